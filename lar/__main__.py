@@ -1,0 +1,5 @@
+import sys
+
+from lar.cli import main
+
+sys.exit(main())

@@ -1,0 +1,26 @@
+"""lar as a function."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from lar.flags.arguments import apply_keywords
+from lar.runner import Runner
+
+
+def run(model: str | os.PathLike[str], *, plugins: Iterable[object] = (), **flags: Any) -> dict[str, Any]:
+    """Do what `lar MODEL --flag value` does, and return the report.
+
+    A switch takes a bool, and a flag that may be repeated takes a list. A flag of `name:value`
+    pairs also takes a dict, such as `input={"x": array}`. `plugins` are added to the installed ones.
+
+    A failed check is in the report's `findings` and `exit_code`. What would exit with 2 or 3 raises
+    a `LarError`.
+    """
+    runner = Runner(plugins)
+    for failure in runner.plugins.failures:
+        warnings.warn(failure, stacklevel=2)
+    apply_keywords(runner.flags, flags)
+    return runner.run(Path(model))

@@ -1,0 +1,90 @@
+"""Results to stdout; notes, warnings, logs and progress to stderr."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from lar.text import printable
+
+BAR_DELAY_S = 1.0
+LOG_INTERVAL_S = 30.0
+
+
+class Console:
+    """Each argument of a method is one line. Control characters in it are spelt out."""
+
+    def __init__(self, *, verbose: bool = False, quiet: bool = False) -> None:
+        self.verbose = verbose
+        self.quiet = quiet
+        self._bar = ""
+        self._has_results = False
+
+    def show(self, *lines: str) -> None:
+        """Print a block of results, set off from the block before it."""
+        if not self.quiet:
+            self._write(sys.stdout, ["", *lines] if self._has_results else lines)
+            self._has_results = True
+
+    def log(self, *lines: str) -> None:
+        if not self.quiet:
+            self._write(sys.stderr, lines)
+
+    def debug(self, line: str) -> None:
+        if self.verbose:
+            self._write(sys.stderr, [f"debug: {line}"])
+
+    def error(self, message: str, *details: str) -> None:
+        self._write(sys.stderr, [f"lar: {message}", *(f"  {line}" for line in details)])
+
+    @contextmanager
+    def progress(self, label: str, total: int) -> Iterator[Callable[[], None]]:
+        """Yield a function to call after each of `total` steps.
+
+        Work that lasts gets a bar with the time left on a terminal, and a rare plain line elsewhere.
+        """
+        on_terminal = sys.stderr.isatty()
+        started = time.monotonic()
+        due = started + (BAR_DELAY_S if on_terminal else LOG_INTERVAL_S)
+        done = 0
+
+        def advance() -> None:
+            nonlocal done, due
+            done += 1
+            if (now := time.monotonic()) >= due and done < total and not self.quiet:
+                due = now + (0.1 if on_terminal else LOG_INTERVAL_S)
+                self._draw(label, done, total, now - started, on_terminal)
+
+        try:
+            yield advance
+        finally:
+            self._erase_bar()
+
+    def _draw(self, label: str, done: int, total: int, elapsed: float, on_terminal: bool) -> None:
+        from tqdm import tqdm
+
+        counts = "{n}/{total}, {remaining} left"
+        if not on_terminal:
+            self.log(tqdm.format_meter(done, total, elapsed, prefix=label, bar_format="{desc}: " + counts))
+            return
+        width = min(os.get_terminal_size(sys.stderr.fileno()).columns or 80, 80) - 1
+        self._bar = tqdm.format_meter(
+            done, total, elapsed, width, label, bar_format="{l_bar}{bar}| " + counts
+        )
+        print(f"\r{self._bar}", end="", file=sys.stderr, flush=True)
+
+    def _erase_bar(self) -> None:
+        if self._bar:
+            print(f"\r{' ' * len(self._bar)}\r", end="", file=sys.stderr, flush=True)
+            self._bar = ""
+
+    def _write(self, stream: TextIO, lines: Iterable[str]) -> None:
+        self._erase_bar()
+        try:
+            print(*map(printable, lines), sep="\n", file=stream, flush=True)
+        except BrokenPipeError:
+            # `lar ... | head` has seen enough, but still wants its files and its exit code.
+            with open(os.devnull, "wb") as sink:
+                os.dup2(sink.fileno(), stream.fileno())

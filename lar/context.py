@@ -1,0 +1,102 @@
+"""What hooks are given: the run, and one iteration of it."""
+
+from array import array
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from lar.console import Console
+from lar.engine import Engine
+from lar.files import Destinations
+from lar.flags import Flags
+from lar.models.base import Model
+from lar.report import Finding
+from lar.tensors import Value
+from lar.timeline import Timeline
+
+DEFAULT_ITERATIONS = 10
+
+
+@dataclass(slots=True, eq=False)
+class Iteration:
+    index: int
+    inputs: dict[str, Value]
+    """This iteration's own dict. lar's arrays in it are shared and read-only: replace, do not write."""
+    outputs: dict[str, Value] = field(default_factory=dict)
+    start_ns: int = 0
+    latency_ns: int = 0
+
+
+class Run:
+    """The state that the runner and the plugins share."""
+
+    def __init__(
+        self,
+        model: Model,
+        flags: Flags,
+        hook: pluggy.HookRelay,
+        console: Console,
+        timeline: Timeline,
+        destinations: Destinations,
+    ) -> None:
+        self.model = model
+        self.flags = flags
+        self.console = console
+        self.timeline = timeline
+        self.engine = Engine(verbose=console.verbose)
+        self.cleanup = ExitStack()
+        """Unwound when the run ends, however it ends."""
+        self.report: dict[str, Any] = {}
+        """Each option puts its results here, as plain data under its own name."""
+        self.findings: list[Finding] = []
+        self.notes: list[str] = []
+        self.input_sets: list[dict[str, Value]] = [{}]
+        """The iterations take these in turn."""
+        self.requested_iterations: int | None = None
+        self.warmup_iterations = 0
+        self.latencies_ns = array("q")
+        self.stopped = False
+        """Set by a failed check or by any plugin: no further iteration begins."""
+        self.interrupted = False
+
+        self._destinations = destinations
+        # Calling a hook that nobody implements costs as much as running a tiny model.
+        self._before = hook.lar_before_iteration if hook.lar_before_iteration.get_hookimpls() else None
+        self._after = hook.lar_after_iteration if hook.lar_after_iteration.get_hookimpls() else None
+
+    @property
+    def iterations(self) -> int:
+        """As many as were requested, or else the default, raised to take in every input set."""
+        if self.requested_iterations is None:
+            return max(DEFAULT_ITERATIONS, len(self.input_sets))
+        return self.requested_iterations
+
+    def begin_iteration(self, index: int) -> Iteration:
+        iteration = Iteration(index, self.input_sets[index % len(self.input_sets)].copy())
+        if self._before:
+            self._before(run=self, iteration=iteration)
+        return iteration
+
+    def finish_iteration(self, iteration: Iteration) -> None:
+        self.latencies_ns.append(iteration.latency_ns)
+        if self._after:
+            self._after(run=self, iteration=iteration)
+
+    def add_finding(self, finding: Finding, *, show: bool = True) -> None:
+        self.findings.append(finding)
+        is_error = finding.severity == "error"
+        self.stopped |= is_error
+        if show:
+            (self.console.show if is_error else self.console.log)(*finding.lines())
+
+    def note(self, line: str) -> None:
+        """Tell the user of a choice that was made for them."""
+        self.notes.append(line)
+        self.console.log(f"note: {line}")
+
+    def protect(self, path: Path) -> None:
+        """Refuse the run if one of its flags would write over this file."""
+        self._destinations.protect(path)

@@ -1,0 +1,65 @@
+"""The framework's own plugin: its flags, the two flavours, and the default loop."""
+
+import time
+from pathlib import Path
+
+from lar.context import Run
+from lar.errors import UsageError
+from lar.flags import Flags
+from lar.hookspecs import hookimpl
+from lar.models.base import Model
+from lar.models.diagnosis import is_ort_file
+from lar.models.lite import LiteOnnxModel, OrtModel
+from lar.models.mdl import GraphModel
+
+
+@hookimpl
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_output("report", "Write all results as JSON.", common=True)
+    flags.add_value("flagfile", "Read more flags from a file.", metavar="FILE", common=True)
+    flags.add_switch("mdl", "Open the model as a graph that options can inspect: the default for .onnx.")
+    flags.add_switch("lite", "Run the model as a closed box: the default for .ort.")
+    flags.add_switch("verbose", "Show lar's and the engine's debug logs, and tracebacks.", common=True)
+    flags.add_switch("quiet", "Print errors only. The exit code and the files tell the rest.")
+    flags.add_switch("help", "Show the common flags.", aliases=["h"])
+    flags.add_switch("helpfull", "Show every flag, grouped by plugin.", common=True)
+    flags.add_switch("version", "Show the versions of lar and onnxruntime.")
+
+
+@hookimpl(trylast=True)
+def lar_open_model(path: Path, flags: Flags) -> Model:
+    if flags["mdl"] and flags["lite"]:
+        raise UsageError("--mdl and --lite exclude each other")
+    if not is_ort_file(path):
+        return LiteOnnxModel(path) if flags["lite"] else GraphModel(path)
+    if flags["mdl"]:
+        raise UsageError(f"--mdl needs an ONNX graph, but {path} is an .ort file", OrtModel.way_out)
+    return OrtModel(path)
+
+
+@hookimpl(trylast=True)
+def lar_execute(run: Run) -> bool:
+    clock = time.perf_counter_ns
+    with run.console.progress("running", run.warmup_iterations + run.iterations) as advance:
+        for index in range(run.iterations):
+            if run.stopped:
+                break
+            iteration = run.begin_iteration(index)
+            inputs = iteration.inputs
+            if index == 0:
+                # Only now, so that a check of the first inputs can release its session beforehand.
+                infer = run.model.inference()
+                names = [port.name for port in run.model.signature.outputs]
+                with run.timeline.span("run", "warm-up"):
+                    for _ in range(run.warmup_iterations):
+                        infer(inputs)
+                        advance()
+            start = clock()
+            outputs = infer(inputs)
+            end = clock()
+            iteration.start_ns, iteration.latency_ns = start, end - start
+            iteration.outputs = dict(zip(names, outputs, strict=True))
+            run.finish_iteration(iteration)
+            del outputs  # Or the next run would need room beside them.
+            advance()
+    return True

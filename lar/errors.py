@@ -1,0 +1,54 @@
+"""The ways in which a run ends, and the errors that lead to them."""
+
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    CHECK_FAILED = 1
+    BAD_INPUT = 2
+    FAULT = 3
+    INTERRUPTED = 130
+
+
+class LarError(Exception):
+    """An error for the user: one line that names the cause, then lines of detail and advice."""
+
+    exit_code = ExitCode.BAD_INPUT
+
+    def __init__(self, message: str, *details: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.details = list(details)
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.message, *self.details])
+
+
+class UsageError(LarError):
+    """A flag, or a file that a flag names, is wrong."""
+
+
+class ModelError(LarError):
+    """The model cannot be read."""
+
+
+class EngineError(LarError):
+    """The engine refused to load or to run the model."""
+
+
+class Fault(LarError):
+    """A bug in lar or in a plugin."""
+
+    exit_code = ExitCode.FAULT
+
+
+def explain(error: BaseException, culprit: str) -> LarError:
+    """Turn any exception into the error that the user sees."""
+    if isinstance(error, LarError):
+        return error
+    if isinstance(error, MemoryError):
+        return LarError(f"{culprit} ran out of memory", "Try smaller inputs.")
+    return Fault(
+        f"a fault in {culprit}: {type(error).__name__}: {error}", "Run with --verbose for the traceback."
+    )

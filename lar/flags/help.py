@@ -1,0 +1,63 @@
+"""The text of `--help` and `--helpfull`."""
+
+import textwrap
+from collections.abc import Iterable
+from itertools import groupby
+
+from lar.flags.registry import Declaration, Flags
+
+WIDTH = 80
+HELP_COLUMN = 28
+
+USAGE = [
+    "Usage: lar MODEL [flags]",
+    "",
+    "Load a model (.onnx or .ort) on onnxruntime, then run, check and profile it.",
+]
+EXAMPLES = [
+    "Examples:",
+    "  lar model.onnx                                    time it on generated inputs",
+    "  lar model.onnx --model_info                       what goes in and out?",
+    "  lar model.onnx --input x:x.npy --range inf        where is the first NaN?",
+    "  lar model.onnx --range 65504                      does it fit float16?",
+    "  lar model.onnx --dim batch=8 --profile out.json   where does the time go?",
+]
+FOOTER = [
+    "Flags take dashes or underscores. Exit codes: 0 all fine, 1 a check failed,",
+    "2 bad usage, model or input, 3 a fault in lar or a plugin, 130 interrupted.",
+]
+
+
+def short_help(flags: Flags) -> list[str]:
+    common = [flag for flag in flags.declarations if flag.common]
+    common.sort(key=lambda flag: flag.owner == "lar")
+    return [*USAGE, "", *EXAMPLES, "", "Common flags:", *_describe(common), "", *FOOTER]
+
+
+def full_help(flags: Flags) -> list[str]:
+    lines = [*USAGE]
+    for owner, owned in groupby(flags.declarations, key=lambda flag: flag.owner):
+        lines += ["", f"{owner}:", *_describe(owned)]
+    return [*lines, "", *FOOTER]
+
+
+def _describe(flags: Iterable[Declaration]) -> list[str]:
+    lines = []
+    for flag in flags:
+        words = flag.help
+        if flag.default is not None:
+            words += f" Default: {flag.default}."
+        if flag.aliases:
+            words += f" Also {', '.join(('-' if len(a) == 1 else '--') + a for a in flag.aliases)}."
+        head = f"  --{flag.name} {flag.metavar}".rstrip()
+        if len(head) > HELP_COLUMN - 2:
+            lines.append(head)
+            head = ""
+        lines += textwrap.wrap(
+            words or " ",
+            WIDTH,
+            initial_indent=head.ljust(HELP_COLUMN),
+            subsequent_indent=" " * HELP_COLUMN,
+            break_on_hyphens=False,
+        ) or [head]
+    return lines

@@ -1,0 +1,130 @@
+"""The flags of one run."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from absl import flags as absl_flags
+
+from lar import text
+from lar.errors import Fault, UsageError
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    help: str
+    owner: str
+    metavar: str
+    """Empty for a switch."""
+    aliases: Sequence[str]
+    common: bool
+    parse: Callable[[str], Any] = str
+    repeat: bool = False
+    default: Any = None
+
+
+class _Parsed(absl_flags.ArgumentParser[Any]):
+    """Hands absl a value as it is. Errors in lar's own words need the parsing to happen before."""
+
+    def parse(self, argument: Any) -> Any:
+        return argument
+
+
+def _output_path(value: str) -> Path:
+    if value.endswith(("/", os.sep)):
+        raise ValueError("expected a file, not a folder")
+    return Path(os.path.expanduser(value))
+
+
+class Flags:
+    """Plugins declare flags here, and read them back as `flags["name"]`.
+
+    Names are written with underscores; users may type dashes. `common` puts a flag into `--help`.
+    """
+
+    def __init__(self) -> None:
+        self._values = absl_flags.FlagValues()
+        self._spellings: dict[str, Declaration] = {}
+        self._owner = ""
+        self.declarations: list[Declaration] = []
+        self.files: list[Path] = []
+        """The flag files that were read."""
+
+    def add_switch(self, name: str, help: str, *, aliases: Sequence[str] = (), common: bool = False) -> None:
+        self._declare(Declaration(name, help, self._owner, "", aliases, common))
+        absl_flags.DEFINE_boolean(name, False, help, self._values, self._owner)
+
+    def add_value(
+        self,
+        name: str,
+        help: str,
+        *,
+        metavar: str = "VALUE",
+        parse: Callable[[str], Any] = str,
+        default: Any = None,
+        repeat: bool = False,
+        aliases: Sequence[str] = (),
+        common: bool = False,
+    ) -> None:
+        """A flag that takes a value. The last one given wins, or with `repeat` all form a list."""
+        self._declare(Declaration(name, help, self._owner, metavar, aliases, common, parse, repeat, default))
+        where: dict[str, Any] = {"flag_values": self._values, "module_name": self._owner}
+        if repeat:
+            absl_flags.DEFINE_multi(_Parsed(), absl_flags.ArgumentSerializer(), name, [], help, **where)
+        else:
+            absl_flags.DEFINE(_Parsed(), name, default, help, **where)
+
+    def add_output(self, name: str, help: str, *, common: bool = False) -> None:
+        """A flag that names a file to write. The runner checks the place before any work."""
+        self.add_value(name, help, metavar="FILE", parse=_output_path, common=common)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name].value
+
+    def given(self, name: str) -> bool:
+        return bool(self._values[name].present)
+
+    # The rest serves the framework.
+
+    @contextmanager
+    def owned_by(self, plugin: str) -> Iterator[None]:
+        self._owner = plugin
+        yield
+        self._owner = ""
+
+    def find(self, spelling: str) -> Declaration | None:
+        return self._spellings.get(spelling.replace("-", "_"))
+
+    def require(self, spelling: str) -> Declaration:
+        if declaration := self.find(spelling):
+            return declaration
+        advice = text.suggestion(spelling.replace("-", "_").lower(), self._spellings, prefix="--")
+        raise UsageError(f"unknown flag --{spelling}", *advice or ["lar --helpfull lists every flag."])
+
+    def assign(self, flag: Declaration, value: str | Mapping[str, Any]) -> None:
+        try:
+            if value == "":
+                raise ValueError("expected a value")
+            parsed = flag.parse(value) if isinstance(value, str) else value
+            self._values[flag.name].parse([parsed] if flag.repeat else parsed)
+        except ValueError as error:
+            raise UsageError(f"--{flag.name} {value!r}: {error}") from error
+        except absl_flags.IllegalFlagValueError as error:
+            raise UsageError(f"--{flag.name} {value!r}: expected true or false") from error
+
+    def given_of(self, plugin: str) -> list[str]:
+        return [flag.name for flag in self.declarations if flag.owner == plugin and self.given(flag.name)]
+
+    def outputs(self) -> dict[str, Path]:
+        names = (flag.name for flag in self.declarations if flag.parse is _output_path)
+        return {name: self[name] for name in names if self[name]}
+
+    def _declare(self, flag: Declaration) -> None:
+        for spelling in (flag.name, *flag.aliases):
+            if (other := self._spellings.setdefault(spelling.replace("-", "_"), flag)) is not flag:
+                raise Fault(f"plugins {other.owner} and {flag.owner} both declare --{spelling}")
+        self.declarations.append(flag)

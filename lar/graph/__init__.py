@@ -1,0 +1,25 @@
+"""A model's graph, and probes that measure inside it.
+
+This package imports onnx. A plugin imports it only once its flags are set.
+"""
+
+from lar.graph.builder import Builder, Ref
+from lar.graph.probe import Alarm, Merge, Probe, Readings
+from lar.graph.structure import Graph, Node, Scope, Tensor
+from lar.graph.watch import Watch
+from lar.graph.weights import read_stored
+
+__all__ = [
+    "Alarm",
+    "Builder",
+    "Graph",
+    "Merge",
+    "Node",
+    "Probe",
+    "Readings",
+    "Ref",
+    "Scope",
+    "Tensor",
+    "Watch",
+    "read_stored",
+]

@@ -1,0 +1,84 @@
+"""Adding nodes to a graph."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from lar.graph.structure import Tensor
+from lar.tensors import DTYPES
+
+_COMPARISONS = frozenset(("Equal", "Greater", "IsInf", "IsNaN", "Less"))
+_COUNTS = frozenset(("ArgMax", "ArgMin", "NonZero", "Shape", "Size"))
+
+
+class Ref(NamedTuple):
+    """A value in the graph being built."""
+
+    name: str
+    dtype: str
+
+
+class Builder:
+    """Appends nodes to one scope. The model's opset is `opset`, which is at least 8."""
+
+    def __init__(self, graph: onnx.GraphProto, opset: int, names: Iterator[str]) -> None:
+        self.opset = opset
+        self._graph, self._names = graph, names
+        self._constants: dict[tuple[str, tuple[int, ...], bytes], Ref] = {}
+        self._flat: dict[Tensor, Ref] = {}
+
+    def __call__(self, op_type: str, *inputs: Ref, **attributes: Any) -> Ref:
+        """Add an operator with one output. It has its data's type, unless it counts or compares."""
+        typed = inputs[-1] if op_type == "Where" else inputs[0]
+        dtype = "bool" if op_type in _COMPARISONS else "int64" if op_type in _COUNTS else typed.dtype
+        result = self.fresh(dtype)
+        node = self._graph.node.add(op_type=op_type, input=[ref.name for ref in inputs], output=[result.name])
+        for name, value in attributes.items():
+            node.attribute.append(onnx.helper.make_attribute(name, value))
+        return result
+
+    def fresh(self, dtype: str) -> Ref:
+        return Ref(next(self._names), dtype)
+
+    def constant(self, values: Any, dtype: str = "float64") -> Ref:
+        array = np.asarray(values, dtype)
+        identity = (dtype, array.shape, array.tobytes())
+        if identity not in self._constants:
+            self._constants[identity] = ref = self.fresh(dtype)
+            self._graph.initializer.append(onnx.numpy_helper.from_array(array, ref.name))
+        return self._constants[identity]
+
+    def cast(self, value: Ref, dtype: str) -> Ref:
+        if value.dtype == dtype:
+            return value
+        return self("Cast", value, to=DTYPES[dtype].code)._replace(dtype=dtype)
+
+    def vector(self, value: Ref) -> Ref:
+        """The value's elements along one axis. This copies nothing."""
+        return self("Reshape", value, self.constant([-1], "int64"))
+
+    def concat(self, vectors: Sequence[Ref]) -> Ref:
+        """Join vectors of any numeric types into one of float64."""
+        runs = (list(run) for _, run in groupby(vectors, key=lambda ref: ref.dtype))
+        joined = [self.cast(self._join(run), "float64") for run in runs]
+        return self._join(joined)
+
+    def ref(self, tensor: Tensor) -> Ref:
+        assert tensor.dtype
+        return Ref(tensor.key, tensor.dtype.name)
+
+    def flat(self, tensor: Tensor) -> Ref:
+        """A numeric tensor's elements as a vector of float32, or of float64 where float32 is too narrow."""
+        if tensor not in self._flat:
+            assert tensor.dtype
+            is_narrow = tensor.dtype.bits <= 16 or tensor.dtype.name == "float32"
+            self._flat[tensor] = self.vector(
+                self.cast(self.ref(tensor), "float32" if is_narrow else "float64")
+            )
+        return self._flat[tensor]
+
+    def _join(self, vectors: Sequence[Ref]) -> Ref:
+        return vectors[0] if len(vectors) == 1 else self("Concat", *vectors, axis=0)

@@ -1,0 +1,222 @@
+"""Building the copy of a graph that carries probes.
+
+Each scope gathers its readings into a table: a float64 vector for each kind of reading, with a row
+for each tensor. An If passes its branches' tables outward. A Loop or a Scan carries its body's table
+as state and merges each trip into it, so memory does not grow with the number of trips.
+"""
+
+import itertools
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+
+from lar.engine import Source
+from lar.graph.builder import Builder, Ref
+from lar.graph.probe import Merge, Probe
+from lar.graph.structure import Graph, Node, Scope, Tensor
+
+RAN, ALARM = "#ran", "#alarm"
+
+# The first opset with all the float64 kernels that merging needs. An older model that the engine can
+# run at all means the same under it.
+MIN_OPSET = 8
+
+_MERGE_OPS = {Merge.MIN: "Min", Merge.MAX: "Max", Merge.SUM: "Add"}
+
+
+def trip_column(depth: int) -> str:
+    return f"#trip{depth}"
+
+
+@dataclass
+class Table:
+    probe: Probe
+    tensors: list[Tensor] = field(default_factory=list)
+    columns: dict[str, Ref] = field(default_factory=dict)
+
+    def merge_of(self, column: str) -> Merge:
+        return Merge.SUM if column == RAN else self.probe.readings.get(column, Merge.AT_ALARM)
+
+    def neutral(self, ops: Builder, column: str) -> Ref:
+        return ops.constant(np.full(len(self.tensors), self.merge_of(column).neutral))
+
+
+def instrument(graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> tuple[Source, list[Table]]:
+    """Return the probed model and its tables, whose columns are its outputs, in order."""
+    copier = _Copier(graph, wanted)
+    tables = copier.copy_main(set().union(*wanted.values()))
+    for table in tables:
+        copier.model.graph.output.extend(_info(ref, table) for ref in table.columns.values())
+    return graph.source(copier.model), tables
+
+
+def expose(graph: Graph, tensors: Sequence[Tensor]) -> Source:
+    """Return a model whose outputs are these tensors of the main graph."""
+    copier = _Copier(graph, {})
+    copier.copy_main(set(tensors))
+    copier.model.graph.output.extend(onnx.ValueInfoProto(name=tensor.key) for tensor in tensors)
+    return graph.source(copier.model)
+
+
+def obstacle(tensor: Tensor) -> str | None:
+    """Why no probe can reach this tensor, if none can."""
+    for scope in tensor.scope.chain():
+        assert scope.owner
+        if scope.owner.proto.domain or scope.owner.op_type not in ("If", "Loop", "Scan"):
+            return f"probes cannot reach into {scope.owner.op_type}"
+        if scope.owner.op_type == "Scan" and scope.graph.opset < 9:
+            return "probes cannot reach into the Scan of opset 8"
+    dtype = tensor.dtype
+    if dtype and (dtype.kind == "complex" or (dtype.kind == "float" and dtype.bits < 8)):
+        return f"the engine cannot measure {dtype.name}"
+    return None
+
+
+class _Copier:
+    def __init__(self, graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> None:
+        self._graph, self._wanted = graph, wanted
+        self._opset = max(graph.opset, MIN_OPSET)
+        self._names = _fresh_names(graph)
+        self.model = onnx.ModelProto(ir_version=graph.proto.ir_version)
+        self.model.opset_import.extend(opset for opset in graph.proto.opset_import if opset.domain)
+        self.model.opset_import.add(domain="", version=self._opset)
+
+    def copy_main(self, needed: set[Tensor]) -> list[Table]:
+        """Copy the main graph, without its outputs, as far as the last tensor that is needed."""
+        makers = (scopes[0].owner if (scopes := t.scope.chain()) else t.producer for t in needed)
+        end = max((node.position + 1 for node in makers if node), default=0)
+        main, target = self._graph.main, self.model.graph
+        tables = self._copy_scope(main, main.nodes[:end], target, self._builder(target), 0)
+        del target.output[:]
+        target.value_info.extend(info for info in main.proto.output if info.HasField("type"))
+        return tables
+
+    def _builder(self, graph: onnx.GraphProto) -> Builder:
+        return Builder(graph, self._opset, self._names)
+
+    def _copy_scope(
+        self, scope: Scope, nodes: Sequence[Node], target: onnx.GraphProto, ops: Builder, depth: int
+    ) -> list[Table]:
+        """Return one table for each probe that measures in the scope or below it."""
+        target.name = scope.proto.name
+        for part in ("input", "output", "value_info", "initializer", "sparse_initializer"):
+            getattr(target, part).extend(getattr(scope.proto, part))
+        rows: dict[Probe, dict[Tensor, Mapping[str, Ref]]] = {probe: {} for probe in self._wanted}
+        tables: list[Table] = []
+
+        def measure(tensors: Sequence[Tensor]) -> None:
+            for probe, wanted in self._wanted.items():
+                for tensor in tensors:
+                    if tensor in wanted:
+                        rows[probe][tensor] = probe.measure(ops, tensor)
+
+        # The engine runs the ready node that stands first, so each probe follows its tensor at once.
+        measure(scope.given)
+        for node in nodes:
+            target.node.append(node.proto)
+            if node.bodies:
+                tables += self._copy_bodies(node, target.node[-1], ops, depth)
+            elif node.is_random:
+                self._seed(target.node[-1])
+            measure(node.outputs)
+        tables += [_tabulate(ops, probe, measured) for probe, measured in rows.items() if measured]
+        by_probe = ([table for table in tables if table.probe is probe] for probe in self._wanted)
+        return [_stack(ops, parts) for parts in by_probe if parts]
+
+    def _copy_bodies(self, node: Node, copy: onnx.NodeProto, ops: Builder, depth: int) -> list[Table]:
+        graphs = {attribute.name: attribute.g for attribute in copy.attribute if attribute.HasField("g")}
+        bodies = []
+        for scope in node.bodies:
+            body = graphs[scope.attribute]
+            body.Clear()
+            inner = self._builder(body)
+            bodies.append(
+                (body, inner, self._copy_scope(scope, scope.nodes, body, inner, depth + scope.repeats))
+            )
+        if node.op_type == "If":
+            branches = [(body, inner) for body, inner, _ in bodies]
+            return [_pass_out(copy, branches, body, table) for body, _, tables in bodies for table in tables]
+        return [
+            _carry(copy, ops, body, inner, table, depth) for body, inner, tables in bodies for table in tables
+        ]
+
+    def _seed(self, node: onnx.NodeProto) -> None:
+        """Make every copy of the graph draw the same numbers, so that a finding can be replayed."""
+        if not any(attribute.name == "seed" for attribute in node.attribute):
+            seed = zlib.crc32(f"{self._graph.engine.seed} {node.name}".encode()) >> 8  # Exact in float32.
+            typed = seed if "Dropout" in node.op_type else float(seed)
+            node.attribute.append(onnx.helper.make_attribute("seed", typed))
+
+
+def _fresh_names(graph: Graph) -> Iterator[str]:
+    return (name for number in itertools.count() if (name := f"lar:{number}") not in graph.tensors)
+
+
+def _info(ref: Ref, table: Table) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(ref.name, onnx.TensorProto.DOUBLE, [len(table.tensors)])
+
+
+def _tabulate(ops: Builder, probe: Probe, rows: Mapping[Tensor, Mapping[str, Ref]]) -> Table:
+    tensors = list(rows)
+    columns = {name: ops.concat([row[name] for row in rows.values()]) for name in probe.readings}
+    ones = ops.constant(np.ones(len(tensors)))
+    alarm = probe.alarm(ops, tensors, columns)
+    return Table(probe, tensors, {**columns, RAN: ones, ALARM: ops.cast(alarm, "float64") if alarm else ones})
+
+
+def _stack(ops: Builder, parts: Sequence[Table]) -> Table:
+    """Join tables. Each column is a node's own output, as the outputs of a graph must be."""
+    stacked = Table(parts[0].probe, [tensor for part in parts for tensor in part.tensors])
+    for column in dict.fromkeys(column for part in parts for column in part.columns):
+        pieces = (part.columns.get(column) or part.neutral(ops, column) for part in parts)
+        stacked.columns[column] = ops("Concat", *pieces, axis=0)
+    return stacked
+
+
+def _pass_out(
+    node: onnx.NodeProto,
+    branches: Sequence[tuple[onnx.GraphProto, Builder]],
+    own: onnx.GraphProto,
+    table: Table,
+) -> Table:
+    """Make one branch's table an output of the If. The other branch answers with neutral values."""
+    outside = Table(table.probe, table.tensors)
+    for column, ref in table.columns.items():
+        for branch, ops in branches:
+            answer = ref if branch is own else ops("Identity", table.neutral(ops, column))
+            branch.output.insert(0, _info(answer, table))
+        outside.columns[column] = ops.fresh("float64")
+        node.output.insert(0, outside.columns[column].name)
+    return outside
+
+
+def _carry(
+    node: onnx.NodeProto, outer: Builder, body: onnx.GraphProto, ops: Builder, table: Table, depth: int
+) -> Table:
+    """Make a body's table part of the state of its Loop or Scan."""
+    size, trip = len(table.tensors), trip_column(depth)
+    kept = {column: ops.fresh("float64") for column in (*table.columns, trip)}
+    # The trip column counts trips, until the row's alarm freezes it.
+    fresh = {**table.columns, trip: ops("Add", kept[trip], ops.constant([1]))}
+    # Picks the kept reading in rows that have raised the alarm. Where would need opset 9.
+    offsets = ops("Mul", ops.cast(kept[ALARM], "int64"), ops.constant([size], "int64"))
+    picks = ops("Add", offsets, ops.constant(np.arange(size), "int64"))
+
+    # A Loop's state follows its trip count and its condition.
+    first_input, first_output = (2, 1) if node.op_type == "Loop" else (0, 0)
+    node.input.extend([""] * (first_input - len(node.input)))
+    outside = Table(table.probe, table.tensors)
+    for column, state in kept.items():
+        if op_type := _MERGE_OPS.get(table.merge_of(column)):
+            merged = ops(op_type, state, fresh[column])
+        else:
+            merged = ops("Gather", ops("Concat", fresh[column], state, axis=0), picks)
+        outside.columns[column] = outer.fresh("float64")
+        node.input.insert(first_input, table.neutral(outer, column).name)
+        body.input.insert(first_input, _info(state, table))
+        body.output.insert(first_output, _info(merged, table))
+        node.output.insert(0, outside.columns[column].name)
+    return outside

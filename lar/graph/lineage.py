@@ -1,0 +1,165 @@
+"""Which of the user's nodes each kernel of the optimised graph stands for.
+
+The engine keeps no record of that. Most kernels keep the name of a node or of an output, though, and
+a kernel does the work of all the nodes between its outputs and the tensors that still exist.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+
+from lar.graph.structure import Graph, Node, Tensor
+
+# What the engine puts around a name when it casts float16, inlines a branch or copies a node.
+_DECORATION = re.compile(r"^(InsertedPrecisionFreeCast_|_if_(then|else)_branch_)+|(/duplicated|_token_\d+)+$")
+# A kernel on blocked memory is named after the output of the node that it began as.
+_BLOCKED_KERNEL = re.compile(r"(.*?)(_bn|_mul)?_nchwc(_token_\d+)?", re.DOTALL)
+_CONVERSIONS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
+_DROPPED_AT_LOAD = ("Identity", "Dropout")
+
+
+def trace_lineage(written: Graph, optimized: Graph) -> None:
+    """Set each kernel's `sources`, and give each tensor the user's name for it, where there is one."""
+    nodes = {node.key: node for node in written.nodes}
+    kernels = [kernel for kernel in optimized.nodes if not _only_converts(kernel)]
+    namesakes = {kernel: node for kernel in kernels if (node := _namesake(kernel, nodes))}
+    origins = _find_origins(written, optimized, namesakes)
+    for tensor, origin in origins.items():
+        tensor.name, tensor.label = origin.name, origin.label
+
+    twins = _Twins(written)
+    surviving = {twins.first(tensor) for tensor in origins.values()}
+    seeds = {}
+    for kernel in kernels:
+        found = [namesakes.get(kernel), *(origins[t].producer for t in kernel.outputs if t in origins)]
+        seeds[kernel] = list(dict.fromkeys(filter(None, found)))
+    claimed = {node for found in seeds.values() for node in found} | _folded(written)
+    order = {node: index for index, node in enumerate(written.nodes)}
+
+    for sources in seeds.values():
+        for node in sources:  # The list grows as it is walked.
+            for tensor in () if node.op_type == "Shape" else filter(None, node.inputs):
+                producer = tensor.producer
+                if producer and producer not in claimed and twins.first(tensor) not in surviving:
+                    # One DequantizeLinear can be fused into several kernels.
+                    if producer.op_type != "DequantizeLinear":
+                        claimed.add(producer)
+                    sources.append(producer)
+    for kernel, sources in seeds.items():
+        merged = [twin for node in sources for twin in twins.take_group(node) if twin not in claimed]
+        claimed.update(merged)
+        kernel.sources = sorted({*sources, *merged}, key=order.__getitem__)
+
+    # What is left is a step of an operator that the engine split up. It serves the kernel after it.
+    for kernel in reversed(kernels):
+        if not kernel.sources:
+            served = (user for tensor in kernel.outputs for user in _users(tensor))
+            kernel.sources = next((user.sources for user in served if user.sources), ())
+
+
+def _only_converts(kernel: Node) -> bool:
+    is_inserted_cast = kernel.op_type == "Cast" and kernel.key.startswith("InsertedPrecisionFreeCast_")
+    return is_inserted_cast or kernel.op_type in _CONVERSIONS
+
+
+def _users(tensor: Tensor) -> list[Node]:
+    return [
+        user
+        for node in tensor.consumers
+        for user in (_users(node.outputs[0]) if _only_converts(node) else [node])
+    ]
+
+
+def _namesake(kernel: Node, nodes: dict[str, Node]) -> Node | None:
+    node = nodes.get(kernel.key) or nodes.get(_DECORATION.sub("", kernel.key))
+    # Conv may have become FusedConv or QLinearConv. Another type means a made-up name that collides.
+    return node if node and node.op_type in kernel.op_type else None
+
+
+def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node]) -> dict[Tensor, Tensor]:
+    """For each tensor of the optimised graph that can be traced, the user's tensor with its values."""
+    origins = {}
+    for key, tensor in optimized.tensors.items():
+        if origin := written.tensors.get(key) or written.tensors.get(_DECORATION.sub("", key)):
+            origins[tensor] = origin
+    conversions = [(k.inputs[0], k.outputs[0]) for k in optimized.nodes if _only_converts(k) and k.inputs[0]]
+    for before, after in conversions:
+        if after in origins:
+            origins.setdefault(before, origins[after])
+    for kernel in optimized.nodes:
+        named = _BLOCKED_KERNEL.fullmatch(kernel.key)
+        if named and (start := written.tensors.get(_DECORATION.sub("", named[1]))):
+            origins.setdefault(kernel.outputs[0], _end_of_fusion(kernel, start))
+        elif kernel in namesakes:
+            for tensor, origin in zip(kernel.outputs, namesakes[kernel].outputs, strict=False):
+                origins.setdefault(tensor, origin)
+    for before, after in conversions:
+        if before in origins:
+            origins.setdefault(after, origins[before])
+    return origins
+
+
+def _end_of_fusion(kernel: Node, tensor: Tensor) -> Tensor:
+    """A blocked Conv may take in a sum and an activation after it was named."""
+
+    def after(tensor: Tensor, op_types: tuple[str, ...]) -> Tensor:
+        step = tensor
+        while len(step.consumers) == 1 and step.consumers[0].op_type in (*op_types, *_DROPPED_AT_LOAD):
+            node = step.consumers[0]
+            step = node.outputs[0]
+            if node.op_type in op_types:
+                return step
+        return tensor
+
+    if kernel.op_type == "Conv" and len(kernel.inputs) > 3:
+        tensor = after(tensor, ("Add", "Sum"))
+    for attribute in kernel.proto.attribute:
+        if (
+            attribute.name == "activation"
+            and tensor.producer
+            and tensor.producer.op_type != attribute.s.decode()
+        ):
+            tensor = after(tensor, (attribute.s.decode(),))
+    return tensor
+
+
+def _folded(graph: Graph) -> set[Node]:
+    """The nodes that depend on no input. The engine computes them at load, but for dequantising."""
+    folded: set[Node] = set()
+    for node in graph.nodes:
+        inputs = filter(None, node.inputs)
+        is_fixed = all(tensor.kind == "weight" or tensor.producer in folded for tensor in inputs)
+        if is_fixed and not (node.bodies or node.is_random or node.op_type == "DequantizeLinear"):
+            folded.add(node)
+    return folded
+
+
+class _Twins:
+    """Nodes that compute the same thing from the same values. The engine keeps one of each group."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._first: dict[Tensor, Tensor] = {}
+        self._groups: dict[Node, list[Node]] = {}
+        weights: dict[Hashable, Tensor] = {}
+        for tensor in graph.tensors.values():
+            if (stored := tensor.stored) and stored.raw_data:
+                identity = (stored.data_type, tuple(stored.dims), stored.raw_data)
+                self._first[tensor] = weights.setdefault(identity, tensor)
+        groups: defaultdict[Hashable, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            if not (node.bodies or node.is_random):
+                inputs = tuple(tensor and self.first(tensor) for tensor in node.inputs)
+                attributes = tuple(attribute.SerializeToString() for attribute in node.proto.attribute)
+                group = self._groups[node] = groups[node.scope, node.op_type, inputs, attributes]
+                group.append(node)
+                self._first.update(zip(node.outputs, group[0].outputs, strict=False))
+
+    def first(self, tensor: Tensor) -> Tensor:
+        return self._first.get(tensor, tensor)
+
+    def take_group(self, node: Node) -> list[Node]:
+        """The node's group, once: later calls for the same group return nothing."""
+        group = self._groups.get(node, [])
+        members = group.copy()
+        group.clear()
+        return members

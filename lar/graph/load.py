@@ -1,0 +1,72 @@
+"""Making a Graph of a file, and of what the engine optimises it into."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from lar.engine import Engine
+from lar.errors import ModelError
+from lar.graph.lineage import trace_lineage
+from lar.graph.normalize import normalize
+from lar.graph.structure import Graph
+from lar.models.diagnosis import MAX_NESTING, open_onnx
+from lar.models.skeleton import locate_data, read_skeleton
+
+# Stands for the model's own file, whose name need not be valid in a protobuf string.
+_ITSELF = "\0"
+
+
+def load_graph(path: Path, engine: Engine) -> Graph:
+    return _load(path, engine, lambda location: locate_data(path, location))
+
+
+def optimize_graph(graph: Graph, folder: Path) -> Graph:
+    """Have the engine save the kernels that it would run into `folder`, and read them back."""
+    path = folder / "optimized.onnx"
+    graph.engine.open(graph.source(), save_as=path)
+
+    def locate(location: str) -> Path:
+        # The engine may go on referring to a weight that it did not change.
+        saved = folder / location
+        return (saved if saved.exists() else (graph.data_folder or folder) / location).resolve()
+
+    optimized = _load(path, graph.engine, locate)
+    trace_lineage(graph, optimized)
+    return optimized
+
+
+def _load(path: Path, engine: Engine, locate: Callable[[str], Path]) -> Graph:
+    with open_onnx(path) as model:
+        skeleton = read_skeleton(model, _ITSELF)
+    try:
+        written = onnx.ModelProto.FromString(skeleton)
+    except DecodeError as error:
+        raise ModelError(f"{path} is damaged, or nests subgraphs more than {MAX_NESTING} deep") from error
+    proto, labels = normalize(written)
+
+    # A model loaded from bytes gets one folder for its data, and the engine follows no link out of it.
+    entries = [e for stored in _stored(proto.graph) for e in stored.external_data if e.key == "location"]
+    files = {name: path.resolve() if name == _ITSELF else locate(name) for name in {e.value for e in entries}}
+    folder = Path(os.path.commonpath([file.parent for file in files.values()])) if files else None
+    relative = {name: os.path.relpath(file, folder) for name, file in files.items()}
+    for entry in entries:
+        entry.value = relative[entry.value]
+    return Graph(proto, labels, folder, engine)
+
+
+def _stored(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    def parts(sparse: Iterable[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
+        return (part for tensor in sparse for part in (tensor.values, tensor.indices))
+
+    yield from graph.initializer
+    yield from parts(graph.sparse_initializer)
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        elif attribute.HasField("g"):
+            yield from _stored(attribute.g)
+        elif attribute.HasField("sparse_tensor"):
+            yield from parts([attribute.sparse_tensor])

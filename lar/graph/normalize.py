@@ -1,0 +1,263 @@
+"""Bringing a model into the one form that all graph code relies on.
+
+Functions are inlined, nodes are in order and have names, and no name is used in two scopes. What
+makes a model invalid, such as a cycle or a name used twice in one scope, stays for the engine to refuse.
+"""
+
+import heapq
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import onnx
+
+from lar.errors import ModelError
+from lar.models.diagnosis import check_nesting
+
+MAX_NODES = 2_000_000
+MAX_CALL_DEPTH = 100
+
+FunctionId = tuple[str, str, str]
+
+
+class Call(NamedTuple):
+    node: str
+    function: str
+
+
+class Label(NamedTuple):
+    """How the user's file knows a node or a tensor."""
+
+    name: str
+    calls: tuple[Call, ...] = ()
+    """The calls that were inlined between its scope and it, outermost first."""
+
+
+@dataclass
+class Labels:
+    """By key, for those whose key is not simply their name."""
+
+    nodes: dict[str, Label] = field(default_factory=dict)
+    tensors: dict[str, Label] = field(default_factory=dict)
+
+
+def normalize(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Labels]:
+    result = onnx.ModelProto(ir_version=max(model.ir_version, 4), metadata_props=model.metadata_props)
+    opsets: dict[str, int] = {}
+    for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+        for opset in imports:
+            opsets.setdefault("" if opset.domain == "ai.onnx" else opset.domain, opset.version)
+    for domain, version in opsets.items():
+        result.opset_import.add(domain=domain, version=version)
+
+    normalizer = _Normalizer(model.functions)
+    normalizer.check_size(model.graph.node)
+    normalizer.copy_graph(model.graph, result.graph, _Frame(ChainMap()))
+    if model.ir_version < 4:
+        # From IR version 4 on, being listed as an input would keep a weight from being folded.
+        stored = {tensor.name for tensor in result.graph.initializer}
+        for index in reversed(range(len(result.graph.input))):
+            if result.graph.input[index].name in stored:
+                del result.graph.input[index]
+    return result, normalizer.labels
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
+    return [attribute for attribute in node.attribute if attribute.HasField("g")]
+
+
+def weights(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
+    """Its initializers. A sparse one is named by its values."""
+    return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """Where in the user's file the copying stands."""
+
+    keys: ChainMap[str, str]
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    calls: tuple[Call, ...] = ()
+    call_prefix: str = ""
+    """Leads the key of everything in a function."""
+    place_prefix: str = ""
+    """Leads the name made up for an unnamed node."""
+    depth: int = 0
+
+
+class _Keys:
+    """Hands out names that are unique in the whole model."""
+
+    def __init__(self, labels: dict[str, Label]) -> None:
+        self._labels = labels
+        self._uses: dict[str, int] = {}
+
+    def claim(self, wanted: str, label: Label) -> str:
+        key = wanted
+        while key in self._uses:
+            self._uses[wanted] += 1
+            key = f"{wanted}#{self._uses[wanted]}"
+        self._uses[key] = 1
+        if label != (key, ()):
+            self._labels[key] = label
+        return key
+
+
+class _Normalizer:
+    def __init__(self, functions: Iterable[onnx.FunctionProto]) -> None:
+        self.functions = {(f.domain, f.name, f.overload): f for f in functions}
+        self.labels = Labels()
+        self._tensor_keys, self._node_keys = _Keys(self.labels.tensors), _Keys(self.labels.nodes)
+
+    def check_size(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        """Refuse, before any copying, functions that never end or multiply past the limit."""
+        sizes: dict[FunctionId, int] = {}
+
+        def size(nodes: Sequence[onnx.NodeProto], depth: int) -> int:
+            if depth > MAX_CALL_DEPTH:
+                raise ModelError(f"the model's functions are recursive, or nested over {MAX_CALL_DEPTH} deep")
+            total = len(nodes)
+            for node in nodes:
+                if (called := (node.domain, node.op_type, node.overload)) in self.functions:
+                    if called not in sizes:
+                        sizes[called] = size(self.functions[called].node, depth + 1)
+                    total += sizes[called]
+                total += sum(size(attribute.g.node, depth + 1) for attribute in subgraphs(node))
+            return total
+
+        if self.functions and size(nodes, 0) > MAX_NODES:
+            raise ModelError(
+                f"with its functions inlined, the model is over the limit of {MAX_NODES:,} nodes"
+            )
+
+    def copy_graph(self, source: onnx.GraphProto, target: onnx.GraphProto, frame: _Frame) -> None:
+        check_nesting(frame.depth)
+        frame = replace(frame, keys=frame.keys.new_child())
+        self._define(_defined_in(source), frame)
+        target.name = source.name
+        for part in ("input", "output", "value_info", "initializer"):
+            getattr(target, part).extend(getattr(source, part))
+        target.sparse_initializer.extend(source.sparse_initializer)
+        for info in (*target.input, *target.output, *target.value_info):
+            info.name = frame.keys.get(info.name, info.name)
+        for tensor in weights(target):
+            tensor.name = frame.keys.get(tensor.name, "")
+        self._copy_nodes(source.node, target, frame)
+
+    def _define(self, names: Iterable[str], frame: _Frame) -> None:
+        local: MutableMapping[str, str] = frame.keys.maps[0]
+        for name in names:
+            if name and name not in local:
+                local[name] = self._tensor_keys.claim(frame.call_prefix + name, Label(name, frame.calls))
+
+    def _copy_nodes(self, nodes: Sequence[onnx.NodeProto], target: onnx.GraphProto, frame: _Frame) -> None:
+        named = {
+            name: self._node_keys.claim(frame.call_prefix + name, Label(name, frame.calls))
+            for name in dict.fromkeys(node.name for node in nodes)
+            if name
+        }
+        local, keys = frame.keys.maps[0], frame.keys
+        for index, node in _in_order(nodes):
+            made_up = f"{frame.place_prefix}{node.op_type}_{index}"
+            key = named.get(node.name) or self._node_keys.claim(made_up, Label(made_up, frame.calls))
+            inputs = [local[name] if name in local else keys.get(name, name) for name in node.input]
+            outputs = [local.get(name, "") for name in node.output]
+            attributes = list(_resolve(node.attribute, frame.attributes))
+            if function := self.functions.get((node.domain, node.op_type, node.overload)):
+                inner = replace(
+                    frame,
+                    keys=ChainMap(),
+                    attributes={a.name: a for a in (*function.attribute_proto, *attributes)},
+                    calls=(*frame.calls, Call(node.name or made_up, function.name)),
+                    call_prefix=f"{key}/",
+                    place_prefix=f"{key}/",
+                )
+                self._inline(function, inputs, outputs, target, inner)
+                continue
+            domain = "" if node.domain == "ai.onnx" else node.domain
+            copy = target.node.add(
+                name=key, op_type=node.op_type, domain=domain, input=inputs, output=outputs
+            )
+            for attribute in attributes:
+                if attribute.HasField("g"):
+                    inner = replace(
+                        frame, calls=(), place_prefix=f"{key}/{attribute.name}/", depth=frame.depth + 1
+                    )
+                    self.copy_graph(
+                        attribute.g, copy.attribute.add(name=attribute.name, type=attribute.type).g, inner
+                    )
+                else:
+                    copy.attribute.append(attribute)
+
+    def _inline(
+        self,
+        function: onnx.FunctionProto,
+        inputs: list[str],
+        outputs: list[str],
+        target: onnx.GraphProto,
+        frame: _Frame,
+    ) -> None:
+        frame.keys.update(dict.fromkeys(function.input, "") | dict(zip(function.input, inputs, strict=False)))
+        results = [(formal, key) for formal, key in zip(function.output, outputs, strict=False) if key]
+        for formal, key in results:
+            frame.keys.setdefault(formal, key)
+        self._define((name for node in function.node for name in node.output), frame)
+        self._copy_nodes(function.node, target, frame)
+        for formal, key in results:
+            if frame.keys[formal] != key:  # It returns an argument, or one value twice.
+                name = f"{frame.place_prefix}Identity"
+                name = self._node_keys.claim(name, Label(name, frame.calls))
+                target.node.add(name=name, op_type="Identity", input=[frame.keys[formal]], output=[key])
+
+
+def _resolve(
+    attributes: Iterable[onnx.AttributeProto], given: Mapping[str, onnx.AttributeProto]
+) -> Iterator[onnx.AttributeProto]:
+    """Replace references to a function's attributes with their values."""
+    for attribute in attributes:
+        if not attribute.ref_attr_name:
+            yield attribute
+        elif attribute.ref_attr_name in given:
+            value = onnx.AttributeProto()
+            value.CopyFrom(given[attribute.ref_attr_name])
+            value.name = attribute.name
+            yield value
+
+
+def _defined_in(graph: onnx.GraphProto) -> Iterator[str]:
+    yield from (info.name for info in graph.input)
+    yield from (tensor.name for tensor in weights(graph))
+    yield from (name for node in graph.node for name in node.output)
+
+
+def _needs(node: onnx.NodeProto) -> set[str]:
+    """Its inputs, and what its subgraphs take from outside."""
+    names = set(node.input)
+    for attribute in subgraphs(node):
+        body = attribute.g
+        used = {info.name for info in body.output}.union(*map(_needs, body.node))
+        names |= used.difference(_defined_in(body))
+    return names
+
+
+def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[int, onnx.NodeProto]]:
+    """Yield (index, node) in the order of data flow, and otherwise in that of the file."""
+    nodes = list(nodes)
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    consumers = defaultdict(list)
+    waiting = []
+    for index, node in enumerate(nodes):
+        needed = {producers[name] for name in _needs(node) if name in producers}
+        waiting.append(len(needed))
+        for producer in needed:
+            consumers[producer].append(index)
+    ready = [index for index, count in enumerate(waiting) if not count]
+    while ready:
+        index = heapq.heappop(ready)
+        yield index, nodes[index]
+        for consumer in consumers[index]:
+            waiting[consumer] -= 1
+            if not waiting[consumer]:
+                heapq.heappush(ready, consumer)
+    yield from ((index, node) for index, node in enumerate(nodes) if waiting[index])

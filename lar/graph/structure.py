@@ -1,0 +1,209 @@
+"""A normalised ONNX model, indexed by scope, node and tensor.
+
+The protobuf messages are the one representation of a graph. These classes only find things in
+them, and remember the names that the user knows them by.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import onnx
+
+from lar.engine import Engine, Source
+from lar.graph.inference import infer_types
+from lar.graph.normalize import Call, Label, Labels, normalize, subgraphs, weights
+from lar.graph.weights import read_stored
+from lar.tensors import DType, Port
+
+Kind = Literal["input", "weight", "constant", "computed", "argument"]
+
+RANDOM_OPS = frozenset(
+    ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+)
+# For each kind of dropout, the input that can switch it to training.
+_TRAINING_INPUT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Tensor:
+    """A named value. It may also be a sequence, a map or an optional: see `type`."""
+
+    key: str
+    """Unique in the whole model; its name in the protos."""
+    name: str
+    """As in the user's file."""
+    label: str
+    """Its name, after the calls that lead to it if it is in a function."""
+    kind: Kind
+    """A constant comes from a Constant node. An argument is an input of a subgraph."""
+    scope: Scope
+    producer: Node | None = None
+    stored: onnx.TensorProto | None = None
+    """A weight's data."""
+    consumers: list[Node] = field(default_factory=list)
+
+    @property
+    def type(self) -> Port | None:
+        """Without a shape. None if neither onnx nor the engine can tell."""
+        return self.scope.graph.types.get(self.key)
+
+    @property
+    def dtype(self) -> DType | None:
+        """None unless it is known to be a plain tensor."""
+        declared = self.type
+        return declared.dtype if declared and not declared.containers else None
+
+    @property
+    def is_float(self) -> bool:
+        return (dtype := self.dtype) is not None and dtype.kind == "float"
+
+    def place(self, trips: Sequence[int] = ()) -> list[str]:
+        """The subgraphs and functions that it is in, outermost first."""
+        return self.producer.place(trips) if self.producer else self.scope.place(trips)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Node:
+    proto: onnx.NodeProto
+    key: str
+    """Unique in the whole model; its name in the protos."""
+    name: str
+    """As in the user's file. An unnamed node is called by its type and its index there."""
+    op_type: str
+    scope: Scope
+    position: int
+    """In its scope's order of execution."""
+    calls: tuple[Call, ...]
+    inputs: list[Tensor | None] = field(default_factory=list)
+    """None where an optional one is left out."""
+    outputs: list[Tensor] = field(default_factory=list)
+    bodies: list[Scope] = field(default_factory=list)
+    sources: Sequence[Node] = ()
+    """For a kernel of the optimised graph, the user's nodes whose work it does."""
+
+    @property
+    def source_names(self) -> list[str]:
+        """The names of `sources`, each after those of the calls that it was inlined from."""
+        names = (name for node in self.sources for name in (*(call.node for call in node.calls), node.name))
+        return list(dict.fromkeys(names))
+
+    @property
+    def is_random(self) -> bool:
+        if (position := _TRAINING_INPUT.get(self.op_type)) is None:
+            return self.op_type in RANDOM_OPS
+        training = self.inputs[position] if position < len(self.inputs) else None
+        if training is None or training.kind not in ("weight", "constant"):
+            return training is not None
+        return any(chunk.any() for chunk in read_stored(training))
+
+    def place(self, trips: Sequence[int] = ()) -> list[str]:
+        return [*self.scope.place(trips), *(f"function {c.function}, called by {c.node}" for c in self.calls)]
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Scope:
+    """The main graph, or a subgraph."""
+
+    proto: onnx.GraphProto
+    graph: Graph
+    owner: Node | None
+    attribute: str
+    given: list[Tensor] = field(default_factory=list)
+    """Its inputs and weights."""
+    nodes: list[Node] = field(default_factory=list)
+
+    @property
+    def repeats(self) -> bool:
+        return self.owner is not None and self.owner.op_type in ("Loop", "Scan")
+
+    def chain(self) -> list[Scope]:
+        """The subgraphs that lead here, outermost first."""
+        return [*self.owner.scope.chain(), self] if self.owner else []
+
+    def place(self, trips: Sequence[int] = ()) -> list[str]:
+        """`trips` has a number for each Loop or Scan on the way, or none at all."""
+        if self.owner is None:
+            return []
+        here = f"{self.attribute} of {self.owner.name} ({self.owner.op_type})"
+        if self.repeats and trips:
+            return [*self.owner.place(trips[:-1]), f"{here}, trip {trips[-1]}"]
+        return [*self.owner.place(trips), here]
+
+
+class Graph:
+    """Read it, and change it only through `GraphModel.edit`."""
+
+    def __init__(
+        self, proto: onnx.ModelProto, labels: Labels, data_folder: Path | None, engine: Engine
+    ) -> None:
+        self.proto = proto
+        self.data_folder = data_folder
+        """What the locations of external data, which all large weights have, are relative to."""
+        self.engine = engine
+        self.nodes: list[Node] = []
+        """Of all scopes, each before those of its subgraphs."""
+        self.tensors: dict[str, Tensor] = {}
+        """Of all scopes, by key."""
+        self._labels = labels
+        self.main = self._index(proto.graph, None, "")
+
+    @cached_property
+    def types(self) -> dict[str, Port]:
+        return infer_types(self.proto, self.engine)
+
+    @property
+    def opset(self) -> int:
+        return next((opset.version for opset in self.proto.opset_import if not opset.domain), 0)
+
+    def source(self, proto: onnx.ModelProto | None = None) -> Source:
+        """This model, or one that shares its weights, as the engine takes it."""
+        return Source((proto or self.proto).SerializeToString(), self.data_folder)
+
+    def copy_proto(self) -> onnx.ModelProto:
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.proto)
+        return proto
+
+    def revised(self, proto: onnx.ModelProto) -> Graph:
+        """The graph of an edited copy of `proto`."""
+        proto, labels = normalize(proto)
+        labels.nodes |= self._labels.nodes
+        labels.tensors |= self._labels.tensors
+        return Graph(proto, labels, self.data_folder, self.engine)
+
+    def _index(self, proto: onnx.GraphProto, owner: Node | None, attribute: str) -> Scope:
+        scope = Scope(proto, self, owner, attribute)
+        initializers = {stored.name: stored for stored in weights(proto)}
+        for info in proto.input:
+            if info.name not in initializers:
+                scope.given.append(self._add(info.name, "argument" if owner else "input", scope))
+        for key, stored in initializers.items():
+            scope.given.append(self._add(key, "weight", scope))
+            scope.given[-1].stored = stored
+
+        for position, message in enumerate(proto.node):
+            name, calls = self._labels.nodes.get(message.name) or Label(message.name)
+            node = Node(message, message.name, name, message.op_type, scope, position, calls)
+            scope.nodes.append(node)
+            self.nodes.append(node)
+            node.inputs = [self.tensors.get(key) for key in message.input]
+            for tensor in filter(None, node.inputs):
+                tensor.consumers.append(node)
+            node.bodies = [self._index(body.g, node, body.name) for body in subgraphs(message)]
+            for key in filter(None, message.output):
+                node.outputs.append(
+                    self._add(key, "constant" if node.op_type == "Constant" else "computed", scope)
+                )
+                node.outputs[-1].producer = node
+        return scope
+
+    def _add(self, key: str, kind: Kind, scope: Scope) -> Tensor:
+        name, calls = self._labels.tensors.get(key) or Label(key)
+        is_inlined = bool(calls) or not key.startswith(name)
+        self.tensors[key] = Tensor(key, name, key if is_inlined else name, kind, scope)
+        return self.tensors[key]

@@ -1,0 +1,116 @@
+"""Running probes: one session for all that watch the same graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lar.engine import Inference, Source
+from lar.graph.instrument import ALARM, RAN, Table, instrument, obstacle, trip_column
+from lar.graph.probe import Alarm, Probe, Readings
+from lar.graph.structure import Graph, Tensor
+from lar.tensors.types import Array
+
+if TYPE_CHECKING:
+    from lar.context import Iteration
+
+
+class Watch:
+    """One probe's share of a probed session."""
+
+    def __init__(self, observer: Observer, probe: Probe) -> None:
+        self._observer, self._probe = observer, probe
+        self.tensors: set[Tensor] = set()
+        self.skipped: dict[Tensor, str] = {}
+        """The tensors that the probe wanted, or might have, and why it cannot have them."""
+        for tensor in observer.graph.tensors.values():
+            if tensor.type is None:
+                self.skipped[tensor] = "its type is unknown"
+            elif probe.wants(tensor):
+                if reason := obstacle(tensor):
+                    self.skipped[tensor] = reason
+                else:
+                    self.tensors.add(tensor)
+
+    @property
+    def passes(self) -> int:
+        """How often the session has run. A fresh one draws the same random numbers in as many."""
+        return self._observer.passes
+
+    def read(self, iteration: Iteration) -> Readings:
+        """Run the probed graph on the iteration's inputs, unless another watch just did."""
+        if not self.tensors:
+            return Readings([], dict.fromkeys(self._probe.readings, np.empty(0)), np.empty(0, bool), [])
+        tensors, columns = self._observer.observe(iteration)[self._probe]
+        alarms = [_alarm(tensors[row], row, columns) for row in np.flatnonzero(columns[ALARM] > 0).tolist()]
+        values = {name: columns[name] for name in self._probe.readings}
+        return Readings(tensors, values, columns[RAN] > 0, sorted(alarms, key=_moment))
+
+    def rest(self) -> None:
+        """Say that no reading is due soon. The session is freed once all its watches rest."""
+        self._observer.rest(self)
+
+
+class Observer:
+    def __init__(self, graph: Graph, open_session: Callable[[Source], Inference]) -> None:
+        self.graph = graph
+        self.passes = 0
+        self._open_session = open_session
+        self._watches: dict[Probe, Watch] = {}
+        self._resting: set[Watch] = set()
+        self._infer: Inference | None = None
+        self._tables: list[Table] = []
+        self._iteration: Iteration | None = None
+        self._seen: dict[Probe, tuple[list[Tensor], dict[str, Array]]] = {}
+
+    def add(self, probe: Probe) -> Watch:
+        self._watches[probe] = Watch(self, probe)
+        return self._watches[probe]
+
+    def compile(self) -> bool:
+        """Build the session, and return whether there is anything to measure."""
+        wanted = {probe: watch.tensors for probe, watch in self._watches.items() if watch.tensors}
+        if wanted:
+            source, self._tables = instrument(self.graph, wanted)
+            self._infer, self.passes = self._open_session(source), 0
+        return bool(wanted)
+
+    def observe(self, iteration: Iteration) -> dict[Probe, tuple[list[Tensor], dict[str, Array]]]:
+        if iteration is not self._iteration:
+            if self._infer is None:
+                self.compile()
+            assert self._infer
+            outputs = map(np.array, self._infer(iteration.inputs))
+            self._seen = {
+                t.probe: (t.tensors, {name: next(outputs) for name in t.columns}) for t in self._tables
+            }
+            self._iteration = iteration
+            self.passes += 1
+        return self._seen
+
+    def rest(self, watch: Watch) -> None:
+        self._resting.add(watch)
+        if len(self._resting) == len(self._watches):
+            self.release()
+
+    def release(self) -> None:
+        self._infer = None
+
+
+def _alarm(tensor: Tensor, row: int, columns: dict[str, Array]) -> Alarm:
+    loops = sum(scope.repeats for scope in tensor.scope.chain())
+    return Alarm(tensor, row, tuple(int(columns[trip_column(depth)][row]) - 1 for depth in range(loops)))
+
+
+def _moment(alarm: Alarm) -> list[float]:
+    """A key that sorts by the time at which the tensor was computed."""
+    trips, key = iter(alarm.trips), list[float]()
+    for scope in alarm.tensor.scope.chain():
+        assert scope.owner
+        key += [scope.owner.position, next(trips) if scope.repeats else 0]
+    node = alarm.tensor.producer
+    # A node's outputs come after all the trips of its bodies.
+    return [*key, node.position, math.inf, node.outputs.index(alarm.tensor)] if node else [*key, -1]

@@ -1,0 +1,94 @@
+"""Every hook, in the order in which a run calls them.
+
+A plugin module implements the first three. The option object that it creates implements the rest.
+Plugins are called in the order of their names, unless they ask for `tryfirst` or `trylast`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import pluggy
+
+if TYPE_CHECKING:
+    from lar.context import Iteration, Run
+    from lar.flags import Flags
+    from lar.models.base import Model
+
+hookspec = pluggy.HookspecMarker("lar")
+hookimpl = pluggy.HookimplMarker("lar")
+
+
+class Option:
+    """What a plugin does in one run. Its methods marked with `hookimpl` are called at each stage."""
+
+    flavours: ClassVar[Collection[str] | None] = None
+    """The model flavours that it serves, or None for all. On any other, the run is refused."""
+
+
+@hookspec
+def lar_add_flags(flags: Flags) -> None:
+    """Declare flags. Called for every run and for `--help`, so import nothing heavy here."""
+
+
+@hookspec
+def lar_create_option(flags: Flags) -> Option | None:
+    """Return the option object for this run, or None when the plugin's flags are not set."""
+
+
+@hookspec(firstresult=True)
+def lar_open_model(path: Path, flags: Flags) -> Model | None:
+    """Return a model, not yet read, if the path is of a flavour that this plugin provides."""
+
+
+@hookspec
+def lar_before_load(run: Run) -> None:
+    """The model is chosen, not read. Set up `run.engine`, and `run.protect` the files to be read."""
+
+
+@hookspec
+def lar_after_load(run: Run) -> None:
+    """`run.model.signature` is known. Put inputs into `run.input_sets`."""
+
+
+@hookspec
+def lar_before_outspec(run: Run) -> None:
+    """The last chance to change the model. Rewrite the graph (`tryfirst`), then ask for probes."""
+
+
+@hookspec
+def lar_after_outspec(run: Run) -> None:
+    """The graph is final, and the engine has accepted it."""
+
+
+@hookspec(firstresult=True)
+def lar_execute(run: Run) -> bool | None:
+    """Run the iterations and return True, or return None to leave them to the default loop.
+
+    Wrap each one in `run.begin_iteration` and `run.finish_iteration`, which call the next two
+    hooks, and stop when `run.stopped` is set.
+    """
+
+
+@hookspec
+def lar_before_iteration(run: Run, iteration: Iteration) -> None:
+    """Replace entries of `iteration.inputs`, or check them (`trylast`). Not timed.
+
+    Warm-up calls no hook. It follows this hook's first call, and uses that iteration's inputs.
+    """
+
+
+@hookspec
+def lar_after_iteration(run: Run, iteration: Iteration) -> None:
+    """`iteration.outputs` and its latency are known. Not timed."""
+
+
+@hookspec
+def lar_after_run(run: Run) -> None:
+    """Show results and write files. Also called after a failed check and after Ctrl-C.
+
+    There may have been no iteration. After an error it is not called: what must always happen
+    belongs on `run.cleanup`.
+    """

@@ -1,0 +1,126 @@
+"""What every flavour of model offers."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from lar.engine import Engine, Inference, Session, Source
+from lar.errors import UsageError
+from lar.models.trace import Trace
+from lar.tensors import Port, Value
+from lar.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: Sequence[Port] = ()
+    outputs: Sequence[Port] = ()
+    defaults: Sequence[Port] = ()
+    """Initializers that are listed as inputs: they keep their values unless one is given."""
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    producer: str = ""
+    ir_version: int = 0
+    opsets: Mapping[str, int] = field(default_factory=dict)
+    nodes: int = 0
+    parameters: int = 0
+    """Elements in initializers and in the tensors of Constant nodes."""
+    parameter_bytes: int = 0
+
+
+class Use(NamedTuple):
+    """An operator that an input reaches, at the most rearranged, cast or shifted on the way."""
+
+    op_type: str
+    position: int
+    extent: int | None
+    """For an index, the size of what it indexes, if that is known and the values arrive unchanged."""
+
+
+class Model(ABC):
+    """A flavour implements `read` and `inference`, and as much of the rest as it can."""
+
+    flavour: ClassVar[str]
+    way_out: ClassVar[str] = "Give lar the .onnx file of this model."
+    """The advice for a user whose option this flavour does not serve."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.signature = Signature()
+        self.load_ms: float | None = None
+        """How long the engine took to load the model that is timed."""
+
+    def load(self, engine: Engine, timeline: Timeline) -> None:
+        self.engine, self.timeline = engine, timeline
+        self.signature = self.read()
+
+    @abstractmethod
+    def read(self) -> Signature:
+        """Read as much as it takes to know the inputs and outputs."""
+
+    def compile(self) -> None:
+        """Have the engine accept the model. It cannot be changed after this."""
+        self.inference()
+
+    @abstractmethod
+    def inference(self) -> Inference:
+        """The function to time: from inputs by name to outputs in the signature's order."""
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        """Run each input set with the profiler on. The first `warmup` of them do not count."""
+        raise UsageError(f"the {self.flavour} flavour cannot be profiled", self.way_out)
+
+    def facts(self) -> ModelFacts:
+        return ModelFacts()
+
+    def uses(self, inputs: Collection[str]) -> Mapping[str, Sequence[Use]]:
+        """Where these inputs go, for those that it is known of."""
+        return {}
+
+    def data_files(self) -> Collection[Path]:
+        """The files beside `path` that the model reads."""
+        return ()
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the model holds."""
+
+    def describe(self) -> dict[str, Any]:
+        def ports(declared: Sequence[Port]) -> list[dict[str, Any]]:
+            return [{"name": port.name, "dtype": port.type_name, "shape": port.shape} for port in declared]
+
+        return {
+            "path": self.path,
+            "flavour": self.flavour,
+            "inputs": ports(self.signature.inputs),
+            "outputs": ports(self.signature.outputs),
+        }
+
+
+class EngineModel(Model):
+    """A model that onnxruntime runs."""
+
+    _session: Session | None = None
+
+    @abstractmethod
+    def _source(self) -> Source:
+        """What the timed session is made from."""
+
+    def inference(self) -> Inference:
+        return self._timed_session().inference()
+
+    def close(self) -> None:
+        self._session = None
+
+    def _timed_session(self) -> Session:
+        if self._session is None:
+            source = self._source()
+            with self.timeline.span("model", "load the session"):
+                start = time.perf_counter()
+                self._session = self.engine.open(source)
+                self.load_ms = (time.perf_counter() - start) * 1e3
+        return self._session

@@ -1,0 +1,145 @@
+"""The mdl flavour: an ONNX graph that options can read, probe and rewrite.
+
+`lar.graph` imports onnx, so it is imported only when an option asks for the graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lar.engine import Inference, Session, Source
+from lar.errors import EngineError
+from lar.models.onnx_file import OnnxFileModel
+from lar.models.trace import Trace, record_trace
+from lar.models.wire import Message
+from lar.tensors import Value
+
+if TYPE_CHECKING:
+    import onnx
+
+    from lar.graph import Graph, Probe, Tensor, Watch
+    from lar.graph.watch import Observer
+
+
+class GraphModel(OnnxFileModel):
+    flavour = "mdl"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._rewritten: Source | None = None
+        self._shared: dict[Graph, Observer] = {}
+        self._is_compiled = False
+        self._scratch = ExitStack()
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The model as written, with its functions inlined and its nodes in order."""
+        from lar.graph.load import load_graph
+
+        with self.timeline.span("model", "read the graph"):
+            return load_graph(self.path, self.engine)
+
+    @cached_property
+    def optimized_graph(self) -> Graph:
+        """The kernels that the engine really runs. Each knows the user's nodes behind it."""
+        import tempfile
+
+        from lar.graph.load import optimize_graph
+
+        graph = self.graph
+        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
+        with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
+            return optimize_graph(graph, folder)
+
+    @contextmanager
+    def edit(self) -> Iterator[onnx.ModelProto]:
+        """Yield a copy of `graph.proto` to change. When the block ends, that is the model."""
+        if self._is_compiled or self._shared:
+            raise RuntimeError("the graph must be edited before it is watched or compiled")
+        proto = self.graph.copy_proto()
+        yield proto
+        self.graph = self.graph.revised(proto)
+        vars(self).pop("optimized_graph", None)
+        self._rewritten = self.graph.source()
+        self._session = None
+        self.signature = self.read()
+
+    def watch(self, probe: Probe, graph: Graph | None = None) -> Watch:
+        """Measure tensors of `graph`, or else of the graph as written.
+
+        Probes asked for before compiling share one session. A later one gets its own.
+        """
+        from lar.graph.watch import Observer
+
+        graph = graph or self.graph
+        if self._is_compiled or graph not in self._shared:
+            observer = Observer(graph, self._open_probed)
+            self._scratch.callback(observer.release)
+            if self._is_compiled:
+                return observer.add(probe)
+            self._shared[graph] = observer
+        return self._shared[graph].add(probe)
+
+    def fetch(self, tensors: Sequence[Tensor]) -> Inference:
+        """A function that returns these tensors of the main graph whole, from a session of its own."""
+        from lar.graph.instrument import expose
+
+        return self._open_probed(expose(self.graph, tensors))
+
+    def compile(self) -> None:
+        self._is_compiled = True
+        # With probes, the timed session waits until it is needed. A check that is done by then has
+        # released its own, and the two never take up memory together.
+        if not [observer for observer in self._shared.values() if observer.compile()]:
+            super().compile()
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        # The saved kernels are run as they are, so that the profile's names are the lineage's.
+        graph = self.optimized_graph
+
+        def open_session(folder: Path) -> Session:
+            with self._blaming("profiling"):
+                return self.engine.open(graph.source(), optimize=False, profile_in=folder)
+
+        trace = record_trace(open_session, input_sets, warmup)
+        trace.sources = {node.key: node.source_names for node in graph.nodes}
+        return trace
+
+    def close(self) -> None:
+        super().close()
+        self._scratch.close()
+
+    def _open(self) -> AbstractContextManager[Message]:
+        if self._rewritten and isinstance(self._rewritten.model, bytes):
+            return nullcontext(Message(self._rewritten.model))
+        return super()._open()
+
+    def _source(self) -> Source:
+        return self._rewritten or super()._source()
+
+    def _open_probed(self, source: Source) -> Inference:
+        with self.timeline.span("model", "load a probed session"), self._blaming("adding probes"):
+            infer = self.engine.open(source, optimize=False, probed=True).inference()
+
+        def infer_probed(inputs: Mapping[str, Value]) -> Sequence[Value]:
+            with self._blaming("adding probes", inputs):
+                return infer(inputs)
+
+        return infer_probed
+
+    @contextmanager
+    def _blaming(self, step: str, inputs: Mapping[str, Value] | None = None) -> Iterator[None]:
+        """When a copy of the model fails, report the original's own failure if it has one."""
+        try:
+            yield
+        except EngineError as error:
+            super().compile()
+            if inputs is not None:
+                self.inference()(inputs)
+            raise EngineError(
+                f"onnxruntime accepts the model, but not after {step}", *error.details
+            ) from error

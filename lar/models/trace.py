@@ -1,0 +1,142 @@
+"""Running the engine's profiler, and reading what it wrote."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
+
+from lar import text
+from lar.engine import Session
+from lar.errors import EngineError
+from lar.tensors import Value
+
+ENGINE_EVENT_CAP = 1_000_000
+
+
+@dataclass(slots=True, eq=False)
+class KernelCall:
+    name: str
+    op_type: str
+    provider: str
+    start_us: int
+    duration_us: int
+    """With the kernels of its subgraphs."""
+    own_us: int
+    """Without them."""
+    thread: int
+    input_shapes: list[list[int]]
+    output_shapes: list[list[int]]
+    output_bytes: int
+    parent: "KernelCall | None" = None
+    """The If, Loop or Scan that it ran in."""
+
+
+class TracedRun(NamedTuple):
+    start_us: int
+    duration_us: int
+    calls: list[KernelCall]
+
+
+@dataclass
+class Trace:
+    """The profiled runs, without warm-up."""
+
+    runs: list[TracedRun]
+    gaps: list[str] = field(default_factory=list)
+    """A sentence for each way in which it is less than was asked for."""
+    sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The user's nodes behind a kernel, where they differ from the kernel's name."""
+
+
+def record_trace(
+    open_session: Callable[[Path], Session], input_sets: Iterable[Mapping[str, Value]], warmup: int
+) -> Trace:
+    """Profile a run of each input set. `open_session` makes a session that profiles into a folder."""
+    import tempfile
+
+    wanted = -warmup
+    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
+        session = open_session(Path(folder))
+        infer = session.inference()
+        try:
+            for inputs in input_sets:
+                infer(inputs)
+                wanted += 1
+        finally:
+            path = session.end_profiling()
+        del session, infer
+        runs, unfinished = _read_runs(path)
+
+    cap = f"the engine's profiler stops at {ENGINE_EVENT_CAP:,} events"
+    if len(runs) > warmup:
+        whole = len(runs) - warmup
+        cut = f"{cap}, so the profile covers {whole:,} of {text.count(wanted, 'iteration')}"
+        return Trace(runs[warmup:], [cut] if whole < wanted else [])
+    if runs:
+        return Trace(runs[-1:], [f"{cap}, so the profile covers only the last whole warm-up run"])
+    if not unfinished:
+        raise EngineError("the engine's profiler recorded nothing", "Is the temporary folder full?")
+    start, last = min(call.start_us for call in unfinished), unfinished[-1]
+    return Trace(
+        [TracedRun(start, last.start_us + last.duration_us - start, unfinished)],
+        [f"{cap}, so the profile is truncated: it covers only the start of the first run"],
+    )
+
+
+def _read_runs(path: Path) -> tuple[list[TracedRun], list[KernelCall]]:
+    """Return the whole runs, and the calls of a last one that the event cap cut off."""
+    runs: list[TracedRun] = []
+    calls: list[KernelCall] = []
+    orphans: list[KernelCall] = []
+    ran_subgraph = False
+    for event in _read_events(path):
+        if event["name"] == "model_run":
+            runs.append(TracedRun(event["ts"], event["dur"], calls))
+            calls, orphans = [], []
+        elif event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
+            call = _read_call(event)
+            # An event is written when it ends, so a subgraph's kernels come before their parent.
+            while ran_subgraph and orphans and orphans[-1].start_us >= call.start_us:
+                child = orphans.pop()
+                child.parent = call
+                call.own_us = max(0, call.own_us - child.duration_us)
+            calls.append(call)
+            orphans.append(call)
+        ran_subgraph = event["name"] == "SequentialExecutor::Execute"
+    return runs, calls
+
+
+def _read_events(path: Path) -> Iterator[dict[str, Any]]:
+    """The file is a JSON array with an event on each line, and can be too large to parse at once."""
+    with path.open("rb") as file:
+        for line in file:
+            if line.startswith(b"{"):
+                try:
+                    yield orjson.loads(line.rstrip(b",\r\n"))
+                except orjson.JSONDecodeError as error:
+                    raise EngineError(
+                        "the engine wrote a profile that is not valid JSON",
+                        "A full temporary folder can cause that, or quotes in a node's name.",
+                    ) from error
+
+
+def _read_call(event: dict[str, Any]) -> KernelCall:
+    args = event["args"]
+
+    def shapes(key: str) -> list[list[int]]:
+        return [shape for typed in args.get(key, ()) for shape in typed.values()]
+
+    return KernelCall(
+        name=event["name"].removesuffix("_kernel_time"),
+        op_type=args["op_name"],
+        provider=args["provider"],
+        start_us=event["ts"],
+        duration_us=event["dur"],
+        own_us=event["dur"],
+        thread=event["tid"],
+        input_shapes=shapes("input_type_shape"),
+        output_shapes=shapes("output_type_shape"),
+        output_bytes=int(args.get("output_size", 0)),
+    )

@@ -1,0 +1,117 @@
+"""The stages of a run. It knows hooks, and no option."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lar import core
+from lar.console import Console
+from lar.context import Run
+from lar.errors import ExitCode, LarError, UsageError, explain
+from lar.files import Destinations, strict_json, write_json
+from lar.flags import Flags
+from lar.interrupt import cancel_on_interrupt
+from lar.plugins import Plugins
+from lar.report import SCHEMA, describe_environment
+from lar.timeline import Timeline
+
+
+class Runner:
+    """Serves one run: set `flags`, then call `run`."""
+
+    def __init__(self, plugins: Iterable[object] = ()) -> None:
+        self._timeline = Timeline()
+        self.plugins = Plugins(core, plugins, self._timeline)
+        self.flags = Flags()
+        self.plugins.add_flags(self.flags)
+
+    def run(self, path: Path) -> dict[str, Any]:
+        """Return the report. An error or Ctrl-C is raised, after the report has been written."""
+        destinations = Destinations(self.flags.outputs())
+        run = self._prepare(path, destinations)
+        with run.cleanup:
+            run.cleanup.callback(run.model.close)
+            with self._stage(run, "before_load"):
+                self.plugins.hook.lar_before_load(run=run)
+            try:
+                self._run_stages(run)
+            except (Exception, KeyboardInterrupt) as error:
+                # An old report that says "all fine" must not outlive a run that broke.
+                if not destinations.clashed:
+                    self._conclude(run, error)
+                raise
+            return self._conclude(run)
+
+    def _prepare(self, path: Path, destinations: Destinations) -> Run:
+        console = Console(verbose=self.flags["verbose"], quiet=self.flags["quiet"])
+        options = self.plugins.create_options(self.flags)
+        for file in (path, *self.flags.files):
+            destinations.protect(file)
+        model = self.plugins.hook.lar_open_model(path=path, flags=self.flags)
+        for owner, option in options:
+            flavours = getattr(option, "flavours", None)
+            if flavours is not None and model.flavour not in flavours:
+                asked = [f"--{name}" for name in self.flags.given_of(owner)] or [f"plugin {owner}"]
+                raise UsageError(
+                    f"{asked[0]} needs the {' or '.join(sorted(flavours))} flavour, "
+                    f"but {path} is opened as {model.flavour}",
+                    model.way_out,
+                )
+        console.debug(f"{path} is opened as {model.flavour}; options: {', '.join(n for n, _ in options)}")
+        return Run(model, self.flags, self.plugins.hook, console, self._timeline, destinations)
+
+    def _run_stages(self, run: Run) -> None:
+        hook, model = self.plugins.hook, run.model
+        with self._stage(run, "load"):
+            model.load(run.engine, run.timeline)
+            if any(path.exists() for path in self.flags.outputs().values()):
+                for file in model.data_files():
+                    run.protect(file)
+        try:
+            with cancel_on_interrupt(run.engine):
+                with self._stage(run, "after_load"):
+                    hook.lar_after_load(run=run)
+                with self._stage(run, "before_outspec"):
+                    hook.lar_before_outspec(run=run)
+                with self._stage(run, "compile"):
+                    model.compile()
+                with self._stage(run, "after_outspec"):
+                    hook.lar_after_outspec(run=run)
+                with self._stage(run, "execute"):
+                    hook.lar_execute(run=run)
+        except KeyboardInterrupt:
+            run.interrupted = run.stopped = True
+        with cancel_on_interrupt(run.engine), self._stage(run, "after_run"):
+            hook.lar_after_run(run=run)
+        if run.interrupted:
+            raise KeyboardInterrupt
+
+    @contextmanager
+    def _stage(self, run: Run, name: str) -> Iterator[None]:
+        run.console.debug(f"stage {name}")
+        with self._timeline.span("stage", name):
+            yield
+
+    def _conclude(self, run: Run, error: BaseException | None = None) -> dict[str, Any]:
+        failed = any(finding.severity == "error" for finding in run.findings)
+        outcome: dict[str, Any] = {"exit_code": int(ExitCode.CHECK_FAILED if failed else ExitCode.OK)}
+        if isinstance(error, KeyboardInterrupt):
+            outcome = {"exit_code": int(ExitCode.INTERRUPTED)}
+        elif error is not None:
+            explained: LarError = explain(error, "lar")
+            outcome = {"exit_code": int(explained.exit_code), "error": str(explained)}
+        report: dict[str, Any] = strict_json(
+            {
+                "schema": SCHEMA,
+                **outcome,
+                "model": run.model.describe(),
+                "environment": describe_environment(run.engine),
+                "findings": [finding.as_json() for finding in run.findings],
+                "notes": run.notes,
+                **run.report,
+            }
+        )
+        if self.flags["report"]:
+            write_json(self.flags["report"], report)
+        return report

@@ -1,0 +1,134 @@
+"""Fitting a value to the port that it is meant for, without changing what it says."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lar import text
+from lar.errors import UsageError
+from lar.tensors.types import DTYPES, Array, DType, Port, Value
+
+Note = Callable[[str], None]
+
+_NUMBER_WORDS = ("nan", "inf", "+inf", "-inf", "infinity", "+infinity", "-infinity")
+
+
+def conform(value: Any, port: Port, origin: str, note: Note = lambda line: None) -> Value:
+    """Return `value` in the port's type, or raise a UsageError that shows both sides.
+
+    An array keeps its values exactly, except that float64 is rounded to float32. Python numbers
+    have no type of their own, so they are rounded to any float type. `origin` is for messages.
+    """
+    if not port.containers:
+        return _conform_tensor(value, port, origin, note)
+    container, inner = port.containers[0], replace(port, containers=port.containers[1:])
+    if container == "optional":
+        return None if value is None else conform(value, inner, origin, note)
+    if container == "sequence" and isinstance(value, np.ndarray):
+        # One tensor is a sequence of one, unless only its slices fit the declared shape.
+        sliced = value.ndim > 0 and not port.accepts(value.shape)
+        value = [np.asarray(item) for item in value] if sliced else [value]
+    if container == "sequence" and isinstance(value, list | tuple):
+        return [conform(item, inner, origin, note) for item in value]
+    if container == "map" and isinstance(value, dict) and port.key:
+        keys = list(value)
+        if port.key.kind == "integer":  # JSON has only strings for keys.
+            keys = [int(key) if str(key).removeprefix("-").isdecimal() else key for key in keys]
+        keys = _conform_tensor(keys, Port(port.name, port.key, None), origin, note).tolist()
+        items = _conform_tensor(list(value.values()), Port(port.name, port.dtype, (None,)), origin, note)
+        return dict(zip(keys, items.tolist(), strict=True))
+    raise UsageError(f"{port.name} takes {port}, but {origin} holds no {container}")
+
+
+def _conform_tensor(value: Any, port: Port, origin: str, note: Note) -> Array:
+    if port.dtype is None:
+        raise UsageError(f"{port.name} is of a type that lar does not know")
+    is_typed = isinstance(value, np.ndarray | np.generic)
+    array = np.asarray(value) if is_typed else _from_python(value, port, origin)
+    held = "string" if array.dtype.kind in "OSUT" else array.dtype.name
+
+    def refuse(*details: str) -> NoReturn:
+        found = f"{held} {text.shape(array.shape)}"
+        raise UsageError(f"{port.name} takes {port}, but {origin} holds {found}", *details)
+
+    if not port.accepts(array.shape):
+        refuse()
+    if held not in DTYPES or (held == "string") != (port.dtype.kind == "string"):
+        refuse()
+    if held == "string":
+        try:
+            items = [item.decode() if isinstance(item, bytes) else str(item) for item in array.flat]
+        except UnicodeDecodeError:
+            refuse("Its strings are not UTF-8.")
+        return np.array(items, object).reshape(array.shape)
+    if held == port.dtype.name:
+        return np.asarray(array, port.dtype.numpy, order="C")
+
+    may_round = not is_typed or (held, port.dtype.name) == ("float64", "float32")
+    converted, changed = _cast(array, port.dtype, may_round)
+    if changed.any():
+        index = np.unravel_index(changed.argmax(), changed.shape)
+        place = f" at {list(map(int, index))}" if index else ""
+        refuse(
+            f"Converting would change {text.count(int(changed.sum()), 'value')}: "
+            f"{array[index]}{place} does not fit {port.dtype.name}."
+        )
+    if is_typed:
+        note(f"{port.name}: converted from {held} to {port.dtype.name}")
+    return converted
+
+
+def _cast(array: Array, dtype: DType, may_round: bool) -> tuple[Array, Array]:
+    """Return the array in another type, and where that changed it more than is allowed."""
+    held = DTYPES[array.dtype.name]
+    if held.kind == "complex":
+        return array, np.ones(array.shape, bool)
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype.numpy, order="C")
+        if dtype.kind == "float" and may_round:
+            changed = np.isfinite(array) != np.isfinite(converted)
+        else:
+            changed = (converted.astype(array.dtype) != array) & ((converted == converted) | (array == array))
+            # A wrapped integer survives the round trip, but not with its sign.
+            changed |= (converted.astype(np.float32) < 0) != (array < 0)
+    return converted, np.asarray(changed)
+
+
+def _from_python(value: Any, port: Port, origin: str) -> Array:
+    """Nested lists as an array of the widest type that holds them."""
+
+    def refuse(reason: str) -> NoReturn:
+        raise UsageError(f"{port.name} takes {port}, but {origin} holds {reason}")
+
+    assert port.dtype
+    try:
+        cells = np.array(value, object)
+    except ValueError:
+        refuse("lists of unequal length")
+    kinds = set(map(type, cells.ravel()))
+    if kinds & {list, tuple, np.ndarray}:
+        refuse("lists of unequal length")
+    if kinds & {type(None), dict}:
+        refuse("null" if type(None) in kinds else "an object")
+    if not kinds:
+        return cells.astype(port.dtype.numpy)
+    words = [cell for cell in cells.ravel() if isinstance(cell, str)] if str in kinds else []
+    if port.dtype.kind == "string":
+        if words and len(words) < cells.size:
+            refuse("both text and numbers")
+    elif words:
+        # Strict JSON, lar's reports included, spells NaN and the infinities as strings.
+        if other := next((repr(word) for word in words if word.lower() not in _NUMBER_WORDS), None):
+            refuse(f"the text {other}")
+        return cells.astype(np.float64)
+    if kinds == {int}:
+        for integers in (np.int64, np.uint64):
+            if np.iinfo(integers).min <= cells.min() and cells.max() <= np.iinfo(integers).max:
+                return cells.astype(integers)
+    try:
+        array = np.array(value)
+        return array.astype(np.float64) if array.dtype == object else array
+    except (OverflowError, TypeError):
+        refuse("a value that fits no tensor")

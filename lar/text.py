@@ -1,0 +1,76 @@
+"""Formatting for the terminal, so that every plugin writes the same thing in the same way."""
+
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+
+__all__ = ["count", "duration", "listing", "number", "printable", "shape", "size", "suggestion", "table"]
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name cannot move the cursor or start a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shape(dims: Iterable[int | str | None] | None) -> str:
+    """`{1,3,height,?}`, or `{...}` for an unknown rank."""
+    if dims is None:
+        return "{...}"
+    return "{" + ",".join("?" if dim is None else str(dim) for dim in dims) + "}"
+
+
+def number(value: float) -> str:
+    return "NaN" if value != value else f"{value:.6g}"
+
+
+def count(amount: int, noun: str, plural: str = "") -> str:
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def size(amount: float) -> str:
+    """A number of bytes, in decimal units."""
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if amount >= scale:
+            return f"{amount / scale:,.1f} {unit}"
+    return f"{amount:.0f} B"
+
+
+def duration(milliseconds: float) -> str:
+    """A time with three or four significant digits."""
+    if milliseconds >= 1000:
+        value, unit = milliseconds / 1000, "s"
+    elif milliseconds >= 1:
+        value, unit = milliseconds, "ms"
+    else:
+        value, unit = milliseconds * 1000, "µs"
+    return f"{value:.{2 if value < 10 else 1}f} {unit}"
+
+
+def listing(items: Sequence[str], most: int = 5) -> str:
+    """The first few items, and how many are left out."""
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def suggestion(word: str, known: Iterable[str], *, prefix: str = "") -> list[str]:
+    """A line that offers the known word nearest to a misspelt one, or no line."""
+    import difflib
+
+    return [f"Did you mean {prefix}{match}?" for match in difflib.get_close_matches(word, list(known), 1)]
+
+
+def table(rows: Iterable[Sequence[str]], *, right: Collection[int] = (), indent: int = 2) -> list[str]:
+    """Align cells in columns. `right` holds the indices of the columns to align to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def pad(column: int, cell: str) -> str:
+        fill = " " * (widths[column] - _width(cell))
+        return fill + cell if column in right else cell + fill
+
+    return [(" " * indent + "  ".join(pad(*cell) for cell in enumerate(row))).rstrip() for row in cells]
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))

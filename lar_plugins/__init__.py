@@ -1,0 +1,1 @@
+"""The built-in options. Each is found through an entry point in setup.cfg, like any other plugin."""

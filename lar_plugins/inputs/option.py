@@ -1,0 +1,145 @@
+"""Filling `run.input_sets`."""
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lar import EngineError, Option, Run, UsageError, hookimpl, text
+from lar.tensors import IMAGE_SUFFIXES, Port, Value, describe_value
+from lar_plugins.inputs import generation, settings, shapes
+from lar_plugins.inputs.given import InputSet, named_files, read_sets
+from lar_plugins.inputs.recipes import Recipe, choose_recipe
+
+MAX_NOTED = 8
+
+
+class Inputs(Option):
+    def __init__(self) -> None:
+        self._generated: dict[str, str] = {}
+        self._defaulted: list[str] = []
+
+    @hookimpl(tryfirst=True)
+    def lar_before_load(self, run: Run) -> None:
+        run.engine.seed = run.flags["seed"]
+        for path in named_files(run.flags["input"]):
+            run.protect(path)
+
+    # Last, so that only what no other plugin has supplied is generated.
+    @hookimpl(trylast=True)
+    def lar_after_load(self, run: Run) -> None:
+        with run.timeline.span("input", "prepare inputs"):
+            self._prepare(run)
+
+    @hookimpl(wrapper=True)
+    def lar_execute(self, run: Run) -> Generator[None, Any, Any]:
+        try:
+            return (yield)
+        except EngineError as error:
+            if self._defaulted:
+                error.details.append("Free dimensions were set to 1. Try --dim NAME=N or --input_shape.")
+            if self._generated:
+                names = text.listing(list(self._generated))
+                error.details.append(f"The values of {names} were generated. Try --input or --input_range.")
+            raise
+
+    def _prepare(self, run: Run) -> None:
+        declared = run.model.signature.inputs
+        ranges = settings.read_ranges(run)
+        ports, dims = shapes.apply_flags(
+            declared, settings.read_shapes(run), settings.read_dims(run, declared), run.flags["batch_size"]
+        )
+        origins = self._add_given(run, ports)
+        for name in ranges.keys() & origins.keys():
+            _rescale_image(run, name, origins[name], *ranges[name])
+        for values in run.input_sets:
+            self._add_generated(run, values, ports, dims, ranges)
+            values.update({name: _read_only(value) for name, value in values.items()})
+        self._tell(run, origins)
+
+    def _add_given(self, run: Run, ports: Sequence[Port]) -> dict[str, str]:
+        signature = run.model.signature
+        try:
+            sets, origins = read_sets(run, {port.name: port for port in (*ports, *signature.defaults)})
+        except UsageError as error:
+            for port, declared in zip(ports, signature.inputs, strict=True):
+                if port != declared and error.message.startswith(f"{port.name} takes "):
+                    error.details.append(f"The flags set that shape. The model declares {declared}.")
+            raise
+        supplied = run.input_sets
+        count = max(len(sets), len(supplied))
+        run.input_sets = [supplied[index % len(supplied)] | sets[index % len(sets)] for index in range(count)]
+        return origins
+
+    def _add_generated(
+        self,
+        run: Run,
+        values: InputSet,
+        ports: Sequence[Port],
+        dims: Mapping[str, int],
+        ranges: Mapping[str, tuple[float, float]],
+    ) -> None:
+        missing = [port for port in ports if port.name not in values]
+        if run.flags["strict"]:
+            if required := [port for port in missing if port.containers[:1] != ("optional",)]:
+                raise UsageError(
+                    "--strict forbids generating inputs, and these are not given:",
+                    *(f"{port.name}: {port}" for port in required),
+                )
+            return
+        generation.check_generable(missing)
+        given = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
+        dims = shapes.implied_dims(ports, given) | dict(dims)
+        declared = {port.name: port for port in run.model.signature.inputs}
+        sizes = {
+            declared[port.name]: given.get(port.name, shapes.concrete_shape(port, dims)) for port in ports
+        }
+        generation.check_size({declared[port.name]: sizes[declared[port.name]] for port in missing})
+        self._defaulted = list(dict.fromkeys([*self._defaulted, *shapes.defaulted_dims(missing, dims)]))
+
+        guessed = [p.name for p in missing if p.dtype and p.dtype.kind == "integer" and p.name not in ranges]
+        uses = run.model.uses(guessed) if guessed else {}
+        for port in (declared[port.name] for port in missing):
+            name = port.name
+            recipe = Recipe(*ranges[name]) if name in ranges else choose_recipe(port, uses.get(name), sizes)
+            values[name] = generation.generate(port, sizes[port], recipe, run.flags["seed"])
+            self._generated.setdefault(name, generation.describe(port, sizes[port], recipe))
+
+    def _tell(self, run: Run, origins: Mapping[str, str]) -> None:
+        for name, description in list(self._generated.items())[: None if run.console.verbose else MAX_NOTED]:
+            run.note(f"generated {name}: {description}")
+        if len(self._generated) > MAX_NOTED and not run.console.verbose:
+            run.note(f"generated {len(self._generated) - MAX_NOTED} more inputs; --verbose lists them")
+        if self._defaulted:
+            run.note(f"set to 1: {text.listing(self._defaulted)} (see --dim and --input_shape)")
+        if run.iterations < len(run.input_sets):
+            run.note(f"--iter {run.iterations} uses only the first of the {len(run.input_sets)} input sets")
+
+        sources = {**dict.fromkeys(self._generated, "generated"), **origins}
+        entries = []
+        for name, value in run.input_sets[0].items():
+            source = sources.get(name, "a plugin")
+            run.console.debug(f"input {name}: {describe_value(value)} from {source}")
+            shape = value.shape if isinstance(value, np.ndarray) else describe_value(value)
+            entries.append(
+                {"name": name, "shape": shape, "source": source, "values": self._generated.get(name)}
+            )
+        run.report["inputs"] = {"seed": run.flags["seed"], "sets": len(run.input_sets), "first_set": entries}
+
+
+def _rescale_image(run: Run, name: str, origin: str, low: float, high: float) -> None:
+    for values in run.input_sets:
+        pixels = values[name]
+        is_image = origin.lower().endswith(IMAGE_SUFFIXES)
+        if not (is_image and isinstance(pixels, np.ndarray) and pixels.dtype.kind == "f"):
+            raise UsageError(f"--input_range has nothing to do for {name}, which is given by {origin}")
+        values[name] = (pixels.astype(np.float64) * (high - low) + low).astype(pixels.dtype)
+    run.note(f"{name}: rescaled to [{text.number(low)}, {text.number(high)}]")
+
+
+def _read_only(value: Value) -> Value:
+    """Iterations share these arrays, and checks rely on their not changing."""
+    if isinstance(value, np.ndarray):
+        value = value.view()  # The array itself may be the caller's.
+        value.flags.writeable = False
+    return [_read_only(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,119 @@
+"""The range check, stage by stage."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from lar import GraphModel, Iteration, Option, Run, hookimpl
+from lar.graph import Alarm, Tensor, read_stored
+from lar.tensors import Value
+from lar_plugins.range import findings, summary
+from lar_plugins.range.extent import Extent, arrays_in
+from lar_plugins.range.probes import CloseUp, Offence, RangeProbe
+
+
+class RangeCheck(Option):
+    flavours = ("mdl",)
+
+    def __init__(self, limit: float, ignore: Sequence[re.Pattern[str]], which_graph: str) -> None:
+        self._limit, self._ignore, self._which_graph = limit, ignore, which_graph
+        self._survey: summary.Survey | None = None
+        self._checked_sets: set[int] = set()
+
+    @hookimpl
+    def lar_before_outspec(self, run: Run) -> None:
+        assert isinstance(run.model, GraphModel)
+        self._model = run.model
+        self._graph = run.model.optimized_graph if self._which_graph == "optimized" else run.model.graph
+        self._watch = run.model.watch(RangeProbe(self._limit), self._graph)
+        self._is_random = any(node.is_random for node in self._graph.nodes)
+        ignored = {
+            tensor
+            for tensor in self._graph.tensors.values()
+            if any(pattern.search(tensor.name) or pattern.search(tensor.label) for pattern in self._ignore)
+        }
+        for pattern in self._ignore:
+            if not any(pattern.search(tensor.name) or pattern.search(tensor.label) for tensor in ignored):
+                run.note(f"--range_ignore {pattern.pattern} matches no tensor")
+        self._survey = summary.Survey(self._graph, self._limit, self._which_graph, self._watch, ignored)
+
+    @hookimpl
+    def lar_after_outspec(self, run: Run) -> None:
+        assert self._survey
+        overridden = set.intersection(*map(set, run.input_sets))
+        for tensor in self._graph.tensors.values():
+            if tensor.kind in ("weight", "constant") and tensor.is_float and tensor.key not in overridden:
+                self._survey.stored[tensor] = Extent.of(read_stored(tensor))
+        findings.warn_of_stored(run, self._survey)
+        findings.warn_of_skipped(run, self._survey)
+
+    # Last, to see the inputs that other plugins have put in.
+    @hookimpl(trylast=True)
+    def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
+        number = iteration.index % len(run.input_sets)
+        is_unchanged = _is_same(iteration.inputs, run.input_sets[number])
+        if is_unchanged and number in self._checked_sets and not self._is_random:
+            return
+        if is_unchanged:
+            self._checked_sets.add(number)
+        offenders = self._check(iteration)
+        is_last = iteration.index == run.iterations - 1
+        is_done = len(self._checked_sets) == len(run.input_sets) and is_unchanged and not self._is_random
+        if offenders or is_last or is_done:
+            self._watch.rest()
+        if offenders:
+            assert self._survey
+            offence = self._examine(offenders[0].tensor, iteration)
+            run.add_finding(findings.describe_failure(self._survey, offenders, offence, iteration.index))
+
+    @hookimpl(trylast=True)
+    def lar_after_run(self, run: Run) -> None:
+        if self._survey:
+            run.report["range"] = self._survey.as_json()
+            run.console.show(*summary.render(run.report["range"]))
+
+    def _check(self, iteration: Iteration) -> list[Alarm]:
+        """Return the offenders, in order of execution."""
+        assert self._survey
+        inputs = {
+            tensor: Extent.of(arrays_in(iteration.inputs[tensor.key]))
+            for tensor in self._graph.main.given
+            if tensor.key in iteration.inputs and summary.holds_floats(tensor)
+        }
+        readings = self._watch.read(iteration)
+        self._survey.add_pass(inputs | RangeProbe.extents(readings))
+        alarms = [
+            Alarm(tensor, -1, ()) for tensor, extent in inputs.items() if not extent.within(self._limit)
+        ]
+        offenders = [
+            alarm for alarm in (*alarms, *readings.alarms) if alarm.tensor not in self._survey.ignored
+        ]
+        self._survey.offenders += len(offenders)
+        return offenders
+
+    def _examine(self, tensor: Tensor, iteration: Iteration) -> Offence | None:
+        if tensor.producer is None:
+            return _examine_input(iteration.inputs[tensor.key], self._limit)
+        close_up = CloseUp(tensor, self._limit)
+        watch = self._model.watch(close_up, self._graph)
+        # Random operators draw the same numbers again in a fresh session's run of the same number.
+        for _ in range(self._watch.passes if self._is_random else 1):
+            readings = watch.read(Iteration(iteration.index, iteration.inputs))
+        watch.rest()
+        return close_up.offence(readings)
+
+
+def _examine_input(value: Value, limit: float) -> Offence:
+    array = next(array for array in arrays_in(value) if not Extent.of([array]).within(limit))
+    offends = ~(np.abs(array.astype(np.float64)) < limit)
+    index = tuple(map(int, np.unravel_index(offends.argmax(), array.shape)))
+    return Offence(float(array[index]), index, array.shape, int(offends.sum()), {})
+
+
+def _is_same(inputs: Mapping[str, Value], known: Mapping[str, Value]) -> bool:
+    """Whether these are the very arrays of an input set, and cannot have changed."""
+    return inputs.keys() == known.keys() and all(
+        value is known[name] and not (isinstance(value, np.ndarray) and value.flags.writeable)
+        for name, value in inputs.items()
+    )

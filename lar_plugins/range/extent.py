@@ -1,0 +1,90 @@
+"""The least and the greatest value of a tensor, and whether they are within a limit."""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from lar import text
+from lar.graph import Tensor
+from lar.tensors import Array, Value
+
+
+class Extent(NamedTuple):
+    """Both ends are NaN if any element is. With no elements, `low` is above `high`."""
+
+    low: float = math.inf
+    high: float = -math.inf
+
+    @classmethod
+    def of(cls, chunks: Iterable[Array]) -> "Extent":
+        extent = cls()
+        for chunk in chunks:
+            if chunk.size:
+                wide = chunk.astype(np.float32) if chunk.itemsize < 4 else chunk  # Far quicker to reduce.
+                extent = extent.union(cls(float(wide.min()), float(wide.max())))
+        return extent
+
+    @property
+    def is_empty(self) -> bool:
+        return self.low > self.high
+
+    @property
+    def magnitude(self) -> float:
+        return 0.0 if self.is_empty else max(abs(self.low), abs(self.high))
+
+    def within(self, limit: float) -> bool:
+        return self.magnitude < limit
+
+    def union(self, other: "Extent") -> "Extent":
+        if math.isnan(self.low) or math.isnan(other.low):
+            return Extent(math.nan, math.nan)
+        return Extent(min(self.low, other.low), max(self.high, other.high))
+
+    def as_json(self) -> dict[str, float | None]:
+        return {"min": None, "max": None} if self.is_empty else {"min": self.low, "max": self.high}
+
+    def __str__(self) -> str:
+        if math.isnan(self.low):
+            return "holds NaN"
+        return "empty" if self.is_empty else f"min {text.number(self.low)}, max {text.number(self.high)}"
+
+
+def arrays_in(value: Value) -> Iterator[Array]:
+    """The tensors of an input, which may be a sequence or a map."""
+    if isinstance(value, list):
+        for item in value:
+            yield from arrays_in(item)
+    elif value is not None:
+        yield np.array(list(value.values())) if isinstance(value, dict) else value
+
+
+# On CPU, chains of float16 operators run in float32, and a probe sees that wider value: 90000 where
+# the tensor is inf. So readings are rounded afterwards, and limits are moved to where rounding tips.
+
+
+def as_stored(tensor: Tensor, value: float) -> float:
+    if not _is_half(tensor):
+        return value
+    with np.errstate(over="ignore"):
+        return float(np.float16(value))
+
+
+def unrounded_limit(tensor: Tensor, limit: float) -> float:
+    """The least magnitude that is out of range once it is stored in the tensor's type."""
+    return _tipping_point(limit) if _is_half(tensor) else limit
+
+
+def _is_half(tensor: Tensor) -> bool:
+    return tensor.dtype is not None and tensor.dtype.name == "float16"
+
+
+@cache
+def _tipping_point(limit: float) -> float:
+    # float16's magnitudes in order, with 65536 where infinity stands. Ties round to an even index.
+    halves = np.append(np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64), 65536)
+    index = min(int(np.searchsorted(halves, limit)), len(halves) - 1)
+    middle = float(halves[index - 1] + halves[index]) / 2
+    return middle if index % 2 == 0 else math.nextafter(middle, math.inf)

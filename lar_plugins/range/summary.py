@@ -1,0 +1,121 @@
+"""What the range check has seen over the whole run."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lar import text
+from lar.graph import Graph, Tensor, Watch
+from lar_plugins.range.extent import Extent
+
+LARGEST_SHOWN = 3
+
+
+@dataclass
+class Survey:
+    graph: Graph
+    limit: float
+    which_graph: str
+    watch: Watch
+    ignored: set[Tensor]
+    stored: dict[Tensor, Extent] = field(default_factory=dict)
+    """Weights and constants."""
+    measured: dict[Tensor, Extent] = field(default_factory=dict)
+    """Inputs and computed tensors."""
+    passes: int = 0
+    offenders: int = 0
+
+    def add_pass(self, extents: Mapping[Tensor, Extent]) -> None:
+        self.passes += 1
+        for tensor, extent in extents.items():
+            known = self.measured.get(tensor)
+            self.measured[tensor] = extent if known is None else known.union(extent)
+
+    def as_json(self) -> dict[str, Any]:
+        def entries(extents: Mapping[Tensor, Extent]) -> list[dict[str, Any]]:
+            return [
+                {
+                    **identify(tensor),
+                    "kind": "input" if tensor in self.measured and not tensor.producer else tensor.kind,
+                    "dtype": tensor.type and tensor.type.type_name,
+                    **extents[tensor].as_json(),
+                    "ignored": tensor in self.ignored,
+                }
+                for tensor in self.graph.tensors.values()
+                if tensor in extents
+            ]
+
+        idle = self.watch.tensors - self.measured.keys() if self.passes else set()
+        return {
+            "limit": self.limit,
+            "graph": self.which_graph,
+            "passes": self.passes,
+            "checked": len(self.measured.keys() - self.ignored),
+            "ignored": len(self.measured.keys() & self.ignored),
+            "out_of_range": self.offenders,
+            "skipped": [{**identify(tensor), "reason": why} for tensor, why in self.watch.skipped.items()],
+            "not_run": [identify(tensor) for tensor in self.graph.tensors.values() if tensor in idle],
+            "tensors": entries(self.measured),
+            "constants": entries(self.stored),
+        }
+
+
+def holds_floats(tensor: Tensor) -> bool:
+    """Sequences, maps and optionals of floats count too."""
+    return bool(tensor.type and tensor.type.dtype and tensor.type.dtype.kind == "float")
+
+
+def identify(tensor: Tensor) -> dict[str, Any]:
+    node = tensor.producer
+    return {
+        "name": tensor.name,
+        "node": node and node.name,
+        "op_type": node and node.op_type,
+        "scope": tensor.place(),
+    }
+
+
+def describe_limit(limit: float) -> str:
+    """What a healthy tensor is."""
+    if math.isinf(limit):
+        return "finite"
+    return f"within ±{limit:.3g}" if float(f"{limit:.3g}") == limit else f"within ±{limit:.15g}"
+
+
+def render(section: Mapping[str, Any]) -> list[str]:
+    if not section["passes"]:
+        return ["range: nothing was checked before the run stopped"]
+    checked, wrong = section["checked"], section["out_of_range"]
+    healthy = describe_limit(section["limit"])
+    tensors = text.count(checked, "tensor") + (
+        " of the optimised graph" if section["graph"] == "optimized" else ""
+    )
+    if wrong:
+        verdict = f"range: FAILED, {wrong:,} of {tensors} not {healthy}"
+    elif checked:
+        verdict = f"range: passed, {tensors} {healthy}"
+    else:
+        verdict = "range: no float tensor was checked"
+    coverage = [
+        f"{checked:,} checked in {text.count(section['passes'], 'pass', 'passes')}",
+        f"{len(section['skipped']):,} skipped",
+    ]
+    if section["ignored"]:
+        coverage.append(f"{section['ignored']:,} ignored")
+    if section["not_run"]:
+        coverage.append(f"{len(section['not_run']):,} in subgraphs that did not run")
+    lines = [verdict, f"  {', '.join(coverage)}"]
+    return lines if wrong else [*lines, *_render_largest(section["tensors"])]
+
+
+def _render_largest(tensors: list[dict[str, Any]]) -> list[str]:
+    sized = [
+        (max(abs(t["min"]), abs(t["max"])), t) for t in tensors if t["min"] is not None and not t["ignored"]
+    ]
+    sized.sort(key=lambda pair: -pair[0])
+    rows = [
+        (text.number(size), tensor["name"], tensor["op_type"] or "input")
+        for size, tensor in sized[:LARGEST_SHOWN]
+    ]
+    return text.table([("max |x|", "largest tensors", "type"), *rows], right=[0]) if rows else []

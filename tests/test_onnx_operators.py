@@ -1,0 +1,91 @@
+"""The wide check: ONNX's own operator tests, against fetching every tensor with plain onnxruntime."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import lar
+
+from support import errors, extents, fetch_every_tensor, load_json
+
+SHARDS = 8
+RANDOM = ("bernoulli", "random", "training_dropout", "multinomial")
+
+
+@cache
+def all_cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return collect_testcases()
+
+
+def plain(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def runnable(case):
+    """The case's inputs, if plain onnxruntime runs it."""
+    inputs = {info.name: plain(v) for info, v in zip(case.model.graph.input, case.data_sets[0][0], strict=False)}
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    try:
+        onnxruntime.InferenceSession(case.model.SerializeToString(), options).run(None, inputs)
+    except Exception:
+        return None
+    return inputs
+
+
+def check(case, inputs):
+    onnx.save(case.model, "case.onnx")
+    flags = {"range": "inf", "profile": "p.json", "iter": 1, "warmup_iter": 0, "multithread": 1}
+    report = lar.run("case.onnx", input=inputs, quiet=True, **flags)
+    assert load_json("p.json")["iterations"] == 1
+    assert all("SequenceMap" in t["reason"] or "opset 8" in t["reason"] for t in report["range"]["skipped"])
+    if any(word in case.name for word in RANDOM):
+        return
+
+    try:
+        values = inputs | fetch_every_tensor(case.model, inputs)
+    except RuntimeError:  # A tensor in between has a type that `run` cannot return.
+        return
+    constants = {node.output[0] for node in case.model.graph.node if node.op_type == "Constant"}
+    floats = {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and name not in constants
+    }
+    measured = extents(report)
+    for name, value in floats.items():
+        expected = (value.min(), value.max()) if value.size else None
+        if expected is None or measured[name] is None:
+            assert measured[name] == expected, name
+        else:
+            # Fetching a float16 tensor rounds it where the engine would have gone on in float32.
+            has_half = any(other.dtype == np.float16 for other in floats.values())
+            np.testing.assert_allclose(measured[name], expected, *((4e-3, 1e-3) if has_half else (0, 0)), err_msg=name)
+    offenders = {name for name, value in floats.items() if not np.isfinite(value).all()}
+    named = {name for finding in errors(report) for name in (finding["tensor"], *finding["later"])}
+    assert named & floats.keys() == offenders
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_range_and_profile_agree_with_fetching_every_tensor(shard):
+    ran, failures = 0, []
+    for case in all_cases()[shard::SHARDS]:
+        if (inputs := runnable(case)) is not None:
+            ran += 1
+            try:
+                check(case, inputs)
+            except (AssertionError, KeyError, lar.LarError) as error:
+                failures.append(f"{case.name}: {error!r:.600}")
+    assert not failures, "\n".join(failures)
+    assert ran > 1400 / SHARDS
