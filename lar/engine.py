@@ -139,11 +139,12 @@ class Session:
         self.outputs = _ports(session.get_outputs())
         self.defaults = _ports(session.get_overridable_initializers())
 
-    def inference(self) -> Inference:
-        """A function from inputs to all outputs, in order, that adds next to nothing to a run."""
-        names, options = [port.name for port in self.outputs], self._run_options
+    def inference(self, outputs: Sequence[str] | None = None) -> Inference:
+        """A function from inputs to these outputs, or else to all, that adds next to nothing to a run."""
+        ports = {port.name: port for port in self.outputs}
+        names, options = list(outputs or (port.name for port in self.outputs)), self._run_options
         run = self._session.run
-        if _beyond_numpy(self.outputs):
+        if _beyond_numpy(ports[name] for name in names):
             run = self._run_with_raw_outputs
         elif _beyond_numpy((*self.inputs, *self.defaults)):
             run = self._run_with_raw_inputs

@@ -33,7 +33,9 @@ def plain(value):
 
 def runnable(case):
     """The case's inputs, if plain onnxruntime runs it."""
-    inputs = {info.name: plain(v) for info, v in zip(case.model.graph.input, case.data_sets[0][0], strict=False)}
+    inputs = {
+        info.name: plain(v) for info, v in zip(case.model.graph.input, case.data_sets[0][0], strict=False)
+    }
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
@@ -71,7 +73,9 @@ def check(case, inputs):
         else:
             # Fetching a float16 tensor rounds it where the engine would have gone on in float32.
             has_half = any(other.dtype == np.float16 for other in floats.values())
-            np.testing.assert_allclose(measured[name], expected, *((4e-3, 1e-3) if has_half else (0, 0)), err_msg=name)
+            np.testing.assert_allclose(
+                measured[name], expected, *((4e-3, 1e-3) if has_half else (0, 0)), err_msg=name
+            )
     offenders = {name for name, value in floats.items() if not np.isfinite(value).all()}
     named = {name for finding in errors(report) for name in (finding["tensor"], *finding["later"])}
     assert named & floats.keys() == offenders

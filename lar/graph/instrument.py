@@ -45,7 +45,7 @@ class Table:
 
 
 def instrument(graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> tuple[Source, list[Table]]:
-    """Return the probed model and its tables, whose columns are its outputs, in order."""
+    """Return the probed model and its tables, whose columns are among its outputs."""
     copier = _Copier(graph, wanted)
     tables = copier.copy_main(set().union(*wanted.values()))
     for table in tables:
@@ -54,10 +54,12 @@ def instrument(graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> tuple[Sourc
 
 
 def expose(graph: Graph, tensors: Sequence[Tensor]) -> Source:
-    """Return a model whose outputs are these tensors of the main graph."""
+    """Return a model that has these tensors of the main graph among its outputs."""
     copier = _Copier(graph, {})
     copier.copy_main(set(tensors))
-    copier.model.graph.output.extend(onnx.ValueInfoProto(name=tensor.key) for tensor in tensors)
+    outputs = copier.model.graph.output
+    present = {info.name for info in outputs}
+    outputs.extend(onnx.ValueInfoProto(name=tensor.key) for tensor in tensors if tensor.key not in present)
     return graph.source(copier.model)
 
 
@@ -85,13 +87,15 @@ class _Copier:
         self.model.opset_import.add(domain="", version=self._opset)
 
     def copy_main(self, needed: set[Tensor]) -> list[Table]:
-        """Copy the main graph, without its outputs, as far as the last tensor that is needed."""
+        """Copy the main graph as far as the last tensor that is needed."""
         makers = (scopes[0].owner if (scopes := t.scope.chain()) else t.producer for t in needed)
         end = max((node.position + 1 for node in makers if node), default=0)
         main, target = self._graph.main, self.model.graph
         tables = self._copy_scope(main, main.nodes[:end], target, self._builder(target), 0)
+        # Outputs stay outputs. Otherwise BatchNormalization, for one, writes them over its inputs.
+        cut_off = {tensor.key for node in main.nodes[end:] for tensor in node.outputs}
         del target.output[:]
-        target.value_info.extend(info for info in main.proto.output if info.HasField("type"))
+        target.output.extend(info for info in main.proto.output if info.name not in cut_off)
         return tables
 
     def _builder(self, graph: onnx.GraphProto) -> Builder:

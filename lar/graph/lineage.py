@@ -36,9 +36,9 @@ def trace_lineage(written: Graph, optimized: Graph) -> None:
     claimed = {node for found in seeds.values() for node in found} | _folded(written)
     order = {node: index for index, node in enumerate(written.nodes)}
 
-    for sources in seeds.values():
+    for kernel, sources in seeds.items():
         for node in sources:  # The list grows as it is walked.
-            for tensor in () if node.op_type == "Shape" else filter(None, node.inputs):
+            for tensor in _made_from(node, kernel):
                 producer = tensor.producer
                 if producer and producer not in claimed and twins.first(tensor) not in surviving:
                     # One DequantizeLinear can be fused into several kernels.
@@ -55,6 +55,14 @@ def trace_lineage(written: Graph, optimized: Graph) -> None:
         if not kernel.sources:
             served = (user for tensor in kernel.outputs for user in _users(tensor))
             kernel.sources = next((user.sources for user in served if user.sources), ())
+
+
+def _made_from(node: Node, kernel: Node) -> list[Tensor]:
+    """The values whose making may have gone into the kernel along with the node."""
+    if node.op_type == "If" and not kernel.bodies:  # Its condition was constant, and one branch inlined.
+        taken = (body for body in node.bodies if f"_if_{body.attribute}_" in kernel.key)
+        return [node.scope.graph.tensors[info.name] for body in taken for info in body.proto.output]
+    return [] if node.op_type == "Shape" else list(filter(None, node.inputs))
 
 
 def _only_converts(kernel: Node) -> bool:

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from lar.engine import Engine
 from lar.errors import ModelError
 from lar.graph.lineage import trace_lineage
-from lar.graph.normalize import normalize
+from lar.graph.normalize import normalize, subgraphs
 from lar.graph.structure import Graph
 from lar.models.diagnosis import MAX_NESTING, open_onnx
 from lar.models.skeleton import locate_data, read_skeleton
@@ -20,7 +20,7 @@ _ITSELF = "\0"
 
 
 def load_graph(path: Path, engine: Engine) -> Graph:
-    return _load(path, engine, lambda location: locate_data(path, location))
+    return _build(_parse(path), path, engine, lambda location: locate_data(path, location))
 
 
 def optimize_graph(graph: Graph, folder: Path) -> Graph:
@@ -30,21 +30,36 @@ def optimize_graph(graph: Graph, folder: Path) -> Graph:
 
     def locate(location: str) -> Path:
         # The engine may go on referring to a weight that it did not change.
-        saved = folder / location
-        return (saved if saved.exists() else (graph.data_folder or folder) / location).resolve()
+        beside = folder / location
+        return (beside if beside.exists() else (graph.data_folder or folder) / location).resolve()
 
-    optimized = _load(path, graph.engine, locate)
+    saved = _parse(path)
+    _drop_repeated_constants(saved.graph)
+    optimized = _build(saved, path, graph.engine, locate)
     trace_lineage(graph, optimized)
     return optimized
 
 
-def _load(path: Path, engine: Engine, locate: Callable[[str], Path]) -> Graph:
+def _parse(path: Path) -> onnx.ModelProto:
     with open_onnx(path) as model:
         skeleton = read_skeleton(model, _ITSELF)
     try:
-        written = onnx.ModelProto.FromString(skeleton)
+        return onnx.ModelProto.FromString(skeleton)
     except DecodeError as error:
         raise ModelError(f"{path} is damaged, or nests subgraphs more than {MAX_NESTING} deep") from error
+
+
+def _drop_repeated_constants(graph: onnx.GraphProto) -> None:
+    """In nested subgraphs, the engine saves a Constant node and also the initializer made of it."""
+    stored = {tensor.name for tensor in graph.initializer}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Constant" and node.output[0] in stored:
+            del graph.node[index]
+        for attribute in subgraphs(node):
+            _drop_repeated_constants(attribute.g)
+
+
+def _build(written: onnx.ModelProto, path: Path, engine: Engine, locate: Callable[[str], Path]) -> Graph:
     proto, labels = normalize(written)
 
     # A model loaded from bytes gets one folder for its data, and the engine follows no link out of it.

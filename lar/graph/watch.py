@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,7 +55,7 @@ class Watch:
 
 
 class Observer:
-    def __init__(self, graph: Graph, open_session: Callable[[Source], Inference]) -> None:
+    def __init__(self, graph: Graph, open_session: Callable[[Source, Sequence[str]], Inference]) -> None:
         self.graph = graph
         self.passes = 0
         self._open_session = open_session
@@ -75,7 +75,8 @@ class Observer:
         wanted = {probe: watch.tensors for probe, watch in self._watches.items() if watch.tensors}
         if wanted:
             source, self._tables = instrument(self.graph, wanted)
-            self._infer, self.passes = self._open_session(source), 0
+            outputs = [ref.name for table in self._tables for ref in table.columns.values()]
+            self._infer, self.passes = self._open_session(source, outputs), 0
         return bool(wanted)
 
     def observe(self, iteration: Iteration) -> dict[Probe, tuple[list[Tensor], dict[str, Array]]]:

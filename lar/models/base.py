@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from lar.engine import Engine, Inference, Session, Source
 from lar.errors import UsageError
-from lar.models.trace import Trace
+from lar.models.trace import Trace, record_trace
 from lar.tensors import Port, Value
 from lar.timeline import Timeline
 
@@ -112,6 +112,11 @@ class EngineModel(Model):
 
     def inference(self) -> Inference:
         return self._timed_session().inference()
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        return record_trace(
+            lambda folder: self.engine.open(self._source(), profile_in=folder), input_sets, warmup
+        )
 
     def close(self) -> None:
         self._session = None

@@ -1,7 +1,7 @@
 """The lite flavour: a deployed network, run as a closed box."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,26 +9,18 @@ from lar.engine import Source, read_ort_model
 from lar.models.base import EngineModel, ModelFacts, Signature
 from lar.models.diagnosis import check_ort_file
 from lar.models.onnx_file import OnnxFileModel
-from lar.models.trace import Trace, record_trace
-from lar.tensors import DTYPES, Port, Value
+from lar.tensors import DTYPES, Port
 
 
-class LiteModel(EngineModel):
+class LiteOnnxModel(OnnxFileModel):
     flavour = "lite"
-
-    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
-        return record_trace(
-            lambda folder: self.engine.open(self._source(), profile_in=folder), input_sets, warmup
-        )
-
-
-class LiteOnnxModel(LiteModel, OnnxFileModel):
     way_out = "Leave out --lite."
 
 
-class OrtModel(LiteModel):
+class OrtModel(EngineModel):
     """A file in onnxruntime's own format."""
 
+    flavour = "lite"
     way_out = "Give lar the .onnx file that it was converted from."
 
     def read(self) -> Signature:

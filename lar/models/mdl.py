@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lar.engine import Inference, Session, Source
-from lar.errors import EngineError
+from lar.errors import EngineError, ModelError
 from lar.models.onnx_file import OnnxFileModel
 from lar.models.trace import Trace, record_trace
 from lar.models.wire import Message
@@ -88,7 +89,7 @@ class GraphModel(OnnxFileModel):
         """A function that returns these tensors of the main graph whole, from a session of its own."""
         from lar.graph.instrument import expose
 
-        return self._open_probed(expose(self.graph, tensors))
+        return self._open_probed(expose(self.graph, tensors), [tensor.key for tensor in tensors])
 
     def compile(self) -> None:
         self._is_compiled = True
@@ -99,14 +100,20 @@ class GraphModel(OnnxFileModel):
 
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
         # The saved kernels are run as they are, so that the profile's names are the lineage's.
-        graph = self.optimized_graph
-
         def open_session(folder: Path) -> Session:
-            with self._blaming("profiling"):
-                return self.engine.open(graph.source(), optimize=False, profile_in=folder)
+            return self.engine.open(self.optimized_graph.source(), optimize=False, profile_in=folder)
 
-        trace = record_trace(open_session, input_sets, warmup)
-        trace.sources = {node.key: node.source_names for node in graph.nodes}
+        input_sets, again = itertools.tee(input_sets)
+        try:
+            trace = record_trace(open_session, input_sets, warmup)
+        except (EngineError, ModelError) as error:
+            trace = super().profile(again, warmup)
+            reason = "; ".join(error.details[:1] or [error.message])
+            trace.caveats.append(
+                f"the profile has the engine's names, as its saved graph is unusable: {reason}"
+            )
+        else:
+            trace.sources = {node.key: node.source_names for node in self.optimized_graph.nodes}
         return trace
 
     def close(self) -> None:
@@ -121,9 +128,9 @@ class GraphModel(OnnxFileModel):
     def _source(self) -> Source:
         return self._rewritten or super()._source()
 
-    def _open_probed(self, source: Source) -> Inference:
+    def _open_probed(self, source: Source, outputs: Sequence[str]) -> Inference:
         with self.timeline.span("model", "load a probed session"), self._blaming("adding probes"):
-            infer = self.engine.open(source, optimize=False, probed=True).inference()
+            infer = self.engine.open(source, optimize=False, probed=True).inference(outputs)
 
         def infer_probed(inputs: Mapping[str, Value]) -> Sequence[Value]:
             with self._blaming("adding probes", inputs):

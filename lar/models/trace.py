@@ -13,6 +13,7 @@ from lar.errors import EngineError
 from lar.tensors import Value
 
 ENGINE_EVENT_CAP = 1_000_000
+_FULL = "Is the temporary folder full? TMPDIR names another."
 
 
 @dataclass(slots=True, eq=False)
@@ -45,9 +46,11 @@ class Trace:
 
     runs: list[TracedRun]
     gaps: list[str] = field(default_factory=list)
-    """A sentence for each way in which it is less than was asked for."""
+    """A sentence for each way in which it covers less than was asked for."""
+    caveats: list[str] = field(default_factory=list)
+    """A sentence for anything else that the user should know of it."""
     sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The user's nodes behind a kernel, where they differ from the kernel's name."""
+    """The user's nodes behind each kernel. Empty where that is not known."""
 
 
 def record_trace(
@@ -77,7 +80,7 @@ def record_trace(
     if runs:
         return Trace(runs[-1:], [f"{cap}, so the profile covers only the last whole warm-up run"])
     if not unfinished:
-        raise EngineError("the engine's profiler recorded nothing", "Is the temporary folder full?")
+        raise EngineError("the engine's profiler recorded nothing", _FULL)
     start, last = min(call.start_us for call in unfinished), unfinished[-1]
     return Trace(
         [TracedRun(start, last.start_us + last.duration_us - start, unfinished)],
@@ -116,10 +119,7 @@ def _read_events(path: Path) -> Iterator[dict[str, Any]]:
                 try:
                     yield orjson.loads(line.rstrip(b",\r\n"))
                 except orjson.JSONDecodeError as error:
-                    raise EngineError(
-                        "the engine wrote a profile that is not valid JSON",
-                        "A full temporary folder can cause that, or quotes in a node's name.",
-                    ) from error
+                    raise EngineError("the engine's profile is cut short", _FULL) from error
 
 
 def _read_call(event: dict[str, Any]) -> KernelCall:

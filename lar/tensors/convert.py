@@ -91,8 +91,12 @@ def _cast(array: Array, dtype: DType, may_round: bool) -> tuple[Array, Array]:
             changed = np.isfinite(array) != np.isfinite(converted)
         else:
             changed = (converted.astype(array.dtype) != array) & ((converted == converted) | (array == array))
-            # A wrapped integer survives the round trip, but not with its sign.
-            changed |= (converted.astype(np.float32) < 0) != (array < 0)
+            # What overflows an integer type can still survive the round trip.
+            for integers, others in ((held, converted), (dtype, array)):
+                if integers.kind == "integer":
+                    least, greatest = integers.limits
+                    wide = others.astype(np.longdouble if others.dtype.kind in "iu" else np.float64)
+                    changed |= (wide < least) | (wide >= float(greatest + 1))
     return converted, np.asarray(changed)
 
 

@@ -3,8 +3,6 @@
 import math
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -179,7 +177,7 @@ def _read_numpy(path: Path) -> Array | dict[str, Array]:
             return found
         with found:
             return dict(found)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # A damaged header can fail in numpy, zipfile, zlib or tokenize.
         if "Object arrays" in str(error):
             raise UsageError(
                 f"{path} holds Python objects, and lar unpickles nothing", "Save strings with dtype=str."

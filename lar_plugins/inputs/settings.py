@@ -9,14 +9,17 @@ from lar.flags import split_pairs
 from lar.tensors import Port
 from lar_plugins.inputs.shapes import dim_names
 
-_DIM = re.compile(r"\s*(.+?)\s*[=:]\s*(\d+)\s*(?:[,;]|$)")
+MAX_DIGITS = 15
+
+_DIM = re.compile(rf"\s*(.+?)\s*[=:]\s*(\d{{1,{MAX_DIGITS}}})\s*(?:[,;]|$)")
 
 
 def read_shapes(run: Run) -> dict[str, tuple[int, ...]]:
     shapes = {}
     for port, value in _per_input(run, "input_shape"):
-        words = [word for word in re.split(r"[\s,xX×*]+", value.strip("{}[]() ")) if word]
-        if not all(word.isdecimal() for word in words) or not value:
+        inner = value.strip("{}[]() ").removesuffix(",")
+        words = re.split(r"\s*[,xX×*\s]\s*", inner) if inner else []
+        if not all(word.isdecimal() and len(word) <= MAX_DIGITS for word in words) or not value:
             raise UsageError(
                 f"--input_shape: {value!r} is not a shape for {port.name}",
                 "Write sizes like 1,3,8,8 or 1x3x8x8, and {} for a scalar. Put ; between inputs.",

@@ -43,7 +43,7 @@ def summarize(trace: Trace) -> dict[str, Any]:
         "schema": SCHEMA,
         "iterations": len(trace.runs),
         "truncated": bool(trace.gaps),
-        "warnings": trace.gaps,
+        "warnings": [*trace.gaps, *trace.caveats],
         "kernel_us": total_us,
         "operators": sorted(entries, key=lambda entry: -entry["total_us"]),
     }

@@ -46,8 +46,8 @@ class Profile(Option):
     @hookimpl
     def lar_after_run(self, run: Run) -> None:
         self._trace = trace = self._record(run)
-        for gap in trace.gaps:
-            run.add_finding(Finding("profile", "warning", gap))
+        for warning in (*trace.gaps, *trace.caveats):
+            run.add_finding(Finding("profile", "warning", warning))
         if path := run.flags["profile"]:
             summary = operators.summarize(trace)
             write_json(path, {**summary, "traceEvents": operators.trace_events(trace)}, compact=True)

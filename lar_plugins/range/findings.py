@@ -46,7 +46,9 @@ def warn_of_stored(run: Run, survey: Survey) -> None:
         )
         run.add_finding(finding, show=number < WARNINGS_SHOWN)
     if (more := len(offenders) - WARNINGS_SHOWN) > 0:
-        run.console.log(f"warning: {more:,} more out of range among weights and constants; --report lists all")
+        run.console.log(
+            f"warning: {more:,} more out of range among weights and constants; --report lists all"
+        )
 
 
 def warn_of_skipped(run: Run, survey: Survey) -> None:

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+import lar
+from lar_plugins.profile import option
+
+from support import f32, load_json, save, save_ort, warnings
+
+KEYS = {"name", "op_type", "provider", "source_nodes", "calls", "mean_us", "percent", "macs", "output_bytes"}
+LOOP = """g (float[n] x, int64 trips) => (float[n] y) {
+    a = Cos(x)
+    y = Loop(trips, "", a) <body = b (int64 i, bool go, float[n] s) => (bool more, float[n] t) {
+        u = Cos(s) t = Sin(u) more = Identity(go) }>
+}"""
+
+
+def profile(model, **flags):
+    report = lar.run(model, profile="p.json", quiet=True, **flags)
+    return load_json("p.json"), report
+
+
+def spans(written, category):
+    return [event for event in written["traceEvents"] if event.get("cat") == category]
+
+
+@pytest.mark.parametrize("flavour", ["mdl", "lite", "ort"])
+def test_the_format_and_that_warm_up_is_left_out(flavour):
+    model = save_ort() if flavour == "ort" else save()
+    written, report = profile(model, lite=flavour == "lite", iter=4, warmup_iter=3, dim="n=6")
+    (entry,) = written["operators"]
+    assert entry.keys() >= KEYS
+    assert entry.items() >= {
+        "name": "double", "op_type": "Add", "provider": "CPUExecutionProvider", "source_nodes": ["double"],
+        "calls": 4, "percent": 100, "output_bytes": 24, "input_shapes": [[6], [6]], "output_shapes": [[6]],
+    }.items()  # fmt: skip
+    assert entry["mean_us"] == np.mean([event["dur"] for event in spans(written, "Node")])
+    assert (len(spans(written, "Run")), written["truncated"]) == (4, False)
+    assert report["profile"]["operators"] == written["operators"]
+
+
+@pytest.mark.parametrize("lite", [False, True])
+def test_a_loop_is_not_counted_twice_and_unnamed_nodes_stay_apart(lite):
+    written, _ = profile(save(LOOP), lite=lite, input={"trips": 20}, dim="n=20000", iter=2)
+    calls = sorted(
+        (entry["op_type"], entry["calls"]) for entry in written["operators"] if entry["op_type"] != "Identity"
+    )
+    assert calls == [("Cos", 2), ("Cos", 40), ("Loop", 2), ("Sin", 40)]
+    total = sum(entry["mean_us"] * entry["calls"] for entry in written["operators"])
+    outermost = [e for e in spans(written, "Node") if e["args"]["op_type"] == "Loop"]
+    first_cos = next(e for e in written["operators"] if e["op_type"] == "Cos" and e["calls"] == 2)
+    assert total == pytest.approx(sum(event["dur"] for event in outermost) + first_cos["total_us"])
+    assert sum(entry["percent"] for entry in written["operators"]) == pytest.approx(100)
+
+
+def test_the_ten_slowest_are_shown(cli):
+    chain = " ".join(f"[step{i}] t{i + 1} = Sin(t{i})" for i in range(14))
+    result = cli(save(f"g (float[9] t0) => (float[9] t14) {{ {chain} }}"), "--profile", "p.json")
+    shown = [line.split()[-1] for line in result.out.splitlines() if " step" in line]
+    assert shown == [entry["name"] for entry in load_json("p.json")["operators"][:10]]
+
+
+def test_it_is_written_when_a_check_fails():
+    written, report = profile(save(), range=1, input={"x": f32([3])})
+    assert (report["exit_code"], written["operators"][0]["name"]) == (1, "double")
+
+
+def test_the_engines_real_event_cap_is_reported():
+    written, report = profile(save(LOOP), input={"trips": 260_000}, iter=1, warmup_iter=0, multithread=1)
+    assert written["truncated"]
+    assert "1,000,000 events" in warnings(report)[0]["message"]
+
+
+def test_iterations_beyond_the_event_budget_are_reported(monkeypatch):
+    monkeypatch.setattr(option, "MAX_EVENTS", 30)
+    written, report = profile(save(), iter=20)
+    assert (written["iterations"], written["truncated"]) == (8, True)
+    assert "first 8 of 20 iterations" in warnings(report)[0]["message"]
+
+
+def test_constants_in_nested_subgraphs_keep_the_users_names():
+    written, report = profile(
+        save("""g (float[1] x, bool c) => (float[1] y) { y = If(c) <
+            else_branch = e () => (float[1] o) { o = Neg(x) },
+            then_branch = t () => (float[1] o) { o = If(c) <
+                else_branch = e () => (float[1] p) { p = Neg(x) },
+                then_branch = t () => (float[1] p) { k = Constant<value = float[1] {2}>() [deep] p = Pow(k, x) }> }> }""")
+    )
+    assert not warnings(report)
+    assert ["deep"] in [entry["source_nodes"] for entry in written["operators"]]
+
+
+@pytest.mark.parametrize("lite", [False, True])
+def test_the_host_profile(cli, lite):
+    result = cli(save(), "--profile_host", "h.json", "--iter=3", f"--lite={lite}")
+    written = load_json("h.json")
+    assert [stage["name"] for stage in written["stages"]] == [
+        "before_load", "load", "after_load", "before_outspec", "compile", "after_outspec", "execute", "after_run",
+    ]  # fmt: skip
+    assert "inputs: lar_after_load" in [plugin["name"] for plugin in written["plugins"]]
+    work = {entry["name"]: entry["calls"] for entry in written["work"]}
+    assert work.items() >= {"prepare inputs": 1, "warm-up": 1, "inference": 3}.items()
+    assert sum(stage["total_ms"] for stage in written["stages"]) <= written["total_ms"]
+    engine = written["engine"]
+    assert engine["outside_kernels_ms"] == pytest.approx(engine["run_ms"] - engine["kernel_ms"])
+    assert len([event for event in spans(written, "run") if event["name"] == "inference"]) == 3
+    assert "outside kernels" in result.out
