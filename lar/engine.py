@@ -96,9 +96,9 @@ class Engine:
         model = source.model if isinstance(source.model, bytes) else str(source.model)
         try:
             session = ort.InferenceSession(model, options, self.providers, enable_fallback=0)
+            return Session(session, self._run_options)
         except Exception as error:
             raise _refusal("onnxruntime cannot load the model", error) from error
-        return Session(session, self._run_options)
 
     def output_types(self, model: bytes) -> list[Port]:
         """Let the engine infer types. It knows operators that onnx does not, and needs no kernels."""

@@ -60,7 +60,10 @@ def _drop_repeated_constants(graph: onnx.GraphProto) -> None:
 
 
 def _build(written: onnx.ModelProto, path: Path, engine: Engine, locate: Callable[[str], Path]) -> Graph:
-    proto, labels = normalize(written)
+    try:
+        proto, labels = normalize(written)
+    except (TypeError, UnicodeDecodeError) as error:  # protobuf hands such a name over as bytes.
+        raise ModelError(f"{path} is damaged, or has a name that is not UTF-8", "--lite may still run it.") from error
 
     # A model loaded from bytes gets one folder for its data, and the engine follows no link out of it.
     entries = [e for stored in _stored(proto.graph) for e in stored.external_data if e.key == "location"]

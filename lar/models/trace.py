@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from lar.errors import EngineError
 from lar.tensors import Value
 
 ENGINE_EVENT_CAP = 1_000_000
+Shapes = tuple[tuple[int, ...], ...]
+
 _FULL = "Is the temporary folder full? TMPDIR names another."
 
 
@@ -27,8 +30,8 @@ class KernelCall:
     own_us: int
     """Without them."""
     thread: int
-    input_shapes: list[list[int]]
-    output_shapes: list[list[int]]
+    input_shapes: Shapes
+    output_shapes: Shapes
     output_bytes: int
     parent: "KernelCall | None" = None
     """The If, Loop or Scan that it ran in."""
@@ -122,16 +125,22 @@ def _read_events(path: Path) -> Iterator[dict[str, Any]]:
                     raise EngineError("the engine's profile is cut short", _FULL) from error
 
 
+@lru_cache(maxsize=2**16)
+def _shared(value: Any) -> Any:
+    """One object for equal values, as a million events repeat the same few."""
+    return value
+
+
 def _read_call(event: dict[str, Any]) -> KernelCall:
     args = event["args"]
 
-    def shapes(key: str) -> list[list[int]]:
-        return [shape for typed in args.get(key, ()) for shape in typed.values()]
+    def shapes(key: str) -> Shapes:
+        return _shared(tuple(tuple(shape) for typed in args.get(key, ()) for shape in typed.values()))
 
     return KernelCall(
-        name=event["name"].removesuffix("_kernel_time"),
-        op_type=args["op_name"],
-        provider=args["provider"],
+        name=_shared(event["name"].removesuffix("_kernel_time")),
+        op_type=_shared(args["op_name"]),
+        provider=_shared(args["provider"]),
         start_us=event["ts"],
         duration_us=event["dur"],
         own_us=event["dur"],

@@ -1,0 +1,190 @@
+"""lar's speed and memory targets, each beside its peer: `python benchmarks/speed.py FOLDER [PART ...]`.
+
+FOLDER keeps the models. The parts are range, checked_pass, startup, loop, scaling and representation.
+"""
+
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import statistics
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+import lar
+
+from measure import median_costs, row, run_process, seconds_of
+from models import provide
+
+SCRIPTS = Path(sys.executable).parent
+BARE = [sys.executable, Path(__file__).with_name("bare.py")]
+ONE_CHECK = ["--range", "inf", "--iter", 1, "--warmup_iter", 0]
+POLYGRAPHY_TARGETS = {"resnet50": 5, "minilm": 5, "piper": 2}
+
+
+def chain(folder: Path, nodes: int) -> Path:
+    """A model of `nodes` cheap operators in a row, with its inputs."""
+    body = " ".join(f"t{n + 1} = {('Sin', 'Abs', 'Neg')[n % 3]}(t{n})" for n in range(nodes))
+    header = '<ir_version: 10, opset_import: ["": 21]>'
+    path = folder / f"chain{nodes}.onnx"
+    onnx.save(onnx.parser.parse_model(f"{header} g (float[16] t0) => (float[16] t{nodes}) {{ {body} }}"), path)
+    np.savez(path.with_suffix(".npz"), t0=np.ones(16, np.float32))
+    return path
+
+
+def whole_range_check(folder: Path) -> None:
+    from polygraphy.json import save_json
+
+    for name, target in POLYGRAPHY_TARGETS.items():
+        model = provide(folder, name)
+        npz, json = model.with_suffix(".npz"), model.with_suffix(".json")
+        save_json([dict(np.load(npz))], str(json))
+        validate = ["--onnxrt", "--onnx-outputs", "mark", "all", "--validate", "--load-inputs", json]
+        ours, polygraphy, bare = median_costs(
+            5,
+            partial(run_process, [SCRIPTS / "lar", model, "--input", npz, *ONE_CHECK]),
+            partial(run_process, [SCRIPTS / "polygraphy", "run", model, *validate], (0, 1)),
+            partial(run_process, [*BARE, model, npz, 1]),
+        )
+        gain, growth = polygraphy.seconds / ours.seconds, ours.megabytes / bare.megabytes
+        peer = f"Polygraphy {polygraphy.seconds:.2f} s"
+        row(f"{name}: range check, times faster", f"{ours.seconds:.2f} s", peer, gain, f"≥ {target}", gain >= target)
+        peer = f"bare {bare.megabytes:.0f} MB, Polygraphy {polygraphy.megabytes:.0f} MB"
+        row(f"{name}: its peak memory", f"{ours.megabytes:.0f} MB", peer, growth, "≤ 1.5", growth <= 1.5)
+
+
+class PassTimer:
+    """Times the range check's pass in each iteration, and a bare session's run right after it."""
+
+    def __init__(self, model: Path, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # Or its idle thread would take a core from the checked pass.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self.session = onnxruntime.InferenceSession(model, options)
+        self.pairs: list[tuple[float, float]] = []
+
+    @lar.hookimpl(wrapper=True)
+    def lar_before_iteration(self, iteration: lar.Iteration):
+        iteration.inputs = {name: value.copy() for name, value in iteration.inputs.items()}  # New, so checked.
+        time.sleep(0.1)  # Until the timed session's threads have stopped spinning.
+        start = time.perf_counter()
+        results = yield
+        self.pairs.append((time.perf_counter() - start, seconds_of(partial(self.session.run, None, iteration.inputs))))
+        return results
+
+
+def checked_pass(folder: Path) -> None:
+    for name in POLYGRAPHY_TARGETS:
+        model = provide(folder, name)
+        for graph, target in (("original", 1.6), ("optimized", 1.15)):
+            for threads in (1, 2):
+                timer = PassTimer(model, threads)
+                flags = {"range": "inf", "range_graph": graph, "multithread": threads, "iter": 24}
+                lar.run(model, input=model.with_suffix(".npz"), plugins=[timer], quiet=True, **flags)
+                pairs = timer.pairs[2:-1]  # The first ones lay out memory, and the last frees the session.
+                ours, bare = (f"{1e3 * statistics.median(times):.0f} ms" for times in zip(*pairs, strict=True))
+                ratio = statistics.median(checked / plain for checked, plain in pairs)
+                work = f"{name}: checked pass, {graph} graph, {lar.text.count(threads, 'thread')}"
+                row(work, ours, f"bare {bare}", ratio, f"≤ {target}", ratio <= target)
+
+
+def startup(folder: Path) -> None:
+    model = chain(folder, 1)
+    ours, bare = median_costs(
+        31,
+        partial(run_process, [SCRIPTS / "lar", model]),
+        partial(run_process, [*BARE, model, model.with_suffix(".npz"), 11]),
+    )
+    ratio = ours.seconds / bare.seconds
+    shown = f"{1e3 * ours.seconds:.0f} ms", f"bare {1e3 * bare.seconds:.0f} ms"
+    row("tiny model: plain run, start to exit", *shown, ratio, "≤ 1.75", ratio <= 1.75)
+
+
+def bare_loop(model: Path, runs: int) -> tuple[float, float]:
+    """The median latency, and the wall time for each run, in microseconds."""
+    session, inputs = onnxruntime.InferenceSession(model), dict(np.load(model.with_suffix(".npz")))
+    session.run(None, inputs)
+    times, clock = [], time.perf_counter_ns
+    begin = clock()
+    for _ in range(runs):
+        start = clock()
+        session.run(None, inputs)
+        times.append(clock() - start)
+    wall = clock() - begin
+    return statistics.median(times) / 1e3, wall / runs / 1e3
+
+
+def lar_loop(model: Path, runs: int) -> tuple[float, float]:
+    class LoopTimer:
+        @lar.hookimpl
+        def lar_after_run(self, run: lar.Run) -> None:
+            run.report["wall_us"] = run.timeline.totals["stage", "execute"].duration_ns / runs / 1e3
+
+    report = lar.run(model, input=model.with_suffix(".npz"), iter=runs, quiet=True, plugins=[LoopTimer()])
+    return report["timing"]["median_ms"] * 1e3, report["wall_us"]
+
+
+def loop(folder: Path) -> None:
+    works = [("tiny model", chain(folder, 1), 5000, 61), *((n, provide(folder, n), 5, 21) for n in ("resnet50", "minilm"))]
+    for name, model, runs, rounds in works:
+        samples = np.array([(*lar_loop(model, runs), *bare_loop(model, runs)) for _ in range(rounds)])
+        latency, wall, bare_latency, bare_wall = np.median(samples, axis=0)
+        ratio = float(np.median(samples[:, 0] / samples[:, 2]))
+        shown = lar.text.duration(latency / 1e3), f"bare {lar.text.duration(bare_latency / 1e3)}"
+        row(f"{name}: reported median latency", *shown, ratio, "0.97 to 1.03", abs(ratio - 1) <= 0.03)
+        if name == "tiny model":
+            cost = wall - latency
+            shown = f"{cost:.2f} µs", f"bare {bare_wall - bare_latency:.2f} µs"
+            row("runner's cost per iteration, in µs", *shown, cost, "< 10", cost < 10)
+
+
+def scaling(folder: Path) -> None:
+    works = {"plain run": [], "range check": ONE_CHECK, "profile": ["--profile", folder / "profile.json"]}
+    for work, flags in works.items():
+        commands = (partial(run_process, [SCRIPTS / "lar", chain(folder, n), *flags]) for n in (30_000, 3_000))
+        large, small = median_costs(3, *commands)
+        ratio = large.seconds / small.seconds
+        shown = f"{large.seconds:.2f} s", f"3,000 nodes {small.seconds:.2f} s"
+        row(f"30,000 nodes: {work}", *shown, ratio, "≤ about 10", ratio <= 11)
+
+
+# Each reads a model, infers its types, and serialises it for the engine.
+REPRESENTATIONS = {
+    "lar": "import lar, pathlib; m = lar.GraphModel(pathlib.Path(P)); m.load(lar.Engine(), lar.Timeline());"
+    "m.graph.types; m.graph.source()",
+    "whole protos": "import lar, onnx; onnx.shape_inference.infer_shapes(onnx.load(P)).SerializeToString()",
+    "onnx-ir": "import lar, onnx_ir as ir; from onnx_ir.passes.common import ShapeInferencePass as S;"
+    "ir.to_proto(S()(ir.load(P)).model).SerializeToString()",
+}
+
+
+def representation(folder: Path) -> None:
+    for name in ("resnet50", "piper"):
+        model = str(provide(folder, name))
+        commands = (partial(run_process, [sys.executable, "-c", f"P = {model!r}; {c}"]) for c in REPRESENTATIONS.values())
+        ours, *peers = median_costs(5, *commands)
+        for peer, cost in zip(list(REPRESENTATIONS)[1:], peers, strict=True):
+            shown = f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB", f"{peer} {cost.seconds:.2f} s, {cost.megabytes:.0f} MB"
+            gain = cost.seconds / ours.seconds
+            row(f"{name}: graph ready for probes, times faster", *shown, gain, "≥ 1", gain >= 1)
+
+
+PARTS = {"range": whole_range_check} | {
+    part.__name__: part for part in (checked_pass, startup, loop, scaling, representation)
+}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    print("| Work | lar | Peer | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    for chosen in sys.argv[2:] or PARTS:
+        PARTS[chosen](Path(sys.argv[1]))
