@@ -22,7 +22,9 @@ class Cost(NamedTuple):
 
 
 def run_process(command: Sequence[object], exit_codes: Sequence[int] = (0,)) -> Cost:
-    done = subprocess.run([sys.executable, "-c", LAUNCHER, *map(str, command)], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", LAUNCHER, *map(str, command)], capture_output=True, text=True
+    )
     code, seconds, kibibytes = done.stdout.split()
     if int(code) not in exit_codes:
         raise RuntimeError(f"{command} exited with {code}:\n{done.stderr}")
@@ -41,4 +43,6 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def row(work: str, ours: str, peer: str, ratio: float, target: str, is_met: bool) -> None:
-    print(f"| {work} | {ours} | {peer} | {ratio:.2f} | {target} | {'yes' if is_met else 'MISSED'} |", flush=True)
+    print(
+        f"| {work} | {ours} | {peer} | {ratio:.2f} | {target} | {'yes' if is_met else 'MISSED'} |", flush=True
+    )

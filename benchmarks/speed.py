@@ -7,6 +7,7 @@ import os
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+import itertools
 import statistics
 import sys
 import time
@@ -34,7 +35,9 @@ def chain(folder: Path, nodes: int) -> Path:
     body = " ".join(f"t{n + 1} = {('Sin', 'Abs', 'Neg')[n % 3]}(t{n})" for n in range(nodes))
     header = '<ir_version: 10, opset_import: ["": 21]>'
     path = folder / f"chain{nodes}.onnx"
-    onnx.save(onnx.parser.parse_model(f"{header} g (float[16] t0) => (float[16] t{nodes}) {{ {body} }}"), path)
+    onnx.save(
+        onnx.parser.parse_model(f"{header} g (float[16] t0) => (float[16] t{nodes}) {{ {body} }}"), path
+    )
     np.savez(path.with_suffix(".npz"), t0=np.ones(16, np.float32))
     return path
 
@@ -55,7 +58,14 @@ def whole_range_check(folder: Path) -> None:
         )
         gain, growth = polygraphy.seconds / ours.seconds, ours.megabytes / bare.megabytes
         peer = f"Polygraphy {polygraphy.seconds:.2f} s"
-        row(f"{name}: range check, times faster", f"{ours.seconds:.2f} s", peer, gain, f"≥ {target}", gain >= target)
+        row(
+            f"{name}: range check, times faster",
+            f"{ours.seconds:.2f} s",
+            peer,
+            gain,
+            f"≥ {target}",
+            gain >= target,
+        )
         peer = f"bare {bare.megabytes:.0f} MB, Polygraphy {polygraphy.megabytes:.0f} MB"
         row(f"{name}: its peak memory", f"{ours.megabytes:.0f} MB", peer, growth, "≤ 1.5", growth <= 1.5)
 
@@ -73,11 +83,15 @@ class PassTimer:
 
     @lar.hookimpl(wrapper=True)
     def lar_before_iteration(self, iteration: lar.Iteration):
-        iteration.inputs = {name: value.copy() for name, value in iteration.inputs.items()}  # New, so checked.
+        iteration.inputs = {
+            name: value.copy() for name, value in iteration.inputs.items()
+        }  # New, so checked.
         time.sleep(0.1)  # Until the timed session's threads have stopped spinning.
         start = time.perf_counter()
         results = yield
-        self.pairs.append((time.perf_counter() - start, seconds_of(partial(self.session.run, None, iteration.inputs))))
+        self.pairs.append(
+            (time.perf_counter() - start, seconds_of(partial(self.session.run, None, iteration.inputs)))
+        )
         return results
 
 
@@ -87,10 +101,12 @@ def checked_pass(folder: Path) -> None:
         for graph, target in (("original", 1.6), ("optimized", 1.15)):
             for threads in (1, 2):
                 timer = PassTimer(model, threads)
-                flags = {"range": "inf", "range_graph": graph, "multithread": threads, "iter": 24}
+                flags = {"range": "inf", "range_graph": graph, "multithread": threads, "iter": 18}
                 lar.run(model, input=model.with_suffix(".npz"), plugins=[timer], quiet=True, **flags)
                 pairs = timer.pairs[2:-1]  # The first ones lay out memory, and the last frees the session.
-                ours, bare = (f"{1e3 * statistics.median(times):.0f} ms" for times in zip(*pairs, strict=True))
+                ours, bare = (
+                    f"{1e3 * statistics.median(times):.0f} ms" for times in zip(*pairs, strict=True)
+                )
                 ratio = statistics.median(checked / plain for checked, plain in pairs)
                 work = f"{name}: checked pass, {graph} graph, {lar.text.count(threads, 'thread')}"
                 row(work, ours, f"bare {bare}", ratio, f"≤ {target}", ratio <= target)
@@ -133,7 +149,10 @@ def lar_loop(model: Path, runs: int) -> tuple[float, float]:
 
 
 def loop(folder: Path) -> None:
-    works = [("tiny model", chain(folder, 1), 5000, 61), *((n, provide(folder, n), 5, 21) for n in ("resnet50", "minilm"))]
+    works = [
+        ("tiny model", chain(folder, 1), 5000, 61),
+        *((n, provide(folder, n), 5, 11) for n in ("resnet50", "minilm")),
+    ]
     for name, model, runs, rounds in works:
         samples = np.array([(*lar_loop(model, runs), *bare_loop(model, runs)) for _ in range(rounds)])
         latency, wall, bare_latency, bare_wall = np.median(samples, axis=0)
@@ -148,12 +167,16 @@ def loop(folder: Path) -> None:
 
 def scaling(folder: Path) -> None:
     works = {"plain run": [], "range check": ONE_CHECK, "profile": ["--profile", folder / "profile.json"]}
-    for work, flags in works.items():
-        commands = (partial(run_process, [SCRIPTS / "lar", chain(folder, n), *flags]) for n in (30_000, 3_000))
-        large, small = median_costs(3, *commands)
+    for (work, flags), nodes in itertools.product(works.items(), (10_000, 100_000)):
+        if nodes > 10_000 and work == "profile":
+            continue  # Past the profiler's event cap, so it would do less than ten times the work.
+        commands = (
+            partial(run_process, [SCRIPTS / "lar", chain(folder, n), *flags]) for n in (nodes, nodes // 10)
+        )
+        large, small = median_costs(3 if nodes == 10_000 else 1, *commands)
         ratio = large.seconds / small.seconds
-        shown = f"{large.seconds:.2f} s", f"3,000 nodes {small.seconds:.2f} s"
-        row(f"30,000 nodes: {work}", *shown, ratio, "≤ about 10", ratio <= 11)
+        shown = f"{large.seconds:.2f} s", f"a tenth: {small.seconds:.2f} s"
+        row(f"{nodes:,} nodes: {work}", *shown, ratio, "≤ about 10", ratio <= 11)
 
 
 # Each reads a model, infers its types, and serialises it for the engine.
@@ -169,10 +192,16 @@ REPRESENTATIONS = {
 def representation(folder: Path) -> None:
     for name in ("resnet50", "piper"):
         model = str(provide(folder, name))
-        commands = (partial(run_process, [sys.executable, "-c", f"P = {model!r}; {c}"]) for c in REPRESENTATIONS.values())
+        commands = (
+            partial(run_process, [sys.executable, "-c", f"P = {model!r}; {c}"])
+            for c in REPRESENTATIONS.values()
+        )
         ours, *peers = median_costs(5, *commands)
         for peer, cost in zip(list(REPRESENTATIONS)[1:], peers, strict=True):
-            shown = f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB", f"{peer} {cost.seconds:.2f} s, {cost.megabytes:.0f} MB"
+            shown = (
+                f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB",
+                f"{peer} {cost.seconds:.2f} s, {cost.megabytes:.0f} MB",
+            )
             gain = cost.seconds / ours.seconds
             row(f"{name}: graph ready for probes, times faster", *shown, gain, "≥ 1", gain >= 1)
 

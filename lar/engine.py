@@ -141,10 +141,10 @@ class Session:
 
     def inference(self, outputs: Sequence[str] | None = None) -> Inference:
         """A function from inputs to these outputs, or else to all, that adds next to nothing to a run."""
-        ports = {port.name: port for port in self.outputs}
-        names, options = list(outputs or (port.name for port in self.outputs)), self._run_options
-        run = self._session.run
-        if _beyond_numpy(ports[name] for name in names):
+        # With None for all, a run costs what it does in the user's own script.
+        names, options, run = outputs and list(outputs), self._run_options, self._session.run
+        wanted = set(outputs or ())
+        if _beyond_numpy(port for port in self.outputs if not wanted or port.name in wanted):
             run = self._run_with_raw_outputs
         elif _beyond_numpy((*self.inputs, *self.defaults)):
             run = self._run_with_raw_inputs
@@ -160,11 +160,11 @@ class Session:
     def end_profiling(self) -> Path:
         return Path(self._session.end_profiling())
 
-    def _run_with_raw_inputs(self, names: list[str], inputs: Mapping[str, Any], options: Any) -> Any:
+    def _run_with_raw_inputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
         feeds = {name: _wrap(value) if _is_exotic(value) else value for name, value in inputs.items()}
         return self._session.run(names, feeds, options)
 
-    def _run_with_raw_outputs(self, names: list[str], inputs: Mapping[str, Any], options: Any) -> Any:
+    def _run_with_raw_outputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
         feeds = {name: _wrap(value) for name, value in inputs.items() if value is not None}
         return [_unwrap(value) for value in self._session.run_with_ort_values(names, feeds, options)]
 

@@ -10,7 +10,7 @@ import pluggy
 
 from lar import hookspecs, text
 from lar.errors import Fault, LarError, explain
-from lar.flags import Flags
+from lar.flags.registry import FlagRegistry
 from lar.hookspecs import Option
 from lar.timeline import Timeline
 
@@ -36,12 +36,12 @@ class Plugins:
         for name, plugin in reversed([(CORE, core), *found]):
             self._register(name, plugin)
 
-    def add_flags(self, flags: Flags) -> None:
+    def add_flags(self, flags: FlagRegistry) -> None:
         for impl in reversed(self.hook.lar_add_flags.get_hookimpls()):
             with flags.owned_by(self._owners[impl.plugin]):
                 _call(impl, flags)
 
-    def create_options(self, flags: Flags) -> list[tuple[str, Option]]:
+    def create_options(self, flags: FlagRegistry) -> list[tuple[str, Option]]:
         """Register the option of each plugin that wants one, and return each with its plugin's name."""
         options = []
         for impl in self.hook.lar_create_option.get_hookimpls():
@@ -112,7 +112,7 @@ class Plugins:
         return guarded
 
 
-def _call(impl: pluggy.HookImpl, flags: Flags) -> Any:
+def _call(impl: pluggy.HookImpl, flags: FlagRegistry) -> Any:
     return impl.function(*(flags for _ in impl.argnames))
 
 

@@ -10,7 +10,7 @@ from lar.console import Console
 from lar.context import Run
 from lar.errors import ExitCode, LarError, UsageError, explain
 from lar.files import Destinations, strict_json, write_json
-from lar.flags import Flags
+from lar.flags.registry import FlagRegistry
 from lar.interrupt import cancel_on_interrupt
 from lar.plugins import Plugins
 from lar.report import SCHEMA, describe_environment
@@ -23,7 +23,7 @@ class Runner:
     def __init__(self, plugins: Iterable[object] = ()) -> None:
         self._timeline = Timeline()
         self.plugins = Plugins(core, plugins, self._timeline)
-        self.flags = Flags()
+        self.flags = FlagRegistry()
         self.plugins.add_flags(self.flags)
 
     def run(self, path: Path) -> dict[str, Any]:

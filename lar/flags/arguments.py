@@ -14,7 +14,7 @@ from typing import Any
 from lar.errors import UsageError
 from lar.files import MODEL_SUFFIXES
 from lar.flags.flagfile import Word, read_flagfile
-from lar.flags.registry import Declaration, Flags
+from lar.flags.registry import Declaration, FlagRegistry
 
 MAX_FLAGFILES = 100
 
@@ -22,12 +22,12 @@ _FLAG = re.compile(r"--|-(?!inf)[A-Za-z]")
 _BOOLEANS = ("true", "false", "0", "1", "yes", "no", "on", "off")
 
 
-def apply_arguments(flags: Flags, arguments: Iterable[str]) -> list[Word]:
+def apply_arguments(flags: FlagRegistry, arguments: Iterable[str]) -> list[Word]:
     """Set the flags, and return the words that belong to none."""
     return _apply_words(flags, [Word(argument) for argument in arguments], ())
 
 
-def apply_keywords(flags: Flags, keywords: Mapping[str, Any]) -> None:
+def apply_keywords(flags: FlagRegistry, keywords: Mapping[str, Any]) -> None:
     # A flag file comes first, so that the other keywords override it.
     for name, value in sorted(keywords.items(), key=lambda item: item[0] != "flagfile"):
         flag = flags.require(name)
@@ -41,7 +41,7 @@ def apply_keywords(flags: Flags, keywords: Mapping[str, Any]) -> None:
                 raise _stray_error(flags, stray[0])
 
 
-def sole_model(flags: Flags, positional: Sequence[Word]) -> Path:
+def sole_model(flags: FlagRegistry, positional: Sequence[Word]) -> Path:
     if not positional:
         for name, path in flags.outputs().items():
             if path.suffix in MODEL_SUFFIXES:
@@ -54,7 +54,7 @@ def sole_model(flags: Flags, positional: Sequence[Word]) -> Path:
     return Path(os.path.expanduser(model.text))
 
 
-def _apply_words(flags: Flags, words: Iterable[Word], open_files: tuple[Path, ...]) -> list[Word]:
+def _apply_words(flags: FlagRegistry, words: Iterable[Word], open_files: tuple[Path, ...]) -> list[Word]:
     pending, positional = deque(words), list[Word]()
     while pending:
         word = pending.popleft()
@@ -74,7 +74,7 @@ def _apply_words(flags: Flags, words: Iterable[Word], open_files: tuple[Path, ..
     return positional
 
 
-def _take_flag(flags: Flags, word: str, pending: deque[Word]) -> tuple[Declaration, str]:
+def _take_flag(flags: FlagRegistry, word: str, pending: deque[Word]) -> tuple[Declaration, str]:
     spelling, equals, value = word.lstrip("-").partition("=")
     if not flags.find(spelling) and not equals:
         negated = flags.find(re.sub("^no[-_]?", "", spelling))
@@ -101,7 +101,7 @@ def _take_flag(flags: Flags, word: str, pending: deque[Word]) -> tuple[Declarati
     return flag, pending.popleft().text
 
 
-def _apply_flagfile(flags: Flags, name: Word, open_files: tuple[Path, ...]) -> list[Word]:
+def _apply_flagfile(flags: FlagRegistry, name: Word, open_files: tuple[Path, ...]) -> list[Word]:
     path = (name.file.parent if name.file else Path()) / os.path.expanduser(name.text)
     identity = Path(os.path.realpath(path))
     if identity in open_files:
@@ -112,7 +112,7 @@ def _apply_flagfile(flags: Flags, name: Word, open_files: tuple[Path, ...]) -> l
     return _apply_words(flags, read_flagfile(path), (*open_files, identity))
 
 
-def _stray_error(flags: Flags, word: Word) -> UsageError:
+def _stray_error(flags: FlagRegistry, word: Word) -> UsageError:
     advice = "lar takes one model. Quote a value that holds spaces."
     if flag := flags.find(re.split("[=:]", word.text.lstrip("–—"))[0]):
         advice = f"Did you mean --{flag.name}, with two plain hyphens?"

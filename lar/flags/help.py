@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable
 from itertools import groupby
 
-from lar.flags.registry import Declaration, Flags
+from lar.flags.registry import Declaration, FlagRegistry
 
 WIDTH = 80
 HELP_COLUMN = 28
@@ -28,13 +28,13 @@ FOOTER = [
 ]
 
 
-def short_help(flags: Flags) -> list[str]:
+def short_help(flags: FlagRegistry) -> list[str]:
     common = [flag for flag in flags.declarations if flag.common]
     common.sort(key=lambda flag: flag.owner == "lar")
     return [*USAGE, "", *EXAMPLES, "", "Common flags:", *_describe(common), "", *FOOTER]
 
 
-def full_help(flags: Flags) -> list[str]:
+def full_help(flags: FlagRegistry) -> list[str]:
     lines = [*USAGE]
     for owner, owned in groupby(flags.declarations, key=lambda flag: flag.owner):
         lines += ["", f"{owner}:", *_describe(owned)]

@@ -50,9 +50,6 @@ class Flags:
         self._values = absl_flags.FlagValues()
         self._spellings: dict[str, Declaration] = {}
         self._owner = ""
-        self.declarations: list[Declaration] = []
-        self.files: list[Path] = []
-        """The flag files that were read."""
 
     def add_switch(self, name: str, help: str, *, aliases: Sequence[str] = (), common: bool = False) -> None:
         self._declare(Declaration(name, help, self._owner, "", aliases, common))
@@ -88,7 +85,25 @@ class Flags:
     def given(self, name: str) -> bool:
         return bool(self._values[name].present)
 
-    # The rest serves the framework.
+    def _declare(self, flag: Declaration) -> None:
+        for spelling in (flag.name, *flag.aliases):
+            if "-" in spelling:
+                raise ValueError(f"declare --{spelling} with underscores; users may still type dashes")
+            if (other := self._spellings.setdefault(spelling, flag)) is not flag:
+                raise Fault(f"plugins {other.owner} and {flag.owner} both declare --{spelling}")
+
+
+class FlagRegistry(Flags):
+    """The framework's side of the flags: who owns them, and setting them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.files: list[Path] = []
+        """The flag files that were read."""
+
+    @property
+    def declarations(self) -> list[Declaration]:
+        return [flag for spelling, flag in self._spellings.items() if spelling == flag.name]
 
     @contextmanager
     def owned_by(self, plugin: str) -> Iterator[None]:
@@ -122,9 +137,3 @@ class Flags:
     def outputs(self) -> dict[str, Path]:
         names = (flag.name for flag in self.declarations if flag.parse is _output_path)
         return {name: self[name] for name in names if self[name]}
-
-    def _declare(self, flag: Declaration) -> None:
-        for spelling in (flag.name, *flag.aliases):
-            if (other := self._spellings.setdefault(spelling.replace("-", "_"), flag)) is not flag:
-                raise Fault(f"plugins {other.owner} and {flag.owner} both declare --{spelling}")
-        self.declarations.append(flag)

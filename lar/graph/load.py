@@ -63,7 +63,9 @@ def _build(written: onnx.ModelProto, path: Path, engine: Engine, locate: Callabl
     try:
         proto, labels = normalize(written)
     except (TypeError, UnicodeDecodeError) as error:  # protobuf hands such a name over as bytes.
-        raise ModelError(f"{path} is damaged, or has a name that is not UTF-8", "--lite may still run it.") from error
+        raise ModelError(
+            f"{path} is damaged, or has a name that is not UTF-8", "--lite may still run it."
+        ) from error
 
     # A model loaded from bytes gets one folder for its data, and the engine follows no link out of it.
     entries = [e for stored in _stored(proto.graph) for e in stored.external_data if e.key == "location"]

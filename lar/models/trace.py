@@ -134,7 +134,7 @@ def _shared(value: Any) -> Any:
 def _read_call(event: dict[str, Any]) -> KernelCall:
     args = event["args"]
 
-    def shapes(key: str) -> Shapes:
+    def shapes(key: str) -> Any:
         return _shared(tuple(tuple(shape) for typed in args.get(key, ()) for shape in typed.values()))
 
     return KernelCall(

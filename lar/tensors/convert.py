@@ -95,7 +95,7 @@ def _cast(array: Array, dtype: DType, may_round: bool) -> tuple[Array, Array]:
             for integers, others in ((held, converted), (dtype, array)):
                 if integers.kind == "integer":
                     least, greatest = integers.limits
-                    wide = others.astype(np.longdouble if others.dtype.kind in "iu" else np.float64)
+                    wide: Array = others.astype(np.longdouble if others.dtype.kind in "iu" else np.float64)
                     changed |= (wide < least) | (wide >= float(greatest + 1))
     return converted, np.asarray(changed)
 

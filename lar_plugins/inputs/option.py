@@ -113,7 +113,9 @@ class Inputs(Option):
         if self._defaulted:
             run.note(f"set to 1: {text.listing(self._defaulted)} (see --dim and --input_shape)")
         if run.iterations < len(run.input_sets):
-            run.note(f"--iter {run.iterations} uses only the first of the {len(run.input_sets)} input sets")
+            run.note(
+                f"--iter {run.iterations} leaves out {len(run.input_sets) - run.iterations} of the input sets"
+            )
 
         sources = {**dict.fromkeys(self._generated, "generated"), **origins}
         entries = []

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lar import GraphModel, Iteration, Option, Run, hookimpl
+from lar import EngineError, GraphModel, Iteration, Option, Run, hookimpl
 from lar.graph import Alarm, Tensor, read_stored
 from lar.tensors import Value
 from lar_plugins.range import findings, summary
@@ -97,10 +97,14 @@ class RangeCheck(Option):
             return _examine_input(iteration.inputs[tensor.key], self._limit)
         close_up = CloseUp(tensor, self._limit)
         watch = self._model.watch(close_up, self._graph)
-        # Random operators draw the same numbers again in a fresh session's run of the same number.
-        for _ in range(self._watch.passes if self._is_random else 1):
-            readings = watch.read(Iteration(iteration.index, iteration.inputs))
-        watch.rest()
+        try:
+            # Random operators draw the same numbers again in a fresh session's run of the same number.
+            for _ in range(self._watch.passes if self._is_random else 1):
+                readings = watch.read(Iteration(iteration.index, iteration.inputs))
+        except EngineError:  # For want of memory, say. The finding stands without the detail.
+            return None
+        finally:
+            watch.rest()
         return close_up.offence(readings)
 
 

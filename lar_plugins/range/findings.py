@@ -98,7 +98,7 @@ def describe_failure(
             rows.append(("range", str(survey.measured[tensor])))
         rows += _labelled("inputs", _describe_inputs(offence, kernel))
     else:
-        rows.append(("value", f"{survey.measured[tensor]}; a second run did not repeat it"))
+        rows.append(("value", f"{survey.measured[tensor]}; a second run could not locate the element"))
     if causes := [t for t in _sources(kernel) if not survey.stored.get(t, Extent()).within(survey.limit)]:
         data["likely_cause"] = causes[0].name
         rows += _labelled("cause", (f"likely the {t.kind} {t.label}, which is out of range" for t in causes))

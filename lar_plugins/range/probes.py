@@ -39,9 +39,14 @@ class RangeProbe(Probe):
 
     def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
         node = tensor.producer
-        is_view = node and node.op_type in VIEWS and not node.proto.domain
-        known = self._measured.get(node.inputs[0]) if node and is_view else None
-        self._measured[tensor] = known or measure_extent(ops, tensor)
+        known = self._measured.get(node.inputs[0]) if node and node.inputs and not node.proto.domain else None
+        if node and known and node.op_type in VIEWS:
+            self._measured[tensor] = known
+        elif node and known and node.op_type == "Relu":
+            # It keeps order and NaN, so it can be applied to the ends instead of reading the tensor again.
+            self._measured[tensor] = {name: ops("Relu", reading) for name, reading in known.items()}
+        else:
+            self._measured[tensor] = measure_extent(ops, tensor)
         return self._measured[tensor]
 
     def alarm(self, ops: Builder, tensors: Sequence[Tensor], readings: Mapping[str, Ref]) -> Ref:

@@ -1,0 +1,71 @@
+"""The five real models. They take 600 MB, so these tests run only when LAR_MODELS names a folder for them."""
+
+import os
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import lar
+
+import models
+from support import errors, extents, fetch_every_tensor, load_json, warnings
+
+FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
+pytestmark = pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models")
+
+
+def run_main_job(name):
+    """Run the model on generated inputs, then check and profile it on its own."""
+    try:
+        path = models.provide(FOLDER, name)
+    except OSError as error:
+        pytest.skip(f"cannot download {name}: {error}")
+    assert lar.run(path, iter=1)["exit_code"] == 0
+    report = lar.run(path, input=path.with_suffix(".npz"), range=1e4, profile="out.json", iter=2)
+    assert report["range"]["skipped"] == []
+    written = load_json("out.json")
+    assert written["warnings"] == []
+    return path, report, [node for entry in written["operators"] for node in entry["source_nodes"]]
+
+
+def test_resnet50():
+    path, report, sources = run_main_job("resnet50")
+    assert report["findings"] == []
+    assert sorted(sources) == sorted(node.name for node in onnx.load(path).graph.node)
+
+
+def test_minilm(cli):
+    path, report, _ = run_main_job("minilm")
+    (finding,) = errors(report)
+    squares = [f"/encoder/layer.{layer}/output/LayerNorm/Pow_output_0" for layer in range(3)]
+    assert [finding["tensor"], *finding["later"]] == squares
+    assert finding["max"] == pytest.approx(33549, abs=1)
+    assert [warning["tensor"] for warning in warnings(report)] == ["/Constant_1_output_0"]
+
+    truth, measured = fetch_every_tensor(onnx.load(path), models.input_set("minilm")), extents(report)
+    assert len(measured) == 317
+    for name, extent in measured.items():
+        assert extent == pytest.approx((truth[name].min(), truth[name].max()), rel=1e-4, abs=1e-5), name
+
+    # With padding, the mask reaches computed tensors. The advice must get past all of them at once.
+    np.save("mask.npy", np.array([[1, 1, 0, 0]]))
+    arguments = [path, "--input", "attention_mask:mask.npy", "--range", "1e6", "--iter", "1"]
+    advice = next(line for line in cli(*arguments).out.splitlines() if "--range_ignore" in line)
+    assert cli(*arguments, *shlex.split(advice[advice.index("--range_ignore") :])).code == 0
+
+
+def test_piper():
+    path, report, _ = run_main_job("piper")
+    assert (report["exit_code"], report["range"]["passes"]) == (0, 2)
+    (finding,) = errors(lar.run(path, check_var_value=1, iter=1))
+    assert finding["op_type"] == "RandomNormalLike"
+
+
+@pytest.mark.parametrize("name", ["minilm_int8", "kokoro"])
+def test_the_others_are_finite(name):
+    _, report, sources = run_main_job(name)
+    assert np.isfinite([extent for extent in extents(report).values() if extent]).all()
+    assert sources
