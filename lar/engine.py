@@ -31,7 +31,7 @@ _LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
-_LOG_EVERYTHING, _LOG_FATAL = 0, 4
+_LOG_EVERYTHING, _LOG_WARNINGS, _LOG_FATAL = 0, 2, 4
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:")
 # A place in the engine's C++ source, and the signature that may follow it.
 _SOURCE_PLACE = re.compile(
@@ -116,11 +116,11 @@ class Engine:
         self._run_options.terminate = False
 
     def _options(self, source: Source) -> Any:
-        # The engine's errors reach the user as exceptions, so its log would only repeat them.
-        level = _LOG_EVERYTHING if self.verbose else _LOG_FATAL
-        ort.set_default_logger_severity(level)
+        # The default logger belongs to the whole process, so outside --verbose it keeps its usual level.
+        ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else _LOG_WARNINGS)
         options = ort.SessionOptions()
-        options.log_severity_level = level
+        # A session's errors reach the user as exceptions, and its log would only repeat them.
+        options.log_severity_level = _LOG_EVERYTHING if self.verbose else _LOG_FATAL
         options.intra_op_num_threads = self.threads
         config = {"session.load_model_format": "ORT" if source.is_ort_format else "ONNX", **self.config}
         if source.data_folder:

@@ -94,6 +94,7 @@ class Result:
         assert self.code == 2, self
         assert self.err.count("lar: ") == 1, self.err
         assert "Traceback" not in self.err
+        assert "\x1b" not in self.err
         for word in words:
             assert word in self.err
 

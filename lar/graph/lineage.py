@@ -13,7 +13,7 @@ from lar.graph.structure import Graph, Node, Tensor
 # What the engine puts around a name when it casts float16, inlines a branch or copies a node.
 _DECORATION = re.compile(r"^(InsertedPrecisionFreeCast_|_if_(then|else)_branch_)+|(/duplicated|_token_\d+)+$")
 # A kernel on blocked memory is named after the output of the node that it began as.
-_BLOCKED_KERNEL = re.compile(r"(.*?)(_bn|_mul)?_nchwc(_token_\d+)?", re.DOTALL)
+_BLOCKED_KERNEL = re.compile(r"(?P<stem>(?P<shorter>.*?)(_bn|_mul)?)_nchwc(_token_\d+)?", re.DOTALL)
 _CONVERSIONS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
 _DROPPED_AT_LOAD = ("Identity", "Dropout")
 
@@ -86,17 +86,18 @@ def _namesake(kernel: Node, nodes: dict[str, Node]) -> Node | None:
 
 def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node]) -> dict[Tensor, Tensor]:
     """For each tensor of the optimised graph that can be traced, the user's tensor with its values."""
-    origins = {}
-    for key, tensor in optimized.tensors.items():
-        if origin := written.tensors.get(key) or written.tensors.get(_DECORATION.sub("", key)):
-            origins[tensor] = origin
+
+    def find(key: str) -> Tensor | None:
+        return written.tensors.get(key) or written.tensors.get(_DECORATION.sub("", key))
+
+    origins = {tensor: origin for key, tensor in optimized.tensors.items() if (origin := find(key))}
     conversions = [(k.inputs[0], k.outputs[0]) for k in optimized.nodes if _only_converts(k) and k.inputs[0]]
     for before, after in conversions:
         if after in origins:
             origins.setdefault(before, origins[after])
     for kernel in optimized.nodes:
         named = _BLOCKED_KERNEL.fullmatch(kernel.key)
-        if named and (start := written.tensors.get(_DECORATION.sub("", named[1]))):
+        if named and (start := find(named["stem"]) or find(named["shorter"])):
             origins.setdefault(kernel.outputs[0], _end_of_fusion(kernel, start))
         elif kernel in namesakes:
             for tensor, origin in zip(kernel.outputs, namesakes[kernel].outputs, strict=False):
@@ -121,13 +122,9 @@ def _end_of_fusion(kernel: Node, tensor: Tensor) -> Tensor:
 
     if kernel.op_type == "Conv" and len(kernel.inputs) > 3:
         tensor = after(tensor, ("Add", "Sum"))
-    for attribute in kernel.proto.attribute:
-        if (
-            attribute.name == "activation"
-            and tensor.producer
-            and tensor.producer.op_type != attribute.s.decode()
-        ):
-            tensor = after(tensor, (attribute.s.decode(),))
+    activation = next((a.s.decode() for a in kernel.proto.attribute if a.name == "activation"), None)
+    if activation and tensor.producer and tensor.producer.op_type != activation:
+        tensor = after(tensor, (activation,))
     return tensor
 
 

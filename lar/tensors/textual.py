@@ -70,11 +70,16 @@ def unwrap_raw(entry: dict[str, Any], port: Port, origin: str) -> Any:
     if "shape" not in entry:
         return values
     shape = entry["shape"]
-    if not isinstance(shape, list) or not all(type(dim) is int and dim >= 0 for dim in shape):
+    if not isinstance(shape, list) or not all(map(_is_size, shape)):
         raise UsageError(f"{where}: the shape {shape!r} is not a list of sizes")
+    shape = [int(dim) for dim in shape]
     if math.prod(shape) != values.size:
         raise UsageError(
             f"{where}: the shape {text.shape(shape)} needs {text.count(math.prod(shape), 'value')}, "
             f"but raw has {values.size:,}"
         )
     return values.reshape(shape)
+
+
+def _is_size(dim: Any) -> bool:
+    return type(dim) in (int, float) and 0 <= dim < 2**63 and dim == int(dim)

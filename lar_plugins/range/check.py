@@ -8,7 +8,7 @@ import numpy as np
 from lar import EngineError, GraphModel, Iteration, Option, Run, hookimpl
 from lar.graph import Alarm, Tensor, read_stored
 from lar.tensors import Value
-from lar_plugins.range import findings, summary
+from lar_plugins.range import cautions, failure, summary
 from lar_plugins.range.extent import Extent, arrays_in
 from lar_plugins.range.probes import CloseUp, Offence, RangeProbe
 
@@ -45,8 +45,8 @@ class RangeCheck(Option):
         for tensor in self._graph.tensors.values():
             if tensor.kind in ("weight", "constant") and tensor.is_float and tensor.key not in overridden:
                 self._survey.stored[tensor] = Extent.of(read_stored(tensor))
-        findings.warn_of_stored(run, self._survey)
-        findings.warn_of_skipped(run, self._survey)
+        cautions.warn_of_stored(run, self._survey)
+        cautions.warn_of_skipped(run, self._survey)
 
     # Last, to see the inputs that other plugins have put in.
     @hookimpl(trylast=True)
@@ -65,7 +65,7 @@ class RangeCheck(Option):
         if offenders:
             assert self._survey
             offence = self._examine(offenders[0].tensor, iteration)
-            run.add_finding(findings.describe_failure(self._survey, offenders, offence, iteration.index))
+            run.add_finding(failure.describe(self._survey, offenders, offence, iteration.index))
 
     @hookimpl(trylast=True)
     def lar_after_run(self, run: Run) -> None:

@@ -32,6 +32,9 @@ class Survey:
             known = self.measured.get(tensor)
             self.measured[tensor] = extent if known is None else known.union(extent)
 
+    def is_stored_offender(self, tensor: Tensor) -> bool:
+        return tensor in self.stored and not self.stored[tensor].within(self.limit)
+
     def as_json(self) -> dict[str, Any]:
         def entries(extents: Mapping[Tensor, Extent]) -> list[dict[str, Any]]:
             return [

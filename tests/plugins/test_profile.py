@@ -1,10 +1,12 @@
+import resource
+
 import numpy as np
 import pytest
 
 import lar
 from lar_plugins.profile import option
 
-from support import f32, load_json, save, save_ort, warnings
+from support import f32, load_json, save, save_ort, spawn, warnings
 
 KEYS = {"name", "op_type", "provider", "source_nodes", "calls", "mean_us", "percent", "macs", "output_bytes"}
 LOOP = """g (float[n] x, int64 trips) => (float[n] y) {
@@ -87,6 +89,18 @@ def test_constants_in_nested_subgraphs_keep_the_users_names():
     )
     assert not warnings(report)
     assert ["deep"] in [entry["source_nodes"] for entry in written["operators"]]
+
+
+def test_without_room_for_the_saved_graph_the_profile_has_the_engines_names():
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    text = "g (float[1,400] x) => (float[1,400] y) { [product] y = MatMul(x, w) }"
+    result = spawn(
+        save(text, w=np.ones((400, 400), np.float32)), "--profile=p.json", preexec_fn=limit_file_size
+    )
+    assert (result.code, "has the engine's names" in result.err) == (0, True)
+    assert load_json("p.json")["operators"][0]["name"] == "product"
 
 
 @pytest.mark.parametrize("lite", [False, True])

@@ -49,7 +49,7 @@ def test_the_finding_as_shown(cli):
         "  range   min -400, max 60000",
         "  inputs  calm: min -4, max 600",
         "          gain: min 100, max 100",
-        "  1 tensor inherits it, echo",
+        "  it spreads to echo",
     ]
     assert "5 checked in 1 pass, 0 skipped" in result.out
 
@@ -67,7 +67,7 @@ def test_later_offenders_with_a_cause_of_their_own_are_named(cli):
         again = Mul(calm, x) second = Exp(again) y = Tanh(second) }""")
     out = cli("model.onnx", "--range", "1e4", "--input", "[20]", "--report", "r.json").out
     assert "1 later tensor is out of range too:\n    second\n" in out
-    assert "2 tensors inherit it, starting with negated" in out
+    assert "it spreads to negated and 1 more; --report lists all" in out
     assert errors(load_json("r.json"))[0]["later"] == ["negated", "widened", "second"]
 
 

@@ -32,6 +32,15 @@ def test_a_residual_block_accounts_for_each_node_once():
     ]
 
 
+def test_tensor_names_that_end_like_the_engines_own():
+    found = sources(
+        """g (float[1,16,4,4] x) => (float[1,16,4,4] y) {
+            [conv] c = Conv(x, w) [norm] c_bn = BatchNormalization(c, k, k, k, k) [last] y = Conv(c_bn, v) }""",
+        w=weights(16, 16, 1, 1), v=2 * weights(16, 16, 1, 1), k=weights(16),
+    )  # fmt: skip
+    assert found == [["conv", "norm"], ["last"]]
+
+
 def test_a_fused_pattern_lists_its_nodes_but_not_its_constants():
     assert sources("""g (float[2,4] x) => (float[2,4] y) {
         [pre] v = Sin(x)

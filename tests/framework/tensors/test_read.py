@@ -41,7 +41,7 @@ def files():
     write_pb("zoo/test_data_set_0/input_0.pb", A)
     write_pb("zoo/test_data_set_0/input_1.pb", B)
     Path("lists.json").write_text(json.dumps({"in:0": A.tolist(), "in": B.tolist()}), "utf-8-sig")
-    raw = {"in:0": {"shape": [2, 2], "type": "float", "raw": [1.5, 2, 3, 4]}, "in": {"raw": [5, 6]}}
+    raw = {"in:0": {"shape": [2, 2.0], "type": "float", "raw": [1.5, 2, 3, 4]}, "in": {"raw": [5, 6]}}
     Path("raw.json").write_text(json.dumps(raw), "utf-16")
 
 

@@ -1,0 +1,36 @@
+"""The warnings of the range check."""
+
+from collections import defaultdict
+
+from lar import Finding, Run, text
+from lar_plugins.range.masks import looks_like_mask
+from lar_plugins.range.summary import Survey, describe_limit
+
+STORED_SHOWN = 3
+
+
+def warn_of_stored(run: Run, survey: Survey) -> None:
+    offenders = [t for t in survey.stored if survey.is_stored_offender(t) and t not in survey.ignored]
+    for number, tensor in enumerate(offenders):
+        extent = survey.stored[tensor]
+        values = text.number(extent.low) if extent.low == extent.high else extent
+        message = f"the {tensor.kind} {tensor.label} is not {describe_limit(survey.limit)}: {values}"
+        if looks_like_mask(tensor, extent, survey.limit):
+            message += "; it looks like a mask"
+        data = {"kind": tensor.kind, **extent.as_json()}
+        run.add_finding(
+            Finding("range", "warning", message, tensor.name, data=data), show=number < STORED_SHOWN
+        )
+    if (more := len(offenders) - STORED_SHOWN) > 0:
+        run.console.log(f"warning: {more:,} more weights or constants are out of range; --report lists all")
+
+
+def warn_of_skipped(run: Run, survey: Survey) -> None:
+    by_reason = defaultdict(list)
+    for tensor, reason in survey.watch.skipped.items():
+        by_reason[reason].append(tensor.label)
+    for reason, names in by_reason.items():
+        skipped = f"{text.count(len(names), 'tensor')} ({reason})"
+        run.add_finding(
+            Finding("range", "warning", f"the range check skipped {skipped}: {text.listing(names)}")
+        )
