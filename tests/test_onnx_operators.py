@@ -48,7 +48,7 @@ def runnable(case):
 
 def check(case, inputs):
     onnx.save(case.model, "case.onnx")
-    flags = {"range": "inf", "profile": "p.json", "iter": 1, "warmup_iter": 0, "multithread": 1}
+    flags = {"range": "inf", "profile": "p.json", "iter": 1, "warmup_iter": 0, "multithread": 2}
     report = lar.run("case.onnx", input=inputs, quiet=True, **flags)
     assert load_json("p.json")["iterations"] == 1
     assert all("SequenceMap" in t["reason"] or "opset 8" in t["reason"] for t in report["range"]["skipped"])

@@ -70,15 +70,23 @@ class Builder:
         assert tensor.dtype
         return Ref(tensor.key, tensor.dtype.name)
 
+    def widened(self, tensor: Tensor) -> Ref:
+        """A numeric tensor as float32, or as float64 where float32 is too narrow."""
+        assert tensor.dtype
+        is_narrow = tensor.dtype.bits <= 16 or tensor.dtype.name == "float32"
+        return self.cast(self.ref(tensor), "float32" if is_narrow else "float64")
+
     def flat(self, tensor: Tensor) -> Ref:
-        """A numeric tensor's elements as a vector of float32, or of float64 where float32 is too narrow."""
+        """The widened tensor's elements as a vector."""
         if tensor not in self._flat:
-            assert tensor.dtype
-            is_narrow = tensor.dtype.bits <= 16 or tensor.dtype.name == "float32"
-            self._flat[tensor] = self.vector(
-                self.cast(self.ref(tensor), "float32" if is_narrow else "float64")
-            )
+            self._flat[tensor] = self.vector(self.widened(tensor))
         return self._flat[tensor]
+
+    def reduce(self, op_type: str, value: Ref, axis: int) -> Ref:
+        """Reduce one axis away, in whichever way the opset spells that."""
+        if self.opset >= (13 if op_type == "ReduceSum" else 18):
+            return self(op_type, value, self.constant([axis], "int64"), keepdims=0)
+        return self(op_type, value, axes=[axis], keepdims=0)
 
     def _join(self, vectors: Sequence[Ref]) -> Ref:
         return vectors[0] if len(vectors) == 1 else self("Concat", *vectors, axis=0)

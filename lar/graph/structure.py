@@ -17,6 +17,7 @@ import onnx
 from lar.engine import Engine, Source
 from lar.graph.inference import infer_types
 from lar.graph.normalize import Call, Label, Labels, normalize, subgraphs, weights
+from lar.graph.ranks import least_ranks
 from lar.graph.weights import read_stored
 from lar.tensors import DType, Port
 
@@ -57,6 +58,11 @@ class Tensor:
         """None unless it is known to be a plain tensor."""
         declared = self.type
         return declared.dtype if declared and not declared.containers else None
+
+    @property
+    def least_rank(self) -> int:
+        """Its rank is sure to be no less."""
+        return max(0, self.scope.graph.least_ranks.get(self, 0))
 
     @property
     def is_float(self) -> bool:
@@ -155,6 +161,10 @@ class Graph:
     @cached_property
     def types(self) -> dict[str, Port]:
         return infer_types(self.proto, self.engine)
+
+    @cached_property
+    def least_ranks(self) -> dict[Tensor, int]:
+        return least_ranks(self)
 
     @property
     def opset(self) -> int:

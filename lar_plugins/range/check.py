@@ -26,7 +26,7 @@ class RangeCheck(Option):
         assert isinstance(run.model, GraphModel)
         self._model = run.model
         self._graph = run.model.optimized_graph if self._which_graph == "optimized" else run.model.graph
-        self._watch = run.model.watch(RangeProbe(self._limit), self._graph)
+        self._start_watching(by_rows=run.engine.threads != 1)
         self._is_random = any(node.is_random for node in self._graph.nodes)
         ignored = {
             tensor
@@ -73,6 +73,10 @@ class RangeCheck(Option):
             run.report["range"] = self._survey.as_json()
             run.console.show(*summary.render(run.report["range"]))
 
+    def _start_watching(self, *, by_rows: bool) -> None:
+        self._probe = RangeProbe(self._limit, by_rows=by_rows)
+        self._watch = self._model.watch(self._probe, self._graph)
+
     def _check(self, iteration: Iteration) -> list[Alarm]:
         """Return the offenders, in order of execution."""
         assert self._survey
@@ -82,6 +86,10 @@ class RangeCheck(Option):
             if tensor.key in iteration.inputs and summary.holds_floats(tensor)
         }
         readings = self._watch.read(iteration)
+        if self._probe.is_doubtful(readings):
+            self._watch.rest()
+            self._start_watching(by_rows=False)
+            readings = self._watch.read(iteration)
         self._survey.add_pass(inputs | RangeProbe.extents(readings))
         alarms = [
             Alarm(tensor, -1, ()) for tensor, extent in inputs.items() if not extent.within(self._limit)

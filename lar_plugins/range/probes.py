@@ -13,6 +13,8 @@ from lar_plugins.range.extent import Extent, as_stored, unrounded_limit
 VIEWS = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))
 MAX_RANK = 32
 MAX_INPUTS = 8
+HUGE = 1e25
+"""No tensor that fits in memory has a sum that overflows float32 with all its values below this."""
 
 EXTENT_READINGS = {"min": Merge.MIN, "max": Merge.MAX, "mass": Merge.SUM}
 
@@ -24,6 +26,19 @@ def measure_extent(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
     return {"min": ops("ReduceMin", values), "max": ops("ReduceMax", values), "mass": ops("ReduceL1", values)}
 
 
+def measure_extent_by_rows(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
+    """The engine spreads rows over its threads, but reduces a whole tensor on one.
+
+    Only a plain sum is quick by rows, and that can also be NaN by overflowing both ways.
+    """
+    rows = ops("Flatten", ops.widened(tensor), axis=2)
+    return {
+        "min": ops("ReduceMin", ops.reduce("ReduceMin", rows, 1)),
+        "max": ops("ReduceMax", ops.reduce("ReduceMax", rows, 1)),
+        "mass": ops("ReduceL1", ops.reduce("ReduceSum", rows, 1)),
+    }
+
+
 def read_extent(tensor: Tensor, low: float, high: float, mass: float) -> Extent:
     if math.isnan(mass):
         return Extent(math.nan, math.nan)
@@ -33,8 +48,8 @@ def read_extent(tensor: Tensor, low: float, high: float, mass: float) -> Extent:
 class RangeProbe(Probe):
     readings = EXTENT_READINGS
 
-    def __init__(self, limit: float) -> None:
-        self._limit = limit
+    def __init__(self, limit: float, *, by_rows: bool) -> None:
+        self._limit, self._by_rows = limit, by_rows
         self._measured: dict[Tensor | None, Mapping[str, Ref]] = {}
 
     def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
@@ -45,6 +60,8 @@ class RangeProbe(Probe):
         elif node and known and node.op_type == "Relu":
             # It keeps order and NaN, so it can be applied to the ends instead of reading the tensor again.
             self._measured[tensor] = {name: ops("Relu", reading) for name, reading in known.items()}
+        elif self._by_rows and tensor.least_rank >= 3:
+            self._measured[tensor] = measure_extent_by_rows(ops, tensor)
         else:
             self._measured[tensor] = measure_extent(ops, tensor)
         return self._measured[tensor]
@@ -55,6 +72,11 @@ class RangeProbe(Probe):
         above = ops("Less", ops("Neg", readings["min"]), limits)
         is_number = ops("Less", ops.constant([-1]), readings["mass"])
         return ops("Not", ops("And", ops("And", below, above), is_number))
+
+    def is_doubtful(self, readings: Readings) -> bool:
+        """Whether a NaN among the readings may have come from summing huge values of both signs."""
+        low, high, mass = (readings.values[name] for name in EXTENT_READINGS)
+        return self._by_rows and bool((np.isnan(mass) & (low < -HUGE) & (high > HUGE)).any())
 
     @staticmethod
     def extents(readings: Readings) -> dict[Tensor, Extent]:
@@ -95,7 +117,7 @@ class CloseUp(Probe):
         is_within = ops("Less", ops("Abs", values), ops.constant([unrounded_limit(tensor, self._limit)]))
         offends = ops("Not", is_within)
         offset = ops("ArgMax", ops.cast(offends, "float32"))
-        shape = ops("Shape", ops.cast(ops.ref(tensor), ops.flat(tensor).dtype))
+        shape = ops("Shape", ops.widened(tensor))
         dims = ops.concat([shape, ops.constant([-1] * MAX_RANK)])
         readings = {
             "count": ops("ReduceSum", ops.cast(offends, "float64")),

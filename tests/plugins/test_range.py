@@ -106,6 +106,25 @@ def test_a_lone_nan_is_found_anywhere(position):
     assert (finding["tensor"], finding["value"], finding["index"]) == ("root", "NaN", [position])
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("opset", [11, 13, 18])
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.tile(np.repeat(f32([3e38, -3e38]), 500), (2, 3, 1)),
+        np.tile(f32([np.inf, -np.inf]), (2, 3, 9)),
+        np.where(np.arange(600).reshape(2, 3, 100) == 433, np.nan, 1).astype(np.float32),
+        np.ones((2, 3, 0), np.float32),
+        np.ones((0, 3, 2), np.float32),
+    ],
+)
+def test_measuring_by_rows_gives_the_same_answers(threads, opset, x):
+    model = save("g (float[a,b,c] x) => (float[a,b,c] y) { y = Add(x, zero) }", zero=f32(0), opset=opset)
+    report = check(model, "inf", input={"x": x}, multithread=threads)
+    np.testing.assert_equal(extents(report)["y"], (x.min(), x.max()) if x.size else None)
+    assert report["range"]["out_of_range"] == (0 if np.isfinite(x).all() else 2)
+
+
 def test_sums_that_overflow_both_ways_raise_no_alarm():
     x = np.repeat(f32([3e38, -3e38]), 500)
     assert not errors(check(save("g (float[n] x) => (float[n] y) { y = Neg(x) }"), "inf", input={"x": x}))
