@@ -182,7 +182,9 @@ def _ports(arguments: Iterable[Any]) -> list[Port]:
 
 def _refusal(what: str, error: Exception) -> EngineError:
     lines = _SOURCE_PLACE.sub("", _STATUS.sub("", str(error))).replace(" Status Message: ", "\n").splitlines()
-    return EngineError(what, *(line.strip() for line in lines if line.strip()))
+    refusal = EngineError(what, *(line.strip() for line in lines if line.strip()))
+    refusal.nodes = re.findall(r" node\. Name:'(.*?)' Status Message: ", str(error), re.DOTALL)
+    return refusal
 
 
 # `run` takes and returns only numpy's own types. bfloat16, float8 and int4 travel as raw memory.

@@ -1,5 +1,6 @@
 """The ways in which a run ends, and the errors that lead to them."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 
@@ -35,6 +36,9 @@ class ModelError(LarError):
 
 class EngineError(LarError):
     """The engine refused to load or to run the model."""
+
+    nodes: Sequence[str] = ()
+    """The node that failed while running, after the If, Loop or Scan nodes that it is in."""
 
 
 class Fault(LarError):

@@ -113,7 +113,7 @@ def _apply_flagfile(flags: FlagRegistry, name: Word, open_files: tuple[Path, ...
 
 
 def _stray_error(flags: FlagRegistry, word: Word) -> UsageError:
-    advice = "lar takes one model. Quote a value that holds spaces."
+    advice = "lar takes one model. Quote a value that holds spaces, and repeat a flag for each of its values."
     if flag := flags.find(re.split("[=:]", word.text.lstrip("–—"))[0]):
         advice = f"Did you mean --{flag.name}, with two plain hyphens?"
     return UsageError(word.locate(f"stray argument {word.text!r}"), advice)

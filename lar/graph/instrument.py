@@ -88,8 +88,7 @@ class _Copier:
 
     def copy_main(self, needed: set[Tensor]) -> list[Table]:
         """Copy the main graph as far as the last tensor that is needed."""
-        makers = (scopes[0].owner if (scopes := t.scope.chain()) else t.producer for t in needed)
-        end = max((node.position + 1 for node in makers if node), default=0)
+        end = max((tensor.main_position + 1 for tensor in needed), default=0)
         main, target = self._graph.main, self.model.graph
         tables = self._copy_scope(main, main.nodes[:end], target, self._builder(target), 0)
         # Outputs stay outputs. Otherwise BatchNormalization, for one, writes them over its inputs.

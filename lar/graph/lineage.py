@@ -6,12 +6,17 @@ a kernel does the work of all the nodes between its outputs and the tensors that
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from lar.graph.structure import Graph, Node, Tensor
 
-# What the engine puts around a name when it casts float16, inlines a branch or copies a node.
-_DECORATION = re.compile(r"^(InsertedPrecisionFreeCast_|_if_(then|else)_branch_)+|(/duplicated|_token_\d+)+$")
+# What the engine puts around a name when it casts float16, inlines a body, or copies or moves a node.
+_DECORATION = re.compile(
+    r"^(InsertedPrecisionFreeCast_|FusedBack_|_if_(then|else)_branch_|_inlfunc_SequenceMap_)+"
+    r"|(/duplicated|_token_\d+|_pre_q)+$"
+)
+# In the names of tensors between the steps of an operator that the engine split up.
+_SPLIT_MARK = "_inlfunc_"
 # A kernel on blocked memory is named after the output of the node that it began as.
 _BLOCKED_KERNEL = re.compile(r"(?P<stem>(?P<shorter>.*?)(_bn|_mul)?)_nchwc(_token_\d+)?", re.DOTALL)
 _CONVERSIONS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
@@ -19,22 +24,45 @@ _DROPPED_AT_LOAD = ("Identity", "Dropout")
 
 
 def trace_lineage(written: Graph, optimized: Graph) -> None:
-    """Set each kernel's `sources`, and give each tensor the user's name for it, where there is one."""
+    """Set each kernel's `sources` and `only_converts`, and each tensor's name and `is_internal`."""
     nodes = {node.key: node for node in written.nodes}
-    kernels = [kernel for kernel in optimized.nodes if not _only_converts(kernel)]
-    namesakes = {kernel: node for kernel in kernels if (node := _namesake(kernel, nodes))}
-    origins = _find_origins(written, optimized, namesakes)
-    for tensor, origin in origins.items():
-        tensor.name, tensor.label = origin.name, origin.label
+    namesakes = {kernel: node for kernel in optimized.nodes if (node := _namesake(kernel, nodes))}
+    for kernel in optimized.nodes:
+        kernel.only_converts = kernel not in namesakes and _is_conversion(kernel, written)
+    kernels = [kernel for kernel in optimized.nodes if not kernel.only_converts]
 
-    twins = _Twins(written)
+    origins = _find_origins(written, optimized, namesakes)
+    for tensor in optimized.tensors.values():
+        if origin := origins.get(tensor):
+            tensor.name, tensor.label = origin.name, origin.label
+        is_copy = tensor.producer is not None and tensor.producer.only_converts
+        tensor.is_internal = is_copy or (origin is None and _SPLIT_MARK in tensor.key)
+
+    _claim_nodes(written, kernels, namesakes, origins)
+    for kernel in reversed(kernels):
+        # A step of an operator that was split up serves the kernels after it.
+        if not kernel.sources and any(tensor.is_internal for tensor in kernel.outputs):
+            served = (node for tensor in kernel.outputs for user in _users(tensor) for node in user.sources)
+            kernel.sources = list(dict.fromkeys(served))
+    for kernel in kernels:
+        if not kernel.sources and (owner := kernel.scope.owner) and owner not in namesakes:
+            kernel.sources = owner.sources
+
+
+def _claim_nodes(
+    written: Graph, kernels: list[Node], namesakes: dict[Node, Node], origins: dict[Tensor, Tensor]
+) -> None:
+    """Give each kernel the nodes that it is named after, and those before them that left no tensor."""
+    twins, spoken_for = _Twins(written), set(namesakes.values())
     surviving = {twins.first(tensor) for tensor in origins.values()}
     seeds = {}
     for kernel in kernels:
-        found = [namesakes.get(kernel), *(origins[t].producer for t in kernel.outputs if t in origins)]
+        makers = [origins[tensor].producer for tensor in kernel.outputs if tensor in origins]
+        if "SplitFusion" in kernel.key and (whole := kernel.inputs[0]) and whole in origins:
+            makers += [node for node in origins[whole].consumers if node.op_type in ("Gather", "Slice")]
+        found = [namesakes.get(kernel), *(node for node in makers if node not in spoken_for)]
         seeds[kernel] = list(dict.fromkeys(filter(None, found)))
     claimed = {node for found in seeds.values() for node in found} | _folded(written)
-    order = {node: index for index, node in enumerate(written.nodes)}
 
     for kernel, sources in seeds.items():
         for node in sources:  # The list grows as it is walked.
@@ -45,16 +73,11 @@ def trace_lineage(written: Graph, optimized: Graph) -> None:
                     if producer.op_type != "DequantizeLinear":
                         claimed.add(producer)
                     sources.append(producer)
+    order = {node: index for index, node in enumerate(written.nodes)}
     for kernel, sources in seeds.items():
         merged = [twin for node in sources for twin in twins.take_group(node) if twin not in claimed]
         claimed.update(merged)
         kernel.sources = sorted({*sources, *merged}, key=order.__getitem__)
-
-    # What is left is a step of an operator that the engine split up. It serves the kernel after it.
-    for kernel in reversed(kernels):
-        if not kernel.sources:
-            served = (user for tensor in kernel.outputs for user in _users(tensor))
-            kernel.sources = next((user.sources for user in served if user.sources), ())
 
 
 def _made_from(node: Node, kernel: Node) -> list[Tensor]:
@@ -65,20 +88,23 @@ def _made_from(node: Node, kernel: Node) -> list[Tensor]:
     return [] if node.op_type == "Shape" else list(filter(None, node.inputs))
 
 
-def _only_converts(kernel: Node) -> bool:
+def _is_conversion(kernel: Node, written: Graph) -> bool:
+    if kernel.op_type == "Transpose":  # One that stands for the user's own has its output.
+        same = written.tensors.get(kernel.outputs[0].key)
+        is_users = same is not None and same.producer is not None and same.producer.op_type == "Transpose"
+        return not is_users and _DECORATION.sub("", kernel.key) == "Transpose"
     is_inserted_cast = kernel.op_type == "Cast" and kernel.key.startswith("InsertedPrecisionFreeCast_")
     return is_inserted_cast or kernel.op_type in _CONVERSIONS
 
 
-def _users(tensor: Tensor) -> list[Node]:
-    return [
-        user
-        for node in tensor.consumers
-        for user in (_users(node.outputs[0]) if _only_converts(node) else [node])
-    ]
+def _users(tensor: Tensor) -> Iterator[Node]:
+    for node in tensor.consumers:
+        yield from _users(node.outputs[0]) if node.only_converts else [node]
 
 
 def _namesake(kernel: Node, nodes: dict[str, Node]) -> Node | None:
+    if kernel.key.startswith("InsertedPrecisionFreeCast_"):  # Named after a tensor.
+        return None
     node = nodes.get(kernel.key) or nodes.get(_DECORATION.sub("", kernel.key))
     # Conv may have become FusedConv or QLinearConv. Another type means a made-up name that collides.
     return node if node and node.op_type in kernel.op_type else None
@@ -91,7 +117,7 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
         return written.tensors.get(key) or written.tensors.get(_DECORATION.sub("", key))
 
     origins = {tensor: origin for key, tensor in optimized.tensors.items() if (origin := find(key))}
-    conversions = [(k.inputs[0], k.outputs[0]) for k in optimized.nodes if _only_converts(k) and k.inputs[0]]
+    conversions = [(k.inputs[0], k.outputs[0]) for k in optimized.nodes if k.only_converts and k.inputs[0]]
     for before, after in conversions:
         if after in origins:
             origins.setdefault(before, origins[after])
@@ -101,7 +127,8 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
             origins.setdefault(kernel.outputs[0], _end_of_fusion(kernel, start))
         elif kernel in namesakes:
             for tensor, origin in zip(kernel.outputs, namesakes[kernel].outputs, strict=False):
-                origins.setdefault(tensor, origin)
+                is_quantised = kernel.op_type.startswith("Q") and kernel.op_type != namesakes[kernel].op_type
+                origins.setdefault(tensor, _after(origin, "QuantizeLinear") if is_quantised else origin)
     for before, after in conversions:
         if before in origins:
             origins.setdefault(after, origins[before])
@@ -110,21 +137,22 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
 
 def _end_of_fusion(kernel: Node, tensor: Tensor) -> Tensor:
     """A blocked Conv may take in a sum and an activation after it was named."""
-
-    def after(tensor: Tensor, op_types: tuple[str, ...]) -> Tensor:
-        step = tensor
-        while len(step.consumers) == 1 and step.consumers[0].op_type in (*op_types, *_DROPPED_AT_LOAD):
-            node = step.consumers[0]
-            step = node.outputs[0]
-            if node.op_type in op_types:
-                return step
-        return tensor
-
     if kernel.op_type == "Conv" and len(kernel.inputs) > 3:
-        tensor = after(tensor, ("Add", "Sum"))
+        tensor = _after(tensor, "Add", "Sum")
     activation = next((a.s.decode() for a in kernel.proto.attribute if a.name == "activation"), None)
     if activation and tensor.producer and tensor.producer.op_type != activation:
-        tensor = after(tensor, (activation,))
+        tensor = _after(tensor, activation)
+    return tensor
+
+
+def _after(tensor: Tensor, *op_types: str) -> Tensor:
+    """The output of the tensor's sole consumer, if that is of one of these types, or else the tensor."""
+    step = tensor
+    while len(step.consumers) == 1 and step.consumers[0].op_type in (*op_types, *_DROPPED_AT_LOAD):
+        node = step.consumers[0]
+        step = node.outputs[0]
+        if node.op_type in op_types:
+            return step
     return tensor
 
 

@@ -35,7 +35,7 @@ class Probe(ABC):
     """The names of those numbers."""
 
     def wants(self, tensor: Tensor) -> bool:
-        return tensor.kind == "computed" and tensor.is_float
+        return tensor.kind == "computed" and tensor.is_float and not tensor.is_internal
 
     @abstractmethod
     def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:

@@ -19,8 +19,8 @@ _SPATIAL = frozenset({
 _BROADCASTING = frozenset({"Add", "Div", "Max", "Min", "Mul", "Pow", "PRelu", "Sub", "Sum", "Where"})
 _KEEPS_RANK = frozenset({
     "BatchNormalization", "BiasGelu", "Cast", "Clip", "Concat", "DequantizeLinear", "Erf", "Exp", "FastGelu",
-    "Gelu", "HardSigmoid", "HardSwish", "LayerNormalization", "LeakyRelu", "Pad", "QuickGelu", "Relu", "Resize",
-    "Sigmoid", "SkipLayerNormalization", "Softmax", "Tanh",
+    "Gelu", "HardSigmoid", "HardSwish", "LayerNormalization", "LeakyRelu", "Pad", "QuickGelu", "Relu",
+    "Resize", "Sigmoid", "SkipLayerNormalization", "Softmax", "Tanh",
 })  # fmt: skip
 
 

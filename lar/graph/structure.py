@@ -47,6 +47,8 @@ class Tensor:
     stored: onnx.TensorProto | None = None
     """A weight's data."""
     consumers: list[Node] = field(default_factory=list)
+    is_internal: bool = False
+    """In the optimised graph: a converted copy of another, or a step within one of the user's nodes."""
 
     @property
     def type(self) -> Port | None:
@@ -58,6 +60,13 @@ class Tensor:
         """None unless it is known to be a plain tensor."""
         declared = self.type
         return declared.dtype if declared and not declared.containers else None
+
+    @property
+    def main_position(self) -> int:
+        """That of the main graph's node which computes it, if only in a subgraph. -1 if there is none."""
+        scopes = self.scope.chain()
+        node = scopes[0].owner if scopes else self.producer
+        return node.position if node else -1
 
     @property
     def least_rank(self) -> int:
@@ -91,6 +100,8 @@ class Node:
     bodies: list[Scope] = field(default_factory=list)
     sources: Sequence[Node] = ()
     """For a kernel of the optimised graph, the user's nodes whose work it does."""
+    only_converts: bool = False
+    """Whether the engine added it to change a tensor's layout, precision or device."""
 
     @property
     def source_names(self) -> list[str]:

@@ -146,6 +146,8 @@ class GraphModel(OnnxFileModel):
         except EngineError as error:
             super().compile()
             if inputs is not None:
+                if error.nodes and error.nodes[-1]:
+                    raise  # One of the model's own nodes, as only probes are unnamed in a copy.
                 self.inference()(inputs)
             raise EngineError(
                 f"onnxruntime accepts the model, but not after {step}", *error.details

@@ -47,10 +47,13 @@ def _conform_tensor(value: Any, port: Port, origin: str, note: Note) -> Array:
         raise UsageError(f"{port.name} is of a type that lar does not know")
     is_typed = isinstance(value, np.ndarray | np.generic)
     array = np.asarray(value) if is_typed else _from_python(value, port, origin)
+    if array.dtype.name == f"void{port.dtype.bits}" and not (port.dtype.is_native or array.dtype.names):
+        array = array.view(port.dtype.numpy)  # numpy saves bfloat16 and its kin as bare bytes.
     held = "string" if array.dtype.kind in "OSUT" else array.dtype.name
 
     def refuse(*details: str) -> NoReturn:
-        found = f"{held} {text.shape(array.shape)}"
+        kind = held if is_typed or held == "string" else "numbers of shape"
+        found = f"{kind} {text.shape(array.shape)}"
         raise UsageError(f"{port.name} takes {port}, but {origin} holds {found}", *details)
 
     if not port.accepts(array.shape):
@@ -73,7 +76,8 @@ def _conform_tensor(value: Any, port: Port, origin: str, note: Note) -> Array:
         place = f" at {list(map(int, index))}" if index else ""
         refuse(
             f"Converting would change {text.count(int(changed.sum()), 'value')}: "
-            f"{array[index]}{place} does not fit {port.dtype.name}."
+            f"{array[index]}{place} does not fit {port.dtype.name}.",
+            *(["If that is what you want, convert the file yourself."] if is_typed else []),
         )
     if is_typed:
         note(f"{port.name}: converted from {held} to {port.dtype.name}")

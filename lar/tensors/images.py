@@ -12,7 +12,7 @@ MODES: dict[Dim, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def read_image(path: Path, port: Port, note: Note) -> Array:
-    """Floats get values from 0 to 1, and integers from 0 to 255. A fixed batch is filled with copies."""
+    """Floats get values from 0 to 1, and integers the stored ones. A fixed batch is filled with copies."""
     try:
         from PIL import Image, ImageOps
     except ImportError as error:
@@ -26,19 +26,21 @@ def read_image(path: Path, port: Port, note: Note) -> Array:
             image = ImageOps.exif_transpose(file)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise UsageError(f"cannot read the image {path}: {error}") from error
-    if image.mode.startswith("I"):  # 16 bits a pixel, which Pillow would clip and not scale.
-        image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
     mode = MODES.get(dims.get("C", 1), "RGB")
-    image, steps = image.convert(mode), [f"{'grey' if mode == 'L' else mode} in {layout} order"]
+    steps = [f"{'grey' if mode == 'L' else mode} in {layout} order"]
+    # Pillow would clip grey of 16 bits, or of floats, to 8 bits instead of scaling it.
+    white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
+    image = image.convert(mode if white == 255 else "F")
 
     size = _fixed(dims["W"], image.width), _fixed(dims["H"], image.height)
     if size != image.size:
         steps.append(f"resized from {image.width}x{image.height} to {size[0]}x{size[1]}")
         image = image.resize(size, Image.Resampling.BILINEAR)
     pixels: Array = np.asarray(image).reshape(1, image.height, image.width, -1)
+    pixels = np.broadcast_to(pixels, (*pixels.shape[:3], Image.getmodebands(mode)))
     if port.dtype.kind == "float":
-        steps.append("scaled to [0, 1]")
-        pixels = (pixels / 255).astype(port.dtype.numpy)
+        steps.append("with its values as they are" if white == 1 else "scaled to [0, 1]")
+        pixels = (pixels / white).astype(port.dtype.numpy)
     if (copies := _fixed(dims.get("N"), 1)) != 1:
         steps.append(f"repeated {copies} times")
         pixels = pixels.repeat(copies, axis=0)

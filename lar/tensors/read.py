@@ -52,13 +52,15 @@ class _Reader:
         elif suffix == ".json":
             found = read_json(path)
         elif suffix == ".pb":
-            from lar.tensors.protos import read_proto, stored_name
+            from lar.tensors.protos import stored_name
 
             stored = stored_name(path)
             port = self._port(name or (stored if stored in self.ports else None), path)
-            return self._fit({port.name: read_proto(path, port)}, path)
+            return self._read_proto(path, port, stored)
         elif suffix in RAW_SUFFIXES:
-            found = _read_raw(path, self._port(name, path))
+            port = self._port(name, path)
+            found = _read_raw(path, port)
+            self.note(f"{port.name}: {path} read as raw {found.dtype.name} {text.shape(found.shape)}")
         elif suffix in IMAGE_SUFFIXES:
             from lar.tensors.images import read_image
 
@@ -68,7 +70,7 @@ class _Reader:
         return self._fit(self._by_name(found, name, path), path)
 
     def read_folder(self, folder: Path, name: str | None) -> list[dict[str, Value]]:
-        from lar.tensors.protos import read_proto, stored_name
+        from lar.tensors.protos import stored_name
 
         if name is not None:
             raise UsageError(f"{folder} is a folder, which holds whole input sets: give it without a name")
@@ -86,9 +88,7 @@ class _Reader:
                 port = self.ports[stored if stored in self.ports else self.required[position]]
                 if port.name in values:
                     raise UsageError(f"two files in {subfolder} are for {port.name}")
-                if stored and stored != port.name:
-                    self.note(f"{port.name}: taken from {path} by position; it is named {stored} there")
-                values |= self._fit({port.name: read_proto(path, port)}, path)
+                values |= self._read_proto(path, port, stored)
             sets.append(values)
         return sets
 
@@ -102,6 +102,9 @@ class _Reader:
             prefix, colon, _ = source.rpartition(":")
             if name is None and colon and not re.match(r"[A-Za-z]:[\\/]|[\[{\"']", source):
                 raise self._unknown(prefix, "") from error
+            if any(source.startswith(f"{known}=") or f",{known}:" in source for known in self.ports):
+                advice = "Write NAME:SOURCE, and put ; between inputs."
+                raise UsageError(f"cannot read the input {source!r}", advice) from error
             dtype = self.ports[name].dtype if name else None
             if source.startswith(("[", "{", "(")):
                 raise UsageError(f"cannot read the literal {_shorten(source)}: {error}") from error
@@ -111,9 +114,17 @@ class _Reader:
                 ) from error
             # Bare text for a string input fills its one element, whatever the rank.
             assert name
+            self.note(f"{name}: there is no file {source!r}, so that text is the value")
             found = np.full((1,) * len(self.ports[name].shape or ()), source, object)
         origin = f"the literal {_shorten(source)}"
         return self._fit(self._by_name(found, name, origin), origin)
+
+    def _read_proto(self, path: Path, port: Port, stored_name: str) -> dict[str, Value]:
+        from lar.tensors.protos import read_proto
+
+        if stored_name and stored_name != port.name:
+            self.note(f"{port.name}: taken from {path}, where it is named {stored_name}")
+        return self._fit({port.name: read_proto(path, port)}, path)
 
     def _by_name(self, found: Any, name: str | None, origin: object) -> dict[str, Any]:
         """Tell a lone value from a table of named ones."""

@@ -3,7 +3,6 @@
 import ast
 import json
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from lar import text
 from lar.errors import UsageError
 from lar.tensors.convert import conform
-from lar.tensors.types import DTYPES, Port, Value
+from lar.tensors.types import DTYPES, Port
 
 _WORDS = {"true": True, "false": False, "null": None, "nan": math.nan, "inf": math.inf, "infinity": math.inf}
 
@@ -65,7 +64,8 @@ def unwrap_raw(entry: dict[str, Any], port: Port, origin: str) -> Any:
     dtype = DTYPES.get(str(entry["type"]).lower()) if "type" in entry else port.dtype
     if dtype is None:
         raise UsageError(f"{where}: unknown type {entry.get('type')!r}", f"{port.name} takes {port}.")
-    values: Value = conform(entry["raw"], replace(port, dtype=dtype, shape=None, containers=()), origin)
+    claimed = Port(f"the entry {port.name}" if "type" in entry else port.name, dtype, None)
+    values = conform(entry["raw"], claimed, origin)
     assert isinstance(values, np.ndarray)
     if "shape" not in entry:
         return values

@@ -112,10 +112,8 @@ class Inputs(Option):
             run.note(f"generated {len(self._generated) - MAX_NOTED} more inputs; --verbose lists them")
         if self._defaulted:
             run.note(f"set to 1: {text.listing(self._defaulted)} (see --dim and --input_shape)")
-        if run.iterations < len(run.input_sets):
-            run.note(
-                f"--iter {run.iterations} leaves out {len(run.input_sets) - run.iterations} of the input sets"
-            )
+        if (untimed := len(run.input_sets) - run.iterations) > 0:
+            run.note(f"--iter {run.iterations} leaves {untimed} of the input sets untimed")
 
         sources = {**dict.fromkeys(self._generated, "generated"), **origins}
         entries = []

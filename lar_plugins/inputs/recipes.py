@@ -22,7 +22,7 @@ INDICES = _places(
     "Gather:1 GatherElements:1 GatherND:1 GatherBlockQuantized:1 Scatter:1 ScatterElements:1 ScatterND:1 "
     "EmbedLayerNormalization:0 EmbedLayerNormalization:1 EmbedLayerNormalization:8 ArrayFeatureExtractor:1 "
     "SequenceAt:1 SequenceErase:1 SequenceInsert:2 MaxUnpool:1 RoiAlign:2 RotaryEmbedding:3 TensorScatter:2 "
-    "NegativeLogLikelihoodLoss:1 SoftmaxCrossEntropyLoss:1 Range:0 Slice:1 CumSum:1 GroupQueryAttention:5"
+    "NegativeLogLikelihoodLoss:1 SoftmaxCrossEntropyLoss:1 Range:0 Slice:1 CumSum:1"
 )
 POSITIVE = _places("Div:1 Mod:1 Reciprocal:0 Log:0")
 SIZES = _places(
@@ -73,6 +73,8 @@ def choose_recipe(port: Port, uses: Sequence[Use] | None, shapes: Mapping[Port, 
         return Recipe(1, 1, "a shape")
     if places & AXES:
         return Recipe(0, greatest, "axes", counts_up=True)
+    if ("GroupQueryAttention", 5) in places:
+        return Recipe(0, 0, "lengths, less one")
     if _LENGTH.search(port.name):
         length = min(_sequence_length(port, shapes), greatest)
         return Recipe(length, length, "lengths")

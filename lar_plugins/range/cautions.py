@@ -10,7 +10,9 @@ STORED_SHOWN = 3
 
 
 def warn_of_stored(run: Run, survey: Survey) -> None:
-    offenders = [t for t in survey.stored if survey.is_stored_offender(t) and t not in survey.ignored]
+    found = (t for t in survey.stored if survey.is_stored_offender(t) and t not in survey.ignored)
+    # The optimised graph may hold several copies of one.
+    offenders = list({(tensor.label, *tensor.place()): tensor for tensor in found}.values())
     for number, tensor in enumerate(offenders):
         extent = survey.stored[tensor]
         values = text.number(extent.low) if extent.low == extent.high else extent

@@ -1,5 +1,6 @@
 """The range check, stage by stage."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -53,19 +54,19 @@ class RangeCheck(Option):
     def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
         number = iteration.index % len(run.input_sets)
         is_unchanged = _is_same(iteration.inputs, run.input_sets[number])
-        if is_unchanged and number in self._checked_sets and not self._is_random:
-            return
+        is_known = is_unchanged and number in self._checked_sets and not self._is_random
         if is_unchanged:
             self._checked_sets.add(number)
-        offenders = self._check(iteration)
+        is_healthy = is_known or self._check(run, iteration)
         is_last = iteration.index == run.iterations - 1
-        is_done = len(self._checked_sets) == len(run.input_sets) and is_unchanged and not self._is_random
-        if offenders or is_last or is_done:
+        if is_healthy and is_last:
+            # A low --iter limits the timing, not the check.
+            for index in range(run.iterations, len(run.input_sets)):
+                if not self._check(run, Iteration(index, run.input_sets[index])):
+                    break
+        is_done = is_unchanged and len(self._checked_sets) == len(run.input_sets) and not self._is_random
+        if is_last or is_done:
             self._watch.rest()
-        if offenders:
-            assert self._survey
-            offence = self._examine(offenders[0].tensor, iteration)
-            run.add_finding(failure.describe(self._survey, offenders, offence, iteration.index))
 
     @hookimpl(trylast=True)
     def lar_after_run(self, run: Run) -> None:
@@ -73,12 +74,37 @@ class RangeCheck(Option):
             run.report["range"] = self._survey.as_json()
             run.console.show(*summary.render(run.report["range"]))
 
-    def _start_watching(self, *, by_rows: bool) -> None:
-        self._probe = RangeProbe(self._limit, by_rows=by_rows)
+    def _start_watching(self, *, by_rows: bool, end: float = math.inf) -> None:
+        self._probe = RangeProbe(self._limit, by_rows=by_rows, end=end)
         self._watch = self._model.watch(self._probe, self._graph)
 
-    def _check(self, iteration: Iteration) -> list[Alarm]:
-        """Return the offenders, in order of execution."""
+    def _check(self, run: Run, iteration: Iteration) -> bool:
+        """Return whether all is in range."""
+        try:
+            return self._judge(run, self._find_offenders(iteration), iteration)
+        except EngineError as error:
+            # A NaN that becomes an index or a shape fails a later node. Look at all before that node.
+            broken = next((node for node in self._graph.main.nodes if node.key in error.nodes), None)
+            if broken:
+                self._watch.rest()
+                self._start_watching(by_rows=False, end=broken.position)
+                is_healthy = self._judge(run, self._find_offenders(iteration), iteration)
+                verdict = "nothing" if is_healthy else "the likely cause, above,"
+                error.details.append(
+                    f"The range check found {verdict} before {broken.name}, and ended there."
+                )
+            raise
+
+    def _judge(self, run: Run, offenders: Sequence[Alarm], iteration: Iteration) -> bool:
+        if offenders:
+            assert self._survey
+            self._watch.rest()
+            offence = self._examine(offenders[0].tensor, iteration)
+            run.add_finding(failure.describe(self._survey, offenders, offence, iteration.index))
+        return not offenders
+
+    def _find_offenders(self, iteration: Iteration) -> list[Alarm]:
+        """In order of execution."""
         assert self._survey
         inputs = {
             tensor: Extent.of(arrays_in(iteration.inputs[tensor.key]))

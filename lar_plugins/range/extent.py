@@ -78,7 +78,9 @@ def unrounded_limit(tensor: Tensor, limit: float) -> float:
 
 
 def _is_half(tensor: Tensor) -> bool:
-    return tensor.dtype is not None and tensor.dtype.name == "float16"
+    """In the optimised graph, a float32 kernel's output is float16 once the engine casts it."""
+    casts = (node.outputs[0] for node in tensor.consumers if node.only_converts)
+    return any(form.dtype and form.dtype.name == "float16" for form in (tensor, *casts))
 
 
 @cache

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lar.graph import Tensor
 from lar_plugins.range.extent import Extent
 
+FLOAT16_MAX = 65504
 MAX_NAMES = 6
 MAX_PATTERNS = 24
 
@@ -22,7 +23,7 @@ def looks_like_mask(tensor: Tensor, extent: Extent, limit: float) -> bool:
     if is_accident or not (extent.low < 0 and extent.high < limit):
         return False
     depth = -extent.low
-    if depth >= 1e30 or (tensor.dtype and depth >= -tensor.dtype.limits[0]):
+    if depth >= 1e30 or depth == FLOAT16_MAX:
         return True
     # A mask that is added to scores lands near its round value.
     return depth >= 9990 and abs(depth / 10 ** round(math.log10(depth)) - 1) < 0.002

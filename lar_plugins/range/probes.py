@@ -48,9 +48,13 @@ def read_extent(tensor: Tensor, low: float, high: float, mass: float) -> Extent:
 class RangeProbe(Probe):
     readings = EXTENT_READINGS
 
-    def __init__(self, limit: float, *, by_rows: bool) -> None:
-        self._limit, self._by_rows = limit, by_rows
+    def __init__(self, limit: float, *, by_rows: bool, end: float = math.inf) -> None:
+        """`end` is the position in the main graph of the first node to leave out."""
+        self._limit, self._by_rows, self._end = limit, by_rows, end
         self._measured: dict[Tensor | None, Mapping[str, Ref]] = {}
+
+    def wants(self, tensor: Tensor) -> bool:
+        return super().wants(tensor) and tensor.main_position < self._end
 
     def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
         node = tensor.producer

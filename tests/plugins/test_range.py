@@ -1,6 +1,7 @@
 """--range on flat graphs."""
 
 import math
+import platform
 import shlex
 
 import ml_dtypes
@@ -283,6 +284,43 @@ def test_each_input_set_is_checked():
     report = check(save(), input=["0.npz", "1.npz", "2.npz"], iter=9)
     assert (errors(report)[0]["iteration"], report["timing"]["iterations"]) == (2, 3)
     assert extents(report)["y"] == (-14, 12000)
+
+
+def test_input_sets_beyond_the_last_iteration_are_checked_too():
+    for number, value in enumerate([1, 2, np.nan]):
+        np.save(f"{number}.npy", f32([value]))
+    report = check(save(), "inf", input="0.npy;1.npy;2.npy")
+    assert (errors(report)[0]["iteration"], report["timing"]["iterations"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("x", "found"), [(-1, "range check failed: level"), (1000, "found nothing before Gather_2")]
+)
+def test_the_tensors_before_a_node_that_fails_are_checked(cli, x, found):
+    model = save("""g (float x) => (float y) <float[2] table = {1, 2}> {
+        level = Log(x) index = Cast<to=7>(level) y = Gather(table, index) }""")
+    result = cli(model, "--range=inf", f"--input={x}")
+    if x < 0 and platform.machine() not in ("x86_64", "AMD64"):
+        pytest.skip("this processor casts NaN to 0, which is a valid index")
+    result.refused("Name:'Gather_2'")
+    assert found in result.out + result.err
+
+
+def test_the_engines_own_copies_and_steps_are_not_offenders():
+    model = save(
+        """g (float16[1,32000] x) => (float16[1,32000] y) {
+            a = Max(x, mask) b = Pow(a, x) c = Max(b, mask) d = Sub(c, c) y = Softmax(d) }""",
+        mask=np.float16(-65504),
+    )
+    report = check(model, range_graph="optimized")
+    assert [(f["severity"], f["tensor"]) for f in report["findings"]] == [("warning", "mask")]
+    assert [t["name"] for t in report["range"]["tensors"]] == ["x", "a", "b", "c", "d", "y"]
+
+
+def test_the_optimised_graph_overflows_where_the_engine_casts_to_float16():
+    model = save("g (float16[1] x) => (float16[1] y) { a = Abs(x) b = Sqrt(a) [blow] y = Exp(b) }")
+    (finding,) = errors(check(model, "inf", input="[400]", range_graph="optimized"))
+    assert (finding["tensor"], finding["node"], finding["value"]) == ("y", "blow", "Infinity")
 
 
 def test_inputs_that_a_plugin_changes_in_place_are_checked_again():

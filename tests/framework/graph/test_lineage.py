@@ -84,3 +84,19 @@ def test_quantisation_nodes_go_into_the_integer_kernel():
         w=np.ones((4, 4), np.uint8),
     )
     assert found == [["dx", "dw", "product", "q"]]
+
+
+def test_the_transposes_around_an_integer_convolution_stand_for_no_node():
+    found = sources(
+        """g (uint8[1,4,8,8] x) => (uint8[1,4,8,8] y) <float s = {0.1}, uint8 z = {0}> {
+            [dx] a = DequantizeLinear(x, s, z) [dw] b = DequantizeLinear(w, s, z)
+            [conv] c = Conv(a, b) [q] y = QuantizeLinear(c, s, z) }""",
+        w=np.ones((4, 4, 1, 1), np.uint8),
+    )
+    assert found == [["dx", "dw", "conv", "q"]]
+
+
+def test_gathers_that_become_one_split():
+    found = sources("""g (float[3] x) => (float y) <int64 i = {0}, int64 j = {1}, int64 k = {2}> {
+        [a] p = Gather(x, i) [b] q = Gather(x, j) [c] r = Gather(x, k) [sum] y = Sum(p, q, r) }""")
+    assert ["a", "b", "c"] in found

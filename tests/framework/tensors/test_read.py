@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -72,6 +73,8 @@ def test_every_format_gives_the_same_inputs(files, fed, source):
     [
         ("inn:b.npy", ["no input 'inn'", "Did you mean in?"]),
         ("a.npy", ["say which input", "in:0, in"]),
+        ("in=b.npy", ["Write NAME:SOURCE"]),
+        ("in:b.npy,in:0:a.npy", ["put ; between inputs"]),
         ("in:absent.npy", ["no such file", "absent.npy"]),
         ("in:a.npy", ["int32 {n}", "float32 {2,2}"]),
         ("in:[1.5]", ["1.5 at [0] does not fit int32"]),
@@ -245,6 +248,23 @@ def test_an_image_is_resized_and_rescaled_with_a_note(fed, cli):
     cli(takes("float[1,8,8,8]"), "--input=x.png").refused("does not say how to lay out")
 
 
-def test_a_16_bit_image_is_scaled(fed):
-    Image.fromarray(np.uint16([[0, 65535, 257 * 51]])).save("x.png")
-    np.testing.assert_allclose(fed(takes("float[h,w]"), input="x.png")["x"], [[0, 1, 0.2]])
+@pytest.mark.parametrize(
+    ("name", "pixels", "white"),
+    [("x.png", np.uint16([[0, 65535, 3]]), 65535), ("x.tiff", f32([[0.25, -1, 7]]), 1)],
+)
+def test_deep_grey_images_keep_their_precision(fed, name, pixels, white):
+    Image.fromarray(pixels).save(name)
+    np.testing.assert_allclose(fed(takes("float[3,h,w]"), input=name)["x"], [pixels / white] * 3, 1e-6)
+
+
+def test_bfloat16_as_numpy_saves_it(fed):
+    np.save("x.npy", np.array([1.5, -2], ml_dtypes.bfloat16))
+    assert fed(takes("bfloat16[2]"), input="x.npy")["x"].tolist() == [1.5, -2]
+
+
+def test_guesses_come_with_a_note(cli):
+    A.tofile("a.bin")
+    write_pb("a.pb", A, "other")
+    assert "read as raw float32 {2,2}" in cli(takes("float[n,2]"), "--input=a.bin").err
+    assert "where it is named other" in cli("model.onnx", "--input=a.pb").err
+    assert "no file 'words.txt'" in cli(takes("string[1]"), "--input=x:words.txt").err
