@@ -1,6 +1,7 @@
 """lar's speed and memory targets, each beside its peer: `python benchmarks/speed.py FOLDER [PART ...]`.
 
-FOLDER keeps the models. The parts are range, checked_pass, startup, loop, scaling and representation.
+FOLDER keeps the models. The parts are range, checked_pass, compare, repeatability, startup, loop, scaling and
+representation.
 """
 
 import os
@@ -21,12 +22,13 @@ import onnxruntime
 
 import lar
 
-from measure import median_costs, row, run_process, seconds_of
+from measure import Cost, median_costs, row, run_process, seconds_of
 from models import provide
 
 SCRIPTS = Path(sys.executable).parent
 BARE = [sys.executable, Path(__file__).with_name("bare.py")]
-ONE_CHECK = ["--range", "inf", "--iter", 1, "--warmup_iter", 0]
+ONE_RUN = ["--iter", 1, "--warmup_iter", 0]
+ONE_CHECK = ["--range", "inf", *ONE_RUN]
 POLYGRAPHY_TARGETS = {"resnet50": 5, "minilm": 5, "piper": 2}
 
 
@@ -42,18 +44,23 @@ def chain(folder: Path, nodes: int) -> Path:
     return path
 
 
-def whole_range_check(folder: Path) -> None:
+def polygraphy_per_layer(model: Path, *flags: str) -> Cost:
     from polygraphy.json import save_json
 
+    inputs = model.with_suffix(".json")
+    save_json([dict(np.load(model.with_suffix(".npz")))], str(inputs))
+    every_tensor = ["--onnxrt", "--onnx-outputs", "mark", "all", "--load-inputs", inputs]
+    return run_process([SCRIPTS / "polygraphy", "run", model, *every_tensor, *flags], (0, 1))
+
+
+def whole_range_check(folder: Path) -> None:
     for name, target in POLYGRAPHY_TARGETS.items():
         model = provide(folder, name)
-        npz, json = model.with_suffix(".npz"), model.with_suffix(".json")
-        save_json([dict(np.load(npz))], str(json))
-        validate = ["--onnxrt", "--onnx-outputs", "mark", "all", "--validate", "--load-inputs", json]
+        npz = model.with_suffix(".npz")
         ours, polygraphy, bare = median_costs(
             5,
             partial(run_process, [SCRIPTS / "lar", model, "--input", npz, *ONE_CHECK]),
-            partial(run_process, [SCRIPTS / "polygraphy", "run", model, *validate], (0, 1)),
+            partial(polygraphy_per_layer, model, "--validate"),
             partial(run_process, [*BARE, model, npz, 1]),
         )
         gain, growth = polygraphy.seconds / ours.seconds, ours.megabytes / bare.megabytes
@@ -68,6 +75,44 @@ def whole_range_check(folder: Path) -> None:
         )
         peer = f"bare {bare.megabytes:.0f} MB, Polygraphy {polygraphy.megabytes:.0f} MB"
         row(f"{name}: its peak memory", f"{ours.megabytes:.0f} MB", peer, growth, "≤ 1.5", growth <= 1.5)
+
+
+def compare(folder: Path) -> None:
+    for name in ("resnet50", "minilm"):
+        model = provide(folder, name)
+        flags = ["--input", model.with_suffix(".npz"), "--compare", "unoptimized", *ONE_RUN]
+        ours, polygraphy = median_costs(
+            3,
+            partial(run_process, [SCRIPTS / "lar", model, *flags]),
+            partial(polygraphy_per_layer, model, "--onnxrt"),
+        )
+        gain, share = polygraphy.seconds / ours.seconds, ours.megabytes / polygraphy.megabytes
+        shown = f"{ours.seconds:.2f} s", f"Polygraphy {polygraphy.seconds:.2f} s"
+        row(f"{name}: comparison, times faster", *shown, gain, "≥ 3", gain >= 3)
+        shown = f"{ours.megabytes:.0f} MB", f"Polygraphy {polygraphy.megabytes:.0f} MB"
+        row(f"{name}: its peak memory", *shown, share, "≤ 0.5", share <= 0.5)
+
+
+def repeatability(folder: Path) -> None:
+    class CheckTimer:
+        @lar.hookimpl
+        def lar_after_run(self, run: lar.Run) -> None:
+            totals = run.timeline.totals
+            loads = ("load a segment", "load the session")  # Those that happen within the hook.
+            loading = sum(totals["model", name].duration_ns for name in loads)
+            run.report["check_us"] = (
+                totals["plugin", "repeatability: lar_before_iteration"].duration_ns - loading
+            ) / 1e3
+
+    model = provide(folder, "minilm")
+    flags = {"input": model.with_suffix(".npz"), "check_var_value": 3, "iter": 1, "quiet": True}
+    samples = [
+        (lar.run(model, plugins=[CheckTimer()], **flags)["check_us"], bare_loop(model, 5)[0])
+        for _ in range(7)
+    ]
+    ours, bare = (lar.text.duration(time / 1e3) for time in np.median(samples, axis=0))
+    runs = statistics.median(check / plain for check, plain in samples)
+    row("minilm: --check_var_value 3, in bare runs", ours, f"bare {bare}", runs, "≤ 20", runs <= 20)
 
 
 class PassTimer:
@@ -207,7 +252,8 @@ def representation(folder: Path) -> None:
 
 
 PARTS = {"range": whole_range_check} | {
-    part.__name__: part for part in (checked_pass, startup, loop, scaling, representation)
+    part.__name__: part
+    for part in (checked_pass, compare, repeatability, startup, loop, scaling, representation)
 }
 
 if __name__ == "__main__":

@@ -4,20 +4,27 @@ The public API is this module with `lar.flags`, `lar.graph`, `lar.tensors` and `
 """
 
 from lar.api import run
+from lar.console import Console
 from lar.context import Iteration, Run
-from lar.engine import Engine
-from lar.errors import EngineError, ExitCode, Fault, LarError, ModelError, UsageError
-from lar.files import write_json
+from lar.devices import device_fault, find_device, inventory
+from lar.engine import Device, Engine
+from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, ModelError, UsageError
+from lar.files.folder import OutputFolder
+from lar.files.write import open_whole, write_json, writing
 from lar.flags import Flags
 from lar.hookspecs import Option, hookimpl
 from lar.models.base import Model, ModelFacts, Signature, Use
 from lar.models.mdl import GraphModel
 from lar.models.trace import KernelCall, Trace
-from lar.report import Finding
+from lar.report import Finding, Scene
+from lar.rounds import Rounds
 from lar.timeline import Timeline
 from lar.version import VERSION as __version__
 
 __all__ = [
+    "Console",
+    "Device",
+    "DeviceError",
     "Engine",
     "EngineError",
     "ExitCode",
@@ -32,14 +39,22 @@ __all__ = [
     "ModelError",
     "ModelFacts",
     "Option",
+    "OutputFolder",
+    "Rounds",
     "Run",
+    "Scene",
     "Signature",
     "Timeline",
     "Trace",
     "UsageError",
     "Use",
     "__version__",
+    "device_fault",
+    "find_device",
     "hookimpl",
+    "inventory",
+    "open_whole",
     "run",
     "write_json",
+    "writing",
 ]

@@ -1,6 +1,7 @@
 """What hooks are given: the run, and one iteration of it."""
 
 from array import array
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +9,14 @@ from typing import Any
 
 import pluggy
 
+from lar import text
 from lar.console import Console
 from lar.engine import Engine
-from lar.files import Destinations
+from lar.files.destinations import Destinations
 from lar.flags import Flags
 from lar.models.base import Model
 from lar.report import Finding
-from lar.tensors import Value
+from lar.tensors import Tolerance, Value
 from lar.timeline import Timeline
 
 DEFAULT_ITERATIONS = 10
@@ -61,8 +63,12 @@ class Run:
         self.stopped = False
         """Set by a failed check or by any plugin: no further iteration begins."""
         self.interrupted = False
+        self.goes_on = False
+        """Whether a failed check is only reported: the run goes on, and exits with 0."""
+        self.tolerance = Tolerance()
+        """For every check that compares values."""
 
-        self._destinations = destinations
+        self._hook, self._destinations = hook, destinations
         # Calling a hook that nobody implements costs as much as running a tiny model.
         self._before = hook.lar_before_iteration if hook.lar_before_iteration.get_hookimpls() else None
         self._after = hook.lar_after_iteration if hook.lar_after_iteration.get_hookimpls() else None
@@ -88,14 +94,29 @@ class Run:
     def add_finding(self, finding: Finding, *, show: bool = True) -> None:
         self.findings.append(finding)
         is_error = finding.severity == "error"
-        self.stopped |= is_error
+        self.stopped |= is_error and not self.goes_on
         if show:
             (self.console.show if is_error else self.console.log)(*finding.lines())
+
+    def warn_of_skipped(self, check: str, skipped: Iterable[tuple[str, str]]) -> None:
+        """A warning for each reason among pairs of a tensor's label and why the check skipped it."""
+        by_reason: dict[str, list[str]] = {}
+        for label, reason in skipped:
+            by_reason.setdefault(reason, []).append(label)
+        for reason, labels in by_reason.items():
+            what = f"{text.count(len(labels), 'tensor')} ({reason}): {text.listing(labels)}"
+            self.add_finding(Finding(check, "warning", f"the {check} check skipped {what}"))
 
     def note(self, line: str) -> None:
         """Tell the user of a choice that was made for them."""
         self.notes.append(line)
         self.console.log(f"note: {line}")
+
+    def open_model(self, path: Path) -> Model:
+        """A second model, in the flavour that suits it, not yet loaded. It is closed when the run ends."""
+        model: Model = self._hook.lar_open_model(path=path, flags=self.flags)
+        self.cleanup.callback(model.close)
+        return model
 
     def protect(self, path: Path) -> None:
         """Refuse the run if one of its flags would write over this file."""

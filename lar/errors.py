@@ -41,6 +41,10 @@ class EngineError(LarError):
     """The node that failed while running, after the If, Loop or Scan nodes that it is in."""
 
 
+class DeviceError(LarError):
+    """The device is missing, or fails to load."""
+
+
 class Fault(LarError):
     """A bug in lar or in a plugin."""
 

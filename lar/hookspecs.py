@@ -1,6 +1,6 @@
 """Every hook, in the order in which a run calls them.
 
-A plugin module implements the first three. The option object that it creates implements the rest.
+A plugin module implements the first five. The option object that it creates implements the rest.
 Plugins are called in the order of their names, unless they ask for `tryfirst` or `trylast`.
 """
 
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 import pluggy
 
 if TYPE_CHECKING:
+    from lar.console import Console
     from lar.context import Iteration, Run
     from lar.flags import Flags
     from lar.models.base import Model
@@ -31,6 +32,16 @@ class Option:
 @hookspec
 def lar_add_flags(flags: Flags) -> None:
     """Declare flags. Called for every run and for `--help`, so import nothing heavy here."""
+
+
+@hookspec(firstresult=True)
+def lar_answer(flags: Flags, console: Console) -> bool | None:
+    """On the command line, answer a flag that needs no model, as `--version` is, and return True."""
+
+
+@hookspec(firstresult=True)
+def lar_locate_model(path: Path, flags: Flags) -> Path | None:
+    """If the path stands for a model and more, `flags.assign` the rest and return the model's own path."""
 
 
 @hookspec

@@ -1,16 +1,38 @@
 """Findings, and the part of the report that every run has."""
 
+from __future__ import annotations
+
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from lar.engine import ENGINE_VERSION, Engine
+from lar.engine import CPU, ENGINE_VERSION, Engine
 from lar.version import VERSION
 
+if TYPE_CHECKING:
+    from lar.context import Iteration
+    from lar.graph import Graph, Tensor
+
 SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What it takes to show a finding again on a part of the model."""
+
+    tensor: Tensor
+    """Of the graph as written."""
+    trips: tuple[int, ...]
+    iteration: Iteration
+    flags: Mapping[str, Any]
+    """Keywords for `lar.run` that turn the check on."""
+    passes: int = 1
+    """In which run of a fresh session the random operators drew the numbers that led to it."""
+    twin: tuple[str, Graph] | None = None
+    """A flag that names a second model, and that model's graph. It is cut at the same tensors."""
 
 
 @dataclass(frozen=True)
@@ -28,13 +50,16 @@ class Finding:
     """Lines to show below the message: where it happened, and what to try."""
     data: Mapping[str, Any] = field(default_factory=dict)
     """More keys for the report."""
+    scene: Scene | None = None
 
     def lines(self) -> list[str]:
         lead = f"{self.check} check failed" if self.severity == "error" else "warning"
         return [f"{lead}: {self.message}", *(f"  {line}" for line in self.details)]
 
     def as_json(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "data"} | dict(self.data)
+        return {key: value for key, value in vars(self).items() if key not in ("data", "scene")} | {
+            **self.data
+        }
 
 
 def describe_environment(engine: Engine) -> dict[str, Any]:
@@ -45,6 +70,10 @@ def describe_environment(engine: Engine) -> dict[str, Any]:
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.release()}",
         "machine": platform.machine(),
-        "providers": [provider for provider, _ in engine.providers],
+        "device": engine.device.name,
+        "providers": list(dict.fromkeys([engine.device.provider, CPU.provider])),
+        "provider_options": engine.provider_options,
+        "session_options": {**engine.attributes, **engine.config},
+        "opt_level": engine.optimization,
         "threads": engine.threads,
     }

@@ -9,7 +9,8 @@ from lar import core
 from lar.console import Console
 from lar.context import Run
 from lar.errors import ExitCode, LarError, UsageError, explain
-from lar.files import Destinations, strict_json, write_json
+from lar.files.destinations import Destinations
+from lar.files.write import strict_json, write_json
 from lar.flags.registry import FlagRegistry
 from lar.interrupt import cancel_on_interrupt
 from lar.plugins import Plugins
@@ -28,6 +29,7 @@ class Runner:
 
     def run(self, path: Path) -> dict[str, Any]:
         """Return the report. An error or Ctrl-C is raised, after the report has been written."""
+        path = self.plugins.hook.lar_locate_model(path=path, flags=self.flags) or path
         destinations = Destinations(self.flags.outputs())
         run = self._prepare(path, destinations)
         with run.cleanup:
@@ -65,7 +67,7 @@ class Runner:
         hook, model = self.plugins.hook, run.model
         with self._stage(run, "load"):
             model.load(run.engine, run.timeline)
-            if any(path.exists() for path in self.flags.outputs().values()):
+            if any(path.exists() for path, _ in self.flags.outputs().values()):
                 for file in model.data_files():
                     run.protect(file)
         try:
@@ -94,7 +96,7 @@ class Runner:
             yield
 
     def _conclude(self, run: Run, error: BaseException | None = None) -> dict[str, Any]:
-        failed = any(finding.severity == "error" for finding in run.findings)
+        failed = not run.goes_on and any(finding.severity == "error" for finding in run.findings)
         outcome: dict[str, Any] = {"exit_code": int(ExitCode.CHECK_FAILED if failed else ExitCode.OK)}
         if isinstance(error, KeyboardInterrupt):
             outcome = {"exit_code": int(ExitCode.INTERRUPTED)}

@@ -3,7 +3,18 @@
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
-__all__ = ["count", "duration", "listing", "number", "printable", "shape", "size", "suggestion", "table"]
+__all__ = [
+    "count",
+    "duration",
+    "labelled",
+    "listing",
+    "number",
+    "printable",
+    "shape",
+    "size",
+    "suggestion",
+    "table",
+]
 
 
 def printable(text: str) -> str:
@@ -70,6 +81,11 @@ def table(rows: Iterable[Sequence[str]], *, right: Collection[int] = (), indent:
         return fill + cell if column in right else cell + fill
 
     return [(" " * indent + "  ".join(pad(*cell) for cell in enumerate(row))).rstrip() for row in cells]
+
+
+def labelled(label: str, lines: Iterable[str]) -> list[tuple[str, str]]:
+    """Rows for `table`, with the label beside the first line only."""
+    return [("" if number else label, line) for number, line in enumerate(lines)]
 
 
 def _width(text: str) -> int:

@@ -61,6 +61,7 @@ def render(timing: dict[str, Any], run: Run) -> list[str]:
     if timing["iterations"] < run.iterations:
         runs = f"stopped after {timing['iterations']:,} of {run.iterations:,} runs"
     threads = f", {text.count(run.engine.threads, 'thread')}" if run.engine.threads else ""
+    device = "" if run.engine.device.is_cpu else f" on {run.engine.device.name}"
     rows = [("load", shown("load"))] if timing["load_ms"] is not None else []
     if timing["iterations"] == 1:
         rows.append(("latency", shown("mean")))
@@ -68,6 +69,6 @@ def render(timing: dict[str, Any], run: Run) -> list[str]:
         rows.append(("latency", f"mean {shown('mean')} ± {shown('stddev')} (standard deviation)"))
         rows.append(("", f"median {shown('median')}, min {shown('min')}, max {shown('max')}"))
     return [
-        f"{run.model.path.name}: {runs}, {run.warmup_iterations:,} to warm up{threads}",
+        f"{run.model.path.name}{device}: {runs}, {run.warmup_iterations:,} to warm up{threads}",
         *text.table(rows),
     ]

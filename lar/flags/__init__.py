@@ -1,7 +1,18 @@
 """Declaring flags, and parsing their values."""
 
-from lar.flags.pairs import split_pairs
+from lar.flags.pairs import port_pairs, split_pairs
 from lar.flags.registry import Flags
-from lar.flags.values import choice, integer, regex
+from lar.flags.values import choice, integer, number, parse_dims, path, regex, setting
 
-__all__ = ["Flags", "choice", "integer", "regex", "split_pairs"]
+__all__ = [
+    "Flags",
+    "choice",
+    "integer",
+    "number",
+    "parse_dims",
+    "path",
+    "port_pairs",
+    "regex",
+    "setting",
+    "split_pairs",
+]

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from lar.errors import UsageError
-from lar.files import MODEL_SUFFIXES
+from lar.files.destinations import MODEL_SUFFIXES
 from lar.flags.flagfile import Word, read_flagfile
 from lar.flags.registry import Declaration, FlagRegistry
+from lar.flags.values import setting
 
 MAX_FLAGFILES = 100
 
@@ -35,15 +36,18 @@ def apply_keywords(flags: FlagRegistry, keywords: Mapping[str, Any]) -> None:
             continue
         several = isinstance(value, list) and (flag.repeat or flag.name == "flagfile")
         for item in value if several else [value]:
-            if flag.name != "flagfile":
-                flags.assign(flag, item if flag.repeat and isinstance(item, Mapping) else str(item))
+            if flag.parse is setting and isinstance(item, Mapping):
+                for key, entry in item.items():
+                    flags.assign(flag.name, f"{key}={entry}")
+            elif flag.name != "flagfile":
+                flags.assign(flag.name, item if flag.repeat and isinstance(item, Mapping) else str(item))
             elif stray := _apply_flagfile(flags, Word(str(item)), ()):
                 raise _stray_error(flags, stray[0])
 
 
 def sole_model(flags: FlagRegistry, positional: Sequence[Word]) -> Path:
     if not positional:
-        for name, path in flags.outputs().items():
+        for name, (path, _) in flags.outputs().items():
             if path.suffix in MODEL_SUFFIXES:
                 raise UsageError(f"no model given: --{name} took {path} as the file to write")
         raise UsageError("no model given", "Usage: lar MODEL [flags]. See lar --help.")
@@ -66,7 +70,7 @@ def _apply_words(flags: FlagRegistry, words: Iterable[Word], open_files: tuple[P
         try:
             flag, value = _take_flag(flags, word.text, pending)
             if flag.name != "flagfile":
-                flags.assign(flag, value)
+                flags.assign(flag.name, value)
                 continue
         except UsageError as error:
             raise UsageError(word.locate(error.message), *error.details) from error

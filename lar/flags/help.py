@@ -21,6 +21,8 @@ EXAMPLES = [
     "  lar model.onnx --input x:x.npy --range inf        where is the first NaN?",
     "  lar model.onnx --range 65504                      does it fit float16?",
     "  lar model.onnx --dim batch=8 --profile out.json   where does the time go?",
+    "  lar model.onnx --check_var_value 3                why do the numbers change?",
+    "  lar model.onnx --device cuda --check_dispatch     what falls back to the CPU?",
 ]
 FOOTER = [
     "Flags take dashes or underscores. Exit codes: 0 all fine, 1 a check failed,",

@@ -1,15 +1,24 @@
 """Flags of the form `name:value;name:value`."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lar import text
+from lar.errors import UsageError
+from lar.flags.registry import Flags
+
+if TYPE_CHECKING:
+    from lar.tensors import Port
 
 # A value runs up to the next semicolon that is not inside double quotes.
 _VALUE = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^;])*')
 
 
 def split_pairs(
-    entries: Iterable[str | Mapping[str, Any]], names: Collection[str]
+    entries: Iterable[str | Mapping[Any, Any]], names: Collection[str]
 ) -> Iterator[tuple[str | None, Any]]:
     """Yield (name, value) for each pair in the values of a repeated flag.
 
@@ -31,3 +40,22 @@ def split_pairs(
             if name[1] is not None or value[0].strip():
                 yield name[1], value[0].strip()
             position = value.end() + 1
+
+
+def port_pairs(flags: Flags, flag: str, declared: Sequence[Port], noun: str) -> Iterator[tuple[Port, str]]:
+    """Each pair of a flag about inputs or outputs, with its port. A sole one needs no name."""
+    ports = {port.name: port for port in declared}
+    for name, value in split_pairs(flags[flag], ports):
+        value = str(value)
+        if name is None and ":" in value:
+            name = value.rpartition(":")[0]
+        elif name is None and len(ports) == 1:
+            name = declared[0].name
+        known = f"The model's {noun}s: {text.listing(list(ports), 12) or 'none'}"
+        if name is None:
+            raise UsageError(f"--{flag}: say which {noun} {value} is for, as NAME:{value}", known)
+        if name not in ports:
+            raise UsageError(
+                f"--{flag}: the model has no {noun} {name!r}", known, *text.suggestion(name, ports)
+            )
+        yield ports[name], value

@@ -11,6 +11,8 @@ from absl import flags as absl_flags
 
 from lar import text
 from lar.errors import Fault, UsageError
+from lar.files.destinations import MODEL_SUFFIXES, Kind
+from lar.flags.values import path
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,16 @@ class _Parsed(absl_flags.ArgumentParser[Any]):
         return argument
 
 
-def _output_path(value: str) -> Path:
+def _file_path(value: str) -> Path:
     if value.endswith(("/", os.sep)):
         raise ValueError("expected a file, not a folder")
-    return Path(os.path.expanduser(value))
+    return path(value)
+
+
+def _model_path(value: str) -> Path:
+    if not value.lower().endswith(MODEL_SUFFIXES):
+        raise ValueError(f"expected a file that ends in {' or '.join(MODEL_SUFFIXES)}")
+    return path(value)
 
 
 class Flags:
@@ -50,6 +58,8 @@ class Flags:
         self._values = absl_flags.FlagValues()
         self._spellings: dict[str, Declaration] = {}
         self._owner = ""
+        self._outputs: dict[str, Kind] = {}
+        self._as_given: dict[str, Any] = {}
 
     def add_switch(self, name: str, help: str, *, aliases: Sequence[str] = (), common: bool = False) -> None:
         self._declare(Declaration(name, help, self._owner, "", aliases, common))
@@ -75,15 +85,38 @@ class Flags:
         else:
             absl_flags.DEFINE(_Parsed(), name, default, help, **where)
 
-    def add_output(self, name: str, help: str, *, common: bool = False) -> None:
-        """A flag that names a file to write. The runner checks the place before any work."""
-        self.add_value(name, help, metavar="FILE", parse=_output_path, common=common)
+    def add_output(self, name: str, help: str, *, kind: Kind = "file", common: bool = False) -> None:
+        """A flag that names a file, a model or an `OutputFolder` to write. It is checked before any work."""
+        parse = {"file": _file_path, "model": _model_path, "folder": path}[kind]
+        self.add_value(name, help, metavar="DIR" if kind == "folder" else "FILE", parse=parse, common=common)
+        self._outputs[name] = kind
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name].value
 
     def given(self, name: str) -> bool:
         return bool(self._values[name].present)
+
+    def as_given(self, *names: str) -> dict[str, Any]:
+        """Those of these flags that were given, unparsed, as keywords for `lar.run`."""
+        return {name: self._as_given[name] for name in names if name in self._as_given}
+
+    def assign(self, name: str, value: str | Mapping[Any, Any]) -> None:
+        """Set a flag as if the user had. Plugins do so only in `lar_locate_model`.
+
+        A flag of `name:value` pairs also takes them as a mapping, where None stands for no name.
+        """
+        flag = self._spellings[name]
+        try:
+            if value == "":
+                raise ValueError("expected a value")
+            parsed = flag.parse(value) if isinstance(value, str) else value
+            self._values[flag.name].parse([parsed] if flag.repeat else parsed)
+        except ValueError as error:
+            raise UsageError(f"--{flag.name} {value!r}: {error}") from error
+        except absl_flags.IllegalFlagValueError as error:
+            raise UsageError(f"--{flag.name} {value!r}: expected true or false") from error
+        self._as_given[flag.name] = [*self._as_given.get(flag.name, ()), value] if flag.repeat else value
 
     def _declare(self, flag: Declaration) -> None:
         for spelling in (flag.name, *flag.aliases):
@@ -120,20 +153,8 @@ class FlagRegistry(Flags):
         advice = text.suggestion(spelling.replace("-", "_").lower(), self._spellings, prefix="--")
         raise UsageError(f"unknown flag --{spelling}", *advice or ["lar --helpfull lists every flag."])
 
-    def assign(self, flag: Declaration, value: str | Mapping[str, Any]) -> None:
-        try:
-            if value == "":
-                raise ValueError("expected a value")
-            parsed = flag.parse(value) if isinstance(value, str) else value
-            self._values[flag.name].parse([parsed] if flag.repeat else parsed)
-        except ValueError as error:
-            raise UsageError(f"--{flag.name} {value!r}: {error}") from error
-        except absl_flags.IllegalFlagValueError as error:
-            raise UsageError(f"--{flag.name} {value!r}: expected true or false") from error
-
     def given_of(self, plugin: str) -> list[str]:
         return [flag.name for flag in self.declarations if flag.owner == plugin and self.given(flag.name)]
 
-    def outputs(self) -> dict[str, Path]:
-        names = (flag.name for flag in self.declarations if flag.parse is _output_path)
-        return {name: self[name] for name in names if self[name]}
+    def outputs(self) -> dict[str, tuple[Path, Kind]]:
+        return {name: (self[name], kind) for name, kind in self._outputs.items() if self[name]}

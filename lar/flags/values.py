@@ -1,10 +1,14 @@
 """Parsers for flag values. Each raises a ValueError that says what it expected."""
 
+import math
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from decimal import Decimal
+from pathlib import Path
 
 MAX_INTEGER = 2**63 - 1
+MAX_DIGITS = 15
 
 
 def integer(minimum: int = 0, maximum: int = MAX_INTEGER) -> Callable[[str], int]:
@@ -21,6 +25,41 @@ def integer(minimum: int = 0, maximum: int = MAX_INTEGER) -> Callable[[str], int
         raise ValueError(f"expected a whole number {bounds}")
 
     return parse
+
+
+def number(minimum: float = 0) -> Callable[[str], float]:
+    """Any but NaN."""
+
+    def parse(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not value >= minimum:
+            raise ValueError(f"expected a number of at least {minimum:g}")
+        return value
+
+    return parse
+
+
+def path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
+
+
+def setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip()):
+        raise ValueError("expected KEY=VALUE")
+    return key.strip(), value.strip()
+
+
+def parse_dims(text: str, free: Collection[str] = ()) -> tuple[int | None, ...] | None:
+    """A shape like `1,3,8`, `1x3x8` or `{1,3,8}`, or None if it is not one. `free` words give None."""
+    inner = text.strip("{}[]() ").removesuffix(",")
+    words = re.split(r"\s*[,xX×*\s]\s*", inner) if inner else []
+    if not text or not all(word in free or (word.isdecimal() and len(word) <= MAX_DIGITS) for word in words):
+        return None
+    return tuple(None if word in free else int(word) for word in words)
 
 
 def choice(*words: str) -> Callable[[str], str]:

@@ -95,7 +95,7 @@ class _Remainder:
         if not all(key in self._types for key in fresh):
             return
         for key in fresh:
-            self.graph.input.add(name=key, type=_type_proto(self._types[key]))
+            self.graph.input.add(name=key, type=type_proto(self._types[key]))
         outputs = list(filter(None, node.output))
         self.graph.node.append(node)
         self.graph.node[-1].input[:] = inputs
@@ -103,7 +103,7 @@ class _Remainder:
         self._defined.update(fresh, outputs)
 
 
-def _type_proto(port: Port) -> onnx.TypeProto:
+def type_proto(port: Port) -> onnx.TypeProto:
     declared = onnx.helper.make_tensor_type_proto(port.dtype.code if port.dtype else 0, None)
     for container in reversed(port.containers):
         if container == "sequence":

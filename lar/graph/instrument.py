@@ -15,6 +15,7 @@ import onnx
 
 from lar.engine import Source
 from lar.graph.builder import Builder, Ref
+from lar.graph.normalize import subgraphs
 from lar.graph.probe import Merge, Probe
 from lar.graph.structure import Graph, Node, Scope, Tensor
 
@@ -50,27 +51,39 @@ def instrument(graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> tuple[Sourc
     tables = copier.copy_main(set().union(*wanted.values()))
     for table in tables:
         copier.model.graph.output.extend(_info(ref, table) for ref in table.columns.values())
+    seed_random_nodes(copier.model.graph, graph)
     return graph.source(copier.model), tables
 
 
-def expose(graph: Graph, tensors: Sequence[Tensor]) -> Source:
-    """Return a model that has these tensors of the main graph among its outputs."""
-    copier = _Copier(graph, {})
-    copier.copy_main(set(tensors))
-    outputs = copier.model.graph.output
-    present = {info.name for info in outputs}
-    outputs.extend(onnx.ValueInfoProto(name=tensor.key) for tensor in tensors if tensor.key not in present)
-    return graph.source(copier.model)
+def seed_random_nodes(copy: onnx.GraphProto, graph: Graph) -> None:
+    """Make every copy of the graph draw the same numbers, so that a finding can be replayed."""
+    if not graph.is_random:
+        return
+    for node in copy.node:
+        for attribute in subgraphs(node):
+            seed_random_nodes(attribute.g, graph)
+        made = graph.tensors.get(node.output[0]) if node.output else None
+        if made and made.producer and made.producer.is_random and made.producer.attribute("seed") is None:
+            seed = zlib.crc32(f"{graph.engine.seed} {node.name}".encode()) >> 8  # Exact in float32.
+            typed = seed if "Dropout" in node.op_type else float(seed)
+            node.attribute.append(onnx.helper.make_attribute("seed", typed))
 
 
-def obstacle(tensor: Tensor) -> str | None:
-    """Why no probe can reach this tensor, if none can."""
+def closed_subgraph(tensor: Tensor) -> str | None:
+    """What keeps lar from the subgraph that the tensor is in, if anything does."""
     for scope in tensor.scope.chain():
         assert scope.owner
         if scope.owner.proto.domain or scope.owner.op_type not in ("If", "Loop", "Scan"):
             return f"probes cannot reach into {scope.owner.op_type}"
         if scope.owner.op_type == "Scan" and scope.graph.opset < 9:
             return "probes cannot reach into the Scan of opset 8"
+    return None
+
+
+def obstacle(tensor: Tensor) -> str | None:
+    """Why no probe can reach this tensor, if none can."""
+    if reason := closed_subgraph(tensor):
+        return reason
     dtype = tensor.dtype
     if dtype and (dtype.kind == "complex" or (dtype.kind == "float" and dtype.bits < 8)):
         return f"the engine cannot measure {dtype.name}"
@@ -122,8 +135,6 @@ class _Copier:
             target.node.append(node.proto)
             if node.bodies:
                 tables += self._copy_bodies(node, target.node[-1], ops, depth)
-            elif node.is_random:
-                self._seed(target.node[-1])
             measure(node.outputs)
         tables += [_tabulate(ops, probe, measured) for probe, measured in rows.items() if measured]
         by_probe = ([table for table in tables if table.probe is probe] for probe in self._wanted)
@@ -145,13 +156,6 @@ class _Copier:
         return [
             _carry(copy, ops, body, inner, table, depth) for body, inner, tables in bodies for table in tables
         ]
-
-    def _seed(self, node: onnx.NodeProto) -> None:
-        """Make every copy of the graph draw the same numbers, so that a finding can be replayed."""
-        if not any(attribute.name == "seed" for attribute in node.attribute):
-            seed = zlib.crc32(f"{self._graph.engine.seed} {node.name}".encode()) >> 8  # Exact in float32.
-            typed = seed if "Dropout" in node.op_type else float(seed)
-            node.attribute.append(onnx.helper.make_attribute("seed", typed))
 
 
 def _fresh_names(graph: Graph) -> Iterator[str]:

@@ -8,23 +8,25 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from lar.graph.folding import foldable_nodes
 from lar.graph.structure import Graph, Node, Tensor
 
 # What the engine puts around a name when it casts float16, inlines a body, or copies or moves a node.
 _DECORATION = re.compile(
     r"^(InsertedPrecisionFreeCast_|FusedBack_|_if_(then|else)_branch_|_inlfunc_SequenceMap_)+"
-    r"|(/duplicated|_token_\d+|_pre_q)+$"
+    r"|(/duplicated|_token_\d+|_pre_q|_[A-Za-z]+ExecutionProvider)+$"
 )
 # In the names of tensors between the steps of an operator that the engine split up.
 _SPLIT_MARK = "_inlfunc_"
 # A kernel on blocked memory is named after the output of the node that it began as.
 _BLOCKED_KERNEL = re.compile(r"(?P<stem>(?P<shorter>.*?)(_bn|_mul)?)_nchwc(_token_\d+)?", re.DOTALL)
 _CONVERSIONS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
+_NEVER_FOLDED = ("DequantizeLinear", "If", "Loop", "Scan", "SequenceMap")
 _DROPPED_AT_LOAD = ("Identity", "Dropout")
 
 
 def trace_lineage(written: Graph, optimized: Graph) -> None:
-    """Set each kernel's `sources` and `only_converts`, and each tensor's name and `is_internal`."""
+    """Set each kernel's `sources` and `only_converts`, and each tensor's `origin`, name and `is_internal`."""
     nodes = {node.key: node for node in written.nodes}
     namesakes = {kernel: node for kernel in optimized.nodes if (node := _namesake(kernel, nodes))}
     for kernel in optimized.nodes:
@@ -34,7 +36,7 @@ def trace_lineage(written: Graph, optimized: Graph) -> None:
     origins = _find_origins(written, optimized, namesakes)
     for tensor in optimized.tensors.values():
         if origin := origins.get(tensor):
-            tensor.name, tensor.label = origin.name, origin.label
+            tensor.origin, tensor.name, tensor.label = origin, origin.name, origin.label
         is_copy = tensor.producer is not None and tensor.producer.only_converts
         tensor.is_internal = is_copy or (origin is None and _SPLIT_MARK in tensor.key)
 
@@ -62,7 +64,9 @@ def _claim_nodes(
             makers += [node for node in origins[whole].consumers if node.op_type in ("Gather", "Slice")]
         found = [namesakes.get(kernel), *(node for node in makers if node not in spoken_for)]
         seeds[kernel] = list(dict.fromkeys(filter(None, found)))
-    claimed = {node for found in seeds.values() for node in found} | _folded(written)
+    claimed = {node for found in seeds.values() for node in found} | foldable_nodes(
+        written, but=_NEVER_FOLDED
+    )
 
     for kernel, sources in seeds.items():
         for node in sources:  # The list grows as it is walked.
@@ -84,7 +88,7 @@ def _made_from(node: Node, kernel: Node) -> list[Tensor]:
     """The values whose making may have gone into the kernel along with the node."""
     if node.op_type == "If" and not kernel.bodies:  # Its condition was constant, and one branch inlined.
         taken = (body for body in node.bodies if f"_if_{body.attribute}_" in kernel.key)
-        return [node.scope.graph.tensors[info.name] for body in taken for info in body.proto.output]
+        return [tensor for body in taken for tensor in body.outputs]
     return [] if node.op_type == "Shape" else list(filter(None, node.inputs))
 
 
@@ -128,7 +132,8 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
         elif kernel in namesakes:
             for tensor, origin in zip(kernel.outputs, namesakes[kernel].outputs, strict=False):
                 is_quantised = kernel.op_type.startswith("Q") and kernel.op_type != namesakes[kernel].op_type
-                origins.setdefault(tensor, _after(origin, "QuantizeLinear") if is_quantised else origin)
+                end = _after(origin, "QuantizeLinear") if is_quantised else _end_of_fusion(kernel, origin)
+                origins.setdefault(tensor, end)
     for before, after in conversions:
         if before in origins:
             origins.setdefault(after, origins[before])
@@ -136,10 +141,10 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
 
 
 def _end_of_fusion(kernel: Node, tensor: Tensor) -> Tensor:
-    """A blocked Conv may take in a sum and an activation after it was named."""
-    if kernel.op_type == "Conv" and len(kernel.inputs) > 3:
+    """A Conv in another layout may take in a sum and an activation after it was named."""
+    if kernel.op_type.endswith("Conv") and len(kernel.inputs) > 3:
         tensor = _after(tensor, "Add", "Sum")
-    activation = next((a.s.decode() for a in kernel.proto.attribute if a.name == "activation"), None)
+    activation = kernel.attribute("activation", b"").decode()
     if activation and tensor.producer and tensor.producer.op_type != activation:
         tensor = _after(tensor, activation)
     return tensor
@@ -154,17 +159,6 @@ def _after(tensor: Tensor, *op_types: str) -> Tensor:
         if node.op_type in op_types:
             return step
     return tensor
-
-
-def _folded(graph: Graph) -> set[Node]:
-    """The nodes that depend on no input. The engine computes them at load, but for dequantising."""
-    folded: set[Node] = set()
-    for node in graph.nodes:
-        inputs = filter(None, node.inputs)
-        is_fixed = all(tensor.kind == "weight" or tensor.producer in folded for tensor in inputs)
-        if is_fixed and not (node.bodies or node.is_random or node.op_type == "DequantizeLinear"):
-            folded.add(node)
-    return folded
 
 
 class _Twins:

@@ -1,7 +1,7 @@
 """Making a Graph of a file, and of what the engine optimises it into."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -9,8 +9,9 @@ from google.protobuf.message import DecodeError
 
 from lar.engine import Engine
 from lar.errors import ModelError
+from lar.graph.layout import mark_blocked
 from lar.graph.lineage import trace_lineage
-from lar.graph.normalize import normalize, subgraphs
+from lar.graph.normalize import normalize, stored_tensors, subgraphs
 from lar.graph.structure import Graph
 from lar.models.diagnosis import MAX_NESTING, open_onnx
 from lar.models.skeleton import locate_data, read_skeleton
@@ -36,6 +37,7 @@ def optimize_graph(graph: Graph, folder: Path) -> Graph:
     saved = _parse(path)
     _drop_repeated_constants(saved.graph)
     optimized = _build(saved, path, graph.engine, locate)
+    mark_blocked(optimized)
     trace_lineage(graph, optimized)
     return optimized
 
@@ -68,25 +70,12 @@ def _build(written: onnx.ModelProto, path: Path, engine: Engine, locate: Callabl
         ) from error
 
     # A model loaded from bytes gets one folder for its data, and the engine follows no link out of it.
-    entries = [e for stored in _stored(proto.graph) for e in stored.external_data if e.key == "location"]
+    entries = [
+        e for stored in stored_tensors(proto.graph) for e in stored.external_data if e.key == "location"
+    ]
     files = {name: path.resolve() if name == _ITSELF else locate(name) for name in {e.value for e in entries}}
     folder = Path(os.path.commonpath([file.parent for file in files.values()])) if files else None
     relative = {name: os.path.relpath(file, folder) for name, file in files.items()}
     for entry in entries:
         entry.value = relative[entry.value]
     return Graph(proto, labels, folder, engine)
-
-
-def _stored(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    def parts(sparse: Iterable[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
-        return (part for tensor in sparse for part in (tensor.values, tensor.indices))
-
-    yield from graph.initializer
-    yield from parts(graph.sparse_initializer)
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("t"):
-            yield attribute.t
-        elif attribute.HasField("g"):
-            yield from _stored(attribute.g)
-        elif attribute.HasField("sparse_tensor"):
-            yield from parts([attribute.sparse_tensor])

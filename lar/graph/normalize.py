@@ -72,6 +72,23 @@ def weights(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
     return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
 
 
+def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    """All that may have external data, in subgraphs and attributes too."""
+
+    def parts(sparse: Iterable[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
+        return (part for tensor in sparse for part in (tensor.values, tensor.indices))
+
+    yield from graph.initializer
+    yield from parts(graph.sparse_initializer)
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        elif attribute.HasField("g"):
+            yield from stored_tensors(attribute.g)
+        elif attribute.HasField("sparse_tensor"):
+            yield from parts([attribute.sparse_tensor])
+
+
 @dataclass(frozen=True)
 class _Frame:
     """Where in the user's file the copying stands."""

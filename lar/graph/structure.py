@@ -7,13 +7,15 @@ them, and remember the names that the user knows them by.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import onnx
 
+from lar import text
 from lar.engine import Engine, Source
 from lar.graph.inference import infer_types
 from lar.graph.normalize import Call, Label, Labels, normalize, subgraphs, weights
@@ -47,13 +49,34 @@ class Tensor:
     stored: onnx.TensorProto | None = None
     """A weight's data."""
     consumers: list[Node] = field(default_factory=list)
+    origin: Tensor | None = None
+    """In the optimised graph: the user's tensor whose values it has, perhaps in another layout or type."""
     is_internal: bool = False
     """In the optimised graph: a converted copy of another, or a step within one of the user's nodes."""
+    is_blocked: bool = False
+    """In the optimised graph: whether its channels lie in blocks, and are padded to a whole one."""
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.kind in ("weight", "constant")
 
     @property
     def type(self) -> Port | None:
         """Without a shape. None if neither onnx nor the engine can tell."""
         return self.scope.graph.types.get(self.key)
+
+    @property
+    def port(self) -> Port:
+        """Its type under its key, even if the type is unknown."""
+        return replace(self.type or Port("", None, None), name=self.key, shape=None)
+
+    @property
+    def stored_shape(self) -> tuple[int, ...] | None:
+        """Of a weight or a constant."""
+        value: Any = self.stored
+        if self.kind == "constant" and self.producer:
+            value = onnx.helper.get_attribute_value(self.producer.proto.attribute[0])
+        return None if value is None else tuple(value.dims if hasattr(value, "dims") else np.shape(value))
 
     @property
     def dtype(self) -> DType | None:
@@ -76,6 +99,11 @@ class Tensor:
     @property
     def is_float(self) -> bool:
         return (dtype := self.dtype) is not None and dtype.kind == "float"
+
+    @property
+    def loops(self) -> list[Scope]:
+        """The bodies of the Loops and Scans around it, outermost first."""
+        return [scope for scope in self.scope.chain() if scope.repeats]
 
     def place(self, trips: Sequence[int] = ()) -> list[str]:
         """The subgraphs and functions that it is in, outermost first."""
@@ -109,12 +137,28 @@ class Node:
         names = (name for node in self.sources for name in (*(call.node for call in node.calls), node.name))
         return list(dict.fromkeys(names))
 
+    def describe_kernel(self) -> str:
+        return f"{self.name} ({self.op_type}), for {text.listing(self.source_names) or 'no node'}"
+
+    @property
+    def needs(self) -> list[Tensor]:
+        """Its inputs, and what its subgraphs take from outside."""
+        found = list(filter(None, self.inputs))
+        for body in self.bodies:
+            used = (*(tensor for node in body.nodes for tensor in node.needs), *body.outputs)
+            found += (tensor for tensor in used if tensor.scope is not body)
+        return list(dict.fromkeys(found))
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        found = (onnx.helper.get_attribute_value(a) for a in self.proto.attribute if a.name == name)
+        return next(found, default)
+
     @property
     def is_random(self) -> bool:
         if (position := _TRAINING_INPUT.get(self.op_type)) is None:
             return self.op_type in RANDOM_OPS
         training = self.inputs[position] if position < len(self.inputs) else None
-        if training is None or training.kind not in ("weight", "constant"):
+        if training is None or not training.is_fixed:
             return training is not None
         return any(chunk.any() for chunk in read_stored(training))
 
@@ -133,6 +177,12 @@ class Scope:
     given: list[Tensor] = field(default_factory=list)
     """Its inputs and weights."""
     nodes: list[Node] = field(default_factory=list)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [
+            self.graph.tensors[info.name] for info in self.proto.output if info.name in self.graph.tensors
+        ]
 
     @property
     def repeats(self) -> bool:
@@ -176,6 +226,10 @@ class Graph:
     @cached_property
     def least_ranks(self) -> dict[Tensor, int]:
         return least_ranks(self)
+
+    @cached_property
+    def is_random(self) -> bool:
+        return any(node.is_random for node in self.nodes)
 
     @property
     def opset(self) -> int:

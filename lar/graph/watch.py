@@ -102,7 +102,7 @@ class Observer:
 
 
 def _alarm(tensor: Tensor, row: int, columns: dict[str, Array]) -> Alarm:
-    loops = sum(scope.repeats for scope in tensor.scope.chain())
+    loops = len(tensor.loops)
     return Alarm(tensor, row, tuple(int(columns[trip_column(depth)][row]) - 1 for depth in range(loops)))
 
 

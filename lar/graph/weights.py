@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import onnx
@@ -15,7 +16,7 @@ from lar.errors import ModelError
 from lar.tensors.types import DTYPES, Array
 
 if TYPE_CHECKING:
-    from lar.graph.structure import Tensor
+    from lar.graph.structure import Graph, Tensor
 
 CHUNK_BYTES = 1 << 20
 
@@ -39,14 +40,26 @@ def read_stored(tensor: Tensor) -> Iterator[Array]:
         raise ModelError(f"cannot read the weight {tensor.name}: {error}") from error
 
 
+def read_content(stored: onnx.TensorProto, graph: Graph) -> bytes:
+    """The raw bytes of a tensor with external data."""
+    with _open_data(stored, graph.data_folder or Path()) as file:
+        return file.read(-(-math.prod(stored.dims) * DTYPES[stored.data_type].bits // 8))
+
+
+@contextmanager
+def _open_data(stored: onnx.TensorProto, data_folder: Path) -> Iterator[BinaryIO]:
+    place = {entry.key: entry.value for entry in stored.external_data}
+    with (data_folder / place["location"]).open("rb") as file:
+        file.seek(int(place.get("offset", 0)))
+        yield file
+
+
 def _read(stored: onnx.TensorProto, data_folder: Path) -> Iterator[Array]:
     if stored.data_location != onnx.TensorProto.EXTERNAL:
         yield numpy_helper.to_array(stored).ravel()
         return
-    dtype, place = DTYPES[stored.data_type], {entry.key: entry.value for entry in stored.external_data}
-    left = math.prod(stored.dims)
-    with (data_folder / place["location"]).open("rb") as file:
-        file.seek(int(place.get("offset", 0)))
+    dtype, left = DTYPES[stored.data_type], math.prod(stored.dims)
+    with _open_data(stored, data_folder) as file:
         while left:
             count = min(left, CHUNK_BYTES // dtype.bits * 8)
             content = file.read(size := -(-count * dtype.bits // 8))

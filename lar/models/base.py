@@ -54,6 +54,8 @@ class Model(ABC):
         self.signature = Signature()
         self.load_ms: float | None = None
         """How long the engine took to load the model that is timed."""
+        self.ignores_device = False
+        """Whether the engine, having loaded it, is known to run none of it on the device."""
 
     def load(self, engine: Engine, timeline: Timeline) -> None:
         self.engine, self.timeline = engine, timeline
@@ -71,6 +73,16 @@ class Model(ABC):
     def inference(self) -> Inference:
         """The function to time: from inputs by name to outputs in the signature's order."""
 
+    def outputs_for(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        """One untimed run."""
+        return dict(
+            zip((port.name for port in self.signature.outputs), self.inference()(inputs), strict=True)
+        )
+
+    def save_optimized(self, path: Path) -> None:
+        """Write the model as the engine runs it. Weights that lie apart go into PATH.data."""
+        raise UsageError(f"the {self.flavour} flavour cannot be saved", self.way_out)
+
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
         """Run each input set with the profiler on. The first `warmup` of them do not count."""
         raise UsageError(f"the {self.flavour} flavour cannot be profiled", self.way_out)
@@ -86,8 +98,12 @@ class Model(ABC):
         """The files beside `path` that the model reads."""
         return ()
 
-    def close(self) -> None:  # noqa: B027
-        """Release whatever the model holds."""
+    def release(self) -> None:  # noqa: B027
+        """Free the memory of `inference`, which loads the model again if it is called later."""
+
+    def close(self) -> None:
+        """Free whatever the model holds."""
+        self.release()
 
     def describe(self) -> dict[str, Any]:
         def ports(declared: Sequence[Port]) -> list[dict[str, Any]]:
@@ -118,7 +134,11 @@ class EngineModel(Model):
             lambda folder: self.engine.open(self._source(), profile_in=folder), input_sets, warmup
         )
 
-    def close(self) -> None:
+    def save_optimized(self, path: Path) -> None:
+        is_apart = bool(self.data_files()) and path.suffix.lower() != ".ort"
+        self.engine.open(self._source(), save_as=path, save_weights_apart=is_apart)
+
+    def release(self) -> None:
         self._session = None
 
     def _timed_session(self) -> Session:
@@ -128,4 +148,5 @@ class EngineModel(Model):
                 start = time.perf_counter()
                 self._session = self.engine.open(source)
                 self.load_ms = (time.perf_counter() - start) * 1e3
+            self.ignores_device = self._session.ignores(self.engine.device)
         return self._session

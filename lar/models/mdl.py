@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property
@@ -22,7 +23,7 @@ from lar.tensors import Value
 if TYPE_CHECKING:
     import onnx
 
-    from lar.graph import Graph, Probe, Tensor, Watch
+    from lar.graph import Graph, Probe, Tensor, Walk, Watch
     from lar.graph.watch import Observer
 
 
@@ -85,11 +86,16 @@ class GraphModel(OnnxFileModel):
             self._shared[graph] = observer
         return self._shared[graph].add(probe)
 
-    def fetch(self, tensors: Sequence[Tensor]) -> Inference:
-        """A function that returns these tensors of the main graph whole, from a session of its own."""
-        from lar.graph.instrument import expose
+    def walk(self, tensors: Sequence[Tensor], graph: Graph | None = None, *, shares: int = 1) -> Walk:
+        """Fetch these tensors of `graph`, or else of the graph as written, whole and a few at a time.
 
-        return self._open_probed(expose(self.graph, tensors), [tensor.key for tensor in tensors])
+        It holds `engine.tensor_budget` divided by `shares`. 0 shares set no limit, and save a pass.
+        """
+        from lar.graph.walk import Walk
+
+        graph = graph or self.graph
+        budget = self.engine.tensor_budget / shares if shares else math.inf
+        return Walk(graph, tensors, budget, lambda probe: self.watch(probe, graph), self._open_segment)
 
     def compile(self) -> None:
         self._is_compiled = True
@@ -130,13 +136,17 @@ class GraphModel(OnnxFileModel):
 
     def _open_probed(self, source: Source, outputs: Sequence[str]) -> Inference:
         with self.timeline.span("model", "load a probed session"), self._blaming("adding probes"):
-            infer = self.engine.open(source, optimize=False, probed=True).inference(outputs)
+            infer = self.engine.open(source, optimize=False, purpose="probing").inference(outputs)
 
         def infer_probed(inputs: Mapping[str, Value]) -> Sequence[Value]:
             with self._blaming("adding probes", inputs):
                 return infer(inputs)
 
         return infer_probed
+
+    def _open_segment(self, source: Source) -> Inference:
+        with self.timeline.span("model", "load a segment"), self._blaming("cutting it into segments"):
+            return self.engine.open(source, optimize=False, purpose="stepping").inference()
 
     @contextmanager
     def _blaming(self, step: str, inputs: Mapping[str, Value] | None = None) -> Iterator[None]:

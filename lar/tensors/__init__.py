@@ -1,8 +1,12 @@
-"""Values: their types, and reading, converting and generating them."""
+"""Values: their types, and reading, writing, converting, generating and comparing them."""
 
+from lar.tensors.compare import Discrepancy, Tolerance, decibels
 from lar.tensors.convert import conform
+from lar.tensors.expected import ExpectationReader, Expected
+from lar.tensors.folders import Slot, data_sets, encode_value, slots
 from lar.tensors.generate import random_tensor
-from lar.tensors.read import IMAGE_SUFFIXES, read_values
+from lar.tensors.read import IMAGE_SUFFIXES, Reader
+from lar.tensors.sets import named_paths, read_sets
 from lar.tensors.types import DTYPES, Array, Dim, DType, Port, Value, describe_value
 
 __all__ = [
@@ -11,10 +15,21 @@ __all__ = [
     "Array",
     "DType",
     "Dim",
+    "Discrepancy",
+    "ExpectationReader",
+    "Expected",
     "Port",
+    "Reader",
+    "Slot",
+    "Tolerance",
     "Value",
     "conform",
+    "data_sets",
+    "decibels",
     "describe_value",
+    "encode_value",
+    "named_paths",
     "random_tensor",
-    "read_values",
+    "read_sets",
+    "slots",
 ]

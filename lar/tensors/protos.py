@@ -1,22 +1,51 @@
 """ONNX's .pb files: a tensor, a sequence or an optional each."""
 
+import mmap
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from lar.errors import UsageError
-from lar.tensors.types import Port
+from lar.models.wire import Message, TensorField, WireError
+from lar.tensors.types import Port, Value
+
+MAX_BYTES = 2**31 - 2**16
+"""Of a protobuf message, less room for a name."""
+
+_CONTAINER_NAME = 1
 
 
 def stored_name(path: Path) -> str:
-    """The name that a tensor file carries, if any."""
-    try:
-        return str(onnx.TensorProto.FromString(path.read_bytes()).name)
-    except DecodeError:
+    """The name that a file carries, if any. Its data is not read."""
+    if not path.stat().st_size:
         return ""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            message = Message(data)
+        except WireError:
+            return ""
+        is_tensor = message.count(TensorField.NAME) or message.count(TensorField.RAW_DATA)
+        name = message.text(TensorField.NAME if is_tensor else _CONTAINER_NAME)
+    return name if is_tensor or name.isprintable() else ""  # Else they were a tensor's packed dimensions.
+
+
+def to_proto(value: Value, port: Port) -> Any:
+    if port.containers[:1] == ("optional",):
+        return numpy_helper.from_optional(value, port.name)
+    if isinstance(value, list):
+        return numpy_helper.from_list(value, port.name)
+    if isinstance(value, dict):
+        items = {
+            key: np.array(item, object if isinstance(item, str) else None) for key, item in value.items()
+        }
+        return numpy_helper.from_dict(items, port.name)
+    if value is None or value.nbytes > MAX_BYTES:
+        raise UsageError(f"{port.name} does not fit a .pb file, which holds one tensor of at most 2 GB")
+    return numpy_helper.from_array(value, port.name)
 
 
 def read_proto(path: Path, port: Port) -> Any:

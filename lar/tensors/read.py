@@ -1,5 +1,6 @@
 """Values from files and literals, matched to the ports that they are for."""
 
+import functools
 import math
 import os
 import re
@@ -12,6 +13,7 @@ import numpy as np
 from lar import text
 from lar.errors import UsageError
 from lar.tensors.convert import Note, conform
+from lar.tensors.folders import data_sets, slots
 from lar.tensors.textual import parse_literal, read_json, unwrap_raw
 from lar.tensors.types import Array, Port, Value
 
@@ -20,31 +22,67 @@ RAW_SUFFIXES = (".bin", ".raw")
 FORMATS = "lar reads .npy, .npz, .pb, .json, .bin, images, test_data_set folders and literals like [1,2]."
 
 
-def read_values(
-    source: str, name: str | None, ports: Mapping[str, Port], required: Iterable[str], note: Note
-) -> list[dict[str, Value]]:
-    """Read a file, a folder or a literal, as one or more sets of values that fit their ports.
+class Reader:
+    """Reads files, folders and literals as values that fit a model's inputs.
 
-    `name` is the port that the user gave it for, if any. `required` are the ports, in order, that
-    unnamed values stand for.
+    `required` are the ports, in order, that unnamed values stand for.
     """
-    reader = _Reader(ports, list(required), note)
-    path = Path(os.path.expanduser(source))
-    try:
-        if os.path.isdir(path) and source:
-            return reader.read_folder(path, name)
-        if os.path.exists(path) and source:
-            return [reader.read_file(path, name)]
-    except OSError as error:
-        raise UsageError(f"cannot read {error.filename or path}: {error.strerror or error}") from error
-    return [reader.read_literal(source, name)]
 
+    noun = "input"
 
-class _Reader:
-    def __init__(self, ports: Mapping[str, Port], required: list[str], note: Note) -> None:
-        self.ports, self.required, self.note = ports, required, note
+    def __init__(self, ports: Mapping[str, Port], required: Iterable[str], note: Note) -> None:
+        self.ports, self.required = ports, list(required)
+        self.note = functools.cache(note)  # Each line once, however many sets it is true of.
 
-    def read_file(self, path: Path, name: str | None) -> dict[str, Value]:
+    def read(self, source: str, name: str | None) -> list[dict[str, Any]]:
+        """One or more sets of values. `name` is the port that the user gave the source for, if any."""
+        path = Path(os.path.expanduser(source))
+        try:
+            if os.path.isdir(path) and source:
+                if name is not None:
+                    raise UsageError(
+                        f"{path} is a folder, which holds whole {self.noun} sets: give it without a name"
+                    )
+                return [dict(self.read_set(folder)) for folder in data_sets(path) or [path]]
+            if os.path.exists(path) and source:
+                return [self._read_file(path, name)]
+        except OSError as error:
+            raise UsageError(f"cannot read {error.filename or path}: {error.strerror or error}") from error
+        return [self._read_literal(source, name)]
+
+    def fit(self, value: Any, port: Port, origin: str) -> Any:
+        return conform(value, port, origin, self.note)
+
+    def read_raw(self, path: Path, port: Port) -> Array:
+        return _read_raw(path, port)
+
+    def read_set(self, folder: Path) -> Mapping[str, Any]:
+        from lar.tensors.protos import stored_name
+
+        files = slots(folder, "input")
+        if not files and self.required:
+            raise UsageError(f"{folder} holds neither input_N.pb files nor test_data_set_N folders")
+        values: dict[str, Value] = {}
+        for slot, path in files.items():
+            stored = stored_name(path)
+            if stored not in self.ports and slot.number >= len(self.required):
+                inputs = text.count(len(self.required), "input")
+                raise UsageError(f"{path} has no place: the model has {inputs}", self.known())
+            port = self.ports[stored if stored in self.ports else self.required[slot.number]]
+            if port.name in values:
+                raise UsageError(f"two files in {folder} are for {port.name}")
+            values |= self._read_proto(path, port, stored)
+        return values
+
+    def unknown(self, name: str, where: str) -> UsageError:
+        return UsageError(
+            f"the model has no {self.noun} {name!r}{where}", self.known(), *text.suggestion(name, self.ports)
+        )
+
+    def known(self) -> str:
+        return f"The model's {self.noun}s: {text.listing(self.required, 12) or 'none'}"
+
+    def _read_file(self, path: Path, name: str | None) -> dict[str, Value]:
         suffix = path.suffix.lower()
         found: Any
         if suffix in (".npy", ".npz"):
@@ -59,7 +97,7 @@ class _Reader:
             return self._read_proto(path, port, stored)
         elif suffix in RAW_SUFFIXES:
             port = self._port(name, path)
-            found = _read_raw(path, port)
+            found = self.read_raw(path, port)
             self.note(f"{port.name}: {path} read as raw {found.dtype.name} {text.shape(found.shape)}")
         elif suffix in IMAGE_SUFFIXES:
             from lar.tensors.images import read_image
@@ -69,30 +107,7 @@ class _Reader:
             raise UsageError(f"{path} is of no format that lar knows by its ending", FORMATS)
         return self._fit(self._by_name(found, name, path), path)
 
-    def read_folder(self, folder: Path, name: str | None) -> list[dict[str, Value]]:
-        from lar.tensors.protos import stored_name
-
-        if name is not None:
-            raise UsageError(f"{folder} is a folder, which holds whole input sets: give it without a name")
-        sets = []
-        for subfolder in _numbered(folder, r"test_data_set_(\d+)").values() or [folder]:
-            files = _numbered(subfolder, r"input_(\d+)\.pb")
-            if not files and self.required:
-                raise UsageError(f"{subfolder} holds neither input_N.pb files nor test_data_set_N folders")
-            values: dict[str, Value] = {}
-            for position, path in files.items():
-                stored = stored_name(path)
-                if stored not in self.ports and position >= len(self.required):
-                    inputs = text.count(len(self.required), "input")
-                    raise UsageError(f"{path} has no place: the model has {inputs}", self._known())
-                port = self.ports[stored if stored in self.ports else self.required[position]]
-                if port.name in values:
-                    raise UsageError(f"two files in {subfolder} are for {port.name}")
-                values |= self._read_proto(path, port, stored)
-            sets.append(values)
-        return sets
-
-    def read_literal(self, source: str, name: str | None) -> dict[str, Value]:
+    def _read_literal(self, source: str, name: str | None) -> dict[str, Value]:
         looks_like_file = source.lower().endswith(
             (".npy", ".npz", ".json", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)
         )
@@ -101,10 +116,10 @@ class _Reader:
         except ValueError as error:
             prefix, colon, _ = source.rpartition(":")
             if name is None and colon and not re.match(r"[A-Za-z]:[\\/]|[\[{\"']", source):
-                raise self._unknown(prefix, "") from error
+                raise self.unknown(prefix, "") from error
             if any(source.startswith(f"{known}=") or f",{known}:" in source for known in self.ports):
-                advice = "Write NAME:SOURCE, and put ; between inputs."
-                raise UsageError(f"cannot read the input {source!r}", advice) from error
+                advice = f"Write NAME:SOURCE, and put ; between {self.noun}s."
+                raise UsageError(f"cannot read the {self.noun} {source!r}", advice) from error
             dtype = self.ports[name].dtype if name else None
             if source.startswith(("[", "{", "(")):
                 raise UsageError(f"cannot read the literal {_shorten(source)}: {error}") from error
@@ -146,7 +161,7 @@ class _Reader:
             return dict(zip(self.required, found.values(), strict=True))
         for key in found:
             if key not in self.ports:
-                raise self._unknown(str(key), f" (in {origin})")
+                raise self.unknown(str(key), f" (in {origin})")
         return found
 
     def _fit(self, values: Mapping[str, Any], origin: object) -> dict[str, Value]:
@@ -155,30 +170,17 @@ class _Reader:
             port = self.ports[name]
             if isinstance(value, dict) and "map" not in port.containers:
                 value = unwrap_raw(value, port, str(origin))
-            fitted[name] = conform(value, port, str(origin), self.note)
+            fitted[name] = self.fit(value, port, str(origin))
         return fitted
 
     def _port(self, name: str | None, origin: object) -> Port:
         if name is None and len(self.required) != 1:
-            raise UsageError(f"say which input {origin} is for, as NAME:VALUE", self._known())
+            raise UsageError(f"say which {self.noun} {origin} is for, as NAME:VALUE", self.known())
         return self.ports[self.required[0] if name is None else name]
-
-    def _unknown(self, name: str, where: str) -> UsageError:
-        return UsageError(
-            f"the model has no input {name!r}{where}", self._known(), *text.suggestion(name, self.ports)
-        )
-
-    def _known(self) -> str:
-        return f"The model's inputs: {text.listing(self.required, 12) or 'none'}"
 
 
 def _shorten(literal: str) -> str:
     return literal if len(literal) <= 40 else literal[:37] + "..."
-
-
-def _numbered(folder: Path, pattern: str) -> dict[int, Path]:
-    matches = ((re.fullmatch(pattern, path.name), path) for path in folder.iterdir())
-    return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
 def _read_numpy(path: Path) -> Array | dict[str, Array]:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from lar import EngineError, Option, Run, UsageError, hookimpl, text
-from lar.tensors import IMAGE_SUFFIXES, Port, Value, describe_value
+from lar.tensors import IMAGE_SUFFIXES, Port, Reader, Value, describe_value, named_paths, read_sets
 from lar_plugins.inputs import generation, settings, shapes
-from lar_plugins.inputs.given import InputSet, named_files, read_sets
 from lar_plugins.inputs.recipes import Recipe, choose_recipe
 
 MAX_NOTED = 8
@@ -22,7 +21,7 @@ class Inputs(Option):
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
         run.engine.seed = run.flags["seed"]
-        for path in named_files(run.flags["input"]):
+        for path in named_paths(run.flags["input"]):
             run.protect(path)
 
     # Last, so that only what no other plugin has supplied is generated.
@@ -59,8 +58,9 @@ class Inputs(Option):
 
     def _add_given(self, run: Run, ports: Sequence[Port]) -> dict[str, str]:
         signature = run.model.signature
+        takers = {port.name: port for port in (*ports, *signature.defaults)}
         try:
-            sets, origins = read_sets(run, {port.name: port for port in (*ports, *signature.defaults)})
+            sets, origins = read_sets(run.flags["input"], Reader(takers, (p.name for p in ports), run.note))
         except UsageError as error:
             for port, declared in zip(ports, signature.inputs, strict=True):
                 if port != declared and error.message.startswith(f"{port.name} takes "):
@@ -74,7 +74,7 @@ class Inputs(Option):
     def _add_generated(
         self,
         run: Run,
-        values: InputSet,
+        values: dict[str, Value],
         ports: Sequence[Port],
         dims: Mapping[str, int],
         ranges: Mapping[str, tuple[float, float]],

@@ -2,29 +2,25 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from lar import Run, UsageError, text
-from lar.flags import split_pairs
+from lar.flags import parse_dims, port_pairs
 from lar.tensors import Port
 from lar_plugins.inputs.shapes import dim_names
 
-MAX_DIGITS = 15
-
-_DIM = re.compile(rf"\s*(.+?)\s*[=:]\s*(\d{{1,{MAX_DIGITS}}})\s*(?:[,;]|$)")
+_DIM = re.compile(r"\s*(.+?)\s*[=:]\s*(\d{1,15})\s*(?:[,;]|$)")
 
 
 def read_shapes(run: Run) -> dict[str, tuple[int, ...]]:
     shapes = {}
-    for port, value in _per_input(run, "input_shape"):
-        inner = value.strip("{}[]() ").removesuffix(",")
-        words = re.split(r"\s*[,xX×*\s]\s*", inner) if inner else []
-        if not all(word.isdecimal() and len(word) <= MAX_DIGITS for word in words) or not value:
+    for port, value in port_pairs(run.flags, "input_shape", run.model.signature.inputs, "input"):
+        if (dims := parse_dims(value)) is None:
             raise UsageError(
                 f"--input_shape: {value!r} is not a shape for {port.name}",
                 "Write sizes like 1,3,8,8 or 1x3x8x8, and {} for a scalar. Put ; between inputs.",
             )
-        shape = tuple(map(int, words))
+        shape = tuple(size or 0 for size in dims)
         if not port.accepts(shape):
             raise UsageError(f"{port.name} takes {port}, but --input_shape gives {text.shape(shape)}")
         shapes[port.name] = shape
@@ -33,7 +29,7 @@ def read_shapes(run: Run) -> dict[str, tuple[int, ...]]:
 
 def read_ranges(run: Run) -> dict[str, tuple[float, float]]:
     ranges = {}
-    for port, value in _per_input(run, "input_range"):
+    for port, value in port_pairs(run.flags, "input_range", run.model.signature.inputs, "input"):
         try:
             low, high = map(_number, value.strip("[]{}() ").split(","))
             if not (low <= high and math.isfinite(low) and math.isfinite(high)):
@@ -80,22 +76,3 @@ def _fit_range(port: Port, low: float, high: float) -> tuple[float, float]:
             f"--input_range: {port.name} takes {dtype.name}, which does not hold {low} to {high}"
         )
     return fitted
-
-
-def _per_input(run: Run, flag: str) -> Iterator[tuple[Port, str]]:
-    signature = run.model.signature
-    ports = {port.name: port for port in signature.inputs}
-    for name, value in split_pairs(run.flags[flag], ports):
-        value = str(value)
-        if name is None and ":" in value:
-            name = value.rpartition(":")[0]
-        elif name is None and len(ports) == 1:
-            name = signature.inputs[0].name
-        known = f"The model's inputs: {text.listing(list(ports), 12) or 'none'}"
-        if name is None:
-            raise UsageError(f"--{flag}: say which input {value} is for, as NAME:{value}", known)
-        if name not in ports:
-            raise UsageError(
-                f"--{flag}: the model has no input {name!r}", known, *text.suggestion(name, ports)
-            )
-        yield ports[name], value

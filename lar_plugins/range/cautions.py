@@ -1,7 +1,5 @@
 """The warnings of the range check."""
 
-from collections import defaultdict
-
 from lar import Finding, Run, text
 from lar_plugins.range.masks import looks_like_mask
 from lar_plugins.range.summary import Survey, describe_limit
@@ -25,14 +23,3 @@ def warn_of_stored(run: Run, survey: Survey) -> None:
         )
     if (more := len(offenders) - STORED_SHOWN) > 0:
         run.console.log(f"warning: {more:,} more weights or constants are out of range; --report lists all")
-
-
-def warn_of_skipped(run: Run, survey: Survey) -> None:
-    by_reason = defaultdict(list)
-    for tensor, reason in survey.watch.skipped.items():
-        by_reason[reason].append(tensor.label)
-    for reason, names in by_reason.items():
-        skipped = f"{text.count(len(names), 'tensor')} ({reason})"
-        run.add_finding(
-            Finding("range", "warning", f"the range check skipped {skipped}: {text.listing(names)}")
-        )

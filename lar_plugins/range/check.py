@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from lar import EngineError, GraphModel, Iteration, Option, Run, hookimpl
+from lar import EngineError, GraphModel, Iteration, Option, Rounds, Run, Scene, hookimpl
 from lar.graph import Alarm, Tensor, read_stored
 from lar.tensors import Value
 from lar_plugins.range import cautions, failure, summary
@@ -20,7 +21,6 @@ class RangeCheck(Option):
     def __init__(self, limit: float, ignore: Sequence[re.Pattern[str]], which_graph: str) -> None:
         self._limit, self._ignore, self._which_graph = limit, ignore, which_graph
         self._survey: summary.Survey | None = None
-        self._checked_sets: set[int] = set()
 
     @hookimpl
     def lar_before_outspec(self, run: Run) -> None:
@@ -28,7 +28,7 @@ class RangeCheck(Option):
         self._model = run.model
         self._graph = run.model.optimized_graph if self._which_graph == "optimized" else run.model.graph
         self._start_watching(by_rows=run.engine.threads != 1)
-        self._is_random = any(node.is_random for node in self._graph.nodes)
+        self._rounds = Rounds(every_iteration=self._graph.is_random)
         ignored = {
             tensor
             for tensor in self._graph.tensors.values()
@@ -44,29 +44,18 @@ class RangeCheck(Option):
         assert self._survey
         overridden = set.intersection(*map(set, run.input_sets))
         for tensor in self._graph.tensors.values():
-            if tensor.kind in ("weight", "constant") and tensor.is_float and tensor.key not in overridden:
+            if tensor.is_fixed and tensor.is_float and tensor.key not in overridden:
                 self._survey.stored[tensor] = Extent.of(read_stored(tensor))
         cautions.warn_of_stored(run, self._survey)
-        cautions.warn_of_skipped(run, self._survey)
+        run.warn_of_skipped("range", ((tensor.label, why) for tensor, why in self._watch.skipped.items()))
 
     # Last, to see the inputs that other plugins have put in.
     @hookimpl(trylast=True)
     def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
-        number = iteration.index % len(run.input_sets)
-        is_unchanged = _is_same(iteration.inputs, run.input_sets[number])
-        is_known = is_unchanged and number in self._checked_sets and not self._is_random
-        if is_unchanged:
-            self._checked_sets.add(number)
-        is_healthy = is_known or self._check(run, iteration)
-        is_last = iteration.index == run.iterations - 1
-        if is_healthy and is_last:
-            # A low --iter limits the timing, not the check.
-            for index in range(run.iterations, len(run.input_sets)):
-                if not self._check(run, Iteration(index, run.input_sets[index])):
-                    break
-        is_done = is_unchanged and len(self._checked_sets) == len(run.input_sets) and not self._is_random
-        if is_last or is_done:
-            self._watch.rest()
+        for due in self._rounds.due(run, iteration):
+            self._check(run, due)
+            if not self._rounds.expects_more:
+                self._watch.rest()
 
     @hookimpl(trylast=True)
     def lar_after_run(self, run: Run) -> None:
@@ -78,10 +67,9 @@ class RangeCheck(Option):
         self._probe = RangeProbe(self._limit, by_rows=by_rows, end=end)
         self._watch = self._model.watch(self._probe, self._graph)
 
-    def _check(self, run: Run, iteration: Iteration) -> bool:
-        """Return whether all is in range."""
+    def _check(self, run: Run, iteration: Iteration) -> None:
         try:
-            return self._judge(run, self._find_offenders(iteration), iteration)
+            self._judge(run, self._find_offenders(iteration), iteration)
         except EngineError as error:
             # A NaN that becomes an index or a shape fails a later node. Look at all before that node.
             broken = next((node for node in self._graph.main.nodes if node.key in error.nodes), None)
@@ -96,11 +84,20 @@ class RangeCheck(Option):
             raise
 
     def _judge(self, run: Run, offenders: Sequence[Alarm], iteration: Iteration) -> bool:
+        """Return whether all is in range."""
         if offenders:
             assert self._survey
-            self._watch.rest()
-            offence = self._examine(offenders[0].tensor, iteration)
-            run.add_finding(failure.describe(self._survey, offenders, offence, iteration.index))
+            if not run.goes_on:
+                self._watch.rest()
+            tensor, _, trips = offenders[0]
+            # Random operators draw the same numbers again in a fresh session's run of the same number.
+            passes = self._watch.passes if self._graph.is_random else 1
+            offence = self._examine(tensor, iteration, passes)
+            flags = run.flags.as_given("range", "range_ignore", "range_graph")
+            written = tensor.origin if self._which_graph == "optimized" else tensor
+            scene = Scene(written, trips, iteration, flags, passes) if written else None
+            finding = failure.describe(self._survey, offenders, offence, iteration.index)
+            run.add_finding(replace(finding, scene=scene))
         return not offenders
 
     def _find_offenders(self, iteration: Iteration) -> list[Alarm]:
@@ -126,14 +123,13 @@ class RangeCheck(Option):
         self._survey.offenders += len(offenders)
         return offenders
 
-    def _examine(self, tensor: Tensor, iteration: Iteration) -> Offence | None:
+    def _examine(self, tensor: Tensor, iteration: Iteration, passes: int) -> Offence | None:
         if tensor.producer is None:
             return _examine_input(iteration.inputs[tensor.key], self._limit)
         close_up = CloseUp(tensor, self._limit)
         watch = self._model.watch(close_up, self._graph)
         try:
-            # Random operators draw the same numbers again in a fresh session's run of the same number.
-            for _ in range(self._watch.passes if self._is_random else 1):
+            for _ in range(passes):
                 readings = watch.read(Iteration(iteration.index, iteration.inputs))
         except EngineError:  # For want of memory, say. The finding stands without the detail.
             return None
@@ -147,11 +143,3 @@ def _examine_input(value: Value, limit: float) -> Offence:
     offends = ~(np.abs(array.astype(np.float64)) < limit)
     index = tuple(map(int, np.unravel_index(offends.argmax(), array.shape)))
     return Offence(float(array[index]), index, array.shape, int(offends.sum()), {})
-
-
-def _is_same(inputs: Mapping[str, Value], known: Mapping[str, Value]) -> bool:
-    """Whether these are the very arrays of an input set, and cannot have changed."""
-    return inputs.keys() == known.keys() and all(
-        value is known[name] and not (isinstance(value, np.ndarray) and value.flags.writeable)
-        for name, value in inputs.items()
-    )

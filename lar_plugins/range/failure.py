@@ -2,12 +2,12 @@
 
 import math
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from lar import Finding, text
-from lar.graph import Alarm, Node, Scope, Tensor
+from lar.graph import Alarm, Node, Tensor
 from lar_plugins.range.extent import Extent
 from lar_plugins.range.masks import ignore_pattern, looks_like_mask
 from lar_plugins.range.probes import Offence
@@ -82,18 +82,17 @@ def _render(failure: Failure) -> list[str]:
     maker = f"{node.name} ({node.op_type})" if node else "none: it is an input of the model"
     rows = [("node", f"{maker}, iteration {failure.iteration}")]
     if kernel:
-        fused = text.listing(kernel.source_names) or "no node"
-        rows.append(("kernel", f"{kernel.name} ({kernel.op_type}), for {fused}"))
-    rows += _labelled("in", tensor.place(trips))
+        rows.append(("kernel", kernel.describe_kernel()))
+    rows += text.labelled("in", tensor.place(trips))
     if failure.offence:
         rows.append(("value", _render_value(tensor, failure.offence)))
         if not math.isnan(failure.extent.low):
             rows.append(("range", str(failure.extent)))
-        rows += _labelled("inputs", _render_inputs(tensor, failure.offence))
+        rows += text.labelled("inputs", _render_inputs(tensor, failure.offence))
     else:
         rows.append(("value", f"{failure.extent}; a second run could not locate the element"))
     causes = (f"likely the {cause.kind} {cause.label}, which is out of range" for cause in failure.causes)
-    rows += _labelled("cause", causes)
+    rows += text.labelled("cause", causes)
 
     lines = [*text.table(rows, indent=0), *_render_later(failure.first, failure.later)]
     if tensor in failure.masks:
@@ -102,15 +101,11 @@ def _render(failure: Failure) -> list[str]:
     return lines
 
 
-def _labelled(label: str, lines: Iterable[str]) -> list[tuple[str, str]]:
-    return [("" if number else label, line) for number, line in enumerate(lines)]
-
-
 def _render_value(tensor: Tensor, offence: Offence) -> str:
     assert tensor.type and tensor.type.dtype
     where = f"at {list(offence.index)} of" if offence.shape else "in"
     whole = f"{tensor.type.dtype.name} {text.shape(offence.shape)}"
-    if (node := tensor.producer) and node.proto.domain.endswith("nchwc") and node.op_type != "ReorderOutput":
+    if tensor.is_blocked:
         whole += " in the engine's blocked layout"
     return f"{text.number(offence.value)} {where} {whole}; {text.count(offence.count, 'such element')}"
 
@@ -126,10 +121,10 @@ def _render_inputs(tensor: Tensor, offence: Offence) -> list[str]:
 def _render_later(first: Alarm, later: Sequence[Alarm]) -> list[str]:
     """Name those that go wrong by themselves. One NaN can spread to thousands, which are only counted."""
     wrong = {alarm.tensor for alarm in (first, *later)}
-    first_trips = dict(zip(_loops(first.tensor), first.trips, strict=True))
+    first_trips = dict(zip(first.tensor.loops, first.trips, strict=True))
     own, spread, other_trips = [], [], []
     for tensor, _, trips in later:
-        if any(first_trips.get(loop, trip) != trip for loop, trip in zip(_loops(tensor), trips, strict=True)):
+        if any(first_trips.get(loop, trip) != trip for loop, trip in zip(tensor.loops, trips, strict=True)):
             other_trips.append(tensor.label)
         elif any(source in wrong for source in _sources(tensor.producer)):
             spread.append(tensor.label)
@@ -150,15 +145,11 @@ def _render_later(first: Alarm, later: Sequence[Alarm]) -> list[str]:
     return lines
 
 
-def _loops(tensor: Tensor) -> list[Scope]:
-    return [scope for scope in tensor.scope.chain() if scope.repeats]
-
-
 def _sources(node: Node | None) -> list[Tensor]:
     """What a node's outputs are made of: its inputs, and what its subgraphs return."""
     if node is None:
         return []
-    returned = (node.scope.graph.tensors.get(info.name) for body in node.bodies for info in body.proto.output)
+    returned = (tensor for body in node.bodies for tensor in body.outputs)
     return list(dict.fromkeys(_handed_in(source) for source in (*node.inputs, *returned) if source))
 
 

@@ -1,39 +1,18 @@
-"""Comparing whole tensors between runs, as many at a time as fit the budget."""
+"""Repeating each segment of the graph on the first run's values."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
-import numpy as np
+from lar import EngineError, GraphModel, Iteration, Option, Rounds, Run, UsageError, hookimpl, text
+from lar.graph import Tensor, Walk
+from lar.tensors import Value
+from lar_plugins.repeatability.bits import find_change
+from lar_plugins.repeatability.failure import CHECK, Difference, describe
 
-from lar import Finding, GraphModel, Iteration, Option, Run, UsageError, hookimpl, text
-from lar.graph import Builder, Merge, Node, Probe, Ref, Tensor
-from lar.tensors import Array, Value
-
-CHECK = "check_var_value"
-BUDGET_BYTES = 256 * 10**6
-"""For the tensors of one run. The first run's are held beside those of a repeat."""
-
-
-class SizeProbe(Probe):
-    readings = {"elements": Merge.MAX}  # noqa: RUF012
-
-    def wants(self, tensor: Tensor) -> bool:
-        return tensor.kind == "computed" and tensor.dtype is not None and tensor.scope.owner is None
-
-    def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
-        assert tensor.dtype
-        # Size has no kernel for the newer types.
-        counted = (
-            ops.ref(tensor) if tensor.dtype.is_native and tensor.dtype.name != "float16" else ops.flat(tensor)
-        )
-        return {"elements": ops.vector(ops("Size", counted))}
-
-
-class Difference(NamedTuple):
-    tensor: Tensor
-    repeat: int
-    first: Array
-    later: Array
+SHARES = 2
+"""The first run's tensors are held beside those of a repeat."""
 
 
 class RepeatabilityCheck(Option):
@@ -41,148 +20,111 @@ class RepeatabilityCheck(Option):
 
     def __init__(self, repeats: int, start: int) -> None:
         self._repeats, self._start = repeats, start
+        self._rounds = Rounds()
+        self._walks: list[Walk] = []
+        self._compared: set[Tensor] = set()
+        self._sets = self._failures = 0
 
     @hookimpl
     def lar_before_outspec(self, run: Run) -> None:
         assert isinstance(run.model, GraphModel)
         self._model = run.model
-        self._watch = run.model.watch(SizeProbe())
-        computed = [tensor for tensor in run.model.graph.tensors.values() if tensor.kind == "computed"]
-        tensors = [tensor for tensor in computed if tensor in self._watch.tensors]
+        tensors = [tensor for tensor in run.model.graph.tensors.values() if tensor.kind == "computed"]
         if self._start and self._start >= len(tensors):
             raise UsageError(
                 f"--{CHECK}: there is no tensor number {self._start}; the model has {len(tensors):,}"
             )
-        self._tensors = tensors[self._start :] + tensors[: self._start]
-        self._skipped = [tensor.label for tensor in computed if tensor not in self._watch.tensors]
+        parts = (tensors[self._start :], tensors[: self._start])
+        self._walks = [run.model.walk(part, shares=SHARES) for part in parts if part]
+        self._skipped = [(tensor.label, why) for walk in self._walks for tensor, why in walk.skipped.items()]
+        run.warn_of_skipped(CHECK, self._skipped)
 
     @hookimpl(trylast=True)
     def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
-        if iteration.index:
-            return
-        readings = self._watch.read(iteration)
-        self._watch.rest()
-        groups = list(
-            _group(self._tensors, dict(zip(readings.tensors, readings.values["elements"], strict=True)))
-        )
-        section: dict[str, Any] = {
-            "repeats": self._repeats,
-            "checked": 0,
-            "skipped": self._skipped,
-            "passed": True,
-        }
-        with run.console.progress("comparing runs", len(groups)) as advance:
-            for group in groups:
-                section["checked"] += len(group)
-                if difference := self._compare(group, iteration.inputs):
-                    section["passed"] = False
-                    run.add_finding(_describe(difference, iteration.index))
-                    break
-                advance()
-        run.report[CHECK] = section
-        if self._skipped:
-            what = (
-                f"{text.count(len(self._skipped), 'value')} in subgraphs, or of a type that it cannot compare"
-            )
-            run.add_finding(
-                Finding(CHECK, "warning", f"--{CHECK} skipped {what}: {text.listing(self._skipped)}")
-            )
+        for due in self._rounds.due(run, iteration):
+            self._sets += 1
+            self._check(run, due)
 
     @hookimpl(trylast=True)
     def lar_after_run(self, run: Run) -> None:
-        if section := run.report.get(CHECK):
-            tensors, repeats = text.count(section["checked"], "tensor"), text.count(self._repeats, "repeat")
-            verdict = "passed" if section["passed"] else "FAILED"
-            run.console.show(
-                f"{CHECK}: {verdict}, {tensors} compared in {repeats}, {len(self._skipped):,} skipped"
-            )
+        if not self._sets:
+            return
+        tensors = [tensor for walk in self._walks for tensor in walk.tensors]
+        is_whole = not (self._failures or run.interrupted)
+        run.report[CHECK] = section = {
+            "passed": is_whole,
+            "repeats": self._repeats,
+            "sets": self._sets,
+            "budget_bytes": int(run.engine.tensor_budget),
+            "checked": len(self._compared.intersection(tensors)),
+            "skipped": [label for label, _ in self._skipped],
+            "not_run": [tensor.label for tensor in tensors if is_whole and tensor not in self._compared],
+        }
+        run.console.show(
+            *_render(section, "FAILED" if self._failures else "passed" if is_whole else "stopped")
+        )
 
-    def _compare(self, group: Sequence[Tensor], inputs: Mapping[str, Value]) -> Difference | None:
+    def _check(self, run: Run, iteration: Iteration) -> None:
+        searches = (self._search(run, walk, iteration) for walk in self._walks)
+        difference = next(filter(None, searches), None)
+        # What really runs has other kernels, and reuses memory. Its outputs must repeat too.
+        whole = None if difference else self._repeat_whole_runs(iteration)
+        if whole:
+            with suppress(EngineError):  # A compiling provider cannot save its graph.
+                graph = self._model.optimized_graph
+                made = [
+                    t
+                    for t in graph.tensors.values()
+                    if t.kind == "computed" and t.origin and t.origin.producer
+                ]
+                difference = self._search(run, self._model.walk(made, graph, shares=SHARES), iteration)
+        if found := difference or whole:
+            self._failures += 1
+            run.add_finding(describe(run, found, iteration, found is whole))
+
+    def _search(self, run: Run, walk: Walk, iteration: Iteration) -> Difference | None:
+        with run.console.progress("repeating", len(walk.tensors)) as advance:
+            seen: set[Tensor] = set()
+            for step in walk.steps(iteration, keep=self._rounds.expects_more):
+                self._compared.update(step.values)
+                if difference := self._repeat(step.values, step.again, step.trips):
+                    return difference
+                for _ in step.values.keys() - seen:
+                    advance()
+                seen.update(step.values)
+        return None
+
+    def _repeat_whole_runs(self, iteration: Iteration) -> Difference | None:
+        def run_whole(outputs: list[Tensor]) -> dict[Tensor, Value]:
+            values = self._model.outputs_for(iteration.inputs)
+            return {tensor: values[tensor.key] for tensor in outputs}
+
+        again = partial(run_whole, [tensor for tensor in self._model.graph.main.outputs if tensor.producer])
+        return self._repeat(again(), again, ())
+
+    def _repeat(
+        self, truth: Mapping[Tensor, Value], again: Callable[[], dict[Tensor, Value]], trips: tuple[int, ...]
+    ) -> Difference | None:
         """Return the difference in the earliest tensor that shows one in any repeat."""
-        fetch = self._model.fetch(group)
-        truth = list(map(np.asarray, fetch(inputs)))
-        difference = None
+        suspects, difference = list(truth), None
         for repeat in range(1, self._repeats + 1):
-            for position, (first, later) in enumerate(
-                zip(truth, map(np.asarray, fetch(inputs)), strict=False)
-            ):
-                if first.shape != later.shape or _differs(first, later).any():
-                    difference = Difference(group[position], repeat, first, later)
-                    del truth[position:]
+            later = again()
+            for position, tensor in enumerate(suspects):
+                if tensor in later and (change := find_change(truth[tensor], later.pop(tensor))):
+                    difference = Difference(tensor, trips, repeat, change)
+                    del suspects[position:]
                     break
-            if not truth:
+            later.clear()
+            if not suspects:
                 break
         return difference
 
 
-def _group(tensors: Sequence[Tensor], elements: Mapping[Tensor, float]) -> Iterator[list[Tensor]]:
-    group: list[Tensor] = []
-    used = 0.0
-    for tensor in tensors:
-        assert tensor.dtype
-        size = elements[tensor] * max(1, tensor.dtype.bits // 8)
-        if group and used + size > BUDGET_BYTES:
-            yield group
-            group, used = [], 0
-        group.append(tensor)
-        used += size
-    if group:
-        yield group
-
-
-def _differs(first: Array, later: Array) -> Array:
-    """By bits, so that a NaN equals itself, and 0 differs from -0."""
-    if first.dtype == object:
-        return np.asarray(first != later)
-    return np.asarray(first.view(f"u{first.itemsize}") != later.view(f"u{later.itemsize}"))
-
-
-def _random_ancestor(tensor: Tensor) -> Node | None:
-    pending = [tensor.producer] if tensor.producer else []
-    seen = set(pending)
-    for node in pending:  # The list grows as it is walked.
-        if node.is_random:
-            return node
-        inner = (member for body in node.bodies for member in body.nodes)
-        for other in (*inner, *(source.producer for source in node.inputs if source)):
-            if other and other not in seen:
-                seen.add(other)
-                pending.append(other)
-    return None
-
-
-def _describe(difference: Difference, iteration: int) -> Finding:
-    tensor, repeat, first, later = difference
-    node = tensor.producer
-    assert node
-    data: dict[str, Any] = {"repeat": repeat}
-    if first.shape != later.shape:
-        change = f"the shape was {text.shape(first.shape)}, then {text.shape(later.shape)}"
-    else:
-        changed = _differs(first, later)
-        index = tuple(map(int, np.unravel_index(changed.argmax(), changed.shape)))
-        data |= {"index": index, "values": [first.item(index), later.item(index)]}
-        where = f"at {list(index)} of {text.shape(first.shape)}"
-        change = f"{first[index]!s}, then {later[index]!s} {where}; {int(changed.sum()):,} differ"
-    rows = [
-        ("node", f"{node.name} ({node.op_type}), repeat {repeat}"),
-        *(("in", place) for place in tensor.place()),
-    ]
-    rows.append(("value", change))
-    if cause := _random_ancestor(tensor):
-        data["random_operator"] = cause.name
-        rows.append(("cause", f"the random operator {cause.name} ({cause.op_type})"))
-    else:
-        rows.append(("cause", "no random operator leads here; try --multithread 1"))
-    message = f"{tensor.label} differs between runs on the same inputs"
-    return Finding(
-        CHECK,
-        "error",
-        message,
-        tensor.name,
-        node.name,
-        node.op_type,
-        iteration,
-        text.table(rows, indent=0),
-        data,
-    )
+def _render(section: Mapping[str, Any], verdict: str) -> list[str]:
+    tensors, repeats = text.count(section["checked"], "tensor"), text.count(section["repeats"], "repeat")
+    coverage = [f"{len(section['skipped']):,} skipped"]
+    if section["not_run"]:
+        coverage.append(f"{len(section['not_run']):,} in subgraphs that did not run")
+    if section["sets"] > 1:
+        repeats += f" of {section['sets']:,} input sets"
+    return [f"{CHECK}: {verdict}, {tensors} compared in {repeats}, {', '.join(coverage)}"]

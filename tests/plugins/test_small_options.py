@@ -11,10 +11,9 @@ import numpy as np
 import pytest
 
 import lar
-from lar_plugins.repeatability import check as repeatability
 from lar_plugins.threads import usable_cores
 
-from support import LAR, errors, f32, load_json, save, save_ort, spawn
+from support import LAR, load_json, save, save_ort, spawn
 
 
 @pytest.mark.parametrize("count", [5, 6])
@@ -127,24 +126,3 @@ def test_wait_gdb_goes_on_at_the_end_of_input():
     result = spawn(save(), "--wait_gdb", stdin=subprocess.DEVNULL)
     assert result.code == 0
     assert re.match(r"wait for gdb attach \(pid=\d+\): \nmodel.onnx", result.out)
-
-
-NOISY = """g (float[64] x) => (float[64] y) {
-    calm = Relu(x) [dice] noise = RandomNormalLike(calm) noisy = Add(calm, noise) y = Neg(noisy) }"""
-
-
-@pytest.mark.parametrize("budget", [256, 10**6])
-@pytest.mark.parametrize(("flag", "first"), [("2", "noise"), ("2:2", "noisy")])
-def test_the_first_tensor_that_differs_is_named_with_its_cause(monkeypatch, budget, flag, first):
-    monkeypatch.setattr(repeatability, "BUDGET_BYTES", budget)
-    (finding,) = errors(lar.run(save(NOISY), check_var_value=flag))
-    assert (finding["tensor"], finding["random_operator"]) == (first, "dice")
-    assert finding["values"][0] != finding["values"][1]
-
-
-def test_the_same_nan_in_every_run_is_repeatable():
-    model = save(
-        "g (float[2] x) => (string[2] y) { a = Sqrt(x) b = Cast<to=16>(x) c = Cast<to=10>(x) y = Cast<to=8>(a) }"
-    )
-    report = lar.run(model, check_var_value=3, input={"x": f32([4, -1])})
-    assert (report["exit_code"], report["check_var_value"]["checked"]) == (0, 4)

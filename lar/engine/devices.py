@@ -1,0 +1,114 @@
+"""The devices that the installed engine and its plugin providers offer."""
+
+import importlib
+import io
+import pkgutil
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import onnxruntime as ort
+
+SUFFIX = "ExecutionProvider"
+_PLUGIN_PACKAGES = ("onnxruntime_ep_", "onnxruntime_qnn")
+# It calls a web service for a few custom operators, and computes nothing.
+_NO_DEVICES = ("AzureExecutionProvider",)
+_BUILT_IN = frozenset(ort.get_available_providers())
+_NVIDIA = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
+
+
+@dataclass(frozen=True)
+class Device:
+    provider: str
+    index: int = 0
+    """Among the provider's devices."""
+    kind: str = ""
+    """CPU, GPU or NPU, where the engine tells."""
+    hardware: str = ""
+    handle: Any = field(default=None, compare=False, repr=False)
+    """The engine's own object, for a plugin provider's device."""
+
+    @property
+    def name(self) -> str:
+        """As `--device` takes it."""
+        return short_name(self.provider) + (f":{self.index}" if self.index else "")
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether it is the engine's default provider, which all others fall back to."""
+        return self.provider == CPU.provider
+
+    def attach(self, session_options: Any, options: Mapping[str, str]) -> list[Any] | None:
+        """Put the device into a session's options, or else return the providers to give the session."""
+        if self.handle:
+            session_options.add_provider_for_devices([self.handle], dict(options))
+            return None
+        if self.is_cpu:
+            return [(self.provider, dict(options))]
+        place = {"device_id": str(self.index)} if self.index else {}
+        providers = [(self.provider, {**place, **options})]
+        if self.provider in _NVIDIA:
+            _load_nvidia_libraries()
+            # TensorRT leaves what it cannot compile to CUDA.
+            providers += [(other, place) for other in _NVIDIA[:1] if other != self.provider]
+        return [*providers, CPU.provider]
+
+
+CPU = Device("CPUExecutionProvider", kind="CPU")
+
+
+class Inventory(NamedTuple):
+    devices: list[Device]
+    """Accelerators, then the CPU, then what only emulates an accelerator on it."""
+    idle: dict[str, str]
+    """For each installed plugin provider or package that offers no device, why not."""
+    known: list[str]
+    """The providers that some build of the engine has."""
+
+
+def short_name(provider: str) -> str:
+    return provider.lower().removesuffix(SUFFIX.lower())
+
+
+@cache
+def take_inventory() -> Inventory:
+    """Register the installed plugin providers, which lasts as long as the process."""
+    plugins, idle = _register_plugins()
+    offered: dict[str, list[Any]] = {}
+    for handle in ort.get_ep_devices():
+        offered.setdefault(handle.ep_name, []).append(handle)
+    devices = []
+    for provider in dict.fromkeys([*ort.get_available_providers(), *offered]):
+        if provider not in (*offered, *plugins, *_NO_DEVICES):
+            devices.append(Device(provider))
+        for index, handle in enumerate(offered.get(provider, ())):
+            chip = handle.device
+            hardware = " ".join(filter(None, (chip.vendor, chip.metadata.get("Description"))))
+            is_plugin = provider not in _BUILT_IN
+            devices.append(Device(provider, index, chip.type.name, hardware, handle if is_plugin else None))
+    idle |= {short_name(name): "it is installed, but finds no hardware" for name in plugins - offered.keys()}
+    devices.sort(key=lambda device: (device.kind == "CPU", not device.is_cpu))
+    return Inventory(devices, idle, ort.get_all_providers())
+
+
+def _register_plugins() -> tuple[set[str], dict[str, str]]:
+    providers, failures = set(), {}
+    packages = sorted({m.name for m in pkgutil.iter_modules() if m.name.startswith(_PLUGIN_PACKAGES)})
+    for package in packages:
+        try:
+            module = importlib.import_module(package)
+            if module.get_ep_name() not in ort.get_available_providers():
+                ort.register_execution_provider_library(package, module.get_library_path())
+            providers.add(module.get_ep_name())
+        except Exception as error:
+            failures[package.rpartition("_")[2]] = f"{package} fails to load: {error}"
+    return providers, failures
+
+
+@cache
+def _load_nvidia_libraries() -> None:
+    """Those that pip installed are on no search path. What is missing is said again by the session."""
+    with redirect_stdout(io.StringIO()):
+        ort.preload_dlls()

@@ -1,0 +1,120 @@
+"""A compiled model, and the values and errors that come out of it."""
+
+import ctypes
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnxruntime as ort
+
+from lar.engine.devices import Device
+from lar.errors import EngineError
+from lar.tensors.types import DTYPES, Array, Port, Value, parse_port
+
+Inference: TypeAlias = Callable[[Mapping[str, Value]], Sequence[Value]]
+
+_STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:")
+# A place in the engine's C++ source, and the signature that may follow it.
+_SOURCE_PLACE = re.compile(
+    r"\S*[\w-]+\.(?:cc|cpp|h):\d+ "
+    r"(?:[^()]*::[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? )?"
+)
+
+
+class Session:
+    """A compiled model."""
+
+    def __init__(self, session: Any, run_options: Any) -> None:
+        self._session, self._run_options = session, run_options
+        self.inputs = _ports(session.get_inputs())
+        self.outputs = _ports(session.get_outputs())
+        self.defaults = _ports(session.get_overridable_initializers())
+
+    def inference(self, outputs: Sequence[str] | None = None) -> Inference:
+        """A function from inputs to these outputs, or else to all, that adds next to nothing to a run."""
+        # With None for all, a run costs what it does in the user's own script.
+        names, options, run = outputs and list(outputs), self._run_options, self._session.run
+        wanted = set(outputs or ())
+        if _beyond_numpy(port for port in self.outputs if not wanted or port.name in wanted):
+            run = self._run_with_raw_outputs
+        elif _beyond_numpy((*self.inputs, *self.defaults)):
+            run = self._run_with_raw_inputs
+
+        def infer(inputs: Mapping[str, Value]) -> Sequence[Value]:
+            try:
+                return run(names, inputs, options)  # type: ignore[no-any-return]
+            except Exception as error:
+                raise refusal("the model failed while running", error) from error
+
+        return infer
+
+    def ignores(self, device: Device) -> bool:
+        """Whether no node went to the device. Only a timed session keeps that record."""
+        if device.is_cpu:
+            return False
+        providers = {part.ep_name for part in self._session.get_provider_graph_assignment_info()}
+        return bool(providers) and device.provider not in providers
+
+    def end_profiling(self) -> Path:
+        return Path(self._session.end_profiling())
+
+    def _run_with_raw_inputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
+        feeds = {name: _wrap(value) if _is_exotic(value) else value for name, value in inputs.items()}
+        return self._session.run(names, feeds, options)
+
+    def _run_with_raw_outputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
+        feeds = {name: _wrap(value) for name, value in inputs.items() if value is not None}
+        return [_unwrap(value) for value in self._session.run_with_ort_values(names, feeds, options)]
+
+
+def _ports(arguments: Iterable[Any]) -> list[Port]:
+    return [parse_port(argument.name, argument.type, tuple(argument.shape)) for argument in arguments]
+
+
+def refusal(what: str, error: Exception) -> EngineError:
+    """The engine's exception in words for the user."""
+    lines = _SOURCE_PLACE.sub("", _STATUS.sub("", str(error))).replace(" Status Message: ", "\n").splitlines()
+    refused = EngineError(what, *(line.strip() for line in lines if line.strip()))
+    refused.nodes = re.findall(r" node\. Name:'(.*?)' Status Message: ", str(error), re.DOTALL)
+    return refused
+
+
+# `run` takes and returns only numpy's own types. bfloat16, float8 and int4 travel as raw memory.
+
+
+def _beyond_numpy(ports: Iterable[Port]) -> bool:
+    return any(port.dtype and not port.dtype.is_native for port in ports)
+
+
+def _is_exotic(value: Any) -> bool:
+    return (
+        isinstance(value, np.ndarray)
+        and value.dtype.name in DTYPES
+        and not DTYPES[value.dtype.name].is_native
+    )
+
+
+def _wrap(array: Any) -> Any:
+    if not isinstance(array, np.ndarray) or array.dtype == object:
+        raise TypeError("Outputs of types that numpy lacks cannot be combined with strings or sequences.")
+    dtype = DTYPES[array.dtype.name]
+    if dtype.bits < 8:
+        bits = np.unpackbits(array.reshape(-1, 1).view(np.uint8), axis=1, count=dtype.bits, bitorder="little")
+        array = np.resize(np.packbits(bits, bitorder="little"), array.shape)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, dtype.code)
+
+
+def _unwrap(value: Any) -> Array | None:
+    if not value.has_value() or not value.is_tensor():
+        return None
+    dtype, shape = DTYPES[value.element_type()], value.shape()
+    if dtype.is_native:
+        return np.array(value.numpy())
+    raw = np.frombuffer(ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()), np.uint8)
+    if dtype.bits < 8:
+        bits = np.unpackbits(raw, count=math.prod(shape) * dtype.bits, bitorder="little")
+        raw = np.packbits(bits.reshape(-1, dtype.bits), axis=1, bitorder="little")
+    return raw.view(dtype.numpy).reshape(shape)

@@ -1,0 +1,192 @@
+"""The settings of a run's sessions, and making a session from them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from lar.engine import advice
+from lar.engine.devices import CPU, Device, short_name
+from lar.engine.session import Session, refusal
+from lar.errors import DeviceError, EngineError, UsageError
+from lar.tensors.types import Port, parse_port
+
+ENGINE_VERSION: str = ort.__version__
+
+Optimization: TypeAlias = Literal["none", "basic", "extended", "all"]
+Purpose: TypeAlias = Literal["timing", "probing", "stepping"]
+
+_LEVELS = {
+    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+_LOG_EVERYTHING, _LOG_WARNINGS, _LOG_ERRORS, _LOG_FATAL = 0, 2, 3, 4
+# ONNX's `g (float x) => (float y) { y = Identity(x) }`, in opset 13.
+_TRIAL_MODEL = (
+    b'\x08\x07:/\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01g'
+    b"Z\x0b\n\x01x\x12\x06\n\x04\x08\x01\x12\x00b\x0b\n\x01y\x12\x06\n\x04\x08\x01\x12\x00B\x02\x10\r"
+)
+
+
+class Source(NamedTuple):
+    """A model for the engine: a file, or bytes with the folder that their external data is in."""
+
+    model: Path | bytes
+    data_folder: Path | None = None
+    is_ort_format: bool = False
+
+
+@dataclass
+class Engine:
+    """The settings that every session of a run shares. Change them in `lar_before_load`.
+
+    A copy from `dataclasses.replace` is cancelled along with the original.
+    """
+
+    threads: int = 0
+    """Threads within an operator. 0 leaves it to the engine."""
+    device: Device = CPU
+    provider_options: dict[str, str] = field(default_factory=dict)
+    optimization: Optimization = "all"
+    attributes: dict[str, int | str] = field(default_factory=dict)
+    """Of onnxruntime's SessionOptions. A member of an enumeration is given by its name."""
+    config: dict[str, str] = field(default_factory=dict)
+    """Session configuration entries."""
+    libraries: list[Path] = field(default_factory=list)
+    """Of custom operators."""
+    seed: int = 0
+    """For the random operators of probed graphs."""
+    tensor_budget: float = 256e6
+    """In bytes, for the whole tensors that a check fetches at a time."""
+    verbose: bool = False
+    _run_options: Any = field(default_factory=ort.RunOptions, repr=False, compare=False)
+
+    def open(
+        self,
+        source: Source,
+        *,
+        optimize: bool = True,
+        purpose: Purpose = "timing",
+        profile_in: Path | None = None,
+        save_as: Path | None = None,
+        save_weights_apart: bool = True,
+    ) -> Session:
+        """Compile a model. `save_as` keeps the optimised graph, in the format that its ending names."""
+        options, config = self._options(source), {}
+        options.graph_optimization_level = _LEVELS[self.optimization if optimize else "none"]
+        if purpose != "timing":
+            # In the default order probes run last, and keep every tensor alive until then.
+            options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+            options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+            options.enable_mem_pattern = False
+            # Its idle threads must not spin while another session runs.
+            config["session.force_spinning_stop"] = "1"
+        if purpose == "stepping":
+            # Any output that lives on would keep the whole arena alive.
+            options.enable_cpu_mem_arena = False
+        if purpose == "timing" and not self.device.is_cpu:
+            config["session.record_ep_graph_assignment_info"] = "1"
+        if profile_in:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(profile_in / "profile")
+        if save_as:
+            options.optimized_model_filepath = str(save_as)
+            config["session.save_model_format"] = "ORT" if save_as.suffix.lower() == ".ort" else "ONNX"
+            config["session.disable_prepacking"] = "1"
+            if save_weights_apart:
+                config["session.optimized_model_external_initializers_file_name"] = save_as.name + ".data"
+                config["session.optimized_model_external_initializers_min_size_in_bytes"] = "32768"
+        for key, value in config.items():
+            options.add_session_config_entry(key, value)
+        try:
+            return self._start(source, options)
+        except EngineError:
+            if self.provider_options or not self.device.is_cpu:
+                self.try_device()
+            raise
+
+    def try_device(self) -> None:
+        """Raise a DeviceError unless a trivial model loads."""
+        source = Source(_TRIAL_MODEL)
+        try:
+            self._start(source, self._options(source))
+        except EngineError as error:
+            raise self._device_error(*error.details) from error
+
+    def output_types(self, model: bytes) -> list[Port]:
+        """Let the engine infer types. It knows operators that onnx does not, and needs no kernels."""
+        options = self._options(Source(model))
+        try:
+            outputs = native.InferenceSession(options, model, False, False).outputs_meta
+        except Exception as error:
+            raise refusal("onnxruntime cannot infer the types", error) from error
+        return [parse_port(output.name, output.type) for output in outputs]
+
+    def cancel(self) -> None:
+        """Make runs fail at their next operator, until `resume`. Safe from any thread."""
+        self._run_options.terminate = True
+
+    def resume(self) -> None:
+        self._run_options.terminate = False
+
+    @contextmanager
+    def hushed(self) -> Iterator[None]:
+        """Keep the warnings of the process-wide logger, which come in colour, for --verbose."""
+        ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else _LOG_ERRORS)
+        try:
+            yield
+        finally:
+            ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else _LOG_WARNINGS)
+
+    def _start(self, source: Source, options: Any) -> Session:
+        model = source.model if isinstance(source.model, bytes) else str(source.model)
+        try:
+            with self.hushed():
+                providers = self.device.attach(options, self.provider_options)
+                session = ort.InferenceSession(model, options, providers, enable_fallback=0)
+        except Exception as error:
+            raise refusal("onnxruntime cannot load the model", error) from error
+        # Even without fallback, the engine only logs that a provider's libraries are missing.
+        if self.device.provider not in session.get_providers():
+            raise self._device_error("onnxruntime would have run the model on the CPU instead.")
+        return Session(session, self._run_options)
+
+    def _device_error(self, *reasons: str) -> DeviceError:
+        needs = advice.when_failing(short_name(self.device.provider))
+        hint = "Check --provider_option." if self.provider_options else needs
+        return DeviceError(f"the device {self.device.name} fails to load", *reasons, hint)
+
+    def _options(self, source: Source) -> Any:
+        options = ort.SessionOptions()
+        # A session's errors reach the user as exceptions, and its log would only repeat them.
+        options.log_severity_level = _LOG_EVERYTHING if self.verbose else _LOG_FATAL
+        options.intra_op_num_threads = self.threads
+        for name, value in self.attributes.items():
+            members = getattr(getattr(options, name), "__members__", {})
+            setattr(options, name, members.get(value, value))
+        config = {"session.load_model_format": "ORT" if source.is_ort_format else "ONNX", **self.config}
+        if source.data_folder:
+            config["session.model_external_initializers_file_folder_path"] = str(source.data_folder)
+        for key, value in config.items():
+            options.add_session_config_entry(key, value)
+        for library in self.libraries:
+            try:
+                options.register_custom_ops_library(str(library.absolute()))
+            except Exception as error:
+                reasons = refusal("", error).details
+                raise UsageError(f"cannot load custom operators from {library}", *reasons) from error
+        return options
+
+
+def read_ort_model(path: Path) -> Any:
+    """The model table of an .ort file, through the flatbuffer classes that onnxruntime ships."""
+    from onnxruntime.tools.ort_format_model.ort_flatbuffers_py.fbs.InferenceSession import InferenceSession
+
+    return InferenceSession.GetRootAs(np.memmap(path, mode="r").data, 0).Model()

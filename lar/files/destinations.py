@@ -1,0 +1,58 @@
+"""The places that a run will write to, kept apart from each other and from what it reads."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from lar.errors import UsageError
+from lar.files.folder import earlier_results
+from lar.files.write import is_stream
+
+MODEL_SUFFIXES = (".onnx", ".ort")
+
+Kind = Literal["file", "model", "folder"]
+
+
+class Destinations:
+    def __init__(self, paths: Mapping[str, tuple[Path, Kind]]) -> None:
+        self._flags: dict[Path, str] = {}
+        self._replaced: dict[Path, str] = {}
+        """Earlier results in the folders to write."""
+        self.clashed = False
+        for flag, (path, kind) in paths.items():
+            try:
+                self._claim(flag, path, kind)
+            except OSError as error:
+                raise UsageError(f"--{flag}: cannot write {path}: {error.strerror}") from error
+
+    def protect(self, path: Path) -> None:
+        real = Path(os.path.realpath(path))
+        if flag := self._flags.get(real) or self._replaced.get(real) or self._replaced.get(real.parent):
+            self.clashed = True
+            raise UsageError(f"--{flag} would overwrite {path}, which this run reads")
+
+    def _claim(self, flag: str, path: Path, kind: Kind) -> None:
+        if kind == "folder":
+            if path.exists() and not path.is_dir():
+                raise UsageError(f"--{flag}: {path} is a file; name a folder")
+            self._replaced |= dict.fromkeys(earlier_results(Path(os.path.realpath(path))), flag)
+        elif path.is_dir():
+            raise UsageError(f"--{flag}: {path} is a folder; name a file in it")
+        elif is_stream(path):
+            return
+        elif kind == "file" and path.suffix.lower() in MODEL_SUFFIXES and path.exists():
+            raise UsageError(f"--{flag} would overwrite the model {path}", "It takes the file to write.")
+        target = Path(os.path.realpath(path))
+        # A folder is made with its parents. A file's folder must exist.
+        folder = (
+            next(p for p in (target, *target.parents) if p.exists()) if kind == "folder" else target.parent
+        )
+        if not folder.is_dir():
+            raise UsageError(f"--{flag}: the folder {path.parent} does not exist")
+        if not os.access(folder, os.W_OK):
+            raise UsageError(
+                f"--{flag}: the folder {path if folder == target else path.parent} is not writable"
+            )
+        if (other := self._flags.setdefault(target, flag)) != flag:
+            raise UsageError(f"--{other} and --{flag} both write {path}")

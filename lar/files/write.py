@@ -1,0 +1,72 @@
+"""Writing one file whole or not at all."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import orjson
+
+from lar.errors import UsageError
+
+
+def strict_json(value: Any) -> Any:
+    """Copy `value` as plain JSON data, with NaN and the infinities as strings."""
+    if isinstance(value, str):
+        # A path that is not UTF-8 holds lone surrogates, which JSON cannot carry.
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, np.ndarray | np.generic):
+        return strict_json(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, Mapping):
+        return {strict_json(str(key)): strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict_json(item) for item in value]
+    return strict_json(os.fspath(value)) if isinstance(value, os.PathLike) else value
+
+
+def write_json(path: Path, data: Any, *, compact: bool = False) -> None:
+    """Write strict JSON. `compact` is for bulk data that is plain and finite already."""
+    content = orjson.dumps(data) if compact else orjson.dumps(strict_json(data), option=orjson.OPT_INDENT_2)
+    with open_whole(path) as file:
+        file.write(content + b"\n")
+
+
+@contextmanager
+def open_whole(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that takes the path's place if the block ends without an error."""
+    with writing(path):
+        if is_stream(path):
+            with path.open("ab") as stream:
+                yield stream
+            return
+        target = path.resolve()
+        partial = target.with_name(partial_name())
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a full disk, and the like, as a failure to write this path."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def partial_name() -> str:
+    return f".lar-{os.urandom(6).hex()}.partial"
+
+
+def is_stream(path: Path) -> bool:
+    """A device, a pipe or an open descriptor is written into, never replaced."""
+    return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))

@@ -1,0 +1,60 @@
+"""A model made of some of a graph's nodes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from lar.graph.inference import type_proto
+from lar.graph.normalize import stored_tensors
+from lar.graph.structure import Graph, Node, Tensor
+from lar.graph.weights import read_content
+from lar.tensors import DTYPES, Value
+
+
+def extract(
+    graph: Graph, nodes: Sequence[Node], inputs: Mapping[Tensor, Value], outputs: Iterable[Tensor]
+) -> onnx.ModelProto:
+    """The nodes, with the weights and constants that they need, under their keys.
+
+    They may come from any scope. `inputs` must hold all else that they need: the values settle the
+    ranks, and any type that is not known. Large weights stay in `graph.data_folder`.
+    """
+    model = onnx.ModelProto(ir_version=graph.proto.ir_version, opset_import=graph.proto.opset_import)
+    target, outputs = model.graph, list(outputs)
+    target.name = "part"
+    needed = dict.fromkeys([*(tensor for node in nodes for tensor in node.needs), *outputs])
+    for tensor in (tensor for tensor in needed if tensor.is_fixed and tensor not in inputs):
+        if tensor.producer:
+            target.node.append(tensor.producer.proto)
+        elif sparse := [s for s in tensor.scope.proto.sparse_initializer if s.values.name == tensor.key]:
+            target.sparse_initializer.extend(sparse)
+        elif tensor.stored:
+            target.initializer.append(tensor.stored)
+    target.node.extend(node.proto for node in nodes)
+    target.input.extend(_declare(tensor, value) for tensor, value in inputs.items())
+    target.output.extend(map(_declare_type, outputs))
+    return model
+
+
+def embed_weights(model: onnx.ModelProto, graph: Graph) -> int:
+    """Make a model from `extract` stand alone. Return the bytes that this adds."""
+    added = 0
+    for stored in stored_tensors(model.graph):
+        if stored.data_location == onnx.TensorProto.EXTERNAL:
+            stored.raw_data = content = read_content(stored, graph)
+            added += len(content)
+            stored.ClearField("external_data")
+            stored.ClearField("data_location")
+    return added
+
+
+def _declare(tensor: Tensor, value: Value) -> onnx.ValueInfoProto:
+    if isinstance(value, np.ndarray) and not (tensor.type and tensor.type.containers):
+        dtype = DTYPES["string" if value.dtype == object else value.dtype.name]
+        return onnx.helper.make_tensor_value_info(tensor.key, dtype.code, [None] * value.ndim)
+    return _declare_type(tensor)
+
+
+def _declare_type(tensor: Tensor) -> onnx.ValueInfoProto:
+    return onnx.ValueInfoProto(name=tensor.key, type=type_proto(tensor.type) if tensor.type else None)

@@ -1,0 +1,89 @@
+"""Cutting a scope into segments, each of which fetches no more than a budget."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from lar.graph.structure import Node, Scope, Tensor
+
+
+@dataclass(eq=False)
+class Segment:
+    """Nodes that run as one session, the tensors to show after that, and perhaps a subgraph to enter."""
+
+    nodes: list[Node] = field(default_factory=list)
+    shown: list[Tensor] = field(default_factory=list)
+    entered: Node | None = None
+    bodies: dict[str, list["Segment"]] = field(default_factory=dict)
+    """The plans for the subgraphs of `entered`, by attribute."""
+    needs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+    spent: list[Tensor] = field(default_factory=list)
+    """Values that nothing after it needs."""
+
+
+def plan_scope(
+    scope: Scope, wanted: Sequence[Tensor], size_of: Callable[[Tensor], float], budget: float
+) -> list[Segment]:
+    """Show the tensors, which are in the scope or below it, in their order. Run only what they need."""
+    segments, scheduled, used = [Segment()], set[Node](), 0.0
+
+    def compute(tensors: Iterable[Tensor]) -> None:
+        found, pending = [], list(tensors)
+        while pending:
+            node = (tensor := pending.pop()).producer
+            if tensor.scope is scope and node and not tensor.is_fixed and node not in scheduled:
+                scheduled.add(node)
+                found.append(node)
+                pending += node.needs
+        segments[-1].nodes += sorted(found, key=lambda node: node.position)
+
+    for owner, tensors in groupby(wanted, key=lambda tensor: _owner_in(scope, tensor)):
+        if owner:
+            compute(owner.needs)
+            inner = list(tensors)
+            segments[-1].entered = owner
+            for body in owner.bodies:
+                if own := [tensor for tensor in inner if body in tensor.scope.chain()]:
+                    segments[-1].bodies[body.attribute] = plan_scope(body, own, size_of, budget)
+            segments.append(Segment())
+            used = 0
+            continue
+        for tensor in tensors:
+            size = size_of(tensor)
+            if used and used + size > budget and tensor.producer not in scheduled:
+                segments.append(Segment())
+                used = 0
+            compute([tensor])
+            segments[-1].shown.append(tensor)
+            used += size
+    compute(carried := carried_outputs(scope))
+    _mark_lifetimes(scope, segments, carried)
+    return segments
+
+
+def carried_outputs(scope: Scope) -> list[Tensor]:
+    """What one trip of a Loop's or a Scan's body hands to the next, a Loop's condition included."""
+    if not scope.repeats:
+        return []
+    assert scope.owner
+    renewed = scope.owner.attribute("num_scan_inputs", 1)  # A Loop renews only its trip number.
+    return scope.outputs[: len(scope.proto.input) - renewed]
+
+
+def _owner_in(scope: Scope, tensor: Tensor) -> Node | None:
+    """The node of the scope in whose subgraphs the tensor is, if it is not in the scope itself."""
+    return None if tensor.scope is scope else tensor.scope.chain()[len(scope.chain())].owner
+
+
+def _mark_lifetimes(scope: Scope, segments: Sequence[Segment], carried: Iterable[Tensor]) -> None:
+    later = set(carried)
+    for segment in reversed(segments):
+        made = dict.fromkeys(tensor for node in segment.nodes for tensor in node.outputs)
+        taken = dict.fromkeys(tensor for node in segment.nodes for tensor in node.needs)
+        segment.needs = [tensor for tensor in taken if tensor not in made]
+        afterwards = {*segment.shown, *(segment.entered.needs if segment.entered else ())}
+        segment.outputs = [tensor for tensor in made if tensor in later or tensor in afterwards]
+        touched = afterwards.union(segment.needs)
+        segment.spent = [tensor for tensor in touched - later if tensor.scope is scope]
+        later |= touched

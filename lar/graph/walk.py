@@ -1,0 +1,234 @@
+"""Fetching whole tensors within a memory budget, from any trip of any subgraph.
+
+The graph runs in segments, each a session that takes the live values of those before it. So a walk
+costs about one load and one run, however many tensors it fetches. The engine cannot return a value from
+inside a subgraph, so the walk steps through an If, a Loop or a Scan itself. That is only to look: the
+node's outputs still come from the engine.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from lar.engine import Inference, Source
+from lar.errors import EngineError
+from lar.graph.builder import Builder, Ref
+from lar.graph.extract import extract
+from lar.graph.instrument import closed_subgraph, seed_random_nodes
+from lar.graph.layout import unblock
+from lar.graph.plan import Segment, carried_outputs, plan_scope
+from lar.graph.probe import Merge, Probe
+from lar.graph.structure import Graph, Node, Scope, Tensor
+from lar.graph.watch import Watch
+from lar.tensors import Array, Value
+
+if TYPE_CHECKING:
+    from lar.context import Iteration
+
+MAX_KEPT_SESSIONS = 64
+"""Each has threads of its own."""
+
+Trips = tuple[int, ...]
+Values = dict[Tensor, Value]
+
+
+class Step(NamedTuple):
+    values: Values
+    """Emptied when the walk goes on."""
+    trips: Trips
+    """From 0, for each Loop or Scan around the tensors, outermost first."""
+    again: Callable[[], Values]
+    """Run the nodes behind this step once more on the same inputs, and return those of its tensors."""
+
+
+class Sighting(NamedTuple):
+    tensor: Tensor
+    trips: Trips
+    value: Value
+
+
+class SizeProbe(Probe):
+    readings = {"elements": Merge.MAX}  # noqa: RUF012
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self._tensors = set(tensors)
+
+    def wants(self, tensor: Tensor) -> bool:
+        return tensor in self._tensors and tensor.kind == "computed" and tensor.dtype is not None
+
+    def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
+        return {"elements": ops("ReduceProd", ops("Shape", ops.ref(tensor)))}
+
+
+class Walk:
+    """Gives tensors in the order asked for, where a loop's run of them comes once for each trip.
+
+    An order other than the graph's own costs memory: a value that is computed early waits for its turn.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        tensors: Sequence[Tensor],
+        budget: float,
+        watch: Callable[[Probe], Watch],
+        open_session: Callable[[Source], Inference],
+    ) -> None:
+        self.skipped = {tensor: reason for tensor in tensors if (reason := closed_subgraph(tensor))}
+        """Those that it cannot reach, and why."""
+        self.tensors = [tensor for tensor in tensors if tensor not in self.skipped]
+        self._graph, self._budget, self._open_session = graph, budget, open_session
+        self._sizes = watch(SizeProbe(self.tensors)) if math.isfinite(budget) else None
+        self._planned_for: object = None
+        self._plan: list[Segment] = []
+        self._sessions: dict[Hashable, Inference] = {}
+        self._fixed: Values = {}
+
+    def steps(self, iteration: Iteration, *, keep: bool = False) -> Iterator[Step]:
+        """Walk the graph on the iteration's inputs. `keep` holds on to the sessions for another walk."""
+        self._update_plan(iteration, keep)
+        live = {t: iteration.inputs[t.key] for t in self._graph.main.given if t.key in iteration.inputs}
+        try:
+            for segment in self._plan:
+                yield from self._take(segment, live, ())
+                while len(self._sessions) > (MAX_KEPT_SESSIONS if keep else 0):
+                    self._sessions.popitem()
+        finally:
+            if not keep:
+                self._sessions.clear()
+            self._fixed.clear()
+
+    def sightings(self, iteration: Iteration, *, keep: bool = False) -> Iterator[Sighting]:
+        """The same, a tensor at a time."""
+        for step in self.steps(iteration, keep=keep):
+            for tensor in list(step.values):
+                yield Sighting(tensor, step.trips, step.values.pop(tensor))
+
+    def _update_plan(self, iteration: Iteration, keep: bool) -> None:
+        shapes = {name: getattr(value, "shape", None) for name, value in iteration.inputs.items()}
+        if shapes != self._planned_for:
+            self._plan = plan_scope(self._graph.main, self.tensors, self._measure(iteration), self._budget)
+            self._planned_for = shapes
+        if self._sizes and not keep:
+            self._sizes.rest()
+
+    def _measure(self, iteration: Iteration) -> Callable[[Tensor], float]:
+        if self._sizes is None:
+            return lambda tensor: 0
+        try:
+            readings = self._sizes.read(iteration)
+        except EngineError:  # Go a node at a time, to show all that comes before the one that fails.
+            return lambda tensor: self._budget
+        sizes = {
+            tensor: max(0, elements) * max(1, tensor.dtype.bits // 8)
+            for tensor, elements in zip(readings.tensors, readings.values["elements"].tolist(), strict=True)
+            if tensor.dtype
+        }
+        # No probe tells the size of a sequence.
+        return lambda tensor: sizes.get(tensor, self._budget / 16 if tensor.kind == "computed" else 0)
+
+    def _take(self, segment: Segment, live: Values, trips: Trips) -> Iterator[Step]:
+        feeds = {tensor: live[tensor] for tensor in segment.needs if tensor in live}
+
+        def again() -> Values:
+            made = self._run(segment.nodes, feeds, segment.outputs)
+            return {tensor: self._shown(tensor, made) for tensor in segment.shown if tensor in made}
+
+        live.update(self._run(segment.nodes, feeds, segment.outputs))
+        step = Step({tensor: self._shown(tensor, live) for tensor in segment.shown}, trips, again)
+        if not segment.entered:
+            _drop(live, segment.spent)  # Now, so that each is freed as soon as it has been seen.
+        if step.values:
+            yield step
+        step.values.clear()
+        feeds.clear()
+        if segment.entered:
+            yield from self._enter(segment.entered, segment.bodies, live, trips)
+            _drop(live, segment.spent)
+
+    def _run(self, nodes: Sequence[Node], feeds: Values, outputs: Sequence[Tensor]) -> Values:
+        if not outputs:
+            return {}
+        key = (*outputs, *((tensor, getattr(value, "ndim", None)) for tensor, value in feeds.items()))
+        if key not in self._sessions:
+            model = extract(self._graph, nodes, feeds, outputs)
+            seed_random_nodes(model.graph, self._graph)
+            self._sessions[key] = self._open_session(self._graph.source(model))
+        results = self._sessions[key]({tensor.key: value for tensor, value in feeds.items()})
+        return dict(zip(outputs, results, strict=True))
+
+    def _value(self, tensor: Tensor, live: Values) -> Value:
+        if tensor in live or not tensor.is_fixed:
+            return live.get(tensor)  # An optional input may be absent.
+        if tensor not in self._fixed:
+            self._fixed |= self._run([], {}, [tensor])
+        return self._fixed[tensor]
+
+    def _shown(self, tensor: Tensor, live: Values) -> Value:
+        value = self._value(tensor, live)
+        return unblock(value) if tensor.is_blocked and isinstance(value, np.ndarray) else value
+
+    def _enter(
+        self, node: Node, plans: Mapping[str, Sequence[Segment]], live: Values, trips: Trips
+    ) -> Iterator[Step]:
+        given = [self._value(tensor, live) if tensor else None for tensor in node.inputs]
+        if node.op_type == "If":
+            for segment in plans.get("then_branch" if _scalar(given[0]) else "else_branch", ()):
+                yield from self._take(segment, live, trips)
+            return
+        (body,) = node.bodies
+        arguments, carried = body.given[: len(body.proto.input)], carried_outputs(body)
+        state, feed = _loop(body, given) if node.op_type == "Loop" else _scan(node, given)
+        for trip in itertools.count():
+            if (values := feed(trip, state)) is None:
+                return
+            live.update(zip(arguments, values, strict=False))
+            for segment in plans[body.attribute]:
+                yield from self._take(segment, live, (*trips, trip))
+            state = [self._value(tensor, live) for tensor in carried]
+            _drop(live, (tensor for tensor in (*arguments, *carried) if tensor.scope is body))
+
+
+Feed = Callable[[int, list[Value]], list[Value] | None]
+"""From a trip's number and the state to the body's arguments, or to None after the last trip."""
+
+
+def _loop(body: Scope, given: list[Value]) -> tuple[list[Value], Feed]:
+    limit, condition = [*given, None, None][:2]
+    # The engine hands these two over as vectors if the body declares them so.
+    shapes = [(1,) * bool(info.type.tensor_type.shape.dim) for info in body.proto.input[:2]]
+
+    def feed(trip: int, state: list[Value]) -> list[Value] | None:
+        if (limit is not None and trip >= _scalar(limit)) or not _scalar(state[0]):
+            return None
+        return [np.full(shapes[0], trip, np.int64), *state]
+
+    return [np.full(shapes[1], condition is None or _scalar(condition), bool), *given[2:]], feed
+
+
+def _scan(node: Node, given: list[Value]) -> tuple[list[Value], Feed]:
+    count = node.attribute("num_scan_inputs")
+    axes, backwards = (node.attribute(f"scan_input_{what}", [0] * count) for what in ("axes", "directions"))
+    scanned: list[Array] = [
+        np.moveaxis(np.asarray(value), axis, 0)[:: -1 if is_backwards else 1]
+        for value, axis, is_backwards in zip(given[-count:], axes, backwards, strict=True)
+    ]
+
+    def feed(trip: int, state: list[Value]) -> list[Value] | None:
+        return [*state, *(array[trip, ...].copy() for array in scanned)] if trip < len(scanned[0]) else None
+
+    return given[:-count], feed
+
+
+def _scalar(value: Value) -> int:
+    return int(np.asarray(value).item(0))
+
+
+def _drop(live: Values, tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors:
+        live.pop(tensor, None)

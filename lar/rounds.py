@@ -1,0 +1,47 @@
+"""Which inputs a check has yet to see."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from lar.context import Iteration, Run
+from lar.tensors import Value
+
+
+class Rounds:
+    """Gives each distinct set of inputs once, however many iterations there are."""
+
+    def __init__(self, *, every_iteration: bool = False) -> None:
+        self.expects_more = True
+        """Whether other inputs are likely to follow those just given, so that sessions are worth keeping."""
+        self._every_iteration = every_iteration
+        self._seen: set[int] = set()
+
+    def due(self, run: Run, iteration: Iteration) -> Iterator[Iteration]:
+        """The iteration, if its inputs are new.
+
+        A low `--iter` limits the timing, not the checks. So the last iteration is followed by one for each
+        input set that has had no turn. Those have no outputs.
+        """
+        sets, last = len(run.input_sets), max(run.iterations, len(run.input_sets)) - 1
+        number = iteration.index % sets
+        is_stock = not self._every_iteration and _is_same(iteration.inputs, run.input_sets[number])
+        if not (is_stock and number in self._seen):
+            if is_stock:
+                self._seen.add(number)
+            self.expects_more = iteration.index < last and not (is_stock and len(self._seen) == sets)
+            yield iteration
+        if iteration.index == run.iterations - 1:
+            for index in range(run.iterations, sets):
+                if run.stopped:
+                    return
+                self.expects_more = index < last
+                yield Iteration(index, run.input_sets[index])
+
+
+def _is_same(inputs: Mapping[str, Value], known: Mapping[str, Value]) -> bool:
+    """Whether these are the very arrays of an input set, and cannot have changed."""
+    return inputs.keys() == known.keys() and all(
+        value is known[name] and not (isinstance(value, np.ndarray) and value.flags.writeable)
+        for name, value in inputs.items()
+    )

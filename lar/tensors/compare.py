@@ -1,0 +1,217 @@
+"""How far a value is from the one that was expected."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lar import text
+from lar.tensors.types import DTYPES, Array, Value, describe_value
+
+DEFAULT_MAXERR = 1e-4
+_CHUNK = 2**14  # Its float64 copies stay in the processor's cache.
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """`maxerr`, or else `rtol` and `atol`. With none, floats get the default, and integers are exact."""
+
+    maxerr: float | None = None
+    rtol: float | None = None
+    atol: float | None = None
+
+    @property
+    def is_additive(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    @property
+    def relative_limit(self) -> float:
+        return DEFAULT_MAXERR if self.maxerr is None else self.maxerr
+
+    def as_json(self) -> dict[str, float]:
+        if self.is_additive:
+            return {"rtol": self.rtol or 0.0, "atol": self.atol or 0.0}
+        return {"maxerr": self.relative_limit}
+
+    def __str__(self) -> str:
+        return " ".join(f"--{name} {value:g}" for name, value in self.as_json().items())
+
+
+class Outlier(NamedTuple):
+    excess: float
+    """The larger, the further past the tolerance."""
+    place: tuple[int | str, ...]
+    """Its index. For a sequence or a map, that starts with the item's position or key."""
+    expected: Any
+    actual: Any
+
+
+@dataclass(slots=True)
+class Discrepancy:
+    """It adds up over all the pairs of values that it is given."""
+
+    tolerance: Tolerance
+    elements: int = 0
+    over: int = 0
+    """Elements past the tolerance."""
+    worst: Outlier | None = None
+    mismatch: str | None = None
+    """How the two differ in shape or kind, so that their elements cannot be compared."""
+    max_abs: float = 0.0
+    max_rel: float = 0.0
+    """Of |e - g| / max(1, min(|e|, |g|)). Both maxima are inf where only one side is NaN or infinite."""
+    # Sums over the finite pairs: of e², g², e·g and (e - g)².
+    _signal: float = 0.0
+    _energy: float = 0.0
+    _product: float = 0.0
+    _noise: float = 0.0
+
+    @property
+    def passed(self) -> bool:
+        return not (self.over or self.mismatch)
+
+    @property
+    def noise_ratio(self) -> float:
+        """The norm of the difference over that of the expected values."""
+        if self.mismatch or math.isinf(self.max_abs):
+            return math.inf
+        return math.sqrt(self._noise / self._signal) if self._signal else math.inf if self._noise else 0.0
+
+    @property
+    def snr_db(self) -> float:
+        return decibels(self.noise_ratio)
+
+    @property
+    def cosine(self) -> float | None:
+        if self.mismatch or math.isinf(self.max_abs):
+            return None
+        if not (self._signal and self._energy):
+            return None if self._noise else 1.0
+        return self._product / math.sqrt(self._signal) / math.sqrt(self._energy)
+
+    def add(self, expected: Value, actual: Value, place: tuple[int | str, ...] = ()) -> "Discrepancy":
+        if isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
+            self._add_tensors(expected, actual, place)
+        elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+            for position, pair in enumerate(zip(expected, actual, strict=True)):
+                self.add(*pair, (*place, position))
+        elif isinstance(expected, dict) and isinstance(actual, dict) and expected.keys() == actual.keys():
+            for key in expected:
+                self.add(_as_tensor(expected[key]), _as_tensor(actual[key]), (*place, key))
+        elif isinstance(expected, dict) and isinstance(actual, dict):
+            odd = text.listing(sorted(map(str, expected.keys() ^ actual.keys())))
+            self.mismatch = self.mismatch or f"only one of the maps has {odd}"
+        elif expected is not None or actual is not None:
+            self._add_mismatch(describe_value(expected), describe_value(actual))
+        return self
+
+    def merge(self, other: "Discrepancy") -> None:
+        self.mismatch = self.mismatch or other.mismatch
+        self.worst = max(filter(None, (self.worst, other.worst)), key=lambda seen: seen.excess, default=None)
+        self.max_abs, self.max_rel = max(self.max_abs, other.max_abs), max(self.max_rel, other.max_rel)
+        for name in ("elements", "over", "_signal", "_energy", "_product", "_noise"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "passed": self.passed,
+            "max_abs_error": None if self.mismatch else self.max_abs,
+            "max_rel_error": None if self.mismatch else self.max_rel,
+            "cosine": self.cosine,
+            "snr_db": None if self.mismatch else self.snr_db,
+            "elements": self.elements,
+            "over_tolerance": self.over,
+            "mismatch": self.mismatch,
+        }
+
+    def evidence(self) -> dict[str, Any]:
+        """`as_json` with the worst element, for a finding."""
+        _, index, expected, actual = self.worst or (None,) * 4
+        return self.as_json() | {"index": index, "expected": expected, "actual": actual}
+
+    def rows(self, other_side: str) -> list[tuple[str, str]]:
+        """Of a failure, for a finding's table. `other_side` introduces the expected value."""
+        if self.mismatch or not self.worst:
+            return [("value", self.mismatch or "")]
+        _, index, expected, actual = self.worst
+        where = f" at {list(index)}" if index else ""
+        share = f"{self.over:,} of {self.elements:,} differ"
+        rows = [("value", f"{_show(actual)}{where}, {other_side} {_show(expected)}; {share}")]
+        if not isinstance(actual, str):
+            rule = f"limit {self.tolerance}" if isinstance(actual, float) or self._is_lenient else "must be 0"
+            rows.append(("error", f"{self.max_rel:.3g} relative, {self.max_abs:.3g} absolute; {rule}"))
+        return rows
+
+    @property
+    def _is_lenient(self) -> bool:
+        return self.tolerance != Tolerance()
+
+    def _add_mismatch(self, expected: str, actual: str) -> None:
+        self.mismatch = self.mismatch or f"{actual} instead of {expected}"
+
+    def _add_tensors(self, expected: Array, actual: Array, place: tuple[int | str, ...]) -> None:
+        kinds = [DTYPES[a.dtype.name].kind if a.dtype != object else "string" for a in (expected, actual)]
+        if expected.shape != actual.shape:
+            return self._add_mismatch(text.shape(expected.shape), f"the shape is {text.shape(actual.shape)}")
+        if kinds.count("string") == 1:
+            return self._add_mismatch(f"{kinds[0]}s", f"{kinds[1]}s")
+        is_exact = "string" in kinds or not ("float" in kinds or self._is_lenient)
+        wanted, got = expected.reshape(-1), actual.reshape(-1)
+        self.elements += wanted.size
+        with np.errstate(all="ignore"):
+            for start in range(0, wanted.size, _CHUNK):
+                e, g = wanted[start : start + _CHUNK], got[start : start + _CHUNK]
+                excess = None if "string" in kinds else self._add_numbers(e, g)
+                if is_exact:  # Not as float64, which drops the last digits of a large integer.
+                    excess = (e != g) * (1.0 if excess is None else abs(excess) + 1)
+                if excess is not None and (over := np.count_nonzero(excess > 0)):
+                    self.over += int(over)
+                    at = int(excess.argmax())
+                    if not self.worst or excess[at] > self.worst.excess:
+                        index = map(int, np.unravel_index(start + at, expected.shape))
+                        self.worst = Outlier(float(excess[at]), (*place, *index), e.item(at), g.item(at))
+        return None
+
+    def _add_numbers(self, expected: Array, actual: Array) -> Array | None:
+        """Return how far each element is past the tolerance, or None if it is plain that none is."""
+        e, g = expected.astype(np.float64), actual.astype(np.float64)
+        distance, unmatched = np.abs(e - g), None
+        if not math.isfinite(farthest := distance.max()):
+            is_odd = ~(np.isfinite(e) & np.isfinite(g))
+            unmatched = is_odd & (e != g) & ~(np.isnan(e) & np.isnan(g))
+            e[is_odd] = g[is_odd] = distance[is_odd] = 0
+            farthest = distance.max()
+        self._signal += float(e @ e)
+        self._energy += float(g @ g)
+        self._product += float(e @ g)
+        self._noise += float(distance @ distance)
+        if unmatched is not None and unmatched.any():
+            distance[unmatched] = farthest = math.inf
+        self.max_abs = max(self.max_abs, float(farthest))
+
+        tolerance = self.tolerance
+        surely_within = (tolerance.atol or 0) if tolerance.is_additive else tolerance.relative_limit
+        if farthest <= min(self.max_rel, surely_within):
+            return None
+        relative = distance / np.maximum(1, np.minimum(np.abs(e), np.abs(g)))
+        self.max_rel = max(self.max_rel, float(relative.max()))
+        excess: Array = relative - tolerance.relative_limit
+        if tolerance.is_additive:
+            excess = distance - ((tolerance.atol or 0) + (tolerance.rtol or 0) * np.abs(e))
+        if unmatched is not None:
+            excess[unmatched] = math.inf  # Even past an infinite tolerance.
+        return excess
+
+
+def decibels(noise_ratio: float) -> float:
+    """The signal-to-noise ratio."""
+    return -20 * math.log10(noise_ratio) if noise_ratio else math.inf
+
+
+def _as_tensor(item: Any) -> Array:
+    return np.array(item, object if isinstance(item, str) else None)
+
+
+def _show(element: Any) -> str:
+    return f"{element:.8g}".replace("nan", "NaN") if isinstance(element, float) else repr(element)

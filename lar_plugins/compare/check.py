@@ -1,0 +1,128 @@
+"""The comparison, stage by stage."""
+
+from collections.abc import Iterable, Iterator
+
+from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, hookimpl
+from lar.graph import Tensor
+from lar.tensors import Discrepancy
+from lar_plugins.compare import failure, summary
+from lar_plugins.compare.lockstep import Lockstep, Measure
+from lar_plugins.compare.matching import Side
+from lar_plugins.compare.reference import Reference
+
+CHECK = "compare"
+
+
+class Comparison(Option):
+    flavours = ("mdl",)
+
+    def __init__(self, spec: str) -> None:
+        self._spec = spec
+        self._rounds = Rounds()
+        self._lockstep: Lockstep | None = None
+        self._totals: dict[Tensor, Discrepancy] = {}
+        self._sets = 0
+
+    # Last, to start from the engine's final settings.
+    @hookimpl(trylast=True)
+    def lar_before_load(self, run: Run) -> None:
+        assert isinstance(run.model, GraphModel)
+        self._model, self._reference = run.model, Reference(self._spec, run)
+
+    @hookimpl
+    def lar_before_outspec(self, run: Run) -> None:
+        reference = self._reference
+        reference.load()
+        if isinstance(reference.model, GraphModel):
+            ours = Side(self._model)
+            with reference.blamed():
+                theirs = Side(reference.model)
+            self._lockstep = Lockstep(ours, theirs, reference)
+            if ours.is_as_written or theirs.is_as_written:
+                _warn(
+                    run, "the engine cannot save its graph, so only the outputs are compared with fusion on"
+                )
+        elif self._model.graph.is_random:
+            raise UsageError(
+                f"--compare: the model has random operators, which cannot be seeded in {self._spec}"
+            )
+        else:
+            _warn(run, f"{self._spec} is a closed box, so only the outputs are compared")
+        if not (reference.outputs or (self._lockstep and self._lockstep.pairs)):
+            raise UsageError(f"--compare: {self._spec} has no output or tensor in common with the model")
+
+    @hookimpl(trylast=True)
+    def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
+        for due in self._rounds.due(run, iteration):
+            failures = self._gather(run, self._walked(run, due))
+            # A whole run also reuses memory. Its random operators cannot be seeded, though.
+            if not (failures or self._model.graph.is_random):
+                failures = self._gather(run, self._from_whole_runs(run, due))
+            if failures:
+                run.add_finding(failure.describe(run, self._reference, failures, due))
+            self._sets += 1
+            if not self._rounds.expects_more:
+                self._reference.model.release()
+
+    @hookimpl(trylast=True)
+    def lar_after_run(self, run: Run) -> None:
+        if not (self._sets or self._totals):
+            return
+        graph, lockstep = self._model.graph, self._lockstep
+        skipped = {
+            t: why for t, why in (lockstep.skipped if lockstep else {}).items() if t not in self._totals
+        }
+        matched = {pair.subject for pair in lockstep.pairs} if lockstep else set()
+        unseen = [t for t in graph.tensors.values() if t.kind == "computed" and t not in self._totals]
+        run.warn_of_skipped(CHECK, ((tensor.label, why) for tensor, why in skipped.items()))
+        run.report[CHECK] = section = {
+            "reference": self._spec,
+            **run.tolerance.as_json(),
+            "passed": not run.interrupted and all(total.passed for total in self._totals.values()),
+            "sets": self._sets,
+            "budget_bytes": int(run.engine.tensor_budget),
+            "tensors": summary.entries(graph, self._totals),
+            "unmatched": [tensor.label for tensor in unseen if tensor not in matched],
+            "skipped": [{"name": tensor.label, "reason": why} for tensor, why in skipped.items()],
+            "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
+        }
+        run.console.show(*summary.render(section, str(run.tolerance)))
+
+    def _gather(self, run: Run, measures: Iterable[Measure]) -> dict[Tensor, Measure]:
+        """Add them to the totals, and return each tensor's first failure."""
+        failures: dict[Tensor, Measure] = {}
+        for measure in measures:
+            self._totals.setdefault(measure.subject, Discrepancy(run.tolerance)).merge(measure.discrepancy)
+            if not measure.discrepancy.passed:
+                failures.setdefault(measure.subject, measure)
+        return failures
+
+    def _walked(self, run: Run, iteration: Iteration) -> Iterator[Measure]:
+        if self._lockstep:
+            with run.console.progress("comparing", len(self._lockstep.pairs)) as advance:
+                for measure in self._lockstep.measures(iteration, run.tolerance, self._rounds.expects_more):
+                    yield measure
+                    if not any(measure.trips):
+                        advance()
+
+    def _from_whole_runs(self, run: Run, iteration: Iteration) -> Iterator[Measure]:
+        """Only what tells more than the walk has."""
+        reference = self._reference
+        fed = reference.feed(iteration.inputs)
+        with reference.blamed():
+            theirs = reference.model.outputs_for(fed)
+        if reference.model.ignores_device and not self._sets:
+            _warn(run, f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU")
+        if not self._rounds.expects_more:
+            reference.model.release()
+        ours = self._model.outputs_for(iteration.inputs)
+        walked = {pair.subject for pair in self._lockstep.pairs} if self._lockstep else set()
+        for name, port in reference.outputs.items():
+            tensor = self._model.graph.tensors[name]
+            discrepancy = Discrepancy(run.tolerance).add(theirs[port.name], ours[name])
+            if not (discrepancy.passed and tensor in walked):
+                yield Measure(tensor, (), discrepancy)
+
+
+def _warn(run: Run, message: str) -> None:
+    run.add_finding(Finding(CHECK, "warning", message))

@@ -1,0 +1,21 @@
+"""--check_dispatch: what became of each node."""
+
+from lar import Flags, Option, hookimpl
+
+
+@hookimpl
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_switch(
+        "check_dispatch",
+        "Account for every node, and warn of those that fell back to the CPU or dispatched nothing.",
+    )
+    flags.add_switch("fail_on_fallback", "As --check_dispatch, and fail if a node fell back.")
+
+
+@hookimpl
+def lar_create_option(flags: Flags) -> Option | None:
+    if not (flags["check_dispatch"] or flags["fail_on_fallback"]):
+        return None
+    from lar_plugins.dispatch.check import DispatchCheck
+
+    return DispatchCheck()

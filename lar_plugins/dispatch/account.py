@@ -1,0 +1,122 @@
+"""The fate of each of the user's nodes, from the kernels that ran."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from lar import Trace
+from lar.graph import Graph, Node, Scope, foldable_nodes
+
+Status = Literal["ran", "fused", "fallback", "folded", "removed", "dead", "not_taken", "untraced"]
+
+COPIES = {"MemcpyFromHost": "to_device", "MemcpyToHost": "to_host"}
+NO_OPS = ("Identity", "Dropout")
+
+
+@dataclass
+class Usage:
+    """Of one kernel, over all the profiled runs."""
+
+    op_type: str
+    provider: str
+    calls: int = 0
+    time_us: int = 0
+    output_bytes: int = 0
+
+
+@dataclass
+class Ledger:
+    kernels: dict[str, Usage] = field(default_factory=dict)
+    runs: int = 0
+    is_whole: bool = True
+    """False once the profiler has left something out."""
+
+    def add(self, trace: Trace) -> None:
+        self.runs += len(trace.runs)
+        self.is_whole &= not trace.gaps
+        for call in (call for run in trace.runs for call in run.calls):
+            usage = self.kernels.setdefault(call.name, Usage(call.op_type, call.provider))
+            usage.calls += 1
+            usage.time_us += call.own_us
+            usage.output_bytes += call.output_bytes
+
+    def percent(self, kernels: Sequence[str]) -> float:
+        total = sum(usage.time_us for usage in self.kernels.values())
+        return 100 * sum(self.kernels[name].time_us for name in kernels) / total if total else 0.0
+
+
+class Fate(NamedTuple):
+    node: Node
+    status: Status
+    kernel: str | None = None
+    """The one that did its work."""
+
+
+def account(graph: Graph, optimized: Graph | None, ledger: Ledger, provider: str) -> list[Fate]:
+    """Without the optimised graph, only a kernel that kept its node's name can be traced."""
+    if optimized:
+        sources = {kernel.key: kernel.sources for kernel in optimized.nodes}
+    else:
+        sources = {node.key: [node] for node in graph.nodes if node.key in ledger.kernels}
+    kernels_of: defaultdict[Node, list[str]] = defaultdict(list)
+    for kernel, nodes in sources.items():
+        for node in nodes:
+            kernels_of[node].append(kernel)
+    working = (node for node, kernels in kernels_of.items() if any(k in ledger.kernels for k in kernels))
+    entered = {graph.main, *(scope for node in working for scope in node.scope.chain())}
+    needed, foldable = _needed(graph), foldable_nodes(graph, also=("Shape", "Size"))
+
+    def fate(node: Node) -> Fate:
+        ran = [kernel for kernel in kernels_of.get(node, ()) if kernel in ledger.kernels]
+        elsewhere = [kernel for kernel in ran if ledger.kernels[kernel].provider != provider]
+        kernel = next(iter(elsewhere or ran), None)
+        if kernel and node.op_type in NO_OPS and _is_dropped(node, ledger.kernels[kernel], sources[kernel]):
+            return Fate(node, "removed" if node in needed else "dead")
+        if elsewhere:
+            return Fate(node, "fallback", kernel)
+        if node not in needed:
+            return Fate(node, "folded") if node.op_type == "Constant" else Fate(node, "dead", kernel)
+        if kernel:
+            is_alone = sum(source.op_type not in NO_OPS for source in sources[kernel]) <= 1
+            return Fate(node, "ran" if is_alone else "fused", kernel)
+        if node in foldable and node not in kernels_of:
+            return Fate(node, "folded")
+        if not (optimized and ledger.is_whole):
+            return Fate(node, "untraced")
+        return Fate(
+            node,
+            "not_taken" if node in kernels_of or _is_skipped(node.scope, entered, foldable) else "removed",
+        )
+
+    return [fate(node) for node in graph.nodes]
+
+
+def _is_dropped(node: Node, usage: Usage, sources: Sequence[Node]) -> bool:
+    return len(sources) > 1 and usage.op_type != node.op_type
+
+
+def _is_skipped(scope: Scope, entered: set[Scope], foldable: set[Node]) -> bool:
+    return scope not in entered and scope.owner not in foldable
+
+
+def _needed(graph: Graph) -> set[Node]:
+    """The nodes that some output depends on."""
+    needed: set[Node] = set()
+    pending = list(graph.main.outputs)
+    while pending:
+        if (node := pending.pop().producer) and node not in needed:
+            needed.add(node)
+            pending += filter(None, node.inputs)
+            pending += (tensor for body in node.bodies for tensor in body.outputs)
+    return needed
+
+
+def copies(ledger: Ledger) -> Mapping[str, float]:
+    """Between host and device, within the graph, for one run."""
+    kernels = [name for name, usage in ledger.kernels.items() if usage.op_type in COPIES]
+    counts = dict.fromkeys(COPIES.values(), 0.0)
+    for usage in map(ledger.kernels.__getitem__, kernels):
+        counts[COPIES[usage.op_type]] += usage.calls / ledger.runs
+    size = sum(ledger.kernels[name].output_bytes for name in kernels) / ledger.runs
+    return {**counts, "bytes": size, "percent": ledger.percent(kernels)}

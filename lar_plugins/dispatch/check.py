@@ -1,0 +1,155 @@
+"""The dispatch check, stage by stage."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
+
+from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, hookimpl, text
+from lar_plugins.dispatch.account import Fate, Ledger, Status, account, copies
+
+CHECK = "check_dispatch"
+TYPES_SHOWN = 8
+SETS_AT_ONCE = 16
+"""Input sets that share a profiling session."""
+
+
+class DispatchCheck(Option):
+    flavours = ("mdl",)
+
+    def __init__(self) -> None:
+        self._rounds = Rounds()
+        self._waiting: list[Iteration] = []
+        self._ledger = Ledger()
+        self._has_lineage = True
+
+    @hookimpl
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        for due in self._rounds.due(run, iteration):
+            self._waiting.append(Iteration(due.index, due.inputs))
+            if len(self._waiting) == SETS_AT_ONCE:
+                self._profile(run)
+
+    @hookimpl
+    def lar_after_run(self, run: Run) -> None:
+        assert isinstance(run.model, GraphModel)
+        if self._waiting and not run.interrupted:
+            self._profile(run)
+        if not self._ledger.runs:
+            run.console.show(f"{CHECK}: nothing was checked before the run stopped")
+            return
+        ledger, device = self._ledger, run.engine.device
+        optimized = run.model.optimized_graph if self._has_lineage else None
+        fates = account(run.model.graph, optimized, ledger, device.provider)
+        for finding in _findings(run, fates, ledger):
+            run.add_finding(finding)
+        counts = Counter(fate.status for fate in fates)
+        run.report[CHECK] = section = {
+            "device": device.name,
+            "runs": ledger.runs,
+            "counts": {status: counts[status] for status in get_args(Status)},
+            "copies": copies(ledger),
+            "nodes": [_entry(fate, ledger) for fate in fates],
+        }
+        run.console.show(*_render(section))
+
+    def _profile(self, run: Run) -> None:
+        sets = [iteration.inputs for iteration in self._waiting]
+        self._waiting.clear()
+        # A device compiles its programs in the first run, which would swamp the shares of the time.
+        trace = run.model.profile([sets[0], *sets], 1)
+        self._has_lineage &= not trace.caveats
+        self._ledger.add(trace)
+
+
+def _entry(fate: Fate, ledger: Ledger) -> dict[str, Any]:
+    usage = ledger.kernels.get(fate.kernel or "")
+    return {
+        "name": fate.node.name,
+        "op_type": fate.node.op_type,
+        "scope": fate.node.place(),
+        "status": fate.status,
+        "kernel": fate.kernel,
+        "kernel_type": usage and usage.op_type,
+        "provider": usage and usage.provider,
+    }
+
+
+def _findings(run: Run, fates: Sequence[Fate], ledger: Ledger) -> Iterator[Finding]:
+    def having(status: Status) -> list[Fate]:
+        return [fate for fate in fates if fate.status == status]
+
+    def finding(found: list[Fate], what: str, *advice: str, is_error: bool = False) -> Finding:
+        first = found[0].node
+        data = {"status": found[0].status, "nodes": [fate.node.name for fate in found]}
+        return Finding(
+            CHECK,
+            "error" if is_error else "warning",
+            f"{text.count(len(found), 'node')} {what}",
+            node=first.name,
+            op_type=first.op_type,
+            details=[*_by_type(found, ledger), *advice],
+            data=data,
+        )
+
+    if found := having("fallback"):
+        providers = sorted({ledger.kernels[fate.kernel or ""].provider for fate in found})
+        places = " or ".join(provider.removesuffix("ExecutionProvider") for provider in providers)
+        what = f"fell back from {run.engine.device.name} to {places}"
+        yield finding(found, what, is_error=run.flags["fail_on_fallback"])
+    if found := having("dead"):
+        is_wasted = any(fate.kernel for fate in found)
+        advice = ["The engine runs dead nodes all the same: remove them from the model."] * is_wasted
+        yield finding(found, "dispatched nothing that an output needs (dead)", *advice)
+    if found := having("not_taken"):
+        yield finding(found, "dispatched nothing, in a branch not taken or a loop of no trips")
+    if found := having("untraced"):
+        why = (
+            "the engine's graph could not be saved"
+            if ledger.is_whole
+            else "the profiler reached its event cap"
+        )
+        yield finding(found, f"could not be traced to a kernel, as {why}")
+
+
+def _by_type(fates: Sequence[Fate], ledger: Ledger) -> list[str]:
+    groups: dict[str, list[Fate]] = {}
+    for fate in fates:
+        groups.setdefault(fate.node.op_type, []).append(fate)
+    shares = {
+        op_type: ledger.percent(list({fate.kernel for fate in group if fate.kernel}))
+        for op_type, group in groups.items()
+    }
+    ranked = sorted(groups, key=lambda op_type: (-shares[op_type], -len(groups[op_type])))
+    rows = []
+    for op_type in ranked[:TYPES_SHOWN]:
+        names = [fate.node.name for fate in groups[op_type]]
+        share = [f"{shares[op_type]:.1f}%"] if any(shares.values()) else []
+        shown = text.listing(names, 3 if len("".join(names[:3])) < 40 else 1)
+        rows.append((f"{len(names):,}", op_type, *share, shown))
+    head = ("nodes", "type", *["time"] * any(shares.values()), "names")
+    rest = [f"and {len(ranked) - TYPES_SHOWN} more types; --report lists all"] * (len(ranked) > TYPES_SHOWN)
+    return [*text.table([head, *rows], right=[0, 2] if len(head) == 4 else [0], indent=0), *rest]
+
+
+def _render(section: Mapping[str, Any]) -> list[str]:
+    device, nodes = section["device"], section["nodes"]
+    fused = Counter({n["kernel"]: n["kernel_type"] for n in nodes if n["status"] == "fused"}.values())
+    kinds = text.listing([f"{count:,} {op_type}" for op_type, count in fused.most_common()], 3)
+    meanings: dict[Status, str] = {
+        "ran": f"ran on {device}",
+        "fused": f"fused into {text.count(fused.total(), 'kernel')} on {device}: {kinds}",
+        "fallback": "fell back",
+        "folded": "folded at load",
+        "removed": "removed at load as needless",
+        "dead": "dead",
+        "not_taken": "in subgraphs that did not run",
+        "untraced": "not traced",
+    }
+    rows = [(f"{count:,}", meanings[status]) for status, count in section["counts"].items() if count]
+    lines = [f"{CHECK}: {text.count(len(nodes), 'node')} on {device}", *text.table(rows, right=[0])]
+    if (moved := section["copies"])["to_device"] or moved["to_host"]:
+        ways = f"{moved['to_host']:,.6g} to the host, {moved['to_device']:,.6g} to the device"
+        lines.append(
+            f"  copies a run: {ways}; {text.size(moved['bytes'])}, {moved['percent']:.1f}% of the time"
+        )
+    return lines

@@ -1,0 +1,93 @@
+"""The dumps that look inside the graph as written."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from lar import EngineError, Finding, GraphModel, Iteration, Rounds, Run, hookimpl, open_whole, text
+from lar.graph import Tensor
+from lar.tensors import Slot
+from lar_plugins.dumps.operators import OperatorLog
+from lar_plugins.dumps.outputs import OutputDumps, save
+
+
+class TensorDumps(OutputDumps):
+    flavours = ("mdl",)
+
+    def __init__(self, patterns: Sequence[re.Pattern[str]]) -> None:
+        super().__init__(patterns)
+        self._walk_rounds, self._walk_numbers = Rounds(), itertools.count()
+        self._log: OperatorLog | None = None
+        self._log_file = ExitStack()
+
+    @hookimpl(specname="lar_before_outspec")
+    def lar_plan_the_walk(self, run: Run) -> None:
+        assert isinstance(run.model, GraphModel)
+        graph = run.model.graph
+        tensors = [
+            t for t in graph.tensors.values() if t.kind in ("input", "computed") and self._is_chosen(t)
+        ]
+        if not tensors:
+            run.add_finding(Finding("dump", "warning", "--dump_filter matches no tensor and no node"))
+        wanted, outputs = set[Tensor](), set(graph.main.outputs)
+        self._saved: dict[Tensor, int] = {}
+        if run.flags["bin_io_dump"]:
+            inner = (tensor for tensor in tensors if tensor.producer and tensor not in outputs)
+            self._saved = {tensor: number for number, tensor in enumerate(inner)}
+            wanted |= self._saved.keys()
+        if path := run.flags["io_dump"]:
+            nodes = {tensor.producer for tensor in tensors if tensor.producer}
+            inputs = {tensor for tensor in tensors if tensor.kind == "input"}
+            run.cleanup.push(self._log_file)  # An error or Ctrl-C reaches it, and it discards the file.
+            self._log = OperatorLog(self._log_file.enter_context(open_whole(path)), nodes, inputs)
+            wanted |= inputs | {
+                t for node in nodes for t in (*node.inputs, *node.outputs) if t and not t.is_fixed
+            }
+        self._walk = run.model.walk([tensor for tensor in graph.tensors.values() if tensor in wanted])
+        run.warn_of_skipped("dump", ((tensor.label, why) for tensor, why in self._walk.skipped.items()))
+
+    # Before the timed run, so that a model which fails in it is dumped as far as it gets.
+    @hookimpl(trylast=True)
+    def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
+        try:
+            for due in self._walk_rounds.due(run, iteration):
+                self._dump(run, due, next(self._walk_numbers))
+        except EngineError as error:
+            if self._log:
+                self._log.comment(f"the model failed here: {'; '.join(error.details)}")
+            self._finish(run)
+            raise
+
+    def _choose(self, run: Run) -> set[str]:
+        assert isinstance(run.model, GraphModel)
+        return {tensor.key for tensor in run.model.graph.main.outputs if self._is_chosen(tensor)}
+
+    def _is_chosen(self, tensor: Tensor) -> bool:
+        return self._matches(
+            [tensor.name, tensor.label, *([tensor.producer.name] if tensor.producer else [])]
+        )
+
+    def _dump(self, run: Run, iteration: Iteration, number: int) -> None:
+        folder = self._folders.get("bin_io_dump")
+        if folder:
+            self._save_inputs(run, folder, number, iteration.inputs)
+        if self._log:
+            self._log.comment(f"iteration {iteration.index}")
+        with run.console.progress("dumping", len(self._walk.tensors)) as advance:
+            for sighting in self._walk.sightings(iteration, keep=self._walk_rounds.expects_more):
+                tensor, trips, value = sighting
+                if self._log:
+                    self._log.add(sighting)
+                if folder and tensor in self._saved:
+                    save(folder, Slot("tensor", self._saved[tensor], trips), number, value, tensor.port)
+                if not any(trips):
+                    advance()
+
+    def _finish(self, run: Run) -> None:
+        if self._log:
+            self._log_file.close()
+            path, lines = run.flags["io_dump"], self._log.operators
+            run.report["io_dump"] = {"path": path, "operators": lines}
+            run.console.show(f"io_dump: wrote {text.count(lines, 'operator')} to {path}")
+        super()._finish(run)

@@ -1,0 +1,22 @@
+"""--repro: the smallest model that still shows a finding."""
+
+from lar import Flags, Option, hookimpl
+
+
+@hookimpl
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_output(
+        "repro",
+        "After a failed --range, --check_var_value or --compare, write the smallest sub-model that shows it.",
+        kind="folder",
+        common=True,
+    )
+
+
+@hookimpl
+def lar_create_option(flags: Flags) -> Option | None:
+    if flags["repro"] is None:
+        return None
+    from lar_plugins.repro.option import Reproduction
+
+    return Reproduction()

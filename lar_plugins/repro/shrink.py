@@ -1,0 +1,55 @@
+"""Searching for the fewest nodes that show a finding."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from lar.graph import Node, Tensor
+
+MAX_PRUNED = 12
+"""Up to this many nodes, each is tried for removal. A trial costs a run of the model."""
+
+
+def ancestors(tensor: Tensor) -> list[Node]:
+    """The nodes of its scope that it depends on, nearest first."""
+    found = dict.fromkeys([tensor.producer] if tensor.producer else [])
+    pending = list(found)
+    for node in pending:  # The list grows as it is walked.
+        for source in node.needs:
+            if (
+                source.scope is tensor.scope
+                and source.producer
+                and not source.is_fixed
+                and source.producer not in found
+            ):
+                found[source.producer] = None
+                pending.append(source.producer)
+    return pending
+
+
+def connected(tensor: Tensor, nodes: Iterable[Node], can_cut: Callable[[Tensor], bool]) -> list[Node]:
+    """Those of the nodes that lead to the tensor, and more wherever the model cannot be cut. In order."""
+    allowed, found, pending = set(nodes), set[Node](), [tensor]
+    while pending:
+        source = pending.pop()
+        node = source.producer
+        is_new = node not in found and source.scope is tensor.scope and not source.is_fixed
+        if node and is_new and (node in allowed or not can_cut(source)):
+            found.add(node)
+            pending += node.needs
+    return sorted(found, key=lambda node: node.position)
+
+
+def shrink(candidates: Sequence[Node], shows: Callable[[Sequence[Node]], bool]) -> None:
+    """Try ever fewer of the nearest candidates: by doubling, by halving, then leaving out one at a time."""
+    too_few, enough = 0, 1
+    while not shows(candidates[:enough]):
+        if enough >= len(candidates):
+            return
+        too_few, enough = enough, min(2 * enough, len(candidates))
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        too_few, enough = (too_few, middle) if shows(candidates[:middle]) else (middle, enough)
+    kept = list(candidates[:enough])
+    if enough <= MAX_PRUNED:
+        for node in reversed(kept[1:]):
+            if shows(fewer := [other for other in kept if other is not node]):
+                kept = fewer
