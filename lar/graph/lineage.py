@@ -6,7 +6,7 @@ a kernel does the work of all the nodes between its outputs and the tensors that
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 
 from lar.graph.folding import foldable_nodes
 from lar.graph.structure import Graph, Node, Tensor
@@ -23,6 +23,8 @@ _BLOCKED_KERNEL = re.compile(r"(?P<stem>(?P<shorter>.*?)(_bn|_mul)?)_nchwc(_toke
 _CONVERSIONS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
 _NEVER_FOLDED = ("DequantizeLinear", "If", "Loop", "Scan", "SequenceMap")
 _DROPPED_AT_LOAD = ("Identity", "Dropout")
+# The nodes that a Conv takes into its weights, and the marks that this leaves in their names.
+_FOLDED_INTO_CONV = {"BatchNormalization": "ConvBnFusion_", "Mul": "ConvMulFusion_", "Add": "ConvAddFusion_"}
 
 
 def trace_lineage(written: Graph, optimized: Graph) -> None:
@@ -125,19 +127,34 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
     for before, after in conversions:
         if after in origins:
             origins.setdefault(before, origins[after])
+    alive = set(namesakes.values())
     for kernel in optimized.nodes:
         named = _BLOCKED_KERNEL.fullmatch(kernel.key)
         if named and (start := find(named["stem"]) or find(named["shorter"])):
             origins.setdefault(kernel.outputs[0], _end_of_fusion(kernel, start))
         elif kernel in namesakes:
-            for tensor, origin in zip(kernel.outputs, namesakes[kernel].outputs, strict=False):
-                is_quantised = kernel.op_type.startswith("Q") and kernel.op_type != namesakes[kernel].op_type
-                end = _after(origin, "QuantizeLinear") if is_quantised else _end_of_fusion(kernel, origin)
-                origins.setdefault(tensor, end)
+            node = namesakes[kernel]
+            is_quantised = kernel.op_type.startswith(("Q", "NhwcMaxPool")) and kernel.op_type != node.op_type
+            for tensor, origin in zip(kernel.outputs, node.outputs, strict=False):
+                if is_quantised:
+                    origins.setdefault(tensor, _after(origin, "QuantizeLinear"))
+                else:
+                    origins.setdefault(tensor, _end_of_fusion(kernel, _past_folding(kernel, origin, alive)))
     for before, after in conversions:
         if before in origins:
             origins.setdefault(after, origins[before])
     return origins
+
+
+def _past_folding(kernel: Node, tensor: Tensor, alive: Collection[Node]) -> Tensor:
+    """A Conv keeps its name when the scaling and shifting after it go into its weights."""
+    names = " ".join(weight.key for weight in kernel.inputs[1:3] if weight and weight.is_fixed)
+    folded = [op_type for op_type, mark in _FOLDED_INTO_CONV.items() if mark in names]
+    while (node := _after(tensor, *folded).producer) and node is not tensor.producer and node not in alive:
+        if not all(other is None or other.is_fixed for other in node.inputs[1:]):
+            break
+        tensor = node.outputs[0]
+    return tensor
 
 
 def _end_of_fusion(kernel: Node, tensor: Tensor) -> Tensor:
@@ -146,14 +163,15 @@ def _end_of_fusion(kernel: Node, tensor: Tensor) -> Tensor:
         tensor = _after(tensor, "Add", "Sum")
     activation = kernel.attribute("activation", b"").decode()
     if activation and tensor.producer and tensor.producer.op_type != activation:
-        tensor = _after(tensor, activation)
+        # A Relu before a Clip goes into its bounds, and a Transpose moves to after the kernel.
+        tensor = _after(tensor, activation, past=("Relu", "Transpose"))
     return tensor
 
 
-def _after(tensor: Tensor, *op_types: str) -> Tensor:
+def _after(tensor: Tensor, *op_types: str, past: Collection[str] = ()) -> Tensor:
     """The output of the tensor's sole consumer, if that is of one of these types, or else the tensor."""
     step = tensor
-    while len(step.consumers) == 1 and step.consumers[0].op_type in (*op_types, *_DROPPED_AT_LOAD):
+    while len(step.consumers) == 1 and step.consumers[0].op_type in (*op_types, *past, *_DROPPED_AT_LOAD):
         node = step.consumers[0]
         step = node.outputs[0]
         if node.op_type in op_types:

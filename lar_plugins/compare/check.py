@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, hookimpl
 from lar.graph import Tensor
 from lar.tensors import Discrepancy
-from lar_plugins.compare import failure, summary
+from lar_plugins.compare import blame, failure, summary
 from lar_plugins.compare.lockstep import Lockstep, Measure
 from lar_plugins.compare.matching import Side
 from lar_plugins.compare.reference import Reference
@@ -59,7 +59,7 @@ class Comparison(Option):
             if not (failures or self._model.graph.is_random):
                 failures = self._gather(run, self._from_whole_runs(run, due))
             if failures:
-                run.add_finding(failure.describe(run, self._reference, failures, due))
+                run.add_finding(failure.describe(run, self._reference, failures, self._totals, due))
             self._sets += 1
             if not self._rounds.expects_more:
                 self._reference.model.release()
@@ -91,10 +91,17 @@ class Comparison(Option):
     def _gather(self, run: Run, measures: Iterable[Measure]) -> dict[Tensor, Measure]:
         """Add them to the totals, and return each tensor's first failure."""
         failures: dict[Tensor, Measure] = {}
+        seen: dict[Tensor, Discrepancy] = {}
         for measure in measures:
-            self._totals.setdefault(measure.subject, Discrepancy(run.tolerance)).merge(measure.discrepancy)
+            seen.setdefault(measure.subject, Discrepancy(run.tolerance)).merge(measure.discrepancy)
             if not measure.discrepancy.passed:
                 failures.setdefault(measure.subject, measure)
+        if failures and self._lockstep:
+            for tensor in blame.mistaken(self._model.graph, seen, self._lockstep.renamed):
+                self._lockstep.skipped[tensor] = "renamed by the engine, and not found for sure"
+                del seen[tensor], failures[tensor]
+        for tensor, discrepancy in seen.items():
+            self._totals.setdefault(tensor, Discrepancy(run.tolerance)).merge(discrepancy)
         return failures
 
     def _walked(self, run: Run, iteration: Iteration) -> Iterator[Measure]:

@@ -1,20 +1,26 @@
 """The finding of a failed comparison."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from lar import Finding, GraphModel, Iteration, Run, Scene, text
-from lar.graph import Tensor
+from lar.graph import Tensor, foldable_nodes
 from lar.tensors import Tolerance
+from lar_plugins.compare.blame import unseen_before
 from lar_plugins.compare.lockstep import Measure
 from lar_plugins.compare.reference import Reference
 
+SUSPECTS_SHOWN = 4
 # Ratios of noise to signal.
 ROUNDING = 1e-3
 QUANTISATION = 0.2
 
 
 def describe(
-    run: Run, reference: Reference, failures: Mapping[Tensor, Measure], iteration: Iteration
+    run: Run,
+    reference: Reference,
+    failures: Mapping[Tensor, Measure],
+    compared: Container[Tensor],
+    iteration: Iteration,
 ) -> Finding:
     """`failures` has each tensor's first, in order."""
     (tensor, trips, discrepancy, seen), *later = failures.values()
@@ -26,6 +32,13 @@ def describe(
         data |= {"kernel": kernel.name, "source_nodes": kernel.source_names}
         if len(kernel.sources) > 1:
             rows.append(("kernel", kernel.describe_kernel()))
+    fixed = foldable_nodes(tensor.scope.graph, also=("Shape", "Size"))
+    suspects = unseen_before(tensor, compared, fixed)
+    data["suspects"] = [suspect.name for suspect in suspects]
+    if suspects and not (seen and seen.producer and set(suspects) <= set(seen.producer.sources)):
+        names = [f"{suspect.name} ({suspect.op_type})" for suspect in suspects[:SUSPECTS_SHOWN]]
+        rest = [f"and {len(suspects) - len(names):,} more"] * (len(suspects) > len(names))
+        rows += text.labelled("or", ["a node before it, whose result only one side has:", *names, *rest])
     rows += [*text.labelled("in", tensor.place(trips)), *discrepancy.rows("against")]
 
     lines = text.table(rows, indent=0)

@@ -6,28 +6,38 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import EngineError, GraphModel
-from lar.graph import Graph, Tensor, read_stored
+from lar.graph import Graph, Tensor
 from lar.tensors import Value
-
-QUANTISED_SUFFIX = "_quantized"
+from lar_plugins.compare.quantisation import Quantisation, float_key, quantisation_of
 
 
 class View(NamedTuple):
     """Where the values of one of the user's tensors can be had."""
 
     tensor: Tensor
-    scale: float | None = None
-    zero_point: float = 0
+    quantisation: Quantisation | None = None
+    """Set if it is read as the floats that it stands for."""
 
     @property
     def is_rearranged(self) -> bool:
-        """Whether it may be in another layout. The engine renames a tensor when it does that."""
+        """Whether it may be in another layout. The engine renames it for that, or merges two Transposes."""
+        origin, kernel = self.tensor.origin, self.tensor.producer
+        if origin is None or origin in origin.scope.graph.main.outputs:
+            return self.is_renamed
+        return self.is_renamed or (
+            kernel is not None and kernel.op_type == "Transpose" and kernel.only_converts
+        )
+
+    @property
+    def is_renamed(self) -> bool:
+        """Whether lar had to work out which of the user's tensors it is."""
         return self.tensor.origin is not None and self.tensor.origin.key != self.tensor.key
 
+    def dequantised(self) -> "View":
+        return View(self.tensor, quantisation_of(self.tensor))
+
     def read(self, value: Value) -> Value:
-        if self.scale is None or not isinstance(value, np.ndarray):
-            return value
-        return np.asarray((value.astype(np.float32) - np.float32(self.zero_point)) * np.float32(self.scale))
+        return self.quantisation.undo(value) if self.quantisation and isinstance(value, np.ndarray) else value
 
 
 class Side:
@@ -50,25 +60,17 @@ class Side:
             is_made = tensor.kind == "computed" or tensor in self.graph.main.outputs
             if origin and is_made and origin.producer and len(origin.loops) == len(tensor.loops):
                 is_first = origin.key not in self.views and not tensor.is_internal
+                # The engine may move a QuantizeLinear to before the node.
+                is_first = is_first and (tensor.is_float or not origin.is_float)
                 if is_first or tensor.key == origin.key:
                     self.views[origin.key] = View(tensor)
 
-    def dequantised(self, other: "Side") -> Iterator[tuple[str, View]]:
-        """For a float tensor that is only kept quantised, where the other side is not: what consumers see."""
-        written = self.model.graph.tensors
+    def stand_ins(self, other: "Side") -> Iterator[tuple[str, str, View]]:
+        """The quantised tensors that replace float ones of the other side: both keys, and the view."""
         for key, view in self.views.items():
-            maker = written[key].producer
-            if key in other.model.graph.tensors or not maker:
-                continue
-            source = maker.inputs[0] if maker.op_type == "QuantizeLinear" else None
-            if source and all(node.op_type == "QuantizeLinear" for node in source.consumers):
-                stands_for = source.key
-            elif key.endswith(QUANTISED_SUFFIX) and key.removesuffix(QUANTISED_SUFFIX) not in self.views:
-                stands_for = key.removesuffix(QUANTISED_SUFFIX)
-            else:
-                continue
-            if parameters := _quantisation(view.tensor):
-                yield stands_for, View(view.tensor, *parameters)
+            replaced = float_key(self.model.graph.tensors[key], other.model.graph, self.views)
+            if replaced and (view := view.dequantised()).quantisation:
+                yield key, replaced, view
 
 
 class Pair(NamedTuple):
@@ -80,22 +82,29 @@ class Pair(NamedTuple):
 
 def match(ours: Side, theirs: Side, outputs: Mapping[str, str]) -> list[Pair]:
     """In the order of the model as written. `outputs` has the reference's name for each of the model's."""
-    our_views = ours.views | dict(ours.dequantised(theirs))
-    their_views = theirs.views | dict(theirs.dequantised(ours))
     written = ours.model.graph.tensors
-    # In a quantised model, a float tensor that is gone goes by the one that took its place.
-    keys = {(key if key in written else key + QUANTISED_SUFFIX): key for key in our_views}
+    their_views = theirs.views | {replaced: view for _, replaced, view in theirs.stand_ins(ours)}
+    wanted = {key: (view, outputs.get(key, key)) for key, view in ours.views.items()}
+    for key, replaced, view in ours.stand_ins(theirs):
+        # A float tensor that is gone from the model goes by the one that took its place.
+        wanted[replaced if replaced in written else key] = (view, replaced)
     pairs: list[Pair] = []
     taken: set[Tensor] = set()
     for subject in written.values():
-        if subject.key in keys:
-            key = keys[subject.key]
-            mine, other = our_views[key], their_views.get(outputs.get(key, key))
+        if subject.key in wanted:
+            mine, their_key = wanted[subject.key]
+            other = their_views.get(their_key)
             is_free = other and taken.isdisjoint((mine.tensor, other.tensor))
             if other and is_free and len(other.tensor.loops) == len(subject.loops):
                 taken.update((mine.tensor, other.tensor))
-                pairs.append(Pair(subject, mine, other))
+                pairs.append(Pair(subject, *_in_real_terms(mine, other)))
     return pairs
+
+
+def _in_real_terms(*views: View) -> tuple[View, ...]:
+    """Two quantised tensors may hold the same values on different scales."""
+    dequantised = tuple(view.dequantised() for view in views)
+    return dequantised if all(view.quantisation for view in dequantised) else views
 
 
 def _runs_as_written(model: GraphModel) -> bool:
@@ -103,19 +112,3 @@ def _runs_as_written(model: GraphModel) -> bool:
     graph: Graph = model.graph
     is_plain = model.engine.optimization == "none" and model.engine.device.is_cpu
     return is_plain and not any(t.dtype and t.dtype.name == "float16" for t in graph.tensors.values())
-
-
-def _quantisation(tensor: Tensor) -> tuple[float, float] | None:
-    """Its one scale and zero point, which follow it among the inputs of whatever reads it."""
-    for node in tensor.consumers:
-        if node.only_converts:
-            if found := _quantisation(node.outputs[0]):
-                return found
-        elif node.op_type.startswith(("QLinear", "QGemm", "DequantizeLinear")):
-            after = node.inputs.index(tensor) + 1
-            parameters = list(filter(None, node.inputs[after : after + 2]))
-            if parameters and all(parameter.is_fixed for parameter in parameters):
-                scale, *zero = (next(read_stored(parameter)) for parameter in parameters)
-                if scale.size == 1:
-                    return float(scale[0]), float(zero[0][0]) if zero else 0
-    return None

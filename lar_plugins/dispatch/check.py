@@ -50,7 +50,7 @@ class DispatchCheck(Option):
             "copies": copies(ledger),
             "nodes": [_entry(fate, ledger) for fate in fates],
         }
-        run.console.show(*_render(section))
+        run.console.show(*_render(section, ledger))
 
     def _profile(self, run: Run) -> None:
         sets = [iteration.inputs for iteration in self._waiting]
@@ -131,13 +131,17 @@ def _by_type(fates: Sequence[Fate], ledger: Ledger) -> list[str]:
     return [*text.table([head, *rows], right=[0, 2] if len(head) == 4 else [0], indent=0), *rest]
 
 
-def _render(section: Mapping[str, Any]) -> list[str]:
+def _render(section: Mapping[str, Any], ledger: Ledger) -> list[str]:
     device, nodes = section["device"], section["nodes"]
-    fused = Counter({n["kernel"]: n["kernel_type"] for n in nodes if n["status"] == "fused"}.values())
-    kinds = text.listing([f"{count:,} {op_type}" for op_type, count in fused.most_common()], 3)
+    fused = {node["kernel"] for node in nodes if node["status"] == "fused"}
+    counts, times = Counter[str](), Counter[str]()
+    for usage in (ledger.kernels[kernel] for kernel in sorted(fused)):
+        counts[usage.op_type] += 1
+        times[usage.op_type] += usage.time_us
+    kinds = text.listing([f"{counts[op_type]:,} {op_type}" for op_type, _ in times.most_common()], 3)
     meanings: dict[Status, str] = {
         "ran": f"ran on {device}",
-        "fused": f"fused into {text.count(fused.total(), 'kernel')} on {device}: {kinds}",
+        "fused": f"fused or merged into {text.count(len(fused), 'kernel')}: {kinds}",
         "fallback": "fell back",
         "folded": "folded at load",
         "removed": "removed at load as needless",
@@ -152,4 +156,6 @@ def _render(section: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"  copies a run: {ways}; {text.size(moved['bytes'])}, {moved['percent']:.1f}% of the time"
         )
+        if moved["to_host"]:
+            lines.append("  A copy to the host waits for the device, so its time includes work queued there.")
     return lines
