@@ -1,14 +1,16 @@
+import itertools
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import lar
 from lar.cli import main
 
-from support import Result
+from support import Result, require_webgpu
 
 settings.register_profile(
     "lar",
@@ -59,3 +61,27 @@ def iterations():
 def fed(iterations):
     """Run lar, and return the inputs of its first iteration."""
     return lambda model, **flags: iterations(model, **flags)[0].inputs
+
+
+@pytest.fixture
+def webgpu():
+    """A real second provider."""
+    require_webgpu()
+    return "webgpu"
+
+
+@pytest.fixture(scope="session")
+def custom_ops():
+    """A real library of custom operators, in the domain ai.onnx.contrib.
+
+    Drift is not random to lar, yet adds more with each call.
+    """
+    import onnxruntime_extensions as extensions
+
+    calls = itertools.count()
+
+    @extensions.onnx_op(op_type="Drift")
+    def drift(x):
+        return x + np.float32(next(calls) % 1000 / 1000)
+
+    return extensions.get_library_path()

@@ -10,7 +10,10 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+import pytest
 from onnx import numpy_helper
+
+import lar
 
 ROOT = Path(__file__).parent.parent
 LAR = [sys.executable, "-m", "lar"]
@@ -37,6 +40,24 @@ def save_ort(text=SCALE, path="model.ort", **options):
     settings.optimized_model_filepath = path
     onnxruntime.InferenceSession(parse(text, **options).SerializeToString(), settings)
     return path
+
+
+def require_webgpu():
+    if not any(device.name == "webgpu" for device in lar.inventory(lar.Engine()).devices):
+        pytest.skip("needs the WebGPU provider and an adapter: see docs/architecture.md")
+
+
+def run(model, **flags):
+    """One quiet iteration. The model is a path, a text or a proto."""
+    is_path = isinstance(model, Path) or (isinstance(model, str) and "=>" not in model)
+    return lar.run(model if is_path else save(model), **{"iter": 1, "quiet": True, **flags})
+
+
+def failure(model, **flags):
+    """The first error of a run that must fail."""
+    report = run(model, **flags)
+    assert report["exit_code"] == 1, report["findings"]
+    return errors(report)[0]
 
 
 def f32(values):

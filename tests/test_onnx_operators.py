@@ -46,8 +46,7 @@ def runnable(case):
     return inputs
 
 
-def check(case, inputs):
-    onnx.save(case.model, "case.onnx")
+def check_range_and_profile(case, inputs):
     flags = {"range": "inf", "profile": "p.json", "iter": 1, "warmup_iter": 0, "multithread": 2}
     report = lar.run("case.onnx", input=inputs, quiet=True, **flags)
     assert load_json("p.json")["iterations"] == 1
@@ -81,15 +80,36 @@ def check(case, inputs):
     assert named & floats.keys() == offenders
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_range_and_profile_agree_with_fetching_every_tensor(shard):
+def check_healthy(case, inputs):
+    """No check raises an alarm, and a dump of every tensor is read back."""
+    flags = {"iter": 1, "warmup_iter": 0, "multithread": 1, "quiet": True}
+    checks = {"compare": "unoptimized", "check_dispatch": True, "io_dump": "log.txt", "bin_io_dump": "dump"}
+    if any("float16" in str(getattr(value, "dtype", "")) for value in inputs.values()):
+        checks["maxerr"] = 0.01
+    assert errors(lar.run("case.onnx", input=inputs, **checks, **flags)) == []
+    if not any(word in case.name for word in RANDOM):
+        assert errors(lar.run("case.onnx", input="dump", expect="dump", check_var_value=1, **flags)) == []
+
+
+def run_shard(check, cases):
     ran, failures = 0, []
-    for case in all_cases()[shard::SHARDS]:
+    for case in cases:
         if (inputs := runnable(case)) is not None:
             ran += 1
+            onnx.save(case.model, "case.onnx")
             try:
                 check(case, inputs)
             except (AssertionError, KeyError, lar.LarError) as error:
                 failures.append(f"{case.name}: {error!r:.600}")
     assert not failures, "\n".join(failures)
-    assert ran > 1400 / SHARDS
+    assert ran > 0.7 * len(cases)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_range_and_profile_agree_with_fetching_every_tensor(shard):
+    run_shard(check_range_and_profile, all_cases()[shard::SHARDS])
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_healthy_models_raise_no_alarm(shard):
+    run_shard(check_healthy, all_cases()[shard::SHARDS])

@@ -77,6 +77,8 @@ def _ports(arguments: Iterable[Any]) -> list[Port]:
 def refusal(what: str, error: Exception) -> EngineError:
     """The engine's exception in words for the user."""
     lines = _SOURCE_PLACE.sub("", _STATUS.sub("", str(error))).replace(" Status Message: ", "\n").splitlines()
+    if "is not a registered function/op" in str(error):
+        lines.append("If it is a custom operator, give its library with --c_opr_lib.")
     refused = EngineError(what, *(line.strip() for line in lines if line.strip()))
     refused.nodes = re.findall(r" node\. Name:'(.*?)' Status Message: ", str(error), re.DOTALL)
     return refused

@@ -23,8 +23,9 @@ _BLOCKED_KERNEL = re.compile(r"(?P<stem>(?P<shorter>.*?)(_bn|_mul)?)_nchwc(_toke
 _CONVERSIONS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
 _NEVER_FOLDED = ("DequantizeLinear", "If", "Loop", "Scan", "SequenceMap")
 _DROPPED_AT_LOAD = ("Identity", "Dropout")
-# The nodes that a Conv takes into its weights, and the marks that this leaves in their names.
-_FOLDED_INTO_CONV = {"BatchNormalization": "ConvBnFusion_", "Mul": "ConvMulFusion_", "Add": "ConvAddFusion_"}
+# The nodes that a Conv takes into its weights, and the mark that this leaves in their names.
+_FOLDED_INTO_CONV = ("BatchNormalization", "Mul", "Add")
+_FOLDING_MARK = re.compile("Conv(Bn|Mul|Add)Fusion_")
 
 
 def trace_lineage(written: Graph, optimized: Graph) -> None:
@@ -148,10 +149,10 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
 
 def _past_folding(kernel: Node, tensor: Tensor, alive: Collection[Node]) -> Tensor:
     """A Conv keeps its name when the scaling and shifting after it go into its weights."""
-    names = " ".join(weight.key for weight in kernel.inputs[1:3] if weight and weight.is_fixed)
-    folded = [op_type for op_type, mark in _FOLDED_INTO_CONV.items() if mark in names]
-    while (node := _after(tensor, *folded).producer) and node is not tensor.producer and node not in alive:
-        if not all(other is None or other.is_fixed for other in node.inputs[1:]):
+    if not any(weight and _FOLDING_MARK.match(weight.key) for weight in kernel.inputs[1:3]):
+        return tensor
+    while (node := _after(tensor, *_FOLDED_INTO_CONV).producer) and node is not tensor.producer:
+        if node in alive or not all(other is None or other.is_fixed for other in node.inputs[1:]):
             break
         tensor = node.outputs[0]
     return tensor

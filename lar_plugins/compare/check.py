@@ -33,6 +33,10 @@ class Comparison(Option):
     def lar_before_outspec(self, run: Run) -> None:
         reference = self._reference
         reference.load()
+        if reference.is_itself:
+            _warn(
+                run, f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
+            )
         if isinstance(reference.model, GraphModel):
             ours = Side(self._model)
             with reference.blamed():

@@ -28,10 +28,13 @@ class Reference:
                 device = find_device(spec, run.engine)
             except DeviceError as error:
                 kinds = "REF is unoptimized, a device or a model file."
-                raise DeviceError(f"--compare: {error.message}", *error.details, kinds) from error
+                hints = text.suggestion(spec.lower(), UNOPTIMIZED[:1]) or error.details
+                raise DeviceError(f"--compare: {error.message}", *hints, kinds) from error
             self._engine = replace(run.engine, device=device, provider_options={})
         self.model = run.open_model(file if self.is_other_file else run.model.path)
         self._noted: set[str] = set()
+        is_same_file = self.model.path.resolve() == run.model.path.resolve()
+        self.is_itself = is_same_file and self._engine == run.engine
 
     def load(self) -> None:
         with self.blamed():

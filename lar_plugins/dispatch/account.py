@@ -84,10 +84,8 @@ def account(graph: Graph, optimized: Graph | None, ledger: Ledger, provider: str
             return Fate(node, "folded")
         if not (optimized and ledger.is_whole):
             return Fate(node, "untraced")
-        return Fate(
-            node,
-            "not_taken" if node in kernels_of or _is_skipped(node.scope, entered, foldable) else "removed",
-        )
+        is_idle = node in kernels_of and node.op_type not in NO_OPS
+        return Fate(node, "not_taken" if is_idle or _is_skipped(node.scope, entered, foldable) else "removed")
 
     return [fate(node) for node in graph.nodes]
 

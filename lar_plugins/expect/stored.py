@@ -29,8 +29,10 @@ def read_expected(run: Run, tensors: dict[str, Tensor]) -> list[ExpectedSet]:
     """One set for each input set."""
     outputs = {port.name: port for port in run.model.signature.outputs}
     inner = {name: replace(tensor.port, name=name) for name, tensor in tensors.items()}
+    # A file need not declare an output's type.
+    ports = inner | {name: port for name, port in outputs.items() if port.dtype or name not in inner}
     try:
-        sets, _ = read_sets(run.flags["expect"], ExpectationReader(inner | outputs, outputs, run.note))
+        sets, _ = read_sets(run.flags["expect"], ExpectationReader(ports, outputs, run.note))
     except UsageError as error:
         is_closed = not tensors and "no output or tensor" in error.message
         advice = [f"On lite only outputs can be checked. {run.model.way_out}"] if is_closed else []

@@ -22,4 +22,5 @@ def warn_of_stored(run: Run, survey: Survey) -> None:
             Finding("range", "warning", message, tensor.name, data=data), show=number < STORED_SHOWN
         )
     if (more := len(offenders) - STORED_SHOWN) > 0:
-        run.console.log(f"warning: {more:,} more weights or constants are out of range; --report lists all")
+        which = text.count(more, "more weight or constant is", "more weights or constants are")
+        run.console.log(f"warning: {which} out of range; --report lists all")

@@ -1,0 +1,127 @@
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+from generated import Generated
+from support import ROOT, errors, f32, failure, fetch_every_tensor, parse, require_webgpu, run, save, save_ort, warnings
+
+CHAIN = "g (float[n] x) => (y) {{ [first] a = Sin(x) [second] b = {}(a) [third] y = Neg(b) }}"
+GELU = """g (float[1,8,64] x) => (y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+    [bias] b = Add(x, w) d = Div(b, root) [erf] e = Erf(d) s = Add(e, one) m = Mul(b, s) [last] gelu = Mul(m, half) y = Neg(gelu) }"""
+LOOP = """g (float[1] x) => (y) <int64 n = {{{trips}}}, float top = {{{top}}}> {{
+    y = Loop(n, "", x) <body = b (int64 i, bool c, float[1] s) => (bool c, float[1] t) {{ d = Add(s, s) [cap] t = Min(d, top) }}> }}"""
+
+
+def by_name(report):
+    return {tensor["name"]: tensor for tensor in report["compare"]["tensors"]}
+
+
+def test_figures_are_those_of_fetching_every_tensor(cli):
+    inputs, ours, theirs = {"x": f32([0.5, 1, 2])}, parse(CHAIN.format("Tanh")), parse(CHAIN.format("Atan"))
+    report = run(ours, input=inputs, compare=save(theirs, "other.onnx"))
+    (finding,) = errors(report)
+    assert (finding["tensor"], finding["node"], finding["later"]) == ("b", "second", ["y"])
+    e, g = (fetch_every_tensor(model, inputs)["y"].astype(float) for model in (theirs, ours))
+    found = by_name(report)["y"]
+    assert found["max_abs_error"] == abs(e - g).max()
+    assert found["snr_db"] == pytest.approx(20 * np.log10(np.linalg.norm(e) / np.linalg.norm(e - g)))
+    assert found["cosine"] == pytest.approx(e @ g / np.linalg.norm(e) / np.linalg.norm(g))
+    assert "where error grows most" in cli("model.onnx", "--compare", "other.onnx").out
+    assert cli("model.onnx", "--compare", "other.onnx", "--maxerr", 0.1).code == 0
+
+
+def test_a_fault_that_only_fusion_has_is_found_and_reproduced():
+    model = save(GELU, opset=17, w=np.linspace(-3, 3, 64, dtype=np.float32))
+    assert run(model, compare="unoptimized")["findings"] == []
+    report = run(
+        model, compare="unoptimized", session_option="optimization.enable_gelu_approximation=1", repro="case"
+    )
+    (finding,) = errors(report)
+    assert finding["tensor"] == "gelu"
+    assert {"bias", "erf", "last"} <= set(finding["source_nodes"])
+    assert "Neg" not in [node["op_type"] for node in report["repro"]["nodes"]]
+
+
+def test_a_difference_in_a_later_trip():
+    flags = {"input": "x:[1]", "compare": save(LOOP.format(trips=5, top=100), "other.onnx")}
+    finding = failure(LOOP.format(trips=5, top=5), **flags)
+    assert (finding["node"], finding["trips"], finding["expected"], finding["actual"]) == ("cap", [2], 8, 5)
+    assert failure(LOOP.format(trips=3, top=100), **flags)["tensor"] == "y"
+
+
+def test_random_operators_draw_the_same_on_both_sides():
+    model = "g (float[64] x) => (y) { noise = RandomNormalLike(x) y = Add(x, noise) }"
+    assert by_name(run(model, compare="unoptimized", iter=3))["y"]["max_abs_error"] == 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("keep_io_types", [True, False])
+def test_a_float16_copy(seed, keep_io_types):
+    graph = Generated(seed)
+    half = save(convert_float_to_float16(graph.model(), keep_io_types=keep_io_types), "half.onnx")
+    report = run(graph.model(), input=graph.inputs, compare=half, maxerr=0.03)
+    assert report["findings"] == []
+    assert len(report["compare"]["tensors"]) > 5
+    assert failure(graph.model(), input=graph.inputs, compare=half, maxerr=1e-6)["snr_db"] > 40
+
+
+@pytest.mark.parametrize("seed", [0, 5, 6, 19, 22])
+@pytest.mark.parametrize("form", [quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator])
+def test_a_quantised_copy_is_compared_in_real_terms(seed, form):
+    graph = Generated(seed)
+
+    class Calibration(quantization.CalibrationDataReader):
+        batches = iter([graph.inputs])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    types = dict.fromkeys(["activation_type", "weight_type"], quantization.QuantType.QUInt8)
+    quantization.quantize_static(save(graph.model()), "small.onnx", Calibration(), quant_format=form, **types)
+    for model, reference in [
+        ("model.onnx", "small.onnx"),
+        ("small.onnx", "model.onnx"),
+        ("small.onnx", "unoptimized"),
+    ]:
+        report = run(model, input=graph.inputs, compare=reference, maxerr=0.5)
+        assert report["findings"] == []
+        assert len(report["compare"]["tensors"]) > 5
+
+
+def test_ports_of_other_names_go_by_their_order():
+    other = save("g (float[n] data) => (result) { result = Add(data, data) }", "other.onnx")
+    report = run(save(), compare=other)
+    assert by_name(report)["y"]["passed"]
+    assert "the input data of other.onnx is taken for x" in report["notes"]
+
+
+def test_what_was_not_compared_is_said():
+    report = run(ROOT / "examples" / "block.onnx", compare="unoptimized")
+    assert report["compare"]["unmatched"] == ["projected", "shifted"]
+    assert "only the outputs" in warnings(run(save(), compare=save_ort()))[0]["message"]
+    assert "compared with itself" in warnings(run(save(), compare="cpu"))[0]["message"]
+
+
+def test_refusals(cli):
+    cli(save(), "--compare", "unoptimzed").refused("Did you mean unoptimized?")
+    cli(save(), "--compare", "cuda").refused("--compare", "onnxruntime-gpu")
+    cli(save(), "--compare", "none.onnx").refused("--compare none.onnx", "no such model")
+    other = save("g (float[n] x, float[n] z) => (y) { y = Add(x, z) }", "other.onnx")
+    cli(save(), "--compare", other).refused("inputs that the model lacks: z")
+    other = save("g (float[5] x) => (y) { y = Add(x, x) }", "other.onnx")
+    cli(save(), "--compare", other).refused("--compare other.onnx", "{5}")
+    onnx.save(parse("g (float[n] x) => (a, b) { a = Neg(x) b = Abs(x) }"), other)
+    cli(save(), "--compare", other).refused("no output or tensor in common")
+
+
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+def test_fused_and_rearranged_tensors_are_found(device):
+    """A tensor that is traced to the wrong origin would differ, or be skipped."""
+    if device == "webgpu":
+        require_webgpu()
+    for seed in [*range(20), 35, 82, 92, 105]:
+        graph = Generated(seed)
+        report = run(graph.model(), input=graph.inputs, device=device, compare="unoptimized")
+        assert report["findings"] == [], seed
