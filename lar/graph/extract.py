@@ -13,12 +13,18 @@ from lar.tensors import DTYPES, Value
 
 
 def extract(
-    graph: Graph, nodes: Sequence[Node], inputs: Mapping[Tensor, Value], outputs: Iterable[Tensor]
+    graph: Graph,
+    nodes: Sequence[Node],
+    inputs: Mapping[Tensor, Value],
+    outputs: Iterable[Tensor],
+    *,
+    is_sized: bool,
 ) -> onnx.ModelProto:
     """The nodes, with the weights and constants that they need, under their keys.
 
     They may come from any scope. `inputs` must hold all else that they need: the values settle the
-    ranks, and any type that is not known. Large weights stay in `graph.data_folder`.
+    ranks, the sizes too if `is_sized`, and any type that is not known. Large weights stay in
+    `graph.data_folder`.
     """
     model = onnx.ModelProto(ir_version=graph.proto.ir_version, opset_import=graph.proto.opset_import)
     target, outputs = model.graph, list(outputs)
@@ -32,7 +38,7 @@ def extract(
         elif tensor.stored:
             target.initializer.append(tensor.stored)
     target.node.extend(node.proto for node in nodes)
-    target.input.extend(_declare(tensor, value) for tensor, value in inputs.items())
+    target.input.extend(_declare(tensor, value, is_sized) for tensor, value in inputs.items())
     target.output.extend(map(_declare_type, outputs))
     return model
 
@@ -49,10 +55,11 @@ def embed_weights(model: onnx.ModelProto, graph: Graph) -> int:
     return added
 
 
-def _declare(tensor: Tensor, value: Value) -> onnx.ValueInfoProto:
+def _declare(tensor: Tensor, value: Value, is_sized: bool) -> onnx.ValueInfoProto:
     if isinstance(value, np.ndarray) and not (tensor.type and tensor.type.containers):
         dtype = DTYPES["string" if value.dtype == object else value.dtype.name]
-        return onnx.helper.make_tensor_value_info(tensor.key, dtype.code, [None] * value.ndim)
+        shape = value.shape if is_sized else [None] * value.ndim
+        return onnx.helper.make_tensor_value_info(tensor.key, dtype.code, shape)
     return _declare_type(tensor)
 
 

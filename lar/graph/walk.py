@@ -86,7 +86,10 @@ class Walk:
         self._sizes = watch(SizeProbe(self.tensors)) if math.isfinite(budget) else None
         self._planned_for: object = None
         self._plan: list[Segment] = []
-        self._sessions: dict[Hashable, Inference] = {}
+        self._sessions: dict[Hashable, tuple[object, Inference]] = {}
+        """Each after the ranks, or the shapes, that its inputs are declared with."""
+        self._sized: set[Hashable] = set()
+        """The segments that failed with ranks alone. Resize, Scan and some functions need sizes."""
         self._fixed: Values = {}
 
     def steps(self, iteration: Iteration, *, keep: bool = False) -> Iterator[Step]:
@@ -154,13 +157,26 @@ class Walk:
     def _run(self, nodes: Sequence[Node], feeds: Values, outputs: Sequence[Tensor]) -> Values:
         if not outputs:
             return {}
-        key = (*outputs, *((tensor, getattr(value, "ndim", None)) for tensor, value in feeds.items()))
-        if key not in self._sessions:
-            model = extract(self._graph, nodes, feeds, outputs)
-            seed_random_nodes(model.graph, self._graph)
-            self._sessions[key] = self._open_session(self._graph.source(model))
-        results = self._sessions[key]({tensor.key: value for tensor, value in feeds.items()})
+        key = (*outputs, *feeds)
+        try:
+            results = self._session(key, nodes, feeds, outputs)({t.key: value for t, value in feeds.items()})
+        except EngineError:
+            if key in self._sized:
+                raise
+            self._sized.add(key)
+            return self._run(nodes, feeds, outputs)
         return dict(zip(outputs, results, strict=True))
+
+    def _session(
+        self, key: Hashable, nodes: Sequence[Node], feeds: Values, outputs: Sequence[Tensor]
+    ) -> Inference:
+        is_sized = key in self._sized
+        declared = [getattr(value, "shape" if is_sized else "ndim", None) for value in feeds.values()]
+        if key not in self._sessions or self._sessions[key][0] != declared:
+            model = extract(self._graph, nodes, feeds, outputs, is_sized=is_sized)
+            seed_random_nodes(model.graph, self._graph)
+            self._sessions[key] = declared, self._open_session(self._graph.source(model))
+        return self._sessions[key][1]
 
     def _value(self, tensor: Tensor, live: Values) -> Value:
         if tensor in live or not tensor.is_fixed:

@@ -54,12 +54,19 @@ def read_proto(path: Path, port: Port) -> Any:
     try:
         match port.containers[:1]:
             case ("sequence",):
-                return numpy_helper.to_list(onnx.SequenceProto.FromString(content))
+                return _decode_keys(numpy_helper.to_list(onnx.SequenceProto.FromString(content)))
             case ("optional",):
                 return numpy_helper.to_optional(onnx.OptionalProto.FromString(content))
             case ("map",):
-                return numpy_helper.to_dict(onnx.MapProto.FromString(content))
+                return _decode_keys(numpy_helper.to_dict(onnx.MapProto.FromString(content)))
         return numpy_helper.to_array(onnx.TensorProto.FromString(content), str(path.parent))
     except (DecodeError, onnx.checker.ValidationError, KeyError, TypeError, ValueError) as error:
         kind = (*port.containers, "tensor")[0]
         raise UsageError(f"{path} is not an ONNX {kind} file, or it is damaged", str(error)) from error
+
+
+def _decode_keys(value: Any) -> Any:
+    """onnx leaves the string keys of a map as bytes."""
+    if isinstance(value, dict):
+        return {key.decode() if isinstance(key, bytes) else key: item for key, item in value.items()}
+    return list(map(_decode_keys, value)) if isinstance(value, list) else value

@@ -43,7 +43,8 @@ class Cutter:
         if values is None:
             return None
         inputs = {tensor: values[tensor] for tensor in needed}
-        models = {MODEL: (graph, extract(graph, nodes, inputs, [self.target]))}
+        # Some fusions need the sizes of the inputs.
+        models = {MODEL: (graph, extract(graph, nodes, inputs, [self.target], is_sized=True))}
         if self._twin:
             cuts = {
                 self._twin.tensors[t.key]: value for t, value in inputs.items() if t.key in self._twin.tensors
@@ -56,9 +57,9 @@ class Cutter:
             if not all(tensor in cuts for tensor in free):
                 return None
             fed = {tensor: _in_type_of(tensor, cuts[tensor]) for tensor in free}
-            models[TWIN] = (self._twin, extract(self._twin, theirs, fed, [end]))
+            models[TWIN] = (self._twin, extract(self._twin, theirs, fed, [end], is_sized=True))
         for _, model in models.values():
-            _declare_shapes(model.graph, {tensor.key: value for tensor, value in values.items()})
+            _declare_rank(model.graph.output[0], values[self.target])
         return Case(nodes, inputs, models)
 
     def _can_cut(self, tensor: Tensor) -> bool:
@@ -91,13 +92,11 @@ def write(case: Case, folder: OutputFolder) -> None:
             path.write_bytes(encode_value(value, tensor.port))
 
 
-def _declare_shapes(graph: onnx.GraphProto, values: Mapping[str, Value]) -> None:
-    """Some fusions need the sizes of the inputs, and ONNX's checker needs the rank of an output."""
-    for infos, is_sized in ((graph.input, True), (graph.output, False)):
-        for info in infos:
-            if info.type.HasField("tensor_type") and isinstance(value := values[info.name], np.ndarray):
-                shape = value.shape if is_sized else [None] * value.ndim
-                info.type.CopyFrom(onnx.helper.make_tensor_type_proto(info.type.tensor_type.elem_type, shape))
+def _declare_rank(output: onnx.ValueInfoProto, value: Value) -> None:
+    """ONNX's checker needs it."""
+    if output.type.HasField("tensor_type") and isinstance(value, np.ndarray):
+        code = output.type.tensor_type.elem_type
+        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, [None] * value.ndim))
 
 
 def _free(nodes: Sequence[Node]) -> list[Tensor]:
@@ -106,9 +105,7 @@ def _free(nodes: Sequence[Node]) -> list[Tensor]:
 
 
 def _in_type_of(tensor: Tensor, value: Value) -> Value:
-    """Only its type and rank matter, to declare the twin's input."""
-    return (
-        np.empty((0,) * value.ndim, tensor.dtype.numpy)
-        if isinstance(value, np.ndarray) and tensor.dtype
-        else value
-    )
+    """Only its type and shape matter, to declare the twin's input."""
+    if isinstance(value, np.ndarray) and tensor.dtype:
+        return np.broadcast_to(np.empty((), tensor.dtype.numpy), value.shape)
+    return value

@@ -5,7 +5,19 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from generated import Generated
-from support import ROOT, errors, f32, failure, fetch_every_tensor, parse, require_webgpu, run, save, save_ort, warnings
+from support import (
+    ROOT,
+    errors,
+    f32,
+    failure,
+    fetch_every_tensor,
+    parse,
+    require_webgpu,
+    run,
+    save,
+    save_ort,
+    warnings,
+)
 
 CHAIN = "g (float[n] x) => (y) {{ [first] a = Sin(x) [second] b = {}(a) [third] y = Neg(b) }}"
 GELU = """g (float[1,8,64] x) => (y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {

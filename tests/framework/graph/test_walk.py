@@ -6,7 +6,7 @@ import pytest
 import lar
 
 from generated import Generated
-from support import f32, fetch_every_tensor, save
+from support import f32, fetch_every_tensor, parse, save
 
 
 def walked(model, inputs, budget=256, only=None):
@@ -91,3 +91,9 @@ def test_a_sequence_that_grows_in_a_loop():
     seen, _ = walked(model, {"x": f32([5])}, 1e-6)
     assert [len(value) for name, _, value in seen if name == "longer"] == [1, 2, 3]
     assert history(seen, "y") == {(): [5, 6, 7]}
+
+
+def test_a_cut_before_a_node_that_needs_the_sizes_of_its_inputs():
+    model = """g (float[1,1,2,2] x) => (y) { shape = Shape(x) sizes = Add(shape, more) y = Resize(x, "", "", sizes) }"""
+    seen, _ = walked(parse(model, more=[0, 0, 0, 2]), {"x": f32([[[[1, 2], [3, 4]]]])}, 1e-6)
+    assert history(seen, "y") == {(): [[[[1, 1, 2, 2], [3, 3, 4, 4]]]]}
