@@ -15,7 +15,7 @@ from lar.flags import Flags
 from lar.hookspecs import Option, hookimpl
 from lar.models.base import Model, ModelFacts, Signature, Use
 from lar.models.mdl import GraphModel
-from lar.models.trace import KernelCall, Trace
+from lar.models.trace import KernelCall, Lineage, Trace
 from lar.report import Finding, Scene
 from lar.rounds import Rounds
 from lar.timeline import Timeline
@@ -35,6 +35,7 @@ __all__ = [
     "Iteration",
     "KernelCall",
     "LarError",
+    "Lineage",
     "Model",
     "ModelError",
     "ModelFacts",

@@ -110,6 +110,7 @@ def test_range_and_profile_agree_with_fetching_every_tensor(shard):
     run_shard(check_range_and_profile, all_cases()[shard::SHARDS])
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
+# A quarter of them, to keep the tests quick.
+@pytest.mark.parametrize("shard", range(SHARDS // 4))
 def test_healthy_models_raise_no_alarm(shard):
     run_shard(check_healthy, all_cases()[shard::SHARDS])

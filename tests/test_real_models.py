@@ -11,18 +11,22 @@ import pytest
 import lar
 
 import models
-from support import errors, extents, fetch_every_tensor, load_json, warnings
+from support import errors, extents, fetch_every_tensor, load_json, run, warnings
 
 FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
 pytestmark = pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models")
 
 
-def run_main_job(name):
-    """Run the model on generated inputs, then check and profile it on its own."""
+def provide(name):
     try:
-        path = models.provide(FOLDER, name)
+        return models.provide(FOLDER, name)
     except OSError as error:
         pytest.skip(f"cannot download {name}: {error}")
+
+
+def run_main_job(name):
+    """Run the model on generated inputs, then check and profile it on its own."""
+    path = provide(name)
     assert lar.run(path, iter=1)["exit_code"] == 0
     report = lar.run(path, input=path.with_suffix(".npz"), range=1e4, profile="out.json", iter=2)
     assert report["range"]["skipped"] == []
@@ -69,3 +73,28 @@ def test_the_others_are_finite(name):
     _, report, sources = run_main_job(name)
     assert np.isfinite([extent for extent in extents(report).values() if extent]).all()
     assert sources
+
+
+@pytest.mark.parametrize("name", ["resnet50", "minilm"])
+def test_healthy_models_repeat_and_survive_optimisation(name):
+    report = run(provide(name), check_var_value=2, compare="unoptimized", check_dispatch=True)
+    assert report["findings"] == []
+    assert len(report["compare"]["tensors"]) > 50
+
+
+def test_minilm_against_its_int8_copy():
+    inputs = {name: value[:1, :16] for name, value in models.input_set("minilm").items()}
+    report = run(provide("minilm"), input=inputs, compare=provide("minilm_int8"), repro="case")
+    assert errors(report)[0]["node"] == "/embeddings/word_embeddings/Gather"
+    assert [node["op_type"] for node in report["repro"]["nodes"]] == ["Gather"]
+    (output,) = (tensor for tensor in report["compare"]["tensors"] if tensor["is_output"])
+    assert 0.95 < output["cosine"] < 0.999
+
+
+def test_the_int8_copy_on_a_device(webgpu):
+    report = run(provide("minilm_int8"), device=webgpu, check_dispatch=True, compare="cpu", maxerr=1)
+    fallbacks = [
+        node["op_type"] for node in report["check_dispatch"]["nodes"] if node["status"] == "fallback"
+    ]
+    assert (fallbacks.count("MatMulInteger"), fallbacks.count("DynamicQuantizeLinear")) == (36, 24)
+    assert report["compare"]["passed"]

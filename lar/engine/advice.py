@@ -15,7 +15,7 @@ _PACKAGES = {
 _CUDA_NEEDS = "It needs NVIDIA's driver, CUDA and cuDNN: pip install 'onnxruntime-gpu[cuda,cudnn]'"
 _NEEDS = {
     "cuda": _CUDA_NEEDS,
-    "tensorrt": _CUDA_NEEDS + " tensorrt",
+    "tensorrt": _CUDA_NEEDS.replace(" and cuDNN", ", cuDNN and TensorRT") + " tensorrt",
     "webgpu": "It needs a GPU with a recent driver, and on Linux the Vulkan loader: apt install libvulkan1",
 }
 

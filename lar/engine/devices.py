@@ -1,5 +1,6 @@
 """The devices that the installed engine and its plugin providers offer."""
 
+import ctypes
 import importlib
 import io
 import pkgutil
@@ -7,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnxruntime as ort
@@ -39,6 +41,16 @@ class Device:
     def is_cpu(self) -> bool:
         """Whether it is the engine's default provider, which all others fall back to."""
         return self.provider == CPU.provider
+
+    def missing_library(self) -> str | None:
+        """What the system's loader says of a built-in provider. The engine only logs that."""
+        folder = Path(ort.__file__).with_name("capi")
+        try:
+            for library in folder.glob(f"*onnxruntime_providers_{short_name(self.provider)}.*"):
+                ctypes.CDLL(str(library))
+        except OSError as error:
+            return str(error)
+        return None
 
     def attach(self, session_options: Any, options: Mapping[str, str]) -> list[Any] | None:
         """Put the device into a session's options, or else return the providers to give the session."""

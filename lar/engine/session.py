@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnxruntime as ort
@@ -22,6 +22,14 @@ _SOURCE_PLACE = re.compile(
     r"\S*[\w-]+\.(?:cc|cpp|h):\d+ "
     r"(?:[^()]*::[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? )?"
 )
+
+
+class Part(NamedTuple):
+    """One node, or several that a provider compiles into one kernel."""
+
+    provider: str
+    nodes: list[str]
+    """Their names after the engine's basic optimisations."""
 
 
 class Session:
@@ -51,11 +59,16 @@ class Session:
 
         return infer
 
+    def parts(self) -> list[Part]:
+        """How the graph was dealt out to providers. Only a timed session on a device keeps that record."""
+        return [
+            Part(part.ep_name, [node.name for node in part.get_nodes()])
+            for part in self._session.get_provider_graph_assignment_info()
+        ]
+
     def ignores(self, device: Device) -> bool:
-        """Whether no node went to the device. Only a timed session keeps that record."""
-        if device.is_cpu:
-            return False
-        providers = {part.ep_name for part in self._session.get_provider_graph_assignment_info()}
+        """Whether no node went to the device."""
+        providers = set() if device.is_cpu else {part.provider for part in self.parts()}
         return bool(providers) and device.provider not in providers
 
     def end_profiling(self) -> Path:

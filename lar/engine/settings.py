@@ -27,7 +27,7 @@ _LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
-_LOG_EVERYTHING, _LOG_WARNINGS, _LOG_ERRORS, _LOG_FATAL = 0, 2, 3, 4
+_LOG_EVERYTHING, _LOG_WARNINGS, _LOG_FATAL = 0, 2, 4
 # ONNX's `g (float x) => (float y) { y = Identity(x) }`, in opset 13.
 _TRIAL_MODEL = (
     b'\x08\x07:/\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01g'
@@ -138,8 +138,8 @@ class Engine:
 
     @contextmanager
     def hushed(self) -> Iterator[None]:
-        """Keep the warnings of the process-wide logger, which come in colour, for --verbose."""
-        ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else _LOG_ERRORS)
+        """Keep the messages of the process-wide logger, which come in colour, for --verbose."""
+        ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else _LOG_FATAL)
         try:
             yield
         finally:
@@ -152,7 +152,8 @@ class Engine:
                 providers = self.device.attach(options, self.provider_options)
                 session = ort.InferenceSession(model, options, providers, enable_fallback=0)
         except Exception as error:
-            raise refusal("onnxruntime cannot load the model", error) from error
+            verb = "save" if "Unable to serialize" in str(error) else "load"
+            raise refusal(f"onnxruntime cannot {verb} the model", error) from error
         # Even without fallback, the engine only logs that a provider's libraries are missing.
         if self.device.provider not in session.get_providers():
             raise self._device_error("onnxruntime would have run the model on the CPU instead.")
@@ -160,7 +161,9 @@ class Engine:
 
     def _device_error(self, *reasons: str) -> DeviceError:
         needs = advice.when_failing(short_name(self.device.provider))
-        hint = "Check --provider_option." if self.provider_options else needs
+        if missing := self.device.missing_library():
+            reasons = (missing,)
+        hint = "Check --provider_option." if self.provider_options and not missing else needs
         return DeviceError(f"the device {self.device.name} fails to load", *reasons, hint)
 
     def _options(self, source: Source) -> Any:

@@ -12,6 +12,8 @@ import orjson
 
 from lar.errors import UsageError
 
+_STANDARD = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
+
 
 def strict_json(value: Any) -> Any:
     """Copy `value` as plain JSON data, with NaN and the infinities as strings."""
@@ -41,7 +43,8 @@ def open_whole(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the path's place if the block ends without an error."""
     with writing(path):
         if is_stream(path):
-            with path.open("ab") as stream:
+            # Opened anew, a redirected stdout would have two positions that write over each other.
+            with open(os.dup(_STANDARD[path]) if path in _STANDARD else path, "ab") as stream:
                 yield stream
             return
         target = path.resolve()

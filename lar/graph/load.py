@@ -24,10 +24,10 @@ def load_graph(path: Path, engine: Engine) -> Graph:
     return _build(_parse(path), path, engine, lambda location: locate_data(path, location))
 
 
-def optimize_graph(graph: Graph, folder: Path) -> Graph:
+def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:
     """Have the engine save the kernels that it would run into `folder`, and read them back."""
     path = folder / "optimized.onnx"
-    graph.engine.open(graph.source(), save_as=path)
+    engine.open(graph.source(), save_as=path)
 
     def locate(location: str) -> Path:
         # The engine may go on referring to a weight that it did not change.

@@ -132,10 +132,13 @@ class Node:
     """Whether the engine added it to change a tensor's layout, precision or device."""
 
     @property
+    def names(self) -> list[str]:
+        """Those of the calls that it was inlined from, then its own."""
+        return [*(call.node for call in self.calls), self.name]
+
+    @property
     def source_names(self) -> list[str]:
-        """The names of `sources`, each after those of the calls that it was inlined from."""
-        names = (name for node in self.sources for name in (*(call.node for call in node.calls), node.name))
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys(name for node in self.sources for name in node.names))
 
     def describe_kernel(self) -> str:
         return f"{self.name} ({self.op_type}), for {text.listing(self.source_names) or 'no node'}"

@@ -9,14 +9,16 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lar.engine import Inference, Session, Source
+from lar.engine import CPU, Engine, Inference, Part, Session, Source
+from lar.engine.settings import Optimization
 from lar.errors import EngineError, ModelError
 from lar.models.onnx_file import OnnxFileModel
-from lar.models.trace import Trace, record_trace
+from lar.models.trace import Lineage, Trace, record_trace
 from lar.models.wire import Message
 from lar.tensors import Value
 
@@ -48,14 +50,7 @@ class GraphModel(OnnxFileModel):
     @cached_property
     def optimized_graph(self) -> Graph:
         """The kernels that the engine really runs. Each knows the user's nodes behind it."""
-        import tempfile
-
-        from lar.graph.load import optimize_graph
-
-        graph = self.graph
-        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
-        with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
-            return optimize_graph(graph, folder)
+        return self._optimize(self.engine)
 
     @contextmanager
     def edit(self) -> Iterator[onnx.ModelProto]:
@@ -113,18 +108,46 @@ class GraphModel(OnnxFileModel):
         try:
             trace = record_trace(open_session, input_sets, warmup)
         except (EngineError, ModelError) as error:
+            if "compiled nodes" in str(error):
+                return self._profile_parts(again, warmup)
             trace = super().profile(again, warmup)
             reason = "; ".join(error.details[:1] or [error.message])
             trace.caveats.append(
                 f"the profile has the engine's names, as its saved graph is unusable: {reason}"
             )
         else:
-            trace.sources = {node.key: node.source_names for node in self.optimized_graph.nodes}
+            trace.lineage = {kernel.key: Lineage(kernel.sources) for kernel in self.optimized_graph.nodes}
         return trace
 
     def close(self) -> None:
         super().close()
         self._scratch.close()
+
+    def _optimize(self, engine: Engine) -> Graph:
+        import tempfile
+
+        from lar.graph.load import optimize_graph
+
+        graph = self.graph
+        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
+        with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
+            return optimize_graph(graph, folder, engine)
+
+    def _profile_parts(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        from lar.graph.parts import trace_parts
+
+        parts: list[Part] = []
+
+        def open_session(folder: Path) -> Session:
+            session = self.engine.open(self.graph.source(), profile_in=folder)
+            parts.extend(session.parts())
+            return session
+
+        trace = record_trace(open_session, input_sets, warmup)
+        level: Optimization = "none" if self.engine.optimization == "none" else "basic"
+        basic = self._optimize(replace(self.engine, device=CPU, provider_options={}, optimization=level))
+        trace.lineage = trace_parts(basic, parts, (call for run in trace.runs for call in run.calls))
+        return trace
 
     def _open(self) -> AbstractContextManager[Message]:
         if self._rewritten and isinstance(self._rewritten.model, bytes):

@@ -1,10 +1,12 @@
 """Running the engine's profiler, and reading what it wrote."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
@@ -12,6 +14,9 @@ from lar import text
 from lar.engine import Session
 from lar.errors import EngineError
 from lar.tensors import Value
+
+if TYPE_CHECKING:
+    from lar.graph import Node
 
 ENGINE_EVENT_CAP = 1_000_000
 Shapes = tuple[tuple[int, ...], ...]
@@ -33,7 +38,7 @@ class KernelCall:
     input_shapes: Shapes
     output_shapes: Shapes
     output_bytes: int
-    parent: "KernelCall | None" = None
+    parent: KernelCall | None = None
     """The If, Loop or Scan that it ran in."""
 
 
@@ -41,6 +46,13 @@ class TracedRun(NamedTuple):
     start_us: int
     duration_us: int
     calls: list[KernelCall]
+
+
+class Lineage(NamedTuple):
+    nodes: Sequence[Node]
+    """The user's nodes whose work a kernel does."""
+    provider: str | None = None
+    """Set if the engine may have gone on to fuse the kernel into one of another name."""
 
 
 @dataclass
@@ -52,8 +64,14 @@ class Trace:
     """A sentence for each way in which it covers less than was asked for."""
     caveats: list[str] = field(default_factory=list)
     """A sentence for anything else that the user should know of it."""
-    sources: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The user's nodes behind each kernel. Empty where that is not known."""
+    lineage: Mapping[str, Lineage] | None = None
+    """By the name of each kernel, whether it ran or not. None where that is not known."""
+
+    def source_names(self, kernel: str) -> list[str]:
+        """The user's nodes behind a kernel, or else its own name."""
+        if not self.lineage or kernel not in self.lineage:
+            return [kernel]
+        return list(dict.fromkeys(name for node in self.lineage[kernel].nodes for name in node.names))
 
 
 def record_trace(

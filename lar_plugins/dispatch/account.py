@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from lar import Trace
+from lar import Lineage, Trace
 from lar.graph import Graph, Node, Scope, foldable_nodes
 
 Status = Literal["ran", "fused", "fallback", "folded", "removed", "dead", "not_taken", "untraced"]
@@ -31,10 +31,14 @@ class Ledger:
     runs: int = 0
     is_whole: bool = True
     """False once the profiler has left something out."""
+    lineage: dict[str, Lineage] | None = field(default_factory=dict)
 
     def add(self, trace: Trace) -> None:
         self.runs += len(trace.runs)
         self.is_whole &= not trace.gaps
+        self.lineage = (
+            None if trace.lineage is None or self.lineage is None else {**self.lineage, **trace.lineage}
+        )
         for call in (call for run in trace.runs for call in run.calls):
             usage = self.kernels.setdefault(call.name, Usage(call.op_type, call.provider))
             usage.calls += 1
@@ -51,14 +55,15 @@ class Fate(NamedTuple):
     status: Status
     kernel: str | None = None
     """The one that did its work."""
+    provider: str | None = None
 
 
-def account(graph: Graph, optimized: Graph | None, ledger: Ledger, provider: str) -> list[Fate]:
-    """Without the optimised graph, only a kernel that kept its node's name can be traced."""
-    if optimized:
-        sources = {kernel.key: kernel.sources for kernel in optimized.nodes}
-    else:
-        sources = {node.key: [node] for node in graph.nodes if node.key in ledger.kernels}
+def account(graph: Graph, ledger: Ledger, provider: str) -> list[Fate]:
+    """Without lineage, only a kernel that kept its node's name can be traced."""
+    lineage = ledger.lineage
+    if lineage is None:
+        lineage = {node.key: Lineage([node]) for node in graph.nodes if node.key in ledger.kernels}
+    sources = {kernel: nodes for kernel, (nodes, _) in lineage.items()}
     kernels_of: defaultdict[Node, list[str]] = defaultdict(list)
     for kernel, nodes in sources.items():
         for node in nodes:
@@ -74,15 +79,18 @@ def account(graph: Graph, optimized: Graph | None, ledger: Ledger, provider: str
         if kernel and node.op_type in NO_OPS and _is_dropped(node, ledger.kernels[kernel], sources[kernel]):
             return Fate(node, "removed" if node in needed else "dead")
         if elsewhere:
-            return Fate(node, "fallback", kernel)
+            return Fate(node, "fallback", kernel, ledger.kernels[elsewhere[0]].provider)
         if node not in needed:
             return Fate(node, "folded") if node.op_type == "Constant" else Fate(node, "dead", kernel)
         if kernel:
             is_alone = sum(source.op_type not in NO_OPS for source in sources[kernel]) <= 1
-            return Fate(node, "ran" if is_alone else "fused", kernel)
+            return Fate(node, "ran" if is_alone else "fused", kernel, provider)
+        dealt_to = next((lineage[name].provider for name in kernels_of.get(node, ())), None)
+        if dealt_to and node.scope in entered:
+            return Fate(node, "fused" if dealt_to == provider else "fallback", None, dealt_to)
         if node in foldable and node not in kernels_of:
             return Fate(node, "folded")
-        if not (optimized and ledger.is_whole):
+        if ledger.lineage is None or not ledger.is_whole:
             return Fate(node, "untraced")
         is_idle = node in kernels_of and node.op_type not in NO_OPS
         return Fate(node, "not_taken" if is_idle or _is_skipped(node.scope, entered, foldable) else "removed")

@@ -20,7 +20,6 @@ class DispatchCheck(Option):
         self._rounds = Rounds()
         self._waiting: list[Iteration] = []
         self._ledger = Ledger()
-        self._has_lineage = True
 
     @hookimpl
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
@@ -38,8 +37,7 @@ class DispatchCheck(Option):
             run.console.show(f"{CHECK}: nothing was checked before the run stopped")
             return
         ledger, device = self._ledger, run.engine.device
-        optimized = run.model.optimized_graph if self._has_lineage else None
-        fates = account(run.model.graph, optimized, ledger, device.provider)
+        fates = account(run.model.graph, ledger, device.provider)
         for finding in _findings(run, fates, ledger):
             run.add_finding(finding)
         counts = Counter(fate.status for fate in fates)
@@ -56,9 +54,7 @@ class DispatchCheck(Option):
         sets = [iteration.inputs for iteration in self._waiting]
         self._waiting.clear()
         # A device compiles its programs in the first run, which would swamp the shares of the time.
-        trace = run.model.profile([sets[0], *sets], 1)
-        self._has_lineage &= not trace.caveats
-        self._ledger.add(trace)
+        self._ledger.add(run.model.profile([sets[0], *sets], 1))
 
 
 def _entry(fate: Fate, ledger: Ledger) -> dict[str, Any]:
@@ -70,7 +66,7 @@ def _entry(fate: Fate, ledger: Ledger) -> dict[str, Any]:
         "status": fate.status,
         "kernel": fate.kernel,
         "kernel_type": usage and usage.op_type,
-        "provider": usage and usage.provider,
+        "provider": fate.provider,
     }
 
 
@@ -92,7 +88,7 @@ def _findings(run: Run, fates: Sequence[Fate], ledger: Ledger) -> Iterator[Findi
         )
 
     if found := having("fallback"):
-        providers = sorted({ledger.kernels[fate.kernel or ""].provider for fate in found})
+        providers = sorted({fate.provider for fate in found if fate.provider})
         places = " or ".join(provider.removesuffix("ExecutionProvider") for provider in providers)
         what = f"fell back from {run.engine.device.name} to {places}"
         yield finding(found, what, is_error=run.flags["fail_on_fallback"])
@@ -127,13 +123,15 @@ def _by_type(fates: Sequence[Fate], ledger: Ledger) -> list[str]:
         shown = text.listing(names, 3 if len("".join(names[:3])) < 40 else 1)
         rows.append((f"{len(names):,}", op_type, *share, shown))
     head = ("nodes", "type", *["time"] * any(shares.values()), "names")
-    rest = [f"and {len(ranked) - TYPES_SHOWN} more types; --report lists all"] * (len(ranked) > TYPES_SHOWN)
+    rest = [f"and {text.count(len(ranked) - TYPES_SHOWN, 'more type')}; --report lists all"] * (
+        len(ranked) > TYPES_SHOWN
+    )
     return [*text.table([head, *rows], right=[0, 2] if len(head) == 4 else [0], indent=0), *rest]
 
 
 def _render(section: Mapping[str, Any], ledger: Ledger) -> list[str]:
     device, nodes = section["device"], section["nodes"]
-    fused = {node["kernel"] for node in nodes if node["status"] == "fused"}
+    fused = {node["kernel"] for node in nodes if node["status"] == "fused" and node["kernel"]}
     counts, times = Counter[str](), Counter[str]()
     for usage in (ledger.kernels[kernel] for kernel in sorted(fused)):
         counts[usage.op_type] += 1

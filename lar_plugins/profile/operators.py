@@ -17,7 +17,7 @@ def summarize(trace: Trace) -> dict[str, Any]:
     for run in trace.runs:
         for call in run.calls:
             # Only unique names come with sources. The engine's own repeat in each subgraph.
-            groups[(call.name,) if call.name in trace.sources else _path(call)].append(call)
+            groups[(call.name,) if call.name in (trace.lineage or ()) else _path(call)].append(call)
     total_us = sum(call.own_us for calls in groups.values() for call in calls)
 
     entries = []
@@ -28,7 +28,7 @@ def summarize(trace: Trace) -> dict[str, Any]:
                 "name": "/".join(path),
                 "op_type": first.op_type,
                 "provider": first.provider,
-                "source_nodes": list(trace.sources.get(first.name, [first.name])),
+                "source_nodes": trace.source_names(first.name),
                 "calls": len(calls),
                 "mean_us": own_us / len(calls),
                 "total_us": own_us,
@@ -91,7 +91,7 @@ def trace_events(trace: Trace) -> list[dict[str, Any]]:
                 args = details[call.name] = {
                     "op_type": call.op_type,
                     "provider": call.provider,
-                    "source_nodes": list(trace.sources.get(call.name, [call.name])),
+                    "source_nodes": trace.source_names(call.name),
                     "output_shapes": call.output_shapes,
                 }
             add(call.name, "Node", call.start_us, call.duration_us, call.thread, args)

@@ -1,6 +1,11 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 
 import lar
+from lar.engine import Part
+from lar.graph.parts import trace_parts
 
 from support import save
 
@@ -100,3 +105,20 @@ def test_gathers_that_become_one_split():
     found = sources("""g (float[3] x) => (float y) <int64 i = {0}, int64 j = {1}, int64 k = {2}> {
         [a] p = Gather(x, i) [b] q = Gather(x, j) [c] r = Gather(x, k) [sum] y = Sum(p, q, r) }""")
     assert ["a", "b", "c"] in found
+
+
+def test_the_parts_of_a_compiling_provider():
+    """The names and their order are as the OpenVINO provider gives them, which cannot be installed beside."""
+    text = "g (float[4] x) => (y) { [a] s = Exp(x) [b] t = Tanh(s) [odd] u = Softsign(t) [c] y = Sin(u) }"
+    model = lar.GraphModel(Path(save(text)))
+    model.load(lar.Engine(), lar.Timeline())
+    vino, cpu = "OpenVINOExecutionProvider", "CPUExecutionProvider"
+    first, second = f"{vino}_OpenVINO-EP-subgraph_1_0", f"{vino}_OpenVINO-EP-subgraph_2_1"
+    calls = [
+        SimpleNamespace(name=name, provider=by) for name, by in ((first, vino), ("odd", cpu), (second, vino))
+    ]
+    parts = [Part(vino, ["a", "b"]), Part(vino, ["c"]), Part(cpu, ["odd"])]
+    lineage = trace_parts(model.optimized_graph, parts, calls)
+    model.close()
+    found = {kernel: [node.name for node in nodes] for kernel, (nodes, _) in lineage.items()}
+    assert found == {first: ["a", "b"], second: ["c"], "odd": ["odd"]}
