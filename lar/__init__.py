@@ -1,11 +1,12 @@
 """Load and run: run, check and profile models on onnxruntime.
 
-The public API is this module with `lar.flags`, `lar.graph`, `lar.tensors` and `lar.text`.
+The public API is this module with `lar.flags`, `lar.graph`, `lar.stats`, `lar.tensors` and `lar.text`.
 """
 
 from lar.api import run
 from lar.console import Console
 from lar.context import Iteration, Run
+from lar.counterpart import Counterpart
 from lar.devices import device_fault, find_device, inventory
 from lar.engine import Device, Engine
 from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, ModelError, UsageError
@@ -15,7 +16,9 @@ from lar.flags import Flags
 from lar.hookspecs import Option, hookimpl
 from lar.models.base import Model, ModelFacts, Signature, Use
 from lar.models.mdl import GraphModel
+from lar.models.operators import operator_label, tabulate_operators
 from lar.models.trace import KernelCall, Lineage, Trace
+from lar.pace import Pace
 from lar.report import Finding, Scene
 from lar.rounds import Rounds
 from lar.timeline import Timeline
@@ -23,6 +26,7 @@ from lar.version import VERSION as __version__
 
 __all__ = [
     "Console",
+    "Counterpart",
     "Device",
     "DeviceError",
     "Engine",
@@ -41,6 +45,7 @@ __all__ = [
     "ModelFacts",
     "Option",
     "OutputFolder",
+    "Pace",
     "Rounds",
     "Run",
     "Scene",
@@ -55,7 +60,9 @@ __all__ = [
     "hookimpl",
     "inventory",
     "open_whole",
+    "operator_label",
     "run",
+    "tabulate_operators",
     "write_json",
     "writing",
 ]

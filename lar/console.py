@@ -1,5 +1,6 @@
 """Results to stdout; notes, warnings, logs and progress to stderr."""
 
+import math
 import os
 import sys
 import time
@@ -40,8 +41,8 @@ class Console:
         self._write(sys.stderr, [f"lar: {message}", *(f"  {line}" for line in details)])
 
     @contextmanager
-    def progress(self, label: str, total: int) -> Iterator[Callable[[], None]]:
-        """Yield a function to call after each of `total` steps.
+    def progress(self, label: str, total: int, seconds: float = math.inf) -> Iterator[Callable[[], None]]:
+        """Yield a function to call after each of `total` steps, or of as many as fit into `seconds`.
 
         Work that lasts gets a bar with the time left on a terminal, and a rare plain line elsewhere.
         """
@@ -55,7 +56,8 @@ class Console:
             done += 1
             if (now := time.monotonic()) >= due and done < total and not self.quiet:
                 due = now + (0.1 if on_terminal else LOG_INTERVAL_S)
-                self._draw(label, done, total, now - started, on_terminal)
+                expected = max(done, int(min(total, done * seconds / (now - started))))
+                self._draw(label, done, expected, now - started, on_terminal)
 
         try:
             yield advance

@@ -1,7 +1,8 @@
 """What hooks are given: the run, and one iteration of it."""
 
+import time
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,15 +12,14 @@ import pluggy
 
 from lar import text
 from lar.console import Console
-from lar.engine import Engine
+from lar.engine import Engine, Inference
 from lar.files.destinations import Destinations
 from lar.flags import Flags
 from lar.models.base import Model
-from lar.report import Finding
+from lar.pace import Pace, Stopwatch
+from lar.report import Finding, describe_environment
 from lar.tensors import Tolerance, Value
 from lar.timeline import Timeline
-
-DEFAULT_ITERATIONS = 10
 
 
 @dataclass(slots=True, eq=False)
@@ -57,8 +57,9 @@ class Run:
         self.notes: list[str] = []
         self.input_sets: list[dict[str, Value]] = [{}]
         """The iterations take these in turn."""
-        self.requested_iterations: int | None = None
-        self.warmup_iterations = 0
+        self.pace = Pace()
+        self.stopwatch = Stopwatch()
+        self.warmup_latencies_ns = array("q")
         self.latencies_ns = array("q")
         self.stopped = False
         """Set by a failed check or by any plugin: no further iteration begins."""
@@ -76,9 +77,36 @@ class Run:
     @property
     def iterations(self) -> int:
         """As many as were requested, or else the default, raised to take in every input set."""
-        if self.requested_iterations is None:
-            return max(DEFAULT_ITERATIONS, len(self.input_sets))
-        return self.requested_iterations
+        return self.pace.iterations or max(self.pace.limits.iterations, len(self.input_sets))
+
+    def turns(self) -> Iterator[int]:
+        """The index of each iteration, until the run is stopped or its time is over.
+
+        Time is not over before each input set has had a turn, which the checks rely on.
+        """
+        for index in range(self.iterations):
+            if self.stopped or (
+                index >= len(self.input_sets) and time.perf_counter() >= self.stopwatch.deadline
+            ):
+                return
+            yield index
+
+    def warm_up(self, inputs: Mapping[str, Value]) -> Inference:
+        """Return the function to time, ready, and start the stopwatch."""
+        infer, limits = self.model.inference(), self.pace.limits
+        with (
+            self.timeline.span("run", "warm-up"),
+            self.console.progress("warming up", limits.warmup_iterations) as advance,
+        ):
+            for _ in self.pace.turns(limits.warmup_iterations):
+                start = time.perf_counter_ns()
+                infer(inputs)
+                self.warmup_latencies_ns.append(time.perf_counter_ns() - start)
+                advance()
+        if limits.warmup_iterations:
+            self.pace.pause()
+        self.stopwatch.start(limits.seconds)
+        return infer
 
     def begin_iteration(self, index: int) -> Iteration:
         iteration = Iteration(index, self.input_sets[index % len(self.input_sets)].copy())
@@ -116,7 +144,13 @@ class Run:
         """A second model, in the flavour that suits it, not yet loaded. It is closed when the run ends."""
         model: Model = self._hook.lar_open_model(path=path, flags=self.flags)
         self.cleanup.callback(model.close)
+        if path == self.model.path:
+            model.data_path = self.model.data_path
         return model
+
+    def environment(self) -> dict[str, Any]:
+        """The machine and the settings, as the report has them."""
+        return describe_environment(self.engine)
 
     def protect(self, path: Path) -> None:
         """Refuse the run if one of its flags would write over this file."""

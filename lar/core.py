@@ -39,21 +39,17 @@ def lar_open_model(path: Path, flags: Flags) -> Model:
 
 @hookimpl(trylast=True)
 def lar_execute(run: Run) -> bool:
-    clock = time.perf_counter_ns
-    with run.console.progress("running", run.warmup_iterations + run.iterations) as advance:
-        for index in range(run.iterations):
-            if run.stopped:
-                break
+    clock, delay = time.perf_counter_ns, run.pace.delay_seconds
+    names = [port.name for port in run.model.signature.outputs]
+    with run.console.progress("running", run.iterations, run.pace.limits.seconds) as advance:
+        for index in run.turns():
             iteration = run.begin_iteration(index)
             inputs = iteration.inputs
             if index == 0:
                 # Only now, so that a check of the first inputs can release its session beforehand.
-                infer = run.model.inference()
-                names = [port.name for port in run.model.signature.outputs]
-                with run.timeline.span("run", "warm-up"):
-                    for _ in range(run.warmup_iterations):
-                        infer(inputs)
-                        advance()
+                infer = run.warm_up(inputs)
+            elif delay:
+                time.sleep(delay)
             start = clock()
             outputs = infer(inputs)
             end = clock()

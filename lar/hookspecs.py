@@ -78,8 +78,8 @@ def lar_after_outspec(run: Run) -> None:
 def lar_execute(run: Run) -> bool | None:
     """Run the iterations and return True, or return None to leave them to the default loop.
 
-    Wrap each one in `run.begin_iteration` and `run.finish_iteration`, which call the next two
-    hooks, and stop when `run.stopped` is set.
+    Wrap each of `run.turns()` in `run.begin_iteration` and `run.finish_iteration`, which call the next
+    two hooks. Call `run.warm_up` once the first has begun.
     """
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import platform
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -70,10 +72,19 @@ def describe_environment(engine: Engine) -> dict[str, Any]:
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.release()}",
         "machine": platform.machine(),
+        "processor": _processor(),
+        "logical_cores": os.cpu_count(),
         "device": engine.device.name,
         "providers": list(dict.fromkeys([engine.device.provider, CPU.provider])),
         "provider_options": engine.provider_options,
         "session_options": {**engine.attributes, **engine.config},
         "opt_level": engine.optimization,
         "threads": engine.threads,
+        "core_ids": list(engine.cores),
     }
+
+
+def _processor() -> str:
+    with suppress(OSError), open("/proc/cpuinfo") as lines:
+        return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "")
+    return platform.processor()

@@ -14,7 +14,7 @@ from lar.files.write import strict_json, write_json
 from lar.flags.registry import FlagRegistry
 from lar.interrupt import cancel_on_interrupt
 from lar.plugins import Plugins
-from lar.report import SCHEMA, describe_environment
+from lar.report import SCHEMA
 from lar.timeline import Timeline
 
 
@@ -84,6 +84,7 @@ class Runner:
                     hook.lar_execute(run=run)
         except KeyboardInterrupt:
             run.interrupted = run.stopped = True
+        run.stopwatch.stop()
         with cancel_on_interrupt(run.engine), self._stage(run, "after_run"):
             hook.lar_after_run(run=run)
         if run.interrupted:
@@ -108,7 +109,7 @@ class Runner:
                 "schema": SCHEMA,
                 **outcome,
                 "model": run.model.describe(),
-                "environment": describe_environment(run.engine),
+                "environment": run.environment(),
                 "findings": [finding.as_json() for finding in run.findings],
                 "notes": run.notes,
                 **run.report,

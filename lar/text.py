@@ -8,9 +8,12 @@ __all__ = [
     "duration",
     "labelled",
     "listing",
+    "magnitude",
     "number",
     "printable",
+    "rate",
     "shape",
+    "shortened",
     "size",
     "suggestion",
     "table",
@@ -37,6 +40,28 @@ def number(value: float) -> str:
 
 def count(amount: int, noun: str, plural: str = "") -> str:
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def rate(value: float) -> str:
+    """With at least three significant digits, and no exponent."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def magnitude(amount: float) -> str:
+    """`118 M`."""
+    for unit, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if amount >= 0.9995 * scale:
+            return f"{rate(amount / scale)} {unit}"
+    return rate(amount)
+
+
+def shortened(name: str, width: int) -> str:
+    """Without its middle, if it is too long. Both ends of a node's path say something."""
+    name = printable(name)
+    if len(name) <= width:
+        return name
+    head = (width - 3) // 3
+    return f"{name[:head]}...{name[head + 3 - width :]}"
 
 
 def size(amount: float) -> str:

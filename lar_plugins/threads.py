@@ -1,11 +1,12 @@
-"""How many threads the engine uses."""
+"""How many threads the engine uses, and on which cores."""
 
 import math
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
-from lar import Flags, Option, Run, hookimpl
+from lar import Flags, Option, Run, UsageError, hookimpl, text
 from lar.flags import integer
 
 MAX_THREADS = 1024
@@ -20,6 +21,12 @@ def lar_add_flags(flags: Flags) -> None:
         parse=integer(1, MAX_THREADS),
         common=True,
     )
+    flags.add_value(
+        "multi_thread_core_ids",
+        "Pin the threads to these cores, like 0,1 or 4-7. --multithread defaults to their number.",
+        metavar="IDS",
+        parse=_core_ids,
+    )
 
 
 @hookimpl
@@ -30,9 +37,38 @@ def lar_create_option(flags: Flags) -> Option:
 class Threads(Option):
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
-        usable = usable_cores()
+        if cores := run.flags["multi_thread_core_ids"]:
+            _confine(run, cores)
+        usable = len(cores) if cores else usable_cores()
         run.engine.threads = run.flags["multithread"] or usable
         run.console.debug(f"{run.engine.threads} threads on {usable} usable cores")
+
+
+def _core_ids(words: str) -> list[int]:
+    cores: list[int] = []
+    for word in words.split(","):
+        match = re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", word)
+        if not (span := match and range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise ValueError("expected numbers of cores, like 0,1 or 4-7")
+        cores += span
+        if len(set(cores)) < len(cores):
+            raise ValueError("expected each core once")
+    return cores
+
+
+def _confine(run: Run, cores: list[int]) -> None:
+    """Threads that start later inherit it."""
+    if not hasattr(os, "sched_setaffinity"):
+        raise UsageError("--multi_thread_core_ids works on Linux only")
+    allowed = os.sched_getaffinity(0)
+    if foreign := [str(core) for core in cores if core not in allowed]:
+        raise UsageError(
+            f"--multi_thread_core_ids: this process may not use core {text.listing(foreign)}",
+            f"Its cores: {text.listing(list(map(str, sorted(allowed))), 32)}",
+        )
+    os.sched_setaffinity(0, cores)
+    run.cleanup.callback(os.sched_setaffinity, 0, allowed)
+    run.engine.cores = cores
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -1,24 +1,41 @@
 """How often the model runs, and how long that took."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from lar import Flags, Option, Run, hookimpl, text
-from lar.flags import integer
+from lar import Flags, Option, Run, hookimpl, stats, text
+from lar.flags import integer, seconds
 
 
 @hookimpl
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "iter",
-        "Timed runs. Default: 10, or one for each input set if there are more.",
+        "Timed runs. Default: 10, or 100 in a benchmark.",
         metavar="N",
         parse=integer(1),
+        aliases=["iterations", "max_num_runs"],
         common=True,
     )
-    flags.add_value("warmup_iter", "Untimed runs before them.", metavar="N", parse=integer(0), default=1)
+    flags.add_value(
+        "warmup_iter",
+        "Untimed runs before them. Default: 1, or 3 in a benchmark.",
+        metavar="N",
+        parse=integer(0),
+        aliases=["warmup_runs"],
+    )
+    flags.add_value(
+        "max_time",
+        "Seconds after which each phase ends. Default: none, or 10 in a benchmark.",
+        metavar="S",
+        parse=seconds(above_zero=True),
+    )
+    flags.add_value(
+        "inference_delay", "Seconds to wait between runs.", metavar="S", parse=seconds(), default=0
+    )
+    flags.add_value(
+        "inter_benchmark_delay", "Seconds to wait between phases.", metavar="S", parse=seconds(), default=0
+    )
 
 
 @hookimpl
@@ -29,46 +46,66 @@ def lar_create_option(flags: Flags) -> Option:
 class Timing(Option):
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
-        run.requested_iterations = run.flags["iter"]
-        run.warmup_iterations = run.flags["warmup_iter"]
+        pace, flags = run.pace, run.flags
+        pace.iterations, pace.warmup_iterations = flags["iter"], flags["warmup_iter"]
+        pace.max_seconds = flags["max_time"]
+        pace.delay_seconds, pace.pause_seconds = flags["inference_delay"], flags["inter_benchmark_delay"]
 
     @hookimpl(tryfirst=True)
     def lar_after_run(self, run: Run) -> None:
-        run.report["timing"] = timing = {
-            "load_ms": run.model.load_ms,
-            "warmup_iterations": run.warmup_iterations,
-            **summarize(run.latencies_ns),
-        }
+        run.report["timing"] = timing = measure(run)
         if timing["iterations"]:
-            run.console.show(*render(timing, run))
+            run.console.show(_title(timing, run), *text.table(_rows(timing, run.pace.is_thorough)))
 
 
-def summarize(latencies_ns: Sequence[int]) -> dict[str, Any]:
-    names = ("mean_ms", "median_ms", "min_ms", "max_ms", "stddev_ms")
-    if not latencies_ns:
-        return {"iterations": 0, **dict.fromkeys(names)}
-    times = np.sort(latencies_ns) / 1e6
-    middle = times[(len(times) - 1) // 2 : len(times) // 2 + 1]  # np.median takes 15 ms to import.
-    figures = (times.mean(), middle.mean(), times[0], times[-1], times.std(ddof=1) if len(times) > 1 else 0)
-    return {"iterations": len(times), **dict(zip(names, map(float, figures), strict=True))}
+def measure(run: Run) -> dict[str, Any]:
+    figures, clocks = stats.summarize(run.latencies_ns), run.stopwatch
+    count, first_ns = figures["iterations"], next(iter(run.warmup_latencies_ns or run.latencies_ns), None)
+    # One caller's throughput leaves out what lar does between the runs.
+    busy_ns = sum(run.latencies_ns) if run.pace.callers == 1 else clocks.wall_ns
+    return {
+        "load_ms": run.model.load_ms,
+        "first_ms": first_ns and first_ns / 1e6,
+        "warmup_iterations": len(run.warmup_latencies_ns),
+        **figures,
+        "callers": run.pace.callers,
+        "runs_per_second": count / busy_ns * 1e9 if busy_ns else None,
+        "cpu_percent": 100 * clocks.cpu_ns / clocks.wall_ns if clocks.wall_ns else None,
+    }
 
 
-def render(timing: dict[str, Any], run: Run) -> list[str]:
-    def shown(name: str) -> str:
-        return text.duration(timing[f"{name}_ms"])
-
+def _title(timing: Mapping[str, Any], run: Run) -> str:
     runs = text.count(timing["iterations"], "run")
     if timing["iterations"] < run.iterations:
-        runs = f"stopped after {timing['iterations']:,} of {run.iterations:,} runs"
+        cut = f"stopped after {timing['iterations']:,} of {run.iterations:,} runs"
+        runs = cut if run.stopped else f"{runs} until --max_time"
+    callers = f" by {timing['callers']:,} callers" if timing["callers"] > 1 else ""
     threads = f", {text.count(run.engine.threads, 'thread')}" if run.engine.threads else ""
     device = "" if run.engine.device.is_cpu else f" on {run.engine.device.name}"
-    rows = [("load", shown("load"))] if timing["load_ms"] is not None else []
+    return (
+        f"{run.model.path.name}{device}: {runs}{callers}, {timing['warmup_iterations']:,} to warm up{threads}"
+    )
+
+
+def _rows(timing: Mapping[str, Any], is_thorough: bool) -> list[tuple[str, str]]:
+    def listed(*names: str) -> str:
+        known = (name for name in names if timing[f"{name}_ms"] is not None)
+        return ", ".join(f"{name} {text.duration(timing[f'{name}_ms'])}" for name in known)
+
+    rows = [("load", text.duration(timing["load_ms"]))] if timing["load_ms"] is not None else []
+    mean = f"{listed('mean')} ± {text.duration(timing['stddev_ms'])} (standard deviation)"
     if timing["iterations"] == 1:
-        rows.append(("latency", shown("mean")))
+        lines = [text.duration(timing["mean_ms"])]
+    elif is_thorough:
+        bounds = " to ".join(map(text.duration, timing["median_interval_ms"] or ()))
+        middle = listed("median") + (f" (95% interval {bounds})" if bounds else "")
+        lines = [middle, mean, listed("min", "p90", "p99", "max")]
     else:
-        rows.append(("latency", f"mean {shown('mean')} ± {shown('stddev')} (standard deviation)"))
-        rows.append(("", f"median {shown('median')}, min {shown('min')}, max {shown('max')}"))
-    return [
-        f"{run.model.path.name}{device}: {runs}, {run.warmup_iterations:,} to warm up{threads}",
-        *text.table(rows),
-    ]
+        lines = [mean, listed("median", "min", "max")]
+    if is_thorough:
+        rows.append(("first run", text.duration(timing["first_ms"])))
+    rows += text.labelled("latency", lines)
+    if (is_thorough or timing["callers"] > 1) and timing["cpu_percent"] is not None:
+        rows.append(("throughput", f"{text.rate(timing['runs_per_second'])} runs/s"))
+        rows.append(("CPU use", f"{timing['cpu_percent']:.0f}% of one core"))
+    return rows

@@ -1,6 +1,6 @@
 """The settings of a run's sessions, and making a session from them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,6 +52,8 @@ class Engine:
 
     threads: int = 0
     """Threads within an operator. 0 leaves it to the engine."""
+    cores: Sequence[int] = ()
+    """If there are as many as threads, the engine's own threads are pinned to all but the first."""
     device: Device = CPU
     provider_options: dict[str, str] = field(default_factory=dict)
     optimization: Optimization = "all"
@@ -175,6 +177,8 @@ class Engine:
             members = getattr(getattr(options, name), "__members__", {})
             setattr(options, name, members.get(value, value))
         config = {"session.load_model_format": "ORT" if source.is_ort_format else "ONNX", **self.config}
+        if self.threads == len(self.cores) > 1:  # The engine counts processors from 1.
+            config["session.intra_op_thread_affinities"] = ";".join(str(core + 1) for core in self.cores[1:])
         if source.data_folder:
             config["session.model_external_initializers_file_folder_path"] = str(source.data_folder)
         for key, value in config.items():

@@ -11,7 +11,8 @@ from lar.files.write import is_stream
 
 MODEL_SUFFIXES = (".onnx", ".ort")
 
-Kind = Literal["file", "model", "folder"]
+Kind = Literal["file", "model", "folder", "directory"]
+"""A folder is an `OutputFolder`. A directory only gets files of fixed names."""
 
 
 class Destinations:
@@ -33,10 +34,12 @@ class Destinations:
             raise UsageError(f"--{flag} would overwrite {path}, which this run reads")
 
     def _claim(self, flag: str, path: Path, kind: Kind) -> None:
-        if kind == "folder":
+        is_folder = kind in ("folder", "directory")
+        if is_folder:
             if path.exists() and not path.is_dir():
                 raise UsageError(f"--{flag}: {path} is a file; name a folder")
-            self._replaced |= dict.fromkeys(earlier_results(Path(os.path.realpath(path))), flag)
+            if kind == "folder":
+                self._replaced |= dict.fromkeys(earlier_results(Path(os.path.realpath(path))), flag)
         elif path.is_dir():
             raise UsageError(f"--{flag}: {path} is a folder; name a file in it")
         elif is_stream(path):
@@ -45,9 +48,7 @@ class Destinations:
             raise UsageError(f"--{flag} would overwrite the model {path}", "It takes the file to write.")
         target = Path(os.path.realpath(path))
         # A folder is made with its parents. A file's folder must exist.
-        folder = (
-            next(p for p in (target, *target.parents) if p.exists()) if kind == "folder" else target.parent
-        )
+        folder = next(p for p in (target, *target.parents) if p.exists()) if is_folder else target.parent
         if not folder.is_dir():
             raise UsageError(f"--{flag}: the folder {path.parent} does not exist")
         if not os.access(folder, os.W_OK):

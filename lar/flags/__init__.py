@@ -1,18 +1,21 @@
 """Declaring flags, and parsing their values."""
 
+from lar.flags.flagfile import format_flagfile
 from lar.flags.pairs import port_pairs, split_pairs
 from lar.flags.registry import Flags
-from lar.flags.values import choice, integer, number, parse_dims, path, regex, setting
+from lar.flags.values import choice, integer, number, parse_dims, path, regex, seconds, setting
 
 __all__ = [
     "Flags",
     "choice",
+    "format_flagfile",
     "integer",
     "number",
     "parse_dims",
     "path",
     "port_pairs",
     "regex",
+    "seconds",
     "setting",
     "split_pairs",
 ]

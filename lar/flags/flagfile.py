@@ -1,10 +1,12 @@
-"""Splitting a flag file into words."""
+"""Splitting a flag file into words, and writing one."""
 
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from lar.errors import UsageError
+from lar.text import printable
 
 FORMAT_VERSION = 1
 MAX_BYTES = 10_000_000
@@ -42,6 +44,19 @@ def read_flagfile(path: Path) -> list[Word]:
             if piece["word"] and piece["word"] != "\\":
                 words.append(here._replace(text=_QUOTED.sub(r"\1\2\3", piece["word"])))
     return words
+
+
+def format_flagfile(comment: str, flags: Iterable[Sequence[str]]) -> str:
+    """`flags` are pairs of a name and a value."""
+    lines = [f"# lar flag file, version {FORMAT_VERSION}", f"# {printable(comment)}"]
+    lines += [f"--{name}{'=' if value.startswith('-') else ' '}{_quoted(value)}" for name, value in flags]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _quoted(value: str) -> str:
+    if re.fullmatch(r"[\w.,:=+-]+", value):
+        return value
+    return "'\"'".join(f'"{piece}"' for piece in value.split('"'))
 
 
 def _read_text(path: Path) -> str:

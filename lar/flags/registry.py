@@ -86,9 +86,9 @@ class Flags:
             absl_flags.DEFINE(_Parsed(), name, default, help, **where)
 
     def add_output(self, name: str, help: str, *, kind: Kind = "file", common: bool = False) -> None:
-        """A flag that names a file, a model or an `OutputFolder` to write. It is checked before any work."""
-        parse = {"file": _file_path, "model": _model_path, "folder": path}[kind]
-        self.add_value(name, help, metavar="DIR" if kind == "folder" else "FILE", parse=parse, common=common)
+        """A flag that names a file, a model or a folder to write. It is checked before any work."""
+        parse = {"file": _file_path, "model": _model_path}.get(kind, path)
+        self.add_value(name, help, metavar="DIR" if parse is path else "FILE", parse=parse, common=common)
         self._outputs[name] = kind
 
     def __getitem__(self, name: str) -> Any:

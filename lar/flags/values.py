@@ -4,11 +4,13 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
 MAX_INTEGER = 2**63 - 1
 MAX_DIGITS = 15
+MAX_SECONDS = 1e9
 
 
 def integer(minimum: int = 0, maximum: int = MAX_INTEGER) -> Callable[[str], int]:
@@ -38,6 +40,19 @@ def number(minimum: float = 0) -> Callable[[str], float]:
         if not value >= minimum:
             raise ValueError(f"expected a number of at least {minimum:g}")
         return value
+
+    return parse
+
+
+def seconds(*, above_zero: bool = False) -> Callable[[str], float]:
+    """A time, which may end in `s` or `ms`."""
+
+    def parse(text: str) -> float:
+        digits, scale = (text[:-2], 1e-3) if text.endswith("ms") else (text.removesuffix("s"), 1)
+        with suppress(ValueError):
+            if 0 <= (value := float(digits) * scale) <= MAX_SECONDS and (value or not above_zero):
+                return value
+        raise ValueError(f"expected seconds {'above' if above_zero else 'from'} 0, like 2 or 500ms")
 
     return parse
 

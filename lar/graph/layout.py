@@ -7,9 +7,8 @@ import onnx.parser
 
 from lar.engine import Engine, Source
 from lar.graph.structure import Graph
+from lar.models.kernels import BLOCKED_DOMAIN as DOMAIN
 from lar.tensors import Array
-
-DOMAIN = "com.microsoft.nchwc"
 
 
 def mark_blocked(optimized: Graph) -> None:

@@ -14,14 +14,15 @@ from lar.graph.lineage import trace_lineage
 from lar.graph.normalize import normalize, stored_tensors, subgraphs
 from lar.graph.structure import Graph
 from lar.models.diagnosis import MAX_NESTING, open_onnx
-from lar.models.skeleton import locate_data, read_skeleton
+from lar.models.skeleton import read_skeleton
 
 # Stands for the model's own file, whose name need not be valid in a protobuf string.
 _ITSELF = "\0"
 
 
-def load_graph(path: Path, engine: Engine) -> Graph:
-    return _build(_parse(path), path, engine, lambda location: locate_data(path, location))
+def load_graph(path: Path, engine: Engine, locate: Callable[[str], Path]) -> Graph:
+    """`locate` finds a file of external data."""
+    return _build(_parse(path), path, engine, locate)
 
 
 def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:

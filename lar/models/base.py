@@ -51,6 +51,8 @@ class Model(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.data_path: Path | None = None
+        """The file or the folder of its external weights, if they are not beside it. Set before loading."""
         self.signature = Signature()
         self.load_ms: float | None = None
         """How long the engine took to load the model that is timed."""

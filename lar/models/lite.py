@@ -1,20 +1,37 @@
 """The lite flavour: a deployed network, run as a closed box."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 from lar.engine import Source, read_ort_model
+from lar.errors import EngineError
 from lar.models.base import EngineModel, ModelFacts, Signature
 from lar.models.diagnosis import check_ort_file
 from lar.models.onnx_file import OnnxFileModel
-from lar.tensors import DTYPES, Port
+from lar.models.ort_file import decoded, graphs, items, read_kernels
+from lar.models.trace import Trace
+from lar.tensors import DTYPES, Port, Value
+
+MAX_ORT_BYTES = 10**9
 
 
 class LiteOnnxModel(OnnxFileModel):
     flavour = "lite"
     way_out = "Leave out --lite."
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        import tempfile
+
+        trace = super().profile(input_sets, warmup)
+        # The format holds no compiled kernels, and at most 2 GB after the engine has padded the weights.
+        with tempfile.TemporaryDirectory(prefix="lar-") as folder, suppress(EngineError):
+            if self.facts().parameter_bytes < MAX_ORT_BYTES:
+                self.save_optimized(saved := Path(folder, "kernels.ort"))
+                trace.kernels = read_kernels(saved)
+        return trace
 
 
 class OrtModel(EngineModel):
@@ -38,49 +55,38 @@ class OrtModel(EngineModel):
 
     def facts(self) -> ModelFacts:
         model = read_ort_model(self.path)
-        graphs = list(_graphs(model.Graph()))
-        tensors = [tensor for graph in graphs for tensor in _items(graph, "Initializers")]
-        sizes = [(math.prod(_items(tensor, "Dims")), DTYPES.get(tensor.DataType())) for tensor in tensors]
-        domains = {_text(node.Domain()) for graph in graphs for node in _items(graph, "Nodes")}
-        opsets = {_text(opset.Domain()): opset.Version() for opset in _items(model, "OpsetImport")}
+        scopes = list(graphs(model.Graph()))
+        tensors = [tensor for graph in scopes for tensor in items(graph, "Initializers")]
+        sizes = [(math.prod(items(tensor, "Dims")), DTYPES.get(tensor.DataType())) for tensor in tensors]
+        domains = {decoded(node.Domain()) for graph in scopes for node in items(graph, "Nodes")}
+        opsets = {decoded(opset.Domain()): opset.Version() for opset in items(model, "OpsetImport")}
         return ModelFacts(
-            f"{_text(model.ProducerName())} {_text(model.ProducerVersion())}".strip(),
+            f"{decoded(model.ProducerName())} {decoded(model.ProducerVersion())}".strip(),
             model.IrVersion(),
             # The converter adds every domain that it knows.
             {domain or "ai.onnx": version for domain, version in opsets.items() if domain in {"", *domains}},
-            sum(graph.NodesLength() for graph in graphs),
+            sum(graph.NodesLength() for graph in scopes),
             sum(elements for elements, _ in sizes),
             sum(elements * dtype.bits for elements, dtype in sizes if dtype) // 8,
         )
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        trace = super().profile(input_sets, warmup)
+        trace.kernels = read_kernels(self.path)
+        return trace
 
     def _source(self) -> Source:
         return Source(self.path, is_ort_format=True)
 
     def _shapeless(self) -> set[str]:
         names = set()
-        for argument in _items(read_ort_model(self.path).Graph(), "NodeArgs"):
+        for argument in items(read_ort_model(self.path).Graph(), "NodeArgs"):
             declared = argument.Type()
             is_tensor = declared is not None and declared.ValueType() == _TENSOR_TYPE
             if not is_tensor or not declared.Value().Offset(_SHAPE_SLOT):
-                names.add(_text(argument.Name()))
+                names.add(decoded(argument.Name()))
         return names
 
 
 # From onnxruntime's flatbuffer schema: TypeInfoValue.tensor_type, and TensorTypeAndShape.shape.
 _TENSOR_TYPE, _SHAPE_SLOT = 1, 6
-
-
-def _graphs(graph: Any) -> Iterator[Any]:
-    yield graph
-    for node in _items(graph, "Nodes"):
-        for attribute in _items(node, "Attributes"):
-            if body := attribute.G():
-                yield from _graphs(body)
-
-
-def _items(table: Any, vector: str) -> Iterator[Any]:
-    return map(getattr(table, vector), range(getattr(table, f"{vector}Length")()))
-
-
-def _text(value: bytes | None) -> str:
-    return (value or b"").decode(errors="replace")

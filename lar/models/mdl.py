@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from lar.engine import CPU, Engine, Inference, Part, Session, Source
 from lar.engine.settings import Optimization
 from lar.errors import EngineError, ModelError
+from lar.models.kernels import describe_kernel
 from lar.models.onnx_file import OnnxFileModel
 from lar.models.trace import Lineage, Trace, record_trace
 from lar.models.wire import Message
@@ -42,10 +43,8 @@ class GraphModel(OnnxFileModel):
     @cached_property
     def graph(self) -> Graph:
         """The model as written, with its functions inlined and its nodes in order."""
-        from lar.graph.load import load_graph
-
         with self.timeline.span("model", "read the graph"):
-            return load_graph(self.path, self.engine)
+            return self._read_graph()
 
     @cached_property
     def optimized_graph(self) -> Graph:
@@ -117,6 +116,7 @@ class GraphModel(OnnxFileModel):
             )
         else:
             trace.lineage = {kernel.key: Lineage(kernel.sources) for kernel in self.optimized_graph.nodes}
+            trace.kernels = {kernel.key: describe_kernel(kernel) for kernel in self.optimized_graph.nodes}
         return trace
 
     def close(self) -> None:

@@ -1,9 +1,13 @@
 """What both flavours can tell of an .onnx file without parsing its graph."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from lar import text
 from lar.engine import Source
 from lar.errors import EngineError, ModelError
 from lar.models import outline
@@ -12,6 +16,9 @@ from lar.models.diagnosis import open_onnx
 from lar.models.skeleton import locate_data
 from lar.models.uses import find_uses
 from lar.models.wire import Message, ModelField
+
+if TYPE_CHECKING:
+    from lar.graph import Graph
 
 
 class OnnxFileModel(EngineModel):
@@ -41,10 +48,26 @@ class OnnxFileModel(EngineModel):
 
     def data_files(self) -> Collection[Path]:
         with open_onnx(self.path) as model:
-            return [locate_data(self.path, location) for location in outline.read_locations(model)]
+            locations = outline.read_locations(model)
+        if self.data_path and not self.data_path.is_dir() and len(locations) > 1:
+            files = f"{len(locations):,} files ({text.listing(sorted(locations), 2)})"
+            raise ModelError(
+                f"{self.path} keeps weights in {files}, so name their folder, not {self.data_path}"
+            )
+        return list(map(self._locate, locations))
 
     def _open(self) -> AbstractContextManager[Message]:
         return open_onnx(self.path)
 
     def _source(self) -> Source:
-        return Source(self.path)
+        return self._read_graph().source() if self.data_path else Source(self.path)
+
+    def _read_graph(self) -> Graph:
+        from lar.graph.load import load_graph
+
+        return load_graph(self.path, self.engine, self._locate)
+
+    def _locate(self, location: str) -> Path:
+        if self.data_path and not self.data_path.is_dir():
+            return self.data_path.resolve()
+        return locate_data(self.path, location, self.data_path)

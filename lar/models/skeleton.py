@@ -74,20 +74,21 @@ def read_skeleton(model: Message, file_name: str) -> bytes:
     return _rewrite(model, {ModelField.GRAPH: graph, ModelField.FUNCTIONS: function}, 0)
 
 
-def locate_data(model_path: Path, location: str) -> Path:
-    """The real path of an external data file.
+def locate_data(model_path: Path, location: str, elsewhere: Path | None = None) -> Path:
+    """The real path of an external data file. `elsewhere` takes the place of the model's folder.
 
     As in the engine, it must lie under the model's folder or, for a model that is a link as in the
     Hugging Face cache, under the folder of the model's real file.
     """
-    folders = (model_path.parent.resolve(), model_path.resolve().parent)
-    real = Path(os.path.realpath(model_path.parent / location.replace("\0", "")))
+    base = elsewhere or model_path.parent
+    folders = (base.resolve(), model_path.resolve().parent)
+    real = Path(os.path.realpath(base / location.replace("\0", "")))
     if os.path.isabs(location) or not any(real.is_relative_to(folder) for folder in folders):
         raise ModelError(f"{model_path} keeps weights in {location}, which is outside its folder")
     if not real.is_file():
         raise ModelError(
             f"{model_path} keeps weights in {location}, which is missing",
-            f"Put it at {model_path.parent / location}.",
+            f"Put it at {base / location}, or name it with --model_data_file.",
         )
     return real
 

@@ -13,6 +13,7 @@ import orjson
 from lar import text
 from lar.engine import Session
 from lar.errors import EngineError
+from lar.models.kernels import Kernel
 from lar.tensors import Value
 
 if TYPE_CHECKING:
@@ -38,6 +39,10 @@ class KernelCall:
     input_shapes: Shapes
     output_shapes: Shapes
     output_bytes: int
+    arena_before: int
+    """Bytes in use in the provider's arena when it began, or 0 if that has none."""
+    arena_peak: int
+    """The most that ever were, up to its end."""
     parent: KernelCall | None = None
     """The If, Loop or Scan that it ran in."""
 
@@ -66,12 +71,26 @@ class Trace:
     """A sentence for anything else that the user should know of it."""
     lineage: Mapping[str, Lineage] | None = None
     """By the name of each kernel, whether it ran or not. None where that is not known."""
+    kernels: Mapping[str, Kernel] = field(default_factory=dict)
+    """By name, as far as they are known."""
+    first_run: TracedRun | None = None
+    """The session's first, if that was for warming up."""
 
     def source_names(self, kernel: str) -> list[str]:
         """The user's nodes behind a kernel, or else its own name."""
         if not self.lineage or kernel not in self.lineage:
             return [kernel]
         return list(dict.fromkeys(name for node in self.lineage[kernel].nodes for name in node.names))
+
+    def main_node(self, kernel: str, op_type: str) -> str | None:
+        """The one that matters most in it. The engine names the kernel, or at least its type, after that."""
+        if not self.lineage or kernel not in self.lineage:
+            return kernel
+        ranked = sorted(
+            self.lineage[kernel].nodes,
+            key=lambda node: (node.op_type in op_type, len(node.name) * kernel.startswith(node.name)),
+        )
+        return ranked[-1].name if ranked else None
 
 
 def record_trace(
@@ -97,7 +116,7 @@ def record_trace(
     if len(runs) > warmup:
         whole = len(runs) - warmup
         cut = f"{cap}, so the profile covers {whole:,} of {text.count(wanted, 'iteration')}"
-        return Trace(runs[warmup:], [cut] if whole < wanted else [])
+        return Trace(runs[warmup:], [cut] if whole < wanted else [], first_run=runs[0] if warmup else None)
     if runs:
         return Trace(runs[-1:], [f"{cap}, so the profile covers only the last whole warm-up run"])
     if not unfinished:
@@ -166,4 +185,6 @@ def _read_call(event: dict[str, Any]) -> KernelCall:
         input_shapes=shapes("input_type_shape"),
         output_shapes=shapes("output_type_shape"),
         output_bytes=int(args.get("output_size", 0)),
+        arena_before=int(args.get("mem_bytes_in_use", 0)) - int(args.get("mem_in_use_delta", 0)),
+        arena_peak=int(args.get("mem_in_use_peak", 0)),
     )

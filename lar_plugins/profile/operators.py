@@ -1,56 +1,25 @@
 """The profile of the kernels: a summary, a Chrome trace, and a table."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lar import KernelCall, Trace, text
+from lar import Trace, operator_label, tabulate_operators, text
 
 SCHEMA = 1
 SLOWEST_SHOWN = 10
 
 
 def summarize(trace: Trace) -> dict[str, Any]:
-    """One entry for each kernel, slowest first. A Loop's time is without that of its body."""
-    groups: defaultdict[tuple[str, ...], list[KernelCall]] = defaultdict(list)
-    for run in trace.runs:
-        for call in run.calls:
-            # Only unique names come with sources. The engine's own repeat in each subgraph.
-            groups[(call.name,) if call.name in (trace.lineage or ()) else _path(call)].append(call)
-    total_us = sum(call.own_us for calls in groups.values() for call in calls)
-
-    entries = []
-    for path, calls in groups.items():
-        first, own_us = calls[0], sum(call.own_us for call in calls)
-        entries.append(
-            {
-                "name": "/".join(path),
-                "op_type": first.op_type,
-                "provider": first.provider,
-                "source_nodes": trace.source_names(first.name),
-                "calls": len(calls),
-                "mean_us": own_us / len(calls),
-                "total_us": own_us,
-                "percent": 100 * own_us / total_us if total_us else 100 / len(groups),
-                "macs": None,
-                "output_bytes": first.output_bytes,
-                "input_shapes": first.input_shapes,
-                "output_shapes": first.output_shapes,
-            }
-        )
+    entries = tabulate_operators(trace)
     return {
         "schema": SCHEMA,
         "iterations": len(trace.runs),
         "truncated": bool(trace.gaps),
         "warnings": [*trace.gaps, *trace.caveats],
-        "kernel_us": total_us,
+        "kernel_us": sum(entry["total_us"] for entry in entries),
         "operators": sorted(entries, key=lambda entry: -entry["total_us"]),
     }
-
-
-def _path(call: KernelCall) -> tuple[str, ...]:
-    return (*_path(call.parent), call.name) if call.parent else (call.name,)
 
 
 def trace_events(trace: Trace) -> list[dict[str, Any]]:
@@ -107,7 +76,7 @@ def render(summary: Mapping[str, Any], path: Path) -> list[str]:
             text.duration(entry["total_us"] / runs / 1e3),
             f"{entry['calls'] / runs:,.6g}",
             entry["op_type"],
-            _users_name(entry),
+            operator_label(entry),
         )
         for entry in entries[:SLOWEST_SHOWN]
     ]
@@ -117,14 +86,3 @@ def render(summary: Mapping[str, Any], path: Path) -> list[str]:
     if all(row[2] == "1" for row in rows[1:]):
         return [title, *text.table([(*row[:2], *row[3:]) for row in rows], right=[0, 1])]
     return [title, *text.table(rows, right=[0, 1, 2])]
-
-
-def _users_name(entry: Mapping[str, Any]) -> str:
-    sources = entry["source_nodes"]
-    if not sources:
-        return f"{entry['name']} (added by the engine)"
-    if len(sources) > 1 and len(whole := " + ".join(sources)) <= 44:
-        return whole
-    # The engine names most kernels after the node that matters most in them.
-    lead = max(filter(entry["name"].startswith, sources), key=len, default=sources[-1])
-    return f"{lead} + {len(sources) - 1} more" if len(sources) > 1 else str(lead)

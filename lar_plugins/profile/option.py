@@ -71,7 +71,7 @@ class Profile(Option):
         replay = self._replay[:1] if run.interrupted else self._replay
         if not replay:
             return Trace([], ["the run stopped before its first iteration ended, so the profile is empty"])
-        warmup = WARMUP if run.warmup_iterations else 0
+        warmup = WARMUP if run.pace.limits.warmup_iterations else 0
         runs = [replay[0]] * warmup + replay
         with (
             run.timeline.span("run", "profiled runs"),

@@ -121,7 +121,7 @@ def test_refusals(cli):
     cli(save(), "--compare", "cuda").refused("--compare", "onnxruntime-gpu")
     cli(save(), "--compare", "none.onnx").refused("--compare none.onnx", "no such model")
     other = save("g (float[n] x, float[n] z) => (y) { y = Add(x, z) }", "other.onnx")
-    cli(save(), "--compare", other).refused("inputs that the model lacks: z")
+    cli(save(), "--compare", other).refused("--compare other.onnx", "inputs that the model lacks: z")
     other = save("g (float[5] x) => (y) { y = Add(x, x) }", "other.onnx")
     cli(save(), "--compare", other).refused("--compare other.onnx", "{5}")
     onnx.save(parse("g (float[n] x) => (a, b) { a = Neg(x) b = Abs(x) }"), other)

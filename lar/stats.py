@@ -1,0 +1,112 @@
+"""Statistics of latencies. They have long tails and come in streaks, so all rests on medians."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lar.tensors import Array
+
+__all__ = [
+    "BLOCKS",
+    "MIN_SAMPLE",
+    "Estimate",
+    "Sample",
+    "median",
+    "paired_ratio",
+    "quantile",
+    "ratio",
+    "summarize",
+]
+
+Sample: TypeAlias = Sequence[float] | Array
+
+BLOCKS = 10
+MIN_SAMPLE = 6
+"""With fewer, even the least and the greatest value do not hold the median with 95% confidence."""
+_Z = 1.96
+# Student's t for 95%, by the number of blocks.
+_T = {6: 2.571, 7: 2.447, 8: 2.365, 9: 2.306, 10: 2.262}
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float] | None
+    """At 95% confidence, if the sample is large enough for that."""
+
+    def is_above(self, limit: float) -> bool:
+        return self.interval is not None and self.interval[0] > limit
+
+    def is_below(self, limit: float) -> bool:
+        return self.interval is not None and self.interval[1] < limit
+
+    def as_factor(self) -> str:
+        """Of a ratio."""
+        bounds = "too few runs for an interval"
+        if self.interval:
+            bounds = f"95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f}"
+        return f"{self.value:.3f}× ({bounds})"
+
+
+def quantile(sample: Sample, share: float) -> float:
+    """Interpolated. numpy's own takes 15 ms to import, which a plain run would notice."""
+    position = share * (len(sample) - 1)
+    below, above = math.floor(position), math.ceil(position)
+    ordered = np.partition(sample, (below, above))
+    return float(ordered[below] + (ordered[above] - ordered[below]) * (position - below))
+
+
+def median(sample: Sample) -> Estimate:
+    """The sample is in the order of time.
+
+    The interval from ranks takes the values for independent. The one from the medians of consecutive blocks
+    does not, so it widens with drift. The result spans both.
+    """
+    values, count = np.asarray(sample), len(sample)
+    middle = quantile(values, 0.5)
+    if count < MIN_SAMPLE:
+        return Estimate(middle, None)
+    rank = max(0, math.floor((count - 1 - _Z * math.sqrt(count)) / 2))
+    least, low, high, greatest = np.sort(values)[[0, rank, -1 - rank, -1]].tolist()
+    blocks = [quantile(block, 0.5) for block in np.array_split(values, min(BLOCKS, count))]
+    margin = _T[len(blocks)] * float(np.std(blocks, ddof=1)) / math.sqrt(len(blocks))
+    return Estimate(
+        middle, (max(least, min(low, middle - margin)), min(greatest, max(high, middle + margin)))
+    )
+
+
+def paired_ratio(numerators: Sample, denominators: Sample) -> Estimate:
+    """For times that were taken in turn, so that each pair met the same machine."""
+    middle, interval = median(np.log(np.divide(numerators, denominators)))
+    return Estimate(math.exp(middle), interval and (math.exp(interval[0]), math.exp(interval[1])))
+
+
+def ratio(numerator: Estimate, denominator: Estimate) -> Estimate:
+    """For medians that were measured apart."""
+    value = numerator.value / denominator.value
+    if not (numerator.interval and denominator.interval):
+        return Estimate(value, None)
+    ours = [math.log(bound / numerator.value) for bound in numerator.interval]
+    theirs = [math.log(bound / denominator.value) for bound in denominator.interval]
+    down, up = math.hypot(ours[0], theirs[1]), math.hypot(ours[1], theirs[0])
+    return Estimate(value, (value * math.exp(-down), value * math.exp(up)))
+
+
+def summarize(latencies_ns: Sequence[int]) -> dict[str, Any]:
+    """In milliseconds. A percentile needs a run beyond it: p90 takes 10 runs, and p99 takes 100."""
+    names = ("mean", "median", "median_interval", "min", "max", "stddev", "p90", "p99")
+    count = len(latencies_ns)
+    if not count:
+        return {"iterations": 0} | {f"{name}_ms": None for name in names}
+    times = np.asarray(latencies_ns) / 1e6
+    figures = (
+        float(times.mean()),
+        *median(times),
+        float(times.min()),
+        float(times.max()),
+        float(times.std(ddof=1)) if count > 1 else 0.0,
+        quantile(times, 0.9) if count >= 10 else None,
+        quantile(times, 0.99) if count >= 100 else None,
+    )
+    return {"iterations": count} | {f"{name}_ms": figure for name, figure in zip(names, figures, strict=True)}

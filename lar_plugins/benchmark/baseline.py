@@ -1,0 +1,124 @@
+"""--baseline: is this run slower than an earlier report's?"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from lar import Finding, Run, UsageError, stats, text
+
+SCHEMA = 1
+MAX_BYTES = 10**9
+CHANGES_SHOWN = 5
+MACHINE = ("processor", "logical_cores", "machine", "system", "onnxruntime")
+SETTINGS = ("device", "threads", "core_ids", "opt_level", "provider_options", "session_options")
+
+
+class Baseline:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            report = _read(path)
+            if report["schema"] > SCHEMA:
+                raise UsageError(f"--baseline: {path} is a report of version {report['schema']}; update lar")
+            if not report["timing"]["iterations"]:
+                raise UsageError(f"--baseline: {path} is from a run that timed nothing")
+            self._median = _median(report["timing"])
+            self._conditions = _conditions(report["environment"], report)
+            self._times = _operator_times(report.get("benchmark", {}).get("operators", ()))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            advice = "Write one with: lar MODEL --benchmark --report FILE"
+            raise UsageError(f"--baseline: {path} is not a report of lar's", advice) from error
+        if self._median.interval is None:
+            raise UsageError(
+                f"--baseline: {path} has fewer than {stats.MIN_SAMPLE} runs, so its noise is unknown"
+            )
+
+    def judge(self, run: Run, benchmark: Mapping[str, Any]) -> None:
+        median, allowed = _median(run.report["timing"]), run.flags["max_regression"]
+        change, limit = stats.ratio(median, self._median), 1 + allowed / 100
+        now = _conditions(run.environment(), run.report)
+        differences = {key: (was, now[key]) for key, was in self._conditions.items() if was != now[key]}
+        changes = _changes(self._times, _operator_times(benchmark["operators"]))
+        run.report["baseline"] = {
+            "path": self._path,
+            "passed": not change.is_above(limit),
+            "max_regression_percent": allowed,
+            "median_ms": self._median.value,
+            "ratio": change.value,
+            "ratio_interval": change.interval,
+            "differences": differences,
+            "operators": changes,
+        }
+        if differences:
+            rows = [(key, f"{was}, now {is_now}") for key, (was, is_now) in differences.items()]
+            message = "the baseline is from another machine or other settings"
+            run.add_finding(Finding("baseline", "warning", message, details=text.table(rows, indent=0)))
+
+        verdict = "FAILED" if change.is_above(limit) else "passed" if change.value <= limit else "undecided"
+        times = f"median {text.duration(median.value)}, was {text.duration(self._median.value)}"
+        run.console.show(f"baseline: {verdict}, {times}", f"  {change.as_factor()}", *_render(changes))
+        slower = f"{change.value - 1:.1%} slower than {self._path}"
+        if change.is_above(limit):
+            run.add_finding(Finding("baseline", "error", f"{slower}, and {allowed:g}% is allowed"))
+        elif change.value > limit or change.interval is None:
+            message = f"noise leaves open whether it is over {allowed:g}% slower: raise --iter and --max_time"
+            run.add_finding(Finding("baseline", "warning", message))
+        if not self._times:
+            run.note(f"{self._path} was written without --benchmark, so it has no operators to compare")
+
+
+def _read(path: Path) -> Any:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"--baseline: {path} is over the limit of {text.size(MAX_BYTES)}")
+        return orjson.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"--baseline: cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"--baseline: {path} is not a report of lar's, or not UTF-8 text") from error
+
+
+def _median(timing: Mapping[str, Any]) -> stats.Estimate:
+    value, *bounds = map(float, (timing["median_ms"], *(timing["median_interval_ms"] or ())))
+    if not all(0 < figure < math.inf for figure in (value, *bounds)):
+        raise ValueError
+    return stats.Estimate(value, (bounds[0], bounds[1]) if bounds else None)
+
+
+def _conditions(environment: Mapping[str, Any], report: Mapping[str, Any]) -> dict[str, Any]:
+    shapes = (entry["shape"] for entry in report["inputs"]["first_set"])
+    return {key: environment[key] for key in (*MACHINE, *SETTINGS)} | {
+        "callers": report["timing"]["callers"],
+        "input shapes": " ".join(shape if isinstance(shape, str) else text.shape(shape) for shape in shapes),
+    }
+
+
+def _operator_times(operators: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], float]:
+    """By type and the user's name, as the engine numbers its own names anew for each model."""
+    times: dict[tuple[str, str], float] = {}
+    for entry in operators:
+        key = (str(entry["op_type"]), str(entry["main_node"] or "(added by the engine)"))
+        times[key] = times.get(key, 0) + float(entry["run_us"])
+    return times
+
+
+def _changes(before: Mapping[tuple[str, str], float], after: Mapping[tuple[str, str], float]) -> list[Any]:
+    keys = {**before, **after} if before else {}
+    ranked = sorted(keys, key=lambda key: -abs(after.get(key, 0) - before.get(key, 0)))
+    return [
+        {"op_type": k[0], "name": k[1], "before_us": before.get(k), "now_us": after.get(k)} for k in ranked
+    ]
+
+
+def _render(changes: list[Mapping[str, Any]]) -> Iterator[str]:
+    rows = [("was", "now", "type", "changed most")]
+    for change in changes[:CHANGES_SHOWN]:
+        was, now = (
+            "-" if change[key] is None else text.duration(change[key] / 1e3)
+            for key in ("before_us", "now_us")
+        )
+        rows.append((was, now, text.shortened(change["op_type"], 16), text.shortened(change["name"], 40)))
+    yield from text.table(rows, right=[0, 1]) if changes else ()

@@ -1,0 +1,98 @@
+"""The benchmark, stage by stage. The runner does the first two phases, and this the third."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from lar import Finding, Option, Run, Trace, hookimpl, tabulate_operators
+from lar.tensors import Value
+from lar_plugins.benchmark import export, rollup, tables
+from lar_plugins.benchmark.baseline import Baseline
+from lar_plugins.benchmark.doubts import doubts
+
+# The engine keeps each event of a profile in memory, at about 2 kB.
+MAX_PROFILED_RUNS = 1000
+MAX_EVENTS = 100_000
+MIN_PROFILED_RUNS = 5
+WARMUP = 2
+
+
+class Benchmark(Option):
+    def __init__(self, limits: Mapping[str, int]) -> None:
+        """`limits` has the tables to show, and the rows of each."""
+        self._limits = limits
+        self._baseline: Baseline | None = None
+
+    @hookimpl(tryfirst=True)
+    def lar_before_load(self, run: Run) -> None:
+        run.pace.is_thorough = True
+        if path := run.flags["baseline"]:
+            run.protect(path)
+            self._baseline = Baseline(path)
+
+    @hookimpl
+    def lar_after_run(self, run: Run) -> None:
+        if not run.latencies_ns:
+            return
+        peak_memory = _peak_memory()
+        for doubt in doubts(run.latencies_ns):
+            run.add_finding(doubt)
+        trace = Trace([]) if run.interrupted else _profile(run)
+        for warning in (*trace.gaps, *trace.caveats):
+            run.add_finding(Finding("benchmark", "warning", warning))
+        run.report["benchmark"] = section = {
+            "name": run.flags["benchmark_name"] or run.model.path.name,
+            "peak_memory_bytes": peak_memory,
+            **rollup.summarize(trace, tabulate_operators(trace), run.flags["module_depth"]),
+        }
+        chosen = list(tables.choose(section, self._limits)) if trace.runs else []
+        for table in chosen:
+            run.console.show(*table.for_terminal())
+        if run.flags.given("show_modules") and run.flags["show_modules"] and not section["modules"]:
+            run.note("no node's name is a path, so there are no modules to show")
+        _export(run, section, chosen)
+        if self._baseline and not run.interrupted:
+            self._baseline.judge(run, section)
+
+
+def _profile(run: Run) -> Trace:
+    room = min(MAX_PROFILED_RUNS, max(MIN_PROFILED_RUNS, MAX_EVENTS // (run.model.facts().nodes + 2)))
+    count = min(run.iterations, room) if not run.stopped else 1
+    warmup = min(WARMUP, len(run.warmup_latencies_ns))
+    run.model.release()
+    run.pace.pause()
+
+    def inputs() -> Iterator[Mapping[str, Value]]:
+        yield from itertools.repeat(run.input_sets[0], warmup)
+        with run.console.progress("profiling", count, run.pace.limits.seconds) as advance:
+            for turn in run.pace.turns(count):
+                yield run.input_sets[turn % len(run.input_sets)]
+                advance()
+
+    with run.timeline.span("run", "profiled runs"):
+        trace = run.model.profile(inputs(), warmup)
+    if len(trace.runs) == room < run.iterations:
+        run.note(f"the operators' figures are from {room:,} runs, as a longer profile takes too much memory")
+    return trace
+
+
+def _export(run: Run, section: Mapping[str, Any], chosen: list[tables.Table]) -> None:
+    if path := run.flags["export_csv"]:
+        export.write_csv(path, section)
+    if path := run.flags["export_markdown"]:
+        export.write_markdown(path, section["name"], [tables.figures(run.report["timing"]), *chosen])
+    if written := [str(run.flags[flag]) for flag in ("export_csv", "export_markdown") if run.flags[flag]]:
+        run.console.show(f"wrote {' and '.join(written)}")
+
+
+def _peak_memory() -> int | None:
+    """Of this process so far. On Linux, getrusage would start from the parent's."""
+    with suppress(OSError), open("/proc/self/status") as lines:
+        return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM")), None)
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None

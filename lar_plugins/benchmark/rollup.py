@@ -1,0 +1,72 @@
+"""The operators' figures for one run, and their sums by type and by module."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lar import Trace
+
+Entry = dict[str, Any]
+
+NO_MODULE = "(no module)"
+
+
+def summarize(trace: Trace, operators: list[Entry], depth: int) -> dict[str, Any]:
+    runs = max(1, len(trace.runs))
+    for entry in operators:
+        macs = entry["macs"] and round(entry["macs"] * entry["calls"] / runs)
+        entry |= {"module": module_of(entry["main_node"] or "", depth)}
+        entry |= _rates(entry["total_us"] / runs, macs, entry["total_us"] / runs)
+    kernel_us, run_us = sum(e["run_us"] for e in operators), sum(run.duration_us for run in trace.runs) / runs
+    uncounted = _sum_by([entry for entry in operators if entry["macs"] is None], lambda e: e["op_type"])
+    has_modules = any(entry["module"] != NO_MODULE for entry in operators)
+    return {
+        "profiled_runs": len(trace.runs),
+        "profiled_run_us": run_us,
+        "kernel_us": kernel_us,
+        "macs": _total_macs(operators),
+        "without_macs": [{key: group[key] for key in ("name", "kernels", "percent")} for group in uncounted],
+        "operators": operators,
+        "types": _sum_by(operators, lambda entry: entry["op_type"]),
+        "modules": _sum_by(operators, lambda entry: entry["module"]) if has_modules else [],
+    }
+
+
+def module_of(node: str, depth: int) -> str:
+    """`/encoder/layer.0/attention` for `/encoder/layer.0/attention/self/MatMul`, at depth 3."""
+    parts = list(filter(None, node.split("/")))[:-1][:depth]
+    return "/" * node.startswith("/") + "/".join(parts) if parts else NO_MODULE
+
+
+def _sum_by(operators: Sequence[Entry], key: Callable[[Entry], str]) -> list[Entry]:
+    groups: dict[str, list[Entry]] = {}
+    for entry in operators:
+        groups.setdefault(key(entry), []).append(entry)
+    sums = [
+        {
+            "name": name,
+            "kernels": len(group),
+            "percent": sum(entry["percent"] for entry in group),
+            "output_bytes": sum(entry["output_bytes"] for entry in group),
+            **_rates(
+                sum(entry["run_us"] for entry in group),
+                _total_macs(group),
+                sum(entry["run_us"] for entry in group if entry["macs"] is not None),
+            ),
+        }
+        for name, group in groups.items()
+    ]
+    return sorted(sums, key=lambda group: -group["run_us"])
+
+
+def _total_macs(operators: Sequence[Entry]) -> int | None:
+    counts = [entry["run_macs"] for entry in operators if entry["run_macs"] is not None]
+    return sum(counts) if counts else None
+
+
+def _rates(run_us: float, macs: int | None, counted_us: float) -> Entry:
+    """The rate is over the time of the kernels that have MACs."""
+    return {
+        "run_us": run_us,
+        "run_macs": macs,
+        "gmacs_per_second": macs / counted_us / 1e3 if macs and counted_us else None,
+    }
