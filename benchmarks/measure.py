@@ -5,7 +5,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+SCRIPTS = Path(sys.executable).parent
 
 # A child's peak memory starts from its parent's, so a process that has imported nothing is the parent.
 LAUNCHER = """
@@ -19,6 +22,7 @@ print(code, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHIL
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    exit_code: float
 
 
 def run_process(command: Sequence[object], exit_codes: Sequence[int] = (0,)) -> Cost:
@@ -28,7 +32,7 @@ def run_process(command: Sequence[object], exit_codes: Sequence[int] = (0,)) -> 
     code, seconds, kibibytes = done.stdout.split()
     if int(code) not in exit_codes:
         raise RuntimeError(f"{command} exited with {code}:\n{done.stderr}")
-    return Cost(float(seconds), int(kibibytes) * 1024 / 1e6)
+    return Cost(float(seconds), int(kibibytes) * 1024 / 1e6, int(code))
 
 
 def median_costs(rounds: int, *commands: Callable[[], Cost]) -> list[Cost]:

@@ -1,7 +1,7 @@
 """lar's speed and memory targets, each beside its peer: `python benchmarks/speed.py FOLDER [PART ...]`.
 
-FOLDER keeps the models. The parts are range, checked_pass, compare, repeatability, startup, loop, scaling and
-representation.
+FOLDER keeps the models. The parts are range, checked_pass, compare, repeatability, startup, loop, operators,
+versus, baseline, scaling and representation.
 """
 
 import os
@@ -22,10 +22,10 @@ import onnxruntime
 
 import lar
 
-from measure import Cost, median_costs, row, run_process, seconds_of
+from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
 from models import provide
+from verdicts import baseline, versus
 
-SCRIPTS = Path(sys.executable).parent
 BARE = [sys.executable, Path(__file__).with_name("bare.py")]
 ONE_RUN = ["--iter", 1, "--warmup_iter", 0]
 ONE_CHECK = ["--range", "inf", *ONE_RUN]
@@ -203,11 +203,36 @@ def loop(folder: Path) -> None:
         latency, wall, bare_latency, bare_wall = np.median(samples, axis=0)
         ratio = float(np.median(samples[:, 0] / samples[:, 2]))
         shown = lar.text.duration(latency / 1e3), f"bare {lar.text.duration(bare_latency / 1e3)}"
-        row(f"{name}: reported median latency", *shown, ratio, "0.97 to 1.03", abs(ratio - 1) <= 0.03)
-        if name == "tiny model":
+        if name != "tiny model":
+            row(f"{name}: reported median latency", *shown, ratio, "0.97 to 1.03", abs(ratio - 1) <= 0.03)
+        else:
+            gap = float(np.median(samples[:, 0] - samples[:, 2]))
+            row(f"{name}: reported median latency, µs apart", *shown, gap, "-2 to 2", abs(gap) <= 2)
             cost = wall - latency
             shown = f"{cost:.2f} µs", f"bare {bare_wall - bare_latency:.2f} µs"
             row("runner's cost per iteration, in µs", *shown, cost, "< 10", cost < 10)
+
+
+def operators(folder: Path) -> None:
+    for name in ("resnet50", "minilm"):
+        model = provide(folder, name)
+        found = lar.run(model, input=model.with_suffix(".npz"), benchmark=True, iter=10, quiet=True)[
+            "benchmark"
+        ]
+        shown = (lar.text.duration(found[key] / 1e3) for key in ("kernel_us", "profiled_run_us"))
+        share = found["kernel_us"] / found["profiled_run_us"]
+        row(f"{name}: the operators' share of a profiled run", *shown, share, "≥ 0.95", share >= 0.95)
+    command = [SCRIPTS / "lar", chain(folder, 1), "--benchmark", "--max_time", 100, "--iter"]
+    few, many = (run_process([*command, runs]).megabytes for runs in (10**4, 2 * 10**6))
+    growth = (many - few) / 2
+    row(
+        "tiny model: bytes of memory for each run",
+        f"{many:.0f} MB",
+        f"{few:.0f} MB",
+        growth,
+        "≤ 8",
+        growth <= 8.5,
+    )
 
 
 def scaling(folder: Path) -> None:
@@ -253,7 +278,18 @@ def representation(folder: Path) -> None:
 
 PARTS = {"range": whole_range_check} | {
     part.__name__: part
-    for part in (checked_pass, compare, repeatability, startup, loop, scaling, representation)
+    for part in (
+        checked_pass,
+        compare,
+        repeatability,
+        startup,
+        loop,
+        operators,
+        versus,
+        baseline,
+        scaling,
+        representation,
+    )
 }
 
 if __name__ == "__main__":

@@ -119,7 +119,7 @@ def _render(name: str, points: Sequence[Mapping[str, Any]]) -> list[str]:
             text.duration(point["median_ms"]),
             f"{(bounds[1] - bounds[0]) / 2 / point['median_ms']:.1%}" if bounds else "-",
             text.duration(point["p90_ms"]) if point["p90_ms"] else "-",
-            f"{point['cpu_percent']:.0f}%",
+            "-" if point["cpu_percent"] is None else f"{point['cpu_percent']:.0f}%",
             *(text.rate(rate) for rate in (point["runs_per_second"], point["items_per_second"]) if rate),
         ]
 

@@ -6,6 +6,9 @@ from typing import Any
 from lar import Flags, Option, Run, hookimpl, stats, text
 from lar.flags import integer, seconds
 
+MIN_CPU_WINDOW_NS = 10**8
+"""The system counts the time of other threads in ticks of several milliseconds."""
+
 
 @hookimpl
 def lar_add_flags(flags: Flags) -> None:
@@ -70,7 +73,7 @@ def measure(run: Run) -> dict[str, Any]:
         **figures,
         "callers": run.pace.callers,
         "runs_per_second": count / busy_ns * 1e9 if busy_ns else None,
-        "cpu_percent": 100 * clocks.cpu_ns / clocks.wall_ns if clocks.wall_ns else None,
+        "cpu_percent": 100 * clocks.cpu_ns / clocks.wall_ns if clocks.wall_ns >= MIN_CPU_WINDOW_NS else None,
     }
 
 
@@ -105,7 +108,8 @@ def _rows(timing: Mapping[str, Any], is_thorough: bool) -> list[tuple[str, str]]
     if is_thorough:
         rows.append(("first run", text.duration(timing["first_ms"])))
     rows += text.labelled("latency", lines)
-    if (is_thorough or timing["callers"] > 1) and timing["cpu_percent"] is not None:
+    if (is_thorough or timing["callers"] > 1) and timing["runs_per_second"]:
+        cpu = timing["cpu_percent"]
         rows.append(("throughput", f"{text.rate(timing['runs_per_second'])} runs/s"))
-        rows.append(("CPU use", f"{timing['cpu_percent']:.0f}% of one core"))
+        rows.append(("CPU use", "too brief to tell" if cpu is None else f"{cpu:.0f}% of one core"))
     return rows

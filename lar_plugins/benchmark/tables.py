@@ -68,7 +68,8 @@ def figures(timing: Mapping[str, Any]) -> Table:
     if timing["median_interval_ms"]:
         rows.append(("median's 95% interval", " to ".join(map(text.duration, timing["median_interval_ms"]))))
     rows.append(("throughput", f"{text.rate(timing['runs_per_second'])} runs/s"))
-    rows.append(("CPU use", f"{timing['cpu_percent']:.0f}% of one core"))
+    if timing["cpu_percent"] is not None:
+        rows.append(("CPU use", f"{timing['cpu_percent']:.0f}% of one core"))
     return Table(f"latency over {text.count(timing['iterations'], 'run')}", (), rows)
 
 
