@@ -10,7 +10,7 @@ import lar
 
 from measure import SCRIPTS, row, run_process
 
-TRIALS = 60
+TRIALS = 40
 # Layers of equal cost, so that 12 take 20% longer than 10. By the rows and the width of their matrices.
 SIZES = {"0.1 ms": (16, 128), "2 ms": (256, 256)}
 

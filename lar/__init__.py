@@ -8,7 +8,7 @@ from lar.console import Console
 from lar.context import Iteration, Run
 from lar.counterpart import Counterpart
 from lar.devices import device_fault, find_device, inventory
-from lar.engine import Device, Engine
+from lar.engine import Device, Engine, Inference
 from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, ModelError, UsageError
 from lar.files.folder import OutputFolder
 from lar.files.write import open_whole, write_json, writing
@@ -36,6 +36,7 @@ __all__ = [
     "Finding",
     "Flags",
     "GraphModel",
+    "Inference",
     "Iteration",
     "KernelCall",
     "LarError",

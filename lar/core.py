@@ -19,7 +19,7 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_value("flagfile", "Read more flags from a file.", metavar="FILE", common=True)
     flags.add_switch("mdl", "Open the model as a graph that options can inspect: the default for .onnx.")
     flags.add_switch("lite", "Run the model as a closed box: the default for .ort.")
-    flags.add_switch("verbose", "Show lar's and the engine's debug logs, and tracebacks.", common=True)
+    flags.add_switch("verbose", "Show debug logs and tracebacks.", common=True)
     flags.add_switch("quiet", "Print no results, findings or notes: only an error that ends the run.")
     flags.add_switch("help", "Show the common flags.", aliases=["h"])
     flags.add_switch("helpfull", "Show every flag, grouped by plugin.", common=True)

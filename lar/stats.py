@@ -13,11 +13,13 @@ __all__ = [
     "MIN_SAMPLE",
     "Estimate",
     "Sample",
+    "around",
     "median",
     "paired_ratio",
     "quantile",
     "ratio",
     "summarize",
+    "thinned",
 ]
 
 Sample: TypeAlias = Sequence[float] | Array
@@ -25,6 +27,7 @@ Sample: TypeAlias = Sequence[float] | Array
 BLOCKS = 10
 MIN_SAMPLE = 6
 """With fewer, even the least and the greatest value do not hold the median with 95% confidence."""
+MAX_SORTED = 100_000
 _Z = 1.96
 # Student's t for 95%, by the number of blocks.
 _T = {6: 2.571, 7: 2.447, 8: 2.365, 9: 2.306, 10: 2.262}
@@ -49,6 +52,16 @@ class Estimate(NamedTuple):
         return f"{self.value:.3f}× ({bounds})"
 
 
+def around(value: float, uncertainty: float) -> Estimate:
+    """With an interval of this share of it, either way."""
+    return Estimate(value, (value / (1 + uncertainty), value * (1 + uncertainty)))
+
+
+def thinned(sample: Sample) -> Array:
+    """Evenly, so that the copies which sorting makes do not grow with a long run."""
+    return np.asarray(sample)[:: len(sample) // MAX_SORTED + 1]
+
+
 def quantile(sample: Sample, share: float) -> float:
     """Interpolated. numpy's own takes 15 ms to import, which a plain run would notice."""
     position = share * (len(sample) - 1)
@@ -63,8 +76,8 @@ def median(sample: Sample) -> Estimate:
     The interval from ranks takes the values for independent. The one from the medians of consecutive blocks
     does not, so it widens with drift. The result spans both.
     """
-    values, count = np.asarray(sample), len(sample)
-    middle = quantile(values, 0.5)
+    values = thinned(sample)
+    count, middle = len(values), quantile(values, 0.5)
     if count < MIN_SAMPLE:
         return Estimate(middle, None)
     rank = max(0, math.floor((count - 1 - _Z * math.sqrt(count)) / 2))
@@ -99,13 +112,15 @@ def summarize(latencies_ns: Sequence[int]) -> dict[str, Any]:
     count = len(latencies_ns)
     if not count:
         return {"iterations": 0} | {f"{name}_ms": None for name in names}
-    times = np.asarray(latencies_ns) / 1e6
+    every, times = np.asarray(latencies_ns), thinned(latencies_ns) / 1e6
+    mean, chunks = float(every.mean()), np.array_split(every, count // MAX_SORTED + 1)
+    squares = sum(float(np.square(chunk - mean).sum()) for chunk in chunks)
     figures = (
-        float(times.mean()),
+        mean / 1e6,
         *median(times),
-        float(times.min()),
-        float(times.max()),
-        float(times.std(ddof=1)) if count > 1 else 0.0,
+        float(every.min()) / 1e6,
+        float(every.max()) / 1e6,
+        math.sqrt(squares / max(1, count - 1)) / 1e6,
         quantile(times, 0.9) if count >= 10 else None,
         quantile(times, 0.99) if count >= 100 else None,
     )

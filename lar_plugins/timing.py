@@ -14,7 +14,7 @@ MIN_CPU_WINDOW_NS = 10**8
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "iter",
-        "Timed runs. Default: 10, or 100 in a benchmark.",
+        "Timed runs. Default: 10; 100 in a benchmark.",
         metavar="N",
         parse=integer(1),
         aliases=["iterations", "max_num_runs"],

@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lar import Counterpart, Flags, Option, Run, hookimpl, stats, text
+from lar import Counterpart, Flags, Inference, Option, Run, hookimpl, stats, text
 from lar.flags import path
+from lar.tensors import Value
+
+Inputs = Mapping[str, Value]
 
 MIN_DIFFERENCE = 0.02
 """Two sessions of one model can differ this much, by where their memory lies."""
@@ -101,7 +104,7 @@ class Versus(Option):
             each.model.release()
         return times
 
-    def _reload(self, inputs: list[Any], warmup: int, *, backwards: bool) -> dict[int, Any]:
+    def _reload(self, inputs: list[Inputs], warmup: int, *, backwards: bool) -> dict[int, Inference]:
         infers = {}
         for number in (1, 0) if backwards else (0, 1):
             side = self._sides[number]
@@ -113,7 +116,7 @@ class Versus(Option):
         return infers
 
 
-def _nanoseconds(infer: Any, inputs: Any) -> int:
+def _nanoseconds(infer: Inference, inputs: Inputs) -> int:
     start = time.perf_counter_ns()
     infer(inputs)
     return time.perf_counter_ns() - start

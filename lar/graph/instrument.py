@@ -64,7 +64,9 @@ def seed_random_nodes(copy: onnx.GraphProto, graph: Graph) -> None:
             seed_random_nodes(attribute.g, graph)
         made = graph.tensors.get(node.output[0]) if node.output else None
         if made and made.producer and made.producer.is_random and made.producer.attribute("seed") is None:
-            seed = zlib.crc32(f"{graph.engine.seed} {node.name}".encode()) >> 8  # Exact in float32.
+            # The engine may have replaced the user's node, as it does a Bernoulli.
+            name = next((source.key for source in made.producer.sources if source.is_random), node.name)
+            seed = zlib.crc32(f"{graph.engine.seed} {name}".encode()) >> 8  # Exact in float32.
             typed = seed if "Dropout" in node.op_type else float(seed)
             node.attribute.append(onnx.helper.make_attribute("seed", typed))
 

@@ -59,7 +59,9 @@ class SizeProbe(Probe):
         self._tensors = set(tensors)
 
     def wants(self, tensor: Tensor) -> bool:
-        return tensor in self._tensors and tensor.kind == "computed" and tensor.dtype is not None
+        # Shape has no kernel for elements of less than a byte.
+        has_shape = tensor.dtype is not None and (tensor.dtype.bits >= 8 or tensor.dtype.kind == "string")
+        return tensor in self._tensors and tensor.kind == "computed" and has_shape
 
     def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
         return {"elements": ops("ReduceProd", ops("Shape", ops.ref(tensor)))}

@@ -18,9 +18,8 @@ from lar.tensors import DTYPES, Port, Value
 MAX_ORT_BYTES = 10**9
 
 
-class LiteOnnxModel(OnnxFileModel):
+class LiteModel(EngineModel):
     flavour = "lite"
-    way_out = "Leave out --lite."
 
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
         import tempfile
@@ -34,10 +33,13 @@ class LiteOnnxModel(OnnxFileModel):
         return trace
 
 
-class OrtModel(EngineModel):
+class LiteOnnxModel(LiteModel, OnnxFileModel):
+    way_out = "Leave out --lite."
+
+
+class OrtModel(LiteModel):
     """A file in onnxruntime's own format."""
 
-    flavour = "lite"
     way_out = "Give lar the .onnx file that it was converted from."
 
     def read(self) -> Signature:
@@ -69,11 +71,6 @@ class OrtModel(EngineModel):
             sum(elements for elements, _ in sizes),
             sum(elements * dtype.bits for elements, dtype in sizes if dtype) // 8,
         )
-
-    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
-        trace = super().profile(input_sets, warmup)
-        trace.kernels = read_kernels(self.path)
-        return trace
 
     def _source(self) -> Source:
         return Source(self.path, is_ort_format=True)

@@ -163,10 +163,12 @@ class Discrepancy:
             for start in range(0, wanted.size, _CHUNK):
                 e, g = wanted[start : start + _CHUNK], got[start : start + _CHUNK]
                 excess = None if "string" in kinds else self._add_numbers(e, g)
-                if is_exact:  # Not as float64, which drops the last digits of a large integer.
+                if is_exact:
                     excess = (e != g) * (1.0 if excess is None else abs(excess) + 1)
                 if excess is not None and (over := np.count_nonzero(excess > 0)):
                     self.over += int(over)
+                    if "string" in kinds:
+                        self.max_abs = self.max_rel = math.inf
                     at = int(excess.argmax())
                     if not self.worst or excess[at] > self.worst.excess:
                         index = map(int, np.unravel_index(start + at, expected.shape))
@@ -177,6 +179,10 @@ class Discrepancy:
         """Return how far each element is past the tolerance, or None if it is plain that none is."""
         e, g = expected.astype(np.float64), actual.astype(np.float64)
         distance, unmatched = np.abs(e - g), None
+        if expected.dtype.kind in "iu" and actual.dtype.kind in "iu":
+            distance = np.maximum(
+                distance, expected != actual
+            )  # float64 drops the last digits of a large one.
         if not math.isfinite(farthest := distance.max()):
             is_odd = ~(np.isfinite(e) & np.isfinite(g))
             unmatched = is_odd & (e != g) & ~(np.isnan(e) & np.isnan(g))

@@ -45,7 +45,7 @@ class ExpectationReader(Reader):
 
     def fit(self, value: Any, port: Port, origin: str) -> Expected:
         expected = Expected(port)
-        is_numeric = port.dtype and port.dtype.kind != "string" and not port.containers
+        is_numeric = not (port.containers or (port.dtype and port.dtype.kind == "string"))
         if is_numeric and isinstance(value, np.ndarray) and value.dtype.name in DTYPES:
             expected.sources[()] = value
         else:

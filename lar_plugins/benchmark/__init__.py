@@ -18,9 +18,7 @@ OTHER_TRIGGERS = ("benchmark", "benchmark_name", "export_csv", "export_markdown"
 
 @hookimpl
 def lar_add_flags(flags: Flags) -> None:
-    flags.add_switch(
-        "benchmark", "Time more runs, with full statistics and tables of the operators.", common=True
-    )
+    flags.add_switch("benchmark", "Full statistics, and tables of the operators.", common=True)
     flags.add_value("benchmark_name", "A name for it in the output and the files.", metavar="NAME")
     for table, (what, is_default, limit) in TABLES.items():
         flags.add_switch(f"show_{table}", f"Show {what}." + " On in a benchmark." * is_default)

@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from lar import Finding, Run, UsageError, stats, text
+from lar_plugins.benchmark.calm import MIN_UNCERTAINTY
 
 SCHEMA = 1
 MAX_BYTES = 10**9
@@ -26,19 +27,18 @@ class Baseline:
             if not report["timing"]["iterations"]:
                 raise UsageError(f"--baseline: {path} is from a run that timed nothing")
             self._median = _median(report["timing"])
+            self.calm = _calm(report)
             self._conditions = _conditions(report["environment"], report)
             self._times = _operator_times(report.get("benchmark", {}).get("operators", ()))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             advice = "Write one with: lar MODEL --benchmark --report FILE"
             raise UsageError(f"--baseline: {path} is not a report of lar's", advice) from error
-        if self._median.interval is None:
-            raise UsageError(
-                f"--baseline: {path} has fewer than {stats.MIN_SAMPLE} runs, so its noise is unknown"
-            )
 
     def judge(self, run: Run, benchmark: Mapping[str, Any]) -> None:
         median, allowed = _median(run.report["timing"]), run.flags["max_regression"]
-        change, limit = stats.ratio(median, self._median), 1 + allowed / 100
+        calm, limit = _calm(run.report), 1 + allowed / 100
+        ours, theirs = (calm, self.calm) if calm and self.calm else (median, self._median)
+        change = stats.ratio(ours, theirs)
         now = _conditions(run.environment(), run.report)
         differences = {key: (was, now[key]) for key, was in self._conditions.items() if was != now[key]}
         changes = _changes(self._times, _operator_times(benchmark["operators"]))
@@ -58,16 +58,26 @@ class Baseline:
             run.add_finding(Finding("baseline", "warning", message, details=text.table(rows, indent=0)))
 
         verdict = "FAILED" if change.is_above(limit) else "passed" if change.value <= limit else "undecided"
-        times = f"median {text.duration(median.value)}, was {text.duration(self._median.value)}"
-        run.console.show(f"baseline: {verdict}, {times}", f"  {change.as_factor()}", *_render(changes))
+        pairs = [("median", median, self._median), *[("when calm", ours, theirs)] * (ours is calm)]
+        rows = [
+            (label, f"{text.duration(new.value)}, was {text.duration(old.value)}")
+            for label, new, old in pairs
+        ]
+        low, high = change.interval or (math.nan,) * 2
+        rows.append(
+            ("ratio", f"{change.value:.3f}× ({low:.3f} to {high:.3f} within noise), limit {limit:g}×")
+        )
+        run.console.show(f"baseline: {verdict}", *text.table(rows), *_render(changes))
         slower = f"{change.value - 1:.1%} slower than {self._path}"
         if change.is_above(limit):
             run.add_finding(Finding("baseline", "error", f"{slower}, and {allowed:g}% is allowed"))
-        elif change.value > limit or change.interval is None:
+        elif change.value > limit:
             message = f"noise leaves open whether it is over {allowed:g}% slower: raise --iter and --max_time"
             run.add_finding(Finding("baseline", "warning", message))
         if not self._times:
-            run.note(f"{self._path} was written without --benchmark, so it has no operators to compare")
+            run.note(
+                f"{self._path} was written without --benchmark, so it has no operators and no calm latency"
+            )
 
 
 def _read(path: Path) -> Any:
@@ -81,11 +91,30 @@ def _read(path: Path) -> Any:
         raise UsageError(f"--baseline: {path} is not a report of lar's, or not UTF-8 text") from error
 
 
+def describe_calm(calm: stats.Estimate, timing: Mapping[str, Any]) -> dict[str, float]:
+    assert calm.interval
+    return {
+        "share_of_median": calm.value / timing["median_ms"],
+        "uncertainty": calm.interval[1] / calm.value - 1,
+    }
+
+
+def _calm(report: Mapping[str, Any]) -> stats.Estimate | None:
+    if not (calm := report.get("benchmark", {}).get("calm")):
+        return None
+    value = _positive(calm["share_of_median"]) * _positive(report["timing"]["median_ms"])
+    return stats.around(value, _positive(calm["uncertainty"]))
+
+
 def _median(timing: Mapping[str, Any]) -> stats.Estimate:
-    value, *bounds = map(float, (timing["median_ms"], *(timing["median_interval_ms"] or ())))
-    if not all(0 < figure < math.inf for figure in (value, *bounds)):
+    low, high = map(_positive, timing["median_interval_ms"] or (timing["min_ms"], timing["max_ms"]))
+    return stats.around(_positive(timing["median_ms"]), max(MIN_UNCERTAINTY, math.sqrt(high / low) - 1))
+
+
+def _positive(figure: Any) -> float:
+    if not 0 < float(figure) < math.inf:
         raise ValueError
-    return stats.Estimate(value, (bounds[0], bounds[1]) if bounds else None)
+    return float(figure)
 
 
 def _conditions(environment: Mapping[str, Any], report: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The latency when the machine is calm.
 
 A shared machine has spells of seconds in which everything is slower. No interval within one spell shows that,
-so medians from two processes cannot be held against each other. Noise only ever adds time, though, so the best
-of many short bursts can.
+so medians from two processes cannot be held against each other. Noise only ever adds time, though, so the
+best of many short bursts can.
 """
 
 import time

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from lar import Finding, stats, text
 
 NOISY = 0.15
@@ -16,7 +14,7 @@ OUTLIER_WEIGHT = 0.05
 
 
 def doubts(latencies_ns: Sequence[int]) -> Iterator[Finding]:
-    times = np.asarray(latencies_ns) / 1e6
+    times = stats.thinned(latencies_ns) / 1e6
     if len(times) < stats.MIN_SAMPLE:
         runs = text.count(len(times), "run")
         yield _warning("few_runs", f"too few runs ({runs}) for an interval: raise --iter or --max_time")
@@ -37,7 +35,9 @@ def doubts(latencies_ns: Sequence[int]) -> Iterator[Finding]:
 
     outliers = times[times > high + OUTLIER_SPREADS * (high - low)]
     if (weight := (outliers - middle).sum() / times.sum()) > OUTLIER_WEIGHT:
-        which = f"{text.count(len(outliers), 'outlier')}, up to {text.duration(outliers.max())}"
+        which = (
+            f"outliers in {len(outliers) / len(times):.1%} of the runs, up to {text.duration(outliers.max())}"
+        )
         yield _warning("outliers", f"{weight:.0%} of the mean is from {which}: go by the median")
 
 

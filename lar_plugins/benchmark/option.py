@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from lar import Finding, Option, Run, Trace, hookimpl, tabulate_operators
+from lar import Finding, Option, Run, Trace, hookimpl, stats, tabulate_operators
 from lar.tensors import Value
 from lar_plugins.benchmark import export, rollup, tables
-from lar_plugins.benchmark.baseline import Baseline
+from lar_plugins.benchmark.baseline import Baseline, describe_calm
+from lar_plugins.benchmark.calm import Calm
 from lar_plugins.benchmark.doubts import doubts
 
 # The engine keeps each event of a profile in memory, at about 2 kB.
@@ -39,12 +40,14 @@ class Benchmark(Option):
         peak_memory = _peak_memory()
         for doubt in doubts(run.latencies_ns):
             run.add_finding(doubt)
+        calm = self._find_calm(run)
         trace = Trace([]) if run.interrupted else _profile(run)
         for warning in (*trace.gaps, *trace.caveats):
             run.add_finding(Finding("benchmark", "warning", warning))
         run.report["benchmark"] = section = {
             "name": run.flags["benchmark_name"] or run.model.path.name,
             "peak_memory_bytes": peak_memory,
+            "calm": calm and describe_calm(calm, run.report["timing"]),
             **rollup.summarize(trace, tabulate_operators(trace), run.flags["module_depth"]),
         }
         chosen = list(tables.choose(section, self._limits)) if trace.runs else []
@@ -55,6 +58,18 @@ class Benchmark(Option):
         _export(run, section, chosen)
         if self._baseline and not run.interrupted:
             self._baseline.judge(run, section)
+
+    def _find_calm(self, run: Run) -> stats.Estimate | None:
+        """Only for a run that is held to a baseline, or may become one."""
+        if run.interrupted or not (self._baseline or run.flags["report"]):
+            return None
+        calm, baseline = Calm(run), self._baseline
+        calm.sample()
+        if baseline and (theirs := baseline.calm):
+            # It may be a slow spell, so a slowdown has to last.
+            limit = 1 + run.flags["max_regression"] / 100
+            calm.sample_while(lambda: calm.latency.value > limit * theirs.value, run.pace.limits.seconds)
+        return calm.latency
 
 
 def _profile(run: Run) -> Trace:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, hookimpl
+from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, hookimpl, text
 from lar.graph import Tensor
 from lar.tensors import Discrepancy
 from lar_plugins.compare import blame, failure, summary
@@ -21,6 +21,7 @@ class Comparison(Option):
         self._rounds = Rounds()
         self._lockstep: Lockstep | None = None
         self._totals: dict[Tensor, Discrepancy] = {}
+        self._onset = summary.Onset()
         self._sets = 0
 
     # Last, to start from the engine's final settings.
@@ -52,8 +53,14 @@ class Comparison(Option):
             )
         else:
             _warn(run, f"{self._spec} is a closed box, so only the outputs are compared")
-        if not (reference.outputs or (self._lockstep and self._lockstep.pairs)):
+        pairs = self._lockstep.pairs if self._lockstep else []
+        if not (paired := {*reference.outputs, *(pair.subject.key for pair in pairs)}):
             raise UsageError(f"--compare: {self._spec} has no output or tensor in common with the model")
+        if alone := [port.name for port in run.model.signature.outputs if port.name not in paired]:
+            _warn(
+                run,
+                f"the output {text.listing(alone)} is not compared, as {self._spec} lacks it",
+            )
 
     @hookimpl(trylast=True)
     def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
@@ -78,6 +85,7 @@ class Comparison(Option):
         }
         matched = {pair.subject for pair in lockstep.pairs} if lockstep else set()
         unseen = [t for t in graph.tensors.values() if t.kind == "computed" and t not in self._totals]
+        skipped |= self._model.walk(unseen, shares=0).skipped
         run.warn_of_skipped(CHECK, ((tensor.label, why) for tensor, why in skipped.items()))
         run.report[CHECK] = section = {
             "reference": self._spec,
@@ -85,8 +93,8 @@ class Comparison(Option):
             "passed": not run.interrupted and all(total.passed for total in self._totals.values()),
             "sets": self._sets,
             "budget_bytes": int(run.engine.tensor_budget),
-            "tensors": summary.entries(graph, self._totals),
-            "unmatched": [tensor.label for tensor in unseen if tensor not in matched],
+            "tensors": summary.entries(graph, self._totals, self._onset),
+            "unmatched": [tensor.label for tensor in unseen if not (tensor in matched or tensor in skipped)],
             "skipped": [{"name": tensor.label, "reason": why} for tensor, why in skipped.items()],
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
         }
@@ -98,6 +106,7 @@ class Comparison(Option):
         seen: dict[Tensor, Discrepancy] = {}
         for measure in measures:
             seen.setdefault(measure.subject, Discrepancy(run.tolerance)).merge(measure.discrepancy)
+            self._onset.add(measure)
             if not measure.discrepancy.passed:
                 failures.setdefault(measure.subject, measure)
         if failures and self._lockstep:

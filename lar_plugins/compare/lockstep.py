@@ -27,7 +27,7 @@ class Lockstep:
     def __init__(self, ours: Side, theirs: Side, reference: Reference) -> None:
         self._reference = reference
         self.pairs = match(ours, theirs, {name: port.name for name, port in reference.outputs.items()})
-        self.renamed = {p.subject for p in self.pairs if p.ours.is_renamed or p.theirs.is_renamed}
+        self.renamed = {p.subject for p in self.pairs if p.ours.is_guessed or p.theirs.is_guessed}
         self._our_walk = ours.model.walk([p.ours.tensor for p in self.pairs], ours.graph, shares=SHARES)
         self._their_walk = theirs.model.walk(
             [p.theirs.tensor for p in self.pairs], theirs.graph, shares=SHARES

@@ -30,14 +30,27 @@ class View(NamedTuple):
 
     @property
     def is_renamed(self) -> bool:
-        """Whether lar had to work out which of the user's tensors it is."""
         return self.tensor.origin is not None and self.tensor.origin.key != self.tensor.key
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether nothing in its name says which of the user's tensors it is."""
+        origin = self.tensor.origin
+        return origin is not None and f"_{origin.key}_" not in f"_{self.tensor.key}_"
 
     def dequantised(self) -> "View":
         return View(self.tensor, quantisation_of(self.tensor))
 
     def read(self, value: Value) -> Value:
-        return self.quantisation.undo(value) if self.quantisation and isinstance(value, np.ndarray) else value
+        if not isinstance(value, np.ndarray):
+            return value
+        if self.quantisation:
+            return self.quantisation.undo(value)
+        # The CPU runs chains of float16 operators in float32, where nothing overflows.
+        if (origin := self.tensor.origin) and origin.dtype and origin.dtype.name == "float16":
+            with np.errstate(over="ignore"):
+                return value.astype(np.float16, copy=False)
+        return value
 
 
 class Side:

@@ -7,12 +7,32 @@ from typing import Any
 from lar import text
 from lar.graph import Graph, Tensor
 from lar.tensors import Discrepancy, decibels
+from lar_plugins.compare.lockstep import Measure
 
 ROWS_SHOWN = 5
 
 
-def entries(graph: Graph, totals: Mapping[Tensor, Discrepancy]) -> list[dict[str, Any]]:
-    incoming, outputs = _incoming_noise(graph, totals), set(graph.main.outputs)
+class Onset:
+    """The noise in loops at the trip where a difference first shows. Later trips pass it to every node."""
+
+    def __init__(self) -> None:
+        self.noise: dict[Tensor, float] = {}
+        self._trips: tuple[int, ...] | None = None
+
+    def add(self, measure: Measure) -> None:
+        tensor, trips, discrepancy, _ = measure
+        if not trips:
+            return
+        if self._trips is None or tensor not in self.noise or self._trips[: len(trips)] == trips:
+            self.noise[tensor] = discrepancy.noise_ratio
+        if self._trips is None and not discrepancy.passed:
+            self._trips = trips
+
+
+def entries(graph: Graph, totals: Mapping[Tensor, Discrepancy], onset: Onset) -> list[dict[str, Any]]:
+    overall = {tensor: total.noise_ratio for tensor, total in totals.items()}
+    noise = overall | onset.noise
+    incoming, outputs = _incoming_noise(graph, noise, overall), set(graph.main.outputs)
     return [
         {
             "name": tensor.name,
@@ -22,23 +42,26 @@ def entries(graph: Graph, totals: Mapping[Tensor, Discrepancy]) -> list[dict[str
             "is_output": tensor in outputs,
             **totals[tensor].as_json(),
             "input_snr_db": decibels(incoming[tensor]),
+            "output_snr_db": decibels(noise[tensor]),
             # Nothing is added to an error that is infinite already.
-            "growth": totals[tensor].noise_ratio - incoming[tensor] if math.isfinite(incoming[tensor]) else 0,
+            "growth": noise[tensor] - incoming[tensor] if math.isfinite(incoming[tensor]) else 0,
         }
         for tensor in graph.tensors.values()
         if tensor in totals
     ]
 
 
-def _incoming_noise(graph: Graph, totals: Mapping[Tensor, Discrepancy]) -> dict[Tensor, float]:
+def _incoming_noise(
+    graph: Graph, noise: Mapping[Tensor, float], overall: Mapping[Tensor, float]
+) -> dict[Tensor, float]:
     """For each tensor, the most noise among the nearest compared tensors that it is made of."""
     incoming: dict[Tensor, float] = {}
     for tensor in graph.tensors.values():
         node = tensor.producer or (tensor.scope.owner if tensor.kind == "argument" else None)
         sources = list(filter(None, node.inputs)) if node else []
-        if tensor.producer:
-            sources += (result for body in tensor.producer.bodies for result in body.outputs)
-        noises = (totals[s].noise_ratio if s in totals else incoming.get(s, 0.0) for s in sources)
+        bodies = tensor.producer.bodies if tensor.producer else []
+        noises = [noise.get(source, incoming.get(source, 0.0)) for source in sources]
+        noises += (overall.get(end, incoming.get(end, 0.0)) for body in bodies for end in body.outputs)
         incoming[tensor] = max(noises, default=0.0)
     return incoming
 
@@ -68,7 +91,7 @@ def render(section: Mapping[str, Any], tolerance: str) -> list[str]:
     growing = sorted((t for t in tensors if t["growth"] > 0 and t["node"]), key=lambda t: -t["growth"])
     if wrong and growing:
         steps = [
-            (_snr(t["input_snr_db"]), _snr(t["snr_db"]), t["op_type"], t["node"])
+            (_snr(t["input_snr_db"]), _snr(t["output_snr_db"]), t["op_type"], t["node"])
             for t in growing[:ROWS_SHOWN]
         ]
         lines += text.table([("SNR in", "out", "type", "where error grows most"), *steps], right=[0, 1])

@@ -78,12 +78,19 @@ def account(graph: Graph, ledger: Ledger, provider: str) -> list[Fate]:
         kernel = next(iter(elsewhere or ran), None)
         if kernel and node.op_type in NO_OPS and _is_dropped(node, ledger.kernels[kernel], sources[kernel]):
             return Fate(node, "removed" if node in needed else "dead")
+        if (
+            kernel
+            and node.op_type == "If"
+            and ledger.kernels[kernel].op_type != "If"
+            and not lineage[kernel].provider
+        ):
+            return Fate(node, "folded")  # Its condition is constant, so a branch has taken its place.
         if elsewhere:
             return Fate(node, "fallback", kernel, ledger.kernels[elsewhere[0]].provider)
         if node not in needed:
             return Fate(node, "folded") if node.op_type == "Constant" else Fate(node, "dead", kernel)
         if kernel:
-            is_alone = sum(source.op_type not in NO_OPS for source in sources[kernel]) <= 1
+            is_alone = sum(source.op_type not in (*NO_OPS, "If") for source in sources[kernel]) <= 1
             return Fate(node, "ran" if is_alone else "fused", kernel, provider)
         dealt_to = next((lineage[name].provider for name in kernels_of.get(node, ())), None)
         if dealt_to and node.scope in entered:

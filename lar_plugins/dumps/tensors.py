@@ -28,7 +28,10 @@ class TensorDumps(OutputDumps):
         tensors = [
             t for t in graph.tensors.values() if t.kind in ("input", "computed") and self._is_chosen(t)
         ]
-        if not tensors:
+        if graph.is_random:
+            message = "the model has random operators: its outputs and other tensors are from two draws"
+            run.add_finding(Finding("dump", "warning", message))
+        if self._patterns and not tensors:
             run.add_finding(Finding("dump", "warning", "--dump_filter matches no tensor and no node"))
         wanted, outputs = set[Tensor](), set(graph.main.outputs)
         self._saved: dict[Tensor, int] = {}

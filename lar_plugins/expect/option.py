@@ -55,7 +55,7 @@ class Assertions(Option):
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         for due in self._rounds.due(run, iteration):
             outputs = due.outputs or run.model.outputs_for(due.inputs)
-            findings = list(shapes.check_shapes(self._shapes, outputs, due.index))
+            findings = list(shapes.check_shapes(self._shapes, outputs, due.index, _which(run, due.index)))
             self._wrong_shapes += len(findings)
             if self._sets:
                 findings += self._check_values(run, due, outputs)
@@ -127,14 +127,14 @@ class Assertions(Option):
         name, trips, discrepancy = verdict
         tensor = self._tensors.get(name)
         node = tensor and tensor.producer
-        which = (
-            f"input set {iteration % len(self._sets)}" if len(self._sets) > 1 else f"iteration {iteration}"
-        )
+        which = _which(run, iteration)
         rows = [("node", f"{node.name} ({node.op_type}), {which}") if node else ("at", which)]
         rows += text.labelled("in", tensor.place(trips) if tensor else ())
         details = text.table([*rows, *discrepancy.rows("expected")], indent=0)
         if run.model.signature.inputs and not run.flags.given("input"):
             details.append("The inputs were generated. Give those that the values are from with --input.")
+        if isinstance(run.model, GraphModel) and run.model.graph.is_random:
+            details.append("The model has random operators. --check_var_value names the first.")
         return Finding(
             "expect",
             "error",
@@ -146,6 +146,11 @@ class Assertions(Option):
             details,
             {"trips": trips, **discrepancy.evidence()},
         )
+
+
+def _which(run: Run, iteration: int) -> str:
+    sets = len(run.input_sets)
+    return f"input set {iteration % sets}" if sets > 1 else f"iteration {iteration}"
 
 
 def render(section: Mapping[str, Any], tolerance: str) -> list[str]:

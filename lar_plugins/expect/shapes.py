@@ -21,10 +21,20 @@ def read_shapes(run: Run) -> list[Port]:
     return wanted
 
 
-def check_shapes(wanted: list[Port], outputs: Mapping[str, Value], iteration: int) -> Iterator[Finding]:
+def check_shapes(
+    wanted: list[Port], outputs: Mapping[str, Value], iteration: int, which: str
+) -> Iterator[Finding]:
     for port in wanted:
         value = outputs[port.name]
         if not (isinstance(value, np.ndarray) and port.accepts(value.shape)):
             message = f"{port.name} is {describe_value(value)}, not {text.shape(port.shape)}"
             data = {"expected": port.shape, "actual": getattr(value, "shape", None)}
-            yield Finding("output_shape", "error", message, port.name, iteration=iteration, data=data)
+            yield Finding(
+                "output_shape",
+                "error",
+                message,
+                port.name,
+                iteration=iteration,
+                details=[f"at  {which}"],
+                data=data,
+            )

@@ -22,8 +22,12 @@ EXTENT_READINGS = {"min": Merge.MIN, "max": Merge.MAX, "mass": Merge.SUM}
 def measure_extent(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
     # ReduceMin and ReduceMax drop NaN. A sum keeps it, and a sum of magnitudes is NaN for no other
     # reason: it may overflow, but never to both infinities.
-    values = ops.flat(tensor)
-    return {"min": ops("ReduceMin", values), "max": ops("ReduceMax", values), "mass": ops("ReduceL1", values)}
+    values = lows = highs = ops.flat(tensor)
+    if not tensor.scope.graph.engine.device.is_cpu:  # WebGPU refuses to take the ends of an empty tensor.
+        lows, highs = (
+            ops("Concat", values, ops.constant([end], values.dtype), axis=0) for end in (math.inf, -math.inf)
+        )
+    return {"min": ops("ReduceMin", lows), "max": ops("ReduceMax", highs), "mass": ops("ReduceL1", values)}
 
 
 def measure_extent_by_rows(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
@@ -64,7 +68,7 @@ class RangeProbe(Probe):
         elif node and known and node.op_type == "Relu":
             # It keeps order and NaN, so it can be applied to the ends instead of reading the tensor again.
             self._measured[tensor] = {name: ops("Relu", reading) for name, reading in known.items()}
-        elif self._by_rows and tensor.least_rank >= 3:
+        elif self._by_rows and tensor.least_rank >= 3 and tensor.scope.graph.engine.device.is_cpu:
             self._measured[tensor] = measure_extent_by_rows(ops, tensor)
         else:
             self._measured[tensor] = measure_extent(ops, tensor)

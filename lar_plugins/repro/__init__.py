@@ -7,7 +7,7 @@ from lar import Flags, Option, hookimpl
 def lar_add_flags(flags: Flags) -> None:
     flags.add_output(
         "repro",
-        "After a failed --range, --check_var_value or --compare, write the smallest sub-model that shows it.",
+        "Write the smallest sub-model that shows a failed --range, --check_var_value or --compare.",
         kind="folder",
         common=True,
     )

@@ -137,3 +137,39 @@ def test_fused_and_rearranged_tensors_are_found(device):
         graph = Generated(seed)
         report = run(graph.model(), input=graph.inputs, device=device, compare="unoptimized")
         assert report["findings"] == [], seed
+
+
+def test_an_overflow_inside_a_float16_chain():
+    model = "g ({0}[2] x) => ({0}[2] y) {{ [square] a = Mul(x, x) y = Sqrt(a) }}"
+    flags = {"input": "x:[300,1]", "compare": save(model.format("float"), "wide.onnx"), "maxerr": 0.01}
+    finding = failure(model.format("float16"), **flags)
+    assert (finding["node"], finding["actual"]) == ("square", "Infinity")
+
+
+def test_error_grows_at_the_fault_in_a_loop_and_not_where_it_comes_round():
+    model = """g (float[4] x) => (y) <int64 n = {{5}}> {{ y = Loop(n, "", x) <body = b (int64 i, bool c, float[4] s)
+        => (bool c, float[4] t) {{ [sound] a = Tanh(s) [fault] t = {}(a, x) }}> }}"""
+    tensors = by_name(run(model.format("Sub"), compare=save(model.format("Add"), "other.onnx")))
+    assert max(tensors.values(), key=lambda tensor: tensor["growth"])["node"] == "fault"
+    assert tensors["a"]["growth"] == 0
+
+
+def test_an_output_without_a_counterpart_is_named():
+    report = run("g (float[n] x) => (y, z) { y = Add(x, x) z = Neg(x) }", compare=save(path="other.onnx"))
+    assert "the output z" in warnings(report)[0]["message"]
+
+
+def test_a_closed_subgraph_is_named():
+    model = """g (seq(float[2]) xs) => (seq(float[2]) ys) {
+        ys = SequenceMap(xs) <body = b (float[2] a) => (float[2] inner) { inner = Exp(a) }> }"""
+    assert [entry["name"] for entry in run(model, compare="unoptimized")["compare"]["skipped"]] == ["inner"]
+
+
+def test_an_operator_that_the_engine_rewrites_draws_the_same():
+    assert run("g (float[64] x) => (y) { y = Bernoulli(x) }", compare="unoptimized")["findings"] == []
+
+
+def test_tensors_of_four_bits():
+    model = "g (float[3] x) => (y) <float s = {0.1}> { q = QuantizeLinear<output_dtype=22>(x, s) y = DequantizeLinear(q, s) }"
+    report = run(model, compare="unoptimized", check_var_value=1, io_dump="log.txt", bin_io_dump="dump")
+    assert (report["findings"], report["check_var_value"]["checked"]) == ([], 2)

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from support import SCALE, f32, failure, load_json, run, save, save_ort, spawn, warnings
+from support import SCALE, extents, f32, failure, load_json, run, save, save_ort, spawn, warnings
 
 
 def providers(model, **flags):
@@ -97,3 +97,9 @@ def test_range_catches_nan_anywhere(webgpu, graph, index, bad, shown):
 def test_a_plain_run_looks_for_no_provider():
     code = f"import lar, sys; lar.run({save()!r}, device='cpu'); assert 'onnxruntime_ep_webgpu' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_range_with_an_empty_tensor(webgpu):
+    model = "g (float[1,n,4] past, float[1,1,4] x) => (y) { old = Neg(past) y = Concat<axis=1>(old, x) }"
+    report = run(model, device=webgpu, dim="n=0", input={"x": np.ones((1, 1, 4), np.float32)}, range=10)
+    assert extents(report) == {"past": None, "old": None, "x": (1, 1), "y": (1, 1)}

@@ -87,3 +87,10 @@ def test_a_fallback_warns_with_its_copies(cli, webgpu):
 
 def test_lite_is_refused(cli):
     cli(save(), "--lite", "--check_dispatch").refused("--check_dispatch", "Leave out --lite")
+
+
+def test_an_if_with_a_constant_condition():
+    model = """g (float[2] x) => (y) <bool flag = {1}> { [choice] y = If(flag) <
+        then_branch = yes () => (float[2] a) { [sine] a = Sin(x) }, else_branch = no () => (float[2] b) { [cosine] b = Cos(x) }> }"""
+    found = statuses(run(model, check_dispatch=True))
+    assert (found["choice"], found["sine"]) == ("folded", "ran")

@@ -56,6 +56,7 @@ def test_integers_are_exact_unless_a_tolerance_is_given():
     big = np.array([2**62])
     assert not measure(big, big + 1).passed
     assert measure(big, big + 1, maxerr=1e-4).passed
+    assert measure(big, big + 1, atol=0).over == measure(big, big + 1).max_abs == 1
     assert not measure(np.array([0], np.uint8), np.array([255], np.uint8), atol=1).passed
 
 
@@ -74,5 +75,6 @@ def test_integers_are_exact_unless_a_tolerance_is_given():
 )
 def test_other_kinds_of_difference(expected, actual):
     assert not measure(expected, actual).passed
+    assert measure(expected, actual).snr_db < 10
     assert measure(expected, actual).rows("expected")[0][1]
     assert measure(expected, expected).passed

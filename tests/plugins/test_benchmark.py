@@ -1,0 +1,181 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import ROOT, errors, load_json, parse, run, save, save_ort, warnings
+
+BLOCK = ROOT / "examples" / "block.onnx"
+CONV = """g (float[1,3,9,9] x) => (y) { ["/stem/conv/Conv"] c = Conv<strides=[2,1], pads=[1,0,1,0]>(x, w) ["/stem/Exp"] y = Exp(c) }"""
+FILTER = np.ones((4, 3, 3, 3), np.float32)
+TITLES = {
+    "summary": "benchmark of",
+    "time": "slowest operators",
+    "type": "time by type",
+    "modules": "time by module",
+    "run_order": "operators in run order",
+    "memory": "operators with the largest outputs",
+    "flops": "multiply-accumulates a run",
+}
+QUICK = {"iter": 20, "max_time": 0.2}
+
+
+def tables(result):
+    return {name for name, title in TITLES.items() if f"\n{title}" in result.out}
+
+
+def test_the_figures(cli):
+    shown = cli(BLOCK, "--benchmark", "--benchmark_name", "nightly").out
+    for words in (
+        "100 runs",
+        "first run",
+        "95% interval",
+        "p90",
+        "p99",
+        "runs/s",
+        "CPU use",
+        "peak memory",
+        "nightly",
+    ):
+        assert words in shown
+    shown = cli(BLOCK, "--benchmark", "--iter", 5).out
+    assert not any(words in shown for words in ("interval", "p90", "p99"))
+
+
+def test_which_tables_are_shown(cli):
+    usual = {"summary", "time", "type", "modules"}
+    assert tables(cli(BLOCK)) == set()
+    assert tables(cli(BLOCK, "--benchmark")) == usual
+    assert tables(cli(BLOCK, "--show_flops", "--run_order_limit", 2)) == usual | {"flops", "run_order"}
+    assert tables(cli(BLOCK, "--show_memory", "--show_time=false")) == usual - {"time"} | {"memory"}
+
+
+def test_sums_by_type_and_module():
+    found = run(BLOCK, benchmark=True, dim="batch=3", iter=5)["benchmark"]
+    assert (found["profiled_runs"], found["macs"]) == (5, 3 * (16 * 32 + 32 * 4))
+    assert {group["name"]: group["kernels"] for group in found["modules"]} == {
+        "/hidden": 1,
+        "/norm": 7,
+        "/head": 2,
+    }
+    for groups in (found["operators"], found["types"], found["modules"]):
+        assert sum(group["percent"] for group in groups) == pytest.approx(100)
+        assert sum(group["run_us"] for group in groups) == pytest.approx(found["kernel_us"])
+    assert {"Softmax", "Pow"} <= {group["name"] for group in found["without_macs"]}
+    assert [entry["main_node"] for entry in found["operators"]][-2:] == ["/head/MatMul", "/head/Softmax"]
+
+
+@pytest.mark.parametrize(
+    ("make", "flags"), [(save, []), (save, ["--lite", "--opt_level", "basic"]), (save_ort, [])]
+)
+def test_a_convolutions_row(cli, make, flags):
+    shown = cli(make(CONV, w=FILTER), "--export_csv", "t.csv", "--iter", 3, *flags).out
+    assert "filter {4,3,3,3}, stride 2,1, pad 1,0,1,0" in shown
+    with open("t.csv", newline="") as file:
+        (row,) = (row for row in csv.DictReader(file) if row["type"] == "Conv")
+    assert (row["name"], row["module"], row["macs"]) == ("/stem/conv/Conv", "/stem/conv", str(4 * 5 * 7 * 27))
+    assert (row["filter_shape"], row["stride"], row["pad"]) == ("{4,3,3,3}", "{2,1}", "{1,0,1,0}")
+
+
+def test_a_large_model_with_long_names_stays_short_and_narrow(cli):
+    path = "/model/" + "very_long_module_name_" * 5
+    body = " ".join(
+        f'["{path}{n}/Op"] t{n + 1} = {("Sin", "Cos", "Softsign")[n % 3]}(t{n})' for n in range(600)
+    )
+    model = save(f"g (float[64,64] t0) => (t600) {{ {body} }}")
+    usual = cli(model, "--benchmark", "--iter", 6).out.splitlines()
+    assert len(usual) < 75
+    every = cli(model, "--iter", 6, *(f"--show_{name}" for name in TITLES)).out.splitlines()
+    assert max(map(len, every)) <= 80
+
+
+def test_names_stay_text_in_the_exports(cli):
+    model = parse("g (float[2] x) => (y) { t = Sin(x) y = Cos(t) }")
+    model.graph.node[0].name, model.graph.node[1].name = '=SUM(A1),"x"', "a|b\n<img src=x> *c*\x1b"
+    result = cli(save(model), "--export_csv", "t.csv", "--export_markdown", "t.md", "--benchmark_name", "<b>")
+    assert "\x1b" not in result.out
+    with open("t.csv", newline="") as file:
+        assert [row["name"] for row in csv.DictReader(file)] == [
+            '\'=SUM(A1),"x"',
+            "a|b\\n<img src=x> *c*\\x1b",
+        ]
+    page = Path("t.md").read_text()
+    assert page.startswith("# \\<b\\>\n")
+    assert "| a\\|b\\\\n\\<img src=x\\> \\*c\\*\\\\x1b | Cos |" in page
+
+
+def heavy(layers, path):
+    body = " ".join(f"[layer{n}] t{n + 1} = MatMul(t{n}, w)" for n in range(layers))
+    return save(f"g (float[64,64] t0) => (t{layers}) {{ {body} }}", path, w=np.eye(64, dtype=np.float32))
+
+
+@pytest.mark.parametrize("is_benchmark", [True, False])
+def test_a_baseline(is_benchmark):
+    """Two hundred times the work is far beyond any noise."""
+    small, large = heavy(1, "small.onnx"), heavy(200, "large.onnx")
+    run(small, report="small.json", benchmark=is_benchmark, multithread=1, **QUICK)
+    report = run(large, baseline="small.json", report="large.json", multithread=1, **QUICK)
+    assert (report["exit_code"], errors(report)[0]["check"]) == (1, "baseline")
+    assert report["baseline"]["differences"] == {}
+    assert len(report["baseline"]["operators"]) == 200 * is_benchmark
+    assert run(large, baseline="small.json", max_regression="1e9%", multithread=1, **QUICK)["exit_code"] == 0
+
+    report = run(small, baseline="large.json", multithread=2, **QUICK)
+    assert (report["exit_code"], report["baseline"]["differences"]) == (0, {"threads": [1, 2]})
+    assert any("other settings" in warning["message"] for warning in warnings(report))
+
+
+def test_a_baseline_as_an_editor_saves_it():
+    run(BLOCK, report="r.json", **QUICK)
+    stored = load_json("r.json")
+    stored["timing"]["median_ms"] /= 1000
+    Path("r.json").write_text(json.dumps(stored, indent=4), "utf-8-sig", newline="\r\n")
+    assert run(BLOCK, baseline="r.json", **QUICK)["exit_code"] == 1
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"[]", b"{}", b"\xff\xfe", b'{"schema": 1, "timing": 3}', b'{"schema": 2}']
+)
+def test_what_is_no_baseline_is_refused_before_loading(cli, content):
+    Path("r.json").write_bytes(content)
+    cli("missing.onnx", "--baseline", "r.json").refused("--baseline", "r.json")
+    assert Path("r.json").read_bytes() == content
+
+
+def test_other_refusals_of_a_baseline(cli):
+    cli(BLOCK, "--baseline", "none.json").refused("cannot read")
+    cli(BLOCK, "--max_regression", "5%").refused("without --baseline")
+    run(BLOCK, report="r.json", profile="p.json")
+    cli(BLOCK, "--baseline", "p.json").refused("not a report")
+    cli(BLOCK, "--baseline", "r.json", "--report", "r.json").refused("which this run reads")
+
+
+def test_versus(cli):
+    small, large = heavy(1, "small.onnx"), heavy(200, "large.onnx")
+    found = run(large, versus=small, iter=20, multithread=1)["versus"]
+    assert (found["verdict"], found["model"]["iterations"], found["other"]["iterations"]) == (
+        "slower",
+        20,
+        20,
+    )
+    assert found["ratio_interval"][0] <= found["ratio"] <= found["ratio_interval"][1]
+    assert "times faster than large.onnx" in cli(small, "--versus", large, "--multithread", 1).out
+    assert "too few runs" in cli(small, "--versus", large, "--iter", 2).out
+    cli(small, "--versus", save("g (float[2] t0) => (y) { y = Neg(t0) }")).refused(
+        "--versus model.onnx", "{2}"
+    )
+
+
+def test_a_sweep_runs_each_size(cli):
+    model = "g (float[rows,2] x) => (y) <int64[1] i = {3}> { y = Gather(x, i) }"
+    result = cli(save(model), "--dim", "rows=4", "--sweep", "rows=8,5,2", "--iter", 7)
+    result.refused("--sweep rows=2", "Gather")
+    assert [line.split()[:2] for line in result.out.splitlines()[-2:]] == [["8", "7"], ["5", "7"]]
+    cli("model.onnx", "--sweep", "row=1,2").refused("Did you mean rows?")
+
+    points = run("model.onnx", dim="rows=4", sweep="callers=1,3", iter=None)["sweep"]["points"]
+    assert [(point["callers"], point["iterations"]) for point in points] == [(1, 100), (3, 300)]
+    (point,) = run(BLOCK, sweep="batch=8")["sweep"]["points"]
+    assert point["items_per_second"] == 8 * point["runs_per_second"]
