@@ -10,7 +10,9 @@ import lar
 
 from measure import SCRIPTS, row, run_process
 
-TRIALS = 40
+TRIALS = 60
+BASELINE_TRIALS = 25
+"""Each takes twenty seconds."""
 # Layers of equal cost, so that 12 take 20% longer than 10. By the rows and the width of their matrices.
 SIZES = {"0.1 ms": (16, 128), "2 ms": (256, 256)}
 
@@ -27,18 +29,18 @@ def layers(folder: Path, count: int, rows: int, width: int) -> Path:
     return path
 
 
-def report(work: str, false_alarms: int, found: int) -> None:
-    share = false_alarms / TRIALS
+def report(work: str, trials: int, false_alarms: int, found: int) -> None:
+    share = false_alarms / trials
     row(
         f"{work}: called different from itself",
-        f"{false_alarms} of {TRIALS}",
+        f"{false_alarms} of {trials}",
         "",
         share,
         "< 0.05",
         share < 0.05,
     )
-    share = found / TRIALS
-    row(f"{work}: 20% slowdown found", f"{found} of {TRIALS}", "", share, "≥ 0.95", share >= 0.95)
+    share = found / trials
+    row(f"{work}: 20% slowdown found", f"{found} of {trials}", "", share, "≥ 0.95", share >= 0.95)
 
 
 def versus(folder: Path) -> None:
@@ -48,7 +50,7 @@ def versus(folder: Path) -> None:
             [lar.run(first, versus=model, quiet=True)["versus"]["verdict"] for _ in range(TRIALS)]
             for first in (model, slower)
         )
-        report(f"--versus, {name}", TRIALS - same.count("same"), planted.count("slower"))
+        report(f"--versus, {name}", TRIALS, TRIALS - same.count("same"), planted.count("slower"))
 
 
 def baseline(folder: Path) -> None:
@@ -56,10 +58,10 @@ def baseline(folder: Path) -> None:
     stored = folder / "baseline.json"
     for name, size in SIZES.items():
         models, failures = [layers(folder, count, *size) for count in (10, 12)], [0, 0]
-        for _ in range(TRIALS):
+        for _ in range(BASELINE_TRIALS):
             run_process([SCRIPTS / "lar", models[0], "--benchmark", "--report", stored])
             for number, model in enumerate(models):
                 failures[number] += run_process(
                     [SCRIPTS / "lar", model, "--baseline", stored], (0, 1)
                 ).exit_code
-        report(f"--baseline, {name}", *failures)
+        report(f"--baseline, {name}", BASELINE_TRIALS, *failures)

@@ -39,6 +39,7 @@ def test_resnet50():
     path, report, sources = run_main_job("resnet50")
     assert report["findings"] == []
     assert sorted(sources) == sorted(node.name for node in onnx.load(path).graph.node)
+    assert sum(entry["macs"] or 0 for entry in report["profile"]["operators"]) == 8 * 4_089_184_256
 
 
 def test_minilm(cli):
