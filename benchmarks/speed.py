@@ -1,7 +1,7 @@
 """lar's speed and memory targets, each beside its peer: `python benchmarks/speed.py FOLDER [PART ...]`.
 
 FOLDER keeps the models. The parts are range, checked_pass, compare, repeatability, startup, loop, operators,
-versus, baseline, scaling and representation.
+versus, baseline, feed, workers, kills, scaling and representation.
 """
 
 import os
@@ -22,6 +22,7 @@ import onnxruntime
 
 import lar
 
+from feeds import feed, kills, workers
 from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
 from models import provide
 from verdicts import baseline, versus
@@ -276,21 +277,11 @@ def representation(folder: Path) -> None:
             row(f"{name}: graph ready for probes, times faster", *shown, gain, "≥ 1", gain >= 1)
 
 
-PARTS = {"range": whole_range_check} | {
-    part.__name__: part
-    for part in (
-        checked_pass,
-        compare,
-        repeatability,
-        startup,
-        loop,
-        operators,
-        versus,
-        baseline,
-        scaling,
-        representation,
-    )
-}
+OTHER_PARTS = (
+    *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
+    *(feed, workers, kills, scaling, representation),
+)
+PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2:

@@ -10,14 +10,17 @@ from lar.counterpart import Counterpart
 from lar.devices import device_fault, find_device, inventory
 from lar.engine import Device, Engine, Inference
 from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, ModelError, UsageError
+from lar.feed import Feed
+from lar.files.fingerprint import fingerprint
 from lar.files.folder import OutputFolder
-from lar.files.write import open_whole, write_json, writing
+from lar.files.write import open_whole, partial_name, strict_json, sync_folder, write_json, writing
 from lar.flags import Flags
 from lar.hookspecs import Option, hookimpl
 from lar.models.base import Model, ModelFacts, Signature, Use
 from lar.models.mdl import GraphModel
 from lar.models.operators import operator_label, tabulate_operators
 from lar.models.trace import KernelCall, Lineage, Trace
+from lar.outputs import OutputStore, read_outputs
 from lar.pace import Pace
 from lar.report import Finding, Scene
 from lar.rounds import Rounds
@@ -33,6 +36,7 @@ __all__ = [
     "EngineError",
     "ExitCode",
     "Fault",
+    "Feed",
     "Finding",
     "Flags",
     "GraphModel",
@@ -46,6 +50,7 @@ __all__ = [
     "ModelFacts",
     "Option",
     "OutputFolder",
+    "OutputStore",
     "Pace",
     "Rounds",
     "Run",
@@ -58,11 +63,16 @@ __all__ = [
     "__version__",
     "device_fault",
     "find_device",
+    "fingerprint",
     "hookimpl",
     "inventory",
     "open_whole",
     "operator_label",
+    "partial_name",
+    "read_outputs",
     "run",
+    "strict_json",
+    "sync_folder",
     "tabulate_operators",
     "write_json",
     "writing",

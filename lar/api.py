@@ -10,7 +10,9 @@ from lar.flags.arguments import apply_keywords
 from lar.runner import Runner
 
 
-def run(model: str | os.PathLike[str], *, plugins: Iterable[object] = (), **flags: Any) -> dict[str, Any]:
+def run(
+    model: str | os.PathLike[str] | None = None, *, plugins: Iterable[object] = (), **flags: Any
+) -> dict[str, Any]:
     """Do what `lar MODEL --flag value` does, and return the report.
 
     A switch takes a bool, and a flag that may be repeated takes a list. A flag of `name:value`
@@ -23,4 +25,4 @@ def run(model: str | os.PathLike[str], *, plugins: Iterable[object] = (), **flag
     for failure in runner.plugins.failures:
         warnings.warn(failure, stacklevel=2)
     apply_keywords(runner.flags, flags)
-    return runner.run(Path(model))
+    return runner.run(None if model is None else Path(model))

@@ -67,7 +67,7 @@ class Console:
     def _draw(self, label: str, done: int, total: int, elapsed: float, on_terminal: bool) -> None:
         from tqdm import tqdm
 
-        counts = "{n}/{total}, {remaining} left"
+        counts = "{n}/{total}, {elapsed} elapsed, {remaining} left"
         if not on_terminal:
             self.log(tqdm.format_meter(done, total, elapsed, prefix=label, bar_format="{desc}: " + counts))
             return

@@ -2,9 +2,10 @@
 
 import time
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import pluggy
 from lar import text
 from lar.console import Console
 from lar.engine import Engine, Inference
+from lar.errors import EngineError
+from lar.feed import Feed
 from lar.files.destinations import Destinations
 from lar.flags import Flags
 from lar.models.base import Model
@@ -57,6 +60,15 @@ class Run:
         self.notes: list[str] = []
         self.input_sets: list[dict[str, Value]] = [{}]
         """The iterations take these in turn."""
+        self.origins: dict[str, str] = {}
+        """Where the inputs that plugins supplied are from."""
+        self.feed: Feed | None = None
+        """Its first values are in `input_sets` too."""
+        self.carried: dict[str, str] = {}
+        """For each input that takes the last iteration's output, that output."""
+        self.refit: Callable[[Iteration, Mapping[str, Value]], None] | None = None
+        """Fits an iteration's other inputs to those that were just replaced."""
+        self.first_iteration = 0
         self.pace = Pace()
         self.stopwatch = Stopwatch()
         self.warmup_latencies_ns = array("q")
@@ -64,27 +76,40 @@ class Run:
         self.stopped = False
         """Set by a failed check or by any plugin: no further iteration begins."""
         self.interrupted = False
+        self.stops_gently = False
+        """Whether the first Ctrl-C, or SIGTERM, lets the current iteration end."""
         self.goes_on = False
         """Whether a failed check is only reported: the run goes on, and exits with 0."""
         self.tolerance = Tolerance()
         """For every check that compares values."""
+        self.given_plugins: Sequence[object] = ()
+        """Those passed to `lar.run`."""
+        self.local_flags: list[str] = []
+        """One for each option that `is_local`."""
 
         self._hook, self._destinations = hook, destinations
         # Calling a hook that nobody implements costs as much as running a tiny model.
         self._before = hook.lar_before_iteration if hook.lar_before_iteration.get_hookimpls() else None
         self._after = hook.lar_after_iteration if hook.lar_after_iteration.get_hookimpls() else None
+        self._record = hook.lar_record_iteration if hook.lar_record_iteration.get_hookimpls() else None
+        self._has_scene = False
+
+    @property
+    def keeps_outputs(self) -> bool:
+        return self._record is not None
 
     @property
     def iterations(self) -> int:
-        """As many as were requested, or else the default, raised to take in every input set."""
-        return self.pace.iterations or max(self.pace.limits.iterations, len(self.input_sets))
+        """As many as were requested, or else enough for the feed, or for the default and every input set."""
+        enough = self.feed.iterations if self.feed else max(self.pace.limits.iterations, len(self.input_sets))
+        return self.pace.iterations or enough
 
     def turns(self) -> Iterator[int]:
         """The index of each iteration, until the run is stopped or its time is over.
 
         Time is not over before each input set has had a turn, which the checks rely on.
         """
-        for index in range(self.iterations):
+        for index in range(self.first_iteration, self.iterations):
             if self.stopped or (
                 index >= len(self.input_sets) and time.perf_counter() >= self.stopwatch.deadline
             ):
@@ -99,9 +124,9 @@ class Run:
             self.console.progress("warming up", limits.warmup_iterations) as advance,
         ):
             for _ in self.pace.turns(limits.warmup_iterations):
-                start = time.perf_counter_ns()
-                infer(inputs)
-                self.warmup_latencies_ns.append(time.perf_counter_ns() - start)
+                self.execute(trial := Iteration(self.first_iteration, dict(inputs)), infer)
+                self.warmup_latencies_ns.append(trial.latency_ns)
+                del trial
                 advance()
         if limits.warmup_iterations:
             self.pace.pause()
@@ -110,16 +135,65 @@ class Run:
 
     def begin_iteration(self, index: int) -> Iteration:
         iteration = Iteration(index, self.input_sets[index % len(self.input_sets)].copy())
+        if self.feed:
+            self.replace_inputs(iteration, self.feed.inputs(index))
         if self._before:
-            self._before(run=self, iteration=iteration)
+            try:
+                self._before(run=self, iteration=iteration)
+            except EngineError as error:
+                error.details += self._whereabouts(index)
+                raise
         return iteration
 
+    def replace_inputs(self, iteration: Iteration, values: Mapping[str, Value]) -> None:
+        """Generated inputs follow them to another shape."""
+        iteration.inputs.update(values)
+        if self.refit:
+            self.refit(iteration, values)
+
+    def execute(self, iteration: Iteration, infer: Inference) -> None:
+        """Fill in its outputs and its latency. Safe from any thread."""
+        clock, inputs = time.perf_counter_ns, iteration.inputs
+        try:
+            start = clock()
+            outputs = infer(inputs)
+            end = clock()
+        except EngineError as error:
+            error.details += self._whereabouts(iteration.index)
+            raise
+        iteration.start_ns, iteration.latency_ns = start, end - start
+        iteration.outputs = dict(zip(self._output_names, outputs, strict=True))
+
     def finish_iteration(self, iteration: Iteration) -> None:
-        self.latencies_ns.append(iteration.latency_ns)
         if self._after:
             self._after(run=self, iteration=iteration)
+        self.record_iteration(iteration)
+
+    def record_iteration(self, iteration: Iteration) -> None:
+        """The end of `finish_iteration`, for one that was run and checked elsewhere."""
+        self.latencies_ns.append(iteration.latency_ns)
+        if self._record:
+            self._record(run=self, iteration=iteration)
+
+    def save_states(self) -> dict[str, Any]:
+        """Of all plugins, by name."""
+        return {
+            name: state for states in self._hook.lar_save_state(run=self) for name, state in states.items()
+        }
+
+    def restore_states(self, states: Mapping[str, Any]) -> None:
+        self._hook.lar_restore_state(run=self, states=states)
+
+    def merge_states(self, states: Mapping[str, Any]) -> None:
+        self._hook.lar_merge_state(run=self, states=states)
 
     def add_finding(self, finding: Finding, *, show: bool = True) -> None:
+        if self.feed and finding.iteration is not None and "item" not in finding.data:
+            items, words = self.feed.locate(finding.iteration)
+            data = {**finding.data, "item": items.start, "items": len(items), "item_source": words}
+            finding = replace(finding, details=[*finding.details, f"The inputs were {words}"], data=data)
+        if finding.scene:  # It holds on to an iteration's values, and only the first is used.
+            finding, self._has_scene = replace(finding, scene=None) if self._has_scene else finding, True
         self.findings.append(finding)
         is_error = finding.severity == "error"
         self.stopped |= is_error and not self.goes_on
@@ -145,7 +219,7 @@ class Run:
         model: Model = self._hook.lar_open_model(path=path, flags=self.flags)
         self.cleanup.callback(model.close)
         if path == self.model.path:
-            model.data_path = self.model.data_path
+            model.supplements = self.model.supplements
         return model
 
     def environment(self) -> dict[str, Any]:
@@ -155,3 +229,12 @@ class Run:
     def protect(self, path: Path) -> None:
         """Refuse the run if one of its flags would write over this file."""
         self._destinations.protect(path)
+
+    @cached_property
+    def _output_names(self) -> list[str]:
+        return [port.name for port in self.model.signature.outputs]
+
+    def _whereabouts(self, index: int) -> list[str]:
+        if self.feed:
+            return [f"That was in iteration {index}, on {self.feed.locate(index)[1]}"]
+        return [f"That was in iteration {index}."] if index else []

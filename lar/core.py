@@ -39,23 +39,16 @@ def lar_open_model(path: Path, flags: Flags) -> Model:
 
 @hookimpl(trylast=True)
 def lar_execute(run: Run) -> bool:
-    clock, delay = time.perf_counter_ns, run.pace.delay_seconds
-    names = [port.name for port in run.model.signature.outputs]
-    with run.console.progress("running", run.iterations, run.pace.limits.seconds) as advance:
+    delay, count = run.pace.delay_seconds, run.iterations - run.first_iteration
+    with run.console.progress("running", count, run.pace.limits.seconds) as advance:
         for index in run.turns():
             iteration = run.begin_iteration(index)
-            inputs = iteration.inputs
-            if index == 0:
+            if index == run.first_iteration:
                 # Only now, so that a check of the first inputs can release its session beforehand.
-                infer = run.warm_up(inputs)
+                infer = run.warm_up(iteration.inputs)
             elif delay:
                 time.sleep(delay)
-            start = clock()
-            outputs = infer(inputs)
-            end = clock()
-            iteration.start_ns, iteration.latency_ns = start, end - start
-            iteration.outputs = dict(zip(names, outputs, strict=True))
+            run.execute(iteration, infer)
             run.finish_iteration(iteration)
-            del outputs  # Or the next run would need room beside them.
             advance()
     return True

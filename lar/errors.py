@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Any
 
 
 class ExitCode(IntEnum):
@@ -21,6 +22,9 @@ class LarError(Exception):
         super().__init__(message)
         self.message = message
         self.details = list(details)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message,), vars(self)
 
     def __str__(self) -> str:
         return "\n  ".join([self.message, *self.details])

@@ -6,9 +6,9 @@ Plugins are called in the order of their names, unless they ask for `tryfirst` o
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pluggy
 
@@ -27,6 +27,8 @@ class Option:
 
     flavours: ClassVar[Collection[str] | None] = None
     """The model flavours that it serves, or None for all. On any other, the run is refused."""
+    is_local: ClassVar[bool] = False
+    """Whether it needs all iterations in the user's own process. With a cluster, the run is then refused."""
 
 
 @hookspec
@@ -40,8 +42,11 @@ def lar_answer(flags: Flags, console: Console) -> bool | None:
 
 
 @hookspec(firstresult=True)
-def lar_locate_model(path: Path, flags: Flags) -> Path | None:
-    """If the path stands for a model and more, `flags.assign` the rest and return the model's own path."""
+def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
+    """If the path stands for a model and more, `flags.assign` the rest and return the model's own path.
+
+    The path is None if the user gave none.
+    """
 
 
 @hookspec
@@ -61,7 +66,7 @@ def lar_before_load(run: Run) -> None:
 
 @hookspec
 def lar_after_load(run: Run) -> None:
-    """`run.model.signature` is known. Put inputs into `run.input_sets`."""
+    """`run.model.signature` is known. Put inputs into `run.input_sets`, or set `run.feed`."""
 
 
 @hookspec
@@ -94,6 +99,26 @@ def lar_before_iteration(run: Run, iteration: Iteration) -> None:
 @hookspec
 def lar_after_iteration(run: Run, iteration: Iteration) -> None:
     """`iteration.outputs` and its latency are known. Not timed."""
+
+
+@hookspec
+def lar_record_iteration(run: Run, iteration: Iteration) -> None:
+    """Keep the outputs. On a cluster the last two hooks run on workers, and this in the user's process."""
+
+
+@hookspec
+def lar_save_state(run: Run) -> Mapping[str, Any] | None:
+    """Return `{name: state}` for a checkpoint, between iterations. A state is JSON data and numpy arrays."""
+
+
+@hookspec
+def lar_restore_state(run: Run, states: Mapping[str, Any]) -> None:
+    """Replace your state by `states[name]`, before an iteration."""
+
+
+@hookspec
+def lar_merge_state(run: Run, states: Mapping[str, Any]) -> None:
+    """Add `states[name]` to your state. It is what a worker gathered over the next stretch of iterations."""
 
 
 @hookspec

@@ -31,6 +31,8 @@ class Pace:
     pause_seconds: float = 0
     """Between two phases."""
     callers: int = 1
+    period: int = 0
+    """The plugins' states are saved after each iteration whose index is a multiple of it."""
     is_thorough: bool = False
     """Whether it is a benchmark, which runs longer by default and shows more figures."""
 

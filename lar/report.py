@@ -6,7 +6,8 @@ import os
 import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -54,6 +55,12 @@ class Finding:
     """More keys for the report."""
     scene: Scene | None = None
 
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Finding:
+        own = {field.name for field in fields(cls)} - {"data", "scene"}
+        rest = {key: value for key, value in stored.items() if key not in own}
+        return cls(**{key: value for key, value in stored.items() if key in own}, data=rest)
+
     def lines(self) -> list[str]:
         lead = f"{self.check} check failed" if self.severity == "error" else "warning"
         return [f"{lead}: {self.message}", *(f"  {line}" for line in self.details)]
@@ -84,6 +91,7 @@ def describe_environment(engine: Engine) -> dict[str, Any]:
     }
 
 
+@cache
 def _processor() -> str:
     with suppress(OSError), open("/proc/cpuinfo") as lines:
         return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "")

@@ -29,7 +29,8 @@ class Rounds:
         if not (is_stock and number in self._seen):
             if is_stock:
                 self._seen.add(number)
-            self.expects_more = iteration.index < last and not (is_stock and len(self._seen) == sets)
+            has_seen_all = is_stock and len(self._seen) == sets and not run.carried
+            self.expects_more = iteration.index < last and not has_seen_all
             yield iteration
         if iteration.index == run.iterations - 1:
             for index in range(run.iterations, sets):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from lar.context import Run
 from lar.errors import ExitCode, LarError, UsageError, explain
 from lar.files.destinations import Destinations
 from lar.files.write import strict_json, write_json
+from lar.flags.arguments import no_model
 from lar.flags.registry import FlagRegistry
 from lar.interrupt import cancel_on_interrupt
 from lar.plugins import Plugins
@@ -23,13 +25,16 @@ class Runner:
 
     def __init__(self, plugins: Iterable[object] = ()) -> None:
         self._timeline = Timeline()
-        self.plugins = Plugins(core, plugins, self._timeline)
+        self._given = list(plugins)
+        self.plugins = Plugins(core, self._given, self._timeline)
         self.flags = FlagRegistry()
         self.plugins.add_flags(self.flags)
 
-    def run(self, path: Path) -> dict[str, Any]:
+    def run(self, path: Path | None) -> dict[str, Any]:
         """Return the report. An error or Ctrl-C is raised, after the report has been written."""
         path = self.plugins.hook.lar_locate_model(path=path, flags=self.flags) or path
+        if path is None:
+            raise no_model(self.flags)
         destinations = Destinations(self.flags.outputs())
         run = self._prepare(path, destinations)
         with run.cleanup:
@@ -54,14 +59,21 @@ class Runner:
         for owner, option in options:
             flavours = getattr(option, "flavours", None)
             if flavours is not None and model.flavour not in flavours:
-                asked = [f"--{name}" for name in self.flags.given_of(owner)] or [f"plugin {owner}"]
                 raise UsageError(
-                    f"{asked[0]} needs the {' or '.join(sorted(flavours))} flavour, "
+                    f"{self._first_flag(owner)} needs the {' or '.join(sorted(flavours))} flavour, "
                     f"but {path} is opened as {model.flavour}",
                     model.way_out,
                 )
         console.debug(f"{path} is opened as {model.flavour}; options: {', '.join(n for n, _ in options)}")
-        return Run(model, self.flags, self.plugins.hook, console, self._timeline, destinations)
+        run = Run(model, self.flags, self.plugins.hook, console, self._timeline, destinations)
+        run.given_plugins = self._given
+        run.local_flags = [
+            self._first_flag(owner) for owner, option in options if getattr(option, "is_local", False)
+        ]
+        return run
+
+    def _first_flag(self, plugin: str) -> str:
+        return next((f"--{name}" for name in self.flags.given_of(plugin)), f"plugin {plugin}")
 
     def _run_stages(self, run: Run) -> None:
         hook, model = self.plugins.hook, run.model
@@ -80,8 +92,9 @@ class Runner:
                     model.compile()
                 with self._stage(run, "after_outspec"):
                     hook.lar_after_outspec(run=run)
-                with self._stage(run, "execute"):
-                    hook.lar_execute(run=run)
+            stop = partial(_stop_gently, run) if run.stops_gently else None
+            with cancel_on_interrupt(run.engine, stop), self._stage(run, "execute"):
+                hook.lar_execute(run=run)
         except KeyboardInterrupt:
             run.interrupted = run.stopped = True
         run.stopwatch.stop()
@@ -118,3 +131,7 @@ class Runner:
         if self.flags["report"]:
             write_json(self.flags["report"], report)
         return report
+
+
+def _stop_gently(run: Run) -> None:
+    run.interrupted = run.stopped = True

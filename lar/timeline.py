@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-MAX_SPANS = 100_000
-
 
 class Span(NamedTuple):
     category: str
@@ -23,10 +21,11 @@ class Total:
 
 
 class Timeline:
-    """Spans on the `perf_counter_ns` clock. Past MAX_SPANS, only the totals take in repeats."""
+    """Spans on the `perf_counter_ns` clock. Past `max_spans`, only the totals take in repeats."""
 
     def __init__(self) -> None:
         self.start_ns = time.perf_counter_ns()
+        self.max_spans = 1000
         self.spans: list[Span] = []
         self.totals: dict[tuple[str, str], Total] = {}
 
@@ -34,7 +33,7 @@ class Timeline:
         total = self.totals.get((category, name)) or self.totals.setdefault((category, name), Total())
         total.calls += 1
         total.duration_ns += duration_ns
-        if len(self.spans) < MAX_SPANS or total.calls == 1:
+        if len(self.spans) < self.max_spans or total.calls == 1:
             self.spans.append(Span(category, name, start_ns, duration_ns))
 
     @contextmanager

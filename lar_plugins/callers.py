@@ -1,7 +1,6 @@
 """--thread: several callers run one session at once."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 
 from lar import Flags, Iteration, Option, Run, hookimpl
@@ -27,6 +26,8 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 class Callers(Option):
+    is_local = True
+
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
         run.pace.callers = run.flags["thread"]
@@ -36,7 +37,9 @@ class Callers(Option):
         from concurrent.futures import ThreadPoolExecutor
 
         count = run.pace.callers
-        progress = run.console.progress("running", run.iterations, run.pace.limits.seconds)
+        progress = run.console.progress(
+            "running", run.iterations - run.first_iteration, run.pace.limits.seconds
+        )
         with progress as advance, ThreadPoolExecutor(count) as pool:
             desk = Desk(run, advance)
             try:
@@ -61,13 +64,9 @@ class Desk:
             self._infer = run.warm_up(self._ready[0].inputs)
 
     def call(self) -> None:
-        names, clock = [port.name for port in self._run.model.signature.outputs], time.perf_counter_ns
         try:
             for iteration in self._iterations():
-                iteration.start_ns = clock()
-                outputs = self._infer(iteration.inputs)
-                iteration.latency_ns = clock() - iteration.start_ns
-                iteration.outputs = dict(zip(names, outputs, strict=True))
+                self._run.execute(iteration, self._infer)
                 self._hand_in(iteration)
         except BaseException:
             self.close()
@@ -97,6 +96,6 @@ class Desk:
     def _hand_in(self, iteration: Iteration) -> None:
         with self._lock:
             self._done[iteration.index] = iteration
-            while next_up := self._done.pop(len(self._run.latencies_ns), None):
+            while next_up := self._done.pop(self._run.first_iteration + len(self._run.latencies_ns), None):
                 self._run.finish_iteration(next_up)
                 self._advance()

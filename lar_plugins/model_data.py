@@ -26,7 +26,7 @@ class ModelData(Option):
         if not place.exists():
             raise UsageError(f"--model_data_file: no such file: {place}")
         run.protect(place)
-        run.model.data_path = place
+        run.model.supplements.data_path = place
 
     @hookimpl(tryfirst=True)
     def lar_after_load(self, run: Run) -> None:

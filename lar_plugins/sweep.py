@@ -18,6 +18,7 @@ INHERITED = (
         "mdl",
         "lite",
         "model_data_file",
+        "binaries",
         "c_opr_lib",
         "device",
         "provider_option",
@@ -56,11 +57,15 @@ def _points(words: str) -> tuple[str, list[int]]:
 
 
 class Sweep(Option):
+    is_local = True
+
     def __init__(self, name: str, sizes: Sequence[int]) -> None:
         self._name, self._sizes = name, sizes
 
-    @hookimpl(tryfirst=True)
+    @hookimpl
     def lar_after_load(self, run: Run) -> None:
+        if run.feed:
+            raise UsageError("--sweep times fixed inputs, so it excludes a feed")
         shapes = (port.shape or () for port in run.model.signature.inputs)
         names = (dim for shape in shapes for dim in shape if isinstance(dim, str))
         dims = list(dict.fromkeys(term.strip() for name in names for term in (name, *name.split("+"))))

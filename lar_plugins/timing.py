@@ -79,8 +79,8 @@ def measure(run: Run) -> dict[str, Any]:
 
 def _title(timing: Mapping[str, Any], run: Run) -> str:
     runs = text.count(timing["iterations"], "run")
-    if timing["iterations"] < run.iterations:
-        cut = f"stopped after {timing['iterations']:,} of {run.iterations:,} runs"
+    if timing["iterations"] < (planned := run.iterations - run.first_iteration):
+        cut = f"stopped after {timing['iterations']:,} of {planned:,} runs"
         runs = cut if run.stopped else f"{runs} until --max_time"
     callers = f" by {timing['callers']:,} callers" if timing["callers"] > 1 else ""
     threads = f", {text.count(run.engine.threads, 'thread')}" if run.engine.threads else ""

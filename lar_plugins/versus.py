@@ -34,6 +34,8 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 class Versus(Option):
+    is_local = True
+
     # Last, to start from the engine's final settings.
     @hookimpl(trylast=True)
     def lar_before_load(self, run: Run) -> None:

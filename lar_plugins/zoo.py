@@ -7,7 +7,9 @@ from lar.tensors import data_sets, slots
 
 
 @hookimpl
-def lar_locate_model(path: Path, flags: Flags) -> Path | None:
+def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
+    if path is None:
+        return None
     try:
         sets = data_sets(path)
         has_outputs = any(slots(folder, "output", "tensor") for folder in sets)
@@ -17,7 +19,7 @@ def lar_locate_model(path: Path, flags: Flags) -> Path | None:
     if not sets or len(models) != 1:
         return None
     # Other inputs have other outputs.
-    if not flags.given("input"):
+    if not (flags.given("input") or flags.as_given("feed")):
         flags.assign("input", {None: path})
         if has_outputs and not flags.given("expect"):
             flags.assign("expect", {None: path})

@@ -39,8 +39,11 @@ def write_json(path: Path, data: Any, *, compact: bool = False) -> None:
 
 
 @contextmanager
-def open_whole(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that takes the path's place if the block ends without an error."""
+def open_whole(path: Path, *, is_durable: bool = False) -> Iterator[BinaryIO]:
+    """Yield a file that takes the path's place if the block ends without an error.
+
+    A durable one is on the disk by then, and survives a loss of power.
+    """
     with writing(path):
         if is_stream(path):
             # Opened anew, a redirected stdout would have two positions that write over each other.
@@ -52,7 +55,12 @@ def open_whole(path: Path) -> Iterator[BinaryIO]:
         try:
             with partial.open("wb") as file:
                 yield file
+                if is_durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             partial.replace(target)
+            if is_durable:
+                sync_folder(target.parent)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -63,7 +71,17 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+        raise UsageError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def sync_folder(path: Path) -> None:
+    """Put its names on the disk. Windows has no call for that."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def partial_name() -> str:

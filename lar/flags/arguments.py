@@ -45,12 +45,16 @@ def apply_keywords(flags: FlagRegistry, keywords: Mapping[str, Any]) -> None:
                 raise _stray_error(flags, stray[0])
 
 
-def sole_model(flags: FlagRegistry, positional: Sequence[Word]) -> Path:
+def no_model(flags: FlagRegistry) -> UsageError:
+    for name, (path, _) in flags.outputs().items():
+        if path.suffix in MODEL_SUFFIXES:
+            return UsageError(f"no model given: --{name} took {path} as the file to write")
+    return UsageError("no model given", "Usage: lar MODEL [flags]. See lar --help.")
+
+
+def sole_model(flags: FlagRegistry, positional: Sequence[Word]) -> Path | None:
     if not positional:
-        for name, (path, _) in flags.outputs().items():
-            if path.suffix in MODEL_SUFFIXES:
-                raise UsageError(f"no model given: --{name} took {path} as the file to write")
-        raise UsageError("no model given", "Usage: lar MODEL [flags]. See lar --help.")
+        return None
     model = next((word for word in positional if word.text.endswith(MODEL_SUFFIXES)), positional[0])
     for word in positional:
         if word is not model:

@@ -98,8 +98,8 @@ class Flags:
         return bool(self._values[name].present)
 
     def as_given(self, *names: str) -> dict[str, Any]:
-        """Those of these flags that were given, unparsed, as keywords for `lar.run`."""
-        return {name: self._as_given[name] for name in names if name in self._as_given}
+        """Those of them that were given, unparsed, as keywords for `lar.run`. No names: all."""
+        return {name: self._as_given[name] for name in names or self._as_given if name in self._as_given}
 
     def assign(self, name: str, value: str | Mapping[Any, Any]) -> None:
         """Set a flag as if the user had. Plugins do so only in `lar_locate_model`.

@@ -1,7 +1,7 @@
 """Making a Graph of a file, and of what the engine optimises it into."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import onnx
@@ -15,14 +15,24 @@ from lar.graph.normalize import normalize, stored_tensors, subgraphs
 from lar.graph.structure import Graph
 from lar.models.diagnosis import MAX_NESTING, open_onnx
 from lar.models.skeleton import read_skeleton
+from lar.tensors import Array
+
+MAX_REPLACED_BYTES = 2 * 10**9
 
 # Stands for the model's own file, whose name need not be valid in a protobuf string.
 _ITSELF = "\0"
 
 
-def load_graph(path: Path, engine: Engine, locate: Callable[[str], Path]) -> Graph:
-    """`locate` finds a file of external data."""
-    return _build(_parse(path), path, engine, locate)
+def load_graph(
+    path: Path, engine: Engine, locate: Callable[[str], Path], weights: Mapping[str, Array]
+) -> Graph:
+    """`locate` finds a file of external data, and `weights` take the place of the file's own."""
+    if sum(value.nbytes for value in weights.values()) > MAX_REPLACED_BYTES:
+        raise ModelError("the weights to replace are over 2 GB", "Give them as the model's external data.")
+    written = _parse(path)
+    for stored in (stored for stored in written.graph.initializer if stored.name in weights):
+        stored.CopyFrom(onnx.numpy_helper.from_array(weights[stored.name], stored.name))
+    return _build(written, path, engine, locate)
 
 
 def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:

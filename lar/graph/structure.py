@@ -21,13 +21,11 @@ from lar.graph.inference import infer_types
 from lar.graph.normalize import Call, Label, Labels, normalize, subgraphs, weights
 from lar.graph.ranks import least_ranks
 from lar.graph.weights import read_stored
+from lar.models.base import RANDOM_OPS
 from lar.tensors import DType, Port
 
 Kind = Literal["input", "weight", "constant", "computed", "argument"]
 
-RANDOM_OPS = frozenset(
-    ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-)
 # For each kind of dropout, the input that can switch it to training.
 _TRAINING_INPUT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
 

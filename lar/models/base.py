@@ -9,9 +9,14 @@ from typing import Any, ClassVar, NamedTuple
 
 from lar.engine import Engine, Inference, Session, Source
 from lar.errors import UsageError
+from lar.models.supplements import Supplements
 from lar.models.trace import Trace, record_trace
 from lar.tensors import Port, Value
 from lar.timeline import Timeline
+
+RANDOM_OPS = frozenset(
+    ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class ModelFacts:
     parameters: int = 0
     """Elements in initializers and in the tensors of Constant nodes."""
     parameter_bytes: int = 0
+    is_random: bool = False
 
 
 class Use(NamedTuple):
@@ -51,8 +57,8 @@ class Model(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.data_path: Path | None = None
-        """The file or the folder of its external weights, if they are not beside it. Set before loading."""
+        self.supplements = Supplements()
+        """Set its files before loading, and its weights before anything reads the graph."""
         self.signature = Signature()
         self.load_ms: float | None = None
         """How long the engine took to load the model that is timed."""
@@ -95,6 +101,10 @@ class Model(ABC):
     def uses(self, inputs: Collection[str]) -> Mapping[str, Sequence[Use]]:
         """Where these inputs go, for those that it is known of."""
         return {}
+
+    def weights(self) -> Sequence[Port]:
+        """Those that `supplements` can replace."""
+        return ()
 
     def data_files(self) -> Collection[Path]:
         """The files beside `path` that the model reads."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lar.engine import Source, read_ort_model
 from lar.errors import EngineError
-from lar.models.base import EngineModel, ModelFacts, Signature
+from lar.models.base import RANDOM_OPS, EngineModel, ModelFacts, Signature
 from lar.models.diagnosis import check_ort_file
 from lar.models.onnx_file import OnnxFileModel
 from lar.models.ort_file import decoded, graphs, items, read_kernels
@@ -70,6 +70,7 @@ class OrtModel(LiteModel):
             sum(graph.NodesLength() for graph in scopes),
             sum(elements for elements, _ in sizes),
             sum(elements * dtype.bits for elements, dtype in sizes if dtype) // 8,
+            any(decoded(node.OpType()) in RANDOM_OPS for graph in scopes for node in items(graph, "Nodes")),
         )
 
     def _source(self) -> Source:

@@ -16,6 +16,7 @@ from lar.models.diagnosis import open_onnx
 from lar.models.skeleton import locate_data
 from lar.models.uses import find_uses
 from lar.models.wire import Message, ModelField
+from lar.tensors import Port
 
 if TYPE_CHECKING:
     from lar.graph import Graph
@@ -46,28 +47,29 @@ class OnnxFileModel(EngineModel):
         with self._open() as model:
             return find_uses(model, inputs)
 
+    def weights(self) -> Sequence[Port]:
+        with self._open() as model:
+            return outline.read_weights(model)
+
     def data_files(self) -> Collection[Path]:
         with open_onnx(self.path) as model:
-            locations = outline.read_locations(model)
-        if self.data_path and not self.data_path.is_dir() and len(locations) > 1:
+            locations = outline.read_locations(model, but=self.supplements.weights)
+        if (place := self.supplements.data_path) and not place.is_dir() and len(locations) > 1:
             files = f"{len(locations):,} files ({text.listing(sorted(locations), 2)})"
-            raise ModelError(
-                f"{self.path} keeps weights in {files}, so name their folder, not {self.data_path}"
-            )
+            raise ModelError(f"{self.path} keeps weights in {files}, so name their folder, not {place}")
         return list(map(self._locate, locations))
 
     def _open(self) -> AbstractContextManager[Message]:
         return open_onnx(self.path)
 
     def _source(self) -> Source:
-        return self._read_graph().source() if self.data_path else Source(self.path)
+        return self._read_graph().source() if self.supplements else Source(self.path)
 
     def _read_graph(self) -> Graph:
         from lar.graph.load import load_graph
 
-        return load_graph(self.path, self.engine, self._locate)
+        return load_graph(self.path, self.engine, self._locate, self.supplements.weights)
 
     def _locate(self, location: str) -> Path:
-        if self.data_path and not self.data_path.is_dir():
-            return self.data_path.resolve()
-        return locate_data(self.path, location, self.data_path)
+        place = self.supplements.data_path or self.supplements.data_files.get(Path(location).name)
+        return place.resolve() if place and not place.is_dir() else locate_data(self.path, location, place)

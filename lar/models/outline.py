@@ -1,9 +1,10 @@
 """What a plain run needs to know of an ONNX file, read without parsing its graph."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 
-from lar.models.base import ModelFacts, Signature
+from lar.models.base import RANDOM_OPS, ModelFacts, Signature
 from lar.models.diagnosis import check_nesting
 from lar.models.wire import (
     AttributeField,
@@ -47,22 +48,34 @@ def read_facts(model: Message) -> ModelFacts:
         elements = math.prod(tensor.integers(TensorField.DIMS))
         parameters += elements
         bits += elements * dtype.bits if dtype else 0
+    op_types = Counter(part.op_type for part in walk(model) if isinstance(part, Node))
     opsets = model.children(ModelField.OPSET_IMPORT)
     return ModelFacts(
         f"{model.text(ModelField.PRODUCER_NAME)} {model.text(ModelField.PRODUCER_VERSION)}".strip(),
         model.integer(ModelField.IR_VERSION) or 0,
         {opset.text(1) or "ai.onnx": opset.integer(2) or 0 for opset in opsets},
-        sum(isinstance(part, Node) for part in walk(model)),
+        op_types.total(),
         parameters,
         bits // 8,
+        not RANDOM_OPS.isdisjoint(op_types),
     )
 
 
-def read_locations(model: Message) -> set[str]:
-    """The files that external data is kept in, as the model spells them."""
-    entries = (
-        entry for tensor in stored_tensors(model) for entry in tensor.children(TensorField.EXTERNAL_DATA)
-    )
+def read_weights(model: Message) -> list[Port]:
+    return [
+        Port(
+            tensor.text(TensorField.NAME),
+            DTYPES.get(tensor.integer(TensorField.DATA_TYPE) or 0),
+            tuple(tensor.integers(TensorField.DIMS)),
+        )
+        for tensor in main_graph(model).children(GraphField.INITIALIZER)
+    ]
+
+
+def read_locations(model: Message, but: Collection[str] = ()) -> set[str]:
+    """The files that external data is kept in, as the model spells them. `but` are weights to pass over."""
+    tensors = (tensor for tensor in stored_tensors(model) if tensor.text(TensorField.NAME) not in but)
+    entries = (entry for tensor in tensors for entry in tensor.children(TensorField.EXTERNAL_DATA))
     return {entry.text(2) for entry in entries if entry.text(1) == "location"}
 
 

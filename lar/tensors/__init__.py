@@ -1,17 +1,20 @@
 """Values: their types, and reading, writing, converting, generating and comparing them."""
 
+from lar.tensors.archive import Archive, unpack
 from lar.tensors.compare import Discrepancy, Tolerance, decibels
 from lar.tensors.convert import conform
 from lar.tensors.expected import ExpectationReader, Expected
 from lar.tensors.folders import Slot, data_sets, encode_value, slots
 from lar.tensors.generate import random_tensor
-from lar.tensors.read import IMAGE_SUFFIXES, Reader
+from lar.tensors.read import IMAGE_SUFFIXES, SUFFIXES, Reader, named_values
 from lar.tensors.sets import named_paths, read_sets
 from lar.tensors.types import DTYPES, Array, Dim, DType, Port, Value, describe_value
 
 __all__ = [
     "DTYPES",
     "IMAGE_SUFFIXES",
+    "SUFFIXES",
+    "Archive",
     "Array",
     "DType",
     "Dim",
@@ -29,7 +32,9 @@ __all__ = [
     "describe_value",
     "encode_value",
     "named_paths",
+    "named_values",
     "random_tensor",
     "read_sets",
     "slots",
+    "unpack",
 ]

@@ -1,7 +1,7 @@
 """How far a value is from the one that was expected."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,6 +112,10 @@ class Discrepancy:
         self.max_abs, self.max_rel = max(self.max_abs, other.max_abs), max(self.max_rel, other.max_rel)
         for name in ("elements", "over", "_signal", "_energy", "_product", "_noise"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def state(self) -> dict[str, Any]:
+        """Plain data, as keywords for a new one. It lacks the worst element."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("tolerance", "worst")}
 
     def as_json(self) -> dict[str, Any]:
         return {

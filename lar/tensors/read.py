@@ -19,6 +19,7 @@ from lar.tensors.types import Array, Port, Value
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 RAW_SUFFIXES = (".bin", ".raw")
+SUFFIXES = (".npy", ".npz", ".json", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)
 FORMATS = "lar reads .npy, .npz, .pb, .json, .bin, images, test_data_set folders and literals like [1,2]."
 
 
@@ -32,7 +33,7 @@ class Reader:
 
     def __init__(self, ports: Mapping[str, Port], required: Iterable[str], note: Note) -> None:
         self.ports, self.required = ports, list(required)
-        self.note = functools.cache(note)  # Each line once, however many sets it is true of.
+        self.note: Note = functools.cache(note)  # Each line once, however many sets it is true of.
 
     def read(self, source: str, name: str | None) -> list[dict[str, Any]]:
         """One or more sets of values. `name` is the port that the user gave the source for, if any."""
@@ -93,24 +94,22 @@ class Reader:
             from lar.tensors.protos import stored_name
 
             stored = stored_name(path)
-            port = self._port(name or (stored if stored in self.ports else None), path)
+            port = self.port(name or (stored if stored in self.ports else None), path)
             return self._read_proto(path, port, stored)
         elif suffix in RAW_SUFFIXES:
-            port = self._port(name, path)
+            port = self.port(name, path)
             found = self.read_raw(path, port)
             self.note(f"{port.name}: {path} read as raw {found.dtype.name} {text.shape(found.shape)}")
         elif suffix in IMAGE_SUFFIXES:
             from lar.tensors.images import read_image
 
-            found = read_image(path, self._port(name, path), self.note)
+            found = read_image(path, self.port(name, path), self.note)
         else:
             raise UsageError(f"{path} is of no format that lar knows by its ending", FORMATS)
-        return self._fit(self._by_name(found, name, path), path)
+        return self.fit_all(self.by_name(found, name, path), path)
 
     def _read_literal(self, source: str, name: str | None) -> dict[str, Value]:
-        looks_like_file = source.lower().endswith(
-            (".npy", ".npz", ".json", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)
-        )
+        looks_like_file = source.lower().endswith(SUFFIXES)
         try:
             found = parse_literal(source)
         except ValueError as error:
@@ -132,19 +131,19 @@ class Reader:
             self.note(f"{name}: there is no file {source!r}, so that text is the value")
             found = np.full((1,) * len(self.ports[name].shape or ()), source, object)
         origin = f"the literal {_shorten(source)}"
-        return self._fit(self._by_name(found, name, origin), origin)
+        return self.fit_all(self.by_name(found, name, origin), origin)
 
     def _read_proto(self, path: Path, port: Port, stored_name: str) -> dict[str, Value]:
         from lar.tensors.protos import read_proto
 
         if stored_name and stored_name != port.name:
             self.note(f"{port.name}: taken from {path}, where it is named {stored_name}")
-        return self._fit({port.name: read_proto(path, port)}, path)
+        return self.fit_all({port.name: read_proto(path, port)}, path)
 
-    def _by_name(self, found: Any, name: str | None, origin: object) -> dict[str, Any]:
+    def by_name(self, found: Any, name: str | None, origin: object) -> dict[str, Any]:
         """Tell a lone value from a table of named ones."""
         if not isinstance(found, dict) or ("raw" in found and "raw" not in self.ports):
-            return {self._port(name, origin).name: found}
+            return {self.port(name, origin).name: found}
         if name is not None:
             if name in found:
                 return {name: found[name]}
@@ -164,7 +163,7 @@ class Reader:
                 raise self.unknown(str(key), f" (in {origin})")
         return found
 
-    def _fit(self, values: Mapping[str, Any], origin: object) -> dict[str, Value]:
+    def fit_all(self, values: Mapping[str, Any], origin: object) -> dict[str, Value]:
         fitted = {}
         for name, value in values.items():
             port = self.ports[name]
@@ -173,10 +172,22 @@ class Reader:
             fitted[name] = self.fit(value, port, str(origin))
         return fitted
 
-    def _port(self, name: str | None, origin: object) -> Port:
+    def port(self, name: str | None, origin: object) -> Port:
         if name is None and len(self.required) != 1:
             raise UsageError(f"say which {self.noun} {origin} is for, as NAME:VALUE", self.known())
         return self.ports[self.required[0] if name is None else name]
+
+
+def named_values(path: Path, ports: Mapping[str, Port]) -> dict[str, Any]:
+    """The values in a file that says what they are called, not yet fitted. Empty for any other file."""
+    suffix = path.suffix.lower()
+    if suffix == ".pb":
+        from lar.tensors.protos import read_proto, stored_name
+
+        name = stored_name(path)
+        return {name: read_proto(path, ports[name])} if name in ports else {}
+    found = _read_numpy(path) if suffix == ".npz" else read_json(path) if suffix == ".json" else None
+    return found if isinstance(found, dict) and "raw" not in found else {}
 
 
 def _shorten(literal: str) -> str:

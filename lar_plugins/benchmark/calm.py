@@ -31,9 +31,9 @@ class Calm:
 
     @property
     def latency(self) -> stats.Estimate:
-        """It is the more certain, the more bursts came close to it."""
-        best = min(self._levels_ms)
-        return stats.around(best, max(MIN_UNCERTAINTY, (stats.quantile(self._levels_ms, 0.1) / best - 1) / 2))
+        """It is the more certain, the closer the next two bursts came."""
+        best = sorted(self._levels_ms)[:3]
+        return stats.around(best[0], max(MIN_UNCERTAINTY, (best[-1] / best[0] - 1) / 2))
 
     def sample(self) -> None:
         self.sample_while(lambda: True, min(MAX_SECONDS, SHARE_OF_MAX_TIME * self._run.pace.limits.seconds))

@@ -21,6 +21,8 @@ WARMUP = 2
 
 
 class Benchmark(Option):
+    is_local = True
+
     def __init__(self, limits: Mapping[str, int]) -> None:
         """`limits` has the tables to show, and the rows of each."""
         self._limits = limits

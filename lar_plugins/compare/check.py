@@ -1,6 +1,7 @@
 """The comparison, stage by stage."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, hookimpl, text
 from lar.graph import Tensor
@@ -74,6 +75,24 @@ class Comparison(Option):
             self._sets += 1
             if not self._rounds.expects_more:
                 self._reference.model.release()
+
+    @hookimpl
+    def lar_save_state(self, run: Run) -> Mapping[str, Any]:
+        totals = {tensor.key: total.state() for tensor, total in self._totals.items()}
+        return {f"--compare {self._spec} {run.tolerance}": {"totals": totals, "sets": self._sets}}
+
+    @hookimpl
+    def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
+        self._totals, self._sets = {}, 0
+        self.lar_merge_state(run, states)
+
+    @hookimpl
+    def lar_merge_state(self, run: Run, states: Mapping[str, Any]) -> None:
+        state = states[f"--compare {self._spec} {run.tolerance}"]
+        for key, sums in state["totals"].items():
+            total = self._totals.setdefault(self._model.graph.tensors[key], Discrepancy(run.tolerance))
+            total.merge(Discrepancy(run.tolerance, **sums))
+        self._sets += state["sets"]
 
     @hookimpl(trylast=True)
     def lar_after_run(self, run: Run) -> None:

@@ -15,6 +15,7 @@ SETS_AT_ONCE = 16
 
 class DispatchCheck(Option):
     flavours = ("mdl",)
+    is_local = True
 
     def __init__(self) -> None:
         self._rounds = Rounds()

@@ -11,6 +11,8 @@ from lar_plugins.dumps import describe
 
 
 class OutputDumps(Option):
+    is_local = True
+
     def __init__(self, patterns: Sequence[re.Pattern[str]]) -> None:
         self._patterns = patterns
         self._output_rounds, self._set_numbers = Rounds(), itertools.count()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, hookimpl, text
+from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, hookimpl, text
 from lar.tensors import Discrepancy, Value, named_paths
 from lar_plugins.expect import shapes
 from lar_plugins.expect.stored import ExpectedSet, read_expected, tensors_by_name
@@ -43,6 +43,11 @@ class Assertions(Option):
         self._outputs = [port.name for port in run.model.signature.outputs]
         if not run.flags["expect"]:
             return
+        if run.feed or run.carried:
+            raise UsageError(
+                "--expect holds the values for fixed inputs, so it excludes a feed and --state",
+                "Keep the outputs with --output_folder, and read them with lar.read_outputs.",
+            )
         self._tensors = tensors_by_name(run)
         self._sets = read_expected(run, self._tensors)
         names = {name for values in self._sets for name in values}.difference(self._outputs)
@@ -64,6 +69,20 @@ class Assertions(Option):
             if (more := len(findings) - SHOWN) > 0:
                 run.console.show(f"{more:,} more failed in iteration {due.index}; --report lists all")
             self._checked += 1
+
+    @hookimpl
+    def lar_save_state(self, run: Run) -> Mapping[str, Any]:
+        # --expect checks each input set again after a checkpoint.
+        return {"--output_shape": [self._checked, self._wrong_shapes]} if run.feed or run.carried else {}
+
+    @hookimpl
+    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
+        self._checked, self._wrong_shapes = states.get("--output_shape", (0, 0))
+
+    @hookimpl
+    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
+        checked, wrong = states["--output_shape"]
+        self._checked, self._wrong_shapes = self._checked + checked, self._wrong_shapes + wrong
 
     @hookimpl
     def lar_after_run(self, run: Run) -> None:

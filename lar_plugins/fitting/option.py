@@ -12,6 +12,8 @@ FIXED = ("device", "provider_option", "multithread", "multi_thread_core_ids", "o
 
 
 class Fitting(Option):
+    is_local = True
+
     @hookimpl(trylast=True)
     def lar_after_run(self, run: Run) -> None:
         if run.stopped:

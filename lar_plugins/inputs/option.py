@@ -1,11 +1,12 @@
 """Filling `run.input_sets`."""
 
 from collections.abc import Generator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lar import EngineError, Option, Run, UsageError, hookimpl, text
+from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, text
 from lar.tensors import IMAGE_SUFFIXES, Port, Reader, Value, describe_value, named_paths, read_sets
 from lar_plugins.inputs import generation, settings, shapes
 from lar_plugins.inputs.recipes import Recipe, choose_recipe
@@ -17,6 +18,8 @@ class Inputs(Option):
     def __init__(self) -> None:
         self._generated: dict[str, str] = {}
         self._defaulted: list[str] = []
+        self._refitted: tuple[object, dict[str, Value]] = (None, {})
+        """The shapes that the generated inputs last had to follow, and what that made of them."""
 
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
@@ -48,13 +51,38 @@ class Inputs(Option):
         ports, dims = shapes.apply_flags(
             declared, settings.read_shapes(run), settings.read_dims(run, declared), run.flags["batch_size"]
         )
-        origins = self._add_given(run, ports)
-        for name in ranges.keys() & origins.keys():
-            _rescale_image(run, name, origins[name], *ranges[name])
+        supplied = _shapes({name: v for name, v in run.input_sets[0].items() if name in run.origins})
+        origins = run.origins | self._add_given(run, ports)
+        self._images = {name: ranges[name] for name in ranges.keys() & origins.keys()}
+        for name, (low, high) in self._images.items():
+            _rescale_images(run, name, origins[name], low, high)
+        numeric = {port.name for port in ports if port.dtype and port.dtype.kind != "string"}
+        ranges = dict.fromkeys(numeric & run.carried.keys(), (0.0, 0.0)) | ranges
+        dims |= (followed := shapes.implied_dims(declared, supplied))
         for values in run.input_sets:
-            self._add_generated(run, values, ports, dims, ranges)
+            self._add_generated(run, values, shapes.loosen(ports, declared, followed), dims, ranges)
             values.update({name: _read_only(value) for name, value in values.items()})
         self._tell(run, origins)
+        self._ports, self._dims, self._ranges = ports, dims, ranges
+        if self._images or self._generated.keys() - run.carried.keys():
+            run.refit = partial(self._refit, run)
+
+    def _refit(self, run: Run, iteration: Iteration, replaced: Mapping[str, Value]) -> None:
+        inputs, declared = iteration.inputs, run.model.signature.inputs
+        for name in self._images.keys() & replaced.keys():
+            inputs[name] = _rescaled(inputs[name], *self._images[name])
+        leading = {
+            name: value
+            for name, value in inputs.items()
+            if name in run.carried or name not in self._generated
+        }
+        if (seen := _shapes(leading)) != self._refitted[0]:
+            values = leading.copy()
+            followed = shapes.implied_dims(declared, seen)
+            ports = shapes.loosen(self._ports, declared, followed)
+            self._add_generated(run, values, ports, self._dims | followed, self._ranges)
+            self._refitted = seen, {name: _read_only(v) for name, v in values.items() if name not in leading}
+        inputs.update(self._refitted[1])
 
     def _add_given(self, run: Run, ports: Sequence[Port]) -> dict[str, str]:
         signature = run.model.signature
@@ -66,6 +94,10 @@ class Inputs(Option):
                 if port != declared and error.message.startswith(f"{port.name} takes "):
                     error.details.append(f"The flags set that shape. The model declares {declared}.")
             raise
+        if run.feed and len(sets) > 1:
+            raise UsageError("--input gives several input sets, but with a feed it can give only one")
+        if twice := origins.keys() & (run.feed.inputs(0) if run.feed else ()):
+            raise UsageError(f"{min(twice)} is given twice: by {origins[min(twice)]} and by the feed")
         supplied = run.input_sets
         count = max(len(sets), len(supplied))
         run.input_sets = [supplied[index % len(supplied)] | sets[index % len(sets)] for index in range(count)]
@@ -88,7 +120,7 @@ class Inputs(Option):
                 )
             return
         generation.check_generable(missing)
-        given = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
+        given = _shapes(values)
         dims = shapes.implied_dims(ports, given) | dict(dims)
         declared = {port.name: port for port in run.model.signature.inputs}
         sizes = {
@@ -127,13 +159,22 @@ class Inputs(Option):
         run.report["inputs"] = {"seed": run.flags["seed"], "sets": len(run.input_sets), "first_set": entries}
 
 
-def _rescale_image(run: Run, name: str, origin: str, low: float, high: float) -> None:
+def _shapes(values: Mapping[str, Value]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
+
+
+def _rescaled(pixels: Any, low: float, high: float) -> Value:
+    rescaled: Value = (pixels.astype(np.float64) * (high - low) + low).astype(pixels.dtype)
+    return rescaled
+
+
+def _rescale_images(run: Run, name: str, origin: str, low: float, high: float) -> None:
     for values in run.input_sets:
         pixels = values[name]
         is_image = origin.lower().endswith(IMAGE_SUFFIXES)
         if not (is_image and isinstance(pixels, np.ndarray) and pixels.dtype.kind == "f"):
             raise UsageError(f"--input_range has nothing to do for {name}, which is given by {origin}")
-        values[name] = (pixels.astype(np.float64) * (high - low) + low).astype(pixels.dtype)
+        values[name] = _rescaled(pixels, low, high)
     run.note(f"{name}: rescaled to [{text.number(low)}, {text.number(high)}]")
 
 

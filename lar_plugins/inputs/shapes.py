@@ -35,6 +35,19 @@ def apply_flags(
     return [replace(port, shape=shapes.get(port.name, port.shape)) for port in ports], implied | dims
 
 
+def loosen(ports: Sequence[Port], declared: Sequence[Port], dims: Mapping[str, int]) -> list[Port]:
+    """Follow a feed that has changed a named dimension which the flags fixed, as a short batch does."""
+    loosened = []
+    for port, written in zip(ports, declared, strict=True):
+        if port.shape and written.shape:
+            sizes = zip(port.shape, written.shape, strict=True)
+            port = replace(
+                port, shape=tuple(dims.get(n, size) if isinstance(n, str) else size for size, n in sizes)
+            )
+        loosened.append(port)
+    return loosened
+
+
 def implied_dims(ports: Iterable[Port], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
     """What known shapes say of named dimensions. The first input to say something wins."""
     dims: dict[str, int] = {}

@@ -28,6 +28,7 @@ LARGEST_SHOWN = 5
 
 class MemoryInfo(Option):
     flavours = ("mdl",)
+    is_local = True
 
     def __init__(self) -> None:
         self._iteration: Iteration | None = None

@@ -14,17 +14,24 @@ from lar_plugins.profile import host, operators
 
 MAX_EVENTS = 900_000
 """Below the engine's own cap, which a Loop can still reach."""
+MAX_SPANS = 100_000
 MAX_KEPT_BYTES = 256 * 10**6
 WARMUP = 2
 """The engine lays out its memory anew in a session's second run."""
 
 
 class Profile(Option):
+    is_local = True
+
     def __init__(self) -> None:
         self._replay: list[Mapping[str, Value]] = []
         self._kept_bytes = 0
         self._room = 1
         self._trace = Trace([])
+
+    @hookimpl
+    def lar_before_load(self, run: Run) -> None:
+        run.timeline.max_spans = MAX_SPANS
 
     @hookimpl
     def lar_after_outspec(self, run: Run) -> None:

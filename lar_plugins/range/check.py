@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ class RangeCheck(Option):
 
     def __init__(self, limit: float, ignore: Sequence[re.Pattern[str]], which_graph: str) -> None:
         self._limit, self._ignore, self._which_graph = limit, ignore, which_graph
+        self._state_name = f"--range {limit:g} on the {which_graph} graph"
+        """What was checked with another limit does not count."""
         self._survey: summary.Survey | None = None
 
     @hookimpl
@@ -56,6 +59,22 @@ class RangeCheck(Option):
             self._check(run, due)
             if not self._rounds.expects_more:
                 self._watch.rest()
+
+    @hookimpl
+    def lar_save_state(self) -> Mapping[str, Any]:
+        assert self._survey
+        return {self._state_name: self._survey.state()}
+
+    @hookimpl
+    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
+        assert self._survey
+        self._survey = replace(self._survey, measured={}, passes=0, offenders=0)
+        self.lar_merge_state(states)
+
+    @hookimpl
+    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
+        assert self._survey
+        self._survey.merge(states[self._state_name])
 
     @hookimpl(trylast=True)
     def lar_after_run(self, run: Run) -> None:

@@ -38,12 +38,12 @@ def describe(survey: Survey, offenders: Sequence[Alarm], offence: Offence | None
         first=offenders[0],
         later=offenders[1:],
         iteration=iteration,
-        extent=survey.measured[tensor],
+        extent=survey.latest[tensor],
         offence=offence,
         node=node,
         kernel=tensor.producer if survey.which_graph == "optimized" else None,
         causes=list(filter(survey.is_stored_offender, _sources(tensor.producer))),
-        masks=[t for t, _, _ in offenders if looks_like_mask(t, survey.measured[t], survey.limit)],
+        masks=[t for t, _, _ in offenders if looks_like_mask(t, survey.latest[t], survey.limit)],
     )
     return Finding(
         check="range",

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from lar import text
 from lar.graph import Graph, Tensor, Watch
 from lar_plugins.range.extent import Extent
@@ -23,14 +25,30 @@ class Survey:
     """Weights and constants."""
     measured: dict[Tensor, Extent] = field(default_factory=dict)
     """Inputs and computed tensors."""
+    latest: Mapping[Tensor, Extent] = field(default_factory=dict)
+    """The same in the last pass alone, which is what a finding is about."""
     passes: int = 0
     offenders: int = 0
 
     def add_pass(self, extents: Mapping[Tensor, Extent]) -> None:
-        self.passes += 1
+        self.passes, self.latest = self.passes + 1, extents
         for tensor, extent in extents.items():
             known = self.measured.get(tensor)
             self.measured[tensor] = extent if known is None else known.union(extent)
+
+    def state(self) -> dict[str, Any]:
+        ends = np.array(list(self.measured.values()), np.float64)
+        keys = [tensor.key for tensor in self.measured]
+        return {"tensors": keys, "extents": ends, "passes": self.passes, "offenders": self.offenders}
+
+    def merge(self, state: Mapping[str, Any]) -> None:
+        pairs = zip(state["tensors"], state["extents"].tolist(), strict=True)
+        # The engine may name a few tensors of the optimised graph otherwise on another machine.
+        self.add_pass(
+            {self.graph.tensors[key]: Extent(*ends) for key, ends in pairs if key in self.graph.tensors}
+        )
+        self.passes += state["passes"] - 1
+        self.offenders += state["offenders"]
 
     def is_stored_offender(self, tensor: Tensor) -> bool:
         return tensor in self.stored and not self.stored[tensor].within(self.limit)

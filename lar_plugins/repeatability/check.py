@@ -45,6 +45,23 @@ class RepeatabilityCheck(Option):
             self._sets += 1
             self._check(run, due)
 
+    @hookimpl
+    def lar_save_state(self) -> Mapping[str, Any]:
+        compared = sorted(tensor.key for tensor in self._compared)
+        return {f"--{CHECK}": {"compared": compared, "sets": self._sets, "failures": self._failures}}
+
+    @hookimpl
+    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
+        self._compared, self._sets, self._failures = set(), 0, 0
+        self.lar_merge_state(states)
+
+    @hookimpl
+    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
+        state = states[f"--{CHECK}"]
+        self._compared.update(filter(None, map(self._model.graph.tensors.get, state["compared"])))
+        self._sets += state["sets"]
+        self._failures += state["failures"]
+
     @hookimpl(trylast=True)
     def lar_after_run(self, run: Run) -> None:
         if not self._sets:

@@ -21,6 +21,7 @@ SETTINGS = (
 
 class Reproduction(Option):
     flavours = ("mdl",)
+    is_local = True
 
     # Around the other plugins, so that their results do not wait for the search.
     @hookimpl(wrapper=True)

@@ -1,0 +1,141 @@
+"""Long runs: a feed's throughput and memory, two workers, and random kills."""
+
+import shutil
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import orjson
+
+import lar
+
+from measure import SCRIPTS, row, run_process
+from models import provide
+
+KILLS = 100
+
+
+def sentences(folder: Path, count: int) -> dict[str, Path]:
+    """Of 128 tokens, for MiniLM."""
+    ids = np.random.default_rng(0).integers(1000, 30000, (count, 128))
+    columns = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    for name, column in columns.items():
+        np.save(folder / f"{name}{count}.npy", column)
+    return {name: folder / f"{name}{count}.npy" for name in columns}
+
+
+def fresh(folder: Path) -> Path:
+    shutil.rmtree(path := folder / "results", ignore_errors=True)
+    return path
+
+
+def feed(folder: Path) -> None:
+    class Timer:
+        @lar.hookimpl
+        def lar_after_run(self, run: lar.Run) -> None:
+            run.report["seconds"] = run.stopwatch.wall_ns / 1e9  # With the wait for the last write.
+
+    model, count = provide(folder, "minilm"), 120
+    files = sentences(folder, count)
+
+    def bare() -> float:
+        session = onnxruntime.InferenceSession(model)
+        columns = {name: np.load(path) for name, path in files.items()}
+        items = [{name: column[n : n + 1] for name, column in columns.items()} for n in range(count)]
+        session.run(None, items[0])
+        start = time.perf_counter()
+        for inputs in items:
+            session.run(None, inputs)
+        return time.perf_counter() - start
+
+    for work, keeps in (("a feed", False), ("a feed with --output_folder", True)):
+        pairs = [
+            (
+                lar.run(
+                    model,
+                    feed=files,
+                    output_folder=fresh(folder) if keeps else None,
+                    plugins=[Timer()],
+                    quiet=True,
+                )["seconds"],
+                bare(),
+            )
+            for _ in range(15)
+        ]
+        ours, theirs = (
+            f"{count / statistics.median(times):.1f} items/s" for times in zip(*pairs, strict=True)
+        )
+        share = statistics.median(plain / fed for fed, plain in pairs)
+        row(f"minilm: {work}, throughput", ours, f"bare {theirs}", share, "≥ 0.95", share >= 0.95)
+
+    model = _write(folder, "wide", "g (float[65536] x) => (float[65536] y) { y = Neg(x) }")
+    peaks = []
+    for items in (400, 4000):
+        np.lib.format.open_memmap(data := folder / "wide.npy", "w+", np.float32, (items, 65536)).flush()
+        command = [SCRIPTS / "lar", model, "--feed", data, "--range", 1, "--output_folder", fresh(folder)]
+        peaks.append(run_process([*command, "--ckpt_frequency", 200]).megabytes)
+    data.unlink()
+    fresh(folder)
+    growth = peaks[1] / peaks[0]
+    row(
+        "memory at a feed of 1 GB",
+        f"{peaks[1]:.0f} MB",
+        f"a tenth: {peaks[0]:.0f} MB",
+        growth,
+        "≤ 1.1",
+        growth <= 1.1,
+    )
+
+
+def workers(folder: Path) -> None:
+    model, report = provide(folder, "minilm"), folder / "report.json"
+    feeds = ";".join(f"{name}:{path}" for name, path in sentences(folder, 400).items())
+
+    def rate(count: int) -> float:
+        flags = ["--feed", feeds, "--multithread", 1, "--output_folder", fresh(folder), "--report", report]
+        run_process([SCRIPTS / "lar", model, *flags, *["--workers", count] * (count > 1)])
+        return orjson.loads(report.read_bytes())["timing"]["runs_per_second"]
+
+    pairs = [(rate(2), rate(1)) for _ in range(3)]
+    two, one = (f"{statistics.median(rates):.1f} items/s" for rates in zip(*pairs, strict=True))
+    gain = statistics.median(two / one for two, one in pairs)
+    row("minilm: two one-thread workers", two, f"one process {one}", gain, "≥ 1.7", gain >= 1.7)
+
+
+def kills(folder: Path) -> None:
+    model = _write(
+        folder, "rnn", "g (float[64] x, float[64] h) => (float[64] y) { a = Add(h, x) y = Sin(a) }"
+    )
+    rng = np.random.default_rng(0)
+    np.save(data := folder / "rnn.npy", rng.normal(size=(30_000, 64)).astype(np.float32))
+    session, state = onnxruntime.InferenceSession(model), np.zeros(64, np.float32)
+    expected = [(state := session.run(None, {"x": x, "h": state})[0]).tobytes() for x in np.load(data)]
+
+    results, killed, jobs, wrong = fresh(folder), 0, 0, 0
+    flags = ["--feed", f"x:{data}", "--state", "y:h", "--ckpt_frequency", 50, "--ckpt_keep", 2]
+    command = list(
+        map(str, [SCRIPTS / "lar", model, *flags, "--output_folder", results, "--ckpt", results, "--quiet"])
+    )
+    while killed < KILLS or results.exists():
+        try:
+            subprocess.run(command, check=True, timeout=rng.uniform(0.2, 0.8) if killed < KILLS else None)
+        except subprocess.TimeoutExpired:  # It has been sent SIGKILL.
+            killed += 1
+            continue
+        jobs += 1
+        wrong += [outputs["y"].tobytes() for outputs in lar.read_outputs(results)] != expected
+        fresh(folder)
+    row(f"{KILLS} random kills: jobs with other outputs", f"{wrong} of {jobs}", "", wrong, "0", not wrong)
+
+
+def _write(folder: Path, name: str, graph: str) -> Path:
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}'),
+        path := folder / f"{name}.onnx",
+    )
+    return path

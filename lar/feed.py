@@ -1,0 +1,24 @@
+"""A data set that gives each iteration its own inputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from lar.tensors import Value
+
+
+class Feed(ABC):
+    iterations: int
+    """To go through it once."""
+
+    @abstractmethod
+    def inputs(self, iteration: int) -> Mapping[str, Value]:
+        """Always for the same names. Iterations may be asked for in any order."""
+
+    @abstractmethod
+    def locate(self, iteration: int) -> tuple[range, str]:
+        """The numbers of an iteration's items, and words that lead the user to them."""
+
+    @abstractmethod
+    def identity(self) -> Mapping[str, Any]:
+        """Plain data that changes if any iteration's inputs do. It may read the whole feed."""

@@ -1,0 +1,20 @@
+"""Telling whether files have changed, wherever they have been copied to."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from lar.errors import UsageError
+
+
+def fingerprint(paths: Iterable[Path]) -> str:
+    """Of all their content, in order."""
+    import hashlib
+
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    return digest.hexdigest()

@@ -1,0 +1,132 @@
+"""One checkpoint on disk: a folder that appears whole, or not at all."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from lar import UsageError, fingerprint, open_whole, partial_name, strict_json, sync_folder, writing
+from lar.tensors import Archive, Value, unpack
+
+SCHEMA = 1
+FILE, STATE, PARAMETERS, OUTPUTS = "ckpt.json", "state.npz", "parameters.npz", "outputs.json"
+MAX_BYTES = 10**9
+
+
+@dataclass
+class Checkpoint:
+    facts: dict[str, Any]
+    """Plain data, with the `iteration` that had just ended."""
+    states: Mapping[str, Any]
+
+    @property
+    def iteration(self) -> int:
+        return int(self.facts["iteration"])
+
+
+class Draft:
+    """A checkpoint's content, taken at once so that the run can go on while it is written."""
+
+    def __init__(self, checkpoint: Checkpoint, outputs: Mapping[str, Value]) -> None:
+        self.iteration, self._outputs, self._archive = checkpoint.iteration, outputs, Archive()
+        trees = {
+            name: self._archive.add(state, "" if name == "state" else name)
+            for name, state in checkpoint.states.items()
+        }
+        self._archive.arrays = {key: array.copy() for key, array in self._archive.arrays.items()}
+        self._facts = {
+            "schema": SCHEMA,
+            **strict_json(checkpoint.facts),
+            "states": orjson.loads(orjson.dumps(trees)),
+        }
+
+    def write(self, folder: Path, parameters: Mapping[str, Value]) -> None:
+        draft, stored = folder / partial_name(), Archive()
+        stored.add(parameters)
+        try:
+            with writing(folder):
+                draft.mkdir()
+            for name, archive in ((STATE, self._archive), (PARAMETERS, stored)):
+                with open_whole(draft / name, is_durable=True) as file:
+                    archive.write(file)
+            with open_whole(draft / OUTPUTS, is_durable=True) as file:
+                file.write(_as_json(self._outputs))
+            facts = self._facts | {
+                "files": {name: fingerprint([draft / name]) for name in (STATE, PARAMETERS, OUTPUTS)}
+            }
+            with open_whole(draft / FILE, is_durable=True) as file:
+                file.write(orjson.dumps(facts | {"checksum": _checksum(facts)}, option=orjson.OPT_INDENT_2))
+            with writing(folder):
+                draft.rename(folder / str(self.iteration))
+                sync_folder(folder)
+        except UsageError as error:
+            place = error.message.replace(str(draft), str(folder / str(self.iteration)))
+            raise UsageError(place, *error.details) from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+class Damaged(UsageError):
+    """A checkpoint that an older one can stand in for."""
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """`path` is its ckpt.json."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError
+        facts = orjson.loads(path.read_text("utf-8-sig"))
+        if facts["schema"] > SCHEMA:
+            raise UsageError(f"{path} is a checkpoint of version {facts['schema']}, which needs a newer lar")
+        is_intact = facts.pop("checksum") == _checksum(facts)
+    except OSError as error:
+        raise Damaged(f"cannot read {path}: {error.strerror}") from error
+    except (LookupError, TypeError, ValueError) as error:
+        raise Damaged(f"{path} is damaged, or is no checkpoint of lar's") from error
+    if not is_intact:
+        raise Damaged(f"{path} is damaged: its checksum does not match")
+    for name in (STATE, PARAMETERS, OUTPUTS):
+        file = path.with_name(name)
+        if not file.is_file() or fingerprint([file]) != facts["files"][name]:
+            raise Damaged(f"the checkpoint {path.parent} is damaged: {name} is missing or has changed")
+    with np.load(path.with_name(STATE), allow_pickle=False) as arrays:
+        return Checkpoint(facts, {name: unpack(tree, arrays) for name, tree in facts.pop("states").items()})
+
+
+def remove(path: Path) -> None:
+    """It is hidden first, so that no half of it is ever seen."""
+    with writing(path):
+        shutil.rmtree(path.rename(path.with_name(partial_name())))
+
+
+def numbered(folder: Path) -> dict[int, Path]:
+    """The folder's checkpoints, oldest first."""
+    names = [name for name in os.listdir(folder) if name.isascii() and name.isdecimal()]
+    found = {int(name): folder / name for name in names if name == str(int(name))}
+    return dict(
+        sorted((n, path) for n, path in found.items() if any((path / f).exists() for f in (FILE, STATE)))
+    )
+
+
+def _checksum(facts: Mapping[str, Any]) -> str:
+    return hashlib.sha256(orjson.dumps(facts, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def _as_json(outputs: Mapping[str, Value]) -> bytes:
+    """As --expect reads it. orjson takes a finite array of a usual type directly, which is far quicker."""
+
+    def ready(value: Any) -> Any:
+        is_plain = isinstance(value, np.ndarray) and value.ndim and value.size and value.dtype.kind in "biuf"
+        if is_plain and value.dtype.isbuiltin == 1 and np.isfinite(value).all():
+            return np.ascontiguousarray(value)
+        return strict_json(value)
+
+    return orjson.dumps(
+        {name: ready(value) for name, value in outputs.items()}, option=orjson.OPT_SERIALIZE_NUMPY
+    )

@@ -1,0 +1,30 @@
+"""--workers and --scheduler: run the shards of a feed on a Dask cluster."""
+
+from importlib.util import find_spec
+
+from lar import Flags, Option, UsageError, hookimpl
+from lar.flags import integer
+
+MAX_WORKERS = 1024
+
+
+@hookimpl
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "workers", "Run the feed on this many local processes.", metavar="N", parse=integer(1, MAX_WORKERS)
+    )
+    flags.add_value("scheduler", "Run the feed on the workers of this Dask scheduler.", metavar="ADDRESS")
+
+
+@hookimpl
+def lar_create_option(flags: Flags) -> Option | None:
+    if not (flags["workers"] or flags["scheduler"]):
+        return None
+    if flags["workers"] and flags["scheduler"]:
+        raise UsageError("--workers starts a cluster and --scheduler joins one: give one or the other")
+    flag = "--workers" if flags["workers"] else "--scheduler"
+    if not find_spec("distributed"):
+        raise UsageError(f"{flag} needs Dask", "Install it: pip install 'lar[cluster]'")
+    from lar_plugins.cluster.option import Cluster
+
+    return Cluster(flag)

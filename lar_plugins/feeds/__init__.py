@@ -1,0 +1,42 @@
+"""--feed and --binaries: data sets, and files that are matched to the model by name."""
+
+from pathlib import Path
+
+from lar import Flags, Option, UsageError, hookimpl
+
+
+@hookimpl
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "feed",
+        "A data set: a .npy or .npz with the items along axis 0, or a folder with a file for each.",
+        metavar="NAME:SOURCE",
+        repeat=True,
+    )
+    flags.add_switch("feed_repeat", "Start a feed again when it runs out.")
+    flags.add_value(
+        "binaries",
+        "Files and folders with the model, weights, inputs and feeds, matched by name. It can replace MODEL.",
+        metavar="A,B,...",
+        repeat=True,
+    )
+
+
+@hookimpl(tryfirst=True)
+def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
+    if path or not flags["binaries"]:
+        return None
+    from lar_plugins.feeds.binaries import find_model
+
+    return find_model(flags["binaries"])
+
+
+@hookimpl
+def lar_create_option(flags: Flags) -> Option | None:
+    if not (flags["feed"] or flags["binaries"]):
+        if flags["feed_repeat"]:
+            raise UsageError("--feed_repeat does nothing without --feed")
+        return None
+    from lar_plugins.feeds.option import Feeds
+
+    return Feeds()

@@ -1,0 +1,141 @@
+"""With real scheduler and worker processes, on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lar
+
+from support import errors, run, save, spawn
+
+MODEL = "g (float[batch,4] x) => (y) { a = Exp(x) y = Sin(a) }"
+DATA = np.random.default_rng(0).normal(size=(301, 4)).astype(np.float32)
+DATA[[100, 250], 0] = 7
+JOB = {"feed": "x.npy", "batch_size": 2, "iter": None}
+
+
+@pytest.fixture(autouse=True)
+def with_job(in_empty_folder):
+    save(MODEL)
+    np.save("x.npy", DATA)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Its address. Its processes work in a folder of their own."""
+    folder = tmp_path_factory.mktemp("cluster")
+    dask, quiet = [sys.executable, "-m", "dask"], {"cwd": folder, "stderr": subprocess.DEVNULL}
+    loopback = [
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        "s.json",
+    ]
+    processes = [subprocess.Popen([*dask, "scheduler", "--port", "0", *loopback], **quiet)]
+    processes.append(
+        subprocess.Popen([*dask, "worker", "--nworkers", "2", "--nthreads", "2", *loopback], **quiet)
+    )
+    try:
+        while not ((file := folder / "s.json").exists() and file.read_text().endswith("}")):
+            assert processes[0].poll() is None
+            time.sleep(0.1)
+        yield json.loads(file.read_text())["address"]
+    finally:
+        for process in reversed(processes):
+            process.terminate()
+            process.wait()
+
+
+def stored(folder):
+    return [outputs["y"].tobytes() for outputs in lar.read_outputs(folder)]
+
+
+def assert_same(spread, alone, *sections):
+    assert stored("spread") == stored("alone")
+    for key in ("exit_code", "findings", *sections):
+        assert spread[key] == alone[key]
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_outputs_and_findings_are_those_of_one_process(cluster, goes_on):
+    flags = JOB | {"range": 1000, "disable_assert_throw": goes_on, "output_shape": "?,4"}
+    alone = run("model.onnx", output_folder="alone", **flags)
+    spread = run("model.onnx", output_folder="spread", scheduler=cluster, **flags)
+    assert_same(spread, alone, "range", "output_shape")
+    assert [finding["item"] for finding in errors(spread)] == [100, 250][: 1 + goes_on]
+    assert sorted(os.listdir("spread")) == sorted(os.listdir("alone"))
+
+
+def test_a_run_resumes_on_a_cluster_and_off_it(cluster):
+    flags = JOB | {"range": "inf", "check_var_value": 1, "compare": "unoptimized"}
+    alone = run("model.onnx", output_folder="alone", **flags)
+    run("model.onnx", output_folder="spread", scheduler=cluster, **flags | {"iter": 33})
+    run("model.onnx", ckpt="spread", **flags | {"iter": 50})
+    spread = run("model.onnx", ckpt="spread", scheduler=cluster, **flags)
+    assert_same(spread, alone, "range", "check_var_value")
+    assert (spread["compare"]["sets"], spread["compare"]["tensors"][0]["elements"]) == (151, DATA.size)
+
+
+def test_a_killed_worker_costs_only_time(cluster):
+    class Assassin:
+        @lar.hookimpl
+        def lar_before_iteration(self, iteration):
+            if iteration.index == 70 and not Path("killed").exists():
+                Path("killed").touch()
+                os.kill(os.getpid(), 9)
+
+    spread = run("model.onnx", output_folder="spread", scheduler=cluster, plugins=[Assassin()], **JOB)
+    assert Path("killed").exists()
+    assert_same(spread, run("model.onnx", output_folder="alone", **JOB))
+
+
+def test_a_bad_item_fails_after_those_before_it(cluster, cli):
+    np.save("i.npy", [[0]] * 30 + [[5]] + [[0]] * 30)
+    model = save("g (int64[1] i) => (y) <float[2] w = {1, 2}> { y = Gather(w, i) }")
+    cli(model, "--feed", "i.npy", "--scheduler", cluster, "--output_folder", "out").refused(
+        "Gather", "item 30"
+    )
+    assert len(stored("out")) == 30
+
+
+def test_local_workers_on_lite():
+    result = spawn(
+        "model.onnx",
+        "--lite",
+        "--feed",
+        "x.npy",
+        "--batch_size",
+        "2",
+        "--workers",
+        "2",
+        "--output_folder",
+        "spread",
+    )
+    assert result.code == 0
+    assert all(line.startswith("iteration ") for line in result.err.splitlines())
+    run("model.onnx", output_folder="alone", **JOB)
+    assert stored("spread") == stored("alone")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--workers 2", ["needs --feed"]),
+        ("--workers 0", ["--workers"]),
+        ("--feed x.npy --workers 2 --state y:x", ["--state", "--workers"]),
+        ("--feed x.npy --workers 2 --profile p.json", ["--profile", "--workers"]),
+        ("--feed x.npy --workers 2 --scheduler 127.0.0.1:1", ["one or the other"]),
+        ("--feed x.npy --scheduler nonsense://", ["cannot reach"]),
+    ],
+)
+def test_refusals(cli, arguments, words):
+    cli("model.onnx", *arguments.split()).refused(*words)
