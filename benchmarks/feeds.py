@@ -40,7 +40,7 @@ def feed(folder: Path) -> None:
         def lar_after_run(self, run: lar.Run) -> None:
             run.report["seconds"] = run.stopwatch.wall_ns / 1e9  # With the wait for the last write.
 
-    model, count = provide(folder, "minilm"), 120
+    model, count = provide(folder, "minilm"), 150
     files = sentences(folder, count)
 
     def bare() -> float:

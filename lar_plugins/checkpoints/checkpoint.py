@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 
 from lar import UsageError, fingerprint, open_whole, partial_name, strict_json, sync_folder, writing
-from lar.tensors import Archive, Value, unpack
+from lar.tensors import DTYPES, Archive, Value, unpack
 
 SCHEMA = 1
 FILE, STATE, PARAMETERS, OUTPUTS = "ckpt.json", "state.npz", "parameters.npz", "outputs.json"
@@ -123,7 +123,7 @@ def _as_json(outputs: Mapping[str, Value]) -> bytes:
 
     def ready(value: Any) -> Any:
         is_plain = isinstance(value, np.ndarray) and value.ndim and value.size and value.dtype.kind in "biuf"
-        if is_plain and value.dtype.isbuiltin == 1 and np.isfinite(value).all():
+        if is_plain and DTYPES[value.dtype.name].is_native and np.isfinite(value).all():
             return np.ascontiguousarray(value)
         return strict_json(value)
 

@@ -13,7 +13,7 @@ from lar_plugins.checkpoints.folder import ResultFolder
 
 CHECK = "checkpoint"
 MAX_CHECKPOINTS = 100
-MIN_FREQUENCY = 10
+MIN_FREQUENCY = 100
 LOG_INTERVAL_S = 2
 
 

@@ -14,6 +14,15 @@ from lar import UsageError
 CONNECT_S = 10
 MAX_DEATHS = 10
 """Of workers, while one shard is theirs. More means that the shard kills them."""
+LOCAL_SETTINGS = {
+    "distributed.scheduler.allowed-failures": MAX_DEATHS,
+    # Dask watching itself would take a tenth of a core from the model.
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.worker.profile.enabled": False,
+}
 
 
 @contextmanager
@@ -25,7 +34,7 @@ def connect(workers: int | None, address: str | None, *, verbose: bool) -> Itera
             logger.setLevel(logging.CRITICAL)
         target = address or stack.enter_context(_local(workers or 1, verbose))
         try:
-            client = Client(target, timeout=CONNECT_S, set_as_default=False)
+            client = Client(target, timeout=CONNECT_S, set_as_default=False, direct_to_workers=bool(workers))
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"cannot reach a Dask scheduler at {address}", str(error).partition("\n")[0]
@@ -39,13 +48,9 @@ def connect(workers: int | None, address: str | None, *, verbose: bool) -> Itera
 @contextmanager
 def _local(workers: int, verbose: bool) -> Iterator[LocalCluster]:
     """Without these addresses, Dask would look up a route to the outside and listen on all interfaces."""
-    settings = {
-        "distributed.scheduler.allowed-failures": MAX_DEATHS,
-        "distributed.worker.profile.enabled": False,
-    }
     with (
         tempfile.TemporaryDirectory(prefix="lar-") as scratch,
-        dask.config.set(settings | {"temporary-directory": scratch}),
+        dask.config.set(LOCAL_SETTINGS | {"temporary-directory": scratch}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

@@ -1,6 +1,7 @@
 """The driver's side: handing out shards, and taking in their results in order."""
 
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -139,19 +140,19 @@ def _submit(client: Client, job: Job, span: range, **options: Any) -> Future[Sha
 
 def _await(run: Run, future: Future[Shard]) -> Shard | None:
     """None if the run is stopped meanwhile."""
-    while not run.stopped:
-        try:
-            shard: Shard = future.result(POLL_S)
-            return shard
-        except TimeoutError:
-            continue
-        except KilledWorker as error:
-            raise EngineError(
-                "workers keep dying on the same items", "Run without a cluster to see why."
-            ) from error
-        except (OSError, CancelledError) as error:
-            raise UsageError("the connection to the cluster was lost") from error
-    return None
+    # Dask's own timeout would cut off the transfer of a result, and races with its arrival.
+    is_done = threading.Event()
+    future.add_done_callback(lambda _: is_done.set())
+    while not is_done.wait(POLL_S):
+        if run.stopped:
+            return None
+    try:
+        return future.result()
+    except KilledWorker as error:
+        advice = "Run without a cluster to see why."
+        raise EngineError("workers keep dying on the same items", advice) from error
+    except (OSError, CancelledError) as error:
+        raise UsageError("the connection to the cluster was lost") from error
 
 
 def _is_same(one: Finding, other: Finding) -> bool:

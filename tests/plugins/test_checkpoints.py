@@ -17,8 +17,18 @@ from support import LAR, errors, f32, load_json, parse, run, save, save_ort, spa
 
 RNN = "g (float[4] x, float[4] h) => (float[4] y) { a = Add(h, x) y = Sin(a) }"
 DATA = np.random.default_rng(0).normal(size=(25, 4)).astype(np.float32)
-JOB = {"feed": "x:x.npy", "state": "y:h", "output_folder": "out", "iter": None}
-COMMAND = ["model.onnx", "--feed", "x:x.npy", "--state", "y:h", "--output_folder", "out"]
+JOB = {"feed": "x:x.npy", "state": "y:h", "output_folder": "out", "ckpt_frequency": 10, "iter": None}
+COMMAND = [
+    "model.onnx",
+    "--feed",
+    "x:x.npy",
+    "--state",
+    "y:h",
+    "--output_folder",
+    "out",
+    "--ckpt_frequency",
+    "10",
+]
 
 
 @pytest.fixture(autouse=True)

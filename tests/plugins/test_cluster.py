@@ -67,7 +67,12 @@ def assert_same(spread, alone, *sections):
 
 @pytest.mark.parametrize("goes_on", [False, True])
 def test_outputs_and_findings_are_those_of_one_process(cluster, goes_on):
-    flags = JOB | {"range": 1000, "disable_assert_throw": goes_on, "output_shape": "?,4"}
+    flags = JOB | {
+        "ckpt_frequency": 20,
+        "range": 1000,
+        "disable_assert_throw": goes_on,
+        "output_shape": "?,4",
+    }
     alone = run("model.onnx", output_folder="alone", **flags)
     spread = run("model.onnx", output_folder="spread", scheduler=cluster, **flags)
     assert_same(spread, alone, "range", "output_shape")
