@@ -13,7 +13,7 @@ from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, Mode
 from lar.feed import Feed
 from lar.files.fingerprint import fingerprint
 from lar.files.folder import OutputFolder
-from lar.files.write import open_whole, partial_name, strict_json, sync_folder, write_json, writing
+from lar.files.write import make_whole, open_whole, strict_json, write_json, writing
 from lar.flags import Flags
 from lar.hookspecs import Option, hookimpl
 from lar.models.base import Model, ModelFacts, Signature, Use
@@ -66,13 +66,12 @@ __all__ = [
     "fingerprint",
     "hookimpl",
     "inventory",
+    "make_whole",
     "open_whole",
     "operator_label",
-    "partial_name",
     "read_outputs",
     "run",
     "strict_json",
-    "sync_folder",
     "tabulate_operators",
     "write_json",
     "writing",

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -60,9 +61,25 @@ def open_whole(path: Path, *, is_durable: bool = False) -> Iterator[BinaryIO]:
                     os.fsync(file.fileno())
             partial.replace(target)
             if is_durable:
-                sync_folder(target.parent)
+                _sync_folder(target.parent)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def make_whole(path: Path) -> Iterator[Path]:
+    """Yield a hidden folder, which becomes this new one, durably, if the block ends without an error."""
+    draft = path.with_name(partial_name())
+    try:
+        with writing(path):
+            draft.mkdir()
+            yield draft
+            draft.rename(path)
+            _sync_folder(path.parent)
+    except UsageError as error:
+        raise UsageError(error.message.replace(str(draft), str(path)), *error.details) from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager
@@ -74,7 +91,7 @@ def writing(path: Path) -> Iterator[None]:
         raise UsageError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def sync_folder(path: Path) -> None:
+def _sync_folder(path: Path) -> None:
     """Put its names on the disk. Windows has no call for that."""
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from lar import UsageError, fingerprint, open_whole, partial_name, strict_json, sync_folder, writing
+from lar import UsageError, fingerprint, make_whole, open_whole, strict_json, writing
 from lar.tensors import DTYPES, Archive, Value, unpack
 
 SCHEMA = 1
@@ -47,29 +47,18 @@ class Draft:
         }
 
     def write(self, folder: Path, parameters: Mapping[str, Value]) -> None:
-        draft, stored = folder / partial_name(), Archive()
+        stored = Archive()
         stored.add(parameters)
-        try:
-            with writing(folder):
-                draft.mkdir()
+        with make_whole(folder / str(self.iteration)) as draft:
             for name, archive in ((STATE, self._archive), (PARAMETERS, stored)):
                 with open_whole(draft / name, is_durable=True) as file:
                     archive.write(file)
             with open_whole(draft / OUTPUTS, is_durable=True) as file:
                 file.write(_as_json(self._outputs))
-            facts = self._facts | {
-                "files": {name: fingerprint([draft / name]) for name in (STATE, PARAMETERS, OUTPUTS)}
-            }
+            sums = {name: fingerprint([draft / name]) for name in (STATE, PARAMETERS, OUTPUTS)}
+            facts = self._facts | {"files": sums}
             with open_whole(draft / FILE, is_durable=True) as file:
                 file.write(orjson.dumps(facts | {"checksum": _checksum(facts)}, option=orjson.OPT_INDENT_2))
-            with writing(folder):
-                draft.rename(folder / str(self.iteration))
-                sync_folder(folder)
-        except UsageError as error:
-            place = error.message.replace(str(draft), str(folder / str(self.iteration)))
-            raise UsageError(place, *error.details) from error
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
 
 class Damaged(UsageError):
@@ -102,7 +91,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 def remove(path: Path) -> None:
     """It is hidden first, so that no half of it is ever seen."""
     with writing(path):
-        shutil.rmtree(path.rename(path.with_name(partial_name())))
+        shutil.rmtree(path.rename(path.with_name(f".lar-{os.urandom(6).hex()}.partial")))
 
 
 def numbered(folder: Path) -> dict[int, Path]:

@@ -72,7 +72,7 @@ class Assertions(Option):
 
     @hookimpl
     def lar_save_state(self, run: Run) -> Mapping[str, Any]:
-        # --expect checks each input set again after a checkpoint.
+        # Fixed inputs are checked again after a checkpoint.
         return {"--output_shape": [self._checked, self._wrong_shapes]} if run.feed or run.carried else {}
 
     @hookimpl

@@ -68,7 +68,7 @@ class RangeCheck(Option):
     @hookimpl
     def lar_restore_state(self, states: Mapping[str, Any]) -> None:
         assert self._survey
-        self._survey = replace(self._survey, measured={}, passes=0, offenders=0)
+        self._survey = replace(self._survey, measured={}, passes=0, offenders=set())
         self.lar_merge_state(states)
 
     @hookimpl
@@ -139,7 +139,7 @@ class RangeCheck(Option):
         offenders = [
             alarm for alarm in (*alarms, *readings.alarms) if alarm.tensor not in self._survey.ignored
         ]
-        self._survey.offenders += len(offenders)
+        self._survey.offenders.update(alarm.tensor.key for alarm in offenders)
         return offenders
 
     def _examine(self, tensor: Tensor, iteration: Iteration, passes: int) -> Offence | None:

@@ -28,7 +28,8 @@ class Survey:
     latest: Mapping[Tensor, Extent] = field(default_factory=dict)
     """The same in the last pass alone, which is what a finding is about."""
     passes: int = 0
-    offenders: int = 0
+    offenders: set[str] = field(default_factory=set)
+    """Their keys."""
 
     def add_pass(self, extents: Mapping[Tensor, Extent]) -> None:
         self.passes, self.latest = self.passes + 1, extents
@@ -39,7 +40,7 @@ class Survey:
     def state(self) -> dict[str, Any]:
         ends = np.array(list(self.measured.values()), np.float64)
         keys = [tensor.key for tensor in self.measured]
-        return {"tensors": keys, "extents": ends, "passes": self.passes, "offenders": self.offenders}
+        return {"tensors": keys, "extents": ends, "passes": self.passes, "offenders": sorted(self.offenders)}
 
     def merge(self, state: Mapping[str, Any]) -> None:
         pairs = zip(state["tensors"], state["extents"].tolist(), strict=True)
@@ -48,7 +49,7 @@ class Survey:
             {self.graph.tensors[key]: Extent(*ends) for key, ends in pairs if key in self.graph.tensors}
         )
         self.passes += state["passes"] - 1
-        self.offenders += state["offenders"]
+        self.offenders.update(state["offenders"])
 
     def is_stored_offender(self, tensor: Tensor) -> bool:
         return tensor in self.stored and not self.stored[tensor].within(self.limit)
@@ -74,7 +75,7 @@ class Survey:
             "passes": self.passes,
             "checked": len(self.measured.keys() - self.ignored),
             "ignored": len(self.measured.keys() & self.ignored),
-            "out_of_range": self.offenders,
+            "out_of_range": len(self.offenders),
             "skipped": [{**identify(tensor), "reason": why} for tensor, why in self.watch.skipped.items()],
             "not_run": [identify(tensor) for tensor in self.graph.tensors.values() if tensor in idle],
             "tensors": entries(self.measured),

@@ -91,6 +91,10 @@ def test_a_finding_names_its_item_and_the_range_spans_the_feed(cli):
     assert (extents(report), report["range"]["passes"]) == ({"x": (0, 13), "y": (0, 26)}, 7)
     (finding,) = errors(run(DOUBLE, feed="x.npy", iter=None, batch_size=2, range=17, repro="case"))
     assert (finding["iteration"], finding["item"], finding["items"]) == (2, 4, 2)
+    assert (
+        run(DOUBLE, feed="x.npy", iter=None, range=17, disable_assert_throw=True)["range"]["out_of_range"]
+        == 1
+    )
     assert cli("case", "--range", 17).code == 1
     assert "item 4: x.npy" in cli("model.onnx", "--feed", "x.npy", "--range", 17).out
 
