@@ -66,6 +66,7 @@ def measure(run: Run) -> dict[str, Any]:
     count, first_ns = figures["iterations"], next(iter(run.warmup_latencies_ns or run.latencies_ns), None)
     # One caller's throughput leaves out what lar does between the runs.
     busy_ns = sum(run.latencies_ns) if run.pace.callers == 1 else clocks.wall_ns
+    knows_cpu = clocks.wall_ns >= MIN_CPU_WINDOW_NS and "cluster" not in run.report
     return {
         "load_ms": run.model.load_ms,
         "first_ms": first_ns and first_ns / 1e6,
@@ -73,7 +74,7 @@ def measure(run: Run) -> dict[str, Any]:
         **figures,
         "callers": run.pace.callers,
         "runs_per_second": count / busy_ns * 1e9 if busy_ns else None,
-        "cpu_percent": 100 * clocks.cpu_ns / clocks.wall_ns if clocks.wall_ns >= MIN_CPU_WINDOW_NS else None,
+        "cpu_percent": 100 * clocks.cpu_ns / clocks.wall_ns if knows_cpu else None,
     }
 
 
@@ -83,11 +84,12 @@ def _title(timing: Mapping[str, Any], run: Run) -> str:
         cut = f"stopped after {timing['iterations']:,} of {planned:,} runs"
         runs = cut if run.stopped else f"{runs} until --max_time"
     callers = f" by {timing['callers']:,} callers" if timing["callers"] > 1 else ""
+    warm_up = f", {timing['warmup_iterations']:,} to warm up"
+    if "cluster" in run.report:
+        callers, warm_up = f" on {text.count(timing['callers'], 'worker')}", ""
     threads = f", {text.count(run.engine.threads, 'thread')}" if run.engine.threads else ""
     device = "" if run.engine.device.is_cpu else f" on {run.engine.device.name}"
-    return (
-        f"{run.model.path.name}{device}: {runs}{callers}, {timing['warmup_iterations']:,} to warm up{threads}"
-    )
+    return f"{run.model.path.name}{device}: {runs}{callers}{warm_up}{threads}"
 
 
 def _rows(timing: Mapping[str, Any], is_thorough: bool) -> list[tuple[str, str]]:
@@ -111,5 +113,6 @@ def _rows(timing: Mapping[str, Any], is_thorough: bool) -> list[tuple[str, str]]
     if (is_thorough or timing["callers"] > 1) and timing["runs_per_second"]:
         cpu = timing["cpu_percent"]
         rows.append(("throughput", f"{text.rate(timing['runs_per_second'])} runs/s"))
-        rows.append(("CPU use", "too brief to tell" if cpu is None else f"{cpu:.0f}% of one core"))
+        if cpu is not None or is_thorough:
+            rows.append(("CPU use", "too brief to tell" if cpu is None else f"{cpu:.0f}% of one core"))
     return rows

@@ -159,15 +159,14 @@ class Checkpoints(Option):
         draft = Draft(Checkpoint(facts, run.save_states()), iteration.outputs)
         self._folder.add_checkpoint(draft, self._parameters, run.flags["ckpt_keep"])
         self._saved = index
-        if time.monotonic() - self._logged >= LOG_INTERVAL_S:
+        is_last = run.stopped or index == run.iterations - 1
+        if is_last or time.monotonic() - self._logged >= LOG_INTERVAL_S:
             self._log(run, index)
 
     def _finish(self, run: Run) -> None:
         if self._unsaved:
             self._save(run)
         self._folder.wait()
-        if self._saved is not None and run.latencies_ns:
-            self._log(run, self._saved)
 
     def _log(self, run: Run, index: int) -> None:
         self._logged = time.monotonic()
