@@ -2,16 +2,17 @@
 
 import itertools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from lar import Finding, Option, Run, Trace, hookimpl, stats, tabulate_operators
+from lar import Finding, Iteration, Option, Run, Trace, UsageError, hookimpl, stats, tabulate_operators
 from lar.tensors import Value
 from lar_plugins.benchmark import export, rollup, tables
 from lar_plugins.benchmark.baseline import Baseline, describe_calm
 from lar_plugins.benchmark.calm import Calm
 from lar_plugins.benchmark.doubts import doubts
+from lar_plugins.benchmark.sample import Sample
 
 # The engine keeps each event of a profile in memory, at about 2 kB.
 MAX_PROFILED_RUNS = 1000
@@ -27,6 +28,7 @@ class Benchmark(Option):
         """`limits` has the tables to show, and the rows of each."""
         self._limits = limits
         self._baseline: Baseline | None = None
+        self._sample = Sample()
 
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
@@ -36,14 +38,21 @@ class Benchmark(Option):
             self._baseline = Baseline(path)
 
     @hookimpl
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        if run.feed or run.carried:
+            self._sample.offer(iteration.inputs)
+
+    @hookimpl
     def lar_after_run(self, run: Run) -> None:
         if not run.latencies_ns:
+            if self._baseline and not run.stopped:
+                raise UsageError("--baseline: no iteration was timed, so there is nothing to compare")
             return
         peak_memory = _peak_memory()
         for doubt in doubts(run.latencies_ns):
             run.add_finding(doubt)
         calm = self._find_calm(run)
-        trace = Trace([]) if run.interrupted else _profile(run)
+        trace = Trace([]) if run.interrupted else _profile(run, self._sample.sets or run.input_sets)
         for warning in (*trace.gaps, *trace.caveats):
             run.add_finding(Finding("benchmark", "warning", warning))
         run.report["benchmark"] = section = {
@@ -63,7 +72,8 @@ class Benchmark(Option):
 
     def _find_calm(self, run: Run) -> stats.Estimate | None:
         """Only for a run that is held to a baseline, or may become one."""
-        if run.interrupted or not (self._baseline or run.flags["report"]):
+        # A burst on the first inputs would be unlike a feed's runs.
+        if run.interrupted or run.feed or run.carried or not (self._baseline or run.flags["report"]):
             return None
         calm, baseline = Calm(run), self._baseline
         calm.sample()
@@ -74,7 +84,7 @@ class Benchmark(Option):
         return calm.latency
 
 
-def _profile(run: Run) -> Trace:
+def _profile(run: Run, sets: Sequence[Mapping[str, Value]]) -> Trace:
     room = min(MAX_PROFILED_RUNS, max(MIN_PROFILED_RUNS, MAX_EVENTS // (run.model.facts().nodes + 2)))
     count = min(run.iterations, room) if not run.stopped else 1
     warmup = min(WARMUP, len(run.warmup_latencies_ns))
@@ -82,10 +92,10 @@ def _profile(run: Run) -> Trace:
     run.pace.pause()
 
     def inputs() -> Iterator[Mapping[str, Value]]:
-        yield from itertools.repeat(run.input_sets[0], warmup)
+        yield from itertools.repeat(sets[0], warmup)
         with run.console.progress("profiling", count, run.pace.limits.seconds) as advance:
             for turn in run.pace.turns(count):
-                yield run.input_sets[turn % len(run.input_sets)]
+                yield sets[turn % len(sets)]
                 advance()
 
     with run.timeline.span("run", "profiled runs"):

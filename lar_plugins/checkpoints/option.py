@@ -24,6 +24,8 @@ class Checkpoints(Option):
         """The last one that ended, unless it has a checkpoint."""
         self._saved: int | None = None
         self._outputs_from = 0
+        self._states_from: dict[str, int] = {}
+        """For each plugin's state that was not gathered from the start, its first iteration."""
 
     @hookimpl
     def lar_before_load(self, run: Run) -> None:
@@ -125,11 +127,16 @@ class Checkpoints(Option):
         left = text.count(run.iterations - run.first_iteration, "iteration")
         run.note(f"going on after iteration {checkpoint.iteration}, with {left} left")
         states = run.save_states()
-        if fresh := [name for name in states if name not in checkpoint.states]:
-            message = (
-                f"{text.listing(fresh)} was not on before the checkpoint, so it covers only what follows"
+        if (
+            fresh := [name for name in states if name not in checkpoint.states]
+        ) and run.first_iteration == run.iterations:
+            raise UsageError(
+                f"{text.listing(fresh)} was off before the checkpoint, and no iteration is left for it"
             )
-            run.add_finding(Finding(CHECK, "warning", message))
+        since = checkpoint.facts["states_from"] | dict.fromkeys(fresh, run.first_iteration)
+        self._states_from = {name: first for name, first in since.items() if name in states}
+        for name, first in self._states_from.items():
+            run.add_finding(Finding(CHECK, "warning", f"{name} covers the run only from iteration {first}"))
         # Those of plugins that are off now are dropped, so that a later run cannot take them for whole.
         run.restore_states({name: checkpoint.states.get(name, state) for name, state in states.items()})
         for stored in checkpoint.facts["findings"]:
@@ -148,6 +155,7 @@ class Checkpoints(Option):
             "iteration": index,
             "iterations": run.iterations,
             "outputs_from": self._outputs_from,
+            "states_from": self._states_from,
             "feed_position": run.feed.locate(index)[0].stop if run.feed else None,
             "generator": {"seed": run.engine.seed},
             "fingerprints": self._identity,

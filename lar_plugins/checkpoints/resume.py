@@ -81,7 +81,7 @@ def check_same(run: Run, checkpoint: Checkpoint, identity: Mapping[str, Any]) ->
     if changed := next((key for key in {**identity, **stored} if stored.get(key) != identity.get(key)), None):
         was, now = stored.get(changed), identity.get(changed)
         raise UsageError(
-            f"--ckpt: {changed} is not what the checkpoint was made with",
+            f"--ckpt: there is a change in {changed} since the checkpoint",
             *([] if isinstance(was, str) or isinstance(now, str) else [f"It was {was}, and is {now}."]),
             "To go on, repeat the first command with --ckpt. To start anew, name another --output_folder.",
         )

@@ -28,8 +28,8 @@ LOCAL_SETTINGS = {
 @contextmanager
 def connect(workers: int | None, address: str | None, *, verbose: bool) -> Iterator[Client]:
     with ExitStack() as stack:
-        if not verbose:  # It logs pages about a worker that died, which costs only time.
-            logger = logging.getLogger("distributed")
+        # They log pages about a worker that died, which costs only time, or about what lar says in a line.
+        for logger in map(logging.getLogger, () if verbose else ("distributed", "tornado.application")):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
         target = address or stack.enter_context(_local(workers or 1, verbose))

@@ -102,6 +102,11 @@ class Sorter:
             fitted = self._reader.fit_all({port.name: value}, path)[port.name]
         if port.name in self._inputs:
             found.inputs[port.name] = fitted
+            is_free = port.shape and not (isinstance(port.shape[0], int) or self._run.flags["batch_size"])
+            if is_free and isinstance(fitted, np.ndarray) and len(fitted) > 1:
+                self._run.note(
+                    f"{path} fits {port.name} whole, so it is one input; --batch_size makes it a feed"
+                )
         else:
             found.weights[port.name] = np.asarray(fitted)
             self._run.console.debug(f"weight {port.name} from {path}")

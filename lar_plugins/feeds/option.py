@@ -1,5 +1,6 @@
 """Setting up the feed before the run, so that whatever is wrong with it shows then."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lar import Option, Run, UsageError, hookimpl, text
+from lar import Finding, Option, Run, UsageError, hookimpl, text
 from lar.flags import path as parse_path
 from lar.flags import split_pairs
 from lar.tensors import named_paths, named_values
@@ -50,6 +51,14 @@ class Feeds(Option):
         if sources:
             _start(run, sources)
 
+    @hookimpl(tryfirst=True)
+    def lar_after_run(self, run: Run) -> None:
+        done = run.first_iteration + len(run.latencies_ns)
+        if run.feed and not run.stopped and done < min(run.iterations, run.feed.iterations):
+            share = f"{done:,} of {text.count(run.iterations, 'iteration')}"
+            message = f"--max_time ended the run after {share}, so the rest of the feed is not checked"
+            run.add_finding(Finding("feed", "warning", message))
+
     def _open(self, name: str | None, given: Any, label: str = "the given array") -> Iterator[Source]:
         reader = self._reader
         if name is not None and name not in reader.ports:
@@ -82,6 +91,11 @@ def _start(run: Run, sources: Sequence[Source]) -> None:
     feed = Batches(sources, run.flags["batch_size"], repeats=run.flags["feed_repeat"])
     run.cleanup.callback(feed.close)
     run.feed = feed
+    folders = [source for source in sources if isinstance(source, FolderSource)]
+    for one, other in itertools.pairwise(folders):
+        if one.stems != other.stems and set(one.stems) & set(other.stems):
+            message = f"{one.label} and {other.label} are paired by order, but only some of their names agree"
+            run.add_finding(Finding("feed", "warning", message))
     items, enough = text.count(feed.length, "item"), text.count(feed.iterations, "iteration")
     if run.iterations > feed.iterations and not run.flags["feed_repeat"]:
         raise UsageError(

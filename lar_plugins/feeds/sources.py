@@ -4,6 +4,7 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,11 +43,15 @@ class ArraySource(Source):
         self._path = source.absolute() if isinstance(source, Path) else None
         self._array = map_array(source) if isinstance(source, Path) else source
         self._port, self._note, self._touched = port, note, 0
+        self._stamp = self._path and _stamp(self._path)
         if not self._array.ndim:
             raise UsageError(f"{label} holds a scalar, which has no items")
         self.label, self.length, self.origins = label, len(self._array), {port.name: label}
 
     def read(self, items: Sequence[int], is_batch: bool) -> dict[str, Value]:
+        # Touching a map past the end of its file would kill the process.
+        if self._path and _stamp(self._path) != self._stamp:
+            raise UsageError(f"{self.label} has changed during the run")
         batch, port = np.asarray(self._array).take(items, 0), self._port
         self._touched += batch.nbytes
         if self._path and self._touched > REMAP_BYTES:
@@ -57,7 +62,7 @@ class ArraySource(Source):
             batch = batch[0, ...] if len(items) == 1 or not port.shape else np.concatenate(batch)
             if is_batch and not port.shape:
                 raise UsageError(f"{port.name} takes {port}, which has no batch axis for --batch_size")
-        return {port.name: conform(batch, port, f"{describe_items(items)} of {self.label}", self._note)}
+        return {port.name: conform(batch, port, _origin(items, self.label), self._note)}
 
     def fingerprint(self) -> str:
         if self._path:
@@ -75,6 +80,7 @@ class FolderSource(Source):
         if others := sorted(name for name, is_so in is_sample.items() if not is_so):
             reader.tell(f"{folder}: passing over {text.listing(others, 3)}, of no format that lar reads")
         self.label, self.length = str(folder), len(self._samples)
+        self.stems = [Path(name).stem for name in self._samples]
         self.origins = dict.fromkeys(self._sample(0), str(folder / self._samples[0])) if self._samples else {}
 
     def read(self, items: Sequence[int], is_batch: bool) -> dict[str, Value]:
@@ -108,7 +114,7 @@ class FolderSource(Source):
     def _join(self, name: str, values: Sequence[Any], items: Sequence[int]) -> Value:
         port = self._reader.ports[name]
         try:
-            return conform(np.concatenate(values), port, f"{describe_items(items)} of {self.label}")
+            return conform(np.concatenate(values), port, _origin(items, self.label))
         except ValueError as error:
             shapes = {
                 text.shape(np.shape(v)): self._samples[item] for v, item in zip(values, items, strict=True)
@@ -157,6 +163,17 @@ def map_array(path: Path) -> Array:
 
 def describe_items(items: Sequence[int]) -> str:
     return f"item {items[0]}" if len(items) == 1 else f"items {items[0]} to {items[-1]}"
+
+
+def _origin(items: Sequence[int], label: str) -> str:
+    return f"{'the batch of ' * (len(items) > 1)}{describe_items(items)} of {label}"
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    return None
 
 
 def _is_data_set(path: Path) -> bool:

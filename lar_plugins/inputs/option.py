@@ -40,8 +40,7 @@ class Inputs(Option):
         except EngineError as error:
             if self._defaulted:
                 error.details.append("Free dimensions were set to 1. Try --dim NAME=N or --input_shape.")
-            if self._generated:
-                names = text.listing(list(self._generated))
+            if names := text.listing([name for name in self._generated if name not in run.carried]):
                 error.details.append(f"The values of {names} were generated. Try --input or --input_range.")
             raise
 

@@ -160,7 +160,14 @@ def test_findings_and_a_plugins_state_outlive_the_process():
 
 def test_a_check_that_was_off_says_what_it_covers():
     job(iter=5)
-    assert "covers only what follows" in warnings(job(ckpt="out", range=100))[0]["message"]
+    for _ in range(2):
+        assert "only from iteration 5" in warnings(job(ckpt="out", range=100))[0]["message"]
+
+
+def test_a_finished_run_passes_no_new_gate(cli):
+    job(report="r.json")
+    cli(*COMMAND, "--ckpt", "out", "--range", 1).refused("--range", "no iteration is left")
+    cli(*COMMAND, "--ckpt", "out", "--baseline", "r.json").refused("--baseline", "no iteration")
 
 
 def test_random_operators_are_pointed_out():
@@ -175,8 +182,8 @@ def changed_feed():
 @pytest.mark.parametrize(
     ("change", "arguments", "words"),
     [
-        (lambda: save(RNN.replace("Sin", "Cos")), "--ckpt out", ["the model is not what"]),
-        (changed_feed, "--ckpt out", ["the feed for x is not what"]),
+        (lambda: save(RNN.replace("Sin", "Cos")), "--ckpt out", ["a change in the model"]),
+        (changed_feed, "--ckpt out", ["a change in the feed for x"]),
         (None, "--ckpt out --iter 3", ["past --iter 3"]),
         (None, "", ["holds the results", "--ckpt out"]),
         (None, "--ckpt nowhere", ["no checkpoint"]),

@@ -191,3 +191,35 @@ def test_binaries_tell_their_origins_and_what_is_missing(bundle, cli):
     cli("--binaries", "bundle,store,xx.npy").refused("xx.npy matches no input", "Did you mean x?")
     np.save("bundle/x.npy", DATA)
     cli("--binaries", "bundle,store,x.npy").refused("x is in both")
+
+
+def test_a_feed_that_time_cuts_short_is_pointed_out():
+    report = run(DOUBLE, feed="x.npy", iter=None, range=100, max_time=1e-9)
+    assert "after 1 of 7 iterations" in warnings(report)[0]["message"]
+
+
+def test_a_benchmark_profiles_the_feeds_own_shapes():
+    model = save("g (float[batch,2] x) => (y) { y = MatMul(x, w) }", w=np.ones((2, 3), np.float32))
+    report = run(model, feed="x.npy", batch_size=5, iter=None, benchmark=True)
+    assert report["benchmark"]["macs"] == (5 + 2) * 6 / 2
+
+
+def test_a_feed_that_changes_during_the_run_is_an_error():
+    np.save("x.npy", np.ones((1000, 2), np.float32))
+
+    class Editor:
+        @lar.hookimpl
+        def lar_after_iteration(self, iteration):
+            if iteration.index == 0:
+                os.utime("x.npy", (0, 0))
+
+    with pytest.raises(lar.UsageError, match="has changed during the run"):
+        run(DOUBLE, feed="x.npy", iter=None, plugins=[Editor()])
+
+
+def test_folders_whose_names_partly_agree():
+    for folder, stems in (("xs", "ab"), ("masks", "bc")):
+        Path(folder).mkdir()
+        for stem in stems:
+            np.save(f"{folder}/{stem}", DATA)
+    assert "paired by order" in warnings(run(SUM, feed="x:xs;mask:masks", iter=None))[0]["message"]
