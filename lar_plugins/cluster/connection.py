@@ -29,7 +29,7 @@ LOCAL_SETTINGS = {
 def connect(workers: int | None, address: str | None, *, verbose: bool) -> Iterator[Client]:
     with ExitStack() as stack:
         # They log pages about a worker that died, which costs only time, or about what lar says in a line.
-        for logger in map(logging.getLogger, () if verbose else ("distributed", "tornado.application")):
+        for logger in map(logging.getLogger, () if verbose else ("distributed", "distributed.client")):
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)
         target = address or stack.enter_context(_local(workers or 1, verbose))

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import Image
 
 import lar
 
-from support import errors, extents, f32, parse, run, save, save_ort
+from support import errors, extents, f32, parse, run, save, save_ort, warnings
 
 DOUBLE = "g (float[batch,2] x) => (float[batch,2] y) { y = Add(x, x) }"
 SUM = "g (float[batch,n] x, float[batch,n] mask) => (y) { y = Mul(x, mask) }"
