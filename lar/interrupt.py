@@ -17,14 +17,12 @@ def cancel_on_interrupt(engine: Engine, stop: Callable[[], None] | None = None) 
     Python raises KeyboardInterrupt only when native code returns, which an endless Loop never does.
     The wake-up descriptor is written at once, though, so another thread can act on it.
     """
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield  # The signal is somebody else's business.
+    usual = {signal.SIGINT: signal.default_int_handler} | ({signal.SIGTERM: signal.SIG_DFL} if stop else {})
+    # Any other handler is somebody else's business. A job in the background ignores SIGINT.
+    signals = [number for number, handler in usual.items() if signal.getsignal(number) is handler]
+    if not signals or threading.current_thread() is not threading.main_thread():
+        yield
         return
-
-    signals = (signal.SIGINT, signal.SIGTERM) if stop else (signal.SIGINT,)
     handled = itertools.count()
 
     def watch() -> None:

@@ -233,12 +233,16 @@ def test_a_gap_in_the_outputs_is_never_read_past():
         stored()
 
 
-def start(*arguments):
+def start(*arguments, **options):
     """A slow job, once it has a checkpoint that the last one lacked."""
     known = checkpoints()[-1:] if Path("out").exists() else []
     slowly = ["--inference_delay", "2ms", "--ckpt_frequency", "7", "--ckpt", "out"]
     process = subprocess.Popen(
-        [*LAR, *COMMAND, *slowly, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*LAR, *COMMAND, *slowly, *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
     )
     while process.poll() is None and (not Path("out").exists() or checkpoints()[-1:] == known):
         time.sleep(0.005)
@@ -254,8 +258,9 @@ def long_data():
 def test_kills_lose_nothing_and_a_second_writer_is_refused(cli, long_data):
     for delay in np.random.default_rng(0).uniform(0, 0.05, 5):
         process = start("--ckpt_keep", "2")
-        cli(*COMMAND, "--ckpt", "out").refused("another lar is writing")
         time.sleep(delay)
+        process.send_signal(signal.SIGSTOP)
+        cli(*COMMAND, "--ckpt", "out").refused("another lar is writing")
         process.kill()
         process.communicate()
     job(ckpt="out")
@@ -263,9 +268,12 @@ def test_kills_lose_nothing_and_a_second_writer_is_refused(cli, long_data):
     assert not list(Path("out").rglob("*.partial"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_first(long_data, number):
-    process = start("--report", "r.json")
+@pytest.mark.parametrize(
+    ("number", "on_sigint"), [(signal.SIGINT, signal.SIG_DFL), (signal.SIGTERM, signal.SIG_IGN)]
+)
+def test_a_signal_saves_first(long_data, number, on_sigint):
+    """A shell starts a job in the background with SIGINT ignored."""
+    process = start("--report", "r.json", preexec_fn=lambda: signal.signal(signal.SIGINT, on_sigint))
     process.send_signal(number)
     shown, _ = process.communicate()
     done = load_json("r.json")["timing"]["iterations"]

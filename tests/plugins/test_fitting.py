@@ -15,6 +15,14 @@ from support import SCALE, run, save, warnings
 FOLDABLE = "g (float[1] x) => (y) { p = MatMul(w, w) s = ReduceSum(p) y = Add(x, s) }"
 # The engine turns a product with a reciprocal into a division, and 1 / x overflows.
 REWRITTEN = "g (float[1] x, float[1] z) => (y) <float one = {1}> { r = Div(one, x) y = Mul(r, z) }"
+FIXED = [
+    "execution_mode=sequential",
+    "enable_mem_pattern=1",
+    "enable_cpu_mem_arena=1",
+    "session.intra_op.allow_spinning=1",
+]
+# With time to spare, the search ends by its number of runs however busy the machine is.
+ONLY_LEVELS = {"fitting": True, "max_time": 1000, "multithread": 1, "device": "cpu", "session_option": FIXED}
 
 
 def results(report):
@@ -22,7 +30,7 @@ def results(report):
 
 
 class Sleeper(lar.Model):
-    """A flavour whose speed is known: it is four times faster without the memory pattern."""
+    """A flavour whose speed is known: it is eight times faster without the memory pattern."""
 
     flavour = "sleeper"
 
@@ -30,7 +38,7 @@ class Sleeper(lar.Model):
         return lar.Signature()
 
     def inference(self):
-        seconds = 0.02 if self.engine.attributes.get("enable_mem_pattern", True) else 0.005
+        seconds = 0.04 if self.engine.attributes.get("enable_mem_pattern", True) else 0.005
         return lambda inputs: time.sleep(seconds) or []
 
 
@@ -47,7 +55,7 @@ def test_a_better_setting_is_confirmed_and_written():
         "device": "cpu",
         "session_option": "execution_mode=sequential",
     }
-    found = run("any", fitting_output="best.flags", plugins=[Sleepers()], **flags)["fitting"]
+    found = run("any", fitting_output="best.flags", plugins=[Sleepers()], max_time=1000, **flags)["fitting"]
     assert "--session_option enable_mem_pattern=false" in found["flags"]
     assert found["ratio_interval"][1] < 1
     settings = run(SCALE, flagfile="best.flags")["environment"]
@@ -55,28 +63,13 @@ def test_a_better_setting_is_confirmed_and_written():
 
 
 def test_a_slower_setting_is_dropped_and_given_ones_stay():
-    model = save(FOLDABLE, w=np.ones((256, 256), np.float32))
-    fixed = [
-        "execution_mode=sequential",
-        "enable_mem_pattern=1",
-        "enable_cpu_mem_arena=1",
-        "session.intra_op.allow_spinning=1",
-    ]
-    found = results(run(model, fitting=True, max_time=5, multithread=1, device="cpu", session_option=fixed))
+    found = results(run(save(FOLDABLE, w=np.ones((512, 512), np.float32)), **ONLY_LEVELS))
     assert list(found) == [f"--opt_level {level}" for level in ("extended", "basic", "none")]
     assert found["--opt_level none"] == "dropped"
 
 
 def test_other_outputs_are_rejected():
-    inputs = {"x": np.float32([1e-39]), "z": np.float32([1e-39])}
-    report = run(
-        REWRITTEN,
-        input=inputs,
-        fitting=True,
-        max_time=3,
-        multithread=1,
-        session_option="execution_mode=sequential",
-    )
+    report = run(REWRITTEN, input={"x": np.float32([1e-39]), "z": np.float32([1e-39])}, **ONLY_LEVELS)
     assert results(report)["--opt_level none"] == "rejected"
     assert "--opt_level none" not in report["fitting"]["flags"]
 
