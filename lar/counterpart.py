@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ class Counterpart:
         run.protect(path)
         self.model = run.open_model(path)
         self._run, self._engine, self._label = run, engine, label
-        self._noted: set[str] = set()
+        self._note = cache(run.note)  # Each line once, however many input sets it is true of.
 
     def load(self) -> None:
         """After the run's own model."""
@@ -83,8 +84,3 @@ class Counterpart:
                 self._note(f"the {noun} {port.name} of {self.model.path} is taken for {name}")
                 paired[name] = port
         return paired
-
-    def _note(self, line: str) -> None:
-        if line not in self._noted:
-            self._noted.add(line)
-            self._run.note(line)

@@ -1,7 +1,7 @@
 """A data set that gives each iteration its own inputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from lar.tensors import Value
@@ -10,10 +10,12 @@ from lar.tensors import Value
 class Feed(ABC):
     iterations: int
     """To go through it once."""
+    names: Collection[str]
+    """Of the inputs that it feeds."""
 
     @abstractmethod
     def inputs(self, iteration: int) -> Mapping[str, Value]:
-        """Always for the same names. Iterations may be asked for in any order."""
+        """A value for each of `names`. Iterations may be asked for in any order."""
 
     @abstractmethod
     def locate(self, iteration: int) -> tuple[range, str]:

@@ -41,7 +41,7 @@ class CarriedState(Option):
             _check(_find(output, outputs, "output"), _find(taker, inputs, "input"))
             if run.carried.setdefault(taker, output) != output:
                 raise UsageError(f"--state: both {run.carried[taker]} and {output} go into {taker}")
-            if run.feed and taker in run.feed.inputs(0):
+            if run.feed and taker in run.feed.names:
                 raise UsageError(f"--state: {taker} is also fed", "Give its first value with --input.")
 
     @hookimpl(tryfirst=True)

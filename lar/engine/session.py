@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from lar.engine.devices import Device
 from lar.errors import EngineError
-from lar.tensors.types import DTYPES, Array, Port, Value, parse_port
+from lar.tensors.types import DTYPES, Array, Port, Value, is_exotic, parse_port
 
 Inference: TypeAlias = Callable[[Mapping[str, Value]], Sequence[Value]]
 
@@ -75,7 +75,7 @@ class Session:
         return Path(self._session.end_profiling())
 
     def _run_with_raw_inputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
-        feeds = {name: _wrap(value) if _is_exotic(value) else value for name, value in inputs.items()}
+        feeds = {name: _wrap(value) if is_exotic(value) else value for name, value in inputs.items()}
         return self._session.run(names, feeds, options)
 
     def _run_with_raw_outputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
@@ -102,14 +102,6 @@ def refusal(what: str, error: Exception) -> EngineError:
 
 def _beyond_numpy(ports: Iterable[Port]) -> bool:
     return any(port.dtype and not port.dtype.is_native for port in ports)
-
-
-def _is_exotic(value: Any) -> bool:
-    return (
-        isinstance(value, np.ndarray)
-        and value.dtype.name in DTYPES
-        and not DTYPES[value.dtype.name].is_native
-    )
 
 
 def _wrap(array: Any) -> Any:

@@ -60,7 +60,7 @@ class SizeProbe(Probe):
 
     def wants(self, tensor: Tensor) -> bool:
         # Shape has no kernel for elements of less than a byte.
-        has_shape = tensor.dtype is not None and (tensor.dtype.bits >= 8 or tensor.dtype.kind == "string")
+        has_shape = tensor.dtype is not None and tensor.dtype.bits >= 8
         return tensor in self._tensors and tensor.kind == "computed" and has_shape
 
     def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:

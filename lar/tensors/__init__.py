@@ -8,7 +8,7 @@ from lar.tensors.folders import Slot, data_sets, encode_value, slots
 from lar.tensors.generate import random_tensor
 from lar.tensors.read import IMAGE_SUFFIXES, SUFFIXES, Reader, named_values
 from lar.tensors.sets import named_paths, read_sets
-from lar.tensors.types import DTYPES, Array, Dim, DType, Port, Value, describe_value
+from lar.tensors.types import DTYPES, Array, Dim, DType, Port, Value, describe_value, value_bytes
 
 __all__ = [
     "DTYPES",
@@ -37,4 +37,5 @@ __all__ = [
     "read_sets",
     "slots",
     "unpack",
+    "value_bytes",
 ]

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from lar.tensors.types import DTYPES, Array
+from lar.tensors.types import DTYPES, Array, is_exotic
 
 # A key is a path within a zip file, which someone may unpack.
 _SAFE_KEY = re.compile(r"[^\W_][\w.:-]*(/\w[\w.:-]*)*")
@@ -37,11 +37,9 @@ class Archive:
         """np.savez would take some keys for its own arguments."""
         with zipfile.ZipFile(file, "w") as members:
             for key, array in self.arrays.items():
-                is_exotic = array.dtype.name in DTYPES and not DTYPES[array.dtype.name].is_native
+                plain = array.view(f"V{array.itemsize}") if is_exotic(array) else array
                 with members.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.save(
-                        member, array.view(f"V{array.itemsize}") if is_exotic else array, allow_pickle=False
-                    )
+                    np.save(member, plain, allow_pickle=False)
 
 
 def unpack(tree: Any, arrays: Mapping[str, Array]) -> Any:

@@ -138,6 +138,17 @@ def parse_port(name: str, type_text: str, shape: tuple[Dim, ...] | None = None) 
     return Port(name, DTYPES.get(element), shape, tuple(words[w] for w in outer if w in words), key)
 
 
+def is_exotic(value: Any) -> bool:
+    """Whether it is an array of a type that numpy lacks without ml_dtypes."""
+    dtype = DTYPES.get(value.dtype.name) if isinstance(value, np.ndarray) else None
+    return dtype is not None and not dtype.is_native
+
+
+def value_bytes(value: Value) -> int:
+    """Of a tensor, or of all those in a sequence."""
+    return sum(map(value_bytes, value)) if isinstance(value, list) else int(getattr(value, "nbytes", 0))
+
+
 def describe_value(value: Value) -> str:
     """The shape of a value, such as `{1,3}` or `2 x {1,3}` for a sequence."""
     if isinstance(value, np.ndarray):

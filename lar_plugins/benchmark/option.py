@@ -64,7 +64,7 @@ class Benchmark(Option):
         chosen = list(tables.choose(section, self._limits)) if trace.runs else []
         for table in chosen:
             run.console.show(*table.for_terminal())
-        if run.flags.given("show_modules") and run.flags["show_modules"] and not section["modules"]:
+        if run.flags["show_modules"] and not section["modules"]:
             run.note("no node's name is a path, so there are no modules to show")
         _export(run, section, chosen)
         if self._baseline and not run.interrupted:

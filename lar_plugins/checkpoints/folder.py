@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from lar import OutputStore, UsageError, writing
-from lar.tensors import Value
+from lar.tensors import Value, value_bytes
 from lar_plugins.checkpoints.checkpoint import Draft, numbered, remove
 
 FILE_BYTES = 2**24
@@ -55,7 +55,7 @@ class ResultFolder:
 
     def add_outputs(self, outputs: Mapping[str, Value]) -> None:
         self._held.append(outputs)
-        self._held_bytes += sum(map(_bytes, outputs.values()))
+        self._held_bytes += sum(map(value_bytes, outputs.values()))
         if self._held_bytes >= FILE_BYTES or len(self._held) >= FILE_ITERATIONS:
             self._flush()
 
@@ -98,7 +98,3 @@ class ResultFolder:
 
         self._jobs.append(self._writer.submit(unless_failed))
         self.wait(MAX_WAITING)
-
-
-def _bytes(value: Value) -> int:
-    return sum(map(_bytes, value)) if isinstance(value, list) else int(getattr(value, "nbytes", 0))

@@ -58,7 +58,7 @@ def choose(run: Run, folder: Path, file: Path | None, *, needs_outputs: bool) ->
 
 def identify(run: Run) -> dict[str, Any]:
     """What must be the same to go on, under the words for it."""
-    fed = run.feed.inputs(0) if run.feed else {}
+    fed = run.feed.names if run.feed else ()
     # A checkpoint has its own values for the carried ones.
     fixed = [
         {n: v for n, v in sorted(values.items()) if n not in fed and n not in run.carried}

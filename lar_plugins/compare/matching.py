@@ -68,9 +68,10 @@ class Side:
 
         self.views: dict[str, View] = {}
         """By the key of the user's tensor."""
+        outputs = set(self.graph.main.outputs)
         for tensor in self.graph.tensors.values():
             origin = tensor if self.graph is model.graph else tensor.origin
-            is_made = tensor.kind == "computed" or tensor in self.graph.main.outputs
+            is_made = tensor.kind == "computed" or tensor in outputs
             if origin and is_made and origin.producer and len(origin.loops) == len(tensor.loops):
                 is_first = origin.key not in self.views and not tensor.is_internal
                 # The engine may move a QuantizeLinear to before the node.

@@ -28,6 +28,7 @@ class Batches(Feed):
         self.sources, self.length = sources, max(source.length for source in sources)
         self._size, self._is_batch = batch_size or 1, batch_size is not None
         self.iterations = -(-self.length // self._size)
+        self.names = {name for source in sources for name in source.origins}
         self._reader = ThreadPoolExecutor(1, "lar-feed")
         self._ready: Stretch = {}
         self._coming: Future[Stretch] | None = None

@@ -95,7 +95,7 @@ class Inputs(Option):
             raise
         if run.feed and len(sets) > 1:
             raise UsageError("--input gives several input sets, but with a feed it can give only one")
-        if twice := origins.keys() & (run.feed.inputs(0) if run.feed else ()):
+        if twice := origins.keys() & (run.feed.names if run.feed else ()):
             raise UsageError(f"{min(twice)} is given twice: by {origins[min(twice)]} and by the feed")
         supplied = run.input_sets
         count = max(len(sets), len(supplied))

@@ -9,7 +9,7 @@ import numpy as np
 
 from lar import Iteration, KernelCall
 from lar.graph import Graph, Node, Tensor
-from lar.tensors import Value
+from lar.tensors import value_bytes
 
 
 @dataclass(slots=True)
@@ -33,7 +33,7 @@ def find_blocks(graph: Graph, steps: Sequence[tuple[Node, KernelCall]], iteratio
         if tensor.is_fixed
     ]
     for tensor in (tensor for tensor in graph.main.given if tensor.kind == "input"):
-        size = _bytes(iteration.inputs.get(tensor.key))
+        size = value_bytes(iteration.inputs.get(tensor.key))
         blocks.append(Block(_name(tensor), "activation", size, 0, last_uses.get(tensor, 0)))
     for step, (kernel, call) in enumerate(steps):
         for tensor, size in _output_sizes(kernel.outputs, call):
@@ -62,10 +62,6 @@ def _output_sizes(outputs: Sequence[Tensor], call: KernelCall) -> Iterator[tuple
 
 def _size(tensor: Tensor, shape: Sequence[int]) -> int:
     return -(-math.prod(shape) * (tensor.dtype.bits if tensor.dtype else 0) // 8)
-
-
-def _bytes(value: Value) -> int:
-    return sum(map(_bytes, value)) if isinstance(value, list) else int(getattr(value, "nbytes", 0))
 
 
 def _name(tensor: Tensor) -> str:
