@@ -49,6 +49,8 @@ class Run:
     ) -> None:
         self.model = model
         self.flags = flags
+        self.hook = hook
+        """For calling the other plugins."""
         self.console = console
         self.timeline = timeline
         self.engine = Engine(verbose=console.verbose)
@@ -87,7 +89,7 @@ class Run:
         self.local_flags: list[str] = []
         """One for each option that `is_local`."""
 
-        self._hook, self._destinations = hook, destinations
+        self._destinations = destinations
         # Calling a hook that nobody implements costs as much as running a tiny model.
         self._before = hook.lar_before_iteration if hook.lar_before_iteration.get_hookimpls() else None
         self._after = hook.lar_after_iteration if hook.lar_after_iteration.get_hookimpls() else None
@@ -178,14 +180,14 @@ class Run:
     def save_states(self) -> dict[str, Any]:
         """Of all plugins, by name."""
         return {
-            name: state for states in self._hook.lar_save_state(run=self) for name, state in states.items()
+            name: state for states in self.hook.lar_save_state(run=self) for name, state in states.items()
         }
 
     def restore_states(self, states: Mapping[str, Any]) -> None:
-        self._hook.lar_restore_state(run=self, states=states)
+        self.hook.lar_restore_state(run=self, states=states)
 
     def merge_states(self, states: Mapping[str, Any]) -> None:
-        self._hook.lar_merge_state(run=self, states=states)
+        self.hook.lar_merge_state(run=self, states=states)
 
     def add_finding(self, finding: Finding, *, show: bool = True) -> None:
         if self.feed and finding.iteration is not None and "item" not in finding.data:
@@ -216,7 +218,7 @@ class Run:
 
     def open_model(self, path: Path) -> Model:
         """A second model, in the flavour that suits it, not yet loaded. It is closed when the run ends."""
-        model: Model = self._hook.lar_open_model(path=path, flags=self.flags)
+        model: Model = self.hook.lar_open_model(path=path, flags=self.flags)
         self.cleanup.callback(model.close)
         if path == self.model.path:
             model.supplements = self.model.supplements

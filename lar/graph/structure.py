@@ -25,6 +25,7 @@ from lar.models.base import RANDOM_OPS
 from lar.tensors import DType, Port
 
 Kind = Literal["input", "weight", "constant", "computed", "argument"]
+Phase = Literal["forward", "loss", "backward", "update"]
 
 # For each kind of dropout, the input that can switch it to training.
 _TRAINING_INPUT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
@@ -128,6 +129,12 @@ class Node:
     """For a kernel of the optimised graph, the user's nodes whose work it does."""
     only_converts: bool = False
     """Whether the engine added it to change a tensor's layout, precision or device."""
+    phase: Phase = "forward"
+    """Its part in a training step."""
+    serves: Node | None = None
+    """The node whose gradient it helps to compute or, for an update, the first that reads the weight."""
+    stage: int | None = None
+    """In a pipeline, the number of its device."""
 
     @property
     def names(self) -> list[str]:
@@ -250,7 +257,12 @@ class Graph:
         proto, labels = normalize(proto)
         labels.nodes |= self._labels.nodes
         labels.tensors |= self._labels.tensors
-        return Graph(proto, labels, self.data_folder, self.engine)
+        revised = Graph(proto, labels, self.data_folder, self.engine)
+        nodes = {node.key: node for node in revised.nodes}
+        for old in self.nodes:
+            if new := nodes.get(old.key):
+                new.phase, new.serves = old.phase, old.serves and nodes.get(old.serves.key)
+        return revised
 
     def _index(self, proto: onnx.GraphProto, owner: Node | None, attribute: str) -> Scope:
         scope = Scope(proto, self, owner, attribute)
