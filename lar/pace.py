@@ -2,9 +2,12 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from lar.models.trace import Trace
+from lar.tensors import Value
 
 
 class Limits(NamedTuple):
@@ -30,11 +33,23 @@ class Pace:
     """Between two runs."""
     pause_seconds: float = 0
     """Between two phases."""
+    crew: Literal["callers", "workers", "pipeline"] = "callers"
+    """Who runs the iterations: threads that share a session, other processes, or devices in a row."""
     callers: int = 1
+    """Or workers."""
+    stages: int = 1
+    """Of a pipeline."""
+    profiler: Callable[[Iterable[Mapping[str, Value]], int], Trace] | None = None
+    """Takes the place of `Model.profile`, if that is not how the crew runs the model."""
     period: int = 0
     """The plugins' states are saved after each iteration whose index is a multiple of it."""
     is_thorough: bool = False
     """Whether it is a benchmark, which runs longer by default and shows more figures."""
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether several iterations run at once, so that latencies do not add up to the time of all."""
+        return self.callers > 1 or self.crew == "pipeline"
 
     @property
     def limits(self) -> Limits:

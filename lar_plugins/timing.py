@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lar import Flags, Option, Run, hookimpl, stats, text
+from lar import Flags, Option, Pace, Run, hookimpl, stats, text
 from lar.flags import integer, seconds
 
 MIN_CPU_WINDOW_NS = 10**8
@@ -58,21 +58,22 @@ class Timing(Option):
     def lar_after_run(self, run: Run) -> None:
         run.report["timing"] = timing = measure(run)
         if timing["iterations"]:
-            run.console.show(_title(timing, run), *text.table(_rows(timing, run.pace.is_thorough)))
+            run.console.show(_title(timing, run), *text.table(_rows(timing, run.pace)))
 
 
 def measure(run: Run) -> dict[str, Any]:
     figures, clocks = stats.summarize(run.latencies_ns), run.stopwatch
     count, first_ns = figures["iterations"], next(iter(run.warmup_latencies_ns or run.latencies_ns), None)
     # One caller's throughput leaves out what lar does between the runs.
-    busy_ns = sum(run.latencies_ns) if run.pace.callers == 1 else clocks.wall_ns
-    knows_cpu = clocks.wall_ns >= MIN_CPU_WINDOW_NS and "cluster" not in run.report
+    busy_ns = clocks.wall_ns if run.pace.overlaps else sum(run.latencies_ns)
+    knows_cpu = clocks.wall_ns >= MIN_CPU_WINDOW_NS and run.pace.crew != "workers"
     return {
         "load_ms": run.model.load_ms,
         "first_ms": first_ns and first_ns / 1e6,
         "warmup_iterations": len(run.warmup_latencies_ns),
         **figures,
         "callers": run.pace.callers,
+        "stages": run.pace.stages,
         "runs_per_second": count / busy_ns * 1e9 if busy_ns else None,
         "cpu_percent": 100 * clocks.cpu_ns / clocks.wall_ns if knows_cpu else None,
     }
@@ -85,14 +86,18 @@ def _title(timing: Mapping[str, Any], run: Run) -> str:
         runs = cut if run.stopped else f"{runs} until --max_time"
     callers = f" by {timing['callers']:,} callers" if timing["callers"] > 1 else ""
     warm_up = f", {timing['warmup_iterations']:,} to warm up"
-    if "cluster" in run.report:
-        callers, warm_up = f" on {text.count(timing['callers'], 'worker')}", ""
     threads = f", {text.count(run.engine.threads, 'thread')}" if run.engine.threads else ""
+    if run.pace.crew == "workers":
+        callers, warm_up = f" on {text.count(timing['callers'], 'worker')}", ""
+    elif run.pace.crew == "pipeline":
+        callers, threads = f" through {text.count(timing['stages'], 'device')}", threads and f"{threads} each"
     device = "" if run.engine.device.is_cpu else f" on {run.engine.device.name}"
     return f"{run.model.path.name}{device}: {runs}{callers}{warm_up}{threads}"
 
 
-def _rows(timing: Mapping[str, Any], is_thorough: bool) -> list[tuple[str, str]]:
+def _rows(timing: Mapping[str, Any], pace: Pace) -> list[tuple[str, str]]:
+    is_thorough = pace.is_thorough
+
     def listed(*names: str) -> str:
         known = (name for name in names if timing[f"{name}_ms"] is not None)
         return ", ".join(f"{name} {text.duration(timing[f'{name}_ms'])}" for name in known)
@@ -110,7 +115,7 @@ def _rows(timing: Mapping[str, Any], is_thorough: bool) -> list[tuple[str, str]]
     if is_thorough:
         rows.append(("first run", text.duration(timing["first_ms"])))
     rows += text.labelled("latency", lines)
-    if (is_thorough or timing["callers"] > 1) and timing["runs_per_second"]:
+    if (is_thorough or pace.overlaps) and timing["runs_per_second"]:
         cpu = timing["cpu_percent"]
         rows.append(("throughput", f"{text.rate(timing['runs_per_second'])} runs/s"))
         if cpu is not None or is_thorough:

@@ -121,6 +121,7 @@ def _conditions(environment: Mapping[str, Any], report: Mapping[str, Any]) -> di
     shapes = (entry["shape"] for entry in report["inputs"]["first_set"])
     return {key: environment[key] for key in (*MACHINE, *SETTINGS)} | {
         "callers": report["timing"]["callers"],
+        "stages": report["timing"].get("stages", 1),
         "input shapes": " ".join(shape if isinstance(shape, str) else text.shape(shape) for shape in shapes),
     }
 

@@ -40,8 +40,8 @@ class Calm:
 
     def sample_while(self, is_open: Callable[[], bool], seconds: float) -> None:
         model, deadline = self._run.model, time.perf_counter() + seconds
-        # A burst has one caller, which would be unlike the timed runs.
-        while self._run.pace.callers == 1 and time.perf_counter() < deadline and is_open():
+        # A burst has one caller and no pipeline, which would be unlike the timed runs.
+        while not self._run.pace.overlaps and time.perf_counter() < deadline and is_open():
             if (model.load_ms or 0) < QUICK_LOAD_MS:
                 model.release()
             time.sleep(REST_S)

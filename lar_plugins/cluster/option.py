@@ -70,7 +70,7 @@ class Cluster(Option):
         for future in loads:
             if (shard := _await(run, future)) and shard.error:
                 raise shard.error
-        run.pace.callers = max(1, len(loads))
+        run.pace.crew, run.pace.callers = "workers", max(1, len(loads))
         run.report["cluster"] = {"scheduler": run.flags["scheduler"], "workers": len(loads)}
         run.stopwatch.start(run.pace.limits.seconds)
 
