@@ -19,6 +19,8 @@ from lar.hookspecs import Option, hookimpl
 from lar.models.base import Model, ModelFacts, Signature, Use
 from lar.models.mdl import GraphModel
 from lar.models.operators import operator_label, tabulate_operators
+from lar.models.piece import Piece, profile_pieces
+from lar.models.survey import Survey
 from lar.models.trace import KernelCall, Lineage, Trace
 from lar.outputs import OutputStore, read_outputs
 from lar.pace import Pace
@@ -52,10 +54,12 @@ __all__ = [
     "OutputFolder",
     "OutputStore",
     "Pace",
+    "Piece",
     "Rounds",
     "Run",
     "Scene",
     "Signature",
+    "Survey",
     "Timeline",
     "Trace",
     "UsageError",
@@ -69,6 +73,7 @@ __all__ = [
     "make_whole",
     "open_whole",
     "operator_label",
+    "profile_pieces",
     "read_outputs",
     "run",
     "strict_json",

@@ -71,6 +71,10 @@ class Session:
         providers = set() if device.is_cpu else {part.provider for part in self.parts()}
         return bool(providers) and device.provider not in providers
 
+    def profiling_start_ns(self) -> int:
+        """What the times in its profile count from, on a clock that all sessions share."""
+        return int(self._session.get_profiling_start_time_ns())
+
     def end_profiling(self) -> Path:
         return Path(self._session.end_profiling())
 

@@ -14,7 +14,7 @@ from lar.engine import advice
 from lar.engine.devices import CPU, Device, short_name
 from lar.engine.session import Session, refusal
 from lar.errors import DeviceError, EngineError, UsageError
-from lar.tensors.types import Port, parse_port
+from lar.tensors.types import Dim, Port, parse_port
 
 ENGINE_VERSION: str = ort.__version__
 
@@ -124,12 +124,11 @@ class Engine:
 
     def output_types(self, model: bytes) -> list[Port]:
         """Let the engine infer types. It knows operators that onnx does not, and needs no kernels."""
-        options = self._options(Source(model))
-        try:
-            outputs = native.InferenceSession(options, model, False, False).outputs_meta
-        except Exception as error:
-            raise refusal("onnxruntime cannot infer the types", error) from error
-        return [parse_port(output.name, output.type) for output in outputs]
+        return [parse_port(output.name, output.type) for output in self._infer_outputs(Source(model))]
+
+    def output_shapes(self, source: Source) -> dict[str, tuple[Dim, ...]]:
+        """Likewise, for a model in bytes. Scalars are left out, as it reports an unknown rank as theirs."""
+        return {output.name: tuple(output.shape) for output in self._infer_outputs(source) if output.shape}
 
     def cancel(self) -> None:
         """Make runs fail at their next operator, until `resume`. Safe from any thread."""
@@ -146,6 +145,13 @@ class Engine:
             yield
         finally:
             ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else _LOG_WARNINGS)
+
+    def _infer_outputs(self, source: Source) -> Any:
+        options = self._options(source)
+        try:
+            return native.InferenceSession(options, source.model, False, False).outputs_meta
+        except Exception as error:
+            raise refusal("onnxruntime cannot infer the types", error) from error
 
     def _start(self, source: Source, options: Any) -> Session:
         model = source.model if isinstance(source.model, bytes) else str(source.model)

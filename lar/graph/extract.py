@@ -9,7 +9,7 @@ from lar.graph.inference import type_proto
 from lar.graph.normalize import stored_tensors
 from lar.graph.structure import Graph, Node, Tensor
 from lar.graph.weights import read_content
-from lar.tensors import DTYPES, Value
+from lar.tensors import DTYPES, Port, Value
 
 
 def extract(
@@ -43,6 +43,27 @@ def extract(
     return model
 
 
+def cut_out(
+    graph: Graph, nodes: Sequence[Node], outputs: Iterable[Tensor], ports: Mapping[str, Port]
+) -> onnx.ModelProto:
+    """As `extract`, for nodes of the main graph and any inputs that the whole model takes.
+
+    What other nodes compute is declared by its port, and the model's own inputs as they are.
+    """
+    outputs, nodes = list(outputs), [node for node in nodes if node.op_type != "Constant"]
+    model = extract(graph, nodes, {}, outputs, is_sized=False)
+    declared = {info.name: info for info in graph.proto.graph.input}
+    made = {tensor.key for node in nodes for tensor in node.outputs}
+    for tensor in dict.fromkeys([*(tensor for node in nodes for tensor in node.needs), *outputs]):
+        if tensor.key in declared:
+            model.graph.input.append(declared[tensor.key])
+        elif not tensor.is_fixed and tensor.key not in made:
+            model.graph.input.append(_declare_port(tensor, ports.get(tensor.key)))
+    inner = made - {tensor.key for tensor in outputs}
+    model.graph.value_info.extend(info for info in graph.proto.graph.value_info if info.name in inner)
+    return model
+
+
 def embed_weights(model: onnx.ModelProto, graph: Graph) -> int:
     """Make a model from `extract` stand alone. Return the bytes that this adds."""
     added = 0
@@ -60,6 +81,12 @@ def _declare(tensor: Tensor, value: Value, is_sized: bool) -> onnx.ValueInfoProt
         dtype = DTYPES["string" if value.dtype == object else value.dtype.name]
         shape = value.shape if is_sized else [None] * value.ndim
         return onnx.helper.make_tensor_value_info(tensor.key, dtype.code, shape)
+    return _declare_type(tensor)
+
+
+def _declare_port(tensor: Tensor, port: Port | None) -> onnx.ValueInfoProto:
+    if port and port.dtype and port.shape:
+        return onnx.helper.make_tensor_value_info(tensor.key, port.dtype.code, port.shape)
     return _declare_type(tensor)
 
 

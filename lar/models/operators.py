@@ -45,6 +45,7 @@ def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
                 "output_bytes": first.output_bytes,
                 "input_shapes": first.input_shapes,
                 "output_shapes": first.output_shapes,
+                **({} if first.track is None else {"stage": first.track}),
             }
         )
     return entries

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import orjson
 
 from lar import text
-from lar.engine import Session
+from lar.engine import Inference, Session
 from lar.errors import EngineError
 from lar.models.kernels import Kernel
 from lar.tensors import Value
@@ -45,12 +45,28 @@ class KernelCall:
     """The most that ever were, up to its end."""
     parent: KernelCall | None = None
     """The If, Loop or Scan that it ran in."""
+    track: int | None = None
+    """Its place in `Trace.tracks`."""
 
 
 class TracedRun(NamedTuple):
     start_us: int
     duration_us: int
     calls: list[KernelCall]
+
+
+class Span(NamedTuple):
+    """A device's work on one part of one run."""
+
+    name: str
+    run: int
+    start_us: int
+    duration_us: int
+
+
+class Track(NamedTuple):
+    name: str
+    spans: list[Span]
 
 
 class Lineage(NamedTuple):
@@ -75,6 +91,8 @@ class Trace:
     """By name, as far as they are known."""
     first_run: TracedRun | None = None
     """The session's first, if that was for warming up."""
+    tracks: list[Track] = field(default_factory=list)
+    """One for each device, if several shared each run."""
 
     def source_names(self, kernel: str) -> list[str]:
         """The user's nodes behind a kernel, or else its own name."""
@@ -93,25 +111,47 @@ class Trace:
         return ranked[-1].name if ranked else None
 
 
+class Recorder:
+    """Runs a session that profiles, and reads the result."""
+
+    def __init__(self, session: Session) -> None:
+        self.start_ns = session.profiling_start_ns()
+        self._live: tuple[Session, Inference] | Path = session, session.inference()
+        """Or, once it has stopped, the file that it wrote."""
+        self._runs = 0
+
+    def infer(self, inputs: Mapping[str, Value]) -> Sequence[Value]:
+        assert isinstance(self._live, tuple)
+        self._runs += 1
+        return self._live[1](inputs)
+
+    def stop(self) -> Path:
+        """Free the session, which would otherwise write into its folder whenever it goes."""
+        if isinstance(self._live, tuple):
+            self._live = self._live[0].end_profiling()
+        return self._live
+
+    def read(self, warmup: int) -> Trace:
+        return _summarize(*_read_runs(self.stop()), self._runs - warmup, warmup)
+
+
 def record_trace(
     open_session: Callable[[Path], Session], input_sets: Iterable[Mapping[str, Value]], warmup: int
 ) -> Trace:
     """Profile a run of each input set. `open_session` makes a session that profiles into a folder."""
     import tempfile
 
-    wanted = -warmup
     with tempfile.TemporaryDirectory(prefix="lar-") as folder:
-        session = open_session(Path(folder))
-        infer = session.inference()
+        recorder = Recorder(open_session(Path(folder)))
         try:
             for inputs in input_sets:
-                infer(inputs)
-                wanted += 1
+                recorder.infer(inputs)
         finally:
-            path = session.end_profiling()
-        del session, infer
-        runs, unfinished = _read_runs(path)
+            recorder.stop()
+        return recorder.read(warmup)
 
+
+def _summarize(runs: list[TracedRun], unfinished: list[KernelCall], wanted: int, warmup: int) -> Trace:
     cap = f"the engine's profiler stops at {ENGINE_EVENT_CAP:,} events"
     if len(runs) > warmup:
         whole = len(runs) - warmup

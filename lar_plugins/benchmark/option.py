@@ -99,7 +99,7 @@ def _profile(run: Run, sets: Sequence[Mapping[str, Value]]) -> Trace:
                 advance()
 
     with run.timeline.span("run", "profiled runs"):
-        trace = run.model.profile(inputs(), warmup)
+        trace = (run.pace.profiler or run.model.profile)(inputs(), warmup)
     if len(trace.runs) == room < run.iterations:
         run.note(f"the operators' figures are from {room:,} runs, as a longer profile takes too much memory")
     return trace

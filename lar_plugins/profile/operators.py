@@ -19,7 +19,16 @@ def summarize(trace: Trace) -> dict[str, Any]:
         "warnings": [*trace.gaps, *trace.caveats],
         "kernel_us": sum(entry["total_us"] for entry in entries),
         "operators": sorted(entries, key=lambda entry: -entry["total_us"]),
+        **({"tracks": _loads(trace)} if trace.tracks else {}),
     }
+
+
+def _loads(trace: Trace) -> list[dict[str, Any]]:
+    """A device is idle whenever it runs nothing, from the first run's start to the last one's end."""
+    spans = [span for track in trace.tracks for span in track.spans]
+    whole_us = max(s.start_us + s.duration_us for s in spans) - min(s.start_us for s in spans)
+    busy = [(track.name, sum(span.duration_us for span in track.spans)) for track in trace.tracks]
+    return [{"name": name, "busy_us": us, "idle_share": 1 - us / max(1, whole_us)} for name, us in busy]
 
 
 def trace_events(trace: Trace) -> list[dict[str, Any]]:
@@ -45,15 +54,16 @@ def trace_events(trace: Trace) -> list[dict[str, Any]]:
             }
         )
 
+    for number, load in enumerate(_loads(trace) if trace.tracks else ()):
+        name = f"{load['name']}, {load['idle_share']:.0%} idle"
+        events.append({"ph": "M", "name": "thread_name", "pid": 1, "tid": number + 1, "args": {"name": name}})
+        for span in trace.tracks[number].spans:
+            add(f"{span.name} {span.run}", "Run", span.start_us, span.duration_us, number + 1, {})
+
     for number, run in enumerate(trace.runs):
-        add(
-            f"iteration {number}",
-            "Run",
-            run.start_us,
-            run.duration_us,
-            run.calls[-1].thread if run.calls else 1,
-            {},
-        )
+        if not trace.tracks:
+            thread = run.calls[-1].thread if run.calls else 1
+            add(f"iteration {number}", "Run", run.start_us, run.duration_us, thread, {})
         for call in sorted(run.calls, key=lambda call: (call.start_us, -call.duration_us)):
             args = details.get(call.name)
             if args is None or args["output_shapes"] != call.output_shapes or args["op_type"] != call.op_type:
@@ -63,7 +73,8 @@ def trace_events(trace: Trace) -> list[dict[str, Any]]:
                     "source_nodes": trace.source_names(call.name),
                     "output_shapes": call.output_shapes,
                 }
-            add(call.name, "Node", call.start_us, call.duration_us, call.thread, args)
+            thread = call.thread if call.track is None else call.track + 1
+            add(call.name, "Node", call.start_us, call.duration_us, thread, args)
     return events
 
 
@@ -84,5 +95,8 @@ def render(summary: Mapping[str, Any], path: Path) -> list[str]:
         return [title]
     rows.insert(0, ("share", "a run", "calls", "type", "slowest operators"))
     if all(row[2] == "1" for row in rows[1:]):
-        return [title, *text.table([(*row[:2], *row[3:]) for row in rows], right=[0, 1])]
-    return [title, *text.table(rows, right=[0, 1, 2])]
+        table = text.table([(*row[:2], *row[3:]) for row in rows], right=[0, 1])
+    else:
+        table = text.table(rows, right=[0, 1, 2])
+    tracks = [(track["name"], f"{track['idle_share']:.0%} idle") for track in summary.get("tracks", ())]
+    return [title, *table, *text.table(tracks, right=[1])]

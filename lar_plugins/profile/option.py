@@ -84,7 +84,7 @@ class Profile(Option):
             run.timeline.span("run", "profiled runs"),
             run.console.progress("profiling", len(runs)) as advance,
         ):
-            trace = run.model.profile(_counted(runs, advance), warmup)
+            trace = (run.pace.profiler or run.model.profile)(_counted(runs, advance), warmup)
         if len(replay) < len(run.latencies_ns) and not trace.gaps:
             reason = (
                 "the run was interrupted"

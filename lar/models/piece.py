@@ -1,0 +1,127 @@
+"""Some of a graph's nodes as a model of their own, and profiling several such that run side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lar.engine import Engine, Inference
+from lar.errors import EngineError, ModelError
+from lar.models.kernels import Kernel, describe_kernel
+from lar.models.trace import Lineage, Recorder, Span, Trace, TracedRun, Track
+from lar.tensors import Port
+
+if TYPE_CHECKING:
+    from lar.graph import Graph, Node, Tensor
+
+
+class Piece:
+    """It is optimised as the whole model is, and takes whatever the whole model would hand it."""
+
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        nodes: Sequence[Node],
+        outputs: Iterable[Tensor],
+        ports: Mapping[str, Port],
+        engine: Engine,
+    ) -> None:
+        """The nodes are of the main graph, and in order. `ports` are those of a `Survey`."""
+        from lar.graph.extract import cut_out
+
+        self.name, self.engine = name, engine
+        self._graph, self._proto = graph, cut_out(graph, nodes, outputs, ports)
+        self.inputs = [info.name for info in self._proto.graph.input]
+        """By key. Those that the model's own user may leave out may be left out here."""
+        self.outputs = [info.name for info in self._proto.graph.output]
+        self.ignores_device = False
+        """Whether the engine, having loaded it, runs none of it on the device."""
+
+    def load(self) -> Inference:
+        session = self.engine.open(self._graph.source(self._proto))
+        self.ignores_device = session.ignores(self.engine.device)
+        return session.inference()
+
+
+class _Profiled:
+    """A piece's saved kernels are run as they are, so that the profile's names are the lineage's."""
+
+    def __init__(self, piece: Piece, scratch: ExitStack) -> None:
+        import tempfile
+
+        from lar.graph.load import optimize_graph
+
+        folder = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
+        graph, engine = piece._graph.revised(piece._proto), piece.engine
+        self.caveats: list[str] = []
+        try:
+            optimized = optimize_graph(graph, folder, engine)
+            session = engine.open(optimized.source(), optimize=False, profile_in=folder)
+            self.kernels = optimized.nodes
+        except (EngineError, ModelError) as error:
+            session, self.kernels = engine.open(graph.source(), profile_in=folder), []
+            reason = "; ".join(error.details[:1] or [error.message])
+            self.caveats = [f"the profile has the engine's names, as its saved graph is unusable: {reason}"]
+        self.recorder = Recorder(session)
+        scratch.callback(self.recorder.stop)
+
+
+def profile_pieces(
+    tracks: Mapping[str, Sequence[Piece]], drive: Callable[[Mapping[Piece, Inference]], None], warmup: int
+) -> Trace:
+    """One trace of named tracks, on one clock. `drive` runs each piece once for each iteration.
+
+    The first `warmup` iterations do not count.
+    """
+    with ExitStack() as scratch:
+        profiled = {piece: _Profiled(piece, scratch) for piece in chain(*tracks.values())}
+        drive({piece: each.recorder.infer for piece, each in profiled.items()})
+        traces = {piece: each.recorder.read(warmup) for piece, each in profiled.items()}
+        zero_ns = min(each.recorder.start_ns for each in profiled.values())
+
+    count = min(len(trace.runs) for trace in traces.values())
+    lineage, kernels, taken = dict[str, Lineage](), dict[str, Kernel](), set[str]()
+    merged = Trace([], tracks=[Track(name, []) for name in tracks])
+    for number, pieces in enumerate(tracks.values()):
+        for piece in pieces:
+            trace, own = traces[piece], profiled[piece]
+            # What the engine adds has the same names in every piece.
+            keys = {*(kernel.key for kernel in own.kernels), *(c.name for r in trace.runs for c in r.calls)}
+            names = {key: f"{key}@{number}.{piece.name}" if key in taken else key for key in keys}
+            taken |= keys
+            lineage |= {names[kernel.key]: Lineage(kernel.sources) for kernel in own.kernels}
+            kernels |= {names[kernel.key]: describe_kernel(kernel) for kernel in own.kernels}
+            _move(trace, (own.recorder.start_ns - zero_ns) // 1000, number, names)
+            merged.tracks[number].spans.extend(
+                Span(piece.name, index, run.start_us, run.duration_us)
+                for index, run in enumerate(trace.runs[:count])
+            )
+            merged.gaps += (gap for gap in trace.gaps if gap not in merged.gaps)
+            merged.caveats += (caveat for caveat in own.caveats if caveat not in merged.caveats)
+    firsts = [trace.first_run for trace in traces.values() if trace.first_run]
+    return replace(
+        merged,
+        runs=[_join([trace.runs[index] for trace in traces.values()]) for index in range(count)],
+        first_run=_join(firsts) if firsts else None,
+        lineage=lineage,
+        kernels=kernels,
+    )
+
+
+def _move(trace: Trace, shift_us: int, track: int, names: Mapping[str, str]) -> None:
+    for run in filter(None, (trace.first_run, *trace.runs)):
+        for call in run.calls:
+            call.name, call.track = names.get(call.name, call.name), track
+            call.start_us += shift_us
+    trace.runs = [run._replace(start_us=run.start_us + shift_us) for run in trace.runs]
+
+
+def _join(parts: Sequence[TracedRun]) -> TracedRun:
+    """It lasts as long as its parts together, without the waits between them."""
+    calls = [call for part in parts for call in part.calls]
+    return TracedRun(min(part.start_us for part in parts), sum(part.duration_us for part in parts), calls)

@@ -1,0 +1,103 @@
+"""The row of devices as the host sees it: micro-batches go in, and come out in the same order."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from queue import Queue
+from typing import Self
+
+from lar import Engine, EngineError, Iteration
+from lar_plugins.pipeline.device import Device, Failure, Links, Loaded, Message
+from lar_plugins.pipeline.plan import Plan
+from lar_plugins.pipeline.versions import Versions
+
+
+class Flow:
+    """A context in which the devices' threads run. They are gone when it ends, however that is."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        programs: Sequence[Mapping[str, Loaded]],
+        versions: Versions,
+        engine: Engine,
+        describe: Callable[[Iteration], str],
+    ) -> None:
+        """`engine` is the one that cancels all the programs. `describe` names an iteration in an error."""
+        count = len(plan.stages)
+        self.window = 1 + (plan.stages[0].max_stash or count)
+        """The most micro-batches in flight: enough for every device, and one to spare."""
+        self.in_flight = 0
+        self.failure: Failure | None = None
+        self._engine, self._describe, self._lock = engine, describe, threading.Lock()
+        # A micro-batch is in one queue at a time, so none can overflow. The extra place is for the end.
+        self._done = Queue[Iteration | None](self.window + 1)
+        inboxes = [Queue[Message | None](self.window + 1) for _ in plan.stages]
+
+        def turn_round(message: Message) -> None:
+            inboxes[-1].put_nowait(message._replace(phase="backward"))
+
+        onward = [*(inbox.put_nowait for inbox in inboxes[1:]), turn_round if plan.trains else self._deliver]
+        back = [self._deliver, *(inbox.put_nowait for inbox in inboxes[:-1])]
+        self.devices = [
+            Device(
+                stage,
+                programs[number],
+                inboxes[number],
+                Links(onward[number], back[number], self._fail),
+                versions.newest(stage),
+                deque(versions.upcoming(stage)),
+                versions.is_stale,
+            )
+            for number, stage in enumerate(plan.stages)
+        ]
+        self._threads = [
+            threading.Thread(target=device.serve, name=f"lar-device-{number}", daemon=True)
+            for number, device in enumerate(self.devices)
+        ]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.in_flight:
+            self._engine.cancel()
+        for device in self.devices:
+            device.inbox.put_nowait(None)
+        for thread in self._threads:
+            thread.join()
+        if self.in_flight:
+            self._engine.resume()
+
+    def put(self, iteration: Iteration) -> None:
+        assert self.in_flight < self.window
+        self.in_flight += 1
+        self.devices[0].inbox.put_nowait(Message("forward", iteration, {}))
+
+    def take(self) -> Iteration:
+        """The oldest in flight, with its outputs and its latency. Raises the cause if a device has failed."""
+        if (iteration := self._done.get()) is None:
+            assert self.failure
+            error, stage, program, failed = self.failure
+            if isinstance(error, EngineError):
+                device = self.devices[stage.number].programs[program].piece.engine.device.name
+                where = f"device {stage.number} ({device}), in the {program} pass"
+                error.details.append(f"That was on {where} of {self._describe(failed)}")
+            raise error
+        self.in_flight -= 1
+        return iteration
+
+    def _deliver(self, message: Message) -> None:
+        message.iteration.latency_ns = time.perf_counter_ns() - message.iteration.start_ns
+        self._done.put_nowait(message.iteration)
+
+    def _fail(self, failure: Failure) -> None:
+        """Only the first is a cause: the other devices fail because it cancels them."""
+        with self._lock:
+            if self.failure is None:
+                self.failure = failure
+                self._engine.cancel()
+                self._done.put_nowait(None)

@@ -1,0 +1,150 @@
+"""What each device runs, keeps and hands on."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lar import Survey, UsageError
+from lar.graph import Graph, Node, Tensor
+from lar.tensors import Value
+from lar_plugins.pipeline.costs import node_costs
+from lar_plugins.pipeline.placement import ancestors, place, repeatable_nodes, stage_of
+
+PROGRAMS = {"forward": "forward", "loss": "forward", "backward": "backward", "update": "update"}
+"""The session that runs each phase of training."""
+
+
+class Copy(NamedTuple):
+    tensor: Tensor
+    source: int
+    target: int
+
+    @property
+    def phase(self) -> str:
+        return "forward" if self.source < self.target else "backward"
+
+    def hops(self) -> list["Copy"]:
+        step = 1 if self.source < self.target else -1
+        return [Copy(self.tensor, at, at + step) for at in range(self.source, self.target, step)]
+
+
+class Program(NamedTuple):
+    nodes: list[Node]
+    outputs: list[Tensor]
+
+
+@dataclass(eq=False)
+class Stage:
+    """Its tensors go by their keys."""
+
+    number: int
+    nodes: list[Node]
+    """Its own, without those that any device repeats."""
+    cost: int
+    max_stash: int
+    """Micro-batches between their forward and their backward pass. 0 without training."""
+    programs: dict[str, Program] = field(default_factory=dict)
+    sends: dict[str, list[str]] = field(default_factory=dict)
+    """By the phase of the copies."""
+    stashes: list[str] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+    """The model's outputs that it gives to the host."""
+    carried: dict[str, str] = field(default_factory=dict)
+    """Its share of `run.carried`."""
+    weights: list[str] = field(default_factory=list)
+    """Those of them that forward passes read."""
+
+
+@dataclass
+class Plan:
+    stages: list[Stage]
+    direct_copies: list[Copy]
+    copies: list[Copy]
+    survey: Survey
+
+    @property
+    def trains(self) -> bool:
+        return self.stages[0].max_stash > 0
+
+
+def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapping[str, Value]) -> Plan:
+    """Also sets every node's `stage`."""
+    live = ancestors(graph.main.outputs)
+    repeated = repeatable_nodes(live, carried)
+    nodes = [node for node in live if node not in repeated]
+    forward = ancestors(tensor for node in nodes if node.phase == "forward" for tensor in node.outputs)
+    survey = Survey(graph, forward, inputs)
+    place(graph, nodes, repeated, survey, count)
+
+    homes = {tensor: stage_of(node) for node in nodes for tensor in node.outputs}
+    homes |= _homes_of_carried(graph, nodes, carried)
+    reads = ((tensor, stage_of(node)) for node in nodes for tensor in node.needs if tensor in homes)
+    direct = _ordered(Copy(tensor, homes[tensor], at) for tensor, at in reads if homes[tensor] != at)
+    copies = _ordered(hop for copy in direct for hop in copy.hops())
+
+    trains = any(PROGRAMS[node.phase] != "forward" for node in nodes)
+    read_forward = {t.key for node in nodes if PROGRAMS[node.phase] == "forward" for t in node.needs}
+    costs, stages = node_costs([node for node in nodes if node.phase == "forward"], survey), []
+    for number in range(count):
+        own = [node for node in nodes if node.stage == number]
+        work = sum(costs.get(node, 0) for node in own)
+        stage = Stage(number, own, work, trains * (2 * (count - 1 - number) + 1))
+        stage.sends = {
+            phase: [copy.tensor.key for copy in copies if (copy.source, copy.phase) == (number, phase)]
+            for phase in ("forward", "backward")
+        }
+        # The last device gives the outputs that are inputs or weights, or follow from those.
+        stage.results = [t.key for t in graph.main.outputs if homes.get(t, count - 1) == number]
+        stage.carried = {key: out for key, out in carried.items() if homes[graph.tensors[key]] == number}
+        stage.weights = [key for key in stage.carried if key in read_forward]
+        _divide(stage, graph, homes, repeated)
+        stages.append(stage)
+    return Plan(stages, direct, copies, survey)
+
+
+def _ordered(copies: Iterable[Copy]) -> list[Copy]:
+    """Each once, in the order in which a micro-batch meets them."""
+    return sorted(
+        dict.fromkeys(copies), key=lambda c: (0, c.source) if c.phase == "forward" else (1, -c.source)
+    )
+
+
+def _homes_of_carried(graph: Graph, nodes: Sequence[Node], carried: Mapping[str, str]) -> dict[Tensor, int]:
+    """A carried value stays where it is updated. Only a weight's forward pass may take it further."""
+    homes, placed = {}, set(nodes)
+    for key, output in carried.items():
+        maker = graph.tensors[output].producer
+        if maker is None or maker not in placed or PROGRAMS[maker.phase] == "forward":
+            raise _waits(graph.tensors[key])
+        homes[graph.tensors[key]] = stage_of(maker)
+    ahead = [node for node in nodes if PROGRAMS[node.phase] == "forward"]
+    weights = {tensor for node in ahead for tensor in node.needs}
+    for node in nodes:
+        for tensor in (tensor for tensor in node.needs if homes.get(tensor, node.stage) != node.stage):
+            if tensor not in weights or node.phase == "update" or stage_of(node) < homes[tensor]:
+                raise _waits(tensor)
+    return homes
+
+
+def _waits(tensor: Tensor) -> UsageError:
+    return UsageError(f"{tensor.name} makes each iteration wait for the last, so it excludes --pipeline")
+
+
+def _divide(stage: Stage, graph: Graph, homes: Collection[Tensor], repeated: Collection[Node]) -> None:
+    """Set its programs, and what the later ones need of the forward pass."""
+    wanted, results = set(stage.sends["backward"]), set(stage.results)
+    for name in ("update", "backward", "forward"):
+        if name == "forward":
+            stage.stashes = sorted(key for key in wanted if graph.tensors[key] in homes)
+            wanted.update(stage.sends["forward"])
+        nodes, given = [node for node in stage.nodes if PROGRAMS[node.phase] == name], wanted | results
+        outputs = [tensor for node in nodes for tensor in node.outputs if tensor.key in given]
+        if name == "forward":
+            outputs += (graph.tensors[key] for key in stage.results if graph.tensors[key] not in homes)
+        needs = [tensor for node in nodes for tensor in node.needs]
+        if outputs:
+            helpers = ancestors([*needs, *outputs], among=repeated)
+            stage.programs[name] = Program([*helpers, *nodes], list(dict.fromkeys(outputs)))
+        wanted.update(tensor.key for tensor in needs)
+        wanted.difference_update(tensor.key for node in nodes for tensor in node.outputs)
+    stage.programs = dict(reversed(stage.programs.items()))
