@@ -14,7 +14,7 @@ import pluggy
 from lar import text
 from lar.console import Console
 from lar.engine import Engine, Inference
-from lar.errors import EngineError
+from lar.errors import EngineError, UsageError
 from lar.feed import Feed
 from lar.files.destinations import Destinations
 from lar.flags import Flags
@@ -68,6 +68,12 @@ class Run:
         """Its first values are in `input_sets` too."""
         self.carried: dict[str, str] = {}
         """For each input that takes the last iteration's output, that output."""
+        self.carried_values: dict[str, Value] = {}
+        """What the last finished iteration left for those inputs. Before the first, `input_sets` has them."""
+        self.guides: dict[str, Callable[[Mapping[str, Value]], tuple[tuple[int, ...], int | None]]] = {}
+        """For an input to generate from those before it: its shape and, for labels, the number of classes."""
+        self.identity: dict[str, Any] = {}
+        """Settings that a resumed run must have too, as plain data by flag."""
         self.refit: Callable[[Iteration, Mapping[str, Value]], None] | None = None
         """Fits an iteration's other inputs to those that were just replaced."""
         self.first_iteration = 0
@@ -139,6 +145,8 @@ class Run:
         iteration = Iteration(index, self.input_sets[index % len(self.input_sets)].copy())
         if self.feed:
             self.replace_inputs(iteration, self.feed.inputs(index))
+        if self.carried_values:
+            self.replace_inputs(iteration, self.carried_values)
         if self._before:
             try:
                 self._before(run=self, iteration=iteration)
@@ -167,6 +175,8 @@ class Run:
         iteration.outputs = dict(zip(self._output_names, outputs, strict=True))
 
     def finish_iteration(self, iteration: Iteration) -> None:
+        if self.carried:
+            self.carried_values = {taker: iteration.outputs[given] for taker, given in self.carried.items()}
         if self._after:
             self._after(run=self, iteration=iteration)
         self.record_iteration(iteration)
@@ -178,12 +188,14 @@ class Run:
             self._record(run=self, iteration=iteration)
 
     def save_states(self) -> dict[str, Any]:
-        """Of all plugins, by name."""
-        return {
+        """The carried values, and the states of all plugins, by name."""
+        return ({"state": self.carried_values} if self.carried else {}) | {
             name: state for states in self.hook.lar_save_state(run=self) for name, state in states.items()
         }
 
     def restore_states(self, states: Mapping[str, Any]) -> None:
+        if self.carried:
+            self.carried_values = states["state"]
         self.hook.lar_restore_state(run=self, states=states)
 
     def merge_states(self, states: Mapping[str, Any]) -> None:
@@ -218,10 +230,14 @@ class Run:
 
     def open_model(self, path: Path) -> Model:
         """A second model, in the flavour that suits it, not yet loaded. It is closed when the run ends."""
+        if self.model.variant and path != self.model.path:
+            raise UsageError(
+                f"{self.model.variant} changes what the model does, so it cannot be set against {path}"
+            )
         model: Model = self.hook.lar_open_model(path=path, flags=self.flags)
         self.cleanup.callback(model.close)
         if path == self.model.path:
-            model.supplements = self.model.supplements
+            model.follow(self.model)
         return model
 
     def environment(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ Plugins are called in the order of their names, unless they ask for `tryfirst` o
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from lar.console import Console
     from lar.context import Iteration, Run
     from lar.flags import Flags
+    from lar.graph import GradientRule
     from lar.models.base import Model
+    from lar.page import Section
 
 hookspec = pluggy.HookspecMarker("lar")
 hookimpl = pluggy.HookimplMarker("lar")
@@ -37,8 +39,8 @@ def lar_add_flags(flags: Flags) -> None:
 
 
 @hookspec(firstresult=True)
-def lar_answer(flags: Flags, console: Console) -> bool | None:
-    """On the command line, answer a flag that needs no model, as `--version` is, and return True."""
+def lar_answer(path: Path | None, flags: Flags, console: Console, hook: pluggy.HookRelay) -> bool | None:
+    """Do what needs no run, such as listing devices, and return True. `path` is the MODEL argument."""
 
 
 @hookspec(firstresult=True)
@@ -72,6 +74,14 @@ def lar_after_load(run: Run) -> None:
 @hookspec
 def lar_before_outspec(run: Run) -> None:
     """The last chance to change the model. Rewrite the graph (`tryfirst`), then ask for probes."""
+
+
+@hookspec
+def lar_gradient_rules() -> Mapping[str, GradientRule] | None:
+    """Return rules for `--train`, by operator: `Relu`, or `com.example.Swish` outside ONNX's own domain.
+
+    A plugin module may implement it too. Its rules win over the built-in ones.
+    """
 
 
 @hookspec
@@ -128,3 +138,13 @@ def lar_after_run(run: Run) -> None:
     There may have been no iteration. After an error it is not called: what must always happen
     belongs on `run.cleanup`.
     """
+
+
+@hookspec
+def lar_after_report(run: Run, report: Mapping[str, Any]) -> None:
+    """The report is final, and plain JSON data. Once loading has begun, it is called however the run ends."""
+
+
+@hookspec
+def lar_page_sections(report: Mapping[str, Any]) -> Iterable[Section] | None:
+    """Return sections for `--html`. The report may be a stored one, so use nothing else."""

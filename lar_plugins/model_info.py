@@ -42,7 +42,7 @@ class ModelInfo(Option):
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         if "actual" not in run.report["model_info"]:
             values = {"INPUT": iteration.inputs, "OUTPUT": iteration.outputs}
-            actual = describe_ports(run.model.signature, lambda role, port: _shape(values[role], port))
+            actual = describe_ports(run.model.visible, lambda role, port: _shape(values[role], port))
             run.report["model_info"]["actual"] = actual
 
     @hookimpl

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-from lar import Flags, Iteration, Option, Run, UsageError, hookimpl, text
+from lar import Flags, Option, Run, UsageError, hookimpl, text
 from lar.flags import split_pairs
-from lar.tensors import Port, Value
+from lar.tensors import Port
 
 
 @hookimpl
@@ -27,9 +26,6 @@ def lar_create_option(flags: Flags) -> Option | None:
 class CarriedState(Option):
     is_local = True
 
-    def __init__(self) -> None:
-        self._values: dict[str, Value] = {}
-
     @hookimpl
     def lar_after_load(self, run: Run) -> None:
         signature = run.model.signature
@@ -43,23 +39,6 @@ class CarriedState(Option):
                 raise UsageError(f"--state: both {run.carried[taker]} and {output} go into {taker}")
             if run.feed and taker in run.feed.names:
                 raise UsageError(f"--state: {taker} is also fed", "Give its first value with --input.")
-
-    @hookimpl(tryfirst=True)
-    def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
-        if self._values:
-            run.replace_inputs(iteration, self._values)
-
-    @hookimpl(tryfirst=True)
-    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
-        self._values = {taker: iteration.outputs[output] for taker, output in run.carried.items()}
-
-    @hookimpl
-    def lar_save_state(self) -> Mapping[str, Any]:
-        return {"state": self._values}
-
-    @hookimpl
-    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        self._values = states["state"]
 
 
 def _pairs(flags: Flags, outputs: Mapping[str, Port]) -> Iterator[tuple[str, str]]:

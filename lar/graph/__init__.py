@@ -3,6 +3,7 @@
 This package imports onnx. A plugin imports it only once its flags are set.
 """
 
+from lar.graph.backward import Backward, GradientRule, Gradients, Operand
 from lar.graph.builder import Builder, Ref
 from lar.graph.extract import embed_weights, extract
 from lar.graph.folding import foldable_nodes
@@ -14,10 +15,14 @@ from lar.graph.weights import read_stored
 
 __all__ = [
     "Alarm",
+    "Backward",
     "Builder",
+    "GradientRule",
+    "Gradients",
     "Graph",
     "Merge",
     "Node",
+    "Operand",
     "Probe",
     "Readings",
     "Ref",

@@ -252,12 +252,12 @@ class Graph:
         proto.CopyFrom(self.proto)
         return proto
 
-    def revised(self, proto: onnx.ModelProto) -> Graph:
+    def revised(self, proto: onnx.ModelProto, engine: Engine | None = None) -> Graph:
         """The graph of an edited copy of `proto`."""
         proto, labels = normalize(proto)
         labels.nodes |= self._labels.nodes
         labels.tensors |= self._labels.tensors
-        revised = Graph(proto, labels, self.data_folder, self.engine)
+        revised = Graph(proto, labels, self.data_folder, engine or self.engine)
         nodes = {node.key: node for node in revised.nodes}
         for old in self.nodes:
             if new := nodes.get(old.key):

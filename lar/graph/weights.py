@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -42,14 +42,18 @@ def read_stored(tensor: Tensor) -> Iterator[Array]:
 
 def read_content(stored: onnx.TensorProto, graph: Graph) -> bytes:
     """The raw bytes of a tensor with external data."""
-    with _open_data(stored, graph.data_folder or Path()) as file:
+    return read_external(stored, (graph.data_folder or Path()).joinpath)
+
+
+def read_external(stored: onnx.TensorProto, locate: Callable[[str], Path]) -> bytes:
+    with _open_data(stored, locate) as file:
         return file.read(-(-math.prod(stored.dims) * DTYPES[stored.data_type].bits // 8))
 
 
 @contextmanager
-def _open_data(stored: onnx.TensorProto, data_folder: Path) -> Iterator[BinaryIO]:
+def _open_data(stored: onnx.TensorProto, locate: Callable[[str], Path]) -> Iterator[BinaryIO]:
     place = {entry.key: entry.value for entry in stored.external_data}
-    with (data_folder / place["location"]).open("rb") as file:
+    with locate(place["location"]).open("rb") as file:
         file.seek(int(place.get("offset", 0)))
         yield file
 
@@ -59,7 +63,7 @@ def _read(stored: onnx.TensorProto, data_folder: Path) -> Iterator[Array]:
         yield numpy_helper.to_array(stored).ravel()
         return
     dtype, left = DTYPES[stored.data_type], math.prod(stored.dims)
-    with _open_data(stored, data_folder) as file:
+    with _open_data(stored, data_folder.joinpath) as file:
         while left:
             count = min(left, CHUNK_BYTES // dtype.bits * 8)
             content = file.read(size := -(-count * dtype.bits // 8))

@@ -60,10 +60,24 @@ class Model(ABC):
         self.supplements = Supplements()
         """Set its files before loading, and its weights before anything reads the graph."""
         self.signature = Signature()
+        self.variant = ""
+        """The flag, such as `--train`, that makes it do something else than its file. Set it before load."""
+        self.internal: set[str] = set()
+        """Inputs and outputs that the variant added for its own use, such as weights in training."""
         self.load_ms: float | None = None
         """How long the engine took to load the model that is timed."""
         self.ignores_device = False
         """Whether the engine, having loaded it, is known to run none of it on the device."""
+
+    @property
+    def visible(self) -> Signature:
+        """The signature without the internal ports: what the user gives and is shown."""
+        groups = (self.signature.inputs, self.signature.outputs, self.signature.defaults)
+        return Signature(*([port for port in ports if port.name not in self.internal] for ports in groups))
+
+    def follow(self, leader: "Model") -> None:
+        """Before loading: be the same model as another of the same file."""
+        self.supplements = leader.supplements
 
     def load(self, engine: Engine, timeline: Timeline) -> None:
         self.engine, self.timeline = engine, timeline
@@ -124,8 +138,8 @@ class Model(ABC):
         return {
             "path": self.path,
             "flavour": self.flavour,
-            "inputs": ports(self.signature.inputs),
-            "outputs": ports(self.signature.outputs),
+            "inputs": ports(self.visible.inputs),
+            "outputs": ports(self.visible.outputs),
         }
 
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from lar.engine import CPU, Engine, Inference, Part, Session, Source
 from lar.engine.settings import Optimization
 from lar.errors import EngineError, ModelError
+from lar.models.base import Model, Signature
 from lar.models.kernels import describe_kernel
 from lar.models.onnx_file import OnnxFileModel
 from lar.models.trace import Lineage, Trace, record_trace
@@ -36,6 +37,7 @@ class GraphModel(OnnxFileModel):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._rewritten: Source | None = None
+        self._leader: GraphModel | None = None
         self._shared: dict[Graph, Observer] = {}
         self._is_compiled = False
         self._scratch = ExitStack()
@@ -58,11 +60,18 @@ class GraphModel(OnnxFileModel):
             raise RuntimeError("the graph must be edited before it is watched or compiled")
         proto = self.graph.copy_proto()
         yield proto
-        self.graph = self.graph.revised(proto)
-        vars(self).pop("optimized_graph", None)
-        self._rewritten = self.graph.source()
-        self._session = None
+        self._become(self.graph.revised(proto))
         self.signature = self.read()
+
+    def follow(self, leader: Model) -> None:
+        super().follow(leader)
+        self._leader = leader if isinstance(leader, GraphModel) else None
+
+    def read(self) -> Signature:
+        if (leader := self._leader) and leader.variant and not self._rewritten:
+            self.variant, self.internal = leader.variant, leader.internal
+            self._become(leader.graph.revised(leader.graph.proto, self.engine))
+        return super().read()
 
     def watch(self, probe: Probe, graph: Graph | None = None) -> Watch:
         """Measure tensors of `graph`, or else of the graph as written.
@@ -122,6 +131,12 @@ class GraphModel(OnnxFileModel):
     def close(self) -> None:
         super().close()
         self._scratch.close()
+
+    def _become(self, graph: Graph) -> None:
+        self.graph = graph
+        vars(self).pop("optimized_graph", None)
+        self._rewritten = graph.source()
+        self._session = None
 
     def _optimize(self, engine: Engine) -> Graph:
         import tempfile

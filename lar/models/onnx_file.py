@@ -16,7 +16,7 @@ from lar.models.diagnosis import open_onnx
 from lar.models.skeleton import locate_data
 from lar.models.uses import find_uses
 from lar.models.wire import Message, ModelField
-from lar.tensors import Port
+from lar.tensors import Array, Port
 
 if TYPE_CHECKING:
     from lar.graph import Graph
@@ -58,6 +58,12 @@ class OnnxFileModel(EngineModel):
             files = f"{len(locations):,} files ({text.listing(sorted(locations), 2)})"
             raise ModelError(f"{self.path} keeps weights in {files}, so name their folder, not {place}")
         return list(map(self._locate, locations))
+
+    def save_with(self, weights: Mapping[str, Array], path: Path, data: Path | None = None) -> None:
+        """Write the model as its file has it, but for these weights. Large ones go into `data`, beside it."""
+        from lar.graph.save import save_with_weights
+
+        save_with_weights(self.path, {**self.supplements.weights, **weights}, self._locate, path, data)
 
     def _open(self) -> AbstractContextManager[Message]:
         return open_onnx(self.path)

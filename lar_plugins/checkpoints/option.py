@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lar import Finding, Iteration, LarError, Option, Run, UsageError, hookimpl, text
+from lar.tensors import Value
 from lar_plugins.checkpoints import resume
 from lar_plugins.checkpoints.checkpoint import Checkpoint, Draft, read_checkpoint
 from lar_plugins.checkpoints.folder import ResultFolder
@@ -72,6 +73,7 @@ class Checkpoints(Option):
         given, defaults = run.input_sets[0], (port.name for port in run.model.signature.defaults)
         self._parameters = {n: given[n] for n in defaults if n in given and n not in run.carried}
         self._parameters |= run.model.supplements.weights
+        self._outputs = [port.name for port in run.model.visible.outputs]
         self._folder.rewind(run.first_iteration)
 
     @hookimpl(wrapper=True)
@@ -90,7 +92,7 @@ class Checkpoints(Option):
 
     @hookimpl
     def lar_record_iteration(self, run: Run, iteration: Iteration) -> None:
-        self._folder.add_outputs(iteration.outputs)
+        self._folder.add_outputs(self._kept(iteration))
         self._unsaved = iteration
         if iteration.index % run.pace.period == 0:
             self._save(run)
@@ -110,6 +112,9 @@ class Checkpoints(Option):
         kept = f"outputs: {count} in {path}, with a checkpoint at {self._saved}"
         left = [f"  {run.iterations - done:,} more to go: repeat the command with --ckpt {path}"]
         run.console.show(kept, *left * (done < run.iterations))
+
+    def _kept(self, iteration: Iteration) -> dict[str, Value]:
+        return {name: iteration.outputs[name] for name in self._outputs}
 
     def _check_no_loss(self, source: Path) -> None:
         """Only the first iteration's outputs can be there before any checkpoint."""
@@ -164,7 +169,7 @@ class Checkpoints(Option):
                 f.as_json() for f in run.findings if f.iteration is not None and f.iteration <= index
             ],
         }
-        draft = Draft(Checkpoint(facts, run.save_states()), iteration.outputs)
+        draft = Draft(Checkpoint(facts, run.save_states()), self._kept(iteration))
         self._folder.add_checkpoint(draft, self._parameters, run.flags["ckpt_keep"])
         self._saved = index
         is_last = run.stopped or index == run.iterations - 1

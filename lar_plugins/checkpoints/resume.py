@@ -68,8 +68,9 @@ def identify(run: Run) -> dict[str, Any]:
         "the model": fingerprint(
             [run.model.path, *sorted(run.model.data_files(), key=lambda file: file.name)]
         ),
+        **run.identity,
         "the weights": _fingerprint_of([run.model.supplements.weights]),
-        "--state": dict(run.carried),
+        "--state": {taker: given for taker, given in run.carried.items() if taker not in run.model.internal},
         "the fed inputs": sorted(fed),
         **(run.feed.identity() if run.feed else {}),
         "the other inputs": _fingerprint_of(fixed),

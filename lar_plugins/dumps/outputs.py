@@ -32,7 +32,7 @@ class OutputDumps(Option):
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         for due in self._output_rounds.due(run, iteration):
             outputs, number = due.outputs or run.model.outputs_for(due.inputs), next(self._set_numbers)
-            ports = run.model.signature.outputs
+            ports = run.model.visible.outputs
             if "bin_out_dump" in self._folders:
                 self._save_inputs(run, self._folders["bin_out_dump"], number, due.inputs)
             for folder in self._folders.values():
@@ -51,7 +51,7 @@ class OutputDumps(Option):
 
     def _choose(self, run: Run) -> set[str]:
         """The names of the outputs to dump."""
-        return {port.name for port in run.model.signature.outputs if self._matches([port.name])}
+        return {port.name for port in run.model.visible.outputs if self._matches([port.name])}
 
     def _matches(self, names: Iterable[str]) -> bool:
         return not self._patterns or any(pattern.search(name) for name in names for pattern in self._patterns)
@@ -66,7 +66,7 @@ class OutputDumps(Option):
 
     def _save_inputs(self, run: Run, folder: OutputFolder, number: int, inputs: Mapping[str, Value]) -> None:
         """All of them, whatever the filter: without them nothing in the folder could be checked."""
-        signature = run.model.signature
+        signature = run.model.visible
         for position, port in enumerate((*signature.inputs, *signature.defaults)):
             if port.name in inputs:
                 save(folder, Slot("input", position), number, inputs[port.name], port)

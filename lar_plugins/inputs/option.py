@@ -45,7 +45,8 @@ class Inputs(Option):
             raise
 
     def _prepare(self, run: Run) -> None:
-        declared = run.model.signature.inputs
+        # Kept, as an option may rewrite the graph to take more.
+        self._declared = declared = run.model.signature.inputs
         ranges = settings.read_ranges(run)
         ports, dims = shapes.apply_flags(
             declared, settings.read_shapes(run), settings.read_dims(run, declared), run.flags["batch_size"]
@@ -67,13 +68,13 @@ class Inputs(Option):
             run.refit = partial(self._refit, run)
 
     def _refit(self, run: Run, iteration: Iteration, replaced: Mapping[str, Value]) -> None:
-        inputs, declared = iteration.inputs, run.model.signature.inputs
+        inputs, declared = iteration.inputs, self._declared
         for name in self._images.keys() & replaced.keys():
             inputs[name] = _rescaled(inputs[name], *self._images[name])
         leading = {
             name: value
             for name, value in inputs.items()
-            if name in run.carried or name not in self._generated
+            if (name in run.carried or name not in self._generated) and name not in run.model.internal
         }
         if (seen := _shapes(leading)) != self._refitted[0]:
             values = leading.copy()
@@ -121,18 +122,23 @@ class Inputs(Option):
         generation.check_generable(missing)
         given = _shapes(values)
         dims = shapes.implied_dims(ports, given) | dict(dims)
-        declared = {port.name: port for port in run.model.signature.inputs}
+        declared = {port.name: port for port in self._declared}
         sizes = {
             declared[port.name]: given.get(port.name, shapes.concrete_shape(port, dims)) for port in ports
         }
         generation.check_size({declared[port.name]: sizes[declared[port.name]] for port in missing})
-        self._defaulted = list(dict.fromkeys([*self._defaulted, *shapes.defaulted_dims(missing, dims)]))
+        free = [port for port in missing if port.name not in run.guides]
+        self._defaulted = list(dict.fromkeys([*self._defaulted, *shapes.defaulted_dims(free, dims)]))
 
-        guessed = [p.name for p in missing if p.dtype and p.dtype.kind == "integer" and p.name not in ranges]
+        guessed = [p.name for p in free if p.dtype and p.dtype.kind == "integer" and p.name not in ranges]
         uses = run.model.uses(guessed) if guessed else {}
         for port in (declared[port.name] for port in missing):
             name = port.name
             recipe = Recipe(*ranges[name]) if name in ranges else choose_recipe(port, uses.get(name), sizes)
+            if guide := run.guides.get(name):
+                sizes[port], classes = guide(values)
+                if classes and name not in ranges:
+                    recipe = Recipe(0, classes - 1, "classes")
             values[name] = generation.generate(port, sizes[port], recipe, run.flags["seed"])
             self._generated.setdefault(name, generation.describe(port, sizes[port], recipe))
 

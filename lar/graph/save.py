@@ -1,0 +1,60 @@
+"""Writing the user's model again, with other values for some of its weights."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import onnx
+
+from lar.files.write import open_whole
+from lar.graph.normalize import stored_tensors
+from lar.graph.weights import read_external
+from lar.tensors import Array
+
+MIN_APART_BYTES = 1024
+"""Shape inference reads small tensors, and only from within the model."""
+ALIGNMENT = 4096
+"""The engine maps a weight that starts at a page."""
+
+
+def save_with_weights(
+    source: Path, weights: Mapping[str, Array], locate: Callable[[str], Path], path: Path, data: Path | None
+) -> None:
+    """`locate` finds the source's external data. With `data`, all large tensors go into that file."""
+    model = onnx.ModelProto.FromString(source.read_bytes())
+    replaced = {id(stored): stored for stored in model.graph.initializer if stored.name in weights}
+
+    def filled() -> Iterator[onnx.TensorProto]:
+        """One at a time, as together they may be more than a message holds."""
+        functions = (onnx.GraphProto(node=function.node) for function in model.functions)
+        for function, graph in zip([None, *model.functions], [model.graph, *functions], strict=True):
+            for stored in stored_tensors(graph):
+                if id(stored) in replaced:
+                    _fill(stored, onnx.numpy_helper.from_array(weights[stored.name]).raw_data)
+                elif stored.data_location == onnx.TensorProto.EXTERNAL:
+                    _fill(stored, read_external(stored, locate))
+                yield stored
+            if function:
+                del function.node[:]
+                function.node.extend(graph.node)
+
+    with open_whole(path) as model_file:
+        if data is None:
+            list(filled())
+        else:
+            with open_whole(data) as file:
+                for stored in filled():
+                    if len(content := stored.raw_data) >= MIN_APART_BYTES:
+                        file.write(bytes(-file.tell() % ALIGNMENT))
+                        onnx.external_data_helper.set_external_data(
+                            stored, data.name, file.tell(), len(content)
+                        )
+                        file.write(content)
+                        stored.ClearField("raw_data")
+        model_file.write(model.SerializeToString())
+
+
+def _fill(stored: onnx.TensorProto, content: bytes) -> None:
+    for field in ("float_data", "double_data", "int32_data", "int64_data", "uint64_data", "external_data"):
+        stored.ClearField(field)
+    stored.ClearField("data_location")
+    stored.raw_data = content

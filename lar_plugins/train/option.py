@@ -1,0 +1,151 @@
+"""Training, stage by stage."""
+
+import math
+from collections.abc import Generator, Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from lar import Finding, GraphModel, Iteration, Option, Run, UsageError, hookimpl, text
+from lar_plugins.train import summary
+from lar_plugins.train.curve import Curve
+from lar_plugins.train.saving import ModelFile, final_weights
+from lar_plugins.train.settings import Settings
+from lar_plugins.train.step import Step, build_step
+from lar_plugins.train.targets import find_targets
+from lar_plugins.train.update import DUE, NOT_DUE
+
+CHECK = "train"
+
+
+class Training(Option):
+    flavours = ("mdl",)
+    is_local = True
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._curve = settings, Curve()
+        self._step: Step | None = None
+
+    @hookimpl(tryfirst=True)
+    def lar_before_load(self, run: Run) -> None:
+        run.model.variant = "--train"
+        run.identity["--train"] = True
+        run.identity |= {f"--{name}": value for name, value in self._settings.as_json().items()}
+
+    # Around the others, so that the labels are inputs by the time that feeds and flags name them.
+    @hookimpl(wrapper=True)
+    def lar_after_load(self, run: Run) -> Generator[None, Any, Any]:
+        if run.pace.callers > 1:
+            raise UsageError("--train makes each iteration wait for the last, so it excludes --thread")
+        # The run's own graph is read only once other options have put in their weights.
+        forward, signature = GraphModel(run.model.path), run.model.signature
+        forward.supplements = run.model.supplements
+        forward.load(run.engine, run.timeline)
+        self._targets = find_targets(forward.graph, signature.inputs, signature.outputs, self._settings.loss)
+        labels = [target.label for target in self._targets]
+        if self._settings.loss == "l1":
+            run.model.signature = replace(signature, defaults=[*signature.defaults, *labels])
+        else:
+            run.model.signature = replace(signature, inputs=[*signature.inputs, *labels])
+            run.guides |= {target.label_name: target.guide for target in self._targets}
+        return (yield)
+
+    @hookimpl(tryfirst=True)
+    def lar_before_outspec(self, run: Run) -> None:
+        self._file = ModelFile(run) if run.flags["save_model"] else None
+        self._check_labels(Iteration(0, run.input_sets[0]))
+        with run.timeline.span("model", "derive the training step"):
+            self._step = step = build_step(run, self._targets, self._settings)
+        if step.scores:
+            name, axis = self._targets[0].output.name, self._targets[0].class_axis
+            run.note(f"{name} is taken for {step.scores}, with the classes on axis {axis}")
+        self._ticker = summary.Ticker(run)
+
+    @hookimpl(tryfirst=True)
+    def lar_before_iteration(self, iteration: Iteration) -> None:
+        assert self._step
+        self._check_labels(iteration)
+        if switch := self._step.update.switch:
+            iteration.inputs[switch] = NOT_DUE if (iteration.index + 1) % self._settings.accumulate else DUE
+
+    @hookimpl(tryfirst=True)
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        assert self._step
+        self._check_labels(iteration)
+        loss, last = float(np.asarray(iteration.outputs[self._step.loss])), self._curve.last
+        self._curve.add(iteration.index, loss)
+        self._ticker.add(iteration.index, loss)
+        if last is None and self._step.scores == "logits":
+            self._doubt_logits(run, iteration)
+        if not math.isfinite(loss) and (last is None or math.isfinite(last[1])):
+            advice = "Lower --learning_rate or use --loss_reduction mean. --range inf finds where it starts."
+            message = f"the loss is {text.number(loss)} in iteration {iteration.index}"
+            run.add_finding(Finding(CHECK, "warning", message, iteration=iteration.index, details=[advice]))
+
+    @hookimpl
+    def lar_save_state(self) -> Mapping[str, Any]:
+        curve = self._curve
+        return {"--train": asdict(replace(curve, points=[])) | {"points": np.array(curve.points, np.float64)}}
+
+    @hookimpl
+    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
+        state = states["--train"]
+        points = [(int(index), loss) for index, loss in state["points"].tolist()]
+        self._curve = Curve(points, state["stride"], state["last"] and tuple(state["last"]))
+
+    @hookimpl
+    def lar_after_run(self, run: Run) -> None:
+        if (step := self._step) is None:
+            return
+        losses = self._curve.series
+        steps = losses[-1][0] + 1 if losses else 0
+        updates, pending = divmod(steps, self._settings.accumulate)
+        run.report[CHECK] = section = {
+            **self._settings.as_json(),
+            "outputs": [target.output.name for target in self._targets],
+            "scores": step.scores,
+            "weights": step.weights,
+            "frozen": step.frozen,
+            "parameters": step.parameters,
+            "steps": steps,
+            "updates": updates,
+            "pending_steps": pending,
+            "first_loss": losses[0][1] if losses else None,
+            "last_loss": losses[-1][1] if losses else None,
+            "losses": losses,
+            "saved_model": None,
+        }
+        section["saved_model"] = self._save(run, step, pending)
+        run.console.show(*summary.render(section))
+
+    def _check_labels(self, iteration: Iteration) -> None:
+        for target in self._targets:
+            output = iteration.outputs.get(target.output.key)
+            dims = output.shape if isinstance(output, np.ndarray) else target.expected_dims(iteration.inputs)
+            target.check(iteration.inputs.get(target.label_name), dims, iteration.index)
+
+    def _doubt_logits(self, run: Run, iteration: Iteration) -> None:
+        target = self._targets[0]
+        scores = np.asarray(iteration.outputs[target.output.key], np.float64)
+        if scores.size and scores.min() >= 0 and np.allclose(scores.sum(target.class_axis), 1, 0, 1e-3):
+            message = f"{target.output.name} is taken for logits, but its values look like probabilities"
+            advice = "Only a last Softmax marks probabilities. End the model in one, or in the logits."
+            run.add_finding(Finding(CHECK, "warning", message, target.output.name, details=[advice]))
+
+    def _save(self, run: Run, step: Step, pending: int) -> dict[str, Any] | None:
+        if self._file is None:
+            return None
+        if self._curve.last is None:
+            reason = "no step was taken"
+        elif not run.goes_on and any(finding.severity == "error" for finding in run.findings):
+            reason = "a check failed"
+        else:
+            weights = final_weights(run, step, self._settings, pending)
+            if broken := [name for name, value in weights.items() if np.isnan(value).any()]:
+                run.add_finding(
+                    Finding(CHECK, "warning", f"the saved model has NaN in {text.listing(broken, 3)}")
+                )
+            return self._file.write(run, weights)
+        run.add_finding(Finding(CHECK, "warning", f"--save_model wrote nothing: {reason}"))
+        return None

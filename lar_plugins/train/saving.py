@@ -1,0 +1,49 @@
+"""--save_model: the user's model with the trained weights."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lar import GraphModel, Run, UsageError
+from lar.tensors import Array
+from lar_plugins.train.settings import Settings
+from lar_plugins.train.step import Step
+
+
+class ModelFile:
+    def __init__(self, run: Run) -> None:
+        """Whatever would keep it from being written shows now, before the training."""
+        self.path: Path = run.flags["save_model"]
+        if self.path.suffix.lower() != ".onnx":
+            raise UsageError(
+                f"--save_model writes .onnx, not {self.path.suffix}", "--model_dump converts that."
+            )
+        read = {file.resolve() for file in run.model.data_files()}
+        target = self.path.resolve()
+        self._data = target.with_name(f"{target.name}.data") if read else None
+        if self._data in read:
+            raise UsageError(f"--save_model would overwrite {self._data}, which this run reads")
+
+    def write(self, run: Run, weights: Mapping[str, Array]) -> dict[str, Any]:
+        assert isinstance(run.model, GraphModel)
+        run.model.save_with(weights, self.path, self._data)
+        files = list(filter(None, (self.path, self._data)))
+        size = sum(file.stat().st_size for file in files)
+        return {"path": self.path, "files": [file.name for file in files], "bytes": size}
+
+
+def final_weights(run: Run, step: Step, settings: Settings, pending: int) -> dict[str, Array]:
+    """With the gradients of a last group of `pending` iterations applied.
+
+    The carried state keeps them apart, so that a resumed run completes the group as an unbroken one does.
+    """
+    values = {name: np.asarray(value) for name, value in run.carried_values.items()}
+    weights = {name: values[name] for name in step.weights}
+    if pending:
+        for name, weight in weights.items():
+            rate = np.asarray(settings.rate(pending), weight.dtype)
+            with np.errstate(all="ignore"):
+                weights[name] = np.asarray(weight - values[step.update.sums[name]] * rate)
+    return weights

@@ -1,0 +1,54 @@
+"""What is certain of the shapes in a graph, whatever the sizes of its inputs."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+import numpy as np
+import onnx
+
+from lar.graph import Graph, Tensor
+from lar.tensors import Dim, Value
+
+Dims = tuple[Dim, ...]
+
+
+def infer_dims(graph: Graph) -> dict[str, Dims]:
+    """By key, for the tensors of the main graph whose rank can be inferred."""
+    proto = graph.copy_proto()
+    # What a file says of inner sizes is often left over from an export with another batch.
+    for info in (*proto.graph.value_info, *proto.graph.output):
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
+    for info in proto.graph.input:
+        for dim in info.type.tensor_type.shape.dim:
+            if dim.dim_value < 0 or dim.dim_param in ("?", "None", "-1"):
+                dim.Clear()
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    main = proto.graph
+    dims: dict[str, Dims] = {
+        info.name: tuple(map(_read, info.type.tensor_type.shape.dim))
+        for info in (*main.input, *main.value_info, *main.output)
+        if info.type.tensor_type.HasField("shape")
+    }
+    return dims | {stored.name: tuple(stored.dims) for stored in main.initializer}
+
+
+def measure_shapes(
+    graph: Graph, tensors: Iterable[Tensor], inputs: Mapping[str, Value]
+) -> dict[str, tuple[int, ...]]:
+    """Run the graph once, for what inference cannot tell."""
+    keys = [tensor.key for tensor in tensors]
+    if not keys:
+        return {}
+    proto, names = graph.copy_proto(), [f"lar/shape/{number}" for number in range(len(keys))]
+    for key, name in zip(keys, names, strict=True):
+        proto.graph.node.add(op_type="Shape", input=[key], output=[name])
+        proto.graph.output.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, None))
+    infer = graph.engine.open(graph.source(proto), optimize=False, purpose="probing").inference(names)
+    shapes = infer({info.name: inputs[info.name] for info in proto.graph.input if info.name in inputs})
+    return {key: tuple(np.asarray(shape).tolist()) for key, shape in zip(keys, shapes, strict=True)}
+
+
+def _read(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    return dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None

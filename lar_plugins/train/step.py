@@ -1,0 +1,88 @@
+"""Making a training step of the run's model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lar import GraphModel, Run, UsageError, text
+from lar.graph import GradientRule, Tensor
+from lar.tensors import Array, Value
+from lar_plugins.train.backward import differentiate
+from lar_plugins.train.loss import add_loss, kind_of_scores
+from lar_plugins.train.settings import Settings
+from lar_plugins.train.tape import Tape
+from lar_plugins.train.targets import Target
+from lar_plugins.train.update import Update, add_update
+from lar_plugins.train.upgrade import upgrade
+from lar_plugins.train.weights import Choice, choose, read_value
+
+
+@dataclass
+class Step:
+    loss: str
+    """The output's name."""
+    scores: str | None
+    """What the NLL loss takes the model's output for."""
+    weights: list[str]
+    parameters: int
+    frozen: list[str]
+    update: Update
+
+
+def build_step(run: Run, targets: Sequence[Target], settings: Settings) -> Step:
+    model, given = run.model, run.input_sets[0]
+    assert isinstance(model, GraphModel)
+    choice = choose(run, settings)
+    upgrade(model)
+    scores = kind_of_scores(model.graph, targets[0]) if settings.loss == "nll" else None
+    loss = add_loss(model, targets, given, settings)
+
+    rules: dict[str, GradientRule] = {}
+    for offered in reversed(run.hook.lar_gradient_rules()):
+        rules |= offered
+    tape, tensors = Tape(model), model.graph.tensors
+    gradients = differentiate(tape, tensors[loss], [tensors[t.key] for t in choice.candidates], rules, given)
+    if not gradients:
+        raise _nothing_to_train(choice)
+    update = add_update(tape, gradients, settings)
+    first_values = {weight.key: _first_value(run, weight) for weight in gradients} | update.first_values
+    tape.commit()
+
+    for value in first_values.values():
+        assert isinstance(value, np.ndarray)
+        value.flags.writeable = False
+    run.input_sets = [values | first_values for values in run.input_sets]
+    run.carried |= update.carried
+    model.internal |= {*first_values, *update.carried.values()}
+    _tell_of_scalars(run, choice.constants, [w for w in gradients if w.stored_shape == ()])
+    parameters = sum(math.prod(weight.stored_shape or ()) for weight in gradients)
+    frozen = [weight.key for weight in choice.frozen]
+    return Step(loss, scores, [weight.key for weight in gradients], parameters, frozen, update)
+
+
+def _first_value(run: Run, weight: Tensor) -> Value:
+    given = run.input_sets[0].get(weight.key)
+    value: Array | None = given.view() if isinstance(given, np.ndarray) else read_value(weight)
+    if value is not None and value.shape != weight.stored_shape:
+        shapes = f"{text.shape(weight.stored_shape)}, but is given as {text.shape(value.shape)}"
+        raise UsageError(f"--train: the weight {weight.name} is stored as {shapes}")
+    return value
+
+
+def _nothing_to_train(choice: Choice) -> UsageError:
+    if choice.frozen:
+        return UsageError("--train has nothing to train: --freeze leaves no weight that the loss depends on")
+    return UsageError(
+        "--train has nothing to train: the loss depends on no weight",
+        "Weights are the main graph's float initializers. Constant nodes and quantised values stay fixed.",
+    )
+
+
+def _tell_of_scalars(run: Run, constants: Sequence[Tensor], trained: Sequence[Tensor]) -> None:
+    if constants:
+        run.note(f"taken for constants, and not trained: {text.listing([t.name for t in constants])}")
+    if trained:
+        names = text.listing([tensor.name for tensor in trained])
+        run.note(f"scalars are trained too: {names} (use --freeze for constants)")
