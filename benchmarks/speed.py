@@ -1,7 +1,7 @@
 """lar's speed and memory targets, each beside its peer: `python benchmarks/speed.py FOLDER [PART ...]`.
 
 FOLDER keeps the models. The parts are range, checked_pass, compare, repeatability, startup, loop, operators,
-versus, baseline, feed, workers, kills, scaling and representation.
+versus, baseline, feed, workers, kills, scaling, representation and page.
 """
 
 import os
@@ -277,9 +277,23 @@ def representation(folder: Path) -> None:
             row(f"{name}: graph ready for probes, times faster", *shown, gain, "≥ 1", gain >= 1)
 
 
+def page(folder: Path) -> None:
+    """With a failed check, so that the page draws the graph too."""
+    model, html = provide(folder, "piper"), folder / "piper.html"
+    checks = ["--range", 100, "--compare", "unoptimized", "--profile", folder / "profile.json"]
+    command = [SCRIPTS / "lar", model, "--input", model.with_suffix(".npz"), *checks]
+    ours, plain = median_costs(
+        5, partial(run_process, [*command, "--html", html], (1,)), partial(run_process, command, (1,))
+    )
+    added, size = ours.seconds - plain.seconds, html.stat().st_size / 1e6
+    shown = f"{ours.seconds:.2f} s", f"without, {plain.seconds:.2f} s"
+    row("piper: seconds that --html adds", *shown, added, "< 3", added < 3)
+    row("piper: the page's megabytes", "", "", size, "< 5", size < 5)
+
+
 OTHER_PARTS = (
     *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
-    *(feed, workers, kills, scaling, representation),
+    *(feed, workers, kills, scaling, representation, page),
 )
 PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}
 

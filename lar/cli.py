@@ -46,6 +46,6 @@ def _run(arguments: Sequence[str], console: Console) -> int:
         console.show(*short_help(flags))
     elif flags["version"]:
         console.show(f"lar {VERSION} (onnxruntime {ENGINE_VERSION})")
-    elif not runner.plugins.hook.lar_answer(flags=flags, console=console):
+    else:
         return int(runner.run(sole_model(flags, positional))["exit_code"])
     return ExitCode.OK

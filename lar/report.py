@@ -8,11 +8,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import orjson
 
 from lar.engine import CPU, ENGINE_VERSION, Engine
+from lar.errors import UsageError
 from lar.version import VERSION
 
 if TYPE_CHECKING:
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from lar.graph import Graph, Tensor
 
 SCHEMA = 1
+MAX_BYTES = 10**9
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,27 @@ class Finding:
         return {key: value for key, value in vars(self).items() if key not in ("data", "scene")} | {
             **self.data
         }
+
+
+def read_report(path: Path) -> dict[str, Any]:
+    """A stored report, of this version or an earlier one."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is over the limit of {MAX_BYTES // 10**9} GB for a report")
+        report: dict[str, Any] = orjson.loads(path.read_text("utf-8-sig"))
+        if report["schema"] > SCHEMA:
+            raise UsageError(f"{path} is a report of version {report['schema']}, which needs a newer lar")
+        if not {"exit_code", "model", "environment"} <= report.keys():
+            raise ValueError
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from error
+    except orjson.JSONDecodeError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}") from error
+    except (LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"{path} is not a report of lar's", "--report FILE writes one.") from error
+    return report
 
 
 def describe_environment(engine: Engine) -> dict[str, Any]:

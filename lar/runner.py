@@ -12,7 +12,7 @@ from lar.context import Run
 from lar.errors import ExitCode, LarError, UsageError, explain
 from lar.files.destinations import Destinations
 from lar.files.write import strict_json, write_json
-from lar.flags.arguments import no_model
+from lar.flags.arguments import no_model, spell_command
 from lar.flags.registry import FlagRegistry
 from lar.interrupt import cancel_on_interrupt
 from lar.plugins import Plugins
@@ -32,15 +32,20 @@ class Runner:
 
     def run(self, path: Path | None) -> dict[str, Any]:
         """Return the report. An error or Ctrl-C is raised, after the report has been written."""
-        path = self.plugins.hook.lar_locate_model(path=path, flags=self.flags) or path
+        hook, flags = self.plugins.hook, self.flags
+        console = Console(verbose=flags["verbose"], quiet=flags["quiet"])
+        if hook.lar_answer(path=path, flags=flags, console=console, hook=hook):
+            return {"schema": SCHEMA, "exit_code": int(ExitCode.OK)}
+        self._command = spell_command(path, flags)
+        path = hook.lar_locate_model(path=path, flags=flags) or path
         if path is None:
-            raise no_model(self.flags)
-        destinations = Destinations(self.flags.outputs())
-        run = self._prepare(path, destinations)
+            raise no_model(flags)
+        destinations = Destinations(flags.outputs())
+        run = self._prepare(path, console, destinations)
         with run.cleanup:
             run.cleanup.callback(run.model.close)
             with self._stage(run, "before_load"):
-                self.plugins.hook.lar_before_load(run=run)
+                hook.lar_before_load(run=run)
             try:
                 self._run_stages(run)
             except (Exception, KeyboardInterrupt) as error:
@@ -50,8 +55,7 @@ class Runner:
                 raise
             return self._conclude(run)
 
-    def _prepare(self, path: Path, destinations: Destinations) -> Run:
-        console = Console(verbose=self.flags["verbose"], quiet=self.flags["quiet"])
+    def _prepare(self, path: Path, console: Console, destinations: Destinations) -> Run:
         options = self.plugins.create_options(self.flags)
         for file in (path, *self.flags.files):
             destinations.protect(file)
@@ -121,6 +125,7 @@ class Runner:
             {
                 "schema": SCHEMA,
                 **outcome,
+                "command": self._command,
                 "model": run.model.describe(),
                 "environment": run.environment(),
                 "findings": [finding.as_json() for finding in run.findings],
@@ -130,6 +135,7 @@ class Runner:
         )
         if self.flags["report"]:
             write_json(self.flags["report"], report)
+        self.plugins.hook.lar_after_report(run=run, report=report)
         return report
 
 

@@ -9,6 +9,7 @@ __all__ = [
     "labelled",
     "listing",
     "magnitude",
+    "module_of",
     "number",
     "printable",
     "rate",
@@ -53,6 +54,12 @@ def magnitude(amount: float) -> str:
         if amount >= 0.9995 * scale:
             return f"{rate(amount / scale)} {unit}"
     return rate(amount)
+
+
+def module_of(node: str, depth: int) -> str:
+    """`/encoder/layer.0/attention` for `/encoder/layer.0/attention/self/MatMul`, at depth 3."""
+    parts = list(filter(None, node.split("/")))[:-1][:depth]
+    return "/" * node.startswith("/") + "/".join(parts) if parts else ""
 
 
 def shortened(name: str, width: int) -> str:

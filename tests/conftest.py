@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -68,6 +69,16 @@ def webgpu():
     """A real second provider."""
     require_webgpu()
     return "webgpu"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
 
 
 @pytest.fixture(scope="session")

@@ -45,6 +45,26 @@ def apply_keywords(flags: FlagRegistry, keywords: Mapping[str, Any]) -> None:
                 raise _stray_error(flags, stray[0])
 
 
+def spell_command(model: Path | None, flags: FlagRegistry) -> list[str]:
+    """The words that repeat this run, with what flag files held. Values that are no text are only named."""
+    words = ["lar", str(model)] if model else ["lar"]
+    for name, given in flags.as_given().items():
+        flag = flags.require(name)
+        for value in given if flag.repeat else [given]:
+            if not flag.metavar:
+                words.append(f"--{name}" if flags[name] else f"--no{name}")
+                continue
+            if isinstance(value, Mapping):
+                value = ";".join(_spell_pair(*pair) for pair in value.items())
+            words += [f"--{name}={value}"] if _FLAG.match(value) else [f"--{name}", value]
+    return words
+
+
+def _spell_pair(name: object, value: object) -> str:
+    shown = value if isinstance(value, str | os.PathLike | int | float) else f"<{type(value).__name__}>"
+    return f"{shown}" if name is None else f"{name}:{shown}"
+
+
 def no_model(flags: FlagRegistry) -> UsageError:
     for name, (path, _) in flags.outputs().items():
         if path.suffix in MODEL_SUFFIXES:

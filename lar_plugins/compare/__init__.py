@@ -1,6 +1,12 @@
 """--compare: the model's tensors against those of a reference."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option, hookimpl
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 @hookimpl
@@ -20,3 +26,10 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.compare.check import Comparison
 
     return Comparison(flags["compare"])
+
+
+@hookimpl
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.compare.page import section
+
+    return [section(report["compare"])] if "compare" in report else []

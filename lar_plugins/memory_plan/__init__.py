@@ -1,6 +1,12 @@
 """--get_static_mem_info: when each tensor lives, and how tightly they could be packed."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option, hookimpl
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 @hookimpl
@@ -19,3 +25,10 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.memory_plan.option import MemoryInfo
 
     return MemoryInfo()
+
+
+@hookimpl
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.memory_plan.page import section
+
+    return [section(report["static_memory"])] if "static_memory" in report else []

@@ -47,7 +47,9 @@ class MemoryInfo(Option):
         write_json(folder / f"{FILE}.json", info)
         with open_whole(folder / f"{FILE}.svg") as file:
             file.write(picture.draw(run.model.path.name, info))
-        run.report["static_memory"] = {"path": folder} | {key: info[key] for key in ("plan", "measured")}
+        run.report["static_memory"] = {"path": folder} | {
+            key: info[key] for key in ("plan", "measured", "steps")
+        }
         run.warn_of_skipped("memory", ((entry["name"], entry["reason"]) for entry in info["left_out"]))
         run.console.show(f"memory: wrote {folder / FILE}.json and .svg", *_render(info))
 

@@ -1,7 +1,13 @@
 """--range: every float tensor must stay below a limit."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option, UsageError, hookimpl
 from lar.flags import choice, regex
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 @hookimpl
@@ -39,6 +45,13 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.range.check import RangeCheck
 
     return RangeCheck(flags["range"], flags["range_ignore"], flags["range_graph"])
+
+
+@hookimpl
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.range.page import section
+
+    return [section(report["range"])] if "range" in report else []
 
 
 def _limit(text: str) -> float:

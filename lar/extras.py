@@ -1,0 +1,14 @@
+"""Packages that only some options need."""
+
+from importlib.util import find_spec
+
+from lar.errors import UsageError
+
+__all__ = ["require"]
+
+
+def require(module: str, purpose: str, package: str = "") -> None:
+    """Refuse, with the command that installs it, unless the module is there. It is not imported."""
+    if find_spec(module) is None:
+        package = package or module
+        raise UsageError(f"{purpose} needs {package}", f"Install it: pip install {package}")

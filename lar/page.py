@@ -1,0 +1,84 @@
+"""What a plugin can put on the page that `--html` writes. Every string but a picture's SVG stays text."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, TypeAlias
+
+__all__ = ["Block", "Chart", "Column", "Facts", "Picture", "Section", "Series", "Table"]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled values. Those that are None are left out."""
+
+    values: Mapping[str, Any]
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    format: Callable[[Any], str] | None = None
+    """Not called for None. Numbers sort by their value all the same."""
+    _: KW_ONLY
+    bar: bool = False
+    """Whether to show each number's size as a bar."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """It can be sorted and, if it is long, searched."""
+
+    columns: Sequence[Column | str]
+    rows: Sequence[Sequence[Any]]
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    x: Sequence[float]
+    y: Sequence[float | str]
+    """NaN and infinity, which a report holds as strings, are drawn at the chart's upper edge."""
+    _: KW_ONLY
+    style: Literal["dots", "line", "bars"] = "dots"
+    labels: Sequence[str] = ()
+    """For each point, what to show when the pointer is on it."""
+    is_alarming: bool = False
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    series: Sequence[Series]
+    _: KW_ONLY
+    x_title: str = ""
+    y_title: str = ""
+    is_log: bool = False
+    """Of the y axis. Values of 0 and less are left out."""
+    levels: Mapping[str, float] = field(default_factory=dict)
+    """Horizontal lines, by their labels."""
+    bounds: tuple[float, float] | None = None
+    """Values beyond these are drawn at the edge, so that they do not squash the rest."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    svg: str
+    """An `<svg>` element. It goes into the page as it is."""
+    title: str = ""
+
+
+Block: TypeAlias = str | Facts | Table | Chart | Picture
+"""A string is a paragraph."""
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    """The key of the report that it shows. One that no section shows is listed as it stands."""
+    title: str
+    blocks: Sequence[Block]
+    _: KW_ONLY
+    rank: int = 70
+    """Lower comes first, after the findings: the model has 10, timing 20, operators 30 and checks 40."""

@@ -1,0 +1,54 @@
+"""The error along the graph, on the page."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from lar import text
+from lar.page import Block, Chart, Column, Section, Series, Table
+
+FIGURES = ("max_abs_error", "max_rel_error", "cosine", "snr_db")
+
+
+def section(results: Mapping[str, Any]) -> Section:
+    return Section("compare", "Comparison", list(_blocks(results)), rank=41)
+
+
+def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
+    tensors = results["tensors"]
+    wrong = sum(not tensor["passed"] for tensor in tensors)
+    exact = sum(tensor["max_abs_error"] == 0 for tensor in tensors)
+    yield (
+        f"{text.count(len(tensors), 'tensor')} compared with {results['reference']}: {wrong:,} over the "
+        f"tolerance, and {exact:,} exact. {len(results['skipped']):,} were skipped, and "
+        f"{len(results['unmatched']):,} fused away, folded or not in both."
+    )
+    if exact < len(tensors):
+        yield _chart(tensors, results.get("maxerr"))
+    columns: list[Column | str] = ["place", "tensor", "from", "passed", "max abs", "max rel", "cosine"]
+    rows = [
+        (place, tensor["name"], tensor["op_type"], tensor["passed"], *(tensor[key] for key in FIGURES))
+        for place, tensor in enumerate(tensors)
+    ]
+    yield Table([*columns, Column("SNR", lambda snr: f"{snr:.1f} dB")], sorted(rows, key=lambda row: row[3]))
+
+
+def _chart(tensors: Sequence[Mapping[str, Any]], maxerr: float | None) -> Chart:
+    key = "max_abs_error" if maxerr is None else "max_rel_error"
+
+    def series(name: str, passed: bool) -> Series:
+        chosen = {place: tensor for place, tensor in enumerate(tensors) if tensor["passed"] == passed}
+        errors = [float("inf" if tensor[key] is None else tensor[key]) for tensor in chosen.values()]
+        labels = [
+            f"{t['name']}: {t['mismatch'] or f'{e:.3g}'}"
+            for t, e in zip(chosen.values(), errors, strict=True)
+        ]
+        return Series(name, list(chosen), errors, labels=labels, is_alarming=not passed)
+
+    return Chart(
+        "Error along the graph",
+        [series("within the tolerance", True), series("over it", False)],
+        x_title="tensors, in the order of the graph",
+        y_title="greatest absolute error" if maxerr is None else "greatest relative error",
+        is_log=True,
+        levels={f"--maxerr {float(maxerr):g}": float(maxerr)} if maxerr else {},
+    )

@@ -1,0 +1,49 @@
+"""--html: the report as one page that needs nothing else."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from lar import Console, Fault, Flags, Run, UsageError, hookimpl, open_whole, text
+from lar.report import read_report
+
+
+@hookimpl
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_output("html", "Write all results as one page, with charts.", common=True)
+
+
+@hookimpl
+def lar_answer(path: Path | None, flags: Flags, console: Console, hook: pluggy.HookRelay) -> bool | None:
+    if path is None or path.suffix.lower() != ".json" or path.is_dir():
+        return None
+    report = read_report(path)
+    if not flags["html"]:
+        raise UsageError(f"{path} is a report, not a model", "Add --html FILE to see it as a page.")
+    if idle := flags.as_given().keys() - {"html", "quiet", "verbose", "plugin", "no_plugin"}:
+        raise UsageError(f"--{min(idle)} needs a run, but {path} is a report", "Give lar the model instead.")
+    if flags["html"].resolve() == path.resolve():
+        raise UsageError(f"--html would overwrite the report {path}")
+    try:
+        _write(report, flags["html"], console, hook)
+    except (Fault, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"{path} is damaged, or was edited", str(error).splitlines()[0]) from error
+    return True
+
+
+@hookimpl
+def lar_after_report(run: Run, report: Mapping[str, Any]) -> None:
+    if run.flags["html"]:
+        _write(report, run.flags["html"], run.console, run.hook)
+
+
+def _write(report: Mapping[str, Any], path: Path, console: Console, hook: pluggy.HookRelay) -> None:
+    from lar_plugins.html.document import render
+
+    sections = [section for given in hook.lar_page_sections(report=report) for section in given]
+    content = render(report, sections).encode()
+    with open_whole(path) as file:
+        file.write(content)
+    console.show(f"html: wrote {path}, {text.size(len(content))}")
