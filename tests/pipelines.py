@@ -31,3 +31,16 @@ def expansion(direct_copies):
         for low in range(min(source, target), max(source, target)):
             found.add((tensor, low, low + 1, phase) if phase == "forward" else (tensor, low + 1, low, phase))
     return sorted(found)
+
+
+def two_branches(layers=10):
+    """Two inputs, each through its own row of Adds with weights of zero, and then their sum."""
+    lines, weights = [], {}
+    for side in ("left", "right"):
+        values = [side, *(f"{side}_act{layer}" for layer in range(layers))]
+        for layer in range(layers):
+            weights[f"{side}_w{layer}"] = np.zeros((3, 3), np.float32)
+            lines.append(f"[{side}_add{layer}] {values[layer + 1]} = Add({side}_w{layer}, {values[layer]})")
+    lines.append(f"[join] out = Add(left_act{layers - 1}, right_act{layers - 1})")
+    text = f"g (float[4,3,3] left, float[4,3,3] right) => (float[4,3,3] out) {{ {' '.join(lines)} }}"
+    return parse(text, opset=9, ir=7, **weights)

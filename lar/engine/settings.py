@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -69,6 +69,7 @@ class Engine:
     """In bytes, for the whole tensors that a check fetches at a time."""
     verbose: bool = False
     _run_options: Any = field(default_factory=ort.RunOptions, repr=False, compare=False)
+    _forks: list["Engine"] = field(default_factory=list, repr=False, compare=False)
 
     def open(
         self,
@@ -133,9 +134,18 @@ class Engine:
     def cancel(self) -> None:
         """Make runs fail at their next operator, until `resume`. Safe from any thread."""
         self._run_options.terminate = True
+        for fork in self._forks:
+            fork.cancel()
 
     def resume(self) -> None:
         self._run_options.terminate = False
+        for fork in self._forks:
+            fork.resume()
+
+    def fork(self) -> "Engine":
+        """A copy that is cancelled along with this one, but can also be cancelled alone."""
+        self._forks.append(replace(self, _run_options=ort.RunOptions(), _forks=[]))
+        return self._forks[-1]
 
     @contextmanager
     def hushed(self) -> Iterator[None]:

@@ -26,18 +26,19 @@ class Survey:
     """From one unoptimised run on the CPU. It counts and never times, so equal inputs give equal figures."""
 
     def __init__(self, graph: Graph, nodes: Sequence[Node], inputs: Mapping[str, Value]) -> None:
-        """The nodes are of the main graph, in order, and need nothing from the others.
-
-        If they fail on the inputs, they count as no work: whoever runs them will say why.
-        """
+        """The nodes are of the main graph, in order, and need nothing from the others."""
         self.macs: Counter[Node] = Counter()
         """With all the trips of its subgraphs."""
         self.output_bytes: Counter[Node] = Counter()
         """Likewise."""
         self._seen: dict[str, Shape] = {}
         engine = replace(graph.engine, device=CPU, provider_options={})
-        with suppress(EngineError):
+        self.has_failed = False
+        """Whether they fail on the inputs, and so count as no work. Whoever runs them will say why."""
+        try:
             self._count(graph, _trace(graph, nodes, inputs, engine))
+        except EngineError:
+            self.has_failed = True
         self.ports = self._infer_ports(graph, engine)
         """By key, with as much of each shape as holds for all inputs."""
 

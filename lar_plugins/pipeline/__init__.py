@@ -1,7 +1,15 @@
 """--pipeline: the model is split over a row of devices, and micro-batches flow through them."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option, UsageError, hookimpl, text
 from lar.flags import integer
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 MAX_DEVICES = 256
 
@@ -34,6 +42,15 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.pipeline.option import Pipeline
 
     return Pipeline(count or len(names))
+
+
+@hookimpl
+def lar_page_sections(report: Mapping[str, Any]) -> list[Section] | None:
+    if "pipeline" not in report:
+        return None
+    from lar_plugins.pipeline.page import section
+
+    return [section(report["pipeline"])]
 
 
 def _names(words: str) -> list[str]:

@@ -1,7 +1,7 @@
 """What a node costs, and what a cut does. Both are estimates from shapes, so a plan always repeats."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from lar import Survey
@@ -17,15 +17,20 @@ VIEWS = ("Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 FUSED_INTO_CONV = ("Add", "BatchNormalization", "Clip", "Relu", "Sum")
 
 
-def node_costs(row: Sequence[Node], survey: Survey) -> dict[Node, int]:
-    """In multiply-accumulates. A node is bound by its arithmetic or by its memory traffic."""
-    costs, in_conv = {}, set[Node]()
+def node_costs(row: Sequence[Node], survey: Survey, trained: Mapping[str, int]) -> dict[Node, int]:
+    """In multiply-accumulates. A node is bound by its arithmetic or by its memory traffic.
+
+    `trained` has each weight's bytes. Its gradient and update write it about three times, and a step is about
+    three forward passes, so its first reader is charged with writing it once.
+    """
+    costs, in_conv, unread = {}, set[Node](), dict(trained)
     for node in row:
         is_fused = node.op_type in FUSED_INTO_CONV and any(t.producer in in_conv for t in node.needs)
         if is_fused or node.op_type == "Conv":
             in_conv.add(node)
         traffic = 0 if is_fused or node.op_type in VIEWS else MACS_PER_BYTE * survey.output_bytes[node]
-        costs[node] = MACS_PER_CALL + max(survey.macs[node], traffic)
+        updates = MACS_PER_BYTE * sum(unread.pop(tensor.key, 0) for tensor in node.needs)
+        costs[node] = MACS_PER_CALL + max(survey.macs[node], traffic) + updates
     return costs
 
 

@@ -1,6 +1,7 @@
 """Each device's settings."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lar import Device, Engine, Run, UsageError, find_device
@@ -18,9 +19,9 @@ def find_devices(run: Run, count: int) -> list[Device]:
     return devices
 
 
-def share_out(run: Run, devices: list[Device]) -> list[Engine]:
+def share_out(run: Run, whole: Engine, devices: Sequence[Device]) -> list[Engine]:
     """Unless --multithread says how many each has, they share the threads that one session would have."""
-    whole, count = run.engine, len(devices)
+    count = len(devices)
     threads = run.flags["multithread"] or max(1, (whole.threads or os.cpu_count() or 1) // count)
     are_all_cpus = all(device.is_cpu for device in devices)
     return [

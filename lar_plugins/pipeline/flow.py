@@ -3,11 +3,11 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from queue import Queue
 from typing import Self
 
-from lar import Engine, EngineError, Iteration
+from lar import Engine, EngineError, Feed, Iteration
 from lar_plugins.pipeline.device import Device, Failure, Links, Loaded, Message
 from lar_plugins.pipeline.plan import Plan
 from lar_plugins.pipeline.versions import Versions
@@ -22,15 +22,17 @@ class Flow:
         programs: Sequence[Mapping[str, Loaded]],
         versions: Versions,
         engine: Engine,
-        describe: Callable[[Iteration], str],
+        feed: Feed | None,
     ) -> None:
-        """`engine` is the one that cancels all the programs. `describe` names an iteration in an error."""
+        """`engine` is the one that cancels all the programs."""
         count = len(plan.stages)
         self.window = 1 + (plan.stages[0].max_stash or count)
         """The most micro-batches in flight: enough for every device, and one to spare."""
         self.in_flight = 0
+        self.versions = versions
+        """As of the last iteration that was taken."""
         self.failure: Failure | None = None
-        self._engine, self._describe, self._lock = engine, describe, threading.Lock()
+        self._engine, self._feed, self._lock = engine, feed, threading.Lock()
         # A micro-batch is in one queue at a time, so none can overflow. The extra place is for the end.
         self._done = Queue[Iteration | None](self.window + 1)
         inboxes = [Queue[Message | None](self.window + 1) for _ in plan.stages]
@@ -85,9 +87,11 @@ class Flow:
             if isinstance(error, EngineError):
                 device = self.devices[stage.number].programs[program].piece.engine.device.name
                 where = f"device {stage.number} ({device}), in the {program} pass"
-                error.details.append(f"That was on {where} of {self._describe(failed)}")
+                item = f", on {self._feed.locate(failed.index)[1]}" if self._feed else "."
+                error.details.append(f"That was on {where} of iteration {failed.index}{item}")
             raise error
         self.in_flight -= 1
+        self.versions.add(iteration.outputs)
         return iteration
 
     def _deliver(self, message: Message) -> None:

@@ -2,11 +2,10 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from lar import Survey, UsageError, text
+from lar import UsageError, text
 from lar.graph import Graph, Node, Tensor
-from lar_plugins.pipeline.costs import cut_widths, node_costs
 from lar_plugins.pipeline.cuts import choose_cuts
 
 
@@ -35,12 +34,9 @@ def repeatable_nodes(nodes: Sequence[Node], carried: Collection[str]) -> set[Nod
     return found
 
 
-def place(
-    graph: Graph, nodes: Sequence[Node], repeated: Collection[Node], survey: Survey, count: int
-) -> None:
-    """Set every node's `stage`. `nodes` are those that have to run, on one device each."""
-    row = [node for node in nodes if node.phase == "forward"]
-    widths = cut_widths(row, nodes, survey)
+def cut_row(costs: Mapping[Node, int], widths: Sequence[float], count: int) -> list[Node]:
+    """The first node of each stage."""
+    row = list(costs)
     if (most := sum(map(math.isfinite, widths))) < count:
         why = "" if most == len(row) else ", as tensors of unknown type cannot go to another"
         raise UsageError(
@@ -48,8 +44,12 @@ def place(
             f"its {text.count(len(row), 'operator')} can fill {most:,}{why}",
             "Nodes that read only weights, or that no output needs, do not count.",
         )
-    starts = [row[cut].position for cut in choose_cuts(list(node_costs(row, survey).values()), widths, count)]
+    return [row[cut] for cut in choose_cuts(list(costs.values()), widths, count)]
 
+
+def place(graph: Graph, nodes: Sequence[Node], repeated: Collection[Node], firsts: Sequence[Node]) -> None:
+    """Set every node's `stage`. `nodes` are those that have to run, on one device each."""
+    starts, count = [node.position for node in firsts], len(firsts)
     for node in graph.main.nodes:
         if node.phase == "forward":
             node.stage = max(0, bisect_right(starts, node.position) - 1)

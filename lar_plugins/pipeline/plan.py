@@ -7,8 +7,8 @@ from typing import NamedTuple
 from lar import Survey, UsageError
 from lar.graph import Graph, Node, Tensor
 from lar.tensors import Value
-from lar_plugins.pipeline.costs import node_costs
-from lar_plugins.pipeline.placement import ancestors, place, repeatable_nodes, stage_of
+from lar_plugins.pipeline.costs import cut_widths, node_costs
+from lar_plugins.pipeline.placement import ancestors, cut_row, place, repeatable_nodes, stage_of
 
 PROGRAMS = {"forward": "forward", "loss": "forward", "backward": "backward", "update": "update"}
 """The session that runs each phase of training."""
@@ -74,7 +74,9 @@ def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapp
     nodes = [node for node in live if node not in repeated]
     forward = ancestors(tensor for node in nodes if node.phase == "forward" for tensor in node.outputs)
     survey = Survey(graph, forward, inputs)
-    place(graph, nodes, repeated, survey, count)
+    row = [node for node in nodes if node.phase == "forward"]
+    costs = node_costs(row, survey, {key: getattr(inputs.get(key), "nbytes", 0) for key in carried})
+    place(graph, nodes, repeated, cut_row(costs, cut_widths(row, nodes, survey), count))
 
     homes = {tensor: stage_of(node) for node in nodes for tensor in node.outputs}
     homes |= _homes_of_carried(graph, nodes, carried)
@@ -84,7 +86,7 @@ def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapp
 
     trains = any(PROGRAMS[node.phase] != "forward" for node in nodes)
     read_forward = {t.key for node in nodes if PROGRAMS[node.phase] == "forward" for t in node.needs}
-    costs, stages = node_costs([node for node in nodes if node.phase == "forward"], survey), []
+    stages = []
     for number in range(count):
         own = [node for node in nodes if node.stage == number]
         work = sum(costs.get(node, 0) for node in own)
@@ -104,9 +106,8 @@ def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapp
 
 def _ordered(copies: Iterable[Copy]) -> list[Copy]:
     """Each once, in the order in which a micro-batch meets them."""
-    return sorted(
-        dict.fromkeys(copies), key=lambda c: (0, c.source) if c.phase == "forward" else (1, -c.source)
-    )
+    distinct = dict.fromkeys(copies)
+    return sorted(distinct, key=lambda c: (0, c.source) if c.phase == "forward" else (1, -c.source))
 
 
 def _homes_of_carried(graph: Graph, nodes: Sequence[Node], carried: Mapping[str, str]) -> dict[Tensor, int]:
@@ -131,20 +132,22 @@ def _waits(tensor: Tensor) -> UsageError:
 
 
 def _divide(stage: Stage, graph: Graph, homes: Collection[Tensor], repeated: Collection[Node]) -> None:
-    """Set its programs, and what the later ones need of the forward pass."""
-    wanted, results = set(stage.sends["backward"]), set(stage.results)
-    for name in ("update", "backward", "forward"):
-        if name == "forward":
-            stage.stashes = sorted(key for key in wanted if graph.tensors[key] in homes)
-            wanted.update(stage.sends["forward"])
-        nodes, given = [node for node in stage.nodes if PROGRAMS[node.phase] == name], wanted | results
-        outputs = [tensor for node in nodes for tensor in node.outputs if tensor.key in given]
-        if name == "forward":
-            outputs += (graph.tensors[key] for key in stage.results if graph.tensors[key] not in homes)
+    """Set its programs from last to first, as each has to give what those after it need."""
+    wanted = {graph.tensors[key] for key in stage.sends["backward"]}
+    results = dict.fromkeys(graph.tensors[key] for key in stage.results)
+
+    def add_program(name: str, passed_through: Iterable[Tensor] = ()) -> None:
+        nodes = [node for node in stage.nodes if PROGRAMS[node.phase] == name]
+        made = [tensor for node in nodes for tensor in node.outputs]
         needs = [tensor for node in nodes for tensor in node.needs]
-        if outputs:
-            helpers = ancestors([*needs, *outputs], among=repeated)
-            stage.programs[name] = Program([*helpers, *nodes], list(dict.fromkeys(outputs)))
-        wanted.update(tensor.key for tensor in needs)
-        wanted.difference_update(tensor.key for node in nodes for tensor in node.outputs)
+        if outputs := [*(t for t in made if t in wanted or t in results), *passed_through]:
+            stage.programs[name] = Program([*ancestors([*needs, *outputs], among=repeated), *nodes], outputs)
+        wanted.update(needs)
+        wanted.difference_update(made)
+
+    add_program("update")
+    add_program("backward")
+    stage.stashes = sorted(tensor.key for tensor in wanted if tensor in homes)
+    wanted.update(graph.tensors[key] for key in stage.sends["forward"])
+    add_program("forward", (tensor for tensor in results if tensor not in homes))
     stage.programs = dict(reversed(stage.programs.items()))

@@ -12,27 +12,11 @@ OpenFlow = Callable[[Mapping[str, Value]], Flow]
 """Makes devices whose carried values start from these inputs."""
 
 
-def stream(
-    flow: Flow, iterations: Iterable[Iteration], flushes_after: Callable[[int], bool]
-) -> Iterator[Iteration]:
-    """Yield them when they are done. Only counts decide when the next is asked for, so runs repeat."""
-    try:
-        for iteration in iterations:
-            flow.put(iteration)
-            while flow.in_flight > (0 if flushes_after(iteration.index) else flow.window - 1):
-                yield flow.take()
-    except LarError:
-        # An input that cannot be read does not undo those before it.
-        while flow.in_flight and not flow.failure:
-            yield flow.take()
-        raise
-    while flow.in_flight:
-        yield flow.take()
-
-
-def ends_group(index: int, group: int | None) -> bool:
-    """Whether the weights change after this iteration, when they do so once in `group`."""
-    return group is not None and (index + 1) % group == 0
+def begun(run: Run) -> Iterator[Iteration]:
+    for index in run.turns():
+        if run.pace.delay_seconds and index > run.first_iteration:
+            time.sleep(run.pace.delay_seconds)
+        yield run.begin_iteration(index)
 
 
 def warm_up(run: Run, open_flow: OpenFlow, first: Iteration) -> None:
@@ -51,24 +35,49 @@ def warm_up(run: Run, open_flow: OpenFlow, first: Iteration) -> None:
         run.pace.pause()
 
 
-def begun(run: Run, turns: Iterable[int]) -> Iterator[Iteration]:
-    for index in turns:
-        if run.pace.delay_seconds:
-            time.sleep(run.pace.delay_seconds)
-        yield run.begin_iteration(index)
+def timed(run: Run, flow: Flow, iterations: Iterable[Iteration]) -> None:
+    names, seconds = [port.name for port in run.model.signature.outputs], run.pace.limits.seconds
+    with run.console.progress("running", run.iterations - run.first_iteration, seconds) as advance:
+        run.stopwatch.start(seconds)
+        for done in _stream(flow, iterations, run.flags["accumulate"], run.pace.period):
+            done.outputs = {name: done.outputs[name] for name in names}
+            was_stopped = run.stopped
+            run.finish_iteration(done)
+            advance()
+            if run.stopped and not (was_stopped or run.interrupted):
+                return  # Its outputs failed a check, so those behind it must not count.
 
 
-def replay(
-    open_flow: OpenFlow, input_sets: Iterable[Mapping[str, Value]], warmup: int, first: int, group: int | None
-) -> None:
-    """Run input sets past no hook. Those after the warm-up count as iterations from `first`."""
-    sets = iter(input_sets)
+def replay(run: Run, open_flow: OpenFlow, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> None:
+    """Run input sets past no hook. Those after the warm-up stand for the run's iterations."""
+    sets, first = map(dict, input_sets), run.first_iteration
     for inputs in islice(sets, warmup):
         with open_flow(inputs) as flow:
-            flow.put(Iteration(first, dict(inputs)))
+            flow.put(Iteration(first, inputs))
             flow.take()
     for inputs in islice(sets, 1):
-        iterations = (Iteration(index, dict(each)) for index, each in enumerate(chain([inputs], sets), first))
+        iterations = (Iteration(index, each) for index, each in enumerate(chain([inputs], sets), first))
         with open_flow(inputs) as flow:
-            for _ in stream(flow, iterations, lambda index: ends_group(index, group)):
+            for _ in _stream(flow, iterations, run.flags["accumulate"], 0):
                 pass
+
+
+def _stream(
+    flow: Flow, iterations: Iterable[Iteration], group: int | None, period: int
+) -> Iterator[Iteration]:
+    """Yield them when they are done. Only counts decide when the next is asked for, so runs repeat."""
+    try:
+        for iteration in iterations:
+            flow.put(iteration)
+            ends_group = group and (iteration.index + 1) % group == 0
+            # The states that plugins save in a checkpoint must not have seen any later iteration.
+            is_checkpoint = period and iteration.index % period == 0
+            while flow.in_flight > (0 if ends_group or is_checkpoint else flow.window - 1):
+                yield flow.take()
+    except LarError:
+        # An input that cannot be read does not undo those before it.
+        while flow.in_flight and not flow.failure:
+            yield flow.take()
+        raise
+    while flow.in_flight:
+        yield flow.take()

@@ -42,10 +42,12 @@ class Profile(Option):
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         run.timeline.record("run", "inference", iteration.start_ns, iteration.latency_ns)
         if len(self._replay) < self._room:
-            self._replay.append(iteration.inputs)
-            # Inputs that a plugin makes anew for each iteration would otherwise pile up.
             own = run.input_sets[iteration.index % len(run.input_sets)]
-            fresh = (value for name, value in iteration.inputs.items() if value is not own.get(name))
+            # A training step takes as long on the first weights, and each later set is the model's size.
+            inputs = iteration.inputs | {name: own[name] for name in run.model.internal & run.carried.keys()}
+            self._replay.append(inputs)
+            # Inputs that a plugin makes anew for each iteration would otherwise pile up.
+            fresh = (value for name, value in inputs.items() if value is not own.get(name))
             self._kept_bytes += sum(value.nbytes for value in fresh if isinstance(value, np.ndarray))
             if self._kept_bytes > MAX_KEPT_BYTES:
                 self._room = 0

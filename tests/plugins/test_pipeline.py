@@ -157,6 +157,20 @@ def test_a_failure_cancels_a_stage_that_would_never_end(cli):
     assert_no_device_is_left()
 
 
+def test_a_failure_leaves_the_hosts_own_runs_alone():
+    class Rerun:
+        @lar.hookimpl
+        def lar_before_iteration(self, run, iteration):
+            if iteration.index == 2:  # Wait until the device has failed on the iteration before.
+                for thread in threading.enumerate():
+                    if thread.name == "lar-device-1":
+                        thread.join()
+                run.model.outputs_for(iteration.inputs)
+
+    with pytest.raises(lar.EngineError, match="idx=9"):
+        run(PICK, pipeline=3, feed={"i": np.array([[0], [9], [0]])}, iter=3, plugins=[Rerun()])
+
+
 def test_a_fault_in_a_hook_stops_the_devices():
     class Broken:
         @lar.hookimpl
@@ -238,6 +252,13 @@ def test_a_profile_has_a_track_for_each_device():
         assert all(a["ts"] + a["dur"] <= b["ts"] + 2 for a, b in zip(earlier, later, strict=True))
     for event in (event for event in events if event.get("cat") == "Node"):
         assert any(p["ts"] <= event["ts"] <= p["ts"] + p["dur"] for p in passes[event["tid"] - 1])
+
+
+def test_the_page_shows_the_plan():
+    run(CHAIN, pipeline=3, html="page.html")
+    page = Path("page.html").read_text("utf-8")
+    copies = page.partition("Copies between neighbours")[2].partition("</script>")[0]
+    assert copies.count('"forward"') == 3
 
 
 def test_a_benchmark_is_of_the_stages():
