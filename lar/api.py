@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lar.flags.arguments import apply_keywords
+from lar.flags.arguments import Arguments, sole_model
 from lar.runner import Runner
 
 
@@ -21,8 +21,9 @@ def run(
     A failed check is in the report's `findings` and `exit_code`. What would exit with 2 or 3 raises
     a `LarError`.
     """
-    runner = Runner(plugins)
-    for failure in runner.plugins.failures:
-        warnings.warn(failure, stacklevel=2)
-    apply_keywords(runner.flags, flags)
-    return runner.run(None if model is None else Path(model))
+    arguments = Arguments(keywords=flags)
+    runner = Runner(arguments, plugins)
+    for warning in runner.plugins.warnings:
+        warnings.warn(warning, stacklevel=2)
+    positional = arguments.apply(runner.flags)
+    return runner.run(sole_model(runner.flags, positional, None if model is None else Path(model)))

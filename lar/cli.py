@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from lar.console import Console
 from lar.engine import ENGINE_VERSION
 from lar.errors import ExitCode, explain
-from lar.flags.arguments import apply_arguments, sole_model
-from lar.flags.help import full_help, short_help
+from lar.flags.arguments import Arguments, sole_model
+from lar.flags.help import full_help, plugin_list, short_help
 from lar.runner import Runner
 from lar.version import VERSION
 
@@ -33,12 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return error.exit_code
 
 
-def _run(arguments: Sequence[str], console: Console) -> int:
-    runner = Runner()
+def _run(words: Sequence[str], console: Console) -> int:
+    arguments = Arguments(words)
+    runner = Runner(arguments)
     flags = runner.flags
-    for failure in runner.plugins.failures:
-        console.log(f"warning: {failure}")
-    positional = apply_arguments(flags, arguments)
+    for warning in runner.plugins.warnings:
+        console.log(f"warning: {warning}")
+    positional = arguments.apply(flags)
     console.verbose = flags["verbose"]
     if flags["helpfull"]:
         console.show(*full_help(flags))
@@ -46,6 +47,12 @@ def _run(arguments: Sequence[str], console: Console) -> int:
         console.show(*short_help(flags))
     elif flags["version"]:
         console.show(f"lar {VERSION} (onnxruntime {ENGINE_VERSION})")
+    elif flags["list_plugins"]:
+        console.show(*plugin_list(flags, runner.plugins.candidates))
+    elif flags["completion"]:
+        from lar.flags.completion import bash_script, zsh_script
+
+        console.show(*(bash_script if flags["completion"] == "bash" else zsh_script)(flags.declarations))
     else:
         return int(runner.run(sole_model(flags, positional))["exit_code"])
     return ExitCode.OK

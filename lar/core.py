@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lar.context import Run
 from lar.errors import UsageError
-from lar.flags import Flags
+from lar.flags import Flags, choice
 from lar.hookspecs import hookimpl
 from lar.models.base import Model
 from lar.models.diagnosis import is_ort_file
@@ -24,6 +24,15 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_switch("help", "Show the common flags.", aliases=["h"])
     flags.add_switch("helpfull", "Show every flag, grouped by plugin.", common=True)
     flags.add_switch("version", "Show the versions of lar and onnxruntime.")
+    flags.add_value("plugin", "Load a plugin from a .py file, or a module.", metavar="FILE", repeat=True)
+    flags.add_value("no_plugin", "Switch a plugin off, also a built-in one.", metavar="NAME", repeat=True)
+    flags.add_switch("list_plugins", "Show each plugin with its package, version and flags.")
+    flags.add_value(
+        "completion",
+        "Print a completion script for bash or zsh.",
+        metavar="SHELL",
+        parse=choice("bash", "zsh"),
+    )
 
 
 @hookimpl(trylast=True)

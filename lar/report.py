@@ -15,7 +15,8 @@ import numpy as np
 import orjson
 
 from lar.engine import CPU, ENGINE_VERSION, Engine
-from lar.errors import UsageError
+from lar.errors import Fault, UsageError
+from lar.files.write import strict_json
 from lar.version import VERSION
 
 if TYPE_CHECKING:
@@ -73,6 +74,20 @@ class Finding:
         return {key: value for key, value in vars(self).items() if key not in ("data", "scene")} | {
             **self.data
         }
+
+
+def plain_report(parts: Mapping[str, Any]) -> tuple[dict[str, Any], Fault | None]:
+    """As strict JSON data. A part that JSON cannot hold is emptied, so that the rest is not lost with it."""
+    report, fault = strict_json(parts), None
+    for key, part in report.items():
+        try:
+            orjson.dumps(part)
+        except TypeError as error:
+            report[key] = [] if isinstance(part, list) else {}
+            fault = Fault(f"a plugin put what JSON cannot hold into the report's {key}", str(error))
+    if fault:
+        report |= {"exit_code": int(fault.exit_code), "error": str(fault)}
+    return report, fault
 
 
 def read_report(path: Path) -> dict[str, Any]:

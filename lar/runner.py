@@ -9,24 +9,26 @@ from typing import Any
 from lar import core
 from lar.console import Console
 from lar.context import Run
+from lar.discovery import discover
 from lar.errors import ExitCode, LarError, UsageError, explain
 from lar.files.destinations import Destinations
-from lar.files.write import strict_json, write_json
-from lar.flags.arguments import no_model, spell_command
+from lar.files.write import write_json
+from lar.flags.arguments import Arguments, no_model, spell_command
 from lar.flags.registry import FlagRegistry
 from lar.interrupt import cancel_on_interrupt
 from lar.plugins import Plugins
-from lar.report import SCHEMA
+from lar.report import SCHEMA, Finding, plain_report
 from lar.timeline import Timeline
 
 
 class Runner:
-    """Serves one run: set `flags`, then call `run`."""
+    """Serves one run: apply the arguments to `flags`, then call `run`."""
 
-    def __init__(self, plugins: Iterable[object] = ()) -> None:
+    def __init__(self, arguments: Arguments, objects: Iterable[object] = ()) -> None:
         self._timeline = Timeline()
-        self._given = list(plugins)
-        self.plugins = Plugins(core, self._given, self._timeline)
+        self._given, self._flagfiles = list(objects), arguments.files
+        found = discover(arguments.values_of("plugin"), self._given, arguments.values_of("no_plugin"))
+        self.plugins = Plugins(core, found, self._timeline)
         self.flags = FlagRegistry()
         self.plugins.add_flags(self.flags)
 
@@ -57,7 +59,7 @@ class Runner:
 
     def _prepare(self, path: Path, console: Console, destinations: Destinations) -> Run:
         options = self.plugins.create_options(self.flags)
-        for file in (path, *self.flags.files):
+        for file in (path, *self._flagfiles, *map(Path, self.flags["plugin"])):
             destinations.protect(file)
         model = self.plugins.hook.lar_open_model(path=path, flags=self.flags)
         for owner, option in options:
@@ -71,6 +73,7 @@ class Runner:
         console.debug(f"{path} is opened as {model.flavour}; options: {', '.join(n for n, _ in options)}")
         run = Run(model, self.flags, self.plugins.hook, console, self._timeline, destinations)
         run.given_plugins = self._given
+        run.findings += (Finding("plugin", "warning", warning) for warning in self.plugins.warnings)
         run.local_flags = [
             self._first_flag(owner) for owner, option in options if getattr(option, "is_local", False)
         ]
@@ -110,8 +113,13 @@ class Runner:
     @contextmanager
     def _stage(self, run: Run, name: str) -> Iterator[None]:
         run.console.debug(f"stage {name}")
-        with self._timeline.span("stage", name):
-            yield
+        try:
+            with self._timeline.span("stage", name):
+                yield
+        except LarError:
+            raise
+        except Exception as error:
+            raise self.plugins.blame(error, f"the stage {name}") from error
 
     def _conclude(self, run: Run, error: BaseException | None = None) -> dict[str, Any]:
         failed = not run.goes_on and any(finding.severity == "error" for finding in run.findings)
@@ -121,7 +129,7 @@ class Runner:
         elif error is not None:
             explained: LarError = explain(error, "lar")
             outcome = {"exit_code": int(explained.exit_code), "error": str(explained)}
-        report: dict[str, Any] = strict_json(
+        report, misfit = plain_report(
             {
                 "schema": SCHEMA,
                 **outcome,
@@ -136,6 +144,8 @@ class Runner:
         if self.flags["report"]:
             write_json(self.flags["report"], report)
         self.plugins.hook.lar_after_report(run=run, report=report)
+        if misfit:
+            raise misfit
         return report
 
 

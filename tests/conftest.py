@@ -9,9 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lar
-from lar.cli import main
 
-from support import Result, require_webgpu
+pytest_plugins = ["lar.testing"]
 
 settings.register_profile(
     "lar",
@@ -30,14 +29,8 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cli(capfd):
-    """Run the command in this process."""
-
-    def run(*arguments):
-        capfd.readouterr()
-        return Result(main([str(argument) for argument in arguments]), *capfd.readouterr())
-
-    return run
+def cli(lar_tester):
+    return lar_tester.command
 
 
 @pytest.fixture
@@ -67,6 +60,8 @@ def fed(iterations):
 @pytest.fixture
 def webgpu():
     """A real second provider."""
+    from support import require_webgpu  # Not before pytest has loaded lar.testing, to rewrite its asserts.
+
     require_webgpu()
     return "webgpu"
 

@@ -3,35 +3,26 @@
 import json
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx.parser
 import onnxruntime
 import pytest
-from onnx import numpy_helper
 
 import lar
+from lar.testing import Result, Tester, tiny_model
 
 ROOT = Path(__file__).parent.parent
 LAR = [sys.executable, "-m", "lar"]
 SCALE = "g (float[n] x) => (float[n] y) { [double] y = Add(x, x) }"
 
 
-def parse(text, *, opset=21, ir=10, domains=(), **weights):
-    """A model from ONNX's text syntax, with keyword arguments as its initializers."""
-    imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
-    model = onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> {text}")
-    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(v), k) for k, v in weights.items())
-    return model
+parse, run = tiny_model, Tester.run
 
 
 def save(model=SCALE, path="model.onnx", **options):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(parse(model, **options) if isinstance(model, str) else model, path)
-    return path
+    return Tester.save(model, path, **options)
 
 
 def save_ort(text=SCALE, path="model.ort", **options):
@@ -45,12 +36,6 @@ def save_ort(text=SCALE, path="model.ort", **options):
 def require_webgpu():
     if not any(device.name == "webgpu" for device in lar.inventory(lar.Engine()).devices):
         pytest.skip("needs the WebGPU provider and an adapter: see docs/architecture.md")
-
-
-def run(model, **flags):
-    """One quiet iteration. The model is a path, a text or a proto."""
-    is_path = isinstance(model, Path) or (isinstance(model, str) and "=>" not in model)
-    return lar.run(model if is_path else save(model), **{"iter": 1, "quiet": True, **flags})
 
 
 def failure(model, **flags):
@@ -102,22 +87,6 @@ def extents(report):
     """Each tensor's (min, max) by name, with None for an empty one."""
     entries = report["range"]["tensors"]
     return {t["name"]: None if t["min"] is None else (float(t["min"]), float(t["max"])) for t in entries}
-
-
-@dataclass
-class Result:
-    code: int
-    out: str
-    err: str
-
-    def refused(self, *words):
-        """Exit 2, with one message that has all the words."""
-        assert self.code == 2, self
-        assert self.err.count("lar: ") == 1, self.err
-        assert "Traceback" not in self.err
-        assert "\x1b" not in self.err
-        for word in words:
-            assert word in self.err
 
 
 def spawn(*arguments, **options):

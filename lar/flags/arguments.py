@@ -8,6 +8,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,26 +24,76 @@ _FLAG = re.compile(r"--|-(?!inf)[A-Za-z]")
 _BOOLEANS = ("true", "false", "0", "1", "yes", "no", "on", "off")
 
 
-def apply_arguments(flags: FlagRegistry, arguments: Iterable[str]) -> list[Word]:
-    """Set the flags, and return the words that belong to none."""
-    return _apply_words(flags, [Word(argument) for argument in arguments], ())
+class Arguments:
+    """What a run is given, with its flag files read. It needs no registry, as it may name plugins."""
+
+    def __init__(self, words: Iterable[str] = (), keywords: Mapping[str, Any] = {}) -> None:
+        self.files: list[Path] = []
+        """The flag files that were read."""
+        self._keywords = {name: value for name, value in keywords.items() if value is not None}
+        self._stretches: list[list[Word]] = []
+        """A flag takes its value from its own stretch, and so from its own file."""
+        # A flag file comes first, so that the other keywords override it.
+        for name in _each(self._keywords.pop("flagfile", [])):
+            self._include(Word(str(name)), ())
+        self._expand(map(Word, words), ())
+
+    def values_of(self, name: str) -> list[str]:
+        """Of a flag that may be repeated, unparsed."""
+        found: list[str] = []
+        for stretch in self._stretches:
+            words = [*takewhile(lambda word: word != "--", (word.text for word in stretch))]
+            found += filter(None, (_value_of(name, *pair) for pair in zip_longest(words, words[1:])))
+        return [*found, *map(str, _each(self._keywords.get(name, [])))]
+
+    def apply(self, flags: FlagRegistry) -> list[Word]:
+        """Set the flags, and return the words that belong to none."""
+        positional = [word for stretch in self._stretches for word in _apply_words(flags, stretch)]
+        for name, value in self._keywords.items():
+            flag = flags.require(name)
+            for item in _each(value) if flag.repeat else [value]:
+                if flag.parse is setting and isinstance(item, Mapping):
+                    for key, entry in item.items():
+                        flags.assign(flag.name, f"{key}={entry}")
+                else:
+                    flags.assign(flag.name, item if flag.repeat and isinstance(item, Mapping) else str(item))
+        return positional
+
+    def _expand(self, words: Iterable[Word], open_files: tuple[Path, ...]) -> None:
+        pending = deque(words)
+        self._stretches.append([])
+        while pending and pending[0].text != "--":
+            word = pending.popleft()
+            if name := _value_of("flagfile", word.text, pending[0].text if pending else None):
+                if "=" not in word.text:
+                    pending.popleft()
+                self._include(word._replace(text=name), open_files)
+                self._stretches.append([])
+            else:
+                self._stretches[-1].append(word)
+        self._stretches[-1] += pending
+
+    def _include(self, name: Word, open_files: tuple[Path, ...]) -> None:
+        path = (name.file.parent if name.file else Path()) / os.path.expanduser(name.text)
+        identity = Path(os.path.realpath(path))
+        if identity in open_files:
+            raise UsageError(name.locate(f"the flag file {path} includes itself"))
+        if len(self.files) == MAX_FLAGFILES:
+            raise UsageError(name.locate(f"more than {MAX_FLAGFILES} flag files are included"))
+        self.files.append(path)
+        self._expand(read_flagfile(path), (*open_files, identity))
 
 
-def apply_keywords(flags: FlagRegistry, keywords: Mapping[str, Any]) -> None:
-    # A flag file comes first, so that the other keywords override it.
-    for name, value in sorted(keywords.items(), key=lambda item: item[0] != "flagfile"):
-        flag = flags.require(name)
-        if value is None:
-            continue
-        several = isinstance(value, list) and (flag.repeat or flag.name == "flagfile")
-        for item in value if several else [value]:
-            if flag.parse is setting and isinstance(item, Mapping):
-                for key, entry in item.items():
-                    flags.assign(flag.name, f"{key}={entry}")
-            elif flag.name != "flagfile":
-                flags.assign(flag.name, item if flag.repeat and isinstance(item, Mapping) else str(item))
-            elif stray := _apply_flagfile(flags, Word(str(item)), ()):
-                raise _stray_error(flags, stray[0])
+def _each(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _value_of(name: str, word: str, following: str | None) -> str | None:
+    """If the word is that flag. One without a value is left for `apply` to refuse."""
+    spelling, equals, value = word.lstrip("-").partition("=")
+    if spelling.replace("-", "_") != name or not _FLAG.match(word):
+        return None
+    return value if equals else None if following is None or _FLAG.match(following) else following
 
 
 def spell_command(model: Path | None, flags: FlagRegistry) -> list[str]:
@@ -72,9 +123,11 @@ def no_model(flags: FlagRegistry) -> UsageError:
     return UsageError("no model given", "Usage: lar MODEL [flags]. See lar --help.")
 
 
-def sole_model(flags: FlagRegistry, positional: Sequence[Word]) -> Path | None:
+def sole_model(flags: FlagRegistry, positional: Sequence[Word], given: Path | None = None) -> Path | None:
     if not positional:
-        return None
+        return given
+    if given:
+        raise _stray_error(flags, positional[0])
     model = next((word for word in positional if word.text.endswith(MODEL_SUFFIXES)), positional[0])
     for word in positional:
         if word is not model:
@@ -82,7 +135,7 @@ def sole_model(flags: FlagRegistry, positional: Sequence[Word]) -> Path | None:
     return Path(os.path.expanduser(model.text))
 
 
-def _apply_words(flags: FlagRegistry, words: Iterable[Word], open_files: tuple[Path, ...]) -> list[Word]:
+def _apply_words(flags: FlagRegistry, words: Iterable[Word]) -> list[Word]:
     pending, positional = deque(words), list[Word]()
     while pending:
         word = pending.popleft()
@@ -93,12 +146,9 @@ def _apply_words(flags: FlagRegistry, words: Iterable[Word], open_files: tuple[P
             continue
         try:
             flag, value = _take_flag(flags, word.text, pending)
-            if flag.name != "flagfile":
-                flags.assign(flag.name, value)
-                continue
+            flags.assign(flag.name, value)
         except UsageError as error:
             raise UsageError(word.locate(error.message), *error.details) from error
-        positional += _apply_flagfile(flags, word._replace(text=value), open_files)
     return positional
 
 
@@ -127,17 +177,6 @@ def _take_flag(flags: FlagRegistry, word: str, pending: deque[Word]) -> tuple[De
             f"Write --{flag.name} {flag.metavar}, or --{flag.name}={following} if that is the value.",
         )
     return flag, pending.popleft().text
-
-
-def _apply_flagfile(flags: FlagRegistry, name: Word, open_files: tuple[Path, ...]) -> list[Word]:
-    path = (name.file.parent if name.file else Path()) / os.path.expanduser(name.text)
-    identity = Path(os.path.realpath(path))
-    if identity in open_files:
-        raise UsageError(name.locate(f"the flag file {path} includes itself"))
-    if len(flags.files) == MAX_FLAGFILES:
-        raise UsageError(name.locate(f"more than {MAX_FLAGFILES} flag files are included"))
-    flags.files.append(path)
-    return _apply_words(flags, read_flagfile(path), (*open_files, identity))
 
 
 def _stray_error(flags: FlagRegistry, word: Word) -> UsageError:

@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Iterable
 from itertools import groupby
 
+from lar import text
+from lar.discovery import Candidate
 from lar.flags.registry import Declaration, FlagRegistry
 
 WIDTH = 80
@@ -41,6 +43,16 @@ def full_help(flags: FlagRegistry) -> list[str]:
     for owner, owned in groupby(flags.declarations, key=lambda flag: flag.owner):
         lines += ["", f"{owner}:", *_describe(owned)]
     return [*lines, "", *FOOTER]
+
+
+def plugin_list(flags: FlagRegistry, candidates: Iterable[Candidate]) -> list[str]:
+    rows = [("name", "package", "version", "flags")]
+    for one in candidates:
+        own = " ".join(f"--{flag.name}" for flag in flags.declarations if flag.owner == one.name)
+        state = f"failed: {one.failure}" if one.failure else "switched off" if one.plugin is None else own
+        first, *rest = textwrap.wrap(state or "none", WIDTH - 30, break_on_hyphens=False)
+        rows += [(one.name, *one.package, first), *(("", "", "", line) for line in rest)]
+    return text.table(rows, indent=0)
 
 
 def _describe(flags: Iterable[Declaration]) -> list[str]:

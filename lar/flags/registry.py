@@ -94,8 +94,12 @@ class Flags:
     def __getitem__(self, name: str) -> Any:
         return self._values[name].value
 
+    def get(self, name: str) -> Any:
+        """For another plugin's flag: None if that plugin is not there."""
+        return self[name] if name in self._spellings else None
+
     def given(self, name: str) -> bool:
-        return bool(self._values[name].present)
+        return name in self._as_given
 
     def as_given(self, *names: str) -> dict[str, Any]:
         """Those of them that were given, unparsed, as keywords for `lar.run`. No names: all."""
@@ -120,19 +124,19 @@ class Flags:
 
     def _declare(self, flag: Declaration) -> None:
         for spelling in (flag.name, *flag.aliases):
-            if "-" in spelling:
-                raise ValueError(f"declare --{spelling} with underscores; users may still type dashes")
+            if not (spelling.isascii() and spelling.isidentifier()):
+                raise ValueError(
+                    f"declare {spelling!r} with letters, digits and underscores; users may type dashes"
+                )
             if (other := self._spellings.setdefault(spelling, flag)) is not flag:
-                raise Fault(f"plugins {other.owner} and {flag.owner} both declare --{spelling}")
+                raise Fault(
+                    f"plugins {other.owner} and {flag.owner} both declare --{spelling}",
+                    f"Switch one off: --no_plugin {flag.owner}",
+                )
 
 
 class FlagRegistry(Flags):
     """The framework's side of the flags: who owns them, and setting them."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.files: list[Path] = []
-        """The flag files that were read."""
 
     @property
     def declarations(self) -> list[Declaration]:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
@@ -77,13 +77,19 @@ def parse_dims(text: str, free: Collection[str] = ()) -> tuple[int | None, ...] 
     return tuple(None if word in free else int(word) for word in words)
 
 
-def choice(*words: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text.lower() not in words:
-            raise ValueError(f"expected {' or '.join(words)}")
+class Choice:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = words
+
+    def __call__(self, text: str) -> str:
+        if text.lower() not in self.words:
+            raise ValueError(f"expected {' or '.join(self.words)}")
         return text.lower()
 
-    return parse
+
+def choice(*words: str) -> Callable[[str], str]:
+    """One of these words in lower case, typed in any case. Shells complete them."""
+    return Choice(words)
 
 
 def regex(text: str) -> re.Pattern[str]:

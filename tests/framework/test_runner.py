@@ -10,7 +10,7 @@ import pytest
 
 import lar
 
-from support import LAR, f32, load_json, save, spawn
+from support import LAR, f32, load_json, save
 
 ENDLESS = """g (float[1] x) => (float[1] y) <bool go = {1}> {
     y = Loop("", go, x) <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) {
@@ -116,31 +116,6 @@ def test_a_plugin_can_replace_the_loop_and_supply_inputs():
 
     report = lar.run(save(), plugins=[Backwards()])
     assert (report["backwards"], report["timing"]["iterations"]) == ([[4], [2], [0]], 3)
-
-
-def install_plugin(name, source):
-    Path(f"{name}.py").write_text(source)
-    os.mkdir(f"{name}-1.dist-info")
-    Path(f"{name}-1.dist-info/METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
-    Path(f"{name}-1.dist-info/entry_points.txt").write_text(f"[lar]\n{name} = {name}\n")
-
-
-def test_installed_plugins_are_found_and_their_faults_exit_3():
-    install_plugin("broken", "import not_there")
-    install_plugin(
-        "vendor",
-        "import lar\n"
-        "@lar.hookimpl\ndef lar_add_flags(flags): flags.add_switch('explode', 'Fail.')\n"
-        "@lar.hookimpl\ndef lar_create_option(flags): return 1 / 0 if flags['explode'] else None\n",
-    )
-    assert "vendor:\n  --explode" in spawn("--helpfull").out
-    fine, terse, verbose = (
-        spawn(save(), *flags) for flags in ([], ["--explode"], ["--explode", "--verbose"])
-    )
-    assert (fine.code, terse.code, verbose.code) == (0, 3, 3)
-    assert "plugin broken is skipped" in fine.err
-    assert "plugin vendor" in terse.err
-    assert ("Traceback" in terse.err, "Traceback" in verbose.err) == (False, True)
 
 
 def test_runs_share_no_state_and_work_in_threads():

@@ -1,0 +1,87 @@
+"""For the tests of a plugin. Put `pytest_plugins = ["lar.testing"]` into conftest.py to get the fixture."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+from lar import api, cli
+
+__all__ = ["Result", "Tester", "lar_tester", "tiny_model"]
+
+
+def tiny_model(
+    source: str, /, *, opset: int = 21, ir: int = 10, domains: tuple[str, ...] = (), **weights: Any
+) -> onnx.ModelProto:
+    """From ONNX's text syntax, like `g (float[n] x) => (float[n] y) { [name] y = Add(x, w) }`.
+
+    Other keywords are its weights. Python's floats become float32.
+    """
+    imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
+    model: onnx.ModelProto = onnx.parser.parse_model(
+        f"<ir_version: {ir}, opset_import: [{imports}]> {source}"
+    )
+    for name, value in weights.items():
+        array = np.asarray(value)
+        is_untyped = array.dtype == np.float64 and not hasattr(value, "dtype")
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(array.astype(np.float32) if is_untyped else array, name)
+        )
+    return model
+
+
+@dataclass
+class Result:
+    """Of the command."""
+
+    code: int
+    out: str
+    err: str
+
+    def refused(self, *words: str) -> None:
+        """Assert that it exited with 2, and with one plain message that has all the words."""
+        assert self.code == 2, self
+        assert self.err.count("lar: ") == 1, self.err
+        assert "Traceback" not in self.err and "\x1b" not in self.err, self.err
+        for word in words:
+            assert word in self.err, self.err
+
+
+class Tester:
+    """Runs lar in this process. A model is a path, a source for `tiny_model`, or a proto."""
+
+    __test__ = False
+
+    def __init__(self, capture: pytest.CaptureFixture[str]) -> None:
+        self._capture = capture
+
+    @staticmethod
+    def save(model: str | onnx.ModelProto, path: str = "model.onnx", /, **options: Any) -> str:
+        """Return the path. `options` are for `tiny_model`."""
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        onnx.save(tiny_model(model, **options) if isinstance(model, str) else model, path)
+        return path
+
+    @staticmethod
+    def run(model: str | os.PathLike[str] | onnx.ModelProto, /, **flags: Any) -> dict[str, Any]:
+        """`lar.run`, by default quiet and for one iteration."""
+        if isinstance(model, onnx.ModelProto) or (isinstance(model, str) and "=>" in model):
+            model = Tester.save(model)
+        return api.run(model, **{"iter": 1, "quiet": True, **flags})
+
+    def command(self, *arguments: object) -> Result:
+        """As on the command line."""
+        self._capture.readouterr()
+        return Result(int(cli.main(list(map(str, arguments)))), *self._capture.readouterr())
+
+
+@pytest.fixture
+def lar_tester(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capfd: pytest.CaptureFixture[str]) -> Tester:
+    """A `Tester`, with an empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return Tester(capfd)
