@@ -137,6 +137,10 @@ class Engine:
         for fork in self._forks:
             fork.cancel()
 
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self._run_options.terminate)
+
     def resume(self) -> None:
         self._run_options.terminate = False
         for fork in self._forks:

@@ -85,7 +85,7 @@ def _declare(tensor: Tensor, value: Value, is_sized: bool) -> onnx.ValueInfoProt
 
 
 def _declare_port(tensor: Tensor, port: Port | None) -> onnx.ValueInfoProto:
-    if port and port.dtype and port.shape:
+    if port and port.dtype and port.shape is not None and not port.containers:
         return onnx.helper.make_tensor_value_info(tensor.key, port.dtype.code, port.shape)
     return _declare_type(tensor)
 

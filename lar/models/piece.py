@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from lar.engine import Engine, Inference
 from lar.errors import EngineError, ModelError
 from lar.models.kernels import Kernel, describe_kernel
 from lar.models.trace import Lineage, Recorder, Span, Trace, TracedRun, Track
-from lar.tensors import Port
+from lar.tensors import Port, Value
 
 if TYPE_CHECKING:
     from lar.graph import Graph, Node, Tensor
@@ -35,7 +38,9 @@ class Piece:
         from lar.graph.extract import cut_out
 
         self.name, self.engine = name, engine
-        self._graph, self._proto = graph, cut_out(graph, nodes, outputs, ports)
+        self._graph, self._ports, self._cut = graph, ports, partial(cut_out, graph, nodes, list(outputs))
+        self._proto = self._cut(ports)
+        """As it was last loaded."""
         self.inputs = [info.name for info in self._proto.graph.input]
         """By key. Those that the model's own user may leave out may be left out here."""
         self.outputs = [info.name for info in self._proto.graph.output]
@@ -43,6 +48,31 @@ class Piece:
         """Whether the engine, having loaded it, runs none of it on the device."""
 
     def load(self) -> Inference:
+        """Within the whole model, the engine may work out sizes that a Scan, for one, cannot do without.
+
+        So a piece that fails is loaded again with the very sizes of its inputs, before the failure counts.
+        """
+        current, sized_for = self._open(), dict[str, Port]()
+
+        def infer(inputs: Mapping[str, Value]) -> Sequence[Value]:
+            nonlocal current, sized_for
+            try:
+                return current(inputs)
+            except EngineError:
+                sized = {
+                    key: replace(self._ports[key], shape=value.shape)
+                    for key, value in inputs.items()
+                    if key in self._ports and isinstance(value, np.ndarray)
+                }
+                if sized == sized_for or self.engine.is_cancelled:
+                    raise
+            self._proto = self._cut({**self._ports, **sized})
+            current, sized_for = self._open(), sized
+            return current(inputs)
+
+        return infer
+
+    def _open(self) -> Inference:
         session = self.engine.open(self._graph.source(self._proto))
         self.ignores_device = session.ignores(self.engine.device)
         return session.inference()

@@ -67,10 +67,11 @@ class Survey:
         # Inference loses the rank at a computed Reshape, and the engine fuses less without it.
         for key in self._seen.keys() & ports.keys() - _of_varying_rank(graph):
             ports[key] = replace(ports[key], shape=(None,) * len(self._seen[key]))
-        with suppress(EngineError):  # Shapes only help the optimiser.
+        # Shapes only help the optimiser. Some are inferred wrongly, so the run has to bear them out.
+        with suppress(EngineError):
             for key, shape in engine.output_shapes(graph.source(proto)).items():
                 shaped = replace(ports[key], shape=shape)
-                if not shaped.containers and (key not in self._seen or shaped.accepts(self._seen[key])):
+                if key in self._seen and shaped.accepts(self._seen[key]):
                     ports[key] = shaped
         return ports
 

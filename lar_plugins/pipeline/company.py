@@ -28,6 +28,5 @@ def check_company(run: Run) -> None:
             message = f"--{name} judges the whole model on one device, so it excludes --pipeline_devices"
             raise UsageError(message, "Check each device in turn with --device.")
     if outside := [f"--{name}" for name in ON_THE_WHOLE_GRAPH if name in given]:
-        run.note(
-            f"the whole graph on {run.engine.device.name}, not its stages, serves {text.listing(outside, 9)}"
-        )
+        whole = f"the whole graph on {run.engine.device.name}"
+        run.note(f"for {text.listing(outside, 9)}, lar uses {whole} and not the pipeline's stages")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
-from lar import GraphModel, Option, Run, hookimpl
+from lar import Finding, GraphModel, Option, Run, hookimpl
 from lar_plugins.pipeline import schedule, summary
 from lar_plugins.pipeline.assembly import Assembly
 from lar_plugins.pipeline.company import check_company
@@ -41,7 +41,8 @@ class Pipeline(Option):
             self._assembly = assembly = Assembly(run, run.model.graph, plan, self._devices)
         if plan.survey.has_failed:
             run.note("the first inputs fail on the CPU, so the stages are even in nodes and not in work")
-        self._lags = plan.trains and self._count > 1 and not run.flags["accumulate"]
+        lagging = [] if run.flags["accumulate"] else plan.stages[:-1]
+        self._lags = {key: stage.max_stash - 1 for stage in lagging for key in stage.weights}
         run.engine.threads, run.pace.profiler = assembly.engines[0].threads, assembly.profile
         run.report["pipeline"] = summary.describe_plan(plan, assembly.engines, run.flags["accumulate"])
         run.console.show(*summary.render_plan(run.report["pipeline"]))
@@ -69,8 +70,13 @@ class Pipeline(Option):
         return {STATE: self._versions.older() if self._versions else self._assembly.older}
 
     @hookimpl
-    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        self._assembly.older = states.get(STATE, {})
+    def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
+        self._assembly.older = older = states.get(STATE, {})
+        if older and {key: len(values) for key, values in older.items()} != self._lags:
+            message = (
+                "the checkpoint is from another pipeline, so the result will differ from an unbroken run's"
+            )
+            run.add_finding(Finding("pipeline", "warning", message))
 
     @hookimpl
     def lar_after_run(self, run: Run) -> None:

@@ -84,6 +84,14 @@ def test_every_kind_of_value_crosses(kind):
     assert_plain(seen, unoptimized_session(model))
 
 
+def test_a_scan_that_needs_shapes_which_only_the_whole_model_works_out(iterations):
+    model = parse(
+        "g (float[3,2] x) => (float[3,2] y) { s = Shape(x) k = Abs(s) r = Reshape(x, k) y = Scan<num_scan_inputs=1, body = b (float[] e) => (float[] f) { f = Neg(e) }>(r) }",
+        opset=13,
+    )
+    assert_plain(iterations(save(model), pipeline=4, iter=2), onnxruntime.InferenceSession("model.onnx"))
+
+
 def test_external_data_and_weights_that_may_be_given(iterations):
     w = np.random.default_rng(0).normal(size=(128, 128)).astype(np.float32)
     model = parse(

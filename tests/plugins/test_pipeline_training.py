@@ -189,6 +189,13 @@ def test_a_resumed_run_equals_an_unbroken_one_without_checkpoints(group, stop):
     assert_same(weights(), weights("unbroken.onnx"), 0)
 
 
+def test_resuming_on_other_devices_warns():
+    run(tangle(5), pipeline=4, output_folder="out", **JOB | {"iter": 6})
+    report = run("model.onnx", pipeline=2, ckpt="out", **JOB)
+    assert ["another pipeline" in finding["message"] for finding in report["findings"]] == [True]
+    assert report["train"]["steps"] == STEPS
+
+
 def test_a_profile_has_each_pass():
     report = run(tangle(5), pipeline=2, profile="p.json", **JOB | {"iter": 3})
     events = [event for event in load_json("p.json")["traceEvents"] if event.get("cat") == "Run"]
