@@ -1,5 +1,6 @@
 """The examples in the manual work, and show what it says."""
 
+import io
 import re
 import runpy
 import shlex
@@ -12,38 +13,59 @@ import pytest
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = [page for page in PAGES if page.parent.name != "reference"]
 NUMBER = re.compile(r"-?\d+\.\d+")
 
 
-def blocks(language):
-    found = (
-        (page, re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)) for page in PAGES
-    )
-    return [
-        pytest.param(block, id=f"{page.stem}-{n}") for page, texts in found for n, block in enumerate(texts)
-    ]
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def rounded(text):
+    """The last digit of a float may differ between processors."""
+    return NUMBER.sub(lambda number: f"{float(number[0]):.3g}", text)
 
 
 @pytest.fixture(autouse=True)
-def with_examples(in_empty_folder):
+def with_examples(in_empty_folder, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
+    monkeypatch.setattr("sys.stdin", io.StringIO())
 
 
-@pytest.mark.parametrize("block", blocks("console"))
-def test_commands(cli, block):
-    command, *shown = block.splitlines()
-    result = cli(*shlex.split(command.removeprefix("$ lar ")))
-    assert result.code == ("failed" in block)
-    # The last digit of a float may differ between processors.
-    printed = NUMBER.sub(lambda number: f"{float(number[0]):.3g}", result.out + result.err).splitlines()
-    for line in shown:
-        assert NUMBER.sub(lambda number: f"{float(number[0]):.3g}", line) in printed
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.stem)
+def test_examples(cli, page):
+    """In order and in one folder, as a reader would try them."""
+    for language, block in blocks(page):
+        if language == "python":
+            subprocess.run([sys.executable, "-c", block], check=True)
+        elif language == "console":
+            for example in re.split(r"^\$ lar ", block, flags=re.MULTILINE)[1:]:
+                command, *shown = example.splitlines()
+                result = cli(*shlex.split(command))
+                assert result.code == ("failed" in example), result
+                assert set(map(rounded, shown)) <= set(rounded(result.out + result.err).splitlines()), result
+        else:
+            assert not re.search(r"^lar ", block, re.MULTILINE), "a command belongs in a console block"
 
 
-@pytest.mark.parametrize("block", blocks("python"))
-def test_scripts(block):
-    subprocess.run([sys.executable, "-c", block], check=True)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else ()
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_reference_is_what_the_code_gives():
+    for path, content in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+        assert path.read_text("utf-8") == content, "run python docs/generate.py"
+
+
+def test_the_flags_offered_for_those_of_other_tools_exist(cli):
+    rows = re.findall(r"^\| .* \| (.*) \|$", (ROOT / "docs/other-tools.md").read_text("utf-8"), re.MULTILINE)
+    assert set(re.findall(r"--\w+", " ".join(rows))) <= set(re.findall(r"--\w+", cli("--helpfull").out))
 
 
 def test_the_first_command_of_the_readme(cli):
@@ -52,7 +74,7 @@ def test_the_first_command_of_the_readme(cli):
 
 
 def test_every_flag_is_in_the_manual(cli):
-    manual = " ".join(page.read_text("utf-8") for page in PAGES)
+    manual = " ".join(page.read_text("utf-8") for page in MANUAL)
     flags = set(re.findall(r"^  (--\w+)", cli("--helpfull").out, re.MULTILINE)) - {"--version"}
     assert [flag for flag in flags if not re.search(rf"{flag}\b", manual)] == []
 

@@ -35,13 +35,13 @@ FOOTER = [
 def short_help(flags: FlagRegistry) -> list[str]:
     common = [flag for flag in flags.declarations if flag.common]
     common.sort(key=lambda flag: flag.owner == "lar")
-    return [*USAGE, "", *EXAMPLES, "", "Common flags:", *_describe(common), "", *FOOTER]
+    return [*USAGE, "", *EXAMPLES, "", "Common flags:", *_entries(common), "", *FOOTER]
 
 
 def full_help(flags: FlagRegistry) -> list[str]:
     lines = [*USAGE]
     for owner, owned in groupby(flags.declarations, key=lambda flag: flag.owner):
-        lines += ["", f"{owner}:", *_describe(owned)]
+        lines += ["", f"{owner}:", *_entries(owned)]
     return [*lines, "", *FOOTER]
 
 
@@ -55,20 +55,24 @@ def plugin_list(flags: FlagRegistry, candidates: Iterable[Candidate]) -> list[st
     return text.table(rows, indent=0)
 
 
-def _describe(flags: Iterable[Declaration]) -> list[str]:
+def describe(flag: Declaration) -> str:
+    words = flag.help
+    if flag.default is not None:
+        words += f" Default: {flag.default}."
+    if flag.aliases:
+        words += f" Also {', '.join(('-' if len(a) == 1 else '--') + a for a in flag.aliases)}."
+    return words
+
+
+def _entries(flags: Iterable[Declaration]) -> list[str]:
     lines = []
     for flag in flags:
-        words = flag.help
-        if flag.default is not None:
-            words += f" Default: {flag.default}."
-        if flag.aliases:
-            words += f" Also {', '.join(('-' if len(a) == 1 else '--') + a for a in flag.aliases)}."
         head = f"  --{flag.name} {flag.metavar}".rstrip()
         if len(head) > HELP_COLUMN - 2:
             lines.append(head)
             head = ""
         lines += textwrap.wrap(
-            words or " ",
+            describe(flag) or " ",
             WIDTH,
             initial_indent=head.ljust(HELP_COLUMN),
             subsequent_indent=" " * HELP_COLUMN,

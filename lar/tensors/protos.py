@@ -50,6 +50,8 @@ def to_proto(value: Value, port: Port) -> Any:
 
 def read_proto(path: Path, port: Port) -> Any:
     """The file does not say which kind of message it is, so the port decides."""
+    if path.stat().st_size >= 2**31:
+        raise UsageError(f"{path} is over protobuf's limit of 2 GB", "Save the tensor as .npy.")
     content = path.read_bytes()
     try:
         match port.containers[:1]:

@@ -13,6 +13,8 @@ from lar.errors import UsageError
 from lar.tensors.convert import conform
 from lar.tensors.types import DTYPES, Port
 
+MAX_JSON_BYTES = 10**9
+
 _WORDS = {"true": True, "false": False, "null": None, "nan": math.nan, "inf": math.inf, "infinity": math.inf}
 
 
@@ -25,6 +27,8 @@ def read_json(path: Path) -> Any:
             entries[key] = value
         return entries
 
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise UsageError(f"{path} is over the limit of 1 GB for JSON", "Save the tensors as .npy or .npz.")
     try:
         # Not orjson: it refuses the NaN and Infinity that Python's json writes, and a byte order mark.
         return json.loads(path.read_bytes(), object_pairs_hook=refuse_repeats)

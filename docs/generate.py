@@ -1,0 +1,68 @@
+"""Write the reference pages from the code: `python docs/generate.py`."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from pathlib import Path
+
+from lar import hookspecs
+from lar.flags.arguments import Arguments
+from lar.flags.help import describe
+from lar.runner import Runner
+
+NOTICE = "<!-- docs/generate.py writes this page from the code. -->"
+PUBLIC = ("lar", *(f"lar.{name}" for name in ["extras", "flags", "graph", "page", "stats", "tensors", "testing", "text"]))
+
+
+def flags() -> Iterator[str]:
+    yield from ("# Flags", "", "Each plugin's flags, as `lar --helpfull` shows them.")
+    runner = Runner(Arguments())
+    foreign = {one.name for one in runner.plugins.candidates if one.package[0] != "lar"}
+    for owner, own in groupby(runner.flags.declarations, key=lambda flag: flag.owner):
+        if owner not in foreign:
+            yield from ("", f"## {owner}", "", "| Flag | Effect |", "|---|---|")
+            for flag in own:
+                yield f"| `{f'--{flag.name} {flag.metavar}'.strip()}` | {cell(describe(flag))} |"
+
+
+def hooks() -> Iterator[str]:
+    yield from ("# Hooks", "", inspect.getdoc(hookspecs) or "")
+    for name, spec in vars(hookspecs).items():
+        if name.startswith("lar_"):
+            signature = str(inspect.signature(spec)).replace("'", "")
+            yield from ("", f"## `{name}`", "", f"`{signature}`", "", inspect.getdoc(spec) or "")
+            if spec.lar_spec["firstresult"]:
+                yield from ("", "The first result that is not None wins.")
+
+
+def api() -> Iterator[str]:
+    yield from (
+        "# The public API",
+        "",
+        "These names keep working in later releases. Their source has the details.",
+    )
+    for name in PUBLIC:
+        module = importlib.import_module(name)
+        yield from ("", f"## `{name}`", "", "| Name | Is |", "|---|---|")
+        for member in module.__all__:
+            value = inspect.unwrap(getattr(module, member))
+            is_ours = getattr(value, "__module__", "").startswith("lar.") and hasattr(value, "__qualname__")
+            summary = (value.__doc__ or "").strip().partition("\n")[0] if is_ours else ""
+            yield f"| `{member}` | {'' if summary.startswith(f'{member}(') else cell(summary)} |"
+
+
+def cell(words: str) -> str:
+    return re.sub(r"([|*<])", r"\\\1", words)
+
+
+def pages() -> dict[Path, str]:
+    makers: tuple[Callable[[], Iterator[str]], ...] = (flags, hooks, api)
+    folder = Path(__file__).with_name("reference")
+    return {folder / f"{make.__name__}.md": "\n".join([NOTICE, "", *make(), ""]) for make in makers}
+
+
+if __name__ == "__main__":
+    for path, content in pages().items():
+        path.write_text(content, "utf-8")

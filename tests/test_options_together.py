@@ -1,0 +1,113 @@
+"""Each pair of options works, or is refused with a reason."""
+
+import contextlib
+import itertools
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import lar
+
+from support import f32, load_json, parse
+
+MODEL = """g (float[batch,2] x, float[batch,2] h) => (float[batch,2] y) {
+    ["/first/MatMul"] a = MatMul(x, w)
+    ["/first/Add"] b = Add(a, h)
+    ["/second/Tanh"] y = Tanh(b)
+}"""
+# Each option, and the key of the report that shows it at work.
+OPTIONS = {
+    "--lite": None,
+    "--baseline before.json --max_regression 1e9%": "baseline",
+    "--benchmark --export_csv o.csv": "benchmark",
+    "--bin_io_dump tensors": "bin_io_dump",
+    "--binaries x.npy --batch_size 1": "feed",
+    "--check_dispatch": "check_dispatch",
+    "--check_var_value 1": "check_var_value",
+    "--compare unoptimized": "compare",
+    "--device cpu": None,
+    "--disable_assert_throw": None,
+    "--dot pictures": "dot",
+    "--expect y:[[0,0]] --atol 2": "expect",
+    "--feed x:x.npy": "feed",
+    "--fitting": "fitting",
+    "--get_static_mem_info plan": "static_memory",
+    "--html o.html": "history",
+    "--input h:[[1,2]]": "inputs",
+    "--io_dump o.txt": "io_dump",
+    "--model_data_file model.data": None,
+    "--model_dump o.onnx": "model_dump",
+    "--model_info": "model_info",
+    "--multithread 2": None,
+    "--opt_level none": None,
+    "--output_folder out": "checkpoints",
+    "--pipeline 2": "pipeline",
+    "--print_output": "print_output",
+    "--profile o.json --profile_host host.json": "profile",
+    "--range 1e4 --range_graph optimized": "range",
+    "--range 1e-3 --repro case": "range",
+    "--feed x:x.npy --scheduler ADDRESS": "cluster",
+    "--state y:h": None,
+    "--sweep batch=1,2": "sweep",
+    "--thread 2": None,
+    "--train --save_model trained.onnx": "train",
+    "--versus model.onnx": "versus",
+}
+COMMON = "model.onnx --iter 2 --max_time 0.02 --report r.json"
+UNPAIRED = {"timing", "wait_gdb"}
+"""The first is in every run, and the second reads the terminal."""
+
+
+@pytest.fixture
+def attempt(cli, cluster):
+    """Run in a fresh folder, and return the report, or None after a proper refusal."""
+    Path("stock").mkdir()
+    onnx.save(
+        parse(MODEL, w=f32([[1, 2], [3, 4]])),
+        "stock/model.onnx",
+        save_as_external_data=True,
+        location="model.data",
+        size_threshold=0,
+    )
+    np.save("stock/x.npy", np.ones((2, 2), np.float32))
+    lar.run("stock/model.onnx", report="stock/before.json", quiet=True)
+    numbers = itertools.count()
+
+    def run(*options):
+        with contextlib.chdir(shutil.copytree("stock", f"run{next(numbers)}")):
+            words = shlex.split(" ".join([COMMON, *dict.fromkeys(options)]).replace("ADDRESS", cluster))
+            result = cli(*words)
+            assert result.code in (0, 1, 2), (options, result.err)
+            if result.code == 2:
+                result.refused()
+                assert re.search(r"--\w+|given twice", result.err.partition("lar: ")[2]), (
+                    options,
+                    result.err,
+                )
+                return None
+            assert result.code == 0 or "--range 1e-3" in " ".join(options), (options, result.out)
+            return load_json("r.json")
+
+    return run
+
+
+def test_every_plugin_with_flags_takes_part(cli):
+    sections = re.findall(r"^(\w+):\n(.*?)\n\n", cli("--helpfull").out, re.MULTILINE | re.DOTALL)
+    used = set(" ".join(OPTIONS).split())
+    absent = {
+        name for name, flags in sections if used.isdisjoint(re.findall(r"^  (--\w+)", flags, re.MULTILINE))
+    }
+    assert absent == UNPAIRED
+
+
+@pytest.mark.parametrize("first", OPTIONS)
+def test_pairs(attempt, first):
+    assert attempt(first), "it must work alone"
+    for second in list(OPTIONS)[list(OPTIONS).index(first) + 1 :]:
+        if (report := attempt(first, second)) and report["exit_code"] == 0:
+            assert {OPTIONS[first], OPTIONS[second]} - {None} <= report.keys(), second
