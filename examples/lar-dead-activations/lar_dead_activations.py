@@ -1,0 +1,66 @@
+"""--dead_activations: find each Relu that lets next to nothing through."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import lar
+from lar import text
+from lar.flags import integer
+from lar.page import Column, Section, Table
+
+NAME = "dead_activations"
+
+
+def lar_add_flags(flags: lar.Flags) -> None:
+    flags.add_value(NAME, "Fail if N% or more of a Relu's values are 0.", metavar="N", parse=integer(1, 100))
+
+
+def lar_create_option(flags: lar.Flags) -> lar.Option | None:
+    return DeadActivations() if flags[NAME] else None
+
+
+class DeadActivations(lar.Option):
+    flavours, is_local = ("mdl",), True
+
+    def __init__(self) -> None:
+        self.rounds = lar.Rounds()
+        self.rows: dict[str, dict[str, Any]] = {}
+
+    def lar_before_outspec(self, run: lar.Run) -> None:
+        from lar.graph import Builder, Merge, Probe, Ref, Tensor  # Here, to spare other runs importing onnx.
+
+        class Zeros(Probe):
+            readings = dict.fromkeys(("zeros", "values"), Merge.SUM)
+
+            def wants(self, tensor: Tensor) -> bool:
+                return tensor.producer is not None and tensor.producer.op_type == "Relu"
+
+            def measure(self, ops: Builder, tensor: Tensor) -> dict[str, Ref]:
+                is_zero = ops("Not", ops.cast(values := ops.flat(tensor), "bool"))
+                return {"zeros": ops("ReduceSum", ops.cast(is_zero, "int64")), "values": ops("Shape", values)}
+
+        assert isinstance(run.model, lar.GraphModel)
+        self.watch = run.model.watch(probe := Zeros())
+        run.warn_of_skipped(NAME, ((t.label, why) for t, why in self.watch.skipped.items() if probe.wants(t)))
+
+    @lar.hookimpl(trylast=True)  # After the plugins that replace inputs.
+    def lar_before_iteration(self, run: lar.Run, iteration: lar.Iteration) -> None:
+        for seen in map(self.watch.read, self.rounds.due(run, iteration)):
+            for index, tensor in enumerate(seen.tensors):
+                row = self.rows.setdefault(tensor.key, {"tensor": tensor.label, "zeros": 0, "values": 0})
+                row |= {name: row[name] + int(column[index]) for name, column in seen.values.items()}
+
+    def lar_after_run(self, run: lar.Run) -> None:
+        run.warn_of_skipped(NAME, ((r["tensor"], "no values") for r in self.rows.values() if not r["values"]))
+        run.report[NAME] = rows = [row for row in self.rows.values() if row["values"]]
+        run.console.show(f"dead activations: looked at {text.count(len(rows), 'Relu')}")
+        for row in rows:
+            if 100 * row["zeros"] >= run.flags[NAME] * row["values"]:
+                message = "{tensor} is 0 in {zeros:,} of {values:,} values".format_map(row)
+                run.add_finding(lar.Finding(NAME, "error", message, tensor=row["tensor"]))
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> Iterator[Section]:
+    if rows := [(row["tensor"], row["values"], row["zeros"] / row["values"]) for row in report.get(NAME, ())]:
+        columns = "tensor", "values", Column("zeros", "{:.1%}".format, bar=True)
+        yield Section(NAME, "Dead activations", [Table(columns, rows)], rank=40)
