@@ -8,7 +8,7 @@ from lar.graph import GradientRule, Graph, Node, Ref, Tensor
 from lar.tensors import Value
 from lar_plugins.train.context import NodeContext
 from lar_plugins.train.shapes import Dims, infer_dims, measure_shapes
-from lar_plugins.train.tape import Tape
+from lar_plugins.train.tape import Tape, declare
 
 
 def differentiate(
@@ -22,7 +22,7 @@ def differentiate(
     graph = loss.scope.graph
     varying = _varying(graph, weights)
     path = _path(graph, loss, varying)
-    return _Walk(tape, rules, varying, _dims(graph, path, inputs), weights).run(loss, path)
+    return _Walk(tape, rules, varying, _dims(tape, graph, path, inputs), weights).run(loss, path)
 
 
 def operator(node: Node) -> str:
@@ -54,13 +54,15 @@ def _path(graph: Graph, loss: Tensor, varying: set[Tensor]) -> list[Node]:
     return path
 
 
-def _dims(graph: Graph, path: Sequence[Node], inputs: Mapping[str, Value]) -> dict[str, Dims]:
+def _dims(tape: Tape, graph: Graph, path: Sequence[Node], inputs: Mapping[str, Value]) -> dict[str, Dims]:
     dims = infer_dims(graph)
     touched = dict.fromkeys(tensor for node in path for tensor in (*node.inputs, *node.outputs) if tensor)
     unranked = [tensor for tensor in touched if tensor.key not in dims and tensor.dtype]
-    return dims | {
-        key: (None,) * len(shape) for key, shape in measure_shapes(graph, unranked, inputs).items()
-    }
+    for key, shape in measure_shapes(graph, unranked, inputs).items():
+        dims[key], dtype = (None,) * len(shape), graph.tensors[key].dtype
+        assert dtype
+        tape.ranks.append(declare(key, dtype.name, dims[key]))
+    return dims
 
 
 class _Walk:
@@ -107,6 +109,8 @@ class _Walk:
         """Apply the node's rule, or say why not."""
         if (rule := self._rules.get(operator(node))) is None:
             return "no rule"
+        if captured := [t.name for t in node.needs if t in self._varying and t not in node.inputs]:
+            return f"its subgraph reads {captured[0]}, which no rule can give a gradient"
         if untyped := [t.name for t in (*node.inputs, *node.outputs) if t and not t.dtype]:
             return f"{untyped[0]} is not known to be a tensor of a certain type"
         grads = {tensor.key: self._total(tensor) for tensor in node.outputs if tensor in self._shares}

@@ -27,7 +27,7 @@ def add_loss(model: GraphModel, targets: Sequence[Target], given: Collection[str
         if label and target.class_axis is not None:
             places = tape("Unsqueeze", label, target.unlabelled_axes)
             scores = tape.cast(_log_probabilities(tape, output, target.class_axis), dtype)
-            terms = tape("Neg", tape("GatherElements", scores, places, axis=target.class_axis))
+            terms = tape("Sub", 0, tape("GatherElements", scores, places, axis=target.class_axis))
         else:
             error = tape.cast(_ref(output), dtype)
             error = tape("Sub", error, tape.cast(label, dtype)) if label else error

@@ -40,10 +40,11 @@ def final_weights(run: Run, step: Step, settings: Settings, pending: int) -> dic
     The carried state keeps them apart, so that a resumed run completes the group as an unbroken one does.
     """
     values = {name: np.asarray(value) for name, value in run.carried_values.items()}
-    weights = {name: values[name] for name in step.weights}
+    weights, given = {name: values[name] for name in step.weights}, run.input_sets[0]
     if pending:
         for name, weight in weights.items():
             rate = np.asarray(settings.rate(pending), weight.dtype)
             with np.errstate(all="ignore"):
                 weights[name] = np.asarray(weight - values[step.update.sums[name]] * rate)
-    return weights
+    # What was trained fits the frozen weights as they were given.
+    return {name: np.asarray(given[name]) for name in step.frozen if name in given} | weights

@@ -6,10 +6,14 @@ from contextlib import suppress
 import numpy as np
 import onnx
 
-from lar.graph import Graph, Tensor
+from lar.graph import Graph, Node, Tensor
 from lar.tensors import Dim, Value
 
 Dims = tuple[Dim, ...]
+POOLS_OPSET = 22
+"""Before it, shape inference counts a last window that the engine drops."""
+OPAQUE = "lar.opaque"
+"""A domain that inference knows nothing of."""
 
 
 def infer_dims(graph: Graph) -> dict[str, Dims]:
@@ -23,6 +27,10 @@ def infer_dims(graph: Graph) -> dict[str, Dims]:
         for dim in info.type.tensor_type.shape.dim:
             if dim.dim_value < 0 or dim.dim_param in ("?", "None", "-1"):
                 dim.Clear()
+    if graph.opset < POOLS_OPSET:
+        proto.opset_import.add(domain=OPAQUE, version=1)
+        for node in filter(may_drop_a_window, graph.main.nodes):
+            proto.graph.node[node.position].domain = OPAQUE
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     main = proto.graph
@@ -48,6 +56,16 @@ def measure_shapes(
     infer = graph.engine.open(graph.source(proto), optimize=False, purpose="probing").inference(names)
     shapes = infer({info.name: inputs[info.name] for info in proto.graph.input if info.name in inputs})
     return {key: tuple(np.asarray(shape).tolist()) for key, shape in zip(keys, shapes, strict=True)}
+
+
+def may_drop_a_window(node: Node) -> bool:
+    """Whether it is a pool whose last window can start past its input."""
+    if not (node.op_type.endswith("Pool") and node.attribute("ceil_mode")):
+        return False
+    kernel = node.attribute("kernel_shape", [])
+    ends = node.attribute("pads", [0] * 2 * len(kernel))[len(kernel) :]
+    strides = node.attribute("strides", [1] * len(kernel))
+    return any(end + stride > size for end, stride, size in zip(ends, strides, kernel, strict=False))
 
 
 def _read(dim: onnx.TensorShapeProto.Dimension) -> Dim:

@@ -57,6 +57,8 @@ def build_step(run: Run, targets: Sequence[Target], settings: Settings) -> Step:
     run.carried |= update.carried
     model.internal |= {*first_values, *update.carried.values()}
     _tell_of_scalars(run, choice.constants, [w for w in gradients if w.stored_shape == ()])
+    if idle := [t.name for t in choice.candidates if t.consumers and tensors[t.key] not in gradients]:
+        run.note(f"no gradient reaches these weights, so they stay as they are: {text.listing(idle)}")
     parameters = sum(math.prod(weight.stored_shape or ()) for weight in gradients)
     frozen = [weight.key for weight in choice.frozen]
     return Step(loss, scores, [weight.key for weight in gradients], parameters, frozen, update)

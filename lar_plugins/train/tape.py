@@ -34,8 +34,10 @@ class Tape:
         self.inputs: list[onnx.ValueInfoProto] = []
         """For the graph. One that is named like a weight takes its place."""
         self.outputs: list[onnx.ValueInfoProto] = []
+        self.ranks: list[onnx.ValueInfoProto] = []
+        """Of tensors whose rank the engine could not infer. It takes a slice of such a shape for empty."""
         self._model, graph = model, model.graph
-        self._taken = {*graph.tensors, *(node.key for node in graph.nodes)}
+        self._tensor_names, self._node_names = set(graph.tensors), {node.key for node in graph.nodes}
         self._nodes: list[tuple[onnx.NodeProto, Any, str | None]] = []
         self._constants: dict[tuple[str, tuple[int, ...], bytes], Ref] = {}
         self._known: dict[str, Array] = {}
@@ -58,7 +60,7 @@ class Tape:
             values = (self._known[ref.name] for ref in refs)
             return [self.constant(_FOLDS[op_type](*values, **attributes), "int64")]
         domain, _, op_type = op_type.rpartition(".")
-        name = self.claim(f"{self._prefix}/{op_type}")
+        name = _claim(f"{self._prefix}/{op_type}", self._node_names)
         outputs = [self.claim(f"{name}_output_{number}") for number in range(count)]
         node = onnx.helper.make_node(op_type, [ref.name for ref in refs], outputs, name, **attributes)
         node.domain = domain
@@ -83,13 +85,8 @@ class Tape:
         return self._known.get(value.name)
 
     def claim(self, wanted: str) -> str:
-        """A name that nothing has yet."""
-        name, number = wanted, 0
-        while name in self._taken:
-            number += 1
-            name = f"{wanted}_{number}"
-        self._taken.add(name)
-        return name
+        """A name that no tensor has yet."""
+        return _claim(wanted, self._tensor_names)
 
     def own(self, value: Ref) -> Ref:
         """The value as a result of this group that nothing else lays claim to, ready for `name`."""
@@ -135,6 +132,9 @@ class Tape:
                     del part[index]
             main.input.extend(self.inputs)
             main.output.extend(self.outputs)
+            declared = {info.name: info for info in (*main.value_info, *main.input, *main.output)}
+            for info in self.ranks:
+                (declared.get(info.name) or main.value_info.add()).CopyFrom(info)
             main.node.extend(node for node, _, _ in kept)
             main.initializer.extend(
                 onnx.numpy_helper.from_array(array, name)
@@ -151,6 +151,15 @@ class Tape:
         if isinstance(value, Ref):
             return value
         return self.constant(value, "int64" if isinstance(value, list) else dtype)
+
+
+def _claim(wanted: str, taken: set[str]) -> str:
+    name, number = wanted, 0
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    taken.add(name)
+    return name
 
 
 def declare(name: str, dtype: str, dims: Sequence[int | str | None] | None) -> onnx.ValueInfoProto:

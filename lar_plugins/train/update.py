@@ -35,13 +35,18 @@ def add_update(tape: Tape, gradients: Mapping[Tensor, Ref], settings: Settings) 
         key, dtype, dims = weight.key, gradient.dtype, weight.stored_shape or ()
         tape.begin(f"{key}/update", "update", first_reader(weight))
         tape.inputs.append(declare(key, dtype, dims))
+        # Over a last axis of 1, the engine broadcasts a scalar many times faster if the ranks agree.
+        single = [1] * len(dims) if dims[-1:] == (1,) else []
         if update.switch:
             update.sums[key] = name = tape.claim(f"{key}.grad_sum")
             update.first_values[name] = np.zeros(dims, DTYPES[dtype].numpy)
             tape.inputs.append(declare(name, dtype, dims))
             total = tape("Add", Ref(name, dtype), gradient)
-            gradient = tape("Mul", total, tape.cast(Ref(update.switch, "float32"), dtype))
+            is_due = tape.cast(Ref(update.switch, "float32"), dtype)
+            gradient = tape("Mul", total, tape("Reshape", is_due, single) if single else is_due)
             update.carried[name] = tape.give(tape("Sub", total, gradient), f"{name}.next", dims)
-        stepped = tape("Sub", Ref(key, dtype), tape("Mul", gradient, rate))
+        stepped = tape(
+            "Sub", Ref(key, dtype), tape("Mul", gradient, tape.constant(np.full(single, rate), dtype))
+        )
         update.carried[key] = tape.give(stepped, f"{key}.next", dims)
     return update

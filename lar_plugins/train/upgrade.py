@@ -4,7 +4,7 @@ import onnx
 import onnx.version_converter
 
 from lar import GraphModel, ModelError
-from lar_plugins.train.shapes import infer_dims
+from lar_plugins.train.shapes import POOLS_OPSET, infer_dims, may_drop_a_window
 
 OPSET = 18
 IR_VERSION = 8
@@ -12,7 +12,8 @@ IR_VERSION = 8
 
 def upgrade(model: GraphModel) -> None:
     graph = model.graph
-    if graph.opset >= OPSET:
+    opset = POOLS_OPSET if any(map(may_drop_a_window, graph.main.nodes)) else OPSET
+    if graph.opset >= opset:
         return
     dims = infer_dims(graph)
     with model.edit() as proto:
@@ -20,9 +21,9 @@ def upgrade(model: GraphModel) -> None:
             for node in proto.graph.node:
                 if graph.opset < 13 and node.op_type in ("Softmax", "LogSoftmax") and not node.domain:
                     _count_from_the_end(node, len(dims.get(node.input[0], ())))
-            _convert(proto, graph.opset)
+            _convert(proto, graph.opset, opset)
         else:
-            proto.opset_import.add(domain="", version=OPSET)
+            proto.opset_import.add(domain="", version=opset)
         proto.ir_version = max(proto.ir_version, IR_VERSION)
 
 
@@ -33,12 +34,12 @@ def _count_from_the_end(softmax: onnx.NodeProto, rank: int) -> None:
         softmax.attribute.append(onnx.helper.make_attribute("axis", -1))
 
 
-def _convert(proto: onnx.ModelProto, opset: int) -> None:
+def _convert(proto: onnx.ModelProto, opset: int, wanted: int) -> None:
     try:
-        converted = onnx.version_converter.convert_version(proto, OPSET)
+        converted = onnx.version_converter.convert_version(proto, wanted)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise ModelError(
-            f"--train needs opset {OPSET}, and onnx cannot convert the model from opset {opset}",
+            f"--train needs opset {wanted}, and onnx cannot convert the model from opset {opset}",
             str(error).rpartition("failed: ")[2].strip(),
         ) from error
     main = proto.graph

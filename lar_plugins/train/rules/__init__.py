@@ -3,6 +3,7 @@
 from lar_plugins.train.rules import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     convolution,
     indexing,
     layout,

@@ -1,13 +1,26 @@
 """Conv and ConvTranspose. Each is the other's gradient, and their filters' gradients are alike."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lar.graph import Backward, Gradients, Ref
-from lar_plugins.train.rules.common import count, counting, integers, join, rank, reshape, shaped_like, total
+from lar_plugins.train.rules.common import (
+    count,
+    counting,
+    integers,
+    join,
+    rank,
+    reshape,
+    shaped_like,
+    swap,
+    total,
+)
 from lar_plugins.train.rules.table import rule
+
+TO_THE_END = 2**63 - 1
 
 
 class Windows:
@@ -77,7 +90,7 @@ def _by_bias(b: Backward) -> Ref:
 
 
 def _by_filters(b: Backward, windows: Windows, padded: Ref, result: Ref) -> Ref:
-    """One matrix product for each group, over all windows of the whole batch.
+    """Matrix products of the result's channels with what each tap of the filter meets in the image.
 
     A Conv with the result as its filter would do too, but leaves the engine products of only a few columns.
     """
@@ -85,17 +98,39 @@ def _by_filters(b: Backward, windows: Windows, padded: Ref, result: Ref) -> Ref:
     batch, places = b.shape(windows.image, 0, 1), count(b, windows.result, 2)
     depth, height = (b("Div", b.shape(v, 1, 2), groups) for v in (windows.image, windows.result))
     rows = b("Mul", batch, places)
-    # With the channels last, a window is gathered in runs, not by the element.
-    pixels = reshape(b, padded, batch, groups, depth, b("ReduceProd", windows.span))
-    pixels = b("Transpose", pixels, perm=[1, 0, 3, 2])
-    if taps != [1] or set(windows.strides) != {1}:
-        pixels = b("Gather", pixels, _taps(b, windows), axis=2)
-    patches = reshape(b, pixels, groups, rows, b("Mul", taps, depth))
-    grads = b("Transpose", reshape(b, result, batch, b("Mul", groups, height), places), perm=[1, 0, 2])
-    products = b("MatMul", reshape(b, grads, groups, height, rows), patches)
-    if taps != [1]:
-        products = b("Transpose", reshape(b, products, b("Mul", groups, height), taps, depth), perm=[0, 2, 1])
+
+    def by_channel(value: Ref, channels: Ref) -> Ref:
+        turned = b("Transpose", reshape(b, value, batch, b("Mul", groups, channels), places), perm=[1, 0, 2])
+        return reshape(b, turned, groups, channels, rows)
+
+    if taps == [1]:
+        pixels = by_channel(_met_by(b, windows, padded, [0] * windows.axes), depth)
+        products = b("MatMul", by_channel(result, height), swap(b, pixels, 3, 1, 2))
+    elif windows.groups > 1 and b.dims(b.inputs[1])[1] == 1:
+        # Depthwise filters have no runs of channels to gather.
+        grads, layout = reshape(b, result, batch, groups, height, places), join(b, batch, groups, [1], places)
+        met = (reshape(b, _met_by(b, windows, padded, tap), layout) for tap in np.ndindex(*windows.kernel))
+        by_item = b("Concat", *(total(b, b("Mul", grads, pixels), [3]) for pixels in met), axis=3)
+        products = total(b, by_item, [0])
+    else:
+        # With the channels last, a window is gathered in runs, not by the element.
+        pixels = reshape(b, padded, batch, groups, depth, b("ReduceProd", windows.span))
+        pixels = b("Gather", b("Transpose", pixels, perm=[1, 0, 3, 2]), _taps(b, windows), axis=2)
+        products = b(
+            "MatMul", by_channel(result, height), reshape(b, pixels, groups, rows, b("Mul", taps, depth))
+        )
+        products = swap(b, reshape(b, products, b("Mul", groups, height), taps, depth), 3, 1, 2)
     return shaped_like(b, products, b.inputs[1])
+
+
+def _met_by(b: Backward, windows: Windows, padded: Ref, tap: Sequence[int]) -> Ref:
+    """The elements that one tap of the filter meets."""
+    if set(windows.kernel + windows.strides) == {1}:
+        return padded
+    along = list(zip(tap, windows.kernel, windows.dilations, strict=True))
+    starts = [index * gap for index, _, gap in along]
+    ends = [(index + 1 - size) * gap or TO_THE_END for index, size, gap in along]
+    return b("Slice", padded, starts, ends, list(range(2, windows.axes + 2)), windows.strides)
 
 
 def _taps(b: Backward, windows: Windows) -> Ref:
