@@ -27,6 +27,7 @@ INHERITED = (
     ),
     *("input", "input_shape", "input_range", "dim", "batch_size", "seed", "strict"),
     *("multithread", "multi_thread_core_ids", "thread", "inference_delay"),
+    *("train", "nll", "loss", "loss_scale", "loss_reduction", "learning_rate", "freeze", "accumulate"),
 )
 
 

@@ -33,7 +33,7 @@ class TensorDumps(OutputDumps):
             run.add_finding(Finding("dump", "warning", message))
         if self._patterns and not tensors:
             run.add_finding(Finding("dump", "warning", "--dump_filter matches no tensor and no node"))
-        wanted, outputs = set[Tensor](), set(graph.main.outputs)
+        wanted, outputs = set[Tensor](), {t for t in graph.main.outputs if t.key not in run.model.internal}
         self._saved: dict[Tensor, int] = {}
         if run.flags["bin_io_dump"]:
             inner = (tensor for tensor in tensors if tensor.producer and tensor not in outputs)

@@ -30,7 +30,7 @@ class Assertions(Option):
         self._tensors: dict[str, Tensor] = {}
         self._walk: Walk | None = None
         self._totals: dict[str, Discrepancy] = {}
-        self._checked = self._wrong_shapes = 0
+        self._checked = self._sets_checked = self._wrong_shapes = 0
 
     @hookimpl
     def lar_before_load(self, run: Run) -> None:
@@ -40,10 +40,10 @@ class Assertions(Option):
     @hookimpl
     def lar_before_outspec(self, run: Run) -> None:
         self._shapes = shapes.read_shapes(run)
-        self._outputs = [port.name for port in run.model.signature.outputs]
+        self._outputs = [port.name for port in run.model.visible.outputs]
         if not run.flags["expect"]:
             return
-        if run.feed or run.carried:
+        if run.feed or run.carried.keys() - run.model.internal:
             raise UsageError(
                 "--expect holds the values for fixed inputs, so it excludes a feed and --state",
                 "Keep the outputs with --output_folder, and read them with lar.read_outputs.",
@@ -62,7 +62,9 @@ class Assertions(Option):
             outputs = due.outputs or run.model.outputs_for(due.inputs)
             findings = list(shapes.check_shapes(self._shapes, outputs, due.index, _which(run, due.index)))
             self._wrong_shapes += len(findings)
-            if self._sets:
+            # In training, the values are those of one pass: each later step has other weights.
+            if self._sets and (not run.carried or (due is iteration and due.index < len(self._sets))):
+                self._sets_checked += 1
                 findings += self._check_values(run, due, outputs)
             for number, finding in enumerate(findings):
                 run.add_finding(finding, show=number < SHOWN)
@@ -90,9 +92,9 @@ class Assertions(Option):
         if self._sets:
             run.report["expect"] = section = {
                 **run.tolerance.as_json(),
-                "passed": bool(self._checked) and all(total.passed for total in self._totals.values()),
+                "passed": bool(self._sets_checked) and all(total.passed for total in self._totals.values()),
                 "sets": sets,
-                "sets_checked": self._checked,
+                "sets_checked": self._sets_checked,
                 "tensors": [{"name": name, **total.as_json()} for name, total in self._totals.items()],
                 "outputs_not_checked": [name for name in self._outputs if name not in self._totals],
             }
@@ -150,7 +152,7 @@ class Assertions(Option):
         rows = [("node", f"{node.name} ({node.op_type}), {which}") if node else ("at", which)]
         rows += text.labelled("in", tensor.place(trips) if tensor else ())
         details = text.table([*rows, *discrepancy.rows("expected")], indent=0)
-        if run.model.signature.inputs and not run.flags.given("input"):
+        if run.model.visible.inputs and not run.flags.given("input"):
             details.append("The inputs were generated. Give those that the values are from with --input.")
         if isinstance(run.model, GraphModel) and run.model.graph.is_random:
             details.append("The model has random operators. --check_var_value names the first.")

@@ -11,7 +11,7 @@ from lar.tensors import Port, Value, describe_value
 
 def read_shapes(run: Run) -> list[Port]:
     wanted = []
-    for port, value in port_pairs(run.flags, "output_shape", run.model.signature.outputs, "output"):
+    for port, value in port_pairs(run.flags, "output_shape", run.model.visible.outputs, "output"):
         if (dims := parse_dims(value, free=("?", "-1"))) is None:
             raise UsageError(
                 f"--output_shape: {value!r} is not a shape for {port.name}",

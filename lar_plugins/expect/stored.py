@@ -27,7 +27,7 @@ def tensors_by_name(run: Run) -> dict[str, Tensor]:
 
 def read_expected(run: Run, tensors: dict[str, Tensor]) -> list[ExpectedSet]:
     """One set for each input set."""
-    outputs = {port.name: port for port in run.model.signature.outputs}
+    outputs = {port.name: port for port in run.model.visible.outputs}
     inner = {name: replace(tensor.port, name=name) for name, tensor in tensors.items()}
     # A file need not declare an output's type.
     ports = inner | {name: port for name, port in outputs.items() if port.dtype or name not in inner}

@@ -34,6 +34,8 @@ class Failure:
 def describe(survey: Survey, offenders: Sequence[Alarm], offence: Offence | None, iteration: int) -> Finding:
     tensor = offenders[0].tensor
     node = _users_node(tensor)
+    # A gradient belongs to the node of the user's file that it goes back through.
+    owner = (node.serves or node) if node else None
     failure = Failure(
         first=offenders[0],
         later=offenders[1:],
@@ -48,14 +50,20 @@ def describe(survey: Survey, offenders: Sequence[Alarm], offence: Offence | None
     return Finding(
         check="range",
         severity="error",
-        message=f"{tensor.label} is not {describe_limit(survey.limit)}",
+        message=f"{_subject(tensor, node)} is not {describe_limit(survey.limit)}",
         tensor=tensor.name,
-        node=node.name if node else None,
-        op_type=node.op_type if node else None,
+        node=owner.name if owner else None,
+        op_type=owner.op_type if owner else None,
         iteration=iteration,
         details=_render(failure),
         data=_as_json(failure),
     )
+
+
+def _subject(tensor: Tensor, node: Node | None) -> str:
+    if node and node.serves and node.phase == "backward":
+        return f"{tensor.label}, in the gradient of {node.serves.name},"
+    return tensor.label
 
 
 def _as_json(failure: Failure) -> dict[str, Any]:
@@ -72,6 +80,8 @@ def _as_json(failure: Failure) -> dict[str, Any]:
     if offence := failure.offence:
         inputs = [{"name": source.name, **extent.as_json()} for source, extent in offence.inputs.items()]
         data |= vars(offence) | {"inputs": inputs}
+    if failure.node and failure.node.phase != "forward":
+        data |= {"phase": failure.node.phase, "added_node": failure.node.name}
     if failure.kernel:
         data |= {"kernel": failure.kernel.name, "source_nodes": failure.kernel.source_names}
     return data
@@ -80,6 +90,9 @@ def _as_json(failure: Failure) -> dict[str, Any]:
 def _render(failure: Failure) -> list[str]:
     (tensor, _, trips), node, kernel = failure.first, failure.node, failure.kernel
     maker = f"{node.name} ({node.op_type})" if node else "none: it is an input of the model"
+    if node and node.serves:
+        part = "gradient of" if node.phase == "backward" else "update of a weight of"
+        maker = f"the {node.op_type} in the {part} {node.serves.name} ({node.serves.op_type})"
     rows = [("node", f"{maker}, iteration {failure.iteration}")]
     if kernel:
         rows.append(("kernel", kernel.describe_kernel()))
