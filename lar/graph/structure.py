@@ -240,7 +240,7 @@ class Graph:
         return any(node.is_random for node in self.nodes)
 
     @cached_property
-    def backward_helpers(self) -> set[Tensor]:
+    def backward_factors(self) -> set[Tensor]:
         """In a training step, what the backward nodes compute from the forward pass alone: no gradients."""
         backward = [node for node in self.main.nodes if node.phase == "backward"]
         gradients = {tensor for seed in backward[:1] for tensor in seed.outputs}

@@ -41,8 +41,8 @@ class RangeCheck(Option):
             if not any(pattern.search(tensor.name) or pattern.search(tensor.label) for tensor in ignored):
                 run.note(f"--range_ignore {pattern.pattern} matches no tensor")
         # A count or a square on the way to a gradient may be large. If it does harm, the gradient shows that.
-        helpers = run.model.graph.backward_helpers
-        ignored |= {tensor for tensor in self._graph.tensors.values() if (tensor.origin or tensor) in helpers}
+        factors = run.model.graph.backward_factors
+        ignored |= {tensor for tensor in self._graph.tensors.values() if (tensor.origin or tensor) in factors}
         self._survey = summary.Survey(self._graph, self._limit, self._which_graph, self._watch, ignored)
 
     @hookimpl
@@ -116,7 +116,7 @@ class RangeCheck(Option):
             passes = self._watch.passes if self._graph.is_random else 1
             offence = self._examine(tensor, iteration, passes)
             flags = run.flags.as_given("range", "range_ignore", "range_graph")
-            if excused := self._large_helpers():
+            if excused := self._large_factors():
                 flags["range_ignore"] = [*flags.get("range_ignore", ()), f"^({'|'.join(excused)})$"]
             written = tensor.origin if self._which_graph == "optimized" else tensor
             scene = Scene(written, trips, iteration, flags, passes) if written else None
@@ -124,11 +124,11 @@ class RangeCheck(Option):
             run.add_finding(replace(finding, scene=scene))
         return not offenders
 
-    def _large_helpers(self) -> list[str]:
-        """As patterns: a case that is cut out of a training step no longer knows them for helpers."""
+    def _large_factors(self) -> list[str]:
+        """As patterns: a case that is cut out of a training step no longer knows them for factors."""
         assert self._survey
         large = (t.origin or t for t, extent in self._survey.latest.items() if not extent.within(self._limit))
-        return [re.escape(tensor.key) for tensor in large if tensor in self._model.graph.backward_helpers]
+        return [re.escape(tensor.key) for tensor in large if tensor in self._model.graph.backward_factors]
 
     def _find_offenders(self, iteration: Iteration) -> list[Alarm]:
         """In order of execution."""
