@@ -50,7 +50,7 @@ def when_no_engine() -> str:
             f"{installed[-1]} has lost its files, as happens when another build of it is uninstalled. "
             f"Install it again: {_replace(installed, installed[-1])}"
         )
-    return f"lar needs onnxruntime. {how_to_install(_CPU)}"
+    return f"lar needs onnxruntime. Install it: pip install {_CPU} {_OTHER_INSTALLERS}"
 
 
 def _installed_builds() -> list[str]:

@@ -1,8 +1,7 @@
 """--workers and --scheduler: run the shards of a feed on a Dask cluster."""
 
-from importlib.util import find_spec
-
 from lar import Flags, Option, UsageError, hookimpl
+from lar.extras import require
 from lar.flags import integer
 
 MAX_WORKERS = 1024
@@ -23,8 +22,7 @@ def lar_create_option(flags: Flags) -> Option | None:
     if flags["workers"] and flags["scheduler"]:
         raise UsageError("--workers starts a cluster and --scheduler joins one: give one or the other")
     flag = "--workers" if flags["workers"] else "--scheduler"
-    if not find_spec("distributed"):
-        raise UsageError(f"{flag} needs Dask", "Install it: pip install 'lar[cluster]'")
+    require("distributed", flag)
     from lar_plugins.cluster.option import Cluster
 
     return Cluster(flag)
