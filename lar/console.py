@@ -1,21 +1,25 @@
 """Results to stdout; notes, warnings, logs and progress to stderr."""
 
+import errno
 import math
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from lar.text import printable
 
 BAR_DELAY_S = 1.0
 LOG_INTERVAL_S = 30.0
+MAX_BAR_COLUMNS = 80
 
 
 class Console:
-    """Each argument of a method is one line. Control characters in it are spelt out."""
+    """Each argument of a method is one line. Control characters, and those that the stream's
+    encoding lacks, are spelt out.
+    """
 
     def __init__(self, *, verbose: bool = False, quiet: bool = False) -> None:
         self.verbose = verbose
@@ -71,9 +75,11 @@ class Console:
         if not on_terminal:
             self.log(tqdm.format_meter(done, total, elapsed, prefix=label, bar_format="{desc}: " + counts))
             return
-        width = min(os.get_terminal_size(sys.stderr.fileno()).columns or 80, 80) - 1
+        width = MAX_BAR_COLUMNS
+        with suppress(OSError):  # On Windows, NUL passes for a terminal, but has no size.
+            width = min(os.get_terminal_size(sys.stderr.fileno()).columns or width, width)
         self._bar = tqdm.format_meter(
-            done, total, elapsed, width, label, bar_format="{l_bar}{bar}| " + counts
+            done, total, elapsed, width - 1, label, bar_format="{l_bar}{bar}| " + counts
         )
         print(f"\r{self._bar}", end="", file=sys.stderr, flush=True)
 
@@ -84,9 +90,13 @@ class Console:
 
     def _write(self, stream: TextIO, lines: Iterable[str]) -> None:
         self._erase_bar()
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        block = "\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding)
         try:
-            print(*map(printable, lines), sep="\n", file=stream, flush=True)
-        except BrokenPipeError:
+            print(block, file=stream, flush=True)
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows has the latter for a closed pipe.
+                raise
             # `lar ... | head` has seen enough, but still wants its files and its exit code.
             with open(os.devnull, "wb") as sink:
                 os.dup2(sink.fileno(), stream.fileno())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +30,8 @@ class Destinations:
 
     def protect(self, path: Path) -> None:
         real = Path(os.path.realpath(path))
-        if flag := self._flags.get(real) or self._replaced.get(real) or self._replaced.get(real.parent):
+        file, folder = _one_spelling(real), _one_spelling(real.parent)
+        if flag := self._flags.get(file) or self._replaced.get(file) or self._replaced.get(folder):
             self.clashed = True
             raise UsageError(f"--{flag} would overwrite {path}, which this run reads")
 
@@ -39,7 +41,8 @@ class Destinations:
             if path.exists() and not path.is_dir():
                 raise UsageError(f"--{flag}: {path} is a file; name a folder")
             if kind == "folder":
-                self._replaced |= dict.fromkeys(earlier_results(Path(os.path.realpath(path))), flag)
+                earlier = earlier_results(Path(os.path.realpath(path)))
+                self._replaced |= dict.fromkeys(map(_one_spelling, earlier), flag)
         elif path.is_dir():
             raise UsageError(f"--{flag}: {path} is a folder; name a file in it")
         elif is_stream(path):
@@ -55,5 +58,14 @@ class Destinations:
             raise UsageError(
                 f"--{flag}: the folder {path if folder == target else path.parent} is not writable"
             )
-        if (other := self._flags.setdefault(target, flag)) != flag:
+        if (other := self._flags.setdefault(_one_spelling(target), flag)) != flag:
             raise UsageError(f"--{other} and --{flag} both write {path}")
+
+
+def _one_spelling(path: Path) -> Path:
+    """In lower case, if that names the same file. macOS ignores case, but its realpath keeps it."""
+    lower = Path(str(path).lower())
+    with suppress(OSError):
+        if lower.samefile(path):
+            return lower
+    return path

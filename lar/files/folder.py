@@ -61,7 +61,7 @@ class OutputFolder:
             for path in earlier_results(self.path):
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
             for path in sorted(self.draft.iterdir(), key=lambda path: path.name != INDEX):
-                path.rename(self.path / path.name)
+                path.replace(self.path / path.name)
         return len(files), size
 
 
