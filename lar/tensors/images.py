@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from lar.errors import UsageError
 from lar.tensors.convert import Note
@@ -13,11 +14,6 @@ MODES: dict[Dim, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 
 def read_image(path: Path, port: Port, note: Note) -> Array:
     """Floats get values from 0 to 1, and integers the stored ones. A fixed batch is filled with copies."""
-    try:
-        from PIL import Image, ImageOps
-    except ImportError as error:
-        raise UsageError(f"reading {path} needs Pillow", "Install it: pip install Pillow") from error
-
     layout = _layout(port, path)
     assert port.dtype and port.shape
     dims = dict(zip(layout, port.shape, strict=True))
