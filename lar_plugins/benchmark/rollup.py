@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lar import Trace
+from lar import Trace, text
 
 Entry = dict[str, Any]
 
@@ -14,7 +14,7 @@ def summarize(trace: Trace, operators: list[Entry], depth: int) -> dict[str, Any
     runs = max(1, len(trace.runs))
     for entry in operators:
         macs = entry["macs"] and round(entry["macs"] * entry["calls"] / runs)
-        entry |= {"module": module_of(entry["main_node"] or "", depth)}
+        entry |= {"module": text.module_of(entry["main_node"] or "", depth) or NO_MODULE}
         entry |= _rates(entry["total_us"] / runs, macs, entry["total_us"] / runs)
     kernel_us, run_us = sum(e["run_us"] for e in operators), sum(run.duration_us for run in trace.runs) / runs
     uncounted = _sum_by([entry for entry in operators if entry["macs"] is None], lambda e: e["op_type"])
@@ -29,12 +29,6 @@ def summarize(trace: Trace, operators: list[Entry], depth: int) -> dict[str, Any
         "types": _sum_by(operators, lambda entry: entry["op_type"]),
         "modules": _sum_by(operators, lambda entry: entry["module"]) if has_modules else [],
     }
-
-
-def module_of(node: str, depth: int) -> str:
-    """`/encoder/layer.0/attention` for `/encoder/layer.0/attention/self/MatMul`, at depth 3."""
-    parts = list(filter(None, node.split("/")))[:-1][:depth]
-    return "/" * node.startswith("/") + "/".join(parts) if parts else NO_MODULE
 
 
 def _sum_by(operators: Sequence[Entry], key: Callable[[Entry], str]) -> list[Entry]:

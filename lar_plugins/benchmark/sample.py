@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from lar.tensors import Value
+from lar.tensors import Value, value_bytes
 
 MAX_SETS = 100
 MAX_BYTES = 256 * 10**6
@@ -18,7 +18,7 @@ class Sample:
     def offer(self, inputs: Mapping[str, Value]) -> None:
         if self._offered % self._spacing == 0:
             self.sets.append(inputs)
-            size = sum(getattr(value, "nbytes", 0) for values in self.sets for value in values.values())
+            size = sum(value_bytes(value) for values in self.sets for value in values.values())
             if len(self.sets) > (1 if size > MAX_BYTES else MAX_SETS):
                 self.sets, self._spacing = self.sets[::2], 2 * self._spacing
         self._offered += 1

@@ -15,6 +15,7 @@ from distributed import Client, Future, KilledWorker
 
 import lar
 from lar import EngineError, Finding, Option, Run, UsageError, hookimpl
+from lar.tensors import value_bytes
 from lar_plugins.cluster.connection import connect
 from lar_plugins.cluster.worker import Job, Shard, end_job, run_shard
 
@@ -25,7 +26,8 @@ SHARDS_PER_WORKER = 3
 POLL_S = 0.2
 DRIVERS_OWN = (
     *("workers", "scheduler", "report", "verbose", "wait_gdb", "model_info", "model_dump", "max_time"),
-    *("output_folder", "ckpt", "ckpt_frequency", "ckpt_keep"),
+    *("output_folder", "ckpt", "ckpt_frequency", "ckpt_keep", "html", "compile_svg", "compile_pdf"),
+    *("dot", "dot_graph", "dot_around", "dot_radius", "start_op", "end_op"),
 )
 
 
@@ -108,9 +110,7 @@ class Cluster(Option):
         if shard.error:
             raise shard.error
         count = len(shard.iterations)
-        size = sum(
-            getattr(value, "nbytes", 0) for done in shard.iterations for value in done.outputs.values()
-        )
+        size = sum(value_bytes(value) for done in shard.iterations for value in done.outputs.values())
         self._shard_size = max(1, int(count * min(SHARD_S / shard.seconds, SHARD_BYTES / (size or 1), 8)))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import lar
 from lar import Finding, Inference, Iteration, LarError, Run, UsageError, hookimpl
@@ -43,6 +43,10 @@ class Shard:
     error: LarError | None = None
 
 
+class _Served(BaseException):
+    """Ends a worker's run before its last stage, in which plugins would write the driver's files."""
+
+
 class Server:
     """A plugin that takes over the iterations of the worker's run."""
 
@@ -65,7 +69,7 @@ class Server:
         self._orders.put(None)
 
     @hookimpl(tryfirst=True)
-    def lar_execute(self, run: Run) -> bool:
+    def lar_execute(self, run: Run) -> NoReturn:
         if not run.feed or run.feed.iterations != self._job.feed_iterations:
             raise UsageError("its copy of the feed has another length")
         blank = copy.deepcopy(run.save_states())
@@ -73,8 +77,7 @@ class Server:
             while order := self._orders.get(timeout=IDLE_S):
                 run.restore_states(copy.deepcopy(blank))
                 order[1].set_result(self._run_shard(run, order[0]))
-        run.stopped = True
-        return True
+        raise _Served
 
     def _run_shard(self, run: Run, span: range) -> Shard:
         shard, began = Shard(), time.perf_counter()
@@ -100,6 +103,8 @@ class Server:
         job, ending = self._job, Shard()
         try:
             lar.run(job.model, plugins=[self, *job.plugins], **job.flags)
+        except _Served:
+            pass
         except LarError as error:
             advice = "Each worker must be able to read the model and the data under the same paths."
             ending.error = type(error)(f"a worker: {error.message}", *error.details, advice)

@@ -6,10 +6,8 @@ The profiler slows every kernel, so it must not touch the runs that are timed.
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from lar import Finding, Iteration, Option, Run, Trace, hookimpl, text, write_json
-from lar.tensors import Value
+from lar.tensors import Value, value_bytes
 from lar_plugins.profile import host, operators
 
 MAX_EVENTS = 900_000
@@ -48,7 +46,7 @@ class Profile(Option):
             self._replay.append(inputs)
             # Inputs that a plugin makes anew for each iteration would otherwise pile up.
             fresh = (value for name, value in inputs.items() if value is not own.get(name))
-            self._kept_bytes += sum(value.nbytes for value in fresh if isinstance(value, np.ndarray))
+            self._kept_bytes += sum(map(value_bytes, fresh))
             if self._kept_bytes > MAX_KEPT_BYTES:
                 self._room = 0
 

@@ -1,10 +1,6 @@
 """With real scheduler and worker processes, on loopback."""
 
-import json
 import os
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -24,35 +20,6 @@ JOB = {"feed": "x.npy", "batch_size": 2, "iter": None}
 def with_job(in_empty_folder):
     save(MODEL)
     np.save("x.npy", DATA)
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """Its address. Its processes work in a folder of their own."""
-    folder = tmp_path_factory.mktemp("cluster")
-    dask, quiet = [sys.executable, "-m", "dask"], {"cwd": folder, "stderr": subprocess.DEVNULL}
-    loopback = [
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        "s.json",
-    ]
-    processes = [subprocess.Popen([*dask, "scheduler", "--port", "0", *loopback], **quiet)]
-    processes.append(
-        subprocess.Popen([*dask, "worker", "--nworkers", "2", "--nthreads", "2", *loopback], **quiet)
-    )
-    try:
-        while not ((file := folder / "s.json").exists() and file.read_text().endswith("}")):
-            assert processes[0].poll() is None
-            time.sleep(0.1)
-        yield json.loads(file.read_text())["address"]
-    finally:
-        for process in reversed(processes):
-            process.terminate()
-            process.wait()
 
 
 def stored(folder):
@@ -144,3 +111,16 @@ def test_local_workers_on_lite():
 )
 def test_refusals(cli, arguments, words):
     cli("model.onnx", *arguments.split()).refused(*words)
+
+
+def test_a_plugin_file_runs_on_workers_and_only_the_driver_writes(cluster):
+    Path("signer.py").write_text(
+        "import os, lar\n"
+        "def lar_after_iteration(run, iteration):\n"
+        "    if iteration.index == 3: run.add_finding(lar.Finding('signer', 'warning', str(os.getpid()), iteration=3))\n"
+        "def lar_after_run(run): print(os.getpid(), file=open(run.model.path.with_name('ends'), 'a'))\n"
+    )
+    report = run(Path("model.onnx").resolve(), **JOB, scheduler=cluster, plugin="signer.py")
+    assert [finding["message"] != str(os.getpid()) for finding in report["findings"]] == [True]
+    run("model.onnx", **JOB, scheduler=cluster)  # By its end, the workers are done with the first job.
+    assert Path("ends").read_text().split() == [str(os.getpid())]

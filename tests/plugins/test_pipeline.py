@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from pipelines import tangle
 
 import lar
 
 from generated import Generated
+from pipelines import tangle
 from support import errors, f32, load_json, parse, run, save, unoptimized_session, warnings
 
 CHAIN = "g (float[n] x) => (float[n] y) { [a] p = Sin(x) [b] q = Cos(p) [c] y = Add(p, q) }"

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pipelines import expansion, hops, tangle
 
 from lar_plugins.pipeline.cuts import SLACK, choose_cuts
 
+from pipelines import expansion, hops, tangle
 from support import parse, run
 
 

@@ -5,10 +5,10 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pipelines import expansion, hops, tangle, two_branches
 
 import lar
 
+from pipelines import expansion, hops, tangle, two_branches
 from support import errors, load_json, parse, run, save
 
 STEPS, RATE = 14, 0.002
