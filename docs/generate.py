@@ -13,7 +13,19 @@ from lar.flags.help import describe
 from lar.runner import Runner
 
 NOTICE = "<!-- docs/generate.py writes this page from the code. -->"
-PUBLIC = ("lar", *(f"lar.{name}" for name in ["extras", "flags", "graph", "page", "stats", "tensors", "testing", "text"]))
+MODULES = (
+    "devices",
+    "extras",
+    "files",
+    "flags",
+    "graph",
+    "page",
+    "profiles",
+    "stats",
+    "tensors",
+    "testing",
+    "text",
+)
 
 
 def flags() -> Iterator[str]:
@@ -43,7 +55,7 @@ def api() -> Iterator[str]:
         "",
         "These names keep working in later releases. Their source has the details.",
     )
-    for name in PUBLIC:
+    for name in ("lar", *(f"lar.{module}" for module in MODULES)):
         module = importlib.import_module(name)
         yield from ("", f"## `{name}`", "", "| Name | Is |", "|---|---|")
         for member in module.__all__:

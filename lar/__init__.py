@@ -24,7 +24,7 @@ from lar.models.survey import Survey
 from lar.models.trace import KernelCall, Lineage, Trace
 from lar.outputs import OutputStore, read_outputs
 from lar.pace import Pace
-from lar.report import Finding, Scene
+from lar.report import Finding, Scene, read_report
 from lar.rounds import Rounds
 from lar.timeline import Timeline
 from lar.version import VERSION as __version__
@@ -75,6 +75,7 @@ __all__ = [
     "operator_label",
     "profile_pieces",
     "read_outputs",
+    "read_report",
     "run",
     "strict_json",
     "tabulate_operators",

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
@@ -18,11 +18,16 @@ from lar.errors import EngineError, UsageError
 from lar.feed import Feed
 from lar.files.destinations import Destinations
 from lar.flags import Flags
+from lar.hookspecs import Option
 from lar.models.base import Model
+from lar.models.mdl import GraphModel
 from lar.pace import Pace, Stopwatch
-from lar.report import Finding, describe_environment
+from lar.report import Finding, describe_machine
 from lar.tensors import Tolerance, Value
 from lar.timeline import Timeline
+
+if TYPE_CHECKING:
+    from lar.graph import Tensor
 
 
 @dataclass(slots=True, eq=False)
@@ -92,8 +97,8 @@ class Run:
         """For every check that compares values."""
         self.given_plugins: Sequence[object] = ()
         """Those passed to `lar.run`."""
-        self.local_flags: list[str] = []
-        """One for each option that `is_local`."""
+        self.options: Mapping[str, Option] = {}
+        """By the first flag that was given of each, such as `--range`, or else as `plugin NAME`."""
 
         self._destinations = destinations
         # Calling a hook that nobody implements costs as much as running a tiny model.
@@ -101,6 +106,24 @@ class Run:
         self._after = hook.lar_after_iteration if hook.lar_after_iteration.get_hookimpls() else None
         self._record = hook.lar_record_iteration if hook.lar_record_iteration.get_hookimpls() else None
         self._has_scene = False
+
+    @property
+    def graph_model(self) -> GraphModel:
+        """The model, for an option that serves the mdl flavour alone."""
+        if not isinstance(self.model, GraphModel):
+            raise UsageError(f"{self.model.path} is opened as {self.model.flavour}, which has no graph")
+        return self.model
+
+    @property
+    def forgetful(self) -> list[str]:
+        """The `options` that gather results over iterations, but save no state."""
+        return [
+            flag
+            for flag, option in self.options.items()
+            if (hasattr(option, "lar_before_iteration") or hasattr(option, "lar_after_iteration"))
+            and hasattr(option, "lar_after_run")
+            and not hasattr(option, "lar_save_state")
+        ]
 
     @property
     def keeps_outputs(self) -> bool:
@@ -127,6 +150,7 @@ class Run:
     def warm_up(self, inputs: Mapping[str, Value]) -> Inference:
         """Return the function to time, ready, and start the stopwatch."""
         infer, limits = self.model.inference(), self.pace.limits
+        self.model.prepare(self.pace.callers, inputs)
         with (
             self.timeline.span("run", "warm-up"),
             self.console.progress("warming up", limits.warmup_iterations) as advance,
@@ -214,11 +238,11 @@ class Run:
         if show:
             (self.console.show if is_error else self.console.log)(*finding.lines())
 
-    def warn_of_skipped(self, check: str, skipped: Iterable[tuple[str, str]]) -> None:
-        """A warning for each reason among pairs of a tensor's label and why the check skipped it."""
+    def warn_of_skipped(self, check: str, skipped: Iterable[tuple["Tensor | str", str]]) -> None:
+        """A warning for each reason among pairs of a tensor, or its label, and why the check skipped it."""
         by_reason: dict[str, list[str]] = {}
-        for label, reason in skipped:
-            by_reason.setdefault(reason, []).append(label)
+        for tensor, reason in skipped:
+            by_reason.setdefault(reason, []).append(tensor if isinstance(tensor, str) else tensor.label)
         for reason, labels in by_reason.items():
             what = f"{text.count(len(labels), 'tensor')} ({reason}): {text.listing(labels)}"
             self.add_finding(Finding(check, "warning", f"the {check} check skipped {what}"))
@@ -242,7 +266,7 @@ class Run:
 
     def environment(self) -> dict[str, Any]:
         """The machine and the settings, as the report has them."""
-        return describe_environment(self.engine)
+        return describe_machine() | self.model.describe_engine(self.engine)
 
     def protect(self, path: Path) -> None:
         """Refuse the run if one of its flags would write over this file."""

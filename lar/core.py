@@ -46,6 +46,13 @@ def lar_open_model(path: Path, flags: Flags) -> Model:
     return OrtModel(path)
 
 
+@hookimpl
+def lar_before_load(run: Run) -> None:
+    if run.flags["mdl"] and run.model.flavour != "mdl":
+        opened = f"{run.model.path} is opened as {run.model.flavour}"
+        raise UsageError(f"--mdl needs an ONNX graph, but {opened}", run.model.way_out)
+
+
 @hookimpl(trylast=True)
 def lar_execute(run: Run) -> bool:
     delay, count = run.pace.delay_seconds, run.iterations - run.first_iteration

@@ -40,8 +40,10 @@ def discover(named: Iterable[str], objects: Iterable[object], off: Collection[st
     points = sorted(entry_points(group="lar"), key=lambda point: point.name)
     if not points:
         raise Fault("no plugin was found, not even the built-in ones", "Install lar: pip install .")
-    found = [Candidate(point.name, point.load, point.dist or point.module) for point in points]
-    found += map(_named, dict.fromkeys(named))
+    own = list(map(_named, dict.fromkeys(named)))
+    # A working copy takes the place of the same module as installed.
+    copies = {candidate.name for candidate in own}
+    found = [Candidate(p.name, p.load, p.dist or p.module) for p in points if p.value not in copies] + own
     found += map(_given, objects)
     names = [candidate.name for candidate in found]
     for name in off:

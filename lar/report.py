@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import orjson
 
-from lar.engine import CPU, ENGINE_VERSION, Engine
 from lar.errors import Fault, UsageError
 from lar.files.write import strict_json
 from lar.version import VERSION
@@ -90,8 +89,9 @@ def plain_report(parts: Mapping[str, Any]) -> tuple[dict[str, Any], Fault | None
     return report, fault
 
 
-def read_report(path: Path) -> dict[str, Any]:
-    """A stored report, of this version or an earlier one."""
+def read_report(file: str | os.PathLike[str]) -> dict[str, Any]:
+    """A stored report, of this version or an earlier one. Any other file is a LarError."""
+    path = Path(file)
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is over the limit of {MAX_BYTES // 10**9} GB for a report")
@@ -111,23 +111,15 @@ def read_report(path: Path) -> dict[str, Any]:
     return report
 
 
-def describe_environment(engine: Engine) -> dict[str, Any]:
+def describe_machine() -> dict[str, Any]:
     return {
         "lar": VERSION,
-        "onnxruntime": ENGINE_VERSION,
         "numpy": np.__version__,
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.release()}",
         "machine": platform.machine(),
         "processor": _processor(),
         "logical_cores": os.cpu_count(),
-        "device": engine.device.name,
-        "providers": list(dict.fromkeys([engine.device.provider, CPU.provider])),
-        "provider_options": engine.provider_options,
-        "session_options": {**engine.attributes, **engine.config},
-        "opt_level": engine.optimization,
-        "threads": engine.threads,
-        "core_ids": list(engine.cores),
     }
 
 

@@ -1,11 +1,15 @@
 """Which inputs a check has yet to see."""
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lar.context import Iteration, Run
 from lar.tensors import Value
+
+if TYPE_CHECKING:
+    from lar.graph import Readings, Watch
 
 
 class Rounds:
@@ -38,6 +42,13 @@ class Rounds:
                     return
                 self.expects_more = index < last
                 yield Iteration(index, run.input_sets[index])
+
+    def readings(self, run: Run, iteration: Iteration, watch: "Watch") -> Iterator["Readings"]:
+        """A probe's for each that is due. Its session is freed after the last, before the timed runs."""
+        for due in self.due(run, iteration):
+            yield watch.read(due)
+            if not self.expects_more:
+                watch.rest()
 
 
 def _is_same(inputs: Mapping[str, Value], known: Mapping[str, Value]) -> bool:

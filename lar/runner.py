@@ -74,9 +74,7 @@ class Runner:
         run = Run(model, self.flags, self.plugins.hook, console, self._timeline, destinations)
         run.given_plugins = self._given
         run.findings += (Finding("plugin", "warning", warning) for warning in self.plugins.warnings)
-        run.local_flags = [
-            self._first_flag(owner) for owner, option in options if getattr(option, "is_local", False)
-        ]
+        run.options = {self._first_flag(owner): option for owner, option in options}
         return run
 
     def _first_flag(self, plugin: str) -> str:
@@ -86,6 +84,8 @@ class Runner:
         hook, model = self.plugins.hook, run.model
         with self._stage(run, "load"):
             model.load(run.engine, run.timeline)
+            for line in model.notes:
+                run.note(line)
             if any(path.exists() for path, _ in self.flags.outputs().values()):
                 for file in model.data_files():
                     run.protect(file)

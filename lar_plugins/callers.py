@@ -13,7 +13,7 @@ MAX_CALLERS = 1024
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "thread",
-        "Callers that run the model at once, sharing one session and the --iter runs.",
+        "Callers that run the model at once, and share the --iter runs.",
         metavar="N",
         parse=integer(1, MAX_CALLERS),
         default=1,

@@ -57,6 +57,8 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 class Placement(Option):
+    flavours = ("mdl", "lite")
+
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
         spec = run.flags["device"] or "cpu"

@@ -20,6 +20,8 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 class ModelData(Option):
+    flavours = ("mdl", "lite")
+
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
         place = run.flags["model_data_file"]

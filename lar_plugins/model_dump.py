@@ -17,6 +17,8 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 class ModelDump(Option):
+    flavours = ("mdl", "lite")
+
     @hookimpl
     def lar_after_outspec(self, run: Run) -> None:
         path: Path = run.flags["model_dump"]

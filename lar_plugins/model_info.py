@@ -77,11 +77,11 @@ def render_facts(facts: ModelFacts, file_bytes: int, signature: Signature) -> li
     rows = [
         ("producer", facts.producer or "not stated"),
         ("opset", ", ".join(f"{domain} {version}" for domain, version in facts.opsets.items())),
-        ("IR version", str(facts.ir_version)),
+        ("IR version", str(facts.ir_version or "")),
         ("nodes", f"{facts.nodes:,}"),
         ("parameters", f"{facts.parameters:,} ({text.size(facts.parameter_bytes)})"),
         ("file size", text.size(file_bytes)),
     ]
     if signature.defaults:
         rows.append(("overridable", text.listing([port.name for port in signature.defaults], 3)))
-    return text.table(rows)
+    return text.table(row for row in rows if row[1])

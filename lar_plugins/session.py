@@ -87,11 +87,14 @@ def lar_add_flags(flags: Flags) -> None:
 
 
 @hookimpl
-def lar_create_option(flags: Flags) -> Option:
-    return SessionSettings()
+def lar_create_option(flags: Flags) -> Option | None:
+    is_set = flags.as_given("opt_level", "session_option", "c_opr_lib", "tensor_budget")
+    return SessionSettings() if is_set else None
 
 
 class SessionSettings(Option):
+    flavours = ("mdl", "lite")
+
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
         engine, flags = run.engine, run.flags

@@ -14,17 +14,8 @@ MAX_THREADS = 1024
 FLAGS = {"threads": "multithread", "multithread": "multithread", "thread": "thread", "callers": "thread"}
 BATCH = ("batch", "batch_size")
 INHERITED = (
-    *(
-        "mdl",
-        "lite",
-        "model_data_file",
-        "binaries",
-        "c_opr_lib",
-        "device",
-        "provider_option",
-        "session_option",
-        "opt_level",
-    ),
+    *("plugin", "no_plugin", "mdl", "lite", "model_data_file", "binaries", "c_opr_lib"),
+    *("device", "provider_option", "session_option", "opt_level"),
     *("input", "input_shape", "input_range", "dim", "batch_size", "seed", "strict"),
     *("multithread", "multi_thread_core_ids", "thread", "inference_delay"),
     *("train", "nll", "loss", "loss_scale", "loss_reduction", "learning_rate", "freeze", "accumulate"),
@@ -105,7 +96,7 @@ class Sweep(Option):
         pace.callers = int(flags.get("thread", 1))
         flags.update(zip(("iter", "warmup_iter", "max_time"), pace.limits, strict=True))
         try:
-            timing = lar.run(run.model.path, **flags, quiet=True)["timing"]
+            timing = lar.run(run.model.path, plugins=run.given_plugins, **flags, quiet=True)["timing"]
         except LarError as error:
             raise type(error)(f"--sweep {self._name}={size}: {error.message}", *error.details) from error
         is_sized = self._flag in ("dim", "batch_size")

@@ -55,7 +55,7 @@ OPTIONS = {
     "--state y:h": None,
     "--sweep batch=1,2": "sweep",
     "--thread 2": None,
-    "--train --save_model trained.onnx": "train",
+    "--train --accumulate 2 --save_model trained.onnx": "train",
     "--versus model.onnx": "versus",
 }
 COMMON = "model.onnx --iter 2 --max_time 0.02 --report r.json"

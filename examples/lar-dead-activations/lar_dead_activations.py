@@ -1,10 +1,12 @@
 """--dead_activations: find each Relu that lets next to nothing through."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import lar
-from lar import text
+from lar import graph, text
 from lar.flags import integer
 from lar.page import Column, Section, Table
 
@@ -19,6 +21,17 @@ def lar_create_option(flags: lar.Flags) -> lar.Option | None:
     return DeadActivations() if flags[NAME] else None
 
 
+class Zeros(graph.Probe):
+    readings = dict.fromkeys(("zeros", "values"), graph.Merge.SUM)
+
+    def wants(self, tensor: graph.Tensor) -> bool:
+        return tensor.producer is not None and tensor.producer.op_type == "Relu"
+
+    def measure(self, ops: graph.Builder, tensor: graph.Tensor) -> dict[str, graph.Ref]:
+        is_zero = ops("Not", ops.cast(values := ops.flat(tensor), "bool"))
+        return {"zeros": ops("ReduceSum", ops.cast(is_zero, "int64")), "values": ops("Shape", values)}
+
+
 class DeadActivations(lar.Option):
     flavours, is_local = ("mdl",), True
 
@@ -27,25 +40,12 @@ class DeadActivations(lar.Option):
         self.rows: dict[str, dict[str, Any]] = {}
 
     def lar_before_outspec(self, run: lar.Run) -> None:
-        from lar.graph import Builder, Merge, Probe, Ref, Tensor  # Here, to spare other runs importing onnx.
-
-        class Zeros(Probe):
-            readings = dict.fromkeys(("zeros", "values"), Merge.SUM)
-
-            def wants(self, tensor: Tensor) -> bool:
-                return tensor.producer is not None and tensor.producer.op_type == "Relu"
-
-            def measure(self, ops: Builder, tensor: Tensor) -> dict[str, Ref]:
-                is_zero = ops("Not", ops.cast(values := ops.flat(tensor), "bool"))
-                return {"zeros": ops("ReduceSum", ops.cast(is_zero, "int64")), "values": ops("Shape", values)}
-
-        assert isinstance(run.model, lar.GraphModel)
-        self.watch = run.model.watch(probe := Zeros())
-        run.warn_of_skipped(NAME, ((t.label, why) for t, why in self.watch.skipped.items() if probe.wants(t)))
+        self.watch = run.graph_model.watch(Zeros())
+        run.warn_of_skipped(NAME, self.watch.skipped.items())
 
     @lar.hookimpl(trylast=True)  # After the plugins that replace inputs.
     def lar_before_iteration(self, run: lar.Run, iteration: lar.Iteration) -> None:
-        for seen in map(self.watch.read, self.rounds.due(run, iteration)):
+        for seen in self.rounds.readings(run, iteration, self.watch):
             for index, tensor in enumerate(seen.tensors):
                 row = self.rows.setdefault(tensor.key, {"tensor": tensor.label, "zeros": 0, "values": 0})
                 row |= {name: row[name] + int(column[index]) for name, column in seen.values.items()}

@@ -1,17 +1,22 @@
 """A model's graph, and probes that measure inside it.
 
-This package imports onnx. A plugin imports it only once its flags are set.
+Its modules are imported on first use. `Probe`, `Merge`, `Readings` and `Alarm` are light. The others
+import onnx, which a plugin should put off until its flags are set.
 """
 
-from lar.graph.backward import Backward, GradientRule, Gradients, Operand
-from lar.graph.builder import Builder, Ref
-from lar.graph.extract import embed_weights, extract
-from lar.graph.folding import foldable_nodes
-from lar.graph.probe import Alarm, Merge, Probe, Readings
-from lar.graph.structure import Graph, Node, Scope, Tensor
-from lar.graph.walk import Sighting, Step, Walk
-from lar.graph.watch import Watch
-from lar.graph.weights import read_stored
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lar.graph.backward import Backward, GradientRule, Gradients, Operand
+    from lar.graph.builder import Builder, Ref
+    from lar.graph.extraction import embed_weights, extract
+    from lar.graph.folding import foldable_nodes
+    from lar.graph.probe import Alarm, Merge, Probe, Readings
+    from lar.graph.structure import Graph, Node, Scope, Tensor
+    from lar.graph.walk import Sighting, Step, Walk
+    from lar.graph.watch import Watch
+    from lar.graph.weights import read_stored
 
 __all__ = [
     "Alarm",
@@ -37,3 +42,14 @@ __all__ = [
     "foldable_nodes",
     "read_stored",
 ]
+
+# The light one first.
+_MODULES = ("probe", "structure", "builder", "backward", "folding", "weights", "extraction", "watch", "walk")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        modules = (vars(importlib.import_module(f"{__name__}.{module}")) for module in _MODULES)
+        return next(members[name] for members in modules if name in members)

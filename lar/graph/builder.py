@@ -10,7 +10,7 @@ import onnx
 from lar.graph.structure import Tensor
 from lar.tensors import DTYPES
 
-_COMPARISONS = frozenset(("Equal", "Greater", "IsInf", "IsNaN", "Less"))
+_COMPARISONS = frozenset(("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"))
 _COUNTS = frozenset(("ArgMax", "ArgMin", "NonZero", "Shape", "Size"))
 
 

@@ -12,13 +12,7 @@ from typing import NamedTuple
 
 import onnx
 
-from lar.errors import ModelError
 from lar.models.diagnosis import check_nesting
-
-MAX_NODES = 2_000_000
-MAX_CALL_DEPTH = 100
-
-FunctionId = tuple[str, str, str]
 
 
 class Call(NamedTuple):
@@ -52,7 +46,6 @@ def normalize(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Labels]:
         result.opset_import.add(domain=domain, version=version)
 
     normalizer = _Normalizer(model.functions)
-    normalizer.check_size(model.graph.node)
     normalizer.copy_graph(model.graph, result.graph, _Frame(ChainMap()))
     if model.ir_version < 4:
         # From IR version 4 on, being listed as an input would keep a weight from being folded.
@@ -126,27 +119,6 @@ class _Normalizer:
         self.functions = {(f.domain, f.name, f.overload): f for f in functions}
         self.labels = Labels()
         self._tensor_keys, self._node_keys = _Keys(self.labels.tensors), _Keys(self.labels.nodes)
-
-    def check_size(self, nodes: Sequence[onnx.NodeProto]) -> None:
-        """Refuse, before any copying, functions that never end or multiply past the limit."""
-        sizes: dict[FunctionId, int] = {}
-
-        def size(nodes: Sequence[onnx.NodeProto], depth: int) -> int:
-            if depth > MAX_CALL_DEPTH:
-                raise ModelError(f"the model's functions are recursive, or nested over {MAX_CALL_DEPTH} deep")
-            total = len(nodes)
-            for node in nodes:
-                if (called := (node.domain, node.op_type, node.overload)) in self.functions:
-                    if called not in sizes:
-                        sizes[called] = size(self.functions[called].node, depth + 1)
-                    total += sizes[called]
-                total += sum(size(attribute.g.node, depth + 1) for attribute in subgraphs(node))
-            return total
-
-        if self.functions and size(nodes, 0) > MAX_NODES:
-            raise ModelError(
-                f"with its functions inlined, the model is over the limit of {MAX_NODES:,} nodes"
-            )
 
     def copy_graph(self, source: onnx.GraphProto, target: onnx.GraphProto, frame: _Frame) -> None:
         check_nesting(frame.depth)

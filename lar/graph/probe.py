@@ -1,15 +1,19 @@
 """What a check writes to measure inside a graph, and what it gets back."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from lar.graph.builder import Builder, Ref
-from lar.graph.structure import Tensor
 from lar.tensors.types import Array
+
+if TYPE_CHECKING:
+    from lar.graph.builder import Builder, Ref
+    from lar.graph.structure import Tensor
 
 
 class Merge(Enum):
@@ -29,7 +33,10 @@ class Merge(Enum):
 
 
 class Probe(ABC):
-    """Takes a few numbers from each tensor, right where it is computed, in subgraphs too."""
+    """Takes a few numbers from each tensor, right where it is computed, in subgraphs too.
+
+    For more, such as a number for each channel, fetch the tensors with `GraphModel.walk`.
+    """
 
     readings: Mapping[str, Merge]
     """The names of those numbers."""

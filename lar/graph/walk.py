@@ -18,7 +18,7 @@ import numpy as np
 from lar.engine import Inference, Source
 from lar.errors import EngineError
 from lar.graph.builder import Builder, Ref
-from lar.graph.extract import extract
+from lar.graph.extraction import extract
 from lar.graph.instrument import closed_subgraph, seed_random_nodes
 from lar.graph.layout import unblock
 from lar.graph.plan import Segment, carried_outputs, plan_scope

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from lar.engine import Engine, Inference, Session, Source
+from lar.engine import CPU, ENGINE_VERSION, Engine, Inference, Session, Source
 from lar.errors import UsageError
 from lar.models.supplements import Supplements
 from lar.models.trace import Trace, record_trace
@@ -54,6 +54,8 @@ class Model(ABC):
     flavour: ClassVar[str]
     way_out: ClassVar[str] = "Give lar the .onnx file of this model."
     """The advice for a user whose option this flavour does not serve."""
+    can_profile: ClassVar[bool] = False
+    """Whether it implements `profile`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -64,8 +66,10 @@ class Model(ABC):
         """The flag, such as `--train`, that makes it do something else than its file. Set it before load."""
         self.internal: set[str] = set()
         """Inputs and outputs that the variant added for its own use, such as weights in training."""
+        self.notes: list[str] = []
+        """What `read` has to tell the user."""
         self.load_ms: float | None = None
-        """How long the engine took to load the model that is timed."""
+        """How long the engine took to load the model that is timed. `inference` sets it."""
         self.ignores_device = False
         """Whether the engine, having loaded it, is known to run none of it on the device."""
 
@@ -85,7 +89,7 @@ class Model(ABC):
 
     @abstractmethod
     def read(self) -> Signature:
-        """Read as much as it takes to know the inputs and outputs."""
+        """Read as much as it takes to know the inputs and outputs. `self.engine` is set by now."""
 
     def compile(self) -> None:
         """Have the engine accept the model. It cannot be changed after this."""
@@ -93,7 +97,14 @@ class Model(ABC):
 
     @abstractmethod
     def inference(self) -> Inference:
-        """The function to time: from inputs by name to outputs in the signature's order."""
+        """The function to time: from inputs by name to outputs in the signature's order.
+
+        It is asked for more than once, so keep what it loads until `release`. Several threads may call the
+        function at once. That must not write to its inputs, nor later to the arrays that it has returned.
+        """
+
+    def prepare(self, callers: int, inputs: Mapping[str, Value]) -> None:  # noqa: B027
+        """Before the timed runs: get ready for so many threads to call at once, on inputs like these."""
 
     def outputs_for(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         """One untimed run."""
@@ -131,6 +142,10 @@ class Model(ABC):
         """Free whatever the model holds."""
         self.release()
 
+    def describe_engine(self, engine: Engine) -> dict[str, Any]:
+        """For the report's `environment`: what runs the model, and with which settings."""
+        return {"device": CPU.name, "threads": engine.threads, "core_ids": list(engine.cores)}
+
     def describe(self) -> dict[str, Any]:
         def ports(declared: Sequence[Port]) -> list[dict[str, Any]]:
             return [{"name": port.name, "dtype": port.type_name, "shape": port.shape} for port in declared]
@@ -146,6 +161,7 @@ class Model(ABC):
 class EngineModel(Model):
     """A model that onnxruntime runs."""
 
+    can_profile = True
     _session: Session | None = None
 
     @abstractmethod
@@ -163,6 +179,16 @@ class EngineModel(Model):
     def save_optimized(self, path: Path) -> None:
         is_apart = bool(self.data_files()) and path.suffix.lower() != ".ort"
         self.engine.open(self._source(), save_as=path, save_weights_apart=is_apart)
+
+    def describe_engine(self, engine: Engine) -> dict[str, Any]:
+        return super().describe_engine(engine) | {
+            "onnxruntime": ENGINE_VERSION,
+            "device": engine.device.name,
+            "providers": list(dict.fromkeys([engine.device.provider, CPU.provider])),
+            "provider_options": engine.provider_options,
+            "session_options": {**engine.attributes, **engine.config},
+            "opt_level": engine.optimization,
+        }
 
     def release(self) -> None:
         self._session = None

@@ -23,7 +23,7 @@ _OTHER_FORMATS = (
     (rb"\x89HDF", "an HDF5 file, such as a Keras model", _EXPORT),
     (rb"\x93NUMPY", "a numpy array", "Inputs go after --input."),
     (rb"GGUF", "a GGUF file", _EXPORT),
-    (rb"....TFL3", "a TensorFlow Lite model", "Convert it to ONNX first."),
+    (rb"....TFL3", "a TensorFlow Lite model", "Convert it, or install lar's example plugin lar-litert."),
     (rb'.{4}\0{4}\{"', "a safetensors file, which holds only weights", _EXPORT),
     (rb"(?i)\s*<(!doctype|html)", "a web page", "Download the file itself, not the page about it."),
 )

@@ -13,6 +13,7 @@ from lar.errors import EngineError, ModelError
 from lar.models import outline
 from lar.models.base import EngineModel, ModelFacts, Signature, Use
 from lar.models.diagnosis import open_onnx
+from lar.models.functions import check_functions
 from lar.models.skeleton import locate_data
 from lar.models.uses import find_uses
 from lar.models.wire import Message, ModelField
@@ -26,6 +27,7 @@ class OnnxFileModel(EngineModel):
     def read(self) -> Signature:
         with self._open() as model:
             signature = outline.read_signature(model)
+            check_functions(model)
             if not model.count(ModelField.OPSET_IMPORT):
                 raise ModelError(f"{self.path} names no opset: it is truncated, or was exported wrongly")
         if not signature.outputs:

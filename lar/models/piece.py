@@ -35,7 +35,7 @@ class Piece:
         engine: Engine,
     ) -> None:
         """The nodes are of the main graph, and in order. `ports` are those of a `Survey`."""
-        from lar.graph.extract import cut_out
+        from lar.graph.extraction import cut_out
 
         self.name, self.engine = name, engine
         self._graph, self._ports, self._cut = graph, ports, partial(cut_out, graph, nodes, list(outputs))

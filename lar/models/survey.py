@@ -95,7 +95,7 @@ def _of_varying_rank(graph: Graph) -> set[str]:
 def _trace(
     graph: Graph, nodes: Sequence[Node], inputs: Mapping[str, Value], engine: Engine
 ) -> list[KernelCall]:
-    from lar.graph.extract import cut_out
+    from lar.graph.extraction import cut_out
 
     needed = {tensor for node in nodes for tensor in node.needs}
     ends = [tensor for node in nodes for tensor in node.outputs if tensor not in needed]

@@ -36,6 +36,8 @@ class FunctionField(IntEnum):
     NAME = 1
     INPUT = 4
     NODE = 7
+    DOMAIN = 10
+    OVERLOAD = 13
 
 
 class NodeField(IntEnum):
@@ -43,6 +45,8 @@ class NodeField(IntEnum):
     OUTPUT = 2
     OP_TYPE = 4
     ATTRIBUTE = 5
+    DOMAIN = 7
+    OVERLOAD = 8
 
 
 class AttributeField(IntEnum):

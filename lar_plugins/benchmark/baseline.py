@@ -5,13 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import orjson
-
-from lar import Finding, Run, UsageError, stats, text
+from lar import Finding, Run, UsageError, read_report, stats, text
 from lar_plugins.benchmark.calm import MIN_UNCERTAINTY
 
-SCHEMA = 1
-MAX_BYTES = 10**9
 CHANGES_SHOWN = 5
 MACHINE = ("processor", "logical_cores", "machine", "system", "onnxruntime")
 SETTINGS = ("device", "threads", "core_ids", "opt_level", "provider_options", "session_options")
@@ -21,9 +17,10 @@ class Baseline:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            report = _read(path)
-            if report["schema"] > SCHEMA:
-                raise UsageError(f"--baseline: {path} is a report of version {report['schema']}; update lar")
+            report = read_report(path)
+        except UsageError as error:
+            raise UsageError(f"--baseline: {error.message}", *error.details) from error
+        try:
             if not report["timing"]["iterations"]:
                 raise UsageError(f"--baseline: {path} is from a run that timed nothing")
             self._median = _median(report["timing"])
@@ -80,17 +77,6 @@ class Baseline:
             )
 
 
-def _read(path: Path) -> Any:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"--baseline: {path} is over the limit of {text.size(MAX_BYTES)}")
-        return orjson.loads(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"--baseline: cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"--baseline: {path} is not a report of lar's, or not UTF-8 text") from error
-
-
 def describe_calm(calm: stats.Estimate, timing: Mapping[str, Any]) -> dict[str, float]:
     assert calm.interval
     return {
@@ -118,10 +104,10 @@ def _positive(figure: Any) -> float:
 
 
 def _conditions(environment: Mapping[str, Any], report: Mapping[str, Any]) -> dict[str, Any]:
-    shapes = (entry["shape"] for entry in report["inputs"]["first_set"])
-    return {key: environment[key] for key in (*MACHINE, *SETTINGS)} | {
+    shapes = (entry["shape"] for entry in report.get("inputs", {}).get("first_set", ()))
+    return {key: environment.get(key) for key in (*MACHINE, *SETTINGS)} | {
         "callers": report["timing"]["callers"],
-        "stages": report["timing"].get("stages", 1),
+        "stages": report["timing"]["stages"],
         "input shapes": " ".join(shape if isinstance(shape, str) else text.shape(shape) for shape in shapes),
     }
 

@@ -32,6 +32,10 @@ class Benchmark(Option):
 
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
+        if "timing" in run.flags["no_plugin"]:
+            raise UsageError("a benchmark needs the timing plugin, which is switched off")
+        if not run.model.can_profile:
+            run.note(f"the {run.model.flavour} flavour cannot be profiled, so there are no operator tables")
         run.pace.is_thorough = True
         if path := run.flags["baseline"]:
             run.protect(path)
@@ -52,7 +56,11 @@ class Benchmark(Option):
         for doubt in doubts(run.latencies_ns):
             run.add_finding(doubt)
         calm = self._find_calm(run)
-        trace = Trace([]) if run.interrupted else _profile(run, self._sample.sets or run.input_sets)
+        trace = (
+            Trace([])
+            if run.interrupted or not run.model.can_profile
+            else _profile(run, self._sample.sets or run.input_sets)
+        )
         for warning in (*trace.gaps, *trace.caveats):
             run.add_finding(Finding("benchmark", "warning", warning))
         run.report["benchmark"] = section = {

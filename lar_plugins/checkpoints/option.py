@@ -131,6 +131,8 @@ class Checkpoints(Option):
             )
         left = text.count(run.iterations - run.first_iteration, "iteration")
         run.note(f"going on after iteration {checkpoint.iteration}, with {left} left")
+        for flag in run.forgetful:
+            run.note(f"{flag} covers the run only from iteration {run.first_iteration}")
         states = run.save_states()
         if (
             fresh := [name for name in states if name not in checkpoint.states]

@@ -88,9 +88,9 @@ def check_same(run: Run, checkpoint: Checkpoint, identity: Mapping[str, Any]) ->
         )
     environment, earlier = run.environment(), checkpoint.facts["environment"]
     if rows := [
-        (key, f"{earlier[key]}, now {environment[key]}")
+        (key, f"{earlier.get(key)}, now {environment.get(key)}")
         for key in SETTINGS
-        if earlier[key] != environment[key]
+        if earlier.get(key) != environment.get(key)
     ]:
         message = "the checkpoint is from other settings, so results may differ in their last bits"
         run.add_finding(Finding("checkpoint", "warning", message, details=text.table(rows, indent=0)))

@@ -39,8 +39,11 @@ class Cluster(Option):
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
         run.stops_gently = True
-        if local := run.local_flags:
+        if local := [flag for flag, option in run.options.items() if getattr(option, "is_local", False)]:
             raise UsageError(f"{local[0]} needs the iterations in one process, so it excludes {self._flag}")
+        for flag in run.forgetful:
+            message = f"{flag} keeps what it sees of the iterations on the workers, all but its findings"
+            run.add_finding(Finding("cluster", "warning", message))
 
     @hookimpl(tryfirst=True)
     def lar_before_outspec(self, run: Run) -> None:
@@ -117,7 +120,7 @@ class Cluster(Option):
 def _job(run: Run) -> Job:
     assert run.feed
     flags = {name: value for name, value in run.flags.as_given().items() if name not in DRIVERS_OWN}
-    if run.flags["workers"] and run.engine.threads and "multithread" not in flags:
+    if run.flags["workers"] and run.engine.threads and not run.flags.get("multithread"):
         flags["multithread"] = run.engine.threads = max(1, run.engine.threads // run.flags["workers"])
     flags |= {"iter": run.iterations, "quiet": True}
     token, plugins = os.urandom(8).hex(), run.given_plugins

@@ -28,8 +28,7 @@ class Comparison(Option):
     # Last, to start from the engine's final settings.
     @hookimpl(trylast=True)
     def lar_before_load(self, run: Run) -> None:
-        assert isinstance(run.model, GraphModel)
-        self._model, self._reference = run.model, Reference(self._spec, run)
+        self._model, self._reference = run.graph_model, Reference(self._spec, run)
 
     @hookimpl
     def lar_before_outspec(self, run: Run) -> None:
@@ -105,7 +104,7 @@ class Comparison(Option):
         matched = {pair.subject for pair in lockstep.pairs} if lockstep else set()
         unseen = [t for t in graph.tensors.values() if t.kind == "computed" and t not in self._totals]
         skipped |= self._model.walk(unseen, shares=0).skipped
-        run.warn_of_skipped(CHECK, ((tensor.label, why) for tensor, why in skipped.items()))
+        run.warn_of_skipped(CHECK, skipped.items())
         run.report[CHECK] = section = {
             "reference": self._spec,
             **run.tolerance.as_json(),

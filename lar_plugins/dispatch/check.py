@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_args
 
-from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, hookimpl, text
+from lar import Finding, Iteration, Option, Rounds, Run, hookimpl, text
 from lar_plugins.dispatch.account import Fate, Ledger, Status, account, copies
 
 CHECK = "check_dispatch"
@@ -31,14 +31,13 @@ class DispatchCheck(Option):
 
     @hookimpl
     def lar_after_run(self, run: Run) -> None:
-        assert isinstance(run.model, GraphModel)
         if self._waiting and not run.interrupted:
             self._profile(run)
         if not self._ledger.runs:
             run.console.show(f"{CHECK}: nothing was checked before the run stopped")
             return
         ledger, device = self._ledger, run.engine.device
-        fates = account(run.model.graph, ledger, device.provider)
+        fates = account(run.graph_model.graph, ledger, device.provider)
         for finding in _findings(run, fates, ledger):
             run.add_finding(finding)
         counts = Counter(fate.status for fate in fates)

@@ -8,7 +8,6 @@ from typing import Any
 
 from lar import (
     EngineError,
-    GraphModel,
     LarError,
     Option,
     Run,
@@ -42,8 +41,7 @@ class Drawing(Option):
 
     @hookimpl(tryfirst=True)
     def lar_after_load(self, run: Run) -> None:
-        assert isinstance(run.model, GraphModel)
-        self._model = run.model
+        self._model = run.graph_model
         run.cleanup.push(lambda _, error, __: self._draw_wreck(run, error))
 
     # Last, when a pipeline has dealt out the nodes.

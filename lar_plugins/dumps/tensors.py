@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from lar import EngineError, Finding, GraphModel, Iteration, Rounds, Run, hookimpl, open_whole, text
+from lar import EngineError, Finding, Iteration, Rounds, Run, hookimpl, open_whole, text
 from lar.graph import Tensor
 from lar.tensors import Slot
 from lar_plugins.dumps.operators import OperatorLog
@@ -23,8 +23,7 @@ class TensorDumps(OutputDumps):
 
     @hookimpl(specname="lar_before_outspec")
     def lar_plan_the_walk(self, run: Run) -> None:
-        assert isinstance(run.model, GraphModel)
-        graph = run.model.graph
+        graph = run.graph_model.graph
         tensors = [
             t for t in graph.tensors.values() if t.kind in ("input", "computed") and self._is_chosen(t)
         ]
@@ -47,8 +46,8 @@ class TensorDumps(OutputDumps):
             wanted |= inputs | {
                 t for node in nodes for t in (*node.inputs, *node.outputs) if t and not t.is_fixed
             }
-        self._walk = run.model.walk([tensor for tensor in graph.tensors.values() if tensor in wanted])
-        run.warn_of_skipped("dump", ((tensor.label, why) for tensor, why in self._walk.skipped.items()))
+        self._walk = run.graph_model.walk([tensor for tensor in graph.tensors.values() if tensor in wanted])
+        run.warn_of_skipped("dump", self._walk.skipped.items())
 
     # Before the timed run, so that a model which fails in it is dumped as far as it gets.
     @hookimpl(trylast=True)
@@ -63,8 +62,7 @@ class TensorDumps(OutputDumps):
             raise
 
     def _choose(self, run: Run) -> set[str]:
-        assert isinstance(run.model, GraphModel)
-        return {tensor.key for tensor in run.model.graph.main.outputs if self._is_chosen(tensor)}
+        return {tensor.key for tensor in run.graph_model.graph.main.outputs if self._is_chosen(tensor)}
 
     def _is_chosen(self, tensor: Tensor) -> bool:
         return self._matches(

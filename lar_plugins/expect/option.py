@@ -54,7 +54,7 @@ class Assertions(Option):
         if names and isinstance(run.model, GraphModel):
             inner = {self._tensors[name] for name in names}
             self._walk = run.model.walk([t for t in run.model.graph.tensors.values() if t in inner])
-            run.warn_of_skipped("expect", ((t.label, why) for t, why in self._walk.skipped.items()))
+            run.warn_of_skipped("expect", self._walk.skipped.items())
 
     @hookimpl
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:

@@ -35,7 +35,9 @@ def read_expected(run: Run, tensors: dict[str, Tensor]) -> list[ExpectedSet]:
         sets, _ = read_sets(run.flags["expect"], ExpectationReader(ports, outputs, run.note))
     except UsageError as error:
         is_closed = not tensors and "no output or tensor" in error.message
-        advice = [f"On lite only outputs can be checked. {run.model.way_out}"] if is_closed else []
+        advice = (
+            [f"On {run.model.flavour} only outputs can be checked. {run.model.way_out}"] if is_closed else []
+        )
         raise UsageError(f"--expect: {error.message}", *error.details, *advice) from error
     if len(sets) != len(run.input_sets):
         given = f"{text.count(len(sets), 'set')} of values for {text.count(len(run.input_sets), 'input set')}"

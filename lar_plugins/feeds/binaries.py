@@ -102,7 +102,7 @@ class Sorter:
             fitted = self._reader.fit_all({port.name: value}, path)[port.name]
         if port.name in self._inputs:
             found.inputs[port.name] = fitted
-            is_free = port.shape and not (isinstance(port.shape[0], int) or self._run.flags["batch_size"])
+            is_free = port.shape and not (isinstance(port.shape[0], int) or self._run.flags.get("batch_size"))
             if is_free and isinstance(fitted, np.ndarray) and len(fitted) > 1:
                 self._run.note(
                     f"{path} fits {port.name} whole, so it is one input; --batch_size makes it a feed"
@@ -117,9 +117,9 @@ class Sorter:
             return False
         if value.ndim != len(port.shape):
             return value.ndim == len(port.shape) + 1
-        rows = port.shape[0] if isinstance(port.shape[0], int) else self._run.flags["batch_size"]
+        rows = port.shape[0] if isinstance(port.shape[0], int) else self._run.flags.get("batch_size")
         is_weight = port in self._run.model.signature.defaults
-        return not is_weight and rows == (self._run.flags["batch_size"] or 1) and len(value) > rows
+        return not is_weight and rows == (self._run.flags.get("batch_size") or 1) and len(value) > rows
 
 
 def _stem(name: str) -> str:

@@ -88,7 +88,7 @@ def _start(run: Run, sources: Sequence[Source]) -> None:
             if name in run.origins:
                 raise UsageError(f"{name} is given twice: by {run.origins[name]} and by {source.label}")
             run.origins[name] = origin
-    feed = Batches(sources, run.flags["batch_size"], repeats=run.flags["feed_repeat"])
+    feed = Batches(sources, run.flags.get("batch_size"), repeats=run.flags["feed_repeat"])
     run.cleanup.callback(feed.close)
     run.feed = feed
     folders = [source for source in sources if isinstance(source, FolderSource)]

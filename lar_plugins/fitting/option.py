@@ -12,6 +12,7 @@ FIXED = ("device", "provider_option", "multithread", "multi_thread_core_ids", "o
 
 
 class Fitting(Option):
+    flavours = ("mdl", "lite")
     is_local = True
 
     @hookimpl(trylast=True)

@@ -6,8 +6,7 @@ from typing import Any
 
 import pluggy
 
-from lar import Console, Fault, Flags, Run, UsageError, hookimpl, open_whole, text
-from lar.report import read_report
+from lar import Console, Fault, Flags, Run, UsageError, hookimpl, open_whole, read_report, text
 
 
 @hookimpl

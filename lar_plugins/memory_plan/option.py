@@ -7,7 +7,6 @@ from typing import Any
 from lar import (
     EngineError,
     Finding,
-    GraphModel,
     Iteration,
     Option,
     Run,
@@ -55,8 +54,7 @@ class MemoryInfo(Option):
 
 
 def _study(run: Run, iteration: Iteration) -> dict[str, Any]:
-    assert isinstance(run.model, GraphModel)
-    graph = run.model.optimized_graph
+    graph = run.graph_model.optimized_graph
     # The second run is the first with the engine's own plan.
     trace = run.model.profile([iteration.inputs] * 2, 1)
     if trace.caveats:

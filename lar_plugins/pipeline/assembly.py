@@ -52,5 +52,5 @@ class Assembly:
 
     def _open_flow(self, loaded: Mapping[Piece, Inference], inputs: Mapping[str, Value]) -> Flow:
         programs = [{piece.name: Loaded(piece, loaded[piece]) for piece in own} for own in self._pieces]
-        versions = Versions(self._plan, inputs, self.older, is_stale=not self._run.flags["accumulate"])
+        versions = Versions(self._plan, inputs, self.older, is_stale=not self._run.flags.get("accumulate"))
         return Flow(self._plan, programs, versions, self._engine, self._run.feed)

@@ -10,7 +10,7 @@ from lar import Device, Engine, Run, UsageError, find_device
 def find_devices(run: Run, count: int) -> list[Device]:
     if not (names := run.flags["pipeline_devices"]):
         return [run.engine.device] * count
-    if run.flags["device"]:
+    if run.flags.get("device"):
         raise UsageError("--device puts all stages on one device, so it excludes --pipeline_devices")
     devices = [find_device(name, run.engine) for name in names]
     for device in dict.fromkeys(devices):
@@ -22,7 +22,7 @@ def find_devices(run: Run, count: int) -> list[Device]:
 def share_out(run: Run, whole: Engine, devices: Sequence[Device]) -> list[Engine]:
     """Unless --multithread says how many each has, they share the threads that one session would have."""
     count = len(devices)
-    threads = run.flags["multithread"] or max(1, (whole.threads or os.cpu_count() or 1) // count)
+    threads = run.flags.get("multithread") or max(1, (whole.threads or os.cpu_count() or 1) // count)
     are_all_cpus = all(device.is_cpu for device in devices)
     return [
         replace(

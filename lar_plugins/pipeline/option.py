@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
-from lar import Finding, GraphModel, Option, Run, hookimpl
+from lar import Finding, Option, Run, hookimpl
 from lar_plugins.pipeline import schedule, summary
 from lar_plugins.pipeline.assembly import Assembly
 from lar_plugins.pipeline.company import check_company
@@ -34,17 +34,16 @@ class Pipeline(Option):
     # First, so that the others find each node's stage.
     @hookimpl(tryfirst=True)
     def lar_after_outspec(self, run: Run) -> None:
-        assert isinstance(run.model, GraphModel)
         run.model.release()
         with run.timeline.span("model", "plan the pipeline"):
-            plan = make_plan(run.model.graph, self._count, run.carried, run.input_sets[0])
-            self._assembly = assembly = Assembly(run, run.model.graph, plan, self._devices)
+            plan = make_plan(run.graph_model.graph, self._count, run.carried, run.input_sets[0])
+            self._assembly = assembly = Assembly(run, run.graph_model.graph, plan, self._devices)
         if plan.survey.has_failed:
             run.note("the first inputs fail on the CPU, so the stages are even in nodes and not in work")
-        lagging = [] if run.flags["accumulate"] else plan.stages[:-1]
+        lagging = [] if run.flags.get("accumulate") else plan.stages[:-1]
         self._lags = {key: stage.max_stash - 1 for stage in lagging for key in stage.weights}
         run.engine.threads, run.pace.profiler = assembly.engines[0].threads, assembly.profile
-        run.report["pipeline"] = summary.describe_plan(plan, assembly.engines, run.flags["accumulate"])
+        run.report["pipeline"] = summary.describe_plan(plan, assembly.engines, run.flags.get("accumulate"))
         run.console.show(*summary.render_plan(run.report["pipeline"]))
 
     @hookimpl

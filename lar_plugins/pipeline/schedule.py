@@ -39,7 +39,7 @@ def timed(run: Run, flow: Flow, iterations: Iterable[Iteration]) -> None:
     names, seconds = [port.name for port in run.model.signature.outputs], run.pace.limits.seconds
     with run.console.progress("running", run.iterations - run.first_iteration, seconds) as advance:
         run.stopwatch.start(seconds)
-        for done in _stream(flow, iterations, run.flags["accumulate"], run.pace.period):
+        for done in _stream(flow, iterations, run.flags.get("accumulate"), run.pace.period):
             done.outputs = {name: done.outputs[name] for name in names}
             was_stopped = run.stopped
             run.finish_iteration(done)
@@ -58,7 +58,7 @@ def replay(run: Run, open_flow: OpenFlow, input_sets: Iterable[Mapping[str, Valu
     for inputs in islice(sets, 1):
         iterations = (Iteration(index, each) for index, each in enumerate(chain([inputs], sets), first))
         with open_flow(inputs) as flow:
-            for _ in _stream(flow, iterations, run.flags["accumulate"], 0):
+            for _ in _stream(flow, iterations, run.flags.get("accumulate"), 0):
                 pass
 
 

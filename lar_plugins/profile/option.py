@@ -6,7 +6,7 @@ The profiler slows every kernel, so it must not touch the runs that are timed.
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
-from lar import Finding, Iteration, Option, Run, Trace, hookimpl, text, write_json
+from lar import Finding, Iteration, Option, Run, Trace, UsageError, hookimpl, text, write_json
 from lar.tensors import Value, value_bytes
 from lar_plugins.profile import host, operators
 
@@ -29,6 +29,9 @@ class Profile(Option):
 
     @hookimpl
     def lar_before_load(self, run: Run) -> None:
+        if not run.model.can_profile:
+            flag = "--profile" if run.flags["profile"] else "--profile_host"
+            raise UsageError(f"{flag}: the {run.model.flavour} flavour cannot be profiled", run.model.way_out)
         run.timeline.max_spans = MAX_SPANS
 
     @hookimpl

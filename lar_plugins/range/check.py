@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lar import EngineError, GraphModel, Iteration, Option, Rounds, Run, Scene, hookimpl
+from lar import EngineError, Iteration, Option, Rounds, Run, Scene, hookimpl
 from lar.graph import Alarm, Tensor, read_stored
 from lar.tensors import Value
 from lar_plugins.range import cautions, failure, summary
@@ -27,9 +27,10 @@ class RangeCheck(Option):
 
     @hookimpl
     def lar_before_outspec(self, run: Run) -> None:
-        assert isinstance(run.model, GraphModel)
-        self._model = run.model
-        self._graph = run.model.optimized_graph if self._which_graph == "optimized" else run.model.graph
+        self._model = run.graph_model
+        self._graph = (
+            run.graph_model.optimized_graph if self._which_graph == "optimized" else run.graph_model.graph
+        )
         self._start_watching(by_rows=run.engine.threads != 1)
         self._rounds = Rounds(every_iteration=self._graph.is_random)
         ignored = {
@@ -41,7 +42,7 @@ class RangeCheck(Option):
             if not any(pattern.search(tensor.name) or pattern.search(tensor.label) for tensor in ignored):
                 run.note(f"--range_ignore {pattern.pattern} matches no tensor")
         # A count or a square on the way to a gradient may be large. If it does harm, the gradient shows that.
-        factors = run.model.graph.backward_factors
+        factors = run.graph_model.graph.backward_factors
         ignored |= {tensor for tensor in self._graph.tensors.values() if (tensor.origin or tensor) in factors}
         self._survey = summary.Survey(self._graph, self._limit, self._which_graph, self._watch, ignored)
 
@@ -53,7 +54,7 @@ class RangeCheck(Option):
             if tensor.is_fixed and tensor.is_float and tensor.key not in overridden:
                 self._survey.stored[tensor] = Extent.of(read_stored(tensor))
         cautions.warn_of_stored(run, self._survey)
-        run.warn_of_skipped("range", ((tensor.label, why) for tensor, why in self._watch.skipped.items()))
+        run.warn_of_skipped("range", self._watch.skipped.items())
 
     # Last, to see the inputs that other plugins have put in.
     @hookimpl(trylast=True)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lar import EngineError, GraphModel, Iteration, Option, Rounds, Run, UsageError, hookimpl, text
+from lar import EngineError, Iteration, Option, Rounds, Run, UsageError, hookimpl, text
 from lar.graph import Tensor, Walk
 from lar.tensors import Value
 from lar_plugins.repeatability.bits import find_change
@@ -27,15 +27,14 @@ class RepeatabilityCheck(Option):
 
     @hookimpl
     def lar_before_outspec(self, run: Run) -> None:
-        assert isinstance(run.model, GraphModel)
-        self._model = run.model
-        tensors = [tensor for tensor in run.model.graph.tensors.values() if tensor.kind == "computed"]
+        self._model = run.graph_model
+        tensors = [tensor for tensor in run.graph_model.graph.tensors.values() if tensor.kind == "computed"]
         if self._start and self._start >= len(tensors):
             raise UsageError(
                 f"--{CHECK}: there is no tensor number {self._start}; the model has {len(tensors):,}"
             )
         parts = (tensors[self._start :], tensors[: self._start])
-        self._walks = [run.model.walk(part, shares=SHARES) for part in parts if part]
+        self._walks = [run.graph_model.walk(part, shares=SHARES) for part in parts if part]
         self._skipped = [(tensor.label, why) for walk in self._walks for tensor, why in walk.skipped.items()]
         run.warn_of_skipped(CHECK, self._skipped)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import lar
-from lar import Finding, GraphModel, LarError, Option, OutputFolder, Run, Scene, hookimpl, text
+from lar import Finding, LarError, Option, OutputFolder, Run, Scene, hookimpl, text
 from lar.graph import Node, Tensor
 from lar_plugins.repro.case import TWIN, Case, Cutter, write
 from lar_plugins.repro.shrink import ancestors, shrink
@@ -51,8 +51,7 @@ class Reproduction(Option):
 
 class Search:
     def __init__(self, run: Run, finding: Finding, scene: Scene) -> None:
-        assert isinstance(run.model, GraphModel)
-        self._run, self._model, self._finding, self._scene = run, run.model, finding, scene
+        self._run, self._model, self._finding, self._scene = run, run.graph_model, finding, scene
         self._path: Path = run.flags["repro"]
         self._verdicts: dict[tuple[Node, ...], bool] = {}
         self._smallest: Sequence[Node] = ()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option, UsageError, hookimpl
 from lar.flags import choice, integer, regex
 
 if TYPE_CHECKING:
     from lar.graph import GradientRule
+    from lar.page import Section
 
 SETTINGS = ("loss", "loss_scale", "loss_reduction", "learning_rate", "freeze", "accumulate", "save_model")
 
@@ -66,6 +67,13 @@ def lar_gradient_rules() -> Mapping[str, GradientRule]:
     from lar_plugins.train.rules import RULES
 
     return RULES
+
+
+@hookimpl
+def lar_page_sections(report: Mapping[str, Any]) -> list[Section]:
+    from lar_plugins.train.page import section
+
+    return [section(report["train"])] if "train" in report else []
 
 
 def _finite(least: float) -> Callable[[str], float]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lar import GraphModel, Run, UsageError
+from lar import Run, UsageError
 from lar.tensors import Array
 from lar_plugins.train.settings import Settings
 from lar_plugins.train.step import Step
@@ -27,8 +27,7 @@ class ModelFile:
             raise UsageError(f"--save_model would overwrite {self._data}, which this run reads")
 
     def write(self, run: Run, weights: Mapping[str, Array]) -> dict[str, Any]:
-        assert isinstance(run.model, GraphModel)
-        run.model.save_with(weights, self.path, self._data)
+        run.graph_model.save_with(weights, self.path, self._data)
         files = list(filter(None, (self.path, self._data)))
         size = sum(file.stat().st_size for file in files)
         return {"path": self.path, "files": [file.name for file in files], "bytes": size}

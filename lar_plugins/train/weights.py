@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lar import GraphModel, Run
+from lar import Run
 from lar.graph import Node, Tensor, read_stored
 from lar.tensors import Array
 from lar_plugins.train.settings import Settings
@@ -29,8 +29,7 @@ class Choice:
 
 
 def choose(run: Run, settings: Settings) -> Choice:
-    assert isinstance(run.model, GraphModel)
-    main, choice = run.model.graph.main, Choice()
+    main, choice = run.graph_model.graph.main, Choice()
     dense = {stored.name for stored in main.proto.initializer}
     supplied = {*run.carried, *(run.feed.names if run.feed else ())}
     stored = [t for t in main.given if t.key in dense and t.dtype and t.dtype.name in TRAINABLE]

@@ -1,8 +1,11 @@
 """Plugins from outside: loading, listing and blaming them."""
 
 import os
+import re
+from importlib.metadata import entry_points
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lar
@@ -179,3 +182,45 @@ def test_a_fault_is_laid_at_the_right_door(cli, source, words):
     result = cli(save(), "--plugin", write("mine.py", source))
     assert (result.code, "Traceback" in result.err) == (3, False)
     assert words in result.err
+
+
+def test_a_working_copy_takes_the_place_of_the_installed_plugin():
+    install_plugin("greeter", GREETER)
+    Path("copy").mkdir()
+    edited = write("copy/greeter.py", GREETER.replace("hello", "howdy"))
+    assert "howdy, you" in spawn(save(), "--plugin", edited, "--greet", "you").out
+
+
+def test_declaring_a_probe_does_not_import_onnx():
+    source = (
+        BAD_PROBE.partition("def lar_")[0] + "def lar_after_run(): import sys; print('onnx' in sys.modules)"
+    )
+    assert spawn(save(), "--plugin", write("light.py", source), "--quiet").out == "False\n"
+
+
+class Forgetful(lar.Option):
+    def lar_create_option(self):
+        return self
+
+    def lar_after_iteration(self):
+        pass
+
+    def lar_after_run(self):
+        pass
+
+
+def test_an_option_without_a_state_is_named_when_a_run_is_resumed():
+    lar.run(save(), output_folder="out", iter=2)
+    notes = lar.run(save(), plugins=[Forgetful()], ckpt="out", iter=4)["notes"]
+    assert "plugin Forgetful covers the run only from iteration 2" in notes
+
+
+@pytest.mark.parametrize(
+    "name", [point.name for point in entry_points(group="lar") if point.dist.name == "lar"]
+)
+def test_any_built_in_can_be_switched_off(cli, name):
+    model = save("g (float[batch,1] x) => (float[batch,1] y) { a = Neg(x) y = Exp(a) }")
+    np.save("x.npy", np.ones((2, 1), np.float32))
+    for job in ("--feed x.npy --pipeline 2 --range 9", "--feed x.npy --benchmark --output_folder out"):
+        result = cli(model, "--no_plugin", name, *job.split())
+        assert result.code == 0 or re.search("unknown flag|switched off", result.err), result

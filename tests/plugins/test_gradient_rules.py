@@ -6,11 +6,11 @@ import zlib
 import numpy as np
 import onnx
 import pytest
-from gradient_cases import CASES, Dice, Fixed
 from onnx import helper, numpy_helper
 
 from lar_plugins.train.rules import RULES
 
+from gradient_cases import CASES, Dice, Fixed
 from gradients import central_difference, gradients, with_weights_as_inputs
 from support import ROOT, parse
 

@@ -4,12 +4,7 @@ from pathlib import Path
 
 import lar
 from lar_litert.model import LiteRtModel
-from lar_litert.option import LiteRtOption
 
 
 def lar_open_model(path: Path) -> lar.Model | None:
     return LiteRtModel(path) if path.suffix.lower() == ".tflite" else None
-
-
-def lar_create_option() -> lar.Option:
-    return LiteRtOption()

@@ -94,7 +94,6 @@ def _facts(model: Any) -> lar.ModelFacts:
     weights = {tensor.Buffer(): tensor for tensor in tensors if tensor.Buffer() and sizes[tensor.Buffer()]}
     return lar.ModelFacts(
         producer=_decoded(model.Description()),
-        ir_version=model.Version(),
         nodes=sum(graph.OperatorsLength() for graph in graphs),
         parameters=sum(math.prod(_items(tensor, "Shape")) for tensor in weights.values()),
         parameter_bytes=sum(sizes[buffer] for buffer in weights),

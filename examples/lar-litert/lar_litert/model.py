@@ -5,10 +5,12 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import lar
+from lar import text
 from lar.tensors import Value
 
 if TYPE_CHECKING:
@@ -27,11 +29,13 @@ class LiteRtModel(lar.Model):
     def read(self) -> lar.Signature:
         from lar_litert.file import read_file
 
-        if not self.engine.device.is_cpu:
-            raise lar.UsageError(
-                f"{self.path} runs on LiteRT's CPU kernels, not on {self.engine.device.name}"
-            )
         self.file = read_file(self.path)
+        for port, _, mapping in (*self.file.inputs, *self.file.outputs):
+            if mapping:
+                meaning = f"{text.number(mapping.scale)} * (q - {mapping.zero_point})"
+                self.notes.append(f"{port.name} is quantised: q stands for {meaning}")
+        if others := self.file.other_signatures:
+            self.notes.append(f"only the main graph runs, not the signatures {text.listing(others)}")
         return lar.Signature([end.port for end in self.file.inputs], [end.port for end in self.file.outputs])
 
     def facts(self) -> lar.ModelFacts:
@@ -44,12 +48,15 @@ class LiteRtModel(lar.Model):
             self.load_ms = self.load_ms or (time.perf_counter() - start) * 1e3
         return self._infer
 
-    def prepare_for(self, callers: int, inputs: Mapping[str, Value]) -> None:
+    def prepare(self, callers: int, inputs: Mapping[str, Value]) -> None:
         """Load and warm up the further callers' interpreters, so that no timed run pays for that."""
         while len(self._idle) < callers:
             session = self._open()
             session.run(inputs)
             self._idle.appendleft(session)
+
+    def describe_engine(self, engine: lar.Engine) -> dict[str, Any]:
+        return super().describe_engine(engine) | {"litert": version("ai-edge-litert")}
 
     def release(self) -> None:
         self._idle.clear()

@@ -77,7 +77,7 @@ def test_quantised_values_are_passed_as_they_are(lar_tester, dtype, zero_point):
     )
     (seen,) = iterations(model, iter=1)
     np.testing.assert_array_equal(seen.outputs["y"], 0.5 * (seen.inputs["q"].astype(int) - zero_point))
-    assert lar_tester.run(model)["litert"]["quantised"] == {"q": {"scale": 0.5, "zero_point": zero_point}}
+    assert lar_tester.run(model)["notes"][0] == f"q is quantised: q stands for 0.5 * (q - {zero_point})"
 
 
 def test_a_recurrent_model_starts_afresh_in_each_run():
@@ -137,9 +137,19 @@ def test_a_file_cut_short(lar_tester):
         lar_tester.command("cut.tflite").refused("cut.tflite")
 
 
-@pytest.mark.parametrize("arguments", ["--range 1", "--opt_level none", "--fitting", "--mdl", "--profile p"])
+@pytest.mark.parametrize(
+    "arguments", ["--range 1", "--opt_level none", "--fitting", "--mdl", "--profile p", "--device cuda"]
+)
 def test_what_litert_cannot_do_is_refused(lar_tester, arguments):
-    lar_tester.command(dense(), *arguments.split()).refused("convert the model to ONNX")
+    lar_tester.command(dense(), *arguments.split()).refused(arguments.split()[0], "convert the model to ONNX")
+
+
+def test_a_benchmark_has_no_tables_and_the_report_names_the_engine(lar_tester):
+    flags = {"max_time": 0.1, "iter": 20}
+    lar_tester.run(model := dense(), benchmark=True, report="before.json", html="page.html", **flags)
+    report = lar_tester.run(model, baseline="before.json", max_regression="1e6%", **flags)
+    assert (report["benchmark"]["operators"], report["baseline"]["passed"]) == ([], True)
+    assert {"litert", "onnxruntime", "providers"} & report["environment"].keys() == {"litert"}
 
 
 def test_an_onnx_run_does_not_import_litert(lar_tester):
