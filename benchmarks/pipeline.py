@@ -1,7 +1,6 @@
-"""A pipeline's throughput against one thread's: `python benchmarks/pipeline.py FOLDER`."""
+"""A pipeline's throughput against one thread's."""
 
 import statistics
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +36,3 @@ def _report(folder: Path, name: str, *more: object) -> dict[str, Any]:
     flags = ["--input", model.with_suffix(".npz"), "--multithread", 1, "--warmup_iter", 2]
     run_process([SCRIPTS / "lar", model, *flags, "--iter", ITERATIONS[name], "--report", report, *more])
     return orjson.loads(report.read_bytes())
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    two_stages(Path(sys.argv[1]))

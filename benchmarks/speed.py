@@ -1,7 +1,7 @@
 """lar's speed and memory targets, each beside its peer: `python benchmarks/speed.py FOLDER [PART ...]`.
 
 FOLDER keeps the models. The parts are range, checked_pass, compare, repeatability, startup, loop, operators,
-versus, baseline, feed, workers, kills, scaling, representation and page.
+versus, baseline, feed, workers, kills, scaling, representation, page, training and two_stages.
 """
 
 import os
@@ -25,6 +25,8 @@ import lar
 from feeds import feed, kills, workers
 from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
 from models import provide
+from pipeline import two_stages
+from training import training
 from verdicts import baseline, versus
 
 BARE = [sys.executable, Path(__file__).with_name("bare.py")]
@@ -293,7 +295,7 @@ def page(folder: Path) -> None:
 
 OTHER_PARTS = (
     *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
-    *(feed, workers, kills, scaling, representation, page),
+    *(feed, workers, kills, scaling, representation, page, training, two_stages),
 )
 PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}
 

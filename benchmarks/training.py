@@ -1,11 +1,6 @@
-"""A training step against the unoptimised forward run: `python benchmarks/training.py FOLDER`."""
-
-import os
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+"""A training step against the unoptimised forward run."""
 
 import statistics
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -61,10 +56,3 @@ def training(folder: Path) -> None:
             f"≤ {target}",
             ratio <= target,
         )
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    print("| Work | lar | Peer | Ratio | Target | Met |\n|---|---|---|---|---|---|")
-    training(Path(sys.argv[1]))

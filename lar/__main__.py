@@ -1,5 +1,5 @@
 import sys
 
-from lar.cli import main
+from lar.cli import command
 
-sys.exit(main())
+sys.exit(command())

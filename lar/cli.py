@@ -1,5 +1,6 @@
 """The command: arguments in, exit code out."""
 
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,13 @@ from lar.flags.arguments import Arguments, sole_model
 from lar.flags.help import full_help, plugin_list, short_help
 from lar.runner import Runner
 from lar.version import VERSION
+
+
+def command() -> int:
+    """`main`, for a process that does nothing else."""
+    # The imported modules live to the end. Searching them for garbage would take 5% of a plain run.
+    gc.freeze()
+    return main()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,6 +7,8 @@ from lar.engine import CPU, Device, Engine, advice
 from lar.engine.devices import Inventory, short_name, take_inventory
 from lar.errors import DeviceError
 
+__all__ = ["Device", "device_fault", "find_device", "inventory"]
+
 _SYNONYMS = {"directml": "dml", "trt": "tensorrt"}
 
 

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from lar.errors import UsageError
 
-__all__ = ["how_to_install", "require"]
+__all__ = ["require"]
 
 
 def require(module: str, purpose: str, package: str = "") -> None:

@@ -64,7 +64,7 @@ class Runner:
         model = self.plugins.hook.lar_open_model(path=path, flags=self.flags)
         for owner, option in options:
             flavours = getattr(option, "flavours", None)
-            if flavours is not None and model.flavour not in flavours:
+            if flavours is not None and {model.flavour, model.serves_as}.isdisjoint(flavours):
                 raise UsageError(
                     f"{self._first_flag(owner)} needs the {' or '.join(sorted(flavours))} flavour, "
                     f"but {path} is opened as {model.flavour}",

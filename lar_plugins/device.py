@@ -1,18 +1,7 @@
 """--device and --list_devices: where the model runs."""
 
-from lar import (
-    Console,
-    Engine,
-    Finding,
-    Flags,
-    Option,
-    Run,
-    device_fault,
-    find_device,
-    hookimpl,
-    inventory,
-    text,
-)
+from lar import Console, Engine, Finding, Flags, Option, Run, hookimpl, text
+from lar.devices import device_fault, find_device, inventory
 from lar.flags import setting
 
 

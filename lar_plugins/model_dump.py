@@ -3,7 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from lar import Flags, Option, Run, UsageError, hookimpl, text, writing
+from lar import Flags, Option, Run, UsageError, hookimpl, text
+from lar.files import writing
 
 
 @hookimpl

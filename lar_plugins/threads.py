@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def _core_ids(words: str) -> list[int]:
 
 def _confine(run: Run, cores: list[int]) -> None:
     """Threads that start later inherit it."""
-    if not hasattr(os, "sched_setaffinity"):
+    if sys.platform != "linux" or not hasattr(os, "sched_setaffinity"):
         raise UsageError("--multi_thread_core_ids works on Linux only")
     allowed = os.sched_getaffinity(0)
     if foreign := [str(core) for core in cores if core not in allowed]:

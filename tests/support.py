@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 
 import lar
+from lar.devices import inventory
 from lar.testing import Result, Tester, tiny_model
 
 ROOT = Path(__file__).parent.parent
@@ -34,7 +35,7 @@ def save_ort(text=SCALE, path="model.ort", **options):
 
 
 def require_webgpu():
-    if not any(device.name == "webgpu" for device in lar.inventory(lar.Engine()).devices):
+    if not any(device.name == "webgpu" for device in inventory(lar.Engine()).devices):
         pytest.skip("needs the WebGPU provider and an adapter: see docs/architecture.md")
 
 

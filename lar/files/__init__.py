@@ -1,1 +1,17 @@
 """Files that lar writes: checked before the work, and written whole or not at all."""
+
+from lar.files.destinations import MODEL_SUFFIXES
+from lar.files.digest import fingerprint
+from lar.files.folder import OutputFolder
+from lar.files.write import make_whole, open_whole, strict_json, write_json, writing
+
+__all__ = [
+    "MODEL_SUFFIXES",
+    "OutputFolder",
+    "fingerprint",
+    "make_whole",
+    "open_whole",
+    "strict_json",
+    "write_json",
+    "writing",
+]

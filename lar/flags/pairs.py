@@ -26,7 +26,7 @@ def split_pairs(
     Where none does, the name is None and the value is the whole text.
     """
     longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
-    prefix = re.compile(rf"\s*(?:({longest_first})\s*:)?")
+    prefix = re.compile(rf"\s*(?:({longest_first})\s*:(?!\\))?")  # C:\ starts a path.
     for entry in entries:
         if not isinstance(entry, str):
             yield from entry.items()

@@ -85,6 +85,8 @@ def _build(written: onnx.ModelProto, path: Path, engine: Engine, locate: Callabl
         e for stored in stored_tensors(proto.graph) for e in stored.external_data if e.key == "location"
     ]
     files = {name: path.resolve() if name == _ITSELF else locate(name) for name in {e.value for e in entries}}
+    if len({file.anchor for file in files.values()}) > 1:
+        raise ModelError(f"{path} and its weights must be on one drive")
     folder = Path(os.path.commonpath([file.parent for file in files.values()])) if files else None
     relative = {name: os.path.relpath(file, folder) for name, file in files.items()}
     for entry in entries:

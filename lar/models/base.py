@@ -54,6 +54,8 @@ class Model(ABC):
     flavour: ClassVar[str]
     way_out: ClassVar[str] = "Give lar the .onnx file of this model."
     """The advice for a user whose option this flavour does not serve."""
+    serves_as: ClassVar[str] = ""
+    """Another flavour whose options it serves: `lite`, if it honours all the settings in `engine`."""
     can_profile: ClassVar[bool] = False
     """Whether it implements `profile`."""
 

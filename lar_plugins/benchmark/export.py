@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lar import open_whole, text
+from lar import text
+from lar.files import open_whole
 from lar_plugins.benchmark.tables import Table
 
 COLUMNS = (

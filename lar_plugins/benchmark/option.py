@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from lar import Finding, Iteration, Option, Run, Trace, UsageError, hookimpl, stats, tabulate_operators
+from lar import Finding, Iteration, Option, Run, UsageError, hookimpl, stats
+from lar.profiles import Trace, tabulate_operators
 from lar.tensors import Value
 from lar_plugins.benchmark import export, rollup, tables
 from lar_plugins.benchmark.baseline import Baseline, describe_calm
@@ -130,4 +131,8 @@ def _peak_memory() -> int | None:
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset)
     return None

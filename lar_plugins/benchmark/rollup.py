@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lar import Trace, text
+from lar import text
+from lar.profiles import Trace
 
 Entry = dict[str, Any]
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lar import operator_label, text
+from lar import text
+from lar.profiles import operator_label
 from lar_plugins.benchmark.rollup import Entry
 
 WIDTH = 80

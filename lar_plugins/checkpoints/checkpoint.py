@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from lar import UsageError, fingerprint, make_whole, open_whole, strict_json, writing
+from lar import UsageError
+from lar.files import fingerprint, make_whole, open_whole, strict_json, writing
 from lar.tensors import DTYPES, Archive, Value, unpack
 
 SCHEMA = 1

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import filelock
 
-from lar import OutputStore, UsageError, writing
+from lar import OutputStore, UsageError
+from lar.files import writing
 from lar.tensors import Value, value_bytes
 from lar_plugins.checkpoints.checkpoint import Draft, numbered, remove
 

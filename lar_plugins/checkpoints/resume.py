@@ -7,7 +7,8 @@ from typing import Any
 
 import orjson
 
-from lar import Finding, OutputStore, Run, UsageError, fingerprint, text
+from lar import Finding, OutputStore, Run, UsageError, text
+from lar.files import fingerprint
 from lar.tensors import Archive, Value
 from lar_plugins.checkpoints.checkpoint import FILE, Checkpoint, Damaged, numbered, read_checkpoint
 

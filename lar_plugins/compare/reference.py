@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from lar import Counterpart, DeviceError, Run, find_device, text
+from lar import Counterpart, DeviceError, Run, text
+from lar.devices import find_device
 from lar.flags import path
 
 UNOPTIMIZED = ("unoptimized", "unoptimised")

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from lar import Lineage, Trace
 from lar.graph import Graph, Node, Scope, foldable_nodes
+from lar.profiles import Lineage, Trace
 
 Status = Literal["ran", "fused", "fallback", "folded", "removed", "dead", "not_taken", "untraced"]
 

@@ -6,19 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lar import (
-    EngineError,
-    LarError,
-    Option,
-    Run,
-    UsageError,
-    hookimpl,
-    open_whole,
-    tabulate_operators,
-    text,
-    writing,
-)
+from lar import EngineError, LarError, Option, Run, UsageError, hookimpl, text
+from lar.files import open_whole, writing
 from lar.graph import Graph, Node
+from lar.profiles import tabulate_operators
 from lar.tensors import Value
 from lar_plugins.drawing import layout
 from lar_plugins.drawing.compose import Composer

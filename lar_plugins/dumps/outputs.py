@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lar import Finding, Iteration, Option, OutputFolder, Rounds, Run, hookimpl, text
+from lar import Finding, Iteration, Option, Rounds, Run, hookimpl, text
+from lar.files import OutputFolder
 from lar.tensors import Port, Slot, Value, encode_value
 from lar_plugins.dumps import describe
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from lar import EngineError, Finding, Iteration, Rounds, Run, hookimpl, open_whole, text
+from lar import EngineError, Finding, Iteration, Rounds, Run, hookimpl, text
+from lar.files import open_whole
 from lar.graph import Tensor
 from lar.tensors import Slot
 from lar_plugins.dumps.operators import OperatorLog

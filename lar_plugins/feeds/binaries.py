@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from lar import Run, UsageError, text
+from lar.files import MODEL_SUFFIXES
 from lar.flags import path as parse_path
 from lar.tensors import SUFFIXES, Array, Port, Reader, Value, named_values
 from lar_plugins.feeds.sources import map_array
-
-MODEL_SUFFIXES = (".onnx", ".ort")
 
 
 def list_binaries(entries: Sequence[str]) -> dict[Path, bool]:

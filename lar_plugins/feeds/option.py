@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, Option, Run, UsageError, hookimpl, text
+from lar.files import MODEL_SUFFIXES
 from lar.flags import path as parse_path
 from lar.flags import split_pairs
 from lar.tensors import named_paths, named_values
 from lar_plugins.feeds.batches import Batches
-from lar_plugins.feeds.binaries import MODEL_SUFFIXES, Sorter, list_binaries
+from lar_plugins.feeds.binaries import Sorter, list_binaries
 from lar_plugins.feeds.sources import ArraySource, FolderSource, SampleReader, Source
 
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from lar import UsageError, fingerprint, text
+from lar import UsageError, text
+from lar.files import fingerprint
 from lar.tensors import SUFFIXES, Array, Port, Reader, Value, conform, slots
 
 REMAP_BYTES = 2**22

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lar import Finding, Option, Run, hookimpl, open_whole, text
+from lar import Finding, Option, Run, hookimpl, text
+from lar.files import open_whole
 from lar.flags import format_flagfile
 from lar_plugins.fitting.duel import Outcome
 from lar_plugins.fitting.search import Search

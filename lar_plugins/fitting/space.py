@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from lar import Engine, Run, inventory
+from lar import Engine, Run
+from lar.devices import inventory
 
 
 class Change(NamedTuple):

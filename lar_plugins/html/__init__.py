@@ -6,7 +6,8 @@ from typing import Any
 
 import pluggy
 
-from lar import Console, Fault, Flags, Run, UsageError, hookimpl, open_whole, read_report, text
+from lar import Console, Fault, Flags, Run, UsageError, hookimpl, read_report, text
+from lar.files import open_whole
 
 
 @hookimpl

@@ -7,8 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from lar import Iteration, KernelCall
+from lar import Iteration
 from lar.graph import Graph, Node, Tensor
+from lar.profiles import KernelCall
 from lar.tensors import value_bytes
 
 

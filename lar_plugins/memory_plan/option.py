@@ -4,18 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from lar import (
-    EngineError,
-    Finding,
-    Iteration,
-    Option,
-    Run,
-    hookimpl,
-    open_whole,
-    text,
-    write_json,
-    writing,
-)
+from lar import EngineError, Finding, Iteration, Option, Run, hookimpl, text
+from lar.files import open_whole, write_json, writing
 from lar_plugins.memory_plan import picture
 from lar_plugins.memory_plan.lifetimes import Block, find_blocks, live_bytes
 from lar_plugins.memory_plan.packing import pack

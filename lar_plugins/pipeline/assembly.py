@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
-from lar import Device, Finding, Inference, Piece, Run, Trace, profile_pieces
+from lar import Finding, Inference, Run
+from lar.devices import Device
 from lar.graph import Graph
+from lar.profiles import Piece, Trace, profile_pieces
 from lar.tensors import Value
 from lar_plugins.pipeline import schedule
 from lar_plugins.pipeline.device import Loaded

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from lar import Survey
 from lar.graph import Node, Tensor
+from lar.profiles import Survey
 
 MACS_PER_BYTE = 6
 """As many multiply-accumulates take as long as a byte of an element-wise result."""

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from queue import Queue
 from typing import NamedTuple
 
-from lar import Inference, Iteration, Piece
+from lar import Inference, Iteration
+from lar.profiles import Piece
 from lar.tensors import Value
 from lar_plugins.pipeline.plan import Stage
 

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lar import Device, Engine, Run, UsageError, find_device
+from lar import Engine, Run, UsageError
+from lar.devices import Device, find_device
 
 
 def find_devices(run: Run, count: int) -> list[Device]:

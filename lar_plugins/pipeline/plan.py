@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lar import Survey, UsageError
+from lar import UsageError
 from lar.graph import Graph, Node, Tensor
+from lar.profiles import Survey
 from lar.tensors import Value
 from lar_plugins.pipeline.costs import cut_widths, node_costs
 from lar_plugins.pipeline.placement import ancestors, cut_row, place, repeatable_nodes, stage_of

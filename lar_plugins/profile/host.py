@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lar import Timeline, Trace, text
+from lar import Timeline, text
+from lar.profiles import Trace
 
 SCHEMA = 1
 MIN_SHOWN_PERCENT = 1

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lar import Trace, operator_label, tabulate_operators, text
+from lar import text
+from lar.profiles import Trace, operator_label, tabulate_operators
 
 SCHEMA = 1
 SLOWEST_SHOWN = 10

@@ -6,7 +6,9 @@ The profiler slows every kernel, so it must not touch the runs that are timed.
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
-from lar import Finding, Iteration, Option, Run, Trace, UsageError, hookimpl, text, write_json
+from lar import Finding, Iteration, Option, Run, UsageError, hookimpl, text
+from lar.files import write_json
+from lar.profiles import Trace
 from lar.tensors import Value, value_bytes
 from lar_plugins.profile import host, operators
 

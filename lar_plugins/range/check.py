@@ -27,10 +27,8 @@ class RangeCheck(Option):
 
     @hookimpl
     def lar_before_outspec(self, run: Run) -> None:
-        self._model = run.graph_model
-        self._graph = (
-            run.graph_model.optimized_graph if self._which_graph == "optimized" else run.graph_model.graph
-        )
+        self._model = model = run.graph_model
+        self._graph = model.optimized_graph if self._which_graph == "optimized" else model.graph
         self._start_watching(by_rows=run.engine.threads != 1)
         self._rounds = Rounds(every_iteration=self._graph.is_random)
         ignored = {

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from lar import GraphModel, OutputFolder, Scene
+from lar import GraphModel, Scene
+from lar.files import OutputFolder
 from lar.graph import Graph, Node, Tensor, embed_weights, extract, foldable_nodes
 from lar.tensors import Slot, Value, encode_value
 from lar_plugins.repro.shrink import connected

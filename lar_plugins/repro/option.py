@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import lar
-from lar import Finding, LarError, Option, OutputFolder, Run, Scene, hookimpl, text
+from lar import Finding, LarError, Option, Run, Scene, hookimpl, text
+from lar.files import OutputFolder
 from lar.graph import Node, Tensor
 from lar_plugins.repro.case import TWIN, Case, Cutter, write
 from lar_plugins.repro.shrink import ancestors, shrink

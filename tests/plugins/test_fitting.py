@@ -32,7 +32,7 @@ def results(report):
 class Sleeper(lar.Model):
     """A flavour whose speed is known: it is eight times faster without the memory pattern."""
 
-    flavour = "sleeper"
+    flavour, serves_as = "sleeper", "lite"
 
     def read(self):
         return lar.Signature()

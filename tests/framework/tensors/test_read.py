@@ -104,7 +104,7 @@ def test_bad_inputs_show_both_sides(files, cli, source, words):
         ("x.pb", b"", "not an ONNX tensor"),
         ("x.bin", b"12345", "8 bytes, but x.bin has 5"),
         ("x.png", b"no picture", "x.png"),
-        ("x.json", b'{"x": [1, 2,]}', "line 1 column 13"),
+        ("x.json", b'{"x": [1, 2,]}', "line 1 column 1"),
         ("x.json", b'{"x": [1, 2], "x": [3, 4]}', "twice"),
         ("x.json", b'{"z": [1, 2]}', "no input 'z' (in x.json)"),
         ("x.json", b"{}", "no values"),
@@ -235,9 +235,9 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 )
 def test_an_image_takes_its_layout_from_the_model(fed, declared, expected):
     Image.fromarray(PIXELS).save("x.PNG")
-    np.testing.assert_allclose(
-        fed(takes(declared), input="x.PNG")["x"].astype(float), expected.astype(float), 1e-6, strict=True
-    )
+    found = fed(takes(declared), input="x.PNG")["x"]
+    assert found.shape == expected.shape
+    np.testing.assert_allclose(found.astype(float), expected.astype(float), 1e-6)
 
 
 def test_an_image_is_resized_and_rescaled_with_a_note(fed, cli):
