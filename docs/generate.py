@@ -4,8 +4,10 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from types import FunctionType
 
 from lar import hookspecs
 from lar.flags.arguments import Arguments
@@ -53,16 +55,25 @@ def api() -> Iterator[str]:
     yield from (
         "# The public API",
         "",
-        "These names keep working in later releases. Their source has the details.",
+        "These names keep working in later releases. Their source has the types and the fields.",
     )
     for name in ("lar", *(f"lar.{module}" for module in MODULES)):
         module = importlib.import_module(name)
-        yield from ("", f"## `{name}`", "", "| Name | Is |", "|---|---|")
+        yield from ("", f"## `{name}`", "")
         for member in module.__all__:
-            value = inspect.unwrap(getattr(module, member))
-            is_ours = getattr(value, "__module__", "").startswith("lar.") and hasattr(value, "__qualname__")
-            summary = (value.__doc__ or "").strip().partition("\n")[0] if is_ours else ""
-            yield f"| `{member}` | {'' if summary.startswith(f'{member}(') else cell(summary)} |"
+            yield from entry(member, inspect.unwrap(getattr(module, member)), "")
+
+
+def entry(name: str, value: object, indent: str) -> Iterator[str]:
+    """A class is followed by its own methods and properties."""
+    is_ours = hasattr(value, "__qualname__") and value.__module__.startswith("lar.")
+    if inspect.isfunction(value):
+        name += f"({', '.join(each for each in inspect.signature(value).parameters if each != 'self')})"
+    summary = (value.__doc__ or "").strip().partition("\n")[0] if is_ours or indent else ""
+    yield f"{indent}- `{name}` {'' if summary.startswith(f'{name}(') else cell(summary)}".rstrip()
+    for member, inner in vars(value).items() if is_ours and inspect.isclass(value) else ():
+        if not member.startswith("_") and isinstance(inner, (FunctionType, property, cached_property)):
+            yield from entry(member, inner, "  ")
 
 
 def cell(words: str) -> str:

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True, eq=False)
 class Iteration:
+    """One run of the model: its inputs and, once it is over, its outputs and its latency."""
+
     index: int
     inputs: dict[str, Value]
     """This iteration's own dict. lar's arrays in it are shared and read-only: replace, do not write."""

@@ -6,6 +6,8 @@ from typing import Any
 
 
 class ExitCode(IntEnum):
+    """How the command ends."""
+
     OK = 0
     CHECK_FAILED = 1
     BAD_INPUT = 2

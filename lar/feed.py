@@ -8,6 +8,8 @@ from lar.tensors import Value
 
 
 class Feed(ABC):
+    """A data set that gives each iteration its own inputs."""
+
     iterations: int
     """To go through it once."""
     names: Collection[str]

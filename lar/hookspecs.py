@@ -1,7 +1,9 @@
 """Every hook, in the order in which a run calls them.
 
-A plugin module implements the first five. The option object that it creates implements the rest.
-Plugins are called in the order of their names, unless they ask for `tryfirst` or `trylast`.
+A plugin module implements the first five, and `lar_page_sections`. The option object that it creates
+implements the rest. A function is a hook by its name, and takes only the arguments that it needs.
+Plugins are called in the order of their names, unless they ask for `tryfirst` or `trylast`
+through `lar.hookimpl`. Those of `--plugin` come after the installed ones.
 """
 
 from __future__ import annotations
@@ -25,7 +27,7 @@ hookimpl = pluggy.HookimplMarker("lar")
 
 
 class Option:
-    """What a plugin does in one run. Its methods marked with `hookimpl` are called at each stage."""
+    """What a plugin does in one run. Its methods that are named after hooks are called at each stage."""
 
     flavours: ClassVar[Collection[str] | None] = None
     """The model flavours that it serves, or None for all. On any other, the run is refused."""

@@ -17,6 +17,8 @@ class Facts:
 
 @dataclass(frozen=True)
 class Column:
+    """A table's heading, and how its values are shown."""
+
     title: str
     format: Callable[[Any], str] | None = None
     """Not called for None. Numbers sort by their value all the same."""
@@ -36,6 +38,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Series:
+    """Points of a chart that are drawn alike."""
+
     name: str
     x: Sequence[float]
     y: Sequence[float | str]
@@ -49,6 +53,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    """Series over one pair of axes."""
+
     title: str
     series: Sequence[Series]
     _: KW_ONLY
@@ -64,6 +70,8 @@ class Chart:
 
 @dataclass(frozen=True)
 class Picture:
+    """A drawing of the plugin's own."""
+
     svg: str
     """An `<svg>` element. It goes into the page as it is."""
     title: str = ""
@@ -75,6 +83,8 @@ Block: TypeAlias = str | Facts | Table | Chart | Picture
 
 @dataclass(frozen=True)
 class Section:
+    """A titled part of the page."""
+
     key: str
     """The key of the report that it shows. One that no section shows is listed as it stands."""
     title: str

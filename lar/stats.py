@@ -34,6 +34,8 @@ _T = {6: 2.571, 7: 2.447, 8: 2.365, 9: 2.306, 10: 2.262}
 
 
 class Estimate(NamedTuple):
+    """A figure with its uncertainty."""
+
     value: float
     interval: tuple[float, float] | None
     """At 95% confidence, if the sample is large enough for that."""

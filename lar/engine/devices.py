@@ -23,6 +23,8 @@ _NVIDIA = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
 
 @dataclass(frozen=True)
 class Device:
+    """A provider of the engine, and one piece of hardware that it runs on."""
+
     provider: str
     index: int = 0
     """Among the provider's devices."""

@@ -58,6 +58,8 @@ class Probe(ABC):
 
 
 class Alarm(NamedTuple):
+    """A tensor that a probe took for an offender."""
+
     tensor: Tensor
     row: int
     trips: tuple[int, ...]

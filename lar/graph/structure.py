@@ -111,6 +111,8 @@ class Tensor:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
+    """An operator of the user's file, or a kernel of the optimised graph."""
+
     proto: onnx.NodeProto
     key: str
     """Unique in the whole model; its name in the protos."""

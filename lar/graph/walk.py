@@ -38,6 +38,8 @@ Values = dict[Tensor, Value]
 
 
 class Step(NamedTuple):
+    """The tensors that a walk fetched at one time."""
+
     values: Values
     """Emptied when the walk goes on."""
     trips: Trips
@@ -47,6 +49,8 @@ class Step(NamedTuple):
 
 
 class Sighting(NamedTuple):
+    """One tensor's value in one trip."""
+
     tensor: Tensor
     trips: Trips
     value: Value

@@ -21,6 +21,8 @@ RANDOM_OPS = frozenset(
 
 @dataclass(frozen=True)
 class Signature:
+    """What goes into a model, and what comes out."""
+
     inputs: Sequence[Port] = ()
     outputs: Sequence[Port] = ()
     defaults: Sequence[Port] = ()
@@ -29,6 +31,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class ModelFacts:
+    """What a model's file says of itself, and how large the model is."""
+
     producer: str = ""
     ir_version: int = 0
     opsets: Mapping[str, int] = field(default_factory=dict)

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 
 class GraphModel(OnnxFileModel):
+    """An ONNX model whose graph options can read, probe and rewrite."""
+
     flavour = "mdl"
 
     def __init__(self, path: Path) -> None:

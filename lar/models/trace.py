@@ -27,6 +27,8 @@ _FULL = "Is the temporary folder full? TMPDIR names another."
 
 @dataclass(slots=True, eq=False)
 class KernelCall:
+    """One call of a kernel in a profile."""
+
     name: str
     op_type: str
     provider: str
@@ -70,6 +72,8 @@ class Track(NamedTuple):
 
 
 class Lineage(NamedTuple):
+    """What a kernel stands for in the user's file."""
+
     nodes: Sequence[Node]
     """The user's nodes whose work a kernel does."""
     provider: str | None = None

@@ -18,6 +18,8 @@ Container: TypeAlias = Literal["optional", "sequence", "map", "sparse", "opaque"
 
 @dataclass(frozen=True)
 class DType:
+    """An element type, under all its names."""
+
     name: str
     """As numpy or ml_dtypes spells it."""
     code: int
