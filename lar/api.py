@@ -15,12 +15,14 @@ def run(
 ) -> dict[str, Any]:
     """Do what `lar MODEL --flag value` does, and return the report.
 
-    A switch takes a bool, and a flag that may be repeated takes a list. A flag of `name:value`
+    A switch takes a bool, and a flag that may be repeated takes a list, as does one of
+    values with commas between them. A flag of `name:value`
     pairs also takes a dict, such as `input={"x": array}`. `plugins` are added to the installed ones.
 
     A failed check is in the report's `findings` and `exit_code`. What would exit with 2 or 3 raises
     a `LarError`.
     """
+    plugins = [plugins] if isinstance(plugins, str) else plugins
     arguments = Arguments(keywords=flags)
     runner = Runner(arguments, plugins)
     for warning in runner.plugins.warnings:

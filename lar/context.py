@@ -65,6 +65,8 @@ class Run:
         """Unwound when the run ends, however it ends."""
         self.report: dict[str, Any] = {}
         """Each option puts its results here, as plain data under its own name."""
+        self.conditions: dict[str, Any] = {}
+        """Entries of the report's `environment` that an option knows better."""
         self.findings: list[Finding] = []
         self.notes: list[str] = []
         self.input_sets: list[dict[str, Value]] = [{}]
@@ -126,6 +128,11 @@ class Run:
             and hasattr(option, "lar_after_run")
             and not hasattr(option, "lar_save_state")
         ]
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the findings so far make it exit with 1."""
+        return not self.goes_on and any(finding.severity == "error" for finding in self.findings)
 
     @property
     def keeps_outputs(self) -> bool:
@@ -232,7 +239,7 @@ class Run:
             items, words = self.feed.locate(finding.iteration)
             data = {**finding.data, "item": items.start, "items": len(items), "item_source": words}
             finding = replace(finding, details=[*finding.details, f"The inputs were {words}"], data=data)
-        if finding.scene:  # It holds on to an iteration's values, and only the first is used.
+        if finding.scene:  # It holds on to an iteration's values, so only the first is kept.
             finding, self._has_scene = replace(finding, scene=None) if self._has_scene else finding, True
         self.findings.append(finding)
         is_error = finding.severity == "error"
@@ -268,11 +275,17 @@ class Run:
 
     def environment(self) -> dict[str, Any]:
         """The machine and the settings, as the report has them."""
-        return describe_machine() | self.model.describe_engine(self.engine)
+        return describe_machine() | self.model.describe_engine(self.engine) | self.conditions
 
     def protect(self, path: Path) -> None:
         """Refuse the run if one of its flags would write over this file."""
         self._destinations.protect(path)
+
+    def claim(self, flag: str, path: Path) -> None:
+        """For a further file that a flag writes: refuse the run if that is read, or written twice."""
+        for file in self.model.data_files():
+            self.protect(file)
+        self._destinations.add(flag, path)
 
     @cached_property
     def _output_names(self) -> list[str]:

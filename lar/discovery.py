@@ -23,6 +23,7 @@ class Candidate:
     load: Callable[[], object]
     origin: Distribution | str
     """Its package, or else where it is from."""
+    file: Path | None = None
     plugin: object = None
     """None if it is switched off, or has failed."""
     failure: str = ""
@@ -40,10 +41,15 @@ def discover(named: Iterable[str], objects: Iterable[object], off: Collection[st
     points = sorted(entry_points(group="lar"), key=lambda point: point.name)
     if not points:
         raise Fault("no plugin was found, not even the built-in ones", "Install lar: pip install .")
-    own = list(map(_named, dict.fromkeys(named)))
+    # A file may be named twice, and in two ways.
+    own = list({one.file or one.origin: one for one in map(_named, named)}.values())
     # A working copy takes the place of the same module as installed.
     copies = {candidate.name for candidate in own}
-    found = [Candidate(p.name, p.load, p.dist or p.module) for p in points if p.value not in copies] + own
+    found = [Candidate(p.name, p.load, p.dist or p.module) for p in points if p.value not in copies]
+    for candidate in own:
+        if candidate.name in (CORE, *(other.name for other in found)):
+            candidate.name = str(candidate.origin)  # Or --no_plugin could not tell them apart.
+        found.append(candidate)
     found += map(_given, objects)
     names = [candidate.name for candidate in found]
     for name in off:
@@ -74,7 +80,7 @@ def _named(spec: str) -> Candidate:
         path = Path(os.path.expanduser(spec))
         if not (path.suffix == ".py" and path.is_file()):
             raise UsageError(f"--plugin: {spec} is no Python file", "Give FILE.py, or the name of a module.")
-        return Candidate(path.stem, partial(_import_file, path), spec)
+        return Candidate(path.stem, partial(_import_file, path), spec, path.resolve())
     if not _is_importable(spec):
         advice = f"Write {spec}.py for the file." if Path(f"{spec}.py").exists() else "Install it first."
         raise UsageError(f"--plugin: there is no module {spec}", advice)

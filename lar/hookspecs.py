@@ -1,4 +1,4 @@
-"""Every hook, in the order in which a run calls them.
+"""Every hook, in the order of a run. `lar_gradient_rules` and `lar_page_sections` are called by plugins.
 
 A plugin module implements the first five, and `lar_page_sections`. The option object that it creates
 implements the rest. A function is a hook by its name, and takes only the arguments that it needs.
@@ -115,7 +115,7 @@ def lar_after_iteration(run: Run, iteration: Iteration) -> None:
 
 @hookspec
 def lar_record_iteration(run: Run, iteration: Iteration) -> None:
-    """Keep the outputs. On a cluster the last two hooks run on workers, and this in the user's process."""
+    """Keep the outputs. With a cluster, this alone of an iteration's hooks runs in the user's process."""
 
 
 @hookspec

@@ -43,7 +43,7 @@ class Series:
     name: str
     x: Sequence[float]
     y: Sequence[float | str]
-    """NaN and infinity, which a report holds as strings, are drawn at the chart's upper edge."""
+    """NaN and the infinities, which a report holds as strings, are drawn at the chart's edge."""
     _: KW_ONLY
     style: Literal["dots", "line", "bars"] = "dots"
     labels: Sequence[str] = ()

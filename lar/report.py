@@ -75,18 +75,31 @@ class Finding:
         }
 
 
-def plain_report(parts: Mapping[str, Any]) -> tuple[dict[str, Any], Fault | None]:
-    """As strict JSON data. A part that JSON cannot hold is emptied, so that the rest is not lost with it."""
-    report, fault = strict_json(parts), None
-    for key, part in report.items():
-        try:
-            orjson.dumps(part)
-        except TypeError as error:
-            report[key] = [] if isinstance(part, list) else {}
-            fault = Fault(f"a plugin put what JSON cannot hold into the report's {key}", str(error))
-    if fault:
-        report |= {"exit_code": int(fault.exit_code), "error": str(fault)}
-    return report, fault
+def add_results(report: dict[str, Any], results: Mapping[str, Any]) -> Fault | None:
+    """Add the plugins' as strict JSON data. One that does not fit is left out, and the rest is not lost."""
+    fault, reserved = None, {*report, "error"}
+    for key, result in strict_json(results).items():
+        if key in reserved:
+            fault = Fault(f"a plugin wrote the report's {key}, which is lar's own")
+        elif reason := _misfit(result):
+            fault = Fault(f"a plugin put what JSON cannot hold into the report's {key}", reason)
+        else:
+            report[key] = result
+    if reason := _misfit(report["findings"]):
+        report["findings"] = [
+            {key: value for key, value in finding.items() if not _misfit(value)}
+            for finding in report["findings"]
+        ]
+        fault = Fault("a plugin put what JSON cannot hold into a finding", reason)
+    return fault
+
+
+def _misfit(value: Any) -> str | None:
+    try:
+        orjson.dumps(value)
+    except TypeError as error:
+        return str(error)
+    return None
 
 
 def read_report(file: str | os.PathLike[str]) -> dict[str, Any]:

@@ -12,12 +12,12 @@ from lar.context import Run
 from lar.discovery import discover
 from lar.errors import ExitCode, LarError, UsageError, explain
 from lar.files.destinations import Destinations
-from lar.files.write import write_json
+from lar.files.write import strict_json, write_json
 from lar.flags.arguments import Arguments, no_model, spell_command
 from lar.flags.registry import FlagRegistry
 from lar.interrupt import cancel_on_interrupt
 from lar.plugins import Plugins
-from lar.report import SCHEMA, Finding, plain_report
+from lar.report import SCHEMA, Finding, add_results
 from lar.timeline import Timeline
 
 
@@ -26,8 +26,9 @@ class Runner:
 
     def __init__(self, arguments: Arguments, objects: Iterable[object] = ()) -> None:
         self._timeline = Timeline()
-        self._given, self._flagfiles = list(objects), arguments.files
+        self._given = list(objects)
         found = discover(arguments.values_of("plugin"), self._given, arguments.values_of("no_plugin"))
+        self._files = [*arguments.files, *(candidate.file for candidate in found if candidate.file)]
         self.plugins = Plugins(core, found, self._timeline)
         self.flags = FlagRegistry()
         self.plugins.add_flags(self.flags)
@@ -36,13 +37,15 @@ class Runner:
         """Return the report. An error or Ctrl-C is raised, after the report has been written."""
         hook, flags = self.plugins.hook, self.flags
         console = Console(verbose=flags["verbose"], quiet=flags["quiet"])
+        if path:
+            self._guard(path)  # An answer may write files too.
         if hook.lar_answer(path=path, flags=flags, console=console, hook=hook):
             return {"schema": SCHEMA, "exit_code": int(ExitCode.OK)}
         self._command = spell_command(path, flags)
         path = hook.lar_locate_model(path=path, flags=flags) or path
         if path is None:
             raise no_model(flags)
-        destinations = Destinations(flags.outputs())
+        destinations = self._guard(path)
         run = self._prepare(path, console, destinations)
         with run.cleanup:
             run.cleanup.callback(run.model.close)
@@ -57,10 +60,14 @@ class Runner:
                 raise
             return self._conclude(run)
 
+    def _guard(self, path: Path) -> Destinations:
+        destinations = Destinations(self.flags.outputs())
+        for file in (path, *self._files):
+            destinations.protect(file)
+        return destinations
+
     def _prepare(self, path: Path, console: Console, destinations: Destinations) -> Run:
         options = self.plugins.create_options(self.flags)
-        for file in (path, *self._flagfiles, *map(Path, self.flags["plugin"])):
-            destinations.protect(file)
         model = self.plugins.hook.lar_open_model(path=path, flags=self.flags)
         for owner, option in options:
             flavours = getattr(option, "flavours", None)
@@ -122,31 +129,42 @@ class Runner:
             raise self.plugins.blame(error, f"the stage {name}") from error
 
     def _conclude(self, run: Run, error: BaseException | None = None) -> dict[str, Any]:
-        failed = not run.goes_on and any(finding.severity == "error" for finding in run.findings)
-        outcome: dict[str, Any] = {"exit_code": int(ExitCode.CHECK_FAILED if failed else ExitCode.OK)}
-        if isinstance(error, KeyboardInterrupt):
-            outcome = {"exit_code": int(ExitCode.INTERRUPTED)}
-        elif error is not None:
-            explained: LarError = explain(error, "lar")
-            outcome = {"exit_code": int(explained.exit_code), "error": str(explained)}
-        report, misfit = plain_report(
-            {
-                "schema": SCHEMA,
-                **outcome,
-                "command": self._command,
-                "model": run.model.describe(),
-                "environment": run.environment(),
-                "findings": [finding.as_json() for finding in run.findings],
-                "notes": run.notes,
-                **run.report,
-            }
-        )
+        """Write the report. What goes wrong with it is raised, unless that would hide `error`."""
+        own = {
+            "schema": SCHEMA,
+            **_outcome(run, error),
+            "command": self._command,
+            "model": run.model.describe(),
+            "environment": run.environment(),
+            "findings": [finding.as_json() for finding in run.findings],
+            "notes": run.notes,
+        }
+        report: dict[str, Any] = strict_json(own)
+        late: LarError | None = add_results(report, run.report)
+        self._write(report)
+        try:
+            self.plugins.hook.lar_after_report(run=run, report=report)
+        except LarError as raised:
+            late = late or raised
+        if late and error:
+            run.console.log(f"warning: {late.message}")
+        elif late:
+            self._write(report | _outcome(run, late))
+            raise late
+        return report
+
+    def _write(self, report: dict[str, Any]) -> None:
         if self.flags["report"]:
             write_json(self.flags["report"], report)
-        self.plugins.hook.lar_after_report(run=run, report=report)
-        if misfit:
-            raise misfit
-        return report
+
+
+def _outcome(run: Run, error: BaseException | None) -> dict[str, Any]:
+    if error is None:
+        return {"exit_code": int(ExitCode.CHECK_FAILED if run.has_failed else ExitCode.OK)}
+    if isinstance(error, KeyboardInterrupt):
+        return {"exit_code": int(ExitCode.INTERRUPTED)}
+    explained = explain(error, "lar")
+    return {"exit_code": int(explained.exit_code), "error": str(explained)}
 
 
 def _stop_gently(run: Run) -> None:

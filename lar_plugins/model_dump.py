@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from lar import Flags, Option, Run, UsageError, hookimpl, text
+from lar import Flags, Option, Run, hookimpl, text
 from lar.files import writing
 
 
@@ -24,14 +24,12 @@ class ModelDump(Option):
     def lar_after_outspec(self, run: Run) -> None:
         path: Path = run.flags["model_dump"]
         target = path.resolve()
-        read = {file.resolve() for file in run.model.data_files()}
         with writing(path), tempfile.TemporaryDirectory(prefix=".lar-", dir=target.parent) as draft:
             run.model.save_optimized(Path(draft, target.name))
             # The model last, so that it never refers to weights that are not there yet.
             files = sorted(Path(draft).iterdir(), key=lambda file: file.name == target.name)
             for file in files:
-                if target.with_name(file.name) in read:
-                    raise UsageError(f"--model_dump would overwrite {file.name}, which this run reads")
+                run.claim("model_dump", target.with_name(file.name))
             size = sum(file.stat().st_size for file in files)
             for file in files:
                 file.replace(target.with_name(file.name))

@@ -13,10 +13,11 @@ MAX_THREADS = 1024
 # What may be swept beside dimensions, and the flag that sets it.
 FLAGS = {"threads": "multithread", "multithread": "multithread", "thread": "thread", "callers": "thread"}
 BATCH = ("batch", "batch_size")
+OWN = ("sweep", "iter", "warmup_iter", "max_time")
 INHERITED = (
     *("plugin", "no_plugin", "mdl", "lite", "model_data_file", "binaries", "c_opr_lib"),
     *("device", "provider_option", "session_option", "opt_level"),
-    *("input", "input_shape", "input_range", "dim", "batch_size", "seed", "strict"),
+    *("state", "input", "input_shape", "input_range", "dim", "batch_size", "seed", "strict"),
     *("multithread", "multi_thread_core_ids", "thread", "inference_delay"),
     *("train", "nll", "loss", "loss_scale", "loss_reduction", "learning_rate", "freeze", "accumulate"),
 )
@@ -76,6 +77,10 @@ class Sweep(Option):
         if run.stopped:
             return
         run.model.release()
+        if others := [
+            flag for flag in run.options if flag[:2] == "--" and flag[2:] not in (*INHERITED, *OWN)
+        ]:
+            run.note(f"the sweep's runs are without {text.listing(others)}")
         points: list[dict[str, Any]] = []
         run.report["sweep"] = {"name": self._name, "points": points}
         try:

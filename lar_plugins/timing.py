@@ -73,7 +73,7 @@ def measure(run: Run) -> dict[str, Any]:
         "warmup_iterations": len(run.warmup_latencies_ns),
         **figures,
         "callers": run.pace.callers,
-        "stages": run.pace.stages,
+        "pipeline_stages": run.pace.stages,
         "runs_per_second": count / busy_ns * 1e9 if busy_ns else None,
         "cpu_percent": 100 * clocks.cpu_ns / clocks.wall_ns if knows_cpu else None,
     }
@@ -90,7 +90,7 @@ def _title(timing: Mapping[str, Any], run: Run) -> str:
     if run.pace.crew == "workers":
         callers, warm_up = f" on {text.count(timing['callers'], 'worker')}", ""
     elif run.pace.crew == "pipeline":
-        callers, threads = f" through {text.count(timing['stages'], 'device')}", threads and f"{threads} each"
+        callers, threads = f" through {text.count(run.pace.stages, 'device')}", threads and f"{threads} each"
     device = "" if run.engine.device.is_cpu else f" on {run.engine.device.name}"
     return f"{run.model.path.name}{device}: {runs}{callers}{warm_up}{threads}"
 

@@ -49,7 +49,7 @@ def runnable(case):
 def check_range_and_profile(case, inputs):
     flags = {"range": "inf", "profile": "p.json", "iter": 1, "warmup_iter": 0, "multithread": 2}
     report = lar.run("case.onnx", input=inputs, quiet=True, **flags)
-    assert load_json("p.json")["iterations"] == 1
+    assert load_json("p.json")["profiled_runs"] == 1
     assert all("SequenceMap" in t["reason"] or "opset 8" in t["reason"] for t in report["range"]["skipped"])
     if any(word in case.name for word in RANDOM):
         return

@@ -12,8 +12,8 @@ from lar.files.write import is_stream
 
 MODEL_SUFFIXES = (".onnx", ".ort")
 
-Kind = Literal["file", "model", "folder", "directory"]
-"""A folder is an `OutputFolder`. A directory only gets files of fixed names."""
+Kind = Literal["file", "model", "folder", "results"]
+"""A folder gets files of fixed names. Results are an `OutputFolder`, which replaces its earlier content."""
 
 
 class Destinations:
@@ -21,6 +21,7 @@ class Destinations:
         self._flags: dict[Path, str] = {}
         self._replaced: dict[Path, str] = {}
         """Earlier results in the folders to write."""
+        self._read: set[Path] = set()
         self.clashed = False
         for flag, (path, kind) in paths.items():
             try:
@@ -31,16 +32,24 @@ class Destinations:
     def protect(self, path: Path) -> None:
         real = Path(os.path.realpath(path))
         file, folder = _one_spelling(real), _one_spelling(real.parent)
+        self._read.add(file)
         if flag := self._flags.get(file) or self._replaced.get(file) or self._replaced.get(folder):
             self.clashed = True
             raise UsageError(f"--{flag} would overwrite {path}, which this run reads")
 
+    def add(self, flag: str, path: Path) -> None:
+        """A further file, whose name follows from the flag's value."""
+        file = _one_spelling(Path(os.path.realpath(path)))
+        if file in self._read:
+            raise UsageError(f"--{flag} would overwrite {path}, which this run reads")
+        self._take(flag, file, path)
+
     def _claim(self, flag: str, path: Path, kind: Kind) -> None:
-        is_folder = kind in ("folder", "directory")
+        is_folder = kind in ("folder", "results")
         if is_folder:
             if path.exists() and not path.is_dir():
                 raise UsageError(f"--{flag}: {path} is a file; name a folder")
-            if kind == "folder":
+            if kind == "results":
                 earlier = earlier_results(Path(os.path.realpath(path)))
                 self._replaced |= dict.fromkeys(map(_one_spelling, earlier), flag)
         elif path.is_dir():
@@ -58,7 +67,10 @@ class Destinations:
             raise UsageError(
                 f"--{flag}: the folder {path if folder == target else path.parent} is not writable"
             )
-        if (other := self._flags.setdefault(_one_spelling(target), flag)) != flag:
+        self._take(flag, _one_spelling(target), path)
+
+    def _take(self, flag: str, target: Path, path: Path) -> None:
+        if (other := self._flags.setdefault(target, flag)) != flag:
             raise UsageError(f"--{other} and --{flag} both write {path}")
 
 

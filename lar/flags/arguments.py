@@ -20,7 +20,7 @@ from lar.flags.values import setting
 
 MAX_FLAGFILES = 100
 
-_FLAG = re.compile(r"--|-(?!inf)[A-Za-z]")
+_FLAG = re.compile(r"--|-(?!inf(inity)?\b)[A-Za-z]")
 _BOOLEANS = ("true", "false", "0", "1", "yes", "no", "on", "off")
 
 
@@ -51,7 +51,7 @@ class Arguments:
         positional = [word for stretch in self._stretches for word in _apply_words(flags, stretch)]
         for name, value in self._keywords.items():
             flag = flags.require(name)
-            for item in _each(value) if flag.repeat else [value]:
+            for item in _each(value) if flag.repeat else [",".join(map(str, _each(value)))]:
                 if flag.parse is setting and isinstance(item, Mapping):
                     for key, entry in item.items():
                         flags.assign(flag.name, f"{key}={entry}")
@@ -85,7 +85,7 @@ class Arguments:
 
 
 def _each(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _value_of(name: str, word: str, following: str | None) -> str | None:

@@ -86,7 +86,10 @@ class Flags:
             absl_flags.DEFINE(_Parsed(), name, default, help, **where)
 
     def add_output(self, name: str, help: str, *, kind: Kind = "file", common: bool = False) -> None:
-        """A flag that names a file, a model or a folder to write. It is checked before any work."""
+        """A flag that names a file, a model or a folder to write. It is checked before any work.
+
+        The kind `results` is for a `lar.files.OutputFolder`.
+        """
         parse = {"file": _file_path, "model": _model_path}.get(kind, path)
         self.add_value(name, help, metavar="DIR" if parse is path else "FILE", parse=parse, common=common)
         self._outputs[name] = kind
@@ -158,7 +161,9 @@ class FlagRegistry(Flags):
         raise UsageError(f"unknown flag --{spelling}", *advice or ["lar --helpfull lists every flag."])
 
     def given_of(self, plugin: str) -> list[str]:
-        return [flag.name for flag in self.declarations if flag.owner == plugin and self.given(flag.name)]
+        """Without the switches that were turned off."""
+        own = (flag.name for flag in self.declarations if flag.owner == plugin)
+        return [name for name in own if self.given(name) and self[name] is not False]
 
     def outputs(self) -> dict[str, tuple[Path, Kind]]:
         return {name: (self[name], kind) for name, kind in self._outputs.items() if self[name]}

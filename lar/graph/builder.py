@@ -10,8 +10,9 @@ import onnx
 from lar.graph.structure import Tensor
 from lar.tensors import DTYPES
 
-_COMPARISONS = frozenset(("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"))
-_COUNTS = frozenset(("ArgMax", "ArgMin", "NonZero", "Shape", "Size"))
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual")
+_COUNTS = ("ArgMax", "ArgMin", "NonZero", "Shape", "Size")
+_RESULT_TYPES = dict.fromkeys(_COMPARISONS, "bool") | dict.fromkeys(_COUNTS, "int64")
 
 
 class Ref(NamedTuple):
@@ -33,12 +34,16 @@ class Builder:
     def __call__(self, op_type: str, *inputs: Ref, **attributes: Any) -> Ref:
         """Add an operator with one output. It has its data's type, unless it counts or compares."""
         typed = inputs[-1] if op_type == "Where" else inputs[0]
-        dtype = "bool" if op_type in _COMPARISONS else "int64" if op_type in _COUNTS else typed.dtype
+        dtype = self.result_dtype(op_type, typed.dtype)
         result = self.fresh(dtype)
         node = self._graph.node.add(op_type=op_type, input=[ref.name for ref in inputs], output=[result.name])
         for name, value in attributes.items():
             node.attribute.append(onnx.helper.make_attribute(name, value))
         return result
+
+    @staticmethod
+    def result_dtype(op_type: str, data: str) -> str:
+        return _RESULT_TYPES.get(op_type, data)
 
     def fresh(self, dtype: str) -> Ref:
         return Ref(next(self._names), dtype)

@@ -19,7 +19,7 @@ ALIGNMENT = 4096
 def save_with_weights(
     source: Path, weights: Mapping[str, Array], locate: Callable[[str], Path], path: Path, data: Path | None
 ) -> None:
-    """`locate` finds the source's external data. With `data`, all large tensors go into that file."""
+    """`locate` finds the source's external data. With `data`, large raw tensors go there."""
     model = onnx.ModelProto.FromString(source.read_bytes())
     replaced = {id(stored): stored for stored in model.graph.initializer if stored.name in weights}
 

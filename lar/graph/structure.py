@@ -241,16 +241,6 @@ class Graph:
     def is_random(self) -> bool:
         return any(node.is_random for node in self.nodes)
 
-    @cached_property
-    def backward_factors(self) -> set[Tensor]:
-        """In a training step, what the backward nodes compute from the forward pass alone: no gradients."""
-        backward = [node for node in self.main.nodes if node.phase == "backward"]
-        gradients = {tensor for seed in backward[:1] for tensor in seed.outputs}
-        for node in backward:
-            if not gradients.isdisjoint(node.inputs):
-                gradients.update(tensor for tensor in node.outputs if tensor.is_float)
-        return {tensor for node in backward for tensor in node.outputs} - gradients
-
     @property
     def opset(self) -> int:
         return next((opset.version for opset in self.proto.opset_import if not opset.domain), 0)

@@ -107,7 +107,7 @@ def _conditions(environment: Mapping[str, Any], report: Mapping[str, Any]) -> di
     shapes = (entry["shape"] for entry in report.get("inputs", {}).get("first_set", ()))
     return {key: environment.get(key) for key in (*MACHINE, *SETTINGS)} | {
         "callers": report["timing"]["callers"],
-        "stages": report["timing"]["stages"],
+        "stages": report["timing"]["pipeline_stages"],
         "input shapes": " ".join(shape if isinstance(shape, str) else text.shape(shape) for shape in shapes),
     }
 

@@ -6,7 +6,7 @@ from lar.flags import integer, path
 
 @hookimpl
 def lar_add_flags(flags: Flags) -> None:
-    flags.add_output("output_folder", "Keep every iteration's outputs, and checkpoints.", kind="directory")
+    flags.add_output("output_folder", "Keep every iteration's outputs, and checkpoints.", kind="folder")
     flags.add_value(
         "ckpt_frequency",
         "Iterations between checkpoints. Default: a power of ten that makes about 100 at most.",

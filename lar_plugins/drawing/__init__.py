@@ -15,7 +15,7 @@ FORMATS = ("svg", "pdf")
 
 @hookimpl
 def lar_add_flags(flags: Flags) -> None:
-    flags.add_output("dot", "Draw the graph, as DIR/MODEL.dot.", kind="directory")
+    flags.add_output("dot", "Draw the graph, as DIR/MODEL.dot.", kind="folder")
     flags.add_value(
         "dot_graph",
         "optimized draws the kernels that really run; original, the model as written.",
@@ -57,9 +57,9 @@ def lar_after_run(run: Run) -> Generator[None, Any, Any]:
     results = yield
     has_place = any(finding.node or finding.tensor for finding in run.findings)
     if has_place and isinstance(run.model, GraphModel) and run.flags.as_given("report", "html"):
-        from lar_plugins.drawing.scenes import keep_scenes
+        from lar_plugins.drawing.findings import sketch_findings
 
-        keep_scenes(run, run.model)
+        sketch_findings(run, run.model)
     return results
 
 

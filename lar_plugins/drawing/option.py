@@ -33,6 +33,8 @@ class Drawing(Option):
     @hookimpl(tryfirst=True)
     def lar_after_load(self, run: Run) -> None:
         self._model = run.graph_model
+        for ending in ("dot", *self._rendered):
+            run.claim("dot", _path(run, ending))
         run.cleanup.push(lambda _, error, __: self._draw_wreck(run, error))
 
     # Last, when a pipeline has dealt out the nodes.
@@ -102,7 +104,7 @@ class Drawing(Option):
         files = [self._write(run, "dot", to_dot(sketch).encode())]
         run.report["dot"] = {
             "graph": "original" if is_written else "optimized",
-            "operators": len(nodes),
+            "operator_count": len(nodes),
             "files": files,
         }
         if self._rendered and not run.interrupted:
@@ -120,14 +122,16 @@ class Drawing(Option):
             raise
 
     def _write(self, run: Run, ending: str, content: bytes) -> Path:
-        path: Path = run.flags["dot"] / f"{run.model.path.stem}.{ending}"
-        if path.resolve() == run.model.path.resolve():
-            raise UsageError(f"--dot would overwrite the model {path}")
+        path = _path(run, ending)
         with writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
         with open_whole(path) as file:
             file.write(content)
         return path
+
+
+def _path(run: Run, ending: str) -> Path:
+    return Path(run.flags["dot"], f"{run.model.path.stem}.{ending}")
 
 
 def _marks(run: Run, graph: Graph, inputs: Mapping[str, Value] | None) -> Marks:
@@ -136,7 +140,7 @@ def _marks(run: Run, graph: Graph, inputs: Mapping[str, Value] | None) -> Marks:
     marks.add_ranges(report)
     if profile := report.get("profile") or report.get("benchmark"):
         kernels = profile["operators"]
-        marks.add_times(kernels, profile.get("iterations") or profile.get("profiled_runs") or 1)
+        marks.add_times(kernels, profile["profiled_runs"])
     if not run.engine.device.is_cpu:
         if not kernels and inputs is not None:
             kernels = tabulate_operators(run.model.profile([inputs], 0))

@@ -11,17 +11,17 @@ from lar_plugins.drawing.sketch import Sketch
 
 
 def sections(report: Mapping[str, Any]) -> Iterator[Section]:
-    if not (scenes := report.get("scenes")):
+    if not (sketches := report.get("sketches")):
         return
     blocks: list[Block]
     try:
         require("pygraphviz", "Drawing the graph")
-        images = layout.render([Sketch.from_json(scene["sketch"]) for scene in scenes], ["svg"])
+        images = layout.render([Sketch.from_json(entry["sketch"]) for entry in sketches], ["svg"])
     except UsageError as error:
         blocks = [f"{error.message}. {' '.join(error.details)}"]
     else:
         blocks = [
-            Picture(svg[svg.index(b"<svg") :].decode(), report["findings"][scene["finding"]]["message"])
-            for scene, svg in zip(scenes, images, strict=True)
+            Picture(svg[svg.index(b"<svg") :].decode(), report["findings"][entry["finding"]]["message"])
+            for entry, svg in zip(sketches, images, strict=True)
         ]
-    yield Section("scenes", "Where in the graph", blocks, rank=5)
+    yield Section("sketches", "Where in the graph", blocks, rank=5)

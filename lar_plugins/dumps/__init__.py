@@ -9,8 +9,8 @@ OF_TENSORS = ("print_output", "io_dump", "bin_io_dump", "bin_out_dump")
 @hookimpl
 def lar_add_flags(flags: Flags) -> None:
     flags.add_output("io_dump", "Write a line for each operator: names, shapes, statistics and first values.")
-    flags.add_output("bin_io_dump", "Save every tensor, for --input and --expect.", kind="folder")
-    flags.add_output("bin_out_dump", "Save the inputs and outputs, for --input and --expect.", kind="folder")
+    flags.add_output("bin_io_dump", "Save every tensor, for --input and --expect.", kind="results")
+    flags.add_output("bin_out_dump", "Save the inputs and outputs, for --input and --expect.", kind="results")
     flags.add_switch("print_output", "Show the outputs, and a summary of large ones.")
     flags.add_value(
         "dump_filter",

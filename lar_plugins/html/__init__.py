@@ -9,6 +9,9 @@ import pluggy
 from lar import Console, Fault, Flags, Run, UsageError, hookimpl, read_report, text
 from lar.files import open_whole
 
+MISREADINGS = (AttributeError, LookupError, TypeError, ValueError)
+"""What a key that is missing, or a value of the wrong type, leads to."""
+
 
 @hookimpl
 def lar_add_flags(flags: Flags) -> None:
@@ -24,12 +27,12 @@ def lar_answer(path: Path | None, flags: Flags, console: Console, hook: pluggy.H
         raise UsageError(f"{path} is a report, not a model", "Add --html FILE to see it as a page.")
     if idle := flags.as_given().keys() - {"html", "quiet", "verbose", "plugin", "no_plugin"}:
         raise UsageError(f"--{min(idle)} needs a run, but {path} is a report", "Give lar the model instead.")
-    if flags["html"].resolve() == path.resolve():
-        raise UsageError(f"--html would overwrite the report {path}")
     try:
         _write(report, flags["html"], console, hook)
-    except (Fault, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise UsageError(f"{path} is damaged, or was edited", str(error).splitlines()[0]) from error
+    except Exception as error:
+        if not isinstance(error.__cause__ if isinstance(error, Fault) else error, MISREADINGS):
+            raise
+        raise UsageError(f"{path} seems to be damaged or edited", str(error).splitlines()[0]) from error
     return True
 
 

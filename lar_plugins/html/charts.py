@@ -72,7 +72,7 @@ def _edges(chart: Chart, values: Sequence[Array]) -> tuple[float, float]:
     usable = every[np.isfinite(every) & ((every > 0) | (not chart.is_log))]
     usable = np.clip(usable, *chart.bounds) if chart.bounds else usable
     low, high = (float(usable.min()), float(usable.max())) if len(usable) else (1, 1)
-    return low, high if np.isfinite(every).all() else high * (10 if chart.is_log else 1.1)
+    return low, high if np.isfinite(every).all() else high + abs(high) * (9 if chart.is_log else 0.1)
 
 
 def _draw(canvas: Any, series: Series, kept: Array, y: Array, colour: str) -> None:

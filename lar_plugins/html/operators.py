@@ -15,11 +15,13 @@ Entry = Mapping[str, Any]
 
 
 def sections(report: Mapping[str, Any]) -> Iterator[Section]:
-    for key, count in (("benchmark", "profiled_runs"), ("profile", "iterations")):
+    for key in ("benchmark", "profile"):
         if key in report:
             # With both, they are the same kernels.
             is_second = key == "profile" and "benchmark" in report
-            blocks = [] if is_second else list(_blocks(report[key]["operators"], report[key][count]))
+            blocks = (
+                [] if is_second else list(_blocks(report[key]["operators"], report[key]["profiled_runs"]))
+            )
             yield Section(key, "Operators", blocks, rank=30)
 
 

@@ -1,5 +1,6 @@
 """Tables and values, made ready for the template."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +27,8 @@ def lay_out(table: Table) -> Grid:
     for column, values in zip(columns, zip(*rows, strict=True), strict=bool(rows)):
         if known := [value for value in values if value not in (None, [])]:
             is_numeric = all(map(_is_number, known))
-            most = max(abs(float(value)) for value in known) if column.bar and is_numeric else 0
+            sizes = (abs(float(value)) for value in known) if column.bar and is_numeric else ()
+            most = max(filter(math.isfinite, sizes), default=0)
             heads.append({"title": text.printable(column.title), "isNumeric": is_numeric, "bar": most})
             heads[-1]["isList"] = column.format is None and all(isinstance(value, list) for value in known)
             cells.append([_cell(value, column, is_numeric) for value in values])

@@ -14,7 +14,7 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_output(
         "get_static_mem_info",
         "Write each tensor's size, lifetime and place in a packed plan, and a picture of it.",
-        kind="directory",
+        kind="folder",
     )
 
 

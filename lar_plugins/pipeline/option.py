@@ -43,6 +43,9 @@ class Pipeline(Option):
         lagging = [] if run.flags.get("accumulate") else plan.stages[:-1]
         self._lags = {key: stage.max_stash - 1 for stage in lagging for key in stage.weights}
         run.engine.threads, run.pace.profiler = assembly.engines[0].threads, assembly.profile
+        if run.flags["pipeline_devices"]:
+            run.conditions["device"] = ",".join(device.name for device in self._devices)
+            run.conditions["providers"] = list(dict.fromkeys(device.provider for device in self._devices))
         run.report["pipeline"] = summary.describe_plan(plan, assembly.engines, run.flags.get("accumulate"))
         run.console.show(*summary.render_plan(run.report["pipeline"]))
 

@@ -31,7 +31,7 @@ def summarize(timeline: Timeline, trace: Trace) -> dict[str, Any]:
         "plugins": totals("plugin"),
         "work": totals("model", "input", "run"),
         "engine": {
-            "iterations": len(trace.runs),
+            "profiled_runs": len(trace.runs),
             "run_ms": run_ms,
             "kernel_ms": kernel_ms,
             "outside_kernels_ms": run_ms - kernel_ms,
@@ -68,7 +68,7 @@ def render(summary: Mapping[str, Any], path: Path) -> list[str]:
             rows.append(("" if number else group, text.duration(entry["total_ms"]), f"{share:.0f}%", name))
     lines = [f"host profile: {text.duration(summary['total_ms'])} in all, written to {path}"]
     lines += text.table(rows, right=[1, 2])
-    if (engine := summary["engine"])["iterations"]:
+    if (engine := summary["engine"])["profiled_runs"]:
         outside, whole = text.duration(engine["outside_kernels_ms"]), text.duration(engine["run_ms"])
         lines.append(
             f"  The engine spends {outside} of a profiled run's {whole} outside kernels, profiling included."

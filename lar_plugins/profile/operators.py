@@ -15,7 +15,7 @@ def summarize(trace: Trace) -> dict[str, Any]:
     entries = tabulate_operators(trace)
     return {
         "schema": SCHEMA,
-        "iterations": len(trace.runs),
+        "profiled_runs": len(trace.runs),
         "truncated": bool(trace.gaps),
         "warnings": [*trace.gaps, *trace.caveats],
         "kernel_us": sum(entry["total_us"] for entry in entries),
@@ -80,7 +80,7 @@ def trace_events(trace: Trace) -> list[dict[str, Any]]:
 
 
 def render(summary: Mapping[str, Any], path: Path) -> list[str]:
-    entries, runs = summary["operators"], summary["iterations"]
+    entries, runs = summary["operators"], summary["profiled_runs"]
     title = f"profile: {text.count(len(entries), 'kernel')} over {text.count(runs, 'run')}, written to {path}"
     rows = [
         (

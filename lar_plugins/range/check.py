@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lar import EngineError, Iteration, Option, Rounds, Run, Scene, hookimpl
-from lar.graph import Alarm, Tensor, read_stored
+from lar.graph import Alarm, Graph, Tensor, read_stored
 from lar.tensors import Value
 from lar_plugins.range import cautions, failure, summary
 from lar_plugins.range.extent import Extent, arrays_in
@@ -40,7 +40,7 @@ class RangeCheck(Option):
             if not any(pattern.search(tensor.name) or pattern.search(tensor.label) for tensor in ignored):
                 run.note(f"--range_ignore {pattern.pattern} matches no tensor")
         # A count or a square on the way to a gradient may be large. If it does harm, the gradient shows that.
-        factors = run.graph_model.graph.backward_factors
+        factors = self._factors = _backward_factors(model.graph)
         ignored |= {tensor for tensor in self._graph.tensors.values() if (tensor.origin or tensor) in factors}
         self._survey = summary.Survey(self._graph, self._limit, self._which_graph, self._watch, ignored)
 
@@ -127,7 +127,7 @@ class RangeCheck(Option):
         """As patterns: a case that is cut out of a training step no longer knows them for factors."""
         assert self._survey
         large = (t.origin or t for t, extent in self._survey.latest.items() if not extent.within(self._limit))
-        return [re.escape(tensor.key) for tensor in large if tensor in self._model.graph.backward_factors]
+        return [re.escape(tensor.key) for tensor in large if tensor in self._factors]
 
     def _find_offenders(self, iteration: Iteration) -> list[Alarm]:
         """In order of execution."""
@@ -172,3 +172,13 @@ def _examine_input(value: Value, limit: float) -> Offence:
     offends = ~(np.abs(array.astype(np.float64)) < limit)
     index = tuple(map(int, np.unravel_index(offends.argmax(), array.shape)))
     return Offence(float(array[index]), index, array.shape, int(offends.sum()), {})
+
+
+def _backward_factors(graph: Graph) -> set[Tensor]:
+    """In a training step, what the backward nodes compute from the forward pass alone: no gradients."""
+    backward = [node for node in graph.main.nodes if node.phase == "backward"]
+    gradients = {tensor for seed in backward[:1] for tensor in seed.outputs}
+    for node in backward:
+        if not gradients.isdisjoint(node.inputs):
+            gradients.update(tensor for tensor in node.outputs if tensor.is_float)
+    return {tensor for node in backward for tensor in node.outputs} - gradients

@@ -8,7 +8,7 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_output(
         "repro",
         "Write the smallest sub-model that shows a failed --range, --check_var_value or --compare.",
-        kind="folder",
+        kind="results",
         common=True,
     )
 

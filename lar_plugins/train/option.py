@@ -138,14 +138,18 @@ class Training(Option):
             return None
         if self._curve.last is None:
             reason = "no step was taken"
-        elif not run.goes_on and any(finding.severity == "error" for finding in run.findings):
+        elif run.has_failed:
             reason = "a check failed"
         else:
             weights = final_weights(run, step, self._settings, pending)
-            if broken := [name for name, value in weights.items() if np.isnan(value).any()]:
-                run.add_finding(
-                    Finding(CHECK, "warning", f"the saved model has NaN in {text.listing(broken, 3)}")
-                )
+            first = run.input_sets[0]
+            if broken := [name for name, now in weights.items() if _is_finite(first[name]) > _is_finite(now)]:
+                message = f"the saved model has NaN or infinities in {text.listing(broken, 3)}"
+                run.add_finding(Finding(CHECK, "warning", message))
             return self._file.write(run, weights)
         run.add_finding(Finding(CHECK, "warning", f"--save_model wrote nothing: {reason}"))
         return None
+
+
+def _is_finite(value: Any) -> bool:
+    return bool(np.isfinite(value).all())

@@ -20,11 +20,10 @@ class ModelFile:
             raise UsageError(
                 f"--save_model writes .onnx, not {self.path.suffix}", "--model_dump converts that."
             )
-        read = {file.resolve() for file in run.model.data_files()}
         target = self.path.resolve()
-        self._data = target.with_name(f"{target.name}.data") if read else None
-        if self._data in read:
-            raise UsageError(f"--save_model would overwrite {self._data}, which this run reads")
+        self._data = target.with_name(f"{target.name}.data") if run.model.data_files() else None
+        if self._data:
+            run.claim("save_model", self._data)
 
     def write(self, run: Run, weights: Mapping[str, Array]) -> dict[str, Any]:
         run.graph_model.save_with(weights, self.path, self._data)

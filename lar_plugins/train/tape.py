@@ -7,12 +7,9 @@ import numpy as np
 import onnx
 
 from lar import GraphModel
-from lar.graph import Node, Operand, Ref
+from lar.graph import Builder, Node, Operand, Ref
 from lar.tensors import DTYPES, Array
 
-_TESTS = ("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual")
-_COUNTS = ("ArgMax", "ArgMin", "NonZero", "Shape", "Size")
-_RESULT_TYPES = dict.fromkeys(_TESTS, "bool") | dict.fromkeys(_COUNTS, "int64")
 # Arithmetic on sizes is done at once where they are known, which keeps a static graph free of it.
 _FOLDS: Mapping[str, Callable[..., Any]] = {
     "Add": np.add,
@@ -66,7 +63,7 @@ class Tape:
         node.domain = domain
         self._nodes.append((node, self._phase, self._serves))
         self._fresh.update(outputs)
-        dtype = DTYPES[attributes["to"]].name if op_type == "Cast" else _RESULT_TYPES.get(op_type, dtype)
+        dtype = DTYPES[attributes["to"]].name if op_type == "Cast" else Builder.result_dtype(op_type, dtype)
         return [Ref(output, dtype) for output in outputs]
 
     def constant(self, values: Any, dtype: str) -> Ref:

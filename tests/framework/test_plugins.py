@@ -224,3 +224,23 @@ def test_any_built_in_can_be_switched_off(cli, name):
     for job in ("--feed x.npy --pipeline 2 --range 9", "--feed x.npy --benchmark --output_folder out"):
         result = cli(model, "--no_plugin", name, *job.split())
         assert result.code == 0 or re.search("unknown flag|switched off", result.err), result
+
+
+@pytest.mark.parametrize(
+    "source", ["def lar_page_sections(): 1 / 0", "def lar_after_run(run): run.report['exit_code'] = 0"]
+)
+def test_a_late_fault_is_in_the_report_and_hides_no_error(cli, source):
+    arguments = save(), "--plugin", write("mine.py", source), "--report", "r.json", "--html", "page.html"
+    assert cli(*arguments).code == lar.read_report("r.json")["exit_code"] == 3
+    cli(*arguments, "--input", "absent.npy").refused("absent.npy")
+
+
+def test_a_file_with_a_taken_name_goes_by_its_path(cli):
+    arguments = save(), "--plugin", write("range.py", GREETER), "--plugin", "./range.py", "--greet", "you"
+    assert "hello, you" in cli(*arguments, "--no_plugin", "range").out
+
+
+def test_keywords_take_tuples_and_lists():
+    model = save("g (float[1] x) => (float[1] y) { a = Exp(x) y = Exp(a) }")
+    report = lar.run(model, range=1.05, range_ignore=("a", "y"), pipeline_devices=["cpu", "cpu"])
+    assert (report["range"]["ignored"], report["environment"]["device"]) == (2, "cpu,cpu")

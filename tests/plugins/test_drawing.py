@@ -239,6 +239,7 @@ def test_only_rendering_needs_the_extra(cli, monkeypatch):
         ("--dot . --dot_around x --end_op 1", "excludes"),
         ("--dot . --dot_radius 1", "does nothing without --dot_around"),
         ("--dot . --lite", "--dot needs the mdl flavour"),
+        ("--dot . --report model.dot", "both write"),
         ("--dot model.onnx", "is a file"),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lar
-from lar.page import Chart, Facts, Section, Series, Table
+from lar.page import Chart, Column, Facts, Section, Series, Table
 
 from support import ROOT, f32, load_json, parse, run, save
 
@@ -153,7 +153,12 @@ class Guest:
     def lar_page_sections(self, report):
         scores = report["guest"]["scores"]
         chart = Chart("Scores", [Series("score", range(4), scores)], y_title="points")
-        blocks = ["<b>plain</b>", Facts({"best": 5}), Table(["score"], [[score] for score in scores]), chart]
+        blocks = [
+            "<b>plain</b>",
+            Facts({"best": 5}),
+            Table([Column("score", bar=True)], [[score] for score in scores]),
+            chart,
+        ]
         return [Section("guest", "A guest", blocks, rank=1)]
 
 
@@ -202,6 +207,7 @@ def test_without_graphviz_the_page_says_what_is_missing(monkeypatch):
         ({}, "", "Add --html"),
         ({}, "--html page.html --range 1", "--range needs a run"),
         ({}, "--html r.json", "would overwrite"),
+        ({}, "--html model.onnx", "would overwrite the model"),
         ({"schema": 2}, "--html page.html", "needs a newer lar"),
         ({"schema": None}, "--html page.html", "not a report"),
         ({"findings": 7}, "--html page.html", "damaged"),

@@ -134,7 +134,7 @@ def test_what_it_prints(cli):
         assert words in " ".join(result.out.split())
     report = load_json("r.json")
     timing, stages = report["timing"], report["pipeline"]["stages"]
-    assert timing["stages"] == 3
+    assert timing["pipeline_stages"] == 3
     for stage in stages:  # Both come from the wall time of all the runs, and not from their latencies.
         assert stage["busy_ms"] / (1 - stage["idle_share"]) == pytest.approx(1e3 / timing["runs_per_second"])
 
@@ -205,7 +205,7 @@ def test_ctrl_c_reaches_a_stage_that_would_never_end():
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120).returncode == 101
     report = load_json("r.json")
-    assert (report["exit_code"], report["timing"]["iterations"], report["profile"]["iterations"]) == (
+    assert (report["exit_code"], report["timing"]["iterations"], report["profile"]["profiled_runs"]) == (
         130,
         1,
         1,
@@ -240,7 +240,7 @@ def test_a_profile_has_a_track_for_each_device():
     model = Generated(3).model()
     report = run(model, pipeline=3, iter=5, profile="p.json")
     written, stages = load_json("p.json"), report["pipeline"]["stages"]
-    assert (written["iterations"], written["warnings"]) == (5, [])
+    assert (written["profiled_runs"], written["warnings"]) == (5, [])
     assert len({entry["name"] for entry in written["operators"]}) == len(written["operators"])
     for entry in written["operators"]:
         assert entry["calls"] == 5

@@ -216,3 +216,10 @@ def test_the_range_check_sees_gradients():
     report = run(tangle(5), pipeline=3, range=1e3, loss_scale=1e6, **JOB)
     plain = run("model.onnx", range=1e3, loss_scale=1e6, **JOB)
     assert errors(report)[0]["tensor"] == errors(plain)[0]["tensor"]
+
+
+@pytest.mark.parametrize("change", [{}, {"pipeline": 1}, {"pipeline": 4, "accumulate": 1}])
+def test_resuming_without_the_lag_warns(change):
+    run(tangle(5), pipeline=4, output_folder="out", **JOB | {"iter": 6})
+    findings = run("model.onnx", ckpt="out", **JOB, **change)["findings"]
+    assert sum("--pipeline had before" in finding["message"] for finding in findings) == 1

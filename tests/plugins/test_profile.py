@@ -75,7 +75,7 @@ def test_the_engines_real_event_cap_is_reported():
 def test_iterations_beyond_the_event_budget_are_reported(monkeypatch):
     monkeypatch.setattr(option, "MAX_EVENTS", 30)
     written, report = profile(save(), iter=20)
-    assert (written["iterations"], written["truncated"]) == (8, True)
+    assert (written["profiled_runs"], written["truncated"]) == (8, True)
     assert "first 8 of 20 iterations" in warnings(report)[0]["message"]
 
 
