@@ -98,12 +98,13 @@ class Plugins:
 
     def _guard(self, function: Callable[..., Any], owner: str, hook: str) -> Callable[..., Any]:
         label, record, clock = f"{owner}: {hook}", self._timeline.record, time.perf_counter_ns
+        is_lazy = inspect.isgeneratorfunction(function)  # It would run, and fail, in whoever reads it.
 
         @functools.wraps(function)
         def guarded(*args: Any) -> Any:
             start = clock()
             try:
-                return function(*args)
+                return list(function(*args)) if is_lazy else function(*args)
             except LarError:
                 raise
             except (Exception, SystemExit) as error:

@@ -158,7 +158,10 @@ class FlagRegistry(Flags):
         if declaration := self.find(spelling):
             return declaration
         advice = text.suggestion(spelling.replace("-", "_").lower(), self._spellings, prefix="--")
-        raise UsageError(f"unknown flag --{spelling}", *advice or ["lar --helpfull lists every flag."])
+        off = [f"--no_plugin has switched off {text.listing(self['no_plugin'])}."] * bool(
+            self.get("no_plugin")
+        )
+        raise UsageError(f"unknown flag --{spelling}", *off, *advice or ["lar --helpfull lists every flag."])
 
     def given_of(self, plugin: str) -> list[str]:
         """Without the switches that were turned off."""

@@ -50,7 +50,7 @@ class Composer:
         return self._sketch
 
     def _operator(self, node: Node) -> Box:
-        box = Box("operator", node.op_type, ["/".join(node.names)], self._cluster_of(node))
+        box = Box("operator", node.op_type, [node.key if node.calls else node.name], self._cluster_of(node))
         box.place = self._schedule.places[node]
         fused = [f"{source.op_type}  {source.name}" for source in node.sources]
         if node.only_converts:
@@ -74,7 +74,11 @@ class Composer:
         mark, remark = self._marks.tensors.get(tensor, (None, ""))
         if self._is_stored(tensor):  # A box beside each reader, as shared ones would need long edges.
             is_added = tensor.is_fixed and all(_phase(node) != "forward" for node in tensor.consumers)
-            kind: Kind = "constant" if tensor.kind == "constant" or (is_added and self._trained) else "weight"
+            kind: Kind = (
+                "constant"
+                if (tensor.origin or tensor).kind == "constant" or (is_added and self._trained)
+                else "weight"
+            )
             name, *lines = self._describe(tensor)
             return self._add(Box(kind, name, lines, cluster, mark=mark, remark=remark))
         if tensor.producer in self._boxes:

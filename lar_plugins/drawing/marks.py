@@ -40,8 +40,6 @@ class Marks:
                 if is_error
                 else ("warning", f"{finding.check} warning")
             )
-            for tensor in (t for name in finding.data.get("later", ()) for t in self._tensors[name]):
-                self.tensors.setdefault(tensor, ("warning", ""))
             nodes, tensors = self.culprits(finding)
             self.nodes |= dict.fromkeys(nodes, remark)
             self.tensors |= dict.fromkeys(tensors, remark)
@@ -59,12 +57,29 @@ class Marks:
             broken = (n for n in self.graph.nodes if error.nodes[-1] in (n.key, *n.source_names))
             self.nodes |= dict.fromkeys(broken, ("offender", "failed while running"))
 
-    def add_ranges(self, report: Mapping[str, Any]) -> None:
-        entries = report.get("range", {}).get("tensors", ())
-        uses = Counter(entry["name"] for entry in entries)
-        for entry in (e for e in entries if e["min"] is not None and uses[e["name"]] == 1):
+    def add_measures(self, report: Mapping[str, Any]) -> None:
+        """Each tensor's range, and a mark for those that fail a check after its first offender."""
+        ranges = report.get("range", {})
+        for entry in (entry for entry in ranges.get("tensors", ()) if entry["min"] is not None):
             ends = " to ".join(dict.fromkeys(f"{entry[end]:.5g}" for end in ("min", "max")))
-            self.ranges |= dict.fromkeys(self._tensors[entry["name"]], ends.replace("nan", "NaN"))
+            is_within = entry["ignored"] or -ranges["limit"] < entry["min"] <= entry["max"] < ranges["limit"]
+            self.ranges |= dict.fromkeys(self._described_by(entry), ends.replace("nan", "NaN"))
+            self._mark_later(entry, is_within)
+        for entry in report.get("compare", {}).get("tensors", ()):
+            self._mark_later(entry, entry["passed"])
+
+    def _mark_later(self, entry: Mapping[str, Any], is_healthy: bool) -> None:
+        for tensor in () if is_healthy else self._described_by(entry):
+            self.tensors.setdefault(tensor, ("warning", ""))
+
+    def _described_by(self, entry: Mapping[str, Any]) -> list[Tensor]:
+        """A name can repeat in subgraphs and calls, so the place has to fit too, and then the node."""
+        named = self._tensors[entry["name"]]
+        placed = [t for t in named if entry["scope"] in (t.place(), (t.origin or t).place())]
+        exact = [
+            t for t in placed if t.producer and entry["node"] in (t.producer.name, *t.producer.source_names)
+        ]
+        return exact or placed
 
     def add_times(self, kernels: Kernels, runs: int) -> None:
         """In the graph as written, a kernel's time goes to its main node."""

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lar import EngineError, LarError, Option, Run, UsageError, hookimpl, text
+from lar import EngineError, Iteration, LarError, Option, Run, UsageError, hookimpl, text
 from lar.files import open_whole, writing
 from lar.graph import Graph, Node
 from lar.profiles import tabulate_operators
@@ -16,7 +16,7 @@ from lar_plugins.drawing.compose import Composer
 from lar_plugins.drawing.dot import to_dot
 from lar_plugins.drawing.marks import Marks
 from lar_plugins.drawing.schedule import Schedule
-from lar_plugins.drawing.shapes import find_shapes, telling_inputs
+from lar_plugins.drawing.shapes import ShapeProbe, find_shapes, telling_inputs
 from lar_plugins.drawing.sketch import Sketch
 
 EXAMPLE_RANGE = 200
@@ -84,7 +84,17 @@ class Drawing(Option):
         if self._is_due and isinstance(error, EngineError):
             with suppress(LarError):  # The engine's error is the one to tell.
                 self._choice = self._choose(run, self._model.graph)
-                self._draw(run, None, error)
+                self._draw(run, None, self._named(run, error))
+
+    def _named(self, run: Run, error: EngineError) -> EngineError:
+        """The engine cannot say which unnamed node failed. In lar's copy of the graph, all have names."""
+        if error.nodes and not error.nodes[-1]:
+            try:
+                watch = self._model.watch(ShapeProbe(self._model.graph.main.outputs))
+                watch.read(Iteration(0, run.input_sets[0]))
+            except EngineError as again:
+                return again
+        return error
 
     def _draw(self, run: Run, inputs: Mapping[str, Value] | None, error: EngineError | None = None) -> None:
         assert self._choice
@@ -137,7 +147,7 @@ def _path(run: Run, ending: str) -> Path:
 def _marks(run: Run, graph: Graph, inputs: Mapping[str, Value] | None) -> Marks:
     marks, report, kernels = Marks(graph), run.report, []
     marks.add_findings(run.findings)
-    marks.add_ranges(report)
+    marks.add_measures(report)
     if profile := report.get("profile") or report.get("benchmark"):
         kernels = profile["operators"]
         marks.add_times(kernels, profile["profiled_runs"])

@@ -43,9 +43,12 @@ def lar_after_report(run: Run, report: Mapping[str, Any]) -> None:
 
 
 def _write(report: Mapping[str, Any], path: Path, console: Console, hook: pluggy.HookRelay) -> None:
+    from lar.page import Section
     from lar_plugins.html.document import render
 
     sections = [section for given in hook.lar_page_sections(report=report) for section in given]
+    for stray in (section for section in sections if not isinstance(section, Section)):
+        raise Fault(f"a plugin's lar_page_sections gave a {type(stray).__name__}, not a lar.page.Section")
     content = render(report, sections).encode()
     with open_whole(path) as file:
         file.write(content)

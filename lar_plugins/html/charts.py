@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,11 @@ def plot(chart: Chart) -> Plot:
         pinned = np.clip(np.nan_to_num(y[kept], nan=high), low, high)
         if beyond := np.count_nonzero(pinned != y[kept]):
             remarks.append(f"{one.name}: {beyond:,} off the scale or not finite, drawn at its edge.")
-        _draw(canvas, one, kept, pinned, legend[-1][0])
+        # A line through them would pass for values.
+        is_lost = ~np.isfinite(y[kept]) & (one.style == "line")
+        _draw(canvas, one, kept, np.where(is_lost, np.nan, pinned), legend[-1][0])
+        if is_lost.any():
+            _draw(canvas, replace(one, style="dots", is_alarming=True), kept[is_lost], pinned[is_lost], ALARM)
     levels = {label: y for label, y in chart.levels.items() if 0 < y < np.inf}
     for (label, level), colour, side in zip(levels.items(), itertools.cycle(LEVELS), itertools.cycle((0, 1))):
         _draw_level(canvas, label, level, colour, side)

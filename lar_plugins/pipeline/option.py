@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
-from lar import Finding, Option, Run, hookimpl
+from lar import Finding, Iteration, Option, Run, hookimpl
 from lar_plugins.pipeline import schedule, summary
 from lar_plugins.pipeline.assembly import Assembly
 from lar_plugins.pipeline.company import check_company
@@ -48,6 +48,16 @@ class Pipeline(Option):
             run.conditions["providers"] = list(dict.fromkeys(device.provider for device in self._devices))
         run.report["pipeline"] = summary.describe_plan(plan, assembly.engines, run.flags.get("accumulate"))
         run.console.show(*summary.render_plan(run.report["pipeline"]))
+        # A check is what looks last at an iteration's inputs. The weights are among them.
+        checks = [impl for impl in run.hook.lar_before_iteration.get_hookimpls() if impl.trylast]
+        self._is_stepwise = plan.trains and bool(checks)
+        if self._is_stepwise:
+            run.note("a check needs each step's weights, so micro-batches go through the pipeline one by one")
+
+    @hookimpl(tryfirst=True)
+    def lar_before_iteration(self, iteration: Iteration) -> None:
+        if self._is_stepwise and self._versions:
+            iteration.inputs.update(self._versions.next_weights())
 
     @hookimpl
     def lar_execute(self, run: Run) -> bool:
@@ -62,7 +72,7 @@ class Pipeline(Option):
             # Nothing may hold on to the first iteration, whose outputs can be a whole copy of the weights.
             iterations = chain(iter([first]), iterations)
             del first
-            schedule.timed(run, flow, iterations)
+            schedule.timed(run, flow, iterations, is_stepwise=self._is_stepwise)
         return True
 
     @hookimpl

@@ -35,11 +35,14 @@ def warm_up(run: Run, open_flow: OpenFlow, first: Iteration) -> None:
         run.pace.pause()
 
 
-def timed(run: Run, flow: Flow, iterations: Iterable[Iteration]) -> None:
+def timed(run: Run, flow: Flow, iterations: Iterable[Iteration], *, is_stepwise: bool) -> None:
+    """A stepwise run flushes after each micro-batch, which changes no result."""
     names, seconds = [port.name for port in run.model.signature.outputs], run.pace.limits.seconds
     with run.console.progress("running", run.iterations - run.first_iteration, seconds) as advance:
         run.stopwatch.start(seconds)
-        for done in _stream(flow, iterations, run.flags.get("accumulate"), run.pace.period):
+        for done in _stream(
+            flow, iterations, 1 if is_stepwise else run.flags.get("accumulate"), run.pace.period
+        ):
             done.outputs = {name: done.outputs[name] for name in names}
             was_stopped = run.stopped
             run.finish_iteration(done)

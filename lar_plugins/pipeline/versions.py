@@ -29,6 +29,10 @@ class Versions:
         keys = stage.weights if self.is_stale else ()
         return [{key: self._values[key][age] for key in keys} for age in range(stage.max_stash)]
 
+    def next_weights(self) -> dict[str, Value]:
+        """Those that the next micro-batch meets, if none is in flight."""
+        return {key: values[0] for key, values in self._values.items()}
+
     def add(self, outputs: Mapping[str, Value]) -> None:
         for key, output in self._outputs.items():
             self._values[key].append(outputs[output])

@@ -26,6 +26,8 @@ class Training(Option):
     def __init__(self, settings: Settings) -> None:
         self._settings, self._curve = settings, Curve()
         self._step: Step | None = None
+        self._sizes: set[int] = set()
+        """Of the first output, over the iterations."""
 
     @hookimpl(tryfirst=True)
     def lar_before_load(self, run: Run) -> None:
@@ -75,6 +77,7 @@ class Training(Option):
         self._check_labels(iteration)
         loss, last = float(np.asarray(iteration.outputs[self._step.loss])), self._curve.last
         self._curve.add(iteration.index, loss)
+        self._sizes.add(np.asarray(iteration.outputs[self._targets[0].output.key]).size)
         self._ticker.add(iteration.index, loss)
         if last is None and self._step.scores == "logits":
             self._doubt_logits(run, iteration)
@@ -116,6 +119,7 @@ class Training(Option):
             "losses": losses,
             "saved_model": None,
         }
+        self._doubt_updates(run, step, updates)
         section["saved_model"] = self._save(run, step, pending)
         run.console.show(*summary.render(section))
 
@@ -132,6 +136,17 @@ class Training(Option):
             message = f"{target.output.name} is taken for logits, but its values look like probabilities"
             advice = "Only a last Softmax marks probabilities. End the model in one, or in the logits."
             run.add_finding(Finding(CHECK, "warning", message, target.output.name, details=[advice]))
+
+    def _doubt_updates(self, run: Run, step: Step, updates: int) -> None:
+        settings, first, now = self._settings, run.input_sets[0], run.carried_values
+        is_moving = updates and settings.learning_rate and settings.loss_scale
+        if is_moving and all(np.array_equal(np.asarray(first[w]), np.asarray(now[w])) for w in step.weights):
+            advice = "The gradients are 0, or the steps are too small for the weights' precision."
+            run.add_finding(Finding(CHECK, "warning", "no weight has changed", details=[advice]))
+        if len(self._sizes) > 1 and settings.accumulate > 1 and settings.loss_reduction == "mean":
+            message = "the batches differ in size, and --accumulate takes the mean of their means"
+            advice = "So an item of a small batch weighs more. With --loss_reduction sum, all weigh the same."
+            run.add_finding(Finding(CHECK, "warning", message, details=[advice]))
 
     def _save(self, run: Run, step: Step, pending: int) -> dict[str, Any] | None:
         if self._file is None:

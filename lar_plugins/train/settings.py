@@ -31,7 +31,7 @@ class Settings:
         )
 
     def rate(self, batches: int) -> float:
-        """For the summed gradients of so many batches, to step as one batch of all their items would."""
+        """For the summed gradients of so many batches. A mean counts each batch alike, whatever its size."""
         return self.learning_rate / batches if self.loss_reduction == "mean" else self.learning_rate
 
     def as_json(self) -> dict[str, Any]:

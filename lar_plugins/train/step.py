@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lar import GraphModel, Run, UsageError, text
+from lar import Run, UsageError, text
 from lar.graph import GradientRule, Tensor
 from lar.tensors import Array, Value
 from lar_plugins.train.backward import differentiate
@@ -32,10 +32,9 @@ class Step:
 
 
 def build_step(run: Run, targets: Sequence[Target], settings: Settings) -> Step:
-    model, given = run.model, run.input_sets[0]
-    assert isinstance(model, GraphModel)
+    model, given = run.graph_model, run.input_sets[0]
     choice = choose(run, settings)
-    upgrade(model)
+    upgrade(model, given)
     scores = kind_of_scores(model.graph, targets[0]) if settings.loss == "nll" else None
     loss = add_loss(model, targets, given, settings)
 

@@ -1,21 +1,28 @@
 """Bringing an older model to the one opset that gradient rules have to know."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+
 import onnx
 import onnx.version_converter
 
-from lar import GraphModel, ModelError
+from lar import EngineError, GraphModel, ModelError
+from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.train.shapes import POOLS_OPSET, infer_dims, may_drop_a_window
 
 OPSET = 18
 IR_VERSION = 8
+MAX_NOISE = 0.01
+"""The engine may fuse the converted model otherwise, which shows in float16."""
 
 
-def upgrade(model: GraphModel) -> None:
+def upgrade(model: GraphModel, inputs: Mapping[str, Value]) -> None:
+    """onnx converts a few operators wrongly, so the outputs for these inputs have to stay the same."""
     graph = model.graph
     opset = POOLS_OPSET if any(map(may_drop_a_window, graph.main.nodes)) else OPSET
     if graph.opset >= opset:
         return
-    dims = infer_dims(graph)
+    dims, before = infer_dims(graph), _outputs(model, inputs)
     with model.edit() as proto:
         if graph.opset:
             for node in proto.graph.node:
@@ -25,6 +32,23 @@ def upgrade(model: GraphModel) -> None:
         else:
             proto.opset_import.add(domain="", version=opset)
         proto.ir_version = max(proto.ir_version, IR_VERSION)
+    after = _outputs(model, inputs) if before else {}
+    for name in before.keys() & after.keys():
+        if (change := Discrepancy(Tolerance()).add(before[name], after[name])).mismatch or (
+            not change.passed and change.noise_ratio > MAX_NOISE
+        ):
+            raise ModelError(
+                f"--train needs opset {opset}, but converting the model from {graph.opset} changes {name}",
+                f"Export the model with opset {opset} or later.",
+            )
+
+
+def _outputs(model: GraphModel, inputs: Mapping[str, Value]) -> dict[str, Value]:
+    """Empty if they tell nothing. A model that fails will do so again in its first step."""
+    if not model.graph.is_random:
+        with suppress(EngineError):
+            return model.outputs_for({k: value for k, value in inputs.items() if k in model.graph.tensors})
+    return {}
 
 
 def _count_from_the_end(softmax: onnx.NodeProto, rank: int) -> None:

@@ -206,6 +206,23 @@ def test_a_model_that_fails_is_drawn_as_written(cli):
     assert Drawn(Path("out/model.dot").read_text()).having("operator")[0][1] == "Odd"
 
 
+def test_an_unnamed_node_that_fails_is_marked(cli):
+    cli(
+        save("g (float[3] x, float[n] z) => (y) { a = Neg(x) y = Add(a, z) }"), "--dim", "n=2", "--dot", "."
+    ).refused()
+    assert [lines[2] for lines in Drawn(Path("model.dot").read_text()).having("offender")] == ["Add_1"]
+
+
+def test_namesakes_have_their_own_ranges():
+    model = """g (float[1] x) => (float[1] y) { h = f.F(x) y = f.F(h) }
+        <domain: "f", opset_import: ["": 21]> F (a) => (b) { h = Add(a, a) b = Neg(h) }"""
+    drawn = draw(parse(model, domains=["f"]), range=3, input="[1]")
+    ranges = {lines[0].strip(): lines[2].strip() for lines in drawn.having("edge")}
+    assert ranges == {"x": "1", "F_0/h": "2", "h": "-2", "F_1/h": "-4", "y": "4"}
+    assert [lines[0].strip() for lines in drawn.having("edge", "warning")] == ["y"]
+    assert list(drawn.places()) == ["F_0/Add_0", "F_0/Neg_1", "F_1/Add_0", "F_1/Neg_1"]
+
+
 def test_rendering(cli):
     result = cli(save(), "--dot", "a/b", "--compile_pdf", "--compile_svg")
     assert (result.code, "Fontconfig" in result.err) == (0, False)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import lar
 
 from pipelines import expansion, hops, tangle, two_branches
-from support import errors, load_json, parse, run, save
+from support import errors, extents, load_json, parse, run, save
 
 STEPS, RATE = 14, 0.002
 DATA = np.random.default_rng(0).normal(0, 0.3, (STEPS, 3, 3)).astype(np.float32)
@@ -223,3 +223,12 @@ def test_resuming_without_the_lag_warns(change):
     run(tangle(5), pipeline=4, output_folder="out", **JOB | {"iter": 6})
     findings = run("model.onnx", ckpt="out", **JOB, **change)["findings"]
     assert sum("--pipeline had before" in finding["message"] for finding in findings) == 1
+
+
+def test_a_check_sees_each_step_as_the_pipeline_takes_it():
+    job = JOB | {"pipeline": 3, "iter": 5}
+    unchecked = run(tangle(5), **job)["train"]["losses"]
+    report = run("model.onnx", range="inf", **job)
+    losses = [loss for _, loss in report["train"]["losses"]]
+    assert (report["train"]["losses"], report["range"]["passes"]) == (unchecked, 5)
+    assert extents(report)["loss"] == pytest.approx((min(losses), max(losses)), rel=1e-5)

@@ -352,3 +352,29 @@ def test_a_faulty_rule_is_named():
 )
 def test_refusals(cli, model, arguments, words):
     cli(save(model, w=W, bias=BIAS), *arguments.split()).refused(*words)
+
+
+def test_a_conversion_that_changes_the_model_is_refused(cli):
+    text = 'g (float[1,1,1,5] x) => (float[1,1,1,3] y) { a = Add(x, w) y = Resize<mode = "nearest">(a, s) }'
+    model = save(text, opset=10, ir=5, w=f32([0] * 5), s=f32([1, 1, 1, 0.6]))
+    cli(model, "--train", "--input", "x:[[[[0,1,2,3,4]]]]").refused("converting the model from 10 changes y")
+
+
+def test_steps_that_are_lost_to_rounding_get_a_warning():
+    model = parse("g (float16[1] x) => (float16[1] y) { y = Mul(x, w) }", w=np.float16([1]))
+    flags = {"train": True, "input": "x:[1];label:[0]", "iter": 5}
+    assert [warning["message"] for warning in warnings(run(model, learning_rate=1e-5, **flags))] == [
+        "no weight has changed"
+    ]
+    assert warnings(run(model, learning_rate=0.1, **flags)) == []
+
+
+def test_a_mean_over_batches_of_unequal_size_gets_a_warning():
+    flags = {"feed": {"x": X, "label": TARGET}, "accumulate": 2, "loss_reduction": "mean"}
+    assert "differ in size" in warnings(trained(linear(), batch_size=4, **flags)[0])[0]["message"]
+    assert warnings(trained(linear(), batch_size=3, **flags)[0]) == []
+
+
+def test_saving_infinite_weights_gets_a_warning():
+    report, _ = trained(linear(), learning_rate=3e38, loss_scale=1000, iter=1)
+    assert "NaN or infinities in" in warnings(report)[-1]["message"]
