@@ -19,7 +19,7 @@ from lar_plugins.drawing import layout
 from lar_plugins.drawing.dot import to_dot
 from lar_plugins.drawing.sketch import Arrow, Box, Cluster, Sketch
 
-from support import ROOT, f32, parse, run, save
+from support import ROOT, f32, load_json, parse, run, save
 
 SVG = "{http://www.w3.org/2000/svg}"
 CHAIN = """g (float[n,4] x) => (float[n,4] y) {
@@ -148,23 +148,20 @@ def test_the_offender_is_marked(graph):
 
 @pytest.mark.parametrize("graph", ["original", "optimized"])
 def test_colour_shows_time(graph):
-    model = "g (float[400,400] x) => (float y) { [slow] p = MatMul(x, x) [quick] y = Size(p) }"
-    drawn = draw(
-        model.replace("float y", "int64 y").replace("400,400", "n,n"),
-        dot_graph=graph,
-        dim="n=400",
-        profile="p.json",
-        iter=3,
-    )
-    blue = {
-        re.search(r">(slow|quick)<", n["label"])[1]: n["fillcolor"][5:]
-        for n in drawn.objects
-        if n["class"] == "operator"
+    """The profile says which is slower, as a busy machine can hold up either."""
+    model = "g (float[n,n] x) => (int64 y) { [product] p = MatMul(x, x) [size] y = Size(p) }"
+    drawn = draw(model, dot_graph=graph, dim="n=400", profile="p.json", iter=3)
+    spent = {entry["name"]: entry["total_us"] for entry in load_json("p.json")["operators"]}
+    fills = {
+        re.search(r">(product|size)<", box["label"])[1]: box["fillcolor"]
+        for box in drawn.objects
+        if box["class"] == "operator"
     }
-    assert int(blue["slow"], 16) < 100 < 200 < int(blue["quick"], 16)
-    assert sum(
-        float(lines[-1].split()[-1].rstrip("%")) for lines in drawn.having("operator")
-    ) == pytest.approx(100, abs=0.2)
+    quicker, slower = sorted(spent, key=spent.get)
+    assert fills[slower] == "#fda458"
+    assert fills[quicker] > fills[slower] or spent[quicker] > 0.9 * spent[slower]  # Paler, unless as slow.
+    shares = {lines[-2]: float(lines[-1].split()[-1].rstrip("%")) for lines in drawn.having("operator")}
+    assert shares == pytest.approx({name: 100 * spent[name] / sum(spent.values()) for name in spent}, abs=0.1)
 
 
 @pytest.mark.parametrize("graph", ["original", "optimized"])
