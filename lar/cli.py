@@ -1,5 +1,6 @@
 """The command: arguments in, exit code out."""
 
+import faulthandler
 import gc
 import io
 import sys
@@ -18,6 +19,8 @@ def command() -> int:
     """`main`, for a process that does nothing else."""
     # The imported modules live to the end. Searching them for garbage would take 5% of a plain run.
     gc.freeze()
+    if "--verbose" in sys.argv:
+        faulthandler.enable()  # A crash in native code then shows what lar had called.
     return main()
 
 
