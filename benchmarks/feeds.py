@@ -4,6 +4,7 @@ import shutil
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -93,18 +94,25 @@ def feed(folder: Path) -> None:
 
 
 def workers(folder: Path) -> None:
-    model, report = provide(folder, "minilm"), folder / "report.json"
+    model = provide(folder, "minilm")
     feeds = ";".join(f"{name}:{path}" for name, path in sentences(folder, 400).items())
 
-    def rate(count: int) -> float:
-        flags = ["--feed", feeds, "--multithread", 1, "--output_folder", fresh(folder), "--report", report]
-        run_process([SCRIPTS / "lar", model, *flags, *["--workers", count] * (count > 1)])
+    def rate(job: str, *more: object) -> float:
+        (own := folder / job).mkdir(exist_ok=True)
+        files = ["--output_folder", fresh(own), "--report", report := own / "report.json"]
+        run_process([SCRIPTS / "lar", model, "--feed", feeds, "--multithread", 1, *files, *more])
         return orjson.loads(report.read_bytes())["timing"]["runs_per_second"]
 
-    pairs = [(rate(2), rate(1)) for _ in range(3)]
-    two, one = (f"{statistics.median(rates):.1f} items/s" for rates in zip(*pairs, strict=True))
-    gain = statistics.median(two / one for two, one in pairs)
-    row("minilm: two one-thread workers", two, f"one process {one}", gain, "≥ 1.7", gain >= 1.7)
+    def side_by_side() -> float:
+        """All that the machine gives two processes."""
+        with ThreadPoolExecutor(2) as pool:
+            return sum(pool.map(rate, ("left", "right")))
+
+    rounds = np.array([(rate("left"), rate("left", "--workers", 2), side_by_side()) for _ in range(7)])
+    one, two, apart = (f"{rate:.1f} items/s" for rate in np.median(rounds, axis=0))
+    _, gain, ceiling = np.median(rounds / rounds[:, :1], axis=0)
+    peer = f"one process {one}; two unrelated ones {apart}, or {ceiling:.2f} times"
+    row("minilm: two one-thread workers", two, peer, gain, "≥ 1.7", gain >= 1.7)
 
 
 def kills(folder: Path) -> None:

@@ -8,6 +8,7 @@ import os
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+import compileall
 import itertools
 import statistics
 import sys
@@ -21,6 +22,7 @@ import onnx.parser
 import onnxruntime
 
 import lar
+import lar_plugins
 
 from feeds import feed, kills, workers
 from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
@@ -303,6 +305,9 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    # As pip did for the peers. An editable install may otherwise be compiled anew in each process.
+    for package in (lar, lar_plugins):
+        compileall.compile_dir(package.__path__[0], quiet=1)
     print("| Work | lar | Peer | Ratio | Target | Met |\n|---|---|---|---|---|---|")
     for chosen in sys.argv[2:] or PARTS:
         PARTS[chosen](Path(sys.argv[1]))
