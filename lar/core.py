@@ -17,15 +17,21 @@ from lar.models.mdl import GraphModel
 def lar_add_flags(flags: Flags) -> None:
     flags.add_output("report", "Write all results as JSON.", common=True)
     flags.add_value("flagfile", "Read more flags from a file.", metavar="FILE", common=True)
-    flags.add_switch("mdl", "Open the model as a graph that options can inspect: the default for .onnx.")
-    flags.add_switch("lite", "Run the model as a closed box: the default for .ort.")
+    flags.add_switch(
+        "mdl", "Open the model as a graph that options can inspect: the default for .onnx.", setup=True
+    )
+    flags.add_switch("lite", "Run the model as a closed box: the default for .ort.", setup=True)
     flags.add_switch("verbose", "Show debug logs and tracebacks.", common=True)
     flags.add_switch("quiet", "Print no results, findings or notes: only an error that ends the run.")
     flags.add_switch("help", "Show the common flags.", aliases=["h"])
     flags.add_switch("helpfull", "Show every flag, grouped by plugin.", common=True)
     flags.add_switch("version", "Show the versions of lar and onnxruntime.")
-    flags.add_value("plugin", "Load a plugin from a .py file, or a module.", metavar="FILE", repeat=True)
-    flags.add_value("no_plugin", "Switch a plugin off, also a built-in one.", metavar="NAME", repeat=True)
+    flags.add_value(
+        "plugin", "Load a plugin from a .py file, or a module.", metavar="FILE", repeat=True, setup=True
+    )
+    flags.add_value(
+        "no_plugin", "Switch a plugin off, also a built-in one.", metavar="NAME", repeat=True, setup=True
+    )
     flags.add_switch("list_plugins", "Show each plugin with its package, version and flags.")
     flags.add_value(
         "completion",

@@ -17,6 +17,7 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="N",
         parse=integer(1, MAX_CALLERS),
         default=1,
+        setup=True,
     )
 
 

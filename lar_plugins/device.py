@@ -13,6 +13,7 @@ def lar_add_flags(flags: Flags) -> None:
         "or -1 for the best available.",
         metavar="NAME[:ID]",
         common=True,
+        setup=True,
     )
     flags.add_switch("list_devices", "Show the devices that the installed providers offer.")
     flags.add_value(
@@ -21,6 +22,7 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="KEY=VALUE",
         parse=setting,
         repeat=True,
+        setup=True,
     )
 
 

@@ -11,6 +11,7 @@ def lar_add_flags(flags: Flags) -> None:
         "The file of the model's external weights, or their folder, if it is not beside the model.",
         metavar="PATH",
         parse=path,
+        setup=True,
     )
 
 

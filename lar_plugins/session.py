@@ -61,6 +61,7 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="LEVEL",
         parse=_level,
         default="all",
+        setup=True,
     )
     flags.add_value(
         "session_option",
@@ -69,6 +70,7 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="KEY=VALUE",
         parse=setting,
         repeat=True,
+        setup=True,
     )
     flags.add_value(
         "c_opr_lib",
@@ -76,6 +78,7 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="FILE",
         parse=path,
         repeat=True,
+        setup=True,
     )
     flags.add_value(
         "tensor_budget",

@@ -15,6 +15,7 @@ def lar_add_flags(flags: Flags) -> None:
         "Carry an output into the next iteration's input. A * on both sides stands for the same text.",
         metavar="OUTPUT:INPUT",
         repeat=True,
+        setup=True,
     )
 
 

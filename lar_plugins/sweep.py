@@ -14,13 +14,6 @@ MAX_THREADS = 1024
 FLAGS = {"threads": "multithread", "multithread": "multithread", "thread": "thread", "callers": "thread"}
 BATCH = ("batch", "batch_size")
 OWN = ("sweep", "iter", "warmup_iter", "max_time")
-INHERITED = (
-    *("plugin", "no_plugin", "mdl", "lite", "model_data_file", "binaries", "c_opr_lib"),
-    *("device", "provider_option", "session_option", "opt_level"),
-    *("state", "input", "input_shape", "input_range", "dim", "batch_size", "seed", "strict"),
-    *("multithread", "multi_thread_core_ids", "thread", "inference_delay"),
-    *("train", "nll", "loss", "loss_scale", "loss_reduction", "learning_rate", "freeze", "accumulate"),
-)
 
 
 @hookimpl
@@ -77,9 +70,8 @@ class Sweep(Option):
         if run.stopped:
             return
         run.model.release()
-        if others := [
-            flag for flag in run.options if flag[:2] == "--" and flag[2:] not in (*INHERITED, *OWN)
-        ]:
+        kept = (*run.flags.setup_as_given(), *OWN)
+        if others := [flag for flag in run.options if flag[:2] == "--" and flag[2:] not in kept]:
             run.note(f"the sweep's runs are without {text.listing(others)}")
         points: list[dict[str, Any]] = []
         run.report["sweep"] = {"name": self._name, "points": points}
@@ -95,7 +87,7 @@ class Sweep(Option):
 
     def _measure(self, run: Run, size: int) -> dict[str, Any]:
         assert self._flag
-        flags = run.flags.as_given(*INHERITED)
+        flags = run.flags.setup_as_given()
         flags[self._flag] = [*flags.get("dim", ()), {self._name: size}] if self._flag == "dim" else size
         pace = run.pace.thorough()
         pace.callers = int(flags.get("thread", 1))

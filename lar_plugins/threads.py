@@ -21,12 +21,14 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="N",
         parse=integer(1, MAX_THREADS),
         common=True,
+        setup=True,
     )
     flags.add_value(
         "multi_thread_core_ids",
         "Pin the threads to these cores, like 0,1 or 4-7. --multithread defaults to their number.",
         metavar="IDS",
         parse=_core_ids,
+        setup=True,
     )
 
 

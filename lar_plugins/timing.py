@@ -34,7 +34,12 @@ def lar_add_flags(flags: Flags) -> None:
         parse=seconds(above_zero=True),
     )
     flags.add_value(
-        "inference_delay", "Seconds to wait between runs.", metavar="S", parse=seconds(), default=0
+        "inference_delay",
+        "Seconds to wait between runs.",
+        metavar="S",
+        parse=seconds(),
+        default=0,
+        setup=True,
     )
     flags.add_value(
         "inter_benchmark_delay", "Seconds to wait between phases.", metavar="S", parse=seconds(), default=0

@@ -24,6 +24,7 @@ class Declaration:
     """Empty for a switch."""
     aliases: Sequence[str]
     common: bool
+    setup: bool
     parse: Callable[[str], Any] = str
     repeat: bool = False
     default: Any = None
@@ -52,6 +53,8 @@ class Flags:
     """Plugins declare flags here, and read them back as `flags["name"]`.
 
     Names are written with underscores; users may type dashes. `common` puts a flag into `--help`.
+    `setup` marks one that decides what is run, or how, as a device or an input's shape does. An option
+    that runs the model anew, like `--sweep`, passes these on.
     """
 
     def __init__(self) -> None:
@@ -61,8 +64,10 @@ class Flags:
         self._outputs: dict[str, Kind] = {}
         self._as_given: dict[str, Any] = {}
 
-    def add_switch(self, name: str, help: str, *, aliases: Sequence[str] = (), common: bool = False) -> None:
-        self._declare(Declaration(name, help, self._owner, "", aliases, common))
+    def add_switch(
+        self, name: str, help: str, *, aliases: Sequence[str] = (), common: bool = False, setup: bool = False
+    ) -> None:
+        self._declare(Declaration(name, help, self._owner, "", aliases, common, setup))
         absl_flags.DEFINE_boolean(name, False, help, self._values, self._owner)
 
     def add_value(
@@ -76,9 +81,12 @@ class Flags:
         repeat: bool = False,
         aliases: Sequence[str] = (),
         common: bool = False,
+        setup: bool = False,
     ) -> None:
         """A flag that takes a value. The last one given wins, or with `repeat` all form a list."""
-        self._declare(Declaration(name, help, self._owner, metavar, aliases, common, parse, repeat, default))
+        self._declare(
+            Declaration(name, help, self._owner, metavar, aliases, common, setup, parse, repeat, default)
+        )
         where: dict[str, Any] = {"flag_values": self._values, "module_name": self._owner}
         if repeat:
             absl_flags.DEFINE_multi(_Parsed(), absl_flags.ArgumentSerializer(), name, [], help, **where)
@@ -107,6 +115,10 @@ class Flags:
     def as_given(self, *names: str) -> dict[str, Any]:
         """Those of them that were given, unparsed, as keywords for `lar.run`. No names: all."""
         return {name: self._as_given[name] for name in names or self._as_given if name in self._as_given}
+
+    def setup_as_given(self) -> dict[str, Any]:
+        """Like `as_given`, for the flags that any plugin declared with `setup`."""
+        return {name: value for name, value in self._as_given.items() if self._spellings[name].setup}
 
     def assign(self, name: str, value: str | Mapping[Any, Any]) -> None:
         """Set a flag as if the user had. Plugins do so only in `lar_locate_model`.

@@ -19,6 +19,7 @@ def lar_add_flags(flags: Flags) -> None:
         "Files and folders with the model, weights, inputs and feeds, matched by name. It can replace MODEL.",
         metavar="A,B,...",
         repeat=True,
+        setup=True,
     )
 
 

@@ -14,20 +14,31 @@ def lar_add_flags(flags: Flags) -> None:
         repeat=True,
         aliases=["input_file"],
         common=True,
+        setup=True,
     )
     flags.add_value(
-        "input_shape", "An input's shape, like x:1,3,8,8.", metavar="NAME:DIMS", repeat=True, common=True
+        "input_shape",
+        "An input's shape, like x:1,3,8,8.",
+        metavar="NAME:DIMS",
+        repeat=True,
+        common=True,
+        setup=True,
     )
-    flags.add_value("dim", "A named dimension, like batch=8.", metavar="NAME=N", repeat=True, common=True)
-    flags.add_value("batch_size", "The batch dimension of every input.", metavar="N", parse=integer(1))
+    flags.add_value(
+        "dim", "A named dimension, like batch=8.", metavar="NAME=N", repeat=True, common=True, setup=True
+    )
+    flags.add_value(
+        "batch_size", "The batch dimension of every input.", metavar="N", parse=integer(1), setup=True
+    )
     flags.add_value(
         "input_range",
         "The least and the greatest value to generate for an input, or to scale an image to.",
         metavar="NAME:LO,HI",
         repeat=True,
+        setup=True,
     )
-    flags.add_value("seed", "For generated inputs.", metavar="N", parse=integer(0), default=0)
-    flags.add_switch("strict", "Generate nothing: every input must be given.")
+    flags.add_value("seed", "For generated inputs.", metavar="N", parse=integer(0), default=0, setup=True)
+    flags.add_switch("strict", "Generate nothing: every input must be given.", setup=True)
 
 
 @hookimpl

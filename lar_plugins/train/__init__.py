@@ -18,33 +18,46 @@ SETTINGS = ("loss", "loss_scale", "loss_reduction", "learning_rate", "freeze", "
 
 @hookimpl
 def lar_add_flags(flags: Flags) -> None:
-    flags.add_switch("train", "Run a training step: the model, a loss, its gradients and an SGD update.")
-    flags.add_switch("nll", "Short for --train --loss nll.")
+    flags.add_switch(
+        "train", "Run a training step: the model, a loss, its gradients and an SGD update.", setup=True
+    )
+    flags.add_switch("nll", "Short for --train --loss nll.", setup=True)
     flags.add_value(
         "loss",
         "nll, mse or l1, against the input `label`. Without a label, l1 is the sum of |output|.",
         metavar="LOSS",
         parse=choice("nll", "l1", "mse"),
         default="mse",
+        setup=True,
     )
-    flags.add_value("loss_scale", "A factor for the loss.", metavar="X", parse=_finite(-math.inf), default=1)
+    flags.add_value(
+        "loss_scale", "A factor for the loss.", metavar="X", parse=_finite(-math.inf), default=1, setup=True
+    )
     flags.add_value(
         "loss_reduction",
         "The sum or the mean of the loss's terms.",
         metavar="HOW",
         parse=choice("sum", "mean"),
         default="sum",
+        setup=True,
     )
-    flags.add_value("learning_rate", "Of the SGD update.", metavar="X", parse=_finite(0), default=0.01)
+    flags.add_value(
+        "learning_rate", "Of the SGD update.", metavar="X", parse=_finite(0), default=0.01, setup=True
+    )
     flags.add_value(
         "freeze",
         "Do not train weights whose name has a match. May be repeated.",
         metavar="REGEX",
         parse=regex,
         repeat=True,
+        setup=True,
     )
     flags.add_value(
-        "accumulate", "Gather the gradients of G iterations for each update.", metavar="G", parse=integer(1)
+        "accumulate",
+        "Gather the gradients of G iterations for each update.",
+        metavar="G",
+        parse=integer(1),
+        setup=True,
     )
     flags.add_output("save_model", "Write the trained model, as .onnx.", kind="model")
 

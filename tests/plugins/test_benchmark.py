@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import lar
+
 from support import ROOT, errors, load_json, parse, run, save, save_ort, warnings
 
 BLOCK = ROOT / "examples" / "block.onnx"
@@ -179,3 +181,19 @@ def test_a_sweep_runs_each_size(cli):
     assert [(point["callers"], point["iterations"]) for point in points] == [(1, 100), (3, 300)]
     (point,) = run(BLOCK, sweep="batch=8")["sweep"]["points"]
     assert point["items_per_second"] == 8 * point["runs_per_second"]
+
+
+def test_a_sweep_passes_on_the_setup_of_any_plugin():
+    seen = []
+
+    class Tuner:
+        def lar_add_flags(self, flags):
+            flags.add_value("tile", "Changes the run.", setup=True)
+            flags.add_switch("chatty", "Does not.")
+
+        def lar_before_load(self, run):
+            seen.append((run.flags["multithread"], run.flags["tile"], run.flags["chatty"]))
+
+    report = lar.run(BLOCK, plugins=[Tuner()], sweep="threads=2,3", tile="8", chatty=True, range=1e4, iter=1)
+    assert seen == [(None, "8", True), (2, "8", False), (3, "8", False)]
+    assert "the sweep's runs are without --range" in report["notes"]
