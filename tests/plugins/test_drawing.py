@@ -160,6 +160,7 @@ def test_colour_shows_time(graph):
     quicker, slower = sorted(spent, key=spent.get)
     assert fills[slower] == "#fda458"
     assert fills[quicker] > fills[slower] or spent[quicker] > 0.9 * spent[slower]  # Paler, unless as slow.
+    assert int(fills[quicker][5:], 16) > 200 or spent[quicker] > 0.2 * spent[slower]
     shares = {lines[-2]: float(lines[-1].split()[-1].rstrip("%")) for lines in drawn.having("operator")}
     assert shares == pytest.approx({name: 100 * spent[name] / sum(spent.values()) for name in spent}, abs=0.1)
 
