@@ -53,8 +53,8 @@ class Flags:
     """Plugins declare flags here, and read them back as `flags["name"]`.
 
     Names are written with underscores; users may type dashes. `common` puts a flag into `--help`.
-    `setup` marks one that decides what is run, or how, as a device or an input's shape does. An option
-    that runs the model anew, like `--sweep`, passes these on.
+    `setup` marks one that decides what is run, or how, as a device or an input's shape does. `--sweep`
+    passes these on to its runs.
     """
 
     def __init__(self) -> None:

@@ -5,8 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import lar
-
 from support import ROOT, errors, load_json, parse, run, save, save_ort, warnings
 
 BLOCK = ROOT / "examples" / "block.onnx"
@@ -194,6 +192,6 @@ def test_a_sweep_passes_on_the_setup_of_any_plugin():
         def lar_before_load(self, run):
             seen.append((run.flags["multithread"], run.flags["tile"], run.flags["chatty"]))
 
-    report = lar.run(BLOCK, plugins=[Tuner()], sweep="threads=2,3", tile="8", chatty=True, range=1e4, iter=1)
+    report = run(BLOCK, plugins=[Tuner()], sweep="threads=2,3", tile="8", chatty=True, range=1e4, iter=1)
     assert seen == [(None, "8", True), (2, "8", False), (3, "8", False)]
     assert "the sweep's runs are without --range" in report["notes"]
