@@ -12,6 +12,8 @@ import lar
 
 from support import errors, extents, fetch_every_tensor, load_json
 
+pytestmark = pytest.mark.slow
+
 SHARDS = 8
 RANDOM = ("bernoulli", "random", "training_dropout", "multinomial")
 

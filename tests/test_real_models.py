@@ -14,7 +14,10 @@ import models
 from support import errors, extents, fetch_every_tensor, load_json, run, warnings
 
 FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
-pytestmark = pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models"),
+]
 
 
 def provide(name):

@@ -11,7 +11,10 @@ import models
 from support import load_json
 
 FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
-pytestmark = pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models"),
+]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,10 @@ import models
 from gradients import gradients, weights_of, with_weights_as_inputs
 
 FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
-pytestmark = pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models"),
+]
 STEP = 1e-3
 """As a share of each weight's size."""
 PARTS = 4

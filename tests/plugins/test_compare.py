@@ -128,7 +128,7 @@ def test_refusals(cli):
     cli(save(), "--compare", other).refused("no output or tensor in common")
 
 
-@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu", marks=pytest.mark.slow)])
 def test_fused_and_rearranged_tensors_are_found(device):
     """A tensor that is traced to the wrong origin would differ, or be skipped."""
     if device == "webgpu":

@@ -66,6 +66,7 @@ def test_it_is_written_when_a_check_fails():
     assert (report["exit_code"], written["operators"][0]["name"]) == (1, "double")
 
 
+@pytest.mark.slow
 def test_the_engines_real_event_cap_is_reported():
     written, report = profile(save(LOOP), input={"trips": 260_000}, iter=1, warmup_iter=0, multithread=1)
     assert written["truncated"]
