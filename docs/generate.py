@@ -1,18 +1,25 @@
 """Write the reference pages from the code: `python docs/generate.py`."""
 
+import ast
 import importlib
 import inspect
 import re
+import textwrap
 from collections.abc import Callable, Iterator
+from enum import Enum
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from types import FunctionType
 
-from lar import hookspecs
+from lar import compat, hookspecs
+from lar.context.inputs import RunInputs
+from lar.context.option import RunPlugins
+from lar.context.progress import Progress
 from lar.flags.arguments import Arguments
-from lar.flags.help import describe
-from lar.runner import Runner
+from lar.runner.help import describe
+from lar.runner.runner import Runner
+from lar.stash import Stash
 
 NOTICE = "<!-- docs/generate.py writes this page from the code. -->"
 MODULES = (
@@ -28,12 +35,32 @@ MODULES = (
     "testing",
     "text",
 )
+ESSENTIALS = {
+    "lar.Flags": "Declaring flags, and reading them",
+    "lar.Option": "The state of a plugin in one run",
+    "lar.Run": "What each hook is given: the model, the inputs, the console and the report",
+    "lar.Iteration": "One run of the model, with its inputs and outputs",
+    "lar.Finding": "Failing the run, or warning",
+    "lar.UsageError": "Refusing bad input",
+    "lar.Feed": "Supplying a data set",
+    "lar.graph.Pass": "Rewriting the graph",
+    "lar.graph.Probe": "Measuring each tensor inside the graph",
+    "lar.testing.Tester": "Testing a plugin, through the fixture `lar_tester`",
+}
+PARTS = {"run.inputs": RunInputs, "run.progress": Progress, "run.stash": Stash}
+INTERNAL = {
+    *("Run.plugins", "Run.open_feed", "Run.refuse_second_executor", "Run.start_timing"),
+    *("RunInputs.reader", "RunInputs.set_feed", "RunInputs.open_feed", "GraphModel.running_plugin"),
+    *("Flags.given_for", "Executor.makes_calls", "Iteration.calls", "Iteration.model_inputs"),
+    *("Progress.call_label", "Progress.call_latencies_ns"),
+}
+"""The members that lar's own packages share, and that are not promised."""
 
 
 def flags() -> Iterator[str]:
     yield from ("# Flags", "", "Each plugin's flags, as `lar --helpfull` shows them.")
     runner = Runner(Arguments())
-    foreign = {one.name for one in runner.plugins.candidates if one.package[0] != "lar"}
+    foreign = {one.name for one in runner.load_plugins().candidates if not one.is_built_in}
     for owner, own in groupby(runner.flags.declarations, key=lambda flag: flag.owner):
         if owner not in foreign:
             yield from ("", f"## {owner}", "", "| Flag | Effect |", "|---|---|")
@@ -55,25 +82,114 @@ def api() -> Iterator[str]:
     yield from (
         "# The public API",
         "",
-        "These names keep working in later releases. Their source has the types and the fields.",
+        "These names keep working in later releases. All else is lar's own.",
+        "",
     )
+    yield from ("## What most plugins need", "", "| Name | For |", "|---|---|")
+    yield from (f"| [`{name}`](#{anchor(name)}) | {purpose} |" for name, purpose in ESSENTIALS.items())
     for name in ("lar", *(f"lar.{module}" for module in MODULES)):
-        module = importlib.import_module(name)
-        yield from ("", f"## `{name}`", "")
-        for member in module.__all__:
-            yield from entry(member, inspect.unwrap(getattr(module, member)), "")
+        module, renamed = importlib.import_module(name), compat.EXPORTS.get(name, {})
+        yield from ("", f"## `{name}`")
+        for member in (member for member in module.__all__ if member not in renamed):
+            yield from describe_export(f"{name}.{member}", getattr(module, member))
+    yield from ("", "## The parts of a run", "", "These classes are reached through `run`, and not imported.")
+    for name, part in PARTS.items():
+        yield from ("", f"### `{name}`", "", summary(part), "", *members(part))
+
+    yield from (
+        "",
+        "## Earlier names",
+        "",
+        "They still work. `lar/compat.py` has what each now stands for.",
+        "",
+    )
+    for name, renamed in compat.EXPORTS.items():
+        yield from (f"- `{name}.{old}` is `{name}.{new}`." for old, new in renamed.items())
+    for name, old in compat.MEMBERS.items():
+        yield f"- `{name}`: {', '.join(f'`{member}`' for member in old if member[0] != '_')}"
 
 
-def entry(name: str, value: object, indent: str) -> Iterator[str]:
-    """A class is followed by its own methods and properties."""
-    is_ours = hasattr(value, "__qualname__") and value.__module__.startswith("lar.")
-    if inspect.isfunction(value):
-        name += f"({', '.join(each for each in inspect.signature(value).parameters if each != 'self')})"
-    summary = (value.__doc__ or "").strip().partition("\n")[0] if is_ours or indent else ""
-    yield f"{indent}- `{name}` {'' if summary.startswith(f'{name}(') else cell(summary)}".rstrip()
-    for member, inner in vars(value).items() if is_ours and inspect.isclass(value) else ():
-        if not member.startswith("_") and isinstance(inner, (FunctionType, property, cached_property)):
-            yield from entry(member, inner, "  ")
+def anchor(name: str) -> str:
+    return name.lower().replace(".", "")
+
+
+def describe_export(path: str, value: object) -> Iterator[str]:
+    value, name = inspect.unwrap(value), path.rpartition(".")[2]
+    yield from ("", f"### `{path}`")
+    if not (hasattr(value, "__qualname__") and value.__module__.startswith("lar.")):
+        return
+    if constructor := signature(value):
+        yield from ("", f"`{name}{constructor}`")
+    if words := summary(value):
+        yield from ("", words)
+    if inspect.isclass(value) and (lines := list(members(value))):
+        yield from ("", *lines)
+
+
+def members(cls: type) -> Iterator[str]:
+    """Yield a line for each field, property and method of the class itself."""
+    (source,) = ast.parse(textwrap.dedent(inspect.getsource(cls))).body
+    init = [line for f in source.body if getattr(f, "name", "") == "__init__" for line in f.body]
+    seen = {"_"}
+    for lines in (source.body, init):
+        for line, following in zip(lines, [*lines[1:], None], strict=False):
+            words = following.value.value if is_docstring(following) else ""
+            for name, annotation in assigned(line, in_class=lines is source.body):
+                if name[0] != "_" and name not in seen and f"{cls.__name__}.{name}" not in INTERNAL:
+                    seen.add(name)
+                    yield f"- `{name}{annotation}` {cell(words.partition(chr(10))[0])}".rstrip()
+    for name, member in vars(cls).items():
+        if (
+            name[0] == "_"
+            or f"{cls.__name__}.{name}" in INTERNAL
+            or name in compat.MEMBERS.get(cls.__name__, ())
+        ):
+            continue
+        if isinstance(member, property | cached_property):
+            yield f"- `{name}` {summary(member)}".rstrip()
+        elif isinstance(member, FunctionType | staticmethod | classmethod):
+            kind = "" if isinstance(member, FunctionType) else f"{type(member).__name__} "
+            function = getattr(cls, name)
+            yield f"- {kind}`{name}{signature(function)}` {summary(function)}".rstrip()
+
+
+def is_docstring(line: ast.stmt | None) -> bool:
+    return isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant)
+
+
+def assigned(line: ast.stmt, *, in_class: bool) -> Iterator[tuple[str, str]]:
+    """Yield the name and the annotation of each field that the line sets."""
+    targets = [line.target] if isinstance(line, ast.AnnAssign) else getattr(line, "targets", [])
+    annotation = f": {ast.unparse(line.annotation)}" if isinstance(line, ast.AnnAssign) else ""
+    for node in (node for target in targets for node in getattr(target, "elts", [target])):
+        if in_class or getattr(getattr(node, "value", None), "id", "") == "self":
+            yield getattr(node, "attr", None) or node.id, annotation
+
+
+def signature(value: object) -> str:
+    """Spell the parameters with their plain defaults. An enumeration and an abstract class have none."""
+    if inspect.isclass(value) and issubclass(value, Enum):
+        return ""
+    if inspect.isclass(value) and value.__init__ is object.__init__ and not hasattr(value, "_fields"):
+        return ""
+    retired = compat.PARAMETERS.get(getattr(value, "__name__", ""), ())
+    words = []
+    for name, parameter in inspect.signature(value).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
+            words.append("*")
+        if name != "self" and name not in retired:
+            default = parameter.default
+            is_plain = isinstance(default, int | float | str | tuple | None)
+            stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
+            words.append(
+                stars + name + ("" if default is parameter.empty else f"={default!r}" if is_plain else "=...")
+            )
+    return f"({', '.join(words)})"
+
+
+def summary(value: object) -> str:
+    words = " ".join((value.__doc__ or "").strip().partition("\n\n")[0].split())
+    return "" if words.startswith(f"{getattr(value, '__name__', '')}(") else cell(words)
 
 
 def cell(words: str) -> str:

@@ -4,30 +4,37 @@ The public API is the `__all__` of this module, and of `lar.devices`, `lar.extra
 `lar.graph`, `lar.page`, `lar.profiles`, `lar.stats`, `lar.tensors`, `lar.testing` and `lar.text`.
 """
 
+from lar import compat
+from lar.analysis.reference import ReferenceModel
 from lar.api import run
+from lar.backends.base import Model
+from lar.backends.mdl import GraphModel
 from lar.console import Console
-from lar.context import Iteration, Run
-from lar.counterpart import Counterpart
+from lar.context.executor import Executor, Need
+from lar.context.feed import Feed
+from lar.context.findings import Finding, ReproCase
+from lar.context.option import Option
+from lar.context.pace import Pace
+from lar.context.rounds import Rounds
+from lar.context.run import Run
 from lar.engine import Engine, Inference
 from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, ModelError, UsageError
-from lar.feed import Feed
 from lar.flags import Flags
-from lar.hookspecs import Option, hookimpl
-from lar.models.base import Model, ModelFacts, Signature, Use
-from lar.models.mdl import GraphModel
+from lar.hookspecs import hookimpl
+from lar.iteration import Iteration
+from lar.onnxfile.facts import ModelFacts, Signature, Use
 from lar.outputs import OutputStore, read_outputs
-from lar.pace import Pace
-from lar.report import Finding, Scene, read_report
-from lar.rounds import Rounds
+from lar.runner.report import read_report
+from lar.stash import Key
 from lar.timeline import Timeline
 from lar.version import VERSION as __version__
 
 __all__ = [
     "Console",
-    "Counterpart",
     "DeviceError",
     "Engine",
     "EngineError",
+    "Executor",
     "ExitCode",
     "Fault",
     "Feed",
@@ -36,16 +43,19 @@ __all__ = [
     "GraphModel",
     "Inference",
     "Iteration",
+    "Key",
     "LarError",
     "Model",
     "ModelError",
     "ModelFacts",
+    "Need",
     "Option",
     "OutputStore",
     "Pace",
+    "ReferenceModel",
+    "ReproCase",
     "Rounds",
     "Run",
-    "Scene",
     "Signature",
     "Timeline",
     "UsageError",
@@ -56,3 +66,4 @@ __all__ = [
     "read_report",
     "run",
 ]
+compat.keep_exports(globals())

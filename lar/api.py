@@ -6,8 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from lar.flags.arguments import Arguments, sole_model
-from lar.runner import Runner
+from lar.flags.arguments import Arguments
+from lar.runner.runner import Runner
+
+
+class _Function(Runner):
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=5)
 
 
 def run(
@@ -23,9 +28,4 @@ def run(
     a `LarError`.
     """
     plugins = [plugins] if isinstance(plugins, str) else plugins
-    arguments = Arguments(keywords=flags)
-    runner = Runner(arguments, plugins)
-    for warning in runner.plugins.warnings:
-        warnings.warn(warning, stacklevel=2)
-    positional = arguments.apply(runner.flags)
-    return runner.run(sole_model(runner.flags, positional, None if model is None else Path(model)))
+    return _Function(Arguments(keywords=flags), plugins, None if model is None else Path(model)).run()

@@ -1,6 +1,5 @@
 """The command: arguments in, exit code out."""
 
-import faulthandler
 import gc
 import io
 import sys
@@ -9,28 +8,29 @@ from collections.abc import Sequence
 from lar.console import Console
 from lar.engine import ENGINE_VERSION
 from lar.errors import ExitCode, explain
-from lar.flags.arguments import Arguments, sole_model
-from lar.flags.help import full_help, plugin_list, short_help
-from lar.runner import Runner
+from lar.flags.arguments import Arguments
+from lar.runner.crashes import CrashWatcher
+from lar.runner.runner import Runner
 from lar.version import VERSION
+
+_QUESTIONS = ("helpfull", "help", "version", "list_plugins", "completion")
 
 
 def command() -> int:
-    """`main`, for a process that does nothing else."""
+    """Do what `main` does, in a process that does nothing else."""
     # The imported modules live to the end. Searching them for garbage would take 5% of a plain run.
     gc.freeze()
-    if "--verbose" in sys.argv:
-        faulthandler.enable()  # A crash in native code then shows what lar had called.
-    return main()
+    with CrashWatcher() as watcher:
+        return main(watcher=watcher)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if argv is None else argv
+def main(argv: Sequence[str] | None = None, *, watcher: CrashWatcher | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    console = Console(verbose="--verbose" in arguments)
+    console = Console(verbose="--verbose" in words)
     try:
-        return _run(arguments, console)
+        return int(_Command(Arguments(words), console, watcher).run()["exit_code"])
     except KeyboardInterrupt:
         console.error("interrupted")
         return ExitCode.INTERRUPTED
@@ -38,32 +38,40 @@ def main(argv: Sequence[str] | None = None) -> int:
         if console.verbose:
             import traceback
 
-            console.log(*traceback.format_exc().splitlines())
+            Console().log(*traceback.format_exc().splitlines())
         error = explain(caught, "lar")
         console.error(error.message, *error.details)
         return error.exit_code
 
 
-def _run(words: Sequence[str], console: Console) -> int:
-    arguments = Arguments(words)
-    runner = Runner(arguments)
-    flags = runner.flags
-    for warning in runner.plugins.warnings:
-        console.log(f"warning: {warning}")
-    positional = arguments.apply(flags)
-    console.verbose = flags["verbose"]
-    if flags["helpfull"]:
-        console.show(*full_help(flags))
-    elif flags["help"]:
-        console.show(*short_help(flags))
-    elif flags["version"]:
-        console.show(f"lar {VERSION} (onnxruntime {ENGINE_VERSION})")
-    elif flags["list_plugins"]:
-        console.show(*plugin_list(flags, runner.plugins.candidates))
-    elif flags["completion"]:
-        from lar.flags.completion import bash_script, zsh_script
+class _Command(Runner):
+    def __init__(self, arguments: Arguments, console: Console, watcher: CrashWatcher | None) -> None:
+        super().__init__(arguments)
+        self.console, self._watcher = console, watcher
 
-        console.show(*(bash_script if flags["completion"] == "bash" else zsh_script)(flags.declarations))
-    else:
-        return int(runner.run(sole_model(flags, positional))["exit_code"])
-    return ExitCode.OK
+    def warn(self, message: str) -> None:
+        self.console.log(f"warning: {message}")
+
+    def enter_stage(self, name: str) -> None:
+        super().enter_stage(name)
+        if self._watcher:
+            self._watcher.enter_stage(name, self.console.verbose)
+
+    def answer(self) -> bool:
+        flags = self.flags
+        if not any(flags[name] for name in _QUESTIONS):
+            return False
+
+        from lar.flags.completion import bash_script, zsh_script
+        from lar.runner.help import full_help, plugin_list, short_help
+
+        if flags["helpfull"] or flags["help"]:
+            lines = full_help(flags) if flags["helpfull"] else short_help(flags)
+        elif flags["version"]:
+            lines = [f"lar {VERSION} (onnxruntime {ENGINE_VERSION})"]
+        elif flags["list_plugins"]:
+            lines = plugin_list(flags, self.plugins.candidates)
+        else:
+            lines = (bash_script if flags["completion"] == "bash" else zsh_script)(flags.declarations)
+        self.console.show(*lines)
+        return True

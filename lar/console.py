@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
+from lar.errors import UsageError
 from lar.text import printable
 
 BAR_DELAY_S = 1.0
@@ -17,8 +18,9 @@ MAX_BAR_COLUMNS = 80
 
 
 class Console:
-    """Each argument of a method is one line. Control characters, and those that the stream's
-    encoding lacks, are spelt out.
+    """The terminal. Each argument of a method is one line.
+
+    Control characters, and those that the stream's encoding lacks, are spelt out.
     """
 
     def __init__(self, *, verbose: bool = False, quiet: bool = False) -> None:
@@ -26,6 +28,7 @@ class Console:
         self.quiet = quiet
         self._bar = ""
         self._has_results = False
+        self._failure: UsageError | None = None
 
     def show(self, *lines: str) -> None:
         """Print a block of results, set off from the block before it."""
@@ -43,6 +46,12 @@ class Console:
 
     def error(self, message: str, *details: str) -> None:
         self._write(sys.stderr, [f"lar: {message}", *(f"  {line}" for line in details)])
+
+    def check_written(self) -> None:
+        """Raise if anything printed was lost, as on a full disk. Until then the work goes on."""
+        self._print(sys.stdout, "")  # A plugin may have printed on its own.
+        if self._failure:
+            raise self._failure
 
     @contextmanager
     def progress(self, label: str, total: int, seconds: float = math.inf) -> Iterator[Callable[[], None]]:
@@ -81,22 +90,26 @@ class Console:
         self._bar = tqdm.format_meter(
             done, total, elapsed, width - 1, label, bar_format="{l_bar}{bar}| " + counts
         )
-        print(f"\r{self._bar}", end="", file=sys.stderr, flush=True)
+        self._print(sys.stderr, f"\r{self._bar}")
 
     def _erase_bar(self) -> None:
         if self._bar:
-            print(f"\r{' ' * len(self._bar)}\r", end="", file=sys.stderr, flush=True)
+            self._print(sys.stderr, f"\r{' ' * len(self._bar)}\r")
             self._bar = ""
 
     def _write(self, stream: TextIO, lines: Iterable[str]) -> None:
         self._erase_bar()
         encoding = getattr(stream, "encoding", None) or "utf-8"
         block = "\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding)
+        self._print(stream, f"{block}\n")
+
+    def _print(self, stream: TextIO, content: str) -> None:
         try:
-            print(block, file=stream, flush=True)
+            print(*filter(None, [content]), end="", file=stream, flush=True)
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows has the latter for a closed pipe.
-                raise
             # `lar ... | head` has seen enough, but still wants its files and its exit code.
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows has the latter for a closed pipe.
+                name = "stderr" if stream is sys.stderr else "stdout"
+                self._failure = self._failure or UsageError(f"cannot write to {name}: {error.strerror}")
             with open(os.devnull, "wb") as sink:
                 os.dup2(sink.fileno(), stream.fileno())

@@ -1,5 +1,6 @@
 """The ways in which a run ends, and the errors that lead to them."""
 
+import errno
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
@@ -63,6 +64,8 @@ def explain(error: BaseException, culprit: str) -> LarError:
         return error
     if isinstance(error, MemoryError):
         return LarError(f"{culprit} ran out of memory", "Try smaller inputs.")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return UsageError(f"cannot write {error.filename or 'the output'}: {error.strerror}")
     return Fault(
         f"a fault in {culprit}: {type(error).__name__}: {error}", "Run with --verbose for the traceback."
     )

@@ -2,37 +2,32 @@
 
 A plugin module implements the first five, and `lar_page_sections`. The option object that it creates
 implements the rest. A function is a hook by its name, and takes only the arguments that it needs.
-Plugins are called in the order of their names, unless they ask for `tryfirst` or `trylast`
-through `lar.hookimpl`. Those of `--plugin` come after the installed ones.
+Each kind of work has its hook, so the order among plugins seldom matters. They are called in the order of
+their names, and those of `--plugin` after the installed ones. `lar.hookimpl` can ask for `tryfirst` or
+`trylast`, or make a wrapper that runs round the others.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from lar.context.option import Option as Option
+
 if TYPE_CHECKING:
+    from lar.backends.base import Model
     from lar.console import Console
-    from lar.context import Iteration, Run
+    from lar.context.run import Run
     from lar.flags import Flags
     from lar.graph import GradientRule
-    from lar.models.base import Model
+    from lar.iteration import Iteration
     from lar.page import Section
 
 hookspec = pluggy.HookspecMarker("lar")
 hookimpl = pluggy.HookimplMarker("lar")
-
-
-class Option:
-    """What a plugin does in one run. Its methods that are named after hooks are called at each stage."""
-
-    flavours: ClassVar[Collection[str] | None] = None
-    """The model flavours that it serves, or None for all. On any other, the run is refused."""
-    is_local: ClassVar[bool] = False
-    """Whether it needs all iterations in the user's own process. With a cluster, the run is then refused."""
 
 
 @hookspec
@@ -64,18 +59,28 @@ def lar_open_model(path: Path, flags: Flags) -> Model | None:
 
 
 @hookspec
+def lar_configure(run: Run) -> None:
+    """Set what your flags say: `run.engine`, `run.pace`, `run.tolerance` or `run.executor`."""
+
+
+@hookspec
 def lar_before_load(run: Run) -> None:
-    """The model is chosen, not read. Set up `run.engine`, and `run.protect` the files to be read."""
+    """The settings are made, and the model is not read yet. Call `run.protect` on each file to be read."""
 
 
 @hookspec
 def lar_after_load(run: Run) -> None:
-    """`run.model.signature` is known. Put inputs into `run.input_sets`, or set `run.feed`."""
+    """`run.model.signature` is known. Put inputs into `run.inputs.sets`, or set `run.feed`."""
+
+
+@hookspec
+def lar_rewrite(run: Run) -> None:
+    """Apply passes to the graph with `run.graph_model.apply`. Every use of the model then carries them."""
 
 
 @hookspec
 def lar_before_outspec(run: Run) -> None:
-    """The last chance to change the model. Rewrite the graph (`tryfirst`), then ask for probes."""
+    """The model is rewritten, and not compiled yet. Ask for probes and walks."""
 
 
 @hookspec
@@ -93,18 +98,27 @@ def lar_after_outspec(run: Run) -> None:
 
 @hookspec(firstresult=True)
 def lar_execute(run: Run) -> bool | None:
-    """Run the iterations and return True, or return None to leave them to the default loop.
+    """Run the iterations in a loop of your own and return True, or return None to leave them to lar's.
 
-    Wrap each of `run.turns()` in `run.begin_iteration` and `run.finish_iteration`, which call the next
-    two hooks. Call `run.warm_up` once the first has begun.
+    A `lar.Executor` is simpler, and says what it offers. A loop of your own wraps each of `run.turns()` in
+    `run.begin_iteration` and `run.finish_iteration`, and calls `run.warm_up` once the first has begun. It is
+    refused if another plugin has set an executor.
     """
 
 
 @hookspec
 def lar_before_iteration(run: Run, iteration: Iteration) -> None:
-    """Replace entries of `iteration.inputs`, or check them (`trylast`). Not timed.
+    """Change the iteration's inputs with `run.replace_inputs`. This is not timed.
 
-    Warm-up calls no hook. It follows this hook's first call, and uses that iteration's inputs.
+    Warm-up calls no hook. It follows the first iteration's checks, and uses that iteration's inputs.
+    """
+
+
+@hookspec
+def lar_check_inputs(run: Run, iteration: Iteration) -> None:
+    """The inputs are final. Check the model on them, as with a probe. This is not timed.
+
+    Plugins are called in reverse order here, so those of `--plugin` come first.
     """
 
 
@@ -144,7 +158,12 @@ def lar_after_run(run: Run) -> None:
 
 @hookspec
 def lar_after_report(run: Run, report: Mapping[str, Any]) -> None:
-    """The report is final, and plain JSON data. Once loading has begun, it is called however the run ends."""
+    """The report is final, and plain JSON data. It is called for every ending that the process survives.
+
+    A plugin that fails here changes the `exit_code` and the `error`, and the others are still called. If the
+    run was refused before its files were known to be safe to write, the flags that name them are unset. If
+    it was refused for its flags, there may be no options, and `run.model` has only a path.
+    """
 
 
 @hookspec

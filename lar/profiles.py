@@ -1,17 +1,19 @@
-"""Profiles of kernels, and running or profiling a graph in pieces."""
+"""Profiles of kernels, and running or profiling the parts of a graph."""
 
-from lar.models.operators import operator_label, tabulate_operators
-from lar.models.piece import Piece, profile_pieces
-from lar.models.survey import Survey
-from lar.models.trace import KernelCall, Lineage, Trace
+from lar import compat
+from lar.profiling.costs import NodeCosts
+from lar.profiling.operators import operator_label, tabulate_operators
+from lar.profiling.submodels import Submodel, profile_submodels
+from lar.profiling.trace import KernelCall, Lineage, Trace
 
 __all__ = [
     "KernelCall",
     "Lineage",
-    "Piece",
-    "Survey",
+    "NodeCosts",
+    "Submodel",
     "Trace",
     "operator_label",
-    "profile_pieces",
+    "profile_submodels",
     "tabulate_operators",
 ]
+compat.keep_exports(globals())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lar.tensors import Array
+from lar.tensors.types import Array
 
 __all__ = [
     "BLOCKS",

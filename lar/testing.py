@@ -11,6 +11,7 @@ import onnx.parser
 import pytest
 
 from lar import api, cli
+from lar.context.run import Run
 
 __all__ = ["Result", "Tester", "lar_tester", "tiny_model"]
 
@@ -52,6 +53,14 @@ class Result:
             assert word in self.err, self.err
 
 
+class _EachInputOnce:
+    """Repeats only make a test slow, but a check must not pass on the first of several inputs alone."""
+
+    def lar_rewrite(self, run: Run) -> None:
+        if not run.feed and run.pace.iterations is None:
+            run.pace.iterations = len(run.inputs.sets)
+
+
 class Tester:
     """Runs lar in this process. A model is a path, a source for `tiny_model`, or a proto."""
 
@@ -69,10 +78,16 @@ class Tester:
 
     @staticmethod
     def run(model: str | os.PathLike[str] | onnx.ModelProto, /, **flags: Any) -> dict[str, Any]:
-        """`lar.run`, by default quiet and for one iteration."""
+        """Call `lar.run` quietly, and return the report.
+
+        Without `iter`, each input set and each item of a feed is run once. `iter=None` gives lar's default.
+        """
         if isinstance(model, onnx.ModelProto) or (isinstance(model, str) and "=>" in model):
             model = Tester.save(model)
-        return api.run(model, **{"iter": 1, "quiet": True, **flags})
+        if "iter" not in flags:
+            given = flags.get("plugins", ())
+            flags["plugins"] = [*([given] if isinstance(given, str) else given), _EachInputOnce()]
+        return api.run(model, **{"quiet": True, **flags})
 
     def command(self, *arguments: object) -> Result:
         """As on the command line."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lar_plugins.train.rules import RULES
+from lar_plugins.transform.train.rules import RULES
 
 GAP = 0.04
 """Between any two values of a case, and from them to the kinks at multiples of it."""

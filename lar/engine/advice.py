@@ -1,7 +1,5 @@
 """What to install for a device, by its short name, and how to mend an installation of the engine."""
 
-from importlib.metadata import distributions
-
 from lar.extras import how_to_install
 
 _CPU, _GPU = "onnxruntime", "onnxruntime-gpu"
@@ -54,6 +52,8 @@ def when_no_engine() -> str:
 
 
 def _installed_builds() -> list[str]:
+    from importlib.metadata import distributions
+
     builds = dict.fromkeys([_CPU, *_BUILDS.values()])
     return [build for build in builds if any(distributions(name=build))]
 

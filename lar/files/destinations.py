@@ -37,6 +37,9 @@ class Destinations:
             self.clashed = True
             raise UsageError(f"--{flag} would overwrite {path}, which this run reads")
 
+    def is_read(self, path: Path) -> bool:
+        return _one_spelling(Path(os.path.realpath(path))) in self._read
+
     def add(self, flag: str, path: Path) -> None:
         """A further file, whose name follows from the flag's value."""
         file = _one_spelling(Path(os.path.realpath(path)))

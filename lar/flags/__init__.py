@@ -2,11 +2,12 @@
 
 from lar.flags.flagfile import format_flagfile
 from lar.flags.pairs import port_pairs, split_pairs
-from lar.flags.registry import Flags
+from lar.flags.registry import Flags, Trait
 from lar.flags.values import choice, integer, number, parse_dims, path, regex, seconds, setting
 
 __all__ = [
     "Flags",
+    "Trait",
     "choice",
     "format_flagfile",
     "integer",

@@ -14,7 +14,7 @@ from typing import Any
 
 from lar.errors import UsageError
 from lar.files.destinations import MODEL_SUFFIXES
-from lar.flags.flagfile import Word, read_flagfile
+from lar.flags.flagfile import Word, locate_flagfile, read_flagfile
 from lar.flags.registry import Declaration, FlagRegistry
 from lar.flags.values import setting
 
@@ -30,6 +30,8 @@ class Arguments:
     def __init__(self, words: Iterable[str] = (), keywords: Mapping[str, Any] = {}) -> None:
         self.files: list[Path] = []
         """The flag files that were read."""
+        self.error: UsageError | None = None
+        """What is wrong with a flag file. The other words are kept, as they may name an old report."""
         self._keywords = {name: value for name, value in keywords.items() if value is not None}
         self._stretches: list[list[Word]] = []
         """A flag takes its value from its own stretch, and so from its own file."""
@@ -46,8 +48,18 @@ class Arguments:
             found += filter(None, (_value_of(name, *pair) for pair in zip_longest(words, words[1:])))
         return [*found, *map(str, _each(self._keywords.get(name, [])))]
 
+    def count_mentions(self, file: Path) -> int:
+        """Return how many of the arguments name the file, alone or as a part of a value."""
+        words = [word.text for stretch in self._stretches for word in stretch]
+        for value in (item for given in self._keywords.values() for item in _each(given)):
+            values = value.values() if isinstance(value, Mapping) else [value]
+            words += (str(each) for each in values if isinstance(each, str | os.PathLike))
+        return sum(any(_is_file(part, file) for part in _possible_paths(word)) for word in words)
+
     def apply(self, flags: FlagRegistry) -> list[Word]:
         """Set the flags, and return the words that belong to none."""
+        if self.error:
+            raise self.error
         positional = [word for stretch in self._stretches for word in _apply_words(flags, stretch)]
         for name, value in self._keywords.items():
             flag = flags.require(name)
@@ -74,14 +86,36 @@ class Arguments:
         self._stretches[-1] += pending
 
     def _include(self, name: Word, open_files: tuple[Path, ...]) -> None:
-        path = (name.file.parent if name.file else Path()) / os.path.expanduser(name.text)
-        identity = Path(os.path.realpath(path))
-        if identity in open_files:
-            raise UsageError(name.locate(f"the flag file {path} includes itself"))
-        if len(self.files) == MAX_FLAGFILES:
-            raise UsageError(name.locate(f"more than {MAX_FLAGFILES} flag files are included"))
-        self.files.append(path)
-        self._expand(read_flagfile(path), (*open_files, identity))
+        if self.error:
+            return
+        try:
+            path = locate_flagfile(name)
+            identity = Path(os.path.realpath(path))
+            if identity in open_files:
+                raise UsageError(name.locate(f"the flag file {path} includes itself"))
+            if len(self.files) == MAX_FLAGFILES:
+                raise UsageError(name.locate(f"more than {MAX_FLAGFILES} flag files are included"))
+            self.files.append(path)
+            self._expand(read_flagfile(path, self._complain), (*open_files, identity))
+        except UsageError as error:
+            self._complain(error)
+
+    def _complain(self, error: UsageError) -> None:
+        self.error = self.error or error
+
+
+def _possible_paths(word: str) -> set[str]:
+    """A path may follow `--flag=` or `name:`, and may be one of several with `;` or `,` between them."""
+    values = {word, word.partition("=")[2]}
+    values |= {part for value in values for part in (*value.split(";"), *value.split(","))}
+    return values | {tail for value in values for tail in (value.partition(":")[2], value.rpartition(":")[2])}
+
+
+def _is_file(spelling: str, file: Path) -> bool:
+    try:
+        return file.samefile(os.path.expanduser(spelling.strip()))
+    except (OSError, ValueError):
+        return False
 
 
 def _each(value: Any) -> list[Any]:

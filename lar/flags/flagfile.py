@@ -1,7 +1,8 @@
 """Splitting a flag file into words, and writing one."""
 
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from lar.text import printable
 
 FORMAT_VERSION = 1
 MAX_BYTES = 10_000_000
+READY_FOLDER, READY_PREFIX = Path(__file__).parent.with_name("configs"), "lar:"
 
 _VERSION_LINE = re.compile(r"#\s*lar flag file, version (\d+)")
 # Unlike in a shell, a backslash is an ordinary character: Windows paths and regexes need it.
@@ -31,7 +33,19 @@ class Word(NamedTuple):
         return f"{self.file}, line {self.line}: {message}" if self.file else message
 
 
-def read_flagfile(path: Path) -> list[Word]:
+def locate_flagfile(name: Word) -> Path:
+    """Return the file that a word names: one of lar's own as `lar:NAME`, or else a path."""
+    path = (name.file.parent if name.file else Path()) / os.path.expanduser(name.text)
+    if not name.text.startswith(READY_PREFIX) or os.path.exists(path):
+        return path
+    ready = {READY_PREFIX + file.stem: file for file in sorted(READY_FOLDER.glob("*.flags"))}
+    if name.text not in ready:
+        raise UsageError(name.locate(f"lar has no flag file {name.text}"), f"It has {', '.join(ready)}.")
+    return ready[name.text]
+
+
+def read_flagfile(path: Path, complain: Callable[[UsageError], None]) -> list[Word]:
+    """Return the file's words. A line with an unclosed quote goes to `complain`, and the rest is read."""
     words = []
     for number, line in enumerate(_read_text(path).splitlines(), 1):
         here = Word("", path, number)
@@ -39,7 +53,8 @@ def read_flagfile(path: Path) -> list[Word]:
             raise UsageError(here.locate(f"a flag file of version {version[1]} needs a newer lar"))
         for piece in _PIECE.finditer(line):
             if piece["unclosed"]:
-                raise UsageError(here.locate(f"the quote {piece['unclosed']} is never closed"))
+                complain(UsageError(here.locate(f"the quote {piece['unclosed']} is never closed")))
+                break
             # A lone backslash is the line continuation of a pasted command.
             if piece["word"] and piece["word"] != "\\":
                 words.append(here._replace(text=_QUOTED.sub(r"\1\2\3", piece["word"])))
@@ -49,8 +64,13 @@ def read_flagfile(path: Path) -> list[Word]:
 def format_flagfile(comment: str, flags: Iterable[Sequence[str]]) -> str:
     """`flags` are pairs of a name and a value."""
     lines = [f"# lar flag file, version {FORMAT_VERSION}", f"# {printable(comment)}"]
-    lines += [f"--{name}{'=' if value.startswith('-') else ' '}{_quoted(value)}" for name, value in flags]
+    lines += [f"--{name}{'=' if needs_equals(value) else ' '}{_quoted(value)}" for name, value in flags]
     return "".join(f"{line}\n" for line in lines)
+
+
+def needs_equals(value: str) -> bool:
+    """Return whether the value would be misread as a word of its own: as a flag, or after a switch."""
+    return value.startswith("-") or value in ("true", "false")
 
 
 def _quoted(value: str) -> str:

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 from lar import text
 from lar.errors import UsageError
 from lar.flags.registry import Flags
 
-if TYPE_CHECKING:
-    from lar.tensors import Port
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+AnyPort = TypeVar("AnyPort", bound=_Named)
 
 # A value runs up to the next semicolon that is not inside double quotes.
 _VALUE = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^;])*')
@@ -42,7 +47,9 @@ def split_pairs(
             position = value.end() + 1
 
 
-def port_pairs(flags: Flags, flag: str, declared: Sequence[Port], noun: str) -> Iterator[tuple[Port, str]]:
+def port_pairs(
+    flags: Flags, flag: str, declared: Sequence[AnyPort], noun: str
+) -> Iterator[tuple[AnyPort, str]]:
     """Each pair of a flag about inputs or outputs, with its port. A sole one needs no name."""
     ports = {port.name: port for port in declared}
     for name, value in split_pairs(flags[flag], ports):

@@ -1,22 +1,35 @@
 """The flags of one run."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from enum import Flag, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from absl import flags as absl_flags
-
-from lar import text
+from lar import compat, text
 from lar.errors import Fault, UsageError
 from lar.files.destinations import MODEL_SUFFIXES, Kind
 from lar.flags.values import path
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Trait(Flag):
+    """What a flag affects. lar goes by this wherever it passes flags on, or compares those of two runs."""
+
+    NONE = 0
+    NUMBERS = auto()
+    """The flag changes what a graph computes from given inputs, or how that is judged."""
+    SPEED = auto()
+    """The flag changes how fast the engine runs a graph."""
+    DRIVER = auto()
+    """The flag concerns the user's own process alone, so workers and reproductions go without it."""
+    DATA = auto()
+    """The flag gives values for the model's inputs."""
+    REPORT = auto()
+    """The flag keeps the report, so results that only a report can show are worth gathering."""
+
+
+class Declaration(NamedTuple):
     name: str
     help: str
     owner: str
@@ -25,16 +38,22 @@ class Declaration:
     aliases: Sequence[str]
     common: bool
     setup: bool
+    traits: Trait
     parse: Callable[[str], Any] = str
     repeat: bool = False
     default: Any = None
 
 
-class _Parsed(absl_flags.ArgumentParser[Any]):
-    """Hands absl a value as it is. Errors in lar's own words need the parsing to happen before."""
+def _switch(value: str) -> bool:
+    if value in ("true", "false"):  # Importing absl would take 5% of a plain run.
+        return value == "true"
 
-    def parse(self, argument: Any) -> Any:
-        return argument
+    from absl.flags import BooleanParser
+
+    try:
+        return BooleanParser().parse(value)
+    except ValueError as error:
+        raise ValueError("expected true or false") from error
 
 
 def _file_path(value: str) -> Path:
@@ -54,21 +73,29 @@ class Flags:
 
     Names are written with underscores; users may type dashes. `common` puts a flag into `--help`.
     `setup` marks one that decides what is run, or how, as a device or an input's shape does. `--sweep`
-    passes these on to its runs.
+    passes these on to its runs, and those with the trait `NUMBERS` or `SPEED`.
     """
 
     def __init__(self) -> None:
-        self._values = absl_flags.FlagValues()
+        self._values: dict[str, Any] = {}
         self._spellings: dict[str, Declaration] = {}
         self._owner = ""
         self._outputs: dict[str, Kind] = {}
         self._as_given: dict[str, Any] = {}
 
     def add_switch(
-        self, name: str, help: str, *, aliases: Sequence[str] = (), common: bool = False, setup: bool = False
+        self,
+        name: str,
+        help: str,
+        *,
+        aliases: Sequence[str] = (),
+        common: bool = False,
+        setup: bool = False,
+        traits: Trait = Trait.NONE,
     ) -> None:
-        self._declare(Declaration(name, help, self._owner, "", aliases, common, setup))
-        absl_flags.DEFINE_boolean(name, False, help, self._values, self._owner)
+        """Declare a flag that takes no value."""
+        self._declare(Declaration(name, help, self._owner, "", aliases, common, setup, traits, _switch))
+        self._values[name] = False
 
     def add_value(
         self,
@@ -82,43 +109,58 @@ class Flags:
         aliases: Sequence[str] = (),
         common: bool = False,
         setup: bool = False,
+        traits: Trait = Trait.NONE,
     ) -> None:
-        """A flag that takes a value. The last one given wins, or with `repeat` all form a list."""
+        """Declare a flag that takes a value. The last one given wins, or with `repeat` all form a list."""
         self._declare(
-            Declaration(name, help, self._owner, metavar, aliases, common, setup, parse, repeat, default)
+            Declaration(
+                name, help, self._owner, metavar, aliases, common, setup, traits, parse, repeat, default
+            )
         )
-        where: dict[str, Any] = {"flag_values": self._values, "module_name": self._owner}
-        if repeat:
-            absl_flags.DEFINE_multi(_Parsed(), absl_flags.ArgumentSerializer(), name, [], help, **where)
-        else:
-            absl_flags.DEFINE(_Parsed(), name, default, help, **where)
+        self._values[name] = [] if repeat else default
 
-    def add_output(self, name: str, help: str, *, kind: Kind = "file", common: bool = False) -> None:
-        """A flag that names a file, a model or a folder to write. It is checked before any work.
+    def add_output(
+        self, name: str, help: str, *, kind: Kind = "file", common: bool = False, traits: Trait = Trait.NONE
+    ) -> None:
+        """Declare a flag that names a file, a model or a folder to write. It is checked before any work.
 
         The kind `results` is for a `lar.files.OutputFolder`.
         """
         parse = {"file": _file_path, "model": _model_path}.get(kind, path)
-        self.add_value(name, help, metavar="DIR" if parse is path else "FILE", parse=parse, common=common)
+        self.add_value(
+            name, help, metavar="DIR" if parse is path else "FILE", parse=parse, common=common, traits=traits
+        )
         self._outputs[name] = kind
 
     def __getitem__(self, name: str) -> Any:
-        return self._values[name].value
+        return self._values[name]
 
     def get(self, name: str) -> Any:
-        """For another plugin's flag: None if that plugin is not there."""
+        """Return the value of another plugin's flag, or None if that plugin is not there."""
         return self[name] if name in self._spellings else None
 
     def given(self, name: str) -> bool:
         return name in self._as_given
 
     def as_given(self, *names: str) -> dict[str, Any]:
-        """Those of them that were given, unparsed, as keywords for `lar.run`. No names: all."""
+        """Return those of these flags, or of all, that were given: unparsed, as keywords for `lar.run`."""
         return {name: self._as_given[name] for name in names or self._as_given if name in self._as_given}
 
     def setup_as_given(self) -> dict[str, Any]:
-        """Like `as_given`, for the flags that any plugin declared with `setup`."""
+        """Return what `as_given` does, for the flags that decide what is run, or how."""
         return {name: value for name, value in self._as_given.items() if self._spellings[name].setup}
+
+    def given_with(self, traits: Trait) -> dict[str, Any]:
+        """Return what `as_given` does, for the flags that have any of these traits."""
+        return {flag.name: self._as_given[flag.name] for flag in self._given() if flag.traits & traits}
+
+    def given_for(self, plugins: Collection[str]) -> dict[str, Any]:
+        """Return what `as_given` does, for these plugins' flags that another run can take too.
+
+        Left out are those that name a file to write, and those with the trait `DRIVER`.
+        """
+        own = (flag for flag in self._given() if flag.owner in plugins and Trait.DRIVER not in flag.traits)
+        return {flag.name: self._as_given[flag.name] for flag in own if flag.name not in self._outputs}
 
     def assign(self, name: str, value: str | Mapping[Any, Any]) -> None:
         """Set a flag as if the user had. Plugins do so only in `lar_locate_model`.
@@ -130,12 +172,14 @@ class Flags:
             if value == "":
                 raise ValueError("expected a value")
             parsed = flag.parse(value) if isinstance(value, str) else value
-            self._values[flag.name].parse([parsed] if flag.repeat else parsed)
         except ValueError as error:
             raise UsageError(f"--{flag.name} {value!r}: {error}") from error
-        except absl_flags.IllegalFlagValueError as error:
-            raise UsageError(f"--{flag.name} {value!r}: expected true or false") from error
+        self._values[flag.name] = [*self._values[flag.name], parsed] if flag.repeat else parsed
         self._as_given[flag.name] = [*self._as_given.get(flag.name, ()), value] if flag.repeat else value
+
+    def _given(self) -> list[Declaration]:
+        """Return them in the order of their declaration, so that a command made of them always repeats."""
+        return [flag for name, flag in self._spellings.items() if name in self._as_given]
 
     def _declare(self, flag: Declaration) -> None:
         for spelling in (flag.name, *flag.aliases):
@@ -150,6 +194,7 @@ class Flags:
                 )
 
 
+@compat.keep_members
 class FlagRegistry(Flags):
     """The framework's side of the flags: who owns them, and setting them."""
 
@@ -175,10 +220,15 @@ class FlagRegistry(Flags):
         )
         raise UsageError(f"unknown flag --{spelling}", *off, *advice or ["lar --helpfull lists every flag."])
 
-    def given_of(self, plugin: str) -> list[str]:
-        """Without the switches that were turned off."""
-        own = (flag.name for flag in self.declarations if flag.owner == plugin)
-        return [name for name in own if self.given(name) and self[name] is not False]
+    def turned_on(self) -> list[Declaration]:
+        """Return the flags that were given, but for the switches that were turned off."""
+        return [flag for flag in self._given() if self[flag.name] is not False]
 
     def outputs(self) -> dict[str, tuple[Path, Kind]]:
         return {name: (self[name], kind) for name, kind in self._outputs.items() if self[name]}
+
+    def withhold_outputs(self) -> None:
+        """Unset the flags that name files to write, as it is not known that those may be written."""
+        for name in self._outputs:
+            self._values[name] = None
+            self._as_given.pop(name, None)

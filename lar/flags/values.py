@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from pathlib import Path
 
 MAX_INTEGER = 2**63 - 1
@@ -17,6 +16,8 @@ def integer(minimum: int = 0, maximum: int = MAX_INTEGER) -> Callable[[str], int
     """A whole number, which may be written like 1e6."""
 
     def parse(text: str) -> int:
+        from decimal import Decimal
+
         try:
             value = Decimal(text)
             if minimum <= value <= maximum and value == int(value):

@@ -1,38 +1,41 @@
 """A model's graph, and probes that measure inside it.
 
-Its modules are imported on first use. `Probe`, `Merge`, `Readings` and `Alarm` are light. The others
+Its modules are imported on first use. `Pass`, `Probe`, `Merge`, `Readings` and `Alarm` are light. The others
 import onnx, which a plugin should put off until its flags are set.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
+from lar import compat
+
 if TYPE_CHECKING:
     from lar.graph.backward import Backward, GradientRule, Gradients, Operand
     from lar.graph.builder import Builder, Ref
     from lar.graph.extraction import embed_weights, extract
     from lar.graph.folding import foldable_nodes
+    from lar.graph.passes import Pass
     from lar.graph.probe import Alarm, Merge, Probe, Readings
-    from lar.graph.structure import Graph, Node, Scope, Tensor
-    from lar.graph.walk import Sighting, Step, Walk
+    from lar.graph.structure import Graph, Node, Scope, Tensor, read_stored
+    from lar.graph.walk import FetchedTensor, Step, Walk
     from lar.graph.watch import Watch
-    from lar.graph.weights import read_stored
 
 __all__ = [
     "Alarm",
     "Backward",
     "Builder",
+    "FetchedTensor",
     "GradientRule",
     "Gradients",
     "Graph",
     "Merge",
     "Node",
     "Operand",
+    "Pass",
     "Probe",
     "Readings",
     "Ref",
     "Scope",
-    "Sighting",
     "Step",
     "Tensor",
     "Walk",
@@ -43,13 +46,26 @@ __all__ = [
     "read_stored",
 ]
 
-# The light one first.
-_MODULES = ("probe", "structure", "builder", "backward", "folding", "weights", "extraction", "watch", "walk")
+compat.keep_exports(globals())
+
+# The light ones first.
+_MODULES = (
+    "passes",
+    "probe",
+    "structure",
+    "builder",
+    "backward",
+    "folding",
+    "extraction",
+    "watch",
+    "walk",
+)
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        name = compat.EXPORTS[__name__].get(name, name)
         modules = (vars(importlib.import_module(f"{__name__}.{module}")) for module in _MODULES)
         return next(members[name] for members in modules if name in members)

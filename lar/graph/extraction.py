@@ -1,6 +1,7 @@
 """A model made of some of a graph's nodes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,7 +9,7 @@ import onnx
 from lar.graph.inference import type_proto
 from lar.graph.normalize import stored_tensors
 from lar.graph.structure import Graph, Node, Tensor
-from lar.graph.weights import read_content
+from lar.graph.weights import read_external
 from lar.tensors import DTYPES, Port, Value
 
 
@@ -69,7 +70,7 @@ def embed_weights(model: onnx.ModelProto, graph: Graph) -> int:
     added = 0
     for stored in stored_tensors(model.graph):
         if stored.data_location == onnx.TensorProto.EXTERNAL:
-            stored.raw_data = content = read_content(stored, graph)
+            stored.raw_data = content = read_external(stored, (graph.data_folder or Path()).joinpath)
             added += len(content)
             stored.ClearField("external_data")
             stored.ClearField("data_location")

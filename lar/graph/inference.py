@@ -8,9 +8,9 @@ import onnx
 from lar.engine import Engine
 from lar.errors import EngineError
 from lar.graph.normalize import subgraphs, weights
-from lar.models.outline import read_type
-from lar.models.wire import Message
+from lar.onnxfile.outline import read_type
 from lar.tensors import DTYPES, Port
+from lar.wire import Message
 
 
 def infer_types(model: onnx.ModelProto, engine: Engine) -> dict[str, Port]:

@@ -33,7 +33,7 @@ def trip_column(depth: int) -> str:
 
 
 @dataclass
-class Table:
+class ReadingTable:
     probe: Probe
     tensors: list[Tensor] = field(default_factory=list)
     columns: dict[str, Ref] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Table:
         return ops.constant(np.full(len(self.tensors), self.merge_of(column).neutral))
 
 
-def instrument(graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> tuple[Source, list[Table]]:
+def instrument(graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> tuple[Source, list[ReadingTable]]:
     """Return the probed model and its tables, whose columns are among its outputs."""
     copier = _Copier(graph, wanted)
     tables = copier.copy_main(set().union(*wanted.values()))
@@ -101,7 +101,7 @@ class _Copier:
         self.model.opset_import.extend(opset for opset in graph.proto.opset_import if opset.domain)
         self.model.opset_import.add(domain="", version=self._opset)
 
-    def copy_main(self, needed: set[Tensor]) -> list[Table]:
+    def copy_main(self, needed: set[Tensor]) -> list[ReadingTable]:
         """Copy the main graph as far as the last tensor that is needed."""
         end = max((tensor.main_position + 1 for tensor in needed), default=0)
         main, target = self._graph.main, self.model.graph
@@ -117,13 +117,13 @@ class _Copier:
 
     def _copy_scope(
         self, scope: Scope, nodes: Sequence[Node], target: onnx.GraphProto, ops: Builder, depth: int
-    ) -> list[Table]:
+    ) -> list[ReadingTable]:
         """Return one table for each probe that measures in the scope or below it."""
         target.name = scope.proto.name
         for part in ("input", "output", "value_info", "initializer", "sparse_initializer"):
             getattr(target, part).extend(getattr(scope.proto, part))
         rows: dict[Probe, dict[Tensor, Mapping[str, Ref]]] = {probe: {} for probe in self._wanted}
-        tables: list[Table] = []
+        tables: list[ReadingTable] = []
 
         def measure(tensors: Sequence[Tensor]) -> None:
             for probe, wanted in self._wanted.items():
@@ -142,7 +142,7 @@ class _Copier:
         by_probe = ([table for table in tables if table.probe is probe] for probe in self._wanted)
         return [_stack(ops, parts) for parts in by_probe if parts]
 
-    def _copy_bodies(self, node: Node, copy: onnx.NodeProto, ops: Builder, depth: int) -> list[Table]:
+    def _copy_bodies(self, node: Node, copy: onnx.NodeProto, ops: Builder, depth: int) -> list[ReadingTable]:
         graphs = {attribute.name: attribute.g for attribute in copy.attribute if attribute.HasField("g")}
         bodies = []
         for scope in node.bodies:
@@ -164,21 +164,23 @@ def _fresh_names(graph: Graph) -> Iterator[str]:
     return (name for number in itertools.count() if (name := f"lar:{number}") not in graph.tensors)
 
 
-def _info(ref: Ref, table: Table) -> onnx.ValueInfoProto:
+def _info(ref: Ref, table: ReadingTable) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(ref.name, onnx.TensorProto.DOUBLE, [len(table.tensors)])
 
 
-def _tabulate(ops: Builder, probe: Probe, rows: Mapping[Tensor, Mapping[str, Ref]]) -> Table:
+def _tabulate(ops: Builder, probe: Probe, rows: Mapping[Tensor, Mapping[str, Ref]]) -> ReadingTable:
     tensors = list(rows)
     columns = {name: ops.concat([row[name] for row in rows.values()]) for name in probe.readings}
     ones = ops.constant(np.ones(len(tensors)))
     alarm = probe.alarm(ops, tensors, columns)
-    return Table(probe, tensors, {**columns, RAN: ones, ALARM: ops.cast(alarm, "float64") if alarm else ones})
+    return ReadingTable(
+        probe, tensors, {**columns, RAN: ones, ALARM: ops.cast(alarm, "float64") if alarm else ones}
+    )
 
 
-def _stack(ops: Builder, parts: Sequence[Table]) -> Table:
+def _stack(ops: Builder, parts: Sequence[ReadingTable]) -> ReadingTable:
     """Join tables. Each column is a node's own output, as the outputs of a graph must be."""
-    stacked = Table(parts[0].probe, [tensor for part in parts for tensor in part.tensors])
+    stacked = ReadingTable(parts[0].probe, [tensor for part in parts for tensor in part.tensors])
     for column in dict.fromkeys(column for part in parts for column in part.columns):
         pieces = (part.columns.get(column) or part.neutral(ops, column) for part in parts)
         stacked.columns[column] = ops("Concat", *pieces, axis=0)
@@ -189,10 +191,10 @@ def _pass_out(
     node: onnx.NodeProto,
     branches: Sequence[tuple[onnx.GraphProto, Builder]],
     own: onnx.GraphProto,
-    table: Table,
-) -> Table:
+    table: ReadingTable,
+) -> ReadingTable:
     """Make one branch's table an output of the If. The other branch answers with neutral values."""
-    outside = Table(table.probe, table.tensors)
+    outside = ReadingTable(table.probe, table.tensors)
     for column, ref in table.columns.items():
         for branch, ops in branches:
             answer = ref if branch is own else ops("Identity", table.neutral(ops, column))
@@ -203,8 +205,8 @@ def _pass_out(
 
 
 def _carry(
-    node: onnx.NodeProto, outer: Builder, body: onnx.GraphProto, ops: Builder, table: Table, depth: int
-) -> Table:
+    node: onnx.NodeProto, outer: Builder, body: onnx.GraphProto, ops: Builder, table: ReadingTable, depth: int
+) -> ReadingTable:
     """Make a body's table part of the state of its Loop or Scan."""
     size, trip = len(table.tensors), trip_column(depth)
     kept = {column: ops.fresh("float64") for column in (*table.columns, trip)}
@@ -217,7 +219,7 @@ def _carry(
     # A Loop's state follows its trip count and its condition.
     first_input, first_output = (2, 1) if node.op_type == "Loop" else (0, 0)
     node.input.extend([""] * (first_input - len(node.input)))
-    outside = Table(table.probe, table.tensors)
+    outside = ReadingTable(table.probe, table.tensors)
     for column, state in kept.items():
         if op_type := _MERGE_OPS.get(table.merge_of(column)):
             merged = ops(op_type, state, fresh[column])

@@ -7,7 +7,7 @@ import onnx.parser
 
 from lar.engine import Engine, Source
 from lar.graph.structure import Graph
-from lar.models.kernels import BLOCKED_DOMAIN as DOMAIN
+from lar.onnxfile.facts import BLOCKED_DOMAIN as DOMAIN
 from lar.tensors import Array
 
 

@@ -13,8 +13,8 @@ from lar.graph.layout import mark_blocked
 from lar.graph.lineage import trace_lineage
 from lar.graph.normalize import normalize, stored_tensors, subgraphs
 from lar.graph.structure import Graph
-from lar.models.diagnosis import MAX_NESTING, open_onnx
-from lar.models.skeleton import read_skeleton
+from lar.onnxfile.diagnosis import MAX_NESTING, open_onnx
+from lar.onnxfile.skeleton import read_skeleton
 from lar.tensors import Array
 
 MAX_REPLACED_BYTES = 2 * 10**9

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import onnx
 
-from lar.models.diagnosis import check_nesting
+from lar.onnxfile.diagnosis import check_nesting
 
 
-class Call(NamedTuple):
+class FunctionCall(NamedTuple):
     node: str
     function: str
 
@@ -24,7 +24,7 @@ class Label(NamedTuple):
     """How the user's file knows a node or a tensor."""
 
     name: str
-    calls: tuple[Call, ...] = ()
+    calls: tuple[FunctionCall, ...] = ()
     """The calls that were inlined between its scope and it, outermost first."""
 
 
@@ -88,7 +88,7 @@ class _Frame:
 
     keys: ChainMap[str, str]
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
-    calls: tuple[Call, ...] = ()
+    calls: tuple[FunctionCall, ...] = ()
     call_prefix: str = ""
     """Leads the key of everything in a function."""
     place_prefix: str = ""
@@ -158,7 +158,7 @@ class _Normalizer:
                     frame,
                     keys=ChainMap(),
                     attributes={a.name: a for a in (*function.attribute_proto, *attributes)},
-                    calls=(*frame.calls, Call(node.name or made_up, function.name)),
+                    calls=(*frame.calls, FunctionCall(node.name or made_up, function.name)),
                     call_prefix=f"{key}/",
                     place_prefix=f"{key}/",
                 )

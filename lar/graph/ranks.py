@@ -4,12 +4,9 @@ onnx's inference loses the rank at the first Reshape to a computed shape, and ne
 bound survives: the sum of anything and a tensor of rank 3 has at least rank 3.
 """
 
-from __future__ import annotations
+from collections.abc import Iterable, Mapping
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from lar.graph.structure import Graph, Node, Tensor
+import onnx
 
 _ENGINE_DOMAINS = ("", "com.microsoft", "com.microsoft.nchwc")
 # These take a batch, channels, and at least one more axis.
@@ -24,20 +21,19 @@ _KEEPS_RANK = frozenset({
 })  # fmt: skip
 
 
-def least_ranks(graph: Graph) -> dict[Tensor, int]:
-    """Tensors of which nothing is known are left out."""
-    ranks = {tensor: len(tensor.stored.dims) for tensor in graph.tensors.values() if tensor.stored}
-    for info in graph.main.proto.input:
-        ranks[graph.tensors[info.name]] = len(info.type.tensor_type.shape.dim)
-    for node in graph.nodes:
-        if node.inputs and node.outputs and node.proto.output[0] and node.proto.domain in _ENGINE_DOMAINS:
-            ranks[node.outputs[0]] = _of_first_output(
-                node, [ranks.get(t, 0) if t else 0 for t in node.inputs]
-            )
+def least_ranks(
+    main: onnx.GraphProto, stored: Mapping[str, onnx.TensorProto], nodes: Iterable[onnx.NodeProto]
+) -> dict[str, int]:
+    """Return the bounds by key, for the weights and the nodes of all scopes. Unknown ones are left out."""
+    ranks = {key: len(weight.dims) for key, weight in stored.items()}
+    ranks |= {info.name: len(info.type.tensor_type.shape.dim) for info in main.input}
+    for node in nodes:
+        if node.input and node.output and node.output[0] and node.domain in _ENGINE_DOMAINS:
+            ranks[node.output[0]] = _of_first_output(node, [ranks.get(key, 0) for key in node.input])
     return ranks
 
 
-def _of_first_output(node: Node, inputs: list[int]) -> int:
+def _of_first_output(node: onnx.NodeProto, inputs: list[int]) -> int:
     if node.op_type in _SPATIAL:
         return 3
     if node.op_type in _BROADCASTING:
@@ -49,5 +45,5 @@ def _of_first_output(node: Node, inputs: list[int]) -> int:
     if node.op_type == "Gather":
         return sum(inputs) - 1
     if node.op_type == "Transpose":
-        return max([inputs[0], *(len(attribute.ints) for attribute in node.proto.attribute)])
+        return max([inputs[0], *(len(attribute.ints) for attribute in node.attribute)])
     return 0

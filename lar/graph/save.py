@@ -1,4 +1,4 @@
-"""Writing the user's model again, with other values for some of its weights."""
+"""Writing a model with all its weights, of which some may have other values."""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -17,10 +17,13 @@ ALIGNMENT = 4096
 
 
 def save_with_weights(
-    source: Path, weights: Mapping[str, Array], locate: Callable[[str], Path], path: Path, data: Path | None
+    model: onnx.ModelProto,
+    weights: Mapping[str, Array],
+    locate: Callable[[str], Path],
+    path: Path,
+    data: Path | None,
 ) -> None:
-    """`locate` finds the source's external data. With `data`, large raw tensors go there."""
-    model = onnx.ModelProto.FromString(source.read_bytes())
+    """Fill in the model and write it. `locate` finds its external data. Large tensors go into `data`."""
     replaced = {id(stored): stored for stored in model.graph.initializer if stored.name in weights}
 
     def filled() -> Iterator[onnx.TensorProto]:

@@ -6,7 +6,7 @@ them, and remember the names that the user knows them by.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,17 +15,18 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
-from lar import text
+from lar import compat, text
 from lar.engine import Engine, Source
+from lar.errors import ModelError
 from lar.graph.inference import infer_types
-from lar.graph.normalize import Call, Label, Labels, normalize, subgraphs, weights
+from lar.graph.normalize import FunctionCall, Label, Labels, normalize, subgraphs, weights
 from lar.graph.ranks import least_ranks
-from lar.graph.weights import read_stored
-from lar.models.base import RANDOM_OPS
-from lar.tensors import DType, Port
+from lar.graph.weights import read_chunks
+from lar.onnxfile.facts import RANDOM_OPS
+from lar.stash import Stash
+from lar.tensors import Array, DType, Port
 
 Kind = Literal["input", "weight", "constant", "computed", "argument"]
-Phase = Literal["forward", "loss", "backward", "update"]
 
 # For each kind of dropout, the input that can switch it to training.
 _TRAINING_INPUT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
@@ -109,6 +110,7 @@ class Tensor:
         return self.producer.place(trips) if self.producer else self.scope.place(trips)
 
 
+@compat.keep_members
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
     """An operator of the user's file, or a kernel of the optimised graph."""
@@ -122,7 +124,7 @@ class Node:
     scope: Scope
     position: int
     """In its scope's order of execution."""
-    calls: tuple[Call, ...]
+    calls: tuple[FunctionCall, ...]
     inputs: list[Tensor | None] = field(default_factory=list)
     """None where an optional one is left out."""
     outputs: list[Tensor] = field(default_factory=list)
@@ -131,12 +133,8 @@ class Node:
     """For a kernel of the optimised graph, the user's nodes whose work it does."""
     only_converts: bool = False
     """Whether the engine added it to change a tensor's layout, precision or device."""
-    phase: Phase = "forward"
-    """Its part in a training step."""
-    serves: Node | None = None
-    """The node whose gradient it helps to compute or, for an update, the first that reads the weight."""
-    stage: int | None = None
-    """In a pipeline, the number of its device."""
+    meta: Stash = field(default_factory=Stash, kw_only=True)
+    """What features note of the node. A rewrite of the graph keeps that."""
 
     @property
     def names(self) -> list[str]:
@@ -213,7 +211,7 @@ class Scope:
 
 
 class Graph:
-    """Read it, and change it only through `GraphModel.edit`."""
+    """A model's nodes and tensors. Change it only through `GraphModel.apply` or `GraphModel.edit`."""
 
     def __init__(
         self, proto: onnx.ModelProto, labels: Labels, data_folder: Path | None, engine: Engine
@@ -235,7 +233,9 @@ class Graph:
 
     @cached_property
     def least_ranks(self) -> dict[Tensor, int]:
-        return least_ranks(self)
+        stored = {key: tensor.stored for key, tensor in self.tensors.items() if tensor.stored}
+        ranks = least_ranks(self.proto.graph, stored, (node.proto for node in self.nodes))
+        return {self.tensors[key]: rank for key, rank in ranks.items()}
 
     @cached_property
     def is_random(self) -> bool:
@@ -254,16 +254,23 @@ class Graph:
         proto.CopyFrom(self.proto)
         return proto
 
-    def revised(self, proto: onnx.ModelProto, engine: Engine | None = None) -> Graph:
-        """The graph of an edited copy of `proto`."""
+    def revised(
+        self, proto: onnx.ModelProto, engine: Engine | None = None, stand_ins: Mapping[str, str] = {}
+    ) -> Graph:
+        """Return the graph of an edited copy of `proto`.
+
+        `stand_ins` has, for an added node, the key of the node whose name it is to go by.
+        """
         proto, labels = normalize(proto)
         labels.nodes |= self._labels.nodes
+        labels.nodes |= {added: self._labels.nodes.get(key) or Label(key) for added, key in stand_ins.items()}
         labels.tensors |= self._labels.tensors
         revised = Graph(proto, labels, self.data_folder, engine or self.engine)
         nodes = {node.key: node for node in revised.nodes}
-        for old in self.nodes:
-            if new := nodes.get(old.key):
-                new.phase, new.serves = old.phase, old.serves and nodes.get(old.serves.key)
+        for old in (old for old in self.nodes if old.key in nodes):
+            for key in old.meta:
+                note = old.meta[key]
+                nodes[old.key].meta[key] = nodes.get(note.key) if isinstance(note, Node) else note
         return revised
 
     def _index(self, proto: onnx.GraphProto, owner: Node | None, attribute: str) -> Scope:
@@ -297,3 +304,22 @@ class Graph:
         is_inlined = bool(calls) or not key.startswith(name)
         self.tensors[key] = Tensor(key, name, key if is_inlined else name, kind, scope)
         return self.tensors[key]
+
+
+def read_stored(tensor: Tensor) -> Iterator[Array]:
+    """Yield a weight's or a constant's elements in flat chunks, so that its size costs no memory.
+
+    Of a sparse one, only the stored elements are read.
+    """
+    stored = tensor.stored
+    if stored is None:
+        assert tensor.kind == "constant" and tensor.producer
+        value = onnx.helper.get_attribute_value(tensor.producer.proto.attribute[0])
+        if not isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            yield np.array(value, tensor.dtype.numpy if tensor.dtype else None).ravel()
+            return
+        stored = value.values if isinstance(value, onnx.SparseTensorProto) else value
+    try:
+        yield from read_chunks(stored, tensor.scope.graph.data_folder or Path())
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot read the weight {tensor.name}: {error}") from error

@@ -11,10 +11,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from lar import compat
 from lar.engine import Inference, Source
 from lar.errors import EngineError
 from lar.graph.builder import Builder, Ref
@@ -25,10 +26,8 @@ from lar.graph.plan import Segment, carried_outputs, plan_scope
 from lar.graph.probe import Merge, Probe
 from lar.graph.structure import Graph, Node, Scope, Tensor
 from lar.graph.watch import Watch
+from lar.iteration import Iteration
 from lar.tensors import Array, Value
-
-if TYPE_CHECKING:
-    from lar.context import Iteration
 
 MAX_KEPT_SESSIONS = 64
 """Each has threads of its own."""
@@ -48,7 +47,7 @@ class Step(NamedTuple):
     """Run the nodes behind this step once more on the same inputs, and return those of its tensors."""
 
 
-class Sighting(NamedTuple):
+class FetchedTensor(NamedTuple):
     """One tensor's value in one trip."""
 
     tensor: Tensor
@@ -71,6 +70,7 @@ class SizeProbe(Probe):
         return {"elements": ops("ReduceProd", ops("Shape", ops.ref(tensor)))}
 
 
+@compat.keep_members
 class Walk:
     """Gives tensors in the order asked for, where a loop's run of them comes once for each trip.
 
@@ -112,11 +112,11 @@ class Walk:
                 self._sessions.clear()
             self._fixed.clear()
 
-    def sightings(self, iteration: Iteration, *, keep: bool = False) -> Iterator[Sighting]:
-        """The same, a tensor at a time."""
+    def fetch(self, iteration: Iteration, *, keep: bool = False) -> Iterator[FetchedTensor]:
+        """Walk the graph as `steps` does, and yield one tensor at a time."""
         for step in self.steps(iteration, keep=keep):
             for tensor in list(step.values):
-                yield Sighting(tensor, step.trips, step.values.pop(tensor))
+                yield FetchedTensor(tensor, step.trips, step.values.pop(tensor))
 
     def _update_plan(self, iteration: Iteration, keep: bool) -> None:
         shapes = {name: getattr(value, "shape", None) for name, value in iteration.inputs.items()}

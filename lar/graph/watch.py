@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lar.engine import Inference, Source
-from lar.graph.instrument import ALARM, RAN, Table, instrument, obstacle, trip_column
+from lar.graph.instrument import ALARM, RAN, ReadingTable, instrument, obstacle, trip_column
 from lar.graph.probe import Alarm, Probe, Readings
 from lar.graph.structure import Graph, Tensor
+from lar.iteration import Iteration
 from lar.tensors.types import Array
-
-if TYPE_CHECKING:
-    from lar.context import Iteration
 
 
 class Watch:
@@ -62,7 +59,7 @@ class Observer:
         self._watches: dict[Probe, Watch] = {}
         self._resting: set[Watch] = set()
         self._infer: Inference | None = None
-        self._tables: list[Table] = []
+        self._tables: list[ReadingTable] = []
         self._iteration: Iteration | None = None
         self._seen: dict[Probe, tuple[list[Tensor], dict[str, Array]]] = {}
 

@@ -6,43 +6,15 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from lar.errors import ModelError
 from lar.tensors.types import DTYPES, Array
 
-if TYPE_CHECKING:
-    from lar.graph.structure import Graph, Tensor
-
 CHUNK_BYTES = 1 << 20
-
-
-def read_stored(tensor: Tensor) -> Iterator[Array]:
-    """Yield a weight's or a constant's elements in flat chunks, so that its size costs no memory.
-
-    Of a sparse one, only the stored elements are read.
-    """
-    stored = tensor.stored
-    if stored is None:
-        assert tensor.kind == "constant" and tensor.producer
-        value = onnx.helper.get_attribute_value(tensor.producer.proto.attribute[0])
-        if not isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-            yield np.array(value, tensor.dtype.numpy if tensor.dtype else None).ravel()
-            return
-        stored = value.values if isinstance(value, onnx.SparseTensorProto) else value
-    try:
-        yield from _read(stored, tensor.scope.graph.data_folder or Path())
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read the weight {tensor.name}: {error}") from error
-
-
-def read_content(stored: onnx.TensorProto, graph: Graph) -> bytes:
-    """The raw bytes of a tensor with external data."""
-    return read_external(stored, (graph.data_folder or Path()).joinpath)
 
 
 def read_external(stored: onnx.TensorProto, locate: Callable[[str], Path]) -> bytes:
@@ -58,7 +30,7 @@ def _open_data(stored: onnx.TensorProto, locate: Callable[[str], Path]) -> Itera
         yield file
 
 
-def _read(stored: onnx.TensorProto, data_folder: Path) -> Iterator[Array]:
+def read_chunks(stored: onnx.TensorProto, data_folder: Path) -> Iterator[Array]:
     if stored.data_location != onnx.TensorProto.EXTERNAL:
         yield numpy_helper.to_array(stored).ravel()
         return

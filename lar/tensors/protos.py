@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from lar.errors import UsageError
-from lar.models.wire import Message, TensorField, WireError
 from lar.tensors.types import Port, Value
+from lar.wire import Message, TensorField, WireError
 
 MAX_BYTES = 2**31 - 2**16
 """Of a protobuf message, less room for a name."""

@@ -1,7 +1,6 @@
 """Values written as text: JSON files and literals."""
 
 import ast
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,8 @@ _WORDS = {"true": True, "false": False, "null": None, "nan": math.nan, "inf": ma
 
 
 def read_json(path: Path) -> Any:
+    import json
+
     def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries: dict[str, Any] = {}
         for key, value in pairs:

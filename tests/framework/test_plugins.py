@@ -2,13 +2,13 @@
 
 import os
 import re
-from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lar
+from lar_plugins import BUILT_INS
 
 from support import save, spawn, warnings
 
@@ -215,9 +215,7 @@ def test_an_option_without_a_state_is_named_when_a_run_is_resumed():
     assert "plugin Forgetful covers the run only from iteration 2" in notes
 
 
-@pytest.mark.parametrize(
-    "name", [point.name for point in entry_points(group="lar") if point.dist.name == "lar"]
-)
+@pytest.mark.parametrize("name", BUILT_INS)
 def test_any_built_in_can_be_switched_off(cli, name):
     model = save("g (float[batch,1] x) => (float[batch,1] y) { a = Neg(x) y = Exp(a) }")
     np.save("x.npy", np.ones((2, 1), np.float32))

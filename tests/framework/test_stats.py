@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lar import stats
-from lar_plugins.benchmark.doubts import doubts
+from lar_plugins.performance.benchmark.doubts import doubts
 
 
 @given(st.lists(st.integers(1, 10**10), min_size=2, max_size=150))

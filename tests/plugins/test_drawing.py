@@ -15,9 +15,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lar import text
-from lar_plugins.drawing import layout
-from lar_plugins.drawing.dot import to_dot
-from lar_plugins.drawing.sketch import Arrow, Box, Cluster, Sketch
+from lar_plugins.reporting.drawing import layout
+from lar_plugins.reporting.drawing.dot import to_dot
+from lar_plugins.reporting.drawing.sketch import Arrow, Box, Cluster, Sketch
 
 from support import ROOT, f32, load_json, parse, run, save
 
@@ -46,7 +46,9 @@ class Drawn:
     def __init__(self, source):
         jobs = json.dumps([[source, ["drawn.svg", "drawn.dot_json"]]]).encode()
         subprocess.run(
-            [sys.executable, "-P", ROOT / "lar_plugins/drawing/graphviz_job.py"], input=jobs, check=True
+            [sys.executable, "-P", ROOT / "lar_plugins/reporting/drawing/graphviz_job.py"],
+            input=jobs,
+            check=True,
         )
         self.objects = json.loads(Path("drawn.dot_json").read_bytes())["objects"]
         self.svg = ElementTree.parse("drawn.svg")

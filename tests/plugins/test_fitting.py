@@ -2,6 +2,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -84,5 +85,5 @@ def test_without_time_nothing_beats_the_default(cli):
 @given(st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), min_size=1))
 def test_a_written_flag_file_is_read_back(value):
     Path("f.flags").write_text(format_flagfile("a\n--iter 3", [("name", value)]), "utf-8")
-    words = [word.text for word in read_flagfile(Path("f.flags"))]
+    words = [word.text for word in read_flagfile(Path("f.flags"), pytest.fail)]
     assert words in (["--name", value], [f"--name={value}"])

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from lar_plugins.train.rules import RULES
+from lar_plugins.transform.train.rules import RULES
 
 from gradient_cases import CASES, Dice, Fixed
 from gradients import central_difference, gradients, with_weights_as_inputs

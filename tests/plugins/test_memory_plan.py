@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lar_plugins.memory_plan.lifetimes import Block
-from lar_plugins.memory_plan.packing import pack
+from lar_plugins.performance.memory_plan.lifetimes import Allocation
+from lar_plugins.performance.memory_plan.packing import pack
 
 from generated import Generated
 from support import fetch_every_tensor, load_json, parse, run, save, warnings
@@ -65,11 +65,11 @@ def test_sizes_are_those_of_the_real_tensors(seed):
 )
 def test_no_two_blocks_that_live_at_once_overlap(shapes):
     blocks = [
-        Block("", "weight" if is_weight else "activation", size, *sorted(ends))
+        Allocation("", "weight" if is_weight else "activation", size, *sorted(ends))
         for size, *ends, is_weight in shapes
     ]
     total = pack(blocks, 10)
-    assert_apart([{name: getattr(block, name) for name in Block.__slots__} for block in blocks])
+    assert_apart([{name: getattr(block, name) for name in Allocation.__slots__} for block in blocks])
     assert total <= sum(block.size + 63 for block in blocks if block.kind == "activation")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lar.models.wire import Message, encode
+from lar.wire import Message, encode
 
 from support import load_json, run
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lar_plugins.pipeline.cuts import SLACK, choose_cuts
+from lar_plugins.execution.pipeline.cuts import SLACK, choose_cuts
 
 from pipelines import expansion, hops, tangle
 from support import parse, run

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lar
-from lar_plugins.profile import option
+from lar_plugins.performance.profile import option
 
 from support import f32, load_json, save, save_ort, spawn, warnings
 

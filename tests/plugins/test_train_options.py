@@ -134,7 +134,7 @@ def test_binaries_give_the_first_weights_and_the_labels():
 
 
 def test_a_sweep_times_training_steps():
-    with pytest.raises(lar.UsageError, match="--sweep thread=2: --train"):
+    with pytest.raises(lar.UsageError, match=r"--sweep thread=2: --nll .* excludes --thread"):
         run(BLOCK, nll=True, sweep="thread=2")
     assert len(run(BLOCK, nll=True, sweep="batch=1,4")["sweep"]["points"]) == 2
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lar
+
 from support import ROOT, errors, load_json, run, save
 
 BLOCK = ROOT / "examples/block.onnx"

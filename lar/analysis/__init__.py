@@ -1,0 +1,1 @@
+"""What several built-in plugins share. Only `ReferenceModel` is part of the public API."""

@@ -1,0 +1,1 @@
+"""Comparing two models tensor by tensor, as they really run."""

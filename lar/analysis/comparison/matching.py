@@ -1,0 +1,129 @@
+"""Which tensors of two running graphs hold the same values of the user's."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from lar.analysis.comparison.quantisation import Quantisation, float_key, quantisation_of
+from lar.backends.mdl import GraphModel
+from lar.errors import EngineError
+from lar.graph import Graph, Tensor
+from lar.tensors import Value
+
+
+class View(NamedTuple):
+    """Where the values of one of the user's tensors can be had."""
+
+    tensor: Tensor
+    quantisation: Quantisation | None = None
+    """Set if it is read as the floats that it stands for."""
+
+    @property
+    def is_rearranged(self) -> bool:
+        """Whether it may be in another layout. The engine renames it for that, or merges two Transposes."""
+        origin, kernel = self.tensor.origin, self.tensor.producer
+        if origin is None or origin in origin.scope.graph.main.outputs:
+            return self.is_renamed
+        return self.is_renamed or (
+            kernel is not None and kernel.op_type == "Transpose" and kernel.only_converts
+        )
+
+    @property
+    def is_renamed(self) -> bool:
+        return self.tensor.origin is not None and self.tensor.origin.key != self.tensor.key
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether nothing in its name says which of the user's tensors it is."""
+        origin = self.tensor.origin
+        return origin is not None and f"_{origin.key}_" not in f"_{self.tensor.key}_"
+
+    def dequantised(self) -> "View":
+        return View(self.tensor, quantisation_of(self.tensor))
+
+    def read(self, value: Value) -> Value:
+        if not isinstance(value, np.ndarray):
+            return value
+        if self.quantisation:
+            return self.quantisation.undo(value)
+        # The CPU runs chains of float16 operators in float32, where nothing overflows.
+        if (origin := self.tensor.origin) and origin.dtype and origin.dtype.name == "float16":
+            with np.errstate(over="ignore"):
+                return value.astype(np.float16, copy=False)
+        return value
+
+
+class Side:
+    """One model, as it really runs."""
+
+    def __init__(self, model: GraphModel) -> None:
+        self.model = model
+        self.is_as_written = False
+        """Whether its fusions are lost, as the engine could not hand over its graph."""
+        try:
+            self.graph = model.graph if _runs_as_written(model) else model.optimized_graph
+        except EngineError:
+            model.inference()  # If the model itself is refused, that is the error.
+            self.graph, self.is_as_written = model.graph, True
+
+        self.views: dict[str, View] = {}
+        """By the key of the user's tensor."""
+        outputs = set(self.graph.main.outputs)
+        for tensor in self.graph.tensors.values():
+            origin = tensor if self.graph is model.graph else tensor.origin
+            is_made = tensor.kind == "computed" or tensor in outputs
+            if origin and is_made and origin.producer and len(origin.loops) == len(tensor.loops):
+                is_first = origin.key not in self.views and not tensor.is_internal
+                # The engine may move a QuantizeLinear to before the node.
+                is_first = is_first and (tensor.is_float or not origin.is_float)
+                if is_first or tensor.key == origin.key:
+                    self.views[origin.key] = View(tensor)
+
+    def stand_ins(self, other: "Side") -> Iterator[tuple[str, str, View]]:
+        """The quantised tensors that replace float ones of the other side: both keys, and the view."""
+        for key, view in self.views.items():
+            replaced = float_key(self.model.graph.tensors[key], other.model.graph, self.views)
+            if replaced and (view := view.dequantised()).quantisation:
+                yield key, replaced, view
+
+
+class Pair(NamedTuple):
+    subject: Tensor
+    """Of the model as written."""
+    ours: View
+    theirs: View
+
+
+def match(ours: Side, theirs: Side, outputs: Mapping[str, str]) -> list[Pair]:
+    """In the order of the model as written. `outputs` has the reference's name for each of the model's."""
+    written = ours.model.graph.tensors
+    their_views = theirs.views | {replaced: view for _, replaced, view in theirs.stand_ins(ours)}
+    wanted = {key: (view, outputs.get(key, key)) for key, view in ours.views.items()}
+    for key, replaced, view in ours.stand_ins(theirs):
+        # A float tensor that is gone from the model goes by the one that took its place.
+        wanted[replaced if replaced in written else key] = (view, replaced)
+    pairs: list[Pair] = []
+    taken: set[Tensor] = set()
+    for subject in written.values():
+        if subject.key in wanted:
+            mine, their_key = wanted[subject.key]
+            other = their_views.get(their_key)
+            is_free = other and taken.isdisjoint((mine.tensor, other.tensor))
+            if other and is_free and len(other.tensor.loops) == len(subject.loops):
+                taken.update((mine.tensor, other.tensor))
+                pairs.append(Pair(subject, *_in_real_terms(mine, other)))
+    return pairs
+
+
+def _in_real_terms(*views: View) -> tuple[View, ...]:
+    """Two quantised tensors may hold the same values on different scales."""
+    dequantised = tuple(view.dequantised() for view in views)
+    return dequantised if all(view.quantisation for view in dequantised) else views
+
+
+def _runs_as_written(model: GraphModel) -> bool:
+    """Even without optimisation, the engine changes the layout for a device, and float16 to float32."""
+    graph: Graph = model.graph
+    is_plain = model.engine.optimization == "none" and model.engine.device.is_cpu
+    return is_plain and not any(t.dtype and t.dtype.name == "float16" for t in graph.tensors.values())

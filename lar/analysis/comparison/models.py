@@ -1,0 +1,119 @@
+"""Comparing a model with a reference, over any number of input sets."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Protocol, runtime_checkable
+
+from lar.analysis.comparison import blame
+from lar.analysis.comparison.lockstep import Lockstep, Measure
+from lar.analysis.comparison.matching import Side
+from lar.analysis.reference import ReferenceModel
+from lar.backends.mdl import GraphModel
+from lar.console import Console
+from lar.graph import Tensor
+from lar.iteration import Iteration
+from lar.tensors import Discrepancy, Tolerance, Value
+
+
+@runtime_checkable
+class TensorSource(Protocol):
+    """A model without an ONNX graph that yields inner tensors all the same, under the ONNX model's names."""
+
+    def tensor_names(self) -> Collection[str]: ...
+
+    def named_tensors(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]: ...
+
+
+class ModelComparison:
+    """Compares every tensor that both sides have. With a closed box, those are the outputs."""
+
+    def __init__(self, model: GraphModel, reference: ReferenceModel, tolerance: Tolerance) -> None:
+        """The reference has been loaded. Make this before the model is compiled, so that probes share."""
+        self._model, self._reference, self._tolerance = model, reference, tolerance
+        self.outputs = {name: port.name for name, port in reference.pair_outputs().items()}
+        """The reference's name for each of the model's outputs that it has."""
+        self.totals: dict[Tensor, Discrepancy] = {}
+        self.on_measure: Callable[[Measure], None] = lambda _: None
+        self.loses_fusions = False
+        """Whether a side's tensors are from its graph as written, as the engine could not save its own."""
+        self.inner: list[Tensor] = []
+        """The tensors that are compared one by one, apart from the outputs of whole runs."""
+        self.skipped: dict[Tensor, str] = {}
+        self._lockstep: Lockstep | None = None
+
+        if isinstance(reference.model, GraphModel):
+            ours = Side(model)
+            with reference.blamed():
+                theirs = Side(reference.model)
+            self._lockstep = Lockstep(ours, theirs, reference, self.outputs)
+            self.loses_fusions = ours.is_as_written or theirs.is_as_written
+            self.inner, self.skipped = [pair.subject for pair in self._lockstep.pairs], self._lockstep.skipped
+        elif isinstance(reference.model, TensorSource):
+            offered = set(reference.model.tensor_names())
+            made = (t for node in model.graph.main.nodes for t in node.outputs if t.kind == "computed")
+            self.inner = [tensor for tensor in made if tensor.key in offered]
+            self._walk = model.walk(self.inner)
+
+    def compare(self, iteration: Iteration, console: Console, *, keep: bool) -> dict[Tensor, Measure]:
+        """Add one input set to the totals, and return each tensor's first failure in it.
+
+        `keep` holds on to the sessions for another.
+        """
+        failures = self._gather(self._walked(iteration, console, keep))
+        # A whole run also reuses memory. Its random operators cannot be seeded, though.
+        if not (failures or self._model.graph.is_random):
+            failures = self._gather(self._from_whole_runs(iteration, keep))
+        if not keep:
+            self._reference.model.release()
+        return failures
+
+    def _gather(self, measures: Iterable[Measure]) -> dict[Tensor, Measure]:
+        failures: dict[Tensor, Measure] = {}
+        seen: dict[Tensor, Discrepancy] = {}
+        for measure in measures:
+            seen.setdefault(measure.subject, Discrepancy(self._tolerance)).merge(measure.discrepancy)
+            self.on_measure(measure)
+            if not measure.discrepancy.passed:
+                failures.setdefault(measure.subject, measure)
+        if failures and self._lockstep:
+            for tensor in blame.mistaken(self._model.graph, seen, self._lockstep.renamed):
+                self.skipped[tensor] = "renamed by the engine, and not found for sure"
+                del seen[tensor], failures[tensor]
+        for tensor, discrepancy in seen.items():
+            self.totals.setdefault(tensor, Discrepancy(self._tolerance)).merge(discrepancy)
+        return failures
+
+    def _walked(self, iteration: Iteration, console: Console, keep: bool) -> Iterator[Measure]:
+        if self._lockstep:
+            measures = self._lockstep.measures(iteration, self._tolerance, keep)
+        else:
+            measures = self._from_source(iteration, keep)
+        with console.progress("comparing", len(self.inner)) as advance:
+            for measure in measures:
+                yield measure
+                if not any(measure.trips):
+                    advance()
+
+    def _from_source(self, iteration: Iteration, keep: bool) -> Iterator[Measure]:
+        source = self._reference.model
+        if not (self.inner and isinstance(source, TensorSource)):
+            return
+        fed = self._reference.feed(iteration.inputs)
+        with self._reference.blamed():
+            theirs = source.named_tensors(fed)
+        for tensor, trips, value in self._walk.fetch(iteration, keep=keep):
+            yield Measure(tensor, trips, Discrepancy(self._tolerance).add(theirs[tensor.key], value))
+
+    def _from_whole_runs(self, iteration: Iteration, keep: bool) -> Iterator[Measure]:
+        """Yield only what tells more than the walk has."""
+        reference = self._reference
+        fed = reference.feed(iteration.inputs)
+        with reference.blamed():
+            theirs = reference.model.outputs_for(fed)
+        if not keep:
+            reference.model.release()
+        ours, walked = self._model.outputs_for(iteration.inputs), set(self.inner)
+        for name, their_name in self.outputs.items():
+            tensor = self._model.graph.tensors[name]
+            discrepancy = Discrepancy(self._tolerance).add(theirs[their_name], ours[name])
+            if not (discrepancy.passed and tensor in walked):
+                yield Measure(tensor, (), discrepancy)

@@ -1,0 +1,71 @@
+"""The kernels of a benchmark or a profile, and their time by type and by module."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from lar import text
+from lar.page import Block, Column, Section, Table
+from lar.shared.results import ProfiledKernels
+
+MODULE_DEPTH = 3
+SHARE = Column("share", lambda percent: f"{percent:.1f}%", bar=True)
+TIME = Column("a run", lambda microseconds: text.duration(microseconds / 1e3))
+
+Entry = Mapping[str, Any]
+
+
+class OperatorSection(Section):
+    """A page shows only the first of these, as each profile of a run has the same kernels."""
+
+
+def section(key: str, kernels: ProfiledKernels) -> Section:
+    return OperatorSection(key, "Operators", list(_blocks(*kernels)), rank=30)
+
+
+def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
+    if not entries:
+        return
+    yield f"{text.count(len(entries), 'kernel')}, over {text.count(runs, 'run')} with the profiler on."
+    yield _kernels(entries, runs)
+    yield _sums(entries, runs, "type", lambda entry: entry["op_type"])
+    if any(map(_module, entries)):
+        yield _sums(entries, runs, "module", lambda entry: _module(entry) or "(no module)")
+
+
+def _kernels(entries: Sequence[Entry], runs: int) -> Table:
+    columns: list[Column | str] = [
+        *("order", SHARE, TIME, "type", "node", "fused with it", Column("MACs", text.magnitude)),
+        *("output", "calls", "provider"),
+    ]
+    in_order = sorted(entries, key=lambda entry: entry["start_us"])
+    rows = [
+        (
+            *(order, entry["percent"], entry["total_us"] / runs, entry["op_type"]),
+            entry["main_node"] or f"{entry['name']} (added by the engine)",
+            [name for name in entry["source_nodes"] if name != entry["main_node"]] or None,
+            entry["macs"],
+            " ".join(map(text.shape, entry["output_shapes"])),
+            entry["calls"] / runs,
+            entry["provider"].removesuffix("ExecutionProvider"),
+        )
+        for order, entry in enumerate(in_order)
+    ]
+    return Table(columns, sorted(rows, key=lambda row: -row[1]))
+
+
+def _sums(entries: Sequence[Entry], runs: int, noun: str, key: Callable[[Entry], str]) -> Table:
+    groups: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[key(entry)].append(entry)
+    rows = [
+        (name, sum(e["percent"] for e in group), sum(e["total_us"] for e in group) / runs, len(group))
+        for name, group in groups.items()
+    ]
+    return Table([noun, SHARE, TIME, "kernels"], sorted(rows, key=lambda row: -row[1]), f"Time by {noun}")
+
+
+def _module(entry: Entry) -> str:
+    """A benchmark has its own, at the depth that the user chose."""
+    module = text.module_of(entry["main_node"] or "", MODULE_DEPTH)
+    return module and entry.get("module", module)

@@ -1,0 +1,186 @@
+"""What every flavour of model offers."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from lar import compat
+from lar.backends.supplements import Supplements
+from lar.engine import CPU, ENGINE_VERSION, Engine, Inference, Session, Source
+from lar.errors import UsageError
+from lar.graph.passes import AppliedPass
+from lar.onnxfile.facts import ModelFacts, Signature, Use
+from lar.tensors import Port, Value
+from lar.timeline import Timeline
+
+if TYPE_CHECKING:
+    from lar.profiling.trace import Trace
+
+
+@compat.keep_members
+class Model(ABC):
+    """A model of any flavour, which implements `read` and `inference`, and as much of the rest as it can."""
+
+    flavour: ClassVar[str]
+    way_out: ClassVar[str] = "Give lar the .onnx file of this model."
+    """The advice for a user whose option this flavour does not serve."""
+    serves_as: ClassVar[str] = ""
+    """Another flavour whose options it serves: `lite`, if it honours all the settings in `engine`."""
+    can_profile: ClassVar[bool] = False
+    """Whether it implements `profile`."""
+
+    applied_passes: Sequence[AppliedPass] = ()
+    """The rewrites that make it differ from its file, in order. Those of `mode_flag` are not among them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.supplements = Supplements()
+        """Set its files before loading, and its weights before anything reads the graph."""
+        self.signature = Signature()
+        self.mode_flag = ""
+        """The flag, such as `--train`, that makes it do something else than its file. Set it before load."""
+        self.internal: set[str] = set()
+        """Inputs and outputs that the mode added for its own use, such as weights in training."""
+        self.notes: list[str] = []
+        """What `read` has to tell the user."""
+        self.load_ms: float | None = None
+        """How long the engine took to load the model that is timed. `inference` sets it."""
+        self.ignores_device = False
+        """Whether the engine, having loaded it, is known to run none of it on the device."""
+
+    @property
+    def visible(self) -> Signature:
+        """The signature without the internal ports: what the user gives and is shown."""
+        groups = (self.signature.inputs, self.signature.outputs, self.signature.defaults)
+        return Signature(*([port for port in ports if port.name not in self.internal] for ports in groups))
+
+    def follow(self, leader: Model) -> None:
+        """Before loading: be the same model as another of the same file."""
+        self.supplements = leader.supplements
+
+    def load(self, engine: Engine, timeline: Timeline) -> None:
+        self.engine, self.timeline = engine, timeline
+        self.signature = self.read()
+
+    @abstractmethod
+    def read(self) -> Signature:
+        """Read as much as it takes to know the inputs and outputs. `self.engine` is set by now."""
+
+    def compile(self) -> None:
+        """Have the engine accept the model. It cannot be changed after this."""
+        self.inference()
+
+    @abstractmethod
+    def inference(self) -> Inference:
+        """The function to time: from inputs by name to outputs in the signature's order.
+
+        It is asked for more than once, so keep what it loads until `release`. Several threads may call the
+        function at once. That must not write to its inputs, nor later to the arrays that it has returned.
+        """
+
+    def prepare(self, callers: int, inputs: Mapping[str, Value]) -> None:  # noqa: B027
+        """Before the timed runs: get ready for so many threads to call at once, on inputs like these."""
+
+    def outputs_for(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        """One untimed run."""
+        return dict(
+            zip((port.name for port in self.signature.outputs), self.inference()(inputs), strict=True)
+        )
+
+    def save_optimized(self, path: Path) -> None:
+        """Write the model as the engine runs it. Weights that lie apart go into PATH.data."""
+        raise UsageError(f"the {self.flavour} flavour cannot be saved", self.way_out)
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        """Run each input set with the profiler on. The first `warmup` of them do not count."""
+        raise UsageError(f"the {self.flavour} flavour cannot be profiled", self.way_out)
+
+    def facts(self) -> ModelFacts:
+        return ModelFacts()
+
+    def uses(self, inputs: Collection[str]) -> Mapping[str, Sequence[Use]]:
+        """Where these inputs go, for those that it is known of."""
+        return {}
+
+    def weights(self) -> Sequence[Port]:
+        """Those that `supplements` can replace."""
+        return ()
+
+    def data_files(self) -> Collection[Path]:
+        """The files beside `path` that the model reads."""
+        return ()
+
+    def release(self) -> None:  # noqa: B027
+        """Free the memory of `inference`, which loads the model again if it is called later."""
+
+    def close(self) -> None:
+        """Free whatever the model holds."""
+        self.release()
+
+    def describe_engine(self, engine: Engine) -> dict[str, Any]:
+        """For the report's `environment`: what runs the model, and with which settings."""
+        return {"device": CPU.name, "threads": engine.threads, "core_ids": list(engine.cores)}
+
+    def describe(self) -> dict[str, Any]:
+        def ports(declared: Sequence[Port]) -> list[dict[str, Any]]:
+            return [{"name": port.name, "dtype": port.type_name, "shape": port.shape} for port in declared]
+
+        return {
+            "path": self.path,
+            "flavour": self.flavour,
+            "inputs": ports(self.visible.inputs),
+            "outputs": ports(self.visible.outputs),
+            **({"passes": [each.name for each in self.applied_passes]} if self.applied_passes else {}),
+        }
+
+
+class EngineModel(Model):
+    """A model that onnxruntime runs."""
+
+    can_profile = True
+    _session: Session | None = None
+
+    @abstractmethod
+    def _source(self) -> Source:
+        """What the timed session is made from."""
+
+    def inference(self) -> Inference:
+        return self._timed_session().inference()
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        from lar.profiling.trace import record_trace
+
+        return record_trace(
+            lambda folder: self.engine.open(self._source(), profile_in=folder), input_sets, warmup
+        )
+
+    def save_optimized(self, path: Path) -> None:
+        is_apart = bool(self.data_files()) and path.suffix.lower() != ".ort"
+        self.engine.open(self._source(), save_as=path, save_weights_apart=is_apart)
+
+    def describe_engine(self, engine: Engine) -> dict[str, Any]:
+        return super().describe_engine(engine) | {
+            "onnxruntime": ENGINE_VERSION,
+            "device": engine.device.name,
+            "providers": list(dict.fromkeys([engine.device.provider, CPU.provider])),
+            "provider_options": engine.provider_options,
+            "session_options": {**engine.attributes, **engine.config},
+            "opt_level": engine.optimization,
+        }
+
+    def release(self) -> None:
+        self._session = None
+
+    def _timed_session(self) -> Session:
+        if self._session is None:
+            source = self._source()
+            with self.timeline.span("model", "load the session"):
+                start = time.perf_counter()
+                self._session = self.engine.open(source)
+                self.load_ms = (time.perf_counter() - start) * 1e3
+            self.ignores_device = self._session.ignores(self.engine.device)
+        return self._session

@@ -1,0 +1,230 @@
+"""The mdl flavour: an ONNX graph that options can read, probe and rewrite.
+
+`lar.graph` imports onnx, so it is imported only when an option asks for the graph.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lar.backends.base import Model
+from lar.backends.onnx_file import OnnxFileModel
+from lar.engine import Engine, Inference, Source
+from lar.errors import EngineError
+from lar.graph.passes import AppliedPass, Pass, digest_of, is_marked_applied
+from lar.onnxfile.facts import Signature
+from lar.tensors import Array, Value
+from lar.wire import Message
+
+if TYPE_CHECKING:
+    import onnx
+
+    from lar.graph import Graph, Probe, Tensor, Walk, Watch
+    from lar.graph.watch import Observer
+    from lar.profiling.trace import Trace
+
+
+class GraphModel(OnnxFileModel):
+    """An ONNX model whose graph options can read, probe and rewrite."""
+
+    flavour = "mdl"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._rewritten: Source | None = None
+        self._leader: GraphModel | None = None
+        self._followers: list[GraphModel] = []
+        """The copies that have been read, and have to take on each later rewrite."""
+        self.running_plugin: Callable[[], str] = lambda: ""
+        """Returns the name of the plugin that is at work, for the record of its rewrites."""
+        self._shared: dict[Graph, Observer] = {}
+        self._is_compiled = False
+        self._scratch = ExitStack()
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The model as written, with its functions inlined and its nodes in order."""
+        with self.timeline.span("model", "read the graph"):
+            return self._read_graph()
+
+    @cached_property
+    def optimized_graph(self) -> Graph:
+        """The kernels that the engine really runs. Each knows the user's nodes behind it."""
+        return self._optimize(self.engine)
+
+    def apply(self, rewrite: Pass) -> None:
+        """Rewrite the graph. Every copy of the model follows, and so do workers and checkpoints."""
+        if not self._holds_already(rewrite.name):
+            proto = self._copy_to_edit()
+            self._commit(rewrite.name, proto, rewrite.rewrite(proto) or {})
+
+    @contextmanager
+    def edit(self, name: str = "") -> Iterator[onnx.ModelProto]:
+        """Yield a copy of `graph.proto` to change. When the block ends, it is applied as a pass.
+
+        The pass has this name, or else that of the plugin.
+        """
+        name = name or f"plugin {self.running_plugin()}".strip()
+        proto = self._copy_to_edit()
+        yield proto
+        if not self._holds_already(name):
+            self._commit(name, proto, {})
+
+    def derive(self, *rewrites: Pass) -> GraphModel:
+        """Return a loaded copy, with these passes applied to it alone. It is closed when this model is."""
+        variant = GraphModel(self.path)
+        self._scratch.callback(variant.close)
+        variant.supplements, variant.running_plugin = self.supplements, self.running_plugin
+        variant.engine, variant.timeline = self.engine, self.timeline
+        variant._take_after(self)
+        for rewrite in rewrites:
+            variant.apply(rewrite)
+        return variant
+
+    def save(self, path: Path, data: Path | None = None, weights: Mapping[str, Array] = {}) -> None:
+        """Write the graph as it is now, with its rewrites, and with `weights` in place of its own.
+
+        With `data`, a file beside the model, large weights go there. A model of over 2 GB needs that.
+        """
+        from lar.graph.save import save_with_weights
+
+        folder = self.graph.data_folder or Path()
+        save_with_weights(self.graph.copy_proto(), weights, folder.joinpath, path, data)
+
+    def follow(self, leader: Model) -> None:
+        super().follow(leader)
+        self._leader = leader if isinstance(leader, GraphModel) else None
+
+    def read(self) -> Signature:
+        if (leader := self._leader) and self not in leader._followers:
+            leader._followers.append(self)
+            if leader._rewritten:
+                self._take_after(leader)
+        elif self._rewritten and self.graph.engine is not self.engine:
+            self._take_after(self)  # A variant is loaded again, with other settings.
+        return super().read()
+
+    def watch(self, probe: Probe, graph: Graph | None = None) -> Watch:
+        """Measure tensors of `graph`, or else of the graph as written.
+
+        Probes asked for before compiling share one session. A later one gets its own.
+        """
+        from lar.graph.watch import Observer
+
+        graph = graph or self.graph
+        if self._is_compiled or graph not in self._shared:
+            observer = Observer(graph, self._open_probed)
+            self._scratch.callback(observer.release)
+            if self._is_compiled:
+                return observer.add(probe)
+            self._shared[graph] = observer
+        return self._shared[graph].add(probe)
+
+    def walk(self, tensors: Sequence[Tensor], graph: Graph | None = None, *, shares: int = 1) -> Walk:
+        """Fetch these tensors of `graph`, or else of the graph as written, whole and a few at a time.
+
+        It holds `engine.tensor_budget` divided by `shares`. 0 shares set no limit, and save a pass.
+        """
+        from lar.graph.walk import Walk
+
+        graph = graph or self.graph
+        budget = self.engine.tensor_budget / shares if shares else math.inf
+        return Walk(graph, tensors, budget, lambda probe: self.watch(probe, graph), self._open_segment)
+
+    def compile(self) -> None:
+        self._is_compiled = True
+        # With probes, the timed session waits until it is needed. A check that is done by then has
+        # released its own, and the two never take up memory together.
+        if not [observer for observer in self._shared.values() if observer.compile()]:
+            super().compile()
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        from lar.profiling.graphs import profile_graph
+
+        return profile_graph(self, self._optimize, super().profile, input_sets, warmup)
+
+    def close(self) -> None:
+        super().close()
+        self._scratch.close()
+
+    def _copy_to_edit(self) -> onnx.ModelProto:
+        if any(model._is_compiled or model._shared for model in (self, *self._followers)):
+            raise RuntimeError("the graph must be edited before it is watched or compiled, in lar_rewrite")
+        return self.graph.copy_proto()
+
+    def _holds_already(self, name: str) -> bool:
+        if is_held := is_marked_applied(self.graph.proto, name):
+            self.notes.append(f"{self.path} already holds the rewrite {name!r}, so that is not applied again")
+        return is_held
+
+    def _commit(self, name: str, proto: onnx.ModelProto, stand_ins: Mapping[str, str]) -> None:
+        self._become(self.graph.revised(proto, stand_ins=stand_ins))
+        if name != self.mode_flag:
+            applied = AppliedPass(name, self.running_plugin(), digest_of(self.graph.proto))
+            self.applied_passes = (*self.applied_passes, applied)
+        for follower in self._followers:
+            follower._take_after(self)
+
+    def _take_after(self, other: GraphModel) -> None:
+        self.mode_flag, self.internal = other.mode_flag, other.internal
+        self.applied_passes = other.applied_passes
+        self._become(other.graph.revised(other.graph.proto, self.engine))
+
+    def _become(self, graph: Graph) -> None:
+        self.graph = graph
+        vars(self).pop("optimized_graph", None)
+        self._rewritten = graph.source()
+        self._session = None
+        self.signature = super().read()
+
+    def _optimize(self, engine: Engine) -> Graph:
+        import tempfile
+
+        from lar.graph.load import optimize_graph
+
+        graph = self.graph
+        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
+        with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
+            return optimize_graph(graph, folder, engine)
+
+    def _open(self) -> AbstractContextManager[Message]:
+        if self._rewritten and isinstance(self._rewritten.model, bytes):
+            return nullcontext(Message(self._rewritten.model))
+        return super()._open()
+
+    def _source(self) -> Source:
+        return self._rewritten or super()._source()
+
+    def _open_probed(self, source: Source, outputs: Sequence[str]) -> Inference:
+        with self.timeline.span("model", "load a probed session"), self._blaming("adding probes"):
+            infer = self.engine.open(source, optimize=False, purpose="probing").inference(outputs)
+
+        def infer_probed(inputs: Mapping[str, Value]) -> Sequence[Value]:
+            with self._blaming("adding probes", inputs):
+                return infer(inputs)
+
+        return infer_probed
+
+    def _open_segment(self, source: Source) -> Inference:
+        with self.timeline.span("model", "load a segment"), self._blaming("cutting it into segments"):
+            return self.engine.open(source, optimize=False, purpose="stepping").inference()
+
+    @contextmanager
+    def _blaming(self, step: str, inputs: Mapping[str, Value] | None = None) -> Iterator[None]:
+        """When a copy of the model fails, report the original's own failure if it has one."""
+        try:
+            yield
+        except EngineError as error:
+            super().compile()
+            if inputs is not None:
+                if error.nodes and error.nodes[-1]:
+                    raise  # One of the model's own nodes, as only probes are unnamed in a copy.
+                self.inference()(inputs)
+            raise EngineError(
+                f"onnxruntime accepts the model, but not after {step}", *error.details
+            ) from error

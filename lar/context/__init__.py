@@ -1,0 +1,1 @@
+"""What hooks are given: the run and its parts."""

@@ -1,0 +1,64 @@
+"""Where each iteration's inputs come from."""
+
+from typing import Any
+
+from lar import compat, text
+from lar.context.feed import Feed, FeedReader
+from lar.errors import UsageError
+from lar.onnxfile.facts import Signature
+from lar.tensors import Value
+
+
+class RunInputs:
+    """The values that a run gives to the model: fixed sets, a feed, and outputs that are carried over."""
+
+    def __init__(self) -> None:
+        self.sets: list[dict[str, Value]] = [{}]
+        """The iterations take these in turn. With a feed, its first values are among them."""
+        self.origins: dict[str, str] = {}
+        """Where the inputs that were not generated are from."""
+        self.carried: dict[str, str] = {}
+        """For each input that takes the last iteration's output, that output."""
+        self.carried_values: dict[str, Value] = {}
+        """What the last finished iteration left for those inputs. Before the first, `sets` has them."""
+        self.repeats_feed = False
+        """Whether the feed starts again when it runs out."""
+        self.reader: FeedReader | None = None
+        """What lar reads `run.feed` through."""
+
+    def set_feed(self, feed: Feed | None, plugin: str) -> None:
+        old = self.reader
+        if old and feed is not None and not compat.wraps_feed(feed, old.feed):
+            raise UsageError(
+                f"plugins {old.plugin} and {plugin} both supply a feed, but a run can have only one",
+                "Leave out the flags of one of them.",
+            )
+        self.reader = None if feed is None else FeedReader(feed, plugin)
+
+    def open_feed(self, signature: Signature, iterations: int) -> tuple[dict[str, Any], list[str]]:
+        """Put the feed's first values into the sets, and return its section of the report and any notes.
+
+        Whatever is wrong with the feed as a whole shows now, before the run.
+        """
+        feed = self.reader
+        assert feed
+        last = feed.iterations - 1
+        count = feed.locate(last)[0].stop
+        items = text.count(count, "item")
+        if iterations > feed.iterations and not self.repeats_feed:
+            enough = text.count(feed.iterations, "iteration")
+            raise UsageError(
+                f"--iter {iterations} is more than the feed has: {items}, for {enough}",
+                "With --feed_repeat, it starts again.",
+            )
+        first = feed.open(signature)
+        self.sets = [values | first for values in self.sets]
+        self.origins |= {name: feed.label for name in first if name not in self.origins}
+        if iterations > last and len(feed.locate(last)[0]) < len(feed.locate(0)[0]):
+            feed.check_item(last)  # A model of a fixed batch size refuses a short one.
+
+        source = {"source": feed.label, "inputs": sorted(feed.names), "items": count}
+        section = {"items": count, "iterations": feed.iterations, "sources": [source]}
+        if iterations >= feed.iterations:
+            return section, []
+        return section, [f"--iter {iterations} takes only {feed.locate(iterations - 1)[0].stop:,} of {items}"]

@@ -1,0 +1,67 @@
+"""The one loop over iterations, which every executor and every worker is driven by."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+
+from lar.context.run import Run
+from lar.iteration import Call, Finish, Iteration
+from lar.tensors import Value
+
+
+def run_iterations(run: Run) -> None:
+    """Run all that are left of the run's iterations, and show the progress."""
+    left = run.iterations - run.progress.first_iteration
+    with run.console.progress("running", left, run.pace.limits.seconds) as advance:
+        drive(run, run.turns(), lambda _: advance())
+
+
+def drive(run: Run, indices: Iterable[int], on_finished: Finish, *, is_warm: bool = False) -> None:
+    """Have the executor run these iterations. Unless it `is_warm`, it is loaded and warmed up first."""
+    executor = run.executor
+    end = run.record_iteration if executor.is_remote else run.finish_iteration
+
+    def finish(iteration: Iteration) -> None:
+        end(iteration)
+        on_finished(iteration)
+
+    iterations = (Iteration(index, {}) for index in indices) if executor.is_remote else _begun(run, indices)
+    if (first := next(iterations, None)) is None:
+        return
+    if not is_warm:
+        # Only now, so that a check of the first inputs can release its session beforehand.
+        run.start_timing(first.inputs)
+    # Nothing may hold on to the first iteration, whose outputs can be a whole copy of the weights.
+    iterations = chain(iter([first]), iterations)
+    del first
+    executor.execute(iterations, finish)
+
+
+def _begun(run: Run, indices: Iterable[int]) -> Iterator[Iteration]:
+    pace, first = run.pace, run.progress.first_iteration
+    waits = pace.delay_seconds > 0 and pace.callers == 1
+    for index in indices:
+        if waits and index > first:
+            pace.delay()
+        yield run.begin_iteration(index)
+
+
+def make_call(
+    run: Run, iteration: Iteration, label: str, inputs: Mapping[str, Value], *, is_checked: bool = True
+) -> dict[str, Value]:
+    """Check, run and time one call of the model as a part of the iteration, and return its outputs.
+
+    This is for an executor that sets `makes_calls`. The iteration's latency is the sum of its calls'.
+    """
+    call = Iteration(iteration.index, dict(inputs))
+    if is_checked:
+        run.progress.call_label = label
+        try:
+            run.hook.lar_check_inputs(run=run, iteration=call)
+        finally:
+            run.progress.call_label = ""
+    run.execute(call, run.model.inference())
+    iteration.calls = [*iteration.calls, Call(label, call.inputs, call.latency_ns)]
+    iteration.start_ns = iteration.start_ns or call.start_ns
+    iteration.latency_ns += call.latency_ns
+    iteration.outputs = call.outputs
+    return call.outputs

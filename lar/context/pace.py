@@ -1,0 +1,75 @@
+"""How long a run goes on."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lar import compat
+from lar.context.clock import Clock
+
+
+class Limits(NamedTuple):
+    iterations: int
+    warmup_iterations: int
+    seconds: float
+    """For each phase."""
+
+
+QUICK = Limits(10, 1, math.inf)
+# The engine lays out its memory anew in a session's second run.
+THOROUGH = Limits(100, 3, 10)
+
+
+@compat.keep_members
+@dataclass
+class Pace:
+    """How often and how long the model is to run. None leaves a limit to the defaults."""
+
+    iterations: int | None = None
+    warmup_iterations: int | None = None
+    max_seconds: float | None = None
+    delay_seconds: float = 0
+    """The wait between two runs."""
+    pause_seconds: float = 0
+    """The wait between two phases."""
+    callers: int = 1
+    """How many threads or workers run iterations at once."""
+    is_thorough: bool = False
+    """Whether it is a benchmark, which runs longer by default and shows more figures."""
+    clock: Clock = field(default=Clock(), kw_only=True, repr=False, compare=False)
+
+    @property
+    def limits(self) -> Limits:
+        defaults = THOROUGH if self.is_thorough else QUICK
+        return Limits(
+            self.iterations or defaults.iterations * self.callers,
+            defaults.warmup_iterations if self.warmup_iterations is None else self.warmup_iterations,
+            self.max_seconds or defaults.seconds,
+        )
+
+    def thorough(self) -> "Pace":
+        """Return a copy for a measurement of one's own, which takes a benchmark's defaults."""
+        pace = copy.copy(self)
+        pace.is_thorough = True
+        return pace
+
+    def turns(self, count: int) -> Iterator[int]:
+        """Count up, with the delay in between, until the time of a phase is over."""
+        deadline = self.clock.now() + self.limits.seconds
+        for turn in range(count):
+            if turn and self.clock.now() >= deadline:
+                return
+            if turn:
+                self.delay()
+            yield turn
+
+    def delay(self) -> None:
+        """Wait between two runs."""
+        if self.delay_seconds:
+            self.clock.sleep(self.delay_seconds)
+
+    def pause(self) -> None:
+        """Wait between two phases."""
+        self.clock.sleep(self.pause_seconds)

@@ -1,0 +1,29 @@
+"""How far a run has come."""
+
+from array import array
+
+from lar.context.clock import Stopwatch
+
+
+class Progress:
+    """The iterations that have ended, and their latencies."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self.first_iteration = 0
+        """The index that the run starts from, which is above 0 if it is resumed."""
+        self.stopwatch = stopwatch
+        self.warmup_latencies_ns = array("q")
+        self.latencies_ns = array("q")
+        self.call_latencies_ns: dict[str, array[int]] = {}
+        """The latencies by label, if iterations are made of several calls."""
+        self.checkpoint_interval = 0
+        """Unless it is 0, the plugins' states are saved after each iteration whose index is a multiple."""
+        self.stops_gently = False
+        """Whether the first Ctrl-C, SIGTERM or SIGHUP lets the current iteration end."""
+        self.call_label = ""
+        """The label of the call that is being checked, if iterations are made of several calls."""
+
+    @property
+    def next_iteration(self) -> int:
+        """The index of the first iteration that has not ended."""
+        return self.first_iteration + len(self.latencies_ns)

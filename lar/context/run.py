@@ -1,0 +1,339 @@
+"""The run, as hooks are given it."""
+
+import os
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+from lar import compat, text
+from lar.backends.base import Model
+from lar.backends.mdl import GraphModel
+from lar.console import Console
+from lar.context.clock import Stopwatch
+from lar.context.executor import Executor, SerialExecutor
+from lar.context.feed import Feed
+from lar.context.findings import Finding
+from lar.context.inputs import RunInputs
+from lar.context.machine import describe_machine
+from lar.context.option import CORE, RunPlugins
+from lar.context.pace import Pace
+from lar.context.progress import Progress
+from lar.engine import Engine, Inference
+from lar.errors import EngineError, UsageError
+from lar.files.destinations import Destinations
+from lar.flags import Flags, Trait
+from lar.iteration import Iteration
+from lar.shared import keys
+from lar.stash import Stash
+from lar.tensors import Tolerance, Value
+from lar.timeline import Timeline
+
+if TYPE_CHECKING:
+    from lar.graph import Tensor
+    from lar.profiling.trace import Trace
+
+
+@compat.keep_members
+class Run:
+    """The state that the runner and the plugins share."""
+
+    def __init__(
+        self,
+        model: Model,
+        flags: Flags,
+        hook: pluggy.HookRelay,
+        console: Console,
+        timeline: Timeline,
+        destinations: Destinations,
+    ) -> None:
+        self.model = model
+        self.flags = flags
+        self.hook = hook
+        """The hooks, for calling the other plugins."""
+        self.console = console
+        self.timeline = timeline
+        self.engine = Engine(verbose=console.verbose)
+        """The settings of every session."""
+        self.pace = Pace()
+        """How often and how long the model is to run."""
+        self.tolerance = Tolerance()
+        """The tolerance of every check that compares values."""
+        self.inputs = RunInputs()
+        """The input sets, and the outputs that are carried into inputs."""
+        self.progress = Progress(Stopwatch(lambda: self.pace.clock.now()))
+        """The iterations that have ended, and their latencies."""
+        self.plugins = RunPlugins()
+        self.stash = Stash()
+        """What plugins share with each other, under typed keys."""
+        self.cleanup = ExitStack()
+        """It is unwound when the run ends, however it ends."""
+        self.report: dict[str, Any] = {}
+        """Each option puts its results here, as plain data under its own name."""
+        self.findings: list[Finding] = []
+        self.notes: list[str] = []
+        self.stopped = False
+        """A failed check or any plugin sets it, so that no further iteration begins."""
+        self.interrupted = False
+        self.keep_going = False
+        """Whether a failed check is only reported: the run goes on, and exits with 0."""
+        self._executor: Executor = SerialExecutor(model, self.pace, self.execute)
+        self._destinations = destinations
+        # Calling a hook that nobody implements costs as much as running a tiny model.
+        self._before = hook.lar_before_iteration if hook.lar_before_iteration.get_hookimpls() else None
+        self._after = hook.lar_after_iteration if hook.lar_after_iteration.get_hookimpls() else None
+        self._record = hook.lar_record_iteration if hook.lar_record_iteration.get_hookimpls() else None
+        self._knows_inputs = self._has_repro_case = False
+        compat.bind_pace(self.pace, self)
+
+    @property
+    def executor(self) -> Executor:
+        """What runs the iterations. Setting a second one is refused, as is one that an option cannot use."""
+        return self._executor
+
+    @executor.setter
+    def executor(self, executor: Executor) -> None:
+        plugin, hook = self.plugins.running
+        if hook != "lar_configure":
+            raise RuntimeError("the executor must be set in lar_configure")
+        executor.flag = executor.flag or self.plugins.label(plugin)
+        self.refuse_second_executor(executor.flag)
+        self.plugins.check_needs(executor)
+        self._executor, self.plugins.executor_owner = executor, plugin
+
+    @property
+    def feed(self) -> Feed | None:
+        """The data set that gives each iteration its inputs. Setting a second one is refused."""
+        return self.inputs.reader.feed if self.inputs.reader else None
+
+    @feed.setter
+    def feed(self, feed: Feed | None) -> None:
+        self.inputs.set_feed(feed, self.plugins.running[0])
+        if self._knows_inputs:
+            self.open_feed()
+
+    @property
+    def graph_model(self) -> GraphModel:
+        """The model, for an option that serves the mdl flavour alone."""
+        if not isinstance(self.model, GraphModel):
+            raise UsageError(f"{self.model.path} is opened as {self.model.flavour}, which has no graph")
+        return self.model
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the findings so far make it exit with 1."""
+        return not self.keep_going and any(finding.severity == "error" for finding in self.findings)
+
+    @property
+    def keeps_outputs(self) -> bool:
+        """Whether any plugin records the iterations' outputs."""
+        return self._record is not None
+
+    @property
+    def iterations(self) -> int:
+        """The number that was asked for, or else enough for the feed, or for the default and every set."""
+        feed, default = self.inputs.reader, self.pace.limits.iterations
+        return self.pace.iterations or (feed.iterations if feed else max(default, len(self.inputs.sets)))
+
+    def open_feed(self) -> None:
+        """Take in the feed, if there is one. lar calls this as soon as the model's inputs are known."""
+        self._knows_inputs = True
+        if self.inputs.reader:
+            section, notes = self.inputs.open_feed(self.model.signature, self.iterations)
+            self.report["feed"] = section | self.report.get("feed", {})
+            for note in notes:
+                self.note(note)
+
+    def refuse_second_executor(self, label: str) -> None:
+        """Refuse the run if a plugin has set the executor, as `label` would run the iterations too."""
+        if self.plugins.executor_owner != CORE:
+            reason = "is a way to run the iterations"
+            raise UsageError(f"{self._executor.flag} {reason}, so it excludes {label}, which is another")
+
+    def turns(self) -> Iterator[int]:
+        """Yield the index of each iteration, until the run is stopped or its time is over.
+
+        Time is not over before each input set has had a turn, which the checks rely on.
+        """
+        self._refuse_second_loop()
+        stopwatch = self.progress.stopwatch
+        for index in range(self.progress.first_iteration, self.iterations):
+            if self.stopped or (stopwatch.is_over and index >= len(self.inputs.sets)):
+                return
+            yield index
+
+    def warm_up(self, inputs: Mapping[str, Value]) -> Inference:
+        """For a loop of your own: warm up on these inputs, and return the function to time."""
+        self.start_timing(inputs)
+        return self.model.inference()
+
+    def start_timing(self, inputs: Mapping[str, Value]) -> None:
+        """Load the executor, warm it up on these inputs, and start the stopwatch."""
+        self._refuse_second_loop()
+        executor, limits, progress = self._executor, self.pace.limits, self.progress
+        executor.load(inputs)
+        count = 0 if executor.is_remote else limits.warmup_iterations
+        with self.timeline.span("run", "warm-up"), self.console.progress("warming up", count) as advance:
+            for _ in self.pace.turns(count):
+                executor.warm_up(trial := Iteration(progress.first_iteration, dict(inputs)))
+                progress.warmup_latencies_ns.append(trial.latency_ns)
+                del trial
+                advance()
+        if count:
+            self.pace.pause()
+        progress.stopwatch.start(limits.seconds)
+
+    def begin_iteration(self, index: int) -> Iteration:
+        """Return the iteration with its inputs, which the plugins have changed and checked."""
+        inputs = self.inputs
+        iteration = Iteration(index, inputs.sets[index % len(inputs.sets)].copy())
+        if inputs.reader:
+            self.replace_inputs(iteration, inputs.reader.inputs(index))
+        if inputs.carried_values:
+            self.replace_inputs(iteration, inputs.carried_values)
+        self._executor.supply(iteration)
+        if self._before:
+            try:
+                self._before(run=self, iteration=iteration)
+            except EngineError as error:
+                error.details += self._whereabouts(index)
+                raise
+        return iteration
+
+    def replace_inputs(self, iteration: Iteration, values: Mapping[str, Value]) -> None:
+        """Give the iteration these values. The generated inputs follow them to another shape."""
+        iteration.inputs.update(values)
+        if refit := self.stash[keys.REFIT]:
+            refit(iteration, values)
+
+    def execute(self, iteration: Iteration, infer: Inference) -> None:
+        """Fill in the iteration's outputs and its latency. Any thread may call it."""
+        try:
+            timed = self.pace.clock.time_call(infer, iteration.inputs)
+        except EngineError as error:
+            error.details += self._whereabouts(iteration.index)
+            raise
+        outputs, iteration.start_ns, iteration.latency_ns = timed
+        iteration.outputs = dict(zip(self._output_names, outputs, strict=True))
+
+    def finish_iteration(self, iteration: Iteration) -> None:
+        """Carry its outputs over, show it to the plugins, and record it."""
+        if carried := self.inputs.carried:
+            self.inputs.carried_values = {taker: iteration.outputs[given] for taker, given in carried.items()}
+        if self._after:
+            self._after(run=self, iteration=iteration)
+        self.record_iteration(iteration)
+
+    def record_iteration(self, iteration: Iteration) -> None:
+        """Do the last step of `finish_iteration`, for an iteration that was run and checked elsewhere."""
+        self.progress.latencies_ns.append(iteration.latency_ns)
+        for call in iteration.calls:
+            self.progress.call_latencies_ns.setdefault(call.label, array("q")).append(call.latency_ns)
+        if self._record:
+            self._record(run=self, iteration=iteration)
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> "Trace":
+        """Profile the model as the executor runs it. The first `warmup` input sets do not count."""
+        return (self._executor.profiler or self.model.profile)(input_sets, warmup)
+
+    def save_states(self) -> dict[str, Any]:
+        """Return the carried values, and the states of all plugins, by name."""
+        return ({"state": self.inputs.carried_values} if self.inputs.carried else {}) | {
+            name: state for states in self.hook.lar_save_state(run=self) for name, state in states.items()
+        }
+
+    def restore_states(self, states: Mapping[str, Any]) -> None:
+        """Put back what `save_states` returned."""
+        if self.inputs.carried:
+            self.inputs.carried_values = states["state"]
+        self.hook.lar_restore_state(run=self, states=states)
+
+    def merge_states(self, states: Mapping[str, Any]) -> None:
+        """Add what `save_states` returned on a worker."""
+        self.hook.lar_merge_state(run=self, states=states)
+
+    def add_finding(self, finding: Finding, *, show: bool = True) -> None:
+        """Record what a check saw, and show it. An error stops the run after the current iteration."""
+        if label := self.progress.call_label:
+            details = [*finding.details, f"That was in the {label} call."]
+            finding = replace(finding, details=details, data={**finding.data, "call": label})
+        if (feed := self.inputs.reader) and finding.iteration is not None and "item" not in finding.data:
+            items, words = feed.locate(finding.iteration)
+            data = {**finding.data, "item": items.start, "items": len(items), "item_source": words}
+            finding = replace(finding, details=[*finding.details, f"The inputs were {words}"], data=data)
+        if finding.repro_case:  # It holds on to an iteration's values, so only the first is kept.
+            finding, self._has_repro_case = (
+                replace(finding, repro_case=None) if self._has_repro_case else finding,
+                True,
+            )
+        self.findings.append(finding)
+        is_error = finding.severity == "error"
+        self.stopped |= is_error and not self.keep_going
+        if show:
+            (self.console.show if is_error else self.console.log)(*finding.lines())
+
+    def warn_of_skipped(self, check: str, skipped: Iterable[tuple["Tensor | str", str]]) -> None:
+        """Warn once for each reason among pairs of a tensor, or its label, and why the check skipped it."""
+        by_reason: dict[str, list[str]] = {}
+        for tensor, reason in skipped:
+            by_reason.setdefault(reason, []).append(tensor if isinstance(tensor, str) else tensor.label)
+        for reason, labels in by_reason.items():
+            what = f"{text.count(len(labels), 'tensor')} ({reason}): {text.listing(labels)}"
+            self.add_finding(Finding(check, "warning", f"the {check} check skipped {what}"))
+
+    def note(self, line: str) -> None:
+        """Tell the user of a choice that was made for them."""
+        self.notes.append(line)
+        self.console.log(f"note: {line}")
+
+    def open_model(self, path: Path) -> Model:
+        """Return a second model, in the flavour that suits it, not yet loaded.
+
+        The run's own file gives a copy of its model, with all rewrites. It is closed when the run ends.
+        """
+        is_own = os.path.realpath(path) == os.path.realpath(self.model.path)
+        if self.model.mode_flag and not is_own:
+            raise UsageError(
+                f"{self.model.mode_flag} changes what the model does, so it cannot be set against {path}"
+            )
+        model: Model = self.hook.lar_open_model(path=path, flags=self.flags)
+        self.cleanup.callback(model.close)
+        if is_own:
+            model.follow(self.model)
+        return model
+
+    def environment(self) -> dict[str, Any]:
+        """Return the machine and the settings, as the report has them."""
+        settings, outside = self.flags.given_with(Trait.NUMBERS | Trait.SPEED), self.plugins.outside
+        theirs = {f"--{n}": str(value) for n, value in self.flags.given_for(outside).items() if n in settings}
+        known = describe_machine() | self.model.describe_engine(self.engine) | self.stash[keys.ENVIRONMENT]
+        return known | ({"plugin_flags": theirs} if theirs else {})
+
+    def protect(self, path: Path) -> None:
+        """Refuse the run if one of its flags would write over this file."""
+        self._destinations.protect(path)
+
+    def claim(self, flag: str, path: Path) -> None:
+        """For a further file that a flag writes: refuse the run if that is read, or written twice."""
+        for file in self.model.data_files():
+            self.protect(file)
+        self._destinations.add(flag, path)
+
+    @cached_property
+    def _output_names(self) -> list[str]:
+        return [port.name for port in self.model.signature.outputs]
+
+    def _refuse_second_loop(self) -> None:
+        plugin, hook = self.plugins.running
+        if hook == "lar_execute" and plugin != CORE:
+            self.refuse_second_executor(self.plugins.label(plugin))
+
+    def _whereabouts(self, index: int) -> list[str]:
+        if feed := self.inputs.reader:
+            return [f"That was in iteration {index}, on {feed.locate(index)[1]}"]
+        return [f"That was in iteration {index}."] if index else []

@@ -1,0 +1,1 @@
+"""Reading ONNX files without parsing their graphs or loading their weights."""

@@ -1,0 +1,76 @@
+"""Profiling a graph so that each kernel is traced to the user's nodes."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+from lar.engine import CPU, Engine, Part, Session
+from lar.engine.settings import Optimization
+from lar.errors import EngineError, ModelError
+from lar.graph import Graph
+from lar.profiling.kernels import describe_kernel
+from lar.profiling.parts import trace_parts
+from lar.profiling.trace import Lineage, Trace, record_trace
+from lar.tensors import Value
+
+InputSets: TypeAlias = Iterable[Mapping[str, Value]]
+
+
+class HasGraphs(Protocol):
+    engine: Engine
+
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def optimized_graph(self) -> Graph: ...
+
+
+def profile_graph(
+    model: HasGraphs,
+    optimize: Callable[[Engine], Graph],
+    profile_untraced: Callable[[InputSets, int], Trace],
+    input_sets: InputSets,
+    warmup: int,
+) -> Trace:
+    """The saved kernels are run as they are, so that the profile's names are the lineage's."""
+
+    def open_session(folder: Path) -> Session:
+        return model.engine.open(model.optimized_graph.source(), optimize=False, profile_in=folder)
+
+    input_sets, again = itertools.tee(input_sets)
+    try:
+        trace = record_trace(open_session, input_sets, warmup)
+    except (EngineError, ModelError) as error:
+        if "compiled nodes" in str(error):
+            return _profile_parts(model, optimize, again, warmup)
+        trace = profile_untraced(again, warmup)
+        trace.caveats.append(untraced_caveat(error))
+    else:
+        trace.lineage = {kernel.key: Lineage(kernel.sources) for kernel in model.optimized_graph.nodes}
+        trace.kernels = {kernel.key: describe_kernel(kernel) for kernel in model.optimized_graph.nodes}
+    return trace
+
+
+def untraced_caveat(error: EngineError | ModelError) -> str:
+    reason = "; ".join(error.details[:1] or [error.message])
+    return f"the profile has the engine's names, as its saved graph is unusable: {reason}"
+
+
+def _profile_parts(
+    model: HasGraphs, optimize: Callable[[Engine], Graph], input_sets: InputSets, warmup: int
+) -> Trace:
+    parts: list[Part] = []
+
+    def open_session(folder: Path) -> Session:
+        session = model.engine.open(model.graph.source(), profile_in=folder)
+        parts.extend(session.parts())
+        return session
+
+    trace = record_trace(open_session, input_sets, warmup)
+    level: Optimization = "none" if model.engine.optimization == "none" else "basic"
+    basic = optimize(replace(model.engine, device=CPU, provider_options={}, optimization=level))
+    trace.lineage = trace_parts(basic, parts, (call for run in trace.runs for call in run.calls))
+    return trace

@@ -1,0 +1,100 @@
+"""A profile, kernel by kernel."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from lar.profiling.kernels import Kernel
+from lar.profiling.macs import ShapedKernel, count_macs, filter_shape
+from lar.profiling.trace import KernelCall, Trace, TracedRun
+
+Path = tuple[str, ...]
+
+
+def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
+    """An entry of plain data for each kernel, in the order in which they first ran.
+
+    A Loop's time is without that of its body.
+    """
+    groups: defaultdict[Path, list[KernelCall]] = defaultdict(list)
+    starts: defaultdict[Path, list[int]] = defaultdict(list)
+    for run in trace.runs:
+        for path, calls in _group(trace, run).items():
+            groups[path] += calls
+            starts[path].append(calls[0].start_us - run.start_us)
+    earliest = _group(trace, (trace.first_run or trace.runs[0])) if trace.runs else {}
+    total_us = sum(call.own_us for calls in groups.values() for call in calls)
+
+    entries = []
+    for path, calls in groups.items():
+        first, own_us = calls[0], sum(call.own_us for call in calls)
+        entries.append(
+            {
+                "name": "/".join(path),
+                "op_type": first.op_type,
+                "provider": first.provider,
+                "source_nodes": trace.source_names(first.name),
+                "main_node": trace.main_node(first.name, first.op_type),
+                "calls": len(calls),
+                "mean_us": own_us / len(calls),
+                "total_us": own_us,
+                "first_us": sum(call.own_us for call in earliest[path]) if path in earliest else None,
+                "start_us": sum(starts[path]) / len(starts[path]),
+                "percent": 100 * own_us / total_us if total_us else 100 / len(groups),
+                **_work(trace.kernels.get(first.name), calls),
+                "output_bytes": first.output_bytes,
+                "input_shapes": first.input_shapes,
+                "output_shapes": first.output_shapes,
+                **({} if first.track is None else {"stage": first.track}),
+            }
+        )
+    return entries
+
+
+def operator_label(entry: dict[str, Any]) -> str:
+    """An entry's name in the user's terms."""
+    sources = entry["source_nodes"]
+    if not sources:
+        return f"{entry['name']} (added by the engine)"
+    if len(sources) > 1 and len(whole := " + ".join(sources)) <= 44:
+        return whole
+    return f"{entry['main_node']} + {len(sources) - 1} more" if len(sources) > 1 else str(sources[0])
+
+
+def _group(trace: Trace, run: TracedRun) -> dict[Path, list[KernelCall]]:
+    groups: defaultdict[Path, list[KernelCall]] = defaultdict(list)
+    for call in sorted(run.calls, key=lambda call: (call.start_us, call.parent is not None)):
+        # Only unique names come with lineage. The engine's own repeat in each subgraph.
+        groups[(call.name,) if call.name in (trace.lineage or ()) else _path(call)].append(call)
+    return groups
+
+
+def _path(call: KernelCall) -> Path:
+    return (*_path(call.parent), call.name) if call.parent else (call.name,)
+
+
+def _work(kernel: Kernel | None, calls: Sequence[KernelCall]) -> dict[str, Any]:
+    if kernel is None:
+        return {"macs": None, "convolution": None}
+    shapes = Counter((call.input_shapes, call.output_shapes) for call in calls)
+    distinct = [
+        ShapedKernel(calls[0].op_type, kernel, kernel.input_shapes(seen), made) for seen, made in shapes
+    ]
+    counts = [count_macs(call) for call in distinct]
+    total = sum(macs * times for macs, times in zip(counts, shapes.values(), strict=True) if macs)
+    return {
+        "macs": None if None in counts else round(total / len(calls)),
+        "convolution": _geometry(distinct[0]),
+    }
+
+
+def _geometry(call: ShapedKernel) -> dict[str, Any] | None:
+    if (shape := filter_shape(call)) is None:
+        return None
+    attributes, axes = call.kernel.attributes, len(shape) - 2
+    automatic = attributes.get("auto_pad", b"").decode()
+    return {
+        "filter": shape,
+        "strides": attributes.get("strides") or [1] * axes,
+        "pads": automatic if automatic.startswith("SAME") else attributes.get("pads") or [0] * 2 * axes,
+    }

@@ -1,0 +1,234 @@
+"""Running the engine's profiler, and reading what it wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import orjson
+
+from lar import text
+from lar.engine import Inference, Session
+from lar.errors import EngineError
+from lar.profiling.kernels import Kernel
+from lar.tensors import Value
+
+if TYPE_CHECKING:
+    from lar.graph import Node
+
+ENGINE_EVENT_CAP = 1_000_000
+Shapes = tuple[tuple[int, ...], ...]
+
+_FULL = "Is the temporary folder full? TMPDIR names another."
+
+
+@dataclass(slots=True, eq=False)
+class KernelCall:
+    """One call of a kernel in a profile."""
+
+    name: str
+    op_type: str
+    provider: str
+    start_us: int
+    duration_us: int
+    """With the kernels of its subgraphs."""
+    own_us: int
+    """Without them."""
+    thread: int
+    input_shapes: Shapes
+    output_shapes: Shapes
+    output_bytes: int
+    arena_before: int
+    """Bytes in use in the provider's arena when it began, or 0 if that has none."""
+    arena_peak: int
+    """The most that ever were, up to its end."""
+    parent: KernelCall | None = None
+    """The If, Loop or Scan that it ran in."""
+    track: int | None = None
+    """Its place in `Trace.tracks`."""
+
+
+class TracedRun(NamedTuple):
+    start_us: int
+    duration_us: int
+    calls: list[KernelCall]
+
+
+class TrackSpan(NamedTuple):
+    """A device's work on one part of one run."""
+
+    name: str
+    run: int
+    start_us: int
+    duration_us: int
+
+
+class Track(NamedTuple):
+    name: str
+    spans: list[TrackSpan]
+
+
+class Lineage(NamedTuple):
+    """What a kernel stands for in the user's file."""
+
+    nodes: Sequence[Node]
+    """The user's nodes whose work a kernel does."""
+    provider: str | None = None
+    """Set if the engine may have gone on to fuse the kernel into one of another name."""
+
+
+@dataclass
+class Trace:
+    """The profiled runs, without warm-up."""
+
+    runs: list[TracedRun]
+    gaps: list[str] = field(default_factory=list)
+    """A sentence for each way in which it covers less than was asked for."""
+    caveats: list[str] = field(default_factory=list)
+    """A sentence for anything else that the user should know of it."""
+    lineage: Mapping[str, Lineage] | None = None
+    """By the name of each kernel, whether it ran or not. None where that is not known."""
+    kernels: Mapping[str, Kernel] = field(default_factory=dict)
+    """By name, as far as they are known."""
+    first_run: TracedRun | None = None
+    """The session's first, if that was for warming up."""
+    tracks: list[Track] = field(default_factory=list)
+    """One for each device, if several shared each run."""
+
+    def source_names(self, kernel: str) -> list[str]:
+        """The user's nodes behind a kernel, or else its own name."""
+        if not self.lineage or kernel not in self.lineage:
+            return [kernel]
+        return list(dict.fromkeys(name for node in self.lineage[kernel].nodes for name in node.names))
+
+    def main_node(self, kernel: str, op_type: str) -> str | None:
+        """The one that matters most in it. The engine names the kernel, or at least its type, after that."""
+        if not self.lineage or kernel not in self.lineage:
+            return kernel
+        ranked = sorted(
+            self.lineage[kernel].nodes,
+            key=lambda node: (node.op_type in op_type, len(node.name) * kernel.startswith(node.name)),
+        )
+        return ranked[-1].name if ranked else None
+
+
+class Recorder:
+    """Runs a session that profiles, and reads the result."""
+
+    def __init__(self, session: Session) -> None:
+        self.start_ns = session.profiling_start_ns()
+        self._live: tuple[Session, Inference] | Path = session, session.inference()
+        """Or, once it has stopped, the file that it wrote."""
+        self._runs = 0
+
+    def infer(self, inputs: Mapping[str, Value]) -> Sequence[Value]:
+        assert isinstance(self._live, tuple)
+        self._runs += 1
+        return self._live[1](inputs)
+
+    def stop(self) -> Path:
+        """Free the session, which would otherwise write into its folder whenever it goes."""
+        if isinstance(self._live, tuple):
+            self._live = self._live[0].end_profiling()
+        return self._live
+
+    def read(self, warmup: int) -> Trace:
+        return _summarize(*_read_runs(self.stop()), self._runs - warmup, warmup)
+
+
+def record_trace(
+    open_session: Callable[[Path], Session], input_sets: Iterable[Mapping[str, Value]], warmup: int
+) -> Trace:
+    """Profile a run of each input set. `open_session` makes a session that profiles into a folder."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
+        recorder = Recorder(open_session(Path(folder)))
+        try:
+            for inputs in input_sets:
+                recorder.infer(inputs)
+        finally:
+            recorder.stop()
+        return recorder.read(warmup)
+
+
+def _summarize(runs: list[TracedRun], unfinished: list[KernelCall], wanted: int, warmup: int) -> Trace:
+    cap = f"the engine's profiler stops at {ENGINE_EVENT_CAP:,} events"
+    if len(runs) > warmup:
+        whole = len(runs) - warmup
+        cut = f"{cap}, so the profile covers {whole:,} of {text.count(wanted, 'iteration')}"
+        return Trace(runs[warmup:], [cut] if whole < wanted else [], first_run=runs[0] if warmup else None)
+    if runs:
+        return Trace(runs[-1:], [f"{cap}, so the profile covers only the last whole warm-up run"])
+    if not unfinished:
+        raise EngineError("the engine's profiler recorded nothing", _FULL)
+    start, last = min(call.start_us for call in unfinished), unfinished[-1]
+    return Trace(
+        [TracedRun(start, last.start_us + last.duration_us - start, unfinished)],
+        [f"{cap}, so the profile is truncated: it covers only the start of the first run"],
+    )
+
+
+def _read_runs(path: Path) -> tuple[list[TracedRun], list[KernelCall]]:
+    """Return the whole runs, and the calls of a last one that the event cap cut off."""
+    runs: list[TracedRun] = []
+    calls: list[KernelCall] = []
+    orphans: list[KernelCall] = []
+    ran_subgraph = False
+    for event in _read_events(path):
+        if event["name"] == "model_run":
+            runs.append(TracedRun(event["ts"], event["dur"], calls))
+            calls, orphans = [], []
+        elif event["cat"] == "Node" and event["name"].endswith("_kernel_time"):
+            call = _read_call(event)
+            # An event is written when it ends, so a subgraph's kernels come before their parent.
+            while ran_subgraph and orphans and orphans[-1].start_us >= call.start_us:
+                child = orphans.pop()
+                child.parent = call
+                call.own_us = max(0, call.own_us - child.duration_us)
+            calls.append(call)
+            orphans.append(call)
+        ran_subgraph = event["name"] == "SequentialExecutor::Execute"
+    return runs, calls
+
+
+def _read_events(path: Path) -> Iterator[dict[str, Any]]:
+    """The file is a JSON array with an event on each line, and can be too large to parse at once."""
+    with path.open("rb") as file:
+        for line in file:
+            if line.startswith(b"{"):
+                try:
+                    yield orjson.loads(line.rstrip(b",\r\n"))
+                except orjson.JSONDecodeError as error:
+                    raise EngineError("the engine's profile is cut short", _FULL) from error
+
+
+@lru_cache(maxsize=2**16)
+def _shared(value: Any) -> Any:
+    """One object for equal values, as a million events repeat the same few."""
+    return value
+
+
+def _read_call(event: dict[str, Any]) -> KernelCall:
+    args = event["args"]
+
+    def shapes(key: str) -> Any:
+        return _shared(tuple(tuple(shape) for typed in args.get(key, ()) for shape in typed.values()))
+
+    return KernelCall(
+        name=_shared(event["name"].removesuffix("_kernel_time")),
+        op_type=_shared(args["op_name"]),
+        provider=_shared(args["provider"]),
+        start_us=event["ts"],
+        duration_us=event["dur"],
+        own_us=event["dur"],
+        thread=event["tid"],
+        input_shapes=shapes("input_type_shape"),
+        output_shapes=shapes("output_type_shape"),
+        output_bytes=int(args.get("output_size", 0)),
+        arena_before=int(args.get("mem_bytes_in_use", 0)) - int(args.get("mem_in_use_delta", 0)),
+        arena_peak=int(args.get("mem_in_use_peak", 0)),
+    )

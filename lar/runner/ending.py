@@ -1,0 +1,91 @@
+"""The end of a run, however it comes: the report, the plugins' last hook, and the clean-up."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from lar.backends.base import Model
+from lar.context.run import Run
+from lar.errors import ExitCode, LarError, explain
+from lar.files.write import strict_json
+from lar.runner.plugins import PluginManager
+from lar.runner.report import SCHEMA, add_results
+from lar.runner.report_file import ReportFile
+
+
+class Ending:
+    """Each step is taken whatever the others do. The first error decides the exit code."""
+
+    def __init__(
+        self, run: Run, plugins: PluginManager, file: ReportFile, error: BaseException | None
+    ) -> None:
+        self._run, self._plugins, self._file, self._error = run, plugins, file, error
+        self._report: dict[str, Any] = {}
+
+    def conclude(self, command: Sequence[str]) -> dict[str, Any]:
+        """Return the report, or raise the error that it holds."""
+        run = self._run
+        self._attempt(run.console.check_written)
+        self._report = report = {
+            "schema": SCHEMA,
+            **self._outcome(),
+            "command": list(command),
+            "model": Model.describe(run.model),
+            "environment": Model.describe_engine(run.model, run.engine),
+            "findings": [],
+            "notes": [],
+        }
+        self._attempt(self._fill_in)
+        self._attempt(lambda: self._file.write(report))
+        for error in self._plugins.tell_of_report(run=run, report=report):
+            self._fail(error)
+        self._attempt(self._clean_up)
+        self._attempt(run.console.check_written)
+        if self._error:
+            raise self._error
+        return report
+
+    def _fill_in(self) -> None:
+        run, report = self._run, self._report
+        report |= {"findings": [finding.as_json() for finding in run.findings], "notes": run.notes}
+        report |= strict_json(report)
+        fault = add_results(report, run.report)
+        report |= strict_json({"model": run.model.describe(), "environment": run.environment()})
+        if fault:
+            raise fault
+
+    def _clean_up(self) -> None:
+        """The callbacks are told of the error, so that one can discard a file or draw the broken node."""
+        if error := self._error:
+            self._run.cleanup.__exit__(type(error), error, error.__traceback__)
+        else:
+            self._run.cleanup.close()
+
+    def _attempt(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except (LarError, KeyboardInterrupt) as error:
+            self._fail(error)
+        except Exception as error:
+            fault = self._plugins.blame(error, "the end of the run")
+            if fault is not error:
+                fault.__cause__ = error
+            self._fail(fault)
+
+    def _fail(self, error: BaseException) -> None:
+        if self._error is None:
+            self._error = error
+            if self._report:
+                self._report |= self._outcome()
+                with suppress(LarError):  # The file then still says that the run has not finished.
+                    self._file.write(self._report)
+        elif isinstance(error, LarError) and error is not self._error:
+            self._run.console.log(f"warning: {error.message}")
+
+    def _outcome(self) -> dict[str, Any]:
+        if self._error is None:
+            return {"exit_code": int(ExitCode.CHECK_FAILED if self._run.has_failed else ExitCode.OK)}
+        if isinstance(self._error, KeyboardInterrupt):
+            return {"exit_code": int(ExitCode.INTERRUPTED)}
+        explained = explain(self._error, "lar")
+        return {"exit_code": int(explained.exit_code), "error": strict_json(str(explained))}

@@ -1,0 +1,183 @@
+"""Calling plugins so that their time and their faults carry their names."""
+
+import functools
+import inspect
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from types import ModuleType
+from typing import Any, cast
+
+import pluggy
+
+from lar import compat, hookspecs, text
+from lar.context.option import CORE, Option, RunPlugins
+from lar.errors import Fault, LarError, explain
+from lar.flags.registry import FlagRegistry
+from lar.runner import private_hooks
+from lar.runner.discovery import OBJECT, Candidate
+from lar.timeline import Timeline
+
+
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        """A hook without the decorator would otherwise never be called, and nothing would say so."""
+        if not name.startswith("lar_"):
+            return None
+        options = super().parse_hookimpl_opts(plugin, name)
+        if options is None and inspect.isroutine(getattr(plugin, name)):
+            options = cast(pluggy.HookimplOpts, {})
+        if options is not None and (options.get("specname") or name) == "lar_check_inputs":
+            # Those that are last are called in reverse. That puts the checks that name a cause first.
+            return cast(pluggy.HookimplOpts, {**options, "trylast": not options.get("tryfirst")})
+        return options
+
+
+class PluginManager:
+    """The plugins of one run, and the options that they create."""
+
+    def __init__(self, core: object, candidates: Sequence[Candidate], timeline: Timeline) -> None:
+        self._manager = _Manager("lar")
+        self._manager.add_hookspecs(hookspecs)
+        self._manager.add_hookspecs(private_hooks)
+        self._timeline = timeline
+        self._owners: dict[int, str] = {}
+        """By identity, as a plugin need not be hashable."""
+        self._modules: dict[str, str] = {}
+        """The owner of each module, and of all below it."""
+        self._reported: list[object] = []
+        """The plugins and options whose `lar_after_report` has been entered."""
+        self.hook = self._manager.hook
+        self.state = RunPlugins()
+        self.state.outside = [one.name for one in candidates if not one.is_built_in]
+        self.state.objects = [one.name for one in candidates if one.origin == OBJECT]
+        self.candidates = candidates
+        self.warnings = [f"plugin {one.name} is skipped: {one.failure}" for one in candidates if one.failure]
+
+        # pluggy calls the plugin registered last first.
+        for candidate in reversed(candidates):
+            if (plugin := candidate.plugin) is not None:
+                if not self.register(candidate.name, plugin):
+                    self.warnings.append(f"plugin {candidate.name} implements no hook")
+                if isinstance(plugin, ModuleType):
+                    self._modules[plugin.__name__] = candidate.name
+        self.register(CORE, core)
+
+    def add_flags(self, flags: FlagRegistry) -> None:
+        for impl in reversed(self.hook.lar_add_flags.get_hookimpls()):
+            with flags.owned_by(self._owners[id(impl.plugin)]):
+                _call(impl, flags)
+
+    def create_options(self, flags: FlagRegistry) -> None:
+        """Register the option of each plugin that wants one."""
+        state, options = self.state, list[tuple[str, Option]]()
+        state.flag_of = {flag.owner: f"--{flag.name}" for flag in reversed(flags.turned_on())}
+        for impl in self.hook.lar_create_option.get_hookimpls():
+            if (option := _call(impl, flags)) is not None:
+                label = state.label(owner := self._owners[id(impl.plugin)])
+                hooks, is_resumable = self.register(owner, option), getattr(option, "is_resumable", None)
+                options.insert(0, (label, option))
+                state.with_options.insert(0, owner)
+                if not (compat.seems_resumable(hooks) if is_resumable is None else is_resumable):
+                    state.not_resumable.insert(0, label)
+        state.options = dict(options)
+        before = self.hook.lar_before_iteration.get_hookimpls()
+        state.checks_inputs = bool(self.hook.lar_check_inputs.get_hookimpls())
+        state.checks_inputs |= compat.has_released_check(before)
+
+    def own_loops(self) -> list[str]:
+        """Return the plugins that may run the iterations in a loop of their own."""
+        plain = (i for i in self.hook.lar_execute.get_hookimpls() if not (i.wrapper or i.hookwrapper))
+        return [owner for impl in plain if (owner := self._owners[id(impl.plugin)]) != CORE]
+
+    def tell_of_report(self, **arguments: Any) -> Iterator[BaseException]:
+        """Call each `lar_after_report` once, and yield whatever one raises before going on with the rest."""
+        while True:
+            try:
+                self._manager.subset_hook_caller("lar_after_report", self._reported)(**arguments)
+                return
+            except (LarError, KeyboardInterrupt) as error:
+                yield error
+
+    def blame(self, error: BaseException, stage: str, caller: str = CORE) -> LarError:
+        """Name the plugin whose code ran last. lar also calls such code outside hooks, as in a probe."""
+        import traceback
+
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            module = frame.f_globals.get("__name__", "")
+            owners = (owner for name, owner in self._modules.items() if f"{module}.".startswith(f"{name}."))
+            caller = next(owners, caller)
+        return explain(error, f"{'lar' if caller == CORE else 'plugin ' + caller}, in {stage}")
+
+    def register(self, name: str, plugin: object) -> list[str]:
+        """Return the hooks that the plugin, or its option, implements."""
+        is_new = id(plugin) not in self._owners
+        if is_new:
+            try:
+                self._manager.register(plugin, f"{name}#{len(self._owners)}")
+            except pluggy.PluginValidationError as error:
+                raise Fault(f"plugin {name} does not fit lar's hooks", *str(error).splitlines()) from error
+            self._owners[id(plugin)] = name
+
+        callers = self._manager.get_hookcallers(plugin) or ()
+        for caller in callers if is_new else ():
+            if not caller.has_spec():
+                known = (hook for hook in vars(hookspecs) if hook.startswith("lar_"))
+                raise Fault(
+                    f"plugin {name} implements the unknown hook {caller.name}",
+                    *text.suggestion(caller.name, known),
+                )
+            for impl in (impl for impl in caller.get_hookimpls() if impl.plugin is plugin):
+                guard = self._guard_wrapper if impl.wrapper or impl.hookwrapper else self._guard
+                function = guard(impl.function, name, caller.name)
+                if caller.name == "lar_after_report":
+                    function = self._noting_entry(function, plugin)
+                impl.function = function  # type: ignore[misc]
+        return [caller.name for caller in callers]
+
+    def _noting_entry(self, function: Callable[..., Any], plugin: object) -> Callable[..., Any]:
+        def noted(*args: Any) -> Any:
+            self._reported.append(plugin)
+            return function(*args)
+
+        return noted
+
+    def _guard(self, function: Callable[..., Any], owner: str, hook: str) -> Callable[..., Any]:
+        label, record, clock = f"{owner}: {hook}", self._timeline.record, time.perf_counter_ns
+        is_lazy = inspect.isgeneratorfunction(function)  # It would run, and fail, in whoever reads it.
+
+        state, running = self.state, (owner, hook)
+
+        @functools.wraps(function)
+        def guarded(*args: Any) -> Any:
+            outer, state.running = state.running, running
+            start = clock()
+            try:
+                return list(function(*args)) if is_lazy else function(*args)
+            except LarError:
+                raise
+            except (Exception, SystemExit) as error:
+                raise self.blame(error, hook, owner) from error
+            finally:
+                record("plugin", label, start, clock() - start)
+                state.running = outer
+
+        return guarded
+
+    def _guard_wrapper(self, function: Callable[..., Any], owner: str, hook: str) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def guarded(*args: Any) -> Generator[None, Any, Any]:
+            outer, self.state.running = self.state.running, (owner, hook)
+            try:
+                return (yield from function(*args))
+            except LarError:
+                raise
+            except (Exception, SystemExit) as error:
+                raise self.blame(error, hook, owner) from error
+            finally:
+                self.state.running = outer
+
+        return guarded
+
+
+def _call(impl: pluggy.HookImpl, flags: FlagRegistry) -> Any:
+    return impl.function(*(flags for _ in impl.argnames))

@@ -1,0 +1,42 @@
+"""The hooks that only built-in plugins implement. They are no part of the public API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lar.hookspecs import hookspec
+
+if TYPE_CHECKING:
+    from lar.context.run import Run
+    from lar.shared.results import Overview
+    from lar.shared.settings import SweepAxis, TuningChoice
+
+
+@hookspec
+def lar_withdraw_verdict(old_file: Callable[[str], Path | None], reason: str) -> None:
+    """Take back the verdict that an earlier run left in your file, as this run has not reached its own.
+
+    The flags may be faulty. `old_file` returns the file that a flag names, if it exists and is not read.
+    """
+
+
+@hookspec
+def lar_before_compile(run: Run) -> None:
+    """The graph is final, even if a plugin edited it in `lar_before_outspec`. Ask for probes and walks."""
+
+
+@hookspec
+def lar_tuning_choices(run: Run) -> Iterable[TuningChoice] | None:
+    """Return the values of your settings that --fitting may try. Leave out what the user has set."""
+
+
+@hookspec
+def lar_sweep_axes(run: Run) -> Iterable[SweepAxis] | None:
+    """Return the quantities that --sweep can vary through your flags."""
+
+
+@hookspec
+def lar_page_overview(report: Mapping[str, Any]) -> Overview | None:
+    """Return what your part of the report adds to the top of the page, and to its table of the model."""

@@ -1,0 +1,184 @@
+"""One run, from its arguments to its report."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from lar.backends.base import Model
+from lar.backends.mdl import GraphModel
+from lar.console import Console
+from lar.context.findings import Finding
+from lar.context.run import Run
+from lar.errors import ExitCode, LarError, UsageError, explain
+from lar.files.destinations import Destinations
+from lar.flags.arguments import Arguments, no_model, sole_model, spell_command
+from lar.flags.registry import FlagRegistry
+from lar.runner import core
+from lar.runner.discovery import discover
+from lar.runner.ending import Ending
+from lar.runner.execution import Execution
+from lar.runner.plugins import PluginManager
+from lar.runner.report import SCHEMA
+from lar.runner.report_file import ReportFile, old_file
+from lar.runner.signals import terminating_as_interrupt
+from lar.runner.stages import Stages
+from lar.timeline import Timeline
+
+
+class Runner:
+    """Serves one run. The command and `lar.run` each override the methods in which they differ."""
+
+    def __init__(
+        self, arguments: Arguments, objects: Iterable[object] = (), model: Path | None = None
+    ) -> None:
+        self.flags, self.console = FlagRegistry(), Console()
+        self._arguments, self._given, self._path = arguments, list(objects), model
+        self._timeline, self._destinations = Timeline(), Destinations({})
+        self._command = ["lar"]
+        self._run: Run | None = None
+        self._is_checked = False
+        """Whether the flags are good, and the files that they name may be written."""
+
+    def warn(self, message: str) -> None:
+        """Tell the user that a plugin does nothing."""
+
+    def answer(self) -> bool:
+        """Do what the flags ask for in place of a run, if they do."""
+        return False
+
+    def enter_stage(self, name: str) -> None:
+        self._file.enter_stage(name)
+
+    def load_plugins(self) -> PluginManager:
+        values_of = self._arguments.values_of
+        candidates = discover(values_of("plugin"), self._given, values_of("no_plugin"))
+        self.plugins = PluginManager(core, candidates, self._timeline)
+        self.plugins.state.given = self._given
+        self.plugins.add_flags(self.flags)
+        return self.plugins
+
+    def run(self) -> dict[str, Any]:
+        """Return the report. An error or Ctrl-C is raised, after the report has been written."""
+        with terminating_as_interrupt():
+            self._file = ReportFile(self._arguments, self._path)
+            try:
+                self._load_plugins_for_run()
+                if self._is_answered():
+                    self._file.give_back()
+                    return {"schema": SCHEMA, "exit_code": int(ExitCode.OK)}
+                self._run_stages()
+            except (Exception, KeyboardInterrupt) as error:
+                return self._conclude(error)
+            except BaseException:  # A worker leaves its run so, as the report is the driver's.
+                with self._run.cleanup if self._run else nullcontext():
+                    raise
+            return self._conclude(None)
+
+    def _load_plugins_for_run(self) -> None:
+        try:
+            self.load_plugins()
+        except LarError as error:
+            if not hasattr(self, "plugins"):  # The built-in ones can still take back their verdicts.
+                self.plugins = PluginManager(core, discover((), (), ()), self._timeline)
+                with suppress(LarError):
+                    self.plugins.add_flags(self.flags)
+            raise self._arguments.error or error from error.__cause__
+        for warning in self.plugins.warnings:
+            self.warn(warning)
+
+    def _is_answered(self) -> bool:
+        flags, hook = self.flags, self.plugins.hook
+        positional = self._arguments.apply(flags)
+        self.console.verbose = flags["verbose"]
+        if not self.answer():
+            self.console.quiet = flags["quiet"]
+            self._path = sole_model(flags, positional, self._path)
+            self._command = spell_command(self._path, flags)
+            if self._path:
+                self._guard(self._path)  # An answer may write files too.
+            if not hook.lar_answer(path=self._path, flags=flags, console=self.console, hook=hook):
+                return False
+        self.console.check_written()
+        return True
+
+    def _run_stages(self) -> None:
+        flags, plugins = self.flags, self.plugins
+        self._path = path = plugins.hook.lar_locate_model(path=self._path, flags=flags) or self._path
+        if path is None:
+            raise no_model(flags)
+        self._guard(path)
+        plugins.create_options(flags)
+        execution = Execution(plugins)
+        run = self._begin(plugins.hook.lar_open_model(path=path, flags=flags))
+        _check_flavour(run)
+        stages = Stages(run, plugins, execution, self.enter_stage)
+        stages.configure()
+
+        self._is_checked, may_overwrite = True, any(file.exists() for file, _ in flags.outputs().values())
+        self._file.confirm()
+        self._withdraw_verdicts("the run has not finished: it is still going, or was killed or crashed")
+        stages.load(may_overwrite=may_overwrite)
+        stages.execute()
+
+    def _guard(self, model: Path) -> None:
+        self._destinations = Destinations(self.flags.outputs())
+        plugin_files = (candidate.file for candidate in self.plugins.candidates if candidate.file)
+        for file in (model, *self._arguments.files, *plugin_files):
+            self._destinations.protect(file)
+
+    def _begin(self, model: Model) -> Run:
+        state = self.plugins.state
+        self._run = run = Run(
+            model, self.flags, self.plugins.hook, self.console, self._timeline, self._destinations
+        )
+        run.plugins = state
+        run.cleanup.callback(model.close)
+        run.findings += (Finding("plugin", "warning", warning) for warning in self.plugins.warnings)
+        if isinstance(model, GraphModel):
+            model.running_plugin = lambda: state.running[0]
+        return run
+
+    def _withdraw_verdicts(self, reason: str) -> None:
+        def unread(flag: str) -> Path | None:
+            path = old_file(self._arguments, self._path, flag)
+            return None if path is None or self._destinations.is_read(path) else path
+
+        self.plugins.hook.lar_withdraw_verdict(old_file=unread, reason=reason)
+
+    def _conclude(self, error: BaseException | None) -> dict[str, Any]:
+        if error and not hasattr(self, "plugins"):
+            raise error
+        if self._file.path and self._destinations.is_read(self._file.path):
+            self._file.give_back()
+        if error and (self._destinations.clashed or not self._is_checked):
+            self.flags.withhold_outputs()
+            is_interrupt = isinstance(error, KeyboardInterrupt)
+            with suppress(LarError):
+                self._withdraw_verdicts("interrupted" if is_interrupt else str(explain(error, "lar")))
+        run = self._run or self._begin(_UnopenedModel(self._path or Path()))
+        return Ending(run, self.plugins, self._file, error).conclude(self._command)
+
+
+def _check_flavour(run: Run) -> None:
+    model = run.model
+    for label, option in run.plugins.options.items():
+        flavours = getattr(option, "flavours", None)
+        if flavours is not None and {model.flavour, model.serves_as}.isdisjoint(flavours):
+            raise UsageError(
+                f"{label} needs the {' or '.join(sorted(flavours))} flavour, "
+                f"but {model.path} is opened as {model.flavour}",
+                model.way_out,
+            )
+    run.console.debug(f"{model.path} is opened as {model.flavour}; options: {', '.join(run.plugins.options)}")
+
+
+class _UnopenedModel(Model):
+    """Stands in for the model of a run that was refused before one was chosen."""
+
+    flavour = ""
+
+    def read(self) -> NoReturn:
+        raise UsageError("the run was refused before its model was opened")
+
+    inference = read

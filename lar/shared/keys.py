@@ -1,0 +1,52 @@
+"""The keys under which built-in plugins share state, in `run.stash` and in `node.meta`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from lar.stash import Key
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from lar.graph import Node, Tensor
+    from lar.iteration import Iteration
+    from lar.shared.results import ProfiledKernels, TensorRemark
+    from lar.shared.timing import Timing
+    from lar.tensors import Value
+
+    InputGuide: TypeAlias = Callable[[Mapping[str, Value]], tuple[tuple[int, ...], int | None]]
+
+Phase: TypeAlias = Literal["forward", "loss", "backward", "update"]
+
+# In `run.stash`.
+
+BATCH_SIZE: Key[int | None] = Key(lambda: None)
+"""The size that the user gave to the batch dimension."""
+ENVIRONMENT: Key[dict[str, Any]] = Key(dict)
+"""Entries of the report's `environment` that a plugin knows better than the model does."""
+INPUT_GUIDES: Key[dict[str, InputGuide]] = Key(dict)
+"""For an input that is generated from those before it: its shape and, for labels, the number of classes."""
+KERNELS: Key[ProfiledKernels | None] = Key(lambda: None)
+"""The kernels of the run's profile, once a plugin has taken one."""
+REFIT: Key[Callable[[Iteration, Mapping[str, Value]], None] | None] = Key(lambda: None)
+"""A function that fits an iteration's generated inputs to those that were just replaced."""
+RESUME_IDENTITY: Key[dict[str, Any]] = Key(dict)
+"""The settings that a resumed run must have too, as plain data by flag."""
+TENSOR_REMARKS: Key[list[Callable[[], Mapping[Tensor, TensorRemark]]]] = Key(list)
+"""For each check, a function that returns what the check has found of each tensor."""
+TIMING: Key[Timing | None] = Key(lambda: None)
+"""The figures of the timed runs, once they are in the report."""
+UPDATE_INTERVAL: Key[int | None] = Key(lambda: None)
+"""In training, the iterations whose gradients make one update, if the user gave that number."""
+USER_SETTINGS: Key[dict[str, str]] = Key(dict)
+"""For each field of the engine that the user has set, the flag that set it."""
+
+# In `node.meta`.
+
+PHASE: Key[Phase] = Key(lambda: "forward")
+"""The node's part in a training step."""
+SERVES: Key[Node | None] = Key(lambda: None)
+"""The node whose gradient it helps to compute or, for an update, the first that reads the weight."""
+STAGE: Key[int | None] = Key(lambda: None)
+"""In a pipeline, the number of the node's device."""

@@ -1,0 +1,32 @@
+"""--compare: the model's tensors against those of a reference."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from lar import Flags, Option
+
+if TYPE_CHECKING:
+    from lar.page import Section
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "compare",
+        "Fail at the first tensor that differs from REF's: unoptimized, a device, or another model file.",
+        metavar="REF",
+        common=True,
+    )
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    if flags["compare"] is None:
+        return None
+    from lar_plugins.checks.compare.check import Comparison
+
+    return Comparison(flags["compare"])
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.checks.compare.page import section
+
+    return [section(report["compare"])] if "compare" in report else []

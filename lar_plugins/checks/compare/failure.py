@@ -1,0 +1,71 @@
+"""The finding of a failed comparison."""
+
+from collections.abc import Container, Mapping
+
+from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
+from lar.analysis.comparison.blame import unseen_before
+from lar.analysis.comparison.lockstep import Measure
+from lar.graph import Tensor, foldable_nodes
+from lar.tensors import Tolerance
+from lar_plugins.checks.compare.reference import Reference
+
+SUSPECTS_SHOWN = 4
+# Ratios of noise to signal.
+ROUNDING = 1e-3
+QUANTISATION = 0.2
+
+
+def describe(
+    run: Run,
+    reference: Reference,
+    failures: Mapping[Tensor, Measure],
+    compared: Container[Tensor],
+    iteration: Iteration,
+) -> Finding:
+    """`failures` has each tensor's first, in order."""
+    (tensor, trips, discrepancy, seen), *later = failures.values()
+    node = tensor.producer
+    data = {"reference": reference.spec, "trips": trips, "later": [measure.subject.name for measure in later]}
+    maker = f"{node.name} ({node.op_type})" if node else "none: it is an input or a weight"
+    rows = [("node", f"{maker}, iteration {iteration.index}")]
+    if seen and seen.origin and (kernel := seen.producer):
+        data |= {"kernel": kernel.name, "source_nodes": kernel.source_names}
+        if len(kernel.sources) > 1:
+            rows.append(("kernel", kernel.describe_kernel()))
+    fixed = foldable_nodes(tensor.scope.graph, also=("Shape", "Size"))
+    suspects = unseen_before(tensor, compared, fixed)
+    data["suspects"] = [suspect.name for suspect in suspects]
+    if suspects and not (seen and seen.producer and set(suspects) <= set(seen.producer.sources)):
+        names = [f"{suspect.name} ({suspect.op_type})" for suspect in suspects[:SUSPECTS_SHOWN]]
+        rest = [f"and {len(suspects) - len(names):,} more"] * (len(suspects) > len(names))
+        rows += text.labelled("or", ["a node before it, whose result only one side has:", *names, *rest])
+    rows += [*text.labelled("in", tensor.place(trips)), *discrepancy.rows("against")]
+
+    lines = text.table(rows, indent=0)
+    if later:
+        lines.append(f"{text.count(len(later), 'later tensor differs', 'later tensors differ')} too")
+    if node and node.is_random:
+        lines.append("This is a random operator, and the two sides draw different numbers.")
+    elif discrepancy.noise_ratio < ROUNDING and tensor.is_float and discrepancy.max_rel < 10 * ROUNDING:
+        lines.append(
+            f"At {discrepancy.snr_db:.0f} dB overall, this looks like rounding: try a larger --maxerr."
+        )
+    elif run.tolerance == Tolerance() and discrepancy.noise_ratio < QUANTISATION and reference.is_other_file:
+        lines.append("A quantised or float16 copy always differs a little: set how much with --maxerr.")
+
+    twin = ("compare", reference.model.graph) if isinstance(reference.model, GraphModel) else None
+    repro_case = ReproCase(
+        tensor, trips, iteration, {"compare": reference.spec}, twin=twin if reference.is_other_file else None
+    )
+    return Finding(
+        "compare",
+        "error",
+        f"{tensor.label} differs from {reference.spec}",
+        tensor.name,
+        node.name if node else None,
+        node.op_type if node else None,
+        iteration.index,
+        lines,
+        data | discrepancy.evidence(),
+        repro_case=repro_case,
+    )

@@ -1,0 +1,34 @@
+"""The other side of a comparison: which model it is, and how it runs."""
+
+from dataclasses import replace
+from typing import Any
+
+from lar import DeviceError, ReferenceModel, Run, text
+from lar.devices import find_device
+from lar.flags import path
+
+UNOPTIMIZED = ("unoptimized", "unoptimised")
+
+
+class Reference(ReferenceModel):
+    def __init__(self, spec: str, run: Run) -> None:
+        self.spec, file = spec, path(spec)
+        self.is_other_file = file.is_file() or file.suffix.lower() in (".onnx", ".ort") or len(file.parts) > 1
+        self._changes: dict[str, Any] = {}
+        if spec.lower() in UNOPTIMIZED:
+            self.is_other_file, self._changes = False, {"optimization": "none"}
+        elif not self.is_other_file:
+            try:
+                self._changes = {"device": find_device(spec, run.engine), "provider_options": {}}
+            except DeviceError as error:
+                hints = text.suggestion(spec.lower(), UNOPTIMIZED[:1]) or error.details
+                kinds = "REF is unoptimized, a device or a model file."
+                raise DeviceError(f"--compare: {error.message}", *hints, kinds) from error
+        super().__init__(run, file if self.is_other_file else run.model.path, run.engine, f"--compare {spec}")
+
+    def load(self) -> None:
+        """It starts from the engine's final settings, which any plugin may change until the model is read."""
+        run = self._run
+        self._engine = replace(run.engine, **self._changes)
+        self.is_itself = self.model.path.resolve() == run.model.path.resolve() and self._engine == run.engine
+        super().load()

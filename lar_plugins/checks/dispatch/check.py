@@ -1,0 +1,158 @@
+"""The dispatch check, stage by stage."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
+
+from lar import Finding, Iteration, Need, Option, Rounds, Run, text
+from lar_plugins.checks.dispatch.account import Fate, Ledger, Status, account, copies
+
+CHECK = "check_dispatch"
+TYPES_SHOWN = 8
+SETS_AT_ONCE = 16
+"""Input sets that share a profiling session."""
+
+
+class DispatchCheck(Option):
+    flavours = ("mdl",)
+    executor_needs = (Need.ONE_PROCESS, Need.ONE_DEVICE, Need.WHOLE_GRAPH)
+    is_resumable = False
+
+    def __init__(self) -> None:
+        self._rounds = Rounds()
+        self._waiting: list[Iteration] = []
+        self._ledger = Ledger()
+
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        for due in self._rounds.due(run, iteration):
+            self._waiting.append(Iteration(due.index, due.inputs))
+            if len(self._waiting) == SETS_AT_ONCE:
+                self._profile(run)
+
+    def lar_after_run(self, run: Run) -> None:
+        if self._waiting and not run.interrupted:
+            self._profile(run)
+        if not self._ledger.runs:
+            run.console.show(f"{CHECK}: nothing was checked before the run stopped")
+            return
+        ledger, device = self._ledger, run.engine.device
+        fates = account(run.graph_model.graph, ledger, device.provider)
+        for finding in _findings(run, fates, ledger):
+            run.add_finding(finding)
+        counts = Counter(fate.status for fate in fates)
+        run.report[CHECK] = section = {
+            "device": device.name,
+            "runs": ledger.runs,
+            "counts": {status: counts[status] for status in get_args(Status)},
+            "copies": copies(ledger),
+            "nodes": [_entry(fate, ledger) for fate in fates],
+        }
+        run.console.show(*_render(section, ledger))
+
+    def _profile(self, run: Run) -> None:
+        sets = [iteration.inputs for iteration in self._waiting]
+        self._waiting.clear()
+        # A device compiles its programs in the first run, which would swamp the shares of the time.
+        self._ledger.add(run.model.profile([sets[0], *sets], 1))
+
+
+def _entry(fate: Fate, ledger: Ledger) -> dict[str, Any]:
+    usage = ledger.kernels.get(fate.kernel or "")
+    return {
+        "name": fate.node.name,
+        "op_type": fate.node.op_type,
+        "scope": fate.node.place(),
+        "status": fate.status,
+        "kernel": fate.kernel,
+        "kernel_type": usage and usage.op_type,
+        "provider": fate.provider,
+    }
+
+
+def _findings(run: Run, fates: Sequence[Fate], ledger: Ledger) -> Iterator[Finding]:
+    def having(status: Status) -> list[Fate]:
+        return [fate for fate in fates if fate.status == status]
+
+    def finding(found: list[Fate], what: str, *advice: str, is_error: bool = False) -> Finding:
+        first = found[0].node
+        data = {"status": found[0].status, "nodes": [fate.node.name for fate in found]}
+        return Finding(
+            CHECK,
+            "error" if is_error else "warning",
+            f"{text.count(len(found), 'node')} {what}",
+            node=first.name,
+            op_type=first.op_type,
+            details=[*_by_type(found, ledger), *advice],
+            data=data,
+        )
+
+    if found := having("fallback"):
+        providers = sorted({fate.provider for fate in found if fate.provider})
+        places = " or ".join(provider.removesuffix("ExecutionProvider") for provider in providers)
+        what = f"fell back from {run.engine.device.name} to {places}"
+        yield finding(found, what, is_error=run.flags["fail_on_fallback"])
+    if found := having("dead"):
+        is_wasted = any(fate.kernel for fate in found)
+        advice = ["The engine runs dead nodes all the same: remove them from the model."] * is_wasted
+        yield finding(found, "dispatched nothing that an output needs (dead)", *advice)
+    if found := having("not_taken"):
+        yield finding(found, "dispatched nothing, in a branch not taken or a loop of no trips")
+    if found := having("untraced"):
+        why = (
+            "the engine's graph could not be saved"
+            if ledger.is_whole
+            else "the profiler reached its event cap"
+        )
+        yield finding(found, f"could not be traced to a kernel, as {why}")
+
+
+def _by_type(fates: Sequence[Fate], ledger: Ledger) -> list[str]:
+    groups: dict[str, list[Fate]] = {}
+    for fate in fates:
+        groups.setdefault(fate.node.op_type, []).append(fate)
+    shares = {
+        op_type: ledger.percent(list({fate.kernel for fate in group if fate.kernel}))
+        for op_type, group in groups.items()
+    }
+    ranked = sorted(groups, key=lambda op_type: (-shares[op_type], -len(groups[op_type])))
+    rows = []
+    for op_type in ranked[:TYPES_SHOWN]:
+        names = [fate.node.name for fate in groups[op_type]]
+        share = [f"{shares[op_type]:.1f}%"] if any(shares.values()) else []
+        shown = text.listing(names, 3 if len("".join(names[:3])) < 40 else 1)
+        rows.append((f"{len(names):,}", op_type, *share, shown))
+    head = ("nodes", "type", *["time"] * any(shares.values()), "names")
+    rest = [f"and {text.count(len(ranked) - TYPES_SHOWN, 'more type')}; --report lists all"] * (
+        len(ranked) > TYPES_SHOWN
+    )
+    return [*text.table([head, *rows], right=[0, 2] if len(head) == 4 else [0], indent=0), *rest]
+
+
+def _render(section: Mapping[str, Any], ledger: Ledger) -> list[str]:
+    device, nodes = section["device"], section["nodes"]
+    fused = {node["kernel"] for node in nodes if node["status"] == "fused" and node["kernel"]}
+    counts, times = Counter[str](), Counter[str]()
+    for usage in (ledger.kernels[kernel] for kernel in sorted(fused)):
+        counts[usage.op_type] += 1
+        times[usage.op_type] += usage.time_us
+    kinds = text.listing([f"{counts[op_type]:,} {op_type}" for op_type, _ in times.most_common()], 3)
+    meanings: dict[Status, str] = {
+        "ran": f"ran on {device}",
+        "fused": f"fused or merged into {text.count(len(fused), 'kernel')}: {kinds}",
+        "fallback": "fell back",
+        "folded": "folded at load",
+        "removed": "removed at load as needless",
+        "dead": "dead",
+        "not_taken": "in subgraphs that did not run",
+        "untraced": "not traced",
+    }
+    rows = [(f"{count:,}", meanings[status]) for status, count in section["counts"].items() if count]
+    lines = [f"{CHECK}: {text.count(len(nodes), 'node')} on {device}", *text.table(rows, right=[0])]
+    if (moved := section["copies"])["to_device"] or moved["to_host"]:
+        ways = f"{moved['to_host']:,.6g} to the host, {moved['to_device']:,.6g} to the device"
+        lines.append(
+            f"  copies a run: {ways}; {text.size(moved['bytes'])}, {moved['percent']:.1f}% of the time"
+        )
+        if moved["to_host"]:
+            lines.append("  A copy to the host waits for the device, so its time includes work queued there.")
+    return lines

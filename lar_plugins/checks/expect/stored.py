@@ -1,0 +1,47 @@
+"""Reading --expect against a model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lar import GraphModel, Run, UsageError, text
+from lar.tensors import ExpectationReader, Expected, read_sets
+
+if TYPE_CHECKING:
+    from lar.graph import Tensor
+
+ExpectedSet = dict[str, Expected]
+
+
+def tensors_by_name(run: Run) -> dict[str, Tensor]:
+    """By key, which is the name unless that repeats or is in a function. A unique plain name works too."""
+    if not isinstance(run.model, GraphModel):
+        return {}
+    tensors = run.model.graph.tensors
+    namesakes: dict[str, list[Tensor]] = {}
+    for tensor in tensors.values():
+        namesakes.setdefault(tensor.name, []).append(tensor)
+    return {name: found[0] for name, found in namesakes.items() if len(found) == 1} | tensors
+
+
+def read_expected(run: Run, tensors: dict[str, Tensor]) -> list[ExpectedSet]:
+    """One set for each input set."""
+    outputs = {port.name: port for port in run.model.visible.outputs}
+    inner = {name: replace(tensor.port, name=name) for name, tensor in tensors.items()}
+    # A file need not declare an output's type.
+    ports = inner | {name: port for name, port in outputs.items() if port.dtype or name not in inner}
+    try:
+        sets, _ = read_sets(run.flags["expect"], ExpectationReader(ports, outputs, run.note))
+    except UsageError as error:
+        is_closed = not tensors and "no output or tensor" in error.message
+        advice = (
+            [f"On {run.model.flavour} only outputs can be checked. {run.model.way_out}"] if is_closed else []
+        )
+        raise UsageError(f"--expect: {error.message}", *error.details, *advice) from error
+    if len(sets) != len(run.inputs.sets):
+        given = (
+            f"{text.count(len(sets), 'set')} of values for {text.count(len(run.inputs.sets), 'input set')}"
+        )
+        raise UsageError(f"--expect gives {given}", "Give a file or a folder for each, and --input likewise.")
+    return sets

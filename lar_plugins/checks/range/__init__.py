@@ -1,0 +1,60 @@
+"""--range: every float tensor must stay below a limit."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from lar import Flags, Option, UsageError
+from lar.flags import choice, regex
+
+if TYPE_CHECKING:
+    from lar.page import Section
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "range",
+        "Fail unless |x| < R in every float tensor. inf finds only NaN and infinities.",
+        metavar="R",
+        parse=_limit,
+        common=True,
+    )
+    flags.add_value(
+        "range_ignore",
+        "Pass over tensors whose name has a match. May be repeated.",
+        metavar="REGEX",
+        parse=regex,
+        repeat=True,
+    )
+    flags.add_value(
+        "range_graph",
+        "original checks the model as written; optimized, the kernels that really run.",
+        metavar="WHICH",
+        parse=choice("original", "optimized"),
+        default="original",
+    )
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    if flags["range"] is None:
+        for name in ("range_ignore", "range_graph"):
+            if flags.given(name):
+                raise UsageError(f"--{name} does nothing without --range")
+        return None
+    from lar_plugins.checks.range.check import RangeCheck
+
+    return RangeCheck(flags["range"], flags["range_ignore"], flags["range_graph"])
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.checks.range.page import section
+
+    return [section(report["range"])] if "range" in report else []
+
+
+def _limit(text: str) -> float:
+    try:
+        if (limit := float(text)) > 0:
+            return limit
+    except ValueError:
+        pass
+    raise ValueError("expected a number above 0, like 1e4, or inf")

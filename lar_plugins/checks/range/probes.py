@@ -1,0 +1,163 @@
+"""The two probes of the range check: one over all tensors, and a close-up of an offender."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lar.graph import Builder, Merge, Probe, Readings, Ref, Tensor
+from lar_plugins.checks.range.extent import Extent, as_stored, unrounded_limit
+
+# Their output is the memory of their input, under another shape.
+VIEWS = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))
+MAX_RANK = 32
+MAX_INPUTS = 8
+HUGE = 1e25
+"""No tensor that fits in memory has a sum that overflows float32 with all its values below this."""
+
+EXTENT_READINGS = {"min": Merge.MIN, "max": Merge.MAX, "mass": Merge.SUM}
+
+
+def measure_extent(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
+    # ReduceMin and ReduceMax drop NaN. A sum keeps it, and a sum of magnitudes is NaN for no other
+    # reason: it may overflow, but never to both infinities.
+    values = lows = highs = ops.flat(tensor)
+    if not tensor.scope.graph.engine.device.is_cpu:  # WebGPU refuses to take the ends of an empty tensor.
+        lows, highs = (
+            ops("Concat", values, ops.constant([end], values.dtype), axis=0) for end in (math.inf, -math.inf)
+        )
+    return {"min": ops("ReduceMin", lows), "max": ops("ReduceMax", highs), "mass": ops("ReduceL1", values)}
+
+
+def measure_extent_by_rows(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
+    """The engine spreads rows over its threads, but reduces a whole tensor on one.
+
+    Only a plain sum is quick by rows, and that can also be NaN by overflowing both ways.
+    """
+    rows = ops("Flatten", ops.widened(tensor), axis=2)
+    return {
+        "min": ops("ReduceMin", ops.reduce("ReduceMin", rows, 1)),
+        "max": ops("ReduceMax", ops.reduce("ReduceMax", rows, 1)),
+        "mass": ops("ReduceL1", ops.reduce("ReduceSum", rows, 1)),
+    }
+
+
+def read_extent(tensor: Tensor, low: float, high: float, mass: float) -> Extent:
+    if math.isnan(mass):
+        return Extent(math.nan, math.nan)
+    return Extent(as_stored(tensor, low), as_stored(tensor, high))
+
+
+class RangeProbe(Probe):
+    readings = EXTENT_READINGS
+
+    def __init__(self, limit: float, *, by_rows: bool, end: float = math.inf) -> None:
+        """`end` is the position in the main graph of the first node to leave out."""
+        self._limit, self._by_rows, self._end = limit, by_rows, end
+        self._measured: dict[Tensor | None, Mapping[str, Ref]] = {}
+
+    def wants(self, tensor: Tensor) -> bool:
+        return super().wants(tensor) and tensor.main_position < self._end
+
+    def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
+        node = tensor.producer
+        known = self._measured.get(node.inputs[0]) if node and node.inputs and not node.proto.domain else None
+        if node and known and node.op_type in VIEWS:
+            self._measured[tensor] = known
+        elif node and known and node.op_type == "Relu":
+            # It keeps order and NaN, so it can be applied to the ends instead of reading the tensor again.
+            self._measured[tensor] = {name: ops("Relu", reading) for name, reading in known.items()}
+        elif self._by_rows and tensor.least_rank >= 3 and tensor.scope.graph.engine.device.is_cpu:
+            self._measured[tensor] = measure_extent_by_rows(ops, tensor)
+        else:
+            self._measured[tensor] = measure_extent(ops, tensor)
+        return self._measured[tensor]
+
+    def alarm(self, ops: Builder, tensors: Sequence[Tensor], readings: Mapping[str, Ref]) -> Ref:
+        limits = ops.constant([unrounded_limit(tensor, self._limit) for tensor in tensors])
+        below = ops("Less", readings["max"], limits)
+        above = ops("Less", ops("Neg", readings["min"]), limits)
+        is_number = ops("Less", ops.constant([-1]), readings["mass"])
+        return ops("Not", ops("And", ops("And", below, above), is_number))
+
+    def is_doubtful(self, readings: Readings) -> bool:
+        """Whether a NaN among the readings may have come from summing huge values of both signs."""
+        low, high, mass = (readings.values[name] for name in EXTENT_READINGS)
+        return self._by_rows and bool((np.isnan(mass) & (low < -HUGE) & (high > HUGE)).any())
+
+    @staticmethod
+    def extents(readings: Readings) -> dict[Tensor, Extent]:
+        columns = (readings.values[name].tolist() for name in EXTENT_READINGS)
+        rows = zip(readings.tensors, readings.ran.tolist(), *columns, strict=True)
+        return {tensor: read_extent(tensor, *values) for tensor, ran, *values in rows if ran}
+
+
+@dataclass(frozen=True)
+class Offence:
+    """A tensor at the moment when it first offends."""
+
+    value: float
+    index: tuple[int, ...]
+    shape: tuple[int, ...]
+    count: int
+    inputs: Mapping[Tensor, Extent]
+
+
+class CloseUp(Probe):
+    """Finds the first offending element inside the graph, where it works in any trip of any loop."""
+
+    def __init__(self, tensor: Tensor, limit: float) -> None:
+        assert tensor.producer
+        self._tensor, self._limit = tensor, limit
+        inputs = dict.fromkeys(filter(None, tensor.producer.inputs))
+        self._inputs = [source for source in inputs if _is_numeric(source)][:MAX_INPUTS]
+        names = ["count", "offset", "value", *(f"dim{axis}" for axis in range(MAX_RANK))]
+        names += [f"{name}{number}" for number in range(len(self._inputs)) for name in EXTENT_READINGS]
+        self.readings = dict.fromkeys(names, Merge.AT_ALARM)
+
+    def wants(self, tensor: Tensor) -> bool:
+        return tensor is self._tensor
+
+    def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
+        # A last healthy element keeps ArgMax working in a trip where the tensor is empty.
+        values = ops.concat([ops.flat(tensor), ops.constant([0])])
+        is_within = ops("Less", ops("Abs", values), ops.constant([unrounded_limit(tensor, self._limit)]))
+        offends = ops("Not", is_within)
+        offset = ops("ArgMax", ops.cast(offends, "float32"))
+        shape = ops("Shape", ops.widened(tensor))
+        dims = ops.concat([shape, ops.constant([-1] * MAX_RANK)])
+        readings = {
+            "count": ops("ReduceSum", ops.cast(offends, "float64")),
+            "offset": offset,
+            "value": ops("Gather", values, offset),
+            **{f"dim{axis}": ops("Gather", dims, ops.constant([axis], "int64")) for axis in range(MAX_RANK)},
+        }
+        for number, source in enumerate(self._inputs):
+            readings |= {f"{name}{number}": ref for name, ref in measure_extent(ops, source).items()}
+        return readings
+
+    def alarm(self, ops: Builder, tensors: Sequence[Tensor], readings: Mapping[str, Ref]) -> Ref:
+        return ops("Less", ops.constant([0]), readings["count"])
+
+    def offence(self, readings: Readings) -> Offence | None:
+        """None if the tensor did not offend this time."""
+        if not readings.alarms:
+            return None
+        seen = {name: float(column[0]) for name, column in readings.values.items()}
+        shape = tuple(int(size) for axis in range(MAX_RANK) if (size := seen[f"dim{axis}"]) >= 0)
+        return Offence(
+            as_stored(self._tensor, seen["value"]),
+            tuple(map(int, np.unravel_index(int(seen["offset"]), shape))),
+            shape,
+            int(seen["count"]),
+            {
+                source: read_extent(source, *(seen[f"{name}{number}"] for name in EXTENT_READINGS))
+                for number, source in enumerate(self._inputs)
+            },
+        )
+
+
+def _is_numeric(tensor: Tensor) -> bool:
+    dtype = tensor.dtype
+    return dtype is not None and dtype.kind in ("float", "integer", "bool") and dtype.bits >= 8

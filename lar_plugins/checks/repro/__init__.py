@@ -1,0 +1,20 @@
+"""--repro: the smallest model that still shows a finding."""
+
+from lar import Flags, Option
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_output(
+        "repro",
+        "Write the smallest sub-model that shows a failed --range, --check_var_value or --compare.",
+        kind="results",
+        common=True,
+    )
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    if flags["repro"] is None:
+        return None
+    from lar_plugins.checks.repro.option import Reproduction
+
+    return Reproduction()

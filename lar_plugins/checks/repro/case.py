@@ -1,0 +1,115 @@
+"""Cutting a case out of a model, and writing it as a model-zoo folder."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from lar import GraphModel, ReproCase
+from lar.files import OutputFolder
+from lar.graph import Graph, Node, Tensor, embed_weights, extract, foldable_nodes
+from lar.graph.passes import mark_applied
+from lar.tensors import Slot, Value, encode_value
+from lar_plugins.checks.repro.shrink import connected
+
+MODEL, TWIN = "model.onnx", "reference.onnx"
+MAX_INLINE_BYTES = 10**9
+"""Past this, weights go into a file beside the model. One file holds no more than 2 GB."""
+
+
+class CutModel(NamedTuple):
+    nodes: Sequence[Node]
+    inputs: Mapping[Tensor, Value]
+    models: Mapping[str, tuple[Graph, onnx.ModelProto]]
+    """By file name."""
+
+
+class Cutter:
+    """Cuts cases that end at one tensor: the finding's, or the result of a subgraph's node around it."""
+
+    def __init__(self, model: GraphModel, repro_case: ReproCase, target: Tensor) -> None:
+        self._model, self._repro_case, self.target = model, repro_case, target
+        self._trips = repro_case.trips[: len(target.loops)]
+        self._twin = repro_case.twin and repro_case.twin[1]
+        self._foldable = foldable_nodes(model.graph)
+
+    def nodes_of(self, chosen: Iterable[Node]) -> list[Node]:
+        return connected(self.target, chosen, self._can_cut)
+
+    def cut(self, nodes: Sequence[Node]) -> CutModel | None:
+        """None if the nodes have no counterpart in the twin, or their inputs cannot be had."""
+        graph, given = self._model.graph, self._repro_case.iteration.inputs
+        needed = [tensor for tensor in _free(nodes) if not tensor.is_fixed or tensor.key in given]
+        values = self._fetch([*needed, self.target])
+        if values is None:
+            return None
+        inputs = {tensor: values[tensor] for tensor in needed}
+        # Some fusions need the sizes of the inputs.
+        models = {MODEL: (graph, extract(graph, nodes, inputs, [self.target], is_sized=True))}
+        if self._twin:
+            cuts = {
+                self._twin.tensors[t.key]: value for t, value in inputs.items() if t.key in self._twin.tensors
+            }
+            end = self._twin.tensors.get(self.target.key)
+            if end is None:
+                return None
+            theirs = connected(end, (), cuts.__contains__)
+            free = [tensor for tensor in _free(theirs) if tensor in cuts or not tensor.is_fixed]
+            if not all(tensor in cuts for tensor in free):
+                return None
+            fed = {tensor: _in_type_of(tensor, cuts[tensor]) for tensor in free}
+            models[TWIN] = (self._twin, extract(self._twin, theirs, fed, [end], is_sized=True))
+        for _, model in models.values():
+            _declare_rank(model.graph.output[0], values[self.target])
+        return CutModel(nodes, inputs, models)
+
+    def _can_cut(self, tensor: Tensor) -> bool:
+        """Not where that would turn a weight, which kernels treat specially, into an input."""
+        return tensor.producer not in self._foldable and (
+            self._twin is None or tensor.key in self._twin.tensors
+        )
+
+    def _fetch(self, tensors: Sequence[Tensor]) -> dict[Tensor, Value] | None:
+        wanted = set(tensors)
+        walk = self._model.walk([t for t in self._model.graph.tensors.values() if t in wanted], shares=0)
+        values: dict[Tensor, Value] = {}
+        for left in reversed(range(self._repro_case.passes)):
+            values = {}
+            for tensor, trips, value in walk.fetch(self._repro_case.iteration, keep=bool(left)):
+                if trips == self._trips[: len(trips)]:
+                    values[tensor] = value
+                if len(values) == len(wanted) and not left:
+                    break
+        return {tensor: values[tensor] for tensor in tensors} if len(values) == len(wanted) else None
+
+
+def write(case: CutModel, folder: OutputFolder, passes: Sequence[str]) -> None:
+    """`passes` are the rewrites that the model has had, and that its case must not get a second time."""
+    mark_applied(case.models[MODEL][1], passes)
+    for name, (graph, model) in case.models.items():
+        is_large = embed_weights(model, graph) > MAX_INLINE_BYTES
+        with folder.adding(name) as path:
+            onnx.save(model, path, save_as_external_data=is_large, location=f"{name}.data")
+    for number, (tensor, value) in enumerate(case.inputs.items()):
+        with folder.adding(Slot("input", number).path(0), name=tensor.key) as path:
+            path.write_bytes(encode_value(value, tensor.port))
+
+
+def _declare_rank(output: onnx.ValueInfoProto, value: Value) -> None:
+    """ONNX's checker needs it."""
+    if output.type.HasField("tensor_type") and isinstance(value, np.ndarray):
+        code = output.type.tensor_type.elem_type
+        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, [None] * value.ndim))
+
+
+def _free(nodes: Sequence[Node]) -> list[Tensor]:
+    made = {tensor for node in nodes for tensor in node.outputs}
+    return list(dict.fromkeys(tensor for node in nodes for tensor in node.needs if tensor not in made))
+
+
+def _in_type_of(tensor: Tensor, value: Value) -> Value:
+    """Only its type and shape matter, to declare the twin's input."""
+    if isinstance(value, np.ndarray) and tensor.dtype:
+        return np.broadcast_to(np.empty((), tensor.dtype.numpy), value.shape)
+    return value

@@ -1,0 +1,136 @@
+"""Making a case of the first finding, and confirming it by running lar on it."""
+
+import shlex
+from collections.abc import Generator, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lar import Finding, LarError, Need, Option, ReproCase, Run, hookimpl, text
+from lar.files import OutputFolder
+from lar.graph import Node, Tensor
+from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
+from lar_plugins.checks.repro.shrink import ancestors, shrink
+from lar_plugins.checks.repro.trials import Trial, trials_for
+
+
+class Reproduction(Option):
+    flavours = ("mdl",)
+    executor_needs = (Need.ONE_PROCESS,)
+
+    # Around the other plugins, so that their results do not wait for the search.
+    @hookimpl(wrapper=True)
+    def lar_after_run(self, run: Run) -> Generator[None, Any, Any]:
+        results = yield
+        self._reproduce(run)
+        return results
+
+    def _reproduce(self, run: Run) -> None:
+        failures = [finding for finding in run.findings if finding.severity == "error"]
+        finding = next((finding for finding in failures if finding.repro_case), None)
+        if run.interrupted:
+            reason = "the run was interrupted"
+        elif finding is None or finding.repro_case is None:
+            reason = "no --range, --check_var_value or --compare check failed"
+        elif finding.repro_case.tensor.producer is None:
+            reason = f"{finding.tensor} is an input of the model, so no node is to blame"
+        elif section := CaseSearch(run, finding, finding.repro_case).run():
+            run.report["repro"] = section
+            run.console.show(*_render(section))
+            return
+        else:
+            reason = f"no part of the model shows the {finding.check} finding again"
+        run.report["repro"] = {"path": run.flags["repro"], "confirmed": False, "reason": reason}
+        run.add_finding(Finding("repro", "warning", f"--repro wrote nothing: {reason}"))
+
+
+class CaseSearch:
+    def __init__(self, run: Run, finding: Finding, repro_case: ReproCase) -> None:
+        self._run, self._model, self._finding, self._repro_case = run, run.graph_model, finding, repro_case
+        self._path: Path = run.flags["repro"]
+        self._verdicts: dict[tuple[Node, ...], bool] = {}
+        self._smallest: Sequence[Node] = ()
+        self._bytes = 0
+        self._trials = trials_for(run)
+        """Once one of them has shown the finding, it is the only one."""
+
+    def run(self) -> dict[str, Any] | None:
+        """Leave the smallest case in the folder, and describe it."""
+        self._model.release()
+        for target in _targets(self._repro_case.tensor):
+            shrink(ancestors(target), partial(self._shows, Cutter(self._model, self._repro_case, target)))
+            if self._smallest:
+                break
+        else:
+            return None
+        (trial,) = self._trials
+        words = ["lar", _as_argument(self._path), *trial.words(self._flags(self._path))]
+        return {
+            "path": self._path,
+            "confirmed": True,
+            "check": self._finding.check,
+            "tensor": self._finding.tensor,
+            "nodes": [{"name": node.name, "op_type": node.op_type} for node in self._smallest],
+            "bytes": self._bytes,
+            "command": shlex.join(words),
+            **({"plugin_objects": list(self._run.plugins.objects)} if trial.objects else {}),
+        }
+
+    def _shows(self, cutter: Cutter, chosen: Sequence[Node]) -> bool:
+        nodes = tuple(cutter.nodes_of(chosen))
+        if nodes not in self._verdicts:
+            self._run.console.debug(f"repro: trying {text.count(len(nodes), 'node')}")
+            case = cutter.cut(nodes)
+            self._verdicts[nodes] = case is not None and self._confirm(case)
+        return self._verdicts[nodes]
+
+    def _confirm(self, case: CutModel) -> bool:
+        """Run the command on the case. The smallest one so far that shows the finding stays in the folder."""
+        with OutputFolder(self._path) as folder:
+            write(case, folder, [applied.name for applied in self._model.applied_passes])
+            for trial in self._trials:
+                if finding := self._finding_of(trial, case, folder.draft):
+                    self._trials = [trial]
+                    if not 0 < len(self._smallest) <= len(case.nodes):
+                        self._smallest = case.nodes
+                        _, self._bytes = folder.commit(kind="repro", finding=finding.as_json())
+                    return True
+        return False
+
+    def _finding_of(self, trial: Trial, case: CutModel, folder: Path) -> Finding | None:
+        inputs = {tensor.key: value for tensor, value in case.inputs.items()}
+        try:
+            findings = trial.run(folder, self._flags(folder), inputs, self._model.graph.is_random)
+        except LarError as error:
+            self._run.console.debug(f"repro: {error}")
+            return None
+        own = (found for found in findings if (found.check, found.severity) == (self._finding.check, "error"))
+        first = next(own, None)
+        return first if first and first.tensor == self._repro_case.tensor.key else None
+
+    def _flags(self, folder: Path) -> dict[str, Any]:
+        twin = self._repro_case.twin
+        return {**self._repro_case.flags, **({twin[0]: str(folder / TWIN)} if twin else {})}
+
+
+def _targets(tensor: Tensor) -> Iterator[Tensor]:
+    """The tensor, and then a result of each If, Loop or Scan around it, in case it takes that to show."""
+    yield tensor
+    for scope in reversed(tensor.scope.chain()):
+        assert scope.owner
+        yield from scope.owner.outputs[:1]
+
+
+def _as_argument(path: Path) -> str:
+    return f"./{path}" if str(path).startswith("-") else str(path)
+
+
+def _render(section: dict[str, Any]) -> list[str]:
+    nodes = section["nodes"]
+    types = text.listing(list(dict.fromkeys(node["op_type"] for node in nodes)))
+    return [
+        f"repro: wrote {text.count(len(nodes), 'node')} ({types}) and real inputs to {section['path']}, "
+        f"{text.size(section['bytes'])}. This was run, and shows the finding:",
+        f"  {section['command']}",
+        *(f"  It needs the plugin object {name} too." for name in section.get("plugin_objects", ())),
+    ]

@@ -1,0 +1,46 @@
+"""How close values must be, for every check that compares them."""
+
+from lar import Flags, Option, Run, UsageError
+from lar.flags import Trait, number
+from lar.tensors import Tolerance
+
+FLAGS = ("maxerr", "rtol", "atol")
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "maxerr",
+        "For --expect and --compare, the limit of |e-g| / max(1, min(|e|,|g|)). Default: 1e-4.",
+        metavar="E",
+        parse=number(),
+        traits=Trait.NUMBERS,
+    )
+    flags.add_value(
+        "rtol",
+        "Instead of --maxerr: |e-g| <= atol + rtol |e|.",
+        metavar="R",
+        parse=number(),
+        traits=Trait.NUMBERS,
+    )
+    flags.add_value(
+        "atol",
+        "See --rtol. The one that is not given is 0.",
+        metavar="A",
+        parse=number(),
+        traits=Trait.NUMBERS,
+    )
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    tolerance = Tolerance(*(flags[name] for name in FLAGS))
+    if tolerance.maxerr is not None and tolerance.is_additive:
+        raise UsageError("--maxerr is an alternative to --rtol and --atol: give one or the other")
+    return SetTolerance(tolerance) if tolerance != Tolerance() else None
+
+
+class SetTolerance(Option):
+    def __init__(self, tolerance: Tolerance) -> None:
+        self._tolerance = tolerance
+
+    def lar_configure(self, run: Run) -> None:
+        run.tolerance = self._tolerance

@@ -1,0 +1,1 @@
+"""Plugins that supply inputs and weights, and keep outputs."""

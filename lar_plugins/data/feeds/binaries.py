@@ -1,0 +1,127 @@
+"""--binaries: sorting files into the model, its weights, inputs and feeds."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lar import Run, UsageError, text
+from lar.files import MODEL_SUFFIXES
+from lar.flags import path as parse_path
+from lar.shared import keys
+from lar.tensors import SUFFIXES, Array, Port, Reader, Value, named_values
+from lar_plugins.data.feeds.sources import map_array
+
+
+def list_binaries(entries: Sequence[str]) -> dict[Path, bool]:
+    """Each file, and each entry of a folder, with whether the user named it."""
+    found: dict[Path, bool] = {}
+    for entry in entries:
+        for word in [entry] if os.path.exists(entry) else filter(None, map(str.strip, entry.split(","))):
+            if not (path := parse_path(word)).exists():
+                raise UsageError(f"--binaries: no such file: {path}")
+            inner = sorted(path.glob("[!.]*")) if path.is_dir() else []
+            found |= {file: False for file in inner if file not in found} | {path: True}
+    return found
+
+
+def find_model(entries: Sequence[str]) -> Path:
+    models = [path for path in list_binaries(entries) if path.suffix.lower() in MODEL_SUFFIXES]
+    if len(models) != 1:
+        held = f"{len(models)} models: {text.listing(list(map(str, models)))}" if models else "no model"
+        raise UsageError(f"--binaries holds {held}", "Name one as MODEL.")
+    return models[0]
+
+
+@dataclass
+class Sorted:
+    inputs: dict[str, Value] = field(default_factory=dict)
+    weights: dict[str, Array] = field(default_factory=dict)
+    feeds: dict[str, Path | Array] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+
+
+class Sorter:
+    def __init__(self, run: Run, paths: Mapping[Path, bool]) -> None:
+        self._run, self._paths = run, paths
+        signature = run.model.signature
+        self._inputs = {port.name: port for port in (*signature.inputs, *signature.defaults)}
+        self._ports = {port.name: port for port in run.model.weights()} | self._inputs
+        self._by_stem = {_stem(name): name for name in self._ports} | {name: name for name in self._ports}
+        self._reader = Reader(self._ports, [port.name for port in signature.inputs], run.note)
+
+    def sort(self) -> Sorted:
+        found, strays = Sorted(), []
+        weight_files = {file.resolve() for file in self._run.model.data_files()}
+        for file in weight_files:
+            self._run.console.debug(f"external weights from {file}")
+        # What is in an input's folder are its samples.
+        samples = {path for path in self._paths if path.is_dir() and path.name in self._by_stem}
+        for path, is_named in self._paths.items():
+            is_other = path.suffix.lower() in MODEL_SUFFIXES or path.resolve() in weight_files
+            if is_other or path.parent in samples or (is_named and path.is_dir() and path not in samples):
+                continue
+            values = list(self._read(path))
+            unknown = [name for name, _ in values if name not in self._ports]
+            if is_named and len(unknown) == len(values):
+                guess = text.suggestion(path.stem, self._ports)
+                raise UsageError(
+                    f"--binaries: {path} matches no input or weight by name", self._reader.known(), *guess
+                )
+            strays += [f"{name} in {path}" for name in unknown] if len(unknown) < len(values) else [str(path)]
+            for name, value in values:
+                if name in self._ports:
+                    self._place(found, self._ports[name], value, path)
+        if strays:
+            self._run.note(f"--binaries: nothing in the model is named like {text.listing(strays)}")
+        return found
+
+    def _read(self, path: Path) -> Iterator[tuple[str, Any]]:
+        """A file that is yet to be read stands for itself."""
+        name = self._by_stem.get(path.name if path.is_dir() else path.stem)
+        if path.is_file() and (table := named_values(path, self._ports)):
+            yield from table.items()
+        elif name and (path.is_dir() or path.suffix.lower() in SUFFIXES):
+            yield name, path
+
+    def _place(self, found: Sorted, port: Port, value: Any, path: Path) -> None:
+        if other := found.origins.get(port.name):
+            raise UsageError(f"--binaries: {port.name} is in both {other} and {path}")
+        found.origins[port.name] = str(path)
+        array = map_array(path) if value is path and path.suffix.lower() == ".npy" else value
+        if port.name in self._inputs and (path.is_dir() or self._is_feed(port, array)):
+            found.feeds[port.name] = value
+            return
+        if value is path:
+            fitted = self._reader.read(str(path), port.name)[0][port.name]
+        else:
+            fitted = self._reader.fit_all({port.name: value}, path)[port.name]
+        if port.name in self._inputs:
+            found.inputs[port.name] = fitted
+            is_free = port.shape and not (isinstance(port.shape[0], int) or self._run.stash[keys.BATCH_SIZE])
+            if is_free and isinstance(fitted, np.ndarray) and len(fitted) > 1:
+                self._run.note(
+                    f"{path} fits {port.name} whole, so it is one input; --batch_size makes it a feed"
+                )
+        else:
+            found.weights[port.name] = np.asarray(fitted)
+            self._run.console.debug(f"weight {port.name} from {path}")
+
+    def _is_feed(self, port: Port, value: Any) -> bool:
+        """Whether it has an axis more than the input takes, or more rows than a batch."""
+        if not isinstance(value, np.ndarray) or port.shape is None or port.containers or not value.ndim:
+            return False
+        if value.ndim != len(port.shape):
+            return value.ndim == len(port.shape) + 1
+        rows = port.shape[0] if isinstance(port.shape[0], int) else self._run.stash[keys.BATCH_SIZE]
+        is_weight = port in self._run.model.signature.defaults
+        return not is_weight and rows == (self._run.stash[keys.BATCH_SIZE] or 1) and len(value) > rows
+
+
+def _stem(name: str) -> str:
+    """What a file would be called whose tensor's name has characters that files cannot."""
+    return re.sub(r'[\\/:*?"<>|]', "_", name)

@@ -1,0 +1,101 @@
+"""Setting up the feed before the run, so that whatever is wrong with it shows then."""
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lar import Finding, Option, Run, UsageError, hookimpl
+from lar.files import MODEL_SUFFIXES
+from lar.flags import path as parse_path
+from lar.flags import split_pairs
+from lar.shared import keys
+from lar.tensors import named_paths, named_values
+from lar_plugins.data.feeds.batches import Batches
+from lar_plugins.data.feeds.binaries import Sorter, list_binaries
+from lar_plugins.data.feeds.sources import ArraySource, FolderSource, ItemSource, SampleReader
+
+
+class Feeds(Option):
+    def lar_configure(self, run: Run) -> None:
+        run.inputs.repeats_feed = run.flags["feed_repeat"]
+        self._binaries = list_binaries(run.flags["binaries"])
+        for path in (*named_paths(run.flags["feed"]), *filter(self._binaries.get, self._binaries)):
+            run.protect(path)
+        beside = run.model.path.parent
+        run.model.supplements.data_files = {
+            path.name: path
+            for path in self._binaries
+            if path.is_file()
+            and path.parent != beside
+            and path.suffix.lower() not in (*MODEL_SUFFIXES, ".npy", ".npz")
+        }
+
+    # First, as no plugin may read the graph before the weights of --binaries are in it.
+    @hookimpl(tryfirst=True)
+    def lar_after_load(self, run: Run) -> None:
+        signature = run.model.signature
+        ports = {port.name: port for port in (*signature.inputs, *signature.defaults)}
+        self._reader = SampleReader(ports, [port.name for port in signature.inputs], run.note)
+        sources = [
+            s for name, given in split_pairs(run.flags["feed"], ports) for s in self._open(name, given)
+        ]
+        if self._binaries:
+            found = Sorter(run, self._binaries).sort()
+            for origin in found.origins.values():
+                run.protect(Path(origin))
+            run.model.supplements.weights = found.weights
+            run.inputs.sets = [values | found.inputs for values in run.inputs.sets]
+            run.inputs.origins |= {name: found.origins[name] for name in found.inputs}
+            sources += (s for n, given in found.feeds.items() for s in self._open(n, given, found.origins[n]))
+        if sources:
+            _start(run, sources)
+
+    def lar_before_outspec(self, run: Run) -> None:
+        if run.flags["feed_repeat"] and not (run.feed or self._binaries):
+            raise UsageError("--feed_repeat does nothing without --feed")
+
+    def _open(self, name: str | None, given: Any, label: str = "the given array") -> Iterator[ItemSource]:
+        reader = self._reader
+        if name is not None and name not in reader.ports:
+            raise reader.unknown(name, " to feed")
+        if not isinstance(given, str | os.PathLike):
+            yield ArraySource(np.asarray(given), reader.port(name, label), label, reader.tell)
+        elif (path := parse_path(os.fspath(given))).is_dir():
+            yield FolderSource(path, name, reader)
+        elif not path.exists():
+            if name is None and (prefix := os.fspath(given).rpartition(":")[0]):
+                raise reader.unknown(prefix, " to feed")
+            raise UsageError(f"--feed: no such file: {path}")
+        elif path.suffix.lower() == ".npy":
+            yield ArraySource(path, reader.port(name, path), str(path), reader.tell)
+        elif path.suffix.lower() == ".npz":
+            for key, array in reader.by_name(named_values(path, reader.ports), name, path).items():
+                yield ArraySource(array, reader.ports[key], f"{key} in {path}", reader.tell)
+        else:
+            raise UsageError(
+                f"--feed takes a .npy, a .npz or a folder, and {path} is none", "--input takes one value."
+            )
+
+
+def _start(run: Run, sources: Sequence[ItemSource]) -> None:
+    for source in sources:
+        for name, origin in source.origins.items():
+            if name in run.inputs.origins:
+                raise UsageError(
+                    f"{name} is given twice: by {run.inputs.origins[name]} and by {source.label}"
+                )
+            run.inputs.origins[name] = origin
+    feed = Batches(sources, run.stash[keys.BATCH_SIZE], repeats=run.flags["feed_repeat"])
+    run.cleanup.callback(feed.close)
+    run.feed = feed
+    folders = [source for source in sources if isinstance(source, FolderSource)]
+    for one, other in itertools.pairwise(folders):
+        if one.stems != other.stems and set(one.stems) & set(other.stems):
+            message = f"{one.label} and {other.label} are paired by order, but only some of their names agree"
+            run.add_finding(Finding("feed", "warning", message))
+    described = [{"source": s.label, "inputs": list(s.origins), "items": s.length} for s in sources]
+    run.report["feed"] = {"sources": described}

@@ -1,0 +1,81 @@
+"""The model's inputs: given by the user, or else generated."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from lar import Flags, Option, Run
+from lar.flags import Trait, integer
+
+if TYPE_CHECKING:
+    from lar.shared.results import Overview
+    from lar.shared.settings import SweepAxis
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "input",
+        "Input data: .npy, .npz, .pb, .json, .bin, an image, a test_data_set folder or a literal like "
+        "x:[1,2,3]. Join several with ; or repeat the flag. A sole input needs no name.",
+        metavar="NAME:SOURCE",
+        repeat=True,
+        aliases=["input_file"],
+        common=True,
+        setup=True,
+        traits=Trait.DATA,
+    )
+    flags.add_value(
+        "input_shape",
+        "An input's shape, like x:1,3,8,8.",
+        metavar="NAME:DIMS",
+        repeat=True,
+        common=True,
+        setup=True,
+    )
+    flags.add_value(
+        "dim", "A named dimension, like batch=8.", metavar="NAME=N", repeat=True, common=True, setup=True
+    )
+    flags.add_value(
+        "batch_size", "The batch dimension of every input.", metavar="N", parse=integer(1), setup=True
+    )
+    flags.add_value(
+        "input_range",
+        "The least and the greatest value to generate for an input, or to scale an image to.",
+        metavar="NAME:LO,HI",
+        repeat=True,
+        setup=True,
+    )
+    flags.add_value(
+        "seed",
+        "For generated inputs.",
+        metavar="N",
+        parse=integer(0),
+        default=0,
+        setup=True,
+        traits=Trait.NUMBERS,
+    )
+    flags.add_switch("strict", "Generate nothing: every input must be given.", setup=True)
+
+
+def lar_create_option(flags: Flags) -> Option:
+    from lar_plugins.data.inputs.option import Inputs
+
+    return Inputs()
+
+
+def lar_sweep_axes(run: Run) -> "list[SweepAxis]":
+    from lar.shared.settings import SweepAxis
+    from lar_plugins.data.inputs.shapes import dim_names
+
+    def sized(name: str) -> SweepAxis:
+        given = run.flags.as_given("dim").get("dim", ())
+        return SweepAxis([name], lambda size: {"dim": [*given, {name: size}]}, counts_items=True)
+
+    batch = SweepAxis(["batch", "batch_size"], lambda size: {"batch_size": size}, counts_items=True)
+    return [*map(sized, dim_names(run.model.signature.inputs)), batch]
+
+
+def lar_page_overview(report: Mapping[str, Any]) -> "Overview":
+    from lar.shared.results import Overview, seen_inputs
+
+    ports = {("input", name): seen for name, seen in seen_inputs(report).items()}
+    return Overview(ports=ports, keys=["inputs"])

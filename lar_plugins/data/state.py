@@ -1,0 +1,72 @@
+"""--state: an output becomes the next iteration's input."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from lar import Flags, Need, Option, Run, UsageError, text
+from lar.flags import split_pairs
+from lar.tensors import Port
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "state",
+        "Carry an output into the next iteration's input. A * on both sides stands for the same text.",
+        metavar="OUTPUT:INPUT",
+        repeat=True,
+        setup=True,
+    )
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    return CarriedState() if flags["state"] else None
+
+
+class CarriedState(Option):
+    executor_needs = (Need.ONE_PROCESS, Need.CARRIED_STATE)
+
+    def lar_after_load(self, run: Run) -> None:
+        signature = run.model.signature
+        outputs = {port.name: port for port in signature.outputs}
+        inputs = {port.name: port for port in (*signature.inputs, *signature.defaults)}
+        for output, taker in _pairs(run.flags, outputs):
+            _check(_find(output, outputs, "output"), _find(taker, inputs, "input"))
+            if run.inputs.carried.setdefault(taker, output) != output:
+                raise UsageError(f"--state: both {run.inputs.carried[taker]} and {output} go into {taker}")
+            if run.feed and taker in run.feed.names:
+                raise UsageError(f"--state: {taker} is also fed", "Give its first value with --input.")
+
+
+def _pairs(flags: Flags, outputs: Mapping[str, Port]) -> Iterator[tuple[str, str]]:
+    for name, rest in split_pairs(flags["state"], outputs):
+        if name is None:
+            name, colon, rest = (part.strip() for part in str(rest).partition(":"))
+            if not colon:
+                raise UsageError(f"--state {name!r}: expected OUTPUT:INPUT")
+        if name in outputs or not name.count("*") == rest.count("*") == 1:
+            yield name, rest
+            continue
+        pattern = re.compile("(.*)".join(map(re.escape, name.split("*"))), re.DOTALL)
+        matches = list(filter(None, map(pattern.fullmatch, outputs)))
+        yield from [(match[0], rest.replace("*", match[1])) for match in matches] or [(name, rest)]
+
+
+def _find(name: str, ports: Mapping[str, Port], noun: str) -> Port:
+    if name not in ports:
+        known = f"The model's {noun}s: {text.listing(list(ports), 12) or 'none'}"
+        raise UsageError(
+            f"--state OUTPUT:INPUT: the model has no {noun} {name!r}", known, *text.suggestion(name, ports)
+        )
+    return ports[name]
+
+
+def _check(output: Port, taker: Port) -> None:
+    """As far as the model declares them."""
+    fits = output.dtype is None or output.dtype == taker.dtype
+    if output.shape is not None and taker.shape is not None:
+        sizes = (
+            pair for pair in zip(output.shape, taker.shape, strict=False) if {int} == set(map(type, pair))
+        )
+        fits &= len(output.shape) == len(taker.shape) and all(one == other for one, other in sizes)
+    if not fits:
+        raise UsageError(f"--state: {output.name} is {output}, but {taker.name} takes {taker}")

@@ -1,0 +1,1 @@
+"""Plugins that decide where the model runs, and what runs its iterations."""

@@ -1,0 +1,84 @@
+"""--device and --list_devices: where the model runs."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from lar import Console, Engine, Finding, Flags, Option, Run, text
+from lar.devices import device_fault, find_device, inventory
+from lar.flags import Trait, setting
+from lar.shared import keys
+
+if TYPE_CHECKING:
+    from lar.shared.settings import TuningChoice
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "device",
+        "cpu, cuda, webgpu or any provider's name, with an optional :ID; a number from --list_devices; "
+        "or -1 for the best available.",
+        metavar="NAME[:ID]",
+        common=True,
+        setup=True,
+        traits=Trait.NUMBERS | Trait.SPEED,
+    )
+    flags.add_switch("list_devices", "Show the devices that the installed providers offer.")
+    flags.add_value(
+        "provider_option",
+        "An option of the device's provider. May be repeated.",
+        metavar="KEY=VALUE",
+        parse=setting,
+        repeat=True,
+        setup=True,
+        traits=Trait.NUMBERS | Trait.SPEED,
+    )
+
+
+def lar_answer(flags: Flags, console: Console) -> bool | None:
+    if not flags["list_devices"]:
+        return None
+    engine = Engine(verbose=console.verbose)
+    devices, idle, _ = inventory(engine)
+    rows, faults = [("#", "--device", "provider", "hardware")], dict(idle)
+    for number, device in enumerate(devices):
+        hardware = f"{device.hardware} {device.kind}".strip()
+        if fault := device_fault(device, engine):
+            hardware, faults[device.name] = "fails to load", fault
+        rows.append((str(number), device.name, device.provider, hardware))
+    console.show(*text.table(rows, right=[0], indent=0), *(f"{name}: {why}" for name, why in faults.items()))
+    return True
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    return Placement() if flags["device"] or flags["provider_option"] else None
+
+
+def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
+    from lar.shared.settings import TuningChoice
+
+    if run.flags["device"] or run.flags["provider_option"]:
+        return
+    # One that only emulates an accelerator cannot win, and can take minutes to show it.
+    for device in inventory(run.engine).devices:
+        if not (device.is_cpu or (device.kind == "CPU" and device.name.startswith("webgpu"))):
+            yield TuningChoice(10, "device", ("device", device.name), {"device": device})
+
+
+class Placement(Option):
+    flavours = ("mdl", "lite")
+
+    def lar_configure(self, run: Run) -> None:
+        spec = run.flags["device"] or "cpu"
+        run.engine.device = device = find_device(spec, run.engine)
+        run.engine.provider_options = dict(run.flags["provider_option"])
+        if run.flags["device"]:
+            run.stash[keys.USER_SETTINGS]["device"] = "--device"
+        if spec.lstrip("-").isdecimal():
+            run.note(f"--device {spec} is {device.name}")
+        if device.kind == "CPU" and device.handle:
+            run.note(f"{device.name} runs on this machine's CPU, so its timings are not a GPU's")
+
+    def lar_after_run(self, run: Run) -> None:
+        if run.model.ignores_device:
+            message = f"{run.engine.device.name} takes none of the model's nodes, so all of it ran on the CPU"
+            run.add_finding(Finding("device", "warning", message, details=["--check_dispatch lists them."]))

@@ -1,0 +1,133 @@
+"""How many threads the engine uses, and on which cores."""
+
+import math
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lar import Flags, Option, Run, UsageError, text
+from lar.flags import Trait, integer
+from lar.shared import keys
+
+if TYPE_CHECKING:
+    from lar.shared.settings import SweepAxis, TuningChoice
+
+MAX_THREADS = 1024
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "multithread",
+        "The engine's threads. Default: the physical cores that this process may use.",
+        metavar="N",
+        parse=integer(1, MAX_THREADS),
+        common=True,
+        setup=True,
+        traits=Trait.NUMBERS | Trait.SPEED,
+    )
+    flags.add_value(
+        "multi_thread_core_ids",
+        "Pin the threads to these cores, like 0,1 or 4-7. --multithread defaults to their number.",
+        metavar="IDS",
+        parse=_core_ids,
+        setup=True,
+        traits=Trait.SPEED,
+    )
+
+
+def lar_create_option(flags: Flags) -> Option:
+    return Threads()
+
+
+def lar_sweep_axes() -> "list[SweepAxis]":
+    from lar.shared.settings import SweepAxis
+
+    return [SweepAxis(["threads", "multithread"], lambda size: {"multithread": size}, most=MAX_THREADS)]
+
+
+def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
+    """Offer the logical cores, and the powers of two below the default."""
+    from lar.shared.settings import TuningChoice
+
+    if run.flags["multithread"]:
+        return
+    default = run.engine.threads
+    logical = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    most = min(logical, 2 * default or logical)
+    counts = [most, *(2**power for power in reversed(range(((default or most) - 1).bit_length())))]
+    for count in filter(None, dict.fromkeys([default, *counts])):
+        fields = {} if count == default else {"threads": count}
+        yield TuningChoice(20, "threads", ("multithread", str(count)), fields)
+
+
+class Threads(Option):
+    def lar_configure(self, run: Run) -> None:
+        if cores := run.flags["multi_thread_core_ids"]:
+            _confine(run, cores)
+        usable = len(cores) if cores else usable_cores()
+        run.engine.threads = run.flags["multithread"] or usable
+        if run.flags["multithread"]:
+            run.stash[keys.USER_SETTINGS]["threads"] = "--multithread"
+        run.console.debug(f"{run.engine.threads} threads on {usable} usable cores")
+
+
+def _core_ids(words: str) -> list[int]:
+    cores: list[int] = []
+    for word in words.split(","):
+        match = re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", word)
+        if not (span := match and range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise ValueError("expected numbers of cores, like 0,1 or 4-7")
+        cores += span
+        if len(set(cores)) < len(cores):
+            raise ValueError("expected each core once")
+    return cores
+
+
+def _confine(run: Run, cores: list[int]) -> None:
+    """Threads that start later inherit it."""
+    if sys.platform != "linux" or not hasattr(os, "sched_setaffinity"):
+        raise UsageError("--multi_thread_core_ids works on Linux only")
+    allowed = os.sched_getaffinity(0)
+    if foreign := [str(core) for core in cores if core not in allowed]:
+        raise UsageError(
+            f"--multi_thread_core_ids: this process may not use core {text.listing(foreign)}",
+            f"Its cores: {text.listing(list(map(str, sorted(allowed))), 32)}",
+        )
+    os.sched_setaffinity(0, cores)
+    run.cleanup.callback(os.sched_setaffinity, 0, allowed)
+    run.engine.cores = cores
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The engine's own default counts the whole machine, which swamps a container or a `taskset`.
+
+    Where the system has no such limits to read, this is 0, which leaves the choice to the engine.
+    """
+    if not hasattr(os, "sched_getaffinity"):
+        return 0
+    cores = {
+        _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
+        for cpu in os.sched_getaffinity(0)
+    }
+    return min([len(cores), *_quotas(root)])
+
+
+def _quotas(root: Path) -> list[int]:
+    """The CPU limits, in cores, of this process's control group and of those above it."""
+    base = root / "sys/fs/cgroup"
+    limits = [_read(base / "cpu/cpu.cfs_quota_us") + " " + _read(base / "cpu/cpu.cfs_period_us")]
+    own = (line[4:] for line in _read(root / "proc/self/cgroup").splitlines() if line.startswith("0::/"))
+    group = Path(next(own, ""))
+    limits += [_read(base / folder / "cpu.max") for folder in (group, *group.parents)]
+    pairs = (limit.partition(" ") for limit in limits)
+    return [math.ceil(int(quota) / int(period)) for quota, _, period in pairs if quota.isdecimal()]
+
+
+def _read(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text().strip()
+    return ""

@@ -1,0 +1,57 @@
+"""--pipeline: the model is split over a row of devices, and micro-batches flow through them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from lar import Flags, Option, UsageError, text
+from lar.flags import integer
+
+if TYPE_CHECKING:
+    from lar.page import Section
+
+MAX_DEVICES = 256
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "pipeline",
+        "Split the model over N devices by cost, and run the iterations through them as a pipeline.",
+        metavar="N",
+        parse=integer(1, MAX_DEVICES),
+    )
+    flags.add_value(
+        "pipeline_devices",
+        "Those devices in order, as for --device, like cuda:0,cuda:1. Default: N shares of the CPU.",
+        metavar="A,B,...",
+        parse=_names,
+    )
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    count, names = flags["pipeline"], flags["pipeline_devices"]
+    if not (count or names):
+        return None
+    if count and names and count != len(names):
+        raise UsageError(
+            f"--pipeline is {count}, but --pipeline_devices names {text.count(len(names), 'device')}"
+        )
+    from lar_plugins.execution.pipeline.option import Pipeline
+
+    return Pipeline(count or len(names))
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list[Section] | None:
+    if "pipeline" not in report:
+        return None
+    from lar_plugins.execution.pipeline.page import section
+
+    return [section(report["pipeline"])]
+
+
+def _names(words: str) -> list[str]:
+    names = [word.strip() for word in words.split(",")]
+    if not all(names) or len(names) > MAX_DEVICES:
+        raise ValueError(f"expected up to {MAX_DEVICES} devices with commas between them, like cuda:0,cuda:1")
+    return names

@@ -1,0 +1,67 @@
+"""What a node costs, and what a cut does. Both are estimates from shapes, so a plan always repeats."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+from lar.graph import Node, Tensor
+from lar.profiles import NodeCosts
+from lar.shared import keys
+
+MACS_PER_BYTE = 6
+"""As many multiply-accumulates take as long as a byte of an element-wise result."""
+MACS_PER_CALL = 20_000
+FUSION_WIDTH = 0.5
+"""The price, in tensors, of cutting where the engine is likely to fuse."""
+AWKWARD_WIDTH = 4
+VIEWS = ("Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+FUSED_INTO_CONV = ("Add", "BatchNormalization", "Clip", "Relu", "Sum")
+
+
+def estimate_costs(row: Sequence[Node], node_costs: NodeCosts, trained: Mapping[str, int]) -> dict[Node, int]:
+    """In multiply-accumulates. A node is bound by its arithmetic or by its memory traffic.
+
+    `trained` has each weight's bytes. Its gradient and update write it about three times, and a step is about
+    three forward passes, so its first reader is charged with writing it once.
+    """
+    costs, in_conv, unread = {}, set[Node](), dict(trained)
+    for node in row:
+        is_fused = node.op_type in FUSED_INTO_CONV and any(t.producer in in_conv for t in node.needs)
+        if is_fused or node.op_type == "Conv":
+            in_conv.add(node)
+        traffic = 0 if is_fused or node.op_type in VIEWS else MACS_PER_BYTE * node_costs.output_bytes[node]
+        updates = MACS_PER_BYTE * sum(unread.pop(tensor.key, 0) for tensor in node.needs)
+        costs[node] = MACS_PER_CALL + max(node_costs.macs[node], traffic) + updates
+    return costs
+
+
+def cut_widths(row: Sequence[Node], nodes: Sequence[Node], node_costs: NodeCosts) -> list[float]:
+    """For a cut before each node of the row, the tensors that would cross it."""
+    places = {node: index for index, node in enumerate(row)}
+    # The loss is on the last device.
+    readers = [*places.items(), *((node, len(row) - 1) for node in nodes if node.meta[keys.PHASE] == "loss")]
+    last_read = {tensor: index for node, index in readers for tensor in node.needs}
+    changes, blocks = [0.0] * (len(row) + 1), [0] * (len(row) + 1)
+    for tensor, last in last_read.items():
+        if tensor.producer in places:
+            first, weight = places[tensor.producer] + 1, _weight(tensor)
+            changes[first] += weight
+            changes[last + 1] -= weight
+            blocks[first] += tensor.type is None
+            blocks[last + 1] -= tensor.type is None
+    return [
+        math.inf if blocked else width + (0 if _starts_kernel(node, node_costs) else FUSION_WIDTH)
+        for node, width, blocked in zip(row, accumulate(changes), accumulate(blocks), strict=False)
+    ]
+
+
+def _starts_kernel(node: Node, node_costs: NodeCosts) -> bool:
+    """A fused one starts with a product or its input's conversion, and takes in cheap nodes after it."""
+    return node_costs.macs[node] > 0 or node.op_type in ("DequantizeLinear", "DynamicQuantizeLinear")
+
+
+def _weight(tensor: Tensor) -> float:
+    """Some cost more than a copy: a sequence is converted, and a quantised kernel would fall apart."""
+    is_dequantised = tensor.producer is not None and tensor.producer.op_type == "DequantizeLinear"
+    is_in_kernel = is_dequantised or any(node.op_type == "QuantizeLinear" for node in tensor.consumers)
+    return AWKWARD_WIDTH if is_in_kernel or not (tensor.dtype and tensor.dtype.is_native) else 1

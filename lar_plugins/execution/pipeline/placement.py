@@ -1,0 +1,86 @@
+"""Which device each node goes to."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from lar import UsageError, text
+from lar.graph import Graph, Node, Tensor
+from lar.shared import keys
+from lar_plugins.execution.pipeline.cuts import choose_cuts
+
+
+def ancestors(tensors: Iterable[Tensor], among: Collection[Node] | None = None) -> list[Node]:
+    """The nodes that it takes to compute them, in order. The search stays `among` those, if given."""
+    found, pending = set[Node](), list(tensors)
+    while pending:
+        if (node := pending.pop().producer) and node not in found and (among is None or node in among):
+            found.add(node)
+            pending += node.needs
+    return sorted(found, key=lambda node: node.position)
+
+
+def repeatable_nodes(nodes: Sequence[Node], carried: Collection[str]) -> set[Node]:
+    """Those that each device computes for itself, if it needs them.
+
+    They read only weights, so that the engine folds them, or else derive a training step's settings from
+    what the host gives to all devices.
+    """
+    found: set[Node] = set()
+    for node in nodes:
+        kinds = ("weight", "input") if node.meta[keys.PHASE] == "update" else ("weight",)
+        is_known = all(t.producer in found or (t.kind in kinds and t.key not in carried) for t in node.needs)
+        if is_known and not (node.is_random or node.bodies):
+            found.add(node)
+    return found
+
+
+def cut_row(costs: Mapping[Node, int], widths: Sequence[float], count: int) -> list[Node]:
+    """The first node of each stage."""
+    row = list(costs)
+    if (most := sum(map(math.isfinite, widths))) < count:
+        why = "" if most == len(row) else ", as tensors of unknown type cannot go to another"
+        raise UsageError(
+            f"the graph is too small for {text.count(count, 'device')}: "
+            f"its {text.count(len(row), 'operator')} can fill {most:,}{why}",
+            "Nodes that read only weights, or that no output needs, do not count.",
+        )
+    return [row[cut] for cut in choose_cuts(list(costs.values()), widths, count)]
+
+
+def place(graph: Graph, nodes: Sequence[Node], repeated: Collection[Node], firsts: Sequence[Node]) -> None:
+    """Set every node's `stage`. `nodes` are those that have to run, on one device each."""
+    starts, count = [node.position for node in firsts], len(firsts)
+    for node in graph.main.nodes:
+        if node.meta[keys.PHASE] == "forward":
+            node.meta[keys.STAGE] = max(0, bisect_right(starts, node.position) - 1)
+        else:
+            node.meta[keys.STAGE] = count - 1
+    for node in graph.main.nodes:
+        if node.meta[keys.PHASE] in ("backward", "update"):
+            # Gradients only flow toward the first device.
+            makers = (tensor.producer for tensor in node.needs if tensor.producer not in repeated)
+            before = [maker for maker in makers if maker and maker.meta[keys.PHASE] in ("backward", "update")]
+            node.meta[keys.STAGE] = min(
+                stage_of(other) for other in (node.meta[keys.SERVES] or node, *before)
+            )
+    _follow_readers(graph, [*nodes, *repeated], repeated)
+    for node in graph.nodes:
+        if node.scope.owner:
+            node.meta[keys.STAGE] = node.scope.owner.meta[keys.STAGE]
+
+
+def stage_of(node: Node) -> int:
+    stage = node.meta[keys.STAGE]
+    assert stage is not None
+    return stage
+
+
+def _follow_readers(graph: Graph, live: Iterable[Node], repeated: Collection[Node]) -> None:
+    """A repeated node is said to be on the first device that runs it."""
+    first = dict.fromkeys(graph.main.outputs, max(map(stage_of, graph.main.nodes)))
+    for node in sorted(live, key=lambda node: -node.position):
+        if node in repeated:
+            node.meta[keys.STAGE] = min(first[tensor] for tensor in node.outputs if tensor in first)
+        for tensor in node.needs:
+            first[tensor] = min(first.get(tensor, stage_of(node)), stage_of(node))

@@ -1,0 +1,83 @@
+"""--benchmark: figures to trust, operator tables, and a baseline to hold them to."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from lar import Flags, Option, UsageError, text
+from lar.flags import integer, number, path
+
+if TYPE_CHECKING:
+    from lar.page import Section
+    from lar.shared.results import Overview
+
+# Each table's name, what it shows, whether that is by default, and its flag for the number of rows.
+TABLES = {
+    "summary": ("the totals", True, None),
+    "time": ("the slowest operators", True, ("time_limit", 10)),
+    "type": ("the time by operator type", True, ("type_limit", 10)),
+    "modules": ("the time by module path", True, ("module_limit", 10)),
+    "run_order": ("the operators in the order of a run", False, ("run_order_limit", 50)),
+    "memory": ("the operators with the largest outputs", False, ("memory_limit", 10)),
+    "flops": ("the multiply-accumulates by type", False, None),
+}
+OTHER_TRIGGERS = ("benchmark", "benchmark_name", "export_csv", "export_markdown", "baseline")
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_switch("benchmark", "Full statistics, and tables of the operators.", common=True)
+    flags.add_value("benchmark_name", "A name for it in the output and the files.", metavar="NAME")
+    for table, (what, is_default, limit) in TABLES.items():
+        flags.add_switch(f"show_{table}", f"Show {what}." + " On in a benchmark." * is_default)
+        if limit:
+            name, rows = limit
+            flags.add_value(name, "Its rows, or 0 for all.", metavar="N", parse=integer(0), default=rows)
+    flags.add_value(
+        "module_depth", "Parts of a node's path that make a module.", metavar="N", parse=integer(1), default=3
+    )
+    flags.add_output("export_csv", "Write every operator with all columns.")
+    flags.add_output("export_markdown", "Write the figures and the tables.")
+    flags.add_value("baseline", "Fail on a slowdown since this --report.", metavar="FILE", parse=path)
+    flags.add_value(
+        "max_regression", "The slowdown to allow, like 5%.", metavar="PERCENT", parse=_percent, default=5
+    )
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    if flags.given("max_regression") and not flags["baseline"]:
+        raise UsageError("--max_regression does nothing without --baseline")
+    limits: dict[str, int] = {}
+    is_wanted = any(flags[name] for name in OTHER_TRIGGERS) or flags.given("module_depth")
+    for table, (_, is_default, limit) in TABLES.items():
+        switch = f"show_{table}"
+        is_asked = flags[switch] if flags.given(switch) else bool(limit and flags.given(limit[0]))
+        is_wanted |= is_asked
+        if is_asked or (is_default and not flags.given(switch)):
+            limits[table] = flags[limit[0]] if limit else 0
+    if not is_wanted:
+        return None
+    from lar_plugins.performance.benchmark.option import Benchmark
+
+    return Benchmark(limits)
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
+    from lar.analysis.operator_page import section
+    from lar.shared.results import ProfiledKernels
+
+    if not (results := report.get("benchmark")):
+        return []
+    return [section("benchmark", ProfiledKernels(results["operators"], results["profiled_runs"]))]
+
+
+def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
+    from lar.shared.results import Headline, Overview
+
+    macs = report.get("benchmark", {}).get("macs")
+    return Overview([Headline(20, text.magnitude(macs), "MACs a run")]) if macs else None
+
+
+def _percent(word: str) -> float:
+    value = number()(word.removesuffix("%"))
+    if 0 < value < 1 and not word.endswith("%"):
+        raise ValueError(f"write {value:g}% or {100 * value:g}%, whichever is meant")
+    return value

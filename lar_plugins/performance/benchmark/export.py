@@ -1,0 +1,73 @@
+"""The benchmark as CSV and as Markdown."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lar import text
+from lar.files import open_whole
+from lar_plugins.performance.benchmark.tables import TextTable
+
+COLUMNS = (
+    *("type", "name", "source_nodes", "module", "provider", "calls"),
+    *("start_us", "first_us", "average_us", "percent", "cumulative_percent", "macs", "gmacs_per_second"),
+    *("output_shape", "output_bytes", "filter_shape", "stride", "pad", "benchmark"),
+)
+
+
+def write_csv(path: Path, section: Mapping[str, Any]) -> None:
+    """Every kernel, in run order, with its figures for one run."""
+    content, operators = io.StringIO(), section["operators"]
+    writer = csv.writer(content)
+    writer.writerow(COLUMNS)
+    for entry, total in zip(operators, itertools.accumulate(e["percent"] for e in operators), strict=True):
+        geometry = entry["convolution"] or {}
+        row = (
+            *(entry["op_type"], entry["main_node"] or entry["name"], "; ".join(entry["source_nodes"])),
+            *(entry["module"], entry["provider"], entry["calls"] / section["profiled_runs"]),
+            *(entry["start_us"], entry["first_us"], entry["run_us"], entry["percent"], total),
+            *(entry["run_macs"], entry["gmacs_per_second"]),
+            *(" ".join(map(text.shape, entry["output_shapes"])), entry["output_bytes"]),
+            *(geometry.get("filter"), geometry.get("strides"), geometry.get("pads"), section["name"]),
+        )
+        writer.writerow(map(_csv_cell, row))
+    with open_whole(path) as file:
+        file.write(content.getvalue().encode())
+
+
+def write_markdown(path: Path, name: str, tables: Iterable[TextTable]) -> None:
+    lines = [f"# {_escaped(name)}", *(line for table in tables for line in _markdown(table))]
+    with open_whole(path) as file:
+        file.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, str):  # A spreadsheet would run it as a formula.
+        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + text.printable(value)
+    if isinstance(value, float):
+        return f"{value:.3f}".rstrip("0").removesuffix(".")
+    return text.shape(value) if isinstance(value, list | tuple) else value
+
+
+def _markdown(table: TextTable) -> Iterator[str]:
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    head, rows = list(table.head or ("figure", "value")), [list(row) for row in table.rows]
+    rules: Sequence[str] = ["---", *["---:" if table.head else "---"] * (len(head) - 1)]
+    if table.captions:
+        head, rules = ["name", *head, "shapes"], ["---", *rules, "---"]
+        rows = [[name, *row, shapes] for row, (name, shapes) in zip(rows, table.captions, strict=True)]
+    yield from ("", f"## {_escaped(table.title[0].upper() + table.title[1:])}", "", line(head), line(rules))
+    yield from (line(map(_escaped, row)) for row in rows)
+    if table.footer:
+        yield from ("", _escaped(table.footer))
+
+
+def _escaped(words: str) -> str:
+    """An underscore within a word is plain already."""
+    return re.sub(r"[\\`*\[\]<>|&~$#@:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text.printable(words))

@@ -1,0 +1,142 @@
+"""The benchmark, stage by stage. The runner does the first two phases, and this the third."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from lar import Finding, Iteration, Need, Option, Run, UsageError, stats
+from lar.profiles import Trace, tabulate_operators
+from lar.shared import keys
+from lar.shared.results import ProfiledKernels
+from lar.tensors import Value
+from lar_plugins.performance.benchmark import export, rollup, tables
+from lar_plugins.performance.benchmark.baseline import Baseline, describe_best_burst
+from lar_plugins.performance.benchmark.best_burst import BestBurst
+from lar_plugins.performance.benchmark.doubts import doubts
+from lar_plugins.performance.benchmark.sample import Sample
+
+# The engine keeps each event of a profile in memory, at about 2 kB.
+MAX_PROFILED_RUNS = 1000
+MAX_EVENTS = 100_000
+MIN_PROFILED_RUNS = 5
+WARMUP = 2
+
+
+class Benchmark(Option):
+    executor_needs = (Need.ONE_PROCESS,)
+    is_resumable = False
+
+    def __init__(self, limits: Mapping[str, int]) -> None:
+        """`limits` has the tables to show, and the rows of each."""
+        self._limits = limits
+        self._baseline: Baseline | None = None
+        self._sample = Sample()
+
+    def lar_configure(self, run: Run) -> None:
+        if "timing" in run.flags["no_plugin"]:
+            raise UsageError("a benchmark needs the timing plugin, which is switched off")
+        if not run.model.can_profile:
+            run.note(f"the {run.model.flavour} flavour cannot be profiled, so there are no operator tables")
+        run.pace.is_thorough = True
+        if path := run.flags["baseline"]:
+            run.protect(path)
+            self._baseline = Baseline(path)
+
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        if run.feed or run.inputs.carried or iteration.calls:
+            for inputs in iteration.model_inputs:
+                self._sample.offer(inputs)
+
+    def lar_after_run(self, run: Run) -> None:
+        if not run.progress.latencies_ns:
+            if self._baseline and not run.stopped:
+                raise UsageError("--baseline: no iteration was timed, so there is nothing to compare")
+            return
+        timing = run.stash[keys.TIMING]
+        assert timing
+        peak_memory = _peak_memory()
+        for doubt in doubts(run.progress.latencies_ns):
+            run.add_finding(doubt)
+        best = self._find_best_burst(run)
+        trace = (
+            Trace([])
+            if run.interrupted or not run.model.can_profile
+            else _profile(run, self._sample.sets or run.inputs.sets)
+        )
+        for warning in (*trace.gaps, *trace.caveats):
+            run.add_finding(Finding("benchmark", "warning", warning))
+        run.report["benchmark"] = section = {
+            "name": run.flags["benchmark_name"] or run.model.path.name,
+            "peak_memory_bytes": peak_memory,
+            "calm": best and describe_best_burst(best, timing),
+            **rollup.summarize(trace, tabulate_operators(trace), run.flags["module_depth"]),
+        }
+        run.stash[keys.KERNELS] = ProfiledKernels(section["operators"], len(trace.runs))
+        chosen = list(tables.choose(section, self._limits)) if trace.runs else []
+        for table in chosen:
+            run.console.show(*table.for_terminal())
+        if run.flags["show_modules"] and not section["modules"]:
+            run.note("no node's name is a path, so there are no modules to show")
+        _export(run, section, [tables.figures(timing), *chosen])
+        if self._baseline and not run.interrupted:
+            self._baseline.judge(run, timing, section)
+
+    def _find_best_burst(self, run: Run) -> stats.Estimate | None:
+        """Only for a run that is held to a baseline, or may become one."""
+        # A burst on the first inputs would be unlike a feed's runs.
+        if run.interrupted or run.feed or run.inputs.carried or not (self._baseline or run.flags["report"]):
+            return None
+        best, baseline = BestBurst(run), self._baseline
+        best.sample()
+        if baseline and (theirs := baseline.best_burst):
+            # It may be a slow spell, so a slowdown has to last.
+            limit = 1 + run.flags["max_regression"] / 100
+            best.sample_while(lambda: best.latency.value > limit * theirs.value, run.pace.limits.seconds)
+        return best.latency
+
+
+def _profile(run: Run, sets: Sequence[Mapping[str, Value]]) -> Trace:
+    room = min(MAX_PROFILED_RUNS, max(MIN_PROFILED_RUNS, MAX_EVENTS // (run.model.facts().nodes + 2)))
+    count = min(run.iterations, room) if not run.stopped else 1
+    warmup = min(WARMUP, len(run.progress.warmup_latencies_ns))
+    run.model.release()
+    run.pace.pause()
+
+    def inputs() -> Iterator[Mapping[str, Value]]:
+        yield from itertools.repeat(sets[0], warmup)
+        with run.console.progress("profiling", count, run.pace.limits.seconds) as advance:
+            for turn in run.pace.turns(count):
+                yield sets[turn % len(sets)]
+                advance()
+
+    with run.timeline.span("run", "profiled runs"):
+        trace = run.profile(inputs(), warmup)
+    if len(trace.runs) == room < run.iterations:
+        run.note(f"the operators' figures are from {room:,} runs, as a longer profile takes too much memory")
+    return trace
+
+
+def _export(run: Run, section: Mapping[str, Any], chosen: list[tables.TextTable]) -> None:
+    if path := run.flags["export_csv"]:
+        export.write_csv(path, section)
+    if path := run.flags["export_markdown"]:
+        export.write_markdown(path, section["name"], chosen)
+    if written := [str(run.flags[flag]) for flag in ("export_csv", "export_markdown") if run.flags[flag]]:
+        run.console.show(f"wrote {' and '.join(written)}")
+
+
+def _peak_memory() -> int | None:
+    """Of this process so far. On Linux, getrusage would start from the parent's."""
+    with suppress(OSError), open("/proc/self/status") as lines:
+        return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM")), None)
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset)
+    return None

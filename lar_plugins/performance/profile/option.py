@@ -1,0 +1,111 @@
+"""Profiling: the timed iterations are run once more, on a session of their own.
+
+The profiler slows every kernel, so it must not touch the runs that are timed.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import Any
+
+from lar import Finding, Iteration, Need, Option, Run, UsageError, hookimpl, text
+from lar.files import write_json
+from lar.profiles import Trace
+from lar.shared import keys
+from lar.shared.results import ProfiledKernels
+from lar.tensors import Value, value_bytes
+from lar_plugins.performance.profile import host, operators
+
+MAX_EVENTS = 900_000
+"""Below the engine's own cap, which a Loop can still reach."""
+MAX_SPANS = 100_000
+MAX_KEPT_BYTES = 256 * 10**6
+WARMUP = 2
+"""The engine lays out its memory anew in a session's second run."""
+
+
+class Profile(Option):
+    executor_needs = (Need.ONE_PROCESS,)
+    is_resumable = False
+
+    def __init__(self) -> None:
+        self._replay: list[Mapping[str, Value]] = []
+        self._calls = self._kept_bytes = 0
+        self._room = 1
+        self._trace = Trace([])
+
+    def lar_before_load(self, run: Run) -> None:
+        if not run.model.can_profile:
+            flag = "--profile" if run.flags["profile"] else "--profile_host"
+            raise UsageError(f"{flag}: the {run.model.flavour} flavour cannot be profiled", run.model.way_out)
+        run.timeline.max_spans = MAX_SPANS
+
+    def lar_after_outspec(self, run: Run) -> None:
+        # A run has two events beside those of its nodes.
+        self._room = max(1, MAX_EVENTS // (run.model.facts().nodes + 2) - WARMUP)
+
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        run.timeline.record("run", "inference", iteration.start_ns, iteration.latency_ns)
+        for inputs in iteration.model_inputs:
+            self._calls += 1
+            if len(self._replay) < self._room:
+                self._keep(run, inputs, run.inputs.sets[iteration.index % len(run.inputs.sets)])
+
+    def lar_after_run(self, run: Run) -> None:
+        self._trace = trace = self._record(run)
+        for warning in (*trace.gaps, *trace.caveats):
+            run.add_finding(Finding("profile", "warning", warning))
+        if path := run.flags["profile"]:
+            summary = operators.summarize(trace)
+            write_json(path, {**summary, "traceEvents": operators.trace_events(trace)}, compact=True)
+            run.report["profile"] = {"path": path, **summary}
+            run.stash[keys.KERNELS] = ProfiledKernels(summary["operators"], len(trace.runs))
+            run.console.show(*operators.render(summary, path))
+
+    # Around all the other plugins, to count their last hook too.
+    @hookimpl(wrapper=True, specname="lar_after_run")
+    def lar_after_all(self, run: Run) -> Generator[None, Any, Any]:
+        with run.timeline.span("stage", "after_run"):
+            results = yield
+        if path := run.flags["profile_host"]:
+            summary = host.summarize(run.timeline, self._trace)
+            write_json(path, {**summary, "traceEvents": host.trace_events(run.timeline)}, compact=True)
+            run.report["profile_host"] = {"path": path, **summary}
+            run.console.show(*host.render(summary, path))
+        return results
+
+    def _keep(self, run: Run, given: Mapping[str, Value], own: Mapping[str, Value]) -> None:
+        # A training step takes as long on the first weights, and each later set is the model's size.
+        inputs = {**given, **{name: own[name] for name in run.model.internal & run.inputs.carried.keys()}}
+        self._replay.append(inputs)
+        # Inputs that a plugin makes anew for each iteration would otherwise pile up.
+        fresh = (value for name, value in inputs.items() if value is not own.get(name))
+        self._kept_bytes += sum(map(value_bytes, fresh))
+        if self._kept_bytes > MAX_KEPT_BYTES:
+            self._room = 0
+
+    def _record(self, run: Run) -> Trace:
+        # Whoever pressed Ctrl-C does not want to wait for all the iterations again.
+        replay = self._replay[:1] if run.interrupted else self._replay
+        if not replay:
+            return Trace([], ["the run stopped before its first iteration ended, so the profile is empty"])
+        warmup = WARMUP if run.pace.limits.warmup_iterations else 0
+        runs = [replay[0]] * warmup + replay
+        with (
+            run.timeline.span("run", "profiled runs"),
+            run.console.progress("profiling", len(runs)) as advance,
+        ):
+            trace = run.profile(_counted(runs, advance), warmup)
+        if len(replay) < self._calls and not trace.gaps:
+            reason = (
+                "the run was interrupted"
+                if run.interrupted
+                else "more would not fit the profiler's event cap or its memory"
+            )
+            done = text.count(self._calls, "call" if run.executor.makes_calls else "iteration")
+            trace.gaps.append(f"the profile covers the first {len(replay):,} of {done}: {reason}")
+        return trace
+
+
+def _counted(runs: list[Mapping[str, Value]], advance: Callable[[], None]) -> Iterator[Mapping[str, Value]]:
+    for inputs in runs:
+        yield inputs
+        advance()

@@ -1,0 +1,36 @@
+"""--sweep: latency and throughput over a named dimension, the engine's threads or the callers."""
+
+import re
+
+from lar import Flags, Option
+from lar.flags import integer, setting
+
+MAX_POINTS = 100
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "sweep",
+        "Time each size of a named dimension, like batch=1,8,32, or each number of threads or callers.",
+        metavar="NAME=N,N,...",
+        parse=_points,
+    )
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    if not flags["sweep"]:
+        return None
+
+    from lar_plugins.performance.sweep.option import Sweep
+
+    return Sweep(*flags["sweep"])
+
+
+def _points(words: str) -> tuple[str, list[int]]:
+    if "=" not in words:
+        raise ValueError("expected a name and sizes, like batch=1,8,32")
+    name, sizes = setting(words)
+    points = list(dict.fromkeys(map(integer(1), re.split(r"\s*,\s*", sizes.strip("{}[], ")))))
+    if len(points) > MAX_POINTS:
+        raise ValueError(f"expected at most {MAX_POINTS} sizes")
+    return name, points

@@ -1,0 +1,116 @@
+"""Timing two models. They take turns, so that both meet the same machine."""
+
+from array import array
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from lar import Inference, Need, Option, ReferenceModel, Run, stats, text
+from lar.analysis.timing import in_turn, time_once
+from lar.tensors import Value
+
+Inputs = Mapping[str, Value]
+
+MIN_DIFFERENCE = 0.02
+"""Two sessions of one model can differ this much, by where their memory lies."""
+LOADING_SHARE = 0.5
+"""Of --max_time, that may be spent on top of it to load fresh sessions."""
+
+
+class Versus(Option):
+    executor_needs = (Need.ONE_PROCESS, Need.ONE_SESSION)
+
+    def lar_before_load(self, run: Run) -> None:
+        self._other = run.open_model(run.flags["versus"])
+        run.protect(self._other.path)
+
+    def lar_before_compile(self, run: Run) -> None:
+        # Or the threads of the session that has just run would spin on the other's cores.
+        engine = replace(run.engine, config={**run.engine.config, "session.force_spinning_stop": "1"})
+        models = run.open_model(run.model.path), self._other
+        self._sides = [ReferenceModel(run, model, engine, f"--versus {model.path}") for model in models]
+        for side in self._sides:
+            side.load()
+            side.feed(run.inputs.sets[0])
+
+    def lar_after_run(self, run: Run) -> None:
+        if run.stopped:
+            return
+        run.model.release()
+        run.pace.pause()
+        ours, theirs = self._race(run)
+        change = stats.paired_ratio(ours, theirs)
+        is_slower, is_faster = change.is_above(1 + MIN_DIFFERENCE), change.is_below(1 / (1 + MIN_DIFFERENCE))
+        run.report["versus"] = section = {
+            "path": run.flags["versus"],
+            "verdict": "slower"
+            if is_slower
+            else "faster"
+            if is_faster
+            else "same"
+            if change.interval
+            else None,
+            "ratio": change.value,
+            "ratio_interval": change.interval,
+            "model": stats.summarize(ours),
+            "other": stats.summarize(theirs),
+        }
+        run.console.show(*_render(str(run.model.path), section, change))
+
+    def _race(self, run: Run) -> tuple["array[int]", "array[int]"]:
+        """Fresh sessions for each block of runs, if time allows, bring their luck into the interval."""
+        pace, times = run.pace.thorough(), (array("q"), array("q"))
+        count, warmup, seconds = pace.limits
+        count = pace.iterations or count // pace.callers
+        feeds = [[side.feed(inputs) for inputs in run.inputs.sets] for side in self._sides]
+        running = loading = 0.0
+        block = -1
+        with run.console.progress("timing both", count, seconds) as advance:
+            for turn in range(count):
+                if running >= seconds:
+                    break
+                now = int(stats.BLOCKS * max(turn / count, running / seconds))
+                if now > block and loading <= LOADING_SHARE * seconds * now / stats.BLOCKS:
+                    start, block = pace.clock.now(), now
+                    infers = self._reload([sets[0] for sets in feeds], warmup, block)
+                    loading += pace.clock.now() - start
+                start = pace.clock.now()
+                for side in in_turn((0, 1), turn):
+                    with self._sides[side].blamed():
+                        times[side].append(
+                            time_once(pace, infers[side], feeds[side][turn % len(feeds[side])])
+                        )
+                running += pace.clock.now() - start
+                advance()
+        for each in self._sides:
+            each.model.release()
+        return times
+
+    def _reload(self, inputs: list[Inputs], warmup: int, block: int) -> dict[int, Inference]:
+        infers = {}
+        for number in in_turn((0, 1), block):
+            side = self._sides[number]
+            side.model.release()
+            with side.blamed():
+                infers[number] = side.model.inference()
+                for _ in range(warmup):
+                    infers[number](inputs[number])
+        return infers
+
+
+def _render(name: str, section: Mapping[str, Any], change: stats.Estimate) -> list[str]:
+    other, factor = str(section["path"]), max(change.value, 1 / change.value)
+    verdict = {"same": "no difference beyond noise", None: "too few runs to tell"}.get(
+        section["verdict"], f"{name} is {factor:.2f} times {section['verdict']} than {other}"
+    )
+    rows = [
+        (text.duration(section[side]["median_ms"]), label)
+        for side, label in (("model", name), ("other", other))
+    ]
+    return [
+        f"versus: {verdict}",
+        *text.table(
+            [("median", f"of {text.count(section['model']['iterations'], 'run')} in turn"), *rows], right=[0]
+        ),
+        f"  the first takes {change.as_factor()} the second's time",
+    ]

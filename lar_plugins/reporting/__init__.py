@@ -1,0 +1,1 @@
+"""Plugins that show the model and the results."""

@@ -1,0 +1,99 @@
+"""What the run found out about nodes and tensors, for a drawing to show."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lar import EngineError, Finding, Run, text
+from lar.graph import Graph, Node, Tensor
+from lar.shared import keys
+from lar_plugins.reporting.drawing.sketch import Mark
+
+Remark = tuple[Mark, str]
+Kernels = Sequence[Mapping[str, Any]]
+"""The `operators` of a profile."""
+
+
+@dataclass
+class Marks:
+    graph: Graph
+    nodes: dict[Node, Remark] = field(default_factory=dict)
+    tensors: dict[Tensor, Remark] = field(default_factory=dict)
+    ranges: dict[Tensor, str] = field(default_factory=dict)
+    times: dict[Node, tuple[float, str]] = field(default_factory=dict)
+    """Each with its time over the slowest's."""
+
+    def __post_init__(self) -> None:
+        self._nodes: defaultdict[str, list[Node]] = defaultdict(list)
+        self._tensors: defaultdict[str, list[Tensor]] = defaultdict(list)
+        for node in self.graph.nodes:
+            for name in dict.fromkeys(source.name for source in node.sources or [node]):
+                self._nodes[name].append(node)
+        for tensor in self.graph.tensors.values():
+            self._tensors[tensor.name].append(tensor)
+
+    def add_findings(self, findings: Iterable[Finding]) -> None:
+        for finding in sorted(filter(has_culprit, findings), key=lambda f: f.severity == "error"):
+            is_error = finding.severity == "error"
+            remark: Remark = (
+                ("offender", f"{finding.check} check failed")
+                if is_error
+                else ("warning", f"{finding.check} warning")
+            )
+            nodes, tensors = self.culprits(finding)
+            self.nodes |= dict.fromkeys(nodes, remark)
+            self.tensors |= dict.fromkeys(tensors, remark)
+
+    def culprits(self, finding: Finding) -> tuple[list[Node], list[Tensor]]:
+        nodes, tensors = self._nodes[finding.node or ""], self._tensors[finding.tensor or ""]
+        if finding.repro_case:  # Names can repeat in subgraphs and calls.
+            exact = finding.repro_case.tensor
+            nodes = [node for node in nodes if exact.producer in (node, *node.sources)] or nodes
+            tensors = [tensor for tensor in tensors if exact in (tensor, tensor.origin)] or tensors
+        return nodes, tensors
+
+    def add_error(self, error: BaseException) -> None:
+        if isinstance(error, EngineError) and error.nodes:
+            broken = (n for n in self.graph.nodes if error.nodes[-1] in (n.key, *n.source_names))
+            self.nodes |= dict.fromkeys(broken, ("offender", "failed while running"))
+
+    def add_remarks(self, run: Run) -> None:
+        """Add each tensor's range, and a mark for those that fail a check after its first offender."""
+        for remarks in run.stash[keys.TENSOR_REMARKS]:
+            for checked, remark in remarks().items():
+                drawn = self._drawn_as(checked)
+                self.ranges |= dict.fromkeys(drawn if remark.values else (), remark.values)
+                for tensor in () if remark.is_healthy else drawn:
+                    self.tensors.setdefault(tensor, ("warning", ""))
+
+    def _drawn_as(self, checked: Tensor) -> list[Tensor]:
+        """A check may have seen another graph. Names repeat, so the place has to fit, and then the node."""
+        place, node = checked.place(), checked.producer and checked.producer.name
+        placed = [t for t in self._tensors[checked.name] if place in (t.place(), (t.origin or t).place())]
+        exact = [t for t in placed if t.producer and node in (t.producer.name, *t.producer.source_names)]
+        return exact or placed
+
+    def add_times(self, kernels: Kernels, runs: int) -> None:
+        """In the graph as written, a kernel's time goes to its main node."""
+        own = {node.key: node for node in self.graph.nodes if node.sources or node.only_converts}
+        spent = Counter[Node]()
+        for kernel in kernels:
+            for node in [own[kernel["name"]]] if kernel["name"] in own else self._nodes[kernel["main_node"]]:
+                spent[node] += kernel["total_us"]
+        total, most = sum(kernel["total_us"] for kernel in kernels) or 1, max([1, *spent.values()])
+        for node, time in spent.items():
+            self.times[node] = time / most, f"{text.duration(time / runs / 1e3)}, {100 * time / total:.1f}%"
+
+    def add_fallbacks(self, run: Run, kernels: Kernels) -> None:
+        by_key = {node.key: node for node in self.graph.nodes}
+        for kernel in (kernel for kernel in kernels if kernel["provider"] != run.engine.device.provider):
+            remark = f"fell back to {kernel['provider'].removesuffix('ExecutionProvider')}"
+            nodes = [node for name in kernel["source_nodes"] for node in self._nodes[name]]
+            for node in [by_key[kernel["name"]]] if kernel["name"] in by_key and not nodes else nodes:
+                self.nodes.setdefault(node, ("fallback", remark))
+
+
+def has_culprit(finding: Finding) -> bool:
+    """One about many nodes only names the first as an example."""
+    return bool(finding.node or finding.tensor) and "nodes" not in finding.data

@@ -1,0 +1,27 @@
+"""The graph round each finding, on the page."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lar import UsageError
+from lar.extras import require
+from lar.page import Block, Picture, Section
+from lar_plugins.reporting.drawing import layout
+from lar_plugins.reporting.drawing.sketch import Sketch
+
+
+def sections(report: Mapping[str, Any]) -> Iterator[Section]:
+    if not (sketches := report.get("sketches")):
+        return
+    blocks: list[Block]
+    try:
+        require("pygraphviz", "Drawing the graph")
+        images = layout.render([Sketch.from_json(entry["sketch"]) for entry in sketches], ["svg"])
+    except UsageError as error:
+        blocks = [f"{error.message}. {' '.join(error.details)}"]
+    else:
+        blocks = [
+            Picture(svg[svg.index(b"<svg") :].decode(), report["findings"][entry["finding"]]["message"])
+            for entry, svg in zip(sketches, images, strict=True)
+        ]
+    yield Section("sketches", "Where in the graph", blocks, rank=5)

@@ -1,0 +1,95 @@
+"""The dumps that look inside the graph as written."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from lar import EngineError, Finding, Iteration, Need, Rounds, Run, text
+from lar.files import open_whole
+from lar.graph import Tensor
+from lar.tensors import Slot
+from lar_plugins.reporting.dumps.operators import OperatorLog
+from lar_plugins.reporting.dumps.outputs import OutputDumps, save
+
+
+class TensorDumps(OutputDumps):
+    flavours = ("mdl",)
+    executor_needs = (Need.ONE_PROCESS, Need.WHOLE_GRAPH)
+
+    def __init__(self, patterns: Sequence[re.Pattern[str]]) -> None:
+        super().__init__(patterns)
+        self._walk_rounds, self._walk_numbers = Rounds(), itertools.count()
+        self._log: OperatorLog | None = None
+        self._log_file = ExitStack()
+
+    def lar_before_compile(self, run: Run) -> None:
+        super().lar_before_compile(run)
+        graph = run.graph_model.graph
+        tensors = [
+            t for t in graph.tensors.values() if t.kind in ("input", "computed") and self._is_chosen(t)
+        ]
+        if graph.is_random:
+            message = "the model has random operators: its outputs and other tensors are from two draws"
+            run.add_finding(Finding("dump", "warning", message))
+        if self._patterns and not tensors:
+            run.add_finding(Finding("dump", "warning", "--dump_filter matches no tensor and no node"))
+        wanted, outputs = set[Tensor](), {t for t in graph.main.outputs if t.key not in run.model.internal}
+        self._saved: dict[Tensor, int] = {}
+        if run.flags["bin_io_dump"]:
+            inner = (tensor for tensor in tensors if tensor.producer and tensor not in outputs)
+            self._saved = {tensor: number for number, tensor in enumerate(inner)}
+            wanted |= self._saved.keys()
+        if path := run.flags["io_dump"]:
+            nodes = {tensor.producer for tensor in tensors if tensor.producer}
+            inputs = {tensor for tensor in tensors if tensor.kind == "input"}
+            run.cleanup.push(self._log_file)  # An error or Ctrl-C reaches it, and it discards the file.
+            self._log = OperatorLog(self._log_file.enter_context(open_whole(path)), nodes, inputs)
+            wanted |= inputs | {
+                t for node in nodes for t in (*node.inputs, *node.outputs) if t and not t.is_fixed
+            }
+        self._walk = run.graph_model.walk([tensor for tensor in graph.tensors.values() if tensor in wanted])
+        run.warn_of_skipped("dump", self._walk.skipped.items())
+
+    # This is before the timed run, so a model that fails in it is dumped as far as it gets.
+    def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
+        try:
+            for due in self._walk_rounds.due(run, iteration):
+                self._dump(run, due, next(self._walk_numbers))
+        except EngineError as error:
+            if self._log:
+                self._log.comment(f"the model failed here: {'; '.join(error.details)}")
+            self._finish(run)
+            raise
+
+    def _choose(self, run: Run) -> set[str]:
+        return {tensor.key for tensor in run.graph_model.graph.main.outputs if self._is_chosen(tensor)}
+
+    def _is_chosen(self, tensor: Tensor) -> bool:
+        return self._matches(
+            [tensor.name, tensor.label, *([tensor.producer.name] if tensor.producer else [])]
+        )
+
+    def _dump(self, run: Run, iteration: Iteration, number: int) -> None:
+        folder = self._folders.get("bin_io_dump")
+        if folder:
+            self._save_inputs(run, folder, number, iteration.inputs)
+        if self._log:
+            self._log.comment(f"iteration {iteration.index}")
+        with run.console.progress("dumping", len(self._walk.tensors)) as advance:
+            for fetched in self._walk.fetch(iteration, keep=self._walk_rounds.expects_more):
+                tensor, trips, value = fetched
+                if self._log:
+                    self._log.add(fetched)
+                if folder and tensor in self._saved:
+                    save(folder, Slot("tensor", self._saved[tensor], trips), number, value, tensor.port)
+                if not any(trips):
+                    advance()
+
+    def _finish(self, run: Run) -> None:
+        if self._log:
+            self._log_file.close()
+            path, lines = run.flags["io_dump"], self._log.operators
+            run.report["io_dump"] = {"path": path, "operators": lines}
+            run.console.show(f"io_dump: wrote {text.count(lines, 'operator')} to {path}")
+        super()._finish(run)

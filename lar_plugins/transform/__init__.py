@@ -1,0 +1,1 @@
+"""Plugins that rewrite or save the model."""

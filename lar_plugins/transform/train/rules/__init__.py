@@ -1,0 +1,17 @@
+"""The built-in gradient rules. Importing a module enters its rules into the table."""
+
+from lar_plugins.transform.train.rules import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    convolution,
+    indexing,
+    layout,
+    normalization,
+    pooling,
+    products,
+    reductions,
+)
+from lar_plugins.transform.train.rules.table import RULES
+
+__all__ = ["RULES"]
