@@ -39,7 +39,7 @@ def feed(folder: Path) -> None:
     class Timer:
         @lar.hookimpl
         def lar_after_run(self, run: lar.Run) -> None:
-            run.report["seconds"] = run.stopwatch.wall_ns / 1e9  # With the wait for the last write.
+            run.report["seconds"] = run.progress.stopwatch.wall_ns / 1e9  # With the wait for the last write.
 
     model, count = provide(folder, "minilm"), 150
     files = sentences(folder, count)

@@ -171,7 +171,7 @@ def startup(folder: Path) -> None:
     )
     ratio = ours.seconds / bare.seconds
     shown = f"{1e3 * ours.seconds:.0f} ms", f"bare {1e3 * bare.seconds:.0f} ms"
-    row("tiny model: plain run, start to exit", *shown, ratio, "≤ 1.75", ratio <= 1.75)
+    row("tiny model: plain run, start to exit", *shown, ratio, "≤ 1.5", ratio <= 1.5)
 
 
 def bare_loop(model: Path, runs: int) -> tuple[float, float]:

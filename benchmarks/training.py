@@ -26,7 +26,7 @@ class Forward:
     def lar_after_outspec(self, run: lar.Run) -> None:
         model = lar.GraphModel(run.model.path)
         model.load(lar.Engine(threads=1, optimization="none"), run.timeline)
-        inputs = {port.name: run.input_sets[0][port.name] for port in model.signature.inputs}
+        inputs = {port.name: run.inputs.sets[0][port.name] for port in model.signature.inputs}
         self._forward = partial(model.inference(), inputs)
         self._forward()
         self._forward()

@@ -14,7 +14,6 @@ from types import FunctionType
 
 from lar import compat, hookspecs
 from lar.context.inputs import RunInputs
-from lar.context.option import RunPlugins
 from lar.context.progress import Progress
 from lar.flags.arguments import Arguments
 from lar.runner.help import describe
@@ -52,7 +51,7 @@ INTERNAL = {
     *("Run.plugins", "Run.open_feed", "Run.refuse_second_executor", "Run.start_timing"),
     *("RunInputs.reader", "RunInputs.set_feed", "RunInputs.open_feed", "GraphModel.running_plugin"),
     *("Flags.given_for", "Executor.makes_calls", "Iteration.calls", "Iteration.model_inputs"),
-    *("Progress.call_label", "Progress.call_latencies_ns"),
+    *("Progress.call_label", "Progress.is_on_worker", "Progress.call_latencies_ns"),
 }
 """The members that lar's own packages share, and that are not promised."""
 

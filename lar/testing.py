@@ -56,7 +56,7 @@ class Result:
 class _EachInputOnce:
     """Repeats only make a test slow, but a check must not pass on the first of several inputs alone."""
 
-    def lar_rewrite(self, run: Run) -> None:
+    def lar_after_outspec(self, run: Run) -> None:
         if not run.feed and run.pace.iterations is None:
             run.pace.iterations = len(run.inputs.sets)
 

@@ -1,10 +1,6 @@
 import itertools
-import json
 import os
 import shutil
-import subprocess
-import sys
-import time
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -70,33 +66,13 @@ def webgpu():
     return "webgpu"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     """Its address. Its processes work in a folder of their own."""
-    folder = tmp_path_factory.mktemp("cluster")
-    dask, quiet = [sys.executable, "-m", "dask"], {"cwd": folder, "stderr": subprocess.DEVNULL}
-    loopback = [
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        "s.json",
-    ]
-    processes = [subprocess.Popen([*dask, "scheduler", "--port", "0", *loopback], **quiet)]
-    processes.append(
-        subprocess.Popen([*dask, "worker", "--nworkers", "2", "--nthreads", "2", *loopback], **quiet)
-    )
-    try:
-        while not ((file := folder / "s.json").exists() and file.read_text().endswith("}")):
-            assert processes[0].poll() is None
-            time.sleep(0.1)
-        yield json.loads(file.read_text())["address"]
-    finally:
-        for process in reversed(processes):
-            process.terminate()
-            process.wait()
+    from support import start_cluster
+
+    with start_cluster(tmp_path_factory.mktemp("cluster"), workers=2) as (address, _):
+        yield address
 
 
 @pytest.fixture(scope="module")

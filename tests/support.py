@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -93,3 +95,31 @@ def extents(report):
 def spawn(*arguments, **options):
     done = subprocess.run([*LAR, *arguments], capture_output=True, encoding="utf-8", timeout=120, **options)
     return Result(done.returncode, done.stdout, done.stderr)
+
+
+@contextmanager
+def start_cluster(folder, workers):
+    """Yield the address and the process of a Dask scheduler on loopback."""
+    dask, quiet = [sys.executable, "-m", "dask"], {"cwd": folder, "stderr": subprocess.DEVNULL}
+    loopback = [
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        "s.json",
+    ]
+    processes = [subprocess.Popen([*dask, "scheduler", "--port", "0", *loopback], **quiet)]
+    processes.append(
+        subprocess.Popen([*dask, "worker", "--nworkers", str(workers), "--nthreads", "2", *loopback], **quiet)
+    )
+    try:
+        while not ((file := folder / "s.json").exists() and file.read_text().endswith("}")):
+            assert processes[0].poll() is None
+            time.sleep(0.1)
+        yield json.loads(file.read_text())["address"], processes[0]
+    finally:
+        for process in reversed(processes):
+            process.terminate()
+            process.wait()

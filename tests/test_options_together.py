@@ -1,4 +1,4 @@
-"""Each pair of options works, or is refused with a reason."""
+"""Each pair of options works, but for those that are pinned here as refused with a reason."""
 
 import contextlib
 import itertools
@@ -58,9 +58,35 @@ OPTIONS = {
     "--train --accumulate 2 --save_model trained.onnx": "train",
     "--versus model.onnx": "versus",
 }
+REFUSED = {
+    "baseline": "scheduler",
+    "benchmark": "scheduler",
+    "bin_io_dump": "scheduler",
+    "binaries": "expect feed scheduler sweep",
+    "check_dispatch": "scheduler",
+    "expect": "feed scheduler state",
+    "feed": "scheduler sweep",
+    "fitting": "pipeline scheduler",
+    "get_static_mem_info": "pipeline scheduler",
+    "input": "sweep",
+    "io_dump": "scheduler",
+    "lite": "bin_io_dump check_dispatch check_var_value compare disable_assert_throw dot get_static_mem_info io_dump pipeline range repro train",
+    "pipeline": "scheduler state sweep thread versus",
+    "print_output": "scheduler",
+    "profile": "scheduler",
+    "repro": "scheduler",
+    "scheduler": "state sweep thread train versus",
+    "state": "thread",
+    "thread": "train",
+}
+"""For each option, those after it that it is refused with."""
 COMMON = "model.onnx --iter 2 --max_time 0.02 --report r.json"
 UNPAIRED = {"timing", "wait_gdb"}
 """The first is in every run, and the second reads the terminal."""
+
+
+def name_of(option):
+    return next((flag for flag in ("scheduler", "repro") if flag in option), option.split()[0][2:])
 
 
 @pytest.fixture
@@ -108,6 +134,10 @@ def test_every_plugin_with_flags_takes_part(cli):
 @pytest.mark.parametrize("first", OPTIONS)
 def test_pairs(attempt, first):
     assert attempt(first), "it must work alone"
+    refused = set()
     for second in list(OPTIONS)[list(OPTIONS).index(first) + 1 :]:
-        if (report := attempt(first, second)) and report["exit_code"] == 0:
+        if not (report := attempt(first, second)):
+            refused.add(name_of(second))
+        elif report["exit_code"] == 0:
             assert {OPTIONS[first], OPTIONS[second]} - {None} <= report.keys(), second
+    assert refused == set(REFUSED.get(name_of(first), "").split())

@@ -33,7 +33,8 @@ class Zeros(graph.Probe):
 
 
 class DeadActivations(lar.Option):
-    flavours, is_local = ("mdl",), True
+    flavours = ("mdl",)
+    executor_needs = (lar.Need.ONE_PROCESS,)
 
     def __init__(self) -> None:
         self.rounds = lar.Rounds()
@@ -43,8 +44,7 @@ class DeadActivations(lar.Option):
         self.watch = run.graph_model.watch(Zeros())
         run.warn_of_skipped(NAME, self.watch.skipped.items())
 
-    @lar.hookimpl(trylast=True)  # After the plugins that replace inputs.
-    def lar_before_iteration(self, run: lar.Run, iteration: lar.Iteration) -> None:
+    def lar_check_inputs(self, run: lar.Run, iteration: lar.Iteration) -> None:
         for seen in self.rounds.readings(run, iteration, self.watch):
             for index, tensor in enumerate(seen.tensors):
                 row = self.rows.setdefault(tensor.key, {"tensor": tensor.label, "zeros": 0, "values": 0})

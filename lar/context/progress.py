@@ -20,6 +20,8 @@ class Progress:
         """Unless it is 0, the plugins' states are saved after each iteration whose index is a multiple."""
         self.stops_gently = False
         """Whether the first Ctrl-C, SIGTERM or SIGHUP lets the current iteration end."""
+        self.is_on_worker = False
+        """Whether the iterations are recorded in another process, which is the user's."""
         self.call_label = ""
         """The label of the call that is being checked, if iterations are made of several calls."""
 

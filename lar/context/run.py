@@ -234,7 +234,7 @@ class Run:
         self.progress.latencies_ns.append(iteration.latency_ns)
         for call in iteration.calls:
             self.progress.call_latencies_ns.setdefault(call.label, array("q")).append(call.latency_ns)
-        if self._record:
+        if self._record and not self.progress.is_on_worker:
             self._record(run=self, iteration=iteration)
 
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> "Trace":

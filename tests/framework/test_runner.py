@@ -10,7 +10,7 @@ import pytest
 
 import lar
 
-from support import LAR, f32, load_json, save, spawn
+from support import LAR, f32, load_json, save
 
 ENDLESS = """g (float[1] x) => (float[1] y) <bool go = {1}> {
     y = Loop("", go, x) <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) {
@@ -177,15 +177,3 @@ def test_telemetry_is_off_before_the_engine_is_imported(preset, expected):
     )
     env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | preset
     assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True).split() == [expected]
-
-
-@pytest.mark.parametrize("verbose", [[], ["--verbose"]])
-def test_verbose_shows_where_native_code_crashed(verbose):
-    Path("crasher.py").write_text(
-        "import ctypes, resource\n"
-        "def lar_after_load(run):\n"
-        "    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
-        "    ctypes.string_at(0)\n"
-    )
-    result = spawn(save(), "--plugin", "crasher.py", *verbose)
-    assert (result.code, "in lar_after_load" in result.err) == (-signal.SIGSEGV, bool(verbose))

@@ -1,14 +1,16 @@
 """With real scheduler and worker processes, on loopback."""
 
 import os
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lar
+from lar_plugins.execution.cluster import worker
 
-from support import errors, run, save, spawn
+from support import errors, run, save, spawn, start_cluster
 
 MODEL = "g (float[batch,4] x) => (y) { a = Exp(x) y = Sin(a) }"
 DATA = np.random.default_rng(0).normal(size=(301, 4)).astype(np.float32)
@@ -124,3 +126,56 @@ def test_a_plugin_file_runs_on_workers_and_only_the_driver_writes(cluster):
     assert [finding["message"] != str(os.getpid()) for finding in report["findings"]] == [True]
     run("model.onnx", **JOB, scheduler=cluster)  # By its end, the workers are done with the first job.
     assert Path("ends").read_text().split() == [str(os.getpid())]
+
+
+def test_only_the_driver_records_iterations_and_hears_of_the_report(cluster):
+    Path("signer.py").write_text(
+        "import os\ndef lar_after_report(run): print(os.getpid(), file=open(run.model.path.with_name('ends'), 'a'))"
+        "\nlar_record_iteration = lar_after_report"
+    )
+    run(Path("model.onnx").resolve(), **JOB, scheduler=cluster, plugin="signer.py")
+    run("model.onnx", **JOB, scheduler=cluster)
+    assert Path("ends").read_text().split() == [str(os.getpid())] * (151 + 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", [0, 40, 150])
+def test_losing_the_scheduler_is_no_fault(cli, moment):
+    """At the last iteration all the results are in, so the run may still succeed."""
+    with start_cluster(Path.cwd(), workers=1) as (address, scheduler):
+        Path("killer.py").write_text(
+            "import os, time\ndef lar_record_iteration(iteration):\n"
+            f"    if iteration.index == {moment}: os.kill({scheduler.pid}, 9); time.sleep(0.5)"
+        )
+        flags = "--feed x.npy --batch_size 2 --output_folder out --plugin killer.py"
+        result = cli("model.onnx", *flags.split(), "--scheduler", address)
+    if moment < 150:
+        result.refused("the connection to the cluster was lost", "are saved in out")
+    else:
+        assert result.code == 0, result
+    assert cli("model.onnx", "--feed", "x.npy", "--batch_size", 2, "--ckpt", "out").code == 0
+    assert len(stored("out")) == 151
+
+
+def test_a_late_shard_does_not_revive_a_job_that_has_ended():
+    job = worker.Job(
+        "a job", lar.__version__, Path.cwd(), Path("model.onnx"), {"feed": "x.npy"}, (), True, 301, 1, ()
+    )
+    assert len(worker.run_shard(job, range(3)).iterations) == 3
+    (server,) = (thread for thread in threading.enumerate() if thread.name == "lar-worker")
+    worker.end_job(job.token)
+    server.join(60)
+    late = worker.run_shard(job, range(3, 6))
+    assert (late.iterations, late.error.message) == ([], "the job has ended")
+    assert "lar-worker" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_plugin_that_cannot_be_sent_is_named_as_the_cause(cluster):
+    class Locked:
+        lock = threading.Lock()
+
+        def lar_after_run(self):
+            pass
+
+    with pytest.raises(lar.UsageError, match="cannot be sent to the workers"):
+        run("model.onnx", **JOB, scheduler=cluster, plugins=[Locked()])

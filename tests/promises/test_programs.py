@@ -86,3 +86,81 @@ def test_its_example_plugins_pass_their_tests(release, example):
     assert (done.returncode, " passed" in done.stdout, "skipped" in done.stdout) == (0, True, False), (
         done.stdout
     )
+
+
+RELEASED_PLUGIN = """
+import dataclasses, json, sys
+import numpy as np
+import lar
+from lar.graph import Sighting
+from lar.profiles import Piece, Survey
+from lar.testing import Tester
+
+class Doubled(lar.Feed):
+    def __init__(self, inner):
+        self.inner, self.iterations, self.names = inner, inner.iterations, inner.names
+    def inputs(self, iteration):
+        return {name: 2 * value for name, value in self.inner.inputs(iteration).items()}
+    def locate(self, iteration):
+        return self.inner.locate(iteration)
+    def identity(self):
+        return {}
+
+class Old(lar.Option):
+    is_local = True
+    def lar_create_option(self):
+        return self
+    def lar_before_load(self, run):
+        run.goes_on = run.stops_gently = True
+        run.conditions["rack"] = 7
+    def lar_after_load(self, run):
+        run.feed = Doubled(run.feed)
+        run.guides["noise"] = lambda known: ((1, 2), None)
+    def lar_before_outspec(self, run):
+        self.walk = run.graph_model.walk([run.graph_model.graph.tensors["a"]])
+        self.seen = []
+    @lar.hookimpl(trylast=True)
+    def lar_before_iteration(self, run, iteration):
+        (fetched,) = self.walk.sightings(iteration)
+        self.seen.append([isinstance(fetched, Sighting), fetched.value.round(4)])
+        scene = lar.Scene(fetched.tensor, (), iteration, {})
+        finding = lar.Finding("old", "error", "no", None, None, None, iteration.index, (), {}, scene)
+        assert finding.scene is scene and dataclasses.replace(finding, scene=None).scene is None
+        run.add_finding(finding)
+    def lar_after_run(self, run):
+        pace, nodes = run.pace, run.graph_model.graph.nodes
+        run.report["old"] = [
+            self.seen, run.forgetful, list(run.options), run.model.variant, sorted(run.carried), run.origins,
+            [pace.crew, pace.stages, pace.period, pace.overlaps, bool(pace.profiler), pace.thorough().crew],
+            [run.first_iteration, len(run.latencies_ns), len(run.warmup_latencies_ns), len(run.input_sets)],
+            [(node.phase, node.serves and node.serves.name, node.stage) for node in nodes],
+            [option.is_local for option in run.options.values()], sorted(run.identity), bool(run.refit),
+        ]
+
+class Loop:
+    def lar_execute(self, run):
+        run.pace.crew, run.pace.stages = "pipeline", 3
+        for index in run.turns():
+            iteration = run.begin_iteration(index)
+            run.execute(iteration, run.warm_up(iteration.inputs))
+            run.finish_iteration(iteration)
+        return True
+
+Tester.save("g (float[1,2] x, float[1,2] noise) => (float[1,2] y) { a = MatMul(x, w) b = Add(a, noise) y = Mul(b, v) }", w=[[1.0, 2.0], [3.0, 4.0]], v=[1.0, 2.0])
+np.save("x.npy", np.float32([[1, 2], [3, 4], [5, 6]]) / 10)
+flags = {"feed": "x:x.npy", "train": True, "pipeline": 2, "output_folder": sys.argv[1], "quiet": True}
+report = lar.run("model.onnx", plugins=[Old()], **flags)
+looped = lar.run("model.onnx", plugins=[Loop()], iter=3, quiet=True)["timing"]
+pace = lar.Pace(5, 2, 1.5, 0, 0, "workers", 4, 2, None, 10, True)
+print(json.dumps([
+    report["old"], report["exit_code"], report["findings"], report["environment"]["rack"], report["train"]["losses"],
+    [looped["iterations"], looped["pipeline_stages"]],
+    [pace.crew, pace.callers, pace.stages, pace.period, pace.is_thorough, pace.limits, lar.Pace().crew],
+]))
+"""
+
+
+def test_a_plugin_on_the_old_names_gets_the_same_results(release):
+    Path("old.py").write_text(RELEASED_PLUGIN)
+    now = subprocess.check_output([sys.executable, "-P", "old.py", "now"])
+    assert json.loads(now) == json.loads(release.python("old.py", "then"))

@@ -10,7 +10,7 @@ import orjson
 from lar import Finding, OutputStore, Run, UsageError, text
 from lar.analysis import conditions
 from lar.analysis.reruns import spell_passes
-from lar.files import fingerprint
+from lar.files import fingerprint, strict_json
 from lar.flags import Trait
 from lar.shared import keys
 from lar.tensors import Archive, Value
@@ -61,7 +61,7 @@ def identify(run: Run) -> dict[str, Any]:
         {n: v for n, v in sorted(values.items()) if n not in fed and n not in run.inputs.carried}
         for values in run.inputs.sets
     ]
-    return {
+    identity = {
         "the model": fingerprint(
             [run.model.path, *sorted(run.model.data_files(), key=lambda file: file.name)]
         ),
@@ -80,6 +80,7 @@ def identify(run: Run) -> dict[str, Any]:
         **(feed.identity() if feed else {}),
         "the other inputs": _fingerprint_of(fixed),
     }
+    return dict(strict_json(identity))  # As it is stored, or a plugin's tuple would differ from its own list.
 
 
 def check_same(run: Run, checkpoint: Checkpoint, identity: Mapping[str, Any]) -> None:

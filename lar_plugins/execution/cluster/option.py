@@ -64,10 +64,12 @@ class ClusterRun(Option, Executor):
         run.report["cluster"] = {"scheduler": run.flags["scheduler"], "workers": len(loads)}
 
     def execute(self, iterations: Iterator[Iteration], finish: Callable[[Iteration], None]) -> None:
-        run, workers = self._run, self._workers
+        run, progress, workers = self._run, self._run.progress, self._workers
         spans, pending = self._spans(iterations), deque[Future[Shard]]()
         with self._connection:
-            while not (run.stopped or run.progress.stopwatch.is_over):
+            while progress.next_iteration < run.iterations and not (
+                run.stopped or progress.stopwatch.is_over
+            ):
                 run.pace.callers = max(run.pace.callers, len(workers.names()))  # More may have joined.
                 while len(pending) < SHARDS_PER_WORKER * run.pace.callers and (span := next(spans, None)):
                     pending.append(workers.submit(span, priority=-span.start))

@@ -76,6 +76,7 @@ class Server:
         self._orders.put(None)
 
     def lar_before_load(self, run: Run) -> None:
+        run.progress.is_on_worker = True
         run.engine.threads = self._job.threads or run.engine.threads
 
     def lar_execute(self, run: Run) -> NoReturn:

@@ -1,0 +1,94 @@
+"""The verdicts on speed, with a clock that only the models move."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+
+import lar
+from lar.context.clock import Clock
+from lar.tensors import DTYPES, Port
+
+from support import errors, run, warnings
+
+
+class Scripted:
+    """A plugin that opens a text file as a model. Its runs take the microseconds in the file, in turn."""
+
+    def __init__(self):
+        self.now_ns = 0
+
+    def lar_configure(self, run):
+        run.pace.clock = Clock(lambda: self.now_ns, self.wait)
+
+    def wait(self, seconds):
+        self.now_ns += round(seconds * 1e9)
+
+    def lar_open_model(self, path):
+        latencies = itertools.cycle(map(float, path.read_text().split()))
+
+        class Model(lar.Model):
+            flavour, load_ms = "scripted", 0
+
+            def read(_):
+                return lar.Signature([], [Port("y", DTYPES["float32"], ())])
+
+            def inference(_):
+                return lambda inputs: [self.wait(next(latencies) / 1e6)]
+
+        return Model(path)
+
+
+def timed(latencies, **flags):
+    Path("ours.txt").write_text(latencies)
+    return run("ours.txt", plugins=[Scripted()], **{"iter": 60, **flags})
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict", "ratio"),
+    [
+        ("1000", "1000", "same", 1),
+        ("1015", "1000", "same", 1.015),
+        ("1030", "1000", "slower", 1.03),
+        ("1000", "1030", "faster", 1 / 1.03),
+        ("700 1100 1600", "1000", "same", 1.1),
+    ],
+)
+def test_versus(ours, theirs, verdict, ratio):
+    Path("theirs.txt").write_text(theirs)
+    found = timed(ours, versus="theirs.txt", iter=9)["versus"]
+    assert (found["verdict"], found["ratio"]) == (verdict, pytest.approx(ratio))
+
+
+def test_versus_says_when_it_cannot_tell():
+    Path("theirs.txt").write_text("5000")
+    assert timed("1000", versus="theirs.txt", iter=5)["versus"]["verdict"] is None
+
+
+@pytest.mark.parametrize(
+    ("now", "verdict"), [("900", "passed"), ("1040", "passed"), ("1060", "undecided"), ("1100", "FAILED")]
+)
+def test_a_baseline(capfd, now, verdict):
+    timed("1000", benchmark=True, report="before.json")
+    report = timed(now, baseline="before.json", quiet=False)
+    assert f"baseline: {verdict}\n" in capfd.readouterr().out
+    assert report["baseline"]["ratio"] == pytest.approx(int(now) / 1000)
+    assert (bool(errors(report)), report["baseline"]["passed"]) == (verdict == "FAILED", verdict != "FAILED")
+    assert any("noise leaves open" in found["message"] for found in warnings(report)) == (
+        verdict == "undecided"
+    )
+
+
+def test_a_slow_spell_is_no_slowdown():
+    timed("1000", benchmark=True, report="before.json")
+    report = timed("2000 " * 400 + "1000 " * 4000, baseline="before.json")
+    assert (report["timing"]["median_ms"], report["baseline"]["ratio"], report["exit_code"]) == (
+        2,
+        pytest.approx(1),
+        0,
+    )
+
+
+def test_delays_and_limits_go_by_the_same_clock():
+    timing = timed("1000", iter=1000, max_time=1, inference_delay=0.099)["timing"]
+    assert (timing["iterations"], timing["max_ms"]) == (11, 1)
