@@ -131,6 +131,7 @@ def test_every_plugin_with_flags_takes_part(cli):
     assert absent == UNPAIRED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", OPTIONS)
 def test_pairs(attempt, first):
     assert attempt(first), "it must work alone"

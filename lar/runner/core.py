@@ -15,7 +15,7 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_output("report", "Write all results as JSON.", common=True, traits=Trait.DRIVER | Trait.REPORT)
     flags.add_value(
         "flagfile",
-        "Read more flags from a file, or from lar:ci, lar:find_nan, lar:float16 or lar:profile.",
+        "Read flags from a file, or a preset such as lar:ci.",
         metavar="FILE",
         common=True,
     )

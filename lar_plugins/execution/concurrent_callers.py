@@ -37,6 +37,7 @@ def lar_sweep_axes() -> "list[SweepAxis]":
 
 
 class Callers(Option, Executor):
+    executor_needs = (Need.ONE_PROCESS,)
     offers = (Need.ONE_PROCESS, Need.ONE_SESSION, Need.ONE_DEVICE, Need.WHOLE_GRAPH)
 
     def lar_configure(self, run: Run) -> None:

@@ -10,6 +10,8 @@ import pytest
 
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 SURFACE = [Path(__file__).with_name("surface.py"), ROOT / "examples/block.onnx"]
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
@@ -72,7 +74,6 @@ def test_a_changed_signature_would_be_noticed(changed):
     assert not takes_the_same_calls(released, changed)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("example", ["lar-dead-activations", "lar-litert"])
 def test_its_example_plugins_pass_their_tests(release, example):
     source, site = release.tree / "examples" / example, Path("site").absolute()

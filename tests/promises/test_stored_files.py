@@ -10,6 +10,8 @@ import lar
 
 from support import ROOT, errors, load_json, run, save
 
+pytestmark = pytest.mark.slow
+
 BLOCK = ROOT / "examples/block.onnx"
 RECURRENT = """g (float[batch,2] x, float[batch,2] noise, float[batch,2] h, int64[batch] i) => (float[batch,2] y) {
     row = Gather(w, i)  a = MatMul(x, w)  b = Sum(a, noise, h, row)  y = Tanh(b) }"""

@@ -19,6 +19,7 @@ STATE = "--pipeline"
 
 class Pipeline(Option, Executor):
     flavours = ("mdl",)
+    executor_needs = (Need.ONE_PROCESS,)
     is_pipelined = True
 
     def __init__(self, count: int) -> None:
