@@ -1,6 +1,6 @@
 """Walking two graphs side by side."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from lar.analysis.comparison.matching import Pair, Side, match
 from lar.analysis.reference import ReferenceModel
 from lar.graph import FetchedTensor, Scope, Tensor
 from lar.iteration import Iteration
-from lar.tensors import Discrepancy, Tolerance
+from lar.tensors import Discrepancy, Tolerance, Value
 
 SHARES = 2
 
@@ -25,10 +25,16 @@ class Measure(NamedTuple):
 
 class Lockstep:
     def __init__(
-        self, ours: Side, theirs: Side, reference: ReferenceModel, outputs: Mapping[str, str]
+        self,
+        ours: Side,
+        theirs: Side,
+        reference: ReferenceModel,
+        outputs: Mapping[str, str],
+        ignored: Container[Tensor],
     ) -> None:
         self._reference = reference
-        self.pairs = match(ours, theirs, outputs)
+        self.pairs = [pair for pair in match(ours, theirs, outputs) if pair.subject not in ignored]
+        self._outputs = set(ours.model.graph.main.outputs)
         self.renamed = {p.subject for p in self.pairs if p.ours.is_guessed or p.theirs.is_guessed}
         self._our_walk = ours.model.walk([p.ours.tensor for p in self.pairs], ours.graph, shares=SHARES)
         self._their_walk = theirs.model.walk(
@@ -44,7 +50,13 @@ class Lockstep:
         closed = self._our_walk.skipped | self._their_walk.skipped
         self.skipped = {self.pairs[self._numbers[tensor]].subject: why for tensor, why in closed.items()}
 
-    def measures(self, iteration: Iteration, tolerance: Tolerance, keep: bool) -> Iterator[Measure]:
+    def measures(
+        self,
+        iteration: Iteration,
+        tolerance: Tolerance,
+        keep: bool,
+        on_output: Callable[[Tensor, Value, Value], None],
+    ) -> Iterator[Measure]:
         """In order of execution, without the branches and trips that only one side takes."""
         keep &= not self._is_random  # Only fresh sessions are sure to draw the same numbers.
         fed = Iteration(iteration.index, self._reference.feed(iteration.inputs))
@@ -56,8 +68,10 @@ class Lockstep:
                 theirs = next(their_tensors, None)
             if theirs and self._moment(theirs) == moment:
                 pair = self.pairs[self._numbers[ours.tensor]]
-                if discrepancy := self._measure(pair, theirs, ours, tolerance):
-                    yield Measure(pair.subject, ours.trips, discrepancy, ours.tensor)
+                if values := self._values(pair, theirs, ours):
+                    if pair.subject in self._outputs:
+                        on_output(pair.subject, *values)
+                    yield Measure(pair.subject, ours.trips, Discrepancy(tolerance).add(*values), ours.tensor)
 
     def _their_tensors(self, iteration: Iteration, keep: bool) -> Iterator[FetchedTensor]:
         with self._reference.blamed():
@@ -68,9 +82,7 @@ class Lockstep:
         starts = (self._loop_starts[loop] for loop in self.pairs[number].subject.loops)
         return [*(part for level in zip(starts, fetched.trips, strict=True) for part in level), number]
 
-    def _measure(
-        self, pair: Pair, theirs: FetchedTensor, ours: FetchedTensor, tolerance: Tolerance
-    ) -> Discrepancy | None:
+    def _values(self, pair: Pair, theirs: FetchedTensor, ours: FetchedTensor) -> tuple[Value, Value] | None:
         expected, actual = pair.theirs.read(theirs.value), pair.ours.read(ours.value)
         is_rearranged = pair.ours.is_rearranged or pair.theirs.is_rearranged
         if is_rearranged and isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
@@ -79,4 +91,4 @@ class Lockstep:
                 self.skipped[pair.subject] = "the engine has given it another shape"
                 return None
             expected, actual = aligned
-        return Discrepancy(tolerance).add(expected, actual)
+        return expected, actual

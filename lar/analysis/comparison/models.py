@@ -1,6 +1,6 @@
 """Comparing a model with a reference, over any number of input sets."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from typing import Protocol, runtime_checkable
 
 from lar.analysis.comparison import blame
@@ -26,13 +26,21 @@ class TensorSource(Protocol):
 class ModelComparison:
     """Compares every tensor that both sides have. With a closed box, those are the outputs."""
 
-    def __init__(self, model: GraphModel, reference: ReferenceModel, tolerance: Tolerance) -> None:
+    def __init__(
+        self,
+        model: GraphModel,
+        reference: ReferenceModel,
+        tolerance: Tolerance,
+        ignored: Container[Tensor] = (),
+    ) -> None:
         """The reference has been loaded. Make this before the model is compiled, so that probes share."""
         self._model, self._reference, self._tolerance = model, reference, tolerance
         self.outputs = {name: port.name for name, port in reference.pair_outputs().items()}
         """The reference's name for each of the model's outputs that it has."""
         self.totals: dict[Tensor, Discrepancy] = {}
         self.on_measure: Callable[[Measure], None] = lambda _: None
+        self.on_output: Callable[[Tensor, Value, Value], None] = lambda *_: None
+        """It is given each output that a walk compares, with the reference's value and then the model's."""
         self.loses_fusions = False
         """Whether a side's tensors are from its graph as written, as the engine could not save its own."""
         self.inner: list[Tensor] = []
@@ -44,27 +52,21 @@ class ModelComparison:
             ours = Side(model)
             with reference.blamed():
                 theirs = Side(reference.model)
-            self._lockstep = Lockstep(ours, theirs, reference, self.outputs)
+            self._lockstep = Lockstep(ours, theirs, reference, self.outputs, ignored)
             self.loses_fusions = ours.is_as_written or theirs.is_as_written
             self.inner, self.skipped = [pair.subject for pair in self._lockstep.pairs], self._lockstep.skipped
         elif isinstance(reference.model, TensorSource):
             offered = set(reference.model.tensor_names())
             made = (t for node in model.graph.main.nodes for t in node.outputs if t.kind == "computed")
-            self.inner = [tensor for tensor in made if tensor.key in offered]
+            self.inner = [tensor for tensor in made if tensor.key in offered and tensor not in ignored]
             self._walk = model.walk(self.inner)
 
     def compare(self, iteration: Iteration, console: Console, *, keep: bool) -> dict[Tensor, Measure]:
-        """Add one input set to the totals, and return each tensor's first failure in it.
+        """Walk both models on one input set, add it to the totals, and return each tensor's first failure.
 
         `keep` holds on to the sessions for another.
         """
-        failures = self._gather(self._walked(iteration, console, keep))
-        # A whole run also reuses memory. Its random operators cannot be seeded, though.
-        if not (failures or self._model.graph.is_random):
-            failures = self._gather(self._from_whole_runs(iteration, keep))
-        if not keep:
-            self._reference.model.release()
-        return failures
+        return self._gather(self._walked(iteration, console, keep))
 
     def _gather(self, measures: Iterable[Measure]) -> dict[Tensor, Measure]:
         failures: dict[Tensor, Measure] = {}
@@ -84,7 +86,7 @@ class ModelComparison:
 
     def _walked(self, iteration: Iteration, console: Console, keep: bool) -> Iterator[Measure]:
         if self._lockstep:
-            measures = self._lockstep.measures(iteration, self._tolerance, keep)
+            measures = self._lockstep.measures(iteration, self._tolerance, keep, self.on_output)
         else:
             measures = self._from_source(iteration, keep)
         with console.progress("comparing", len(self.inner)) as advance:
@@ -102,18 +104,3 @@ class ModelComparison:
             theirs = source.named_tensors(fed)
         for tensor, trips, value in self._walk.fetch(iteration, keep=keep):
             yield Measure(tensor, trips, Discrepancy(self._tolerance).add(theirs[tensor.key], value))
-
-    def _from_whole_runs(self, iteration: Iteration, keep: bool) -> Iterator[Measure]:
-        """Yield only what tells more than the walk has."""
-        reference = self._reference
-        fed = reference.feed(iteration.inputs)
-        with reference.blamed():
-            theirs = reference.model.outputs_for(fed)
-        if not keep:
-            reference.model.release()
-        ours, walked = self._model.outputs_for(iteration.inputs), set(self.inner)
-        for name, their_name in self.outputs.items():
-            tensor = self._model.graph.tensors[name]
-            discrepancy = Discrepancy(self._tolerance).add(theirs[their_name], ours[name])
-            if not (discrepancy.passed and tensor in walked):
-                yield Measure(tensor, (), discrepancy)

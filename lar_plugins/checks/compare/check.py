@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import Finding, GraphModel, Iteration, Need, Option, Rounds, Run, UsageError, text
+from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.comparison.models import ModelComparison
 from lar.graph import Tensor
 from lar.shared import keys
@@ -59,6 +60,11 @@ class Comparison(Option):
         assert self._comparison
         for due in self._rounds.due(run, iteration):
             failures = self._comparison.compare(due, run.console, keep=self._rounds.expects_more)
+            # A whole run also reuses memory. Its random operators cannot be seeded, though.
+            if not (failures or self._model.graph.is_random):
+                failures = self._compare_whole_runs(run, due)
+            if not self._rounds.expects_more:
+                self._reference.model.release()
             if self._reference.model.ignores_device and not self._sets:
                 _warn(run, f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU")
             if failures:
@@ -101,6 +107,24 @@ class Comparison(Option):
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
         }
         run.console.show(*summary.render(section, str(run.tolerance)))
+
+    def _compare_whole_runs(self, run: Run, iteration: Iteration) -> dict[Tensor, Measure]:
+        assert self._comparison
+        reference, failures = self._reference, {}
+        fed = reference.feed(iteration.inputs)
+        with reference.blamed():
+            theirs = reference.model.outputs_for(fed)
+        if not self._rounds.expects_more:
+            reference.model.release()
+        ours, walked = self._model.outputs_for(iteration.inputs), set(self._comparison.inner)
+        for name, their_name in self._comparison.outputs.items():
+            tensor = self._model.graph.tensors[name]
+            discrepancy = Discrepancy(run.tolerance).add(theirs[their_name], ours[name])
+            if not (discrepancy.passed and tensor in walked):
+                self._totals.setdefault(tensor, Discrepancy(run.tolerance)).merge(discrepancy)
+            if not discrepancy.passed:
+                failures[tensor] = Measure(tensor, (), discrepancy)
+        return failures
 
     def _remarks(self) -> dict[Tensor, TensorRemark]:
         return {tensor: TensorRemark(total.passed) for tensor, total in self._totals.items()}
