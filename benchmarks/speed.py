@@ -1,7 +1,6 @@
 """lar's speed and memory targets, each beside its peer: `python benchmarks/speed.py FOLDER [PART ...]`.
 
-FOLDER keeps the models. The parts are range, checked_pass, compare, repeatability, startup, loop, operators,
-versus, baseline, feed, workers, kills, scaling, representation, page, training and two_stages.
+FOLDER keeps the models. docs/benchmarks.md names the parts.
 """
 
 import os
@@ -25,6 +24,7 @@ import lar
 import lar_plugins
 
 from feeds import feed, kills, workers
+from gates import outputs_only
 from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
 from models import provide
 from pipeline import two_stages
@@ -296,7 +296,7 @@ def page(folder: Path) -> None:
 
 
 OTHER_PARTS = (
-    *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
+    *(checked_pass, compare, outputs_only, repeatability, startup, loop, operators, versus, baseline),
     *(feed, workers, kills, scaling, representation, page, training, two_stages),
 )
 PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}

@@ -48,6 +48,14 @@ class OutputStore:
         ) as file:
             archive.write(file)
 
+    def read(self, file: Path) -> list[dict[str, Value]]:
+        """Return the outputs of each iteration in one of its `files`."""
+        columns = _read_file(file)
+        return [
+            {name: c[row, ...] if isinstance(c, np.ndarray) else c[row] for name, c in columns.items()}
+            for row in range(min(map(len, columns.values()), default=0))
+        ]
+
     def check(self, wanted: range) -> None:
         """Raise unless whole files hold these iterations, and end with the last of them."""
         following = wanted.start
@@ -73,9 +81,8 @@ def _read_all(store: OutputStore) -> Iterator[dict[str, Value]]:
     for path, span in store.files().items():
         if following not in (None, span.start):
             raise UsageError(f"{store.path} lacks the outputs of iteration {following}")
-        columns, following = _read_file(path), span.stop
-        for row in range(len(span)):
-            yield {n: c[row, ...] if isinstance(c, np.ndarray) else c[row] for n, c in columns.items()}
+        following = span.stop
+        yield from store.read(path)
 
 
 def _read_file(path: Path) -> dict[str, Any]:

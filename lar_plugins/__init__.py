@@ -2,8 +2,10 @@
 
 BUILT_INS = {
     "compare": "lar_plugins.checks.compare",
+    "coverage": "lar_plugins.checks.coverage",
     "dispatch": "lar_plugins.checks.dispatch",
     "expect": "lar_plugins.checks.expect",
+    "gates": "lar_plugins.checks.gates",
     "keep_going": "lar_plugins.checks.keep_going",
     "range": "lar_plugins.checks.range",
     "repeatability": "lar_plugins.checks.repeatability",

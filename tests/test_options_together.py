@@ -30,10 +30,12 @@ OPTIONS = {
     "--check_dispatch": "check_dispatch",
     "--check_var_value 1": "check_var_value",
     "--compare unoptimized": "compare",
+    "--compare unoptimized --outputs_only --min_snr 20": "compare",
     "--device cpu": None,
     "--disable_assert_throw": None,
     "--dot pictures": "dot",
     "--expect y:[[0,0]] --atol 2": "expect",
+    "--fail_on_skipped": None,
     "--feed x:x.npy": "feed",
     "--fitting": "fitting",
     "--get_static_mem_info plan": "static_memory",
@@ -70,7 +72,7 @@ REFUSED = {
     "get_static_mem_info": "pipeline scheduler",
     "input": "sweep",
     "io_dump": "scheduler",
-    "lite": "bin_io_dump check_dispatch check_var_value compare disable_assert_throw dot get_static_mem_info io_dump pipeline range repro train",
+    "lite": "bin_io_dump check_dispatch check_var_value compare disable_assert_throw dot get_static_mem_info io_dump min_snr pipeline range repro train",
     "pipeline": "scheduler state sweep thread versus",
     "print_output": "scheduler",
     "profile": "scheduler",
@@ -86,7 +88,7 @@ UNPAIRED = {"timing", "wait_gdb"}
 
 
 def name_of(option):
-    return next((flag for flag in ("scheduler", "repro") if flag in option), option.split()[0][2:])
+    return next((flag for flag in ("scheduler", "repro", "min_snr") if flag in option), option.split()[0][2:])
 
 
 @pytest.fixture

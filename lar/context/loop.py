@@ -11,7 +11,7 @@ from lar.tensors import Value
 def run_iterations(run: Run) -> None:
     """Run all that are left of the run's iterations, and show the progress."""
     left = run.iterations - run.progress.first_iteration
-    with run.console.progress("running", left, run.pace.limits.seconds) as advance:
+    with run.console.progress("running", left, run.time_limit) as advance:
         drive(run, run.turns(), lambda _: advance())
 
 

@@ -43,6 +43,8 @@ class RunPlugins:
         """The labels of the options that gather results over iterations, but save no state."""
         self.checks_inputs = False
         """Whether any plugin checks the inputs of each iteration."""
+        self.checks_outputs = False
+        """Whether a plugin checks the outputs of each iteration, as any outside one that sees them may."""
         self.executor_owner = CORE
         """The plugin that has set the executor."""
         self.running = CORE, ""

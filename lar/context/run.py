@@ -1,5 +1,6 @@
 """The run, as hooks are given it."""
 
+import math
 import os
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
@@ -140,6 +141,12 @@ class Run:
         feed, default = self.inputs.reader, self.pace.limits.iterations
         return self.pace.iterations or (feed.iterations if feed else max(default, len(self.inputs.sets)))
 
+    @property
+    def time_limit(self) -> float:
+        """The seconds that the iterations may take. A default limit never cuts a checked feed short."""
+        is_checked = self.plugins.checks_inputs or self.plugins.checks_outputs
+        return (self.pace.max_seconds or math.inf) if self.feed and is_checked else self.pace.limits.seconds
+
     def open_feed(self) -> None:
         """Take in the feed, if there is one. lar calls this as soon as the model's inputs are known."""
         self._knows_inputs = True
@@ -186,7 +193,7 @@ class Run:
                 advance()
         if count:
             self.pace.pause()
-        progress.stopwatch.start(limits.seconds)
+        progress.stopwatch.start(self.time_limit)
 
     def begin_iteration(self, index: int) -> Iteration:
         """Return the iteration with its inputs, which the plugins have changed and checked."""
@@ -284,7 +291,8 @@ class Run:
             by_reason.setdefault(reason, []).append(tensor if isinstance(tensor, str) else tensor.label)
         for reason, labels in by_reason.items():
             what = f"{text.count(len(labels), 'tensor')} ({reason}): {text.listing(labels)}"
-            self.add_finding(Finding(check, "warning", f"the {check} check skipped {what}"))
+            data = {"gap": True, "skipped": len(labels)}
+            self.add_finding(Finding(check, "warning", f"the {check} check skipped {what}", data=data))
 
     def note(self, line: str) -> None:
         """Tell the user of a choice that was made for them."""

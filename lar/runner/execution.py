@@ -40,7 +40,7 @@ class Execution:
             share = f"{done:,} of {text.count(run.iterations, 'iteration')}"
             cause = "--max_time" if run.progress.stopwatch.is_over else "a plugin's loop"
             message = f"{cause} ended the run after {share}, so the rest of the feed is not checked"
-            run.add_finding(Finding("feed", "warning", message))
+            run.add_finding(Finding("feed", "warning", message, data={"gap": True}))
 
     @hookimpl(trylast=True)
     def lar_execute(self, run: Run) -> bool:

@@ -83,6 +83,8 @@ class PluginManager:
         before = self.hook.lar_before_iteration.get_hookimpls()
         state.checks_inputs = bool(self.hook.lar_check_inputs.get_hookimpls())
         state.checks_inputs |= compat.has_released_check(before)
+        after = self.hook.lar_after_iteration.get_hookimpls()
+        state.checks_outputs = any(self._owners[id(impl.plugin)] in state.outside for impl in after)
 
     def own_loops(self) -> list[str]:
         """Return the plugins that may run the iterations in a loop of their own."""

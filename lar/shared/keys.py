@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
     from lar.graph import Node, Tensor
     from lar.iteration import Iteration
+    from lar.shared.coverage import Coverage
+    from lar.shared.gates import Gates
     from lar.shared.results import ProfiledKernels, TensorRemark
     from lar.shared.timing import Timing
     from lar.tensors import Value
@@ -23,12 +25,22 @@ Phase: TypeAlias = Literal["forward", "loss", "backward", "update"]
 
 BATCH_SIZE: Key[int | None] = Key(lambda: None)
 """The size that the user gave to the batch dimension."""
+COMPARES_SPEED: Key[bool] = Key(lambda: False)
+"""Whether a plugin judges the model's speed against another's. It is set in `lar_configure`."""
+COMPARES_VALUES: Key[bool] = Key(lambda: False)
+"""Whether a plugin judges the model's values against others. It is set in `lar_configure`."""
+COVERAGE: Key[dict[str, Coverage]] = Key(dict)
+"""What each check has seen, once it has given its verdict."""
 ENVIRONMENT: Key[dict[str, Any]] = Key(dict)
 """Entries of the report's `environment` that a plugin knows better than the model does."""
+GATES: Key[Gates | None] = Key(lambda: None)
+"""The bounds on how far outputs may differ, if the user gave any."""
 INPUT_GUIDES: Key[dict[str, InputGuide]] = Key(dict)
 """For an input that is generated from those before it: its shape and, for labels, the number of classes."""
 KERNELS: Key[ProfiledKernels | None] = Key(lambda: None)
 """The kernels of the run's profile, once a plugin has taken one."""
+MAX_REGRESSION: Key[float | None] = Key(lambda: None)
+"""The slowdown to allow, in percent, if the user gave it."""
 REFIT: Key[Callable[[Iteration, Mapping[str, Value]], None] | None] = Key(lambda: None)
 """A function that fits an iteration's generated inputs to those that were just replaced."""
 RESUME_IDENTITY: Key[dict[str, Any]] = Key(dict)

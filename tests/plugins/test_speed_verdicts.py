@@ -60,6 +60,19 @@ def test_versus(ours, theirs, verdict, ratio):
     assert (found["verdict"], found["ratio"]) == (verdict, pytest.approx(ratio))
 
 
+@pytest.mark.parametrize(
+    ("ours", "allowed", "passed"),
+    [("1040", 5, True), ("1060", 5, False), ("500", 0, True), ("1010", 0, None), ("700 1100 1600", 5, None)],
+)
+def test_versus_with_a_limit(ours, allowed, passed):
+    Path("theirs.txt").write_text("1000")
+    flags = {"versus": "theirs.txt", "iter": 9}
+    assert timed(ours, **flags)["exit_code"] == 0
+    report = timed(ours, max_regression=allowed, **flags)
+    assert (report["versus"]["passed"], report["exit_code"]) == (passed, int(passed is False))
+    assert timed(ours, max_regression=allowed, fail_on_skipped=True, **flags)["exit_code"] == int(not passed)
+
+
 def test_versus_says_when_it_cannot_tell():
     Path("theirs.txt").write_text("5000")
     assert timed("1000", versus="theirs.txt", iter=5)["versus"]["verdict"] is None

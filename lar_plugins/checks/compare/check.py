@@ -3,15 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lar import Finding, GraphModel, Iteration, Need, Option, Rounds, Run, UsageError, text
+from lar import GraphModel, Iteration, Need, Option, Rounds, Run, UsageError
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.comparison.models import ModelComparison
+from lar.analysis.coverage import measure_coverage, warn_of_gap
+from lar.analysis.outputs import OutputJudge
 from lar.graph import Tensor
 from lar.shared import keys
 from lar.shared.results import TensorRemark
-from lar.tensors import Discrepancy
+from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import failure, summary
 from lar_plugins.checks.compare.reference import Reference
+from lar_plugins.checks.compare.selection import select
 
 CHECK = "compare"
 
@@ -23,112 +26,178 @@ class Comparison(Option):
     def __init__(self, spec: str) -> None:
         self._spec = spec
         self._rounds = Rounds()
-        self._comparison: ModelComparison | None = None
+        self._walk: ModelComparison | None = None
         self._totals: dict[Tensor, Discrepancy] = {}
         self._onset = summary.Onset()
         self._sets = 0
 
+    def lar_configure(self, run: Run) -> None:
+        run.stash[keys.COMPARES_VALUES] = True
+
     def lar_before_load(self, run: Run) -> None:
         self._model, self._reference = run.graph_model, Reference(self._spec, run)
+        self._judge = OutputJudge(run, CHECK)
+        gates = self._judge.gates
+        self._state_name = f"--compare {self._spec} {run.tolerance}{gates.scope}"
+        # A model that is meant to differ does so inside too, where only a given tolerance applies.
+        self._judges_inner = not gates.outputs_only and (not gates.bounds or run.tolerance != Tolerance())
 
     def lar_before_compile(self, run: Run) -> None:
-        reference = self._reference
+        reference, is_random, gates = self._reference, self._model.graph.is_random, self._judge.gates
         reference.load()
         if reference.is_itself:
-            _warn(
-                run, f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
+            itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
+            warn_of_gap(run, CHECK, itself)
+        is_closed = not isinstance(reference.model, GraphModel)
+        if is_closed and is_random:
+            raise UsageError(
+                f"--compare: the model has random operators, which cannot be seeded in {self._spec}"
             )
-        self._comparison = comparison = ModelComparison(self._model, reference, run.tolerance)
-        self._totals, comparison.on_measure = comparison.totals, self._onset.add
-        run.stash[keys.TENSOR_REMARKS].append(self._remarks)
-        if comparison.loses_fusions:
-            _warn(run, "the engine cannot save its graph, so only the outputs are compared with fusion on")
-        if not isinstance(reference.model, GraphModel):
-            if self._model.graph.is_random:
+        self._selection = selection = select(run, reference, gates)
+        # The random operators of a whole run cannot be seeded, so such a model's outputs come from a walk.
+        if is_random or not gates.outputs_only:
+            self._walk = walk = ModelComparison(self._model, reference, run.tolerance, selection.ignored)
+            self._totals, walk.on_measure = walk.totals, self._onset.add
+            if walk.loses_fusions:
+                lost = "the engine cannot save its graph, so only the outputs are compared with fusion on"
+                warn_of_gap(run, CHECK, lost)
+            if is_closed and not walk.inner and self._judges_inner:
+                warn_of_gap(run, CHECK, f"{self._spec} is a closed box, so only the outputs are compared")
+        if not selection.outputs:
+            if not (self._walk and self._walk.inner and self._judges_inner):
                 raise UsageError(
-                    f"--compare: the model has random operators, which cannot be seeded in {self._spec}"
+                    f"--compare: {self._spec} has no output or tensor in common with the model",
+                    *["--compare_ignore leaves none to compare."] * bool(gates.ignore),
                 )
-            if not comparison.inner:
-                _warn(run, f"{self._spec} is a closed box, so only the outputs are compared")
-
-        if not (paired := {*comparison.outputs, *(tensor.key for tensor in comparison.inner)}):
-            raise UsageError(f"--compare: {self._spec} has no output or tensor in common with the model")
-        if alone := [port.name for port in run.model.signature.outputs if port.name not in paired]:
-            _warn(run, f"the output {text.listing(alone)} is not compared, as {self._spec} lacks it")
+            warn_of_gap(run, CHECK, f"no output is compared with {self._spec}")
+        run.stash[keys.TENSOR_REMARKS].append(self._remarks)
+        self._takes_timed_outputs = not (self._walk or run.executor.makes_calls)
 
     def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
-        assert self._comparison
-        for due in self._rounds.due(run, iteration):
-            failures = self._comparison.compare(due, run.console, keep=self._rounds.expects_more)
-            # A whole run also reuses memory. Its random operators cannot be seeded, though.
-            if not (failures or self._model.graph.is_random):
-                failures = self._compare_whole_runs(run, due)
-            if not self._rounds.expects_more:
-                self._reference.model.release()
-            if self._reference.model.ignores_device and not self._sets:
-                _warn(run, f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU")
-            if failures:
-                run.add_finding(failure.describe(run, self._reference, failures, self._totals, due))
-            self._sets += 1
+        if not self._takes_timed_outputs:
+            for due in self._rounds.due(run, iteration):
+                self._compare(run, due)
 
-    def lar_save_state(self, run: Run) -> Mapping[str, Any]:
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        if self._takes_timed_outputs:
+            for due in self._rounds.due(run, iteration):
+                self._compare(run, due)
+
+    def lar_save_state(self) -> Mapping[str, Any]:
         totals = {tensor.key: total.state() for tensor, total in self._totals.items()}
-        return {f"--compare {self._spec} {run.tolerance}": {"totals": totals, "sets": self._sets}}
+        return {self._state_name: {"totals": totals, "sets": self._sets, "outputs": self._judge.state()}}
 
     def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
         self._totals.clear()
-        self._sets = 0
+        self._sets, self._judge = 0, OutputJudge(run, CHECK)
         self.lar_merge_state(run, states)
 
     def lar_merge_state(self, run: Run, states: Mapping[str, Any]) -> None:
-        state = states[f"--compare {self._spec} {run.tolerance}"]
+        state = states[self._state_name]
         for key, sums in state["totals"].items():
-            total = self._totals.setdefault(self._model.graph.tensors[key], Discrepancy(run.tolerance))
-            total.merge(Discrepancy(run.tolerance, **sums))
+            self._add(run, self._model.graph.tensors[key], Discrepancy(run.tolerance, **sums))
         self._sets += state["sets"]
+        if "outputs" in state:
+            self._judge.merge(state["outputs"])
+        else:  # The first release kept an output's sums only among the other tensors'.
+            for name in self._selection.outputs.keys() & state["totals"].keys():
+                self._judge.add_sums(name, Discrepancy(run.tolerance, **state["totals"][name]))
 
     def lar_after_run(self, run: Run) -> None:
-        if not (self._comparison and (self._sets or self._totals)):
+        if not (self._sets or self._totals):
             return
-        graph, matched = self._model.graph, set(self._comparison.inner)
-        skipped = {t: why for t, why in self._comparison.skipped.items() if t not in self._totals}
-        unseen = [t for t in graph.tensors.values() if t.kind == "computed" and t not in self._totals]
+        graph, walk, selection, gates = self._model.graph, self._walk, self._selection, self._judge.gates
+        matched = set(walk.inner if walk else ())
+        skipped = {t: why for t, why in walk.skipped.items() if t not in self._totals} if walk else {}
+        wanted = (t for t in graph.tensors.values() if t.kind == "computed" and t not in selection.ignored)
+        unseen = [tensor for tensor in wanted if tensor not in self._totals]
         skipped |= self._model.walk(unseen, shares=0).skipped
-        run.warn_of_skipped(CHECK, skipped.items())
+        is_output = set(graph.main.outputs).__contains__
+        run.warn_of_skipped(
+            CHECK, (pair for pair in skipped.items() if self._judges_inner or is_output(pair[0]))
+        )
+        outputs = self._judge.conclude(self._spec)
+        inner = [
+            total for tensor, total in self._totals.items() if self._judges_inner and not is_output(tensor)
+        ]
+        is_sound = all(total.passed for total in inner) and all(output["passed"] for output in outputs)
+        coverage = measure_coverage(run, CHECK, self._sets)
         run.report[CHECK] = section = {
             "reference": self._spec,
             **run.tolerance.as_json(),
-            "passed": not run.interrupted and all(total.passed for total in self._totals.values()),
+            "gates": gates.bounds,
+            "outputs_only": not self._judges_inner,
+            "passed": is_sound and not (run.interrupted or selection.lacking or selection.extra),
+            "coverage": coverage.as_json(),
             "sets": self._sets,
             "budget_bytes": int(run.engine.tensor_budget),
+            "outputs": outputs,
+            "outputs_on_one_side": [*selection.extra, *selection.lacking],
             "tensors": summary.entries(graph, self._totals, self._onset),
+            "ignored": selection.named,
             "unmatched": [tensor.label for tensor in unseen if not (tensor in matched or tensor in skipped)],
             "skipped": [{"name": tensor.label, "reason": why} for tensor, why in skipped.items()],
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
         }
-        run.console.show(*summary.render(section, str(run.tolerance)))
+        run.console.show(*summary.render(section, str(run.tolerance), coverage))
 
-    def _compare_whole_runs(self, run: Run, iteration: Iteration) -> dict[Tensor, Measure]:
-        assert self._comparison
-        reference, failures = self._reference, {}
+    def _compare(self, run: Run, iteration: Iteration) -> None:
+        keep, graph = self._rounds.expects_more, self._model.graph
+        values: dict[str, tuple[Value, Value]] = {}
+        failures: dict[Tensor, Measure] = {}
+        if self._walk:
+            if graph.is_random:
+                self._walk.on_output = lambda tensor, *pair: values.update({tensor.key: pair})
+            failures = self._walk.compare(iteration, run.console, keep=keep)
+        if not graph.is_random:  # A whole run also reuses memory, which a walk does not.
+            values = self._run_whole(iteration)
+        elif missing := [name for name in self._selection.outputs if name not in values]:
+            run.warn_of_skipped(CHECK, ((name, "no node computes it") for name in missing if not self._sets))
+
+        # The judge of the outputs has the last word on them, if it has gates to go by.
+        is_gated, outputs = bool(self._judge.gates.bounds), graph.main.outputs
+        failures = {
+            t: m for t, m in failures.items() if (not is_gated if t in outputs else self._judges_inner)
+        }
+        self._judge.failed.update(tensor.key for tensor in failures if tensor in outputs)
+        walked = set(self._walk.inner if self._walk else ())
+        for name, (expected, actual) in values.items():
+            tensor = graph.tensors[name]
+            discrepancy, has_failed = self._judge.add(name, expected, actual, iteration.index)
+            is_news = has_failed and tensor not in failures
+            if tensor not in walked or (is_news and not is_gated):
+                self._add(run, tensor, discrepancy)
+            if is_news:
+                failures[tensor] = Measure(tensor, (), discrepancy)
+
+        if not keep:
+            self._reference.model.release()
+        if self._reference.model.ignores_device:
+            on_cpu = f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU"
+            warn_of_gap(run, CHECK, on_cpu)
+        for finding in () if self._sets else self._selection.findings(self._spec):
+            if not any(finding.message == known.message for known in run.findings):
+                run.add_finding(finding)
+        if failures:
+            compared = self._totals if self._judges_inner else None
+            run.add_finding(failure.describe(run, self._reference, failures, compared, iteration))
+        self._sets += 1
+
+    def _run_whole(self, iteration: Iteration) -> dict[str, tuple[Value, Value]]:
+        """Return each output's value in the reference, and in the model."""
+        reference = self._reference
         fed = reference.feed(iteration.inputs)
         with reference.blamed():
             theirs = reference.model.outputs_for(fed)
         if not self._rounds.expects_more:
             reference.model.release()
-        ours, walked = self._model.outputs_for(iteration.inputs), set(self._comparison.inner)
-        for name, their_name in self._comparison.outputs.items():
-            tensor = self._model.graph.tensors[name]
-            discrepancy = Discrepancy(run.tolerance).add(theirs[their_name], ours[name])
-            if not (discrepancy.passed and tensor in walked):
-                self._totals.setdefault(tensor, Discrepancy(run.tolerance)).merge(discrepancy)
-            if not discrepancy.passed:
-                failures[tensor] = Measure(tensor, (), discrepancy)
-        return failures
+        ours = iteration.outputs or self._model.outputs_for(iteration.inputs)
+        return {name: (theirs[other], ours[name]) for name, other in self._selection.outputs.items()}
+
+    def _add(self, run: Run, tensor: Tensor, discrepancy: Discrepancy) -> None:
+        self._totals.setdefault(tensor, Discrepancy(run.tolerance)).merge(discrepancy)
 
     def _remarks(self) -> dict[Tensor, TensorRemark]:
-        return {tensor: TensorRemark(total.passed) for tensor, total in self._totals.items()}
-
-
-def _warn(run: Run, message: str) -> None:
-    run.add_finding(Finding(CHECK, "warning", message))
+        return {
+            tensor: TensorRemark(total.passed) for tensor, total in self._totals.items() if self._judges_inner
+        }

@@ -1,11 +1,13 @@
 """The finding of a failed comparison."""
 
 from collections.abc import Container, Mapping
+from typing import Any
 
 from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
 from lar.analysis.comparison.blame import unseen_before
 from lar.analysis.comparison.lockstep import Measure
 from lar.graph import Tensor, foldable_nodes
+from lar.shared import keys
 from lar.tensors import Tolerance
 from lar_plugins.checks.compare.reference import Reference
 
@@ -19,10 +21,10 @@ def describe(
     run: Run,
     reference: Reference,
     failures: Mapping[Tensor, Measure],
-    compared: Container[Tensor],
+    compared: Container[Tensor] | None,
     iteration: Iteration,
 ) -> Finding:
-    """`failures` has each tensor's first, in order."""
+    """`failures` has each tensor's first, in order. `compared` is None if only the outputs are judged."""
     (tensor, trips, discrepancy, seen), *later = failures.values()
     node = tensor.producer
     data = {"reference": reference.spec, "trips": trips, "later": [measure.subject.name for measure in later]}
@@ -32,8 +34,9 @@ def describe(
         data |= {"kernel": kernel.name, "source_nodes": kernel.source_names}
         if len(kernel.sources) > 1:
             rows.append(("kernel", kernel.describe_kernel()))
-    fixed = foldable_nodes(tensor.scope.graph, also=("Shape", "Size"))
-    suspects = unseen_before(tensor, compared, fixed)
+    suspects = []
+    if compared is not None:
+        suspects = unseen_before(tensor, compared, foldable_nodes(tensor.scope.graph, also=("Shape", "Size")))
     data["suspects"] = [suspect.name for suspect in suspects]
     if suspects and not (seen and seen.producer and set(suspects) <= set(seen.producer.sources)):
         names = [f"{suspect.name} ({suspect.op_type})" for suspect in suspects[:SUSPECTS_SHOWN]]
@@ -44,6 +47,8 @@ def describe(
     lines = text.table(rows, indent=0)
     if later:
         lines.append(f"{text.count(len(later), 'later tensor differs', 'later tensors differ')} too")
+    if compared is None:
+        lines.append("Only the outputs were judged, so any node before this one may be the cause.")
     if node and node.is_random:
         lines.append("This is a random operator, and the two sides draw different numbers.")
     elif discrepancy.noise_ratio < ROUNDING and tensor.is_float and discrepancy.max_rel < 10 * ROUNDING:
@@ -51,12 +56,14 @@ def describe(
             f"At {discrepancy.snr_db:.0f} dB overall, this looks like rounding: try a larger --maxerr."
         )
     elif run.tolerance == Tolerance() and discrepancy.noise_ratio < QUANTISATION and reference.is_other_file:
-        lines.append("A quantised or float16 copy always differs a little: set how much with --maxerr.")
+        lines.append("A quantised or float16 copy always differs a little. Set how much with --min_snr,")
+        lines.append("--min_agreement or --max_kl for the outputs, or with --maxerr for every element.")
 
     twin = ("compare", reference.model.graph) if isinstance(reference.model, GraphModel) else None
-    repro_case = ReproCase(
-        tensor, trips, iteration, {"compare": reference.spec}, twin=twin if reference.is_other_file else None
-    )
+    flags: dict[str, Any] = {"compare": reference.spec}
+    if (gates := run.stash[keys.GATES]) and gates.ignore:
+        flags["compare_ignore"] = [pattern.pattern for pattern in gates.ignore]
+    repro_case = ReproCase(tensor, trips, iteration, flags, twin=twin if reference.is_other_file else None)
     return Finding(
         "compare",
         "error",

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import text
+from lar.analysis.output_table import outputs_blocks
 from lar.page import Block, Chart, Column, Section, Series, Table
 
 FIGURES = ("max_abs_error", "max_rel_error", "cosine", "snr_db")
@@ -15,6 +16,12 @@ def section(results: Mapping[str, Any]) -> Section:
 
 def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
     tensors = results["tensors"]
+    if outputs := results.get("outputs"):  # A report of the first release has none.
+        yield from outputs_blocks(results)
+    if outputs and results["outputs_only"]:
+        if all(tensor["is_output"] for tensor in tensors):
+            return
+        yield "The inner tensors were measured too, but they have no part in the verdict."
     wrong = sum(not tensor["passed"] for tensor in tensors)
     exact = sum(tensor["max_abs_error"] == 0 for tensor in tensors)
     yield (

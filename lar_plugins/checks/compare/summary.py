@@ -1,12 +1,14 @@
 """The results of a comparison, over all input sets."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import text
 from lar.analysis.comparison.lockstep import Measure
+from lar.analysis.output_table import render_outputs, spell_rule
 from lar.graph import Graph, Tensor
+from lar.shared.coverage import Coverage
 from lar.tensors import Discrepancy, decibels
 
 ROWS_SHOWN = 5
@@ -66,30 +68,26 @@ def _incoming_noise(
     return incoming
 
 
-def render(section: Mapping[str, Any], tolerance: str) -> list[str]:
-    tensors, against = section["tensors"], f"compare with {section['reference']}"
+def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> list[str]:
+    tensors, outputs, against = section["tensors"], section["outputs"], f"compare with {section['reference']}"
     if not tensors:
         return [f"{against}: nothing was compared before the run stopped"]
-    counted, wrong = text.count(len(tensors), "tensor"), sum(not tensor["passed"] for tensor in tensors)
-    verdict = f"FAILED, {wrong:,} of {counted} over" if wrong else f"passed, {counted} within"
-    coverage = [f"{len(section['skipped']):,} skipped"]
-    if section["unmatched"]:
-        coverage.append(f"{len(section['unmatched']):,} fused away, folded or not in both")
-    if section["not_run"]:
-        coverage.append(f"{len(section['not_run']):,} in subgraphs that did not run on both sides")
-    if section["sets"] > 1:
-        coverage.insert(0, f"{section['sets']:,} input sets")
-    lines = [f"{against}: {verdict} {tolerance}", f"  {', '.join(coverage)}"]
+    rule, noun = spell_rule(section, tolerance), "output" if section["outputs_only"] else "tensor"
+    judged = [output for output in outputs if output["judged_by"] or not output["passed"]]
+    if not section["outputs_only"]:
+        named = {output["name"] for output in outputs}
+        judged += (tensor for tensor in tensors if not (tensor["is_output"] and tensor["name"] in named))
+    counted, wrong = text.count(len(judged), noun), sum(not entry["passed"] for entry in judged)
+    if wrong:
+        verdict = f"FAILED, {wrong:,} of {counted} {'beyond' if section['gates'] else 'over'} {rule}"
+    elif alone := section["outputs_on_one_side"]:
+        verdict = f"FAILED, {text.count(len(alone), 'output')} on one side only"
+    else:
+        verdict = f"{coverage.passed}, {counted} within {rule}"
+    lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}", *render_outputs(outputs)]
 
-    outputs = sorted((t for t in tensors if t["is_output"]), key=lambda t: t["passed"])
-    rows = [(*_figures(tensor), tensor["name"]) for tensor in outputs[:ROWS_SHOWN]]
-    lines += (
-        text.table([("max abs", "max rel", "cosine", "SNR", "output"), *rows], right=range(4)) if rows else []
-    )
-    if len(outputs) > ROWS_SHOWN:
-        lines.append(f"  and {len(outputs) - ROWS_SHOWN:,} more outputs; --report lists all")
     growing = sorted((t for t in tensors if t["growth"] > 0 and t["node"]), key=lambda t: -t["growth"])
-    if wrong and growing:
+    if wrong and growing and not all(tensor["is_output"] for tensor in tensors):
         steps = [
             (_snr(t["input_snr_db"]), _snr(t["output_snr_db"]), t["op_type"], t["node"])
             for t in growing[:ROWS_SHOWN]
@@ -98,12 +96,24 @@ def render(section: Mapping[str, Any], tolerance: str) -> list[str]:
     return lines
 
 
-def _figures(tensor: Mapping[str, Any]) -> list[str]:
-    errors = (
-        "-" if error is None else f"{error:.3g}"
-        for error in (tensor["max_abs_error"], tensor["max_rel_error"])
-    )
-    return [*errors, "-" if tensor["cosine"] is None else f"{tensor['cosine']:.6f}", _snr(tensor["snr_db"])]
+def _extent(section: Mapping[str, Any], coverage: Coverage) -> Iterator[str]:
+    if section["sets"] > 1:
+        yield (
+            text.count(coverage.checked, "item")
+            if coverage.noun == "item"
+            else f"{section['sets']:,} input sets"
+        )
+    if section["outputs_only"]:
+        inner = sum(not tensor["is_output"] for tensor in section["tensors"])
+        yield f"{text.count(inner, 'inner tensor')} measured, but not judged" if inner else "outputs only"
+    else:
+        yield f"{len(section['skipped']):,} skipped"
+        if section["unmatched"]:
+            yield f"{len(section['unmatched']):,} fused away, folded or not in both"
+        if section["not_run"]:
+            yield f"{len(section['not_run']):,} in subgraphs that did not run on both sides"
+    if section["ignored"]:
+        yield f"{len(section['ignored']):,} ignored"
 
 
 def _snr(value: float | None) -> str:

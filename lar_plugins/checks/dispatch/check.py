@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 from lar import Finding, Iteration, Need, Option, Rounds, Run, text
+from lar.analysis.coverage import measure_coverage
 from lar_plugins.checks.dispatch.account import Fate, Ledger, Status, account, copies
 
 CHECK = "check_dispatch"
@@ -23,6 +24,9 @@ class DispatchCheck(Option):
         self._waiting: list[Iteration] = []
         self._ledger = Ledger()
 
+    def lar_configure(self, run: Run) -> None:
+        run.plugins.checks_outputs = True
+
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         for due in self._rounds.due(run, iteration):
             self._waiting.append(Iteration(due.index, due.inputs))
@@ -40,14 +44,16 @@ class DispatchCheck(Option):
         for finding in _findings(run, fates, ledger):
             run.add_finding(finding)
         counts = Counter(fate.status for fate in fates)
+        coverage = measure_coverage(run, CHECK, ledger.runs)
         run.report[CHECK] = section = {
             "device": device.name,
             "runs": ledger.runs,
+            "coverage": coverage.as_json(),
             "counts": {status: counts[status] for status in get_args(Status)},
             "copies": copies(ledger),
             "nodes": [_entry(fate, ledger) for fate in fates],
         }
-        run.console.show(*_render(section, ledger))
+        run.console.show(*_render(section, ledger, coverage.share))
 
     def _profile(self, run: Run) -> None:
         sets = [iteration.inputs for iteration in self._waiting]
@@ -128,7 +134,7 @@ def _by_type(fates: Sequence[Fate], ledger: Ledger) -> list[str]:
     return [*text.table([head, *rows], right=[0, 2] if len(head) == 4 else [0], indent=0), *rest]
 
 
-def _render(section: Mapping[str, Any], ledger: Ledger) -> list[str]:
+def _render(section: Mapping[str, Any], ledger: Ledger, share: str) -> list[str]:
     device, nodes = section["device"], section["nodes"]
     fused = {node["kernel"] for node in nodes if node["status"] == "fused" and node["kernel"]}
     counts, times = Counter[str](), Counter[str]()
@@ -147,7 +153,8 @@ def _render(section: Mapping[str, Any], ledger: Ledger) -> list[str]:
         "untraced": "not traced",
     }
     rows = [(f"{count:,}", meanings[status]) for status, count in section["counts"].items() if count]
-    lines = [f"{CHECK}: {text.count(len(nodes), 'node')} on {device}", *text.table(rows, right=[0])]
+    title = f"{CHECK}: {text.count(len(nodes), 'node')} on {device}"
+    lines = [f"{title}, for {share}" if share else title, *text.table(rows, right=[0])]
     if (moved := section["copies"])["to_device"] or moved["to_host"]:
         ways = f"{moved['to_host']:,.6g} to the host, {moved['to_device']:,.6g} to the device"
         lines.append(

@@ -6,9 +6,14 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, text
+from lar.analysis.coverage import measure_coverage
+from lar.analysis.outputs import OutputJudge
+from lar.shared import keys
 from lar.tensors import Discrepancy, Value, named_paths
 from lar_plugins.checks.expect import shapes
-from lar_plugins.checks.expect.stored import ExpectedSet, read_expected, tensors_by_name
+from lar_plugins.checks.expect.items import ExpectedFeed
+from lar_plugins.checks.expect.stored import ExpectedSet, read_expected, reading, tensors_by_name
+from lar_plugins.checks.expect.summary import render
 
 if TYPE_CHECKING:
     from lar.graph import Tensor, Walk
@@ -27,12 +32,20 @@ class Assertions(Option):
     def __init__(self) -> None:
         self._rounds = Rounds()
         self._sets: list[ExpectedSet] = []
+        self._feed: ExpectedFeed | None = None
+        self._names: list[str] = []
+        """The tensors that have values and are judged."""
         self._tensors: dict[str, Tensor] = {}
         self._walk: Walk | None = None
         self._totals: dict[str, Discrepancy] = {}
         self._checked = self._sets_checked = self._wrong_shapes = 0
 
+    def lar_configure(self, run: Run) -> None:
+        run.plugins.checks_outputs = True
+        run.stash[keys.COMPARES_VALUES] |= bool(run.flags["expect"])
+
     def lar_before_load(self, run: Run) -> None:
+        self._judge = OutputJudge(run, "expect")
         for path in named_paths(run.flags["expect"]):
             run.protect(path)
 
@@ -41,14 +54,27 @@ class Assertions(Option):
         self._outputs = [port.name for port in run.model.visible.outputs]
         if not run.flags["expect"]:
             return
-        if run.feed or run.inputs.carried.keys() - run.model.internal:
+        self._tensors, gates = tensors_by_name(run), self._judge.gates
+        if run.feed:
+            with reading(run, self._tensors) as reader:
+                self._feed = ExpectedFeed(run, reader)
+            given = list(self._feed.names)
+        elif run.inputs.carried.keys() - run.model.internal:
             raise UsageError(
-                "--expect holds the values for fixed inputs, so it excludes a feed and --state",
+                "--expect needs values for each iteration of --state, and takes those only beside a feed",
                 "Keep the outputs with --output_folder, and read them with lar.read_outputs.",
             )
-        self._tensors = tensors_by_name(run)
-        self._sets = read_expected(run, self._tensors)
-        names = {name for values in self._sets for name in values}.difference(self._outputs)
+        else:
+            self._sets = read_expected(run, self._tensors)
+            given = list(dict.fromkeys(name for values in self._sets for name in values))
+        wanted = (name for name in given if name in self._outputs or not gates.outputs_only)
+        self._names = [name for name in wanted if not gates.ignores(name)]
+        self._ignored = sorted(set(given).difference(self._names))
+        if given and not self._names:
+            raise UsageError(
+                "--expect: --outputs_only or --compare_ignore leaves none of its values to check"
+            )
+        names = set(self._names).difference(self._outputs)
         if names and isinstance(run.model, GraphModel):
             inner = {self._tensors[name] for name in names}
             self._walk = run.model.walk([t for t in run.model.graph.tensors.values() if t in inner])
@@ -59,8 +85,9 @@ class Assertions(Option):
             outputs = due.outputs or run.model.outputs_for(due.inputs)
             findings = list(shapes.check_shapes(self._shapes, outputs, due.index, _which(run, due.index)))
             self._wrong_shapes += len(findings)
-            # In training, the values are those of one pass: each later step has other weights.
-            if self._sets and (not run.inputs.carried or (due is iteration and due.index < len(self._sets))):
+            # In training, fixed values are those of one pass: each later step has other weights.
+            is_first_pass = due is iteration and due.index < len(self._sets)
+            if self._feed or (self._sets and (not run.inputs.carried or is_first_pass)):
                 self._sets_checked += 1
                 findings += self._check_values(run, due, outputs)
             for number, finding in enumerate(findings):
@@ -71,49 +98,87 @@ class Assertions(Option):
 
     def lar_save_state(self, run: Run) -> Mapping[str, Any]:
         # Fixed inputs are checked again after a checkpoint.
-        return (
-            {"--output_shape": [self._checked, self._wrong_shapes]} if run.feed or run.inputs.carried else {}
-        )
+        states: dict[str, Any] = {}
+        if run.feed or run.inputs.carried:
+            states["--output_shape"] = [self._checked, self._wrong_shapes]
+        if self._feed:
+            totals = {name: total.state() for name, total in self._totals.items()}
+            sums = {"totals": totals, "sets": self._sets_checked, "outputs": self._judge.state()}
+            states[self._state_name(run)] = sums
+        return states
 
-    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        self._checked, self._wrong_shapes = states.get("--output_shape", (0, 0))
+    def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
+        self._checked = self._wrong_shapes = 0
+        if self._feed:
+            self._totals, self._sets_checked, self._judge = {}, 0, OutputJudge(run, "expect")
+        self.lar_merge_state(run, states)
 
-    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
-        checked, wrong = states["--output_shape"]
+    def lar_merge_state(self, run: Run, states: Mapping[str, Any]) -> None:
+        checked, wrong = states.get("--output_shape", (0, 0))
         self._checked, self._wrong_shapes = self._checked + checked, self._wrong_shapes + wrong
+        if self._feed:
+            state = states[self._state_name(run)]
+            for name, sums in state["totals"].items():
+                self._add(run, name, Discrepancy(run.tolerance, **sums))
+            self._sets_checked += state["sets"]
+            self._judge.merge(state["outputs"])
 
     def lar_after_run(self, run: Run) -> None:
-        sets = len(run.inputs.sets)
-        if self._sets:
+        if self._sets or self._feed:
+            outputs = self._judge.conclude("the expected values")
+            inner = [total for name, total in self._totals.items() if name not in self._outputs]
+            is_sound = all(total.passed for total in inner) and all(output["passed"] for output in outputs)
+            coverage = measure_coverage(run, "expect", self._sets_checked)
             run.report["expect"] = section = {
                 **run.tolerance.as_json(),
-                "passed": bool(self._sets_checked) and all(total.passed for total in self._totals.values()),
-                "sets": sets,
+                "gates": self._judge.gates.bounds,
+                "outputs_only": not inner,
+                "passed": bool(self._sets_checked) and is_sound,
+                "coverage": coverage.as_json(),
+                "sets": run.inputs.reader.iterations if run.inputs.reader else len(run.inputs.sets),
                 "sets_checked": self._sets_checked,
+                "outputs": outputs,
                 "tensors": [{"name": name, **total.as_json()} for name, total in self._totals.items()],
                 "outputs_not_checked": [name for name in self._outputs if name not in self._totals],
+                "ignored": self._ignored,
             }
-            run.console.show(*render(section, str(run.tolerance)))
+            run.console.show(*render(section, str(run.tolerance), coverage))
         if run.flags["output_shape"] and self._checked:
-            run.report["output_shape"] = {"checked": len(self._shapes), "passed": not self._wrong_shapes}
-            verdict = "FAILED" if self._wrong_shapes else "passed"
+            coverage = measure_coverage(run, "output_shape", self._checked)
+            run.report["output_shape"] = {
+                "checked": len(self._shapes),
+                "passed": not self._wrong_shapes,
+                "coverage": coverage.as_json(),
+            }
+            verdict = "FAILED" if self._wrong_shapes else coverage.passed
             run.console.show(f"output_shape: {verdict}, {text.count(len(self._shapes), 'output')} checked")
 
+    def _state_name(self, run: Run) -> str:
+        """What was checked against other values, or by another rule, does not count after a resume."""
+        assert self._feed
+        return f"--expect (values {self._feed.fingerprint[:8]}) {run.tolerance}{self._judge.gates.scope}"
+
+    def _add(self, run: Run, name: str, discrepancy: Discrepancy) -> None:
+        self._totals.setdefault(name, Discrepancy(run.tolerance)).merge(discrepancy)
+
     def _check_values(self, run: Run, iteration: Iteration, outputs: Mapping[str, Value]) -> list[Finding]:
-        expected = self._sets[iteration.index % len(self._sets)]
-        verdicts = list(self._judge_inner(run, iteration, expected))
-        for name in filter(expected.__contains__, self._outputs):
-            actual = outputs[name]
-            verdicts.append(
-                TensorVerdict(
-                    name, (), Discrepancy(run.tolerance).add(expected[name].value((), actual), actual)
-                )
-            )
+        given = (
+            self._feed.at(iteration.index) if self._feed else self._sets[iteration.index % len(self._sets)]
+        )
+        expected = {name: given[name] for name in self._names if name in given}
         first_failures: dict[str, TensorVerdict] = {}
-        for verdict in verdicts:
-            self._totals.setdefault(verdict.name, Discrepancy(run.tolerance)).merge(verdict.discrepancy)
+        for verdict in self._judge_inner(run, iteration, expected):
+            self._add(run, verdict.name, verdict.discrepancy)
             if not verdict.discrepancy.passed:
                 first_failures.setdefault(verdict.name, verdict)
+        for name in filter(expected.__contains__, self._outputs):
+            actual = outputs[name]
+            discrepancy, has_failed = self._judge.add(
+                name, expected[name].value((), actual), actual, iteration.index
+            )
+            self._add(run, name, discrepancy)
+            if has_failed:
+                first_failures[name] = TensorVerdict(name, (), discrepancy)
         return [self._describe(run, verdict, iteration.index) for verdict in first_failures.values()]
 
     def _judge_inner(self, run: Run, iteration: Iteration, expected: ExpectedSet) -> Iterator[TensorVerdict]:
@@ -169,20 +234,3 @@ class Assertions(Option):
 def _which(run: Run, iteration: int) -> str:
     sets = len(run.inputs.sets)
     return f"input set {iteration % sets}" if sets > 1 else f"iteration {iteration}"
-
-
-def render(section: Mapping[str, Any], tolerance: str) -> list[str]:
-    tensors, checked = section["tensors"], section["sets_checked"]
-    if not checked:
-        return ["expect: nothing was checked before the run stopped"]
-    sets = text.count(section["sets"], "set")
-    scope = f"in {sets}" if checked >= section["sets"] else f"in {checked:,} of {sets}"
-    counted = text.count(len(tensors), "tensor")
-    if section["passed"]:
-        largest = max((tensor["max_rel_error"] for tensor in tensors), default=0)
-        lines = [f"expect: passed, {counted} {scope}; largest error {largest:.3g} ({tolerance})"]
-    else:
-        lines = [f"expect: FAILED, {sum(not tensor['passed'] for tensor in tensors):,} of {counted} {scope}"]
-    if section["outputs_not_checked"]:
-        lines.append(f"  no value was given for {text.listing(section['outputs_not_checked'])}")
-    return lines

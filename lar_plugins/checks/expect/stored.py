@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -25,20 +27,27 @@ def tensors_by_name(run: Run) -> dict[str, Tensor]:
     return {name: found[0] for name, found in namesakes.items() if len(found) == 1} | tensors
 
 
-def read_expected(run: Run, tensors: dict[str, Tensor]) -> list[ExpectedSet]:
-    """One set for each input set."""
+@contextmanager
+def reading(run: Run, tensors: dict[str, Tensor]) -> Iterator[ExpectationReader]:
+    """Yield a reader of expected values, and say of an error in the block that it is about --expect."""
     outputs = {port.name: port for port in run.model.visible.outputs}
     inner = {name: replace(tensor.port, name=name) for name, tensor in tensors.items()}
     # A file need not declare an output's type.
     ports = inner | {name: port for name, port in outputs.items() if port.dtype or name not in inner}
     try:
-        sets, _ = read_sets(run.flags["expect"], ExpectationReader(ports, outputs, run.note))
+        yield ExpectationReader(ports, outputs, run.note)
     except UsageError as error:
         is_closed = not tensors and "no output or tensor" in error.message
         advice = (
             [f"On {run.model.flavour} only outputs can be checked. {run.model.way_out}"] if is_closed else []
         )
         raise UsageError(f"--expect: {error.message}", *error.details, *advice) from error
+
+
+def read_expected(run: Run, tensors: dict[str, Tensor]) -> list[ExpectedSet]:
+    """One set for each input set."""
+    with reading(run, tensors) as reader:
+        sets, _ = read_sets(run.flags["expect"], reader)
     if len(sets) != len(run.inputs.sets):
         given = (
             f"{text.count(len(sets), 'set')} of values for {text.count(len(run.inputs.sets), 'input set')}"

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from lar import EngineError, Iteration, Need, Option, Rounds, Run, UsageError, text
+from lar.analysis.coverage import measure_coverage
 from lar.graph import Tensor, Walk
 from lar.tensors import Value
 from lar_plugins.checks.repeatability.bits import find_change
@@ -62,8 +63,10 @@ class RepeatabilityCheck(Option):
             return
         tensors = [tensor for walk in self._walks for tensor in walk.tensors]
         is_whole = not (self._failures or run.interrupted)
+        coverage = measure_coverage(run, CHECK, self._sets)
         run.report[CHECK] = section = {
             "passed": is_whole,
+            "coverage": coverage.as_json(),
             "repeats": self._repeats,
             "sets": self._sets,
             "budget_bytes": int(run.engine.tensor_budget),
@@ -72,7 +75,7 @@ class RepeatabilityCheck(Option):
             "not_run": [tensor.label for tensor in tensors if is_whole and tensor not in self._compared],
         }
         run.console.show(
-            *_render(section, "FAILED" if self._failures else "passed" if is_whole else "stopped")
+            *_render(section, "FAILED" if self._failures else coverage.passed if is_whole else "stopped")
         )
 
     def _check(self, run: Run, iteration: Iteration) -> None:

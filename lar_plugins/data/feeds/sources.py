@@ -1,7 +1,6 @@
 """Where items come from: an array, or a folder of samples."""
 
 import hashlib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from lar import UsageError, text
+from lar.analysis.samples import list_samples, map_array
 from lar.files import fingerprint
-from lar.tensors import SUFFIXES, Array, Port, Reader, Value, conform, slots
+from lar.tensors import Array, Port, Reader, Value, conform, slots
 
 REMAP_BYTES = 2**22
 """The pages of a map count as this process's memory, so it is made anew after this many."""
@@ -75,11 +75,7 @@ class ArraySource(ItemSource):
 class FolderSource(ItemSource):
     def __init__(self, folder: Path, name: str | None, reader: "SampleReader") -> None:
         self._folder, self._name, self._reader = folder.absolute(), name, reader
-        entries = [path for path in self._folder.iterdir() if not path.name.startswith(".")]
-        is_sample = {path.name: path.suffix.lower() in SUFFIXES or _is_data_set(path) for path in entries}
-        self._samples = sorted(filter(is_sample.__getitem__, is_sample), key=_natural)
-        if others := sorted(name for name, is_so in is_sample.items() if not is_so):
-            reader.tell(f"{folder}: passing over {text.listing(others, 3)}, of no format that lar reads")
+        self._samples = list_samples(folder, "input", reader.tell)
         self.label, self.length = str(folder), len(self._samples)
         self.stems = [Path(name).stem for name in self._samples]
         self.origins = dict.fromkeys(self._sample(0), str(folder / self._samples[0])) if self._samples else {}
@@ -150,18 +146,6 @@ class SampleReader(Reader):
                 raise error from None
 
 
-def map_array(path: Path) -> Array:
-    try:
-        array: Array = np.lib.format.open_memmap(path, "r")
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    except Exception as error:  # A damaged header can fail in numpy or in tokenize.
-        if "Python objects" in str(error):
-            raise UsageError(f"{path} holds Python objects, and lar unpickles nothing") from error
-        raise UsageError(f"{path} is not a .npy file, or it is cut short", str(error)) from error
-    return array
-
-
 def describe_items(items: Sequence[int]) -> str:
     return f"item {items[0]}" if len(items) == 1 else f"items {items[0]} to {items[-1]}"
 
@@ -175,14 +159,3 @@ def _stamp(path: Path) -> tuple[int, int] | None:
         status = path.stat()
         return status.st_size, status.st_mtime_ns
     return None
-
-
-def _is_data_set(path: Path) -> bool:
-    return path.is_dir() and bool(slots(path, "input"))
-
-
-def _natural(name: str) -> tuple[list[int | str], str]:
-    """a2 before a10."""
-    return [
-        int(part) if n % 2 else part.casefold() for n, part in enumerate(re.split(r"([0-9]+)", name))
-    ], name

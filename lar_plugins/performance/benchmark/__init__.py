@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from lar import Flags, Option, UsageError, text
-from lar.flags import integer, number, path
+from lar import Flags, Option, text
+from lar.flags import integer, path
 
 if TYPE_CHECKING:
     from lar.page import Section
@@ -37,14 +37,9 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_output("export_csv", "Write every operator with all columns.")
     flags.add_output("export_markdown", "Write the figures and the tables.")
     flags.add_value("baseline", "Fail on a slowdown since this --report.", metavar="FILE", parse=path)
-    flags.add_value(
-        "max_regression", "The slowdown to allow, like 5%.", metavar="PERCENT", parse=_percent, default=5
-    )
 
 
 def lar_create_option(flags: Flags) -> Option | None:
-    if flags.given("max_regression") and not flags["baseline"]:
-        raise UsageError("--max_regression does nothing without --baseline")
     limits: dict[str, int] = {}
     is_wanted = any(flags[name] for name in OTHER_TRIGGERS) or flags.given("module_depth")
     for table, (_, is_default, limit) in TABLES.items():
@@ -74,10 +69,3 @@ def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
 
     macs = report.get("benchmark", {}).get("macs")
     return Overview([Headline(20, text.magnitude(macs), "MACs a run")]) if macs else None
-
-
-def _percent(word: str) -> float:
-    value = number()(word.removesuffix("%"))
-    if 0 < value < 1 and not word.endswith("%"):
-        raise ValueError(f"write {value:g}% or {100 * value:g}%, whichever is meant")
-    return value

@@ -8,6 +8,8 @@ from typing import Any
 from lar import Finding, Run, UsageError, read_report, stats, text
 from lar.analysis import conditions
 from lar.flags import Trait
+from lar.shared import keys
+from lar.shared.gates import DEFAULT_MAX_REGRESSION
 from lar.shared.results import seen_inputs
 from lar.shared.timing import Timing
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY
@@ -36,7 +38,7 @@ class Baseline:
             raise UsageError(f"--baseline: {path} is not a report of lar's", advice) from error
 
     def judge(self, run: Run, timing: Timing, benchmark: Mapping[str, Any]) -> None:
-        median, allowed = _median(timing), run.flags["max_regression"]
+        median, allowed = _median(timing), allowed_slowdown(run)
         best, limit = _best_burst(benchmark, timing), 1 + allowed / 100
         ours, theirs = (best, self.best_burst) if best and self.best_burst else (median, self._median)
         change = stats.ratio(ours, theirs)
@@ -78,6 +80,12 @@ class Baseline:
             run.note(
                 f"{self._path} was written without --benchmark, so it has no operators and no calm latency"
             )
+
+
+def allowed_slowdown(run: Run) -> float:
+    """In percent."""
+    given = run.stash[keys.MAX_REGRESSION]
+    return DEFAULT_MAX_REGRESSION if given is None else given
 
 
 def describe_best_burst(best: stats.Estimate, timing: Timing) -> dict[str, float]:

@@ -12,7 +12,7 @@ from lar.shared import keys
 from lar.shared.results import ProfiledKernels
 from lar.tensors import Value
 from lar_plugins.performance.benchmark import export, rollup, tables
-from lar_plugins.performance.benchmark.baseline import Baseline, describe_best_burst
+from lar_plugins.performance.benchmark.baseline import Baseline, allowed_slowdown, describe_best_burst
 from lar_plugins.performance.benchmark.best_burst import BestBurst
 from lar_plugins.performance.benchmark.doubts import doubts
 from lar_plugins.performance.benchmark.sample import Sample
@@ -42,6 +42,7 @@ class Benchmark(Option):
         run.pace.is_thorough = True
         if path := run.flags["baseline"]:
             run.protect(path)
+            run.stash[keys.COMPARES_SPEED] = True
             self._baseline = Baseline(path)
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
@@ -92,7 +93,7 @@ class Benchmark(Option):
         best.sample()
         if baseline and (theirs := baseline.best_burst):
             # It may be a slow spell, so a slowdown has to last.
-            limit = 1 + run.flags["max_regression"] / 100
+            limit = 1 + allowed_slowdown(run) / 100
             best.sample_while(lambda: best.latency.value > limit * theirs.value, run.pace.limits.seconds)
         return best.latency
 

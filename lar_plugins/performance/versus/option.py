@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lar import Inference, Need, Option, ReferenceModel, Run, stats, text
+from lar import Finding, Inference, Need, Option, ReferenceModel, Run, stats, text
+from lar.analysis.coverage import warn_of_gap
 from lar.analysis.timing import in_turn, time_once
+from lar.shared import keys
 from lar.tensors import Value
 
 Inputs = Mapping[str, Value]
@@ -19,6 +21,9 @@ LOADING_SHARE = 0.5
 
 class Versus(Option):
     executor_needs = (Need.ONE_PROCESS, Need.ONE_SESSION)
+
+    def lar_configure(self, run: Run) -> None:
+        run.stash[keys.COMPARES_SPEED] = True
 
     def lar_before_load(self, run: Run) -> None:
         self._other = run.open_model(run.flags["versus"])
@@ -56,6 +61,8 @@ class Versus(Option):
             "other": stats.summarize(theirs),
         }
         run.console.show(*_render(str(run.model.path), section, change))
+        if (allowed := run.stash[keys.MAX_REGRESSION]) is not None:
+            section |= {"max_regression_percent": allowed, "passed": _judge(run, change, allowed)}
 
     def _race(self, run: Run) -> tuple["array[int]", "array[int]"]:
         """Fresh sessions for each block of runs, if time allows, bring their luck into the interval."""
@@ -96,6 +103,22 @@ class Versus(Option):
                 for _ in range(warmup):
                     infers[number](inputs[number])
         return infers
+
+
+def _judge(run: Run, change: stats.Estimate, allowed: float) -> bool | None:
+    """Return whether the model is within the allowed slowdown, or None if noise leaves that open."""
+    limit, other = 1 + allowed / 100, run.flags["versus"]
+    # Below the luck of a session, a model would fail against itself.
+    if change.is_above(max(limit, 1 + MIN_DIFFERENCE)):
+        message = f"{change.value - 1:.1%} slower than {other}, and {allowed:g}% is allowed"
+        run.add_finding(Finding("versus", "error", message))
+        return False
+    if change.value > limit or not change.interval:
+        question = f"whether it is over {allowed:g}% slower than {other}"
+        warn_of_gap(run, "versus", f"noise leaves open {question}: raise --iter and --max_time")
+        return None
+    run.console.show(f"  passed --max_regression {allowed:g}%")
+    return True
 
 
 def _render(name: str, section: Mapping[str, Any], change: stats.Estimate) -> list[str]:

@@ -1,0 +1,26 @@
+"""Telling what a check has left out, for its verdict and for --fail_on_skipped."""
+
+from lar.context.findings import Finding
+from lar.context.run import Run
+from lar.shared import keys
+from lar.shared.coverage import Coverage
+
+
+def warn_of_gap(run: Run, check: str, message: str) -> None:
+    """Warn, once, of something that the check was asked to see and cannot."""
+    if not any(finding.message == message for finding in run.findings):
+        run.add_finding(Finding(check, "warning", message, data={"gap": True}))
+
+
+def measure_coverage(run: Run, check: str, input_sets: int) -> Coverage:
+    """Return the coverage of a check that has seen this many input sets, and keep it for the run."""
+    if feed := run.inputs.reader:
+        done = min(input_sets, max(1, run.progress.next_iteration), feed.iterations)
+        checked = feed.locate(done - 1)[0].stop if done else 0
+        counts = checked, feed.locate(feed.iterations - 1)[0].stop, "item"
+    else:
+        counts = min(input_sets, len(run.inputs.sets)), len(run.inputs.sets), "input set"
+    gaps = [finding for finding in run.findings if finding.check == check and finding.data.get("gap")]
+    skipped = sum(gap.data.get("skipped", 0) for gap in gaps)
+    run.stash[keys.COVERAGE][check] = coverage = Coverage(*counts, skipped, [gap.message for gap in gaps])
+    return coverage

@@ -1,0 +1,35 @@
+"""The bounds within which a model may differ from what it is held to."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+DEFAULT_MAX_REGRESSION = 5
+"""In percent."""
+
+
+class Gates(NamedTuple):
+    """What the user has asked of the checks that compare values. None leaves a figure unbounded."""
+
+    min_snr: float | None = None
+    min_agreement: float | None = None
+    """In percent."""
+    max_kl: float | None = None
+    outputs_only: bool = False
+    ignore: Sequence[re.Pattern[str]] = ()
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        """Those that were given, by their flags' names."""
+        given = {"min_snr": self.min_snr, "min_agreement": self.min_agreement, "max_kl": self.max_kl}
+        return {flag: bound for flag, bound in given.items() if bound is not None}
+
+    @property
+    def scope(self) -> str:
+        """The flags that say what is judged. Their bounds are left out, as those apply only at the end."""
+        words = [*self.bounds, *["outputs_only"] * self.outputs_only]
+        words += (f"compare_ignore {pattern.pattern}" for pattern in self.ignore)
+        return "".join(f" --{word}" for word in words)
+
+    def ignores(self, *names: str) -> bool:
+        return any(pattern.search(name) for pattern in self.ignore for name in names)

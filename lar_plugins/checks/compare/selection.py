@@ -1,0 +1,56 @@
+"""Which outputs and tensors a comparison takes in."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lar import Finding, ReferenceModel, Run, text
+from lar.graph import Tensor
+from lar.shared.gates import Gates
+
+
+class Selection(NamedTuple):
+    outputs: dict[str, str]
+    """The reference's name for each output that is compared."""
+    extra: list[str]
+    """The outputs that only the model has."""
+    lacking: list[str]
+    """The outputs that only the reference has."""
+    ignored: set[Tensor]
+    named: list[str]
+    """The labels of the tensors that --compare_ignore matches."""
+
+    def findings(self, reference: str) -> Iterator[Finding]:
+        """Yield an error for each side that has outputs of its own."""
+        for names, side, other in (
+            (self.lacking, reference, "the model"),
+            (self.extra, "the model", reference),
+        ):
+            if names:
+                outputs = f"the output{'s' * (len(names) > 1)} {text.listing(names)}"
+                advice = "If that is meant, leave it out with --compare_ignore REGEX."
+                message = f"{side} has {outputs}, which {other} lacks"
+                yield Finding(
+                    "compare", "error", message, names[0], details=[advice], data={"outputs": names}
+                )
+
+
+def select(run: Run, reference: ReferenceModel, gates: Gates) -> Selection:
+    graph = run.graph_model.graph
+    paired = {name: port.name for name, port in reference.pair_outputs().items()}
+    ours, theirs = ([port.name for port in model.signature.outputs] for model in (run.model, reference.model))
+    named = [tensor for tensor in graph.tensors.values() if gates.ignores(tensor.name, tensor.label)]
+    known = [*theirs, *(word for tensor in named for word in (tensor.name, tensor.label))]
+    for pattern in gates.ignore:
+        if not any(map(pattern.search, known)):
+            run.note(f"--compare_ignore {pattern.pattern} matches no tensor")
+    outputs = {name: other for name, other in paired.items() if not gates.ignores(name, other)}
+    ignored = {*named, *(graph.tensors[name] for name in paired.keys() - outputs.keys())}
+    if gates.outputs_only:
+        ignored.update(set(graph.tensors.values()).difference(graph.main.outputs))
+    return Selection(
+        outputs,
+        extra=[name for name in ours if name not in paired and not gates.ignores(name)],
+        lacking=[name for name in theirs if name not in paired.values() and not gates.ignores(name)],
+        ignored=ignored,
+        named=[tensor.label for tensor in named if tensor.kind == "computed"],
+    )

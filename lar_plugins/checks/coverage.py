@@ -1,0 +1,31 @@
+"""--fail_on_skipped: a check that leaves anything out fails."""
+
+from collections.abc import Generator
+from typing import Any
+
+from lar import Finding, Flags, Option, Run, hookimpl, text
+from lar.shared import keys
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_switch("fail_on_skipped", "Fail if a check skips a tensor, an output or an item of the feed.")
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    return FailOnSkipped() if flags["fail_on_skipped"] else None
+
+
+class FailOnSkipped(Option):
+    # A wrapper, as each check knows its coverage only when it has given its verdict.
+    @hookimpl(wrapper=True)
+    def lar_after_run(self, run: Run) -> Generator[None, Any, Any]:
+        was_stopped = run.interrupted or run.has_failed
+        results = yield
+        gaps = [finding.message for finding in run.findings if finding.data.get("gap")]
+        if not was_stopped:  # Or the items that are left out are the failure's doing.
+            coverages = run.stash[keys.COVERAGE].items()
+            gaps += (f"the {check} check saw only {seen.share}" for check, seen in coverages if seen.share)
+        if gaps and not run.interrupted:
+            message = f"--fail_on_skipped is set, and the checks left {text.count(len(gaps), 'gap')}"
+            run.add_finding(Finding("coverage", "error", message, details=gaps))
+        return results

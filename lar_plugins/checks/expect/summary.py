@@ -1,0 +1,32 @@
+"""The verdict of --expect, over all input sets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lar import text
+from lar.analysis.output_table import render_outputs, spell_rule
+from lar.shared.coverage import Coverage
+
+
+def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> list[str]:
+    tensors, outputs = section["tensors"], section["outputs"]
+    if not section["sets_checked"]:
+        return ["expect: nothing was checked before the run stopped"]
+    noun = "item" if coverage.noun == "item" else "set"
+    counted, total = text.count(len(tensors), "tensor"), text.count(coverage.total, noun)
+    if not section["passed"]:
+        verdicts = {entry["name"]: entry["passed"] for entry in (*tensors, *outputs)}
+        scope = f"{coverage.checked:,} of {total}" if coverage.share else total
+        lines = [f"expect: FAILED, {list(verdicts.values()).count(False):,} of {counted} in {scope}"]
+    else:
+        largest = max((tensor["max_rel_error"] for tensor in tensors), default=0)
+        rule = spell_rule(section, tolerance)
+        rule = f"within {rule}" if section["gates"] else f"largest error {largest:.3g} ({rule})"
+        lines = [f"expect: {coverage.passed}, {counted}{'' if coverage.share else f' in {total}'}; {rule}"]
+    if section["gates"]:
+        lines += render_outputs(outputs)
+    if section["ignored"]:
+        lines.append(f"  {len(section['ignored']):,} ignored")
+    if lacking := [name for name in section["outputs_not_checked"] if name not in section["ignored"]]:
+        lines.append(f"  no value was given for {text.listing(lacking)}")
+    return lines
