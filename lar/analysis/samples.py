@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from lar.errors import UsageError
 from lar.tensors import SUFFIXES, Array, slots
 
 
-def list_samples(folder: Path, role: str, note: Callable[[str], None]) -> list[str]:
+def list_samples(folder: Path, role: Literal["input", "output"], note: Callable[[str], None]) -> list[str]:
     """Return the names of its items in order. A folder in it is one if it has tensors of this role."""
     entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
     is_sample = {

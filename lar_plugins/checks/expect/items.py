@@ -76,7 +76,7 @@ class ExpectedArray(ExpectedSource):
 
     def fingerprint(self) -> str:
         array = self._array.astype(str) if self._array.dtype == object else self._array
-        return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8)).hexdigest()
+        return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()
 
 
 class ExpectedFolder(ExpectedSource):

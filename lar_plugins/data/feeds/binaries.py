@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from lar import Run, UsageError, text
+from lar.analysis.samples import map_array
 from lar.files import MODEL_SUFFIXES
 from lar.flags import path as parse_path
 from lar.shared import keys
 from lar.tensors import SUFFIXES, Array, Port, Reader, Value, named_values
-from lar_plugins.data.feeds.sources import map_array
 
 
 def list_binaries(entries: Sequence[str]) -> dict[Path, bool]:
