@@ -37,12 +37,15 @@ def drive(run: Run, indices: Iterable[int], on_finished: Finish, *, is_warm: boo
 
 
 def _begun(run: Run, indices: Iterable[int]) -> Iterator[Iteration]:
-    pace, first = run.pace, run.progress.first_iteration
-    waits = pace.delay_seconds > 0 and pace.callers == 1
+    waits = run.pace.delay_seconds > 0 and run.pace.callers == 1
+    return map(run.begin_iteration, _delayed(run, indices) if waits else indices)
+
+
+def _delayed(run: Run, indices: Iterable[int]) -> Iterator[int]:
     for index in indices:
-        if waits and index > first:
-            pace.delay()
-        yield run.begin_iteration(index)
+        if index > run.progress.first_iteration:
+            run.pace.delay()
+        yield index
 
 
 def make_call(

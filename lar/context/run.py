@@ -1,5 +1,6 @@
 """The run, as hooks are given it."""
 
+import math
 import os
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
@@ -161,9 +162,11 @@ class Run:
         Time is not over before each input set has had a turn, which the checks rely on.
         """
         self._refuse_second_loop()
-        stopwatch = self.progress.stopwatch
+        stopwatch, unlimited = self.progress.stopwatch, math.inf
         for index in range(self.progress.first_iteration, self.iterations):
-            if self.stopped or (stopwatch.is_over and index >= len(self.inputs.sets)):
+            if self.stopped:
+                return
+            if stopwatch.deadline != unlimited and stopwatch.is_over and index >= len(self.inputs.sets):
                 return
             yield index
 
@@ -219,7 +222,11 @@ class Run:
             error.details += self._whereabouts(iteration.index)
             raise
         outputs, iteration.start_ns, iteration.latency_ns = timed
-        iteration.outputs = dict(zip(self._output_names, outputs, strict=True))
+        # On a tiny model, zip and dict would be a tenth of the time between two runs.
+        if len(names := self._output_names) == len(outputs) == 1:
+            iteration.outputs = {names[0]: outputs[0]}
+        else:
+            iteration.outputs = dict(zip(names, outputs, strict=True))
 
     def finish_iteration(self, iteration: Iteration) -> None:
         """Carry its outputs over, show it to the plugins, and record it."""
