@@ -31,5 +31,10 @@ class Gates(NamedTuple):
         words += (f"compare_ignore {pattern.pattern}" for pattern in self.ignore)
         return "".join(f" --{word}" for word in words)
 
+    @property
+    def ignore_flags(self) -> dict[str, list[str]]:
+        """The keywords with which another run of lar passes over the same tensors."""
+        return {"compare_ignore": [pattern.pattern for pattern in self.ignore]} if self.ignore else {}
+
     def ignores(self, *names: str) -> bool:
         return any(pattern.search(name) for pattern in self.ignore for name in names)

@@ -262,5 +262,5 @@ def test_a_reference_needs_no_graph_to_show_inner_tensors(factor, first):
     report = run(save(MODEL, w=[[2.0]]), plugins=[Opener()], compare="formula.txt")
     assert ([finding["tensor"] for finding in report["findings"]], len(report["compare"]["tensors"])) == (
         first,
-        2 - len(first),
+        2,
     )

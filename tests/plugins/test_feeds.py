@@ -129,7 +129,7 @@ def test_a_failure_names_its_item_after_those_before_it_have_run(cli):
         ("--feed x:x.npy --input x:[[1]]", ["given twice"]),
         ("--feed x:x.npy --feed x:x.npy", ["given twice"]),
         ("--feed x:x.npy --strict", ["mask"]),
-        ("--feed x:x.npy --expect y:[1]", ["excludes a feed"]),
+        ("--feed x:x.npy --expect y:[1]", ["needs values for each item"]),
         ("--feed_repeat", ["without --feed"]),
     ],
 )

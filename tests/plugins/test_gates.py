@@ -105,6 +105,13 @@ def test_a_cluster_has_the_figures_of_one_process(truth, cluster, check):
     assert [item["item"] for item in errors(report)[0]["worst_items"]] == list(np.argsort(-truth["kls"])[:5])
 
 
+def test_a_finished_job_is_judged_anew_by_other_bounds(truth):
+    flags = {"feed": "x.npy", "compare": "other.onnx", "quiet": True, "output_folder": "out"}
+    assert lar.run("model.onnx", max_kl=1e-3, **flags)["exit_code"] == 1
+    codes = [lar.run("model.onnx", ckpt="out", max_kl=bound, **flags)["exit_code"] for bound in (100, 1e-3)]
+    assert codes == [0, 1]
+
+
 def test_agreement_is_shown_unasked(cli, truth):
     result = cli("model.onnx", "--feed", "x.npy", "--compare", "other.onnx", "--maxerr", "100")
     assert result.code == 0
@@ -219,6 +226,13 @@ def test_an_output_on_one_side_fails_unless_it_is_ignored(files, mode):
     report = run(files[0], compare=files[1], compare_ignore="^extra$", **mode)
     assert (report["exit_code"], report["compare"]["passed"]) == (0, True)
     assert not any("matches no tensor" in note for note in report["notes"])
+
+
+def test_an_output_on_one_side_still_fails_after_a_resume():
+    save("g (float[4] x) => (float[4] y, float[4] extra) { extra = Exp(x)  y = Relu(x) }", "other.onnx")
+    model = save("g (float[4] x) => (float[4] y) { y = Relu(x) }")
+    flags = {"compare": "other.onnx", "output_folder": "out", "iter": 3, "quiet": True}
+    assert [lar.run(model, **flags, **more)["exit_code"] for more in ({}, {"ckpt": "out"})] == [1, 1]
 
 
 def test_empty_outputs_are_named(cli):

@@ -116,6 +116,7 @@ class Comparison(Option):
         run.warn_of_skipped(
             CHECK, (pair for pair in skipped.items() if self._judges_inner or is_output(pair[0]))
         )
+        self._fail_unpaired_outputs(run)  # A checkpoint holds only the findings of iterations.
         outputs = self._judge.conclude(self._spec)
         inner = [
             total for tensor, total in self._totals.items() if self._judges_inner and not is_output(tensor)
@@ -175,9 +176,8 @@ class Comparison(Option):
         if self._reference.model.ignores_device:
             on_cpu = f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU"
             warn_of_gap(run, CHECK, on_cpu)
-        for finding in () if self._sets else self._selection.findings(self._spec):
-            if not any(finding.message == known.message for known in run.findings):
-                run.add_finding(finding)
+        if not self._sets:
+            self._fail_unpaired_outputs(run)
         if failures:
             compared = self._totals if self._judges_inner else None
             run.add_finding(failure.describe(run, self._reference, failures, compared, iteration))
@@ -193,6 +193,11 @@ class Comparison(Option):
             reference.model.release()
         ours = iteration.outputs or self._model.outputs_for(iteration.inputs)
         return {name: (theirs[other], ours[name]) for name, other in self._selection.outputs.items()}
+
+    def _fail_unpaired_outputs(self, run: Run) -> None:
+        for finding in self._selection.findings(self._spec):
+            if not any(finding.message == known.message for known in run.findings):
+                run.add_finding(finding)
 
     def _add(self, run: Run, tensor: Tensor, discrepancy: Discrepancy) -> None:
         self._totals.setdefault(tensor, Discrepancy(run.tolerance)).merge(discrepancy)

@@ -1,7 +1,6 @@
 """The finding of a failed comparison."""
 
 from collections.abc import Container, Mapping
-from typing import Any
 
 from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
 from lar.analysis.comparison.blame import unseen_before
@@ -60,9 +59,8 @@ def describe(
         lines.append("--min_agreement or --max_kl for the outputs, or with --maxerr for every element.")
 
     twin = ("compare", reference.model.graph) if isinstance(reference.model, GraphModel) else None
-    flags: dict[str, Any] = {"compare": reference.spec}
-    if (gates := run.stash[keys.GATES]) and gates.ignore:
-        flags["compare_ignore"] = [pattern.pattern for pattern in gates.ignore]
+    gates = run.stash[keys.GATES]
+    flags = {"compare": reference.spec, **(gates.ignore_flags if gates else {})}
     repro_case = ReproCase(tensor, trips, iteration, flags, twin=twin if reference.is_other_file else None)
     return Finding(
         "compare",

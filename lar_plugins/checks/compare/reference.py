@@ -31,4 +31,6 @@ class Reference(ReferenceModel):
         run = self._run
         self._engine = replace(run.engine, **self._changes)
         self.is_itself = self.model.path.resolve() == run.model.path.resolve() and self._engine == run.engine
+        # Or its idle threads would spin on the cores of the next timed iteration.
+        self._engine = replace(self._engine, config={**run.engine.config, "session.force_spinning_stop": "1"})
         super().load()
