@@ -30,7 +30,7 @@ OPTIONS = {
     "--check_dispatch": "check_dispatch",
     "--check_var_value 1": "check_var_value",
     "--compare unoptimized": "compare",
-    "--compare unoptimized --outputs_only --min_snr 20": "compare",
+    "--compare unoptimized --outputs_only --max_kl 100": "compare",
     "--device cpu": None,
     "--disable_assert_throw": None,
     "--dot pictures": "dot",
@@ -72,7 +72,7 @@ REFUSED = {
     "get_static_mem_info": "pipeline scheduler",
     "input": "sweep",
     "io_dump": "scheduler",
-    "lite": "bin_io_dump check_dispatch check_var_value compare disable_assert_throw dot get_static_mem_info io_dump min_snr pipeline range repro train",
+    "lite": "bin_io_dump check_dispatch check_var_value compare disable_assert_throw dot get_static_mem_info io_dump max_kl pipeline range repro train",
     "pipeline": "scheduler state sweep thread versus",
     "print_output": "scheduler",
     "profile": "scheduler",
@@ -88,7 +88,7 @@ UNPAIRED = {"timing", "wait_gdb"}
 
 
 def name_of(option):
-    return next((flag for flag in ("scheduler", "repro", "min_snr") if flag in option), option.split()[0][2:])
+    return next((flag for flag in ("scheduler", "repro", "max_kl") if flag in option), option.split()[0][2:])
 
 
 @pytest.fixture
@@ -118,7 +118,9 @@ def attempt(cli, cluster):
                     result.err,
                 )
                 return None
-            assert result.code == 0 or "--range 1e-3" in " ".join(options), (options, result.out)
+            # The time limit may cut a feed short.
+            may_fail = re.search("--range 1e-3|--fail_on_skipped", " ".join(options))
+            assert result.code == 0 or may_fail, (options, result.out)
             return load_json("r.json")
 
     return run
