@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class ExitCode(IntEnum):
     """How the command ends."""
@@ -27,7 +29,7 @@ class LarError(Exception):
         self.details = list(details)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.message,), vars(self)
+        return type(self), (self.message,), {k: v for k, v in vars(self).items() if k != "_model"}
 
     def __str__(self) -> str:
         return "\n  ".join([self.message, *self.details])
@@ -46,6 +48,15 @@ class EngineError(LarError):
 
     nodes: Sequence[str] = ()
     """The node that failed while running, after the If, Loop or Scan nodes that it is in."""
+    _lines: Sequence[str] = ()
+    """The details that are the engine's own words."""
+    _model: Any = None
+    """The model that failed. With `_inputs`, it lets a run that ends in this error work out the cause."""
+    _inputs: Any = None
+
+
+class NoRoomError(EngineError):
+    """The engine could not write a file whole."""
 
 
 class DeviceError(LarError):
@@ -64,8 +75,10 @@ def explain(error: BaseException, culprit: str) -> LarError:
         return error
     if isinstance(error, MemoryError):
         return LarError(f"{culprit} ran out of memory", "Try smaller inputs.")
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
         return UsageError(f"cannot write {error.filename or 'the output'}: {error.strerror}")
+    if isinstance(error, FileNotFoundError) and "No usable temporary directory" in str(error):
+        return UsageError("cannot write in any temporary folder", "Is the disk full? TMPDIR names another.")
     return Fault(
         f"a fault in {culprit}: {type(error).__name__}: {error}", "Run with --verbose for the traceback."
     )

@@ -10,7 +10,7 @@ from lar.shared.results import ProfiledKernels
 
 MODULE_DEPTH = 3
 SHARE = Column("share", lambda percent: f"{percent:.1f}%", bar=True)
-TIME = Column("a run", lambda microseconds: text.duration(microseconds / 1e3))
+TIME = Column("typical", lambda microseconds: text.duration(microseconds / 1e3))
 
 Entry = Mapping[str, Any]
 
@@ -26,11 +26,13 @@ def section(key: str, kernels: ProfiledKernels) -> Section:
 def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
     if not entries:
         return
+    # A report of an earlier version has only means.
+    entries = [{"typical_us": e["total_us"] / runs, "typical_percent": e["percent"], **e} for e in entries]
     yield f"{text.count(len(entries), 'kernel')}, over {text.count(runs, 'run')} with the profiler on."
     yield _kernels(entries, runs)
-    yield _sums(entries, runs, "type", lambda entry: entry["op_type"])
+    yield _sums(entries, "type", lambda entry: entry["op_type"])
     if any(map(_module, entries)):
-        yield _sums(entries, runs, "module", lambda entry: _module(entry) or "(no module)")
+        yield _sums(entries, "module", lambda entry: _module(entry) or "(no module)")
 
 
 def _kernels(entries: Sequence[Entry], runs: int) -> Table:
@@ -41,7 +43,7 @@ def _kernels(entries: Sequence[Entry], runs: int) -> Table:
     in_order = sorted(entries, key=lambda entry: entry["start_us"])
     rows = [
         (
-            *(order, entry["percent"], entry["total_us"] / runs, entry["op_type"]),
+            *(order, entry["typical_percent"], entry["typical_us"], entry["op_type"]),
             entry["main_node"] or f"{entry['name']} (added by the engine)",
             [name for name in entry["source_nodes"] if name != entry["main_node"]] or None,
             entry["macs"],
@@ -54,12 +56,12 @@ def _kernels(entries: Sequence[Entry], runs: int) -> Table:
     return Table(columns, sorted(rows, key=lambda row: -row[1]))
 
 
-def _sums(entries: Sequence[Entry], runs: int, noun: str, key: Callable[[Entry], str]) -> Table:
+def _sums(entries: Sequence[Entry], noun: str, key: Callable[[Entry], str]) -> Table:
     groups: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)
     rows = [
-        (name, sum(e["percent"] for e in group), sum(e["total_us"] for e in group) / runs, len(group))
+        (name, sum(e["typical_percent"] for e in group), sum(e["typical_us"] for e in group), len(group))
         for name, group in groups.items()
     ]
     return Table([noun, SHARE, TIME, "kernels"], sorted(rows, key=lambda row: -row[1]), f"Time by {noun}")

@@ -30,15 +30,14 @@ def run_again(
     return outer.inner
 
 
-def rewriters_flags(run: Run) -> dict[str, Any]:
-    """Return the flags of the plugins that have rewritten the model, which another run needs to do so too."""
-    return run.flags.given_for({applied.plugin for applied in run.model.applied_passes})
-
-
 def check_same_passes(expected: Sequence[AppliedPass], run: Run) -> None:
     """Refuse a run that was to repeat another's model, unless its rewrites have given the same graph."""
-    if spell_passes(expected) != spell_passes(run.model.applied_passes):
-        here, there = (text.listing(spell_passes(p)) or "none" for p in (run.model.applied_passes, expected))
+    compare_passes(expected, run.model.applied_passes)
+
+
+def compare_passes(expected: Sequence[AppliedPass], applied: Sequence[AppliedPass]) -> None:
+    if spell_passes(expected) != spell_passes(applied):
+        here, there = (text.listing(spell_passes(p)) or "none" for p in (applied, expected))
         raise UsageError(
             f"the model is rewritten by {here}, but in the main run by {there}",
             "A plugin's rewrite has to give the same graph in every run.",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from lar import compat
 from lar.backends.supplements import Supplements
 from lar.engine import CPU, ENGINE_VERSION, Engine, Inference, Session, Source
-from lar.errors import UsageError
+from lar.errors import EngineError, UsageError
 from lar.graph.passes import AppliedPass
 from lar.onnxfile.facts import ModelFacts, Signature, Use
 from lar.tensors import Port, Value
@@ -149,7 +149,7 @@ class EngineModel(Model):
         """What the timed session is made from."""
 
     def inference(self) -> Inference:
-        return self._timed_session().inference()
+        return self._timed_session().inference(model=self)
 
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
         from lar.profiling.trace import record_trace
@@ -180,7 +180,11 @@ class EngineModel(Model):
             source = self._source()
             with self.timeline.span("model", "load the session"):
                 start = time.perf_counter()
-                self._session = self.engine.open(source)
+                try:
+                    self._session = self.engine.open(source)
+                except EngineError as error:
+                    error._model = self
+                    raise
                 self.load_ms = (time.perf_counter() - start) * 1e3
             self.ignores_device = self._session.ignores(self.engine.device)
         return self._session

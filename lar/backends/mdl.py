@@ -8,14 +8,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lar.backends.base import Model
 from lar.backends.onnx_file import OnnxFileModel
 from lar.engine import Engine, Inference, Source
-from lar.errors import EngineError
+from lar.errors import EngineError, NoRoomError
 from lar.graph.passes import AppliedPass, Pass, digest_of, is_marked_applied
 from lar.onnxfile.facts import Signature
 from lar.tensors import Array, Value
@@ -130,11 +130,13 @@ class GraphModel(OnnxFileModel):
 
         It holds `engine.tensor_budget` divided by `shares`. 0 shares set no limit, and save a pass.
         """
-        from lar.graph.walk import Walk
+        from lar.backends.walks import BlamingWalk
 
         graph = graph or self.graph
         budget = self.engine.tensor_budget / shares if shares else math.inf
-        return Walk(graph, tensors, budget, lambda probe: self.watch(probe, graph), self._open_segment)
+        walk = BlamingWalk(graph, tensors, budget, lambda probe: self.watch(probe, graph), self._open_segment)
+        walk.blaming = partial(self._blaming, "cutting it into segments")
+        return walk
 
     def compile(self) -> None:
         self._is_compiled = True
@@ -211,7 +213,7 @@ class GraphModel(OnnxFileModel):
         return infer_probed
 
     def _open_segment(self, source: Source) -> Inference:
-        with self.timeline.span("model", "load a segment"), self._blaming("cutting it into segments"):
+        with self.timeline.span("model", "load a segment"):
             return self.engine.open(source, optimize=False, purpose="stepping").inference()
 
     @contextmanager
@@ -219,11 +221,18 @@ class GraphModel(OnnxFileModel):
         """When a copy of the model fails, report the original's own failure if it has one."""
         try:
             yield
+        except NoRoomError as error:
+            error.details.append("TMPDIR names another temporary folder.")
+            raise
         except EngineError as error:
+            if error._model or self.engine.is_cancelled:
+                raise
+            if inputs is not None and error.nodes and error.nodes[-1]:
+                # One of the model's own nodes, as only probes are unnamed in a copy.
+                error._model, error._inputs = self, inputs
+                raise
             super().compile()
             if inputs is not None:
-                if error.nodes and error.nodes[-1]:
-                    raise  # One of the model's own nodes, as only probes are unnamed in a copy.
                 self.inference()(inputs)
             raise EngineError(
                 f"onnxruntime accepts the model, but not after {step}", *error.details

@@ -16,6 +16,8 @@ from lar.tensors.types import DTYPES, Array, Port, Value, is_exotic, parse_port
 
 Inference: TypeAlias = Callable[[Mapping[str, Value]], Sequence[Value]]
 
+RUN_FAILED = "the model failed while running"
+UNKNOWN_OPERATOR = "is not a registered function/op"
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:")
 # A place in the engine's C++ source, and the signature that may follow it.
 _SOURCE_PLACE = re.compile(
@@ -41,8 +43,11 @@ class Session:
         self.outputs = _ports(session.get_outputs())
         self.defaults = _ports(session.get_overridable_initializers())
 
-    def inference(self, outputs: Sequence[str] | None = None) -> Inference:
-        """A function from inputs to these outputs, or else to all, that adds next to nothing to a run."""
+    def inference(self, outputs: Sequence[str] | None = None, *, model: object = None) -> Inference:
+        """A function from inputs to these outputs, or else to all, that adds next to nothing to a run.
+
+        Its errors are marked as those of `model`.
+        """
         # With None for all, a run costs what it does in the user's own script.
         names, options, run = outputs and list(outputs), self._run_options, self._session.run
         wanted = set(outputs or ())
@@ -55,7 +60,9 @@ class Session:
             try:
                 return run(names, inputs, options)  # type: ignore[no-any-return]
             except Exception as error:
-                raise refusal("the model failed while running", error) from error
+                refused = refusal(RUN_FAILED, error)
+                refused._model, refused._inputs = model, inputs
+                raise refused from error
 
         return infer
 
@@ -93,11 +100,14 @@ def _ports(arguments: Iterable[Any]) -> list[Port]:
 
 def refusal(what: str, error: Exception) -> EngineError:
     """The engine's exception in words for the user."""
-    lines = _SOURCE_PLACE.sub("", _STATUS.sub("", str(error))).replace(" Status Message: ", "\n").splitlines()
-    if "is not a registered function/op" in str(error):
+    # A message with a name that is not UTF-8 arrives as the failure to decode it.
+    said = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
+    lines = _SOURCE_PLACE.sub("", _STATUS.sub("", said)).replace(" Status Message: ", "\n").splitlines()
+    if UNKNOWN_OPERATOR in said:
         lines.append("If it is a custom operator, give its library with --c_opr_lib.")
     refused = EngineError(what, *(line.strip() for line in lines if line.strip()))
-    refused.nodes = re.findall(r" node\. Name:'(.*?)' Status Message: ", str(error), re.DOTALL)
+    refused.nodes = re.findall(r" node\. Name:'(.*?)' Status Message: ", said, re.DOTALL)
+    refused._lines = tuple(refused.details)
     return refused
 
 

@@ -1,7 +1,8 @@
 """The settings of a run's sessions, and making a session from them."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -12,8 +13,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from lar.engine import advice
 from lar.engine.devices import CPU, Device, short_name
-from lar.engine.session import Session, refusal
-from lar.errors import DeviceError, EngineError, UsageError
+from lar.engine.session import UNKNOWN_OPERATOR, Session, refusal
+from lar.errors import NO_ROOM, DeviceError, EngineError, ModelError, NoRoomError, UsageError
 from lar.tensors.types import Dim, Port, parse_port
 
 ENGINE_VERSION: str = ort.__version__
@@ -28,6 +29,7 @@ _LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 _LOG_EVERYTHING, _LOG_WARNINGS, _LOG_FATAL = 0, 2, 4
+_TRIAL_BYTES = 8192
 # ONNX's `g (float x) => (float y) { y = Identity(x) }`, in opset 13.
 _TRIAL_MODEL = (
     b'\x08\x07:/\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01g'
@@ -109,11 +111,14 @@ class Engine:
         for key, value in config.items():
             options.add_session_config_entry(key, value)
         try:
-            return self._start(source, options)
+            session = self._start(source, options)
         except EngineError:
+            _check_room(save_as)
             if self.provider_options or not self.device.is_cpu:
                 self.try_device()
             raise
+        _check_room(save_as)
+        return session
 
     def try_device(self) -> None:
         """Raise a DeviceError unless a trivial model loads."""
@@ -130,6 +135,14 @@ class Engine:
     def output_shapes(self, source: Source) -> dict[str, tuple[Dim, ...]]:
         """Likewise, for a model in bytes. Scalars are left out, as it reports an unknown rank as theirs."""
         return {output.name: tuple(output.shape) for output in self._infer_outputs(source) if output.shape}
+
+    def has_operator(self, model: bytes) -> bool:
+        """Whether the engine takes the sole node of this model for an operator of its own, valid or not."""
+        try:
+            replace(self, threads=1)._infer_outputs(Source(model))
+        except EngineError as error:
+            return UNKNOWN_OPERATOR not in str(error)
+        return True
 
     def cancel(self) -> None:
         """Make runs fail at their next operator, until `resume`. Safe from any thread."""
@@ -179,7 +192,12 @@ class Engine:
         # Even without fallback, the engine only logs that a provider's libraries are missing.
         if self.device.provider not in session.get_providers():
             raise self._device_error("onnxruntime would have run the model on the CPU instead.")
-        return Session(session, self._run_options)
+        try:
+            return Session(session, self._run_options)
+        except UnicodeDecodeError as error:
+            raise ModelError(
+                "the model is damaged: an input or an output has a name that is not UTF-8"
+            ) from error
 
     def _device_error(self, *reasons: str) -> DeviceError:
         needs = advice.when_failing(short_name(self.device.provider))
@@ -210,6 +228,23 @@ class Engine:
                 reasons = refusal("", error).details
                 raise UsageError(f"cannot load custom operators from {library}", *reasons) from error
         return options
+
+
+def _check_room(saved: Path | None) -> None:
+    """The engine takes a failed write for a failed load, or misses it. So see whether its files can grow."""
+    for file in (saved.with_name(f"{saved.name}.data"), saved) if saved else ():
+        existed = file.exists()
+        size = file.stat().st_size if existed else 0
+        try:
+            with file.open("ab") as stream:
+                stream.write(bytes(_TRIAL_BYTES))
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                message = f"cannot write the optimised model in {file.parent}: {error.strerror}"
+                raise NoRoomError(message) from error
+        finally:
+            with suppress(OSError):
+                os.truncate(file, size) if existed else file.unlink()
 
 
 def read_ort_model(path: Path) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 
 import onnx
@@ -72,8 +73,26 @@ def _drop_repeated_constants(graph: onnx.GraphProto) -> None:
             _drop_repeated_constants(attribute.g)
 
 
+def _drop_overruled_functions(model: onnx.ModelProto, engine: Engine) -> None:
+    """The engine runs its own operator, or a library's, in place of a function of the same name."""
+    imports = (*(opset for f in model.functions for opset in f.opset_import), *model.opset_import)
+    versions = {opset.domain: opset.version for opset in imports}
+
+    @cache
+    def is_overruled(domain: str, name: str) -> bool:
+        trial = onnx.ModelProto(ir_version=model.ir_version)
+        trial.opset_import.add(domain=domain, version=versions.get(domain, 1))
+        trial.graph.node.add(op_type=name, domain=domain, output=["y"])
+        return engine.has_operator(trial.SerializeToString())
+
+    for index, function in reversed(list(enumerate(model.functions))):
+        if is_overruled(function.domain, function.name):
+            del model.functions[index]
+
+
 def _build(written: onnx.ModelProto, path: Path, engine: Engine, locate: Callable[[str], Path]) -> Graph:
     try:
+        _drop_overruled_functions(written, engine)
         proto, labels = normalize(written)
     except (TypeError, UnicodeDecodeError) as error:  # protobuf hands such a name over as bytes.
         raise ModelError(

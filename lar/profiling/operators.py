@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from statistics import median_low
 from typing import Any
 
 from lar.profiling.kernels import Kernel
@@ -14,7 +15,8 @@ Path = tuple[str, ...]
 def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
     """An entry of plain data for each kernel, in the order in which they first ran.
 
-    A Loop's time is without that of its body.
+    A Loop's time is without that of its body. `typical_us` is its time in one run if each call took as long
+    as the median one, which a few slow calls do not move.
     """
     groups: defaultdict[Path, list[KernelCall]] = defaultdict(list)
     starts: defaultdict[Path, list[int]] = defaultdict(list)
@@ -24,6 +26,13 @@ def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
             starts[path].append(calls[0].start_us - run.start_us)
     earliest = _group(trace, (trace.first_run or trace.runs[0])) if trace.runs else {}
     total_us = sum(call.own_us for calls in groups.values() for call in calls)
+    typical = {
+        # Of two calls the lower counts, as a call can be held up, but never hurried.
+        path: median_low(call.own_us for call in calls)
+        * (len(calls) / len(trace.runs) * trace.scales.get(calls[0].name, 1))
+        for path, calls in groups.items()
+    }
+    typical_us = sum(typical.values())
 
     entries = []
     for path, calls in groups.items():
@@ -41,6 +50,8 @@ def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
                 "first_us": sum(call.own_us for call in earliest[path]) if path in earliest else None,
                 "start_us": sum(starts[path]) / len(starts[path]),
                 "percent": 100 * own_us / total_us if total_us else 100 / len(groups),
+                "typical_us": typical[path],
+                "typical_percent": 100 * typical[path] / typical_us if typical_us else 100 / len(groups),
                 **_work(trace.kernels.get(first.name), calls),
                 "output_bytes": first.output_bytes,
                 "input_shapes": first.input_shapes,

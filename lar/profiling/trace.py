@@ -97,6 +97,8 @@ class Trace:
     """The session's first, if that was for warming up."""
     tracks: list[Track] = field(default_factory=list)
     """One for each device, if several shared each run."""
+    scales: dict[str, float] = field(default_factory=dict)
+    """If loops were cut short, how many times as long each kernel takes over all their trips."""
 
     def source_names(self, kernel: str) -> list[str]:
         """The user's nodes behind a kernel, or else its own name."""
@@ -201,7 +203,8 @@ def _read_events(path: Path) -> Iterator[dict[str, Any]]:
         for line in file:
             if line.startswith(b"{"):
                 try:
-                    yield orjson.loads(line.rstrip(b",\r\n"))
+                    # A damaged model's names are not UTF-8.
+                    yield orjson.loads(line.rstrip(b",\r\n").decode(errors="replace"))
                 except orjson.JSONDecodeError as error:
                     raise EngineError("the engine's profile is cut short", _FULL) from error
 

@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING, Any
 from lar.hookspecs import hookspec
 
 if TYPE_CHECKING:
+    import pluggy
+
     from lar.context.run import Run
+    from lar.flags import Flags
+    from lar.shared.failure import EngineFailure
     from lar.shared.results import Overview
     from lar.shared.settings import SweepAxis, TuningChoice
 
@@ -23,8 +27,18 @@ def lar_withdraw_verdict(old_file: Callable[[str], Path | None], reason: str) ->
 
 
 @hookspec
+def lar_before_options(path: Path, flags: Flags, hook: pluggy.HookRelay) -> None:
+    """The model is located, and no option is created yet. A setting's flag can still be assigned."""
+
+
+@hookspec
 def lar_before_compile(run: Run) -> None:
     """The graph is final, even if a plugin edited it in `lar_before_outspec`. Ask for probes and walks."""
+
+
+@hookspec
+def lar_after_engine_error(run: Run, failure: EngineFailure | None) -> None:
+    """The run ends in an engine's error. `failure` is None unless that was traced in the run's model."""
 
 
 @hookspec
@@ -34,7 +48,7 @@ def lar_tuning_choices(run: Run) -> Iterable[TuningChoice] | None:
 
 @hookspec
 def lar_sweep_axes(run: Run) -> Iterable[SweepAxis] | None:
-    """Return the quantities that --sweep can vary through your flags."""
+    """Return the quantities that --sweep can vary through your flags. For a setting, take no `run`."""
 
 
 @hookspec

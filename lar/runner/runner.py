@@ -10,7 +10,7 @@ from lar.backends.mdl import GraphModel
 from lar.console import Console
 from lar.context.findings import Finding
 from lar.context.run import Run
-from lar.errors import ExitCode, LarError, UsageError, explain
+from lar.errors import EngineError, ExitCode, LarError, UsageError, explain
 from lar.files.destinations import Destinations
 from lar.flags.arguments import Arguments, no_model, sole_model, spell_command
 from lar.flags.registry import FlagRegistry
@@ -108,6 +108,7 @@ class Runner:
         if path is None:
             raise no_model(flags)
         self._guard(path)
+        plugins.hook.lar_before_options(path=path, flags=flags, hook=plugins.hook)
         plugins.create_options(flags)
         execution = Execution(plugins)
         run = self._begin(plugins.hook.lar_open_model(path=path, flags=flags))
@@ -118,8 +119,12 @@ class Runner:
         self._is_checked, may_overwrite = True, any(file.exists() for file, _ in flags.outputs().values())
         self._file.confirm()
         self._withdraw_verdicts("the run has not finished: it is still going, or was killed or crashed")
-        stages.load(may_overwrite=may_overwrite)
-        stages.execute()
+        try:
+            stages.load(may_overwrite=may_overwrite)
+            stages.execute()
+        except EngineError as error:
+            stages.diagnose(error)
+            raise
 
     def _guard(self, model: Path) -> None:
         self._destinations = Destinations(self.flags.outputs())

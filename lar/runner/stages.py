@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lar.context.run import Run
-from lar.errors import LarError
+from lar.errors import EngineError, LarError
 from lar.runner.execution import Execution
 from lar.runner.plugins import PluginManager
 from lar.runner.signals import cancel_on_interrupt
@@ -50,6 +50,13 @@ class Stages:
             run.hook.lar_after_run(run=run)
         if run.interrupted:
             raise KeyboardInterrupt
+
+    def diagnose(self, error: EngineError) -> None:
+        """Trace the error that ends the run to the user's node."""
+        from lar.runner.diagnosis import diagnose
+
+        with cancel_on_interrupt(self._run.engine):
+            diagnose(self._run, error)
 
     def _prepare(self) -> None:
         run, hook = self._run, self._run.hook

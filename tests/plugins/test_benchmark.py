@@ -172,7 +172,7 @@ def test_a_sweep_runs_each_size(cli):
     model = "g (float[rows,2] x) => (y) <int64[1] i = {3}> { y = Gather(x, i) }"
     result = cli(save(model), "--dim", "rows=4", "--sweep", "rows=8,5,2", "--iter", 7)
     result.refused("--sweep rows=2", "Gather")
-    assert [line.split()[:2] for line in result.out.splitlines()[-2:]] == [["8", "7"], ["5", "7"]]
+    assert [line.split()[:2] for line in result.out.splitlines()[-3:]] == [["8", "7"], ["5", "7"], ["2", "-"]]
     cli("model.onnx", "--sweep", "row=1,2").refused("Did you mean rows?")
 
     points = run("model.onnx", dim="rows=4", sweep="callers=1,3", iter=None)["sweep"]["points"]
@@ -193,5 +193,5 @@ def test_a_sweep_passes_on_the_setup_of_any_plugin():
             seen.append((run.flags["multithread"], run.flags["tile"], run.flags["chatty"]))
 
     report = run(BLOCK, plugins=[Tuner()], sweep="threads=2,3", tile="8", chatty=True, range=1e4, iter=1)
-    assert seen == [(None, "8", True), (2, "8", False), (3, "8", False)]
-    assert "the sweep's runs are without --range" in report["notes"]
+    assert seen == [(2, "8", True), (2, "8", False), (3, "8", False)]
+    assert report["sweep"]["checks"] == ["--range"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lar
+from lar.analysis import profile_plan
 from lar_plugins.performance.profile import option
 
 from support import f32, load_json, save, save_ort, spawn, warnings
@@ -68,7 +69,9 @@ def test_it_is_written_when_a_check_fails():
 
 @pytest.mark.slow
 def test_the_engines_real_event_cap_is_reported():
-    written, report = profile(save(LOOP), input={"trips": 260_000}, iter=1, warmup_iter=0, multithread=1)
+    written, report = profile(
+        save(LOOP), input={"trips": 260_000}, iter=1, warmup_iter=0, multithread=1, lite=True
+    )
     assert written["truncated"]
     assert "1,000,000 events" in warnings(report)[0]["message"]
 
@@ -119,3 +122,66 @@ def test_the_host_profile(cli, lite):
     assert engine["outside_kernels_ms"] == pytest.approx(engine["run_ms"] - engine["kernel_ms"])
     assert len([event for event in spans(written, "run") if event["name"] == "inference"]) == 3
     assert "outside kernels" in result.out
+
+
+def test_one_slow_call_does_not_lead_the_ranking(cli):
+    class Spike:
+        def lar_before_iteration(self, iteration):
+            iteration.inputs["x"] = np.ones(20_000_000 if iteration.index == 2 else 2, np.float32)
+
+    text = "g (float[n] x, float[40000] z) => (y, s) { [join] y = Concat<axis=0>(x, x) [steady] s = Sin(z) }"
+    written, report = profile(save(text), plugins=[Spike()], iter=5, benchmark=True)
+    assert [entry["name"] for entry in written["operators"]] == ["steady", "join"]
+    for entry in written["operators"]:
+        durations = [event["dur"] for event in spans(written, "Node") if event["name"] == entry["name"]]
+        assert (entry["typical_us"], entry["total_us"]) == (np.median(durations), sum(durations))
+        assert entry["percent"] == pytest.approx(100 * sum(durations) / written["kernel_us"])
+    assert [group["name"] for group in report["benchmark"]["types"]] == ["Sin", "Concat"]
+
+
+@pytest.mark.parametrize("iterations", [1, 2])
+def test_a_profile_of_one_run_says_so(iterations):
+    written, report = profile(save(), iter=iterations)
+    assert ["rests on one run" in found["message"] for found in warnings(report)] == [True] * (
+        iterations == 1
+    )
+    assert not written["truncated"]
+
+
+@pytest.fixture
+def small_budget(monkeypatch):
+    monkeypatch.setattr(profile_plan, "MAX_LOOPED_EVENTS", 1200)
+
+
+def test_a_loop_leaves_room_for_fewer_runs(small_budget):
+    written, report = profile(save(LOOP), input={"trips": 50})
+    assert (written["profiled_runs"], written["truncated"]) == (4, True)
+    assert "first 4 of 10 runs" in warnings(report)[0]["message"]
+
+
+NESTED = """g (float[1] x, int64 trips) => (float[1] y) <int64 two = {2}> {
+    z = Loop(two, "", x) <body = a (int64 j, bool on, float[1] r) => (bool on, float[1] q) {
+        [inner] q = Loop(trips, "", r) <body = b (int64 i, bool go, float[1] s) => (bool go, float[1] t) { t = Sin(s) }> }>
+    [last] y = Tan(z) }"""
+WHILE = """g (float[1] x, int64 trips) => (float[1] y) <bool yes = {1}, int64 one = {1}> {
+    [inner] z = Loop("", yes, x) <body = b (int64 i, bool go, float[1] s) => (bool more, float[1] t) {
+        t = Sin(s) next = Add(i, one) more = Less(next, trips) }>
+    [last] y = Tan(z) }"""
+
+
+@pytest.mark.parametrize(("text", "calls"), [(NESTED, 10_000), (WHILE, 5000)])
+def test_a_long_loop_is_cut_short_and_scaled_up(small_budget, text, calls):
+    written, report = profile(save(text), input={"trips": 5000})
+    entries = {entry["op_type"]: entry for entry in written["operators"]}
+    assert len(spans(written, "Node")) < 1200 and "Where" not in entries and "Tan" in entries
+    durations = sorted(e["dur"] for e in spans(written, "Node") if e["args"]["op_type"] == "Sin")
+    assert entries["Sin"]["typical_us"] == pytest.approx(durations[(len(durations) - 1) // 2] * calls)
+    assert written["truncated"] and "ends inner after" in warnings(report)[0]["message"]
+
+
+def test_a_loop_whose_every_trip_is_needed_runs_whole(small_budget):
+    text = """g (float[1] x, int64 trips) => (y) <int64[2] shape = {2, 500}> {
+        all = Loop(trips, "") <body = b (int64 i, bool go) => (bool go, float[1] t) { t = Sin(x) }>
+        y = Reshape(all, shape) }"""
+    written, _ = profile(save(text), input={"trips": 1000})
+    assert {entry["op_type"]: entry["calls"] for entry in written["operators"]}["Reshape"] == 1

@@ -9,6 +9,8 @@ from typing import Any
 from lar import Finding, LarError, Need, Option, ReproCase, Run, hookimpl, text
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor
+from lar.shared.failure import EngineFailure
+from lar_plugins.checks.repro import engine_error
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
 from lar_plugins.checks.repro.shrink import ancestors, shrink
 from lar_plugins.checks.repro.trials import Trial, trials_for
@@ -24,6 +26,9 @@ class Reproduction(Option):
         results = yield
         self._reproduce(run)
         return results
+
+    def lar_after_engine_error(self, run: Run, failure: EngineFailure | None) -> None:
+        engine_error.reproduce(run, failure)
 
     def _reproduce(self, run: Run) -> None:
         failures = [finding for finding in run.findings if finding.severity == "error"]

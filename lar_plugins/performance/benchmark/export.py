@@ -16,6 +16,7 @@ COLUMNS = (
     *("type", "name", "source_nodes", "module", "provider", "calls"),
     *("start_us", "first_us", "average_us", "percent", "cumulative_percent", "macs", "gmacs_per_second"),
     *("output_shape", "output_bytes", "filter_shape", "stride", "pad", "benchmark"),
+    *("typical_us", "typical_percent"),
 )
 
 
@@ -33,6 +34,7 @@ def write_csv(path: Path, section: Mapping[str, Any]) -> None:
             *(entry["run_macs"], entry["gmacs_per_second"]),
             *(" ".join(map(text.shape, entry["output_shapes"])), entry["output_bytes"]),
             *(geometry.get("filter"), geometry.get("strides"), geometry.get("pads"), section["name"]),
+            *(entry["typical_us"], entry["typical_percent"]),
         )
         writer.writerow(map(_csv_cell, row))
     with open_whole(path) as file:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from lar import Finding, Iteration, Need, Option, Run, UsageError, stats
+from lar.analysis.profile_plan import take_profile
 from lar.profiles import Trace, tabulate_operators
 from lar.shared import keys
 from lar.shared.results import ProfiledKernels
@@ -101,10 +102,9 @@ def _profile(run: Run, sets: Sequence[Mapping[str, Value]]) -> Trace:
     room = min(MAX_PROFILED_RUNS, max(MIN_PROFILED_RUNS, MAX_EVENTS // (run.model.facts().nodes + 2)))
     count = min(run.iterations, room) if not run.stopped else 1
     warmup = min(WARMUP, len(run.progress.warmup_latencies_ns))
-    run.model.release()
     run.pace.pause()
 
-    def inputs() -> Iterator[Mapping[str, Value]]:
+    def schedule(count: int, warmup: int) -> Iterator[Mapping[str, Value]]:
         yield from itertools.repeat(sets[0], warmup)
         with run.console.progress("profiling", count, run.pace.limits.seconds) as advance:
             for turn in run.pace.turns(count):
@@ -112,7 +112,7 @@ def _profile(run: Run, sets: Sequence[Mapping[str, Value]]) -> Trace:
                 advance()
 
     with run.timeline.span("run", "profiled runs"):
-        trace = run.profile(inputs(), warmup)
+        trace = take_profile(run, sets, count, warmup, schedule)
     if len(trace.runs) == room < run.iterations:
         run.note(f"the operators' figures are from {room:,} runs, as a longer profile takes too much memory")
     return trace

@@ -25,7 +25,10 @@ def summarize(trace: Trace, operators: list[Entry], depth: int) -> dict[str, Any
         "profiled_run_us": run_us,
         "kernel_us": kernel_us,
         "macs": _total_macs(operators),
-        "without_macs": [{key: group[key] for key in ("name", "kernels", "percent")} for group in uncounted],
+        "without_macs": [
+            {key: group[key] for key in ("name", "kernels", "percent", "typical_percent")}
+            for group in uncounted
+        ],
         "operators": operators,
         "types": _sum_by(operators, lambda entry: entry["op_type"]),
         "modules": _sum_by(operators, lambda entry: entry["module"]) if has_modules else [],
@@ -41,6 +44,8 @@ def _sum_by(operators: Sequence[Entry], key: Callable[[Entry], str]) -> list[Ent
             "name": name,
             "kernels": len(group),
             "percent": sum(entry["percent"] for entry in group),
+            "typical_us": sum(entry["typical_us"] for entry in group),
+            "typical_percent": sum(entry["typical_percent"] for entry in group),
             "output_bytes": sum(entry["output_bytes"] for entry in group),
             **_rates(
                 sum(entry["run_us"] for entry in group),
@@ -50,7 +55,7 @@ def _sum_by(operators: Sequence[Entry], key: Callable[[Entry], str]) -> list[Ent
         }
         for name, group in groups.items()
     ]
-    return sorted(sums, key=lambda group: -group["run_us"])
+    return sorted(sums, key=lambda group: -group["typical_us"])
 
 
 def _total_macs(operators: Sequence[Entry]) -> int | None:

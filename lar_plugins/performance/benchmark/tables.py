@@ -12,8 +12,8 @@ from lar.shared.timing import Timing
 from lar_plugins.performance.benchmark.rollup import Entry
 
 WIDTH = 80
-OPERATOR_HEAD = ("type", "start", "first", "average", "%", "cum %", "MACs", "GMAC/s", "output")
-GROUP_HEAD = ("kernels", "average", "%", "cum %", "MACs", "GMAC/s")
+OPERATOR_HEAD = ("type", "start", "first", "typical", "%", "cum %", "MACs", "GMAC/s", "output")
+GROUP_HEAD = ("kernels", "typical", "%", "cum %", "MACs", "GMAC/s")
 
 
 @dataclass
@@ -48,7 +48,7 @@ def choose(section: Mapping[str, Any], limits: Mapping[str, int]) -> Iterator[Te
             case "summary":
                 yield _summary(section)
             case "time":
-                slowest = sorted(operators, key=lambda entry: -entry["run_us"])
+                slowest = sorted(operators, key=lambda entry: -entry["typical_us"])
                 yield _operators("slowest operators", slowest, limit, "time_limit")
             case "run_order":
                 yield _operators("operators in run order", operators, limit, "run_order_limit")
@@ -88,7 +88,9 @@ def _summary(section: Mapping[str, Any]) -> TextTable:
     ]
     if uncounted := section["without_macs"]:
         types = text.listing([group["name"] for group in uncounted], 3)
-        rows.append(("not counted", f"{sum(g['percent'] for g in uncounted):.1f}% of the time: {types}"))
+        rows.append(
+            ("not counted", f"{sum(g['typical_percent'] for g in uncounted):.1f}% of the time: {types}")
+        )
     if section["peak_memory_bytes"]:
         rows.append(("peak memory", f"{text.size(section['peak_memory_bytes'])}, of the whole process"))
     return TextTable(f"benchmark of {section['name']}", (), rows)
@@ -118,7 +120,7 @@ def _flops(section: Mapping[str, Any]) -> TextTable:
             f"{group['kernels']:,}",
             f"{group['run_macs']:,}",
             f"{100 * group['run_macs'] / (section['macs'] or 1):.1f}",
-            _time(group["run_us"]),
+            _time(group["typical_us"]),
             _rate(group),
         )
         for group in counted
@@ -126,17 +128,25 @@ def _flops(section: Mapping[str, Any]) -> TextTable:
     uncounted = ", ".join(f"{group['name']} ({group['kernels']:,})" for group in section["without_macs"])
     return TextTable(
         "multiply-accumulates a run, of 2 FLOPs each",
-        ("type", "kernels", "MACs", "%", "average", "GMAC/s"),
+        ("type", "kernels", "MACs", "%", "typical", "GMAC/s"),
         rows,
         footer=uncounted and f"No formula, or no shapes to apply it to: {uncounted}",
     )
 
 
 def _shares(entries: Sequence[Entry]) -> Iterator[tuple[str, ...]]:
-    """The columns from `average` to `GMAC/s`."""
-    for entry, total in zip(entries, itertools.accumulate(e["percent"] for e in entries), strict=True):
+    """The columns from `typical` to `GMAC/s`."""
+    for entry, total in zip(
+        entries, itertools.accumulate(e["typical_percent"] for e in entries), strict=True
+    ):
         macs = "-" if entry["run_macs"] is None else text.magnitude(entry["run_macs"])
-        yield _time(entry["run_us"]), f"{entry['percent']:.1f}", f"{total:.1f}", macs, _rate(entry)
+        yield (
+            _time(entry["typical_us"]),
+            f"{entry['typical_percent']:.1f}",
+            f"{total:.1f}",
+            macs,
+            _rate(entry),
+        )
 
 
 def _shapes(entry: Entry) -> str:

@@ -1,6 +1,6 @@
 """The profile of the kernels: a summary, a Chrome trace, and a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from lar.profiles import Trace, operator_label, tabulate_operators
 
 SCHEMA = 1
 SLOWEST_SHOWN = 10
+UNEVEN_POINTS = 20
 
 
 def summarize(trace: Trace) -> dict[str, Any]:
@@ -19,7 +20,7 @@ def summarize(trace: Trace) -> dict[str, Any]:
         "truncated": bool(trace.gaps),
         "warnings": [*trace.gaps, *trace.caveats],
         "kernel_us": sum(entry["total_us"] for entry in entries),
-        "operators": sorted(entries, key=lambda entry: -entry["total_us"]),
+        "operators": sorted(entries, key=lambda entry: (-entry["typical_us"], -entry["total_us"])),
         **({"tracks": _loads(trace)} if trace.tracks else {}),
     }
 
@@ -79,13 +80,13 @@ def trace_events(trace: Trace) -> list[dict[str, Any]]:
     return events
 
 
-def render(summary: Mapping[str, Any], path: Path) -> list[str]:
+def render(summary: Mapping[str, Any], path: Path, *, is_scaled: bool) -> list[str]:
     entries, runs = summary["operators"], summary["profiled_runs"]
     title = f"profile: {text.count(len(entries), 'kernel')} over {text.count(runs, 'run')}, written to {path}"
     rows = [
         (
-            f"{entry['percent']:.1f}%",
-            text.duration(entry["total_us"] / runs / 1e3),
+            f"{entry['typical_percent']:.1f}%",
+            text.duration(entry["typical_us"] / 1e3),
             f"{entry['calls'] / runs:,.6g}",
             entry["op_type"],
             operator_label(entry),
@@ -94,10 +95,22 @@ def render(summary: Mapping[str, Any], path: Path) -> list[str]:
     ]
     if not rows:
         return [title]
-    rows.insert(0, ("share", "a run", "calls", "type", "slowest operators"))
+    rows.insert(0, ("share", "typical", "calls", "type", "slowest operators"))
     if all(row[2] == "1" for row in rows[1:]):
         table = text.table([(*row[:2], *row[3:]) for row in rows], right=[0, 1])
     else:
         table = text.table(rows, right=[0, 1, 2])
+    remarks = _uneven(entries) if not is_scaled else []
     tracks = [(track["name"], f"{track['idle_share']:.0%} idle") for track in summary.get("tracks", ())]
-    return [title, *table, *text.table(tracks, right=[1])]
+    return [title, *table, *(f"  {line}." for line in remarks), *text.table(tracks, right=[1])]
+
+
+def _uneven(entries: Sequence[dict[str, Any]]) -> list[str]:
+    """Return a sentence for each kernel whose slow calls take much more than its typical share shows."""
+    return [
+        f"{operator_label(entry)} took {entry['percent']:.0f}% of the profiled time, but has "
+        f"{entry['typical_percent']:.1f}% of a typical run: a few of its calls were much slower than the rest"
+        for entry in entries
+        if entry["percent"] - entry["typical_percent"] > UNEVEN_POINTS
+        and entry["percent"] > 2 * entry["typical_percent"]
+    ]

@@ -3,10 +3,11 @@
 The profiler slows every kernel, so it must not touch the runs that are timed.
 """
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from lar import Finding, Iteration, Need, Option, Run, UsageError, hookimpl, text
+from lar.analysis.profile_plan import take_profile
 from lar.files import write_json
 from lar.profiles import Trace
 from lar.shared import keys
@@ -58,7 +59,7 @@ class Profile(Option):
             write_json(path, {**summary, "traceEvents": operators.trace_events(trace)}, compact=True)
             run.report["profile"] = {"path": path, **summary}
             run.stash[keys.KERNELS] = ProfiledKernels(summary["operators"], len(trace.runs))
-            run.console.show(*operators.render(summary, path))
+            run.console.show(*operators.render(summary, path, is_scaled=bool(trace.scales)))
 
     # Around all the other plugins, to count their last hook too.
     @hookimpl(wrapper=True, specname="lar_after_run")
@@ -88,12 +89,15 @@ class Profile(Option):
         if not replay:
             return Trace([], ["the run stopped before its first iteration ended, so the profile is empty"])
         warmup = WARMUP if run.pace.limits.warmup_iterations else 0
-        runs = [replay[0]] * warmup + replay
-        with (
-            run.timeline.span("run", "profiled runs"),
-            run.console.progress("profiling", len(runs)) as advance,
-        ):
-            trace = run.profile(_counted(runs, advance), warmup)
+
+        def schedule(count: int, warmup: int) -> Iterator[Mapping[str, Value]]:
+            with run.console.progress("profiling", warmup + count) as advance:
+                for inputs in [replay[0]] * warmup + replay[:count]:
+                    yield inputs
+                    advance()
+
+        with run.timeline.span("run", "profiled runs"):
+            trace = take_profile(run, replay, len(replay), warmup, schedule)
         if len(replay) < self._calls and not trace.gaps:
             reason = (
                 "the run was interrupted"
@@ -103,9 +107,3 @@ class Profile(Option):
             done = text.count(self._calls, "call" if run.executor.makes_calls else "iteration")
             trace.gaps.append(f"the profile covers the first {len(replay):,} of {done}: {reason}")
         return trace
-
-
-def _counted(runs: list[Mapping[str, Value]], advance: Callable[[], None]) -> Iterator[Mapping[str, Value]]:
-    for inputs in runs:
-        yield inputs
-        advance()

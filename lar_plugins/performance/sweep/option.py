@@ -1,16 +1,20 @@
-"""Timing each size in a run of its own."""
+"""The sweep, stage by stage.
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+The sizes come before the main run, which then takes the first size that failed, or else the first of all.
+So the options that serve the main run alone, such as --repro and --html, show the failure. Of a setting,
+the main run has the least size.
+"""
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from lar import LarError, Need, Option, Run, UsageError, text
-from lar.analysis.reruns import check_same_passes, rewriters_flags, run_again
-from lar.analysis.timing import measure
-from lar.flags import Trait
+from lar import EngineError, Finding, LarError, Need, Option, Run, UsageError, hookimpl, text
+from lar.analysis.reruns import compare_passes
 from lar.shared.settings import SweepAxis
-
-NAMES_SHOWN = 15
+from lar_plugins.performance.sweep.axes import find_axis, settings_of, take_size
+from lar_plugins.performance.sweep.sizes import SizeResult, SizeRunner
+from lar_plugins.performance.sweep.table import render
 
 
 class Sweep(Option):
@@ -18,87 +22,128 @@ class Sweep(Option):
 
     def __init__(self, name: str, sizes: Sequence[int]) -> None:
         self._name, self._sizes = name, sizes
+        self._results: list[SizeResult] = []
+        self._main_size = min(sizes)
+        self._is_shown = False
+
+    @hookimpl(wrapper=True)
+    def lar_configure(self, run: Run) -> Generator[None, Any, Any]:
+        try:
+            return (yield)
+        except UsageError as error:
+            # The user gave no such flag, but the sweep did.
+            settings = (axis for axis in settings_of(run.hook) if self._name in axis.names)
+            if any(f"--{flag}" in error.message for axis in settings for flag in axis.flags(1)):
+                raise self._at(self._main_size, error) from error
+            raise
 
     def lar_after_load(self, run: Run) -> None:
         if run.feed:
             raise UsageError("--sweep times fixed inputs, so it excludes a feed")
-        # A dimension's name wins over a setting's.
-        offered = chain(*run.hook.lar_sweep_axes(run=run))
-        axes: list[SweepAxis] = sorted(offered, key=lambda axis: not axis.counts_items)
-        if not (found := [axis for axis in axes if self._name in axis.names]):
-            known = list(dict.fromkeys(axis.names[0] for axis in axes))
-            raise UsageError(
-                f"--sweep: the model's inputs have no dimension {self._name!r}",
-                f"It takes {text.listing(known, NAMES_SHOWN)}.",
-                *text.suggestion(self._name, (name for axis in axes for name in axis.names)),
-            )
-        self._axis = found[0]
-        if self._axis.most and max(self._sizes) > self._axis.most:
-            raise UsageError(f"--sweep {self._name}: expected whole numbers from 1 to {self._axis.most}")
-
-    def lar_after_run(self, run: Run) -> None:
-        if run.stopped:
-            return
+        axis = find_axis(run, self._name)
         run.model.release()
-        points: list[dict[str, Any]] = []
-        run.report["sweep"] = {"name": self._name, "points": points}
+        runner = SizeRunner(run, axis)
+        run.report["sweep"] = {"name": self._name, "points": [], "failed": [], "checks": []}
         try:
             with run.console.progress("sweeping", len(self._sizes)) as advance:
                 for size in self._sizes:
+                    self._record(run, runner.measure(size))
                     run.pace.pause()
-                    points.append(self._measure(run, size))
                     advance()
-        finally:  # A size that fails does not take the others with it.
-            if points:
-                run.console.show(*_render(self._name, points))
+            if all(r.error and not isinstance(r.error, EngineError) for r in self._results):
+                self._raise_first_error()
+        except LarError:
+            self._conclude(run)
+            raise
+        run.cleanup.callback(self._show, run)
+        self._tell_of_coverage(run, runner)
+        if axis.counts_items:
+            self._size_main_run(run, axis)
+        run.report["sweep"]["main_size"] = self._main_size
+        run.note(f"the main run takes {self._name}={self._main_size}")
 
-    def _measure(self, run: Run, size: int) -> dict[str, Any]:
-        def take_the_pace(inner: Run) -> None:
-            pace, own = run.pace, inner.pace
-            own.iterations, own.warmup_iterations = pace.iterations, pace.warmup_iterations
-            own.max_seconds, own.is_thorough, own.clock = pace.max_seconds, True, pace.clock
+    def lar_after_outspec(self, run: Run) -> None:
+        for result in (result for result in self._results if result.passes is not None):
+            try:
+                compare_passes(run.model.applied_passes, result.passes or ())
+            except LarError as error:
+                self._is_shown = True  # The figures are of another model.
+                raise self._at(result.size, error) from error
 
-        flags = run.flags.setup_as_given() | run.flags.given_with(Trait.NUMBERS | Trait.SPEED)
-        flags |= {**rewriters_flags(run), **self._axis.flags(size)}
+    @hookimpl(wrapper=True)
+    def lar_execute(self, run: Run) -> Generator[None, Any, Any]:
         try:
-            inner = run_again(run.model.path, flags, run.plugins.given, take_the_pace)
-            check_same_passes(run.model.applied_passes, inner)
+            return (yield)
         except LarError as error:
-            raise type(error)(f"--sweep {self._name}={size}: {error.message}", *error.details) from error
-        if size == self._sizes[0]:
-            self._tell_of_left_out(run, inner)
-        timing = measure(inner)
-        rate = timing.runs_per_second if self._axis.counts_items else None
-        return {"size": size, **timing.as_json(), "items_per_second": rate and rate * size}
+            self._conclude(run)
+            error.message = self._at(self._main_size, error).message
+            raise
 
-    def _tell_of_left_out(self, run: Run, inner: Run) -> None:
-        absent = (name for name in run.plugins.with_options if name not in inner.plugins.with_options)
-        flags = filter(None, map(run.plugins.flag_of.get, absent))
-        if others := [flag for flag in flags if run.plugins.options[flag] is not self]:
-            run.note(f"the sweep's runs are without {text.listing(others)}")
+    # Around the other plugins, so that a size's error does not cost their results.
+    @hookimpl(wrapper=True)
+    def lar_after_run(self, run: Run) -> Generator[None, Any, Any]:
+        results = yield
+        self._conclude(run)
+        if not run.interrupted:
+            self._raise_first_error()
+        return results
 
+    def _record(self, run: Run, result: SizeResult) -> None:
+        self._results.append(result)
+        section, error = run.report["sweep"], result.error
+        if result.point:
+            section["points"].append(result.point)
+        if error or result.failed_checks:
+            reason = error.message if error else f"{text.listing(result.failed_checks)} check failed"
+            entry = {"reason": reason, "checks": result.failed_checks, "error": error and str(error)}
+            section["failed"].append({"size": result.size, **entry})
 
-def _render(name: str, points: Sequence[Mapping[str, Any]]) -> list[str]:
-    def row(point: Mapping[str, Any]) -> list[str]:
-        bounds = point["median_interval_ms"]
-        return [
-            f"{point['size']:,}",
-            f"{point['iterations']:,}",
-            text.duration(point["median_ms"]),
-            f"{(bounds[1] - bounds[0]) / 2 / point['median_ms']:.1%}" if bounds else "-",
-            text.duration(point["p90_ms"]) if point["p90_ms"] else "-",
-            "-" if point["cpu_percent"] is None else f"{point['cpu_percent']:.0f}%",
-            *(text.rate(rate) for rate in (point["runs_per_second"], point["items_per_second"]) if rate),
-        ]
+    def _tell_of_coverage(self, run: Run, runner: SizeRunner) -> None:
+        plugins, present = run.plugins, {name for result in self._results for name in result.plugins}
+        named = [name for name in plugins.with_options if name in plugins.flag_of]
+        checks = (name for name in named if name in present and name in runner.checks)
+        run.report["sweep"]["checks"] = list(map(plugins.label, checks))
+        for label in map(plugins.label, sorted(runner.refusing)):
+            message = f"the sweep's runs are without {label}, as its plugin refuses them without its file"
+            run.add_finding(Finding("sweep", "warning", message))
+        absent = (plugins.label(name) for name in named if name not in present | runner.refusing)
+        if others := [flag for flag in absent if plugins.options[flag] is not self]:
+            run.note(f"the sweep's runs are without {text.listing(others)}, which the main run alone has")
 
-    head = [
-        name,
-        "runs",
-        "median",
-        "±",
-        "p90",
-        "CPU",
-        "runs/s",
-        *["items/s"] * bool(points[0]["items_per_second"]),
-    ]
-    return [f"sweep over {name}", *text.table([head, *map(row, points)], right=range(len(head)))]
+    def _size_main_run(self, run: Run, axis: SweepAxis) -> None:
+        usable = [r for r in self._results if r.error is None or isinstance(r.error, EngineError)]
+        chosen = next((result for result in usable if result.error or result.failed_checks), usable[0])
+        self._main_size = chosen.size
+        take_size(run.flags, axis, chosen.size)
+
+    def _conclude(self, run: Run) -> None:
+        """Add the sizes' findings that the main run has not made itself, and show the table."""
+        made = {(found.check, found.message) for found in run.findings}
+        failed = {found.check for found in run.findings if found.severity == "error"}
+        for result in self._results:
+            for found in result.findings:
+                if found.severity == "error":
+                    is_new = not (result.size == self._main_size and found.check in failed)
+                else:
+                    is_new = (found.check, found.message) not in made
+                if is_new:
+                    made.add((found.check, found.message))
+                    run.add_finding(self._placed(found, result.size))
+        self._show(run)
+
+    def _placed(self, finding: Finding, size: int) -> Finding:
+        details = [*finding.details, f"That was at {self._name}={size} of the sweep."]
+        return replace(finding, details=details, data={**finding.data, "sweep_size": size})
+
+    def _show(self, run: Run) -> None:
+        if not self._is_shown and any(result.point or result.findings for result in self._results):
+            run.console.show(*render(run.report["sweep"], self._sizes))
+        self._is_shown = True
+
+    def _raise_first_error(self) -> None:
+        for result in self._results:
+            if result.error:
+                raise self._at(result.size, result.error)
+
+    def _at(self, size: int, error: LarError) -> LarError:
+        return type(error)(f"--sweep {self._name}={size}: {error.message}", *error.details)

@@ -1,0 +1,159 @@
+"""Making a case of an error of the engine's: the node that failed, or the fewest that fail the optimiser."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from lar import EngineError, Finding, Iteration, LarError, Run, text
+from lar.analysis.reruns import run_again
+from lar.files import OutputFolder
+from lar.graph import Node, Tensor, extract, foldable_nodes
+from lar.shared.failure import EngineFailure
+from lar.tensors import Value
+from lar_plugins.checks.repro.case import MODEL, CutModel, write
+from lar_plugins.checks.repro.shrink import shrink
+from lar_plugins.checks.repro.trials import trials_for
+
+
+def reproduce(run: Run, failure: EngineFailure | None) -> None:
+    path, reason = run.flags["repro"], "the engine's error could not be traced to any node of the model"
+    if failure and failure.inputs is not None and (failure.node or failure.working_level):
+        if section := _Search(run, failure).run():
+            run.report["repro"] = section
+            types = text.listing(list(dict.fromkeys(node["op_type"] for node in section["nodes"])))
+            run.console.show(
+                f"repro: wrote {text.count(len(section['nodes']), 'node')} ({types}) and real inputs "
+                f"to {path}, {text.size(section['bytes'])}. This was run, and shows the error:",
+                f"  {section['command']}",
+            )
+            return
+        reason = "no part of the model shows the engine's error again"
+    run.report["repro"] = {"path": path, "confirmed": False, "reason": reason}
+    run.add_finding(Finding("repro", "warning", f"--repro wrote nothing: {reason}"))
+
+
+class _Search:
+    def __init__(self, run: Run, failure: EngineFailure) -> None:
+        self._run, self._model, self._failure = run, run.graph_model, failure
+        self._path: Path = run.flags["repro"]
+        self._trials = [trial for trial in trials_for(run) if not trial.objects]
+        self._foldable = foldable_nodes(self._model.graph)
+        self._verdicts: dict[tuple[Node, ...], bool] = {}
+        self._smallest: Sequence[Node] = ()
+        self._section: dict[str, Any] | None = None
+
+    def run(self) -> dict[str, Any] | None:
+        """Leave the smallest case in the folder, and describe it."""
+        failure = self._failure
+        if failure.node and not failure.working_level and self._shows([failure.node], failure.values):
+            return self._section
+        # Where the error first shows, and then how little before that it takes.
+        shrink([node for node in self._model.graph.main.nodes if node not in self._foldable], self._shows_run)
+        if self._smallest:
+            shrink(self._smallest[::-1], self._shows_run)
+        return self._section
+
+    def _shows_run(self, chosen: Sequence[Node]) -> bool:
+        """Try these nodes of the main graph, with those that make weights for them."""
+        found = list(chosen)
+        for node in found:  # The list grows as it is walked.
+            makers = (t.producer for t in node.needs if t.producer in self._foldable and not t.is_fixed)
+            found += [maker for maker in dict.fromkeys(makers) if maker and maker not in found]
+        nodes = tuple(sorted(set(found), key=lambda node: node.position))
+        if nodes not in self._verdicts:
+            self._verdicts[nodes] = False
+            with suppress(EngineError):  # Their inputs come after the node that fails.
+                self._verdicts[nodes] = self._shows(nodes, self._fetch(self._free(nodes)))
+        return self._verdicts[nodes]
+
+    def _free(self, nodes: Sequence[Node]) -> list[Tensor]:
+        made, given = {tensor for node in nodes for tensor in node.outputs}, self._failure.inputs or {}
+        needs = dict.fromkeys(tensor for node in nodes for tensor in node.needs if tensor not in made)
+        return [tensor for tensor in needs if not tensor.is_fixed or tensor.key in given]
+
+    def _fetch(self, tensors: Sequence[Tensor]) -> dict[Tensor, Value]:
+        ordered = list(filter(set(tensors).__contains__, self._model.graph.tensors.values()))
+        fetched = self._model.walk(ordered, shares=0).fetch(Iteration(0, dict(self._failure.inputs or {})))
+        return {tensor: value for tensor, _, value in fetched}
+
+    def _shows(self, nodes: Sequence[Node], values: Mapping[Tensor, Value]) -> bool:
+        """Run lar on the nodes. The smallest case so far that shows the error stays in the folder."""
+        self._run.console.debug(f"repro: trying {text.count(len(nodes), 'node')}")
+        if not all(tensor in values for tensor in self._free(nodes)):
+            return False
+        inputs = {tensor: values[tensor] for tensor in self._free(nodes)}
+        for model in self._declarations(nodes, inputs):
+            with OutputFolder(self._path) as folder:
+                case = CutModel(nodes, inputs, {MODEL: (self._model.graph, model)})
+                write(case, folder, [applied.name for applied in self._model.applied_passes])
+                entry = "" if inputs else MODEL  # Without inputs, the folder is no model-zoo folder.
+                for trial in (t for t in self._trials if self._fails_alike(folder.draft / entry, t.flags)):
+                    if not 0 < len(self._smallest) <= len(nodes):
+                        _, size = folder.commit(kind="repro", engine_error=self._failure.as_json())
+                        self._keep(nodes, size, [_as_argument(self._path / entry), *trial.words({})])
+                    return True
+        return False
+
+    def _declarations(
+        self, nodes: Sequence[Node], inputs: Mapping[Tensor, Value]
+    ) -> Iterator[onnx.ModelProto]:
+        """Some fusions need the inputs' sizes, but those can move an error from the run to the load."""
+        graph, inside = self._model.graph, set(nodes)
+        made = (tensor for node in nodes for tensor in node.outputs)
+        read = {tensor for node in nodes for tensor in node.needs}
+        outputs = [t for t in made if t not in read or t in t.scope.outputs or not inside >= set(t.consumers)]
+        yield extract(graph, nodes, inputs, outputs, is_sized=True)
+        if self._failure.working_level:  # The optimiser may have trusted what the model declares.
+            declared = extract(graph, nodes, inputs, outputs, is_sized=False)
+            for info in (info for info in declared.graph.input if info.name in self._declared):
+                info.CopyFrom(self._declared[info.name])
+            yield declared
+        yield extract(graph, nodes, inputs, outputs, is_sized=False)
+        shapeless = extract(graph, nodes, inputs, outputs, is_sized=False)
+        for info in (info for info in shapeless.graph.input if info.type.HasField("tensor_type")):
+            info.type.tensor_type.ClearField("shape")
+        yield shapeless
+
+    @cached_property
+    def _declared(self) -> dict[str, onnx.ValueInfoProto]:
+        graph = self._model.graph.proto.graph
+        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            graph = onnx.shape_inference.infer_shapes(self._model.graph.proto).graph
+        return {info.name: info for info in (*graph.value_info, *graph.input)}
+
+    def _fails_alike(self, path: Path, flags: Mapping[str, Any]) -> bool:
+        begun: list[Run] = []
+
+        def run_once(inner: Run) -> None:
+            inner.pace.iterations = 1
+            begun.append(inner)
+
+        with suppress(LarError):
+            run_again(path, flags, (), run_once)
+        ours, theirs = self._failure.as_json(), begun[0].report.get("engine_error") if begun else None
+        return (
+            theirs is not None
+            and all(ours[key] == theirs[key] for key in ("stage", "reason"))
+            and bool(ours["working_opt_level"]) == bool(theirs["working_opt_level"])
+        )
+
+    def _keep(self, nodes: Sequence[Node], size: int, words: Sequence[str]) -> None:
+        self._smallest = nodes
+        self._section = {
+            "path": self._path,
+            "confirmed": True,
+            "check": None,
+            "tensor": None,
+            "nodes": [{"name": node.name, "op_type": node.op_type} for node in nodes],
+            "bytes": size,
+            "command": shlex.join(["lar", *words]),
+        }
+
+
+def _as_argument(path: Path) -> str:
+    return f"./{path}" if str(path).startswith("-") else str(path)

@@ -1,0 +1,89 @@
+"""Timing and checking one size in a run of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lar import Finding, LarError, Run, UsageError
+from lar.analysis.reruns import run_again
+from lar.analysis.timing import measure
+from lar.flags import Trait
+from lar.graph.passes import AppliedPass
+from lar.shared.settings import SweepAxis
+from lar_plugins import BUILT_INS
+
+_REWRITING_HOOKS = ("lar_rewrite", "lar_before_outspec")
+_JUDGING_HOOKS = (
+    *("lar_before_iteration", "lar_check_inputs", "lar_after_iteration", "lar_record_iteration"),
+    *("lar_after_outspec", "lar_execute", "lar_after_run"),
+)
+
+
+@dataclass
+class SizeResult:
+    size: int
+    point: dict[str, Any] | None = None
+    """Its timing, unless the run was cut short."""
+    findings: Sequence[Finding] = ()
+    error: LarError | None = None
+    passes: Sequence[AppliedPass] | None = None
+    plugins: Sequence[str] = ()
+    """The plugins that had an option in its run."""
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return list(dict.fromkeys(found.check for found in self.findings if found.severity == "error"))
+
+
+class SizeRunner:
+    def __init__(self, run: Run, axis: SweepAxis) -> None:
+        self._run, self._axis = run, axis
+        outside = set(run.plugins.outside)
+        built_in = {name for name, module in BUILT_INS.items() if module.startswith("lar_plugins.checks.")}
+        # Nothing marks an outside plugin as a check, so any that sees the iterations is taken for one.
+        self.checks = (built_in - outside) | (outside & _implementing(run, _JUDGING_HOOKS))
+        self._plugins = self.checks | (outside & _implementing(run, _REWRITING_HOOKS))
+        self.refusing: set[str] = set()
+        """The outside plugins that cannot take part."""
+
+    def measure(self, size: int) -> SizeResult:
+        run, begun = self._run, list[Run]()
+
+        def take_the_pace(inner: Run) -> None:
+            begun.append(inner)
+            pace, own = run.pace, inner.pace
+            own.iterations, own.warmup_iterations = pace.iterations, pace.warmup_iterations
+            own.max_seconds, own.is_thorough, own.clock = pace.max_seconds, True, pace.clock
+
+        flags = run.flags.setup_as_given() | run.flags.given_with(Trait.NUMBERS | Trait.SPEED)
+        flags |= {**run.flags.given_for(self._plugins), **self._axis.flags(size)}
+        result = SizeResult(size)
+        try:
+            run_again(run.model.path, flags, run.plugins.given, take_the_pace)
+        except LarError as error:
+            if isinstance(error, UsageError) and not begun and (refusing := self._refusing(error)):
+                self._plugins -= refusing  # They need a flag that names a file, which is not passed on.
+                self.refusing |= refusing
+                return self.measure(size)
+            result.error = type(error)(error.message, *error.details)  # Without the run in its traceback.
+        for inner in begun:
+            result.findings = [replace(finding, repro_case=None) for finding in inner.findings]
+            result.plugins = inner.plugins.with_options
+            if result.error is None:
+                result.passes = inner.model.applied_passes
+            if result.error is None and inner.progress.latencies_ns and not inner.stopped:
+                timing = measure(inner)
+                rate = timing.runs_per_second if self._axis.counts_items else None
+                result.point = {"size": size, **timing.as_json(), "items_per_second": rate and rate * size}
+        return result
+
+    def _refusing(self, error: LarError) -> set[str]:
+        """Return the outside plugins whose flags, though good in the main run, the error names."""
+        run = self._run
+        outside = self._plugins.intersection(run.plugins.outside)
+        return {name for name in outside if any(f"--{f}" in str(error) for f in run.flags.given_for([name]))}
+
+
+def _implementing(run: Run, hooks: Sequence[str]) -> set[str]:
+    impls = (impl for hook in hooks for impl in getattr(run.hook, hook).get_hookimpls())
+    return {impl.plugin_name.rpartition("#")[0] for impl in impls}
