@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
 Inputs = Mapping[str, Value]
 
-MAX_LOOPED_EVENTS = 81_000
+MAX_LOOPED_EVENTS = 64_000
 """For the bodies of all loops, over all runs."""
 SHORTENED_RUNS = 3
-"""The runs that have to fit once loops are cut short: one to warm up, and two that count."""
+"""Once loops are cut short, one run warms up and two count. Together they take half of the events."""
 
 ONE_RUN = "the profile rests on one run, so one slow call can distort it"
 
@@ -141,7 +141,7 @@ def _limits(trips: Mapping[Scope, int]) -> dict[str, int]:
         return share * trips[scope]
 
     loops = [scope for scope in trips if scope.owner and scope.owner.op_type == "Loop"]
-    while _events({scope: left(scope) for scope in trips}) > MAX_LOOPED_EVENTS / SHORTENED_RUNS:
+    while _events({scope: left(scope) for scope in trips}) > MAX_LOOPED_EVENTS / 2 / SHORTENED_RUNS:
         longest = max(loops, key=lambda scope: limits.get(scope, lengths[scope]), default=None)
         if longest is None or (length := limits.get(longest, lengths[longest])) < 2:
             return {}  # A Scan takes all of its input.

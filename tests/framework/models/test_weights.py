@@ -30,7 +30,7 @@ def point_at(path, location):
 
 
 def check(model, **flags):
-    report = lar.run(model, range=1e4, profile="p.json", input=X, iter=1, **flags)
+    report = lar.run(model, range=1e4, profile="p.json", input=X, iter=2, **flags)
     assert not warnings(report)
     return report
 
