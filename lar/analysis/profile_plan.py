@@ -71,7 +71,7 @@ def _count_trips(run: Run, runs: Sequence[Inputs]) -> list[dict[Scope, int]]:
         return []
     from lar.analysis.trips import TripCounter
 
-    counter, known, trips, events = TripCounter(model), {}, [], 0
+    counter, known, trips, events = TripCounter(model), {}, [], 0.0
     try:
         for inputs in runs:
             if (key := _identity(inputs)) not in known:

@@ -8,7 +8,7 @@ import heapq
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import onnx
 
@@ -130,6 +130,7 @@ class _Normalizer:
         target.sparse_initializer.extend(source.sparse_initializer)
         for info in (*target.input, *target.output, *target.value_info):
             info.name = frame.keys.get(info.name, info.name)
+            _mend_dimension_names(info)
         for tensor in weights(target):
             tensor.name = frame.keys.get(tensor.name, "")
         self._copy_nodes(source.node, target, frame)
@@ -198,6 +199,13 @@ class _Normalizer:
                 name = f"{frame.place_prefix}Identity"
                 name = self._node_keys.claim(name, Label(name, frame.calls))
                 target.node.add(name=name, op_type="Identity", input=[frame.keys[formal]], output=[key])
+
+
+def _mend_dimension_names(info: onnx.ValueInfoProto) -> None:
+    """The engine runs a model in which these are not UTF-8, but protobuf hands them over as bytes."""
+    for dim in info.type.tensor_type.shape.dim:
+        if isinstance(name := cast(object, dim.dim_param), bytes):
+            dim.dim_param = name.decode(errors="replace")
 
 
 def _resolve(

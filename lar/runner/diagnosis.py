@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 import onnx
 
@@ -152,7 +152,9 @@ class _Experiments:
             return None
         # The engine splits an operator that has no kernel, and gives the parts names of its own.
         named = [self._nodes[name] for name in written.nodes if name in self._nodes][-1:]
-        failure = EngineFailure("run", _reason(written), inputs, *named)
+        failure = EngineFailure("run", _reason(written), inputs, named[0] if named else None)
+        if written.nodes[-1] in self._nodes:
+            failure.headline = list(filter(_KERNEL_LINE.match, written._lines))[-1:]
         self._step_up_to(named or list(filter(_may_be_split, self._graph.main.nodes)), failure)
         return failure if failure.node else None
 
@@ -226,5 +228,5 @@ def _reason(error: EngineError) -> list[str]:
 def _may_be_split(node: Node) -> bool:
     if node.proto.domain or not onnx.defs.has(node.op_type):
         return True
-    schema = onnx.defs.get_schema(node.op_type)
+    schema: Any = onnx.defs.get_schema(node.op_type)
     return bool(schema.has_function or schema.has_context_dependent_function)

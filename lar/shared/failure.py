@@ -33,9 +33,11 @@ class EngineFailure:
     """What the node was given, but for weights and constants."""
     working_level: str | None = None
     """If only the optimiser fails, the highest --opt_level at which the model works."""
+    headline: Sequence[str] = ()
+    """The engine's line on the node, if that has the user's name for it."""
 
     def lines(self) -> list[str]:
-        lines = list(self.reason)
+        lines = [*self.headline, *self.reason]
         if node := self.node:
             where = "".join(f", in the {place}" for place in reversed(node.place(self.trips)))
             fused = f", fused with {text.listing([n.name for n in self.fused])}" if self.fused else ""

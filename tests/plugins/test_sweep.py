@@ -107,3 +107,10 @@ def test_a_plugin_that_needs_its_file_is_left_out_with_a_warning():
     report = run(TOTAL, sweep="batch=1,9", plugins=[Logger()], most_rows=5, rows_file="rows.txt", iter=1)
     assert any("without --most_rows" in finding["message"] for finding in report["findings"])
     assert len(report["sweep"]["points"]) == 2
+
+
+def test_stored_values_check_one_size_of_a_dimension_and_say_so():
+    report = run(TOTAL, sweep="batch=1,9", expect="total:2", atol=2, iter=1)
+    assert report["exit_code"] == 0 and "no other size" in report["findings"][0]["message"]
+    assert run(TOTAL, sweep="batch=1,9", expect="total:50", iter=1)["exit_code"] == 1
+    assert failed_sizes(run(TOTAL, sweep="threads=1,2", expect="total:50", iter=1)) == [1, 2]

@@ -102,12 +102,16 @@ class Sweep(Option):
         plugins, present = run.plugins, {name for result in self._results for name in result.plugins}
         named = [name for name in plugins.with_options if name in plugins.flag_of]
         checks = (name for name in named if name in present and name in runner.checks)
-        run.report["sweep"]["checks"] = list(map(plugins.label, checks))
+        partial = {f"--{flag}" for flag in runner.of_one_size}
+        run.report["sweep"]["checks"] = [flag for flag in map(plugins.label, checks) if flag not in partial]
         for label in map(plugins.label, sorted(runner.refusing)):
-            message = f"the sweep's runs are without {label}, as its plugin refuses them without its file"
+            message = f"the sweep's runs are without {label}, which needs a flag of the main run's"
+            run.add_finding(Finding("sweep", "warning", message))
+        for flag in runner.of_one_size:
+            message = f"--{flag} has the values of one size, so it checks the main run and no other size"
             run.add_finding(Finding("sweep", "warning", message))
         absent = (plugins.label(name) for name in named if name not in present | runner.refusing)
-        if others := [flag for flag in absent if plugins.options[flag] is not self]:
+        if others := [flag for flag in absent if plugins.options[flag] is not self and flag not in partial]:
             run.note(f"the sweep's runs are without {text.listing(others)}, which the main run alone has")
 
     def _size_main_run(self, run: Run, axis: SweepAxis) -> None:

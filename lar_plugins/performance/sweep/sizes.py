@@ -1,5 +1,6 @@
 """Timing and checking one size in a run of its own."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ from lar.graph.passes import AppliedPass
 from lar.shared.settings import SweepAxis
 from lar_plugins import BUILT_INS
 
+_STORED_VALUES = ("expect",)
 _REWRITING_HOOKS = ("lar_rewrite", "lar_before_outspec")
 _JUDGING_HOOKS = (
     *("lar_before_iteration", "lar_check_inputs", "lar_after_iteration", "lar_record_iteration"),
@@ -44,7 +46,10 @@ class SizeRunner:
         self.checks = (built_in - outside) | (outside & _implementing(run, _JUDGING_HOOKS))
         self._plugins = self.checks | (outside & _implementing(run, _REWRITING_HOOKS))
         self.refusing: set[str] = set()
-        """The outside plugins that cannot take part."""
+        """The plugins that cannot take part."""
+        given = run.flags.given_for(self._plugins)
+        self.of_one_size = [name for name in _STORED_VALUES if name in given and axis.counts_items]
+        """The flags that were given, and cannot hold for every size."""
 
     def measure(self, size: int) -> SizeResult:
         run, begun = self._run, list[Run]()
@@ -56,13 +61,16 @@ class SizeRunner:
             own.max_seconds, own.is_thorough, own.clock = pace.max_seconds, True, pace.clock
 
         flags = run.flags.setup_as_given() | run.flags.given_with(Trait.NUMBERS | Trait.SPEED)
-        flags |= {**run.flags.given_for(self._plugins), **self._axis.flags(size)}
+        flags |= run.flags.given_for(self._plugins)
+        for name in (*run.flags.given_for(self.refusing), *self.of_one_size):
+            flags.pop(name, None)
+        flags |= self._axis.flags(size)
         result = SizeResult(size)
         try:
             run_again(run.model.path, flags, run.plugins.given, take_the_pace)
         except LarError as error:
             if isinstance(error, UsageError) and not begun and (refusing := self._refusing(error)):
-                self._plugins -= refusing  # They need a flag that names a file, which is not passed on.
+                self._plugins -= refusing  # They need a flag that is not passed on.
                 self.refusing |= refusing
                 return self.measure(size)
             result.error = type(error)(error.message, *error.details)  # Without the run in its traceback.
@@ -78,10 +86,10 @@ class SizeRunner:
         return result
 
     def _refusing(self, error: LarError) -> set[str]:
-        """Return the outside plugins whose flags, though good in the main run, the error names."""
+        """Return the plugins whose flags, though good in the main run, the error names."""
         run = self._run
-        outside = self._plugins.intersection(run.plugins.outside)
-        return {name for name in outside if any(f"--{f}" in str(error) for f in run.flags.given_for([name]))}
+        named = set(re.findall(r"--(\w+)", error.message)[:1])
+        return {name for name in self._plugins if named & run.flags.given_for([name]).keys()}
 
 
 def _implementing(run: Run, hooks: Sequence[str]) -> set[str]:

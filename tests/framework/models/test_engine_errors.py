@@ -163,7 +163,9 @@ def test_a_file_that_cannot_grow_is_no_fault_of_the_model(flags):
     assert "load" not in result.err and "accepts" not in result.err
 
 
-@pytest.mark.parametrize("flags", [[], ["--lite"], ["--range=inf"], ["--profile=p.json", "--lite"]], ids=str)
+@pytest.mark.parametrize(
+    "flags", [[], ["--lite"], ["--range=inf", "--dot=g.dot"], ["--profile=p.json", "--lite"]], ids=str
+)
 def test_undecodable_names_are_no_fault(cli, flags):
     text = """graf (float[rows] in1, bool cond) => (float[rows] out1) { [node1] mid1 = Add(in1, wgt1)
         out1 = If(cond) <then_branch = sub1 () => (float[rows] res1) { res1 = Elu<alpha=2.0>(mid1) },
@@ -174,6 +176,14 @@ def test_undecodable_names_are_no_fault(cli, flags):
             Path("model.onnx").write_bytes(whole.replace(name, b"\xff" + name[1:], count))
             result = cli("model.onnx", "--iter=1", *flags)
             assert result.code in (0, 2) and "codec" not in result.err and "full" not in result.err, name
+
+
+@pytest.mark.slow
+def test_a_workers_error_is_traced(cli, cluster):
+    np.save("i.npy", np.array([[0], [1], [5], [0]]))
+    model = save("g (int64[1] i) => (y) <float[2] t = {1, 2}> { j = Abs(i) y = Gather(t, j) }")
+    _, found = engine_error(cli, Path(model).absolute(), "--feed=i:i.npy", "--scheduler", cluster)
+    assert (found["node"], found["inputs"][1]["values"]) == ("Gather_1", [5])
 
 
 def test_a_run_that_passes_imports_no_diagnosis():
