@@ -124,7 +124,7 @@ def test_the_host_profile(cli, lite):
     assert "outside kernels" in result.out
 
 
-def test_one_slow_call_does_not_lead_the_ranking(cli):
+def test_one_slow_call_does_not_lead_the_ranking():
     class Spike:
         def lar_before_iteration(self, iteration):
             iteration.inputs["x"] = np.ones(20_000_000 if iteration.index == 2 else 2, np.float32)
@@ -136,6 +136,7 @@ def test_one_slow_call_does_not_lead_the_ranking(cli):
         durations = [event["dur"] for event in spans(written, "Node") if event["name"] == entry["name"]]
         assert (entry["typical_us"], entry["total_us"]) == (np.median(durations), sum(durations))
         assert entry["percent"] == pytest.approx(100 * sum(durations) / written["kernel_us"])
+    assert any(note.startswith("join took") for note in report["notes"])
     assert [group["name"] for group in report["benchmark"]["types"]] == ["Sin", "Concat"]
 
 

@@ -80,7 +80,7 @@ def trace_events(trace: Trace) -> list[dict[str, Any]]:
     return events
 
 
-def render(summary: Mapping[str, Any], path: Path, *, is_scaled: bool) -> list[str]:
+def render(summary: Mapping[str, Any], path: Path) -> list[str]:
     entries, runs = summary["operators"], summary["profiled_runs"]
     title = f"profile: {text.count(len(entries), 'kernel')} over {text.count(runs, 'run')}, written to {path}"
     rows = [
@@ -100,12 +100,11 @@ def render(summary: Mapping[str, Any], path: Path, *, is_scaled: bool) -> list[s
         table = text.table([(*row[:2], *row[3:]) for row in rows], right=[0, 1])
     else:
         table = text.table(rows, right=[0, 1, 2])
-    remarks = _uneven(entries) if not is_scaled else []
     tracks = [(track["name"], f"{track['idle_share']:.0%} idle") for track in summary.get("tracks", ())]
-    return [title, *table, *(f"  {line}." for line in remarks), *text.table(tracks, right=[1])]
+    return [title, *table, *text.table(tracks, right=[1])]
 
 
-def _uneven(entries: Sequence[dict[str, Any]]) -> list[str]:
+def uneven(entries: Sequence[dict[str, Any]]) -> list[str]:
     """Return a sentence for each kernel whose slow calls take much more than its typical share shows."""
     return [
         f"{operator_label(entry)} took {entry['percent']:.0f}% of the profiled time, but has "

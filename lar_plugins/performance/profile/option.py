@@ -59,7 +59,9 @@ class Profile(Option):
             write_json(path, {**summary, "traceEvents": operators.trace_events(trace)}, compact=True)
             run.report["profile"] = {"path": path, **summary}
             run.stash[keys.KERNELS] = ProfiledKernels(summary["operators"], len(trace.runs))
-            run.console.show(*operators.render(summary, path, is_scaled=bool(trace.scales)))
+            run.console.show(*operators.render(summary, path))
+            for line in operators.uneven(summary["operators"]) if not trace.scales else ():
+                run.note(line)
 
     # Around all the other plugins, to count their last hook too.
     @hookimpl(wrapper=True, specname="lar_after_run")
