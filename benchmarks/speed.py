@@ -26,6 +26,7 @@ import lar_plugins
 from feeds import feed, kills, workers
 from gates import outputs_only
 from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
+from memory import large_profile, long_loop
 from models import provide
 from pipeline import two_stages
 from training import training
@@ -298,6 +299,7 @@ def page(folder: Path) -> None:
 OTHER_PARTS = (
     *(checked_pass, compare, outputs_only, repeatability, startup, loop, operators, versus, baseline),
     *(feed, workers, kills, scaling, representation, page, training, two_stages),
+    *(long_loop, large_profile),
 )
 PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lar.flags import number
+
 DEFAULT_MAX_REGRESSION = 5
 """In percent."""
 
@@ -38,3 +40,11 @@ class Gates(NamedTuple):
 
     def ignores(self, *names: str) -> bool:
         return any(pattern.search(name) for pattern in self.ignore for name in names)
+
+
+def percent(word: str) -> float:
+    """Parse the value of a flag that is a percentage."""
+    value = number()(word.removesuffix("%"))
+    if 0 < value < 1 and not word.endswith("%"):
+        raise ValueError(f"write {value:g}% or {100 * value:g}%, whichever is meant")
+    return value

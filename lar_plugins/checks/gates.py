@@ -1,13 +1,13 @@
-"""Bounds for models that are meant to differ from their reference, in their outputs or in their speed."""
+"""Bounds for a model that is meant to differ from its reference, for every check that compares values."""
 
 import math
 
 from lar import Flags, Option, Run, UsageError
 from lar.flags import number, regex
 from lar.shared import keys
-from lar.shared.gates import DEFAULT_MAX_REGRESSION, Gates
+from lar.shared.gates import Gates, percent
 
-VALUE_FLAGS = ("min_snr", "min_agreement", "max_kl", "outputs_only", "compare_ignore")
+FLAGS = ("min_snr", "min_agreement", "max_kl", "outputs_only", "compare_ignore")
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -37,30 +37,20 @@ def lar_add_flags(flags: Flags) -> None:
         parse=regex,
         repeat=True,
     )
-    flags.add_value(
-        "max_regression",
-        "The slowdown to allow, like 5%. --versus fails only if this is given.",
-        metavar="PERCENT",
-        parse=_percent,
-        default=DEFAULT_MAX_REGRESSION,
-    )
 
 
 def lar_create_option(flags: Flags) -> Option | None:
-    return SetGates() if any(map(flags.given, (*VALUE_FLAGS, "max_regression"))) else None
+    return SetGates() if any(map(flags.given, FLAGS)) else None
 
 
 class SetGates(Option):
     def lar_configure(self, run: Run) -> None:
-        run.stash[keys.GATES] = Gates(*(run.flags[name] for name in VALUE_FLAGS))
-        if run.flags.given("max_regression"):
-            run.stash[keys.MAX_REGRESSION] = run.flags["max_regression"]
+        run.stash[keys.GATES] = Gates(*(run.flags[name] for name in FLAGS))
 
     def lar_before_load(self, run: Run) -> None:
-        if (given := list(filter(run.flags.given, VALUE_FLAGS))) and not run.stash[keys.COMPARES_VALUES]:
-            raise UsageError(f"--{given[0]} does nothing without --compare or --expect")
-        if run.flags.given("max_regression") and not run.stash[keys.COMPARES_SPEED]:
-            raise UsageError("--max_regression does nothing without --baseline or --versus")
+        if not run.stash[keys.COMPARES_VALUES]:
+            given = next(filter(run.flags.given, FLAGS))
+            raise UsageError(f"--{given} does nothing without --compare or --expect")
 
 
 def _decibels(word: str) -> float:
@@ -72,16 +62,9 @@ def _decibels(word: str) -> float:
     raise ValueError("expected a number of decibels, like 30")
 
 
-def _percent(word: str) -> float:
-    value = number()(word.removesuffix("%"))
-    if 0 < value < 1 and not word.endswith("%"):
-        raise ValueError(f"write {value:g}% or {100 * value:g}%, whichever is meant")
-    return value
-
-
 def _agreement(word: str) -> float:
     # A bare 1 may be meant as all rows, and 1% of them would pass nearly any model.
-    if (value := _percent(word)) == 1 and not word.endswith("%"):
+    if (value := percent(word)) == 1 and not word.endswith("%"):
         raise ValueError("write 1% or 100%, whichever is meant")
     if value > 100:
         raise ValueError("expected a percentage from 0 to 100")

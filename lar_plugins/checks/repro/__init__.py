@@ -6,7 +6,7 @@ from lar import Flags, Option
 def lar_add_flags(flags: Flags) -> None:
     flags.add_output(
         "repro",
-        "Write the smallest sub-model that shows a failed --range, --check_var_value or --compare.",
+        "Write the smallest sub-model that shows a failed check or an error of the engine.",
         kind="results",
         common=True,
     )

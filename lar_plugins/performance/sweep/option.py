@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from lar import EngineError, Finding, LarError, Need, Option, Run, UsageError, hookimpl, text
+from lar.analysis.coverage import warn_of_gap
 from lar.analysis.reruns import compare_passes
 from lar.shared.settings import SweepAxis
 from lar_plugins.performance.sweep.axes import find_axis, settings_of, take_size
@@ -106,10 +107,10 @@ class Sweep(Option):
         run.report["sweep"]["checks"] = [flag for flag in map(plugins.label, checks) if flag not in partial]
         for label in map(plugins.label, sorted(runner.refusing)):
             message = f"the sweep's runs are without {label}, which needs a flag of the main run's"
-            run.add_finding(Finding("sweep", "warning", message))
+            warn_of_gap(run, "sweep", message)
         for flag in runner.of_one_size:
             message = f"--{flag} has the values of one size, so it checks the main run and no other size"
-            run.add_finding(Finding("sweep", "warning", message))
+            warn_of_gap(run, "sweep", message)
         absent = (plugins.label(name) for name in named if name not in present | runner.refusing)
         if others := [flag for flag in absent if plugins.options[flag] is not self and flag not in partial]:
             run.note(f"the sweep's runs are without {text.listing(others)}, which the main run alone has")

@@ -74,16 +74,19 @@ class Marks:
         exact = [t for t in placed if t.producer and node in (t.producer.name, *t.producer.source_names)]
         return exact or placed
 
-    def add_times(self, kernels: Kernels, runs: int) -> None:
+    def add_times(self, kernels: Kernels) -> None:
         """In the graph as written, a kernel's time goes to its main node."""
         own = {node.key: node for node in self.graph.nodes if node.sources or node.only_converts}
         spent = Counter[Node]()
         for kernel in kernels:
             for node in [own[kernel["name"]]] if kernel["name"] in own else self._nodes[kernel["main_node"]]:
-                spent[node] += kernel["total_us"]
-        total, most = sum(kernel["total_us"] for kernel in kernels) or 1, max([1, *spent.values()])
+                spent[node] += kernel["typical_us"]
+        total, most = (
+            sum(kernel["typical_us"] for kernel in kernels) or 1,
+            max(spent.values(), default=0) or 1,
+        )
         for node, time in spent.items():
-            self.times[node] = time / most, f"{text.duration(time / runs / 1e3)}, {100 * time / total:.1f}%"
+            self.times[node] = time / most, f"{text.duration(time / 1e3)}, {100 * time / total:.1f}%"
 
     def add_fallbacks(self, run: Run, kernels: Kernels) -> None:
         by_key = {node.key: node for node in self.graph.nodes}

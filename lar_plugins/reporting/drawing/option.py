@@ -148,7 +148,7 @@ def _marks(run: Run, graph: Graph, inputs: Mapping[str, Value] | None) -> Marks:
     marks.add_findings(run.findings)
     marks.add_remarks(run)
     if profile:
-        marks.add_times(*profile)
+        marks.add_times(profile.entries)
     if not run.engine.device.is_cpu:
         if not kernels and inputs is not None:
             kernels = tabulate_operators(run.model.profile([inputs], 0))
