@@ -1,6 +1,7 @@
 """How far a value is from the one that was expected."""
 
 import math
+import sys
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -10,12 +11,16 @@ from lar import text
 from lar.tensors.types import DTYPES, Array, Value, describe_value
 
 DEFAULT_MAXERR = 1e-4
-_CHUNK = 2**14  # Its float64 copies stay in the processor's cache.
+# Its float64 copies stay in the processor's cache. For over 10,000, BLAS wakes threads that slow the engine.
+_CHUNK = 10_000
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """`maxerr`, or else `rtol` and `atol`. With none, floats get the default, and integers are exact."""
+    """`maxerr`, or else `rtol` and `atol`. With none, floats get the default, and integers are exact.
+
+    Integers of 32 and 64 bits are labels, indices and sizes, so only `atol` loosens them.
+    """
 
     maxerr: float | None = None
     rtol: float | None = None
@@ -66,6 +71,8 @@ class Discrepancy:
     _energy: float = 0.0
     _product: float = 0.0
     _noise: float = 0.0
+    _worst_is_wide: bool = False
+    """Whether `worst` is an integer of 32 or 64 bits."""
 
     @property
     def passed(self) -> bool:
@@ -108,14 +115,16 @@ class Discrepancy:
 
     def merge(self, other: "Discrepancy") -> None:
         self.mismatch = self.mismatch or other.mismatch
-        self.worst = max(filter(None, (self.worst, other.worst)), key=lambda seen: seen.excess, default=None)
+        if other.worst and (not self.worst or other.worst.excess > self.worst.excess):
+            self.worst, self._worst_is_wide = other.worst, other._worst_is_wide
         self.max_abs, self.max_rel = max(self.max_abs, other.max_abs), max(self.max_rel, other.max_rel)
         for name in ("elements", "over", "_signal", "_energy", "_product", "_noise"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def state(self) -> dict[str, Any]:
         """Plain data, as keywords for a new one. It lacks the worst element."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("tolerance", "worst")}
+        left_out = ("tolerance", "worst", "_worst_is_wide")
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in left_out}
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -144,6 +153,9 @@ class Discrepancy:
         rows = [("value", f"{_show(actual)}{where}, {other_side} {_show(expected)}; {share}")]
         if not isinstance(actual, str):
             rule = f"limit {self.tolerance}" if isinstance(actual, float) or self._is_lenient else "must be 0"
+            if self._worst_is_wide and self._is_lenient:
+                atol = self.tolerance.atol
+                rule = f"limit --atol {atol:g}" if atol else "must be 0, as only --atol loosens integers"
             rows.append(("error", f"{self.max_rel:.3g} relative, {self.max_abs:.3g} absolute; {rule}"))
         return rows
 
@@ -160,15 +172,16 @@ class Discrepancy:
             return self._add_mismatch(text.shape(expected.shape), f"the shape is {text.shape(actual.shape)}")
         if kinds.count("string") == 1:
             return self._add_mismatch(f"{kinds[0]}s", f"{kinds[1]}s")
-        is_exact = "string" in kinds or not ("float" in kinds or self._is_lenient)
+        is_wide = any(a.dtype.kind in "iu" and a.dtype.itemsize >= 4 for a in (expected, actual))
+        tolerance = self.tolerance
+        if is_wide or not ("float" in kinds or self._is_lenient):
+            tolerance = Tolerance(atol=tolerance.atol or 0.0)
         wanted, got = expected.reshape(-1), actual.reshape(-1)
         self.elements += wanted.size
         with np.errstate(all="ignore"):
             for start in range(0, wanted.size, _CHUNK):
                 e, g = wanted[start : start + _CHUNK], got[start : start + _CHUNK]
-                excess = None if "string" in kinds else self._add_numbers(e, g)
-                if is_exact:
-                    excess = (e != g) * (1.0 if excess is None else abs(excess) + 1)
+                excess = (e != g) * 1.0 if "string" in kinds else self._add_numbers(e, g, tolerance)
                 if excess is not None and (over := np.count_nonzero(excess > 0)):
                     self.over += int(over)
                     if "string" in kinds:
@@ -177,40 +190,48 @@ class Discrepancy:
                     if not self.worst or excess[at] > self.worst.excess:
                         index = map(int, np.unravel_index(start + at, expected.shape))
                         self.worst = Outlier(float(excess[at]), (*place, *index), e.item(at), g.item(at))
+                        self._worst_is_wide = is_wide
         return None
 
-    def _add_numbers(self, expected: Array, actual: Array) -> Array | None:
+    def _add_numbers(self, expected: Array, actual: Array, tolerance: Tolerance) -> Array | None:
         """Return how far each element is past the tolerance, or None if it is plain that none is."""
         e, g = expected.astype(np.float64), actual.astype(np.float64)
-        distance, unmatched = np.abs(e - g), None
+        distance, infinite = e - g, None
+        np.abs(distance, out=distance)
         if expected.dtype.kind in "iu" and actual.dtype.kind in "iu":
-            distance = np.maximum(
-                distance, expected != actual
-            )  # float64 drops the last digits of a large one.
+            # float64 drops the last digits of a large integer.
+            step = expected.astype(np.uint64) - actual.astype(np.uint64)
+            distance = np.where(distance < 2**62, np.minimum(step, -step), distance)
         if not math.isfinite(farthest := distance.max()):
-            is_odd = ~(np.isfinite(e) & np.isfinite(g))
-            unmatched = is_odd & (e != g) & ~(np.isnan(e) & np.isnan(g))
+            is_odd = ~np.isfinite(distance)
+            infinite = is_odd & (e != g) & ~(np.isnan(e) & np.isnan(g))
             e[is_odd] = g[is_odd] = distance[is_odd] = 0
             farthest = distance.max()
-        self._signal += float(e @ e)
-        self._energy += float(g @ g)
-        self._product += float(e @ g)
-        self._noise += float(distance @ distance)
-        if unmatched is not None and unmatched.any():
-            distance[unmatched] = farthest = math.inf
+        self._signal += float(e.dot(e))
+        self._energy += float(g.dot(g))
+        self._product += float(e.dot(g))
+        self._noise += float(distance.dot(distance))
+        if infinite is not None and infinite.any():
+            distance[infinite] = farthest = math.inf
         self.max_abs = max(self.max_abs, float(farthest))
 
-        tolerance = self.tolerance
         surely_within = (tolerance.atol or 0) if tolerance.is_additive else tolerance.relative_limit
-        if farthest <= min(self.max_rel, surely_within):
+        if farthest <= min(self.max_rel, surely_within) and farthest < math.inf:
             return None
-        relative = distance / np.maximum(1, np.minimum(np.abs(e), np.abs(g)))
-        self.max_rel = max(self.max_rel, float(relative.max()))
-        excess: Array = relative - tolerance.relative_limit
+        size = np.abs(e, out=e)
+        relative = np.minimum(size, np.abs(g, out=g), out=g)
+        np.divide(distance, np.maximum(relative, 1.0, out=relative), out=relative)
+        self.max_rel = max(self.max_rel, largest := float(relative.max()))
         if tolerance.is_additive:
-            excess = distance - ((tolerance.atol or 0) + (tolerance.rtol or 0) * np.abs(e))
-        if unmatched is not None:
-            excess[unmatched] = math.inf  # Even past an infinite tolerance.
+            # An infinite rtol allows nothing where 0 is expected, and must not make a NaN there.
+            rtol = min(tolerance.rtol or 0, sys.float_info.max)
+            excess: Array = distance - ((tolerance.atol or 0) + rtol * size)
+        elif largest <= surely_within and largest < math.inf:
+            return None
+        else:
+            excess = relative - surely_within
+        if infinite is not None:
+            excess[infinite] = math.inf  # Even past an infinite tolerance.
         return excess
 
 

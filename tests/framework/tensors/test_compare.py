@@ -52,10 +52,33 @@ def test_what_is_not_finite_must_match(expected, actual, passes, tolerance, dtyp
     assert measure(np.array([0, expected], dtype), np.array([0, actual], dtype), **tolerance).passed == passes
 
 
-def test_integers_are_exact_unless_a_tolerance_is_given():
+@pytest.mark.parametrize("tolerance", [{"maxerr": INF}, {"atol": INF}, {"rtol": INF}])
+def test_no_tolerance_admits_an_infinite_error(tolerance):
+    assert not measure(np.array([1e308]), np.array([-1e308]), **tolerance).passed
+    found = measure(np.zeros(50_000), np.full(50_000, INF), **tolerance)
+    assert (found.over, found.worst.place) == (50_000, (0,))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+def test_only_atol_loosens_wide_integers(dtype):
+    labels = np.array([207, np.iinfo(dtype).max - 9], dtype)
+    for tolerance in [{"maxerr": INF}, {"rtol": 0.5}, {"rtol": 0.5, "atol": 2}]:
+        assert measure(labels, labels + 3, **tolerance).over == 2
+        assert measure(labels + 3, labels, **tolerance).max_abs == 3
+    assert measure(labels, labels + 3, atol=3).passed
+    assert not measure(f32([207]), labels[:1] + 1, maxerr=0.01).passed
+    assert "only --atol" in measure(labels, labels + 1, maxerr=0.01).rows("against")[1][1]
+
+
+def test_narrow_integers_are_exact_unless_a_tolerance_is_given():
+    levels = np.array([200], np.uint8)
+    assert not measure(levels, levels + 1).passed
+    assert measure(levels, levels + 1, maxerr=0.01).passed
+
+
+def test_integers_lose_no_digits():
     big = np.array([2**62])
     assert not measure(big, big + 1).passed
-    assert measure(big, big + 1, maxerr=1e-4).passed
     assert measure(big, big + 1, atol=0).over == measure(big, big + 1).max_abs == 1
     assert not measure(np.array([0], np.uint8), np.array([255], np.uint8), atol=1).passed
 
