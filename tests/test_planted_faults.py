@@ -2,11 +2,12 @@
 
 import shlex
 
+import numpy as np
 import onnx
 import pytest
 
-from generated import Generated
-from support import errors, failure, fetch_every_tensor, run, save
+from generated import Generated, quantise
+from support import errors, failure, fetch_every_tensor, require_webgpu, run, save
 
 pytestmark = pytest.mark.parametrize("seed", range(8))
 
@@ -103,3 +104,75 @@ def test_fallback(graph, webgpu):
     *before, last = failure(graph.model("[fault] {t} = Softsign({right})"), **flags)["nodes"]
     assert last == "fault"
     assert before in ([], ["n0"])  # The engine may leave a node between it and the input on the CPU too.
+
+
+TOLERANCES = [{}, {"maxerr": 0.02}, {"rtol": 0.01, "atol": 0.3}, {"maxerr": 1e9}]
+SHIFT = "[fault] {t} = Add({right}, shift)"
+
+
+def shifts(graph, seed, extent):
+    """Return zeros, the same with a fault in one channel or one element, and the fault's index."""
+    index = [int(i) for i in np.random.default_rng(seed).integers(graph.shape)]
+    if extent == "channel":
+        zeros, index = np.zeros((graph.shape[1], 1, 1), np.float32), index[:2]
+    else:
+        zeros = np.zeros(graph.shape, np.float32)
+    shift = zeros.copy()
+    shift[index[1] if extent == "channel" else tuple(index)] = 9
+    return zeros, shift, index
+
+
+def compared(report):
+    return [(tensor["name"], tensor["elements"]) for tensor in report["compare"]["tensors"]]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("extent", ["channel", "element"])
+@pytest.mark.parametrize(("channels", "side"), [(20, 6), (12, 12)])
+def test_compare_finds_a_small_fault_in_any_layout(seed, device, extent, channels, side):
+    if device == "webgpu":
+        require_webgpu()
+    graph = Generated(seed, channels=channels, side=side)
+    zeros, shift, _ = shifts(graph, seed, extent)
+    good, bad = graph.model(SHIFT, shift=zeros + 1e-3), graph.model(SHIFT, shift=shift + 1e-3)
+    expected, actual = (fetch_every_tensor(model, graph.inputs) for model in (good, bad))
+    flags = {"input": graph.inputs, "compare": save(good, "good.onnx"), "device": device}
+    reports = [run(bad, **flags, **tolerance) for tolerance in TOLERANCES]
+    assert all(compared(report) == compared(reports[0]) for report in reports)
+    assert {elements for _, elements in compared(reports[0])} == {graph.inputs["x"].size}
+    assert reports[-1]["findings"] == []
+
+    for tolerance, report in zip(TOLERANCES[:-1], reports, strict=False):
+        over = {name: is_over(expected[name], actual[name], **tolerance) for name, _ in compared(report)}
+        first = next((name for name in over if over[name].any()), None)
+        assert [finding["tensor"] for finding in errors(report)] == [first] * bool(first)
+        for finding in errors(report):
+            index = tuple(finding["index"])
+            assert "fault" in [finding["node"], *finding["suspects"]]
+            assert over[first][index]
+            assert finding["actual"] == pytest.approx(actual[first][index], rel=1e-3, abs=1e-3)
+
+
+def is_over(expected, actual, maxerr=1e-4, rtol=None, atol=None):
+    if atol:
+        return ~np.isclose(actual, expected, rtol, atol)
+    return abs(expected - actual) > maxerr * np.maximum(1, np.minimum(abs(expected), abs(actual)))
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("extent", ["channel", "element"])
+def test_compare_finds_a_small_fault_beside_the_noise_of_quantisation(seed, form, extent):
+    """The quantised copy is sound, and the float model has the fault, in the middle of four convolutions."""
+    graph = Generated(seed, nodes=4, channels=20)
+    rng = np.random.default_rng(seed)
+    graph.weights = {f"P{n}": rng.uniform(-0.3, 0.3, (20, 20, 1, 1)).astype(np.float32) for n in range(4)}
+    graph.steps = [f"Conv({source}, P{n})" for n, source in enumerate(["x", "t0", "t1", "t2"])]
+    zeros, shift, index = shifts(graph, seed, extent)
+    good, bad = graph.model(SHIFT, shift=zeros + 0.1), graph.model(SHIFT, shift=shift + 0.1)
+    flags = {"input": graph.inputs, "compare": quantise(good, graph.inputs, form, "small.onnx")}
+    assert run(good, **flags, atol=0.3)["findings"] == []
+    reports = [run(bad, **flags, **tolerance) for tolerance in [{"atol": 0.3}, {"maxerr": 0.5}, *TOLERANCES]]
+    assert all(compared(report) == compared(reports[0]) for report in reports)
+    for report in reports[:2]:
+        (finding,) = errors(report)
+        assert (finding["node"], finding["index"][: len(index)]) == ("fault", index)

@@ -26,12 +26,13 @@ _DROPPED_AT_LOAD = ("Identity", "Dropout")
 # The nodes that a Conv takes into its weights, and the mark that this leaves in their names.
 _FOLDED_INTO_CONV = ("BatchNormalization", "Mul", "Add")
 _FOLDING_MARK = re.compile("Conv(Bn|Mul|Add)Fusion_")
+_ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "Tanh", "Sigmoid", "HardSigmoid", "HardSwish")
+_FUSED_INTO_CONV = (*_FOLDED_INTO_CONV, "Sum", *_ACTIVATIONS)
 
 
 def trace_lineage(written: Graph, optimized: Graph) -> None:
     """Set each kernel's `sources` and `only_converts`, and each tensor's `origin`, name and `is_internal`."""
-    nodes = {node.key: node for node in written.nodes}
-    namesakes = {kernel: node for kernel in optimized.nodes if (node := _namesake(kernel, nodes))}
+    namesakes = find_namesakes(written, optimized)
     for kernel in optimized.nodes:
         kernel.only_converts = kernel not in namesakes and _is_conversion(kernel, written)
     kernels = [kernel for kernel in optimized.nodes if not kernel.only_converts]
@@ -52,6 +53,74 @@ def trace_lineage(written: Graph, optimized: Graph) -> None:
     for kernel in kernels:
         if not kernel.sources and (owner := kernel.scope.owner) and owner not in namesakes:
             kernel.sources = owner.sources
+
+
+def find_namesakes(written: Graph, optimized: Graph) -> dict[Node, Node]:
+    """The user's node for each kernel that is named after one."""
+    nodes = {node.key: node for node in written.nodes}
+    return {kernel: node for kernel in optimized.nodes if (node := _namesake(kernel, nodes))}
+
+
+def is_named_after(tensor: Tensor, origin: Tensor) -> bool:
+    """Whether the tensor's name vouches for its values and its layout."""
+    return origin.key in (tensor.key, _DECORATION.sub("", tensor.key)) and not _has_kernels_name(tensor)
+
+
+def _has_kernels_name(tensor: Tensor) -> bool:
+    """The engine names a rearranged result after its node, and a tensor of the user's may have that name too."""
+    kernel = tensor.producer
+    if not kernel or kernel.only_converts or tensor in tensor.scope.outputs:
+        return False
+    return _DECORATION.sub("", tensor.key) == _DECORATION.sub("", kernel.key)
+
+
+def blocked_start(kernel: Node, written: Graph) -> Tensor | None:
+    """The user's tensor that a kernel computed when it was moved to blocked memory."""
+    named = _BLOCKED_KERNEL.fullmatch(kernel.key)
+    return (_find(written, named["stem"]) or _find(written, named["shorter"])) if named else None
+
+
+def is_blocked_scaling(kernel: Node) -> bool:
+    """Whether a blocked Conv began as a BatchNormalization or a Mul."""
+    is_marked = (named := _BLOCKED_KERNEL.fullmatch(kernel.key)) and named["stem"] != named["shorter"]
+    return bool(is_marked) and not any(node.op_type.endswith("Conv") for node in kernel.sources)
+
+
+def doubtful_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node]) -> set[Tensor]:
+    """The renamed tensors whose origin the kernels after them do not bear out."""
+    made = [t for kernel in optimized.nodes if not kernel.only_converts for t in kernel.outputs if t.origin]
+    claims = defaultdict(set)
+    for tensor in made:  # The copies of one node are no rivals.
+        assert tensor.producer
+        claims[tensor.origin].add(namesakes.get(tensor.producer, tensor.producer))
+    starts = (blocked_start(kernel, written) for kernel in optimized.nodes)
+    alive = {*namesakes.values(), *(tensor.producer for tensor in (*claims, *starts) if tensor)}
+    doubtful = set()
+    for tensor in made:
+        kernel, origin = tensor.producer, tensor.origin
+        assert kernel and origin
+        if any(is_named_after(copy, origin) for copy in _copies(tensor)):
+            continue
+        following = _after(origin, *_FUSED_INTO_CONV, past=("Transpose",))
+        may_hold_more = (
+            "Conv" in kernel.op_type and following is not origin and following.producer not in alive
+        )
+        is_summed = any(copy in user.inputs[3:] for copy in _copies(tensor) for user in copy.consumers)
+        if len(claims[origin]) > 1 or (may_hold_more and not is_summed):
+            doubtful.add(tensor)
+    return doubtful
+
+
+def _copies(tensor: Tensor) -> Iterator[Tensor]:
+    """The tensor, and all that the engine converts it into."""
+    yield tensor
+    for kernel in tensor.consumers:
+        if kernel.only_converts:
+            yield from _copies(kernel.outputs[0])
+
+
+def _find(written: Graph, key: str) -> Tensor | None:
+    return written.tensors.get(key) or written.tensors.get(_DECORATION.sub("", key))
 
 
 def _claim_nodes(
@@ -119,19 +188,18 @@ def _namesake(kernel: Node, nodes: dict[str, Node]) -> Node | None:
 
 def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node]) -> dict[Tensor, Tensor]:
     """For each tensor of the optimised graph that can be traced, the user's tensor with its values."""
-
-    def find(key: str) -> Tensor | None:
-        return written.tensors.get(key) or written.tensors.get(_DECORATION.sub("", key))
-
-    origins = {tensor: origin for key, tensor in optimized.tensors.items() if (origin := find(key))}
+    origins = {tensor: origin for key, tensor in optimized.tensors.items() if (origin := _find(written, key))}
+    for tensor in [
+        tensor for tensor in origins if tensor.producer in namesakes and _has_kernels_name(tensor)
+    ]:
+        del origins[tensor]
     conversions = [(k.inputs[0], k.outputs[0]) for k in optimized.nodes if k.only_converts and k.inputs[0]]
     for before, after in conversions:
         if after in origins:
             origins.setdefault(before, origins[after])
     alive = set(namesakes.values())
     for kernel in optimized.nodes:
-        named = _BLOCKED_KERNEL.fullmatch(kernel.key)
-        if named and (start := find(named["stem"]) or find(named["shorter"])):
+        if start := blocked_start(kernel, written):
             origins.setdefault(kernel.outputs[0], _end_of_fusion(kernel, start))
         elif kernel in namesakes:
             node = namesakes[kernel]

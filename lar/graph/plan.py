@@ -1,6 +1,6 @@
 """Cutting a scope into segments, each of which fetches no more than a budget."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -23,9 +23,16 @@ class Segment:
 
 
 def plan_scope(
-    scope: Scope, wanted: Sequence[Tensor], size_of: Callable[[Tensor], float], budget: float
+    scope: Scope,
+    wanted: Sequence[Tensor],
+    size_of: Callable[[Tensor], float],
+    budget: float,
+    cuts: Container[Tensor] = (),
 ) -> list[Segment]:
-    """Show the tensors, which are in the scope or below it, in their order. Run only what they need."""
+    """Show the tensors, which are in the scope or below it, in their order. Run only what they need.
+
+    A segment ends after each tensor in `cuts`.
+    """
     segments, scheduled, used = [Segment()], set[Node](), 0.0
 
     def compute(tensors: Iterable[Tensor]) -> None:
@@ -45,7 +52,7 @@ def plan_scope(
             segments[-1].entered = owner
             for body in owner.bodies:
                 if own := [tensor for tensor in inner if body in tensor.scope.chain()]:
-                    segments[-1].bodies[body.attribute] = plan_scope(body, own, size_of, budget)
+                    segments[-1].bodies[body.attribute] = plan_scope(body, own, size_of, budget, cuts)
             segments.append(Segment())
             used = 0
             continue
@@ -57,6 +64,9 @@ def plan_scope(
             compute([tensor])
             segments[-1].shown.append(tensor)
             used += size
+            if tensor in cuts:
+                segments.append(Segment())
+                used = 0
     compute(carried := carried_outputs(scope))
     _mark_lifetimes(scope, segments, carried)
     return segments

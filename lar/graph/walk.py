@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ MAX_KEPT_SESSIONS = 64
 
 Trips = tuple[int, ...]
 Values = dict[Tensor, Value]
+Change = Callable[[Tensor, Trips, Value], Value]
 
 
 class Step(NamedTuple):
@@ -91,16 +92,30 @@ class Walk:
         self._graph, self._budget, self._open_session = graph, budget, open_session
         self._sizes = watch(SizeProbe(self.tensors)) if math.isfinite(budget) else None
         self._planned_for: object = None
+        self._shapes_vary = False
+        """Only then is the session that measures sizes worth its memory."""
         self._plan: list[Segment] = []
         self._sessions: dict[Hashable, tuple[object, Inference]] = {}
         """Each after the ranks, or the shapes, that its inputs are declared with."""
         self._sized: set[Hashable] = set()
         """The segments that failed with ranks alone. Resize, Scan and some functions need sizes."""
         self._fixed: Values = {}
+        self.courses: dict[tuple[Node, Trips], int | str] = {}
+        """For each If or loop that the latest walk entered, its branch or its number of trips."""
+        self._intercepted: Collection[Tensor] = ()
+        self._change: Change = lambda tensor, trips, value: value
+
+    def intercept(self, tensors: Collection[Tensor], change: Change) -> None:
+        """Pass these of its tensors through `change`, whose results the later nodes of their scope then read.
+
+        Call it before the first walk. The walk's tensors must be in the graph's order.
+        """
+        self._intercepted, self._change = tensors, change
 
     def steps(self, iteration: Iteration, *, keep: bool = False) -> Iterator[Step]:
         """Walk the graph on the iteration's inputs. `keep` holds on to the sessions for another walk."""
         self._update_plan(iteration, keep)
+        self.courses.clear()
         live = {t: iteration.inputs[t.key] for t in self._graph.main.given if t.key in iteration.inputs}
         try:
             for segment in self._plan:
@@ -115,15 +130,19 @@ class Walk:
     def fetch(self, iteration: Iteration, *, keep: bool = False) -> Iterator[FetchedTensor]:
         """Walk the graph as `steps` does, and yield one tensor at a time."""
         for step in self.steps(iteration, keep=keep):
+            if not (keep or step.trips):
+                self._sessions.clear()  # Nothing runs again, and another walk may need the memory meanwhile.
             for tensor in list(step.values):
                 yield FetchedTensor(tensor, step.trips, step.values.pop(tensor))
 
     def _update_plan(self, iteration: Iteration, keep: bool) -> None:
         shapes = {name: getattr(value, "shape", None) for name, value in iteration.inputs.items()}
         if shapes != self._planned_for:
-            self._plan = plan_scope(self._graph.main, self.tensors, self._measure(iteration), self._budget)
+            self._shapes_vary = self._planned_for is not None
+            sizes = self._measure(iteration)
+            self._plan = plan_scope(self._graph.main, self.tensors, sizes, self._budget, self._intercepted)
             self._planned_for = shapes
-        if self._sizes and not keep:
+        if self._sizes and not (keep and self._shapes_vary):
             self._sizes.rest()
 
     def _measure(self, iteration: Iteration) -> Callable[[Tensor], float]:
@@ -149,6 +168,9 @@ class Walk:
             return {tensor: self._shown(tensor, made) for tensor in segment.shown if tensor in made}
 
         live.update(self._run(segment.nodes, feeds, segment.outputs))
+        for tensor in segment.shown:
+            if tensor in self._intercepted:
+                live[tensor] = self._change(tensor, trips, self._value(tensor, live))
         step = Step({tensor: self._shown(tensor, live) for tensor in segment.shown}, trips, again)
         if not segment.entered:
             _drop(live, segment.spent)  # Now, so that each is freed as soon as it has been seen.
@@ -200,7 +222,8 @@ class Walk:
     ) -> Iterator[Step]:
         given = [self._value(tensor, live) if tensor else None for tensor in node.inputs]
         if node.op_type == "If":
-            for segment in plans.get("then_branch" if _scalar(given[0]) else "else_branch", ()):
+            branch = self.courses[node, trips] = "then_branch" if _scalar(given[0]) else "else_branch"
+            for segment in plans.get(branch, ()):
                 yield from self._take(segment, live, trips)
             return
         (body,) = node.bodies
@@ -208,6 +231,7 @@ class Walk:
         state, feed = _loop(body, given) if node.op_type == "Loop" else _scan(node, given)
         for trip in itertools.count():
             if (values := feed(trip, state)) is None:
+                self.courses[node, trips] = trip
                 return
             live.update(zip(arguments, values, strict=False))
             for segment in plans[body.attribute]:

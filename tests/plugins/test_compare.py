@@ -1,10 +1,9 @@
 import numpy as np
 import onnx
 import pytest
-from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from generated import Generated
+from generated import Generated, quantise
 from support import (
     ROOT,
     errors,
@@ -60,7 +59,44 @@ def test_a_difference_in_a_later_trip():
     flags = {"input": "x:[1]", "compare": save(LOOP.format(trips=5, top=100), "other.onnx")}
     finding = failure(LOOP.format(trips=5, top=5), **flags)
     assert (finding["node"], finding["trips"], finding["expected"], finding["actual"]) == ("cap", [2], 8, 5)
-    assert failure(LOOP.format(trips=3, top=100), **flags)["tensor"] == "y"
+
+
+@pytest.mark.parametrize("trips", [0, 3, 7])
+@pytest.mark.parametrize("names", ["d", "other"])
+def test_loops_of_different_lengths_fail_though_their_results_agree(trips, names):
+    model = """g (float[1] x) => (y) <int64 n = {{{0}}}> {{ [repeat] y = Loop(n, "", x)
+        <body = b (int64 i, bool c, float[1] s) => (bool c, float[1] {1}) {{ {1} = Abs(s) }}> }}"""
+    flags = {"input": "x:[1]", "compare": save(model.format(5, names), "other.onnx"), "maxerr": 100}
+    finding = failure(model.format(trips, "d"), **flags)
+    assert (finding["node"], finding["tensor"]) == ("repeat", "y")
+    assert finding["mismatch"] == f"the loop repeat (Loop) made {trips} trips instead of 5"
+    assert run(model.format(5, "d"), **flags)["findings"] == []
+
+
+def test_an_inner_loop_of_another_length_is_named_with_the_outer_trip():
+    model = """g (float[1] x) => (y) <int64 n = {{4}}, int64 most = {{{}}}> {{ [outer] y = Loop(n, "", x)
+        <body = b (int64 i, bool c, float[1] s) => (bool c, float[1] t) {{ {name} = Min(i, most)
+            [inner] t = Loop({name}, "", s) <body = b (int64 j, bool d, float[1] u) => (bool d, float[1] v) {{ v = Abs(u) }}>
+        }}> }}"""
+    finding = failure(model.format(2, name="k"), compare=save(model.format(9, name="m"), "other.onnx"))
+    assert (finding["node"], finding["trips"], finding["later"]) == ("inner", [3], [])
+    assert "2 trips instead of 3" in finding["mismatch"]
+
+
+@pytest.mark.parametrize("condition", ["Less(x, zero)", "Constant<value=bool{0}>()"])
+def test_a_branch_that_only_one_side_takes_fails_though_the_results_agree(condition):
+    model = """g (float x) => (y) <float zero = {{0}}> {{ {0} = {1} [choose] y = If({0}) <
+        then_branch = a () => (float p) {{ p0 = Sin(x) p = Abs(p0) }},
+        else_branch = b () => (float q) {{ q0 = Sin(x) q = Relu(q0) }}> }}"""
+    ours, theirs = (
+        save(model.format("c", "Greater(x, zero)")),
+        save(model.format("d", condition), "other.onnx"),
+    )
+    for first, second in [(ours, theirs), (theirs, ours)]:
+        finding = failure(first, input="x:1", compare=second)
+        assert "took the" in finding["mismatch"]
+        assert finding["node"] == "choose" or "Constant" in condition
+    assert run(theirs, input="x:1", compare="unoptimized")["findings"] == []
 
 
 def test_random_operators_draw_the_same_on_both_sides():
@@ -80,18 +116,11 @@ def test_a_float16_copy(seed, keep_io_types):
 
 
 @pytest.mark.parametrize("seed", [0, 5, 6, 19, 22])
-@pytest.mark.parametrize("form", [quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator])
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_quantised_copy_is_compared_in_real_terms(seed, form):
     graph = Generated(seed)
-
-    class Calibration(quantization.CalibrationDataReader):
-        batches = iter([graph.inputs])
-
-        def get_next(self):
-            return next(self.batches, None)
-
-    types = dict.fromkeys(["activation_type", "weight_type"], quantization.QuantType.QUInt8)
-    quantization.quantize_static(save(graph.model()), "small.onnx", Calibration(), quant_format=form, **types)
+    save(graph.model())
+    quantise(graph.model(), graph.inputs, form, "small.onnx")
     for model, reference in [
         ("model.onnx", "small.onnx"),
         ("small.onnx", "model.onnx"),
@@ -129,14 +158,16 @@ def test_refusals(cli):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu", marks=pytest.mark.slow)])
-def test_fused_and_rearranged_tensors_are_found(device):
+@pytest.mark.parametrize(("channels", "side"), [(16, 6), (12, 12)])
+def test_fused_and_rearranged_tensors_are_found(device, channels, side):
     """A tensor that is traced to the wrong origin would differ, or be skipped."""
     if device == "webgpu":
         require_webgpu()
     for seed in [*range(20), 35, 82, 92, 105]:
-        graph = Generated(seed)
+        graph = Generated(seed, channels=channels, side=side)
         report = run(graph.model(), input=graph.inputs, device=device, compare="unoptimized")
         assert report["findings"] == [], seed
+        assert {tensor["elements"] for tensor in report["compare"]["tensors"]} == {graph.inputs["x"].size}
 
 
 def test_an_overflow_inside_a_float16_chain():

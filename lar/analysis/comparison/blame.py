@@ -1,33 +1,8 @@
 """What a set of differences says about the nodes between the compared tensors."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container
 
-from lar.graph import Graph, Node, Tensor
-from lar.tensors import Discrepancy
-
-GROSS = 0.02
-"""A ratio of noise to signal that the next tensors cannot hide."""
-
-
-def mistaken(graph: Graph, seen: Mapping[Tensor, Discrepancy], renamed: Container[Tensor]) -> list[Tensor]:
-    """Renamed tensors that differ grossly, while all that is made of them agrees: paired wrongly."""
-    spreads: dict[Tensor, bool] = {}
-    found = []
-    ends = {tensor for node in graph.nodes for body in node.bodies for tensor in body.outputs}
-    ends.update(graph.main.outputs)
-    for tensor in reversed(graph.tensors.values()):
-        results = [result for node in tensor.consumers for result in node.outputs]
-        goes_on = tensor in ends or any(spreads.get(result, True) for result in results)
-        if tensor not in seen:
-            spreads[tensor] = goes_on
-        elif (
-            not seen[tensor].passed and tensor in renamed and seen[tensor].noise_ratio > GROSS and not goes_on
-        ):
-            spreads[tensor] = False
-            found.append(tensor)
-        else:
-            spreads[tensor] = not seen[tensor].passed
-    return found
+from lar.graph import Node, Tensor
 
 
 def unseen_before(tensor: Tensor, compared: Container[Tensor], fixed: Container[Node]) -> list[Node]:

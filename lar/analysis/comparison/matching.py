@@ -9,6 +9,7 @@ from lar.analysis.comparison.quantisation import Quantisation, float_key, quanti
 from lar.backends.mdl import GraphModel
 from lar.errors import EngineError
 from lar.graph import Graph, Tensor
+from lar.graph.arrangement import Arrangement, Arrangements
 from lar.tensors import Value
 
 
@@ -18,33 +19,27 @@ class View(NamedTuple):
     tensor: Tensor
     quantisation: Quantisation | None = None
     """Set if it is read as the floats that it stands for."""
+    arrangement: Arrangement = Arrangement()
+    obstacle: str = ""
+    """Why it cannot be taken for the user's tensor after all, if it cannot."""
 
     @property
-    def is_rearranged(self) -> bool:
-        """Whether it may be in another layout. The engine renames it for that, or merges two Transposes."""
-        origin, kernel = self.tensor.origin, self.tensor.producer
-        if origin is None or origin in origin.scope.graph.main.outputs:
-            return self.is_renamed
-        return self.is_renamed or (
-            kernel is not None and kernel.op_type == "Transpose" and kernel.only_converts
-        )
-
-    @property
-    def is_renamed(self) -> bool:
-        return self.tensor.origin is not None and self.tensor.origin.key != self.tensor.key
-
-    @property
-    def is_guessed(self) -> bool:
-        """Whether nothing in its name says which of the user's tensors it is."""
-        origin = self.tensor.origin
-        return origin is not None and f"_{origin.key}_" not in f"_{self.tensor.key}_"
+    def bits(self) -> int:
+        """Of an element, as the user's file has it."""
+        dtype = (self.tensor.origin or self.tensor).dtype
+        return dtype.bits if dtype else 0
 
     def dequantised(self) -> "View":
-        return View(self.tensor, quantisation_of(self.tensor))
+        return self._replace(quantisation=quantisation_of(self.tensor))
+
+    def fits(self, value: Value) -> bool:
+        return not isinstance(value, np.ndarray) or self.arrangement.fits(value)
 
     def read(self, value: Value) -> Value:
+        """Return what a walk fetched, in the user's layout and in real terms."""
         if not isinstance(value, np.ndarray):
             return value
+        value = self.arrangement.undo(value)
         if self.quantisation:
             return self.quantisation.undo(value)
         # The CPU runs chains of float16 operators in float32, where nothing overflows.
@@ -52,6 +47,10 @@ class View(NamedTuple):
             with np.errstate(over="ignore"):
                 return value.astype(np.float16, copy=False)
         return value
+
+    def overflows(self, value: Value) -> bool:
+        """Whether `read` makes an infinity of a value that the engine holds as finite."""
+        return bool(np.isinf(np.asarray(self.read(value))).sum() > np.isinf(np.asarray(value)).sum())
 
 
 class Side:
@@ -70,6 +69,7 @@ class Side:
         self.views: dict[str, View] = {}
         """By the key of the user's tensor."""
         outputs = set(self.graph.main.outputs)
+        arrangements = None if self.graph is model.graph else Arrangements(model.graph, self.graph)
         for tensor in self.graph.tensors.values():
             origin = tensor if self.graph is model.graph else tensor.origin
             is_made = tensor.kind == "computed" or tensor in outputs
@@ -78,7 +78,13 @@ class Side:
                 # The engine may move a QuantizeLinear to before the node.
                 is_first = is_first and (tensor.is_float or not origin.is_float)
                 if is_first or tensor.key == origin.key:
-                    self.views[origin.key] = View(tensor)
+                    found = arrangements.of(tensor) if arrangements else Arrangement()
+                    view = (
+                        View(tensor, arrangement=found)
+                        if isinstance(found, Arrangement)
+                        else View(tensor, obstacle=found)
+                    )
+                    self.views[origin.key] = view
 
     def stand_ins(self, other: "Side") -> Iterator[tuple[str, str, View]]:
         """The quantised tensors that replace float ones of the other side: both keys, and the view."""
@@ -93,6 +99,10 @@ class Pair(NamedTuple):
     """Of the model as written."""
     ours: View
     theirs: View
+
+    @property
+    def obstacle(self) -> str:
+        return self.ours.obstacle or self.theirs.obstacle
 
 
 def match(ours: Side, theirs: Side, outputs: Mapping[str, str]) -> list[Pair]:

@@ -1,15 +1,15 @@
 """Comparing a model with a reference, over any number of input sets."""
 
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
-from lar.analysis.comparison import blame
-from lar.analysis.comparison.lockstep import Lockstep, Measure
-from lar.analysis.comparison.matching import Side
+from lar.analysis.comparison.lockstep import Lockstep, Measure, Observation
+from lar.analysis.comparison.masks import Mask, MaskTrials, split_off_mask
+from lar.analysis.comparison.matching import Side, View
 from lar.analysis.reference import ReferenceModel
 from lar.backends.mdl import GraphModel
 from lar.console import Console
-from lar.graph import Tensor
+from lar.graph import FetchedTensor, Tensor
 from lar.iteration import Iteration
 from lar.tensors import Discrepancy, Tolerance, Value
 
@@ -46,6 +46,9 @@ class ModelComparison:
         self.inner: list[Tensor] = []
         """The tensors that are compared one by one, apart from the outputs of whole runs."""
         self.skipped: dict[Tensor, str] = {}
+        self.excused: dict[Tensor, Mask] = {}
+        """The masks that differ without effect, over all input sets. Totals and measures leave them out."""
+        self._ignored = ignored
         self._lockstep: Lockstep | None = None
 
         if isinstance(reference.model, GraphModel):
@@ -66,41 +69,70 @@ class ModelComparison:
 
         `keep` holds on to the sessions for another.
         """
-        return self._gather(self._walked(iteration, console, keep))
-
-    def _gather(self, measures: Iterable[Measure]) -> dict[Tensor, Measure]:
         failures: dict[Tensor, Measure] = {}
-        seen: dict[Tensor, Discrepancy] = {}
-        for measure in measures:
-            seen.setdefault(measure.subject, Discrepancy(self._tolerance)).merge(measure.discrepancy)
+        for measure in self._judge_masks(self._walked(iteration, console, keep), iteration):
+            self.totals.setdefault(measure.subject, Discrepancy(self._tolerance)).merge(measure.discrepancy)
             self.on_measure(measure)
             if not measure.discrepancy.passed:
                 failures.setdefault(measure.subject, measure)
-        if failures and self._lockstep:
-            for tensor in blame.mistaken(self._model.graph, seen, self._lockstep.renamed):
-                self.skipped[tensor] = "renamed by the engine, and not found for sure"
-                del seen[tensor], failures[tensor]
-        for tensor, discrepancy in seen.items():
-            self.totals.setdefault(tensor, Discrepancy(self._tolerance)).merge(discrepancy)
         return failures
 
-    def _walked(self, iteration: Iteration, console: Console, keep: bool) -> Iterator[Measure]:
-        if self._lockstep:
-            measures = self._lockstep.measures(iteration, self._tolerance, keep, self.on_output)
-        else:
-            measures = self._from_source(iteration, keep)
-        with console.progress("comparing", len(self.inner)) as advance:
-            for measure in measures:
+    def _judge_masks(self, observations: Iterable[Observation], iteration: Iteration) -> Iterator[Measure]:
+        """From the first mask on, the measures wait for the end of the walk, which shows its effect."""
+        waiting: list[Observation] = []
+        for observation in observations:
+            if waiting or observation.masked:
+                waiting.append(observation)
+            else:
+                yield observation.measure
+        subjects = list(dict.fromkeys(seen.measure.subject for seen in waiting if seen.masked))
+        rests = (masked.rest if masked else measure.discrepancy for measure, masked, _ in waiting)
+        # If all else agrees, the walk was the experiment. Otherwise something else may be the cause.
+        is_settled = all(rest.passed for rest in rests) and not any(seen.needs_trial for seen in waiting)
+        harmless = set(subjects) if is_settled else self._harmless_masks(subjects, iteration)
+        for measure, masked, _ in waiting:
+            if masked and (subject := measure.subject) in harmless:
+                earlier = self.excused.get(subject)
+                self.excused[subject] = earlier.plus(masked.mask) if earlier else masked.mask
+                yield measure._replace(discrepancy=masked.rest)
+            else:
                 yield measure
-                if not any(measure.trips):
+
+    def _harmless_masks(self, subjects: Sequence[Tensor], iteration: Iteration) -> set[Tensor]:
+        if self._lockstep:
+            return self._lockstep.harmless_masks(subjects, iteration, self._tolerance)
+        theirs = self._source_tensors(iteration)
+
+        def donor(wanted: Sequence[Tensor]) -> Iterator[FetchedTensor]:
+            return (FetchedTensor(tensor, (), theirs[tensor.key]) for tensor in wanted)
+
+        model, views = self._model, {subject: View(subject) for subject in subjects}
+        trials = MaskTrials(model, model.graph, views, iteration, donor, self._tolerance, self._ignored)
+        return trials.harmless(subjects)
+
+    def _walked(self, iteration: Iteration, console: Console, keep: bool) -> Iterator[Observation]:
+        if self._lockstep:
+            observations = self._lockstep.observe(iteration, self._tolerance, keep, self.on_output)
+        else:
+            observations = self._from_source(iteration, keep)
+        with console.progress("comparing", len(self.inner)) as advance:
+            for observation in observations:
+                yield observation
+                if not any(observation.measure.trips):
                     advance()
 
-    def _from_source(self, iteration: Iteration, keep: bool) -> Iterator[Measure]:
-        source = self._reference.model
-        if not (self.inner and isinstance(source, TensorSource)):
+    def _from_source(self, iteration: Iteration, keep: bool) -> Iterator[Observation]:
+        if not self.inner:
             return
-        fed = self._reference.feed(iteration.inputs)
-        with self._reference.blamed():
-            theirs = source.named_tensors(fed)
+        theirs, outputs = self._source_tensors(iteration), set(self._model.graph.main.outputs)
         for tensor, trips, value in self._walk.fetch(iteration, keep=keep):
-            yield Measure(tensor, trips, Discrepancy(self._tolerance).add(theirs[tensor.key], value))
+            whole = Discrepancy(self._tolerance).add(theirs[tensor.key], value)
+            masked = None if tensor in outputs else split_off_mask(theirs[tensor.key], value, whole)
+            # A source need not offer the tensors in which a mask would show its effect.
+            yield Observation(Measure(tensor, trips, whole), masked, needs_trial=masked is not None)
+
+    def _source_tensors(self, iteration: Iteration) -> Mapping[str, Value]:
+        source, fed = self._reference.model, self._reference.feed(iteration.inputs)
+        assert isinstance(source, TensorSource)
+        with self._reference.blamed():
+            return source.named_tensors(fed)
