@@ -3,8 +3,8 @@
 The engine moves and merges Transposes, puts channels last, and pads them to whole blocks. It keeps no record
 of that, so it is derived here from the two graphs. No value is ever looked at.
 
-A tensor that kept its name has the user's layout. Some kernels have a layout of their own, and most of the
-others have that of their inputs.
+Some kernels have a layout of their own, and many have that of their inputs. Where the kernel does not tell, a
+tensor that kept its name has the user's layout.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -101,35 +101,42 @@ class Arrangements:
 
     def _frame(self, tensor: Tensor) -> _Frame | None:
         kernel, origin = tensor.producer, tensor.origin
-        if kernel and (step := _transposition(kernel)) is not None and kernel.inputs[0] in self._frames:
-            # Even if it has kept a name: the engine merges two Transposes under the name of one.
-            moved = _transposed(self._frames[kernel.inputs[0]], step)
-            if moved and (origin is None or moved.base is _frame_of(origin).base):
-                return moved
-        if origin and lineage.is_named_after(tensor, origin):
-            return _frame_of(origin)
-        if kernel and origin and (order := self._order_from_kernel(kernel, tensor, origin)) is not None:
-            return _transposed(_frame_of(origin), order)
-        if origin and (order := _order_from_readers(tensor, origin)) is not None:
-            return _transposed(_frame_of(origin), order)
-        if kernel and origin and _has_own_name(tensor, self._namesakes.get(kernel)):
-            return _frame_of(origin)
-        if kernel and (source := kernel.inputs[0] if kernel.inputs else None) in self._frames:
-            assert source
-            if kernel.op_type in _TRANSPARENT or (kernel.op_type == "Reshape" and _is_added(kernel)):
-                return self._frames[source]
-        return None
+        is_port = kernel is None or tensor in tensor.scope.outputs
+        # The kernel's word goes before the name's: a few rewrites keep a name and change the layout.
+        passed_on = None if is_port or not kernel else self._passed_on(kernel)
+        if passed_on and (origin is None or passed_on.base is _frame_of(origin).base):
+            return passed_on
+        if origin is None:
+            return None
+        is_named = lineage.is_named_after(tensor, origin)
+        order = None if is_port or not kernel else self._order_from_kernel(kernel, tensor, origin, is_named)
+        if order is None:
+            is_kept = is_named or _has_own_name(tensor, self._namesakes.get(kernel) if kernel else None)
+            order = () if is_kept or is_port else _order_from_readers(tensor, origin)
+        return passed_on if order is None else _transposed(_frame_of(origin), order)
 
-    def _order_from_kernel(self, kernel: Node, tensor: Tensor, origin: Tensor) -> Order | None:
+    def _passed_on(self, kernel: Node) -> _Frame | None:
+        """The frame of the result of a kernel that at most transposes."""
+        source = kernel.inputs[0] if kernel.inputs else None
+        is_in_broadcast = kernel.op_type == "Reshape" and kernel.outputs[0].is_blocked
+        step = () if kernel.op_type in _TRANSPARENT or is_in_broadcast else _transposition(kernel)
+        frame = self._frames.get(source) if source else None
+        return _transposed(frame, step) if frame and step is not None else None
+
+    def _order_from_kernel(
+        self, kernel: Node, tensor: Tensor, origin: Tensor, is_named: bool
+    ) -> Order | None:
         node, position = self._namesakes.get(kernel), kernel.outputs.index(tensor)
+        order: Order | None = ()
         if start := lineage.blocked_start(kernel, self._written):
-            order: Order | None = ()
+            if not lineage.is_blocked_in_place(kernel, start):
+                start = next((conv.outputs[0] for conv in _convolutions(kernel)), None)
         elif node and position < len(node.outputs):
             start, order = node.outputs[position], self._order_of_result(kernel, node)
-        else:
+        if start is None or order is None or (is_named and not order):
             return None
         fused = _order_along(start, origin)
-        return None if order is None or fused is None else _compose(_inverse(fused), order)
+        return None if fused is None else _compose(_inverse(fused), order)
 
     def _order_of_result(self, kernel: Node, node: Node) -> Order | None:
         """What transposes the node's result into the kernel's."""
@@ -159,10 +166,9 @@ class Arrangements:
     def _count_channels(self, tensor: Tensor) -> None:
         kernel = tensor.producer
         assert kernel
-        convolutions = [node for node in kernel.sources if node.op_type in ("Conv", "FusedConv")]
         source = next((source for source in kernel.inputs if source and source.is_blocked), None)
         if kernel.op_type == "Conv" and not lineage.is_blocked_scaling(kernel):
-            counts = {self._first_size(node.inputs[1]) for node in convolutions}
+            counts = {self._first_size(node.inputs[1]) for node in _convolutions(kernel)}
             if len(counts) == 1 and None not in counts:
                 self._channels[tensor] = counts.pop()
         elif kernel.op_type in ("ReorderInput", "Concat"):  # Only a Conv reads these if they are padded.
@@ -250,9 +256,8 @@ def _rank(kernel: Node) -> int:
     return next((len(shape) for t in weights if t and len(shape := t.stored_shape or ()) > 2), 0)
 
 
-def _is_added(kernel: Node) -> bool:
-    """Whether a Reshape is one of those round a blocked broadcast."""
-    return kernel.outputs[0].is_blocked
+def _convolutions(kernel: Node) -> list[Node]:
+    return [node for node in kernel.sources if node.op_type in ("Conv", "FusedConv")]
 
 
 def _is_split(tensor: Tensor) -> bool:

@@ -12,10 +12,10 @@ from lar.graph.folding import foldable_nodes
 from lar.graph.structure import Graph, Node, Tensor
 
 # What the engine puts around a name when it casts float16, inlines a body, or copies or moves a node.
-_DECORATION = re.compile(
-    r"^(InsertedPrecisionFreeCast_|FusedBack_|_if_(then|else)_branch_|_inlfunc_SequenceMap_)+"
-    r"|(/duplicated|_token_\d+|_pre_q|_[A-Za-z]+ExecutionProvider)+$"
-)
+_PREFIXES = r"^(InsertedPrecisionFreeCast_|FusedBack_|_if_(then|else)_branch_|_inlfunc_SequenceMap_)+"
+_DECORATION = re.compile(_PREFIXES + r"|(/duplicated|_token_\d+|_pre_q|_[A-Za-z]+ExecutionProvider)+$")
+# Those of them that mark a copy in the same layout.
+_COPY_MARK = re.compile(_PREFIXES + r"|(/duplicated(_token_\d+)?|_pre_q|_[A-Za-z]+ExecutionProvider)+$")
 # In the names of tensors between the steps of an operator that the engine split up.
 _SPLIT_MARK = "_inlfunc_"
 # A kernel on blocked memory is named after the output of the node that it began as.
@@ -62,22 +62,35 @@ def find_namesakes(written: Graph, optimized: Graph) -> dict[Node, Node]:
 
 
 def is_named_after(tensor: Tensor, origin: Tensor) -> bool:
-    """Whether the tensor's name vouches for its values and its layout."""
-    return origin.key in (tensor.key, _DECORATION.sub("", tensor.key)) and not _has_kernels_name(tensor)
+    """Whether the tensor has its origin's name, and not by chance.
 
-
-def _has_kernels_name(tensor: Tensor) -> bool:
-    """The engine names a rearranged result after its node, and a tensor of the user's may have that name too."""
-    kernel = tensor.producer
-    if not kernel or kernel.only_converts or tensor in tensor.scope.outputs:
+    The engine names a rearranged result after a node, and some exporters name nodes like their results.
+    """
+    if origin.key not in (tensor.key, _COPY_MARK.sub("", tensor.key)):
         return False
-    return _DECORATION.sub("", tensor.key) == _DECORATION.sub("", kernel.key)
+    kernel = tensor.producer
+    while kernel and kernel.only_converts and kernel.op_type != "Transpose" and kernel.inputs[0]:
+        kernel = kernel.inputs[0].producer
+    return not kernel or tensor in tensor.scope.outputs or _DECORATION.sub("", kernel.key) != origin.key
 
 
 def blocked_start(kernel: Node, written: Graph) -> Tensor | None:
     """The user's tensor that a kernel computed when it was moved to blocked memory."""
+    if not (named := _BLOCKED_KERNEL.fullmatch(kernel.key)):
+        return None
+    stems = named["stem"], named["shorter"]
+    if kept := next((written.tensors[stem] for stem in stems if stem in written.tensors), None):
+        return kept
+    # A Transpose had been moved past that node, which gave its result the node's name.
+    keys = [key for stem in stems for key in (stem, _DECORATION.sub("", stem))]
+    node = next((node for node in written.nodes if node.key in keys and node.outputs), None)
+    return node.outputs[0] if node else _find(written, stems[0]) or _find(written, stems[1])
+
+
+def is_blocked_in_place(kernel: Node, start: Tensor) -> bool:
+    """Whether no Transpose had been moved past a kernel when it went to blocked memory."""
     named = _BLOCKED_KERNEL.fullmatch(kernel.key)
-    return (_find(written, named["stem"]) or _find(written, named["shorter"])) if named else None
+    return named is not None and start.key in (named["stem"], named["shorter"])
 
 
 def is_blocked_scaling(kernel: Node) -> bool:
@@ -94,7 +107,7 @@ def doubtful_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Nod
         assert tensor.producer
         claims[tensor.origin].add(namesakes.get(tensor.producer, tensor.producer))
     starts = (blocked_start(kernel, written) for kernel in optimized.nodes)
-    alive = {*namesakes.values(), *(tensor.producer for tensor in (*claims, *starts) if tensor)}
+    alive = {*namesakes.values(), *(_maker(tensor) for tensor in (*claims, *starts) if tensor)}
     doubtful = set()
     for tensor in made:
         kernel, origin = tensor.producer, tensor.origin
@@ -109,6 +122,12 @@ def doubtful_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Nod
         if len(claims[origin]) > 1 or (may_hold_more and not is_summed):
             doubtful.add(tensor)
     return doubtful
+
+
+def _maker(tensor: Tensor) -> Node | None:
+    """Its producer, or the node before that if the engine drops it."""
+    node = tensor.producer
+    return _maker(node.inputs[0]) if node and node.op_type in _DROPPED_AT_LOAD and node.inputs[0] else node
 
 
 def _copies(tensor: Tensor) -> Iterator[Tensor]:
@@ -188,11 +207,8 @@ def _namesake(kernel: Node, nodes: dict[str, Node]) -> Node | None:
 
 def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node]) -> dict[Tensor, Tensor]:
     """For each tensor of the optimised graph that can be traced, the user's tensor with its values."""
-    origins = {tensor: origin for key, tensor in optimized.tensors.items() if (origin := _find(written, key))}
-    for tensor in [
-        tensor for tensor in origins if tensor.producer in namesakes and _has_kernels_name(tensor)
-    ]:
-        del origins[tensor]
+    named = {tensor: origin for key, tensor in optimized.tensors.items() if (origin := _find(written, key))}
+    origins = {tensor: origin for tensor, origin in named.items() if is_named_after(tensor, origin)}
     conversions = [(k.inputs[0], k.outputs[0]) for k in optimized.nodes if k.only_converts and k.inputs[0]]
     for before, after in conversions:
         if after in origins:
@@ -209,9 +225,14 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
                     origins.setdefault(tensor, _after(origin, "QuantizeLinear"))
                 else:
                     origins.setdefault(tensor, _end_of_fusion(kernel, _past_folding(kernel, origin, alive)))
+    for tensor, origin in named.items():
+        if not (tensor.producer and tensor.producer.only_converts):
+            origins.setdefault(tensor, origin)
     for before, after in conversions:
         if before in origins:
             origins.setdefault(after, origins[before])
+        elif after in named:
+            origins.setdefault(before, origins.setdefault(after, named[after]))
     return origins
 
 
