@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 
 from lar.graph import lineage
-from lar.graph.layout import DOMAIN as BLOCKED_DOMAIN
 from lar.graph.structure import Graph, Node, Tensor
+from lar.onnxfile.facts import BLOCKED_DOMAIN
 from lar.tensors import Array
 
 Order: TypeAlias = tuple[int, ...]
