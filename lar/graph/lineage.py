@@ -76,21 +76,26 @@ def is_named_after(tensor: Tensor, origin: Tensor) -> bool:
 
 def blocked_start(kernel: Node, written: Graph) -> Tensor | None:
     """The user's tensor that a kernel computed when it was moved to blocked memory."""
-    if not (named := _BLOCKED_KERNEL.fullmatch(kernel.key)):
+    if not (stems := _blocked_stems(kernel)):
         return None
-    stems = named["stem"], named["shorter"]
     if kept := next((written.tensors[stem] for stem in stems if stem in written.tensors), None):
         return kept
     # A Transpose had been moved past that node, which gave its result the node's name.
     keys = [key for stem in stems for key in (stem, _DECORATION.sub("", stem))]
     node = next((node for node in written.nodes if node.key in keys and node.outputs), None)
-    return node.outputs[0] if node else _find(written, stems[0]) or _find(written, stems[1])
+    return node.outputs[0] if node else next(filter(None, (_find(written, key) for key in keys)), None)
 
 
 def is_blocked_in_place(kernel: Node, start: Tensor) -> bool:
     """Whether no Transpose had been moved past a kernel when it went to blocked memory."""
+    return start.key in _blocked_stems(kernel)
+
+
+def _blocked_stems(kernel: Node) -> list[str]:
+    """What the result of a blocked kernel may have been called before."""
     named = _BLOCKED_KERNEL.fullmatch(kernel.key)
-    return named is not None and start.key in (named["stem"], named["shorter"])
+    stems = [named["stem"], named["shorter"]] if named else []
+    return [key for stem in stems for key in (stem, _COPY_MARK.sub("", stem))]
 
 
 def is_blocked_scaling(kernel: Node) -> bool:
