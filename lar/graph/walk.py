@@ -100,22 +100,15 @@ class Walk:
         self._sized: set[Hashable] = set()
         """The segments that failed with ranks alone. Resize, Scan and some functions need sizes."""
         self._fixed: Values = {}
-        self.courses: dict[tuple[Node, Trips], int | str] = {}
+        self._courses: dict[tuple[Node, Trips], int | str] = {}
         """For each If or loop that the latest walk entered, its branch or its number of trips."""
         self._intercepted: Collection[Tensor] = ()
         self._change: Change = lambda tensor, trips, value: value
 
-    def intercept(self, tensors: Collection[Tensor], change: Change) -> None:
-        """Pass these of its tensors through `change`, whose results the later nodes of their scope then read.
-
-        Call it before the first walk. The walk's tensors must be in the graph's order.
-        """
-        self._intercepted, self._change = tensors, change
-
     def steps(self, iteration: Iteration, *, keep: bool = False) -> Iterator[Step]:
         """Walk the graph on the iteration's inputs. `keep` holds on to the sessions for another walk."""
         self._update_plan(iteration, keep)
-        self.courses.clear()
+        self._courses.clear()
         live = {t: iteration.inputs[t.key] for t in self._graph.main.given if t.key in iteration.inputs}
         try:
             for segment in self._plan:
@@ -222,7 +215,7 @@ class Walk:
     ) -> Iterator[Step]:
         given = [self._value(tensor, live) if tensor else None for tensor in node.inputs]
         if node.op_type == "If":
-            branch = self.courses[node, trips] = "then_branch" if _scalar(given[0]) else "else_branch"
+            branch = self._courses[node, trips] = "then_branch" if _scalar(given[0]) else "else_branch"
             for segment in plans.get(branch, ()):
                 yield from self._take(segment, live, trips)
             return
@@ -231,13 +224,29 @@ class Walk:
         state, feed = _loop(body, given) if node.op_type == "Loop" else _scan(node, given)
         for trip in itertools.count():
             if (values := feed(trip, state)) is None:
-                self.courses[node, trips] = trip
+                self._courses[node, trips] = trip
                 return
             live.update(zip(arguments, values, strict=False))
             for segment in plans[body.attribute]:
                 yield from self._take(segment, live, (*trips, trip))
             state = [self._value(tensor, live) for tensor in carried]
             _drop(live, (tensor for tensor in (*arguments, *carried) if tensor.scope is body))
+
+
+# These two are no methods, as all of those are public.
+
+
+def intercept(walk: Walk, tensors: Collection[Tensor], change: Change) -> None:
+    """Pass these of a walk's tensors through `change`, whose results the later nodes of their scope read.
+
+    Call it before the first walk. The walk's tensors must be in the graph's order.
+    """
+    walk._intercepted, walk._change = tensors, change
+
+
+def course_of(walk: Walk, node: Node, trips: Trips) -> int | str | None:
+    """The branch that an If took in the latest walk, or a loop's number of trips. None if not known yet."""
+    return walk._courses.get((node, trips))
 
 
 Feed = Callable[[int, list[Value]], list[Value] | None]

@@ -6,8 +6,7 @@ from lar import text
 from lar.analysis.comparison.matching import Pair, View
 from lar.graph import Node, Scope, Tensor, Walk
 from lar.graph.instrument import closed_subgraph
-
-Trips = tuple[int, ...]
+from lar.graph.walk import Trips, course_of
 
 
 def trip_markers(pairs: Sequence[Pair], ignored: Container[Tensor]) -> list[Pair]:
@@ -43,7 +42,7 @@ class Divergences:
         for scope in absent.tensor.scope.chain():
             assert scope.owner
             outer = trips[: _depth(scope)]
-            course = walk.courses.get((scope.owner, outer))
+            course = course_of(walk, scope.owner, outer)
             if scope.repeats:
                 has_left = isinstance(course, int) and course <= trips[len(outer)]
             else:
@@ -75,7 +74,7 @@ class Divergences:
     def _count(walk: Walk, view: View, outer: Trips) -> int:
         owner = view.tensor.loops[len(outer)].owner
         assert owner
-        return int(walk.courses.get((owner, outer), 0))
+        return int(course_of(walk, owner, outer) or 0)
 
 
 def _body_behind(tensor: Tensor) -> Scope | None:

@@ -9,6 +9,7 @@ from lar.analysis.comparison.masks import Masked, MaskTrials, split_off_mask
 from lar.analysis.comparison.matching import Pair, Side, View, match
 from lar.analysis.reference import ReferenceModel
 from lar.graph import FetchedTensor, Scope, Tensor
+from lar.graph.walk import intercept
 from lar.iteration import Iteration
 from lar.tensors import Discrepancy, Tolerance, Value
 
@@ -121,7 +122,7 @@ class Lockstep:
         def donor(wanted: Sequence[Tensor]) -> Iterator[FetchedTensor]:
             sources: dict[Tensor, tuple[Tensor, View]] = {given[t].tensor: (t, given[t]) for t in wanted}
             walk = giver.model.walk(list(sources), giver.graph, shares=0)
-            walk.intercept(sources, lambda tensor, trips, value: value)  # One at a time, to save memory.
+            intercept(walk, sources, lambda tensor, trips, value: value)  # One at a time, to save memory.
             for tensor, trips, value in walk.fetch(their_inputs):
                 subject, view = sources[tensor]
                 yield FetchedTensor(subject, trips, view.read(value))

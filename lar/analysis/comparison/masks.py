@@ -13,6 +13,7 @@ from lar.analysis.comparison.matching import View
 from lar.backends.mdl import GraphModel
 from lar.errors import EngineError
 from lar.graph import FetchedTensor, Graph, Tensor
+from lar.graph.walk import intercept
 from lar.iteration import Iteration
 from lar.tensors import Array, Discrepancy, Tolerance, Value
 
@@ -111,8 +112,8 @@ class MaskTrials:
             return value
 
         plain, changed = (self._model.walk(wanted, self._graph, shares=0) for _ in range(2))
-        plain.intercept(views, lambda tensor, trips, value: value)  # The same cuts round the same.
-        changed.intercept(views, swap)
+        intercept(plain, views, lambda tensor, trips, value: value)  # The same cuts round the same.
+        intercept(changed, views, swap)
         try:
             for before, after in zip_longest(plain.fetch(self._iteration), changed.fetch(self._iteration)):
                 if not (before and after and is_in_step) or before[:2] != after[:2]:
