@@ -12,10 +12,10 @@ from lar.graph.folding import foldable_nodes
 from lar.graph.structure import Graph, Node, Tensor
 
 # What the engine puts around a name when it casts float16, inlines a body, or copies or moves a node.
-_DECORATION = re.compile(
-    r"^(InsertedPrecisionFreeCast_|FusedBack_|_if_(then|else)_branch_|_inlfunc_SequenceMap_)+"
-    r"|(/duplicated|_token_\d+|_pre_q|_[A-Za-z]+ExecutionProvider)+$"
-)
+_PREFIXES = r"^(InsertedPrecisionFreeCast_|FusedBack_|_if_(then|else)_branch_|_inlfunc_SequenceMap_)+"
+_DECORATION = re.compile(_PREFIXES + r"|(/duplicated|_token_\d+|_pre_q|_[A-Za-z]+ExecutionProvider)+$")
+# Those of them that mark a copy in the same layout.
+_COPY_MARK = re.compile(_PREFIXES + r"|(/duplicated(_token_\d+)?|_pre_q|_[A-Za-z]+ExecutionProvider)+$")
 # In the names of tensors between the steps of an operator that the engine split up.
 _SPLIT_MARK = "_inlfunc_"
 # A kernel on blocked memory is named after the output of the node that it began as.
@@ -26,12 +26,13 @@ _DROPPED_AT_LOAD = ("Identity", "Dropout")
 # The nodes that a Conv takes into its weights, and the mark that this leaves in their names.
 _FOLDED_INTO_CONV = ("BatchNormalization", "Mul", "Add")
 _FOLDING_MARK = re.compile("Conv(Bn|Mul|Add)Fusion_")
+_ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "Tanh", "Sigmoid", "HardSigmoid", "HardSwish")
+_FUSED_INTO_CONV = (*_FOLDED_INTO_CONV, "Sum", *_ACTIVATIONS)
 
 
 def trace_lineage(written: Graph, optimized: Graph) -> None:
     """Set each kernel's `sources` and `only_converts`, and each tensor's `origin`, name and `is_internal`."""
-    nodes = {node.key: node for node in written.nodes}
-    namesakes = {kernel: node for kernel in optimized.nodes if (node := _namesake(kernel, nodes))}
+    namesakes = find_namesakes(written, optimized)
     for kernel in optimized.nodes:
         kernel.only_converts = kernel not in namesakes and _is_conversion(kernel, written)
     kernels = [kernel for kernel in optimized.nodes if not kernel.only_converts]
@@ -52,6 +53,98 @@ def trace_lineage(written: Graph, optimized: Graph) -> None:
     for kernel in kernels:
         if not kernel.sources and (owner := kernel.scope.owner) and owner not in namesakes:
             kernel.sources = owner.sources
+
+
+def find_namesakes(written: Graph, optimized: Graph) -> dict[Node, Node]:
+    """The user's node for each kernel that is named after one."""
+    nodes = {node.key: node for node in written.nodes}
+    return {kernel: node for kernel in optimized.nodes if (node := _namesake(kernel, nodes))}
+
+
+def is_named_after(tensor: Tensor, origin: Tensor) -> bool:
+    """Whether the tensor has its origin's name, and not by chance.
+
+    The engine names a rearranged result after a node, and some exporters name nodes like their results.
+    """
+    if origin.key not in (tensor.key, _COPY_MARK.sub("", tensor.key)):
+        return False
+    kernel = tensor.producer
+    while kernel and kernel.only_converts and kernel.op_type != "Transpose" and kernel.inputs[0]:
+        kernel = kernel.inputs[0].producer
+    return not kernel or tensor in tensor.scope.outputs or _DECORATION.sub("", kernel.key) != origin.key
+
+
+def blocked_start(kernel: Node, written: Graph) -> Tensor | None:
+    """The user's tensor that a kernel computed when it was moved to blocked memory."""
+    if not (stems := _blocked_stems(kernel)):
+        return None
+    if kept := next((written.tensors[stem] for stem in stems if stem in written.tensors), None):
+        return kept
+    # A Transpose had been moved past that node, which gave its result the node's name.
+    keys = [key for stem in stems for key in (stem, _DECORATION.sub("", stem))]
+    node = next((node for node in written.nodes if node.key in keys and node.outputs), None)
+    return node.outputs[0] if node else next(filter(None, (_find(written, key) for key in keys)), None)
+
+
+def is_blocked_in_place(kernel: Node, start: Tensor) -> bool:
+    """Whether no Transpose had been moved past a kernel when it went to blocked memory."""
+    return start.key in _blocked_stems(kernel)
+
+
+def _blocked_stems(kernel: Node) -> list[str]:
+    """What the result of a blocked kernel may have been called before."""
+    named = _BLOCKED_KERNEL.fullmatch(kernel.key)
+    stems = [named["stem"], named["shorter"]] if named else []
+    return [key for stem in stems for key in (stem, _COPY_MARK.sub("", stem))]
+
+
+def is_blocked_scaling(kernel: Node) -> bool:
+    """Whether a blocked Conv began as a BatchNormalization or a Mul."""
+    is_marked = (named := _BLOCKED_KERNEL.fullmatch(kernel.key)) and named["stem"] != named["shorter"]
+    return bool(is_marked) and not any(node.op_type.endswith("Conv") for node in kernel.sources)
+
+
+def doubtful_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node]) -> set[Tensor]:
+    """The renamed tensors whose origin the kernels after them do not bear out."""
+    made = [t for kernel in optimized.nodes if not kernel.only_converts for t in kernel.outputs if t.origin]
+    claims = defaultdict(set)
+    for tensor in made:  # The copies of one node are no rivals.
+        assert tensor.producer
+        claims[tensor.origin].add(namesakes.get(tensor.producer, tensor.producer))
+    starts = (blocked_start(kernel, written) for kernel in optimized.nodes)
+    alive = {*namesakes.values(), *(_maker(tensor) for tensor in (*claims, *starts) if tensor)}
+    doubtful = set()
+    for tensor in made:
+        kernel, origin = tensor.producer, tensor.origin
+        assert kernel and origin
+        if any(is_named_after(copy, origin) for copy in _copies(tensor)):
+            continue
+        following = _after(origin, *_FUSED_INTO_CONV, past=("Transpose",))
+        may_hold_more = (
+            "Conv" in kernel.op_type and following is not origin and following.producer not in alive
+        )
+        is_summed = any(copy in user.inputs[3:] for copy in _copies(tensor) for user in copy.consumers)
+        if len(claims[origin]) > 1 or (may_hold_more and not is_summed):
+            doubtful.add(tensor)
+    return doubtful
+
+
+def _maker(tensor: Tensor) -> Node | None:
+    """Its producer, or the node before that if the engine drops it."""
+    node = tensor.producer
+    return _maker(node.inputs[0]) if node and node.op_type in _DROPPED_AT_LOAD and node.inputs[0] else node
+
+
+def _copies(tensor: Tensor) -> Iterator[Tensor]:
+    """The tensor, and all that the engine converts it into."""
+    yield tensor
+    for kernel in tensor.consumers:
+        if kernel.only_converts:
+            yield from _copies(kernel.outputs[0])
+
+
+def _find(written: Graph, key: str) -> Tensor | None:
+    return written.tensors.get(key) or written.tensors.get(_DECORATION.sub("", key))
 
 
 def _claim_nodes(
@@ -119,19 +212,15 @@ def _namesake(kernel: Node, nodes: dict[str, Node]) -> Node | None:
 
 def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node]) -> dict[Tensor, Tensor]:
     """For each tensor of the optimised graph that can be traced, the user's tensor with its values."""
-
-    def find(key: str) -> Tensor | None:
-        return written.tensors.get(key) or written.tensors.get(_DECORATION.sub("", key))
-
-    origins = {tensor: origin for key, tensor in optimized.tensors.items() if (origin := find(key))}
+    named = {tensor: origin for key, tensor in optimized.tensors.items() if (origin := _find(written, key))}
+    origins = {tensor: origin for tensor, origin in named.items() if is_named_after(tensor, origin)}
     conversions = [(k.inputs[0], k.outputs[0]) for k in optimized.nodes if k.only_converts and k.inputs[0]]
     for before, after in conversions:
         if after in origins:
             origins.setdefault(before, origins[after])
     alive = set(namesakes.values())
     for kernel in optimized.nodes:
-        named = _BLOCKED_KERNEL.fullmatch(kernel.key)
-        if named and (start := find(named["stem"]) or find(named["shorter"])):
+        if start := blocked_start(kernel, written):
             origins.setdefault(kernel.outputs[0], _end_of_fusion(kernel, start))
         elif kernel in namesakes:
             node = namesakes[kernel]
@@ -141,9 +230,14 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
                     origins.setdefault(tensor, _after(origin, "QuantizeLinear"))
                 else:
                     origins.setdefault(tensor, _end_of_fusion(kernel, _past_folding(kernel, origin, alive)))
+    for tensor, origin in named.items():
+        if not (tensor.producer and tensor.producer.only_converts):
+            origins.setdefault(tensor, origin)
     for before, after in conversions:
         if before in origins:
             origins.setdefault(after, origins[before])
+        elif after in named:
+            origins.setdefault(before, origins.setdefault(after, named[after]))
     return origins
 
 
