@@ -43,13 +43,14 @@ def test_the_finding_as_shown(cli):
     np.save("x.npy", X)
     result = cli(save(GROWS), "--range", "1e4", "--input", "x.npy")
     assert result.code == 1
-    assert result.out.splitlines()[:7] == [
+    assert result.out.splitlines()[:8] == [
         "range check failed: loud is not within ±1e+04",
         "  node    boost (Mul), iteration 0",
         "  value   50000 at [1, 1] of float32 {2,3}; 2 such elements",
         "  range   min -400, max 60000",
         "  inputs  calm: min -4, max 600",
         "          gain: min 100, max 100",
+        "  effect  harmless on these inputs: clamping it leaves the outputs within the tolerance",
         "  it spreads to echo",
     ]
     assert "5 checked in 1 pass, 0 skipped" in result.out
@@ -67,7 +68,7 @@ def test_later_offenders_with_a_cause_of_their_own_are_named(cli):
         first = Exp(x) negated = Neg(first) widened = Abs(negated) calm = Tanh(widened)
         again = Mul(calm, x) second = Exp(again) y = Tanh(second) }""")
     out = cli("model.onnx", "--range", "1e4", "--input", "[20]", "--report", "r.json").out
-    assert "1 later tensor is out of range too:\n    second\n" in out
+    assert "1 other origin goes out of range too:\n    harmless  second  from Exp_5 (Exp)\n" in out
     assert "it spreads to negated and 1 more; --report lists all" in out
     assert errors(load_json("r.json"))[0]["later"] == ["negated", "widened", "second"]
 

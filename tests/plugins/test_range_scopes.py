@@ -75,7 +75,7 @@ def test_the_place_is_spelt_out(cli):
         "then_branch of cells_scan/body/If_1 (If)",
     ]
     assert "cell: min 11, max 11" in result.out
-    assert "1 more goes out of range in later trips" in result.out
+    assert "other origin goes out of range too" in result.out
 
 
 GROWING = """g (float[1] x, int64 trips) => (float[?] y) <float step = {-1}> {

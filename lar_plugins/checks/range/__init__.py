@@ -18,6 +18,9 @@ def lar_add_flags(flags: Flags) -> None:
         parse=_limit,
         common=True,
     )
+    flags.add_switch(
+        "range_harmful", "Pass over offenders, such as masks, that leave the outputs alone when clamped."
+    )
     flags.add_value(
         "range_ignore",
         "Pass over tensors whose name has a match. May be repeated.",
@@ -36,13 +39,15 @@ def lar_add_flags(flags: Flags) -> None:
 
 def lar_create_option(flags: Flags) -> Option | None:
     if flags["range"] is None:
-        for name in ("range_ignore", "range_graph"):
+        for name in ("range_ignore", "range_graph", "range_harmful"):
             if flags.given(name):
                 raise UsageError(f"--{name} does nothing without --range")
         return None
     from lar_plugins.checks.range.check import RangeCheck
 
-    return RangeCheck(flags["range"], flags["range_ignore"], flags["range_graph"])
+    return RangeCheck(
+        flags["range"], flags["range_ignore"], flags["range_graph"], only_harmful=flags["range_harmful"]
+    )
 
 
 def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:

@@ -1,7 +1,6 @@
 """The warnings of the range check."""
 
 from lar import Finding, Run, text
-from lar_plugins.checks.range.masks import looks_like_mask
 from lar_plugins.checks.range.summary import RangeTotals, describe_limit
 
 STORED_SHOWN = 3
@@ -15,8 +14,6 @@ def warn_of_stored(run: Run, totals: RangeTotals) -> None:
         extent = totals.stored[tensor]
         values = text.number(extent.low) if extent.low == extent.high else extent
         message = f"the {tensor.kind} {tensor.label} is not {describe_limit(totals.limit)}: {values}"
-        if looks_like_mask(tensor, extent, totals.limit):
-            message += "; it looks like a mask"
         data = {"kind": tensor.kind, **extent.as_json()}
         run.add_finding(
             Finding("range", "warning", message, tensor.name, data=data), show=number < STORED_SHOWN

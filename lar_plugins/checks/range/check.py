@@ -1,49 +1,58 @@
 """The range check, stage by stage."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from lar import EngineError, Iteration, Need, Option, ReproCase, Rounds, Run
-from lar.graph import Alarm, Graph, Tensor, read_stored
+from lar import EngineError, Finding, Iteration, Need, Option, ReproCase, Rounds, Run
+from lar.graph import Tensor, read_stored
 from lar.shared import keys
-from lar.tensors import Value
-from lar_plugins.checks.range import cautions, failure, summary
-from lar_plugins.checks.range.extent import Extent, arrays_in
-from lar_plugins.checks.range.probes import CloseUp, Offence, RangeProbe
+from lar.shared.updates import LAST_UPDATE
+from lar_plugins.checks.range import advice, cautions, failure, summary
+from lar_plugins.checks.range.criteria import Criteria, backward_factors, matches
+from lar_plugins.checks.range.extent import Extent
+from lar_plugins.checks.range.harm import Effect, Judge
+from lar_plugins.checks.range.origins import Spread
+from lar_plugins.checks.range.outputs import OutputCheck, Probed
+from lar_plugins.checks.range.scan import RangeScan
 
 
 class RangeCheck(Option):
     flavours = ("mdl",)
     executor_needs = (Need.WHOLE_GRAPH,)
 
-    def __init__(self, limit: float, ignore: Sequence[re.Pattern[str]], which_graph: str) -> None:
+    def __init__(
+        self, limit: float, ignore: Sequence[re.Pattern[str]], which_graph: str, *, only_harmful: bool
+    ) -> None:
         self._limit, self._ignore, self._which_graph = limit, ignore, which_graph
-        self._state_name = f"--range {limit:g} on the {which_graph} graph"
+        self._only_harmful = only_harmful
+        self._state_name = f"--range {limit:g}{' --range_harmful' * only_harmful} on the {which_graph} graph"
         """What was checked with another limit does not count."""
         self._totals: summary.RangeTotals | None = None
+        self._awaited: dict[int, Probed] = {}
+        """By index, until their timed iterations end."""
+        self._untimed: list[Probed] = []
+        self._reported: dict[int, frozenset[str]] = {}
+        """For each input set, the offenders that need no second finding when it comes round again."""
+        self._held: tuple[Finding, Mapping[Tensor, Extent]] | None = None
 
     def lar_before_compile(self, run: Run) -> None:
-        self._model = model = run.graph_model
-        self._graph = model.optimized_graph if self._which_graph == "optimized" else model.graph
-        self._start_watching(by_rows=run.engine.threads != 1)
-        self._rounds = Rounds(every_iteration=self._graph.is_random)
-        ignored = {
-            tensor
-            for tensor in self._graph.tensors.values()
-            if any(pattern.search(tensor.name) or pattern.search(tensor.label) for pattern in self._ignore)
-        }
+        model = run.graph_model
+        self._graph = graph = model.optimized_graph if self._which_graph == "optimized" else model.graph
+        self._criteria = Criteria(self._limit, self._ignore, backward_factors(model.graph))
+        ignored = self._criteria.ignored(graph)
         for pattern in self._ignore:
-            if not any(pattern.search(tensor.name) or pattern.search(tensor.label) for tensor in ignored):
+            if not any(matches(pattern, tensor) for tensor in ignored):
                 run.note(f"--range_ignore {pattern.pattern} matches no tensor")
-        # A count or a square on the way to a gradient may be large. If it does harm, the gradient shows that.
-        factors = self._factors = _backward_factors(model.graph)
-        ignored |= {tensor for tensor in self._graph.tensors.values() if (tensor.origin or tensor) in factors}
-        self._totals = summary.RangeTotals(self._graph, self._limit, self._which_graph, self._watch, ignored)
+        self._scan = RangeScan(model, graph, self._limit, ignored)
+        self._rounds = Rounds(every_iteration=graph.is_random)
+        self._judge = Judge(graph, self._limit, ignored, is_patient=self._only_harmful)
+        run.cleanup.callback(self._judge.release)
+        self._outputs = OutputCheck(model, graph, self._criteria)
+        self._totals = summary.RangeTotals(
+            graph, self._limit, self._which_graph, self._only_harmful, self._scan.watch, ignored
+        )
         run.stash[keys.TENSOR_REMARKS].append(lambda: self._totals.remarks() if self._totals else {})
 
     def lar_after_outspec(self, run: Run) -> None:
@@ -53,13 +62,37 @@ class RangeCheck(Option):
             if tensor.is_fixed and tensor.is_float and tensor.key not in overridden:
                 self._totals.stored[tensor] = Extent.of(read_stored(tensor))
         cautions.warn_of_stored(run, self._totals)
-        run.warn_of_skipped("range", self._watch.skipped.items())
+        run.warn_of_skipped("range", self._scan.watch.skipped.items())
 
     def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
+        if earlier_call := self._awaited.pop(iteration.index, None):
+            self._check_outputs(run, earlier_call)
         for due in self._rounds.due(run, iteration):
-            self._check(run, due)
+            probed = Probed(due, self._check(run, due), run.progress.call_label)
+            if due is iteration:
+                self._awaited[due.index] = probed
+            else:
+                self._untimed.append(probed)
             if not self._rounds.expects_more:
-                self._watch.rest()
+                self._scan.watch.rest()
+                self._judge.release()
+
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        number = iteration.index % len(run.inputs.sets)
+        probed = self._awaited.pop(iteration.index, None)
+        if probed:
+            self._reported[number] = self._check_outputs(run, probed)
+        if not probed or probed.iteration.outputs is not iteration.outputs:
+            last = Iteration(iteration.index, dict(iteration.model_inputs[-1]), iteration.outputs)
+            self._reported[number] = self._check_outputs(
+                run, Probed(last, self._reported.get(number, frozenset()))
+            )
+        # These have waited for the timed session, so that it need not share memory with the probed one.
+        while self._untimed and iteration.index == run.iterations - 1 and not run.stopped:
+            due, reported, _ = self._untimed.pop(0)
+            self._check_outputs(
+                run, Probed(replace(due, outputs=run.model.outputs_for(due.inputs)), reported)
+            )
 
     def lar_save_state(self) -> Mapping[str, Any]:
         assert self._totals
@@ -67,7 +100,10 @@ class RangeCheck(Option):
 
     def lar_restore_state(self, states: Mapping[str, Any]) -> None:
         assert self._totals
-        self._totals = replace(self._totals, measured={}, passes=0, offenders=set())
+        self._totals = replace(
+            self._totals, measured={}, passes=0, offenders=set(), origins={}, has_failed=False
+        )
+        self._awaited.clear()
         self.lar_merge_state(states)
 
     def lar_merge_state(self, states: Mapping[str, Any]) -> None:
@@ -75,105 +111,102 @@ class RangeCheck(Option):
         self._totals.merge(states[self._state_name])
 
     def lar_after_run(self, run: Run) -> None:
-        if self._totals:
-            run.report["range"] = self._totals.as_json()
-            run.console.show(*summary.render(run.report["range"]))
+        if not self._totals:
+            return
+        self._judge.release()
+        if self._held and not self._totals.has_failed:
+            self._fail_on_outputs(run, *self._held)
+        if not run.has_failed:
+            self._check_last_update(run)
+        run.report["range"] = self._totals.as_json()
+        run.console.show(*summary.render(run.report["range"]))
 
-    def _start_watching(self, *, by_rows: bool, end: float = math.inf) -> None:
-        self._probe = RangeProbe(self._limit, by_rows=by_rows, end=end)
-        self._watch = self._model.watch(self._probe, self._graph)
-
-    def _check(self, run: Run, iteration: Iteration) -> None:
+    def _check(self, run: Run, iteration: Iteration) -> frozenset[str]:
+        """Probe the graph, and return the names of the offenders if that gave a finding."""
         try:
-            self._judge(run, self._find_offenders(iteration), iteration)
+            spread = self._measure(iteration)
         except EngineError as error:
             # A NaN that becomes an index or a shape fails a later node. Look at all before that node.
             broken = next((node for node in self._graph.main.nodes if node.key in error.nodes), None)
             if broken:
-                self._watch.rest()
-                self._start_watching(by_rows=False, end=broken.position)
-                is_healthy = self._judge(run, self._find_offenders(iteration), iteration)
-                verdict = "nothing" if is_healthy else "the likely cause, above,"
+                self._scan.restart(end=broken.position)
+                spread = self._measure(iteration)
+                unknown = Effect(None, f"the model fails at {broken.name}, so it has no outputs to compare")
+                self._report(run, iteration, spread, dict.fromkeys(spread.origins, unknown))
+                verdict = "the likely cause, above," if spread.alarms else "nothing"
                 error.details.append(
                     f"The range check found {verdict} before {broken.name}, and ended there."
                 )
             raise
+        if not spread.alarms:
+            return frozenset()
+        if not (self._rounds.expects_more and (run.keep_going or self._only_harmful)):
+            self._scan.watch.rest()
+        effects = self._judge.judge(run, iteration.inputs, spread, self._scan.extents)
+        has_failed = self._report(run, iteration, spread, effects)
+        return frozenset(tensor.name for tensor in spread.alarms if has_failed)
 
-    def _judge(self, run: Run, offenders: Sequence[Alarm], iteration: Iteration) -> bool:
-        """Return whether all is in range."""
-        if offenders:
-            assert self._totals
-            if not run.keep_going:
-                self._watch.rest()
-            tensor, _, trips = offenders[0]
-            # Random operators draw the same numbers again in a fresh session's run of the same number.
-            passes = self._watch.passes if self._graph.is_random else 1
-            offence = self._examine(tensor, iteration, passes)
-            flags = run.flags.as_given("range", "range_ignore", "range_graph")
-            if excused := self._large_factors():
-                flags["range_ignore"] = [*flags.get("range_ignore", ()), f"^({'|'.join(excused)})$"]
-            written = tensor.origin if self._which_graph == "optimized" else tensor
-            repro_case = ReproCase(written, trips, iteration, flags, passes) if written else None
-            finding = failure.describe(self._totals, offenders, offence, iteration.index)
-            run.add_finding(replace(finding, repro_case=repro_case))
-        return not offenders
-
-    def _large_factors(self) -> list[str]:
-        """As patterns: a case that is cut out of a training step no longer knows them for factors."""
+    def _measure(self, iteration: Iteration) -> Spread:
         assert self._totals
-        large = (t.origin or t for t, extent in self._totals.latest.items() if not extent.within(self._limit))
-        return [re.escape(tensor.key) for tensor in large if tensor in self._factors]
+        spread = Spread.of(self._scan.find_offenders(iteration))
+        self._totals.add_pass(self._scan.extents)
+        self._totals.offenders.update(tensor.key for tensor in spread.alarms)
+        return spread
 
-    def _find_offenders(self, iteration: Iteration) -> list[Alarm]:
-        """In order of execution."""
+    def _report(
+        self, run: Run, iteration: Iteration, spread: Spread, effects: Mapping[Tensor, Effect]
+    ) -> bool:
+        """Record the effects, and return whether they fail the check."""
         assert self._totals
-        inputs = {
-            tensor: Extent.of(arrays_in(iteration.inputs[tensor.key]))
-            for tensor in self._graph.main.given
-            if tensor.key in iteration.inputs and summary.holds_floats(tensor)
+        scan = self._scan
+        self._totals.add_origins(spread, effects, iteration.index)
+        blamed = (
+            self._judge.first_to_blame(spread, effects) if self._only_harmful else next(iter(effects), None)
+        )
+        if blamed is None:
+            return False
+        self._totals.has_failed = True
+        if not run.keep_going:
+            scan.watch.rest()
+            self._judge.release()
+        finding = failure.describe(scan, spread, effects, blamed, iteration)
+        lines = [] if self._only_harmful else advice.advise(spread, effects)
+        flags = self._criteria.flags(run, scan, spread, blamed)
+        written = blamed.origin if scan.is_optimized else blamed
+        case = written and ReproCase(written, spread.alarms[blamed].trips, iteration, flags, scan.replays)
+        run.add_finding(replace(finding, details=[*finding.details, *lines], repro_case=case))
+        return True
+
+    def _check_outputs(self, run: Run, probed: Probed) -> frozenset[str]:
+        """Return the names of all the offenders that findings have told of for these inputs."""
+        iteration, reported, label = probed
+        wrong = {
+            t: extent for t, extent in self._outputs.offenders(iteration.outputs) if t.name not in reported
         }
-        readings = self._watch.read(iteration)
-        if self._probe.is_doubtful(readings):
-            self._watch.rest()
-            self._start_watching(by_rows=False)
-            readings = self._watch.read(iteration)
-        self._totals.add_pass(inputs | RangeProbe.extents(readings))
-        alarms = [
-            Alarm(tensor, -1, ()) for tensor, extent in inputs.items() if not extent.within(self._limit)
-        ]
-        offenders = [
-            alarm for alarm in (*alarms, *readings.alarms) if alarm.tensor not in self._totals.ignored
-        ]
-        self._totals.offenders.update(alarm.tensor.key for alarm in offenders)
-        return offenders
+        if not wrong or self._held:
+            return reported
+        finding = self._outputs.describe(run, iteration, next(iter(wrong)))
+        # Only a probe's draws can be replayed, so its finding is worth waiting for, if the run ends here.
+        can_wait = not (run.progress.is_on_worker or run.progress.checkpoint_interval or label)
+        if self._graph.is_random and can_wait:
+            self._held = finding, wrong
+            return reported
+        current, run.progress.call_label = run.progress.call_label, label
+        self._fail_on_outputs(run, finding, wrong)
+        run.progress.call_label = current
+        return reported | {tensor.name for tensor in wrong}
 
-    def _examine(self, tensor: Tensor, iteration: Iteration, passes: int) -> Offence | None:
-        if tensor.producer is None:
-            return _examine_input(iteration.inputs[tensor.key], self._limit)
-        close_up = CloseUp(tensor, self._limit)
-        watch = self._model.watch(close_up, self._graph)
-        try:
-            for _ in range(passes):
-                readings = watch.read(Iteration(iteration.index, iteration.inputs))
-        except EngineError:  # For want of memory, say. The finding stands without the detail.
-            return None
-        finally:
-            watch.rest()
-        return close_up.offence(readings)
+    def _check_last_update(self, run: Run) -> None:
+        weights = run.stash[LAST_UPDATE]()
+        if wrong := dict(self._outputs.offenders(weights)):
+            first, why = (
+                next(iter(wrong)),
+                "That is the last, incomplete update, which the saved model would hold.",
+            )
+            finding = failure.describe_output(first, weights[first.key], self._limit, why)
+            self._fail_on_outputs(run, replace(finding, iteration=run.progress.next_iteration - 1), wrong)
 
-
-def _examine_input(value: Value, limit: float) -> Offence:
-    array = next(array for array in arrays_in(value) if not Extent.of([array]).within(limit))
-    offends = ~(np.abs(array.astype(np.float64)) < limit)
-    index = tuple(map(int, np.unravel_index(offends.argmax(), array.shape)))
-    return Offence(float(array[index]), index, array.shape, int(offends.sum()), {})
-
-
-def _backward_factors(graph: Graph) -> set[Tensor]:
-    """In a training step, what the backward nodes compute from the forward pass alone: no gradients."""
-    backward = [node for node in graph.main.nodes if node.meta[keys.PHASE] == "backward"]
-    gradients = {tensor for seed in backward[:1] for tensor in seed.outputs}
-    for node in backward:
-        if not gradients.isdisjoint(node.inputs):
-            gradients.update(tensor for tensor in node.outputs if tensor.is_float)
-    return {tensor for node in backward for tensor in node.outputs} - gradients
+    def _fail_on_outputs(self, run: Run, finding: Finding, wrong: Mapping[Tensor, Extent]) -> None:
+        assert self._totals
+        self._totals.add_wrong_outputs(wrong)
+        run.add_finding(finding)

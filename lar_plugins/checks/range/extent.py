@@ -9,7 +9,7 @@ import numpy as np
 
 from lar import text
 from lar.graph import Tensor
-from lar.tensors import Array, Value
+from lar.tensors import DTYPES, Array, Value
 
 
 class Extent(NamedTuple):
@@ -53,7 +53,7 @@ class Extent(NamedTuple):
 
 
 def arrays_in(value: Value) -> Iterator[Array]:
-    """The tensors of an input, which may be a sequence or a map."""
+    """The tensors of an input or an output, which may be a sequence or a map."""
     if isinstance(value, list):
         for item in value:
             yield from arrays_in(item)
@@ -61,12 +61,24 @@ def arrays_in(value: Value) -> Iterator[Array]:
         yield np.array(list(value.values())) if isinstance(value, dict) else value
 
 
+def float_arrays_in(value: Value) -> Iterator[Array]:
+    for array in arrays_in(value):
+        dtype = None if array.dtype.kind == "f" else DTYPES.get(array.dtype.name)
+        if array.dtype.kind == "f" or (dtype and dtype.kind == "float"):
+            yield array
+
+
+def holds_floats(tensor: Tensor) -> bool:
+    """Sequences, maps and optionals of floats count too."""
+    return bool(tensor.type and tensor.type.dtype and tensor.type.dtype.kind == "float")
+
+
 # On CPU, chains of float16 operators run in float32, and a probe sees that wider value: 90000 where
 # the tensor is inf. So readings are rounded afterwards, and limits are moved to where rounding tips.
 
 
 def as_stored(tensor: Tensor, value: float) -> float:
-    if not _is_half(tensor):
+    if not is_half(tensor):
         return value
     with np.errstate(over="ignore"):
         return float(np.float16(value))
@@ -74,10 +86,10 @@ def as_stored(tensor: Tensor, value: float) -> float:
 
 def unrounded_limit(tensor: Tensor, limit: float) -> float:
     """The least magnitude that is out of range once it is stored in the tensor's type."""
-    return _tipping_point(limit) if _is_half(tensor) else limit
+    return _tipping_point(limit) if is_half(tensor) else limit
 
 
-def _is_half(tensor: Tensor) -> bool:
+def is_half(tensor: Tensor) -> bool:
     """In the optimised graph, a float32 kernel's output is float16 once the engine casts it."""
     casts = (node.outputs[0] for node in tensor.consumers if node.only_converts)
     return any(form.dtype and form.dtype.name == "float16" for form in (tensor, *casts))

@@ -1,65 +1,90 @@
 """The finding of a failed range check: what happened, where, and what to try."""
 
 import math
-import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lar import Finding, text
-from lar.graph import Alarm, Node, Tensor
+from lar import Finding, Iteration, text
+from lar.graph import Alarm, Node, Tensor, read_stored
 from lar.shared import keys
-from lar_plugins.checks.range.extent import Extent
-from lar_plugins.checks.range.masks import ignore_pattern, looks_like_mask
-from lar_plugins.checks.range.probes import Offence
-from lar_plugins.checks.range.summary import RangeTotals, describe_limit
-
-LATER_SHOWN = 5
+from lar.tensors import Value
+from lar_plugins.checks.range import summary
+from lar_plugins.checks.range.extent import Extent, float_arrays_in
+from lar_plugins.checks.range.harm import Effect
+from lar_plugins.checks.range.origins import Spread, sources, users_node
+from lar_plugins.checks.range.probes import Offence, find_offence
+from lar_plugins.checks.range.scan import RangeScan
 
 
 @dataclass(frozen=True)
 class RangeFailure:
     first: Alarm
-    later: Sequence[Alarm]
-    iteration: int
     extent: Extent
     offence: Offence | None
     node: Node | None
-    """In the user's file. None for an input."""
-    kernel: Node | None
+    """In the user's file. None for an input or a weight."""
+    kernel: Node | None = None
     """In the optimised graph, if that is what was checked."""
-    causes: Sequence[Tensor]
-    masks: Sequence[Tensor]
+    causes: Sequence[Tensor] = ()
+    later: Sequence[Tensor] = ()
 
 
 def describe(
-    totals: RangeTotals, offenders: Sequence[Alarm], offence: Offence | None, iteration: int
+    scan: RangeScan, spread: Spread, effects: Mapping[Tensor, Effect], blamed: Tensor, iteration: Iteration
 ) -> Finding:
-    tensor = offenders[0].tensor
-    node = _users_node(tensor)
+    """Tell of one origin in full, and of each other one that has an effect."""
+    order = list(spread.alarms)
+    stored = (t for t in sources(blamed.producer) if t.is_fixed and t.is_float and t not in scan.extents)
+    failure = RangeFailure(
+        first=spread.alarms[blamed],
+        extent=scan.extents[blamed],
+        offence=scan.examine(blamed, iteration),
+        node=users_node(blamed),
+        kernel=blamed.producer if scan.is_optimized else None,
+        causes=[tensor for tensor in stored if not Extent.of(read_stored(tensor)).within(scan.limit)],
+        later=order[order.index(blamed) + 1 :],
+    )
+    origins = summary.describe_origins(spread, effects, iteration.index)
+    rows, own = _render(failure, f", iteration {iteration.index}"), effects.get(blamed)
+    if own:
+        rows.append(("effect", f"{own.word} on these inputs: {own.reason}"))
+    lines = text.table(rows, indent=0)
+    if reached := [tensor.label for tensor in spread.reached_from(blamed)]:
+        lines.append(
+            f"it spreads to {text.listing(reached, 1)}" + "; --report lists all" * (len(reached) > 1)
+        )
+    if others := [entry for key, entry in origins.items() if key != blamed.key]:
+        lines.append(f"{text.count(len(others), 'other origin goes', 'other origins go')} out of range too:")
+        lines += summary.render_origins(others)
+    data = {"harmless": own and own.harmless, "origins": list(origins.values())}
+    return _finding(failure, scan.limit, lines, data, iteration.index)
+
+
+def describe_output(output: Tensor, value: Value, limit: float, why: str) -> Finding:
+    """Tell of an output of which only the value is known."""
+    extent, offence = Extent.of(float_arrays_in(value)), find_offence(value, limit)
+    failure = RangeFailure(Alarm(output, -1, ()), extent, offence, output.producer)
+    lines = [*text.table(_render(failure, ""), indent=0), why]
+    return _finding(failure, limit, lines, {"harmless": False, "origins": [], "output": output.name}, None)
+
+
+def _finding(
+    failure: RangeFailure, limit: float, lines: Sequence[str], data: Mapping[str, Any], iteration: int | None
+) -> Finding:
+    tensor, node = failure.first.tensor, failure.node
     # A gradient belongs to the node of the user's file that it goes back through.
     owner = (node.meta[keys.SERVES] or node) if node else None
-    failure = RangeFailure(
-        first=offenders[0],
-        later=offenders[1:],
-        iteration=iteration,
-        extent=totals.latest[tensor],
-        offence=offence,
-        node=node,
-        kernel=tensor.producer if totals.which_graph == "optimized" else None,
-        causes=list(filter(totals.is_stored_offender, _sources(tensor.producer))),
-        masks=[t for t, _, _ in offenders if looks_like_mask(t, totals.latest[t], totals.limit)],
-    )
     return Finding(
         check="range",
         severity="error",
-        message=f"{_subject(tensor, node)} is not {describe_limit(totals.limit)}",
+        message=f"{_subject(tensor, node)} is not {summary.describe_limit(limit)}",
         tensor=tensor.name,
         node=owner.name if owner else None,
         op_type=owner.op_type if owner else None,
         iteration=iteration,
-        details=_render(failure),
-        data=_as_json(failure),
+        details=lines,
+        data={**_as_json(failure), **data},
     )
 
 
@@ -78,7 +103,7 @@ def _as_json(failure: RangeFailure) -> dict[str, Any]:
         "dtype": tensor.type and tensor.type.type_name,
         **failure.extent.as_json(),
         "likely_cause": failure.causes[0].name if failure.causes else None,
-        "later": [alarm.tensor.name for alarm in failure.later],
+        "later": [later.name for later in failure.later],
     }
     if offence := failure.offence:
         inputs = [{"name": source.name, **extent.as_json()} for source, extent in offence.inputs.items()]
@@ -90,13 +115,14 @@ def _as_json(failure: RangeFailure) -> dict[str, Any]:
     return data
 
 
-def _render(failure: RangeFailure) -> list[str]:
+def _render(failure: RangeFailure, when: str) -> list[tuple[str, str]]:
     (tensor, _, trips), node, kernel = failure.first, failure.node, failure.kernel
-    maker = f"{node.name} ({node.op_type})" if node else "none: it is an input of the model"
+    given = "an input" if tensor.kind == "input" or when else "a weight"
+    maker = f"{node.name} ({node.op_type})" if node else f"none: it is {given} of the model"
     if node and (served := node.meta[keys.SERVES]):
         part = "gradient of" if node.meta[keys.PHASE] == "backward" else "update of a weight of"
         maker = f"the {node.op_type} in the {part} {served.name} ({served.op_type})"
-    rows = [("node", f"{maker}, iteration {failure.iteration}")]
+    rows = [("node", maker + when)]
     if kernel:
         rows.append(("kernel", kernel.describe_kernel()))
     rows += text.labelled("in", tensor.place(trips))
@@ -104,23 +130,17 @@ def _render(failure: RangeFailure) -> list[str]:
         rows.append(("value", _render_value(tensor, failure.offence)))
         if not math.isnan(failure.extent.low):
             rows.append(("range", str(failure.extent)))
-        rows += text.labelled("inputs", _render_inputs(tensor, failure.offence))
+        rows += text.labelled("inputs", _render_inputs(tensor, failure.offence) if when else ())
     else:
         rows.append(("value", f"{failure.extent}; a second run could not locate the element"))
     causes = (f"likely the {cause.kind} {cause.label}, which is out of range" for cause in failure.causes)
-    rows += text.labelled("cause", causes)
-
-    lines = [*text.table(rows, indent=0), *_render_later(failure.first, failure.later)]
-    if tensor in failure.masks:
-        pattern = shlex.quote(ignore_pattern(failure.masks))
-        lines.append(f"This looks like a mask. If it is one, add --range_ignore {pattern}")
-    return lines
+    return rows + text.labelled("cause", causes)
 
 
 def _render_value(tensor: Tensor, offence: Offence) -> str:
-    assert tensor.type and tensor.type.dtype
     where = f"at {list(offence.index)} of" if offence.shape else "in"
-    whole = f"{tensor.type.dtype.name} {text.shape(offence.shape)}"
+    dtype = tensor.type and tensor.type.dtype
+    whole = f"{dtype.name if dtype else 'a tensor'} {text.shape(offence.shape)}"
     if tensor.is_blocked:
         whole += " in the engine's blocked layout"
     return f"{text.number(offence.value)} {where} {whole}; {text.count(offence.count, 'such element')}"
@@ -132,55 +152,3 @@ def _render_inputs(tensor: Tensor, offence: Offence) -> list[str]:
     if unmeasured := [source.label for source in inputs if source not in offence.inputs]:
         lines.append(f"not measured: {text.listing(unmeasured, 3)}")
     return lines
-
-
-def _render_later(first: Alarm, later: Sequence[Alarm]) -> list[str]:
-    """Name those that go wrong by themselves. One NaN can spread to thousands, which are only counted."""
-    wrong = {alarm.tensor for alarm in (first, *later)}
-    first_trips = dict(zip(first.tensor.loops, first.trips, strict=True))
-    own, spread, other_trips = [], [], []
-    for tensor, _, trips in later:
-        if any(first_trips.get(loop, trip) != trip for loop, trip in zip(tensor.loops, trips, strict=True)):
-            other_trips.append(tensor.label)
-        elif any(source in wrong for source in _sources(tensor.producer)):
-            spread.append(tensor.label)
-        else:
-            own.append(tensor.label)
-    lines = []
-    if own:
-        lines.append(f"{text.count(len(own), 'later tensor is', 'later tensors are')} out of range too:")
-        lines += [f"  {label}" for label in own[:LATER_SHOWN]]
-        if len(own) > LATER_SHOWN:
-            lines.append(f"  and {len(own) - LATER_SHOWN:,} more")
-    if spread:
-        lines.append(f"it spreads to {text.listing(spread, 1)}")
-    if other_trips:
-        lines.append(f"{text.count(len(other_trips), 'more goes', 'more go')} out of range in later trips")
-    if len(own) > LATER_SHOWN or len(spread) > 1 or other_trips:
-        lines[-1] += "; --report lists all"
-    return lines
-
-
-def _sources(node: Node | None) -> list[Tensor]:
-    """What a node's outputs are made of: its inputs, and what its subgraphs return."""
-    if node is None:
-        return []
-    returned = (tensor for body in node.bodies for tensor in body.outputs)
-    return list(dict.fromkeys(_handed_in(source) for source in (*node.inputs, *returned) if source))
-
-
-def _handed_in(tensor: Tensor) -> Tensor:
-    """For an argument of a Loop's or a Scan's body, what its node was given for it."""
-    owner = tensor.scope.owner
-    if tensor.kind == "argument" and owner:
-        position = tensor.scope.given.index(tensor)
-        if position < len(owner.inputs) and (outer := owner.inputs[position]):
-            return _handed_in(outer)
-    return tensor
-
-
-def _users_node(tensor: Tensor) -> Node | None:
-    """The node of the user's file that computes the tensor, also when a fused kernel stands in for it."""
-    kernel = tensor.producer
-    sources = kernel.sources if kernel else ()
-    return next((node for node in sources if any(made.name == tensor.name for made in node.outputs)), kernel)

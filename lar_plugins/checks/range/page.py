@@ -27,6 +27,13 @@ def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
         f"{len(results['skipped']):,} skipped, {results['ignored']:,} ignored "
         f"and {len(results['not_run']):,} in subgraphs that did not run."
     )
+    if origins := results.get("origins"):
+        words = {True: "harmless", None: "undecided", False: "harmful"}
+        effects = [
+            (e["name"], e["node"] or "input", words[e["harmless"]], e["reason"], len(e["spreads_to"]))
+            for e in origins
+        ]
+        yield Table(["tensor", "node", "effect", "reason", "spreads to"], effects, "Origins")
     if tensors:
         yield _chart(tensors, limit)
         largest = sorted(enumerate(tensors), key=lambda pair: -_size(pair[1]))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lar.graph import Builder, Merge, Probe, Readings, Ref, Tensor
-from lar_plugins.checks.range.extent import Extent, as_stored, unrounded_limit
+from lar.tensors import Value
+from lar_plugins.checks.range.extent import Extent, as_stored, float_arrays_in, unrounded_limit
 
 # Their output is the memory of their input, under another shape.
 VIEWS = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))
@@ -102,6 +103,14 @@ class Offence:
     shape: tuple[int, ...]
     count: int
     inputs: Mapping[Tensor, Extent]
+
+
+def find_offence(value: Value, limit: float) -> Offence:
+    """In a value that is at hand, and out of range."""
+    array = next(array for array in float_arrays_in(value) if not Extent.of([array]).within(limit))
+    offends = ~(np.abs(array.astype(np.float64)) < limit)
+    index = tuple(map(int, np.unravel_index(offends.argmax(), array.shape)))
+    return Offence(float(array[index]), index, array.shape, int(offends.sum()), {})
 
 
 class CloseUp(Probe):

@@ -1,7 +1,7 @@
 """What the range check has seen over the whole run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +11,13 @@ from lar import text
 from lar.graph import Graph, Tensor, Watch
 from lar.shared.results import TensorRemark
 from lar_plugins.checks.range.extent import Extent
+from lar_plugins.checks.range.harm import Effect
+from lar_plugins.checks.range.origins import Spread, unconverted, users_node
 
 LARGEST_SHOWN = 3
+ORIGINS_SHOWN = 5
+
+Origin = Mapping[str, Any]
 
 
 @dataclass
@@ -20,28 +25,55 @@ class RangeTotals:
     graph: Graph
     limit: float
     which_graph: str
+    only_harmful: bool
     watch: Watch
     ignored: set[Tensor]
     stored: dict[Tensor, Extent] = field(default_factory=dict)
     """Weights and constants."""
     measured: dict[Tensor, Extent] = field(default_factory=dict)
     """Inputs and computed tensors."""
-    latest: Mapping[Tensor, Extent] = field(default_factory=dict)
-    """The same in the last pass alone, which is what a finding is about."""
     passes: int = 0
     offenders: set[str] = field(default_factory=set)
     """Their keys."""
+    origins: dict[str, Origin] = field(default_factory=dict)
+    """By key, as the report has them. Each is from the first pass in which it had its gravest effect."""
+    has_failed: bool = False
 
     def add_pass(self, extents: Mapping[Tensor, Extent]) -> None:
-        self.passes, self.latest = self.passes + 1, extents
+        self.passes += 1
+        self._widen(extents)
+
+    def add_origins(self, spread: Spread, effects: Mapping[Tensor, Effect], iteration: int) -> None:
+        self._keep_gravest(describe_origins(spread, effects, iteration))
+
+    def add_wrong_outputs(self, extents: Mapping[Tensor, Extent]) -> None:
+        """They are tensors of the graph as written, with the values that no probe has seen."""
+        own = {unconverted(self.graph.tensors.get(t.key, t)): extent for t, extent in extents.items()}
+        self._widen(own)
+        self.offenders.update(tensor.key for tensor in own)
+        self.has_failed = True
+
+    def _widen(self, extents: Mapping[Tensor, Extent]) -> None:
         for tensor, extent in extents.items():
             known = self.measured.get(tensor)
             self.measured[tensor] = extent if known is None else known.union(extent)
 
+    def _keep_gravest(self, origins: Mapping[str, Origin]) -> None:
+        for key, origin in origins.items():
+            if key not in self.origins or _effect(origin).gravity > _effect(self.origins[key]).gravity:
+                self.origins[key] = origin
+
     def state(self) -> dict[str, Any]:
         ends = np.array(list(self.measured.values()), np.float64)
         keys = [tensor.key for tensor in self.measured]
-        return {"tensors": keys, "extents": ends, "passes": self.passes, "offenders": sorted(self.offenders)}
+        return {
+            "tensors": keys,
+            "extents": ends,
+            "passes": self.passes,
+            "offenders": sorted(self.offenders),
+            "origins": list(self.origins.items()),
+            "has_failed": self.has_failed,
+        }
 
     def merge(self, state: Mapping[str, Any]) -> None:
         pairs = zip(state["tensors"], state["extents"].tolist(), strict=True)
@@ -51,6 +83,8 @@ class RangeTotals:
         )
         self.passes += state["passes"] - 1
         self.offenders.update(state["offenders"])
+        self._keep_gravest(dict(state.get("origins", ())))
+        self.has_failed |= state.get("has_failed", bool(state["offenders"]))
 
     def is_stored_offender(self, tensor: Tensor) -> bool:
         return tensor in self.stored and not self.stored[tensor].within(self.limit)
@@ -59,18 +93,22 @@ class RangeTotals:
         def ends(extent: Extent) -> str:
             return " to ".join(dict.fromkeys(f"{end:.5g}" for end in extent)).replace("nan", "NaN")
 
+        has_passed = self.only_harmful and not self.has_failed
+        excused = self.measured.keys() if has_passed else self.ignored
         return {
-            tensor: TensorRemark(tensor in self.ignored or extent.within(self.limit), ends(extent))
+            tensor: TensorRemark(tensor in excused or extent.within(self.limit), ends(extent))
             for tensor, extent in self.measured.items()
             if not extent.is_empty
         }
 
     def as_json(self) -> dict[str, Any]:
+        inputs = {info.name for info in self.graph.main.proto.input}
+
         def entries(extents: Mapping[Tensor, Extent]) -> list[dict[str, Any]]:
             return [
                 {
                     **identify(tensor),
-                    "kind": "input" if tensor in self.measured and not tensor.producer else tensor.kind,
+                    "kind": "input" if tensor in self.measured and tensor.key in inputs else tensor.kind,
                     "dtype": tensor.type and tensor.type.type_name,
                     **extents[tensor].as_json(),
                     "ignored": tensor in self.ignored,
@@ -81,22 +119,20 @@ class RangeTotals:
 
         idle = self.watch.tensors - self.measured.keys() if self.passes else set()
         return {
+            "passed": not self.has_failed,
             "limit": self.limit,
+            "only_harmful": self.only_harmful,
             "graph": self.which_graph,
             "passes": self.passes,
             "checked": len(self.measured.keys() - self.ignored),
             "ignored": len(self.measured.keys() & self.ignored),
             "out_of_range": len(self.offenders),
+            "origins": list(self.origins.values()),
             "skipped": [{**identify(tensor), "reason": why} for tensor, why in self.watch.skipped.items()],
             "not_run": [identify(tensor) for tensor in self.graph.tensors.values() if tensor in idle],
             "tensors": entries(self.measured),
             "constants": entries(self.stored),
         }
-
-
-def holds_floats(tensor: Tensor) -> bool:
-    """Sequences, maps and optionals of floats count too."""
-    return bool(tensor.type and tensor.type.dtype and tensor.type.dtype.kind == "float")
 
 
 def identify(tensor: Tensor) -> dict[str, Any]:
@@ -107,6 +143,46 @@ def identify(tensor: Tensor) -> dict[str, Any]:
         "op_type": node and node.op_type,
         "scope": tensor.place(),
     }
+
+
+def describe_origins(spread: Spread, effects: Mapping[Tensor, Effect], iteration: int) -> dict[str, Origin]:
+    """Return the origins for the report, by key. What several spread to is listed under the gravest."""
+
+    def named(tensor: Tensor) -> dict[str, Any]:
+        node = users_node(tensor)
+        return identify(tensor) | {"node": node and node.name, "op_type": node and node.op_type}
+
+    reached: dict[Tensor, list[dict[str, Any]]] = {origin: [] for origin in effects}
+    rank = {origin: (-effect.gravity, place) for place, (origin, effect) in enumerate(effects.items())}
+    for tensor, causes in spread.causes.items():
+        if effects and tensor not in causes:
+            reached[min(causes, key=rank.__getitem__)].append(named(tensor))
+    return {
+        origin.key: {
+            **named(origin),
+            **effect._asdict(),
+            "iteration": iteration,
+            "spreads_to": reached[origin],
+        }
+        for origin, effect in effects.items()
+    }
+
+
+def render_origins(origins: Sequence[Origin]) -> list[str]:
+    """The gravest first, but always some of the harmless ones too."""
+    rows, rest = [], []
+    for harmless in (False, None, True):
+        kind = [origin for origin in origins if origin["harmless"] is harmless]
+        for origin in kind[:ORIGINS_SHOWN]:
+            maker = f"from {origin['node']} ({origin['op_type']})" if origin["node"] else "an input"
+            rows.append((_effect(origin).word, origin["name"], maker))
+        if len(kind) > ORIGINS_SHOWN:
+            rest.append(f"{len(kind) - ORIGINS_SHOWN:,} more {_effect(kind[0]).word}")
+    return [*text.table(rows), *([f"  and {', '.join(rest)}; --report lists all"] if rest else [])]
+
+
+def _effect(origin: Origin) -> Effect:
+    return Effect(origin["harmless"], origin["reason"])
 
 
 def describe_limit(limit: float) -> str:
@@ -124,8 +200,10 @@ def render(section: Mapping[str, Any]) -> list[str]:
     tensors = text.count(checked, "tensor") + (
         " of the optimised graph" if section["graph"] == "optimized" else ""
     )
-    if wrong:
+    if not section["passed"]:
         verdict = f"range: FAILED, {wrong:,} of {tensors} not {healthy}"
+    elif wrong:
+        verdict = f"range: passed, {wrong:,} of {tensors} not {healthy}, but harmless on these inputs"
     elif checked:
         verdict = f"range: passed, {tensors} {healthy}"
     else:
@@ -139,7 +217,9 @@ def render(section: Mapping[str, Any]) -> list[str]:
     if section["not_run"]:
         coverage.append(f"{len(section['not_run']):,} in subgraphs that did not run")
     lines = [verdict, f"  {', '.join(coverage)}"]
-    return lines if wrong else [*lines, *_render_largest(section["tensors"])]
+    if not section["passed"]:
+        return lines
+    return lines + (render_origins(section["origins"]) if wrong else _render_largest(section["tensors"]))
 
 
 def _render_largest(tensors: list[dict[str, Any]]) -> list[str]:

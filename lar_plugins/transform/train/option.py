@@ -9,6 +9,8 @@ import numpy as np
 
 from lar import Finding, GraphModel, Iteration, Need, Option, Run, hookimpl, text
 from lar.shared import keys
+from lar.shared.updates import LAST_UPDATE
+from lar.tensors import Array
 from lar_plugins.transform.train import summary
 from lar_plugins.transform.train.curve import Curve
 from lar_plugins.transform.train.saving import ModelFile, final_weights
@@ -64,6 +66,7 @@ class Training(Option):
             name, axis = self._targets[0].output.name, self._targets[0].class_axis
             run.note(f"{name} is taken for {step.scores}, with the classes on axis {axis}")
         self._ticker = summary.Ticker(run)
+        run.stash[LAST_UPDATE] = lambda: self._last_update(run, step)
 
     def lar_before_iteration(self, iteration: Iteration) -> None:
         assert self._step
@@ -118,6 +121,14 @@ class Training(Option):
         self._doubt_updates(run, step, updates)
         section["saved_model"] = self._save(run, step, pending)
         run.console.show(*summary.render(section))
+
+    def _last_update(self, run: Run, step: TrainingStep) -> dict[str, Array]:
+        last = self._curve.last
+        pending = (last[0] + 1) % self._settings.accumulate if last else 0
+        if not (pending and self._file):
+            return {}
+        weights = final_weights(run, step, self._settings, pending)
+        return {step.update.carried[name]: weights[name] for name in step.weights}
 
     def _check_labels(self, iteration: Iteration) -> None:
         for target in self._targets:

@@ -1,0 +1,13 @@
+"""What training makes of the weights outside the graph, for the checks to see before it is saved."""
+
+from collections.abc import Callable, Mapping
+
+from lar.stash import Key
+from lar.tensors import Array
+
+LAST_UPDATE: Key[Callable[[], Mapping[str, Array]]] = Key(lambda: dict)
+"""In `run.stash`: a function that returns the weights after a last, incomplete group of steps.
+
+They are under the names of the outputs that a complete group gives them in. There are none unless such
+an update is going to be saved.
+"""

@@ -1,0 +1,239 @@
+"""Judging by experiment whether each origin does harm on the inputs at hand."""
+
+import math
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lar import EngineError, Run
+from lar.analysis.experiment import Experiment, difference, first_to_matter
+from lar.graph import Graph, Tensor
+from lar.tensors import Value
+from lar_plugins.checks.range import clamp
+from lar_plugins.checks.range.extent import Extent, arrays_in, float_arrays_in
+from lar_plugins.checks.range.origins import Spread, unconverted
+
+PATIENCE_S = 60
+"""How long experiments may hold up a finding that does not depend on them."""
+
+
+class Effect(NamedTuple):
+    harmless: bool | None
+    """None if the experiment cannot decide, which never counts as harmless."""
+    reason: str
+
+    @property
+    def word(self) -> str:
+        return {True: "harmless", None: "undecided", False: "harmful"}[self.harmless]
+
+    @property
+    def gravity(self) -> int:
+        return (True, None, False).index(self.harmless)
+
+
+HARMLESS = Effect(True, "clamping it leaves the outputs within the tolerance")
+IS_OUTPUT = Effect(False, "it is an output of the model")
+MASKED_BY_NAN = Effect(None, "the outputs are not finite, whether it is clamped or not")
+
+
+class Judge:
+    """Runs the experiments of one check, on a session that it keeps until `release`."""
+
+    def __init__(self, graph: Graph, limit: float, ignored: Collection[Tensor], *, is_patient: bool) -> None:
+        self._graph, self._is_patient = graph, is_patient
+        self._experiment = Experiment(graph, partial(clamp.clamp, limit), clamp.SETTINGS)
+        outputs = graph.main.outputs
+        self._watched = [tensor.key for tensor in outputs if tensor not in ignored]
+        self._outputs = {unconverted(tensor) for tensor in outputs}
+
+    def release(self) -> None:
+        self._experiment.release()
+
+    def judge(
+        self, run: Run, inputs: Mapping[str, Value], spread: Spread, extents: Mapping[Tensor, Extent]
+    ) -> dict[Tensor, Effect]:
+        """Return each origin's effect, in order. Origins that others were hiding are added to `spread`."""
+        effects = {origin: IS_OUTPUT for origin in spread.origins if origin in self._outputs}
+        effects |= {
+            origin: Effect(None, "only plain tensors can be clamped")
+            for origin in spread.origins
+            if not origin.dtype and origin not in effects
+        }
+        if self._graph.is_random:
+            obstacle = "the model has random operators, so its outputs change by themselves"
+        elif len(effects) == len(spread.origins):
+            obstacle = ""
+        else:
+            deadline = math.inf if self._is_patient else time.monotonic() + PATIENCE_S
+            trials = _Trials(run, self._experiment, inputs, self._watched)
+            try:
+                self._experiment.prepare([tensor for tensor in spread.alarms if tensor.dtype])
+                obstacle = trials.obstacle()
+                if not obstacle:
+                    holding_nan = {origin for origin in spread.origins if math.isnan(extents[origin].low)}
+                    effects = _Inquiry(trials, spread, self._outputs, holding_nan).settle(effects, deadline)
+            except EngineError as error:
+                obstacle = _refusal(error).reason
+        return {origin: effects.get(origin) or Effect(None, obstacle) for origin in spread.origins}
+
+    def first_to_blame(self, spread: Spread, effects: Mapping[Tensor, Effect]) -> Tensor | None:
+        """The first harmful origin, or else an undecided one, by preference one that spreads to an output."""
+        reaching = _reaching(spread, self._outputs)
+        suspects = (origin for origin, effect in effects.items() if not effect.harmless)
+        return max(
+            suspects,
+            key=lambda t: (effects[t].gravity, effects[t].harmless is None and t in reaching),
+            default=None,
+        )
+
+
+class _Trials:
+    """Runs of the experiment on one set of inputs."""
+
+    def __init__(
+        self, run: Run, experiment: Experiment, inputs: Mapping[str, Value], watched: Sequence[str]
+    ) -> None:
+        self.console, self._tolerance = run.console, run.tolerance
+        self._experiment, self._inputs, self._watched = experiment, inputs, watched
+
+    def run(self, clamped: Iterable[Tensor], **settings: float) -> Mapping[str, Value]:
+        return self._experiment.run(self._inputs, clamped, **settings)
+
+    @cached_property
+    def plain(self) -> Mapping[str, Value]:
+        return self.run(())
+
+    @cached_property
+    def repeats(self) -> bool:
+        return self.changed(self.plain, self.run(())) is None
+
+    def obstacle(self) -> str:
+        has_elements = any(array.size for value in self.plain.values() for array in arrays_in(value))
+        return "" if has_elements else "the outputs are empty, so they can show no change"
+
+    def changed(self, before: Mapping[str, Value], after: Mapping[str, Value]) -> str | None:
+        return difference(before, after, self._tolerance)
+
+    def not_finite(self, outputs: Mapping[str, Value]) -> int:
+        arrays = (array for name in self._watched for array in float_arrays_in(outputs[name]))
+        return sum(array.size - int(np.count_nonzero(np.isfinite(array))) for array in arrays)
+
+
+class _Inquiry:
+    """An origin is harmless only if clamping it changes nothing in each of three settings.
+
+    Those are alone, with all other origins clamped, and with all that the harmless ones spread to.
+    """
+
+    def __init__(
+        self, trials: _Trials, spread: Spread, outputs: Collection[Tensor], holding_nan: Collection[Tensor]
+    ) -> None:
+        self._trials, self._spread, self._holding_nan = trials, spread, holding_nan
+        self._origins = [origin for origin in spread.origins if origin.dtype]
+        self._reaching = _reaching(spread, outputs)
+
+    def settle(self, known: Mapping[Tensor, Effect], deadline: float) -> dict[Tensor, Effect]:
+        effects = dict(known)
+        for step in (self._alone, self._among_others):
+            has_culprit = any(effect.harmless is False for effect in effects.values())
+            open_ones = [origin for origin in self._origins if effects.get(origin, HARMLESS).harmless]
+            with self._trials.console.progress("clamping origins", len(open_ones)) as advance:
+                for origin in open_ones:
+                    if time.monotonic() > deadline:
+                        effects[origin] = Effect(None, "time ran out; --range_harmful tries every origin")
+                        continue
+                    try:
+                        effects[origin] = step(origin, has_culprit)
+                    except EngineError as error:
+                        effects[origin] = _refusal(error)
+                    advance()
+        self._clamp_all_harmless(effects)
+        for origin in (origin for origin in self._reaching if effects[origin].harmless):
+            effects[origin] = Effect(None, "it spreads to an output, which stays out of range")
+        self._search_behind_infinities(effects)
+        if any(not effect.harmless for effect in effects.values()) and not self._trials.repeats:
+            drifting = Effect(None, "the outputs change from run to run by themselves")
+            return dict.fromkeys(effects, drifting) | dict(known)
+        return effects
+
+    def _alone(self, origin: Tensor, has_culprit: bool) -> Effect:
+        trials = self._trials
+        if name := trials.changed(trials.plain, trials.run([origin])):
+            return Effect(False, f"clamping it changes the output {name}")
+        # The largest finite number may well overflow again on its way.
+        if self._leaves_infinities(origin, ()):
+            return Effect(False, "it makes the outputs NaN or infinite")
+        # NaN is nearest to no number, and a comparison treats it much like one of them.
+        for share in (1, -1) if origin in self._holding_nan else ():
+            if name := trials.changed(trials.plain, trials.run([origin], nan_share=share)):
+                return Effect(None, f"the output {name} depends on which number takes the place of its NaN")
+        return HARMLESS
+
+    def _among_others(self, origin: Tensor, has_culprit: bool) -> Effect:
+        """One origin can hide another, as when both reach a Max, or both make the same output NaN."""
+        trials, others = self._trials, [other for other in self._origins if other is not origin]
+        without, with_it = (trials.run(others), self._all_clamped) if others else (trials.plain, trials.plain)
+        if trials.changed(without, with_it) or (others and self._leaves_infinities(origin, others)):
+            # Beside an origin that does harm alone, the fault may be all that one's.
+            harmless = None if has_culprit else False
+            return Effect(harmless, "it changes the outputs once the other origins are clamped")
+        return MASKED_BY_NAN if trials.not_finite(with_it) else HARMLESS
+
+    @cached_property
+    def _all_clamped(self) -> Mapping[str, Value]:
+        return self._trials.run(self._origins)
+
+    def _leaves_infinities(self, origin: Tensor, others: Sequence[Tensor]) -> bool:
+        """Whether more of the outputs are finite once its offending elements are 1, as the others' are."""
+        trials = self._trials
+        if origin not in self._reaching or not trials.not_finite(trials.plain):
+            return False
+        before = trials.run(others, to_one=1) if others else trials.plain
+        return trials.not_finite(trials.run([*others, origin], to_one=1)) < trials.not_finite(before)
+
+    def _clamp_all_harmless(self, effects: dict[Tensor, Effect]) -> None:
+        """Small changes can add up, and a tensor that an origin spreads to can overflow by itself as well."""
+        trials, spread = self._trials, self._spread
+
+        def matters(tensors: Sequence[Tensor]) -> bool:
+            shares = (0, 1, -1) if self._holding_nan else (0,)
+            return any(trials.changed(trials.plain, trials.run(tensors, nan_share=s)) for s in shares)
+
+        while True:
+            cleared = [t for t, causes in spread.causes.items() if all(effects[c].harmless for c in causes)]
+            # A lone origin has had this very trial.
+            culprit = first_to_matter(cleared, matters) if len(cleared) > 1 else None
+            if culprit is None:
+                return
+            for origin in spread.causes[culprit]:
+                effects[origin] = Effect(None, f"it spreads to {culprit.label}, which is harmful")
+            spread.promote(culprit)
+            effects[culprit] = Effect(False, "clamping it along with earlier offenders changes the outputs")
+
+    def _search_behind_infinities(self, effects: dict[Tensor, Effect]) -> None:
+        """If no origin explains why the outputs are not finite, look among what they spread to."""
+        trials, spread = self._trials, self._spread
+        if MASKED_BY_NAN not in effects.values() or any(e.harmless is False for e in effects.values()):
+            return
+        left = trials.not_finite(trials.run(self._origins, to_one=1))
+
+        def matters(tensors: Sequence[Tensor]) -> bool:
+            return trials.not_finite(trials.run([*self._origins, *tensors], to_one=1)) < left
+
+        if culprit := first_to_matter([t for t in spread.alarms if t not in effects], matters):
+            spread.promote(culprit)
+            effects[culprit] = Effect(
+                False, "it makes the outputs NaN or infinite, even with its inputs in range"
+            )
+
+
+def _reaching(spread: Spread, outputs: Collection[Tensor]) -> set[Tensor]:
+    """The origins that spread all the way to an output."""
+    return {origin for tensor in outputs for origin in spread.causes.get(tensor, ())}
+
+
+def _refusal(error: EngineError) -> Effect:
+    return Effect(None, f"the engine fails in the experiment: {(error.details or [error.message])[-1]}")

@@ -1,0 +1,92 @@
+"""Telling the offenders that go wrong by themselves from those that they spread to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lar.graph import Alarm, Node, Tensor
+
+
+@dataclass
+class Spread:
+    """How the offenders of one run follow from each other."""
+
+    alarms: dict[Tensor, Alarm]
+    """In order of execution."""
+    causes: dict[Tensor, set[Tensor]]
+    """For each offender, the origins that lead to it through other offenders. An origin has itself."""
+
+    @classmethod
+    def of(cls, offenders: Sequence[Alarm]) -> "Spread":
+        causes: dict[Tensor, set[Tensor]] = {}
+        for tensor, _, _ in offenders:
+            # Only what offended earlier counts: in a loop, a node's inputs may follow it in a later trip.
+            earlier = (causes[source] for source in sources(tensor.producer) if source in causes)
+            causes[tensor] = set().union(*earlier) or {tensor}
+        return cls({alarm.tensor: alarm for alarm in offenders}, causes)
+
+    @property
+    def origins(self) -> list[Tensor]:
+        return [tensor for tensor, causes in self.causes.items() if tensor in causes]
+
+    def reached_from(self, origin: Tensor) -> list[Tensor]:
+        return [tensor for tensor, causes in self.causes.items() if origin in causes and tensor is not origin]
+
+    def promote(self, hidden: Tensor) -> None:
+        """Make an origin of an offender that has proved to do harm of its own."""
+        self.causes[hidden] = {hidden}
+        order = list(self.causes)
+        known = set(order[: order.index(hidden) + 1])
+        for tensor in order[len(known) :]:
+            if tensor not in self.causes[tensor]:
+                earlier = (self.causes[source] for source in sources(tensor.producer) if source in known)
+                self.causes[tensor] = set().union(*earlier)
+            known.add(tensor)
+
+
+def sources(node: Node | None) -> list[Tensor]:
+    """What a node's outputs are made of: its inputs, and what its subgraphs return.
+
+    It looks through a subgraph's arguments, and through the copies and steps that the engine has added.
+    """
+    found = dict.fromkeys(_operands(node))
+    pending = list(found)
+    for tensor in pending:  # The list grows as it is walked.
+        behind = _operands(tensor.producer) if tensor.is_internal else _handed_in(tensor)
+        for source in behind:
+            if source not in found:
+                found[source] = None
+                pending.append(source)
+    return pending
+
+
+def users_node(tensor: Tensor) -> Node | None:
+    """The node of the user's file that computes the tensor, also when a fused kernel stands in for it."""
+    kernel = tensor.producer
+    nodes = kernel.sources if kernel else ()
+    return next((node for node in nodes if any(made.name == tensor.name for made in node.outputs)), kernel)
+
+
+def unconverted(tensor: Tensor) -> Tensor:
+    """In the optimised graph, an output may be a converted copy of the tensor that is measured."""
+    while (node := tensor.producer) and node.only_converts and node.inputs[0]:
+        tensor = node.inputs[0]
+    return tensor
+
+
+def _operands(node: Node | None) -> Iterator[Tensor]:
+    if node:
+        yield from filter(None, node.inputs)
+        yield from (tensor for body in node.bodies for tensor in body.outputs)
+
+
+def _handed_in(tensor: Tensor) -> Iterator[Tensor]:
+    """For an argument of a Loop's or a Scan's body: its first value, and what each trip leaves for it."""
+    owner, body = tensor.scope.owner, tensor.scope
+    if tensor.kind != "argument" or not owner:
+        return
+    position = body.given.index(tensor)
+    yield from filter(None, owner.inputs[position : position + 1])
+    if owner.op_type == "Loop" and position:
+        yield from body.outputs[position - 1 : position]
+    elif owner.op_type == "Scan" and position < len(body.proto.input) - owner.attribute("num_scan_inputs", 0):
+        yield from body.outputs[position : position + 1]

@@ -1,0 +1,71 @@
+"""Finding the offenders of one graph, and looking closely at one of them."""
+
+import math
+from collections.abc import Collection, Mapping
+
+from lar import EngineError, GraphModel, Iteration
+from lar.graph import Alarm, Graph, Tensor
+from lar_plugins.checks.range.extent import Extent, arrays_in, holds_floats
+from lar_plugins.checks.range.probes import CloseUp, Offence, RangeProbe, find_offence
+
+
+class RangeScan:
+    """The range probe on the graph as written, or on the optimised one."""
+
+    def __init__(self, model: GraphModel, graph: Graph, limit: float, ignored: Collection[Tensor]) -> None:
+        self.graph, self.limit, self._model, self._ignored = graph, limit, model, ignored
+        self.extents: Mapping[Tensor, Extent] = {}
+        """Of the inputs and the computed tensors, in the last pass."""
+        self._start(by_rows=model.engine.threads != 1)
+
+    @property
+    def is_optimized(self) -> bool:
+        return self.graph is not self._model.graph
+
+    @property
+    def which_graph(self) -> str:
+        return "optimized" if self.is_optimized else "original"
+
+    @property
+    def replays(self) -> int:
+        """Random operators draw the last pass's numbers again in a fresh session's run of this number."""
+        return self.watch.passes if self.graph.is_random else 1
+
+    def restart(self, end: float = math.inf) -> None:
+        """Go on with the plainest probes, and only before this position in the main graph."""
+        self.watch.rest()
+        self._start(by_rows=False, end=end)
+
+    def find_offenders(self, iteration: Iteration) -> list[Alarm]:
+        """In order of execution."""
+        inputs = {
+            tensor: Extent.of(arrays_in(iteration.inputs[tensor.key]))
+            for tensor in self.graph.main.given
+            if tensor.key in iteration.inputs and holds_floats(tensor)
+        }
+        readings = self.watch.read(iteration)
+        if self._probe.is_doubtful(readings):
+            self.restart()
+            readings = self.watch.read(iteration)
+        self.extents = inputs | RangeProbe.extents(readings)
+        alarms = [Alarm(tensor, -1, ()) for tensor, extent in inputs.items() if not extent.within(self.limit)]
+        return [alarm for alarm in (*alarms, *readings.alarms) if alarm.tensor not in self._ignored]
+
+    def examine(self, tensor: Tensor, iteration: Iteration) -> Offence | None:
+        """None if a second run does not show the offence."""
+        if tensor.producer is None:
+            return find_offence(iteration.inputs[tensor.key], self.limit)
+        close_up = CloseUp(tensor, self.limit)
+        watch = self._model.watch(close_up, self.graph)
+        try:
+            for _ in range(self.replays):
+                readings = watch.read(Iteration(iteration.index, iteration.inputs))
+        except EngineError:  # For want of memory, say. The finding stands without the detail.
+            return None
+        finally:
+            watch.rest()
+        return close_up.offence(readings)
+
+    def _start(self, *, by_rows: bool, end: float = math.inf) -> None:
+        self._probe = RangeProbe(self.limit, by_rows=by_rows, end=end)
+        self.watch = self._model.watch(self._probe, self.graph)
