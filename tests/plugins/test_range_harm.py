@@ -112,6 +112,25 @@ def test_an_origin_whose_clamped_value_overflows_again():
     assert (blamed(report), effects(report)["inverse"]) == ("inverse", False)
 
 
+def test_an_origin_that_overflows_again_and_leaves_the_outputs_finite_but_wrong():
+    model = """g (float[4] x) => (y) {
+        squared = Mul(x, x) total = ReduceSum(squared) norm = Sqrt(total) y = Div(x, norm) }"""
+    assert effects(gate(model, input={"x": f32([1e30] * 4)})) == {"squared": False}
+
+
+def test_an_infinity_that_becomes_an_integer():
+    assert effects(gate("g (float[3] x) => (y) { a = Log(x) y = Cast<to=7>(a) }", input=X)) == {"a": False}
+    discarded = (
+        "g (float[3] x) => (y) { a = Log(x) b = Cast<to=7>(a) c = Cast<to=9>(x) d = Cast<to=7>(x) %s }"
+    )
+    assert effects(gate(discarded % "y = Where(c, b, d)", input=X)) == {"a": True}
+
+
+def test_an_ignored_output_that_stays_infinite_clears_nothing():
+    model = "g (float[3] x) => (y) { inverse = Reciprocal(x) y = Add(inverse, inverse) }"
+    assert blamed(gate(model, input=X, range_ignore="^y$")) == "inverse"
+
+
 @pytest.mark.parametrize(
     ("op", "join", "limit", "x"),
     [

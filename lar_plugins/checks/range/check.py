@@ -47,7 +47,7 @@ class RangeCheck(Option):
                 run.note(f"--range_ignore {pattern.pattern} matches no tensor")
         self._scan = RangeScan(model, graph, self._limit, ignored)
         self._rounds = Rounds(every_iteration=graph.is_random)
-        self._judge = Judge(graph, self._limit, ignored, is_patient=self._only_harmful)
+        self._judge = Judge(graph, self._limit, is_patient=self._only_harmful)
         run.cleanup.callback(self._judge.release)
         self._outputs = OutputCheck(model, graph, self._criteria)
         self._totals = summary.RangeTotals(
@@ -173,7 +173,8 @@ class RangeCheck(Option):
         lines = [] if self._only_harmful else advice.advise(spread, effects)
         flags = self._criteria.flags(run, scan, spread, blamed)
         written = blamed.origin if scan.is_optimized else blamed
-        case = written and ReproCase(written, spread.alarms[blamed].trips, iteration, flags, scan.replays)
+        trips = spread.alarms[blamed].trips
+        case = ReproCase(written, trips, iteration, flags, scan.replays) if written else None
         run.add_finding(replace(finding, details=[*finding.details, *lines], repro_case=case))
         return True
 

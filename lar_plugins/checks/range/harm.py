@@ -42,12 +42,10 @@ MASKED_BY_NAN = Effect(None, "the outputs are not finite, whether it is clamped 
 class Judge:
     """Runs the experiments of one check, on a session that it keeps until `release`."""
 
-    def __init__(self, graph: Graph, limit: float, ignored: Collection[Tensor], *, is_patient: bool) -> None:
+    def __init__(self, graph: Graph, limit: float, *, is_patient: bool) -> None:
         self._graph, self._is_patient = graph, is_patient
         self._experiment = Experiment(graph, partial(clamp.clamp, limit), clamp.SETTINGS)
-        outputs = graph.main.outputs
-        self._watched = [tensor.key for tensor in outputs if tensor not in ignored]
-        self._outputs = {unconverted(tensor) for tensor in outputs}
+        self._outputs = {unconverted(tensor) for tensor in graph.main.outputs}
 
     def release(self) -> None:
         self._experiment.release()
@@ -68,13 +66,12 @@ class Judge:
             obstacle = ""
         else:
             deadline = math.inf if self._is_patient else time.monotonic() + PATIENCE_S
-            trials = _Trials(run, self._experiment, inputs, self._watched)
+            trials = _Trials(run, self._experiment, inputs)
             try:
                 self._experiment.prepare([tensor for tensor in spread.alarms if tensor.dtype])
                 obstacle = trials.obstacle()
                 if not obstacle:
-                    holding_nan = {origin for origin in spread.origins if math.isnan(extents[origin].low)}
-                    effects = _Inquiry(trials, spread, self._outputs, holding_nan).settle(effects, deadline)
+                    effects = _Inquiry(trials, spread, self._outputs, extents).settle(effects, deadline)
             except EngineError as error:
                 obstacle = _refusal(error).reason
         return {origin: effects.get(origin) or Effect(None, obstacle) for origin in spread.origins}
@@ -93,11 +90,9 @@ class Judge:
 class _Trials:
     """Runs of the experiment on one set of inputs."""
 
-    def __init__(
-        self, run: Run, experiment: Experiment, inputs: Mapping[str, Value], watched: Sequence[str]
-    ) -> None:
+    def __init__(self, run: Run, experiment: Experiment, inputs: Mapping[str, Value]) -> None:
         self.console, self._tolerance = run.console, run.tolerance
-        self._experiment, self._inputs, self._watched = experiment, inputs, watched
+        self._experiment, self._inputs = experiment, inputs
 
     def run(self, clamped: Iterable[Tensor], **settings: float) -> Mapping[str, Value]:
         return self._experiment.run(self._inputs, clamped, **settings)
@@ -118,7 +113,7 @@ class _Trials:
         return difference(before, after, self._tolerance)
 
     def not_finite(self, outputs: Mapping[str, Value]) -> int:
-        arrays = (array for name in self._watched for array in float_arrays_in(outputs[name]))
+        arrays = (array for value in outputs.values() for array in float_arrays_in(value))
         return sum(array.size - int(np.count_nonzero(np.isfinite(array))) for array in arrays)
 
 
@@ -129,9 +124,11 @@ class _Inquiry:
     """
 
     def __init__(
-        self, trials: _Trials, spread: Spread, outputs: Collection[Tensor], holding_nan: Collection[Tensor]
+        self, trials: _Trials, spread: Spread, outputs: Collection[Tensor], extents: Mapping[Tensor, Extent]
     ) -> None:
-        self._trials, self._spread, self._holding_nan = trials, spread, holding_nan
+        self._trials, self._spread = trials, spread
+        self._holding_nan = {origin for origin in spread.origins if math.isnan(extents[origin].low)}
+        self._miscast = _reaching(spread, [t for t in spread.alarms if _overflows_integer(t, extents[t])])
         self._origins = [origin for origin in spread.origins if origin.dtype]
         self._reaching = _reaching(spread, outputs)
 
@@ -166,6 +163,9 @@ class _Inquiry:
         # The largest finite number may well overflow again on its way.
         if self._leaves_infinities(origin, ()):
             return Effect(False, "it makes the outputs NaN or infinite")
+        # That number and infinity also make the same senseless integer.
+        if origin in self._miscast and (name := trials.changed(trials.plain, trials.run([origin], to_one=1))):
+            return Effect(False, f"it is cast to an integer that cannot hold it, on which {name} depends")
         # NaN is nearest to no number, and a comparison treats it much like one of them.
         for share in (1, -1) if origin in self._holding_nan else ():
             if name := trials.changed(trials.plain, trials.run([origin], nan_share=share)):
@@ -208,10 +208,24 @@ class _Inquiry:
             culprit = first_to_matter(cleared, matters) if len(cleared) > 1 else None
             if culprit is None:
                 return
-            for origin in spread.causes[culprit]:
-                effects[origin] = Effect(None, f"it spreads to {culprit.label}, which is harmful")
-            spread.promote(culprit)
-            effects[culprit] = Effect(False, "clamping it along with earlier offenders changes the outputs")
+            causes = [origin for origin in spread.origins if origin in spread.causes[culprit]]
+            effects |= dict.fromkeys(causes, Effect(None, f"it spreads to {culprit.label}, which is harmful"))
+            if culprit in causes or self._offends_without(causes, culprit):
+                spread.promote(culprit)
+                effects[culprit] = Effect(
+                    False, "clamping it along with earlier offenders changes the outputs"
+                )
+            else:  # A clamped value has overflowed again, as in a sum of squares.
+                guilty = [origin for origin in causes if not self._offends_without([origin], culprit)]
+                effect = Effect(
+                    False, f"it spreads to {culprit.label}, and clamping both changes the outputs"
+                )
+                effects |= dict.fromkeys(guilty or causes, effect)
+
+    def _offends_without(self, origins: Sequence[Tensor], tensor: Tensor) -> bool:
+        """Whether the tensor is still out of range, to some effect, once these origins are not."""
+        trials = self._trials
+        return bool(trials.changed(trials.run(origins, to_one=1), trials.run([*origins, tensor], to_one=1)))
 
     def _search_behind_infinities(self, effects: dict[Tensor, Effect]) -> None:
         """If no origin explains why the outputs are not finite, look among what they spread to."""
@@ -230,9 +244,15 @@ class _Inquiry:
             )
 
 
-def _reaching(spread: Spread, outputs: Collection[Tensor]) -> set[Tensor]:
-    """The origins that spread all the way to an output."""
-    return {origin for tensor in outputs for origin in spread.causes.get(tensor, ())}
+def _reaching(spread: Spread, ends: Collection[Tensor]) -> set[Tensor]:
+    """The origins that spread all the way to one of these tensors."""
+    return {origin for tensor in ends for origin in spread.causes.get(tensor, ())}
+
+
+def _overflows_integer(tensor: Tensor, extent: Extent) -> bool:
+    casts = (node.outputs[0].dtype for node in tensor.consumers if node.op_type in ("Cast", "CastLike"))
+    limits = (dtype.limits for dtype in casts if dtype and dtype.kind == "integer")
+    return any(not (low <= extent.low and extent.high <= high) for low, high in limits)
 
 
 def _refusal(error: EngineError) -> Effect:

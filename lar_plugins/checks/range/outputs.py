@@ -86,5 +86,5 @@ class OutputCheck:
             finding,
             details=[*finding.details, *lines],
             data={**finding.data, "output": output.name},
-            repro_case=written and ReproCase(written, spread.alarms[first].trips, inputs, flags),
+            repro_case=ReproCase(written, spread.alarms[first].trips, inputs, flags) if written else None,
         )

@@ -1,7 +1,7 @@
 """The ways to run lar on a case: with the user's plugins, or without those that the case cannot bear."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +15,6 @@ from lar.tensors import Discrepancy, Tolerance, Value
 class Trial(NamedTuple):
     flags: Mapping[str, Any]
     """Those beside the check's own."""
-    switches: Collection[str]
-    """The names of all flags that take no value."""
     objects: Sequence[object] = ()
 
     def run(
@@ -33,10 +31,7 @@ class Trial(NamedTuple):
         for name, given in {**check, **self.flags, **check}.items():
             for value in given if isinstance(given, list | tuple) else [given]:
                 word = str(value).lower() if isinstance(value, bool) else str(value)
-                if name in self.switches:
-                    yield f"--{name}" if word.lower() == "true" else f"--{name}={word}"
-                else:
-                    yield from [f"--{name}={word}"] if needs_equals(word) else [f"--{name}", word]
+                yield from [f"--{name}={word}"] if needs_equals(word.lower()) else [f"--{name}", word]
 
 
 def trials_for(run: Run) -> list[Trial]:
@@ -54,10 +49,9 @@ def trials_for(run: Run) -> list[Trial]:
     if names := [*flags["plugin"], *files]:
         loaded["plugin"] = names
 
-    switches = {flag.name for flag in flags.declarations if not flag.metavar}
-    trials = [Trial(loaded | flags.given_for(set(plugins.outside).difference(plugins.objects)), switches)]
-    trials += [Trial(bare, switches)] if trials[0].flags != bare else []
-    return trials + ([Trial(loaded | theirs, switches, objects)] if objects else [])
+    trials = [Trial(loaded | flags.given_for(set(plugins.outside).difference(plugins.objects)))]
+    trials += [Trial(bare)] if trials[0].flags != bare else []
+    return trials + ([Trial(loaded | theirs, objects)] if objects else [])
 
 
 class _InputGuard:
