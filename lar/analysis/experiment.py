@@ -114,8 +114,13 @@ class Experiment:
 
 def difference(before: Mapping[str, Value], after: Mapping[str, Value], tolerance: Tolerance) -> str | None:
     """Return the first output that differs beyond the tolerance. NaN equals NaN, and so may hide a change."""
-    differing = (name for name in before if not Discrepancy(tolerance).add(before[name], after[name]).passed)
-    return next(differing, None)
+    for name, old in before.items():
+        new = after[name]
+        # Most trials change nothing at all, which is far quicker to see.
+        is_same = isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and np.array_equal(old, new)
+        if not (is_same or Discrepancy(tolerance).add(old, new).passed):
+            return name
+    return None
 
 
 def first_to_matter(tensors: Sequence[Tensor], matters: Callable[[Sequence[Tensor]], bool]) -> Tensor | None:
