@@ -31,7 +31,7 @@ class Trial(NamedTuple):
         for name, given in {**check, **self.flags, **check}.items():
             for value in given if isinstance(given, list | tuple) else [given]:
                 word = str(value).lower() if isinstance(value, bool) else str(value)
-                yield from [f"--{name}={word}"] if needs_equals(word) else [f"--{name}", word]
+                yield from [f"--{name}={word}"] if needs_equals(word.lower()) else [f"--{name}", word]
 
 
 def trials_for(run: Run) -> list[Trial]:
