@@ -187,7 +187,7 @@ def test_error_grows_at_the_fault_in_a_loop_and_not_where_it_comes_round():
 
 def test_an_output_without_a_counterpart_is_named():
     report = run("g (float[n] x) => (y, z) { y = Add(x, x) z = Neg(x) }", compare=save(path="other.onnx"))
-    assert "the output z" in warnings(report)[0]["message"]
+    assert "the output z" in errors(report)[0]["message"]
 
 
 def test_a_closed_subgraph_is_named():

@@ -16,6 +16,7 @@ CHECKS = {
     "compare": "unoptimized",
     "expect": "y.npy",
     "output_shape": "y:?,2",
+    "range": "inf",
 }
 
 
@@ -72,6 +73,11 @@ def test_a_plugin_that_skips_a_tensor():
     assert run("model.onnx", plugins=[Skipping()])["exit_code"] == 0
     (error,) = errors(run("model.onnx", plugins=[Skipping()], fail_on_skipped=True))
     assert error["details"] == ["the mine check skipped 1 tensor (it is odd): a"]
+
+
+def test_a_range_check_of_nothing_is_a_gap():
+    report = run("g (int64[2] x) => (int64[2] y) { y = Neg(x) }", range="inf", fail_on_skipped=True)
+    assert errors(report)[0]["details"] == ["the range check found no float tensor to look at"]
 
 
 def test_a_closed_box_is_a_gap_unless_only_outputs_are_asked_for():

@@ -29,6 +29,8 @@ class Comparison(Option):
         self._walk: ModelComparison | None = None
         self._totals: dict[Tensor, Discrepancy] = {}
         self._onset = summary.Onset()
+        self._masks: dict[str, None] = {}
+        """The labels of the tensors whose masks differ without effect, in order."""
         self._sets = 0
 
     def lar_configure(self, run: Run) -> None:
@@ -85,7 +87,9 @@ class Comparison(Option):
 
     def lar_save_state(self) -> Mapping[str, Any]:
         totals = {tensor.key: total.state() for tensor, total in self._totals.items()}
-        return {self._state_name: {"totals": totals, "sets": self._sets, "outputs": self._judge.state()}}
+        state = {"totals": totals, "sets": self._sets, "outputs": self._judge.state()}
+        skipped = {tensor.key: why for tensor, why in self._walk.skipped.items()} if self._walk else {}
+        return {self._state_name: state | {"masks": list(self._masks), "skipped": skipped}}
 
     def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
         self._totals.clear()
@@ -97,6 +101,11 @@ class Comparison(Option):
         for key, sums in state["totals"].items():
             self._add(run, self._model.graph.tensors[key], Discrepancy(run.tolerance, **sums))
         self._sets += state["sets"]
+        self._masks |= dict.fromkeys(state.get("masks", ()))
+        if self._walk:
+            self._walk.skipped |= {
+                self._model.graph.tensors[k]: why for k, why in state.get("skipped", {}).items()
+            }
         if "outputs" in state:
             self._judge.merge(state["outputs"])
         else:  # The first release kept an output's sums only among the other tensors'.
@@ -136,6 +145,7 @@ class Comparison(Option):
             "outputs_on_one_side": [*selection.extra, *selection.lacking],
             "tensors": summary.entries(graph, self._totals, self._onset),
             "ignored": selection.named,
+            "harmless_masks": list(self._masks),
             "unmatched": [tensor.label for tensor in unseen if not (tensor in matched or tensor in skipped)],
             "skipped": [{"name": tensor.label, "reason": why} for tensor, why in skipped.items()],
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
@@ -150,6 +160,7 @@ class Comparison(Option):
             if graph.is_random:
                 self._walk.on_output = lambda tensor, *pair: values.update({tensor.key: pair})
             failures = self._walk.compare(iteration, run.console, keep=keep)
+            self._masks |= dict.fromkeys(tensor.label for tensor in self._walk.excused)
         if not graph.is_random:  # A whole run also reuses memory, which a walk does not.
             values = self._run_whole(iteration)
         elif missing := [name for name in self._selection.outputs if name not in values]:

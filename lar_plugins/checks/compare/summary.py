@@ -85,6 +85,8 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
     else:
         verdict = f"{coverage.passed}, {counted} within {rule}"
     lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}", *render_outputs(outputs)]
+    if masks := section["harmless_masks"]:
+        lines.append(f"  a mask has another depth, without effect, in {text.listing(masks, 2)}")
 
     growing = sorted((t for t in tensors if t["growth"] > 0 and t["node"]), key=lambda t: -t["growth"])
     if wrong and growing and not all(tensor["is_output"] for tensor in tensors):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from lar import EngineError, Finding, Iteration, Need, Option, ReproCase, Rounds, Run
+from lar.analysis.coverage import measure_coverage, warn_of_gap
 from lar.graph import Tensor, read_stored
 from lar.shared import keys
 from lar.shared.updates import LAST_UPDATE
@@ -118,8 +119,11 @@ class RangeCheck(Option):
             self._fail_on_outputs(run, *self._held)
         if not run.has_failed:
             self._check_last_update(run)
-        run.report["range"] = self._totals.as_json()
-        run.console.show(*summary.render(run.report["range"]))
+        if self._totals.passes and not self._totals.measured.keys() - self._totals.ignored:
+            warn_of_gap(run, "range", "the range check found no float tensor to look at")
+        coverage = measure_coverage(run, "range", self._totals.passes)
+        run.report["range"] = self._totals.as_json() | {"coverage": coverage.as_json()}
+        run.console.show(*summary.render(run.report["range"], coverage.passed))
 
     def _check(self, run: Run, iteration: Iteration) -> frozenset[str]:
         """Probe the graph, and return the names of the offenders if that gave a finding."""

@@ -192,7 +192,8 @@ def describe_limit(limit: float) -> str:
     return f"within ±{limit:.3g}" if float(f"{limit:.3g}") == limit else f"within ±{limit:.15g}"
 
 
-def render(section: Mapping[str, Any]) -> list[str]:
+def render(section: Mapping[str, Any], passed: str) -> list[str]:
+    """`passed` is the verdict if nothing has failed, with what the check left out."""
     if not section["passes"]:
         return ["range: nothing was checked before the run stopped"]
     checked, wrong = section["checked"], section["out_of_range"]
@@ -203,9 +204,9 @@ def render(section: Mapping[str, Any]) -> list[str]:
     if not section["passed"]:
         verdict = f"range: FAILED, {wrong:,} of {tensors} not {healthy}"
     elif wrong:
-        verdict = f"range: passed, {wrong:,} of {tensors} not {healthy}, but harmless on these inputs"
+        verdict = f"range: {passed}, {wrong:,} of {tensors} not {healthy}, but harmless on these inputs"
     elif checked:
-        verdict = f"range: passed, {tensors} {healthy}"
+        verdict = f"range: {passed}, {tensors} {healthy}"
     else:
         verdict = "range: no float tensor was checked"
     coverage = [
