@@ -2,7 +2,7 @@
 
 import math
 import sys
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +71,7 @@ class Discrepancy:
     _energy: float = 0.0
     _product: float = 0.0
     _noise: float = 0.0
-    _worst_is_wide: bool = False
+    _worst_is_wide: bool = field(default=False, init=False)
     """Whether `worst` is an integer of 32 or 64 bits."""
 
     @property
