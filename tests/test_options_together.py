@@ -51,7 +51,7 @@ OPTIONS = {
     "--pipeline 2": "pipeline",
     "--print_output": "print_output",
     "--profile o.json --profile_host host.json": "profile",
-    "--range 1e4 --range_graph optimized": "range",
+    "--range 1e4 --range_harmful --range_graph optimized": "range",
     "--range 1e-3 --repro case": "range",
     "--feed x:x.npy --scheduler ADDRESS": "cluster",
     "--state y:h": None,

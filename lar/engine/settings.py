@@ -109,7 +109,8 @@ class Engine:
                 config["session.optimized_model_external_initializers_file_name"] = save_as.name + ".data"
                 config["session.optimized_model_external_initializers_min_size_in_bytes"] = "32768"
         for key, value in config.items():
-            options.add_session_config_entry(key, value)
+            if self.config.get(key) != value:  # The engine warns of a key that is set twice.
+                options.add_session_config_entry(key, value)
         try:
             session = self._start(source, options)
         except EngineError:

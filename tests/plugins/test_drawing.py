@@ -153,7 +153,7 @@ def test_colour_shows_time(graph):
     """The profile says which is slower, as a busy machine can hold up either."""
     model = "g (float[n,n] x) => (int64 y) { [product] p = MatMul(x, x) [size] y = Size(p) }"
     drawn = draw(model, dot_graph=graph, dim="n=400", profile="p.json", iter=3)
-    spent = {entry["name"]: entry["total_us"] for entry in load_json("p.json")["operators"]}
+    spent = {entry["name"]: entry["typical_us"] for entry in load_json("p.json")["operators"]}
     fills = {
         re.search(r">(product|size)<", box["label"])[1]: box["fillcolor"]
         for box in drawn.objects
