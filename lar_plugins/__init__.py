@@ -15,7 +15,6 @@ BUILT_INS = {
     "fitting": "lar_plugins.performance.fitting",
     "memory_plan": "lar_plugins.performance.memory_plan",
     "profile": "lar_plugins.performance.profile",
-    "regression": "lar_plugins.performance.regression",
     "sweep": "lar_plugins.performance.sweep",
     "timing": "lar_plugins.performance.timing",
     "versus": "lar_plugins.performance.versus",

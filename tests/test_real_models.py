@@ -1,8 +1,6 @@
 """The five real models. They take 600 MB, so these tests run only when LAR_MODELS names a folder for them."""
 
-import os
 import shlex
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,13 +9,10 @@ import pytest
 import lar
 
 import models
+from real import FOLDER, MARKS
 from support import errors, extents, fetch_every_tensor, load_json, run, warnings
 
-FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models"),
-]
+pytestmark = MARKS
 
 
 def provide(name):
@@ -34,7 +29,8 @@ def run_main_job(name):
     report = lar.run(path, input=path.with_suffix(".npz"), range=1e4, profile="out.json", iter=2)
     assert report["range"]["skipped"] == []
     written = load_json("out.json")
-    assert written["warnings"] == []
+    # A failed check stops the run after one iteration.
+    assert ["rests on one run" in warning for warning in written["warnings"]] == [True] * report["exit_code"]
     return path, report, [node for entry in written["operators"] for node in entry["source_nodes"]]
 
 

@@ -1,20 +1,15 @@
 """Real models in a pipeline. These tests run only when LAR_MODELS names a folder for the models."""
 
-import os
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 
 import models
+from real import FOLDER, MARKS
 from support import load_json
 
-FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models"),
-]
+pytestmark = MARKS
 
 
 @pytest.mark.parametrize(

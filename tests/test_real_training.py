@@ -1,7 +1,5 @@
 """Gradients of real models. These tests run only when LAR_MODELS names a folder for them."""
 
-import os
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,12 +7,9 @@ import pytest
 
 import models
 from gradients import gradients, weights_of, with_weights_as_inputs
+from real import FOLDER, MARKS
 
-FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not FOLDER, reason="set LAR_MODELS to a folder to test on real models"),
-]
+pytestmark = MARKS
 STEP = 1e-3
 """As a share of each weight's size."""
 PARTS = 4

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option, text
 from lar.flags import integer, path
+from lar.shared.gates import DEFAULT_MAX_REGRESSION, percent
+from lar_plugins.performance.benchmark.regression import MaxRegression
 
 if TYPE_CHECKING:
     from lar.page import Section
@@ -37,6 +39,13 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_output("export_csv", "Write every operator with all columns.")
     flags.add_output("export_markdown", "Write the figures and the tables.")
     flags.add_value("baseline", "Fail on a slowdown since this --report.", metavar="FILE", parse=path)
+    flags.add_value(
+        "max_regression",
+        "The slowdown to allow, like 5%. --versus fails only if this is given.",
+        metavar="PERCENT",
+        parse=percent,
+        default=DEFAULT_MAX_REGRESSION,
+    )
 
 
 def lar_create_option(flags: Flags) -> Option | None:
@@ -49,7 +58,7 @@ def lar_create_option(flags: Flags) -> Option | None:
         if is_asked or (is_default and not flags.given(switch)):
             limits[table] = flags[limit[0]] if limit else 0
     if not is_wanted:
-        return None
+        return MaxRegression() if flags.given("max_regression") else None
     from lar_plugins.performance.benchmark.option import Benchmark
 
     return Benchmark(limits)

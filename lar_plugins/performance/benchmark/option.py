@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from lar import Finding, Iteration, Need, Option, Run, UsageError, stats
+from lar import Finding, Iteration, Need, Run, UsageError, stats
 from lar.analysis.profile_plan import take_profile
 from lar.profiles import Trace, tabulate_operators
 from lar.shared import keys
@@ -16,6 +16,7 @@ from lar_plugins.performance.benchmark import export, rollup, tables
 from lar_plugins.performance.benchmark.baseline import Baseline, allowed_slowdown, describe_best_burst
 from lar_plugins.performance.benchmark.best_burst import BestBurst
 from lar_plugins.performance.benchmark.doubts import doubts
+from lar_plugins.performance.benchmark.regression import MaxRegression
 from lar_plugins.performance.benchmark.sample import Sample
 
 # The engine keeps each event of a profile in memory, at about 2 kB.
@@ -25,7 +26,7 @@ MIN_PROFILED_RUNS = 5
 WARMUP = 2
 
 
-class Benchmark(Option):
+class Benchmark(MaxRegression):
     executor_needs = (Need.ONE_PROCESS,)
     is_resumable = False
 
@@ -36,6 +37,7 @@ class Benchmark(Option):
         self._sample = Sample()
 
     def lar_configure(self, run: Run) -> None:
+        super().lar_configure(run)
         if "timing" in run.flags["no_plugin"]:
             raise UsageError("a benchmark needs the timing plugin, which is switched off")
         if not run.model.can_profile:

@@ -1,0 +1,31 @@
+"""The files that an exporter leaves beside a model, such as config.json and tokenizer.json."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from lar.errors import UsageError
+
+
+def find_beside(model: Path, name: str) -> Path | None:
+    """Return the file of this name in the model's folder, if there is one. `model` may be that folder.
+
+    Repositories for transformers.js keep their models in a folder named onnx, and these files above it.
+    """
+    folder = model if model.is_dir() else model.parent
+    folders = [folder, folder.absolute().parent] if folder.absolute().name == "onnx" else [folder]
+    return next((path for each in folders if (path := each / name).is_file()), None)
+
+
+def read_config(model: Path, name: str) -> dict[str, Any]:
+    """Return the JSON object in the file of this name beside the model, or an empty one without a file."""
+    if (path := find_beside(model, name)) is None:
+        return {}
+    try:
+        # Python's json, as transformers writes Infinity and NaN, which orjson refuses.
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
+    if not isinstance(config, dict):
+        raise UsageError(f"cannot read {path}: it does not hold a JSON object")
+    return config
