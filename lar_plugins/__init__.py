@@ -22,6 +22,7 @@ BUILT_INS = {
     "feeds": "lar_plugins.data.feeds",
     "inputs": "lar_plugins.data.inputs",
     "model_data": "lar_plugins.data.model_data",
+    "preprocessing": "lar_plugins.data.preprocessing",
     "state": "lar_plugins.data.state",
     "zoo": "lar_plugins.data.zoo",
     "callers": "lar_plugins.execution.concurrent_callers",

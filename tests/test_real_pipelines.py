@@ -1,6 +1,5 @@
 """Real models in a pipeline. These tests run only when LAR_MODELS names a folder for the models."""
 
-
 import numpy as np
 import onnxruntime
 import pytest

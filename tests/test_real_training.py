@@ -1,6 +1,5 @@
 """Gradients of real models. These tests run only when LAR_MODELS names a folder for them."""
 
-
 import numpy as np
 import onnx
 import pytest

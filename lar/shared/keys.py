@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from lar.preprocessing.settings import Preprocessing
 from lar.stash import Key
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Collection, Mapping, Sequence
 
     from lar.graph import Node, Tensor
     from lar.iteration import Iteration
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from lar.shared.gates import Gates
     from lar.shared.results import ProfiledKernels, TensorRemark
     from lar.shared.timing import Timing
-    from lar.tensors import Value
+    from lar.tensors import Port, Value
 
     InputGuide: TypeAlias = Callable[[Mapping[str, Value]], tuple[tuple[int, ...], int | None]]
 
@@ -41,10 +42,16 @@ KERNELS: Key[ProfiledKernels | None] = Key(lambda: None)
 """The kernels of the run's profile, once a plugin has taken one."""
 MAX_REGRESSION: Key[float | None] = Key(lambda: None)
 """The slowdown to allow, in percent, if the user gave it."""
+PREPROCESSING: Key[Preprocessing] = Key(Preprocessing)
+"""How text, pictures and sound become tensors. From `lar_before_load` on, its `tokenizer` is the run's."""
+RANGED_INPUTS: Key[Callable[[], Collection[str]]] = Key(lambda: tuple)
+"""A function that names the inputs whose range the user has set. Call it once the model is loaded."""
 REFIT: Key[Callable[[Iteration, Mapping[str, Value]], None] | None] = Key(lambda: None)
 """A function that fits an iteration's generated inputs to those that were just replaced."""
 RESUME_IDENTITY: Key[dict[str, Any]] = Key(dict)
 """The settings that a resumed run must have too, as plain data by flag."""
+SHAPED_INPUTS: Key[Callable[[], Sequence[Port]]] = Key(lambda: tuple)
+"""A function that returns the inputs with the sizes that the user gave, but for that of --batch_size."""
 TENSOR_REMARKS: Key[list[Callable[[], Mapping[Tensor, TensorRemark]]]] = Key(list)
 """For each check, a function that returns what the check has found of each tensor."""
 TIMING: Key[Timing | None] = Key(lambda: None)

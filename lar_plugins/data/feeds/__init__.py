@@ -1,4 +1,4 @@
-"""--feed and --binaries: data sets, and files that are matched to the model by name."""
+"""--feed, --text and --binaries: data sets, and files that are matched to the model by name."""
 
 from pathlib import Path
 
@@ -14,6 +14,14 @@ def lar_add_flags(flags: Flags) -> None:
         repeat=True,
         traits=Trait.DATA,
     )
+    flags.add_value(
+        "text",
+        "A feed with a line of text for each item, tokenised by the tokenizer.json beside the model.",
+        metavar="FILE",
+        repeat=True,
+        traits=Trait.DATA,
+    )
+    flags.add_switch("text_pairs", "Each line of --text is a pair of texts, with a tab between them.")
     flags.add_switch("feed_repeat", "Start a feed again when it runs out.")
     flags.add_value(
         "binaries",
@@ -33,7 +41,9 @@ def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
 
 
 def lar_create_option(flags: Flags) -> Option | None:
-    if not (flags["feed"] or flags["binaries"] or flags["feed_repeat"]):
+    if not (
+        flags["feed"] or flags["text"] or flags["binaries"] or flags["feed_repeat"] or flags["text_pairs"]
+    ):
         return None
 
     from lar_plugins.data.feeds.option import Feeds

@@ -16,14 +16,18 @@ from lar.shared import keys
 from lar.tensors import named_paths, named_values
 from lar_plugins.data.feeds.batches import Batches
 from lar_plugins.data.feeds.binaries import Sorter, list_binaries
+from lar_plugins.data.feeds.sentences import TextSource, TokenSource, text_port
 from lar_plugins.data.feeds.sources import ArraySource, FolderSource, ItemSource, SampleReader
 
 
 class Feeds(Option):
     def lar_configure(self, run: Run) -> None:
         run.inputs.repeats_feed = run.flags["feed_repeat"]
+        if run.flags["text_pairs"] and not run.flags["text"]:
+            raise UsageError("--text_pairs does nothing without --text")
         self._binaries = list_binaries(run.flags["binaries"])
-        for path in (*named_paths(run.flags["feed"]), *filter(self._binaries.get, self._binaries)):
+        named = named_paths([*run.flags["feed"], *run.flags["text"]])
+        for path in (*named, *filter(self._binaries.get, self._binaries)):
             run.protect(path)
         beside = run.model.path.parent
         run.model.supplements.data_files = {
@@ -40,9 +44,11 @@ class Feeds(Option):
         signature = run.model.signature
         ports = {port.name: port for port in (*signature.inputs, *signature.defaults)}
         self._reader = SampleReader(ports, [port.name for port in signature.inputs], run.note)
+        self._reader.shaped = {port.name: port for port in run.stash[keys.SHAPED_INPUTS]()}
         sources = [
             s for name, given in split_pairs(run.flags["feed"], ports) for s in self._open(name, given)
         ]
+        sources += (self._open_text(run, *pair) for pair in split_pairs(run.flags["text"], ports))
         if self._binaries:
             found = Sorter(run, self._binaries).sort()
             for origin in found.origins.values():
@@ -57,6 +63,20 @@ class Feeds(Option):
     def lar_before_outspec(self, run: Run) -> None:
         if run.flags["feed_repeat"] and not (run.feed or self._binaries):
             raise UsageError("--feed_repeat does nothing without --feed")
+
+    def _open_text(self, run: Run, name: str | None, given: Any) -> ItemSource:
+        reader, path = self._reader, parse_path(os.fspath(given))
+        if name is not None and name not in reader.ports:
+            raise reader.unknown(name, " for --text")
+        if not path.exists():
+            raise UsageError(f"--text: no such file: {path}", "It takes a file with a line for each item.")
+        ports = {name: reader.sized(reader.ports[name]) for name in (*reader.required, name) if name}
+        port = text_port(name, ports, path)
+        if port.dtype and port.dtype.kind == "string":
+            return TextSource(path, port, reader.tell)
+        preprocessing = run.stash[keys.PREPROCESSING]
+        run.protect(preprocessing.tokenizer.path)
+        return TokenSource(path, port, ports, preprocessing, reader.tell, has_pairs=run.flags["text_pairs"])
 
     def _open(self, name: str | None, given: Any, label: str = "the given array") -> Iterator[ItemSource]:
         reader = self._reader

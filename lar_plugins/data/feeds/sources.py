@@ -3,7 +3,6 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from lar import UsageError, text
 from lar.analysis.samples import list_samples, map_array
 from lar.files import fingerprint
 from lar.tensors import Array, Port, Reader, Value, conform, slots
+from lar.tensors.records import stamp
 
 REMAP_BYTES = 2**22
 """The pages of a map count as this process's memory, so it is made anew after this many."""
@@ -44,14 +44,14 @@ class ArraySource(ItemSource):
         self._path = source.absolute() if isinstance(source, Path) else None
         self._array = map_array(source) if isinstance(source, Path) else source
         self._port, self._note, self._touched = port, note, 0
-        self._stamp = self._path and _stamp(self._path)
+        self._stamp = self._path and stamp(self._path)
         if not self._array.ndim:
             raise UsageError(f"{label} holds a scalar, which has no items")
         self.label, self.length, self.origins = label, len(self._array), {port.name: label}
 
     def read(self, items: Sequence[int], is_batch: bool) -> dict[str, Value]:
         # Touching a map past the end of its file would kill the process.
-        if self._path and _stamp(self._path) != self._stamp:
+        if self._path and stamp(self._path) != self._stamp:
             raise UsageError(f"{self.label} has changed during the run")
         batch, port = np.asarray(self._array).take(items, 0), self._port
         self._touched += batch.nbytes
@@ -131,8 +131,17 @@ class SampleReader(Reader):
 
     def __init__(self, ports: Mapping[str, Port], required: Iterable[str], note: Note) -> None:
         super().__init__(ports, required, note)
+        self.shaped: Mapping[str, Port] = {}
+        """The inputs with the sizes that the flags give."""
         self.tell = self.note
         self.note = lambda line: None if self.is_quiet else self.tell(line)
+
+    def sized(self, port: Port) -> Port:
+        """Return the input with the sizes that the flags give to an item. The feed decides its batch."""
+        shape = self.shaped.get(port.name, port).shape
+        if shape and len(shape) > 1:
+            shape = (port.shape[0] if port.shape else None, *shape[1:])
+        return replace(port, shape=shape)
 
     def fit(self, value: Any, port: Port, origin: str) -> Any:
         try:
@@ -152,10 +161,3 @@ def describe_items(items: Sequence[int]) -> str:
 
 def _origin(items: Sequence[int], label: str) -> str:
     return f"{'the batch of ' * (len(items) > 1)}{describe_items(items)} of {label}"
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_size, status.st_mtime_ns
-    return None

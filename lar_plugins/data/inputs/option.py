@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, text
+from lar.analysis.readers import input_reader
 from lar.shared import keys
-from lar.tensors import IMAGE_SUFFIXES, Port, Reader, Value, describe_value, named_paths, read_sets
+from lar.tensors import IMAGE_SUFFIXES, Port, Value, describe_value, named_paths, read_sets
 from lar_plugins.data.inputs import generation, settings, shapes
 from lar_plugins.data.inputs.recipes import Recipe, choose_recipe
 
@@ -30,6 +31,8 @@ class Inputs(Option):
     def lar_before_load(self, run: Run) -> None:
         for path in named_paths(run.flags["input"]):
             run.protect(path)
+        run.stash[keys.RANGED_INPUTS] = lambda: settings.read_ranges(run)
+        run.stash[keys.SHAPED_INPUTS] = lambda: _shaped_inputs(run)
 
     # Last, so that only what no other plugin has supplied is generated.
     @hookimpl(trylast=True)
@@ -100,7 +103,7 @@ class Inputs(Option):
         signature = run.model.signature
         takers = {port.name: port for port in (*ports, *signature.defaults)}
         try:
-            sets, origins = read_sets(run.flags["input"], Reader(takers, (p.name for p in ports), run.note))
+            sets, origins = read_sets(run.flags["input"], input_reader(run, takers))
         except UsageError as error:
             for port, declared in zip(ports, signature.inputs, strict=True):
                 if port != declared and error.message.startswith(f"{port.name} takes "):
@@ -176,6 +179,11 @@ class Inputs(Option):
                 {"name": name, "shape": shape, "source": source, "values": self._generated.get(name)}
             )
         run.report["inputs"] = {"seed": run.flags["seed"], "sets": len(run.inputs.sets), "first_set": entries}
+
+
+def _shaped_inputs(run: Run) -> Sequence[Port]:
+    declared = run.model.signature.inputs
+    return shapes.apply_flags(declared, settings.read_shapes(run), settings.read_dims(run, declared), None)[0]
 
 
 def _shapes(values: Mapping[str, Value]) -> dict[str, tuple[int, ...]]:
