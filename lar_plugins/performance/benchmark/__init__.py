@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from lar import Flags, Option, text
 from lar.flags import integer, path
 from lar.shared.gates import DEFAULT_MAX_REGRESSION, percent
-from lar_plugins.performance.benchmark.regression import MaxRegression
 
 if TYPE_CHECKING:
     from lar.page import Section
@@ -57,11 +56,12 @@ def lar_create_option(flags: Flags) -> Option | None:
         is_wanted |= is_asked
         if is_asked or (is_default and not flags.given(switch)):
             limits[table] = flags[limit[0]] if limit else 0
-    if not is_wanted:
-        return MaxRegression() if flags.given("max_regression") else None
+    if not (is_wanted or flags.given("max_regression")):
+        return None
     from lar_plugins.performance.benchmark.option import Benchmark
+    from lar_plugins.performance.benchmark.regression import MaxRegression
 
-    return Benchmark(limits)
+    return Benchmark(limits) if is_wanted else MaxRegression()
 
 
 def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
