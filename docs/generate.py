@@ -50,6 +50,7 @@ PARTS = {"run.inputs": RunInputs, "run.progress": Progress, "run.stash": Stash}
 INTERNAL = {
     *("Run.plugins", "Run.open_feed", "Run.refuse_second_executor", "Run.start_timing"),
     *("RunInputs.reader", "RunInputs.set_feed", "RunInputs.open_feed", "GraphModel.running_plugin"),
+    *("RunInputs.carry", "RunInputs.kept_if_empty", "Walk.release"),
     *("Flags.given_for", "Executor.makes_calls", "Iteration.calls", "Iteration.model_inputs"),
     *("Progress.call_label", "Progress.is_on_worker", "Progress.call_latencies_ns"),
 }

@@ -29,6 +29,7 @@ class GraphField(IntEnum):
     INITIALIZER = 5
     INPUT = 11
     OUTPUT = 12
+    VALUE_INFO = 13
     SPARSE_INITIALIZER = 15
 
 
@@ -51,18 +52,27 @@ class NodeField(IntEnum):
 
 class AttributeField(IntEnum):
     NAME = 1
+    FLOAT = 2
     INT = 3
+    STRING = 4
     TENSOR = 5
     GRAPH = 6
+    FLOATS = 7
+    INTS = 8
+    STRINGS = 9
 
 
 class TensorField(IntEnum):
     DIMS = 1
     DATA_TYPE = 2
     FLOAT_DATA = 4
+    INT32_DATA = 5
+    STRING_DATA = 6
+    INT64_DATA = 7
     NAME = 8
     RAW_DATA = 9
     DOUBLE_DATA = 10
+    UINT64_DATA = 11
     EXTERNAL_DATA = 13
     DATA_LOCATION = 14
 
@@ -125,6 +135,11 @@ class Message:
     def integer(self, number: int) -> int | None:
         values = self.integers(number)
         return values[-1] if values else None
+
+    def raw(self, number: int) -> bytes:
+        """The bytes of a field, or of all the values of a repeated one of fixed width, packed or not."""
+        fields = (field for field in self.fields if field.number == number and field.kind != VARINT)
+        return b"".join(self.data[field.value : field.end] for field in fields)
 
     def _payloads(self, number: int) -> list[Field]:
         return self._by_number.get((number, BYTES), [])

@@ -49,10 +49,22 @@ class OutputJudge:
         self.failed: set[str] = set()
         """The outputs that have failed before the end."""
 
-    def add(self, name: str, expected: Value, actual: Value, iteration: int) -> tuple[Discrepancy, bool]:
-        """Take in one iteration's output. Return its discrepancy, and whether that fails at once."""
+    def add(
+        self,
+        name: str,
+        expected: Value,
+        actual: Value,
+        iteration: int,
+        variant: tuple[int, str] | None = None,
+    ) -> tuple[Discrepancy, bool]:
+        """Take in one iteration's output. Return its discrepancy, and whether that fails at once.
+
+        `variant` has the number and the label of a further set of generated inputs.
+        """
         whole = OutputFigures.empty(self._run.tolerance)
         for item, figures in self._by_item(expected, actual, iteration):
+            if variant:
+                item = {"item": variant[0], "source": f"generated inputs with {variant[1]}"}
             whole.merge(figures)
             self._rank(name, item | figures.as_json())
         self.totals.setdefault(name, OutputFigures.empty(self._run.tolerance)).merge(whole)
@@ -179,7 +191,7 @@ class OutputJudge:
         }[gate]
         worst = [item for item in self._worst[name][figure] if not _holds(gate, bound, item[figure])]
         rows = [(spell_figure(figure, item[figure]), item["source"]) for item in worst]
-        is_many = self._run.feed or self._run.inputs.carried or len(self._run.inputs.sets) > 1
+        is_many = self._run.feed or self._run.inputs.carried or len(self._worst[name][figure]) > 1
         details = ["The worst items:", *text.table(rows, right=[0])] if is_many and rows else []
         data = {"gate": gate, "bound": bound, figure: entry[figure], "worst_items": worst}
         message = f"{name} {what}, and --{gate} is {bound:g}{'%' * (gate == 'min_agreement')}"

@@ -1,10 +1,14 @@
 """Where each iteration's inputs come from."""
 
+from collections.abc import Collection
 from typing import Any
+
+import numpy as np
 
 from lar import compat, text
 from lar.context.feed import Feed, FeedReader
 from lar.errors import UsageError
+from lar.iteration import Iteration
 from lar.onnxfile.facts import Signature
 from lar.tensors import Value
 
@@ -21,10 +25,20 @@ class RunInputs:
         """For each input that takes the last iteration's output, that output."""
         self.carried_values: dict[str, Value] = {}
         """What the last finished iteration left for those inputs. Before the first, `sets` has them."""
+        self.kept_if_empty: Collection[str] = ()
+        """The carried inputs that an empty output leaves as they were, as a merged decoder has it."""
         self.repeats_feed = False
         """Whether the feed starts again when it runs out."""
         self.reader: FeedReader | None = None
         """What lar reads `run.feed` through."""
+
+    def carry(self, iteration: Iteration) -> None:
+        """Keep a finished iteration's outputs for the inputs that take them."""
+        values = {taker: iteration.outputs[given] for taker, given in self.carried.items()}
+        for name in self.kept_if_empty:
+            if isinstance(value := values.get(name), np.ndarray) and not value.size:
+                values[name] = iteration.inputs[name]
+        self.carried_values = values
 
     def set_feed(self, feed: Feed | None, plugin: str) -> None:
         old = self.reader

@@ -236,8 +236,8 @@ class Run:
 
     def finish_iteration(self, iteration: Iteration) -> None:
         """Carry its outputs over, show it to the plugins, and record it."""
-        if carried := self.inputs.carried:
-            self.inputs.carried_values = {taker: iteration.outputs[given] for taker, given in carried.items()}
+        if self.inputs.carried:
+            self.inputs.carry(iteration)
         if self._after:
             self._after(run=self, iteration=iteration)
         self.record_iteration(iteration)

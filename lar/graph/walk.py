@@ -128,6 +128,10 @@ class Walk:
             for tensor in list(step.values):
                 yield FetchedTensor(tensor, step.trips, step.values.pop(tensor))
 
+    def release(self) -> None:
+        """Free the sessions that a walk has kept."""
+        self._sessions.clear()
+
     def _update_plan(self, iteration: Iteration, keep: bool) -> None:
         shapes = {name: getattr(value, "shape", None) for name, value in iteration.inputs.items()}
         if shapes != self._planned_for:

@@ -80,12 +80,19 @@ def read_locations(model: Message, but: Collection[str] = ()) -> set[str]:
 
 
 class WireNode:
-    __slots__ = ("attributes", "message", "op_type")
+    __slots__ = ("_attributes", "message", "op_type")
 
     def __init__(self, message: Message) -> None:
         self.message = message
         self.op_type = message.text(NodeField.OP_TYPE)
-        self.attributes = {a.text(AttributeField.NAME): a for a in message.children(NodeField.ATTRIBUTE)}
+        self._attributes: dict[str, Message] | None = None
+
+    @property
+    def attributes(self) -> dict[str, Message]:
+        if self._attributes is None:
+            attributes = self.message.children(NodeField.ATTRIBUTE)
+            self._attributes = {attribute.text(AttributeField.NAME): attribute for attribute in attributes}
+        return self._attributes
 
     @property
     def inputs(self) -> list[str]:

@@ -8,7 +8,7 @@ from lar.preprocessing.settings import Preprocessing
 from lar.stash import Key
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Mapping, Sequence
+    from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
     from lar.graph import Node, Tensor
     from lar.iteration import Iteration
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lar.shared.gates import Gates
     from lar.shared.results import ProfiledKernels, TensorRemark
     from lar.shared.timing import Timing
+    from lar.shared.variants import InputVariant
     from lar.tensors import Port, Value
 
     InputGuide: TypeAlias = Callable[[Mapping[str, Value]], tuple[tuple[int, ...], int | None]]
@@ -38,6 +39,8 @@ GATES: Key[Gates | None] = Key(lambda: None)
 """The bounds on how far outputs may differ, if the user gave any."""
 INPUT_GUIDES: Key[dict[str, InputGuide]] = Key(dict)
 """For an input that is generated from those before it: its shape and, for labels, the number of classes."""
+INPUT_VARIANTS: Key[Callable[[], Iterable[InputVariant]]] = Key(lambda: tuple)
+"""A function that offers further input sets, if all the inputs are generated."""
 KERNELS: Key[ProfiledKernels | None] = Key(lambda: None)
 """The kernels of the run's profile, once a plugin has taken one."""
 MAX_REGRESSION: Key[float | None] = Key(lambda: None)

@@ -42,7 +42,7 @@ def test_a_plugins_loop_is_refused_beside_an_executor(cli, loop, flags):
     )
 
 
-@pytest.mark.parametrize(("loop", "timed"), zip(OWN_LOOPS, (3, 0, 0), strict=True))
+@pytest.mark.parametrize(("loop", "timed"), list(zip(OWN_LOOPS, (3, 0, 0), strict=True)))
 def test_alone_it_is_what_runs(loop, timed):
     Path("looper.py").write_text(OWN_LOOPS[loop])
     assert run(MODEL, plugin="looper.py", iter=3)["timing"]["iterations"] == timed

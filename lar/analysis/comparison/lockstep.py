@@ -107,6 +107,10 @@ class Lockstep:
             yield Observation(measure)
         yield from settled()
 
+    def release(self) -> None:
+        self._our_walk.release()
+        self._their_walk.release()
+
     def harmless_masks(
         self, subjects: Sequence[Tensor], iteration: Iteration, tolerance: Tolerance
     ) -> set[Tensor]:

@@ -77,6 +77,13 @@ class ModelComparison:
                 failures.setdefault(measure.subject, measure)
         return failures
 
+    def release(self) -> None:
+        """Free the sessions that were kept."""
+        if self._lockstep:
+            self._lockstep.release()
+        elif self.inner:
+            self._walk.release()
+
     def _judge_masks(self, observations: Iterable[Observation], iteration: Iteration) -> Iterator[Measure]:
         """From the first mask on, the measures wait for the end of the walk, which shows its effect."""
         waiting: list[Observation] = []

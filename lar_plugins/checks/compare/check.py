@@ -1,9 +1,10 @@
 """The comparison, stage by stage."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
-from lar import GraphModel, Iteration, Need, Option, Rounds, Run, UsageError
+from lar import Finding, GraphModel, Iteration, Need, Option, Rounds, Run, UsageError
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.comparison.models import ModelComparison
 from lar.analysis.coverage import measure_coverage, warn_of_gap
@@ -11,10 +12,12 @@ from lar.analysis.outputs import OutputJudge
 from lar.graph import Tensor
 from lar.shared import keys
 from lar.shared.results import TensorRemark
+from lar.shared.variants import InputVariant
 from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import failure, summary
 from lar_plugins.checks.compare.reference import Reference
 from lar_plugins.checks.compare.selection import select
+from lar_plugins.checks.compare.variants import TriedSet, VariantTrials, explain
 
 CHECK = "compare"
 
@@ -32,6 +35,8 @@ class Comparison(Option):
         self._masks: dict[str, None] = {}
         """The labels of the tensors whose masks differ without effect, in order."""
         self._sets = 0
+        self._variants: list[dict[str, Any]] | None = None
+        """What became of each further set of generated inputs, once they have been tried."""
 
     def lar_configure(self, run: Run) -> None:
         run.stash[keys.COMPARES_VALUES] = True
@@ -77,19 +82,20 @@ class Comparison(Option):
 
     def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
         if not self._takes_timed_outputs:
-            for due in self._rounds.due(run, iteration):
-                self._compare(run, due)
+            self._check(run, iteration)
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         if self._takes_timed_outputs:
-            for due in self._rounds.due(run, iteration):
-                self._compare(run, due)
+            self._check(run, iteration)
 
     def lar_save_state(self) -> Mapping[str, Any]:
         totals = {tensor.key: total.state() for tensor, total in self._totals.items()}
         state = {"totals": totals, "sets": self._sets, "outputs": self._judge.state()}
         skipped = {tensor.key: why for tensor, why in self._walk.skipped.items()} if self._walk else {}
-        return {self._state_name: state | {"masks": list(self._masks), "skipped": skipped}}
+        return {
+            self._state_name: state
+            | {"masks": list(self._masks), "skipped": skipped, "variants": self._variants}
+        }
 
     def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
         self._totals.clear()
@@ -101,6 +107,7 @@ class Comparison(Option):
         for key, sums in state["totals"].items():
             self._add(run, self._model.graph.tensors[key], Discrepancy(run.tolerance, **sums))
         self._sets += state["sets"]
+        self._variants = state.get("variants")
         self._masks |= dict.fromkeys(state.get("masks", ()))
         if self._walk:
             self._walk.skipped |= {
@@ -140,6 +147,7 @@ class Comparison(Option):
             "passed": is_sound and not (run.interrupted or selection.lacking or selection.extra),
             "coverage": coverage.as_json(),
             "sets": self._sets,
+            "input_variants": self._variants or [],
             "budget_bytes": int(run.engine.tensor_budget),
             "outputs": outputs,
             "outputs_on_one_side": [*selection.extra, *selection.lacking],
@@ -152,8 +160,48 @@ class Comparison(Option):
         }
         run.console.show(*summary.render(section, str(run.tolerance), coverage))
 
-    def _compare(self, run: Run, iteration: Iteration) -> None:
-        keep, graph = self._rounds.expects_more, self._model.graph
+    def _check(self, run: Run, iteration: Iteration) -> None:
+        for due in self._rounds.due(run, iteration):
+            variants = list(run.stash[keys.INPUT_VARIANTS]()) if self._may_vary(run, due) else []
+            trials = VariantTrials(run, self._reference) if variants else None
+            keep = self._rounds.expects_more or bool(trials and trials.keeps_sessions)
+            if finding := self._compare(run, due, keep=keep):
+                run.add_finding(finding)
+            self._sets += 1
+            if trials:
+                self._variants = trials.entries
+                self._compare_variants(run, due.index, trials, variants)
+
+    def _may_vary(self, run: Run, iteration: Iteration) -> bool:
+        """Only if no plugin has changed or added an input."""
+        stock = run.inputs.sets[0]
+        is_stock = iteration.inputs.keys() == stock.keys() and all(
+            iteration.inputs[n] is stock[n] for n in stock
+        )
+        return (
+            self._variants is None and is_stock and stock.keys() == {p.name for p in run.model.visible.inputs}
+        )
+
+    def _compare_variants(
+        self, run: Run, index: int, trials: VariantTrials, variants: Sequence[InputVariant]
+    ) -> None:
+        for variant in takewhile(lambda _: not run.stopped, variants):
+            for trial in trials.run_both(variant):
+                iteration = Iteration(index, dict(trial.inputs))
+                if finding := self._compare(run, iteration, keep=trials.keeps_sessions, trial=trial):
+                    run.add_finding(explain(finding, trial.label))
+        if not self._rounds.expects_more:
+            self._reference.model.release()
+            if self._walk:
+                self._walk.release()
+        if not self._takes_timed_outputs:
+            self._model.release()  # The timed session starts cold, and with fresh random operators.
+
+    def _compare(
+        self, run: Run, iteration: Iteration, *, keep: bool, trial: TriedSet | None = None
+    ) -> Finding | None:
+        """`keep` holds on to the sessions for further inputs."""
+        graph = self._model.graph
         values: dict[str, tuple[Value, Value]] = {}
         failures: dict[Tensor, Measure] = {}
         if self._walk:
@@ -162,7 +210,8 @@ class Comparison(Option):
             failures = self._walk.compare(iteration, run.console, keep=keep)
             self._masks |= dict.fromkeys(tensor.label for tensor in self._walk.excused)
         if not graph.is_random:  # A whole run also reuses memory, which a walk does not.
-            values = self._run_whole(iteration)
+            theirs, ours = (trial.theirs, trial.ours) if trial else self._run_whole(iteration, keep)
+            values = {name: (theirs[other], ours[name]) for name, other in self._selection.outputs.items()}
         elif missing := [name for name in self._selection.outputs if name not in values]:
             run.warn_of_skipped(CHECK, ((name, "no node computes it") for name in missing if not self._sets))
 
@@ -173,9 +222,10 @@ class Comparison(Option):
         }
         self._judge.failed.update(tensor.key for tensor in failures if tensor in outputs)
         walked = set(self._walk.inner if self._walk else ())
+        variant = (len(self._variants or ()), trial.label) if trial else None
         for name, (expected, actual) in values.items():
             tensor = graph.tensors[name]
-            discrepancy, has_failed = self._judge.add(name, expected, actual, iteration.index)
+            discrepancy, has_failed = self._judge.add(name, expected, actual, iteration.index, variant)
             is_news = has_failed and tensor not in failures
             if tensor not in walked or (is_news and not is_gated):
                 self._add(run, tensor, discrepancy)
@@ -189,21 +239,18 @@ class Comparison(Option):
             warn_of_gap(run, CHECK, on_cpu)
         if not self._sets:
             self._fail_unpaired_outputs(run)
-        if failures:
-            compared = self._totals if self._judges_inner else None
-            run.add_finding(failure.describe(run, self._reference, failures, compared, iteration))
-        self._sets += 1
+        compared = self._totals if self._judges_inner else None
+        return failure.describe(run, self._reference, failures, compared, iteration) if failures else None
 
-    def _run_whole(self, iteration: Iteration) -> dict[str, tuple[Value, Value]]:
-        """Return each output's value in the reference, and in the model."""
+    def _run_whole(self, iteration: Iteration, keep: bool) -> tuple[Mapping[str, Value], Mapping[str, Value]]:
+        """Return the reference's outputs, and the model's."""
         reference = self._reference
         fed = reference.feed(iteration.inputs)
         with reference.blamed():
             theirs = reference.model.outputs_for(fed)
-        if not self._rounds.expects_more:
+        if not keep:
             reference.model.release()
-        ours = iteration.outputs or self._model.outputs_for(iteration.inputs)
-        return {name: (theirs[other], ours[name]) for name, other in self._selection.outputs.items()}
+        return theirs, iteration.outputs or self._model.outputs_for(iteration.inputs)
 
     def _fail_unpaired_outputs(self, run: Run) -> None:
         for finding in self._selection.findings(self._spec):

@@ -18,6 +18,9 @@ def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
     tensors = results["tensors"]
     if outputs := results.get("outputs"):  # A report of the first release has none.
         yield from outputs_blocks(results)
+    if variants := results.get("input_variants"):
+        tried = [(v["purpose"], v["detail"], v["reason"] or "compared") for v in variants]
+        yield Table(["with", "sizes", "result"], tried, "Further generated inputs")
     if outputs and results["outputs_only"]:
         if all(tensor["is_output"] for tensor in tensors):
             return

@@ -10,6 +10,7 @@ from lar.analysis.output_table import render_outputs, spell_rule
 from lar.graph import Graph, Tensor
 from lar.shared.coverage import Coverage
 from lar.tensors import Discrepancy, decibels
+from lar_plugins.checks.compare.variants import describe_covered
 
 ROWS_SHOWN = 5
 
@@ -84,7 +85,9 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
         verdict = f"FAILED, {text.count(len(alone), 'output')} on one side only"
     else:
         verdict = f"{coverage.passed}, {counted} within {rule}"
-    lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}", *render_outputs(outputs)]
+    lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}"]
+    lines += (f"  {line}" for line in describe_covered(section["input_variants"]))
+    lines += render_outputs(outputs)
     if masks := section["harmless_masks"]:
         lines.append(f"  a mask has another depth, without effect, in {text.listing(masks, 2)}")
 

@@ -17,6 +17,7 @@ from lar_plugins.checks.range.harm import Effect, Judge
 from lar_plugins.checks.range.origins import Spread
 from lar_plugins.checks.range.outputs import OutputCheck, Probed
 from lar_plugins.checks.range.scan import RangeScan
+from lar_plugins.checks.range.unexercised import masks_with_padding
 
 
 class RangeCheck(Option):
@@ -102,7 +103,7 @@ class RangeCheck(Option):
     def lar_restore_state(self, states: Mapping[str, Any]) -> None:
         assert self._totals
         self._totals = replace(
-            self._totals, measured={}, passes=0, offenders=set(), origins={}, has_failed=False
+            self._totals, measured={}, passes=0, offenders=set(), origins={}, has_failed=False, masks={}
         )
         self._awaited.clear()
         self.lar_merge_state(states)
@@ -154,6 +155,7 @@ class RangeCheck(Option):
         assert self._totals
         spread = Spread.of(self._scan.find_offenders(iteration))
         self._totals.add_pass(self._scan.extents)
+        self._totals.add_masks(masks_with_padding(iteration.inputs))
         self._totals.offenders.update(tensor.key for tensor in spread.alarms)
         return spread
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from lar import text
 from lar.page import Block, Chart, Section, Series, Table
+from lar_plugins.checks.range.unexercised import describe_unexercised
 
 FLOAT16_MAX = 65504
 LEAST_SHOWN = 1e-4
@@ -27,6 +28,7 @@ def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
         f"{len(results['skipped']):,} skipped, {results['ignored']:,} ignored "
         f"and {len(results['not_run']):,} in subgraphs that did not run."
     )
+    yield from (f"{line[0].upper()}{line[1:]}." for line in describe_unexercised(results))
     if origins := results.get("origins"):
         words = {True: "harmless", None: "undecided", False: "harmful"}
         effects = [

@@ -13,6 +13,7 @@ from lar.shared.results import TensorRemark
 from lar_plugins.checks.range.extent import Extent
 from lar_plugins.checks.range.harm import Effect
 from lar_plugins.checks.range.origins import Spread, unconverted, users_node
+from lar_plugins.checks.range.unexercised import describe_unexercised
 
 LARGEST_SHOWN = 3
 ORIGINS_SHOWN = 5
@@ -38,6 +39,11 @@ class RangeTotals:
     origins: dict[str, Origin] = field(default_factory=dict)
     """By key, as the report has them. Each is from the first pass in which it had its gravest effect."""
     has_failed: bool = False
+    masks: dict[str, bool] = field(default_factory=dict)
+    """For each input that is a mask, whether it has had any padding."""
+
+    def add_masks(self, masks: Mapping[str, bool]) -> None:
+        self.masks |= {name: is_padded or self.masks.get(name, False) for name, is_padded in masks.items()}
 
     def add_pass(self, extents: Mapping[Tensor, Extent]) -> None:
         self.passes += 1
@@ -73,6 +79,7 @@ class RangeTotals:
             "offenders": sorted(self.offenders),
             "origins": list(self.origins.items()),
             "has_failed": self.has_failed,
+            "masks": dict(self.masks),
         }
 
     def merge(self, state: Mapping[str, Any]) -> None:
@@ -84,6 +91,7 @@ class RangeTotals:
         self.passes += state["passes"] - 1
         self.offenders.update(state["offenders"])
         self._keep_gravest(dict(state.get("origins", ())))
+        self.add_masks(state.get("masks", {}))
         self.has_failed |= state.get("has_failed", bool(state["offenders"]))
 
     def is_stored_offender(self, tensor: Tensor) -> bool:
@@ -130,6 +138,7 @@ class RangeTotals:
             "origins": list(self.origins.values()),
             "skipped": [{**identify(tensor), "reason": why} for tensor, why in self.watch.skipped.items()],
             "not_run": [identify(tensor) for tensor in self.graph.tensors.values() if tensor in idle],
+            "masks_without_padding": [name for name, is_padded in self.masks.items() if not is_padded],
             "tensors": entries(self.measured),
             "constants": entries(self.stored),
         }
@@ -220,6 +229,7 @@ def render(section: Mapping[str, Any], passed: str) -> list[str]:
     lines = [verdict, f"  {', '.join(coverage)}"]
     if not section["passed"]:
         return lines
+    lines += (f"  {line}" for line in describe_unexercised(section))
     return lines + (render_origins(section["origins"]) if wrong else _render_largest(section["tensors"]))
 
 

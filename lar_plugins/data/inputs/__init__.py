@@ -32,7 +32,12 @@ def lar_add_flags(flags: Flags) -> None:
         setup=True,
     )
     flags.add_value(
-        "dim", "A named dimension, like batch=8.", metavar="NAME=N", repeat=True, common=True, setup=True
+        "dim",
+        "A named dimension, like batch=8 or total=past+seq.",
+        metavar="NAME=N",
+        repeat=True,
+        common=True,
+        setup=True,
     )
     flags.add_value(
         "batch_size", "The batch dimension of every input.", metavar="N", parse=integer(1), setup=True

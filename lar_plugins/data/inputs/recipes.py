@@ -1,108 +1,127 @@
-"""Choosing values that a model accepts, from how it uses an input or else from the input's name."""
+"""Recipes for an input's values, and choosing among those that operators and names ask for."""
 
 import math
-import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import IntEnum, auto
+from typing import Any, NamedTuple
 
-from lar import Use
-from lar.tensors import Port
-from lar_plugins.data.inputs.shapes import is_batch
+from lar.tensors import Array, DType, Port
 
 # Positive and away from zero, so that generated values alone break no Sqrt, Log or Div.
 FLOATS = (0.1, 1.0)
 
 
-def _places(spelt: str) -> frozenset[tuple[str, int]]:
-    return frozenset((op, int(position)) for op, position in re.findall(r"(\w+):(\d+)", spelt))
-
-
-# Operator inputs, as type:position.
-INDICES = _places(
-    "Gather:1 GatherElements:1 GatherND:1 GatherBlockQuantized:1 Scatter:1 ScatterElements:1 ScatterND:1 "
-    "EmbedLayerNormalization:0 EmbedLayerNormalization:1 EmbedLayerNormalization:8 ArrayFeatureExtractor:1 "
-    "SequenceAt:1 SequenceErase:1 SequenceInsert:2 MaxUnpool:1 RoiAlign:2 RotaryEmbedding:3 TensorScatter:2 "
-    "NegativeLogLikelihoodLoss:1 SoftmaxCrossEntropyLoss:1 Range:0 Slice:1 CumSum:1"
-)
-POSITIVE = _places("Div:1 Mod:1 Reciprocal:0 Log:0")
-SIZES = _places(
-    "ConstantOfShape:0 Expand:1 Tile:1 TopK:1 Loop:0 Loop:1 Range:1 Range:2 OneHot:1 Slice:2 Slice:4 "
-    "Resize:3 SplitToSequence:1 CenterCropPad:1 GroupQueryAttention:6 LSTM:4 GRU:4 RNN:4 ReverseSequence:1"
-)
-AXES = _places(
-    "Slice:3 Squeeze:1 Unsqueeze:1 Pad:3 ReduceSum:1 ReduceMean:1 ReduceMax:1 ReduceMin:1 ReduceProd:1 "
-    "ReduceL1:1 ReduceL2:1 ReduceLogSum:1 ReduceLogSumExp:1 ReduceSumSquare:1"
-)
-
-_MASK = re.compile(r"mask|valid", re.IGNORECASE)
-_LENGTH = re.compile(r"length|(?<![a-z])lens?(?![a-z])|seqlen", re.IGNORECASE)
-_POSITIONS = re.compile(r"position|(?<![a-z])pos_ids", re.IGNORECASE)
-
-
 class Recipe(NamedTuple):
-    low: float
-    high: float
+    """Uniform values from `low` to `high`, unless a later field says otherwise."""
+
+    low: float = 0
+    high: float = 0
     role: str = ""
     """What the values are taken for, to tell the user."""
     counts_up: bool = False
     """From `low` along the last axis, and not past `high`."""
+    delays: Sequence[int] = ()
+    """For each row, the places that it has before it starts to count."""
+    exactly: Sequence[float] = ()
+    """The values along the last axis."""
+    choices: Sequence[Any] = ()
+    """The values to draw from."""
+    column: int | None = None
+    """The one place along the last axis that it is for."""
 
 
-def choose_recipe(port: Port, uses: Sequence[Use] | None, shapes: Mapping[Port, tuple[int, ...]]) -> Recipe:
-    """`uses` is None where the graph is closed. `shapes` has every input's shape."""
-    assert port.dtype
-    is_mask = bool(_MASK.search(port.name))
-    if port.dtype.kind not in ("integer", "bool"):
-        return Recipe(1, 1, "a mask") if is_mask and port.dtype.kind == "float" else Recipe(*FLOATS)
-    places = {(use.op_type, use.position) for use in uses or ()}
-    if port.dtype.kind == "bool":
-        is_condition = math.prod(shapes[port]) == 1
-        return Recipe(1, 1, "a mask" if is_mask else "") if is_mask or is_condition else Recipe(0, 1)
+def constant(value: float, role: str = "") -> Recipe:
+    return Recipe(value, value, role)
 
-    greatest = port.dtype.limits[1]
-    if extents := [use.extent or 1 for use in uses or () if (use.op_type, use.position) in INDICES]:
-        last = min(min(extents) - 1, greatest)
-        if not (is_mask or _LENGTH.search(port.name)):
-            first = min(last, 1) if places & POSITIVE else 0
-            return Recipe(first, last, "indices", counts_up=bool(_POSITIONS.search(port.name)))
-        if all(use.extent for use in uses or () if (use.op_type, use.position) in INDICES):
-            greatest = last
-    if is_mask:
-        return Recipe(min(1, greatest), min(1, greatest), "a mask")
-    if ("Reshape", 1) in places:
-        return Recipe(1, 1, "a shape")
-    if places & AXES:
-        return Recipe(0, greatest, "axes", counts_up=True)
-    if ("GroupQueryAttention", 5) in places:
-        return Recipe(0, 0, "lengths, less one")
-    if _LENGTH.search(port.name):
-        length = min(_sequence_length(port, shapes), greatest)
-        return Recipe(length, length, "lengths")
-    if places & SIZES:
-        return Recipe(1, 1, "sizes")
-    if places & POSITIVE:
-        return Recipe(1, min(9, greatest), "divisors")
-    if port.dtype.bits <= 8:
-        return Recipe(*port.dtype.limits)
+
+class Rank(IntEnum):
+    """Of several needs, the first in this order is met. Reordering would change the values of a seed."""
+
+    CACHE = auto()
+    MASK = auto()
+    INDEX = auto()
+    SHAPE = auto()
+    AXES = auto()
+    LAST_PLACE = auto()
+    LENGTH = auto()
+    SIZE = auto()
+    DIVISOR = auto()
+    COMPARED = auto()
+    IMAGE_SIZE = auto()
+    TYPE = auto()
+
+
+class ValueNeed(NamedTuple):
+    """What an operator, or the input's name, asks of an input."""
+
+    recipe: Recipe | None = None
+    rank: Rank = Rank.TYPE
+    least: float = -math.inf
+    greatest: float = math.inf
+    """The two bounds hold whichever recipe is chosen."""
+    accepts: Callable[[Array], Any] | None = None
+    """With this, the recipe does not compete. It replaces the values that were drawn, if they are refused."""
+
+
+class Subject(NamedTuple):
+    """The input to be generated, among the others."""
+
+    port: Port
+    shapes: Mapping[Port, tuple[int, ...]]
+    """Of every input."""
+    sizes: Mapping[str, int]
+    """Of the free dimensions."""
+    past: int | None = None
+    """The number of tokens in the cache, if the model has one that grows."""
+    new: int = 1
+    """The number of tokens that are added to the cache."""
+    delays: Sequence[int] = ()
+    """For each row of a decoder's given mask, the padding on its left."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shapes[self.port]
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def kind(self) -> str:
+        return self.port.dtype.kind if self.port.dtype else ""
+
+
+def fits(recipe: Recipe, dtype: DType, shape: tuple[int, ...]) -> bool:
+    """An operator may see the input in another type or shape, or joined with other values."""
+    listed = recipe.choices or recipe.exactly or (recipe.low, recipe.high)
+    if any(isinstance(each, str) != (dtype.kind == "string") for each in listed):
+        return False
+    if recipe.exactly and len(recipe.exactly) != math.prod(shape):
+        return False
+    if dtype.kind in ("integer", "float", "bool"):
+        least, greatest = dtype.limits
+        return all(least <= each <= greatest and (dtype.kind == "float" or each % 1 == 0) for each in listed)
+    return dtype.kind == "string"
+
+
+def type_recipe(subject: Subject, *, is_closed: bool) -> Recipe:
+    """Return the values for an input of which nothing is asked."""
+    dtype = subject.port.dtype
+    assert dtype
+    if dtype.kind == "bool":
+        return constant(1) if subject.elements == 1 else Recipe(0, 1)
+    if dtype.kind != "integer":
+        return Recipe(*FLOATS)
     # In a closed graph any integer may be an index, and 0 is the only one that every table has.
-    return Recipe(0, 0 if uses is None else 1)
+    return Recipe(*dtype.limits) if dtype.bits <= 8 else Recipe(0, 0 if is_closed else 1)
 
 
-def _sequence_length(lengths: Port, shapes: Mapping[Port, tuple[int, ...]]) -> int:
-    """The length of the input that `lengths` most likely describes: one named like it, or the first."""
-    others = [port for port, shape in shapes.items() if port is not lengths and len(shape) > 1]
-    if not others or "past" in lengths.name.lower():
-        return 1
-    stem = re.split(r"[\W_]", lengths.name)[0]
-    described = next((port for port in others if port.name.startswith(stem)), others[0])
-    axes = list(zip(described.shape or (), shapes[described], strict=False))
-    batch = next(iter(lengths.shape or ()), None)
-    is_batch_axis = [is_batch(dim) or (isinstance(dim, str) and dim == batch) for dim, _ in axes]
-    axes = (
-        [axis for axis, skip in zip(axes, is_batch_axis, strict=True) if not skip]
-        if any(is_batch_axis)
-        else axes[1:]
-    )
-    free = [size for dim, size in axes if not isinstance(dim, int)]
-    # Where it could be either of several axes, the shortest is valid for all.
-    return min(free or [size for _, size in axes], default=1)
+def choose_recipe(port: Port, needs: Iterable[ValueNeed]) -> Recipe:
+    """Return the recipe of the first rank and, within that, the narrowest, cut to all the bounds."""
+    needs = [need for need in needs if not need.accepts]
+    offers = [(need.rank, need.recipe.high, need.recipe) for need in needs if need.recipe]
+    recipe = min(offers, key=lambda offer: offer[:2])[2]
+    if not (port.dtype and port.dtype.kind == "integer"):
+        return recipe
+    high = min(recipe.high, port.dtype.limits[1], *(need.greatest for need in needs))
+    return recipe._replace(low=min(max(recipe.low, *(need.least for need in needs)), high), high=high)

@@ -2,14 +2,32 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from lar import Run, UsageError, text
 from lar.flags import parse_dims, port_pairs
 from lar.tensors import Port
-from lar_plugins.data.inputs.shapes import dim_names
+from lar_plugins.data.inputs.formulas import Formula, typed_formula
+from lar_plugins.data.inputs.shapes import apply_flags, dim_names
 
 _DIM = re.compile(r"\s*(.+?)\s*[=:]\s*(\d{1,15})\s*(?:[,;]|$)")
+_FORMULA = re.compile(r"\s*([^=,;]+?)\s*=\s*(?!\d+\s*(?:[,;]|$))([^=,;]+?)\s*(?:[,;]|$)")
+
+
+class InputSettings(NamedTuple):
+    ports: Sequence[Port]
+    """The inputs, with all that the flags fix of their shapes."""
+    dims: Mapping[str, int]
+    formulas: Mapping[str, Formula]
+    ranges: Mapping[str, tuple[float, float]]
+
+
+def read_settings(run: Run, *, with_batch_size: bool = True) -> InputSettings:
+    declared, ranges = run.model.signature.inputs, read_ranges(run)
+    shapes, (dims, formulas) = read_shapes(run), read_dims(run, declared)
+    ports, dims = apply_flags(declared, shapes, dims, run.flags["batch_size"] if with_batch_size else None)
+    return InputSettings(ports, dims, formulas, ranges)
 
 
 def read_shapes(run: Run) -> dict[str, tuple[int, ...]]:
@@ -43,22 +61,38 @@ def read_ranges(run: Run) -> dict[str, tuple[float, float]]:
     return ranges
 
 
-def read_dims(run: Run, ports: Sequence[Port]) -> dict[str, int]:
-    known, dims = dim_names(ports), {}
+def read_dims(run: Run, ports: Sequence[Port]) -> tuple[dict[str, int], dict[str, Formula]]:
+    """Return the sizes, and the formulas over other dimensions. A name that comes again takes the later."""
+    known, given = dim_names(ports), dict[str, Formula]()
     for entry in run.flags["dim"]:
-        if not isinstance(entry, str):
-            entry = ";".join(f"{name}={size}" for name, size in entry.items())
-        if _DIM.sub("", entry).strip():
-            raise UsageError(f"--dim {entry!r}: expected NAME=N, like batch=8")
-        for name, size in _DIM.findall(entry):
-            if name not in known:
+        rest = entry if isinstance(entry, str) else ";".join(f"{name}={size}" for name, size in entry.items())
+        while rest.strip():
+            if not (match := _FORMULA.match(rest) or _DIM.match(rest)):
+                raise UsageError(f"--dim {entry!r}: expected NAME=N, like batch=8")
+            (name, spelt), rest = match.groups(), rest[match.end() :]
+            _check_known(name, known)
+            formula = typed_formula(spelt, [dim for dim in known if not (dim.isdecimal() or "+" in dim)])
+            if formula is None or (not formula.names and formula.evaluate({}) is None):
                 raise UsageError(
-                    f"--dim: the model's inputs have no dimension {name!r}",
-                    f"Their named dimensions: {text.listing(known, 12) or 'none; use --input_shape'}",
-                    *text.suggestion(name, known),
+                    f"--dim {name}={spelt}: expected NAME=N, like batch=8",
+                    "N may be a formula of other dimensions, with + - * / and brackets, like total=past+seq.",
                 )
-            dims[name] = int(size)
-    return dims
+            for term in formula.names:
+                _check_known(term, known)
+            if name in formula.names:
+                raise UsageError(f"--dim {name}={spelt}: a dimension cannot be a formula of itself")
+            given[name] = formula
+    sizes = {name: formula.evaluate({}) or 0 for name, formula in given.items() if not formula.names}
+    return sizes, {name: formula for name, formula in given.items() if formula.names}
+
+
+def _check_known(name: str, known: Sequence[str]) -> None:
+    if name not in known:
+        raise UsageError(
+            f"--dim: the model's inputs have no dimension {name!r}",
+            f"Their named dimensions: {text.listing(known, 12) or 'none; use --input_shape'}",
+            *text.suggestion(name, known),
+        )
 
 
 def _number(word: str) -> float:

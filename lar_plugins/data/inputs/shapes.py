@@ -1,10 +1,15 @@
-"""Settling the free dimensions of inputs."""
+"""The shapes of inputs, as the flags and given data fix them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from lar import UsageError, text
-from lar.tensors import Dim, Port
+from lar.analysis.caches import is_batch
+from lar.analysis.sites import named_shape
+from lar.tensors import Dim, Port, Value
+from lar_plugins.data.inputs.formulas import declared_formula
 
 
 def dim_names(ports: Iterable[Port]) -> list[str]:
@@ -12,6 +17,22 @@ def dim_names(ports: Iterable[Port]) -> list[str]:
     return list(
         dict.fromkeys(word for name in names for word in (name, *_terms(name)) if not word.isdecimal())
     )
+
+
+def free_dims(port: Port) -> list[str]:
+    return [dim for dim in named_shape(port) if isinstance(dim, str)]
+
+
+def batch_dims(ports: Sequence[Port]) -> set[str]:
+    """Return the dimensions that are named like a batch, or else each free first one of two or more."""
+    named = {dim for port in ports for dim in port.shape or () if isinstance(dim, str) and is_batch(dim)}
+    shapes = [(port.shape or (), named_shape(port)) for port in ports]
+    firsts = (names[0] for shape, names in shapes if len(shape) > 1 and not (named and shape[0]))
+    return named | {dim for dim in firsts if isinstance(dim, str)}
+
+
+def shapes_of(values: Mapping[str, Value]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
 
 
 def apply_flags(
@@ -35,63 +56,46 @@ def apply_flags(
     return [replace(port, shape=shapes.get(port.name, port.shape)) for port in ports], implied | dims
 
 
-def loosen(ports: Sequence[Port], declared: Sequence[Port], dims: Mapping[str, int]) -> list[Port]:
-    """Follow a feed that has changed a named dimension which the flags fixed, as a short batch does."""
+def loosen(
+    ports: Sequence[Port], declared: Sequence[Port], dims: Mapping[str, int], freed: Container[str] = ()
+) -> list[Port]:
+    """Follow a feed that has changed a dimension which the flags fixed, as a short batch does.
+
+    The `freed` dimensions are as the model declares them again.
+    """
     loosened = []
     for port, written in zip(ports, declared, strict=True):
         if port.shape and written.shape:
-            sizes = zip(port.shape, written.shape, strict=True)
-            port = replace(
-                port, shape=tuple(dims.get(n, size) if isinstance(n, str) else size for size, n in sizes)
-            )
+            sizes = zip(port.shape, written.shape, named_shape(written), strict=True)
+            shape = (dim if name in freed else dims.get(str(name), size) for size, dim, name in sizes)
+            port = replace(port, shape=tuple(shape))
         loosened.append(port)
     return loosened
 
 
-def implied_dims(ports: Iterable[Port], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
-    """What known shapes say of named dimensions. The first input to say something wins."""
+def implied_dims(ports: Iterable[Port], shapes: Mapping[str, Sequence[Dim]]) -> dict[str, int]:
+    """Return what known shapes say of free dimensions. The first input to say something wins."""
     dims: dict[str, int] = {}
     for port in ports:
-        for dim, size in zip(port.shape or (), shapes.get(port.name, ()), strict=False):
-            if isinstance(dim, str):
+        for dim, size in zip(named_shape(port), shapes.get(port.name, ()), strict=False):
+            if isinstance(dim, str) and isinstance(size, int):
                 dims.setdefault(dim, size)
     return dims
 
 
-def concrete_shape(port: Port, dims: Mapping[str, int]) -> tuple[int, ...]:
+def fixed_dims(ports: Sequence[Port], declared: Sequence[Port]) -> dict[str, int]:
+    return implied_dims(declared, {port.name: port.shape or () for port in ports})
+
+
+def concrete_shape(port: Port, sizes: Mapping[str, int]) -> tuple[int, ...]:
     """Whatever is still free is 1."""
-
-    def size(dim: Dim) -> int:
-        if not isinstance(dim, str):
-            return 1 if dim is None else dim
-        if dim in dims:
-            return dims[dim]
-        return sum(int(term) if term.isdecimal() else dims.get(term, 1) for term in _terms(dim))
-
-    return (1,) if port.shape is None else tuple(map(size, port.shape))
+    if port.shape is None:
+        return (1,)
+    return tuple(dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in named_shape(port))
 
 
-def defaulted_dims(ports: Iterable[Port], dims: Mapping[str, int]) -> list[str]:
-    """The free dimensions that `concrete_shape` has to make up, in words."""
-    found = []
-    for port in ports:
-        if port.shape is None and "map" not in port.containers:
-            found.append(f"the shape of {port.name}")
-        for axis, dim in enumerate(port.shape or ()):
-            if dim is None:
-                found.append(f"axis {axis} of {port.name}")
-            elif isinstance(dim, str) and dim not in dims:
-                found += [term for term in _terms(dim) if term not in dims and not term.isdecimal()]
-    return list(dict.fromkeys(found))
-
-
-def is_batch(dim: Dim) -> bool:
-    return isinstance(dim, str) and "batch" in dim.lower()
-
-
-def _terms(name: str) -> list[str]:
-    """Exporters write sums, such as `past_sequence_length + 1`."""
-    return [term.strip() for term in name.split("+")]
+def _terms(name: str) -> Sequence[str]:
+    return formula.names if (formula := declared_formula(name)) else ()
 
 
 def _substitute(shape: tuple[Dim, ...] | None, dims: Mapping[str, int]) -> tuple[Dim, ...] | None:
@@ -101,7 +105,7 @@ def _substitute(shape: tuple[Dim, ...] | None, dims: Mapping[str, int]) -> tuple
 def _apply_batch_size(ports: Sequence[Port], dims: dict[str, int], size: int) -> list[Port]:
     """The batch is the dimension named so. Where there is none, it is each input's first, if free."""
     leading = [port.shape[0] for port in ports if port.shape]
-    names = [name for name in dim_names(ports) if is_batch(name) and len(_terms(name)) == 1]
+    names = [name for name in dim_names(ports) if is_batch(name) and not declared_formula(name)]
     names = names or [dim for dim in leading if isinstance(dim, str)]
     if not names and None not in leading and size not in leading:
         raise UsageError(

@@ -1,0 +1,102 @@
+"""Trying further generated inputs, where the first set may hide a difference."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lar import EngineError, Finding, Model, Run, UsageError, text
+from lar.shared.variants import InputVariant
+from lar.tensors import Value
+from lar_plugins.checks.compare.reference import Reference
+
+Values = Mapping[str, Value]
+
+MAX_KEPT_BYTES = 150e6
+"""A model with more weights is loaded anew for each set, so that the two sides never share memory."""
+
+
+class TriedSet(NamedTuple):
+    """A set that both sides have run."""
+
+    label: str
+    inputs: Values
+    ours: Values
+    theirs: Values
+
+
+class VariantTrials:
+    def __init__(self, run: Run, reference: Reference) -> None:
+        self._run, self._reference = run, reference
+        self.keeps_sessions = run.model.facts().parameter_bytes < MAX_KEPT_BYTES
+        self.entries: list[dict[str, Any]] = []
+        """For the report: what became of each variant."""
+
+    def run_both(self, variant: InputVariant) -> Iterator[TriedSet]:
+        """Yield the variant's first candidate that both sides run. If only one does, that is a failure."""
+        run, reference, reason = self._run, self._reference, ""
+        entry: dict[str, Any] = {"purpose": variant.purpose, "detail": "", "compared": False, "reason": None}
+        for detail, inputs in variant.candidates:
+            label = f"{variant.purpose} ({detail})" if detail else variant.purpose
+            try:
+                fed = reference.feed(inputs)
+            except UsageError:
+                reason = reason or f"{reference.spec} takes no such shapes"
+                continue
+            theirs, ours = self._attempt(reference.model, fed), self._attempt(run.model, inputs)
+            if isinstance(ours, EngineError) and isinstance(theirs, EngineError):
+                reason = reason or "both models fail on it"
+            elif isinstance(ours, EngineError) or isinstance(theirs, EngineError):
+                self.entries.append(entry | {"detail": detail, "reason": "only one of the models runs"})
+                run.add_finding(explain(self._one_sided(ours, theirs), label))
+                return
+            elif _has_nan(ours) and _has_nan(theirs):
+                reason = reason or "both models give NaN on it"
+            else:
+                self.entries.append(entry | {"detail": detail, "compared": True})
+                yield TriedSet(label, inputs, ours, theirs)
+                return
+        if reason:
+            self.entries.append(entry | {"reason": reason})
+            run.note(f"the comparison leaves out the set with {variant.purpose}, as {reason}")
+
+    def _attempt(self, model: Model, inputs: Values) -> Values | EngineError:
+        model.inference()  # A failure to load is no matter of these inputs.
+        try:
+            return model.outputs_for(inputs)
+        except EngineError as error:
+            if self._run.engine.is_cancelled:
+                raise
+            return EngineError(error.message, *error.details)  # Without the session in its traceback.
+        finally:
+            if not self.keeps_sessions:
+                model.release()
+
+    def _one_sided(self, ours: Values | EngineError, theirs: Values | EngineError) -> Finding:
+        spec, error = self._reference.spec, ours if isinstance(ours, EngineError) else theirs
+        assert isinstance(error, EngineError)
+        failing, running = ("the model", spec) if error is ours else (spec, "the model")
+        message = f"{failing} fails on inputs on which {running} runs"
+        return Finding("compare", "error", message, details=error.details, data={"reference": spec})
+
+
+def explain(finding: Finding, label: str) -> Finding:
+    """Say of a finding that it came from a variant, and how to do without those."""
+    lines = [
+        f"That was on generated inputs with {label}.",
+        "If the model never sees such inputs, say what it does see with --input_range, --dim or --input.",
+    ]
+    return replace(finding, details=[*finding.details, *lines], data={**finding.data, "input_variant": label})
+
+
+def describe_covered(entries: list[dict[str, Any]]) -> list[str]:
+    def purposes(has: Callable[[dict[str, Any]], object]) -> str:
+        return text.listing([entry["purpose"] for entry in entries if has(entry)], 12)
+
+    compared, left = purposes(lambda entry: entry["compared"]), purposes(lambda entry: not entry["compared"])
+    return [f"also compared with {compared}"] * bool(compared) + [f"not compared with {left}"] * bool(left)
+
+
+def _has_nan(outputs: Values) -> bool:
+    return any(isinstance(value, np.ndarray) and bool((value != value).any()) for value in outputs.values())

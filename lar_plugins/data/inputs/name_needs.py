@@ -1,0 +1,63 @@
+"""What an input's name says of its values, for all that the graph leaves open."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from lar.analysis.caches import MASK, is_batch
+from lar_plugins.data.inputs.recipes import Rank, Recipe, Subject, ValueNeed, constant
+
+LENGTH = re.compile(r"length|(?<![a-z])lens?(?![a-z])|seqlen", re.IGNORECASE)
+POSITIONS = re.compile(
+    r"position_?ids|(?<![a-z])pos_ids|cache_position|input_pos$|^positions$", re.IGNORECASE
+)
+_IMAGE_SIZE = re.compile(
+    r"(?<![a-z])(orig|original|target|im|img|image)_?(sizes?|shapes?|hw)$", re.IGNORECASE
+)
+
+
+def name_needs(subject: Subject) -> Iterator[ValueNeed]:
+    name, kind, past = subject.port.name, subject.kind, subject.past
+    if MASK.search(name) and kind in ("bool", "integer", "float"):
+        yield ValueNeed(constant(1, "a mask"), Rank.MASK)
+    elif kind == "integer" and POSITIONS.search(name):
+        yield positions(subject)
+    elif kind == "integer" and LENGTH.search(name):
+        if past is not None and (word := re.search("past|total", name.lower())):
+            yield ValueNeed(constant(past + subject.new * (word[0] == "total"), "lengths"), Rank.LENGTH)
+        else:
+            yield ValueNeed(constant(_sequence_length(subject), "lengths"), Rank.LENGTH)
+    elif kind in ("integer", "float") and _IMAGE_SIZE.search(name) and subject.shape[-1:] == (2,):
+        images = [shape for shape in subject.shapes.values() if len(shape) == 4]
+        if image := max(images, key=math.prod, default=None):
+            has_channels_last = image[3] in (1, 3, 4) and image[1] not in (1, 3, 4)
+            sides = image[1:3] if has_channels_last else image[2:]
+            yield ValueNeed(Recipe(role="the image's size", exactly=sides), Rank.IMAGE_SIZE)
+
+
+def positions(subject: Subject) -> ValueNeed:
+    delays = subject.delays if subject.shape[-2:-1] == (len(subject.delays),) else ()
+    return ValueNeed(
+        Recipe(subject.past or 0, math.inf, "positions", counts_up=True, delays=delays), Rank.CACHE
+    )
+
+
+def _sequence_length(subject: Subject) -> int:
+    """The length of the input that the subject most likely describes: one named like it, or the first."""
+    lengths, shapes = subject.port, subject.shapes
+    others = [port for port, shape in shapes.items() if port is not lengths and len(shape) > 1]
+    if not others or "past" in lengths.name.lower():
+        return 1
+    stem = re.split(r"[\W_]", lengths.name)[0]
+    described = next((port for port in others if port.name.startswith(stem)), others[0])
+    axes = list(zip(described.shape or (), shapes[described], strict=False))
+    batch = next(iter(lengths.shape or ()), None)
+    is_batch_axis = [is_batch(dim) or (isinstance(dim, str) and dim == batch) for dim, _ in axes]
+    axes = (
+        [axis for axis, skip in zip(axes, is_batch_axis, strict=True) if not skip]
+        if any(is_batch_axis)
+        else axes[1:]
+    )
+    free = [size for dim, size in axes if not isinstance(dim, int)]
+    # Where it could be either of several axes, the shortest is valid for all.
+    return min(free or [size for _, size in axes], default=1)

@@ -1,0 +1,100 @@
+"""Telling the user what was generated, and warning of inputs that can show nothing."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from lar import Finding, Run, text
+from lar.tensors import describe_value
+from lar_plugins.data.inputs import generation, shapes
+from lar_plugins.data.inputs.generator import Completion, InputGenerator
+from lar_plugins.data.inputs.sizes import broken_relations
+
+MAX_NOTED = 8
+
+
+def tell(run: Run, generator: InputGenerator, first: Completion) -> None:
+    """`first` has the generated inputs of the first set."""
+    described = {
+        port.name: generation.describe(port, first.shapes[port.name], first.generated[port.name].recipes)
+        for port in generator.declared
+        if port.name in first.generated
+    }
+    if described:
+        for line in (*_values(run, generator, first, described), *_sizes(generator, first)):
+            run.note(line)
+    if (untimed := len(run.inputs.sets) - run.iterations) > 0:
+        run.note(f"--iter {run.iterations} leaves {untimed} of the input sets untimed")
+    for message, is_gap in _warnings(run, generator, first):
+        run.add_finding(Finding("inputs", "warning", message, data={"gap": True} if is_gap else {}))
+
+    sources, entries = {**dict.fromkeys(described, "generated"), **run.inputs.origins}, []
+    for name, value in run.inputs.sets[0].items():
+        source = sources.get(name, "a plugin")
+        run.console.debug(f"input {name}: {describe_value(value)} from {source}")
+        shape = value.shape if isinstance(value, np.ndarray) else describe_value(value)
+        entries.append({"name": name, "shape": shape, "source": source, "values": described.get(name)})
+    run.report["inputs"] = {"seed": run.flags["seed"], "sets": len(run.inputs.sets), "first_set": entries}
+
+
+def _values(
+    run: Run, generator: InputGenerator, first: Completion, described: Mapping[str, str]
+) -> Iterator[str]:
+    cached = [port.name for port in generator.cache.ports if port.name in described]
+    cached = cached if len(cached) > 1 and not run.console.verbose else []
+    selectors = [name for name in described if generator.selects_branch(name, first.shapes[name])]
+    others = [name for name in described if name not in {*cached, *selectors}]
+    shown = others[: None if run.console.verbose else MAX_NOTED]
+    yield from (f"generated {name}: {described[name]}" for name in shown)
+    yield from (f"generated {name}: {described[name]}, which selects a branch" for name in selectors)
+    if cached:
+        past = first.sizes.by_name.get(generator.cache.past or "")
+        cache = "a cache" if past is None else f"a cache of {text.count(past, 'token')}"
+        yield f"generated {cache} in {len(cached):,} inputs, such as {cached[0]}: {described[cached[0]]}"
+    if len(others) > len(shown):
+        yield f"generated {len(others) - len(shown)} more inputs; --verbose lists them"
+
+
+def _sizes(generator: InputGenerator, first: Completion) -> Iterator[str]:
+    sizes, ports = (
+        first.sizes.by_name,
+        [port for port in generator.settings.ports if port.name in first.generated],
+    )
+
+    def spelt(chosen: Mapping[str, int]) -> str:
+        return text.listing([f"{dim}={size}" for dim, size in chosen.items()])
+
+    free = {dim for port in ports for dim in shapes.free_dims(port)}
+    if needed := {
+        d: size for d, size in generator.needed_sizes.items() if d in free and sizes[d] == size > 1
+    }:
+        yield f"the model needs {spelt(needed)}"
+    if found := generator.found_sizes:
+        yield f"the model does not run with its free dimensions at 1, so lar chose {spelt(found)}"
+    ones = [dim for dim in first.sizes.defaulted if sizes[dim] == 1]
+    ones += (f"the shape of {p.name}" for p in ports if p.shape is None and "map" not in p.containers)
+    if ones:
+        yield f"set to 1: {text.listing(ones)} (see --dim and --input_shape)"
+
+
+def _warnings(run: Run, generator: InputGenerator, first: Completion) -> Iterator[tuple[str, bool]]:
+    """Yield each message, and whether it means that the checks see less than they were asked to."""
+    values = run.inputs.sets[0]
+    if first.generated:
+        yield from (
+            (sentence, False) for sentence in broken_relations(first.sizes.by_name, generator.relations)
+        )
+    empty = {name: shape for name, shape in shapes.shapes_of(values).items() if 0 in shape}
+    # A cache or another state is meant to be empty at first.
+    states = {*run.inputs.carried, *(port.name for port in generator.cache.ports)} if empty else set()
+    if names := [name for name in empty if name not in states]:
+        spelt = text.listing([f"{name} {text.shape(empty[name])}" for name in names], 3)
+        is_generated = not first.generated.keys().isdisjoint(names)
+        yield f"the input {spelt} has no elements, so nothing is computed from it", is_generated
+    unread: dict[str, list[str]] = {}
+    for name in sorted(run.inputs.origins.keys() - states) if first.generated else ():
+        for condition, taken in generator.survey.guards.get(name, ()):
+            if condition in first.generated and bool(np.asarray(values[condition]).any()) != taken:
+                unread.setdefault(f"{condition} is {str(not taken).lower()}", []).append(name)
+    for state, names in unread.items():
+        yield f"the model does not read the given {text.listing(names, 3)} while {state}", True

@@ -1,0 +1,58 @@
+"""Finding sizes at which a model runs, if it does not with its free dimensions at 1."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from lar import EngineError, Run, UsageError
+from lar.analysis.trial import open_trial
+from lar.tensors import Value
+from lar_plugins.data.inputs import configured, shapes
+from lar_plugins.data.inputs.generator import Completion, InputGenerator
+
+# Pyramids halve a size several times, and convolutions over sound need hundreds of samples.
+SIZES = (2, 3, 4, 8, 16, 32, 64, 128, 224, 256, 384, 512, 1024, 2048, 4096, 16_000)
+MAX_ELEMENTS = 2**23
+"""Of the dimensions that are searched, within one input."""
+MAX_SECONDS = 30
+# Only a model with one of these pays for a trial. A Reshape that fails has a frozen size, which is a fault.
+_NEED_ROOM = ("Conv", "Pool", "Pad", "Resize", "Upsample", "SpaceToDepth", "STFT", "TopK", "Col2Im")
+
+
+def find_sizes(
+    run: Run, generator: InputGenerator, given: Mapping[str, Value], first: Completion
+) -> dict[str, int]:
+    """Return a size for each dimension that has to be larger. It is empty if 1 works, or if nothing does."""
+    batches, op_types = shapes.batch_dims(generator.declared), generator.survey.op_types
+    dims = [dim for dim in first.sizes.defaulted if dim not in batches]
+    needs_room = op_types is None or any(word in op_type for op_type in op_types for word in _NEED_ROOM)
+    if not dims or not needs_room or generator.cache.past or not (infer := open_trial(run)):
+        return {}
+    deadline = time.monotonic() + MAX_SECONDS
+
+    def runs_at(sizes: Mapping[str, int]) -> bool:
+        try:
+            infer({**given, **generator.complete(given, given, sizes=sizes).values})
+        except (EngineError, UsageError):
+            if run.engine.is_cancelled:
+                raise
+            return False
+        return True
+
+    if runs_at({}):
+        return {}
+    for size in dict.fromkeys([*configured.image_sides(run.model.path), *SIZES]):
+        if time.monotonic() > deadline:
+            break
+        if size ** _most_in_one(generator, dims) <= MAX_ELEMENTS and runs_at(
+            found := dict.fromkeys(dims, size)
+        ):
+            for dim in dims:
+                fewer = {other: size for other in found if other != dim}
+                if fewer and time.monotonic() < deadline and runs_at(fewer):
+                    found = fewer
+            return found
+    return {}
+
+
+def _most_in_one(generator: InputGenerator, dims: Sequence[str]) -> int:
+    return max(sum(dim in dims for dim in shapes.free_dims(port)) for port in generator.declared)

@@ -1,0 +1,145 @@
+"""Further sets of generated inputs, which can show differences that the first set cannot."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from lar import UsageError, text
+from lar.analysis.sites import Arrival, named_shape
+from lar.shared.variants import CandidateSet, InputVariant
+from lar.tensors import Port, Value
+from lar_plugins.data.inputs import shapes
+from lar_plugins.data.inputs.generator import Completion, InputGenerator
+from lar_plugins.data.inputs.recipes import FLOATS, Recipe, constant, fits
+
+MAX_BRANCHES = 8
+SIGNED = Recipe(-1, 1)
+_COMPARISONS = {
+    "Equal": operator.eq,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+}
+
+
+class Variants:
+    """Only lar's own choices vary. What a flag has set stays."""
+
+    def __init__(self, generator: InputGenerator, first: Completion) -> None:
+        self._generator, self._first = generator, first
+        self._ports = [port for port in generator.declared if port.name not in generator.settings.ranges]
+
+    def __iter__(self) -> Iterator[InputVariant]:
+        first = self._first
+        data = [port.name for port in self._generator.declared if not _is_setting(port)] or list(
+            first.generated
+        )
+        signed = {port.name: SIGNED for port in self._ports if port.name in data and self._is_plain(port)}
+        if signed:
+            yield InputVariant("signed values", self._candidates([{}], [signed]))
+        larger = dict(self._larger_sizes())
+        for purpose, choices in larger.items():
+            yield InputVariant(purpose, self._candidates(choices, [signed, {}] if signed else [{}]))
+        if masks := [p.name for p in self._ports if first.generated[p.name].recipes[0].role == "a mask"]:
+            yield InputVariant(
+                "a mask with padding", self._padded(masks, [*next(iter(larger.values()), ()), {}])
+            )
+        for name, value in list(self._other_branches())[:MAX_BRANCHES]:
+            spelt = str(value).lower() if isinstance(value, bool) else text.number(value)
+            yield InputVariant(
+                f"the branch for {name}={spelt}", self._candidates([{}], [{name: constant(value)}])
+            )
+
+    def _is_plain(self, port: Port) -> bool:
+        is_float = port.dtype is not None and port.dtype.kind == "float" and port.dtype.limits[0] < 0
+        return is_float and self._first.generated[port.name].recipes[0] == Recipe(*FLOATS)
+
+    def _candidates(
+        self, sizes: list[dict[str, int]], recipes: list[dict[str, Recipe]]
+    ) -> Iterator[CandidateSet]:
+        for size in sizes:
+            for recipe in recipes:
+                with suppress(UsageError):  # The inputs would be too large, or contradict a formula.
+                    inputs = self._generator.complete({}, sizes=size, recipes=recipe).values
+                    words = [f"{dim}={each}" for dim, each in size.items()]
+                    words += ["signed"] * (bool(size) and SIGNED in recipe.values())
+                    yield CandidateSet(text.listing(words), inputs)
+
+    def _larger_sizes(self) -> Iterator[tuple[str, list[dict[str, int]]]]:
+        """Yield each purpose with the sizes that would serve it, the best first."""
+        generator, cache = self._generator, self._generator.cache
+        free, batches = self._first.sizes.defaulted, shapes.batch_dims(generator.declared)
+        axes = {dim: axis for port in generator.declared[::-1] for axis, dim in enumerate(named_shape(port))}
+        batch = {dim: 2 for dim in free if dim in batches}
+        # Sizes differ by axis and not by name, as unnamed dimensions often have to be equal.
+        rest = {dim: 4 + axes.get(dim, 1) for dim in free if dim not in batches and dim != cache.past}
+        rest |= {dim: 2 * size for dim, size in generator.found_sizes.items()}
+        if cache.past and cache.past in free:
+            # Many decoders take several tokens only at the first step.
+            step = {dim: size for dim, size in rest.items() if dim != cache.new}
+            start, past = {cache.past: 0}, {cache.past: 4}
+            yield "a first step", _distinct(batch | rest | start, rest | start, start)
+            yield "a longer past", _distinct(batch | step | past, step | past)
+        elif batch or rest:
+            yield (
+                "free dimensions above 1",
+                _distinct(batch | rest, batch | dict.fromkeys(rest, 8), rest, batch),
+            )
+
+    def _padded(self, masks: list[str], sizes: list[dict[str, int]]) -> Iterator[CandidateSet]:
+        for words, inputs in self._candidates(sizes, [{}]):
+            padded: dict[str, Value] = {}
+            for name in masks:
+                if isinstance(mask := inputs[name], np.ndarray) and mask.size and mask.shape[-1:] > (1,):
+                    padded[name] = mask = mask.copy()
+                    (mask[-1] if mask.ndim > 1 else mask)[..., -max(1, mask.shape[-1] // 3) :] = 0
+            if padded:
+                yield CandidateSet(words, {**inputs, **padded})
+
+    def _other_branches(self) -> Iterator[tuple[str, float]]:
+        """Yield a value for each other outcome of the comparisons that lead from an input to an If."""
+        generator, first = self._generator, self._first
+        for port in self._ports:
+            name, value = port.name, first.generated[port.name].value
+            is_number = port.dtype and port.dtype.kind in ("bool", "integer", "float")
+            if not (
+                is_number and isinstance(value, np.ndarray) and generator.selects_branch(name, value.shape)
+            ):
+                continue
+            if name == generator.cache.switch:  # It follows from the past.
+                continue
+            outcomes, limits = self._outcomes(name)
+            seen = {outcomes(value.item())}
+            for other in (limit + step for limit in limits for step in (0, 1, -1)):
+                if (
+                    port.dtype
+                    and fits(constant(other), port.dtype, value.shape)
+                    and outcomes(other) not in seen
+                ):
+                    seen.add(outcomes(other))
+                    yield name, bool(other) if port.dtype.kind == "bool" else other
+
+    def _outcomes(self, name: str) -> tuple[Callable[[float], tuple[bool, ...]], list[float]]:
+        tests = [
+            (_COMPARISONS[site.op_type], site.position, known[0])
+            for site in self._generator.survey.sites.get(name, ())
+            if site.op_type in _COMPARISONS and site.arrival == Arrival.UNCHANGED
+            if len(known := site.operand(1 - site.position).constant or ()) == 1
+        ] or [(operator.eq, 0, 0)]
+
+        def outcomes(value: float) -> tuple[bool, ...]:
+            return tuple(test(*(value, limit)[:: -1 if place else 1]) for test, place, limit in tests)
+
+        return outcomes, [limit for _, _, limit in tests]
+
+
+def _is_setting(port: Port) -> bool:
+    """Beside other inputs, a few numbers are a threshold, a speed or the like, and no data."""
+    return port.shape is not None and not port.containers and port.shape in [(), *((n,) for n in range(5))]
+
+
+def _distinct(*choices: Mapping[str, int]) -> list[dict[str, int]]:
+    return [dict(choice) for place, choice in enumerate(choices) if choice and choice not in choices[:place]]
