@@ -18,3 +18,12 @@ def fingerprint(paths: Iterable[Path]) -> str:
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
     return digest.hexdigest()
+
+
+def stamp(path: Path) -> tuple[int, int] | None:
+    """Return what changes when a file is written to."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -1,20 +1,45 @@
-"""How a run turns text, pictures and sound into tensors: by its flags, then by the files beside its model."""
+"""How a run turns text, tables, pictures and sound into tensors: by its flags, then by its model's files."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lar.preprocessing.config import Config
     from lar.preprocessing.tokenizer import Tokenizer
+
+PICTURE_FLAGS = ("mean", "std", "bgr", "resize", "interpolation")
+SOUND_FLAGS = ("sample_rate",)
 
 
 class Preprocessing:
     """Each part is opened when it is first needed, so a run without such files pays for none."""
 
-    def __init__(self, model: Path | None = None, *, tokenizer: Path | None = None) -> None:
-        self.model, self._tokenizer = model, tokenizer
+    def __init__(
+        self,
+        model: Path | None = None,
+        *,
+        tokenizer: Path | None = None,
+        config: Path | None = None,
+        flags: Mapping[str, Any] | None = None,
+        columns: Sequence[str | Mapping[str, Any]] = (),
+        decimal: str | None = None,
+        ranged: Callable[[], Collection[str]] = tuple,
+        protect: Callable[[Path], None] = lambda path: None,
+    ) -> None:
+        """Without `model` and `config`, no file has a say in pictures and sound."""
+        self.model, self._tokenizer, self._config, self._protect = model, tokenizer, config, protect
+        self.flags = flags or {}
+        """Those of `PICTURE_FLAGS` and `SOUND_FLAGS` that were given, and --preprocessor."""
+        self.columns, self.decimal = columns, decimal
+        self.ranged = ranged
+        """Names the inputs that --input_range scales."""
+        self.recipes: dict[str, str] = {}
+        """What is done to each input's pictures or sound, unless that is nothing. A resume must do the same."""
+        self.used_flags: set[str] = set()
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -22,3 +47,14 @@ class Preprocessing:
         from lar.preprocessing.tokenizer import Tokenizer, find_tokenizer
 
         return Tokenizer(find_tokenizer(self.model, self._tokenizer))
+
+    @cached_property
+    def config(self) -> Config | None:
+        """That of --preprocessor, or else the one beside the model, if there is one."""
+        from lar.preprocessing.config import find_config
+
+        if self.flags.get("preprocessor") == "none":
+            return None
+        if config := find_config(self.model, self._config):
+            self._protect(config.path)
+        return config

@@ -5,8 +5,9 @@ from lar.tensors.compare import Discrepancy, Tolerance, decibels
 from lar.tensors.convert import conform
 from lar.tensors.expected import ExpectationReader, Expected
 from lar.tensors.folders import Slot, data_sets, encode_value, slots
+from lar.tensors.formats import IMAGE_SUFFIXES, SUFFIXES
 from lar.tensors.generate import random_tensor
-from lar.tensors.read import IMAGE_SUFFIXES, SUFFIXES, Reader, named_values
+from lar.tensors.read import Reader, named_values
 from lar.tensors.sets import named_paths, read_sets
 from lar.tensors.types import DTYPES, Array, Dim, DType, Port, Value, describe_value, value_bytes
 

@@ -15,11 +15,16 @@ Note = Callable[[str], None]
 _NUMBER_WORDS = ("nan", "inf", "+inf", "-inf", "infinity", "+infinity", "-infinity")
 
 
-def conform(value: Any, port: Port, origin: str, note: Note = lambda line: None) -> Value:
+def _unnoted(line: str) -> None:
+    pass
+
+
+def conform(value: Any, port: Port, origin: str, note: Note = _unnoted) -> Value:
     """Return `value` in the port's type, or raise a UsageError that shows both sides.
 
-    An array keeps its values exactly, except that float64 is rounded to float32. Python numbers
-    have no type of their own, so they are rounded to any float type. `origin` is for messages.
+    An array keeps its values exactly, except that float64 is rounded to float32 and, if there is a `note` to
+    say so, either to a float of 16 bits. Python numbers have no type of their own, so they are rounded to any
+    float type. `origin` is for messages.
     """
     if not port.containers:
         return _conform_tensor(value, port, origin, note)
@@ -47,8 +52,9 @@ def _conform_tensor(value: Any, port: Port, origin: str, note: Note) -> Array:
         raise UsageError(f"{port.name} is of a type that lar does not know")
     is_typed = isinstance(value, np.ndarray | np.generic)
     array = np.asarray(value) if is_typed else _from_python(value, port, origin)
-    if array.dtype.name == f"void{port.dtype.bits}" and not (port.dtype.is_native or array.dtype.names):
-        array = array.view(port.dtype.numpy)  # numpy saves bfloat16 and its kin as bare bytes.
+    if _is_bare(array.dtype, port.dtype):
+        array = _view_bare(array, port, origin)
+        note(f"{port.name}: the bare bytes that numpy saved are taken as {port.dtype.name}")
     held = "string" if array.dtype.kind in "OSUT" else array.dtype.name
 
     def refuse(*details: str) -> NoReturn:
@@ -69,7 +75,12 @@ def _conform_tensor(value: Any, port: Port, origin: str, note: Note) -> Array:
     if held == port.dtype.name:
         return np.asarray(array, port.dtype.numpy, order="C")
 
-    may_round = not is_typed or (held, port.dtype.name) == ("float64", "float32")
+    is_halved = held in ("float32", "float64") and port.dtype.name in ("float16", "bfloat16")
+    may_round = (
+        not is_typed
+        or (held, port.dtype.name) == ("float64", "float32")
+        or (is_halved and note is not _unnoted)
+    )
     converted, changed = _cast(array, port.dtype, may_round)
     if changed.any():
         index = np.unravel_index(changed.argmax(), changed.shape)
@@ -80,8 +91,35 @@ def _conform_tensor(value: Any, port: Port, origin: str, note: Note) -> Array:
             *(["If that is what you want, convert the file yourself."] if is_typed else []),
         )
     if is_typed:
-        note(f"{port.name}: converted from {held} to {port.dtype.name}")
+        is_rounded = is_halved and not np.array_equal(converted.astype(held), array, equal_nan=True)
+        note(f"{port.name}: {'rounded' if is_rounded else 'converted'} from {held} to {port.dtype.name}")
     return converted
+
+
+def check_header(shape: tuple[int, ...], dtype: np.dtype[Any], port: Port, origin: str) -> None:
+    """Refuse an array that `conform` would refuse whatever its values, so that those need not be read."""
+    if port.dtype is None:
+        return
+    held = "string" if dtype.kind in "OSUT" else dtype.name
+    is_known = held in DTYPES or _is_bare(dtype, port.dtype)
+    fits = port.accepts(shape) or ("sequence" in port.containers and port.accepts(shape[1:]))
+    if not (fits and is_known and (held == "string") == (port.dtype.kind == "string")):
+        raise UsageError(f"{port.name} takes {port}, but {origin} holds {held} {text.shape(shape)}")
+
+
+def _is_bare(held: np.dtype[Any], wanted: DType) -> bool:
+    """numpy saves bfloat16 and its kin without their type, and gives each element at least a byte."""
+    return held.name == f"void{max(wanted.bits, 8)}" and not (wanted.is_native or held.names)
+
+
+def _view_bare(array: Array, port: Port, origin: str) -> Array:
+    assert port.dtype
+    if port.dtype.bits < 8 and array.view(np.uint8).max(initial=0) >> port.dtype.bits:
+        raise UsageError(
+            f"{port.name} takes {port}, but {origin} holds elements of more than {port.dtype.bits} bits",
+            "lar takes one element in each byte, as numpy saves them, and not packed ones.",
+        )
+    return array.view(port.dtype.numpy)
 
 
 def _cast(array: Array, dtype: DType, may_round: bool) -> tuple[Array, Array]:

@@ -1,49 +1,132 @@
 """Pictures as tensors, laid out as the model's shape asks."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from lar import text
 from lar.errors import UsageError
+from lar.preprocessing.config import WAY_OUT
+from lar.preprocessing.pictures import PictureRecipe, from_config, with_flags
+from lar.preprocessing.settings import PICTURE_FLAGS, Preprocessing
 from lar.tensors.convert import Note
+from lar.tensors.image_files import open_picture
 from lar.tensors.types import Array, Dim, Port
 
 MODES: dict[Dim, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+MAX_PIXELS = 2**28
 
 
-def read_image(path: Path, port: Port, note: Note) -> Array:
+def read_image(path: Path, port: Port, preprocessing: Preprocessing, note: Note) -> Array:
     """Floats get values from 0 to 1, and integers the stored ones. A fixed batch is filled with copies."""
     layout = _layout(port, path)
     assert port.dtype and port.shape
     dims = dict(zip(layout, port.shape, strict=True))
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UsageError(f"cannot read the image {path}: {error}") from error
-    mode = MODES.get(dims.get("C", 1), "RGB")
-    steps = [f"{'grey' if mode == 'L' else mode} in {layout} order"]
-    # Pillow would clip grey of 16 bits, or of floats, to 8 bits instead of scaling it.
-    white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
-    image = image.convert(mode if white == 255 else "F")
+    mode, is_float = MODES.get(dims.get("C", 1), "RGB"), port.dtype.kind == "float"
+    recipe = _recipe(port, len(mode), preprocessing, note)
+    layers, white, losses = open_picture(path, mode, keeps_depth=is_float or port.dtype.bits > 8)
+    colours = "grey" if mode == "L" else mode.replace("RGB", "BGR") if recipe.bgr else mode
+    steps = [f"{colours} in {layout} order", *losses]
 
-    size = _fixed(dims["W"], image.width), _fixed(dims["H"], image.height)
-    if size != image.size:
-        steps.append(f"resized from {image.width}x{image.height} to {size[0]}x{size[1]}")
-        image = image.resize(size, Image.Resampling.BILINEAR)
-    pixels: Array = np.asarray(image).reshape(1, image.height, image.width, -1)
-    pixels = np.broadcast_to(pixels, (*pixels.shape[:3], Image.getmodebands(mode)))
-    if port.dtype.kind == "float":
-        steps.append("with its values as they are" if white == 1 else "scaled to [0, 1]")
-        pixels = (pixels / white).astype(port.dtype.numpy)
+    layers = _fit_size(layers, recipe, dims, port, steps)
+    pixels: Array = np.dstack([np.asarray(layer) for layer in layers])[np.newaxis]
+    pixels = np.broadcast_to(pixels, (*pixels.shape[:3], len(mode)))
+    if recipe.bgr and mode != "L":
+        pixels = pixels[..., [2, 1, 0, 3][: len(mode)]]
+    if is_float:
+        pixels = _scaled(pixels, white, recipe, steps)
+        with np.errstate(over="ignore"):
+            wide, pixels = pixels, pixels.astype(port.dtype.numpy)
+        if recipe.normalises and (np.isfinite(wide) != np.isfinite(pixels)).any():
+            raise UsageError(f"{port.name} takes {port}, which the normalised {path} overflows")
+    elif len(layers) > 1:  # Deep colours are resized as floats.
+        pixels = np.rint(pixels.clip(0, white)).astype(np.uint16)
     if (copies := _fixed(dims.get("N"), 1)) != 1:
         steps.append(f"repeated {copies} times")
         pixels = pixels.repeat(copies, axis=0)
-    note(f"{port.name}: {path} as {', '.join(steps)}")
+    note(f"{port.name}: {path} as {', '.join(steps)}{f', by {recipe.origin}' * bool(recipe.origin)}")
     absent = [axis for axis in "NHWC" if axis not in layout]
     pixels = pixels.transpose(["NHWC".index(axis) for axis in (*absent, *layout)])
     return pixels.reshape(pixels.shape[len(absent) :])
+
+
+def _recipe(port: Port, channels: int, preprocessing: Preprocessing, note: Note) -> PictureRecipe:
+    assert port.dtype
+    flags, config = preprocessing.flags, preprocessing.config
+    preprocessing.used_flags |= {*PICTURE_FLAGS, "preprocessor"}
+    unscaled = "it takes integers" if port.dtype.kind != "float" else None
+    unscaled = "--input_range scales it" if port.name in preprocessing.ranged() else unscaled
+    if unscaled and flags.keys() & {"mean", "std"}:
+        raise UsageError(f"--mean and --std cannot normalise {port.name}, as {unscaled}")
+    recipe, obstacle = PictureRecipe(), unscaled
+    if config and not obstacle:
+        if not (configured := from_config(config)):
+            obstacle = "that says nothing of images"
+        elif not configured.fits(channels):
+            obstacle = f"it has {text.count(channels, 'channel')}"
+        else:
+            recipe = configured
+    if config and obstacle:
+        if "preprocessor" in flags:
+            raise UsageError(f"--preprocessor: {port.name} cannot follow {config.path}, as {obstacle}")
+        note(f"{port.name} does not follow {config.path}, as {obstacle}")
+    recipe = with_flags(recipe, flags)
+    if not recipe.fits(channels):
+        raise UsageError(
+            f"{port.name} has {text.count(channels, 'channel')}",
+            "--mean and --std take one value, or one for each channel.",
+        )
+    if recipe != PictureRecipe():
+        preprocessing.recipes[port.name] = repr(replace(recipe, origin=""))
+    return recipe
+
+
+def _fit_size(
+    layers: list[Image.Image], recipe: PictureRecipe, dims: dict[str, Dim], port: Port, steps: list[str]
+) -> list[Image.Image]:
+    def taken(size: tuple[int, int]) -> tuple[int, int]:
+        return _fixed(dims["W"], size[0]), _fixed(dims["H"], size[1])
+
+    own = layers[0].size
+    size = recipe.resized(own) or (own if recipe.crop else taken(own))
+    crop = taken(size) if isinstance(recipe.crop, str) else recipe.crop or size
+    if crop != taken(crop):
+        raise UsageError(
+            f"{port.name} takes {port}, but {recipe.origin} makes images of {_spelled(crop)}", WAY_OUT
+        )
+    if size != own:
+        if size[0] * size[1] > MAX_PIXELS:
+            raise UsageError(
+                f"an image of {_spelled(own)} would become {_spelled(size)}, over the limit of {MAX_PIXELS:,} pixels"
+            )
+        how = f" ({recipe.interpolation})" * (recipe.interpolation != "bilinear")
+        steps.append(f"resized from {_spelled(own)} to {_spelled(size)}{how}")
+        layers = [layer.resize(size, Image.Resampling[recipe.interpolation.upper()]) for layer in layers]
+    if crop != size:
+        is_padded = crop[0] > size[0] or crop[1] > size[1]
+        steps.append(f"{'padded with black' if is_padded else 'cropped'} to {_spelled(crop)}")
+        left, top = recipe.corner(size, crop)
+        layers = [layer.crop((left, top, left + crop[0], top + crop[1])) for layer in layers]
+    return layers
+
+
+def _scaled(pixels: Array, white: float, recipe: PictureRecipe, steps: list[str]) -> Array:
+    if white != 1 and recipe.interpolation in ("bicubic", "lanczos"):
+        pixels = pixels.clip(0, white)  # These overshoot, and Pillow clips only channels of 8 bits.
+    is_kept = white == recipe.white == 1
+    steps.append("with its values as they are" if is_kept else f"scaled to [0, {text.number(recipe.white)}]")
+    scaled: Array = pixels / white * recipe.white
+    if recipe.normalises:
+        mean, std = (",".join(map(text.number, values)) for values in (recipe.mean, recipe.std))
+        steps.append(f"normalised with mean {mean} and std {std}")
+        scaled = (scaled - recipe.mean) / recipe.std
+    return scaled
+
+
+def _spelled(size: tuple[int, int]) -> str:
+    return f"{size[0]}x{size[1]}"
 
 
 def _fixed(dim: Dim, otherwise: int) -> int:

@@ -4,23 +4,25 @@ import functools
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lar import text
 from lar.errors import UsageError
-from lar.tensors.convert import Note, conform
+from lar.preprocessing.settings import Preprocessing
+from lar.tensors import formats
+from lar.tensors.convert import Note, check_header, conform
 from lar.tensors.folders import data_sets, slots
+from lar.tensors.formats import FORMATS, SUFFIXES
+from lar.tensors.stored import MappedArray, StoredArray
 from lar.tensors.textual import parse_literal, read_json, unwrap_raw
 from lar.tensors.types import Array, Port, Value
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-RAW_SUFFIXES = (".bin", ".raw")
-SUFFIXES = (".npy", ".npz", ".json", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)
-FORMATS = "lar reads .npy, .npz, .pb, .json, .bin, images, test_data_set folders and literals like [1,2]."
+if TYPE_CHECKING:
+    from lar.tensors.tables.table import TableArray
 
 
 class Reader:
@@ -31,7 +33,15 @@ class Reader:
 
     noun = "input"
 
-    def __init__(self, ports: Mapping[str, Port], required: Iterable[str], note: Note) -> None:
+    def __init__(
+        self,
+        ports: Mapping[str, Port],
+        required: Iterable[str],
+        note: Note,
+        preprocessing: Preprocessing | None = None,
+    ) -> None:
+        self._preprocessing = preprocessing or Preprocessing()
+        self._class_labels: Mapping[str, Sequence[Any]] = {}
         self.ports, self.required = ports, list(required)
         self.note: Note = functools.cache(note)  # Each line once, however many sets it is true of.
 
@@ -44,9 +54,9 @@ class Reader:
                     raise UsageError(
                         f"{path} is a folder, which holds whole {self.noun} sets: give it without a name"
                     )
-                return [dict(self.read_set(folder)) for folder in data_sets(path) or [path]]
+                return self._read_folder(path)
             if os.path.exists(path) and source:
-                return [self._read_file(path, name)]
+                return self._read_file(path, name)
         except OSError as error:
             raise UsageError(f"cannot read {error.filename or path}: {error.strerror or error}") from error
         return [self._read_literal(source, name)]
@@ -83,30 +93,68 @@ class Reader:
     def known(self) -> str:
         return f"The model's {self.noun}s: {text.listing(self.required, 12) or 'none'}"
 
-    def _read_file(self, path: Path, name: str | None) -> dict[str, Value]:
+    def _read_folder(self, path: Path) -> list[dict[str, Any]]:
+        from lar.tensors.polygraphy import iteration_files
+
+        if not (folders := data_sets(path)) and (files := iteration_files(path)):
+            return [values for file in files for values in self._read_file(file, None)]
+        return [dict(self.read_set(folder)) for folder in folders or [path]]
+
+    def _read_file(self, path: Path, name: str | None) -> list[dict[str, Any]]:
         suffix = path.suffix.lower()
         found: Any
-        if suffix in (".npy", ".npz"):
-            found = _read_numpy(path)
+        if suffix in formats.ARRAY_SUFFIXES:
+            found = _open_array_file(path)
         elif suffix == ".json":
-            found = read_json(path)
+            from lar.tensors.polygraphy import saved_iterations
+
+            if iterations := saved_iterations(found := read_json(path), path, self.note):
+                return [self.fit_all(self.by_name(arrays, name, path), path) for arrays in iterations]
         elif suffix == ".pb":
             from lar.tensors.protos import stored_name
 
             stored = stored_name(path)
             port = self.port(name or (stored if stored in self.ports else None), path)
-            return self._read_proto(path, port, stored)
-        elif suffix in RAW_SUFFIXES:
+            return [self._read_proto(path, port, stored)]
+        elif suffix in formats.RAW_SUFFIXES:
             port = self.port(name, path)
             found = self.read_raw(path, port)
             self.note(f"{port.name}: {path} read as raw {found.dtype.name} {text.shape(found.shape)}")
-        elif suffix in IMAGE_SUFFIXES:
-            from lar.tensors.images import read_image
-
-            found = read_image(path, self.port(name, path), self.note)
+        elif suffix in formats.TABLE_SUFFIXES:
+            return [self._read_table(path, name)]
+        elif suffix in formats.IMAGE_SUFFIXES:
+            found = self._read_image(path, self.port(name, path))
+        elif suffix in formats.AUDIO_SUFFIXES:
+            found = self._read_audio(path, self.port(name, path))
         else:
-            raise UsageError(f"{path} is of no format that lar knows by its ending", FORMATS)
-        return self.fit_all(self.by_name(found, name, path), path)
+            advice = formats.ADVICE.get(suffix, FORMATS)
+            raise UsageError(f"{path} is of no format that lar knows by its ending", advice)
+        return [self.fit_all(self.by_name(found, name, path), path)]
+
+    def _read_table(self, path: Path, name: str | None) -> dict[str, Any]:
+        from lar.tensors.tables.table import whole_shape
+
+        values = {}
+        for key, columns in _open_table(self, path, name).items():
+            shape = whole_shape(columns.shape, port := self.ports[key])
+            if not port.accepts(shape):
+                raise columns.misshapen()
+            values[key] = self.fit(columns.load().reshape(shape), port, str(path))
+        return values
+
+    def _read_image(self, path: Path, port: Port) -> Array:
+        from lar.tensors.images import read_image
+
+        return read_image(path, port, self._preprocessing, self.note)
+
+    def _read_audio(self, path: Path, port: Port) -> Array:
+        from lar.tensors.audio import read_audio
+
+        return read_audio(path, port, self._preprocessing, self.note)
+
+    def _load(self, array: StoredArray, port: Port, origin: str) -> Any:
+        check_header(array.shape, array.dtype, port, origin)
+        return array.load()
 
     def _read_literal(self, source: str, name: str | None) -> dict[str, Value]:
         looks_like_file = source.lower().endswith(SUFFIXES)
@@ -142,7 +190,7 @@ class Reader:
 
     def by_name(self, found: Any, name: str | None, origin: object) -> dict[str, Any]:
         """Tell a lone value from a table of named ones."""
-        if not isinstance(found, dict) or ("raw" in found and "raw" not in self.ports):
+        if not isinstance(found, dict) or (_is_raw_entry(found) and "raw" not in self.ports):
             return {self.port(name, origin).name: found}
         if name is not None:
             if name in found:
@@ -167,7 +215,9 @@ class Reader:
         fitted = {}
         for name, value in values.items():
             port = self.ports[name]
-            if isinstance(value, dict) and "map" not in port.containers:
+            if isinstance(value, StoredArray):
+                value = self._load(value, port, str(origin))
+            elif isinstance(value, dict) and "map" not in port.containers:
                 value = unwrap_raw(value, port, str(origin))
             fitted[name] = self.fit(value, port, str(origin))
         return fitted
@@ -180,34 +230,62 @@ class Reader:
 
 def named_values(path: Path, ports: Mapping[str, Port]) -> dict[str, Any]:
     """The values in a file that says what they are called, not yet fitted. Empty for any other file."""
+    found = open_named(path, ports)
+    return {name: value.load() if isinstance(value, StoredArray) else value for name, value in found.items()}
+
+
+def open_named(path: Path, ports: Mapping[str, Port]) -> dict[str, Any]:
+    """Do as `named_values` does, but leave arrays in their file."""
     suffix = path.suffix.lower()
     if suffix == ".pb":
         from lar.tensors.protos import read_proto, stored_name
 
         name = stored_name(path)
         return {name: read_proto(path, ports[name])} if name in ports else {}
-    found = _read_numpy(path) if suffix == ".npz" else read_json(path) if suffix == ".json" else None
-    return found if isinstance(found, dict) and "raw" not in found else {}
+    is_archive = suffix in (".npz", ".safetensors")
+    found = _open_array_file(path) if is_archive else read_json(path) if suffix == ".json" else None
+    return found if isinstance(found, dict) and not _is_raw_entry(found) else {}
+
+
+def open_arrays(reader: Reader, path: Path, name: str | None) -> Mapping[str, StoredArray]:
+    """Return the arrays of a table or an array file by their ports' names. Any other file has none."""
+    if path.suffix.lower() in formats.TABLE_SUFFIXES:
+        return _open_table(reader, path, name)
+    if path.suffix.lower() in formats.ARRAY_SUFFIXES:
+        return reader.by_name(_open_array_file(path), name, path)
+    return {}
+
+
+def _open_array_file(path: Path) -> StoredArray | dict[str, StoredArray]:
+    if path.suffix.lower() == ".safetensors":
+        from lar.tensors.safetensors_files import open_safetensors
+
+        return open_safetensors(path)
+    from lar.tensors.numpy_files import open_numpy
+
+    return open_numpy(path)
+
+
+def _open_table(reader: Reader, path: Path, name: str | None) -> "Mapping[str, TableArray]":
+    from lar.tensors.tables.columns import Targets, chosen_columns
+    from lar.tensors.tables.table import Table
+
+    settings, are_outputs = reader._preprocessing, reader.noun != "input"
+    required = reader.required if name is None else [name]
+    ports = {key: reader.ports[key] for key in (required if name or are_outputs else reader.ports)}
+    sole_input = reader.required[0] if len(reader.required) == 1 and not are_outputs else None
+    chosen = chosen_columns(settings.columns, ports, sole_input or (None if are_outputs else name))
+    settings.used_flags |= {"decimal", *(f"columns {key}" for key in chosen)}
+    targets = Targets(ports, required, are_outputs, chosen, reader._class_labels)
+    return Table(path, targets, settings.decimal, reader.note).arrays()
+
+
+def _is_raw_entry(found: dict[str, Any]) -> bool:
+    return "raw" in found and not isinstance(found["raw"], StoredArray)
 
 
 def _shorten(literal: str) -> str:
     return literal if len(literal) <= 40 else literal[:37] + "..."
-
-
-def _read_numpy(path: Path) -> Array | dict[str, Array]:
-    try:
-        found: Array | np.lib.npyio.NpzFile = np.load(path, allow_pickle=False)
-        if isinstance(found, np.ndarray):
-            return found
-        with found:
-            return dict(found)
-    except Exception as error:  # A damaged header can fail in numpy, zipfile, zlib or tokenize.
-        if "Object arrays" in str(error):
-            raise UsageError(
-                f"{path} holds Python objects, and lar unpickles nothing", "Save strings with dtype=str."
-            ) from error
-        reason = "it is not a numpy file" if "pickle" in str(error) else error
-        raise UsageError(f"cannot read {path}: {reason}") from error
 
 
 def _read_raw(path: Path, port: Port) -> Array:
@@ -217,14 +295,16 @@ def _read_raw(path: Path, port: Port) -> Array:
     dims = (None,) if port.shape is None else port.shape
     free = sum(not isinstance(dim, int) for dim in dims)
     step = math.prod(dim for dim in dims if isinstance(dim, int)) * port.dtype.bits // 8
-    content = path.read_bytes()
-    if free > 1 and len(content) != step:
+    size = path.stat().st_size if path.is_file() else len(piped := path.read_bytes())
+    if free > 1 and size != step:
         raise UsageError(
             f"{port.name} takes {port}, and the raw file {path} does not say its shape",
             "Give it with --input_shape.",
         )
-    if len(content) != step and not (free and content and step and len(content) % step == 0):
+    if size != step and not (free and size and step and size % step == 0):
         wanted = f"{'a multiple of ' if free else ''}{step:,} bytes"
-        raise UsageError(f"{port.name} takes {port}, which is {wanted}, but {path} has {len(content):,}")
-    shape = [dim if isinstance(dim, int) else len(content) // (step or 1) for dim in dims]
-    return np.frombuffer(content, port.dtype.numpy).reshape(shape)
+        raise UsageError(f"{port.name} takes {port}, which is {wanted}, but {path} has {size:,}")
+    shape = [dim if isinstance(dim, int) else size // (step or 1) for dim in dims]
+    if path.is_file():
+        return MappedArray(path, str(path), tuple(shape), port.dtype.numpy, 0).load()
+    return np.frombuffer(piped, port.dtype.numpy).reshape(shape)

@@ -10,6 +10,7 @@ from typing import Generic, TextIO, TypeVar
 
 from lar import text
 from lar.errors import UsageError
+from lar.files.digest import stamp
 
 T = TypeVar("T")
 
@@ -102,15 +103,6 @@ class Records(Generic[T]):
             lines.file.seek(self._offsets[block])
             lines.number = self._line_numbers[block]
             return span, list(islice(self._parse(lines), len(span)))
-
-
-def stamp(path: Path) -> tuple[int, int] | None:
-    """Return what changes when a file is written to."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
 
 
 def _not_text(path: Path) -> UsageError:

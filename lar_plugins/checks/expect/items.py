@@ -5,20 +5,23 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lar import OutputStore, Run, UsageError, text
-from lar.analysis.samples import list_samples, map_array
+from lar.analysis.samples import Samples, open_samples
 from lar.files import fingerprint
 from lar.flags import path as parse_path
 from lar.flags import split_pairs
-from lar.tensors import Array, ExpectationReader, Expected, Port, Value, named_values
+from lar.tensors import ExpectationReader, Expected, Port, Value
+from lar.tensors.expected import fit_rows
+from lar.tensors.formats import TABLE_SUFFIXES
+from lar.tensors.read import open_arrays
+from lar.tensors.stored import HeldArray, StoredArray
 from lar_plugins.checks.expect.stored import ExpectedSet
 
-FORMATS = "Give a .npy or .npz with the items along axis 0, a folder of samples, or an --output_folder."
+FORMATS = "Give an array or a table with a row for each item, a folder of samples, or an --output_folder."
 
 
 class ExpectedItems(Expected):
@@ -64,42 +67,34 @@ class ExpectedSource(ABC):
 
 
 class ExpectedArray(ExpectedSource):
-    def __init__(self, reader: ExpectationReader, name: str, array: Array, label: str) -> None:
+    def __init__(
+        self, reader: ExpectationReader, name: str, array: StoredArray, *, is_table: bool = False
+    ) -> None:
         super().__init__(reader)
-        if not array.ndim:
-            raise UsageError(f"{label} holds a scalar, which has no items")
-        self._name, self._array = name, array
-        self.label, self.names, self.length = label, [name], len(array)
+        self._name, self._array, self._is_table = name, array, is_table
+        self.label, self.names, self.length = array.label, [name], array.count_items()
 
     def item(self, number: int) -> ExpectedSet:
-        return {self._name: self._fit(np.array(self._array[number, ...]), self._name)}
+        row, port = self._array.take([number]), self._reader.ports[self._name]
+        if self._is_table:
+            return {self._name: fit_rows(self._reader, row, port, self.label)}
+        return {self._name: self._fit(row[0, ...], self._name)}
 
     def fingerprint(self) -> str:
-        array = self._array.astype(str) if self._array.dtype == object else self._array
-        return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data).hexdigest()
+        return self._array.digest()
 
 
-class ExpectedFolder(ExpectedSource):
-    def __init__(self, reader: ExpectationReader, name: str | None, folder: Path) -> None:
+class ExpectedSamples(ExpectedSource):
+    def __init__(self, reader: ExpectationReader, samples: Samples) -> None:
         super().__init__(reader)
-        self._name, self.label = name, str(folder)
-        self._files = [folder.absolute() / file for file in list_samples(folder, "output", reader.note)]
-        self.length = len(self._files)
-        self.names = list(reader.read(str(self._files[0]), name)[0]) if self._files else []
+        self._samples, self.label, self.length = samples, samples.label, len(samples.names)
+        self.names = list(samples.read(0)) if self.length else []
 
     def item(self, number: int) -> ExpectedSet:
-        if not (file := self._files[number]).exists():
-            raise UsageError(f"{file} is gone, or is a broken link")
-        values = self._reader.read(str(file), self._name)[0]
-        if values.keys() != set(self.names):
-            held = f"{file.name} holds {text.listing(list(values))}"
-            raise UsageError(f"{self.label}: {held}, but the first sample {text.listing(list(self.names))}")
-        return values
+        return self._samples.read(number)
 
     def fingerprint(self) -> str:
-        return fingerprint(
-            f for path in self._files for f in (sorted(path.iterdir()) if path.is_dir() else [path])
-        )
+        return self._samples.fingerprint()
 
 
 class ExpectedRun(ExpectedSource):
@@ -152,9 +147,7 @@ class ExpectedFeed:
                 if name in self.names:
                     raise UsageError(f"{name} is given twice: by {self.names[name]} and by {source.label}")
                 self.names[name] = source.label
-        # Notes name the file, so only the first item's are shown.
-        self.at(0)
-        reader.note = lambda _: None
+        self.at(0)  # So that a fault in the values shows before the run.
 
     def at(self, iteration: int) -> ExpectedSet:
         values: ExpectedSet = {}
@@ -177,15 +170,16 @@ class ExpectedFeed:
             raise reader.unknown(name, "")
         if not isinstance(given, str | os.PathLike):
             label = "the given array"
-            yield ExpectedArray(reader, reader.port(name, label).name, np.asarray(given), label)
-        elif (path := parse_path(os.fspath(given))).is_dir():
-            store = OutputStore(path.absolute())
-            yield ExpectedRun(reader, name, store) if store.files() else ExpectedFolder(reader, name, path)
-        elif path.suffix.lower() == ".npy":
-            yield ExpectedArray(reader, reader.port(name, path).name, map_array(path), str(path))
-        elif path.suffix.lower() == ".npz" and path.exists():
-            for key, array in reader.by_name(named_values(path, reader.ports), name, path).items():
-                yield ExpectedArray(reader, key, array, f"{key} in {path}")
+            yield ExpectedArray(reader, reader.port(name, label).name, HeldArray(np.asarray(given), label))
+        elif (path := parse_path(os.fspath(given))).is_dir() and (
+            store := OutputStore(path.absolute())
+        ).files():
+            yield ExpectedRun(reader, name, store)
+        elif samples := open_samples(path, name, reader, "output"):
+            yield ExpectedSamples(reader, samples)
+        elif arrays := open_arrays(reader, path, name):
+            for key, array in arrays.items():
+                yield ExpectedArray(reader, key, array, is_table=path.suffix.lower() in TABLE_SUFFIXES)
         else:
             raise UsageError(
                 f"a feed needs values for each item, and {given} is no such file or folder", FORMATS

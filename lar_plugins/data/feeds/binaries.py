@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from lar import Run, UsageError, text
-from lar.analysis.samples import map_array
+from lar.analysis.readers import input_reader
 from lar.files import MODEL_SUFFIXES
 from lar.flags import path as parse_path
 from lar.shared import keys
-from lar.tensors import SUFFIXES, Array, Port, Reader, Value, named_values
+from lar.tensors import SUFFIXES, Array, Port, Value
+from lar.tensors.read import open_arrays, open_named
+from lar.tensors.stored import StoredArray
 
 
 def list_binaries(entries: Sequence[str]) -> dict[Path, bool]:
@@ -41,7 +43,7 @@ def find_model(entries: Sequence[str]) -> Path:
 class Sorted:
     inputs: dict[str, Value] = field(default_factory=dict)
     weights: dict[str, Array] = field(default_factory=dict)
-    feeds: dict[str, Path | Array] = field(default_factory=dict)
+    feeds: dict[str, Path | Array | StoredArray] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
 
 
@@ -52,7 +54,7 @@ class Sorter:
         self._inputs = {port.name: port for port in (*signature.inputs, *signature.defaults)}
         self._ports = {port.name: port for port in run.model.weights()} | self._inputs
         self._by_stem = {_stem(name): name for name in self._ports} | {name: name for name in self._ports}
-        self._reader = Reader(self._ports, [port.name for port in signature.inputs], run.note)
+        self._reader = input_reader(run, self._ports)
 
     def sort(self) -> Sorted:
         found, strays = Sorted(), []
@@ -83,7 +85,9 @@ class Sorter:
     def _read(self, path: Path) -> Iterator[tuple[str, Any]]:
         """A file that is yet to be read stands for itself."""
         name = self._by_stem.get(path.name if path.is_dir() else path.stem)
-        if path.is_file() and (table := named_values(path, self._ports)):
+        # A model's folder often holds the checkpoint that it was exported from.
+        is_checkpoint = path.suffix.lower() == ".safetensors" and not self._paths[path]
+        if path.is_file() and not is_checkpoint and (table := open_named(path, self._ports)):
             yield from table.items()
         elif name and (path.is_dir() or path.suffix.lower() in SUFFIXES):
             yield name, path
@@ -92,7 +96,8 @@ class Sorter:
         if other := found.origins.get(port.name):
             raise UsageError(f"--binaries: {port.name} is in both {other} and {path}")
         found.origins[port.name] = str(path)
-        array = map_array(path) if value is path and path.suffix.lower() == ".npy" else value
+        is_npy = value is path and path.suffix.lower() == ".npy"
+        array = open_arrays(self._reader, path, port.name)[port.name] if is_npy else value
         if port.name in self._inputs and (path.is_dir() or self._is_feed(port, array)):
             found.feeds[port.name] = value
             return
@@ -113,13 +118,18 @@ class Sorter:
 
     def _is_feed(self, port: Port, value: Any) -> bool:
         """Whether it has an axis more than the input takes, or more rows than a batch."""
-        if not isinstance(value, np.ndarray) or port.shape is None or port.containers or not value.ndim:
+        if (
+            not isinstance(value, np.ndarray | StoredArray)
+            or port.shape is None
+            or port.containers
+            or not value.shape
+        ):
             return False
-        if value.ndim != len(port.shape):
-            return value.ndim == len(port.shape) + 1
+        if len(value.shape) != len(port.shape):
+            return len(value.shape) == len(port.shape) + 1
         rows = port.shape[0] if isinstance(port.shape[0], int) else self._run.stash[keys.BATCH_SIZE]
         is_weight = port in self._run.model.signature.defaults
-        return not is_weight and rows == (self._run.stash[keys.BATCH_SIZE] or 1) and len(value) > rows
+        return not is_weight and rows == (self._run.stash[keys.BATCH_SIZE] or 1) and value.shape[0] > rows
 
 
 def _stem(name: str) -> str:

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, Option, Run, UsageError, hookimpl
+from lar.analysis.samples import open_samples
 from lar.files import MODEL_SUFFIXES
 from lar.flags import path as parse_path
 from lar.flags import split_pairs
 from lar.shared import keys
-from lar.tensors import named_paths, named_values
+from lar.tensors import named_paths
+from lar.tensors.formats import ADVICE
+from lar.tensors.read import open_arrays
+from lar.tensors.stored import HeldArray, StoredArray
 from lar_plugins.data.feeds.batches import Batches
 from lar_plugins.data.feeds.binaries import Sorter, list_binaries
 from lar_plugins.data.feeds.sentences import TextSource, TokenSource, text_port
-from lar_plugins.data.feeds.sources import ArraySource, FolderSource, ItemSource, SampleReader
+from lar_plugins.data.feeds.sources import ArraySource, ItemSource, SampleReader, SampleSource
 
 
 class Feeds(Option):
@@ -41,10 +45,8 @@ class Feeds(Option):
     # First, as no plugin may read the graph before the weights of --binaries are in it.
     @hookimpl(tryfirst=True)
     def lar_after_load(self, run: Run) -> None:
-        signature = run.model.signature
-        ports = {port.name: port for port in (*signature.inputs, *signature.defaults)}
-        self._reader = SampleReader(ports, [port.name for port in signature.inputs], run.note)
-        self._reader.shaped = {port.name: port for port in run.stash[keys.SHAPED_INPUTS]()}
+        self._reader = SampleReader(run)
+        ports = self._reader.ports
         sources = [
             s for name, given in split_pairs(run.flags["feed"], ports) for s in self._open(name, given)
         ]
@@ -73,31 +75,31 @@ class Feeds(Option):
         ports = {name: reader.sized(reader.ports[name]) for name in (*reader.required, name) if name}
         port = text_port(name, ports, path)
         if port.dtype and port.dtype.kind == "string":
-            return TextSource(path, port, reader.tell)
+            return TextSource(path, port, reader.note)
         preprocessing = run.stash[keys.PREPROCESSING]
         run.protect(preprocessing.tokenizer.path)
-        return TokenSource(path, port, ports, preprocessing, reader.tell, has_pairs=run.flags["text_pairs"])
+        return TokenSource(path, port, ports, preprocessing, reader.note, has_pairs=run.flags["text_pairs"])
 
     def _open(self, name: str | None, given: Any, label: str = "the given array") -> Iterator[ItemSource]:
         reader = self._reader
         if name is not None and name not in reader.ports:
             raise reader.unknown(name, " to feed")
         if not isinstance(given, str | os.PathLike):
-            yield ArraySource(np.asarray(given), reader.port(name, label), label, reader.tell)
-        elif (path := parse_path(os.fspath(given))).is_dir():
-            yield FolderSource(path, name, reader)
-        elif not path.exists():
+            array = given if isinstance(given, StoredArray) else HeldArray(np.asarray(given), label)
+            yield ArraySource(array, reader.port(name, label), label, reader.note)
+        elif not (path := parse_path(os.fspath(given))).exists():
             if name is None and (prefix := os.fspath(given).rpartition(":")[0]):
                 raise reader.unknown(prefix, " to feed")
             raise UsageError(f"--feed: no such file: {path}")
-        elif path.suffix.lower() == ".npy":
-            yield ArraySource(path, reader.port(name, path), str(path), reader.tell)
-        elif path.suffix.lower() == ".npz":
-            for key, array in reader.by_name(named_values(path, reader.ports), name, path).items():
-                yield ArraySource(array, reader.ports[key], f"{key} in {path}", reader.tell)
+        elif samples := open_samples(path, name, reader, "input"):
+            yield SampleSource(samples, reader)
+        elif arrays := open_arrays(reader, path, name):
+            for key, array in arrays.items():
+                yield ArraySource(array, reader.ports[key], array.label, reader.note)
         else:
             raise UsageError(
-                f"--feed takes a .npy, a .npz or a folder, and {path} is none", "--input takes one value."
+                f"--feed takes a .npy, a .npz, a .safetensors, a table, Polygraphy's inputs or a folder, and {path} is none",
+                ADVICE.get(path.suffix.lower(), "--input takes one value."),
             )
 
 
@@ -112,7 +114,7 @@ def _start(run: Run, sources: Sequence[ItemSource]) -> None:
     feed = Batches(sources, run.stash[keys.BATCH_SIZE], repeats=run.flags["feed_repeat"])
     run.cleanup.callback(feed.close)
     run.feed = feed
-    folders = [source for source in sources if isinstance(source, FolderSource)]
+    folders = [source for source in sources if isinstance(source, SampleSource)]
     for one, other in itertools.pairwise(folders):
         if one.stems != other.stems and set(one.stems) & set(other.stems):
             message = f"{one.label} and {other.label} are paired by order, but only some of their names agree"

@@ -1,22 +1,19 @@
-"""Where items come from: an array, or a folder of samples."""
+"""Where items come from: an array, or samples."""
 
-import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lar import UsageError, text
-from lar.analysis.samples import list_samples, map_array
-from lar.files import fingerprint
-from lar.tensors import Array, Port, Reader, Value, conform, slots
-from lar.tensors.records import stamp
-
-REMAP_BYTES = 2**22
-"""The pages of a map count as this process's memory, so it is made anew after this many."""
+from lar import Run, UsageError, text
+from lar.analysis.samples import Samples
+from lar.shared import keys
+from lar.tensors import Array, Port, Reader, Value, conform
+from lar.tensors.convert import check_header
+from lar.tensors.stored import StoredArray
 
 Note = Callable[[str], None]
 
@@ -40,23 +37,20 @@ class ItemSource(ABC):
 
 
 class ArraySource(ItemSource):
-    def __init__(self, source: Path | Array, port: Port, label: str, note: Note) -> None:
-        self._path = source.absolute() if isinstance(source, Path) else None
-        self._array = map_array(source) if isinstance(source, Path) else source
-        self._port, self._note, self._touched = port, note, 0
-        self._stamp = self._path and stamp(self._path)
-        if not self._array.ndim:
-            raise UsageError(f"{label} holds a scalar, which has no items")
-        self.label, self.length, self.origins = label, len(self._array), {port.name: label}
+    def __init__(self, array: StoredArray, port: Port, label: str, note: Note) -> None:
+        self._array, self._port, self._note = array, port, note
+        self.label, self.length, self.origins = label, array.count_items(), {port.name: label}
+        if self.length and port.shape and not port.containers:
+            # Only the batch is still unknown. A compressed array is not inflated for a wrong shape.
+            item = array.shape[1:] if len(array.shape) == len(port.shape) + 1 else (1, *array.shape[1:])
+            if not replace(port, shape=(None, *port.shape[1:])).accepts(item):
+                held = f"{array.dtype.name} {text.shape(item)}"
+                raise UsageError(
+                    f"{port.name} takes {port}, but {_origin([0], label)} holds {held}", *array.advice
+                )
 
     def read(self, items: Sequence[int], is_batch: bool) -> dict[str, Value]:
-        # Touching a map past the end of its file would kill the process.
-        if self._path and stamp(self._path) != self._stamp:
-            raise UsageError(f"{self.label} has changed during the run")
-        batch, port = np.asarray(self._array).take(items, 0), self._port
-        self._touched += batch.nbytes
-        if self._path and self._touched > REMAP_BYTES:
-            self._array, self._touched = map_array(self._path), 0
+        batch, port = self._array.take(items), self._port
         if port.shape is None:
             batch = batch if is_batch else batch[0, ...]
         elif batch.ndim == len(port.shape) + 1:  # Each item is a whole input, with any batch axis of its own.
@@ -66,47 +60,30 @@ class ArraySource(ItemSource):
         return {port.name: conform(batch, port, _origin(items, self.label), self._note)}
 
     def fingerprint(self) -> str:
-        if self._path:
-            return fingerprint([self._path])
-        array = self._array.astype(str) if self._array.dtype == object else self._array
-        return hashlib.sha256(f"{array.dtype} {array.shape}".encode() + array.tobytes()).hexdigest()
+        return self._array.fingerprint()
 
 
-class FolderSource(ItemSource):
-    def __init__(self, folder: Path, name: str | None, reader: "SampleReader") -> None:
-        self._folder, self._name, self._reader = folder.absolute(), name, reader
-        self._samples = list_samples(folder, "input", reader.tell)
-        self.label, self.length = str(folder), len(self._samples)
-        self.stems = [Path(name).stem for name in self._samples]
-        self.origins = dict.fromkeys(self._sample(0), str(folder / self._samples[0])) if self._samples else {}
+class SampleSource(ItemSource):
+    def __init__(self, samples: Samples, reader: "SampleReader") -> None:
+        self._samples, self._reader = samples, reader
+        self.label, self.length = samples.label, len(samples.names)
+        self.origins = dict.fromkeys(samples.read(0), samples.place(0)) if self.length else {}
+
+    @property
+    def stems(self) -> list[str]:
+        return [Path(name).stem for name in self._samples.names]
 
     def read(self, items: Sequence[int], is_batch: bool) -> dict[str, Value]:
-        samples = [self._sample(item) for item in items]
-        for item, sample in zip(items, samples, strict=True):
-            if sample.keys() != self.origins.keys():
-                held = f"{self._samples[item]} holds {text.listing(list(sample))}"
-                raise UsageError(
-                    f"{self.label}: {held}, but the first sample {text.listing(list(self.origins))}"
-                )
+        samples = [self._samples.read(item) for item in items]
         if len(samples) == 1:
             return samples[0]
         return {name: self._join(name, [sample[name] for sample in samples], items) for name in self.origins}
 
     def fingerprint(self) -> str:
-        paths = (self._folder / name for name in self._samples)
-        return fingerprint(
-            file for path in paths for file in (slots(path, "input").values() if path.is_dir() else [path])
-        )
+        return " ".join([self._samples.fingerprint(), *self._reader.treatments(self.origins)])
 
     def files(self, items: Sequence[int]) -> list[str]:
-        return [str(Path(self.label, self._samples[item])) for item in items]
-
-    def _sample(self, item: int) -> dict[str, Value]:
-        path = self._folder / self._samples[item]
-        if not path.exists():
-            raise UsageError(f"{path} is gone, or is a broken link")
-        self._reader.is_quiet = item > 0
-        return self._reader.read(str(path), self._name)[0]
+        return [self._samples.place(item) for item in items]
 
     def _join(self, name: str, values: Sequence[Any], items: Sequence[int]) -> Value:
         port = self._reader.ports[name]
@@ -114,7 +91,8 @@ class FolderSource(ItemSource):
             return conform(np.concatenate(values), port, _origin(items, self.label))
         except ValueError as error:
             shapes = {
-                text.shape(np.shape(v)): self._samples[item] for v, item in zip(values, items, strict=True)
+                text.shape(np.shape(v)): self._samples.names[item]
+                for v, item in zip(values, items, strict=True)
             }
             raise UsageError(
                 f"{self.label}: {name} of {describe_items(items)} does not stack into a batch",
@@ -126,19 +104,28 @@ class FolderSource(ItemSource):
 class SampleReader(Reader):
     """A sample may lack the batch axis."""
 
-    is_quiet = False
-    """Notes name the file, so only the first sample's are shown."""
+    def __init__(self, run: Run) -> None:
+        signature = run.model.signature
+        ports = {port.name: port for port in (*signature.inputs, *signature.defaults)}
+        super().__init__(
+            ports, [port.name for port in signature.inputs], run.note, run.stash[keys.PREPROCESSING]
+        )
+        self._shaped = {port.name: port for port in run.stash[keys.SHAPED_INPUTS]()}
+        self._is_batched = (run.stash[keys.BATCH_SIZE] or 1) > 1
+        self._resized: dict[str, str] = {}
 
-    def __init__(self, ports: Mapping[str, Port], required: Iterable[str], note: Note) -> None:
-        super().__init__(ports, required, note)
-        self.shaped: Mapping[str, Port] = {}
-        """The inputs with the sizes that the flags give."""
-        self.tell = self.note
-        self.note = lambda line: None if self.is_quiet else self.tell(line)
+    def treatments(self, names: Collection[str]) -> list[str]:
+        """Return what flags and configurations have done to the pictures and sound of these inputs."""
+        return [
+            each[name]
+            for each in (self._preprocessing.recipes, self._resized)
+            for name in sorted(names)
+            if name in each
+        ]
 
     def sized(self, port: Port) -> Port:
         """Return the input with the sizes that the flags give to an item. The feed decides its batch."""
-        shape = self.shaped.get(port.name, port).shape
+        shape = self._shaped.get(port.name, port).shape
         if shape and len(shape) > 1:
             shape = (port.shape[0] if port.shape else None, *shape[1:])
         return replace(port, shape=shape)
@@ -153,6 +140,29 @@ class SampleReader(Reader):
                 return super().fit(value, replace(port, shape=port.shape[1:]), origin)[np.newaxis]
             except UsageError:
                 raise error from None
+
+    def _load(self, array: StoredArray, port: Port, origin: str) -> Any:
+        lacks_batch = port.shape and replace(port, shape=port.shape[1:]).accepts(array.shape)
+        check_header(array.shape, array.dtype, replace(port, shape=None) if lacks_batch else port, origin)
+        return array.load()
+
+    def _read_image(self, path: Path, port: Port) -> Array:
+        return self._read_one(super()._read_image, path, port, batched_rank=4)
+
+    def _read_audio(self, path: Path, port: Port) -> Array:
+        return self._read_one(super()._read_audio, path, port, batched_rank=2)
+
+    def _read_one(
+        self, read: Callable[[Path, Port], Array], path: Path, port: Port, batched_rank: int
+    ) -> Array:
+        """Return one item of the size that the flags give. Other items fill a fixed batch, and not copies."""
+        if (sized := self.sized(port)) != port:
+            self._resized[port.name] = text.shape(sized.shape)
+        shape = sized.shape or ()
+        if self._is_batched and len(shape) >= batched_rank and isinstance(shape[0], int):
+            item: Array = read(path, replace(sized, shape=(1, *shape[1:])))[0]
+            return item
+        return read(path, sized)
 
 
 def describe_items(items: Sequence[int]) -> str:

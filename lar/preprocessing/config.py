@@ -1,0 +1,83 @@
+"""A preprocessor_config.json of transformers, or the like section of timm's config.json."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lar.errors import UsageError
+from lar.files.beside import find_beside, read_config
+
+FILE_NAME = "preprocessor_config.json"
+TIMM = "timm"
+WAY_OUT = "With --preprocessor none, lar goes by its flags alone. Or give the finished tensor as .npy."
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    family: str
+    """The processor's class without its ending and in lower case, such as `vit`. It may be empty."""
+    values: dict[str, Any]
+
+    def refusal(self, reason: str) -> UsageError:
+        return UsageError(f"{self.path} {reason}", WAY_OUT)
+
+    def bad(self, key: str) -> UsageError:
+        return self.refusal(f"has {key} = {str(self.values.get(key))[:60]}, which lar cannot follow")
+
+    def switch(self, key: str, default: bool) -> bool:
+        if not isinstance(value := self.values.get(key, default), int):
+            raise self.bad(key)
+        return bool(value)
+
+    def size(self, key: str, default: int | None = None, most: int = 10**6) -> int:
+        value = self.values.get(key, default)
+        if not (is_number(value) and 1 <= value <= most and value == int(value)):
+            raise self.bad(key)
+        return int(value)
+
+    def number(self, key: str, default: float | None = None) -> float:
+        if not is_number(value := self.values.get(key, default)):
+            raise self.bad(key)
+        return float(value)
+
+    def numbers(self, key: str, default: tuple[float, ...] = ()) -> tuple[float, ...]:
+        value = self.values.get(key, default)
+        values = value if isinstance(value, list | tuple) else [value]
+        if not (values and all(map(is_number, values))):
+            raise self.bad(key)
+        return tuple(map(float, values))
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300
+
+
+def find_config(model: Path | None, given: Path | None) -> Config | None:
+    if given and not given.is_dir():
+        if not given.is_file():
+            raise UsageError(f"--preprocessor: no such file: {given}")
+        return _read(given)
+    if (place := given or model) and (path := find_beside(place, FILE_NAME)):
+        return _read(path)
+    if place and (path := find_beside(place, "config.json")) and b'"pretrained_cfg"' in path.read_bytes():
+        return _read(path)
+    if given:
+        raise UsageError(f"--preprocessor: {given} has no {FILE_NAME}, and no config.json of timm")
+    return None
+
+
+def _read(path: Path) -> Config:
+    content = read_config(path, path.name)
+    is_timm = isinstance(content.get("pretrained_cfg"), dict)
+    values = {k: v for k, v in (content["pretrained_cfg"] if is_timm else content).items() if v is not None}
+    if is_timm:
+        return Config(path, TIMM, values)
+    # Older files leave the class to the model's own configuration.
+    kind = values.get("image_processor_type") or values.get("feature_extractor_type")
+    family = str(kind or read_config(path, "config.json").get("model_type", "")).lower().replace("_", "")
+    return Config(
+        path,
+        family.removesuffix("fast").removesuffix("imageprocessor").removesuffix("featureextractor"),
+        values,
+    )

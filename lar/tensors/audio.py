@@ -1,0 +1,153 @@
+"""Recordings as tensors, laid out as the model's shape asks."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lar import extras, text
+from lar.errors import UsageError
+from lar.preprocessing.settings import Preprocessing
+from lar.preprocessing.sound import SoundRecipe, sound_recipe
+from lar.tensors.convert import Note
+from lar.tensors.types import Array, Dim, Port
+
+MAX_SAMPLES = 2**28
+UNKNOWN_LENGTH = 0x7FFF0000
+"""A program that writes a WAV file to a pipe puts a length of at least this in its header."""
+
+
+class Recording(NamedTuple):
+    samples: Array
+    """From -1 to 1, with a column for each channel. The end may be left out."""
+    rate: int
+    seconds: float
+
+
+def read_audio(path: Path, port: Port, preprocessing: Preprocessing, note: Note) -> Array:
+    """Floats get values from -1 to 1, and int16 its whole range. A fixed batch is filled with copies."""
+    layout = _layout(port)
+    recipe = sound_recipe(preprocessing.config, preprocessing.flags, layout is not None)
+    preprocessing.used_flags |= {"sample_rate", "preprocessor"}
+    if recipe != SoundRecipe():
+        preprocessing.recipes[port.name] = repr(replace(recipe, origin=""))
+    if recipe.log_mel:
+        layout = "NFT"
+    elif port.shape is None:
+        layout = layout or "NT"
+    if not (layout and port.dtype and (port.dtype.kind == "float" or port.dtype.name == "int16")):
+        raise UsageError(
+            f"{port.name} takes {port}, which is not the waveform that {path} holds",
+            "For Whisper's features, lar needs a preprocessor_config.json beside the model, or --preprocessor.",
+        )
+    sizes = port.shape if port.shape and len(port.shape) == len(layout) else (None,) * len(layout)
+    dims = {axis: dim for axis, dim in zip(layout, sizes, strict=True) if isinstance(dim, int)}
+    length = recipe.log_mel.samples if recipe.log_mel else dims.get("T")
+
+    steps: list[str] = []
+    samples = _waveform(path, recipe, dims.get("C", 1), length, steps)
+    if recipe.log_mel:
+        values, axes = recipe.log_mel.features(samples[:, 0])[np.newaxis], "NFT"
+    else:
+        values, axes = samples[np.newaxis], "NTC"
+    if port.dtype.name == "int16":
+        if recipe.standardises or recipe.log_mel:
+            raise UsageError(f"{port.name} takes {port}, which cannot hold what {recipe.origin} asks for")
+        values = np.rint(values * 2**15)
+        if values.min() < -(2**15) or values.max() >= 2**15:
+            steps.append("clipped to the range of int16")
+        values = values.clip(-(2**15), 2**15 - 1).astype(np.int16)
+    if (copies := dims.get("N", 1)) != 1:
+        steps.append(f"repeated {copies} times")
+        values = values.repeat(copies, axis=0)
+    kind = "Whisper's log-mel features" if recipe.log_mel else "a waveform"
+    note(f"{port.name}: {path} as {kind}{f' by {recipe.origin}' * bool(recipe.origin)}, {', '.join(steps)}")
+    absent = [axis for axis in axes if axis not in layout]
+    values = values.transpose([axes.index(axis) for axis in (*absent, *layout)])
+    return values.reshape(values.shape[len(absent) :])
+
+
+def read_recording(path: Path, rate: int | None = None, length: int | None = None) -> Recording:
+    """`length` is the number of samples that are needed at `rate`."""
+    extras.require("soundfile", "reading audio")
+    import soundfile
+
+    try:
+        with path.open("rb") as content, soundfile.SoundFile(content) as file:
+            # The library reads what there is of a WAV file, and tells only its log that more was promised.
+            short = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+            if short and int(short[2]) < int(short[1]) < UNKNOWN_LENGTH:
+                raise UsageError(
+                    f"{path} is cut short: it has {int(short[2]):,} of {int(short[1]):,} bytes of sound"
+                )
+            own_rate, frames = file.samplerate, file.frames
+            seconds, stretch = frames / own_rate, (rate or own_rate) / own_rate
+            if length is not None:  # With a second more, for the resampler to look ahead.
+                frames = min(frames, int(length / stretch) + own_rate)
+            if frames * file.channels * max(stretch, 1) > MAX_SAMPLES:
+                raise UsageError(f"{path} is over the limit of {MAX_SAMPLES:,} samples", "Cut it into parts.")
+            samples = file.read(frames, "float32", always_2d=True)
+    except soundfile.SoundFileError as error:
+        raise UsageError(
+            f"cannot read the recording {path}: {getattr(error, 'error_string', error)}"
+        ) from error
+    if len(samples) < frames:
+        raise UsageError(f"{path} is cut short: it has {len(samples):,} of {frames:,} samples")
+    if not frames:
+        raise UsageError(f"{path} holds no samples")
+    return Recording(samples, own_rate, seconds)
+
+
+def _waveform(path: Path, recipe: SoundRecipe, channels: int, length: int | None, steps: list[str]) -> Array:
+    samples, own_rate, seconds = read_recording(path, recipe.rate, length)
+    rate, own_channels = recipe.rate or own_rate, samples.shape[1]
+    if own_channels != channels:
+        if own_channels > 1 and channels > 1:
+            raise UsageError(f"{path} has {own_channels} channels, and the model takes {channels}")
+        steps.append(
+            f"mixed down from {own_channels} channels" if channels == 1 else "copied to both channels"
+        )
+        samples = samples.mean(axis=1, keepdims=True).repeat(channels, axis=1)
+    if rate != own_rate:
+        extras.require("soxr", "resampling audio")
+        import soxr
+
+        steps.append(f"resampled from {own_rate:,} Hz to {rate:,} Hz")
+        # The length is rounded up, as by librosa, which transformers loads recordings with.
+        wanted, samples = -(-len(samples) * rate // own_rate), soxr.resample(samples, own_rate, rate)
+        samples = np.pad(samples[:wanted], ((0, max(0, wanted - len(samples))), (0, 0)))
+    else:
+        steps.append(f"at {rate:,} Hz" if recipe.rate else f"at its own {rate:,} Hz (see --sample_rate)")
+    if length is not None and length != len(samples):
+        span = f"from {text.number(seconds)} s to {text.number(length / rate)} s"
+        steps.append(f"{'cut' if length < len(samples) else 'padded'} {span}")
+    samples = samples[:length]
+    if recipe.standardises:
+        steps.append("scaled to a mean of 0 and a variance of 1")
+        samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
+    missing = (length or len(samples)) - len(samples)
+    return np.pad(samples, ((0, missing), (0, 0)), constant_values=recipe.padding)
+
+
+def _layout(port: Port) -> str | None:
+    """Return the axes of a waveform, of which T is time and C the channels, or None if it is not one."""
+    match port.shape:
+        case (_,):
+            return "T"
+        case (first, 1 | 2) if first not in (1, 2):
+            return "TC"
+        case (2, _):
+            return "CT"
+        case (_, _):
+            return "NT"
+        case (_, second, _) if _is_channels(second):
+            return "NCT"
+        case (_, _, last) if _is_channels(last):
+            return "NTC"
+    return None
+
+
+def _is_channels(dim: Dim) -> bool:
+    return dim in (1, 2) or (isinstance(dim, str) and "chan" in dim.lower())

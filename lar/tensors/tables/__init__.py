@@ -1,0 +1,1 @@
+"""CSV and TSV files, as pandas, numpy and spreadsheets save them."""
