@@ -1,6 +1,7 @@
 """The further generated inputs of a comparison, and what the range check says it has not exercised."""
 
 import numpy as np
+import onnx
 import pytest
 
 import lar
@@ -55,14 +56,7 @@ def test_gates_hold_over_them_too():
 def test_the_reproduction_holds_the_inputs_that_failed(cli):
     model, other = pair(*FAULTS["signed values"])
     assert cli(model, "--compare", other, "--repro", "case").code == 1
-    assert (
-        min(
-            np.load(path)[name].min()
-            for path in lar.testing.Path("case").glob("*.npz")
-            for name in np.load(path)
-        )
-        < 0
-    )
+    assert onnx.numpy_helper.to_array(onnx.load_tensor("case/test_data_set_0/input_0.pb")).min() < 0
 
 
 def test_it_says_what_it_covered(cli):
@@ -97,12 +91,13 @@ def test_a_set_that_is_invalid_for_both_is_dropped_with_a_note(cli):
 
 
 @pytest.mark.parametrize("swap", [False, True])
-def test_a_set_that_breaks_one_side_is_a_failure(swap):
+def test_a_set_that_breaks_one_side_is_a_failure(cli, swap):
     template = "g (float[n,8] x) => (float[] y) <int64[1] s = {%s}> { y = Reshape(x, s) }"
     model, other = pair(template, *[-1, 8][:: -1 if swap else 1])
     report = run(model, compare=other)
     assert errors(report)[0]["message"].startswith("the model fails" if swap else "other.onnx fails")
     assert not report["compare"]["passed"]
+    assert "FAILED, only one of the models runs with free dim" in cli(model, "--compare", other).out
 
 
 def test_nan_on_one_side_is_a_failure():

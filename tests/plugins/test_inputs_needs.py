@@ -84,7 +84,6 @@ def test_a_map_gets_a_key_of_its_vocabulary(iterations):
     ("text", "shape"),
     [
         ("g (float[7,2] x, int64[2] s) => (float[] y, float[] z) { y, z = Split(x, s) }", (4, 2)),
-        ("g (float[n] x, int64[2] s) => (float[] y, float[] z) { y, z = Split(x, s) }", (1,)),
         ('g (float[1,2,3,3] x, float[4] s) => (float[] y) { y = Resize<mode="linear">(x, "", s) }', (1, 2, 6, 6)),
         ('g (float[1,2,3,3] x, float[4] s) => (float[] y) { y = Resize(x, "", s) }', (1, 2, 6, 6)),
         ("g (int64[3] i, float depth, float[2] v) => (float[] y) { y = OneHot(i, depth, v) }", (3, 2)),

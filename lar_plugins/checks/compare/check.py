@@ -17,7 +17,7 @@ from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import failure, summary
 from lar_plugins.checks.compare.reference import Reference
 from lar_plugins.checks.compare.selection import select
-from lar_plugins.checks.compare.variants import TriedSet, VariantTrials, explain
+from lar_plugins.checks.compare.variants import TriedSet, VariantTrials, explain, one_sided
 
 CHECK = "compare"
 
@@ -138,13 +138,14 @@ class Comparison(Option):
             total for tensor, total in self._totals.items() if self._judges_inner and not is_output(tensor)
         ]
         is_sound = all(total.passed for total in inner) and all(output["passed"] for output in outputs)
+        is_lopsided = selection.lacking or selection.extra or one_sided(self._variants or [])
         coverage = measure_coverage(run, CHECK, self._sets)
         run.report[CHECK] = section = {
             "reference": self._spec,
             **run.tolerance.as_json(),
             "gates": gates.bounds,
             "outputs_only": not self._judges_inner,
-            "passed": is_sound and not (run.interrupted or selection.lacking or selection.extra),
+            "passed": is_sound and not (run.interrupted or is_lopsided),
             "coverage": coverage.as_json(),
             "sets": self._sets,
             "input_variants": self._variants or [],

@@ -10,7 +10,7 @@ from lar.analysis.output_table import render_outputs, spell_rule
 from lar.graph import Graph, Tensor
 from lar.shared.coverage import Coverage
 from lar.tensors import Discrepancy, decibels
-from lar_plugins.checks.compare.variants import describe_covered
+from lar_plugins.checks.compare.variants import describe_covered, one_sided
 
 ROWS_SHOWN = 5
 
@@ -83,6 +83,8 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
         verdict = f"FAILED, {wrong:,} of {counted} {'beyond' if section['gates'] else 'over'} {rule}"
     elif alone := section["outputs_on_one_side"]:
         verdict = f"FAILED, {text.count(len(alone), 'output')} on one side only"
+    elif breaking := one_sided(section["input_variants"]):
+        verdict = f"FAILED, only one of the models runs with {text.listing(breaking)}"
     else:
         verdict = f"{coverage.passed}, {counted} within {rule}"
     lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}"]

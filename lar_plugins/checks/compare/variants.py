@@ -13,6 +13,7 @@ from lar_plugins.checks.compare.reference import Reference
 
 Values = Mapping[str, Value]
 
+ONE_SIDED = "only one of the models runs"
 MAX_KEPT_BYTES = 150e6
 """A model with more weights is loaded anew for each set, so that the two sides never share memory."""
 
@@ -48,7 +49,7 @@ class VariantTrials:
             if isinstance(ours, EngineError) and isinstance(theirs, EngineError):
                 reason = reason or "both models fail on it"
             elif isinstance(ours, EngineError) or isinstance(theirs, EngineError):
-                self.entries.append(entry | {"detail": detail, "reason": "only one of the models runs"})
+                self.entries.append(entry | {"detail": detail, "reason": ONE_SIDED})
                 run.add_finding(explain(self._one_sided(ours, theirs), label))
                 return
             elif _has_nan(ours) and _has_nan(theirs):
@@ -88,6 +89,11 @@ def explain(finding: Finding, label: str) -> Finding:
         "If the model never sees such inputs, say what it does see with --input_range, --dim or --input.",
     ]
     return replace(finding, details=[*finding.details, *lines], data={**finding.data, "input_variant": label})
+
+
+def one_sided(entries: list[dict[str, Any]]) -> list[str]:
+    """Return the purposes of the sets that break just one of the two models."""
+    return [entry["purpose"] for entry in entries if entry["reason"] == ONE_SIDED]
 
 
 def describe_covered(entries: list[dict[str, Any]]) -> list[str]:

@@ -89,6 +89,8 @@ class InputGenerator:
         missing = [port for port in self.declared if port.name not in given]
         if not missing or self._run.flags["strict"]:
             _check_optional([port for port in self.settings.ports if port.name not in given])
+            seen = shapes.implied_dims(self.declared, shapes.shapes_of(given))
+            self._check_formulas(dict(self.settings.dims) | seen)
             return Completion()
         generation.check_generable(missing)
         given_shapes, guides = shapes.shapes_of(given), self._run.stash[keys.INPUT_GUIDES]
@@ -155,12 +157,19 @@ class InputGenerator:
         return ports, seen | flagged | followed
 
     def _settle(self, wanted: Sequence[str], known: Mapping[str, int], given: Mapping[str, Value]) -> Sizes:
-        cache, own = self.cache, [Relation(*pair) for pair in self.settings.formulas.items()]
-        last = {cache.past: 0 if self._starts_empty(given) else 1} if cache.past else {}
-        sizes = settle(wanted, self.needed_sizes | self.found_sizes | dict(known), own + self.relations, last)
-        if broken := next(broken_relations(sizes.by_name, own), None):
-            raise UsageError(f"--dim: {broken}")
+        past, relations = self.cache.past, self._typed_relations + self.relations
+        last = {past: 0 if self._starts_empty(given) else 1} if past else {}
+        sizes = settle(wanted, self.needed_sizes | self.found_sizes | dict(known), relations, last)
+        self._check_formulas(sizes.by_name)
         return sizes
+
+    @cached_property
+    def _typed_relations(self) -> list[Relation]:
+        return [Relation(*pair) for pair in self.settings.formulas.items()]
+
+    def _check_formulas(self, sizes: Mapping[str, int]) -> None:
+        if broken := next(broken_relations(sizes, self._typed_relations), None):
+            raise UsageError(f"--dim: {broken}")
 
     def _starts_empty(self, given: Mapping[str, Value]) -> bool:
         """Real data and a carried cache have no use for a made-up past, if the model can do without one."""

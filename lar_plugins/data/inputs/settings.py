@@ -72,7 +72,7 @@ def read_dims(run: Run, ports: Sequence[Port]) -> tuple[dict[str, int], dict[str
             (name, spelt), rest = match.groups(), rest[match.end() :]
             _check_known(name, known)
             formula = typed_formula(spelt, [dim for dim in known if not (dim.isdecimal() or "+" in dim)])
-            if formula is None or (not formula.names and formula.evaluate({}) is None):
+            if formula is None or not _is_whole(formula, known):
                 raise UsageError(
                     f"--dim {name}={spelt}: expected NAME=N, like batch=8",
                     "N may be a formula of other dimensions, with + - * / and brackets, like total=past+seq.",
@@ -84,6 +84,13 @@ def read_dims(run: Run, ports: Sequence[Port]) -> tuple[dict[str, int], dict[str
             given[name] = formula
     sizes = {name: formula.evaluate({}) or 0 for name, formula in given.items() if not formula.names}
     return sizes, {name: formula for name, formula in given.items() if formula.names}
+
+
+def _is_whole(formula: Formula, known: Sequence[str]) -> bool:
+    """A number such as 1.5 or 1e3 would otherwise be taken for a name."""
+    if not formula.names:
+        return formula.evaluate({}) is not None
+    return all(name in known or not re.match(r"[\d.]", name) for name in formula.names)
 
 
 def _check_known(name: str, known: Sequence[str]) -> None:
