@@ -1,6 +1,5 @@
-"""The peak memory of profiling a long Loop, and a model of 2.4 GB: `python memory.py FOLDER`."""
+"""The peak memory of profiling a long Loop, and of checking a model of 2.4 GB."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -55,14 +54,15 @@ def long_loop(folder: Path) -> None:
         )
 
 
-def large_profile(folder: Path) -> None:
+def large_checks(folder: Path) -> None:
     plain = [SCRIPTS / "lar", large_model(folder), "--iter=2"]
-    base, checked = run_process(plain), run_process([*plain, "--range=inf", "--profile", folder / "p.json"])
-    ratio = checked.megabytes / base.megabytes
-    shown = f"{checked.megabytes:,.0f} MB", f"a plain run: {base.megabytes:,.0f} MB"
-    row("Peak memory of `--range --profile` on 2.4 GB", *shown, ratio, "≤ 1.3", ratio <= 1.3)
-
-
-if __name__ == "__main__":
-    long_loop(Path(sys.argv[1]))
-    large_profile(Path(sys.argv[1]))
+    works = {
+        "--range --profile": ["--range=inf", "--profile", folder / "p.json"],
+        "--compare": ["--compare=unoptimized"],
+    }
+    base = run_process(plain)
+    for work, flags in works.items():
+        checked = run_process([*plain, *flags])
+        ratio = checked.megabytes / base.megabytes
+        shown = f"{checked.megabytes:,.0f} MB", f"a plain run: {base.megabytes:,.0f} MB"
+        row(f"Peak memory of `{work}` on 2.4 GB", *shown, ratio, "≤ 1.3", ratio <= 1.3)

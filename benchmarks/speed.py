@@ -23,10 +23,10 @@ import onnxruntime
 import lar
 import lar_plugins
 
+from comparison import compare_feed, outputs_only
 from feeds import feed, kills, workers
-from gates import outputs_only
 from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
-from memory import large_profile, long_loop
+from memory import large_checks, long_loop
 from models import provide
 from pipeline import two_stages
 from training import training
@@ -35,7 +35,7 @@ from verdicts import baseline, versus
 BARE = [sys.executable, Path(__file__).with_name("bare.py")]
 ONE_RUN = ["--iter", 1, "--warmup_iter", 0]
 ONE_CHECK = ["--range", "inf", *ONE_RUN]
-POLYGRAPHY_TARGETS = {"resnet50": 5, "minilm": 5, "piper": 2}
+POLYGRAPHY_TARGETS = {"resnet50": 9, "minilm": 9, "piper": 4}
 
 
 def chain(folder: Path, nodes: int) -> Path:
@@ -297,9 +297,9 @@ def page(folder: Path) -> None:
 
 
 OTHER_PARTS = (
-    *(checked_pass, compare, outputs_only, repeatability, startup, loop, operators, versus, baseline),
+    *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
     *(feed, workers, kills, scaling, representation, page, training, two_stages),
-    *(long_loop, large_profile),
+    *(compare_feed, outputs_only, long_loop, large_checks),
 )
 PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}
 

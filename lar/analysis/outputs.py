@@ -124,8 +124,11 @@ class OutputJudge:
             what = f"no gate applies to the cache {text.listing(caches, 2)}"
             warn_of_gap(run, self._check, f"{what}; add --min_snr, or leave it out with --compare_ignore")
         if empty := [entry["name"] for entry in entries if not (entry["elements"] or entry["mismatch"])]:
-            what = f"the output {text.listing(empty)} has no elements"
-            warn_of_gap(run, self._check, f"{what}, so the {self._check} check saw only its shape")
+            noun, verb, seen = (
+                ("outputs", "have", "their shapes") if empty[1:] else ("output", "has", "its shape")
+            )
+            what = f"the {noun} {text.listing(empty, 3)} {verb} no elements"
+            warn_of_gap(run, self._check, f"{what}, so the {self._check} check saw only {seen}")
         return entries
 
     def _gates_on(self, name: str, figures: OutputFigures) -> dict[str, float]:

@@ -204,3 +204,11 @@ def test_tensors_of_four_bits():
     model = "g (float[3] x) => (y) <float s = {0.1}> { q = QuantizeLinear<output_dtype=22>(x, s) y = DequantizeLinear(q, s) }"
     report = run(model, compare="unoptimized", check_var_value=1, io_dump="log.txt", bin_io_dump="dump")
     assert (report["findings"], report["check_var_value"]["checked"]) == ([], 2)
+
+
+@pytest.mark.parametrize(("large", "is_hinted"), [(1e5, True), (1, False)])
+def test_an_error_that_is_lost_among_large_values_still_fails_with_a_hint(cli, large, is_hinted):
+    text = "g (float[2] x) => (float[2] y) <float[2] c = {0, %s}> { y = Add(x, c) }"
+    models = save(text % 0), "--compare", save(text % 0.1, "other.onnx")
+    result = cli(*models, f"--input=x:[{large},1]", "--maxerr=0.01")
+    assert (result.code, "where large values cancel" in result.out) == (1, is_hinted)

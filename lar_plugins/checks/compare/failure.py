@@ -12,6 +12,7 @@ from lar_plugins.checks.compare.reference import Reference
 
 SUSPECTS_SHOWN = 4
 # Ratios of noise to signal.
+CANCELLATION = 1e-4
 ROUNDING = 1e-3
 QUANTISATION = 0.2
 
@@ -54,6 +55,9 @@ def describe(
         lines.append(
             f"At {discrepancy.snr_db:.0f} dB overall, this looks like rounding: try a larger --maxerr."
         )
+    elif tensor.is_float and discrepancy.noise_ratio < CANCELLATION:
+        lines.append(f"As a whole, the tensor agrees to {discrepancy.snr_db:.0f} dB. Rounding can do this")
+        lines.append("where large values cancel. --min_snr judges the outputs instead of each element.")
     elif run.tolerance == Tolerance() and discrepancy.noise_ratio < QUANTISATION and reference.is_other_file:
         lines.append("A quantised or float16 copy always differs a little. Set how much with --min_snr,")
         lines.append("--min_agreement or --max_kl for the outputs, or with --maxerr for every element.")
