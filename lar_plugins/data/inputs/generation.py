@@ -48,7 +48,8 @@ def generate(
     corrections = [(need.accepts, need.recipe) for need in needs if need.accepts and need.recipe]
     corrected: dict[int | None, Recipe] = {}
     for accepts, other in corrections if not port.key else ():
-        is_column = other.column is not None and len(shape) == 2 and -shape[1] <= other.column < shape[1]
+        width = shape[1] if len(shape) == 2 else 1
+        is_column = other.column is not None and width > 1 and -width <= other.column < width
         column, part = (other.column, values[:, other.column]) if is_column else (None, values)
         if column not in corrected and fits(other, port.dtype, part.shape) and not accepts(part):
             part[...], corrected[column] = _draw(rng, port.dtype, part.shape, other), other
