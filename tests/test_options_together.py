@@ -40,7 +40,7 @@ OPTIONS = {
     "--fitting": "fitting",
     "--get_static_mem_info plan": "static_memory",
     "--html o.html": "history",
-    "--input h:[[1,2]]": "inputs",
+    "--input h:h.csv --columns h:b,a": "inputs",
     "--io_dump o.txt": "io_dump",
     "--model_data_file model.data": None,
     "--model_dump o.onnx": "model_dump",
@@ -103,6 +103,7 @@ def attempt(cli, cluster):
         size_threshold=0,
     )
     np.save("stock/x.npy", np.ones((2, 2), np.float32))
+    Path("stock/h.csv").write_text("a,b\n2,1\n")
     lar.run("stock/model.onnx", report="stock/before.json", quiet=True)
     numbers = itertools.count()
 

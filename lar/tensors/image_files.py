@@ -11,14 +11,14 @@ from lar.errors import UsageError
 from lar.tensors.types import Array
 
 
-class Picture(NamedTuple):
+class DecodedImage(NamedTuple):
     layers: list[Image.Image]
     """One with all channels of 8 bits, or one of floats for each channel, as Pillow has no deep colour."""
     white: float
     losses: list[str]
 
 
-def open_picture(path: Path, mode: str, *, keeps_depth: bool) -> Picture:
+def open_picture(path: Path, mode: str, *, keeps_depth: bool) -> DecodedImage:
     """Return it upright, in Pillow's mode L, RGB or RGBA."""
     try:
         with Image.open(path) as file:
@@ -34,12 +34,12 @@ def open_picture(path: Path, mode: str, *, keeps_depth: bool) -> Picture:
         losses.append("without its transparency")
     if deep_white and keeps_depth:
         layers = [_upright(channel, orientation) for channel in _deep_channels(path, mode, deep_white)]
-        return Picture(layers, deep_white, losses)
+        return DecodedImage(layers, deep_white, losses)
     if deep_white:
         losses.append("cut to 8 bits")
     # Pillow would clip grey of 16 bits, or of floats, to 8 bits instead of scaling it.
     white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
-    return Picture([image.convert(mode if white == 255 else "F")], white, losses)
+    return DecodedImage([image.convert(mode if white == 255 else "F")], white, losses)
 
 
 def _deep_colour_white(file: Image.Image) -> int | None:

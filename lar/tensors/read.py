@@ -268,7 +268,7 @@ def _open_array_file(path: Path) -> StoredArray | dict[str, StoredArray]:
 
 def _open_table(reader: Reader, path: Path, name: str | None) -> "Mapping[str, TableArray]":
     from lar.tensors.tables.columns import Targets, chosen_columns
-    from lar.tensors.tables.table import Table
+    from lar.tensors.tables.table import TableFile
 
     settings, are_outputs = reader._preprocessing, reader.noun != "input"
     required = reader.required if name is None else [name]
@@ -277,7 +277,7 @@ def _open_table(reader: Reader, path: Path, name: str | None) -> "Mapping[str, T
     chosen = chosen_columns(settings.columns, ports, sole_input or (None if are_outputs else name))
     settings.used_flags |= {"decimal", *(f"columns {key}" for key in chosen)}
     targets = Targets(ports, required, are_outputs, chosen, reader._class_labels)
-    return Table(path, targets, settings.decimal, reader.note).arrays()
+    return TableFile(path, targets, settings.decimal, reader.note).arrays()
 
 
 def _is_raw_entry(found: dict[str, Any]) -> bool:

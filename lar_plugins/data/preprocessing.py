@@ -113,9 +113,8 @@ def _check_columns(run: Run, used: set[str]) -> None:
         if name is not None and name not in tabled:
             if name in inputs:
                 raise UsageError(f"--columns does nothing for {name}, which no table gives")
-            run.note(
-                f"--columns: no table has values for {name}"
-            )  # The runs of a sweep may go without --expect.
+            # It is no error, as the runs of a sweep may go without --expect.
+            run.note(f"--columns: no table has values for {name}")
 
 
 def _per_channel(above: float) -> Callable[[str], tuple[float, ...]]:

@@ -111,14 +111,20 @@ class ColumnMatcher:
                 f"{port.name} takes text, so only its name can show the header of {self._path}",
                 f"Head a column with {port.name}, or choose with --columns {port.name}:A,B.",
             )
-        return {port.name: self._values}
+        return {port.name: self._in_class_order(port.name) or self._values}
+
+    def _in_class_order(self, name: str) -> list[int]:
+        """Return all columns in the order of an output's classes, if each heading ends in one, like p_cat."""
+        endings = [f"_{plain_name(str(label))}" for label in self._targets.class_labels.get(name, ())]
+        headings = {number: plain_name(self._header[number]) for number in self._values if self._header}
+        found = [n for ending in endings for n, heading in headings.items() if heading.endswith(ending)]
+        return found if len(found) == len(endings) and sorted(found) == self._values else []
 
     def _columns_of(self, name: str) -> list[int]:
         if name in self._targets.chosen:
             return [number for word in self._targets.chosen[name] for number in self._chosen(word)]
-        labels = [self._find(str(label)) for label in self._targets.class_labels.get(name, ())]
-        if labels and None not in labels and len(set(labels)) == len(labels):
-            return [number for number in labels if number is not None]
+        if classes := self._columns_of_classes(name):
+            return classes
         if self._targets.width(name) in (1, None) and (own := self._find(name)) is not None:
             # Of inputs that differ only in case, each needs its exact name.
             if self._header[own] == name or self._header[own] not in self._targets.ports:
@@ -136,6 +142,20 @@ class ColumnMatcher:
         is_whole = indices in (list(range(len(parts))), list(range(1, len(parts) + 1)))
         fits = self._targets.width(name) in (len(parts), None)
         return [number for _, number in parts] if is_whole and fits else []
+
+    def _columns_of_classes(self, name: str) -> list[int]:
+        labels = [str(label) for label in self._targets.class_labels.get(name, ())]
+        columns = [self._find(label) for label in labels]
+        found = [number for number in columns if number is not None]
+        if found and len(set(found)) < len(labels):
+            # Taking the columns by their order would pass a model whose classes are not the table's.
+            lacking = [label for label, n in zip(labels, columns, strict=True) if n is None] or labels
+            raise UsageError(
+                f"{self._path} has no column for the class {text.listing(lacking)} of {name}",
+                self._listed(),
+                f"--columns {name}:A,B chooses them, in the order {text.listing(labels, 12)}.",
+            )
+        return found
 
     def _find(self, name: str) -> int | None:
         alike = self._by_name.get(plain_name(name), [])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lar import text
 from lar.errors import UsageError
 from lar.tensors.records import Lines, open_lines
-from lar.tensors.tables.numbers import is_missing, is_text, marks_of
+from lar.tensors.tables.numbers import is_formula_error, is_missing, is_text, marks_of
 
 SAMPLE_LINES, SAMPLE_CHARACTERS = 200, 2**18
 MAX_TITLE_ROWS = 10
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
     @property
     def is_comment(self) -> bool:
-        return bool(re.match(r"#(?!N/A|[A-Z/0]+[!?])", self.cells[0]))  # Not a spreadsheet's #DIV/0!.
+        return self.cells[0].startswith("#") and not is_formula_error(re.split(r"[\t;,| ]", self.cells[0])[0])
 
 
 class Hints(NamedTuple):
@@ -91,9 +91,8 @@ def find_layout(path: Path, hints: Hints) -> Layout:
     start, has_header, remarks = _find_header(rows, hints)
     if start >= len(rows):
         with open_lines(path) as lines:
-            for _ in zip(
-                sample, read_rows(layout, lines), strict=False
-            ):  # It may name a fault in the quotes.
+            # Reading them may name a fault in the quotes.
+            for _ in zip(sample, read_rows(layout, lines), strict=False):
                 pass
         raise UsageError(f"{path} has no rows")
     if start:

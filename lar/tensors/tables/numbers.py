@@ -37,7 +37,13 @@ def marks_of(cell: str) -> str:
 
 
 def is_text(cell: str) -> bool:
-    return not (marks_of(cell) or is_missing(cell))
+    """Say whether the cell could be a heading or a title."""
+    return not (marks_of(cell) or is_missing(cell) or is_formula_error(cell))
+
+
+def is_formula_error(cell: str) -> bool:
+    """Say whether a spreadsheet wrote the cell in place of a value, as it writes #DIV/0!."""
+    return bool(re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", cell.strip()))
 
 
 def plain_floats(cells: Sequence[str], mark: str) -> list[float] | None:

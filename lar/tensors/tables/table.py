@@ -23,7 +23,7 @@ from lar.tensors.types import DTYPES, Array, DType, Port
 _MARKS = {".": "point", ",": "comma"}
 
 
-class Table:
+class TableFile:
     def __init__(self, path: Path, targets: Targets, decimal: str | None, note: Note) -> None:
         self.path, self._absolute, self.targets = path, path.absolute(), targets
         self._layout = layout = find_layout(path, targets.hints(decimal))
@@ -59,6 +59,8 @@ class Table:
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
             first = "its header" if self._layout.header else "the first rows"
             advice = ["A cell with the delimiter in it needs quotes."] * (len(cells) > width)
+            if row.is_comment:
+                advice = ["A comment may stand only above the table."]
             found = text.count(len(cells), "cell")
             raise UsageError(f"{self.path}, line {row.line}, has {found}, but {first} {width:,}", *advice)
         if (gap := row.line - self._last.line - 1) and (gap := gap - _line_breaks(cells)):
@@ -143,7 +145,7 @@ class Table:
 class TableArray(StoredArray):
     """Some columns in a port's type, with a row for each item."""
 
-    def __init__(self, table: Table, port: Port, columns: Sequence[int]) -> None:
+    def __init__(self, table: TableFile, port: Port, columns: Sequence[int]) -> None:
         self._table, self._port, self._columns, self._type = table, port, columns, _dtype(port)
         if port.containers and not (table.targets.are_outputs and port.containers == ("sequence", "map")):
             raise UsageError(f"{port.name} takes {port}, which a table such as {table.path} cannot hold")

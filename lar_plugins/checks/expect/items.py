@@ -32,9 +32,10 @@ class ExpectedItems(Expected):
         self._items, self.sources = items, {(): None}
 
     def value(self, trips: tuple[int, ...], actual: Value) -> Value:
-        is_batch = isinstance(actual, np.ndarray) and actual.ndim and len(actual) == len(self._items)
-        # A raw file takes the shape of what it is compared with.
-        likes: Any = actual if is_batch else [actual] * len(self._items)
+        # A raw file and a table's row take the shape of what they are compared with.
+        likes = [actual] * len(self._items)
+        if isinstance(actual, np.ndarray) and actual.ndim and len(actual) == len(self._items):
+            likes = [actual[number, ...] for number in range(len(actual))]
         values: list[Any] = [item.value((), like) for item, like in zip(self._items, likes, strict=True)]
         if not all(isinstance(value, np.ndarray) for value in (*values, actual)):
             return values[0] if len(values) == 1 else [part for value in values for part in value]
