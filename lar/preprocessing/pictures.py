@@ -40,6 +40,8 @@ _FAMILIES = {
     "convnext": Family(False, False, "bilinear", _HALF),
     "detr": Family(False, False, "bilinear", _IMAGENET),
 }
+_OWN_STEPS = {"depthpro", "layoutlmv2", "levit", "perceiver"}
+"""These classes do more than their files show, or do it in another order."""
 _FOLLOWED = {"do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_convert_rgb"}
 _FOR_LABELS = {"do_reduce_labels", "do_convert_annotations"}
 _NOT_FOLLOWED = {"crop_pct", "keep_aspect_ratio", "size_divisor", "rescale_offset", "include_top", "pad_size"}
@@ -117,6 +119,8 @@ def from_config(config: Config) -> PictureRecipe | None:
         return _from_timm(config)
     if not config.values.keys() & {"size", "image_mean", "do_resize", "do_rescale", "image_processor_type"}:
         return None
+    if config.family in _OWN_STEPS:
+        raise config.refusal(f"is for {config.family}, whose steps lar cannot follow")
     family = _FAMILIES.get(config.family)
     own = {"convnext": {"crop_pct"}, "detr": {"do_pad"}}.get(config.family, set())  # DETR pads only batches.
     for key, value in config.values.items():

@@ -28,6 +28,7 @@ class Preprocessing:
         columns: Sequence[str | Mapping[str, Any]] = (),
         decimal: str | None = None,
         ranged: Callable[[], Collection[str]] = tuple,
+        first_axis: Callable[[str], int | str | None] = lambda name: None,
         protect: Callable[[Path], None] = lambda path: None,
     ) -> None:
         """Without `model` and `config`, no file has a say in pictures and sound."""
@@ -37,6 +38,8 @@ class Preprocessing:
         self.columns, self.decimal = columns, decimal
         self.ranged = ranged
         """Names the inputs that --input_range scales."""
+        self.first_axis = first_axis
+        """Gives an input's first dimension as the model declares it, before any flag has set it."""
         self.recipes: dict[str, str] = {}
         """What is done to each input's pictures or sound, unless that is nothing. A resume must do the same."""
         self.used_flags: set[str] = set()

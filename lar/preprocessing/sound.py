@@ -12,6 +12,8 @@ from lar.errors import UsageError
 from lar.preprocessing.config import Config
 
 MAX_RATE = 768_000
+_OWN_PADDING = {"dac", "dia", "kyutaispeechtotext"}
+"""These classes pad a waveform by rules of their own."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ def sound_recipe(config: Config | None, flags: Mapping[str, Any], takes_waveform
     rate = flags.get("sample_rate")
     if not config or not ("sampling_rate" in config.values or config.family in ("whisper", "wav2vec2")):
         return SoundRecipe(rate=rate)
+    if config.family in _OWN_PADDING:
+        raise config.refusal(f"is for {config.family}, whose padding lar cannot follow")
     recipe = SoundRecipe(str(config.path), config.size("sampling_rate", 16000, MAX_RATE))
     if rate and rate != recipe.rate:
         raise UsageError(

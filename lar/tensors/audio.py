@@ -28,7 +28,7 @@ class Recording(NamedTuple):
 
 def read_audio(path: Path, port: Port, preprocessing: Preprocessing, note: Note) -> Array:
     """Floats get values from -1 to 1, and int16 its whole range. A fixed batch is filled with copies."""
-    layout = _layout(port)
+    layout = _layout(port, preprocessing.first_axis(port.name))
     recipe = sound_recipe(preprocessing.config, preprocessing.flags, layout is not None)
     preprocessing.used_flags |= {"sample_rate", "preprocessor"}
     if recipe != SoundRecipe():
@@ -131,14 +131,14 @@ def _waveform(path: Path, recipe: SoundRecipe, channels: int, length: int | None
     return np.pad(samples, ((0, missing), (0, 0)), constant_values=recipe.padding)
 
 
-def _layout(port: Port) -> str | None:
+def _layout(port: Port, first_axis: Dim) -> str | None:
     """Return the axes of a waveform, of which T is time and C the channels, or None if it is not one."""
     match port.shape:
         case (_,):
             return "T"
         case (first, 1 | 2) if first not in (1, 2):
             return "TC"
-        case (2, _):
+        case (2, _) if _is_channels(first_axis):  # A flag may have made a batch of two.
             return "CT"
         case (_, _):
             return "NT"

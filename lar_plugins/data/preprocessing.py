@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 
 from lar import Flags, Option, Run, UsageError, text
 from lar.flags import Trait, choice, integer, path, split_pairs
@@ -81,6 +82,7 @@ class Preprocess(Option):
             columns=flags["columns"],
             decimal={"point": ".", "comma": ","}.get(flags["decimal"]),
             ranged=lambda: run.stash[keys.RANGED_INPUTS](),
+            first_axis=partial(_first_axis, run),
             protect=run.protect,
         )
         if flags["tokenizer"]:
@@ -94,6 +96,12 @@ class Preprocess(Option):
                 raise UsageError(f"--{name} does nothing without {_NEEDS[name]} in --input or --feed")
         if run.flags["columns"]:
             _check_columns(run, preprocessing.used_flags)
+
+
+def _first_axis(run: Run, name: str) -> int | str | None:
+    signature = run.model.signature
+    ports = (port for port in (*signature.inputs, *signature.defaults) if port.name == name)
+    return next((port.shape[0] for port in ports if port.shape), None)
 
 
 def _check_columns(run: Run, used: set[str]) -> None:

@@ -156,6 +156,7 @@ def test_damaged_recordings(cli, echo, name):
         ("float[b,t]", "Wav2Vec2FeatureExtractor", ["--sample_rate", 8000], "says 16,000"),
         ("int16[b,t]", "Wav2Vec2FeatureExtractor", [], "cannot hold what"),
         ("float[b,1024,128]", "ASTFeatureExtractor", [], "lar makes only Whisper's"),
+        ("float[b,1,t]", "DacFeatureExtractor", [], "whose padding lar cannot follow"),
         ("float[b,t]", None, ["--mean", 0.5], "--mean does nothing without an image"),
     ],
 )
