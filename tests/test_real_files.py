@@ -126,7 +126,9 @@ def arrays(path):
 def assert_same_outputs(model, seen, inputs, atol):
     session = onnxruntime.InferenceSession(model)
     for iteration, values in zip(seen, inputs, strict=True):
-        assert_allclose(next(iter(iteration.outputs.values())), session.run(None, values)[0], atol=atol)
+        assert_allclose(
+            next(iter(iteration.outputs.values())), session.run(None, values)[0], rtol=0, atol=atol
+        )
 
 
 @pytest.mark.parametrize(

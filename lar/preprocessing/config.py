@@ -1,5 +1,6 @@
 """A preprocessor_config.json of transformers, or the like section of timm's config.json."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,9 @@ class Config:
         return UsageError(f"{self.path} {reason}", WAY_OUT)
 
     def bad(self, key: str) -> UsageError:
-        return self.refusal(f"has {key} = {str(self.values.get(key))[:60]}, which lar cannot follow")
+        if key not in self.values:
+            return self.refusal(f"has no {key}, which lar needs")
+        return self.refusal(f"has {key} = {json.dumps(self.values[key])[:60]}, which lar cannot follow")
 
     def switch(self, key: str, default: bool) -> bool:
         if not isinstance(value := self.values.get(key, default), int):
@@ -31,8 +34,7 @@ class Config:
         return bool(value)
 
     def size(self, key: str, default: int | None = None, most: int = 10**6) -> int:
-        value = self.values.get(key, default)
-        if not (is_number(value) and 1 <= value <= most and value == int(value)):
+        if not is_whole(value := self.values.get(key, default), 1, most):
             raise self.bad(key)
         return int(value)
 
@@ -51,6 +53,10 @@ class Config:
 
 def is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e300
+
+
+def is_whole(value: Any, least: int, most: int) -> bool:
+    return is_number(value) and least <= value <= most and value == int(value)
 
 
 def find_config(model: Path | None, given: Path | None) -> Config | None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from lar.errors import UsageError
-from lar.preprocessing.config import TIMM, Config, is_number
+from lar.preprocessing.config import TIMM, Config, is_number, is_whole
 
 Size = tuple[int, int]
 """A width and a height."""
@@ -73,6 +73,11 @@ class PictureRecipe:
     def fits(self, channels: int) -> bool:
         return {len(self.mean), len(self.std)} <= {1, channels}
 
+    def flipped(self) -> Self:
+        """Return the recipe for blue, green and red, in which each colour keeps its mean and std."""
+        mean, std = ((*values[2::-1], *values[3:]) for values in (self.mean, self.std))
+        return replace(self, bgr=True, mean=mean, std=std)
+
     def resized(self, size: Size) -> Size | None:
         """Return the size before the crop, or None if the recipe leaves that to the input."""
         if not self.shorter_side:
@@ -96,6 +101,8 @@ class PictureRecipe:
 
 def with_flags(recipe: PictureRecipe, flags: Mapping[str, Any]) -> PictureRecipe:
     """--mean and --std replace the recipe's scaling as a whole, and --resize its sizes."""
+    if flags.get("bgr") and not recipe.bgr:
+        recipe = recipe.flipped()
     if "mean" in flags or "std" in flags:
         mean, std = flags.get("mean", (0.0,)), flags.get("std", (1.0,))
         large = {value > 1 for value in (*map(abs, mean), *std) if value not in (0, 1)}
@@ -109,8 +116,7 @@ def with_flags(recipe: PictureRecipe, flags: Mapping[str, Any]) -> PictureRecipe
         recipe = replace(
             recipe, size=None, shorter_side=side, longer_side=None, crop="to the input", rounds_crop=True
         )
-    interpolation = flags.get("interpolation", recipe.interpolation)
-    return replace(recipe, interpolation=interpolation, bgr=flags.get("bgr", recipe.bgr))
+    return replace(recipe, interpolation=flags.get("interpolation", recipe.interpolation))
 
 
 def from_config(config: Config) -> PictureRecipe | None:
@@ -130,10 +136,10 @@ def from_config(config: Config) -> PictureRecipe | None:
 
     origin = str(config.path) + ("" if family else ", as far as its common keys go")
     number = config.values.get("resample", FILTERS.index(family.interpolation if family else "bilinear"))
-    if type(number) is not int or not 0 <= number < len(FILTERS):
+    if not is_whole(number, 0, len(FILTERS) - 1):
         raise config.bad("resample")
     white = 255 * config.number("rescale_factor", 1 / 255) if config.switch("do_rescale", True) else 255
-    recipe = PictureRecipe(origin, interpolation=FILTERS[number], white=round(float(white), 9))
+    recipe = PictureRecipe(origin, interpolation=FILTERS[int(number)], white=round(float(white), 9))
     if config.switch("do_normalize", bool(family) or "image_mean" in config.values):
         mean, std = family.statistics if family else ((), ())
         recipe = replace(
@@ -142,7 +148,7 @@ def from_config(config: Config) -> PictureRecipe | None:
         if not all(recipe.std):
             raise config.bad("image_std")
     if config.switch("do_flip_channel_order", False):
-        recipe = replace(recipe, bgr=True, mean=recipe.mean[::-1], std=recipe.std[::-1])
+        recipe = recipe.flipped()
     if config.switch("do_center_crop", bool(family and family.crops)):
         recipe = replace(recipe, crop=_rectangle(config, "crop_size"))
     return _with_size(recipe, config, family) if config.switch("do_resize", True) else recipe
@@ -170,12 +176,12 @@ def _with_size(recipe: PictureRecipe, config: Config, family: Family | None) -> 
 
 def _rectangle(config: Config, key: str) -> Size:
     size = config.values.get(key)
-    sides = size if isinstance(size, list) else [size] * 2
+    sides: list[Any] = size if isinstance(size, list) else [size] * 2
     if isinstance(size, dict):
         sides = [size.get("height"), size.get("width")]
-    if not (len(sides) == 2 and all(type(side) is int and 0 < side <= MAX_SIDE for side in sides)):
+    if not (len(sides) == 2 and all(is_whole(side, 1, MAX_SIDE) for side in sides)):
         raise config.bad(key)
-    return sides[1], sides[0]
+    return int(sides[1]), int(sides[0])
 
 
 def _share(config: Config, default: float) -> float:

@@ -30,11 +30,11 @@ def lar_add_flags(flags: Flags) -> None:
     )
     add(
         "mean",
-        "Subtract this from an image: one value, or one for each channel.",
-        "R,G,B",
+        "Subtract this from an image: one value, or one for each channel in the order that the model takes.",
+        "A,B,C",
         _per_channel(-math.inf),
     )
-    add("std", "Then divide an image by this.", "R,G,B", _per_channel(0))
+    add("std", "Then divide an image by this.", "A,B,C", _per_channel(0))
     flags.add_switch("bgr", "Give an image's colours as blue, green, red.", setup=True, traits=Trait.DATA)
     add(
         "resize",

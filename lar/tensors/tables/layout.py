@@ -223,7 +223,7 @@ def _is_header(first: Row, others: Sequence[Row], hints: Hints) -> tuple[bool, l
     below_numbers = [below for above, below in pairs if marks_of(above) and not is_missing(below)]
     spelled = f"line {first.line}, which counts {text.listing(numbers, 3)},"
     if has_index or all(re.search(r"[.,eE]|inf|nan", cell) for cell in below_numbers):
-        return True, [f"taking {spelled} for the header that pandas writes"]
+        return True, [f"taking {spelled} for pandas' header; if it is values, add a header"]
     return False, [f"taking {spelled} for values; if it is pandas' header, save with header=False"]
 
 

@@ -67,6 +67,21 @@ def test_sixteen_bits_of_colour_are_kept(given, cli, echo, name):
     assert "cut to 8 bits" in cli(echo("uint8[h,w,3]"), "--input", name, "--iter", 1).err
 
 
+@pytest.mark.parametrize("orientation", [3, 6, 7])
+def test_sixteen_bits_are_turned_upright_as_eight_are(given, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(PIXELS).save("a.png", exif=exif)
+    shallow, deep = (
+        Path("a.png").read_bytes(),
+        cv2.imencode(".png", PIXELS[..., ::-1] * np.uint16(257))[1].tobytes(),
+    )
+    # The chunk with the tag lies between the header, which ends at byte 33, and the pixels.
+    Path("deep.png").write_bytes(deep[:33] + shallow[33 : shallow.index(b"IDAT") - 4] + deep[33:])
+    upright = given(NCHW, "a.png")
+    assert not np.array_equal(upright, f32(nchw(PIXELS / 255)))
+    assert_array_equal(given(NCHW, "deep.png"), upright)
+
+
 def test_what_an_image_loses_is_said(cli, echo):
     Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0]])).save("clear.png")
     Image.fromarray(PIXELS).save("two.gif", save_all=True, append_images=[Image.fromarray(255 - PIXELS)])
@@ -77,7 +92,7 @@ def test_what_an_image_loses_is_said(cli, echo):
 @pytest.mark.parametrize(
     ("config", "expected"),
     [
-        ({"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "width": 12}}, resized(12, 8) / 127.5 - 1),
+        ({"image_processor_type": "ViTImageProcessor", "size": {"height": 8.0, "width": 12}, "resample": 2.0}, resized(12, 8) / 127.5 - 1),
         ({"feature_extractor_type": "ViTFeatureExtractor", "size": 8, "do_normalize": False}, resized(8, 8) / 255),
         (
             {"image_processor_type": "CLIPImageProcessor", "size": 10, "crop_size": 8, "image_mean": MEAN, "image_std": STD},
@@ -105,6 +120,8 @@ def test_the_configuration_beside_the_model(given, config, expected):
 def test_flags_replace_their_part_of_the_configuration(given):
     configure(image_processor_type="ViTImageProcessor", size=8, image_mean=MEAN, image_std=STD)
     assert_allclose(given(NCHW, "a.png", mean=0.5), nchw(resized(8, 8) / 255 - 0.5), atol=1e-6)
+    flipped = ((resized(8, 8) / 255 - MEAN) / STD)[..., ::-1]
+    assert_allclose(given(NCHW, "a.png", bgr=True), nchw(flipped), atol=1e-6)
     assert_allclose(given(NCHW, "a.png", input_range="x:0,255"), nchw(PIXELS), atol=1e-4)
     assert_array_equal(given("uint8[h,w,3]", "a.png"), PIXELS)
 
@@ -113,9 +130,10 @@ def test_flags_replace_their_part_of_the_configuration(given):
     ("config", "flags", "words"),
     [
         ({"size": 16}, [], "makes images of 16x16"),
-        ({"size": 8, "do_pad": True}, [], "do_pad = True, which lar cannot follow"),
-        ({"size": "8"}, [], "size = 8"),
-        ({"size": 8, "do_normalize": "false"}, [], "do_normalize = false"),
+        ({"size": 8, "do_pad": True}, [], "do_pad = true, which lar cannot follow"),
+        ({"do_resize": True}, [], "has no size"),
+        ({"size": "8"}, [], 'size = "8"'),
+        ({"size": 8, "do_normalize": "false"}, [], 'do_normalize = "false"'),
         ({"size": 8, "image_mean": 0.5, "image_std": 0}, [], "image_std = 0"),
         ({"size": 10, "do_center_crop": True, "crop_size": 8}, [], "a square or of the shorter side"),
         ({"size": 8, "image_processor_type": "LevitImageProcessor"}, [], "levit"),

@@ -153,6 +153,13 @@ def test_what_is_passed_over_is_said(cli, echo):
     assert "1 missing value for NaN, the first in line 6" in notes
 
 
+@pytest.mark.parametrize(
+    ("content", "words"), [("0,1\n2,3\n", "for values"), ("0,1\n2.5,3.0\n", "for pandas' header")]
+)
+def test_a_first_row_that_counts_from_zero_gets_a_note(cli, echo, content, words):
+    assert words in cli(echo("float[n,2]"), "--input", write(content), "--iter", 1).err
+
+
 def test_every_row_of_a_long_table(iterations):
     """Rows are read in blocks, whose edges may fall anywhere among line breaks and wide characters."""
     numbers = np.arange(3000)
