@@ -1,4 +1,4 @@
-"""Long runs: a feed's throughput and memory, two workers, and random kills."""
+"""Long runs: a feed's throughput and memory in each format, two workers, and random kills."""
 
 import shutil
 import statistics
@@ -15,7 +15,7 @@ import orjson
 
 import lar
 
-from measure import SCRIPTS, row, run_process
+from measure import SCRIPTS, Cost, row, run_process
 from models import provide
 
 KILLS = 100
@@ -91,6 +91,46 @@ def feed(folder: Path) -> None:
         "≤ 1.1",
         growth <= 1.1,
     )
+    formats(folder)
+
+
+def formats(folder: Path) -> None:
+    """A feed of ten times the rows, and two files that claim to be huge."""
+    rng = np.random.default_rng(0)
+    numbers = _write(folder, "rows", "g (float[n,64] x) => (float[n,64] y) { y = Neg(x) }")
+    words = _write(folder, "words", "g (int64[n,t] input_ids) => (int64[n,t] y) { y = Neg(input_ids) }")
+    vocabulary = {f"word{id}": id for id in range(1000)}
+    tokenizer = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "word0"}
+    content = {"version": "1.0", "model": tokenizer, "pre_tokenizer": {"type": "Whitespace"}}
+    (tokens := folder / "words.json").write_bytes(orjson.dumps(content))
+
+    table, lines = [numbers, "--feed"], [words, "--tokenizer", tokens, "--text"]
+    ways = {
+        "rows.csv": (table, 30_000, lambda path, rows: np.savetxt(path, rows / 8, "%g", ",")),
+        "lines.txt": (lines, 30_000, lambda path, rows: np.savetxt(path, rows[:, :32], "word%d")),
+        "plain.npz": (table, 200_000, lambda path, rows: np.savez(path, x=np.float32(rows))),
+        "compressed.npz": (table, 200_000, lambda path, rows: np.savez_compressed(path, x=np.float32(rows))),
+    }
+    for name, (arguments, count, write) in ways.items():
+        peaks, path = [], folder / name
+        for rows in (count, 10 * count):
+            write(path, np.resize(rng.integers(0, 1000, (1000, 64), np.int16), (rows, 64)))
+            peaks.append(run_process([SCRIPTS / "lar", *arguments, path, "--batch_size", 256]).megabytes)
+        work, growth = f"memory at a feed of {rows:,} rows in {name}", peaks[1] / peaks[0]
+        row(work, f"{peaks[1]:.0f} MB", f"a tenth: {peaks[0]:.0f} MB", growth, "≤ 1.1", growth <= 1.1)
+        path.unlink()
+
+    np.savez_compressed(bomb := folder / "bomb.npz", x=np.broadcast_to(np.float32(0), (325_000, 1000)))
+    with (cut := folder / "cut.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (6_250_000_000, 64)}
+        np.lib.format.write_array_header_1_0(file, header)
+    plain = run_process([SCRIPTS / "lar", numbers])
+    for what, path in (("a .npz that inflates to 1.3 GB", bomb), ("a cut .npy that claims 1.6 TB", cut)):
+        costs = [run_process([SCRIPTS / "lar", numbers, flag, path], (2,)) for flag in ("--input", "--feed")]
+        worst = Cost(*map(max, zip(*costs, strict=True)))
+        ours, peer = (f"{cost.megabytes:.0f} MB, {cost.seconds:.2f} s" for cost in (worst, plain))
+        growth = worst.megabytes / plain.megabytes
+        row(f"memory to refuse {what}", ours, f"a plain run: {peer}", growth, "≤ 1.1", growth <= 1.1)
 
 
 def workers(folder: Path) -> None:

@@ -167,6 +167,9 @@ def test_sentences_into_distilbert(files, iterations):
     seen = iterations(model, text=files / "lines.txt", batch_size=3, iter=None)
     batches = [dict(np.load(files / f"tokens{start}.npz")) for start in (0, 3)]
     assert_same_outputs(model, seen, batches, atol=0)
+    for iteration, batch in zip(seen, batches, strict=True):
+        for name, tokens in batch.items():
+            assert_array_equal(iteration.inputs[name], tokens, strict=True)
     assert seen[0].outputs["logits"].argmax(axis=1).tolist() == [1, 0, 0]
 
 

@@ -54,6 +54,9 @@ class Samples(ABC):
             raise UsageError(f"{self.label}: {held}, but the first sample {text.listing(self._keys)}")
         return values
 
+    def file(self, item: int) -> Path:
+        return self._path
+
     @abstractmethod
     def _read(self, item: int) -> dict[str, Any]: ...
 
@@ -69,6 +72,9 @@ class FolderSamples(Samples):
         super().__init__(folder, name, reader)
         self._role, self.names = role, _list_samples(folder, role, reader.note)
 
+    def file(self, item: int) -> Path:
+        return self._path / self.names[item]
+
     def place(self, item: int) -> str:
         return str(Path(self.label, self.names[item]))
 
@@ -81,7 +87,7 @@ class FolderSamples(Samples):
         return fingerprint(file for name in self.names for file in files(self._path / name))
 
     def _read(self, item: int) -> dict[str, Any]:
-        if not (path := self._path / self.names[item]).exists():
+        if not (path := self.file(item)).exists():
             raise UsageError(f"{path} is gone, or is a broken link")
         self._note.file = str(path)
         first, *others = self._reader.read(str(path), self._name)

@@ -10,6 +10,8 @@ from lar import extras
 from lar.errors import UsageError
 from lar.tensors.types import Array
 
+_UNREADABLE = OSError, SyntaxError, ValueError, Image.DecompressionBombError
+
 
 class DecodedImage(NamedTuple):
     layers: list[Image.Image]
@@ -23,10 +25,9 @@ def open_picture(path: Path, mode: str, *, keeps_depth: bool) -> DecodedImage:
     try:
         with Image.open(path) as file:
             deep_white, frames = _deep_colour_white(file), getattr(file, "n_frames", 1)
-            # Pillow and OpenCV both turn a TIFF file as they load it.
-            orientation = 1 if file.format == "TIFF" else file.getexif().get(ExifTags.Base.Orientation, 1)
+            orientation = _orientation(file)
             image = ImageOps.exif_transpose(file)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except _UNREADABLE as error:
         raise UsageError(f"cannot read the image {path}: {error}") from error
     losses = [f"the first of {frames} frames"] * (frames > 1)
     has_alpha = "A" in image.getbands() or "transparency" in image.info
@@ -40,6 +41,20 @@ def open_picture(path: Path, mode: str, *, keeps_depth: bool) -> DecodedImage:
     # Pillow would clip grey of 16 bits, or of floats, to 8 bits instead of scaling it.
     white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
     return DecodedImage([image.convert(mode if white == 255 else "F")], white, losses)
+
+
+def upright_size(path: Path) -> tuple[int, int] | None:
+    """Return the width and the height that a file's header gives, or None if it is no image."""
+    try:
+        with Image.open(path) as file:
+            return file.size[::-1] if _orientation(file) in (5, 6, 7, 8) else file.size
+    except _UNREADABLE:
+        return None
+
+
+def _orientation(file: Image.Image) -> int:
+    """Pillow and OpenCV both turn a TIFF file as they load it."""
+    return 1 if file.format == "TIFF" else file.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _deep_colour_white(file: Image.Image) -> int | None:

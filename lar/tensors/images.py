@@ -12,7 +12,7 @@ from lar.preprocessing.config import WAY_OUT
 from lar.preprocessing.pictures import PictureRecipe, from_config, with_flags
 from lar.preprocessing.settings import PICTURE_FLAGS, Preprocessing
 from lar.tensors.convert import Note
-from lar.tensors.image_files import open_picture
+from lar.tensors.image_files import open_picture, upright_size
 from lar.tensors.types import Array, Dim, Port
 
 MODES: dict[Dim, str] = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -50,6 +50,15 @@ def read_image(path: Path, port: Port, preprocessing: Preprocessing, note: Note)
     absent = [axis for axis in "NHWC" if axis not in layout]
     pixels = pixels.transpose(["NHWC".index(axis) for axis in (*absent, *layout)])
     return pixels.reshape(pixels.shape[len(absent) :])
+
+
+def has_sizes_already(path: Path, declared: Port, sized: Port) -> bool:
+    """Say whether a file is an image to which the sizes that `sized` adds to `declared` make no difference."""
+    if not (declared.shape and sized.shape and (size := upright_size(path))):
+        return False
+    own = {"W": size[0], "H": size[1], "C": 3}
+    axes = zip(_layout(sized, path), declared.shape, sized.shape, strict=True)
+    return all(after in (before, own.get(axis)) for axis, before, after in axes)
 
 
 def _recipe(port: Port, channels: int, preprocessing: Preprocessing, note: Note) -> PictureRecipe:

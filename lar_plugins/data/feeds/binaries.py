@@ -15,6 +15,7 @@ from lar.files import MODEL_SUFFIXES
 from lar.flags import path as parse_path
 from lar.shared import keys
 from lar.tensors import SUFFIXES, Array, Port, Value
+from lar.tensors.formats import SAMPLE_SUFFIXES
 from lar.tensors.read import open_arrays, open_named
 from lar.tensors.stored import StoredArray
 
@@ -63,7 +64,7 @@ class Sorter:
             self._run.console.debug(f"external weights from {file}")
         # What is in an input's folder are its samples.
         samples = {path for path in self._paths if path.is_dir() and path.name in self._by_stem}
-        for path, is_named in self._paths.items():
+        for path, is_named in sorted(self._paths.items(), key=lambda pair: _may_be_a_source(*pair)):
             is_other = path.suffix.lower() in MODEL_SUFFIXES or path.resolve() in weight_files
             if is_other or path.parent in samples or (is_named and path.is_dir() and path not in samples):
                 continue
@@ -76,7 +77,9 @@ class Sorter:
                 )
             strays += [f"{name} in {path}" for name in unknown] if len(unknown) < len(values) else [str(path)]
             for name, value in values:
-                if name in self._ports:
+                if name in found.origins and _may_be_a_source(path, is_named):
+                    self._run.note(f"--binaries: passing over {path}, as {found.origins[name]} gives {name}")
+                elif name in self._ports:
                     self._place(found, self._ports[name], value, path)
         if strays:
             self._run.note(f"--binaries: nothing in the model is named like {text.listing(strays)}")
@@ -130,6 +133,11 @@ class Sorter:
         rows = port.shape[0] if isinstance(port.shape[0], int) else self._run.stash[keys.BATCH_SIZE]
         is_weight = port in self._run.model.signature.defaults
         return not is_weight and rows == (self._run.stash[keys.BATCH_SIZE] or 1) and value.shape[0] > rows
+
+
+def _may_be_a_source(path: Path, is_named: bool) -> bool:
+    """A folder may hold audio.wav beside the audio.npy that was made of it, and then the array counts."""
+    return not is_named and path.is_file() and path.suffix.lower() in set(SUFFIXES) - set(SAMPLE_SUFFIXES[0])
 
 
 def _stem(name: str) -> str:

@@ -80,7 +80,7 @@ class SampleSource(ItemSource):
         return {name: self._join(name, [sample[name] for sample in samples], items) for name in self.origins}
 
     def fingerprint(self) -> str:
-        return " ".join([self._samples.fingerprint(), *self._reader.treatments(self.origins)])
+        return " ".join([self._samples.fingerprint(), *self._reader.treatments(self.origins, self._samples)])
 
     def files(self, items: Sequence[int]) -> list[str]:
         return [self._samples.place(item) for item in items]
@@ -112,16 +112,20 @@ class SampleReader(Reader):
         )
         self._shaped = {port.name: port for port in run.stash[keys.SHAPED_INPUTS]()}
         self._is_batched = (run.stash[keys.BATCH_SIZE] or 1) > 1
-        self._resized: dict[str, str] = {}
+        self._resized: dict[str, Port] = {}
 
-    def treatments(self, names: Collection[str]) -> list[str]:
+    def treatments(self, names: Collection[str], samples: Samples) -> list[str]:
         """Return what flags and configurations have done to the pictures and sound of these inputs."""
-        return [
-            each[name]
-            for each in (self._preprocessing.recipes, self._resized)
-            for name in sorted(names)
-            if name in each
-        ]
+        recipes = self._preprocessing.recipes
+        found = [recipes[name] for name in sorted(recipes.keys() & names)]
+        for name in sorted(self._resized.keys() & names):
+            from lar.tensors.images import has_sizes_already
+
+            # Sizes that change nothing are left out, as they are from the checkpoints of earlier releases.
+            sized, paths = self._resized[name], map(samples.file, range(len(samples.names)))
+            if name in recipes or not all(has_sizes_already(path, self.ports[name], sized) for path in paths):
+                found.append(text.shape(sized.shape))
+        return found
 
     def sized(self, port: Port) -> Port:
         """Return the input with the sizes that the flags give to an item. The feed decides its batch."""
@@ -157,7 +161,7 @@ class SampleReader(Reader):
     ) -> Array:
         """Return one item of the size that the flags give. Other items fill a fixed batch, and not copies."""
         if (sized := self.sized(port)) != port:
-            self._resized[port.name] = text.shape(sized.shape)
+            self._resized[port.name] = sized
         shape = sized.shape or ()
         if self._is_batched and len(shape) >= batched_rank and isinstance(shape[0], int):
             item: Array = read(path, replace(sized, shape=(1, *shape[1:])))[0]

@@ -181,6 +181,18 @@ def test_a_resume_needs_the_same_preprocessing(cli, echo, photos):
     assert cli(*command, "--bgr").code == 0
 
 
+def test_a_resume_minds_a_size_only_if_it_changes_a_photo(cli, echo, photos):
+    command = [echo(NCHW), "--feed", "photos", "--output_folder", "o", "--ckpt", "o"]
+    assert cli(*command, "--iter", 1).code == 0
+    cli(*command, "--dim", "h=30").refused("the feed for x")
+    assert cli(*command, "--input_shape", "x:1,3,20,30").code == 0
+
+    Image.fromarray(PIXELS[:10]).save("photos/3.png")
+    command[-3] = command[-1] = "other"
+    assert cli(*command, "--iter", 1).code == 0
+    cli(*command, "--dim", "h=20").refused("the feed for x")
+
+
 def test_a_cluster_preprocesses_alike(echo, photos, cluster):
     configure(image_processor_type="ViTImageProcessor", do_resize=False)
     np.save("y.npy", photos[:, ::-1] / 127.5 - 1)

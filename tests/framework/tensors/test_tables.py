@@ -263,6 +263,15 @@ def test_a_resume_needs_the_same_columns(cli, echo):
     assert [outputs["y"].item() for outputs in lar.read_outputs("o")] == [1, 3]
 
 
+def test_among_binaries_an_array_goes_before_its_table(echo, fed):
+    model = echo("float[1,2]")
+    Path("job").mkdir()
+    write("1,2\n", "job/x.csv")
+    assert fed(model, binaries="job")["x"].tolist() == [[1, 2]]
+    np.save("job/x.npy", f32([[3, 4]]))
+    assert fed(model, binaries="job")["x"].tolist() == [[3, 4]]
+
+
 def test_a_table_on_a_cluster(echo, cluster):
     FRAME.to_csv("t.csv", sep=";", decimal=",")
     flags = {"columns": "c,a", "scheduler": cluster, "output_folder": "out", "expect": "y:y.csv"}
