@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from lar.errors import UsageError
 from lar.files.beside import find_beside, read_config
@@ -51,11 +51,11 @@ class Config:
         return tuple(map(float, values))
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: Any) -> TypeGuard[float]:
     return type(value) in (int, float) and abs(value) < 1e300
 
 
-def is_whole(value: Any, least: int, most: int) -> bool:
+def is_whole(value: Any, least: int, most: int) -> TypeGuard[float]:
     return is_number(value) and least <= value <= most and value == int(value)
 
 

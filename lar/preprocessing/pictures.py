@@ -130,7 +130,8 @@ def from_config(config: Config) -> PictureRecipe | None:
     family = _FAMILIES.get(config.family)
     own = {"convnext": {"crop_pct"}, "detr": {"do_pad"}}.get(config.family, set())  # DETR pads only batches.
     for key, value in config.values.items():
-        is_step = key.startswith("do_") or key in _NOT_FOLLOWED
+        rounds = key == "ensure_multiple_of" and value != 1
+        is_step = key.startswith("do_") or key in _NOT_FOLLOWED or rounds
         if value and is_step and key not in {*_FOLLOWED, *_FOR_LABELS, *own, "do_flip_channel_order"}:
             raise config.bad(key)
 

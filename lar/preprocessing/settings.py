@@ -41,7 +41,7 @@ class Preprocessing:
         self.first_axis = first_axis
         """Gives an input's first dimension as the model declares it, before any flag has set it."""
         self.recipes: dict[str, str] = {}
-        """What is done to each input's pictures or sound, unless that is nothing. A resume must do the same."""
+        """What is done to each input's pictures or sound, if anything. A resume must do the same."""
         self.used_flags: set[str] = set()
 
     @cached_property

@@ -61,28 +61,27 @@ class SoundRecipe:
 
 def sound_recipe(config: Config | None, flags: Mapping[str, Any], takes_waveform: bool) -> SoundRecipe:
     """`takes_waveform` says whether the input has the shape of one, as it does with its features inside."""
-    rate = flags.get("sample_rate")
+    given = flags.get("sample_rate")
     if not config or not ("sampling_rate" in config.values or config.family in ("whisper", "wav2vec2")):
-        return SoundRecipe(rate=rate)
+        return SoundRecipe(rate=given)
     if config.family in _OWN_PADDING:
         raise config.refusal(f"is for {config.family}, whose padding lar cannot follow")
-    recipe = SoundRecipe(str(config.path), config.size("sampling_rate", 16000, MAX_RATE))
-    if rate and rate != recipe.rate:
+    rate = config.size("sampling_rate", 16000, MAX_RATE)
+    if given and given != rate:
         raise UsageError(
-            f"--sample_rate is {rate:,}, but {config.path} says {recipe.rate:,}",
+            f"--sample_rate is {given:,}, but {config.path} says {rate:,}",
             "It is the rate that the model takes. That of a recording is read from its file.",
         )
-    assert recipe.rate
-    recipe = replace(recipe, padding=config.number("padding_value", 0))
+    recipe = SoundRecipe(str(config.path), rate, padding=config.number("padding_value", 0))
     if config.family == "whisper" and not takes_waveform:
         if config.number("dither", 0):
             raise config.bad("dither")
-        samples = config.size("chunk_length", 30, 600) * recipe.rate
+        samples = config.size("chunk_length", 30, 600) * rate
         window, hop = config.size("n_fft", 400, 2**13), config.size("hop_length", 160)
         if not (2 <= window <= samples and hop <= samples // 2 and samples // hop * window <= 2**27):
             raise config.bad("hop_length")
         return replace(
-            recipe, log_mel=LogMel(recipe.rate, config.size("feature_size", 80, 1024), window, hop, samples)
+            recipe, log_mel=LogMel(rate, config.size("feature_size", 80, 1024), window, hop, samples)
         )
     makes_features = config.size("feature_size", 1) > 2 or "num_mel_bins" in config.values
     if makes_features and not takes_waveform:

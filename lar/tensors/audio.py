@@ -40,7 +40,7 @@ def read_audio(path: Path, port: Port, preprocessing: Preprocessing, note: Note)
     if not (layout and port.dtype and (port.dtype.kind == "float" or port.dtype.name == "int16")):
         raise UsageError(
             f"{port.name} takes {port}, which is not the waveform that {path} holds",
-            "For Whisper's features, lar needs a preprocessor_config.json beside the model, or --preprocessor.",
+            "For Whisper's features, put a preprocessor_config.json beside the model, or use --preprocessor.",
         )
     sizes = port.shape if port.shape and len(port.shape) == len(layout) else (None,) * len(layout)
     dims = {axis: dim for axis, dim in zip(layout, sizes, strict=True) if isinstance(dim, int)}

@@ -111,7 +111,7 @@ class ExpectationReader(Reader):
     def _as_maps(self, matrix: Array, port: Port, origin: str) -> list[dict[Any, Any]]:
         if not (labels := self._class_labels.get(port.name)):
             raise UsageError(
-                f"{port.name} takes {port}, and lar cannot see which classes the columns of {origin} stand for",
+                f"{port.name} takes {port}, and lar cannot see the classes for the columns of {origin}",
                 "It reads them from the ZipMap node of an ONNX file. Give a list of objects as JSON.",
             )
         classes = text.listing([str(label) for label in labels])

@@ -11,7 +11,7 @@ SAMPLE_SUFFIXES = (
     (".safetensors", *AUDIO_SUFFIXES),
     TABLE_SUFFIXES,
 )
-"""The samples of a folder are its files of the first group that it has, so labels.csv beside photos is none."""
+"""A folder's samples are its files of the first group that it has, so labels.csv may lie beside photos."""
 SUFFIXES = tuple(suffix for group in SAMPLE_SUFFIXES for suffix in group)
 
 FORMATS = (

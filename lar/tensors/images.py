@@ -53,7 +53,7 @@ def read_image(path: Path, port: Port, preprocessing: Preprocessing, note: Note)
 
 
 def has_sizes_already(path: Path, declared: Port, sized: Port) -> bool:
-    """Say whether a file is an image to which the sizes that `sized` adds to `declared` make no difference."""
+    """Say whether a file is an image that already has the sizes which `sized` adds to `declared`."""
     if not (declared.shape and sized.shape and (size := upright_size(path))):
         return False
     own = {"W": size[0], "H": size[1], "C": 3}
@@ -108,7 +108,8 @@ def _fit_size(
     if size != own:
         if size[0] * size[1] > MAX_PIXELS:
             raise UsageError(
-                f"an image of {_spelled(own)} would become {_spelled(size)}, over the limit of {MAX_PIXELS:,} pixels"
+                f"an image of {_spelled(own)} would become {_spelled(size)}, "
+                f"over the limit of {MAX_PIXELS:,} pixels"
             )
         how = f" ({recipe.interpolation})" * (recipe.interpolation != "bilinear")
         steps.append(f"resized from {_spelled(own)} to {_spelled(size)}{how}")

@@ -155,7 +155,8 @@ def _read_header(start: bytes, file_size: int, label: str) -> Header:
         raise UsageError(f"cannot read {label}: its header is damaged, and says {held}")
     if (needed := math.prod(shape) * dtype.itemsize) > (found := file_size - file.tell()):
         raise UsageError(
-            f"{label} is cut short: its header says {held}, which is {needed:,} bytes, but only {found:,} follow"
+            f"{label} is cut short: its header says {held}, which is {needed:,} bytes, "
+            f"but only {found:,} follow"
         )
     return Header(shape, is_fortran, dtype, file.tell())
 

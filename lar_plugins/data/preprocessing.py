@@ -24,8 +24,8 @@ def lar_add_flags(flags: Flags) -> None:
     add("tokenizer", "A tokenizer.json, or its folder, in place of the one beside the model.", "FILE", path)
     add(
         "preprocessor",
-        "A preprocessor_config.json, timm's config.json or their folder, in place of the one beside the model. "
-        "With none, no file counts.",
+        "A preprocessor_config.json, timm's config.json or their folder, in place of the one beside the "
+        "model. With none, no file counts.",
         "FILE",
     )
     add(
@@ -89,7 +89,7 @@ class Preprocess(Option):
             run.protect(flags["tokenizer"])
 
     def lar_after_outspec(self, run: Run) -> None:
-        """All files have been opened by now. A flag that met none would leave the user with a false belief."""
+        """All files have been opened by now, and a flag that met none would mislead the user."""
         preprocessing = run.stash[keys.PREPROCESSING]
         for name, value in preprocessing.flags.items():
             if name not in preprocessing.used_flags and value != "none":

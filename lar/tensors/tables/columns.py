@@ -89,7 +89,8 @@ class ColumnMatcher:
             if alike or not self._targets.are_outputs:
                 raise UsageError(
                     f"{self._path} has no column for {name}, and nothing takes {text.listing(spare)}",
-                    f"Pair them with --columns {name}:COLUMN, or give each column that counts as NAME:{self._path}.",
+                    f"Pair them with --columns {name}:COLUMN, "
+                    f"or give each column that counts as NAME:{self._path}.",
                 )
         return found
 
@@ -125,10 +126,10 @@ class ColumnMatcher:
             return [number for word in self._targets.chosen[name] for number in self._chosen(word)]
         if classes := self._columns_of_classes(name):
             return classes
-        if self._targets.width(name) in (1, None) and (own := self._find(name)) is not None:
-            # Of inputs that differ only in case, each needs its exact name.
-            if self._header[own] == name or self._header[own] not in self._targets.ports:
-                return [own]
+        own = self._find(name) if self._targets.width(name) in (1, None) else None
+        # Of inputs that differ only in case, each needs its exact name.
+        if own is not None and (self._header[own] == name or self._header[own] not in self._targets.ports):
+            return [own]
         # The parts of a wide tensor are headed x0, x_0 or x[0], counting from 0 or 1.
         pattern = re.compile(rf"{re.escape(plain_name(name))}_?(\d{{1,9}})")
         parts = sorted(

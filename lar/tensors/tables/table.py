@@ -52,7 +52,8 @@ class TableFile:
 
     @cached_property
     def fingerprint(self) -> str:
-        return f"{fingerprint([self._absolute])} {self._layout.skipped_lines} {self._layout.delimiter} {self.mark}"
+        layout = self._layout
+        return f"{fingerprint([self._absolute])} {layout.skipped_lines} {layout.delimiter} {self.mark}"
 
     def _check(self, row: Row) -> None:
         cells, width = row.cells, self._layout.width
@@ -108,8 +109,9 @@ class TableFile:
         # Semicolons are what spreadsheets write where the decimal mark is a comma.
         for mark in ",." if self._layout.delimiter == ";" else ",":
             if not self._mark and mark in self._first_seen:
+                place = self.place(*self._first_seen[mark])
                 raise UsageError(
-                    f"{self.place(*self._first_seen[mark])}, whose {_MARKS[mark]} may mark decimals or thousands",
+                    f"{place}, whose {_MARKS[mark]} may mark decimals or thousands",
                     "Say which with --decimal point or --decimal comma.",
                 )
 
@@ -215,7 +217,7 @@ class TableArray(StoredArray):
 
 
 def whole_shape(shape: tuple[int, ...], port: Port) -> tuple[int, ...]:
-    """Return the shape of all rows as one value. A vector may be a row or a column, and a matrix a picture."""
+    """Return the shape of all rows as one value. A row or a column fits a vector, and a matrix an image."""
     if port.shape is None or port.accepts(shape):
         return shape
     sizes = [size for size in shape if size != 1]

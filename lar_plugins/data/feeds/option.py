@@ -98,7 +98,8 @@ class Feeds(Option):
                 yield ArraySource(array, reader.ports[key], array.label, reader.note)
         else:
             raise UsageError(
-                f"--feed takes a .npy, a .npz, a .safetensors, a table, Polygraphy's inputs or a folder, and {path} is none",
+                "--feed takes a .npy, a .npz, a .safetensors, a table, Polygraphy's inputs or a folder, "
+                f"and {path} is none",
                 ADVICE.get(path.suffix.lower(), "--input takes one value."),
             )
 

@@ -151,7 +151,7 @@ def test_damaged_recordings(cli, echo, name):
 @pytest.mark.parametrize(
     ("declared", "config", "flags", "words"),
     [
-        ("float[b,80,3000]", None, [], "needs a preprocessor_config.json"),
+        ("float[b,80,3000]", None, [], "put a preprocessor_config.json"),
         ("int64[b,t]", None, [], "is not the waveform"),
         ("float[b,t]", "Wav2Vec2FeatureExtractor", ["--sample_rate", 8000], "says 16,000"),
         ("int16[b,t]", "Wav2Vec2FeatureExtractor", [], "cannot hold what"),

@@ -131,6 +131,7 @@ def test_flags_replace_their_part_of_the_configuration(given):
     [
         ({"size": 16}, [], "makes images of 16x16"),
         ({"size": 8, "do_pad": True}, [], "do_pad = true, which lar cannot follow"),
+        ({"size": 8, "ensure_multiple_of": 14}, [], "ensure_multiple_of = 14"),
         ({"do_resize": True}, [], "has no size"),
         ({"size": "8"}, [], 'size = "8"'),
         ({"size": 8, "do_normalize": "false"}, [], 'do_normalize = "false"'),
