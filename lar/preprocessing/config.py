@@ -1,8 +1,9 @@
 """A preprocessor_config.json of transformers, or the like section of timm's config.json."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from lar.errors import UsageError
 from lar.files.beside import find_beside, read_config
@@ -23,7 +24,9 @@ class Config:
         return UsageError(f"{self.path} {reason}", WAY_OUT)
 
     def bad(self, key: str) -> UsageError:
-        return self.refusal(f"has {key} = {str(self.values.get(key))[:60]}, which lar cannot follow")
+        if key not in self.values:
+            return self.refusal(f"has no {key}, which lar needs")
+        return self.refusal(f"has {key} = {json.dumps(self.values[key])[:60]}, which lar cannot follow")
 
     def switch(self, key: str, default: bool) -> bool:
         if not isinstance(value := self.values.get(key, default), int):
@@ -31,8 +34,7 @@ class Config:
         return bool(value)
 
     def size(self, key: str, default: int | None = None, most: int = 10**6) -> int:
-        value = self.values.get(key, default)
-        if not (is_number(value) and 1 <= value <= most and value == int(value)):
+        if not is_whole(value := self.values.get(key, default), 1, most):
             raise self.bad(key)
         return int(value)
 
@@ -49,8 +51,12 @@ class Config:
         return tuple(map(float, values))
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: Any) -> TypeGuard[float]:
     return type(value) in (int, float) and abs(value) < 1e300
+
+
+def is_whole(value: Any, least: int, most: int) -> TypeGuard[float]:
+    return is_number(value) and least <= value <= most and value == int(value)
 
 
 def find_config(model: Path | None, given: Path | None) -> Config | None:

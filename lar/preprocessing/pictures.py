@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from lar.errors import UsageError
-from lar.preprocessing.config import TIMM, Config, is_number
+from lar.preprocessing.config import TIMM, Config, is_number, is_whole
 
 Size = tuple[int, int]
 """A width and a height."""
@@ -40,6 +40,8 @@ _FAMILIES = {
     "convnext": Family(False, False, "bilinear", _HALF),
     "detr": Family(False, False, "bilinear", _IMAGENET),
 }
+_OWN_STEPS = {"depthpro", "layoutlmv2", "levit", "perceiver"}
+"""These classes do more than their files show, or do it in another order."""
 _FOLLOWED = {"do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_convert_rgb"}
 _FOR_LABELS = {"do_reduce_labels", "do_convert_annotations"}
 _NOT_FOLLOWED = {"crop_pct", "keep_aspect_ratio", "size_divisor", "rescale_offset", "include_top", "pad_size"}
@@ -71,6 +73,11 @@ class PictureRecipe:
     def fits(self, channels: int) -> bool:
         return {len(self.mean), len(self.std)} <= {1, channels}
 
+    def flipped(self) -> Self:
+        """Return the recipe for blue, green and red, in which each colour keeps its mean and std."""
+        mean, std = ((*values[2::-1], *values[3:]) for values in (self.mean, self.std))
+        return replace(self, bgr=True, mean=mean, std=std)
+
     def resized(self, size: Size) -> Size | None:
         """Return the size before the crop, or None if the recipe leaves that to the input."""
         if not self.shorter_side:
@@ -94,6 +101,8 @@ class PictureRecipe:
 
 def with_flags(recipe: PictureRecipe, flags: Mapping[str, Any]) -> PictureRecipe:
     """--mean and --std replace the recipe's scaling as a whole, and --resize its sizes."""
+    if flags.get("bgr") and not recipe.bgr:
+        recipe = recipe.flipped()
     if "mean" in flags or "std" in flags:
         mean, std = flags.get("mean", (0.0,)), flags.get("std", (1.0,))
         large = {value > 1 for value in (*map(abs, mean), *std) if value not in (0, 1)}
@@ -107,8 +116,7 @@ def with_flags(recipe: PictureRecipe, flags: Mapping[str, Any]) -> PictureRecipe
         recipe = replace(
             recipe, size=None, shorter_side=side, longer_side=None, crop="to the input", rounds_crop=True
         )
-    interpolation = flags.get("interpolation", recipe.interpolation)
-    return replace(recipe, interpolation=interpolation, bgr=flags.get("bgr", recipe.bgr))
+    return replace(recipe, interpolation=flags.get("interpolation", recipe.interpolation))
 
 
 def from_config(config: Config) -> PictureRecipe | None:
@@ -117,19 +125,22 @@ def from_config(config: Config) -> PictureRecipe | None:
         return _from_timm(config)
     if not config.values.keys() & {"size", "image_mean", "do_resize", "do_rescale", "image_processor_type"}:
         return None
+    if config.family in _OWN_STEPS:
+        raise config.refusal(f"is for {config.family}, whose steps lar cannot follow")
     family = _FAMILIES.get(config.family)
     own = {"convnext": {"crop_pct"}, "detr": {"do_pad"}}.get(config.family, set())  # DETR pads only batches.
     for key, value in config.values.items():
-        is_step = key.startswith("do_") or key in _NOT_FOLLOWED
+        rounds = key == "ensure_multiple_of" and value != 1
+        is_step = key.startswith("do_") or key in _NOT_FOLLOWED or rounds
         if value and is_step and key not in {*_FOLLOWED, *_FOR_LABELS, *own, "do_flip_channel_order"}:
             raise config.bad(key)
 
     origin = str(config.path) + ("" if family else ", as far as its common keys go")
     number = config.values.get("resample", FILTERS.index(family.interpolation if family else "bilinear"))
-    if type(number) is not int or not 0 <= number < len(FILTERS):
+    if not is_whole(number, 0, len(FILTERS) - 1):
         raise config.bad("resample")
     white = 255 * config.number("rescale_factor", 1 / 255) if config.switch("do_rescale", True) else 255
-    recipe = PictureRecipe(origin, interpolation=FILTERS[number], white=round(float(white), 9))
+    recipe = PictureRecipe(origin, interpolation=FILTERS[int(number)], white=round(float(white), 9))
     if config.switch("do_normalize", bool(family) or "image_mean" in config.values):
         mean, std = family.statistics if family else ((), ())
         recipe = replace(
@@ -138,7 +149,7 @@ def from_config(config: Config) -> PictureRecipe | None:
         if not all(recipe.std):
             raise config.bad("image_std")
     if config.switch("do_flip_channel_order", False):
-        recipe = replace(recipe, bgr=True, mean=recipe.mean[::-1], std=recipe.std[::-1])
+        recipe = recipe.flipped()
     if config.switch("do_center_crop", bool(family and family.crops)):
         recipe = replace(recipe, crop=_rectangle(config, "crop_size"))
     return _with_size(recipe, config, family) if config.switch("do_resize", True) else recipe
@@ -166,12 +177,12 @@ def _with_size(recipe: PictureRecipe, config: Config, family: Family | None) -> 
 
 def _rectangle(config: Config, key: str) -> Size:
     size = config.values.get(key)
-    sides = size if isinstance(size, list) else [size] * 2
+    sides: list[Any] = size if isinstance(size, list) else [size] * 2
     if isinstance(size, dict):
         sides = [size.get("height"), size.get("width")]
-    if not (len(sides) == 2 and all(type(side) is int and 0 < side <= MAX_SIDE for side in sides)):
+    if not (len(sides) == 2 and all(is_whole(side, 1, MAX_SIDE) for side in sides)):
         raise config.bad(key)
-    return sides[1], sides[0]
+    return int(sides[1]), int(sides[0])
 
 
 def _share(config: Config, default: float) -> float:

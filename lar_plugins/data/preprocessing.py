@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 
 from lar import Flags, Option, Run, UsageError, text
 from lar.flags import Trait, choice, integer, path, split_pairs
@@ -23,17 +24,17 @@ def lar_add_flags(flags: Flags) -> None:
     add("tokenizer", "A tokenizer.json, or its folder, in place of the one beside the model.", "FILE", path)
     add(
         "preprocessor",
-        "A preprocessor_config.json, timm's config.json or their folder, in place of the one beside the model. "
-        "With none, no file counts.",
+        "A preprocessor_config.json, timm's config.json or their folder, in place of the one beside the "
+        "model. With none, no file counts.",
         "FILE",
     )
     add(
         "mean",
-        "Subtract this from an image: one value, or one for each channel.",
-        "R,G,B",
+        "Subtract this from an image: one value, or one for each channel in the order that the model takes.",
+        "A,B,C",
         _per_channel(-math.inf),
     )
-    add("std", "Then divide an image by this.", "R,G,B", _per_channel(0))
+    add("std", "Then divide an image by this.", "A,B,C", _per_channel(0))
     flags.add_switch("bgr", "Give an image's colours as blue, green, red.", setup=True, traits=Trait.DATA)
     add(
         "resize",
@@ -81,19 +82,26 @@ class Preprocess(Option):
             columns=flags["columns"],
             decimal={"point": ".", "comma": ","}.get(flags["decimal"]),
             ranged=lambda: run.stash[keys.RANGED_INPUTS](),
+            first_axis=partial(_first_axis, run),
             protect=run.protect,
         )
         if flags["tokenizer"]:
             run.protect(flags["tokenizer"])
 
     def lar_after_outspec(self, run: Run) -> None:
-        """All files have been opened by now. A flag that met none would leave the user with a false belief."""
+        """All files have been opened by now, and a flag that met none would mislead the user."""
         preprocessing = run.stash[keys.PREPROCESSING]
         for name, value in preprocessing.flags.items():
             if name not in preprocessing.used_flags and value != "none":
                 raise UsageError(f"--{name} does nothing without {_NEEDS[name]} in --input or --feed")
         if run.flags["columns"]:
             _check_columns(run, preprocessing.used_flags)
+
+
+def _first_axis(run: Run, name: str) -> int | str | None:
+    signature = run.model.signature
+    ports = (port for port in (*signature.inputs, *signature.defaults) if port.name == name)
+    return next((port.shape[0] for port in ports if port.shape), None)
 
 
 def _check_columns(run: Run, used: set[str]) -> None:
@@ -113,9 +121,8 @@ def _check_columns(run: Run, used: set[str]) -> None:
         if name is not None and name not in tabled:
             if name in inputs:
                 raise UsageError(f"--columns does nothing for {name}, which no table gives")
-            run.note(
-                f"--columns: no table has values for {name}"
-            )  # The runs of a sweep may go without --expect.
+            # It is no error, as the runs of a sweep may go without --expect.
+            run.note(f"--columns: no table has values for {name}")
 
 
 def _per_channel(above: float) -> Callable[[str], tuple[float, ...]]:

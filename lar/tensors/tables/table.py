@@ -23,7 +23,7 @@ from lar.tensors.types import DTYPES, Array, DType, Port
 _MARKS = {".": "point", ",": "comma"}
 
 
-class Table:
+class TableFile:
     def __init__(self, path: Path, targets: Targets, decimal: str | None, note: Note) -> None:
         self.path, self._absolute, self.targets = path, path.absolute(), targets
         self._layout = layout = find_layout(path, targets.hints(decimal))
@@ -52,13 +52,16 @@ class Table:
 
     @cached_property
     def fingerprint(self) -> str:
-        return f"{fingerprint([self._absolute])} {self._layout.skipped_lines} {self._layout.delimiter} {self.mark}"
+        layout = self._layout
+        return f"{fingerprint([self._absolute])} {layout.skipped_lines} {layout.delimiter} {self.mark}"
 
     def _check(self, row: Row) -> None:
         cells, width = row.cells, self._layout.width
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
             first = "its header" if self._layout.header else "the first rows"
             advice = ["A cell with the delimiter in it needs quotes."] * (len(cells) > width)
+            if row.is_comment:
+                advice = ["A comment may stand only above the table."]
             found = text.count(len(cells), "cell")
             raise UsageError(f"{self.path}, line {row.line}, has {found}, but {first} {width:,}", *advice)
         if (gap := row.line - self._last.line - 1) and (gap := gap - _line_breaks(cells)):
@@ -106,8 +109,9 @@ class Table:
         # Semicolons are what spreadsheets write where the decimal mark is a comma.
         for mark in ",." if self._layout.delimiter == ";" else ",":
             if not self._mark and mark in self._first_seen:
+                place = self.place(*self._first_seen[mark])
                 raise UsageError(
-                    f"{self.place(*self._first_seen[mark])}, whose {_MARKS[mark]} may mark decimals or thousands",
+                    f"{place}, whose {_MARKS[mark]} may mark decimals or thousands",
                     "Say which with --decimal point or --decimal comma.",
                 )
 
@@ -143,7 +147,7 @@ class Table:
 class TableArray(StoredArray):
     """Some columns in a port's type, with a row for each item."""
 
-    def __init__(self, table: Table, port: Port, columns: Sequence[int]) -> None:
+    def __init__(self, table: TableFile, port: Port, columns: Sequence[int]) -> None:
         self._table, self._port, self._columns, self._type = table, port, columns, _dtype(port)
         if port.containers and not (table.targets.are_outputs and port.containers == ("sequence", "map")):
             raise UsageError(f"{port.name} takes {port}, which a table such as {table.path} cannot hold")
@@ -213,7 +217,7 @@ class TableArray(StoredArray):
 
 
 def whole_shape(shape: tuple[int, ...], port: Port) -> tuple[int, ...]:
-    """Return the shape of all rows as one value. A vector may be a row or a column, and a matrix a picture."""
+    """Return the shape of all rows as one value. A row or a column fits a vector, and a matrix an image."""
     if port.shape is None or port.accepts(shape):
         return shape
     sizes = [size for size in shape if size != 1]
