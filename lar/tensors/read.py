@@ -170,7 +170,8 @@ class Reader:
             dtype = self.ports[name].dtype if name else None
             if source.startswith(("[", "{", "(")):
                 raise UsageError(f"cannot read the literal {_shorten(source)}: {error}") from error
-            if looks_like_file or not (dtype and dtype.kind == "string"):
+            # A model may take the name of a recording or a table as its text.
+            if source.lower().endswith(formats.SAMPLE_SUFFIXES[0]) or not (dtype and dtype.kind == "string"):
                 raise UsageError(
                     f"no such file: {source!r}", *([] if looks_like_file else [FORMATS])
                 ) from error

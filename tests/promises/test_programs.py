@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support import ROOT, save
 
 pytestmark = pytest.mark.slow
 
@@ -165,3 +165,8 @@ def test_a_plugin_on_the_old_names_gets_the_same_results(release):
     Path("old.py").write_text(RELEASED_PLUGIN)
     now = subprocess.check_output([sys.executable, "-P", "old.py", "now"])
     assert json.loads(now) == json.loads(release.python("old.py", "then"))
+
+
+def test_bare_text_that_ends_like_a_newer_format_is_still_text(fed):
+    model = save("g (string[1] name) => (string[1] y) { y = Identity(name) }")
+    assert fed(model, input="name:speech.wav")["name"].tolist() == ["speech.wav"]
