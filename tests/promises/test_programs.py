@@ -131,12 +131,13 @@ class Old(lar.Option):
     def lar_after_run(self, run):
         pace, nodes = run.pace, run.graph_model.graph.nodes
         run.report["old"] = [
-            self.seen, run.forgetful, list(run.options), run.model.variant, sorted(run.carried), run.origins,
+            self.seen, run.forgetful, run.model.variant, sorted(run.carried), run.origins,
             [pace.crew, pace.stages, pace.period, pace.overlaps, bool(pace.profiler), pace.thorough().crew],
             [run.first_iteration, len(run.latencies_ns), len(run.warmup_latencies_ns), len(run.input_sets)],
             [(node.phase, node.serves and node.serves.name, node.stage) for node in nodes],
-            [option.is_local for option in run.options.values()], sorted(run.identity), bool(run.refit),
+            sorted(run.identity), bool(run.refit),
         ]
+        run.report["old_options"] = [(label, option.is_local) for label, option in run.options.items()]
 
 class Loop:
     def lar_execute(self, run):
@@ -154,7 +155,7 @@ report = lar.run("model.onnx", plugins=[Old()], **flags)
 looped = lar.run("model.onnx", plugins=[Loop()], iter=3, quiet=True)["timing"]
 pace = lar.Pace(5, 2, 1.5, 0, 0, "workers", 4, 2, None, 10, True)
 print(json.dumps([
-    report["old"], report["exit_code"], report["findings"], report["environment"]["rack"], report["train"]["losses"],
+    report["old_options"], report["old"], report["exit_code"], report["findings"], report["environment"]["rack"], report["train"]["losses"],
     [looped["iterations"], looped["pipeline_stages"]],
     [pace.crew, pace.callers, pace.stages, pace.period, pace.is_thorough, pace.limits, lar.Pace().crew],
 ]))
@@ -163,8 +164,12 @@ print(json.dumps([
 
 def test_a_plugin_on_the_old_names_gets_the_same_results(release):
     Path("old.py").write_text(RELEASED_PLUGIN)
-    now = subprocess.check_output([sys.executable, "-P", "old.py", "now"])
-    assert json.loads(now) == json.loads(release.python("old.py", "then"))
+    options, *now = json.loads(subprocess.check_output([sys.executable, "-P", "old.py", "now"]))
+    released_options, *then = json.loads(release.python("old.py", "then"))
+    assert now == then
+    assert [
+        option for option in options if option in released_options
+    ] == released_options  # There may be more.
 
 
 def test_bare_text_that_ends_like_a_newer_format_is_still_text(fed):

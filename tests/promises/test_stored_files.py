@@ -64,6 +64,23 @@ def test_a_checkpoint_resumes_to_the_same_outputs(release, cli, flags, sections)
         assert_holds(resumed[key], unbroken[key])
 
 
+@pytest.mark.parametrize("flags", ["", "--freeze words", "--accumulate 2 --batch_size 3"])
+def test_training_on_generated_indices_takes_the_same_steps(release, cli, flags):
+    rng = np.random.default_rng(0)
+    save(
+        """g (int64[batch,5] ids, int64[batch,5] position_ids) => (float[batch,5,4] y) {
+        a = Gather(words, ids)  b = Gather(places, position_ids)  y = Mul(a, b) }""",
+        words=rng.random((50, 4), np.float32),
+        places=rng.random((9, 4), np.float32),
+    )
+    job = ["model.onnx", "--train", "--iter", 4, *flags.split()]
+    release.lar(*job, "--output_folder", "then")
+    result = cli(*job, "--output_folder", "now")
+    assert outputs("now") == outputs("then")
+    zeroed = "position_ids" if "--freeze" in flags else "ids, position_ids"
+    assert f"from iteration 1 on, the generated indices in {zeroed} are all 0" in result.err
+
+
 def assert_holds(now, then, path=""):
     """All that a release wrote is there, with its value. Later releases may add keys."""
     if isinstance(then, dict):

@@ -51,6 +51,15 @@ class InputGenerator:
         """It is kept, as an option may rewrite the graph to take more."""
         self.found_sizes: dict[str, int] = {}
         """The sizes at which the model runs, of dimensions at which it does not with 1."""
+        self._is_training = False
+
+    def follow_training_step(self) -> None:
+        """Go by the step's graph, whose gradients index tables of no known size.
+
+        Such indices become 0. Stored training runs rely on that.
+        """
+        self.__dict__.pop("survey", None)
+        self._is_training = True
 
     @cached_property
     def survey(self) -> Survey:
@@ -184,6 +193,9 @@ class InputGenerator:
     def _needs(self, subject: Subject) -> list[ValueNeed]:
         sites = self.survey.sites.get(subject.port.name)
         needs = [*value_needs.operator_needs(subject, sites or ()), *name_needs(subject)]
+        if self._is_training:
+            indices = [need.recipe for need in needs if need.rank == Rank.INDEX and need.recipe]
+            needs += [ValueNeed(greatest=recipe.high) for recipe in indices]
         if subject.port.name == self.cache.switch:
             role = "there is a past" if subject.past else "there is no past"
             needs.append(ValueNeed(constant(bool(subject.past), role), Rank.CACHE))

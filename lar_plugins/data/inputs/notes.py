@@ -37,6 +37,20 @@ def tell(run: Run, generator: InputGenerator, first: Completion) -> None:
     run.report["inputs"] = {"seed": run.flags["seed"], "sets": len(run.inputs.sets), "first_set": entries}
 
 
+def tell_zeroed(run: Run, first: Completion, later: Completion, iteration: int) -> None:
+    """Name the generated indices that no longer are as the first notes described them."""
+    zeroed = [
+        name
+        for name, each in later.generated.items()
+        if name in first.generated and each.recipes[0].high == 0 < first.generated[name].recipes[0].high
+    ]
+    if zeroed:
+        run.note(
+            f"from iteration {iteration} on, the generated indices in {text.listing(zeroed)} are all 0; "
+            "give them with --feed or --input to train other rows"
+        )
+
+
 def _values(
     run: Run, generator: InputGenerator, first: Completion, described: Mapping[str, str]
 ) -> Iterator[str]:

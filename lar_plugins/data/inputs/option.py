@@ -110,8 +110,13 @@ class Inputs(Option):
         }
         padding = self._generator.left_padding(leading) if self._own else ()
         if (seen := (shapes.shapes_of(leading), set(leading), padding)) != self._refitted[0]:
-            fitted = self._generator.complete(leading, leading).values
-            self._refitted = seen, {name: _read_only(value) for name, value in fitted.items()}
+            starts_training = bool(run.model.internal) and self._refitted[0] is None
+            if starts_training:
+                self._generator.follow_training_step()
+            fitted = self._generator.complete(leading, leading)
+            if starts_training:
+                notes.tell_zeroed(run, self._first, fitted, iteration.index)
+            self._refitted = seen, {name: _read_only(value) for name, value in fitted.values.items()}
         inputs.update(self._refitted[1])
 
     def _is_own(self, name: str, value: Value) -> bool:
