@@ -47,7 +47,9 @@ def test_minilm(cli):
     squares = [f"/encoder/layer.{layer}/output/LayerNorm/Pow_output_0" for layer in range(3)]
     assert [finding["tensor"], *finding["later"]] == squares
     assert finding["max"] == pytest.approx(33549, abs=1)
-    assert [warning["tensor"] for warning in warnings(report)] == ["/Constant_1_output_0"]
+    mask, short_profile = warnings(report)
+    assert mask["tensor"] == "/Constant_1_output_0"
+    assert "rests on one run" in short_profile["message"]
 
     truth, measured = fetch_every_tensor(onnx.load(path), models.input_set("minilm")), extents(report)
     assert len(measured) == 317
