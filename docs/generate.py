@@ -51,8 +51,8 @@ INTERNAL = {
     *("Run.plugins", "Run.open_feed", "Run.refuse_second_executor", "Run.start_timing"),
     *("RunInputs.reader", "RunInputs.set_feed", "RunInputs.open_feed", "GraphModel.running_plugin"),
     *("RunInputs.carry", "RunInputs.kept_if_empty", "Walk.release"),
-    *("Flags.given_for", "Executor.makes_calls", "Iteration.calls", "Iteration.model_inputs"),
-    *("Progress.call_label", "Progress.is_on_worker", "Progress.call_latencies_ns"),
+    *("Flags.given_for", "Iteration.phases", "Pace.is_generation", "Progress.is_on_worker"),
+    *("Progress.call", "Progress.failed_call", "Progress.in_call", "Graph.joins_files"),
 }
 """The members that lar's own packages share, and that are not promised."""
 

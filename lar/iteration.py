@@ -1,18 +1,37 @@
-"""One iteration of a run, and the calls of the model that it is made of."""
+"""One iteration of a run, and how its time divides if it is a whole generation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from lar.tensors.types import Value
 
 
-class Call(NamedTuple):
-    """One use of the model within an iteration, under a label such as prefill or decode."""
+class Phases(NamedTuple):
+    """What each phase of one generation took."""
 
-    label: str
-    inputs: Mapping[str, Value]
-    latency_ns: int
+    encode_ns: int
+    prefill_ns: int
+    decode_ns: Sequence[int]
+    """The time of each step after the first token."""
+    cache_bytes: int
+
+    @property
+    def first_token_ns(self) -> int:
+        return self.encode_ns + self.prefill_ns
+
+    @property
+    def token_ns(self) -> int:
+        """The mean time of a step, by which two generations of different lengths can be compared."""
+        return sum(self.decode_ns) // len(self.decode_ns) if self.decode_ns else self.first_token_ns
+
+
+class PhasedOutputs(list[Value]):
+    """The outputs of a generation, which also tell where its time went."""
+
+    def __init__(self, outputs: Iterable[Value], phases: Phases) -> None:
+        super().__init__(outputs)
+        self.phases = phases
 
 
 @dataclass(slots=True, eq=False)
@@ -26,13 +45,8 @@ class Iteration:
     start_ns: int = 0
     latency_ns: int = 0
     _: KW_ONLY
-    calls: Sequence[Call] = ()
-    """The calls that it was made of. It is empty if the iteration is a single call on `inputs`."""
-
-    @property
-    def model_inputs(self) -> list[Mapping[str, Value]]:
-        """The inputs that the model was given, for each call."""
-        return [call.inputs for call in self.calls] or [self.inputs]
+    phases: Phases | None = None
+    """The parts of its latency, if it is a generation."""
 
 
 Finish: TypeAlias = Callable[[Iteration], None]

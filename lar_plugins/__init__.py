@@ -28,6 +28,7 @@ BUILT_INS = {
     "callers": "lar_plugins.execution.concurrent_callers",
     "cluster": "lar_plugins.execution.cluster",
     "device": "lar_plugins.execution.device",
+    "generate": "lar_plugins.execution.generate",
     "pipeline": "lar_plugins.execution.pipeline",
     "session": "lar_plugins.execution.session",
     "threads": "lar_plugins.execution.engine_threads",

@@ -47,7 +47,7 @@ def is_batch(dim: Dim) -> bool:
 
 def find_cache(inputs: Sequence[Port], survey: Survey) -> Cache:
     """Go by the operators that read the inputs, and then by names."""
-    grown = {port.name: _grown_dims(port, survey.sites.get(port.name, ())) for port in inputs}
+    grown = {port.name: grown_dims(port, survey.sites.get(port.name, ())) for port in inputs}
     ports = [p for p in inputs if _may_be_cache(p) and (grown[p.name] or CACHE.search(p.name))]
     names = {port.name for port in ports}
     others = [port for port in inputs if port.name not in names]
@@ -89,7 +89,7 @@ def _free_dims(port: Port) -> list[str]:
     return [dim for dim in named_shape(port)[1:] if isinstance(dim, str) and not is_batch(dim)]
 
 
-def _grown_dims(port: Port, sites: Sequence[Site]) -> list[Dim]:
+def grown_dims(port: Port, sites: Sequence[Site]) -> list[Dim]:
     """The dimensions along which operators append to the input."""
     dims: list[Dim] = []
     for site in (site for site in sites if site.operand(site.position).source == port.name):

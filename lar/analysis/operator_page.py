@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lar import text
 from lar.page import Block, Column, Section, Table
-from lar.shared.results import ProfiledKernels
 
 MODULE_DEPTH = 3
 SHARE = Column("share", lambda percent: f"{percent:.1f}%", bar=True)
@@ -19,8 +19,16 @@ class OperatorSection(Section):
     """A page shows only the first of these, as each profile of a run has the same kernels."""
 
 
-def section(key: str, kernels: ProfiledKernels) -> Section:
-    return OperatorSection(key, "Operators", list(_blocks(*kernels)), rank=30)
+def section(key: str, results: Entry) -> Section:
+    """`results` is the report's section of a profile or of a benchmark."""
+    operators, phases = results["operators"], results.get("phases", {})
+    blocks = [] if phases else list(_blocks(operators, results["profiled_runs"]))
+    for label, phase in phases.items():
+        entries = [entry for entry in operators if entry["phase"] == label]
+        blocks += (_sums(entries, "layer", lambda entry: entry["layer"], f"{label.title()}: time by"),)
+        blocks += (_sums(entries, "type", lambda entry: entry["op_type"], f"{label.title()}: time by"),)
+        blocks += (replace(_kernels(entries, phase["profiled_runs"]), title=f"{label.title()}: kernels"),)
+    return OperatorSection(key, "Operators", blocks, rank=30)
 
 
 def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
@@ -56,7 +64,7 @@ def _kernels(entries: Sequence[Entry], runs: int) -> Table:
     return Table(columns, sorted(rows, key=lambda row: -row[1]))
 
 
-def _sums(entries: Sequence[Entry], noun: str, key: Callable[[Entry], str]) -> Table:
+def _sums(entries: Sequence[Entry], noun: str, key: Callable[[Entry], str], lead: str = "Time by") -> Table:
     groups: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)
@@ -64,7 +72,7 @@ def _sums(entries: Sequence[Entry], noun: str, key: Callable[[Entry], str]) -> T
         (name, sum(e["typical_percent"] for e in group), sum(e["typical_us"] for e in group), len(group))
         for name, group in groups.items()
     ]
-    return Table([noun, SHARE, TIME, "kernels"], sorted(rows, key=lambda row: -row[1]), f"Time by {noun}")
+    return Table([noun, SHARE, TIME, "kernels"], sorted(rows, key=lambda row: -row[1]), f"{lead} {noun}")
 
 
 def _module(entry: Entry) -> str:

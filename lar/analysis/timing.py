@@ -7,6 +7,7 @@ from lar import stats
 from lar.context.pace import Pace
 from lar.context.run import Run
 from lar.engine import Inference
+from lar.iteration import PhasedOutputs
 from lar.shared.timing import Timing
 from lar.tensors import Value
 
@@ -41,9 +42,13 @@ def measure(run: Run) -> Timing:
 
 
 def time_once(pace: Pace, infer: Inference, inputs: Mapping[str, Value]) -> int:
-    """Return one call's latency in nanoseconds, after the delay that the user wants between runs."""
+    """Return one call's latency in nanoseconds, after the delay that the user wants between runs.
+
+    Of a generation it returns the time for each token, as two models' texts may differ in length.
+    """
     pace.delay()
-    return pace.clock.time_call(infer, inputs)[2]
+    outputs, _, latency_ns = pace.clock.time_call(infer, inputs)
+    return outputs.phases.token_ns if isinstance(outputs, PhasedOutputs) else latency_ns
 
 
 def burst_median_ms(

@@ -42,8 +42,6 @@ class Executor(ABC):
     """Whether the hooks of an iteration are called in other processes. It is then given bare indices."""
     is_pipelined = False
     """Whether an iteration begins before the last has ended, even with one caller."""
-    makes_calls = False
-    """Whether it makes labelled calls of the model, which are checked in place of an iteration's inputs."""
     stages = 1
     """The number of devices that each iteration goes through."""
     profiler: Callable[[Iterable[Mapping[str, Value]], int], Trace] | None = None

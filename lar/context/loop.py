@@ -1,11 +1,10 @@
 """The one loop over iterations, which every executor and every worker is driven by."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from lar.context.run import Run
-from lar.iteration import Call, Finish, Iteration
-from lar.tensors import Value
+from lar.iteration import Finish, Iteration
 
 
 def run_iterations(run: Run) -> None:
@@ -46,25 +45,3 @@ def _delayed(run: Run, indices: Iterable[int]) -> Iterator[int]:
         if index > run.progress.first_iteration:
             run.pace.delay()
         yield index
-
-
-def make_call(
-    run: Run, iteration: Iteration, label: str, inputs: Mapping[str, Value], *, is_checked: bool = True
-) -> dict[str, Value]:
-    """Check, run and time one call of the model as a part of the iteration, and return its outputs.
-
-    This is for an executor that sets `makes_calls`. The iteration's latency is the sum of its calls'.
-    """
-    call = Iteration(iteration.index, dict(inputs))
-    if is_checked:
-        run.progress.call_label = label
-        try:
-            run.hook.lar_check_inputs(run=run, iteration=call)
-        finally:
-            run.progress.call_label = ""
-    run.execute(call, run.model.inference())
-    iteration.calls = [*iteration.calls, Call(label, call.inputs, call.latency_ns)]
-    iteration.start_ns = iteration.start_ns or call.start_ns
-    iteration.latency_ns += call.latency_ns
-    iteration.outputs = call.outputs
-    return call.outputs

@@ -20,6 +20,8 @@ class Limits(NamedTuple):
 QUICK = Limits(10, 1, math.inf)
 # The engine lays out its memory anew in a session's second run.
 THOROUGH = Limits(100, 3, 10)
+# One generation is many calls already.
+QUICK_GENERATION, THOROUGH_GENERATION = Limits(3, 1, math.inf), Limits(20, 1, 20)
 
 
 @compat.keep_members
@@ -39,10 +41,12 @@ class Pace:
     is_thorough: bool = False
     """Whether it is a benchmark, which runs longer by default and shows more figures."""
     clock: Clock = field(default=Clock(), kw_only=True, repr=False, compare=False)
+    is_generation: bool = field(default=False, kw_only=True)
 
     @property
     def limits(self) -> Limits:
-        defaults = THOROUGH if self.is_thorough else QUICK
+        quick, thorough = (QUICK_GENERATION, THOROUGH_GENERATION) if self.is_generation else (QUICK, THOROUGH)
+        defaults = thorough if self.is_thorough else quick
         return Limits(
             self.iterations or defaults.iterations * self.callers,
             defaults.warmup_iterations if self.warmup_iterations is None else self.warmup_iterations,

@@ -1,7 +1,10 @@
 """How far a run has come."""
 
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from lar.backends.stepped import Call
 from lar.context.clock import Stopwatch
 
 
@@ -14,18 +17,27 @@ class Progress:
         self.stopwatch = stopwatch
         self.warmup_latencies_ns = array("q")
         self.latencies_ns = array("q")
-        self.call_latencies_ns: dict[str, array[int]] = {}
-        """The latencies by label, if iterations are made of several calls."""
         self.checkpoint_interval = 0
         """Unless it is 0, the plugins' states are saved after each iteration whose index is a multiple."""
         self.stops_gently = False
         """Whether the first Ctrl-C, SIGTERM or SIGHUP lets the current iteration end."""
         self.is_on_worker = False
         """Whether the iterations are recorded in another process, which is the user's."""
-        self.call_label = ""
-        """The label of the call that is being checked, if iterations are made of several calls."""
+        self.call: Call | None = None
+        """The call that is being checked, if the model is a stepped one."""
+        self.failed_call: Call | None = None
+        """The call in which a check first failed."""
 
     @property
     def next_iteration(self) -> int:
         """The index of the first iteration that has not ended."""
         return self.first_iteration + len(self.latencies_ns)
+
+    @contextmanager
+    def in_call(self, call: Call) -> Iterator[None]:
+        """Have the findings of the block say that they are of this call."""
+        self.call = call
+        try:
+            yield
+        finally:
+            self.call = None

@@ -28,7 +28,7 @@ class Rounds:
         A low `--iter` limits the timing, not the checks. So the last iteration is followed by one for each
         input set that has had no turn. Those have no outputs.
         """
-        if run.progress.call_label:  # Any number of calls may follow, each on inputs of its own.
+        if run.progress.call:  # Any number of calls may follow, each on inputs of its own.
             yield iteration
             return
         sets, last = len(run.inputs.sets), max(run.iterations, len(run.inputs.sets)) - 1

@@ -2,7 +2,6 @@
 
 import math
 import os
-from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +14,7 @@ import pluggy
 from lar import compat, text
 from lar.backends.base import Model
 from lar.backends.mdl import GraphModel
+from lar.backends.stepped import SteppedModel
 from lar.console import Console
 from lar.context.clock import Stopwatch
 from lar.context.executor import Executor, SerialExecutor
@@ -29,7 +29,7 @@ from lar.engine import Engine, Inference
 from lar.errors import EngineError, UsageError
 from lar.files.destinations import Destinations
 from lar.flags import Flags, Trait
-from lar.iteration import Iteration
+from lar.iteration import Iteration, PhasedOutputs
 from lar.shared import keys
 from lar.stash import Stash
 from lar.tensors import Tolerance, Value
@@ -121,6 +121,8 @@ class Run:
     @property
     def graph_model(self) -> GraphModel:
         """The model, for an option that serves the mdl flavour alone."""
+        if isinstance(self.model, SteppedModel):
+            return self.model.graph_model
         if not isinstance(self.model, GraphModel):
             raise UsageError(f"{self.model.path} is opened as {self.model.flavour}, which has no graph")
         return self.model
@@ -233,6 +235,8 @@ class Run:
             iteration.outputs = {names[0]: outputs[0]}
         else:
             iteration.outputs = dict(zip(names, outputs, strict=True))
+            if type(outputs) is PhasedOutputs:
+                iteration.phases = outputs.phases
 
     def finish_iteration(self, iteration: Iteration) -> None:
         """Carry its outputs over, show it to the plugins, and record it."""
@@ -245,8 +249,6 @@ class Run:
     def record_iteration(self, iteration: Iteration) -> None:
         """Do the last step of `finish_iteration`, for an iteration that was run and checked elsewhere."""
         self.progress.latencies_ns.append(iteration.latency_ns)
-        for call in iteration.calls:
-            self.progress.call_latencies_ns.setdefault(call.label, array("q")).append(call.latency_ns)
         if self._record and not self.progress.is_on_worker:
             self._record(run=self, iteration=iteration)
 
@@ -272,9 +274,11 @@ class Run:
 
     def add_finding(self, finding: Finding, *, show: bool = True) -> None:
         """Record what a check saw, and show it. An error stops the run after the current iteration."""
-        if label := self.progress.call_label:
-            details = [*finding.details, f"That was in the {label} call."]
-            finding = replace(finding, details=details, data={**finding.data, "call": label})
+        if call := self.progress.call:
+            details = [*finding.details, f"That was in {call.words}."]
+            finding = replace(finding, details=details, data={**finding.data, "call": call.label, **call.data})
+            if finding.severity == "error":
+                self.progress.failed_call = self.progress.failed_call or call
         if (feed := self.inputs.reader) and finding.iteration is not None and "item" not in finding.data:
             items, words = feed.locate(finding.iteration)
             data = {**finding.data, "item": items.start, "items": len(items), "item_source": words}

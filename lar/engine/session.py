@@ -86,12 +86,12 @@ class Session:
         return Path(self._session.end_profiling())
 
     def _run_with_raw_inputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
-        feeds = {name: _wrap(value) if is_exotic(value) else value for name, value in inputs.items()}
+        feeds = {name: to_engine(value) if is_exotic(value) else value for name, value in inputs.items()}
         return self._session.run(names, feeds, options)
 
     def _run_with_raw_outputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
-        feeds = {name: _wrap(value) for name, value in inputs.items() if value is not None}
-        return [_unwrap(value) for value in self._session.run_with_ort_values(names, feeds, options)]
+        feeds = {name: to_engine(value) for name, value in inputs.items() if value is not None}
+        return [from_engine(value) for value in self._session.run_with_ort_values(names, feeds, options)]
 
 
 def _ports(arguments: Iterable[Any]) -> list[Port]:
@@ -118,7 +118,7 @@ def _beyond_numpy(ports: Iterable[Port]) -> bool:
     return any(port.dtype and not port.dtype.is_native for port in ports)
 
 
-def _wrap(array: Any) -> Any:
+def to_engine(array: Any) -> Any:
     if not isinstance(array, np.ndarray) or array.dtype == object:
         raise TypeError("Outputs of types that numpy lacks cannot be combined with strings or sequences.")
     dtype = DTYPES[array.dtype.name]
@@ -128,12 +128,12 @@ def _wrap(array: Any) -> Any:
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, dtype.code)
 
 
-def _unwrap(value: Any) -> Array | None:
+def from_engine(value: Any) -> Array | None:
     if not value.has_value() or not value.is_tensor():
         return None
     dtype, shape = DTYPES[value.element_type()], value.shape()
     if dtype.is_native:
-        return np.array(value.numpy())
+        return np.asarray(value.numpy())
     raw = np.frombuffer(ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()), np.uint8)
     if dtype.bits < 8:
         bits = np.unpackbits(raw, count=math.prod(shape) * dtype.bits, bitorder="little")

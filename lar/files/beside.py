@@ -29,3 +29,10 @@ def read_config(model: Path, name: str) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise UsageError(f"cannot read {path}: it does not hold a JSON object")
     return config
+
+
+def section_of(config: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """Return a nested object of a configuration, or an empty one."""
+    for key in keys:
+        config = inner if isinstance(inner := config.get(key), dict) else {}
+    return config

@@ -28,6 +28,9 @@ from lar.tensors import Array, DType, Port
 
 Kind = Literal["input", "weight", "constant", "computed", "argument"]
 
+FILES_KEY = "lar.files"
+"""In a model's metadata, it says that each If of the main graph holds a file, whose name it has."""
+
 # For each kind of dropout, the input that can switch it to training.
 _TRAINING_INPUT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
 
@@ -204,6 +207,8 @@ class Scope:
         """`trips` has a number for each Loop or Scan on the way, or none at all."""
         if self.owner is None:
             return []
+        if self.owner.scope.owner is None and self.graph.joins_files:
+            return [self.owner.name]
         here = f"{self.attribute} of {self.owner.name} ({self.owner.op_type})"
         if self.repeats and trips:
             return [*self.owner.place(trips[:-1]), f"{here}, trip {trips[-1]}"]
@@ -240,6 +245,10 @@ class Graph:
     @cached_property
     def is_random(self) -> bool:
         return any(node.is_random for node in self.nodes)
+
+    @cached_property
+    def joins_files(self) -> bool:
+        return any(entry.key == FILES_KEY for entry in self.proto.metadata_props)
 
     @property
     def opset(self) -> int:

@@ -71,6 +71,7 @@ class Site:
     makes_output: bool = False
     operands: Mapping[int, Operand] = field(default_factory=dict)
     attributes: Mapping[str, Values] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
 
     def operand(self, position: int) -> Operand:
         return self.operands.get(position, Operand())
@@ -174,7 +175,7 @@ def _with_details(wiring: Wiring, node: WireNode, site: Site) -> Site:
         if name
     }
     attributes = {name: read_attribute(attribute) for name, attribute in node.attributes.items()}
-    return replace(site, operands=operands, attributes=attributes)
+    return replace(site, operands=operands, attributes=attributes, outputs=node.outputs)
 
 
 def _body_inputs(node: WireNode) -> list[str]:

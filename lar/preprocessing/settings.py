@@ -43,13 +43,20 @@ class Preprocessing:
         self.recipes: dict[str, str] = {}
         """What is done to each input's pictures or sound, if anything. A resume must do the same."""
         self.used_flags: set[str] = set()
+        self.is_chat = False
+        """Whether each text is put into the chat template. Set it before the tokenizer is used."""
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         """That of --tokenizer, or else the one beside the model. With neither, it raises a UsageError."""
         from lar.preprocessing.tokenizer import Tokenizer, find_tokenizer
 
-        return Tokenizer(find_tokenizer(self.model, self._tokenizer))
+        path = find_tokenizer(self.model, self._tokenizer)
+        if self.is_chat:
+            from lar.preprocessing.chat import ChatTokenizer
+
+            return ChatTokenizer(path)
+        return Tokenizer(path)
 
     @cached_property
     def config(self) -> Config | None:

@@ -12,6 +12,7 @@ import orjson
 
 from lar import text
 from lar.engine import Inference, Session
+from lar.engine.binding import InPlace
 from lar.errors import EngineError
 from lar.profiling.kernels import Kernel
 from lar.tensors import Value
@@ -129,6 +130,9 @@ class Recorder:
     def infer(self, inputs: Mapping[str, Value]) -> Sequence[Value]:
         assert isinstance(self._live, tuple)
         self._runs += 1
+        if isinstance(inputs, InPlace):
+            inputs.run_on(self._live[0])
+            return ()
         return self._live[1](inputs)
 
     def stop(self) -> Path:

@@ -1,10 +1,13 @@
 """The framework's part in the iterations: it calls the checks, and drives the executor."""
 
 from lar import text
+from lar.backends.stepped import SteppedModel
+from lar.context.calls import check_calls
 from lar.context.executor import Need
 from lar.context.findings import Finding
 from lar.context.loop import run_iterations
 from lar.context.option import CORE
+from lar.context.rounds import Rounds
 from lar.context.run import Run
 from lar.errors import Fault, LarError, UsageError
 from lar.hookspecs import hookimpl
@@ -58,7 +61,13 @@ class Execution:
 
 
 class _Checks:
+    def __init__(self) -> None:
+        self._rounds = Rounds()
+
     @hookimpl(trylast=True)
     def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
-        if not run.executor.makes_calls:
+        if isinstance(run.model, SteppedModel):
+            for due in self._rounds.due(run, iteration):
+                check_calls(run, run.model, due)
+        else:
             run.hook.lar_check_inputs(run=run, iteration=iteration)

@@ -15,6 +15,7 @@ from lar.errors import Fault, LarError, explain
 from lar.flags.registry import FlagRegistry
 from lar.runner import private_hooks
 from lar.runner.discovery import OBJECT, Candidate
+from lar.shared.purposes import Purpose
 from lar.timeline import Timeline
 
 
@@ -71,8 +72,12 @@ class PluginManager:
         """Register the option of each plugin that wants one."""
         state, options = self.state, list[tuple[str, Option]]()
         state.flag_of = {flag.owner: f"--{flag.name}" for flag in reversed(flags.turned_on())}
+        is_stepped = Purpose.STEPS in self.hook.lar_purpose(flags=flags)
+        stepped = {id(i.plugin): i for i in self.hook.lar_create_stepped_option.get_hookimpls() if is_stepped}
         for impl in self.hook.lar_create_option.get_hookimpls():
-            if (option := _call(impl, flags)) is not None:
+            if (option := _call(stepped.get(id(impl.plugin), impl), flags)) is not None:
+                if id(impl.plugin) in stepped:
+                    option.flavours = None
                 label = state.label(owner := self._owners[id(impl.plugin)])
                 hooks, is_resumable = self.register(owner, option), getattr(option, "is_resumable", None)
                 options.insert(0, (label, option))

@@ -11,8 +11,11 @@ from lar.hookspecs import hookspec
 if TYPE_CHECKING:
     import pluggy
 
+    from lar.context.option import Option
     from lar.context.run import Run
     from lar.flags import Flags
+    from lar.iteration import Iteration
+    from lar.shared.purposes import Purpose
     from lar.shared.failure import EngineFailure
     from lar.shared.results import Overview
     from lar.shared.settings import SweepAxis, TuningChoice
@@ -27,13 +30,33 @@ def lar_withdraw_verdict(old_file: Callable[[str], Path | None], reason: str) ->
 
 
 @hookspec
+def lar_purpose(flags: Flags) -> Purpose | None:
+    """Say what your flags ask for, if that bears on the way in which the model is opened."""
+
+
+@hookspec
 def lar_before_options(path: Path, flags: Flags, hook: pluggy.HookRelay) -> None:
     """The model is located, and no option is created yet. A setting's flag can still be assigned."""
 
 
 @hookspec
+def lar_create_stepped_option(flags: Flags) -> Option | None:
+    """Take the place of `lar_create_option` for a stepped model. The option's `flavours` do not count."""
+
+
+@hookspec
+def lar_supply_inputs(run: Run) -> None:
+    """The inputs that the user gave are in `run.inputs`. Add any of your own before the rest is generated."""
+
+
+@hookspec
 def lar_before_compile(run: Run) -> None:
     """The graph is final, even if a plugin edited it in `lar_before_outspec`. Ask for probes and walks."""
+
+
+@hookspec
+def lar_after_call(run: Run, iteration: Iteration) -> None:
+    """A stepped model has run the call that `lar_check_inputs` was just given, so its outputs are known."""
 
 
 @hookspec

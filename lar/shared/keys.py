@@ -9,6 +9,7 @@ from lar.stash import Key
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+    from pathlib import Path
 
     from lar.graph import Node, Tensor
     from lar.iteration import Iteration
@@ -37,6 +38,8 @@ ENVIRONMENT: Key[dict[str, Any]] = Key(dict)
 """Entries of the report's `environment` that a plugin knows better than the model does."""
 GATES: Key[Gates | None] = Key(lambda: None)
 """The bounds on how far outputs may differ, if the user gave any."""
+GENERATION: Key[Mapping[str, Any] | None] = Key(lambda: None)
+"""The figures of the timed generations, as the report has them."""
 INPUT_GUIDES: Key[dict[str, InputGuide]] = Key(dict)
 """For an input that is generated from those before it: its shape and, for labels, the number of classes."""
 INPUT_VARIANTS: Key[Callable[[], Iterable[InputVariant]]] = Key(lambda: tuple)
@@ -53,10 +56,16 @@ REFIT: Key[Callable[[Iteration, Mapping[str, Value]], None] | None] = Key(lambda
 """A function that fits an iteration's generated inputs to those that were just replaced."""
 RESUME_IDENTITY: Key[dict[str, Any]] = Key(dict)
 """The settings that a resumed run must have too, as plain data by flag."""
+SCORES_TEXT: Key[bool] = Key(lambda: False)
+"""Whether the text files are scored, so that their lines are no feed. It is set before the model is loaded."""
 SHAPED_INPUTS: Key[Callable[[], Sequence[Port]]] = Key(lambda: tuple)
 """A function that returns the inputs with the sizes that the user gave, but for that of --batch_size."""
 TENSOR_REMARKS: Key[list[Callable[[], Mapping[Tensor, TensorRemark]]]] = Key(list)
 """For each check, a function that returns what the check has found of each tensor."""
+TEXT_FILES: Key[list[Path]] = Key(list)
+"""The text files that the user gave. They are set in `lar_configure`."""
+TEXT_WINDOWS: Key[Callable[[], Any] | None] = Key(lambda: None)
+"""In a generation, a function that returns the feed of a text to score beside it."""
 TIMING: Key[Timing | None] = Key(lambda: None)
 """The figures of the timed runs, once they are in the report."""
 UPDATE_INTERVAL: Key[int | None] = Key(lambda: None)

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 
-from lar import Flags, Need, Option, Run, UsageError, text
+from lar import Flags, Need, Option, Run, Signature, UsageError, text
+from lar.backends.stepped import SteppedModel
 from lar.flags import split_pairs
 from lar.tensors import Port
 
@@ -22,19 +24,35 @@ def lar_create_option(flags: Flags) -> Option | None:
     return CarriedState() if flags["state"] else None
 
 
+def lar_create_stepped_option(flags: Flags) -> Option | None:
+    return NamedState() if flags["state"] else None
+
+
+class NamedState(Option):
+    """In a generation, the outputs go into the next step."""
+
+    def lar_before_load(self, run: Run) -> None:
+        assert isinstance(run.model, SteppedModel)
+        run.model.named_pairs = partial(_checked_pairs, run.flags)
+
+
 class CarriedState(Option):
     executor_needs = (Need.ONE_PROCESS, Need.CARRIED_STATE)
 
     def lar_after_load(self, run: Run) -> None:
-        signature = run.model.signature
-        outputs = {port.name: port for port in signature.outputs}
-        inputs = {port.name: port for port in (*signature.inputs, *signature.defaults)}
-        for output, taker in _pairs(run.flags, outputs):
-            _check(_find(output, outputs, "output"), _find(taker, inputs, "input"))
+        for output, taker in _checked_pairs(run.flags, run.model.signature):
             if run.inputs.carried.setdefault(taker, output) != output:
                 raise UsageError(f"--state: both {run.inputs.carried[taker]} and {output} go into {taker}")
             if run.feed and taker in run.feed.names:
                 raise UsageError(f"--state: {taker} is also fed", "Give its first value with --input.")
+
+
+def _checked_pairs(flags: Flags, signature: Signature) -> Iterator[tuple[str, str]]:
+    outputs = {port.name: port for port in signature.outputs}
+    inputs = {port.name: port for port in (*signature.inputs, *signature.defaults)}
+    for output, taker in _pairs(flags, outputs):
+        _check(_find(output, outputs, "output"), _find(taker, inputs, "input"))
+        yield output, taker
 
 
 def _pairs(flags: Flags, outputs: Mapping[str, Port]) -> Iterator[tuple[str, str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from lar import Flags, Option, Run, hookimpl, stats, text
+from lar import Flags, Option, Run, hookimpl, text
 from lar.analysis.timing import iterations_overlap, measure
 from lar.flags import Trait, integer, seconds
 from lar.shared import keys
@@ -80,9 +80,6 @@ class TimedRuns(Option):
         run.report["timing"] = timing.as_json()
         if timing.iterations:
             run.console.show(_title(timing, run), *text.table(_rows(timing, run)))
-        if calls := run.progress.call_latencies_ns:
-            run.report["timing"]["calls"] = {label: stats.summarize(times) for label, times in calls.items()}
-            run.console.show(*_render_calls(run.report["timing"]["calls"]))
 
 
 def _title(timing: Timing, run: Run) -> str:
@@ -128,8 +125,3 @@ def _rows(timing: Timing, run: Run) -> list[tuple[str, str]]:
         if cpu is not None or is_thorough:
             rows.append(("CPU use", "too brief to tell" if cpu is None else f"{cpu:.0f}% of one core"))
     return rows
-
-
-def _render_calls(calls: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    rows = [(label, f"{c['iterations']:,}", text.duration(c["median_ms"])) for label, c in calls.items()]
-    return text.table([("call", "times", "median"), *rows], right=[1, 2])

@@ -78,7 +78,7 @@ class Comparison(Option):
                 )
             warn_of_gap(run, CHECK, f"no output is compared with {self._spec}")
         run.stash[keys.TENSOR_REMARKS].append(self._remarks)
-        self._takes_timed_outputs = not (self._walk or run.executor.makes_calls)
+        self._takes_timed_outputs = not self._walk
 
     def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
         if not self._takes_timed_outputs:

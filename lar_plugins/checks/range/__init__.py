@@ -50,6 +50,9 @@ def lar_create_option(flags: Flags) -> Option | None:
     )
 
 
+lar_create_stepped_option = lar_create_option
+
+
 def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
     from lar_plugins.checks.range.page import section
 

@@ -67,10 +67,8 @@ class RangeCheck(Option):
         run.warn_of_skipped("range", self._scan.watch.skipped.items())
 
     def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
-        if earlier_call := self._awaited.pop(iteration.index, None):
-            self._check_outputs(run, earlier_call)
         for due in self._rounds.due(run, iteration):
-            probed = Probed(due, self._check(run, due), run.progress.call_label)
+            probed = Probed(due, self._check(run, due))
             if due is iteration:
                 self._awaited[due.index] = probed
             else:
@@ -79,19 +77,19 @@ class RangeCheck(Option):
                 self._scan.watch.rest()
                 self._judge.release()
 
+    def lar_after_call(self, run: Run, iteration: Iteration) -> None:
+        self._check_outputs(run, self._awaited.pop(iteration.index))
+
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         number = iteration.index % len(run.inputs.sets)
         probed = self._awaited.pop(iteration.index, None)
-        if probed:
-            self._reported[number] = self._check_outputs(run, probed)
-        if not probed or probed.iteration.outputs is not iteration.outputs:
-            last = Iteration(iteration.index, dict(iteration.model_inputs[-1]), iteration.outputs)
-            self._reported[number] = self._check_outputs(
-                run, Probed(last, self._reported.get(number, frozenset()))
-            )
+        if run.model is not run.graph_model:  # Its outputs are not the graph's, which each call has shown.
+            return
+        reported = probed.reported if probed else self._reported.get(number, frozenset())
+        self._reported[number] = self._check_outputs(run, Probed(iteration, reported))
         # These have waited for the timed session, so that it need not share memory with the probed one.
         while self._untimed and iteration.index == run.iterations - 1 and not run.stopped:
-            due, reported, _ = self._untimed.pop(0)
+            due, reported = self._untimed.pop(0)
             self._check_outputs(
                 run, Probed(replace(due, outputs=run.model.outputs_for(due.inputs)), reported)
             )
@@ -186,7 +184,7 @@ class RangeCheck(Option):
 
     def _check_outputs(self, run: Run, probed: Probed) -> frozenset[str]:
         """Return the names of all the offenders that findings have told of for these inputs."""
-        iteration, reported, label = probed
+        iteration, reported = probed
         wrong = {
             t: extent for t, extent in self._outputs.offenders(iteration.outputs) if t.name not in reported
         }
@@ -194,13 +192,11 @@ class RangeCheck(Option):
             return reported
         finding = self._outputs.describe(run, iteration, next(iter(wrong)))
         # Only a probe's draws can be replayed, so its finding is worth waiting for, if the run ends here.
-        can_wait = not (run.progress.is_on_worker or run.progress.checkpoint_interval or label)
+        can_wait = not (run.progress.is_on_worker or run.progress.checkpoint_interval or run.progress.call)
         if self._graph.is_random and can_wait:
             self._held = finding, wrong
             return reported
-        current, run.progress.call_label = run.progress.call_label, label
         self._fail_on_outputs(run, finding, wrong)
-        run.progress.call_label = current
         return reported | {tensor.name for tensor in wrong}
 
     def _check_last_update(self, run: Run) -> None:

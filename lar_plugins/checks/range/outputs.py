@@ -21,8 +21,6 @@ class Probed(NamedTuple):
     iteration: Iteration
     reported: frozenset[str]
     """The names of the offenders that a finding has told of already."""
-    label: str = ""
-    """That of its call, if iterations are made of several."""
 
 
 class OutputCheck:

@@ -21,6 +21,9 @@ def lar_create_option(flags: Flags) -> Option | None:
     return RepeatabilityCheck(*flags["check_var_value"])
 
 
+lar_create_stepped_option = lar_create_option
+
+
 def _repeats_and_start(text: str) -> tuple[int, int]:
     repeats, colon, start = text.partition(":")
     if not (repeats.isdecimal() and int(repeats) > 0 and (start.isdecimal() or not colon)):

@@ -18,3 +18,6 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.checks.repro.option import Reproduction
 
     return Reproduction()
+
+
+lar_create_stepped_option = lar_create_option

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from lar import Flags, Option
 from lar.flags import Trait
+from lar.shared.purposes import Purpose
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -38,6 +39,10 @@ def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
     from lar_plugins.data.feeds.binaries import find_model
 
     return find_model(flags["binaries"])
+
+
+def lar_purpose(flags: Flags) -> Purpose | None:
+    return Purpose.TEXT if flags["text"] else None
 
 
 def lar_create_option(flags: Flags) -> Option | None:

@@ -29,6 +29,8 @@ class Feeds(Option):
         run.inputs.repeats_feed = run.flags["feed_repeat"]
         if run.flags["text_pairs"] and not run.flags["text"]:
             raise UsageError("--text_pairs does nothing without --text")
+        texts = split_pairs(run.flags["text"], ["input_ids"])
+        run.stash[keys.TEXT_FILES] = [parse_path(os.fspath(given)) for _, given in texts]
         self._binaries = list_binaries(run.flags["binaries"])
         named = named_paths([*run.flags["feed"], *run.flags["text"]])
         for path in (*named, *filter(self._binaries.get, self._binaries)):
@@ -50,7 +52,8 @@ class Feeds(Option):
         sources = [
             s for name, given in split_pairs(run.flags["feed"], ports) for s in self._open(name, given)
         ]
-        sources += (self._open_text(run, *pair) for pair in split_pairs(run.flags["text"], ports))
+        if not run.stash[keys.SCORES_TEXT]:
+            sources += (self._open_text(run, *pair) for pair in split_pairs(run.flags["text"], ports))
         if self._binaries:
             found = Sorter(run, self._binaries).sort()
             for origin in found.origins.values():

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from lar import Run, UsageError
-from lar.analysis import caches
+from lar.analysis import caches, configured, size_needs
 from lar.analysis.sites import Survey, survey_model
 from lar.shared import keys
 from lar.tensors import Port, Value
-from lar_plugins.data.inputs import configured, generation, shapes, size_needs, value_needs
+from lar_plugins.data.inputs import generation, shapes, value_needs
 from lar_plugins.data.inputs.generation import Generated
 from lar_plugins.data.inputs.name_needs import POSITIONS, name_needs
 from lar_plugins.data.inputs.recipes import (

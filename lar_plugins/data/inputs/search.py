@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from lar import EngineError, Run, UsageError
 from lar.analysis.trial import open_trial
 from lar.tensors import Value
-from lar_plugins.data.inputs import configured, shapes
+from lar.analysis import configured
+from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
 
 # Pyramids halve a size several times, and convolutions over sound need hundreds of samples.

@@ -66,11 +66,10 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
     from lar.analysis.operator_page import section
-    from lar.shared.results import ProfiledKernels
 
     if not (results := report.get("benchmark")):
         return []
-    return [section("benchmark", ProfiledKernels(results["operators"], results["profiled_runs"]))]
+    return [section("benchmark", results)]
 
 
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":

@@ -2,8 +2,8 @@
 
 import csv
 import io
-import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,17 +24,21 @@ def write_csv(path: Path, section: Mapping[str, Any]) -> None:
     """Every kernel, in run order, with its figures for one run."""
     content, operators = io.StringIO(), section["operators"]
     writer = csv.writer(content)
-    writer.writerow(COLUMNS)
-    for entry, total in zip(operators, itertools.accumulate(e["percent"] for e in operators), strict=True):
+    phases = section.get("phases", {})
+    writer.writerow([*COLUMNS, *("phase", "layer") * bool(phases)])
+    totals = Counter[str]()
+    for entry in operators:
+        totals[phase := entry.get("phase", "")] += entry["percent"]
         geometry = entry["convolution"] or {}
         row = (
             *(entry["op_type"], entry["main_node"] or entry["name"], "; ".join(entry["source_nodes"])),
-            *(entry["module"], entry["provider"], entry["calls"] / section["profiled_runs"]),
-            *(entry["start_us"], entry["first_us"], entry["run_us"], entry["percent"], total),
+            *(entry["module"], entry["provider"], entry["calls"] / phases.get(phase, section)["profiled_runs"]),
+            *(entry["start_us"], entry["first_us"], entry["run_us"], entry["percent"], totals[phase]),
             *(entry["run_macs"], entry["gmacs_per_second"]),
             *(" ".join(map(text.shape, entry["output_shapes"])), entry["output_bytes"]),
             *(geometry.get("filter"), geometry.get("strides"), geometry.get("pads"), section["name"]),
             *(entry["typical_us"], entry["typical_percent"]),
+            *((phase, entry["layer"]) if phases else ()),
         )
         writer.writerow(map(_csv_cell, row))
     with open_whole(path) as file:

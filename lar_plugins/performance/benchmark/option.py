@@ -1,13 +1,15 @@
 """The benchmark, stage by stage. The runner does the first two phases, and this the third."""
 
 import itertools
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from lar import Finding, Iteration, Need, Run, UsageError, stats
+from lar.analysis import layers
+from lar.analysis.even_sample import EvenSample
+from lar.analysis.memory import peak_memory
 from lar.analysis.profile_plan import take_profile
+from lar.backends.stepped import SteppedModel
 from lar.profiles import Trace, tabulate_operators
 from lar.shared import keys
 from lar.shared.results import ProfiledKernels
@@ -17,12 +19,12 @@ from lar_plugins.performance.benchmark.baseline import Baseline, allowed_slowdow
 from lar_plugins.performance.benchmark.best_burst import BestBurst
 from lar_plugins.performance.benchmark.doubts import doubts
 from lar_plugins.performance.benchmark.regression import MaxRegression
-from lar_plugins.performance.benchmark.sample import Sample
 
 # The engine keeps each event of a profile in memory, at about 2 kB.
 MAX_PROFILED_RUNS = 1000
 MAX_EVENTS = 100_000
 MIN_PROFILED_RUNS = 5
+MAX_SETS = 100
 WARMUP = 2
 
 
@@ -34,7 +36,7 @@ class Benchmark(MaxRegression):
         """`limits` has the tables to show, and the rows of each."""
         self._limits = limits
         self._baseline: Baseline | None = None
-        self._sample = Sample()
+        self._sample = EvenSample[Mapping[str, Value]](MAX_SETS)
 
     def lar_configure(self, run: Run) -> None:
         super().lar_configure(run)
@@ -49,9 +51,8 @@ class Benchmark(MaxRegression):
             self._baseline = Baseline(path)
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
-        if run.feed or run.inputs.carried or iteration.calls:
-            for inputs in iteration.model_inputs:
-                self._sample.offer(inputs)
+        if run.feed or run.inputs.carried:
+            self._sample.offer(iteration.inputs, iteration.inputs)
 
     def lar_after_run(self, run: Run) -> None:
         if not run.progress.latencies_ns:
@@ -60,32 +61,46 @@ class Benchmark(MaxRegression):
             return
         timing = run.stash[keys.TIMING]
         assert timing
-        peak_memory = _peak_memory()
+        section = {"name": run.flags["benchmark_name"] or run.model.path.name, "peak_memory_bytes": peak_memory()}
         for doubt in doubts(run.progress.latencies_ns):
             run.add_finding(doubt)
-        best = self._find_best_burst(run)
-        trace = (
-            Trace([])
-            if run.interrupted or not run.model.can_profile
-            else _profile(run, self._sample.sets or run.inputs.sets)
-        )
-        for warning in (*trace.gaps, *trace.caveats):
-            run.add_finding(Finding("benchmark", "warning", warning))
-        run.report["benchmark"] = section = {
-            "name": run.flags["benchmark_name"] or run.model.path.name,
-            "peak_memory_bytes": peak_memory,
-            "calm": best and describe_best_burst(best, timing),
-            **rollup.summarize(trace, tabulate_operators(trace), run.flags["module_depth"]),
-        }
-        run.stash[keys.KERNELS] = ProfiledKernels(section["operators"], len(trace.runs))
-        chosen = list(tables.choose(section, self._limits)) if trace.runs else []
+        if isinstance(run.model, SteppedModel) and not run.interrupted:
+            chosen = self._tabulate_phases(run, run.model, section)
+        else:
+            best = self._find_best_burst(run)
+            section["calm"] = best and describe_best_burst(best, timing)
+            chosen = self._tabulate(run, section)
+        run.report["benchmark"] = section
         for table in chosen:
             run.console.show(*table.for_terminal())
-        if run.flags["show_modules"] and not section["modules"]:
-            run.note("no node's name is a path, so there are no modules to show")
-        _export(run, section, [tables.figures(timing), *chosen])
+        _export(run, section, [tables.figures(timing), *tables.token_figures(run.stash[keys.GENERATION]), *chosen])
         if self._baseline and not run.interrupted:
             self._baseline.judge(run, timing, section)
+
+    def _tabulate(self, run: Run, section: dict[str, Any]) -> list[tables.TextTable]:
+        """Add the operators to the section, and return the tables to show."""
+        can_profile = run.model.can_profile and not run.interrupted
+        trace = _profile(run, self._sample.items or run.inputs.sets) if can_profile else Trace([])
+        for warning in (*trace.gaps, *trace.caveats):
+            run.add_finding(Finding("benchmark", "warning", warning))
+        section |= rollup.summarize(trace, tabulate_operators(trace), run.flags["module_depth"])
+        run.stash[keys.KERNELS] = ProfiledKernels(section["operators"], len(trace.runs))
+        if run.flags["show_modules"] and not section["modules"]:
+            run.note("no node's name is a path, so there are no modules to show")
+        return list(tables.choose(section, self._limits)) if trace.runs else []
+
+    def _tabulate_phases(self, run: Run, model: SteppedModel, section: dict[str, Any]) -> list[tables.TextTable]:
+        """A run is one call of a phase here. The section's own sums are those of the last phase."""
+        phases = {
+            label: rollup.summarize_phase(trace, tabulate_operators(trace), run.flags["module_depth"])
+            for label, trace in layers.profile_phases(run, model, "benchmark").items()
+        }
+        # Each layer has the same kernels, so the slowest of them are shown only on request.
+        limits = {name: rows for name, rows in self._limits.items() if name != "time" or run.flags.given("show_time") or run.flags.given("time_limit")}
+        chosen = [table for label, phase in phases.items() for table in tables.choose_for_phase(label, phase, limits)]
+        section |= {"calm": None, **[*phases.values()][-1], "operators": layers.join_phases(phases)}
+        section["phases"] = {label: {k: v for k, v in phase.items() if k != "operators"} for label, phase in phases.items()}
+        return chosen
 
     def _find_best_burst(self, run: Run) -> stats.Estimate | None:
         """Only for a run that is held to a baseline, or may become one."""
@@ -128,18 +143,3 @@ def _export(run: Run, section: Mapping[str, Any], chosen: list[tables.TextTable]
         export.write_markdown(path, section["name"], chosen)
     if written := [str(run.flags[flag]) for flag in ("export_csv", "export_markdown") if run.flags[flag]]:
         run.console.show(f"wrote {' and '.join(written)}")
-
-
-def _peak_memory() -> int | None:
-    """Of this process so far. On Linux, getrusage would start from the parent's."""
-    with suppress(OSError), open("/proc/self/status") as lines:
-        return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM")), None)
-    if sys.platform == "darwin":
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if sys.platform == "win32":
-        import psutil
-
-        return int(psutil.Process().memory_info().peak_wset)
-    return None

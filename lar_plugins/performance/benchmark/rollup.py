@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lar import text
+from lar.analysis.layers import layer_of
 from lar.profiles import Trace
 
 Entry = dict[str, Any]
@@ -33,6 +34,10 @@ def summarize(trace: Trace, operators: list[Entry], depth: int) -> dict[str, Any
         "types": _sum_by(operators, lambda entry: entry["op_type"]),
         "modules": _sum_by(operators, lambda entry: entry["module"]) if has_modules else [],
     }
+
+
+def summarize_phase(trace: Trace, operators: list[Entry], depth: int) -> dict[str, Any]:
+    return summarize(trace, operators, depth) | {"layers": _sum_by(operators, layer_of)}
 
 
 def _sum_by(operators: Sequence[Entry], key: Callable[[Entry], str]) -> list[Entry]:

@@ -26,8 +26,7 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
     from lar.analysis.operator_page import section
-    from lar.shared.results import ProfiledKernels
 
     if not (results := report.get("profile")):
         return []
-    return [section("profile", ProfiledKernels(results["operators"], results["profiled_runs"]))]
+    return [section("profile", results)]

@@ -33,7 +33,7 @@ def _loads(trace: Trace) -> list[dict[str, Any]]:
     return [{"name": name, "busy_us": us, "idle_share": 1 - us / max(1, whole_us)} for name, us in busy]
 
 
-def trace_events(trace: Trace) -> list[dict[str, Any]]:
+def trace_events(trace: Trace, run_name: str = "iteration") -> list[dict[str, Any]]:
     events: list[dict[str, Any]] = [
         {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "onnxruntime"}}
     ]
@@ -65,7 +65,7 @@ def trace_events(trace: Trace) -> list[dict[str, Any]]:
     for number, run in enumerate(trace.runs):
         if not trace.tracks:
             thread = run.calls[-1].thread if run.calls else 1
-            add(f"iteration {number}", "Run", run.start_us, run.duration_us, thread, {})
+            add(f"{run_name} {number}", "Run", run.start_us, run.duration_us, thread, {})
         for call in sorted(run.calls, key=lambda call: (call.start_us, -call.duration_us)):
             args = details.get(call.name)
             if args is None or args["output_shapes"] != call.output_shapes or args["op_type"] != call.op_type:

@@ -8,12 +8,13 @@ from typing import Any
 
 from lar import Finding, Iteration, Need, Option, Run, UsageError, hookimpl, text
 from lar.analysis.profile_plan import take_profile
+from lar.backends.stepped import SteppedModel
 from lar.files import write_json
 from lar.profiles import Trace
 from lar.shared import keys
 from lar.shared.results import ProfiledKernels
 from lar.tensors import Value, value_bytes
-from lar_plugins.performance.profile import host, operators
+from lar_plugins.performance.profile import host, operators, phases
 
 MAX_EVENTS = 900_000
 """Below the engine's own cap, which a Loop can still reach."""
@@ -29,7 +30,7 @@ class Profile(Option):
 
     def __init__(self) -> None:
         self._replay: list[Mapping[str, Value]] = []
-        self._calls = self._kept_bytes = 0
+        self._iterations = self._kept_bytes = 0
         self._room = 1
         self._trace = Trace([])
 
@@ -45,12 +46,15 @@ class Profile(Option):
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         run.timeline.record("run", "inference", iteration.start_ns, iteration.latency_ns)
-        for inputs in iteration.model_inputs:
-            self._calls += 1
-            if len(self._replay) < self._room:
-                self._keep(run, inputs, run.inputs.sets[iteration.index % len(run.inputs.sets)])
+        self._iterations += 1
+        if len(self._replay) < self._room:
+            self._keep(run, iteration.inputs, run.inputs.sets[iteration.index % len(run.inputs.sets)])
 
     def lar_after_run(self, run: Run) -> None:
+        if isinstance(run.model, SteppedModel) and self._replay and not run.interrupted:
+            if path := run.flags["profile"]:
+                phases.write_profile(run, run.model, path)
+            return
         self._trace = trace = self._record(run)
         for warning in (*trace.gaps, *trace.caveats):
             run.add_finding(Finding("profile", "warning", warning))
@@ -88,6 +92,8 @@ class Profile(Option):
     def _record(self, run: Run) -> Trace:
         # Whoever pressed Ctrl-C does not want to wait for all the iterations again.
         replay = self._replay[:1] if run.interrupted else self._replay
+        if isinstance(run.model, SteppedModel) and replay:
+            return Trace([], ["the run was interrupted, so the profile is empty"])
         if not replay:
             return Trace([], ["the run stopped before its first iteration ended, so the profile is empty"])
         warmup = WARMUP if run.pace.limits.warmup_iterations else 0
@@ -100,12 +106,12 @@ class Profile(Option):
 
         with run.timeline.span("run", "profiled runs"):
             trace = take_profile(run, replay, len(replay), warmup, schedule)
-        if len(replay) < self._calls and not trace.gaps:
+        if len(replay) < self._iterations and not trace.gaps:
             reason = (
                 "the run was interrupted"
                 if run.interrupted
                 else "more would not fit the profiler's event cap or its memory"
             )
-            done = text.count(self._calls, "call" if run.executor.makes_calls else "iteration")
+            done = text.count(self._iterations, "iteration")
             trace.gaps.append(f"the profile covers the first {len(replay):,} of {done}: {reason}")
         return trace

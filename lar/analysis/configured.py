@@ -6,7 +6,7 @@ from typing import Any
 
 from lar.analysis.caches import Cache
 from lar.analysis.sites import named_shape
-from lar.files.beside import read_config
+from lar.files.beside import read_config, section_of
 
 
 def cache_sizes(model: Path, cache: Cache, known: Container[str]) -> dict[str, int]:
@@ -18,8 +18,8 @@ def cache_sizes(model: Path, cache: Cache, known: Container[str]) -> dict[str, i
     if not axes:
         return {}
     config = read_config(model, "config.json")
-    decoder = _section(_section(read_config(model, "genai_config.json"), "model"), "decoder")
-    settings = config | _section(config, "text_config") | decoder
+    decoder = section_of(read_config(model, "genai_config.json"), "model", "decoder")
+    settings = config | section_of(config, "text_config") | decoder
     heads = _first(settings, "num_attention_heads", "decoder_attention_heads", "num_heads", "n_head")
     width = _first(settings, "hidden_size", "d_model", "n_embd")
     sizes = {
@@ -33,15 +33,11 @@ def image_sides(model: Path) -> list[int]:
     """Return the lengths that an image's side may have, the likeliest first."""
     processor, config = read_config(model, "preprocessor_config.json"), read_config(model, "config.json")
     sides = [
-        _first(processor, key) or _first(_section(processor, key), "height", "shortest_edge")
+        _first(processor, key) or _first(section_of(processor, key), "height", "shortest_edge")
         for key in ("crop_size", "size")
     ]
-    sides += (_first(each, "image_size") for each in (config, _section(config, "vision_config")))
+    sides += (_first(each, "image_size") for each in (config, section_of(config, "vision_config")))
     return list(filter(None, sides))
-
-
-def _section(config: Mapping[str, Any], key: str) -> dict[str, Any]:
-    return section if isinstance(section := config.get(key), dict) else {}
 
 
 def _first(config: Mapping[str, Any], *keys: str) -> int:

@@ -1,0 +1,79 @@
+"""The profile of a generation: its phases apart, and the layers that repeat summed."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from lar import text
+from lar.backends.stepped import SteppedModel
+from lar.context.findings import Finding
+from lar.context.run import Run
+from lar.profiling.trace import Trace
+
+Entry = Mapping[str, Any]
+
+NAME_WIDTH = 52
+# The first index in a path is the layer's. A later one tells its blocks apart, as in T5.
+_LAYER_INDEX = re.compile(r"(?<=[./])\d+(?=[./]|$)")
+
+
+def profile_phases(run: Run, model: SteppedModel, check: str) -> dict[str, Trace]:
+    """Profile the run's first inputs, and warn of whatever the profiles leave out."""
+    with run.timeline.span("run", "profiled runs"):
+        traces = model.profile_phases(run.inputs.sets[0])
+    if run.feed or len(run.inputs.sets) > 1:
+        for trace in traces.values():
+            trace.gaps.append("the profile covers only the first inputs")
+    for warning in dict.fromkeys(line for trace in traces.values() for line in (*trace.gaps, *trace.caveats)):
+        run.add_finding(Finding(check, "warning", warning))
+    return traces
+
+
+def layer_of(entry: Entry) -> str:
+    """Return `/model/layers.*/mlp/down_proj` for a kernel of that module, or the type of one without a path."""
+    module = text.module_of(entry["main_node"] or "", 99)
+    return _LAYER_INDEX.sub("*", module, count=1) or f"({entry['op_type']})"
+
+
+def sum_layers(operators: Sequence[Entry]) -> list[dict[str, Any]]:
+    """Return the typical time of each layer's part in one call, over all layers. The slowest is first."""
+    groups: dict[str, list[Entry]] = {}
+    for entry in operators:
+        groups.setdefault(layer_of(entry), []).append(entry)
+    sums = [
+        {
+            "name": name,
+            "kernels": len(group),
+            "op_type": max(group, key=lambda entry: entry["typical_us"])["op_type"],
+            "typical_us": sum(entry["typical_us"] for entry in group),
+            "typical_percent": sum(entry["typical_percent"] for entry in group),
+        }
+        for name, group in groups.items()
+    ]
+    return sorted(sums, key=lambda group: -group["typical_us"])
+
+
+def join_phases(phases: Mapping[str, Entry]) -> list[dict[str, Any]]:
+    """Return the operators of all phases, each with its `phase` and its `layer`."""
+    return [
+        {**entry, "phase": label, "layer": layer_of(entry)}
+        for label, phase in phases.items()
+        for entry in phase["operators"]
+    ]
+
+
+def render_layers(label: str, phase: Entry, limit: int) -> Iterator[str]:
+    layers = phase["layers"]
+    whole = text.duration(sum(layer["typical_us"] for layer in layers) / 1e3)
+    kernels = text.count(sum(layer["kernels"] for layer in layers), "kernel")
+    yield f"{label}: {whole} a call in {kernels}, over {text.count(phase['profiled_runs'], 'call')}"
+    rows = [
+        (
+            f"{layer['typical_percent']:.1f}%",
+            text.duration(layer["typical_us"] / 1e3),
+            f"{layer['kernels']:,}",
+            text.shortened(layer["name"], NAME_WIDTH),
+        )
+        for layer in layers[:limit]
+    ]
+    yield from text.table([("share", "typical", "kernels", "summed over layers"), *rows], right=[0, 1, 2])

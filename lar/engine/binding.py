@@ -1,0 +1,103 @@
+"""Running a session on values that stay in the engine's memory from one run to the next."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime as ort
+
+from lar.engine.devices import CPU, Device, short_name
+from lar.engine.session import RUN_FAILED, Session, from_engine, refusal, to_engine
+from lar.tensors.types import Array, Value
+
+# The providers that have memory of their own, and onnxruntime's name for it.
+_MEMORY = {"cuda": "cuda", "tensorrt": "cuda", "dml": "dml", "cann": "cann", "webgpu": "webgpu"}
+
+
+class Held(NamedTuple):
+    """A tensor as the engine has it, which may be on a device."""
+
+    value: Any
+
+    @classmethod
+    def of(cls, array: Array) -> "Held":
+        """Share the array's memory."""
+        return cls(to_engine(array))
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.value.tensor_size_in_bytes())
+
+
+def has_own_memory(device: Device) -> bool:
+    return short_name(device.provider) in _MEMORY
+
+
+class Binding:
+    """The inputs and the outputs of a session's runs. Each stays as it is until it is given anew."""
+
+    def __init__(self, session: Session, device: Device) -> None:
+        self._session, self._options = session._session, session._run_options
+        self._memory = (_MEMORY[short_name(device.provider)], device.index) if has_own_memory(device) else ()
+        self._fed: dict[str, Held] = {}
+        self._written: dict[str, Held] = {}
+        self._ready: Any = None
+        """The engine's binding of the last run, if the next one can use it too."""
+        self._changed: dict[str, Held] = {}
+
+    def feed(self, name: str, value: Value | Held) -> None:
+        held = value if isinstance(value, Held) else Held.of(np.asarray(value, order="C"))
+        self._fed[name] = self._changed[name] = held
+
+    def write_into(self, output: str, value: Held) -> None:
+        """Have every later run put an output into this tensor."""
+        self._written[output], self._ready = value, None
+
+    def run(self, to_host: str | None, to_hold: Iterable[str]) -> tuple[Array, dict[str, Held]]:
+        """Return one output as an array, which is empty for None, and others where the engine has them."""
+        names = list(dict.fromkeys(to_hold))
+        try:
+            binding = self._bind(to_host, names)
+            self._session.run_with_iobinding(binding, self._options)
+        except Exception as error:
+            raise refusal(RUN_FAILED, error) from error
+        if names:
+            # The values refer to their places in the binding, so it must not serve another run.
+            values = binding.get_outputs()
+            binding.clear_binding_inputs()
+        else:  # This spares a Python object for each buffer of the cache.
+            self._ready, values = binding, [ort.OrtValue(binding.get_outputs_as_ortvaluevector()[0])]
+        hosted = from_engine(values.pop(0)) if to_host else None
+        return np.empty(0) if hosted is None else hosted, dict(zip(names, map(Held, values), strict=False))
+
+    def _bind(self, to_host: str | None, to_hold: list[str]) -> Any:
+        is_new = bool(to_hold) or self._ready is None
+        binding, self._ready = self._session.io_binding() if is_new else self._ready, None
+        for name, held in (self._fed if is_new else self._changed).items():
+            binding.bind_ortvalue_input(name, held.value)
+        self._changed.clear()
+        if to_host:
+            binding.bind_output(to_host)
+        for name in to_hold:
+            binding.bind_output(name, *self._memory)
+        for name, held in self._written.items() if is_new else ():
+            binding.bind_ortvalue_output(name, held.value)
+        return binding
+
+
+class InPlace(dict[str, Value]):
+    """Inputs of which some are also the buffers for outputs."""
+
+    def __init__(self, inputs: Mapping[str, Value], buffers: Mapping[str, str]) -> None:
+        """`buffers` has the input for each such output."""
+        super().__init__(inputs)
+        self.buffers = buffers
+
+    def run_on(self, session: Session) -> None:
+        """Run once, and drop the outputs."""
+        binding, held = Binding(session, CPU), {name: Held.of(np.asarray(value)) for name, value in self.items()}
+        for name, value in held.items():
+            binding.feed(name, value)
+        for output, name in self.buffers.items():
+            binding.write_into(output, held[name])
+        binding.run(None, [port.name for port in session.outputs if port.name not in self.buffers])

@@ -1,0 +1,114 @@
+"""Calling the files of a model, and keeping what one call leaves for the next."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+
+import numpy as np
+
+from lar.backends.stepped import Call, CallObserver
+from lar.engine.binding import Binding, Held, has_own_memory
+from lar.generation.export import Export, Part
+from lar.tensors import Array, Value
+
+Describe = Callable[[Mapping[str, Value]], Call]
+"""Makes the record of a call from all its inputs. Only a run that is observed pays for that."""
+
+
+class CacheKeeper(ABC):
+    """Serves one batch of one generation."""
+
+    def __init__(self, export: Export) -> None:
+        self._export = export
+        self._cross = {state.port.name for state in export.states if state.is_cross}
+
+    @abstractmethod
+    def put(self, name: str, value: Value) -> None:
+        """Give this value to every later call that has the input."""
+
+    @abstractmethod
+    def call(self, part: Part, inputs: Mapping[str, Value], describe: Describe) -> Array:
+        """Run a part on these inputs and on what is kept. Return its logits, which an encoder leaves empty."""
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """The size of the states."""
+
+
+class HostCache(CacheKeeper):
+    """Keeps arrays. On the CPU they are the engine's own memory, so nothing is copied between calls."""
+
+    def __init__(self, export: Export, batch: int, observe: CallObserver | None = None) -> None:
+        super().__init__(export)
+        self._values: dict[str, Value] = {state.port.name: state.empty(batch) for state in export.states}
+        self._observe, self._made = observe, set[str]()
+        self._takes = {part: part.takes for part in (export.starter, export.decoder)}
+
+    def put(self, name: str, value: Value) -> None:
+        self._values[name] = value
+
+    def call(self, part: Part, inputs: Mapping[str, Value], describe: Describe) -> Array:
+        inputs = {**inputs, **{name: self._values[name] for name in self._takes.get(part, ())}}
+        call = describe(inputs) if self._observe else None
+        with self._observe(call) if self._observe and call else nullcontext():
+            outputs = part.model.outputs_for(inputs)
+            if call:
+                call.outputs = outputs
+        # A merged decoder's later calls give out empty stand-ins for the cross-attention.
+        self._values |= {name: outputs[output] for name, output in part.gives.items() if name not in self._made}
+        self._made |= self._cross & part.gives.keys()
+        return np.asarray(outputs[part.logits.name]) if part.logits else np.empty(0)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(np.asarray(self._values[name]).nbytes for name in self._export.kept)
+
+
+class BoundCache(CacheKeeper):
+    """Keeps the engine's own values: on its device, and in one buffer for input and output where it can."""
+
+    def __init__(self, export: Export, batch: int, capacity: int) -> None:
+        super().__init__(export)
+        self._bindings = {part: Binding(part.model._timed_session(), part.model.engine.device) for part in export.parts}
+        self._takers: dict[str, list[Binding]] = {}
+        for part in {export.starter, export.decoder}:
+            for name in part.takes:
+                self._takers.setdefault(name, []).append(self._bindings[part])
+        self._in_place = {state.port.name for state in export.shared}
+        self._fetched = {part: dict(part.gives) for part in export.parts}
+        self._sizes: dict[str, int] = {}
+        for state in export.states:
+            name = state.port.name
+            empty = state.empty(batch, capacity * (name in self._in_place))
+            if name in self._in_place and not has_own_memory(export.decoder.model.engine.device):
+                self._keep(name, Held.of(empty))
+            else:  # A device's first call makes the buffer there.
+                self.put(name, empty)
+
+    def put(self, name: str, value: Value) -> None:
+        for binding in self._takers.get(name, ()):
+            binding.feed(name, value)
+
+    def call(self, part: Part, inputs: Mapping[str, Value], describe: Describe) -> Array:
+        binding, fetched = self._bindings[part], dict(self._fetched[part])
+        for name, value in inputs.items():
+            binding.feed(name, value)
+        logits, held = binding.run(part.logits and part.logits.name, fetched.values())
+        for name, output in fetched.items():
+            self._keep(name, held[output])
+        return logits
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self._sizes.get(name, 0) for name in self._export.kept)
+
+    def _keep(self, name: str, value: Held) -> None:
+        decoder = self._export.decoder
+        self._sizes[name] = value.nbytes
+        for binding in self._takers.get(name, ()):
+            binding.feed(name, value)
+        if name in self._in_place:
+            self._bindings[decoder].write_into(decoder.gives[name], value)
+        if name in self._in_place or name in self._cross:
+            self._fetched[decoder].pop(name, None)

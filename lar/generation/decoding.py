@@ -1,0 +1,205 @@
+"""One generation, step by step."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from lar import text
+from lar.backends.stepped import Call, CallObserver
+from lar.engine.binding import has_own_memory
+from lar.errors import EngineError, UsageError
+from lar.generation.cache import BoundCache, CacheKeeper, HostCache
+from lar.generation.export import PROMPT_MASK, TOKENS, Export, Part
+from lar.generation.roles import Role
+from lar.generation.rows import Rows, pad
+from lar.generation.rules import Rules, only
+from lar.tensors import Array, Value
+
+
+class Setup(NamedTuple):
+    """What all generations of a model have in common."""
+
+    export: Export
+    rules: Rules
+    spell: Callable[[int], str]
+    """Returns what a message calls a token."""
+
+
+class TokenStep(NamedTuple):
+    """One new token for each row of the batch."""
+
+    number: int
+    """The step 0 is the prefill."""
+    logits: Array
+    best: Sequence[int]
+    """The tokens that the model chose."""
+    is_open: Sequence[bool]
+    """Which rows had not ended before it."""
+
+
+class Decoding:
+    """Decodes greedily. With a `leader`, it takes that one's tokens, and so must stay a step behind it."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        inputs: Mapping[str, Value],
+        count: int,
+        *,
+        stops: bool = True,
+        observe: CallObserver | None = None,
+        leader: "Decoding | None" = None,
+    ) -> None:
+        self._export, self._rules, self._spell = setup
+        self._inputs, self._count, self._observe, self._leader = inputs, count, observe, leader
+        self._ends = frozenset(self._rules.ends if stops else ())
+        self.prompts = read_prompts(self._export, inputs)
+        """The tokens of each row, without padding. They are empty for a recording or a picture."""
+        self.texts = [[] if self._export.source else list(prompt) for prompt in self.prompts]
+        """Each row's tokens as the decoder has them, with the new ones."""
+        self.encode_ns = 0
+        self._number = 0
+        self._groups: list[Rows] = []
+
+    @property
+    def cache_bytes(self) -> int:
+        return sum(rows.cache.nbytes for rows in self._groups)
+
+    def steps(self) -> Iterator[TokenStep]:
+        """Yield a step as soon as its tokens are chosen. `texts` has them by then."""
+        rules, is_open = self._rules, [True] * len(self.texts)
+        is_ruled = rules.alter_scores
+        try:
+            logits = self._start()
+            for number in range(self._count):
+                if is_ruled:
+                    rows = zip(logits, self.texts, strict=True)
+                    best = [int(rules.apply(row, tokens, number, self._count).argmax()) for row, tokens in rows]
+                else:
+                    best = logits.argmax(1).tolist()
+                self._append(best)
+                yield TokenStep(number, logits, best, is_open)
+                is_open = [was and t[-1] not in self._ends for was, t in zip(is_open, self.texts, strict=True)]
+                if number + 1 == self._count or not any(is_open):
+                    return
+                self._number = number + 1
+                logits = self._extend([tokens[-1:] for tokens in self.texts])
+        except EngineError as error:
+            error.details += self._whereabouts()
+            raise
+
+    def whole_pass(self, row: int, tokens: Sequence[int]) -> Array:
+        """Return the logits of one pass over a text, alone and without a cache, for its last tokens or all."""
+        rows = self._open([row], len(tokens))
+        return np.asarray(rows.score([tokens])[0])
+
+    def _start(self) -> Array:
+        export = self._export
+        if export.source and not self._rules.start:
+            raise UsageError(
+                f"cannot generate with {export.decoder.model.path}: no file names the first token of its text",
+                "Put its generation_config.json, with decoder_start_token_id, beside it.",
+            )
+        needed = max(map(len, self.texts)) + len(self._rules.start) * bool(export.source) + self._count - 1
+        if (most := export.most_positions or needed) < (longest := max(map(len, self.texts))):
+            raise UsageError(f"the prompt has {longest:,} tokens, but the model has room for {most:,}")
+        began = time.perf_counter_ns()
+        self._groups = [self._open(numbers, min(needed, most)) for numbers in group_rows(export, self.prompts)]
+        self.encode_ns = (time.perf_counter_ns() - began) * bool(export.encoder)
+        fed = 0
+        for token in self._rules.start if export.source else ():
+            if token is None:
+                logits, fed = self._extend([tokens[fed:] for tokens in self.texts]), len(self.texts[0])
+                choices = self._rules.languages or range(logits.shape[1])
+                self._append([int(only(row, choices).argmax()) for row in logits])
+            else:
+                self._append([token] * len(self.texts))
+        return self._extend([tokens[fed:] for tokens in self.texts])
+
+    def _open(self, numbers: Sequence[int], capacity: int) -> Rows:
+        export = self._export
+        is_bound = has_own_memory(export.decoder.model.engine.device) or export.shared
+        cache: CacheKeeper = (
+            BoundCache(export, len(numbers), capacity)
+            if is_bound and not self._observe
+            else HostCache(export, len(numbers), self._observe)
+        )
+        rows = Rows(export, numbers, cache, self._describe)
+        if export.source:
+            is_all = len(numbers) == len(self.prompts)
+            source = {n: v if is_all else np.asarray(v)[list(numbers)] for n, v in self._inputs.items()}
+            if export.takes_text:
+                prompts = [self.prompts[number] for number in numbers]
+                fixed = (export.source[TOKENS].shape or (None,))[-1]
+                width = max(*map(len, prompts), fixed if isinstance(fixed, int) else 0)
+                source |= {TOKENS: pad(prompts, width), PROMPT_MASK: pad([[1] * len(p) for p in prompts], width)}
+            rows.encode(source)
+        return rows
+
+    def _append(self, best: Sequence[int]) -> None:
+        for row, tokens in enumerate(self.texts):
+            tokens.append(self._leader.texts[row][len(tokens)] if self._leader else best[row])
+
+    def _extend(self, tokens: Sequence[Sequence[int]]) -> Array:
+        if (most := self._export.most_positions) and max(map(len, self.texts)) > most:
+            raise UsageError(
+                f"the model has room for {most:,} tokens, and is full after {self._number:,} new ones",
+                "Generate fewer, or shorten the prompt.",
+            )
+        if len(self._groups) == 1:
+            return self._groups[0].extend(tokens)
+        results = [rows.extend([tokens[number] for number in rows.numbers]) for rows in self._groups]
+        order = np.argsort([number for rows in self._groups for number in rows.numbers])
+        return np.concatenate(results)[order]
+
+    def _describe(self, part: Part, numbers: Sequence[int], inputs: Mapping[str, Value]) -> Call:
+        if part is self._export.encoder:
+            return Call("encode", part.model, inputs, "the encoder, before the first step", {"step": 0})
+        last = [self.texts[number][-1] for number in numbers if self.texts[number]]
+        label = "decode" if self._number else "prefill"
+        noun = ("the token" if self._number else "the prompt that ends in") if len(last) == 1 else "the tokens"
+        words = f"step {self._number} ({label}), on {noun} {text.listing(list(map(self._spell, last)), 4)}"
+        data = {"step": self._number, "token": last[0] if len(last) == 1 else None, "tokens": last}
+        return Call(label, part.model, inputs, words, data)
+
+    def _whereabouts(self) -> list[str]:
+        length, context = max(map(len, self.texts)), self._rules.context
+        beyond = f", and the model was made for {context:,}" * (0 < context < length)
+        return [f"That was in step {self._number} of the generation, at {text.count(length, 'token')}{beyond}."]
+
+
+def read_prompts(export: Export, inputs: Mapping[str, Value]) -> list[list[int]]:
+    """Return each row's tokens. The mask may leave out any of them, so the side of the padding is free."""
+    if not export.takes_text:
+        return [[] for _ in np.asarray(inputs[next(iter(export.source))])]
+    ids = np.asarray(inputs[TOKENS])
+    mask = np.asarray(inputs.get(PROMPT_MASK, np.ones_like(ids)))
+    if mask.shape != ids.shape:
+        raise UsageError(f"{PROMPT_MASK} is {text.shape(mask.shape)}, but {TOKENS} is {text.shape(ids.shape)}")
+    prompts: list[list[int]] = [row[kept != 0].tolist() for row, kept in zip(ids, mask, strict=True)]
+    if not (prompts and all(prompts)):
+        raise UsageError("a prompt has no tokens")
+    size = export.vocabulary
+    for token in (min(map(min, prompts)), max(map(max, prompts))):
+        if token < 0 or (size and token >= size):
+            known = f"from 0 to {size - 1}" if size else "from 0 up"
+            raise UsageError(f"a prompt has the token {token}, but those of {export.decoder.model.path} go {known}")
+    return prompts
+
+
+def group_rows(export: Export, prompts: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Return the rows that can share each call: all, unless padding would change their results."""
+    numbers = list(range(len(prompts)))
+    if size := export.decoder.fixed(Role.TOKENS, 0):
+        if size > 1 and size != len(prompts):
+            raise UsageError(f"the model takes batches of {size}, so give --batch_size {size}")
+        if size == 1:
+            return [[number] for number in numbers]
+    can_pad = Role.ENCODER_MASK in export.starter.roles or not export.encoder
+    if (PROMPT_MASK in export.source and can_pad) if export.source else export.padding:
+        return [numbers]
+    numbers.sort(key=lambda number: len(prompts[number]))
+    return [list(group) for _, group in groupby(numbers, lambda number: len(prompts[number]))]

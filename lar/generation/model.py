@@ -1,0 +1,221 @@
+"""A language or speech model, whose one run is a whole generation or the scoring of a text."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lar.backends.base import Model
+from lar.backends.mdl import GraphModel
+from lar.backends.stepped import Call, CallObserver, SteppedModel
+from lar.engine import Engine, Inference
+from lar.errors import EngineError, UsageError
+from lar.generation.decoding import Decoding, Setup
+from lar.generation.export import TOKENS, Export, read_export
+from lar.generation.files import find_files
+from lar.generation.rules import read_rules
+from lar.generation.scoring import score_window, surprisals
+from lar.iteration import PhasedOutputs, Phases
+from lar.onnxfile.facts import ModelFacts, Signature
+from lar.preprocessing.settings import Preprocessing
+from lar.preprocessing.tokenizer import Tokenizer
+from lar.tensors import DTYPES, Port, Value
+
+if TYPE_CHECKING:
+    from lar.graph import Pass
+    from lar.profiling.trace import Trace
+
+ENDED = -1
+"""What the output `tokens` has after a row's last one."""
+LOGITS = "logits"
+"""Scoring has this output too if a check puts it into `internal`, which keeps it from being stored."""
+_GENERATED = (
+    Port("tokens", DTYPES["int64"], ("batch_size", "new_tokens")),
+    Port("token_logits", DTYPES["float32"], ("batch_size", "new_tokens")),
+)
+_SCORED = (Port("surprisals", DTYPES["float32"], ("batch_size", "scored_tokens")), Port(LOGITS, None, None))
+
+
+class LanguageModel(SteppedModel):
+    """With no `new_tokens`, a run is one pass that scores the tokens that it is given."""
+
+    def __init__(self, path: Path, new_tokens: int) -> None:
+        """`path` is the export's folder, or one of its files."""
+        self._files = files = find_files(path)
+        super().__init__(files.decoder if path.is_dir() else path)
+        self.new_tokens = new_tokens
+        self.preprocessing = Preprocessing(self.path)
+        self._parts = {file: GraphModel(file) for file in (files.encoder, files.starter, files.decoder) if file}
+        self._planned_for: object = None
+
+    @property
+    def setup(self) -> Setup:
+        """It is read anew after a rewrite, which may change what can share a buffer."""
+        decoder, starter, encoder = (file and self._parts[file] for file in self._files[:3])
+        assert isinstance(decoder, GraphModel)
+        if (planned_for := (decoder.applied_passes,)) != self._planned_for:
+            export = read_export(decoder, starter, encoder, self.named_pairs)
+            self._setup, self._planned_for = Setup(export, self._rules, self.spell), planned_for
+            self.applied_passes = decoder.applied_passes
+        return self._setup
+
+    @property
+    def export(self) -> Export:
+        return self.setup.export
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self._parts)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer | None:
+        """Token ids need none, so it may be missing."""
+        with suppress(UsageError):
+            return self.preprocessing.tokenizer
+        return None
+
+    @cached_property
+    def graph_model(self) -> GraphModel:
+        if len(self._parts) == 1:
+            return self._parts[self._files.decoder]
+        from lar.generation.joined import JoinedModel
+
+        return JoinedModel(list(self._parts.values()))
+
+    def spell(self, token: int) -> str:
+        """Return a token's id, and its text if that is known."""
+        return f"{token} {self.tokenizer.decode([token], special_tokens=True)!r}" if self.tokenizer else str(token)
+
+    def text_of(self, tokens: Sequence[int], after: Sequence[int]) -> str | None:
+        """Return the text of a prompt's new tokens. Alone, they could lose the space that leads them."""
+        if not (tokenizer := self.tokenizer):
+            return None
+        lead = [] if self.export.source else list(after)
+        before, whole = tokenizer.decode(lead), tokenizer.decode([*lead, *tokens])
+        return whole.removeprefix(before) if whole.startswith(before) else tokenizer.decode(tokens)
+
+    def follow(self, leader: Model) -> None:
+        super().follow(leader)
+        if isinstance(leader, LanguageModel):
+            self.named_pairs, self.preprocessing = leader.named_pairs, leader.preprocessing
+            self.stops, self.new_tokens = leader.stops, leader.new_tokens
+            for file in self._parts.keys() & leader._parts.keys():
+                self._parts[file].follow(leader._parts[file])
+
+    def derive(self, *rewrites: "Pass") -> "LanguageModel":
+        """Return a loaded copy with these passes applied to each file. It is closed when this model is."""
+        variant = LanguageModel(self.path, self.new_tokens)
+        variant.named_pairs, variant.preprocessing = self.named_pairs, self.preprocessing
+        variant.engine, variant.timeline, variant.signature = self.engine, self.timeline, self.signature
+        variant._files, variant._rules = self._files, self._rules
+        variant._parts = {file: part.derive(*rewrites) for file, part in self._parts.items()}
+        return variant
+
+    def read(self) -> Signature:
+        for part in self._parts.values():
+            part.supplements = self.supplements
+            part.load(self.engine, self.timeline)
+        self._rules = read_rules(self.path)
+        if not self._rules.ends and self.tokenizer and (end := self.tokenizer.special_id("eos")) is not None:
+            self._rules = replace(self._rules, ends=[end])
+        self.notes += self._files.notes
+        if not self.new_tokens and self.export.source:
+            raise UsageError(
+                f"{self.path} is an encoder-decoder, which cannot score a text by itself",
+                "With --generate N, each line of the text is a prompt.",
+            )
+        if self.new_tokens:
+            return replace(self.export.signature, outputs=_GENERATED)
+        return Signature(self.export.signature.inputs[:1], _SCORED[: 1 + bool(self.internal)])
+
+    def compile(self) -> None:
+        if "graph_model" in vars(self):
+            self.graph_model.compile()
+        self.inference()
+
+    def inference(self) -> Inference:
+        for part in self.export.parts:
+            part.model.inference()
+        self.load_ms = sum(part.load_ms or 0 for part in self._parts.values())
+        self.ignores_device = all(part.ignores_device for part in self._parts.values())
+        return self._generate if self.new_tokens else self._score
+
+    def decoding(self, inputs: Mapping[str, Value], **options: Any) -> Decoding:
+        """Begin a generation that the caller takes step by step. The options are those of `Decoding`."""
+        return Decoding(self.setup, inputs, self.new_tokens, **{"stops": self.stops, **options})
+
+    def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:
+        if not self.new_tokens:
+            score_window(self.setup, inputs, observe)
+        for _ in self.decoding(inputs, observe=observe).steps() if self.new_tokens else ():
+            pass
+
+    def graph_inputs(self, call: Call) -> dict[str, Value]:
+        joined: Any = self.graph_model
+        return dict(call.inputs) if joined is call.model else dict(joined.inputs_for(call))
+
+    def graph_outputs(self, call: Call) -> dict[str, Value]:
+        joined: Any = self.graph_model
+        return dict(call.outputs) if joined is call.model else dict(joined.outputs_of(call))
+
+    def profile_phases(self, inputs: Mapping[str, Value]) -> "dict[str, Trace]":
+        from lar.generation.phases import profile_phases
+
+        return profile_phases(self, self.export, inputs)
+
+    def facts(self) -> ModelFacts:
+        """The two decoders of a pair have the same parameters, so only one counts."""
+        each = {file: part.facts() for file, part in self._parts.items()}
+        counted = [facts for file, facts in each.items() if file != (self._files.starter and self._files.decoder)]
+        return replace(
+            each[self._files.decoder],
+            nodes=sum(facts.nodes for facts in each.values()),
+            parameters=sum(facts.parameters for facts in counted),
+            parameter_bytes=sum(facts.parameter_bytes for facts in counted),
+        )
+
+    def weights(self) -> Sequence[Port]:
+        return [port for part in self._parts.values() for port in part.weights()]
+
+    def data_files(self) -> Collection[Path]:
+        files = [*self._parts, *(file for part in self._parts.values() for file in part.data_files())]
+        return [file for file in dict.fromkeys(files) if file != self.path]
+
+    def release(self) -> None:
+        for part in self._parts.values():
+            part.release()
+
+    def close(self) -> None:
+        for model in filter(None, (vars(self).get("graph_model"), *self._parts.values())):
+            model.close()
+
+    def describe_engine(self, engine: Engine) -> dict[str, Any]:
+        return self._parts[self._files.decoder].describe_engine(engine)
+
+    def _generate(self, inputs: Mapping[str, Value]) -> PhasedOutputs:
+        clock = time.perf_counter_ns
+        ticks = [clock()]
+        decoding = self.decoding(inputs)
+        tokens, logits = list[list[int]](), list[list[float]]()
+        try:
+            for step in decoding.steps():
+                ticks.append(clock())
+                tokens.append([token if is_open else ENDED for token, is_open in zip(step.best, step.is_open, strict=True)])
+                logits.append([float(step.logits[row, t]) if t != ENDED else 0 for row, t in enumerate(tokens[-1])])
+        except EngineError as error:
+            if not (error._model or self.engine.is_cancelled):
+                # Only an error on arrays can be traced to its node.
+                self.replay(inputs, lambda call: nullcontext())
+            raise
+        first_ns, *decode_ns = np.diff(ticks).tolist()
+        phases = Phases(decoding.encode_ns, first_ns - decoding.encode_ns, decode_ns, decoding.cache_bytes)
+        return PhasedOutputs([np.array(tokens, np.int64).T.copy(), np.array(logits, np.float32).T.copy()], phases)
+
+    def _score(self, inputs: Mapping[str, Value]) -> list[Value]:
+        logits = score_window(self.setup, inputs)
+        return [surprisals(logits, np.asarray(inputs[TOKENS])[0])[np.newaxis], *[logits] * bool(self.internal)]

@@ -1,0 +1,55 @@
+"""A tokenizer that first puts a text into the model's chat template, as a user's message."""
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NoReturn
+
+from jinja2 import Template, TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from lar.errors import UsageError
+from lar.files.beside import find_beside, read_config
+from lar.preprocessing.tokenizer import Tokenizer
+
+# These tags only mark the answers for training.
+_GENERATION_TAG = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")
+
+
+class ChatTokenizer(Tokenizer):
+    def _encode(self, encoder: Any, texts: Sequence[str], special_tokens: bool) -> Any:
+        """The template writes the special tokens itself."""
+        return super()._encode(encoder, [self._render(texts[0])] if special_tokens else texts, False)
+
+    def _render(self, message: str) -> str:
+        named = {key: value for key, value in self.settings.items() if key.endswith("_token")}
+        tokens = {key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()}
+        try:
+            messages = [{"role": "user", "content": message}]
+            return self._template.render(tokens, messages=messages, add_generation_prompt=True)
+        except (TemplateError, ArithmeticError, OSError, RecursionError, TypeError, ValueError) as error:
+            raise UsageError(f"--chat: the template beside {self.path} fails: {error}") from error
+
+    @cached_property
+    def _template(self) -> Template:
+        """A template is the model's maker's code, so it runs in a sandbox, with what transformers offers it."""
+        if file := find_beside(self.path, "chat_template.jinja"):
+            source = file.read_text("utf-8-sig")
+        else:
+            source = (read_config(self.path, "chat_template.json") or self.settings).get("chat_template")
+        if isinstance(source, list):
+            source = next((each.get("template") for each in source if each.get("name") == "default"), None)
+        if not isinstance(source, str):
+            raise UsageError(f"--chat: there is no chat template beside {self.path}", "Leave out --chat.")
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
+        environment.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
+        return environment.from_string(_GENERATION_TAG.sub(r"\1with\2", source))
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)

@@ -1,0 +1,123 @@
+"""--generate and --perplexity: a language or speech model, run token by token."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lar import Flags, Model, Option, Run, UsageError
+from lar.flags import Trait, integer
+from lar.shared.purposes import Purpose
+
+if TYPE_CHECKING:
+    import pluggy
+
+    from lar.page import Section
+    from lar.shared.results import Overview
+    from lar.shared.settings import SweepAxis
+
+DEFAULT_TOKENS = 32
+MAX_TOKENS = 2**20
+
+
+def lar_add_flags(flags: Flags) -> None:
+    tokens = integer(1, MAX_TOKENS)
+    flags.add_value(
+        "generate",
+        "Decode up to N tokens greedily. MODEL may be an export's folder.",
+        metavar="N",
+        parse=tokens,
+        common=True,
+        setup=True,
+    )
+    flags.add_value(
+        "prompt",
+        "The text to generate from. Several make a batch.",
+        metavar="TEXT",
+        repeat=True,
+        setup=True,
+        traits=Trait.DATA,
+    )
+    flags.add_switch("chat", "Put each prompt into the model's chat template.", setup=True)
+    flags.add_value(
+        "prompt_tokens",
+        "Generate from N random tokens, and go on past an end token.",
+        metavar="N",
+        parse=tokens,
+        setup=True,
+    )
+    flags.add_switch("perplexity", "Score the tokens of --text. --compare does so by itself.", setup=True)
+    flags.add_value(
+        "window",
+        "The tokens that are scored in one pass.",
+        metavar="N",
+        parse=integer(2, MAX_TOKENS),
+        default=512,
+        setup=True,
+    )
+
+
+def lar_before_options(path: Path, flags: Flags, hook: "pluggy.HookRelay") -> None:
+    if flags["generate"] or flags["perplexity"]:
+        return
+    purposes = set(hook.lar_purpose(flags=flags))
+    scores = {Purpose.TEXT, Purpose.COMPARISON} <= purposes
+    if Purpose.GENERATION in purposes or any(flags[name] for name in ("prompt", "prompt_tokens", "chat")):
+        flags.assign("generate", str(DEFAULT_TOKENS))
+    elif scores or path.is_dir():
+        from lar.generation.files import is_language_model, needs_source
+
+        if is_language_model(path) and scores and not needs_source(path):
+            flags.assign("perplexity", "true")
+        elif is_language_model(path) and path.is_dir():
+            flags.assign("generate", str(DEFAULT_TOKENS))
+
+
+def lar_purpose(flags: Flags) -> Purpose | None:
+    return Purpose.STEPS if flags["generate"] or flags["perplexity"] else None
+
+
+def lar_open_model(path: Path, flags: Flags) -> Model | None:
+    if not lar_purpose(flags):
+        return None
+    if flags["lite"]:
+        raise UsageError("generation reads the model's graph, so it excludes --lite")
+    from lar.generation.model import LanguageModel
+
+    return LanguageModel(path, flags["generate"] or 0)
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    if flags["generate"] and flags["perplexity"]:
+        raise UsageError("--generate and --perplexity exclude each other")
+    if flags["generate"]:
+        from lar_plugins.execution.generate.option import Generation
+
+        return Generation()
+    if flags["perplexity"]:
+        from lar_plugins.execution.generate.perplexity import Perplexity
+
+        return Perplexity()
+    if flags.given("window"):
+        raise UsageError("--window does nothing without --perplexity, or --compare with --text")
+    return None
+
+
+def lar_sweep_axes(run: Run) -> "list[SweepAxis]":
+    from lar.shared.settings import SweepAxis
+
+    def axis(flag: str, *names: str) -> SweepAxis:
+        return SweepAxis([flag, *names], lambda size: {flag: size}, counts_items=True, most=MAX_TOKENS)
+
+    return [axis("prompt_tokens", "prompt", "depth"), axis("generate")] if run.flags["generate"] else []
+
+
+def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
+    from lar_plugins.execution.generate.page import overview
+
+    return overview(report)
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
+    from lar_plugins.execution.generate.page import sections
+
+    return list(sections(report))

@@ -1,0 +1,120 @@
+"""Generation, stage by stage."""
+
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from lar import Finding, Iteration, Option, Run, hookimpl, text
+from lar.analysis.memory import peak_memory
+from lar.generation.decoding import group_rows, read_prompts
+from lar.generation.model import ENDED, LanguageModel
+from lar.shared import keys
+from lar.shared.purposes import Purpose
+from lar_plugins.execution.generate import prompts, summary
+from lar_plugins.execution.generate.tally import Tally
+
+CHECK = "generation"
+ACAUSAL = 0.1
+"""The share by which a token's logits may change with the next token. Quantised activations give a little."""
+
+
+class LanguageOption(Option):
+    """What generating and scoring have in common."""
+
+    def lar_before_load(self, run: Run) -> None:
+        assert isinstance(run.model, LanguageModel)
+        self._model = run.model
+        self._model.preprocessing = run.stash[keys.PREPROCESSING]
+        self._model.preprocessing.is_chat = run.flags["chat"]
+        for file in self._model.files:
+            run.protect(file)
+
+    def _warn_unless_causal(self, run: Run) -> None:
+        """A masked model such as BERT has the signature of a decoder without a cache."""
+        model = self._model
+        if model.export.has_cache or model.export.source or run.executor.is_remote or run.interrupted:
+            return
+        decoding = model.decoding(run.inputs.sets[0])
+        start = decoding.prompts[0][0]
+        one, other = (decoding.whole_pass(0, [start, last]).astype(np.float64) for last in (0, 1))
+        if len(one) == 2 and np.std(one[0] - other[0]) > ACAUSAL * np.std(one[0]):
+            message = "a token's logits change with the token after it, so this is no causal language model"
+            run.add_finding(Finding(CHECK, "warning", message, details=["Its text and its scores mean nothing."]))
+
+
+class Generation(LanguageOption):
+    def __init__(self) -> None:
+        self._tally = Tally()
+
+    def lar_configure(self, run: Run) -> None:
+        run.pace.is_generation = True
+        self._note = cache(run.note)
+
+    def lar_before_load(self, run: Run) -> None:
+        super().lar_before_load(run)
+        flags = run.flags
+        run.stash[keys.RESUME_IDENTITY] |= {"--generate": flags["generate"], "--chat": flags["chat"]}
+        if run.stash[keys.TEXT_FILES] and Purpose.COMPARISON in run.hook.lar_purpose(flags=flags):
+            run.stash[keys.TEXT_WINDOWS] = partial(prompts.open_windows, run, self._model)
+            run.stash[keys.SCORES_TEXT] = bool(flags["prompt"] or flags["prompt_tokens"])
+
+    def lar_supply_inputs(self, run: Run) -> None:
+        model, rules = self._model, self._model.setup.rules
+        model.new_tokens = run.flags["generate"]  # A sweep has set it by now.
+        prompts.supply_prompts(run, model)
+        if model.stops and not rules.ends:
+            run.note("no file beside the model names its end token, so every text has all its tokens")
+        if rules.ignored:
+            run.note(f"lar decodes greedily, so it goes without {text.listing(rules.ignored)} of the model's settings")
+        if not model.export.has_cache:
+            run.note("the model has no cache, so each step runs over the whole text")
+
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        assert iteration.phases
+        tokens = np.asarray(iteration.outputs["tokens"])
+        self._tally.add_times(iteration.phases, int(np.count_nonzero(tokens[:, 1:] != ENDED)))
+        if iteration.index < (run.feed.iterations if run.feed else len(run.inputs.sets)):
+            self._keep(run, iteration)
+
+    def lar_save_state(self) -> Mapping[str, Any]:
+        return {"--generate": self._tally.state()}
+
+    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
+        self._tally = Tally()
+        self.lar_merge_state(states)
+
+    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
+        self._tally.merge(states["--generate"])
+
+    # First, as other plugins build on these figures, and would add to the memory.
+    @hookimpl(tryfirst=True)
+    def lar_after_run(self, run: Run) -> None:
+        model, export = self._model, self._model.export
+        if not self._tally.prefill_ns:
+            return
+        run.report[CHECK] = run.stash[keys.GENERATION] = section = {
+            **self._tally.as_json(has_encoder=export.encoder is not None),
+            "max_new_tokens": model.new_tokens,
+            "files": [file.name for file in model.files],
+            "cache": "shared" if export.shared else "passed on" if export.has_cache else "none",
+            "peak_memory_bytes": None if run.executor.is_remote else peak_memory(),
+        }
+        run.console.show(*summary.render(section, run.pace.callers))
+        self._warn_unless_causal(run)
+
+    def _keep(self, run: Run, iteration: Iteration) -> None:
+        model, tally = self._model, self._tally
+        given = read_prompts(model.export, iteration.inputs)
+        for prompt, row in zip(given, np.asarray(iteration.outputs["tokens"]).tolist(), strict=True):
+            tally.tokens.append(new := [token for token in row if token != ENDED])
+            tally.texts.append(model.text_of(new, after=prompt))
+            tally.prompt_lengths.append(len(prompt))
+        if len(group_rows(model.export, given)) > 1:
+            self._note("this export cannot take these prompts in one padded batch, so they run in smaller ones")
+        is_broken = ~np.isfinite(np.asarray(iteration.outputs["token_logits"])).all(0)
+        if is_broken.any() and not any(finding.check == CHECK for finding in run.findings):
+            message = f"the logits of step {is_broken.argmax()} are not finite, so the text means nothing from there"
+            advice = ["--range inf names the node at which that starts."]
+            run.add_finding(Finding(CHECK, "warning", message, iteration=iteration.index, details=advice))
