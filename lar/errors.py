@@ -29,7 +29,11 @@ class LarError(Exception):
         self.details = list(details)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.message,), {k: v for k, v in vars(self).items() if k != "_model"}
+        return (
+            type(self),
+            (self.message,),
+            {k: v for k, v in vars(self).items() if k not in ("_model", "_call")},
+        )
 
     def __str__(self) -> str:
         return "\n  ".join([self.message, *self.details])
@@ -53,6 +57,8 @@ class EngineError(LarError):
     _model: Any = None
     """The model that failed. With `_inputs`, it lets a run that ends in this error work out the cause."""
     _inputs: Any = None
+    _call: Any = None
+    """The call of a stepped model in which it arose."""
 
 
 class NoRoomError(EngineError):

@@ -1,6 +1,7 @@
 """The built-in plugins. Each can be switched off with --no_plugin."""
 
 BUILT_INS = {
+    "cache": "lar_plugins.checks.cache",
     "compare": "lar_plugins.checks.compare",
     "coverage": "lar_plugins.checks.coverage",
     "dispatch": "lar_plugins.checks.dispatch",

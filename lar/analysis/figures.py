@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class OutputFigures:
     scored_rows: int = 0
     """The rows that have a KL divergence, which labels do not."""
     kl_sum: float = 0.0
+    divergences: list[Array] = field(default_factory=list)
+    """Those of the single rows. They are neither merged nor stored."""
 
     @classmethod
     def empty(cls, tolerance: Tolerance) -> "OutputFigures":
@@ -50,7 +52,8 @@ class OutputFigures:
         return cls(**{**state, **sums})
 
     def state(self) -> dict[str, Any]:
-        return vars(self) | {"discrepancy": self.discrepancy.state(), "unmasked": self.unmasked.state()}
+        sums = {name: value for name, value in vars(self).items() if name != "divergences"}
+        return sums | {"discrepancy": self.discrepancy.state(), "unmasked": self.unmasked.state()}
 
     @property
     def is_broken(self) -> bool:
@@ -112,7 +115,8 @@ class OutputFigures:
             # argmax takes a NaN for the greatest value.
             has_nan = np.isnan(p).any(1) | np.isnan(q).any(1)
             self.agreeing_rows += int(np.count_nonzero((p.argmax(1) == q.argmax(1)) & ~has_nan))
-            self.kl_sum += float(_divergences(p, q).sum())
+            self.divergences.append(_divergences(p, q))
+            self.kl_sum += float(self.divergences[-1].sum())
         self.rows += len(truth)
         self.scored_rows += len(truth)
 

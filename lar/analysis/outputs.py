@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -61,10 +61,16 @@ class OutputJudge:
 
         `variant` has the number and the label of a further set of generated inputs.
         """
+        items = self._by_item(expected, actual, iteration)
+        if variant:
+            item = {"item": variant[0], "source": f"generated inputs with {variant[1]}"}
+            return self.add_figures(name, ((item, figures) for _, figures in items))
+        return self.add_figures(name, items)
+
+    def add_figures(self, name: str, items: Iterable[tuple[Item, OutputFigures]]) -> tuple[Discrepancy, bool]:
+        """Do what `add` does, for figures that the caller has worked out."""
         whole = OutputFigures.empty(self._run.tolerance)
-        for item, figures in self._by_item(expected, actual, iteration):
-            if variant:
-                item = {"item": variant[0], "source": f"generated inputs with {variant[1]}"}
+        for item, figures in items:
             whole.merge(figures)
             self._rank(name, item | figures.as_json())
         self.totals.setdefault(name, OutputFigures.empty(self._run.tolerance)).merge(whole)
@@ -72,6 +78,15 @@ class OutputJudge:
         if has_failed := whole.is_broken or not (is_excused or whole.discrepancy.passed):
             self.failed.add(name)
         return whole.discrepancy, has_failed
+
+    def item_of(self, iteration: int) -> Item:
+        """Return the number of an iteration's inputs, and words that lead the user to them."""
+        inputs = self._run.inputs
+        if inputs.reader:
+            items, words = inputs.reader.locate(iteration)
+            return {"item": items.start, "source": words}
+        number = iteration if inputs.carried else iteration % len(inputs.sets)
+        return {"item": number, "source": f"{'iteration' if inputs.carried else 'input set'} {number}"}
 
     def add_sums(self, name: str, sums: Discrepancy) -> None:
         """Take in earlier iterations of which only these sums are known."""
@@ -154,12 +169,7 @@ class OutputJudge:
         self, expected: Value, actual: Value, iteration: int
     ) -> Iterator[tuple[Item, OutputFigures]]:
         run = self._run
-        if not (feed := run.inputs.reader):
-            number = iteration if run.inputs.carried else iteration % len(run.inputs.sets)
-            words = f"{'iteration' if run.inputs.carried else 'input set'} {number}"
-            yield {"item": number, "source": words}, OutputFigures.of(expected, actual, run.tolerance)
-            return
-        items, words = feed.locate(iteration)
+        items, words = run.inputs.reader.locate(iteration) if run.inputs.reader else (range(0), "")
         # The classes lie along the last axis, so the values of a vector stay together.
         if (
             isinstance(expected, np.ndarray)
@@ -172,7 +182,7 @@ class OutputJudge:
                 figures = OutputFigures.of(expected[row], actual[row], run.tolerance, (row,))
                 yield {"item": item, "source": f"item {item}, among {words}"}, figures
         else:
-            yield {"item": items.start, "source": words}, OutputFigures.of(expected, actual, run.tolerance)
+            yield self.item_of(iteration), OutputFigures.of(expected, actual, run.tolerance)
 
     def _rank(self, name: str, item: Item, *only: str) -> None:
         lists = self._worst.setdefault(name, {})

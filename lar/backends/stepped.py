@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lar.backends.base import Model
 from lar.backends.mdl import GraphModel
+from lar.errors import UsageError
 from lar.onnxfile.facts import Signature
 from lar.tensors import Value
 
@@ -57,6 +58,15 @@ class SteppedModel(Model):
         """Whether a run may end early, as at an end token."""
         self.named_pairs: NamedPairs = lambda signature: ()
         """Set it before loading."""
+
+    def borrow_pairs(self, other: SteppedModel) -> None:
+        """Take the pairs that the user has named for another model, if this one has such ports too."""
+
+        def borrowed(signature: Signature) -> Iterator[tuple[str, str]]:
+            with suppress(UsageError):
+                yield from other.named_pairs(signature)
+
+        self.named_pairs = borrowed
 
     @property
     @abstractmethod

@@ -276,7 +276,9 @@ class Run:
         """Record what a check saw, and show it. An error stops the run after the current iteration."""
         if call := self.progress.call:
             details = [*finding.details, f"That was in {call.words}."]
-            finding = replace(finding, details=details, data={**finding.data, "call": call.label, **call.data})
+            finding = replace(
+                finding, details=details, data={**finding.data, "call": call.label, **call.data}
+            )
             if finding.severity == "error":
                 self.progress.failed_call = self.progress.failed_call or call
         if (feed := self.inputs.reader) and finding.iteration is not None and "item" not in finding.data:
@@ -323,6 +325,8 @@ class Run:
         self.cleanup.callback(model.close)
         if is_own:
             model.follow(self.model)
+        elif isinstance(model, SteppedModel) and isinstance(self.model, SteppedModel):
+            model.borrow_pairs(self.model)
         return model
 
     def environment(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from lar.files.write import partial_name, write_json, writing
 INDEX = "lar.json"
 SCHEMA = 1
 
-_LARS_NAMES = re.compile(r"lar\.json|test_data_set_\d+|(model|reference)\.onnx(\.data)?")
+_LARS_NAMES = re.compile(r"lar\.json|test_data_set_\d+|step|(model|reference)\.onnx(\.data)?")
 
 
 class OutputFolder:

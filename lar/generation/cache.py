@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 
 import numpy as np
 
 from lar.backends.stepped import Call, CallObserver
 from lar.engine.binding import Binding, Held, has_own_memory
+from lar.errors import EngineError
 from lar.generation.export import Export, Part
 from lar.tensors import Array, Value
 
@@ -50,13 +50,19 @@ class HostCache(CacheKeeper):
 
     def call(self, part: Part, inputs: Mapping[str, Value], describe: Describe) -> Array:
         inputs = {**inputs, **{name: self._values[name] for name in self._takes.get(part, ())}}
-        call = describe(inputs) if self._observe else None
-        with self._observe(call) if self._observe and call else nullcontext():
-            outputs = part.model.outputs_for(inputs)
-            if call:
-                call.outputs = outputs
+        try:
+            if self._observe:
+                with self._observe(call := describe(inputs)):
+                    call.outputs = outputs = part.model.outputs_for(inputs)
+            else:
+                outputs = part.model.outputs_for(inputs)
+        except EngineError as error:
+            error._call = describe(inputs)
+            raise
         # A merged decoder's later calls give out empty stand-ins for the cross-attention.
-        self._values |= {name: outputs[output] for name, output in part.gives.items() if name not in self._made}
+        self._values |= {
+            name: outputs[output] for name, output in part.gives.items() if name not in self._made
+        }
         self._made |= self._cross & part.gives.keys()
         return np.asarray(outputs[part.logits.name]) if part.logits else np.empty(0)
 
@@ -70,7 +76,9 @@ class BoundCache(CacheKeeper):
 
     def __init__(self, export: Export, batch: int, capacity: int) -> None:
         super().__init__(export)
-        self._bindings = {part: Binding(part.model._timed_session(), part.model.engine.device) for part in export.parts}
+        self._bindings = {
+            part: Binding(part.model._timed_session(), part.model.engine.device) for part in export.parts
+        }
         self._takers: dict[str, list[Binding]] = {}
         for part in {export.starter, export.decoder}:
             for name in part.takes:

@@ -1,7 +1,7 @@
 """One generation, step by step."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ class TokenStep(NamedTuple):
 
 
 class Decoding:
-    """Decodes greedily. With a `leader`, it takes that one's tokens, and so must stay a step behind it."""
+    """Decodes greedily. With `along`, it takes the tokens of those texts in place of its own choices."""
 
     def __init__(
         self,
@@ -51,10 +51,10 @@ class Decoding:
         *,
         stops: bool = True,
         observe: CallObserver | None = None,
-        leader: "Decoding | None" = None,
+        along: Sequence[Sequence[int]] = (),
     ) -> None:
         self._export, self._rules, self._spell = setup
-        self._inputs, self._count, self._observe, self._leader = inputs, count, observe, leader
+        self._inputs, self._count, self._observe, self._along = inputs, count, observe, along
         self._ends = frozenset(self._rules.ends if stops else ())
         self.prompts = read_prompts(self._export, inputs)
         """The tokens of each row, without padding. They are empty for a recording or a picture."""
@@ -68,7 +68,7 @@ class Decoding:
     def cache_bytes(self) -> int:
         return sum(rows.cache.nbytes for rows in self._groups)
 
-    def steps(self) -> Iterator[TokenStep]:
+    def steps(self) -> Generator[TokenStep, None, None]:
         """Yield a step as soon as its tokens are chosen. `texts` has them by then."""
         rules, is_open = self._rules, [True] * len(self.texts)
         is_ruled = rules.alter_scores
@@ -77,12 +77,16 @@ class Decoding:
             for number in range(self._count):
                 if is_ruled:
                     rows = zip(logits, self.texts, strict=True)
-                    best = [int(rules.apply(row, tokens, number, self._count).argmax()) for row, tokens in rows]
+                    best = [
+                        int(rules.apply(row, tokens, number, self._count).argmax()) for row, tokens in rows
+                    ]
                 else:
                     best = logits.argmax(1).tolist()
                 self._append(best)
                 yield TokenStep(number, logits, best, is_open)
-                is_open = [was and t[-1] not in self._ends for was, t in zip(is_open, self.texts, strict=True)]
+                is_open = [
+                    was and t[-1] not in self._ends for was, t in zip(is_open, self.texts, strict=True)
+                ]
                 if number + 1 == self._count or not any(is_open):
                     return
                 self._number = number + 1
@@ -107,7 +111,9 @@ class Decoding:
         if (most := export.most_positions or needed) < (longest := max(map(len, self.texts))):
             raise UsageError(f"the prompt has {longest:,} tokens, but the model has room for {most:,}")
         began = time.perf_counter_ns()
-        self._groups = [self._open(numbers, min(needed, most)) for numbers in group_rows(export, self.prompts)]
+        self._groups = [
+            self._open(numbers, min(needed, most)) for numbers in group_rows(export, self.prompts)
+        ]
         self.encode_ns = (time.perf_counter_ns() - began) * bool(export.encoder)
         fed = 0
         for token in self._rules.start if export.source else ():
@@ -135,13 +141,16 @@ class Decoding:
                 prompts = [self.prompts[number] for number in numbers]
                 fixed = (export.source[TOKENS].shape or (None,))[-1]
                 width = max(*map(len, prompts), fixed if isinstance(fixed, int) else 0)
-                source |= {TOKENS: pad(prompts, width), PROMPT_MASK: pad([[1] * len(p) for p in prompts], width)}
+                source |= {
+                    TOKENS: pad(prompts, width),
+                    PROMPT_MASK: pad([[1] * len(p) for p in prompts], width),
+                }
             rows.encode(source)
         return rows
 
     def _append(self, best: Sequence[int]) -> None:
         for row, tokens in enumerate(self.texts):
-            tokens.append(self._leader.texts[row][len(tokens)] if self._leader else best[row])
+            tokens.append(self._along[row][len(tokens)] if self._along else best[row])
 
     def _extend(self, tokens: Sequence[Sequence[int]]) -> Array:
         if (most := self._export.most_positions) and max(map(len, self.texts)) > most:
@@ -160,15 +169,24 @@ class Decoding:
             return Call("encode", part.model, inputs, "the encoder, before the first step", {"step": 0})
         last = [self.texts[number][-1] for number in numbers if self.texts[number]]
         label = "decode" if self._number else "prefill"
-        noun = ("the token" if self._number else "the prompt that ends in") if len(last) == 1 else "the tokens"
+        noun = (
+            ("the token" if self._number else "the prompt that ends in") if len(last) == 1 else "the tokens"
+        )
         words = f"step {self._number} ({label}), on {noun} {text.listing(list(map(self._spell, last)), 4)}"
-        data = {"step": self._number, "token": last[0] if len(last) == 1 else None, "tokens": last}
+        data = {
+            "step": self._number,
+            "token": last[0] if len(last) == 1 else None,
+            "tokens": last,
+            "sequences": list(numbers),
+        }
         return Call(label, part.model, inputs, words, data)
 
     def _whereabouts(self) -> list[str]:
         length, context = max(map(len, self.texts)), self._rules.context
         beyond = f", and the model was made for {context:,}" * (0 < context < length)
-        return [f"That was in step {self._number} of the generation, at {text.count(length, 'token')}{beyond}."]
+        return [
+            f"That was in step {self._number} of the generation, at {text.count(length, 'token')}{beyond}."
+        ]
 
 
 def read_prompts(export: Export, inputs: Mapping[str, Value]) -> list[list[int]]:
@@ -178,7 +196,9 @@ def read_prompts(export: Export, inputs: Mapping[str, Value]) -> list[list[int]]
     ids = np.asarray(inputs[TOKENS])
     mask = np.asarray(inputs.get(PROMPT_MASK, np.ones_like(ids)))
     if mask.shape != ids.shape:
-        raise UsageError(f"{PROMPT_MASK} is {text.shape(mask.shape)}, but {TOKENS} is {text.shape(ids.shape)}")
+        raise UsageError(
+            f"{PROMPT_MASK} is {text.shape(mask.shape)}, but {TOKENS} is {text.shape(ids.shape)}"
+        )
     prompts: list[list[int]] = [row[kept != 0].tolist() for row, kept in zip(ids, mask, strict=True)]
     if not (prompts and all(prompts)):
         raise UsageError("a prompt has no tokens")
@@ -186,7 +206,9 @@ def read_prompts(export: Export, inputs: Mapping[str, Value]) -> list[list[int]]
     for token in (min(map(min, prompts)), max(map(max, prompts))):
         if token < 0 or (size and token >= size):
             known = f"from 0 to {size - 1}" if size else "from 0 up"
-            raise UsageError(f"a prompt has the token {token}, but those of {export.decoder.model.path} go {known}")
+            raise UsageError(
+                f"a prompt has the token {token}, but those of {export.decoder.model.path} go {known}"
+            )
     return prompts
 
 

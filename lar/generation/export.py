@@ -129,7 +129,10 @@ def read_export(
         *(stepping, starting, encoding, states, source, _padding(stepping, starting, states, survey)),
         _vocabulary(encoder or first, source[TOKENS] if TOKENS in source else starting.roles[Role.TOKENS])
         or _width(stepping.logits),
-        min(filter(None, (state_rules.most_positions(states, survey), stepping.fixed(Role.MASK, 1))), default=None),
+        min(
+            filter(None, (state_rules.most_positions(states, survey), stepping.fixed(Role.MASK, 1))),
+            default=None,
+        ),
     )
 
 
@@ -163,20 +166,28 @@ def _find_logits(model: GraphModel, tokens: Port, gives: Mapping[str, str]) -> P
     )
 
 
-def _pair_encoded(loose: Mapping[str, Port], pairs: Mapping[str, str], encoder: GraphModel | None) -> dict[str, str]:
+def _pair_encoded(
+    loose: Mapping[str, Port], pairs: Mapping[str, str], encoder: GraphModel | None
+) -> dict[str, str]:
     """Return the encoder's output for each input that is no state, such as `encoder_hidden_states`."""
     if not encoder:
         return {}
     made = {port.name: port for port in encoder.signature.outputs}
     encoded = {name: output for name, output in pairs.items() if output in made}
     takers = [port for name, port in loose.items() if name not in pairs and len(port.shape or ()) == 3]
-    spare = [name for name, port in made.items() if name not in encoded.values() and len(port.shape or "   ") == 3]
+    spare = [
+        name for name, port in made.items() if name not in encoded.values() and len(port.shape or "   ") == 3
+    ]
     return encoded | ({takers[0].name: spare[0]} if len(takers) == 1 and spare else {})
 
 
 def _source(inputs: Sequence[Port]) -> dict[str, Port]:
     roles = find_roles(inputs)
-    names = {roles[role].name: name for role, name in ((Role.TOKENS, TOKENS), (Role.MASK, PROMPT_MASK)) if role in roles}
+    names = {
+        roles[role].name: name
+        for role, name in ((Role.TOKENS, TOKENS), (Role.MASK, PROMPT_MASK))
+        if role in roles
+    }
     return {names.get(port.name, port.name): port for port in inputs}
 
 
@@ -195,7 +206,9 @@ def _check_course(
             f"cannot generate with {path}: it has a cache, but takes a fixed number of tokens at a time",
             "Export it with a free sequence length.",
         )
-    knows_place = Role.CACHE_POSITION in decoder.roles or any(state_rules.counts_mask(s, survey) for s in states)
+    knows_place = Role.CACHE_POSITION in decoder.roles or any(
+        state_rules.counts_mask(s, survey) for s in states
+    )
     if has_cache and decoder.fixed(Role.MASK, 1) and not knows_place:
         raise UsageError(
             f"cannot generate with {path}: its cache has a fixed size, and no input says where a token goes",
@@ -222,7 +235,9 @@ def _padding(
 
 
 def _vocabulary(model: GraphModel, tokens: Port) -> int | None:
-    return min((use.extent for use in model.uses([tokens.name]).get(tokens.name, ()) if use.extent), default=None)
+    return min(
+        (use.extent for use in model.uses([tokens.name]).get(tokens.name, ()) if use.extent), default=None
+    )
 
 
 def _width(port: Port | None) -> int | None:

@@ -63,7 +63,9 @@ class _File(NamedTuple):
 def is_language_model(path: Path) -> bool:
     """Whether a file or a folder plainly holds a decoder. A masked model such as BERT has logits too."""
     with suppress(ModelError, UsageError):
-        decoders = [file for file in (_read_folder(path) if path.is_dir() else [_read(path)]) if file.is_decoder]
+        decoders = [
+            file for file in (_read_folder(path) if path.is_dir() else [_read(path)]) if file.is_decoder
+        ]
         is_configured = any(find_beside(path, f"{name}_config.json") for name in ("generation", "genai"))
         return any(file.takes_cache or is_configured for file in decoders)
     return False

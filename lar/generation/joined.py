@@ -66,7 +66,9 @@ def _join(parts: Sequence[GraphModel]) -> Graph:
         proto = part.graph.copy_proto()
         for opset in proto.opset_import:
             if opsets.setdefault(opset.domain, opset.version) != opset.version and not opset.domain:
-                raise UsageError(f"cannot check {part.path} and {parts[0].path} together: their opsets differ")
+                raise UsageError(
+                    f"cannot check {part.path} and {parts[0].path} together: their opsets differ"
+                )
         for entry in (e for t in stored_tensors(proto.graph) for e in t.external_data if e.key == "location"):
             entry.value = os.path.relpath((part.graph.data_folder or Path()) / entry.value, folder)
         for port in part.signature.inputs:

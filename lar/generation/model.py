@@ -50,7 +50,9 @@ class LanguageModel(SteppedModel):
         super().__init__(files.decoder if path.is_dir() else path)
         self.new_tokens = new_tokens
         self.preprocessing = Preprocessing(self.path)
-        self._parts = {file: GraphModel(file) for file in (files.encoder, files.starter, files.decoder) if file}
+        self._parts = {
+            file: GraphModel(file) for file in (files.encoder, files.starter, files.decoder) if file
+        }
         self._planned_for: object = None
 
     @property
@@ -89,7 +91,11 @@ class LanguageModel(SteppedModel):
 
     def spell(self, token: int) -> str:
         """Return a token's id, and its text if that is known."""
-        return f"{token} {self.tokenizer.decode([token], special_tokens=True)!r}" if self.tokenizer else str(token)
+        return (
+            f"{token} {self.tokenizer.decode([token], special_tokens=True)!r}"
+            if self.tokenizer
+            else str(token)
+        )
 
     def text_of(self, tokens: Sequence[int], after: Sequence[int]) -> str | None:
         """Return the text of a prompt's new tokens. Alone, they could lose the space that leads them."""
@@ -102,8 +108,8 @@ class LanguageModel(SteppedModel):
     def follow(self, leader: Model) -> None:
         super().follow(leader)
         if isinstance(leader, LanguageModel):
-            self.named_pairs, self.preprocessing = leader.named_pairs, leader.preprocessing
-            self.stops, self.new_tokens = leader.stops, leader.new_tokens
+            self.borrow_pairs(leader)
+            self.preprocessing, self.stops = leader.preprocessing, leader.stops
             for file in self._parts.keys() & leader._parts.keys():
                 self._parts[file].follow(leader._parts[file])
 
@@ -123,7 +129,7 @@ class LanguageModel(SteppedModel):
         self._rules = read_rules(self.path)
         if not self._rules.ends and self.tokenizer and (end := self.tokenizer.special_id("eos")) is not None:
             self._rules = replace(self._rules, ends=[end])
-        self.notes += self._files.notes
+        self.notes = list(self._files.notes)
         if not self.new_tokens and self.export.source:
             raise UsageError(
                 f"{self.path} is an encoder-decoder, which cannot score a text by itself",
@@ -171,7 +177,9 @@ class LanguageModel(SteppedModel):
     def facts(self) -> ModelFacts:
         """The two decoders of a pair have the same parameters, so only one counts."""
         each = {file: part.facts() for file, part in self._parts.items()}
-        counted = [facts for file, facts in each.items() if file != (self._files.starter and self._files.decoder)]
+        counted = [
+            facts for file, facts in each.items() if file != (self._files.starter and self._files.decoder)
+        ]
         return replace(
             each[self._files.decoder],
             nodes=sum(facts.nodes for facts in each.values()),
@@ -205,8 +213,15 @@ class LanguageModel(SteppedModel):
         try:
             for step in decoding.steps():
                 ticks.append(clock())
-                tokens.append([token if is_open else ENDED for token, is_open in zip(step.best, step.is_open, strict=True)])
-                logits.append([float(step.logits[row, t]) if t != ENDED else 0 for row, t in enumerate(tokens[-1])])
+                tokens.append(
+                    [
+                        token if is_open else ENDED
+                        for token, is_open in zip(step.best, step.is_open, strict=True)
+                    ]
+                )
+                logits.append(
+                    [float(step.logits[row, t]) if t != ENDED else 0 for row, t in enumerate(tokens[-1])]
+                )
         except EngineError as error:
             if not (error._model or self.engine.is_cancelled):
                 # Only an error on arrays can be traced to its node.
@@ -214,8 +229,13 @@ class LanguageModel(SteppedModel):
             raise
         first_ns, *decode_ns = np.diff(ticks).tolist()
         phases = Phases(decoding.encode_ns, first_ns - decoding.encode_ns, decode_ns, decoding.cache_bytes)
-        return PhasedOutputs([np.array(tokens, np.int64).T.copy(), np.array(logits, np.float32).T.copy()], phases)
+        return PhasedOutputs(
+            [np.array(tokens, np.int64).T.copy(), np.array(logits, np.float32).T.copy()], phases
+        )
 
     def _score(self, inputs: Mapping[str, Value]) -> list[Value]:
         logits = score_window(self.setup, inputs)
-        return [surprisals(logits, np.asarray(inputs[TOKENS])[0])[np.newaxis], *[logits] * bool(self.internal)]
+        return [
+            surprisals(logits, np.asarray(inputs[TOKENS])[0])[np.newaxis],
+            *[logits] * bool(self.internal),
+        ]

@@ -71,7 +71,9 @@ class Rows:
         lengths = np.fromiter(map(len, tokens), np.int64)
         width = max(map(len, tokens))
         if (most := part.fixed(Role.TOKENS, 1) or width) < width:
-            raise UsageError(f"{part.model.path} takes {text.count(most, 'token')} at once, and not {width:,}")
+            raise UsageError(
+                f"{part.model.path} takes {text.count(most, 'token')} at once, and not {width:,}"
+            )
         ids = pad(tokens, most, is_left=self._pads_left)
         if self._pads_left and not self._length:
             self._padding = (most - lengths)[:, np.newaxis]
@@ -85,7 +87,9 @@ class Rows:
         self._length += most
         return logits, lengths
 
-    def _make(self, role: Role, part: Part, ids: Array, lengths: Array, keeps_all: bool) -> Array | int | None:
+    def _make(
+        self, role: Role, part: Part, ids: Array, lengths: Array, keeps_all: bool
+    ) -> Array | int | None:
         past, width = self._length, ids.shape[1]
         match role:
             case Role.TOKENS:

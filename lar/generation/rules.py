@@ -38,8 +38,19 @@ class Rules:
 
     @property
     def alter_scores(self) -> bool:
-        lists = (self.suppressed, self.suppressed_first, self.forced_first, self.forced_last, self.banned_phrases)
-        counts = (self.min_length, self.min_new_tokens, self.no_repeat_ngram_size, self.repetition_penalty - 1)
+        lists = (
+            self.suppressed,
+            self.suppressed_first,
+            self.forced_first,
+            self.forced_last,
+            self.banned_phrases,
+        )
+        counts = (
+            self.min_length,
+            self.min_new_tokens,
+            self.no_repeat_ngram_size,
+            self.repetition_penalty - 1,
+        )
         return any(lists) or any(counts)
 
     def apply(self, logits: Array, tokens: Sequence[int], step: int, steps: int) -> Array:
@@ -73,7 +84,9 @@ def read_rules(model: Path) -> Rules:
     others = {**section_of(config, "text_config"), **section_of(config, "decoder"), **_stated(config)}
     others |= {**section_of(genai, "model"), **section_of(genai, "search")}
     own = _stated(read_config(model, "generation_config.json"))
-    settings = {key: value for key, value in others.items() if key.endswith("_token_id")} | own if own else others
+    settings = (
+        {key: value for key, value in others.items() if key.endswith("_token_id")} | own if own else others
+    )
     lengths = ("max_target_positions", "max_position_embeddings", "n_positions", "context_length")
     try:
         ends = _ids(settings.get("eos_token_id"))
@@ -85,7 +98,9 @@ def read_rules(model: Path) -> Rules:
             suppressed_first=_ids(settings.get("begin_suppress_tokens")),
             forced_first=_ids(settings.get("forced_bos_token_id")),
             forced_last=_ids(settings.get("forced_eos_token_id")),
-            banned_phrases=[ids for ids in map(_ids, settings.get("bad_words_ids") or ()) if ids and ids != ends],
+            banned_phrases=[
+                ids for ids in map(_ids, settings.get("bad_words_ids") or ()) if ids and ids != ends
+            ],
             min_length=int(settings.get("min_length") or 0),
             min_new_tokens=int(settings.get("min_new_tokens") or 0),
             repetition_penalty=float(settings.get("repetition_penalty") or 1),

@@ -8,6 +8,7 @@ from lar.backends.stepped import CallObserver
 from lar.generation.decoding import Decoding, Setup
 from lar.generation.export import TOKENS
 from lar.generation.roles import Role
+from lar.generation.rules import Rules
 from lar.tensors import Array, Value
 
 _CHUNK_ROWS = 8
@@ -17,12 +18,15 @@ def score_window(setup: Setup, inputs: Mapping[str, Value], observe: CallObserve
     """Return the logits after each token of the one row in `inputs`."""
     whole = Decoding(setup, inputs, 1, observe=observe)
     (tokens,) = whole.prompts
-    if setup.export.starter.fixed(Role.TOKENS, 1) != 1 and len(logits := whole.whole_pass(0, tokens)) == len(tokens):
+    if setup.export.starter.fixed(Role.TOKENS, 1) != 1 and len(logits := whole.whole_pass(0, tokens)) == len(
+        tokens
+    ):
         return logits
     # The model gives one token's logits at a time, so it is led through the text.
-    plain = setup._replace(rules=type(setup.rules)())
-    led = Decoding(plain, {TOKENS: np.array([tokens[:1]])}, len(tokens), observe=observe, leader=whole)
-    whole.texts[0].append(0)  # The last step takes a token too, and does nothing with it.
+    plain = setup._replace(rules=Rules())
+    led = Decoding(
+        plain, {TOKENS: np.array([tokens[:1]])}, len(tokens), observe=observe, along=[[*tokens, 0]]
+    )
     return np.stack([step.logits[0] for step in led.steps()])
 
 

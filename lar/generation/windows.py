@@ -33,12 +33,16 @@ class TextWindows(Feed):
         self._lead = framed[: framed.index(bare[0])] if bare and bare[0] in framed else []
         self._stride = window - len(self._lead)
         if self._stride < 1:
-            raise UsageError(f"a window of {window} has no room beside the special tokens of {tokenizer.path}")
+            raise UsageError(
+                f"a window of {window} has no room beside the special tokens of {tokenizer.path}"
+            )
         self._file = tempfile.TemporaryFile(prefix="lar-")  # noqa: SIM115
         context = ""
         for block in _blocks(path):
             # Some tokenizers treat the start of a text specially, so each block is given the end of the last.
-            ids, known = (tokenizer.encode(words, special_tokens=False) for words in (context + block, context))
+            ids, known = (
+                tokenizer.encode(words, special_tokens=False) for words in (context + block, context)
+            )
             self._file.write(np.array(ids[len(known) :], np.int32).tobytes())
             context = block[-_CONTEXT_CHARACTERS:]
         self.tokens = self._file.tell() // 4

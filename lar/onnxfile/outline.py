@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
 
 from lar.onnxfile.diagnosis import check_nesting
 from lar.onnxfile.facts import RANDOM_OPS, ModelFacts, Signature
@@ -20,6 +21,8 @@ from lar.wire import (
 # TypeProto's alternatives.
 _TENSOR, _SEQUENCE, _MAP, _OPAQUE, _SPARSE, _OPTIONAL = 1, 4, 5, 7, 8, 9
 _MAX_CONTAINERS = 8
+# For each operator that packs several weights into a byte: that input, and those of its scales and zero points.
+_PACKED = {"MatMulNBits": (1, (2, 3, 4)), "MatMulBnb4": (1, (2,)), "GatherBlockQuantized": (0, (2, 3))}
 
 
 def main_graph(model: Message) -> Message:
@@ -43,12 +46,16 @@ def read_signature(model: Message) -> Signature:
 
 def read_facts(model: Message) -> ModelFacts:
     parameters = bits = 0
+    nodes = [part for part in walk(model) if isinstance(part, WireNode)]
+    packing = _packing(nodes)
     for tensor in stored_tensors(model):
         dtype = DTYPES.get(tensor.integer(TensorField.DATA_TYPE) or 0)
         elements = math.prod(tensor.integers(TensorField.DIMS))
-        parameters += elements
+        parameters += packing.get(tensor.text(TensorField.NAME), _as_stored)(
+            elements, dtype.bits if dtype else 8
+        )
         bits += elements * dtype.bits if dtype else 0
-    op_types = Counter(part.op_type for part in walk(model) if isinstance(part, WireNode))
+    op_types = Counter(node.op_type for node in nodes)
     opsets = model.children(ModelField.OPSET_IMPORT)
     return ModelFacts(
         f"{model.text(ModelField.PRODUCER_NAME)} {model.text(ModelField.PRODUCER_VERSION)}".strip(),
@@ -59,6 +66,31 @@ def read_facts(model: Message) -> ModelFacts:
         bits // 8,
         not RANDOM_OPS.isdisjoint(op_types),
     )
+
+
+def _as_stored(elements: int, bits: int) -> int:
+    return elements
+
+
+def _packing(nodes: Iterable["WireNode"]) -> dict[str, Callable[[int, int], int]]:
+    """Return, for each tensor of a packed operator, its parameters from its elements and their bits."""
+    counts: dict[str, Callable[[int, int], int]] = {}
+    for node in (node for node in nodes if node.op_type in _PACKED):
+        sizes = {
+            name: attribute.integer(AttributeField.INT) or 0 for name, attribute in node.attributes.items()
+        }
+        weight, helpers = _PACKED[node.op_type]
+        for position, name in enumerate(node.inputs):
+            if position in helpers:  # Scales and zero points only say what the weights mean.
+                counts[name] = lambda elements, bits: 0
+            elif position == weight:
+                counts[name] = partial(_unpacked, sizes)
+    return counts
+
+
+def _unpacked(sizes: Mapping[str, int], elements: int, bits: int) -> int:
+    """A matrix's last block may be padded, so its own sizes count if it has them."""
+    return sizes.get("K", 0) * sizes.get("N", 0) or elements * bits // (sizes.get("bits") or 4)
 
 
 def read_weights(model: Message) -> list[Port]:

@@ -25,7 +25,9 @@ class ChatTokenizer(Tokenizer):
 
     def _render(self, message: str) -> str:
         named = {key: value for key, value in self.settings.items() if key.endswith("_token")}
-        tokens = {key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()}
+        tokens = {
+            key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()
+        }
         try:
             messages = [{"role": "user", "content": message}]
             return self._template.render(tokens, messages=messages, add_generation_prompt=True)
@@ -46,8 +48,12 @@ class ChatTokenizer(Tokenizer):
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
-        environment.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
+        environment.filters["tojson"] = lambda value, **options: json.dumps(
+            value, **{"ensure_ascii": False, **options}
+        )
+        environment.globals.update(
+            raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
+        )
         return environment.from_string(_GENERATION_TAG.sub(r"\1with\2", source))
 
 

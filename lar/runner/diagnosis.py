@@ -64,8 +64,9 @@ def diagnose(run: Run, error: EngineError) -> None:
             owners = (scope.owner for scope in failure.node.scope.chain())
             error.nodes = [node.key for node in (*owners, failure.node) if node]
         run.report["engine_error"] = failure.as_json()
+    run.progress.failed_call = run.progress.failed_call or error._call
     for link in chain:
-        link._model, link._inputs, link._lines = None, None, ()
+        link._model, link._inputs, link._lines, link._call = None, None, (), None
     try:
         run.hook.lar_after_engine_error(run=run, failure=failure if model is run.model else None)
     except LarError as other:

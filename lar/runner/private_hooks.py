@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from lar.context.run import Run
     from lar.flags import Flags
     from lar.iteration import Iteration
-    from lar.shared.purposes import Purpose
     from lar.shared.failure import EngineFailure
+    from lar.shared.purposes import Purpose
     from lar.shared.results import Overview
     from lar.shared.settings import SweepAxis, TuningChoice
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option
+from lar.shared.purposes import Purpose
 
 if TYPE_CHECKING:
     from lar.page import Section
@@ -18,12 +19,24 @@ def lar_add_flags(flags: Flags) -> None:
     )
 
 
+def lar_purpose(flags: Flags) -> Purpose | None:
+    return None if flags["compare"] is None else Purpose.COMPARISON
+
+
 def lar_create_option(flags: Flags) -> Option | None:
     if flags["compare"] is None:
         return None
     from lar_plugins.checks.compare.check import Comparison
 
     return Comparison(flags["compare"])
+
+
+def lar_create_stepped_option(flags: Flags) -> Option | None:
+    if flags["compare"] is None:
+        return None
+    from lar_plugins.checks.compare.quality import Quality
+
+    return Quality(flags["compare"])
 
 
 def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:

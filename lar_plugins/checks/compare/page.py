@@ -5,7 +5,8 @@ from typing import Any
 
 from lar import text
 from lar.analysis.output_table import outputs_blocks
-from lar.page import Block, Chart, Column, Section, Series, Table
+from lar.page import Block, Chart, Column, Facts, Section, Series, Table
+from lar_plugins.checks.compare import quality_summary
 
 FIGURES = ("max_abs_error", "max_rel_error", "cosine", "snr_db")
 
@@ -18,6 +19,10 @@ def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
     tensors = results["tensors"]
     if outputs := results.get("outputs"):  # A report of the first release has none.
         yield from outputs_blocks(results)
+    for output in (output for output in outputs or () if "perplexity" in output):
+        yield Facts({label.strip(): words for label, words in quality_summary.figures(output)})
+    if texts := results.get("generation"):
+        yield Table(["", "the two texts"], list(quality_summary.partings(texts, len(texts))))
     if variants := results.get("input_variants"):
         tried = [(v["purpose"], v["detail"], v["reason"] or "compared") for v in variants]
         yield Table(["with", "sizes", "result"], tried, "Further generated inputs")

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from lar import DeviceError, ReferenceModel, Run, text
+from lar.backends.stepped import SteppedModel
 from lar.devices import find_device
 from lar.flags import path
 
@@ -14,6 +15,7 @@ class Reference(ReferenceModel):
     def __init__(self, spec: str, run: Run) -> None:
         self.spec, file = spec, path(spec)
         self.is_other_file = file.is_file() or file.suffix.lower() in (".onnx", ".ort") or len(file.parts) > 1
+        self.is_other_file |= file.is_dir() and isinstance(run.model, SteppedModel)
         self._changes: dict[str, Any] = {}
         if spec.lower() in UNOPTIMIZED:
             self.is_other_file, self._changes = False, {"optimization": "none"}

@@ -10,7 +10,7 @@ from lar import Finding, LarError, Need, Option, ReproCase, Run, hookimpl, text
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor
 from lar.shared.failure import EngineFailure
-from lar_plugins.checks.repro import engine_error
+from lar_plugins.checks.repro import engine_error, step
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
 from lar_plugins.checks.repro.shrink import ancestors, shrink
 from lar_plugins.checks.repro.trials import Trial, trials_for
@@ -28,11 +28,14 @@ class Reproduction(Option):
         return results
 
     def lar_after_engine_error(self, run: Run, failure: EngineFailure | None) -> None:
-        engine_error.reproduce(run, failure)
+        if call := run.progress.failed_call:
+            return step.save_alone(run, call)
+        return engine_error.reproduce(run, failure)
 
     def _reproduce(self, run: Run) -> None:
         failures = [finding for finding in run.findings if finding.severity == "error"]
         finding = next((finding for finding in failures if finding.repro_case), None)
+        call = None if run.interrupted else run.progress.failed_call
         if run.interrupted:
             reason = "the run was interrupted"
         elif finding is None or finding.repro_case is None:
@@ -41,10 +44,12 @@ class Reproduction(Option):
             reason = f"{finding.tensor} is an input of the model, so no node is to blame"
         elif section := CaseSearch(run, finding, finding.repro_case).run():
             run.report["repro"] = section
-            run.console.show(*_render(section))
-            return
+            run.console.show(*_render(section), *step.render(section))
+            return None
         else:
             reason = f"no part of the model shows the {finding.check} finding again"
+        if call:
+            return step.save_alone(run, call)
         run.report["repro"] = {"path": run.flags["repro"], "confirmed": False, "reason": reason}
         run.add_finding(Finding("repro", "warning", f"--repro wrote nothing: {reason}"))
 
@@ -68,7 +73,7 @@ class CaseSearch:
                 break
         else:
             return None
-        (trial,) = self._trials
+        (trial,), call = self._trials, self._run.progress.failed_call
         words = ["lar", _as_argument(self._path), *trial.words(self._flags(self._path))]
         return {
             "path": self._path,
@@ -78,6 +83,7 @@ class CaseSearch:
             "nodes": [{"name": node.name, "op_type": node.op_type} for node in self._smallest],
             "bytes": self._bytes,
             "command": shlex.join(words),
+            **(step.describe(self._path, call, self._repro_case.flags) if call else {}),
             **({"plugin_objects": list(self._run.plugins.objects)} if trial.objects else {}),
         }
 
@@ -98,6 +104,8 @@ class CaseSearch:
                     self._trials = [trial]
                     if not 0 < len(self._smallest) <= len(case.nodes):
                         self._smallest = case.nodes
+                        if call := self._run.progress.failed_call:
+                            step.write(folder, call)
                         _, self._bytes = folder.commit(kind="repro", finding=finding.as_json())
                     return True
         return False

@@ -4,9 +4,9 @@ import time
 from collections.abc import Mapping, Sequence
 
 from lar import EngineError, Run, UsageError
+from lar.analysis import configured
 from lar.analysis.trial import open_trial
 from lar.tensors import Value
-from lar.analysis import configured
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
 

@@ -41,7 +41,9 @@ class LanguageOption(Option):
         one, other = (decoding.whole_pass(0, [start, last]).astype(np.float64) for last in (0, 1))
         if len(one) == 2 and np.std(one[0] - other[0]) > ACAUSAL * np.std(one[0]):
             message = "a token's logits change with the token after it, so this is no causal language model"
-            run.add_finding(Finding(CHECK, "warning", message, details=["Its text and its scores mean nothing."]))
+            run.add_finding(
+                Finding(CHECK, "warning", message, details=["Its text and its scores mean nothing."])
+            )
 
 
 class Generation(LanguageOption):
@@ -67,7 +69,9 @@ class Generation(LanguageOption):
         if model.stops and not rules.ends:
             run.note("no file beside the model names its end token, so every text has all its tokens")
         if rules.ignored:
-            run.note(f"lar decodes greedily, so it goes without {text.listing(rules.ignored)} of the model's settings")
+            run.note(
+                f"lar decodes greedily, so it goes without {text.listing(rules.ignored)} of the model's settings"
+            )
         if not model.export.has_cache:
             run.note("the model has no cache, so each step runs over the whole text")
 
@@ -112,7 +116,9 @@ class Generation(LanguageOption):
             tally.texts.append(model.text_of(new, after=prompt))
             tally.prompt_lengths.append(len(prompt))
         if len(group_rows(model.export, given)) > 1:
-            self._note("this export cannot take these prompts in one padded batch, so they run in smaller ones")
+            self._note(
+                "this export cannot take these prompts in one padded batch, so they run in smaller ones"
+            )
         is_broken = ~np.isfinite(np.asarray(iteration.outputs["token_logits"])).all(0)
         if is_broken.any() and not any(finding.check == CHECK for finding in run.findings):
             message = f"the logits of step {is_broken.argmax()} are not finite, so the text means nothing from there"

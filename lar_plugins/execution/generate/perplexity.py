@@ -53,7 +53,9 @@ class Perplexity(LanguageOption):
             "window": windows.window,
             "coverage": coverage.as_json(),
         }
-        share = f"{done:,} of {windows.iterations:,} windows" if coverage.share else text.count(done, "window")
+        share = (
+            f"{done:,} of {windows.iterations:,} windows" if coverage.share else text.count(done, "window")
+        )
         run.console.show(
             f"perplexity: {section[KEY]:.5g}, over {text.count(tokens, 'token')} of {windows.path} "
             f"in {share} of up to {windows.window:,}"

@@ -25,7 +25,9 @@ def supply_prompts(run: Run, model: LanguageModel) -> None:
         if given or flags["chat"]:
             takes = text.listing([port.name for port in model.signature.inputs])
             flag = given[0] if given else "--chat"
-            raise UsageError(f"{flag}: the model's encoder takes {takes}, and no text", "Give that with --input.")
+            raise UsageError(
+                f"{flag}: the model's encoder takes {takes}, and no text", "Give that with --input."
+            )
         return
     given += [origins[TOKENS]] if TOKENS in origins else []
     if len(given) > 1:
@@ -40,7 +42,9 @@ def supply_prompts(run: Run, model: LanguageModel) -> None:
     else:
         length, origin = flags["prompt_tokens"] or DEFAULT_PROMPT_TOKENS, "--prompt_tokens"
         random = np.random.default_rng(run.engine.seed)
-        prompts = random.integers(model.export.vocabulary or SMALL_VOCABULARY, size=(batch or 1, length)).tolist()
+        prompts = random.integers(
+            model.export.vocabulary or SMALL_VOCABULARY, size=(batch or 1, length)
+        ).tolist()
         model.stops = False
         if not given:
             run.note(f"the prompt is {length} random tokens; give one with --prompt, --input or --text")

@@ -25,10 +25,14 @@ def render(section: Mapping[str, Any], callers: int) -> list[str]:
 def figures(section: Mapping[str, Any], callers: int) -> Iterator[tuple[str, str]]:
     first, steps = text.duration(section["first_token_ms"]), section["per_token"]
     if section["encode_ms"] is not None:
-        first += f" (encode {text.duration(section['encode_ms'])}, prefill {text.duration(section['prefill_ms'])})"
+        first += (
+            f" (encode {text.duration(section['encode_ms'])}, prefill {text.duration(section['prefill_ms'])})"
+        )
     yield "first token", first + " (prefill)" * (section["encode_ms"] is None)
     if steps["iterations"]:
-        spread = (f"{name} {text.duration(ms)}" for name in ("min", "p90", "max") if (ms := steps[f"{name}_ms"]))
+        spread = (
+            f"{name} {text.duration(ms)}" for name in ("min", "p90", "max") if (ms := steps[f"{name}_ms"])
+        )
         yield "each token", f"median {text.duration(steps['median_ms'])} ({', '.join(spread)})"
         whose = ", for each caller" * (callers > 1)
         yield "speed", f"{text.rate(section['tokens_per_second'])} tokens/s after the first{whose}"

@@ -12,7 +12,7 @@ from lar.shared import keys
 from lar.shared.gates import DEFAULT_MAX_REGRESSION
 from lar.shared.results import seen_inputs
 from lar.shared.timing import Timing
-from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY
+from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
 
 CHANGES_SHOWN = 5
 
@@ -32,6 +32,7 @@ class Baseline:
             self._median = _median(timing)
             self.best_burst = _best_burst(report.get("benchmark", {}), timing)
             self._conditions = _conditions(report, timing)
+            self._phases = _phase_times(report)
             self._times = _operator_times(report.get("benchmark", {}).get("operators", ()))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             advice = "Write one with: lar MODEL --benchmark --report FILE"
@@ -41,7 +42,18 @@ class Baseline:
         median, allowed = _median(timing), allowed_slowdown(run)
         best, limit = _best_burst(benchmark, timing), 1 + allowed / 100
         ours, theirs = (best, self.best_burst) if best and self.best_burst else (median, self._median)
-        change = stats.ratio(ours, theirs)
+        pairs = [("median", median, self._median), *[("when calm", ours, theirs)] * (ours is best)]
+        if phases := _phase_times(run.report):
+            pairs = [
+                (label, time, self._phases[label]) for label, time in phases.items() if label in self._phases
+            ]
+        if bool(phases) != bool(self._phases):
+            raise UsageError(f"--baseline: only one of this run and {self._path} is a generation")
+        # Texts differ in length, so a generation is judged by its phases, of which the worst counts.
+        changes_by_phase = (
+            [stats.ratio(new, old) for _, new, old in pairs] if phases else [stats.ratio(ours, theirs)]
+        )
+        change = max(changes_by_phase, key=lambda each: (each.is_above(limit), each.value))
         now = run.report | {"environment": run.environment(), "model": run.model.describe()}
         differences = conditions.differences(self._conditions, _conditions(now, timing))
         changes = _changes(self._times, _operator_times(benchmark["operators"]))
@@ -54,13 +66,22 @@ class Baseline:
             "ratio_interval": change.interval,
             "differences": differences,
             "operators": changes,
+            **(
+                {
+                    "ratios": {
+                        pair[0].replace(" ", "_"): each.value
+                        for pair, each in zip(pairs, changes_by_phase, strict=True)
+                    }
+                }
+                if phases
+                else {}
+            ),
         }
         if differences:
             message = "the baseline is from another machine or other settings"
             run.add_finding(Finding("baseline", "warning", message, details=conditions.describe(differences)))
 
         verdict = "FAILED" if change.is_above(limit) else "passed" if change.value <= limit else "undecided"
-        pairs = [("median", median, self._median), *[("when calm", ours, theirs)] * (ours is best)]
         rows = [
             (label, f"{text.duration(new.value)}, was {text.duration(old.value)}")
             for label, new, old in pairs
@@ -103,9 +124,26 @@ def _best_burst(benchmark: Mapping[str, Any], timing: Timing) -> stats.Estimate 
     return stats.around(value, _positive(best["uncertainty"]))
 
 
+def _phase_times(report: Mapping[str, Any]) -> dict[str, stats.Estimate]:
+    """Return the time of each token and of the first, if the report is of a generation."""
+    times = {}
+    for label, key in (("each token", "per_token"), ("first token", "first_token")):
+        if (figures := report.get("generation", {}).get(key)) and figures["iterations"]:
+            # The quickest generations of a data set are only those with the shortest prompts.
+            is_varied = "feed" in report or report["inputs"]["sets"] > 1
+            times[label] = (
+                _median_of(figures) if is_varied else least_level(list(map(_positive, figures["best_ms"])))
+            )
+    return times
+
+
 def _median(timing: Timing) -> stats.Estimate:
-    low, high = map(_positive, timing.median_interval_ms or (timing.min_ms, timing.max_ms))
-    return stats.around(_positive(timing.median_ms), max(MIN_UNCERTAINTY, math.sqrt(high / low) - 1))
+    return _median_of(timing.as_json())
+
+
+def _median_of(figures: Mapping[str, Any]) -> stats.Estimate:
+    low, high = map(_positive, figures["median_interval_ms"] or (figures["min_ms"], figures["max_ms"]))
+    return stats.around(_positive(figures["median_ms"]), max(MIN_UNCERTAINTY, math.sqrt(high / low) - 1))
 
 
 def _positive(figure: Any) -> float:
@@ -120,6 +158,7 @@ def _conditions(report: Mapping[str, Any], timing: Timing) -> dict[str, Any]:
         "callers": timing.callers,
         "stages": timing.pipeline_stages,
         "input shapes": " ".join(shape if isinstance(shape, str) else text.shape(shape) for shape in shapes),
+        "new tokens": report.get("generation", {}).get("max_new_tokens"),
         "rewrites": report["model"].get("passes"),
     }
 
@@ -129,6 +168,7 @@ def _operator_times(operators: Iterable[Mapping[str, Any]]) -> dict[tuple[str, s
     times: dict[tuple[str, str], float] = {}
     for entry in operators:
         key = (str(entry["op_type"]), str(entry["main_node"] or "(added by the engine)"))
+        key = (key[0], f"{entry['phase']}: {entry['layer']}") if "phase" in entry else key
         times[key] = times.get(key, 0) + float(entry["run_us"])
     return times
 

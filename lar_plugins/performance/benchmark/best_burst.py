@@ -5,7 +5,7 @@ so medians from two processes cannot be held against each other. Noise only ever
 best of many short bursts can.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,6 +21,12 @@ QUICK_LOAD_MS = 100
 MIN_UNCERTAINTY = 0.02
 
 
+def least_level(levels: Sequence[float]) -> stats.Estimate:
+    """It is the more certain, the closer the next two came."""
+    best = sorted(levels)[:3]
+    return stats.around(best[0], max(MIN_UNCERTAINTY, (best[-1] / best[0] - 1) / 2))
+
+
 class BestBurst:
     """The least median of any short stretch of runs."""
 
@@ -33,9 +39,7 @@ class BestBurst:
 
     @property
     def latency(self) -> stats.Estimate:
-        """It is the more certain, the closer the next two bursts came."""
-        best = sorted(self._levels_ms)[:3]
-        return stats.around(best[0], max(MIN_UNCERTAINTY, (best[-1] / best[0] - 1) / 2))
+        return least_level(self._levels_ms)
 
     def sample(self) -> None:
         self.sample_while(lambda: True, min(MAX_SECONDS, SHARE_OF_MAX_TIME * self._run.pace.limits.seconds))

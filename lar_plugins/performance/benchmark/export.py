@@ -32,7 +32,11 @@ def write_csv(path: Path, section: Mapping[str, Any]) -> None:
         geometry = entry["convolution"] or {}
         row = (
             *(entry["op_type"], entry["main_node"] or entry["name"], "; ".join(entry["source_nodes"])),
-            *(entry["module"], entry["provider"], entry["calls"] / phases.get(phase, section)["profiled_runs"]),
+            *(
+                entry["module"],
+                entry["provider"],
+                entry["calls"] / phases.get(phase, section)["profiled_runs"],
+            ),
             *(entry["start_us"], entry["first_us"], entry["run_us"], entry["percent"], totals[phase]),
             *(entry["run_macs"], entry["gmacs_per_second"]),
             *(" ".join(map(text.shape, entry["output_shapes"])), entry["output_bytes"]),

@@ -61,7 +61,10 @@ class Benchmark(MaxRegression):
             return
         timing = run.stash[keys.TIMING]
         assert timing
-        section = {"name": run.flags["benchmark_name"] or run.model.path.name, "peak_memory_bytes": peak_memory()}
+        section = {
+            "name": run.flags["benchmark_name"] or run.model.path.name,
+            "peak_memory_bytes": peak_memory(),
+        }
         for doubt in doubts(run.progress.latencies_ns):
             run.add_finding(doubt)
         if isinstance(run.model, SteppedModel) and not run.interrupted:
@@ -73,7 +76,9 @@ class Benchmark(MaxRegression):
         run.report["benchmark"] = section
         for table in chosen:
             run.console.show(*table.for_terminal())
-        _export(run, section, [tables.figures(timing), *tables.token_figures(run.stash[keys.GENERATION]), *chosen])
+        _export(
+            run, section, [tables.figures(timing), *tables.token_figures(run.stash[keys.GENERATION]), *chosen]
+        )
         if self._baseline and not run.interrupted:
             self._baseline.judge(run, timing, section)
 
@@ -89,17 +94,29 @@ class Benchmark(MaxRegression):
             run.note("no node's name is a path, so there are no modules to show")
         return list(tables.choose(section, self._limits)) if trace.runs else []
 
-    def _tabulate_phases(self, run: Run, model: SteppedModel, section: dict[str, Any]) -> list[tables.TextTable]:
+    def _tabulate_phases(
+        self, run: Run, model: SteppedModel, section: dict[str, Any]
+    ) -> list[tables.TextTable]:
         """A run is one call of a phase here. The section's own sums are those of the last phase."""
         phases = {
             label: rollup.summarize_phase(trace, tabulate_operators(trace), run.flags["module_depth"])
             for label, trace in layers.profile_phases(run, model, "benchmark").items()
         }
         # Each layer has the same kernels, so the slowest of them are shown only on request.
-        limits = {name: rows for name, rows in self._limits.items() if name != "time" or run.flags.given("show_time") or run.flags.given("time_limit")}
-        chosen = [table for label, phase in phases.items() for table in tables.choose_for_phase(label, phase, limits)]
+        limits = {
+            name: rows
+            for name, rows in self._limits.items()
+            if name != "time" or run.flags.given("show_time") or run.flags.given("time_limit")
+        }
+        chosen = [
+            table
+            for label, phase in phases.items()
+            for table in tables.choose_for_phase(label, phase, limits)
+        ]
         section |= {"calm": None, **[*phases.values()][-1], "operators": layers.join_phases(phases)}
-        section["phases"] = {label: {k: v for k, v in phase.items() if k != "operators"} for label, phase in phases.items()}
+        section["phases"] = {
+            label: {k: v for k, v in phase.items() if k != "operators"} for label, phase in phases.items()
+        }
         return chosen
 
     def _find_best_burst(self, run: Run) -> stats.Estimate | None:

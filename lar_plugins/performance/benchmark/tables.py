@@ -67,16 +67,25 @@ def choose_for_phase(label: str, phase: Mapping[str, Any], limits: Mapping[str, 
     """Yield the tables of one phase of a generation, where the layers take the place of the modules."""
     section = {**phase, "name": "one call", "peak_memory_bytes": None, "modules": phase["layers"]}
     for table in choose(section, limits):
-        yield replace(table, title=f"{label}: {table.title}" + ", summed over layers" * ("module" in table.head))
+        yield replace(
+            table, title=f"{label}: {table.title}" + ", summed over layers" * ("module" in table.head)
+        )
 
 
 def token_figures(generation: Mapping[str, Any] | None) -> Iterator[TextTable]:
     """Yield the figures of a generation, for a file."""
     if generation:
-        names = {"first token": "first_token_ms", "encode": "encode_ms", "prefill": "prefill_ms", "each token": "per_token_ms"}
+        names = {
+            "first token": "first_token_ms",
+            "encode": "encode_ms",
+            "prefill": "prefill_ms",
+            "each token": "per_token_ms",
+        }
         rows = [(name, text.duration(generation[key])) for name, key in names.items() if generation[key]]
         speed = generation["tokens_per_second"]
-        yield TextTable("generation", (), [*rows, *([("speed", f"{text.rate(speed)} tokens/s")] if speed else [])])
+        yield TextTable(
+            "generation", (), [*rows, *([("speed", f"{text.rate(speed)} tokens/s")] if speed else [])]
+        )
 
 
 def figures(timing: Timing) -> TextTable:

@@ -32,7 +32,7 @@ class Fitting(Option):
             "ratio_interval": final and final.ratio.interval,
             "trials": search.trials,
         }
-        run.console.show(*_render(section, final))
+        run.console.show(*_render(section, final, "time a token" if run.stash[keys.GENERATION] else "time"))
         if untried := sum(trial["result"] == "untried" for trial in search.trials):
             message = f"--max_time left {untried} of {text.count(len(search.trials), 'setting')} untried"
             run.add_finding(Finding("fitting", "warning", message))
@@ -55,7 +55,7 @@ def _flagfile(
     return format_flagfile(f"Fitted to {run.model.path.name}: {found} the default.", flags)
 
 
-def _render(section: Mapping[str, Any], final: Outcome | None) -> list[str]:
+def _render(section: Mapping[str, Any], final: Outcome | None, measure: str) -> list[str]:
     lines = ["fitting: nothing beats the default"]
     if final:
         times = f"{text.duration(final.challenger_ms)} against {text.duration(final.holder_ms)}"
@@ -71,4 +71,4 @@ def _render(section: Mapping[str, Any], final: Outcome | None) -> list[str]:
         )
         for trial in section["trials"]
     ]
-    return [*lines, *text.table([("time", "result", "change to the best so far"), *rows], right=[0])]
+    return [*lines, *text.table([(measure, "result", "change to the best so far"), *rows], right=[0])]

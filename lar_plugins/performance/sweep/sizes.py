@@ -10,10 +10,12 @@ from lar.analysis.reruns import run_again
 from lar.analysis.timing import measure
 from lar.flags import Trait
 from lar.graph.passes import AppliedPass
+from lar.shared import keys
 from lar.shared.settings import SweepAxis
 from lar_plugins import BUILT_INS
 
 _STORED_VALUES = ("expect",)
+_OF_GENERATION = ("first_token_ms", "per_token_ms", "tokens_per_second", "cache_bytes")
 _REWRITING_HOOKS = ("lar_rewrite", "lar_before_outspec")
 _JUDGING_HOOKS = (
     *("lar_before_iteration", "lar_check_inputs", "lar_after_iteration", "lar_record_iteration"),
@@ -83,6 +85,11 @@ class SizeRunner:
                 timing = measure(inner)
                 rate = timing.runs_per_second if self._axis.counts_items else None
                 result.point = {"size": size, **timing.as_json(), "items_per_second": rate and rate * size}
+                if generation := inner.stash[keys.GENERATION]:
+                    result.point |= {
+                        "items_per_second": None,
+                        **{key: generation[key] for key in _OF_GENERATION},
+                    }
         return result
 
     def _refusing(self, error: LarError) -> set[str]:

@@ -12,6 +12,8 @@ def render(section: Mapping[str, Any], sizes: Sequence[int]) -> list[str]:
     failed = {entry["size"]: entry["reason"] for entry in section["failed"]}
     counts_items = any(point["items_per_second"] for point in points.values())
     head = [section["name"], "runs", "median", "±", "p90", "CPU", "runs/s", *["items/s"] * counts_items]
+    if any("per_token_ms" in point for point in points.values()):
+        head = [section["name"], "runs", "first token", "each token", "tokens/s", "cache"]
     rows = [[*head, ""]]
     for size in (size for size in sizes if size in points or size in failed):
         figures = _figures(points[size]) if size in points else []
@@ -24,6 +26,15 @@ def render(section: Mapping[str, Any], sizes: Sequence[int]) -> list[str]:
 
 
 def _figures(point: Mapping[str, Any]) -> list[str]:
+    if "per_token_ms" in point:
+        step, rate = point["per_token_ms"], point["tokens_per_second"]
+        steps = [text.duration(step), text.rate(rate)] if step else ["-", "-"]
+        return [
+            f"{point['iterations']:,}",
+            text.duration(point["first_token_ms"]),
+            *steps,
+            text.size(point["cache_bytes"]),
+        ]
     bounds = point["median_interval_ms"]
     return [
         f"{point['iterations']:,}",

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lar import Finding, Inference, Need, Option, ReferenceModel, Run, stats, text
 from lar.analysis.coverage import warn_of_gap
 from lar.analysis.timing import in_turn, time_once
+from lar.backends.stepped import SteppedModel
 from lar.shared import keys
 from lar.tensors import Value
 
@@ -35,6 +38,8 @@ class Versus(Option):
         models = run.open_model(run.model.path), self._other
         self._sides = [ReferenceModel(run, model, engine, f"--versus {model.path}") for model in models]
         for side in self._sides:
+            if isinstance(side.model, SteppedModel):
+                side.model.stops = False  # Or one side might have no step to time.
             side.load()
             side.feed(run.inputs.sets[0])
 
@@ -60,6 +65,10 @@ class Versus(Option):
             "model": stats.summarize(ours),
             "other": stats.summarize(theirs),
         }
+        if (generation := run.stash[keys.GENERATION]) and generation["max_new_tokens"] > 1:
+            rows = len(np.asarray(next(iter(run.inputs.sets[0].values()))))
+            for side in ("model", "other"):
+                section[side]["tokens_per_second"] = rows * 1e3 / section[side]["median_ms"]
         run.console.show(*_render(str(run.model.path), section, change))
         if (allowed := run.stash[keys.MAX_REGRESSION]) is not None:
             section |= {"max_regression_percent": allowed, "passed": _judge(run, change, allowed)}
@@ -126,14 +135,15 @@ def _render(name: str, section: Mapping[str, Any], change: stats.Estimate) -> li
     verdict = {"same": "no difference beyond noise", None: "too few runs to tell"}.get(
         section["verdict"], f"{name} is {factor:.2f} times {section['verdict']} than {other}"
     )
-    rows = [
-        (text.duration(section[side]["median_ms"]), label)
-        for side, label in (("model", name), ("other", other))
-    ]
+    rows = [("median", f"of {text.count(section['model']['iterations'], 'run')} in turn")]
+    for side, label in (("model", name), ("other", other)):
+        rate = section[side].get("tokens_per_second")
+        rows.append(
+            (f"{text.rate(rate)} tokens/s" if rate else text.duration(section[side]["median_ms"]), label)
+        )
+    each = " for each token" * bool(rate)
     return [
         f"versus: {verdict}",
-        *text.table(
-            [("median", f"of {text.count(section['model']['iterations'], 'run')} in turn"), *rows], right=[0]
-        ),
-        f"  the first takes {change.as_factor()} the second's time",
+        *text.table(rows, right=[0]),
+        f"  the first takes {change.as_factor()} the second's time{each}",
     ]

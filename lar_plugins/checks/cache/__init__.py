@@ -1,0 +1,48 @@
+"""--check_cache: decoding with the cache must give the logits of one pass over the whole text."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from lar import Flags, Option, UsageError
+from lar.shared.purposes import Purpose
+
+if TYPE_CHECKING:
+    from lar.page import Section
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_switch(
+        "check_cache", "Fail unless each step's logits are those of one pass over the whole text."
+    )
+
+
+def lar_purpose(flags: Flags) -> Purpose | None:
+    return Purpose.GENERATION if flags["check_cache"] else None
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    if flags["check_cache"]:
+        raise UsageError("--check_cache needs the generate plugin, which is switched off")
+    return None
+
+
+def lar_create_stepped_option(flags: Flags) -> Option | None:
+    if not flags["check_cache"]:
+        return None
+    from lar_plugins.checks.cache.check import CacheCheck
+
+    return CacheCheck()
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
+    from lar.page import Chart, Facts, Section, Series
+
+    if not (results := report.get("check_cache")):
+        return []
+    facts = Facts(
+        {key.replace("_", " "): results[key] for key in ("passed", "sequences", "steps", "max_error")}
+    )
+    errors = Series("the worst sequence", range(len(results["errors"])), results["errors"], style="line")
+    levels = {"limit": results["limit"]} if results["limit"] else {}
+    chart = Chart("Error of each step", [errors], x_title="step", y_title="error", is_log=True, levels=levels)
+    return [Section("check_cache", "Cache check", [facts, chart], rank=42)]

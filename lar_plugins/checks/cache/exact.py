@@ -1,0 +1,82 @@
+"""A copy of a quantised model that keeps its activations in floating point.
+
+Rounding activations to 8 bits turns the least difference in the order of a sum into a large one in the logits.
+The weights, the masks and the cache stay as they are, so a fault in those shows all the same.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import onnx
+from onnx import helper
+
+from lar.graph import Graph, Node, Pass
+
+_QUANTISING = frozenset(
+    {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention", "QuantizeLinear", "QLinearMatMul"}
+)
+
+
+def can_help(graphs: Sequence[Graph]) -> bool:
+    return any(_is_approximate(node) or _is_removable(node) for graph in graphs for node in graph.nodes)
+
+
+def quantises_activations(graphs: Sequence[Graph]) -> bool:
+    return any(node.op_type in _QUANTISING for graph in graphs for node in graph.nodes)
+
+
+class ExactActivations(Pass):
+    name = "exact activations"
+
+    def rewrite(self, model: onnx.ModelProto) -> None:
+        for graph in _graphs(model.graph):
+            for attribute in (a for n in graph.node if n.op_type == "MatMulNBits" for a in n.attribute):
+                if attribute.name == "accuracy_level":
+                    attribute.i = 0
+            _unquantise(graph)
+
+
+def _is_approximate(node: Node) -> bool:
+    return node.op_type == "MatMulNBits" and node.attribute("accuracy_level", 0) > 1
+
+
+def _is_removable(node: Node) -> bool:
+    readers = node.outputs[0].consumers if node.op_type == "DynamicQuantizeLinear" else []
+    return bool(readers) and all(reader.op_type == "MatMulInteger" for reader in readers)
+
+
+def _unquantise(graph: onnx.GraphProto) -> None:
+    """Multiply the activations themselves with the integer weights, under a scale of 1."""
+    sources = {
+        node.output[0]: node.input[0] for node in graph.node if node.op_type == "DynamicQuantizeLinear"
+    }
+    for node in (node for node in graph.node if node.op_type != "MatMulInteger"):
+        for name in node.input:
+            sources.pop(name, None)
+    nodes = []
+    for node in graph.node:
+        if node.op_type == "DynamicQuantizeLinear" and node.output[0] in sources:
+            nodes.append(helper.make_node("Constant", [], node.output[1:2], node.name, value_float=1.0))
+        elif node.op_type == "MatMulInteger" and node.input[0] in sources:
+            nodes += _float_product(node, sources[node.input[0]])
+        else:
+            nodes.append(node)
+    if sources:
+        graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
+
+
+def _float_product(node: onnx.NodeProto, activations: str) -> Iterator[onnx.NodeProto]:
+    weights = f"{node.name}/weights"
+    yield helper.make_node("Cast", [node.input[1]], [weights], weights, to=onnx.TensorProto.FLOAT)
+    for zero_point in filter(None, node.input[3:]):
+        zero, centred = f"{node.name}/zero", f"{node.name}/centred"
+        yield helper.make_node("Cast", [zero_point], [zero], zero, to=onnx.TensorProto.FLOAT)
+        yield helper.make_node("Sub", [weights, zero], [weights := centred], centred)
+    yield helper.make_node("MatMul", [activations, weights], node.output, node.name)
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The innermost come first, as a graph that is rebuilt copies them."""
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("g"):
+            yield from _graphs(attribute.g)
+    yield graph

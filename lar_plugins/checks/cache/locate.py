@@ -1,0 +1,125 @@
+"""Saying why a step differs from the whole pass: its padding, the optimiser, or a node."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from lar import EngineError, text
+from lar.backends.stepped import Call, CallObserver
+from lar.generation.decoding import Decoding
+from lar.generation.model import LanguageModel
+from lar.graph import Tensor
+from lar.tensors import Array, Value
+from lar_plugins.checks.cache.judge import LogitJudge
+from lar_plugins.checks.cache.origin import find_origin, unread
+
+
+class Mismatch(NamedTuple):
+    step: int
+    """The first that differs."""
+    row: int
+    error: float
+    steps: int
+    """How many differ."""
+    decoding: Decoding
+
+
+@dataclass
+class Explanation:
+    call: Call
+    lines: list[str] = field(default_factory=list)
+    tensor: Tensor | None = None
+    places: Sequence[str] = ()
+    suspects: Sequence[str] = ()
+    """The nodes before the tensor's whose results could not be compared."""
+
+
+def explain(
+    model: LanguageModel, inputs: Mapping[str, Value], mismatch: Mismatch, judge: LogitJudge
+) -> Explanation:
+    """The row is run again alone, on the same tokens, so that no padding blurs the tensors."""
+    step, row, export = mismatch.step, mismatch.row, model.export
+    tokens = mismatch.decoding.texts[row][:-1]
+    upto = tokens[: len(tokens) - (model.new_tokens - 1 - step)]
+    alone = {name: np.asarray(value)[row : row + 1] for name, value in inputs.items()}
+    call, logits = _replay(model, alone, [mismatch.decoding.texts[row]], step)
+    found = Explanation(call)
+    if np.isnan(logits).any():
+        found.lines.append("The logits hold NaN. --range inf names the node at which that starts.")
+        return found
+
+    whole_call, whole = _last_call(lambda observe: model.decoding(alone, observe=observe).whole_pass(0, upto))
+    if judge.judge(whole[-1], logits[0])[1]:
+        longer_call, longer = _last_call(
+            lambda observe: model.decoding(alone, observe=observe).whole_pass(0, tokens)
+        )
+        if len(longer) == len(tokens) and not judge.judge(longer[len(upto) - 1], logits[0])[1]:
+            found.lines.append("The whole pass lets a token see the later ones, so its mask is not causal.")
+            return _with_origin(model, found, longer_call, judge, against=whole_call)
+        if len(mismatch.decoding.texts) > 1:
+            found.call = _replay(model, inputs, mismatch.decoding.texts, step, row)[0]
+            found.lines.append(
+                "The sequence is right by itself, so the model mishandles a batch or its padding."
+            )
+        else:
+            found.lines.append(
+                "The step is right on a copy of the cache, so keeping it in the engine goes wrong."
+            )
+        return found
+
+    if idle := unread(call, [state.port.name for state in export.states], export.decoder.logits):
+        found.lines.append(
+            f"The logits do not depend on {text.listing(idle, 2)}, so that cache is never read."
+        )
+    return _with_origin(model, found, whole_call, judge)
+
+
+def _with_origin(
+    model: LanguageModel, found: Explanation, whole: Call, judge: LogitJudge, against: Call | None = None
+) -> Explanation:
+    """`against` is a shorter whole pass, which is compared with the start of `whole` in place of the step."""
+    call = against or found.call
+    logits = next(part.logits for part in model.export.parts if part.model is call.model)
+    assert logits
+    with suppress(EngineError):
+        origin = find_origin(call, whole, logits.name, judge.limit, is_prefix=against is not None)
+        if origin is None:
+            found.lines.append("Without optimisation the two agree, so a lower --opt_level may avoid it.")
+            return found
+        found.tensor, found.suspects = origin.tensor, [node.name for node in origin.unseen]
+        found.places = [*[call.model.path.name] * (len(model.files) > 1), *origin.tensor.place()]
+        if origin.caches:
+            found.lines.append(
+                f"The node reads {text.listing(origin.caches, 2)}, which an earlier step has left."
+            )
+        if origin.unseen:
+            names = text.listing([f"{node.name} ({node.op_type})" for node in origin.unseen], 3)
+            found.lines.append(f"The cause may also be a node before it that could not be compared: {names}")
+    return found
+
+
+def _replay(
+    model: LanguageModel, inputs: Mapping[str, Value], texts: Sequence[Sequence[int]], step: int, row: int = 0
+) -> tuple[Call, Array]:
+    def run(observe: CallObserver) -> Array:
+        steps = model.decoding(inputs, stops=False, observe=observe, along=texts).steps()
+        return next(each.logits for each in steps if each.number == step)
+
+    return _last_call(run, lambda call: row in call.data.get("sequences", (row,)))
+
+
+def _last_call(
+    run: Callable[[CallObserver], Array], counts: Callable[[Call], bool] = lambda call: True
+) -> tuple[Call, Array]:
+    last: list[Call] = []
+
+    @contextmanager
+    def keep(call: Call) -> Iterator[None]:
+        last[:] = [call] if counts(call) else last
+        yield
+
+    logits = run(keep)
+    return last[0], logits

@@ -1,0 +1,133 @@
+"""Finding the first tensor in which a step differs from the whole pass.
+
+The step's tensors cover the last tokens of the whole pass's, so the two are compared where they overlap. Many
+differ for good reasons, such as a size. So only a difference that can be followed to the logits counts.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lar import Iteration
+from lar.backends.stepped import Call
+from lar.graph import Graph, Node, Tensor, foldable_nodes
+from lar.tensors import Array, Port
+
+MASK_LEVEL = 1e4
+"""Masks have many depths, and all beyond this do the same."""
+_MEASURING = ("Shape", "Size")
+_PRODUCTS = ("MatMul", "Gemm", "MatMulNBits", "FusedMatMul")
+
+
+class Origin(NamedTuple):
+    tensor: Tensor
+    caches: Sequence[str]
+    """The inputs of more than two axes that its node reads."""
+    unseen: Sequence[Node]
+    """The nodes that lead to it from tensors that agree, and that only one of the two passes has."""
+
+
+def unread(call: Call, states: Sequence[str], logits: Port | None) -> list[str]:
+    """Return the states whose values do not lead to the logits."""
+    graph = call.model.graph
+    if not (logits and logits.name in graph.tensors):
+        return []
+    seen, pending = set[Tensor](), [graph.tensors[logits.name]]
+    while pending:
+        fresh = set(_sources(pending.pop())) - seen
+        seen |= fresh
+        pending += fresh
+    return [name for name in states if name in call.inputs and graph.tensors[name] not in seen]
+
+
+def find_origin(step: Call, whole: Call, logits: str, limit: float, *, is_prefix: bool) -> Origin | None:
+    """Return None if the logits agree in the graph as written. With `is_prefix`, the first tokens overlap."""
+    graph = step.model.graph
+    values = dict(_fetch(step))
+    by_name = {tensor.name: tensor for tensor in values if _is_landmark(tensor)}
+    differs: dict[Tensor, bool] = {}
+    shared = set[Tensor]()
+    for theirs, value in _fetch(whole):
+        ours = theirs if theirs in values else by_name.get(theirs.name) if _is_landmark(theirs) else None
+        shared.add(ours or theirs)
+        if ours and (verdict := _differs(values[ours], value, limit / 3, is_prefix=is_prefix)) is not None:
+            differs[ours] = verdict
+    end = graph.tensors[logits]
+    if not differs.get(end, True):
+        return None
+    origins = [t for t in _trace_back(end, differs, values) if t.producer and not t.producer.bodies]
+    order = {tensor: number for number, tensor in enumerate(values)}
+    tensor = min(origins, key=lambda each: order.get(each, len(order)), default=end)
+    passed = list(_passed(tensor, differs, values))
+    caches = [t.name for t in passed if t.kind == "input" and np.asarray(step.inputs[t.key]).ndim > 2]
+    unseen = [t.producer for t in passed if t.producer and t not in shared and t.is_float]
+    return Origin(tensor, caches, list(dict.fromkeys(unseen)))
+
+
+def _fetch(call: Call) -> Iterator[tuple[Tensor, Array]]:
+    graph: Graph = call.model.graph
+    fixed = foldable_nodes(graph)
+    wanted = [
+        t for t in graph.tensors.values() if t.kind == "computed" and t.producer not in fixed and not t.loops
+    ]
+    for tensor, _, value in call.model.walk(wanted).fetch(Iteration(0, dict(call.inputs))):
+        if isinstance(value, np.ndarray):
+            yield tensor, value
+
+
+def _is_landmark(tensor: Tensor) -> bool:
+    """Whether its name means the same in another file or branch. Exporters number most names anew in each."""
+    node = tensor.producer
+    has_weight = node is not None and node.op_type in _PRODUCTS and any(t and t.is_fixed for t in node.inputs)
+    return has_weight or tensor in tensor.scope.outputs
+
+
+def _differs(ours: Array, theirs: Array, limit: float, *, is_prefix: bool) -> bool | None:
+    """Return None if the two cannot be compared, as for a size or a count of tokens."""
+    if ours.ndim != theirs.ndim or not (ours.size and theirs.size) or ours.dtype == object:
+        return None
+    if ours.shape == theirs.shape and ours.ndim < 2:
+        return None
+    sizes = list(map(min, ours.shape, theirs.shape))
+    overlap = tuple(slice(size) if is_prefix else slice(-size, None) for size in sizes)
+    one, other = (np.clip(side[overlap].astype(np.float64), -MASK_LEVEL, None) for side in (ours, theirs))
+    if ours.dtype.kind in "iub":
+        return bool((one != other).any())
+    with np.errstate(all="ignore"):
+        is_open = (one > -MASK_LEVEL) | (other > -MASK_LEVEL)
+        noise = np.linalg.norm(np.where(one == other, 0, one - other))
+        return not noise <= limit * np.linalg.norm(np.nan_to_num(other[is_open], posinf=0))
+
+
+def _trace_back(end: Tensor, differs: Mapping[Tensor, bool], ran: Mapping[Tensor, Array]) -> Iterator[Tensor]:
+    """Yield the differing tensors that lead to `end`, and that no differing tensor leads to."""
+    seen, pending = {end}, [end]
+    while pending:
+        tensor = pending.pop()
+        causes = [source for source in _passed(tensor, differs, ran) if differs.get(source)]
+        if not causes:
+            yield tensor
+        pending += (cause for cause in causes if cause not in seen)
+        seen.update(causes)
+
+
+def _passed(tensor: Tensor, differs: Mapping[Tensor, bool], ran: Mapping[Tensor, Array]) -> Iterator[Tensor]:
+    """Yield what the tensor is made of, back to the nearest ones that were compared."""
+    seen, pending = set[Tensor](), [tensor]
+    for each in pending:  # The list grows as it is walked.
+        for source in _sources(each):
+            if source not in seen and (source in ran or source.kind == "input"):
+                seen.add(source)
+                yield source
+                pending += [source] * (source not in differs)
+
+
+def _sources(tensor: Tensor) -> list[Tensor]:
+    node = tensor.producer
+    if node is None or node.op_type in _MEASURING:
+        return []
+    if node.op_type == "If":
+        position = node.outputs.index(tensor)
+        return [output for body in node.bodies for output in body.outputs[position : position + 1]]
+    return node.needs
