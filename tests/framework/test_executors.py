@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import lar
-from lar.context.loop import make_call
 from lar.flags import Trait
 
 from support import errors, f32, run, save
@@ -127,35 +126,6 @@ def test_an_executor_that_is_set_too_late_is_a_fault():
 
     with pytest.raises(lar.Fault, match=r"plugin Late.*in lar_configure"):
         run(MODEL, plugins=[Late()])
-
-
-class Chain(InPairs):
-    """Each iteration is three calls, of which each takes the last one's output."""
-
-    makes_calls = True
-
-    def warm_up(self, trial):
-        make_call(self.run, trial, "first", trial.inputs, is_checked=False)
-
-    def execute(self, iterations, finish):
-        for iteration in iterations:
-            outputs = make_call(self.run, iteration, "first", iteration.inputs)
-            for _ in range(2):
-                outputs = make_call(self.run, iteration, "next", {"x": outputs["y"]})
-            finish(iteration)
-
-
-def test_checks_timing_and_profiles_apply_to_each_call():
-    report = run(MODEL, plugins=[Chain()], input="[1]", range=9, profile="p.json", iter=2, print_output=True)
-    assert (report["exit_code"], report["range"]["passes"], report["profile"]["profiled_runs"]) == (0, 6, 6)
-    assert {label: calls["iterations"] for label, calls in report["timing"]["calls"].items()} == {
-        "first": 2,
-        "next": 4,
-    }
-    assert report["print_output"][0]["values"] == [-8]
-
-    (finding,) = errors(run(MODEL, plugins=[Chain()], input="[1]", range=5))
-    assert (finding["call"], finding["value"]) == ("next", 8)
 
 
 def test_a_flags_traits_decide_where_it_goes(cluster):

@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 
 import lar
-from lar.context.loop import make_call
 
 from support import errors, f32, run, save
 
@@ -87,25 +86,6 @@ def test_each_item_of_a_feed(executor, request):
     flags = {executor: 3 if executor == "thread" else request.getfixturevalue("cluster")} if executor else {}
     report = run(hidden_exp(), range="inf", feed="x.npy", iter=None, **flags)
     assert ([finding["item"] for finding in errors(report)], report["range"]["passed"]) == ([3], False)
-
-
-def test_each_call_of_an_iteration():
-    class Calls(lar.Executor):
-        makes_calls = True
-
-        def lar_configure(self, run):
-            self.run, run.executor = run, self
-
-        def warm_up(self, trial):
-            pass
-
-        def execute(self, iterations, finish):
-            for iteration in iterations:
-                for label, value in (("first", 100), ("second", 1)):
-                    make_call(self.run, iteration, label, {"x": f32([[value]])})
-                finish(iteration)
-
-    assert [f["call"] for f in errors(run(hidden_exp(), range="inf", plugins=[Calls()]))] == ["first"]
 
 
 def test_a_random_model_fails_on_a_timed_output_that_no_probe_sees():

@@ -130,7 +130,8 @@ class CacheCheck(Option):
             )
         )
         if found.tensor and node:
-            rows.append(("node", f"{node.name} ({node.op_type}) is the first whose result differs"))
+            differs = "is known to differ" if found.suspects else "differs"
+            rows.append(("node", f"{node.name} ({node.op_type}) is the first whose result {differs}"))
             rows += [("tensor", found.tensor.label), *text.labelled("in", found.places)]
         noisy = [
             "The model quantises its activations, which alone can cause this. --maxerr sets another limit."

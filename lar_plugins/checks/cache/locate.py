@@ -10,7 +10,9 @@ import numpy as np
 from lar import EngineError, text
 from lar.backends.stepped import Call, CallObserver
 from lar.generation.decoding import Decoding
+from lar.generation.export import Export
 from lar.generation.model import LanguageModel
+from lar.generation.roles import Role
 from lar.graph import Tensor
 from lar.tensors import Array, Value
 from lar_plugins.checks.cache.judge import LogitJudge
@@ -74,7 +76,29 @@ def explain(
         found.lines.append(
             f"The logits do not depend on {text.listing(idle, 2)}, so that cache is never read."
         )
-    return _with_origin(model, found, whole_call, judge)
+    return _with_origin(model, found, _in_same_nodes(export, call, whole_call, whole[-1], judge), judge)
+
+
+def _in_same_nodes(export: Export, step: Call, whole: Call, logits: Array, judge: LogitJudge) -> Call:
+    """Return the whole pass as a call of the step's own file and branch, if that gives these logits too.
+
+    Then each tensor has a counterpart, and not only those whose names mean the same in both.
+    """
+    decoder = export.decoder
+    if decoder is export.starter and Role.SWITCH not in decoder.roles:
+        return whole
+    made = (port.name for role, port in decoder.roles.items() if role is not Role.SWITCH)
+    inputs = {**step.inputs, **{name: whole.inputs[name] for name in made if name in whole.inputs}}
+    inputs |= {state.port.name: state.empty(1) for state in export.states if not state.is_cross}
+    if place := decoder.roles.get(Role.CACHE_POSITION):
+        length = np.asarray(inputs[decoder.roles[Role.TOKENS].name]).shape[1]
+        inputs[place.name] = np.arange(length, dtype=np.asarray(step.inputs[place.name]).dtype)
+    assert decoder.logits
+    with suppress(EngineError):
+        result = np.asarray(step.model.outputs_for(inputs)[decoder.logits.name])
+        if judge.judge(logits, result.reshape(-1, result.shape[-1])[-1])[1]:
+            return Call(whole.label, step.model, inputs)
+    return whole
 
 
 def _with_origin(

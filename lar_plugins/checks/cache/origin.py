@@ -61,7 +61,7 @@ def find_origin(step: Call, whole: Call, logits: str, limit: float, *, is_prefix
     tensor = min(origins, key=lambda each: order.get(each, len(order)), default=end)
     passed = list(_passed(tensor, differs, values))
     caches = [t.name for t in passed if t.kind == "input" and np.asarray(step.inputs[t.key]).ndim > 2]
-    unseen = [t.producer for t in passed if t.producer and t not in shared and t.is_float]
+    unseen = [t.producer for t in passed if t.producer and t not in shared]
     return Origin(tensor, caches, list(dict.fromkeys(unseen)))
 
 

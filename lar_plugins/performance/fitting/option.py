@@ -7,6 +7,7 @@ from typing import Any
 from lar import Finding, Need, Option, Run, text
 from lar.files import open_whole
 from lar.flags import Trait, format_flagfile
+from lar.shared import keys
 from lar.shared.settings import TuningChoice
 from lar_plugins.performance.fitting.duel import Outcome
 from lar_plugins.performance.fitting.search import SettingsSearch

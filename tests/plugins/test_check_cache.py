@@ -1,0 +1,124 @@
+"""--check_cache, on healthy exports and on planted faults."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime.quantization import quantize_dynamic
+
+import lar
+
+import decoders
+from decoders import CONVENTIONS, WORDS, export
+from support import errors, failure, run, warnings
+
+PROMPTS = ["the cat sat on the mat", "a dog"]
+JOB = {"check_cache": True, "generate": 6, "prompt": PROMPTS[0]}
+
+
+@pytest.mark.parametrize("convention", [name for name in CONVENTIONS if name != "one at a time"])
+def test_a_healthy_export_passes(convention):
+    report = run(export(convention)[0], **JOB | {"prompt": PROMPTS})
+    section, has_cache = report["check_cache"], "no cache" not in convention
+    assert (report["exit_code"], section["steps"], section["coverage"]["complete"]) == (0, 12, has_cache)
+    assert section["max_error"] < section["limit"] / 10
+
+
+@pytest.mark.parametrize(
+    ("convention", "fault", "step", "node", "words"),
+    [
+        ("no positions", "positions", 1, "/model/positions", ""),
+        ("optimum", "mask", 1, "/model/queries", ""),
+        ("optimum", "swapped", 1, "/model/layers.1/attn/k/Concat", "reads past_key_values.1.value"),
+        ("genai", "swapped", 1, "/model/layers.1/attn/fused", "reads past_key_values.1.value"),
+        ("optimum", "unread", 1, "/model/layers.0/attn/Softmax", "past_key_values.0.key, past_key_values.0.value and 2 more, so that cache is never read"),
+        ("optimum", "acausal", 0, "/model/layers.0/attn/Softmax", "not causal"),
+        ("hybrid with positions", "mask", 1, "/model/queries", ""),
+    ],
+)  # fmt: skip
+def test_a_planted_fault(convention, fault, step, node, words):
+    finding = failure(export(convention, fault=fault)[0], **JOB)
+    assert (finding["check"], finding["step"], finding["node"]) == ("check_cache", step, node)
+    assert words in " ".join(finding["details"])
+
+
+@pytest.mark.parametrize("convention", ["encoder, merged", "encoder, paired", "merged", "paired"])
+@pytest.mark.parametrize(
+    ("fault", "node"), [("mask", "/model/queries"), ("swapped", "/model/layers.1/attn/k/Concat")]
+)
+def test_a_fault_in_the_second_of_two_decoders(convention, fault, node):
+    finding = failure(export(convention, fault=fault)[0], **JOB)
+    assert (finding["step"], finding["call"], finding["node"], finding["suspects"]) == (1, "decode", node, [])
+
+
+def test_a_second_decoder_that_takes_one_token_leaves_suspects():
+    folder, decoder = export("paired", fault="mask")
+    replace(decoder, tokens="batch,1").save(f"{folder}/decoder_with_past_model.onnx")
+    finding = failure(folder, **JOB)
+    assert (finding["node"], "/model/queries" in finding["suspects"]) == (
+        "/model/layers.0/attn/o/MatMul",
+        True,
+    )
+    assert "may also be a node before it" in " ".join(finding["details"])
+
+
+def test_a_fault_that_only_padding_shows():
+    folder, _ = export(fault="padding")
+    assert run(folder, **JOB)["exit_code"] == 0
+    finding = failure(folder, **JOB | {"prompt": PROMPTS})
+    assert (finding["sequence"], finding["node"]) == (1, None)
+    assert "padding" in " ".join(finding["details"])
+
+
+def test_an_early_end_hides_no_fault():
+    folder, _ = export(fault="swapped", eos_token_id=list(range(len(WORDS))))
+    report = run(folder, **JOB)
+    assert (len(report["generation"]["tokens"][0]), errors(report)[0]["step"]) == (1, 1)
+
+
+def test_a_nan_on_both_sides_is_no_pass():
+    folder, decoder = export()
+    decoder.save(f"{folder}/model.onnx", head=np.full_like(decoders.W["head"], np.nan))
+    assert "NaN" in " ".join(failure(folder, **JOB)["details"])
+
+
+def test_what_cannot_be_checked_is_said(cli):
+    cli(export()[0], "--check_cache", "--generate", 1).refused("--generate 2 or more")
+    cli(export("one at a time", "single")[0], "--check_cache").refused("one token at a time")
+    report = run(export("no cache", "plain")[0], **JOB, fail_on_skipped=True)
+    assert (report["exit_code"], "no cache" in warnings(report)[0]["message"]) == (1, True)
+
+
+def test_a_given_tolerance_takes_the_place_of_the_limit():
+    assert run(export(fault="swapped")[0], **JOB, maxerr=1e3)["exit_code"] == 0
+    assert run(export()[0], **JOB, maxerr=1e-12)["exit_code"] == 1
+
+
+@pytest.mark.parametrize(("fault", "code"), [("", 0), ("swapped", 1)])
+def test_quantised_activations_neither_fail_a_healthy_model_nor_hide_a_fault(fault, code):
+    folder, _ = export(fault=fault)
+    path = f"{folder}/model.onnx"
+    quantize_dynamic(onnx.load(path), path, op_types_to_quantize=["MatMul"], per_channel=True)
+    report = run(folder, **JOB)
+    assert (report["exit_code"], report["check_cache"]["exact_activations"]) == (code, True)
+    assert [finding["node"] for finding in errors(report)] == ["/model/layers.1/attn/k/Concat"] * code
+
+
+def test_the_failing_step_is_saved_with_its_cache(cli):
+    folder, _ = export(fault="swapped")
+    for _ in range(2):  # The second run replaces the first one's files.
+        step = run(folder, **JOB, repro="case")["repro"]["step"]
+    assert cli(*shlex.split(step["command"])[1:], "--strict", "--report", "r.json").code == 0
+    shapes = {entry["name"]: entry["shape"] for entry in lar.read_report("r.json")["inputs"]["first_set"]}
+    assert (step["step"], shapes["input_ids"], shapes["past_key_values.1.key"]) == (1, [1, 1], [1, 2, 6, 16])
+
+
+def test_each_prompt_of_a_file(cluster):
+    Path("prompts.txt").write_text("\n".join([*PROMPTS, "not big"]))
+    flags = {"text": "prompts.txt", "generate": 4, "check_cache": True, "scheduler": cluster}
+    section = run(export()[0], **flags)["check_cache"]
+    assert (section["passed"], section["sequences"], section["steps"]) == (True, 3, 12)
+    assert failure(export(fault="mask")[0], **flags)["item"] == 0
