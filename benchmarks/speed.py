@@ -25,6 +25,7 @@ import lar_plugins
 
 from comparison import compare_feed, outputs_only
 from feeds import feed, kills, workers
+from generation import generation, step_cost
 from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
 from memory import large_checks, long_loop
 from models import provide
@@ -299,7 +300,7 @@ def page(folder: Path) -> None:
 OTHER_PARTS = (
     *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
     *(feed, workers, kills, scaling, representation, page, training, two_stages),
-    *(compare_feed, outputs_only, long_loop, large_checks),
+    *(compare_feed, outputs_only, long_loop, large_checks, generation, step_cost),
 )
 PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}
 

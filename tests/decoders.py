@@ -10,7 +10,32 @@ import tokenizers
 
 from support import save
 
-WORDS = "<pad> <s> </s> the a cat dog sat ran on under mat rug and then it was red blue big small very not .".split()
+WORDS = [
+    "<pad>",
+    "<s>",
+    "</s>",
+    "the",
+    "a",
+    "cat",
+    "dog",
+    "sat",
+    "ran",
+    "on",
+    "under",
+    "mat",
+    "rug",
+    "and",
+    "then",
+    "it",
+    "was",
+    "red",
+    "blue",
+    "big",
+    "small",
+    "very",
+    "not",
+    ".",
+]
 VOCABULARY, WIDTH, HEADS, HEAD, LAYERS, POSITIONS = len(WORDS), 32, 2, 16, 2, 64
 START, END = 1, 2
 

@@ -30,7 +30,7 @@ def profile_phases(run: Run, model: SteppedModel, check: str) -> dict[str, Trace
 
 
 def layer_of(entry: Entry) -> str:
-    """Return `/model/layers.*/mlp/down_proj` for a kernel of that module, or the type of one without a path."""
+    """Return `/model/layers.*/mlp/down_proj` for a kernel of that module, or else the kernel's type."""
     module = text.module_of(entry["main_node"] or "", 99)
     return _LAYER_INDEX.sub("*", module, count=1) or f"({entry['op_type']})"
 

@@ -28,7 +28,7 @@ class CacheKeeper(ABC):
 
     @abstractmethod
     def call(self, part: Part, inputs: Mapping[str, Value], describe: Describe) -> Array:
-        """Run a part on these inputs and on what is kept. Return its logits, which an encoder leaves empty."""
+        """Run a part on these inputs and on what is kept. Return its logits, or an empty array."""
 
     @property
     @abstractmethod
@@ -102,7 +102,7 @@ class BoundCache(CacheKeeper):
         binding, fetched = self._bindings[part], dict(self._fetched[part])
         for name, value in inputs.items():
             binding.feed(name, value)
-        logits, held = binding.run(part.logits and part.logits.name, fetched.values())
+        logits, held = binding.run(part.logits.name if part.logits else None, fetched.values())
         for name, output in fetched.items():
             self._keep(name, held[output])
         return logits

@@ -96,7 +96,7 @@ class Decoding:
             raise
 
     def whole_pass(self, row: int, tokens: Sequence[int]) -> Array:
-        """Return the logits of one pass over a text, alone and without a cache, for its last tokens or all."""
+        """Return the logits of one pass over a text, alone and with no cache. Some give only the last."""
         rows = self._open([row], len(tokens))
         return np.asarray(rows.score([tokens])[0])
 
@@ -104,7 +104,7 @@ class Decoding:
         export = self._export
         if export.source and not self._rules.start:
             raise UsageError(
-                f"cannot generate with {export.decoder.model.path}: no file names the first token of its text",
+                f"cannot generate with {export.decoder.model.path}: no file names its first token",
                 "Put its generation_config.json, with decoder_start_token_id, beside it.",
             )
         needed = max(map(len, self.texts)) + len(self._rules.start) * bool(export.source) + self._count - 1

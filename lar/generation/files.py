@@ -101,9 +101,9 @@ def find_files(path: Path) -> ExportFiles:
 
 
 def _choose_decoder(folder: Path, files: Sequence[_File], notes: list[str]) -> _File:
-    decoders = sorted((file for file in files if file.is_decoder), key=_preference) or files[:1] * (
-        len(files) == 1
-    )
+    decoders = sorted((file for file in files if file.is_decoder), key=_preference)
+    if not decoders and len(files) == 1:  # Its names may be unusual, and its graph will tell.
+        return files[0]
     if not decoders:
         found = [f"It has {text.listing([file.path.name for file in files])}."] * bool(files)
         raise UsageError(f"{folder} holds no decoder: an .onnx file from token ids to logits", *found)
@@ -125,7 +125,8 @@ def _choose_encoder(decoder: _File, siblings: Sequence[_File], notes: list[str])
     if not encoders:
         raise UsageError(f"{decoder.path} takes an encoder's output, but there is no encoder beside it")
     raise UsageError(
-        f"cannot tell which is the encoder of {decoder.path}: {text.listing([f.path.name for f in encoders])}",
+        f"cannot tell which is the encoder of {decoder.path}",
+        f"It may be {text.listing([file.path.name for file in encoders])}.",
         "Put the files of one model into a folder of their own.",
     )
 

@@ -1,6 +1,7 @@
 """A language or speech model, whose one run is a whole generation or the scoring of a text."""
 
 import time
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -16,8 +17,9 @@ from lar.backends.stepped import Call, CallObserver, SteppedModel
 from lar.engine import Engine, Inference
 from lar.errors import EngineError, UsageError
 from lar.generation.decoding import Decoding, Setup
-from lar.generation.export import TOKENS, Export, read_export
+from lar.generation.export import TOKENS, Export
 from lar.generation.files import find_files
+from lar.generation.recognition import read_export
 from lar.generation.rules import read_rules
 from lar.generation.scoring import score_window, surprisals
 from lar.iteration import PhasedOutputs, Phases
@@ -58,9 +60,11 @@ class LanguageModel(SteppedModel):
     @property
     def setup(self) -> Setup:
         """It is read anew after a rewrite, which may change what can share a buffer."""
-        decoder, starter, encoder = (file and self._parts[file] for file in self._files[:3])
-        assert isinstance(decoder, GraphModel)
+        decoder = self._parts[self._files.decoder]
         if (planned_for := (decoder.applied_passes,)) != self._planned_for:
+            starter, encoder = (
+                self._parts[f] if f else None for f in (self._files.starter, self._files.encoder)
+            )
             export = read_export(decoder, starter, encoder, self.named_pairs)
             self._setup, self._planned_for = Setup(export, self._rules, self.spell), planned_for
             self.applied_passes = decoder.applied_passes
@@ -156,10 +160,10 @@ class LanguageModel(SteppedModel):
         return Decoding(self.setup, inputs, self.new_tokens, **{"stops": self.stops, **options})
 
     def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:
-        if not self.new_tokens:
+        if self.new_tokens:
+            deque(self.decoding(inputs, observe=observe).steps(), maxlen=0)
+        else:
             score_window(self.setup, inputs, observe)
-        for _ in self.decoding(inputs, observe=observe).steps() if self.new_tokens else ():
-            pass
 
     def graph_inputs(self, call: Call) -> dict[str, Value]:
         joined: Any = self.graph_model

@@ -48,7 +48,7 @@ def _as_timed(export: Export, call: Call) -> Mapping[str, Value]:
     """Attention would otherwise copy the whole cache, which it does not do in the timed run."""
     if not (shared := export.shared) or call.label == "encode":
         return call.inputs
-    room = np.shape(call.inputs[export.decoder.roles[Role.TOKENS].name])[1]
+    room = np.asarray(call.inputs[export.decoder.roles[Role.TOKENS].name]).shape[1]
     inputs = InPlace(call.inputs, {state.output: state.port.name for state in shared})
     for state in (state for state in shared if state.axis is not None):
         past = np.asarray(inputs[state.port.name])

@@ -57,7 +57,7 @@ class Rows:
         if logits.ndim == 2 or logits.shape[1] == 1:
             return logits.reshape(len(logits), -1)
         # Indexing copies, which frees the logits of the whole prompt.
-        return logits[np.arange(len(logits)), -1 if self._pads_left else lengths - 1]
+        return np.asarray(logits[np.arange(len(logits)), -1 if self._pads_left else lengths - 1])
 
     def score(self, tokens: Sequence[Sequence[int]]) -> Array:
         """Take whole texts of one length, and return the logits of as many last tokens as the model gives."""
@@ -87,9 +87,7 @@ class Rows:
         self._length += most
         return logits, lengths
 
-    def _make(
-        self, role: Role, part: Part, ids: Array, lengths: Array, keeps_all: bool
-    ) -> Array | int | None:
+    def _make(self, role: Role, part: Part, ids: Array, lengths: Array, keeps_all: bool) -> object:
         past, width = self._length, ids.shape[1]
         match role:
             case Role.TOKENS:

@@ -56,7 +56,7 @@ def pair_states(inputs: Sequence[Port], outputs: Sequence[Port], survey: Survey)
     by_stem: dict[str, list[str]] = {}
     for name in dict.fromkeys(port.name for port in outputs):
         by_stem.setdefault(_stem(name), []).append(name)
-    known, pairs = {port.name for port in outputs}, {}
+    known, pairs = {port.name for port in outputs}, dict[str, str]()
     for port in inputs:
         appended = [_appended(site) for site in _direct_sites(port.name, survey)]
         for found in (by_stem.get(_stem(port.name), ()), [name for name in appended if name in known]):
@@ -75,10 +75,8 @@ def describe_states(
     for port in (port for port in inputs if port.name in pairs):
         dims, is_cross = named_shape(port), bool(caches.CROSS.search(port.name))
         free = [axis for axis, dim in enumerate(dims) if isinstance(dim, str) and dim not in known]
-        rows = [axis for axis in free if dims[axis] == batch or caches.is_batch(dims[axis])] or free[:1] * (
-            free[:1] == [0]
-        )
-        free = [axis for axis in free if axis not in rows[:1]]
+        rows = [axis for axis in free if dims[axis] == batch or caches.is_batch(dims[axis])]
+        free = [axis for axis in free if axis != (rows[0] if rows else 0)]
         grown = {*caches.grown_dims(port, survey.sites.get(port.name, ())), cache.past}
         axis = next((axis for axis in free if dims[axis] in grown), free[0] if len(free) == 1 else None)
         if unknown := [dims[other] for other in free if other != axis]:

@@ -32,7 +32,7 @@ class ModelFacts:
     opsets: Mapping[str, int] = field(default_factory=dict)
     nodes: int = 0
     parameters: int = 0
-    """Elements in initializers and in Constant nodes. Packed weights count one by one, without their scales."""
+    """Elements in initializers and in Constant nodes. Packed weights count singly, without scales."""
     parameter_bytes: int = 0
     is_random: bool = False
 

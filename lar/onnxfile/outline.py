@@ -21,7 +21,7 @@ from lar.wire import (
 # TypeProto's alternatives.
 _TENSOR, _SEQUENCE, _MAP, _OPAQUE, _SPARSE, _OPTIONAL = 1, 4, 5, 7, 8, 9
 _MAX_CONTAINERS = 8
-# For each operator that packs several weights into a byte: that input, and those of its scales and zero points.
+# For each operator that packs several weights into a byte: that input, and its scales and zero points.
 _PACKED = {"MatMulNBits": (1, (2, 3, 4)), "MatMulBnb4": (1, (2,)), "GatherBlockQuantized": (0, (2, 3))}
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from lar.errors import UsageError
-from lar.files.beside import find_beside, read_config
+from lar.files.beside import find_beside, read_config, section_of
 
 FILE_NAME = "preprocessor_config.json"
+GENAI_AUDIO = "audio_processor_config.json"
 TIMM = "timm"
 WAY_OUT = "With --preprocessor none, lar goes by its flags alone. Or give the finished tensor as .npy."
 
@@ -68,6 +69,8 @@ def find_config(model: Path | None, given: Path | None) -> Config | None:
         return _read(path)
     if place and (path := find_beside(place, "config.json")) and b'"pretrained_cfg"' in path.read_bytes():
         return _read(path)
+    if place and (path := find_beside(place, GENAI_AUDIO)):
+        return _read(path)
     if given:
         raise UsageError(f"--preprocessor: {given} has no {FILE_NAME}, and no config.json of timm")
     return None
@@ -75,6 +78,8 @@ def find_config(model: Path | None, given: Path | None) -> Config | None:
 
 def _read(path: Path) -> Config:
     content = read_config(path, path.name)
+    if path.name == GENAI_AUDIO:
+        return _read_genai_audio(path, content)
     is_timm = isinstance(content.get("pretrained_cfg"), dict)
     values = {k: v for k, v in (content["pretrained_cfg"] if is_timm else content).items() if v is not None}
     if is_timm:
@@ -86,4 +91,24 @@ def _read(path: Path) -> Config:
         path,
         family.removesuffix("fast").removesuffix("imageprocessor").removesuffix("featureextractor"),
         values,
+    )
+
+
+def _read_genai_audio(path: Path, content: dict[str, Any]) -> Config:
+    """onnxruntime-genai lists operations, of which lar knows those that make Whisper's features."""
+    listed = section_of(content, "feature_extraction").get("sequence")
+    steps = (
+        [section_of(step, "operation") for step in listed if isinstance(step, dict)]
+        if isinstance(listed, list)
+        else []
+    )
+    if [step.get("type") for step in steps] != ["AudioDecoder", "STFTNorm", "LogMelSpectrum"]:
+        raise Config(path, "", content).refusal(
+            "asks for other features than Whisper's, and lar makes only those"
+        )
+    values = section_of(steps[-1], "attrs")
+    return Config(
+        path,
+        "whisper",
+        values | {"chunk_length": values.get("chunk_size"), "feature_size": values.get("n_mel")},
     )

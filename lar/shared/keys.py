@@ -57,7 +57,7 @@ REFIT: Key[Callable[[Iteration, Mapping[str, Value]], None] | None] = Key(lambda
 RESUME_IDENTITY: Key[dict[str, Any]] = Key(dict)
 """The settings that a resumed run must have too, as plain data by flag."""
 SCORES_TEXT: Key[bool] = Key(lambda: False)
-"""Whether the text files are scored, so that their lines are no feed. It is set before the model is loaded."""
+"""Whether the text files are scored, so that their lines are no feed. It is set before loading."""
 SHAPED_INPUTS: Key[Callable[[], Sequence[Port]]] = Key(lambda: tuple)
 """A function that returns the inputs with the sizes that the user gave, but for that of --batch_size."""
 TENSOR_REMARKS: Key[list[Callable[[], Mapping[Tensor, TensorRemark]]]] = Key(list)

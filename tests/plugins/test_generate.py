@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -158,15 +159,13 @@ def test_the_settings_that_change_a_greedy_choice():
     prompt, everything = ids_of(PROMPTS[1]), set(range(len(WORDS)))
 
     def unrepeated(text):
-        return everything - {
-            after for before, after in zip(text, text[1:], strict=False) if before == text[-1]
-        }
+        return everything - {after for before, after in pairwise(text) if before == text[-1]}
 
     folder, decoder = export(eos_token_id=[], no_repeat_ngram_size=2, do_sample=True)
     report = run(folder, generate=30, prompt=PROMPTS[1])
     assert report["generation"]["tokens"] == [by_rules(decoder, None, prompt, 30, unrepeated)]
     assert report["generation"]["tokens"] != [decoder.greedy(prompt, 30, ())]
-    assert any("without do_sample" in note for note in report["notes"])
+    assert any("without the model's do_sample" in note for note in report["notes"])
 
     export(eos_token_id=[], repetition_penalty=1e6)
     assert tokens(folder, generate=6, prompt=PROMPTS[1]) == [

@@ -8,8 +8,6 @@ import onnx
 import onnxruntime
 import pytest
 
-import lar
-
 from support import errors, f32, run, save
 
 FOLDED = """g (float16[n,1,2,2] x) => (float16[n,1,2,2] y) {

@@ -120,7 +120,7 @@ class CacheCheck(Option):
 
     def _fail(self, run: Run, iteration: Iteration, mismatch: Mismatch) -> None:
         found = explain(self._model, iteration.inputs, mismatch, self._judge)
-        node, steps = found.tensor and found.tensor.producer, self._model.new_tokens
+        node, steps = found.tensor.producer if found.tensor else None, self._model.new_tokens
         rows = [("error", f"{mismatch.error:.3g} of the logits' spread; {self._judge.rule}")]
         rows.append(
             (
@@ -140,9 +140,9 @@ class CacheCheck(Option):
             CHECK,
             "error",
             f"the logits of step {mismatch.step} differ from those of one pass over the whole text",
-            found.tensor and found.tensor.name,
-            node and node.name,
-            node and node.op_type,
+            found.tensor.name if found.tensor else None,
+            node.name if node else None,
+            node.op_type if node else None,
             iteration.index,
             [*text.table(rows, indent=0), *found.lines, *noisy * self._is_noisy],
             {"sequence": mismatch.row, "error": mismatch.error, "suspects": found.suspects},
@@ -152,7 +152,7 @@ class CacheCheck(Option):
 
 
 def _whole_logits(decoding: Decoding, row: int, steps: int) -> Iterator[Array]:
-    """Yield what each step's logits should be. A model that gives only the last token's needs a pass for each."""
+    """Yield what each step's logits should be. If only the last token has any, each takes a pass."""
     tokens = decoding.texts[row][:-1]
     if len(logits := decoding.whole_pass(row, tokens)) >= steps:
         yield from logits[-steps:]

@@ -1,6 +1,6 @@
 """A copy of a quantised model that keeps its activations in floating point.
 
-Rounding activations to 8 bits turns the least difference in the order of a sum into a large one in the logits.
+Rounding activations to 8 bits turns a change in the order of a sum into a large one in the logits.
 The weights, the masks and the cache stay as they are, so a fault in those shows all the same.
 """
 

@@ -45,10 +45,11 @@ def partings(entries: Sequence[Entry], most: int) -> Iterator[tuple[str, str]]:
         yield "texts", same if len(entries) > 1 else "the same"
     for number, entry in parted[:most]:
         if parting := entry["parting"]:
+            ours, theirs = float(parting["margin"]), float(parting["reference_margin"])
             lines = [
                 f"parts at step {parting['step']}",
-                f"the model takes {parting['token_text']}, by {float(parting['margin']):.3g} in logits",
-                f"the reference {parting['reference_token_text']}, by {float(parting['reference_margin']):.3g}",
+                f"the model takes {parting['token_text']}, by {ours:.3g} in logits",
+                f"the reference {parting['reference_token_text']}, by {theirs:.3g}",
             ]
         else:
             lines = ["differs by the settings beside the two models, and not by their logits"]

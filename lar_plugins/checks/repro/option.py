@@ -29,8 +29,9 @@ class Reproduction(Option):
 
     def lar_after_engine_error(self, run: Run, failure: EngineFailure | None) -> None:
         if call := run.progress.failed_call:
-            return step.save_alone(run, call)
-        return engine_error.reproduce(run, failure)
+            step.save_alone(run, call)
+        else:
+            engine_error.reproduce(run, failure)
 
     def _reproduce(self, run: Run) -> None:
         failures = [finding for finding in run.findings if finding.severity == "error"]
@@ -45,11 +46,12 @@ class Reproduction(Option):
         elif section := CaseSearch(run, finding, finding.repro_case).run():
             run.report["repro"] = section
             run.console.show(*_render(section), *step.render(section))
-            return None
+            return
         else:
             reason = f"no part of the model shows the {finding.check} finding again"
         if call:
-            return step.save_alone(run, call)
+            step.save_alone(run, call)
+            return
         run.report["repro"] = {"path": run.flags["repro"], "confirmed": False, "reason": reason}
         run.add_finding(Finding("repro", "warning", f"--repro wrote nothing: {reason}"))
 

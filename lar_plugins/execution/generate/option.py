@@ -69,9 +69,7 @@ class Generation(LanguageOption):
         if model.stops and not rules.ends:
             run.note("no file beside the model names its end token, so every text has all its tokens")
         if rules.ignored:
-            run.note(
-                f"lar decodes greedily, so it goes without {text.listing(rules.ignored)} of the model's settings"
-            )
+            run.note(f"lar decodes greedily, so it goes without the model's {text.listing(rules.ignored)}")
         if not model.export.has_cache:
             run.note("the model has no cache, so each step runs over the whole text")
 
@@ -121,6 +119,6 @@ class Generation(LanguageOption):
             )
         is_broken = ~np.isfinite(np.asarray(iteration.outputs["token_logits"])).all(0)
         if is_broken.any() and not any(finding.check == CHECK for finding in run.findings):
-            message = f"the logits of step {is_broken.argmax()} are not finite, so the text means nothing from there"
+            message = f"the logits of step {is_broken.argmax()} are not finite, so its text means nothing"
             advice = ["--range inf names the node at which that starts."]
             run.add_finding(Finding(CHECK, "warning", message, iteration=iteration.index, details=advice))
