@@ -1,0 +1,162 @@
+"""Generation on today's exports, against transformers in PyTorch and a plain script."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import soundfile
+import soxr
+from filelock import FileLock
+from huggingface_hub import hf_hub_download
+
+import lar
+from lar.generation import windows
+from lar.preprocessing.tokenizer import Tokenizer
+
+import exports
+import models
+from real import FOLDER, MARKS, export, run_oracle
+from support import errors
+
+pytestmark = MARKS
+
+PROMPTS = ["The capital of France is", "def add(a, b):\n    return", "Water"]
+TASKS = ["Translate to German: The house is wonderful.", "What is the capital of Italy?"]
+SPEECH = "ðə kˈæt sˈæt ɔnðə mˈæt, ænd ðˈɛn ɪt wɛnt hˈoʊm."
+PROSE = """A river runs from the hills to the sea, and the towns along its banks have grown up around it. In spring the
+water is high and brown, and the ferry stops for a week or two. In summer it is so low that children can walk across.
+
+The oldest bridge was built of stone in 1742. It has five arches, of which the middle one was destroyed in a flood and
+rebuilt ten years later. Today it carries only people on foot and on bicycles, and the cars use a new bridge to the north.
+Most visitors come for the market, which is held every Saturday morning in the square in front of the church.
+"""
+ONCE = {"iter": 1, "warmup_iter": 0, "quiet": True}
+ORACLE = f"""
+import json, sys, wave, numpy, torch, transformers as t
+
+def greedy(model, count, start, **inputs):
+    return model.generate(**inputs, max_new_tokens=count, do_sample=False)[0, start:].tolist()
+
+model, tokenizer = t.AutoModelForCausalLM.from_pretrained({exports.SMOL!r}, dtype=torch.float32), t.AutoTokenizer.from_pretrained({exports.SMOL!r})
+chat = tokenizer.apply_chat_template([dict(role="user", content={TASKS[1]!r})], add_generation_prompt=True)
+ids = [*map(tokenizer.encode, {PROMPTS!r}), chat]
+truth = dict(smol=[greedy(model, 12, len(row), input_ids=torch.tensor([row]), attention_mask=torch.ones(1, len(row))) for row in ids])
+
+model, tokenizer = t.AutoModelForSeq2SeqLM.from_pretrained({exports.FLAN_T5!r}), t.AutoTokenizer.from_pretrained({exports.FLAN_T5!r})
+truth["t5"] = [greedy(model, 12, 1, **tokenizer(task, return_tensors="pt")) for task in {TASKS!r}]
+
+model, processor = t.WhisperForConditionalGeneration.from_pretrained({exports.WHISPER!r}), t.AutoProcessor.from_pretrained({exports.WHISPER!r})
+samples = numpy.frombuffer(wave.open(sys.argv[1]).readframes(-1), numpy.int16) / 32768
+truth["whisper"] = greedy(model, 24, 0, **processor(samples, sampling_rate=16000, return_tensors="pt"))
+print(json.dumps(truth))"""
+
+
+def speak(path):
+    """Have Piper say a sentence, at Whisper's rate."""
+    repository, file = models.ON_THE_HUB["piper"]
+    table = json.loads(Path(hf_hub_download(repository, f"{file}.json")).read_bytes())["phoneme_id_map"]
+    ids = [number for symbol in f"^{'_'.join(f' {SPEECH} ')}$" for number in table[symbol]]
+    inputs = {
+        "input": np.array([ids]),
+        "input_lengths": np.array([len(ids)]),
+        "scales": np.float32([0, 1, 0]),
+    }
+    (sound,) = onnxruntime.InferenceSession(models.provide(FOLDER, "piper")).run(None, inputs)
+    soundfile.write(path, soxr.resample(sound.ravel(), 22050, 16000), 16000, "PCM_16")
+
+
+@pytest.fixture(scope="module")
+def truth(tmp_path_factory, worker_id):
+    """One process of PyTorch serves all of pytest's."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
+    wav, stored = folder / "speech.wav", folder / "generated.json"
+    with FileLock(folder / "generated.lock"):
+        if not stored.exists():
+            speak(wav)
+            stored.write_text(run_oracle(ORACLE, wav))
+    return json.loads(stored.read_text()) | {"wav": wav}
+
+
+@pytest.mark.parametrize("name", ["smol_optimum", "smol_genai_fp32"])
+def test_a_decoder_in_a_padded_batch(name, truth):
+    report = lar.run(export(name), generate=12, prompt=PROMPTS, check_cache=True, **ONCE)
+    assert (report["generation"]["tokens"], report["findings"], report["notes"]) == (
+        truth["smol"][:3],
+        [],
+        [],
+    )
+    assert report["generation"]["text"][0] == " Paris. Paris is the largest city in France and the capital"
+
+
+def test_a_chat(truth):
+    report = lar.run(export("smol_genai_fp32"), generate=12, prompt=TASKS[1], chat=True, **ONCE)
+    assert (report["generation"]["tokens"], report["generation"]["cache"]) == (truth["smol"][3:], "shared")
+
+
+@pytest.mark.parametrize("file", ["", "decoder_with_past_model.onnx"])
+def test_an_encoder_decoder(file, truth):
+    report = lar.run(export("flan_t5") / file, generate=12, prompt=TASKS, check_cache=True, **ONCE)
+    assert (report["generation"]["tokens"], report["findings"]) == (truth["t5"], [])
+    assert len(report["generation"]["files"]) == 2 + bool(file)
+
+
+@pytest.mark.parametrize("file", ["", "decoder_with_past_model.onnx"])
+def test_whisper_from_a_recording(file, truth):
+    report = lar.run(export("whisper") / file, generate=24, input=truth["wav"], check_cache=True, **ONCE)
+    # transformers leaves Whisper's end token out.
+    assert (report["generation"]["tokens"], report["findings"]) == ([[*truth["whisper"], 50257]], [])
+    assert "and then it went home" in report["generation"]["text"][0].lower()
+
+
+def test_the_quality_of_int4_is_what_a_plain_script_finds():
+    Path("text.txt").write_text(PROSE)
+    folders = export("smol_genai_fp32"), export("smol_genai_int4")
+    report = lar.run(folders[0], compare=folders[1], text="text.txt", max_kl=1, warmup_iter=0, quiet=True)
+
+    ids, sides = np.array([Tokenizer(folders[0] / "tokenizer.json").encode(PROSE)]), []
+    for folder in folders:
+        session = onnxruntime.InferenceSession(folder / "model.onnx")
+        cache = {port.name: np.zeros((1, 3, 0, 64), np.float32) for port in session.get_inputs()[2:]}
+        logits = session.run(["logits"], {"input_ids": ids, "attention_mask": np.ones_like(ids), **cache})[0][
+            0
+        ]
+        sides.append(logits - np.log(np.exp(logits, dtype=np.float64).sum(1, keepdims=True)))
+    p, q = sides
+    expected = {
+        "kl": (np.exp(p) * (p - q)).sum(1).mean(),
+        "top1_agreement": np.mean(p.argmax(1) == q.argmax(1)),
+        "reference_perplexity": np.exp(-q[np.arange(ids.size - 1), ids[0, 1:]].mean()),
+    }
+    (entry,) = report["compare"]["outputs"]
+    assert {key: entry[key] for key in expected} == pytest.approx(expected, rel=1e-3)
+    assert 0.2 < entry["kl"] < 0.45 and 0.5 < entry["top1_agreement"] < 0.85
+
+
+def test_the_cache_check_on_int4_with_and_without_a_planted_fault():
+    folder, job = (
+        export("smol_genai_int4"),
+        {"generate": 4, "prompt": PROMPTS[0], "check_cache": True, **ONCE},
+    )
+    report = lar.run(folder, model_info=True, **job)
+    assert (report["exit_code"], round(report["model_info"]["parameters"] / 1e6)) == (0, 135)
+
+    model = onnx.load(folder / "model.onnx")
+    (node,) = (node for node in model.graph.node if "past_key_values.17.key" in node.input)
+    node.input[3], node.input[4] = node.input[4], node.input[3]
+    onnx.save(model, "model.onnx")
+    (finding,) = errors(lar.run("model.onnx", tokenizer=folder, **job))
+    assert (finding["step"], finding["node"]) == (1, node.name)
+
+
+@pytest.mark.parametrize("name", ["smol_genai_int4", "flan_t5"])
+def test_a_text_in_blocks_has_the_tokens_of_the_whole(name, monkeypatch):
+    monkeypatch.setattr(windows, "BLOCK_CHARACTERS", 50)
+    Path("text.txt").write_text(PROSE)
+    tokenizer = Tokenizer(export(name) / "tokenizer.json")
+    feed = windows.TextWindows(Path("text.txt"), tokenizer, 9999)
+    assert feed.inputs(0)["input_ids"].tolist() == [tokenizer.encode(PROSE, special_tokens=False)]
+    feed.close()
