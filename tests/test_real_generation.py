@@ -112,6 +112,23 @@ def test_whisper_from_a_recording(file, truth):
     assert "and then it went home" in report["generation"]["text"][0].lower()
 
 
+def test_whisper_with_the_settings_that_onnxruntime_genai_keeps(truth):
+    for name in ("encoder_model.onnx", "decoder_model_merged.onnx", "tokenizer.json"):
+        Path(name).symlink_to(export("whisper") / name)
+    Path("genai_config.json").write_text(
+        json.dumps({"model": {"bos_token_id": 50257, "eos_token_id": 50257}})
+    )
+    features = {
+        "type": "LogMelSpectrum",
+        "attrs": {"chunk_size": 30, "hop_length": 160, "n_fft": 400, "n_mel": 80},
+    }
+    steps = [{"operation": step} for step in ({"type": "AudioDecoder"}, {"type": "STFTNorm"}, features)]
+    Path("audio_processor_config.json").write_text(json.dumps({"feature_extraction": {"sequence": steps}}))
+    assert lar.run(".", generate=24, input=truth["wav"], **ONCE)["generation"]["tokens"] == [
+        [*truth["whisper"], 50257]
+    ]
+
+
 def test_the_quality_of_int4_is_what_a_plain_script_finds():
     Path("text.txt").write_text(PROSE)
     folders = export("smol_genai_fp32"), export("smol_genai_int4")

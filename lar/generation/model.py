@@ -130,9 +130,7 @@ class LanguageModel(SteppedModel):
         for part in self._parts.values():
             part.supplements = self.supplements
             part.load(self.engine, self.timeline)
-        self._rules = read_rules(self.path)
-        if not self._rules.ends and self.tokenizer and (end := self.tokenizer.special_id("eos")) is not None:
-            self._rules = replace(self._rules, ends=[end])
+        self._rules = read_rules(self.path, self.tokenizer)
         self.notes = list(self._files.notes)
         if not self.new_tokens and self.export.source:
             raise UsageError(

@@ -9,10 +9,13 @@ import numpy as np
 
 from lar.errors import UsageError
 from lar.files.beside import find_beside, read_config, section_of
+from lar.preprocessing.tokenizer import Tokenizer
 from lar.tensors import Array
 
 _IGNORED = {"do_sample": False, "num_beams": 1}
 """Settings that greedy decoding goes without, and the values at which they do nothing."""
+_ENGLISH_ONLY_START = 50257
+"""Whisper's English models have the tokens of all languages too, but were not trained with them."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def only(logits: Array, allowed: Sequence[int]) -> Array:
     return scores
 
 
-def read_rules(model: Path) -> Rules:
+def read_rules(model: Path, tokenizer: Tokenizer | None) -> Rules:
     """generation_config.json rules alone if it is there. Older and other exporters' files stand in for it."""
     config, genai = read_config(model, "config.json"), read_config(model, "genai_config.json")
     others = {**section_of(config, "text_config"), **section_of(config, "decoder"), **_stated(config)}
@@ -87,6 +90,9 @@ def read_rules(model: Path) -> Rules:
     settings = (
         {key: value for key, value in others.items() if key.endswith("_token_id")} | own if own else others
     )
+    if tokenizer:
+        named = _from_tokenizer(tokenizer)
+        settings = ({"eos_token_id": named["eos_token_id"]} if own else named) | settings
     lengths = ("max_target_positions", "max_position_embeddings", "n_positions", "context_length")
     try:
         ends = _ids(settings.get("eos_token_id"))
@@ -111,6 +117,21 @@ def read_rules(model: Path) -> Rules:
     except (TypeError, ValueError, LookupError, OverflowError) as error:
         file = find_beside(model, "generation_config.json") or f"the configuration beside {model}"
         raise UsageError(f"cannot read {file}: a setting for generation is malformed ({error})") from error
+
+
+def _from_tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
+    """Return the settings that the names of the special tokens give. onnxruntime-genai keeps no others."""
+    settings: dict[str, Any] = {"eos_token_id": tokenizer.special_id("eos")}
+    names = ("startoftranscript", "translate", "transcribe", "notimestamps")
+    start, translate, transcribe, untimed = (tokenizer.token_id(f"<|{name}|>") for name in names)
+    if start and translate and transcribe and untimed:
+        settings |= {"decoder_start_token_id": start, "no_timestamps_token_id": untimed}
+        if start != _ENGLISH_ONLY_START:
+            languages = {
+                tokenizer.decode([id], special_tokens=True): id for id in range(start + 1, translate)
+            }
+            settings |= {"lang_to_id": languages, "task_to_id": {"transcribe": transcribe}}
+    return settings
 
 
 def _start(settings: dict[str, Any]) -> list[int | None]:
