@@ -25,6 +25,7 @@ def genai(folder: str) -> Generate:
     config = og.Config(folder)
     config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": THREADS}}}}))
     model = og.Model(config)
+    tokenizer = og.Tokenizer(model)  # lar shows the text, so both have a tokenizer in memory.
 
     def generate(prompt: np.ndarray, count: int) -> list[float]:
         ticks, parameters = [time.perf_counter()], og.GeneratorParams(model)
@@ -35,6 +36,7 @@ def genai(folder: str) -> Generate:
         for _ in range(count):
             generator.generate_next_token()
             ticks.append(time.perf_counter())
+        tokenizer.decode(generator.get_sequence(0)[len(prompt) :])
         return ticks
 
     return generate

@@ -83,8 +83,8 @@ REFUSED = {
 }
 """For each option, those after it that it is refused with."""
 COMMON = "model.onnx --iter 2 --max_time 0.02 --report r.json"
-UNPAIRED = {"timing", "wait_gdb"}
-"""The first is in every run, and the second reads the terminal."""
+UNPAIRED = {"timing", "wait_gdb", "generate", "cache"}
+"""The first is in every run, the second reads the terminal, and the others need a language model."""
 
 
 def name_of(option):

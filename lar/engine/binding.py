@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime as ort
 
 from lar.engine.devices import CPU, Device, short_name
 from lar.engine.session import RUN_FAILED, Session, from_engine, refusal, to_engine
@@ -42,12 +41,11 @@ class Binding:
         self._fed: dict[str, Held] = {}
         self._written: dict[str, Held] = {}
         self._ready: Any = None
-        """The engine's binding of the last run, if the next one can use it too."""
-        self._changed: dict[str, Held] = {}
+        """The engine's binding that `rerun` keeps from one run to the next."""
 
     def feed(self, name: str, value: Value | Held) -> None:
         held = value if isinstance(value, Held) else Held.of(np.asarray(value, order="C"))
-        self._fed[name] = self._changed[name] = held
+        self._fed[name], self._ready = held, None
 
     def write_into(self, output: str, value: Held) -> None:
         """Have every later run put an output into this tensor."""
@@ -61,26 +59,34 @@ class Binding:
             self._session.run_with_iobinding(binding, self._options)
         except Exception as error:
             raise refusal(RUN_FAILED, error) from error
-        if names:
-            # The values refer to their places in the binding, so it must not serve another run.
-            values = binding.get_outputs()
-            binding.clear_binding_inputs()
-        else:  # This spares a Python object for each buffer of the cache.
-            self._ready, values = binding, [ort.OrtValue(binding.get_outputs_as_ortvaluevector()[0])]
+        # The values refer to their places in the binding, so it must not serve another run.
+        values = binding.get_outputs()
+        binding.clear_binding_inputs()
         hosted = from_engine(values.pop(0)) if to_host else None
         return np.empty(0) if hosted is None else hosted, dict(zip(names, map(Held, values), strict=False))
 
+    def rerun(self, inputs: Mapping[str, Array]) -> None:
+        """Run with these inputs changed, when every output has a tensor to be written into.
+
+        This is a step of decoding. A run leaves the processor's caches cold, so each line here costs.
+        """
+        try:
+            binding = self._ready = self._ready or self._bind(None, [])
+            for name, array in inputs.items():
+                binding.bind_cpu_input(name, array)
+            self._session.run_with_iobinding(binding, self._options)
+        except Exception as error:
+            raise refusal(RUN_FAILED, error) from error
+
     def _bind(self, to_host: str | None, to_hold: list[str]) -> Any:
-        is_new = bool(to_hold) or self._ready is None
-        binding, self._ready = self._session.io_binding() if is_new else self._ready, None
-        for name, held in (self._fed if is_new else self._changed).items():
+        binding = self._session.io_binding()
+        for name, held in self._fed.items():
             binding.bind_ortvalue_input(name, held.value)
-        self._changed.clear()
         if to_host:
             binding.bind_output(to_host)
         for name in to_hold:
             binding.bind_output(name, *self._memory)
-        for name, held in self._written.items() if is_new else ():
+        for name, held in self._written.items():
             binding.bind_ortvalue_output(name, held.value)
         return binding
 

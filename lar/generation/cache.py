@@ -8,7 +8,7 @@ import numpy as np
 from lar.backends.stepped import Call, CallObserver
 from lar.engine.binding import Binding, Held, has_own_memory
 from lar.errors import EngineError
-from lar.generation.export import Export, Part
+from lar.generation.export import Component, Export
 from lar.tensors import Array, Value
 
 Describe = Callable[[Mapping[str, Value]], Call]
@@ -27,8 +27,13 @@ class CacheKeeper(ABC):
         """Give this value to every later call that has the input."""
 
     @abstractmethod
-    def call(self, part: Part, inputs: Mapping[str, Value], describe: Describe) -> Array:
+    def call(self, part: Component, inputs: Mapping[str, Value], describe: Describe) -> Array:
         """Run a part on these inputs and on what is kept. Return its logits, or an empty array."""
+
+    def step(self, inputs: Mapping[str, Array], describe: Describe) -> Array:
+        """Run the decoder on one token. Return a row of logits for each text, valid until the next step."""
+        logits = self.call(self._export.decoder, inputs, describe)
+        return logits.reshape(len(logits), -1)
 
     @property
     @abstractmethod
@@ -48,7 +53,7 @@ class HostCache(CacheKeeper):
     def put(self, name: str, value: Value) -> None:
         self._values[name] = value
 
-    def call(self, part: Part, inputs: Mapping[str, Value], describe: Describe) -> Array:
+    def call(self, part: Component, inputs: Mapping[str, Value], describe: Describe) -> Array:
         inputs = {**inputs, **{name: self._values[name] for name in self._takes.get(part, ())}}
         try:
             if self._observe:
@@ -86,6 +91,9 @@ class BoundCache(CacheKeeper):
         self._in_place = {state.port.name for state in export.shared}
         self._fetched = {part: dict(part.gives) for part in export.parts}
         self._sizes: dict[str, int] = {}
+        self._rerun = self._bindings[export.decoder].rerun
+        self._logits: Array | None = None
+        """Where the steps put their logits, once there is nothing else to fetch."""
         for state in export.states:
             name = state.port.name
             empty = state.empty(batch, capacity * (name in self._in_place))
@@ -98,7 +106,7 @@ class BoundCache(CacheKeeper):
         for binding in self._takers.get(name, ()):
             binding.feed(name, value)
 
-    def call(self, part: Part, inputs: Mapping[str, Value], describe: Describe) -> Array:
+    def call(self, part: Component, inputs: Mapping[str, Value], describe: Describe) -> Array:
         binding, fetched = self._bindings[part], dict(self._fetched[part])
         for name, value in inputs.items():
             binding.feed(name, value)
@@ -106,6 +114,19 @@ class BoundCache(CacheKeeper):
         for name, output in fetched.items():
             self._keep(name, held[output])
         return logits
+
+    def step(self, inputs: Mapping[str, Array], describe: Describe) -> Array:
+        if self._logits is not None:
+            self._rerun(inputs)
+            return self._logits
+        decoder = self._export.decoder
+        assert decoder.logits
+        logits = self.call(decoder, inputs, describe).copy()
+        rows = logits.reshape(len(logits), -1)
+        if not self._fetched[decoder]:
+            self._bindings[decoder].write_into(decoder.logits.name, Held.of(logits))
+            self._logits = rows
+        return rows
 
     @property
     def nbytes(self) -> int:

@@ -12,7 +12,7 @@ from lar.backends.stepped import Call, CallObserver
 from lar.engine.binding import has_own_memory
 from lar.errors import EngineError, UsageError
 from lar.generation.cache import BoundCache, CacheKeeper, HostCache
-from lar.generation.export import PROMPT_MASK, TOKENS, Export, Part
+from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
 from lar.generation.roles import Role
 from lar.generation.rows import Rows, pad
 from lar.generation.rules import Rules, only
@@ -34,6 +34,7 @@ class TokenStep(NamedTuple):
     number: int
     """The step 0 is the prefill."""
     logits: Array
+    """The next step may write over them."""
     best: Sequence[int]
     """The tokens that the model chose."""
     is_open: Sequence[bool]
@@ -62,18 +63,19 @@ class Decoding:
         """Each row's tokens as the decoder has them, with the new ones."""
         self.encode_ns = 0
         self._number = 0
+        self.cache_bytes = 0
+        """It is known once the steps have ended."""
         self._groups: list[Rows] = []
-
-    @property
-    def cache_bytes(self) -> int:
-        return sum(rows.cache.nbytes for rows in self._groups)
 
     def steps(self) -> Generator[TokenStep, None, None]:
         """Yield a step as soon as its tokens are chosen. `texts` has them by then."""
-        rules, is_open = self._rules, [True] * len(self.texts)
+        rules, ends, is_open = self._rules, self._ends, [True] * len(self.texts)
         is_ruled = rules.alter_scores
         try:
             logits = self._start()
+            step = self._stepper()
+            most = self._export.most_positions
+            room = most - max(map(len, self.texts)) if most else self._count
             for number in range(self._count):
                 if is_ruled:
                     rows = zip(logits, self.texts, strict=True)
@@ -82,18 +84,25 @@ class Decoding:
                     ]
                 else:
                     best = logits.argmax(1).tolist()
-                self._append(best)
+                taken = self._append(best)
                 yield TokenStep(number, logits, best, is_open)
-                is_open = [
-                    was and t[-1] not in self._ends for was, t in zip(is_open, self.texts, strict=True)
-                ]
-                if number + 1 == self._count or not any(is_open):
+                if not ends.isdisjoint(taken):
+                    is_open = [was and token not in ends for was, token in zip(is_open, taken, strict=True)]
+                if number + 1 == self._count or True not in is_open:
                     return
                 self._number = number + 1
-                logits = self._extend([tokens[-1:] for tokens in self.texts])
+                if number >= room:
+                    raise UsageError(
+                        f"the model has room for {most:,} tokens, and is full after {number + 1:,} new ones",
+                        "Generate fewer, or shorten the prompt.",
+                    )
+                logits = step(taken)
         except EngineError as error:
             error.details += self._whereabouts()
             raise
+        finally:
+            # The rows refer back to this, so their cache would wait for the garbage collector.
+            self.cache_bytes, self._groups = sum(rows.cache.nbytes for rows in self._groups), []
 
     def whole_pass(self, row: int, tokens: Sequence[int]) -> Array:
         """Return the logits of one pass over a text, alone and with no cache. Some give only the last."""
@@ -148,23 +157,29 @@ class Decoding:
             rows.encode(source)
         return rows
 
-    def _append(self, best: Sequence[int]) -> None:
+    def _append(self, best: Sequence[int]) -> Sequence[int]:
+        """Return the tokens that the texts go on with."""
+        if self._along:
+            best = [leader[len(tokens)] for leader, tokens in zip(self._along, self.texts, strict=True)]
         for row, tokens in enumerate(self.texts):
-            tokens.append(self._along[row][len(tokens)] if self._along else best[row])
+            tokens.append(best[row])
+        return best
 
     def _extend(self, tokens: Sequence[Sequence[int]]) -> Array:
-        if (most := self._export.most_positions) and max(map(len, self.texts)) > most:
-            raise UsageError(
-                f"the model has room for {most:,} tokens, and is full after {self._number:,} new ones",
-                "Generate fewer, or shorten the prompt.",
-            )
-        if len(self._groups) == 1:
-            return self._groups[0].extend(tokens)
-        results = [rows.extend([tokens[number] for number in rows.numbers]) for rows in self._groups]
+        return self._in_order([rows.extend([tokens[n] for n in rows.numbers]) for rows in self._groups])
+
+    def _stepper(self) -> Callable[[Sequence[int]], Array]:
+        steppers = [(rows.stepper(self._count - 1), rows.numbers) for rows in self._groups]
+        if len(steppers) == 1:
+            return steppers[0][0]
+        return lambda tokens: self._in_order([step([tokens[n] for n in rows]) for step, rows in steppers])
+
+    def _in_order(self, results: Sequence[Array]) -> Array:
+        """Return the logits of all groups, in the order of the batch."""
         order = np.argsort([number for rows in self._groups for number in rows.numbers])
         return np.concatenate(results)[order]
 
-    def _describe(self, part: Part, numbers: Sequence[int], inputs: Mapping[str, Value]) -> Call:
+    def _describe(self, part: Component, numbers: Sequence[int], inputs: Mapping[str, Value]) -> Call:
         if part is self._export.encoder:
             return Call("encode", part.model, inputs, "the encoder, before the first step", {"step": 0})
         last = [self.texts[number][-1] for number in numbers if self.texts[number]]

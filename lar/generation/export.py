@@ -16,7 +16,7 @@ TOKENS, PROMPT_MASK = "input_ids", "attention_mask"
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Component:
     """One file of the model."""
 
     model: GraphModel
@@ -40,10 +40,10 @@ class Part:
 
 @dataclass(frozen=True)
 class Export:
-    decoder: Part
-    starter: Part
+    decoder: Component
+    starter: Component
     """The decoder that takes the prompt, which may be the same one."""
-    encoder: Part | None
+    encoder: Component | None
     states: Sequence[State]
     source: Mapping[str, Port]
     """What an encoder-decoder is given, by the names of the prompt. It is empty for a decoder alone."""
@@ -53,7 +53,7 @@ class Export:
     most_positions: int | None
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[Component]:
         """In the order of a generation."""
         return list(dict.fromkeys(filter(None, (self.encoder, self.starter, self.decoder))))
 

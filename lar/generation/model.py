@@ -211,19 +211,13 @@ class LanguageModel(SteppedModel):
         clock = time.perf_counter_ns
         ticks = [clock()]
         decoding = self.decoding(inputs)
-        tokens, logits = list[list[int]](), list[list[float]]()
+        tokens, logits = list[int](), list[float]()
         try:
-            for step in decoding.steps():
+            for _, scores, best, is_open in decoding.steps():
                 ticks.append(clock())
-                tokens.append(
-                    [
-                        token if is_open else ENDED
-                        for token, is_open in zip(step.best, step.is_open, strict=True)
-                    ]
-                )
-                logits.append(
-                    [float(step.logits[row, t]) if t != ENDED else 0 for row, t in enumerate(tokens[-1])]
-                )
+                for row, token in enumerate(best):
+                    tokens.append(token if is_open[row] else ENDED)
+                    logits.append(scores.item(row, token) if is_open[row] else 0)
         except EngineError as error:
             if not (error._model or self.engine.is_cancelled):
                 # Only an error on arrays can be traced to its node.
@@ -231,9 +225,8 @@ class LanguageModel(SteppedModel):
             raise
         first_ns, *decode_ns = np.diff(ticks).tolist()
         phases = Phases(decoding.encode_ns, first_ns - decoding.encode_ns, decode_ns, decoding.cache_bytes)
-        return PhasedOutputs(
-            [np.array(tokens, np.int64).T.copy(), np.array(logits, np.float32).T.copy()], phases
-        )
+        outputs = np.array(tokens, np.int64), np.array(logits, np.float32)
+        return PhasedOutputs([values.reshape(len(ticks) - 1, -1).T.copy() for values in outputs], phases)
 
     def _score(self, inputs: Mapping[str, Value]) -> list[Value]:
         logits = score_window(self.setup, inputs)

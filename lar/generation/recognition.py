@@ -9,7 +9,7 @@ from lar.analysis.sites import Survey, survey_model
 from lar.backends.mdl import GraphModel
 from lar.backends.stepped import NamedPairs
 from lar.errors import UsageError
-from lar.generation.export import PROMPT_MASK, TOKENS, Export, Part
+from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
 from lar.generation.roles import Role, find_roles
 from lar.generation.states import OPERATORS, State, counts_mask, describe_states, most_positions, pair_states
 from lar.onnxfile.facts import Signature
@@ -63,10 +63,10 @@ def read_export(
     )
 
 
-def _part(model: GraphModel, roles: Mapping[Role, Port], pairs: Mapping[str, str]) -> Part:
+def _part(model: GraphModel, roles: Mapping[Role, Port], pairs: Mapping[str, str]) -> Component:
     made = {port.name for port in model.signature.outputs}
     gives = {taker: output for taker, output in pairs.items() if output in made}
-    return Part(model, roles, _find_logits(model, roles[Role.TOKENS], gives) if roles else None, gives)
+    return Component(model, roles, _find_logits(model, roles[Role.TOKENS], gives) if roles else None, gives)
 
 
 def _decoder_roles(model: GraphModel) -> dict[Role, Port]:
@@ -112,7 +112,7 @@ def _source(inputs: Sequence[Port]) -> dict[str, Port]:
     return {names.get(port.name, port.name): port for port in inputs}
 
 
-def _check_course(decoder: Part, starter: Part, states: Sequence[State], survey: Survey) -> None:
+def _check_course(decoder: Component, starter: Component, states: Sequence[State], survey: Survey) -> None:
     """Refuse what would run, but on values that no earlier call has made."""
     model, own = decoder.model, [state for state in states if not state.is_cross]
     if unmade := [state.port.name for state in states if state.port.name not in starter.gives]:
@@ -129,7 +129,7 @@ def _check_course(decoder: Part, starter: Part, states: Sequence[State], survey:
 
 
 def _padding(
-    decoder: Part, starter: Part, states: Sequence[State], survey: Survey
+    decoder: Component, starter: Component, states: Sequence[State], survey: Survey
 ) -> Literal["left", "right"] | None:
     """A state that does not grow takes in the padding, and so do positions that a model counts itself."""
     assert starter.logits

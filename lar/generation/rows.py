@@ -1,6 +1,6 @@
 """Rows of a batch that go through the decoder together: their masks, positions and padding."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,12 +9,14 @@ from lar import text
 from lar.backends.stepped import Call
 from lar.errors import UsageError
 from lar.generation.cache import CacheKeeper
-from lar.generation.export import PROMPT_MASK, TOKENS, Export, Part
+from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
 from lar.generation.roles import Role
 from lar.tensors import Array, Port, Value
 
-DescribeRows = Callable[[Part, Sequence[int], Mapping[str, Value]], Call]
+DescribeRows = Callable[[Component, Sequence[int], Mapping[str, Value]], Call]
 """Makes the record of a call from its part, the numbers of its rows in the batch, and its inputs."""
+STEPS_AHEAD = 32
+"""The inputs of so many steps are made at once. Just after a run, numpy takes ten times as long for each."""
 
 
 class Rows:
@@ -59,12 +61,29 @@ class Rows:
         # Indexing copies, which frees the logits of the whole prompt.
         return np.asarray(logits[np.arange(len(logits)), -1 if self._pads_left else lengths - 1])
 
+    def stepper(self, count: int) -> Callable[[Sequence[int]], Array]:
+        """Return a quicker `extend`, for up to `count` steps of one token. Nothing else may follow those."""
+        part = self._export.decoder
+        if not self._has_cache:
+            return lambda tokens: self.extend([[token] for token in tokens])
+        name, describe = part.roles[Role.TOKENS].name, partial(self._describe, part, self.numbers)
+        upcoming, run = self._step_inputs(count), self.cache.step
+
+        def step(tokens: Sequence[int]) -> Array:
+            inputs = next(upcoming)
+            inputs[name].flat[:] = tokens
+            return run(inputs, describe)
+
+        return step
+
     def score(self, tokens: Sequence[Sequence[int]]) -> Array:
         """Take whole texts of one length, and return the logits of as many last tokens as the model gives."""
         logits, _ = self._run(self._export.starter, tokens, keeps_all=True)
         return logits[:, np.newaxis] if logits.ndim == 2 else logits[:, : len(tokens[0])]
 
-    def _run(self, part: Part, tokens: Sequence[Sequence[int]], *, keeps_all: bool) -> tuple[Array, Array]:
+    def _run(
+        self, part: Component, tokens: Sequence[Sequence[int]], *, keeps_all: bool
+    ) -> tuple[Array, Array]:
         if not self._has_cache:
             tokens = self._texts = [[*old, *new] for old, new in zip(self._texts, tokens, strict=True)]
             self._counts[:] = self._length = 0
@@ -78,16 +97,27 @@ class Rows:
         if self._pads_left and not self._length:
             self._padding = (most - lengths)[:, np.newaxis]
         keeps_all |= not self._pads_left and bool(min(map(len, tokens)) < most)
+        inputs = self._advance(part, ids, lengths, keeps_all)
+        return self.cache.call(part, inputs, partial(self._describe, part, self.numbers)), lengths
+
+    def _step_inputs(self, count: int) -> Iterator[dict[str, Array]]:
+        """Yield the inputs of each step, with its tokens still to be filled in."""
+        part, ones = self._export.decoder, np.ones(len(self.numbers), np.int64)
+        for done in range(0, count, STEPS_AHEAD):
+            blanks = np.zeros((min(STEPS_AHEAD, count - done), len(ones), 1), np.int64)
+            yield from [self._advance(part, ids, ones, keeps_all=False) for ids in blanks]
+
+    def _advance(self, part: Component, ids: Array, lengths: Array, keeps_all: bool) -> dict[str, Array]:
+        """Return the inputs for these tokens, and count them as taken."""
         inputs = {
             port.name: _typed(self._make(role, part, ids, lengths, keeps_all), port)
             for role, port in part.roles.items()
         }
-        logits = self.cache.call(part, inputs, partial(self._describe, part, self.numbers))
         self._counts += lengths
-        self._length += most
-        return logits, lengths
+        self._length += ids.shape[1]
+        return inputs
 
-    def _make(self, role: Role, part: Part, ids: Array, lengths: Array, keeps_all: bool) -> object:
+    def _make(self, role: Role, part: Component, ids: Array, lengths: Array, keeps_all: bool) -> object:
         past, width = self._length, ids.shape[1]
         match role:
             case Role.TOKENS:

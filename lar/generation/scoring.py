@@ -18,16 +18,15 @@ def score_window(setup: Setup, inputs: Mapping[str, Value], observe: CallObserve
     """Return the logits after each token of the one row in `inputs`."""
     whole = Decoding(setup, inputs, 1, observe=observe)
     (tokens,) = whole.prompts
-    if setup.export.starter.fixed(Role.TOKENS, 1) != 1 and len(logits := whole.whole_pass(0, tokens)) == len(
-        tokens
-    ):
+    takes_many = setup.export.starter.fixed(Role.TOKENS, 1) != 1
+    if takes_many and len(logits := whole.whole_pass(0, tokens)) == len(tokens):
         return logits
     # The model gives one token's logits at a time, so it is led through the text.
     plain = setup._replace(rules=Rules())
     led = Decoding(
         plain, {TOKENS: np.array([tokens[:1]])}, len(tokens), observe=observe, along=[[*tokens, 0]]
     )
-    return np.stack([step.logits[0] for step in led.steps()])
+    return np.stack([step.logits[0].copy() for step in led.steps()])
 
 
 def surprisals(logits: Array, tokens: Array) -> Array:

@@ -19,7 +19,7 @@ TITLE = "Runtime Model Info"
 def lar_add_flags(flags: Flags) -> None:
     flags.add_switch(
         "model_info",
-        "Show inputs and outputs, as declared and as they ran.",
+        "Show inputs and outputs, as declared and as run.",
         common=True,
         traits=Trait.DRIVER,
     )

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import lar
-from lar.generation.rows import Rows
+from lar.generation.cache import HostCache
 
 import decoders
 from decoders import WORDS, export, ids_of
@@ -95,14 +95,14 @@ def test_profiles_keep_the_phases_apart_and_sum_the_layers(convention, labels, c
 @pytest.fixture
 def slowed(monkeypatch):
     """Make the steps, or the prefill, of the models in folders named so take much longer."""
-    extend = Rows.extend
+    call = HostCache.call
 
-    def extend_slowly(self, tokens):
-        folder = self._export.decoder.model.path.parent.name
-        time.sleep(0.02 if folder == ("slow_steps" if self._length else "slow_start") else 0.002)
-        return extend(self, tokens)
+    def call_slowly(self, part, inputs, describe):
+        slow = "slow_steps" if describe(inputs).label == "decode" else "slow_start"
+        time.sleep(0.02 if part.model.path.parent.name == slow else 0.002)
+        return call(self, part, inputs, describe)
 
-    monkeypatch.setattr(Rows, "extend", extend_slowly)
+    monkeypatch.setattr(HostCache, "call", call_slowly)
 
 
 def test_versus_and_baselines_go_by_the_time_of_a_token_and_not_by_the_length_of_a_text(slowed, cli):

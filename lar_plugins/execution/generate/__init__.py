@@ -23,7 +23,7 @@ def lar_add_flags(flags: Flags) -> None:
     tokens = integer(1, MAX_TOKENS)
     flags.add_value(
         "generate",
-        "Decode up to N tokens greedily. MODEL may be an export's folder.",
+        "Have a language model decode up to N tokens.",
         metavar="N",
         parse=tokens,
         common=True,

@@ -13,7 +13,7 @@ from lar.generation.model import ENDED, LanguageModel
 from lar.shared import keys
 from lar.shared.purposes import Purpose
 from lar_plugins.execution.generate import prompts, summary
-from lar_plugins.execution.generate.tally import Tally
+from lar_plugins.execution.generate.tally import GenerationTally
 
 CHECK = "generation"
 ACAUSAL = 0.1
@@ -48,7 +48,7 @@ class LanguageOption(Option):
 
 class Generation(LanguageOption):
     def __init__(self) -> None:
-        self._tally = Tally()
+        self._tally = GenerationTally()
 
     def lar_configure(self, run: Run) -> None:
         run.pace.is_generation = True
@@ -57,6 +57,8 @@ class Generation(LanguageOption):
     def lar_before_load(self, run: Run) -> None:
         super().lar_before_load(run)
         flags = run.flags
+        # Each step has other shapes, so the engine would make and keep a plan of the memory for each.
+        run.engine.attributes.setdefault("enable_mem_pattern", False)
         run.stash[keys.RESUME_IDENTITY] |= {"--generate": flags["generate"], "--chat": flags["chat"]}
         if run.stash[keys.TEXT_FILES] and Purpose.COMPARISON in run.hook.lar_purpose(flags=flags):
             run.stash[keys.TEXT_WINDOWS] = partial(prompts.open_windows, run, self._model)
@@ -84,7 +86,7 @@ class Generation(LanguageOption):
         return {"--generate": self._tally.state()}
 
     def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        self._tally = Tally()
+        self._tally = GenerationTally()
         self.lar_merge_state(states)
 
     def lar_merge_state(self, states: Mapping[str, Any]) -> None:

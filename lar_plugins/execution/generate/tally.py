@@ -14,7 +14,7 @@ _TIMES = ("encode_ns", "prefill_ns", "decode_ns", "levels_ns")
 
 
 @dataclass
-class Tally:
+class GenerationTally:
     tokens: list[list[int]] = field(default_factory=list)
     texts: list[str | None] = field(default_factory=list)
     prompt_lengths: list[int] = field(default_factory=list)
