@@ -1,6 +1,8 @@
 """Generation on today's exports, against transformers in PyTorch and a plain script."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +21,7 @@ from lar.preprocessing.tokenizer import Tokenizer
 import exports
 import models
 from real import FOLDER, MARKS, export, run_oracle
-from support import errors
+from support import ROOT, errors
 
 pytestmark = MARKS
 
@@ -92,9 +94,26 @@ def test_a_decoder_in_a_padded_batch(name, truth):
     assert report["generation"]["text"][0] == " Paris. Paris is the largest city in France and the capital"
 
 
-def test_a_chat(truth):
-    report = lar.run(export("smol_genai_fp32"), generate=12, prompt=TASKS[1], chat=True, **ONCE)
-    assert (report["generation"]["tokens"], report["generation"]["cache"]) == (truth["smol"][3:], "shared")
+def without_figures(line):
+    return re.sub(r"\d[\d.,]*( (s|ms|µs|kB|MB)\b)?", "N", " ".join(line.split()))
+
+
+def test_the_guide(truth, cli):
+    """Its exports are made by the same builder, with the same arguments."""
+    for precision in ("fp32", "int4"):
+        Path(precision).symlink_to(export(f"smol_genai_{precision}"))
+    Path("text.txt").write_text(PROSE)
+    guide, reports = (ROOT / "docs/guides/language-model.md").read_text("utf-8"), []
+    for example in re.findall(r"^\$ lar ([^$`]*)", guide, re.MULTILINE):
+        command, *shown = example.splitlines()
+        result = cli(*shlex.split(command), "--report", "report.json", "--iter", 1)
+        assert result.code == ("FAILED" in example), result
+        assert set(map(without_figures, shown)) <= set(map(without_figures, result.out.splitlines())), result
+        reports.append(lar.read_report("report.json"))
+    assert reports[0]["generation"]["tokens"] == truth["smol"][3:]
+    # 30 layers keep a key and a value of 3 heads of 64 floats, for each token but the last.
+    sizes = [point["cache_bytes"] for point in reports[3]["sweep"]["points"]]
+    assert sizes == [30 * 2 * 3 * 64 * 4 * (depth + 31) for depth in (128, 512)]
 
 
 @pytest.mark.parametrize("file", ["", "decoder_with_past_model.onnx"])

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import lar
+from lar.generation.rows import STEPS_AHEAD
 
 import decoders
 from decoders import CONVENTIONS, END, HEAD, HEADS, LAYERS, START, WORDS, Decoder, export, ids_of
@@ -35,6 +36,21 @@ def test_each_convention_alone_and_in_a_padded_batch(convention):
     assert is_split == (
         convention in ("no positions", "genai, last logits", "one at a time") or "hybrid" in convention
     )
+
+
+@pytest.mark.parametrize("convention", ["optimum", "genai"])
+def test_more_steps_than_are_prepared_at_once(convention):
+    folder, decoder = export(convention, eos_token_id=[])
+    count = STEPS_AHEAD + 9
+    expected = [decoder.greedy(ids_of(prompt), count, ()) for prompt in PROMPTS[:2]]
+    assert tokens(folder, prompt=PROMPTS[:2], generate=count) == expected
+
+
+def test_a_generation_that_fills_the_rotary_table(cli):
+    folder, decoder = export("genai", eos_token_id=[])
+    room = decoders.POSITIONS - 1
+    assert tokens(folder, prompt="a dog", generate=room) == [decoder.greedy(ids_of("a dog"), room, ())]
+    cli(folder, "--prompt", "a dog", "--generate", room + 1).refused(f"is full after {room} new ones")
 
 
 @pytest.mark.slow

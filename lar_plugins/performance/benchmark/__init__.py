@@ -75,5 +75,6 @@ def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
     from lar.shared.results import Headline, Overview
 
-    macs = report.get("benchmark", {}).get("macs")
-    return Overview([Headline(20, text.magnitude(macs), "MACs a run")]) if macs else None
+    results = report.get("benchmark", {})
+    label = "MACs a step" if "phases" in results else "MACs a run"
+    return Overview([Headline(20, text.magnitude(macs), label)]) if (macs := results.get("macs")) else None
