@@ -18,7 +18,7 @@ import exports
 from measure import SCRIPTS, row
 
 PEERS = Path(__file__).with_name("generation_peers.py")
-TOKENS, RUNS, ROUNDS = 64, 2, 5
+TOKENS, RUNS, ROUNDS = 64, 2, 9
 RACES = [
     *((name, "genai", depth) for name in ("smol_genai_int4", "smol_genai_fp32") for depth in (128, 1024)),
     ("smol_optimum", "optimum", 128),

@@ -8,7 +8,8 @@ import psutil
 
 from lar import Timeline
 
-FIRST_INTERVAL_S = 0.01
+FIRST_INTERVAL_S, SETTLED_INTERVAL_S = 0.01, 0.2
+"""Each sample holds up one of the engine's threads, so only a short run gets them close together."""
 MAX_SAMPLES = 400
 
 
@@ -44,6 +45,7 @@ class MemoryWatch:
         interval = FIRST_INTERVAL_S
         while not self._stopped.wait(interval):
             self._sample()
+            interval = max(interval, min(1.1 * interval, SETTLED_INTERVAL_S))
             if len(self._samples) == MAX_SAMPLES:
                 pairs = zip(self._samples[::2], self._samples[1::2], strict=True)
                 self._samples = [max(pair, key=lambda sample: sample[1]) for pair in pairs]
