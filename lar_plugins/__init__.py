@@ -1,6 +1,7 @@
 """The built-in plugins. Each can be switched off with --no_plugin."""
 
 BUILT_INS = {
+    "blame": "lar_plugins.checks.blame",
     "cache": "lar_plugins.checks.cache",
     "compare": "lar_plugins.checks.compare",
     "coverage": "lar_plugins.checks.coverage",
@@ -32,8 +33,10 @@ BUILT_INS = {
     "generate": "lar_plugins.execution.generate",
     "pipeline": "lar_plugins.execution.pipeline",
     "session": "lar_plugins.execution.session",
+    "strict_float16": "lar_plugins.execution.strict_float16",
     "threads": "lar_plugins.execution.engine_threads",
     "wait_gdb": "lar_plugins.execution.wait_gdb",
+    "convert": "lar_plugins.transform.convert",
     "model_dump": "lar_plugins.transform.model_dump",
     "train": "lar_plugins.transform.train",
     "drawing": "lar_plugins.reporting.drawing",

@@ -55,6 +55,7 @@ OPTIONS = {
     "--range 1e-3 --repro case": "range",
     "--feed x:x.npy --scheduler ADDRESS": "cluster",
     "--state y:h": None,
+    "--strict_float16": None,
     "--sweep batch=1,2": "sweep",
     "--thread 2": None,
     "--train --accumulate 2 --save_model trained.onnx": "train",

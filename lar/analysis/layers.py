@@ -31,8 +31,12 @@ def profile_phases(run: Run, model: SteppedModel, check: str) -> dict[str, Trace
 
 def layer_of(entry: Entry) -> str:
     """Return `/model/layers.*/mlp/down_proj` for a kernel of that module, or else the kernel's type."""
-    module = text.module_of(entry["main_node"] or "", 99)
-    return _LAYER_INDEX.sub("*", module, count=1) or f"({entry['op_type']})"
+    return any_layer(text.module_of(entry["main_node"] or "", 99)) or f"({entry['op_type']})"
+
+
+def any_layer(name: str) -> str:
+    """Return the name with a `*` for the number of its layer."""
+    return _LAYER_INDEX.sub("*", name, count=1)
 
 
 def sum_layers(operators: Sequence[Entry]) -> list[dict[str, Any]]:

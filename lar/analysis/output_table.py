@@ -15,7 +15,7 @@ Entry = Mapping[str, Any]
 
 def spell_rule(section: Mapping[str, Any], tolerance: str) -> str:
     """Return the flags that the verdict rests on."""
-    gates = _spell_gates(section)
+    gates = spell_gates(section["gates"])
     by_tolerance = not (gates and section["outputs_only"]) or any(
         "tolerance" in output["judged_by"] for output in section["outputs"]
     )
@@ -48,7 +48,7 @@ def outputs_blocks(section: Mapping[str, Any]) -> Iterator[Block]:
     """Yield what a check's section of the page says of its gates, its coverage and the outputs."""
     outputs, coverage = section["outputs"], section["coverage"]
     if section["gates"]:
-        yield f"The gates: {' '.join(_spell_gates(section))}."
+        yield f"The gates: {' '.join(spell_gates(section['gates']))}."
     if coverage["items_checked"] < coverage["items"]:
         yield f"Only {coverage['items_checked']:,} of {text.count(coverage['items'], 'item')} were checked."
     titles = zip(("SNR", "top-1 agreement", "KL"), FIGURE_OF.values(), strict=True)
@@ -67,10 +67,8 @@ def outputs_blocks(section: Mapping[str, Any]) -> Iterator[Block]:
     yield Table(["output", "passed", "judged by", *figures, "max abs"], rows, "Outputs, the worst first")
 
 
-def _spell_gates(section: Mapping[str, Any]) -> list[str]:
-    return [
-        f"--{gate} {bound:g}{'%' * (gate == 'min_agreement')}" for gate, bound in section["gates"].items()
-    ]
+def spell_gates(bounds: Mapping[str, float]) -> list[str]:
+    return [f"--{gate} {bound:g}{'%' * (gate == 'min_agreement')}" for gate, bound in bounds.items()]
 
 
 def _has_classes(output: Entry) -> bool:

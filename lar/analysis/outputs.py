@@ -37,6 +37,15 @@ def looks_like_scores(name: str, rank: int | None) -> bool:
     return not (is_cache(name) or _FEATURES.search(name)) and (bool(_SCORES.search(name)) or rank == 2)
 
 
+def are_all_scores(outputs: Mapping[str, Value]) -> bool:
+    """Whether the names and the shapes of all outputs but a cache are those of scores for classes."""
+    own = {name: value for name, value in outputs.items() if not is_cache(name)}
+    return bool(own) and all(
+        isinstance(value, np.ndarray) and value.shape[-1:] > (1,) and looks_like_scores(name, None)
+        for name, value in own.items()
+    )
+
+
 class OutputJudge:
     """Gates judge an output when the run ends. The tolerance judges one that no gate applies to."""
 
@@ -74,7 +83,7 @@ class OutputJudge:
             whole.merge(figures)
             self._rank(name, item | figures.as_json())
         self.totals.setdefault(name, OutputFigures.empty(self._run.tolerance)).merge(whole)
-        is_excused = self._gates_on(name, whole) or self._is_passed_over(name, whole)
+        is_excused = gates_on(self.gates, name, whole) or self._is_passed_over(name, whole)
         if has_failed := whole.is_broken or not (is_excused or whole.discrepancy.passed):
             self.failed.add(name)
         return whole.discrepancy, has_failed
@@ -115,8 +124,8 @@ class OutputJudge:
         run, entries = self._run, []
         ranks = {port.name: port.shape and len(port.shape) for port in run.model.signature.outputs}
         for name, total in self.totals.items():
-            figures, gates = total.as_json(), self._gates_on(name, total)
-            missed = [gate for gate in gates if not _holds(gate, gates[gate], figures[FIGURE_OF[gate]])]
+            figures, gates = total.as_json(), gates_on(self.gates, name, total)
+            missed = [gate for gate in gates if not holds(gate, gates[gate], figures[FIGURE_OF[gate]])]
             shown_by = FIGURE_OF[next(iter(missed or gates), "min_snr")]
             entries.append(
                 {
@@ -145,15 +154,6 @@ class OutputJudge:
             what = f"the {noun} {text.listing(empty, 3)} {verb} no elements"
             warn_of_gap(run, self._check, f"{what}, so the {self._check} check saw only {seen}")
         return entries
-
-    def _gates_on(self, name: str, figures: OutputFigures) -> dict[str, float]:
-        """Return the bounds that apply. A cache has no classes."""
-        known = figures.as_json()
-        return {
-            gate: bound
-            for gate, bound in self.gates.bounds.items()
-            if known[FIGURE_OF[gate]] is not None and (gate == "min_snr" or not is_cache(name))
-        }
 
     def _is_passed_over(self, name: str, figures: OutputFigures) -> bool:
         """A cache differs whenever the scores do, so the default tolerance would fail every such model."""
@@ -202,13 +202,23 @@ class OutputJudge:
             "min_agreement": f"agrees with {against} in {agreeing} ({value})",
             "max_kl": f"has a KL divergence of {value} from {against}",
         }[gate]
-        worst = [item for item in self._worst[name][figure] if not _holds(gate, bound, item[figure])]
+        worst = [item for item in self._worst[name][figure] if not holds(gate, bound, item[figure])]
         rows = [(spell_figure(figure, item[figure]), item["source"]) for item in worst]
         is_many = self._run.feed or self._run.inputs.carried or len(self._worst[name][figure]) > 1
         details = ["The worst items:", *text.table(rows, right=[0])] if is_many and rows else []
         data = {"gate": gate, "bound": bound, figure: entry[figure], "worst_items": worst}
         message = f"{name} {what}, and --{gate} is {bound:g}{'%' * (gate == 'min_agreement')}"
         return Finding(self._check, "error", message, name, details=details, data=data)
+
+
+def gates_on(gates: Gates, name: str, figures: OutputFigures) -> dict[str, float]:
+    """Return the bounds that apply to an output. A cache has no classes."""
+    known = figures.as_json()
+    return {
+        gate: bound
+        for gate, bound in gates.bounds.items()
+        if known[FIGURE_OF[gate]] is not None and (gate == "min_snr" or not is_cache(name))
+    }
 
 
 def spell_figure(figure: str, value: float | None) -> str:
@@ -221,7 +231,7 @@ def spell_figure(figure: str, value: float | None) -> str:
     return f"{math.floor(value * 1e4 + 1e-9) / 100:g}%"  # Rounded down, so that 100% means every row.
 
 
-def _holds(gate: str, bound: float, value: Any) -> bool:
+def holds(gate: str, bound: float, value: Any) -> bool:
     if gate == "max_kl":
         return bool(value <= bound and math.isfinite(value))
     # 29 rows of 100 make 28.999… percent.

@@ -102,6 +102,11 @@ class Model(ABC):
     def facts(self) -> ModelFacts:
         return ModelFacts()
 
+    def mentions_float16(self) -> bool:
+        """Whether any of its tensors may be float16, as far as that can be told without its graph."""
+        ports = (*self.signature.inputs, *self.signature.outputs, *self.signature.defaults)
+        return any(port.dtype and port.dtype.name == "float16" for port in ports)
+
     def uses(self, inputs: Collection[str]) -> Mapping[str, Sequence[Use]]:
         """Where these inputs go, for those that it is known of."""
         return {}

@@ -36,7 +36,7 @@ class GraphModel(OnnxFileModel):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._rewritten: Source | None = None
+        self._rewritten: bytes | None = None
         self._leader: GraphModel | None = None
         self._followers: list[GraphModel] = []
         """The copies that have been read, and have to take on each later rewrite."""
@@ -180,7 +180,7 @@ class GraphModel(OnnxFileModel):
     def _become(self, graph: Graph) -> None:
         self.graph = graph
         vars(self).pop("optimized_graph", None)
-        self._rewritten = graph.source()
+        self._rewritten = graph.proto.SerializeToString()
         self._session = None
         self.signature = super().read()
 
@@ -195,12 +195,11 @@ class GraphModel(OnnxFileModel):
             return optimize_graph(graph, folder, engine)
 
     def _open(self) -> AbstractContextManager[Message]:
-        if self._rewritten and isinstance(self._rewritten.model, bytes):
-            return nullcontext(Message(self._rewritten.model))
-        return super()._open()
+        return nullcontext(Message(self._rewritten)) if self._rewritten else super()._open()
 
     def _source(self) -> Source:
-        return self._rewritten or super()._source()
+        is_strict = self.engine.strict_float16 and self.mentions_float16()
+        return self.graph.source() if self._rewritten or is_strict else super()._source()
 
     def _open_probed(self, source: Source, outputs: Sequence[str]) -> Inference:
         with self.timeline.span("model", "load a probed session"), self._blaming("adding probes"):

@@ -17,7 +17,7 @@ from lar.onnxfile.facts import ModelFacts, Signature, Use
 from lar.onnxfile.functions import check_functions
 from lar.onnxfile.skeleton import locate_data
 from lar.onnxfile.uses import find_uses
-from lar.tensors import Array, Port
+from lar.tensors import DTYPES, Array, Port
 from lar.wire import Message, ModelField
 
 if TYPE_CHECKING:
@@ -45,6 +45,10 @@ class OnnxFileModel(EngineModel):
     def facts(self) -> ModelFacts:
         with self._open() as model:
             return outline.read_facts(model)
+
+    def mentions_float16(self) -> bool:
+        with self._open() as model:
+            return super().mentions_float16() or outline.makes_type(model, DTYPES["float16"].code)
 
     def uses(self, inputs: Collection[str]) -> Mapping[str, Sequence[Use]]:
         with self._open() as model:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lar.backends.base import Model
@@ -37,6 +38,11 @@ class Call:
 
 CallObserver: TypeAlias = Callable[[Call], AbstractContextManager[object]]
 """Returns a context in which the call is run."""
+Predict: TypeAlias = Callable[[Mapping[str, Value]], Mapping[str, Value]]
+"""Takes inputs by name, and returns outputs by name."""
+StandIns: TypeAlias = Mapping[Model, Predict]
+"""For some of a model's files, what runs in their place."""
+NO_STAND_INS: StandIns = MappingProxyType({})
 NamedPairs: TypeAlias = Callable[[Signature], Iterable[tuple[str, str]]]
 """Returns the pairs of an output and an input that the user has named."""
 
@@ -70,12 +76,29 @@ class SteppedModel(Model):
 
     @property
     @abstractmethod
+    def parts(self) -> Sequence[GraphModel]:
+        """Its files."""
+
+    @property
+    @abstractmethod
     def graph_model(self) -> GraphModel:
         """One graph with all the nodes that a run may meet."""
 
     @abstractmethod
     def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:
         """Do one untimed run, in which each call's inputs and outputs are arrays."""
+
+    @abstractmethod
+    def trial_inputs(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        """Return inputs on which any other version of this model takes the same steps as this one."""
+
+    @abstractmethod
+    def trial_outputs(self, inputs: Mapping[str, Value], stand_ins: StandIns) -> dict[str, Value]:
+        """Return what two versions are compared by, on inputs from `trial_inputs`."""
+
+    @abstractmethod
+    def shortened(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        """Return the inputs for a quicker trial, or else these."""
 
     @abstractmethod
     def graph_inputs(self, call: Call) -> dict[str, Value]:
@@ -88,3 +111,11 @@ class SteppedModel(Model):
     @abstractmethod
     def profile_phases(self, inputs: Mapping[str, Value]) -> dict[str, Trace]:
         """Return a profile of each phase of one run, by its label. Each traced run is one call."""
+
+
+def files_of(model: Model) -> Sequence[Model]:
+    return model.parts if isinstance(model, SteppedModel) else [model]
+
+
+def graph_files(model: Model) -> list[GraphModel]:
+    return [file for file in files_of(model) if isinstance(file, GraphModel)]

@@ -70,6 +70,8 @@ class Engine:
     tensor_budget: float = 256e6
     """In bytes, for the whole tensors that a check fetches at a time."""
     verbose: bool = False
+    strict_float16: bool = field(default=False, kw_only=True)
+    """Whether the CPU rounds each float16 tensor of a `GraphModel`, as a device does."""
     _run_options: Any = field(default_factory=ort.RunOptions, repr=False, compare=False)
     _forks: list["Engine"] = field(default_factory=list, repr=False, compare=False)
 

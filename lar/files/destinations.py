@@ -12,8 +12,9 @@ from lar.files.write import is_stream
 
 MODEL_SUFFIXES = (".onnx", ".ort")
 
-Kind = Literal["file", "model", "folder", "results"]
-"""A folder gets files of fixed names. Results are an `OutputFolder`, which replaces its earlier content."""
+Kind = Literal["file", "model", "folder", "results", "export"]
+"""A folder gets files of fixed names. Results are an `OutputFolder`, which replaces its earlier content.
+An export is a model if its name ends as a model's does, and else a folder."""
 
 
 class Destinations:
@@ -48,7 +49,8 @@ class Destinations:
         self._take(flag, file, path)
 
     def _claim(self, flag: str, path: Path, kind: Kind) -> None:
-        is_folder = kind in ("folder", "results")
+        is_model = path.suffix.lower() in MODEL_SUFFIXES
+        is_folder = kind in ("folder", "results") or (kind == "export" and not is_model)
         if is_folder:
             if path.exists() and not path.is_dir():
                 raise UsageError(f"--{flag}: {path} is a file; name a folder")
@@ -59,7 +61,7 @@ class Destinations:
             raise UsageError(f"--{flag}: {path} is a folder; name a file in it")
         elif is_stream(path):
             return
-        elif kind == "file" and path.suffix.lower() in MODEL_SUFFIXES and path.exists():
+        elif kind == "file" and is_model and path.exists():
             raise UsageError(f"--{flag} would overwrite the model {path}", "It takes the file to write.")
         target = Path(os.path.realpath(path))
         # A folder is made with its parents. A file's folder must exist.

@@ -124,12 +124,11 @@ class Flags:
     ) -> None:
         """Declare a flag that names a file, a model or a folder to write. It is checked before any work.
 
-        The kind `results` is for a `lar.files.OutputFolder`.
+        The kind `results` is for a `lar.files.OutputFolder`, and `export` for a model or a folder of them.
         """
         parse = {"file": _file_path, "model": _model_path}.get(kind, path)
-        self.add_value(
-            name, help, metavar="DIR" if parse is path else "FILE", parse=parse, common=common, traits=traits
-        )
+        metavar = "PATH" if kind == "export" else "DIR" if parse is path else "FILE"
+        self.add_value(name, help, metavar=metavar, parse=parse, common=common, traits=traits)
         self._outputs[name] = kind
 
     def __getitem__(self, name: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from lar.backends.stepped import Call, CallObserver
+from lar.backends.stepped import Call, CallObserver, StandIns
 from lar.engine.binding import Binding, Held, has_own_memory
 from lar.errors import EngineError
 from lar.generation.export import Component, Export
@@ -44,10 +44,11 @@ class CacheKeeper(ABC):
 class HostCache(CacheKeeper):
     """Keeps arrays. On the CPU they are the engine's own memory, so nothing is copied between calls."""
 
-    def __init__(self, export: Export, batch: int, observe: CallObserver | None = None) -> None:
+    def __init__(self, export: Export, batch: int, observe: CallObserver | None, stand_ins: StandIns) -> None:
         super().__init__(export)
         self._values: dict[str, Value] = {state.port.name: state.empty(batch) for state in export.states}
         self._observe, self._made = observe, set[str]()
+        self._runs = {part: stand_ins.get(part.model, part.model.outputs_for) for part in export.parts}
         self._takes = {part: part.takes for part in (export.starter, export.decoder)}
 
     def put(self, name: str, value: Value) -> None:
@@ -58,9 +59,9 @@ class HostCache(CacheKeeper):
         try:
             if self._observe:
                 with self._observe(call := describe(inputs)):
-                    call.outputs = outputs = part.model.outputs_for(inputs)
+                    call.outputs = outputs = self._runs[part](inputs)
             else:
-                outputs = part.model.outputs_for(inputs)
+                outputs = self._runs[part](inputs)
         except EngineError as error:
             error._call = describe(inputs)
             raise

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import text
-from lar.backends.stepped import Call, CallObserver
+from lar.backends.stepped import NO_STAND_INS, Call, CallObserver, StandIns
 from lar.engine.binding import has_own_memory
 from lar.errors import EngineError, UsageError
 from lar.generation.cache import BoundCache, CacheKeeper, HostCache
@@ -26,6 +26,7 @@ class Setup(NamedTuple):
     rules: Rules
     spell: Callable[[int], str]
     """Returns what a message calls a token."""
+    stand_ins: StandIns = NO_STAND_INS
 
 
 class TokenStep(NamedTuple):
@@ -54,7 +55,7 @@ class Decoding:
         observe: CallObserver | None = None,
         along: Sequence[Sequence[int]] = (),
     ) -> None:
-        self._export, self._rules, self._spell = setup
+        self._export, self._rules, self._spell, self._stand_ins = setup
         self._inputs, self._count, self._observe, self._along = inputs, count, observe, along
         self._ends = frozenset(self._rules.ends if stops else ())
         self.prompts = read_prompts(self._export, inputs)
@@ -139,8 +140,8 @@ class Decoding:
         is_bound = has_own_memory(export.decoder.model.engine.device) or export.shared
         cache: CacheKeeper = (
             BoundCache(export, len(numbers), capacity)
-            if is_bound and not self._observe
-            else HostCache(export, len(numbers), self._observe)
+            if is_bound and not (self._observe or self._stand_ins)
+            else HostCache(export, len(numbers), self._observe, self._stand_ins)
         )
         rows = Rows(export, numbers, cache, self._describe)
         if export.source:

@@ -13,9 +13,10 @@ import numpy as np
 
 from lar.backends.base import Model
 from lar.backends.mdl import GraphModel
-from lar.backends.stepped import Call, CallObserver, SteppedModel
+from lar.backends.stepped import Call, CallObserver, StandIns, SteppedModel
 from lar.engine import Engine, Inference
 from lar.errors import EngineError, UsageError
+from lar.generation import trials
 from lar.generation.decoding import Decoding, Setup
 from lar.generation.export import TOKENS, Export
 from lar.generation.files import find_files
@@ -77,6 +78,10 @@ class LanguageModel(SteppedModel):
     @property
     def files(self) -> list[Path]:
         return list(self._parts)
+
+    @property
+    def parts(self) -> list[GraphModel]:
+        return list(self._parts.values())
 
     @cached_property
     def tokenizer(self) -> Tokenizer | None:
@@ -162,6 +167,18 @@ class LanguageModel(SteppedModel):
             deque(self.decoding(inputs, observe=observe).steps(), maxlen=0)
         else:
             score_window(self.setup, inputs, observe)
+
+    def trial_inputs(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        if not self.new_tokens:
+            return dict(inputs)
+        return trials.with_texts(self.setup, inputs, self.new_tokens, stops=self.stops)
+
+    def trial_outputs(self, inputs: Mapping[str, Value], stand_ins: StandIns) -> dict[str, Value]:
+        setup = self.setup._replace(stand_ins=stand_ins)
+        return {LOGITS: trials.logits_along(setup, inputs, stops=self.stops)}
+
+    def shortened(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        return trials.shortened(inputs)
 
     def graph_inputs(self, call: Call) -> dict[str, Value]:
         joined: Any = self.graph_model

@@ -9,10 +9,13 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 
 from lar.graph.folding import foldable_nodes
+from lar.graph.strict import STORE_PREFIX
 from lar.graph.structure import Graph, Node, Tensor
 
 # What the engine puts around a name when it casts float16, inlines a body, or copies or moves a node.
-_PREFIXES = r"^(InsertedPrecisionFreeCast_|FusedBack_|_if_(then|else)_branch_|_inlfunc_SequenceMap_)+"
+_PREFIXES = (
+    rf"^(InsertedPrecisionFreeCast_|FusedBack_|_if_(then|else)_branch_|_inlfunc_SequenceMap_|{STORE_PREFIX})+"
+)
 _DECORATION = re.compile(_PREFIXES + r"|(/duplicated|_token_\d+|_pre_q|_[A-Za-z]+ExecutionProvider)+$")
 # Those of them that mark a copy in the same layout.
 _COPY_MARK = re.compile(_PREFIXES + r"|(/duplicated(_token_\d+)?|_pre_q|_[A-Za-z]+ExecutionProvider)+$")
@@ -194,7 +197,7 @@ def _is_conversion(kernel: Node, written: Graph) -> bool:
         is_users = same is not None and same.producer is not None and same.producer.op_type == "Transpose"
         return not is_users and _DECORATION.sub("", kernel.key) == "Transpose"
     is_inserted_cast = kernel.op_type == "Cast" and kernel.key.startswith("InsertedPrecisionFreeCast_")
-    return is_inserted_cast or kernel.op_type in _CONVERSIONS
+    return is_inserted_cast or kernel.op_type in _CONVERSIONS or kernel.key.startswith(f"{STORE_PREFIX}#")
 
 
 def _users(tensor: Tensor) -> Iterator[Node]:

@@ -30,7 +30,7 @@ def load_graph(
     """`locate` finds a file of external data, and `weights` take the place of the file's own."""
     if sum(value.nbytes for value in weights.values()) > MAX_REPLACED_BYTES:
         raise ModelError("the weights to replace are over 2 GB", "Give them as the model's external data.")
-    written = _parse(path)
+    written = parse_skeleton(path)
     for stored in (stored for stored in written.graph.initializer if stored.name in weights):
         stored.CopyFrom(onnx.numpy_helper.from_array(weights[stored.name], stored.name))
     return _build(written, path, engine, locate)
@@ -46,7 +46,7 @@ def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:
         beside = folder / location
         return (beside if beside.exists() else (graph.data_folder or folder) / location).resolve()
 
-    saved = _parse(path)
+    saved = parse_skeleton(path)
     _drop_repeated_constants(saved.graph)
     optimized = _build(saved, path, graph.engine, locate)
     mark_blocked(optimized)
@@ -54,7 +54,8 @@ def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:
     return optimized
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def parse_skeleton(path: Path) -> onnx.ModelProto:
+    """Return the model as its file has it, but without the data of its large tensors."""
     with open_onnx(path) as model:
         skeleton = read_skeleton(model, _ITSELF)
     try:

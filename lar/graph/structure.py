@@ -6,6 +6,7 @@ them, and remember the names that the user knows them by.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from lar.errors import ModelError
 from lar.graph.inference import infer_types
 from lar.graph.normalize import FunctionCall, Label, Labels, normalize, subgraphs, weights
 from lar.graph.ranks import least_ranks
+from lar.graph.strict import COPYING_OPS, STORE_PREFIX, StrictFloat16
 from lar.graph.weights import read_chunks
 from lar.onnxfile.facts import RANDOM_OPS
 from lar.stash import Stash
@@ -250,13 +252,31 @@ class Graph:
     def joins_files(self) -> bool:
         return any(entry.key == FILES_KEY for entry in self.proto.metadata_props)
 
+    @cached_property
+    def unrounded(self) -> set[str]:
+        """The keys of the float16 tensors that the CPU may hand on as float32."""
+        if any(node.key.startswith(STORE_PREFIX) for node in self.nodes):
+            return set()  # The engine has made this graph of a strict one.
+        return {
+            tensor.key
+            for node in self.nodes
+            if node.proto.domain or node.op_type not in COPYING_OPS
+            for tensor in node.outputs
+            # An output that nothing reads is stored anyway, and may have to share its buffer with an input.
+            if tensor.dtype and tensor.dtype.name == "float16" and (tensor.consumers or node.scope.owner)
+        }
+
     @property
     def opset(self) -> int:
         return next((opset.version for opset in self.proto.opset_import if not opset.domain), 0)
 
     def source(self, proto: onnx.ModelProto | None = None) -> Source:
         """This model, or one that shares its weights, as the engine takes it."""
-        return Source((proto or self.proto).SerializeToString(), self.data_folder)
+        proto = proto or self.proto
+        if self.engine.strict_float16 and self.engine.device.is_cpu and self.unrounded:
+            proto = copy.deepcopy(proto)
+            StrictFloat16(self.unrounded, self.tensors).rewrite(proto)
+        return Source(proto.SerializeToString(), self.data_folder)
 
     def copy_proto(self) -> onnx.ModelProto:
         proto = onnx.ModelProto()

@@ -93,6 +93,22 @@ def _unpacked(sizes: Mapping[str, int], elements: int, bits: int) -> int:
     return sizes.get("K", 0) * sizes.get("N", 0) or elements * bits // (sizes.get("bits") or 4)
 
 
+def makes_type(model: Message, code: int) -> bool:
+    """Whether a weight or a constant has this type, or a node is asked to give it."""
+
+    def types_of(part: WireNode | Message) -> Iterator[int | None]:
+        if isinstance(part, Message):
+            yield part.integer(TensorField.DATA_TYPE)
+            return
+        for name, attribute in part.attributes.items():
+            if name in ("to", "dtype", "output_dtype"):
+                yield attribute.integer(AttributeField.INT)
+            elif tensor := attribute.child(AttributeField.TENSOR):
+                yield tensor.integer(TensorField.DATA_TYPE)
+
+    return any(code in types_of(part) for part in walk(model))
+
+
 def read_weights(model: Message) -> list[Port]:
     return [
         Port(

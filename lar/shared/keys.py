@@ -52,6 +52,8 @@ PREPROCESSING: Key[Preprocessing] = Key(Preprocessing)
 """How text, pictures and sound become tensors. From `lar_before_load` on, its `tokenizer` is the run's."""
 RANGED_INPUTS: Key[Callable[[], Collection[str]]] = Key(lambda: tuple)
 """A function that names the inputs whose range the user has set. Call it once the model is loaded."""
+REFERENCE: Key[Any] = Key(lambda: None)
+"""The `ReferenceModel` that the model's values are compared with. It is set before loading."""
 REFIT: Key[Callable[[Iteration, Mapping[str, Value]], None] | None] = Key(lambda: None)
 """A function that fits an iteration's generated inputs to those that were just replaced."""
 RESUME_IDENTITY: Key[dict[str, Any]] = Key(dict)

@@ -13,7 +13,7 @@ FLAGS = ("min_snr", "min_agreement", "max_kl", "outputs_only", "compare_ignore")
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "min_snr",
-        "For --compare and --expect, judge outputs by their signal-to-noise ratio over all items.",
+        "For --compare, --expect and --convert, judge outputs by their signal-to-noise ratio over all items.",
         metavar="DB",
         parse=_decibels,
     )
@@ -50,7 +50,7 @@ class SetGates(Option):
     def lar_before_load(self, run: Run) -> None:
         if not run.stash[keys.COMPARES_VALUES]:
             given = next(filter(run.flags.given, FLAGS))
-            raise UsageError(f"--{given} does nothing without --compare or --expect")
+            raise UsageError(f"--{given} does nothing without --compare, --expect or --convert")
 
 
 def _decibels(word: str) -> float:

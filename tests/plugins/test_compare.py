@@ -110,7 +110,7 @@ def test_a_float16_copy(seed, keep_io_types):
     graph = Generated(seed)
     half = save(convert_float_to_float16(graph.model(), keep_io_types=keep_io_types), "half.onnx")
     report = run(graph.model(), input=graph.inputs, compare=half, maxerr=0.03)
-    assert report["findings"] == []
+    assert [finding["check"] for finding in report["findings"]] == ["float16"]
     assert len(report["compare"]["tensors"]) > 5
     assert failure(graph.model(), input=graph.inputs, compare=half, maxerr=1e-6)["snr_db"] > 40
 

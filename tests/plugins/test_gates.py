@@ -260,8 +260,11 @@ def test_the_page_shows_the_gates(truth):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--min_snr 30", "does nothing without --compare or --expect"),
-        ("--outputs_only --output_shape logits:1,10", "does nothing without --compare or --expect"),
+        ("--min_snr 30", "does nothing without --compare, --expect or --convert"),
+        (
+            "--outputs_only --output_shape logits:1,10",
+            "does nothing without --compare, --expect or --convert",
+        ),
         ("--max_regression 5%", "does nothing without --baseline or --versus"),
         ("--compare other.onnx --min_agreement 0.99", "write 0.99% or 99%"),
         ("--compare other.onnx --min_agreement 1", "write 1% or 100%"),

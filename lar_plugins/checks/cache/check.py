@@ -8,6 +8,7 @@ import numpy as np
 
 from lar import Finding, Iteration, Need, Option, Rounds, Run, UsageError, text
 from lar.analysis.coverage import measure_coverage, warn_of_gap
+from lar.analysis.float16 import warn_if_flattered
 from lar.generation.decoding import Decoding
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
@@ -44,6 +45,7 @@ class CacheCheck(Option):
             )
         if not model.export.has_cache:
             warn_of_gap(run, CHECK, "the model has no cache, so the cache check shows only that it is causal")
+        warn_if_flattered(run, model)
         graphs = [part.model.graph for part in model.export.parts]
         if exact.can_help(graphs):
             run.note(

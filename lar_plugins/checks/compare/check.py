@@ -8,6 +8,7 @@ from lar import Finding, GraphModel, Iteration, Need, Option, Rounds, Run, Usage
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.comparison.models import ModelComparison
 from lar.analysis.coverage import measure_coverage, warn_of_gap
+from lar.analysis.float16 import warn_if_flattered
 from lar.analysis.outputs import OutputJudge
 from lar.graph import Tensor
 from lar.shared import keys
@@ -43,6 +44,7 @@ class Comparison(Option):
 
     def lar_before_load(self, run: Run) -> None:
         self._model, self._reference = run.graph_model, Reference(self._spec, run)
+        run.stash[keys.REFERENCE] = self._reference
         self._judge = OutputJudge(run, CHECK)
         gates = self._judge.gates
         self._state_name = f"--compare {self._spec} {run.tolerance}{gates.scope}"
@@ -52,6 +54,8 @@ class Comparison(Option):
     def lar_before_compile(self, run: Run) -> None:
         reference, is_random, gates = self._reference, self._model.graph.is_random, self._judge.gates
         reference.load()
+        warn_if_flattered(run, self._model)
+        warn_if_flattered(run, reference.model)
         if reference.is_itself:
             itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
             warn_of_gap(run, CHECK, itself)

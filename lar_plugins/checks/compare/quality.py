@@ -9,6 +9,7 @@ import numpy as np
 from lar import Finding, Iteration, Need, Option, Rounds, Run, UsageError, text
 from lar.analysis.coverage import measure_coverage, warn_of_gap
 from lar.analysis.figures import OutputFigures
+from lar.analysis.float16 import warn_if_flattered
 from lar.analysis.outputs import OutputJudge
 from lar.generation.export import TOKENS
 from lar.generation.model import LOGITS, LanguageModel
@@ -39,6 +40,7 @@ class Quality(Option):
 
     def lar_before_load(self, run: Run) -> None:
         self._reference, self._judge = Reference(self._spec, run), OutputJudge(run, CHECK)
+        run.stash[keys.REFERENCE] = self._reference
         assert isinstance(run.model, LanguageModel) and isinstance(self._reference.model, LanguageModel)
         self._model, self._other = run.model, self._reference.model
         self._state_name = f"--compare {self._spec} {run.tolerance}{self._judge.gates.scope}"
@@ -52,6 +54,8 @@ class Quality(Option):
     def lar_before_compile(self, run: Run) -> None:
         self._other.new_tokens = self._model.new_tokens
         self._reference.load()
+        for model in (self._model, self._other):
+            warn_if_flattered(run, model)
         if self._reference.is_itself:
             itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
             warn_of_gap(run, CHECK, itself)

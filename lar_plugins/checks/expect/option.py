@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, text
 from lar.analysis.coverage import measure_coverage
+from lar.analysis.float16 import warn_if_flattered
 from lar.analysis.outputs import OutputJudge
 from lar.shared import keys
 from lar.tensors import Discrepancy, Value, named_paths
@@ -54,6 +55,7 @@ class Assertions(Option):
         self._outputs = [port.name for port in run.model.visible.outputs]
         if not run.flags["expect"]:
             return
+        warn_if_flattered(run, run.model)
         self._tensors, gates = tensors_by_name(run), self._judge.gates
         if run.feed:
             with reading(run, self._tensors) as reader:

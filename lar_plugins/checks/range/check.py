@@ -7,6 +7,7 @@ from typing import Any
 
 from lar import EngineError, Finding, Iteration, Need, Option, ReproCase, Rounds, Run
 from lar.analysis.coverage import measure_coverage, warn_of_gap
+from lar.analysis.float16 import warn_if_flattered
 from lar.graph import Tensor, read_stored
 from lar.shared import keys
 from lar.shared.updates import LAST_UPDATE
@@ -41,6 +42,7 @@ class RangeCheck(Option):
 
     def lar_before_compile(self, run: Run) -> None:
         model = run.graph_model
+        warn_if_flattered(run, run.model)
         self._graph = graph = model.optimized_graph if self._which_graph == "optimized" else model.graph
         self._criteria = Criteria(self._limit, self._ignore, backward_factors(model.graph))
         ignored = self._criteria.ignored(graph)

@@ -1,0 +1,31 @@
+"""Telling the user when the CPU flatters a float16 model."""
+
+from lar.backends.base import EngineModel, Model
+from lar.backends.mdl import GraphModel
+from lar.backends.stepped import files_of
+from lar.context.findings import Finding
+from lar.context.run import Run
+
+
+def warn_if_flattered(run: Run, model: Model) -> None:
+    """A check calls this for each loaded model whose values it judges. It warns once of each file."""
+    for file in files_of(model):
+        _warn_of_file(run, file)
+
+
+def _warn_of_file(run: Run, model: Model) -> None:
+    if not (isinstance(model, EngineModel) and model.engine.device.is_cpu):
+        return
+    has_graph = isinstance(model, GraphModel)
+    if (has_graph and model.engine.strict_float16) or not model.mentions_float16():
+        return
+    if isinstance(model, GraphModel) and not model.graph.unrounded:
+        return
+    message = f"the CPU flatters {model.path}: it runs chains of float16 operators in float32"
+    advice = [
+        "A device may overflow or lose digits where this run does not. Add --strict_float16 to see that."
+    ]
+    if not has_graph:
+        advice.append(f"That needs the model's graph. {model.way_out}")
+    if not any(finding.message == message for finding in run.findings):
+        run.add_finding(Finding("float16", "warning", message, details=advice))

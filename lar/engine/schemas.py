@@ -1,0 +1,45 @@
+"""What the engine's operators accept, its contrib operators included."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+
+class Slot(NamedTuple):
+    """An input or an output of an operator."""
+
+    type_variable: str
+    """The slots that have the same one must have the same type."""
+    takes_float16: bool
+
+
+class Slots(NamedTuple):
+    """The last of each stands for any further ones too."""
+
+    inputs: Sequence[Slot]
+    outputs: Sequence[Slot]
+
+
+@cache
+def slots_of(domain: str, op_type: str, opset: int) -> Slots | None:
+    """Return None for an operator that the engine does not have by itself."""
+    versions = [schema for schema in _schemas().get((domain, op_type), ()) if schema.since_version <= opset]
+    if not versions:
+        return None
+    schema = max(versions, key=lambda schema: schema.since_version)
+    return Slots(
+        *(
+            [Slot(formal.typeStr, "tensor(float16)" in formal.types) for formal in formals]
+            for formals in (schema.inputs, schema.outputs)
+        )
+    )
+
+
+@cache
+def _schemas() -> dict[tuple[str, str], list[Any]]:
+    found: dict[tuple[str, str], list[Any]] = {}
+    for schema in native.get_all_operator_schema():
+        found.setdefault((schema.domain, schema.name), []).append(schema)
+    return found

@@ -1,0 +1,138 @@
+"""The parts in which another model differs, each as nodes that can be put into the first."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from lar.analysis.comparison.quantisation import Quantisation
+from lar.analysis.drafts import anchor
+from lar.analysis.parts.swaps import ModelPart, Replacement, Swap, group_by_shared
+from lar.graph import Graph, Node, Tensor, foldable_nodes
+from lar_plugins.checks.blame.twins import Twins
+
+PREFIX = "lar:other:"
+LEAST_SHARED = 1024
+"""Nodes that share a weight of so many elements are one part, as those of a tied embedding are."""
+
+
+class Differences(NamedTuple):
+    parts: list[ModelPart]
+    unmatched: list[Node]
+    """The nodes that differ, but whose counterparts cannot be put in their place."""
+
+
+class _Cut(NamedTuple):
+    """The nodes of both models that make some tensors, from the nearest tensors that both have."""
+
+    outputs: Sequence[Tensor]
+    ours: Sequence[Node]
+    theirs: Sequence[Node]
+
+
+def find_differences(graph: Graph, other: Graph) -> Differences:
+    twins, constant = Twins(graph, other), foldable_nodes(graph)
+    order = {node: number for number, node in enumerate(graph.nodes)}
+    cuts, unmatched = dict[Node, _Cut](), list[Node]()
+    for node in (node for node in graph.nodes if not node.bodies and node not in constant):
+        outputs = [tensor for tensor in node.outputs if tensor in twins.maker]
+        if any(map(twins.differ, outputs)) and not twins.only_moves_values(node):
+            cut = _cut(outputs, twins)
+            sources = (twins.of[tensor].tensor.producer for tensor in _borrowed(cut) if tensor in twins.of)
+            if _is_whole(cut, twins) and all(order[source] < order[node] for source in sources if source):
+                cuts[node] = cut
+            else:
+                unmatched.append(node)
+
+    def shared_weights(node: Node) -> list[Tensor]:
+        weights = [tensor for each in cuts[node].theirs for tensor in each.needs if _is_large(tensor)]
+        return weights + [tensor for each in cuts[node].ours for tensor in each.needs if _is_large(tensor)]
+
+    parts = []
+    for group in group_by_shared(list(cuts), shared_weights):
+        swaps = [Swap(node, cuts[node].outputs, [_transplant(cuts[node], twins)]) for node in group]
+        nodes = [each for node in group for each in cuts[node].ours if each not in constant]
+        nodes.sort(key=lambda each: not any(map(_is_large, each.needs)) and each not in group)
+        parts.append(ModelPart(swaps, list(dict.fromkeys(node.name for node in nodes))))
+    return Differences(parts, unmatched)
+
+
+def _cut(outputs: Sequence[Tensor], twins: Twins) -> _Cut:
+    made = [twins.maker[tensor] for tensor in outputs]
+    return _Cut(
+        outputs,
+        _nodes_behind(outputs, lambda tensor: tensor in twins.maker and tensor not in outputs),
+        _nodes_behind(made, lambda tensor: tensor in twins.of and twins.of[tensor].tensor not in outputs),
+    )
+
+
+def _nodes_behind(tensors: Sequence[Tensor], is_end: Callable[[Tensor], bool]) -> list[Node]:
+    """Return them in an order of execution."""
+    found, pending = dict[Node, None](), list(tensors)
+    while pending:
+        if (node := pending.pop().producer) and node not in found:
+            found[node] = None
+            pending += (tensor for tensor in node.needs if not is_end(tensor))
+    return sorted(found, key=lambda node: (len(node.scope.chain()), node.position))
+
+
+def _borrowed(cut: _Cut) -> list[Tensor]:
+    """Return what the other model's nodes read, and do not make."""
+    needs = dict.fromkeys(tensor for node in cut.theirs for tensor in node.needs)
+    return [tensor for tensor in needs if tensor.producer not in cut.theirs]
+
+
+def _is_whole(cut: _Cut, twins: Twins) -> bool:
+    is_plain = bool(cut.theirs) and not any(node.bodies for node in cut.theirs)
+    return is_plain and all(tensor.stored or tensor in twins.of for tensor in _borrowed(cut))
+
+
+def _transplant(cut: _Cut, twins: Twins) -> Replacement:
+    """The other model's nodes go by new names, and get their inputs in the types that they have there."""
+    own = onnx.GraphProto(node=[node.proto for node in cut.theirs])
+    own.initializer.extend(tensor.stored for tensor in _borrowed(cut) if tensor.stored)
+    anchor(own, cut.theirs[0].scope.graph)
+    for node in own.node:
+        node.name = PREFIX + node.name
+        node.input[:] = [key and PREFIX + key for key in node.input]
+        node.output[:] = [key and PREFIX + key for key in node.output]
+    for stored in own.initializer:
+        stored.name = PREFIX + stored.name
+    nodes = [
+        node
+        for theirs in _borrowed(cut)
+        if not theirs.stored
+        for node in _bridge(theirs, *twins.of[theirs], is_inward=True)
+    ]
+    nodes += own.node
+    for theirs in (twins.maker[tensor] for tensor in cut.outputs):
+        nodes += _bridge(theirs, *twins.of[theirs], is_inward=False)
+    return Replacement(nodes, own.initializer)
+
+
+def _bridge(
+    theirs: Tensor, ours: Tensor, quantisation: Quantisation | None, *, is_inward: bool
+) -> Iterator[onnx.NodeProto]:
+    assert theirs.dtype and ours.dtype
+    source, result = (ours.key, PREFIX + theirs.key) if is_inward else (PREFIX + theirs.key, ours.key)
+    if quantisation:
+        names = [f"{PREFIX}{theirs.key}:{role}" for role in ("scale", "zero_point")]
+        for name, value, dtype in zip(names, quantisation, (ours.dtype, theirs.dtype), strict=True):
+            constant = numpy_helper.from_array(np.array(value).astype(dtype.numpy))
+            yield helper.make_node("Constant", [], [name], value=constant)
+        yield helper.make_node(
+            "QuantizeLinear" if is_inward else "DequantizeLinear", [source, *names], [result]
+        )
+    elif theirs.dtype == ours.dtype:
+        yield helper.make_node("Identity", [source], [result])
+    else:
+        yield helper.make_node(
+            "Cast", [source], [result], to=(theirs.dtype if is_inward else ours.dtype).code
+        )
+
+
+def _is_large(tensor: Tensor) -> bool:
+    return tensor.is_fixed and math.prod(tensor.stored_shape or ()) >= LEAST_SHARED

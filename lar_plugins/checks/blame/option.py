@@ -1,0 +1,136 @@
+"""--blame, stage by stage."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lar import (
+    EngineError,
+    GraphModel,
+    Iteration,
+    Need,
+    Option,
+    ReferenceModel,
+    Run,
+    UsageError,
+    hookimpl,
+    text,
+)
+from lar.analysis.coverage import warn_of_gap
+from lar.analysis.drafts import with_opset
+from lar.analysis.outputs import are_all_scores
+from lar.analysis.parts.items import SAMPLE_ITEMS, Example, ExamplePool, count_items, for_ranking, predictor
+from lar.analysis.parts.mixture import Mixture
+from lar.analysis.parts.score import Score
+from lar.analysis.parts.swaps import ModelPart
+from lar.backends.stepped import Predict, SteppedModel, files_of, graph_files
+from lar.graph import Graph
+from lar.shared import keys
+from lar.shared.gates import Gates
+from lar.tensors import Value
+from lar_plugins.checks.blame import summary
+from lar_plugins.checks.blame.differences import find_differences
+from lar_plugins.checks.blame.ranking import CHECK, Ranking, figures
+
+NOISE = 1e-8
+"""A loss this small is what another order of a sum gives."""
+
+
+class Blame(Option):
+    flavours = ("mdl", "generation")
+    executor_needs = (Need.ONE_PROCESS, Need.ONE_DEVICE, Need.WHOLE_GRAPH)
+    is_resumable = False
+
+    def __init__(self) -> None:
+        self._pool = ExamplePool(most=SAMPLE_ITEMS)
+
+    def lar_after_load(self, run: Run) -> None:
+        reference = run.stash[keys.REFERENCE]
+        if reference is None or reference.model.path.resolve() == run.model.path.resolve():
+            raise UsageError("--blame needs --compare with another model's file")
+        self._reference: ReferenceModel = reference
+        other = reference.model
+        if len(graph_files(other)) != len(files_of(run.model)):
+            reason = "has other files than the model" if graph_files(other) else "is a closed box"
+            raise UsageError(f"--blame cannot take parts from {other.path}, which {reason}")
+        if any(node.op_type == "QuantizeLinear" for f in graph_files(run.model) for node in f.graph.nodes):
+            raise UsageError(
+                f"--blame cannot put parts into {run.model.path}, which has quantised activations",
+                "Name the float model first, and this one after --compare.",
+            )
+
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        self._pool.add(run, iteration)
+
+    # Last, so that the comparison has had its say, and has freed its sessions.
+    @hookimpl(trylast=True)
+    def lar_after_run(self, run: Run) -> None:
+        if run.interrupted or not self._pool.items_seen:
+            return
+        self._pool.add_text(run)
+        self._run, reference = run, self._reference
+        examples = for_ranking(run.model, self._pool.shuffled())
+        rules = _rules(run, examples[0])
+        with reference.blamed():
+            whole = rules.after(self._predict_other(), examples)
+        for model in (run.model, reference.model):
+            model.release()
+        ranking, (graphs, parts) = Ranking(run, rules, examples, whole), self._find_parts()
+        section: dict[str, Any] = {"reference": reference.model.path, "whole": figures(whole)}
+        section |= {"items": count_items(examples), "differing": len(parts), "parts": [], "modules": []}
+        if parts and whole.loss:
+            section |= ranking.measure(self._mix(graphs, parts), parts)
+        elif whole.loss > NOISE:
+            warn_of_gap(run, CHECK, "the outputs differ, but --blame finds no part that it can exchange")
+        run.report[CHECK] = section
+        run.console.show(*summary.render(section))
+
+    def _predict_other(self) -> Predict:
+        reference, model = self._reference, self._run.model
+        if isinstance(reference.model, SteppedModel) and isinstance(model, SteppedModel):
+            reference.model.stops = model.stops
+            return predictor(reference.model)
+        names = {ours: port.name for ours, port in reference.pair_outputs().items()}
+
+        def predict(inputs: Mapping[str, Value]) -> dict[str, Value]:
+            found = reference.model.outputs_for(reference.feed(inputs))
+            return {port.name: found.get(names.get(port.name, "")) for port in model.signature.outputs}
+
+        return predict
+
+    def _find_parts(self) -> tuple[dict[GraphModel, Graph], list[ModelPart]]:
+        graphs, parts, unmatched = dict[GraphModel, Graph](), list[ModelPart](), list[str]()
+        for file, other in zip(graph_files(self._run.model), graph_files(self._reference.model), strict=True):
+            opset = max(file.graph.opset, other.graph.opset)
+            graphs[file] = with_opset(file.graph, opset)
+            found = find_differences(graphs[file], with_opset(other.graph, opset))
+            parts += found.parts
+            unmatched += (node.name for node in found.unmatched)
+        if unmatched:
+            nodes = f"{text.count(len(unmatched), 'node')}: {text.listing(unmatched, 3)}"
+            warn_of_gap(self._run, CHECK, f"--blame cannot cut out the counterparts of {nodes}")
+        return graphs, parts
+
+    def _mix(self, graphs: Mapping[GraphModel, Graph], parts: Sequence[ModelPart]) -> Mixture:
+        files = graph_files(self._reference.model)
+        opsets = [opset for file in files for opset in file.graph.proto.opset_import]
+        try:
+            return Mixture(self._run.model, graphs, parts, opsets)
+        except EngineError as error:
+            message = "--blame: the parts of the two models do not fit together"
+            raise UsageError(message, *error.details) from error
+
+
+def _rules(run: Run, example: Example) -> Score:
+    """Without a gate, scores are ranked by the KL divergence, and other floats by the SNR."""
+    gates = run.stash[keys.GATES] or Gates()
+    judged = {name: value for name, value in example.truth.items() if not gates.ignores(name)}
+    floats = {n: v for n, v in judged.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f"}
+    if not gates.bounds:
+        are_scores = are_all_scores(floats)
+        gates = gates._replace(max_kl=1) if are_scores else gates._replace(min_snr=0)
+    # Labels change in steps, which would drown the small costs of single parts.
+    labels = [re.compile(f"^{re.escape(name)}$") for name in judged if floats and name not in floats]
+    return Score(gates._replace(ignore=[*gates.ignore, *labels]), run.tolerance)

@@ -1,0 +1,1 @@
+"""--convert float16."""

@@ -1,0 +1,99 @@
+"""--convert float16: the ranges say what must stay in float32, and trials what else should."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import count
+from typing import ClassVar
+
+import onnx
+from onnx import helper
+
+from lar import UsageError
+from lar.analysis.parts.swaps import ModelPart, Replacement, Selection, Swap, group_by_shared
+from lar.graph import Node, Tensor
+from lar_plugins.transform.convert.float16.plan import Float16Plan
+from lar_plugins.transform.convert.float16.rewrite import FLOAT, FLOAT16, Float16Writer, clamp
+from lar_plugins.transform.convert.float16.roles import is_matrix
+from lar_plugins.transform.convert.kind import ConversionKind, KeptNode, Proposal
+from lar_plugins.transform.convert.ranges import Span
+from lar_plugins.transform.convert.search import Search
+from lar_plugins.transform.convert.space import SearchSpace
+
+NODE_BYTES = 4096
+"""What a node in float32 is taken to cost beside its weights, so that the search keeps few of them."""
+WIDENINGS = (1, 4, 16)
+"""If the items that were held back break a model, the headroom grows by these factors."""
+BROKEN = 100
+"""An error this many times the bound is no matter of digits."""
+
+
+class Float16(ConversionKind):
+    default_bounds: ClassVar = {"min_snr": 40}
+    default_bounds_for_scores: ClassVar = {"max_kl": 0.001, "min_agreement": 99}
+    when_slower = "Most CPUs compute float16 in float32, so time it on the device that it is for."
+
+    def search(self) -> None:
+        job = self.job
+        self._plans = {file: Float16Plan(file.graph) for file in job.files}
+        self._writers = {file: Float16Writer(plan, job.store) for file, plan in self._plans.items()}
+        self._names = (f"lar:round:{number}" for number in count())
+        spans = job.measure_spans({mask for plan in self._plans.values() for mask in plan.masks})
+        searches = (Search(job, self._space(spans, job.run.flags["headroom"] * f)) for f in WIDENINGS)
+        for search in searches:
+            first = search.verify_smallest()
+            if not (first.held_back and first.held_back.excess > BROKEN * max(first.searched.excess, 1)):
+                break
+        search.run()
+
+    def _space(self, spans: Mapping[Tensor, Span], headroom: float) -> SearchSpace:
+        kept: dict[Node, str] = {}
+        parts: list[ModelPart] = []
+        for plan in self._plans.values():
+            kept |= plan.kept(spans, headroom)
+            taken = kept.keys() | plan.islands(kept)
+            free = [node for node in plan.forms if node not in taken]
+            for group in group_by_shared(free, lambda node: filter(is_matrix, node.needs)):
+                weights = {tensor for node in group for tensor in node.needs if tensor in plan.stored}
+                size = 2 * sum(math.prod(tensor.stored_shape or ()) for tensor in weights)
+                swaps = [Swap(node, node.outputs, [self._rounding(plan, node)]) for node in group]
+                parts.append(ModelPart(swaps, [node.name for node in group], (size, 2 * size + NODE_BYTES)))
+        if not parts:
+            why = [f"{node.name}: {reason}" for node, reason in list(kept.items())[:3]]
+            hint = "If it is in a low precision already, convert the model that it was made from."
+            raise UsageError("--convert float16: the model has no node that can be converted", *why or [hint])
+        graphs = {file: plan.graph for file, plan in self._plans.items()}
+        return SearchSpace(graphs, parts, ["float16"], partial(self._build, kept, parts, headroom))
+
+    def _build(
+        self, fixed: Mapping[Node, str], parts: list[ModelPart], headroom: float, selection: Selection
+    ) -> Proposal:
+        unchosen = {swap.node for part in parts if part not in selection for swap in part.swaps}
+        drafts, kept, converted = {}, dict(fixed), 0
+        for file, plan in self._plans.items():
+            islands = plan.islands(fixed.keys() | unchosen)
+            kept |= {n: "it lies between nodes in float32" for n in plan.forms if n in islands}
+            halves = plan.forms.keys() - kept.keys() - unchosen
+            drafts[file], converted = self._writers[file].write(halves), converted + len(halves)
+        nodes = [KeptNode(node, reason) for node, reason in kept.items()]
+        return Proposal(drafts, nodes, converted, {"headroom": headroom})
+
+    def _rounding(self, plan: Float16Plan, node: Node) -> Replacement:
+        """Return the node in float32, with each of its float16 tensors rounded as that would be."""
+        form, message = plan.forms[node], onnx.NodeProto()
+        message.CopyFrom(node.proto)
+        before, after = list[onnx.NodeProto](), list[onnx.NodeProto]()
+        for position in form.inputs:
+            source = message.input[position]
+            if node.inputs[position] in plan.masks:
+                before += clamp(source, next(self._names), source := next(self._names))
+            message.input[position] = rounded = next(self._names)
+            before += self._round(source, rounded)
+        for tensor in form.outputs:
+            message.output[list(message.output).index(tensor.key)] = wide = next(self._names)
+            after += self._round(wide, tensor.key)
+        return Replacement([*before, message, *after])
+
+    def _round(self, source: str, result: str) -> Iterator[onnx.NodeProto]:
+        yield helper.make_node("Cast", [source], [half := next(self._names)], to=FLOAT16)
+        yield helper.make_node("Cast", [half], [result], to=FLOAT)

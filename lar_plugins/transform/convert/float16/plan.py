@@ -1,0 +1,120 @@
+"""What the structure and the ranges tell, before any trial: the nodes that have to stay in float32."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+
+from lar import text
+from lar.graph import Graph, Node, Tensor, read_stored
+from lar_plugins.transform.convert.float16.forms import Form, form_of, is_candidate, is_float32
+from lar_plugins.transform.convert.float16.roles import (
+    FLOAT16_MAX,
+    find_index_arithmetic,
+    find_masks,
+    is_matrix,
+    stored_span,
+)
+from lar_plugins.transform.convert.ranges import Span
+
+LEAST_NORMAL = 2.0**-14
+"""Below it, float16 loses digits, and some devices give 0."""
+MAX_ISLAND = 3
+"""So few nodes between two regions of float32 save less than their casts cost."""
+
+_AFTER_AN_EPSILON = frozenset({"Div", "Expand", "Log", "Pow", "Reciprocal", "Sqrt"})
+
+
+class Float16Plan:
+    """The facts about one graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.stored = {t: stored_span(t) for t in graph.tensors.values() if t.is_fixed and is_float32(t)}
+        self.masks = find_masks(graph, self.stored)
+        forms = {node: form_of(node) for node in graph.nodes if is_candidate(node)}
+        self.forms = {node: form for node, form in forms.items() if isinstance(form, Form)}
+        self._formless = {node: why for node, why in forms.items() if isinstance(why, str)}
+
+    def kept(self, spans: Mapping[Tensor, Span], headroom: float) -> dict[Node, str]:
+        """Return the nodes that stay in float32, each with the reason."""
+        kept = dict.fromkeys(self._indexing, "it computes with sizes, positions or masks alone")
+        kept |= {node: why for node, why in self._formless.items() if node not in kept}
+        for node in (node for node in self.forms if node not in kept):
+            if reason := next(self._hazards(node, spans, headroom), None):
+                kept[node] = reason
+        for node in (node for node in self.forms if self._epsilon(node) is not None):
+            for follower in _followers(node):
+                kept.setdefault(follower, f"it needs the small constant of {node.name}")
+        return {node: why for node, why in kept.items() if node in self.forms or node in self._formless}
+
+    def islands(self, kept: Collection[Node]) -> set[Node]:
+        """Return the few nodes without weights that lie wholly between kept ones."""
+        found, seen = set[Node](), set(kept)
+        for start in (node for node in self.forms if node not in seen):
+            island = [start]
+            seen.add(start)
+            for node in island:  # The list grows as it is walked.
+                fresh = [n for n in dict.fromkeys(_neighbours(node)) if n in self.forms and n not in seen]
+                seen.update(fresh)
+                island += fresh
+            if len(island) <= MAX_ISLAND and all(self._is_enclosed(node) for node in island):
+                found.update(island)
+        return found
+
+    @cached_property
+    def _indexing(self) -> list[Node]:
+        found = find_index_arithmetic(self.graph)
+        return [node for node in self.graph.nodes if node in found]
+
+    def _is_enclosed(self, node: Node) -> bool:
+        is_at_edge = any(t.kind in ("input", "argument") or is_matrix(t) for t in node.needs if t.is_float)
+        return not (is_at_edge or any(tensor in node.scope.outputs for tensor in node.outputs))
+
+    def _hazards(self, node: Node, spans: Mapping[Tensor, Span], headroom: float) -> Iterator[str]:
+        form = self.forms[node]
+        inputs = [tensor for position in form.inputs if (tensor := node.inputs[position])]
+        for tensor in (*form.outputs, *inputs):
+            noun = f"its {'output' if tensor in form.outputs else 'input'}"
+            if tensor.is_fixed:
+                span = self.stored[tensor]
+                if (peak := span.high if tensor in self.masks else span.magnitude) > FLOAT16_MAX:
+                    yield f"its {tensor.kind} {tensor.name} reaches {text.number(peak)}"
+            elif tensor not in spans:
+                yield "it did not run on these inputs, so its range is unknown"
+            elif (peak := spans[tensor].magnitude) > FLOAT16_MAX:
+                yield f"{noun} reaches {text.number(peak)}"
+            elif peak * headroom ** (1 + _is_square(tensor)) > FLOAT16_MAX:
+                yield f"{noun} reaches {text.number(peak)}, which leaves too little headroom"
+            elif 0 < peak < LEAST_NORMAL * headroom:
+                yield f"{noun} stays below {text.number(peak)}, where float16 has few digits"
+        if (epsilon := self._epsilon(node)) is not None:
+            yield f"its constant {text.number(epsilon)} is too small for float16"
+
+    def _epsilon(self, node: Node) -> float | None:
+        scalars = (t for t in node.needs if t in self.stored and all(n == 1 for n in t.stored_shape or ()))
+        return next((peak for t in scalars if 0 < (peak := self.stored[t].magnitude) < LEAST_NORMAL), None)
+
+
+def _is_square(tensor: Tensor) -> bool:
+    """An input that is four times as large makes a square sixteen times as large."""
+    node = tensor.producer
+    if not (node and node.op_type in ("Mul", "Pow") and (second := node.inputs[1])):
+        return False
+    if node.op_type == "Mul":
+        return second is node.inputs[0]
+    return second.is_fixed and all((chunk >= 2).all() for chunk in read_stored(second))
+
+
+def _followers(node: Node) -> Iterator[Node]:
+    """Yield the nodes up to the division or the logarithm that an epsilon keeps finite."""
+    for reader in (reader for tensor in node.outputs for reader in tensor.consumers):
+        if reader.op_type in _AFTER_AN_EPSILON:
+            yield reader
+            yield from _followers(reader) if reader.op_type not in ("Div", "Log") else ()
+        elif reader.op_type == "Mul" and node.op_type in ("Div", "Pow", "Reciprocal"):
+            yield reader
+
+
+def _neighbours(node: Node) -> Iterator[Node]:
+    for tensor in (t for t in (*node.needs, *node.outputs) if t.kind == "computed" and is_float32(t)):
+        assert tensor.producer
+        yield from tensor.consumers if tensor.producer is node else [tensor.producer]

@@ -1,0 +1,144 @@
+"""What a kind of conversion implements, and what it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import onnx
+
+from lar import GraphModel, Model, Run
+from lar.analysis.drafts import WeightStore
+from lar.analysis.parts.items import Example
+from lar.analysis.parts.score import Score
+from lar.backends.stepped import Predict, graph_files
+from lar.graph import Node, Tensor
+from lar_plugins.transform.convert.ranges import Span, SpanMeter
+
+
+class KeptNode(NamedTuple):
+    """A node that is not in the kind's own precision."""
+
+    node: Node
+    reason: str
+    """A clause in lower case."""
+    precision: str = "float32"
+    figures: Mapping[str, Any] = {}
+    """More keys for its entry in the report."""
+
+
+@dataclass
+class Proposal:
+    """A converted model that is yet to be verified."""
+
+    drafts: Mapping[GraphModel, onnx.ModelProto]
+    """One for each file. See `lar.analysis.drafts`."""
+    kept: Sequence[KeptNode]
+    converted: int
+    """The number of nodes that are in the kind's own precision."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What the kind has chosen, as plain data."""
+
+
+class Verification(NamedTuple):
+    """What the saved file of a proposal gave when it was loaded again."""
+
+    proposal: Proposal
+    size: int
+    searched: Score
+    held_back: Score | None
+
+    @property
+    def scores(self) -> list[Score]:
+        return [self.searched, *filter(None, [self.held_back])]
+
+    @property
+    def passed(self) -> bool:
+        return all(score.passed for score in self.scores)
+
+    @property
+    def excess(self) -> float:
+        """The worst error over what is allowed. See `Score.excess`."""
+        return max(score.excess for score in self.scores)
+
+
+@dataclass
+class Conversion:
+    """The work on one model, as its kind sees it. The items that are held back are not in it."""
+
+    run: Run
+    model: Model
+    examples: Sequence[Example]
+    """In an order that the seed decides, so that the first few are a fair sample."""
+    rules: Score
+    """An empty score, which holds the bounds."""
+    store: WeightStore
+    verify: Callable[[Proposal], Verification]
+    """Save, check, load and measure a model. The smallest that passes is written, even after Ctrl-C."""
+    trials: int = 0
+    is_cut_short: bool = False
+    """Whether `has_time` has said no."""
+    _advance: Callable[[], None] = lambda: None
+
+    def __post_init__(self) -> None:
+        self._start = self.run.pace.clock.now()
+
+    @property
+    def files(self) -> Sequence[GraphModel]:
+        return graph_files(self.model)
+
+    def measure_spans(self, masks: Container[Tensor] = ()) -> Mapping[Tensor, Span]:
+        """Return the range of each float tensor that the examples reach."""
+        self.model.release()
+        meter = SpanMeter(self.model, self.files, masks)
+        with closing(meter), self.phase("measuring ranges", len(self.examples)) as advance:
+            for example in self.examples:
+                meter.add(example)
+                advance()
+        return meter.spans
+
+    def score(self, predict: Predict, examples: Sequence[Example] | None = None) -> Score:
+        """Make one trial, on these examples or else on all."""
+        score = self.rules.after(predict, examples or self.examples)
+        self.trials += 1
+        self._advance()
+        return score
+
+    def has_time(self, share: float = 1.0) -> bool:
+        """Return whether less than this share of --max_time has passed, if that flag is given."""
+        limit = self.run.pace.max_seconds
+        is_over = bool(limit and self.run.pace.clock.now() - self._start >= share * limit)
+        self.is_cut_short |= is_over
+        return not is_over
+
+    @contextmanager
+    def phase(self, label: str, steps: int) -> Iterator[Callable[[], None]]:
+        """Show the progress of at most so many steps: trials, or calls of the function that is yielded."""
+        with self.run.timeline.span("convert", label), self.run.console.progress(label, steps) as advance:
+            outer, self._advance = self._advance, advance
+            try:
+                yield advance
+            finally:
+                self._advance = outer
+
+
+class ConversionKind(ABC):
+    """One value of --convert. List it in `KINDS`."""
+
+    default_bounds: ClassVar[Mapping[str, float]]
+    """By the names of the gates' flags. They apply if the user gave none."""
+    default_bounds_for_scores: ClassVar[Mapping[str, float]]
+    """Other defaults, for a model whose outputs are all the scores of classes or tokens, or caches."""
+    when_slower: ClassVar[str] = ""
+    """A sentence of advice, for a result that is slower than the original."""
+
+    def __init__(self, job: Conversion) -> None:
+        self.job = job
+
+    @abstractmethod
+    def search(self) -> None:
+        """Call `job.verify` with each model that is worth it, and with a safe one early.
+
+        Raise `lar.UsageError` if the model has nothing to convert.
+        """

@@ -1,0 +1,126 @@
+"""A conversion, from gathering the data to writing the files."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lar import EngineError, Finding, Iteration, Need, Option, Run, UsageError
+from lar.analysis.coverage import warn_of_gap
+from lar.analysis.drafts import WeightStore
+from lar.analysis.parts.items import ExamplePool, count_items
+from lar.files import writing
+from lar.shared import keys
+from lar.tensors import Value
+from lar_plugins.transform.convert import data, speed, summary
+from lar_plugins.transform.convert.data import CHECK
+from lar_plugins.transform.convert.destination import Destination
+from lar_plugins.transform.convert.kind import Conversion, ConversionKind
+from lar_plugins.transform.convert.verifier import Verifier
+
+TIMED_SETS = 8
+SAVES_LITTLE = 0.9
+
+
+class Convert(Option):
+    flavours = ("mdl", "generation")
+    executor_needs = (Need.ONE_PROCESS, Need.ONE_DEVICE, Need.WHOLE_GRAPH)
+    is_resumable = False
+
+    def __init__(self, kind: type[ConversionKind]) -> None:
+        self._kind, self._pool = kind, ExamplePool()
+        self._timed: list[Mapping[str, Value]] = []
+
+    def lar_configure(self, run: Run) -> None:
+        run.stash[keys.COMPARES_VALUES] = run.plugins.checks_outputs = True
+
+    def lar_before_load(self, run: Run) -> None:
+        if run.model.mode_flag:
+            raise UsageError(f"{run.model.mode_flag} changes what the model does, so it excludes --convert")
+
+    def lar_after_load(self, run: Run) -> None:
+        self._destination = Destination(run)
+
+    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        self._pool.add(run, iteration)
+        self._timed += [dict(iteration.inputs)] * (len(self._timed) < TIMED_SETS)
+
+    def lar_after_run(self, run: Run) -> None:
+        if run.stopped:
+            run.console.log("convert: the run stopped before the search, so nothing was written")
+            return
+        self._pool.add_text(run)
+        run.report[CHECK] = section = self._convert(run)
+        run.console.show(*summary.render(section))
+        if section["passed"]:
+            self._warn(run, section)
+        elif not run.interrupted:
+            run.add_finding(Finding(CHECK, "error", summary.describe_failure(section)), show=False)
+
+    def _convert(self, run: Run) -> dict[str, Any]:
+        """Search, write the best model if one has passed, and return the report's section."""
+        searched, held_back = examples = data.divide(run, self._pool)
+        rules, destination = data.choose_rules(run, self._kind, searched[0]), self._destination
+        data.refuse_nan(rules, [*searched, *held_back])
+        run.model.release()
+        with writing(destination.folder):
+            folder = tempfile.TemporaryDirectory("", ".lar-", destination.scratch_parent, True)
+        with folder:
+            start, scratch = run.pace.clock.now(), Path(folder.name)
+            self._verifier = verifier = Verifier(run, rules, examples, destination, scratch)
+            store = WeightStore(scratch / "weights")
+            job = Conversion(run, run.model, searched, rules, store, verifier.verify)
+            _search(run, self._kind(job))
+            files = destination.publish(verifier.files) if verifier.files else []
+        return summary.describe(run, rules, verifier.best, files) | {
+            "items": {"searched": count_items(searched), "held_back": count_items(held_back)},
+            "generated_inputs": data.are_generated(run),
+            "trials": job.trials,
+            "verifications": verifier.attempts,
+            "seconds": run.pace.clock.now() - start,
+            "complete": not (run.interrupted or job.is_cut_short),
+            "speed": self._time(run) if files and not run.interrupted else None,
+        }
+
+    def _time(self, run: Run) -> dict[str, Any] | None:
+        try:
+            with (
+                closing(self._verifier.open(self._destination.folder, is_strict=False)) as converted,
+                closing(run.open_model(run.model.path)) as original,
+            ):
+                original.load(replace(converted.engine), run.timeline)
+                return speed.race(run, original, converted, self._timed)
+        except (KeyboardInterrupt, EngineError) as error:
+            _take_as_interrupt(run, error)  # The file is written, and the user has to learn that.
+            return None
+
+    def _warn(self, run: Run, section: Mapping[str, Any]) -> None:
+        def warn(message: str, *details: str) -> None:
+            run.add_finding(Finding(CHECK, "warning", message, details=list(filter(None, details))))
+
+        device = run.engine.device.name
+        if self._verifier.ignores_device:
+            warn_of_gap(
+                run, CHECK, f"{device} takes none of the converted model's nodes, so it ran on the CPU"
+            )
+        for fault in dict.fromkeys(self._verifier.inherited_faults.values()):
+            warn("onnx's checker refuses the converted model, as it does the original", fault)
+        if section["speed"] and section["speed"]["verdict"] == "slower":
+            warn(f"the converted model is slower than the original on {device}", self._kind.when_slower)
+        if section["trials"] and section["bytes"] > SAVES_LITTLE * section["original_bytes"]:
+            warn("the bound lets so little be converted that the model is hardly smaller")
+
+
+def _search(run: Run, kind: ConversionKind) -> None:
+    try:
+        kind.search()
+    except (KeyboardInterrupt, EngineError) as error:
+        _take_as_interrupt(run, error)
+
+
+def _take_as_interrupt(run: Run, error: BaseException) -> None:
+    if isinstance(error, EngineError) and not run.engine.is_cancelled:
+        raise error
+    run.interrupted = True

@@ -1,0 +1,1 @@
+"""The kinds that quantise, and the search that they share."""

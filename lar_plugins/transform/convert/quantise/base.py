@@ -1,0 +1,89 @@
+"""What the quantising kinds have in common: a replacement for each node with weights, and the search."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import onnx
+
+from lar import UsageError
+from lar.analysis.drafts import bytes_of, with_opset
+from lar.analysis.parts.swaps import ModelPart, Replacement, Selection, Swap, splice
+from lar.graph import Graph, Node
+from lar_plugins.transform.convert.kind import ConversionKind, KeptNode, Proposal
+from lar_plugins.transform.convert.quantise.weights import select, stored_bytes, weights_of
+from lar_plugins.transform.convert.ranges import Span
+from lar_plugins.transform.convert.search import Search
+from lar_plugins.transform.convert.space import SearchSpace
+
+
+class WeightSearch(ConversionKind):
+    min_opset: ClassVar[int]
+    precisions: ClassVar[Sequence[str]] = ("int8",)
+    """Those of a node's replacements, the smallest first."""
+    noise: ClassVar[Sequence[float]] = (1,)
+    """For each of them, the loss to expect, as a share of the first's."""
+    is_calibrated: ClassVar[bool] = False
+
+    @abstractmethod
+    def replace(self, node: Node) -> Sequence[Replacement] | str:
+        """Return a replacement in each precision for a node that has weights, or why there is none."""
+
+    @abstractmethod
+    def settings(self) -> Mapping[str, Any]:
+        """Return what the report says of the quantiser's settings."""
+
+    def write(self, graph: Graph, selection: Selection) -> onnx.ModelProto:
+        """Return the draft of one file."""
+        return splice(graph, selection)
+
+    def search(self) -> None:
+        job = self.job
+        self._graphs = {file: with_opset(file.graph, self.min_opset) for file in job.files}
+        self.spans = self._measure()
+        self._kept: list[KeptNode] = []
+        parts = [part for graph in self._graphs.values() for part in self._find_parts(graph)]
+        if not parts:
+            why = [f"{each.node.name}: {each.reason}" for each in self._kept[:3]]
+            hint = "If it is quantised already, convert the model that it was made from."
+            kind = job.run.flags["convert"]
+            raise UsageError(
+                f"--convert {kind}: the model has no weight that can be converted", *why or [hint]
+            )
+        Search(job, SearchSpace(self._graphs, parts, self.precisions, self._build, self.noise)).run()
+
+    def _measure(self) -> dict[Graph, dict[str, Span]]:
+        """Return the ranges by key. Those of a graph with branches also show which of them ran."""
+        job, spans = self.job, {graph: dict[str, Span]() for graph in self._graphs.values()}
+        if self.is_calibrated or any(node.bodies for graph in spans for node in graph.main.nodes):
+            upgraded = {file.graph: graph for file, graph in self._graphs.items()}
+            for tensor, span in job.measure_spans().items():
+                spans[upgraded[tensor.scope.graph]][tensor.key] = span
+        return spans
+
+    def _find_parts(self, graph: Graph) -> list[ModelPart]:
+        results: dict[Node, Sequence[Replacement] | str] = {}
+        nodes = [node for node in graph.nodes if weights_of(node)]
+        with self.job.phase("quantising", len(nodes)) as advance:
+            for node in nodes:
+                is_idle = node.scope.owner and not any(t.key in self.spans[graph] for t in node.outputs)
+                results[node] = "it did not run on these inputs" if is_idle else self.replace(node)
+                advance()
+        refusals = {node: why for node, why in results.items() if isinstance(why, str)}
+        replacements = {node: found for node, found in results.items() if not isinstance(found, str)}
+        groups, kept = select(graph, refusals, self.job.run.flags["convert"])
+        self._kept += kept
+        parts = []
+        for group in groups:
+            levels = zip(*(replacements[node] for node in group), strict=True)
+            sizes = [
+                bytes_of({w.name: w for each in level for w in each.weights}.values()) for level in levels
+            ]
+            swaps = [Swap(node, node.outputs, replacements[node]) for node in group]
+            parts.append(ModelPart(swaps, [node.name for node in group], [*sizes, stored_bytes(group)]))
+        return parts
+
+    def _build(self, selection: Selection) -> Proposal:
+        drafts = {file: self.write(graph, selection) for file, graph in self._graphs.items()}
+        converted = sum(len(part.swaps) for part, level in selection.items() if not level)
+        return Proposal(drafts, self._kept, converted, self.settings())

@@ -1,0 +1,158 @@
+"""Finding the smallest selection of replacements that stays within the bounds."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from lar import text
+from lar.analysis.parts.items import for_ranking
+from lar.analysis.parts.mixture import Mixture
+from lar.analysis.parts.ranking import PartGroup, refine
+from lar.analysis.parts.score import Score
+from lar.analysis.parts.swaps import ModelPart, Selection
+from lar_plugins.transform.convert.kind import Conversion, KeptNode, Verification
+from lar_plugins.transform.convert.space import SearchSpace, spread
+
+RANKING_TIME = 0.6
+"""The share of --max_time for measuring parts, which is done on a few of the examples."""
+NEGLIGIBLE = 0.03
+"""A group is not split if its loss is below this share of what is allowed."""
+MARGIN = 1.1
+"""If items are held back, the search stays this far within the bound, as those have luck of their own."""
+MAX_RETRIES = 6
+MAX_TRADES = 8
+
+Key = frozenset[tuple[ModelPart, int]]
+
+
+class Search:
+    """Rank the parts, lay out a path from the smallest model to the most exact, and bisect it."""
+
+    def __init__(self, job: Conversion, space: SearchSpace) -> None:
+        self._job, self._space = job, space
+        self._scores: dict[Key, Score] = {}
+        self._verified: dict[Key, Verification] = {}
+        self._alone: dict[ModelPart, PartGroup] = {}
+        self._margin, self._ceiling = 1.0, math.inf
+
+    def verify_smallest(self) -> Verification:
+        return self._verify(dict.fromkeys(self._space.parts, 0))
+
+    def run(self) -> None:
+        job, parts = self._job, self._space.parts
+        smallest = dict.fromkeys(parts, 0)
+        if (first := self._verify(smallest)).passed:
+            return
+        self._margin = MARGIN if first.held_back else 1
+        with job.phase("loading the trials", 1):
+            self._sample = for_ranking(job.model, job.examples)
+            job.model.release()
+            self._mixture = Mixture(job.model, self._space.graphs, parts)
+        root = PartGroup(parts, self._measure(parts))
+        # The loss that is allowed, as far as the sample tells.
+        allowed = root.score.loss / max(first.excess, 1) if math.isfinite(first.excess) else 1
+        self._tighten(smallest, first)
+
+        # A first model from the coarsest ranking is there to be kept, should the user not wait.
+        self._refine(root, lambda group: group is root or 2 * len(group.parts) > len(parts))
+        if any(len(group.parts) > 1 for group in root.leaves()):
+            path = self._space.path(spread(root))
+            self._verify(path[self._first_acceptable(path, 0, precision=len(path) // 8)])
+        self._refine(root, lambda group: group.score.loss > NEGLIGIBLE * allowed)
+        self._settle(spread(root))
+
+    def _refine(self, root: PartGroup, is_worth_splitting: Callable[[PartGroup], bool]) -> None:
+        job = self._job
+        with job.phase(
+            "measuring parts", sum(len(g.parts) for g in root.leaves() if len(g.parts) > 1) * 3 // 2
+        ):
+            refine(root, self._measure, is_worth_splitting, lambda: job.has_time(RANKING_TIME))
+        self._alone = {part: group for group in root.leaves() for part in group.parts}
+
+    def _settle(self, costs: Mapping[ModelPart, float]) -> None:
+        """Verify the smallest acceptable selection. If its file fails, go on along the path."""
+        path, start = self._space.path(costs), 0
+        for retry in range(MAX_RETRIES):
+            start = self._first_acceptable(path, start)
+            selection = self._trade(path[start], costs) if retry == 0 else path[start]
+            if (verification := self._verify(selection)).passed:
+                return
+            self._tighten(selection, verification)
+            if (start := start + (selection is path[start])) == len(path) or not self._job.has_time():
+                break
+        if not any(verification.passed for verification in self._verified.values()):
+            gentlest = min(self._space.parts, key=lambda p: self._space.loss(p, len(p.sizes) - 2, costs))
+            if not self._verify(path[-1]).passed:
+                self._verify({gentlest: len(gentlest.sizes) - 2})
+
+    def _first_acceptable(self, path: Sequence[Selection], start: int, precision: int = 0) -> int:
+        """Bisect for its index, which is the last if no selection is acceptable."""
+        low, high = start, len(path) - 1
+        with self._job.phase("choosing what to keep", (high - low).bit_length()):
+            while high - low > precision and (high == len(path) - 1 or self._job.has_time()):
+                middle = (low + high) // 2
+                low, high = (low, middle) if self._is_acceptable(path[middle]) else (middle + 1, high)
+        return high
+
+    def _trade(self, selection: Selection, costs: Mapping[ModelPart, float]) -> Selection:
+        """The path's last step may have bought more than was needed, so try to take earlier ones back."""
+        space, steps = self._space, []
+        for part in space.parts:
+            if level := selection.get(part, len(part.sizes) - 1):
+                added = space.loss(part, level - 1, costs) - space.loss(part, level, costs)
+                steps.append((part.sizes[level] - part.sizes[level - 1], added, part, level - 1))
+        if not self._is_acceptable(selection):
+            return selection
+        trials = 0
+        with self._job.phase("trimming", MAX_TRADES):
+            for _, added, part, level in sorted(steps, key=lambda step: (-step[0], step[1])):
+                if trials == MAX_TRADES or not self._job.has_time():
+                    break
+                score = self._score(selection)
+                room = min(self._ceiling, score.loss / max(score.excess * self._margin, 1e-9)) - score.loss
+                if added <= room:
+                    trials += 1
+                    if self._is_acceptable(smaller := {**selection, part: level}):
+                        selection = smaller
+        return selection
+
+    def _tighten(self, selection: Selection, failed: Verification) -> None:
+        """After a file fails whose trial had passed, allow only a loss that is lower by as much."""
+        if (score := self._score(selection)).passed:
+            self._ceiling = min(self._ceiling, score.loss / min(max(failed.excess * MARGIN, MARGIN), 4))
+
+    def _is_acceptable(self, selection: Selection) -> bool:
+        score = self._score(selection)
+        return score.passed and score.excess * self._margin <= 1 and score.loss <= self._ceiling
+
+    def _score(self, selection: Selection) -> Score:
+        if (key := frozenset(selection.items())) not in self._scores:
+            self._scores[key] = self._job.score(self._mixture.with_(selection))
+        return self._scores[key]
+
+    def _measure(self, parts: Sequence[ModelPart]) -> Score:
+        return self._job.score(self._mixture.with_(dict.fromkeys(parts, 0)), self._sample)
+
+    def _verify(self, selection: Selection) -> Verification:
+        if (key := frozenset(selection.items())) not in self._verified:
+            space = self._space
+            parts = [part for part in space.parts if self._precision(part, selection) != space.precisions[0]]
+            proposal = space.build(selection)
+            proposal.kept = [*self._explain(parts, selection), *proposal.kept]
+            self._verified[key] = self._job.verify(proposal)
+        return self._verified[key]
+
+    def _precision(self, part: ModelPart, selection: Selection) -> str:
+        return self._space.precisions[selection[part]] if part in selection else "float32"
+
+    def _explain(self, parts: Sequence[ModelPart], selection: Selection) -> list[KeptNode]:
+        kept: list[KeptNode] = []
+        for part in sorted(parts, key=lambda part: -self._alone[part].score.loss):
+            group, own = self._alone[part], self._space.precisions[0]
+            others = sum(len(other.swaps) for other in group.parts) - 1
+            company = f"with {text.count(others, 'other node')}" if others else "alone"
+            reason = f"in {own} {company} it gives {group.score.spell_loss()}"
+            figures = {**group.score.worst(), "bytes": int(part.sizes[selection.get(part, -1)])}
+            kept += (
+                KeptNode(swap.node, reason, self._precision(part, selection), figures) for swap in part.swaps
+            )
+        return kept
