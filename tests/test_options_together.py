@@ -31,6 +31,8 @@ OPTIONS = {
     "--check_var_value 1": "check_var_value",
     "--compare unoptimized": "compare",
     "--compare unoptimized --outputs_only --max_kl 100": "compare",
+    "--compare other.onnx --outputs_only --max_kl 100 --blame": "blame",
+    "--convert float16 --convert_output half.onnx --max_kl 100": "convert",
     "--device cpu": None,
     "--disable_assert_throw": None,
     "--dot pictures": "dot",
@@ -66,14 +68,16 @@ REFUSED = {
     "benchmark": "scheduler",
     "bin_io_dump": "scheduler",
     "binaries": "expect feed scheduler sweep",
+    "blame": "scheduler train",
     "check_dispatch": "scheduler",
+    "convert": "scheduler train",
     "expect": "feed scheduler state",
     "feed": "scheduler sweep",
     "fitting": "pipeline scheduler",
     "get_static_mem_info": "pipeline scheduler",
     "input": "sweep",
     "io_dump": "scheduler",
-    "lite": "bin_io_dump check_dispatch check_var_value compare disable_assert_throw dot get_static_mem_info io_dump max_kl pipeline range repro train",
+    "lite": "bin_io_dump blame convert strict_float16 check_dispatch check_var_value compare disable_assert_throw dot get_static_mem_info io_dump max_kl pipeline range repro train",
     "pipeline": "scheduler state sweep thread versus",
     "print_output": "scheduler",
     "profile": "scheduler",
@@ -89,7 +93,10 @@ UNPAIRED = {"timing", "wait_gdb", "generate", "cache"}
 
 
 def name_of(option):
-    return next((flag for flag in ("scheduler", "repro", "max_kl") if flag in option), option.split()[0][2:])
+    return next(
+        (flag for flag in ("scheduler", "repro", "blame", "convert", "max_kl") if flag in option),
+        option.split()[0][2:],
+    )
 
 
 @pytest.fixture
@@ -103,6 +110,7 @@ def attempt(cli, cluster):
         location="model.data",
         size_threshold=0,
     )
+    onnx.save(parse(MODEL, w=f32([[1, 2], [3, 4.1]])), "stock/other.onnx")
     np.save("stock/x.npy", np.ones((2, 2), np.float32))
     Path("stock/h.csv").write_text("a,b\n2,1\n")
     lar.run("stock/model.onnx", report="stock/before.json", quiet=True)

@@ -7,31 +7,31 @@ from typing import Any, NamedTuple
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 
-class Slot(NamedTuple):
+class Formal(NamedTuple):
     """An input or an output of an operator."""
 
     type_variable: str
-    """The slots that have the same one must have the same type."""
+    """The formals that have the same one must have the same type."""
     takes_float16: bool
 
 
-class Slots(NamedTuple):
+class Formals(NamedTuple):
     """The last of each stands for any further ones too."""
 
-    inputs: Sequence[Slot]
-    outputs: Sequence[Slot]
+    inputs: Sequence[Formal]
+    outputs: Sequence[Formal]
 
 
 @cache
-def slots_of(domain: str, op_type: str, opset: int) -> Slots | None:
+def formals_of(domain: str, op_type: str, opset: int) -> Formals | None:
     """Return None for an operator that the engine does not have by itself."""
     versions = [schema for schema in _schemas().get((domain, op_type), ()) if schema.since_version <= opset]
     if not versions:
         return None
     schema = max(versions, key=lambda schema: schema.since_version)
-    return Slots(
+    return Formals(
         *(
-            [Slot(formal.typeStr, "tensor(float16)" in formal.types) for formal in formals]
+            [Formal(formal.typeStr, "tensor(float16)" in formal.types) for formal in formals]
             for formals in (schema.inputs, schema.outputs)
         )
     )

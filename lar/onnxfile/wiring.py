@@ -152,6 +152,9 @@ class Wiring:
         if op_type == "Reshape":
             sizes = self.constant(inputs[-1]) if inputs else None
             return sizes and _reshaped(self.shape(inputs[0], steps) if -1 in sizes else None, sizes)
+        if op_type == "GatherBlockQuantized":  # Its table is packed, and does not tell the width.
+            indices = self.shape(inputs[1], steps) if inputs[1:] else None
+            return None if indices is None else (*indices, None)
         if op_type in ELEMENTWISE or op_type in ("MatMulNBits", "Transpose"):
             inputs = inputs[:1]
         elif not (op_type in BROADCASTING or op_type in ("Gather", "MatMul")):

@@ -5,17 +5,17 @@ import onnx
 
 from lar.engine import Engine, Source
 from lar.engine.quantisers import QuantisedBlocks, quantise_blocks, quantise_dynamic, quantise_static
-from lar.engine.schemas import Slot, slots_of
+from lar.engine.schemas import Formal, formals_of
 from lar.errors import EngineError
 
 __all__ = [
+    "Formal",
     "QuantisedBlocks",
-    "Slot",
+    "formals_of",
     "quantise_blocks",
     "quantise_dynamic",
     "quantise_static",
     "saturates",
-    "slots_of",
 ]
 
 _PRODUCT = """<ir_version: 7, opset_import: ["": 13]>

@@ -14,7 +14,7 @@ from lar.analysis.parts.items import Example
 from lar.analysis.parts.score import Score
 from lar.backends.stepped import Predict, graph_files
 from lar.graph import Node, Tensor
-from lar_plugins.transform.convert.ranges import Span, SpanMeter
+from lar_plugins.transform.convert.ranges import SpanMeter, ValueRange
 
 
 class KeptNode(NamedTuple):
@@ -88,7 +88,7 @@ class Conversion:
     def files(self) -> Sequence[GraphModel]:
         return graph_files(self.model)
 
-    def measure_spans(self, masks: Container[Tensor] = ()) -> Mapping[Tensor, Span]:
+    def measure_spans(self, masks: Container[Tensor] = ()) -> Mapping[Tensor, ValueRange]:
         """Return the range of each float tensor that the examples reach."""
         self.model.release()
         meter = SpanMeter(self.model, self.files, masks)

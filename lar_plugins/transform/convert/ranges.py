@@ -16,7 +16,7 @@ MASK_VALUE = -32752.0
 """Half of the least float16, which leaves room for the scores that a mask is added to."""
 
 
-class Span(NamedTuple):
+class ValueRange(NamedTuple):
     """It always includes 0."""
 
     low: float = 0.0
@@ -51,7 +51,7 @@ class SpanMeter:
 
     def __init__(self, model: Model, files: Sequence[GraphModel], masks: Container[Tensor]) -> None:
         """The spans of `masks` leave out the values that are masked."""
-        self.spans: dict[Tensor, Span] = {}
+        self.spans: dict[Tensor, ValueRange] = {}
         self._model = model
         self._watches = {file: file.watch(SpanProbe(masks)) for file in files}
 
@@ -69,9 +69,11 @@ class SpanMeter:
     def _read(self, file: GraphModel, watch: Watch, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         readings = watch.read(Iteration(0, dict(inputs)))
         lows, highs = (
-            np.nan_to_num(readings.values[end], posinf=np.inf, neginf=-np.inf) for end in Span._fields
+            np.nan_to_num(readings.values[end], posinf=np.inf, neginf=-np.inf) for end in ValueRange._fields
         )
         for row in np.flatnonzero(readings.ran).tolist():
-            known = self.spans.get(tensor := readings.tensors[row], Span())
-            self.spans[tensor] = Span(min(known.low, float(lows[row])), max(known.high, float(highs[row])))
+            known = self.spans.get(tensor := readings.tensors[row], ValueRange())
+            self.spans[tensor] = ValueRange(
+                min(known.low, float(lows[row])), max(known.high, float(highs[row]))
+            )
         return file.outputs_for(inputs) if isinstance(self._model, SteppedModel) else {}

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from lar.analysis.parts.kernels import Slot, slots_of
+from lar.analysis.parts.kernels import Formal, formals_of
 from lar.graph import Node, Tensor
 
 INDIFFERENT = frozenset({"Cast", "Shape", "Size"})
 """They take their input in whichever type it has."""
-_QUANTISERS = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
+_ONLY_FLOAT32 = frozenset({"BitCast", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"})
 _COORDINATES = {("Resize", 1), ("Upsample", 1), ("GridSample", 1), ("RoiAlign", 1)}
 """The inputs that say where to read, for which float16 has too few digits."""
 
@@ -40,19 +40,28 @@ def form_of(node: Node) -> Form | str:
         return "it takes or gives a sequence, a map or an optional"
     if node.op_type == "Cast" and not domain:
         return Form((), node.outputs)
-    slots = None if node.op_type in _QUANTISERS else slots_of(domain, node.op_type, opsets.get(domain, 1))
-    given = {n: _at(slots.inputs, n) for n, tensor in enumerate(node.inputs) if slots and is_float32(tensor)}
-    fixed = {slot.type_variable for n, slot in given.items() if (node.op_type, n) in _COORDINATES}
-    changed = {slot.type_variable for slot in given.values() if slot.takes_float16} - fixed
-    if not (slots and changed):
+    formals = (
+        None if node.op_type in _ONLY_FLOAT32 else formals_of(domain, node.op_type, opsets.get(domain, 1))
+    )
+    given = {
+        n: _at(formals.inputs, n) for n, tensor in enumerate(node.inputs) if formals and is_float32(tensor)
+    }
+    fixed = {formal.type_variable for n, formal in given.items() if (node.op_type, n) in _COORDINATES}
+    changed = {formal.type_variable for formal in given.values() if formal.takes_float16} - fixed
+    if not (formals and changed):
         return f"{node.op_type} has no float16 form"
     positions = {key: position for position, key in enumerate(node.proto.output)}
-    made = {tensor: _at(slots.outputs, positions[tensor.key]) for tensor in filter(is_float32, node.outputs)}
+    made = {
+        tensor: _at(formals.outputs, positions[tensor.key]) for tensor in filter(is_float32, node.outputs)
+    }
+    bound = {_at(formals.inputs, n).type_variable for n, tensor in enumerate(node.inputs) if tensor}
+    if any(formal.takes_float16 and formal.type_variable not in bound for formal in made.values()):
+        return "the types of its inputs do not settle those of its outputs"
     return Form(
-        {position for position, slot in given.items() if slot.type_variable in changed},
-        [tensor for tensor, slot in made.items() if slot.type_variable in changed],
+        {position for position, formal in given.items() if formal.type_variable in changed},
+        [tensor for tensor, formal in made.items() if formal.type_variable in changed],
     )
 
 
-def _at(slots: Sequence[Slot], position: int) -> Slot:
-    return slots[min(position, len(slots) - 1)]
+def _at(formals: Sequence[Formal], position: int) -> Formal:
+    return formals[min(position, len(formals) - 1)]

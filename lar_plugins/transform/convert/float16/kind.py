@@ -16,7 +16,7 @@ from lar_plugins.transform.convert.float16.plan import Float16Plan
 from lar_plugins.transform.convert.float16.rewrite import FLOAT, FLOAT16, Float16Writer, clamp
 from lar_plugins.transform.convert.float16.roles import is_matrix
 from lar_plugins.transform.convert.kind import ConversionKind, KeptNode, Proposal
-from lar_plugins.transform.convert.ranges import Span
+from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.search import Search
 from lar_plugins.transform.convert.space import SearchSpace
 
@@ -46,7 +46,7 @@ class Float16(ConversionKind):
                 break
         search.run()
 
-    def _space(self, spans: Mapping[Tensor, Span], headroom: float) -> SearchSpace:
+    def _space(self, spans: Mapping[Tensor, ValueRange], headroom: float) -> SearchSpace:
         kept: dict[Node, str] = {}
         parts: list[ModelPart] = []
         for plan in self._plans.values():

@@ -13,7 +13,7 @@ from lar_plugins.transform.convert.float16.roles import (
     is_matrix,
     stored_span,
 )
-from lar_plugins.transform.convert.ranges import Span
+from lar_plugins.transform.convert.ranges import ValueRange
 
 LEAST_NORMAL = 2.0**-14
 """Below it, float16 loses digits, and some devices give 0."""
@@ -34,7 +34,7 @@ class Float16Plan:
         self.forms = {node: form for node, form in forms.items() if isinstance(form, Form)}
         self._formless = {node: why for node, why in forms.items() if isinstance(why, str)}
 
-    def kept(self, spans: Mapping[Tensor, Span], headroom: float) -> dict[Node, str]:
+    def kept(self, spans: Mapping[Tensor, ValueRange], headroom: float) -> dict[Node, str]:
         """Return the nodes that stay in float32, each with the reason."""
         kept = dict.fromkeys(self._indexing, "it computes with sizes, positions or masks alone")
         kept |= {node: why for node, why in self._formless.items() if node not in kept}
@@ -69,7 +69,7 @@ class Float16Plan:
         is_at_edge = any(t.kind in ("input", "argument") or is_matrix(t) for t in node.needs if t.is_float)
         return not (is_at_edge or any(tensor in node.scope.outputs for tensor in node.outputs))
 
-    def _hazards(self, node: Node, spans: Mapping[Tensor, Span], headroom: float) -> Iterator[str]:
+    def _hazards(self, node: Node, spans: Mapping[Tensor, ValueRange], headroom: float) -> Iterator[str]:
         form = self.forms[node]
         inputs = [tensor for position in form.inputs if (tensor := node.inputs[position])]
         for tensor in (*form.outputs, *inputs):

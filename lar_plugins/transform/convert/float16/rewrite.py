@@ -37,6 +37,8 @@ class Float16Writer:
         self._taken = {*graph.tensors, *(node.key for node in graph.nodes)}
         model = graph.copy_proto()
         self._write_scope(graph.main, model.graph, ChainMap())
+        if not graph.opset:  # A model of ai.onnx.ml alone has had no use for a Cast.
+            model.opset_import.add(domain="", version=13)
         return model
 
     def _is_stored_as_half(self, tensor: Tensor) -> bool:

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 from lar.analysis.caches import MASK
 from lar.graph import Graph, Node, Tensor, read_stored
 from lar_plugins.transform.convert.float16.forms import is_float32
-from lar_plugins.transform.convert.ranges import Span
+from lar_plugins.transform.convert.ranges import ValueRange
 
 FLOAT16_MAX = 65504.0
 
@@ -18,9 +18,9 @@ _CARRY_MASKS = frozenset(
 )
 
 
-def stored_span(tensor: Tensor) -> Span:
+def stored_span(tensor: Tensor) -> ValueRange:
     ends = [(float(chunk.min()), float(chunk.max())) for chunk in read_stored(tensor) if chunk.size]
-    return Span(min([0, *(low for low, _ in ends)]), max([0, *(high for _, high in ends)]))
+    return ValueRange(min([0, *(low for low, _ in ends)]), max([0, *(high for _, high in ends)]))
 
 
 def is_matrix(tensor: Tensor) -> bool:
@@ -29,7 +29,7 @@ def is_matrix(tensor: Tensor) -> bool:
     return tensor.is_fixed and sum(size > 1 for size in shape) > 1
 
 
-def find_masks(graph: Graph, stored: dict[Tensor, Span]) -> set[Tensor]:
+def find_masks(graph: Graph, stored: dict[Tensor, ValueRange]) -> set[Tensor]:
     """Return the tensors that may hold a huge negative value which stands for "not here".
 
     That goes by the constants, as the examples may have had nothing to mask.

@@ -12,7 +12,7 @@ from lar.analysis.parts.swaps import ModelPart, Replacement, Selection, Swap, sp
 from lar.graph import Graph, Node
 from lar_plugins.transform.convert.kind import ConversionKind, KeptNode, Proposal
 from lar_plugins.transform.convert.quantise.weights import select, stored_bytes, weights_of
-from lar_plugins.transform.convert.ranges import Span
+from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.search import Search
 from lar_plugins.transform.convert.space import SearchSpace
 
@@ -52,9 +52,9 @@ class WeightSearch(ConversionKind):
             )
         Search(job, SearchSpace(self._graphs, parts, self.precisions, self._build, self.noise)).run()
 
-    def _measure(self) -> dict[Graph, dict[str, Span]]:
+    def _measure(self) -> dict[Graph, dict[str, ValueRange]]:
         """Return the ranges by key. Those of a graph with branches also show which of them ran."""
-        job, spans = self.job, {graph: dict[str, Span]() for graph in self._graphs.values()}
+        job, spans = self.job, {graph: dict[str, ValueRange]() for graph in self._graphs.values()}
         if self.is_calibrated or any(node.bodies for graph in spans for node in graph.main.nodes):
             upgraded = {file.graph: graph for file, graph in self._graphs.items()}
             for tensor, span in job.measure_spans().items():

@@ -15,7 +15,7 @@ from lar_plugins.transform.convert.kind import Conversion
 from lar_plugins.transform.convert.quantise.base import WeightSearch
 from lar_plugins.transform.convert.quantise.single import Adopter, alone, obstacle
 from lar_plugins.transform.convert.quantise.weights import view_of
-from lar_plugins.transform.convert.ranges import Span
+from lar_plugins.transform.convert.ranges import ValueRange
 
 FLOAT_RESULTS = ("Gemm", "MatMul")
 """The engine has kernels for them that give float32, which saves one rounding."""
@@ -71,7 +71,7 @@ class StaticInt8(WeightSearch):
         return tidied(result)
 
     def _quantise(
-        self, model: onnx.ModelProto, nodes: Collection[Node], spans: Mapping[str, Span | None]
+        self, model: onnx.ModelProto, nodes: Collection[Node], spans: Mapping[str, ValueRange | None]
     ) -> onnx.ModelProto:
         return quantise_static(
             model,
