@@ -1,12 +1,18 @@
 """The real models. They take gigabytes, so their tests run only when LAR_MODELS names a folder for them."""
 
 import os
+import re
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import lar
+
 import exports
+from support import ROOT
 
 FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
 MARKS = [
@@ -26,3 +32,27 @@ def run_oracle(script, *arguments, tool="optimum"):
     done = subprocess.run(command, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def follow_guide(name, cli, *flags):
+    """Run a guide's blocks for real models in their order, and return the report of each command.
+
+    Each command must show the guide's lines, but for their figures.
+    """
+    guide, reports = (ROOT / f"docs/guides/{name}.md").read_text("utf-8"), []
+    for language, block in re.findall(r"```(python3|shellsession)\n(.*?)```", guide, re.DOTALL):
+        if language == "python3":
+            subprocess.run([sys.executable, "-c", block], check=True)
+        for example in re.split(r"^\$ lar ", block, flags=re.MULTILINE)[1:]:
+            command, *shown = example.splitlines()
+            result = cli(*shlex.split(command), "--report", "report.json", *flags)
+            assert result.code == ("FAILED" in example), result
+            assert set(map(_without_figures, shown)) <= set(map(_without_figures, result.out.splitlines())), (
+                result
+            )
+            reports.append(lar.read_report("report.json"))
+    return reports
+
+
+def _without_figures(line):
+    return re.sub(r"\d[\d.,]*( (s|ms|µs|kB|MB)\b)?", "N", " ".join(line.split()))

@@ -1,8 +1,6 @@
 """Generation on today's exports, against transformers in PyTorch and a plain script."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +18,8 @@ from lar.preprocessing.tokenizer import Tokenizer
 
 import exports
 import models
-from real import FOLDER, MARKS, export, run_oracle
-from support import ROOT, errors
+from real import FOLDER, MARKS, export, follow_guide, run_oracle
+from support import errors
 
 pytestmark = MARKS
 
@@ -94,22 +92,12 @@ def test_a_decoder_in_a_padded_batch(name, truth):
     assert report["generation"]["text"][0] == " Paris. Paris is the largest city in France and the capital"
 
 
-def without_figures(line):
-    return re.sub(r"\d[\d.,]*( (s|ms|µs|kB|MB)\b)?", "N", " ".join(line.split()))
-
-
 def test_the_guide(truth, cli):
     """Its exports are made by the same builder, with the same arguments."""
     for precision in ("fp32", "int4"):
         Path(precision).symlink_to(export(f"smol_genai_{precision}"))
     Path("text.txt").write_text(PROSE)
-    guide, reports = (ROOT / "docs/guides/language-model.md").read_text("utf-8"), []
-    for example in re.findall(r"^\$ lar ([^$`]*)", guide, re.MULTILINE):
-        command, *shown = example.splitlines()
-        result = cli(*shlex.split(command), "--report", "report.json", "--iter", 1)
-        assert result.code == ("FAILED" in example), result
-        assert set(map(without_figures, shown)) <= set(map(without_figures, result.out.splitlines())), result
-        reports.append(lar.read_report("report.json"))
+    reports = follow_guide("language-model", cli, "--iter", 1)
     assert reports[0]["generation"]["tokens"] == truth["smol"][3:]
     # 30 layers keep a key and a value of 3 heads of 64 floats, for each token but the last.
     sizes = [point["cache_bytes"] for point in reports[3]["sweep"]["points"]]
@@ -129,6 +117,13 @@ def test_whisper_from_a_recording(file, truth):
     # transformers leaves Whisper's end token out.
     assert (report["generation"]["tokens"], report["findings"]) == ([[*truth["whisper"], 50257]], [])
     assert "and then it went home" in report["generation"]["text"][0].lower()
+
+
+def test_whisper_in_float16(truth):
+    job = {"input": truth["wav"], **ONCE}
+    lar.run(export("whisper"), generate=3, convert="float16", convert_output="half", **job)
+    tokens = lar.run("half", generate=24, strict_float16=True, **job)["generation"]["tokens"]
+    assert tokens == [[*truth["whisper"], 50257]]
 
 
 def test_whisper_with_the_settings_that_onnxruntime_genai_keeps(truth):

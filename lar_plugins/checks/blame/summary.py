@@ -30,7 +30,7 @@ def section(results: Entry) -> Section:
         blocks.append(
             Table(["alone", "share", "all but it", "part"], list(map(_row, parts)), "The worst first")
         )
-    return Section("blame", "Blame", [*blocks, *_advice(results)], rank=41)
+    return Section("blame", "Blame", [*blocks, *_advice(results)], rank=51)
 
 
 def _headline(section: Entry) -> str:

@@ -28,6 +28,9 @@ def divide(run: Run, pool: ExamplePool) -> tuple[Sequence[Example], Sequence[Exa
     elif len(examples) == 1 and share:
         message = "one batch of inputs leaves nothing to hold back, so the result may fit only that batch"
         run.add_finding(Finding(CHECK, "warning", message))
+    if run.inputs.carried:
+        unseen = "so errors that build up from step to step are not seen"
+        warn_of_gap(run, CHECK, f"--convert judges each step from the original's state, {unseen}")
     if (kept := count_items(examples)) < pool.items_seen:
         sample = f"a sample of {kept:,} of {text.count(pool.items_seen, 'item')}"
         warn_of_gap(

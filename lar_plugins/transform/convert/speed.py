@@ -36,5 +36,4 @@ def race(
         "ratio_interval": ratio.interval,
         "median_ms": stats.quantile(times[1], 0.5) / 1e6,
         "original_median_ms": stats.quantile(times[0], 0.5) / 1e6,
-        "device": run.engine.device.name,
     }

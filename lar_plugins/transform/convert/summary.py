@@ -37,6 +37,7 @@ def describe(run: Run, rules: Score, best: Verification | None, files: Sequence[
 
     return {
         "kind": run.flags["convert"],
+        "device": run.engine.device.name,
         "passed": bool(files),
         "path": run.flags["convert_output"] if files else None,
         "files": [file.name for file in files],
@@ -88,11 +89,13 @@ def facts(section: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if section[side]
     ]
     yield from text.labelled("accuracy", accuracy)
+    strictly = ", in strict float16" * (section["kind"] == "float16" and section["device"] == "cpu")
+    yield "verified", f"as saved, on {section['device']}{strictly}"
     if speed := section["speed"]:
         factor = f"{max(speed['ratio'], 1 / speed['ratio']):.2f} times {speed['verdict']}"
         times = f"{text.duration(speed['median_ms'])} against {text.duration(speed['original_median_ms'])}"
         verdict = "no difference beyond noise" if speed["verdict"] == "same" else factor
-        yield "speed", f"{verdict} on {speed['device']}: {times}"
+        yield "speed", f"{verdict}: {times}"
     effort = (
         text.count(section["trials"], "trial") + " and " + text.count(section["verifications"], "saved model")
     )
