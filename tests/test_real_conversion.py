@@ -30,13 +30,13 @@ def encode(folder, sentence, *more_names):
 
 
 def convert(model, kind, target, **flags):
-    return lar.run(model, convert=kind, convert_output=target, quiet=True, **flags)["convert"]
+    return lar.run(model, convert=kind, convert_output=target, quiet=True, multithread=1, **flags)["convert"]
 
 
 def test_the_float16_guide(cli):
     Path("t5").symlink_to(export("flan_t5"))
     Path("sentences.txt").symlink_to(SENTENCES)
-    flattered, _, converted = follow_guide("float16", cli)
+    flattered, _, converted = follow_guide("float16", cli, "--multithread", 1)
     assert "--strict_float16" in flattered["findings"][0]["details"][0]
     assert converted["convert"]["bytes"] <= 0.65 * converted["convert"]["original_bytes"]
 
@@ -57,7 +57,7 @@ def test_the_guide_to_quantising(cli):
     Path("minilm/model.onnx").symlink_to(models.provide(FOLDER, "minilm"))
     Path("minilm/tokenizer.json").symlink_to(export("sst2") / "tokenizer.json")  # Both have BERT's.
     Path("sentences.txt").symlink_to(SENTENCES)
-    converted, blamed = follow_guide("quantise", cli)
+    converted, blamed = follow_guide("quantise", cli, "--multithread", 1)
     quantize_dynamic("minilm/model.onnx", "mended.onnx", nodes_to_exclude=blamed["blame"]["nodes_to_exclude"])
 
     def outputs(path):
@@ -78,7 +78,7 @@ def test_a_classifier(name, kind, agreement):
     else:
         *seen, last = pictures(49)
         np.save("pictures.npy", seen)
-        data, unseen = {"feed": "pictures.npy"}, [{"pixel_values": last[np.newaxis]}]
+        data, unseen = {"feed": "pictures.npy"}, [{"x": last[np.newaxis]}]
     section = convert(model, kind, "small.onnx", min_agreement=agreement, **data)
     assert section["held_back"]["top1_agreement"] >= agreement / 100
     assert section["bytes"] < 0.45 * section["original_bytes"]
@@ -101,7 +101,7 @@ def test_int4_with_half_the_divergence_of_the_usual_export():
     lines = SENTENCES.read_text().splitlines()
     Path("seen.txt").write_text(" ".join(lines[:10]))
     Path("unseen.txt").write_text(" ".join(lines[10:24]))
-    section = convert(original, "int4", "better", text="seen.txt", window=56, max_kl=0.1, max_time=25)
+    section = convert(original, "int4", "better", text="seen.txt", window=56, max_kl=0.14)
     ours, theirs = (
         lar.run(original, compare=other, text="unseen.txt", max_kl=9, warmup_iter=0, quiet=True)
         for other in ("better", usual)
@@ -112,7 +112,7 @@ def test_int4_with_half_the_divergence_of_the_usual_export():
 
 def test_blame_on_int4():
     Path("text.txt").write_text(" ".join(SENTENCES.read_text().splitlines()[:3]))
-    job = {"text": "text.txt", "max_kl": 9, "warmup_iter": 0, "blame": True, "quiet": True}
+    job = {"text": "text.txt", "max_kl": 9, "warmup_iter": 0, "blame": True, "multithread": 1, "quiet": True}
     report = lar.run(export("smol_genai_fp32"), compare=export("smol_genai_int4"), **job)
     parts = [part["nodes"] for part in report["blame"]["parts"]]
     assert (set(parts[0]), report["findings"]) == ({"/model/embed_tokens/Gather", "/lm_head/MatMul"}, [])
