@@ -175,7 +175,7 @@ class LanguageModel(SteppedModel):
 
     def trial_outputs(self, inputs: Mapping[str, Value], stand_ins: StandIns) -> dict[str, Value]:
         setup = self.setup._replace(stand_ins=stand_ins)
-        return {LOGITS: trials.logits_along(setup, inputs, stops=self.stops)}
+        return {LOGITS: trials.logits_along(setup, inputs)}
 
     def shortened(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         return trials.shortened(inputs)

@@ -12,7 +12,9 @@ from lar.generation.scoring import score_window
 from lar.tensors import Array, Value
 
 TEXTS = "lar/texts"
-"""Beside a prompt, it has the texts along which each version is led. Without it, the tokens are a window."""
+"""Beside a prompt, it has which rows are open at each step, and then the texts along which each version is led.
+
+Without it, the tokens are a window."""
 SHORT_WINDOW = 128
 WINDOW_STEPS = 4
 
@@ -20,20 +22,21 @@ WINDOW_STEPS = 4
 def with_texts(setup: Setup, inputs: Mapping[str, Value], count: int, *, stops: bool) -> dict[str, Value]:
     """Return the prompt, along with what this model makes of it."""
     decoding = Decoding(setup, inputs, count, stops=stops)
-    steps = sum(1 for _ in decoding.steps())
-    return {**inputs, TEXTS: [np.array(steps), *map(np.array, decoding.texts)]}
+    is_open = np.array([step.is_open for step in decoding.steps()])
+    return {**inputs, TEXTS: [is_open, *map(np.array, decoding.texts)]}
 
 
 def shortened(inputs: Mapping[str, Value]) -> Mapping[str, Value]:
     return inputs if TEXTS in inputs else {TOKENS: np.asarray(inputs[TOKENS])[:, :SHORT_WINDOW]}
 
 
-def logits_along(setup: Setup, inputs: Mapping[str, Value], *, stops: bool) -> Array:
+def logits_along(setup: Setup, inputs: Mapping[str, Value]) -> Array:
     """Return a row of logits for each token."""
     if isinstance(led := inputs.get(TEXTS), list):
-        count, *texts = (np.asarray(value).tolist() for value in led)
+        is_open, *texts = (np.asarray(value).tolist() for value in led)
         prompt = {name: value for name, value in inputs.items() if name != TEXTS}
-        return _lead(Decoding(setup, prompt, count, stops=stops, along=texts))
+        steps = Decoding(setup, prompt, len(is_open), stops=False, along=texts).steps()
+        return np.concatenate([step.logits[is_open[step.number]] for step in steps])
     logits, export = score_window(setup, inputs), setup.export
     if export.starter is export.decoder and Role.SWITCH not in export.decoder.roles:
         return logits
@@ -41,9 +44,5 @@ def logits_along(setup: Setup, inputs: Mapping[str, Value], *, stops: bool) -> A
     tokens = np.asarray(inputs[TOKENS])[0].tolist()[:SHORT_WINDOW]
     start = max(1, len(tokens) - WINDOW_STEPS)
     plain, prompt = setup._replace(rules=Rules()), {TOKENS: np.array([tokens[:start]])}
-    steps = _lead(Decoding(plain, prompt, len(tokens) - start + 1, along=[[*tokens, 0]]))
-    return np.concatenate([logits, steps[1:]])
-
-
-def _lead(decoding: Decoding) -> Array:
-    return np.concatenate([step.logits[np.array(step.is_open)] for step in decoding.steps()])
+    steps = Decoding(plain, prompt, len(tokens) - start + 1, along=[[*tokens, 0]]).steps()
+    return np.concatenate([logits, *(step.logits.copy() for step in steps if step.number)])

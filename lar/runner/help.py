@@ -24,6 +24,7 @@ EXAMPLES = [
     "  lar model.onnx --range 65504                      does it fit float16?",
     "  lar model.onnx --dim batch=8 --profile out.json   where does the time go?",
     "  lar model.onnx --check_var_value 3                why do the numbers change?",
+    '  lar folder --generate 32 --prompt "Once upon"     how many tokens a second?',
     "  lar model.onnx --device cuda --check_dispatch     what falls back to the CPU?",
 ]
 FOOTER = [

@@ -89,8 +89,7 @@ class Blame(Option):
 
     def _predict_other(self) -> Predict:
         reference, model = self._reference, self._run.model
-        if isinstance(reference.model, SteppedModel) and isinstance(model, SteppedModel):
-            reference.model.stops = model.stops
+        if isinstance(model, SteppedModel):
             return predictor(reference.model)
         names = {ours: port.name for ours, port in reference.pair_outputs().items()}
 

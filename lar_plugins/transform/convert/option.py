@@ -1,9 +1,8 @@
 """A conversion, from gathering the data to writing the files."""
 
 import tempfile
-from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -66,35 +65,38 @@ class Convert(Option):
         data.refuse_nan(rules, [*searched, *held_back])
         run.model.release()
         with writing(destination.folder):
-            folder = tempfile.TemporaryDirectory("", ".lar-", destination.scratch_parent, True)
+            folder = tempfile.TemporaryDirectory(
+                prefix=".lar-", dir=destination.scratch_parent, ignore_cleanup_errors=True
+            )
         with folder:
             start, scratch = run.pace.clock.now(), Path(folder.name)
             self._verifier = verifier = Verifier(run, rules, examples, destination, scratch)
             store = WeightStore(scratch / "weights")
             job = Conversion(run, run.model, searched, rules, store, verifier.verify)
-            _search(run, self._kind(job))
+            with _until_interrupted(run):
+                self._kind(job).search()
+            seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or job.is_cut_short)
+            timing = None
+            with _until_interrupted(run):
+                timing = self._time(run) if verifier.files and not run.interrupted else None
             files = destination.publish(verifier.files) if verifier.files else []
         return summary.describe(run, rules, verifier.best, files) | {
             "items": {"searched": count_items(searched), "held_back": count_items(held_back)},
             "generated_inputs": data.are_generated(run),
             "trials": job.trials,
             "verifications": verifier.attempts,
-            "seconds": run.pace.clock.now() - start,
-            "complete": not (run.interrupted or job.is_cut_short),
-            "speed": self._time(run) if files and not run.interrupted else None,
+            "seconds": seconds,
+            "complete": is_complete,
+            "speed": timing,
         }
 
-    def _time(self, run: Run) -> dict[str, Any] | None:
-        try:
-            with (
-                closing(self._verifier.open(self._destination.folder, is_strict=False)) as converted,
-                closing(run.open_model(run.model.path)) as original,
-            ):
-                original.load(replace(converted.engine), run.timeline)
-                return speed.race(run, original, converted, self._timed)
-        except (KeyboardInterrupt, EngineError) as error:
-            _take_as_interrupt(run, error)  # The file is written, and the user has to learn that.
-            return None
+    def _time(self, run: Run) -> dict[str, Any]:
+        with (
+            closing(self._verifier.open(self._verifier.files[0].parent, is_strict=False)) as converted,
+            closing(run.open_model(run.model.path)) as original,
+        ):
+            original.load(converted.engine, run.timeline)
+            return speed.race(run, original, converted, self._timed)
 
     def _warn(self, run: Run, section: Mapping[str, Any]) -> None:
         def warn(message: str, *details: str) -> None:
@@ -113,14 +115,12 @@ class Convert(Option):
             warn("the bound lets so little be converted that the model is hardly smaller")
 
 
-def _search(run: Run, kind: ConversionKind) -> None:
+@contextmanager
+def _until_interrupted(run: Run) -> Iterator[None]:
+    """Ctrl-C ends only the block, so that the best model so far is still written."""
     try:
-        kind.search()
+        yield
     except (KeyboardInterrupt, EngineError) as error:
-        _take_as_interrupt(run, error)
-
-
-def _take_as_interrupt(run: Run, error: BaseException) -> None:
-    if isinstance(error, EngineError) and not run.engine.is_cancelled:
-        raise error
-    run.interrupted = True
+        if isinstance(error, EngineError) and not run.engine.is_cancelled:
+            raise
+        run.interrupted = True

@@ -60,7 +60,7 @@ def test_bad_usage(cli, words, message):
 
 def test_help_is_short_and_helpfull_is_grouped(cli):
     short, full = cli("--help").out.splitlines(), cli("--helpfull").out.splitlines()
-    assert len(short) <= 48
+    assert len(short) <= 52
     assert max(map(len, short + full)) <= 80
     assert "Examples:" in short
     assert full[full.index("range:") + 1].startswith("  --range R")
