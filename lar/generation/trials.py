@@ -12,7 +12,7 @@ from lar.generation.scoring import score_window
 from lar.tensors import Array, Value
 
 TEXTS = "lar/texts"
-"""Beside a prompt, it has which rows are open at each step, and then the texts along which each version is led.
+"""Beside a prompt, it has the rows that are open at each step, and then the texts that lead each version.
 
 Without it, the tokens are a window."""
 SHORT_WINDOW = 128
