@@ -9,6 +9,7 @@ from lar.analysis.reference import ReferenceModel
 from lar.api import run
 from lar.backends.base import Model
 from lar.backends.mdl import GraphModel
+from lar.backends.sources import ModuleCall, ModuleSource, TensorSource
 from lar.console import Console
 from lar.context.executor import Executor, Need
 from lar.context.feed import Feed
@@ -48,6 +49,8 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelFacts",
+    "ModuleCall",
+    "ModuleSource",
     "Need",
     "Option",
     "OutputStore",
@@ -57,6 +60,7 @@ __all__ = [
     "Rounds",
     "Run",
     "Signature",
+    "TensorSource",
     "Timeline",
     "UsageError",
     "Use",

@@ -1,10 +1,12 @@
 """The built-in plugins. Each can be switched off with --no_plugin."""
 
 BUILT_INS = {
+    "batch": "lar_plugins.checks.batch",
     "blame": "lar_plugins.checks.blame",
     "cache": "lar_plugins.checks.cache",
     "compare": "lar_plugins.checks.compare",
     "coverage": "lar_plugins.checks.coverage",
+    "dims": "lar_plugins.checks.dims",
     "dispatch": "lar_plugins.checks.dispatch",
     "expect": "lar_plugins.checks.expect",
     "gates": "lar_plugins.checks.gates",
@@ -35,6 +37,7 @@ BUILT_INS = {
     "session": "lar_plugins.execution.session",
     "strict_float16": "lar_plugins.execution.strict_float16",
     "threads": "lar_plugins.execution.engine_threads",
+    "torch": "lar_plugins.execution.pytorch",
     "wait_gdb": "lar_plugins.execution.wait_gdb",
     "convert": "lar_plugins.transform.convert",
     "model_dump": "lar_plugins.transform.model_dump",

@@ -1,4 +1,4 @@
-"""The profile of a generation: its phases apart, and the layers that repeat summed."""
+"""Summing the modules that repeat across layers, and profiling the phases of a generation apart."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +13,12 @@ from lar.profiling.trace import Trace
 Entry = Mapping[str, Any]
 
 NAME_WIDTH = 52
+NO_MODULE = "(no module)"
+PATH_DEPTH = 3
+"""The parts of a node's path that make a module, unless the user says otherwise."""
 # The first index in a path is the layer's. A later one tells its blocks apart, as in T5.
 _LAYER_INDEX = re.compile(r"(?<=[./])\d+(?=[./]|$)")
+_STEP = re.compile(r"\.(?!\d+(?:\.|$))")
 
 
 def profile_phases(run: Run, model: SteppedModel, check: str) -> dict[str, Trace]:
@@ -31,7 +35,14 @@ def profile_phases(run: Run, model: SteppedModel, check: str) -> dict[str, Trace
 
 def layer_of(entry: Entry) -> str:
     """Return `/model/layers.*/mlp/down_proj` for a kernel of that module, or else the kernel's type."""
-    return any_layer(text.module_of(entry["main_node"] or "", 99)) or f"({entry['op_type']})"
+    return any_layer(module_at(entry, None)) or f"({entry['op_type']})"
+
+
+def module_at(entry: Entry, depth: int | None) -> str:
+    """Return a kernel's module, cut to so many steps. A path keeps its slashes, as the node's name has it."""
+    if path := text.module_of(entry["main_node"] or "", depth or 99):
+        return path
+    return ".".join(_STEP.split(entry.get("module") or "")[:depth])
 
 
 def any_layer(name: str) -> str:
@@ -60,7 +71,7 @@ def sum_layers(operators: Sequence[Entry]) -> list[dict[str, Any]]:
 def join_phases(phases: Mapping[str, Entry]) -> list[dict[str, Any]]:
     """Return the operators of all phases, each with its `phase` and its `layer`."""
     return [
-        {**entry, "phase": label, "layer": layer_of(entry)}
+        {"layer": layer_of(entry), **entry, "phase": label}
         for label, phase in phases.items()
         for entry in phase["operators"]
     ]

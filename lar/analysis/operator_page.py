@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from lar import text
+from lar.analysis.layers import NO_MODULE, PATH_DEPTH, any_layer, module_at
+from lar.graph import modules
 from lar.page import Block, Column, Section, Table
 
-MODULE_DEPTH = 3
 SHARE = Column("share", lambda percent: f"{percent:.1f}%", bar=True)
 TIME = Column("typical", lambda microseconds: text.duration(microseconds / 1e3))
 
@@ -40,24 +41,29 @@ def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
     yield _kernels(entries, runs)
     yield _sums(entries, "type", lambda entry: entry["op_type"])
     if any(map(_module, entries)):
-        yield _sums(entries, "module", lambda entry: _module(entry) or "(no module)")
+        yield _sums(entries, "module", lambda entry: _module(entry) or NO_MODULE)
+    if any(_layer(entry) != (module_at(entry, None) or NO_MODULE) for entry in entries):
+        yield replace(_sums(entries, "module", _layer), title="Time by module, summed over layers")
 
 
 def _kernels(entries: Sequence[Entry], runs: int) -> Table:
+    has_sources = any(entry.get("source") for entry in entries)
     columns: list[Column | str] = [
         *("order", SHARE, TIME, "type", "node", "fused with it", Column("MACs", text.magnitude)),
-        *("output", "calls", "provider"),
+        *("output", "calls", "provider", *["source"] * has_sources),
     ]
     in_order = sorted(entries, key=lambda entry: entry["start_us"])
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (
             *(order, entry["typical_percent"], entry["typical_us"], entry["op_type"]),
-            entry["main_node"] or f"{entry['name']} (added by the engine)",
+            (entry["main_node"] or f"{entry['name']} (added by the engine)")
+            + modules.remark(entry["main_node"], entry.get("module")),
             [name for name in entry["source_nodes"] if name != entry["main_node"]] or None,
             entry["macs"],
             " ".join(map(text.shape, entry["output_shapes"])),
             entry["calls"] / runs,
             entry["provider"].removesuffix("ExecutionProvider"),
+            *[entry.get("source") and modules.short_source(entry["source"])] * has_sources,
         )
         for order, entry in enumerate(in_order)
     ]
@@ -77,5 +83,10 @@ def _sums(entries: Sequence[Entry], noun: str, key: Callable[[Entry], str], lead
 
 def _module(entry: Entry) -> str:
     """A benchmark has its own, at the depth that the user chose."""
-    module = text.module_of(entry["main_node"] or "", MODULE_DEPTH)
-    return module and entry.get("module", module)
+    if "run_us" in entry:
+        return "" if entry["module"] == NO_MODULE else str(entry["module"])
+    return module_at(entry, PATH_DEPTH if "/" in (entry["main_node"] or "") else None)
+
+
+def _layer(entry: Entry) -> str:
+    return any_layer(module_at(entry, None)) or NO_MODULE

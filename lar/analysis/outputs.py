@@ -65,25 +65,30 @@ class OutputJudge:
         actual: Value,
         iteration: int,
         variant: tuple[int, str] | None = None,
+        *,
+        is_rounding: bool = False,
     ) -> tuple[Discrepancy, bool]:
         """Take in one iteration's output. Return its discrepancy, and whether that fails at once.
 
-        `variant` has the number and the label of a further set of generated inputs.
+        `variant` has the number and the label of a further set of generated inputs. `is_rounding` says that
+        the caller has found the difference to be no more than that, so the tolerance does not judge it.
         """
         items = self._by_item(expected, actual, iteration)
         if variant:
             item = {"item": variant[0], "source": f"generated inputs with {variant[1]}"}
-            return self.add_figures(name, ((item, figures) for _, figures in items))
-        return self.add_figures(name, items)
+            items = ((item, figures) for _, figures in items)
+        return self.add_figures(name, items, is_rounding=is_rounding)
 
-    def add_figures(self, name: str, items: Iterable[tuple[Item, OutputFigures]]) -> tuple[Discrepancy, bool]:
+    def add_figures(
+        self, name: str, items: Iterable[tuple[Item, OutputFigures]], *, is_rounding: bool = False
+    ) -> tuple[Discrepancy, bool]:
         """Do what `add` does, for figures that the caller has worked out."""
         whole = OutputFigures.empty(self._run.tolerance)
         for item, figures in items:
             whole.merge(figures)
             self._rank(name, item | figures.as_json())
         self.totals.setdefault(name, OutputFigures.empty(self._run.tolerance)).merge(whole)
-        is_excused = gates_on(self.gates, name, whole) or self._is_passed_over(name, whole)
+        is_excused = is_rounding or gates_on(self.gates, name, whole) or self._is_passed_over(name, whole)
         if has_failed := whole.is_broken or not (is_excused or whole.discrepancy.passed):
             self.failed.add(name)
         return whole.discrepancy, has_failed

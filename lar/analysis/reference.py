@@ -9,6 +9,7 @@ import numpy as np
 
 from lar import text
 from lar.backends.base import Model
+from lar.context.findings import Finding
 from lar.context.run import Run
 from lar.engine import Engine
 from lar.errors import LarError, UsageError
@@ -34,6 +35,10 @@ class ReferenceModel:
             self.model.load(self._engine, self._run.timeline)
             for file in self.model.data_files():
                 self._run.protect(file)
+            if not self.model.signature.outputs:
+                self.model.signature = self._run.model.signature
+            for warning in self.model.warnings:
+                self._run.add_finding(Finding("reference", "warning", warning))
             ours, theirs = self._run.model.signature, self.model.signature
             self._inputs = self._pair("input", ours.inputs, theirs.inputs)
             self._inputs |= {port.name: port for port in theirs.defaults}

@@ -47,6 +47,8 @@ class Model(ABC):
         """Inputs and outputs that the mode added for its own use, such as weights in training."""
         self.notes: list[str] = []
         """What `read` has to tell the user."""
+        self.warnings: list[str] = []
+        """What `read` has to warn the user of, when the model is a reference."""
         self.load_ms: float | None = None
         """How long the engine took to load the model that is timed. `inference` sets it."""
         self.ignores_device = False
@@ -68,7 +70,10 @@ class Model(ABC):
 
     @abstractmethod
     def read(self) -> Signature:
-        """Read as much as it takes to know the inputs and outputs. `self.engine` is set by now."""
+        """Read as much as it takes to know the inputs and outputs. `self.engine` is set by now.
+
+        A reference that declares no outputs is given the signature of the model that it is compared with.
+        """
 
     def compile(self) -> None:
         """Have the engine accept the model. It cannot be changed after this."""

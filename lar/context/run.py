@@ -25,10 +25,12 @@ from lar.context.machine import describe_machine
 from lar.context.option import CORE, RunPlugins
 from lar.context.pace import Pace
 from lar.context.progress import Progress
+from lar.context.shapes import DeclaredShapes
 from lar.engine import Engine, Inference
 from lar.errors import EngineError, UsageError
 from lar.files.destinations import Destinations
 from lar.flags import Flags, Trait
+from lar.graph import modules
 from lar.iteration import Iteration, PhasedOutputs
 from lar.shared import keys
 from lar.stash import Stash
@@ -90,6 +92,7 @@ class Run:
         self._after = hook.lar_after_iteration if hook.lar_after_iteration.get_hookimpls() else None
         self._record = hook.lar_record_iteration if hook.lar_record_iteration.get_hookimpls() else None
         self._knows_inputs = self._has_repro_case = False
+        self._declared_shapes, self._shapes_vary_until = DeclaredShapes(model), math.inf
         compat.bind_pace(self.pace, self)
 
     @property
@@ -242,6 +245,8 @@ class Run:
         """Carry its outputs over, show it to the plugins, and record it."""
         if self.inputs.carried:
             self.inputs.carry(iteration)
+        if iteration.index < self._shapes_vary_until:
+            self._check_shapes(iteration)
         if self._after:
             self._after(run=self, iteration=iteration)
         self.record_iteration(iteration)
@@ -274,6 +279,8 @@ class Run:
 
     def add_finding(self, finding: Finding, *, show: bool = True) -> None:
         """Record what a check saw, and show it. An error stops the run after the current iteration."""
+        if finding.node and "module" not in finding.data:
+            finding = replace(finding, data={**modules.as_json(self._module_of(finding)), **finding.data})
         if call := self.progress.call:
             details = [*finding.details, f"That was in {call.words}."]
             finding = replace(
@@ -349,6 +356,23 @@ class Run:
     @cached_property
     def _output_names(self) -> list[str]:
         return [port.name for port in self.model.signature.outputs]
+
+    def _check_shapes(self, iteration: Iteration) -> None:
+        inputs = self.inputs
+        if not (inputs.reader or inputs.carried):
+            self._shapes_vary_until = len(inputs.sets)
+        for finding in self._declared_shapes.check(iteration):
+            self.add_finding(finding)
+
+    def _module_of(self, finding: Finding) -> modules.ModuleInfo | None:
+        """Names can repeat in subgraphs and calls, and then the tensor tells the nodes apart."""
+        if not isinstance(self.model, GraphModel | SteppedModel):
+            return None
+        named = [node for node in self.graph_model.graph.nodes if node.name == finding.node]
+        makers = [node for node in named if any(tensor.name == finding.tensor for tensor in node.outputs)]
+        exact = [node for node in named if finding.repro_case and finding.repro_case.tensor in node.outputs]
+        found = {node.module for node in exact or makers or named}
+        return found.pop() if len(found) == 1 else None
 
     def _refuse_second_loop(self) -> None:
         plugin, hook = self.plugins.running

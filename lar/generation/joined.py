@@ -81,7 +81,16 @@ def _join(parts: Sequence[GraphModel]) -> Graph:
     joined.graph.input.extend(inputs.values())
     joined.opset_import.extend(helper.make_opsetid(*opset) for opset in opsets.items())
     joined.metadata_props.add(key=FILES_KEY, value=WHICH)
-    return Graph(*normalize(joined), folder, parts[-1].engine)
+    proto, labels = normalize(joined)
+    for part, branch in zip(parts, (node for node in proto.graph.node if node.op_type == "If"), strict=True):
+        body = next(attribute.g for attribute in branch.attribute if attribute.name == "then_branch")
+        noted = part.graph._labels.metadata
+        labels.metadata |= {
+            copy.name: noted[node.key]
+            for node, copy in zip(part.graph.main.nodes, body.node, strict=True)
+            if node.key in noted
+        }
+    return Graph(proto, labels, folder, parts[-1].engine)
 
 
 def _add_branch(graph: onnx.GraphProto, number: int, part: GraphModel, body: onnx.GraphProto) -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lar.graph.builder import Builder, Ref
     from lar.graph.extraction import embed_weights, extract
     from lar.graph.folding import foldable_nodes
+    from lar.graph.modules import ModuleInfo
     from lar.graph.passes import Pass
     from lar.graph.probe import Alarm, Merge, Probe, Readings
     from lar.graph.structure import Graph, Node, Scope, Tensor, read_stored
@@ -29,6 +30,7 @@ __all__ = [
     "Gradients",
     "Graph",
     "Merge",
+    "ModuleInfo",
     "Node",
     "Operand",
     "Pass",
@@ -52,6 +54,7 @@ compat.keep_exports(globals())
 _MODULES = (
     "passes",
     "probe",
+    "modules",
     "structure",
     "builder",
     "backward",

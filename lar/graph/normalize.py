@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 
 import onnx
 
+from lar.graph.modules import METADATA_KEYS
 from lar.onnxfile.diagnosis import check_nesting
 
 
@@ -34,6 +35,8 @@ class Labels:
 
     nodes: dict[str, Label] = field(default_factory=dict)
     tensors: dict[str, Label] = field(default_factory=dict)
+    metadata: dict[str, Mapping[str, object]] = field(default_factory=dict)
+    """What the exporter has noted of each node's module. The graph's copies are smaller without it."""
 
 
 def normalize(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Labels]:
@@ -94,6 +97,8 @@ class _Frame:
     place_prefix: str = ""
     """Leads the name made up for an unnamed node."""
     depth: int = 0
+    metadata: Mapping[str, object] = field(default_factory=dict)
+    """That of the call or of the subgraph's node, for the nodes that have none of their own."""
 
 
 class _Keys:
@@ -154,6 +159,11 @@ class _Normalizer:
             inputs = [local[name] if name in local else keys.get(name, name) for name in node.input]
             outputs = [local.get(name, "") for name in node.output]
             attributes = list(_resolve(node.attribute, frame.attributes))
+            noted = node.metadata_props and {
+                e.key: e.value for e in node.metadata_props if e.key in METADATA_KEYS
+            }
+            if metadata := noted or frame.metadata:
+                self.labels.metadata[key] = metadata
             if function := self.functions.get((node.domain, node.op_type, node.overload)):
                 inner = replace(
                     frame,
@@ -162,6 +172,7 @@ class _Normalizer:
                     calls=(*frame.calls, FunctionCall(node.name or made_up, function.name)),
                     call_prefix=f"{key}/",
                     place_prefix=f"{key}/",
+                    metadata=metadata,
                 )
                 self._inline(function, inputs, outputs, target, inner)
                 continue
@@ -171,9 +182,8 @@ class _Normalizer:
             )
             for attribute in attributes:
                 if attribute.HasField("g"):
-                    inner = replace(
-                        frame, calls=(), place_prefix=f"{key}/{attribute.name}/", depth=frame.depth + 1
-                    )
+                    place, depth = f"{key}/{attribute.name}/", frame.depth + 1
+                    inner = replace(frame, calls=(), place_prefix=place, depth=depth, metadata=metadata)
                     self.copy_graph(
                         attribute.g, copy.attribute.add(name=attribute.name, type=attribute.type).g, inner
                     )

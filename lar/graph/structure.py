@@ -20,6 +20,7 @@ from lar import compat, text
 from lar.engine import Engine, Source
 from lar.errors import ModelError
 from lar.graph.inference import infer_types
+from lar.graph.modules import ModuleInfo, first_call_of, from_metadata, from_path
 from lar.graph.normalize import FunctionCall, Label, Labels, normalize, subgraphs, weights
 from lar.graph.ranks import least_ranks
 from lar.graph.strict import COPYING_OPS, STORE_PREFIX, StrictFloat16
@@ -90,6 +91,17 @@ class Tensor:
         return declared.dtype if declared and not declared.containers else None
 
     @property
+    def module(self) -> ModuleInfo | None:
+        """That of the node which computes it in the user's file."""
+        node = (self.origin or self).producer
+        return node.module if node else None
+
+    @property
+    def names(self) -> list[str]:
+        """What a pattern can select it by: its name, its label and its module."""
+        return [self.name, self.label, *([self.module.name] if self.module else [])]
+
+    @property
     def main_position(self) -> int:
         """That of the main graph's node which computes it, if only in a subgraph. -1 if there is none."""
         scopes = self.scope.chain()
@@ -145,6 +157,11 @@ class Node:
     def names(self) -> list[str]:
         """Those of the calls that it was inlined from, then its own."""
         return [*(call.node for call in self.calls), self.name]
+
+    @property
+    def module(self) -> ModuleInfo | None:
+        """The PyTorch module that it came from, by the exporter's metadata or else by its name."""
+        return self.scope.graph._modules.get(self)
 
     @property
     def source_names(self) -> list[str]:
@@ -266,6 +283,20 @@ class Graph:
             if tensor.dtype and tensor.dtype.name == "float16" and (tensor.consumers or node.scope.owner)
         }
 
+    @cached_property
+    def _modules(self) -> dict[Node, ModuleInfo]:
+        stored = {tensor.name.rpartition(".")[0] for tensor in self.main.given}
+        found, seen = dict[Node, ModuleInfo](), set[str]()
+        for node in self.nodes:
+            noted = self._labels.metadata.get(node.key)
+            if module := (noted and from_metadata(noted)) or from_path(node.names[0]):
+                # A module that has weights under its own name is no further call of another.
+                may_repeat = module.is_from_path and module.name not in stored
+                first = may_repeat and first_call_of(module.name, seen)
+                found[node] = module._replace(name=first) if first else module
+                seen.add(module.name)
+        return found
+
     @property
     def opset(self) -> int:
         return next((opset.version for opset in self.proto.opset_import if not opset.domain), 0)
@@ -294,6 +325,8 @@ class Graph:
         labels.nodes |= self._labels.nodes
         labels.nodes |= {added: self._labels.nodes.get(key) or Label(key) for added, key in stand_ins.items()}
         labels.tensors |= self._labels.tensors
+        labels.metadata |= (noted := self._labels.metadata)
+        labels.metadata |= {added: noted[key] for added, key in stand_ins.items() if key in noted}
         revised = Graph(proto, labels, self.data_folder, engine or self.engine)
         nodes = {node.key: node for node in revised.nodes}
         for old in (old for old in self.nodes if old.key in nodes):

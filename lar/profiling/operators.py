@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import median_low
 from typing import Any
 
+from lar.graph import modules
 from lar.profiling.kernels import Kernel
 from lar.profiling.macs import ShapedKernel, count_macs, filter_shape
 from lar.profiling.trace import KernelCall, Trace, TracedRun
@@ -44,6 +45,7 @@ def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
                 "provider": first.provider,
                 "source_nodes": trace.source_names(first.name),
                 "main_node": trace.main_node(first.name, first.op_type),
+                **modules.as_json(trace.module(first.name, first.op_type)),
                 "calls": len(calls),
                 "mean_us": own_us / len(calls),
                 "total_us": own_us,
@@ -67,9 +69,10 @@ def operator_label(entry: dict[str, Any]) -> str:
     sources = entry["source_nodes"]
     if not sources:
         return f"{entry['name']} (added by the engine)"
-    if len(sources) > 1 and len(whole := " + ".join(sources)) <= 44:
-        return whole
-    return f"{entry['main_node']} + {len(sources) - 1} more" if len(sources) > 1 else str(sources[0])
+    place = modules.remark(entry["main_node"], entry.get("module"))
+    if len(whole := " + ".join(sources)) <= 44 or len(sources) == 1:
+        return whole + place
+    return f"{entry['main_node']} + {len(sources) - 1} more{place}"
 
 
 def _group(trace: Trace, run: TracedRun) -> dict[Path, list[KernelCall]]:

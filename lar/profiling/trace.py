@@ -14,6 +14,7 @@ from lar import text
 from lar.engine import Inference, Session
 from lar.engine.binding import InPlace
 from lar.errors import EngineError
+from lar.graph import modules
 from lar.profiling.kernels import Kernel
 from lar.tensors import Value
 
@@ -111,11 +112,22 @@ class Trace:
         """The one that matters most in it. The engine names the kernel, or at least its type, after that."""
         if not self.lineage or kernel not in self.lineage:
             return kernel
+        return node.name if (node := self._main(kernel, op_type)) else None
+
+    def module(self, kernel: str, op_type: str) -> modules.ModuleInfo | None:
+        """That of its main node, or else of any other that it stands for."""
+        if not self.lineage or kernel not in self.lineage:
+            return modules.from_path(kernel)
+        nodes = (self._main(kernel, op_type), *self.lineage[kernel].nodes)
+        return next((node.module for node in nodes if node and node.module), None)
+
+    def _main(self, kernel: str, op_type: str) -> Node | None:
+        assert self.lineage
         ranked = sorted(
             self.lineage[kernel].nodes,
             key=lambda node: (node.op_type in op_type, len(node.name) * kernel.startswith(node.name)),
         )
-        return ranked[-1].name if ranked else None
+        return ranked[-1] if ranked else None
 
 
 class Recorder:

@@ -23,14 +23,13 @@ from lar.engine.settings import Optimization
 from lar.errors import EngineError, LarError
 from lar.graph import Node, Tensor
 from lar.iteration import Iteration
-from lar.shared.failure import MAX_VALUES_SHOWN, EngineFailure
+from lar.shared.failure import KERNEL_LINE, MAX_VALUES_SHOWN, EngineFailure, engine_reason
 from lar.tensors import Value
 
 Inputs = Mapping[str, Value]
 
 MAX_SETS_TRIED = 8
 
-_KERNEL_LINE = re.compile(r"Non-zero status code returned while running .* node\. Name:'")
 _NAMED_AT_LOAD = re.compile(
     r"Node \((.+?)\) Op \(|node with name '(.+)'|In Node, \(\"(.+?)\", |in node \((.+)\)|Node:(.+?) Output:"
     r"|Node ?\((.+?)\) (?:has|input|output|with)"
@@ -57,7 +56,7 @@ def diagnose(run: Run, error: EngineError) -> None:
         for kernel in cause.nodes[-1:]:
             if kernel and failure.node and kernel != failure.node.key:
                 added = [line.replace(kernel, failure.node.name) for line in added]
-        if failure.stage == "run" and not set(own := _reason(cause)) <= set(failure.reason):
+        if failure.stage == "run" and not set(own := engine_reason(cause)) <= set(failure.reason):
             added.insert(0, f"That is without optimisation. The run itself failed with: {' '.join(own)}")
         error.details = [*failure.lines(), *added]
         if failure.node and failure.stage == "run" and model is run.model:
@@ -108,7 +107,7 @@ class _Experiments:
         # A worker or a part of a pipeline failed, so the inputs count only if they give the same error.
         for inputs in (error._inputs, *run.inputs.sets[:MAX_SETS_TRIED]):
             written = self._try_as_written(inputs) if inputs is not None else None
-            if written and _reason(written) == _reason(error):
+            if written and engine_reason(written) == engine_reason(error):
                 return self._locate(written, inputs)
         return None
 
@@ -135,12 +134,12 @@ class _Experiments:
         if self._graph.is_random or not _attempt(self._model.engine, self._model._source(), inputs):
             return None
         failure = EngineFailure(
-            "run", _reason(self._error), inputs, working_level=self._working_level(inputs)
+            "run", engine_reason(self._error), inputs, working_level=self._working_level(inputs)
         )
         with suppress(LarError):
             optimized = self._model.optimized_graph
             again = _attempt(replace(self._model.engine, optimization="none"), optimized.source(), inputs)
-            names = again.nodes[-1:] if again and _reason(again) == failure.reason else ()
+            names = again.nodes[-1:] if again and engine_reason(again) == failure.reason else ()
             for kernel in (kernel for kernel in optimized.nodes if kernel.key in names and kernel.sources):
                 failure.node, *failure.fused = sorted(
                     kernel.sources, key=lambda node: node.op_type not in kernel.op_type
@@ -153,9 +152,9 @@ class _Experiments:
             return None
         # The engine splits an operator that has no kernel, and gives the parts names of its own.
         named = [self._nodes[name] for name in written.nodes if name in self._nodes][-1:]
-        failure = EngineFailure("run", _reason(written), inputs, named[0] if named else None)
+        failure = EngineFailure("run", engine_reason(written), inputs, named[0] if named else None)
         if written.nodes[-1] in self._nodes:
-            failure.headline = list(filter(_KERNEL_LINE.match, written._lines))[-1:]
+            failure.headline = list(filter(KERNEL_LINE.match, written._lines))[-1:]
         self._step_up_to(named or list(filter(_may_be_split, self._graph.main.nodes)), failure)
         return failure if failure.node else None
 
@@ -220,10 +219,6 @@ def _attempt(engine: Engine, source: Source, inputs: Inputs | None) -> EngineErr
         error.__cause__ = error.__context__ = None
         return error.with_traceback(None)
     return None
-
-
-def _reason(error: EngineError) -> list[str]:
-    return [line for line in error._lines if not _KERNEL_LINE.match(line)]
 
 
 def _may_be_split(node: Node) -> bool:

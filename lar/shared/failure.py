@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from lar import text
+from lar.errors import EngineError
+from lar.graph import modules
 from lar.tensors import Value, describe_value
 
 if TYPE_CHECKING:
@@ -16,6 +19,13 @@ if TYPE_CHECKING:
 
 MAX_VALUES_SHOWN = 8
 MAX_INPUTS_SHOWN = 12
+
+KERNEL_LINE = re.compile(r"Non-zero status code returned while running .* node\. Name:'")
+
+
+def engine_reason(error: EngineError) -> list[str]:
+    """Return the engine's own words, without its names for kernels."""
+    return [line for line in error._lines if not KERNEL_LINE.match(line)]
 
 
 @dataclass
@@ -42,6 +52,8 @@ class EngineFailure:
             where = "".join(f", in the {place}" for place in reversed(node.place(self.trips)))
             fused = f", fused with {text.listing([n.name for n in self.fused])}" if self.fused else ""
             lines.append(f"The node is {node.name} ({node.op_type}){fused}{where}.")
+            if known := dict(modules.rows(node.module)):
+                lines.append(f"It is from the module {', at '.join(known.values())}.")
             rows = [(each["name"], _in_words(each)) for each in self._describe_inputs()]
             lines[-1] += " Its inputs:" * bool(rows)
             lines += text.table(rows[:MAX_INPUTS_SHOWN])
@@ -60,6 +72,7 @@ class EngineFailure:
             "reason": "\n".join(self.reason),
             "node": node and node.name,
             "op_type": node and node.op_type,
+            **modules.as_json(node.module if node else None),
             "fused_with": [other.name for other in self.fused],
             "scope": node.place(self.trips) if node else [],
             "trips": self.trips,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lar.shared.gates import Gates
     from lar.shared.results import ProfiledKernels, TensorRemark
     from lar.shared.timing import Timing
-    from lar.shared.variants import InputVariant
+    from lar.shared.variants import InputMaker, InputVariant
     from lar.tensors import Port, Value
 
     InputGuide: TypeAlias = Callable[[Mapping[str, Value]], tuple[tuple[int, ...], int | None]]
@@ -42,6 +42,8 @@ GENERATION: Key[Mapping[str, Any] | None] = Key(lambda: None)
 """The figures of the timed generations, as the report has them."""
 INPUT_GUIDES: Key[dict[str, InputGuide]] = Key(dict)
 """For an input that is generated from those before it: its shape and, for labels, the number of classes."""
+INPUT_MAKER: Key[InputMaker | None] = Key(lambda: None)
+"""What generates inputs of other sizes. It is set once the model is loaded, except under --strict."""
 INPUT_VARIANTS: Key[Callable[[], Iterable[InputVariant]]] = Key(lambda: tuple)
 """A function that offers further input sets, if all the inputs are generated."""
 KERNELS: Key[ProfiledKernels | None] = Key(lambda: None)

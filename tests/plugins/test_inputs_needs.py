@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lar
-from lar_plugins.data.inputs.formulas import typed_formula
+from lar.onnxfile.formulas import typed_formula
 
 from support import run, save, save_ort, warnings
 

@@ -314,7 +314,7 @@ def test_the_engines_own_copies_and_steps_are_not_offenders():
         mask=np.float16(-65504),
     )
     report = check(model, range_graph="optimized")
-    assert [(f["severity"], f["tensor"]) for f in report["findings"]] == [("warning", "mask")]
+    assert [(f["severity"], f["tensor"]) for f in report["findings"] if f["tensor"]] == [("warning", "mask")]
     assert [t["name"] for t in report["range"]["tensors"]] == ["x", "a", "b", "c", "d", "y"]
 
 

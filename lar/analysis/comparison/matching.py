@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lar.analysis.comparison.counterparts import find_counterparts
 from lar.analysis.comparison.quantisation import Quantisation, float_key, quantisation_of
 from lar.backends.mdl import GraphModel
 from lar.errors import EngineError
@@ -109,7 +110,9 @@ def match(ours: Side, theirs: Side, outputs: Mapping[str, str]) -> list[Pair]:
     """In the order of the model as written. `outputs` has the reference's name for each of the model's."""
     written = ours.model.graph.tensors
     their_views = theirs.views | {replaced: view for _, replaced, view in theirs.stand_ins(ours)}
-    wanted = {key: (view, outputs.get(key, key)) for key, view in ours.views.items()}
+    is_same_file = ours.model.path == theirs.model.path
+    renamed = outputs if is_same_file else find_counterparts(ours.model.graph, theirs.model.graph, outputs)
+    wanted = {key: (view, renamed.get(key, key) or "") for key, view in ours.views.items()}
     for key, replaced, view in ours.stand_ins(theirs):
         # A float tensor that is gone from the model goes by the one that took its place.
         wanted[replaced if replaced in written else key] = (view, replaced)

@@ -1,26 +1,17 @@
 """Comparing a model with a reference, over any number of input sets."""
 
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from lar.analysis.comparison.lockstep import Lockstep, Measure, Observation
 from lar.analysis.comparison.masks import Mask, MaskTrials, split_off_mask
 from lar.analysis.comparison.matching import Side, View
 from lar.analysis.reference import ReferenceModel
 from lar.backends.mdl import GraphModel
+from lar.backends.sources import TensorSource
 from lar.console import Console
 from lar.graph import FetchedTensor, Tensor
 from lar.iteration import Iteration
 from lar.tensors import Discrepancy, Tolerance, Value
-
-
-@runtime_checkable
-class TensorSource(Protocol):
-    """A model without an ONNX graph that yields inner tensors all the same, under the ONNX model's names."""
-
-    def tensor_names(self) -> Collection[str]: ...
-
-    def named_tensors(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]: ...
 
 
 class ModelComparison:

@@ -14,6 +14,7 @@ MAX_MODULES = 48
 STRETCHES = 6
 
 _SEPARATOR = re.compile(r"(?<=.)(?=/)")
+_DOT = re.compile(r"(?=\.\D)")
 
 
 @dataclass(eq=False)
@@ -86,5 +87,7 @@ def _split(parts: Sequence[ModelPart]) -> list[Sequence[ModelPart]]:
 
 
 def _path(part: ModelPart) -> list[str]:
-    """`/encoder`, `/layer.0` and `/dense` for `/encoder/layer.0/dense/MatMul`."""
+    """`/encoder`, `/layer.0` and `/dense` for `/encoder/layer.0/dense/MatMul`, or the like by its module."""
+    if (module := part.swaps[0].node.module) and not module.is_from_path:
+        return _DOT.split(module.name) if module.name else []
     return _SEPARATOR.split(part.names[0])[:-1]

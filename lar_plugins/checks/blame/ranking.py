@@ -11,6 +11,7 @@ from lar.analysis.parts.mixture import Mixture
 from lar.analysis.parts.ranking import PartGroup, refine
 from lar.analysis.parts.score import Score
 from lar.analysis.parts.swaps import ModelPart
+from lar.graph import modules
 
 CHECK = "blame"
 FINEST = 12
@@ -59,11 +60,11 @@ class Ranking:
             warn_of_gap(run, CHECK, f"the parts do not explain the whole difference: they {both}")
         if not is_complete:
             warn_of_gap(run, CHECK, "--max_time ended --blame before it came down to single nodes")
-        modules = sorted(_modules(root, len(parts)), key=lambda group: -group.score.loss)
+        groups_by_module = sorted(_modules(root, len(parts)), key=lambda group: -group.score.loss)
         return {
             "together": figures(root.score),
             "parts": [_entry(group, root) | {"restored": restored.get(group.parts[0])} for group in groups],
-            "modules": [_entry(group, root) for group in modules if self._is_sound(group)],
+            "modules": [_entry(group, root) for group in groups_by_module if self._is_sound(group)],
             "nodes_to_exclude": [name for part in excluded for name in part.names],
             "without_those": figures(rest),
             "trials": self._trials,
@@ -111,6 +112,7 @@ def _modules(group: PartGroup, total: int) -> Iterator[PartGroup]:
 def _entry(group: PartGroup, root: PartGroup) -> dict[str, Any]:
     return {
         "nodes": [name for part in group.parts for name in part.names],
+        **modules.as_json(group.parts[0].swaps[0].node.module if len(group.parts) == 1 else None),
         "module": group.module,
         "is_single": len(group.parts) == 1,
         **figures(group.score),

@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from lar import text
+from lar.graph import modules
 from lar.page import Block, Section, Table
 
 PARTS_SHOWN, MODULES_SHOWN = 10, 5
@@ -18,8 +19,8 @@ def render(section: Entry) -> list[str]:
     lines = [f"blame: {_headline(section)}"]
     if parts := section["parts"][:PARTS_SHOWN]:
         lines += text.table([("alone", "share", "all but it", "part"), *map(_row, parts)], right=[1])
-    if modules := section["modules"][:MODULES_SHOWN]:
-        rows = [(entry["summary"], _share(entry), entry["module"]) for entry in modules]
+    if groups := section["modules"][:MODULES_SHOWN]:
+        rows = [(entry["summary"], _share(entry), entry["module"]) for entry in groups]
         lines += text.table([("alone", "share", "module"), *rows], right=[1])
     return lines + [f"  {line}" for line in _advice(section)]
 
@@ -43,6 +44,8 @@ def _row(entry: Entry) -> tuple[str, str, str, str]:
     name = text.listing([text.shortened(node, NAME_WIDTH) for node in nodes], 2)
     if not entry["is_single"] and entry["module"]:
         name = f"{entry['module']} ({text.count(len(nodes), 'node')})"
+    else:
+        name += modules.remark(nodes[0], entry["module"])
     return entry["summary"], _share(entry), (entry["restored"] or {"summary": "-"})["summary"], name
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lar.analysis.comparison.counterparts import find_counterparts
 from lar.analysis.comparison.quantisation import Quantisation, float_key, quantisation_of
 from lar.graph import Graph, Node, Tensor, read_stored
 from lar.graph.strict import COPYING_OPS
@@ -27,9 +28,11 @@ class Twins:
         """For a tensor of the model, the other's that is to take its place."""
         self._alike: dict[tuple[Tensor, Tensor], bool] = {}
         computed = {key for key, tensor in other.tensors.items() if not tensor.is_fixed}
+        outputs = {tensor.key: tensor.key for tensor in other.main.outputs if tensor.key in graph.tensors}
+        renamed = find_counterparts(other, graph, outputs)
         for theirs in (tensor for tensor in other.tensors.values() if not tensor.is_fixed):
             quantisation = quantisation_of(theirs)
-            key = float_key(theirs, graph, computed) if quantisation else theirs.key
+            key = float_key(theirs, graph, computed) if quantisation else renamed.get(theirs.key, theirs.key)
             ours = graph.tensors.get(key or "")
             if ours and not ours.is_fixed and _can_stand_for(theirs, ours, bool(quantisation)):
                 self.of[theirs] = Twin(ours, quantisation)

@@ -12,6 +12,7 @@ from lar.analysis.float16 import warn_if_flattered
 from lar.generation.decoding import Decoding
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
+from lar.graph import modules
 from lar.tensors import Array
 from lar_plugins.checks.cache import exact
 from lar_plugins.checks.cache.judge import LogitJudge
@@ -134,7 +135,11 @@ class CacheCheck(Option):
         if found.tensor and node:
             differs = "is known to differ" if found.suspects else "differs"
             rows.append(("node", f"{node.name} ({node.op_type}) is the first whose result {differs}"))
-            rows += [("tensor", found.tensor.label), *text.labelled("in", found.places)]
+            rows += [
+                *modules.rows(node.module),
+                ("tensor", found.tensor.label),
+                *text.labelled("in", found.places),
+            ]
         noisy = [
             "The model quantises its activations, which alone can cause this. --maxerr sets another limit."
         ]

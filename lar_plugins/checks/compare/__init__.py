@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "compare",
-        "Fail at the first tensor that differs from REF's: unoptimized, a device, or another model file.",
+        "Fail at the first tensor that differs from REF's: unoptimized, a device, a model file or "
+        "torch:FILE.py:FUNCTION.",
         metavar="REF",
         common=True,
     )

@@ -1,10 +1,24 @@
 """The comparison, stage by stage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from lar import Finding, GraphModel, Iteration, Need, Option, Rounds, Run, UsageError
+from lar import (
+    EngineError,
+    Finding,
+    GraphModel,
+    Iteration,
+    ModuleSource,
+    Need,
+    Option,
+    Rounds,
+    Run,
+    UsageError,
+    hookimpl,
+)
+from lar.analysis.by_module.summary import warn_if_few_match
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.comparison.models import ModelComparison
 from lar.analysis.coverage import measure_coverage, warn_of_gap
@@ -16,6 +30,7 @@ from lar.shared.results import TensorRemark
 from lar.shared.variants import InputVariant
 from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import failure, summary
+from lar_plugins.checks.compare.modules import ModuleCheck, describe_breakage, is_only_rounding
 from lar_plugins.checks.compare.reference import Reference
 from lar_plugins.checks.compare.selection import select
 from lar_plugins.checks.compare.variants import TriedSet, VariantTrials, explain, one_sided
@@ -31,6 +46,9 @@ class Comparison(Option):
         self._spec = spec
         self._rounds = Rounds()
         self._walk: ModelComparison | None = None
+        self._modules: ModuleCheck | None = None
+        self._breakage: EngineError | None = None
+        """An error of the model's that has become a finding, as the source of the export runs."""
         self._totals: dict[Tensor, Discrepancy] = {}
         self._onset = summary.Onset()
         self._masks: dict[str, None] = {}
@@ -52,8 +70,11 @@ class Comparison(Option):
         self._judges_inner = not gates.outputs_only and (not gates.bounds or run.tolerance != Tolerance())
 
     def lar_before_compile(self, run: Run) -> None:
-        reference, is_random, gates = self._reference, self._model.graph.is_random, self._judge.gates
+        reference, gates = self._reference, self._judge.gates
         reference.load()
+        # A random operator is the fault itself if the source of the export has none.
+        self._is_source = isinstance(reference.model, ModuleSource)
+        self._is_random = is_random = self._model.graph.is_random and not self._is_source
         warn_if_flattered(run, self._model)
         warn_if_flattered(run, reference.model)
         if reference.is_itself:
@@ -65,8 +86,11 @@ class Comparison(Option):
                 f"--compare: the model has random operators, which cannot be seeded in {self._spec}"
             )
         self._selection = selection = select(run, reference, gates)
+        if self._is_source and not gates.outputs_only:
+            self._modules = ModuleCheck(run, reference, gates, selection.ignored)
+            self._totals = self._modules.comparison.totals
         # The random operators of a whole run cannot be seeded, so such a model's outputs come from a walk.
-        if is_random or not gates.outputs_only:
+        elif is_random or not gates.outputs_only:
             self._walk = walk = ModelComparison(self._model, reference, run.tolerance, selection.ignored)
             self._totals, walk.on_measure = walk.totals, self._onset.add
             if walk.loses_fusions:
@@ -82,7 +106,16 @@ class Comparison(Option):
                 )
             warn_of_gap(run, CHECK, f"no output is compared with {self._spec}")
         run.stash[keys.TENSOR_REMARKS].append(self._remarks)
-        self._takes_timed_outputs = not self._walk
+        self._takes_timed_outputs = not (self._walk or self._is_source)
+
+    @hookimpl(wrapper=True)
+    def lar_execute(self) -> Generator[None, Any, Any]:
+        try:
+            return (yield)
+        except EngineError as error:
+            if error is not self._breakage:
+                raise
+            return True
 
     def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
         if not self._takes_timed_outputs:
@@ -99,10 +132,13 @@ class Comparison(Option):
         return {
             self._state_name: state
             | {"masks": list(self._masks), "skipped": skipped, "variants": self._variants}
+            | ({"modules": dict(self._modules.comparison.modules)} if self._modules else {})
         }
 
     def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
         self._totals.clear()
+        if self._modules:
+            self._modules.comparison.modules.clear()
         self._sets, self._judge = 0, OutputJudge(run, CHECK)
         self.lar_merge_state(run, states)
 
@@ -117,6 +153,8 @@ class Comparison(Option):
             self._walk.skipped |= {
                 self._model.graph.tensors[k]: why for k, why in state.get("skipped", {}).items()
             }
+        if self._modules:
+            self._modules.comparison.merge(state["modules"])
         if "outputs" in state:
             self._judge.merge(state["outputs"])
         else:  # The first release kept an output's sums only among the other tensors'.
@@ -137,12 +175,16 @@ class Comparison(Option):
             CHECK, (pair for pair in skipped.items() if self._judges_inner or is_output(pair[0]))
         )
         self._fail_unpaired_outputs(run)  # A checkpoint holds only the findings of iterations.
+        modules = list(self._modules.comparison.modules.values()) if self._modules else []
+        warn_if_few_match(run, CHECK, modules)
         outputs = self._judge.conclude(self._spec)
         inner = [
             total for tensor, total in self._totals.items() if self._judges_inner and not is_output(tensor)
         ]
         is_sound = all(total.passed for total in inner) and all(output["passed"] for output in outputs)
-        is_lopsided = selection.lacking or selection.extra or one_sided(self._variants or [])
+        is_lopsided = (
+            selection.lacking or selection.extra or one_sided(self._variants or []) or self._breakage
+        )
         coverage = measure_coverage(run, CHECK, self._sets)
         run.report[CHECK] = section = {
             "reference": self._spec,
@@ -156,6 +198,7 @@ class Comparison(Option):
             "budget_bytes": int(run.engine.tensor_budget),
             "outputs": outputs,
             "outputs_on_one_side": [*selection.extra, *selection.lacking],
+            **({"modules": modules} if self._modules else {}),
             "tensors": summary.entries(graph, self._totals, self._onset),
             "ignored": selection.named,
             "harmless_masks": list(self._masks),
@@ -163,11 +206,13 @@ class Comparison(Option):
             "skipped": [{"name": tensor.label, "reason": why} for tensor, why in skipped.items()],
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
         }
-        run.console.show(*summary.render(section, str(run.tolerance), coverage))
+        by_rows = " of each row's size" * (self._is_source and run.tolerance == Tolerance())
+        run.console.show(*summary.render(section, f"{run.tolerance}{by_rows}", coverage))
 
     def _check(self, run: Run, iteration: Iteration) -> None:
         for due in self._rounds.due(run, iteration):
-            variants = list(run.stash[keys.INPUT_VARIANTS]()) if self._may_vary(run, due) else []
+            offered = run.stash[keys.INPUT_VARIANTS]() if self._may_vary(run, due) else ()
+            variants = [variant for variant in offered if self._is_source or not variant.is_for_tracing]
             trials = VariantTrials(run, self._reference) if variants else None
             keep = self._rounds.expects_more or bool(trials and trials.keeps_sessions)
             if finding := self._compare(run, due, keep=keep):
@@ -197,8 +242,8 @@ class Comparison(Option):
                     run.add_finding(explain(finding, trial.label))
         if not self._rounds.expects_more:
             self._reference.model.release()
-            if self._walk:
-                self._walk.release()
+            if walk := self._modules.comparison if self._modules else self._walk:
+                walk.release()
         if not self._takes_timed_outputs:
             self._model.release()  # The timed session starts cold, and with fresh random operators.
 
@@ -210,15 +255,20 @@ class Comparison(Option):
         values: dict[str, tuple[Value, Value]] = {}
         failures: dict[Tensor, Measure] = {}
         if self._walk:
-            if graph.is_random:
+            if self._is_random:
                 self._walk.on_output = lambda tensor, *pair: values.update({tensor.key: pair})
             failures = self._walk.compare(iteration, run.console, keep=keep)
             self._masks |= dict.fromkeys(tensor.label for tensor in self._walk.excused)
-        if not graph.is_random:  # A whole run also reuses memory, which a walk does not.
-            theirs, ours = (trial.theirs, trial.ours) if trial else self._run_whole(iteration, keep)
+        if not self._is_random:  # A whole run also reuses memory, which a walk does not.
+            theirs, ours = (trial.theirs, trial.ours) if trial else self._run_whole(run, iteration, keep)
             values = {name: (theirs[other], ours[name]) for name, other in self._selection.outputs.items()}
         elif missing := [name for name in self._selection.outputs if name not in values]:
             run.warn_of_skipped(CHECK, ((name, "no node computes it") for name in missing if not self._sets))
+
+        in_a_module = None
+        if self._modules:
+            expected = {name: pair[0] for name, pair in values.items()}
+            in_a_module = self._modules.check(iteration, expected, keep=keep, is_judged=self._judges_inner)
 
         # The judge of the outputs has the last word on them, if it has gates to go by.
         is_gated, outputs = bool(self._judge.gates.bounds), graph.main.outputs
@@ -226,11 +276,13 @@ class Comparison(Option):
             t: m for t, m in failures.items() if (not is_gated if t in outputs else self._judges_inner)
         }
         self._judge.failed.update(tensor.key for tensor in failures if tensor in outputs)
-        walked = set(self._walk.inner if self._walk else ())
+        walked = set(self._walk.inner if self._walk else self._totals if self._modules else ())
         variant = (len(self._variants or ()), trial.label) if trial else None
-        for name, (expected, actual) in values.items():
-            tensor = graph.tensors[name]
-            discrepancy, has_failed = self._judge.add(name, expected, actual, iteration.index, variant)
+        for name, pair in values.items():
+            tensor, is_rounding = graph.tensors[name], self._is_source and is_only_rounding(run, *pair)
+            discrepancy, has_failed = self._judge.add(
+                name, *pair, iteration.index, variant, is_rounding=is_rounding
+            )
             is_news = has_failed and tensor not in failures
             if tensor not in walked or (is_news and not is_gated):
                 self._add(run, tensor, discrepancy)
@@ -244,10 +296,14 @@ class Comparison(Option):
             warn_of_gap(run, CHECK, on_cpu)
         if not self._sets:
             self._fail_unpaired_outputs(run)
+        if in_a_module:
+            return in_a_module
         compared = self._totals if self._judges_inner else None
         return failure.describe(run, self._reference, failures, compared, iteration) if failures else None
 
-    def _run_whole(self, iteration: Iteration, keep: bool) -> tuple[Mapping[str, Value], Mapping[str, Value]]:
+    def _run_whole(
+        self, run: Run, iteration: Iteration, keep: bool
+    ) -> tuple[Mapping[str, Value], Mapping[str, Value]]:
         """Return the reference's outputs, and the model's."""
         reference = self._reference
         fed = reference.feed(iteration.inputs)
@@ -255,7 +311,16 @@ class Comparison(Option):
             theirs = reference.model.outputs_for(fed)
         if not keep:
             reference.model.release()
-        return theirs, iteration.outputs or self._model.outputs_for(iteration.inputs)
+        for line in (line for line in reference.model.notes if self._is_source and line not in run.notes):
+            run.note(line)
+        try:
+            return theirs, iteration.outputs or self._model.outputs_for(iteration.inputs)
+        except EngineError as error:
+            if self._is_source and error._inputs is not None and not run.engine.is_cancelled:
+                finding = describe_breakage(run, self._spec, iteration.inputs, error)
+                run.add_finding(replace(finding, iteration=iteration.index))
+                self._breakage, run.stopped = error, True
+            raise
 
     def _fail_unpaired_outputs(self, run: Run) -> None:
         for finding in self._selection.findings(self._spec):

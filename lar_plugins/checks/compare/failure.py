@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
 from lar.analysis.comparison.blame import unseen_before
 from lar.analysis.comparison.lockstep import Measure
-from lar.graph import Tensor, foldable_nodes
+from lar.graph import Tensor, foldable_nodes, modules
 from lar.shared import keys
 from lar.tensors import Tolerance
 from lar_plugins.checks.compare.reference import Reference
@@ -29,7 +29,7 @@ def describe(
     node = tensor.producer
     data = {"reference": reference.spec, "trips": trips, "later": [measure.subject.name for measure in later]}
     maker = f"{node.name} ({node.op_type})" if node else "none: it is an input or a weight"
-    rows = [("node", f"{maker}, iteration {iteration.index}")]
+    rows = [("node", f"{maker}, iteration {iteration.index}"), *modules.rows(tensor.module)]
     if seen and seen.origin and (kernel := seen.producer):
         data |= {"kernel": kernel.name, "source_nodes": kernel.source_names}
         if len(kernel.sources) > 1:

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import text
+from lar.analysis.by_module import summary as by_module
 from lar.analysis.output_table import outputs_blocks
+from lar.graph.modules import placed
 from lar.page import Block, Chart, Column, Facts, Section, Series, Table
 from lar_plugins.checks.compare import quality_summary
 
@@ -30,6 +32,8 @@ def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
         if all(tensor["is_output"] for tensor in tensors):
             return
         yield "The inner tensors were measured too, but they have no part in the verdict."
+    if modules := results.get("modules"):
+        yield from by_module.blocks(modules)
     wrong = sum(not tensor["passed"] for tensor in tensors)
     exact = sum(tensor["max_abs_error"] == 0 for tensor in tensors)
     yield (
@@ -40,8 +44,14 @@ def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
     if exact < len(tensors):
         yield _chart(tensors, results.get("maxerr"))
     columns: list[Column | str] = ["place", "tensor", "from", "passed", "max abs", "max rel", "cosine"]
-    rows = [
-        (place, tensor["name"], tensor["op_type"], tensor["passed"], *(tensor[key] for key in FIGURES))
+    rows: list[tuple[Any, ...]] = [
+        (
+            place,
+            placed(tensor, "name"),
+            tensor["op_type"],
+            tensor["passed"],
+            *(tensor[key] for key in FIGURES),
+        )
         for place, tensor in enumerate(tensors)
     ]
     yield Table([*columns, Column("SNR", lambda snr: f"{snr:.1f} dB")], sorted(rows, key=lambda row: row[3]))

@@ -1,5 +1,6 @@
 """The other side of a comparison: which model it is, and how it runs."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,8 @@ from lar.devices import find_device
 from lar.flags import path
 
 UNOPTIMIZED = ("unoptimized", "unoptimised")
+_OF_A_FLAVOUR = re.compile(r"[a-z]\w+:(?!\d+$)")
+"""Such as `torch:model.py:build`, but no numbered device."""
 
 
 class Reference(ReferenceModel):
@@ -16,6 +19,7 @@ class Reference(ReferenceModel):
         self.spec, file = spec, path(spec)
         self.is_other_file = file.is_file() or file.suffix.lower() in (".onnx", ".ort") or len(file.parts) > 1
         self.is_other_file |= file.is_dir() and isinstance(run.model, SteppedModel)
+        self.is_other_file |= bool(_OF_A_FLAVOUR.match(spec))
         self._changes: dict[str, Any] = {}
         if spec.lower() in UNOPTIMIZED:
             self.is_other_file, self._changes = False, {"optimization": "none"}
@@ -24,7 +28,7 @@ class Reference(ReferenceModel):
                 self._changes = {"device": find_device(spec, run.engine), "provider_options": {}}
             except DeviceError as error:
                 hints = text.suggestion(spec.lower(), UNOPTIMIZED[:1]) or error.details
-                kinds = "REF is unoptimized, a device or a model file."
+                kinds = "REF is unoptimized, a device, a model file or torch:FILE.py:FUNCTION."
                 raise DeviceError(f"--compare: {error.message}", *hints, kinds) from error
         super().__init__(run, file if self.is_other_file else run.model.path, run.engine, f"--compare {spec}")
 

@@ -38,8 +38,8 @@ def select(run: Run, reference: ReferenceModel, gates: Gates) -> Selection:
     graph = run.graph_model.graph
     paired = {name: port.name for name, port in reference.pair_outputs().items()}
     ours, theirs = ([port.name for port in model.signature.outputs] for model in (run.model, reference.model))
-    named = [tensor for tensor in graph.tensors.values() if gates.ignores(tensor.name, tensor.label)]
-    known = [*theirs, *(word for tensor in named for word in (tensor.name, tensor.label))]
+    named = [tensor for tensor in graph.tensors.values() if gates.ignores(*tensor.names)]
+    known = [*theirs, *(word for tensor in named for word in tensor.names)]
     for pattern in gates.ignore:
         if not any(map(pattern.search, known)):
             run.note(f"--compare_ignore {pattern.pattern} matches no tensor")

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import text
+from lar.analysis.by_module import summary as by_module
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.output_table import render_outputs, spell_rule
-from lar.graph import Graph, Tensor
+from lar.graph import Graph, Tensor, modules
 from lar.shared.coverage import Coverage
 from lar.tensors import Discrepancy, decibels
 from lar_plugins.checks.compare.variants import describe_covered, one_sided
@@ -42,6 +43,7 @@ def entries(graph: Graph, totals: Mapping[Tensor, Discrepancy], onset: Onset) ->
             "node": tensor.producer and tensor.producer.name,
             "op_type": tensor.producer and tensor.producer.op_type,
             "scope": tensor.place(),
+            "module": tensor.module and tensor.module.name,
             "is_output": tensor in outputs,
             **totals[tensor].as_json(),
             "input_snr_db": decibels(incoming[tensor]),
@@ -85,9 +87,12 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
         verdict = f"FAILED, {text.count(len(alone), 'output')} on one side only"
     elif breaking := one_sided(section["input_variants"]):
         verdict = f"FAILED, only one of the models runs with {text.listing(breaking)}"
+    elif "modules" in section and not section["passed"]:
+        verdict = "FAILED, the model does not run on all inputs"
     else:
         verdict = f"{coverage.passed}, {counted} within {rule}"
     lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}"]
+    lines += (f"  {line}" for line in by_module.render(section["modules"])) if "modules" in section else ()
     lines += (f"  {line}" for line in describe_covered(section["input_variants"]))
     lines += render_outputs(outputs)
     if masks := section["harmless_masks"]:
@@ -96,7 +101,7 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
     growing = sorted((t for t in tensors if t["growth"] > 0 and t["node"]), key=lambda t: -t["growth"])
     if wrong and growing and not all(tensor["is_output"] for tensor in tensors):
         steps = [
-            (_snr(t["input_snr_db"]), _snr(t["output_snr_db"]), t["op_type"], t["node"])
+            (_snr(t["input_snr_db"]), _snr(t["output_snr_db"]), t["op_type"], modules.placed(t))
             for t in growing[:ROWS_SHOWN]
         ]
         lines += text.table([("SNR in", "out", "type", "where error grows most"), *steps], right=[0, 1])
@@ -115,7 +120,7 @@ def _extent(section: Mapping[str, Any], coverage: Coverage) -> Iterator[str]:
         yield f"{text.count(inner, 'inner tensor')} measured, but not judged" if inner else "outputs only"
     else:
         yield f"{len(section['skipped']):,} skipped"
-        if section["unmatched"]:
+        if section["unmatched"] and "modules" not in section:
             yield f"{len(section['unmatched']):,} fused away, folded or not in both"
         if section["not_run"]:
             yield f"{len(section['not_run']):,} in subgraphs that did not run on both sides"

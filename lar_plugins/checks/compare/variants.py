@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lar import EngineError, Finding, Model, Run, UsageError, text
+from lar import EngineError, Finding, Model, ModuleSource, Run, UsageError, text
 from lar.shared.variants import InputVariant
 from lar.tensors import Value
+from lar_plugins.checks.compare.modules import describe_breakage
 from lar_plugins.checks.compare.reference import Reference
 
 Values = Mapping[str, Value]
@@ -48,9 +49,13 @@ class VariantTrials:
             theirs, ours = self._attempt(reference.model, fed), self._attempt(run.model, inputs)
             if isinstance(ours, EngineError) and isinstance(theirs, EngineError):
                 reason = reason or "both models fail on it"
+            elif isinstance(theirs, EngineError) and isinstance(reference.model, ModuleSource):
+                reason = (
+                    reason or f"{reference.spec} fails on it"
+                )  # An export may well take more than its source.
             elif isinstance(ours, EngineError) or isinstance(theirs, EngineError):
                 self.entries.append(entry | {"detail": detail, "reason": ONE_SIDED})
-                run.add_finding(explain(self._one_sided(ours, theirs), label))
+                run.add_finding(explain(self._one_sided(inputs, ours, theirs), label))
                 return
             elif _has_nan(ours) and _has_nan(theirs):
                 reason = reason or "both models give NaN on it"
@@ -69,17 +74,20 @@ class VariantTrials:
         except EngineError as error:
             if self._run.engine.is_cancelled:
                 raise
-            return EngineError(error.message, *error.details)  # Without the session in its traceback.
+            bare = EngineError(error.message, *error.details)  # Without the session in its traceback.
+            bare._lines = error._lines
+            return bare
         finally:
             if not self.keeps_sessions:
                 model.release()
 
-    def _one_sided(self, ours: Values | EngineError, theirs: Values | EngineError) -> Finding:
-        spec, error = self._reference.spec, ours if isinstance(ours, EngineError) else theirs
-        assert isinstance(error, EngineError)
-        failing, running = ("the model", spec) if error is ours else (spec, "the model")
-        message = f"{failing} fails on inputs on which {running} runs"
-        return Finding("compare", "error", message, details=error.details, data={"reference": spec})
+    def _one_sided(self, inputs: Values, ours: Values | EngineError, theirs: Values | EngineError) -> Finding:
+        spec = self._reference.spec
+        if isinstance(ours, EngineError):
+            return describe_breakage(self._run, spec, inputs, ours)
+        assert isinstance(theirs, EngineError)
+        message = f"{spec} fails on inputs on which the model runs"
+        return Finding("compare", "error", message, details=theirs.details, data={"reference": spec})
 
 
 def explain(finding: Finding, label: str) -> Finding:

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from lar import Finding, Iteration, Need, Option, Rounds, Run, text
 from lar.analysis.coverage import measure_coverage
+from lar.graph import modules
 from lar_plugins.checks.dispatch.account import Fate, Ledger, Status, account, copies
 
 CHECK = "check_dispatch"
@@ -68,6 +69,7 @@ def _entry(fate: Fate, ledger: Ledger) -> dict[str, Any]:
         "name": fate.node.name,
         "op_type": fate.node.op_type,
         "scope": fate.node.place(),
+        **modules.as_json(fate.node.module),
         "status": fate.status,
         "kernel": fate.kernel,
         "kernel_type": usage and usage.op_type,
@@ -123,7 +125,7 @@ def _by_type(fates: Sequence[Fate], ledger: Ledger) -> list[str]:
     ranked = sorted(groups, key=lambda op_type: (-shares[op_type], -len(groups[op_type])))
     rows = []
     for op_type in ranked[:TYPES_SHOWN]:
-        names = [fate.node.name for fate in groups[op_type]]
+        names = [modules.label(fate.node.name, fate.node.module) for fate in groups[op_type]]
         share = [f"{shares[op_type]:.1f}%"] if any(shares.values()) else []
         shown = text.listing(names, 3 if len("".join(names[:3])) < 40 else 1)
         rows.append((f"{len(names):,}", op_type, *share, shown))

@@ -9,15 +9,23 @@ from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError,
 from lar.analysis.coverage import measure_coverage
 from lar.analysis.float16 import warn_if_flattered
 from lar.analysis.outputs import OutputJudge
+from lar.graph import modules
 from lar.shared import keys
 from lar.tensors import Discrepancy, Value, named_paths
 from lar_plugins.checks.expect import shapes
 from lar_plugins.checks.expect.items import ExpectedFeed
-from lar_plugins.checks.expect.stored import ExpectedSet, read_expected, reading, tensors_by_name
+from lar_plugins.checks.expect.stored import (
+    ExpectedSet,
+    module_names,
+    read_expected,
+    reading,
+    tensors_by_name,
+)
 from lar_plugins.checks.expect.summary import render
 
 if TYPE_CHECKING:
     from lar.graph import Tensor, Walk
+    from lar_plugins.checks.expect.modules import ExpectedModules
 
 SHOWN = 3
 """Findings of one input set."""
@@ -38,6 +46,8 @@ class Assertions(Option):
         """The tensors that have values and are judged."""
         self._tensors: dict[str, Tensor] = {}
         self._walk: Walk | None = None
+        self._modules: ExpectedModules | None = None
+        self._module_names: list[str] = []
         self._totals: dict[str, Discrepancy] = {}
         self._checked = self._sets_checked = self._wrong_shapes = 0
 
@@ -67,7 +77,8 @@ class Assertions(Option):
                 "Keep the outputs with --output_folder, and read them with lar.read_outputs.",
             )
         else:
-            self._sets = read_expected(run, self._tensors)
+            self._module_names = module_names(run, self._tensors)
+            self._sets = read_expected(run, self._tensors, self._module_names)
             given = list(dict.fromkeys(name for values in self._sets for name in values))
         wanted = (name for name in given if name in self._outputs or not gates.outputs_only)
         self._names = [name for name in wanted if not gates.ignores(name)]
@@ -76,7 +87,11 @@ class Assertions(Option):
             raise UsageError(
                 "--expect: --outputs_only or --compare_ignore leaves none of its values to check"
             )
-        names = set(self._names).difference(self._outputs)
+        if set(self._names).intersection(self._module_names):
+            from lar_plugins.checks.expect.modules import ExpectedModules
+
+            self._modules = ExpectedModules(run, gates)
+        names = set(self._names).difference(self._outputs, self._module_names)
         if names and isinstance(run.model, GraphModel):
             inner = {self._tensors[name] for name in names}
             self._walk = run.model.walk([t for t in run.model.graph.tensors.values() if t in inner])
@@ -129,7 +144,13 @@ class Assertions(Option):
         if self._sets or self._feed:
             outputs = self._judge.conclude("the expected values")
             inner = [total for name, total in self._totals.items() if name not in self._outputs]
+            by_module = list(self._modules.comparison.modules.values()) if self._modules else []
+            if self._modules and self._sets_checked:
+                self._modules.conclude(run, has_other_values=bool(self._totals))
+                inner += self._modules.comparison.totals.values()
             is_sound = all(total.passed for total in inner) and all(output["passed"] for output in outputs)
+            matched = self._modules.comparison.totals if self._modules else {}
+            totals = {tensor.name: total for tensor, total in matched.items()} | self._totals
             coverage = measure_coverage(run, "expect", self._sets_checked)
             run.report["expect"] = section = {
                 **run.tolerance.as_json(),
@@ -140,8 +161,9 @@ class Assertions(Option):
                 "sets": run.inputs.reader.iterations if run.inputs.reader else len(run.inputs.sets),
                 "sets_checked": self._sets_checked,
                 "outputs": outputs,
-                "tensors": [{"name": name, **total.as_json()} for name, total in self._totals.items()],
-                "outputs_not_checked": [name for name in self._outputs if name not in self._totals],
+                **({"modules": by_module} if self._modules else {}),
+                "tensors": [{"name": name, **total.as_json()} for name, total in totals.items()],
+                "outputs_not_checked": [name for name in self._outputs if name not in totals],
                 "ignored": self._ignored,
             }
             run.console.show(*render(section, str(run.tolerance), coverage))
@@ -168,6 +190,13 @@ class Assertions(Option):
             self._feed.at(iteration.index) if self._feed else self._sets[iteration.index % len(self._sets)]
         )
         expected = {name: given[name] for name in self._names if name in given}
+        in_a_module = None
+        if self._modules:
+            stored = {name: expected.pop(name) for name in self._module_names if name in expected}
+            ends = {
+                name: expected[name].value((), outputs[name]) for name in self._outputs if name in expected
+            }
+            in_a_module = self._modules.check(iteration, stored, ends, keep=self._rounds.expects_more)
         first_failures: dict[str, TensorVerdict] = {}
         for verdict in self._judge_inner(run, iteration, expected):
             self._add(run, verdict.name, verdict.discrepancy)
@@ -181,6 +210,8 @@ class Assertions(Option):
             self._add(run, name, discrepancy)
             if has_failed:
                 first_failures[name] = TensorVerdict(name, (), discrepancy)
+        if in_a_module:
+            return [in_a_module]
         return [self._describe(run, verdict, iteration.index) for verdict in first_failures.values()]
 
     def _judge_inner(self, run: Run, iteration: Iteration, expected: ExpectedSet) -> Iterator[TensorVerdict]:
@@ -214,6 +245,7 @@ class Assertions(Option):
         node = tensor and tensor.producer
         which = _which(run, iteration)
         rows = [("node", f"{node.name} ({node.op_type}), {which}") if node else ("at", which)]
+        rows += modules.rows(node.module if node else None)
         rows += text.labelled("in", tensor.place(trips) if tensor else ())
         details = text.table([*rows, *discrepancy.rows("expected")], indent=0)
         if run.model.visible.inputs and not run.inputs.origins:

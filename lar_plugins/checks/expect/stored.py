@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from lar import GraphModel, Run, UsageError, text
 from lar.shared import keys
-from lar.tensors import ExpectationReader, Expected, read_sets
+from lar.tensors import ExpectationReader, Expected, Port, named_paths, read_sets
+from lar.tensors.read import open_named
 
 if TYPE_CHECKING:
     from lar.graph import Tensor
 
 ExpectedSet = dict[str, Expected]
+
+ARCHIVES = (".npz", ".safetensors")
 
 
 def tensors_by_name(run: Run) -> dict[str, Tensor]:
@@ -29,10 +32,11 @@ def tensors_by_name(run: Run) -> dict[str, Tensor]:
 
 
 @contextmanager
-def reading(run: Run, tensors: dict[str, Tensor]) -> Iterator[ExpectationReader]:
+def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -> Iterator[ExpectationReader]:
     """Yield a reader of expected values, and say of an error in the block that it is about --expect."""
     outputs = {port.name: port for port in run.model.visible.outputs}
     inner = {name: replace(tensor.port, name=name) for name, tensor in tensors.items()}
+    inner |= {name: Port(name, None, None) for name in modules}
     # A file need not declare an output's type.
     ports = inner | {name: port for name, port in outputs.items() if port.dtype or name not in inner}
     try:
@@ -60,9 +64,34 @@ def _class_labels(tensors: dict[str, Tensor], outputs: Iterable[str]) -> dict[st
     return labels
 
 
-def read_expected(run: Run, tensors: dict[str, Tensor]) -> list[ExpectedSet]:
+def module_names(run: Run, tensors: dict[str, Tensor]) -> list[str]:
+    """Return the entries of the files if they go by modules, which one that is no tensor's name shows.
+
+    A module such as `relu` may have the name of an unrelated tensor, so a file cannot mix the two.
+    """
+    archives = (path for path in named_paths(run.flags["expect"]) if path.suffix.lower() in ARCHIVES)
+    outputs = {port.name for port in run.model.visible.outputs}
+    names = [
+        name for path in archives if path.is_file() for name in open_named(path, {}) if name not in outputs
+    ]
+    if not (tensors and (others := set(names) - tensors.keys())):
+        return []
+    known = {
+        f".{name}"
+        for t in tensors.values()
+        if t.module
+        for name in (*t.module.callers, t.module.name)
+        if name
+    }
+    # Either side may be wrapped in a further module.
+    ends = {name[dot:] for name in known for dot, sign in enumerate(name) if sign == "."}
+    is_module = (f".{name}" in ends or f".{name.partition('.')[2]}" in known for name in others)
+    return list(dict.fromkeys(names)) if any(is_module) else []
+
+
+def read_expected(run: Run, tensors: dict[str, Tensor], modules: Iterable[str]) -> list[ExpectedSet]:
     """One set for each input set."""
-    with reading(run, tensors) as reader:
+    with reading(run, tensors, modules) as reader:
         sets, _ = read_sets(run.flags["expect"], reader)
     if len(sets) != len(run.inputs.sets):
         given = (

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import text
+from lar.analysis.by_module import summary as by_module
 from lar.analysis.output_table import render_outputs, spell_rule
 from lar.shared.coverage import Coverage
 
@@ -23,6 +24,8 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
         rule = spell_rule(section, tolerance)
         rule = f"within {rule}" if section["gates"] else f"largest error {largest:.3g} ({rule})"
         lines = [f"expect: {coverage.passed}, {counted}{'' if coverage.share else f' in {total}'}; {rule}"]
+    if "modules" in section:
+        lines += (f"  {line}" for line in by_module.render(section["modules"]))
     if section["gates"]:
         lines += render_outputs(outputs)
     if section["ignored"]:

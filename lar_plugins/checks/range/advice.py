@@ -21,9 +21,7 @@ def advise(spread: Spread, effects: Mapping[Tensor, Effect]) -> list[str]:
     pattern = _ignore_pattern(cleared)
     # Names can repeat in subgraphs, and a pattern for all layers may cover one that does harm.
     rest = spread.alarms.keys() - cleared
-    if pattern and not any(
-        re.search(pattern, name) for tensor in rest for name in (tensor.name, tensor.label)
-    ):
+    if pattern and not any(re.search(pattern, name) for tensor in rest for name in tensor.names):
         line += f", or --range_ignore {shlex.quote(pattern)}"
     return [line]
 

@@ -48,7 +48,7 @@ class Criteria:
 
 
 def matches(pattern: re.Pattern[str], tensor: Tensor) -> bool:
-    return bool(pattern.search(tensor.name) or pattern.search(tensor.label))
+    return any(map(pattern.search, tensor.names))
 
 
 def backward_factors(graph: Graph) -> set[Tensor]:

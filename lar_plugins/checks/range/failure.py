@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lar import Finding, Iteration, text
-from lar.graph import Alarm, Node, Tensor, read_stored
+from lar.graph import Alarm, Node, Tensor, modules, read_stored
 from lar.shared import keys
 from lar.tensors import Value
 from lar_plugins.checks.range import summary
@@ -122,7 +122,7 @@ def _render(failure: RangeFailure, when: str) -> list[tuple[str, str]]:
     if node and (served := node.meta[keys.SERVES]):
         part = "gradient of" if node.meta[keys.PHASE] == "backward" else "update of a weight of"
         maker = f"the {node.op_type} in the {part} {served.name} ({served.op_type})"
-    rows = [("node", maker + when)]
+    rows = [("node", maker + when), *modules.rows((node.meta[keys.SERVES] or node).module if node else None)]
     if kernel:
         rows.append(("kernel", kernel.describe_kernel()))
     rows += text.labelled("in", tensor.place(trips))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import text
+from lar.graph.modules import placed
 from lar.page import Block, Chart, Section, Series, Table
 from lar_plugins.checks.range.unexercised import describe_unexercised
 
@@ -32,14 +33,23 @@ def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
     if origins := results.get("origins"):
         words = {True: "harmless", None: "undecided", False: "harmful"}
         effects = [
-            (e["name"], e["node"] or "input", words[e["harmless"]], e["reason"], len(e["spreads_to"]))
+            (
+                e["name"],
+                placed(e) if e["node"] else "input",
+                words[e["harmless"]],
+                e["reason"],
+                len(e["spreads_to"]),
+            )
             for e in origins
         ]
         yield Table(["tensor", "node", "effect", "reason", "spreads to"], effects, "Origins")
     if tensors:
         yield _chart(tensors, limit)
         largest = sorted(enumerate(tensors), key=lambda pair: -_size(pair[1]))
-        rows = [(n, e["name"], e["op_type"] or e["kind"], e["dtype"], e["min"], e["max"]) for n, e in largest]
+        rows = [
+            (n, placed(e, "name"), e["op_type"] or e["kind"], e["dtype"], e["min"], e["max"])
+            for n, e in largest
+        ]
         yield Table(["place", "tensor", "from", "type", "min", "max"], rows, "Largest first")
     if results["skipped"]:
         yield Table(["tensor", "reason"], [(e["name"], e["reason"]) for e in results["skipped"]], "Skipped")

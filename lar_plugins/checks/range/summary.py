@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lar import text
-from lar.graph import Graph, Tensor, Watch
+from lar.graph import Graph, Tensor, Watch, modules
 from lar.shared.results import TensorRemark
 from lar_plugins.checks.range.extent import Extent
 from lar_plugins.checks.range.harm import Effect
@@ -151,6 +151,7 @@ def identify(tensor: Tensor) -> dict[str, Any]:
         "node": node and node.name,
         "op_type": node and node.op_type,
         "scope": tensor.place(),
+        "module": tensor.module and tensor.module.name,
     }
 
 
@@ -183,7 +184,8 @@ def render_origins(origins: Sequence[Origin]) -> list[str]:
     for harmless in (False, None, True):
         kind = [origin for origin in origins if origin["harmless"] is harmless]
         for origin in kind[:ORIGINS_SHOWN]:
-            maker = f"from {origin['node']} ({origin['op_type']})" if origin["node"] else "an input"
+            place = modules.remark(origin["node"], origin.get("module"))
+            maker = f"from {origin['node']} ({origin['op_type']}){place}" if origin["node"] else "an input"
             rows.append((_effect(origin).word, origin["name"], maker))
         if len(kind) > ORIGINS_SHOWN:
             rest.append(f"{len(kind) - ORIGINS_SHOWN:,} more {_effect(kind[0]).word}")
@@ -239,7 +241,7 @@ def _render_largest(tensors: list[dict[str, Any]]) -> list[str]:
     ]
     sized.sort(key=lambda pair: -pair[0])
     rows = [
-        (text.number(size), tensor["name"], tensor["op_type"] or "input")
+        (text.number(size), modules.placed(tensor, "name"), tensor["op_type"] or "input")
         for size, tensor in sized[:LARGEST_SHOWN]
     ]
     return text.table([("max |x|", "largest tensors", "type"), *rows], right=[0]) if rows else []

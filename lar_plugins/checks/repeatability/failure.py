@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from lar import Finding, Iteration, ReproCase, Run, text
-from lar.graph import Node, Tensor
+from lar.graph import Node, Tensor, modules
 from lar_plugins.checks.repeatability.bits import BitDifference
 
 CHECK = "check_var_value"
@@ -23,7 +23,7 @@ def describe(run: Run, difference: Difference, iteration: Iteration, is_from_who
     node = tensor.producer
     assert node
     data = {"repeat": repeat, "trips": trips, "index": change.place, "values": change.values}
-    rows = [("node", f"{node.name} ({node.op_type}), repeat {repeat}")]
+    rows = [("node", f"{node.name} ({node.op_type}), repeat {repeat}"), *modules.rows(node.module)]
     if seen.origin and (kernel := seen.producer):
         data |= {"kernel": kernel.name, "source_nodes": kernel.source_names}
         rows.append(("kernel", kernel.describe_kernel()))

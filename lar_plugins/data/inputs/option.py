@@ -12,6 +12,7 @@ from lar.shared import keys
 from lar.tensors import IMAGE_SUFFIXES, Port, Value, named_paths, read_sets
 from lar_plugins.data.inputs import notes, settings, shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
+from lar_plugins.data.inputs.maker import SizedInputs
 
 if TYPE_CHECKING:
     from lar.shared.variants import InputVariant
@@ -79,6 +80,8 @@ class Inputs(Option):
         notes.tell(run, generator, self._first)
         if self._images or self._own.keys() - inputs.carried.keys():
             run.stash[keys.REFIT] = partial(self._refit, run)
+        if not run.flags["strict"]:
+            run.stash[keys.INPUT_MAKER] = SizedInputs(run, generator, self._first)
         if inputs.carried:
             inputs.kept_if_empty = generator.cache.of_encoder
         elif is_all_generated and self._first.generated:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from lar import Run, UsageError, text
 from lar.flags import parse_dims, port_pairs
+from lar.onnxfile.formulas import Formula, typed_formula
 from lar.tensors import Port
-from lar_plugins.data.inputs.formulas import Formula, typed_formula
 from lar_plugins.data.inputs.shapes import apply_flags, dim_names
 
 _DIM = re.compile(r"\s*(.+?)\s*[=:]\s*(\d{1,15})\s*(?:[,;]|$)")

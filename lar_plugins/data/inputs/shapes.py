@@ -8,8 +8,8 @@ import numpy as np
 from lar import UsageError, text
 from lar.analysis.caches import is_batch
 from lar.analysis.sites import named_shape
+from lar.onnxfile.formulas import declared_formula
 from lar.tensors import Dim, Port, Value
-from lar_plugins.data.inputs.formulas import declared_formula
 
 
 def dim_names(ports: Iterable[Port]) -> list[str]:

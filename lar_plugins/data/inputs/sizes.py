@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from lar.analysis.caches import Cache
 from lar.analysis.sites import axis_name, named_shape
+from lar.onnxfile.formulas import Formula, declared_formula, sum_of
 from lar.tensors import Port
-from lar_plugins.data.inputs.formulas import Formula, declared_formula, sum_of
 
 
 class Relation(NamedTuple):

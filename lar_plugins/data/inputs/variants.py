@@ -1,7 +1,7 @@
 """Further sets of generated inputs, which can show differences that the first set cannot."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -16,6 +16,7 @@ from lar_plugins.data.inputs.recipes import FLOATS, Recipe, constant, fits
 
 MAX_BRANCHES = 8
 SIGNED = Recipe(-1, 1)
+TRACED_VALUES = {"negative values": Recipe(-1, -0.1), "large values": Recipe(-8, 12)}
 _COMPARISONS = {
     "Equal": operator.eq,
     "Greater": operator.gt,
@@ -52,6 +53,27 @@ class Variants:
             yield InputVariant(
                 f"the branch for {name}={spelt}", self._candidates([{}], [{name: constant(value)}])
             )
+        yield from self._beyond_the_trace(signed, next(iter(larger.values()), []))
+
+    def _beyond_the_trace(
+        self, signed: Collection[str], sizes: list[dict[str, int]]
+    ) -> Iterator[InputVariant]:
+        """A branch in Python tests a sign, a magnitude or a length, and the export keeps one side of it."""
+        for purpose, recipe in TRACED_VALUES.items() if signed else ():
+            candidates = self._candidates([*sizes[:1], {}], [dict.fromkeys(signed, recipe)])
+            yield InputVariant(purpose, candidates, is_for_tracing=True)
+        generator = self._generator
+        fixed = {*shapes.batch_dims(generator.declared), generator.cache.past}
+        longer = [
+            {
+                dim: size + 3 * (dim != generator.cache.past) if dim in fixed else size * factor
+                for dim, size in each.items()
+            }
+            for each in sizes[:1]
+            for factor in ((2,) if generator.found_sizes else (16, 4))
+        ]
+        if longer:
+            yield InputVariant("larger free dimensions", self._candidates(longer, [{}]), is_for_tracing=True)
 
     def _is_plain(self, port: Port) -> bool:
         is_float = port.dtype is not None and port.dtype.kind == "float" and port.dtype.limits[0] < 0

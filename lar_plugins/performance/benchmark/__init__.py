@@ -16,7 +16,7 @@ TABLES = {
     "summary": ("the totals", True, None),
     "time": ("the slowest operators", True, ("time_limit", 10)),
     "type": ("the time by operator type", True, ("type_limit", 10)),
-    "modules": ("the time by module path", True, ("module_limit", 10)),
+    "modules": ("the time by module", True, ("module_limit", 10)),
     "run_order": ("the operators in the order of a run", False, ("run_order_limit", 50)),
     "memory": ("the operators with the largest outputs", False, ("memory_limit", 10)),
     "flops": ("the multiply-accumulates by type", False, None),
@@ -33,7 +33,11 @@ def lar_add_flags(flags: Flags) -> None:
             name, rows = limit
             flags.add_value(name, "Its rows, or 0 for all.", metavar="N", parse=integer(0), default=rows)
     flags.add_value(
-        "module_depth", "Parts of a node's path that make a module.", metavar="N", parse=integer(1), default=3
+        "module_depth",
+        "Parts of a module's name to sum by. An exporter's metadata is cut only if this is given.",
+        metavar="N",
+        parse=integer(1),
+        default=3,
     )
     flags.add_output("export_csv", "Write every operator with all columns.")
     flags.add_output("export_markdown", "Write the figures and the tables.")

@@ -88,10 +88,13 @@ class Benchmark(MaxRegression):
         trace = _profile(run, self._sample.items or run.inputs.sets) if can_profile else Trace([])
         for warning in (*trace.gaps, *trace.caveats):
             run.add_finding(Finding("benchmark", "warning", warning))
-        section |= rollup.summarize(trace, tabulate_operators(trace), run.flags["module_depth"])
+        depth = run.flags["module_depth"] if run.flags.given("module_depth") else None
+        section |= rollup.summarize(trace, tabulate_operators(trace), depth)
         run.stash[keys.KERNELS] = ProfiledKernels(section["operators"], len(trace.runs))
         if run.flags["show_modules"] and not section["modules"]:
-            run.note("no node's name is a path, so there are no modules to show")
+            run.note(
+                "no node has a path for a name, or an exporter's metadata, so there are no modules to show"
+            )
         return list(tables.choose(section, self._limits)) if trace.runs else []
 
     def _tabulate_phases(

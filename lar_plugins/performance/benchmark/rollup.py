@@ -3,20 +3,21 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lar import text
-from lar.analysis.layers import layer_of
+from lar.analysis.layers import NO_MODULE, PATH_DEPTH, any_layer, layer_of, module_at
 from lar.profiles import Trace
 
 Entry = dict[str, Any]
 
-NO_MODULE = "(no module)"
 
-
-def summarize(trace: Trace, operators: list[Entry], depth: int) -> dict[str, Any]:
+def summarize(trace: Trace, operators: list[Entry], depth: int | None) -> dict[str, Any]:
+    """Without a `depth`, paths are cut to the default one, and the exporter's modules stay whole."""
     runs = max(1, len(trace.runs))
+    repeats = any(any_layer(whole := module_at(entry, None)) != whole for entry in operators)
     for entry in operators:
         macs = entry["macs"] and round(entry["macs"] * entry["calls"] / runs)
-        entry |= {"module": text.module_of(entry["main_node"] or "", depth) or NO_MODULE}
+        is_path = "/" in (entry["main_node"] or "")
+        entry["layer"] = layer_of(entry)
+        entry["module"] = module_at(entry, depth or (PATH_DEPTH if is_path else None)) or NO_MODULE
         entry |= _rates(entry["total_us"] / runs, macs, entry["total_us"] / runs)
     kernel_us, run_us = sum(e["run_us"] for e in operators), sum(run.duration_us for run in trace.runs) / runs
     uncounted = _sum_by([entry for entry in operators if entry["macs"] is None], lambda e: e["op_type"])
@@ -33,11 +34,12 @@ def summarize(trace: Trace, operators: list[Entry], depth: int) -> dict[str, Any
         "operators": operators,
         "types": _sum_by(operators, lambda entry: entry["op_type"]),
         "modules": _sum_by(operators, lambda entry: entry["module"]) if has_modules else [],
+        "layers": _sum_by(operators, lambda entry: entry["layer"]) if repeats else [],
     }
 
 
-def summarize_phase(trace: Trace, operators: list[Entry], depth: int) -> dict[str, Any]:
-    return summarize(trace, operators, depth) | {"layers": _sum_by(operators, layer_of)}
+def summarize_phase(trace: Trace, operators: list[Entry], depth: int | None) -> dict[str, Any]:
+    return summarize(trace, operators, depth) | {"layers": _sum_by(operators, lambda e: e["layer"])}
 
 
 def _sum_by(operators: Sequence[Entry], key: Callable[[Entry], str]) -> list[Entry]:

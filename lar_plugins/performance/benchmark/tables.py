@@ -59,6 +59,10 @@ def choose(section: Mapping[str, Any], limits: Mapping[str, int]) -> Iterator[Te
                 yield _groups("time by type", "type", section["types"], limit, "type_limit")
             case "modules" if section["modules"]:
                 yield _groups("time by module", "module", section["modules"], limit, "module_limit")
+                if layers := section["layers"]:
+                    yield _groups(
+                        "time by module, summed over layers", "module", layers, limit, "module_limit"
+                    )
             case "flops":
                 yield _flops(section)
 
@@ -66,6 +70,7 @@ def choose(section: Mapping[str, Any], limits: Mapping[str, int]) -> Iterator[Te
 def choose_for_phase(label: str, phase: Mapping[str, Any], limits: Mapping[str, int]) -> Iterator[TextTable]:
     """Yield the tables of one phase of a generation, where the layers take the place of the modules."""
     section = {**phase, "name": "one call", "peak_memory_bytes": None, "modules": phase["layers"]}
+    section["layers"] = []
     for table in choose(section, limits):
         yield replace(
             table, title=f"{label}: {table.title}" + ", summed over layers" * ("module" in table.head)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from lar import text
-from lar.graph import Node, Scope, Tensor, read_stored
+from lar.graph import Node, Scope, Tensor, modules, read_stored
 from lar.shared import keys
 from lar_plugins.reporting.drawing.marks import Marks
 from lar_plugins.reporting.drawing.schedule import Schedule, operands
@@ -60,6 +60,8 @@ class Composer:
             box.fused = fused[:FUSED_SHOWN] + [f"and {len(fused) - FUSED_SHOWN:,} more"] * (
                 len(fused) > FUSED_SHOWN
             )
+        module = next(filter(None, (source.module for source in node.sources or [node])), None)
+        box.lines = [*box.lines, *(words for _, words in modules.rows(module))]
         box.phase = _phase(node) if self._is_training else None
         box.heat, box.time = self._marks.times.get(node, (None, ""))
         box.mark, box.remark = self._marks.nodes.get(node, (None, ""))

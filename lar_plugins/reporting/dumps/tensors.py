@@ -66,9 +66,7 @@ class TensorDumps(OutputDumps):
         return {tensor.key for tensor in run.graph_model.graph.main.outputs if self._is_chosen(tensor)}
 
     def _is_chosen(self, tensor: Tensor) -> bool:
-        return self._matches(
-            [tensor.name, tensor.label, *([tensor.producer.name] if tensor.producer else [])]
-        )
+        return self._matches([*tensor.names, *([tensor.producer.name] if tensor.producer else [])])
 
     def _dump(self, run: Run, iteration: Iteration, number: int) -> None:
         folder = self._folders.get("bin_io_dump")

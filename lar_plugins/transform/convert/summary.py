@@ -10,6 +10,7 @@ from lar.analysis.layers import any_layer
 from lar.analysis.output_table import spell_gates
 from lar.analysis.parts.score import Score
 from lar.backends.stepped import graph_files
+from lar.graph import modules
 from lar_plugins.transform.convert.kind import Verification
 
 NAME_WIDTH = 60
@@ -51,7 +52,7 @@ def describe(run: Run, rules: Score, best: Verification | None, files: Sequence[
         "kept": [
             {"node": node.name, "op_type": node.op_type, "scope": node.place(), "precision": precision}
             | {"file": file_of.get(node.scope.graph) if len(file_of) > 1 else None}
-            | {"reason": reason, **more}
+            | {"reason": reason, **modules.as_json(node.module), **more}
             for node, reason, precision, more in (best.proposal.kept if best else ())
         ],
     }
@@ -109,10 +110,16 @@ def _render_kept(kept: Sequence[Entry]) -> list[str]:
     rows = _group(kept, lambda entry: entry["reason"])
     if len(rows) > ROWS_SHOWN:
         shared = {reason for reason, count in Counter(e["reason"] for e in kept).items() if count > MANY}
-        rows = _group(kept, lambda e: e["reason"] if e["reason"] in shared else any_layer(e["node"]))
+        rows = _group(kept, lambda e: e["reason"] if e["reason"] in shared else _like_nodes(e))
     table = [("kept in", "node", "because"), *map(_row, rows[:ROWS_SHOWN])] if rows else []
     left = sum(map(len, rows[ROWS_SHOWN:]))
     return [*text.table(table), *[f"  and {left:,} more; --report lists all"] * bool(left)]
+
+
+def _like_nodes(entry: Entry) -> str:
+    """Return what the node has in common with its like in the other layers."""
+    place = modules.remark(entry["node"], entry.get("module"))
+    return any_layer(f"{entry['op_type']}{place}" if place else entry["node"])
 
 
 def _group(kept: Sequence[Entry], key: Callable[[Entry], str]) -> list[list[Entry]]:
@@ -123,7 +130,7 @@ def _group(kept: Sequence[Entry], key: Callable[[Entry], str]) -> list[list[Entr
 
 
 def _row(group: Sequence[Entry]) -> tuple[str, str, str]:
-    first, layers = group[0], {any_layer(entry["node"]) for entry in group}
-    name, more = text.shortened(first["node"], NAME_WIDTH), len(group) - 1
+    first, layers = group[0], set(map(_like_nodes, group))
+    name, more = text.shortened(modules.placed(first), NAME_WIDTH), len(group) - 1
     others = f" and {more:,} {'alike' if len(layers) == 1 else 'more'}" * bool(more)
     return first["precision"], name + others, first["reason"]

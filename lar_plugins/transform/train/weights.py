@@ -37,14 +37,14 @@ def choose(run: Run, settings: Settings) -> WeightSelection:
         uses = list(_uses(tensor))
         if tensor.key in supplied or any((node.op_type, position) in _SETTINGS for node, position in uses):
             continue
-        if any(pattern.search(tensor.name) for pattern in settings.freeze):
+        if any(pattern.search(name) for pattern in settings.freeze for name in _names(tensor)):
             choice.frozen.append(tensor)
         elif tensor.stored_shape in ((), (1,)) and _is_of_a_formula(tensor, uses):
             choice.constants.append(tensor)
         else:
             choice.candidates.append(tensor)
     for pattern in settings.freeze:
-        if not any(pattern.search(tensor.name) for tensor in stored):
+        if not any(pattern.search(name) for tensor in stored for name in _names(tensor)):
             run.note(f"--freeze {pattern.pattern} matches no weight")
     return choice
 
@@ -55,6 +55,11 @@ def read_value(tensor: Tensor) -> Array | None:
     flat = np.concatenate(chunks) if chunks else np.empty(0)
     is_sparse = any(sparse.values.name == tensor.key for sparse in tensor.scope.proto.sparse_initializer)
     return None if is_sparse or flat.size != np.prod(shape) else flat.reshape(shape)
+
+
+def _names(weight: Tensor) -> list[str]:
+    """An exporter renames a weight that it has transposed, so the modules that read it count too."""
+    return [weight.name, *(node.module.name for node in weight.consumers if node.module)]
 
 
 def _uses(tensor: Tensor) -> Iterator[tuple[Node, int]]:

@@ -1,0 +1,72 @@
+"""For each tensor that goes into or comes out of a module, the graph's tensors that may stand for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from lar.analysis.by_module.placement import Placement
+from lar.backends.sources import ModuleCall
+from lar.graph import Tensor
+from lar.tensors import Array
+
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+@dataclass(eq=False)
+class Claim:
+    """The graph's structure says that one of some tensors should have this value."""
+
+    call: ModuleCall
+    value: Array
+    tensors: Sequence[Tensor]
+    time: float
+    """When the reference computed the value, in calls."""
+    is_input: bool = False
+    is_sure: bool = True
+    """If not, a tensor that agrees confirms it, and one that differs says nothing."""
+    is_borrowed: bool = False
+    """Whether the module has left no node, so that the tensors are those of the module before it."""
+    is_sole: bool = False
+    """Whether the module has one output on each side, which must then have the same shape."""
+    folded: list[ModuleCall] = field(default_factory=list)
+    """The modules before it whose work the same nodes do."""
+
+
+def make_claims(calls: Sequence[ModuleCall], placed: Mapping[ModuleCall, Placement]) -> list[Claim]:
+    claims: list[Claim] = []
+    made: dict[int, Claim] = {}
+    """By the identity of each value, the latest claim to have made it."""
+    times: dict[int, float] = {}
+    for time, call in enumerate(calls):
+        place, inputs = placed[call], call.inputs
+        source = made.get(id(inputs[0])) if inputs else _last_made(claims)
+        is_folded = source is not None and not placed[source.call].nodes and _holds_a_product(call, place)
+        folded = [source.call] if source and is_folded else []
+        if source and is_folded:
+            claims.remove(source)
+            inputs = source.call.inputs
+        for value in inputs if place.nodes else ():
+            since = times.setdefault(id(value), time - 0.5)
+            claims.append(Claim(call, value, place.inputs, since, is_input=True, is_sure=place.is_sure))
+        outputs = place.outputs
+        for value in call.outputs:
+            claim = Claim(call, value, outputs, times.setdefault(id(value), time), is_sure=place.is_sure)
+            claim.folded, claim.is_sole = folded, len(call.outputs) == len(outputs) == 1
+            if not place.nodes and source and source.value.shape == value.shape:
+                claim.tensors, claim.is_borrowed = source.tensors, True
+                claim.is_sure = source.is_sure and bool(call.inputs)
+            claims.append(claim)
+            made[id(value)] = claim
+    return claims
+
+
+def _last_made(claims: Sequence[Claim]) -> Claim | None:
+    """Without its inputs, a module is taken to follow the one that ended before it."""
+    return claims[-1] if claims and not claims[-1].is_input else None
+
+
+def _holds_a_product(call: ModuleCall, place: Placement) -> bool:
+    """The default exporter files a convolution under the normalisation that it has folded into it."""
+    if not place.nodes or place.nodes[0].op_type not in PRODUCTS:
+        return False
+    module = place.nodes[0].module
+    return "BatchNorm" in (call.class_name or (module and module.class_name) or "")

@@ -1,0 +1,202 @@
+"""Settling which tensor stands for each value of the reference.
+
+The graph's structure proposes, and the values dispose. A tensor that agrees is a match wherever it lies. One
+that differs counts only if the structure points to it, and if the difference is either slight or carried on.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lar.analysis.by_module.agreement import Agreement, are_of_one_kind, measure
+from lar.analysis.by_module.claims import Claim
+from lar.backends.sources import ModuleCall
+from lar.graph import FetchedTensor, Graph, Node, Tensor
+from lar.tensors import Array, Tolerance
+
+SAMPLE = 32
+SLIGHT = 0.05
+"""A tensor with less noise than this is the module's own, as no other would come so near."""
+
+
+@dataclass(eq=False)
+class Pair:
+    """A tensor, and the value that it should have."""
+
+    claim: Claim
+    tensor: Tensor
+    agreement: Agreement
+    is_reshaped: bool = False
+    is_step_missing: bool = False
+    """Whether the tensor has an earlier value, so that the graph lacks what the reference does after that."""
+    folded: list[ModuleCall] = field(default_factory=list)
+
+    @property
+    def place(self) -> float:
+        return self.tensor.main_position + 0.5 * self.is_step_missing
+
+
+class Pairing:
+    def __init__(self, claims: Sequence[Claim], tolerance: Tolerance) -> None:
+        self._claims, self._tolerance = claims, tolerance
+        self._claims_on: defaultdict[Tensor, list[Claim]] = defaultdict(list)
+        by_shape: defaultdict[tuple[int, ...], dict[int, Array]] = defaultdict(dict)
+        for claim in claims:
+            for tensor in claim.tensors:
+                self._claims_on[tensor].append(claim)
+            # A value of few distinct elements, such as a mask, is too easily met by chance.
+            if claim.value.dtype.kind == "f" and len(set(_sample(claim.value).tolist())) > 1:
+                by_shape[claim.value.shape][id(claim.value)] = claim.value
+        self._samples = {
+            shape: (list(values.values()), np.stack([_sample(value) for value in values.values()]))
+            for shape, values in by_shape.items()
+        }
+        self._proposed: defaultdict[Claim, list[Pair]] = defaultdict(list)
+        self._found: defaultdict[int, dict[Tensor, Agreement]] = defaultdict(dict)
+        """By the identity of a value, the tensors that agree with it."""
+        self.folded: list[ModuleCall] = []
+        """The modules whose own output no tensor has, as the exporter has merged them with the next."""
+
+    def see(self, fetched: FetchedTensor) -> None:
+        tensor, _, actual = fetched
+        if not isinstance(actual, np.ndarray):
+            return
+        known: dict[int, Agreement] = {}
+
+        def agreement(value: Array) -> Agreement:
+            if id(value) not in known:
+                shaped = actual.reshape(value.shape) if actual.size == value.size else actual
+                known[id(value)] = measure(value, shaped, self._tolerance)
+            return known[id(value)]
+
+        for claim in self._claims_on.get(tensor, ()):
+            value = claim.value
+            if are_of_one_kind(value, actual) and (value.size == actual.size or claim.is_sole):
+                is_reshaped = value.size == actual.size and value.shape != actual.shape
+                self._proposed[claim].append(Pair(claim, tensor, agreement(value), is_reshaped))
+        if actual.dtype.kind == "f" and actual.shape in self._samples:
+            values, samples = self._samples[actual.shape]
+            with np.errstate(all="ignore"):
+                is_near = np.abs(samples - _sample(actual)).max(1) <= 1e-3 * np.abs(samples).max(1)
+            for value in (values[row] for row in np.flatnonzero(is_near)):
+                if (found := agreement(value)).holds and found.noise < 1e-3:
+                    self._found[id(value)][tensor] = found
+
+    def settle(self, graph: Graph, fixed: Sequence[Pair]) -> list[Pair]:
+        """Return the pairs in the order of the graph. The `fixed` ones, of the outputs, are beyond doubt."""
+        on_tensor: defaultdict[Tensor, list[Pair]] = defaultdict(list)
+        for pair in self._choose():
+            on_tensor[pair.tensor].append(pair)
+        pairs = [pair for own in on_tensor.values() for pair in self._reconcile(own)]
+        taken = {pair.tensor for pair in pairs if not pair.is_step_missing}
+        pairs += (pair for pair in fixed if pair.tensor not in taken or _is_news(pair, pairs))
+        pairs.sort(key=lambda pair: pair.place)
+        return _without_mismatches(graph, pairs, set(fixed))
+
+    def _choose(self) -> Iterator[Pair]:
+        """Yield the best tensor for each claim. Two values of one call cannot have the same."""
+        held = {
+            (claim.call, claim.is_input, pair.tensor)
+            for claim, pairs in self._proposed.items()
+            for pair in pairs
+            if pair.agreement.holds
+        }
+        for claim in self._claims:
+            proposed = self._proposed[claim]
+            if agreeing := [pair for pair in proposed if pair.agreement.holds]:
+                yield min(agreeing, key=lambda pair: pair.agreement.noise)
+                continue
+            is_judged = claim.is_sure and (claim.value.dtype.kind == "f" or not claim.is_input)
+            free = [
+                p
+                for p in proposed
+                if not p.is_reshaped and (claim.call, claim.is_input, p.tensor) not in held
+            ]
+            best = min(free, key=lambda pair: pair.agreement.noise) if free and is_judged else None
+            # An earlier tensor of that value does not excuse what the module's nodes then do to it.
+            since = best.tensor.main_position if best else -math.inf
+            found = self._found[id(claim.value)]
+            if later := next((tensor for tensor in found if tensor.main_position > since), None):
+                yield Pair(claim, later, found[later])
+            elif best:
+                yield best
+
+    def _reconcile(self, pairs: Sequence[Pair]) -> Iterator[Pair]:
+        """Yield what remains of the claims on one tensor. A value's first is of its innermost module."""
+        by_value: dict[int, Pair] = {}
+        for pair in sorted(pairs, key=lambda pair: (pair.claim.is_input, pair.claim.is_borrowed)):
+            by_value.setdefault(id(pair.claim.value), pair)
+        distinct = sorted(by_value.values(), key=lambda pair: pair.claim.time)
+        outputs = [pair for pair in distinct if not pair.claim.is_input]
+        agreeing = [pair for pair in distinct if pair.agreement.holds]
+        main = (agreeing or outputs or [min(distinct, key=lambda pair: pair.agreement.noise)])[-1]
+        earlier = (pair for pair in outputs if pair.claim.time < main.claim.time and pair not in agreeing)
+        main.folded = [*(pair.claim.call for pair in earlier), *main.claim.folded]
+        self.folded += main.folded
+        yield from agreeing or [main]
+        for pair in distinct:
+            if agreeing and pair.claim.time > main.claim.time:
+                pair.is_step_missing = True
+                yield pair
+                return
+
+
+def _is_news(pair: Pair, pairs: Iterable[Pair]) -> bool:
+    """Whether an output differs although its tensor is right for the last module."""
+    own = (other for other in pairs if other.tensor is pair.tensor)
+    pair.is_step_missing = not pair.agreement.holds and all(other.agreement.holds for other in own)
+    return pair.is_step_missing
+
+
+def _without_mismatches(graph: Graph, pairs: Sequence[Pair], fixed: set[Pair]) -> list[Pair]:
+    """Drop the pairs that differ grossly while the next one agrees. Those were not the same tensor."""
+    on_tensor: defaultdict[Tensor, list[Pair]] = defaultdict(list)
+    for pair in pairs:
+        on_tensor[pair.tensor].append(pair)
+    following: dict[Tensor, Pair] = {}
+    dropped: set[Pair] = set()
+
+    def first_of(tensor: Tensor) -> Pair | None:
+        for pair in reversed(on_tensor[tensor]):
+            after = following.get(tensor)
+            is_gross = not (pair.agreement.holds or pair.agreement.noise < SLIGHT or pair in fixed)
+            if is_gross and (after.agreement.holds if after else not _is_wrong_output(tensor, fixed)):
+                dropped.add(pair)
+        return next((pair for pair in on_tensor[tensor] if pair not in dropped), following.get(tensor))
+
+    for node in reversed(graph.main.nodes):
+        _pass_back(node, [first_of(tensor) for tensor in node.outputs], following)
+    for tensor in graph.main.given:
+        first_of(tensor)
+    return [pair for pair in pairs if pair not in dropped]
+
+
+def _is_wrong_output(tensor: Tensor, fixed: Iterable[Pair]) -> bool:
+    """With nothing after it to speak for a tensor, only an output that is known to be right clears it."""
+    return not any(pair.tensor is tensor and pair.agreement.holds for pair in fixed)
+
+
+def _pass_back(node: Node, pairs: Iterable[Pair | None], following: dict[Tensor, Pair]) -> None:
+    if node.op_type not in ("Shape", "Size"):
+        for pair in filter(None, pairs):
+            for tensor in node.needs:
+                if tensor not in following or pair.place < following[tensor].place:
+                    following[tensor] = pair
+
+
+def _sample(value: Array) -> Array:
+    places = np.linspace(0, value.size - 1, min(SAMPLE, value.size)).astype(int)
+    sample: Array = value.flat[places].astype(np.float64)
+    return sample
+
+
+def region(pair: Pair, paired: Mapping[Tensor, object]) -> list[Node]:
+    """Return the nodes between its tensor and the paired ones before it, the nearest first."""
+    found = [pair.tensor.producer] if pair.tensor.producer and not pair.is_step_missing else []
+    for node in found:  # The list grows as it is walked.
+        makers = dict.fromkeys(t.producer for t in node.needs if t not in paired and not t.is_fixed)
+        found += [maker for maker in makers if maker and maker not in found]
+    return found

@@ -1,0 +1,143 @@
+"""Putting an item into other company, and with or without padding."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lar import Run
+from lar.analysis.caches import MASK
+from lar.analysis.sites import named_shape
+from lar.shared import keys
+from lar.shared.variants import InputMaker
+from lar.tensors import Array, Port, Value
+from lar_plugins.checks.batch.layout import Setting
+
+Inputs = Mapping[str, Value]
+
+ITEMS = 3
+TOKENS = 12
+_MARKS_PADDING = re.compile(r"pad", re.IGNORECASE)
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    axes: Mapping[str, int]
+    """For each input that has items, their axis."""
+
+    @property
+    def size(self) -> int:
+        return next((np.shape(self.inputs[name])[axis] for name, axis in self.axes.items()), 1)  # type: ignore[arg-type]
+
+    def of(self, items: Sequence[int], place: int) -> Setting:
+        """Return a batch of these items, of which the one at `place` is watched."""
+        taken = {name: np.asarray(self.inputs[name]).take(items, axis) for name, axis in self.axes.items()}
+        return Setting({**self.inputs, **taken}, len(items), [place])
+
+
+def batch_axes(run: Run, maker: InputMaker) -> tuple[str | None, dict[str, int]]:
+    """Return the name of the batch dimension, and its axis in each input. A fixed one needs --batch_size."""
+    dims, size = [dim for dim in maker.dims if dim.is_batch], run.stash[keys.BATCH_SIZE]
+    if dims:
+        return dims[0].name, {name: axis for dim in dims for name, axis in reversed(dim.places)}
+    fixed = {port.name: 0 for port in run.model.visible.inputs if size and (port.shape or ())[:1] == (size,)}
+    return ("the first axis", fixed) if fixed else (None, {})
+
+
+def generated_batches(maker: InputMaker, axes: Mapping[str, int]) -> Iterator[Batch]:
+    """Yield batches of unlike items, the most telling first. The model may refuse some."""
+    own, apart, (past, _) = {dim.name: dim.size for dim in maker.dims}, maker.apart(), maker.cache_dims
+    free = [dim for dim in maker.dims if dim.size == 1]
+    items = {dim.name: ITEMS for dim in free if dim.is_batch}
+    longer = {dim.name: TOKENS for dim in free if not (dim.is_batch or dim.is_chosen)}
+    start = {past: 0} if past in longer and past else {}
+    for sizes in (own | items | longer | start, apart | start, own | items, own):
+        yield _varied(Batch(maker.at(sizes), axes))
+
+
+def with_neighbours(maker: InputMaker, item: Batch) -> Batch:
+    """Return a batch with a given item between generated ones of its shape."""
+    sizes = {dim.name: np.shape(item.inputs[dim.places[0][0]])[dim.places[0][1]] for dim in maker.dims}  # type: ignore[arg-type]
+    sizes |= {dim.name: ITEMS for dim in maker.dims if dim.is_batch}
+    others = _varied(Batch(maker.at(sizes), item.axes)).inputs
+    joined = {name: np.array(others[name]) for name in item.axes}
+    for name, axis in item.axes.items():
+        np.moveaxis(joined[name], axis, 0)[1] = np.moveaxis(np.asarray(item.inputs[name]), axis, 0)[0]
+    return Batch({**item.inputs, **joined}, item.axes)
+
+
+def _varied(batch: Batch) -> Batch:
+    """Random items have nearly the same mean and extremes, which would hide a statistic over the batch."""
+    inputs = dict(batch.inputs)
+    for name, axis in batch.axes.items():
+        values = np.array(inputs[name])
+        if values.dtype.kind == "f" and values.size and not MASK.search(name):
+            least = values.min()
+            for number, item in enumerate(np.split(values, batch.size, axis)):
+                item[...] = least + (item - least) * 0.5 ** (number % 3)
+            inputs[name] = values
+    return batch._replace(inputs=inputs)
+
+
+class Mask(NamedTuple):
+    """An input with a 1 for each real token or, if its name speaks of padding, with a 0."""
+
+    name: str
+    axes: Mapping[str, int]
+    """The axis of its tokens, in itself and in each input that it describes."""
+
+    def real_places(self, inputs: Inputs) -> list[int] | None:
+        """Return those of the first item, or None if it holds other values than 0 and 1."""
+        row = np.moveaxis(np.asarray(inputs[self.name]), self.axes[self.name], 1)[0]
+        is_real = (row == 0) if _MARKS_PADDING.search(self.name) else (row == 1)
+        return np.flatnonzero(is_real).tolist() if np.isin(row, (0, 1)).all() else None
+
+    def padded(self, inputs: Inputs, places: Sequence[int]) -> Setting:
+        """Return the inputs with all other tokens masked."""
+        mask, axis = np.array(inputs[self.name]), self.axes[self.name]
+        is_real = np.isin(np.arange(mask.shape[axis]), places)
+        np.moveaxis(mask, axis, 1)[...] = is_real != bool(_MARKS_PADDING.search(self.name))
+        return Setting({**inputs, self.name: mask}, len(is_real), places)
+
+    def cut(self, padded: Setting) -> Setting:
+        """Return the same tokens without any padding."""
+        kept = {name: np.asarray(padded.inputs[name]).take(padded.places, a) for name, a in self.axes.items()}
+        return Setting({**padded.inputs, **kept}, len(padded.places), range(len(padded.places)))
+
+    def refilled(self, padded: Setting) -> Setting:
+        """Return the same tokens with other values under the mask: those of real tokens, which are valid."""
+        order = np.resize(padded.places, padded.count)
+        order[padded.places] = padded.places
+        others = ((name, axis) for name, axis in self.axes.items() if name != self.name)
+        changed: dict[str, Array] = {
+            name: np.asarray(padded.inputs[name]).take(order, a) for name, a in others
+        }
+        return padded._replace(inputs={**padded.inputs, **changed})
+
+
+def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> Iterator[Mask | str]:
+    """Yield each mask of tokens, or the name of an input that marks padding in another way."""
+    shapes = {port.name: getattr(batch.inputs.get(port.name), "shape", ()) for port in ports}
+    for port in ports:
+        is_length = re.search(r"length|(?<![a-z])lens?(?![a-z])", port.name, re.IGNORECASE)
+        if not MASK.search(port.name) or len(shapes[port.name]) != 2 or port.shape is None:
+            yield from [port.name] * bool(is_length or MASK.search(port.name))
+            continue
+        axis = 1 - batch.axes.get(port.name, 0)
+        dim, size = port.shape[axis], shapes[port.name][axis]
+        axes = {
+            other.name: place
+            for other in ports
+            for place, (name, own) in enumerate(zip(named_shape(other), other.shape or (), strict=True))
+            if shapes[other.name][place:][:1] == (size,) and place != batch.axes.get(other.name)
+            if (name in (dim, new_tokens) and isinstance(name, str))
+            or (
+                place == axis and not (isinstance(dim, str) and isinstance(own, str) and _are_named(dim, own))
+            )
+        }
+        yield Mask(port.name, axes) if len(axes) > 1 and size > 1 else port.name
+
+
+def _are_named(*dims: str) -> bool:
+    return not any(re.fullmatch(r"unk_*\d*|[sud]\d+|.*_\d+", dim) for dim in dims)

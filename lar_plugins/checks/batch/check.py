@@ -1,0 +1,203 @@
+"""Running each item of a batch by itself, and with and without padding."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lar import EngineError, Iteration, Need, Option, Rounds, Run, UsageError
+from lar.analysis.coverage import measure_coverage, warn_of_gap
+from lar.analysis.figures import OutputFigures
+from lar.analysis.float16 import warn_if_flattered
+from lar.analysis.output_table import spell_gates
+from lar.analysis.outputs import FIGURE_OF, gates_on, holds
+from lar.shared import keys
+from lar.shared.gates import Gates
+from lar.tensors import Value
+from lar_plugins.checks.batch import batches, failure, summary
+from lar_plugins.checks.batch.batches import Batch, Mask
+from lar_plugins.checks.batch.failure import Dependence
+from lar_plugins.checks.batch.layout import ItemParts, Setting, nearest_parts
+from lar_plugins.checks.batch.summary import CHECK
+
+Outputs = Mapping[str, Value]
+
+
+class BatchCheck(Option):
+    flavours = ("mdl",)
+    executor_needs = (Need.ONE_PROCESS, Need.WHOLE_GRAPH)
+
+    def __init__(self) -> None:
+        self._rounds = Rounds()
+        self._sets = self._items = 0
+        self._effects: dict[str, dict[str, Any]] = {}
+        """For each kind of trial, their number and the worst of their effects."""
+        self._cause: str | None = None
+
+    def lar_configure(self, run: Run) -> None:
+        run.stash[keys.COMPARES_VALUES] = True
+
+    def lar_before_compile(self, run: Run) -> None:
+        if run.model.mode_flag:
+            raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
+        if not (maker := run.stash[keys.INPUT_MAKER]):
+            raise UsageError(f"--{CHECK} generates neighbours for an item, so it excludes --strict")
+        self._run, self._maker, self._gates = run, maker, run.stash[keys.GATES] or Gates()
+        self._dim, self._axes = batches.batch_axes(run, maker)
+        self._rule = " ".join(spell_gates(self._gates.bounds)) or str(run.tolerance)
+        self._outputs = [
+            port.name for port in run.model.visible.outputs if not self._gates.ignores(port.name)
+        ]
+        warn_if_flattered(run, run.model)
+
+    def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
+        for due in self._rounds.due(run, iteration):
+            batch, outputs = self._choose_batch(due)
+            self._sets, self._items = self._sets + 1, self._items + batch.size
+            found = next(self._vary_company(batch, outputs), None) or next(self._vary_padding(batch), None)
+            if not self._rounds.expects_more:
+                run.model.release()  # The timed session starts cold.
+            if found:
+                self._cause = self._cause or found.cause
+                run.add_finding(failure.describe(run, found, due.index, self._rule))
+            elif not self._effects:
+                gaps = [finding.message for finding in run.findings if finding.check == CHECK]
+                raise UsageError(f"--{CHECK} finds nothing that it can check", *gaps)
+
+    def lar_save_state(self) -> Mapping[str, Any]:
+        counts = {"sets": self._sets, "items": self._items}
+        return {f"--{CHECK} {self._rule}": {**counts, "effects": dict(self._effects), "cause": self._cause}}
+
+    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
+        state = states[f"--{CHECK} {self._rule}"]
+        self._sets, self._items, self._effects, self._cause = (
+            state[key] for key in ("sets", "items", "effects", "cause")
+        )
+
+    def lar_after_run(self, run: Run) -> None:
+        if not self._effects:
+            return
+        coverage = measure_coverage(run, CHECK, self._sets)
+        run.report[CHECK] = section = {
+            "passed": not self._cause,
+            "cause": self._cause,
+            "rule": self._rule,
+            "coverage": coverage.as_json(),
+            "batch_dim": self._dim,
+            "items": self._items,
+            "effects": self._effects,
+        }
+        run.console.show(*summary.render(section, coverage.passed))
+
+    def _choose_batch(self, iteration: Iteration) -> tuple[Batch, Outputs]:
+        """Return the iteration's inputs, in company that the model accepts, and their outputs."""
+        run, own = self._run, Batch(iteration.inputs, self._axes)
+        is_given = bool(run.inputs.carried) or any(
+            name in run.inputs.origins for name in own.axes or own.inputs
+        )
+        if not is_given:
+            choices = batches.generated_batches(self._maker, own.axes)
+        elif own.size == 1 and any(dim.is_batch for dim in self._maker.dims):
+            choices = iter([batches.with_neighbours(self._maker, own)])
+        else:
+            choices = iter([])
+        for batch in choices:
+            if (outputs := self._attempt(batch.inputs)) is not None:
+                return batch, outputs
+        return own, run.model.outputs_for(own.inputs)
+
+    def _vary_company(self, batch: Batch, outputs: Outputs) -> Iterator[Dependence]:
+        size, shapes = batch.size, [port.shape or () for port in self._run.model.visible.inputs]
+        if size == 1:
+            if any(dim.is_batch for dim in self._maker.dims):
+                self._leave_out(f"neighbours, as the model fails on more than one item along {self._dim}")
+            elif any(len(shape) > 1 and shape[0] != 1 for shape in shapes):
+                self._leave_out("neighbours, as no dimension is a batch; for a fixed one, give --batch_size")
+            return
+        for item in range(size):
+            among, copies = Setting(batch.inputs, size, [item]), batch.of([item] * size, item)
+            alone = batch.of([item], 0)
+            if (by_itself := self._attempt(alone.inputs)) is None:
+                alone, by_itself = copies, self._run.model.outputs_for(copies.inputs)
+            found = self._compare("neighbours", item, (alone, among), by_itself, outputs)
+            if found or alone is copies:
+                yield from self._among_copies(item, alone, by_itself, copies)
+            if found:
+                yield found
+
+    def _among_copies(self, item: int, alone: Setting, own: Outputs, copies: Setting) -> Iterator[Dependence]:
+        """Where all items are the same, only the place and the size of the batch are left to matter."""
+        outputs, first = self._run.model.outputs_for(copies.inputs), copies._replace(places=[0])
+        for place in range(1, copies.count):
+            if found := self._compare(
+                "place", item, (first, copies._replace(places=[place])), outputs, outputs
+            ):
+                yield found
+        if alone is not copies and (found := self._compare("size", item, (alone, first), own, outputs)):
+            yield found
+
+    def _vary_padding(self, batch: Batch) -> Iterator[Dependence]:
+        for mask in batches.find_masks(self._run.model.visible.inputs, batch, self._maker.cache_dims[1]):
+            if isinstance(mask, str):
+                self._leave_out(f"the padding that {mask} marks, as it is no mask of an input's tokens")
+                continue
+            for item in range(batch.size):
+                lone = batch.of([item], 0).inputs
+                if self._dim and not any(dim.is_batch for dim in self._maker.dims):
+                    lone = batch.of([item] * batch.size, 0).inputs
+                yield from self._pad(mask, item, lone)
+
+    def _pad(self, mask: Mask, item: int, inputs: Mapping[str, Value]) -> Iterator[Dependence]:
+        """An item without padding has its last tokens masked."""
+        places, whole = mask.real_places(inputs), mask.padded(inputs, []).count
+        if places is None:
+            return self._leave_out(f"the padding that {mask.name} marks, as it has other values than 0 and 1")
+        if len(places) in (0, whole):
+            places = list(range(whole - max(1, whole // 3)))
+        padded = mask.padded(inputs, places)
+        outputs = self._attempt(padded.inputs)
+        for other in (mask.cut(padded), mask.refilled(padded)) if outputs is not None else ():
+            if outputs is not None and (expected := self._attempt(other.inputs)) is not None:
+                yield from filter(None, [self._compare("padding", item, (other, padded), expected, outputs)])
+                return None
+        return self._leave_out(f"the padding that {mask.name} marks, as the model fails on it")
+
+    def _compare(
+        self, cause: str, item: int, settings: tuple[Setting, Setting], expected: Outputs, actual: Outputs
+    ) -> Dependence | None:
+        judged: dict[str, ItemParts] = {}
+        for name in self._outputs:
+            parts = nearest_parts(expected[name], actual[name], settings, self._run.tolerance)
+            if parts and not (parts.is_whole and cause != "padding"):
+                judged[name] = parts
+            elif not (parts and parts.discrepancy.passed):
+                self._leave_out(f"the output {name}, in which it cannot tell the items apart")
+        if not judged:
+            return None
+        failing = [name for name, parts in judged.items() if not self._passes(name, parts)]
+        worst = max(failing or judged, key=lambda name: judged[name].discrepancy.noise_ratio)
+        effect = judged[worst].discrepancy
+        known = self._effects.get(kind := "padding" if cause == "padding" else "neighbours", {"trials": 0})
+        if not known["trials"] or effect.snr_db < float(known["snr_db"]):
+            known = known | {"output": worst, "max_abs_error": effect.max_abs, "snr_db": effect.snr_db}
+        self._effects[kind] = known | {"trials": known["trials"] + 1}
+        return Dependence(cause, item, worst, effect, settings) if failing else None
+
+    def _passes(self, name: str, parts: ItemParts) -> bool:
+        """A gate has to hold for each item."""
+        if not self._gates.bounds:
+            return parts.discrepancy.passed
+        figures = OutputFigures.of(parts.expected, parts.actual, self._run.tolerance)
+        gates, known = gates_on(self._gates, name, figures), figures.as_json()
+        is_within = all(holds(gate, bound, known[FIGURE_OF[gate]]) for gate, bound in gates.items())
+        return not figures.is_broken and (is_within if gates else parts.discrepancy.passed)
+
+    def _attempt(self, inputs: Mapping[str, Value]) -> Outputs | None:
+        self._run.model.inference()  # A failure to load is no matter of these inputs.
+        try:
+            return self._run.model.outputs_for(inputs)
+        except EngineError:
+            if self._run.engine.is_cancelled:
+                raise
+            return None
+
+    def _leave_out(self, what: str) -> None:
+        warn_of_gap(self._run, CHECK, f"--{CHECK} leaves out {what}")

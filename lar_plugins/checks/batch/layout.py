@@ -1,0 +1,86 @@
+"""Finding one item's elements in a tensor whose layout is not known.
+
+A batch's axis may have moved, or have been merged with the heads or the tokens. So each way in which the item
+could lie in the tensor is tried, and the tensor differs only if it does in all of them.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lar.tensors import Array, Discrepancy, Tolerance, Value
+
+MAX_LAYOUTS = 48
+
+Picks = tuple[Array, Array]
+
+
+class Setting(NamedTuple):
+    """Inputs in which an item, or the real tokens of one, take these places of so many."""
+
+    inputs: Mapping[str, Value]
+    count: int  # type: ignore[assignment]
+    places: Sequence[int]
+
+
+class ItemParts(NamedTuple):
+    expected: Array
+    actual: Array
+    discrepancy: Discrepancy
+    is_whole: bool
+    """Whether the tensor has no axis for the items."""
+
+
+def nearest_parts(
+    one: Value, other: Value, settings: tuple[Setting, Setting], tolerance: Tolerance
+) -> ItemParts | None:
+    """Return the item's elements in the layout that agrees best, or None if it fits the tensors in none."""
+    if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and one.ndim == other.ndim):
+        return None
+    best: ItemParts | None = None
+    for layout in itertools.islice(_layouts(one.shape, other.shape, *settings), MAX_LAYOUTS):
+        expected, actual = one, other
+        for axis, (these, those) in layout.items():
+            expected, actual = expected.take(these, axis), actual.take(those, axis)
+        parts = ItemParts(expected, actual, Discrepancy(tolerance).add(expected, actual), not layout)
+        if best is None or _badness(parts) < _badness(best):
+            best = parts
+        if best.discrepancy.passed and best.discrepancy.noise_ratio < 1e-5:
+            break
+    return best
+
+
+def _badness(parts: ItemParts) -> tuple[bool, float, int]:
+    return not parts.discrepancy.passed, parts.discrepancy.noise_ratio, parts.discrepancy.over
+
+
+def _layouts(
+    one: Sequence[int], other: Sequence[int], first: Setting, second: Setting
+) -> Iterator[dict[int, Picks]]:
+    ways = {
+        axis: list(_picks(*sizes, first, second)) for axis, sizes in enumerate(zip(one, other, strict=True))
+    }
+    changed = [axis for axis in ways if one[axis] != other[axis]]
+    if first.count != second.count:
+        for picks in itertools.product(*(ways[axis] for axis in changed)):
+            yield dict(zip(changed, picks, strict=True))
+    elif not changed:
+        # Attention has the tokens along two axes.
+        exact = {axis: ways[axis][0] for axis in ways if one[axis] == first.count}
+        single = [{axis: picks} for axis in ways for picks in ways[axis]]
+        yield from (*single, *[exact] * (len(exact) > 1)) if single else [{}]
+
+
+def _picks(size: int, other: int, first: Setting, second: Setting) -> Iterator[Picks]:
+    each = size // first.count
+    if each and (size, other) == (each * first.count, each * second.count):
+        for inner in dict.fromkeys([each, *(n for n in range(1, min(each, 4096)) if each % n == 0)]):
+            these, those = (
+                np.arange(each * setting.count).reshape(-1, setting.count, inner)[:, setting.places].ravel()
+                for setting in (first, second)
+            )
+            yield these, those
+    if size < other and list(first.places) == list(second.places) == list(range(first.count)) != [0]:
+        yield np.arange(size), np.arange(size)  # A class token or a stride has changed the number of tokens.

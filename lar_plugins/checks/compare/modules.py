@@ -1,0 +1,63 @@
+"""The part of a comparison that looks inside a reference which knows its tensors by module."""
+
+from collections.abc import Container, Mapping
+
+import numpy as np
+
+from lar import EngineError, Finding, Iteration, ModuleSource, Run, text
+from lar.analysis.by_module import failure
+from lar.analysis.by_module.agreement import is_rounding
+from lar.analysis.by_module.comparison import ModuleComparison
+from lar.analysis.frozen import FreezeFinder
+from lar.graph import Tensor
+from lar.shared.failure import engine_reason
+from lar.shared.gates import Gates
+from lar.tensors import Discrepancy, Value
+from lar_plugins.checks.compare.reference import Reference
+
+
+class ModuleCheck:
+    def __init__(self, run: Run, reference: Reference, gates: Gates, ignored: Container[Tensor]) -> None:
+        self._reference = reference
+        self.comparison = ModuleComparison(run.graph_model, run.tolerance, ignored, gates.ignores)
+
+    def check(
+        self, iteration: Iteration, outputs: Mapping[str, Value], *, keep: bool, is_judged: bool
+    ) -> Finding | None:
+        """`outputs` are the reference's, by the model's names."""
+        reference, comparison = self._reference, self.comparison
+        assert isinstance(reference.model, ModuleSource)
+        with reference.blamed():
+            calls = reference.model.module_calls(reference.feed(iteration.inputs))
+        pairs = comparison.compare(iteration, calls, outputs, keep=keep)
+        found = comparison.failure(iteration, calls, pairs) if is_judged else None
+        return found and failure.describe(comparison, found, "compare", reference.spec, iteration.index)
+
+
+def is_only_rounding(run: Run, expected: Value, actual: Value) -> bool:
+    if not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
+        return False
+    return is_rounding(expected, actual, Discrepancy(run.tolerance).add(expected, actual))
+
+
+def describe_breakage(run: Run, spec: str, inputs: Mapping[str, Value], error: EngineError) -> Finding:
+    """Return the finding of a model that fails on inputs on which the reference runs."""
+    finder = FreezeFinder(run.graph_model)
+    message, data = f"the model fails on inputs on which {spec} runs", {"reference": spec}
+    if not ((breakage := finder.breakage(inputs)) and breakage.node):
+        return Finding("compare", "error", message, details=error.details, data=data)
+    freeze = finder.trace(breakage.node, None, inputs, None, runs=False)
+    shapes = [f"{name} {text.shape(getattr(value, 'shape', None))}" for name, value in inputs.items()]
+    rows = [
+        *freeze.rows(),
+        ("inputs", text.listing(shapes, 3)),
+        *text.labelled("error", engine_reason(error)),
+    ]
+    details = [
+        *text.table(rows, indent=0),
+        "If the export has frozen a size, --check_dims says which sizes work.",
+    ]
+    node = freeze.node
+    return Finding(
+        "compare", "error", message, None, node.name, node.op_type, None, details, data | freeze.as_json()
+    )

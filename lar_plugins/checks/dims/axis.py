@@ -1,0 +1,97 @@
+"""Varying one dimension, and finding the pattern in the sizes that work."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from lar.shared.variants import FreeDim
+from lar_plugins.checks.dims.trials import Outcome, Sizes, SizeTrials
+
+SIZES = (1, 2, 3, 4, 5, 7, 8, 13, 16, 31, 32, 33, 64, 67, 128)
+BATCH_SIZES = (1, 2, 3, 4, 7)
+USUAL_STEPS = (2, 4, 8, 16, 32, 64)
+
+
+class Pattern(NamedTuple):
+    """Every `step`th size from the least works, up to the greatest if one is known."""
+
+    least: int
+    step: int
+    greatest: int | None
+
+
+class Axis:
+    """One dimension, or several that are varied together, while the others stay at sizes that work."""
+
+    def __init__(self, trials: SizeTrials, dims: Sequence[FreeDim], start: Sizes) -> None:
+        self._trials, self.dims, self.start = trials, dims, start
+        self.name, self.size, self.is_batch = dims[0].name, start[dims[0].name], dims[0].is_batch
+        self.outcomes: dict[int, Outcome] = {}
+
+    @property
+    def working(self) -> list[int]:
+        return sorted(size for size, outcome in self.outcomes.items() if outcome.works)
+
+    @property
+    def breaking(self) -> list[int]:
+        return sorted(size for size, outcome in self.outcomes.items() if outcome.breaks)
+
+    def sizes_with(self, size: int) -> dict[str, int]:
+        return {**self.start, **{dim.name: size for dim in self.dims}}
+
+    def works(self, size: int) -> bool:
+        if size > 0 and size not in self.outcomes:
+            self.outcomes[size] = self._trials.at(self.sizes_with(size))
+        return size > 0 and self.outcomes[size].works
+
+    def explore(self, table_lengths: Iterable[int]) -> Pattern | None:
+        """Try the usual sizes, and then those that pin the pattern down. Return None if there is none."""
+        near = (self.size, self.size - 1, self.size + 1, *[2 * self.size] * (not self.is_batch))
+        for size in (*near, *(BATCH_SIZES if self.is_batch else SIZES)):
+            self.works(size)
+        if not (found := self._find_step()):
+            return None
+        anchor, step = found
+        for length in () if self.is_batch else table_lengths:
+            last = length - (length - anchor) % step
+            if not self.works(last + step):
+                self.works(last)
+        series = [size for size in self.working if (size - anchor) % step == 0]
+        broken = [size for size in self.breaking if (size - anchor) % step == 0]
+        if any(series[0] < size < series[-1] for size in broken):
+            return None
+        below = max((size for size in broken if size < series[0]), default=(anchor - 1) % step + 1 - step)
+        above = min((size for size in broken if size > series[-1]), default=None)
+        return Pattern(
+            self._edge(series[0], below, step), step, above and self._edge(series[-1], above, step)
+        )
+
+    def _find_step(self) -> tuple[int, int] | None:
+        """Return a size and a step from it. A step has to predict sizes that were not yet tried."""
+        if not self.working:
+            return None
+        roundest = max(self.working, key=lambda size: (size & -size, -size))
+        for anchor in dict.fromkeys([roundest, self.size]):
+            factors = (n for n in range(2, 513) if anchor > 1 and 0 in (anchor % n, (anchor - 1) % n))
+            for step in sorted({1, *USUAL_STEPS, *factors}):
+                if not self._has_hole(anchor, step) and self._is_series(anchor, step):
+                    return anchor, step
+        return None
+
+    def _is_series(self, anchor: int, step: int) -> bool:
+        runs = ([anchor + way * step * count for count in (1, 2, 3)] for way in (-1, 1))
+        series = [size for size in self.working if (size - anchor) % step == 0]
+        is_long = any(size + step in series and size + 2 * step in series for size in series)
+        return (any(all(map(self.works, run)) for run in runs) or is_long) and not self._has_hole(
+            anchor, step
+        )
+
+    def _has_hole(self, anchor: int, step: int) -> bool:
+        series = [size for size in self.working if (size - anchor) % step == 0]
+        return any(series[0] < size < series[-1] and (size - anchor) % step == 0 for size in self.breaking)
+
+    def _edge(self, good: int, bad: int, step: int) -> int:
+        """Return the last size that works on the way from one that does to one that does not."""
+        while abs(bad - good) > step:
+            middle = good + (bad - good) // step // 2 * step
+            good, bad = (middle, bad) if self.works(middle) else (good, middle)
+        return good

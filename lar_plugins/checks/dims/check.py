@@ -1,0 +1,140 @@
+"""The check of the free dimensions, which is done before the first iteration."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from lar import Finding, Need, Option, Run, UsageError, text
+from lar.analysis.coverage import measure_coverage, warn_of_gap
+from lar.analysis.frozen import FreezeFinder
+from lar.shared import keys
+from lar.shared.variants import FreeDim
+from lar_plugins.checks.dims import failure, summary
+from lar_plugins.checks.dims.axis import Axis
+from lar_plugins.checks.dims.rules import AxisVerdict, RuleJudge, SizeFault
+from lar_plugins.checks.dims.start import StartSearch
+from lar_plugins.checks.dims.summary import CHECK
+from lar_plugins.checks.dims.trials import OutOfTime, Sizes, SizeTrials
+
+RUNS_FOR_EACH = 18
+MAX_PARTNERS = 6
+
+
+class DimsCheck(Option):
+    flavours = ("mdl",)
+    executor_needs = (Need.ONE_PROCESS, Need.WHOLE_GRAPH)
+    is_resumable = True
+
+    def __init__(self) -> None:
+        self._verdicts: list[AxisVerdict] = []
+        self._runs: int | None = None
+        self._has_failed = False
+
+    def lar_after_outspec(self, run: Run) -> None:
+        if run.model.mode_flag:
+            raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
+        if not (maker := run.stash[keys.INPUT_MAKER]):
+            raise UsageError(f"--{CHECK} generates inputs of other sizes, so it excludes --strict")
+        self._run, self._maker = run, maker
+        if unranked := [port.name for port in run.model.visible.inputs if port.shape is None]:
+            warn_of_gap(run, CHECK, f"--{CHECK} cannot vary {text.listing(unranked)}, as no rank is declared")
+        elif not (maker.dims or maker.fixed_by_weights):
+            warn_of_gap(run, CHECK, f"--{CHECK} has nothing to vary, as no input has a free dimension")
+        with run.console.progress("trying sizes", RUNS_FOR_EACH * len(maker.dims)) as advance:
+            self._trials, self._finder = SizeTrials(run, maker, advance), FreezeFinder(run.graph_model)
+            findings: list[Finding] = []
+            try:
+                findings.extend(self._check())
+            except OutOfTime:
+                warn_of_gap(run, CHECK, f"--max_time ended --{CHECK} before it had tried all sizes")
+        for finding in findings:
+            run.add_finding(finding)
+        self._runs, self._has_failed = self._trials.runs, bool(findings)
+        del self._finder, self._trials
+        run.model.release()  # The timed session starts cold.
+
+    def lar_after_run(self, run: Run) -> None:
+        if self._runs is None:
+            return
+        coverage = measure_coverage(run, CHECK, 0)._replace(checked=1, total=1)
+        run.stash[keys.COVERAGE][CHECK] = coverage
+        fixed = (summary.fixed_entry(*pair) for pair in self._maker.fixed_by_weights.items())
+        run.report[CHECK] = section = {
+            "passed": not self._has_failed,
+            "coverage": coverage.as_json(),
+            "runs": self._runs,
+            "dims": [*map(summary.entry, self._verdicts), *fixed],
+        }
+        run.console.show(*summary.render(section, coverage.passed))
+
+    def _check(self) -> Iterator[Finding]:
+        trials, dims = self._trials, self._maker.dims
+        own = {dim.name: dim.size for dim in dims}
+        as_given = trials.on(self._run.inputs.sets[0], own)
+        if as_given.error is None and (error := trials.at(own).error):
+            raise UsageError(
+                f"--{CHECK} needs generated inputs, but the model runs only on the given ones",
+                *error,
+                "Say with --input_range which values it takes.",
+            )
+        start = StartSearch(trials, self._finder).search()
+        if not start.works:
+            fault = SizeFault("works at no sizes that lar has tried", start, None)
+            yield failure.describe(trials, self._finder, "the model", fault)
+            return
+        judge, left = RuleJudge(trials, self._finder), list(dims)
+        while left:
+            self._verdicts.append(verdict := self._judge_first(judge, left, start.sizes))
+            left = [dim for dim in left if dim not in verdict.axis.dims]
+            if verdict.fault:
+                yield failure.describe(trials, self._finder, verdict.axis.name, verdict.fault, verdict.axis)
+        if any(verdict.fault for verdict in self._verdicts):
+            return
+        chosen = {**start.sizes, **{dim.name: dim.size for dim in dims if dim.is_chosen}}
+        for subject, sizes in (("the sizes given", chosen), *self._combinations(start.sizes)):
+            if (outcome := trials.at(sizes)).breaks and not (sizes is chosen and as_given.works):
+                yield failure.describe(
+                    trials, self._finder, subject, SizeFault("break the model", outcome, None)
+                )
+                return
+        if not as_given.works:
+            self._run.inputs.sets[0].update(self._maker.at(chosen))
+            self._run.note(
+                f"the run goes on with {summary.spell_sizes(chosen)}, as its own sizes break a rule"
+            )
+
+    def _judge_first(self, judge: RuleJudge, dims: Sequence[FreeDim], start: Sizes) -> AxisVerdict:
+        """Judge the first dimension alone, and if that fails, along with those that it may have to equal."""
+        first, (past, new) = dims[0], self._maker.cache_dims
+        if first.name == new and past and self._trials.at(empty := {**start, past: 0}).works:
+            start = empty  # Many decoders take several tokens only at the first step.
+        alone = judge.judge(Axis(self._trials, [first], start))
+        if not alone.fault:
+            return alone
+        equal = [dim for dim in dims[1:] if start[dim.name] == start[first.name]]
+        inputs = {name for name, _ in first.places}
+        twins = [
+            d for d in equal if d.is_batch == first.is_batch and inputs.isdisjoint(n for n, _ in d.places)
+        ]
+        same_axis = [dim for dim in twins if dim.places[0][1] == first.places[0][1]]
+        for partners in filter(None, (same_axis, *([dim] for dim in equal[:MAX_PARTNERS]))):
+            tied = judge.judge(Axis(self._trials, [first, *partners], start))
+            if len(tied.axis.working) <= len(alone.axis.working) + 1:
+                continue
+            # Dimensions without names of their own do not claim to be independent.
+            if set(partners) <= set(twins) and sum(dim.is_named for dim in tied.axis.dims) < 2:
+                return tied
+            what = f"works only where it equals {text.listing([dim.name for dim in partners])}"
+            return tied._replace(fault=SizeFault(what, alone.fault.outcome, None))
+        return alone
+
+    def _combinations(self, start: Sizes) -> Iterator[tuple[str, Sizes]]:
+        """Yield sizes that work one at a time: the least of each, and small ones that all differ."""
+        new = self._maker.cache_dims[1]
+        axes = [verdict.axis for verdict in self._verdicts if verdict.axis.name != new]
+        for order, first in ((axes, 0), (axes, 1), (axes[::-1], 1)) if len(axes) > 1 else ():
+            sizes, taken = dict(start), set[int]()
+            for axis in order:
+                with suppress(StopIteration):
+                    taken.add(size := next(n for n in axis.working[first:] if not (first and n in taken)))
+                    sizes |= {dim.name: size for dim in axis.dims}
+            yield "sizes that work one at a time", sizes

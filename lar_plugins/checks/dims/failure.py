@@ -1,0 +1,64 @@
+"""The finding of a dimension that is not free."""
+
+from collections.abc import Sequence
+
+from lar import Finding, text
+from lar.analysis.frozen import Freeze, FreezeFinder
+from lar_plugins.checks.dims.axis import Axis
+from lar_plugins.checks.dims.rules import SizeFault
+from lar_plugins.checks.dims.summary import CHECK, spell_sizes
+from lar_plugins.checks.dims.trials import SizeTrials
+
+ADVICE = (
+    "In PyTorch, int(), float(), len() and .item() freeze a size. Export again, or declare the axis as fixed."
+)
+
+
+def describe(
+    trials: SizeTrials, finder: FreezeFinder, subject: str, fault: SizeFault, axis: Axis | None = None
+) -> Finding:
+    what, outcome, size = fault
+    rows, freeze = [("at", spell_sizes(outcome.sizes))], _locate(trials, finder, fault, axis)
+    if outcome.contradiction:
+        rows.append(("result", str(outcome.contradiction)))
+    rows += text.labelled("error", outcome.error or ())
+    is_named = freeze and (freeze.constant or not outcome.contradiction)
+    node = freeze.node if freeze and is_named else None
+    advice: Sequence[str] = [ADVICE]
+    if freeze and node:
+        rows = [*freeze.rows(), *rows]
+        advice = advice if freeze.constant else []
+    elif outcome.contradiction:
+        advice = ["No constant holds that size, so the declared shape may be what is wrong."]
+    else:
+        advice = ["The graph as written runs at these sizes: try a lower --opt_level."] * (
+            finder.breakage(trials.maker.at(outcome.sizes)) is None
+        )
+    if axis:
+        rows.append(
+            ("works at", text.listing([str(size) for size in axis.working], 8) or "no size that was tried")
+        )
+    output = outcome.contradiction and outcome.contradiction.output.name
+    data = {"dim": axis and axis.name, "frozen_size": size, "sizes": outcome.sizes, "output": output}
+    tensor = node.outputs[0] if node and node.outputs else None
+    return Finding(
+        CHECK,
+        "error",
+        f"{subject} {what}" + (f", in {tensor.label}" if tensor else ""),
+        tensor.name if tensor else output,
+        node.name if node else None,
+        node.op_type if node else None,
+        details=[*text.table(rows, indent=0), *advice],
+        data=data | (freeze.as_json() if freeze and node else {}),
+    )
+
+
+def _locate(trials: SizeTrials, finder: FreezeFinder, fault: SizeFault, axis: Axis | None) -> Freeze | None:
+    _, outcome, size = fault
+    bad = trials.maker.at(outcome.sizes)
+    good = trials.maker.at(axis.sizes_with(size)) if axis and size else None
+    if outcome.contradiction:
+        node = finder.graph.tensors[outcome.contradiction.output.name].producer
+    else:
+        node = (breakage := finder.breakage(bad)) and breakage.node
+    return finder.trace(node, good, bad, size, runs=outcome.error is None) if node else None

@@ -1,0 +1,87 @@
+"""Finding sizes at which the model works, from which each dimension is then varied."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from lar.analysis.frozen import FreezeFinder, ancestors, small_integers
+from lar_plugins.checks.dims.trials import Outcome, Sizes, SizeTrials
+
+USUAL = (8, 16, 32, 64, 128, 224, 256, 384, 512, 1024, 4096, 16_000)
+MAX_RUNS = 400
+MAX_HINTS = 8
+MAX_SIZE = 10**6
+
+
+class StartSearch:
+    """A frozen size stands in a constant near the node that fails, so those numbers are tried first."""
+
+    def __init__(self, trials: SizeTrials, finder: FreezeFinder) -> None:
+        self._trials, self._finder, self._dims = trials, finder, trials.maker.dims
+        self._places = {node: place for place, node in enumerate(finder.graph.nodes)}
+
+    def search(self) -> Outcome:
+        """Return an outcome that works, or else the one that got furthest."""
+        trials, outcomes = self._trials, []
+        for sizes in self._first_choices():
+            outcomes.append(trials.at(sizes))
+            if outcomes[-1].works:
+                return outcomes[-1]
+        best = max(outcomes, key=self._progress)
+        while not best.works:
+            reached = self._progress(best)
+            choices = itertools.takewhile(lambda _: trials.runs < MAX_RUNS, self._choices(best))
+            better = next(
+                (found for found in map(trials.at, choices) if self._progress(found) > reached), None
+            )
+            if better is None:
+                break
+            best = better
+        return best
+
+    def _first_choices(self) -> Iterator[Sizes]:
+        maker, own = self._trials.maker, {dim.name: dim.size for dim in self._dims}
+        apart, (_, new) = maker.apart(), maker.cache_dims
+        yield apart | (
+            {new: 1} if new in apart and new else {}
+        )  # Many decoders add only one token to a past.
+        yield apart | {dim.name: dim.size for dim in self._dims if dim.is_batch}
+        yield own | {dim.name: apart[dim.name] for dim in self._dims if dim.is_batch}
+        yield own
+
+    def _progress(self, outcome: Outcome) -> float:
+        if not outcome.is_tried:
+            return -1
+        if outcome.error is None:
+            return math.inf if outcome.works else len(self._places)
+        breakage = self._finder.breakage(self._trials.maker.at(outcome.sizes))
+        return self._places[breakage.node] if breakage and breakage.node else 0
+
+    def _choices(self, outcome: Outcome) -> Iterator[Sizes]:
+        sizes, shapes = dict(outcome.sizes), self._hinted_shapes(outcome)
+        for shape in shapes:
+            at = {dim.name: dim.places[0][1] for dim in self._dims if dim.places[0][1] < len(shape)}
+            yield sizes | {name: shape[axis] for name, axis in at.items() if 0 < shape[axis] < MAX_SIZE}
+        numbers = (
+            size + step for step in (0, 1) for shape in shapes for size in shape if 0 < size < MAX_SIZE
+        )
+        hints = list(dict.fromkeys(numbers))[:MAX_HINTS]
+        rest = [dim.name for dim in self._dims if not dim.is_batch]
+        batches = [dim.name for dim in self._dims if dim.is_batch]
+        for size in dict.fromkeys([*hints, 1, 2, *USUAL]):
+            for names in (rest, *([name] for name in rest), *[batches] * (size in hints or size <= 16)):
+                yield sizes | dict.fromkeys(names, size)
+        for batch, size in itertools.product(hints, repeat=2):
+            yield sizes | dict.fromkeys(batches, batch) | dict.fromkeys(rest, size)
+
+    def _hinted_shapes(self, outcome: Outcome) -> Sequence[Sequence[int]]:
+        finder = self._finder
+        if outcome.contradiction:
+            return [outcome.contradiction.actual]
+        breakage = outcome.is_tried and finder.breakage(self._trials.maker.at(outcome.sizes))
+        if not (breakage and breakage.node):
+            return []
+        # The node that fails may only be the first to mind what one before it has frozen.
+        nodes = [breakage.node, *reversed(ancestors(breakage.node))][:MAX_HINTS]
+        constants = dict.fromkeys(tensor for node in nodes for tensor in finder.constants(node))
+        return [small_integers(tensor) or tensor.stored_shape or () for tensor in constants][: 2 * MAX_HINTS]

@@ -1,0 +1,85 @@
+"""Running the model at given sizes, each only once."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from lar import EngineError, Run, UsageError
+from lar.onnxfile.declared import Contradiction, contradictions
+from lar.shared.failure import engine_reason
+from lar.shared.variants import InputMaker
+from lar.tensors import Value
+
+Sizes = Mapping[str, int]
+
+MAX_ELEMENTS = 2**24
+"""Of the free dimensions of one input. Larger sizes are tried only if the run's own are as large."""
+
+
+class OutOfTime(Exception):
+    """--max_time is over."""
+
+
+class Outcome(NamedTuple):
+    sizes: Sizes
+    error: list[str] | None = None
+    """The engine's words, if it fails."""
+    contradiction: Contradiction | None = None
+    is_tried: bool = True
+
+    @property
+    def works(self) -> bool:
+        return self.is_tried and self.error is None and self.contradiction is None
+
+    @property
+    def breaks(self) -> bool:
+        return self.is_tried and not self.works
+
+
+class SizeTrials:
+    def __init__(self, run: Run, maker: InputMaker, advance: Callable[[], None]) -> None:
+        self._run, self.maker, self._advance = run, maker, advance
+        self._outcomes: dict[tuple[tuple[str, int], ...], Outcome] = {}
+        self._deadline = run.pace.clock.now() + (run.pace.max_seconds or math.inf)
+        self._most = max(MAX_ELEMENTS, 8 * self._elements({dim.name: dim.size for dim in maker.dims}))
+
+    @property
+    def runs(self) -> int:
+        return sum(outcome.is_tried for outcome in self._outcomes.values())
+
+    def at(self, sizes: Sizes) -> Outcome:
+        key = tuple(sorted(sizes.items()))
+        if key not in self._outcomes:
+            if self._outcomes and self._run.pace.clock.now() > self._deadline:
+                raise OutOfTime
+            inputs = self.inputs(sizes)
+            self._outcomes[key] = Outcome(sizes, is_tried=False) if inputs is None else self.on(inputs, sizes)
+            self._advance()
+        return self._outcomes[key]
+
+    def inputs(self, sizes: Sizes) -> dict[str, Value] | None:
+        """Return None if they would be too large, or contradict a formula."""
+        try:
+            return self.maker.at(sizes) if self._elements(sizes) <= self._most else None
+        except UsageError:
+            return None
+
+    def on(self, inputs: Mapping[str, Value], sizes: Sizes) -> Outcome:
+        model = self._run.model
+        model.inference()  # A failure to load is no matter of these sizes.
+        try:
+            outputs = model.outputs_for(inputs)
+        except EngineError as error:
+            if self._run.engine.is_cancelled:
+                raise
+            reason = engine_reason(error)
+            lacks_memory = any("bad_alloc" in line or "Failed to allocate" in line for line in reason)
+            return Outcome(sizes, reason, is_tried=not lacks_memory)
+        return Outcome(sizes, contradiction=next(contradictions(model.visible, inputs, outputs), None))
+
+    def _elements(self, sizes: Sizes) -> int:
+        products: dict[str, int] = {}
+        for dim in self.maker.dims:
+            for name, _ in dim.places:
+                products[name] = products.get(name, 1) * sizes[dim.name]
+        return max(products.values(), default=1)

@@ -1,0 +1,51 @@
+"""Expected values that go by the names of modules, as forward hooks in PyTorch record them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from lar import Finding, Iteration, ModuleCall, Run, UsageError, text
+from lar.analysis.by_module import failure
+from lar.analysis.by_module.comparison import ModuleComparison
+from lar.analysis.coverage import warn_of_gap
+from lar.shared.gates import Gates
+from lar.tensors import Expected, Value
+
+
+class ExpectedModules:
+    def __init__(self, run: Run, gates: Gates) -> None:
+        graph = run.graph_model.graph
+        ignored = {tensor for tensor in graph.tensors.values() if gates.ignores(*tensor.names)}
+        self.comparison = ModuleComparison(run.graph_model, run.tolerance, ignored, gates.ignores)
+
+    def check(
+        self, iteration: Iteration, given: Mapping[str, Expected], outputs: Mapping[str, Value], *, keep: bool
+    ) -> Finding | None:
+        """`outputs` are the expected ones."""
+        calls = [_call(name, expected, given) for name, expected in given.items()]
+        pairs = self.comparison.compare(iteration, calls, outputs, keep=keep)
+        if not (found := self.comparison.failure(iteration, calls, pairs)):
+            return None
+        finding = failure.describe(self.comparison, found, "expect", "the expected values", iteration.index)
+        if finding.op_type == "Conv" and not finding.data["folded"]:
+            hint = "If the exporter has folded a normalisation into it, give that module's output too."
+            finding = replace(finding, details=[*finding.details, hint])
+        return finding
+
+    def conclude(self, run: Run, *, has_other_values: bool) -> None:
+        """Each value was asked for by name, so one that has no tensor is a gap."""
+        if not (self.comparison.totals or has_other_values):
+            raise UsageError(
+                "--expect: no tensor of the model has the place and the shape of any of the modules' values",
+                "Give the inputs that they are from with --input.",
+            )
+        if names := [name for name, e in self.comparison.modules.items() if e["status"] == "unmatched"]:
+            warn_of_gap(run, "expect", f"the expect check found no tensor for {text.listing(names)}")
+
+
+def _call(name: str, expected: Expected, names: Collection[str]) -> ModuleCall:
+    steps = name.split(".")
+    callers = (".".join(steps[:end]) for end in range(1, len(steps)))
+    value = np.asarray(expected.value((), None))
+    return ModuleCall(name, [value], callers=["", *(caller for caller in callers if caller in names)])

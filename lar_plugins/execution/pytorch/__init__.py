@@ -1,0 +1,26 @@
+"""The torch flavour: an eager PyTorch module as the reference, named as `torch:FILE.py:FUNCTION`."""
+
+from pathlib import Path
+
+from lar import Model, UsageError
+
+PREFIX = "torch:"
+
+
+def lar_locate_model(path: Path | None) -> None:
+    if str(path).startswith(PREFIX):
+        raise UsageError(f"{path} can only be a reference", f"Write: lar MODEL.onnx --compare {path}")
+
+
+def lar_open_model(path: Path) -> Model | None:
+    if not str(path).startswith(PREFIX):
+        return None
+    from lar_plugins.execution.pytorch.model import TorchModel
+
+    file, colon, function = str(path).removeprefix(PREFIX).rpartition(":")
+    if not (colon and file and function.isidentifier()):
+        raise UsageError(
+            f"{path} does not name a file and a function",
+            "Write torch:FILE.py:FUNCTION, where FUNCTION() returns the torch.nn.Module.",
+        )
+    return TorchModel(Path(file).expanduser(), function)

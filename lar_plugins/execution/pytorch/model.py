@@ -1,0 +1,82 @@
+"""An eager PyTorch module that runs on the inputs of an ONNX model."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lar import Engine, EngineError, Inference, Model, ModuleCall, Signature, UsageError, text
+from lar.tensors import DTYPES, Value
+from lar_plugins.execution.pytorch import loading, ports
+from lar_plugins.execution.pytorch.capture import CallRecorder, to_numpy
+
+
+class TorchModel(Model):
+    """A `ModuleSource`. It declares no ports, and so takes those of the model that it is compared with."""
+
+    flavour = "torch"
+    way_out = "A PyTorch module can only be a reference."
+
+    def __init__(self, path: Path, function: str) -> None:
+        super().__init__(path)
+        self._function, self._cleanup = function, ExitStack()
+        self._module: Any = None
+
+    def read(self) -> Signature:
+        with self.timeline.span("model", "build the PyTorch module"):
+            self._module = module = loading.build_module(self.path, self._function, self._cleanup)
+        if training := [name or "the whole model" for name, each in module.named_modules() if each.training]:
+            which = text.listing(training[:1] if module.training else training, 3)
+            self.warnings.append(
+                f"{self._function}() returns {which} in training mode, so lar has called eval() on it. "
+                "An export from that mode has dropout and the batch's own statistics in it."
+            )
+            module.eval()
+        return Signature()
+
+    def inference(self) -> Inference:
+        def infer(inputs: Mapping[str, Value]) -> list[Value]:
+            tensors = ports.pair_outputs(self.signature.outputs, self._forward(inputs), self._note)
+            return [None if tensor is None else np.array(to_numpy(tensor)) for tensor in tensors]
+
+        return infer
+
+    def module_calls(self, inputs: Mapping[str, Value]) -> Sequence[ModuleCall]:
+        recorder = CallRecorder(self._module)
+        with recorder.recording():
+            self._forward(inputs)
+        return recorder.calls
+
+    def describe_engine(self, engine: Engine) -> dict[str, Any]:
+        return super().describe_engine(engine) | {"torch": str(sys.modules["torch"].__version__)}
+
+    def close(self) -> None:
+        self._module = None
+        self._cleanup.close()
+
+    def _forward(self, inputs: Mapping[str, Value]) -> Any:
+        given = {port.name: inputs[port.name] for port in self.signature.inputs if port.name in inputs}
+        tensors = {name: self._to_torch(name, value) for name, value in given.items()}
+        with sys.modules["torch"].no_grad(), loading.users_code("forward()", EngineError):
+            arguments, keywords = ports.bind(self._module, tensors, self._note)
+            return self._module(*arguments, **keywords)
+
+    def _to_torch(self, name: str, value: Value) -> Any:
+        """It is a copy, which the module may change in place. Floats take the type of its parameters."""
+        if value is None or isinstance(value, list):
+            return value and [self._to_torch(name, item) for item in value]
+        if not isinstance(value, np.ndarray) or value.dtype == object:
+            raise UsageError(f"PyTorch has no tensor for the input {name}, which holds strings or a map")
+        dtype = DTYPES[value.dtype.name]
+        tensor = sys.modules["torch"].from_numpy(np.array(value, None if dtype.is_native else np.float32))
+        weights = [weight for weight in self._module.parameters() if weight.is_floating_point()]
+        types = {weight.dtype for weight in weights}
+        own = types.pop() if dtype.kind == "float" and len(types) == 1 else tensor.dtype
+        return tensor.to(weights[0].device if weights else "cpu", own)
+
+    def _note(self, line: str) -> None:
+        if line not in self.notes:
+            self.notes.append(line)
