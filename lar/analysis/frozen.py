@@ -121,7 +121,9 @@ class FreezeFinder:
                 table = node.needs[0]
                 while table.producer in constant and table.producer and table.producer.needs:
                     table = table.producer.needs[0]
-                yield from [(node, table)] * table.is_fixed
+                # The values of an input pick from a vocabulary, whatever the input's size.
+                is_vocabulary = any(tensor.kind == "input" for tensor in node.needs)
+                yield from [(node, table)] * (table.is_fixed and not is_vocabulary)
             elif node.op_type in ("RotaryEmbedding", "GroupQueryAttention"):
                 yield from ((node, t) for t in node.needs if t.is_fixed and len(t.stored_shape or ()) == 2)
 

@@ -27,6 +27,7 @@ class Claim:
     """Whether the module has left no node, so that the tensors are those of the module before it."""
     is_sole: bool = False
     """Whether the module has one output on each side, which must then have the same shape."""
+    is_leaf: bool = False
     folded: list[ModuleCall] = field(default_factory=list)
     """The modules before it whose work the same nodes do."""
 
@@ -36,6 +37,7 @@ def make_claims(calls: Sequence[ModuleCall], placed: Mapping[ModuleCall, Placeme
     made: dict[int, Claim] = {}
     """By the identity of each value, the latest claim to have made it."""
     times: dict[int, float] = {}
+    parents = {name for call in calls for name in call.callers}
     for time, call in enumerate(calls):
         place, inputs = placed[call], call.inputs
         source = made.get(id(inputs[0])) if inputs else _last_made(claims)
@@ -51,6 +53,7 @@ def make_claims(calls: Sequence[ModuleCall], placed: Mapping[ModuleCall, Placeme
         for value in call.outputs:
             claim = Claim(call, value, outputs, times.setdefault(id(value), time), is_sure=place.is_sure)
             claim.folded, claim.is_sole = folded, len(call.outputs) == len(outputs) == 1
+            claim.is_leaf = call.name not in parents
             if not place.nodes and source and source.value.shape == value.shape:
                 claim.tensors, claim.is_borrowed = source.tensors, True
                 claim.is_sure = source.is_sure and bool(call.inputs)

@@ -1,22 +1,27 @@
 """Holding a graph to the calls of its modules, over any number of input sets."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lar.analysis.by_module.agreement import Agreement, measure
 from lar.analysis.by_module.claims import Claim, make_claims
+from lar.analysis.by_module.isolation import own_values
 from lar.analysis.by_module.pairing import Pair, Pairing
-from lar.analysis.by_module.placement import GraphModules
+from lar.analysis.by_module.placement import GraphModules, Placement
 from lar.backends.mdl import GraphModel
 from lar.backends.sources import ModuleCall
-from lar.errors import EngineError
-from lar.graph import Tensor
-from lar.graph.walk import intercept
+from lar.graph import Tensor, Walk
 from lar.iteration import Iteration
 from lar.tensors import Array, Discrepancy, Tolerance, Value
+
+TENSORS_FOR_EACH = 8
+"""A graph's tensors take about so many times the bytes of its modules' outputs."""
+ROUNDING = 1e-5
+"""One module's own rounding in float32 makes less noise than this."""
+MAX_ADDED_UP = 1e-3
+"""More noise than this is a finding, even if it comes of rounding."""
 
 
 class ModuleFailure(NamedTuple):
@@ -28,7 +33,7 @@ class ModuleFailure(NamedTuple):
     """How each tensor agrees when all before it have the reference's values."""
     own_value: Array | None
     """What the first tensor then is."""
-    calls: Sequence[ModuleCall]
+    placed: Mapping[ModuleCall, Placement]
 
 
 class ModuleComparison:
@@ -39,80 +44,119 @@ class ModuleComparison:
         ignored: Container[Tensor],
         ignores: Callable[[str], bool],
     ) -> None:
-        """Make this before the model is compiled, so that probes share. `ignores` is asked of modules."""
+        """`ignores` is asked of the names of modules."""
         self._model, self._tolerance, self._ignored, self._ignores = model, tolerance, ignored, ignores
         main = model.graph.main
         self.graph_modules = GraphModules(model.graph)
         tensors = [*main.given, *(tensor for node in main.nodes for tensor in node.outputs)]
-        self._walk = model.walk([tensor for tensor in tensors if not tensor.is_fixed])
+        self._tensors = [tensor for tensor in tensors if not tensor.is_fixed]
+        self._walks: dict[bool, Walk] = {}
         self.totals: dict[Tensor, Discrepancy] = {}
         self.modules: dict[str, dict[str, Any]] = {}
         """For each module that has run, its entry in the report."""
+        self.rounded: dict[str, None] = {}
+        """The labels of the tensors that are over the tolerance only by the rounding of all before them."""
+        self.doubtful: dict[str, None] = {}
+        """The leaves whose tensors have had other values, without any effect on those after them."""
+        self.rounded_outputs: dict[str, float] = {}
+        """If the last input set had such tensors, the noise of each output."""
 
     def compare(
-        self, iteration: Iteration, calls: Sequence[ModuleCall], outputs: Mapping[str, Value], *, keep: bool
-    ) -> list[Pair]:
-        """Add one input set to the totals, and return its pairs. `outputs` are the reference's."""
-        claims = make_claims(calls, self.graph_modules.place(calls))
-        pairing, root, fixed = Pairing(claims, self._tolerance), ModuleCall("", []), []
-        for fetched in self._walk.fetch(iteration, keep=keep):
+        self,
+        iteration: Iteration,
+        calls: Sequence[ModuleCall],
+        outputs: Mapping[str, Value],
+        *,
+        keep: bool,
+        is_judged: bool = True,
+    ) -> ModuleFailure | None:
+        """Add one input set to the totals. `outputs` are the reference's."""
+        placed = self.graph_modules.place(calls)
+        pairing, root, fixed = Pairing(make_claims(calls, placed), self._tolerance), ModuleCall("", []), []
+        for fetched in self._walk_for(calls).fetch(iteration, keep=keep):
             pairing.see(fetched)
             tensor, _, actual = fetched
             if isinstance(expected := outputs.get(tensor.key), np.ndarray) and isinstance(actual, np.ndarray):
                 claim = Claim(root, expected, [tensor], len(calls))
-                fixed.append(Pair(claim, tensor, measure(expected, actual, self._tolerance)))
-        pairs = pairing.settle(self._model.graph, fixed)
+                fixed.append(Pair(claim, tensor, actual.shape, measure(expected, actual, self._tolerance)))
+        pairs, failure = pairing.settle(self._model.graph, fixed), None
+        differing = [pair for pair in pairs if not (pair.agreement.holds or self.is_ignored(pair))]
+        self.rounded_outputs = {}
+        if differing and is_judged:
+            values = own_values(self._model.graph, iteration, pairs)
+            own = {
+                pair: pair.measure(values[pair.tensor], self._tolerance)
+                for pair in pairs
+                if pair.tensor in values
+            }
+            if self._is_only_rounding(pairs, differing, own):
+                for pair in differing:
+                    pair.agreement = pair.agreement._replace(holds=True)
+                self.rounded_outputs = {pair.tensor.key: pair.agreement.noise for pair in fixed}
+                self.rounded.update(dict.fromkeys(pair.tensor.label for pair in differing))
+            else:
+                failure = ModuleFailure(differing[0], pairs, own, values.get(differing[0].tensor), placed)
         self._record(calls, pairs, pairing.folded)
-        return pairs
+        self.doubtful.update(
+            dict.fromkeys(p.claim.call.name for p in pairing.doubtful if not self.is_ignored(p))
+        )
+        return failure
 
-    def failure(
-        self, iteration: Iteration, calls: Sequence[ModuleCall], pairs: Sequence[Pair]
-    ) -> ModuleFailure | None:
-        """If a pair differs, run the graph again with the reference's value put in at every pair."""
-        first = next((pair for pair in pairs if not (pair.agreement.holds or self.is_ignored(pair))), None)
-        if first is None:
-            return None
-        on_tensor: dict[Tensor, list[Pair]] = {}
-        for pair in pairs:
-            on_tensor.setdefault(pair.tensor, []).append(pair)
-        own: dict[Pair, Agreement] = {}
-        kept: list[Array] = []
+    def _walk_for(self, calls: Sequence[ModuleCall]) -> Walk:
+        """Small tensors are fetched all at once, which saves the session that measures their sizes."""
+        held = sum({id(value): value.nbytes for call in calls for value in call.outputs}.values())
+        is_large = held * TENSORS_FOR_EACH > self._model.engine.tensor_budget
+        if is_large not in self._walks:
+            self._walks[is_large] = self._model.walk(self._tensors, shares=int(is_large))
+        return self._walks[is_large]
 
-        def put_in(tensor: Tensor, trips: object, value: Value) -> Value:
-            actual, (main, *_) = np.asarray(value), on_tensor[tensor]
-            for pair in on_tensor[tensor]:
-                shaped = actual.reshape(pair.claim.value.shape) if pair.is_reshaped else actual
-                own[pair] = measure(pair.claim.value, shaped, self._tolerance)
-            kept.extend([actual] * (tensor is first.tensor))
-            fits = main.claim.value.size == actual.size and not main.is_step_missing
-            return main.claim.value.astype(actual.dtype).reshape(actual.shape) if fits else value
-
-        walk = self._model.walk([t for t in self._walk.tensors if t in on_tensor], shares=0)
-        intercept(walk, on_tensor, put_in)
-        with suppress(EngineError):  # What has been measured by then still holds.
-            for _ in walk.fetch(iteration):
-                pass
-        return ModuleFailure(first, pairs, own, kept[0] if kept else None, calls)
+    def _is_only_rounding(
+        self, pairs: Sequence[Pair], differing: Sequence[Pair], own: Mapping[Pair, Agreement]
+    ) -> bool:
+        """Whether each module alone is all but exact. A tolerance that the user gave is not loosened."""
+        judged = [pair for pair in pairs if not self.is_ignored(pair)]
+        return (
+            self._tolerance == Tolerance()
+            and all(pair.agreement.noise < MAX_ADDED_UP for pair in differing)
+            and all(pair in own and own[pair].holds and own[pair].noise < ROUNDING for pair in judged)
+        )
 
     def is_ignored(self, pair: Pair) -> bool:
         return pair.tensor in self._ignored or self._ignores(pair.claim.call.name)
 
     def release(self) -> None:
-        self._walk.release()
+        for walk in self._walks.values():
+            walk.release()
 
-    def merge(self, entries: Mapping[str, Mapping[str, Any]]) -> None:
-        """Keep the worst of what is known of each module. One that was ever matched counts as matched."""
+    def as_json(self) -> dict[str, Any]:
+        """Return the keys for the report, which are its state in a checkpoint too."""
+        return {
+            "modules": list(self.modules.values()),
+            "rounding": list(self.rounded),
+            "doubtful": list(self.doubtful),
+        }
 
-        def gravity(entry: Mapping[str, Any]) -> tuple[bool, bool, float]:
-            snr = entry["snr_db"]
+    def clear(self) -> None:
+        self.modules, self.rounded, self.doubtful = {}, {}, {}
+
+    def merge(self, state: Mapping[str, Any]) -> None:
+        self.rounded.update(dict.fromkeys(state["rounding"]))
+        self.doubtful.update(dict.fromkeys(state["doubtful"]))
+        for entry in state["modules"]:
+            self._keep_gravest(entry)
+
+    def _keep_gravest(self, entry: Mapping[str, Any]) -> None:
+        """A module that was ever matched counts as matched."""
+
+        def gravity(known: Mapping[str, Any]) -> tuple[bool, bool, float]:
+            snr = known["snr_db"]
             return (
-                entry["status"] != "unmatched",
-                not entry["passed"],
+                known["status"] != "unmatched",
+                not known["passed"],
                 -np.inf if snr is None else -float(snr),
             )
 
-        for name, entry in entries.items():
-            self.modules[name] = dict(max(self.modules.get(name, entry), entry, key=gravity))
+        self.modules[entry["name"]] = dict(max(self.modules.get(entry["name"], entry), entry, key=gravity))
 
     def _record(
         self, calls: Sequence[ModuleCall], pairs: Sequence[Pair], folded: Sequence[ModuleCall]
@@ -139,4 +183,4 @@ class ModuleComparison:
                 "snr_db": worst.agreement.discrepancy.snr_db if worst else None,
                 "max_abs_error": worst.agreement.discrepancy.max_abs if worst else None,
             }
-            self.merge({call.name: entry})
+            self._keep_gravest(entry)

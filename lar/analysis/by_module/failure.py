@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import text
-from lar.analysis.by_module.comparison import ModuleComparison, ModuleFailure
+from lar.analysis.by_module.comparison import ROUNDING, ModuleComparison, ModuleFailure
 from lar.analysis.by_module.pairing import Pair, region
 from lar.analysis.outputs import spell_figure
 from lar.backends.sources import ModuleCall
@@ -15,8 +15,6 @@ from lar.graph import Node, modules
 from lar.tensors import Array
 
 SUSPECTS_SHOWN = MAKERS_SHOWN = 4
-ROUNDING = 3e-6
-"""One module's own rounding in float32 makes less noise than this."""
 
 
 class _Culprit(NamedTuple):
@@ -90,20 +88,24 @@ def _makers(comparison: ModuleComparison, failure: ModuleFailure) -> list[str]:
     found = []
     for pair in failure.pairs:
         if pair in failure.own and not (failure.own[pair].holds or comparison.is_ignored(pair)):
-            found.append(_culprit(comparison, failure, pair).name)
+            if pair is failure.first or not pair.is_step_missing:
+                found.append(_culprit(comparison, failure, pair).name)
             if pair.is_step_missing or failure.own[pair].discrepancy.mismatch:
                 break
     return list(dict.fromkeys(found))
 
 
 def _culprit(comparison: ModuleComparison, failure: ModuleFailure, pair: Pair) -> _Culprit:
-    claim, calls = pair.claim, failure.calls
+    claim, calls = pair.claim, list(failure.placed)
     between = region(pair, {other.tensor: other for other in failure.pairs})
     nodes = [node for node in between if node not in comparison.graph_modules.of_shapes] or between
     nodes.sort(key=lambda node: not node.is_random)
     # What a module is given was made by the code that calls it.
     name = (claim.call.callers or [""])[-1] if claim.is_input else claim.call.name
     call = claim.call if claim.call.name == name != "" else _named(calls, name)
+    if nodes and not pair.folded:
+        inner = (other for other, place in failure.placed.items() if place.is_sure and name in other.callers)
+        call = next((other for other in inner if set(nodes) <= set(failure.placed[other].nodes)), call)
     if nodes and nodes[0].is_random:
         return _Culprit(
             call, nodes[:1], "The export draws random numbers here. Call eval() before exporting."

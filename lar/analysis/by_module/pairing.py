@@ -18,6 +18,8 @@ from lar.graph import FetchedTensor, Graph, Node, Tensor
 from lar.tensors import Array, Tolerance
 
 SAMPLE = 32
+NEAR = 1e-4
+"""With less noise than this, a tensor is taken for a value by its elements alone."""
 SLIGHT = 0.05
 """A tensor with less noise than this is the module's own, as no other would come so near."""
 
@@ -28,11 +30,26 @@ class Pair:
 
     claim: Claim
     tensor: Tensor
+    shape: tuple[int, ...]
+    """The tensor's, which may be folded otherwise than the value."""
     agreement: Agreement
-    is_reshaped: bool = False
     is_step_missing: bool = False
     """Whether the tensor has an earlier value, so that the graph lacks what the reference does after that."""
     folded: list[ModuleCall] = field(default_factory=list)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is the one output of a leaf that has nodes of its own."""
+        claim = self.claim
+        return claim.is_sole and claim.is_leaf and not (self.is_step_missing or claim.is_borrowed)
+
+    @property
+    def is_reshaped(self) -> bool:
+        return self.shape != self.claim.value.shape and not self.agreement.discrepancy.mismatch
+
+    def measure(self, actual: Array, tolerance: Tolerance) -> Agreement:
+        value = self.claim.value
+        return measure(value, actual.reshape(value.shape) if self.is_reshaped else actual, tolerance)
 
     @property
     def place(self) -> float:
@@ -59,6 +76,8 @@ class Pairing:
         """By the identity of a value, the tensors that agree with it."""
         self.folded: list[ModuleCall] = []
         """The modules whose own output no tensor has, as the exporter has merged them with the next."""
+        self.doubtful: list[Pair] = []
+        """The leaves whose tensors have other values, though the tensors after them agree."""
 
     def see(self, fetched: FetchedTensor) -> None:
         tensor, _, actual = fetched
@@ -75,14 +94,13 @@ class Pairing:
         for claim in self._claims_on.get(tensor, ()):
             value = claim.value
             if are_of_one_kind(value, actual) and (value.size == actual.size or claim.is_sole):
-                is_reshaped = value.size == actual.size and value.shape != actual.shape
-                self._proposed[claim].append(Pair(claim, tensor, agreement(value), is_reshaped))
+                self._proposed[claim].append(Pair(claim, tensor, actual.shape, agreement(value)))
         if actual.dtype.kind == "f" and actual.shape in self._samples:
             values, samples = self._samples[actual.shape]
             with np.errstate(all="ignore"):
                 is_near = np.abs(samples - _sample(actual)).max(1) <= 1e-3 * np.abs(samples).max(1)
             for value in (values[row] for row in np.flatnonzero(is_near)):
-                if (found := agreement(value)).holds and found.noise < 1e-3:
+                if (found := agreement(value)).noise < (NEAR * 10 if found.holds else NEAR):
                     self._found[id(value)][tensor] = found
 
     def settle(self, graph: Graph, fixed: Sequence[Pair]) -> list[Pair]:
@@ -94,7 +112,9 @@ class Pairing:
         taken = {pair.tensor for pair in pairs if not pair.is_step_missing}
         pairs += (pair for pair in fixed if pair.tensor not in taken or _is_news(pair, pairs))
         pairs.sort(key=lambda pair: pair.place)
-        return _without_mismatches(graph, pairs, set(fixed))
+        mismatches = _mismatches(graph, pairs, set(fixed))
+        self.doubtful = [pair for pair in pairs if pair in mismatches and pair.is_plain]
+        return [pair for pair in pairs if pair not in mismatches]
 
     def _choose(self) -> Iterator[Pair]:
         """Yield the best tensor for each claim. Two values of one call cannot have the same."""
@@ -119,8 +139,11 @@ class Pairing:
             # An earlier tensor of that value does not excuse what the module's nodes then do to it.
             since = best.tensor.main_position if best else -math.inf
             found = self._found[id(claim.value)]
-            if later := next((tensor for tensor in found if tensor.main_position > since), None):
-                yield Pair(claim, later, found[later])
+            later = min(
+                (t for t in found if t.main_position > since), key=lambda t: found[t].noise, default=None
+            )
+            if later and not (best and best.agreement.noise < NEAR):
+                yield Pair(claim, later, claim.value.shape, found[later])
             elif best:
                 yield best
 
@@ -151,32 +174,29 @@ def _is_news(pair: Pair, pairs: Iterable[Pair]) -> bool:
     return pair.is_step_missing
 
 
-def _without_mismatches(graph: Graph, pairs: Sequence[Pair], fixed: set[Pair]) -> list[Pair]:
-    """Drop the pairs that differ grossly while the next one agrees. Those were not the same tensor."""
+def _mismatches(graph: Graph, pairs: Sequence[Pair], fixed: set[Pair]) -> set[Pair]:
+    """Return the pairs that differ grossly while the next one does not. Those were not the same tensor."""
     on_tensor: defaultdict[Tensor, list[Pair]] = defaultdict(list)
     for pair in pairs:
         on_tensor[pair.tensor].append(pair)
-    following: dict[Tensor, Pair] = {}
+    following = {pair.tensor: pair for pair in fixed}
     dropped: set[Pair] = set()
 
     def first_of(tensor: Tensor) -> Pair | None:
-        for pair in reversed(on_tensor[tensor]):
-            after = following.get(tensor)
+        after = following.get(tensor)
+        for pair in on_tensor[tensor]:
             is_gross = not (pair.agreement.holds or pair.agreement.noise < SLIGHT or pair in fixed)
-            if is_gross and (after.agreement.holds if after else not _is_wrong_output(tensor, fixed)):
+            limit = NEAR if pair.is_plain else 10 * NEAR
+            if is_gross and after and (after.agreement.holds or after.agreement.noise < limit):
                 dropped.add(pair)
-        return next((pair for pair in on_tensor[tensor] if pair not in dropped), following.get(tensor))
+        # Two leaves in a row that differ are no accident, even if their error goes no further.
+        return next((pair for pair in on_tensor[tensor] if pair not in dropped or pair.is_plain), after)
 
     for node in reversed(graph.main.nodes):
         _pass_back(node, [first_of(tensor) for tensor in node.outputs], following)
     for tensor in graph.main.given:
         first_of(tensor)
-    return [pair for pair in pairs if pair not in dropped]
-
-
-def _is_wrong_output(tensor: Tensor, fixed: Iterable[Pair]) -> bool:
-    """With nothing after it to speak for a tensor, only an output that is known to be right clears it."""
-    return not any(pair.tensor is tensor and pair.agreement.holds for pair in fixed)
+    return dropped
 
 
 def _pass_back(node: Node, pairs: Iterable[Pair | None], following: dict[Tensor, Pair]) -> None:

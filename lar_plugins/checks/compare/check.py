@@ -18,7 +18,7 @@ from lar import (
     UsageError,
     hookimpl,
 )
-from lar.analysis.by_module.summary import warn_if_few_match
+from lar.analysis.by_module.summary import warn_of_gaps
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.comparison.models import ModelComparison
 from lar.analysis.coverage import measure_coverage, warn_of_gap
@@ -132,13 +132,13 @@ class Comparison(Option):
         return {
             self._state_name: state
             | {"masks": list(self._masks), "skipped": skipped, "variants": self._variants}
-            | ({"modules": dict(self._modules.comparison.modules)} if self._modules else {})
+            | (self._modules.comparison.as_json() if self._modules else {})
         }
 
     def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
         self._totals.clear()
         if self._modules:
-            self._modules.comparison.modules.clear()
+            self._modules.comparison.clear()
         self._sets, self._judge = 0, OutputJudge(run, CHECK)
         self.lar_merge_state(run, states)
 
@@ -154,7 +154,7 @@ class Comparison(Option):
                 self._model.graph.tensors[k]: why for k, why in state.get("skipped", {}).items()
             }
         if self._modules:
-            self._modules.comparison.merge(state["modules"])
+            self._modules.comparison.merge(state)
         if "outputs" in state:
             self._judge.merge(state["outputs"])
         else:  # The first release kept an output's sums only among the other tensors'.
@@ -175,8 +175,8 @@ class Comparison(Option):
             CHECK, (pair for pair in skipped.items() if self._judges_inner or is_output(pair[0]))
         )
         self._fail_unpaired_outputs(run)  # A checkpoint holds only the findings of iterations.
-        modules = list(self._modules.comparison.modules.values()) if self._modules else []
-        warn_if_few_match(run, CHECK, modules)
+        if by_module := self._modules.comparison.as_json() if self._modules else {}:
+            warn_of_gaps(run, CHECK, by_module)
         outputs = self._judge.conclude(self._spec)
         inner = [
             total for tensor, total in self._totals.items() if self._judges_inner and not is_output(tensor)
@@ -198,7 +198,7 @@ class Comparison(Option):
             "budget_bytes": int(run.engine.tensor_budget),
             "outputs": outputs,
             "outputs_on_one_side": [*selection.extra, *selection.lacking],
-            **({"modules": modules} if self._modules else {}),
+            **by_module,
             "tensors": summary.entries(graph, self._totals, self._onset),
             "ignored": selection.named,
             "harmless_masks": list(self._masks),
@@ -279,7 +279,10 @@ class Comparison(Option):
         walked = set(self._walk.inner if self._walk else self._totals if self._modules else ())
         variant = (len(self._variants or ()), trial.label) if trial else None
         for name, pair in values.items():
-            tensor, is_rounding = graph.tensors[name], self._is_source and is_only_rounding(run, *pair)
+            tensor, is_rounding = (
+                graph.tensors[name],
+                self._is_source and is_only_rounding(run, self._modules, name, *pair),
+            )
             discrepancy, has_failed = self._judge.add(
                 name, *pair, iteration.index, variant, is_rounding=is_rounding
             )

@@ -15,6 +15,9 @@ from lar.shared.gates import Gates
 from lar.tensors import Discrepancy, Value
 from lar_plugins.checks.compare.reference import Reference
 
+FUSED_ROUNDING = 5
+"""Fused kernels round otherwise, and may give so many times the noise of the graph as written."""
+
 
 class ModuleCheck:
     def __init__(self, run: Run, reference: Reference, gates: Gates, ignored: Container[Tensor]) -> None:
@@ -29,15 +32,17 @@ class ModuleCheck:
         assert isinstance(reference.model, ModuleSource)
         with reference.blamed():
             calls = reference.model.module_calls(reference.feed(iteration.inputs))
-        pairs = comparison.compare(iteration, calls, outputs, keep=keep)
-        found = comparison.failure(iteration, calls, pairs) if is_judged else None
+        found = comparison.compare(iteration, calls, outputs, keep=keep, is_judged=is_judged)
         return found and failure.describe(comparison, found, "compare", reference.spec, iteration.index)
 
 
-def is_only_rounding(run: Run, expected: Value, actual: Value) -> bool:
+def is_only_rounding(run: Run, check: ModuleCheck | None, name: str, expected: Value, actual: Value) -> bool:
+    """Whether an output of a whole run differs no more than the modules' rounding explains."""
     if not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
         return False
-    return is_rounding(expected, actual, Discrepancy(run.tolerance).add(expected, actual))
+    whole = Discrepancy(run.tolerance).add(expected, actual)
+    explained = check.comparison.rounded_outputs.get(name, 0) if check else 0
+    return is_rounding(expected, actual, whole) or whole.noise_ratio < FUSED_ROUNDING * explained
 
 
 def describe_breakage(run: Run, spec: str, inputs: Mapping[str, Value], error: EngineError) -> Finding:

@@ -32,8 +32,8 @@ def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
         if all(tensor["is_output"] for tensor in tensors):
             return
         yield "The inner tensors were measured too, but they have no part in the verdict."
-    if modules := results.get("modules"):
-        yield from by_module.blocks(modules)
+    if results.get("modules"):
+        yield from by_module.blocks(results)
     wrong = sum(not tensor["passed"] for tensor in tensors)
     exact = sum(tensor["max_abs_error"] == 0 for tensor in tensors)
     yield (

@@ -92,7 +92,7 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
     else:
         verdict = f"{coverage.passed}, {counted} within {rule}"
     lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}"]
-    lines += (f"  {line}" for line in by_module.render(section["modules"])) if "modules" in section else ()
+    lines += (f"  {line}" for line in by_module.render(section)) if "modules" in section else ()
     lines += (f"  {line}" for line in describe_covered(section["input_variants"]))
     lines += render_outputs(outputs)
     if masks := section["harmless_masks"]:

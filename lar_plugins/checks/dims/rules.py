@@ -3,6 +3,8 @@
 Sizes that break are a fault unless something in the graph accounts for them.
 """
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,8 +30,8 @@ MAX_PROBED_LENGTH = 1026
 """The end of a longer table is not sought, as a run of that length takes long."""
 TABLE_OFFSET = 4
 """Some tables keep their first rows for padding."""
-NEAR = 12
-"""A table that sets a limit is read at most so many nodes before the one that fails."""
+NEAR = 48
+"""A table that sets a limit is read by one of so many nodes nearest to the one that fails."""
 
 
 class SizeFault(NamedTuple):
@@ -121,10 +123,12 @@ class RuleJudge:
         others = sum(
             outcome.sizes.get(dim or "", 0) for dim in self._trials.maker.cache_dims if dim != axis.name
         )
+        # A convolution may have shortened the dimension by a stride.
+        strides = (each.attribute("strides", [1]) for each in (ancestors(node) if node else ()))
+        scales = set(itertools.accumulate((max(stride) for stride in strides), operator.mul, initial=1))
         for table in (table for reader, table in self._tables if reader in near):
-            for length in _lengths(table):
-                # A convolution may have shortened the dimension by a stride.
-                if 0 <= length - greatest <= others + TABLE_OFFSET + pattern.step or greatest % length == 0:
+            for length, scale in itertools.product(_lengths(table), scales):
+                if -scale < length * scale - greatest <= others + TABLE_OFFSET * scale + pattern.step - 1:
                     return f"the table {table.label} has {text.count(length, 'position')}"
         return SizeFault(f"works only up to {greatest}", outcome, greatest)
 
@@ -143,7 +147,7 @@ def _near(node: Node) -> list[Node]:
     found = [node]
     for each in found:  # The list grows as it is walked.
         makers = (tensor.producer for tensor in each.needs if not tensor.is_fixed)
-        found += [maker for maker in makers if maker and maker not in found and len(found) < 4 * NEAR]
+        found += [maker for maker in makers if maker and maker not in found and len(found) < NEAR]
     return found
 
 

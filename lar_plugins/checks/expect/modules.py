@@ -8,6 +8,7 @@ import numpy as np
 from lar import Finding, Iteration, ModuleCall, Run, UsageError, text
 from lar.analysis.by_module import failure
 from lar.analysis.by_module.comparison import ModuleComparison
+from lar.analysis.by_module.summary import warn_of_gaps
 from lar.analysis.coverage import warn_of_gap
 from lar.shared.gates import Gates
 from lar.tensors import Expected, Value
@@ -24,8 +25,7 @@ class ExpectedModules:
     ) -> Finding | None:
         """`outputs` are the expected ones."""
         calls = [_call(name, expected, given) for name, expected in given.items()]
-        pairs = self.comparison.compare(iteration, calls, outputs, keep=keep)
-        if not (found := self.comparison.failure(iteration, calls, pairs)):
+        if not (found := self.comparison.compare(iteration, calls, outputs, keep=keep)):
             return None
         finding = failure.describe(self.comparison, found, "expect", "the expected values", iteration.index)
         if finding.op_type == "Conv" and not finding.data["folded"]:
@@ -40,6 +40,7 @@ class ExpectedModules:
                 "--expect: no tensor of the model has the place and the shape of any of the modules' values",
                 "Give the inputs that they are from with --input.",
             )
+        warn_of_gaps(run, "expect", self.comparison.as_json())
         if names := [name for name, e in self.comparison.modules.items() if e["status"] == "unmatched"]:
             warn_of_gap(run, "expect", f"the expect check found no tensor for {text.listing(names)}")
 

@@ -144,7 +144,6 @@ class Assertions(Option):
         if self._sets or self._feed:
             outputs = self._judge.conclude("the expected values")
             inner = [total for name, total in self._totals.items() if name not in self._outputs]
-            by_module = list(self._modules.comparison.modules.values()) if self._modules else []
             if self._modules and self._sets_checked:
                 self._modules.conclude(run, has_other_values=bool(self._totals))
                 inner += self._modules.comparison.totals.values()
@@ -161,7 +160,7 @@ class Assertions(Option):
                 "sets": run.inputs.reader.iterations if run.inputs.reader else len(run.inputs.sets),
                 "sets_checked": self._sets_checked,
                 "outputs": outputs,
-                **({"modules": by_module} if self._modules else {}),
+                **(self._modules.comparison.as_json() if self._modules else {}),
                 "tensors": [{"name": name, **total.as_json()} for name, total in totals.items()],
                 "outputs_not_checked": [name for name in self._outputs if name not in totals],
                 "ignored": self._ignored,

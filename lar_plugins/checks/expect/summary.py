@@ -25,7 +25,7 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
         rule = f"within {rule}" if section["gates"] else f"largest error {largest:.3g} ({rule})"
         lines = [f"expect: {coverage.passed}, {counted}{'' if coverage.share else f' in {total}'}; {rule}"]
     if "modules" in section:
-        lines += (f"  {line}" for line in by_module.render(section["modules"]))
+        lines += (f"  {line}" for line in by_module.render(section))
     if section["gates"]:
         lines += render_outputs(outputs)
     if section["ignored"]:

@@ -76,7 +76,8 @@ def tensors_in(
     elif dataclasses.is_dataclass(value):
         items = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
     elif with_cache and hasattr(value, "get_seq_length"):
-        items = enumerate(tuple(layer)[:2] for layer in value)
+        path = ("present",)  # Exporters call it so.
+        items = enumerate(dict(zip(("key", "value"), layer, strict=False)) for layer in value)
     for key, item in items if len(path) < MAX_DEPTH else ():
         yield from tensors_in(item, with_cache=with_cache, path=(*path, str(key)))
 
