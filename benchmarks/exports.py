@@ -7,6 +7,7 @@ has an environment of its own. Tests run their oracles there too, which keeps Py
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 from filelock import FileLock
@@ -45,6 +46,13 @@ def python_of(folder: Path, tool: str) -> Path:
             subprocess.check_call([*uv, "pip", "install", "--python", python, *PACKAGES[tool]])
             (home / "ready").touch()
     return python
+
+
+def python_with_torch(folder: Path) -> list[object]:
+    """Return the command that runs a script where PyTorch is, with lar added from this environment."""
+    start = "site.addsitedir(sys.argv[1]); del sys.argv[:2]; sys.path.append(os.path.dirname(sys.argv[0]))"
+    code = f"import os, runpy, site, sys; {start}; runpy.run_path(sys.argv[0], run_name='__main__')"
+    return [python_of(folder.resolve(), "optimum"), "-P", "-c", code, sysconfig.get_path("purelib")]
 
 
 def provide(folder: Path, name: str) -> Path:

@@ -25,6 +25,7 @@ import lar
 import lar_plugins
 
 from comparison import compare_feed, outputs_only
+from export_check import export_check
 from feeds import feed, kills, workers
 from generation import generation, step_cost
 from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
@@ -302,7 +303,7 @@ OTHER_PARTS = (
     *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
     *(feed, workers, kills, scaling, representation, page, training, two_stages),
     *(compare_feed, outputs_only, long_loop, large_checks, generation, step_cost),
-    *(float16, mixed_precision, int8, int4),
+    *(float16, mixed_precision, int8, int4, export_check),
 )
 PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}
 

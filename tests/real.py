@@ -47,11 +47,14 @@ def follow_guide(name, cli, *flags):
             command, *shown = example.splitlines()
             result = cli(*shlex.split(command), "--report", "report.json", *flags)
             assert result.code == ("FAILED" in example), result
-            assert set(map(_without_figures, shown)) <= set(map(_without_figures, result.out.splitlines())), (
-                result
-            )
+            assert shows(result, shown), result
             reports.append(lar.read_report("report.json"))
     return reports
+
+
+def shows(result, lines):
+    """Whether the command has printed these lines, but for their figures."""
+    return set(map(_without_figures, lines)) <= set(map(_without_figures, result.out.splitlines()))
 
 
 def _without_figures(line):

@@ -8,12 +8,13 @@ import sys
 import warnings
 from collections import namedtuple
 
+import numpy as np
 import onnx
 import torch
 from torch import nn
 
 
-def case(reference, *, shape=(2, 16, 8), plant=None, flags=None, **options):
+def case(reference, *, shape=(2, 16, 8), plant=None, **options):
     """`plant` changes the module before it is exported."""
 
     def build():
@@ -25,7 +26,7 @@ def case(reference, *, shape=(2, 16, 8), plant=None, flags=None, **options):
                     tensor.data.uniform_(0.5, 1.5)
         return module
 
-    return build, shape, plant, flags or {}, options
+    return build, shape, plant, options
 
 
 class Block(nn.Module):
@@ -141,7 +142,7 @@ globals().update({f"build_{name}": each[0] for name, each in CASES.items()})
 
 
 def export(name, dynamo):
-    build, shape, plant, _, options = CASES[name]
+    build, shape, plant, options = CASES[name]
     module, path, axes = (
         build(),
         f"{name}_{'dynamo' if dynamo else 'traced'}.onnx",
@@ -176,6 +177,33 @@ def declare(path, axes):
     onnx.save(model, path)
 
 
+class Forked(nn.Module):
+    """Its two lines can be swapped, which shifts the numbers in the exporters' names."""
+
+    def __init__(self, is_swapped):
+        super().__init__()
+        self.query, self.key, self.is_swapped = nn.Linear(8, 8), nn.Linear(8, 8), is_swapped
+
+    def forward(self, x):
+        if self.is_swapped:
+            key, query = self.key(x) * 3, self.query(x) * 2
+        else:
+            query, key = self.query(x) * 2, self.key(x) * 3
+        return query - key
+
+
+def record_activations(module, pictures):
+    """As a user would, for a machine without PyTorch."""
+    seen = {}
+    for name, each in list(module.named_modules())[1:]:
+        each.register_forward_hook(
+            lambda _, __, out, name=name: seen.update({name: out.detach().clone().numpy()})
+        )
+    module(pictures)
+    np.save("pictures.npy", pictures.numpy())
+    np.savez("activations.npz", **seen)
+
+
 if __name__ == "__main__":
     import lar
 
@@ -185,6 +213,10 @@ if __name__ == "__main__":
         for dynamo in (False, True):
             path = export(name, dynamo)
             print(f"\n== {path}", flush=True)
-            reports[path] = lar.run(path, compare=f"torch:{__file__}:build_{name}", iter=1, **CASES[name][3])
+            reports[path] = lar.run(path, compare=f"torch:{__file__}:build_{name}", iter=1)
+    CASES |= {"ordered": case(lambda: Forked(False)), "reordered": case(lambda: Forked(True))}
+    for dynamo in (False, True):
+        export("ordered", dynamo), export("reordered", dynamo)
+    record_activations(CASES["healthy_convolutions"][0](), torch.randn(PICTURES["shape"]))
     with open("reports.json", "w") as file:
         json.dump(reports, file)

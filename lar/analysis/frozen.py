@@ -40,13 +40,14 @@ class Freeze(NamedTuple):
             rows.append(("constant", f"{constant.label} {what}"))
         return rows
 
-    def as_json(self) -> dict[str, Any]:
-        constant = self.constant
-        return {
-            "constant": constant and constant.name,
-            "constant_values": constant and (small_integers(constant) or None),
-            "constant_shape": constant and constant.stored_shape,
-        }
+
+def describe_constant(constant: Tensor | None) -> dict[str, Any]:
+    """Return the keys for a finding."""
+    return {
+        "constant": constant and constant.name,
+        "constant_values": constant and (small_integers(constant) or None),
+        "constant_shape": constant and constant.stored_shape,
+    }
 
 
 class Breakage(NamedTuple):

@@ -8,7 +8,7 @@ from lar import EngineError, Finding, Iteration, ModuleSource, Run, text
 from lar.analysis.by_module import failure
 from lar.analysis.by_module.agreement import is_rounding
 from lar.analysis.by_module.comparison import ModuleComparison
-from lar.analysis.frozen import FreezeFinder
+from lar.analysis.frozen import FreezeFinder, describe_constant
 from lar.graph import Tensor
 from lar.shared.failure import engine_reason
 from lar.shared.gates import Gates
@@ -64,5 +64,13 @@ def describe_breakage(run: Run, spec: str, inputs: Mapping[str, Value], error: E
     ]
     node = freeze.node
     return Finding(
-        "compare", "error", message, None, node.name, node.op_type, None, details, data | freeze.as_json()
+        "compare",
+        "error",
+        message,
+        None,
+        node.name,
+        node.op_type,
+        None,
+        details,
+        data | describe_constant(freeze.constant),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lar import Finding, text
-from lar.analysis.frozen import Freeze, FreezeFinder
+from lar.analysis.frozen import Freeze, FreezeFinder, describe_constant
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.rules import SizeFault
 from lar_plugins.checks.dims.summary import CHECK, spell_sizes
@@ -49,16 +49,28 @@ def describe(
         node.name if node else None,
         node.op_type if node else None,
         details=[*text.table(rows, indent=0), *advice],
-        data=data | (freeze.as_json() if freeze and node else {}),
+        data=data | describe_constant(freeze.constant if freeze else None),
     )
 
 
 def _locate(trials: SizeTrials, finder: FreezeFinder, fault: SizeFault, axis: Axis | None) -> Freeze | None:
     _, outcome, size = fault
-    bad = trials.maker.at(outcome.sizes)
-    good = trials.maker.at(axis.sizes_with(size)) if axis and size else None
-    if outcome.contradiction:
-        node = finder.graph.tensors[outcome.contradiction.output.name].producer
+    sizes, good = dict(outcome.sizes), None
+    if axis and size:
+        # Another dimension of the same size would be taken for this one.
+        own = {dim.name: size for dim in axis.dims}
+        apart = {name: 2 * n if n == size and name not in own else n for name, n in sizes.items()}
+        if trials.at(apart | own).works and trials.at(apart).breaks:
+            sizes = apart
+        good = trials.maker.at(sizes | own)
+    bad = trials.maker.at(sizes)
+    # The optimiser may turn a Reshape that fails into one that regroups, so the graph as written decides.
+    if breakage := finder.breakage(bad):
+        node = breakage.node
     else:
-        node = (breakage := finder.breakage(bad)) and breakage.node
-    return finder.trace(node, good, bad, size, runs=outcome.error is None) if node else None
+        node = (
+            finder.graph.tensors[outcome.contradiction.output.name].producer
+            if outcome.contradiction
+            else None
+        )
+    return finder.trace(node, good, bad, size, runs=not breakage) if node else None

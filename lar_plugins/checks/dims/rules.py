@@ -12,6 +12,7 @@ from lar import text
 from lar.analysis.frozen import FreezeFinder, ancestors
 from lar.graph import Node, Tensor
 from lar_plugins.checks.dims.axis import Axis, Pattern
+from lar_plugins.checks.dims.start import hinted_shapes, hinted_sizes
 from lar_plugins.checks.dims.trials import Outcome, SizeTrials
 
 NEED_ROOM = (
@@ -61,6 +62,9 @@ class RuleJudge:
         if not axis.breaking:
             return AxisVerdict(axis, pattern)
         nearest = sorted(axis.breaking, key=lambda size: abs(size - axis.size))
+        if axis.working == [1]:  # It may work only by broadcasting, and be frozen at a size not yet tried.
+            for hint in hinted_sizes(hinted_shapes(self._trials, self._finder, axis.outcomes[nearest[0]])):
+                axis.works(hint)
         misshapen = [axis.outcomes[size] for size in nearest if axis.outcomes[size].contradiction]
         if pattern is None or axis.is_batch or misshapen:
             only = [size for size in axis.working if size > 1] or axis.working

@@ -46,6 +46,7 @@ class StartSearch:
             {new: 1} if new in apart and new else {}
         )  # Many decoders add only one token to a past.
         yield apart | {dim.name: dim.size for dim in self._dims if dim.is_batch}
+        yield apart | {dim.name: 8 for dim in self._dims if dim.size == 1 and not dim.is_batch}
         yield own | {dim.name: apart[dim.name] for dim in self._dims if dim.is_batch}
         yield own
 
@@ -58,14 +59,11 @@ class StartSearch:
         return self._places[breakage.node] if breakage and breakage.node else 0
 
     def _choices(self, outcome: Outcome) -> Iterator[Sizes]:
-        sizes, shapes = dict(outcome.sizes), self._hinted_shapes(outcome)
+        sizes, shapes = dict(outcome.sizes), hinted_shapes(self._trials, self._finder, outcome)
         for shape in shapes:
             at = {dim.name: dim.places[0][1] for dim in self._dims if dim.places[0][1] < len(shape)}
             yield sizes | {name: shape[axis] for name, axis in at.items() if 0 < shape[axis] < MAX_SIZE}
-        numbers = (
-            size + step for step in (0, 1) for shape in shapes for size in shape if 0 < size < MAX_SIZE
-        )
-        hints = list(dict.fromkeys(numbers))[:MAX_HINTS]
+        hints = hinted_sizes(shapes)
         rest = [dim.name for dim in self._dims if not dim.is_batch]
         batches = [dim.name for dim in self._dims if dim.is_batch]
         for size in dict.fromkeys([*hints, 1, 2, *USUAL]):
@@ -74,14 +72,21 @@ class StartSearch:
         for batch, size in itertools.product(hints, repeat=2):
             yield sizes | dict.fromkeys(batches, batch) | dict.fromkeys(rest, size)
 
-    def _hinted_shapes(self, outcome: Outcome) -> Sequence[Sequence[int]]:
-        finder = self._finder
-        if outcome.contradiction:
-            return [outcome.contradiction.actual]
-        breakage = outcome.is_tried and finder.breakage(self._trials.maker.at(outcome.sizes))
-        if not (breakage and breakage.node):
-            return []
-        # The node that fails may only be the first to mind what one before it has frozen.
-        nodes = [breakage.node, *reversed(ancestors(breakage.node))][:MAX_HINTS]
-        constants = dict.fromkeys(tensor for node in nodes for tensor in finder.constants(node))
-        return [small_integers(tensor) or tensor.stored_shape or () for tensor in constants][: 2 * MAX_HINTS]
+
+def hinted_shapes(trials: SizeTrials, finder: FreezeFinder, outcome: Outcome) -> Sequence[Sequence[int]]:
+    """Return the shapes that the constants near a failure hold or have, of which one may be the traced one."""
+    if outcome.contradiction:
+        return [outcome.contradiction.actual]
+    breakage = outcome.is_tried and finder.breakage(trials.maker.at(outcome.sizes))
+    if not (breakage and breakage.node):
+        return []
+    # The node that fails may only be the first to mind what one before it has frozen.
+    nodes = [breakage.node, *reversed(ancestors(breakage.node))][:MAX_HINTS]
+    constants = dict.fromkeys(tensor for node in nodes for tensor in finder.constants(node))
+    return [small_integers(tensor) or tensor.stored_shape or () for tensor in constants][: 2 * MAX_HINTS]
+
+
+def hinted_sizes(shapes: Sequence[Sequence[int]]) -> list[int]:
+    """A constant may also be the last index, which is one less than the size."""
+    sizes = (size + step for step in (0, 1) for shape in shapes for size in shape if 0 < size < MAX_SIZE)
+    return list(dict.fromkeys(sizes))[:MAX_HINTS]
