@@ -13,7 +13,7 @@ FLAGS = ("min_snr", "min_agreement", "max_kl", "outputs_only", "compare_ignore")
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "min_snr",
-        "For --compare, --expect and --convert, judge outputs by their signal-to-noise ratio over all items.",
+        "For the checks that compare values, and --convert, judge outputs by their signal-to-noise ratio.",
         metavar="DB",
         parse=_decibels,
     )
@@ -32,7 +32,7 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_switch("outputs_only", "For --compare and --expect, judge only the outputs.")
     flags.add_value(
         "compare_ignore",
-        "For --compare and --expect, pass over tensors whose name has a match. May be repeated.",
+        "For --compare and --expect, pass over tensors whose name or module has a match. May be repeated.",
         metavar="REGEX",
         parse=regex,
         repeat=True,
@@ -50,7 +50,9 @@ class SetGates(Option):
     def lar_before_load(self, run: Run) -> None:
         if not run.stash[keys.COMPARES_VALUES]:
             given = next(filter(run.flags.given, FLAGS))
-            raise UsageError(f"--{given} does nothing without --compare, --expect or --convert")
+            raise UsageError(
+                f"--{given} does nothing without --compare, --expect, --check_batch or --convert"
+            )
 
 
 def _decibels(word: str) -> float:

@@ -10,7 +10,7 @@ FLAGS = ("maxerr", "rtol", "atol")
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "maxerr",
-        "For --expect and --compare, the limit of |e-g| / max(1, min(|e|,|g|)). Default: 1e-4.",
+        "For the checks that compare values, the limit of |e-g| / max(1, min(|e|,|g|)). Default: 1e-4.",
         metavar="E",
         parse=number(),
         traits=Trait.NUMBERS,

@@ -260,7 +260,7 @@ def test_a_module_that_the_export_has_lost():
 
 def test_an_error_within_the_tolerance_is_blamed_where_it_is_made():
     """The first product is within the tolerance, and the second one magnifies its error."""
-    x, w0 = X * np.float32(0.1), W["w0"] + np.eye(4, dtype="f")[0] * np.float32(0.004)
+    x, w0 = X * np.float32(0.1), W["w0"] + np.linalg.svd(W["w1"])[0][:, 0] * np.float32(0.004)
     tensors = fetch_every_tensor(onnx.load(net(w0=w0)), {"x": x})
     first, second = (
         np.abs(tensors[n] - calls_of(x)[0][at].outputs[0]).max() for n, at in (("linear", 0), ("linear_1", 3))
@@ -299,7 +299,7 @@ def test_outputs_only_and_a_model_that_breaks():
 
 
 def activations(**more):
-    calls, y = calls_of(X)
+    calls, _ = calls_of(X)
     np.savez("activations.npz", **{call.name: call.outputs[0] for call in calls} | more)
     return {"expect": "activations.npz", "input": {"x": X}}
 

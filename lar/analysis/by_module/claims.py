@@ -56,7 +56,8 @@ def make_claims(calls: Sequence[ModuleCall], placed: Mapping[ModuleCall, Placeme
             claim.is_leaf = call.name not in parents
             if not place.nodes and source and source.value.shape == value.shape:
                 claim.tensors, claim.is_borrowed = source.tensors, True
-                claim.is_sure = source.is_sure and bool(call.inputs)
+                follows_product = any(node.op_type in PRODUCTS for node in placed[source.call].nodes[-1:])
+                claim.is_sure = source.is_sure and (bool(call.inputs) or follows_product)
             claims.append(claim)
             made[id(value)] = claim
     return claims

@@ -155,8 +155,10 @@ class Pairing:
         distinct = sorted(by_value.values(), key=lambda pair: pair.claim.time)
         outputs = [pair for pair in distinct if not pair.claim.is_input]
         agreeing = [pair for pair in distinct if pair.agreement.holds]
-        main = (agreeing or outputs or [min(distinct, key=lambda pair: pair.agreement.noise)])[-1]
-        earlier = (pair for pair in outputs if pair.claim.time < main.claim.time and pair not in agreeing)
+        borrowed = [pair for pair in outputs if pair.claim.is_borrowed]
+        main = (agreeing or borrowed or [min(outputs or distinct, key=lambda pair: pair.agreement.noise)])[-1]
+        is_merged = bool(agreeing or borrowed)
+        earlier = (p for p in outputs if is_merged and p.claim.time < main.claim.time and p not in agreeing)
         main.folded = [*(pair.claim.call for pair in earlier), *main.claim.folded]
         self.folded += main.folded
         yield from agreeing or [main]

@@ -35,9 +35,8 @@ def section(results: Entry) -> Section:
 
 def _headline(results: Entry, passed: str) -> str:
     along = f" along {results['batch_dim']}" if results["batch_dim"] else ""
-    items = text.count(results["items"], "item") + along
     if results["passed"]:
-        return f"{passed}, {items} within {results['rule']}"
+        return f"{passed}, each item{along} within {results['rule']}"
     return f"FAILED, an item's outputs depend on {CAUSES[results['cause']]}"
 
 

@@ -17,7 +17,7 @@ from lar.generation.scoring import score_window, surprisals
 from lar.shared import keys
 from lar.tensors import Array, Discrepancy, Value
 from lar_plugins.checks.compare import partings, quality_summary
-from lar_plugins.checks.compare.reference import Reference
+from lar_plugins.checks.compare.reference import OF_A_FLAVOUR, Reference
 from lar_plugins.checks.compare.token_sums import TokenSums
 
 CHECK = "compare"
@@ -39,6 +39,11 @@ class Quality(Option):
         run.stash[keys.COMPARES_VALUES] = run.plugins.checks_outputs = True
 
     def lar_before_load(self, run: Run) -> None:
+        if OF_A_FLAVOUR.match(self._spec):
+            raise UsageError(
+                f"--compare {self._spec} works on single calls, and not token by token",
+                "Give it one .onnx file, without --text and the flags for generation.",
+            )
         self._reference, self._judge = Reference(self._spec, run), OutputJudge(run, CHECK)
         run.stash[keys.REFERENCE] = self._reference
         assert isinstance(run.model, LanguageModel) and isinstance(self._reference.model, LanguageModel)

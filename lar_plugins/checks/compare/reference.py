@@ -10,7 +10,7 @@ from lar.devices import find_device
 from lar.flags import path
 
 UNOPTIMIZED = ("unoptimized", "unoptimised")
-_OF_A_FLAVOUR = re.compile(r"[a-z]\w+:(?!\d+$)")
+OF_A_FLAVOUR = re.compile(r"[a-z]\w+:(?!\d+$)")
 """Such as `torch:model.py:build`, but no numbered device."""
 
 
@@ -19,7 +19,7 @@ class Reference(ReferenceModel):
         self.spec, file = spec, path(spec)
         self.is_other_file = file.is_file() or file.suffix.lower() in (".onnx", ".ort") or len(file.parts) > 1
         self.is_other_file |= file.is_dir() and isinstance(run.model, SteppedModel)
-        self.is_other_file |= bool(_OF_A_FLAVOUR.match(spec))
+        self.is_other_file |= bool(OF_A_FLAVOUR.match(spec))
         self._changes: dict[str, Any] = {}
         if spec.lower() in UNOPTIMIZED:
             self.is_other_file, self._changes = False, {"optimization": "none"}

@@ -74,7 +74,7 @@ class StartSearch:
 
 
 def hinted_shapes(trials: SizeTrials, finder: FreezeFinder, outcome: Outcome) -> Sequence[Sequence[int]]:
-    """Return the shapes that the constants near a failure hold or have, of which one may be the traced one."""
+    """Return the shapes that the constants near a failure hold or have. One may be the traced one."""
     if outcome.contradiction:
         return [outcome.contradiction.actual]
     breakage = outcome.is_tried and finder.breakage(trials.maker.at(outcome.sizes))

@@ -1,6 +1,6 @@
 """Expected values that go by the names of modules, as forward hooks in PyTorch record them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +24,7 @@ class ExpectedModules:
         self, iteration: Iteration, given: Mapping[str, Expected], outputs: Mapping[str, Value], *, keep: bool
     ) -> Finding | None:
         """`outputs` are the expected ones."""
-        calls = [_call(name, expected, given) for name, expected in given.items()]
+        calls = list(_calls(given))
         if not (found := self.comparison.compare(iteration, calls, outputs, keep=keep)):
             return None
         finding = failure.describe(self.comparison, found, "expect", "the expected values", iteration.index)
@@ -45,8 +45,11 @@ class ExpectedModules:
             warn_of_gap(run, "expect", f"the expect check found no tensor for {text.listing(names)}")
 
 
-def _call(name: str, expected: Expected, names: Collection[str]) -> ModuleCall:
-    steps = name.split(".")
-    callers = (".".join(steps[:end]) for end in range(1, len(steps)))
-    value = np.asarray(expected.value((), None))
-    return ModuleCall(name, [value], callers=["", *(caller for caller in callers if caller in names)])
+def _calls(given: Mapping[str, Expected]) -> Iterator[ModuleCall]:
+    """A file has them in the order in which the hooks ran. One that repeats the last has passed it on."""
+    last = np.empty(0)
+    for name, expected in given.items():
+        steps, value = name.split("."), np.asarray(expected.value((), None))
+        callers = (".".join(steps[:end]) for end in range(1, len(steps)))
+        last = last if np.array_equal(value, last) else value
+        yield ModuleCall(name, [last], callers=["", *(caller for caller in callers if caller in given)])

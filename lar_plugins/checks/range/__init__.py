@@ -23,7 +23,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "range_ignore",
-        "Pass over tensors whose name has a match. May be repeated.",
+        "Pass over tensors whose name or module has a match. May be repeated.",
         metavar="REGEX",
         parse=regex,
         repeat=True,

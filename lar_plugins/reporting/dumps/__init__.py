@@ -13,7 +13,7 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_switch("print_output", "Show the outputs, and a summary of large ones.")
     flags.add_value(
         "dump_filter",
-        "Show and save only tensors whose name, or whose node's, has a match. May be repeated.",
+        "Show and save only tensors whose name, node or module has a match. May be repeated.",
         metavar="REGEX",
         parse=regex,
         repeat=True,

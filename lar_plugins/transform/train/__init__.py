@@ -45,7 +45,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "freeze",
-        "Do not train weights whose name has a match. May be repeated.",
+        "Do not train weights whose name or module has a match. May be repeated.",
         metavar="REGEX",
         parse=regex,
         repeat=True,
