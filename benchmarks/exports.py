@@ -4,6 +4,7 @@ Each becomes the folder FOLDER/exports/NAME. The exporters need different versio
 has an environment of its own. Tests run their oracles there too, which keeps PyTorch out of lar's.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import sysconfig
 from pathlib import Path
 
 from filelock import FileLock
+
+# uv compiles nothing that it installs. Without bytecode, each process would take 10 s longer to import torch.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 SHARED_PACKAGES = ["torch", "onnxscript", "onnxruntime", "ml_dtypes!=0.7.0"]
 PACKAGES = {

@@ -3,6 +3,7 @@ import os
 import shutil
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process that a test starts compiles lar anew.
 
 import numpy as np
 import pytest

@@ -20,6 +20,8 @@ from lar_plugins.checks.batch.summary import CHECK
 
 Outputs = Mapping[str, Value]
 
+NO_BATCH = "The model takes one item at a time, and has no mask."
+
 
 class BatchCheck(Option):
     flavours = ("mdl",)
@@ -60,7 +62,7 @@ class BatchCheck(Option):
                 run.add_finding(failure.describe(run, found, due.index, self._rule))
             elif not self._effects:
                 gaps = [finding.message for finding in run.findings if finding.check == CHECK]
-                raise UsageError(f"--{CHECK} finds nothing that it can check", *gaps)
+                raise UsageError(f"--{CHECK} finds nothing that it can check", *(gaps or [NO_BATCH]))
 
     def lar_save_state(self) -> Mapping[str, Any]:
         counts = {"sets": self._sets, "items": self._items}

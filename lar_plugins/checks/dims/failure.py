@@ -29,7 +29,8 @@ def describe(
         rows = [*freeze.rows(), *rows]
         advice = advice if freeze.constant else []
     elif outcome.contradiction:
-        advice = ["No constant holds that size, so the declared shape may be what is wrong."]
+        what = f"gives {outcome.contradiction.output.name} another shape than the declared one"
+        advice = ["No constant holds the size, so the declared shape may be what is wrong."]
     else:
         advice = ["The graph as written runs at these sizes: try a lower --opt_level."] * (
             finder.breakage(trials.maker.at(outcome.sizes)) is None
