@@ -184,6 +184,14 @@ def test_reordered_source_lines(level, factor):
         )
 
 
+def test_a_cast_before_one_of_two_like_nodes_shifts_nothing():
+    body, numbers = "{} mul = Mul({}, two) mul_1 = Mul(x, three)", {"two": f32(2), "three": f32(3)}
+    ours = exported(FORKED.format(body.format("", "x"), "mul, mul_1"), ["", "", ""], **numbers)
+    text = FORKED.format(body.format("cast = Cast<to=1>(x)", "cast"), "mul, mul_1")
+    report = run(ours, compare=exported(text, [None, "", "", ""], "other.onnx", **numbers), opt_level="none")
+    assert (report["findings"], len(report["compare"]["tensors"])) == ([], 3)
+
+
 def test_a_node_that_is_wired_wrongly_is_still_blamed():
     wrong = net(NET.replace("Add(act_1, add)", "Add(act_1, x)"), path="other.onnx")
     assert failure(net(), compare=wrong, opt_level="none")["node"] == "node_add_1"

@@ -218,7 +218,9 @@ def _sample(value: Array) -> Array:
 def region(pair: Pair, paired: Mapping[Tensor, object]) -> list[Node]:
     """Return the nodes between its tensor and the paired ones before it, the nearest first."""
     found = [pair.tensor.producer] if pair.tensor.producer and not pair.is_step_missing else []
+    seen = set(found)
     for node in found:  # The list grows as it is walked.
         makers = dict.fromkeys(t.producer for t in node.needs if t not in paired and not t.is_fixed)
-        found += [maker for maker in makers if maker and maker not in found]
+        found += (new := [maker for maker in makers if maker and maker not in seen])
+        seen.update(new)
     return found

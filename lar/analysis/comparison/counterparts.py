@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from lar.graph import Graph, Node, Tensor, foldable_nodes, read_stored
 
+CONVERTERS = ("Cast", "Identity", "QuantizeLinear", "DequantizeLinear")
 MAX_CANDIDATES = 64
 """Of more nodes that look alike, none is told from the others."""
 
@@ -91,7 +92,7 @@ class _Matcher:
         return tensor.producer if tensor else None
 
     def _operands(self, node: Node) -> Iterator[Tensor]:
-        given = filter(None, node.inputs)
+        given = map(_unconverted, filter(None, node.inputs))
         return (tensor for tensor in given if not (tensor.is_fixed or tensor.producer in self._constant))
 
     def _traits_of(self, node: Node) -> set[Hashable]:
@@ -101,6 +102,13 @@ class _Matcher:
             weights = ((at, _fingerprint(t)) for at, t in enumerate(node.inputs) if t and t.is_fixed)
             self._traits[node] = {*settings, *weights}
         return self._traits[node]
+
+
+def _unconverted(tensor: Tensor) -> Tensor:
+    """A copy in another precision has such nodes between the same two operators."""
+    while (node := tensor.producer) and node.op_type in CONVERTERS and node.inputs[0]:
+        tensor = node.inputs[0]
+    return tensor
 
 
 def _kind(node: Node) -> Hashable:

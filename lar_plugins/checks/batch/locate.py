@@ -31,11 +31,11 @@ def find_onset(model: GraphModel, output: Tensor, settings: tuple[Setting, Setti
         if parts is None or _is_beyond_rounding(tensor, parts.discrepancy):
             differing[tensor] = parts and parts.discrepancy
 
-    reached = [output] * (output in differing)
-    for tensor in reached:  # The list grows as it is walked.
-        sources = tensor.producer.needs if tensor.producer else []
-        reached += (source for source in sources if source in differing and source not in reached)
-    for tensor in filter(set(reached).__contains__, tensors):
+    reached = {output} & differing.keys()
+    for tensor in reversed(tensors):
+        if tensor in reached and tensor.producer:
+            reached |= differing.keys() & tensor.producer.needs
+    for tensor in filter(reached.__contains__, tensors):
         if (discrepancy := differing[tensor]) and tensor.producer:
             return Onset(
                 tensor, discrepancy, [source for source in tensor.producer.needs if source in differing]

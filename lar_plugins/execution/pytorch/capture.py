@@ -27,7 +27,7 @@ class CallRecorder:
     def recording(self) -> Iterator[None]:
         names: dict[Any, list[str]] = {}
         for name, module in self._root.named_modules(remove_duplicate=False):
-            if not isinstance(module, self._torch.jit.ScriptModule):  # It takes no hooks.
+            if takes_hooks(module):
                 names.setdefault(module, []).append(name)
         with ExitStack() as hooks:
             for module, own in names.items():
@@ -70,6 +70,11 @@ class CallRecorder:
                 np.array(to_numpy(tensor), order="C"),
             )
         return known[2]
+
+
+def takes_hooks(module: Any) -> bool:
+    """TorchScript does not, and torch is doing away with it."""
+    return not any(kind.__name__ == "ScriptModule" for kind in type(module).__mro__)
 
 
 def to_numpy(tensor: Any) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from lar import Engine, EngineError, Inference, Model, ModuleCall, Signature, UsageError, text
 from lar.tensors import DTYPES, Value
 from lar_plugins.execution.pytorch import loading, ports
-from lar_plugins.execution.pytorch.capture import CallRecorder, to_numpy
+from lar_plugins.execution.pytorch.capture import CallRecorder, takes_hooks, to_numpy
 
 
 class TorchModel(Model):
@@ -35,6 +35,10 @@ class TorchModel(Model):
                 "An export from that mode has dropout and the batch's own statistics in it."
             )
             module.eval()
+        if not all(map(takes_hooks, module.modules())):
+            self.warnings.append(
+                f"{self._function}() returns TorchScript, whose inner tensors lar cannot see"
+            )
         return Signature()
 
     def inference(self) -> Inference:
