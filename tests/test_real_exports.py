@@ -62,6 +62,12 @@ def test_planted_faults_are_named_at_their_modules():
     file, line = errors(reports["weight_dynamo.onnx"])[0]["source"].rsplit(":", 1)
     assert "self.up(" in Path(file).read_text("utf-8").splitlines()[int(line) - 1]
 
+    for name in ("healthy", "healthy_awkward", "healthy_convolutions"):
+        assert errors(run(f"{name}_traced.onnx", compare=f"{name}_dynamo.onnx")) == []
+    assert (
+        failure("weight_traced.onnx", compare="healthy_dynamo.onnx", opt_level="none")["module"]
+        == "layers.1.up"
+    )
     for kind in ("traced", "dynamo"):
         finding = failure(f"int_{kind}.onnx", check_dims=True)
         assert (finding["module"], finding["frozen_size"], finding["constant_values"]) == (

@@ -289,7 +289,10 @@ class Graph:
         found, seen = dict[Node, ModuleInfo](), set[str]()
         for node in self.nodes:
             noted = self._labels.metadata.get(node.key)
-            if module := (noted and from_metadata(noted)) or from_path(node.names[0]):
+            owner, name = node.scope.owner, node.names[0]
+            if owner and not noted and name.startswith(f"{owner.key}/{node.scope.attribute}/"):
+                name = owner.names[0] if owner in found else ""  # lar has made up that path.
+            if module := (noted and from_metadata(noted)) or from_path(name):
                 # A module that has weights under its own name is no further call of another.
                 may_repeat = module.is_from_path and module.name not in stored
                 first = may_repeat and first_call_of(module.name, seen)

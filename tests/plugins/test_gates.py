@@ -260,10 +260,10 @@ def test_the_page_shows_the_gates(truth):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--min_snr 30", "does nothing without --compare, --expect or --convert"),
+        ("--min_snr 30", "does nothing without --compare, --expect, --check_batch or --convert"),
         (
             "--outputs_only --output_shape logits:1,10",
-            "does nothing without --compare, --expect or --convert",
+            "does nothing without --compare, --expect, --check_batch or --convert",
         ),
         ("--max_regression 5%", "does nothing without --baseline or --versus"),
         ("--compare other.onnx --min_agreement 0.99", "write 0.99% or 99%"),

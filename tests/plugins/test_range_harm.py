@@ -38,7 +38,12 @@ def test_without_the_flag_the_first_offender_fails_and_is_called_harmless():
     assert (finding["tensor"], finding["harmless"], finding["later"]) == ("logarithm", True, ["inverse", "y"])
     assert [(o["name"], o["node"], o["harmless"], o["spreads_to"]) for o in finding["origins"]] == [
         ("logarithm", "log", True, []),
-        ("inverse", "invert", False, [{"name": "y", "node": "flip", "op_type": "Neg", "scope": []}]),
+        (
+            "inverse",
+            "invert",
+            False,
+            [{"name": "y", "node": "flip", "op_type": "Neg", "scope": [], "module": None}],
+        ),
     ]
 
 

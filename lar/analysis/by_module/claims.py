@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lar.analysis.by_module.placement import Placement
+from lar.analysis.by_module.placement import CallNodes
 from lar.backends.sources import ModuleCall
 from lar.graph import Tensor
 from lar.tensors import Array
@@ -32,7 +32,7 @@ class Claim:
     """The modules before it whose work the same nodes do."""
 
 
-def make_claims(calls: Sequence[ModuleCall], placed: Mapping[ModuleCall, Placement]) -> list[Claim]:
+def make_claims(calls: Sequence[ModuleCall], placed: Mapping[ModuleCall, CallNodes]) -> list[Claim]:
     claims: list[Claim] = []
     made: dict[int, Claim] = {}
     """By the identity of each value, the latest claim to have made it."""
@@ -68,7 +68,7 @@ def _last_made(claims: Sequence[Claim]) -> Claim | None:
     return claims[-1] if claims and not claims[-1].is_input else None
 
 
-def _holds_a_product(call: ModuleCall, place: Placement) -> bool:
+def _holds_a_product(call: ModuleCall, place: CallNodes) -> bool:
     """The default exporter files a convolution under the normalisation that it has folded into it."""
     if not place.nodes or place.nodes[0].op_type not in PRODUCTS:
         return False

@@ -8,8 +8,8 @@ import numpy as np
 from lar.analysis.by_module.agreement import Agreement, measure
 from lar.analysis.by_module.claims import Claim, make_claims
 from lar.analysis.by_module.isolation import own_values
-from lar.analysis.by_module.pairing import Pair, Pairing
-from lar.analysis.by_module.placement import GraphModules, Placement
+from lar.analysis.by_module.pairing import Pairing, ValuePair
+from lar.analysis.by_module.placement import CallNodes, GraphModules
 from lar.backends.mdl import GraphModel
 from lar.backends.sources import ModuleCall
 from lar.graph import Tensor, Walk
@@ -27,13 +27,13 @@ MAX_ADDED_UP = 1e-3
 class ModuleFailure(NamedTuple):
     """A difference, with what an experiment has shown of its cause."""
 
-    first: Pair
-    pairs: Sequence[Pair]
-    own: Mapping[Pair, Agreement]
+    first: ValuePair
+    pairs: Sequence[ValuePair]
+    own: Mapping[ValuePair, Agreement]
     """How each tensor agrees when all before it have the reference's values."""
     own_value: Array | None
     """What the first tensor then is."""
-    placed: Mapping[ModuleCall, Placement]
+    placed: Mapping[ModuleCall, CallNodes]
 
 
 class ModuleComparison:
@@ -78,7 +78,9 @@ class ModuleComparison:
             tensor, _, actual = fetched
             if isinstance(expected := outputs.get(tensor.key), np.ndarray) and isinstance(actual, np.ndarray):
                 claim = Claim(root, expected, [tensor], len(calls))
-                fixed.append(Pair(claim, tensor, actual.shape, measure(expected, actual, self._tolerance)))
+                fixed.append(
+                    ValuePair(claim, tensor, actual.shape, measure(expected, actual, self._tolerance))
+                )
         pairs, failure = pairing.settle(self._model.graph, fixed), None
         differing = [pair for pair in pairs if not (pair.agreement.holds or self.is_ignored(pair))]
         self.rounded_outputs = {}
@@ -111,7 +113,7 @@ class ModuleComparison:
         return self._walks[is_large]
 
     def _is_only_rounding(
-        self, pairs: Sequence[Pair], differing: Sequence[Pair], own: Mapping[Pair, Agreement]
+        self, pairs: Sequence[ValuePair], differing: Sequence[ValuePair], own: Mapping[ValuePair, Agreement]
     ) -> bool:
         """Whether each module alone is all but exact. A tolerance that the user gave is not loosened."""
         judged = [pair for pair in pairs if not self.is_ignored(pair)]
@@ -121,7 +123,7 @@ class ModuleComparison:
             and all(pair in own and own[pair].holds and own[pair].noise < ROUNDING for pair in judged)
         )
 
-    def is_ignored(self, pair: Pair) -> bool:
+    def is_ignored(self, pair: ValuePair) -> bool:
         return pair.tensor in self._ignored or self._ignores(pair.claim.call.name)
 
     def release(self) -> None:
@@ -159,7 +161,7 @@ class ModuleComparison:
         self.modules[entry["name"]] = dict(max(self.modules.get(entry["name"], entry), entry, key=gravity))
 
     def _record(
-        self, calls: Sequence[ModuleCall], pairs: Sequence[Pair], folded: Sequence[ModuleCall]
+        self, calls: Sequence[ModuleCall], pairs: Sequence[ValuePair], folded: Sequence[ModuleCall]
     ) -> None:
         of_value = {id(pair.claim.value): pair for pair in sorted(pairs, key=lambda p: not p.agreement.holds)}
         merged = {id(value) for call in folded for value in call.outputs}

@@ -7,7 +7,7 @@ import numpy as np
 
 from lar import text
 from lar.analysis.by_module.comparison import ROUNDING, ModuleComparison, ModuleFailure
-from lar.analysis.by_module.pairing import Pair, region
+from lar.analysis.by_module.pairing import ValuePair, region
 from lar.analysis.outputs import spell_figure
 from lar.backends.sources import ModuleCall
 from lar.context.findings import Finding
@@ -95,7 +95,7 @@ def _makers(comparison: ModuleComparison, failure: ModuleFailure) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _culprit(comparison: ModuleComparison, failure: ModuleFailure, pair: Pair) -> _Culprit:
+def _culprit(comparison: ModuleComparison, failure: ModuleFailure, pair: ValuePair) -> _Culprit:
     claim, calls = pair.claim, list(failure.placed)
     between = region(pair, {other.tensor: other for other in failure.pairs})
     nodes = [node for node in between if node not in comparison.graph_modules.of_shapes] or between

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lar.analysis.by_module.pairing import Pair
+from lar.analysis.by_module.pairing import ValuePair
 from lar.errors import EngineError
 from lar.graph import Graph, Tensor, extract
 from lar.iteration import Iteration
@@ -18,7 +18,7 @@ from lar.tensors import Array, Value
 OWN = "lar:own:"
 
 
-def own_values(graph: Graph, iteration: Iteration, pairs: Sequence[Pair]) -> dict[Tensor, Array]:
+def own_values(graph: Graph, iteration: Iteration, pairs: Sequence[ValuePair]) -> dict[Tensor, Array]:
     """Return each pair's tensor as its nodes make it from the reference's values, as far as that runs."""
     given: dict[Tensor, Value] = {
         t: iteration.inputs[t.key] for t in graph.main.given if t.key in iteration.inputs

@@ -25,7 +25,7 @@ SLIGHT = 0.05
 
 
 @dataclass(eq=False)
-class Pair:
+class ValuePair:
     """A tensor, and the value that it should have."""
 
     claim: Claim
@@ -71,12 +71,12 @@ class Pairing:
             shape: (list(values.values()), np.stack([_sample(value) for value in values.values()]))
             for shape, values in by_shape.items()
         }
-        self._proposed: defaultdict[Claim, list[Pair]] = defaultdict(list)
+        self._proposed: defaultdict[Claim, list[ValuePair]] = defaultdict(list)
         self._found: defaultdict[int, dict[Tensor, Agreement]] = defaultdict(dict)
         """By the identity of a value, the tensors that agree with it."""
         self.folded: list[ModuleCall] = []
         """The modules whose own output no tensor has, as the exporter has merged them with the next."""
-        self.doubtful: list[Pair] = []
+        self.doubtful: list[ValuePair] = []
         """The leaves whose tensors have other values, though the tensors after them agree."""
 
     def see(self, fetched: FetchedTensor) -> None:
@@ -94,7 +94,7 @@ class Pairing:
         for claim in self._claims_on.get(tensor, ()):
             value = claim.value
             if are_of_one_kind(value, actual) and (value.size == actual.size or claim.is_sole):
-                self._proposed[claim].append(Pair(claim, tensor, actual.shape, agreement(value)))
+                self._proposed[claim].append(ValuePair(claim, tensor, actual.shape, agreement(value)))
         if actual.dtype.kind == "f" and actual.shape in self._samples:
             values, samples = self._samples[actual.shape]
             with np.errstate(all="ignore"):
@@ -103,9 +103,9 @@ class Pairing:
                 if (found := agreement(value)).noise < (NEAR * 10 if found.holds else NEAR):
                     self._found[id(value)][tensor] = found
 
-    def settle(self, graph: Graph, fixed: Sequence[Pair]) -> list[Pair]:
+    def settle(self, graph: Graph, fixed: Sequence[ValuePair]) -> list[ValuePair]:
         """Return the pairs in the order of the graph. The `fixed` ones, of the outputs, are beyond doubt."""
-        on_tensor: defaultdict[Tensor, list[Pair]] = defaultdict(list)
+        on_tensor: defaultdict[Tensor, list[ValuePair]] = defaultdict(list)
         for pair in self._choose():
             on_tensor[pair.tensor].append(pair)
         pairs = [pair for own in on_tensor.values() for pair in self._reconcile(own)]
@@ -116,7 +116,7 @@ class Pairing:
         self.doubtful = [pair for pair in pairs if pair in mismatches and pair.is_plain]
         return [pair for pair in pairs if pair not in mismatches]
 
-    def _choose(self) -> Iterator[Pair]:
+    def _choose(self) -> Iterator[ValuePair]:
         """Yield the best tensor for each claim. Two values of one call cannot have the same."""
         held = {
             (claim.call, claim.is_input, pair.tensor)
@@ -143,13 +143,13 @@ class Pairing:
                 (t for t in found if t.main_position > since), key=lambda t: found[t].noise, default=None
             )
             if later and not (best and best.agreement.noise < NEAR):
-                yield Pair(claim, later, claim.value.shape, found[later])
+                yield ValuePair(claim, later, claim.value.shape, found[later])
             elif best:
                 yield best
 
-    def _reconcile(self, pairs: Sequence[Pair]) -> Iterator[Pair]:
+    def _reconcile(self, pairs: Sequence[ValuePair]) -> Iterator[ValuePair]:
         """Yield what remains of the claims on one tensor. A value's first is of its innermost module."""
-        by_value: dict[int, Pair] = {}
+        by_value: dict[int, ValuePair] = {}
         for pair in sorted(pairs, key=lambda pair: (pair.claim.is_input, pair.claim.is_borrowed)):
             by_value.setdefault(id(pair.claim.value), pair)
         distinct = sorted(by_value.values(), key=lambda pair: pair.claim.time)
@@ -169,22 +169,22 @@ class Pairing:
                 return
 
 
-def _is_news(pair: Pair, pairs: Iterable[Pair]) -> bool:
+def _is_news(pair: ValuePair, pairs: Iterable[ValuePair]) -> bool:
     """Whether an output differs although its tensor is right for the last module."""
     own = (other for other in pairs if other.tensor is pair.tensor)
     pair.is_step_missing = not pair.agreement.holds and all(other.agreement.holds for other in own)
     return pair.is_step_missing
 
 
-def _mismatches(graph: Graph, pairs: Sequence[Pair], fixed: set[Pair]) -> set[Pair]:
+def _mismatches(graph: Graph, pairs: Sequence[ValuePair], fixed: set[ValuePair]) -> set[ValuePair]:
     """Return the pairs that differ grossly while the next one does not. Those were not the same tensor."""
-    on_tensor: defaultdict[Tensor, list[Pair]] = defaultdict(list)
+    on_tensor: defaultdict[Tensor, list[ValuePair]] = defaultdict(list)
     for pair in pairs:
         on_tensor[pair.tensor].append(pair)
     following = {pair.tensor: pair for pair in fixed}
-    dropped: set[Pair] = set()
+    dropped: set[ValuePair] = set()
 
-    def first_of(tensor: Tensor) -> Pair | None:
+    def first_of(tensor: Tensor) -> ValuePair | None:
         after = following.get(tensor)
         for pair in on_tensor[tensor]:
             is_gross = not (pair.agreement.holds or pair.agreement.noise < SLIGHT or pair in fixed)
@@ -201,7 +201,7 @@ def _mismatches(graph: Graph, pairs: Sequence[Pair], fixed: set[Pair]) -> set[Pa
     return dropped
 
 
-def _pass_back(node: Node, pairs: Iterable[Pair | None], following: dict[Tensor, Pair]) -> None:
+def _pass_back(node: Node, pairs: Iterable[ValuePair | None], following: dict[Tensor, ValuePair]) -> None:
     if node.op_type not in ("Shape", "Size"):
         for pair in filter(None, pairs):
             for tensor in node.needs:
@@ -215,7 +215,7 @@ def _sample(value: Array) -> Array:
     return sample
 
 
-def region(pair: Pair, paired: Mapping[Tensor, object]) -> list[Node]:
+def region(pair: ValuePair, paired: Mapping[Tensor, object]) -> list[Node]:
     """Return the nodes between its tensor and the paired ones before it, the nearest first."""
     found = [pair.tensor.producer] if pair.tensor.producer and not pair.is_step_missing else []
     seen = set(found)

@@ -15,7 +15,7 @@ MAX_PREFIXES = 6
 _NUMBERED = re.compile(r"_\d+$")
 
 
-class Placement(NamedTuple):
+class CallNodes(NamedTuple):
     nodes: Sequence[Node]
     is_sure: bool
     """False if the nodes are those of all calls of the module, which could not be told apart."""
@@ -47,7 +47,7 @@ class GraphModules:
         flowing = (node for node in self._nodes if node not in self.of_shapes)
         self._turns = {node: turn for turn, node in enumerate(flowing)}
 
-    def place(self, calls: Sequence[ModuleCall]) -> dict[ModuleCall, Placement]:
+    def place(self, calls: Sequence[ModuleCall]) -> dict[ModuleCall, CallNodes]:
         """A call that has left no node gets none."""
         known = {name for node in self._nodes for name in _chain(node, ())}
         spellings = ([call.name for call in calls], [_traced_name(call) for call in calls])
@@ -59,13 +59,13 @@ class GraphModules:
         for node in self._nodes:
             for name in _chain(node, by_name):
                 members[name].append(node)
-        placed: dict[ModuleCall, Placement] = {}
+        placed: dict[ModuleCall, CallNodes] = {}
         for name, own in by_name.items():
             # Later calls share the first one's work on shapes, which the exporter does not repeat.
             nodes = [node for node in members[name] if node not in self.of_shapes] or members[name]
             parts = self._split(nodes, len(own))
             for number, call in enumerate(own):
-                placed[call] = Placement(parts[number] if parts else nodes, bool(parts))
+                placed[call] = CallNodes(parts[number] if parts else nodes, bool(parts))
         return placed
 
     def _split(self, nodes: Sequence[Node], count: int) -> list[Sequence[Node]] | None:

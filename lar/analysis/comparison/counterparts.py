@@ -5,8 +5,8 @@ evidence: another node of the same module reads the same tensors, or the namesak
 """
 
 import zlib
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 
 from lar.graph import Graph, Node, Tensor, foldable_nodes, read_stored
 
@@ -42,10 +42,12 @@ class _Matcher:
         self._our_kinds, self._their_kinds = (
             _grouped([node for node in graph.nodes if node not in self._constant]) for graph in (ours, theirs)
         )
+        self._our_code, self._their_code = map(_operators_by_module, (ours, theirs))
         self._traits: dict[Node, set[Hashable]] = {}
 
     def shifted(self) -> dict[str, str | None]:
         nodes = [node for node in self._ours.nodes if node.module and node not in self._constant]
+        self._pair_module_outputs()
         for node in nodes:
             self._pair(node, self._pairs.get(node) or self._by_structure(node))
         # In a second pass, so that a namesake is not taken from the node that it really stands for.
@@ -60,10 +62,24 @@ class _Matcher:
                 self._keys |= dict.fromkeys(tensor.key for tensor in node.outputs)
         return {key: other for key, other in self._keys.items() if key != other}
 
+    def _pair_module_outputs(self) -> None:
+        """Two exporters share no names and few nodes, but a module's sole output is the same in both."""
+        ours, theirs = (_sole_outputs(graph, self._constant) for graph in (self._ours, self._theirs))
+        for module in (module for module in ours if module in theirs):
+            one, other = ours[module], theirs[module]
+            is_free = one not in self._pairs and other not in self._taken
+            if (
+                is_free
+                and not _have_one_exporter(one, other)
+                and _is_normalised(one) == _is_normalised(other)
+            ):
+                self._pair(one, other)
+
     def _by_structure(self, node: Node) -> Node | None:
         operands = tuple(self._keys.get(tensor.key, tensor.key) for tensor in self._operands(node))
         alike = self._alike.get((_kind(node), operands), ())
         free = [other for other in alike if other not in self._taken] if len(alike) <= MAX_CANDIDATES else []
+        free = [other for other in free if self._may_stand_for(node, other)]
         if len(free) < 2:
             return free[0] if free else self._by_module_alone(node)
         namesake, own = self._namesake(node), self._traits_of(node)
@@ -72,14 +88,27 @@ class _Matcher:
     def _by_module_alone(self, node: Node) -> Node | None:
         """After a node that only one side has, the structure is picked up again at a module's sole node."""
         ours, theirs = self._our_kinds[_kind(node)], self._their_kinds[_kind(node)]
-        return theirs[0] if len(ours) == len(theirs) == 1 and theirs[0] not in self._taken else None
+        is_sole = len(ours) == len(theirs) == 1 and theirs[0] not in self._taken
+        return theirs[0] if is_sole and self._is_of_like_code(node, theirs[0]) else None
+
+    def _may_stand_for(self, node: Node, other: Node) -> bool:
+        """Two exporters spell a step differently, and work on shapes moves about, so those must be equal."""
+        is_lenient = _have_one_exporter(node, other) and all(tensor.is_float for tensor in node.outputs)
+        return is_lenient or self._traits_of(node) == self._traits_of(other)
+
+    def _is_of_like_code(self, node: Node, other: Node) -> bool:
+        """Whether their modules have the same operators, so that a node's type and turn say which it is."""
+        name = node.module and node.module.name
+        is_alike = _have_one_exporter(node, other) and self._our_code[name] == self._their_code[name]
+        return is_alike and self._may_stand_for(node, other)
 
     def _pair_in_order(self, nodes: Sequence[Node]) -> None:
         """Pair the nodes of one module and type, if as many are left on both sides."""
         for kind, group in _grouped(nodes).items():
             others = [other for other in self._their_kinds[kind] if other not in self._taken]
             for pair in zip(group, others, strict=True) if len(others) == len(group) else ():
-                self._pair(*pair)
+                if self._is_of_like_code(*pair):
+                    self._pair(*pair)
 
     def _pair(self, node: Node, other: Node | None) -> None:
         if other:
@@ -113,6 +142,40 @@ def _unconverted(tensor: Tensor) -> Tensor:
 
 def _kind(node: Node) -> Hashable:
     return node.module and node.module.name, node.op_type, len(node.scope.chain())
+
+
+def _have_one_exporter(one: Node, other: Node) -> bool:
+    return bool(one.module and other.module and one.module.is_from_path == other.module.is_from_path)
+
+
+def _operators_by_module(graph: Graph) -> defaultdict[str | None, Counter[str]]:
+    counts: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+    for node in (
+        node for node in graph.nodes if node.module and node.op_type not in (*CONVERTERS, "Constant")
+    ):
+        counts[node.module and node.module.name][node.op_type] += 1
+    return counts
+
+
+def _sole_outputs(graph: Graph, constant: Container[Node]) -> dict[str, Node]:
+    """Return, for each module that hands on one float tensor, the node that makes it."""
+
+    def chain(node: Node) -> set[str]:
+        return {*node.module.callers, node.module.name} if node.module else set()
+
+    leaving: defaultdict[str, list[Tensor]] = defaultdict(list)
+    for node in (node for node in graph.main.nodes if node not in constant):
+        for tensor in (tensor for tensor in node.outputs if tensor.is_float):
+            readers = [chain(reader) for reader in tensor.consumers if reader.op_type != "Shape"]
+            for module in chain(node) - (set.intersection(*readers) if readers else set()):
+                leaving[module].append(tensor)
+    soles = ((module, tensors[0].producer) for module, tensors in leaving.items() if len(tensors) == 1)
+    return {module: node for module, node in soles if node and len(node.outputs) == 1}
+
+
+def _is_normalised(node: Node) -> bool:
+    """If only one of two convolutions is, the other has had the normalisation folded into it."""
+    return any(reader.op_type == "BatchNormalization" for reader in node.outputs[0].consumers)
 
 
 def _is_elsewhere(one: Node, other: Node) -> bool:

@@ -80,7 +80,7 @@ def _varied(batch: Batch) -> Batch:
     return batch._replace(inputs=inputs)
 
 
-class Mask(NamedTuple):
+class TokenMask(NamedTuple):
     """An input with a 1 for each real token or, if its name speaks of padding, with a 0."""
 
     name: str
@@ -116,7 +116,7 @@ class Mask(NamedTuple):
         return padded._replace(inputs={**padded.inputs, **changed})
 
 
-def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> Iterator[Mask | str]:
+def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> Iterator[TokenMask | str]:
     """Yield each mask of tokens, or the name of an input that marks padding in another way."""
     shapes = {port.name: getattr(batch.inputs.get(port.name), "shape", ()) for port in ports}
     for port in ports:
@@ -136,7 +136,7 @@ def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> I
                 place == axis and not (isinstance(dim, str) and isinstance(own, str) and _are_named(dim, own))
             )
         }
-        yield Mask(port.name, axes) if len(axes) > 1 and size > 1 else port.name
+        yield TokenMask(port.name, axes) if len(axes) > 1 and size > 1 else port.name
 
 
 def _are_named(*dims: str) -> bool:

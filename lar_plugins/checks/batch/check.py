@@ -13,7 +13,7 @@ from lar.shared import keys
 from lar.shared.gates import Gates
 from lar.tensors import Value
 from lar_plugins.checks.batch import batches, failure, summary
-from lar_plugins.checks.batch.batches import Batch, Mask
+from lar_plugins.checks.batch.batches import Batch, TokenMask
 from lar_plugins.checks.batch.failure import Dependence
 from lar_plugins.checks.batch.layout import ItemParts, Setting, nearest_parts
 from lar_plugins.checks.batch.summary import CHECK
@@ -147,7 +147,7 @@ class BatchCheck(Option):
                     lone = batch.of([item] * batch.size, 0).inputs
                 yield from self._pad(mask, item, lone)
 
-    def _pad(self, mask: Mask, item: int, inputs: Mapping[str, Value]) -> Iterator[Dependence]:
+    def _pad(self, mask: TokenMask, item: int, inputs: Mapping[str, Value]) -> Iterator[Dependence]:
         """An item without padding has its last tokens masked."""
         places, whole = mask.real_places(inputs), mask.padded(inputs, []).count
         if places is None:

@@ -13,14 +13,14 @@ ROUNDING = {16: 4e-3}
 WIDE_ROUNDING = 1e-5
 
 
-class Onset(NamedTuple):
+class FirstMixing(NamedTuple):
     tensor: Tensor
     discrepancy: Discrepancy
     unseen: list[Tensor]
     """Its node's inputs in which the item could not be told from the others."""
 
 
-def find_onset(model: GraphModel, output: Tensor, settings: tuple[Setting, Setting]) -> Onset | None:
+def find_onset(model: GraphModel, output: Tensor, settings: tuple[Setting, Setting]) -> FirstMixing | None:
     """A tensor counts only if each step from it to the output differs too, as offsets into a batch do not."""
     of_shapes = foldable_nodes(model.graph, also=SHAPE_OPS)
     tensors = [t for node in model.graph.main.nodes if node not in of_shapes for t in node.outputs]
@@ -37,7 +37,7 @@ def find_onset(model: GraphModel, output: Tensor, settings: tuple[Setting, Setti
             reached |= differing.keys() & tensor.producer.needs
     for tensor in filter(reached.__contains__, tensors):
         if (discrepancy := differing[tensor]) and tensor.producer:
-            return Onset(
+            return FirstMixing(
                 tensor, discrepancy, [source for source in tensor.producer.needs if source in differing]
             )
     return None

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lar.shared.variants import FreeDim
-from lar_plugins.checks.dims.trials import Outcome, Sizes, SizeTrials
+from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 13, 16, 31, 32, 33, 64, 67, 128)
 BATCH_SIZES = (1, 2, 3, 4, 7)
@@ -25,7 +25,7 @@ class Axis:
     def __init__(self, trials: SizeTrials, dims: Sequence[FreeDim], start: Sizes) -> None:
         self._trials, self.dims, self.start = trials, dims, start
         self.name, self.size, self.is_batch = dims[0].name, start[dims[0].name], dims[0].is_batch
-        self.outcomes: dict[int, Outcome] = {}
+        self.outcomes: dict[int, SizeOutcome] = {}
 
     @property
     def working(self) -> list[int]:

@@ -13,7 +13,7 @@ from lar.analysis.frozen import FreezeFinder, ancestors
 from lar.graph import Node, Tensor
 from lar_plugins.checks.dims.axis import Axis, Pattern
 from lar_plugins.checks.dims.start import hinted_shapes, hinted_sizes
-from lar_plugins.checks.dims.trials import Outcome, SizeTrials
+from lar_plugins.checks.dims.trials import SizeOutcome, SizeTrials
 
 NEED_ROOM = (
     "Conv",
@@ -38,7 +38,7 @@ NEAR = 48
 class SizeFault(NamedTuple):
     what: str
     """The words after the dimension's name."""
-    outcome: Outcome
+    outcome: SizeOutcome
     size: int | None
     """The size that seems frozen."""
 
@@ -136,7 +136,7 @@ class RuleJudge:
                     return f"the table {table.label} has {text.count(length, 'position')}"
         return SizeFault(f"works only up to {greatest}", outcome, greatest)
 
-    def _failing(self, outcome: Outcome) -> Node | None:
+    def _failing(self, outcome: SizeOutcome) -> Node | None:
         breakage = self._finder.breakage(self._trials.maker.at(outcome.sizes))
         return breakage and breakage.node
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from lar.analysis.frozen import FreezeFinder, ancestors, small_integers
-from lar_plugins.checks.dims.trials import Outcome, Sizes, SizeTrials
+from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
 
 USUAL = (8, 16, 32, 64, 128, 224, 256, 384, 512, 1024, 4096, 16_000)
 MAX_RUNS = 400
@@ -20,7 +20,7 @@ class StartSearch:
         self._trials, self._finder, self._dims = trials, finder, trials.maker.dims
         self._places = {node: place for place, node in enumerate(finder.graph.nodes)}
 
-    def search(self) -> Outcome:
+    def search(self) -> SizeOutcome:
         """Return an outcome that works, or else the one that got furthest."""
         trials, outcomes = self._trials, []
         for sizes in self._first_choices():
@@ -50,7 +50,7 @@ class StartSearch:
         yield own | {dim.name: apart[dim.name] for dim in self._dims if dim.is_batch}
         yield own
 
-    def _progress(self, outcome: Outcome) -> float:
+    def _progress(self, outcome: SizeOutcome) -> float:
         if not outcome.is_tried:
             return -1
         if outcome.error is None:
@@ -58,7 +58,7 @@ class StartSearch:
         breakage = self._finder.breakage(self._trials.maker.at(outcome.sizes))
         return self._places[breakage.node] if breakage and breakage.node else 0
 
-    def _choices(self, outcome: Outcome) -> Iterator[Sizes]:
+    def _choices(self, outcome: SizeOutcome) -> Iterator[Sizes]:
         sizes, shapes = dict(outcome.sizes), hinted_shapes(self._trials, self._finder, outcome)
         for shape in shapes:
             at = {dim.name: dim.places[0][1] for dim in self._dims if dim.places[0][1] < len(shape)}
@@ -73,7 +73,7 @@ class StartSearch:
             yield sizes | dict.fromkeys(batches, batch) | dict.fromkeys(rest, size)
 
 
-def hinted_shapes(trials: SizeTrials, finder: FreezeFinder, outcome: Outcome) -> Sequence[Sequence[int]]:
+def hinted_shapes(trials: SizeTrials, finder: FreezeFinder, outcome: SizeOutcome) -> Sequence[Sequence[int]]:
     """Return the shapes that the constants near a failure hold or have. One may be the traced one."""
     if outcome.contradiction:
         return [outcome.contradiction.actual]

@@ -20,7 +20,7 @@ class OutOfTime(Exception):
     """--max_time is over."""
 
 
-class Outcome(NamedTuple):
+class SizeOutcome(NamedTuple):
     sizes: Sizes
     error: list[str] | None = None
     """The engine's words, if it fails."""
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 class SizeTrials:
     def __init__(self, run: Run, maker: InputMaker, advance: Callable[[], None]) -> None:
         self._run, self.maker, self._advance = run, maker, advance
-        self._outcomes: dict[tuple[tuple[str, int], ...], Outcome] = {}
+        self._outcomes: dict[tuple[tuple[str, int], ...], SizeOutcome] = {}
         self._deadline = run.pace.clock.now() + (run.pace.max_seconds or math.inf)
         self._most = max(MAX_ELEMENTS, 8 * self._elements({dim.name: dim.size for dim in maker.dims}))
 
@@ -47,13 +47,15 @@ class SizeTrials:
     def runs(self) -> int:
         return sum(outcome.is_tried for outcome in self._outcomes.values())
 
-    def at(self, sizes: Sizes) -> Outcome:
+    def at(self, sizes: Sizes) -> SizeOutcome:
         key = tuple(sorted(sizes.items()))
         if key not in self._outcomes:
             if self._outcomes and self._run.pace.clock.now() > self._deadline:
                 raise OutOfTime
             inputs = self.inputs(sizes)
-            self._outcomes[key] = Outcome(sizes, is_tried=False) if inputs is None else self.on(inputs, sizes)
+            self._outcomes[key] = (
+                SizeOutcome(sizes, is_tried=False) if inputs is None else self.on(inputs, sizes)
+            )
             self._advance()
         return self._outcomes[key]
 
@@ -64,7 +66,7 @@ class SizeTrials:
         except UsageError:
             return None
 
-    def on(self, inputs: Mapping[str, Value], sizes: Sizes) -> Outcome:
+    def on(self, inputs: Mapping[str, Value], sizes: Sizes) -> SizeOutcome:
         model = self._run.model
         model.inference()  # A failure to load is no matter of these sizes.
         try:
@@ -74,8 +76,8 @@ class SizeTrials:
                 raise
             reason = engine_reason(error)
             lacks_memory = any("bad_alloc" in line or "Failed to allocate" in line for line in reason)
-            return Outcome(sizes, reason, is_tried=not lacks_memory)
-        return Outcome(sizes, contradiction=next(contradictions(model.visible, inputs, outputs), None))
+            return SizeOutcome(sizes, reason, is_tried=not lacks_memory)
+        return SizeOutcome(sizes, contradiction=next(contradictions(model.visible, inputs, outputs), None))
 
     def _elements(self, sizes: Sizes) -> int:
         products: dict[str, int] = {}
