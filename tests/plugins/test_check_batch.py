@@ -164,3 +164,11 @@ def test_gates_bound_the_effect():
 def test_a_random_operator_is_said_to_be_one():
     finding = failure(model(ROWS, "[here] n = RandomNormalLike(x) y = Add(x, n)"), check_batch=True)
     assert finding["node"] == "here" and "random" in finding["details"][-1]
+
+
+def test_sequences_and_two_sizes_under_one_name(cli):
+    text = "g (seq(float[batch,2]) parts) => (float[?,2] y) { y = ConcatFromSequence<axis=0>(parts) }"
+    cli(save(text), "--check_batch").refused("nothing that it can check")
+    assert cli("model.onnx", "--check_dims").code == 0
+    text = "g (float[batch,n] a, float[batch,n] b) => (float[batch,?] y) { y = Concat<axis=1>(a, b) }"
+    assert run(save(text), check_batch=True, input="a:[[1,2]];b:[[3,4,5]]")["findings"] == []

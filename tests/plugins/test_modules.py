@@ -340,3 +340,17 @@ def test_pytorch_is_named_with_a_file_and_a_function(cli):
     cli(net(), "--compare", "torch:net.py").refused("FILE.py:FUNCTION")
     cli(net(), "--compare", "torch:net.py:build").refused("no such file: net.py")
     cli("torch:net.py:build").refused("can only be a reference")
+
+
+def test_a_step_that_the_graph_lacks_on_an_input_fails_the_verdict(monkeypatch):
+    """The first module is given twice the input, and a Sign hides that from all that follows."""
+
+    def calls(inputs):
+        doubled = 2 * inputs["x"]
+        return [lar.ModuleCall("sign", [np.sign(doubled) + 1e-3 * doubled], [doubled], [""])]
+
+    monkeypatch.setattr(Runtime.Model, "module_calls", lambda _, inputs: calls(inputs))
+    monkeypatch.setattr(Runtime.Model, "inference", lambda _: lambda inputs: [np.sign(inputs["x"])])
+    text = "g (float[batch,4] x) => (float[batch,4] y) { s = Sign(x) t = Mul(x, small) u = Add(s, t) y = Sign(u) }"
+    report = against_numpy(exported(text, ["sign"] * 3 + [""], small=f32(1e-3)), input={"x": X})
+    assert (report["exit_code"], report["compare"]["passed"]) == (1, False)

@@ -58,6 +58,8 @@ class ModuleComparison:
         """The labels of the tensors that are over the tolerance only by the rounding of all before them."""
         self.doubtful: dict[str, None] = {}
         """The leaves whose tensors have had other values, without any effect on those after them."""
+        self.has_failed = False
+        """The totals may not show it, as when the graph lacks a step on one of its inputs."""
         self.rounded_outputs: dict[str, float] = {}
         """If the last input set had such tensors, the noise of each output."""
 
@@ -98,6 +100,7 @@ class ModuleComparison:
                 self.rounded.update(dict.fromkeys(pair.tensor.label for pair in differing))
             else:
                 failure = ModuleFailure(differing[0], pairs, own, values.get(differing[0].tensor), placed)
+        self.has_failed |= failure is not None
         self._record(calls, pairs, pairing.folded)
         self.doubtful.update(
             dict.fromkeys(p.claim.call.name for p in pairing.doubtful if not self.is_ignored(p))
@@ -136,14 +139,16 @@ class ModuleComparison:
             "modules": list(self.modules.values()),
             "rounding": list(self.rounded),
             "doubtful": list(self.doubtful),
+            "modules_passed": not self.has_failed,
         }
 
     def clear(self) -> None:
-        self.modules, self.rounded, self.doubtful = {}, {}, {}
+        self.modules, self.rounded, self.doubtful, self.has_failed = {}, {}, {}, False
 
     def merge(self, state: Mapping[str, Any]) -> None:
         self.rounded.update(dict.fromkeys(state["rounding"]))
         self.doubtful.update(dict.fromkeys(state["doubtful"]))
+        self.has_failed |= not state["modules_passed"]
         for entry in state["modules"]:
             self._keep_gravest(entry)
 

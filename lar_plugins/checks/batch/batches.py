@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
     @property
     def size(self) -> int:
-        return next((np.shape(self.inputs[name])[axis] for name, axis in self.axes.items()), 1)  # type: ignore[arg-type]
+        return next((np.asarray(self.inputs[name]).shape[axis] for name, axis in self.axes.items()), 1)
 
     def of(self, items: Sequence[int], place: int) -> Setting:
         """Return a batch of these items, of which the one at `place` is watched."""
@@ -39,8 +39,9 @@ class Batch(NamedTuple):
 def batch_axes(run: Run, maker: InputMaker) -> tuple[str | None, dict[str, int]]:
     """Return the name of the batch dimension, and its axis in each input. A fixed one needs --batch_size."""
     dims, size = [dim for dim in maker.dims if dim.is_batch], run.stash[keys.BATCH_SIZE]
-    if dims:
-        return dims[0].name, {name: axis for dim in dims for name, axis in reversed(dim.places)}
+    plain = {port.name for port in run.model.visible.inputs if not port.containers}
+    if axes := {name: axis for dim in dims for name, axis in reversed(dim.places) if name in plain}:
+        return dims[0].name, axes
     fixed = {port.name: 0 for port in run.model.visible.inputs if size and (port.shape or ())[:1] == (size,)}
     return ("the first axis", fixed) if fixed else (None, {})
 
@@ -58,10 +59,16 @@ def generated_batches(maker: InputMaker, axes: Mapping[str, int]) -> Iterator[Ba
 
 def with_neighbours(maker: InputMaker, item: Batch) -> Batch:
     """Return a batch with a given item between generated ones of its shape."""
-    sizes = {dim.name: np.shape(item.inputs[dim.places[0][0]])[dim.places[0][1]] for dim in maker.dims}  # type: ignore[arg-type]
+    shapes = {name: value.shape for name, value in item.inputs.items() if isinstance(value, np.ndarray)}
+    sizes = {dim.name: dim.size for dim in maker.dims}
+    sizes |= {
+        dim.name: shapes[name][axis] for dim in maker.dims for name, axis in dim.places if name in shapes
+    }
     sizes |= {dim.name: ITEMS for dim in maker.dims if dim.is_batch}
-    others = _varied(Batch(maker.at(sizes), item.axes)).inputs
-    joined = {name: np.array(others[name]) for name in item.axes}
+    others, copies = _varied(Batch(maker.at(sizes), item.axes)).inputs, item.of([0] * ITEMS, 0).inputs
+    # Given inputs may have two sizes under one name, which cannot be generated.
+    fitting = {name for name in item.axes if np.asarray(others[name]).shape == np.asarray(copies[name]).shape}
+    joined = {name: np.array((others if name in fitting else copies)[name]) for name in item.axes}
     for name, axis in item.axes.items():
         np.moveaxis(joined[name], axis, 0)[1] = np.moveaxis(np.asarray(item.inputs[name]), axis, 0)[0]
     return Batch({**item.inputs, **joined}, item.axes)

@@ -97,7 +97,7 @@ class BatchCheck(Option):
         )
         if not is_given:
             choices = batches.generated_batches(self._maker, own.axes)
-        elif own.size == 1 and any(dim.is_batch for dim in self._maker.dims):
+        elif own.axes and own.size == 1 and any(dim.is_batch for dim in self._maker.dims):
             choices = iter([batches.with_neighbours(self._maker, own)])
         else:
             choices = iter([])

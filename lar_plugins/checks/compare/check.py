@@ -182,9 +182,8 @@ class Comparison(Option):
             total for tensor, total in self._totals.items() if self._judges_inner and not is_output(tensor)
         ]
         is_sound = all(total.passed for total in inner) and all(output["passed"] for output in outputs)
-        is_lopsided = (
-            selection.lacking or selection.extra or one_sided(self._variants or []) or self._breakage
-        )
+        is_sound &= by_module.get("modules_passed", True) and not self._breakage
+        is_lopsided = selection.lacking or selection.extra or one_sided(self._variants or [])
         coverage = measure_coverage(run, CHECK, self._sets)
         run.report[CHECK] = section = {
             "reference": self._spec,
@@ -199,6 +198,7 @@ class Comparison(Option):
             "outputs": outputs,
             "outputs_on_one_side": [*selection.extra, *selection.lacking],
             **by_module,
+            **({"is_broken": True} if self._breakage else {}),
             "tensors": summary.entries(graph, self._totals, self._onset),
             "ignored": selection.named,
             "harmless_masks": list(self._masks),
@@ -279,10 +279,8 @@ class Comparison(Option):
         walked = set(self._walk.inner if self._walk else self._totals if self._modules else ())
         variant = (len(self._variants or ()), trial.label) if trial else None
         for name, pair in values.items():
-            tensor, is_rounding = (
-                graph.tensors[name],
-                self._is_source and is_only_rounding(run, self._modules, name, *pair),
-            )
+            tensor = graph.tensors[name]
+            is_rounding = self._is_source and is_only_rounding(run, self._modules, name, *pair)
             discrepancy, has_failed = self._judge.add(
                 name, *pair, iteration.index, variant, is_rounding=is_rounding
             )

@@ -87,8 +87,10 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
         verdict = f"FAILED, {text.count(len(alone), 'output')} on one side only"
     elif breaking := one_sided(section["input_variants"]):
         verdict = f"FAILED, only one of the models runs with {text.listing(breaking)}"
-    elif "modules" in section and not section["passed"]:
-        verdict = "FAILED, the model does not run on all inputs"
+    elif not section.get("modules_passed", True):
+        verdict = "FAILED, a module differs"
+    elif section.get("is_broken"):
+        verdict = "FAILED, only the reference runs on some inputs"
     else:
         verdict = f"{coverage.passed}, {counted} within {rule}"
     lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}"]

@@ -45,7 +45,8 @@ class DimsCheck(Option):
             try:
                 findings.extend(self._check())
             except OutOfTime:
-                warn_of_gap(run, CHECK, f"--max_time ended --{CHECK} before it had tried all sizes")
+                broken = f", of which {self._trials.breaks:,} broke the model" * bool(self._trials.breaks)
+                warn_of_gap(run, CHECK, f"--max_time ended --{CHECK} before it had judged all sizes{broken}")
         for finding in findings:
             run.add_finding(finding)
         self._runs, self._has_failed = self._trials.runs, bool(findings)

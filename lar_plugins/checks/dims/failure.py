@@ -1,13 +1,14 @@
 """The finding of a dimension that is not free."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from lar import Finding, text
 from lar.analysis.frozen import Freeze, FreezeFinder, describe_constant
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.rules import SizeFault
 from lar_plugins.checks.dims.summary import CHECK, spell_sizes
-from lar_plugins.checks.dims.trials import SizeTrials
+from lar_plugins.checks.dims.trials import OutOfTime, SizeTrials
 
 ADVICE = (
     "In PyTorch, int(), float(), len() and .item() freeze a size. Export again, or declare the axis as fixed."
@@ -61,8 +62,8 @@ def _locate(trials: SizeTrials, finder: FreezeFinder, fault: SizeFault, axis: Ax
         # Another dimension of the same size would be taken for this one.
         own = {dim.name: size for dim in axis.dims}
         apart = {name: 2 * n if n == size and name not in own else n for name, n in sizes.items()}
-        if trials.at(apart | own).works and trials.at(apart).breaks:
-            sizes = apart
+        with suppress(OutOfTime):
+            sizes = apart if trials.at(apart | own).works and trials.at(apart).breaks else sizes
         good = trials.maker.at(sizes | own)
     bad = trials.maker.at(sizes)
     # The optimiser may turn a Reshape that fails into one that regroups, so the graph as written decides.

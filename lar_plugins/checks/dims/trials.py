@@ -47,6 +47,10 @@ class SizeTrials:
     def runs(self) -> int:
         return sum(outcome.is_tried for outcome in self._outcomes.values())
 
+    @property
+    def breaks(self) -> int:
+        return sum(outcome.breaks for outcome in self._outcomes.values())
+
     def at(self, sizes: Sizes) -> SizeOutcome:
         key = tuple(sorted(sizes.items()))
         if key not in self._outcomes:

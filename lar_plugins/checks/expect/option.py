@@ -148,6 +148,7 @@ class Assertions(Option):
                 self._modules.conclude(run, has_other_values=bool(self._totals))
                 inner += self._modules.comparison.totals.values()
             is_sound = all(total.passed for total in inner) and all(output["passed"] for output in outputs)
+            is_sound &= not (self._modules and self._modules.comparison.has_failed)
             matched = self._modules.comparison.totals if self._modules else {}
             totals = {tensor.name: total for tensor, total in matched.items()} | self._totals
             coverage = measure_coverage(run, "expect", self._sets_checked)
