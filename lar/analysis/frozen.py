@@ -14,7 +14,6 @@ from lar.engine import Inference
 from lar.errors import EngineError
 from lar.graph import Node, Tensor, foldable_nodes, modules, read_stored
 from lar.iteration import Iteration
-from lar.shared.failure import engine_reason
 from lar.tensors import Value
 
 Inputs = Mapping[str, Value]
@@ -53,7 +52,6 @@ def describe_constant(constant: Tensor | None) -> dict[str, Any]:
 class Breakage(NamedTuple):
     node: Node | None
     """None if the engine does not say."""
-    reason: Sequence[str]
 
 
 class FreezeFinder:
@@ -70,7 +68,7 @@ class FreezeFinder:
         except EngineError as error:
             if self.graph.engine.is_cancelled:
                 raise
-            return Breakage(self._nodes.get(error.nodes[-1]) if error.nodes else None, engine_reason(error))
+            return Breakage(self._nodes.get(error.nodes[-1]) if error.nodes else None)
         return None
 
     def trace(self, node: Node, good: Inputs | None, bad: Inputs, size: int | None, *, runs: bool) -> Freeze:

@@ -45,6 +45,17 @@ def module_at(entry: Entry, depth: int | None) -> str:
     return ".".join(_STEP.split(entry.get("module") or "")[:depth])
 
 
+def summed_module(entry: Entry, depth: int | None = None) -> str:
+    """Return what a kernel is summed by. Without a depth, a path is cut, and an exporter's module is not."""
+    is_path = "/" in (entry["main_node"] or "")
+    return module_at(entry, depth or (PATH_DEPTH if is_path else None)) or NO_MODULE
+
+
+def has_layers(operators: Sequence[Entry]) -> bool:
+    """Whether the module of any kernel has the number of a layer."""
+    return any(_LAYER_INDEX.search(module_at(entry, None)) for entry in operators)
+
+
 def any_layer(name: str) -> str:
     """Return the name with a `*` for the number of its layer."""
     return _LAYER_INDEX.sub("*", name, count=1)

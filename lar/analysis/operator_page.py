@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from lar import text
-from lar.analysis.layers import NO_MODULE, PATH_DEPTH, any_layer, module_at
+from lar.analysis.layers import NO_MODULE, any_layer, has_layers, module_at, summed_module
 from lar.graph import modules
 from lar.page import Block, Column, Section, Table
 
@@ -40,9 +40,9 @@ def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
     yield f"{text.count(len(entries), 'kernel')}, over {text.count(runs, 'run')} with the profiler on."
     yield _kernels(entries, runs)
     yield _sums(entries, "type", lambda entry: entry["op_type"])
-    if any(map(_module, entries)):
-        yield _sums(entries, "module", lambda entry: _module(entry) or NO_MODULE)
-    if any(_layer(entry) != (module_at(entry, None) or NO_MODULE) for entry in entries):
+    if any(_module(entry) != NO_MODULE for entry in entries):
+        yield _sums(entries, "module", _module)
+    if has_layers(entries):
         yield replace(_sums(entries, "module", _layer), title="Time by module, summed over layers")
 
 
@@ -83,9 +83,7 @@ def _sums(entries: Sequence[Entry], noun: str, key: Callable[[Entry], str], lead
 
 def _module(entry: Entry) -> str:
     """A benchmark has its own, at the depth that the user chose."""
-    if "run_us" in entry:
-        return "" if entry["module"] == NO_MODULE else str(entry["module"])
-    return module_at(entry, PATH_DEPTH if "/" in (entry["main_node"] or "") else None)
+    return str(entry["module"]) if "run_us" in entry else summed_module(entry)
 
 
 def _layer(entry: Entry) -> str:

@@ -11,6 +11,9 @@ from lar.tensors import Dim
 Sizes: TypeAlias = Iterator[tuple[int, Dim]]
 """Axes of the operand, each with the size that it must have."""
 
+NEED_ROOM = ("Conv", "Pool", "Pad", "Resize", "Upsample", "SpaceToDepth", "STFT", "TopK", "Col2Im")
+"""An operator with one of these words in its type may refuse a small input."""
+
 
 def _channels(site: Site, weight: int = 1) -> Sizes:
     if isinstance(each := site.size_along(weight, 1), int):

@@ -1,11 +1,26 @@
-"""A throwaway session, to learn which inputs a model accepts."""
+"""Learning which inputs a model accepts."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from lar.backends.base import EngineModel
+from lar.backends.base import EngineModel, Model
 from lar.context.run import Run
 from lar.engine import CPU, Inference
 from lar.errors import EngineError
+from lar.tensors import Value
+
+
+def try_inputs(run: Run, model: Model, inputs: Mapping[str, Value]) -> dict[str, Value] | EngineError:
+    """Return the outputs, or the error with which the model refuses these inputs."""
+    model.inference()  # A failure to load is no matter of these inputs.
+    try:
+        return model.outputs_for(inputs)
+    except EngineError as error:
+        if run.engine.is_cancelled:
+            raise
+        bare = EngineError(error.message, *error.details)  # Without the session in its traceback.
+        bare._lines = error._lines
+        return bare
 
 
 def open_trial(run: Run) -> Inference | None:

@@ -42,8 +42,8 @@ GENERATION: Key[Mapping[str, Any] | None] = Key(lambda: None)
 """The figures of the timed generations, as the report has them."""
 INPUT_GUIDES: Key[dict[str, InputGuide]] = Key(dict)
 """For an input that is generated from those before it: its shape and, for labels, the number of classes."""
-INPUT_MAKER: Key[InputMaker | None] = Key(lambda: None)
-"""What generates inputs of other sizes. It is set once the model is loaded, except under --strict."""
+INPUT_MAKER: Key[Callable[[], InputMaker] | None] = Key(lambda: None)
+"""A function that returns what generates inputs of other sizes. It is not set under --strict."""
 INPUT_VARIANTS: Key[Callable[[], Iterable[InputVariant]]] = Key(lambda: tuple)
 """A function that offers further input sets, if all the inputs are generated."""
 KERNELS: Key[ProfiledKernels | None] = Key(lambda: None)

@@ -4,11 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar.analysis.comparison.masks import split_off_mask
+from lar.analysis.comparison.masks import HUGE, split_off_mask
 from lar.tensors import DTYPES, Array, Discrepancy, Tolerance
-
-MASK = 1e8
-"""Larger values do not count towards the size of their row."""
 
 
 class Agreement(NamedTuple):
@@ -37,7 +34,9 @@ def is_rounding(expected: Array, actual: Array, whole: Discrepancy) -> bool:
         return False
     if not whole.noise_ratio < whole.tolerance.relative_limit:
         return False
-    plain = np.where(np.abs(expected) < MASK, expected, 0).astype(np.float64)
+    plain = np.where(np.abs(expected) < HUGE, expected, 0).astype(
+        np.float64
+    )  # A mask has no part in the size.
     size = np.maximum(np.sqrt(np.mean(plain**2, axis=-1, keepdims=True)), 1)
     return Discrepancy(whole.tolerance).add(expected / size, actual / size).passed
 

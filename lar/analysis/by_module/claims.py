@@ -46,10 +46,10 @@ def make_claims(calls: Sequence[ModuleCall], placed: Mapping[ModuleCall, CallNod
         if source and is_folded:
             claims.remove(source)
             inputs = source.call.inputs
+        operands, outputs = place.inputs, place.outputs
         for value in inputs if place.nodes else ():
             since = times.setdefault(id(value), time - 0.5)
-            claims.append(Claim(call, value, place.inputs, since, is_input=True, is_sure=place.is_sure))
-        outputs = place.outputs
+            claims.append(Claim(call, value, operands, since, is_input=True, is_sure=place.is_sure))
         for value in call.outputs:
             claim = Claim(call, value, outputs, times.setdefault(id(value), time), is_sure=place.is_sure)
             claim.folded, claim.is_sole = folded, len(call.outputs) == len(outputs) == 1

@@ -49,7 +49,9 @@ def describe(
     rows += [("or", text.listing(others, SUSPECTS_SHOWN))] * bool(others)
     rows += [("tensor", first.tensor.label), *first.agreement.discrepancy.rows("against")]
     if maker in own and not own[maker].discrepancy.mismatch:
-        alone, whole = (_snr(each.discrepancy.snr_db) for each in (own[maker], first.agreement))
+        alone, whole = (
+            spell_figure("snr_db", each.discrepancy.snr_db) for each in (own[maker], first.agreement)
+        )
         rows.append(
             ("SNR", f"{whole}, and {alone} in {culprit.name} when it is given the reference's inputs")
         )
@@ -97,7 +99,7 @@ def _makers(comparison: ModuleComparison, failure: ModuleFailure) -> list[str]:
 
 def _culprit(comparison: ModuleComparison, failure: ModuleFailure, pair: ValuePair) -> _Culprit:
     claim, calls = pair.claim, list(failure.placed)
-    between = region(pair, {other.tensor: other for other in failure.pairs})
+    between = region(pair, {other.tensor for other in failure.pairs})
     nodes = [node for node in between if node not in comparison.graph_modules.of_shapes] or between
     nodes.sort(key=lambda node: not node.is_random)
     # What a module is given was made by the code that calls it.
@@ -139,7 +141,3 @@ def _is_rescaled(expected: Array, actual: Array) -> bool:
     e, a = e - e.mean(1, keepdims=True), a - a.mean(1, keepdims=True)
     slope = (e * a).sum(1, keepdims=True) / np.maximum((e * e).sum(1, keepdims=True), 1e-300)
     return bool(np.linalg.norm(a - slope * e) <= 0.05 * error)
-
-
-def _snr(snr_db: float) -> str:
-    return spell_figure("snr_db", snr_db)

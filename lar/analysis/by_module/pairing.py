@@ -6,13 +6,14 @@ that differs counts only if the structure points to it, and if the difference is
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from lar.analysis.by_module.agreement import Agreement, are_of_one_kind, measure
 from lar.analysis.by_module.claims import Claim
+from lar.analysis.frozen import SHAPE_OPS
 from lar.backends.sources import ModuleCall
 from lar.graph import FetchedTensor, Graph, Node, Tensor
 from lar.tensors import Array, Tolerance
@@ -105,10 +106,7 @@ class Pairing:
 
     def settle(self, graph: Graph, fixed: Sequence[ValuePair]) -> list[ValuePair]:
         """Return the pairs in the order of the graph. The `fixed` ones, of the outputs, are beyond doubt."""
-        on_tensor: defaultdict[Tensor, list[ValuePair]] = defaultdict(list)
-        for pair in self._choose():
-            on_tensor[pair.tensor].append(pair)
-        pairs = [pair for own in on_tensor.values() for pair in self._reconcile(own)]
+        pairs = [pair for own in _by_tensor(self._choose()).values() for pair in self._reconcile(own)]
         taken = {pair.tensor for pair in pairs if not pair.is_step_missing}
         pairs += (pair for pair in fixed if pair.tensor not in taken or _is_news(pair, pairs))
         pairs.sort(key=lambda pair: pair.place)
@@ -169,6 +167,13 @@ class Pairing:
                 return
 
 
+def _by_tensor(pairs: Iterable[ValuePair]) -> defaultdict[Tensor, list[ValuePair]]:
+    groups: defaultdict[Tensor, list[ValuePair]] = defaultdict(list)
+    for pair in pairs:
+        groups[pair.tensor].append(pair)
+    return groups
+
+
 def _is_news(pair: ValuePair, pairs: Iterable[ValuePair]) -> bool:
     """Whether an output differs although its tensor is right for the last module."""
     own = (other for other in pairs if other.tensor is pair.tensor)
@@ -178,9 +183,7 @@ def _is_news(pair: ValuePair, pairs: Iterable[ValuePair]) -> bool:
 
 def _mismatches(graph: Graph, pairs: Sequence[ValuePair], fixed: set[ValuePair]) -> set[ValuePair]:
     """Return the pairs that differ grossly while the next one does not. Those were not the same tensor."""
-    on_tensor: defaultdict[Tensor, list[ValuePair]] = defaultdict(list)
-    for pair in pairs:
-        on_tensor[pair.tensor].append(pair)
+    on_tensor = _by_tensor(pairs)
     following = {pair.tensor: pair for pair in fixed}
     dropped: set[ValuePair] = set()
 
@@ -202,7 +205,7 @@ def _mismatches(graph: Graph, pairs: Sequence[ValuePair], fixed: set[ValuePair])
 
 
 def _pass_back(node: Node, pairs: Iterable[ValuePair | None], following: dict[Tensor, ValuePair]) -> None:
-    if node.op_type not in ("Shape", "Size"):
+    if node.op_type not in SHAPE_OPS:
         for pair in filter(None, pairs):
             for tensor in node.needs:
                 if tensor not in following or pair.place < following[tensor].place:
@@ -215,7 +218,7 @@ def _sample(value: Array) -> Array:
     return sample
 
 
-def region(pair: ValuePair, paired: Mapping[Tensor, object]) -> list[Node]:
+def region(pair: ValuePair, paired: Container[Tensor]) -> list[Node]:
     """Return the nodes between its tensor and the paired ones before it, the nearest first."""
     found = [pair.tensor.producer] if pair.tensor.producer and not pair.is_step_missing else []
     seen = set(found)

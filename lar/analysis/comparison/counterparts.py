@@ -64,6 +64,9 @@ class _Matcher:
 
     def _pair_module_outputs(self) -> None:
         """Two exporters share no names and few nodes, but a module's sole output is the same in both."""
+        nodes = (*self._ours.nodes, *self._theirs.nodes)
+        if len({node.module.is_from_path for node in nodes if node.module}) == 1:
+            return
         ours, theirs = (_sole_outputs(graph, self._constant) for graph in (self._ours, self._theirs))
         for module in (module for module in ours if module in theirs):
             one, other = ours[module], theirs[module]

@@ -9,6 +9,7 @@ from lar.analysis.figures import OutputFigures
 from lar.analysis.float16 import warn_if_flattered
 from lar.analysis.output_table import spell_gates
 from lar.analysis.outputs import FIGURE_OF, gates_on, holds
+from lar.analysis.trial import try_inputs
 from lar.shared import keys
 from lar.shared.gates import Gates
 from lar.tensors import Value
@@ -40,10 +41,10 @@ class BatchCheck(Option):
     def lar_before_compile(self, run: Run) -> None:
         if run.model.mode_flag:
             raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
-        if not (maker := run.stash[keys.INPUT_MAKER]):
+        if not (get_maker := run.stash[keys.INPUT_MAKER]):
             raise UsageError(f"--{CHECK} generates neighbours for an item, so it excludes --strict")
-        self._run, self._maker, self._gates = run, maker, run.stash[keys.GATES] or Gates()
-        self._dim, self._axes = batches.batch_axes(run, maker)
+        self._run, self._maker, self._gates = run, get_maker(), run.stash[keys.GATES] or Gates()
+        self._dim, self._axes = batches.batch_axes(run, self._maker)
         self._rule = " ".join(spell_gates(self._gates.bounds)) or str(run.tolerance)
         self._outputs = [
             port.name for port in run.model.visible.outputs if not self._gates.ignores(port.name)
@@ -115,25 +116,25 @@ class BatchCheck(Option):
                 self._leave_out("neighbours, as no dimension is a batch; for a fixed one, give --batch_size")
             return
         for item in range(size):
-            among, copies = Setting(batch.inputs, size, [item]), batch.of([item] * size, item)
-            alone = batch.of([item], 0)
+            among, alone = Setting(batch.inputs, size, [item]), batch.of([item], 0)
             if (by_itself := self._attempt(alone.inputs)) is None:
-                alone, by_itself = copies, self._run.model.outputs_for(copies.inputs)
+                alone = batch.of([item] * size, item)
+                by_itself = self._run.model.outputs_for(alone.inputs)
             found = self._compare("neighbours", item, (alone, among), by_itself, outputs)
-            if found or alone is copies:
-                yield from self._among_copies(item, alone, by_itself, copies)
+            if found or alone.count > 1:
+                yield from self._among_copies(batch, item, alone, by_itself)
             if found:
                 yield found
 
-    def _among_copies(self, item: int, alone: Setting, own: Outputs, copies: Setting) -> Iterator[Dependence]:
+    def _among_copies(self, batch: Batch, item: int, alone: Setting, own: Outputs) -> Iterator[Dependence]:
         """Where all items are the same, only the place and the size of the batch are left to matter."""
-        outputs, first = self._run.model.outputs_for(copies.inputs), copies._replace(places=[0])
-        for place in range(1, copies.count):
-            if found := self._compare(
-                "place", item, (first, copies._replace(places=[place])), outputs, outputs
-            ):
+        first, is_single = batch.of([item] * batch.size, 0), alone.count == 1
+        outputs = self._run.model.outputs_for(first.inputs) if is_single else own
+        for place in range(1, first.count):
+            settings = first, first._replace(places=[place])
+            if found := self._compare("place", item, settings, outputs, outputs):
                 yield found
-        if alone is not copies and (found := self._compare("size", item, (alone, first), own, outputs)):
+        if is_single and (found := self._compare("size", item, (alone, first), own, outputs)):
             yield found
 
     def _vary_padding(self, batch: Batch) -> Iterator[Dependence]:
@@ -193,13 +194,8 @@ class BatchCheck(Option):
         return not figures.is_broken and (is_within if gates else parts.discrepancy.passed)
 
     def _attempt(self, inputs: Mapping[str, Value]) -> Outputs | None:
-        self._run.model.inference()  # A failure to load is no matter of these inputs.
-        try:
-            return self._run.model.outputs_for(inputs)
-        except EngineError:
-            if self._run.engine.is_cancelled:
-                raise
-            return None
+        outputs = try_inputs(self._run, self._run.model, inputs)
+        return None if isinstance(outputs, EngineError) else outputs
 
     def _leave_out(self, what: str) -> None:
         warn_of_gap(self._run, CHECK, f"--{CHECK} leaves out {what}")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lar import EngineError, Finding, Model, ModuleSource, Run, UsageError, text
+from lar.analysis.trial import try_inputs
 from lar.shared.variants import InputVariant
 from lar.tensors import Value
 from lar_plugins.checks.compare.modules import describe_breakage
@@ -50,9 +51,8 @@ class VariantTrials:
             if isinstance(ours, EngineError) and isinstance(theirs, EngineError):
                 reason = reason or "both models fail on it"
             elif isinstance(theirs, EngineError) and isinstance(reference.model, ModuleSource):
-                reason = (
-                    reason or f"{reference.spec} fails on it"
-                )  # An export may well take more than its source.
+                # An export may well take more than its source.
+                reason = reason or f"{reference.spec} fails on it"
             elif isinstance(ours, EngineError) or isinstance(theirs, EngineError):
                 self.entries.append(entry | {"detail": detail, "reason": ONE_SIDED})
                 run.add_finding(explain(self._one_sided(inputs, ours, theirs), label))
@@ -68,15 +68,8 @@ class VariantTrials:
             run.note(f"the comparison leaves out the set with {variant.purpose}, as {reason}")
 
     def _attempt(self, model: Model, inputs: Values) -> Values | EngineError:
-        model.inference()  # A failure to load is no matter of these inputs.
         try:
-            return model.outputs_for(inputs)
-        except EngineError as error:
-            if self._run.engine.is_cancelled:
-                raise
-            bare = EngineError(error.message, *error.details)  # Without the session in its traceback.
-            bare._lines = error._lines
-            return bare
+            return try_inputs(self._run, model, inputs)
         finally:
             if not self.keeps_sessions:
                 model.release()

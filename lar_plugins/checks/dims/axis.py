@@ -55,10 +55,9 @@ class Axis:
             last = length - (length - anchor) % step
             if not self.works(last + step):
                 self.works(last)
-        series = [size for size in self.working if (size - anchor) % step == 0]
-        broken = [size for size in self.breaking if (size - anchor) % step == 0]
-        if any(series[0] < size < series[-1] for size in broken):
+        if self._has_hole(anchor, step):
             return None
+        series, broken = self._on_series(anchor, step)
         below = max((size for size in broken if size < series[0]), default=(anchor - 1) % step + 1 - step)
         above = min((size for size in broken if size > series[-1]), default=None)
         return Pattern(
@@ -79,15 +78,22 @@ class Axis:
 
     def _is_series(self, anchor: int, step: int) -> bool:
         runs = ([anchor + way * step * count for count in (1, 2, 3)] for way in (-1, 1))
-        series = [size for size in self.working if (size - anchor) % step == 0]
+        series, _ = self._on_series(anchor, step)
         is_long = any(size + step in series and size + 2 * step in series for size in series)
         return (any(all(map(self.works, run)) for run in runs) or is_long) and not self._has_hole(
             anchor, step
         )
 
     def _has_hole(self, anchor: int, step: int) -> bool:
-        series = [size for size in self.working if (size - anchor) % step == 0]
-        return any(series[0] < size < series[-1] and (size - anchor) % step == 0 for size in self.breaking)
+        series, broken = self._on_series(anchor, step)
+        return any(series[0] < size < series[-1] for size in broken)
+
+    def _on_series(self, anchor: int, step: int) -> tuple[list[int], list[int]]:
+        """Return the sizes that work and those that break, of all that are whole steps from the anchor."""
+        working, breaking = (
+            [n for n in sizes if (n - anchor) % step == 0] for sizes in (self.working, self.breaking)
+        )
+        return working, breaking
 
     def _edge(self, good: int, bad: int, step: int) -> int:
         """Return the last size that works on the way from one that does to one that does not."""

@@ -32,8 +32,9 @@ class DimsCheck(Option):
     def lar_after_outspec(self, run: Run) -> None:
         if run.model.mode_flag:
             raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
-        if not (maker := run.stash[keys.INPUT_MAKER]):
+        if not (get_maker := run.stash[keys.INPUT_MAKER]):
             raise UsageError(f"--{CHECK} generates inputs of other sizes, so it excludes --strict")
+        maker = get_maker()
         self._run, self._maker = run, maker
         if unranked := [port.name for port in run.model.visible.inputs if port.shape is None]:
             warn_of_gap(run, CHECK, f"--{CHECK} cannot vary {text.listing(unranked)}, as no rank is declared")

@@ -9,24 +9,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lar import text
+from lar.analysis import size_needs
 from lar.analysis.frozen import FreezeFinder, ancestors
 from lar.graph import Node, Tensor
 from lar_plugins.checks.dims.axis import Axis, Pattern
 from lar_plugins.checks.dims.start import hinted_shapes, hinted_sizes
 from lar_plugins.checks.dims.trials import SizeOutcome, SizeTrials
 
-NEED_ROOM = (
-    "Conv",
-    "Pool",
-    "Pad",
-    "Resize",
-    "Upsample",
-    "SpaceToDepth",
-    "STFT",
-    "TopK",
-    "Col2Im",
-    "InstanceNorm",
-)
+NEED_ROOM = (*size_needs.NEED_ROOM, "InstanceNorm")
 MAX_PROBED_LENGTH = 1026
 """The end of a longer table is not sought, as a run of that length takes long."""
 TABLE_OFFSET = 4

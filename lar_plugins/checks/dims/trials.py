@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from lar import EngineError, Run, UsageError
+from lar.analysis.trial import try_inputs
 from lar.onnxfile.declared import Contradiction, contradictions
 from lar.shared.failure import engine_reason
 from lar.shared.variants import InputMaker
@@ -72,13 +73,8 @@ class SizeTrials:
 
     def on(self, inputs: Mapping[str, Value], sizes: Sizes) -> SizeOutcome:
         model = self._run.model
-        model.inference()  # A failure to load is no matter of these sizes.
-        try:
-            outputs = model.outputs_for(inputs)
-        except EngineError as error:
-            if self._run.engine.is_cancelled:
-                raise
-            reason = engine_reason(error)
+        if isinstance(outputs := try_inputs(self._run, model, inputs), EngineError):
+            reason = engine_reason(outputs)
             lacks_memory = any("bad_alloc" in line or "Failed to allocate" in line for line in reason)
             return SizeOutcome(sizes, reason, is_tried=not lacks_memory)
         return SizeOutcome(sizes, contradiction=next(contradictions(model.visible, inputs, outputs), None))

@@ -41,8 +41,8 @@ class Reproduction(Option):
             reason = "the run was interrupted"
         elif finding is None or finding.repro_case is None:
             reason = "no --range, --check_var_value or --compare check failed"
-            if failed := next((each for each in run.findings if each.severity == "error"), None):
-                reason = f"it cannot cut out a case of this {failed.check} finding"
+            if failures:
+                reason = f"it cannot cut out a case of this {failures[0].check} finding"
         elif finding.repro_case.tensor.producer is None:
             reason = f"{finding.tensor} is an input of the model, so no node is to blame"
         elif section := CaseSearch(run, finding, finding.repro_case).run():

@@ -12,10 +12,9 @@ from lar.shared import keys
 from lar.tensors import IMAGE_SUFFIXES, Port, Value, named_paths, read_sets
 from lar_plugins.data.inputs import notes, settings, shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
-from lar_plugins.data.inputs.maker import SizedInputs
 
 if TYPE_CHECKING:
-    from lar.shared.variants import InputVariant
+    from lar.shared.variants import InputMaker, InputVariant
 
 
 class Inputs(Option):
@@ -81,7 +80,7 @@ class Inputs(Option):
         if self._images or self._own.keys() - inputs.carried.keys():
             run.stash[keys.REFIT] = partial(self._refit, run)
         if not run.flags["strict"]:
-            run.stash[keys.INPUT_MAKER] = SizedInputs(run, generator, self._first)
+            run.stash[keys.INPUT_MAKER] = partial(self._maker, run)
         if inputs.carried:
             inputs.kept_if_empty = generator.cache.of_encoder
         elif is_all_generated and self._first.generated:
@@ -96,6 +95,11 @@ class Inputs(Option):
 
             self._generator.found_sizes = find_sizes(run, self._generator, given, first)
         return self._generator.complete(given, supplied) if self._generator.found_sizes else first
+
+    def _maker(self, run: Run) -> "InputMaker":
+        from lar_plugins.data.inputs.maker import SizedInputs
+
+        return SizedInputs(run, self._generator, self._first)
 
     def _variants(self) -> "Iterable[InputVariant]":
         from lar_plugins.data.inputs.variants import Variants

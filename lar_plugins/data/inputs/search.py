@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from lar import EngineError, Run, UsageError
 from lar.analysis import configured
+from lar.analysis.size_needs import NEED_ROOM
 from lar.analysis.trial import open_trial
 from lar.tensors import Value
 from lar_plugins.data.inputs import shapes
@@ -15,8 +16,6 @@ SIZES = (2, 3, 4, 8, 16, 32, 64, 128, 224, 256, 384, 512, 1024, 2048, 4096, 16_0
 MAX_ELEMENTS = 2**23
 """Of the dimensions that are searched, within one input."""
 MAX_SECONDS = 30
-# Only a model with one of these pays for a trial. A Reshape that fails has a frozen size, which is a fault.
-_NEED_ROOM = ("Conv", "Pool", "Pad", "Resize", "Upsample", "SpaceToDepth", "STFT", "TopK", "Col2Im")
 
 
 def find_sizes(
@@ -25,7 +24,8 @@ def find_sizes(
     """Return a size for each dimension that has to be larger. It is empty if 1 works, or if nothing does."""
     batches, op_types = shapes.batch_dims(generator.declared), generator.survey.op_types
     dims = [dim for dim in first.sizes.defaulted if dim not in batches]
-    needs_room = op_types is None or any(word in op_type for op_type in op_types for word in _NEED_ROOM)
+    # Only such a model pays for a trial. A Reshape that fails has a frozen size, which is a fault.
+    needs_room = op_types is None or any(word in op_type for op_type in op_types for word in NEED_ROOM)
     if not dims or not needs_room or generator.cache.past or not (infer := open_trial(run)):
         return {}
     deadline = time.monotonic() + MAX_SECONDS

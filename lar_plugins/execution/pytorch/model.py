@@ -39,6 +39,10 @@ class TorchModel(Model):
             self.warnings.append(
                 f"{self._function}() returns TorchScript, whose inner tensors lar cannot see"
             )
+        weights = [weight for weight in module.parameters() if weight.is_floating_point()]
+        types = {weight.dtype for weight in weights}
+        self._device = weights[0].device if weights else "cpu"
+        self._float_type = types.pop() if len(types) == 1 else None
         return Signature()
 
     def inference(self) -> Inference:
@@ -76,10 +80,8 @@ class TorchModel(Model):
             raise UsageError(f"PyTorch has no tensor for the input {name}, which holds strings or a map")
         dtype = DTYPES[value.dtype.name]
         tensor = sys.modules["torch"].from_numpy(np.array(value, None if dtype.is_native else np.float32))
-        weights = [weight for weight in self._module.parameters() if weight.is_floating_point()]
-        types = {weight.dtype for weight in weights}
-        own = types.pop() if dtype.kind == "float" and len(types) == 1 else tensor.dtype
-        return tensor.to(weights[0].device if weights else "cpu", own)
+        own = self._float_type if dtype.kind == "float" and self._float_type else tensor.dtype
+        return tensor.to(self._device, own)
 
     def _note(self, line: str) -> None:
         if line not in self.notes:

@@ -3,21 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lar.analysis.layers import NO_MODULE, PATH_DEPTH, any_layer, layer_of, module_at
+from lar.analysis.layers import NO_MODULE, has_layers, layer_of, summed_module
 from lar.profiles import Trace
 
 Entry = dict[str, Any]
 
 
 def summarize(trace: Trace, operators: list[Entry], depth: int | None) -> dict[str, Any]:
-    """Without a `depth`, paths are cut to the default one, and the exporter's modules stay whole."""
     runs = max(1, len(trace.runs))
-    repeats = any(any_layer(whole := module_at(entry, None)) != whole for entry in operators)
+    repeats = has_layers(operators)
     for entry in operators:
         macs = entry["macs"] and round(entry["macs"] * entry["calls"] / runs)
-        is_path = "/" in (entry["main_node"] or "")
         entry["layer"] = layer_of(entry)
-        entry["module"] = module_at(entry, depth or (PATH_DEPTH if is_path else None)) or NO_MODULE
+        entry["module"] = summed_module(entry, depth)
         entry |= _rates(entry["total_us"] / runs, macs, entry["total_us"] / runs)
     kernel_us, run_us = sum(e["run_us"] for e in operators), sum(run.duration_us for run in trace.runs) / runs
     uncounted = _sum_by([entry for entry in operators if entry["macs"] is None], lambda e: e["op_type"])
