@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from lar.console import Console
 from lar.engine import ENGINE_VERSION
+from lar.engine.advice import clash
 from lar.errors import ExitCode, explain
 from lar.flags.arguments import Arguments
 from lar.runner.crashes import CrashWatcher
@@ -68,7 +69,7 @@ class _Command(Runner):
         if flags["helpfull"] or flags["help"]:
             lines = full_help(flags) if flags["helpfull"] else short_help(flags)
         elif flags["version"]:
-            lines = [f"lar {VERSION} (onnxruntime {ENGINE_VERSION})"]
+            lines = [f"lar {VERSION} (onnxruntime {ENGINE_VERSION})", *clash()]
         elif flags["list_plugins"]:
             lines = plugin_list(flags, self.plugins.candidates)
         else:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from lar import text
 from lar.engine import CPU, Device, Engine, advice
-from lar.engine.devices import Inventory, short_name, take_inventory
+from lar.engine.devices import Inventory, take_inventory
+from lar.engine.providers import short_name
 from lar.errors import DeviceError
 
 __all__ = ["Device", "device_fault", "find_device", "inventory"]

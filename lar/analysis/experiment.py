@@ -3,13 +3,21 @@
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import onnx
 
 from lar.engine import Inference
-from lar.graph import Builder, Graph, Ref, Scope, Tensor
+from lar.engine.providers import facts_of
+from lar.errors import EngineError
+from lar.graph import Builder, Graph, Ref, Scope, Tensor, Walk
+from lar.graph.host import HostFunction, HostProgram
+from lar.graph.walk import intercept, unbounded_walk
+from lar.iteration import Iteration
 from lar.tensors import DTYPES, Discrepancy, Tolerance, Value
+
+T = TypeVar("T")
 
 MIN_OPSET = 9
 """The first with Where. The few older operators that it spells otherwise fail to load under it."""
@@ -112,6 +120,54 @@ class Experiment:
         copy.node.insert(position, switch)
 
 
+class HostExperiment:
+    """An experiment for a provider that compiles. The device runs the graph in segments, and the CPU changes
+    the tensors in between. The segments are the same in every trial, so that only the changes differ.
+    """
+
+    def __init__(self, graph: Graph, change: Change, settings: Sequence[str] = ()) -> None:
+        self._graph, self._change = graph, change
+        self._program = HostProgram(graph, max(graph.opset, MIN_OPSET))
+        self._settings = {name: self._program.ops.fresh("float64") for name in settings}
+        self._changes: dict[Tensor, HostFunction] = {}
+        self._walk: Walk | None = None
+
+    def prepare(self, tensors: Collection[Tensor]) -> None:
+        graph, ops = self._graph, self._program.ops
+        for tensor in (t for t in tensors if t.scope is graph.main and t not in self._changes):
+            changed = self._change(ops, tensor, ops.ref(tensor), self._settings)
+            self._changes[tensor], self._walk = self._program.function([changed]), None
+        wanted = {*self._changes, *graph.main.outputs}
+        self._walk = self._walk or unbounded_walk(graph, [t for t in graph.tensors.values() if t in wanted])
+
+    def run(
+        self, inputs: Mapping[str, Value], changed: Iterable[Tensor], **settings: float
+    ) -> dict[str, Value]:
+        assert self._walk
+        if not (on := set(changed)) <= self._changes.keys():
+            raise EngineError("a tensor in a subgraph cannot be changed on a provider that compiles")
+        given = {
+            ref.name: np.array(settings.get(name, 0), np.float64) for name, ref in self._settings.items()
+        }
+
+        def change(tensor: Tensor, trips: tuple[int, ...], value: Value) -> Value:
+            return self._changes[tensor]({**given, tensor.key: value})[0] if tensor in on else value
+
+        intercept(self._walk, self._changes, change)
+        outputs = dict.fromkeys(self._graph.main.outputs)
+        fetched = self._walk.fetch(Iteration(0, dict(inputs)), keep=True)
+        return {tensor.key: value for tensor, _, value in fetched if tensor in outputs}
+
+    def release(self) -> None:
+        self._walk = None
+
+
+def experiment_on(graph: Graph, change: Change, settings: Sequence[str] = ()) -> Experiment | HostExperiment:
+    """Return the kind of experiment that the graph's device can run."""
+    kind = HostExperiment if facts_of(graph.engine.device.provider).compiles else Experiment
+    return kind(graph, change, settings)
+
+
 def difference(before: Mapping[str, Value], after: Mapping[str, Value], tolerance: Tolerance) -> str | None:
     """Return the first output that differs beyond the tolerance. NaN equals NaN, and so may hide a change."""
     for name, old in before.items():
@@ -123,8 +179,8 @@ def difference(before: Mapping[str, Value], after: Mapping[str, Value], toleranc
     return None
 
 
-def first_to_matter(tensors: Sequence[Tensor], matters: Callable[[Sequence[Tensor]], bool]) -> Tensor | None:
-    """Find by bisection a tensor that `matters` along with those before it, while those alone do not."""
+def first_to_matter(tensors: Sequence[T], matters: Callable[[Sequence[T]], bool]) -> T | None:
+    """Find by bisection a tensor, or a node, that `matters` along with those before it, while those alone do not."""
     if not tensors or not matters(tensors):
         return None
     too_few, enough = 0, len(tensors)

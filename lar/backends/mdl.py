@@ -14,8 +14,11 @@ from typing import TYPE_CHECKING
 
 from lar.backends.base import Model
 from lar.backends.onnx_file import OnnxFileModel
-from lar.engine import Engine, Inference, Source
+from lar.engine import Engine, Inference, Session, Source
+from lar.engine.providers import facts_of
+from lar.engine.settings import Purpose, on_cpu
 from lar.errors import EngineError, NoRoomError
+from lar.graph.device_use import Placement
 from lar.graph.passes import AppliedPass, Pass, digest_of, is_marked_applied
 from lar.onnxfile.facts import Signature
 from lar.tensors import Array, Value
@@ -25,7 +28,7 @@ if TYPE_CHECKING:
     import onnx
 
     from lar.graph import Graph, Probe, Tensor, Walk, Watch
-    from lar.graph.watch import Observer
+    from lar.graph.watch import Observer, Reader
     from lar.profiling.trace import Trace
 
 
@@ -55,7 +58,14 @@ class GraphModel(OnnxFileModel):
     @cached_property
     def optimized_graph(self) -> Graph:
         """The kernels that the engine really runs. Each knows the user's nodes behind it."""
-        return self._optimize(self.engine)
+        import tempfile
+
+        from lar.graph.load import optimize_graph
+
+        graph = self.graph
+        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
+        with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
+            return optimize_graph(graph, folder, self.engine)
 
     def apply(self, rewrite: Pass) -> None:
         """Rewrite the graph. Every copy of the model follows, and so do workers and checkpoints."""
@@ -114,12 +124,12 @@ class GraphModel(OnnxFileModel):
 
         Probes asked for before compiling share one session. A later one gets its own.
         """
-        from lar.graph.watch import Observer
+        from lar.graph.host_probes import HostProbes
 
         graph = graph or self.graph
         if self._is_compiled or graph not in self._shared:
-            observer = Observer(graph, self._open_probed)
-            self._scratch.callback(observer.release)
+            on_host = partial(HostProbes, graph, walk=partial(self.walk, graph=graph))
+            observer = self._observer(graph, self.engine, None if self.engine.device.is_cpu else on_host)
             if self._is_compiled:
                 return observer.add(probe)
             self._shared[graph] = observer
@@ -134,7 +144,9 @@ class GraphModel(OnnxFileModel):
 
         graph = graph or self.graph
         budget = self.engine.tensor_budget / shares if shares else math.inf
-        walk = BlamingWalk(graph, tensors, budget, lambda probe: self.watch(probe, graph), self._open_segment)
+        walk = BlamingWalk(
+            graph, tensors, budget, partial(self._watch_sizes, graph), partial(self._open_segment, graph)
+        )
         walk.blaming = partial(self._blaming, "cutting it into segments")
         return walk
 
@@ -148,7 +160,7 @@ class GraphModel(OnnxFileModel):
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
         from lar.profiling.graphs import profile_graph
 
-        return profile_graph(self, self._optimize, super().profile, input_sets, warmup)
+        return profile_graph(self, super().profile, input_sets, warmup)
 
     def close(self) -> None:
         super().close()
@@ -184,15 +196,21 @@ class GraphModel(OnnxFileModel):
         self._session = None
         self.signature = super().read()
 
-    def _optimize(self, engine: Engine) -> Graph:
-        import tempfile
+    def _observer(
+        self, graph: Graph, engine: Engine, on_host: Callable[[Mapping[Probe, set[Tensor]]], Reader] | None
+    ) -> Observer:
+        from lar.graph.watch import Observer
 
-        from lar.graph.load import optimize_graph
+        observer = Observer(graph, partial(self._open_probed, graph, engine), on_host)
+        self._scratch.callback(observer.release)
+        return observer
 
-        graph = self.graph
-        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
-        with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
-            return optimize_graph(graph, folder, engine)
+    def _watch_sizes(self, graph: Graph, probe: Probe) -> Watch:
+        """A walk needs sizes before it can fetch, so their probe cannot be one that a walk serves."""
+        if self.engine.device.is_cpu:
+            return self.watch(probe, graph)
+        compiles = facts_of(self.engine.device.provider).compiles
+        return self._observer(graph, on_cpu(self.engine) if compiles else self.engine, None).add(probe)
 
     def _open(self) -> AbstractContextManager[Message]:
         return nullcontext(Message(self._rewritten)) if self._rewritten else super()._open()
@@ -201,9 +219,9 @@ class GraphModel(OnnxFileModel):
         is_strict = self.engine.strict_float16 and self.mentions_float16()
         return self.graph.source() if self._rewritten or is_strict else super()._source()
 
-    def _open_probed(self, source: Source, outputs: Sequence[str]) -> Inference:
+    def _open_probed(self, graph: Graph, engine: Engine, source: Source, outputs: Sequence[str]) -> Inference:
         with self.timeline.span("model", "load a probed session"), self._blaming("adding probes"):
-            infer = self.engine.open(source, optimize=False, purpose="probing").inference(outputs)
+            infer = _open_copy(graph, engine, source, "probing").inference(outputs)
 
         def infer_probed(inputs: Mapping[str, Value]) -> Sequence[Value]:
             with self._blaming("adding probes", inputs):
@@ -211,9 +229,9 @@ class GraphModel(OnnxFileModel):
 
         return infer_probed
 
-    def _open_segment(self, source: Source) -> Inference:
+    def _open_segment(self, graph: Graph, source: Source) -> Inference:
         with self.timeline.span("model", "load a segment"):
-            return self.engine.open(source, optimize=False, purpose="stepping").inference()
+            return _open_copy(graph, self.engine, source, "stepping").inference()
 
     @contextmanager
     def _blaming(self, step: str, inputs: Mapping[str, Value] | None = None) -> Iterator[None]:
@@ -236,3 +254,10 @@ class GraphModel(OnnxFileModel):
             raise EngineError(
                 f"onnxruntime accepts the model, but not after {step}", *error.details
             ) from error
+
+
+def _open_copy(graph: Graph, engine: Engine, source: Source, purpose: Purpose) -> Session:
+    session = engine.open(source, optimize=False, purpose=purpose)
+    if not engine.device.is_cpu:
+        graph.device_use.on_cpu |= Placement.of(session).on_cpu
+    return session

@@ -11,14 +11,15 @@ _BUILDS = {
     "dml": "onnxruntime-directml",
     "migraphx": "onnxruntime-migraphx",
 }
-# Double quotes, as Windows' cmd knows no others.
-_NVIDIA = {"cuda": f'"{_GPU}[cuda,cudnn]"', "tensorrt": f'"{_GPU}[cuda,cudnn]" tensorrt'}
+_OTHER_BUILDS = ("onnxruntime-webgpu", "onnxruntime-rocm", "onnxruntime-cann", "onnxruntime-training")
 _PROVIDERS = {"webgpu": "onnxruntime-ep-webgpu", "qnn": "onnxruntime-qnn"}
 _NEEDS = {
-    "cuda": f"It needs NVIDIA's driver, CUDA and cuDNN: pip install {_NVIDIA['cuda']}",
-    "tensorrt": f"It needs NVIDIA's driver, CUDA, cuDNN and TensorRT: pip install {_NVIDIA['tensorrt']}",
+    "cuda": "It needs NVIDIA's driver, CUDA {cuda} and cuDNN 9: pip install {packages}",
+    "tensorrt": "It needs NVIDIA's driver, CUDA {cuda}, cuDNN 9 and TensorRT 10: pip install {packages}",
     "webgpu": "It needs a GPU with a recent driver, and on Linux the Vulkan loader: apt install libvulkan1",
 }
+_LATEST_CUDA = "13"
+_FOR_CUDA_12 = "<1.27"
 _OTHER_INSTALLERS = "(for pipx and uv, see docs/install.md)"
 
 NAMES = frozenset({*_BUILDS, *_PROVIDERS, "coreml"})
@@ -32,31 +33,70 @@ def when_missing(name: str) -> str:
     if name not in _BUILDS:
         return "Install a build of onnxruntime, or a plugin provider, that has it."
     installed = _installed_builds()
-    command = _replace(installed, _NVIDIA.get(name, _BUILDS[name]))
-    if len(installed) > 1:
-        return f"{' and '.join(installed)} are installed over each other. Keep one: {command}"
-    return f"Replace onnxruntime with its build for that: {command}"
+    if len(installed) > 1 and _BUILDS[name] in installed:
+        return f"{_over_each_other(installed)}. Keep one: {_keep(_BUILDS[name], installed)}"
+    if _BUILDS[name] != _GPU:
+        return f"Replace onnxruntime with its build for that: {_replace(installed, _BUILDS[name])}"
+    command = _replace(installed, _nvidia_packages(name, _LATEST_CUDA))
+    older = _nvidia_packages(name, "12")
+    return f"Replace onnxruntime with its build for that: {command}. For CUDA 12, install {older} instead."
 
 
 def when_failing(name: str) -> str:
-    return _NEEDS.get(name, "See that its hardware, driver and libraries are installed.")
+    import onnxruntime
+
+    cuda = (onnxruntime.cuda_version or _LATEST_CUDA).partition(".")[0]
+    needs = _NEEDS.get(name, "See that its hardware, driver and libraries are installed.")
+    return needs.format(cuda=cuda, packages=_nvidia_packages(name, cuda))
 
 
 def when_no_engine() -> str:
     if installed := _installed_builds():
+        last = list(installed)[-1]
         return (
-            f"{installed[-1]} has lost its files, as happens when another build of it is uninstalled. "
-            f"Install it again: {_replace(installed, installed[-1])}"
+            f"{last} has lost its files, as happens when another build of it is uninstalled. "
+            f"Install it again: {_keep(last, installed)}"
         )
     return f"lar needs onnxruntime. Install it: pip install {_CPU} {_OTHER_INSTALLERS}"
 
 
-def _installed_builds() -> list[str]:
+def clash() -> list[str]:
+    """Return a warning and its remedy if several builds are installed, or else nothing."""
+    import onnxruntime
+
+    if len(installed := _installed_builds()) < 2:
+        return []
+    vendors = [build for build in installed if build != _CPU]
+    in_use = f"{onnxruntime.package_name} {onnxruntime.__version__}"
+    return [
+        f"warning: {_over_each_other(installed)}, and {in_use} is the one that runs",
+        f"  To keep {vendors[0]}: {_keep(vendors[0], installed)}",
+    ]
+
+
+def _installed_builds() -> dict[str, str]:
+    """Return the version of each."""
     from importlib.metadata import distributions
 
-    builds = dict.fromkeys([_CPU, *_BUILDS.values()])
-    return [build for build in builds if any(distributions(name=build))]
+    builds = [_CPU, *_BUILDS.values(), *_OTHER_BUILDS]
+    return {build: found.version for build in builds for found in distributions(name=build)}
 
 
-def _replace(installed: list[str], wanted: str) -> str:
+def _nvidia_packages(name: str, cuda: str) -> str:
+    # Double quotes, as Windows' cmd knows no others. A bare `tensorrt` is version 11, which no build loads.
+    engine = f'"{_GPU}[cuda,cudnn]{_FOR_CUDA_12 if cuda == "12" else ""}"'
+    return f'{engine} "tensorrt-cu{cuda}<11"' if name == "tensorrt" else engine
+
+
+def _over_each_other(installed: dict[str, str]) -> str:
+    builds = " and ".join(f"{build} {version}" for build, version in installed.items())
+    return f"{builds} are installed over each other"
+
+
+def _keep(build: str, installed: dict[str, str]) -> str:
+    """The version stays, as it goes with the libraries and drivers that are there."""
+    return _replace(installed, f"{build}=={installed[build]}")
+
+
+def _replace(installed: dict[str, str], wanted: str) -> str:
     return f"pip uninstall -y {' '.join(installed or [_CPU])} && pip install {wanted} {_OTHER_INSTALLERS}"

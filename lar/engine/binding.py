@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lar.engine.devices import CPU, Device, short_name
+from lar.engine.devices import CPU, Device
+from lar.engine.providers import facts_of
 from lar.engine.session import RUN_FAILED, Session, from_engine, refusal, to_engine
 from lar.tensors.types import Array, Value
-
-# The providers that have memory of their own, and onnxruntime's name for it.
-_MEMORY = {"cuda": "cuda", "tensorrt": "cuda", "dml": "dml", "cann": "cann", "webgpu": "webgpu"}
 
 
 class Held(NamedTuple):
@@ -29,7 +27,7 @@ class Held(NamedTuple):
 
 
 def has_own_memory(device: Device) -> bool:
-    return short_name(device.provider) in _MEMORY
+    return bool(facts_of(device.provider).memory)
 
 
 class Binding:
@@ -37,7 +35,7 @@ class Binding:
 
     def __init__(self, session: Session, device: Device) -> None:
         self._session, self._options = session._session, session._run_options
-        self._memory = (_MEMORY[short_name(device.provider)], device.index) if has_own_memory(device) else ()
+        self._memory = (facts_of(device.provider).memory, device.index) if has_own_memory(device) else ()
         self._fed: dict[str, Held] = {}
         self._written: dict[str, Held] = {}
         self._ready: Any = None

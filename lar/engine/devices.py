@@ -5,7 +5,7 @@ import importlib
 import io
 import pkgutil
 from collections.abc import Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import onnxruntime as ort
 
-SUFFIX = "ExecutionProvider"
+from lar.engine.providers import short_name
+
 _PLUGIN_PACKAGES = ("onnxruntime_ep_", "onnxruntime_qnn")
 # It calls a web service for a few custom operators, and computes nothing.
 _NO_DEVICES = ("AzureExecutionProvider",)
@@ -57,14 +58,14 @@ class Device:
     def attach(self, session_options: Any, options: Mapping[str, str]) -> list[Any] | None:
         """Put the device into a session's options, or else return the providers to give the session."""
         if self.handle:
-            session_options.add_provider_for_devices([self.handle], dict(options))
+            session_options.add_provider_for_devices([self.handle], {**_defaults(self, options), **options})
             return None
         if self.is_cpu:
             return [(self.provider, dict(options))]
         place = {"device_id": str(self.index)} if self.index else {}
         providers = [(self.provider, {**place, **options})]
         if self.provider in _NVIDIA:
-            _load_nvidia_libraries()
+            _load_nvidia_libraries(with_tensorrt=self.provider != _NVIDIA[0])
             # TensorRT leaves what it cannot compile to CUDA.
             providers += [(other, place) for other in _NVIDIA[:1] if other != self.provider]
         return [*providers, CPU.provider]
@@ -80,10 +81,6 @@ class Inventory(NamedTuple):
     """For each installed plugin provider or package that offers no device, why not."""
     known: list[str]
     """The providers that some build of the engine has."""
-
-
-def short_name(provider: str) -> str:
-    return provider.lower().removesuffix(SUFFIX.lower())
 
 
 @cache
@@ -114,15 +111,29 @@ def _register_plugins() -> tuple[set[str], dict[str, str]]:
         try:
             module = importlib.import_module(package)
             if module.get_ep_name() not in ort.get_available_providers():
-                ort.register_execution_provider_library(package, module.get_library_path())
+                # QNN's provider takes the name under which its library is registered.
+                ort.register_execution_provider_library(module.get_ep_name(), module.get_library_path())
             providers.add(module.get_ep_name())
         except Exception as error:
             failures[package.rpartition("_")[2]] = f"{package} fails to load: {error}"
     return providers, failures
 
 
+def _defaults(device: Device, given: Mapping[str, str]) -> dict[str, str]:
+    """QNN finds no backend for a PC's processor by itself, though that for its NPU runs there."""
+    if (short_name(device.provider), device.kind) != ("qnn", "CPU") or {"backend_path", "backend_type"} & {
+        *given
+    }:
+        return {}
+    qnn = importlib.import_module("onnxruntime_qnn")
+    return {} if Path(qnn.get_qnn_cpu_path()).exists() else {"backend_path": qnn.get_qnn_htp_path()}
+
+
 @cache
-def _load_nvidia_libraries() -> None:
+def _load_nvidia_libraries(*, with_tensorrt: bool) -> None:
     """Those that pip installed are on no search path. What is missing is said again by the session."""
     with redirect_stdout(io.StringIO()):
         ort.preload_dlls()
+    if with_tensorrt:
+        with suppress(ImportError):
+            importlib.import_module("tensorrt_libs")  # Importing NVIDIA's package loads its libraries.

@@ -67,7 +67,7 @@ class Session:
         return infer
 
     def parts(self) -> list[Part]:
-        """How the graph was dealt out to providers. Only a timed session on a device keeps that record."""
+        """How the graph was dealt out to providers. Only a session on a device keeps that record."""
         return [
             Part(part.ep_name, [node.name for node in part.get_nodes()])
             for part in self._session.get_provider_graph_assignment_info()

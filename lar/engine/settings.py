@@ -12,7 +12,8 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from lar.engine import advice
-from lar.engine.devices import CPU, Device, short_name
+from lar.engine.devices import CPU, Device
+from lar.engine.providers import short_name
 from lar.engine.session import UNKNOWN_OPERATOR, Session, refusal
 from lar.errors import NO_ROOM, DeviceError, EngineError, ModelError, NoRoomError, UsageError
 from lar.tensors.types import Dim, Port, parse_port
@@ -30,6 +31,7 @@ _LEVELS = {
 }
 _LOG_EVERYTHING, _LOG_WARNINGS, _LOG_FATAL = 0, 2, 4
 _TRIAL_BYTES = 8192
+_OF_DEVICES = ("ep.", "session.disable_cpu_ep_fallback")
 # ONNX's `g (float x) => (float y) { y = Identity(x) }`, in opset 13.
 _TRIAL_MODEL = (
     b'\x08\x07:/\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01g'
@@ -98,7 +100,7 @@ class Engine:
         if purpose == "stepping":
             # Any output that lives on would keep the whole arena alive.
             options.enable_cpu_mem_arena = False
-        if purpose == "timing" and not self.device.is_cpu:
+        if not self.device.is_cpu:
             config["session.record_ep_graph_assignment_info"] = "1"
         if profile_in:
             options.enable_profiling = True
@@ -231,6 +233,12 @@ class Engine:
                 reasons = refusal("", error).details
                 raise UsageError(f"cannot load custom operators from {library}", *reasons) from error
         return options
+
+
+def on_cpu(engine: Engine) -> Engine:
+    """Return the same settings for the CPU, without those that only a device can take."""
+    config = {key: value for key, value in engine.config.items() if not key.startswith(_OF_DEVICES)}
+    return replace(engine, device=CPU, provider_options={}, config=config)
 
 
 def _check_room(saved: Path | None) -> None:

@@ -10,7 +10,7 @@ from lar.graph.inference import type_proto
 from lar.graph.normalize import stored_tensors
 from lar.graph.structure import Graph, Node, Tensor
 from lar.graph.weights import read_external
-from lar.tensors import DTYPES, Port, Value
+from lar.tensors import DTYPES, Array, Port, Value
 
 
 def extract(
@@ -77,11 +77,19 @@ def embed_weights(model: onnx.ModelProto, graph: Graph) -> int:
     return added
 
 
+def declare_value(name: str, value: Value) -> onnx.ValueInfoProto:
+    """Declare a tensor of the value's type, and of any shape."""
+    return onnx.helper.make_tensor_value_info(name, _type_code(np.asarray(value)), None)
+
+
+def _type_code(array: Array) -> int:
+    return DTYPES["string" if array.dtype == object else array.dtype.name].code
+
+
 def _declare(tensor: Tensor, value: Value, is_sized: bool) -> onnx.ValueInfoProto:
     if isinstance(value, np.ndarray) and not (tensor.type and tensor.type.containers):
-        dtype = DTYPES["string" if value.dtype == object else value.dtype.name]
         shape = value.shape if is_sized else [None] * value.ndim
-        return onnx.helper.make_tensor_value_info(tensor.key, dtype.code, shape)
+        return onnx.helper.make_tensor_value_info(tensor.key, _type_code(value), shape)
     return _declare_type(tensor)
 
 

@@ -96,7 +96,7 @@ class _Copier:
     def __init__(self, graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> None:
         self._graph, self._wanted = graph, wanted
         self._opset = max(graph.opset, MIN_OPSET)
-        self._names = _fresh_names(graph)
+        self._names = fresh_names(graph)
         self.model = onnx.ModelProto(ir_version=graph.proto.ir_version)
         self.model.opset_import.extend(opset for opset in graph.proto.opset_import if opset.domain)
         self.model.opset_import.add(domain="", version=self._opset)
@@ -160,7 +160,7 @@ class _Copier:
         ]
 
 
-def _fresh_names(graph: Graph) -> Iterator[str]:
+def fresh_names(graph: Graph) -> Iterator[str]:
     return (name for number in itertools.count() if (name := f"lar:{number}") not in graph.tensors)
 
 

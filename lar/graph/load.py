@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from lar.engine import Engine
+from lar.engine.settings import on_cpu
 from lar.errors import ModelError
 from lar.graph.layout import mark_blocked
 from lar.graph.lineage import trace_lineage
@@ -52,6 +53,13 @@ def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:
     mark_blocked(optimized)
     trace_lineage(graph, optimized)
     return optimized
+
+
+def graph_as_dealt_out(graph: Graph, folder: Path) -> Graph:
+    """Return the kernels as they are when the engine deals them out to providers, by its basic optimisations."""
+    engine = on_cpu(graph.engine)
+    engine.optimization = "none" if engine.optimization == "none" else "basic"
+    return optimize_graph(graph, folder, engine)
 
 
 def parse_skeleton(path: Path) -> onnx.ModelProto:

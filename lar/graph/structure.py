@@ -19,6 +19,7 @@ import onnx
 from lar import compat, text
 from lar.engine import Engine, Source
 from lar.errors import ModelError
+from lar.graph.device_use import DeviceUse
 from lar.graph.inference import infer_types
 from lar.graph.modules import ModuleInfo, first_call_of, from_metadata, from_path
 from lar.graph.normalize import FunctionCall, Label, Labels, normalize, subgraphs, weights
@@ -249,6 +250,7 @@ class Graph:
         self.tensors: dict[str, Tensor] = {}
         """Of all scopes, by key."""
         self._labels = labels
+        self.device_use = DeviceUse()
         self.main = self._index(proto.graph, None, "")
 
     @cached_property

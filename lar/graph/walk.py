@@ -10,30 +10,28 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lar import compat
 from lar.engine import Inference, Source
+from lar.engine.providers import facts_of
 from lar.errors import EngineError
 from lar.graph.builder import Builder, Ref
-from lar.graph.extraction import extract
-from lar.graph.instrument import closed_subgraph, seed_random_nodes
+from lar.graph.compiled import CompiledSegments
+from lar.graph.instrument import closed_subgraph
 from lar.graph.layout import unblock
 from lar.graph.plan import Segment, carried_outputs, plan_scope
 from lar.graph.probe import Merge, Probe
+from lar.graph.segments import Segments, Values, segment_opener
 from lar.graph.structure import Graph, Node, Scope, Tensor
 from lar.graph.watch import Watch
 from lar.iteration import Iteration
 from lar.tensors import Array, Value
 
-MAX_KEPT_SESSIONS = 64
-"""Each has threads of its own."""
-
 Trips = tuple[int, ...]
-Values = dict[Tensor, Value]
 Change = Callable[[Tensor, Trips, Value], Value]
 
 
@@ -89,16 +87,14 @@ class Walk:
         self.skipped = {tensor: reason for tensor in tensors if (reason := closed_subgraph(tensor))}
         """Those that it cannot reach, and why."""
         self.tensors = [tensor for tensor in tensors if tensor not in self.skipped]
-        self._graph, self._budget, self._open_session = graph, budget, open_session
+        self._graph, self._budget = graph, budget
+        compiles = facts_of(graph.engine.device.provider).compiles
+        self._segments = CompiledSegments(graph) if compiles else Segments(graph, open_session)
         self._sizes = watch(SizeProbe(self.tensors)) if math.isfinite(budget) else None
         self._planned_for: object = None
         self._shapes_vary = False
         """Only then is the session that measures sizes worth its memory."""
         self._plan: list[Segment] = []
-        self._sessions: dict[Hashable, tuple[object, Inference]] = {}
-        """Each after the ranks, or the shapes, that its inputs are declared with."""
-        self._sized: set[Hashable] = set()
-        """The segments that failed with ranks alone. Resize, Scan and some functions need sizes."""
         self._fixed: Values = {}
         self._courses: dict[tuple[Node, Trips], int | str] = {}
         """For each If or loop that the latest walk entered, its branch or its number of trips."""
@@ -113,24 +109,23 @@ class Walk:
         try:
             for segment in self._plan:
                 yield from self._take(segment, live, ())
-                while len(self._sessions) > (MAX_KEPT_SESSIONS if keep else 0):
-                    self._sessions.popitem()
+                self._segments.release(keep=keep)
         finally:
             if not keep:
-                self._sessions.clear()
+                self._segments.release()
             self._fixed.clear()
 
     def fetch(self, iteration: Iteration, *, keep: bool = False) -> Iterator[FetchedTensor]:
         """Walk the graph as `steps` does, and yield one tensor at a time."""
         for step in self.steps(iteration, keep=keep):
             if not (keep or step.trips):
-                self._sessions.clear()  # Nothing runs again, and another walk may need the memory meanwhile.
+                self._segments.release()  # Nothing runs again, and another walk may need the memory meanwhile.
             for tensor in list(step.values):
                 yield FetchedTensor(tensor, step.trips, step.values.pop(tensor))
 
     def release(self) -> None:
         """Free the sessions that a walk has kept."""
-        self._sessions.clear()
+        self._segments.release()
 
     def _update_plan(self, iteration: Iteration, keep: bool) -> None:
         shapes = {name: getattr(value, "shape", None) for name, value in iteration.inputs.items()}
@@ -161,10 +156,10 @@ class Walk:
         feeds = {tensor: live[tensor] for tensor in segment.needs if tensor in live}
 
         def again() -> Values:
-            made = self._run(segment.nodes, feeds, segment.outputs)
+            made = self._segments.run(segment.nodes, feeds, segment.outputs)
             return {tensor: self._shown(tensor, made) for tensor in segment.shown if tensor in made}
 
-        live.update(self._run(segment.nodes, feeds, segment.outputs))
+        live.update(self._segments.run(segment.nodes, feeds, segment.outputs))
         for tensor in segment.shown:
             if tensor in self._intercepted:
                 live[tensor] = self._change(tensor, trips, self._value(tensor, live))
@@ -179,35 +174,11 @@ class Walk:
             yield from self._enter(segment.entered, segment.bodies, live, trips)
             _drop(live, segment.spent)
 
-    def _run(self, nodes: Sequence[Node], feeds: Values, outputs: Sequence[Tensor]) -> Values:
-        if not outputs:
-            return {}
-        key = (*outputs, *feeds)
-        try:
-            results = self._session(key, nodes, feeds, outputs)({t.key: value for t, value in feeds.items()})
-        except EngineError:
-            if key in self._sized:
-                raise
-            self._sized.add(key)
-            return self._run(nodes, feeds, outputs)
-        return dict(zip(outputs, results, strict=True))
-
-    def _session(
-        self, key: Hashable, nodes: Sequence[Node], feeds: Values, outputs: Sequence[Tensor]
-    ) -> Inference:
-        is_sized = key in self._sized
-        declared = [getattr(value, "shape" if is_sized else "ndim", None) for value in feeds.values()]
-        if key not in self._sessions or self._sessions[key][0] != declared:
-            model = extract(self._graph, nodes, feeds, outputs, is_sized=is_sized)
-            seed_random_nodes(model.graph, self._graph)
-            self._sessions[key] = declared, self._open_session(self._graph.source(model))
-        return self._sessions[key][1]
-
     def _value(self, tensor: Tensor, live: Values) -> Value:
         if tensor in live or not tensor.is_fixed:
             return live.get(tensor)  # An optional input may be absent.
         if tensor not in self._fixed:
-            self._fixed |= self._run([], {}, [tensor])
+            self._fixed |= self._segments.run([], {}, [tensor])
         return self._fixed[tensor]
 
     def _shown(self, tensor: Tensor, live: Values) -> Value:
@@ -235,6 +206,15 @@ class Walk:
                 yield from self._take(segment, live, (*trips, trip))
             state = [self._value(tensor, live) for tensor in carried]
             _drop(live, (tensor for tensor in (*arguments, *carried) if tensor.scope is body))
+
+
+def unbounded_walk(graph: Graph, tensors: Sequence[Tensor]) -> Walk:
+    """Return a walk without a budget, for code that has a graph but not its model."""
+
+    def watch(probe: Probe) -> Watch:
+        raise AssertionError("only a budget needs sizes")
+
+    return Walk(graph, tensors, math.inf, watch, segment_opener(graph.engine))
 
 
 # These two are no methods, as all of those are public.

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from lar.engine import Inference, Source
-from lar.graph.instrument import ALARM, RAN, ReadingTable, instrument, obstacle, trip_column
+from lar.engine.providers import facts_of
+from lar.errors import EngineError
+from lar.graph.instrument import ALARM, RAN, instrument, obstacle, trip_column
 from lar.graph.probe import Alarm, Probe, Readings
 from lar.graph.structure import Graph, Tensor
 from lar.iteration import Iteration
 from lar.tensors.types import Array
+
+Tables = dict[Probe, tuple[list[Tensor], dict[str, Array]]]
+"""For each probe, its tensors and the columns of their readings."""
+Reader = Callable[[Iteration], Tables]
 
 
 class Watch:
@@ -52,16 +58,23 @@ class Watch:
 
 
 class Observer:
-    def __init__(self, graph: Graph, open_session: Callable[[Source, Sequence[str]], Inference]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        open_session: Callable[[Source, Sequence[str]], Inference],
+        on_host: Callable[[Mapping[Probe, set[Tensor]]], Reader] | None = None,
+    ) -> None:
+        """`on_host` makes what takes the place of the probed session, where a device cannot run that."""
         self.graph = graph
         self.passes = 0
-        self._open_session = open_session
+        self._open_session, self._on_host = open_session, on_host
+        # Such a provider would compile the probes along with the model, in its own precision and semantics.
+        self._spares_device = facts_of(graph.engine.device.provider).compiles
         self._watches: dict[Probe, Watch] = {}
         self._resting: set[Watch] = set()
-        self._infer: Inference | None = None
-        self._tables: list[ReadingTable] = []
+        self._read: Reader | None = None
         self._iteration: Iteration | None = None
-        self._seen: dict[Probe, tuple[list[Tensor], dict[str, Array]]] = {}
+        self._seen: Tables = {}
 
     def add(self, probe: Probe) -> Watch:
         self._watches[probe] = Watch(self, probe)
@@ -71,20 +84,24 @@ class Observer:
         """Build the session, and return whether there is anything to measure."""
         wanted = {probe: watch.tensors for probe, watch in self._watches.items() if watch.tensors}
         if wanted:
-            source, self._tables = instrument(self.graph, wanted)
-            outputs = [ref.name for table in self._tables for ref in table.columns.values()]
-            self._infer, self.passes = self._open_session(source, outputs), 0
+            try:
+                on_host = self._on_host if self._spares_device else None
+                self._read, self.passes = (on_host or self._in_graph)(wanted), 0
+            except EngineError as error:
+                self._leave_device(error)
+                return self.compile()
         return bool(wanted)
 
-    def observe(self, iteration: Iteration) -> dict[Probe, tuple[list[Tensor], dict[str, Array]]]:
+    def observe(self, iteration: Iteration) -> Tables:
         if iteration is not self._iteration:
-            if self._infer is None:
+            if self._read is None:
                 self.compile()
-            assert self._infer
-            outputs = map(np.array, self._infer(iteration.inputs))
-            self._seen = {
-                t.probe: (t.tensors, {name: next(outputs) for name in t.columns}) for t in self._tables
-            }
+            assert self._read
+            try:
+                self._seen = self._read(iteration)
+            except EngineError as error:
+                self._leave_device(error)
+                return self.observe(iteration)
             self._iteration = iteration
             self.passes += 1
         return self._seen
@@ -95,7 +112,23 @@ class Observer:
             self.release()
 
     def release(self) -> None:
-        self._infer = None
+        self._read = None
+
+    def _in_graph(self, wanted: Mapping[Probe, set[Tensor]]) -> Reader:
+        source, tables = instrument(self.graph, wanted)
+        infer = self._open_session(source, [ref.name for table in tables for ref in table.columns.values()])
+
+        def read(iteration: Iteration) -> Tables:
+            outputs = map(np.array, infer(iteration.inputs))
+            return {t.probe: (t.tensors, {name: next(outputs) for name in t.columns}) for t in tables}
+
+        return read
+
+    def _leave_device(self, error: EngineError) -> None:
+        """Measure on the host from now on if the error is the probes' own, and otherwise raise it."""
+        if error._model or self.graph.engine.is_cancelled or self._spares_device or not self._on_host:
+            raise error
+        self._spares_device, self._read = True, None
 
 
 def _alarm(tensor: Tensor, row: int, columns: dict[str, Array]) -> Alarm:

@@ -1,15 +1,15 @@
 """Profiling a graph so that each kernel is traced to the user's nodes."""
 
 import itertools
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
-from lar.engine import CPU, Engine, Part, Session
-from lar.engine.settings import Optimization
+from lar.engine import Engine, Part, Session
 from lar.errors import EngineError, ModelError
 from lar.graph import Graph
+from lar.graph.load import graph_as_dealt_out
 from lar.profiling.kernels import describe_kernel
 from lar.profiling.parts import trace_parts
 from lar.profiling.trace import Lineage, Trace, record_trace
@@ -30,7 +30,6 @@ class HasGraphs(Protocol):
 
 def profile_graph(
     model: HasGraphs,
-    optimize: Callable[[Engine], Graph],
     profile_untraced: Callable[[InputSets, int], Trace],
     input_sets: InputSets,
     warmup: int,
@@ -45,7 +44,7 @@ def profile_graph(
         trace = record_trace(open_session, input_sets, warmup)
     except (EngineError, ModelError) as error:
         if "compiled nodes" in str(error):
-            return _profile_parts(model, optimize, again, warmup)
+            return _profile_parts(model, again, warmup)
         trace = profile_untraced(again, warmup)
         trace.caveats.append(untraced_caveat(error))
     else:
@@ -59,9 +58,7 @@ def untraced_caveat(error: EngineError | ModelError) -> str:
     return f"the profile has the engine's names, as its saved graph is unusable: {reason}"
 
 
-def _profile_parts(
-    model: HasGraphs, optimize: Callable[[Engine], Graph], input_sets: InputSets, warmup: int
-) -> Trace:
+def _profile_parts(model: HasGraphs, input_sets: InputSets, warmup: int) -> Trace:
     parts: list[Part] = []
 
     def open_session(folder: Path) -> Session:
@@ -70,7 +67,7 @@ def _profile_parts(
         return session
 
     trace = record_trace(open_session, input_sets, warmup)
-    level: Optimization = "none" if model.engine.optimization == "none" else "basic"
-    basic = optimize(replace(model.engine, device=CPU, provider_options={}, optimization=level))
+    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
+        basic = graph_as_dealt_out(model.graph, Path(folder))
     trace.lineage = trace_parts(basic, parts, (call for run in trace.runs for call in run.calls))
     return trace

@@ -18,14 +18,19 @@ class TuningChoice(NamedTuple):
     """The name and the value of the flag that makes the change."""
     fields: Mapping[str, Any] = {}
     """The fields of the engine that it changes. Without any, it only spells out a default of this machine."""
+    more_flags: Sequence[tuple[str, str]] = ()
+
+    @property
+    def flags(self) -> list[tuple[str, str]]:
+        return [self.flag, *self.more_flags]
 
     @property
     def words(self) -> str:
-        return "--{} {}".format(*self.flag)
+        return " ".join(f"--{name} {value}" for name, value in self.flags)
 
     def apply(self, engine: Engine) -> Engine:
         merged = {
-            name: getattr(engine, name) | value if isinstance(value, dict) else value
+            name: getattr(engine, name) | value if name in ("attributes", "config") else value
             for name, value in self.fields.items()
         }
         return replace(engine, **merged)

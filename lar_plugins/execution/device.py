@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from lar import Console, Engine, Finding, Flags, Option, Run, text
-from lar.devices import device_fault, find_device, inventory
+from lar.devices import Device, device_fault, find_device, inventory
+from lar.engine.advice import clash
+from lar.engine.providers import facts_of
 from lar.flags import Trait, setting
 from lar.shared import keys
 
@@ -46,6 +48,8 @@ def lar_answer(flags: Flags, console: Console) -> bool | None:
             hardware, faults[device.name] = "fails to load", fault
         rows.append((str(number), device.name, device.provider, hardware))
     console.show(*text.table(rows, right=[0], indent=0), *(f"{name}: {why}" for name, why in faults.items()))
+    if warning := clash():
+        console.show(*warning)
     return True
 
 
@@ -60,8 +64,18 @@ def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
         return
     # One that only emulates an accelerator cannot win, and can take minutes to show it.
     for device in inventory(run.engine).devices:
-        if not (device.is_cpu or (device.kind == "CPU" and device.name.startswith("webgpu"))):
-            yield TuningChoice(10, "device", ("device", device.name), {"device": device})
+        if device.is_cpu or _emulated(device):
+            continue
+        flag = ("device", device.name)
+        yield TuningChoice(10, "device", flag, {"device": device, "provider_options": {}})
+        # With its shortcut, the device may be rejected for changing the outputs.
+        if (shortcut := facts_of(device.provider).shortcut) and (options := dict(shortcut.options)):
+            more = [("provider_option", f"{key}={value}") for key, value in options.items()]
+            yield TuningChoice(10, "device", flag, {"device": device, "provider_options": options}, more)
+
+
+def _emulated(device: Device) -> str:
+    return facts_of(device.provider).emulates if device.kind == "CPU" else ""
 
 
 class Placement(Option):
@@ -75,10 +89,23 @@ class Placement(Option):
             run.stash[keys.USER_SETTINGS]["device"] = "--device"
         if spec.lstrip("-").isdecimal():
             run.note(f"--device {spec} is {device.name}")
-        if device.kind == "CPU" and device.handle:
-            run.note(f"{device.name} runs on this machine's CPU, so its timings are not a GPU's")
+        if hardware := _emulated(device):
+            run.note(f"{device.name} runs on this machine's CPU, so its timings are not those of {hardware}")
 
     def lar_after_run(self, run: Run) -> None:
         if run.model.ignores_device:
             message = f"{run.engine.device.name} takes none of the model's nodes, so all of it ran on the CPU"
-            run.add_finding(Finding("device", "warning", message, details=["--check_dispatch lists them."]))
+            details = ["--check_dispatch lists them.", *_why_none(run)]
+            run.add_finding(Finding("device", "warning", message, details=details))
+
+
+def _why_none(run: Run) -> list[str]:
+    dims = (dim for port in run.model.signature.inputs for dim in port.shape or ())
+    if not facts_of(run.engine.device.provider).needs_fixed_shapes or all(
+        isinstance(dim, int) for dim in dims
+    ):
+        return []
+    return [
+        "It takes only fixed shapes, and the model's inputs have free dimensions. To fix those, run:",
+        "python -m onnxruntime.tools.make_dynamic_shape_fixed --dim_param NAME --dim_value N IN.onnx OUT.onnx",
+    ]

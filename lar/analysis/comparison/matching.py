@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lar.analysis.comparison.counterparts import find_counterparts
+from lar.analysis.comparison.narrowing import compiles
 from lar.analysis.comparison.quantisation import Quantisation, float_key, quantisation_of
 from lar.backends.mdl import GraphModel
 from lar.errors import EngineError
@@ -62,7 +63,10 @@ class Side:
         self.is_as_written = False
         """Whether its fusions are lost, as the engine could not hand over its graph."""
         try:
-            self.graph = model.graph if _runs_as_written(model) else model.optimized_graph
+            self.is_as_written = compiles(model)
+            self.graph = (
+                model.graph if self.is_as_written or _runs_as_written(model) else model.optimized_graph
+            )
         except EngineError:
             model.inference()  # If the model itself is refused, that is the error.
             self.graph, self.is_as_written = model.graph, True

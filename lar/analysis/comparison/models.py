@@ -9,7 +9,7 @@ from lar.analysis.reference import ReferenceModel
 from lar.backends.mdl import GraphModel
 from lar.backends.sources import TensorSource
 from lar.console import Console
-from lar.graph import FetchedTensor, Tensor
+from lar.graph import FetchedTensor, Graph, Tensor
 from lar.iteration import Iteration
 from lar.tensors import Discrepancy, Tolerance, Value
 
@@ -39,6 +39,8 @@ class ModelComparison:
         self.skipped: dict[Tensor, str] = {}
         self.excused: dict[Tensor, Mask] = {}
         """The masks that differ without effect, over all input sets. Totals and measures leave them out."""
+        self.graphs: Sequence[Graph] = ()
+        """Those that are walked."""
         self._ignored = ignored
         self._lockstep: Lockstep | None = None
 
@@ -47,13 +49,14 @@ class ModelComparison:
             with reference.blamed():
                 theirs = Side(reference.model)
             self._lockstep = Lockstep(ours, theirs, reference, self.outputs, ignored)
+            self.graphs = ours.graph, theirs.graph
             self.loses_fusions = ours.is_as_written or theirs.is_as_written
             self.inner, self.skipped = [pair.subject for pair in self._lockstep.pairs], self._lockstep.skipped
         elif isinstance(reference.model, TensorSource):
             offered = set(reference.model.tensor_names())
             made = (t for node in model.graph.main.nodes for t in node.outputs if t.kind == "computed")
             self.inner = [tensor for tensor in made if tensor.key in offered and tensor not in ignored]
-            self._walk = model.walk(self.inner)
+            self._walk, self.graphs = model.walk(self.inner), [model.graph]
 
     def compare(self, iteration: Iteration, console: Console, *, keep: bool) -> dict[Tensor, Measure]:
         """Walk both models on one input set, add it to the totals, and return each tensor's first failure.

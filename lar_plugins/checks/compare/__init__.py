@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from lar import Flags, Option
+from lar import Flags, Option, UsageError
+from lar.flags import setting
 from lar.shared.purposes import Purpose
 
 if TYPE_CHECKING:
@@ -18,9 +19,18 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="REF",
         common=True,
     )
+    flags.add_value(
+        "compare_provider_option",
+        "An option of the provider that runs the REF of --compare. May be repeated.",
+        metavar="KEY=VALUE",
+        parse=setting,
+        repeat=True,
+    )
 
 
 def lar_purpose(flags: Flags) -> Purpose | None:
+    if flags["compare_provider_option"] and flags["compare"] is None:
+        raise UsageError("--compare_provider_option needs --compare")
     return None if flags["compare"] is None else Purpose.COMPARISON
 
 

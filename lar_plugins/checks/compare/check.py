@@ -1,6 +1,6 @@
 """The comparison, stage by stage."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Container, Generator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -18,20 +18,21 @@ from lar import (
     UsageError,
     hookimpl,
 )
+from lar.analysis import computed_on
 from lar.analysis.by_module.summary import warn_of_gaps
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.comparison.models import ModelComparison
 from lar.analysis.coverage import measure_coverage, warn_of_gap
 from lar.analysis.float16 import warn_if_flattered
+from lar.analysis.named_reference import NamedReference
 from lar.analysis.outputs import OutputJudge
 from lar.graph import Tensor
 from lar.shared import keys
 from lar.shared.results import TensorRemark
 from lar.shared.variants import InputVariant
 from lar.tensors import Discrepancy, Tolerance, Value
-from lar_plugins.checks.compare import failure, summary
+from lar_plugins.checks.compare import devices, failure, summary
 from lar_plugins.checks.compare.modules import ModuleCheck, describe_breakage, is_only_rounding
-from lar_plugins.checks.compare.reference import Reference
 from lar_plugins.checks.compare.selection import select
 from lar_plugins.checks.compare.variants import TriedSet, VariantTrials, explain, one_sided
 
@@ -61,11 +62,14 @@ class Comparison(Option):
         run.stash[keys.COMPARES_VALUES] = True
 
     def lar_before_load(self, run: Run) -> None:
-        self._model, self._reference = run.graph_model, Reference(self._spec, run)
+        self._model, self._reference = (
+            run.graph_model,
+            NamedReference(run, CHECK, self._spec, run.flags["compare_provider_option"]),
+        )
         run.stash[keys.REFERENCE] = self._reference
         self._judge = OutputJudge(run, CHECK)
         gates = self._judge.gates
-        self._state_name = f"--compare {self._spec} {run.tolerance}{gates.scope}"
+        self._state_name = f"--compare {self._reference.identity} {run.tolerance}{gates.scope}"
         # A model that is meant to differ does so inside too, where only a given tolerance applies.
         self._judges_inner = not gates.outputs_only and (not gates.bounds or run.tolerance != Tolerance())
 
@@ -94,7 +98,7 @@ class Comparison(Option):
             self._walk = walk = ModelComparison(self._model, reference, run.tolerance, selection.ignored)
             self._totals, walk.on_measure = walk.totals, self._onset.add
             if walk.loses_fusions:
-                lost = "the engine cannot save its graph, so only the outputs are compared with fusion on"
+                lost = "a provider compiles the graph, so only the outputs are compared with all its fusions"
                 warn_of_gap(run, CHECK, lost)
             if is_closed and not walk.inner and self._judges_inner:
                 warn_of_gap(run, CHECK, f"{self._spec} is a closed box, so only the outputs are compared")
@@ -187,6 +191,8 @@ class Comparison(Option):
         coverage = measure_coverage(run, CHECK, self._sets)
         run.report[CHECK] = section = {
             "reference": self._spec,
+            "reference_engine": self._reference.describe_engine(),
+            **computed_on.as_json(walk.graphs if walk else ()),
             **run.tolerance.as_json(),
             "gates": gates.bounds,
             "outputs_only": not self._judges_inner,
@@ -276,6 +282,7 @@ class Comparison(Option):
             t: m for t, m in failures.items() if (not is_gated if t in outputs else self._judges_inner)
         }
         self._judge.failed.update(tensor.key for tensor in failures if tensor in outputs)
+        inner = set(failures)
         walked = set(self._walk.inner if self._walk else self._totals if self._modules else ())
         variant = (len(self._variants or ()), trial.label) if trial else None
         for name, pair in values.items():
@@ -292,6 +299,7 @@ class Comparison(Option):
 
         if not keep:
             self._reference.model.release()
+        computed_on.warn_of_displaced(run, CHECK, self._walk.graphs if self._walk else ())
         if self._reference.model.ignores_device:
             on_cpu = f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU"
             warn_of_gap(run, CHECK, on_cpu)
@@ -299,8 +307,27 @@ class Comparison(Option):
             self._fail_unpaired_outputs(run)
         if in_a_module:
             return in_a_module
+        return self._describe(run, iteration, failures, inner, values) if failures else None
+
+    def _describe(
+        self,
+        run: Run,
+        iteration: Iteration,
+        failures: Mapping[Tensor, Measure],
+        inner: Container[Tensor],
+        values: Mapping[str, tuple[Value, Value]],
+    ) -> Finding:
+        """`inner` has the failures that a walk has found. Only the run's first finding gets experiments."""
+        reference, first, part, notes = self._reference, next(iter(failures)), None, []
+        if not any(found.check == CHECK and found.severity == "error" for found in run.findings):
+            notes = devices.explain_shortcuts(run, reference, iteration, values, self._selection.outputs)
+            if self._walk and self._judges_inner and devices.can_narrow(self._model, reference, first):
+                ignored = None if first in inner else {*self._selection.ignored, *self._walk.excused}
+                part = devices.narrow(run, reference, iteration, first, ignored)
+                notes += [devices.NOT_NARROWED] * (part is None)
         compared = self._totals if self._judges_inner else None
-        return failure.describe(run, self._reference, failures, compared, iteration) if failures else None
+        finding = failure.describe(run, reference, failures, compared, iteration, part)
+        return replace(finding, details=[*finding.details, *notes])
 
     def _run_whole(
         self, run: Run, iteration: Iteration, keep: bool

@@ -5,10 +5,11 @@ from collections.abc import Container, Mapping
 from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
 from lar.analysis.comparison.blame import unseen_before
 from lar.analysis.comparison.lockstep import Measure
+from lar.analysis.comparison.narrowing import FaultyPart
+from lar.analysis.named_reference import NamedReference
 from lar.graph import Tensor, foldable_nodes, modules
 from lar.shared import keys
 from lar.tensors import Tolerance
-from lar_plugins.checks.compare.reference import Reference
 
 SUSPECTS_SHOWN = 4
 # Ratios of noise to signal.
@@ -19,12 +20,15 @@ QUANTISATION = 0.2
 
 def describe(
     run: Run,
-    reference: Reference,
+    reference: NamedReference,
     failures: Mapping[Tensor, Measure],
     compared: Container[Tensor] | None,
     iteration: Iteration,
+    part: FaultyPart | None = None,
 ) -> Finding:
     """`failures` has each tensor's first, in order. `compared` is None if only the outputs are judged."""
+    if part and part.tensor not in failures:
+        failures = {part.tensor: Measure(part.tensor, (), part.discrepancy), **failures}
     (tensor, trips, discrepancy, seen), *later = failures.values()
     node = tensor.producer
     data = {"reference": reference.spec, "trips": trips, "later": [measure.subject.name for measure in later]}
@@ -35,7 +39,10 @@ def describe(
         if len(kernel.sources) > 1:
             rows.append(("kernel", kernel.describe_kernel()))
     suspects = []
-    if compared is not None:
+    if part:
+        data["part"] = [member.name for member in part.nodes]
+        rows += text.labelled("part", _describe_part(part))
+    elif compared is not None:
         suspects = unseen_before(tensor, compared, foldable_nodes(tensor.scope.graph, also=("Shape", "Size")))
     data["suspects"] = [suspect.name for suspect in suspects]
     if suspects and not (seen and seen.producer and set(suspects) <= set(seen.producer.sources)):
@@ -65,6 +72,7 @@ def describe(
     twin = ("compare", reference.model.graph) if isinstance(reference.model, GraphModel) else None
     gates = run.stash[keys.GATES]
     flags = {"compare": reference.spec, **(gates.ignore_flags if gates else {})}
+    flags |= run.flags.as_given("compare_provider_option")
     repro_case = ReproCase(tensor, trips, iteration, flags, twin=twin if reference.is_other_file else None)
     return Finding(
         "compare",
@@ -78,3 +86,12 @@ def describe(
         data | discrepancy.evidence(),
         repro_case=repro_case,
     )
+
+
+def _describe_part(part: FaultyPart) -> list[str]:
+    if len(part.nodes) == 1:
+        return ["this node alone, which differs on the same inputs"]
+    names = [f"{node.name} ({node.op_type})" for node in part.nodes[-SUSPECTS_SHOWN:]]
+    fewer = "fewer of them do not" if part.is_smallest else "time ran out to try fewer"
+    earlier = [f"{len(part.nodes) - len(names):,} earlier nodes, and"] * (len(part.nodes) > len(names))
+    return [f"these {len(part.nodes):,} nodes differ when compiled together, and {fewer}:", *earlier, *names]

@@ -9,18 +9,18 @@ from lar.analysis.by_module import failure
 from lar.analysis.by_module.agreement import is_rounding
 from lar.analysis.by_module.comparison import ModuleComparison
 from lar.analysis.frozen import FreezeFinder, describe_constant
+from lar.analysis.named_reference import NamedReference
 from lar.graph import Tensor
 from lar.shared.failure import engine_reason
 from lar.shared.gates import Gates
 from lar.tensors import Discrepancy, Value
-from lar_plugins.checks.compare.reference import Reference
 
 FUSED_ROUNDING = 5
 """Fused kernels round otherwise, and may give so many times the noise of the graph as written."""
 
 
 class ModuleCheck:
-    def __init__(self, run: Run, reference: Reference, gates: Gates, ignored: Container[Tensor]) -> None:
+    def __init__(self, run: Run, reference: NamedReference, gates: Gates, ignored: Container[Tensor]) -> None:
         self._reference = reference
         self.comparison = ModuleComparison(run.graph_model, run.tolerance, ignored, gates.ignores)
 

@@ -10,6 +10,7 @@ from lar import Finding, Iteration, Need, Option, Rounds, Run, UsageError, text
 from lar.analysis.coverage import measure_coverage, warn_of_gap
 from lar.analysis.figures import OutputFigures
 from lar.analysis.float16 import warn_if_flattered
+from lar.analysis.named_reference import OF_A_FLAVOUR, NamedReference
 from lar.analysis.outputs import OutputJudge
 from lar.generation.export import TOKENS
 from lar.generation.model import LOGITS, LanguageModel
@@ -17,7 +18,6 @@ from lar.generation.scoring import score_window, surprisals
 from lar.shared import keys
 from lar.tensors import Array, Discrepancy, Value
 from lar_plugins.checks.compare import partings, quality_summary
-from lar_plugins.checks.compare.reference import OF_A_FLAVOUR, Reference
 from lar_plugins.checks.compare.token_sums import TokenSums
 
 CHECK = "compare"
@@ -44,11 +44,14 @@ class Quality(Option):
                 f"--compare {self._spec} works on single calls, and not token by token",
                 "Give it one .onnx file, without --text and the flags for generation.",
             )
-        self._reference, self._judge = Reference(self._spec, run), OutputJudge(run, CHECK)
+        self._reference, self._judge = (
+            NamedReference(run, CHECK, self._spec, run.flags["compare_provider_option"]),
+            OutputJudge(run, CHECK),
+        )
         run.stash[keys.REFERENCE] = self._reference
         assert isinstance(run.model, LanguageModel) and isinstance(self._reference.model, LanguageModel)
         self._model, self._other = run.model, self._reference.model
-        self._state_name = f"--compare {self._spec} {run.tolerance}{self._judge.gates.scope}"
+        self._state_name = f"--compare {self._reference.identity} {run.tolerance}{self._judge.gates.scope}"
         if self._judge.gates.ignores(LOGITS):
             raise UsageError(
                 "--compare_ignore leaves nothing to compare: of a language model, that is the logits"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import text
+from lar.analysis import computed_on
 from lar.analysis.by_module import summary as by_module
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.output_table import render_outputs, spell_rule
@@ -94,6 +95,7 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
     else:
         verdict = f"{coverage.passed}, {counted} within {rule}"
     lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}"]
+    lines += computed_on.render(section)
     lines += (f"  {line}" for line in by_module.render(section)) if "modules" in section else ()
     lines += (f"  {line}" for line in describe_covered(section["input_variants"]))
     lines += render_outputs(outputs)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lar import EngineError, Finding, Model, ModuleSource, Run, UsageError, text
+from lar.analysis.named_reference import NamedReference
 from lar.analysis.trial import try_inputs
 from lar.shared.variants import InputVariant
 from lar.tensors import Value
 from lar_plugins.checks.compare.modules import describe_breakage
-from lar_plugins.checks.compare.reference import Reference
 
 Values = Mapping[str, Value]
 
@@ -30,7 +30,7 @@ class TriedSet(NamedTuple):
 
 
 class VariantTrials:
-    def __init__(self, run: Run, reference: Reference) -> None:
+    def __init__(self, run: Run, reference: NamedReference) -> None:
         self._run, self._reference = run, reference
         self.keeps_sessions = run.model.facts().parameter_bytes < MAX_KEPT_BYTES
         self.entries: list[dict[str, Any]] = []

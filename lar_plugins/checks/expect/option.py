@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, text
+from lar.analysis import computed_on
 from lar.analysis.coverage import measure_coverage
 from lar.analysis.float16 import warn_if_flattered
 from lar.analysis.outputs import OutputJudge
+from lar.analysis.shortcuts import explain_shortcut
 from lar.graph import modules
 from lar.shared import keys
 from lar.tensors import Discrepancy, Value, named_paths
@@ -161,12 +164,13 @@ class Assertions(Option):
                 "sets": run.inputs.reader.iterations if run.inputs.reader else len(run.inputs.sets),
                 "sets_checked": self._sets_checked,
                 "outputs": outputs,
+                **computed_on.as_json([run.graph_model.graph] if self._walk else []),
                 **(self._modules.comparison.as_json() if self._modules else {}),
                 "tensors": [{"name": name, **total.as_json()} for name, total in totals.items()],
                 "outputs_not_checked": [name for name in self._outputs if name not in totals],
                 "ignored": self._ignored,
             }
-            run.console.show(*render(section, str(run.tolerance), coverage))
+            run.console.show(*render(section, str(run.tolerance), coverage), *computed_on.render(section))
         if run.flags["output_shape"] and self._checked:
             coverage = measure_coverage(run, "output_shape", self._checked)
             run.report["output_shape"] = {
@@ -212,7 +216,16 @@ class Assertions(Option):
                 first_failures[name] = TensorVerdict(name, (), discrepancy)
         if in_a_module:
             return [in_a_module]
-        return [self._describe(run, verdict, iteration.index) for verdict in first_failures.values()]
+        findings = [self._describe(run, verdict, iteration.index) for verdict in first_failures.values()]
+        if findings and not any(
+            found.check == "expect" and found.severity == "error" for found in run.findings
+        ):
+            ends = {
+                name: expected[name].value((), outputs[name]) for name in self._outputs if name in expected
+            }
+            notes = explain_shortcut(run, run.model, iteration.inputs, ends, "provider_option")
+            findings[0] = replace(findings[0], details=[*findings[0].details, *notes])
+        return findings
 
     def _judge_inner(self, run: Run, iteration: Iteration, expected: ExpectedSet) -> Iterator[TensorVerdict]:
         """In order of execution. A value without trips, for a tensor in a loop, is that of its last trip."""
@@ -233,6 +246,7 @@ class Assertions(Option):
                     discrepancy = Discrepancy(run.tolerance).add(expected[name].value(stored, value), value)
                     verdicts[name, stored] = TensorVerdict(name, trips, discrepancy)
                     unseen.pop((name, stored), None)
+        computed_on.warn_of_displaced(run, "expect", [run.graph_model.graph])
         yield from verdicts.values()
         for name, trips in unseen:
             yield TensorVerdict(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from lar import EngineError, Finding, Iteration, Need, Option, ReproCase, Rounds, Run
+from lar.analysis import computed_on
 from lar.analysis.coverage import measure_coverage, warn_of_gap
 from lar.analysis.float16 import warn_if_flattered
 from lar.graph import Tensor, read_stored
@@ -71,6 +72,7 @@ class RangeCheck(Option):
     def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
         for due in self._rounds.due(run, iteration):
             probed = Probed(due, self._check(run, due))
+            computed_on.warn_of_displaced(run, "range", [self._graph])
             if due is iteration:
                 self._awaited[due.index] = probed
             else:

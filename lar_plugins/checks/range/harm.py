@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import EngineError, Run
-from lar.analysis.experiment import Experiment, difference, first_to_matter
+from lar.analysis.experiment import Experiment, HostExperiment, difference, experiment_on, first_to_matter
 from lar.graph import Graph, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range import clamp
@@ -44,7 +44,7 @@ class Judge:
 
     def __init__(self, graph: Graph, limit: float, *, is_patient: bool) -> None:
         self._graph, self._is_patient = graph, is_patient
-        self._experiment = Experiment(graph, partial(clamp.clamp, limit), clamp.SETTINGS)
+        self._experiment = experiment_on(graph, partial(clamp.clamp, limit), clamp.SETTINGS)
         self._outputs = {unconverted(tensor) for tensor in graph.main.outputs}
 
     def release(self) -> None:
@@ -90,7 +90,9 @@ class Judge:
 class _Trials:
     """Runs of the experiment on one set of inputs."""
 
-    def __init__(self, run: Run, experiment: Experiment, inputs: Mapping[str, Value]) -> None:
+    def __init__(
+        self, run: Run, experiment: Experiment | HostExperiment, inputs: Mapping[str, Value]
+    ) -> None:
         self.console, self._tolerance = run.console, run.tolerance
         self._experiment, self._inputs = experiment, inputs
 

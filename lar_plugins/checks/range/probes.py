@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lar.engine.providers import facts_of
 from lar.graph import Builder, Merge, Probe, Readings, Ref, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range.extent import Extent, as_stored, float_arrays_in, unrounded_limit
@@ -21,14 +22,24 @@ EXTENT_READINGS = {"min": Merge.MIN, "max": Merge.MAX, "mass": Merge.SUM}
 
 
 def measure_extent(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
+    device, values = tensor.scope.graph.engine.device, ops.flat(tensor)
+    if not (device.is_cpu or facts_of(device.provider).compiles):
+        return _measure_extent_on_device(ops, values)
     # ReduceMin and ReduceMax drop NaN. A sum keeps it, and a sum of magnitudes is NaN for no other
     # reason: it may overflow, but never to both infinities.
-    values = lows = highs = ops.flat(tensor)
-    if not tensor.scope.graph.engine.device.is_cpu:  # WebGPU refuses to take the ends of an empty tensor.
-        lows, highs = (
-            ops("Concat", values, ops.constant([end], values.dtype), axis=0) for end in (math.inf, -math.inf)
-        )
-    return {"min": ops("ReduceMin", lows), "max": ops("ReduceMax", highs), "mass": ops("ReduceL1", values)}
+    return {"min": ops("ReduceMin", values), "max": ops("ReduceMax", values), "mass": ops("ReduceL1", values)}
+
+
+def _measure_extent_on_device(ops: Builder, values: Ref) -> dict[str, Ref]:
+    """No reduction of a device is sure to keep NaN. So comparisons find it, and a mass of -1 stands for it."""
+    # WebGPU refuses to reduce an empty tensor.
+    lows, highs = (
+        ops("Concat", values, ops.constant([end], values.dtype), axis=0) for end in (math.inf, -math.inf)
+    )
+    zero, one = (ops.constant([number], values.dtype) for number in (0, 1))
+    is_number = ops.cast(ops("Or", ops("Less", lows, one), ops("Greater", lows, zero)), values.dtype)
+    mass = ops("Sub", ops("ReduceMin", is_number), one)
+    return {"min": ops("ReduceMin", lows), "max": ops("ReduceMax", highs), "mass": mass}
 
 
 def measure_extent_by_rows(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
@@ -45,7 +56,7 @@ def measure_extent_by_rows(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
 
 
 def read_extent(tensor: Tensor, low: float, high: float, mass: float) -> Extent:
-    if math.isnan(mass):
+    if math.isnan(mass) or mass < 0:
         return Extent(math.nan, math.nan)
     return Extent(as_stored(tensor, low), as_stored(tensor, high))
 
@@ -62,6 +73,8 @@ class RangeProbe(Probe):
         return super().wants(tensor) and tensor.main_position < self._end
 
     def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
+        if not tensor.scope.graph.engine.device.is_cpu:  # The shortcuts go by what the CPU's kernels do.
+            return measure_extent(ops, tensor)
         node = tensor.producer
         known = self._measured.get(node.inputs[0]) if node and node.inputs and not node.proto.domain else None
         if node and known and node.op_type in VIEWS:
@@ -69,7 +82,7 @@ class RangeProbe(Probe):
         elif node and known and node.op_type == "Relu":
             # It keeps order and NaN, so it can be applied to the ends instead of reading the tensor again.
             self._measured[tensor] = {name: ops("Relu", reading) for name, reading in known.items()}
-        elif self._by_rows and tensor.least_rank >= 3 and tensor.scope.graph.engine.device.is_cpu:
+        elif self._by_rows and tensor.least_rank >= 3:
             self._measured[tensor] = measure_extent_by_rows(ops, tensor)
         else:
             self._measured[tensor] = measure_extent(ops, tensor)

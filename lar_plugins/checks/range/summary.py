@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lar import text
+from lar.analysis import computed_on
 from lar.graph import Graph, Tensor, Watch, modules
 from lar.shared.results import TensorRemark
 from lar_plugins.checks.range.extent import Extent
@@ -131,6 +132,7 @@ class RangeTotals:
             "limit": self.limit,
             "only_harmful": self.only_harmful,
             "graph": self.which_graph,
+            **computed_on.as_json([self.graph]),
             "passes": self.passes,
             "checked": len(self.measured.keys() - self.ignored),
             "ignored": len(self.measured.keys() & self.ignored),
@@ -228,7 +230,7 @@ def render(section: Mapping[str, Any], passed: str) -> list[str]:
         coverage.append(f"{section['ignored']:,} ignored")
     if section["not_run"]:
         coverage.append(f"{len(section['not_run']):,} in subgraphs that did not run")
-    lines = [verdict, f"  {', '.join(coverage)}"]
+    lines = [verdict, f"  {', '.join(coverage)}", *computed_on.render(section)]
     if not section["passed"]:
         return lines
     lines += (f"  {line}" for line in describe_unexercised(section))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from lar import EngineError, Iteration, Need, Option, Rounds, Run, UsageError, text
+from lar.analysis import computed_on
 from lar.analysis.coverage import measure_coverage
 from lar.graph import Tensor, Walk
 from lar.tensors import Value
@@ -43,6 +44,7 @@ class RepeatabilityCheck(Option):
         for due in self._rounds.due(run, iteration):
             self._sets += 1
             self._check(run, due)
+            computed_on.warn_of_displaced(run, CHECK, [self._model.graph])
 
     def lar_save_state(self) -> Mapping[str, Any]:
         compared = sorted(tensor.key for tensor in self._compared)
@@ -67,6 +69,7 @@ class RepeatabilityCheck(Option):
         run.report[CHECK] = section = {
             "passed": is_whole,
             "coverage": coverage.as_json(),
+            **computed_on.as_json([self._model.graph]),
             "repeats": self._repeats,
             "sets": self._sets,
             "budget_bytes": int(run.engine.tensor_budget),
@@ -141,4 +144,7 @@ def _render(section: Mapping[str, Any], verdict: str) -> list[str]:
         coverage.append(f"{len(section['not_run']):,} in subgraphs that did not run")
     if section["sets"] > 1:
         repeats += f" of {section['sets']:,} input sets"
-    return [f"{CHECK}: {verdict}, {tensors} compared in {repeats}, {', '.join(coverage)}"]
+    return [
+        f"{CHECK}: {verdict}, {tensors} compared in {repeats}, {', '.join(coverage)}",
+        *computed_on.render(section),
+    ]

@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 
 from lar import GraphModel, ReproCase
+from lar.analysis.shrink import connected
 from lar.files import OutputFolder
 from lar.graph import Graph, Node, Tensor, embed_weights, extract, foldable_nodes
 from lar.graph.passes import mark_applied
 from lar.tensors import Slot, Value, encode_value
-from lar_plugins.checks.repro.shrink import connected
 
 MODEL, TWIN = "model.onnx", "reference.onnx"
 MAX_INLINE_BYTES = 10**9

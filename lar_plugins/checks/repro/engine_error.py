@@ -11,12 +11,12 @@ import onnx
 
 from lar import EngineError, Finding, Iteration, LarError, Run, text
 from lar.analysis.reruns import run_again
+from lar.analysis.shrink import shrink
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor, extract, foldable_nodes
 from lar.shared.failure import EngineFailure
 from lar.tensors import Value
 from lar_plugins.checks.repro.case import MODEL, CutModel, write
-from lar_plugins.checks.repro.shrink import shrink
 from lar_plugins.checks.repro.trials import trials_for
 
 

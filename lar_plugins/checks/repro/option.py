@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lar import Finding, LarError, Need, Option, ReproCase, Run, hookimpl, text
+from lar.analysis.shrink import ancestors, shrink
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor
 from lar.shared.failure import EngineFailure
 from lar_plugins.checks.repro import engine_error, step
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
-from lar_plugins.checks.repro.shrink import ancestors, shrink
 from lar_plugins.checks.repro.trials import Trial, trials_for
 
 

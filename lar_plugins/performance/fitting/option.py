@@ -47,7 +47,7 @@ def _flagfile(
     run: Run, section: Mapping[str, Any], chosen: Sequence[TuningChoice], offered: Sequence[TuningChoice]
 ) -> str:
     """The winner was found beside the user's settings and this machine's defaults, so those are in it too."""
-    flags = [choice.flag for choice in chosen]
+    flags = [flag for choice in chosen for flag in choice.flags]
     for name, given in run.flags.given_with(Trait.SPEED).items():
         flags += [(name, value) for value in (given if isinstance(given, list) else [given])]
     changed = {choice.setting for choice in chosen}

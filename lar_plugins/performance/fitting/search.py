@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lar import DeviceError, Engine, EngineError, Model, Run
+from lar.analysis.shortcuts import shortcut_in_use
 from lar.shared.settings import TuningChoice
 from lar.tensors import Discrepancy, Value
 from lar_plugins.performance.fitting.duel import MIN_GAIN, Outcome, duel
@@ -75,7 +76,10 @@ class SettingsSearch:
         for expected, actual in zip(self._truth, self._outputs(model), strict=True):
             for name, value in expected.items():
                 if not (found := Discrepancy(self._run.tolerance).add(value, actual[name])).passed:
-                    return f"{name} differs" + ("" if found.mismatch else f" by {found.max_rel:.3g}")
+                    cause = (
+                        f", with {shortcut.name} on" if (shortcut := shortcut_in_use(model.engine)) else ""
+                    )
+                    return f"{name} differs" + ("" if found.mismatch else f" by {found.max_rel:.3g}{cause}")
         return "it takes no node" if model.ignores_device else None
 
     def _outputs(self, model: Model) -> list[dict[str, Value]]:

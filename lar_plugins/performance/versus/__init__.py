@@ -1,20 +1,29 @@
-"""--versus: is another model faster?"""
+"""--versus: is another model, device or runtime faster?"""
 
-from lar import Flags, Option
-from lar.flags import path
+from lar import Flags, Option, UsageError
+from lar.flags import path, setting
 
 
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "versus",
-        "Time another model in turn with this one, and say which is faster.",
-        metavar="MODEL",
+        "Time REF in turn with the model, and say which is faster. It takes what --compare takes.",
+        metavar="REF",
         parse=path,
+    )
+    flags.add_value(
+        "versus_provider_option",
+        "An option of the provider that runs the REF of --versus. May be repeated.",
+        metavar="KEY=VALUE",
+        parse=setting,
+        repeat=True,
     )
 
 
 def lar_create_option(flags: Flags) -> Option | None:
     if not flags["versus"]:
+        if flags["versus_provider_option"]:
+            raise UsageError("--versus_provider_option needs --versus")
         return None
 
     from lar_plugins.performance.versus.option import Versus

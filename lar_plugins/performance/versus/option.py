@@ -1,7 +1,7 @@
 """Timing two models. They take turns, so that both meet the same machine."""
 
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from lar import Finding, Inference, Need, Option, ReferenceModel, Run, stats, text
 from lar.analysis.coverage import warn_of_gap
+from lar.analysis.named_reference import NamedReference
 from lar.analysis.timing import in_turn, time_once
 from lar.backends.stepped import SteppedModel
 from lar.shared import keys
@@ -29,14 +30,14 @@ class Versus(Option):
         run.stash[keys.COMPARES_SPEED] = True
 
     def lar_before_load(self, run: Run) -> None:
-        self._other = run.open_model(run.flags["versus"])
-        run.protect(self._other.path)
+        self._other = NamedReference(
+            run, "versus", str(run.flags["versus"]), run.flags["versus_provider_option"]
+        )
 
     def lar_before_compile(self, run: Run) -> None:
         # Or the threads of the session that has just run would spin on the other's cores.
         engine = replace(run.engine, config={**run.engine.config, "session.force_spinning_stop": "1"})
-        models = run.open_model(run.model.path), self._other
-        self._sides = [ReferenceModel(run, model, engine, f"--versus {model.path}") for model in models]
+        self._sides = [ReferenceModel(run, run.model.path, engine, f"--versus {run.model.path}"), self._other]
         for side in self._sides:
             if isinstance(side.model, SteppedModel):
                 side.model.stops = False  # Or one side might have no step to time.
@@ -65,11 +66,22 @@ class Versus(Option):
             "model": stats.summarize(ours),
             "other": stats.summarize(theirs),
         }
+        engines = (
+            {"flavour": run.model.flavour, **run.model.describe_engine(run.engine)},
+            self._other.describe_engine(),
+        )
+        paths = str(run.model.path), str(self._other.model.path)
+        for side, engine, label in zip(("model", "other"), engines, _labels(paths, engines), strict=True):
+            section[side] |= {"label": label, "engine": engine}
+        if self._other.model.ignores_device:
+            warn_of_gap(
+                run, "versus", f"{section['other']['label']} ran on the CPU, as the device takes no node"
+            )
         if (generation := run.stash[keys.GENERATION]) and generation["max_new_tokens"] > 1:
             rows = len(np.asarray(next(iter(run.inputs.sets[0].values()))))
             for side in ("model", "other"):
                 section[side]["tokens_per_second"] = rows * 1e3 / section[side]["median_ms"]
-        run.console.show(*_render(str(run.model.path), section, change))
+        run.console.show(*_render(section, change))
         if (allowed := run.stash[keys.MAX_REGRESSION]) is not None:
             section |= {"max_regression_percent": allowed, "passed": _judge(run, change, allowed)}
 
@@ -130,8 +142,24 @@ def _judge(run: Run, change: stats.Estimate, allowed: float) -> bool | None:
     return True
 
 
-def _render(name: str, section: Mapping[str, Any], change: stats.Estimate) -> list[str]:
-    other, factor = str(section["path"]), max(change.value, 1 / change.value)
+def _labels(paths: Sequence[str], engines: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Call each side by its file, and by the settings in which it differs from the other."""
+    labels = []
+    for label, own, other in zip(paths, engines, engines[::-1], strict=True):
+        differing = {key: value for key, value in own.items() if value != other.get(key)}
+        label += f" as {own['flavour']}" * ("flavour" in differing and own["flavour"] != "mdl")
+        label += f" on {own.get('device')}" * ("device" in differing)
+        if "opt_level" in differing and "opt_level" in other:
+            label += f" at --opt_level {own['opt_level']}"
+        if (options := differing.get("provider_options")) and "device" not in differing:
+            label += f" with {', '.join(map('='.join, options.items()))}"
+        labels.append(label)
+    return labels
+
+
+def _render(section: Mapping[str, Any], change: stats.Estimate) -> list[str]:
+    name, other = section["model"]["label"], section["other"]["label"]
+    factor = max(change.value, 1 / change.value)
     verdict = {"same": "no difference beyond noise", None: "too few runs to tell"}.get(
         section["verdict"], f"{name} is {factor:.2f} times {section['verdict']} than {other}"
     )

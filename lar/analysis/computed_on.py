@@ -1,0 +1,59 @@
+"""Telling where the tensors that a check has seen were computed, if the model is on a device."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from lar import text
+from lar.analysis.coverage import warn_of_gap
+from lar.context.run import Run
+from lar.engine.providers import facts_of
+from lar.graph import Graph
+
+KEY = "computed_on"
+
+
+def warn_of_displaced(run: Run, check: str, graphs: Iterable[Graph]) -> None:
+    """Warn of tensors that the CPU has computed for the check, although it was to see the device's."""
+    for graph in graphs:
+        use, device = graph.device_use, graph.engine.device.name
+        if use.whole_model and not use.whole_model.on_device:
+            warn_of_gap(
+                run, check, f"{device} takes no node, so the {check} check saw only the CPU's tensors"
+            )
+        elif names := [node.name for node in graph.nodes if node.key in use.displaced]:
+            nodes = (
+                f"{text.count(len(names), 'node')} that it runs in the whole model ({text.listing(names, 3)})"
+            )
+            warn_of_gap(
+                run, check, f"{device} refuses {nodes} in a part of it, so {check} ran those on the CPU"
+            )
+
+
+def as_json(graphs: Iterable[Graph]) -> dict[str, Any]:
+    """Return the keys for the check's section of the report, of which there is none on the CPU."""
+    entries = [
+        {
+            "device": graph.engine.device.name,
+            "is_compiled": facts_of(graph.engine.device.provider).compiles,
+            "nodes": sum(node.op_type != "Constant" for node in graph.nodes),
+            "cpu_nodes": [
+                n.name for n in graph.nodes if n.key in graph.device_use.on_cpu and n.op_type != "Constant"
+            ],
+            "probes_on_host": graph.device_use.measures_on_host,
+        }
+        for graph in graphs
+        if not graph.engine.device.is_cpu
+    ]
+    return {KEY: entries} if entries else {}
+
+
+def render(section: Mapping[str, Any]) -> Iterator[str]:
+    for entry in section.get(KEY, ()):
+        on_cpu, device = len(entry["cpu_nodes"]), entry["device"]
+        if on_cpu >= entry["nodes"]:
+            yield f"  The tensors were computed on the CPU, and none on {device}."
+            continue
+        but = f", but for those of {text.count(on_cpu, 'node')} on the CPU" * bool(on_cpu)
+        yield f"  The tensors were computed on {device}{but}{', and measured on the host' * entry['probes_on_host']}."
+        if entry["is_compiled"]:
+            yield "  Inner tensors come from copies compiled to show them, which may fuse less than the model."

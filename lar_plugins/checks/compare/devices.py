@@ -1,0 +1,54 @@
+"""What a device adds to the finding of a failed comparison: the faulty part of a compiled kernel, and TF32."""
+
+from collections.abc import Container, Mapping
+
+from lar import GraphModel, Iteration, Run
+from lar.analysis.comparison.narrowing import FaultyPart, Narrowing, compiles
+from lar.analysis.named_reference import NamedReference
+from lar.analysis.shortcuts import explain_shortcut
+from lar.graph import Tensor
+from lar.tensors import Value
+
+NOT_NARROWED = (
+    "No part of the model was found that differs by itself, so any node before this one may be the cause."
+)
+
+
+def can_narrow(model: GraphModel, reference: NamedReference, tensor: Tensor) -> bool:
+    """Random operators would draw other numbers in each part."""
+    other = reference.model
+    if reference.is_other_file or not isinstance(other, GraphModel) or model.graph.is_random:
+        return False
+    return tensor.scope.owner is None and tensor.producer is not None and (compiles(model) or compiles(other))
+
+
+def narrow(
+    run: Run,
+    reference: NamedReference,
+    iteration: Iteration,
+    tensor: Tensor,
+    ignored: Container[Tensor] | None,
+) -> FaultyPart | None:
+    """`ignored` is None if the tensor is known to be the first that differs, and not only an output."""
+    assert isinstance(reference.model, GraphModel)
+    search = Narrowing(run.graph_model, reference.model, iteration, run.tolerance, run.console)
+    with run.timeline.span("check", "narrow the compiled part"):
+        return search.smallest_part(tensor if ignored is None else search.first_to_differ(tensor, ignored))
+
+
+def explain_shortcuts(
+    run: Run,
+    reference: NamedReference,
+    iteration: Iteration,
+    values: Mapping[str, tuple[Value, Value]],
+    names: Mapping[str, str],
+) -> list[str]:
+    """`values` has the reference's value and the model's for each output, and `names` the reference's name."""
+    theirs = {name: pair[0] for name, pair in values.items()}
+    ours = {names.get(name, name): pair[1] for name, pair in values.items()}
+    lines = explain_shortcut(run, run.graph_model, iteration.inputs, theirs, "provider_option")
+    if lines or reference.model.flavour not in ("mdl", "lite"):
+        return lines
+    return explain_shortcut(
+        run, reference.model, reference.feed(iteration.inputs), ours, "compare_provider_option"
+    )
