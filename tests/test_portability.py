@@ -8,13 +8,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import lar
 from lar.engine import advice
 from lar.testing import Result
 
-from support import load_json, save
+from support import load_json, save, spawn
 
 MODEL = 'g (float[n, 2] x) => (float[n, 2] y) { [double] "倍" = Add(x, x) [square] y = Mul("倍", "倍") }'
 
@@ -127,7 +128,8 @@ def test_a_missing_extra_names_its_own_package(cli, monkeypatch):
 def install_records(monkeypatch, *builds):
     """Make these the only installed packages, by their metadata."""
     for build in builds:
-        Path(f"{build.replace('-', '_')}-1.0.dist-info").mkdir()
+        (folder := Path(f"{build.replace('-', '_')}-1.0.dist-info")).mkdir()
+        (folder / "METADATA").write_text(f"Name: {build}\nVersion: 1.0\n")
     monkeypatch.setattr(sys, "path", [os.getcwd()])
 
 
@@ -135,15 +137,42 @@ def test_two_runtimes_are_pointed_out(monkeypatch):
     with monkeypatch.context() as patch:
         install_records(patch, "onnxruntime", "onnxruntime-gpu")
         said = advice.when_missing("cuda")
-    assert said.startswith("onnxruntime and onnxruntime-gpu are installed over each other")
-    assert 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"' in said
+    assert said.startswith("onnxruntime 1.0 and onnxruntime-gpu 1.0 are installed over each other")
+    assert "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu==1.0" in said
+
+
+@pytest.mark.parametrize("flag", ["--version", "--list_devices"])
+def test_the_clash_of_two_builds_is_named_with_its_remedy(flag):
+    assert "over each other" not in spawn(flag).out
+    (folder := Path("onnxruntime_openvino-1.24.1.dist-info")).mkdir()
+    (folder / "METADATA").write_text("Name: onnxruntime-openvino\nVersion: 1.24.1\n")
+    shown = spawn(flag).out
+    assert f"over each other, and onnxruntime {onnxruntime.__version__} is the one that runs" in shown
+    assert "pip uninstall -y onnxruntime onnxruntime-openvino && pip install onnxruntime-openvino==1.24.1" in shown
+
+
+@pytest.mark.parametrize(
+    ("built_for", "packages"),
+    [("13.0", '"onnxruntime-gpu[cuda,cudnn]" "tensorrt-cu13<11"'), ("12.8", '"onnxruntime-gpu[cuda,cudnn]<1.27" "tensorrt-cu12<11"')],
+)
+def test_the_advice_for_tensorrt_fits_the_build(monkeypatch, built_for, packages):
+    monkeypatch.setattr(onnxruntime, "cuda_version", built_for)
+    assert advice.when_failing("tensorrt").endswith(packages)
+    assert packages in advice.when_missing("tensorrt")
+
+
+def test_the_libraries_of_tensorrt_are_loaded_before_its_provider():
+    Path("tensorrt_libs.py").write_text("print('loaded')")
+    code = "from lar.devices import Device; Device('{}ExecutionProvider').attach(None, {{}})"
+    for provider, shown in (("Tensorrt", b"loaded"), ("CUDA", b"")):
+        assert subprocess.check_output([sys.executable, "-c", code.format(provider)]).strip() == shown
 
 
 @pytest.mark.parametrize(
     ("builds", "command"),
     [
         ([], "pip install onnxruntime "),
-        (["onnxruntime-gpu"], "pip uninstall -y onnxruntime-gpu && pip install onnxruntime-gpu "),
+        (["onnxruntime-gpu"], "pip uninstall -y onnxruntime-gpu && pip install onnxruntime-gpu==1.0 "),
     ],
 )
 def test_the_advice_without_a_runtime(monkeypatch, builds, command):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from lar import text
 from lar.backends.base import EngineModel
 from lar.engine import Source
+from lar.engine.versions import FOLLOWS_LINKED_DATA
 from lar.errors import EngineError, ModelError
 from lar.onnxfile import outline
 from lar.onnxfile.diagnosis import open_onnx
@@ -79,7 +80,8 @@ class OnnxFileModel(EngineModel):
         return open_onnx(self.path)
 
     def _source(self) -> Source:
-        return self._read_graph().source() if self.supplements else Source(self.path)
+        is_refused = not FOLLOWS_LINKED_DATA and self.path.is_symlink() and self.data_files()
+        return self._read_graph().source() if self.supplements or is_refused else Source(self.path)
 
     def _read_graph(self) -> Graph:
         from lar.graph.load import load_graph

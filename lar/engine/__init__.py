@@ -14,7 +14,8 @@ if not getattr(find_spec("onnxruntime"), "origin", None):
 
 from lar.engine.devices import CPU, Device
 from lar.engine.session import Inference, Part, Session
-from lar.engine.settings import ENGINE_VERSION, Engine, Source, read_ort_model
+from lar.engine.settings import Engine, Source, read_ort_model
+from lar.engine.versions import ENGINE_VERSION
 
 __all__ = [
     "CPU",

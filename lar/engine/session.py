@@ -1,9 +1,11 @@
 """A compiled model, and the values and errors that come out of it."""
 
+import copy
 import ctypes
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +13,7 @@ import numpy as np
 import onnxruntime as ort
 
 from lar.engine.devices import Device
+from lar.engine.versions import COPIES_PASSED_INPUTS
 from lar.errors import EngineError
 from lar.tensors.types import DTYPES, Array, Port, Value, is_exotic, parse_port
 
@@ -55,6 +58,8 @@ class Session:
             run = self._run_with_raw_outputs
         elif _beyond_numpy((*self.inputs, *self.defaults)):
             run = self._run_with_raw_inputs
+        if not COPIES_PASSED_INPUTS and {port.name for port in self.inputs} & {port.name for port in self.outputs}:
+            run = partial(_copying, run)
 
         def infer(inputs: Mapping[str, Value]) -> Sequence[Value]:
             try:
@@ -92,6 +97,10 @@ class Session:
     def _run_with_raw_outputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
         feeds = {name: to_engine(value) for name, value in inputs.items() if value is not None}
         return [from_engine(value) for value in self._session.run_with_ort_values(names, feeds, options)]
+
+
+def _copying(run: Callable[..., Any], *arguments: Any) -> Any:
+    return copy.deepcopy(run(*arguments))
 
 
 def _ports(arguments: Iterable[Any]) -> list[Port]:

@@ -18,8 +18,6 @@ from lar.engine.session import UNKNOWN_OPERATOR, Session, refusal
 from lar.errors import NO_ROOM, DeviceError, EngineError, ModelError, NoRoomError, UsageError
 from lar.tensors.types import Dim, Port, parse_port
 
-ENGINE_VERSION: str = ort.__version__
-
 Optimization: TypeAlias = Literal["none", "basic", "extended", "all"]
 Purpose: TypeAlias = Literal["timing", "probing", "stepping"]
 
@@ -222,8 +220,8 @@ class Engine:
         config = {"session.load_model_format": "ORT" if source.is_ort_format else "ONNX", **self.config}
         if self.threads == len(self.cores) > 1:  # The engine counts processors from 1.
             config["session.intra_op_thread_affinities"] = ";".join(str(core + 1) for core in self.cores[1:])
-        if source.data_folder:
-            config["session.model_external_initializers_file_folder_path"] = str(source.data_folder)
+        if isinstance(source.model, bytes):  # Up to 1.28, some optimisers fail on a model without a folder.
+            config["session.model_external_initializers_file_folder_path"] = str(source.data_folder or ".")
         for key, value in config.items():
             options.add_session_config_entry(key, value)
         for library in self.libraries:

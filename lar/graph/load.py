@@ -73,8 +73,16 @@ def parse_skeleton(path: Path) -> onnx.ModelProto:
 
 
 def _drop_repeated_constants(graph: onnx.GraphProto) -> None:
-    """In nested subgraphs, the engine saves a Constant node and also the initializer made of it."""
-    stored = {tensor.name for tensor in graph.initializer}
+    """In nested subgraphs, the engine saves a Constant node and also the initializer made of it.
+
+    Up to 1.30 it also saves a subgraph's initializers twice, of which the later one is valid.
+    """
+    stored: set[str] = set()
+    for index, tensor in reversed(list(enumerate(graph.initializer))):
+        if tensor.name in stored:
+            del graph.initializer[index]
+        else:
+            stored.add(tensor.name)
     for index, node in reversed(list(enumerate(graph.node))):
         if node.op_type == "Constant" and node.output[0] in stored:
             del graph.node[index]

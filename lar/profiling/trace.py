@@ -13,6 +13,7 @@ import orjson
 from lar import text
 from lar.engine import Inference, Session
 from lar.engine.binding import InPlace
+from lar.engine.versions import ESCAPES_PROFILE
 from lar.errors import EngineError
 from lar.graph import modules
 from lar.profiling.kernels import Kernel
@@ -25,6 +26,7 @@ ENGINE_EVENT_CAP = 1_000_000
 Shapes = tuple[tuple[int, ...], ...]
 
 _FULL = "Is the temporary folder full? TMPDIR names another."
+_BEFORE_NAME, _AFTER_NAME = b'"name" :"', b'","args" : {'
 
 
 @dataclass(slots=True, eq=False)
@@ -216,13 +218,26 @@ def _read_runs(path: Path) -> tuple[list[TracedRun], list[KernelCall]]:
 def _read_events(path: Path) -> Iterator[dict[str, Any]]:
     """The file is a JSON array with an event on each line, and can be too large to parse at once."""
     with path.open("rb") as file:
-        for line in file:
+        for line in file if ESCAPES_PROFILE else _with_names_escaped(file):
             if line.startswith(b"{"):
                 try:
                     # A damaged model's names are not UTF-8.
                     yield orjson.loads(line.rstrip(b",\r\n").decode(errors="replace"))
                 except orjson.JSONDecodeError as error:
                     raise EngineError("the engine's profile is cut short", _FULL) from error
+
+
+def _with_names_escaped(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Older engines write a name as it is, with any quotes and line breaks."""
+    event = b""
+    for line in lines:
+        event += line
+        start, end = event.find(_BEFORE_NAME) + len(_BEFORE_NAME), event.rfind(_AFTER_NAME)
+        if end > 0:
+            yield event[:start] + orjson.dumps(event[start:end].decode(errors="replace"))[1:-1] + event[end:]
+        if end > 0 or not event.startswith(b"{"):
+            event = b""
+    yield event
 
 
 @lru_cache(maxsize=2**16)

@@ -11,6 +11,7 @@ from lar_plugins.performance.memory_plan.lifetimes import Allocation
 from lar_plugins.performance.memory_plan.packing import pack
 
 from generated import Generated
+from lar.engine.versions import MEASURES_ARENA
 from support import fetch_every_tensor, load_json, parse, run, save, warnings
 
 
@@ -46,7 +47,8 @@ def test_a_plan_worked_out_by_hand(cli):
         ("sum", 1284),
     ]
     assert (info["schema"], info["plan"]["peak_step"], info["plan"]["packed_bytes"]) == (1, 2, 2560)
-    assert info["measured"]["arena_peak_bytes"] >= 2304
+    peak = info["measured"]["arena_peak_bytes"]
+    assert peak >= 2304 if MEASURES_ARENA else peak is None
     shown = cli("model.onnx", "--get_static_mem_info", ".").out
     assert all(words in shown for words in ("lar's plan", "measured", "step 2, join (Concat)"))
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import lar
 
+from lar.engine.versions import RELEASE
 from support import errors, extents, f32, save, warnings
 
 BRANCHES = """g (float[1] x, bool risky) => (float[1] y) {
@@ -110,8 +111,9 @@ def deep_ifs(depth):
 
 
 def test_branches_at_the_nesting_limit():
-    (finding,) = errors(check(save(deep_ifs(30)), x=f32([20]), c=True))
-    assert (finding["tensor"], len(finding["scope"])) == ("t0", 30)
+    depth = 30 if RELEASE >= (1, 29) else 10  # Older engines take twice as long to load for each level.
+    (finding,) = errors(check(save(deep_ifs(depth)), x=f32([20]), c=True))
+    assert (finding["tensor"], len(finding["scope"])) == ("t0", depth)
 
 
 def test_contrib_operators_in_and_around_a_loop():

@@ -14,6 +14,7 @@ from lar.analysis.parts.swaps import ModelPart, Replacement, Selection, Swap, re
 from lar.backends.base import Model
 from lar.backends.mdl import GraphModel
 from lar.backends.stepped import Predict
+from lar.engine.versions import PREPACKS_IN_SUBGRAPHS
 from lar.graph import Graph, Node
 from lar.graph.inference import type_proto
 from lar.tensors import Value
@@ -61,6 +62,10 @@ class _MixedFile:
             model.graph.input.append(helper.make_tensor_value_info(switch, onnx.TensorProto.BOOL, []))
         self._outputs = [info.name for info in model.graph.output]
         engine = replace(graph.engine, config=graph.engine.config | {"session.force_spinning_stop": "1"})
+        replacements = (each for part in parts for swap in part.swaps for each in swap.replacements)
+        added = (node.op_type for replacement in replacements for node in replacement.nodes)
+        if not PREPACKS_IN_SUBGRAPHS and "MatMulNBits" in {*added, *(node.op_type for node in graph.nodes)}:
+            engine.config["session.disable_prepacking"] = "1"
         self._infer = engine.open(source_of(model, graph)).inference()
 
     def with_(self, selection: Selection) -> Predict:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from lar import EngineError, Finding, Iteration, Need, Option, Run, text
+from lar.engine.versions import MEASURES_ARENA
 from lar.files import open_whole, write_json, writing
 from lar_plugins.performance.memory_plan import picture
 from lar_plugins.performance.memory_plan.lifetimes import Allocation, find_blocks, live_bytes
@@ -104,7 +105,7 @@ def _render(info: Mapping[str, Any]) -> list[str]:
         (
             "measured",
             text.size(arena) if arena else "-",
-            "peak of the engine's arena" if arena else "no arena",
+            "peak of the engine's arena" if arena else "no arena" if MEASURES_ARENA else "needs onnxruntime 1.28",
         ),
     ]
     if held := info["measured"]["arena_at_start_bytes"]:

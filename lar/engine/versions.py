@@ -1,0 +1,16 @@
+"""The engine's version, and the faults of older ones that lar works round."""
+
+import onnxruntime as ort
+
+ENGINE_VERSION: str = ort.__version__
+RELEASE = tuple(int(number) for number in ENGINE_VERSION.split(".")[:3] if number.isdecimal())
+
+FOLLOWS_LINKED_DATA = RELEASE >= (1, 24, 2)
+"""Whether it loads a model that is a link, with its external data, as in the Hugging Face cache."""
+COPIES_PASSED_INPUTS = RELEASE >= (1, 26)
+"""Before, an output that is also an input was a view of the input, which it did not keep alive."""
+MEASURES_ARENA = RELEASE >= (1, 28)
+PREPACKS_IN_SUBGRAPHS = RELEASE >= (1, 30)
+"""Before, a MatMulNBits in a subgraph gave wrong results with packed weights of the graph round it."""
+ESCAPES_PROFILE = RELEASE >= (1, 31)
+"""Whether a node's name is valid JSON in a profile."""
