@@ -208,7 +208,9 @@ def attention(d, op):
         settings |= {"q_num_heads": groups * shared, "kv_num_heads": groups}
     allowed = Fixed((d.normal([length, keys]) > 0) | (np.arange(keys) == 0))
     mask = d.pick(None, allowed, d.normal([length, keys]), d.normal([batch, 1, length, keys]))
-    if RELEASE < (1, 28) and mask is not None:  # These cap the scores after adding the mask, against ONNX's order.
+    if (
+        RELEASE < (1, 28) and mask is not None
+    ):  # These cap the scores after adding the mask, against ONNX's order.
         settings.pop("softcap", None)
     return Case([*map(d.normal, shapes), mask], settings, (23, 24))
 
@@ -260,7 +262,9 @@ def pool(d, op):
     if "SAME" in settings.get("auto_pad", ""):
         settings["strides"] = list(map(min, settings["strides"], settings["kernel_shape"]))
     settings |= {"count_include_pad" if op == "AveragePool" else "storage_order": d.int(0, 1)}
-    if RELEASE < (1, 25) and is_new and "auto_pad" in settings:  # 1.24 leaves out padding at the end of an axis.
+    if (
+        RELEASE < (1, 25) and is_new and "auto_pad" in settings
+    ):  # 1.24 leaves out padding at the end of an axis.
         settings |= {"count_include_pad": 0} if op == "AveragePool" else {}
     image = [size + 1 for size in image]
     return Case([d.shuffled([*d.ints(2, 1, 2), *image])], settings, (19, 22) if is_new else (11, 18))

@@ -35,6 +35,7 @@ OPTIONS = {
     "--compare unoptimized --outputs_only --max_kl 100": "compare",
     "--compare other.onnx --outputs_only --max_kl 100 --blame": "blame",
     "--convert float16 --convert_output half.onnx --max_kl 100": "convert",
+    "--cycle batch=1,2": "cycle",
     "--device cpu": None,
     "--disable_assert_throw": None,
     "--dot pictures": "dot",
@@ -75,6 +76,7 @@ REFUSED = {
     "check_dims": "scheduler train",
     "check_dispatch": "scheduler",
     "convert": "scheduler train",
+    "cycle": "pipeline scheduler",
     "expect": "feed scheduler state",
     "feed": "scheduler sweep",
     "fitting": "pipeline scheduler",
@@ -92,8 +94,8 @@ REFUSED = {
 }
 """For each option, those after it that it is refused with."""
 COMMON = "model.onnx --iter 2 --max_time 0.02 --report r.json"
-UNPAIRED = {"timing", "wait_gdb", "generate", "cache"}
-"""The first is in every run, the second reads the terminal, and the others need a language model."""
+UNPAIRED = {"timing", "wait_gdb", "generate", "cache", "device_io"}
+"""The first is in every run, the second reads the terminal, two need a language model, and the last a device."""
 
 
 def name_of(option):

@@ -148,12 +148,18 @@ def test_the_clash_of_two_builds_is_named_with_its_remedy(flag):
     (folder / "METADATA").write_text("Name: onnxruntime-openvino\nVersion: 1.24.1\n")
     shown = spawn(flag).out
     assert f"over each other, and onnxruntime {onnxruntime.__version__} is the one that runs" in shown
-    assert "pip uninstall -y onnxruntime onnxruntime-openvino && pip install onnxruntime-openvino==1.24.1" in shown
+    assert (
+        "pip uninstall -y onnxruntime onnxruntime-openvino && pip install onnxruntime-openvino==1.24.1"
+        in shown
+    )
 
 
 @pytest.mark.parametrize(
     ("built_for", "packages"),
-    [("13.0", '"onnxruntime-gpu[cuda,cudnn]" "tensorrt-cu13<11"'), ("12.8", '"onnxruntime-gpu[cuda,cudnn]<1.27" "tensorrt-cu12<11"')],
+    [
+        ("13.0", '"onnxruntime-gpu[cuda,cudnn]" "tensorrt-cu13<11"'),
+        ("12.8", '"onnxruntime-gpu[cuda,cudnn]<1.27" "tensorrt-cu12<11"'),
+    ],
 )
 def test_the_advice_for_tensorrt_fits_the_build(monkeypatch, built_for, packages):
     monkeypatch.setattr(onnxruntime, "cuda_version", built_for)

@@ -54,6 +54,7 @@ def render(section: Mapping[str, Any]) -> Iterator[str]:
             yield f"  The tensors were computed on the CPU, and none on {device}."
             continue
         but = f", but for those of {text.count(on_cpu, 'node')} on the CPU" * bool(on_cpu)
-        yield f"  The tensors were computed on {device}{but}{', and measured on the host' * entry['probes_on_host']}."
+        host = ", and measured on the host" * entry["probes_on_host"]
+        yield f"  The tensors were computed on {device}{but}{host}."
         if entry["is_compiled"]:
-            yield "  Inner tensors come from copies compiled to show them, which may fuse less than the model."
+            yield "  Inner tensors come from copies of the model, in which the device can fuse less."

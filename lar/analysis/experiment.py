@@ -180,7 +180,7 @@ def difference(before: Mapping[str, Value], after: Mapping[str, Value], toleranc
 
 
 def first_to_matter(tensors: Sequence[T], matters: Callable[[Sequence[T]], bool]) -> T | None:
-    """Find by bisection a tensor, or a node, that `matters` along with those before it, while those alone do not."""
+    """Find by bisection one that `matters` along with those before it, while those alone do not."""
     if not tensors or not matters(tensors):
         return None
     too_few, enough = 0, len(tensors)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lar import compat
 from lar.backends.supplements import Supplements
 from lar.engine import CPU, ENGINE_VERSION, Engine, Inference, Session, Source
+from lar.engine.binding import has_own_memory
+from lar.engine.providers import facts_of
+from lar.engine.resident import CapturedRun, ResidentRun
 from lar.errors import EngineError, UsageError
 from lar.graph.passes import AppliedPass
 from lar.onnxfile.facts import ModelFacts, Signature, Use
@@ -153,13 +157,22 @@ class EngineModel(Model):
 
     can_profile = True
     _session: Session | None = None
+    _resident: tuple[Session, ResidentRun] | None = None
 
     @abstractmethod
     def _source(self) -> Source:
         """What the timed session is made from."""
 
     def inference(self) -> Inference:
-        return self._timed_session().inference(model=self)
+        session, engine = self._timed_session(), self.engine
+        if not (engine.device_io and has_own_memory(engine.device)):
+            return session.inference(model=self)
+        if not self._resident or self._resident[0] is not session:
+            if _capture_options(engine):
+                self._resident = session, CapturedRun(session, engine, self, self._open_timed)
+            else:
+                self._resident = session, ResidentRun(session, engine, self)
+        return self._resident[1]
 
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
         from lar.profiling.trace import record_trace
@@ -180,10 +193,28 @@ class EngineModel(Model):
             "provider_options": engine.provider_options,
             "session_options": {**engine.attributes, **engine.config},
             "opt_level": engine.optimization,
+            **({"device_io": True} if engine.device_io and has_own_memory(engine.device) else {}),
+            **({"graph_capture": True} if _capture_options(engine) else {}),
         }
 
     def release(self) -> None:
-        self._session = None
+        self._session = self._resident = None
+
+    def _open_timed(self, source: Source | None = None) -> Session:
+        if not (capture := _capture_options(engine := self.engine)):
+            return engine.open(source or self._source())
+        try:
+            return replace(engine, provider_options=engine.provider_options | capture).open(
+                source or self._source()
+            )
+        except EngineError as error:
+            engine.open(source or self._source())  # If the model itself is refused, that is the error.
+            advice = (
+                "Capture needs every node on the device, and no subgraph. --check_dispatch lists the others."
+            )
+            raise UsageError(
+                f"--graph_capture: {engine.device.name} cannot capture this model", *error.details, advice
+            ) from error
 
     def _timed_session(self) -> Session:
         if self._session is None:
@@ -191,10 +222,16 @@ class EngineModel(Model):
             with self.timeline.span("model", "load the session"):
                 start = time.perf_counter()
                 try:
-                    self._session = self.engine.open(source)
+                    self._session = self._open_timed(source)
                 except EngineError as error:
                     error._model = self
                     raise
                 self.load_ms = (time.perf_counter() - start) * 1e3
             self.ignores_device = self._session.ignores(self.engine.device)
         return self._session
+
+
+def _capture_options(engine: Engine) -> dict[str, str]:
+    """Only the timed session gets them, as a captured session cannot be run on arrays."""
+    option = facts_of(engine.device.provider).capture_option
+    return {option: "1"} if engine.graph_capture and option else {}

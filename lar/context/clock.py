@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from lar.engine import Inference
+from lar.engine.resident import ResidentRun
 from lar.tensors import Value
 
 
@@ -21,8 +22,17 @@ class Clock:
         return self.now_ns() / 1e9
 
     def time_call(self, infer: Inference, inputs: Mapping[str, Value]) -> tuple[Sequence[Value], int, int]:
-        """Return the outputs, the start and the latency. Freeing the outputs is no part of the latency."""
+        """Return the outputs, the start and the latency.
+
+        Freeing the outputs is no part of the latency, and neither are the copies under --device_io.
+        """
         now_ns = self.now_ns
+        if isinstance(infer, ResidentRun):
+            infer.copy_in(inputs)
+            start = now_ns()
+            infer.compute()
+            end = now_ns()
+            return infer.copy_out(), start, end - start
         start = now_ns()
         outputs = infer(inputs)
         end = now_ns()

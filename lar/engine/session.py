@@ -58,7 +58,9 @@ class Session:
             run = self._run_with_raw_outputs
         elif _beyond_numpy((*self.inputs, *self.defaults)):
             run = self._run_with_raw_inputs
-        if not COPIES_PASSED_INPUTS and {port.name for port in self.inputs} & {port.name for port in self.outputs}:
+        if not COPIES_PASSED_INPUTS and {port.name for port in self.inputs} & {
+            port.name for port in self.outputs
+        }:
             run = partial(_copying, run)
 
         def infer(inputs: Mapping[str, Value]) -> Sequence[Value]:

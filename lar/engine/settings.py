@@ -31,7 +31,7 @@ _LOG_EVERYTHING, _LOG_WARNINGS, _LOG_FATAL = 0, 2, 4
 _TRIAL_BYTES = 8192
 _OF_DEVICES = ("ep.", "session.disable_cpu_ep_fallback")
 # ONNX's `g (float x) => (float y) { y = Identity(x) }`, in opset 13.
-_TRIAL_MODEL = (
+TRIAL_MODEL = (
     b'\x08\x07:/\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01g'
     b"Z\x0b\n\x01x\x12\x06\n\x04\x08\x01\x12\x00b\x0b\n\x01y\x12\x06\n\x04\x08\x01\x12\x00B\x02\x10\r"
 )
@@ -72,6 +72,10 @@ class Engine:
     verbose: bool = False
     strict_float16: bool = field(default=False, kw_only=True)
     """Whether the CPU rounds each float16 tensor of a `GraphModel`, as a device does."""
+    device_io: bool = field(default=False, kw_only=True)
+    """Whether a timed run starts and ends with its tensors on the device, if that has memory of its own."""
+    graph_capture: bool = field(default=False, kw_only=True)
+    """Whether such a run is a replay of launches that the device has recorded, if it can."""
     _run_options: Any = field(default_factory=ort.RunOptions, repr=False, compare=False)
     _forks: list["Engine"] = field(default_factory=list, repr=False, compare=False)
 
@@ -125,7 +129,7 @@ class Engine:
 
     def try_device(self) -> None:
         """Raise a DeviceError unless a trivial model loads."""
-        source = Source(_TRIAL_MODEL)
+        source = Source(TRIAL_MODEL)
         try:
             self._start(source, self._options(source))
         except EngineError as error:

@@ -96,7 +96,7 @@ class CompiledSegments(Segments):
 
     def _open_on_device(self, is_sized: bool, source: Source) -> Inference:
         use, whole = self._graph.device_use, place_whole_model(self._graph)
-        # The provider needs constants folded, as in the whole model. No fusion hides a tensor that is fetched.
+        # The provider needs constants folded, as in the whole model. No fusion hides a fetched tensor.
         session = replace(self._graph.engine, threads=1).open(source, purpose="stepping")
         own = Placement.of(session)
         if own.on_device & whole.on_cpu:

@@ -56,7 +56,7 @@ def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:
 
 
 def graph_as_dealt_out(graph: Graph, folder: Path) -> Graph:
-    """Return the kernels as they are when the engine deals them out to providers, by its basic optimisations."""
+    """Return the kernels that the engine deals out to providers, after its basic optimisations."""
     engine = on_cpu(graph.engine)
     engine.optimization = "none" if engine.optimization == "none" else "basic"
     return optimize_graph(graph, folder, engine)

@@ -119,7 +119,7 @@ class Walk:
         """Walk the graph as `steps` does, and yield one tensor at a time."""
         for step in self.steps(iteration, keep=keep):
             if not (keep or step.trips):
-                self._segments.release()  # Nothing runs again, and another walk may need the memory meanwhile.
+                self._segments.release()  # Nothing runs again, and another walk may need the memory.
             for tensor in list(step.values):
                 yield FetchedTensor(tensor, step.trips, step.values.pop(tensor))
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from lar.engine import CPU, Engine
 from lar.errors import EngineError
+from lar.profiling.calls import KernelCall
 from lar.profiling.kernels import Shape, describe_kernel
 from lar.profiling.macs import ShapedKernel, count_macs
-from lar.profiling.trace import KernelCall, record_trace
+from lar.profiling.trace import record_trace
 from lar.tensors import Port, Value
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from lar.engine import Part
 from lar.graph.structure import Graph
-from lar.profiling.trace import KernelCall, Lineage
+from lar.profiling.calls import KernelCall
+from lar.profiling.trace import Lineage
 
 
 def trace_parts(basic: Graph, parts: Sequence[Part], calls: Iterable[KernelCall]) -> dict[str, Lineage]:

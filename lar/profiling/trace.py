@@ -16,6 +16,8 @@ from lar.engine.binding import InPlace
 from lar.engine.versions import ESCAPES_PROFILE
 from lar.errors import EngineError
 from lar.graph import modules
+from lar.profiling.calls import KernelCall
+from lar.profiling.device_times import DEVICE_CATEGORIES, apply_device_times, launch_caveat
 from lar.profiling.kernels import Kernel
 from lar.tensors import Value
 
@@ -23,36 +25,9 @@ if TYPE_CHECKING:
     from lar.graph import Node
 
 ENGINE_EVENT_CAP = 1_000_000
-Shapes = tuple[tuple[int, ...], ...]
 
 _FULL = "Is the temporary folder full? TMPDIR names another."
 _BEFORE_NAME, _AFTER_NAME = b'"name" :"', b'","args" : {'
-
-
-@dataclass(slots=True, eq=False)
-class KernelCall:
-    """One call of a kernel in a profile."""
-
-    name: str
-    op_type: str
-    provider: str
-    start_us: int
-    duration_us: int
-    """With the kernels of its subgraphs."""
-    own_us: int
-    """Without them."""
-    thread: int
-    input_shapes: Shapes
-    output_shapes: Shapes
-    output_bytes: int
-    arena_before: int
-    """Bytes in use in the provider's arena when it began, or 0 if that has none."""
-    arena_peak: int
-    """The most that ever were, up to its end."""
-    parent: KernelCall | None = None
-    """The If, Loop or Scan that it ran in."""
-    track: int | None = None
-    """Its place in `Trace.tracks`."""
 
 
 class TracedRun(NamedTuple):
@@ -156,7 +131,9 @@ class Recorder:
         return self._live
 
     def read(self, warmup: int) -> Trace:
-        return _summarize(*_read_runs(self.stop()), self._runs - warmup, warmup)
+        trace = _summarize(*_read_runs(self.stop()), self._runs - warmup, warmup)
+        trace.caveats += launch_caveat(call for run in trace.runs[:1] for call in run.calls)
+        return trace
 
 
 def record_trace(
@@ -197,8 +174,12 @@ def _read_runs(path: Path) -> tuple[list[TracedRun], list[KernelCall]]:
     runs: list[TracedRun] = []
     calls: list[KernelCall] = []
     orphans: list[KernelCall] = []
+    of_device: list[dict[str, Any]] = []
     ran_subgraph = False
     for event in _read_events(path):
+        if event["cat"] in DEVICE_CATEGORIES:
+            of_device.append(event)
+            continue
         if event["name"] == "model_run":
             runs.append(TracedRun(event["ts"], event["dur"], calls))
             calls, orphans = [], []
@@ -212,6 +193,7 @@ def _read_runs(path: Path) -> tuple[list[TracedRun], list[KernelCall]]:
             calls.append(call)
             orphans.append(call)
         ran_subgraph = event["name"] == "SequentialExecutor::Execute"
+    apply_device_times([*(call for run in runs for call in run.calls), *calls], of_device)
     return runs, calls
 
 

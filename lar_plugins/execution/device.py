@@ -107,5 +107,5 @@ def _why_none(run: Run) -> list[str]:
         return []
     return [
         "It takes only fixed shapes, and the model's inputs have free dimensions. To fix those, run:",
-        "python -m onnxruntime.tools.make_dynamic_shape_fixed --dim_param NAME --dim_value N IN.onnx OUT.onnx",
+        "python -m onnxruntime.tools.make_dynamic_shape_fixed --dim_param NAME --dim_value N IN OUT",
     ]

@@ -96,6 +96,8 @@ def _title(timing: Timing, run: Run) -> str:
         callers = f" through {text.count(timing.pipeline_stages, 'device')}"
         threads = threads and f"{threads} each"
     device = "" if run.engine.device.is_cpu else f" on {run.engine.device.name}"
+    if run.engine.device_io:
+        device += " as a captured graph, without copies" if run.engine.graph_capture else " without copies"
     return f"{run.model.path.name}{device}: {runs}{callers}{warm_up}{threads}"
 
 

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lar.engine.versions import MEASURES_ARENA
 from lar_plugins.performance.memory_plan.lifetimes import Allocation
 from lar_plugins.performance.memory_plan.packing import pack
 
 from generated import Generated
-from lar.engine.versions import MEASURES_ARENA
 from support import fetch_every_tensor, load_json, parse, run, save, warnings
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lar
-
 from lar.engine.versions import RELEASE
+
 from support import errors, extents, f32, save, warnings
 
 BRANCHES = """g (float[1] x, bool risky) => (float[1] y) {

@@ -156,3 +156,11 @@ def test_an_onnx_run_does_not_import_litert(lar_tester):
     model = lar_tester.save("g (float x) => (float y) { y = Neg(x) }")
     script = f"import sys, lar; lar.run({model!r}, opt_level='none'); print('ai_edge_litert' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split()[-1] == "False"
+
+
+def test_an_onnx_model_is_timed_and_compared_with_the_named_flavour(lar_tester):
+    model = lar_tester.save("g (float[n,64] x) => (float[n,48] y) { y = MatMul(x, w) }", w=WEIGHTS.T.copy())
+    spec = f"litert:{dense()}"
+    report = lar_tester.run(model, versus=spec, compare=spec, iter=3)
+    assert report["compare"]["passed"]
+    assert [report["versus"][side]["engine"]["flavour"] for side in ("model", "other")] == ["mdl", "litert"]

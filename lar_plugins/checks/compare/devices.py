@@ -1,4 +1,4 @@
-"""What a device adds to the finding of a failed comparison: the faulty part of a compiled kernel, and TF32."""
+"""What a device adds to a failed comparison: the faulty part of a compiled kernel, and TF32."""
 
 from collections.abc import Container, Mapping
 
@@ -43,7 +43,7 @@ def explain_shortcuts(
     values: Mapping[str, tuple[Value, Value]],
     names: Mapping[str, str],
 ) -> list[str]:
-    """`values` has the reference's value and the model's for each output, and `names` the reference's name."""
+    """For each output, `values` has the reference's and the model's, and `names` the reference's name."""
     theirs = {name: pair[0] for name, pair in values.items()}
     ours = {names.get(name, name): pair[1] for name, pair in values.items()}
     lines = explain_shortcut(run, run.graph_model, iteration.inputs, theirs, "provider_option")

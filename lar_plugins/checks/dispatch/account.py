@@ -31,6 +31,7 @@ class Ledger:
     runs: int = 0
     is_whole: bool = True
     """False once the profiler has left something out."""
+    has_launch_times: bool = False
     lineage: dict[str, Lineage] | None = field(default_factory=dict)
 
     def add(self, trace: Trace) -> None:
@@ -41,6 +42,7 @@ class Ledger:
         )
         for call in (call for run in trace.runs for call in run.calls):
             usage = self.kernels.setdefault(call.name, Usage(call.op_type, call.provider))
+            self.has_launch_times |= call.is_launch
             usage.calls += 1
             usage.time_us += call.own_us
             usage.output_bytes += call.output_bytes

@@ -162,6 +162,8 @@ def _render(section: Mapping[str, Any], ledger: Ledger, share: str) -> list[str]
         lines.append(
             f"  copies a run: {ways}; {text.size(moved['bytes'])}, {moved['percent']:.1f}% of the time"
         )
-        if moved["to_host"]:
-            lines.append("  A copy to the host waits for the device, so its time includes work queued there.")
+        if moved["to_host"] and ledger.has_launch_times:
+            lines.append(
+                "  These are launch times. A copy to the host waits, so it has the device's work in it."
+            )
     return lines

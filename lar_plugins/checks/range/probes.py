@@ -31,7 +31,7 @@ def measure_extent(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
 
 
 def _measure_extent_on_device(ops: Builder, values: Ref) -> dict[str, Ref]:
-    """No reduction of a device is sure to keep NaN. So comparisons find it, and a mass of -1 stands for it."""
+    """No reduction of a device is sure to keep NaN. Comparisons find it, and a mass of -1 says so."""
     # WebGPU refuses to reduce an empty tensor.
     lows, highs = (
         ops("Concat", values, ops.constant([end], values.dtype), axis=0) for end in (math.inf, -math.inf)

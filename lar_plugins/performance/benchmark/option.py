@@ -14,7 +14,7 @@ from lar.profiles import Trace, tabulate_operators
 from lar.shared import keys
 from lar.shared.results import ProfiledKernels
 from lar.tensors import Value
-from lar_plugins.performance.benchmark import export, rollup, tables
+from lar_plugins.performance.benchmark import device, export, rollup, tables
 from lar_plugins.performance.benchmark.baseline import Baseline, allowed_slowdown, describe_best_burst
 from lar_plugins.performance.benchmark.best_burst import BestBurst
 from lar_plugins.performance.benchmark.doubts import doubts
@@ -72,7 +72,8 @@ class Benchmark(MaxRegression):
         else:
             best = self._find_best_burst(run)
             section["calm"] = best and describe_best_burst(best, timing)
-            chosen = self._tabulate(run, section)
+            chosen = device.measure(run, self._sample.items or run.inputs.sets, section)
+            chosen += self._tabulate(run, section)
         run.report["benchmark"] = section
         for table in chosen:
             run.console.show(*table.for_terminal())

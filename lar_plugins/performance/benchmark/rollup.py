@@ -16,7 +16,9 @@ def summarize(trace: Trace, operators: list[Entry], depth: int | None) -> dict[s
         macs = entry["macs"] and round(entry["macs"] * entry["calls"] / runs)
         entry["layer"] = layer_of(entry)
         entry["module"] = summed_module(entry, depth)
-        entry |= _rates(entry["total_us"] / runs, macs, entry["total_us"] / runs)
+        entry |= _rates(
+            entry["total_us"] / runs, macs, 0 if is_launched([entry]) else entry["total_us"] / runs
+        )
     kernel_us, run_us = sum(e["run_us"] for e in operators), sum(run.duration_us for run in trace.runs) / runs
     uncounted = _sum_by([entry for entry in operators if entry["macs"] is None], lambda e: e["op_type"])
     has_modules = any(entry["module"] != NO_MODULE for entry in operators)
@@ -55,12 +57,17 @@ def _sum_by(operators: Sequence[Entry], key: Callable[[Entry], str]) -> list[Ent
             **_rates(
                 sum(entry["run_us"] for entry in group),
                 _total_macs(group),
-                sum(entry["run_us"] for entry in group if entry["macs"] is not None),
+                0 if is_launched(group) else sum(e["run_us"] for e in group if e["macs"] is not None),
             ),
         }
         for name, group in groups.items()
     ]
     return sorted(sums, key=lambda group: -group["typical_us"])
+
+
+def is_launched(operators: Sequence[Entry]) -> bool:
+    """Return whether any of the times is only that of a launch."""
+    return any(entry.get("is_launch_time") for entry in operators)
 
 
 def _total_macs(operators: Sequence[Entry]) -> int | None:
@@ -69,7 +76,7 @@ def _total_macs(operators: Sequence[Entry]) -> int | None:
 
 
 def _rates(run_us: float, macs: int | None, counted_us: float) -> Entry:
-    """The rate is over the time of the kernels that have MACs."""
+    """The rate is over the time of the kernels that have MACs. Launch times give none."""
     return {
         "run_us": run_us,
         "run_macs": macs,

@@ -9,7 +9,7 @@ from typing import Any
 from lar import text
 from lar.profiles import operator_label
 from lar.shared.timing import Timing
-from lar_plugins.performance.benchmark.rollup import Entry
+from lar_plugins.performance.benchmark.rollup import Entry, is_launched
 
 WIDTH = 80
 OPERATOR_HEAD = ("type", "start", "first", "typical", "%", "cum %", "MACs", "GMAC/s", "output")
@@ -42,6 +42,11 @@ class TextTable:
 
 
 def choose(section: Mapping[str, Any], limits: Mapping[str, int]) -> Iterator[TextTable]:
+    caveat = " (launch times)" * is_launched(section["operators"])
+    return (replace(table, title=table.title + caveat) for table in _tables(section, limits))
+
+
+def _tables(section: Mapping[str, Any], limits: Mapping[str, int]) -> Iterator[TextTable]:
     operators = section["operators"]
     for name, limit in limits.items():
         match name:

@@ -47,7 +47,7 @@ def _study(run: Run, iteration: Iteration) -> dict[str, Any]:
     graph = run.graph_model.optimized_graph
     # The second run is the first with the engine's own plan.
     trace = run.model.profile([iteration.inputs] * 2, 1)
-    if trace.caveats:
+    if trace.lineage is None:
         raise EngineError("--get_static_mem_info cannot follow the engine's kernels", *trace.caveats)
     for gap in trace.gaps:
         run.add_finding(Finding("memory", "warning", gap))
@@ -105,7 +105,11 @@ def _render(info: Mapping[str, Any]) -> list[str]:
         (
             "measured",
             text.size(arena) if arena else "-",
-            "peak of the engine's arena" if arena else "no arena" if MEASURES_ARENA else "needs onnxruntime 1.28",
+            "peak of the engine's arena"
+            if arena
+            else "no arena"
+            if MEASURES_ARENA
+            else "needs onnxruntime 1.28",
         ),
     ]
     if held := info["measured"]["arena_at_start_bytes"]:

@@ -95,7 +95,8 @@ def render(summary: Mapping[str, Any], path: Path) -> list[str]:
     ]
     if not rows:
         return [title]
-    rows.insert(0, ("share", "typical", "calls", "type", "slowest operators"))
+    typical = "launch" if any(entry.get("is_launch_time") for entry in entries) else "typical"
+    rows.insert(0, ("share", typical, "calls", "type", "slowest operators"))
     if all(row[2] == "1" for row in rows[1:]):
         table = text.table([(*row[:2], *row[3:]) for row in rows], right=[0, 1])
     else:

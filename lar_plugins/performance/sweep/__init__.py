@@ -1,14 +1,11 @@
 """--sweep: latency and throughput over a named dimension, the engine's threads or the callers."""
 
-import re
 from pathlib import Path
 
 import pluggy
 
 from lar import Flags, Option
-from lar.flags import integer, setting
-
-MAX_POINTS = 100
+from lar.shared.sizes import named_sizes
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -16,7 +13,7 @@ def lar_add_flags(flags: Flags) -> None:
         "sweep",
         "Time and check each size of a dimension, like batch=1,8,32, or each number of threads or callers.",
         metavar="NAME=N,N,...",
-        parse=_points,
+        parse=named_sizes,
     )
 
 
@@ -34,13 +31,3 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.performance.sweep.option import Sweep
 
     return Sweep(*flags["sweep"])
-
-
-def _points(words: str) -> tuple[str, list[int]]:
-    if "=" not in words:
-        raise ValueError("expected a name and sizes, like batch=1,8,32")
-    name, sizes = setting(words)
-    points = list(dict.fromkeys(map(integer(1), re.split(r"\s*,\s*", sizes.strip("{}[], ")))))
-    if len(points) > MAX_POINTS:
-        raise ValueError(f"expected at most {MAX_POINTS} sizes")
-    return name, points

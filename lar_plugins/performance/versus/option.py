@@ -70,7 +70,8 @@ class Versus(Option):
             {"flavour": run.model.flavour, **run.model.describe_engine(run.engine)},
             self._other.describe_engine(),
         )
-        paths = str(run.model.path), str(self._other.model.path)
+        files = run.model.path, self._other.model.path
+        paths = [file.name if files[0] == files[1] else str(file) for file in files]
         for side, engine, label in zip(("model", "other"), engines, _labels(paths, engines), strict=True):
             section[side] |= {"label": label, "engine": engine}
         if self._other.model.ignores_device:

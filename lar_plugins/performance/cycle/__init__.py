@@ -1,0 +1,22 @@
+"""--cycle: what a change of shape costs within one session."""
+
+from lar import Flags, Option
+from lar.shared.sizes import named_sizes
+
+
+def lar_add_flags(flags: Flags) -> None:
+    flags.add_value(
+        "cycle",
+        "Cycle one session through sizes, like batch=1,8,32, and time first and later visits apart.",
+        metavar="NAME=N,N,...",
+        parse=named_sizes,
+    )
+
+
+def lar_create_option(flags: Flags) -> Option | None:
+    if not flags["cycle"]:
+        return None
+
+    from lar_plugins.performance.cycle.option import Cycle
+
+    return Cycle(*flags["cycle"])

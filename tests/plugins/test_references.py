@@ -1,0 +1,138 @@
+"""What --compare and --versus take, each side's provider options, and a provider's shortcut in precision."""
+
+import numpy as np
+import pytest
+
+import lar
+from lar.analysis.transfers import DeviceTimes
+from lar.engine import providers
+from lar.shared.settings import TuningChoice
+from lar_plugins.performance.benchmark import device as benchmark
+
+from support import SCALE, errors, f32, run, save, warnings
+
+SINE = "g (float[2] x) => (y) { a = Neg(x) [sine] y = Sin(a) }"
+FAR = {"x": f32([3e9, 1])}
+"""WebGPU loses the sine of the first."""
+ON_CPU = "forceCpuNodeNames=sine"
+
+
+@pytest.mark.parametrize(
+    ("spec", "key", "value", "label"),
+    [
+        ("unoptimized", "opt_level", "none", "model.onnx at --opt_level none"),
+        ("lite:model.onnx", "flavour", "lite", "model.onnx as lite"),
+        ("mdl:other.onnx", "flavour", "mdl", "other.onnx"),
+    ],
+)
+def test_both_flags_take_the_same_references(spec, key, value, label):
+    save(path="other.onnx")
+    report = run(SCALE, versus=spec, compare=spec, iter=2)
+    other = report["versus"]["other"]
+    assert (other["engine"][key], other["label"], report["compare"]["reference_engine"][key]) == (
+        value,
+        label,
+        value,
+    )
+    assert other["engine"]["session_options"] == report["versus"]["model"]["engine"]["session_options"] == {}
+
+
+@pytest.mark.parametrize("flag", ["--compare", "--versus"])
+def test_a_reference_that_cannot_be_had(cli, flag):
+    model = save()
+    cli(model, flag, "litert:model.onnx").refused("no plugin opens model.onnx as litert", "--list_plugins")
+    cli(model, flag, "cdua").refused(flag, "Did you mean cuda?")
+    cli(model, flag, "lite:absent.onnx").refused("absent.onnx")
+    cli(model, f"{flag}_provider_option", "a=1").refused(f"needs {flag}")
+
+
+@pytest.mark.parametrize("flag", ["--device_io", "--graph_capture"])
+def test_the_cpu_has_no_copies_to_leave_out(cli, flag):
+    cli(save(), flag).refused(flag, "cpu is none", "cuda")
+
+
+def test_each_side_has_its_own_provider_options(webgpu):
+    assert run(SINE, input=FAR, compare=webgpu)["exit_code"] == 1
+    assert run(SINE, input=FAR, compare=webgpu, compare_provider_option=ON_CPU)["exit_code"] == 0
+    report = run(SINE, input=FAR, device=webgpu, provider_option=ON_CPU, compare=webgpu, repro="case")
+    assert (errors(report)[0]["node"], warnings(report)) == ("sine", [])
+    report = run(
+        SINE, input=FAR, device=webgpu, compare=webgpu, compare_provider_option=ON_CPU, repro="other"
+    )
+    assert f"--compare_provider_option {ON_CPU}" in report["repro"]["command"]
+    sides = run(SINE, device=webgpu, versus=webgpu, versus_provider_option=ON_CPU, iter=2)["versus"]
+    assert [sides[side]["engine"]["provider_options"] for side in ("model", "other")] == [
+        {},
+        {"forceCpuNodeNames": "sine"},
+    ]
+
+
+@pytest.fixture
+def shortcut(webgpu, monkeypatch):
+    """WebGPU's sine stands in for TF32: an error of the device's own, which an option turns off."""
+
+    def declare(**options):
+        found = providers.Shortcut("TF32", "It rounds.", options, "NO_TF32")
+        monkeypatch.setitem(
+            providers.FACTS, webgpu, providers.FACTS[webgpu]._replace(shortcut=found, emulates="")
+        )
+
+    declare(forceCpuNodeNames="sine")
+    return declare
+
+
+def said(model=SINE, **flags):
+    return " ".join(errors(run(model, input=FAR, **flags))[0]["details"])
+
+
+def test_a_shortcut_is_named_when_an_experiment_shows_it(shortcut):
+    cause = f"TF32 is the cause: with --provider_option {ON_CPU}, the outputs agree."
+    assert cause in said(device="webgpu", compare="cpu")
+    assert cause in said(device="webgpu", expect={"y": np.sin(-FAR["x"])})
+    assert cause.replace("--provider", "--compare_provider") in said(compare="webgpu")
+
+
+def test_a_shortcut_is_not_blamed_for_another_fault(shortcut):
+    assert "differ with --provider_option" in said(device="webgpu", expect={"y": f32([5, 5])})
+    assert "TF32" not in said(SCALE, device="webgpu", expect={"y": f32([5, 5])})
+    assert "TF32" not in said(device="webgpu", provider_option=ON_CPU, expect={"y": f32([5, 5])})
+
+
+def test_a_shortcut_without_an_option_is_only_suggested(shortcut, monkeypatch):
+    shortcut()
+    assert "To rule TF32 out, run lar with NO_TF32=0 in the environment." in said(
+        device="webgpu", compare="cpu"
+    )
+    monkeypatch.setenv("NO_TF32", "0")
+    assert "TF32" not in said(device="webgpu", compare="cpu")
+
+
+def test_fitting_tries_a_device_without_its_shortcut(shortcut):
+    with_it, without = run(SINE, input=FAR, fitting=True, max_time=3)["fitting"]["trials"][:2]
+    assert with_it["result"] == "rejected" and with_it["reason"].endswith("with TF32 on")
+    assert without["flags"] == [f"--device webgpu --provider_option {ON_CPU}"] and "ratio" in without
+
+
+def test_one_devices_options_do_not_pass_to_the_next():
+    engine = lar.Engine(provider_options={"use_tf32": "0"})
+    assert (
+        TuningChoice(1, "device", ("device", "x"), {"provider_options": {}}).apply(engine).provider_options
+        == {}
+    )
+
+
+@pytest.mark.parametrize(
+    ("times", "flags", "kinds"),
+    [
+        ((1, 10, 1, 2), {}, []),
+        ((6, 10, 5, 2), {}, ["copies"]),
+        ((6, 10, 5, 2), {"device_io": True}, []),
+        ((1, 10, 1, 9), {}, ["launching"]),
+    ],
+)
+def test_a_warning_when_copies_or_launches_dominate(webgpu, monkeypatch, times, flags, kinds):
+    monkeypatch.setattr(benchmark, "split_latency", lambda run, sets: DeviceTimes(1, *times, 8, 8))
+    found = [
+        each.get("kind") for each in warnings(run(SCALE, device=webgpu, benchmark=True, iter=2, **flags))
+    ]
+    assert [kind for kind in found if kind in ("copies", "launching")] == kinds
