@@ -27,7 +27,8 @@ from measure import seconds_of
 from models import build_resnet50
 
 SMALL = """g (float[batch,3,32,32] x) => (float[batch,8,1,1] y) {
-    a = Conv<pads = [1,1,1,1]>(x, v) b = Relu(a) c = Conv<pads = [1,1,1,1]>(b, w) y = GlobalAveragePool(c) }"""
+    a = Conv<pads = [1,1,1,1]>(x, v) b = Relu(a) c = Conv<pads = [1,1,1,1]>(b, w)
+    y = GlobalAveragePool(c) }"""
 SECONDS = 2
 
 
@@ -38,6 +39,7 @@ def small_network() -> onnx.ModelProto:
 
 def plain_median_ms(path: Path, device: Device, runs: int) -> float:
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
     session = onnxruntime.InferenceSession(path, options, device.attach(options, {}))
     inputs = {port.name: np.ones(port.shape, np.float32) for port in session.get_inputs()}
     times = [seconds_of(lambda: session.run(None, inputs)) for _ in range(3 + runs)]
@@ -65,11 +67,13 @@ def time_device(device: Device, folder: Path, is_quick: bool) -> None:
 
     print(f"\n{'A small network' if is_small else 'ResNet-50'} on {device.name} {device.hardware}".rstrip())
     whole = report(fixed, benchmark=True)
-    latency, plain = (
-        whole["timing"]["median_ms"],
-        plain_median_ms(fixed, device, whole["timing"]["iterations"]),
-    )
-    show("latency", latency, plain, "the plain loop's")
+    runs, latency = whole["timing"]["iterations"], whole["timing"]["median_ms"]
+    turns = [
+        (report(fixed, iter=runs)["timing"]["median_ms"], plain_median_ms(fixed, device, runs))
+        for _ in range(3)
+    ]
+    ours, plain = map(statistics.median, zip(*turns, strict=True))
+    show("latency", ours, plain, "the plain loop's")
     for part, value in whole["benchmark"].get("device_time", {}).items():
         if part.endswith("_ms"):
             show(part.removesuffix("_ms").replace("_", " "), value, latency, "the latency")

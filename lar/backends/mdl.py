@@ -18,7 +18,7 @@ from lar.engine import Engine, Inference, Session, Source
 from lar.engine.providers import facts_of
 from lar.engine.settings import Purpose, on_cpu
 from lar.errors import EngineError, NoRoomError
-from lar.graph.device_use import Placement
+from lar.graph.device_use import NodePlacement
 from lar.graph.passes import AppliedPass, Pass, digest_of, is_marked_applied
 from lar.onnxfile.facts import Signature
 from lar.tensors import Array, Value
@@ -259,5 +259,5 @@ class GraphModel(OnnxFileModel):
 def _open_copy(graph: Graph, engine: Engine, source: Source, purpose: Purpose) -> Session:
     session = engine.open(source, optimize=False, purpose=purpose)
     if not engine.device.is_cpu:
-        graph.device_use.on_cpu |= Placement.of(session).on_cpu
+        graph.device_use.on_cpu |= NodePlacement.of(session).on_cpu
     return session

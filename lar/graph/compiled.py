@@ -14,23 +14,23 @@ from pathlib import Path
 from lar.engine import Inference, Source
 from lar.engine.settings import on_cpu
 from lar.errors import EngineError
-from lar.graph.device_use import Placement
+from lar.graph.device_use import NodePlacement
 from lar.graph.load import graph_as_dealt_out
 from lar.graph.segments import Segments, Values, boundary, segment_opener
 from lar.graph.structure import Graph, Node, Tensor
 
 
-def place_whole_model(graph: Graph) -> Placement:
+def place_whole_model(graph: Graph) -> NodePlacement:
     """Return where the engine runs the graph's nodes when it is given all of them."""
     if graph.device_use.whole_model is None:
-        found = Placement.of(graph.engine.open(graph.source()))
+        found = NodePlacement.of(graph.engine.open(graph.source()))
         if not {*found.on_device, *found.on_cpu} <= {node.key for node in graph.nodes}:
             with tempfile.TemporaryDirectory(prefix="lar-") as folder:
                 fused = {
                     kernel.key: kernel.sources for kernel in graph_as_dealt_out(graph, Path(folder)).nodes
                 }
             there, here = ({node.key for key in keys for node in fused.get(key, ())} | keys for keys in found)
-            found = Placement(frozenset(there), frozenset(here - there))
+            found = NodePlacement(frozenset(there), frozenset(here - there))
         graph.device_use.whole_model = found
     return graph.device_use.whole_model
 
@@ -98,7 +98,7 @@ class CompiledSegments(Segments):
         use, whole = self._graph.device_use, place_whole_model(self._graph)
         # The provider needs constants folded, as in the whole model. No fusion hides a fetched tensor.
         session = replace(self._graph.engine, threads=1).open(source, purpose="stepping")
-        own = Placement.of(session)
+        own = NodePlacement.of(session)
         if own.on_device & whole.on_cpu:
             raise _TakesTooMuch
         if own.on_cpu & whole.on_device and not is_sized:

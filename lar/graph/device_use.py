@@ -6,14 +6,14 @@ from typing import NamedTuple
 from lar.engine import CPU, Session
 
 
-class Placement(NamedTuple):
+class NodePlacement(NamedTuple):
     """The keys of nodes, by where a session runs them. One that the engine has folded away is in neither."""
 
     on_device: frozenset[str]
     on_cpu: frozenset[str]
 
     @classmethod
-    def of(cls, session: Session) -> "Placement":
+    def of(cls, session: Session) -> "NodePlacement":
         parts = session.parts()
         on_cpu = frozenset(key for part in parts if part.provider == CPU.provider for key in part.nodes)
         return cls(frozenset(key for part in parts for key in part.nodes) - on_cpu, on_cpu)
@@ -23,7 +23,7 @@ class Placement(NamedTuple):
 class DeviceUse:
     """What the checks of one graph have learnt of its device."""
 
-    whole_model: Placement | None = None
+    whole_model: NodePlacement | None = None
     """It is looked up only for a provider that compiles."""
     on_cpu: set[str] = field(default_factory=set)
     """The keys of the nodes that a check's session has run on the CPU."""

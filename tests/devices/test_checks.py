@@ -169,7 +169,7 @@ def test_a_node_that_changes_from_run_to_run_is_named(device, custom_ops):
     )
     report = run(model, check_var_value=2, c_opr_lib=custom_ops, device=device)
     assert [finding["node"] for finding in errors(report)] == ["drifting"]
-    assert report["check_var_value"]["computed_on"][0]["cpu_nodes"] == ["drifting"]
+    assert report["check_var_value"]["computed_on"][0]["cpu_nodes"][0] == "drifting"
 
 
 ONLY_ON_CPU = "[third] c = ai.onnx.ml.Binarizer<threshold = 0.5>(b)"

@@ -16,7 +16,7 @@ from lar.engine.providers import facts_of
 from lar.errors import EngineError
 from lar.graph import Node, Tensor, extract, foldable_nodes
 from lar.graph.compiled import place_whole_model
-from lar.graph.device_use import Placement
+from lar.graph.device_use import NodePlacement
 from lar.iteration import Iteration
 from lar.tensors import Discrepancy, Tolerance, Value
 
@@ -123,6 +123,6 @@ class Narrowing:
     ) -> Sequence[Value]:
         part = extract(self._model.graph, nodes, feeds, outputs, is_sized=True)
         session = side.engine.open(side.graph.source(part))
-        if compiles(side) and Placement.of(session).on_device & place_whole_model(side.graph).on_cpu:
+        if compiles(side) and NodePlacement.of(session).on_device & place_whole_model(side.graph).on_cpu:
             raise EngineError("the device takes a node of the part that it does not take in the model")
         return session.inference()({tensor.key: value for tensor, value in feeds.items()})
