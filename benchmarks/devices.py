@@ -7,10 +7,10 @@ network. The peer is a plain loop over onnxruntime's `run` on the same device.
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +23,12 @@ from lar.devices import Device, device_fault, inventory
 from lar.engine.providers import facts_of
 from lar.testing import tiny_model
 
-from measure import seconds_of
 from models import build_resnet50
 
 SMALL = """g (float[batch,3,32,32] x) => (float[batch,8,1,1] y) {
     a = Conv<pads = [1,1,1,1]>(x, v) b = Relu(a) c = Conv<pads = [1,1,1,1]>(b, w)
     y = GlobalAveragePool(c) }"""
-SECONDS = 2
+SECONDS = 10
 
 
 def small_network() -> onnx.ModelProto:
@@ -37,13 +36,25 @@ def small_network() -> onnx.ModelProto:
     return tiny_model(SMALL, v=draw((8, 3, 3, 3), np.float32), w=draw((8, 8, 3, 3), np.float32))
 
 
-def plain_median_ms(path: Path, device: Device, runs: int) -> float:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, device.attach(options, {}))
-    inputs = {port.name: np.ones(port.shape, np.float32) for port in session.get_inputs()}
-    times = [seconds_of(lambda: session.run(None, inputs)) for _ in range(3 + runs)]
-    return statistics.median(times[3:]) * 1e3
+class PlainLoop(lar.Model):
+    """The peer, as a flavour, so that --versus has it take turns with lar run by run."""
+
+    flavour = "plain"
+
+    def read(self) -> lar.Signature:
+        return lar.Signature()
+
+    def inference(self) -> lar.Inference:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # As --versus has it for lar.
+        session = onnxruntime.InferenceSession(self.path, options, self.engine.device.attach(options, {}))
+        return partial(session.run, None)
+
+
+class PlainFlavour:
+    def lar_open_model(self, path: Path) -> lar.Model | None:
+        return PlainLoop(Path(str(path).removeprefix("plain:"))) if str(path).startswith("plain:") else None
 
 
 def time_device(device: Device, folder: Path, is_quick: bool) -> None:
@@ -60,20 +71,16 @@ def time_device(device: Device, folder: Path, is_quick: bool) -> None:
     onnx.save(model, fixed)
 
     def report(path: Path, **flags: Any) -> dict[str, Any]:
-        return lar.run(path, device=device.name, quiet=True, max_time=SECONDS, **flags)
+        return lar.run(path, device=device.name, quiet=True, max_time=1 if is_quick else SECONDS, **flags)
 
     def show(work: str, milliseconds: float, over: float, what: str) -> None:
         print(f"| {work} | {milliseconds:.3f} ms | {milliseconds / over:.2f} of {what} |", flush=True)
 
     print(f"\n{'A small network' if is_small else 'ResNet-50'} on {device.name} {device.hardware}".rstrip())
     whole = report(fixed, benchmark=True)
-    runs, latency = whole["timing"]["iterations"], whole["timing"]["median_ms"]
-    turns = [
-        (report(fixed, iter=runs)["timing"]["median_ms"], plain_median_ms(fixed, device, runs))
-        for _ in range(3)
-    ]
-    ours, plain = map(statistics.median, zip(*turns, strict=True))
-    show("latency", ours, plain, "the plain loop's")
+    latency = whole["timing"]["median_ms"]
+    race = report(fixed, versus=f"plain:{fixed}", plugins=[PlainFlavour()])["versus"]
+    show("latency", latency, latency / race["ratio"], "the plain loop's")
     for part, value in whole["benchmark"].get("device_time", {}).items():
         if part.endswith("_ms"):
             show(part.removesuffix("_ms").replace("_", " "), value, latency, "the latency")

@@ -16,6 +16,7 @@ _PAST_AXES = {
 OPERATORS = frozenset({"Concat", *(op_type for op_type, _ in _PAST_AXES)})
 """A survey must have the details of these operators to serve this module."""
 
+LENGTH = re.compile(r"length|(?<![a-z])lens?(?![a-z])|seqlen", re.IGNORECASE)
 MASK = re.compile(r"mask|valid", re.IGNORECASE)
 CACHE = re.compile(r"past|cache|(?<![a-z])kv(?![a-z])", re.IGNORECASE)
 CROSS = re.compile(r"encoder|cross", re.IGNORECASE)

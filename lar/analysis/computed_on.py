@@ -21,12 +21,8 @@ def warn_of_displaced(run: Run, check: str, graphs: Iterable[Graph]) -> None:
                 run, check, f"{device} takes no node, so the {check} check saw only the CPU's tensors"
             )
         elif names := [node.name for node in graph.nodes if node.key in use.displaced]:
-            nodes = (
-                f"{text.count(len(names), 'node')} that it runs in the whole model ({text.listing(names, 3)})"
-            )
-            warn_of_gap(
-                run, check, f"{device} refuses {nodes} in a part of it, so {check} ran those on the CPU"
-            )
+            refused = f"{device} runs {text.listing(names, 3)} in the whole model, but not in a segment"
+            warn_of_gap(run, check, f"{refused}, so the {check} check saw the CPU's values there")
 
 
 def as_json(graphs: Iterable[Graph]) -> dict[str, Any]:
@@ -47,14 +43,20 @@ def as_json(graphs: Iterable[Graph]) -> dict[str, Any]:
     return {KEY: entries} if entries else {}
 
 
-def render(section: Mapping[str, Any]) -> Iterator[str]:
-    for entry in section.get(KEY, ()):
-        on_cpu, device = len(entry["cpu_nodes"]), entry["device"]
-        if on_cpu >= entry["nodes"]:
-            yield f"  The tensors were computed on the CPU, and none on {device}."
-            continue
-        but = f", but for those of {text.count(on_cpu, 'node')} on the CPU" * bool(on_cpu)
-        host = ", and measured on the host" * entry["probes_on_host"]
-        yield f"  The tensors were computed on {device}{but}{host}."
-        if entry["is_compiled"]:
-            yield "  Inner tensors come from copies of the model, in which the device can fuse less."
+def render(section: Mapping[str, Any]) -> list[str]:
+    return [
+        f"  {line}"
+        for line in dict.fromkeys(line for entry in section.get(KEY, ()) for line in describe(entry))
+    ]
+
+
+def describe(entry: Mapping[str, Any]) -> Iterator[str]:
+    on_cpu, device = len(entry["cpu_nodes"]), entry["device"]
+    if on_cpu >= entry["nodes"]:
+        yield f"The tensors were computed on the CPU, and none on {device}."
+        return
+    host = " and measured on the host" * entry["probes_on_host"]
+    rest = f" {text.count(on_cpu, 'node')} ran on the CPU." * bool(on_cpu)
+    yield f"The tensors were computed on {device}{host}.{rest}"
+    if entry["is_compiled"]:
+        yield "Inner tensors come from copies of the model, in which the device can fuse less."

@@ -40,6 +40,8 @@ def layer_of(entry: Entry) -> str:
 
 def module_at(entry: Entry, depth: int | None) -> str:
     """Return a kernel's module, cut to so many steps. A path keeps its slashes, as the node's name has it."""
+    if entry.get("is_compiled") and not entry.get("module"):
+        return ""
     if path := text.module_of(entry["main_node"] or "", depth or 99):
         return path
     return ".".join(_STEP.split(entry.get("module") or "")[:depth])

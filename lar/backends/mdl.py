@@ -65,7 +65,15 @@ class GraphModel(OnnxFileModel):
         graph = self.graph
         folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
         with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
-            return optimize_graph(graph, folder, self.engine)
+            try:
+                return optimize_graph(graph, folder, self.engine)
+            except EngineError as error:
+                if "compiled nodes" not in str(error):
+                    raise
+        raise EngineError(
+            f"{self.engine.device.name} compiles the model, so the engine has no optimised graph to show",
+            "It cannot save compiled nodes. Use the graph as written, or another --device.",
+        )
 
     def apply(self, rewrite: Pass) -> None:
         """Rewrite the graph. Every copy of the model follows, and so do workers and checkpoints."""

@@ -11,6 +11,7 @@ from lar.iteration import Iteration
 
 if TYPE_CHECKING:
     from lar.graph import Graph, Tensor
+    from lar.tensors import Value
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class ReproCase:
     """In which run of a fresh session the random operators drew the numbers that led to it."""
     twin: tuple[str, Graph] | None = None
     """A flag that names a second model, and that model's graph. It is cut at the same tensors."""
+    cut_at: Mapping[Tensor, Value] | None = field(default=None, kw_only=True)
+    """The inputs of a part that is known to show it, with their values. That part is tried first."""
 
 
 @compat.keep_members

@@ -37,13 +37,22 @@ class ResidentRun:
         self._session, self._model = session, model
         self._memory = facts_of(engine.device.provider).memory, engine.device.index
         self._binding: Any = None
+        self._fence: Any = None
+        self._buffers: dict[str, Any] = {}
         self._inputs: Mapping[str, Value] = {}
         self._last_outputs: list[tuple[Value, Any]] = []
         """Each as an array, and as the tensor that is still on the device."""
         with self._blamed():
             # WebGPU takes no notice of synchronisation. Only reading from the device waits for its queue.
-            self._fence = self._tiny_output(engine) if self._memory[0] == "webgpu" else None
+            if self._memory[0] == "webgpu":
+                self._fence_session = replace(engine, threads=1).open(Source(TRIAL_MODEL))._session
+                self._fence = self._tiny_output(self._fence_session)
         self._unsynchronised = _run_options("disable_synchronize_execution_providers", "1")
+
+    def __del__(self) -> None:
+        """A tensor that outlives the session whose allocator made it crashes the process."""
+        self._fence = None
+        self._unbind()
 
     def __call__(self, inputs: Mapping[str, Value]) -> Sequence[Value]:
         self.copy_in(inputs)
@@ -87,14 +96,16 @@ class ResidentRun:
             binding.bind_output(port.name, *(() if is_for_host else self._memory))
         self._binding, self._last_outputs = binding, []
 
-    def _tiny_output(self, engine: Engine) -> Any:
+    def _tiny_output(self, native: Any) -> Any:
         """Return a binding that holds one number on the device."""
-        native = replace(engine, threads=1).open(Source(TRIAL_MODEL))._session
         binding = native.io_binding()
         binding.bind_cpu_input("x", np.zeros((), np.float32))
         binding.bind_output("y", *self._memory)
         native.run_with_iobinding(binding)
         return binding
+
+    def _unbind(self) -> None:
+        self._binding, self._last_outputs, self._buffers = None, [], {}
 
     def _wait(self) -> None:
         if self._fence:
@@ -121,7 +132,6 @@ class CapturedRun(ResidentRun):
         super().__init__(session, engine, model)
         self._reopen, self._captures = reopen, 0
         self._shapes: object = None
-        self._buffers: dict[str, Any] = {}
 
     def _bind(self, inputs: Mapping[str, Value]) -> None:
         arrays = {name: np.asarray(value, order="C") for name, value in inputs.items()}
@@ -142,6 +152,7 @@ class CapturedRun(ResidentRun):
                 "Pad them to one shape, or use --device_io alone.",
             )
         if self._captures:  # TensorRT would replay its one graph for any shape.
+            self._unbind()
             self._session = self._reopen()
         self._captures += 1
         native = self._session._session

@@ -76,7 +76,7 @@ class Session:
     def parts(self) -> list[Part]:
         """How the graph was dealt out to providers. Only a session on a device keeps that record."""
         return [
-            Part(part.ep_name, [node.name for node in part.get_nodes()])
+            Part(part.ep_name, [_name_as_dealt_out(node) for node in part.get_nodes()])
             for part in self._session.get_provider_graph_assignment_info()
         ]
 
@@ -99,6 +99,11 @@ class Session:
     def _run_with_raw_outputs(self, names: Any, inputs: Mapping[str, Any], options: Any) -> Any:
         feeds = {name: to_engine(value) for name, value in inputs.items() if value is not None}
         return [from_engine(value) for value in self._session.run_with_ort_values(names, feeds, options)]
+
+
+def _name_as_dealt_out(node: Any) -> str:
+    """A node that the engine turns to channels-last for a provider gets a number after its name."""
+    return re.sub(r"_token_\d+$", "", node.name) if node.domain == "com.ms.internal.nhwc" else str(node.name)
 
 
 def _copying(run: Callable[..., Any], *arguments: Any) -> Any:

@@ -59,6 +59,7 @@ def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
                 "output_bytes": first.output_bytes,
                 "input_shapes": first.input_shapes,
                 "output_shapes": first.output_shapes,
+                **({"is_compiled": True} if first.name.startswith(f"{first.provider}_") else {}),
                 **({"is_launch_time": True} if first.is_launch else {}),
                 **({} if first.track is None else {"stage": first.track}),
             }

@@ -96,10 +96,22 @@ class Trace:
         if not self.lineage or kernel not in self.lineage:
             return modules.from_path(kernel)
         nodes = (self._main(kernel, op_type), *self.lineage[kernel].nodes)
+        if (
+            self._is_compiled(kernel)
+            and len({node.module and node.module.name for node in filter(None, nodes)}) > 1
+        ):
+            return None
         return next((node.module for node in nodes if node and node.module), None)
+
+    def _is_compiled(self, kernel: str) -> bool:
+        """Such a kernel may hold the whole model, so none of its nodes speaks for it."""
+        assert self.lineage
+        return kernel.startswith(f"{self.lineage[kernel].provider}_")
 
     def _main(self, kernel: str, op_type: str) -> Node | None:
         assert self.lineage
+        if self._is_compiled(kernel):
+            return next(iter(self.lineage[kernel].nodes), None)
         ranked = sorted(
             self.lineage[kernel].nodes,
             key=lambda node: (node.op_type in op_type, len(node.name) * kernel.startswith(node.name)),

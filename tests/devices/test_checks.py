@@ -169,7 +169,7 @@ def test_a_node_that_changes_from_run_to_run_is_named(device, custom_ops):
     )
     report = run(model, check_var_value=2, c_opr_lib=custom_ops, device=device)
     assert [finding["node"] for finding in errors(report)] == ["drifting"]
-    assert report["check_var_value"]["computed_on"][0]["cpu_nodes"][0] == "drifting"
+    assert "drifting" in report["check_var_value"]["computed_on"][0]["cpu_nodes"]
 
 
 ONLY_ON_CPU = "[third] c = ai.onnx.ml.Binarizer<threshold = 0.5>(b)"
@@ -188,6 +188,28 @@ def test_a_fallback_is_named(device):
         node["provider"] == "CPUExecutionProvider" for node in report["check_dispatch"]["nodes"]
     ) == {True: 1, False: 4}
     assert run(chain(), check_dispatch=True, fail_on_fallback=True, device=device)["exit_code"] == 0
+
+
+def test_nodes_keep_their_names_in_the_devices_layout(device):
+    model = save(
+        """g (float[1,2,8,8] x) => (y) { [conv] a = Conv(x, w) [sigmoid] b = Sigmoid(a)
+        [pool] y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b) }""",
+        w=np.ones((2, 2, 3, 3), np.float32),
+    )
+    nodes = run(model, check_dispatch=True, device=device)["check_dispatch"]["nodes"]
+    assert [node["name"] for node in nodes if node["status"] in ("ran", "fused")] == [
+        "conv",
+        "sigmoid",
+        "pool",
+    ]
+
+
+def test_a_compiled_kernel_is_not_put_down_to_one_of_its_modules(compiler):
+    model = save(
+        'g (float[2,8] x) => (y) { ["/body/MatMul"] a = MatMul(x, w) ["/head/Sigmoid"] y = Sigmoid(a) }', w=W
+    )
+    (kernel,) = run(model, profile="p.json", device=compiler)["profile"]["operators"]
+    assert (kernel["source_nodes"], kernel["module"]) == (["/body/MatMul", "/head/Sigmoid"], None)
 
 
 def test_a_fallback_of_the_whole_model_is_no_gap_in_a_check(device):
@@ -257,7 +279,7 @@ def test_a_node_that_the_device_refuses_in_a_segment_is_a_gap(compiler, monkeypa
     monkeypatch.setattr(lar.Engine, "open", refuse_the_relu)
     report = run(chain("[third] c = Mul(b, k)", k=f32(3e4)), range=1e4, device=compiler)
     assert errors(report)[0]["node"] == "third"
-    assert "(fourth)" in report["range"]["coverage"]["gaps"][0]
+    assert "runs fourth in the whole model" in report["range"]["coverage"]["gaps"][0]
     assert report["range"]["computed_on"][0]["cpu_nodes"] == ["fourth"]
 
 

@@ -123,7 +123,7 @@ def test_the_list(cli):
     listed = cli("--list_plugins", "--plugin", files[0], "--plugin", files[1], "--no-plugin", "range").out
     rows = {line.split()[0]: line.split()[1:] for line in listed.splitlines()}
     assert rows["greeter"] == ["greeter.py", "2.5", "--greet"]
-    assert rows["compare"] == ["lar", lar.__version__, "--compare"]
+    assert rows["compare"] == ["lar", lar.__version__, "--compare", "--compare_provider_option"]
     assert rows["range"] == ["lar", lar.__version__, "switched", "off"]
     assert rows["broken"][:3] == ["broken.py", "failed:", "ModuleNotFoundError:"]
 

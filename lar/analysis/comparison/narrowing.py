@@ -5,7 +5,7 @@ whole, with only their last tensors as outputs, and run on both sides from the s
 """
 
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from lar.analysis.experiment import first_to_matter
@@ -29,6 +29,8 @@ class FaultyPart(NamedTuple):
     tensor: Tensor
     """The result of the last of them."""
     discrepancy: Discrepancy
+    inputs: Mapping[Tensor, Value]
+    """What the nodes take from the rest of the model."""
     is_smallest: bool = True
     """False if time ran out."""
 
@@ -54,6 +56,7 @@ class Narrowing:
         self._foldable = foldable_nodes(model.graph)
         self._deadline = time.monotonic() + PATIENCE_S
         self._smallest: FaultyPart | None = None
+        self._last_inputs: dict[Tensor, Value] = {}
 
     def first_to_differ(self, output: Tensor, ignored: Container[Tensor]) -> Tensor:
         """Halve the nodes that lead to the output, to find the earliest tensor that differs at a cut."""
@@ -80,7 +83,7 @@ class Narrowing:
                 wrong = self._try(nodes, [tensor])
                 verdicts[nodes] = bool(wrong)
                 if wrong and not (self._smallest and len(self._smallest.nodes) <= len(nodes)):
-                    self._smallest = FaultyPart(nodes, tensor, wrong[tensor])
+                    self._smallest = FaultyPart(nodes, tensor, wrong[tensor], self._last_inputs)
             return verdicts[nodes]
 
         shrink(ancestors(tensor), shows)
@@ -92,7 +95,7 @@ class Narrowing:
             return {}
         self._console.debug(f"compare: compiling {len(nodes):,} nodes")
         try:
-            feeds = self._inputs_of(nodes)
+            self._last_inputs = feeds = self._inputs_of(nodes)
             expected, actual = (
                 self._run(side, nodes, feeds, outputs) for side in (self._reference, self._model)
             )

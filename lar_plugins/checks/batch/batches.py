@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import Run
-from lar.analysis.caches import MASK
+from lar.analysis.caches import LENGTH, MASK
 from lar.analysis.sites import named_shape
 from lar.shared import keys
 from lar.shared.variants import InputMaker
@@ -127,7 +127,7 @@ def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> I
     """Yield each mask of tokens, or the name of an input that marks padding in another way."""
     shapes = {port.name: getattr(batch.inputs.get(port.name), "shape", ()) for port in ports}
     for port in ports:
-        is_length = re.search(r"length|(?<![a-z])lens?(?![a-z])", port.name, re.IGNORECASE)
+        is_length = LENGTH.search(port.name)
         if not MASK.search(port.name) or len(shapes[port.name]) != 2 or port.shape is None:
             yield from [port.name] * bool(is_length or MASK.search(port.name))
             continue

@@ -1,12 +1,14 @@
 """The finding of a failed comparison."""
 
 from collections.abc import Container, Mapping
+from dataclasses import replace
 
 from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
 from lar.analysis.comparison.blame import unseen_before
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.comparison.narrowing import FaultyPart
 from lar.analysis.named_reference import NamedReference
+from lar.analysis.shrink import MAX_PRUNED
 from lar.graph import Tensor, foldable_nodes, modules
 from lar.shared import keys
 from lar.tensors import Tolerance
@@ -56,6 +58,10 @@ def describe(
         lines.append(f"{text.count(len(later), 'later tensor differs', 'later tensors differ')} too")
     if compared is None:
         lines.append("Only the outputs were judged, so any node before this one may be the cause.")
+    if part and len(part.nodes) > MAX_PRUNED and part.is_smallest:
+        lines.append(
+            "It takes many nodes to show this, so small errors may be adding up, with no one node at fault."
+        )
     if node and node.is_random:
         lines.append("This is a random operator, and the two sides draw different numbers.")
     elif discrepancy.noise_ratio < ROUNDING and tensor.is_float and discrepancy.max_rel < 10 * ROUNDING:
@@ -74,6 +80,8 @@ def describe(
     flags = {"compare": reference.spec, **(gates.ignore_flags if gates else {})}
     flags |= run.flags.as_given("compare_provider_option")
     repro_case = ReproCase(tensor, trips, iteration, flags, twin=twin if reference.is_other_file else None)
+    if part:
+        repro_case = replace(repro_case, cut_at=part.inputs)
     return Finding(
         "compare",
         "error",
@@ -92,6 +100,6 @@ def _describe_part(part: FaultyPart) -> list[str]:
     if len(part.nodes) == 1:
         return ["this node alone, which differs on the same inputs"]
     names = [f"{node.name} ({node.op_type})" for node in part.nodes[-SUSPECTS_SHOWN:]]
-    fewer = "fewer of them do not" if part.is_smallest else "time ran out to try fewer"
+    fewer = "no smaller part was found" if part.is_smallest else "time ran out to try fewer"
     earlier = [f"{len(part.nodes) - len(names):,} earlier nodes, and"] * (len(part.nodes) > len(names))
     return [f"these {len(part.nodes):,} nodes differ when compiled together, and {fewer}:", *earlier, *names]

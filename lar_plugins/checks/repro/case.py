@@ -37,14 +37,17 @@ class Cutter:
     def nodes_of(self, chosen: Iterable[Node]) -> list[Node]:
         return connected(self.target, chosen, self._can_cut)
 
-    def cut(self, nodes: Sequence[Node]) -> CutModel | None:
-        """None if the nodes have no counterpart in the twin, or their inputs cannot be had."""
+    def cut(self, nodes: Sequence[Node], known: Mapping[Tensor, Value] = {}) -> CutModel | None:
+        """None if the nodes have no counterpart in the twin, or their inputs cannot be had.
+
+        The `known` values take the place of those that the model computes.
+        """
         graph, given = self._model.graph, self._repro_case.iteration.inputs
         needed = [tensor for tensor in _free(nodes) if not tensor.is_fixed or tensor.key in given]
         values = self._fetch([*needed, self.target])
         if values is None:
             return None
-        inputs = {tensor: values[tensor] for tensor in needed}
+        inputs = {tensor: known.get(tensor, values[tensor]) for tensor in needed}
         # Some fusions need the sizes of the inputs.
         models = {MODEL: (graph, extract(graph, nodes, inputs, [self.target], is_sized=True))}
         if self._twin:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lar import Finding, LarError, Need, Option, ReproCase, Run, hookimpl, text
-from lar.analysis.shrink import ancestors, shrink
+from lar.analysis.shrink import ancestors, connected, shrink
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor
 from lar.shared.failure import EngineFailure
@@ -72,7 +72,9 @@ class CaseSearch:
         """Leave the smallest case in the folder, and describe it."""
         self._model.release()
         for target in _targets(self._repro_case.tensor):
-            shrink(ancestors(target), partial(self._shows, Cutter(self._model, self._repro_case, target)))
+            cutter = Cutter(self._model, self._repro_case, target)
+            if not self._confirm_known_part(cutter):
+                shrink(ancestors(target), partial(self._shows, cutter))
             if self._smallest:
                 break
         else:
@@ -90,6 +92,12 @@ class CaseSearch:
             **(step.describe(self._path, call, self._repro_case.flags) if call else {}),
             **({"plugin_objects": list(self._run.plugins.objects)} if trial.objects else {}),
         }
+
+    def _confirm_known_part(self, cutter: Cutter) -> bool:
+        if (inputs := self._repro_case.cut_at) is None:
+            return False
+        case = cutter.cut(connected(cutter.target, (), inputs.__contains__), inputs)
+        return case is not None and self._confirm(case)
 
     def _shows(self, cutter: Cutter, chosen: Sequence[Node]) -> bool:
         nodes = tuple(cutter.nodes_of(chosen))

@@ -4,10 +4,9 @@ import math
 import re
 from collections.abc import Iterator
 
-from lar.analysis.caches import MASK, is_batch
+from lar.analysis.caches import LENGTH, MASK, is_batch
 from lar_plugins.data.inputs.recipes import Rank, Recipe, Subject, ValueNeed, constant
 
-LENGTH = re.compile(r"length|(?<![a-z])lens?(?![a-z])|seqlen", re.IGNORECASE)
 POSITIONS = re.compile(
     r"position_?ids|(?<![a-z])pos_ids|cache_position|input_pos$|^positions$", re.IGNORECASE
 )
