@@ -165,9 +165,14 @@ class CapturedRun(ResidentRun):
             self._binding.bind_ortvalue_output(port.name, self._allocate(array))
 
     def _allocate(self, like: Array) -> Any:
-        return ort.OrtValue.ortvalue_from_shape_and_type(
-            like.shape, DTYPES[like.dtype.name].code, *self._memory
-        )
+        code = DTYPES[like.dtype.name].code
+        try:
+            return ort.OrtValue.ortvalue_from_shape_and_type(like.shape, code, *self._memory)
+        except RuntimeError as error:
+            message = (
+                f"--graph_capture needs fixed buffers, which onnxruntime cannot allocate on {self._memory[0]}"
+            )
+            raise UsageError(message, *refusal("", error).details) from error
 
 
 def _run_options(key: str, value: str) -> Any:

@@ -143,13 +143,13 @@ def test_a_fixed_batch_has_to_be_named(cli, case):
     )
 
 
-def test_what_it_cannot_check_is_a_gap(cli):
+@pytest.mark.parametrize("name", ["lengths", "seqlens_k"])
+def test_what_it_cannot_check_is_a_gap(cli, name):
     text = """g (float[batch,seq] x, int64[batch] lengths) => (float[batch,seq] y, float loss) {
         y = Relu(x) loss = ReduceMean<keepdims=0>(x) }"""
-    report = run(save(text), check_batch=True)
+    report = run(save(text.replace("lengths", name)), check_batch=True)
     assert [
-        word in warning["message"]
-        for word, warning in zip(("loss", "lengths"), warnings(report), strict=True)
+        word in warning["message"] for word, warning in zip(("loss", name), warnings(report), strict=True)
     ] == [True] * 2
     assert "passed in part" in cli("model.onnx", "--check_batch").out
     frozen = save(ROWS + "{ y = Reshape(x, c) }", c=np.array([1, 4]))

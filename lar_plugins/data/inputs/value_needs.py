@@ -11,10 +11,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lar.analysis.caches import MASK
+from lar.analysis.caches import LENGTH, MASK
 from lar.analysis.sites import Arrival, Site
 from lar.tensors import Array
-from lar_plugins.data.inputs.name_needs import LENGTH, positions
+from lar_plugins.data.inputs.name_needs import positions
 from lar_plugins.data.inputs.recipes import Rank, Recipe, Subject, ValueNeed, constant, fits
 
 Rule: TypeAlias = Callable[[Site, Subject], ValueNeed | None]
