@@ -45,9 +45,10 @@ class Series:
     y: Sequence[float | str]
     """NaN and the infinities, which a report holds as strings, are drawn at the chart's edge."""
     _: KW_ONLY
-    style: Literal["dots", "line", "bars"] = "dots"
+    style: Literal["dots", "line", "bars", "rings"] = "dots"
+    """Rings point out a few points of another series."""
     labels: Sequence[str] = ()
-    """For each point, what to show when the pointer is on it."""
+    """For each point, what to show when the reader selects it."""
     is_alarming: bool = False
 
 
@@ -66,6 +67,9 @@ class Chart:
     """Horizontal lines, by their labels."""
     bounds: tuple[float, float] | None = None
     """Values beyond these are drawn at the edge, so that they do not squash the rest."""
+    x_format: Callable[[float], str] | None = None
+    y_format: Callable[[float], str] | None = None
+    """These spell the values of an axis, as `lar.text.duration` does milliseconds."""
 
 
 @dataclass(frozen=True)

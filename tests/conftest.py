@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process that a test starts compiles lar anew.
@@ -84,6 +85,27 @@ def browser():
         pytest.skip("needs chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def show(browser):
+    """Open a page. In the end, it must have made no request and no complaint."""
+    pages, requests, complaints = [], [], []
+
+    def open_page(path="page.html", width=1280, **settings):
+        page = browser.new_page(viewport={"width": width, "height": 844}, **settings)
+        pages.append(page)
+        address = Path(path).resolve().as_uri()
+        page.on("request", lambda request: request.url == address or requests.append(request.url))
+        page.on("console", lambda m: m.type in ("error", "warning") and complaints.append(m.text))
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.goto(address)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert requests == complaints == []
 
 
 @pytest.fixture(scope="session")

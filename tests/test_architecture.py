@@ -69,7 +69,9 @@ def test_a_plain_run_imports_only_the_front_of_each_plugin():
     assert {name for name in deeper if not name.startswith("lar_plugins.data.inputs.")} == set()
     assert not [name for name in imported if name.startswith(("lar.profiling", "lar.analysis.comparison"))]
 
-    packages = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
+    packages = {
+        name.partition(".")[0] for name in imported if "_sysconfigdata" not in name
+    } - sys.stdlib_module_names
     assert packages == {"lar", "lar_plugins", "numpy", "orjson", "pluggy"}
     assert imported.isdisjoint(
         {"decimal", "logging", "socket", "subprocess", "tempfile", "concurrent.futures"}

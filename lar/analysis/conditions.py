@@ -19,6 +19,8 @@ EFFECTS = {
     "opt_level": _BOTH,
     "provider_options": _BOTH,
     "session_options": _BOTH,
+    "device_io": Trait.SPEED,
+    "graph_capture": Trait.SPEED,
     "plugin_flags": Trait.SPEED,  # A resumed run is refused for those of them that change the numbers.
 }
 """What each key of a report's `environment` affects."""

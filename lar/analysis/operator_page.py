@@ -38,6 +38,9 @@ def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
     # A report of an earlier version has only means.
     entries = [{"typical_us": e["total_us"] / runs, "typical_percent": e["percent"], **e} for e in entries]
     yield f"{text.count(len(entries), 'kernel')}, over {text.count(runs, 'run')} with the profiler on."
+    yield "The figures are for one run, over all of a kernel's calls in it."
+    if _is_launched(entries):
+        yield "These times are what the host took to launch the kernels, and not the device's work."
     yield _kernels(entries, runs)
     yield _sums(entries, "type", lambda entry: entry["op_type"])
     if any(_module(entry) != NO_MODULE for entry in entries):
@@ -47,27 +50,39 @@ def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
 
 
 def _kernels(entries: Sequence[Entry], runs: int) -> Table:
-    has_sources = any(entry.get("source") for entry in entries)
+    time = replace(TIME, title="launch") if _is_launched(entries) else TIME
     columns: list[Column | str] = [
-        *("order", SHARE, TIME, "type", "node", "fused with it", Column("MACs", text.magnitude)),
-        *("output", "calls", "provider", *["source"] * has_sources),
+        *("node", SHARE, time, "type", "fused with it", Column("MACs", text.magnitude)),
+        *(
+            Column("GMAC/s", "{:,.1f}".format),
+            "output",
+            "calls",
+            "stage",
+            "provider",
+            Column("starts at", TIME.format),
+            "source",
+        ),
     ]
-    in_order = sorted(entries, key=lambda entry: entry["start_us"])
     rows: list[tuple[Any, ...]] = [
         (
-            *(order, entry["typical_percent"], entry["typical_us"], entry["op_type"]),
             (entry["main_node"] or f"{entry['name']} (added by the engine)")
             + modules.remark(entry["main_node"], entry.get("module")),
+            *(entry["typical_percent"], entry["typical_us"], entry["op_type"]),
             [name for name in entry["source_nodes"] if name != entry["main_node"]] or None,
-            entry["macs"],
+            entry["macs"] and round(entry["macs"] * entry["calls"] / runs),
+            entry.get("gmacs_per_second"),
             " ".join(map(text.shape, entry["output_shapes"])),
-            entry["calls"] / runs,
-            entry["provider"].removesuffix("ExecutionProvider"),
-            *[entry.get("source") and modules.short_source(entry["source"])] * has_sources,
+            *(entry["calls"] / runs, entry.get("stage"), entry["provider"].removesuffix("ExecutionProvider")),
+            entry["start_us"],
+            entry.get("source") and modules.short_source(entry["source"]),
         )
-        for order, entry in enumerate(in_order)
+        for entry in entries
     ]
     return Table(columns, sorted(rows, key=lambda row: -row[1]))
+
+
+def _is_launched(entries: Sequence[Entry]) -> bool:
+    return any(entry.get("is_launch_time") for entry in entries)
 
 
 def _sums(entries: Sequence[Entry], noun: str, key: Callable[[Entry], str], lead: str = "Time by") -> Table:

@@ -53,6 +53,11 @@ def outputs_blocks(section: Mapping[str, Any]) -> Iterator[Block]:
         yield f"Only {coverage['items_checked']:,} of {text.count(coverage['items'], 'item')} were checked."
     titles = zip(("SNR", "top-1 agreement", "KL"), FIGURE_OF.values(), strict=True)
     figures = [Column(title, partial(spell_figure, figure)) for title, figure in titles]
+    errors = [
+        Column("max abs", "{:.3g}".format),
+        Column("max rel", "{:.3g}".format),
+        Column("cosine", "{:.6f}".format),
+    ]
     rows = [
         (
             output["name"],
@@ -60,11 +65,11 @@ def outputs_blocks(section: Mapping[str, Any]) -> Iterator[Block]:
             ", ".join(output["judged_by"]) or "nothing",
             output["snr_db"],
             *(output[figure] if _has_classes(output) else None for figure in ("top1_agreement", "kl")),
-            output["max_abs_error"],
+            *(output[key] for key in ("max_abs_error", "max_rel_error", "cosine")),
         )
         for output in outputs
     ]
-    yield Table(["output", "passed", "judged by", *figures, "max abs"], rows, "Outputs, the worst first")
+    yield Table(["output", "passed", "judged by", *figures, *errors], rows, "Outputs, the worst first")
 
 
 def spell_gates(bounds: Mapping[str, float]) -> list[str]:

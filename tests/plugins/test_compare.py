@@ -212,3 +212,15 @@ def test_an_error_that_is_lost_among_large_values_still_fails_with_a_hint(cli, l
     models = save(text % 0), "--compare", save(text % 0.1, "other.onnx")
     result = cli(*models, f"--input=x:[{large},1]", "--maxerr=0.01")
     assert (result.code, "where large values cancel" in result.out) == (1, is_hinted)
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_a_quantised_embedding_is_compared_after_dequantising(is_swapped):
+    table = np.arange(12, dtype=np.uint8).reshape(4, 3) + 100
+    head, tail = "g (int64[2] ids) => (float[2,3] y) {", '["/head/Neg"] y = Neg(rows) }'
+    plain = save(f'{head} ["/words/Gather"] rows = Gather(w, ids) {tail}', "plain.onnx", w=f32(table) / 64)
+    body = '["/words/Gather"] rows_quantized = Gather(w, ids) ["/words/Dequantize"] rows = DequantizeLinear(rows_quantized, s)'
+    small = save(f"{head} {body} {tail}", "small.onnx", w=table, s=f32(1 / 64))
+    model, other = (small, plain) if is_swapped else (plain, small)
+    section = run(model, compare=other)["compare"]
+    assert section["passed"] and "rows" in [tensor["name"] for tensor in section["tensors"]]

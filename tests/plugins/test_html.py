@@ -8,50 +8,14 @@ import numpy as np
 import pytest
 
 import lar
+from lar import text
 from lar.page import Chart, Column, Facts, Section, Series, Table
 
+from pages import chart, column, values_of
 from support import ROOT, f32, load_json, parse, run, save
 
 BLOCK = ROOT / "examples/block.onnx"
 NASTY = "</script><img src=x onerror=\"window.hit=1\">\\N&amp; $$x$$ @label '日本' <!--"
-CHARTS = """() => Bokeh.documents.map(doc => doc.roots()[0]).map(plot => ({
-    y: plot.left[0].axis_label.text,
-    scale: plot.y_scale.type,
-    levels: plot.center.filter(one => one.type == "Span").map(one => one.location),
-    series: plot.renderers.map(one => ({y: [...one.data_source.data.y], labels: one.data_source.data.label})),
-}))"""
-
-
-@pytest.fixture
-def show(browser):
-    """Open a page. In the end, it must have made no request and no complaint."""
-    pages, requests, complaints = [], [], []
-
-    def open_page(path="page.html"):
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
-        pages.append(page)
-        address = Path(path).resolve().as_uri()
-        page.on("request", lambda request: request.url == address or requests.append(request.url))
-        page.on("console", lambda m: m.type in ("error", "warning") and complaints.append(m.text))
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.goto(address)
-        for chart in page.locator(".chart").all():
-            chart.locator("canvas").first.wait_for(state="attached")
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert requests == complaints == []
-
-
-def charts(page):
-    return {chart["y"]: chart for chart in reversed(page.evaluate(CHARTS))}
-
-
-def column(table, title):
-    index = table.locator("th").all_inner_texts().index(title)
-    return table.locator(f"td:nth-child({index + 1})").all_text_contents()
 
 
 def test_a_failed_run_with_everything(show):
@@ -74,23 +38,33 @@ def test_a_failed_run_with_everything(show):
     assert report["environment"]["onnxruntime"] in page.locator("[data-key=environment]").inner_text()
     assert "/norm" in column(page.locator("[data-key=profile] table").last, "module")
 
-    drawn = charts(page)
-    assert (drawn["magnitude"]["scale"], drawn["magnitude"]["levels"]) == ("LogScale", [1e4, 65504])
+    ranges = chart(page, "range")
+    assert ranges.locator(".level").all_text_contents() == ["the limit, 10000", "float16's maximum, 65504"]
     (squared,) = (tensor for tensor in report["range"]["tensors"] if tensor["name"] == "squared")
-    assert drawn["magnitude"]["series"][-1]["y"] == [squared["max"]]
-    assert drawn["ms"]["series"][0]["y"] == report["history"]["latency"]["median_ms"]
-    assert sum(drawn["runs"]["series"][0]["y"]) + report["history"]["histogram"]["slower"] == 20
-    assert len(page.evaluate(CHARTS)) == 5 + ("greatest relative error" in drawn)
+    assert f"squared: {squared['min']:.6g} to {squared['max']:.6g}" in values_of(ranges)
+    latencies = report["history"]["latency"]["median_ms"]
+    assert values_of(chart(page, "timing")) == [
+        f"iteration {n}: {text.duration(ms)}" for n, ms in enumerate(latencies)
+    ]
 
 
 def test_the_error_along_the_graph(show):
-    text = "g (float[1] x) => (float[1] y) { a = Add(x, w) y = Mul(a, a) }"
+    source = "g (float[1] x) => (float[1] y) { [add] a = Add(x, w) [square] y = Mul(a, a) }"
     run(
-        parse(text, w=f32([1])), compare=save(text, "other.onnx", w=f32([1.5])), input="[1]", html="page.html"
+        parse(source, w=f32([1])),
+        compare=save(source, "other.onnx", w=f32([1.5])),
+        input="[1]",
+        html="page.html",
     )
-    errors = charts(show())["greatest relative error"]
-    assert errors["series"] == [{"y": [0.5 / 2, 2.25 / 4], "labels": ["a: 0.25", "y: 0.562"]}]
-    assert errors["levels"] == [1e-4]
+    page = show()
+    errors, section = chart(page, "compare"), page.locator("[data-key=compare]")
+    assert values_of(errors) == ["a: 0.25", "y, an output: 0.562"]
+    line, frame = errors.locator(".level line").bounding_box(), errors.locator(".frame").bounding_box()
+    assert frame["y"] < line["y"] < frame["y"] + frame["height"], "the limit lies below all the points"
+    ranking, tensors = section.locator("table").all()[-2:]
+    assert column(ranking, "node") == ["add", "square"]
+    assert column(tensors, "role") == ["in the finding", "output"]
+    assert "in the finding" in section.locator(".legend").inner_text()
 
 
 def test_sorting_and_searching(show):
@@ -99,13 +73,15 @@ def test_sorting_and_searching(show):
     table = show().locator("[data-key=benchmark] .table").first
     assert len(column(table, "node")) == 12
     table.get_by_text("Show more").click()
-    table.get_by_role("button", name="order").click()
-    assert column(table, "order") == [str(n) for n in reversed(range(30))]
+    table.get_by_role("button", name="starts at").click()
+    assert column(table, "node") == [f"/layer.{n}/op" for n in reversed(range(30))]
     table.get_by_role("button", name="node").click()
     assert column(table, "node") == [f"/layer.{n}/op" for n in range(30)]
     table.get_by_role("button", name="node").click()
-    table.get_by_role("searchbox").fill("cos LAYER.2")
-    assert column(table, "node") == ["/layer.28/op", "/layer.25/op", "/layer.22/op"]
+    table.get_by_role("searchbox").fill("cos LAYER.")
+    assert column(table, "node") == [f"/layer.{n}/op" for n in range(28, 0, -3)]
+    table.get_by_role("searchbox").fill("layer.1")
+    assert column(table, "node") == ["/layer.1/op"]
 
 
 def test_names_stay_text(show, cli):
@@ -130,15 +106,7 @@ def test_names_stay_text(show, cli):
         "[data-key=range]",
     ):
         assert NASTY in page.locator(place).first.text_content().replace("\xa0", " "), place
-    page.locator("[data-key=range] .chart").scroll_into_view_if_needed()
-    x, y = page.evaluate("""() => {
-        const view = [...Bokeh.index].find(one => one.model.y_scale.type == "LogScale");
-        const {x, y} = view.model.renderers.at(-1).data_source.data, box = view.el.getBoundingClientRect();
-        return [box.left + view.frame.x_scale.compute(x[0]), box.top + view.frame.y_scale.compute(y[0])];
-    }""")
-    page.mouse.move(x - 1, y)
-    page.mouse.move(x, y)
-    page.locator(".bk-Tooltip", has_text=f"{NASTY}: NaN").wait_for(timeout=5000)
+    assert f"{NASTY}: NaN" in values_of(chart(page, "range"))
     assert page.locator("img").count() == 0
     assert page.evaluate("window.hit") is None
 
@@ -152,12 +120,12 @@ class Guest:
     @lar.hookimpl
     def lar_page_sections(self, report):
         scores = report["guest"]["scores"]
-        chart = Chart("Scores", [Series("score", range(4), scores)], y_title="points")
+        scored = Chart("Scores", [Series("score", range(4), scores)], y_title="points")
         blocks = [
             "<b>plain</b>",
             Facts({"best": 5}),
             Table([Column("score", bar=True)], [[score] for score in scores]),
-            chart,
+            scored,
         ]
         return [Section("guest", "A guest", blocks, rank=1)]
 
@@ -182,11 +150,7 @@ def test_a_stored_report_gives_the_same_page(cli):
     model.unlink()
     Path("r.json").write_text(json.dumps(load_json("r.json")), "utf-8-sig")
     assert cli("r.json", "--html", "later.html").code == 0
-
-    def content(path):
-        return [line for line in Path(path).read_text("utf-8").splitlines() if 'class="chart"' not in line]
-
-    assert content("later.html") == content("now.html")
+    assert Path("later.html").read_bytes() == Path("now.html").read_bytes()
     assert "operator offender" in Path("later.html").read_text("utf-8")
 
 
@@ -230,6 +194,7 @@ def test_a_long_history_is_bounded_and_keeps_its_spike():
     latency = history["latency"]
     assert (len(latency["iteration"]), latency["stretch"]) == (1000, 5)
     assert (latency["iteration"][np.argmax(latency["max_ms"])], max(latency["max_ms"])) == (4320, 1000)
+    assert latency["slowest"][np.argmax(latency["max_ms"])] == 4321
     assert (sum(history["histogram"]["counts"]), history["histogram"]["slower"]) == (4999, 1)
 
 

@@ -43,7 +43,8 @@ def assert_plain(seen, session):
         assert list(iteration.outputs) == [port.name for port in session.get_outputs()]
         for ours, theirs in zip(iteration.outputs.values(), session.run(None, iteration.inputs), strict=True):
             for one, other in zip(ours, theirs, strict=True) if isinstance(ours, list) else [(ours, theirs)]:
-                np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-5, strict=True)
+                assert (np.shape(one), np.asarray(one).dtype) == (np.shape(other), np.asarray(other).dtype)
+                np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -60,7 +60,13 @@ class _Matcher:
             namesake = self._namesake(node)
             if namesake and (namesake in self._taken or _is_elsewhere(namesake, node)):
                 self._keys |= dict.fromkeys(tensor.key for tensor in node.outputs)
-        return {key: other for key, other in self._keys.items() if key != other}
+        return {
+            key: other for key, other in self._keys.items() if key != other and self._is_alike(key, other)
+        }
+
+    def _is_alike(self, key: str, other: str | None) -> bool:
+        """A quantised node's own result is not the float one, which keeps its name after dequantising."""
+        return other is None or self._ours.tensors[key].is_float == self._theirs.tensors[other].is_float
 
     def _pair_module_outputs(self) -> None:
         """Two exporters share no names and few nodes, but a module's sole output is the same in both."""

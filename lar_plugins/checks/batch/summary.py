@@ -5,6 +5,7 @@ from typing import Any
 
 from lar import text
 from lar.analysis.outputs import spell_figure
+from lar.analysis.page_parts import VerdictLine, coverage_of
 from lar.page import Section, Table
 
 CHECK = "check_batch"
@@ -28,9 +29,10 @@ def render(results: Entry, passed: str) -> list[str]:
     ]
 
 
-def section(results: Entry) -> Section:
-    headline = _headline(results, "passed" if results["coverage"]["complete"] else "passed in part")
-    return Section(CHECK, "Batches", [f"The check {headline}.", Table(list(HEAD), _rows(results))], rank=43)
+def section(report: Entry) -> Section:
+    results = report[CHECK]
+    verdict = VerdictLine(f"{CHECK}: {_headline(results, coverage_of(report, CHECK).passed)}")
+    return Section(CHECK, "Batches", [verdict, Table(list(HEAD), _rows(results))], rank=43)
 
 
 def _headline(results: Entry, passed: str) -> str:

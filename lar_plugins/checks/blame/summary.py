@@ -28,10 +28,14 @@ def render(section: Entry) -> list[str]:
 def section(results: Entry) -> Section:
     blocks: list[Block] = [f"{_headline(results)}."]
     if parts := results["parts"]:
+        rows = [(name, *figures) for *figures, name in map(_row, parts)]
+        blocks.append(Table(["part", "alone", "share", "all but it"], rows, "The parts, the worst first"))
         blocks.append(
-            Table(["alone", "share", "all but it", "part"], list(map(_row, parts)), "The worst first")
+            '"Alone" is the model with only that part taken from the other. "All but it" is the reverse.'
         )
-    return Section("blame", "Blame", [*blocks, *_advice(results)], rank=51)
+    if groups := [(entry["module"], entry["summary"], _share(entry)) for entry in results["modules"]]:
+        blocks.append(Table(["module", "alone", "share"], groups, "By module"))
+    return Section("blame", "Blame", [*blocks, *_advice(results)], rank=45)
 
 
 def _headline(section: Entry) -> str:

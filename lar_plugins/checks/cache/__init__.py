@@ -35,14 +35,6 @@ def lar_create_stepped_option(flags: Flags) -> Option | None:
 
 
 def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
-    from lar.page import Chart, Facts, Section, Series
+    from lar_plugins.checks.cache.summary import section
 
-    if not (results := report.get("check_cache")):
-        return []
-    facts = Facts(
-        {key.replace("_", " "): results[key] for key in ("passed", "sequences", "steps", "max_error")}
-    )
-    errors = Series("the worst sequence", range(len(results["errors"])), results["errors"], style="line")
-    levels = {"limit": results["limit"]} if results["limit"] else {}
-    chart = Chart("Error of each step", [errors], x_title="step", y_title="error", is_log=True, levels=levels)
-    return [Section("check_cache", "Cache check", [facts, chart], rank=42)]
+    return [section(report)] if "check_cache" in report else []

@@ -17,8 +17,7 @@ from lar.tensors import Array
 from lar_plugins.checks.cache import exact
 from lar_plugins.checks.cache.judge import LogitJudge
 from lar_plugins.checks.cache.locate import Mismatch, explain
-
-CHECK = "check_cache"
+from lar_plugins.checks.cache.summary import CHECK, render
 
 
 class CacheCheck(Option):
@@ -93,11 +92,8 @@ class CacheCheck(Option):
             "errors": self._errors,
             "exact_activations": self._model is not run.model,
         }
-        seen = f"{text.count(counts['steps'], 'step')} of {text.count(counts['sequences'], 'sequence')}"
-        verdict = "FAILED, among" if counts["failures"] else f"{coverage.passed},"
         run.console.show(
-            f"{CHECK}: {verdict} {seen} against one pass over the whole text",
-            f"  greatest error {worst:.2g} of the logits' spread; {self._judge.rule}",
+            *render(run.report[CHECK], "" if counts["failures"] else coverage.passed, self._judge.rule)
         )
 
     def _check(self, iteration: Iteration) -> Mismatch | None:

@@ -53,4 +53,4 @@ def lar_create_stepped_option(flags: Flags) -> Option | None:
 def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
     from lar_plugins.checks.compare.page import section
 
-    return [section(report["compare"])] if "compare" in report else []
+    return [section(report)] if "compare" in report else []

@@ -15,13 +15,17 @@ WIDTH = 64
 Entry = Mapping[str, Any]
 
 
-def render(section: Entry, tolerance: str, coverage: Coverage) -> list[str]:
+def verdict(section: Entry, tolerance: str, coverage: Coverage) -> str:
     rule = spell_rule(section, tolerance)
     is_sound = all(output["passed"] for output in section["outputs"])
-    verdict = f"{coverage.passed}, logits within {rule}" if is_sound else f"FAILED, logits beyond {rule}"
+    words = f"{coverage.passed}, logits within {rule}" if is_sound else f"FAILED, logits beyond {rule}"
+    return f"compare with {section['reference']}: {words}"
+
+
+def render(section: Entry, tolerance: str, coverage: Coverage) -> list[str]:
     rows = [row for output in section["outputs"] for row in figures(output)]
     rows += partings(section.get("generation", ()), PARTINGS_SHOWN)
-    return [f"compare with {section['reference']}: {verdict}", *text.table(rows)]
+    return [verdict(section, tolerance, coverage), *text.table(rows)]
 
 
 def figures(output: Entry) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """The results of a comparison, over all input sets."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lar import text
@@ -72,10 +72,10 @@ def _incoming_noise(
     return incoming
 
 
-def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> list[str]:
+def verdict(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> str:
     tensors, outputs, against = section["tensors"], section["outputs"], f"compare with {section['reference']}"
     if not tensors:
-        return [f"{against}: nothing was compared before the run stopped"]
+        return f"{against}: nothing was compared before the run stopped"
     rule, noun = spell_rule(section, tolerance), "output" if section["outputs_only"] else "tensor"
     judged = [output for output in outputs if output["judged_by"] or not output["passed"]]
     if not section["outputs_only"]:
@@ -83,33 +83,54 @@ def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> li
         judged += (tensor for tensor in tensors if not (tensor["is_output"] and tensor["name"] in named))
     counted, wrong = text.count(len(judged), noun), sum(not entry["passed"] for entry in judged)
     if wrong:
-        verdict = f"FAILED, {wrong:,} of {counted} {'beyond' if section['gates'] else 'over'} {rule}"
+        words = f"FAILED, {wrong:,} of {counted} {'beyond' if section['gates'] else 'over'} {rule}"
     elif alone := section["outputs_on_one_side"]:
-        verdict = f"FAILED, {text.count(len(alone), 'output')} on one side only"
+        words = f"FAILED, {text.count(len(alone), 'output')} on one side only"
     elif breaking := one_sided(section["input_variants"]):
-        verdict = f"FAILED, only one of the models runs with {text.listing(breaking)}"
+        words = f"FAILED, only one of the models runs with {text.listing(breaking)}"
     elif not section.get("modules_passed", True):
-        verdict = "FAILED, a module differs"
+        words = "FAILED, a module differs"
     elif section.get("is_broken"):
-        verdict = "FAILED, only the reference runs on some inputs"
+        words = "FAILED, only the reference runs on some inputs"
     else:
-        verdict = f"{coverage.passed}, {counted} within {rule}"
-    lines = [f"{against}: {verdict}", f"  {', '.join(_extent(section, coverage))}"]
-    lines += computed_on.render(section)
+        words = f"{coverage.passed}, {counted} within {rule}"
+    return f"{against}: {words}"
+
+
+def render(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> list[str]:
+    tensors, lines = section["tensors"], [verdict(section, tolerance, coverage)]
+    if not tensors:
+        return lines
+    lines += [f"  {extent(section, coverage)}", *computed_on.render(section)]
     lines += (f"  {line}" for line in by_module.render(section)) if "modules" in section else ()
     lines += (f"  {line}" for line in describe_covered(section["input_variants"]))
-    lines += render_outputs(outputs)
-    if masks := section["harmless_masks"]:
-        lines.append(f"  a mask has another depth, without effect, in {text.listing(masks, 2)}")
-
-    growing = sorted((t for t in tensors if t["growth"] > 0 and t["node"]), key=lambda t: -t["growth"])
-    if wrong and growing and not all(tensor["is_output"] for tensor in tensors):
+    lines += [*render_outputs(section["outputs"]), *(f"  {line}" for line in masks(section))]
+    judged = (*section["outputs"], *(() if section["outputs_only"] else tensors))
+    if not all(entry["passed"] for entry in judged) and not all(tensor["is_output"] for tensor in tensors):
         steps = [
-            (_snr(t["input_snr_db"]), _snr(t["output_snr_db"]), t["op_type"], modules.placed(t))
-            for t in growing[:ROWS_SHOWN]
+            (spell_snr(t["input_snr_db"]), spell_snr(t["output_snr_db"]), t["op_type"], modules.placed(t))
+            for t in growing(tensors)[:ROWS_SHOWN]
         ]
-        lines += text.table([("SNR in", "out", "type", "where error grows most"), *steps], right=[0, 1])
+        lines += text.table(
+            [("SNR in", "out", "type", "where error grows most")] * bool(steps) + steps, right=[0, 1]
+        )
     return lines
+
+
+def growing(tensors: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Return the tensors whose nodes add to the error, the worst first."""
+    return sorted(
+        (t for t in tensors if float(t["growth"]) > 0 and t["node"]), key=lambda t: -float(t["growth"])
+    )
+
+
+def masks(section: Mapping[str, Any]) -> Iterator[str]:
+    if names := section["harmless_masks"]:
+        yield f"a mask has another depth, without effect, in {text.listing(names, 2)}"
+
+
+def extent(section: Mapping[str, Any], coverage: Coverage) -> str:
+    return ", ".join(_extent(section, coverage))
 
 
 def _extent(section: Mapping[str, Any], coverage: Coverage) -> Iterator[str]:
@@ -132,5 +153,5 @@ def _extent(section: Mapping[str, Any], coverage: Coverage) -> Iterator[str]:
         yield f"{len(section['ignored']):,} ignored"
 
 
-def _snr(value: float | None) -> str:
+def spell_snr(value: float | None) -> str:
     return "-" if value is None or value == -math.inf else "exact" if value == math.inf else f"{value:.1f} dB"

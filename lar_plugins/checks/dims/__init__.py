@@ -27,4 +27,4 @@ def lar_create_option(flags: Flags) -> Option | None:
 def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
     from lar_plugins.checks.dims.summary import section
 
-    return [section(report["check_dims"])] if "check_dims" in report else []
+    return [section(report)] if "check_dims" in report else []

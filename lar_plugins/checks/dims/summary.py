@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from lar import text
+from lar.analysis.page_parts import VerdictLine, coverage_of
 from lar.page import Section, Table
 
 if TYPE_CHECKING:
@@ -48,10 +49,12 @@ def render(results: Entry, passed: str) -> list[str]:
     return [f"{CHECK}: {_headline(results, passed)}", *text.table(_table(results))]
 
 
-def section(results: Entry) -> Section:
-    headline = _headline(results, "passed" if results["coverage"]["complete"] else "passed in part")
-    rows = list(map(_row, results["dims"]))
-    return Section(CHECK, "Free dimensions", [f"The check {headline}.", Table(list(HEAD), rows)], rank=42)
+def section(report: Entry) -> Section:
+    results = report[CHECK]
+    verdict = VerdictLine(f"{CHECK}: {_headline(results, coverage_of(report, CHECK).passed)}")
+    return Section(
+        CHECK, "Free dimensions", [verdict, Table(list(HEAD), list(map(_row, results["dims"])))], rank=42
+    )
 
 
 def _headline(results: Entry, passed: str) -> str:

@@ -1,6 +1,12 @@
 """--check_dispatch: what became of each node."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -17,3 +23,9 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.checks.dispatch.check import DispatchCheck
 
     return DispatchCheck()
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.checks.dispatch.summary import section
+
+    return [section(report)] if "check_dispatch" in report else []

@@ -1,15 +1,15 @@
 """The dispatch check, stage by stage."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from lar import Finding, Iteration, Need, Option, Rounds, Run, text
 from lar.analysis.coverage import measure_coverage
 from lar.graph import modules
 from lar_plugins.checks.dispatch.account import Fate, Ledger, Status, account, copies
+from lar_plugins.checks.dispatch.summary import CHECK, render
 
-CHECK = "check_dispatch"
 TYPES_SHOWN = 8
 SETS_AT_ONCE = 16
 """Input sets that share a profiling session."""
@@ -52,9 +52,10 @@ class DispatchCheck(Option):
             "coverage": coverage.as_json(),
             "counts": {status: counts[status] for status in get_args(Status)},
             "copies": copies(ledger),
+            "has_launch_times": ledger.has_launch_times,
             "nodes": [_entry(fate, ledger) for fate in fates],
         }
-        run.console.show(*_render(section, ledger, coverage.share))
+        run.console.show(*render(section, coverage.share))
 
     def _profile(self, run: Run) -> None:
         sets = [iteration.inputs for iteration in self._waiting]
@@ -134,36 +135,3 @@ def _by_type(fates: Sequence[Fate], ledger: Ledger) -> list[str]:
         len(ranked) > TYPES_SHOWN
     )
     return [*text.table([head, *rows], right=[0, 2] if len(head) == 4 else [0], indent=0), *rest]
-
-
-def _render(section: Mapping[str, Any], ledger: Ledger, share: str) -> list[str]:
-    device, nodes = section["device"], section["nodes"]
-    fused = {node["kernel"] for node in nodes if node["status"] == "fused" and node["kernel"]}
-    counts, times = Counter[str](), Counter[str]()
-    for usage in (ledger.kernels[kernel] for kernel in sorted(fused)):
-        counts[usage.op_type] += 1
-        times[usage.op_type] += usage.time_us
-    kinds = text.listing([f"{counts[op_type]:,} {op_type}" for op_type, _ in times.most_common()], 3)
-    meanings: dict[Status, str] = {
-        "ran": f"ran on {device}",
-        "fused": f"fused or merged into {text.count(len(fused), 'kernel')}: {kinds}",
-        "fallback": "fell back",
-        "folded": "folded at load",
-        "removed": "removed at load as needless",
-        "dead": "dead",
-        "not_taken": "in subgraphs that did not run",
-        "untraced": "not traced",
-    }
-    rows = [(f"{count:,}", meanings[status]) for status, count in section["counts"].items() if count]
-    title = f"{CHECK}: {text.count(len(nodes), 'node')} on {device}"
-    lines = [f"{title}, for {share}" if share else title, *text.table(rows, right=[0])]
-    if (moved := section["copies"])["to_device"] or moved["to_host"]:
-        ways = f"{moved['to_host']:,.6g} to the host, {moved['to_device']:,.6g} to the device"
-        lines.append(
-            f"  copies a run: {ways}; {text.size(moved['bytes'])}, {moved['percent']:.1f}% of the time"
-        )
-        if moved["to_host"] and ledger.has_launch_times:
-            lines.append(
-                "  These are launch times. A copy to the host waits, so it has the device's work in it."
-            )
-    return lines

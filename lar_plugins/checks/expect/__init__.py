@@ -1,6 +1,12 @@
 """--expect and --output_shape: hold results to what was stored."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -25,3 +31,9 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.checks.expect.option import Assertions
 
     return Assertions()
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.checks.expect.page import sections
+
+    return list(sections(report))

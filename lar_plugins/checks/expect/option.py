@@ -24,7 +24,7 @@ from lar_plugins.checks.expect.stored import (
     reading,
     tensors_by_name,
 )
-from lar_plugins.checks.expect.summary import render
+from lar_plugins.checks.expect.summary import render, shapes_verdict
 
 if TYPE_CHECKING:
     from lar.graph import Tensor, Walk
@@ -170,7 +170,7 @@ class Assertions(Option):
                 "outputs_not_checked": [name for name in self._outputs if name not in totals],
                 "ignored": self._ignored,
             }
-            run.console.show(*render(section, str(run.tolerance), coverage), *computed_on.render(section))
+            run.console.show(*render(section, str(run.tolerance), coverage))
         if run.flags["output_shape"] and self._checked:
             coverage = measure_coverage(run, "output_shape", self._checked)
             run.report["output_shape"] = {
@@ -178,8 +178,7 @@ class Assertions(Option):
                 "passed": not self._wrong_shapes,
                 "coverage": coverage.as_json(),
             }
-            verdict = "FAILED" if self._wrong_shapes else coverage.passed
-            run.console.show(f"output_shape: {verdict}, {text.count(len(self._shapes), 'output')} checked")
+            run.console.show(shapes_verdict(run.report["output_shape"], coverage))
 
     def _state_name(self, run: Run) -> str:
         """What was checked against other values, or by another rule, does not count after a resume."""

@@ -56,7 +56,7 @@ lar_create_stepped_option = lar_create_option
 def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
     from lar_plugins.checks.range.page import section
 
-    return [section(report["range"])] if "range" in report else []
+    return [section(report)] if "range" in report else []
 
 
 def _limit(text: str) -> float:

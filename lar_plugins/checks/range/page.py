@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import text
+from lar.analysis.page_parts import VerdictLine, coverage_of, sentences
 from lar.graph.modules import placed
 from lar.page import Block, Chart, Section, Series, Table
+from lar_plugins.checks.range.summary import render_verdict
 from lar_plugins.checks.range.unexercised import describe_unexercised
 
 FLOAT16_MAX = 65504
@@ -17,19 +19,21 @@ HEADROOM = 1e4
 Entry = Mapping[str, Any]
 
 
-def section(results: Mapping[str, Any]) -> Section:
-    return Section("range", "Range", list(_blocks(results)), rank=40)
+def section(report: Entry) -> Section:
+    return Section("range", "Range", list(_blocks(report)), rank=40)
 
 
-def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
+def _blocks(report: Entry) -> Iterator[Block]:
+    results = {
+        "passed": not report["range"]["out_of_range"],
+        **report["range"],
+    }  # The first release had none.
     limit = float(results["limit"])
     tensors = [entry for entry in results["tensors"] if entry["min"] is not None]
-    yield (
-        f"{text.count(results['checked'], 'tensor')} checked: {results['out_of_range']:,} out of range, "
-        f"{len(results['skipped']):,} skipped, {results['ignored']:,} ignored "
-        f"and {len(results['not_run']):,} in subgraphs that did not run."
-    )
-    yield from (f"{line[0].upper()}{line[1:]}." for line in describe_unexercised(results))
+    stored = [entry for entry in results["constants"] if entry["min"] is not None and _size(entry) >= limit]
+    verdict, *extent = render_verdict(results, coverage_of(report, "range").passed)
+    yield VerdictLine(verdict)
+    yield from sentences([*extent, *describe_unexercised(results)])
     if origins := results.get("origins"):
         words = {True: "harmless", None: "undecided", False: "harmful"}
         effects = [
@@ -44,24 +48,37 @@ def _blocks(results: Mapping[str, Any]) -> Iterator[Block]:
         ]
         yield Table(["tensor", "node", "effect", "reason", "spreads to"], effects, "Origins")
     if tensors:
-        yield _chart(tensors, limit)
-        largest = sorted(enumerate(tensors), key=lambda pair: -_size(pair[1]))
+        blames = {f["likely_cause"]: f["tensor"] for f in report["findings"] if f.get("likely_cause")}
+        yield _chart(tensors, stored, blames, limit)
         rows = [
-            (n, placed(e, "name"), e["op_type"] or e["kind"], e["dtype"], e["min"], e["max"])
-            for n, e in largest
+            (placed(e, "name"), e["op_type"] or e["kind"], e["dtype"], e["min"], e["max"], _state(e, limit))
+            for e in sorted([*tensors, *stored], key=lambda entry: -_size(entry))
         ]
-        yield Table(["place", "tensor", "from", "type", "min", "max"], rows, "Largest first")
+        yield Table(["tensor", "from", "type", "min", "max", "state"], rows, "Largest first")
     if results["skipped"]:
         yield Table(["tensor", "reason"], [(e["name"], e["reason"]) for e in results["skipped"]], "Skipped")
 
 
-def _chart(tensors: Sequence[Entry], limit: float) -> Chart:
-    def series(name: str, sizes: Mapping[int, float], *, is_alarming: bool = False) -> Series:
-        labels = [f"{tensors[place]['name']}: {_ends(tensors[place])}" for place in sizes]
-        return Series(name, list(sizes), list(sizes.values()), labels=labels, is_alarming=is_alarming)
+def _state(entry: Entry, limit: float) -> str | None:
+    return "ignored" if entry["ignored"] else "out of range" if _size(entry) >= limit else None
 
-    wrong = {n: _size(e) for n, e in enumerate(tensors) if _size(e) >= limit and not e["ignored"]}
-    rest = {place: entry for place, entry in enumerate(tensors) if place not in wrong}
+
+def _chart(
+    tensors: Sequence[Entry], stored: Sequence[Entry], blames: Mapping[str, str], limit: float
+) -> Chart:
+    """A weight that is out of range stands at the tensor that `blames` has for it, or else at the start."""
+
+    def series(name: str, points: Sequence[tuple[int, Entry]], **look: Any) -> Series:
+        labels = [f"{entry['name']}: {_ends(entry)}{' (ignored)' * entry['ignored']}" for _, entry in points]
+        return Series(
+            name, [x for x, _ in points], [_size(entry) for _, entry in points], labels=labels, **look
+        )
+
+    def having(state: str | None) -> list[tuple[int, Entry]]:
+        return [(place, entry) for place, entry in enumerate(tensors) if _state(entry, limit) == state]
+
+    places = {entry["name"]: place for place, entry in enumerate(tensors)}
+    weights = [(places.get(blames.get(entry["name"]), 0), entry) for entry in stored]
     levels = {f"the limit, {limit:g}": limit, f"float16's maximum, {FLOAT16_MAX}": FLOAT16_MAX}
     levels = dict(
         sorted(((label, y) for label, y in levels.items() if y < math.inf), key=lambda pair: pair[1])
@@ -69,12 +86,13 @@ def _chart(tensors: Sequence[Entry], limit: float) -> Chart:
     return Chart(
         "Along the graph",
         [
-            series("max", {place: float(entry["max"]) for place, entry in rest.items()}),
-            series("−min", {place: -float(entry["min"]) for place, entry in rest.items()}),
-            series("out of range", wrong, is_alarming=True),
+            series("within the limit", having(None)),
+            series("out of range", having("out of range"), is_alarming=True),
+            series("a weight or a constant that is out of range", weights, style="rings"),
+            series("ignored", having("ignored")),
         ],
         x_title="tensors, in the order of the graph",
-        y_title="magnitude",
+        y_title="greatest magnitude",
         is_log=True,
         levels=levels,
         bounds=(min(LEAST_SHOWN, limit / 10), HEADROOM * max(levels.values())),

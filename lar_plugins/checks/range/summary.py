@@ -205,12 +205,12 @@ def describe_limit(limit: float) -> str:
     return f"within ±{limit:.3g}" if float(f"{limit:.3g}") == limit else f"within ±{limit:.15g}"
 
 
-def render(section: Mapping[str, Any], passed: str) -> list[str]:
-    """`passed` is the verdict if nothing has failed, with what the check left out."""
+def render_verdict(section: Mapping[str, Any], passed: str) -> list[str]:
+    """Return the verdict and its extent. `passed` is its word if nothing has failed."""
     if not section["passes"]:
         return ["range: nothing was checked before the run stopped"]
     checked, wrong = section["checked"], section["out_of_range"]
-    healthy = describe_limit(section["limit"])
+    healthy = describe_limit(float(section["limit"]))
     tensors = text.count(checked, "tensor") + (
         " of the optimised graph" if section["graph"] == "optimized" else ""
     )
@@ -230,8 +230,12 @@ def render(section: Mapping[str, Any], passed: str) -> list[str]:
         coverage.append(f"{section['ignored']:,} ignored")
     if section["not_run"]:
         coverage.append(f"{len(section['not_run']):,} in subgraphs that did not run")
-    lines = [verdict, f"  {', '.join(coverage)}", *computed_on.render(section)]
-    if not section["passed"]:
+    return [verdict, f"  {', '.join(coverage)}", *computed_on.render(section)]
+
+
+def render(section: Mapping[str, Any], passed: str) -> list[str]:
+    lines, wrong = render_verdict(section, passed), section["out_of_range"]
+    if not (section["passes"] and section["passed"]):
         return lines
     lines += (f"  {line}" for line in describe_unexercised(section))
     return lines + (render_origins(section["origins"]) if wrong else _render_largest(section["tensors"]))

@@ -1,6 +1,12 @@
 """--check_var_value: equal inputs must give equal tensors."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -22,6 +28,12 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 lar_create_stepped_option = lar_create_option
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.checks.repeatability.summary import section
+
+    return [section(report)] if "check_var_value" in report else []
 
 
 def _repeats_and_start(text: str) -> tuple[int, int]:

@@ -5,13 +5,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lar import EngineError, Iteration, Need, Option, Rounds, Run, UsageError, text
+from lar import EngineError, Iteration, Need, Option, Rounds, Run, UsageError
 from lar.analysis import computed_on
 from lar.analysis.coverage import measure_coverage
 from lar.graph import Tensor, Walk
 from lar.tensors import Value
 from lar_plugins.checks.repeatability.bits import find_change
 from lar_plugins.checks.repeatability.failure import CHECK, Difference, describe
+from lar_plugins.checks.repeatability.summary import render
 
 SHARES = 2
 """The first run's tensors are held beside those of a repeat."""
@@ -78,7 +79,7 @@ class RepeatabilityCheck(Option):
             "not_run": [tensor.label for tensor in tensors if is_whole and tensor not in self._compared],
         }
         run.console.show(
-            *_render(section, "FAILED" if self._failures else coverage.passed if is_whole else "stopped")
+            *render(section, "FAILED" if self._failures else coverage.passed if is_whole else "stopped")
         )
 
     def _check(self, run: Run, iteration: Iteration) -> None:
@@ -135,16 +136,3 @@ class RepeatabilityCheck(Option):
             if not suspects:
                 break
         return difference
-
-
-def _render(section: Mapping[str, Any], verdict: str) -> list[str]:
-    tensors, repeats = text.count(section["checked"], "tensor"), text.count(section["repeats"], "repeat")
-    coverage = [f"{len(section['skipped']):,} skipped"]
-    if section["not_run"]:
-        coverage.append(f"{len(section['not_run']):,} in subgraphs that did not run")
-    if section["sets"] > 1:
-        repeats += f" of {section['sets']:,} input sets"
-    return [
-        f"{CHECK}: {verdict}, {tensors} compared in {repeats}, {', '.join(coverage)}",
-        *computed_on.render(section),
-    ]

@@ -1,6 +1,12 @@
 """--repro: the smallest model that still shows a finding."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -21,3 +27,9 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 lar_create_stepped_option = lar_create_option
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.checks.repro.summary import section
+
+    return [section(report["repro"])] if "repro" in report else []

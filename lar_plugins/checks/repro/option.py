@@ -13,6 +13,7 @@ from lar.graph import Node, Tensor
 from lar.shared.failure import EngineFailure
 from lar_plugins.checks.repro import engine_error, step
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
+from lar_plugins.checks.repro.summary import render
 from lar_plugins.checks.repro.trials import Trial, trials_for
 
 
@@ -47,7 +48,7 @@ class Reproduction(Option):
             reason = f"{finding.tensor} is an input of the model, so no node is to blame"
         elif section := CaseSearch(run, finding, finding.repro_case).run():
             run.report["repro"] = section
-            run.console.show(*_render(section), *step.render(section))
+            run.console.show(*render(section))
             return
         else:
             reason = f"no part of the model shows the {finding.check} finding again"
@@ -148,14 +149,3 @@ def _targets(tensor: Tensor) -> Iterator[Tensor]:
 
 def _as_argument(path: Path) -> str:
     return f"./{path}" if str(path).startswith("-") else str(path)
-
-
-def _render(section: dict[str, Any]) -> list[str]:
-    nodes = section["nodes"]
-    types = text.listing(list(dict.fromkeys(node["op_type"] for node in nodes)))
-    return [
-        f"repro: wrote {text.count(len(nodes), 'node')} ({types}) and real inputs to {section['path']}, "
-        f"{text.size(section['bytes'])}. This was run, and shows the finding:",
-        f"  {section['command']}",
-        *(f"  It needs the plugin object {name} too." for name in section.get("plugin_objects", ())),
-    ]

@@ -1,7 +1,7 @@
 """Saving the failing step of a generation, with its cache, as inputs for the file that ran it."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from lar import Run
 from lar.backends.stepped import Call
 from lar.files import OutputFolder
 from lar.tensors import Slot, encode_value
+from lar_plugins.checks.repro.summary import render
 from lar_plugins.checks.repro.trials import Trial
 
 FOLDER = "step"
@@ -24,12 +25,6 @@ def describe(path: Path, call: Call, flags: Mapping[str, Any]) -> dict[str, Any]
     """Return the keys for the report. `flags` turn the check on."""
     words = ["lar", str(call.model.path.absolute()), f"--input={path / FOLDER}", *Trial({}).words(flags)]
     return {"step": {"path": path / FOLDER, "call": call.label, **call.data, "command": shlex.join(words)}}
-
-
-def render(section: Mapping[str, Any]) -> Iterator[str]:
-    if step := section.get("step"):
-        yield f"repro: wrote the failing step's inputs, with its cache, to {step['path']}. This runs it:"
-        yield f"  {step['command']}"
 
 
 def save_alone(run: Run, call: Call) -> None:

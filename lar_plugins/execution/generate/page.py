@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import text
-from lar.page import Facts, Section, Table
+from lar.page import Block, Facts, Section, Table
 from lar.shared.results import Headline, Overview
-from lar_plugins.execution.generate.summary import figures
+from lar_plugins.execution.generate.summary import extent, figures
 
 
 def overview(report: Mapping[str, Any]) -> Overview | None:
@@ -27,9 +27,11 @@ def sections(report: Mapping[str, Any]) -> Iterator[Section]:
     if results := report.get("generation"):
         sequences = zip(results["prompt_tokens"], results["tokens"], results["text"], strict=True)
         rows = [
-            (number, length or None, len(tokens), " ".join(map(str, tokens)) if words is None else words)
+            (" ".join(map(str, tokens)) if words is None else words, number, length or None, len(tokens))
             for number, (length, tokens, words) in enumerate(sequences)
         ]
         facts = Facts(dict(figures(results, report.get("timing", {}).get("callers", 1))))
-        table = Table(["sequence", "prompt tokens", "new tokens", "text"], rows)
-        yield Section("generation", "Generation", [facts, table], rank=15)
+        table: Block = Table(["text", "sequence", "prompt tokens", "new tokens"], rows)
+        if len(rows) == 1:
+            table = Facts({"text": rows[0][0]})
+        yield Section("generation", "Generation", [f"It made {extent(results)}.", facts, table], rank=15)

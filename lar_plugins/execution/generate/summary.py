@@ -19,7 +19,7 @@ def render(section: Mapping[str, Any], callers: int) -> list[str]:
         rows += text.labelled(label, textwrap.wrap(shown, WIDTH, drop_whitespace=True))
     if len(tokens) > TEXTS_SHOWN:
         rows.append(("", f"and {len(tokens) - TEXTS_SHOWN:,} more; --report has all"))
-    return [f"generation: {_extent(section)}", *text.table([*rows, *figures(section, callers)])]
+    return [f"generation: {extent(section)}", *text.table([*rows, *figures(section, callers)])]
 
 
 def figures(section: Mapping[str, Any], callers: int) -> Iterator[tuple[str, str]]:
@@ -42,7 +42,7 @@ def figures(section: Mapping[str, Any], callers: int) -> Iterator[tuple[str, str
         yield "memory", f"{text.size(section['peak_memory_bytes'])} at the peak, of the whole process"
 
 
-def _extent(section: Mapping[str, Any]) -> str:
+def extent(section: Mapping[str, Any]) -> str:
     count, lengths = len(section["tokens"]), section["prompt_tokens"]
     made = _span(list(map(len, section["tokens"])), "new token")
     after = f" after {_span(lengths, 'prompt token')}" if any(lengths) else ""

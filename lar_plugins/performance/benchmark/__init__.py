@@ -69,11 +69,9 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
-    from lar.analysis.operator_page import section
+    from lar_plugins.performance.benchmark.page import sections
 
-    if not (results := report.get("benchmark")):
-        return []
-    return [section("benchmark", results)]
+    return list(sections(report))
 
 
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":

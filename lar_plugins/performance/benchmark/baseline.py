@@ -57,13 +57,16 @@ class Baseline:
         now = run.report | {"environment": run.environment(), "model": run.model.describe()}
         differences = conditions.differences(self._conditions, _conditions(now, timing))
         changes = _changes(self._times, _operator_times(benchmark["operators"]))
-        run.report["baseline"] = {
+        run.report["baseline"] = section = {
             "path": self._path,
             "passed": not change.is_above(limit),
             "max_regression_percent": allowed,
             "median_ms": self._median.value,
             "ratio": change.value,
             "ratio_interval": change.interval,
+            "times": [
+                {"label": label, "now_ms": new.value, "before_ms": old.value} for label, new, old in pairs
+            ],
             "differences": differences,
             "operators": changes,
             **(
@@ -81,16 +84,12 @@ class Baseline:
             message = "the baseline is from another machine or other settings"
             run.add_finding(Finding("baseline", "warning", message, details=conditions.describe(differences)))
 
-        verdict = "FAILED" if change.is_above(limit) else "passed" if change.value <= limit else "undecided"
         rows = [
             (label, f"{text.duration(new.value)}, was {text.duration(old.value)}")
             for label, new, old in pairs
         ]
-        low, high = change.interval or (math.nan,) * 2
-        rows.append(
-            ("ratio", f"{change.value:.3f}× ({low:.3f} to {high:.3f} within noise), limit {limit:g}×")
-        )
-        run.console.show(f"baseline: {verdict}", *text.table(rows), *_render(changes))
+        rows.append(("ratio", spell_ratio(section)))
+        run.console.show(f"baseline: {verdict(section)}", *text.table(rows), *_render(changes))
         slower = f"{change.value - 1:.1%} slower than {self._path}"
         if change.is_above(limit):
             run.add_finding(Finding("baseline", "error", f"{slower}, and {allowed:g}% is allowed"))
@@ -101,6 +100,17 @@ class Baseline:
             run.note(
                 f"{self._path} was written without --benchmark, so it has no operators and no calm latency"
             )
+
+
+def verdict(section: Mapping[str, Any]) -> str:
+    is_within = section["ratio"] <= 1 + section["max_regression_percent"] / 100
+    return "FAILED" if not section["passed"] else "passed" if is_within else "undecided"
+
+
+def spell_ratio(section: Mapping[str, Any]) -> str:
+    low, high = section["ratio_interval"] or (math.nan,) * 2
+    limit = 1 + section["max_regression_percent"] / 100
+    return f"{section['ratio']:.3f}× ({low:.3f} to {high:.3f} within noise), limit {limit:g}×"
 
 
 def allowed_slowdown(run: Run) -> float:

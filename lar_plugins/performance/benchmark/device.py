@@ -34,16 +34,19 @@ def measure(run: Run, sets: Sequence[Mapping[str, Value]], section: dict[str, An
     section["device_time"] = times._asdict()
     for finding in _warnings(run, times):
         run.add_finding(finding)
-    unseen = ", which the latency leaves out" * run.engine.device_io
+    return [table(section["device_time"], run.engine.device.name, run.engine.device_io)]
+
+
+def table(stored: Mapping[str, Any], device: str, has_device_io: bool) -> TextTable:
+    times, unseen = DeviceTimes(**stored), ", which the latency leaves out" * has_device_io
     rows = [
         ("copy in", f"{text.duration(times.copy_in_ms)} for {text.size(times.input_bytes)}{unseen}"),
         ("compute", f"{text.duration(times.compute_ms)}; launching took {text.duration(times.launch_ms)}"),
         ("copy out", f"{text.duration(times.copy_out_ms)} for {text.size(times.output_bytes)}{unseen}"),
     ]
-    title = (
-        f"on {run.engine.device.name}: medians of {text.count(times.runs, 'run')} that wait after each step"
+    return TextTable(
+        f"on {device}: medians of {text.count(times.runs, 'run')} that wait after each step", (), rows
     )
-    return [TextTable(title, (), rows)]
 
 
 def _warnings(run: Run, times: DeviceTimes) -> Iterator[Finding]:

@@ -51,7 +51,7 @@ def _tables(section: Mapping[str, Any], limits: Mapping[str, int]) -> Iterator[T
     for name, limit in limits.items():
         match name:
             case "summary":
-                yield _summary(section)
+                yield TextTable(f"benchmark of {section['name']}", (), totals(section))
             case "time":
                 slowest = sorted(operators, key=lambda entry: -entry["typical_us"])
                 yield _operators("slowest operators", slowest, limit, "time_limit")
@@ -111,7 +111,7 @@ def figures(timing: Timing) -> TextTable:
     return TextTable(f"latency over {text.count(timing.iterations, 'run')}", (), rows)
 
 
-def _summary(section: Mapping[str, Any]) -> TextTable:
+def totals(section: Mapping[str, Any]) -> list[tuple[str, str]]:
     share = section["kernel_us"] / max(1, section["profiled_run_us"])
     rows = [
         (
@@ -128,7 +128,7 @@ def _summary(section: Mapping[str, Any]) -> TextTable:
         )
     if section["peak_memory_bytes"]:
         rows.append(("peak memory", f"{text.size(section['peak_memory_bytes'])}, of the whole process"))
-    return TextTable(f"benchmark of {section['name']}", (), rows)
+    return rows
 
 
 def _operators(title: str, entries: Sequence[Entry], limit: int, flag: str) -> TextTable:

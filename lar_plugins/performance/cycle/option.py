@@ -1,6 +1,6 @@
 """Visiting each size in turn. A visit is two runs: the one after the change of shape, and a steady one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lar import EngineError, Finding, Need, Option, Run, UsageError, stats, text
@@ -8,6 +8,7 @@ from lar.analysis.timing import time_once
 from lar.backends.stepped import SteppedModel
 from lar.shared import keys
 from lar.tensors import Value
+from lar_plugins.performance.cycle.summary import render
 
 ROUNDS = 20
 """After the first, unless --iter says otherwise."""
@@ -61,7 +62,7 @@ class Cycle(Option):
         points = [_point(size, visits) for size, visits in zip(self._sizes, self._visit(run), strict=True)]
         run.model.load_ms = load_ms
         run.report["cycle"] = section = {"name": self._name, "points": points}
-        run.console.show(*_render(section))
+        run.console.show(*render(section))
         for finding in _warnings(self._name, points):
             run.add_finding(finding)
 
@@ -113,22 +114,3 @@ def _warnings(name: str, points: Sequence[Point]) -> Iterator[Finding]:
     yield from warning(
         "later_visit", "each change to", always, "Keep a session for each size, or pad inputs to one size."
     )
-
-
-def _render(section: Mapping[str, Any]) -> list[str]:
-    points = section["points"]
-    rows = [
-        (
-            f"{point['size']:,}",
-            *(text.duration(point[f"{key}_ms"]) for key in ("first_visit", "later_visit", "steady")),
-            f"{point['later_visit_ms'] / point['steady_ms']:.2f}×",
-        )
-        for point in points
-    ]
-    head = (section["name"], "first visit", "later visits", "steady", "later over steady")
-    later = text.count(points[0]["later_visits"], "later visit")
-    return [
-        f"cycle over {section['name']} in one session, with medians of {later}",
-        *text.table([head, *rows], right=range(len(head))),
-        "  A steady run follows one of its own size. The first visit of all is also the session's first run.",
-    ]

@@ -1,6 +1,12 @@
 """--fitting: search for the settings that run the model fastest."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -16,3 +22,9 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.performance.fitting.option import Fitting
 
     return Fitting()
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.performance.fitting.summary import section
+
+    return [section(report["fitting"])] if "fitting" in report else []

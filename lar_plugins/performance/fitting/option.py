@@ -9,8 +9,8 @@ from lar.files import open_whole
 from lar.flags import Trait, format_flagfile
 from lar.shared import keys
 from lar.shared.settings import TuningChoice
-from lar_plugins.performance.fitting.duel import Outcome
 from lar_plugins.performance.fitting.search import SettingsSearch
+from lar_plugins.performance.fitting.summary import render
 
 
 class Fitting(Option):
@@ -31,9 +31,11 @@ class Fitting(Option):
             "flags": [choice.words for choice in chosen],
             "ratio": final and final.ratio.value,
             "ratio_interval": final and final.ratio.interval,
+            "median_ms": final and final.challenger_ms,
+            "default_ms": final and final.holder_ms,
             "trials": search.trials,
         }
-        run.console.show(*_render(section, final, "time a token" if run.stash[keys.GENERATION] else "time"))
+        run.console.show(*render(section, "time a token" if run.stash[keys.GENERATION] else "time"))
         if untried := sum(trial["result"] == "untried" for trial in search.trials):
             message = f"--max_time left {untried} of {text.count(len(search.trials), 'setting')} untried"
             run.add_finding(Finding("fitting", "warning", message))
@@ -54,22 +56,3 @@ def _flagfile(
     flags += [choice.flag for choice in offered if not choice.fields and choice.setting not in changed]
     found = f"{1 / section['ratio']:.2f} times faster than" if section["improved"] else "nothing beat"
     return format_flagfile(f"Fitted to {run.model.path.name}: {found} the default.", flags)
-
-
-def _render(section: Mapping[str, Any], final: Outcome | None, measure: str) -> list[str]:
-    lines = ["fitting: nothing beats the default"]
-    if final:
-        times = f"{text.duration(final.challenger_ms)} against {text.duration(final.holder_ms)}"
-        if section["improved"]:
-            lines = [f"fitting: {1 / final.ratio.value:.2f} times faster with {' '.join(section['flags'])}"]
-        label = "confirmed" if section["improved"] else "the best was not confirmed"
-        lines.append(f"  {label}: {times}, {final.ratio.as_factor()}")
-    rows = [
-        (
-            f"{trial['ratio']:.2f}×" if "ratio" in trial else "-",
-            trial["result"],
-            " ".join(trial["flags"]) + (f": {trial['reason']}" if "reason" in trial else ""),
-        )
-        for trial in section["trials"]
-    ]
-    return [*lines, *text.table([(measure, "result", "change to the best so far"), *rows], right=[0])]

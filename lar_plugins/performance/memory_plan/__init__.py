@@ -26,6 +26,6 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.performance.memory_plan.page import section
+    from lar_plugins.performance.memory_plan.summary import section
 
     return [section(report["static_memory"])] if "static_memory" in report else []

@@ -1,13 +1,13 @@
 """The memory plan, from one profiled run of the first inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from lar import EngineError, Finding, Iteration, Need, Option, Run, text
-from lar.engine.versions import MEASURES_ARENA
+from lar.analysis.charts.svg import standalone
 from lar.files import open_whole, write_json, writing
-from lar_plugins.performance.memory_plan import picture
+from lar_plugins.performance.memory_plan import summary
 from lar_plugins.performance.memory_plan.lifetimes import Allocation, find_blocks, live_bytes
 from lar_plugins.performance.memory_plan.packing import pack
 
@@ -34,13 +34,14 @@ class MemoryInfo(Option):
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / f"{FILE}.json", info)
+        title = f"Activations of {text.shortened(run.model.path.name, 70)}, with a box for each in lar's plan"
         with open_whole(folder / f"{FILE}.svg") as file:
-            file.write(picture.draw(run.model.path.name, info))
+            file.write(standalone(summary.chart(info, title, info["tensors"])))
         run.report["static_memory"] = {"path": folder} | {
             key: info[key] for key in ("plan", "measured", "steps")
         }
         run.warn_of_skipped("memory", ((entry["name"], entry["reason"]) for entry in info["left_out"]))
-        run.console.show(f"memory: wrote {folder / FILE}.json and .svg", *_render(info))
+        run.console.show(f"memory: wrote {folder / FILE}.json and .svg", *summary.render(info))
 
 
 def _study(run: Run, iteration: Iteration) -> dict[str, Any]:
@@ -94,30 +95,3 @@ def _study(run: Run, iteration: Iteration) -> dict[str, Any]:
 def _largest(blocks: Sequence[Allocation], step: int) -> list[dict[str, Any]]:
     alive = sorted((b for b in blocks if b.first_step <= step <= b.last_step), key=lambda block: -block.size)
     return [{"name": block.name, "size": block.size} for block in alive[:LARGEST_SHOWN]]
-
-
-def _render(info: Mapping[str, Any]) -> list[str]:
-    plan, arena = info["plan"], info["measured"]["arena_peak_bytes"]
-    rows = [
-        ("in the graph", text.size(plan["weight_bytes"]), "weights"),
-        ("lar's plan", text.size(plan["packed_bytes"]), "activations, packed into one buffer"),
-        ("", text.size(plan["peak_live_bytes"]), "activations that live at once, at the peak"),
-        (
-            "measured",
-            text.size(arena) if arena else "-",
-            "peak of the engine's arena"
-            if arena
-            else "no arena"
-            if MEASURES_ARENA
-            else "needs onnxruntime 1.28",
-        ),
-    ]
-    if held := info["measured"]["arena_at_start_bytes"]:
-        rows.append(("", text.size(held), "of that before the first run, such as repacked weights"))
-    lines = text.table(rows, right=[1])
-    if info["steps"]:
-        step = info["steps"][plan["peak_step"]]
-        lines.append(f"  the peak is at step {step['step']:,}, {step['name']} ({step['op_type']}):")
-        largest = [(text.size(tensor["size"]), tensor["name"]) for tensor in plan["largest_at_peak"]]
-        lines += text.table(largest, right=[0], indent=4)
-    return lines

@@ -1,11 +1,16 @@
 """--sweep: latency and throughput over a named dimension, the engine's threads or the callers."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 from lar import Flags, Option
 from lar.shared.sizes import named_sizes
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -31,3 +36,9 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.performance.sweep.option import Sweep
 
     return Sweep(*flags["sweep"])
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.performance.sweep.page import section
+
+    return [section(report["sweep"])] if "sweep" in report else []

@@ -1,7 +1,13 @@
 """--versus: is another model, device or runtime faster?"""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 from lar import Flags, Option, UsageError
 from lar.flags import path, setting
+
+if TYPE_CHECKING:
+    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -29,3 +35,9 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.performance.versus.option import Versus
 
     return Versus()
+
+
+def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
+    from lar_plugins.performance.versus.summary import section
+
+    return [section(report)] if "versus" in report else []

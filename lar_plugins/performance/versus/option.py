@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from lar import Finding, Inference, Need, Option, ReferenceModel, Run, stats, text
+from lar import Finding, Inference, Need, Option, ReferenceModel, Run, stats
 from lar.analysis.coverage import warn_of_gap
 from lar.analysis.named_reference import NamedReference
 from lar.analysis.timing import in_turn, time_once
 from lar.backends.stepped import SteppedModel
 from lar.shared import keys
 from lar.tensors import Value
+from lar_plugins.performance.versus.summary import render
 
 Inputs = Mapping[str, Value]
 
@@ -82,7 +83,7 @@ class Versus(Option):
             rows = len(np.asarray(next(iter(run.inputs.sets[0].values()))))
             for side in ("model", "other"):
                 section[side]["tokens_per_second"] = rows * 1e3 / section[side]["median_ms"]
-        run.console.show(*_render(section, change))
+        run.console.show(*render(section))
         if (allowed := run.stash[keys.MAX_REGRESSION]) is not None:
             section |= {"max_regression_percent": allowed, "passed": _judge(run, change, allowed)}
 
@@ -156,23 +157,3 @@ def _labels(paths: Sequence[str], engines: Sequence[Mapping[str, Any]]) -> list[
             label += f" with {', '.join(map('='.join, options.items()))}"
         labels.append(label)
     return labels
-
-
-def _render(section: Mapping[str, Any], change: stats.Estimate) -> list[str]:
-    name, other = section["model"]["label"], section["other"]["label"]
-    factor = max(change.value, 1 / change.value)
-    verdict = {"same": "no difference beyond noise", None: "too few runs to tell"}.get(
-        section["verdict"], f"{name} is {factor:.2f} times {section['verdict']} than {other}"
-    )
-    rows = [("median", f"of {text.count(section['model']['iterations'], 'run')} in turn")]
-    for side, label in (("model", name), ("other", other)):
-        rate = section[side].get("tokens_per_second")
-        rows.append(
-            (f"{text.rate(rate)} tokens/s" if rate else text.duration(section[side]["median_ms"]), label)
-        )
-    each = " for each token" * bool(rate)
-    return [
-        f"versus: {verdict}",
-        *text.table(rows, right=[0]),
-        f"  the first takes {change.as_factor()} the second's time{each}",
-    ]

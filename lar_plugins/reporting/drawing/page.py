@@ -1,5 +1,6 @@
 """The graph round each finding, on the page."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,7 +17,9 @@ def sections(report: Mapping[str, Any]) -> Iterator[Section]:
     blocks: list[Block]
     try:
         require("pygraphviz", "Drawing the graph")
-        images = layout.render([Sketch.from_json(entry["sketch"]) for entry in sketches], ["svg"])
+        images = layout.render(
+            [_unnumbered(Sketch.from_json(entry["sketch"])) for entry in sketches], ["svg"]
+        )
     except UsageError as error:
         blocks = [f"{error.message}. {' '.join(error.details)}"]
     else:
@@ -25,3 +28,12 @@ def sections(report: Mapping[str, Any]) -> Iterator[Section]:
             for entry, svg in zip(sketches, images, strict=True)
         ]
     yield Section("sketches", "Where in the graph", blocks, rank=5)
+
+
+def _unnumbered(sketch: Sketch) -> Sketch:
+    """A node's place in the schedule serves --start_op. On the page, a node goes by its name alone."""
+    for box in sketch.boxes:
+        box.place = ""
+        if box.kind == "stub":
+            box.title = re.sub(r"(?<= )\d[\d.]* (?!more\b)", "", box.title)
+    return sketch

@@ -23,6 +23,9 @@ def over_time(latencies_ns: Sequence[int], first: int) -> dict[str, Any]:
         "stretch": starts.step,
         "iteration": [first + start for start in starts],
         "median_ms": [stats.quantile(stretch, 0.5) / 1e6 for stretch in stretches],
+        "slowest": [
+            first + start + int(part.argmax()) for start, part in zip(starts, stretches, strict=True)
+        ],
         "max_ms": [stretch.max() / 1e6 for stretch in stretches],
     }
 

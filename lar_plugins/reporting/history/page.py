@@ -1,12 +1,24 @@
 """Timing and memory, on the page."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 from lar import text
 from lar.page import Block, Chart, Facts, Section, Series
 from lar.shared.timing import Timing
+
+STAGES = {
+    "before_load": "reading the flags",
+    "load": "reading the model",
+    "after_load": "making the inputs",
+    "before_outspec": "preparing the graph",
+    "compile": "loading the model",
+    "after_outspec": "preparing the checks",
+    "execute": "running and checking",
+    "after_run": "profiling and summing up",
+}
+"""What lar is doing in each stage of a run."""
 
 
 def sections(report: Mapping[str, Any]) -> Iterator[Section]:
@@ -22,24 +34,46 @@ def _latency(timing: Timing | None, history: Mapping[str, Any]) -> Iterator[Bloc
     known = timing.durations("median", "mean", "stddev", "min", "p90", "p99", "max", "first")
     figures = {names.get(name, name): text.duration(ms) for name, ms in known.items() if ms}
     interval = " to ".join(map(text.duration, timing.median_interval_ms or ()))
-    yield Facts(figures | {"the median's 95% interval": interval or None})
+    yield Facts(figures | {"the median's 95% interval": interval or None} | _pace(timing))
     if timing.iterations > 1 and "latency" in history:
-        yield _over_time(history["latency"])
+        yield _over_time(history["latency"], timing.iterations)
         yield from _histogram(history["histogram"])
 
 
-def _over_time(latency: Mapping[str, Any]) -> Chart:
-    def series(name: str, key: str) -> Series:
-        points = zip(latency["iteration"], latency[key], strict=True)
-        labels = [f"iteration {iteration:,}: {text.duration(ms)}" for iteration, ms in points]
-        style: Any = "line" if key == "median_ms" else "dots"
-        return Series(name, latency["iteration"], latency[key], style=style, labels=labels)
+def _pace(timing: Timing) -> dict[str, str | None]:
+    warmup = f", and {timing.warmup_iterations:,} to warm up" * bool(timing.warmup_iterations)
+    return {
+        "runs": f"{timing.iterations:,}{warmup}",
+        "callers": f"{timing.callers:,}" if timing.callers > 1 else None,
+        "CPU use": None if timing.cpu_percent is None else f"{timing.cpu_percent:.0f}% of one core",
+    }
 
-    stretch = latency["stretch"]
-    both = [series(f"median of each {stretch:,} runs", "median_ms"), series("slowest of them", "max_ms")]
-    return Chart(
-        "Over time", both[: 1 + (stretch > 1)], x_title="iteration", y_title="ms", is_log=stretch > 1
-    )
+
+def _over_time(latency: Mapping[str, Any], count: int) -> Chart:
+    def series(name: str, key: str, x: Sequence[int], places: Sequence[str], style: Any) -> Series:
+        labels = [f"{place}: {text.duration(ms)}" for place, ms in zip(places, latency[key], strict=True)]
+        return Series(name, x, latency[key], style=style, labels=labels)
+
+    starts, stretch = latency["iteration"], latency["stretch"]
+    if stretch == 1:
+        shown = [series("latency", "median_ms", starts, [f"iteration {n:,}" for n in starts], "line")]
+    else:
+        spans = [f"iterations {n:,} to {min(n + stretch, starts[0] + count) - 1:,}" for n in starts]
+        slowest = latency.get("slowest")  # A report of the first release does not say which it was.
+        named = (
+            [f"iteration {n:,}" for n in slowest] if slowest else [f"the slowest of {span}" for span in spans]
+        )
+        shown = [
+            series(
+                f"median of each {stretch:,} runs",
+                "median_ms",
+                starts,
+                [f"median of {s}" for s in spans],
+                "line",
+            ),
+            series("slowest of them", "max_ms", slowest or starts, named, "dots"),
+        ]
+    return Chart("Over time", shown, x_title="iteration", is_log=stretch > 1, y_format=text.duration)
 
 
 def _histogram(histogram: Mapping[str, Any]) -> Iterator[Block]:
@@ -49,13 +83,15 @@ def _histogram(histogram: Mapping[str, Any]) -> Iterator[Block]:
         for (low, high), count in zip(bins, counts, strict=True)
     ]
     bars = Series("runs", [(low + high) / 2 for low, high in bins], counts, style="bars", labels=labels)
-    yield Chart("Histogram", [bars], x_title="ms", y_title="runs")
+    yield Chart("Histogram", [bars], x_title="latency", y_title="runs", x_format=text.duration)
     if histogram["slower"]:
         yield f"{text.count(histogram['slower'], 'run')} took longer than the histogram reaches."
 
 
 def _memory(memory: Mapping[str, Any]) -> Chart:
     sizes = memory["resident_bytes"]
-    labels = [f"{text.size(size)}, in {stage}" for size, stage in zip(sizes, memory["stage"], strict=True)]
-    line = Series("resident", memory["seconds"], [size / 1e6 for size in sizes], style="line", labels=labels)
-    return Chart("Resident memory of the process, checks included", [line], x_title="seconds", y_title="MB")
+    stages = (STAGES.get(stage, stage) for stage in memory["stage"])
+    labels = [f"{text.size(size)}, while {stage}" for size, stage in zip(sizes, stages, strict=True)]
+    line = Series("resident", memory["seconds"], sizes, style="line", labels=labels)
+    title = "Resident memory of the process, checks included"
+    return Chart(title, [line], x_title="seconds since the start", y_format=text.size)

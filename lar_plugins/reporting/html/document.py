@@ -8,30 +8,37 @@ from typing import Any
 import jinja2
 
 from lar import text
+from lar.analysis.charts import layout, svg
 from lar.analysis.operator_page import OperatorSection
-from lar.page import Chart, Section
+from lar.analysis.page_parts import VerdictLine
+from lar.page import Chart, Facts, Picture, Section, Table
 from lar.shared.results import Overview
-from lar_plugins.reporting.html import charts, listing, overview, tables
+from lar_plugins.reporting.html import listing, overview, tables, verdicts
 
-MAX_FINDINGS = 200
+_KINDS = (VerdictLine, str, Facts, Table, Chart, Picture)
 
 
 def render(report: Mapping[str, Any], given: Sequence[Section], parts: Sequence[Overview]) -> str:
     sections = [*overview.sections(report, parts), *given]
     shown = {*overview.OWN_KEYS, *(key for part in parts for key in part.keys), *(s.key for s in sections)}
     sections += [listing.section(key, results) for key, results in report.items() if key not in shown]
-    has_charts = any(isinstance(block, Chart) for section in sections for block in section.blocks)
-    findings = sorted(report["findings"], key=lambda finding: finding["severity"] != "error")
+    sections = sorted(_worth_showing(sections), key=lambda one: one.rank)
+    checks, groups = verdicts.of_checks(report, sections), list(verdicts.fold(report["findings"]))
     return _template().render(
         name=PureWindowsPath(report["model"]["path"]).name,  # It splits at either kind of slash.
-        verdict=overview.verdict(report),
+        date=overview.date(report),
+        verdict=verdicts.of_run(report, checks),
+        checks=checks,
+        tones={check.key: check.tone for check in checks},
+        anchors={section.key: f"section-{number}" for number, section in enumerate(sections, 1)},
+        tally=verdicts.tally(report["findings"]),
         headlines=list(overview.headlines(report, parts)),
         command=list(map(shlex.quote, report["command"])),
         error=report.get("error", "").splitlines(),
-        findings=findings[:MAX_FINDINGS],
-        more_findings=len(findings[MAX_FINDINGS:]),
-        sections=sorted(_worth_showing(sections), key=lambda one: one.rank),
-        chart_script=charts.script() if has_charts else "",
+        groups=groups[: verdicts.MAX_FINDINGS],
+        more_findings=sum(group.size for group in groups[verdicts.MAX_FINDINGS :]),
+        sections=sections,
+        chart_style=svg.STYLE,
     )
 
 
@@ -45,15 +52,16 @@ def _template() -> jinja2.Template:
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: text.printable(value) if type(value) is str else value,
+        finalize=lambda value: text.printable(value) if type(value) in (str, VerdictLine) else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {
-        "kind": lambda block: "str" if isinstance(block, str) else type(block).__name__,
+        "kind": lambda block: next((kind.__name__ for kind in _KINDS if isinstance(block, kind)), ""),
         "lay_out": tables.lay_out,
-        "plot": charts.plot,
+        "place_points": layout.lay_out,
+        "plot": svg.plot,
         "spell": tables.spell,
     }
     return environment.get_template("page.html")

@@ -1,10 +1,11 @@
-"""What every page has: the verdict, the model, its inputs, the environment and the command."""
+"""What every page has: the date, the model, its inputs, the environment and the command."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any
 
-from lar import ExitCode, text
+from lar import text
 from lar.page import Block, Column, Facts, Section, Table
 from lar.shared.results import Overview, SeenPort
 
@@ -12,24 +13,9 @@ OWN_KEYS = ("schema", "exit_code", "error", "command", "findings", "notes")
 """Those that are shown without a section of their own."""
 
 
-class PageVerdict(NamedTuple):
-    tone: str
-    word: str
-    reason: str
-
-
-def verdict(report: Mapping[str, Any]) -> PageVerdict:
-    errors = [finding for finding in report["findings"] if finding["severity"] == "error"]
-    warnings = len(report["findings"]) - len(errors)
-    if report["exit_code"] == ExitCode.INTERRUPTED:
-        return PageVerdict("warning", "Interrupted", "The results cover only a part of the run.")
-    if "error" in report:
-        return PageVerdict("error", "Did not finish", report["error"].partition("\n")[0])
-    if errors:
-        return PageVerdict("error", "Failed", f"{errors[0]['check']}: {errors[0]['message']}")
-    if warnings:
-        return PageVerdict("warning", "Ran", f"No check failed, with {text.count(warnings, 'warning')}.")
-    return PageVerdict("fine", "Ran", "No check failed.")
+def date(report: Mapping[str, Any]) -> str:
+    started = report.get("history", {}).get("started")
+    return datetime.fromisoformat(started).strftime("%Y-%m-%d %H:%M %Z") if started else ""
 
 
 def headlines(report: Mapping[str, Any], parts: Sequence[Overview]) -> Iterator[tuple[str, str]]:
@@ -52,10 +38,10 @@ def _model(report: Mapping[str, Any], parts: Sequence[Overview]) -> Iterator[Blo
 
     seen = defaultdict(SeenPort, {place: port for part in parts for place, port in part.ports.items()})
     rows = [
-        (role, port["name"], port["dtype"], text.shape(port["shape"]), *seen[role, port["name"]])
+        (port["name"], role, port["dtype"], text.shape(port["shape"]), *seen[role, port["name"]])
         for role in ("input", "output")
         for port in model[f"{role}s"]
     ]
     shape = Column("in this run", lambda dims: dims if isinstance(dims, str) else text.shape(dims))
-    yield Table(["role", "name", "type", "declared", shape, "values"], rows)
+    yield Table(["name", "role", "type", "declared", shape, "values"], rows)
     yield from (f"Note: {note}" for note in report["notes"])

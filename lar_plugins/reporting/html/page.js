@@ -1,5 +1,5 @@
 "use strict";
-// Tables and charts are built from JSON. Text enters the page only as text nodes.
+// Tables, and the values of charts, come from JSON. Text enters the page only as text nodes.
 
 const FIRST_ROWS = 12;
 const MORE_ROWS = 500;
@@ -17,21 +17,25 @@ function byNumber(one, other) {
   return isNaN(a) - isNaN(b) || (a > b) - (a < b);
 }
 
+// A number in a search is whole, so that "layer.1" does not find layer 10.
+function pattern(term) {
+  const literal = term.replace(/[^\w]/g, "\\$&");
+  return new RegExp(`${/^\d/.test(term) ? "(?<!\\d)" : ""}${literal}${/\d$/.test(term) ? "(?!\\d)" : ""}`, "i");
+}
+
 function buildTable(place, [columns, rows]) {
   const controls = add(place, "div", { className: "controls" });
   const search = add(controls, "input", { type: "search", placeholder: "Search", ariaLabel: "Search" });
   const tally = add(controls, "span");
   const more = add(controls, "button", { textContent: "Show more" });
-  const table = add(place, "table");
+  const table = add(add(place, "div", { className: "scroller" }), "table");
   const head = table.createTHead().insertRow();
   const body = table.createTBody();
   let limit = FIRST_ROWS;
 
   function show() {
-    const terms = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = rows.filter((row) =>
-      terms.every((term) => row.some((cell) => words(cell).toLowerCase().includes(term))),
-    );
+    const terms = search.value.split(/\s+/).filter(Boolean).map(pattern);
+    const found = rows.filter((row) => terms.every((term) => row.some((cell) => term.test(words(cell)))));
     body.replaceChildren();
     for (const row of found.slice(0, limit)) {
       const line = body.insertRow();
@@ -68,7 +72,8 @@ function buildTable(place, [columns, rows]) {
 
 function addCell(line, cell, column) {
   const box = add(line, "td", { textContent: words(cell) });
-  if (words(cell).length > 24) box.title = words(cell);
+  if (column.isList) box.title = words(cell);
+  box.classList.toggle("long", !column.isList && words(cell).length > 56);
   box.classList.toggle("number", column.isNumeric);
   box.classList.toggle("list", column.isList);
   if (column.bar && cell) {
@@ -80,18 +85,45 @@ function addCell(line, cell, column) {
 const data = (place) => JSON.parse(place.firstElementChild.textContent);
 for (const place of document.querySelectorAll(".table")) buildTable(place, data(place));
 
-// Each chart is drawn when it comes near, so that the verdict shows at once.
-const watcher = new IntersectionObserver(
-  (entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) drawChart(target);
-  },
-  { rootMargin: "1000px" },
-);
-const undrawn = new Set(document.querySelectorAll(".chart"));
+// The nearest point is selected however far it is, as a finger is no precise pointer.
+function wireChart(chart, points) {
+  const [frame, cursor, output] = [".frame", ".cursor", "output"].map((part) => chart.querySelector(part));
+  let selected = -1;
 
-function drawChart(place) {
-  if (undrawn.delete(place)) Bokeh.embed.embed_item(data(place), place);
+  function select(index) {
+    selected = Math.max(0, Math.min(points.length - 1, index));
+    const [x, y, label] = points[selected];
+    Object.assign(cursor.style, { left: `${100 * x}%`, bottom: `${100 * y}%` });
+    cursor.hidden = false;
+    output.textContent = label;
+    output.className = "chosen";
+  }
+
+  chart.onpointerdown = chart.onpointermove = ({ clientX, clientY }) => {
+    const box = frame.getBoundingClientRect();
+    const distances = points.map(([x, y]) =>
+      Math.hypot(box.left + x * box.width - clientX, box.bottom - y * box.height - clientY),
+    );
+    select(distances.reduce((best, distance, index) => (distance <= distances[best] ? index : best), 0));
+  };
+  chart.onkeydown = (event) => {
+    const steps = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
+    if (!(event.key in steps)) return;
+    event.preventDefault();
+    select(selected + steps[event.key] * (event.shiftKey ? Math.ceil(points.length / 20) : 1));
+  };
 }
 
-undrawn.forEach((place) => watcher.observe(place));
-addEventListener("load", () => setTimeout(() => undrawn.forEach(drawChart), 500));
+for (const chart of document.querySelectorAll(".chart")) {
+  const points = data(chart);
+  if (points.length) wireChart(chart, points);
+}
+
+// A drawing keeps a legible size, so on a narrow screen it is scrolled to its marked node.
+for (const figure of document.querySelectorAll("figure")) {
+  const drawing = figure.querySelector("svg");
+  if (drawing) Object.assign(drawing.style, { minWidth: `${0.8 * drawing.width.baseVal.value}px`, maxWidth: "100%" });
+  const mark = figure.querySelector(".node.offender, .node.warning, .node.fallback")?.getBoundingClientRect();
+  const frame = figure.getBoundingClientRect();
+  if (mark) figure.scrollLeft += mark.left + mark.width / 2 - frame.left - frame.width / 2;
+}

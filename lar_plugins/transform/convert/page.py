@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lar.analysis.page_parts import VerdictLine, facts_of
+from lar.graph.modules import placed
 from lar.page import Block, Section, Table
-from lar_plugins.transform.convert.summary import describe_failure, facts
+from lar_plugins.transform.convert.summary import facts, verdict
 
 RANK = 12
 
 
 def section(convert: Mapping[str, Any]) -> Section:
     title = f"Conversion to {convert['kind']}"
-    if not convert["passed"]:
-        return Section("convert", title, [f"Nothing was written, as {describe_failure(convert)}."], rank=RANK)
-    blocks: list[Block] = [
-        f"The model is in {convert['path']}.",
-        Table(["what", "result"], list(facts(convert))),
-    ]
-    if rows := [(e["node"], e["op_type"], e["precision"], e["reason"]) for e in convert["kept"]]:
+    outcome = facts_of(facts(convert)) if convert["passed"] else "Nothing was written."
+    blocks: list[Block] = [VerdictLine(verdict(convert)), outcome]
+    if rows := [
+        (placed(e), e["op_type"], e["precision"], e["reason"]) for e in convert["kept"] if convert["passed"]
+    ]:
         blocks.append(Table(["node", "type", "kept in", "because"], rows, "Nodes that were kept"))
     return Section("convert", title, blocks, rank=RANK)

@@ -68,15 +68,20 @@ def describe_failure(section: Mapping[str, Any]) -> str:
 
 
 def render(section: Mapping[str, Any]) -> list[str]:
+    if not section["passed"]:
+        return [verdict(section), "  nothing was written"]
+    return [verdict(section), *text.table(list(facts(section))), *_render_kept(section["kept"])]
+
+
+def verdict(section: Mapping[str, Any]) -> str:
     lead = f"convert to {section['kind']}"
     if not section["passed"]:
-        verdict = "FAILED, " if section["complete"] else "stopped early, and "
-        return [f"{lead}: {verdict}{describe_failure(section)}", "  nothing was written"]
+        outcome = "FAILED, " if section["complete"] else "stopped early, and "
+        return f"{lead}: {outcome}{describe_failure(section)}"
     is_file = Path(section["path"]).name in section["files"]
     apart = "".join(f" and {name}" for name in section["files"][:-1] if is_file)
     bounds = " ".join(spell_gates(section["gates"]))
-    lines = [f"{lead}: wrote {section['path']}{apart}, within {bounds}", *text.table(list(facts(section)))]
-    return [*lines, *_render_kept(section["kept"])]
+    return f"{lead}: wrote {section['path']}{apart}, within {bounds}"
 
 
 def facts(section: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -95,8 +100,8 @@ def facts(section: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if speed := section["speed"]:
         factor = f"{max(speed['ratio'], 1 / speed['ratio']):.2f} times {speed['verdict']}"
         times = f"{text.duration(speed['median_ms'])} against {text.duration(speed['original_median_ms'])}"
-        verdict = "no difference beyond noise" if speed["verdict"] == "same" else factor
-        yield "speed", f"{verdict}: {times}"
+        outcome = "no difference beyond noise" if speed["verdict"] == "same" else factor
+        yield "speed", f"{outcome}: {times}"
     effort = (
         text.count(section["trials"], "trial") + " and " + text.count(section["verifications"], "saved model")
     )

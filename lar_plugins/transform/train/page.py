@@ -1,24 +1,15 @@
-"""The loss over the steps, on the page."""
+"""Training's settings and its loss over the steps, on the page."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from lar.page import Block, Chart, Facts, Section, Series
-
-SHOWN = (
-    "loss",
-    "loss_reduction",
-    "learning_rate",
-    "parameters",
-    "steps",
-    "updates",
-    "first_loss",
-    "last_loss",
-)
+from lar.analysis.page_parts import facts_of
+from lar.page import Block, Chart, Section, Series
+from lar_plugins.transform.train import summary
 
 
 def section(results: Mapping[str, Any]) -> Section:
-    blocks: list[Block] = [Facts({key.replace("_", " "): results[key] for key in SHOWN})]
+    blocks: list[Block] = [summary.headline(results), facts_of(summary.settings(results))]
     if len(results["losses"]) > 1:
         iterations, losses = zip(*results["losses"], strict=True)
         curve = Series("loss", iterations, losses, style="line")

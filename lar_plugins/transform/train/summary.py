@@ -28,9 +28,19 @@ class Ticker:
 
 
 def render(section: Mapping[str, Any]) -> list[str]:
+    return [headline(section), *text.table(settings(section) if section["steps"] else ())]
+
+
+def headline(section: Mapping[str, Any]) -> str:
     if not section["steps"]:
-        return ["train: no step was taken before the run stopped"]
-    first, last = (text.number(section[key]) for key in ("first_loss", "last_loss"))
+        return "train: no step was taken before the run stopped"
+    first, last = (text.number(float(section[key])) for key in ("first_loss", "last_loss"))
+    if section["steps"] == 1:
+        return f"train: loss {first} in 1 step"
+    return f"train: loss from {first} to {last} in {section['steps']:,} steps"
+
+
+def settings(section: Mapping[str, Any]) -> list[tuple[str, str]]:
     scale = f", times {section['loss_scale']:g}" * (section["loss_scale"] != 1)
     frozen = f"; {len(section['frozen']):,} frozen" * bool(section["frozen"])
     group = f", one for each {section['accumulate']:,} steps" * (section["accumulate"] > 1)
@@ -49,9 +59,4 @@ def render(section: Mapping[str, Any]) -> list[str]:
     if saved := section["saved_model"]:
         apart = "".join(f" and {name}" for name in saved["files"][1:])
         rows.append(("saved", f"{saved['path']}{apart}, {text.size(saved['bytes'])}"))
-    course = (
-        f"{first} in 1 step"
-        if section["steps"] == 1
-        else f"from {first} to {last} in {section['steps']:,} steps"
-    )
-    return [f"train: loss {course}", *text.table(rows)]
+    return rows

@@ -1,0 +1,1 @@
+"""The one renderer of charts, for the page and for files."""

@@ -1,0 +1,31 @@
+"""Reading a page as its reader does."""
+
+import itertools
+
+
+def chart(page, section):
+    return page.locator(f"[data-key={section}] .chart").first
+
+
+def values_of(chart):
+    """Go through a chart with the arrow keys, and return what it says of each point."""
+    script = """chart => {
+        const count = JSON.parse(chart.firstElementChild.textContent).length;
+        return Array.from({length: count}, (_, n) => {
+            chart.dispatchEvent(new KeyboardEvent("keydown", {key: n ? "ArrowRight" : "Home"}));
+            return chart.querySelector("output").textContent;
+        });
+    }"""
+    return [label for label, _ in itertools.groupby(chart.evaluate(script))]
+
+
+def column(table, title):
+    index = table.locator("th").all_inner_texts().index(title)
+    return table.locator(f"td:nth-child({index + 1})").all_text_contents()
+
+
+def whole_text(page):
+    """Return all that the page says, with every row of its tables."""
+    page.evaluate("document.querySelectorAll('.controls button').forEach(button => button.click())")
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+    return page.locator("main").inner_text()
