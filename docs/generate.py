@@ -4,11 +4,11 @@ import ast
 import importlib
 import inspect
 import re
+import runpy
 import textwrap
 from collections.abc import Callable, Iterator
 from enum import Enum
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from types import FunctionType
 
@@ -16,7 +16,7 @@ from lar import compat, hookspecs
 from lar.context.inputs import RunInputs
 from lar.context.progress import Progress
 from lar.flags.arguments import Arguments
-from lar.runner.help import describe
+from lar.runner.help import OTHER_PLUGINS, by_job, describe
 from lar.runner.runner import Runner
 from lar.stash import Stash
 
@@ -58,14 +58,19 @@ INTERNAL = {
 
 
 def flags() -> Iterator[str]:
-    yield from ("# Flags", "", "Each plugin's flags, as `lar --helpfull` shows them.")
+    yield from ("# Flags", "", "The flags by job, as `lar --helpfull` shows them.")
     runner = Runner(Arguments())
-    foreign = {one.name for one in runner.load_plugins().candidates if not one.is_built_in}
-    for owner, own in groupby(runner.flags.declarations, key=lambda flag: flag.owner):
-        if owner not in foreign:
-            yield from ("", f"## {owner}", "", "| Flag | Effect |", "|---|---|")
-            for flag in own:
-                yield f"| `{f'--{flag.name} {flag.metavar}'.strip()}` | {cell(describe(flag))} |"
+    runner.load_plugins()
+    for job, plugins in by_job(runner.flags).items():
+        if job != OTHER_PLUGINS:
+            yield from ("", f"## {job}", "", "| Flag | Effect | Plugin |", "|---|---|---|")
+            for flag in (flag for own in plugins.values() for flag in own):
+                usage = f"--{flag.name} {flag.metavar}".strip()
+                yield f"| `{usage}` | {cell(describe(flag))} | {flag.owner} |"
+
+
+def combinations() -> Iterator[str]:
+    yield from runpy.run_path(str(Path(__file__).with_name("combinations.py")))["page"]()
 
 
 def hooks() -> Iterator[str]:
@@ -196,12 +201,15 @@ def cell(words: str) -> str:
     return re.sub(r"([|*<])", r"\\\1", words)
 
 
-def pages() -> dict[Path, str]:
-    makers: tuple[Callable[[], Iterator[str]], ...] = (flags, hooks, api)
-    folder = Path(__file__).with_name("reference")
-    return {folder / f"{make.__name__}.md": "\n".join([NOTICE, "", *make(), ""]) for make in makers}
+MAKERS: dict[str, Callable[[], Iterator[str]]] = {
+    make.__name__: make for make in (flags, combinations, hooks, api)
+}
+
+
+def page(name: str) -> tuple[Path, str]:
+    return Path(__file__).with_name("reference") / f"{name}.md", "\n".join([NOTICE, "", *MAKERS[name](), ""])
 
 
 if __name__ == "__main__":
-    for path, content in pages().items():
+    for path, content in map(page, MAKERS):
         path.write_text(content, "utf-8")

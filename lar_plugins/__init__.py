@@ -51,3 +51,17 @@ BUILT_INS = {
     "model_info": "lar_plugins.reporting.model_info",
 }
 """The module of each plugin, by its name. Every run imports these, so each puts off its heavy imports."""
+
+JOBS = {
+    "Find the node that broke the numbers": "range compare expect tolerance repeatability repro",
+    "Check an export": "dims batch model_info",
+    "Time and check a language model": "generate cache",
+    "Get a verified smaller model": "convert gates blame strict_float16",
+    "See where the time goes": "timing benchmark profile versus sweep cycle fitting memory_plan",
+    "Give the model its data": "inputs feeds preprocessing state model_data",
+    "Choose a device and the engine's settings": "device dispatch device_io threads callers session",
+    "Keep, draw and share the results": "html drawing dumps model_dump",
+    "Run in CI, or over a large data set": "coverage keep_going checkpoints cluster",
+    "Train, split and debug": "train pipeline wait_gdb",
+}
+"""The headings of `--helpfull`, each with the plugins whose flags stand under it."""

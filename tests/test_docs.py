@@ -58,9 +58,12 @@ def test_links(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-def test_the_reference_is_what_the_code_gives():
-    for path, content in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
-        assert path.read_text("utf-8") == content, "run python docs/generate.py"
+@pytest.mark.parametrize(
+    "name", ["flags", "hooks", "api", pytest.param("combinations", marks=pytest.mark.slow)]
+)
+def test_the_reference_is_what_the_code_gives(name):
+    path, content = runpy.run_path(ROOT / "docs/generate.py")["page"](name)
+    assert path.read_text("utf-8") == content, "run python docs/generate.py"
 
 
 def test_the_flags_offered_for_those_of_other_tools_exist(cli):

@@ -26,7 +26,7 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_switch("verbose", "Show debug logs and tracebacks.", common=True, traits=Trait.DRIVER)
     flags.add_switch("quiet", "Print no results, findings or notes: only an error that ends the run.")
     flags.add_switch("help", "Show the common flags.", aliases=["h"])
-    flags.add_switch("helpfull", "Show every flag, grouped by plugin.", common=True)
+    flags.add_switch("helpfull", "Show every flag, grouped by job.", common=True)
     flags.add_switch("version", "Show the versions of lar and onnxruntime.")
     flags.add_value(
         "plugin", "Load a plugin from a .py file, or a module.", metavar="FILE", repeat=True, setup=True

@@ -2,31 +2,29 @@
 
 import textwrap
 from collections.abc import Iterable
+from importlib import import_module
 from itertools import groupby
 
 from lar import text
+from lar.context.option import CORE
 from lar.flags.registry import Declaration, FlagRegistry
 from lar.runner.discovery import Candidate
 
 WIDTH = 80
 HELP_COLUMN = 28
+OTHER_PLUGINS = "Other plugins"
 
 USAGE = [
     "Usage: lar MODEL [flags]",
-    "",
-    "Load a model (.onnx or .ort) on onnxruntime, then run, check and profile it.",
+    "Run, check, time and convert a model (.onnx, .ort or a folder) on onnxruntime.",
 ]
-EXAMPLES = [
-    "Examples:",
-    "  lar model.onnx                                    time it on generated inputs",
-    "  lar model.onnx --model_info                       what goes in and out?",
-    "  lar model.onnx --input x:x.npy --range inf        where is the first NaN?",
-    "  lar model.onnx --range 65504                      does it fit float16?",
-    "  lar model.onnx --dim batch=8 --profile out.json   where does the time go?",
-    "  lar model.onnx --check_var_value 3                why do the numbers change?",
-    '  lar folder --generate 32 --prompt "Once upon"     how many tokens a second?',
-    "  lar model.onnx --device cuda --check_dispatch     what falls back to the CPU?",
-]
+EXAMPLES = {
+    "Find the node that broke the numbers": "model.onnx --input x.npy --range inf --repro case",
+    "Check an export": "model.onnx --compare torch:model.py:build --check_dims --check_batch",
+    "Time and check a language model": 'folder --generate 32 --prompt "Once upon a time" --check_cache',
+    "Get a verified smaller model": "model.onnx --text lines.txt --convert int8 --convert_output small.onnx",
+    "See where the time goes": "model.onnx --dim batch=8 --benchmark --html report.html",
+}
 FOOTER = [
     "Flags take dashes or underscores. Exit codes: 0 all fine, 1 a check failed,",
     "2 bad usage, model or input, 3 a fault in lar or a plugin, 130 interrupted.",
@@ -34,16 +32,29 @@ FOOTER = [
 
 
 def short_help(flags: FlagRegistry) -> list[str]:
-    common = [flag for flag in flags.declarations if flag.common]
-    common.sort(key=lambda flag: flag.owner == "lar")
-    return [*USAGE, "", *EXAMPLES, "", "Common flags:", *_entries(common), "", *FOOTER]
+    examples = (line for job, command in EXAMPLES.items() for line in (f"{job}:", f"  lar {command}"))
+    common = (flag for plugins in by_job(flags).values() for own in plugins.values() for flag in own)
+    entries = _entries(flag for flag in common if flag.common)
+    return [*USAGE, "", *examples, "", "Common flags:", *entries, "", *FOOTER]
 
 
 def full_help(flags: FlagRegistry) -> list[str]:
-    lines = [*USAGE]
-    for owner, owned in groupby(flags.declarations, key=lambda flag: flag.owner):
-        lines += ["", f"{owner}:", *_entries(owned)]
+    lines = [*USAGE, "", "The flags are grouped by job, and then by the plugin that brings them."]
+    for job, plugins in by_job(flags).items():
+        lines += ["", job, "=" * len(job)]
+        for plugin, own in plugins.items():
+            lines += ["", f"{plugin}:", *_entries(own)]
     return [*lines, "", *FOOTER]
+
+
+def by_job(flags: FlagRegistry) -> dict[str, dict[str, list[Declaration]]]:
+    """Return the flags by job and by plugin. A job whose plugins are all switched off is left out."""
+    left = {owner: list(own) for owner, own in groupby(flags.declarations, key=lambda flag: flag.owner)}
+    jobs = {
+        job: {plugin: left.pop(plugin) for plugin in plugins.split() if plugin in left}
+        for job, plugins in (import_module("lar_plugins").JOBS | {"General": CORE}).items()
+    }
+    return {job: plugins for job, plugins in (jobs | {OTHER_PLUGINS: left}).items() if plugins}
 
 
 def plugin_list(flags: FlagRegistry, candidates: Iterable[Candidate]) -> list[str]:

@@ -13,19 +13,19 @@ FLAGS = ("min_snr", "min_agreement", "max_kl", "outputs_only", "compare_ignore")
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "min_snr",
-        "For the checks that compare values, and --convert, judge outputs by their signal-to-noise ratio.",
+        "The least signal-to-noise ratio of an output, for --compare, --expect, --check_batch or --convert.",
         metavar="DB",
         parse=_decibels,
     )
     flags.add_value(
         "min_agreement",
-        "Likewise, by the share of rows that have the same top class, like 99%.",
+        "The least share of an output's rows that must keep their top class, like 99%.",
         metavar="PERCENT",
         parse=_agreement,
     )
     flags.add_value(
         "max_kl",
-        "Likewise, by the mean KL divergence of the softmax over the last axis, in nats.",
+        "The greatest mean KL divergence of an output's softmax over its last axis, in nats.",
         metavar="X",
         parse=number(),
     )

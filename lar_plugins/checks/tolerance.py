@@ -24,7 +24,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "atol",
-        "See --rtol. The one that is not given is 0.",
+        "The absolute part of that rule. Of --rtol and --atol, the one that is not given is 0.",
         metavar="A",
         parse=number(),
         traits=Trait.NUMBERS,

@@ -34,7 +34,7 @@ def lar_add_flags(flags: Flags) -> None:
         "A,B,C",
         _per_channel(-math.inf),
     )
-    add("std", "Then divide an image by this.", "A,B,C", _per_channel(0))
+    add("std", "Divide an image by this, after --mean.", "A,B,C", _per_channel(0))
     flags.add_switch("bgr", "Give an image's colours as blue, green, red.", setup=True, traits=Trait.DATA)
     add(
         "resize",

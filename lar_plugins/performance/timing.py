@@ -24,7 +24,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "warmup_iter",
-        "Untimed runs before them. Default: 1, or 3 in a benchmark.",
+        "Untimed runs before the timed ones. Default: 1, or 3 in a benchmark.",
         metavar="N",
         parse=integer(0),
         aliases=["warmup_runs"],

@@ -158,14 +158,14 @@ def test_range_shows_a_blamed_weight_and_what_is_ignored(show):
     table = page.locator("[data-key=range] table").last
     states = dict(zip(column(table, "tensor"), column(table, "state"), strict=True))
     assert states == {"y": "ignored", "a": "out of range", "w": "out of range", "x": ""}
-    assert not re.search(r"\d", " ".join(page.locator("figure .operator").all_text_contents()))
+    assert not re.search(r"\d", " ".join(page.locator("figure .operator text").all_text_contents()))
 
 
 def test_axes_and_values_are_in_a_readers_units(show):
     run(BLOCK, iter=3, get_static_mem_info="plan", html="page.html")
     page = show()
     assert all(
-        re.fullmatch(r"0|\d+ B", tick)
+        re.fullmatch(r"0|[\d.]+ k?B", tick)
         for tick in chart(page, "static_memory").locator(".y-tick").all_text_contents()
     )
     histogram = page.locator("[data-key=timing] .chart").last

@@ -1,5 +1,6 @@
 """The page on a phone, by touch and by keyboard, in the dark, and in Firefox."""
 
+import itertools
 import os
 import re
 import shutil
@@ -32,7 +33,7 @@ def test_on_a_phone_nothing_is_off_the_screen_or_too_small(show):
     )
     for ticks in (each.locator(".x-tick").all() for each in page.locator(".chart").all()):
         boxes = [tick.bounding_box() for tick in ticks]
-        assert all(one["x"] + one["width"] < other["x"] for one, other in zip(boxes, boxes[1:], strict=False))
+        assert all(one["x"] + one["width"] < other["x"] for one, other in itertools.pairwise(boxes))
 
 
 def test_a_swipe_over_a_chart_scrolls_and_a_tap_reads_it(show):
@@ -113,7 +114,7 @@ def test_in_firefox(failed_run, monkeypatch):
         assert firefox.execute_script("return document.documentElement.scrollWidth <= innerWidth")
         find("[data-key=range] .chart").send_keys(Keys.END)
         assert find("[data-key=range] output").text.startswith("scores: ")
-        dot, frame = find("[data-key=range] .dots.alarm"), find("[data-key=range] .frame")
+        dot, frame = find("[data-key=range] .plot .alarm.dots"), find("[data-key=range] .frame")
         assert (
             frame.rect["y"] < dot.rect["y"] + dot.rect["height"] / 2 < frame.rect["y"] + frame.rect["height"]
         )

@@ -11,6 +11,8 @@ from lar.tensors import Array
 
 MAX_TICKS = 5
 """As many labels as fit side by side on a phone."""
+SMALLEST, LARGEST = 1e-150, 1e150
+"""Between these, the span of an axis and the ratio of its ends are ordinary numbers."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,8 @@ def spell_tick(value: float) -> str:
 
 def linear_axis(low: float, high: float, spell: Callable[[float], str], *, is_whole: bool) -> ChartAxis:
     """With `is_whole`, no tick lies between two whole numbers."""
-    if low == high:
-        margin = 1 if is_whole else abs(low) / 10 or 1
+    if math.isclose(low, high, abs_tol=SMALLEST):
+        margin = 1 if abs(low) <= (10 if is_whole else SMALLEST) else abs(low) / 10
         low, high = low - margin * (low != 0), high + margin
     unit = 10.0 ** math.floor(math.log10((high - low) / MAX_TICKS))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * MAX_TICKS >= high - low)

@@ -8,15 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import text
-from lar.analysis.charts.axes import ChartAxis, linear_axis, log_axis, spell_tick
+from lar.analysis.charts.axes import LARGEST, SMALLEST, ChartAxis, linear_axis, log_axis, spell_tick
 from lar.page import Chart, Series
 from lar.tensors import Array
 
 MAX_POINTS = 10_000
 MAX_LABEL = 200
 COLOURS = 5
-LARGEST = 1e300
-"""The span of an axis must be finite too."""
 
 
 class ChartBox(NamedTuple):
@@ -100,7 +98,7 @@ def _edges(chart: Chart, values: Sequence[Array]) -> tuple[float, float]:
     tops = [box.top for box in chart.boxes] if isinstance(chart, BoxChart) else []
     every = np.concatenate([*values, tops])
     usable = every[np.isfinite(every) & ((every > 0) | (not chart.is_log))]
-    usable = np.clip(usable, *(chart.bounds or (-LARGEST, LARGEST)))
+    usable = np.clip(usable, *(chart.bounds or (SMALLEST if chart.is_log else -LARGEST, LARGEST)))
     low, high = (float(usable.min()), float(usable.max())) if len(usable) else (1, 1)
     return low, high if np.isfinite(every).all() else high + abs(high) * (9 if chart.is_log else 0.1)
 

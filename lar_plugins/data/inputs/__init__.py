@@ -51,7 +51,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "seed",
-        "For generated inputs.",
+        "The seed of the generated inputs.",
         metavar="N",
         parse=integer(0),
         default=0,

@@ -23,7 +23,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "pipeline_devices",
-        "Those devices in order, as for --device, like cuda:0,cuda:1. Default: N shares of the CPU.",
+        "The pipeline's devices in order, like cuda:0,cuda:1. Default: N shares of the CPU.",
         metavar="A,B,...",
         parse=_names,
     )

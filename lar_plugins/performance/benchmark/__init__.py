@@ -25,22 +25,24 @@ OTHER_TRIGGERS = ("benchmark", "benchmark_name", "export_csv", "export_markdown"
 
 
 def lar_add_flags(flags: Flags) -> None:
-    flags.add_switch("benchmark", "Full statistics, and tables of the operators.", common=True)
-    flags.add_value("benchmark_name", "A name for it in the output and the files.", metavar="NAME")
+    flags.add_switch("benchmark", "Show latency statistics and each operator's time.", common=True)
+    flags.add_value("benchmark_name", "A name for the benchmark in the output and the files.", metavar="NAME")
     for table, (what, is_default, limit) in TABLES.items():
         flags.add_switch(f"show_{table}", f"Show {what}." + " On in a benchmark." * is_default)
         if limit:
             name, rows = limit
-            flags.add_value(name, "Its rows, or 0 for all.", metavar="N", parse=integer(0), default=rows)
+            words = f"The rows of --show_{table}, or 0 for all."
+            flags.add_value(name, words, metavar="N", parse=integer(0), default=rows)
     flags.add_value(
         "module_depth",
-        "Parts of a module's name to sum by. An exporter's metadata is cut only if this is given.",
+        "Sum the time by the first N parts of a module's name. Names from an exporter's metadata are "
+        "shortened only if you give this flag.",
         metavar="N",
         parse=integer(1),
         default=3,
     )
-    flags.add_output("export_csv", "Write every operator with all columns.")
-    flags.add_output("export_markdown", "Write the figures and the tables.")
+    flags.add_output("export_csv", "Write a benchmark's operators with all columns.")
+    flags.add_output("export_markdown", "Write a benchmark's figures and tables.")
     flags.add_value("baseline", "Fail on a slowdown since this --report.", metavar="FILE", parse=path)
     flags.add_value(
         "max_regression",

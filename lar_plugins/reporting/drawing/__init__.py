@@ -25,20 +25,24 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "start_op",
-        "Draw from this place in the schedule.",
+        "Draw from the operator with this number, counted from 0.",
         metavar="N",
         parse=integer(0),
         traits=Trait.DRIVER,
     )
     flags.add_value(
-        "end_op", "Draw up to this place, without it.", metavar="N", parse=integer(0), traits=Trait.DRIVER
+        "end_op",
+        "Stop before the operator with this number.",
+        metavar="N",
+        parse=integer(0),
+        traits=Trait.DRIVER,
     )
     flags.add_value(
         "dot_around", "Draw what is near this node or tensor.", metavar="NAME", traits=Trait.DRIVER
     )
     flags.add_value(
         "dot_radius",
-        "How many edges away that is.",
+        "How many edges away --dot_around reaches.",
         metavar="N",
         parse=integer(0),
         default=3,

@@ -61,7 +61,8 @@ def _box(box: Box) -> str:
     if box.phase:
         outline, fill = PHASES[box.phase]
     if box.kind == "operator":
-        head = [_text(box.place, 10, GREY), _text(box.title, 13, bold=True)]
+        head = [_text(box.place, 10, GREY)] if box.place else []
+        head += [_text(box.title, 13, bold=True)]
         head += [_text(box.phase, 9, outline)] if box.phase else []
         rows = [_text("  ", 10).join(head), *(_text(line, 9.5) for line in box.lines)]
         rows += [_text(line, 8.5, GREY) for line in box.fused]

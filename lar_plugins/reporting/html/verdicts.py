@@ -68,7 +68,7 @@ def tally(findings: Sequence[Entry]) -> str:
 
 
 def fold(findings: Sequence[Entry]) -> Iterator[FindingGroup]:
-    """Findings are alike if they differ only in their numbers and in the tensor or the node that they name."""
+    """Findings are alike if they differ only in their numbers, and in the tensor or node that they name."""
     kinds: dict[tuple[str, str, str], list[Entry]] = {}
     for finding in sorted(findings, key=lambda finding: finding["severity"] != "error"):
         message = finding["message"].replace(finding["tensor"] or finding["node"] or "\0", "", 1)

@@ -37,7 +37,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "convert_hold_back",
-        "The share of the items that --convert keeps from its search, to verify on. The default is 33%.",
+        "The share of the items that --convert keeps from its search, to verify on.",
         metavar="PERCENT",
         parse=_share,
         default=33,

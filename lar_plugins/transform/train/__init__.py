@@ -41,7 +41,12 @@ def lar_add_flags(flags: Flags) -> None:
         setup=True,
     )
     flags.add_value(
-        "learning_rate", "Of the SGD update.", metavar="X", parse=_finite(0), default=0.01, setup=True
+        "learning_rate",
+        "The step size of the SGD update.",
+        metavar="X",
+        parse=_finite(0),
+        default=0.01,
+        setup=True,
     )
     flags.add_value(
         "freeze",

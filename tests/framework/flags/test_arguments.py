@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -62,7 +63,11 @@ def test_help_is_short_and_helpfull_is_grouped(cli):
     short, full = cli("--help").out.splitlines(), cli("--helpfull").out.splitlines()
     assert len(short) <= 52
     assert max(map(len, short + full)) <= 80
-    assert "Examples:" in short
+    for job in ("Find the node that broke the numbers", "Check an export", "Get a verified smaller model"):
+        assert short[short.index(f"{job}:") + 1].startswith("  lar ") and job in full
+    assert full.index("Check an export") < full.index("dims:") < full.index("See where the time goes")
+    assert "Other plugins" not in full, "each built-in plugin with flags belongs in lar_plugins.JOBS"
+    assert set(re.findall(r"--\w+", " ".join(short))) <= set(re.findall(r"--\w+", " ".join(full)))
     assert full[full.index("range:") + 1].startswith("  --range R")
     assert cli("--version").out.startswith(f"lar {lar.__version__} ")
 
