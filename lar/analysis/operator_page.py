@@ -52,27 +52,20 @@ def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
 def _kernels(entries: Sequence[Entry], runs: int) -> Table:
     time = replace(TIME, title="launch") if _is_launched(entries) else TIME
     columns: list[Column | str] = [
-        *("node", SHARE, time, "type", "fused with it", Column("MACs", text.magnitude)),
-        *(
-            Column("GMAC/s", "{:,.1f}".format),
-            "output",
-            "calls",
-            "stage",
-            "provider",
-            Column("starts at", TIME.format),
-            "source",
-        ),
+        *("node", SHARE, time, "stage", "type", "fused with it"),
+        *(Column("MACs", text.magnitude), Column("GMAC/s", "{:,.1f}".format)),
+        *("output", "calls", "provider", Column("starts at", TIME.format), "source"),
     ]
     rows: list[tuple[Any, ...]] = [
         (
             (entry["main_node"] or f"{entry['name']} (added by the engine)")
             + modules.remark(entry["main_node"], entry.get("module")),
-            *(entry["typical_percent"], entry["typical_us"], entry["op_type"]),
+            *(entry["typical_percent"], entry["typical_us"], entry.get("stage"), entry["op_type"]),
             [name for name in entry["source_nodes"] if name != entry["main_node"]] or None,
             entry["macs"] and round(entry["macs"] * entry["calls"] / runs),
             entry.get("gmacs_per_second"),
             " ".join(map(text.shape, entry["output_shapes"])),
-            *(entry["calls"] / runs, entry.get("stage"), entry["provider"].removesuffix("ExecutionProvider")),
+            *(entry["calls"] / runs, entry["provider"].removesuffix("ExecutionProvider")),
             entry["start_us"],
             entry.get("source") and modules.short_source(entry["source"]),
         )

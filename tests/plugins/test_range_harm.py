@@ -156,6 +156,20 @@ def test_changes_that_only_add_up_to_harm():
     assert gate(model, 100, input="[10.1]", atol=0.25)["exit_code"] == 0
 
 
+def test_a_node_that_is_handed_a_nan_is_not_blamed_for_it():
+    """With the logarithm in range, the division would overflow. On these inputs, it only passes a NaN on."""
+    source = (
+        "g (float[2] x) => (y) <float zero = {0}> { a = Log(x) b = Sub(a, a) c = Div(b, zero) y = Neg(c) }"
+    )
+    assert blamed(gate(source, input="[0,2]")) == "a"
+
+
+def test_a_later_overflow_does_not_hide_an_origin_that_reaches_the_outputs_past_it():
+    source = "g (float[2] x) => (y) <float zero = {0}> { a = Log(x) b = Div(a, zero) y = Add(b, a) }"
+    report = gate(source, input="[0,2]")
+    assert (blamed(report), effects(report)) == ("a", {"a": False, "b": False})
+
+
 HIDDEN = """g (float[2] x) => (y) <float[2] gain = {1, %s}, int64 second = {1}> {
     logarithm = Log(x) [boost] scaled = Mul(logarithm, gain) kept = Gather(scaled, second) y = Sqrt(kept) }"""
 

@@ -59,5 +59,5 @@ def _share(entry: Entry) -> str:
 
 def _advice(section: Entry) -> Iterator[str]:
     if names := section.get("nodes_to_exclude"):
-        yield f"With these left as they were, it gives {section['without_those']['summary']}:"
+        yield f"Without changing the following nodes, it gives {section['without_those']['summary']}:"
         yield f"nodes_to_exclude={orjson.dumps(names).decode()}"

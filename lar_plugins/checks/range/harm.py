@@ -14,7 +14,7 @@ from lar.graph import Graph, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range import clamp
 from lar_plugins.checks.range.extent import Extent, arrays_in, float_arrays_in
-from lar_plugins.checks.range.origins import Spread, unconverted
+from lar_plugins.checks.range.origins import Spread, sources, unconverted
 
 PATIENCE_S = 60
 """How long experiments may hold up a finding that does not depend on them."""
@@ -129,7 +129,8 @@ class _Inquiry:
         self, trials: _Trials, spread: Spread, outputs: Collection[Tensor], extents: Mapping[Tensor, Extent]
     ) -> None:
         self._trials, self._spread = trials, spread
-        self._holding_nan = {origin for origin in spread.origins if math.isnan(extents[origin].low)}
+        self._with_nan = {tensor for tensor in spread.alarms if math.isnan(extents[tensor].low)}
+        self._holding_nan = self._with_nan.intersection(spread.origins)
         self._miscast = _reaching(spread, [t for t in spread.alarms if _overflows_integer(t, extents[t])])
         self._origins = [origin for origin in spread.origins if origin.dtype]
         self._reaching = _reaching(spread, outputs)
@@ -239,11 +240,19 @@ class _Inquiry:
         def matters(tensors: Sequence[Tensor]) -> bool:
             return trials.not_finite(trials.run([*self._origins, *tensors], to_one=1)) < left
 
-        if culprit := first_to_matter([t for t in spread.alarms if t not in effects], matters):
+        culprit = first_to_matter([t for t in spread.alarms if t not in effects], matters)
+        # A node that is handed a NaN has not made it, whatever it would do with other inputs.
+        if culprit and self._with_nan.isdisjoint(sources(culprit.producer)):
             spread.promote(culprit)
             effects[culprit] = Effect(
                 False, "it makes the outputs NaN or infinite, even with its inputs in range"
             )
+            # That one may have hidden the harm of an earlier origin, which reaches the outputs by another way.
+            for origin in (origin for origin in self._origins if effects[origin] == MASKED_BY_NAN):
+                others = [other for other in (*self._origins, culprit) if other is not origin]
+                if self._leaves_infinities(origin, others):
+                    reason = f"it makes the outputs NaN or infinite, even with {culprit.label} in range"
+                    effects[origin] = Effect(False, reason)
 
 
 def _reaching(spread: Spread, ends: Collection[Tensor]) -> set[Tensor]:
