@@ -22,6 +22,10 @@ def blocks(page):
     return re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
+def lines_for_real_models(page):
+    return {line for kind, block in blocks(page) if kind == "shellsession" for line in block.splitlines()}
+
+
 def rounded(text):
     """The last digit of a float may differ between processors."""
     return NUMBER.sub(lambda number: f"{float(number[0]):.3g}", text)
@@ -76,10 +80,21 @@ def test_the_first_command_of_the_readme(cli):
     assert cli(*arguments.split()).code == 0
 
 
-def test_every_flag_is_in_the_manual(cli):
-    manual = " ".join(page.read_text("utf-8") for page in MANUAL)
-    flags = set(re.findall(r"^  (--\w+)", cli("--helpfull").out, re.MULTILINE)) - {"--version"}
-    assert [flag for flag in flags if not re.search(rf"{flag}\b", manual)] == []
+def test_every_flag_that_the_manual_names_exists(cli):
+    """Code that starts with a flag, or with lar, is taken for lar's. The flags of other tools have hyphens."""
+    pages = [page for page in MANUAL if page.stem not in ("other-tools", "plugins", "benchmarks")]
+    manual = "\n".join(page.read_text("utf-8") for page in pages)
+    code = re.findall(r"(?:`(?=--)|`lar |^\$ lar )([^`\n]*)", manual, re.MULTILINE)
+    named = set(re.findall(r"--\w+\b(?!-)", " ".join(code))) - {"--nostrict"}
+    assert len(named) > 100
+    assert named - set(re.findall(r"--\w+", cli("--helpfull").out)) == set()
+
+
+def test_the_readme_shows_only_output_that_a_guide_has():
+    """The slow tests follow the guides on real models."""
+    guides = {line for page in MANUAL if page.parent.name == "guides" for line in lines_for_real_models(page)}
+    assert len(shown := lines_for_real_models(PAGES[0])) > 10
+    assert shown - guides == set()
 
 
 def test_the_example_model_is_what_its_script_builds():
