@@ -85,7 +85,7 @@ def test_every_flag_that_the_manual_names_exists(cli):
     pages = [page for page in MANUAL if page.stem not in ("other-tools", "plugins", "benchmarks")]
     manual = "\n".join(page.read_text("utf-8") for page in pages)
     code = re.findall(r"(?:`(?=--)|`lar |^\$ lar )([^`\n]*)", manual, re.MULTILINE)
-    named = set(re.findall(r"--\w+\b(?!-)", " ".join(code))) - {"--nostrict"}
+    named = set(re.findall(r"--\w+\b(?!-)", " ".join(code))) - {"--nostrict", "--with"}  # The second is uv's.
     assert len(named) > 100
     assert named - set(re.findall(r"--\w+", cli("--helpfull").out)) == set()
 
