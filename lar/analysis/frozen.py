@@ -13,6 +13,7 @@ from lar.backends.mdl import GraphModel
 from lar.engine import Inference
 from lar.errors import EngineError
 from lar.graph import Node, Tensor, foldable_nodes, modules, read_stored
+from lar.graph.ancestry import nodes_behind
 from lar.iteration import Iteration
 from lar.tensors import Value
 
@@ -167,15 +168,8 @@ def small_integers(tensor: Tensor) -> list[int]:
 
 
 def ancestors(node: Node) -> list[Node]:
-    """Return the nodes of its scope that it depends on, in their order."""
-    found, pending = set[Node](), [node]
-    while pending:
-        makers = {
-            tensor.producer for tensor in pending.pop().needs if tensor.producer and not tensor.is_fixed
-        }
-        pending += makers - found
-        found |= makers
-    return sorted(found, key=lambda each: each.position)
+    """Return the nodes that a node depends on, in their order."""
+    return nodes_behind(node.needs, lambda tensor: not tensor.is_fixed)
 
 
 def _freezes(node: Node, size: int, good: Shapes, bad: Shapes) -> bool:

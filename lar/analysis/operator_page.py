@@ -9,6 +9,7 @@ from lar import text
 from lar.analysis.layers import NO_MODULE, any_layer, has_layers, module_at, summed_module
 from lar.graph import modules
 from lar.page import Block, Column, Section, Table
+from lar.profiling.operators import is_launched
 
 SHARE = Column("share", lambda percent: f"{percent:.1f}%", bar=True)
 TIME = Column("typical", lambda microseconds: text.duration(microseconds / 1e3))
@@ -39,7 +40,7 @@ def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
     entries = [{"typical_us": e["total_us"] / runs, "typical_percent": e["percent"], **e} for e in entries]
     yield f"{text.count(len(entries), 'kernel')}, over {text.count(runs, 'run')} with the profiler on."
     yield "The figures are for one run, over all of a kernel's calls in it."
-    if _is_launched(entries):
+    if is_launched(entries):
         yield "These times are what the host took to launch the kernels, and not the device's work."
     yield _kernels(entries, runs)
     yield _sums(entries, "type", lambda entry: entry["op_type"])
@@ -50,7 +51,7 @@ def _blocks(entries: Sequence[Entry], runs: int) -> Iterator[Block]:
 
 
 def _kernels(entries: Sequence[Entry], runs: int) -> Table:
-    time = replace(TIME, title="launch") if _is_launched(entries) else TIME
+    time = replace(TIME, title="launch") if is_launched(entries) else TIME
     columns: list[Column | str] = [
         *("node", SHARE, time, "stage", "type", "fused with it"),
         *(Column("MACs", text.magnitude), Column("GMAC/s", "{:,.1f}".format)),
@@ -72,10 +73,6 @@ def _kernels(entries: Sequence[Entry], runs: int) -> Table:
         for entry in entries
     ]
     return Table(columns, sorted(rows, key=lambda row: -row[1]))
-
-
-def _is_launched(entries: Sequence[Entry]) -> bool:
-    return any(entry.get("is_launch_time") for entry in entries)
 
 
 def _sums(entries: Sequence[Entry], noun: str, key: Callable[[Entry], str], lead: str = "Time by") -> Table:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from lar.graph import Node, Tensor
+from lar.graph.ancestry import nodes_behind
 
 MAX_PRUNED = 12
 """Up to this many nodes, each is tried for removal. A trial costs a run of the model."""
@@ -26,16 +27,14 @@ def ancestors(tensor: Tensor) -> list[Node]:
 
 
 def connected(tensor: Tensor, nodes: Iterable[Node], can_cut: Callable[[Tensor], bool]) -> list[Node]:
-    """Those of the nodes that lead to the tensor, and more wherever the model cannot be cut. In order."""
-    allowed, found, pending = set(nodes), set[Node](), [tensor]
-    while pending:
-        source = pending.pop()
-        node = source.producer
-        is_new = node not in found and source.scope is tensor.scope and not source.is_fixed
-        if node and is_new and (node in allowed or not can_cut(source)):
-            found.add(node)
-            pending += node.needs
-    return sorted(found, key=lambda node: node.position)
+    """Return those of the nodes that lead to the tensor, and more wherever the model cannot be cut."""
+    allowed = set(nodes)
+
+    def follows(source: Tensor) -> bool:
+        is_computed_here = source.scope is tensor.scope and not source.is_fixed
+        return is_computed_here and (source.producer in allowed or not can_cut(source))
+
+    return nodes_behind([tensor], follows)
 
 
 def shrink(candidates: Sequence[Node], shows: Callable[[Sequence[Node]], bool]) -> None:

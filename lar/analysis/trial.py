@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from lar.backends.base import EngineModel, Model
 from lar.context.run import Run
-from lar.engine import CPU, Inference
+from lar.engine import Inference
+from lar.engine.settings import on_cpu
 from lar.errors import EngineError
 from lar.tensors import Value
 
@@ -30,8 +31,8 @@ def open_trial(run: Run) -> Inference | None:
     """
     if not isinstance(run.model, EngineModel):
         return None
-    config = run.engine.config | {"session.disable_prepacking": "1"}
-    engine = replace(run.engine, device=CPU, provider_options={}, attributes={}, config=config)
+    engine = on_cpu(run.engine)
+    engine = replace(engine, attributes={}, config=engine.config | {"session.disable_prepacking": "1"})
     try:
         with run.timeline.span("model", "load a session to try sizes"):
             return engine.open(run.model._source(), optimize=False, purpose="stepping").inference()

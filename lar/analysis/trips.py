@@ -1,12 +1,13 @@
 """Counting the trips of a graph's loops, and a pass that cuts them short."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
 
 from lar.backends.mdl import GraphModel
 from lar.graph import Builder, Merge, Pass, Probe, Ref, Scope, Tensor
+from lar.graph.normalize import all_graphs
 from lar.iteration import Iteration
 from lar.tensors import Value
 
@@ -44,7 +45,7 @@ class LimitTrips(Pass):
         self._limits = limits
 
     def rewrite(self, model: onnx.ModelProto) -> None:
-        for graph in list(_graphs(model.graph)):
+        for graph in list(all_graphs(model.graph)):
             for loop in [node for node in graph.node if node.name in self._limits]:
                 name, limit = ADDED + loop.name, np.array(self._limits[loop.name], np.int64)
                 graph.initializer.append(onnx.numpy_helper.from_array(limit, name))
@@ -53,10 +54,3 @@ class LimitTrips(Pass):
                     inputs, name = [f"{name}/a", own, name], f"{name}/b"
                     graph.node.add(name=name, op_type="Where", input=inputs, output=[name])
                 loop.input[0] = name
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("g"):
-            yield from _graphs(attribute.g)

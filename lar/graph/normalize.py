@@ -63,6 +63,14 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
     return [attribute for attribute in node.attribute if attribute.HasField("g")]
 
 
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """Yield a graph and its subgraphs. The innermost come first, as rebuilding a graph copies them."""
+    for node in graph.node:
+        for attribute in subgraphs(node):
+            yield from all_graphs(attribute.g)
+    yield graph
+
+
 def weights(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
     """Its initializers. A sparse one is named by its values."""
     return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from lar.engine import CPU, Engine
+from lar.engine import Engine
+from lar.engine.settings import on_cpu
 from lar.errors import EngineError
 from lar.profiling.calls import KernelCall
 from lar.profiling.kernels import Shape, describe_kernel
@@ -36,7 +37,7 @@ class NodeCosts:
         self.output_bytes: Counter[Node] = Counter()
         """Likewise."""
         self._seen: dict[str, Shape] = {}
-        engine = replace(graph.engine, device=CPU, provider_options={})
+        engine = on_cpu(graph.engine)
         self.has_failed = False
         """Whether they fail on the inputs, and so count as no work. Whoever runs them will say why."""
         try:

@@ -1,7 +1,7 @@
 """A profile, kernel by kernel."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median_low
 from typing import Any
 
@@ -115,3 +115,8 @@ def _geometry(call: ShapedKernel) -> dict[str, Any] | None:
         "strides": attributes.get("strides") or [1] * axes,
         "pads": automatic if automatic.startswith("SAME") else attributes.get("pads") or [0] * 2 * axes,
     }
+
+
+def is_launched(entries: Iterable[Mapping[str, Any]]) -> bool:
+    """Return whether the time of any of these kernels is only that of its launch."""
+    return any(entry.get("is_launch_time") for entry in entries)

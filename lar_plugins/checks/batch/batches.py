@@ -9,6 +9,7 @@ import numpy as np
 from lar import Run
 from lar.analysis.caches import LENGTH, MASK
 from lar.analysis.sites import named_shape
+from lar.onnxfile.wiring import is_made_up
 from lar.shared import keys
 from lar.shared.variants import InputMaker
 from lar.tensors import Array, Port, Value
@@ -147,4 +148,4 @@ def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> I
 
 
 def _are_named(*dims: str) -> bool:
-    return not any(re.fullmatch(r"unk_*\d*|[sud]\d+|.*_\d+", dim) for dim in dims)
+    return not any(is_made_up(dim) or re.search(r"_\d+$", dim) for dim in dims)

@@ -12,6 +12,7 @@ from lar.analysis.comparison.quantisation import Quantisation
 from lar.analysis.drafts import anchor
 from lar.analysis.parts.swaps import ModelPart, Replacement, Swap, group_by_shared
 from lar.graph import Graph, Node, Tensor, foldable_nodes
+from lar.graph.ancestry import nodes_behind
 from lar_plugins.checks.blame.twins import Twins
 
 PREFIX = "lar:other:"
@@ -70,13 +71,8 @@ def _cut(outputs: Sequence[Tensor], twins: Twins) -> _Cut:
 
 
 def _nodes_behind(tensors: Sequence[Tensor], is_end: Callable[[Tensor], bool]) -> list[Node]:
-    """Return them in an order of execution."""
-    found, pending = dict[Node, None](), list(tensors)
-    while pending:
-        if (node := pending.pop().producer) and node not in found:
-            found[node] = None
-            pending += (tensor for tensor in node.needs if not is_end(tensor))
-    return sorted(found, key=lambda node: (len(node.scope.chain()), node.position))
+    starts = set(tensors)
+    return nodes_behind(tensors, lambda tensor: tensor in starts or not is_end(tensor))
 
 
 def _borrowed(cut: _Cut) -> list[Tensor]:

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 
 from lar.graph import Graph, Node, Pass
+from lar.graph.normalize import all_graphs
 
 _QUANTISING = frozenset(
     {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention", "QuantizeLinear", "QLinearMatMul"}
@@ -28,7 +29,7 @@ class ExactActivations(Pass):
     name = "exact activations"
 
     def rewrite(self, model: onnx.ModelProto) -> None:
-        for graph in _graphs(model.graph):
+        for graph in all_graphs(model.graph):
             for attribute in (a for n in graph.node if n.op_type == "MatMulNBits" for a in n.attribute):
                 if attribute.name == "accuracy_level":
                     attribute.i = 0
@@ -72,11 +73,3 @@ def _float_product(node: onnx.NodeProto, activations: str) -> Iterator[onnx.Node
         yield helper.make_node("Cast", [zero_point], [zero], zero, to=onnx.TensorProto.FLOAT)
         yield helper.make_node("Sub", [weights, zero], [weights := centred], centred)
     yield helper.make_node("MatMul", [activations, weights], node.output, node.name)
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The innermost come first, as a graph that is rebuilt copies them."""
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("g"):
-            yield from _graphs(attribute.g)
-    yield graph

@@ -9,6 +9,7 @@ from lar.analysis import computed_on
 from lar.analysis.by_module import summary as by_module
 from lar.analysis.comparison.lockstep import Measure
 from lar.analysis.output_table import render_outputs, spell_rule
+from lar.analysis.outputs import spell_figure
 from lar.graph import Graph, Tensor, modules
 from lar.shared.coverage import Coverage
 from lar.tensors import Discrepancy, decibels
@@ -154,4 +155,4 @@ def _extent(section: Mapping[str, Any], coverage: Coverage) -> Iterator[str]:
 
 
 def spell_snr(value: float | None) -> str:
-    return "-" if value is None or value == -math.inf else "exact" if value == math.inf else f"{value:.1f} dB"
+    return spell_figure("snr_db", None if value == -math.inf else value)

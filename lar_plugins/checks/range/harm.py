@@ -247,7 +247,7 @@ class _Inquiry:
             effects[culprit] = Effect(
                 False, "it makes the outputs NaN or infinite, even with its inputs in range"
             )
-            # That one may have hidden the harm of an earlier origin, which reaches the outputs by another way.
+            # The culprit may have hidden the harm of an earlier origin that reaches the outputs another way.
             for origin in (origin for origin in self._origins if effects[origin] == MASKED_BY_NAN):
                 others = [other for other in (*self._origins, culprit) if other is not origin]
                 if self._leaves_infinities(origin, others):

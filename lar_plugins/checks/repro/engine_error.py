@@ -17,7 +17,7 @@ from lar.graph import Node, Tensor, extract, foldable_nodes
 from lar.shared.failure import EngineFailure
 from lar.tensors import Value
 from lar_plugins.checks.repro.case import MODEL, CutModel, write
-from lar_plugins.checks.repro.trials import trials_for
+from lar_plugins.checks.repro.trials import as_argument, trials_for
 
 
 def reproduce(run: Run, failure: EngineFailure | None) -> None:
@@ -95,7 +95,7 @@ class _Search:
                 for trial in (t for t in self._trials if self._fails_alike(folder.draft / entry, t.flags)):
                     if not 0 < len(self._smallest) <= len(nodes):
                         _, size = folder.commit(kind="repro", engine_error=self._failure.as_json())
-                        self._keep(nodes, size, [_as_argument(self._path / entry), *trial.words({})])
+                        self._keep(nodes, size, [as_argument(self._path / entry), *trial.words({})])
                     return True
         return False
 
@@ -153,7 +153,3 @@ class _Search:
             "bytes": size,
             "command": shlex.join(["lar", *words]),
         }
-
-
-def _as_argument(path: Path) -> str:
-    return f"./{path}" if str(path).startswith("-") else str(path)

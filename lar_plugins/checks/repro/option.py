@@ -14,7 +14,7 @@ from lar.shared.failure import EngineFailure
 from lar_plugins.checks.repro import engine_error, step
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
 from lar_plugins.checks.repro.summary import render
-from lar_plugins.checks.repro.trials import Trial, trials_for
+from lar_plugins.checks.repro.trials import Trial, as_argument, trials_for
 
 
 class Reproduction(Option):
@@ -81,7 +81,7 @@ class CaseSearch:
         else:
             return None
         (trial,), call = self._trials, self._run.progress.failed_call
-        words = ["lar", _as_argument(self._path), *trial.words(self._flags(self._path))]
+        words = ["lar", as_argument(self._path), *trial.words(self._flags(self._path))]
         return {
             "path": self._path,
             "confirmed": True,
@@ -145,7 +145,3 @@ def _targets(tensor: Tensor) -> Iterator[Tensor]:
     for scope in reversed(tensor.scope.chain()):
         assert scope.owner
         yield from scope.owner.outputs[:1]
-
-
-def _as_argument(path: Path) -> str:
-    return f"./{path}" if str(path).startswith("-") else str(path)

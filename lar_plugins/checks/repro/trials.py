@@ -65,3 +65,8 @@ class _InputGuard:
         for name, value in self._inputs.items():
             if not Discrepancy(exact).add(value, iteration.inputs.get(name)).passed:
                 raise UsageError(f"a plugin has changed the case's input {name}")
+
+
+def as_argument(path: Path) -> str:
+    """Spell a path so that a command does not take it for a flag."""
+    return f"./{path}" if str(path).startswith("-") else str(path)

@@ -1,19 +1,15 @@
 """Generating inputs of any size, for the checks that vary them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from lar import Run
 from lar.analysis.sites import named_shape
+from lar.onnxfile.wiring import is_made_up
 from lar.shared.variants import FreeDim
 from lar.tensors import Value
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
-
-_MADE_UP = re.compile(
-    r"axis \d+ of .*|unk_*\d*|[sud]\d+|.*(_dim_|dynamic_axes_|DynamicDimension\.)\d+|\?|None"
-)
 
 
 class SizedInputs:
@@ -44,7 +40,7 @@ class SizedInputs:
                 tuple(own),
                 dim in batches,
                 dim not in unchosen,
-                not _MADE_UP.fullmatch(dim),
+                not is_made_up(dim),
             )
             for dim, own in places.items()
         ]

@@ -5,19 +5,9 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from lar import UsageError, text
-from lar.graph import Graph, Node, Tensor
+from lar.graph import Graph, Node
 from lar.shared import keys
 from lar_plugins.execution.pipeline.cuts import choose_cuts
-
-
-def ancestors(tensors: Iterable[Tensor], among: Collection[Node] | None = None) -> list[Node]:
-    """The nodes that it takes to compute them, in order. The search stays `among` those, if given."""
-    found, pending = set[Node](), list(tensors)
-    while pending:
-        if (node := pending.pop().producer) and node not in found and (among is None or node in among):
-            found.add(node)
-            pending += node.needs
-    return sorted(found, key=lambda node: node.position)
 
 
 def repeatable_nodes(nodes: Sequence[Node], carried: Collection[str]) -> set[Node]:

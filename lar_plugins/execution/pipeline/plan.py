@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from lar import UsageError
 from lar.graph import Graph, Node, Tensor
+from lar.graph.ancestry import nodes_behind
 from lar.profiles import NodeCosts
 from lar.shared import keys
 from lar.tensors import Value
 from lar_plugins.execution.pipeline.costs import cut_widths, estimate_costs
-from lar_plugins.execution.pipeline.placement import ancestors, cut_row, place, repeatable_nodes, stage_of
+from lar_plugins.execution.pipeline.placement import cut_row, place, repeatable_nodes, stage_of
 
 PROGRAMS = {"forward": "forward", "loss": "forward", "backward": "backward", "update": "update"}
 """The session that runs each phase of training."""
@@ -71,10 +72,10 @@ class Plan:
 
 def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapping[str, Value]) -> Plan:
     """Also sets every node's `stage`."""
-    live = ancestors(graph.main.outputs)
+    live = nodes_behind(graph.main.outputs)
     repeated = repeatable_nodes(live, carried)
     nodes = [node for node in live if node not in repeated]
-    forward = ancestors(
+    forward = nodes_behind(
         tensor for node in nodes if node.meta[keys.PHASE] == "forward" for tensor in node.outputs
     )
     node_costs = NodeCosts(graph, forward, inputs)
@@ -151,7 +152,8 @@ def _divide(stage: Stage, graph: Graph, homes: Collection[Tensor], repeated: Col
         made = [tensor for node in nodes for tensor in node.outputs]
         needs = [tensor for node in nodes for tensor in node.needs]
         if outputs := [*(t for t in made if t in wanted or t in results), *passed_through]:
-            stage.programs[name] = Program([*ancestors([*needs, *outputs], among=repeated), *nodes], outputs)
+            copies = nodes_behind([*needs, *outputs], lambda tensor: tensor.producer in repeated)
+            stage.programs[name] = Program([*copies, *nodes], outputs)
         wanted.update(needs)
         wanted.difference_update(made)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from lar.analysis.layers import NO_MODULE, has_layers, layer_of, summed_module
 from lar.profiles import Trace
+from lar.profiling.operators import is_launched
 
 Entry = dict[str, Any]
 
@@ -63,11 +64,6 @@ def _sum_by(operators: Sequence[Entry], key: Callable[[Entry], str]) -> list[Ent
         for name, group in groups.items()
     ]
     return sorted(sums, key=lambda group: -group["typical_us"])
-
-
-def is_launched(operators: Sequence[Entry]) -> bool:
-    """Return whether any of the times is only that of a launch."""
-    return any(entry.get("is_launch_time") for entry in operators)
 
 
 def _total_macs(operators: Sequence[Entry]) -> int | None:

@@ -8,8 +8,9 @@ from typing import Any
 
 from lar import text
 from lar.profiles import operator_label
+from lar.profiling.operators import is_launched
 from lar.shared.timing import Timing
-from lar_plugins.performance.benchmark.rollup import Entry, is_launched
+from lar_plugins.performance.benchmark.rollup import Entry
 
 WIDTH = 80
 OPERATOR_HEAD = ("type", "start", "first", "typical", "%", "cum %", "MACs", "GMAC/s", "output")

@@ -6,6 +6,7 @@ from typing import Any
 
 from lar import text
 from lar.profiles import Trace, operator_label, tabulate_operators
+from lar.profiling.operators import is_launched
 
 SCHEMA = 1
 SLOWEST_SHOWN = 10
@@ -95,7 +96,7 @@ def render(summary: Mapping[str, Any], path: Path) -> list[str]:
     ]
     if not rows:
         return [title]
-    typical = "launch" if any(entry.get("is_launch_time") for entry in entries) else "typical"
+    typical = "launch" if is_launched(entries) else "typical"
     rows.insert(0, ("share", typical, "calls", "type", "slowest operators"))
     if all(row[2] == "1" for row in rows[1:]):
         table = text.table([(*row[:2], *row[3:]) for row in rows], right=[0, 1])
