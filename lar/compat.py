@@ -107,7 +107,7 @@ PARAMETERS: dict[str, dict[str, tuple[int, Any]]] = {
     "Node": {"phase": (12, "forward"), "serves": (13, None), "stage": (14, None)},
     "Pace": {"crew": (5, "callers"), "stages": (7, 1), "profiler": (8, None), "period": (9, 0)},
 }
-"""Those members that a constructor took, each with its position and its default."""
+"""The old members that a constructor took, each with its position and its default."""
 
 
 def keep_exports(module: dict[str, Any]) -> None:
@@ -163,7 +163,10 @@ def bind_pace(pace: Any, run: object) -> None:
 
 
 def is_local(option: object) -> bool:
-    """Before `executor_needs`, an option set `is_local` to need one process."""
+    """Return whether an option needs one process.
+
+    Before `executor_needs`, an option set `is_local` to need one process.
+    """
     return bool(getattr(option, "is_local", False))
 
 
@@ -176,7 +179,10 @@ def seems_resumable(hooks: Collection[str]) -> bool:
 
 
 def has_released_check(before_iteration: Iterable[Any]) -> bool:
-    """Before `lar_check_inputs`, a check was a `lar_before_iteration` that is marked `trylast`."""
+    """Return whether a plugin checks inputs in the released way.
+
+    Before `lar_check_inputs`, a check was a `lar_before_iteration` that is marked `trylast`.
+    """
     return any(impl.trylast for impl in before_iteration)
 
 

@@ -58,7 +58,7 @@ def find_device(spec: str, engine: Engine) -> Device:
 
 
 def device_fault(device: Device, engine: Engine) -> str | None:
-    """Why the device fails to load, if it does."""
+    """Return why the device fails to load, or None if it loads."""
     try:
         replace(engine, device=device, provider_options={}).try_device()
     except DeviceError as error:

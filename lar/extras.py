@@ -15,7 +15,10 @@ def require(module: str, purpose: str, package: str = "") -> None:
 
 
 def how_to_install(package: str) -> str:
-    """It names the package, never an extra: pip would look for `lar[extra]` on PyPI, where lar is not."""
+    """Return the advice for a missing package.
+
+    It names the package, never an extra: pip would look for `lar[extra]` on PyPI, where lar is not.
+    """
     return (
         f"Install it: pip install {package} "
         f"(pipx: pipx inject lar {package}; uvx or uv tool: add --with {package})"

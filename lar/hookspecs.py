@@ -124,7 +124,7 @@ def lar_check_inputs(run: Run, iteration: Iteration) -> None:
 
 @hookspec
 def lar_after_iteration(run: Run, iteration: Iteration) -> None:
-    """`iteration.outputs` and its latency are known. Not timed."""
+    """`iteration.outputs` and its latency are known. This is not timed."""
 
 
 @hookspec

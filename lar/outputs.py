@@ -27,7 +27,7 @@ class OutputStore:
         self.path = folder / "outputs"
 
     def files(self) -> dict[Path, range]:
-        """In order, each with its iterations."""
+        """Return the files in order, each with its iterations."""
         matches = [_FILE.fullmatch(name) for name in os.listdir(self.path)] if self.path.is_dir() else []
         spans = {self.path / match[0]: range(int(match[1]), int(match[2]) + 1) for match in matches if match}
         return dict(sorted(spans.items(), key=lambda item: item[1].start))
@@ -69,7 +69,7 @@ class OutputStore:
 
 
 def read_outputs(folder: str | os.PathLike[str]) -> Iterator[dict[str, Value]]:
-    """Each iteration's outputs from an --output_folder, in order. A gap or a bad file is a LarError."""
+    """Yield each iteration's outputs from an --output_folder, in order. A gap or a bad file is a LarError."""
     store = OutputStore(Path(folder))
     if not store.path.is_dir():
         raise UsageError(f"{folder} is no --output_folder of lar's")

@@ -21,7 +21,7 @@ class Column:
 
     title: str
     format: Callable[[Any], str] | None = None
-    """Not called for None. Numbers sort by their value all the same."""
+    """Spells a cell, unless that is None. Numbers still sort by their value."""
     _: KW_ONLY
     bar: bool = False
     """Whether to show each number's size as a bar."""
@@ -29,7 +29,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """It can be sorted and, if it is long, searched."""
+    """A table that the reader can sort and, if it is long, search."""
 
     columns: Sequence[Column | str]
     rows: Sequence[Sequence[Any]]
@@ -62,7 +62,7 @@ class Chart:
     x_title: str = ""
     y_title: str = ""
     is_log: bool = False
-    """Of the y axis. Values of 0 and less are left out."""
+    """Whether the y axis is logarithmic. Values of 0 and less are left out."""
     levels: Mapping[str, float] = field(default_factory=dict)
     """Horizontal lines, by their labels."""
     bounds: tuple[float, float] | None = None

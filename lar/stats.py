@@ -26,7 +26,7 @@ Sample: TypeAlias = Sequence[float] | Array
 
 BLOCKS = 10
 MIN_SAMPLE = 6
-"""With fewer, even the least and the greatest value do not hold the median with 95% confidence."""
+"""With fewer values, even the least and the greatest do not enclose the median with 95% confidence."""
 MAX_SORTED = 100_000
 _Z = 1.96
 # Student's t for 95%, by the number of blocks.
@@ -38,7 +38,7 @@ class Estimate(NamedTuple):
 
     value: float
     interval: tuple[float, float] | None
-    """At 95% confidence, if the sample is large enough for that."""
+    """The interval at 95% confidence, if the sample is large enough for that."""
 
     def is_above(self, limit: float) -> bool:
         return self.interval is not None and self.interval[0] > limit
@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
         return self.interval is not None and self.interval[1] < limit
 
     def as_factor(self) -> str:
-        """Of a ratio."""
+        """Spell an estimate of a ratio, with its interval."""
         bounds = "too few runs for an interval"
         if self.interval:
             bounds = f"95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f}"
@@ -55,7 +55,7 @@ class Estimate(NamedTuple):
 
 
 def around(value: float, uncertainty: float) -> Estimate:
-    """With an interval of this share of it, either way."""
+    """Return an estimate whose interval reaches this share of the value to either side."""
     return Estimate(value, (value / (1 + uncertainty), value * (1 + uncertainty)))
 
 
@@ -65,7 +65,10 @@ def thinned(sample: Sample) -> Array:
 
 
 def quantile(sample: Sample, share: float) -> float:
-    """Interpolated. numpy's own takes 15 ms to import, which a plain run would notice."""
+    """Return an interpolated quantile.
+
+    numpy's own function takes 15 ms to import, which a plain run would notice.
+    """
     position = share * (len(sample) - 1)
     below, above = math.floor(position), math.ceil(position)
     ordered = np.partition(sample, (below, above))
@@ -92,13 +95,13 @@ def median(sample: Sample) -> Estimate:
 
 
 def paired_ratio(numerators: Sample, denominators: Sample) -> Estimate:
-    """For times that were taken in turn, so that each pair met the same machine."""
+    """Return the median ratio of times that were taken in turn, so that each pair met the same conditions."""
     middle, interval = median(np.log(np.divide(numerators, denominators)))
     return Estimate(math.exp(middle), interval and (math.exp(interval[0]), math.exp(interval[1])))
 
 
 def ratio(numerator: Estimate, denominator: Estimate) -> Estimate:
-    """For medians that were measured apart."""
+    """Return the ratio of two medians that were measured apart."""
     value = numerator.value / denominator.value
     if not (numerator.interval and denominator.interval):
         return Estimate(value, None)
@@ -109,7 +112,10 @@ def ratio(numerator: Estimate, denominator: Estimate) -> Estimate:
 
 
 def summarize(latencies_ns: Sequence[int]) -> dict[str, Any]:
-    """In milliseconds. A percentile needs a run beyond it: p90 takes 10 runs, and p99 takes 100."""
+    """Return the statistics of latencies, in milliseconds.
+
+    A percentile needs a run beyond it: p90 takes 10 runs, and p99 takes 100.
+    """
     names = ("mean", "median", "median_interval", "min", "max", "stddev", "p90", "p99")
     count = len(latencies_ns)
     if not count:

@@ -19,7 +19,7 @@ __all__ = ["Result", "Tester", "lar_tester", "tiny_model"]
 def tiny_model(
     source: str, /, *, opset: int = 21, ir: int = 10, domains: tuple[str, ...] = (), **weights: Any
 ) -> onnx.ModelProto:
-    """From ONNX's text syntax, like `g (float[n] x) => (float[n] y) { [name] y = Add(x, w) }`.
+    """Build a model from ONNX's text syntax, like `g (float[n] x) => (float[n] y) { [name] y = Add(x, w) }`.
 
     Other keywords are its weights. Python's floats become float32.
     """
@@ -38,7 +38,7 @@ def tiny_model(
 
 @dataclass
 class Result:
-    """Of the command."""
+    """The exit code and the output of one command."""
 
     code: int
     out: str
@@ -90,13 +90,13 @@ class Tester:
         return api.run(model, **{"quiet": True, **flags})
 
     def command(self, *arguments: object) -> Result:
-        """As on the command line."""
+        """Run lar with these arguments, as on the command line."""
         self._capture.readouterr()
         return Result(int(cli.main(list(map(str, arguments)))), *self._capture.readouterr())
 
 
 @pytest.fixture
 def lar_tester(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capfd: pytest.CaptureFixture[str]) -> Tester:
-    """A `Tester`, with an empty working folder."""
+    """Return a `Tester`, and move into an empty working folder."""
     monkeypatch.chdir(tmp_path)
     return Tester(capfd)

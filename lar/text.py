@@ -29,7 +29,7 @@ def printable(text: str) -> str:
 
 
 def shape(dims: Iterable[int | str | None] | None) -> str:
-    """`{1,3,height,?}`, or `{...}` for an unknown rank."""
+    """Spell a shape like `{1,3,height,?}`, or `{...}` for an unknown rank."""
     if dims is None:
         return "{...}"
     return "{" + ",".join("?" if dim is None else str(dim) for dim in dims) + "}"
@@ -44,12 +44,12 @@ def count(amount: int, noun: str, plural: str = "") -> str:
 
 
 def rate(value: float) -> str:
-    """With at least three significant digits, and no exponent."""
+    """Spell a number with at least three significant digits, and no exponent."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def magnitude(amount: float) -> str:
-    """`118 M`."""
+    """Spell a large count like `118 M`."""
     for unit, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if amount >= 0.9995 * scale:
             return f"{rate(amount / scale)} {unit}"
@@ -57,13 +57,13 @@ def magnitude(amount: float) -> str:
 
 
 def module_of(node: str, depth: int) -> str:
-    """`/encoder/layer.0/attention` for `/encoder/layer.0/attention/self/MatMul`, at depth 3."""
+    """Return a node's module: `/encoder/layer.0` for `/encoder/layer.0/attention/MatMul`, at depth 2."""
     parts = list(filter(None, node.split("/")))[:-1][:depth]
     return "/" * node.startswith("/") + "/".join(parts) if parts else ""
 
 
 def shortened(name: str, width: int) -> str:
-    """Without its middle, if it is too long. Both ends of a node's path say something."""
+    """Return a name without its middle, if it is too long. Both ends of a node's path say something."""
     name = printable(name)
     if len(name) <= width:
         return name
@@ -72,7 +72,7 @@ def shortened(name: str, width: int) -> str:
 
 
 def size(amount: float) -> str:
-    """A number of bytes, in decimal units."""
+    """Spell a number of bytes, in decimal units."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if amount >= scale:
             return f"{amount / scale:,.1f} {unit}"

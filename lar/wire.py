@@ -92,7 +92,7 @@ class Field(NamedTuple):
     number: int
     kind: int
     start: int
-    """Of the tag."""
+    """The offset of the field's tag."""
     value: int
     """A varint's value, or else where the payload starts."""
     end: int
@@ -146,7 +146,7 @@ class Message:
 
 
 def encode(number: int, value: int | bytes) -> bytes:
-    """One field."""
+    """Return the bytes of one field."""
     if isinstance(value, int):
         return _encode_varint(number << 3 | VARINT) + _encode_varint(value)
     return _encode_varint(number << 3 | BYTES) + _encode_varint(len(value)) + value

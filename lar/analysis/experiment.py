@@ -107,7 +107,10 @@ class Experiment:
             self._insert_switch(copy, 0, tensor, raw)
 
     def _insert_switch(self, copy: onnx.GraphProto, position: int, tensor: Tensor, raw: str) -> None:
-        """With an If, a change that is switched off costs only a copy."""
+        """Add an If that applies the change to a tensor.
+
+        A change that is switched off then costs only a copy.
+        """
         assert tensor.dtype
         value = Ref(raw, tensor.dtype.name)
         switch = onnx.NodeProto(op_type="If", input=[self._switches[tensor]], output=[tensor.key])

@@ -29,7 +29,7 @@ class OutputFigures:
     """The rows that have a KL divergence, which labels do not."""
     kl_sum: float = 0.0
     divergences: list[Array] = field(default_factory=list)
-    """Those of the single rows. They are neither merged nor stored."""
+    """The KL divergence of each single row. These are neither merged nor stored."""
 
     @classmethod
     def empty(cls, tolerance: Tolerance) -> "OutputFigures":

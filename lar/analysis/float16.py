@@ -8,7 +8,10 @@ from lar.context.run import Run
 
 
 def warn_if_flattered(run: Run, model: Model) -> None:
-    """A check calls this for each loaded model whose values it judges. It warns once of each file."""
+    """Warn once for each file if the CPU computes its float16 tensors in float32.
+
+    A check calls this for each loaded model whose values it judges.
+    """
     for file in files_of(model):
         _warn_of_file(run, file)
 

@@ -52,11 +52,11 @@ def describe_constant(constant: Tensor | None) -> dict[str, Any]:
 
 class Breakage(NamedTuple):
     node: Node | None
-    """None if the engine does not say."""
+    """The node that failed, or None if the engine does not say."""
 
 
 class FreezeFinder:
-    """It runs the graph as written, where each node still has its name."""
+    """A search for frozen sizes. It runs the graph as written, where each node still has its name."""
 
     def __init__(self, model: GraphModel) -> None:
         self._model, self.graph = model, model.graph
@@ -153,7 +153,10 @@ class FreezeFinder:
         return next((tensor for test in tests for tensor in constants if test(tensor)), None)  # type: ignore[no-untyped-call]
 
     def _likeliest(self, node: Node) -> Tensor | None:
-        """Without a size to look for, name only a node's sole constant, or one that is an operand."""
+        """Return the constant that most likely froze a size.
+
+        Without a size to look for, that can only be the node's sole constant, or one that is an operand.
+        """
         sizable = [t for t in self.constants(node) if max(small_integers(t) or t.stored_shape or [0]) > 1]
         direct = [tensor for tensor in sizable if tensor in node.needs]
         return (direct or sizable)[0] if direct or len(sizable) == 1 else None

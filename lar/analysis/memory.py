@@ -5,7 +5,10 @@ from contextlib import suppress
 
 
 def peak_memory() -> int | None:
-    """Of this process so far. On Linux, getrusage would start from the parent's."""
+    """Return this process's peak memory so far, in bytes.
+
+    On Linux, getrusage would start from the parent's.
+    """
     with suppress(OSError), open("/proc/self/status") as lines:
         return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM")), None)
     if sys.platform == "darwin":

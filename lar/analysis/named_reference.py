@@ -50,11 +50,14 @@ class NamedReference(ReferenceModel):
 
     @property
     def identity(self) -> str:
-        """Its name with its provider options, which a resumed run must have too."""
+        """Return the reference's name with its provider options, which a resumed run must have too."""
         return " ".join([self.spec, *map("=".join, sorted(self.provider_options.items()))])
 
     def load(self) -> None:
-        """It starts from the engine's final settings, which any plugin may change until the model is read."""
+        """Load the reference.
+
+        It starts from the engine's final settings, which any plugin may change until the model is read.
+        """
         run = self._run
         engine = replace(
             on_cpu(run.engine) if self._changes.get("device") == CPU else run.engine, **self._changes

@@ -23,7 +23,10 @@ def spell_rule(section: Mapping[str, Any], tolerance: str) -> str:
 
 
 def render_outputs(outputs: Sequence[Entry]) -> list[str]:
-    """`outputs` are the worst first. A cache takes one row, with the figures of its worst tensor."""
+    """Return the lines of the outputs' table.
+
+    `outputs` are the worst first. A cache takes one row, with the figures of its worst tensor.
+    """
     caches = [output for output in outputs if is_cache(output["name"])]
     folded = {output["name"] for output in caches[1:]}
     shown = [output for output in outputs if output["name"] not in folded]

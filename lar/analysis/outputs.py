@@ -54,7 +54,7 @@ class OutputJudge:
         self.gates: Gates = run.stash[keys.GATES] or Gates()
         self.totals: dict[str, OutputFigures] = {}
         self._worst: dict[str, dict[str, list[Item]]] = {}
-        """By output and by figure."""
+        """The worst items, by output and by figure."""
         self.failed: set[str] = set()
         """The outputs that have failed before the end."""
 

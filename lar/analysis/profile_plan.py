@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Inputs = Mapping[str, Value]
 
 MAX_LOOPED_EVENTS = 64_000
-"""For the bodies of all loops, over all runs."""
+"""The most events that the bodies of all loops may make, over all runs."""
 SHORTENED_RUNS = 3
 """Once loops are cut short, one run warms up and two count. Together they take half of the events."""
 
@@ -151,7 +151,10 @@ def _limits(trips: Mapping[Scope, int]) -> dict[str, int]:
 
 def _events(trips: Mapping[Scope, float]) -> float:
     def once(scope: Scope) -> int:
-        """Running a subgraph is an event too. Of an If's branches, the larger counts."""
+        """Return the number of events of one pass through a scope.
+
+        Running a subgraph is an event too. Of an If's branches, the larger counts.
+        """
         nodes = [node for node in scope.nodes if node.op_type != "Constant"]
         branches = (max((once(b) for b in node.bodies if not b.repeats), default=0) for node in nodes)
         return 1 + len(nodes) + sum(branches)

@@ -20,7 +20,9 @@ class ReferenceModel:
     """A second model to run on the first one's inputs: another file, a variant, or the run's own model."""
 
     def __init__(self, run: Run, path: Path | Model, engine: Engine, label: str) -> None:
-        """It reads nothing yet. `label` starts its errors, and is usually a flag with its value.
+        """Set up the reference without reading anything yet.
+
+        `label` starts its errors, and is usually a flag with its value.
 
         In place of a path it takes a model, such as one that `GraphModel.derive` has made in memory.
         """
@@ -83,7 +85,10 @@ class ReferenceModel:
             return value.astype(dtype.numpy)
 
     def _pair(self, noun: str, ours: Sequence[Port], theirs: Sequence[Port]) -> dict[str, Port]:
-        """By name. If as many are left over on both sides, those go by their order."""
+        """Pair the ports of both models by name.
+
+        If equally many are left over on both sides, pair those by their order.
+        """
         names = {port.name for port in ours}
         paired = {port.name: port for port in theirs if port.name in names}
         unpaired = [port.name for port in ours if port.name not in paired]

@@ -97,7 +97,7 @@ class FolderSamples(Samples):
 
 
 class SavedIterations(Samples):
-    """Those of one file of Polygraphy's, which is held in memory."""
+    """The iterations in one file of Polygraphy's, which is held in memory."""
 
     def __init__(
         self, path: Path, name: str | None, reader: Reader, iterations: list[dict[str, Any]]
@@ -147,7 +147,7 @@ def _list_samples(folder: Path, role: Role, note: Note) -> list[str]:
 
 
 def _natural(name: str) -> tuple[list[int | str], str]:
-    """a2 before a10."""
+    """Return a sort key that puts a2 before a10."""
     return [
         int(part) if n % 2 else part.casefold() for n, part in enumerate(re.split(r"([0-9]+)", name))
     ], name

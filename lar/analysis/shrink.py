@@ -6,11 +6,11 @@ from lar.graph import Node, Tensor
 from lar.graph.ancestry import nodes_behind
 
 MAX_PRUNED = 12
-"""Up to this many nodes, each is tried for removal. A trial costs a run of the model."""
+"""In a case of up to this many nodes, each node is tried for removal. A trial costs a run of the model."""
 
 
 def ancestors(tensor: Tensor) -> list[Node]:
-    """The nodes of its scope that it depends on, nearest first."""
+    """Return the nodes of its scope that a tensor depends on, nearest first."""
     found = dict.fromkeys([tensor.producer] if tensor.producer else [])
     pending = list(found)
     for node in pending:  # The list grows as it is walked.

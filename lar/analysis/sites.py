@@ -11,7 +11,10 @@ __all__ = ["Arrival", "Site", "Survey", "axis_name", "named_shape", "survey_mode
 
 
 def survey_model(model: Model, inputs: Collection[str], detailed: Container[str] = ()) -> Survey:
-    """Only the sites of the `detailed` operators get operands and attributes, and only in an ONNX file."""
+    """Return where a model reads these inputs.
+
+    Only the sites of the `detailed` operators get operands and attributes, and only in an ONNX file.
+    """
     if isinstance(model, OnnxFileModel) and type(model).uses is OnnxFileModel.uses:
         with model._open() as message:
             return survey(message, inputs, detailed)

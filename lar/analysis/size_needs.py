@@ -34,7 +34,10 @@ def _recurrent_state(site: Site) -> Sizes:
 
 
 def _attention_cache(site: Site) -> Sizes:
-    """A cache is {batch, heads, past, head size}, and the query holds all heads, unless it is split too."""
+    """Yield the sizes that an attention operator needs of its cache.
+
+    A cache is {batch, heads, past, head size}, and the query holds all heads, unless it is split too.
+    """
     heads = site.attribute("num_heads") or site.attribute("q_num_heads")
     cached_heads, width = site.attribute("kv_num_heads", heads), site.size_along(0, -1)
     if len(site.operand(0).shape or ()) == 4:

@@ -13,7 +13,7 @@ from lar.tensors import Value, value_bytes
 MAX_RUNS = 100
 LAUNCHES = 10
 TIME_SHARE = 0.3
-"""Of the time of a phase."""
+"""The share of a phase's time limit that this measurement may take."""
 
 
 class DeviceTimes(NamedTuple):

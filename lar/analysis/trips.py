@@ -12,7 +12,7 @@ from lar.iteration import Iteration
 from lar.tensors import Value
 
 ADDED = "lar_trip_limit_"
-"""Leads the names of what `LimitTrips` adds."""
+"""The prefix of the names that `LimitTrips` adds."""
 
 
 class _TripProbe(Probe):

@@ -65,7 +65,7 @@ class Model(ABC):
         return Signature(*([port for port in ports if port.name not in self.internal] for ports in groups))
 
     def follow(self, leader: Model) -> None:
-        """Before loading: be the same model as another of the same file."""
+        """Become the same model as another one of the same file. This is called before loading."""
         self.supplements = leader.supplements
 
     def load(self, engine: Engine, timeline: Timeline) -> None:
@@ -92,10 +92,13 @@ class Model(ABC):
         """
 
     def prepare(self, callers: int, inputs: Mapping[str, Value]) -> None:  # noqa: B027
-        """Before the timed runs: get ready for so many threads to call at once, on inputs like these."""
+        """Get ready for so many threads to call at once, on inputs like these.
+
+        This is called before the timed runs.
+        """
 
     def outputs_for(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
-        """One untimed run."""
+        """Run the model once without timing it, and return its outputs by name."""
         return dict(
             zip((port.name for port in self.signature.outputs), self.inference()(inputs), strict=True)
         )
@@ -117,11 +120,11 @@ class Model(ABC):
         return any(port.dtype and port.dtype.name == "float16" for port in ports)
 
     def uses(self, inputs: Collection[str]) -> Mapping[str, Sequence[Use]]:
-        """Where these inputs go, for those that it is known of."""
+        """Return the places where the model reads each of these inputs, as far as that is known."""
         return {}
 
     def weights(self) -> Sequence[Port]:
-        """Those that `supplements` can replace."""
+        """Return the weights that `supplements` can replace."""
         return ()
 
     def data_files(self) -> Collection[Path]:
@@ -136,7 +139,7 @@ class Model(ABC):
         self.release()
 
     def describe_engine(self, engine: Engine) -> dict[str, Any]:
-        """For the report's `environment`: what runs the model, and with which settings."""
+        """Return what runs the model, and with which settings, for the report's `environment`."""
         return {"device": CPU.name, "threads": engine.threads, "core_ids": list(engine.cores)}
 
     def describe(self) -> dict[str, Any]:
@@ -161,7 +164,7 @@ class EngineModel(Model):
 
     @abstractmethod
     def _source(self) -> Source:
-        """What the timed session is made from."""
+        """Return what the timed session is made from."""
 
     def inference(self) -> Inference:
         session, engine = self._timed_session(), self.engine
@@ -232,6 +235,9 @@ class EngineModel(Model):
 
 
 def _capture_options(engine: Engine) -> dict[str, str]:
-    """Only the timed session gets them, as a captured session cannot be run on arrays."""
+    """Return the provider options for graph capture.
+
+    Only the timed session gets them, as a captured session cannot be run on arrays.
+    """
     option = facts_of(engine.device.provider).capture_option
     return {option: "1"} if engine.graph_capture and option else {}

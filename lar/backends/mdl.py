@@ -57,7 +57,10 @@ class GraphModel(OnnxFileModel):
 
     @cached_property
     def optimized_graph(self) -> Graph:
-        """The kernels that the engine really runs. Each knows the user's nodes behind it."""
+        """Return the graph of the kernels that the engine really runs.
+
+        Each knows the user's nodes behind it.
+        """
         import tempfile
 
         from lar.graph.load import optimize_graph
@@ -214,7 +217,10 @@ class GraphModel(OnnxFileModel):
         return observer
 
     def _watch_sizes(self, graph: Graph, probe: Probe) -> Watch:
-        """A walk needs sizes before it can fetch, so their probe cannot be one that a walk serves."""
+        """Return a watch that measures tensors' sizes.
+
+        A walk needs sizes before it can fetch, so their probe cannot be one that a walk serves.
+        """
         if self.engine.device.is_cpu:
             return self.watch(probe, graph)
         compiles = facts_of(self.engine.device.provider).compiles

@@ -26,10 +26,10 @@ class ModuleCall:
     """
 
     name: str
-    """As `named_modules()` spells it."""
+    """The module's name, as `named_modules()` spells it."""
     outputs: Sequence[Array]
     inputs: Sequence[Array] = ()
-    """Without them, a fault in the code before the module cannot be told from one in the module."""
+    """Without the inputs, a fault in the code before the module cannot be told from one in the module."""
     callers: Sequence[str] = ()
     """The names of the modules that were running round it, outermost first."""
     class_name: str | None = None

@@ -25,7 +25,7 @@ class Call:
     """One use of one of the model's files."""
 
     label: str
-    """Its phase: encode, prefill or decode."""
+    """The call's phase: encode, prefill or decode."""
     model: GraphModel
     inputs: Mapping[str, Value]
     words: str = ""
@@ -33,7 +33,7 @@ class Call:
     data: Mapping[str, Any] = field(default_factory=dict)
     """The same, as keys for the report."""
     outputs: Mapping[str, Value] = field(default_factory=dict)
-    """They are there once the call has run."""
+    """The outputs are set once the call has run."""
 
 
 CallObserver: TypeAlias = Callable[[Call], AbstractContextManager[object]]
@@ -41,7 +41,7 @@ CallObserver: TypeAlias = Callable[[Call], AbstractContextManager[object]]
 Predict: TypeAlias = Callable[[Mapping[str, Value]], Mapping[str, Value]]
 """Takes inputs by name, and returns outputs by name."""
 StandIns: TypeAlias = Mapping[Model, Predict]
-"""For some of a model's files, what runs in their place."""
+"""What runs in the place of some of a model's files."""
 NO_STAND_INS: StandIns = MappingProxyType({})
 NamedPairs: TypeAlias = Callable[[Signature], Iterable[tuple[str, str]]]
 """Returns the pairs of an output and an input that the user has named."""
@@ -77,12 +77,12 @@ class SteppedModel(Model):
     @property
     @abstractmethod
     def parts(self) -> Sequence[GraphModel]:
-        """Its files."""
+        """Return a model for each of its files."""
 
     @property
     @abstractmethod
     def graph_model(self) -> GraphModel:
-        """One graph with all the nodes that a run may meet."""
+        """Return one graph with all the nodes that a run may meet."""
 
     @abstractmethod
     def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:

@@ -45,7 +45,7 @@ class Stopwatch:
     def __init__(self, now: Callable[[], float] = time.perf_counter) -> None:
         self.wall_ns = self.cpu_ns = 0
         self.deadline = math.inf
-        """When the phase is over, in seconds on the run's clock."""
+        """The time at which the phase is over, in seconds on the run's clock."""
         self._now = now
         self._started: tuple[float, int] | None = None
 

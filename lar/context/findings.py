@@ -25,7 +25,7 @@ class ReproCase:
     flags: Mapping[str, Any]
     """Keywords for `lar.run` that turn the check on."""
     passes: int = 1
-    """In which run of a fresh session the random operators drew the numbers that led to it."""
+    """The run of a fresh session in which the random operators drew the numbers that led to the finding."""
     twin: tuple[str, Graph] | None = None
     """A flag that names a second model, and that model's graph. It is cut at the same tensors."""
     cut_at: Mapping[Tensor, Value] | None = field(default=None, kw_only=True)
@@ -47,7 +47,7 @@ class Finding:
     details: Sequence[str] = ()
     """Lines to show below the message: where it happened, and what to try."""
     data: Mapping[str, Any] = field(default_factory=dict)
-    """More keys for the report."""
+    """Further keys for the finding's entry in the report."""
     repro_case: ReproCase | None = field(default=None, kw_only=True)
     """What lets --repro cut a case of it out of the model."""
 

@@ -20,9 +20,9 @@ class RunInputs:
         self.sets: list[dict[str, Value]] = [{}]
         """The iterations take these in turn. With a feed, its first values are among them."""
         self.origins: dict[str, str] = {}
-        """Where the inputs that were not generated are from."""
+        """The origin of each input that was not generated."""
         self.carried: dict[str, str] = {}
-        """For each input that takes the last iteration's output, that output."""
+        """The output of the last iteration that each carried input takes."""
         self.carried_values: dict[str, Value] = {}
         """What the last finished iteration left for those inputs. Before the first, `sets` has them."""
         self.kept_if_empty: Collection[str] = ()

@@ -36,7 +36,7 @@ class RunPlugins:
         self.with_options: list[str] = []
         """The names of the plugins that have created an option."""
         self.flag_of: Mapping[str, str] = {}
-        """For each plugin that was given a flag, the first of those, such as `--range`."""
+        """The first flag that each plugin was given, such as `--range`."""
         self.options: Mapping[str, Option] = {}
         """The options, by the `label` of their plugins."""
         self.not_resumable: list[str] = []

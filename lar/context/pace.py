@@ -14,7 +14,7 @@ class Limits(NamedTuple):
     iterations: int
     warmup_iterations: int
     seconds: float
-    """For each phase."""
+    """The time limit of each phase."""
 
 
 QUICK = Limits(10, 1, math.inf)

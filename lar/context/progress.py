@@ -18,7 +18,7 @@ class Progress:
         self.warmup_latencies_ns = array("q")
         self.latencies_ns = array("q")
         self.checkpoint_interval = 0
-        """Unless it is 0, the plugins' states are saved after each iteration whose index is a multiple."""
+        """Plugins' states are saved after each iteration whose index is a multiple of this, if not 0."""
         self.stops_gently = False
         """Whether the first Ctrl-C, SIGTERM or SIGHUP lets the current iteration end."""
         self.is_on_worker = False

@@ -75,7 +75,7 @@ class Run:
         self.stash = Stash()
         """What plugins share with each other, under typed keys."""
         self.cleanup = ExitStack()
-        """It is unwound when the run ends, however it ends."""
+        """This stack is unwound when the run ends, however it ends."""
         self.report: dict[str, Any] = {}
         """Each option puts its results here, as plain data under its own name."""
         self.findings: list[Finding] = []
@@ -97,7 +97,10 @@ class Run:
 
     @property
     def executor(self) -> Executor:
-        """What runs the iterations. Setting a second one is refused, as is one that an option cannot use."""
+        """Return what runs the iterations.
+
+        Setting a second one is refused, as is one that an option cannot use.
+        """
         return self._executor
 
     @executor.setter
@@ -148,7 +151,10 @@ class Run:
 
     @property
     def time_limit(self) -> float:
-        """The seconds that the iterations may take. A default limit never cuts a checked feed short."""
+        """Return the seconds that the iterations may take.
+
+        A default limit never cuts a checked feed short.
+        """
         is_checked = self.plugins.checks_inputs or self.plugins.checks_outputs
         return (self.pace.max_seconds or math.inf) if self.feed and is_checked else self.pace.limits.seconds
 
@@ -182,7 +188,7 @@ class Run:
             yield index
 
     def warm_up(self, inputs: Mapping[str, Value]) -> Inference:
-        """For a loop of your own: warm up on these inputs, and return the function to time."""
+        """Warm up on these inputs, and return the function to time. This is for a loop of your own."""
         self.start_timing(inputs)
         return self.model.inference()
 
@@ -348,7 +354,10 @@ class Run:
         self._destinations.protect(path)
 
     def claim(self, flag: str, path: Path) -> None:
-        """For a further file that a flag writes: refuse the run if that is read, or written twice."""
+        """Declare a further file that a flag writes.
+
+        The run is refused if that file is also read, or written twice.
+        """
         for file in self.model.data_files():
             self.protect(file)
         self._destinations.add(flag, path)

@@ -12,7 +12,10 @@ CHECK = "declared_shapes"
 
 
 class DeclaredShapes:
-    """It warns once. It is no plugin, as a hook for each iteration costs as much as running a tiny model."""
+    """A check of the outputs' shapes, which warns once.
+
+    It is no plugin, as a hook for each iteration costs as much as running a tiny model.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model = model

@@ -94,7 +94,10 @@ def _over_each_other(installed: dict[str, str]) -> str:
 
 
 def _keep(build: str, installed: dict[str, str]) -> str:
-    """The version stays, as it goes with the libraries and drivers that are there."""
+    """Return the command that keeps only this build.
+
+    The version stays, as it goes with the libraries and drivers that are there.
+    """
     return _replace(installed, f"{build}=={installed[build]}")
 
 

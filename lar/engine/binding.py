@@ -18,7 +18,7 @@ class Held(NamedTuple):
 
     @classmethod
     def of(cls, array: Array) -> "Held":
-        """Share the array's memory."""
+        """Return a value that shares the array's memory."""
         return cls(to_engine(array))
 
     @property

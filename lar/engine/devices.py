@@ -37,7 +37,7 @@ class Device:
 
     @property
     def name(self) -> str:
-        """As `--device` takes it."""
+        """Return the device's name, as `--device` takes it."""
         return short_name(self.provider) + (f":{self.index}" if self.index else "")
 
     @property
@@ -78,7 +78,7 @@ class Inventory(NamedTuple):
     devices: list[Device]
     """Accelerators, then the CPU, then what only emulates an accelerator on it."""
     idle: dict[str, str]
-    """For each installed plugin provider or package that offers no device, why not."""
+    """The reason why each installed plugin provider or package offers no device, if it offers none."""
     known: list[str]
     """The providers that some build of the engine has."""
 
@@ -131,7 +131,10 @@ def _defaults(device: Device, given: Mapping[str, str]) -> dict[str, str]:
 
 @cache
 def _load_nvidia_libraries(*, with_tensorrt: bool) -> None:
-    """Those that pip installed are on no search path. What is missing is said again by the session."""
+    """Load NVIDIA's libraries that pip installed, as they are on no search path.
+
+    The session reports whichever are missing.
+    """
     with redirect_stdout(io.StringIO()):
         ort.preload_dlls()
     if with_tensorrt:

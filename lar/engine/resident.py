@@ -16,7 +16,10 @@ from lar.errors import LarError, UsageError
 from lar.tensors.types import DTYPES, Array, Value
 
 MAX_CAPTURES = 32
-"""Each change of shape takes a new session. Checks try a few, but a feed of many would never end."""
+"""The most changes of shape that are allowed.
+
+Each change of shape takes a new session. Checks try a few, but a feed of many would never end.
+"""
 
 
 def unbindable(session: Session) -> list[str]:
@@ -29,7 +32,7 @@ class ResidentRun:
     """An inference in three steps. Each has ended on the device when it returns. It serves one thread."""
 
     def __init__(self, session: Session, engine: Engine, model: object) -> None:
-        """Its errors are marked as those of `model`."""
+        """The session's errors are marked as those of `model`."""
         if names := unbindable(session):
             raise UsageError(
                 f"--device_io: a device holds only tensors of numbers, unlike {text.listing(names)}"
@@ -41,7 +44,7 @@ class ResidentRun:
         self._buffers: dict[str, Any] = {}
         self._inputs: Mapping[str, Value] = {}
         self._last_outputs: list[tuple[Value, Any]] = []
-        """Each as an array, and as the tensor that is still on the device."""
+        """Each output of the last run, as an array and as the tensor that is still on the device."""
         with self._blamed():
             # WebGPU takes no notice of synchronisation. Only reading from the device waits for its queue.
             if self._memory[0] == "webgpu":
@@ -50,7 +53,10 @@ class ResidentRun:
         self._unsynchronised = _run_options("disable_synchronize_execution_providers", "1")
 
     def __del__(self) -> None:
-        """A tensor that outlives the session whose allocator made it crashes the process."""
+        """Free the tensors before the session.
+
+        A tensor that outlives the session whose allocator made it crashes the process.
+        """
         self._fence = None
         self._unbind()
 
@@ -74,7 +80,7 @@ class ResidentRun:
             self._wait()
 
     def launch(self) -> None:
-        """Only queue the work of `compute`, which must be called next."""
+        """Queue the work of `compute` without waiting for it. `compute` must be called next."""
         with self._blamed():
             self._session._session.run_with_iobinding(self._binding, self._unsynchronised)
 

@@ -34,7 +34,7 @@ class Part(NamedTuple):
 
     provider: str
     nodes: list[str]
-    """Their names after the engine's basic optimisations."""
+    """The nodes' names after the engine's basic optimisations."""
 
 
 class Session:

@@ -55,20 +55,26 @@ class Engine:
     threads: int = 0
     """Threads within an operator. 0 leaves it to the engine."""
     cores: Sequence[int] = ()
-    """If there are as many as threads, the engine's own threads are pinned to all but the first."""
+    """The cores to use.
+
+    If there are as many as threads, the engine's own threads are pinned to all but the first.
+    """
     device: Device = CPU
     provider_options: dict[str, str] = field(default_factory=dict)
     optimization: Optimization = "all"
     attributes: dict[str, int | str] = field(default_factory=dict)
-    """Of onnxruntime's SessionOptions. A member of an enumeration is given by its name."""
+    """The attributes to set on onnxruntime's SessionOptions.
+
+    A member of an enumeration is given by its name.
+    """
     config: dict[str, str] = field(default_factory=dict)
     """Session configuration entries."""
     libraries: list[Path] = field(default_factory=list)
-    """Of custom operators."""
+    """The libraries of custom operators."""
     seed: int = 0
-    """For the random operators of probed graphs."""
+    """The seed of the random operators in probed graphs."""
     tensor_budget: float = 256e6
-    """In bytes, for the whole tensors that a check fetches at a time."""
+    """The most bytes of whole tensors that a check fetches at a time."""
     verbose: bool = False
     strict_float16: bool = field(default=False, kw_only=True)
     """Whether the CPU rounds each float16 tensor of a `GraphModel`, as a device does."""
@@ -140,7 +146,10 @@ class Engine:
         return [parse_port(output.name, output.type) for output in self._infer_outputs(Source(model))]
 
     def output_shapes(self, source: Source) -> dict[str, tuple[Dim, ...]]:
-        """Likewise, for a model in bytes. Scalars are left out, as it reports an unknown rank as theirs."""
+        """Return the shapes that the engine infers for the outputs of a model in bytes.
+
+        Scalars are left out, as the engine reports an unknown rank in the same way.
+        """
         return {output.name: tuple(output.shape) for output in self._infer_outputs(source) if output.shape}
 
     def has_operator(self, model: bytes) -> bool:
@@ -244,7 +253,10 @@ def on_cpu(engine: Engine) -> Engine:
 
 
 def _check_room(saved: Path | None) -> None:
-    """The engine takes a failed write for a failed load, or misses it. So see whether its files can grow."""
+    """Raise an error if the files that the engine saves cannot grow.
+
+    The engine takes a failed write for a failed load, or misses it.
+    """
     for file in (saved.with_name(f"{saved.name}.data"), saved) if saved else ():
         existed = file.exists()
         size = file.stat().st_size if existed else 0

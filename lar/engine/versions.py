@@ -8,9 +8,9 @@ RELEASE = tuple(int(number) for number in ENGINE_VERSION.split(".")[:3] if numbe
 FOLLOWS_LINKED_DATA = RELEASE >= (1, 24, 2)
 """Whether it loads a model that is a link, with its external data, as in the Hugging Face cache."""
 COPIES_PASSED_INPUTS = RELEASE >= (1, 26)
-"""Before, an output that is also an input was a view of the input, which it did not keep alive."""
+"""In older versions, an output that is also an input is a view of the input, and does not keep it alive."""
 MEASURES_ARENA = RELEASE >= (1, 28)
 PREPACKS_IN_SUBGRAPHS = RELEASE >= (1, 30)
-"""Before, a MatMulNBits in a subgraph gave wrong results with packed weights of the graph round it."""
+"""In older versions, a subgraph's MatMulNBits gives wrong results with an outer graph's packed weights."""
 ESCAPES_PROFILE = RELEASE >= (1, 31)
 """Whether a node's name is valid JSON in a profile."""

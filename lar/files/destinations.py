@@ -80,7 +80,10 @@ class Destinations:
 
 
 def _one_spelling(path: Path) -> Path:
-    """In lower case, if that names the same file. macOS ignores case, but its realpath keeps it."""
+    """Return the path in lower case, if that names the same file.
+
+    macOS ignores case, but its realpath keeps it.
+    """
     lower = Path(str(path).lower())
     with suppress(OSError):
         if lower.samefile(path):

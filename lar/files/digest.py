@@ -7,7 +7,7 @@ from lar.errors import UsageError
 
 
 def fingerprint(paths: Iterable[Path]) -> str:
-    """Of all their content, in order."""
+    """Return a hash of the content of all the files, in their order."""
     import hashlib
 
     digest = hashlib.sha256()

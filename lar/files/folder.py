@@ -25,7 +25,7 @@ class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.draft = path / partial_name()
-        """Where the files are until then."""
+        """The folder that holds the files until they are committed."""
         self._facts: dict[Path, dict[str, Any]] = {}
         self._is_new = not path.exists()
 

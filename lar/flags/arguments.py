@@ -41,7 +41,7 @@ class Arguments:
         self._expand(map(Word, words), ())
 
     def values_of(self, name: str) -> list[str]:
-        """Of a flag that may be repeated, unparsed."""
+        """Return the unparsed values of a flag that may be repeated."""
         found: list[str] = []
         for stretch in self._stretches:
             words = [*takewhile(lambda word: word != "--", (word.text for word in stretch))]
@@ -105,7 +105,10 @@ class Arguments:
 
 
 def _possible_paths(word: str) -> set[str]:
-    """A path may follow `--flag=` or `name:`, and may be one of several with `;` or `,` between them."""
+    """Return every part of a word that may be a path.
+
+    A path may follow `--flag=` or `name:`, and may be one of several with `;` or `,` between them.
+    """
     values = {word, word.partition("=")[2]}
     values |= {part for value in values for part in (*value.split(";"), *value.split(","))}
     return values | {tail for value in values for tail in (value.partition(":")[2], value.rpartition(":")[2])}
@@ -123,7 +126,10 @@ def _each(value: Any) -> list[Any]:
 
 
 def _value_of(name: str, word: str, following: str | None) -> str | None:
-    """If the word is that flag. One without a value is left for `apply` to refuse."""
+    """Return the flag's value if the word is that flag.
+
+    A flag without a value is left for `apply` to refuse.
+    """
     spelling, equals, value = word.lstrip("-").partition("=")
     if spelling.replace("-", "_") != name or not _FLAG.match(word):
         return None

@@ -9,7 +9,7 @@ from lar.flags.values import Choice
 
 
 def bash_script(flags: Sequence[Declaration]) -> list[str]:
-    """Where it offers nothing, bash completes file names."""
+    """Return the lines of the script for bash. Where it offers nothing, bash completes file names."""
     names = shlex.quote(" ".join(f"--{flag.name}" for flag in flags))
     cases = [
         f"        --{flag.name}) words={shlex.quote(' '.join(words))} ;;"
@@ -32,7 +32,7 @@ def bash_script(flags: Sequence[Declaration]) -> list[str]:
 
 
 def zsh_script(flags: Sequence[Declaration]) -> list[str]:
-    """It works both sourced and as a file `_lar` in the fpath."""
+    """Return the lines of the script for zsh. It works both sourced and as a file `_lar` in the fpath."""
     return [
         "#compdef lar",
         "_lar() {",
@@ -54,6 +54,6 @@ def _zsh_spec(flag: Declaration) -> str:
 
 
 def _choices(flag: Declaration) -> list[str]:
-    """Both shells would expand anything but plain words."""
+    """Return the flag's choices that are plain words, as both shells would expand any others."""
     words = flag.parse.words if isinstance(flag.parse, Choice) else ()
     return [word for word in words if re.fullmatch(r"[\w.+-]+", word)]

@@ -50,7 +50,7 @@ def split_pairs(
 def port_pairs(
     flags: Flags, flag: str, declared: Sequence[AnyPort], noun: str
 ) -> Iterator[tuple[AnyPort, str]]:
-    """Each pair of a flag about inputs or outputs, with its port. A sole one needs no name."""
+    """Yield each pair of a flag about inputs or outputs, with its port. A sole one needs no name."""
     ports = {port.name: port for port in declared}
     for name, value in split_pairs(flags[flag], ports):
         value = str(value)

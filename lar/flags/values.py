@@ -31,7 +31,7 @@ def integer(minimum: int = 0, maximum: int = MAX_INTEGER) -> Callable[[str], int
 
 
 def number(minimum: float = 0) -> Callable[[str], float]:
-    """Any but NaN."""
+    """Return a parser for a number of at least `minimum`. It takes infinity, but not NaN."""
 
     def parse(text: str) -> float:
         try:
@@ -70,7 +70,10 @@ def setting(text: str) -> tuple[str, str]:
 
 
 def parse_dims(text: str, free: Collection[str] = ()) -> tuple[int | None, ...] | None:
-    """A shape like `1,3,8`, `1x3x8` or `{1,3,8}`, or None if it is not one. `free` words give None."""
+    """Parse a shape like `1,3,8`, `1x3x8` or `{1,3,8}`, or return None if the text is not one.
+
+    `free` words give None.
+    """
     inner = text.strip("{}[]() ").removesuffix(",")
     words = re.split(r"\s*[,xX×*\s]\s*", inner) if inner else []
     if not text or not all(word in free or (word.isdecimal() and len(word) <= MAX_DIGITS) for word in words):
@@ -89,7 +92,7 @@ class Choice:
 
 
 def choice(*words: str) -> Callable[[str], str]:
-    """One of these words in lower case, typed in any case. Shells complete them."""
+    """Return a parser for one of these lower-case words, typed in any case. Shells complete the words."""
     return Choice(words)
 
 

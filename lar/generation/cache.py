@@ -38,7 +38,7 @@ class CacheKeeper(ABC):
     @property
     @abstractmethod
     def nbytes(self) -> int:
-        """The size of the states."""
+        """Return the size of the states in bytes."""
 
 
 class HostCache(CacheKeeper):
@@ -94,7 +94,7 @@ class BoundCache(CacheKeeper):
         self._sizes: dict[str, int] = {}
         self._rerun = self._bindings[export.decoder].rerun
         self._logits: Array | None = None
-        """Where the steps put their logits, once there is nothing else to fetch."""
+        """The buffer in which the steps put their logits, once there is nothing else to fetch."""
         for state in export.states:
             name = state.port.name
             empty = state.empty(batch, capacity * (name in self._in_place))

@@ -39,7 +39,7 @@ class TokenStep(NamedTuple):
     best: Sequence[int]
     """The tokens that the model chose."""
     is_open: Sequence[bool]
-    """Which rows had not ended before it."""
+    """Whether each row was still going before this step."""
 
 
 class Decoding:
@@ -65,7 +65,7 @@ class Decoding:
         self.encode_ns = 0
         self._number = 0
         self.cache_bytes = 0
-        """It is known once the steps have ended."""
+        """The size of the cache, which is known once the steps have ended."""
         self._groups: list[Rows] = []
 
     def steps(self) -> Generator[TokenStep, None, None]:

@@ -24,11 +24,11 @@ class Component:
     logits: Port | None
     """An encoder has none."""
     gives: Mapping[str, str]
-    """For each input of a decoder that one of its outputs fills, that output."""
+    """The output of this file that fills each input of a decoder."""
 
     @property
     def takes(self) -> Sequence[str]:
-        """The inputs that come from other calls, or from the prompt as it is."""
+        """Return the inputs that come from other calls, or unchanged from the prompt."""
         driven = {port.name for port in self.roles.values()}
         return [port.name for port in self.model.signature.inputs if port.name not in driven]
 
@@ -54,7 +54,7 @@ class Export:
 
     @property
     def parts(self) -> list[Component]:
-        """In the order of a generation."""
+        """Return the files in the order in which a generation calls them."""
         return list(dict.fromkeys(filter(None, (self.encoder, self.starter, self.decoder))))
 
     @property
@@ -78,7 +78,7 @@ class Export:
 
     @property
     def signature(self) -> Signature:
-        """That of a whole generation."""
+        """Return the signature of a whole generation."""
         integers = DTYPES["int64"]
         prompt = [Port(name, integers, ("batch_size", "prompt_tokens")) for name in (TOKENS, PROMPT_MASK)]
         others = [port for name, port in self.source.items() if name not in (TOKENS, PROMPT_MASK)]

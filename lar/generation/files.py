@@ -22,7 +22,7 @@ _ROLE_WORDS = re.compile(r"encoder?|decoder?|model|merged|with|past|prefill|init
 
 class ExportFiles(NamedTuple):
     decoder: Path
-    """It makes each token after the first, and the first too unless there is a `starter`."""
+    """The file that makes each token after the first, and the first too unless there is a `starter`."""
     starter: Path | None = None
     """The decoder without a cache, which takes the prompt."""
     encoder: Path | None = None

@@ -22,7 +22,10 @@ WHICH = "lar/file"
 
 
 class JoinedModel(GraphModel):
-    """Each file is a branch of an If that has the file's name. It is probed and walked, but never timed."""
+    """One graph of all the model's files.
+
+    Each file is a branch of an If that has the file's name. It is probed and walked, but never timed.
+    """
 
     def __init__(self, parts: Sequence[GraphModel]) -> None:
         super().__init__(parts[-1].path)
@@ -30,7 +33,10 @@ class JoinedModel(GraphModel):
         self._become(_join(parts))
 
     def inputs_for(self, call: Call) -> dict[str, Value]:
-        """The inputs of the other files are empty, and no node reads them."""
+        """Return the joined graph's inputs for a call.
+
+        The inputs of the other files are empty, and no node reads them.
+        """
         idle = {port.name: _nothing(port) for port in self.signature.inputs}
         return {**idle, **call.inputs, WHICH: np.array(self._parts.index(call.model))}
 

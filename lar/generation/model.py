@@ -45,7 +45,10 @@ _SCORED = (Port("surprisals", DTYPES["float32"], ("batch_size", "scored_tokens")
 
 
 class LanguageModel(SteppedModel):
-    """With no `new_tokens`, a run is one pass that scores the tokens that it is given."""
+    """A model that generates text.
+
+    With no `new_tokens`, a run is one pass that scores the tokens that it is given.
+    """
 
     def __init__(self, path: Path, new_tokens: int) -> None:
         """`path` is the export's folder, or one of its files."""
@@ -60,7 +63,10 @@ class LanguageModel(SteppedModel):
 
     @property
     def setup(self) -> Setup:
-        """It is read anew after a rewrite, which may change what can share a buffer."""
+        """Return how the model's files are called.
+
+        It is read anew after a rewrite, which may change what can share a buffer.
+        """
         decoder = self._parts[self._files.decoder]
         if (planned_for := (decoder.applied_passes,)) != self._planned_for:
             starter, encoder = (
@@ -85,7 +91,7 @@ class LanguageModel(SteppedModel):
 
     @cached_property
     def tokenizer(self) -> Tokenizer | None:
-        """Token ids need none, so it may be missing."""
+        """Return the model's tokenizer, or None if it has none. Token ids need none."""
         with suppress(UsageError):
             return self.preprocessing.tokenizer
         return None

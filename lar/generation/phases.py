@@ -45,7 +45,10 @@ def profile_phases(model: SteppedModel, export: Export, inputs: Mapping[str, Val
 
 
 def _as_timed(export: Export, call: Call) -> Mapping[str, Value]:
-    """Attention would otherwise copy the whole cache, which it does not do in the timed run."""
+    """Return a call's inputs with the cache in one shared buffer, as in the timed run.
+
+    Attention would otherwise copy the whole cache, which it does not do in the timed run.
+    """
     if not (shared := export.shared) or call.label == "encode":
         return call.inputs
     room = np.asarray(call.inputs[export.decoder.roles[Role.TOKENS].name]).shape[1]

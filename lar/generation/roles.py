@@ -23,7 +23,10 @@ class Role(Enum):
 
 
 def find_roles(inputs: Sequence[Port]) -> dict[Role, Port]:
-    """An export that holds its encoder too has two of some, of which those named `decoder` count."""
+    """Return the input that has each role.
+
+    An export that holds its encoder too has two inputs for some roles, and those named `decoder` count.
+    """
     is_whole = any(port.name == "decoder_input_ids" for port in inputs)
     left = [port for port in inputs if port.dtype and not port.containers and port.shape is not None]
     left = [port for port in left if not is_whole or port.name.startswith(("decoder_", "use_", "cache_"))]

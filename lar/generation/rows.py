@@ -20,7 +20,10 @@ STEPS_AHEAD = 32
 
 
 class Rows:
-    """Only prompts that can be padded, or that have one length, may share one of these."""
+    """A group of rows in one batch.
+
+    Only prompts that can be padded, or that have one length, may share a group.
+    """
 
     def __init__(
         self, export: Export, numbers: Sequence[int], cache: CacheKeeper, describe: DescribeRows
@@ -29,7 +32,7 @@ class Rows:
         self._export, self._describe = export, describe
         self._has_cache, self._pads_left = export.has_cache, export.padding == "left"
         self._texts: list[list[int]] = [[] for _ in numbers]
-        """Only a model without a cache is given these again."""
+        """Each row's tokens so far. Only a model without a cache is given them again."""
         self._counts = np.zeros(len(numbers), np.int64)
         """The tokens that each row has had, without padding."""
         self._length = 0
@@ -147,7 +150,10 @@ class Rows:
 
 
 def pad(rows: Sequence[Sequence[int]], width: int, *, is_left: bool = False) -> Array:
-    """A mask hides the padding, so any token of the vocabulary will do for it."""
+    """Return the rows as one array of this width.
+
+    A mask hides the padding, so any token of the vocabulary will do for it.
+    """
     if all(len(row) == width for row in rows):
         return np.array(rows, np.int64)
     padded = np.zeros((len(rows), width), np.int64)

@@ -82,7 +82,11 @@ def only(logits: Array, allowed: Sequence[int]) -> Array:
 
 
 def read_rules(model: Path, tokenizer: Tokenizer | None) -> Rules:
-    """generation_config.json rules alone if it is there. Older and other exporters' files stand in for it."""
+    """Read the rules of generation.
+
+    generation_config.json alone decides if it is there. Otherwise, the files of older and other exporters
+    stand in for it.
+    """
     config, genai = read_config(model, "config.json"), read_config(model, "genai_config.json")
     others = {**section_of(config, "text_config"), **section_of(config, "decoder"), **_stated(config)}
     others |= {**section_of(genai, "model"), **section_of(genai, "search")}

@@ -43,6 +43,6 @@ def surprisals(logits: Array, tokens: Array) -> Array:
 
 
 def perplexity(surprisal: float, tokens: int) -> float:
-    """`surprisal` is the sum over the tokens."""
+    """Return the perplexity, given the surprisal summed over the tokens."""
     with np.errstate(over="ignore"):
         return float(np.exp(surprisal / tokens))

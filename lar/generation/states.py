@@ -15,7 +15,7 @@ from lar.tensors import Array, Port
 OPERATORS = caches.OPERATORS | size_needs.OPERATORS
 """A survey must have the details of these operators to serve this module."""
 SHARING_OPERATOR = "GroupQueryAttention"
-"""It writes new tokens into a cache in place, and takes the rows' lengths from the sum of the mask."""
+"""This operator writes new tokens into a cache in place, and takes the rows' lengths from the mask's sum."""
 
 _TENSE = re.compile(r"past_key_values|present_key_values|past|present|prev|next|new|updated|(in|out)(put)?")
 # For each operator and input that takes a cache: the output that has it with the new tokens.
@@ -34,7 +34,7 @@ class State:
     port: Port
     output: str
     sizes: Sequence[int | str]
-    """Its shape when it is empty. Only the batch goes by a name, unless a size could not be found."""
+    """The state's shape when it is empty. Only the batch goes by a name, unless a size could not be found."""
     axis: int | None
     """The one along which it grows. A convolution's or a recurrent state has none."""
     is_in_place: bool
@@ -108,7 +108,10 @@ def counts_mask(state: State, survey: Survey) -> bool:
 
 
 def _stem(name: str) -> str:
-    """`past_key_values.0.key` and `present.0.key` both give `0 key`."""
+    """Return what the names of a state's input and output have in common.
+
+    `past_key_values.0.key` and `present.0.key` both give `0 key`.
+    """
     words = re.findall(r"p(?:ast|resent)_key_values|[a-z]+|\d+", name.lower())
     return " ".join(word for word in words if not _TENSE.fullmatch(word))
 

@@ -18,7 +18,7 @@ from lar.onnxfile.facts import BLOCKED_DOMAIN
 from lar.tensors import Array
 
 Order: TypeAlias = tuple[int, ...]
-"""As the `perm` of a Transpose. It is empty if no axis moves."""
+"""An order of axes, like the `perm` of a Transpose. It is empty if no axis moves."""
 
 _CHANNELS_LAST_DOMAIN = "com.ms.internal.nhwc"
 # The engine may drop these, copy them, or move them past a Transpose.
@@ -44,7 +44,7 @@ class Arrangement(NamedTuple):
 
     order: Order = ()
     channels: int | None = None
-    """Of a blocked tensor, those that are not padding. None stands for all."""
+    """The channels of a blocked tensor that are not padding. None stands for all."""
     is_split: bool = False
     """Whether the channels of a block are a fifth axis, as in a blocked broadcast."""
 
@@ -249,7 +249,7 @@ def _has_channels_last(kernel: Node) -> bool:
 
 
 def _rank(kernel: Node) -> int:
-    """That of a convolution's or a pooling's result, or else 0."""
+    """Return the rank of a convolution's or a pooling's result, or else 0."""
     if window := kernel.attribute("kernel_shape"):
         return len(window) + 2
     weights = kernel.inputs[1:] if "Conv" in kernel.op_type else []

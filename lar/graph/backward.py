@@ -11,7 +11,10 @@ from lar.tensors import Array, Dim
 Operand: TypeAlias = Ref | float | list[int]
 """A number stands for a scalar of the type of the operator's data, and a list for a vector of int64."""
 Gradients: TypeAlias = Sequence[Ref | None]
-"""For each input of a node, its gradient in its shape and type, or None. Last Nones may be left out."""
+"""The gradient of each input of a node, in that input's shape and type, or None.
+
+Nones at the end may be left out.
+"""
 
 
 class Backward(ABC):
@@ -30,7 +33,7 @@ class Backward(ABC):
 
     @property
     def grad(self) -> Ref:
-        """That of the first output."""
+        """Return the gradient of the first output."""
         return self.grads[0]
 
     def has(self, position: int) -> bool:
@@ -53,11 +56,14 @@ class Backward(ABC):
 
     @abstractmethod
     def known(self, value: Ref) -> Array | None:
-        """Its elements, if it is a constant."""
+        """Return the value's elements if it is a constant, or else None."""
 
     @abstractmethod
     def dims(self, value: Ref) -> tuple[Dim, ...]:
-        """Of one of `inputs` or `outputs`. The rank is certain, and equal names mean equal sizes."""
+        """Return the dimensions of one of `inputs` or `outputs`.
+
+        The rank is certain, and equal names mean equal sizes.
+        """
 
     @abstractmethod
     def shape(self, value: Ref, start: int = 0, end: int | None = None) -> Ref:

@@ -62,7 +62,7 @@ class Builder:
         return self("Cast", value, to=DTYPES[dtype].code)._replace(dtype=dtype)
 
     def vector(self, value: Ref) -> Ref:
-        """The value's elements along one axis. This copies nothing."""
+        """Return the value's elements along one axis. This copies nothing."""
         return self("Reshape", value, self.constant([-1], "int64"))
 
     def concat(self, vectors: Sequence[Ref]) -> Ref:
@@ -82,7 +82,7 @@ class Builder:
         return self.cast(self.ref(tensor), "float32" if is_narrow else "float64")
 
     def flat(self, tensor: Tensor) -> Ref:
-        """The widened tensor's elements as a vector."""
+        """Return the widened tensor's elements as a vector."""
         if tensor not in self._flat:
             self._flat[tensor] = self.vector(self.widened(tensor))
         return self._flat[tensor]

@@ -24,7 +24,7 @@ class DeviceUse:
     """What the checks of one graph have learnt of its device."""
 
     whole_model: NodePlacement | None = None
-    """It is looked up only for a provider that compiles."""
+    """Where the nodes of the whole model run. This is looked up only for a provider that compiles."""
     on_cpu: set[str] = field(default_factory=set)
     """The keys of the nodes that a check's session has run on the CPU."""
     measures_on_host: bool = False

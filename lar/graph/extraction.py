@@ -21,11 +21,10 @@ def extract(
     *,
     is_sized: bool,
 ) -> onnx.ModelProto:
-    """The nodes, with the weights and constants that they need, under their keys.
+    """Return a model of the nodes, with the weights and constants that they need, under their keys.
 
-    They may come from any scope. `inputs` must hold all else that they need: the values settle the
-    ranks, the sizes too if `is_sized`, and any type that is not known. Large weights stay in
-    `graph.data_folder`.
+    They may come from any scope. `inputs` must hold all else that they need: the values settle the ranks, the
+    sizes too if `is_sized`, and any type that is not known. Large weights stay in `graph.data_folder`.
     """
     model = onnx.ModelProto(ir_version=graph.proto.ir_version, opset_import=graph.proto.opset_import)
     target, outputs = model.graph, list(outputs)
@@ -47,7 +46,7 @@ def extract(
 def cut_out(
     graph: Graph, nodes: Sequence[Node], outputs: Iterable[Tensor], ports: Mapping[str, Port]
 ) -> onnx.ModelProto:
-    """As `extract`, for nodes of the main graph and any inputs that the whole model takes.
+    """Like `extract`, but for nodes of the main graph, and for any inputs that the whole model takes.
 
     What other nodes compute is declared by its port, and the model's own inputs as they are.
     """

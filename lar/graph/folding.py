@@ -6,7 +6,7 @@ from lar.graph.structure import Graph, Node
 
 
 def foldable_nodes(graph: Graph, *, also: Collection[str] = (), but: Collection[str] = ()) -> set[Node]:
-    """Those that depend on nothing but weights, constants and nodes of the types in `also`."""
+    """Return the nodes that depend on nothing but weights, constants and nodes of the types in `also`."""
     found: set[Node] = set()
     for node in graph.nodes:
         is_fixed = all(tensor.is_fixed or tensor.producer in found for tensor in node.needs)

@@ -23,7 +23,7 @@ class HostProgram:
         self._makers: dict[str, int] = {}
         self._constants: dict[str, onnx.TensorProto] = {}
         self._sessions: dict[bytes, Inference] = {}
-        """By their models. Most tensors are measured alike, and so share one."""
+        """The sessions, by the bytes of their models. Most tensors are measured alike, and so share one."""
 
     def function(self, results: Sequence[Ref]) -> "HostFunction":
         nodes, stored = self._scratch.node, self._scratch.initializer

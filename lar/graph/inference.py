@@ -14,7 +14,10 @@ from lar.wire import Message
 
 
 def infer_types(model: onnx.ModelProto, engine: Engine) -> dict[str, Port]:
-    """onnx infers what it can. The engine, which knows contrib and custom operators, does the rest."""
+    """Return the type of each value, by its name.
+
+    onnx infers what it can. The engine, which knows contrib and custom operators, does the rest.
+    """
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         model = onnx.shape_inference.infer_shapes(model)
     types = dict(_declared_types(model.graph))

@@ -23,7 +23,7 @@ def mark_blocked(optimized: Graph) -> None:
 
 
 def unblock(array: Array) -> Array:
-    """The usual layout. The channels stay padded to a whole block."""
+    """Return a blocked array in the usual layout. The channels stay padded to a whole block."""
     if array.ndim != 4:  # A step within a broadcast.
         return array
     batch, channels, height, width = array.shape
@@ -33,7 +33,10 @@ def unblock(array: Array) -> Array:
 
 @cache
 def _block_size() -> int:
-    """It depends on the processor. A channel's second pixel lies one block after its first."""
+    """Return the number of channels in a block, which depends on the processor.
+
+    A channel's second pixel lies one block after its first.
+    """
     model = onnx.parser.parse_model(
         f'<ir_version: 8, opset_import: ["": 17, "{DOMAIN}": 1]> g (float[1,64,1,2] x) => (float[1,64,1,2] y)'
         f"{{ y = {DOMAIN}.ReorderOutput<channels=64>(x) }}"

@@ -78,7 +78,7 @@ def is_named_after(tensor: Tensor, origin: Tensor) -> bool:
 
 
 def blocked_start(kernel: Node, written: Graph) -> Tensor | None:
-    """The user's tensor that a kernel computed when it was moved to blocked memory."""
+    """Return the user's tensor that a kernel computed when it was moved to blocked memory."""
     if not (stems := _blocked_stems(kernel)):
         return None
     if kept := next((written.tensors[stem] for stem in stems if stem in written.tensors), None):
@@ -108,7 +108,7 @@ def is_blocked_scaling(kernel: Node) -> bool:
 
 
 def doubtful_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node]) -> set[Tensor]:
-    """The renamed tensors whose origin the kernels after them do not bear out."""
+    """Return the renamed tensors whose origin the kernels after them do not confirm."""
     made = [t for kernel in optimized.nodes if not kernel.only_converts for t in kernel.outputs if t.origin]
     claims = defaultdict(set)
     for tensor in made:  # The copies of one node are no rivals.
@@ -133,13 +133,13 @@ def doubtful_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Nod
 
 
 def _maker(tensor: Tensor) -> Node | None:
-    """Its producer, or the node before that if the engine drops it."""
+    """Return the tensor's producer, or the node before that if the engine drops the producer."""
     node = tensor.producer
     return _maker(node.inputs[0]) if node and node.op_type in _DROPPED_AT_LOAD and node.inputs[0] else node
 
 
 def _copies(tensor: Tensor) -> Iterator[Tensor]:
-    """The tensor, and all that the engine converts it into."""
+    """Yield the tensor, and all that the engine converts it into."""
     yield tensor
     for kernel in tensor.consumers:
         if kernel.only_converts:
@@ -214,7 +214,7 @@ def _namesake(kernel: Node, nodes: dict[str, Node]) -> Node | None:
 
 
 def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node]) -> dict[Tensor, Tensor]:
-    """For each tensor of the optimised graph that can be traced, the user's tensor with its values."""
+    """Return the user's tensor with the same values, for each traceable tensor of the optimised graph."""
     named = {tensor: origin for key, tensor in optimized.tensors.items() if (origin := _find(written, key))}
     origins = {tensor: origin for tensor, origin in named.items() if is_named_after(tensor, origin)}
     conversions = [(k.inputs[0], k.outputs[0]) for k in optimized.nodes if k.only_converts and k.inputs[0]]
@@ -245,7 +245,10 @@ def _find_origins(written: Graph, optimized: Graph, namesakes: dict[Node, Node])
 
 
 def _past_folding(kernel: Node, tensor: Tensor, alive: Collection[Node]) -> Tensor:
-    """A Conv keeps its name when the scaling and shifting after it go into its weights."""
+    """Return the tensor after the nodes that were folded into a Conv's weights.
+
+    A Conv keeps its name when the scaling and shifting after it go into its weights.
+    """
     if not any(weight and _FOLDING_MARK.match(weight.key) for weight in kernel.inputs[1:3]):
         return tensor
     while (node := _after(tensor, *_FOLDED_INTO_CONV).producer) and node is not tensor.producer:
@@ -256,7 +259,10 @@ def _past_folding(kernel: Node, tensor: Tensor, alive: Collection[Node]) -> Tens
 
 
 def _end_of_fusion(kernel: Node, tensor: Tensor) -> Tensor:
-    """A Conv in another layout may take in a sum and an activation after it was named."""
+    """Return the last of the user's tensors that a fused kernel computes.
+
+    A Conv in another layout may take in a sum and an activation after it was named.
+    """
     if kernel.op_type.endswith("Conv") and len(kernel.inputs) > 3:
         tensor = _after(tensor, "Add", "Sum")
     activation = kernel.attribute("activation", b"").decode()

@@ -73,7 +73,9 @@ def parse_skeleton(path: Path) -> onnx.ModelProto:
 
 
 def _drop_repeated_constants(graph: onnx.GraphProto) -> None:
-    """In nested subgraphs, the engine saves a Constant node and also the initializer made of it.
+    """Remove the constants that the engine has saved twice.
+
+    In nested subgraphs, the engine saves a Constant node and also the initializer made of it.
 
     Up to 1.30 it also saves a subgraph's initializers twice, of which the later one is valid.
     """

@@ -31,7 +31,7 @@ class Label(NamedTuple):
 
 @dataclass
 class Labels:
-    """By key, for those whose key is not simply their name."""
+    """The labels of the nodes and tensors whose key is not simply their name, by key."""
 
     nodes: dict[str, Label] = field(default_factory=dict)
     tensors: dict[str, Label] = field(default_factory=dict)
@@ -72,12 +72,12 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def weights(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
-    """Its initializers. A sparse one is named by its values."""
+    """Return a graph's initializers. A sparse one is named by its values."""
     return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
 
 
 def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    """All that may have external data, in subgraphs and attributes too."""
+    """Yield all tensors that may have external data, in subgraphs and attributes too."""
 
     def parts(sparse: Iterable[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
         return (part for tensor in sparse for part in (tensor.values, tensor.indices))
@@ -95,18 +95,18 @@ def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
 
 @dataclass(frozen=True)
 class _Frame:
-    """Where in the user's file the copying stands."""
+    """The place in the user's file that the copying has reached."""
 
     keys: ChainMap[str, str]
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     calls: tuple[FunctionCall, ...] = ()
     call_prefix: str = ""
-    """Leads the key of everything in a function."""
+    """The prefix of the key of everything in a function."""
     place_prefix: str = ""
-    """Leads the name made up for an unnamed node."""
+    """The prefix of the name that is made up for an unnamed node."""
     depth: int = 0
     metadata: Mapping[str, object] = field(default_factory=dict)
-    """That of the call or of the subgraph's node, for the nodes that have none of their own."""
+    """The metadata of the call or of the subgraph's node, for the nodes that have none of their own."""
 
 
 class _Keys:
@@ -220,7 +220,10 @@ class _Normalizer:
 
 
 def _mend_dimension_names(info: onnx.ValueInfoProto) -> None:
-    """The engine runs a model in which these are not UTF-8, but protobuf hands them over as bytes."""
+    """Replace what is not UTF-8 in the names of dimensions.
+
+    The engine runs a model in which these are not UTF-8, but protobuf hands them over as bytes.
+    """
     for dim in info.type.tensor_type.shape.dim:
         if isinstance(name := cast(object, dim.dim_param), bytes):
             dim.dim_param = name.decode(errors="replace")
@@ -247,7 +250,7 @@ def _defined_in(graph: onnx.GraphProto) -> Iterator[str]:
 
 
 def _needs(node: onnx.NodeProto) -> set[str]:
-    """Its inputs, and what its subgraphs take from outside."""
+    """Return the names of a node's inputs, and of what its subgraphs take from outside."""
     names = set(node.input)
     for attribute in subgraphs(node):
         body = attribute.g

@@ -82,7 +82,7 @@ def carried_outputs(scope: Scope) -> list[Tensor]:
 
 
 def _owner_in(scope: Scope, tensor: Tensor) -> Node | None:
-    """The node of the scope in whose subgraphs the tensor is, if it is not in the scope itself."""
+    """Return the scope's node whose subgraphs hold the tensor, or None if it is in the scope itself."""
     return None if tensor.scope is scope else tensor.scope.chain()[len(scope.chain())].owner
 
 

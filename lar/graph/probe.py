@@ -63,7 +63,7 @@ class Alarm(NamedTuple):
     tensor: Tensor
     row: int
     trips: tuple[int, ...]
-    """When it first offended: a trip, from 0, for each Loop or Scan around it, outermost first."""
+    """The trip of each Loop or Scan in which the tensor first offended, from 0, outermost first."""
 
 
 @dataclass(frozen=True)
@@ -75,4 +75,4 @@ class Readings:
     ran: Array
     """False in a branch that was not taken, and in a loop of no trips."""
     alarms: Sequence[Alarm]
-    """In order of execution."""
+    """The alarms, in order of execution."""

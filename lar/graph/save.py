@@ -27,7 +27,7 @@ def save_with_weights(
     replaced = {id(stored): stored for stored in model.graph.initializer if stored.name in weights}
 
     def filled() -> Iterator[onnx.TensorProto]:
-        """One at a time, as together they may be more than a message holds."""
+        """Yield the weights one at a time, as together they may be more than a message holds."""
         functions = (onnx.GraphProto(node=function.node) for function in model.functions)
         for function, graph in zip([None, *model.functions], [model.graph, *functions], strict=True):
             for stored in stored_tensors(graph):

@@ -16,12 +16,12 @@ class Segments:
     """Runs segments of one graph, and keeps their sessions."""
 
     max_kept = 64
-    """Each session has threads of its own."""
+    """The most sessions that stay open. Each session has threads of its own."""
 
     def __init__(self, graph: Graph, open_session: Callable[[Source], Inference]) -> None:
         self._graph, self._open_session = graph, open_session
         self._sessions: dict[Hashable, tuple[object, Inference]] = {}
-        """Each after the ranks, or the shapes, that its inputs are declared with."""
+        """Each session, paired with the ranks or the shapes that its inputs are declared with."""
         self._sized: set[Hashable] = set()
         """The segments that failed with ranks alone. Resize, Scan and some functions need sizes."""
 

@@ -15,7 +15,7 @@ from lar.graph.normalize import subgraphs
 from lar.graph.passes import Pass
 
 STORE_PREFIX = "lar:store:"
-"""It leads the name of each node and tensor that the pass adds."""
+"""The prefix of the name of each node and tensor that the pass adds."""
 
 COPYING_OPS = frozenset(
     """Compress Concat Constant ConstantOfShape DepthToSpace Expand Flatten Gather GatherElements GatherND

@@ -33,7 +33,7 @@ from lar.tensors import Array, DType, Port
 Kind = Literal["input", "weight", "constant", "computed", "argument"]
 
 FILES_KEY = "lar.files"
-"""In a model's metadata, it says that each If of the main graph holds a file, whose name it has."""
+"""This key in a model's metadata says that each If of the main graph holds a file, and has its name."""
 
 # For each kind of dropout, the input that can switch it to training.
 _TRAINING_INPUT = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
@@ -46,9 +46,9 @@ class Tensor:
     key: str
     """Unique in the whole model; its name in the protos."""
     name: str
-    """As in the user's file."""
+    """The tensor's name in the user's file."""
     label: str
-    """Its name, after the calls that lead to it if it is in a function."""
+    """The tensor's name, after the calls that lead to it if it is in a function."""
     kind: Kind
     """A constant comes from a Constant node. An argument is an input of a subgraph."""
     scope: Scope
@@ -57,11 +57,17 @@ class Tensor:
     """A weight's data."""
     consumers: list[Node] = field(default_factory=list)
     origin: Tensor | None = None
-    """In the optimised graph: the user's tensor whose values it has, perhaps in another layout or type."""
+    """For an optimised graph's tensor, the user's one with its values, perhaps in another layout or type."""
     is_internal: bool = False
-    """In the optimised graph: a converted copy of another, or a step within one of the user's nodes."""
+    """Whether it is a converted copy of another tensor, or a step within one of the user's nodes.
+
+    Only the optimised graph has such tensors.
+    """
     is_blocked: bool = False
-    """In the optimised graph: whether its channels lie in blocks, and are padded to a whole one."""
+    """Whether its channels lie in blocks, padded to a whole block.
+
+    Only the optimised graph has such tensors.
+    """
 
     @property
     def is_fixed(self) -> bool:
@@ -69,17 +75,17 @@ class Tensor:
 
     @property
     def type(self) -> Port | None:
-        """Without a shape. None if neither onnx nor the engine can tell."""
+        """Return the tensor's type without a shape, or None if neither onnx nor the engine can tell."""
         return self.scope.graph.types.get(self.key)
 
     @property
     def port(self) -> Port:
-        """Its type under its key, even if the type is unknown."""
+        """Return a port with the tensor's key and type, even if the type is unknown."""
         return replace(self.type or Port("", None, None), name=self.key, shape=None)
 
     @property
     def stored_shape(self) -> tuple[int, ...] | None:
-        """Of a weight or a constant."""
+        """Return the shape of a weight or a constant, and None for any other tensor."""
         value: Any = self.stored
         if self.kind == "constant" and self.producer:
             value = onnx.helper.get_attribute_value(self.producer.proto.attribute[0])
@@ -87,31 +93,34 @@ class Tensor:
 
     @property
     def dtype(self) -> DType | None:
-        """None unless it is known to be a plain tensor."""
+        """Return the element type, or None unless the value is known to be a plain tensor."""
         declared = self.type
         return declared.dtype if declared and not declared.containers else None
 
     @property
     def module(self) -> ModuleInfo | None:
-        """That of the node which computes it in the user's file."""
+        """Return the module of the node that computes the tensor in the user's file."""
         node = (self.origin or self).producer
         return node.module if node else None
 
     @property
     def names(self) -> list[str]:
-        """What a pattern can select it by: its name, its label and its module."""
+        """Return what a pattern can select the tensor by: its name, its label and its module."""
         return [self.name, self.label, *([self.module.name] if self.module else [])]
 
     @property
     def main_position(self) -> int:
-        """That of the main graph's node which computes it, if only in a subgraph. -1 if there is none."""
+        """Return the position of the main graph's node that computes the tensor, or -1 if there is none.
+
+        The node may compute it in a subgraph.
+        """
         scopes = self.scope.chain()
         node = scopes[0].owner if scopes else self.producer
         return node.position if node else -1
 
     @property
     def least_rank(self) -> int:
-        """Its rank is sure to be no less."""
+        """Return a rank that the tensor is sure to have at least."""
         return max(0, self.scope.graph.least_ranks.get(self, 0))
 
     @property
@@ -120,11 +129,11 @@ class Tensor:
 
     @property
     def loops(self) -> list[Scope]:
-        """The bodies of the Loops and Scans around it, outermost first."""
+        """Return the bodies of the Loops and Scans around the tensor, outermost first."""
         return [scope for scope in self.scope.chain() if scope.repeats]
 
     def place(self, trips: Sequence[int] = ()) -> list[str]:
-        """The subgraphs and functions that it is in, outermost first."""
+        """Return the subgraphs and functions that the tensor is in, outermost first."""
         return self.producer.place(trips) if self.producer else self.scope.place(trips)
 
 
@@ -137,14 +146,14 @@ class Node:
     key: str
     """Unique in the whole model; its name in the protos."""
     name: str
-    """As in the user's file. An unnamed node is called by its type and its index there."""
+    """The node's name in the user's file. An unnamed node is called by its type and its index there."""
     op_type: str
     scope: Scope
     position: int
-    """In its scope's order of execution."""
+    """The node's position in its scope's order of execution."""
     calls: tuple[FunctionCall, ...]
     inputs: list[Tensor | None] = field(default_factory=list)
-    """None where an optional one is left out."""
+    """An optional input that is left out is None."""
     outputs: list[Tensor] = field(default_factory=list)
     bodies: list[Scope] = field(default_factory=list)
     sources: Sequence[Node] = ()
@@ -156,12 +165,12 @@ class Node:
 
     @property
     def names(self) -> list[str]:
-        """Those of the calls that it was inlined from, then its own."""
+        """Return the names of the calls that the node was inlined from, and then its own."""
         return [*(call.node for call in self.calls), self.name]
 
     @property
     def module(self) -> ModuleInfo | None:
-        """The PyTorch module that it came from, by the exporter's metadata or else by its name."""
+        """Return the node's PyTorch module, by the exporter's metadata or else by the node's name."""
         return self.scope.graph._modules.get(self)
 
     @property
@@ -173,7 +182,7 @@ class Node:
 
     @property
     def needs(self) -> list[Tensor]:
-        """Its inputs, and what its subgraphs take from outside."""
+        """Return the node's inputs, and the tensors that its subgraphs take from outside."""
         found = list(filter(None, self.inputs))
         for body in self.bodies:
             used = (*(tensor for node in body.nodes for tensor in node.needs), *body.outputs)
@@ -206,7 +215,7 @@ class Scope:
     owner: Node | None
     attribute: str
     given: list[Tensor] = field(default_factory=list)
-    """Its inputs and weights."""
+    """The scope's inputs and weights."""
     nodes: list[Node] = field(default_factory=list)
 
     @property
@@ -220,7 +229,7 @@ class Scope:
         return self.owner is not None and self.owner.op_type in ("Loop", "Scan")
 
     def chain(self) -> list[Scope]:
-        """The subgraphs that lead here, outermost first."""
+        """Return the subgraphs that lead here, outermost first."""
         return [*self.owner.scope.chain(), self] if self.owner else []
 
     def place(self, trips: Sequence[int] = ()) -> list[str]:
@@ -246,9 +255,9 @@ class Graph:
         """What the locations of external data, which all large weights have, are relative to."""
         self.engine = engine
         self.nodes: list[Node] = []
-        """Of all scopes, each before those of its subgraphs."""
+        """The nodes of all scopes. Each comes before those of its subgraphs."""
         self.tensors: dict[str, Tensor] = {}
-        """Of all scopes, by key."""
+        """The tensors of all scopes, by key."""
         self._labels = labels
         self.device_use = DeviceUse()
         self.main = self._index(proto.graph, None, "")
@@ -307,7 +316,7 @@ class Graph:
         return next((opset.version for opset in self.proto.opset_import if not opset.domain), 0)
 
     def source(self, proto: onnx.ModelProto | None = None) -> Source:
-        """This model, or one that shares its weights, as the engine takes it."""
+        """Return this model, or one that shares its weights, in the form that the engine takes."""
         proto = proto or self.proto
         if self.engine.strict_float16 and self.engine.device.is_cpu and self.unrounded:
             proto = copy.deepcopy(proto)

@@ -41,7 +41,7 @@ class Step(NamedTuple):
     values: Values
     """Emptied when the walk goes on."""
     trips: Trips
-    """From 0, for each Loop or Scan around the tensors, outermost first."""
+    """The trip of each Loop or Scan around the tensors, counted from 0, outermost first."""
     again: Callable[[], Values]
     """Run the nodes behind this step once more on the same inputs, and return those of its tensors."""
 
@@ -85,7 +85,7 @@ class Walk:
         open_session: Callable[[Source], Inference],
     ) -> None:
         self.skipped = {tensor: reason for tensor in tensors if (reason := closed_subgraph(tensor))}
-        """Those that it cannot reach, and why."""
+        """The tensors that the walk cannot reach, each with the reason."""
         self.tensors = [tensor for tensor in tensors if tensor not in self.skipped]
         self._graph, self._budget = graph, budget
         compiles = facts_of(graph.engine.device.provider).compiles
@@ -93,11 +93,11 @@ class Walk:
         self._sizes = watch(SizeProbe(self.tensors)) if math.isfinite(budget) else None
         self._planned_for: object = None
         self._shapes_vary = False
-        """Only then is the session that measures sizes worth its memory."""
+        """Whether shapes vary between runs. Only then is the session that measures sizes worth its memory."""
         self._plan: list[Segment] = []
         self._fixed: Values = {}
         self._courses: dict[tuple[Node, Trips], int | str] = {}
-        """For each If or loop that the latest walk entered, its branch or its number of trips."""
+        """The branch of each If, and the number of trips of each loop, that the latest walk entered."""
         self._intercepted: Collection[Tensor] = ()
         self._change: Change = lambda tensor, trips, value: value
 
@@ -234,7 +234,7 @@ def course_of(walk: Walk, node: Node, trips: Trips) -> int | str | None:
 
 
 Feed = Callable[[int, list[Value]], list[Value] | None]
-"""From a trip's number and the state to the body's arguments, or to None after the last trip."""
+"""A function from a trip's number and the state to the body's arguments, or to None after the last trip."""
 
 
 def _loop(body: Scope, given: list[Value]) -> tuple[list[Value], Feed]:

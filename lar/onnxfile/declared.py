@@ -23,7 +23,7 @@ class Contradiction(NamedTuple):
     output: Port
     actual: tuple[int, ...]
     sizes: Mapping[str, int]
-    """Of the inputs' dimensions that its declaration names."""
+    """The sizes of the inputs' dimensions that the output's declaration names."""
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name}={size}" for name, size in self.sizes.items())

@@ -89,7 +89,10 @@ def _packing(nodes: Iterable["WireNode"]) -> dict[str, Callable[[int, int], int]
 
 
 def _unpacked(sizes: Mapping[str, int], elements: int, bits: int) -> int:
-    """A matrix's last block may be padded, so its own sizes count if it has them."""
+    """Return the number of values in packed weights.
+
+    A matrix's last block may be padded, so its own sizes count if it has them.
+    """
     return sizes.get("K", 0) * sizes.get("N", 0) or elements * bits // (sizes.get("bits") or 4)
 
 
@@ -121,7 +124,10 @@ def read_weights(model: Message) -> list[Port]:
 
 
 def read_locations(model: Message, but: Collection[str] = ()) -> set[str]:
-    """The files that external data is kept in, as the model spells them. `but` are weights to pass over."""
+    """Return the files that external data is kept in, as the model spells them.
+
+    `but` are weights to pass over.
+    """
     tensors = (tensor for tensor in stored_tensors(model) if tensor.text(TensorField.NAME) not in but)
     entries = (entry for tensor in tensors for entry in tensor.children(TensorField.EXTERNAL_DATA))
     return {entry.text(2) for entry in entries if entry.text(1) == "location"}
@@ -157,7 +163,7 @@ class WireNode:
 
 
 def walk(model: Message) -> Iterator[WireNode | Message]:
-    """Every node and every initializer, those of subgraphs and functions too."""
+    """Yield every node and every initializer, those of subgraphs and functions too."""
     yield from walk_graph(main_graph(model))
     for function in model.children(ModelField.FUNCTIONS):
         yield from walk_nodes(function.children(FunctionField.NODE))

@@ -35,7 +35,7 @@ TABLES = {
     ("GroupQueryAttention", 9): 7,
 }
 MAX_DERIVED = 64
-"""For each input, how many of the tensors that are computed from it are followed."""
+"""The most tensors computed from one input that are followed."""
 
 
 class Arrival(IntEnum):
@@ -86,11 +86,11 @@ class Site:
 
 class Survey(NamedTuple):
     sites: Mapping[str, Sequence[Site]]
-    """By input. It lacks those of which nothing is known, as in a closed graph."""
+    """The sites of each input. An input of which nothing is known, as in a closed graph, is missing."""
     guards: Mapping[str, Collection[tuple[str, bool]]] = {}
-    """By input: each input that is the condition of an If, with the value that lets this one be read."""
+    """For each input, the conditions of Ifs among the inputs, each with the value that lets it be read."""
     op_types: Collection[str] | None = None
-    """All of the model's, if they are known."""
+    """All operator types of the model, if they are known."""
 
 
 class _Step(NamedTuple):

@@ -87,7 +87,7 @@ class Wiring:
             self._add_nodes(function.children(FunctionField.NODE), (), 0)
 
     def shape(self, name: str, steps: int = _MAX_STEPS) -> Shape | None:
-        """A tensor's shape in the inputs' dimensions, if a few steps lead to it or the file notes it."""
+        """Return a tensor's shape in the inputs' dimensions, if a few steps or the file's notes give it."""
         if name not in self._shapes and steps:
             self._shapes[name] = None  # A damaged graph may have a cycle.
             self._shapes[name] = self._derive_shape(name, steps - 1)

@@ -36,7 +36,10 @@ class ChatTokenizer(Tokenizer):
 
     @cached_property
     def _template(self) -> Template:
-        """A template is a stranger's code, so it runs in a sandbox, with what transformers offers it."""
+        """Return the model's chat template.
+
+        A template is a stranger's code, so it runs in a sandbox, with what transformers offers it.
+        """
         source: Any
         if file := find_beside(self.path, "chat_template.jinja"):
             source = file.read_text("utf-8-sig")

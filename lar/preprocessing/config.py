@@ -95,7 +95,10 @@ def _read(path: Path) -> Config:
 
 
 def _read_genai_audio(path: Path, content: dict[str, Any]) -> Config:
-    """onnxruntime-genai lists operations, of which lar knows those that make Whisper's features."""
+    """Read the audio settings of onnxruntime-genai.
+
+    onnxruntime-genai lists operations, of which lar knows those that make Whisper's features.
+    """
     listed = section_of(content, "feature_extraction").get("sequence")
     steps = (
         [section_of(step, "operation") for step in listed if isinstance(step, dict)]

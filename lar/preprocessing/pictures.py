@@ -11,7 +11,7 @@ Size = tuple[int, int]
 """A width and a height."""
 
 FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
-"""In the order of Pillow's numbers, which transformers stores."""
+"""The filters, in the order of Pillow's numbers, which transformers stores."""
 MAX_SIDE = 2**14
 
 _HALF = (0.5,) * 3, (0.5,) * 3
@@ -49,7 +49,10 @@ _NOT_FOLLOWED = {"crop_pct", "keep_aspect_ratio", "size_divisor", "rescale_offse
 
 @dataclass(frozen=True)
 class PictureRecipe:
-    """With its defaults, a picture is stretched to the input's size and scaled to [0, 1]."""
+    """The steps that make a picture into a tensor.
+
+    With its defaults, a picture is stretched to the input's size and scaled to [0, 1].
+    """
 
     origin: str = ""
     size: Size | None = None
@@ -58,7 +61,10 @@ class PictureRecipe:
     """The most that the longer side may grow to."""
     crop: Size | Literal["to the input"] | None = None
     rounds_crop: bool = False
-    """Where the margins are unequal, torchvision rounds to even, and transformers down."""
+    """Whether a crop is placed as torchvision does it.
+
+    Where the margins are unequal, torchvision rounds to even, and transformers down.
+    """
     interpolation: str = "bilinear"
     white: float = 1.0
     """The value of a white pixel, before `mean` and `std`."""

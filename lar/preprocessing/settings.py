@@ -16,7 +16,10 @@ SOUND_FLAGS = ("sample_rate",)
 
 
 class Preprocessing:
-    """Each part is opened when it is first needed, so a run without such files pays for none."""
+    """The settings and helpers that turn files into tensors.
+
+    Each part is opened when it is first needed, so a run without such files pays for none.
+    """
 
     def __init__(
         self,
@@ -34,7 +37,7 @@ class Preprocessing:
         """Without `model` and `config`, no file has a say in pictures and sound."""
         self.model, self._tokenizer, self._config, self._protect = model, tokenizer, config, protect
         self.flags = flags or {}
-        """Those of `PICTURE_FLAGS` and `SOUND_FLAGS` that were given, and --preprocessor."""
+        """The given flags among `PICTURE_FLAGS`, `SOUND_FLAGS` and --preprocessor."""
         self.columns, self.decimal = columns, decimal
         self.ranged = ranged
         """Names the inputs that --input_range scales."""
@@ -48,7 +51,10 @@ class Preprocessing:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        """That of --tokenizer, or else the one beside the model. With neither, it raises a UsageError."""
+        """Return the tokenizer of --tokenizer, or else the one beside the model.
+
+        With neither, raise a UsageError.
+        """
         from lar.preprocessing.tokenizer import Tokenizer, find_tokenizer
 
         path = find_tokenizer(self.model, self._tokenizer)
@@ -60,7 +66,7 @@ class Preprocessing:
 
     @cached_property
     def config(self) -> Config | None:
-        """That of --preprocessor, or else the one beside the model, if there is one."""
+        """Return the configuration of --preprocessor, or else the one beside the model, if there is one."""
         from lar.preprocessing.config import find_config
 
         if self.flags.get("preprocessor") == "none":

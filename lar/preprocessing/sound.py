@@ -49,7 +49,10 @@ class LogMel:
 
 @dataclass(frozen=True)
 class SoundRecipe:
-    """With its defaults, a recording keeps its rate and its level."""
+    """The steps that make a recording into a tensor.
+
+    With its defaults, a recording keeps its rate and its level.
+    """
 
     origin: str = ""
     rate: int | None = None
@@ -60,7 +63,11 @@ class SoundRecipe:
 
 
 def sound_recipe(config: Config | None, flags: Mapping[str, Any], takes_waveform: bool) -> SoundRecipe:
-    """`takes_waveform` says whether the input has the shape of one, as it does with its features inside."""
+    """Return the recipe that a configuration and the flags ask for.
+
+    `takes_waveform` says whether the input is shaped like a waveform, as it is if the model computes its own
+    features.
+    """
     given = flags.get("sample_rate")
     if not config or not ("sampling_rate" in config.values or config.family in ("whisper", "wav2vec2")):
         return SoundRecipe(rate=given)

@@ -44,7 +44,10 @@ class Tokenizer:
         self._cutters: dict[int, Any] = {}
 
     def encode(self, text: str, *, special_tokens: bool = True) -> list[int]:
-        """`special_tokens` says whether to add those that frame a text, such as [CLS] and [SEP]."""
+        """Return a text's token ids.
+
+        `special_tokens` says whether to add those that frame a text, such as [CLS] and [SEP].
+        """
         return list(self._encode(self._encoder, [text], special_tokens).ids)
 
     def tokens(self, texts: Sequence[str], length: int | None = None) -> Tokens:
@@ -60,7 +63,7 @@ class Tokenizer:
         return Tokens(encoding.ids, encoding.type_ids, is_cut)
 
     def decode(self, ids: Sequence[int], *, special_tokens: bool = False) -> str:
-        """`special_tokens` says whether to keep those in the text."""
+        """Return the text of token ids. `special_tokens` says whether to keep special tokens in it."""
         return str(self._encoder.decode([int(id) for id in ids], skip_special_tokens=not special_tokens))
 
     def token_id(self, token: str) -> int | None:

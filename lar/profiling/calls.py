@@ -16,9 +16,9 @@ class KernelCall:
     provider: str
     start_us: int
     duration_us: int
-    """With the kernels of its subgraphs."""
+    """The call's time, including the kernels of its subgraphs."""
     own_us: int
-    """Without them."""
+    """The call's time without the kernels of its subgraphs."""
     thread: int
     input_shapes: Shapes
     output_shapes: Shapes
@@ -30,6 +30,6 @@ class KernelCall:
     parent: KernelCall | None = None
     """The If, Loop or Scan that it ran in."""
     track: int | None = None
-    """Its place in `Trace.tracks`."""
+    """The index of the call's track in `Trace.tracks`."""
     is_launch: bool = False
     """Whether its times are only those of queueing its work on a device."""

@@ -33,9 +33,9 @@ class NodeCosts:
     def __init__(self, graph: Graph, nodes: Sequence[Node], inputs: Mapping[str, Value]) -> None:
         """The nodes are of the main graph, in order, and need nothing from the others."""
         self.macs: Counter[Node] = Counter()
-        """With all the trips of its subgraphs."""
+        """Each node's multiply-accumulates, with all the trips of its subgraphs."""
         self.output_bytes: Counter[Node] = Counter()
-        """Likewise."""
+        """The bytes that each node writes, with all the trips of its subgraphs."""
         self._seen: dict[str, Shape] = {}
         engine = on_cpu(graph.engine)
         self.has_failed = False
@@ -45,7 +45,7 @@ class NodeCosts:
         except EngineError:
             self.has_failed = True
         self.ports = self._infer_ports(graph, engine)
-        """By key, with as much of each shape as holds for all inputs."""
+        """Each tensor's port by its key, with as much of the shape as holds for all inputs."""
 
     def _count(self, graph: Graph, calls: Sequence[KernelCall]) -> None:
         nodes = {node.key: node for node in graph.nodes}

@@ -9,7 +9,7 @@ from lar.engine.providers import facts_of, short_name
 from lar.profiling.calls import KernelCall
 
 DEVICE_CATEGORIES = ("Api", "Kernel")
-"""Of the events that a device has timed: WebGPU's, and those of a CUDA build with CUPTI."""
+"""The categories of the events that a device has timed: WebGPU's, and those of a CUDA build with CUPTI."""
 
 
 def apply_device_times(calls: Sequence[KernelCall], events: Iterable[Mapping[str, Any]]) -> None:
@@ -65,6 +65,9 @@ def _is_queued(provider: str) -> bool:
 
 
 def _kernel_of(event: Mapping[str, Any]) -> str:
-    """WebGPU calls its event NODE&TYPE&PROGRAM."""
+    """Return the name of the kernel that a device's event belongs to.
+
+    WebGPU calls its event NODE&TYPE&PROGRAM.
+    """
     parent = event["args"].get("parent_name")
     return str(parent.removesuffix("_kernel_time") if parent else event["name"].rsplit("&", 2)[0])

@@ -34,7 +34,10 @@ def profile_graph(
     input_sets: InputSets,
     warmup: int,
 ) -> Trace:
-    """The saved kernels are run as they are, so that the profile's names are the lineage's."""
+    """Profile a model's optimised graph.
+
+    The saved kernels are run as they are, so that the profile's names are the lineage's.
+    """
 
     def open_session(folder: Path) -> Session:
         return model.engine.open(model.optimized_graph.source(), optimize=False, profile_in=folder)

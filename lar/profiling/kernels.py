@@ -16,7 +16,7 @@ Operand: TypeAlias = Shape | Literal["computed"] | None
 """A weight's shape, or None for an input that is left out."""
 
 ATTRIBUTES = ("auto_pad", "equation", "pads", "strides", "transA", "transBatchA")
-"""Those that tables and formulas read."""
+"""The attributes that tables and formulas read."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,13 @@ class Kernel:
     operands: Sequence[Operand]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     written_filter: Shape | None = None
-    """For a Conv on blocked memory, the user's filter before padding. () if it stands for no Conv."""
+    """For a blocked Conv, the shape of the user's filter before padding, or () if it stands for no Conv."""
 
     def input_shapes(self, seen: Sequence[Shape]) -> list[Shape | None]:
-        """By position. A profile lacks the inputs that are left out, and the weights that were repacked."""
+        """Return the shape of each input, by position.
+
+        A profile lacks the inputs that are left out, and the weights that were repacked.
+        """
         left, computed = list(seen), self.operands.count("computed")
         shapes: list[Shape | None] = []
         for operand in self.operands:
@@ -43,7 +46,7 @@ class Kernel:
 
 
 def describe_kernel(kernel: Node) -> Kernel:
-    """Of the optimised graph."""
+    """Describe a node of the optimised graph."""
     operands = [_operand(tensor) for tensor in kernel.inputs]
     attributes = {a.name: kernel.attribute(a.name) for a in kernel.proto.attribute if a.name in ATTRIBUTES}
     written_filter = None

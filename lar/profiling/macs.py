@@ -20,7 +20,7 @@ FORMULAS: dict[str, Formula] = {}
 
 
 def count_macs(call: ShapedKernel) -> int | None:
-    """None where there is no formula, or a shape that it needs is missing."""
+    """Return a call's multiply-accumulates, or None if there is no formula or a shape is missing."""
     if call.op_type not in FORMULAS or not call.outputs:
         return None
     if not any(map(prod, call.outputs)):
@@ -32,7 +32,7 @@ def count_macs(call: ShapedKernel) -> int | None:
 
 
 def filter_shape(call: ShapedKernel) -> Shape | None:
-    """Of a convolution, and None for anything else."""
+    """Return the shape of a convolution's filter, and None for any other kernel."""
     if FORMULAS.get(call.op_type) not in (_convolution, _transposed_convolution):
         return None
     if call.kernel.written_filter is not None:
@@ -97,7 +97,10 @@ def _recurrence(call: ShapedKernel) -> int:
 
 @_formula("Einsum")
 def _einsum(call: ShapedKernel) -> int:
-    """In pairs from the left, as the engine does it. An axis that nothing else has is summed beforehand."""
+    """Count the products in pairs from the left, as the engine does them.
+
+    An axis that nothing else has is summed beforehand.
+    """
     terms, arrow, result = call.kernel.attributes["equation"].decode().replace(" ", "").partition("->")
     operands = [_axes(term, shape) for term, shape in zip(terms.split(","), call.inputs, strict=True)]
     letters = terms.replace(".", "").replace(",", "")
@@ -117,7 +120,10 @@ def _einsum(call: ShapedKernel) -> int:
 
 
 def _axes(term: str, shape: Shape) -> dict[str | int, int]:
-    """The axes of an ellipsis are numbered from its end, as they are broadcast."""
+    """Return the size of each of a term's axes.
+
+    The axes of an ellipsis are numbered from its end, as they are broadcast.
+    """
     before, _, after = term.partition("...")
     names: list[str | int] = [*before, *range(len(before) + len(after) - len(shape), 0), *after]
     return dict(zip(names, shape, strict=True))

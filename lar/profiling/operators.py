@@ -15,7 +15,7 @@ Path = tuple[str, ...]
 
 
 def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
-    """An entry of plain data for each kernel, in the order in which they first ran.
+    """Return an entry of plain data for each kernel, in the order in which they first ran.
 
     A Loop's time is without that of its body. `typical_us` is its time in one run if each call took as long
     as the median one, which a few slow calls do not move.
@@ -68,7 +68,7 @@ def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
 
 
 def operator_label(entry: dict[str, Any]) -> str:
-    """An entry's name in the user's terms."""
+    """Return an entry's name in the user's terms."""
     sources = entry["source_nodes"]
     if not sources:
         return f"{entry['name']} (added by the engine)"

@@ -28,7 +28,10 @@ def decoded(value: bytes | None) -> str:
 
 
 def read_kernels(path: Path) -> dict[str, Kernel]:
-    """By the name that a profile gives each. Where two different ones share that, neither is listed."""
+    """Return the kernels by the names that a profile gives them.
+
+    Two different kernels that share a name are both left out.
+    """
     scopes = list(graphs(read_ort_model(path).Graph()))
     stored: dict[bytes, Operand] = {b"": None}
     stored |= {t.Name(): tuple(items(t, "Dims")) for graph in scopes for t in items(graph, "Initializers")}

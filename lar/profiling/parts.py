@@ -10,8 +10,10 @@ from lar.profiling.trace import Lineage
 
 
 def trace_parts(basic: Graph, parts: Sequence[Part], calls: Iterable[KernelCall]) -> dict[str, Lineage]:
-    """`basic` is the graph as it was dealt out. A compiled kernel's name starts with its provider's, and ends
-    in the number of its part among all that are compiled.
+    """Return the lineage of each kernel.
+
+    `basic` is the graph as it was divided among the providers. A compiled kernel's name starts with its
+    provider's, and ends in the number of its part among all that are compiled.
     """
     ran = {call.name: call.provider for call in calls}
     compiled = {name.rpartition("_")[2]: name for name, by in ran.items() if name.startswith(f"{by}_")}

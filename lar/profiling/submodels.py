@@ -43,9 +43,9 @@ class Submodel:
         self.name, self.engine = name, engine
         self._graph, self._ports, self._cut = graph, ports, partial(cut_out, graph, nodes, list(outputs))
         self._proto = self._cut(ports)
-        """As it was last loaded."""
+        """The model as it was last loaded."""
         self.inputs = [info.name for info in self._proto.graph.input]
-        """By key. Those that the model's own user may leave out may be left out here."""
+        """The keys of the inputs. Those that are optional in the whole model are optional here too."""
         self.outputs = [info.name for info in self._proto.graph.output]
         self.ignores_device = False
         """Whether the engine, having loaded it, runs none of it on the device."""
@@ -109,7 +109,7 @@ def profile_submodels(
     drive: Callable[[Mapping[Submodel, Inference]], None],
     warmup: int,
 ) -> Trace:
-    """One trace of named tracks, on one clock. `drive` runs each submodel once for each iteration.
+    """Return one trace of named tracks, on one clock. `drive` runs each submodel once for each iteration.
 
     The first `warmup` iterations do not count.
     """
@@ -157,6 +157,6 @@ def _move(trace: Trace, shift_us: int, track: int, names: Mapping[str, str]) -> 
 
 
 def _join(parts: Sequence[TracedRun]) -> TracedRun:
-    """It lasts as long as its parts together, without the waits between them."""
+    """Return one run that lasts as long as its parts together, without the waits between them."""
     calls = [call for part in parts for call in part.calls]
     return TracedRun(min(part.start_us for part in parts), sum(part.duration_us for part in parts), calls)

@@ -69,13 +69,13 @@ class Trace:
     caveats: list[str] = field(default_factory=list)
     """A sentence for anything else that the user should know of it."""
     lineage: Mapping[str, Lineage] | None = None
-    """By the name of each kernel, whether it ran or not. None where that is not known."""
+    """The lineage of each kernel by its name, whether it ran or not, or None if that is not known."""
     kernels: Mapping[str, Kernel] = field(default_factory=dict)
-    """By name, as far as they are known."""
+    """The kernels by name, as far as they are known."""
     first_run: TracedRun | None = None
     """The session's first, if that was for warming up."""
     tracks: list[Track] = field(default_factory=list)
-    """One for each device, if several shared each run."""
+    """A track for each device, if several devices shared each run."""
     scales: dict[str, float] = field(default_factory=dict)
     """If loops were cut short, how many times as long each kernel takes over all their trips."""
 
@@ -86,13 +86,16 @@ class Trace:
         return list(dict.fromkeys(name for node in self.lineage[kernel].nodes for name in node.names))
 
     def main_node(self, kernel: str, op_type: str) -> str | None:
-        """The one that matters most in it. The engine names the kernel, or at least its type, after that."""
+        """Return the name of the node that matters most in a kernel.
+
+        The engine names the kernel, or at least its type, after that node.
+        """
         if not self.lineage or kernel not in self.lineage:
             return kernel
         return node.name if (node := self._main(kernel, op_type)) else None
 
     def module(self, kernel: str, op_type: str) -> modules.ModuleInfo | None:
-        """That of its main node, or else of any other that it stands for."""
+        """Return the module of a kernel's main node, or else of any other node that it stands for."""
         if not self.lineage or kernel not in self.lineage:
             return modules.from_path(kernel)
         nodes = (self._main(kernel, op_type), *self.lineage[kernel].nodes)
@@ -104,7 +107,10 @@ class Trace:
         return next((node.module for node in nodes if node and node.module), None)
 
     def _is_compiled(self, kernel: str) -> bool:
-        """Such a kernel may hold the whole model, so none of its nodes speaks for it."""
+        """Return whether a provider compiled this kernel.
+
+        Such a kernel may hold the whole model, so none of its nodes speaks for it.
+        """
         assert self.lineage
         return kernel.startswith(f"{self.lineage[kernel].provider}_")
 
@@ -222,7 +228,10 @@ def _read_events(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _with_names_escaped(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """Older engines write a name as it is, with any quotes and line breaks."""
+    """Yield a profile's lines as valid JSON.
+
+    Older engines write a name as it is, with any quotes and line breaks.
+    """
     event = b""
     for line in lines:
         event += line
@@ -236,7 +245,7 @@ def _with_names_escaped(lines: Iterable[bytes]) -> Iterator[bytes]:
 
 @lru_cache(maxsize=2**16)
 def _shared(value: Any) -> Any:
-    """One object for equal values, as a million events repeat the same few."""
+    """Return the same object for equal values, as a million events repeat the same few."""
     return value
 
 

@@ -73,7 +73,10 @@ def diagnose(run: Run, error: EngineError) -> None:
 
 
 def _chain(error: BaseException | None) -> Iterator[EngineError]:
-    """An option that says whose error it is raises a copy."""
+    """Yield an engine's error and those that caused it.
+
+    An option that says whose error it is raises a copy.
+    """
     while isinstance(error, EngineError):
         yield error
         error = error.__cause__
@@ -178,7 +181,7 @@ class _Experiments:
                 failure.values = {tensor: seen[tensor] for tensor in node.needs if tensor in seen}
 
     def _given_to(self, node: Node, inputs: Inputs | None) -> dict[Tensor, Value]:
-        """In a loop, the values of the first trip."""
+        """Return the values of a node's inputs. In a loop, those are from the first trip."""
         wanted, seen = self._in_order(self._worth_fetching(node, inputs)), dict[Tensor, Value]()
         if inputs is not None and wanted:
             with suppress(LarError):

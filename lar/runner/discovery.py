@@ -28,9 +28,9 @@ class Candidate:
     ) -> None:
         self.name, self.load, self.file, self._version = name, load, file, version
         self.origin = origin
-        """Its package, or else where it is from."""
+        """The plugin's package, or else the place that it is from."""
         self.plugin: object = None
-        """None if it is switched off, or has failed."""
+        """The plugin, or None if it is switched off or has failed."""
         self.failure = ""
 
     @property
@@ -39,7 +39,7 @@ class Candidate:
 
     @property
     def package(self) -> tuple[str, str]:
-        """Its origin and its version."""
+        """Return the plugin's origin and its version."""
         return self.origin, self._version or str(getattr(self.plugin, "__version__", ""))
 
 
@@ -122,7 +122,10 @@ def _named(spec: str) -> Candidate:
 
 
 def _is_importable(module: str) -> bool:
-    """Only the top package is looked for, since looking into it would run its code."""
+    """Return whether a module can be found.
+
+    Only the top package is looked for, since looking into it would run its code.
+    """
     top = module.partition(".")[0]
     return top in sys.modules or importlib.util.find_spec(top) is not None
 

@@ -14,7 +14,10 @@ from lar.runner.report_file import ReportFile
 
 
 class Ending:
-    """Each step is taken whatever the others do. The first error decides the exit code."""
+    """The steps that end a run.
+
+    Each step is taken whatever the others do. The first error decides the exit code.
+    """
 
     def __init__(
         self, run: Run, plugins: PluginManager, file: ReportFile, error: BaseException | None
@@ -55,7 +58,10 @@ class Ending:
             raise fault
 
     def _clean_up(self) -> None:
-        """The callbacks are told of the error, so that one can discard a file or draw the broken node."""
+        """Unwind the run's clean-up stack.
+
+        The callbacks are told of the error, so that one can discard a file or draw the broken node.
+        """
         if error := self._error:
             self._run.cleanup.__exit__(type(error), error, error.__traceback__)
         else:

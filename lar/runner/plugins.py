@@ -42,7 +42,7 @@ class PluginManager:
         self._manager.add_hookspecs(private_hooks)
         self._timeline = timeline
         self._owners: dict[int, str] = {}
-        """By identity, as a plugin need not be hashable."""
+        """Each plugin's name, by its identity, as a plugin need not be hashable."""
         self._modules: dict[str, str] = {}
         """The owner of each module, and of all below it."""
         self._reported: list[object] = []

@@ -34,7 +34,10 @@ def old_file(arguments: Arguments, model: Path | None, flag: str) -> Path | None
 
 
 class ReportFile:
-    """Until the flags are known to be good, it replaces only a report of lar's, and none that is read."""
+    """The report's file.
+
+    Until the flags are known to be good, it replaces only a report of lar's, and none that is read.
+    """
 
     def __init__(self, arguments: Arguments, model: Path | None) -> None:
         self.path = named_file(arguments, "report")

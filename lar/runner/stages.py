@@ -20,7 +20,10 @@ class Stages:
         self._notes_told = 0
 
     def configure(self) -> None:
-        """By its end, the settings are made, and each file that the flags have the run read is known."""
+        """Run the first hooks.
+
+        After them, the settings are made, and each file that the flags name is known.
+        """
         with self._stage("before_load"):
             self._run.hook.lar_configure(run=self._run)
             self._run.hook.lar_before_load(run=self._run)
@@ -35,7 +38,10 @@ class Stages:
                 run.protect(file)
 
     def execute(self) -> None:
-        """After Ctrl-C the plugins still show and write their results, and then that is raised."""
+        """Run the remaining stages.
+
+        After Ctrl-C, the plugins still show and write their results before the interrupt is raised.
+        """
         run = self._run
         try:
             with cancel_on_interrupt(run.engine):

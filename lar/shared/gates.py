@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lar.flags import number
 
 DEFAULT_MAX_REGRESSION = 5
-"""In percent."""
+"""The slowdown that is allowed by default, in percent."""
 
 
 class Gates(NamedTuple):
@@ -15,20 +15,23 @@ class Gates(NamedTuple):
 
     min_snr: float | None = None
     min_agreement: float | None = None
-    """In percent."""
+    """The least share of rows that must keep their top class, in percent."""
     max_kl: float | None = None
     outputs_only: bool = False
     ignore: Sequence[re.Pattern[str]] = ()
 
     @property
     def bounds(self) -> dict[str, float]:
-        """Those that were given, by their flags' names."""
+        """Return the bounds that were given, by their flags' names."""
         given = {"min_snr": self.min_snr, "min_agreement": self.min_agreement, "max_kl": self.max_kl}
         return {flag: bound for flag, bound in given.items() if bound is not None}
 
     @property
     def scope(self) -> str:
-        """The flags that say what is judged. Their bounds are left out, as those apply only at the end."""
+        """Return the flags that say what is judged.
+
+        Their bounds are left out, as those apply only at the end.
+        """
         words = [*self.bounds, *["outputs_only"] * self.outputs_only]
         words += (f"compare_ignore {pattern.pattern}" for pattern in self.ignore)
         return "".join(f" --{word}" for word in words)

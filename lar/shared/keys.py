@@ -41,7 +41,7 @@ GATES: Key[Gates | None] = Key(lambda: None)
 GENERATION: Key[Mapping[str, Any] | None] = Key(lambda: None)
 """The figures of the timed generations, as the report has them."""
 INPUT_GUIDES: Key[dict[str, InputGuide]] = Key(dict)
-"""For an input that is generated from those before it: its shape and, for labels, the number of classes."""
+"""The shape of each input that is generated from those before it and, for labels, the number of classes."""
 INPUT_MAKER: Key[Callable[[], InputMaker] | None] = Key(lambda: None)
 """A function that returns what generates inputs of other sizes. It is not set under --strict."""
 INPUT_VARIANTS: Key[Callable[[], Iterable[InputVariant]]] = Key(lambda: tuple)

@@ -40,7 +40,7 @@ class Overview(NamedTuple):
     headlines: Sequence[Headline] = ()
     model_facts: Mapping[str, Any] = {}
     ports: Mapping[tuple[str, str], SeenPort] = {}
-    """By role, which is `input` or `output`, and by name."""
+    """The ports, by their role (`input` or `output`) and their name."""
     keys: Sequence[str] = ()
     """The keys of the report that need no section of their own, as this shows them."""
 

@@ -11,7 +11,7 @@ class TuningChoice(NamedTuple):
     """A change to the engine's settings that may make the model faster."""
 
     rank: int
-    """Those of a lower rank are tried first, as they usually matter more and time may run out."""
+    """Settings of a lower rank are tried first, as they usually matter more and time may run out."""
     setting: str
     """What it sets. A later choice for the same setting takes its place."""
     flag: tuple[str, str]

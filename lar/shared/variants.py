@@ -25,9 +25,9 @@ class FreeDim(NamedTuple):
     """A dimension of the inputs that neither a formula nor the weights settle."""
 
     name: str
-    """Its own, or words for its place."""
+    """The dimension's own name, or words for its place."""
     size: int
-    """In the run's first inputs."""
+    """Its size in the run's first inputs."""
     places: Sequence[tuple[str, int]]
     """The inputs that have it, each with the axis."""
     is_batch: bool
@@ -49,7 +49,7 @@ class InputMaker(Protocol):
 
     @property
     def cache_dims(self) -> tuple[str | None, str | None]:
-        """For a decoder, the dimensions of the past tokens and of the new ones."""
+        """Return a decoder's dimensions of the past tokens and of the new ones."""
 
     def at(self, sizes: Mapping[str, int]) -> dict[str, Value]:
         """Return a whole input set. A given input is kept if it has no free dimension."""

@@ -43,7 +43,7 @@ class Archive:
 
 
 def unpack(tree: Any, arrays: Mapping[str, Array]) -> Any:
-    """The value that `Archive.add` was given."""
+    """Return the value that `Archive.add` was given."""
     if isinstance(tree, list):
         return [unpack(item, arrays) for item in tree]
     if not isinstance(tree, dict):

@@ -21,7 +21,7 @@ UNKNOWN_LENGTH = 0x7FFF0000
 
 class Recording(NamedTuple):
     samples: Array
-    """From -1 to 1, with a column for each channel. The end may be left out."""
+    """The samples, from -1 to 1, with a column for each channel. The end may be left out."""
     rate: int
     seconds: float
 

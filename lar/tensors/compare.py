@@ -47,14 +47,14 @@ class Outlier(NamedTuple):
     excess: float
     """The larger, the further past the tolerance."""
     place: tuple[int | str, ...]
-    """Its index. For a sequence or a map, that starts with the item's position or key."""
+    """The element's index. For a sequence or a map, that starts with the item's position or key."""
     expected: Any
     actual: Any
 
 
 @dataclass(slots=True)
 class Discrepancy:
-    """It adds up over all the pairs of values that it is given."""
+    """The errors, added up over all the pairs of values that it is given."""
 
     tolerance: Tolerance
     elements: int = 0
@@ -65,7 +65,10 @@ class Discrepancy:
     """How the two differ in shape or kind, so that their elements cannot be compared."""
     max_abs: float = 0.0
     max_rel: float = 0.0
-    """Of |e - g| / max(1, min(|e|, |g|)). Both maxima are inf where only one side is NaN or infinite."""
+    """The greatest |e - g| / max(1, min(|e|, |g|)), for the expected e and the given g.
+
+    Both maxima are inf where only one side is NaN or infinite.
+    """
     # Sums over the finite pairs: of e², g², e·g and (e - g)².
     _signal: float = 0.0
     _energy: float = 0.0
@@ -144,7 +147,10 @@ class Discrepancy:
         return self.as_json() | {"index": index, "expected": expected, "actual": actual}
 
     def rows(self, other_side: str) -> list[tuple[str, str]]:
-        """Of a failure, for a finding's table. `other_side` introduces the expected value."""
+        """Return the rows that describe a failure in a finding's table.
+
+        `other_side` introduces the expected value.
+        """
         if self.mismatch or not self.worst:
             return [("value", self.mismatch or "")]
         _, index, expected, actual = self.worst
@@ -236,7 +242,7 @@ class Discrepancy:
 
 
 def decibels(noise_ratio: float) -> float:
-    """The signal-to-noise ratio."""
+    """Return the signal-to-noise ratio in decibels."""
     return -20 * math.log10(noise_ratio) if noise_ratio else math.inf
 
 

@@ -143,7 +143,7 @@ def _cast(array: Array, dtype: DType, may_round: bool) -> tuple[Array, Array]:
 
 
 def _from_python(value: Any, port: Port, origin: str) -> Array:
-    """Nested lists as an array of the widest type that holds them."""
+    """Return nested lists as an array of the widest type that holds them."""
 
     def refuse(reason: str) -> NoReturn:
         raise UsageError(f"{port.name} takes {port}, but {origin} holds {reason}")

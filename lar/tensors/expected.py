@@ -24,7 +24,7 @@ class Expected:
     def __init__(self, port: Port) -> None:
         self._port = port
         self.sources: dict[tuple[int, ...], Value | Path | StoredArray] = {}
-        """By the trips that they are from, where that is known."""
+        """The values, by the trips that they are from, where that is known."""
 
     def value(self, trips: tuple[int, ...], actual: Value) -> Value:
         source = self.sources[trips]
@@ -54,7 +54,7 @@ class _Rows(np.ndarray[Any, Any]):
 
 
 class ExpectationReader(Reader):
-    """Its sets hold an `Expected` for each name. `required` are the model's outputs."""
+    """A reader whose sets hold an `Expected` for each name. `required` are the model's outputs."""
 
     noun = "output"
 

@@ -28,13 +28,13 @@ class Slot(NamedTuple):
 
 
 def data_sets(folder: Path) -> list[Path]:
-    """Its test_data_set_N folders, in order."""
+    """Return a folder's test_data_set_N folders, in order."""
     matches = ((re.fullmatch(r"test_data_set_(\d+)", path.name), path) for path in folder.iterdir())
     return [path for _, path in sorted((int(match[1]), path) for match, path in matches if match)]
 
 
 def slots(folder: Path, *roles: Role) -> dict[Slot, Path]:
-    """The files of one set, in order."""
+    """Return the files of one set, in order."""
     found = {}
     for path in folder.iterdir():
         match = _FILE.fullmatch(path.name)

@@ -15,7 +15,7 @@ _UNREADABLE = OSError, SyntaxError, ValueError, Image.DecompressionBombError
 
 class DecodedImage(NamedTuple):
     layers: list[Image.Image]
-    """One with all channels of 8 bits, or one of floats for each channel, as Pillow has no deep colour."""
+    """One image with all 8-bit channels, or one of floats for each channel, as Pillow has no deep colour."""
     white: float
     losses: list[str]
 
@@ -53,7 +53,10 @@ def upright_size(path: Path) -> tuple[int, int] | None:
 
 
 def _orientation(file: Image.Image) -> int:
-    """Pillow and OpenCV both turn a TIFF file as they load it."""
+    """Return the EXIF orientation that is still to be applied.
+
+    Pillow and OpenCV both turn a TIFF file as they load it.
+    """
     return 1 if file.format == "TIFF" else file.getexif().get(ExifTags.Base.Orientation, 1)
 
 

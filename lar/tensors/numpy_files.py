@@ -72,7 +72,10 @@ class NpyArray(MappedArray):
 
 
 class NpzArray(MappedArray):
-    """To be read by items, a compressed array is first inflated into a temporary file."""
+    """An array in an .npz file.
+
+    To be read by items, a compressed array is first inflated into a temporary file.
+    """
 
     def __init__(self, path: Path, label: str, header: Header, member: zipfile.ZipInfo) -> None:
         super().__init__(path, label, header.shape, header.dtype, header.length, is_fortran=header.is_fortran)

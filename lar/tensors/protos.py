@@ -14,7 +14,7 @@ from lar.tensors.types import Port, Value
 from lar.wire import Message, TensorField, WireError
 
 MAX_BYTES = 2**31 - 2**16
-"""Of a protobuf message, less room for a name."""
+"""The largest size of a protobuf message, less room for a name."""
 
 _CONTAINER_NAME = 1
 
@@ -49,7 +49,10 @@ def to_proto(value: Value, port: Port) -> Any:
 
 
 def read_proto(path: Path, port: Port) -> Any:
-    """The file does not say which kind of message it is, so the port decides."""
+    """Return the value in a .pb file.
+
+    The file does not say which kind of message it is, so the port decides.
+    """
     if path.stat().st_size >= 2**31:
         raise UsageError(f"{path} is over protobuf's limit of 2 GB", "Save the tensor as .npy.")
     content = path.read_bytes()

@@ -46,7 +46,7 @@ class Reader:
         self.note: Note = functools.cache(note)  # Each line once, however many sets it is true of.
 
     def read(self, source: str, name: str | None) -> list[dict[str, Any]]:
-        """One or more sets of values. `name` is the port that the user gave the source for, if any."""
+        """Return one or more sets of values. `name` is the port that the user gave the source for, if any."""
         path = Path(os.path.expanduser(source))
         try:
             if os.path.isdir(path) and source:
@@ -230,7 +230,10 @@ class Reader:
 
 
 def named_values(path: Path, ports: Mapping[str, Port]) -> dict[str, Any]:
-    """The values in a file that says what they are called, not yet fitted. Empty for any other file."""
+    """Return the values of a file that names them, not yet fitted to their ports.
+
+    Any other file gives an empty dict.
+    """
     found = open_named(path, ports)
     return {name: value.load() if isinstance(value, StoredArray) else value for name, value in found.items()}
 
@@ -290,7 +293,7 @@ def _shorten(literal: str) -> str:
 
 
 def _read_raw(path: Path, port: Port) -> Array:
-    """Bare little-endian elements. The file's size can settle one free dimension."""
+    """Read a file of bare little-endian elements. The file's size can settle one free dimension."""
     if port.dtype is None or port.dtype.kind == "string" or port.dtype.bits < 8:
         raise UsageError(f"{port.name} takes {port}, which a raw file such as {path} cannot hold")
     dims = (None,) if port.shape is None else port.shape

@@ -25,7 +25,7 @@ class Lines(Iterator[str]):
     def __init__(self, path: Path, file: TextIO, number: int = 0) -> None:
         self.path, self.file = path, file
         self.number = number
-        """That of the last line, counted from 1."""
+        """The number of the last line, counted from 1."""
         self.characters = 0
 
     def __next__(self) -> str:

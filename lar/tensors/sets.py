@@ -14,7 +14,7 @@ Entries = Sequence[str | Mapping[str, Any]]
 
 
 def named_paths(entries: Entries) -> Iterator[Path]:
-    """Whatever may be a file or a folder in the flag, before the model has said where the names end."""
+    """Yield whatever may be a file or a folder in the flag, before the model has said where the names end."""
     for entry in entries:
         for source in entry.split(";") if isinstance(entry, str) else entry.values():
             if isinstance(source, str | os.PathLike):

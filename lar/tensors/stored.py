@@ -19,7 +19,7 @@ SURELY_FITS = 2**26
 
 
 class StoredArray(ABC):
-    """It can be read whole, or by its items along the first axis in constant memory."""
+    """An array that can be read whole, or by its items along the first axis in constant memory."""
 
     label: str
     shape: tuple[int, ...]
@@ -79,7 +79,7 @@ class StoredArray(ABC):
 
 
 class HeldArray(StoredArray):
-    """One that is in memory already."""
+    """An array that is in memory already."""
 
     def __init__(self, array: Array, label: str) -> None:
         self._array, self.label, self.shape, self.dtype = array, label, array.shape, array.dtype

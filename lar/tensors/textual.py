@@ -47,7 +47,7 @@ class _SpellConstants(ast.NodeTransformer):
 
 
 def parse_literal(source: str) -> Any:
-    """Numbers, strings and nested lists, as JSON or Python writes them. Nothing is evaluated."""
+    """Parse numbers, strings and nested lists, as JSON or Python writes them. Nothing is evaluated."""
     try:
         tree = _SpellConstants().visit(ast.parse(source.strip(), mode="eval"))
     except SyntaxError as error:

@@ -21,7 +21,7 @@ class DType:
     """An element type, under all its names."""
 
     name: str
-    """As numpy or ml_dtypes spells it."""
+    """The type's name, as numpy or ml_dtypes spells it."""
     code: int
     """ONNX's number for it."""
     onnx_name: str
@@ -98,9 +98,9 @@ class Port:
 
     name: str
     dtype: DType | None
-    """Of the innermost tensors. None if it is not declared, or newer than lar."""
+    """The element type of the innermost tensors, or None if it is not declared or is newer than lar."""
     shape: tuple[Dim, ...] | None
-    """Of the innermost tensors. None if not even the rank is declared."""
+    """The shape of the innermost tensors, or None if not even the rank is declared."""
     containers: tuple[Container, ...] = ()
     """What holds the tensors, outermost first."""
     key: DType | None = None
@@ -108,7 +108,7 @@ class Port:
 
     @property
     def type_name(self) -> str:
-        """Such as `float32` or `sequence(map(string, float32))`."""
+        """Return a name such as `float32` or `sequence(map(string, float32))`."""
         name = self.dtype.name if self.dtype else "unknown"
         for container in reversed(self.containers):
             key = f"{self.key.name}, " if container == "map" and self.key else ""
@@ -147,7 +147,7 @@ def is_exotic(value: Any) -> bool:
 
 
 def value_bytes(value: Value) -> int:
-    """Of a tensor, or of all those in a sequence."""
+    """Return the bytes of a tensor, or of all tensors in a sequence."""
     return sum(map(value_bytes, value)) if isinstance(value, list) else int(getattr(value, "nbytes", 0))
 
 

@@ -89,7 +89,10 @@ class Preprocess(Option):
             run.protect(flags["tokenizer"])
 
     def lar_after_outspec(self, run: Run) -> None:
-        """All files have been opened by now, and a flag that met none would mislead the user."""
+        """Refuse a flag that no file has used.
+
+        All files have been opened by now, and a flag that met none would mislead the user.
+        """
         preprocessing = run.stash[keys.PREPROCESSING]
         for name, value in preprocessing.flags.items():
             if name not in preprocessing.used_flags and value != "none":

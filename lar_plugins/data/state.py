@@ -29,7 +29,7 @@ def lar_create_stepped_option(flags: Flags) -> Option | None:
 
 
 class NamedState(Option):
-    """In a generation, the outputs go into the next step."""
+    """--state for a generation, where the outputs go into the next step."""
 
     def lar_before_load(self, run: Run) -> None:
         assert isinstance(run.model, SteppedModel)
@@ -79,7 +79,7 @@ def _find(name: str, ports: Mapping[str, Port], noun: str) -> Port:
 
 
 def _check(output: Port, taker: Port) -> None:
-    """As far as the model declares them."""
+    """Refuse an output that does not fit the input, as far as the model declares them."""
     fits = output.dtype is None or output.dtype == taker.dtype
     if output.shape is not None and taker.shape is not None:
         sizes = (

@@ -88,7 +88,7 @@ def _core_ids(words: str) -> list[int]:
 
 
 def _confine(run: Run, cores: list[int]) -> None:
-    """Threads that start later inherit it."""
+    """Confine this thread to some cores. Threads that start later inherit that."""
     if sys.platform != "linux" or not hasattr(os, "sched_setaffinity"):
         raise UsageError("--multi_thread_core_ids works on Linux only")
     allowed = os.sched_getaffinity(0)
@@ -117,7 +117,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def _quotas(root: Path) -> list[int]:
-    """The CPU limits, in cores, of this process's control group and of those above it."""
+    """Return the CPU limits, in cores, of this process's control group and of those above it."""
     base = root / "sys/fs/cgroup"
     limits = [_read(base / "cpu/cpu.cfs_quota_us") + " " + _read(base / "cpu/cpu.cfs_period_us")]
     own = (line[4:] for line in _read(root / "proc/self/cgroup").splitlines() if line.startswith("0::/"))

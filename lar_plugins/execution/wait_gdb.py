@@ -32,6 +32,9 @@ class WaitForDebugger(Option):
 
 
 def allow_ptrace(tracer: int) -> None:
-    """Under Yama, only a process's ancestors may attach. Without Yama this fails, and is not needed."""
+    """Let a debugger attach to this process.
+
+    Under Yama, only a process's ancestors may attach. Without Yama this fails, and is not needed.
+    """
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PTRACER, *map(ctypes.c_ulong, (tracer, 0, 0, 0)))

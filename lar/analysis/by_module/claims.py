@@ -19,10 +19,10 @@ class Claim:
     value: Array
     tensors: Sequence[Tensor]
     time: float
-    """When the reference computed the value, in calls."""
+    """The time at which the reference computed the value, counted in calls."""
     is_input: bool = False
     is_sure: bool = True
-    """If not, a tensor that agrees confirms it, and one that differs says nothing."""
+    """Whether the claim is certain. If it is not, a tensor that differs proves nothing."""
     is_borrowed: bool = False
     """Whether the module has left no node, so that the tensors are those of the module before it."""
     is_sole: bool = False
@@ -35,7 +35,7 @@ class Claim:
 def make_claims(calls: Sequence[ModuleCall], placed: Mapping[ModuleCall, CallNodes]) -> list[Claim]:
     claims: list[Claim] = []
     made: dict[int, Claim] = {}
-    """By the identity of each value, the latest claim to have made it."""
+    """The latest claim to have made each value, by the value's identity."""
     times: dict[int, float] = {}
     parents = {name for call in calls for name in call.callers}
     for time, call in enumerate(calls):
@@ -64,12 +64,18 @@ def make_claims(calls: Sequence[ModuleCall], placed: Mapping[ModuleCall, CallNod
 
 
 def _last_made(claims: Sequence[Claim]) -> Claim | None:
-    """Without its inputs, a module is taken to follow the one that ended before it."""
+    """Return the claim of the module that ended last.
+
+    Without its inputs, a module is taken to follow the one that ended before it.
+    """
     return claims[-1] if claims and not claims[-1].is_input else None
 
 
 def _holds_a_product(call: ModuleCall, place: CallNodes) -> bool:
-    """The default exporter files a convolution under the normalisation that it has folded into it."""
+    """Return whether a BatchNorm's nodes start with a product.
+
+    The default exporter files a convolution under the normalisation that it has folded into it.
+    """
     if not place.nodes or place.nodes[0].op_type not in PRODUCTS:
         return False
     module = place.nodes[0].module

@@ -21,7 +21,7 @@ TENSORS_FOR_EACH = 8
 ROUNDING = 1e-5
 """One module's own rounding in float32 makes less noise than this."""
 MAX_ADDED_UP = 1e-3
-"""More noise than this is a finding, even if it comes of rounding."""
+"""More noise than this is a finding, even if it comes from rounding."""
 
 
 class ModuleFailure(NamedTuple):
@@ -61,7 +61,7 @@ class ModuleComparison:
         self.has_failed = False
         """The totals may not show it, as when the graph lacks a step on one of its inputs."""
         self.rounded_outputs: dict[str, float] = {}
-        """If the last input set had such tensors, the noise of each output."""
+        """The noise of each output, if tensors of the last input set differed by rounding alone."""
 
     def compare(
         self,

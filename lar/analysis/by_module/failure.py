@@ -86,7 +86,10 @@ def describe(
 
 
 def _makers(comparison: ModuleComparison, failure: ModuleFailure) -> list[str]:
-    """No value can be put in after a step that the graph lacks, so the next module would be blamed."""
+    """Return the modules that make an error of their own.
+
+    No value can be put in after a step that the graph lacks, so the next module would be blamed.
+    """
     found = []
     for pair in failure.pairs:
         if pair in failure.own and not (failure.own[pair].holds or comparison.is_ignored(pair)):

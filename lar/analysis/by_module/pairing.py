@@ -20,7 +20,7 @@ from lar.tensors import Array, Tolerance
 
 SAMPLE = 32
 NEAR = 1e-4
-"""With less noise than this, a tensor is taken for a value by its elements alone."""
+"""A tensor with less noise than this is paired with a value by its elements alone."""
 SLIGHT = 0.05
 """A tensor with less noise than this is the module's own, as no other would come so near."""
 
@@ -74,7 +74,7 @@ class Pairing:
         }
         self._proposed: defaultdict[Claim, list[ValuePair]] = defaultdict(list)
         self._found: defaultdict[int, dict[Tensor, Agreement]] = defaultdict(dict)
-        """By the identity of a value, the tensors that agree with it."""
+        """The tensors that agree with each value, by the value's identity."""
         self.folded: list[ModuleCall] = []
         """The modules whose own output no tensor has, as the exporter has merged them with the next."""
         self.doubtful: list[ValuePair] = []

@@ -69,7 +69,10 @@ class GraphModules:
         return placed
 
     def _split(self, nodes: Sequence[Node], count: int) -> list[Sequence[Node]] | None:
-        """Neither exporter says which call a node is from, but both keep the order in which they ran."""
+        """Divide a module's nodes among its `count` calls, or return None.
+
+        Neither exporter says which call a node is from, but both keep the order in which they ran.
+        """
         if count == 1 or not nodes:
             return [nodes] * count
         size = len(nodes) // count
@@ -92,7 +95,10 @@ def _chain(node: Node, wanted: Collection[str]) -> list[str]:
 
 
 def _traced_name(call: ModuleCall) -> str:
-    """The older exporter names each running module by the last step of its name, with any index after it."""
+    """Return the name that the TorchScript exporter gives to a call.
+
+    The older exporter names each running module by the last step of its name, with any index after it.
+    """
     steps = (_last_step(name) for name in (*call.callers, call.name) if name)
     return modules.traced_names(steps)[-1] if call.callers else call.name
 

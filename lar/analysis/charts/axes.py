@@ -10,9 +10,9 @@ import numpy as np
 from lar.tensors import Array
 
 MAX_TICKS = 5
-"""As many labels as fit side by side on a phone."""
+"""This many labels fit side by side on a phone."""
 SMALLEST, LARGEST = 1e-150, 1e150
-"""Between these, the span of an axis and the ratio of its ends are ordinary numbers."""
+"""Between these bounds, an axis's span and the ratio of its ends neither overflow nor underflow."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def spell_tick(value: float) -> str:
 
 
 def linear_axis(low: float, high: float, spell: Callable[[float], str], *, is_whole: bool) -> ChartAxis:
-    """With `is_whole`, no tick lies between two whole numbers."""
+    """Return an axis that covers `low` to `high`. With `is_whole`, no tick lies between two whole numbers."""
     if math.isclose(low, high, abs_tol=SMALLEST):
         margin = 1 if abs(low) <= (10 if is_whole else SMALLEST) else abs(low) / 10
         low, high = low - margin * (low != 0), high + margin

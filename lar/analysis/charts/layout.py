@@ -41,7 +41,7 @@ class PlacedSeries(NamedTuple):
     y: Array
     labels: list[str]
     is_lost: Array
-    """Where the value is not finite, so that a line through it would pass for one."""
+    """Which values are not finite. A line through them would make them look finite."""
 
 
 class ChartLayout(NamedTuple):
@@ -55,7 +55,7 @@ class ChartLayout(NamedTuple):
 
     @property
     def points(self) -> list[tuple[float, float, str]]:
-        """All that a reader can select, from left to right."""
+        """Return all points that a reader can select, from left to right."""
         rows = (
             zip(one.x.round(4).tolist(), one.y.round(4).tolist(), one.labels, strict=True)
             for one in self.series

@@ -10,7 +10,10 @@ from lar.graph.walk import Trips, course_of
 
 
 def trip_markers(pairs: Sequence[Pair], ignored: Container[Tensor]) -> list[Pair]:
-    """For each loop that both sides have, its body's first input. A walk yields that once in each trip."""
+    """Return the first input of the body of each loop that both sides have.
+
+    A walk yields that once in each trip.
+    """
     loops: dict[Scope, tuple[Scope, Scope]] = {}
     entered = {loop for pair in pairs for loop in pair.subject.loops}
     for subject, ours, theirs in (pair for pair in pairs if pair.subject not in ignored):
@@ -82,7 +85,7 @@ def _body_behind(tensor: Tensor) -> Scope | None:
 
 
 def _depth(scope: Scope) -> int:
-    """How many loops are round the node that owns it."""
+    """Return how many loops are around the node that owns the scope."""
     return sum(outer.repeats for outer in scope.chain()[:-1])
 
 

@@ -12,7 +12,7 @@ from lar.graph import Graph, Node, Tensor, foldable_nodes, read_stored
 
 CONVERTERS = ("Cast", "Identity", "QuantizeLinear", "DequantizeLinear")
 MAX_CANDIDATES = 64
-"""Of more nodes that look alike, none is told from the others."""
+"""If more nodes than this look alike, none of them is matched."""
 
 
 def find_counterparts(ours: Graph, theirs: Graph, outputs: Mapping[str, str]) -> dict[str, str | None]:
@@ -95,13 +95,19 @@ class _Matcher:
         return max(free, key=lambda other: (len(own & self._traits_of(other)), other is namesake))
 
     def _by_module_alone(self, node: Node) -> Node | None:
-        """After a node that only one side has, the structure is picked up again at a module's sole node."""
+        """Return the other graph's only node of this type in this module, if there is one.
+
+        After a node that only one side has, the structure is picked up again at a module's sole node.
+        """
         ours, theirs = self._our_kinds[_kind(node)], self._their_kinds[_kind(node)]
         is_sole = len(ours) == len(theirs) == 1 and theirs[0] not in self._taken
         return theirs[0] if is_sole and self._is_of_like_code(node, theirs[0]) else None
 
     def _may_stand_for(self, node: Node, other: Node) -> bool:
-        """Two exporters spell a step differently, and work on shapes moves about, so those must be equal."""
+        """Return whether two nodes may do the same step.
+
+        Two exporters spell a step differently, and work on shapes moves about, so those must be equal.
+        """
         is_lenient = _have_one_exporter(node, other) and all(tensor.is_float for tensor in node.outputs)
         return is_lenient or self._traits_of(node) == self._traits_of(other)
 
@@ -183,7 +189,10 @@ def _sole_outputs(graph: Graph, constant: Container[Node]) -> dict[str, Node]:
 
 
 def _is_normalised(node: Node) -> bool:
-    """If only one of two convolutions is, the other has had the normalisation folded into it."""
+    """Return whether a BatchNormalization reads the node's output.
+
+    If only one of two convolutions is, the other has had the normalisation folded into it.
+    """
     return any(reader.op_type == "BatchNormalization" for reader in node.outputs[0].consumers)
 
 

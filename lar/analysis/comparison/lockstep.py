@@ -21,7 +21,7 @@ class Measure(NamedTuple):
     trips: tuple[int, ...]
     discrepancy: Discrepancy
     ours: Tensor | None = None
-    """Where it was read, if not among the outputs of a whole run."""
+    """The tensor that was read in the model, unless it was an output of a whole run."""
 
 
 class Observation(NamedTuple):
@@ -73,7 +73,10 @@ class Lockstep:
         keep: bool,
         on_output: Callable[[Tensor, Value, Value], None],
     ) -> Iterator[Observation]:
-        """In order of execution. A trip or a branch that only one side takes is a mismatch."""
+        """Compare both graphs' tensors, and yield the results in order of execution.
+
+        A trip or a branch that only one side takes is a mismatch.
+        """
         keep &= not self._is_random  # Only fresh sessions are sure to draw the same numbers.
         divergences = Divergences(self._our_walk, self._their_walk, self._ignored)
 

@@ -23,7 +23,7 @@ RATIO = 1.5
 """Values that are closer are an ordinary error, unless both are beyond `HUGE`."""
 HUGE = 1e8
 SPARE_TRIALS = 8
-"""For the masks after the first that has an effect."""
+"""This many further masks are tried after the first one that has an effect."""
 
 Donor = Callable[[Sequence[Tensor]], Iterator[FetchedTensor]]
 """Yields the other side's values of these tensors of the model as written, in the user's layout."""

@@ -16,7 +16,7 @@ from lar.tensors import Value
 
 
 class View(NamedTuple):
-    """Where the values of one of the user's tensors can be had."""
+    """A tensor of the running graph that holds the values of one of the user's tensors."""
 
     tensor: Tensor
     quantisation: Quantisation | None = None
@@ -27,7 +27,7 @@ class View(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """Of an element, as the user's file has it."""
+        """Return the bits of one element, in the type that the user's file gives it."""
         dtype = (self.tensor.origin or self.tensor).dtype
         return dtype.bits if dtype else 0
 
@@ -56,7 +56,7 @@ class View(NamedTuple):
 
 
 class Side:
-    """One model, as it really runs."""
+    """One of the two models, as it really runs."""
 
     def __init__(self, model: GraphModel) -> None:
         self.model = model
@@ -72,7 +72,7 @@ class Side:
             self.graph, self.is_as_written = model.graph, True
 
         self.views: dict[str, View] = {}
-        """By the key of the user's tensor."""
+        """The view of each of the user's tensors, by its key."""
         outputs = set(self.graph.main.outputs)
         arrangements = None if self.graph is model.graph else Arrangements(model.graph, self.graph)
         for tensor in self.graph.tensors.values():
@@ -101,7 +101,7 @@ class Side:
 
 class Pair(NamedTuple):
     subject: Tensor
-    """Of the model as written."""
+    """The tensor in the model as written."""
     ours: View
     theirs: View
 
@@ -111,7 +111,10 @@ class Pair(NamedTuple):
 
 
 def match(ours: Side, theirs: Side, outputs: Mapping[str, str]) -> list[Pair]:
-    """In the order of the model as written. `outputs` has the reference's name for each of the model's."""
+    """Return the pairs of tensors to compare, in the order of the model as written.
+
+    `outputs` has the reference's name for each of the model's.
+    """
     written = ours.model.graph.tensors
     their_views = theirs.views | {replaced: view for _, replaced, view in theirs.stand_ins(ours)}
     is_same_file = ours.model.path == theirs.model.path

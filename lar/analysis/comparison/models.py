@@ -24,14 +24,20 @@ class ModelComparison:
         tolerance: Tolerance,
         ignored: Container[Tensor] = (),
     ) -> None:
-        """The reference has been loaded. Make this before the model is compiled, so that probes share."""
+        """The reference must be loaded already.
+
+        Make this before the model is compiled, so that its probes share a session with others.
+        """
         self._model, self._reference, self._tolerance = model, reference, tolerance
         self.outputs = {name: port.name for name, port in reference.pair_outputs().items()}
         """The reference's name for each of the model's outputs that it has."""
         self.totals: dict[Tensor, Discrepancy] = {}
         self.on_measure: Callable[[Measure], None] = lambda _: None
         self.on_output: Callable[[Tensor, Value, Value], None] = lambda *_: None
-        """It is given each output that a walk compares, with the reference's value and then the model's."""
+        """A callback for each output that a walk compares.
+
+        It gets the reference's value and then the model's.
+        """
         self.loses_fusions = False
         """Whether a side's tensors are from its graph as written, as the engine could not save its own."""
         self.inner: list[Tensor] = []
@@ -40,7 +46,7 @@ class ModelComparison:
         self.excused: dict[Tensor, Mask] = {}
         """The masks that differ without effect, over all input sets. Totals and measures leave them out."""
         self.graphs: Sequence[Graph] = ()
-        """Those that are walked."""
+        """The graphs that are walked."""
         self._ignored = ignored
         self._lockstep: Lockstep | None = None
 
@@ -79,7 +85,10 @@ class ModelComparison:
             self._walk.release()
 
     def _judge_masks(self, observations: Iterable[Observation], iteration: Iteration) -> Iterator[Measure]:
-        """From the first mask on, the measures wait for the end of the walk, which shows its effect."""
+        """Yield each observation's measure.
+
+        Those from the first mask on wait for the end of the walk, which shows the mask's effect.
+        """
         waiting: list[Observation] = []
         for observation in observations:
             if waiting or observation.masked:

@@ -21,7 +21,7 @@ from lar.iteration import Iteration
 from lar.tensors import Discrepancy, Tolerance, Value
 
 PATIENCE_S = 120
-"""Each trial compiles a model, which takes some providers minutes."""
+"""The search's time limit. Each trial compiles a model, which takes some providers minutes."""
 
 
 class FaultyPart(NamedTuple):
@@ -40,7 +40,7 @@ def compiles(model: GraphModel) -> bool:
 
 
 class Narrowing:
-    """Both models are of one file. Tensors and nodes are those of the first."""
+    """A search in two models of one file. Its tensors and nodes are those of the first model."""
 
     def __init__(
         self,

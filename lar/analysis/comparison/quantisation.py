@@ -25,7 +25,10 @@ class Quantisation(NamedTuple):
 
 
 def quantisation_of(tensor: Tensor) -> Quantisation | None:
-    """Its one fixed scale and zero point, which follow it among the inputs of whatever reads it."""
+    """Return a tensor's scale and zero point, if each is one fixed value.
+
+    They follow the tensor among the inputs of the node that reads it.
+    """
     pending = [tensor] if tensor.dtype and tensor.dtype.kind == "integer" else []
     for carrier in pending:  # The list grows as it is walked.
         for node in carrier.consumers:

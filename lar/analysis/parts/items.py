@@ -18,7 +18,10 @@ MAX_BYTES = 2 * 10**9
 SAMPLE_ITEMS = 8
 SAMPLE_TOKENS, SEARCH_TOKENS = 96, 1024
 SEARCH_ITEMS = 128
-"""More would make each trial slower, and are of more use among those held back."""
+"""The search uses at most this many items.
+
+More would slow each trial, and are of more use among those held back.
+"""
 
 
 class Example(NamedTuple):

@@ -82,7 +82,10 @@ class _MixedFile:
 
 
 def _switched(swap: Swap, switches: Sequence[str], names: Iterator[str]) -> Replacement:
-    """Branches reuse the names of the graph round them, which `rebuild` then makes unique."""
+    """Return the Ifs that choose among a swap's replacements.
+
+    Branches reuse the names of the graph round them, which `rebuild` then makes unique.
+    """
     keys = [tensor.key for tensor in swap.outputs]
     results = [
         onnx.ValueInfoProto(name=t.key, type=type_proto(t.type) if t.type else None) for t in swap.outputs

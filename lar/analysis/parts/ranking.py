@@ -10,7 +10,7 @@ from lar.analysis.parts.score import Score
 from lar.analysis.parts.swaps import ModelPart
 
 MAX_MODULES = 48
-"""More modules side by side than this, or parts without modules, are first measured in stretches."""
+"""More sibling modules than this, or parts without modules, are first measured in stretches."""
 STRETCHES = 6
 
 _SEPARATOR = re.compile(r"(?<=.)(?=/)")
@@ -23,7 +23,7 @@ class PartGroup:
 
     parts: Sequence[ModelPart]
     score: Score
-    """Of the model in which these parts alone are replaced."""
+    """The score of the model in which only these parts are replaced."""
     children: list["PartGroup"] = field(default_factory=list)
 
     @property
@@ -70,7 +70,7 @@ def refine(
 
 
 def _split(parts: Sequence[ModelPart]) -> list[Sequence[ModelPart]]:
-    """By their files, by the first step in which their paths differ, or else into stretches of the graph."""
+    """Split parts by their files, by the first step in which their paths differ, or else into stretches."""
     paths = {part: [part.graph, *_path(part)] for part in parts}
     modules: dict[object, list[ModelPart]] = {}
     for depth in range(1, max(map(len, paths.values())) + 1):

@@ -36,7 +36,10 @@ class Score:
         return score
 
     def judged(self, names: Iterable[str]) -> list[str]:
-        """A cache differs whenever the scores do, so beside them only a bound on its SNR applies to it."""
+        """Return the names of the outputs to judge.
+
+        A cache differs whenever the scores do, so beside them only a bound on its SNR applies to it.
+        """
         wanted = [name for name in names if not self.gates.ignores(name)]
         others = [name for name in wanted if not is_cache(name)]
         return others if others and self.gates.min_snr is None else wanted
@@ -52,7 +55,7 @@ class Score:
 
     @property
     def loss(self) -> float:
-        """Like `excess`, but without steps. The losses of independent errors add up."""
+        """Return a smooth form of `excess`, which has no steps. The losses of independent errors add up."""
         return max((self._excess(name, is_smooth=True) for name in self.outputs), default=0.0)
 
     def worst(self) -> dict[str, float | None]:

@@ -19,7 +19,7 @@ class Replacement:
 
     nodes: Sequence[onnx.NodeProto]
     weights: Sequence[onnx.TensorProto] = ()
-    """Those of one name are taken to be the same, and are stored once."""
+    """Weights with the same name are taken to be the same, and are stored once."""
 
 
 @dataclass(eq=False)
@@ -37,7 +37,10 @@ class ModelPart:
 
     swaps: list[Swap]
     names: list[str]
-    """Those of its nodes, the most telling first. The first places it in the tree of modules."""
+    """The names of the part's nodes, the most telling first.
+
+    The first places the part in the tree of modules.
+    """
     sizes: Sequence[float] = field(default=())
     """The bytes of its weights with each of the replacements, and then as it is."""
 

@@ -22,7 +22,7 @@ class Targets:
 
     ports: Mapping[str, Port]
     required: Sequence[str]
-    """If there is just one, it takes the columns that name nothing."""
+    """The ports that need a value. If there is just one, it takes the columns that name no port."""
     are_outputs: bool
     chosen: Mapping[str, Sequence[str]]
     """The columns that --columns gives for each."""

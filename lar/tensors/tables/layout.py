@@ -17,7 +17,7 @@ from lar.tensors.tables.numbers import is_formula_error, is_missing, is_text, ma
 SAMPLE_LINES, SAMPLE_CHARACTERS = 200, 2**18
 MAX_TITLE_ROWS = 10
 DELIMITERS = "\t;,|"
-"""In order of preference, since the cells of a table with semicolons may all have commas."""
+"""The delimiters in order of preference, since the cells of a table with semicolons may all have commas."""
 NO_DELIMITER = "\x1f"
 
 
@@ -60,7 +60,7 @@ class Layout:
     skipped_lines: int = 0
     header: list[str] | None = None
     width: int = 0
-    """Without the empty columns at the end."""
+    """The number of columns, without the empty ones at the end."""
     remarks: list[str] = field(default_factory=list)
 
     def rows(self, lines: Iterable[str], number: Callable[[], int] | None = None) -> Iterator[Row]:
@@ -73,7 +73,10 @@ class Layout:
 
 
 def plain_name(name: str) -> str:
-    """`Sepal Length (cm)` and `sepal_length__cm_` are one name, as converters rewrite those of columns."""
+    """Return a name in the form in which it is matched.
+
+    `Sepal Length (cm)` and `sepal_length__cm_` are one name, as converters rewrite those of columns.
+    """
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "_".join(re.findall(r"[^\W_]+", folded)) or folded.strip()
 

@@ -63,7 +63,7 @@ def plain_floats(cells: Sequence[str], mark: str) -> list[float] | None:
 
 
 def to_float(cell: str, mark: str) -> float:
-    """A ValueError says that it is too large."""
+    """Parse a cell as a float, and raise a ValueError if it is too large."""
     value = float(spelled := _spelled(cell, mark))
     if math.isinf(value) and "inf" not in spelled:
         raise ValueError(cell)
@@ -71,7 +71,10 @@ def to_float(cell: str, mark: str) -> float:
 
 
 def to_integer(cell: str, mark: str) -> int:
-    """All digits are kept, which a float would not do. A ValueError says that it is not whole."""
+    """Parse a cell as an integer, and raise a ValueError if it is not whole.
+
+    All digits are kept, which a float would not do.
+    """
     try:
         value = Decimal(_spelled(cell, mark))
     except InvalidOperation as error:

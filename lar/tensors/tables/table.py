@@ -34,7 +34,7 @@ class TableFile:
         self._textual = sorted({n for name in texts for n in self._columns[name]})
         self._mark, self._mark_reason = decimal, f"--decimal says {_MARKS[decimal]}" if decimal else ""
         self._first_seen: dict[str, tuple[Row, int]] = {}
-        """Where each thing that the user should know of occurs first."""
+        """The first place of each thing that the user should know of."""
         self._missing = self._empty_rows = 0
         self._last = Row(layout.skipped_lines, [""])
         self.rows = Records(path, partial(read_rows, layout), layout.skipped_lines, self._check)

@@ -25,7 +25,7 @@ _MARKS_PADDING = re.compile(r"pad", re.IGNORECASE)
 class Batch(NamedTuple):
     inputs: Inputs
     axes: Mapping[str, int]
-    """For each input that has items, their axis."""
+    """The axis of the items, for each input that has items."""
 
     @property
     def size(self) -> int:

@@ -127,7 +127,10 @@ class BatchCheck(Option):
                 yield found
 
     def _among_copies(self, batch: Batch, item: int, alone: Setting, own: Outputs) -> Iterator[Dependence]:
-        """Where all items are the same, only the place and the size of the batch are left to matter."""
+        """Yield the ways in which an item depends on a batch of its own copies.
+
+        Where all items are the same, only the place and the size of the batch are left to matter.
+        """
         first, is_single = batch.of([item] * batch.size, 0), alone.count == 1
         outputs = self._run.model.outputs_for(first.inputs) if is_single else own
         for place in range(1, first.count):

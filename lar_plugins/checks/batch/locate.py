@@ -17,11 +17,14 @@ class FirstMixing(NamedTuple):
     tensor: Tensor
     discrepancy: Discrepancy
     unseen: list[Tensor]
-    """Its node's inputs in which the item could not be told from the others."""
+    """The inputs of the tensor's node in which the item could not be told from the others."""
 
 
 def find_onset(model: GraphModel, output: Tensor, settings: tuple[Setting, Setting]) -> FirstMixing | None:
-    """A tensor counts only if each step from it to the output differs too, as offsets into a batch do not."""
+    """Return the first node at which the item's values differ between the two settings.
+
+    A tensor counts only if each step from it to the output differs too, as offsets into a batch do not.
+    """
     of_shapes = foldable_nodes(model.graph, also=SHAPE_OPS)
     tensors = [t for node in model.graph.main.nodes if node not in of_shapes for t in node.outputs]
     walks = [model.walk(tensors, shares=2).fetch(Iteration(0, dict(each.inputs))) for each in settings]

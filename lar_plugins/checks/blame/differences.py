@@ -87,7 +87,10 @@ def _is_whole(cut: _Cut, twins: Twins) -> bool:
 
 
 def _transplant(cut: _Cut, twins: Twins) -> Replacement:
-    """The other model's nodes go by new names, and get their inputs in the types that they have there."""
+    """Return the other model's nodes as a replacement for the first's.
+
+    The other model's nodes go by new names, and get their inputs in the types that they have there.
+    """
     own = onnx.GraphProto(node=[node.proto for node in cut.theirs])
     own.initializer.extend(tensor.stored for tensor in _borrowed(cut) if tensor.stored)
     anchor(own, cut.theirs[0].scope.graph)

@@ -123,7 +123,10 @@ class Blame(Option):
 
 
 def _rules(run: Run, example: Example) -> Score:
-    """Without a gate, scores are ranked by the KL divergence, and other floats by the SNR."""
+    """Return the rules by which the outputs are scored.
+
+    Without a gate, scores are ranked by the KL divergence, and other floats by the SNR.
+    """
     gates = run.stash[keys.GATES] or Gates()
     judged = {name: value for name, value in example.truth.items() if not gates.ignores(name)}
     floats = {n: v for n, v in judged.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f"}

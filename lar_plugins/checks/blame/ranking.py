@@ -17,7 +17,7 @@ CHECK = "blame"
 FINEST = 12
 """Groups are split until so many of the worst are single parts."""
 FEW_PARTS = 64
-"""So few are all measured singly."""
+"""Up to this many parts are all measured singly."""
 UNSOUND = 10
 """A part that alone costs this many times the whole model's error was cut out at the wrong tensors."""
 EXPLAINED = 2

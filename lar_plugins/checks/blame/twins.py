@@ -23,9 +23,9 @@ class Twin(NamedTuple):
 class Twins:
     def __init__(self, graph: Graph, other: Graph) -> None:
         self.of: dict[Tensor, Twin] = {}
-        """By the other model's tensor."""
+        """The twin of each of the other model's tensors."""
         self.maker: dict[Tensor, Tensor] = {}
-        """For a tensor of the model, the other's that is to take its place."""
+        """For a tensor of the model, the other model's tensor that is to take its place."""
         self._alike: dict[tuple[Tensor, Tensor], bool] = {}
         computed = {key for key, tensor in other.tensors.items() if not tensor.is_fixed}
         outputs = {tensor.key: tensor.key for tensor in other.main.outputs if tensor.key in graph.tensors}

@@ -97,7 +97,10 @@ class CacheCheck(Option):
         )
 
     def _check(self, iteration: Iteration) -> Mismatch | None:
-        """It goes on past an end token, or a short answer would leave the cache unread."""
+        """Check one generation, and return its mismatch if it has one.
+
+        The check goes on past an end token, or a short answer would leave the cache unread.
+        """
         self._model.inference()
         decoding = self._model.decoding(iteration.inputs, stops=False)
         steps = [np.array(step.logits) for step in decoding.steps()]

@@ -229,7 +229,7 @@ class Comparison(Option):
                 self._compare_variants(run, due.index, trials, variants)
 
     def _may_vary(self, run: Run, iteration: Iteration) -> bool:
-        """Only if no plugin has changed or added an input."""
+        """Return whether further inputs may be tried, which they may only if no plugin has changed any."""
         stock = run.inputs.sets[0]
         is_stock = iteration.inputs.keys() == stock.keys() and all(
             iteration.inputs[n] is stock[n] for n in stock

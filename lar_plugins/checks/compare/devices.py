@@ -43,7 +43,10 @@ def explain_shortcuts(
     values: Mapping[str, tuple[Value, Value]],
     names: Mapping[str, str],
 ) -> list[str]:
-    """For each output, `values` has the reference's and the model's, and `names` the reference's name."""
+    """Return lines on whether a shortcut of the device, such as TF32, explains the difference.
+
+    For each output, `values` has the reference's and the model's, and `names` the reference's name.
+    """
     theirs = {name: pair[0] for name, pair in values.items()}
     ours = {names.get(name, name): pair[1] for name, pair in values.items()}
     lines = explain_shortcut(run, run.graph_model, iteration.inputs, theirs, "provider_option")

@@ -28,7 +28,10 @@ def describe(
     iteration: Iteration,
     part: FaultyPart | None = None,
 ) -> Finding:
-    """`failures` has each tensor's first, in order. `compared` is None if only the outputs are judged."""
+    """Return the finding of a failed comparison.
+
+    `failures` has each tensor's first failure, in order. `compared` is None if only the outputs are judged.
+    """
     if part and part.tensor not in failures:
         failures = {part.tensor: Measure(part.tensor, (), part.discrepancy), **failures}
     (tensor, trips, discrepancy, seen), *later = failures.values()

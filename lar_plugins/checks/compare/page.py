@@ -131,7 +131,7 @@ def _chart(results: Entry, blamed: str | None, growing: Sequence[Entry]) -> Char
 
 
 def _decibels(stored: float | str | None) -> float | None:
-    """As a number, an infinite one is spelt by its column."""
+    """Return a stored SNR as a number, so that its column can spell an infinite one."""
     return None if stored is None else float(stored)
 
 

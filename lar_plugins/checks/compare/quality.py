@@ -187,7 +187,10 @@ class Quality(Option):
         return self._judge.add_figures(name, [(dict(item), figures)])[0]
 
     def _fail_at_once(self, run: Run, name: str, discrepancy: Discrepancy, iteration: int | None) -> None:
-        """Without gates the tolerance judges, as it does a NaN or another shape in any case."""
+        """Add the finding of an output that has failed the tolerance.
+
+        The tolerance judges if no gate was given, and it always judges a NaN or another shape.
+        """
         if name not in self._judge.failed or any(
             found.check == CHECK and found.tensor == name for found in run.findings
         ):

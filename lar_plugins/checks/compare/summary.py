@@ -61,7 +61,7 @@ def entries(graph: Graph, totals: Mapping[Tensor, Discrepancy], onset: Onset) ->
 def _incoming_noise(
     graph: Graph, noise: Mapping[Tensor, float], overall: Mapping[Tensor, float]
 ) -> dict[Tensor, float]:
-    """For each tensor, the most noise among the nearest compared tensors that it is made of."""
+    """Return, for each tensor, the most noise among the nearest compared tensors that it is made of."""
     incoming: dict[Tensor, float] = {}
     for tensor in graph.tensors.values():
         node = tensor.producer or (tensor.scope.owner if tensor.kind == "argument" else None)

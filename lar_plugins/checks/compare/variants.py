@@ -34,7 +34,7 @@ class VariantTrials:
         self._run, self._reference = run, reference
         self.keeps_sessions = run.model.facts().parameter_bytes < MAX_KEPT_BYTES
         self.entries: list[dict[str, Any]] = []
-        """For the report: what became of each variant."""
+        """What became of each variant, for the report."""
 
     def run_both(self, variant: InputVariant) -> Iterator[TriedSet]:
         """Yield the variant's first candidate that both sides run. If only one does, that is a failure."""

@@ -132,7 +132,10 @@ class RuleJudge:
 
 
 def _lengths(table: Tensor) -> list[int]:
-    """The last axis of a table holds the features, unless it has no other."""
+    """Return the sizes that may be a table's length.
+
+    The last axis of a table holds the features, unless it has no other.
+    """
     shape = table.stored_shape or ()
     return [size for size in shape[:-1] if size > 1] or [size for size in shape[-1:] if size > 1]
 

@@ -14,7 +14,10 @@ from lar.tensors import Value
 Sizes = Mapping[str, int]
 
 MAX_ELEMENTS = 2**24
-"""Of the free dimensions of one input. Larger sizes are tried only if the run's own are as large."""
+"""The most elements along the free dimensions of one input.
+
+Larger sizes are tried only if the run's own are as large.
+"""
 
 
 class OutOfTime(Exception):

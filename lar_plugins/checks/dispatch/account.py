@@ -16,7 +16,7 @@ NO_OPS = ("Identity", "Dropout")
 
 @dataclass
 class Usage:
-    """Of one kernel, over all the profiled runs."""
+    """What one kernel used, over all the profiled runs."""
 
     op_type: str
     provider: str
@@ -61,7 +61,10 @@ class Fate(NamedTuple):
 
 
 def account(graph: Graph, ledger: Ledger, provider: str) -> list[Fate]:
-    """Without lineage, only a kernel that kept its node's name can be traced."""
+    """Return the fate of each of the user's nodes.
+
+    Without lineage, only a kernel that kept its node's name can be traced.
+    """
     lineage = ledger.lineage
     if lineage is None:
         lineage = {node.key: Lineage([node]) for node in graph.nodes if node.key in ledger.kernels}
@@ -116,7 +119,7 @@ def _is_skipped(scope: Scope, entered: set[Scope], foldable: set[Node]) -> bool:
 
 
 def _needed(graph: Graph) -> set[Node]:
-    """The nodes that some output depends on."""
+    """Return the nodes that some output depends on."""
     needed: set[Node] = set()
     pending = list(graph.main.outputs)
     while pending:
@@ -128,7 +131,7 @@ def _needed(graph: Graph) -> set[Node]:
 
 
 def copies(ledger: Ledger) -> Mapping[str, float]:
-    """Between host and device, within the graph, for one run."""
+    """Return the copies between host and device that one run makes within the graph."""
     kernels = [name for name, usage in ledger.kernels.items() if usage.op_type in COPIES]
     counts = dict.fromkeys(COPIES.values(), 0.0)
     for usage in map(ledger.kernels.__getitem__, kernels):

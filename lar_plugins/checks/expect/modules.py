@@ -23,7 +23,10 @@ class ExpectedModules:
     def check(
         self, iteration: Iteration, given: Mapping[str, Expected], outputs: Mapping[str, Value], *, keep: bool
     ) -> Finding | None:
-        """`outputs` are the expected ones."""
+        """Compare the modules' values, and return the finding if they differ.
+
+        `outputs` are the expected outputs.
+        """
         calls = list(_calls(given))
         if not (found := self.comparison.compare(iteration, calls, outputs, keep=keep)):
             return None
@@ -34,7 +37,10 @@ class ExpectedModules:
         return finding
 
     def conclude(self, run: Run, *, has_other_values: bool) -> None:
-        """Each value was asked for by name, so one that has no tensor is a gap."""
+        """Report the modules' results.
+
+        Each value was asked for by name, so one that has no tensor is a gap.
+        """
         if not (self.comparison.totals or has_other_values):
             raise UsageError(
                 "--expect: no tensor of the model has the place and the shape of any of the modules' values",
@@ -46,7 +52,11 @@ class ExpectedModules:
 
 
 def _calls(given: Mapping[str, Expected]) -> Iterator[ModuleCall]:
-    """A file has them in the order in which the hooks ran. One that repeats the last has passed it on."""
+    """Yield a call for each stored value.
+
+    A file has them in the order in which the hooks ran. A module whose value repeats the last one has passed
+    that on.
+    """
     last = np.empty(0)
     for name, expected in given.items():
         steps, value = name.split("."), np.asarray(expected.value((), None))

@@ -227,7 +227,10 @@ class Assertions(Option):
         return findings
 
     def _judge_inner(self, run: Run, iteration: Iteration, expected: ExpectedSet) -> Iterator[TensorVerdict]:
-        """In order of execution. A value without trips, for a tensor in a loop, is that of its last trip."""
+        """Yield the verdicts on inner tensors, in order of execution.
+
+        A value without trips, for a tensor in a loop, is that of its last trip.
+        """
         if self._walk is None:
             return
         reachable = set(self._walk.tensors)

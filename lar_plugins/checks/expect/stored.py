@@ -21,7 +21,10 @@ ARCHIVES = (".npz", ".safetensors")
 
 
 def tensors_by_name(run: Run) -> dict[str, Tensor]:
-    """By key, which is the name unless that repeats or is in a function. A unique plain name works too."""
+    """Return the tensors by key, which is the name unless that repeats or is in a function.
+
+    A unique plain name works too.
+    """
     if not isinstance(run.model, GraphModel):
         return {}
     tensors = run.model.graph.tensors
@@ -90,7 +93,7 @@ def module_names(run: Run, tensors: dict[str, Tensor]) -> list[str]:
 
 
 def read_expected(run: Run, tensors: dict[str, Tensor], modules: Iterable[str]) -> list[ExpectedSet]:
-    """One set for each input set."""
+    """Return a set of expected values for each input set."""
     with reading(run, tensors, modules) as reader:
         sets, _ = read_sets(run.flags["expect"], reader)
     if len(sets) != len(run.inputs.sets):

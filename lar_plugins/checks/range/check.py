@@ -35,7 +35,7 @@ class RangeCheck(Option):
         """What was checked with another limit does not count."""
         self._totals: summary.RangeTotals | None = None
         self._awaited: dict[int, Probed] = {}
-        """By index, until their timed iterations end."""
+        """The probed inputs by their iteration's index, until the timed iteration ends."""
         self._untimed: list[Probed] = []
         self._reported: dict[int, frozenset[str]] = {}
         """For each input set, the offenders that need no second finding when it comes round again."""

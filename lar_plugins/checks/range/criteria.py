@@ -52,7 +52,7 @@ def matches(pattern: re.Pattern[str], tensor: Tensor) -> bool:
 
 
 def backward_factors(graph: Graph) -> set[Tensor]:
-    """In a training step, what the backward nodes compute from the forward pass alone: no gradients."""
+    """Return what a training step's backward nodes compute from the forward pass alone, without gradients."""
     backward = [node for node in graph.main.nodes if node.meta[keys.PHASE] == "backward"]
     gradients = {tensor for seed in backward[:1] for tensor in seed.outputs}
     for node in backward:

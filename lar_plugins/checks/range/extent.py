@@ -13,7 +13,10 @@ from lar.tensors import DTYPES, Array, Value
 
 
 class Extent(NamedTuple):
-    """Both ends are NaN if any element is. With no elements, `low` is above `high`."""
+    """The least and the greatest of some values.
+
+    Both ends are NaN if any element is. With no elements, `low` is above `high`.
+    """
 
     low: float = math.inf
     high: float = -math.inf
@@ -85,12 +88,15 @@ def as_stored(tensor: Tensor, value: float) -> float:
 
 
 def unrounded_limit(tensor: Tensor, limit: float) -> float:
-    """The least magnitude that is out of range once it is stored in the tensor's type."""
+    """Return the least magnitude that is out of range once it is stored in the tensor's type."""
     return _tipping_point(limit) if is_half(tensor) else limit
 
 
 def is_half(tensor: Tensor) -> bool:
-    """In the optimised graph, a float32 kernel's output is float16 once the engine casts it."""
+    """Return whether a tensor ends up stored as float16.
+
+    In the optimised graph, a float32 kernel's output is float16 once the engine casts it.
+    """
     casts = (node.outputs[0] for node in tensor.consumers if node.only_converts)
     return any(form.dtype and form.dtype.name == "float16" for form in (tensor, *casts))
 

@@ -23,9 +23,9 @@ class RangeFailure:
     extent: Extent
     offence: Offence | None
     node: Node | None
-    """In the user's file. None for an input or a weight."""
+    """The node in the user's file, or None for an input or a weight."""
     kernel: Node | None = None
-    """In the optimised graph, if that is what was checked."""
+    """The kernel in the optimised graph, if that graph was checked."""
     causes: Sequence[Tensor] = ()
     later: Sequence[Tensor] = ()
 

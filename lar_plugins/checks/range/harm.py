@@ -22,7 +22,7 @@ PATIENCE_S = 60
 
 class Effect(NamedTuple):
     harmless: bool | None
-    """None if the experiment cannot decide, which never counts as harmless."""
+    """This is None if the experiment cannot decide, which never counts as harmless."""
     reason: str
 
     @property
@@ -176,7 +176,10 @@ class _Inquiry:
         return HARMLESS
 
     def _among_others(self, origin: Tensor, has_culprit: bool) -> Effect:
-        """One origin can hide another, as when both reach a Max, or both make the same output NaN."""
+        """Return an origin's effect while the other origins are clamped.
+
+        One origin can hide another, as when both reach a Max, or both make the same output NaN.
+        """
         trials, others = self._trials, [other for other in self._origins if other is not origin]
         without, with_it = (trials.run(others), self._all_clamped) if others else (trials.plain, trials.plain)
         if trials.changed(without, with_it) or (others and self._leaves_infinities(origin, others)):

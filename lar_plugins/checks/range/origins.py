@@ -11,7 +11,7 @@ class Spread:
     """How the offenders of one run follow from each other."""
 
     alarms: dict[Tensor, Alarm]
-    """In order of execution."""
+    """The offenders' alarms, in order of execution."""
     causes: dict[Tensor, set[Tensor]]
     """For each offender, the origins that lead to it through other offenders. An origin has itself."""
 
@@ -60,14 +60,17 @@ def sources(node: Node | None) -> list[Tensor]:
 
 
 def users_node(tensor: Tensor) -> Node | None:
-    """The node of the user's file that computes the tensor, also when a fused kernel stands in for it."""
+    """Return the user's node that computes the tensor, also when a fused kernel stands in for it."""
     kernel = tensor.producer
     nodes = kernel.sources if kernel else ()
     return next((node for node in nodes if any(made.name == tensor.name for made in node.outputs)), kernel)
 
 
 def unconverted(tensor: Tensor) -> Tensor:
-    """In the optimised graph, an output may be a converted copy of the tensor that is measured."""
+    """Return the tensor that another one is a converted copy of, or else that one itself.
+
+    In the optimised graph, an output may be a converted copy of the tensor that is measured.
+    """
     while (node := tensor.producer) and node.only_converts and node.inputs[0]:
         tensor = node.inputs[0]
     return tensor
@@ -80,7 +83,7 @@ def _operands(node: Node | None) -> Iterator[Tensor]:
 
 
 def _handed_in(tensor: Tensor) -> Iterator[Tensor]:
-    """For an argument of a Loop's or a Scan's body: its first value, and what each trip leaves for it."""
+    """Yield what an argument of a loop's body gets: its first value, and what each trip leaves."""
     owner, body = tensor.scope.owner, tensor.scope
     if tensor.kind != "argument" or not owner:
         return

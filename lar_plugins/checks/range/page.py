@@ -66,7 +66,10 @@ def _state(entry: Entry, limit: float) -> str | None:
 def _chart(
     tensors: Sequence[Entry], stored: Sequence[Entry], blames: Mapping[str, str], limit: float
 ) -> Chart:
-    """A weight that is out of range stands at the tensor that `blames` has for it, or else at the start."""
+    """Return the chart of the tensors' ranges.
+
+    A weight that is out of range stands at the tensor that `blames` has for it, or else at the start.
+    """
 
     def series(name: str, points: Sequence[tuple[int, Entry]], **look: Any) -> Series:
         labels = [f"{entry['name']}: {_ends(entry)}{' (ignored)' * entry['ignored']}" for _, entry in points]

@@ -31,7 +31,10 @@ def measure_extent(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
 
 
 def _measure_extent_on_device(ops: Builder, values: Ref) -> dict[str, Ref]:
-    """No reduction of a device is sure to keep NaN. Comparisons find it, and a mass of -1 says so."""
+    """Measure a tensor's extent with nodes that devices accept.
+
+    No reduction of a device is sure to keep NaN. Comparisons find it, and a mass of -1 says so.
+    """
     # WebGPU refuses to reduce an empty tensor.
     lows, highs = (
         ops("Concat", values, ops.constant([end], values.dtype), axis=0) for end in (math.inf, -math.inf)
@@ -119,7 +122,7 @@ class Offence:
 
 
 def find_offence(value: Value, limit: float) -> Offence:
-    """In a value that is at hand, and out of range."""
+    """Return the first offence in a value that is at hand, and is known to be out of range."""
     array = next(array for array in float_arrays_in(value) if not Extent.of([array]).within(limit))
     offends = ~(np.abs(array.astype(np.float64)) < limit)
     index = tuple(map(int, np.unravel_index(offends.argmax(), array.shape)))
@@ -163,7 +166,7 @@ class CloseUp(Probe):
         return ops("Less", ops.constant([0]), readings["count"])
 
     def offence(self, readings: Readings) -> Offence | None:
-        """None if the tensor did not offend this time."""
+        """Return the offence that the readings show, or None if the tensor did not offend this time."""
         if not readings.alarms:
             return None
         seen = {name: float(column[0]) for name, column in readings.values.items()}

@@ -15,7 +15,7 @@ class RangeScan:
     def __init__(self, model: GraphModel, graph: Graph, limit: float, ignored: Collection[Tensor]) -> None:
         self.graph, self.limit, self._model, self._ignored = graph, limit, model, ignored
         self.extents: Mapping[Tensor, Extent] = {}
-        """Of the inputs and the computed tensors, in the last pass."""
+        """The extents of the inputs and the computed tensors, in the last pass."""
         self._start(by_rows=model.engine.threads != 1)
 
     @property
@@ -37,7 +37,7 @@ class RangeScan:
         self._start(by_rows=False, end=end)
 
     def find_offenders(self, iteration: Iteration) -> list[Alarm]:
-        """In order of execution."""
+        """Return an alarm for each offender, in order of execution."""
         inputs = {
             tensor: Extent.of(arrays_in(iteration.inputs[tensor.key]))
             for tensor in self.graph.main.given
@@ -52,7 +52,7 @@ class RangeScan:
         return [alarm for alarm in (*alarms, *readings.alarms) if alarm.tensor not in self._ignored]
 
     def examine(self, tensor: Tensor, iteration: Iteration) -> Offence | None:
-        """None if a second run does not show the offence."""
+        """Return the details of a tensor's offence, or None if a second run does not show it."""
         if tensor.producer is None:
             return find_offence(iteration.inputs[tensor.key], self.limit)
         close_up = CloseUp(tensor, self.limit)

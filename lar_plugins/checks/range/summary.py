@@ -36,9 +36,12 @@ class RangeTotals:
     """Inputs and computed tensors."""
     passes: int = 0
     offenders: set[str] = field(default_factory=set)
-    """Their keys."""
+    """The offenders' keys."""
     origins: dict[str, Origin] = field(default_factory=dict)
-    """By key, as the report has them. Each is from the first pass in which it had its gravest effect."""
+    """The origins by key, as the report has them.
+
+    Each is from the first pass in which it had its gravest effect.
+    """
     has_failed: bool = False
     masks: dict[str, bool] = field(default_factory=dict)
     """For each input that is a mask, whether it has had any padding."""
@@ -54,7 +57,7 @@ class RangeTotals:
         self._keep_gravest(describe_origins(spread, effects, iteration))
 
     def add_wrong_outputs(self, extents: Mapping[Tensor, Extent]) -> None:
-        """They are tensors of the graph as written, with the values that no probe has seen."""
+        """Record outputs of the graph as written, whose bad values no probe has seen."""
         own = {unconverted(self.graph.tensors.get(t.key, t)): extent for t, extent in extents.items()}
         self._widen(own)
         self.offenders.update(tensor.key for tensor in own)
@@ -199,7 +202,7 @@ def _effect(origin: Origin) -> Effect:
 
 
 def describe_limit(limit: float) -> str:
-    """What a healthy tensor is."""
+    """Return words for a healthy tensor, such as `finite`."""
     if math.isinf(limit):
         return "finite"
     return f"within ±{limit:.3g}" if float(f"{limit:.3g}") == limit else f"within ±{limit:.15g}"

@@ -11,7 +11,7 @@ from lar.tensors import Array, Value, describe_value
 class BitDifference(NamedTuple):
     description: str
     place: tuple[int | str, ...] | None = None
-    """Its index. For a sequence or a map, that starts with the item's position or key."""
+    """The element's index. For a sequence or a map, that starts with the item's position or key."""
     values: tuple[Any, Any] | None = None
 
 

@@ -11,7 +11,7 @@ CHECK = "check_var_value"
 
 class Difference(NamedTuple):
     tensor: Tensor
-    """Of the graph as written, or of the optimised one."""
+    """The tensor, in the graph as written or in the optimised one."""
     trips: tuple[int, ...]
     repeat: int
     change: BitDifference

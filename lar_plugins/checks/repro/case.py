@@ -22,7 +22,7 @@ class CutModel(NamedTuple):
     nodes: Sequence[Node]
     inputs: Mapping[Tensor, Value]
     models: Mapping[str, tuple[Graph, onnx.ModelProto]]
-    """By file name."""
+    """Each graph with its cut model, by file name."""
 
 
 class Cutter:
@@ -38,7 +38,7 @@ class Cutter:
         return connected(self.target, chosen, self._can_cut)
 
     def cut(self, nodes: Sequence[Node], known: Mapping[Tensor, Value] = {}) -> CutModel | None:
-        """None if the nodes have no counterpart in the twin, or their inputs cannot be had.
+        """Return the nodes as a model, or None if the twin lacks them or their inputs cannot be had.
 
         The `known` values take the place of those that the model computes.
         """
@@ -68,7 +68,10 @@ class Cutter:
         return CutModel(nodes, inputs, models)
 
     def _can_cut(self, tensor: Tensor) -> bool:
-        """Not where that would turn a weight, which kernels treat specially, into an input."""
+        """Return whether a tensor may become an input.
+
+        A weight may not, as kernels treat weights specially.
+        """
         return tensor.producer not in self._foldable and (
             self._twin is None or tensor.key in self._twin.tensors
         )
@@ -100,7 +103,7 @@ def write(case: CutModel, folder: OutputFolder, passes: Sequence[str]) -> None:
 
 
 def _declare_rank(output: onnx.ValueInfoProto, value: Value) -> None:
-    """ONNX's checker needs it."""
+    """Give an output its rank, which ONNX's checker needs."""
     if output.type.HasField("tensor_type") and isinstance(value, np.ndarray):
         code = output.type.tensor_type.elem_type
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, [None] * value.ndim))
@@ -112,7 +115,7 @@ def _free(nodes: Sequence[Node]) -> list[Tensor]:
 
 
 def _in_type_of(tensor: Tensor, value: Value) -> Value:
-    """Only its type and shape matter, to declare the twin's input."""
+    """Return a stand-in with the value's shape and the tensor's type, to declare the twin's input."""
     if isinstance(value, np.ndarray) and tensor.dtype:
         return np.broadcast_to(np.empty((), tensor.dtype.numpy), value.shape)
     return value

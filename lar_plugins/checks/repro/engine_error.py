@@ -102,7 +102,10 @@ class _Search:
     def _declarations(
         self, nodes: Sequence[Node], inputs: Mapping[Tensor, Value]
     ) -> Iterator[onnx.ModelProto]:
-        """Some fusions need the inputs' sizes, but those can move an error from the run to the load."""
+        """Yield the nodes as a model, with its inputs declared in different ways.
+
+        Some fusions need the inputs' sizes, but those can move an error from the run to the load.
+        """
         graph, inside = self._model.graph, set(nodes)
         made = (tensor for node in nodes for tensor in node.outputs)
         read = {tensor for node in nodes for tensor in node.needs}

@@ -67,7 +67,7 @@ class CaseSearch:
         self._smallest: Sequence[Node] = ()
         self._bytes = 0
         self._trials = trials_for(run)
-        """Once one of them has shown the finding, it is the only one."""
+        """The ways to run a case. Once one of them has shown the finding, only that one is kept."""
 
     def run(self) -> dict[str, Any] | None:
         """Leave the smallest case in the folder, and describe it."""
@@ -140,7 +140,7 @@ class CaseSearch:
 
 
 def _targets(tensor: Tensor) -> Iterator[Tensor]:
-    """The tensor, and then a result of each If, Loop or Scan around it, in case it takes that to show."""
+    """Yield the tensor, and then a result of each If, Loop or Scan around it, which the finding may need."""
     yield tensor
     for scope in reversed(tensor.scope.chain()):
         assert scope.owner

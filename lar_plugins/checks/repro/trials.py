@@ -14,7 +14,7 @@ from lar.tensors import Discrepancy, Tolerance, Value
 
 class Trial(NamedTuple):
     flags: Mapping[str, Any]
-    """Those beside the check's own."""
+    """The flags to give beside the check's own."""
     objects: Sequence[object] = ()
 
     def run(

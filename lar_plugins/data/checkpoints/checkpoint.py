@@ -67,7 +67,7 @@ class Damaged(UsageError):
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """`path` is its ckpt.json."""
+    """Read a checkpoint, given the path of its ckpt.json."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError
@@ -90,13 +90,13 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def remove(path: Path) -> None:
-    """It is hidden first, so that no half of it is ever seen."""
+    """Delete a checkpoint. It is hidden first, so that no half of it is ever seen."""
     with writing(path):
         shutil.rmtree(path.rename(path.with_name(f".lar-{os.urandom(6).hex()}.partial")))
 
 
 def numbered(folder: Path) -> dict[int, Path]:
-    """The folder's checkpoints, oldest first."""
+    """Return the folder's checkpoints, oldest first."""
     names = [name for name in os.listdir(folder) if name.isascii() and name.isdecimal()]
     found = {int(name): folder / name for name in names if name == str(int(name))}
     return dict(
@@ -109,7 +109,10 @@ def _checksum(facts: Mapping[str, Any]) -> str:
 
 
 def _as_json(outputs: Mapping[str, Value]) -> bytes:
-    """As --expect reads it. orjson takes a finite array of a usual type directly, which is far quicker."""
+    """Return the outputs as JSON that --expect reads.
+
+    orjson takes a finite array of a usual type directly, which is far quicker.
+    """
 
     def ready(value: Any) -> Any:
         is_plain = isinstance(value, np.ndarray) and value.ndim and value.size and value.dtype.kind in "biuf"

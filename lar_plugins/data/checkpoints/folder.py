@@ -23,7 +23,7 @@ MAX_WAITING = 2
 
 class ResultFolder:
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
-        """It is locked until the run ends, or the process does."""
+        """The folder stays locked until the run or the process ends."""
         self.path, self.store = path, OutputStore(path)
         with writing(path):
             self.store.path.mkdir(parents=True, exist_ok=True)
@@ -61,7 +61,7 @@ class ResultFolder:
             self._flush()
 
     def add_checkpoint(self, draft: Draft, parameters: Mapping[str, Value], keep: int | None) -> None:
-        """After the outputs up to it."""
+        """Queue a checkpoint, to be written after the outputs up to its iteration."""
 
         def write() -> None:
             draft.write(self.path, parameters)

@@ -114,7 +114,10 @@ class Checkpoints(Option):
         return {name: iteration.outputs[name] for name in self._outputs}
 
     def _check_no_loss(self, source: Path) -> None:
-        """Only the first iteration's outputs can be there before any checkpoint."""
+        """Refuse a folder that has results but no checkpoint.
+
+        Only the first iteration's outputs can be there before any checkpoint.
+        """
         if source != self._folder.path or any(span.stop > 1 for span in self._folder.store.files().values()):
             raise UsageError(f"--ckpt: {source} has no checkpoint")
 

@@ -30,7 +30,7 @@ def locate(path: Path) -> tuple[Path, Path | None]:
 
 
 def choose(run: Run, folder: Path, file: Path | None, *, needs_outputs: bool) -> Checkpoint | None:
-    """None if the run was killed before its first checkpoint."""
+    """Return the checkpoint to go on from, or None if the run was killed before its first."""
     faults = []
     for candidate in [file] if file else [path / FILE for path in reversed(numbered(folder).values())]:
         try:
@@ -53,7 +53,7 @@ def choose(run: Run, folder: Path, file: Path | None, *, needs_outputs: bool) ->
 
 
 def identify(run: Run) -> dict[str, Any]:
-    """What must be the same to go on, under the words for it."""
+    """Return what must be the same for a run to go on, each under the words that a refusal uses."""
     feed, numbers = run.inputs.reader, run.flags.given_with(Trait.NUMBERS)
     fed = feed.names if feed else ()
     # A checkpoint has its own values for the carried ones.

@@ -69,7 +69,7 @@ class Batches(Feed):
         return range(start, min(start + self._size, self.length))
 
     def _read_stretch(self, first: int, most: int) -> Stretch:
-        """A bad item fails its own iteration, and none before it."""
+        """Read the items of several iterations. A bad item fails its own iteration, and none before it."""
         stretch: Stretch = {}
         size = 0
         while len(stretch) < min(most, self.iterations) and size < STRETCH_BYTES:

@@ -21,7 +21,7 @@ from lar.tensors.stored import StoredArray
 
 
 def list_binaries(entries: Sequence[str]) -> dict[Path, bool]:
-    """Each file, and each entry of a folder, with whether the user named it."""
+    """Return each file, and each entry of a folder, with whether the user named it."""
     found: dict[Path, bool] = {}
     for entry in entries:
         for word in [entry] if os.path.exists(entry) else filter(None, map(str.strip, entry.split(","))):
@@ -136,7 +136,10 @@ class Sorter:
 
 
 def _may_be_a_source(path: Path, is_named: bool) -> bool:
-    """A folder may hold audio.wav beside the audio.npy that was made of it, and then the array counts."""
+    """Return whether a file in a folder may be what an array was made from.
+
+    A folder may hold audio.wav beside the audio.npy that was made of it, and then the array counts.
+    """
     return not is_named and path.is_file() and path.suffix.lower() in set(SUFFIXES) - set(SAMPLE_SUFFIXES[0])
 
 

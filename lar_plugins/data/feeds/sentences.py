@@ -143,7 +143,10 @@ def _takes_text(port: Port) -> bool:
 
 
 def _companion(ids: Port, ports: Mapping[str, Port], pattern: re.Pattern[str]) -> Port | None:
-    """Of `attention_mask` and `decoder_attention_mask`, `decoder_input_ids` goes with the second."""
+    """Return the mask or the types that go with an input of ids.
+
+    Of `attention_mask` and `decoder_attention_mask`, `decoder_input_ids` goes with the second.
+    """
     prefix = _IDS.sub("", ids.name) if _IDS.search(ids.name) else ""
     for port in ports.values():
         is_alike = port.shape is None or ids.shape is None or len(port.shape) == len(ids.shape)

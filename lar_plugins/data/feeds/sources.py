@@ -26,13 +26,13 @@ class ItemSource(ABC):
 
     @abstractmethod
     def read(self, items: Sequence[int], is_batch: bool) -> dict[str, Value]:
-        """One iteration's values. Without `is_batch` there is one item."""
+        """Return one iteration's values. Without `is_batch`, there is one item."""
 
     @abstractmethod
     def fingerprint(self) -> str: ...
 
     def files(self, items: Sequence[int]) -> list[str]:
-        """Those that the items have to themselves."""
+        """Return the files that belong to these items alone."""
         return []
 
 

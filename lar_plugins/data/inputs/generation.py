@@ -18,7 +18,7 @@ VALUES_SHOWN = 6
 class Generated(NamedTuple):
     value: Value
     recipes: Sequence[Recipe]
-    """That of the whole, and then those of single columns."""
+    """The recipe of the whole input, and then those of single columns."""
 
 
 def check_size(shapes: Mapping[Port, tuple[int, ...]]) -> None:

@@ -34,7 +34,7 @@ COMPARISONS = frozenset(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEq
 class Completion:
     generated: dict[str, Generated] = field(default_factory=dict)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """Of every input."""
+    """The shape of every input."""
     sizes: Sizes = field(default_factory=lambda: Sizes({}, []))
 
     @property
@@ -43,12 +43,12 @@ class Completion:
 
 
 class InputGenerator:
-    """It goes by the flags, then by the graph, then by the files beside the model, and then by names."""
+    """A generator that goes by the flags, then the graph, then the files beside the model, and then names."""
 
     def __init__(self, run: Run, settings: InputSettings) -> None:
         self._run, self.settings = run, settings
         self.declared = run.model.signature.inputs
-        """It is kept, as an option may rewrite the graph to take more."""
+        """The inputs as first declared. They are kept, as an option may rewrite the graph to take more."""
         self.found_sizes: dict[str, int] = {}
         """The sizes at which the model runs, of dimensions at which it does not with 1."""
         self._is_training = False
@@ -80,7 +80,7 @@ class InputGenerator:
 
     @cached_property
     def relations(self) -> list[Relation]:
-        """Those of the model, but for dimensions that the user gave a formula of their own."""
+        """Return the model's relations, except for dimensions that the user gave a formula."""
         return [r for r in model_relations(self.declared, self.cache) if r.dim not in self.settings.formulas]
 
     def complete(

@@ -42,7 +42,7 @@ def positions(subject: Subject) -> ValueNeed:
 
 
 def _sequence_length(subject: Subject) -> int:
-    """The length of the input that the subject most likely describes: one named like it, or the first."""
+    """Return the length of the input that the subject describes: one named like it, or else the first."""
     lengths, shapes = subject.port, subject.shapes
     others = [port for port, shape in shapes.items() if port is not lengths and len(shape) > 1]
     if not others or "past" in lengths.name.lower():

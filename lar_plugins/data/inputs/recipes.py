@@ -19,7 +19,7 @@ class Recipe(NamedTuple):
     role: str = ""
     """What the values are taken for, to tell the user."""
     counts_up: bool = False
-    """From `low` along the last axis, and not past `high`."""
+    """Whether the values count up from `low` along the last axis, and not past `high`."""
     delays: Sequence[int] = ()
     """For each row, the places that it has before it starts to count."""
     exactly: Sequence[float] = ()
@@ -35,7 +35,10 @@ def constant(value: float, role: str = "") -> Recipe:
 
 
 class Rank(IntEnum):
-    """Of several needs, the first in this order is met. Reordering would change the values of a seed."""
+    """The order in which needs win: of several, the first is met.
+
+    Reordering would change the values of a seed.
+    """
 
     CACHE = auto()
     MASK = auto()
@@ -60,7 +63,10 @@ class ValueNeed(NamedTuple):
     greatest: float = math.inf
     """The two bounds hold whichever recipe is chosen."""
     accepts: Callable[[Array], Any] | None = None
-    """With this, the recipe does not compete. It replaces the values that were drawn, if they are refused."""
+    """A test of drawn values.
+
+    A recipe that has one does not compete, but replaces the values that the test refuses.
+    """
 
 
 class Subject(NamedTuple):
@@ -68,9 +74,9 @@ class Subject(NamedTuple):
 
     port: Port
     shapes: Mapping[Port, tuple[int, ...]]
-    """Of every input."""
+    """The shape of every input."""
     sizes: Mapping[str, int]
-    """Of the free dimensions."""
+    """The sizes of the free dimensions."""
     past: int | None = None
     """The number of tokens in the cache, if the model has one that grows."""
     new: int = 1

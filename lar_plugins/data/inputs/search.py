@@ -14,7 +14,7 @@ from lar_plugins.data.inputs.generator import Completion, InputGenerator
 # Pyramids halve a size several times, and convolutions over sound need hundreds of samples.
 SIZES = (2, 3, 4, 8, 16, 32, 64, 128, 224, 256, 384, 512, 1024, 2048, 4096, 16_000)
 MAX_ELEMENTS = 2**23
-"""Of the dimensions that are searched, within one input."""
+"""The most elements along the searched dimensions of one input."""
 MAX_SECONDS = 30
 
 

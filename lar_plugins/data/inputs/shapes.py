@@ -88,7 +88,7 @@ def fixed_dims(ports: Sequence[Port], declared: Sequence[Port]) -> dict[str, int
 
 
 def concrete_shape(port: Port, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    """Whatever is still free is 1."""
+    """Return an input's shape at these sizes. A dimension that is still free becomes 1."""
     if port.shape is None:
         return (1,)
     return tuple(dim if isinstance(dim, int) else sizes.get(dim, 1) for dim in named_shape(port))
@@ -103,7 +103,10 @@ def _substitute(shape: tuple[Dim, ...] | None, dims: Mapping[str, int]) -> tuple
 
 
 def _apply_batch_size(ports: Sequence[Port], dims: dict[str, int], size: int) -> list[Port]:
-    """The batch is the dimension named so. Where there is none, it is each input's first, if free."""
+    """Give the batch dimension its size.
+
+    The batch is the dimension named so. Where there is none, it is each input's first, if free.
+    """
     leading = [port.shape[0] for port in ports if port.shape]
     names = [name for name in dim_names(ports) if is_batch(name) and not declared_formula(name)]
     names = names or [dim for dim in leading if isinstance(dim, str)]

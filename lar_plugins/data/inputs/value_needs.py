@@ -26,7 +26,7 @@ _FRAME = 16
 
 
 def _at(places: str, rule: Rule | ValueNeed) -> dict[tuple[str, int], Rule]:
-    """`places` are operators' inputs, as type:position."""
+    """Return a rule for each of `places`, which are operators' inputs written as type:position."""
     stated: Rule = (lambda site, subject: rule) if isinstance(rule, ValueNeed) else rule
     return {(op_type, int(position)): stated for op_type, position in re.findall(r"(\w+):(\d+)", places)}
 
@@ -202,7 +202,10 @@ def _unpooled_shape(site: Site, subject: Subject) -> ValueNeed | None:
 
 
 def _image_of_blocks(site: Site, subject: Subject) -> ValueNeed | None:
-    """All blocks lie along one axis: the most padded, as padding alone makes room for several."""
+    """Return what Col2Im needs of its image's shape.
+
+    All blocks lie along one axis: the most padded, as padding alone makes room for several.
+    """
     rank, ones = subject.elements, [1] * subject.elements
     pads, blocks = site.attributes.get("pads") or [0] * 2 * rank, _size(site, 0, 2, subject)
     if blocks is None or len(pads) != 2 * rank:
@@ -238,7 +241,7 @@ OF_ANY_TYPE = {
 }
 
 OPERATORS = frozenset(op_type for op_type, _ in OF_ANY_TYPE)
-"""Those whose operands and attributes the rules read."""
+"""The operators whose operands and attributes the rules read."""
 
 
 def operator_needs(subject: Subject, sites: Sequence[Site]) -> Iterator[ValueNeed]:

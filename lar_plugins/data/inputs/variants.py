@@ -27,7 +27,7 @@ _COMPARISONS = {
 
 
 class Variants:
-    """Only lar's own choices vary. What a flag has set stays."""
+    """The variants of a run's first inputs. Only lar's own choices vary. What a flag has set stays."""
 
     def __init__(self, generator: InputGenerator, first: Completion) -> None:
         self._generator, self._first = generator, first
@@ -58,7 +58,10 @@ class Variants:
     def _beyond_the_trace(
         self, signed: Collection[str], sizes: list[dict[str, int]]
     ) -> Iterator[InputVariant]:
-        """A branch in Python tests a sign, a magnitude or a length, and the export keeps one side of it."""
+        """Yield inputs that may take another branch than the export's example did.
+
+        A branch in Python tests a sign, a magnitude or a length, and the export keeps one side of it.
+        """
         for purpose, recipe in TRACED_VALUES.items() if signed else ():
             candidates = self._candidates([*sizes[:1], {}], [dict.fromkeys(signed, recipe)])
             yield InputVariant(purpose, candidates, is_for_tracing=True)

@@ -13,7 +13,7 @@ from lar import UsageError
 
 CONNECT_S = 10
 MAX_DEATHS = 10
-"""Of workers, while one shard is theirs. More means that the shard kills them."""
+"""The most workers that may die while they hold one shard. More deaths mean that the shard kills them."""
 LOCAL_SETTINGS = {
     "distributed.scheduler.allowed-failures": MAX_DEATHS,
     # Dask watching itself would take a tenth of a core from the model.
@@ -47,7 +47,10 @@ def connect(workers: int | None, address: str | None, *, verbose: bool) -> Itera
 
 @contextmanager
 def _local(workers: int, verbose: bool) -> Iterator[LocalCluster]:
-    """Without these addresses, Dask would look up a route to the outside and listen on all interfaces."""
+    """Start a cluster on this machine.
+
+    Without these addresses, Dask would look up a route to the outside and listen on all interfaces.
+    """
     with (
         tempfile.TemporaryDirectory(prefix="lar-") as scratch,
         dask.config.set(LOCAL_SETTINGS | {"temporary-directory": scratch}),

@@ -78,7 +78,10 @@ class ClusterRun(Option, Executor):
                 self._take_in(shard, finish)
 
     def _spans(self, iterations: Iterator[Iteration]) -> Iterator[range]:
-        """Each ends at the next checkpoint, if not before, and they shrink toward the end."""
+        """Yield each shard's iterations.
+
+        A shard ends at the next checkpoint or before, and shards shrink toward the end.
+        """
         run, interval = self._run, self._run.progress.checkpoint_interval
         for start in (first.index for first in iterations):
             fair_share = (run.iterations - start) // (2 * run.pace.callers) + 1

@@ -42,7 +42,7 @@ class Job(NamedTuple):
 @dataclass
 class Shard:
     iterations: list[Iteration] = field(default_factory=list)
-    """Those that ended, without their inputs."""
+    """The iterations that ended, without their inputs."""
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     states: Mapping[str, Any] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Server:
         threading.Thread(target=self._live, name="lar-worker", daemon=True).start()
 
     def serve(self, span: range) -> Shard | None:
-        """None if the run had ended for want of work."""
+        """Run a shard, or return None if the run had already ended for want of work."""
         self._orders.put((span, answer := Future[Shard]()))
         wait([answer, self._ended], return_when=FIRST_COMPLETED)
         if answer.done():
@@ -126,12 +126,12 @@ class Server:
 _servers: dict[str, Server] = {}
 _ended: deque[str] = deque(maxlen=MAX_ENDED_JOBS)
 _jobs_lock = threading.Lock()
-"""It guards those two, and is never held for long: `end_job` runs on the worker's event loop."""
+"""This lock guards the two above, and is never held for long: `end_job` runs on the worker's event loop."""
 _shard_lock = threading.Lock()
 
 
 def run_shard(job: Job, span: range) -> Shard:
-    """A Dask task. The shards of one process run one at a time."""
+    """Run one shard, as a Dask task. The shards of one process run one at a time."""
     if job.version != lar.__version__:
         return Shard(error=UsageError(f"a worker has lar {lar.__version__}, and this is {job.version}"))
     with _shard_lock, contextlib.chdir(job.folder) if job.folder.is_dir() else contextlib.nullcontext():

@@ -26,7 +26,7 @@ class Assembly:
         self._engine = run.engine.fork()
         self.engines = share_out(run, self._engine, devices)
         self.older: Older = {}
-        """From a checkpoint."""
+        """The older versions of the weights, from a checkpoint."""
         self._submodels = [
             [
                 Submodel(name, graph, *work, plan.node_costs.ports, engine)

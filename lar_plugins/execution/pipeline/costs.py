@@ -9,7 +9,7 @@ from lar.profiles import NodeCosts
 from lar.shared import keys
 
 MACS_PER_BYTE = 6
-"""As many multiply-accumulates take as long as a byte of an element-wise result."""
+"""This many multiply-accumulates take as long as one byte of an element-wise result."""
 MACS_PER_CALL = 20_000
 FUSION_WIDTH = 0.5
 """The price, in tensors, of cutting where the engine is likely to fuse."""
@@ -19,7 +19,9 @@ FUSED_INTO_CONV = ("Add", "BatchNormalization", "Clip", "Relu", "Sum")
 
 
 def estimate_costs(row: Sequence[Node], node_costs: NodeCosts, trained: Mapping[str, int]) -> dict[Node, int]:
-    """In multiply-accumulates. A node is bound by its arithmetic or by its memory traffic.
+    """Return each node's cost in multiply-accumulates.
+
+    A node is bound by its arithmetic or by its memory traffic.
 
     `trained` has each weight's bytes. Its gradient and update write it about three times, and a step is about
     three forward passes, so its first reader is charged with writing it once.
@@ -36,7 +38,7 @@ def estimate_costs(row: Sequence[Node], node_costs: NodeCosts, trained: Mapping[
 
 
 def cut_widths(row: Sequence[Node], nodes: Sequence[Node], node_costs: NodeCosts) -> list[float]:
-    """For a cut before each node of the row, the tensors that would cross it."""
+    """Return the number of tensors that would cross a cut before each node of the row."""
     places = {node: index for index, node in enumerate(row)}
     # The loss is on the last device.
     readers = [*places.items(), *((node, len(row) - 1) for node in nodes if node.meta[keys.PHASE] == "loss")]
@@ -56,7 +58,10 @@ def cut_widths(row: Sequence[Node], nodes: Sequence[Node], node_costs: NodeCosts
 
 
 def _starts_kernel(node: Node, node_costs: NodeCosts) -> bool:
-    """A fused one starts with a product or its input's conversion, and takes in cheap nodes after it."""
+    """Return whether a node starts a fused kernel.
+
+    One starts with a product or its input's conversion, and takes in the cheap nodes after it.
+    """
     return node_costs.macs[node] > 0 or node.op_type in ("DequantizeLinear", "DynamicQuantizeLinear")
 
 

@@ -39,7 +39,10 @@ def choose_cuts(costs: Sequence[int], widths: Sequence[float], count: int) -> li
 
 
 def _least_bottleneck(ends: Array, is_allowed: Array, count: int) -> int:
-    """Further cuts never make a stage dearer, so it is enough to get by with at most `count` stages."""
+    """Return the least possible cost of the dearest stage.
+
+    Further cuts never make a stage dearer, so it is enough to get by with at most `count` stages.
+    """
     stops = ends[np.append(is_allowed, True)]
 
     def suffices(limit: int) -> bool:

@@ -37,7 +37,7 @@ class Tally:
     batches: int = 0
     busy_ns: int = 0
     cpu_ns: int = 0
-    """Of the device's own thread."""
+    """The CPU time of the device's own thread."""
     peak_stash: int = 0
 
 
@@ -74,7 +74,7 @@ class StageWorker:
     _running: str = "forward"
 
     def serve(self) -> None:
-        """Until a None arrives, or a pass fails."""
+        """Run passes until a None arrives, or a pass fails."""
         waiting = {"forward": deque[Handoff](), "backward": deque[Handoff]()}
         forward, backward = waiting.values()
         while True:

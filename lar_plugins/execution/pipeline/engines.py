@@ -22,7 +22,10 @@ def find_devices(run: Run, count: int) -> list[Device]:
 
 
 def share_out(run: Run, whole: Engine, devices: Sequence[Device]) -> list[Engine]:
-    """Unless --multithread says how many each has, they share the threads that one session would have."""
+    """Return each device's settings.
+
+    Unless --multithread says how many threads each has, they share those that one session would have.
+    """
     count = len(devices)
     share = max(1, (whole.threads or os.cpu_count() or 1) // count)
     threads = whole.threads if "threads" in run.stash[keys.USER_SETTINGS] else share

@@ -30,7 +30,7 @@ class Flow:
         """The most micro-batches in flight: enough for every device, and one to spare."""
         self.in_flight = 0
         self.versions = versions
-        """As of the last iteration that was taken."""
+        """The weights' versions, as of the last iteration that was taken."""
         self.failure: StageFailure | None = None
         self._engine, self._feed, self._lock = engine, feed, threading.Lock()
         # A micro-batch is in one queue at a time, so none can overflow. The extra place is for the end.
@@ -99,7 +99,7 @@ class Flow:
         self._done.put_nowait(message.iteration)
 
     def _fail(self, failure: StageFailure) -> None:
-        """Only the first is a cause: the other devices fail because it cancels them."""
+        """Record a failure if it is the first. The other devices fail only because the first cancels them."""
         with self._lock:
             if self.failure is None:
                 self.failure = failure

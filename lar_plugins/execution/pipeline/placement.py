@@ -11,10 +11,10 @@ from lar_plugins.execution.pipeline.cuts import choose_cuts
 
 
 def repeatable_nodes(nodes: Sequence[Node], carried: Collection[str]) -> set[Node]:
-    """Those that each device computes for itself, if it needs them.
+    """Return the nodes that each device computes for itself, if it needs them.
 
-    They read only weights, so that the engine folds them, or else derive a training step's settings from
-    what the host gives to all devices.
+    They read only weights, so that the engine folds them, or else derive a training step's settings from what
+    the host gives to all devices.
     """
     found: set[Node] = set()
     for node in nodes:
@@ -26,7 +26,7 @@ def repeatable_nodes(nodes: Sequence[Node], carried: Collection[str]) -> set[Nod
 
 
 def cut_row(costs: Mapping[Node, int], widths: Sequence[float], count: int) -> list[Node]:
-    """The first node of each stage."""
+    """Return the first node of each stage."""
     row = list(costs)
     if (most := sum(map(math.isfinite, widths))) < count:
         why = "" if most == len(row) else ", as tensors of unknown type cannot go to another"
@@ -67,7 +67,7 @@ def stage_of(node: Node) -> int:
 
 
 def _follow_readers(graph: Graph, live: Iterable[Node], repeated: Collection[Node]) -> None:
-    """A repeated node is said to be on the first device that runs it."""
+    """Assign each repeated node to the first device that runs it."""
     first = dict.fromkeys(graph.main.outputs, max(map(stage_of, graph.main.nodes)))
     for node in sorted(live, key=lambda node: -node.position):
         if node in repeated:

@@ -38,24 +38,24 @@ class Program(NamedTuple):
 
 @dataclass(eq=False)
 class Stage:
-    """Its tensors go by their keys."""
+    """One device's share of the graph. Its tensors go by their keys."""
 
     number: int
     nodes: list[Node]
-    """Its own, without those that any device repeats."""
+    """The stage's own nodes, without those that any device repeats."""
     cost: int
     max_stash: int
     """Micro-batches between their forward and their backward pass. 0 without training."""
     programs: dict[str, Program] = field(default_factory=dict)
     sends: dict[str, list[str]] = field(default_factory=dict)
-    """By the phase of the copies."""
+    """The tensors that the stage sends, by the phase of the copies."""
     stashes: list[str] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
     """The model's outputs that it gives to the host."""
     carried: dict[str, str] = field(default_factory=dict)
-    """Its share of `run.inputs.carried`."""
+    """The stage's share of `run.inputs.carried`."""
     weights: list[str] = field(default_factory=list)
-    """Those of them that forward passes read."""
+    """The carried inputs that forward passes read."""
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Plan:
 
 
 def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapping[str, Value]) -> Plan:
-    """Also sets every node's `stage`."""
+    """Split a graph over `count` devices, and set every node's `stage`."""
     live = nodes_behind(graph.main.outputs)
     repeated = repeatable_nodes(live, carried)
     nodes = [node for node in live if node not in repeated]
@@ -112,13 +112,16 @@ def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapp
 
 
 def _ordered(copies: Iterable[Copy]) -> list[Copy]:
-    """Each once, in the order in which a micro-batch meets them."""
+    """Return each copy once, in the order in which a micro-batch meets them."""
     distinct = dict.fromkeys(copies)
     return sorted(distinct, key=lambda c: (0, c.source) if c.phase == "forward" else (1, -c.source))
 
 
 def _homes_of_carried(graph: Graph, nodes: Sequence[Node], carried: Mapping[str, str]) -> dict[Tensor, int]:
-    """A carried value stays where it is updated. Only a weight's forward pass may take it further."""
+    """Return the device that keeps each carried value.
+
+    A carried value stays where it is updated. Only a weight's forward pass may take it further.
+    """
     homes, placed = {}, set(nodes)
     for key, output in carried.items():
         maker = graph.tensors[output].producer

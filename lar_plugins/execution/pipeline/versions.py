@@ -30,7 +30,7 @@ class Versions:
         return [{key: self._values[key][age] for key in keys} for age in range(stage.max_stash)]
 
     def next_weights(self) -> dict[str, Value]:
-        """Those that the next micro-batch meets, if none is in flight."""
+        """Return the weights that the next micro-batch meets, if none is in flight."""
         return {key: values[0] for key, values in self._values.items()}
 
     def add(self, outputs: Mapping[str, Value]) -> None:

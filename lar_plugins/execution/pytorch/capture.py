@@ -38,7 +38,10 @@ class CallRecorder:
             yield
 
     def _begin(self, names: list[str], module: Any, arguments: Any, keywords: Any) -> None:
-        """A module that several hold goes by the name that it has in its caller."""
+        """Record the start of a module's call.
+
+        A module that several hold goes by the name that it has in its caller.
+        """
         caller = f"{self._running[-1][0]}." if self._running else ""
         name = next((name for name in names if name.startswith(caller)), names[0])
         self._running.append((name, self._copy_all((arguments, keywords))))
@@ -73,12 +76,12 @@ class CallRecorder:
 
 
 def takes_hooks(module: Any) -> bool:
-    """TorchScript does not, and torch is doing away with it."""
+    """Return whether a module takes hooks. A TorchScript module does not."""
     return not any(kind.__name__ == "ScriptModule" for kind in type(module).__mro__)
 
 
 def to_numpy(tensor: Any) -> Array:
-    """numpy lacks bfloat16 and the 8-bit floats."""
+    """Return a tensor as an array. bfloat16 and the 8-bit floats become float32, as numpy lacks them."""
     is_exotic = tensor.is_floating_point() and str(tensor.dtype) not in (
         f"torch.float{n}" for n in (16, 32, 64)
     )

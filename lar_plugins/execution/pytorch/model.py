@@ -73,7 +73,10 @@ class TorchModel(Model):
             return self._module(*arguments, **keywords)
 
     def _to_torch(self, name: str, value: Value) -> Any:
-        """It is a copy, which the module may change in place. Floats take the type of its parameters."""
+        """Return a copy of an input for PyTorch, which the module may change in place.
+
+        Floats take the type of the module's parameters.
+        """
         if value is None or isinstance(value, list):
             return value and [self._to_torch(name, item) for item in value]
         if not isinstance(value, np.ndarray) or value.dtype == object:

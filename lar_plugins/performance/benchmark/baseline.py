@@ -114,7 +114,7 @@ def spell_ratio(section: Mapping[str, Any]) -> str:
 
 
 def allowed_slowdown(run: Run) -> float:
-    """In percent."""
+    """Return the allowed slowdown, in percent."""
     given = run.stash[keys.MAX_REGRESSION]
     return DEFAULT_MAX_REGRESSION if given is None else given
 
@@ -174,7 +174,7 @@ def _conditions(report: Mapping[str, Any], timing: Timing) -> dict[str, Any]:
 
 
 def _operator_times(operators: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], float]:
-    """By type and the user's name, as the engine numbers its own names anew for each model."""
+    """Return the times by type and by the user's name, as the engine numbers its own names anew."""
     times: dict[tuple[str, str], float] = {}
     for entry in operators:
         key = (str(entry["op_type"]), str(entry["main_node"] or "(added by the engine)"))

@@ -22,7 +22,7 @@ MIN_UNCERTAINTY = 0.02
 
 
 def least_level(levels: Sequence[float]) -> stats.Estimate:
-    """It is the more certain, the closer the next two came."""
+    """Return the least level as an estimate, which is more certain the closer the next two came."""
     best = sorted(levels)[:3]
     return stats.around(best[0], max(MIN_UNCERTAINTY, (best[-1] / best[0] - 1) / 2))
 
@@ -31,7 +31,7 @@ class BestBurst:
     """The least median of any short stretch of runs."""
 
     def __init__(self, run: Run) -> None:
-        """It starts from the timed runs."""
+        """The timed runs give the first levels."""
         self._run, times = run, np.asarray(run.progress.latencies_ns)
         least = max(BURST_RUNS, 2 * len(run.inputs.sets))
         blocks = np.array_split(times, min(stats.BLOCKS, max(1, len(times) // least)))

@@ -10,7 +10,7 @@ from lar.tensors import Value
 from lar_plugins.performance.benchmark.tables import TextTable
 
 LAUNCH_BOUND = 0.8
-"""From this share of the computation on, the device is waiting for the host."""
+"""If launching takes this share of the computation or more, the device is waiting for the host."""
 
 
 def measure(run: Run, sets: Sequence[Mapping[str, Value]], section: dict[str, Any]) -> list[TextTable]:

@@ -124,7 +124,7 @@ class Benchmark(MaxRegression):
         return chosen
 
     def _find_best_burst(self, run: Run) -> stats.Estimate | None:
-        """Only for a run that is held to a baseline, or may become one."""
+        """Return the latency when calm, but only for a run that is held to a baseline or may become one."""
         # A burst on the first inputs would be unlike a feed's runs.
         if run.interrupted or run.feed or run.inputs.carried or not (self._baseline or run.flags["report"]):
             return None

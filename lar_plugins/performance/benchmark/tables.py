@@ -171,7 +171,7 @@ def _flops(section: Mapping[str, Any]) -> TextTable:
 
 
 def _shares(entries: Sequence[Entry]) -> Iterator[tuple[str, ...]]:
-    """The columns from `typical` to `GMAC/s`."""
+    """Yield each entry's columns from `typical` to `GMAC/s`."""
     for entry, total in zip(
         entries, itertools.accumulate(e["typical_percent"] for e in entries), strict=True
     ):

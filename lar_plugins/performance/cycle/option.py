@@ -11,7 +11,7 @@ from lar.tensors import Value
 from lar_plugins.performance.cycle.summary import render
 
 ROUNDS = 20
-"""After the first, unless --iter says otherwise."""
+"""The number of rounds after the first, unless --iter says otherwise."""
 MIN_ROUNDS = 3
 """--max_time does not cut these short, as one slow run would then decide."""
 SLOW = 2

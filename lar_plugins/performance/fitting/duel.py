@@ -38,7 +38,11 @@ def duel(
     *,
     is_final: bool,
 ) -> Outcome:
-    """A heat ends once it is clear. The final does not, as looking again and again would favour luck."""
+    """Time two models in turn, and return the outcome.
+
+    A preliminary duel ends once its outcome is clear. The final does not, as looking again and again would
+    favour luck.
+    """
     deadline, ours, theirs = pace.clock.now() + seconds, list[float](), list[float]()
     for turn in range(MAX_PAIRS):
         inputs, start = input_sets[turn % len(input_sets)], pace.clock.now()

@@ -48,7 +48,10 @@ class Fitting(Option):
 def _flagfile(
     run: Run, section: Mapping[str, Any], chosen: Sequence[TuningChoice], offered: Sequence[TuningChoice]
 ) -> str:
-    """The winner was found beside the user's settings and this machine's defaults, so those are in it too."""
+    """Return the flag file of the fastest settings.
+
+    The winner was found beside the user's settings and this machine's defaults, so those are in it too.
+    """
     flags = [flag for choice in chosen for flag in choice.flags]
     for name, given in run.flags.given_with(Trait.SPEED).items():
         flags += [(name, value) for value in (given if isinstance(given, list) else [given])]

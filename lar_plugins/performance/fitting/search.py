@@ -10,7 +10,7 @@ from lar.tensors import Discrepancy, Value
 from lar_plugins.performance.fitting.duel import MIN_GAIN, Outcome, duel
 
 FINAL_SHARE = 0.3
-"""Of the time, kept for the final once something has won a heat."""
+"""The share of the time that is kept for the final, once a change has won a duel."""
 
 
 class Entrant(NamedTuple):
@@ -83,7 +83,10 @@ class SettingsSearch:
         return "it takes no node" if model.ignores_device else None
 
     def _outputs(self, model: Model) -> list[dict[str, Value]]:
-        """These runs also warm it up. Random operators repeat their draws in a fresh session."""
+        """Return a model's outputs on the first two input sets.
+
+        These runs also warm it up. Random operators repeat their draws in a fresh session.
+        """
         return [model.outputs_for(inputs) for inputs in (self._run.inputs.sets * 2)[:2]]
 
     def _open(self, engine: Engine) -> Model:

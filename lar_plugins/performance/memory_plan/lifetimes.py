@@ -53,7 +53,10 @@ def live_bytes(blocks: Iterable[Allocation], steps: int) -> list[int]:
 
 
 def _output_sizes(outputs: Sequence[Tensor], call: KernelCall) -> Iterator[tuple[Tensor, int]]:
-    """The profile has the shapes of plain tensors only, and the bytes of all of them together."""
+    """Yield each of a kernel's outputs with its bytes.
+
+    The profile has the shapes of plain tensors only, and the bytes of all of them together.
+    """
     plain = [tensor for tensor in outputs if not (tensor.type and tensor.type.containers)]
     if len(plain) == len(call.output_shapes) and all(tensor.dtype for tensor in plain):
         yield from (
@@ -68,7 +71,10 @@ def _size(tensor: Tensor, shape: Sequence[int]) -> int:
 
 
 def _name(tensor: Tensor) -> str:
-    """A copy in another layout has the name of its origin too, so it is told apart."""
+    """Return the name under which the plan shows a tensor.
+
+    A copy in another layout has the name of its origin too, so it is told apart.
+    """
     is_copy = tensor.is_internal and tensor.producer and tensor.producer.only_converts
     return (
         f"{tensor.label} (after {tensor.producer.op_type})" if is_copy and tensor.producer else tensor.label

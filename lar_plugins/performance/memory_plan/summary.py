@@ -34,7 +34,10 @@ def section(results: Entry) -> Section:
 
 
 def chart(info: Entry, title: str, tensors: Sequence[Entry] = ()) -> BoxChart:
-    """Each of the `tensors` that is an activation is a box, where the packed plan has it."""
+    """Return the chart of the memory plan.
+
+    Each of the `tensors` that is an activation is a box, where the packed plan has it.
+    """
     plan, steps, measured = info["plan"], info["steps"], info["measured"]
     labels = [
         f"step {s['step']:,}, {s['name']} ({s['op_type']}): {text.size(s['live_bytes'])}" for s in steps

@@ -27,7 +27,10 @@ def summarize(trace: Trace) -> dict[str, Any]:
 
 
 def _loads(trace: Trace) -> list[dict[str, Any]]:
-    """A device is idle whenever it runs nothing, from the first run's start to the last one's end."""
+    """Return how busy each device was.
+
+    A device is idle whenever it runs nothing, from the first run's start to the last one's end.
+    """
     spans = [span for track in trace.tracks for span in track.spans]
     whole_us = max(s.start_us + s.duration_us for s in spans) - min(s.start_us for s in spans)
     busy = [(track.name, sum(span.duration_us for span in track.spans)) for track in trace.tracks]

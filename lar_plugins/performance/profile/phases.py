@@ -38,7 +38,7 @@ def write_profile(run: Run, model: SteppedModel, path: Path) -> None:
 
 
 def _events(traces: Mapping[str, Trace]) -> Iterator[dict[str, Any]]:
-    """Each phase's own times start at 0."""
+    """Yield the events of all phases, one after the other. Each phase's own times start at 0."""
     start = 0
     for label, trace in traces.items():
         events = operators.trace_events(trace, label)

@@ -27,7 +27,7 @@ _JUDGING_HOOKS = (
 class SizeResult:
     size: int
     point: dict[str, Any] | None = None
-    """Its timing, unless the run was cut short."""
+    """The size's timing, unless the run was cut short."""
     findings: Sequence[Finding] = ()
     error: LarError | None = None
     passes: Sequence[AppliedPass] | None = None

@@ -14,7 +14,7 @@ def render(section: Mapping[str, Any], sizes: Sequence[int]) -> list[str]:
 
 
 def rows(section: Mapping[str, Any], sizes: Sequence[int]) -> list[list[str]]:
-    """The first is the head. The last column has the reason of a failure."""
+    """Return the table's rows, with the head first. The last column has the reason of a failure."""
     points = {point["size"]: point for point in section["points"]}
     failed = {entry["size"]: entry["reason"] for entry in section["failed"]}
     counts_items = any(point["items_per_second"] for point in points.values())

@@ -21,7 +21,7 @@ Inputs = Mapping[str, Value]
 MIN_DIFFERENCE = 0.02
 """Two sessions of one model can differ this much, by where their memory lies."""
 LOADING_SHARE = 0.5
-"""Of --max_time, that may be spent on top of it to load fresh sessions."""
+"""Loading fresh sessions may take this share of --max_time, on top of that time."""
 
 
 class Versus(Option):

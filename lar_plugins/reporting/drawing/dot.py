@@ -86,7 +86,10 @@ def _box(box: Box) -> str:
 
 
 def _spine(sketch: Sketch) -> dict[int, int]:
-    """Each box of the longest path, and the one before it. A straight spine keeps the graph upright."""
+    """Return each box of the longest path, with the box before it.
+
+    A straight spine keeps the graph upright.
+    """
     depth: defaultdict[int, int] = defaultdict(int)
     before, spine = {}, {}
     for arrow in sketch.arrows:  # They are in the order of the schedule.

@@ -16,7 +16,7 @@ MAX_SECONDS = 30
 
 
 def render(sketches: Sequence[Sketch], endings: Sequence[str]) -> list[bytes]:
-    """Each sketch in each format."""
+    """Return each sketch in each format."""
     if (most := max(len(sketch.boxes) for sketch in sketches)) > MAX_BOXES:
         raise UsageError(
             f"the drawing is too large to lay out: {most:,} boxes, and the limit is {MAX_BOXES:,}"

@@ -22,7 +22,7 @@ class Marks:
     tensors: dict[Tensor, Remark] = field(default_factory=dict)
     ranges: dict[Tensor, str] = field(default_factory=dict)
     times: dict[Node, tuple[float, str]] = field(default_factory=dict)
-    """Each with its time over the slowest's."""
+    """Each node's time as a share of the slowest's, and as text."""
 
     def __post_init__(self) -> None:
         self._nodes: defaultdict[str, list[Node]] = defaultdict(list)
@@ -68,14 +68,17 @@ class Marks:
                     self.tensors.setdefault(tensor, ("warning", ""))
 
     def _drawn_as(self, checked: Tensor) -> list[Tensor]:
-        """A check may have seen another graph. Names repeat, so the place has to fit, and then the node."""
+        """Return the drawn tensors that a checked tensor stands for.
+
+        A check may have seen another graph. Names repeat, so the place has to fit, and then the node.
+        """
         place, node = checked.place(), checked.producer and checked.producer.name
         placed = [t for t in self._tensors[checked.name] if place in (t.place(), (t.origin or t).place())]
         exact = [t for t in placed if t.producer and node in (t.producer.name, *t.producer.source_names)]
         return exact or placed
 
     def add_times(self, kernels: Kernels) -> None:
-        """In the graph as written, a kernel's time goes to its main node."""
+        """Mark each node with its time. In the graph as written, a kernel's time goes to its main node."""
         own = {node.key: node for node in self.graph.nodes if node.sources or node.only_converts}
         spent = Counter[Node]()
         for kernel in kernels:
@@ -98,5 +101,8 @@ class Marks:
 
 
 def has_culprit(finding: Finding) -> bool:
-    """One about many nodes only names the first as an example."""
+    """Return whether a finding blames one place.
+
+    A finding about many nodes names the first only as an example.
+    """
     return bool(finding.node or finding.tensor) and "nodes" not in finding.data

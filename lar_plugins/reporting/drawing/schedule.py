@@ -22,11 +22,11 @@ class Schedule:
                 self._returned[tensor].append(node)
 
     def readers(self, tensor: Tensor) -> list[Node]:
-        """Its consumers, and the node whose subgraph returns it."""
+        """Return a tensor's consumers, and the node whose subgraph returns it."""
         return list(dict.fromkeys([*tensor.consumers, *self._returned.get(tensor, ())]))
 
     def between(self, start: int, end: int | None) -> list[Node]:
-        """Of the main graph, with all that is in their subgraphs."""
+        """Return these operators of the main graph, with all that is in their subgraphs."""
         if start and start >= len(self.main):
             size = text.count(len(self.main), "operator")
             raise UsageError(
@@ -47,7 +47,7 @@ class Schedule:
         return [node for node in self.places if node in chosen]
 
     def find(self, name: str) -> list[Node]:
-        """The operators of this name, or that hold a node of it, or else those at a tensor of it."""
+        """Return the operators that have this name or hold such a node, or else those at such a tensor."""
         nodes = [node for node in self.places if name in (*node.names, node.key, *node.source_names)]
         tensors = [t for t in self.graph.tensors.values() if name in (t.name, t.label)]
         tensors = tensors or [
@@ -57,7 +57,7 @@ class Schedule:
         return nodes or [node for tensor in tensors for node in self.at(tensor)] or holders
 
     def at(self, tensor: Tensor) -> list[Node]:
-        """The operator that computes it, or else those that read it."""
+        """Return the operator that computes a tensor, or else those that read it."""
         return [tensor.producer] if tensor.producer in self.places else self.readers(tensor)
 
     def _neighbours(self, node: Node) -> Iterator[Node]:
@@ -75,7 +75,7 @@ class Schedule:
 
 
 def operands(node: Node) -> list[Tensor]:
-    """Its inputs, and what its subgraphs return."""
+    """Return a node's inputs, and what its subgraphs return."""
     returned = (tensor for body in node.bodies for tensor in body.outputs)
     return list(dict.fromkeys([*filter(None, node.inputs), *returned]))
 

@@ -11,7 +11,7 @@ from lar.tensors import Value, describe_value
 from lar_plugins.reporting.drawing.schedule import operands
 
 MAX_RANK = 6
-"""Of a higher rank, the leading axes are shown."""
+"""A tensor of a higher rank shows only its leading axes."""
 
 
 class ShapeProbe(Probe):
@@ -36,7 +36,10 @@ class ShapeProbe(Probe):
 
 
 def telling_inputs(run: Run) -> Mapping[str, Value] | None:
-    """Those that failed a check, or else the first. Whoever pressed Ctrl-C wants no further run."""
+    """Return the inputs that failed a check, or else the first.
+
+    After Ctrl-C, return None: the user wants no further run.
+    """
     failed = (finding.repro_case.iteration.inputs for finding in run.findings if finding.repro_case)
     return None if run.interrupted else next(failed, run.inputs.sets[0])
 
@@ -44,7 +47,7 @@ def telling_inputs(run: Run) -> Mapping[str, Value] | None:
 def find_shapes(
     model: GraphModel, graph: Graph, nodes: Iterable[Node], inputs: Mapping[str, Value] | None
 ) -> dict[Tensor, str]:
-    """Of the nodes' tensors. Without `inputs`, nothing is run."""
+    """Return the shapes of the nodes' tensors, as text. Without `inputs`, nothing is run."""
     tensors = {tensor for node in nodes for tensor in (*operands(node), *node.outputs)}
     tensors.update(tensor for tensor in graph.main.outputs if tensor.kind != "computed")
     shapes = {tensor: text.shape(tensor.stored_shape) for tensor in tensors if tensor.is_fixed}

@@ -20,7 +20,7 @@ class Box:
     phase: str | None = None
     time: str = ""
     heat: float | None = None
-    """Its time over that of the slowest operator."""
+    """The operator's time as a share of the slowest operator's."""
     mark: Mark | None = None
     remark: str = ""
     """The reason for the mark."""

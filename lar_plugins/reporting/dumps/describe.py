@@ -24,7 +24,7 @@ def type_and_shape(value: Value) -> str:
 
 
 def statistics(value: Value) -> dict[str, float]:
-    """Of the finite elements of a numeric tensor, with counts of the others."""
+    """Return statistics of a numeric tensor's finite elements, with counts of the others."""
     if (
         not isinstance(value, np.ndarray)
         or value.dtype == object

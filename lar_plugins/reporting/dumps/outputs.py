@@ -49,7 +49,7 @@ class OutputDumps(Option):
             self._finish(run)
 
     def _choose(self, run: Run) -> set[str]:
-        """The names of the outputs to dump."""
+        """Return the names of the outputs to dump."""
         return {port.name for port in run.model.visible.outputs if self._matches([port.name])}
 
     def _matches(self, names: Iterable[str]) -> bool:
@@ -64,7 +64,7 @@ class OutputDumps(Option):
             )
 
     def _save_inputs(self, run: Run, folder: OutputFolder, number: int, inputs: Mapping[str, Value]) -> None:
-        """All of them, whatever the filter: without them nothing in the folder could be checked."""
+        """Save all inputs, whatever the filter: without them, nothing in the folder could be checked."""
         signature = run.model.visible
         for position, port in enumerate((*signature.inputs, *signature.defaults)):
             if port.name in inputs:

@@ -11,11 +11,17 @@ from lar import stats
 MAX_POINTS = 1000
 MAX_BINS = 60
 FENCE = 10
-"""In interquartile ranges above the third quartile. A histogram up to the greatest would be one bar."""
+"""The histogram ends this many interquartile ranges above the third quartile.
+
+One that reached to the greatest latency would be a single bar.
+"""
 
 
 def over_time(latencies_ns: Sequence[int], first: int) -> dict[str, Any]:
-    """Each point is a stretch of iterations. Its greatest keeps a spike in sight."""
+    """Return a point for each stretch of iterations.
+
+    Each has the stretch's greatest latency, which keeps a spike in sight.
+    """
     every = np.asarray(latencies_ns)
     starts = range(0, len(every), math.ceil(len(every) / MAX_POINTS))
     stretches = [every[start : start + starts.step] for start in starts]

@@ -14,7 +14,10 @@ MAX_SAMPLES = 400
 
 
 class MemoryWatch:
-    """When it is full, it keeps the greater of each two samples, and goes on at half the rate."""
+    """A bounded record of the memory over time.
+
+    When it is full, it keeps the greater of each two samples, and goes on at half the rate.
+    """
 
     def __init__(self) -> None:
         self._process = psutil.Process()

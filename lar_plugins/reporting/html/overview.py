@@ -10,7 +10,7 @@ from lar.page import Block, Column, Facts, Section, Table
 from lar.shared.results import Overview, SeenPort
 
 OWN_KEYS = ("schema", "exit_code", "error", "command", "findings", "notes")
-"""Those that are shown without a section of their own."""
+"""The report's keys that are shown without a section of their own."""
 
 
 def date(report: Mapping[str, Any]) -> str:

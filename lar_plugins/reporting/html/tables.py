@@ -20,7 +20,7 @@ class Grid(NamedTuple):
 
 
 def lay_out(table: Table) -> Grid:
-    """A column without any value is dropped."""
+    """Return a table as the template takes it. A column without any value is dropped."""
     columns = [Column(column) if isinstance(column, str) else column for column in table.columns]
     rows = table.rows[:MAX_ROWS]
     heads, cells = [], []

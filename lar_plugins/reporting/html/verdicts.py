@@ -10,7 +10,7 @@ from lar.page import Section
 
 MIN_FOLDED = 3
 MAX_FINDINGS = 200
-"""Of the kinds, and of the like ones under each."""
+"""The most kinds of finding that are shown, and the most like findings under each."""
 
 Entry = Mapping[str, Any]
 
@@ -20,14 +20,14 @@ class PageVerdict(NamedTuple):
     word: str
     reason: str
     key: str = ""
-    """That of the section which it is of."""
+    """The key of the section that the verdict belongs to."""
 
 
 class FindingGroup(NamedTuple):
     first: Entry
     like: Sequence[Entry]
     size: int
-    """With the first, and with those that are too many to show."""
+    """The number of findings, with the first and with those that are too many to show."""
 
 
 def of_checks(report: Entry, sections: Sequence[Section]) -> list[PageVerdict]:
@@ -68,7 +68,10 @@ def tally(findings: Sequence[Entry]) -> str:
 
 
 def fold(findings: Sequence[Entry]) -> Iterator[FindingGroup]:
-    """Findings are alike if they differ only in their numbers, and in the tensor or node that they name."""
+    """Yield the findings in groups of like ones.
+
+    Findings are alike if they differ only in their numbers, and in the tensor or node that they name.
+    """
     kinds: dict[tuple[str, str, str], list[Entry]] = {}
     for finding in sorted(findings, key=lambda finding: finding["severity"] != "error"):
         message = finding["message"].replace(finding["tensor"] or finding["node"] or "\0", "", 1)

@@ -15,7 +15,10 @@ MAX_SETTINGS_BYTES = 10**8
 
 
 class Destination:
-    """It claims every file that it may write, so that none of them is one that the run reads."""
+    """The files that a conversion writes.
+
+    It claims every file that it may write, so that none of them is one that the run reads.
+    """
 
     def __init__(self, run: Run) -> None:
         given: Path = run.flags[FLAG]
@@ -61,7 +64,10 @@ class Destination:
 
 
 def _settings_beside(model: Path) -> list[Path]:
-    """Repositories for transformers.js keep them above a folder named onnx."""
+    """Return the small files of settings that go with a model.
+
+    Repositories for transformers.js keep them above a folder named onnx.
+    """
     folder = model.absolute().parent
     found = (
         file for place in [folder.parent] * (folder.name == "onnx") + [folder] for file in place.iterdir()

@@ -25,7 +25,7 @@ class KeptNode(NamedTuple):
     """A clause in lower case."""
     precision: str = "float32"
     figures: Mapping[str, Any] = {}
-    """More keys for its entry in the report."""
+    """Further keys for the node's entry in the report."""
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Proposal:
     """A converted model that is yet to be verified."""
 
     drafts: Mapping[GraphModel, onnx.ModelProto]
-    """One for each file. See `lar.analysis.drafts`."""
+    """The converted model of each file. See `lar.analysis.drafts`."""
     kept: Sequence[KeptNode]
     converted: int
     """The number of nodes that are in the kind's own precision."""
@@ -59,7 +59,7 @@ class Verification(NamedTuple):
 
     @property
     def excess(self) -> float:
-        """The worst error over what is allowed. See `Score.excess`."""
+        """Return the worst error over what is allowed. See `Score.excess`."""
         return max(score.excess for score in self.scores)
 
 
@@ -70,7 +70,7 @@ class Conversion:
     run: Run
     model: Model
     examples: Sequence[Example]
-    """In an order that the seed decides, so that the first few are a fair sample."""
+    """The examples, in an order that the seed decides, so that the first few are a fair sample."""
     rules: Score
     """An empty score, which holds the bounds."""
     store: WeightStore
@@ -127,7 +127,7 @@ class ConversionKind(ABC):
     """One value of --convert. List it in `KINDS`."""
 
     default_bounds: ClassVar[Mapping[str, float]]
-    """By the names of the gates' flags. They apply if the user gave none."""
+    """The bounds that apply if the user gave none, by the names of the gates' flags."""
     default_bounds_for_scores: ClassVar[Mapping[str, float]]
     """Other defaults, for a model whose outputs are all the scores of classes or tokens, or caches."""
     when_slower: ClassVar[str] = ""

@@ -17,7 +17,7 @@ MASK_VALUE = -32752.0
 
 
 class ValueRange(NamedTuple):
-    """It always includes 0."""
+    """A range of values, which always includes 0."""
 
     low: float = 0.0
     high: float = 0.0

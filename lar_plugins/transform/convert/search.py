@@ -17,7 +17,7 @@ RANKING_TIME = 0.6
 NEGLIGIBLE = 0.03
 """A group is not split if its loss is below this share of what is allowed."""
 MARGIN = 1.1
-"""If items are held back, the search stays this far within the bound, as those have luck of their own."""
+"""If items are held back, the search stays this factor within the bound, as those items may fare worse."""
 MAX_RETRIES = 6
 MAX_TRADES = 8
 
@@ -116,7 +116,7 @@ class Search:
         return selection
 
     def _tighten(self, selection: Selection, failed: Verification) -> None:
-        """After a file fails whose trial had passed, allow only a loss that is lower by as much."""
+        """Lower the allowed loss, after a saved file has failed although its trial had passed."""
         if (score := self._score(selection)).passed:
             self._ceiling = min(self._ceiling, score.loss / min(max(failed.excess * MARGIN, MARGIN), 4))
 

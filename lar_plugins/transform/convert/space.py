@@ -11,20 +11,23 @@ from lar.graph import Graph
 from lar_plugins.transform.convert.kind import Proposal
 
 MAX_LOSS = 1e30
-"""It stands for the infinite loss of a part that breaks the outputs, so that losses can be subtracted."""
+"""This stands for the infinite loss of a part that breaks the outputs, so that losses can be subtracted."""
 
 
 @dataclass
 class SearchSpace:
-    """Each part takes one of its replacements, which are ordered by size, or stays as it is."""
+    """The models among which a search chooses.
+
+    Each part takes one of its replacements, which are ordered by size, or stays as it is.
+    """
 
     graphs: Mapping[GraphModel, Graph]
     """For each file, the graph that its parts are of."""
     parts: Sequence[ModelPart]
     precisions: Sequence[str]
-    """For each replacement of a part, what it is called. The first is the kind's own."""
+    """The name of each replacement of a part. The first is the kind's own."""
     build: Callable[[Selection], Proposal]
-    """Its `kept` has only the nodes that are kept for another reason than the selection."""
+    """Builds a selection's proposal, whose `kept` has only nodes that are kept for other reasons."""
     noise: Sequence[float] = (1,)
     """For each replacement of a part, its expected loss as a share of the first's."""
 

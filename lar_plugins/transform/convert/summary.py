@@ -21,7 +21,10 @@ Entry = Mapping[str, Any]
 
 
 def describe(run: Run, rules: Score, best: Verification | None, files: Sequence[Path]) -> dict[str, Any]:
-    """If no model has passed, the figures are those of the nearest."""
+    """Return the conversion's section of the report.
+
+    If no model has passed, the figures are those of the nearest.
+    """
     model = run.model
     ranks = {port.name: (port.shape and len(port.shape)) or None for port in model.signature.outputs}
     file_of = {file.graph: file.path.name for file in graph_files(model)}

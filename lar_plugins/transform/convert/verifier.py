@@ -37,7 +37,7 @@ class Verifier:
         self.best: Verification | None = None
         """The smallest that has passed or, while none has, the nearest."""
         self.files: list[Path] = []
-        """Those of `best` if it has passed, each model after its weights."""
+        """The files of `best` if it has passed, each model after its weights."""
         self.inherited_faults: dict[GraphModel, str] = {}
         """What onnx's checker says of each saved file whose original it refuses too."""
         self.ignores_device = False

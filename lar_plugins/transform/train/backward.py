@@ -77,7 +77,7 @@ class _Walk:
         self._tape, self._rules, self._varying, self._dims = tape, rules, varying, dims
         self._weights = {weight.key: weight for weight in weights}
         self._shares: dict[Tensor, list[tuple[Node, Ref]]] = defaultdict(list)
-        """Of a tensor's gradient, from each node that reads it."""
+        """The shares of each tensor's gradient, one from each node that reads it."""
         self._refused: dict[str, list[str]] = defaultdict(list)
 
     def run(self, loss: Tensor, path: Sequence[Node]) -> dict[Tensor, Ref]:

@@ -30,7 +30,7 @@ class Training(Option):
         self._settings, self._curve = settings, Curve()
         self._step: TrainingStep | None = None
         self._sizes: set[int] = set()
-        """Of the first output, over the iterations."""
+        """The sizes that the first output has had over the iterations."""
 
     def lar_configure(self, run: Run) -> None:
         run.model.mode_flag, run.stash[keys.UPDATE_INTERVAL] = MODE_FLAG, run.flags["accumulate"]

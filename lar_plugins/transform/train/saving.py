@@ -14,7 +14,7 @@ from lar_plugins.transform.train.step import TrainingStep
 
 class ModelFile:
     def __init__(self, run: Run) -> None:
-        """Whatever would keep it from being written shows now, before the training."""
+        """Whatever would keep the file from being written is found now, before the training."""
         self.path: Path = run.flags["save_model"]
         if self.path.suffix.lower() != ".onnx":
             raise UsageError(
@@ -43,7 +43,7 @@ class ModelFile:
 
 
 def final_weights(run: Run, step: TrainingStep, settings: Settings, pending: int) -> dict[str, Array]:
-    """With the gradients of a last group of `pending` iterations applied.
+    """Return the weights, with the gradients of a last group of `pending` iterations applied.
 
     The carried state keeps them apart, so that a resumed run completes the group as an unbroken one does.
     """

@@ -33,7 +33,10 @@ class Settings:
         )
 
     def rate(self, batches: int) -> float:
-        """For the summed gradients of so many batches. A mean counts each batch alike, whatever its size."""
+        """Return the rate for the summed gradients of so many batches.
+
+        A mean counts each batch alike, whatever its size.
+        """
         return self.learning_rate / batches if self.loss_reduction == "mean" else self.learning_rate
 
     def as_json(self) -> dict[str, Any]:

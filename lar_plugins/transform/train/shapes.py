@@ -11,13 +11,13 @@ from lar.tensors import Dim, Value
 
 Dims = tuple[Dim, ...]
 POOLS_OPSET = 22
-"""Before it, shape inference counts a last window that the engine drops."""
+"""Before this opset, shape inference counts a last window that the engine drops."""
 OPAQUE = "lar.opaque"
 """A domain that inference knows nothing of."""
 
 
 def infer_dims(graph: Graph) -> dict[str, Dims]:
-    """By key, for the tensors of the main graph whose rank can be inferred."""
+    """Return the dimensions by key, for the tensors of the main graph whose rank can be inferred."""
     proto = graph.copy_proto()
     # What a file says of inner sizes is often left over from an export with another batch.
     for info in (*proto.graph.value_info, *proto.graph.output):

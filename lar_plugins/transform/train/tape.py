@@ -31,10 +31,13 @@ class Tape:
 
     def __init__(self, model: GraphModel) -> None:
         self.inputs: list[onnx.ValueInfoProto] = []
-        """For the graph. One that is named like a weight takes its place."""
+        """The graph's new inputs. One that is named like a weight takes the weight's place."""
         self.outputs: list[onnx.ValueInfoProto] = []
         self.ranks: list[onnx.ValueInfoProto] = []
-        """Of tensors whose rank the engine could not infer. It takes a slice of such a shape for empty."""
+        """Declarations of the tensors whose rank the engine could not infer.
+
+        It takes a slice of such a shape for empty.
+        """
         self._model, graph = model, model.graph
         self._tensor_names, self._node_names = set(graph.tensors), {node.key for node in graph.nodes}
         self._nodes: list[tuple[onnx.NodeProto, Any, str | None]] = []
@@ -84,7 +87,7 @@ class Tape:
         return self._known.get(value.name)
 
     def claim(self, wanted: str) -> str:
-        """A name that no tensor has yet."""
+        """Return a name that no tensor has yet."""
         return _claim(wanted, self._tensor_names)
 
     def own(self, value: Ref) -> Ref:
@@ -109,7 +112,7 @@ class Tape:
         return len(self._nodes)
 
     def sources(self, results: Iterable[Ref], since: int) -> set[str]:
-        """All that the results are made of, back to a `mark`."""
+        """Return the names of all that the results are made of, back to a `mark`."""
         needed = {ref.name for ref in results}
         for node, _, _ in reversed(self._nodes[since:]):
             if not needed.isdisjoint(node.output):

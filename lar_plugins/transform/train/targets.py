@@ -19,13 +19,13 @@ _VIEWS = (*_IN_PLACE, "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 @dataclass(frozen=True)
 class Target:
     output: Tensor
-    """In the graph as the file has it."""
+    """The output, in the graph as the file has it."""
     dims: Dims | None
     """A name among them is that of a dimension of an input."""
     inputs: Sequence[Port]
     label_name: str
     class_axis: int | None = None
-    """Only for the NLL loss."""
+    """The axis of the classes. Only the NLL loss has one."""
 
     @property
     def label(self) -> Port:
@@ -34,7 +34,7 @@ class Target:
 
     @property
     def unlabelled_axes(self) -> list[int]:
-        """The output's axes that a label lacks: that of the classes, and those of size 1 after it."""
+        """Return the output's axes that a label lacks: that of the classes, and those of size 1 after it."""
         if self.class_axis is None:
             return []
         ones = (axis for axis, dim in enumerate(self.dims or ()) if dim == 1 and axis > self.class_axis)
@@ -57,7 +57,10 @@ class Target:
         return self.dims and tuple(sizes.get(dim) if isinstance(dim, str) else dim for dim in self.dims)
 
     def check(self, label: Value, dims: Dims | None, iteration: int) -> None:
-        """Against the output's sizes. The graph itself would broadcast a label, or count from the end."""
+        """Refuse a label that does not fit the output's sizes.
+
+        The graph itself would broadcast the label, or count from the end.
+        """
         if dims is None or not isinstance(label, np.ndarray):
             return
         wanted = self._without_classes(dims)
@@ -102,7 +105,7 @@ def find_targets(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port], 
 
 
 def lineage(output: Tensor) -> Iterator[Node]:
-    """The nodes that only rearrange it, last first, and then the one that computes its values."""
+    """Yield the nodes that only rearrange an output, last first, and then the one that computes it."""
     node = output.producer
     while node:
         yield node
@@ -128,7 +131,7 @@ def _merged(inferred: Dims | None, declared: Dims | None, names: set[Dim]) -> Di
 
 
 def _class_axis(output: Tensor, dims: Dims | None) -> int:
-    """That of a last Softmax. Otherwise the channels of an image, and the last axis of all else."""
+    """Return the axis of a last Softmax, or else an image's channels, or else the last axis."""
     if dims == ():
         raise UsageError(f"--nll needs an axis of classes, but the output {output.name} is a scalar")
     maker = next((node for node in lineage(output) if node.op_type not in _IN_PLACE), None)

@@ -22,7 +22,7 @@ class Update:
     switch: str = ""
     """The input that says whether a step applies those."""
     first_values: dict[str, Value] = field(default_factory=dict)
-    """Of the sums and the switch."""
+    """The first values of the sums and the switch."""
 
 
 def add_update(tape: Tape, gradients: Mapping[Tensor, Ref], settings: Settings) -> Update:

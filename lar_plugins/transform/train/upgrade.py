@@ -45,7 +45,10 @@ def upgrade(model: GraphModel, inputs: Mapping[str, Value]) -> None:
 
 
 def _outputs(model: GraphModel, inputs: Mapping[str, Value]) -> dict[str, Value]:
-    """Empty if they tell nothing. A model that fails will do so again in its first step."""
+    """Return the model's outputs, or none if they tell nothing.
+
+    A model that fails will do so again in its first step.
+    """
     if not model.graph.is_random:
         with suppress(EngineError):
             return model.outputs_for({k: value for k, value in inputs.items() if k in model.graph.tensors})

@@ -22,7 +22,7 @@ _ARITHMETIC = ("Add", "Div", "Mul", "Sub")
 @dataclass
 class WeightSelection:
     candidates: list[Tensor] = field(default_factory=list)
-    """Those of them that the loss has a gradient for are trained."""
+    """The tensors that may be trained. Those that the loss has a gradient for are."""
     frozen: list[Tensor] = field(default_factory=list)
     constants: list[Tensor] = field(default_factory=list)
     """Scalars that are taken for part of a formula."""
@@ -50,7 +50,7 @@ def choose(run: Run, settings: Settings) -> WeightSelection:
 
 
 def read_value(tensor: Tensor) -> Array | None:
-    """Of a weight or a constant. None if it is sparse."""
+    """Return the value of a weight or a constant, or None if it is sparse."""
     shape, chunks = tensor.stored_shape or (), list(read_stored(tensor))
     flat = np.concatenate(chunks) if chunks else np.empty(0)
     is_sparse = any(sparse.values.name == tensor.key for sparse in tensor.scope.proto.sparse_initializer)
@@ -58,7 +58,10 @@ def read_value(tensor: Tensor) -> Array | None:
 
 
 def _names(weight: Tensor) -> list[str]:
-    """An exporter renames a weight that it has transposed, so the modules that read it count too."""
+    """Return the names by which --freeze can select a weight.
+
+    An exporter renames a weight that it has transposed, so the modules that read it count too.
+    """
     return [weight.name, *(node.module.name for node in weight.consumers if node.module)]
 
 

@@ -7,7 +7,7 @@ from lar.analysis.parts.kernels import Formal, formals_of
 from lar.graph import Node, Tensor
 
 INDIFFERENT = frozenset({"Cast", "Shape", "Size"})
-"""They take their input in whichever type it has."""
+"""These operators take their input in whichever type it has."""
 _ONLY_FLOAT32 = frozenset({"BitCast", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"})
 _COORDINATES = {("Resize", 1), ("Upsample", 1), ("GridSample", 1), ("RoiAlign", 1)}
 """The inputs that say where to read, for which float16 has too few digits."""
@@ -15,7 +15,7 @@ _COORDINATES = {("Resize", 1), ("Upsample", 1), ("GridSample", 1), ("RoiAlign", 
 
 class Form(NamedTuple):
     inputs: Collection[int]
-    """Their positions."""
+    """The positions of the inputs that become float16."""
     outputs: Collection[Tensor]
 
 

@@ -18,7 +18,7 @@ from lar_plugins.transform.convert.ranges import ValueRange
 LEAST_NORMAL = 2.0**-14
 """Below it, float16 loses digits, and some devices give 0."""
 MAX_ISLAND = 3
-"""So few nodes between two regions of float32 save less than their casts cost."""
+"""This many nodes or fewer between two regions of float32 save less than their casts cost."""
 
 _AFTER_AN_EPSILON = frozenset({"Div", "Expand", "Log", "Pow", "Reciprocal", "Sqrt"})
 

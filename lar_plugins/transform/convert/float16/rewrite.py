@@ -42,7 +42,10 @@ class Float16Writer:
         return model
 
     def _is_stored_as_half(self, tensor: Tensor) -> bool:
-        """A weight that any node needs in float32 stays so, and the engine casts it once for the others."""
+        """Return whether a weight is stored as float16.
+
+        A weight that any node needs in float32 stays so, and the engine casts it once for the others.
+        """
         proto = tensor.scope.proto
         listed = [info.name for info in (*proto.input, *proto.output)]
         listed += (sparse.values.name for sparse in proto.sparse_initializer)
@@ -125,7 +128,10 @@ class Float16Writer:
 
 
 def clamp(mask: str, floor: str, result: str) -> Iterator[onnx.NodeProto]:
-    """A mask that became -inf would make NaN of a row that it covers wholly."""
+    """Yield the nodes that hold a mask to a finite value.
+
+    A mask that became -inf would make NaN of a row that it covers wholly.
+    """
     value = onnx.numpy_helper.from_array(np.array(MASK_VALUE, np.float32))
     yield helper.make_node("Constant", [], [floor], floor, value=value)
     yield helper.make_node("Max", [mask, floor], [result], result)

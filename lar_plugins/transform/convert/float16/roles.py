@@ -71,7 +71,7 @@ def find_index_arithmetic(graph: Graph) -> set[Node]:
 
 
 def _in_order_of_results(graph: Graph) -> list[Node]:
-    """A node comes after those of its subgraphs."""
+    """Return the nodes in an order in which each comes after those of its subgraphs."""
 
     def walk(nodes: Collection[Node]) -> list[Node]:
         return [each for n in nodes for each in (*(x for body in n.bodies for x in walk(body.nodes)), n)]

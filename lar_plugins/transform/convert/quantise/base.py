@@ -20,9 +20,9 @@ from lar_plugins.transform.convert.space import SearchSpace
 class WeightSearch(ConversionKind):
     min_opset: ClassVar[int]
     precisions: ClassVar[Sequence[str]] = ("int8",)
-    """Those of a node's replacements, the smallest first."""
+    """The precisions of a node's replacements, the smallest first."""
     noise: ClassVar[Sequence[float]] = (1,)
-    """For each of them, the loss to expect, as a share of the first's."""
+    """The loss to expect of each precision, as a share of the first's."""
     is_calibrated: ClassVar[bool] = False
 
     @abstractmethod

@@ -17,7 +17,7 @@ from lar_plugins.transform.convert.quantise.weights import WeightView, weights_o
 
 BLOCK_SIZE = 32
 ACCURACY_LEVEL = 4
-"""It lets the engine multiply in int8, which is what makes MatMulNBits quick on a CPU."""
+"""This level lets the engine multiply in int8, which is what makes MatMulNBits quick on a CPU."""
 CONTRIB = "com.microsoft"
 
 

@@ -21,7 +21,7 @@ FLOAT_RESULTS = ("Gemm", "MatMul")
 """The engine has kernels for them that give float32, which saves one rounding."""
 CLAMPS = frozenset({"Clip", "Relu"})
 GLUE = CLAMPS | {"Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool"}
-"""Between quantised nodes they are quantised too, or the data would go back to float32 for each."""
+"""These are quantised too between quantised nodes, or the data would go back to float32 for each."""
 
 
 class StaticInt8(WeightSearch):

@@ -21,7 +21,10 @@ def attention(b: Backward) -> Gradients:
     batch, length = b.shape(query, 0, 1), b.shape(query, -2, -1)
 
     def by_group(x: Ref, count: Ref | list[int]) -> Ref:
-        """The query heads that share a key head lie one after another, as if they were a longer sequence."""
+        """Group the query heads by their key head.
+
+        The query heads that share a key head lie one after another, as if they were a longer sequence.
+        """
         x = swap(b, b("Reshape", x, b("Concat", [0, 0], count, [-1], axis=0)), 4, 1, 2) if is_flat else x
         return reshape(b, x, batch, groups, [-1], b.shape(x, 3))
 
@@ -58,6 +61,6 @@ def attention(b: Backward) -> Gradients:
 
 @rule("RotaryEmbedding")
 def rotary_embedding(b: Backward) -> Gradients:
-    """The same rotation, backwards. Its tables are fixed."""
+    """The gradient is the same rotation, backwards. The tables are fixed."""
     _, cosines, sines, *positions = b.inputs
     return [b("RotaryEmbedding", b.grad, cosines, b("Neg", sines), *positions, **attributes(b))]

@@ -39,7 +39,7 @@ class Windows:
 
         reach = [(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilations, strict=True)]
         self.span = b("Add", b("Mul", b("Sub", b.shape(result, 2), 1), self.strides), reach)
-        """From the first window's start to the last one's end."""
+        """The distance from the first window's start to the last one's end."""
         excess, mode = b("Sub", self.span, b.shape(image, 2)), node.attribute("auto_pad", b"NOTSET")
         pads = node.attribute("pads", [0] * 2 * self.axes) if mode == b"NOTSET" else [0] * 2 * self.axes
         self.before = b.constant(pads[: self.axes], "int64")
@@ -56,7 +56,7 @@ class Windows:
         return {"strides": self.strides, "dilations": self.dilations, "group": self.groups}
 
     def pads(self, b: Backward) -> Ref:
-        """For a Pad of the image to the span."""
+        """Return the pads that extend the image to the span."""
         return join(b, [0, 0], self.before, [0, 0], self.after)
 
 
@@ -124,7 +124,7 @@ def _by_filters(b: Backward, windows: Windows, padded: Ref, result: Ref) -> Ref:
 
 
 def _met_by(b: Backward, windows: Windows, padded: Ref, tap: Sequence[int]) -> Ref:
-    """The elements that one tap of the filter meets."""
+    """Return the elements that one tap of the filter meets."""
     if set(windows.kernel + windows.strides) == {1}:
         return padded
     along = list(zip(tap, windows.kernel, windows.dilations, strict=True))
@@ -134,7 +134,7 @@ def _met_by(b: Backward, windows: Windows, padded: Ref, tap: Sequence[int]) -> R
 
 
 def _taps(b: Backward, windows: Windows) -> Ref:
-    """The flat position in the padded image for each place of the window, and for each tap within it."""
+    """Return the flat position in the padded image for each place of the window, and each tap within it."""
     flat = None
     for axis, (size, stride, gap) in enumerate(
         zip(windows.kernel, windows.strides, windows.dilations, strict=True)

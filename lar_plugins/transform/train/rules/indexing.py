@@ -81,7 +81,7 @@ def scatter(b: Backward) -> Gradients:
 
 @rule("Resize")
 def resize(b: Backward) -> Gradients:
-    """It is linear along each axis, so resizing an identity matrix shows its weights, in any mode."""
+    """Resize is linear along each axis, so resizing an identity matrix shows its weights, in any mode."""
     x, y, settings = b.inputs[0], b.outputs[0], attributes(b)
     mode = settings.get("coordinate_transformation_mode", b"").decode()
     if mode.startswith("tf_"):

@@ -9,7 +9,7 @@ from lar_plugins.transform.train.rules.table import rule
 
 @rule("BatchNormalization")
 def batch_normalization(b: Backward) -> Gradients:
-    """With frozen statistics."""
+    """The statistics stay frozen."""
     if b.node.attribute("training_mode", 0):
         raise NotImplementedError("no rule for training_mode; export the model for inference")
     x = b.inputs[0]
@@ -96,7 +96,7 @@ def _by_channel(b: Backward, vector: Ref) -> Ref:
 def _standardized(
     b: Backward, x: Ref, grad: Ref, axes: Sequence[int], *, is_centred: bool = True, epsilon: float = 1e-5
 ) -> tuple[Ref, Ref]:
-    """The gradient of x, given that of its standardised values, and those values."""
+    """Return the gradient of x, given that of its standardised values, and those values."""
 
     def mean(value: Ref) -> Ref:
         return b("ReduceMean", value, list(axes))

@@ -25,7 +25,7 @@ def max_pool(b: Backward) -> Gradients:
 
 @rule("AveragePool")
 def average_pool(b: Backward) -> Gradients:
-    """It is linear along each axis, so pooling an identity matrix shows its weights, at the edges too."""
+    """Pooling is linear along each axis, so pooling an identity matrix shows all its weights."""
     x, grad = b.inputs[0], b.grad
     axes = rank(b, x)
     for axis in range(2, axes):
