@@ -38,7 +38,7 @@ def why_not_split(run: Run) -> str:
             f"{device.name} takes its tensors from the host's memory, and makes any copies in its own kernel"
         )
     names = unbindable(run.model._timed_session())
-    return f"{names[0]} is no tensor of numbers, so it cannot lie on the device" if names else ""
+    return f"{names[0]} is not a tensor of numbers, so it cannot be kept on the device" if names else ""
 
 
 def split_latency(run: Run, sets: Sequence[Mapping[str, Value]]) -> DeviceTimes:

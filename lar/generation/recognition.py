@@ -116,7 +116,7 @@ def _check_course(decoder: Component, starter: Component, states: Sequence[State
     """Refuse what would run, but on values that no earlier call has made."""
     model, own = decoder.model, [state for state in states if not state.is_cross]
     if unmade := [state.port.name for state in states if state.port.name not in starter.gives]:
-        raise _refusal(model, f"the first call gives nothing for {unmade[0]}")
+        raise _refusal(model, f"the first call has no output for {unmade[0]}")
     if stale := [state.port.name for state in own if state.port.name not in decoder.gives]:
         raise _refusal(model, f"none of its outputs carries {stale[0]} on")
     if own and any((part.fixed(Role.TOKENS, 1) or 1) > 1 for part in (starter, decoder)):
@@ -167,7 +167,7 @@ def _unknown_inputs(decoder: GraphModel, inputs: Sequence[Port], spare: Sequence
     if names := [port.name for port in spare if "logits" not in port.name.lower()]:
         advice.append(f"The outputs that go nowhere: {text.listing(names)}")
     if MASK.search(inputs[0].name):
-        advice = ["lar makes masks of the shape {batch,tokens} alone."]
+        advice = ["lar makes only masks of the shape {batch,tokens}."]
     return _refusal(decoder, f"lar does not know what to give {_spelt(inputs)}", *advice)
 
 

@@ -98,7 +98,7 @@ class ExpectationReader(Reader):
             if role == "output" and name not in self.required:
                 if number >= len(self.required):
                     outputs = text.count(len(self.required), "output")
-                    raise UsageError(f"{path} has no place: the model has {outputs}", self.known())
+                    raise UsageError(f"{path} is numbered too high: the model has {outputs}", self.known())
                 name = self.required[number]
             if values.setdefault(name, Expected(self.ports[name])).sources.setdefault(trips, path) != path:
                 raise UsageError(f"two files in {folder} are for {name}")

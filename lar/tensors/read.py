@@ -78,7 +78,7 @@ class Reader:
             stored = stored_name(path)
             if stored not in self.ports and slot.number >= len(self.required):
                 inputs = text.count(len(self.required), "input")
-                raise UsageError(f"{path} has no place: the model has {inputs}", self.known())
+                raise UsageError(f"{path} is numbered too high: the model has {inputs}", self.known())
             port = self.ports[stored if stored in self.ports else self.required[slot.number]]
             if port.name in values:
                 raise UsageError(f"two files in {folder} are for {port.name}")

@@ -133,7 +133,7 @@ class SessionSettings(Option):
             engine.config[key] = value
             if not key.startswith(CONFIG_FAMILIES):
                 run.note(
-                    f"{key} is in none of the engine's usual families, and it ignores a key that it lacks"
+                    f"{key} is in none of the engine's usual families, and the engine ignores unknown keys"
                 )
         for library in dict.fromkeys(flags["c_opr_lib"]):
             if not library.is_file():

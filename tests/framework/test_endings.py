@@ -117,10 +117,10 @@ def test_a_question_is_no_run(cli, question):
 
 def test_an_old_page_does_not_stand_either(cli):
     run("model.onnx", html="p.html")
-    assert "No check failed" in Path("p.html").read_text("utf-8")
+    assert "No check was asked for" in Path("p.html").read_text("utf-8")
     cli("model.onnx", "--<b>typo", "--html", "p.html").refused()
     page = Path("p.html").read_text("utf-8")
-    assert ("No check failed" in page, "Did not finish" in page, "--&lt;b&gt;typo" in page) == (
+    assert ("No check was asked for" in page, "Did not finish" in page, "--&lt;b&gt;typo" in page) == (
         False,
         True,
         True,

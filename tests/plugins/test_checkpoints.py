@@ -187,7 +187,7 @@ def changed_feed():
         (None, "--ckpt out --iter 3", ["past --iter 3"]),
         (None, "", ["holds the results", "--ckpt out"]),
         (None, "--ckpt nowhere", ["no checkpoint"]),
-        (None, "--ckpt x.npy", ["no checkpoint of lar's"]),
+        (None, "--ckpt x.npy", ["not a checkpoint of lar's"]),
         (lambda: os.truncate("out/10/state.npz", 9), "--ckpt out/10", ["damaged", "state.npz"]),
         (lambda: os.truncate("out/10/ckpt.json", 99), "--ckpt out/10/ckpt.json", ["damaged"]),
         (lambda: edit('"iteration": 10', '"iteration": 9'), "--ckpt out/10", ["checksum"]),

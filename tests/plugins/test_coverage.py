@@ -82,7 +82,7 @@ def test_a_range_check_of_nothing_is_a_gap():
 
 def test_a_closed_box_is_a_gap_unless_only_outputs_are_asked_for():
     flags = {"compare": save_ort(ROOT_OF), "fail_on_skipped": True}
-    assert "closed box" in errors(run("model.onnx", **flags))[0]["details"][0]
+    assert "does not show its inner tensors" in errors(run("model.onnx", **flags))[0]["details"][0]
     assert run("model.onnx", outputs_only=True, **flags)["exit_code"] == 0
 
 

@@ -297,4 +297,4 @@ def test_text_that_means_nothing_is_not_passed_off():
     )
 
     replace(decoder, cache="none", fault="acausal").save(f"{folder}/model.onnx")
-    assert "no causal language model" in warnings(run(folder, generate=3, prompt="a dog"))[0]["message"]
+    assert "not a causal language model" in warnings(run(folder, generate=3, prompt="a dog"))[0]["message"]

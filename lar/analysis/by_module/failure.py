@@ -122,7 +122,9 @@ def _culprit(comparison: ModuleComparison, failure: ModuleFailure, pair: ValuePa
         product, is_first = pair.folded[0], pair is failure.first and failure.own_value is not None
         both = f"The exporter has folded {call.name} into {product.name}"
         if is_first and not _is_rescaled(claim.value, np.asarray(failure.own_value)):
-            return _Culprit(product, nodes, f"{both}. The error is no mere scale and shift of each channel.")
+            return _Culprit(
+                product, nodes, f"{both}. A scale and a shift of each channel do not explain the error."
+            )
         return _Culprit(call, nodes, f"{both}, so the fault may be in either.")
     if any(node.op_type == "BatchNormalization" and node.attribute("training_mode") for node in nodes):
         return _Culprit(

@@ -143,7 +143,7 @@ class BatchCheck(Option):
     def _vary_padding(self, batch: Batch) -> Iterator[Dependence]:
         for mask in batches.find_masks(self._run.model.visible.inputs, batch, self._maker.cache_dims[1]):
             if isinstance(mask, str):
-                self._leave_out(f"the padding that {mask} marks, as it is no mask of an input's tokens")
+                self._leave_out(f"the padding that {mask} marks, as it is not a mask of an input's tokens")
                 continue
             for item in range(batch.size):
                 lone = batch.of([item], 0).inputs

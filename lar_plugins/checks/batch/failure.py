@@ -12,7 +12,7 @@ from lar_plugins.checks.batch.summary import CAUSES, CHECK
 
 ADVICE = {
     "DynamicQuantizeLinear": "It takes one scale for all items. Run them singly, or quantise statically.",
-    "BatchNormalization": "It uses the batch's own statistics. Call eval() before exporting.",
+    "BatchNormalization": "The node uses the batch's own statistics. Call eval() before exporting.",
 }
 
 

@@ -101,7 +101,11 @@ class Comparison(Option):
                 lost = "a provider compiles the graph, so only the outputs are compared with all its fusions"
                 warn_of_gap(run, CHECK, lost)
             if is_closed and not walk.inner and self._judges_inner:
-                warn_of_gap(run, CHECK, f"{self._spec} is a closed box, so only the outputs are compared")
+                warn_of_gap(
+                    run,
+                    CHECK,
+                    f"{self._spec} does not show its inner tensors, so only the outputs are compared",
+                )
         if not selection.outputs:
             if not (self._walk and self._walk.inner and self._judges_inner):
                 raise UsageError(

@@ -127,7 +127,7 @@ def growing(tensors: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
 
 def masks(section: Mapping[str, Any]) -> Iterator[str]:
     if names := section["harmless_masks"]:
-        yield f"a mask has another depth, without effect, in {text.listing(names, 2)}"
+        yield f"a mask's large negative value differs, without effect, in {text.listing(names, 2)}"
 
 
 def extent(section: Mapping[str, Any], coverage: Coverage) -> str:

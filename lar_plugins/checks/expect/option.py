@@ -252,7 +252,9 @@ class Assertions(Option):
         yield from verdicts.values()
         for name, trips in unseen:
             yield TensorVerdict(
-                name, trips, Discrepancy(run.tolerance, mismatch="it was not computed: that did not run")
+                name,
+                trips,
+                Discrepancy(run.tolerance, mismatch="it was not computed, as its branch or trip did not run"),
             )
 
     def _describe(self, run: Run, verdict: TensorVerdict, iteration: int) -> Finding:

@@ -42,7 +42,7 @@ class OutputCheck:
         if not output.is_fixed and (finding := self._trace(run, iteration, output)):
             return finding
         if output.is_fixed:
-            why = f"The model gives out this {output.kind} as it is."
+            why = f"The model returns this {output.kind} as it is."
         elif self._graph.is_random:
             why = (
                 "That was in the timed run, whose random operators draw other numbers than the probed one's."

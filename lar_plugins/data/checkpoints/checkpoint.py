@@ -78,7 +78,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except OSError as error:
         raise Damaged(f"cannot read {path}: {error.strerror}") from error
     except (LookupError, TypeError, ValueError) as error:
-        raise Damaged(f"{path} is damaged, or is no checkpoint of lar's") from error
+        raise Damaged(f"{path} is damaged, or is not a checkpoint of lar's") from error
     if not is_intact:
         raise Damaged(f"{path} is damaged: its checksum does not match")
     for name in (STATE, PARAMETERS, OUTPUTS):

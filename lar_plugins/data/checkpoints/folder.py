@@ -78,7 +78,7 @@ class ResultFolder:
             except UsageError as error:
                 newest = list(numbered(self.path))[-1:]
                 good = f"The checkpoint of iteration {newest[0]} is good. " if newest else ""
-                error.details.append(f"{good}Mend that, and go on with --ckpt {self.path}")
+                error.details.append(f"{good}Fix that, and go on with --ckpt {self.path}")
                 raise
 
     def _flush(self) -> None:

@@ -35,7 +35,7 @@ class Checkpoints(Option):
         is_in_place = source is not None and (target is None or target.resolve() == source.resolve())
         # A job that was killed at once has no folder yet, and its script still has to work.
         if source and not (file or (source / "outputs").is_dir() or (target and is_in_place)):
-            raise UsageError(f"--ckpt: {given} is no checkpoint, and no --output_folder of an earlier run")
+            raise UsageError(f"--ckpt: {given} is neither a checkpoint nor an earlier run's --output_folder")
         if file:
             read_checkpoint(file)  # Before anything is made beside a file that is none.
         self._folder = ResultFolder(target or source or given, run.cleanup)

@@ -40,7 +40,9 @@ class LanguageOption(Option):
         start = decoding.prompts[0][0]
         one, other = (decoding.whole_pass(0, [start, last]).astype(np.float64) for last in (0, 1))
         if len(one) == 2 and np.std(one[0] - other[0]) > ACAUSAL * np.std(one[0]):
-            message = "a token's logits change with the token after it, so this is no causal language model"
+            message = (
+                "a token's logits change with the token after it, so this is not a causal language model"
+            )
             run.add_finding(
                 Finding(CHECK, "warning", message, details=["Its text and its scores mean nothing."])
             )
@@ -71,7 +73,7 @@ class Generation(LanguageOption):
         if model.stops and not rules.ends:
             run.note("no file beside the model names its end token, so every text has all its tokens")
         if rules.ignored:
-            run.note(f"lar decodes greedily, so it goes without the model's {text.listing(rules.ignored)}")
+            run.note(f"lar decodes greedily, so it ignores the model's {text.listing(rules.ignored)}")
         if not model.export.has_cache:
             run.note("the model has no cache, so each step runs over the whole text")
 

@@ -49,7 +49,7 @@ class Pipeline(Option, Executor):
             plan = make_plan(run.graph_model.graph, self.stages, run.inputs.carried, run.inputs.sets[0])
             self._assembly = assembly = Assembly(run, run.graph_model.graph, plan, self._devices)
         if plan.node_costs.has_failed:
-            run.note("the first inputs fail on the CPU, so the stages are even in nodes and not in work")
+            run.note("the first inputs fail on the CPU, so the stages get equally many nodes, not equal work")
         lagging = [] if group else plan.stages[:-1]
         self._lags = {key: stage.max_stash - 1 for stage in lagging for key in stage.weights}
         run.engine.threads, self.profiler = assembly.engines[0].threads, assembly.profile

@@ -30,7 +30,7 @@ class TensorDumps(OutputDumps):
             t for t in graph.tensors.values() if t.kind in ("input", "computed") and self._is_chosen(t)
         ]
         if graph.is_random:
-            message = "the model has random operators: its outputs and other tensors are from two draws"
+            message = "the model has random operators: its outputs and other tensors come from different runs"
             run.add_finding(Finding("dump", "warning", message))
         if self._patterns and not tensors:
             run.add_finding(Finding("dump", "warning", "--dump_filter matches no tensor and no node"))
