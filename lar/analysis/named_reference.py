@@ -50,7 +50,7 @@ class NamedReference(ReferenceModel):
 
     @property
     def identity(self) -> str:
-        """Return the reference's name with its provider options, which a resumed run must have too."""
+        """The reference's name with its provider options, which a resumed run must have too."""
         return " ".join([self.spec, *map("=".join, sorted(self.provider_options.items()))])
 
     def load(self) -> None:

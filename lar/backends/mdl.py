@@ -57,7 +57,7 @@ class GraphModel(OnnxFileModel):
 
     @cached_property
     def optimized_graph(self) -> Graph:
-        """Return the graph of the kernels that the engine really runs.
+        """The graph of the kernels that the engine really runs.
 
         Each knows the user's nodes behind it.
         """

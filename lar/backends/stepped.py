@@ -77,12 +77,12 @@ class SteppedModel(Model):
     @property
     @abstractmethod
     def parts(self) -> Sequence[GraphModel]:
-        """Return a model for each of its files."""
+        """A model for each of its files."""
 
     @property
     @abstractmethod
     def graph_model(self) -> GraphModel:
-        """Return one graph with all the nodes that a run may meet."""
+        """One graph with all the nodes that a run may meet."""
 
     @abstractmethod
     def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:

@@ -97,7 +97,7 @@ class Run:
 
     @property
     def executor(self) -> Executor:
-        """Return what runs the iterations.
+        """What runs the iterations.
 
         Setting a second one is refused, as is one that an option cannot use.
         """
@@ -151,7 +151,7 @@ class Run:
 
     @property
     def time_limit(self) -> float:
-        """Return the seconds that the iterations may take.
+        """The seconds that the iterations may take.
 
         A default limit never cuts a checked feed short.
         """

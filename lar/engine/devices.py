@@ -37,7 +37,7 @@ class Device:
 
     @property
     def name(self) -> str:
-        """Return the device's name, as `--device` takes it."""
+        """The device's name, as `--device` takes it."""
         return short_name(self.provider) + (f":{self.index}" if self.index else "")
 
     @property

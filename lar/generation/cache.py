@@ -38,7 +38,7 @@ class CacheKeeper(ABC):
     @property
     @abstractmethod
     def nbytes(self) -> int:
-        """Return the size of the states in bytes."""
+        """The size of the states in bytes."""
 
 
 class HostCache(CacheKeeper):

@@ -28,7 +28,7 @@ class Component:
 
     @property
     def takes(self) -> Sequence[str]:
-        """Return the inputs that come from other calls, or unchanged from the prompt."""
+        """The inputs that come from other calls, or unchanged from the prompt."""
         driven = {port.name for port in self.roles.values()}
         return [port.name for port in self.model.signature.inputs if port.name not in driven]
 
@@ -54,7 +54,7 @@ class Export:
 
     @property
     def parts(self) -> list[Component]:
-        """Return the files in the order in which a generation calls them."""
+        """The files in the order in which a generation calls them."""
         return list(dict.fromkeys(filter(None, (self.encoder, self.starter, self.decoder))))
 
     @property
@@ -78,7 +78,7 @@ class Export:
 
     @property
     def signature(self) -> Signature:
-        """Return the signature of a whole generation."""
+        """The signature of a whole generation."""
         integers = DTYPES["int64"]
         prompt = [Port(name, integers, ("batch_size", "prompt_tokens")) for name in (TOKENS, PROMPT_MASK)]
         others = [port for name, port in self.source.items() if name not in (TOKENS, PROMPT_MASK)]

@@ -63,7 +63,7 @@ class LanguageModel(SteppedModel):
 
     @property
     def setup(self) -> Setup:
-        """Return how the model's files are called.
+        """How the model's files are called.
 
         It is read anew after a rewrite, which may change what can share a buffer.
         """
@@ -91,7 +91,7 @@ class LanguageModel(SteppedModel):
 
     @cached_property
     def tokenizer(self) -> Tokenizer | None:
-        """Return the model's tokenizer, or None if it has none. Token ids need none."""
+        """The model's tokenizer, or None if it has none. Token ids need none."""
         with suppress(UsageError):
             return self.preprocessing.tokenizer
         return None

@@ -33,7 +33,7 @@ class Backward(ABC):
 
     @property
     def grad(self) -> Ref:
-        """Return the gradient of the first output."""
+        """The gradient of the first output."""
         return self.grads[0]
 
     def has(self, position: int) -> bool:

@@ -75,17 +75,17 @@ class Tensor:
 
     @property
     def type(self) -> Port | None:
-        """Return the tensor's type without a shape, or None if neither onnx nor the engine can tell."""
+        """The tensor's type without a shape, or None if neither onnx nor the engine can tell."""
         return self.scope.graph.types.get(self.key)
 
     @property
     def port(self) -> Port:
-        """Return a port with the tensor's key and type, even if the type is unknown."""
+        """A port with the tensor's key and type, even if the type is unknown."""
         return replace(self.type or Port("", None, None), name=self.key, shape=None)
 
     @property
     def stored_shape(self) -> tuple[int, ...] | None:
-        """Return the shape of a weight or a constant, and None for any other tensor."""
+        """The shape of a weight or a constant, and None for any other tensor."""
         value: Any = self.stored
         if self.kind == "constant" and self.producer:
             value = onnx.helper.get_attribute_value(self.producer.proto.attribute[0])
@@ -93,24 +93,24 @@ class Tensor:
 
     @property
     def dtype(self) -> DType | None:
-        """Return the element type, or None unless the value is known to be a plain tensor."""
+        """The element type, or None unless the value is known to be a plain tensor."""
         declared = self.type
         return declared.dtype if declared and not declared.containers else None
 
     @property
     def module(self) -> ModuleInfo | None:
-        """Return the module of the node that computes the tensor in the user's file."""
+        """The module of the node that computes the tensor in the user's file."""
         node = (self.origin or self).producer
         return node.module if node else None
 
     @property
     def names(self) -> list[str]:
-        """Return what a pattern can select the tensor by: its name, its label and its module."""
+        """What a pattern can select the tensor by: its name, its label and its module."""
         return [self.name, self.label, *([self.module.name] if self.module else [])]
 
     @property
     def main_position(self) -> int:
-        """Return the position of the main graph's node that computes the tensor, or -1 if there is none.
+        """The position of the main graph's node that computes the tensor, or -1 if there is none.
 
         The node may compute it in a subgraph.
         """
@@ -120,7 +120,7 @@ class Tensor:
 
     @property
     def least_rank(self) -> int:
-        """Return a rank that the tensor is sure to have at least."""
+        """A rank that the tensor is sure to have at least."""
         return max(0, self.scope.graph.least_ranks.get(self, 0))
 
     @property
@@ -129,7 +129,7 @@ class Tensor:
 
     @property
     def loops(self) -> list[Scope]:
-        """Return the bodies of the Loops and Scans around the tensor, outermost first."""
+        """The bodies of the Loops and Scans around the tensor, outermost first."""
         return [scope for scope in self.scope.chain() if scope.repeats]
 
     def place(self, trips: Sequence[int] = ()) -> list[str]:
@@ -165,12 +165,12 @@ class Node:
 
     @property
     def names(self) -> list[str]:
-        """Return the names of the calls that the node was inlined from, and then its own."""
+        """The names of the calls that the node was inlined from, and then its own."""
         return [*(call.node for call in self.calls), self.name]
 
     @property
     def module(self) -> ModuleInfo | None:
-        """Return the node's PyTorch module, by the exporter's metadata or else by the node's name."""
+        """The node's PyTorch module, by the exporter's metadata or else by the node's name."""
         return self.scope.graph._modules.get(self)
 
     @property
@@ -182,7 +182,7 @@ class Node:
 
     @property
     def needs(self) -> list[Tensor]:
-        """Return the node's inputs, and the tensors that its subgraphs take from outside."""
+        """The node's inputs, and the tensors that its subgraphs take from outside."""
         found = list(filter(None, self.inputs))
         for body in self.bodies:
             used = (*(tensor for node in body.nodes for tensor in node.needs), *body.outputs)

@@ -40,7 +40,7 @@ class Watch:
 
     @property
     def passes(self) -> int:
-        """Return how often the session has run. A fresh one draws the same random numbers in as many."""
+        """How often the session has run. A fresh one draws the same random numbers in as many."""
         return self._observer.passes
 
     def read(self, iteration: Iteration) -> Readings:

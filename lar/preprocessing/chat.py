@@ -36,7 +36,7 @@ class ChatTokenizer(Tokenizer):
 
     @cached_property
     def _template(self) -> Template:
-        """Return the model's chat template.
+        """The model's chat template.
 
         A template is a stranger's code, so it runs in a sandbox, with what transformers offers it.
         """

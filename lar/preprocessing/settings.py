@@ -51,7 +51,7 @@ class Preprocessing:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        """Return the tokenizer of --tokenizer, or else the one beside the model.
+        """The tokenizer of --tokenizer, or else the one beside the model.
 
         With neither, raise a UsageError.
         """
@@ -66,7 +66,7 @@ class Preprocessing:
 
     @cached_property
     def config(self) -> Config | None:
-        """Return the configuration of --preprocessor, or else the one beside the model, if there is one."""
+        """The configuration of --preprocessor, or else the one beside the model, if there is one."""
         from lar.preprocessing.config import find_config
 
         if self.flags.get("preprocessor") == "none":

@@ -39,7 +39,7 @@ class Candidate:
 
     @property
     def package(self) -> tuple[str, str]:
-        """Return the plugin's origin and its version."""
+        """The plugin's origin and its version."""
         return self.origin, self._version or str(getattr(self.plugin, "__version__", ""))
 
 

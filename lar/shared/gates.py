@@ -22,13 +22,13 @@ class Gates(NamedTuple):
 
     @property
     def bounds(self) -> dict[str, float]:
-        """Return the bounds that were given, by their flags' names."""
+        """The bounds that were given, by their flags' names."""
         given = {"min_snr": self.min_snr, "min_agreement": self.min_agreement, "max_kl": self.max_kl}
         return {flag: bound for flag, bound in given.items() if bound is not None}
 
     @property
     def scope(self) -> str:
-        """Return the flags that say what is judged.
+        """The flags that say what is judged.
 
         Their bounds are left out, as those apply only at the end.
         """

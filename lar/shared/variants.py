@@ -49,7 +49,7 @@ class InputMaker(Protocol):
 
     @property
     def cache_dims(self) -> tuple[str | None, str | None]:
-        """Return a decoder's dimensions of the past tokens and of the new ones."""
+        """A decoder's dimensions of the past tokens and of the new ones."""
 
     def at(self, sizes: Mapping[str, int]) -> dict[str, Value]:
         """Return a whole input set. A given input is kept if it has no free dimension."""

@@ -108,7 +108,7 @@ class Port:
 
     @property
     def type_name(self) -> str:
-        """Return a name such as `float32` or `sequence(map(string, float32))`."""
+        """A name such as `float32` or `sequence(map(string, float32))`."""
         name = self.dtype.name if self.dtype else "unknown"
         for container in reversed(self.containers):
             key = f"{self.key.name}, " if container == "map" and self.key else ""

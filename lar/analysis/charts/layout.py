@@ -55,7 +55,7 @@ class ChartLayout(NamedTuple):
 
     @property
     def points(self) -> list[tuple[float, float, str]]:
-        """Return all points that a reader can select, from left to right."""
+        """All points that a reader can select, from left to right."""
         rows = (
             zip(one.x.round(4).tolist(), one.y.round(4).tolist(), one.labels, strict=True)
             for one in self.series

@@ -27,7 +27,7 @@ class View(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """Return the bits of one element, in the type that the user's file gives it."""
+        """The bits of one element, in the type that the user's file gives it."""
         dtype = (self.tensor.origin or self.tensor).dtype
         return dtype.bits if dtype else 0
 

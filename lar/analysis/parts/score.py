@@ -55,7 +55,7 @@ class Score:
 
     @property
     def loss(self) -> float:
-        """Return a smooth form of `excess`, which has no steps. The losses of independent errors add up."""
+        """A smooth form of `excess`, which has no steps. The losses of independent errors add up."""
         return max((self._excess(name, is_smooth=True) for name in self.outputs), default=0.0)
 
     def worst(self) -> dict[str, float | None]:

@@ -80,7 +80,7 @@ class InputGenerator:
 
     @cached_property
     def relations(self) -> list[Relation]:
-        """Return the model's relations, except for dimensions that the user gave a formula."""
+        """The model's relations, except for dimensions that the user gave a formula."""
         return [r for r in model_relations(self.declared, self.cache) if r.dim not in self.settings.formulas]
 
     def complete(

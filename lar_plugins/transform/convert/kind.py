@@ -59,7 +59,7 @@ class Verification(NamedTuple):
 
     @property
     def excess(self) -> float:
-        """Return the worst error over what is allowed. See `Score.excess`."""
+        """The worst error over what is allowed. See `Score.excess`."""
         return max(score.excess for score in self.scores)
 
 

@@ -22,5 +22,5 @@ class Curve:
 
     @property
     def series(self) -> list[tuple[int, float]]:
-        """Return the points from the first iteration to the last."""
+        """The points from the first iteration to the last."""
         return [*self.points, self.last] if self.last and self.last[0] % self.stride else self.points

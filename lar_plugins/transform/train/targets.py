@@ -34,7 +34,7 @@ class Target:
 
     @property
     def unlabelled_axes(self) -> list[int]:
-        """Return the output's axes that a label lacks: that of the classes, and those of size 1 after it."""
+        """The output's axes that a label lacks: that of the classes, and those of size 1 after it."""
         if self.class_axis is None:
             return []
         ones = (axis for axis, dim in enumerate(self.dims or ()) if dim == 1 and axis > self.class_axis)
