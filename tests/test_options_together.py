@@ -76,7 +76,7 @@ REFUSED = {
     "check_dims": "scheduler train",
     "check_dispatch": "scheduler",
     "convert": "scheduler train",
-    "cycle": "pipeline scheduler",
+    "cycle": "pipeline scheduler train",
     "expect": "feed scheduler state",
     "feed": "scheduler sweep",
     "fitting": "pipeline scheduler",
@@ -129,6 +129,7 @@ def attempt(cli, cluster):
             assert result.code in (0, 1, 2), (options, result.err)
             if result.code == 2:
                 result.refused()
+                assert "the model failed" not in result.err, (options, result.err)
                 assert re.search(r"--\w+|given twice", result.err.partition("lar: ")[2]), (
                     options,
                     result.err,

@@ -78,19 +78,26 @@ class NamedReference(ReferenceModel):
 
 
 def _open_file(run: Run, spec: str, label: str) -> Model:
-    """A plugin may take all of `FLAVOUR:FILE` for itself. Otherwise the file has to open as that flavour."""
+    """Open a reference's file. Of `FLAVOUR:FILE`, the file has to open as that flavour.
+
+    A plugin may instead take the whole spec for itself, as that for `torch:` does.
+    """
     whole = run.open_model(path(spec))
-    if not OF_A_FLAVOUR.match(spec) or path(spec).exists() or whole.flavour not in ("mdl", "lite"):
+    if not OF_A_FLAVOUR.match(spec) or path(spec).exists() or whole.path != path(spec):
         return whole
     flavour, _, file = spec.partition(":")
     model = run.open_model(path(file))
     if flavour == "lite" and isinstance(model, GraphModel):
         model = LiteOnnxModel(model.path)
         run.cleanup.callback(model.close)
-    if model.flavour != flavour:
-        raise UsageError(
-            f"{label}: no plugin opens {file or 'a file without a name'} as {flavour}",
-            "--list_plugins shows those that are installed, and --plugin loads another.",
-            _KINDS,
-        )
-    return model
+    if model.flavour == flavour:
+        return model
+    # A plugin that goes by the file's ending takes the whole spec too, whichever flavour that names.
+    is_by_ending = whole.flavour == model.flavour and path(file).exists()
+    if whole.flavour not in ("mdl", "lite") and not is_by_ending:
+        return whole
+    raise UsageError(
+        f"{label}: no plugin opens {file or 'a file without a name'} as {flavour}",
+        "--list_plugins shows those that are installed, and --plugin loads another.",
+        _KINDS,
+    )

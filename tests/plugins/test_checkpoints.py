@@ -186,7 +186,7 @@ def changed_feed():
         (changed_feed, "--ckpt out", ["a change in the feed for x"]),
         (None, "--ckpt out --iter 3", ["past --iter 3"]),
         (None, "", ["holds the results", "--ckpt out"]),
-        (None, "--ckpt nowhere", ["no checkpoint"]),
+        (None, "--ckpt nowhere", ["neither a checkpoint"]),
         (None, "--ckpt x.npy", ["not a checkpoint of lar's"]),
         (lambda: os.truncate("out/10/state.npz", 9), "--ckpt out/10", ["damaged", "state.npz"]),
         (lambda: os.truncate("out/10/ckpt.json", 99), "--ckpt out/10/ckpt.json", ["damaged"]),

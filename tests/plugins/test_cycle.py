@@ -4,7 +4,7 @@ import pytest
 
 from lar.context.clock import Clock
 
-from support import run, save, warnings
+from support import ROOT, run, save, warnings
 
 MODEL = "g (float[batch,length] x) => (y) { y = Neg(x) }"
 
@@ -51,6 +51,12 @@ def test_first_and_later_visits_are_timed_apart(costs, kinds):
 )
 def test_refusals(cli, flags, words):
     cli(save(MODEL), *flags).refused(*words)
+
+
+def test_training_is_refused_before_it_starts(cli):
+    result = cli(ROOT / "examples/block.onnx", "--cycle=batch=1,2", "--train")
+    result.refused("excludes --train")
+    assert "loss" not in result.err
 
 
 def test_a_size_that_the_model_refuses_is_named(cli):

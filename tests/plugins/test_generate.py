@@ -181,7 +181,7 @@ def test_the_settings_that_change_a_greedy_choice():
     report = run(folder, generate=30, prompt=PROMPTS[1])
     assert report["generation"]["tokens"] == [by_rules(decoder, None, prompt, 30, unrepeated)]
     assert report["generation"]["tokens"] != [decoder.greedy(prompt, 30, ())]
-    assert any("without the model's do_sample" in note for note in report["notes"])
+    assert any("ignores the model's do_sample" in note for note in report["notes"])
 
     export(eos_token_id=[], repetition_penalty=1e6)
     assert tokens(folder, generate=6, prompt=PROMPTS[1]) == [

@@ -1,5 +1,7 @@
 """What --compare and --versus take, each side's provider options, and a provider's shortcut in precision."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,22 @@ def test_a_reference_that_cannot_be_had(cli, flag):
     cli(model, flag, "cdua").refused(flag, "Did you mean cuda?")
     cli(model, flag, "lite:absent.onnx").refused("absent.onnx")
     cli(model, f"{flag}_provider_option", "a=1").refused(f"needs {flag}")
+
+
+class ByEnding:
+    class Flavour(lar.GraphModel):
+        flavour = "own"
+
+    def lar_open_model(self, path):
+        return self.Flavour(path) if path.suffix == ".own" else None
+
+
+def test_a_plugin_that_goes_by_the_ending_is_given_the_file_without_the_flavour():
+    Path(save(path="other.onnx")).rename("other.own")
+    report = run(SCALE, compare="own:other.own", plugins=[ByEnding()])
+    assert (report["compare"]["passed"], report["compare"]["reference_engine"]["flavour"]) == (True, "own")
+    with pytest.raises(lar.UsageError, match=r"no plugin opens other\.own as litert"):
+        run(SCALE, compare="litert:other.own", plugins=[ByEnding()])
 
 
 @pytest.mark.parametrize("flag", ["--device_io", "--graph_capture"])

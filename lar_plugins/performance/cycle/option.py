@@ -38,6 +38,11 @@ class Cycle(Option):
             raise UsageError("--cycle changes shapes, so it excludes --graph_capture, which fixes them")
 
     def lar_after_outspec(self, run: Run) -> None:
+        if run.model.mode_flag:
+            raise UsageError(
+                f"--cycle times the model as exported, so it excludes {run.model.mode_flag}",
+                "--sweep takes that.",
+            )
         if (open_maker := run.stash[keys.INPUT_MAKER]) is None:
             raise UsageError("--cycle generates inputs of each size, so it excludes --strict")
         maker = open_maker()
