@@ -20,7 +20,7 @@ def warn_of_displaced(run: Run, check: str, graphs: Iterable[Graph]) -> None:
             warn_of_gap(
                 run, check, f"{device} takes no node, so the {check} check saw only the CPU's tensors"
             )
-        elif names := [node.name for node in graph.nodes if node.key in use.displaced]:
+        elif (displaced := use.displaced) and (names := [n.name for n in graph.nodes if n.key in displaced]):
             refused = f"{device} runs {text.listing(names, 3)} in the whole model, but not in a segment"
             warn_of_gap(run, check, f"{refused}, so the {check} check saw the CPU's values there")
 

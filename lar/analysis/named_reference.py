@@ -45,10 +45,6 @@ class NamedReference(ReferenceModel):
         super().__init__(run, model, run.engine, label)
 
     @property
-    def is_device(self) -> bool:
-        return "device" in self._changes
-
-    @property
     def identity(self) -> str:
         """The reference's name with its provider options, which a resumed run must have too."""
         return " ".join([self.spec, *map("=".join, sorted(self.provider_options.items()))])

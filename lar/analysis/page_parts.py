@@ -41,6 +41,11 @@ def coverage_of(report: Mapping[str, Any], check: str) -> Coverage:
     return Coverage(stored["items_checked"], stored["items"], noun, skipped, stored.get("gaps", ()))
 
 
+def first_error(report: Mapping[str, Any], check: str) -> Mapping[str, Any] | None:
+    """Return a check's first finding that is an error, if it has one."""
+    return next((f for f in report["findings"] if (f["check"], f["severity"]) == (check, "error")), None)
+
+
 def tolerance_of(results: Mapping[str, Any]) -> str:
     return str(
         Tolerance(**{key: float(results[key]) for key in ("maxerr", "rtol", "atol") if key in results})

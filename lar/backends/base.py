@@ -204,14 +204,13 @@ class EngineModel(Model):
         self._session = self._resident = None
 
     def _open_timed(self, source: Source | None = None) -> Session:
-        if not (capture := _capture_options(engine := self.engine)):
-            return engine.open(source or self._source())
+        engine, source = self.engine, source or self._source()
+        if not (capture := _capture_options(engine)):
+            return engine.open(source)
         try:
-            return replace(engine, provider_options=engine.provider_options | capture).open(
-                source or self._source()
-            )
+            return replace(engine, provider_options=engine.provider_options | capture).open(source)
         except EngineError as error:
-            engine.open(source or self._source())  # If the model itself is refused, that is the error.
+            engine.open(source)  # If the model itself is refused, that is the error.
             advice = (
                 "Capture needs every node on the device, and no subgraph. --check_dispatch lists the others."
             )

@@ -121,9 +121,8 @@ def _register_plugins() -> tuple[set[str], dict[str, str]]:
 
 def _defaults(device: Device, given: Mapping[str, str]) -> dict[str, str]:
     """QNN finds no backend for a PC's processor by itself, though that for its NPU runs there."""
-    if (short_name(device.provider), device.kind) != ("qnn", "CPU") or {"backend_path", "backend_type"} & {
-        *given
-    }:
+    has_backend = "backend_path" in given or "backend_type" in given
+    if has_backend or (short_name(device.provider), device.kind) != ("qnn", "CPU"):
         return {}
     qnn = importlib.import_module("onnxruntime_qnn")
     return {} if Path(qnn.get_qnn_cpu_path()).exists() else {"backend_path": qnn.get_qnn_htp_path()}

@@ -4,12 +4,10 @@ Such a provider decides by a whole graph which nodes it takes. QNN, for one, lea
 shapes are free. So a segment could pass in silence on the CPU, or blame a node that the device never runs.
 """
 
-import tempfile
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
-from pathlib import Path
 
 from lar.engine import Inference, Source
 from lar.engine.settings import on_cpu
@@ -25,10 +23,7 @@ def place_whole_model(graph: Graph) -> NodePlacement:
     if graph.device_use.whole_model is None:
         found = NodePlacement.of(graph.engine.open(graph.source()))
         if not {*found.on_device, *found.on_cpu} <= {node.key for node in graph.nodes}:
-            with tempfile.TemporaryDirectory(prefix="lar-") as folder:
-                fused = {
-                    kernel.key: kernel.sources for kernel in graph_as_dealt_out(graph, Path(folder)).nodes
-                }
+            fused = {kernel.key: kernel.sources for kernel in graph_as_dealt_out(graph).nodes}
             there, here = ({node.key for key in keys for node in fused.get(key, ())} | keys for keys in found)
             found = NodePlacement(frozenset(there), frozenset(here - there))
         graph.device_use.whole_model = found

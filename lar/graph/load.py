@@ -1,6 +1,7 @@
 """Making a Graph of a file, and of what the engine optimises it into."""
 
 import os
+import tempfile
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -55,11 +56,15 @@ def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:
     return optimized
 
 
-def graph_as_dealt_out(graph: Graph, folder: Path) -> Graph:
-    """Return the kernels that the engine deals out to providers, after its basic optimisations."""
+def graph_as_dealt_out(graph: Graph) -> Graph:
+    """Return the kernels that the engine deals out to providers, after its basic optimisations.
+
+    The graph is for its nodes and their lineage. It cannot be run, as the file of its weights is gone.
+    """
     engine = on_cpu(graph.engine)
     engine.optimization = "none" if engine.optimization == "none" else "basic"
-    return optimize_graph(graph, folder, engine)
+    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
+        return optimize_graph(graph, Path(folder), engine)
 
 
 def parse_skeleton(path: Path) -> onnx.ModelProto:

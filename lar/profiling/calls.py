@@ -33,3 +33,8 @@ class KernelCall:
     """The index of the call's track in `Trace.tracks`."""
     is_launch: bool = False
     """Whether its times are only those of queueing its work on a device."""
+
+
+def is_compiled(kernel: str, provider: str | None) -> bool:
+    """Return whether the provider compiled a kernel. The name of such a kernel starts with the provider's."""
+    return provider is not None and kernel.startswith(f"{provider}_")

@@ -1,7 +1,6 @@
 """Profiling a graph so that each kernel is traced to the user's nodes."""
 
 import itertools
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -70,7 +69,6 @@ def _profile_parts(model: HasGraphs, input_sets: InputSets, warmup: int) -> Trac
         return session
 
     trace = record_trace(open_session, input_sets, warmup)
-    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
-        basic = graph_as_dealt_out(model.graph, Path(folder))
+    basic = graph_as_dealt_out(model.graph)
     trace.lineage = trace_parts(basic, parts, (call for run in trace.runs for call in run.calls))
     return trace

@@ -6,7 +6,7 @@ from statistics import median_low
 from typing import Any
 
 from lar.graph import modules
-from lar.profiling.calls import KernelCall
+from lar.profiling.calls import KernelCall, is_compiled
 from lar.profiling.kernels import Kernel
 from lar.profiling.macs import ShapedKernel, count_macs, filter_shape
 from lar.profiling.trace import Trace, TracedRun
@@ -59,7 +59,7 @@ def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
                 "output_bytes": first.output_bytes,
                 "input_shapes": first.input_shapes,
                 "output_shapes": first.output_shapes,
-                **({"is_compiled": True} if first.name.startswith(f"{first.provider}_") else {}),
+                **({"is_compiled": True} if is_compiled(first.name, first.provider) else {}),
                 **({"is_launch_time": True} if first.is_launch else {}),
                 **({} if first.track is None else {"stage": first.track}),
             }

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Sequence
 
 from lar.engine import Part
 from lar.graph.structure import Graph
-from lar.profiling.calls import KernelCall
+from lar.profiling.calls import KernelCall, is_compiled
 from lar.profiling.trace import Lineage
 
 
 def trace_parts(basic: Graph, parts: Sequence[Part], calls: Iterable[KernelCall]) -> dict[str, Lineage]:
     """Return the lineage of each kernel.
 
-    `basic` is the graph as it was divided among the providers. A compiled kernel's name starts with its
-    provider's, and ends in the number of its part among all that are compiled.
+    `basic` is the graph as it was divided among the providers. A compiled kernel's name ends in the
+    number of its part among all that are compiled.
     """
     ran = {call.name: call.provider for call in calls}
-    compiled = {name.rpartition("_")[2]: name for name, by in ran.items() if name.startswith(f"{by}_")}
+    compiled = {name.rpartition("_")[2]: name for name, by in ran.items() if is_compiled(name, by)}
     compilers, numbers = {ran[name] for name in compiled.values()}, map(str, itertools.count())
     sources = {kernel.key: kernel.sources for kernel in basic.nodes}
     lineage = {}

@@ -16,7 +16,7 @@ from lar.engine.binding import InPlace
 from lar.engine.versions import ESCAPES_PROFILE
 from lar.errors import EngineError
 from lar.graph import modules
-from lar.profiling.calls import KernelCall
+from lar.profiling.calls import KernelCall, is_compiled
 from lar.profiling.device_times import DEVICE_CATEGORIES, apply_device_times, launch_caveat
 from lar.profiling.kernels import Kernel
 from lar.tensors import Value
@@ -112,7 +112,7 @@ class Trace:
         Such a kernel may hold the whole model, so none of its nodes speaks for it.
         """
         assert self.lineage
-        return kernel.startswith(f"{self.lineage[kernel].provider}_")
+        return is_compiled(kernel, self.lineage[kernel].provider)
 
     def _main(self, kernel: str, op_type: str) -> Node | None:
         assert self.lineage

@@ -86,9 +86,8 @@ def lay_out(chart: Chart) -> ChartLayout:
             remarks.append(f"{one.name}: {beyond:,} off the scale or not finite, drawn at its edge.")
         colour = "alarm" if one.is_alarming else f"colour{next(colours)}"
         shares, labels = (x_axis.share(x[kept]), y_axis.share(pinned)), _labels(chart, one, kept.tolist())
-        placed += [PlacedSeries(one.name, one.style, colour, *shares, labels, ~np.isfinite(y[kept]))] * bool(
-            len(kept)
-        )
+        if len(kept):
+            placed.append(PlacedSeries(one.name, one.style, colour, *shares, labels, ~np.isfinite(y[kept])))
     heights = {label: float(y_axis.share(min(max(y, low), high))) for label, y in levels.items()}
     return ChartLayout(chart, x_axis, y_axis, placed, heights, width / (x_axis.high - x_axis.low), remarks)
 

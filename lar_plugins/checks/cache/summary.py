@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import text
-from lar.analysis.page_parts import VerdictLine, coverage_of, sentences
+from lar.analysis.page_parts import VerdictLine, coverage_of, first_error, sentences
 from lar.page import Block, Chart, Section, Series
 
 CHECK = "check_cache"
@@ -22,9 +22,10 @@ def render(results: Mapping[str, Any], verdict: str, rule: str) -> list[str]:
 
 def section(report: Mapping[str, Any]) -> Section:
     results, limit = report[CHECK], report[CHECK]["limit"]
-    has_failed = any((found["check"], found["severity"]) == (CHECK, "error") for found in report["findings"])
     rule = f"limit {limit:g}" if limit else "judged by the given tolerance"
-    verdict, *rest = render(results, "" if has_failed else coverage_of(report, CHECK).passed, rule)
+    verdict, *rest = render(
+        results, "" if first_error(report, CHECK) else coverage_of(report, CHECK).passed, rule
+    )
     blocks: list[Block] = [VerdictLine(verdict), *sentences(rest)]
     if any(results["errors"]):
         errors = Series("the worst sequence", range(len(results["errors"])), results["errors"], style="line")

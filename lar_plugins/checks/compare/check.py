@@ -62,10 +62,8 @@ class Comparison(Option):
         run.stash[keys.COMPARES_VALUES] = True
 
     def lar_before_load(self, run: Run) -> None:
-        self._model, self._reference = (
-            run.graph_model,
-            NamedReference(run, CHECK, self._spec, run.flags["compare_provider_option"]),
-        )
+        self._model = run.graph_model
+        self._reference = NamedReference(run, CHECK, self._spec, run.flags["compare_provider_option"])
         run.stash[keys.REFERENCE] = self._reference
         self._judge = OutputJudge(run, CHECK)
         gates = self._judge.gates

@@ -7,7 +7,7 @@ from lar import text
 from lar.analysis import computed_on
 from lar.analysis.by_module import summary as by_module
 from lar.analysis.output_table import outputs_blocks
-from lar.analysis.page_parts import VerdictLine, coverage_of, facts_of, sentences, tolerance_of
+from lar.analysis.page_parts import VerdictLine, coverage_of, facts_of, first_error, sentences, tolerance_of
 from lar.graph.modules import placed
 from lar.page import Block, Chart, Column, Section, Series, Table
 from lar_plugins.checks.compare import quality_summary, summary
@@ -54,9 +54,7 @@ def _of_graphs(report: Entry, results: Entry) -> Iterator[Block]:
         return
 
     growing = summary.growing(tensors)[:RANKED]
-    blamed = next(
-        (f["tensor"] for f in report["findings"] if (f["check"], f["severity"]) == ("compare", "error")), None
-    )
+    blamed = error["tensor"] if (error := first_error(report, "compare")) else None
     if any(tensor["max_abs_error"] != 0 for tensor in tensors):
         yield _chart(results, blamed, growing[: summary.ROWS_SHOWN])
     if growing:

@@ -44,10 +44,8 @@ class Quality(Option):
                 f"--compare {self._spec} works on single calls, and not token by token",
                 "Give it one .onnx file, without --text and the flags for generation.",
             )
-        self._reference, self._judge = (
-            NamedReference(run, CHECK, self._spec, run.flags["compare_provider_option"]),
-            OutputJudge(run, CHECK),
-        )
+        self._reference = NamedReference(run, CHECK, self._spec, run.flags["compare_provider_option"])
+        self._judge = OutputJudge(run, CHECK)
         run.stash[keys.REFERENCE] = self._reference
         assert isinstance(run.model, LanguageModel) and isinstance(self._reference.model, LanguageModel)
         self._model, self._other = run.model, self._reference.model

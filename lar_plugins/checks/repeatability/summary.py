@@ -5,7 +5,7 @@ from typing import Any
 
 from lar import text
 from lar.analysis import computed_on
-from lar.analysis.page_parts import VerdictLine, coverage_of, sentences
+from lar.analysis.page_parts import VerdictLine, coverage_of, first_error, sentences
 from lar.page import Section
 
 CHECK = "check_var_value"
@@ -23,7 +23,6 @@ def render(results: Mapping[str, Any], verdict: str) -> list[str]:
 
 
 def section(report: Mapping[str, Any]) -> Section:
-    has_failed = any((found["check"], found["severity"]) == (CHECK, "error") for found in report["findings"])
     passed = coverage_of(report, CHECK).passed if report[CHECK]["passed"] else "stopped"
-    verdict, *rest = render(report[CHECK], "FAILED" if has_failed else passed)
+    verdict, *rest = render(report[CHECK], "FAILED" if first_error(report, CHECK) else passed)
     return Section(CHECK, "Repeatability", [VerdictLine(verdict), *sentences(rest)], rank=44)
