@@ -4,17 +4,32 @@ import errno
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import TextIO
 
 from lar.errors import UsageError
 from lar.text import printable
 
 BAR_DELAY_S = 1.0
-LOG_INTERVAL_S = 30.0
+SILENCE_S = 3.0
+"""On a terminal, a step that counts nothing shows its time after this long."""
+FIRST_LOG_S, LOG_INTERVAL_S = 10.0, 30.0
 MAX_BAR_COLUMNS = 80
+
+
+@dataclass
+class _Work:
+    """Something that takes at most `total` steps, or as many as fit into `seconds`."""
+
+    label: str
+    total: int = 0
+    seconds: float = math.inf
+    done: int = 0
+    started: float = field(default_factory=time.monotonic)
 
 
 class Console:
@@ -29,6 +44,12 @@ class Console:
         self._bar = ""
         self._has_results = False
         self._failure: UsageError | None = None
+        self._works: list[_Work] = []
+        """The work in progress, the innermost last."""
+        self._lock = threading.RLock()
+        self._active_at, self._log_gap = time.monotonic(), FIRST_LOG_S
+        """When the user last saw a sign of life, and how long a log may be silent after that."""
+        self._is_waiting = False
 
     def show(self, *lines: str) -> None:
         """Print a block of results, set off from the block before it."""
@@ -59,38 +80,77 @@ class Console:
 
         Work that lasts gets a bar with the time left on a terminal, and a rare plain line elsewhere.
         """
-        on_terminal = sys.stderr.isatty()
-        started = time.monotonic()
-        due = started + (BAR_DELAY_S if on_terminal else LOG_INTERVAL_S)
-        done = 0
+        work, on_terminal = _Work(label, total, seconds), sys.stderr.isatty()
+        due = work.started + (BAR_DELAY_S if on_terminal else math.inf)
 
         def advance() -> None:
-            nonlocal done, due
-            done += 1
-            if (now := time.monotonic()) >= due and done < total and not self.quiet:
-                due = now + (0.1 if on_terminal else LOG_INTERVAL_S)
-                expected = max(done, int(min(total, done * seconds / (now - started))))
-                self._draw(label, done, expected, now - started, on_terminal)
+            nonlocal due
+            work.done += 1
+            if on_terminal and (now := time.monotonic()) >= due and work.done != total:
+                due = now + 0.1
+                self._draw(work)
 
+        self._works.append(work)
         try:
             yield advance
         finally:
+            with self._lock:
+                self._works = [other for other in self._works if other is not work]
+                self._erase_bar()
+
+    @contextmanager
+    def _showing_life(self, activity: Callable[[], str]) -> Iterator[None]:
+        """Break any long silence in the block, with the progress or else with the words of `activity`."""
+        ended, started = threading.Event(), time.monotonic()
+
+        def watch() -> None:
+            while not ended.wait(min(1, SILENCE_S)):
+                with self._lock:
+                    gap = self._log_gap if not sys.stderr.isatty() else 0.9 if self._bar else SILENCE_S
+                    if time.monotonic() - self._active_at >= gap and not self._is_waiting:
+                        self._draw(self._works[-1] if self._works else _Work(activity(), started=started))
+
+        watcher = threading.Thread(target=watch, name="lar-progress", daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()
             self._erase_bar()
 
-    def _draw(self, label: str, done: int, total: int, elapsed: float, on_terminal: bool) -> None:
+    @contextmanager
+    def waiting_for_user(self) -> Iterator[None]:
+        """Show no progress in the block, as it would write over a prompt."""
+        self._is_waiting = True
+        try:
+            yield
+        finally:
+            self._is_waiting, self._active_at = False, time.monotonic()
+
+    def _draw(self, work: _Work) -> None:
+        if self.quiet:
+            return
         from tqdm import tqdm
 
-        counts = "{n}/{total}, {elapsed} elapsed, {remaining} left"
-        if not on_terminal:
+        done, elapsed = work.done, max(time.monotonic() - work.started, 1e-9)
+        total = max(done, int(min(work.total, done * work.seconds / elapsed))) if done else work.total
+        # The total may have been a guess, and is of no use once it is passed.
+        is_counted = 0 < done < total
+        counts = "{n}/{total}, {elapsed} elapsed, {remaining} left" if is_counted else "{elapsed} elapsed"
+        label = printable(work.label)
+        if not sys.stderr.isatty():
             self.log(tqdm.format_meter(done, total, elapsed, prefix=label, bar_format="{desc}: " + counts))
+            self._log_gap = LOG_INTERVAL_S
             return
         width = MAX_BAR_COLUMNS
         with suppress(OSError):  # On Windows, NUL passes for a terminal, but has no size.
             width = min(os.get_terminal_size(sys.stderr.fileno()).columns or width, width)
-        self._bar = tqdm.format_meter(
-            done, total, elapsed, width - 1, label, bar_format="{l_bar}{bar}| " + counts
-        )
-        self._print(sys.stderr, f"\r{self._bar}")
+        form = ("{l_bar}{bar}| " if is_counted else "{desc}: ") + counts
+        with self._lock:
+            bar = tqdm.format_meter(done, total, elapsed, width - 1, label, bar_format=form)
+            self._bar, self._active_at = bar.ljust(len(self._bar)), time.monotonic()
+            self._print(sys.stderr, f"\r{self._bar}")
 
     def _erase_bar(self) -> None:
         if self._bar:
@@ -98,10 +158,12 @@ class Console:
             self._bar = ""
 
     def _write(self, stream: TextIO, lines: Iterable[str]) -> None:
-        self._erase_bar()
         encoding = getattr(stream, "encoding", None) or "utf-8"
         block = "\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding)
-        self._print(stream, f"{block}\n")
+        with self._lock:
+            self._erase_bar()
+            self._print(stream, f"{block}\n")
+            self._active_at = time.monotonic()
 
     def _print(self, stream: TextIO, content: str) -> None:
         try:

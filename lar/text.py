@@ -1,11 +1,13 @@
 """Formatting for the terminal, so that every plugin writes the same thing in the same way."""
 
+import os
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 __all__ = [
     "count",
     "duration",
+    "flag",
     "labelled",
     "listing",
     "magnitude",
@@ -14,6 +16,7 @@ __all__ = [
     "printable",
     "rate",
     "shape",
+    "shell_word",
     "shortened",
     "size",
     "suggestion",
@@ -26,6 +29,22 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shell_word(word: object) -> str:
+    """Quote a word, so that a shell hands it on as it is."""
+    import shlex
+
+    if (spelt := str(word)).isprintable():
+        return shlex.quote(spelt)
+    # `printable` would change a control character within plain quotes, so it is given by its bytes.
+    escaped = (chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(spelt))
+    return f"$'{''.join(escaped)}'"
+
+
+def flag(name: str, value: object) -> str:
+    """Spell a flag with its value, for the user to paste into a shell."""
+    return f"--{name}{'=' if str(value).startswith('-') else ' '}{shell_word(value)}"
 
 
 def shape(dims: Iterable[int | str | None] | None) -> str:

@@ -12,6 +12,7 @@ from itertools import takewhile, zip_longest
 from pathlib import Path
 from typing import Any
 
+from lar import text
 from lar.errors import UsageError
 from lar.files.destinations import MODEL_SUFFIXES
 from lar.flags.flagfile import Word, locate_flagfile, read_flagfile
@@ -214,7 +215,7 @@ def _take_flag(flags: FlagRegistry, word: str, pending: deque[Word]) -> tuple[De
     if _FLAG.match(following):
         raise UsageError(
             f"--{flag.name} needs a value, but the flag {following} follows it",
-            f"Write --{flag.name} {flag.metavar}, or --{flag.name}={following} if that is the value.",
+            f"Write --{flag.name} {flag.metavar}, or {text.flag(flag.name, following)} if that is the value.",
         )
     return flag, pending.popleft().text
 

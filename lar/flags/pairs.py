@@ -60,7 +60,8 @@ def port_pairs(
             name = declared[0].name
         known = f"The model's {noun}s: {text.listing(list(ports), 12) or 'none'}"
         if name is None:
-            raise UsageError(f"--{flag}: say which {noun} {value} is for, as NAME:{value}", known)
+            pair = text.shell_word(f"NAME:{value}")
+            raise UsageError(f"--{flag}: say which {noun} {value} is for, as {pair}", known)
         if name not in ports:
             raise UsageError(
                 f"--{flag}: the model has no {noun} {name!r}", known, *text.suggestion(name, ports)

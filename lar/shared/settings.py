@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from lar import text
 from lar.engine import Engine
 
 
@@ -26,7 +27,7 @@ class TuningChoice(NamedTuple):
 
     @property
     def words(self) -> str:
-        return " ".join(f"--{name} {value}" for name, value in self.flags)
+        return " ".join(text.flag(name, value) for name, value in self.flags)
 
     def apply(self, engine: Engine) -> Engine:
         merged = {

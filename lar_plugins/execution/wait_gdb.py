@@ -25,8 +25,9 @@ class WaitForDebugger(Option):
     def lar_before_load(self, run: Run) -> None:
         allow_ptrace(ANY_PROCESS)
         run.cleanup.callback(allow_ptrace, ANCESTORS_ONLY)
-        print(f"wait for gdb attach (pid={os.getpid()}): ", end="", flush=True)
-        answer = sys.stdin.readline() if sys.stdin else ""
+        with run.console.waiting_for_user():
+            print(f"wait for gdb attach (pid={os.getpid()}): ", end="", flush=True)
+            answer = sys.stdin.readline() if sys.stdin else ""
         if not (answer and sys.stdin.isatty() and sys.stdout.isatty()):
             print(flush=True)  # No echo of Enter has ended the line.
 

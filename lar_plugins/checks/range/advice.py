@@ -1,9 +1,9 @@
 """How to pass over the offenders that an experiment has found harmless, such as masks."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 
+from lar import text
 from lar.graph import Tensor
 from lar_plugins.checks.range.harm import Effect
 from lar_plugins.checks.range.origins import Spread
@@ -22,7 +22,7 @@ def advise(spread: Spread, effects: Mapping[Tensor, Effect]) -> list[str]:
     # Names can repeat in subgraphs, and a pattern for all layers may cover one that does harm.
     rest = spread.alarms.keys() - cleared
     if pattern and not any(re.search(pattern, name) for tensor in rest for name in tensor.names):
-        line += f", or --range_ignore {shlex.quote(pattern)}"
+        line += f", or {text.flag('range_ignore', pattern)}"
     return [line]
 
 

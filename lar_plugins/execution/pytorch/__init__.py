@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
-from lar import Model, UsageError
+from lar import Model, UsageError, text
 
 PREFIX = "torch:"
 
 
 def lar_locate_model(path: Path | None) -> None:
     if str(path).startswith(PREFIX):
-        raise UsageError(f"{path} can only be a reference", f"Write: lar MODEL.onnx --compare {path}")
+        raise UsageError(
+            f"{path} can only be a reference", f"Write: lar MODEL.onnx {text.flag('compare', path)}"
+        )
 
 
 def lar_open_model(path: Path) -> Model | None:
