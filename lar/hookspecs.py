@@ -65,7 +65,7 @@ def lar_configure(run: Run) -> None:
 
 @hookspec
 def lar_before_load(run: Run) -> None:
-    """The settings are made, and the model is not read yet. Call `run.protect` on each file to be read."""
+    """The settings are made, and the model is not read yet. Name files to be read to `run.protect`."""
 
 
 @hookspec

@@ -59,6 +59,15 @@ def load_json(path):
     return json.loads(Path(path).read_text("utf-8"), parse_constant=refuse)
 
 
+def contents(folder="."):
+    """The bytes of each file in a folder and below it."""
+    return {
+        path: path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file() and path.suffix != ".pyc"
+    }
+
+
 def fetch_every_tensor(model, inputs):
     """The oracle: make each value of the main graph an output, and let plain onnxruntime compute it."""
     exposed = onnx.ModelProto()

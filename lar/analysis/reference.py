@@ -35,8 +35,7 @@ class ReferenceModel:
         """Load it, after the run's own model."""
         with self.blamed():
             self.model.load(self._engine, self._run.timeline)
-            for file in self.model.data_files():
-                self._run.protect(file)
+            self._run.protect_model(self.model)
             if not self.model.signature.outputs:
                 self.model.signature = self._run.model.signature
             for warning in self.model.warnings:

@@ -28,6 +28,7 @@ from lar.context.progress import Progress
 from lar.context.shapes import DeclaredShapes
 from lar.engine import Engine, Inference
 from lar.errors import EngineError, UsageError
+from lar.files.beside import settings_beside
 from lar.files.destinations import Destinations
 from lar.flags import Flags, Trait
 from lar.graph import modules
@@ -350,16 +351,24 @@ class Run:
         return known | ({"plugin_flags": theirs} if theirs else {})
 
     def protect(self, path: Path) -> None:
-        """Refuse the run if one of its flags would write over this file."""
-        self._destinations.protect(path)
+        """Refuse the run if one of its flags would write over this file.
+
+        lar does so by itself when Python opens a file on the run's thread. Call this for any other, and for
+        one that is opened late, so that the run is refused before any work.
+        """
+        self._destinations.guard.protect(path)
+
+    def protect_model(self, model: Model) -> None:
+        """Do as `protect` does for all the files of a loaded model: its weights and its settings too."""
+        self._destinations.guard.protect_if_needed(
+            lambda: [model.path, *model.data_files(), *settings_beside(model.path)]
+        )
 
     def claim(self, flag: str, path: Path) -> None:
         """Declare a further file that a flag writes.
 
         The run is refused if that file is also read, or written twice.
         """
-        for file in self.model.data_files():
-            self.protect(file)
         self._destinations.add(flag, path)
 
     @cached_property

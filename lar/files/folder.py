@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 
 from lar.errors import UsageError
+from lar.files.guard import check_replaceable, record_written, unwatched
 from lar.files.write import partial_name, write_json, writing
 
 INDEX = "lar.json"
@@ -53,12 +54,17 @@ class OutputFolder:
         """Return the number of files and their bytes."""
         paths = dict.fromkeys([*self._facts, *filter(Path.is_file, self.draft.rglob("*"))])
         size = sum(path.stat().st_size for path in paths)
+        for path in (*paths, *self.draft.iterdir()):
+            record_written(path)
         files = [
             {"file": path.relative_to(self.draft).as_posix(), **self._facts.get(path, {})} for path in paths
         ]
         write_json(self.draft / INDEX, {"schema": SCHEMA, **facts, "files": files})
         with writing(self.path):
-            for path in earlier_results(self.path):
+            earlier = earlier_results(self.path)
+            for path in (file for entry in earlier for file in (entry, *entry.glob("*"))):
+                check_replaceable(path)
+            for path in earlier:
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
             for path in sorted(self.draft.iterdir(), key=lambda path: path.name != INDEX):
                 path.replace(self.path / path.name)
@@ -70,7 +76,8 @@ def earlier_results(folder: Path) -> list[Path]:
     found = [path for path in folder.iterdir() if _LARS_NAMES.fullmatch(path.name)] if folder.is_dir() else []
     listed = {INDEX}
     try:
-        listed |= {entry["file"] for entry in orjson.loads((folder / INDEX).read_bytes())["files"]}
+        with unwatched():
+            listed |= {entry["file"] for entry in orjson.loads((folder / INDEX).read_bytes())["files"]}
     except (OSError, ValueError, LookupError, TypeError):
         listed.clear()
     for path in found:

@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from lar.errors import UsageError
+from lar.files.guard import check_replaceable, record_written
 
 _STANDARD = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
 
@@ -43,7 +44,8 @@ def write_json(path: Path, data: Any, *, compact: bool = False) -> None:
 def open_whole(path: Path, *, is_durable: bool = False) -> Iterator[BinaryIO]:
     """Yield a file that takes the path's place if the block ends without an error.
 
-    A durable one is on the disk by then, and survives a loss of power.
+    A durable one is on the disk by then, and survives a loss of power. A file that the run has read is
+    never replaced: that raises a UsageError.
     """
     with writing(path):
         if is_stream(path):
@@ -59,11 +61,18 @@ def open_whole(path: Path, *, is_durable: bool = False) -> Iterator[BinaryIO]:
                 if is_durable:
                     file.flush()
                     os.fsync(file.fileno())
-            partial.replace(target)
+            move_into_place(partial, target)
             if is_durable:
                 _sync_folder(target.parent)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def move_into_place(draft: Path, target: Path) -> None:
+    """Rename a finished file, unless it would replace one that the run has read."""
+    check_replaceable(target)
+    draft.replace(target)
+    record_written(target)
 
 
 @contextmanager

@@ -189,7 +189,7 @@ class Flags:
             if (other := self._spellings.setdefault(spelling, flag)) is not flag:
                 raise Fault(
                     f"plugins {other.owner} and {flag.owner} both declare --{spelling}",
-                    f"Switch one off: --no_plugin {flag.owner}",
+                    f"Switch one off: {text.flag('no_plugin', flag.owner)}",
                 )
 
 
@@ -226,8 +226,8 @@ class FlagRegistry(Flags):
     def outputs(self) -> dict[str, tuple[Path, Kind]]:
         return {name: (self[name], kind) for name, kind in self._outputs.items() if self[name]}
 
-    def withhold_outputs(self) -> None:
-        """Unset the flags that name files to write, as it is not known that those may be written."""
-        for name in self._outputs:
+    def withhold_outputs(self, names: set[str] | None = None) -> None:
+        """Unset these output flags, or all of them, as it is not known that their files may be written."""
+        for name in self._outputs if names is None else self._outputs.keys() & names:
             self._values[name] = None
             self._as_given.pop(name, None)

@@ -36,6 +36,22 @@ def is_ort_file(path: Path) -> bool:
         return path.suffix.lower() == ".ort"  # Loading will say what is wrong.
 
 
+def sole_model(folder: Path) -> Path | None:
+    """Return the model in a folder that has exactly one, and None for any other path."""
+    models = _models_in(folder) if os.path.isdir(folder) else []
+    return models[0] if len(models) == 1 else None
+
+
+def _models_in(folder: Path) -> list[Path]:
+    """Repositories for transformers.js keep their models in a folder named onnx."""
+    for pattern in ("[!.]*", "onnx/[!.]*"):
+        if models := sorted(
+            file for file in folder.glob(pattern) if file.suffix.lower() in (".onnx", ".ort")
+        ):
+            return models
+    return []
+
+
 def check_ort_file(path: Path) -> None:
     _read_head(path)
 
@@ -80,9 +96,9 @@ def check_nesting(depth: int) -> None:
 def _read_head(path: Path) -> bytes:
     try:
         if path.is_dir():
-            models = sorted(str(file) for file in path.iterdir() if file.suffix in (".onnx", ".ort"))
+            models = list(map(str, _models_in(path)))
             advice = [f"Name one in it: {text.listing(models)}"] if models else []
-            raise ModelError(f"{path} is a folder, not a model", *advice)
+            raise ModelError(f"{path} is a folder with {text.count(len(models), 'model')}", *advice)
         if path.exists() and not path.is_file():
             raise ModelError(f"{path} is not a regular file", "Save the model to a file first.")
         with path.open("rb") as file:

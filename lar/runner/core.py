@@ -8,7 +8,7 @@ from lar.context.run import Run
 from lar.errors import UsageError
 from lar.flags import Flags, Trait, choice
 from lar.hookspecs import hookimpl
-from lar.onnxfile.diagnosis import is_ort_file
+from lar.onnxfile.diagnosis import is_ort_file, sole_model
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -47,6 +47,7 @@ def lar_add_flags(flags: Flags) -> None:
 def lar_open_model(path: Path, flags: Flags) -> Model:
     if flags["mdl"] and flags["lite"]:
         raise UsageError("--mdl and --lite exclude each other")
+    path = sole_model(path) or path
     is_onnx = not is_ort_file(path)
     if is_onnx and not flags["lite"]:
         return GraphModel(path)

@@ -31,7 +31,14 @@ class Candidate:
         """The plugin's package, or else the place that it is from."""
         self.plugin: object = None
         """The plugin, or None if it is switched off or has failed."""
-        self.failure = ""
+        self.is_named = False
+        """Whether the user asked for it in this run, so that the run must not go on without it."""
+        self.error: BaseException | None = None
+
+    @property
+    def failure(self) -> str:
+        """What went wrong when it was imported, if anything did."""
+        return f"{type(self.error).__name__}: {self.error}" if self.error else ""
 
     @property
     def is_built_in(self) -> bool:
@@ -53,7 +60,10 @@ def discover(named: Iterable[str], objects: Iterable[object], off: Collection[st
         if candidate.name in (CORE, *(other.name for other in found)):
             candidate.name = str(candidate.origin)  # Or --no_plugin could not tell them apart.
         found.append(candidate)
-    found += map(_given, objects)
+    given = list(map(_given, objects))
+    found += given
+    for candidate in (*own, *given):
+        candidate.is_named = True
     names = [candidate.name for candidate in found]
     for name in off:
         if name == CORE:
@@ -65,8 +75,16 @@ def discover(named: Iterable[str], objects: Iterable[object], off: Collection[st
         try:
             candidate.plugin = candidate.load()
         except (Exception, SystemExit) as error:
-            candidate.failure = f"{type(error).__name__}: {error}"
+            candidate.error = error
     return found
+
+
+def require_named(candidates: Iterable[Candidate]) -> None:
+    """Raise a UsageError if a plugin that the user named has failed to import."""
+    for one in (one for one in candidates if one.is_named and one.error):
+        raise UsageError(
+            f"the plugin {one.origin} fails to import: {one.failure}", "Run with --verbose for the traceback."
+        ) from one.error
 
 
 def _built_in() -> Iterator[Candidate]:

@@ -52,7 +52,13 @@ class PluginManager:
         self.state.outside = [one.name for one in candidates if not one.is_built_in]
         self.state.objects = [one.name for one in candidates if one.origin == OBJECT]
         self.candidates = candidates
-        self.warnings = [f"plugin {one.name} is skipped: {one.failure}" for one in candidates if one.failure]
+        self.skipped = [
+            f"plugin {one.name} is skipped: {one.failure}"
+            for one in candidates
+            if one.error and not one.is_named
+        ]
+        """A warning for each installed plugin that has failed to import."""
+        self.warnings = list(self.skipped)
 
         # pluggy calls the plugin registered last first.
         for candidate in reversed(candidates):

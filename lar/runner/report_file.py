@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lar.errors import ExitCode, UsageError
+from lar.files.guard import FileGuard, unwatched
 from lar.files.write import is_stream, open_whole, write_json
 from lar.flags.arguments import Arguments
 from lar.runner.report import SCHEMA, read_report
@@ -39,9 +40,9 @@ class ReportFile:
     Until the flags are known to be good, it replaces only a report of lar's, and none that is read.
     """
 
-    def __init__(self, arguments: Arguments, model: Path | None) -> None:
+    def __init__(self, arguments: Arguments, model: Path | None, guard: FileGuard) -> None:
         self.path = named_file(arguments, "report")
-        self._model = model
+        self._model, self._guard = model, guard
         self._old: bytes | None = None
         """The report that was there, until it is sure that this run does not read it."""
         self._holds_placeholder = self._is_checked = False
@@ -54,6 +55,10 @@ class ReportFile:
         self._is_checked = True
         if self.path and not self._holds_placeholder and not is_stream(self.path):
             self._take_over()
+
+    def doubt(self) -> None:
+        """Take back `confirm`: the file may be one of the run's inputs after all."""
+        self._is_checked = False
 
     def enter_stage(self, stage: str) -> None:
         """Leave in the file what has to stand there if the process dies in this stage."""
@@ -70,12 +75,13 @@ class ReportFile:
             "notes": [],
         }
         try:
-            write_json(self.path, placeholder)
-        except (
-            UsageError
-        ):  # On a full disk or in a read-only folder, no verdict is still better than the old.
+            with unwatched():
+                write_json(self.path, placeholder)
+        except UsageError:
+            # On a full disk or in a read-only folder, no verdict is still better than the old.
             with suppress(OSError):
                 os.truncate(self.path, 0)
+        self._guard.add_placeholder("report", self.path)
 
     def write(self, report: Mapping[str, Any]) -> None:
         if self.path and (self._is_checked or self._holds_placeholder):
@@ -87,13 +93,13 @@ class ReportFile:
             if self._old is None:
                 self.path.unlink(missing_ok=True)
             else:
-                with open_whole(self.path) as file:
+                with unwatched(), open_whole(self.path) as file:
                     file.write(self._old)
         self.path = None
 
     def _take_over(self) -> None:
         assert self.path
-        with suppress(UsageError, OSError):
+        with suppress(UsageError, OSError), unwatched():
             if self.path.exists():
                 read_report(self.path)
                 self._old = self.path.read_bytes()

@@ -9,13 +9,16 @@ from lar.backends.base import Model
 from lar.backends.mdl import GraphModel
 from lar.console import Console
 from lar.context.findings import Finding
+from lar.context.option import CORE
 from lar.context.run import Run
 from lar.errors import EngineError, ExitCode, LarError, UsageError, explain
+from lar.files.beside import settings_beside
 from lar.files.destinations import Destinations
+from lar.files.guard import unwatched
 from lar.flags.arguments import Arguments, no_model, sole_model, spell_command
 from lar.flags.registry import FlagRegistry
 from lar.runner import core
-from lar.runner.discovery import discover
+from lar.runner.discovery import discover, require_named
 from lar.runner.ending import Ending
 from lar.runner.execution import Execution
 from lar.runner.plugins import PluginManager
@@ -34,11 +37,13 @@ class Runner:
     ) -> None:
         self.flags, self.console = FlagRegistry(), Console()
         self._arguments, self._given, self._path = arguments, list(objects), model
-        self._timeline, self._destinations = Timeline(), Destinations({})
+        self._timeline, self._destinations = Timeline(), Destinations()
+        self._guard = self._destinations.guard
         self._command = ["lar"]
         self._run: Run | None = None
         self._is_checked = False
         """Whether the flags are good, and the files that they name may be written."""
+        self._knows_inputs, self._stage = False, ""
 
     def warn(self, message: str) -> None:
         """Tell the user that a plugin does nothing."""
@@ -48,6 +53,10 @@ class Runner:
         return False
 
     def enter_stage(self, name: str) -> None:
+        for clash in self._guard.clashes.values():
+            raise clash
+        self._stage = name
+        self._knows_inputs |= name == "execute"
         self._file.enter_stage(name)
 
     def load_plugins(self) -> PluginManager:
@@ -60,14 +69,15 @@ class Runner:
 
     def run(self) -> dict[str, Any]:
         """Return the report. An error or Ctrl-C is raised, after the report has been written."""
-        with terminating_as_interrupt():
-            self._file = ReportFile(self._arguments, self._path)
+        with terminating_as_interrupt(), self._guard.watching():
+            self._file = ReportFile(self._arguments, self._path, self._guard)
             try:
                 self._load_plugins_for_run()
                 if self._is_answered():
                     self._file.give_back()
                     return {"schema": SCHEMA, "exit_code": int(ExitCode.OK)}
-                self._run_stages()
+                with self.console._showing_life(self._activity):
+                    self._run_stages()
             except (Exception, KeyboardInterrupt) as error:
                 return self._conclude(error)
             except BaseException:  # A worker leaves its run so, as the report is the driver's.
@@ -89,14 +99,18 @@ class Runner:
 
     def _is_answered(self) -> bool:
         flags, hook = self.flags, self.plugins.hook
-        positional = self._arguments.apply(flags)
+        try:
+            positional = self._arguments.apply(flags)
+        finally:  # A plugin's failure is also the cause of an error about one of its flags.
+            if not flags["list_plugins"]:
+                require_named(self.plugins.candidates)
         self.console.verbose = flags["verbose"]
         if not self.answer():
             self.console.quiet = flags["quiet"]
             self._path = sole_model(flags, positional, self._path)
             self._command = spell_command(self._path, flags)
             if self._path:
-                self._guard(self._path)  # An answer may write files too.
+                self._claim_files(self._path)  # An answer may write files too.
             if not hook.lar_answer(path=self._path, flags=flags, console=self.console, hook=hook):
                 return False
         self.console.check_written()
@@ -107,7 +121,7 @@ class Runner:
         self._path = path = plugins.hook.lar_locate_model(path=self._path, flags=flags) or self._path
         if path is None:
             raise no_model(flags)
-        self._guard(path)
+        self._claim_files(path)
         plugins.hook.lar_before_options(path=path, flags=flags, hook=plugins.hook)
         plugins.create_options(flags)
         execution = Execution(plugins)
@@ -116,21 +130,29 @@ class Runner:
         stages = Stages(run, plugins, execution, self.enter_stage)
         stages.configure()
 
-        self._is_checked, may_overwrite = True, any(file.exists() for file, _ in flags.outputs().values())
+        self._is_checked = True
         self._file.confirm()
         self._withdraw_verdicts("the run has not finished: it is still going, or was killed or crashed")
         try:
-            stages.load(may_overwrite=may_overwrite)
+            stages.load()
             stages.execute()
         except EngineError as error:
             stages.diagnose(error)
             raise
 
-    def _guard(self, model: Path) -> None:
-        self._destinations = Destinations(self.flags.outputs())
+    def _activity(self) -> str:
+        """Return words for what the run is doing."""
+        state = self.plugins.state
+        if flag := state.flag_of.get(state.running[0]) if state.running[0] != CORE else None:
+            return f"working on {flag}"
+        return {"execute": "running", "after_run": "finishing"}.get(self._stage, "loading")
+
+    def _claim_files(self, model: Path) -> None:
+        self._destinations.add_flags(self.flags.outputs())
         plugin_files = (candidate.file for candidate in self.plugins.candidates if candidate.file)
         for file in (model, *self._arguments.files, *plugin_files):
-            self._destinations.protect(file)
+            self._guard.protect(file)
+        self._guard.protect_if_needed(lambda: settings_beside(model))
 
     def _begin(self, model: Model) -> Run:
         state = self.plugins.state
@@ -139,7 +161,9 @@ class Runner:
         )
         run.plugins = state
         run.cleanup.callback(model.close)
-        run.findings += (Finding("plugin", "warning", warning) for warning in self.plugins.warnings)
+        for warning in self.plugins.warnings:  # A skipped plugin may have had a check to make.
+            data = {"gap": True} if warning in self.plugins.skipped else {}
+            run.findings.append(Finding("plugin", "warning", warning, data=data))
         if isinstance(model, GraphModel):
             model.running_plugin = lambda: state.running[0]
         return run
@@ -147,16 +171,26 @@ class Runner:
     def _withdraw_verdicts(self, reason: str) -> None:
         def unread(flag: str) -> Path | None:
             path = old_file(self._arguments, self._path, flag)
-            return None if path is None or self._destinations.is_read(path) else path
+            return None if path is None or self._guard.is_read(path) else path
 
-        self.plugins.hook.lar_withdraw_verdict(old_file=unread, reason=reason)
+        with unwatched():
+            self.plugins.hook.lar_withdraw_verdict(old_file=unread, reason=reason)
 
     def _conclude(self, error: BaseException | None) -> dict[str, Any]:
         if error and not hasattr(self, "plugins"):
             raise error
-        if self._file.path and self._destinations.is_read(self._file.path):
+        guard = self._guard
+        if not isinstance(error, KeyboardInterrupt):
+            error = next(iter(guard.clashes.values()), error)
+        # A run that ends before it has opened its inputs cannot tell which files it would have read.
+        named = self.flags.outputs() if error and self._is_checked and not self._knows_inputs else {}
+        in_doubt = {flag for flag, (path, _) in named.items() if guard.is_foreign(path)}
+        self.flags.withhold_outputs(in_doubt)
+        if "report" in guard.clashes or (self._file.path and guard.is_read(self._file.path)):
             self._file.give_back()
-        if error and (self._destinations.clashed or not self._is_checked):
+        elif guard.clashes or "report" in in_doubt:
+            self._file.doubt()
+        if error and (guard.clashes or not self._is_checked):
             self.flags.withhold_outputs()
             is_interrupt = isinstance(error, KeyboardInterrupt)
             with suppress(LarError):

@@ -28,14 +28,12 @@ class Stages:
             self._run.hook.lar_configure(run=self._run)
             self._run.hook.lar_before_load(run=self._run)
 
-    def load(self, *, may_overwrite: bool) -> None:
-        """`may_overwrite` says that a file to be written exists, and so may hold the model's weights."""
+    def load(self) -> None:
         run = self._run
         with self._stage("load"):
             run.model.load(run.engine, run.timeline)
             self._tell_notes()
-            for file in run.model.data_files() if may_overwrite else ():
-                run.protect(file)
+            run.protect_model(run.model)
 
     def execute(self) -> None:
         """Run the remaining stages.

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from lar import Executor, Flags, Iteration, Need, Option, Run
+from lar.files import guard
 from lar.flags import integer
 from lar.tensors import Value
 
@@ -55,7 +56,7 @@ class Callers(Option, Executor):
         from concurrent.futures import ThreadPoolExecutor
 
         queue, count = WorkQueue(self._run, iterations, finish), self._run.pace.callers
-        with ThreadPoolExecutor(count) as pool:
+        with ThreadPoolExecutor(count, initializer=guard.thread_initializer()) as pool:
             try:
                 for caller in [pool.submit(queue.work) for _ in range(count)]:
                     caller.result()

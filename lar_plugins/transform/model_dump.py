@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from lar import Flags, Need, Option, Run, text
-from lar.files import writing
+from lar.files.write import move_into_place, writing
 from lar.flags import Trait
 
 
@@ -34,7 +34,7 @@ class ModelDump(Option):
                 run.claim("model_dump", target.with_name(file.name))
             size = sum(file.stat().st_size for file in files)
             for file in files:
-                file.replace(target.with_name(file.name))
+                move_into_place(file, target.with_name(file.name))
         run.report["model_dump"] = {"path": path, "files": [file.name for file in files], "bytes": size}
         apart = "".join(f" and {file.name}" for file in files[:-1])
         run.console.show(f"model_dump: wrote {path}{apart}, {text.size(size)}")

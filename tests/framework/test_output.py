@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import lar
+from lar import console
+
 from support import LAR, errors, f32, load_json, parse, save, spawn
 
 NASTY = 'a"\\\x1b[2J\nrange: passed\u202e 指数'
@@ -69,6 +72,25 @@ def test_long_work_gets_a_bar_on_a_terminal():
         process.kill()
     os.close(master)
     assert b"\rrunning:" in seen
+
+
+@pytest.mark.parametrize("is_quiet", [False, True])
+def test_a_step_that_counts_nothing_still_shows_life(cli, monkeypatch, is_quiet):
+    monkeypatch.setattr(console, "FIRST_LOG_S", 0)
+    monkeypatch.setattr(console, "SILENCE_S", 0.01)
+    Path("slow.py").write_text("import time\ndef lar_after_load(): time.sleep(0.3)")
+    result = cli(save(), "--plugin=slow.py", *["--quiet"] * is_quiet)
+    assert ("loading: 00:00 elapsed" in result.err, "elapsed" in result.out) == (not is_quiet, False)
+
+
+@pytest.mark.parametrize("folder", ["my out", "it's; touch $(id) *", "-out", "a\nb\x1b'é\\"])
+def test_a_hint_can_be_pasted_into_a_shell(cli, folder):
+    np.save("x.npy", f32([[1], [2], [3]]))
+    job = save(), "--feed=x.npy", f"--output_folder={folder}"
+    cli(*job, "--iter=1")
+    hint = cli(*job).err.partition("Go on with ")[2].rpartition(", or name")[0]
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {hint}"], text=True).split("\0")[:-1]
+    assert (cli(*job, *words).code, len(list(lar.read_outputs(folder)))) == (0, 3)
 
 
 @pytest.mark.parametrize(

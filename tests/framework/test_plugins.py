@@ -128,18 +128,25 @@ def test_the_list(cli):
     assert rows["broken"][:3] == ["broken.py", "failed:", "ModuleNotFoundError:"]
 
 
+def test_a_plugin_that_does_nothing_is_a_warning_in_the_report_too():
+    with pytest.warns(UserWarning, match="plugin idle implements no hook"):
+        report = lar.run(save(), plugin=write("idle.py", "x = 1"))
+    assert (report["exit_code"], "implements no hook" in warnings(report)[0]["message"]) == (0, True)
+
+
 @pytest.mark.parametrize(
-    ("source", "words"),
-    [
-        ("def (", "is skipped: SyntaxError"),
-        ("raise SystemExit(5)", "is skipped"),
-        ("x = 1", "implements no hook"),
-    ],
+    ("source", "cause"),
+    [("def (", "SyntaxError"), ("raise SystemExit(0)", "SystemExit"), ("import absent", "'absent'")],
 )
-def test_a_plugin_that_does_nothing_is_a_warning_in_the_report_too(source, words):
-    with pytest.warns(UserWarning, match=f"plugin idle {words}"):
-        report = lar.run(save(), plugin=write("idle.py", source))
-    assert (report["exit_code"], words in warnings(report)[0]["message"]) == (0, True)
+@pytest.mark.parametrize("flags", [[], ["--its_own_flag"]])
+def test_a_named_plugin_must_load(cli, source, cause, flags):
+    assert cli(save(), "--report=r.json").code == 0
+    result = cli("model.onnx", "--plugin", write("mine.py", source), "--report=r.json", *flags)
+    result.refused("mine.py fails to import", cause)
+    assert lar.read_report("r.json")["exit_code"] == 2
+    with pytest.raises(lar.UsageError, match="fails to import"):
+        lar.run("model.onnx", plugin="mine.py")
+    assert cli("model.onnx", "--plugin", "mine.py", "--no_plugin", "mine").code == 0
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import filelock
 
-from lar import OutputStore, UsageError
+from lar import OutputStore, UsageError, text
 from lar.files import writing
+from lar.files.guard import check_replaceable
 from lar.tensors import Value, value_bytes
 from lar_plugins.data.checkpoints.checkpoint import Draft, numbered, remove
 
@@ -49,6 +50,7 @@ class ResultFolder:
         with writing(self.path):
             for path, span in reversed(self.store.files().items()):
                 if span.start >= iteration:
+                    check_replaceable(path)
                     path.unlink()
             for path in [*self.path.glob(".lar-*.partial"), *self.store.path.glob(".lar-*.partial")]:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -78,7 +80,7 @@ class ResultFolder:
             except UsageError as error:
                 newest = list(numbered(self.path))[-1:]
                 good = f"The checkpoint of iteration {newest[0]} is good. " if newest else ""
-                error.details.append(f"{good}Fix that, and go on with --ckpt {self.path}")
+                error.details.append(f"{good}Fix that, and go on with {text.flag('ckpt', self.path)}")
                 raise
 
     def _flush(self) -> None:

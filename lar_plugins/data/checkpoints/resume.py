@@ -11,6 +11,7 @@ from lar import Finding, OutputStore, Run, UsageError, text
 from lar.analysis import conditions
 from lar.analysis.reruns import spell_passes
 from lar.files import fingerprint, strict_json
+from lar.files.guard import unwatched
 from lar.flags import Trait
 from lar.shared import keys
 from lar.tensors import Archive, Value
@@ -106,7 +107,8 @@ def check_same(run: Run, checkpoint: Checkpoint, identity: Mapping[str, Any]) ->
 
 def _check_outputs(folder: Path, checkpoint: Checkpoint) -> None:
     try:
-        OutputStore(folder).check(range(checkpoint.facts["outputs_from"], checkpoint.iteration + 1))
+        with unwatched():  # If they are damaged, they will be written anew.
+            OutputStore(folder).check(range(checkpoint.facts["outputs_from"], checkpoint.iteration + 1))
     except UsageError as error:
         raise Damaged(error.message) from error
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import SCALE, parse, save, save_ort
+from support import SCALE, parse, run, save, save_ort
 
 WAYS = [
     [],
@@ -54,8 +54,17 @@ def test_a_damaged_model_runs_or_is_refused(cli, data):
     assert result.code in (0, 1, 2), result.err
 
 
+@pytest.mark.parametrize("model", ["export/net.onnx", "export/onnx/model.onnx"])
+def test_a_folder_with_one_model_runs_it(model):
+    save(path=model)
+    Path("export/config.json").write_text("{}")
+    report = run("export", input="x:[3]", range=5)
+    assert (report["exit_code"], report["model"]["path"]) == (1, model)
+
+
 def test_a_folder_a_missing_file_and_a_dead_link(cli):
     save(path="zoo/net.onnx")
+    save(path="zoo/other.onnx")
     cli("zoo").refused("is a folder", "zoo/net.onnx")
     cli("zoo/nett.onnx").refused("no such model", "Did you mean zoo/net.onnx?")
     os.symlink("gone", "link.onnx")
