@@ -5,6 +5,9 @@ from lar.context.run import Run
 from lar.shared import keys
 from lar.shared.coverage import Coverage
 
+DATA = "data"
+"""The check of a finding about data that was given and is left out. That is a gap in every check."""
+
 
 def warn_of_gap(run: Run, check: str, message: str) -> None:
     """Warn, once, of something that the check was asked to see and cannot."""
@@ -20,7 +23,7 @@ def measure_coverage(run: Run, check: str, input_sets: int) -> Coverage:
         counts = checked, feed.locate(feed.iterations - 1)[0].stop, "item"
     else:
         counts = min(input_sets, len(run.inputs.sets)), len(run.inputs.sets), "input set"
-    gaps = [finding for finding in run.findings if finding.check == check and finding.data.get("gap")]
+    gaps = [found for found in run.findings if found.check in (check, DATA) and found.data.get("gap")]
     skipped = sum(gap.data.get("skipped", 0) for gap in gaps)
     run.stash[keys.COVERAGE][check] = coverage = Coverage(*counts, skipped, [gap.message for gap in gaps])
     return coverage

@@ -3,18 +3,16 @@
 import re
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from lar import text
+from lar.analysis.sample_folders import Role, list_samples
 from lar.errors import UsageError
 from lar.files import fingerprint
 from lar.tensors import Reader, slots
 from lar.tensors.convert import Note
-from lar.tensors.formats import SAMPLE_SUFFIXES, SUFFIXES
 from lar.tensors.polygraphy import saved_iterations
 from lar.tensors.textual import read_json
-
-Role = Literal["input", "output"]
 
 
 class FirstOfKind:
@@ -70,7 +68,7 @@ class Samples(ABC):
 class FolderSamples(Samples):
     def __init__(self, folder: Path, name: str | None, reader: Reader, role: Role) -> None:
         super().__init__(folder, name, reader)
-        self._role, self.names = role, _list_samples(folder, role, reader.note)
+        self._role, self.names = role, list_samples(folder, name, reader, role)
 
     def file(self, item: int) -> Path:
         return self._path / self.names[item]
@@ -126,28 +124,3 @@ def open_samples(path: Path, name: str | None, reader: Reader, role: Role) -> Sa
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     return None
-
-
-def _list_samples(folder: Path, role: Role, note: Note) -> list[str]:
-    """Return the names of its items in order. A folder in it is one if it has tensors of this role."""
-    entries = {path.name: path.suffix.lower() for path in folder.iterdir() if not path.name.startswith(".")}
-    sets = {
-        name
-        for name, suffix in entries.items()
-        if suffix not in SUFFIXES and (folder / name).is_dir() and slots(folder / name, role)
-    }
-    present = set(entries.values())
-    group = next((group for group in SAMPLE_SUFFIXES if sets or present.intersection(group)), ())
-    samples = sets | {name for name, suffix in entries.items() if suffix in group}
-    others = sorted(entries.keys() - samples)
-    for is_known, reason in ((False, "of no format that lar reads"), (True, "unlike its samples")):
-        if names := [name for name in others if (entries[name] in SUFFIXES) == is_known]:
-            note(f"{folder}: passing over {text.listing(names, 3)}, {reason}")
-    return sorted(samples, key=_natural)
-
-
-def _natural(name: str) -> tuple[list[int | str], str]:
-    """Return a sort key that puts a2 before a10."""
-    return [
-        int(part) if n % 2 else part.casefold() for n, part in enumerate(re.split(r"([0-9]+)", name))
-    ], name

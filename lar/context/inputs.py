@@ -11,6 +11,7 @@ from lar.errors import UsageError
 from lar.iteration import Iteration
 from lar.onnxfile.facts import Signature
 from lar.tensors import Value
+from lar.version import INPUTS_VERSION
 
 
 class RunInputs:
@@ -29,6 +30,8 @@ class RunInputs:
         """The carried inputs that an empty output leaves as they were, as a merged decoder has it."""
         self.repeats_feed = False
         """Whether the feed starts again when it runs out."""
+        self.version = INPUTS_VERSION
+        """The version of the rules that make and read the inputs. A resumed job keeps its first one."""
         self.reader: FeedReader | None = None
         """What lar reads `run.feed` through."""
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError
@@ -12,16 +13,31 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lar.errors import UsageError
 from lar.files.beside import find_beside, read_config
-from lar.preprocessing.tokenizer import Tokenizer
+from lar.preprocessing.tokenizer import Tokenizer, Tokens
 
 # These tags only mark the answers for training.
 _GENERATION_TAG = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")
 
 
 class ChatTokenizer(Tokenizer):
-    def _encode(self, encoder: Any, texts: Sequence[str], special_tokens: bool) -> Any:
+    def tokens(self, texts: Sequence[str], length: int | None = None) -> Tokens:
+        """Encode a message in its template. Only the message is cut, as the answer needs what follows it."""
+        ids = self._in_template(texts[0])
+        if length is None or len(ids) <= length:
+            return Tokens(ids, [0] * len(ids), False)
+        # The template's own tokens are those that any two messages have in common.
+        others = [self._in_template(word) for word in ("a", "b")]
+        before = _shared_start([ids, *others])
+        after = _shared_start([each[before:][::-1] for each in (ids, *others)])
+        if (room := length - before - after) < 1:
+            raise UsageError(f"a length of {length} has no room for the chat template beside {self.path}")
+        start = before if self.settings.get("truncation_side") == "left" else before + room
+        del ids[start : start + len(ids) - length]
+        return Tokens(ids, [0] * length, True)
+
+    def _in_template(self, message: str) -> list[int]:
         """The template writes the special tokens itself."""
-        return super()._encode(encoder, [self._render(texts[0])] if special_tokens else texts, False)
+        return self.encode(self._render(message), special_tokens=False)
 
     def _render(self, message: str) -> str:
         named = {key: value for key, value in self.settings.items() if key.endswith("_token")}
@@ -30,7 +46,9 @@ class ChatTokenizer(Tokenizer):
         }
         try:
             messages = [{"role": "user", "content": message}]
-            return self._template.render(tokens, messages=messages, add_generation_prompt=True)
+            return self._template.render(
+                tokens, messages=messages, tools=None, documents=None, add_generation_prompt=True
+            )
         except (TemplateError, ArithmeticError, OSError, RecursionError, TypeError, ValueError) as error:
             raise UsageError(f"--chat: the template beside {self.path} fails: {error}") from error
 
@@ -59,6 +77,11 @@ class ChatTokenizer(Tokenizer):
             raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
         )
         return environment.from_string(_GENERATION_TAG.sub(r"\1with\2", source))
+
+
+def _shared_start(texts: Sequence[Sequence[int]]) -> int:
+    """Return the number of tokens with which all the texts begin."""
+    return len(list(takewhile(lambda tokens: len(set(tokens)) == 1, zip(*texts, strict=False))))
 
 
 def _refuse(message: str) -> NoReturn:

@@ -1,17 +1,23 @@
-"""A preprocessor_config.json of transformers, or the like section of timm's config.json."""
+"""The settings of transformers' processors, or the like section of timm's config.json."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, Literal, TypeGuard
 
 from lar.errors import UsageError
 from lar.files.beside import find_beside, read_config, section_of
 
 FILE_NAME = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"
 GENAI_AUDIO = "audio_processor_config.json"
 TIMM = "timm"
 WAY_OUT = "With --preprocessor none, lar goes by its flags alone. Or give the finished tensor as .npy."
+
+Medium = Literal["image", "audio"]
+_SECTIONS = {"image": ("image_processor",), "audio": ("feature_extractor", "audio_processor")}
+"""Where transformers 5 keeps each medium's settings in `PROCESSOR`."""
 
 
 @dataclass(frozen=True)
@@ -60,26 +66,33 @@ def is_whole(value: Any, least: int, most: int) -> TypeGuard[float]:
     return is_number(value) and least <= value <= most and value == int(value)
 
 
-def find_config(model: Path | None, given: Path | None) -> Config | None:
+def find_config(model: Path | None, given: Path | None, medium: Medium, version: int) -> Config | None:
+    """Return the settings for pictures or sound, if any file has them. `version` is `INPUTS_VERSION`."""
     if given and not given.is_dir():
         if not given.is_file():
             raise UsageError(f"--preprocessor: no such file: {given}")
-        return _read(given)
-    if (place := given or model) and (path := find_beside(place, FILE_NAME)):
-        return _read(path)
-    if place and (path := find_beside(place, "config.json")) and b'"pretrained_cfg"' in path.read_bytes():
-        return _read(path)
-    if place and (path := find_beside(place, GENAI_AUDIO)):
-        return _read(path)
-    if given:
+        return _read(given, medium)
+    if not (place := given or model):
+        return None
+    if version > 1 and _section(read_config(place, PROCESSOR), medium):
+        path = find_beside(place, PROCESSOR)
+    elif not (path := find_beside(place, FILE_NAME)):
+        is_timm = (path := find_beside(place, "config.json")) and b'"pretrained_cfg"' in path.read_bytes()
+        path = path if is_timm else find_beside(place, GENAI_AUDIO)
+    if given and not path:
         raise UsageError(f"--preprocessor: {given} has no {FILE_NAME}, and no config.json of timm")
-    return None
+    return _read(path, medium) if path else None
 
 
-def _read(path: Path) -> Config:
+def _section(content: dict[str, Any], medium: Medium) -> dict[str, Any]:
+    return next(filter(None, (section_of(content, key) for key in _SECTIONS[medium])), {})
+
+
+def _read(path: Path, medium: Medium) -> Config:
     content = read_config(path, path.name)
     if path.name == GENAI_AUDIO:
         return _read_genai_audio(path, content)
+    content = _section(content, medium) or content
     is_timm = isinstance(content.get("pretrained_cfg"), dict)
     values = {k: v for k, v in (content["pretrained_cfg"] if is_timm else content).items() if v is not None}
     if is_timm:
@@ -87,11 +100,7 @@ def _read(path: Path) -> Config:
     # Older files leave the class to the model's own configuration.
     kind = values.get("image_processor_type") or values.get("feature_extractor_type")
     family = str(kind or read_config(path, "config.json").get("model_type", "")).lower().replace("_", "")
-    return Config(
-        path,
-        family.removesuffix("fast").removesuffix("imageprocessor").removesuffix("featureextractor"),
-        values,
-    )
+    return Config(path, re.sub(r"(imageprocessor|featureextractor)?(fast|pil)?$", "", family), values)
 
 
 def _read_genai_audio(path: Path, content: dict[str, Any]) -> Config:

@@ -7,8 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lar.version import INPUTS_VERSION
+
 if TYPE_CHECKING:
-    from lar.preprocessing.config import Config
+    from lar.preprocessing.config import Config, Medium
     from lar.preprocessing.tokenizer import Tokenizer
 
 PICTURE_FLAGS = ("mean", "std", "bgr", "resize", "interpolation")
@@ -32,10 +34,10 @@ class Preprocessing:
         decimal: str | None = None,
         ranged: Callable[[], Collection[str]] = tuple,
         first_axis: Callable[[str], int | str | None] = lambda name: None,
-        protect: Callable[[Path], None] = lambda path: None,
+        version: Callable[[], int] = lambda: INPUTS_VERSION,
     ) -> None:
         """Without `model` and `config`, no file has a say in pictures and sound."""
-        self.model, self._tokenizer, self._config, self._protect = model, tokenizer, config, protect
+        self.model, self._tokenizer, self._config = model, tokenizer, config
         self.flags = flags or {}
         """The given flags among `PICTURE_FLAGS`, `SOUND_FLAGS` and --preprocessor."""
         self.columns, self.decimal = columns, decimal
@@ -43,9 +45,16 @@ class Preprocessing:
         """Names the inputs that --input_range scales."""
         self.first_axis = first_axis
         """Gives an input's first dimension as the model declares it, before any flag has set it."""
+        self.version = version
+        """Gives the run's `INPUTS_VERSION`."""
         self.recipes: dict[str, str] = {}
         """What is done to each input's pictures or sound, if anything. A resume must do the same."""
+        self.input_headings: set[str] = set()
+        """The plain names of the columns that inputs have taken. A table for --expect may have them too."""
+        self._configs: dict[Medium, Config | None] = {}
         self.used_flags: set[str] = set()
+        self.keeps_whole: Callable[[], bool] = lambda: False
+        """Says whether Whisper's features span a whole recording, as the model goes through it by itself."""
         self.is_chat = False
         """Whether each text is put into the chat template. Set it before the tokenizer is used."""
 
@@ -61,16 +70,15 @@ class Preprocessing:
         if self.is_chat:
             from lar.preprocessing.chat import ChatTokenizer
 
-            return ChatTokenizer(path)
-        return Tokenizer(path)
+            return ChatTokenizer(path, self.model, self.version())
+        return Tokenizer(path, self.model, self.version())
 
-    @cached_property
-    def config(self) -> Config | None:
-        """The configuration of --preprocessor, or else the one beside the model, if there is one."""
+    def config(self, medium: Medium) -> Config | None:
+        """Return the configuration of --preprocessor, or else the one beside the model, if there is one."""
         from lar.preprocessing.config import find_config
 
         if self.flags.get("preprocessor") == "none":
             return None
-        if config := find_config(self.model, self._config):
-            self._protect(config.path)
-        return config
+        if medium not in self._configs:
+            self._configs[medium] = find_config(self.model, self._config, medium, self.version())
+        return self._configs[medium]

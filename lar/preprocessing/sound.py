@@ -25,14 +25,16 @@ class LogMel:
     window: int
     hop: int
     samples: int
-    """Each recording is cut or padded to this length."""
+    """The length of what the model hears at once."""
 
     def features(self, waveform: NDArray[Any]) -> NDArray[np.float32]:
         """Return a row for each band and a column for each hop."""
-        padded = np.pad(waveform.astype(np.float64), self.window // 2, mode="reflect")
+        padded = np.pad(waveform, self.window // 2, mode="reflect")
         frames = np.lib.stride_tricks.sliding_window_view(padded, self.window)[:: self.hop][:-1]
-        power = np.abs(np.fft.rfft(frames * np.hanning(self.window + 1)[:-1])) ** 2
-        levels = np.log10(np.maximum(self._filters @ power.T, 1e-10))
+        taper, count = np.hanning(self.window + 1)[:-1], self.samples // self.hop
+        blocks = (frames[start : start + count] * taper for start in range(0, len(frames), count))
+        energies = np.hstack([self._filters @ (np.abs(np.fft.rfft(block)) ** 2).T for block in blocks])
+        levels = np.log10(np.maximum(energies, 1e-10))
         features: NDArray[np.float32] = ((np.maximum(levels, levels.max() - 8) + 4) / 4).astype(np.float32)
         return features
 

@@ -1,5 +1,7 @@
 """A tokenizer.json, with the settings that transformers keeps beside it."""
 
+import json
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +10,13 @@ from typing import Any, NamedTuple
 from lar import extras
 from lar.errors import UsageError
 from lar.files.beside import find_beside, read_config
+from lar.version import INPUTS_VERSION
 
 FILE_NAME = "tokenizer.json"
 NO_LIMIT = 10**9
 """transformers writes a number above this as the length of a tokenizer that has no limit."""
+_FRAMED_BY_SETTINGS = re.compile(r"(Llama|CodeLlama|Cohere|Gemma|GPTNeoX)Tokenizer(Fast)?")
+"""For these classes, transformers 4 lets add_bos_token and add_eos_token overrule the tokenizer's file."""
 
 
 class Tokens(NamedTuple):
@@ -37,10 +42,18 @@ def find_tokenizer(model: Path | None, given: Path | None) -> Path:
 class Tokenizer:
     """Turns text into token ids and back. It never pads, and cuts only when it is given a length."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, model: Path | None = None, version: int = INPUTS_VERSION) -> None:
         extras.require("tokenizers", "tokenising text")
         self.path = path
+        self._sentence_settings: dict[str, Any] = {}
+        """The settings of sentence-transformers, which overrule those of transformers."""
+        self._framing: dict[str, Any] | None = None
         self._encoder = self._open(None)
+        if version > 1:
+            for place in filter(None, (path, model)):
+                self._sentence_settings |= read_config(place, "sentence_bert_config.json")
+            self._framing = self._asked_framing()
+            self._encoder = self._open(None) if self._framing else self._encoder
         self._cutters: dict[int, Any] = {}
 
     def encode(self, text: str, *, special_tokens: bool = True) -> list[int]:
@@ -48,7 +61,11 @@ class Tokenizer:
 
         `special_tokens` says whether to add those that frame a text, such as [CLS] and [SEP].
         """
-        return list(self._encode(self._encoder, [text], special_tokens).ids)
+        return (
+            self.tokens([text]).ids
+            if special_tokens
+            else list(self._encode(self._encoder, [text], False).ids)
+        )
 
     def tokens(self, texts: Sequence[str], length: int | None = None) -> Tokens:
         """Encode a text or a pair with its special tokens, which survive the cut to `length`."""
@@ -60,7 +77,7 @@ class Tokenizer:
             encoding = self._encode(self._cutters[length], texts, True)
             if len(encoding.ids) > length:
                 raise UsageError(f"a length of {length} has no room for the special tokens of {self.path}")
-        return Tokens(encoding.ids, encoding.type_ids, is_cut)
+        return Tokens(list(encoding.ids), list(encoding.type_ids), is_cut)
 
     def decode(self, ids: Sequence[int], *, special_tokens: bool = False) -> str:
         """Return the text of token ids. `special_tokens` says whether to keep special tokens in it."""
@@ -95,15 +112,43 @@ class Tokenizer:
     @property
     def max_length(self) -> int | None:
         """The most tokens that the model was made for, if the settings say."""
-        length = self.settings.get("model_max_length")
+        length = self._sentence_settings.get("max_seq_length") or self.settings.get("model_max_length")
         return int(length) if isinstance(length, int | float) and 0 < length < NO_LIMIT else None
+
+    def _asked_framing(self) -> dict[str, Any] | None:
+        """Return a post-processor that adds the tokens which the settings ask for, if the file's does not."""
+        settings = self.settings
+        is_followed = _FRAMED_BY_SETTINGS.fullmatch(str(settings.get("tokenizer_class", "LlamaTokenizer")))
+        if not (is_followed and settings.keys() & {"add_bos_token", "add_eos_token"}):
+            return None
+        bare, framed = (list(self._encode(self._encoder, ["a"], special).ids) for special in (False, True))
+        ends: dict[str, list[int]] = {}
+        for role, is_there in (("bos", framed[:1] != bare[:1]), ("eos", framed[-1:] != bare[-1:])):
+            token = self.special_id(role)
+            ends[role] = [token] if settings.get(f"add_{role}_token", is_there) and token is not None else []
+        if framed == [*ends["bos"], *bare, *ends["eos"]]:
+            return None
+
+        def around(text: str, type_id: int) -> list[dict[str, Any]]:
+            before, after = ([{"SpecialToken": {"id": r, "type_id": type_id}} for _ in ends[r]] for r in ends)
+            return [*before, {"Sequence": {"id": text, "type_id": type_id}}, *after]
+
+        return {
+            "type": "TemplateProcessing",
+            "single": around("A", 0),
+            "pair": around("A", 0) + around("B", 1),
+            "special_tokens": {r: {"id": r, "ids": ids, "tokens": [r]} for r, ids in ends.items() if ids},
+        }
 
     def _open(self, length: int | None) -> Any:
         """A file may carry the padding and the length of its last use, which transformers ignores too."""
         import tokenizers
 
         try:
-            loaded: Any = tokenizers.Tokenizer.from_str(self.path.read_text("utf-8-sig"))
+            content = self.path.read_text("utf-8-sig")
+            if self._framing:
+                content = json.dumps(json.loads(content) | {"post_processor": self._framing})
+            loaded: Any = tokenizers.Tokenizer.from_str(content)
             side: Any = "left" if self.settings.get("truncation_side") == "left" else "right"
             if hasattr(loaded, "compile"):
                 loaded.padding = None
@@ -119,6 +164,8 @@ class Tokenizer:
         return loaded
 
     def _encode(self, encoder: Any, texts: Sequence[str], special_tokens: bool) -> Any:
+        if self._sentence_settings.get("do_lower_case"):
+            texts = [text.lower() for text in texts]
         item = texts[0] if len(texts) == 1 else tuple(texts)
         try:
             return encoder.encode_batch([item], add_special_tokens=special_tokens)[0]

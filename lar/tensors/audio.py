@@ -26,10 +26,10 @@ class Recording(NamedTuple):
     seconds: float
 
 
-def read_audio(path: Path, port: Port, preprocessing: Preprocessing, note: Note) -> Array:
+def read_audio(path: Path, port: Port, preprocessing: Preprocessing, note: Note, gap: Note) -> Array:
     """Floats get values from -1 to 1, and int16 its whole range. A fixed batch is filled with copies."""
     layout = _layout(port, preprocessing.first_axis(port.name))
-    recipe = sound_recipe(preprocessing.config, preprocessing.flags, layout is not None)
+    recipe = sound_recipe(preprocessing.config("audio"), preprocessing.flags, layout is not None)
     preprocessing.used_flags |= {"sample_rate", "preprocessor"}
     if recipe != SoundRecipe():
         preprocessing.recipes[port.name] = repr(replace(recipe, origin=""))
@@ -47,7 +47,10 @@ def read_audio(path: Path, port: Port, preprocessing: Preprocessing, note: Note)
     length = recipe.log_mel.samples if recipe.log_mel else dims.get("T")
 
     steps: list[str] = []
-    samples = _waveform(path, recipe, dims.get("C", 1), length, steps)
+    is_whole = recipe.log_mel is not None and preprocessing.keeps_whole()
+    samples, is_cut = _waveform(path, recipe, dims.get("C", 1), length, steps, may_cut=not is_whole)
+    if is_cut:
+        gap(f"{port.name} takes {length:,} samples, so the rest of a longer recording is left out")
     if recipe.log_mel:
         values, axes = recipe.log_mel.features(samples[:, 0])[np.newaxis], "NFT"
     else:
@@ -100,8 +103,11 @@ def read_recording(path: Path, rate: int | None = None, length: int | None = Non
     return Recording(samples, own_rate, seconds)
 
 
-def _waveform(path: Path, recipe: SoundRecipe, channels: int, length: int | None, steps: list[str]) -> Array:
-    samples, own_rate, seconds = read_recording(path, recipe.rate, length)
+def _waveform(
+    path: Path, recipe: SoundRecipe, channels: int, length: int | None, steps: list[str], *, may_cut: bool
+) -> tuple[Array, bool]:
+    """Return the samples that the recipe makes of a recording, and whether its end is cut off."""
+    samples, own_rate, seconds = read_recording(path, recipe.rate, length if may_cut else None)
     rate, own_channels = recipe.rate or own_rate, samples.shape[1]
     if own_channels != channels:
         if own_channels > 1 and channels > 1:
@@ -120,15 +126,18 @@ def _waveform(path: Path, recipe: SoundRecipe, channels: int, length: int | None
         samples = np.pad(samples[:wanted], ((0, max(0, wanted - len(samples))), (0, 0)))
     else:
         steps.append(f"at {rate:,} Hz" if recipe.rate else f"at its own {rate:,} Hz (see --sample_rate)")
+    if length is not None and not may_cut:
+        length = max(length, len(samples))
+    is_cut = length is not None and length < len(samples)
     if length is not None and length != len(samples):
         span = f"from {text.number(seconds)} s to {text.number(length / rate)} s"
-        steps.append(f"{'cut' if length < len(samples) else 'padded'} {span}")
+        steps.append(f"{'cut' if is_cut else 'padded'} {span}")
     samples = samples[:length]
     if recipe.standardises:
         steps.append("scaled to a mean of 0 and a variance of 1")
         samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
     missing = (length or len(samples)) - len(samples)
-    return np.pad(samples, ((0, missing), (0, 0)), constant_values=recipe.padding)
+    return np.pad(samples, ((0, missing), (0, 0)), constant_values=recipe.padding), is_cut
 
 
 def _layout(port: Port, first_axis: Dim) -> str | None:

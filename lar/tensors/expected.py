@@ -65,9 +65,11 @@ class ExpectationReader(Reader):
         note: Note,
         preprocessing: Preprocessing | None = None,
         class_labels: Mapping[str, Sequence[Any]] | None = None,
+        *,
+        gap: Note | None = None,
     ) -> None:
         """`class_labels` has the keys of each ZipMap output, in the model's order."""
-        super().__init__(ports, required, note, preprocessing)
+        super().__init__(ports, required, note, preprocessing, gap=gap)
         self._class_labels = class_labels or {}
 
     def fit(self, value: Any, port: Port, origin: str) -> Expected:
@@ -136,7 +138,8 @@ class ExpectationReader(Reader):
     def _read_image(self, path: Path, port: Port) -> Array:
         from lar.tensors.images import read_image
 
-        return read_image(path, port, Preprocessing(), self.note)  # The run's is for what goes in.
+        # The run's preprocessing is for what goes in.
+        return read_image(path, port, Preprocessing(), self.note, self.gap)
 
     def _read_audio(self, path: Path, port: Port) -> Array:
         from lar.tensors.audio import read_recording

@@ -1,6 +1,11 @@
 """The endings by which lar knows a file's format."""
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+from pathlib import Path
+
+FIRST_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+"""The only pictures that a folder has, for a job whose inputs are of version 1."""
+IMAGE_SUFFIXES = (*FIRST_IMAGE_SUFFIXES, ".jfif", ".jpe", ".avif", ".jp2", ".pbm", ".pnm")
+"""The usual endings of pictures. `is_image` knows any other by its content."""
 AUDIO_SUFFIXES = (".wav", ".flac")
 TABLE_SUFFIXES = (".csv", ".tsv")
 RAW_SUFFIXES = (".bin", ".raw")
@@ -26,3 +31,12 @@ ADVICE = {
     ".txt": "--text takes lines of text. For a table of numbers, let the file's name end in .csv.",
 }
 """What to do with a file of a kind that lar does not read."""
+
+
+def is_image(path: Path) -> bool:
+    """Whether a file ends as pictures do, or has an ending unknown to lar and is one that Pillow reads."""
+    if (suffix := path.suffix.lower()) in SUFFIXES:
+        return suffix in IMAGE_SUFFIXES
+    from lar.tensors.image_files import is_picture
+
+    return is_picture(path)

@@ -8,9 +8,14 @@ from PIL import ExifTags, Image, ImageOps
 
 from lar import extras
 from lar.errors import UsageError
+from lar.files.guard import unwatched
 from lar.tensors.types import Array
 
 _UNREADABLE = OSError, SyntaxError, ValueError, Image.DecompressionBombError
+_NO_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
+"""Pillow recognises these formats, but cannot decode them, or starts another program to do so."""
+_ONE_PICTURE = {"MPO", "PSD"}
+"""The further frames of these formats are previews or layers."""
 
 
 class DecodedImage(NamedTuple):
@@ -18,13 +23,15 @@ class DecodedImage(NamedTuple):
     """One image with all 8-bit channels, or one of floats for each channel, as Pillow has no deep colour."""
     white: float
     losses: list[str]
+    frames: int
 
 
 def open_picture(path: Path, mode: str, *, keeps_depth: bool) -> DecodedImage:
     """Return it upright, in Pillow's mode L, RGB or RGBA."""
     try:
-        with Image.open(path) as file:
-            deep_white, frames = _deep_colour_white(file), getattr(file, "n_frames", 1)
+        with _open(path) as file:
+            deep_white = _deep_colour_white(file)
+            frames = 1 if file.format in _ONE_PICTURE else getattr(file, "n_frames", 1)
             orientation = _orientation(file)
             image = ImageOps.exif_transpose(file)
     except _UNREADABLE as error:
@@ -35,21 +42,38 @@ def open_picture(path: Path, mode: str, *, keeps_depth: bool) -> DecodedImage:
         losses.append("without its transparency")
     if deep_white and keeps_depth:
         layers = [_upright(channel, orientation) for channel in _deep_channels(path, mode, deep_white)]
-        return DecodedImage(layers, deep_white, losses)
+        return DecodedImage(layers, deep_white, losses, frames)
     if deep_white:
         losses.append("cut to 8 bits")
     # Pillow would clip grey of 16 bits, or of floats, to 8 bits instead of scaling it.
     white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
-    return DecodedImage([image.convert(mode if white == 255 else "F")], white, losses)
+    return DecodedImage([image.convert(mode if white == 255 else "F")], white, losses, frames)
 
 
 def upright_size(path: Path) -> tuple[int, int] | None:
     """Return the width and the height that a file's header gives, or None if it is no image."""
     try:
-        with Image.open(path) as file:
+        with _open(path) as file:
             return file.size[::-1] if _orientation(file) in (5, 6, 7, 8) else file.size
     except _UNREADABLE:
         return None
+
+
+def is_picture(path: Path) -> bool:
+    """Whether Pillow takes a file for a picture, by its header."""
+    try:
+        with unwatched(), _open(path):
+            return True
+    except (*_UNREADABLE, EOFError, NotImplementedError):
+        return False
+
+
+def _open(path: Path) -> Image.Image:
+    file = Image.open(path)
+    if file.format in _NO_PICTURES:
+        file.close()
+        raise ValueError(f"it is a file of the format {file.format}")
+    return file
 
 
 def _orientation(file: Image.Image) -> int:

@@ -19,14 +19,16 @@ MODES: dict[Dim, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 MAX_PIXELS = 2**28
 
 
-def read_image(path: Path, port: Port, preprocessing: Preprocessing, note: Note) -> Array:
+def read_image(path: Path, port: Port, preprocessing: Preprocessing, note: Note, gap: Note) -> Array:
     """Floats get values from 0 to 1, and integers the stored ones. A fixed batch is filled with copies."""
     layout = _layout(port, path)
     assert port.dtype and port.shape
     dims = dict(zip(layout, port.shape, strict=True))
     mode, is_float = MODES.get(dims.get("C", 1), "RGB"), port.dtype.kind == "float"
     recipe = _recipe(port, len(mode), preprocessing, note)
-    layers, white, losses = open_picture(path, mode, keeps_depth=is_float or port.dtype.bits > 8)
+    layers, white, losses, frames = open_picture(path, mode, keeps_depth=is_float or port.dtype.bits > 8)
+    if frames > 1:
+        gap(f"{port.name} gets only the first frame of an image that has several")
     colours = "grey" if mode == "L" else mode.replace("RGB", "BGR") if recipe.bgr else mode
     steps = [f"{colours} in {layout} order", *losses]
 
@@ -63,7 +65,7 @@ def has_sizes_already(path: Path, declared: Port, sized: Port) -> bool:
 
 def _recipe(port: Port, channels: int, preprocessing: Preprocessing, note: Note) -> PictureRecipe:
     assert port.dtype
-    flags, config = preprocessing.flags, preprocessing.config
+    flags, config = preprocessing.flags, preprocessing.config("image")
     preprocessing.used_flags |= {*PICTURE_FLAGS, "preprocessor"}
     unscaled = "it takes integers" if port.dtype.kind != "float" else None
     unscaled = "--input_range scales it" if port.name in preprocessing.ranged() else unscaled

@@ -1,7 +1,6 @@
 """Values from files and literals, matched to the ports that they are for."""
 
 import functools
-import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +16,8 @@ from lar.tensors import formats
 from lar.tensors.convert import Note, check_header, conform
 from lar.tensors.folders import data_sets, slots
 from lar.tensors.formats import FORMATS, SUFFIXES
-from lar.tensors.stored import MappedArray, StoredArray
+from lar.tensors.raw_files import read_raw
+from lar.tensors.stored import StoredArray
 from lar.tensors.textual import parse_literal, read_json, unwrap_raw
 from lar.tensors.types import Array, Port, Value
 
@@ -39,11 +39,15 @@ class Reader:
         required: Iterable[str],
         note: Note,
         preprocessing: Preprocessing | None = None,
+        *,
+        gap: Note | None = None,
     ) -> None:
+        """`gap` is told of data that is left out. Without it, `note` is."""
         self._preprocessing = preprocessing or Preprocessing()
         self._class_labels: Mapping[str, Sequence[Any]] = {}
         self.ports, self.required = ports, list(required)
         self.note: Note = functools.cache(note)  # Each line once, however many sets it is true of.
+        self.gap: Note = functools.cache(gap or note)
 
     def read(self, source: str, name: str | None) -> list[dict[str, Any]]:
         """Return one or more sets of values. `name` is the port that the user gave the source for, if any."""
@@ -65,7 +69,7 @@ class Reader:
         return conform(value, port, origin, self.note)
 
     def read_raw(self, path: Path, port: Port) -> Array:
-        return _read_raw(path, port)
+        return read_raw(path, port, checks_type=self._preprocessing.version() > 1)
 
     def read_set(self, folder: Path) -> Mapping[str, Any]:
         from lar.tensors.protos import stored_name
@@ -122,10 +126,10 @@ class Reader:
             self.note(f"{port.name}: {path} read as raw {found.dtype.name} {text.shape(found.shape)}")
         elif suffix in formats.TABLE_SUFFIXES:
             return [self._read_table(path, name)]
-        elif suffix in formats.IMAGE_SUFFIXES:
-            found = self._read_image(path, self.port(name, path))
         elif suffix in formats.AUDIO_SUFFIXES:
             found = self._read_audio(path, self.port(name, path))
+        elif formats.is_image(path):
+            found = self._read_image(path, self.port(name, path))
         else:
             advice = formats.ADVICE.get(suffix, FORMATS)
             raise UsageError(f"{path} is of no format that lar knows by its ending", advice)
@@ -145,12 +149,12 @@ class Reader:
     def _read_image(self, path: Path, port: Port) -> Array:
         from lar.tensors.images import read_image
 
-        return read_image(path, port, self._preprocessing, self.note)
+        return read_image(path, port, self._preprocessing, self.note, self.gap)
 
     def _read_audio(self, path: Path, port: Port) -> Array:
         from lar.tensors.audio import read_audio
 
-        return read_audio(path, port, self._preprocessing, self.note)
+        return read_audio(path, port, self._preprocessing, self.note, self.gap)
 
     def _load(self, array: StoredArray, port: Port, origin: str) -> Any:
         check_header(array.shape, array.dtype, port, origin)
@@ -280,8 +284,8 @@ def _open_table(reader: Reader, path: Path, name: str | None) -> "Mapping[str, T
     sole_input = reader.required[0] if len(reader.required) == 1 and not are_outputs else None
     chosen = chosen_columns(settings.columns, ports, sole_input or (None if are_outputs else name))
     settings.used_flags |= {"decimal", *(f"columns {key}" for key in chosen)}
-    targets = Targets(ports, required, are_outputs, chosen, reader._class_labels)
-    return TableFile(path, targets, settings.decimal, reader.note).arrays()
+    targets = Targets(ports, required, are_outputs, chosen, reader._class_labels, name is not None)
+    return TableFile(path, targets, settings, reader.note, reader.gap).arrays()
 
 
 def _is_raw_entry(found: dict[str, Any]) -> bool:
@@ -290,25 +294,3 @@ def _is_raw_entry(found: dict[str, Any]) -> bool:
 
 def _shorten(literal: str) -> str:
     return literal if len(literal) <= 40 else literal[:37] + "..."
-
-
-def _read_raw(path: Path, port: Port) -> Array:
-    """Read a file of bare little-endian elements. The file's size can settle one free dimension."""
-    if port.dtype is None or port.dtype.kind == "string" or port.dtype.bits < 8:
-        raise UsageError(f"{port.name} takes {port}, which a raw file such as {path} cannot hold")
-    dims = (None,) if port.shape is None else port.shape
-    free = sum(not isinstance(dim, int) for dim in dims)
-    step = math.prod(dim for dim in dims if isinstance(dim, int)) * port.dtype.bits // 8
-    size = path.stat().st_size if path.is_file() else len(piped := path.read_bytes())
-    if free > 1 and size != step:
-        raise UsageError(
-            f"{port.name} takes {port}, and the raw file {path} does not say its shape",
-            "Give it with --input_shape.",
-        )
-    if size != step and not (free and size and step and size % step == 0):
-        wanted = f"{'a multiple of ' if free else ''}{step:,} bytes"
-        raise UsageError(f"{port.name} takes {port}, which is {wanted}, but {path} has {size:,}")
-    shape = [dim if isinstance(dim, int) else size // (step or 1) for dim in dims]
-    if path.is_file():
-        return MappedArray(path, str(path), tuple(shape), port.dtype.numpy, 0).load()
-    return np.frombuffer(piped, port.dtype.numpy).reshape(shape)

@@ -54,6 +54,10 @@ class StoredArray(ABC):
                 )
         return self._read_whole()
 
+    def place(self, items: Sequence[int]) -> str:
+        """Return words that lead the user to these items."""
+        return self.label
+
     def count_items(self) -> int:
         if not self.shape:
             raise UsageError(f"{self.label} holds a scalar, which has no items")

@@ -83,7 +83,7 @@ class Preprocess(Option):
             decimal={"point": ".", "comma": ","}.get(flags["decimal"]),
             ranged=lambda: run.stash[keys.RANGED_INPUTS](),
             first_axis=partial(_first_axis, run),
-            protect=run.protect,
+            version=lambda: run.inputs.version,
         )
         if flags["tokenizer"]:
             run.protect(flags["tokenizer"])

@@ -61,6 +61,12 @@ def batches(iterations):
     return feed
 
 
+def test_the_settings_of_sentence_transformers_come_first(batches):
+    write_tokenizer(model_max_length=512)
+    Path("sentence_bert_config.json").write_text('{"max_seq_length": 4, "do_lower_case": true}')
+    assert batches("A GOOD film")[0]["input_ids"] == [[1, 4, 5, 2]]
+
+
 def test_a_tokenizer_goes_both_ways():
     tokenizer = Tokenizer(write_tokenizer(pad_token={"content": "[SEP]"}))
     assert tokenizer.encode("a good film") == [1, 4, 5, 7, 2]

@@ -15,6 +15,12 @@ from lar.flags import split_pairs
 from lar.tensors.tables.layout import Hints, Layout, plain_name
 from lar.tensors.types import Port
 
+_IDENTIFIER = re.compile(
+    r"(?!.*(class|label|pred|target|categ|out|token|top|max))"  # A class_id is a result.
+    r"(.*_)?(id|index|idx|key|name|file|filename|path|row)"
+)
+_SCORE = re.compile(r"p|y|(prob|score|class|logit|pred|conf|out).*")
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -28,6 +34,8 @@ class Targets:
     """The columns that --columns gives for each."""
     class_labels: Mapping[str, Sequence[Any]]
     """The keys of each ZipMap output, in the model's order."""
+    is_named: bool = False
+    """Whether the user gave the table for one tensor, as NAME:FILE."""
 
     def width(self, name: str) -> int | None:
         """Return the number of values in one row of this tensor, if that is fixed."""
@@ -39,12 +47,12 @@ class Targets:
         sizes = [dim for dim in shape[1:] if isinstance(dim, int)]
         return math.prod(sizes) if len(sizes) == len(shape[1:]) else None
 
-    def hints(self, decimal: str | None) -> Hints:
+    def hints(self, decimal: str | None, version: int) -> Hints:
         classes = [[str(label) for label in self.class_labels.get(name, ())] for name in self.ports]
         names = [*self.ports, *(word for words in (*self.chosen.values(), *classes) for word in words)]
         is_whole = len(self.required) == 1 and self.required[0] not in self.chosen
         width = self.width(self.required[0]) if is_whole else None
-        return Hints(set(map(plain_name, names)), list(filter(None, classes)), width, decimal)
+        return Hints(set(map(plain_name, names)), list(filter(None, classes)), width, decimal, version)
 
 
 def chosen_columns(
@@ -62,9 +70,15 @@ def chosen_columns(
     return chosen
 
 
+def columns_flag(name: str, columns: str = "A,B") -> str:
+    """Return the flag that gives a tensor its columns, for a line of advice."""
+    return text.flag("columns", f"{name}:{columns}")
+
+
 class ColumnMatcher:
-    def __init__(self, path: Path, layout: Layout, targets: Targets) -> None:
-        self._path, self._layout, self._targets = path, layout, targets
+    def __init__(self, path: Path, layout: Layout, targets: Targets, of_inputs: Collection[str]) -> None:
+        """`of_inputs` has the plain names of the inputs, and of the columns that those have taken."""
+        self._path, self._layout, self._targets, self._of_inputs = path, layout, targets, of_inputs
         self._header = layout.header or []
         self._by_name: dict[str, list[int]] = {}
         for number, heading in enumerate(self._header):
@@ -79,6 +93,10 @@ class ColumnMatcher:
     def match(self) -> dict[str, list[int]]:
         """Return the columns of each tensor that the table has values for."""
         found = {name: columns for name in self._targets.ports if (columns := self._columns_of(name))}
+        if self._targets.are_outputs:
+            for name in (name for name in self._targets.required if name not in found):
+                if columns := self._headed_by_classes(name, self._unplaced(found)):
+                    found[name] = columns
         if not found:
             return self._match_whole()
         used = {number for columns in found.values() for number in columns}
@@ -89,10 +107,56 @@ class ColumnMatcher:
             if alike or not self._targets.are_outputs:
                 raise UsageError(
                     f"{self._path} has no column for {name}, and nothing takes {text.listing(spare)}",
-                    f"Pair them with --columns {name}:COLUMN, "
-                    f"or give each column that counts as NAME:{self._path}.",
+                    f"Pair them with {columns_flag(name, 'COLUMN')}, "
+                    f"or give each column that counts as {text.shell_word(f'NAME:{self._path}')}.",
                 )
         return found
+
+    def dropped_values(self, found: Mapping[str, Sequence[int]]) -> list[str]:
+        """Return the headings of the columns that may hold expected values, but that no output takes.
+
+        If they are enough to fill an output that has no values, raise a UsageError instead.
+        """
+        targets = self._targets
+        lacking = [name for name in targets.required if name not in found]
+        if not targets.are_outputs or targets.is_named or (targets.chosen and not lacking):
+            return []
+        headings = list(map(self.heading, self._unplaced(found)))
+        for name in () if targets.chosen else lacking:
+            if len(headings) >= (targets.width(name) or 1):
+                raise UsageError(
+                    f"{self._path} has no column for {name}, and nothing takes {text.listing(headings)}",
+                    f"Pair them with {columns_flag(name)}, "
+                    f"or name each output that counts: {text.shell_word(f'{min(found)}:{self._path}')}",
+                )
+        return headings
+
+    def _unplaced(self, found: Mapping[str, Sequence[int]]) -> list[int]:
+        """Return the columns that are left, but for those of inputs and those that only name a row."""
+        used = {number for columns in found.values() for number in columns}
+        names = {number: plain_name(self.heading(number)) for number in self._values if number not in used}
+        return [
+            number
+            for number, name in names.items()
+            if not _IDENTIFIER.fullmatch(name)
+            and name not in self._of_inputs
+            and re.sub(r"_?\d+$", "", name) not in self._of_inputs
+        ]
+
+    def _headed_by_classes(self, name: str, among: Sequence[int]) -> list[int]:
+        """Return the columns of an output's classes in their order, if they are headed like p_0 and p_1."""
+        width = self._targets.width(name) or 0
+        labels = [plain_name(str(label)) for label in self._targets.class_labels.get(name, range(width))]
+        if not (self._header and 1 < width <= len(among)):
+            return []
+        by_name = {plain_name(self._header[number]): number for number in among}
+        stems = (heading.removesuffix(labels[0]) for heading in by_name if heading.endswith(labels[0]))
+        groups = [
+            [by_name[stem + label] for label in labels]
+            for stem in stems
+            if _SCORE.fullmatch(stem.rstrip("_")) and all(stem + label in by_name for label in labels)
+        ]
+        return groups[0] if len(groups) == 1 else []
 
     def heading(self, number: int) -> str:
         return (self._header and self._header[number]) or f"column {number + 1}"
@@ -104,13 +168,14 @@ class ColumnMatcher:
                 f"no column of {self._path} is named like an {noun}",
                 self._listed(),
                 f"The model's {noun}s: {text.listing(list(targets.required), 12) or 'none'}",
-                f"Give it as NAME:{self._path} to fill one {noun}, or choose with --columns NAME:A,B.",
+                f"Give it as {text.shell_word(f'NAME:{self._path}')} to fill one {noun}, "
+                "or choose with --columns NAME:A,B.",
             )
         port = targets.ports[targets.required[0]]
         if port.dtype and port.dtype.kind == "string":
             raise UsageError(
                 f"{port.name} takes text, so only its name can show the header of {self._path}",
-                f"Head a column with {port.name}, or choose with --columns {port.name}:A,B.",
+                f"Head a column with {port.name}, or choose with {columns_flag(port.name)}.",
             )
         return {port.name: self._in_class_order(port.name) or self._values}
 
@@ -154,7 +219,7 @@ class ColumnMatcher:
             raise UsageError(
                 f"{self._path} has no column for the class {text.listing(lacking)} of {name}",
                 self._listed(),
-                f"--columns {name}:A,B chooses them, in the order {text.listing(labels, 12)}.",
+                f"{columns_flag(name)} chooses them, in the order {text.listing(labels, 12)}.",
             )
         return found
 

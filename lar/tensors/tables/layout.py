@@ -12,6 +12,7 @@ from typing import NamedTuple
 from lar import text
 from lar.errors import UsageError
 from lar.tensors.records import Lines, open_lines
+from lar.tensors.tables.headers import judge_first_row
 from lar.tensors.tables.numbers import is_formula_error, is_missing, is_text, marks_of
 
 SAMPLE_LINES, SAMPLE_CHARACTERS = 200, 2**18
@@ -50,6 +51,8 @@ class Hints(NamedTuple):
     width: int | None
     """The number of columns, if all go to one tensor that fixes it."""
     decimal: str | None
+    version: int
+    """The run's `INPUTS_VERSION`."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,11 @@ class Layout:
     remarks: list[str] = field(default_factory=list)
 
     def rows(self, lines: Iterable[str], number: Callable[[], int] | None = None) -> Iterator[Row]:
-        """Yield all rows but the empty ones. `number` gives the line that was read last."""
+        """Yield the rows, empty ones too. `number` gives the line that was read last."""
         if self.delimiter == " ":
             lines = (re.sub("^# +", "#", line.strip()) for line in lines)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.skips_spaces, strict=True)
-        rows = (Row(number() if number else reader.line_num, cells) for cells in reader)
-        return (row for row in rows if not row.is_empty)
+        return (Row(number() if number else reader.line_num, cells) for cells in reader)
 
 
 def plain_name(name: str) -> str:
@@ -91,7 +93,7 @@ def find_layout(path: Path, hints: Hints) -> Layout:
     rows = _parse(sample, layout)
     if rows and len(rows[0].cells) > 1 and all(cell.startswith(" ") for cell in rows[0].cells[1:] if cell):
         rows = _parse(sample, layout := replace(layout, skips_spaces=True))
-    start, has_header, remarks = _find_header(rows, hints)
+    start, has_header, remarks = _find_header(path, rows, hints)
     if start >= len(rows):
         with open_lines(path) as lines:
             # Reading them may name a fault in the quotes.
@@ -138,14 +140,14 @@ def _sample(lines: Lines) -> list[str]:
 
 
 def _parse(sample: Sequence[str], layout: Layout) -> list[Row]:
-    """Return the rows up to the first fault. The sample may end within quotes."""
+    """Return the rows that are not empty, up to the first fault. The sample may end within quotes."""
     rows = []
     try:
         for row in layout.rows(sample):
             rows.append(row)
     except csv.Error:
         pass
-    return rows
+    return [row for row in rows if not row.is_empty]
 
 
 def _choose_delimiter(sample: Sequence[str], hints: Hints) -> Layout:
@@ -182,7 +184,7 @@ def _splits(sample: Sequence[str], delimiter: str) -> bool:
     return any(len(row.cells) > 1 for row in _parse(sample, Layout(delimiter))[:1])
 
 
-def _find_header(rows: Sequence[Row], hints: Hints) -> tuple[int, bool, list[str]]:
+def _find_header(path: Path, rows: Sequence[Row], hints: Hints) -> tuple[int, bool, list[str]]:
     """Return which row the table starts with, whether that is a header, and what the user should know."""
     width = max((len(row.filled) for row in rows if not row.is_comment), default=0)
     start = 0
@@ -206,10 +208,10 @@ def _find_header(rows: Sequence[Row], hints: Hints) -> tuple[int, bool, list[str
             return number, True, []
         if not all(map(is_text, row.filled)):
             break
-    return start, *_is_header(rows[start], rows[start + 1 :], hints)
+    return start, *_is_header(path, rows[start], rows[start + 1 :], hints)
 
 
-def _is_header(first: Row, others: Sequence[Row], hints: Hints) -> tuple[bool, list[str]]:
+def _is_header(path: Path, first: Row, others: Sequence[Row], hints: Hints) -> tuple[bool, list[str]]:
     cells = [cell.strip() for cell in first.cells]
     numbers = [cell for cell in cells if marks_of(cell)]
     if not numbers:
@@ -217,7 +219,14 @@ def _is_header(first: Row, others: Sequence[Row], hints: Hints) -> tuple[bool, l
     if any(set(keys) <= set(cells) for keys in hints.classes) and set(numbers) != {"0", "1"}:
         return True, []
     if numbers != [str(number) for number in range(len(numbers))] or not others:
-        return False, []
+        verdict = judge_first_row(cells, [row.cells for row in others]) if hints.version > 1 else "values"
+        spelled = f"line {first.line}, which has {text.listing(numbers, 3)},"
+        if verdict == "unclear":
+            raise UsageError(
+                f"{path}, {spelled} may be a header or a row of values",
+                "If it is the header, put # before it. If it is not, add a header above it.",
+            )
+        return (True, [f"taking {spelled} for the header"]) if verdict == "header" else (False, [])
     # pandas numbers the columns that have no names, and gives its index an empty heading.
     pairs = [pair for row in others for pair in zip(cells, row.cells, strict=False)]
     if any(is_text(above) and marks_of(below) for above, below in pairs):

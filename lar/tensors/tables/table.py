@@ -2,8 +2,9 @@
 
 import math
 import re
+from array import array
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +13,32 @@ import numpy as np
 from lar import text
 from lar.errors import UsageError
 from lar.files import fingerprint
+from lar.preprocessing.settings import Preprocessing
 from lar.tensors.convert import Note
-from lar.tensors.records import Records
+from lar.tensors.records import Lines, Records
 from lar.tensors.stored import StoredArray
 from lar.tensors.tables import numbers
-from lar.tensors.tables.columns import ColumnMatcher, Targets
-from lar.tensors.tables.layout import Row, find_layout, read_rows
+from lar.tensors.tables.columns import ColumnMatcher, Targets, columns_flag
+from lar.tensors.tables.layout import SAMPLE_LINES, Row, find_layout, plain_name, read_rows
+from lar.tensors.tables.totals import ColumnSums, is_named_total
 from lar.tensors.types import DTYPES, Array, DType, Port
 
 _MARKS = {".": "point", ",": "comma"}
 
 
 class TableFile:
-    def __init__(self, path: Path, targets: Targets, decimal: str | None, note: Note) -> None:
+    def __init__(self, path: Path, targets: Targets, settings: Preprocessing, note: Note, gap: Note) -> None:
+        """`gap` is told of values that the table may hold, and that no check will see."""
         self.path, self._absolute, self.targets = path, path.absolute(), targets
-        self._layout = layout = find_layout(path, targets.hints(decimal))
-        self._matcher = ColumnMatcher(path, layout, targets)
+        decimal, self._version = settings.decimal, settings.version()
+        self._layout = layout = find_layout(path, targets.hints(decimal, self._version))
+        self._matcher = ColumnMatcher(path, layout, targets, settings.input_headings)
         self._columns = self._matcher.match()
+        if dropped := self._matcher.dropped_values(self._columns):
+            gap(f"no output takes {text.listing(dropped, 8)} in {path}, so those values are not checked")
+        if not targets.are_outputs:
+            taken = (number for columns in self._columns.values() for number in columns)
+            settings.input_headings.update(plain_name(self._matcher.heading(number)) for number in taken)
         texts = {name for name in self._columns if _dtype(targets.ports[name]).kind == "string"}
         self._numeric = sorted({n for name in self._columns.keys() - texts for n in self._columns[name]})
         self._textual = sorted({n for name in texts for n in self._columns[name]})
@@ -37,7 +47,16 @@ class TableFile:
         """The first place of each thing that the user should know of."""
         self._missing = self._empty_rows = 0
         self._last = Row(layout.skipped_lines, [""])
-        self.rows = Records(path, partial(read_rows, layout), layout.skipped_lines, self._check)
+        self._sums = ColumnSums(self._numeric)
+        kinds = {_dtype(targets.ports[name]).kind for name in self._columns}
+        self._takes_blanks = self._version > 1 and kinds <= {"float", "string"}
+        """Whether a row of empty cells can be an item. pandas writes a row of NaN in that way."""
+        self._blanks = array("q")
+        """The lines of such rows."""
+        self._blank_lines = array("q")
+        self.rows = Records(path, self._parse, layout.skipped_lines, self._check)
+        self.length = len(self.rows)
+        self._settle_blanks(note, gap)
         self._check_whole()
         self.mark = self._mark or "."
         self._tell(note)
@@ -55,8 +74,53 @@ class TableFile:
         layout = self._layout
         return f"{fingerprint([self._absolute])} {layout.skipped_lines} {layout.delimiter} {self.mark}"
 
+    def _parse(self, lines: Lines) -> Iterator[Row]:
+        for row in read_rows(self._layout, lines):
+            if not row.is_empty:
+                yield row
+            elif self._layout.width == 1 and len(row.cells) < 2:
+                # A spreadsheet saves an empty cell in a single column as a blank line.
+                if self._version > 1 and (not self._blank_lines or row.line > self._blank_lines[-1]):
+                    self._blank_lines.append(row.line)
+            elif len(row.cells) >= self._layout.width:
+                if not self._blanks or row.line > self._blanks[-1]:  # A block may be read again.
+                    self._blanks.append(row.line)
+                if self._takes_blanks:
+                    yield row
+
+    def _settle_blanks(self, note: Note, gap: Note) -> None:
+        """Decide whether rows of empty cells at the end are items, and say what became of all such rows."""
+        inner = [line for line in self._blanks if line < self._last.line]
+        at_end = self._blanks[len(inner) :]
+        if self._takes_blanks:
+            self.length -= len(at_end)
+            self._empty_rows -= len(inner)
+        # A spreadsheet saves rows that were only formatted. Unlike pandas, it writes 3 for a float.
+        first_rows = (self.rows[number].cells for number in range(min(self.length, SAMPLE_LINES)))
+        if at_end and any(
+            cells[column].strip().isdigit() for cells in first_rows for column in self._numeric
+        ):
+            at_end = at_end[:0]
+        elif len(at_end) == 1 and self._takes_blanks and self._numeric and self.length:
+            self.length += 1
+            inner, at_end = [*inner, *at_end], at_end[:0]
+        if inner and self._takes_blanks:
+            rows = text.count(len(inner), "row")
+            note(
+                f"{self.path}: taking {rows} of empty cells for missing values, the first in line {inner[0]}"
+            )
+        start = self.rows[0].line if self.length else 0
+        left_out = [line for line in self._blank_lines if start < line < self._last.line]
+        if left_out := [*left_out, *(() if self._takes_blanks else inner), *at_end]:
+            gap(
+                f"{self.path}, line {left_out[0]}, has only empty cells and is left out, "
+                "though it may be an item whose values are missing"
+            )
+
     def _check(self, row: Row) -> None:
         cells, width = row.cells, self._layout.width
+        if self._blanks and row.line == self._blanks[-1]:
+            return
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
             first = "its header" if self._layout.header else "the first rows"
             advice = ["A cell with the delimiter in it needs quotes."] * (len(cells) > width)
@@ -70,10 +134,10 @@ class TableFile:
         for column in self._textual:
             if cells[column] != cells[column].strip():
                 self._first_seen.setdefault("spaces", (row, column))
-        if self._mark and numbers.plain_floats([cells[column] for column in self._numeric], self._mark):
-            return
-        for column in self._numeric:
+        values = self._mark and numbers.plain_floats([cells[column] for column in self._numeric], self._mark)
+        for column in () if values else self._numeric:
             self._check_number(row, column)
+        self._sums.add(cells, self._mark, values or None)
 
     def _check_number(self, row: Row, column: int) -> None:
         cell = row.cells[column]
@@ -101,11 +165,13 @@ class TableFile:
             )
 
     def _check_whole(self) -> None:
-        if not len(self.rows):
+        if not self.length:
             raise UsageError(f"{self.path} has a header, and no rows")
-        labels = (cell for number, cell in enumerate(self._last.cells[:2]) if number not in self._textual)
-        if any(re.fullmatch(r"(grand )?totals?:?|sum:?", cell.strip().lower()) for cell in labels):
-            raise UsageError(f"{self.path}, line {self._last.line}, looks like a row of totals", "Remove it.")
+        for row in filter(self._is_total, (self._last, self.rows[0])):
+            raise UsageError(
+                f"{self.path}, line {row.line}, looks like a row of totals",
+                "Remove it. If it is an item, move it to the middle of the table.",
+            )
         # Semicolons are what spreadsheets write where the decimal mark is a comma.
         for mark in ",." if self._layout.delimiter == ";" else ",":
             if not self._mark and mark in self._first_seen:
@@ -114,6 +180,14 @@ class TableFile:
                     f"{place}, whose {_MARKS[mark]} may mark decimals or thousands",
                     "Say which with --decimal point or --decimal comma.",
                 )
+
+    def _is_total(self, row: Row) -> bool:
+        spare = [cell for number, cell in enumerate(row.cells[:2]) if number not in self._textual]
+        if row is self._last and is_named_total(spare):
+            return True
+        numeric = set(self._numeric)
+        labels = [cell for number, cell in enumerate(row.cells) if number not in numeric]
+        return self._version > 1 and self._sums.is_total(row.cells, self._mark or ".", labels)
 
     def _tell(self, note: Note) -> None:
         heading, seen = self._matcher.heading, self._first_seen
@@ -126,7 +200,7 @@ class TableFile:
 
         sources = text.listing([source(*pair) for pair in self._columns.items()], 8)
         commas = ", with decimal commas" * (self.mark == ",")
-        note(f"{self.path}: {text.count(len(self.rows), 'row')} of {sources}{commas}")
+        note(f"{self.path}: {text.count(self.length, 'row')} of {sources}{commas}")
         used = {*self._numeric, *self._textual}
         remarks = list(self._layout.remarks)
         if spare := [heading(number) for number in range(self._layout.width) if number not in used]:
@@ -152,9 +226,9 @@ class TableArray(StoredArray):
         if port.containers and not (table.targets.are_outputs and port.containers == ("sequence", "map")):
             raise UsageError(f"{port.name} takes {port}, which a table such as {table.path} cannot hold")
         self.label, self.dtype = str(table.path), self._type.numpy
-        self.shape = (len(table.rows), *_row_shape(port, len(columns)))
+        self.shape = (table.length, *_row_shape(port, len(columns)))
         self.advice = [
-            f"--columns {port.name}:A,B chooses columns, by their names or by numbers like 2-5.",
+            f"{columns_flag(port.name)} chooses columns, by their names or by numbers like 2-5.",
             *["If its commas are decimal marks, say --decimal comma."] * (len(columns) == 2),
         ]
 
@@ -171,6 +245,10 @@ class TableArray(StoredArray):
             number, position = np.argwhere(overflows)[0]
             raise self._misfit(rows[number], self._columns[position])
         return rounded.reshape(len(rows), *self.shape[1:])
+
+    def place(self, items: Sequence[int]) -> str:
+        first, last = (self._table.rows[item].line for item in (items[0], items[-1]))
+        return f"{self.label}, " + (f"line {first}" if len(items) == 1 else f"lines {first} to {last}")
 
     def _read_whole(self) -> Array:
         whole, step = np.empty(self.shape, self.dtype), max(1, 2**14 // max(1, len(self._columns)))

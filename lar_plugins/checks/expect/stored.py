@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lar import GraphModel, Run, UsageError, text
+from lar.analysis.coverage import warn_of_gap
 from lar.shared import keys
 from lar.tensors import ExpectationReader, Expected, Port, named_paths, read_sets
 from lar.tensors.read import open_named
+from lar.tensors.tables.layout import plain_name
 
 if TYPE_CHECKING:
     from lar.graph import Tensor
@@ -42,9 +45,11 @@ def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -
     inner |= {name: Port(name, None, None) for name in modules}
     # A file need not declare an output's type.
     ports = inner | {name: port for name, port in outputs.items() if port.dtype or name not in inner}
+    preprocessing, gap = run.stash[keys.PREPROCESSING], partial(warn_of_gap, run, "expect")
+    preprocessing.input_headings.update(plain_name(port.name) for port in run.model.signature.inputs)
     try:
         yield ExpectationReader(
-            ports, outputs, run.note, run.stash[keys.PREPROCESSING], _class_labels(tensors, outputs)
+            ports, outputs, run.note, preprocessing, _class_labels(tensors, outputs), gap=gap
         )
     except UsageError as error:
         is_closed = not tensors and "no output or tensor" in error.message

@@ -42,11 +42,12 @@ class Checkpoints(Option):
         if self._folder.has_results and not is_in_place:
             raise UsageError(
                 f"{target} holds the results of an earlier run",
-                f"Go on with --ckpt {target}, or name another folder.",
+                f"Go on with {text.flag('ckpt', target)}, or name another folder.",
             )
         if source:
             self._resumed = resume.choose(run, source, file, needs_outputs=is_in_place)
             if self._resumed:
+                run.inputs.version = self._resumed.facts.get("inputs_version", 1)
                 self._outputs_from = (
                     self._resumed.facts["outputs_from"] if is_in_place else self._resumed.iteration + 1
                 )
@@ -107,7 +108,7 @@ class Checkpoints(Option):
         }
         count = text.count(done - self._outputs_from, "iteration")
         kept = f"outputs: {count} in {path}, with a checkpoint at {self._saved}"
-        left = [f"  {run.iterations - done:,} more to go: repeat the command with --ckpt {path}"]
+        left = [f"  {run.iterations - done:,} more to go: repeat the command with {text.flag('ckpt', path)}"]
         run.console.show(kept, *left * (done < run.iterations))
 
     def _kept(self, iteration: Iteration) -> dict[str, Value]:
@@ -168,6 +169,7 @@ class Checkpoints(Option):
             "states_from": self._states_from,
             "feed_position": run.inputs.reader and run.inputs.reader.locate(index)[0].stop,
             "generator": {"seed": run.engine.seed},
+            "inputs_version": run.inputs.version,
             "fingerprints": self._identity,
             "environment": run.environment(),
             "findings": [

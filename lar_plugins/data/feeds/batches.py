@@ -5,6 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from lar import Feed, LarError, UsageError, text
+from lar.files import guard
 from lar.tensors import Value
 from lar_plugins.data.feeds.sources import ItemSource, describe_items
 
@@ -29,7 +30,7 @@ class Batches(Feed):
         self._size, self._is_batch = batch_size or 1, batch_size is not None
         self.iterations = -(-self.length // self._size)
         self.names = {name for source in sources for name in source.origins}
-        self._reader = ThreadPoolExecutor(1, "lar-feed")
+        self._reader = ThreadPoolExecutor(1, "lar-feed", guard.thread_initializer())
         self._ready: Stretch = {}
         self._coming: Future[Stretch] | None = None
         self._coming_from = 0
@@ -54,8 +55,8 @@ class Batches(Feed):
 
     def locate(self, iteration: int) -> tuple[range, str]:
         items = self._items(iteration)
-        files = [file for source in self.sources for file in source.files([n % source.length for n in items])]
-        return items, f"{describe_items(items)}: {text.listing(files or [s.label for s in self.sources], 3)}"
+        places = (place for s in self.sources for place in s.places([n % s.length for n in items]))
+        return items, f"{describe_items(items)}: {text.listing(list(dict.fromkeys(places)), 3)}"
 
     def identity(self) -> Mapping[str, Any]:
         fingerprints = {", ".join(sorted(source.origins)): source.fingerprint() for source in self.sources}

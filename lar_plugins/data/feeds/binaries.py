@@ -12,6 +12,7 @@ import numpy as np
 from lar import Run, UsageError, text
 from lar.analysis.readers import input_reader
 from lar.files import MODEL_SUFFIXES
+from lar.files.guard import unwatched
 from lar.flags import path as parse_path
 from lar.shared import keys
 from lar.tensors import SUFFIXES, Array, Port, Value
@@ -90,7 +91,9 @@ class Sorter:
         name = self._by_stem.get(path.name if path.is_dir() else path.stem)
         # A model's folder often holds the checkpoint that it was exported from.
         is_checkpoint = path.suffix.lower() == ".safetensors" and not self._paths[path]
-        if path.is_file() and not is_checkpoint and (table := open_named(path, self._ports)):
+        with unwatched():  # The file is protected once it has matched.
+            table = open_named(path, self._ports) if path.is_file() and not is_checkpoint else {}
+        if table:
             yield from table.items()
         elif name and (path.is_dir() or path.suffix.lower() in SUFFIXES):
             yield name, path

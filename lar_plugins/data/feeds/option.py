@@ -80,7 +80,6 @@ class Feeds(Option):
         if port.dtype and port.dtype.kind == "string":
             return TextSource(path, port, reader.note)
         preprocessing = run.stash[keys.PREPROCESSING]
-        run.protect(preprocessing.tokenizer.path)
         return TokenSource(path, port, ports, preprocessing, reader.note, has_pairs=run.flags["text_pairs"])
 
     def _open(self, name: str | None, given: Any, label: str = "the given array") -> Iterator[ItemSource]:

@@ -44,7 +44,7 @@ class TextSource(ItemSource):
     def fingerprint(self) -> str:
         return fingerprint([self._path])
 
-    def files(self, items: Sequence[int]) -> list[str]:
+    def places(self, items: Sequence[int]) -> list[str]:
         return [self._origin(items)]
 
     def _check(self, sentence: Sentence) -> None:
@@ -131,7 +131,9 @@ def text_port(name: str | None, ports: Mapping[str, Port], path: Path) -> Port:
         return found[0]
     inputs = f"The model's inputs: {text.listing([f'{p.name} ({p})' for p in ports.values()], 6) or 'none'}"
     if found:
-        raise UsageError(f"--text: say which input {path} is for, as NAME:{path}", inputs)
+        raise UsageError(
+            f"--text: say which input {path} is for, as {text.shell_word(f'NAME:{path}')}", inputs
+        )
     raise UsageError("--text: no input of the model takes token ids or text", inputs)
 
 

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lar import Run, UsageError, text
+from lar.analysis.coverage import DATA, warn_of_gap
 from lar.analysis.samples import Samples
 from lar.shared import keys
 from lar.tensors import Array, Port, Reader, Value, conform
@@ -31,9 +33,9 @@ class ItemSource(ABC):
     @abstractmethod
     def fingerprint(self) -> str: ...
 
-    def files(self, items: Sequence[int]) -> list[str]:
-        """Return the files that belong to these items alone."""
-        return []
+    @abstractmethod
+    def places(self, items: Sequence[int]) -> list[str]:
+        """Return the files, or the lines of one, that these items are from."""
 
 
 class ArraySource(ItemSource):
@@ -62,6 +64,9 @@ class ArraySource(ItemSource):
     def fingerprint(self) -> str:
         return self._array.fingerprint()
 
+    def places(self, items: Sequence[int]) -> list[str]:
+        return [self._array.place(items)]
+
 
 class SampleSource(ItemSource):
     def __init__(self, samples: Samples, reader: "SampleReader") -> None:
@@ -71,7 +76,7 @@ class SampleSource(ItemSource):
 
     @property
     def stems(self) -> list[str]:
-        return [Path(name).stem for name in self._samples.names]
+        return [str(Path(name).with_suffix("")) for name in self._samples.names]
 
     def read(self, items: Sequence[int], is_batch: bool) -> dict[str, Value]:
         samples = [self._samples.read(item) for item in items]
@@ -82,11 +87,14 @@ class SampleSource(ItemSource):
     def fingerprint(self) -> str:
         return " ".join([self._samples.fingerprint(), *self._reader.treatments(self.origins, self._samples)])
 
-    def files(self, items: Sequence[int]) -> list[str]:
+    def places(self, items: Sequence[int]) -> list[str]:
         return [self._samples.place(item) for item in items]
 
     def _join(self, name: str, values: Sequence[Any], items: Sequence[int]) -> Value:
         port = self._reader.ports[name]
+        if self._reader.keeps_whole_recordings:  # The model takes frames of zeros for padding.
+            frames = max(value.shape[-1] for value in values)
+            values = [np.pad(value, [(0, 0), (0, 0), (0, frames - value.shape[-1])]) for value in values]
         try:
             return conform(np.concatenate(values), port, _origin(items, self.label))
         except ValueError as error:
@@ -107,12 +115,15 @@ class SampleReader(Reader):
     def __init__(self, run: Run) -> None:
         signature = run.model.signature
         ports = {port.name: port for port in (*signature.inputs, *signature.defaults)}
-        super().__init__(
-            ports, [port.name for port in signature.inputs], run.note, run.stash[keys.PREPROCESSING]
-        )
+        required, preprocessing = [port.name for port in signature.inputs], run.stash[keys.PREPROCESSING]
+        super().__init__(ports, required, run.note, preprocessing, gap=partial(warn_of_gap, run, DATA))
         self._shaped = {port.name: port for port in run.stash[keys.SHAPED_INPUTS]()}
         self._is_batched = (run.stash[keys.BATCH_SIZE] or 1) > 1
         self._resized: dict[str, Port] = {}
+
+    @property
+    def keeps_whole_recordings(self) -> bool:
+        return self._preprocessing.keeps_whole()
 
     def treatments(self, names: Collection[str], samples: Samples) -> list[str]:
         """Return what flags and configurations have done to the pictures and sound of these inputs."""

@@ -124,6 +124,7 @@ def _job(run: Run) -> Job:
         feed_iterations=run.feed.iterations,
         threads=threads,
         passes=run.model.applied_passes,
+        inputs_version=run.inputs.version,
     )
 
 

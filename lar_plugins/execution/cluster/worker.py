@@ -37,6 +37,7 @@ class Job(NamedTuple):
     threads: int | None
     """Each worker's share of the engine's threads, unless the flags settle that."""
     passes: Sequence[AppliedPass]
+    inputs_version: int
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Server:
         self._orders.put(None)
 
     def lar_before_load(self, run: Run) -> None:
-        run.progress.is_on_worker = True
+        run.progress.is_on_worker, run.inputs.version = True, self._job.inputs_version
         run.engine.threads = self._job.threads or run.engine.threads
 
     def lar_execute(self, run: Run) -> NoReturn:
