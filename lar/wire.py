@@ -21,6 +21,7 @@ class ModelField(IntEnum):
     PRODUCER_VERSION = 3
     GRAPH = 7
     OPSET_IMPORT = 8
+    METADATA_PROPS = 14
     FUNCTIONS = 25
 
 

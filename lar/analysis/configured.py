@@ -1,12 +1,17 @@
-"""The sizes that the configuration files beside a model give, for what its graph leaves open."""
+"""The sizes that a model's metadata and configuration files give, for what its graph leaves open."""
 
-from collections.abc import Container, Mapping
+import re
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from lar.analysis.caches import Cache
 from lar.analysis.sites import named_shape
+from lar.backends.base import Model
+from lar.backends.onnx_file import OnnxFileModel
 from lar.files.beside import read_config, section_of
+
+MAX_SIDE = 2**13
 
 
 def cache_sizes(model: Path, cache: Cache, known: Container[str]) -> dict[str, int]:
@@ -27,6 +32,38 @@ def cache_sizes(model: Path, cache: Cache, known: Container[str]) -> dict[str, i
         3: _first(settings, "head_size", "head_dim", "d_kv") or (heads and width // heads),
     }
     return {dim: sizes[axis] for dim, axis in axes.items() if sizes[axis]}
+
+
+def picture_sizes(model: Model) -> Iterator[tuple[tuple[int, int], str]]:
+    """Yield each height and width that a model's makers state for its pictures, with its origin."""
+    metadata = model.metadata() if isinstance(model, OnnxFileModel) else {}
+    stated: list[tuple[Any, str]] = [
+        (list(map(int, re.findall(r"\d{1,9}", metadata.get(key, "")))), f"the model's {key}")
+        for key in ("imgsz", "img_size", "image_size", "input_size")
+    ]
+    config = read_config(model.path, "config.json")
+    for name, processor in (
+        (
+            "processor_config.json",
+            section_of(read_config(model.path, "processor_config.json"), "image_processor"),
+        ),
+        ("preprocessor_config.json", read_config(model.path, "preprocessor_config.json")),
+    ):
+        crop = processor.get("crop_size") if processor.get("do_center_crop", True) else None
+        stated += [(crop, name), (processor.get("size"), name)]
+    stated += [
+        (each.get("image_size"), "config.json") for each in (config, section_of(config, "vision_config"))
+    ]
+    stated.append((section_of(config, "pretrained_cfg").get("input_size"), "config.json"))
+    for size, origin in stated:
+        if isinstance(size, dict):
+            size = [
+                size.get(side) or size.get("shortest_edge") or size.get("longest_edge")
+                for side in ("height", "width")
+            ]
+        sides = (size * 2 if len(size) == 1 else size[-2:]) if isinstance(size, list) else [size] * 2
+        if sides and all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in sides):
+            yield (sides[0], sides[1]), f"the size in {origin}"
 
 
 def image_sides(model: Path) -> list[int]:

@@ -47,6 +47,11 @@ class OnnxFileModel(EngineModel):
         with self._open() as model:
             return outline.read_facts(model)
 
+    def metadata(self) -> dict[str, str]:
+        """Return the entries that the exporter has left in the file."""
+        with self._open() as model:
+            return {entry.text(1): entry.text(2) for entry in model.children(ModelField.METADATA_PROPS)}
+
     def mentions_float16(self) -> bool:
         with self._open() as model:
             return super().mentions_float16() or outline.makes_type(model, DTYPES["float16"].code)

@@ -55,4 +55,4 @@ class InputMaker(Protocol):
         """Return a whole input set. A given input is kept if it has no free dimension."""
 
     def apart(self) -> dict[str, int]:
-        """Return the run's sizes, but for small ones that differ by axis in place of each 1."""
+        """Return the run's sizes, but with small pictures, and small sizes that differ in place of 1."""

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -109,19 +110,72 @@ def test_a_free_dimension_gets_the_size_that_a_weight_needs(cli):
     assert "float32 {1,5}" in err and "the model needs k=5" in err and "set to 1: n (" in err
 
 
+def test_it_finds_a_size_that_runs_and_says_which(cli, fed):
+    model = save(
+        "g (float[1,1,n] sound, float[1,m] other) => (float[] y) { y = MaxPool<kernel_shape=[7]>(sound) }"
+    )
+    assert [value.shape for value in fed(model).values()] == [(1, 1, 8), (1, 1)]
+    assert "so lar chose n=8" in cli(model).err
+
+
 @pytest.mark.parametrize("saver", [save, save_ort])
-def test_it_finds_a_size_that_runs_and_says_which(cli, fed, saver):
+def test_a_picture_gets_a_usual_size(cli, fed, saver):
     flags = {"dim": "channels=3"} if saver is save_ort else {}
     inputs = fed(model := pyramid(saver), **flags)
-    assert (inputs["image"].shape, inputs["other"].shape) == ((1, 3, 8, 8), (1, 1))
-    assert inputs["orig_target_sizes"].tolist() == [[8, 8]]
-    assert "so lar chose height=8, width=8" in cli(model, "--dim=channels=3").err
+    assert (inputs["image"].shape, inputs["other"].shape) == ((1, 3, 224, 224), (1, 1))
+    assert inputs["orig_target_sizes"].tolist() == [[224, 224]]
+    assert "pictures get height=224, width=224, a usual size" in cli(model, "--dim=channels=3").err
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape"),
+    [
+        ("float[n,3,h,w] x", (1, 3, 224, 224)),
+        ("uint8[n,a,b,3] image", (1, 224, 224, 3)),
+        ("float[3,height,width] x", (3, 224, 224)),
+        ("float[n,3,48,w] pixel_values", (1, 3, 48, 224)),
+        ("float[n,k,d] image_embeds", (1, 1, 1)),
+        ("float[n,points,3] x", (1, 1, 3)),
+        ("float[n,4,h,w] latents", (1, 4, 1, 1)),
+        ("float[n,3,a,b] x", (1, 3, 1, 1)),
+    ],
+)
+def test_what_counts_as_a_picture(fed, declared, shape):
+    kind, name = declared.partition("[")[0], declared.split()[1]
+    assert fed(save(f"g ({declared}) => ({kind}[] y) {{ y = Identity({name}) }}"))[name].shape == shape
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "sides"),
+    [
+        (None, {"imgsz": "[384, 640]"}, (384, 640)),
+        ("preprocessor_config.json", {"size": {"shortest_edge": 80, "longest_edge": 1333}}, (80, 80)),
+        ("preprocessor_config.json", {"size": 96, "crop_size": {"height": 64, "width": 32}}, (64, 32)),
+        ("processor_config.json", {"image_processor": {"size": {"height": 32, "width": 48}}}, (32, 48)),
+        ("config.json", {"vision_config": {"image_size": 72}}, (72, 72)),
+        (None, {"imgsz": "[99999999, 0]"}, (224, 224)),
+    ],
+)
+def test_a_picture_gets_the_size_that_its_makers_state(fed, file, settings, sides):
+    model = onnx.load(pyramid())
+    Path(file).write_text(json.dumps(settings)) if file else onnx.helper.set_model_props(model, settings)
+    assert fed(save(model))["image"].shape == (1, 3, *sides)
+
+
+@pytest.mark.parametrize("operator", ["LSTM", "GRU", "RNN"])
+@pytest.mark.parametrize("name", ["lengths", "seq_lens", "k"])
+@pytest.mark.parametrize(("steps", "batch"), [(7, 3), (2, 5)])
+def test_lengths_are_the_steps_of_a_time_major_input(fed, operator, name, steps, batch):
+    gates = {"LSTM": 4, "GRU": 3, "RNN": 1}[operator]
+    source = f"""g (float[{steps},{batch},2] x, int32[{batch}] {name}) => (float[] y) {{
+        y = {operator}<hidden_size=2>(x, w, w, "", {name}) }}"""
+    assert fed(save(source, w=np.ones((1, 2 * gates, 2), np.float32)))[name].tolist() == [steps] * batch
 
 
 def test_the_search_keeps_what_the_user_has_set(cli, fed):
     inputs = fed(pyramid(), dim="height=16,batch=2")
-    assert inputs["image"].shape == (2, 3, 16, 8)
-    assert inputs["orig_target_sizes"].tolist() == [[16, 8]] * 2
+    assert inputs["image"].shape == (2, 3, 16, 224)
+    assert inputs["orig_target_sizes"].tolist() == [[16, 224]] * 2
     cli(pyramid(), "--dim=height=1").refused("Concat")
 
 

@@ -51,12 +51,15 @@ class InputGenerator:
         """The inputs as first declared. They are kept, as an option may rewrite the graph to take more."""
         self.found_sizes: dict[str, int] = {}
         """The sizes at which the model runs, of dimensions at which it does not with 1."""
+        self.picture_sizes: dict[str, int] = {}
+        """The sizes of the free sides of pictures."""
+        self.picture_origin = ""
         self._is_training = False
 
     def follow_training_step(self) -> None:
         """Go by the step's graph, whose gradients index tables of no known size.
 
-        Such indices become 0. Stored training runs rely on that.
+        Such indices become 0, as they did in a stored job whose inputs are of version 1.
         """
         self.__dict__.pop("survey", None)
         self._is_training = True
@@ -123,7 +126,8 @@ class InputGenerator:
             if guide := guides.get(port.name):
                 by_port[port], classes = guide({**given, **result.values})
                 recipe = recipe or (Recipe(0, classes - 1, "classes") if classes else None)
-            subject = Subject(port, by_port, settled.by_name, past, new, self.left_padding(given))
+            padding, version = self.left_padding(given), self._run.inputs.version
+            subject = Subject(port, by_port, settled.by_name, past, new, padding, version)
             needs = [] if recipe else self._needs(subject)
             result.generated[port.name] = generation.generate(
                 port, by_port[port], recipe or choose_recipe(port, needs), self._run.flags["seed"], needs
@@ -168,7 +172,9 @@ class InputGenerator:
     def _settle(self, wanted: Sequence[str], known: Mapping[str, int], given: Mapping[str, Value]) -> Sizes:
         past, relations = self.cache.past, self._typed_relations + self.relations
         last = {past: 0 if self._starts_empty(given) else 1} if past else {}
-        sizes = settle(wanted, self.needed_sizes | self.found_sizes | dict(known), relations, last)
+        sizes = settle(
+            wanted, self.needed_sizes | self.picture_sizes | self.found_sizes | dict(known), relations, last
+        )
         self._check_formulas(sizes.by_name)
         return sizes
 

@@ -11,6 +11,8 @@ from lar.tensors import Value
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
 
+SMALL_SIDE = 64
+
 
 class SizedInputs:
     """The run's `InputMaker`."""
@@ -27,7 +29,8 @@ class SizedInputs:
             *generator.settings.formulas,
             *(r.dim for r in generator.relations),
         }
-        unchosen, batches = {*self._first.sizes.defaulted, *self._own.found_sizes}, shapes.batch_dims(ports)
+        unchosen = {*self._first.sizes.defaulted, *self._own.found_sizes, *self._own.picture_sizes}
+        batches = shapes.batch_dims(ports)
         places: dict[str, list[tuple[str, int]]] = {}
         for port in (port for port in ports if port.name not in self._run.model.internal):
             for axis, dim in enumerate(named_shape(port)):
@@ -63,7 +66,9 @@ class SizedInputs:
     def apart(self) -> dict[str, int]:
         # Sizes differ by axis and not by name, as unnamed dimensions often have to be equal.
         small = {dim.name: 2 if dim.is_batch else 4 + dim.places[0][1] for dim in self.dims}
-        return {dim.name: dim.size if dim.size > 1 else small[dim.name] for dim in self.dims}
+        # A small picture shows the same rules as one of the full size, in a fraction of the time.
+        pictures = {dim: min(size, SMALL_SIDE) for dim, size in self._own.picture_sizes.items()}
+        return {dim.name: dim.size if dim.size > 1 else small[dim.name] for dim in self.dims} | pictures
 
     @cached_property
     def _generator(self) -> InputGenerator:

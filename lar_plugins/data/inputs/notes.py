@@ -46,8 +46,8 @@ def tell_zeroed(run: Run, first: Completion, later: Completion, iteration: int) 
     ]
     if zeroed:
         run.note(
-            f"from iteration {iteration} on, the generated indices in {text.listing(zeroed)} are all 0; "
-            "give them with --feed or --input to train other rows"
+            f"from iteration {iteration} on, the generated indices in {text.listing(zeroed)} are all 0, "
+            "as they were when this job began; a new job keeps them"
         )
 
 
@@ -83,6 +83,8 @@ def _sizes(generator: InputGenerator, first: Completion) -> Iterator[str]:
         d: size for d, size in generator.needed_sizes.items() if d in free and sizes[d] == size > 1
     }:
         yield f"the model needs {spelt(needed)}"
+    if generator.picture_sizes:
+        yield f"pictures get {spelt(generator.picture_sizes)}, {generator.picture_origin} (see --dim)"
     if found := generator.found_sizes:
         yield f"the model does not run with its free dimensions at 1, so lar chose {spelt(found)}"
     ones = [dim for dim in first.sizes.defaulted if sizes[dim] == 1]

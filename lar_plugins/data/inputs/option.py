@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, text
 from lar.analysis.readers import input_reader
 from lar.shared import keys
-from lar.tensors import IMAGE_SUFFIXES, Port, Value, named_paths, read_sets
+from lar.tensors import Port, Value, named_paths, read_sets
+from lar.tensors.formats import is_image
 from lar_plugins.data.inputs import notes, settings, shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
 
@@ -93,8 +95,9 @@ class Inputs(Option):
         if set(first.sizes.defaulted) - shapes.batch_dims(self._generator.declared):
             from lar_plugins.data.inputs.search import find_sizes
 
-            self._generator.found_sizes = find_sizes(run, self._generator, given, first)
-        return self._generator.complete(given, supplied) if self._generator.found_sizes else first
+            find_sizes(run, self._generator, given, first)
+        is_resized = self._generator.found_sizes or self._generator.picture_sizes
+        return self._generator.complete(given, supplied) if is_resized else first
 
     def _maker(self, run: Run) -> "InputMaker":
         from lar_plugins.data.inputs.maker import SizedInputs
@@ -118,11 +121,11 @@ class Inputs(Option):
         }
         padding = self._generator.left_padding(leading) if self._own else ()
         if (seen := (shapes.shapes_of(leading), set(leading), padding)) != self._refitted[0]:
-            starts_training = bool(run.model.internal) and self._refitted[0] is None
-            if starts_training:
+            zeroes_indices = run.inputs.version == 1 and run.model.internal and self._refitted[0] is None
+            if zeroes_indices:
                 self._generator.follow_training_step()
             fitted = self._generator.complete(leading, leading)
-            if starts_training:
+            if zeroes_indices:
                 notes.tell_zeroed(run, self._first, fitted, iteration.index)
             self._refitted = seen, {name: _read_only(value) for name, value in fitted.values.items()}
         inputs.update(self._refitted[1])
@@ -160,8 +163,7 @@ def _rescaled(pixels: Any, low: float, high: float) -> Value:
 def _rescale_images(run: Run, name: str, origin: str, low: float, high: float) -> None:
     for values in run.inputs.sets:
         pixels = values[name]
-        is_image = origin.lower().endswith(IMAGE_SUFFIXES)
-        if not (is_image and isinstance(pixels, np.ndarray) and pixels.dtype.kind == "f"):
+        if not (is_image(Path(origin)) and isinstance(pixels, np.ndarray) and pixels.dtype.kind == "f"):
             raise UsageError(f"--input_range has nothing to do for {name}, which is given by {origin}")
         values[name] = _rescaled(pixels, low, high)
     run.note(f"{name}: rescaled to [{text.number(low)}, {text.number(high)}]")

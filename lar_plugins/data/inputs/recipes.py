@@ -6,6 +6,7 @@ from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 from lar.tensors import Array, DType, Port
+from lar.version import INPUTS_VERSION
 
 # Positive and away from zero, so that generated values alone break no Sqrt, Log or Div.
 FLOATS = (0.1, 1.0)
@@ -46,6 +47,7 @@ class Rank(IntEnum):
     SHAPE = auto()
     AXES = auto()
     LAST_PLACE = auto()
+    STEPS = auto()
     LENGTH = auto()
     SIZE = auto()
     DIVISOR = auto()
@@ -83,6 +85,7 @@ class Subject(NamedTuple):
     """The number of tokens that are added to the cache."""
     delays: Sequence[int] = ()
     """For each row of a decoder's given mask, the padding on its left."""
+    version: int = INPUTS_VERSION
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -139,6 +139,8 @@ def _steps(site: Site, subject: Subject) -> ValueNeed | None:
     )
     if (steps := _size(site, 0, axis, subject)) is None:
         return None
+    if subject.version > 1 and subject.kind == "integer":
+        return ValueNeed(constant(steps, "lengths"), Rank.STEPS)
     return ValueNeed(constant(steps, "lengths"), accepts=lambda drawn: (drawn <= steps).all())
 
 

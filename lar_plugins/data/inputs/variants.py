@@ -73,7 +73,7 @@ class Variants:
                 for dim, size in each.items()
             }
             for each in sizes[:1]
-            for factor in ((2,) if generator.found_sizes else (16, 4))
+            for factor in ((2,) if generator.found_sizes or generator.picture_sizes else (16, 4))
         ]
         if longer:
             yield InputVariant("larger free dimensions", self._candidates(longer, [{}]), is_for_tracing=True)
@@ -102,6 +102,9 @@ class Variants:
         # Sizes differ by axis and not by name, as unnamed dimensions often have to be equal.
         rest = {dim: 4 + axes.get(dim, 1) for dim in free if dim not in batches and dim != cache.past}
         rest |= {dim: 2 * size for dim, size in generator.found_sizes.items()}
+        # Steps of 64 keep a side a multiple of the model's strides, and a smaller picture is quicker.
+        for number, (dim, size) in enumerate(generator.picture_sizes.items(), 1):
+            rest[dim] = size - 64 * number if size > 64 * (number + 1) else size + 64 * number
         if cache.past and cache.past in free:
             # Many decoders take several tokens only at the first step.
             step = {dim: size for dim, size in rest.items() if dim != cache.new}
