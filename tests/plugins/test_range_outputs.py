@@ -94,7 +94,7 @@ def test_a_random_model_fails_on_a_timed_output_that_no_probe_sees():
 
 def test_the_last_incomplete_update_is_checked_before_it_is_saved():
     model = save("g (float[1,1] x) => (float[1,1] y) { [dense] y = MatMul(x, w) }", w=f32([[1]]))
-    job = {"train": True, "input": {"x": f32([[1]])}, "accumulate": 4, "iter": 2, "learning_rate": 1000}
+    job = {"train": True, "input": {"x": f32([[1]])}, "accumulate": 4, "iter": 2, "learning_rate": 10}
     run(model, **job, save_model="unchecked.onnx")
     saved = onnx.numpy_helper.to_array(onnx.load("unchecked.onnx").graph.initializer[0]).item()
 

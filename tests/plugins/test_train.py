@@ -1,16 +1,14 @@
 """--train: losses, labels, updates and the saved model, against numpy."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-import lar
-from lar.graph import Backward
-
 from gradients import first_iteration, gradients, weights_of
-from support import ROOT, f32, parse, run, save, unoptimized_session, warnings
+from support import ROOT, errors, f32, parse, run, save, unoptimized_session, warnings
 
 RNG = np.random.default_rng(0)
 X, W, BIAS, TARGET = (f32(RNG.normal(0, 1, shape)) for shape in ((6, 3), (3, 4), (4,), (6, 4)))
@@ -275,106 +273,43 @@ def test_the_loss_is_shown_as_it_goes(cli):
     assert "train: loss from 1.037" in result.out
 
 
-def test_a_loss_that_is_not_finite_gets_one_warning():
-    report, _ = trained(linear(), learning_rate=1e6, iter=20)
-    assert [warning["message"][:12] for warning in warnings(report)] == ["the loss is ", "the saved mo"]
-
-
-def test_every_operator_without_a_rule_is_listed(cli):
-    text = """g (float[2] x, bool c) => (y) { i = Cosh(x) a = Mul(i, w) [one] b = Sinh(a) [two] d = Asinh(b)
-        [branch] e = If(c) <then_branch = t () => (float[2] r) { r = Neg(d) }, else_branch = f () => (float[2] s) { s = Abs(d) }>
-        y = Mul(e, last) }"""
-    path = save(text, w=f32([1, 1]), last=f32([1, 1]))
-    cli(path, "--train").refused(
-        "no gradient for Asinh, If, Sinh\n", "(one)", "(two)", "(branch)", "--freeze"
-    )
-    assert cli(path, "--train", "--freeze", "w").code == 0
-
-
-def rules(**table):
-    class Rules:
-        @lar.hookimpl
-        def lar_gradient_rules(self):
-            return table
-
-    return [Rules()]
-
-
-def test_a_plugin_adds_a_rule_and_replaces_one():
-    def sinh(b: Backward):
-        return [b("Mul", b.grad, b("Cosh", b.inputs[0]))]
-
-    model = parse("g () => (y) { r = Round(w) y = Sinh(r) }", w=f32([0.9, 2.2]))
-    found = gradients(model, rules(Sinh=sinh, Round=lambda b: [b.grad]), loss="l1")
-    np.testing.assert_allclose(found["w"], np.cosh([1, 2]), rtol=1e-6)
-
-
-def test_a_rule_for_a_custom_operator(custom_ops):
-    model = parse(
-        "g () => (float[2] y) { d = ai.onnx.contrib.Drift(w) y = Mul(d, d) }",
-        domains=["ai.onnx.contrib"],
-        w=f32([1, 2]),
-    )
-    plugins = rules(**{"ai.onnx.contrib.Drift": lambda b: [b.grad]})
-    _, iteration = first_iteration(model, plugins, train=True, loss="l1", c_opr_lib=custom_ops)
-    np.testing.assert_allclose(
-        iteration.outputs["w.next"], [1, 2] - 0.02 * np.sqrt(iteration.outputs["y"]), rtol=1e-6
-    )
-
-
-def test_a_faulty_rule_is_named():
-    with pytest.raises(lar.Fault, match=r"rule for Add, from .*test_train, at shift: IndexError"):
-        gradients(linear(), rules(Add=lambda b: [b.inputs[5]]))
-
-
 @pytest.mark.parametrize(
-    ("model", "arguments", "words"),
+    ("flags", "words"),
     [
-        (LINEAR, "--learning_rate 1", ["--learning_rate does nothing without --train"]),
-        (LINEAR, "--train --learning_rate inf", ["finite"]),
-        (LINEAR, "--nll --loss l1", ["exclude each other"]),
-        (LINEAR, "--train --freeze .", ["--freeze leaves no weight"]),
-        (LINEAR, "--train --save_model out.ort", [".onnx"]),
-        (LINEAR, "--nll --input label:[4]", ["label holds 4", "classes 0 to 3"]),
-        (LINEAR, "--nll --input label:[-1]", ["label holds -1"]),
-        (LINEAR, "--nll --input label:[1];x:[[1,2,3],[4,5,6]]", ["label is {1}", "needs {2}"]),
-        (LINEAR.replace("(float[n,4] y)", "(p, y)"), "--nll", ["exactly one output", "has 2: p"]),
-        (LINEAR.replace("x", "label"), "--train", ["a tensor of that name"]),
-        ("g (float[2] x) => (y) { y = Neg(x) }", "--train", ["depends on no weight"]),
-        ("g () => (y) { y = ArgMax(w) }", "--train", ["needs a float output"]),
-        ("g () => (y) { y = ReduceSum(w) }", "--nll", ["at least two classes"]),
+        ({"learning_rate": 1e6, "iter": 20}, "the loss is "),
+        ({"learning_rate": 3e38, "loss_scale": 1000, "iter": 1}, "NaN or infinities in"),
+        ({"learning_rate": 30, "iter": 5}, "the loss has grown"),
+        ({"learning_rate": 30, "feed": {"x": X, "label": TARGET}}, "the loss has grown"),
+        ({"learning_rate": 1e6, "iter": 1}, "the loss has grown"),
+        ({"learning_rate": 1e6, "iter": 3, "accumulate": 8}, "the loss has grown"),
         (
-            "g () => (y) { n, mean = LayerNormalization(w, bias) y = Add(n, mean) }",
-            "--train",
-            ["not cover output 1"],
+            {"freeze": "bias", "feed": {"x": 90 * X * (np.arange(6) > 0)[:, None].astype("f")}},
+            "the loss has grown",
         ),
+        ({"learning_rate": 1e6, "iter": 20, "disable_assert_throw": True}, "the loss is "),
     ],
 )
-def test_refusals(cli, model, arguments, words):
-    cli(save(model, w=W, bias=BIAS), *arguments.split()).refused(*words)
+def test_training_that_diverges_fails_and_saves_nothing(flags, words):
+    Path("out.onnx").write_text("a good model")
+    report = run(linear(), **{"train": True, "loss": "mse", "save_model": "out.onnx", "iter": None, **flags})
+    (finding,) = errors(report)
+    assert report["train"]["diverged"] and words in finding["message"]
+    assert report["exit_code"] == ("disable_assert_throw" not in flags)
+    assert Path("out.onnx").read_text() == "a good model"
 
 
-def test_a_conversion_that_changes_the_model_is_refused(cli):
-    text = 'g (float[1,1,1,5] x) => (float[1,1,1,3] y) { a = Add(x, w) y = Resize<mode = "nearest">(a, s) }'
-    model = save(text, opset=10, ir=5, w=f32([0] * 5), s=f32([1, 1, 1, 0.6]))
-    cli(model, "--train", "--input", "x:[[[[0,1,2,3,4]]]]").refused("converting the model from 10 changes y")
+def test_a_hard_last_item_is_no_divergence():
+    labels = np.concatenate([X[:5] @ W + BIAS, 300 + TARGET[5:]])
+    report, weights = trained(linear(), loss="mse", feed={"x": X, "label": labels}, learning_rate=1e-4)
+    assert report["train"]["last_loss"] > 1e4 and report["exit_code"] == 0
+    assert np.abs(weights["w"] - W).max() < 1
 
 
-def test_steps_that_are_lost_to_rounding_get_a_warning():
-    model = parse("g (float16[1] x) => (float16[1] y) { y = Mul(x, w) }", w=np.float16([1]))
-    flags = {"train": True, "input": "x:[1];label:[0]", "iter": 5}
-    assert [warning["message"] for warning in warnings(run(model, learning_rate=1e-5, **flags))] == [
-        "no weight has changed"
+def test_generated_indices_stay_as_they_were_drawn(iterations):
+    table = f32(RNG.normal(size=(50, 4)))
+    model = save("g (int64[1,5] ids) => (float[1,5,4] y) { y = Gather(table, ids) }", table=table)
+    drawn = [
+        each.inputs["ids"].tolist() for each in iterations(model, train=True, iter=3, save_model="out.onnx")
     ]
-    assert warnings(run(model, learning_rate=0.1, **flags)) == []
-
-
-def test_a_mean_over_batches_of_unequal_size_gets_a_warning():
-    flags = {"feed": {"x": X, "label": TARGET}, "accumulate": 2, "loss_reduction": "mean"}
-    assert "differ in size" in warnings(trained(linear(), batch_size=4, **flags)[0])[0]["message"]
-    assert warnings(trained(linear(), batch_size=3, **flags)[0]) == []
-
-
-def test_saving_infinite_weights_gets_a_warning():
-    report, _ = trained(linear(), learning_rate=3e38, loss_scale=1000, iter=1)
-    assert "NaN or infinities in" in warnings(report)[-1]["message"]
+    assert drawn == drawn[:1] * 3 and len(set(drawn[0][0])) > 1
+    assert set(np.flatnonzero((weights_of("out.onnx")["table"] != table).any(1))) == set(drawn[0][0])

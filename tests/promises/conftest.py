@@ -11,13 +11,14 @@ import pytest
 
 from support import ROOT
 
-RELEASES = ["c3e6162"]
+RELEASES = ["c3e6162", "ef1959e"]
 
 
 @dataclass
 class Release:
     tree: Path
     site: Path
+    is_latest: bool
 
     def python(self, *arguments, codes=(0,)):
         """Run Python with the release in place of the working copy, and return what it printed."""
@@ -44,7 +45,7 @@ def release(request, tmp_path_factory):
 
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"release-{commit}"
-    installed = Release(folder / "tree", folder / "site")
+    installed = Release(folder / "tree", folder / "site", commit == RELEASES[-1])
     with filelock.FileLock(f"{folder}.lock"):
         if not installed.site.exists():
             subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, installed.tree], check=True)

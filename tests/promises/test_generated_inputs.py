@@ -34,6 +34,8 @@ MEANINGLESS = ("label_encoder", "rotary_embedding")
 
 
 def test_on_onnxs_operator_tests(release):
+    if not release.is_latest:
+        pytest.skip("the next release was held to this one, and is run in its place")
     Path("cases").mkdir()
     cases = [case for case in all_cases() if runnable(case) is not None]
     for case in cases:

@@ -65,7 +65,7 @@ def test_a_checkpoint_resumes_to_the_same_outputs(release, cli, flags, sections)
 
 
 @pytest.mark.parametrize("flags", ["", "--freeze words", "--accumulate 2 --batch_size 3"])
-def test_training_on_generated_indices_takes_the_same_steps(release, cli, flags):
+def test_training_on_generated_indices_resumes_with_the_same_steps(release, cli, flags):
     rng = np.random.default_rng(0)
     save(
         """g (int64[batch,5] ids, int64[batch,5] position_ids) => (float[batch,5,4] y) {
@@ -73,12 +73,46 @@ def test_training_on_generated_indices_takes_the_same_steps(release, cli, flags)
         words=rng.random((50, 4), np.float32),
         places=rng.random((9, 4), np.float32),
     )
-    job = ["model.onnx", "--train", "--iter", 4, *flags.split()]
-    release.lar(*job, "--output_folder", "then")
-    result = cli(*job, "--output_folder", "now")
-    assert outputs("now") == outputs("then")
+    result = assert_resumes(release, cli, "model.onnx", "--train", *flags.split())
     zeroed = "position_ids" if "--freeze" in flags else "ids, position_ids"
-    assert f"from iteration 1 on, the generated indices in {zeroed} are all 0" in result.err
+    assert f"the generated indices in {zeroed} are all 0" in result.err
+
+
+def assert_resumes(release, cli, *job, first=2, last=4):
+    release.lar(*job, "--iter", last, "--output_folder", "unbroken")
+    release.lar(*job, "--iter", first, "--output_folder", "resumed")
+    for end in range(first + 1, last + 1):  # Today's checkpoint of an old job is still an old job's.
+        result = cli(*job, "--iter", end, "--ckpt", "resumed")
+        assert result.code == 0, result
+    assert outputs("resumed") == outputs("unbroken")
+    assert cli(*job, "--iter", last, "--output_folder", "anew").code == 0
+    assert outputs("anew") != outputs("unbroken"), "a new job goes by today's rules"
+    return result
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "g (float[n,3,height,width] image) => (float[] y) { y = Neg(image) }",
+        'g (float[5,2,2] x, int32[2] lengths) => (float[] y) { y = RNN<hidden_size=2>(x, w, w, "", lengths) }',
+    ],
+)
+def test_generated_inputs_resume_on_the_values_that_they_began_with(release, cli, source):
+    assert_resumes(release, cli, save(source, w=np.full((1, 2, 2), 0.5, np.float32)))
+
+
+@pytest.mark.parametrize("feed", ["data", "years.csv", "gaps.csv"])
+def test_a_feed_resumes_on_the_items_that_it_began_with(release, cli, feed):
+    Path("data/2").mkdir(parents=True)
+    for number, name in enumerate(("1", "2/1", "3", "4", "5", "6")):
+        np.save(f"data/{name}.npy", np.full((1, 2), number, np.float32))
+    Path("years.csv").write_text("2020,2021\n" + "".join(f"{n}.5,0.25\n" for n in range(5)))
+    Path("gaps.csv").write_text("a,b\n1.5,2\n,\n3,4\n5,6\n7,8\n")
+    if feed != "data" and not (release.tree / "docs/tables.md").exists():
+        pytest.skip("this release reads no tables")
+    assert_resumes(
+        release, cli, save("g (float[n,2] x) => (float[n,2] y) { y = Neg(x) }"), "--feed", f"x:{feed}"
+    )
 
 
 def assert_holds(now, then, path=""):

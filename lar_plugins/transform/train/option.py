@@ -10,7 +10,7 @@ import numpy as np
 from lar import Finding, GraphModel, Iteration, Need, Option, Run, hookimpl, text
 from lar.shared import keys
 from lar.shared.updates import LAST_UPDATE
-from lar.tensors import Array
+from lar.tensors import Array, Value
 from lar_plugins.transform.train import summary
 from lar_plugins.transform.train.curve import Curve
 from lar_plugins.transform.train.saving import ModelFile, final_weights
@@ -20,6 +20,8 @@ from lar_plugins.transform.train.targets import find_targets
 from lar_plugins.transform.train.update import DUE, NOT_DUE
 
 CHECK = "train"
+MAX_GROWTH = 1000
+"""Training has diverged if it has raised a batch's loss by this factor, and above this value."""
 
 
 class Training(Option):
@@ -31,6 +33,7 @@ class Training(Option):
         self._step: TrainingStep | None = None
         self._sizes: set[int] = set()
         """The sizes that the first output has had over the iterations."""
+        self._last_batch: Mapping[str, Value] = {}
 
     def lar_configure(self, run: Run) -> None:
         run.model.mode_flag, run.stash[keys.UPDATE_INTERVAL] = MODE_FLAG, run.flags["accumulate"]
@@ -81,12 +84,11 @@ class Training(Option):
         self._curve.add(iteration.index, loss)
         self._sizes.add(np.asarray(iteration.outputs[self._targets[0].output.key]).size)
         self._ticker.add(iteration.index, loss)
+        self._last_batch = {k: value for k, value in iteration.inputs.items() if k not in run.model.internal}
         if last is None and self._step.scores == "logits":
             self._doubt_logits(run, iteration)
         if not math.isfinite(loss) and (last is None or math.isfinite(last[1])):
-            advice = "Lower --learning_rate or use --loss_reduction mean. --range inf finds where it starts."
-            message = f"the loss is {text.number(loss)} in iteration {iteration.index}"
-            run.add_finding(Finding(CHECK, "warning", message, iteration=iteration.index, details=[advice]))
+            _fail(run, f"the loss is {text.number(loss)} in iteration {iteration.index}", iteration.index)
 
     def lar_save_state(self) -> Mapping[str, Any]:
         curve = self._curve
@@ -119,7 +121,11 @@ class Training(Option):
             "saved_model": None,
         }
         self._doubt_updates(run, step, updates)
-        section["saved_model"] = self._save(run, step, pending)
+        weights = final_weights(run, step, self._settings, pending) if losses else {}
+        if losses and not _has_diverged(run):
+            self._judge_result(run, step, weights, steps - 1)
+        section["diverged"] = _has_diverged(run)
+        section["saved_model"] = self._save(run, weights)
         run.console.show(*summary.render(section))
 
     def _last_update(self, run: Run, step: TrainingStep) -> dict[str, Array]:
@@ -155,22 +161,49 @@ class Training(Option):
             advice = "So an item of a small batch weighs more. With --loss_reduction sum, all weigh the same."
             run.add_finding(Finding(CHECK, "warning", message, details=[advice]))
 
-    def _save(self, run: Run, step: TrainingStep, pending: int) -> dict[str, Any] | None:
+    def _judge_result(self, run: Run, step: TrainingStep, weights: Mapping[str, Array], index: int) -> None:
+        """Fail the run for a divergence that has not shown as a loss of NaN or infinity.
+
+        The curve cannot tell: it lacks the last update, and a later batch may only be a harder one.
+        """
+
+        def loss_on(inputs: Mapping[str, Value]) -> float:
+            return float(np.asarray(run.model.outputs_for(inputs)[step.loss]))
+
+        first = run.inputs.sets[0]
+        if broken := [name for name, now in weights.items() if _is_finite(first[name]) > _is_finite(now)]:
+            _fail(run, f"training has left NaN or infinities in {text.listing(broken, 3)}", index)
+            return
+        batches = [first, *([{**first, **self._last_batch}] if run.feed or run.inputs.sets[1:] else ())]
+        for batch in () if run.engine.is_cancelled else batches:
+            if abs(after := loss_on({**batch, **weights})) <= MAX_GROWTH:
+                continue
+            if not abs(after) <= MAX_GROWTH * abs(before := loss_on(batch)):
+                _fail(run, f"the loss has grown from {text.number(before)} to {text.number(after)}", index)
+                return
+
+    def _save(self, run: Run, weights: Mapping[str, Array]) -> dict[str, Any] | None:
         if self._file is None:
             return None
         if self._curve.last is None:
             reason = "no step was taken"
+        elif _has_diverged(run):
+            reason = "the training has diverged"
         elif run.has_failed:
             reason = "a check failed"
         else:
-            weights = final_weights(run, step, self._settings, pending)
-            first = run.inputs.sets[0]
-            if broken := [name for name, now in weights.items() if _is_finite(first[name]) > _is_finite(now)]:
-                message = f"the saved model has NaN or infinities in {text.listing(broken, 3)}"
-                run.add_finding(Finding(CHECK, "warning", message))
             return self._file.write(run, weights)
         run.add_finding(Finding(CHECK, "warning", f"--save_model wrote nothing: {reason}"))
         return None
+
+
+def _fail(run: Run, message: str, iteration: int) -> None:
+    advice = "Lower --learning_rate or use --loss_reduction mean. --range inf finds where a NaN starts."
+    run.add_finding(Finding(CHECK, "error", message, iteration=iteration, details=[advice]))
+
+
+def _has_diverged(run: Run) -> bool:
+    return any(finding.check == CHECK and finding.severity == "error" for finding in run.findings)
 
 
 def _is_finite(value: Any) -> bool:

@@ -35,9 +35,10 @@ def headline(section: Mapping[str, Any]) -> str:
     if not section["steps"]:
         return "train: no step was taken before the run stopped"
     first, last = (text.number(float(section[key])) for key in ("first_loss", "last_loss"))
+    lead = "train: FAILED, it diverged with the loss" if section.get("diverged") else "train: loss"
     if section["steps"] == 1:
-        return f"train: loss {first} in 1 step"
-    return f"train: loss from {first} to {last} in {section['steps']:,} steps"
+        return f"{lead} {first} in 1 step"
+    return f"{lead} from {first} to {last} in {section['steps']:,} steps"
 
 
 def settings(section: Mapping[str, Any]) -> list[tuple[str, str]]:
