@@ -10,7 +10,9 @@ from lar.errors import DeviceError
 
 __all__ = ["Device", "device_fault", "find_device", "inventory"]
 
-_SYNONYMS = {"directml": "dml", "trt": "tensorrt"}
+_SYNONYMS = {"directml": "dml", "trt": "tensorrt"} | dict.fromkeys(
+    ("tensorrt_rtx", "tensorrt-rtx", "trt_rtx", "trt-rtx", "nv_tensorrt_rtx"), "nvtensorrtrtx"
+)
 
 
 def inventory(engine: Engine) -> Inventory:

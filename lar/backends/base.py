@@ -238,5 +238,4 @@ def _capture_options(engine: Engine) -> dict[str, str]:
 
     Only the timed session gets them, as a captured session cannot be run on arrays.
     """
-    option = facts_of(engine.device.provider).capture_option
-    return {option: "1"} if engine.graph_capture and option else {}
+    return dict(facts_of(engine.device.provider).capture_option) if engine.graph_capture else {}

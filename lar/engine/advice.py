@@ -12,10 +12,15 @@ _BUILDS = {
     "migraphx": "onnxruntime-migraphx",
 }
 _OTHER_BUILDS = ("onnxruntime-webgpu", "onnxruntime-rocm", "onnxruntime-cann", "onnxruntime-training")
-_PROVIDERS = {"webgpu": "onnxruntime-ep-webgpu", "qnn": "onnxruntime-qnn"}
+_PROVIDERS = {
+    "webgpu": "onnxruntime-ep-webgpu",
+    "qnn": "onnxruntime-qnn",
+    "nvtensorrtrtx": "onnxruntime-ep-nv-tensorrt-rtx",
+}
 _NEEDS = {
     "cuda": "It needs NVIDIA's driver, CUDA {cuda} and cuDNN 9: pip install {packages}",
     "tensorrt": "It needs NVIDIA's driver, CUDA {cuda}, cuDNN 9 and TensorRT 10: pip install {packages}",
+    "nvtensorrtrtx": "It needs an NVIDIA RTX GPU from Ampere on, and its driver.",
     "webgpu": "It needs a GPU with a recent driver, and on Linux the Vulkan loader: apt install libvulkan1",
 }
 _LATEST_CUDA = "13"

@@ -25,17 +25,28 @@ class Held(NamedTuple):
     def nbytes(self) -> int:
         return int(self.value.tensor_size_in_bytes())
 
+    @property
+    def is_on_host(self) -> bool:
+        return bool(self.value.device_name() == "cpu")
+
 
 def has_own_memory(device: Device) -> bool:
     return bool(facts_of(device.provider).memory)
 
 
 class Binding:
-    """The inputs and the outputs of a session's runs. Each stays as it is until it is given anew."""
+    """The inputs and the outputs of a session's runs. Each stays as it is until it is given anew.
+
+    If an input lies elsewhere than the node that reads it, the engine copies it when it is bound, and not
+    when it runs. So outputs stay where their nodes make them, and such an input is bound for each run.
+    """
 
     def __init__(self, session: Session, device: Device) -> None:
         self._session, self._options = session._session, session._run_options
         self._memory = (facts_of(device.provider).memory, device.index) if has_own_memory(device) else ()
+        self._read_on_host, self._made_on_host = session.on_host
+        self._copied: dict[str, Held] = {}
+        """The inputs that a run writes into, and that the engine copies."""
         self._fed: dict[str, Held] = {}
         self._written: dict[str, Held] = {}
         self._ready: Any = None
@@ -70,6 +81,8 @@ class Binding:
         """
         try:
             binding = self._ready = self._ready or self._bind(None, [])
+            for name, held in self._copied.items():
+                binding.bind_ortvalue_input(name, held.value)
             for name, array in inputs.items():
                 binding.bind_cpu_input(name, array)
             self._session.run_with_iobinding(binding, self._options)
@@ -83,9 +96,15 @@ class Binding:
         if to_host:
             binding.bind_output(to_host)
         for name in to_hold:
-            binding.bind_output(name, *self._memory)
+            binding.bind_output(name, *(() if name in self._made_on_host else self._memory))
         for name, held in self._written.items():
             binding.bind_ortvalue_output(name, held.value)
+        written = {id(held) for held in self._written.values()}
+        self._copied = {
+            name: held
+            for name, held in self._fed.items()
+            if id(held) in written and held.is_on_host != (name in self._read_on_host)
+        }
         return binding
 
 

@@ -115,7 +115,8 @@ def _register_plugins() -> tuple[set[str], dict[str, str]]:
                 ort.register_execution_provider_library(module.get_ep_name(), module.get_library_path())
             providers.add(module.get_ep_name())
         except Exception as error:
-            failures[package.rpartition("_")[2]] = f"{package} fails to load: {error}"
+            name = package.removeprefix("onnxruntime_").removeprefix("ep_").replace("_", "")
+            failures[name] = f"{package} fails to load: {error}"
     return providers, failures
 
 

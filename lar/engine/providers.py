@@ -22,8 +22,8 @@ class ProviderFacts(NamedTuple):
     """onnxruntime's name for its memory, if tensors can be kept there between runs."""
     is_asynchronous: bool = False
     """Whether a kernel returns as soon as its work is queued."""
-    capture_option: str = ""
-    """The option with which it records a run's launches, and replays them as one."""
+    capture_option: Mapping[str, str] = {}
+    """The option, and its value, with which it records a run's launches and replays them as one."""
     shortcut: Shortcut | None = None
     needs_fixed_shapes: bool = False
     emulates: str = ""
@@ -42,23 +42,28 @@ FACTS = {
         compiles=False,
         memory="cuda",
         is_asynchronous=True,
-        capture_option="enable_cuda_graph",
+        capture_option={"enable_cuda_graph": "1"},
         shortcut=Shortcut("TF32", _TF32, {"use_tf32": "0"}, _TF32_VARIABLE),
     ),
     "dml": ProviderFacts(memory="dml", is_asynchronous=True),
     "migraphx": ProviderFacts(is_asynchronous=True),
+    # TensorRT and TensorRT-RTX wait for the device at the end of each kernel.
+    "nvtensorrtrtx": ProviderFacts(
+        memory="cuda",
+        capture_option={"enable_cuda_graph": "1"},
+        shortcut=Shortcut("TF32", _TF32, variable=_TF32_VARIABLE),
+    ),
     "qnn": ProviderFacts(needs_fixed_shapes=True, emulates="an NPU"),
     "tensorrt": ProviderFacts(
         memory="cuda",
-        is_asynchronous=True,
-        capture_option="trt_cuda_graph_enable",
+        capture_option={"trt_cuda_graph_enable": "True"},
         shortcut=Shortcut("TF32", _TF32, variable=_TF32_VARIABLE),
     ),
     "webgpu": ProviderFacts(
         compiles=False,
         memory="webgpu",
         is_asynchronous=True,
-        capture_option="enableGraphCapture",
+        capture_option={"enableGraphCapture": "1"},
         emulates="a GPU",
     ),
 }

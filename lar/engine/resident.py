@@ -97,8 +97,8 @@ class ResidentRun:
         binding = native.io_binding()
         for name, value in inputs.items():  # Binding copies a tensor to where the session reads it.
             binding.bind_ortvalue_input(name, held.get(id(value)) or to_engine(np.asarray(value, order="C")))
-        for port, place in zip(self._session.outputs, native.get_output_memory_infos(), strict=True):
-            is_for_host = place.name == "Cpu" or not (port.dtype and port.dtype.is_native)
+        for port in self._session.outputs:
+            is_for_host = port.name in self._session.on_host[1] or not (port.dtype and port.dtype.is_native)
             binding.bind_output(port.name, *(() if is_for_host else self._memory))
         self._binding, self._last_outputs = binding, []
 
@@ -137,24 +137,28 @@ class CapturedRun(ResidentRun):
     ) -> None:
         super().__init__(session, engine, model)
         self._reopen, self._captures = reopen, 0
-        self._shapes: object = None
+        self._recorded: object = None
+        """What the recorded launches hold of the inputs."""
 
     def _bind(self, inputs: Mapping[str, Value]) -> None:
         arrays = {name: np.asarray(value, order="C") for name, value in inputs.items()}
-        shapes = {name: array.shape for name, array in arrays.items()}
-        if is_new := shapes != self._shapes:
-            self._shapes = None
+        # What the host reads, such as a Slice's bounds, goes into the recorded launches as it is.
+        on_host = self._session.on_host[0]
+        recorded = {name: (v.shape, v.tobytes() if name in on_host else None) for name, v in arrays.items()}
+        if recorded == self._recorded:
+            for name, buffer in self._buffers.items():
+                buffer.update_inplace(arrays[name])
+        else:
+            self._recorded = None
             self._allocate_for(arrays)
-        for name, array in arrays.items():
-            self._buffers[name].update_inplace(array)
-        if is_new:  # The first run records, and is no replay.
-            self.compute()
-            self._shapes = shapes
+            self.compute()  # The first run records, and is no replay.
+            self._recorded = recorded
 
     def _allocate_for(self, arrays: Mapping[str, Array]) -> None:
         if self._captures == MAX_CAPTURES:
             raise UsageError(
                 f"--graph_capture needs inputs of one shape, and theirs has changed {MAX_CAPTURES} times",
+                "An input that the host reads, such as a size, must keep its value too.",
                 "Pad them to one shape, or use --device_io alone.",
             )
         if self._captures:  # TensorRT would replay its one graph for any shape.
@@ -166,6 +170,7 @@ class CapturedRun(ResidentRun):
         self._binding = native.io_binding()
         self._buffers = {name: self._allocate(array) for name, array in arrays.items()}
         for name, buffer in self._buffers.items():
+            buffer.update_inplace(arrays[name])  # First, as binding copies one that the host reads.
             self._binding.bind_ortvalue_input(name, buffer)
         for port, array in zip(self._session.outputs, outputs, strict=True):
             self._binding.bind_ortvalue_output(port.name, self._allocate(array))

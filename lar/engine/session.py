@@ -5,7 +5,7 @@ import ctypes
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -72,6 +72,16 @@ class Session:
                 raise refused from error
 
         return infer
+
+    @cached_property
+    def on_host(self) -> tuple[set[str], set[str]]:
+        """The inputs that the session reads in the host's memory, and the outputs that it makes there."""
+        places = self._session.get_input_memory_infos(), self._session.get_output_memory_infos()
+        inputs, outputs = (
+            {port.name for port, place in zip(ports, infos, strict=True) if place.name == "Cpu"}
+            for ports, infos in zip((self.inputs, self.outputs), places, strict=True)
+        )
+        return inputs, outputs
 
     def parts(self) -> list[Part]:
         """How the graph was dealt out to providers. Only a session on a device keeps that record."""

@@ -92,6 +92,18 @@ def test_each_item_gives_its_own_outputs(with_memory, precise, iterations, mode)
 
 
 @pytest.mark.parametrize("mode", MODES)
+def test_an_input_that_the_host_reads_has_its_own_value_in_each_run(with_memory, precise, iterations, mode):
+    require(with_memory, mode)
+    model = save(
+        "g (float[4] x, int64[1] start, int64[1] end) => (y) { a = Neg(x) y = Slice(a, start, end) }"
+    )
+    starts = np.array([[1], [1], [2], [0]])
+    feed = {"x": np.arange(16, dtype=np.float32).reshape(4, 4), "start": starts, "end": starts + 2}
+    seen = iterations(model, feed=feed, iter=4, **{mode: True}, **precise)
+    assert [each.outputs["y"].tolist() for each in seen] == [[-1, -2], [-5, -6], [-10, -11], [-12, -13]]
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_state_is_carried(with_memory, precise, iterations, mode):
     require(with_memory, mode)
     x = np.ones((2, 16), np.float32)
