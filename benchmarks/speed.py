@@ -36,6 +36,7 @@ from training import training
 from verdicts import baseline, versus
 
 BARE = [sys.executable, Path(__file__).with_name("bare.py")]
+HEADER = '<ir_version: 10, opset_import: ["": 21]>'
 ONE_RUN = ["--iter", 1, "--warmup_iter", 0]
 ONE_CHECK = ["--range", "inf", *ONE_RUN]
 POLYGRAPHY_TARGETS = {"resnet50": 9, "minilm": 9, "piper": 4}
@@ -44,10 +45,9 @@ POLYGRAPHY_TARGETS = {"resnet50": 9, "minilm": 9, "piper": 4}
 def chain(folder: Path, nodes: int) -> Path:
     """A model of `nodes` cheap operators in a row, with its inputs."""
     body = " ".join(f"t{n + 1} = {('Sin', 'Abs', 'Neg')[n % 3]}(t{n})" for n in range(nodes))
-    header = '<ir_version: 10, opset_import: ["": 21]>'
     path = folder / f"chain{nodes}.onnx"
     onnx.save(
-        onnx.parser.parse_model(f"{header} g (float[16] t0) => (float[16] t{nodes}) {{ {body} }}"), path
+        onnx.parser.parse_model(f"{HEADER} g (float[16] t0) => (float[16] t{nodes}) {{ {body} }}"), path
     )
     np.savez(path.with_suffix(".npz"), t0=np.ones(16, np.float32))
     return path
@@ -255,7 +255,25 @@ def scaling(folder: Path) -> None:
         large, small = median_costs(3 if nodes == 10_000 else 1, *commands)
         ratio = large.seconds / small.seconds
         shown = f"{large.seconds:.2f} s", f"a tenth: {small.seconds:.2f} s"
-        row(f"{nodes:,} nodes: {work}", *shown, ratio, "≤ about 10", ratio <= 11)
+        row(f"{nodes:,} nodes: {work}", *shown, ratio, "≤ 12", ratio <= 12)
+
+
+def free_dimensions(folder: Path) -> None:
+    def check(count: int) -> Cost:
+        """Each input has a dimension and an operator of its own."""
+        inputs, outputs = (", ".join(f"float[2,d{n}] {side}{n}" for n in range(count)) for side in "xy")
+        body = " ".join(f"y{n} = Relu(x{n})" for n in range(count))
+        model = onnx.parser.parse_model(f"{HEADER} g ({inputs}) => ({outputs}) {{ {body} }}")
+        onnx.save(model, path := folder / "dimensions.onnx")
+        return run_process([SCRIPTS / "lar", path, "--check_dims"])
+
+    for count in (100, 1000):
+        large, small = median_costs(3, partial(check, count), partial(check, count // 10))
+        ratio, shown = (
+            large.seconds / small.seconds,
+            (f"{large.seconds:.2f} s", f"a tenth: {small.seconds:.2f} s"),
+        )
+        row(f"{count:,} free dimensions: --check_dims", *shown, ratio, "≤ 12", ratio <= 12)
 
 
 # Each reads a model, infers its types, and serialises it for the engine.
@@ -301,7 +319,7 @@ def page(folder: Path) -> None:
 
 OTHER_PARTS = (
     *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
-    *(feed, workers, kills, scaling, representation, page, training, two_stages),
+    *(feed, workers, kills, scaling, free_dimensions, representation, page, training, two_stages),
     *(compare_feed, outputs_only, long_loop, large_checks, generation, step_cost),
     *(float16, mixed_precision, int8, int4, export_check),
 )

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import onnx
 
     from lar.graph import Graph, Probe, Tensor, Walk, Watch
+    from lar.graph.pieces import Piece
     from lar.graph.watch import Observer, Reader
     from lar.profiling.trace import Trace
 
@@ -233,9 +234,20 @@ class GraphModel(OnnxFileModel):
         is_strict = self.engine.strict_float16 and self.mentions_float16()
         return self.graph.source() if self._rewritten or is_strict else super()._source()
 
-    def _open_probed(self, graph: Graph, engine: Engine, source: Source, outputs: Sequence[str]) -> Inference:
+    def _open_probed(
+        self, graph: Graph, engine: Engine, pieces: Sequence[Piece], outputs: Sequence[str]
+    ) -> Inference:
+        from lar.graph.pieces import in_turn
+
         with self.timeline.span("model", "load a probed session"), self._blaming("adding probes"):
-            infer = _open_copy(graph, engine, source, "probing").inference(outputs)
+            if len(pieces) == 1:
+                infer = _open_copy(graph, engine, pieces[0].source, "probing").inference(outputs)
+            else:
+                sessions = (_open_copy(graph, engine, piece.source, "stepping") for piece in pieces)
+                pairs = zip(pieces, sessions, strict=True)
+                infer = in_turn(
+                    [(piece, session.inference(piece.outputs)) for piece, session in pairs], outputs
+                )
 
         def infer_probed(inputs: Mapping[str, Value]) -> Sequence[Value]:
             with self._blaming("adding probes", inputs):

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 
-from lar.engine import Source
 from lar.graph.builder import Builder, Ref
 from lar.graph.normalize import subgraphs
+from lar.graph.pieces import Piece, piece_length, split
 from lar.graph.probe import Merge, Probe
 from lar.graph.structure import Graph, Node, Scope, Tensor
 
@@ -45,14 +45,19 @@ class ReadingTable:
         return ops.constant(np.full(len(self.tensors), self.merge_of(column).neutral))
 
 
-def instrument(graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> tuple[Source, list[ReadingTable]]:
-    """Return the probed model and its tables, whose columns are among its outputs."""
-    copier = _Copier(graph, wanted)
+def instrument(
+    graph: Graph, wanted: Mapping[Probe, set[Tensor]], *, may_split: bool
+) -> tuple[list[Piece], list[ReadingTable]]:
+    """Return the probed model, in one piece or several, and the tables whose columns are its outputs."""
+    copier = _Copier(graph, wanted, piece_length(len(graph.main.nodes)) if may_split else None)
     tables = copier.copy_main(set().union(*wanted.values()))
     for table in tables:
         copier.model.graph.output.extend(_info(ref, table) for ref in table.columns.values())
     seed_random_nodes(copier.model.graph, graph)
-    return graph.source(copier.model), tables
+    if not copier.marks:
+        return [Piece(graph.source(copier.model))], tables
+    pieces = split(copier.model, copier.marks, copier.type_between_pieces)
+    return [Piece(graph.source(model), *names) for model, *names in pieces], tables
 
 
 def seed_random_nodes(copy: onnx.GraphProto, graph: Graph) -> None:
@@ -93,8 +98,12 @@ def obstacle(tensor: Tensor) -> str | None:
 
 
 class _Copier:
-    def __init__(self, graph: Graph, wanted: Mapping[Probe, set[Tensor]]) -> None:
-        self._graph, self._wanted = graph, wanted
+    def __init__(self, graph: Graph, wanted: Mapping[Probe, set[Tensor]], length: int | None) -> None:
+        """`length` is the number of the main graph's nodes after which the copy may be cut."""
+        self._graph, self._wanted, self._length = graph, wanted, length
+        self.marks: list[int] = []
+        """The nodes of the copy before which it may be cut."""
+        self._columns: set[str] = set()
         self._opset = max(graph.opset, MIN_OPSET)
         self._names = fresh_names(graph)
         self.model = onnx.ModelProto(ir_version=graph.proto.ir_version)
@@ -111,6 +120,14 @@ class _Copier:
         del target.output[:]
         target.output.extend(info for info in main.proto.output if info.name not in cut_off)
         return tables
+
+    def type_between_pieces(self, name: str) -> int | None:
+        """Return the type of a value that one piece can hand to the next as it is, and None for any other."""
+        if not (tensor := self._graph.tensors.get(name)):
+            return onnx.TensorProto.DOUBLE if name in self._columns else None
+        # The CPU computes float16 in float32, and would round it only at a cut.
+        dtype = None if tensor.port.containers else tensor.dtype
+        return dtype.code if dtype and dtype.is_native and dtype.name != "float16" else None
 
     def _builder(self, graph: onnx.GraphProto) -> Builder:
         return Builder(graph, self._opset, self._names)
@@ -131,14 +148,24 @@ class _Copier:
                     if tensor in wanted:
                         rows[probe][tensor] = probe.measure(ops, tensor)
 
+        def tabulate() -> None:
+            tables.extend(_tabulate(ops, probe, measured) for probe, measured in rows.items() if measured)
+            for measured in rows.values():
+                measured.clear()
+
         # The engine runs the ready node that stands first, so each probe follows its tensor at once.
         measure(scope.given)
-        for node in nodes:
+        for number, node in enumerate(nodes):
+            if self._length and not scope.owner and number and number % self._length == 0:
+                tabulate()
+                self._columns.update(ref.name for table in tables for ref in table.columns.values())
+                self.marks.append(len(target.node))
+                ops = self._builder(target)
             target.node.append(node.proto)
             if node.bodies:
                 tables += self._copy_bodies(node, target.node[-1], ops, depth)
             measure(node.outputs)
-        tables += [_tabulate(ops, probe, measured) for probe, measured in rows.items() if measured]
+        tabulate()
         by_probe = ([table for table in tables if table.probe is probe] for probe in self._wanted)
         return [_stack(ops, parts) for parts in by_probe if parts]
 

@@ -74,6 +74,15 @@ class Tensor:
         return self.kind in ("weight", "constant")
 
     @property
+    def has_unset_rows(self) -> bool:
+        """Whether it is a cache with a sliding window, whose unused rows hold whatever was in memory."""
+        return any(
+            self in (*node.inputs[3:5], *node.outputs[1:3])
+            for node in (self.producer, *self.consumers)
+            if node and any(each.name == "sliding_window_cache" and each.i for each in node.proto.attribute)
+        )
+
+    @property
     def type(self) -> Port | None:
         """The tensor's type without a shape, or None if neither onnx nor the engine can tell."""
         return self.scope.graph.types.get(self.key)

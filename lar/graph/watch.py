@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from lar.engine import Inference, Source
+from lar.engine import Inference
 from lar.engine.providers import facts_of
 from lar.errors import EngineError
 from lar.graph.instrument import ALARM, RAN, instrument, obstacle, trip_column
+from lar.graph.pieces import Piece
 from lar.graph.probe import Alarm, Probe, Readings
 from lar.graph.structure import Graph, Tensor
 from lar.iteration import Iteration
@@ -61,7 +62,7 @@ class Observer:
     def __init__(
         self,
         graph: Graph,
-        open_session: Callable[[Source, Sequence[str]], Inference],
+        open_session: Callable[[Sequence[Piece], Sequence[str]], Inference],
         on_host: Callable[[Mapping[Probe, set[Tensor]]], Reader] | None = None,
     ) -> None:
         """`on_host` makes what takes the place of the probed session, where a device cannot run that."""
@@ -70,6 +71,7 @@ class Observer:
         self._open_session, self._on_host = open_session, on_host
         # Such a provider would compile the probes along with the model, in its own precision and semantics.
         self._spares_device = facts_of(graph.engine.device.provider).compiles
+        self._may_split = graph.engine.device.is_cpu
         self._watches: dict[Probe, Watch] = {}
         self._resting: set[Watch] = set()
         self._read: Reader | None = None
@@ -115,8 +117,14 @@ class Observer:
         self._read = None
 
     def _in_graph(self, wanted: Mapping[Probe, set[Tensor]]) -> Reader:
-        source, tables = instrument(self.graph, wanted)
-        infer = self._open_session(source, [ref.name for table in tables for ref in table.columns.values()])
+        pieces, tables = instrument(self.graph, wanted, may_split=self._may_split)
+        try:
+            infer = self._open_session(pieces, [ref.name for t in tables for ref in t.columns.values()])
+        except EngineError as error:
+            if len(pieces) == 1 or error._model or self.graph.engine.is_cancelled:
+                raise
+            self._may_split = False  # An operator may need the rank of a value that comes from another piece.
+            return self._in_graph(wanted)
 
         def read(iteration: Iteration) -> Tables:
             outputs = map(np.array, infer(iteration.inputs))

@@ -274,3 +274,49 @@ def test_formulas_are_worked_out(declared, is_wrong):
     model = onnx.load(save("g (float[n] x) => (float[m] y) { y = Concat<axis=0>(x, x) }"))
     model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = declared
     assert bool(warnings(run(save(model), dim="n=3"))) == is_wrong
+
+
+def towers(count, last="Relu(x{n})", **weights):
+    """Each input has a dimension and an output of its own."""
+    ports = [", ".join(f"float[d{n},4] {side}{n}" for n in range(count)) for side in "xy"]
+    lines = [f"y{n} = Relu(x{n})" for n in range(count - 1)] + [f"[odd] y{{n}} = {last}".format(n=count - 1)]
+    return save(f"g ({ports[0]}) => ({ports[1]}) {{ {' '.join(lines)} }}", **weights)
+
+
+def test_many_dimensions_take_no_more_runs_than_a_few():
+    few, many = (run(towers(count), check_dims=True)["check_dims"] for count in (6, 60))
+    assert [entry["name"] for entry in many["dims"]] == [f"d{n}" for n in range(60)]
+    assert many["passed"] and many["runs"] < 2 * few["runs"]
+
+
+@pytest.mark.parametrize(
+    ("last", "weights"),
+    [("Reshape(x{n}, c)", {"c": ints(5, 4)}), ("Add(x{n}, c)", {"c": ONES((9, 4), np.float32)})],
+)
+def test_one_frozen_dimension_among_many(last, weights):
+    alone, among = (run(towers(count, last, **weights), check_dims=True) for count in (1, 20))
+    assert among["exit_code"] == alone["exit_code"]
+    assert (
+        dim(among, "d19") | {"name": "d0", "inputs": 0}
+        == dim(alone, "d0") | {"inputs": 0}
+        != dim(among, "d0")
+    )
+
+
+def test_two_dimensions_that_must_be_equal_among_many():
+    report = run(towers(20, "Add(x{n}, x7)"), check_dims=True)
+    assert (report["exit_code"], "d19" in dim(report, "d7")["tied_to"], dim(report, "d0")["tied_to"]) == (
+        0,
+        True,
+        [],
+    )
+
+
+def test_a_stride_is_not_hidden_by_sizes_that_round_up_to_it():
+    """As in YOLO, each halving rounds up, so that 25 to 32 fit the deepest level alike."""
+    halve = "MaxPool<kernel_shape=[1], strides=[2]>"
+    source = f"""g (float[1,1,n] x) => (float[] y) {{ a = {halve}(x) b = {halve}(a) c = {halve}(b) d = {halve}(c) e = {halve}(d)
+        u = Resize(e, "", twice) v = Concat<axis=1>(u, d) w = Resize(v, "", twice) y = Concat<axis=1>(w, c) }}"""
+    model = save(source, twice=[1.0, 1.0, 2.0])
+    entry = dim(run(model, check_dims=True, dim="n=64"), "n")
+    assert entry["step"] == 32 and working_sizes(model, lambda n: (1, 1, n), [32, 34, 96]) == [32, 96]

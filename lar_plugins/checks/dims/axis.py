@@ -1,6 +1,7 @@
 """Varying one dimension, and finding the pattern in the sizes that work."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from lar.shared.variants import FreeDim
@@ -17,6 +18,11 @@ class Pattern(NamedTuple):
     least: int
     step: int
     greatest: int | None
+
+
+def usual_sizes(own: int, *, is_batch: bool) -> tuple[int, ...]:
+    """Return the sizes at which every dimension is tried, beginning with those near its own."""
+    return own, own - 1, own + 1, *(BATCH_SIZES if is_batch else (2 * own, *SIZES))
 
 
 class Axis:
@@ -45,8 +51,7 @@ class Axis:
 
     def explore(self, table_lengths: Iterable[int]) -> Pattern | None:
         """Try the usual sizes, and then those that pin the pattern down. Return None if there is none."""
-        near = (self.size, self.size - 1, self.size + 1, *[2 * self.size] * (not self.is_batch))
-        for size in (*near, *(BATCH_SIZES if self.is_batch else SIZES)):
+        for size in usual_sizes(self.size, is_batch=self.is_batch):
             self.works(size)
         if not (found := self._find_step()):
             return None
@@ -80,9 +85,11 @@ class Axis:
         runs = ([anchor + way * step * count for count in (1, 2, 3)] for way in (-1, 1))
         series, _ = self._on_series(anchor, step)
         is_long = any(size + step in series and size + 2 * step in series for size in series)
-        return (any(all(map(self.works, run)) for run in runs) or is_long) and not self._has_hole(
-            anchor, step
-        )
+        if not (any(all(map(self.works, run)) for run in runs) or is_long):
+            return False
+        # Sizes just below one that works may be rounded up to it, so those just above have to be tried.
+        gaps = [low for low, high in pairwise(self._on_series(anchor, step)[0]) if high - low > step > 1]
+        return all(self.works(low + step) for low in gaps[-2:]) and not self._has_hole(anchor, step)
 
     def _has_hole(self, anchor: int, step: int) -> bool:
         series, broken = self._on_series(anchor, step)

@@ -7,13 +7,15 @@ from lar import Finding, Need, Option, Run, UsageError, text
 from lar.analysis.coverage import measure_coverage, warn_of_gap
 from lar.analysis.frozen import FreezeFinder
 from lar.shared import keys
+from lar.shared.time_limit import OutOfTime
 from lar.shared.variants import FreeDim
 from lar_plugins.checks.dims import failure, summary
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.rules import AxisVerdict, RuleJudge, SizeFault
+from lar_plugins.checks.dims.screening import clear_together
 from lar_plugins.checks.dims.start import StartSearch
 from lar_plugins.checks.dims.summary import CHECK
-from lar_plugins.checks.dims.trials import OutOfTime, Sizes, SizeTrials
+from lar_plugins.checks.dims.trials import Sizes, SizeTrials
 
 RUNS_FOR_EACH = 18
 MAX_PARTNERS = 6
@@ -86,9 +88,16 @@ class DimsCheck(Option):
         judge, left = RuleJudge(trials, self._finder), list(dims)
         while left:
             self._verdicts.append(verdict := self._judge_first(judge, left, start.sizes))
-            left = [dim for dim in left if dim not in verdict.axis.dims]
             if verdict.fault:
                 yield failure.describe(trials, self._finder, verdict.axis.name, verdict.fault, verdict.axis)
+            left = [dim for dim in left if dim not in verdict.axis.dims]
+            if len(self._verdicts) == 1:  # Only now, as many dimensions may have turned out to be one.
+                others = [dim for dim in left if dim.name not in self._maker.cache_dims]
+                self._verdicts += clear_together(trials, others, start.sizes, judge.table_lengths)
+                cleared = {verdict.axis.name for verdict in self._verdicts}
+                left = [dim for dim in left if dim.name not in cleared]
+        order = {dim.name: number for number, dim in enumerate(dims)}
+        self._verdicts.sort(key=lambda verdict: order[verdict.axis.name])
         if any(verdict.fault for verdict in self._verdicts):
             return
         chosen = {**start.sizes, **{dim.name: dim.size for dim in dims if dim.is_chosen}}

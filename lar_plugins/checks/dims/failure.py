@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from lar import Finding, text
 from lar.analysis.frozen import Freeze, FreezeFinder, describe_constant
+from lar.shared.time_limit import OutOfTime
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.rules import SizeFault
 from lar_plugins.checks.dims.summary import CHECK, spell_sizes
-from lar_plugins.checks.dims.trials import OutOfTime, SizeTrials
+from lar_plugins.checks.dims.trials import SizeTrials
 
 ADVICE = (
     "In PyTorch, int(), float(), len() and .item() freeze a size. Export again, or declare the axis as fixed."

@@ -45,10 +45,12 @@ class RuleJudge:
     def __init__(self, trials: SizeTrials, finder: FreezeFinder) -> None:
         self._trials, self._finder, self._tables = trials, finder, list(finder.tables())
         by_shape = (table for node, table in self._tables if finder.is_of_shapes(node))
-        self._lengths = sorted({n for table in by_shape for n in _lengths(table) if n <= MAX_PROBED_LENGTH})
+        self.table_lengths = sorted(
+            {n for table in by_shape for n in _lengths(table) if n <= MAX_PROBED_LENGTH}
+        )
 
     def judge(self, axis: Axis) -> AxisVerdict:
-        pattern = axis.explore(self._lengths)
+        pattern = axis.explore(self.table_lengths)
         if not axis.breaking:
             return AxisVerdict(axis, pattern)
         nearest = sorted(axis.breaking, key=lambda size: abs(size - axis.size))

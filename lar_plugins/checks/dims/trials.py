@@ -8,6 +8,7 @@ from lar import EngineError, Run, UsageError
 from lar.analysis.trial import try_inputs
 from lar.onnxfile.declared import Contradiction, contradictions
 from lar.shared.failure import engine_reason
+from lar.shared.time_limit import OutOfTime
 from lar.shared.variants import InputMaker
 from lar.tensors import Value
 
@@ -18,10 +19,6 @@ MAX_ELEMENTS = 2**24
 
 Larger sizes are tried only if the run's own are as large.
 """
-
-
-class OutOfTime(Exception):
-    """--max_time is over."""
 
 
 class SizeOutcome(NamedTuple):

@@ -23,7 +23,9 @@ class Criteria:
         return {
             tensor
             for tensor in graph.tensors.values()
-            if (tensor.origin or tensor) in self.factors or any(matches(p, tensor) for p in self.ignore)
+            if (tensor.origin or tensor) in self.factors
+            or tensor.has_unset_rows
+            or any(matches(p, tensor) for p in self.ignore)
         }
 
     def flags(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -70,7 +71,9 @@ class RangeProbe(Probe):
     def __init__(self, limit: float, *, by_rows: bool, end: float = math.inf) -> None:
         """`end` is the position in the main graph of the first node to leave out."""
         self._limit, self._by_rows, self._end = limit, by_rows, end
-        self._measured: dict[Tensor | None, Mapping[str, Ref]] = {}
+        self._measured: WeakKeyDictionary[Builder, dict[Tensor | None, Mapping[str, Ref]]] = (
+            WeakKeyDictionary()
+        )
 
     def wants(self, tensor: Tensor) -> bool:
         return super().wants(tensor) and tensor.main_position < self._end
@@ -78,18 +81,19 @@ class RangeProbe(Probe):
     def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
         if not tensor.scope.graph.engine.device.is_cpu:  # The shortcuts go by what the CPU's kernels do.
             return measure_extent(ops, tensor)
-        node = tensor.producer
-        known = self._measured.get(node.inputs[0]) if node and node.inputs and not node.proto.domain else None
+        # Another builder's readings may lie in another piece of the graph.
+        node, measured = tensor.producer, self._measured.setdefault(ops, {})
+        known = measured.get(node.inputs[0]) if node and node.inputs and not node.proto.domain else None
         if node and known and node.op_type in VIEWS:
-            self._measured[tensor] = known
+            measured[tensor] = known
         elif node and known and node.op_type == "Relu":
             # It keeps order and NaN, so it can be applied to the ends instead of reading the tensor again.
-            self._measured[tensor] = {name: ops("Relu", reading) for name, reading in known.items()}
+            measured[tensor] = {name: ops("Relu", reading) for name, reading in known.items()}
         elif self._by_rows and tensor.least_rank >= 3:
-            self._measured[tensor] = measure_extent_by_rows(ops, tensor)
+            measured[tensor] = measure_extent_by_rows(ops, tensor)
         else:
-            self._measured[tensor] = measure_extent(ops, tensor)
-        return self._measured[tensor]
+            measured[tensor] = measure_extent(ops, tensor)
+        return measured[tensor]
 
     def alarm(self, ops: Builder, tensors: Sequence[Tensor], readings: Mapping[str, Ref]) -> Ref:
         limits = ops.constant([unrounded_limit(tensor, self._limit) for tensor in tensors])
