@@ -19,7 +19,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 SHARED_PACKAGES = ["torch", "onnxscript", "onnxruntime", "ml_dtypes!=0.7.0"]
 PACKAGES = {
     "optimum": [*SHARED_PACKAGES, "optimum-onnx==0.1.0", "sentencepiece", "timm", "accelerate"],
-    "genai": [*SHARED_PACKAGES, "onnxruntime-genai==0.18.0", "transformers>=5", "tqdm", "requests"],
+    "genai": [*SHARED_PACKAGES, "onnxruntime-genai==0.18.0", "transformers>=5", "tqdm", "requests", "pillow"],
 }
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FLAN_T5, WHISPER = "google/flan-t5-small", "openai/whisper-tiny"

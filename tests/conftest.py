@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each process that a test s
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import lar
@@ -75,6 +77,22 @@ def cluster(tmp_path_factory):
 
     with start_cluster(tmp_path_factory.mktemp("cluster"), workers=2) as (address, _):
         yield address
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory, worker_id):
+    """Have one of pytest's processes fill a folder for all. Return it, and the JSON that the maker gave."""
+    base = tmp_path_factory.getbasetemp()
+
+    def provide(name, make):
+        folder = (base if worker_id == "master" else base.parent) / name
+        with FileLock(f"{folder}.lock"):
+            if not (stored := folder / "answers").exists():
+                folder.mkdir()  # If the maker has failed once, the other tests fail here at once.
+                stored.write_text(make(folder))
+        return folder, json.loads(stored.read_text())
+
+    return provide
 
 
 @pytest.fixture(scope="module")

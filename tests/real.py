@@ -1,5 +1,6 @@
 """The real models. They take gigabytes, so their tests run only when LAR_MODELS names a folder for them."""
 
+import json
 import os
 import re
 import shlex
@@ -7,11 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
+import soxr
+from huggingface_hub import hf_hub_download
 
 import lar
 
 import exports
+import models
 from support import ROOT
 
 FOLDER = os.environ.get("LAR_MODELS") and Path(os.environ["LAR_MODELS"]).resolve()
@@ -32,6 +38,18 @@ def run_oracle(script, *arguments, tool="optimum"):
     done = subprocess.run(command, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def speak(*sentences):
+    """Return the samples, at Whisper's rate, in which Piper says sentences that are spelt in phonemes."""
+    repository, file = models.ON_THE_HUB["piper"]
+    table = json.loads(Path(hf_hub_download(repository, f"{file}.json")).read_bytes())["phoneme_id_map"]
+    piper, sounds = onnxruntime.InferenceSession(models.provide(FOLDER, "piper")), []
+    for sentence in sentences:
+        ids = [number for symbol in f"^{'_'.join(f' {sentence} ')}$" for number in table[symbol]]
+        inputs = {"input": [ids], "input_lengths": [len(ids)], "scales": np.float32([0, 1, 0])}
+        sounds.append(piper.run(None, inputs)[0].ravel())
+    return soxr.resample(np.concatenate(sounds), 22050, 16000)
 
 
 def follow_guide(name, cli, *flags):

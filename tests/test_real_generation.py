@@ -8,17 +8,13 @@ import onnx
 import onnxruntime
 import pytest
 import soundfile
-import soxr
-from filelock import FileLock
-from huggingface_hub import hf_hub_download
 
 import lar
 from lar.generation import windows
 from lar.preprocessing.tokenizer import Tokenizer
 
 import exports
-import models
-from real import FOLDER, MARKS, export, follow_guide, run_oracle
+from real import MARKS, export, follow_guide, run_oracle, speak
 from support import errors
 
 pytestmark = MARKS
@@ -54,31 +50,14 @@ truth["whisper"] = greedy(model, 24, 0, **processor(samples, sampling_rate=16000
 print(json.dumps(truth))"""
 
 
-def speak(path):
-    """Have Piper say a sentence, at Whisper's rate."""
-    repository, file = models.ON_THE_HUB["piper"]
-    table = json.loads(Path(hf_hub_download(repository, f"{file}.json")).read_bytes())["phoneme_id_map"]
-    ids = [number for symbol in f"^{'_'.join(f' {SPEECH} ')}$" for number in table[symbol]]
-    inputs = {
-        "input": np.array([ids]),
-        "input_lengths": np.array([len(ids)]),
-        "scales": np.float32([0, 1, 0]),
-    }
-    (sound,) = onnxruntime.InferenceSession(models.provide(FOLDER, "piper")).run(None, inputs)
-    soundfile.write(path, soxr.resample(sound.ravel(), 22050, 16000), 16000, "PCM_16")
-
-
 @pytest.fixture(scope="module")
-def truth(tmp_path_factory, worker_id):
-    """One process of PyTorch serves all of pytest's."""
-    folder = tmp_path_factory.getbasetemp()
-    folder = folder if worker_id == "master" else folder.parent
-    wav, stored = folder / "speech.wav", folder / "generated.json"
-    with FileLock(folder / "generated.lock"):
-        if not stored.exists():
-            speak(wav)
-            stored.write_text(run_oracle(ORACLE, wav))
-    return json.loads(stored.read_text()) | {"wav": wav}
+def truth(made_once):
+    def make(folder):
+        soundfile.write(folder / "speech.wav", speak(SPEECH), 16000, "PCM_16")
+        return run_oracle(ORACLE, folder / "speech.wav")
+
+    folder, answers = made_once("generated", make)
+    return answers | {"wav": folder / "speech.wav"}
 
 
 @pytest.mark.parametrize("name", ["smol_optimum", "smol_genai_fp32"])

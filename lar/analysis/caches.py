@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lar.analysis.sites import Site, Survey, named_shape
+from lar.analysis.sites import Site, Survey, named_shape, survey_model
+from lar.backends.base import Model
 from lar.tensors import Dim, Port
 
 # For each operator and input that takes a cache: the axis of the past tokens.
@@ -49,6 +50,7 @@ def is_batch(dim: Dim) -> bool:
 def find_cache(inputs: Sequence[Port], survey: Survey) -> Cache:
     """Go by the operators that read the inputs, and then by names."""
     grown = {port.name: grown_dims(port, survey.sites.get(port.name, ())) for port in inputs}
+    windowed = {port.name for port in inputs if window_of(port, survey.sites.get(port.name, ()))}
     ports = [p for p in inputs if _may_be_cache(p) and (grown[p.name] or CACHE.search(p.name))]
     names = {port.name for port in ports}
     others = [port for port in inputs if port.name not in names]
@@ -57,6 +59,7 @@ def find_cache(inputs: Sequence[Port], survey: Survey) -> Cache:
     shared = {dim for port in data for dim in named_shape(port)}
 
     own = [port for port in ports if not CROSS.search(port.name)]
+    own.sort(key=lambda port: port.name in windowed)  # Only the others tell how long the past is.
     free = [dim for port in own for dim in _free_dims(port) if dim not in shared]
     candidates = [dim for port in own for dim in grown[port.name]]
     candidates += [
@@ -88,6 +91,27 @@ def _may_be_cache(port: Port) -> bool:
 
 def _free_dims(port: Port) -> list[str]:
     return [dim for dim in named_shape(port)[1:] if isinstance(dim, str) and not is_batch(dim)]
+
+
+def has_sliding_window(model: Model) -> bool:
+    ports = [port for port in model.signature.inputs if _may_be_cache(port) and CACHE.search(port.name)]
+    sites = survey_model(model, [port.name for port in ports], OPERATORS).sites if ports else {}
+    return any(window_of(port, sites.get(port.name, ())) for port in ports)
+
+
+def window_of(port: Port, sites: Sequence[Site]) -> int | None:
+    """Return the number of tokens in a cache that its attention keeps as a sliding window, if it is one."""
+    return next(
+        filter(None, (sliding_window(s) for s in sites if s.operand(s.position).source == port.name)), None
+    )
+
+
+def sliding_window(site: Site) -> int | None:
+    """Return the length that the attention needs of its cache, if it evicts the older tokens by itself."""
+    is_cache = (site.op_type, site.position) in _PAST_AXES
+    return (
+        site.attribute("local_window_size") if is_cache and site.attribute("sliding_window_cache") else None
+    )
 
 
 def grown_dims(port: Port, sites: Sequence[Site]) -> list[Dim]:

@@ -51,12 +51,15 @@ class OutputJudge:
 
     def __init__(self, run: Run, check: str) -> None:
         self._run, self._check = run, check
-        self.gates: Gates = run.stash[keys.GATES] or Gates()
         self.totals: dict[str, OutputFigures] = {}
         self._worst: dict[str, dict[str, list[Item]]] = {}
         """The worst items, by output and by figure."""
         self.failed: set[str] = set()
         """The outputs that have failed before the end."""
+
+    @property
+    def gates(self) -> Gates:
+        return self._run.stash[keys.GATES] or Gates()
 
     def add(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeAlias
 
+from lar.analysis.caches import sliding_window
 from lar.analysis.sites import Site, Survey
 from lar.tensors import Dim
 
@@ -38,6 +39,7 @@ def _attention_cache(site: Site) -> Sizes:
 
     A cache is {batch, heads, past, head size}, and the query holds all heads, unless it is split too.
     """
+    yield 2, sliding_window(site)
     heads = site.attribute("num_heads") or site.attribute("q_num_heads")
     cached_heads, width = site.attribute("kv_num_heads", heads), site.size_along(0, -1)
     if len(site.operand(0).shape or ()) == 4:

@@ -88,6 +88,10 @@ class SteppedModel(Model):
     def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:
         """Do one untimed run, in which each call's inputs and outputs are arrays."""
 
+    def windows(self, inputs: Mapping[str, Value]) -> Iterator[Mapping[str, Value]]:
+        """Yield the inputs of each generation that a run is made of. Only a long recording has several."""
+        yield inputs
+
     @abstractmethod
     def trial_inputs(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         """Return inputs on which any other version of this model takes the same steps as this one."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ from lar.generation.roles import Role
 from lar.generation.rows import Rows, pad
 from lar.generation.rules import Rules, only
 from lar.tensors import Array, Value
+
+START, CHOSEN = "lar/start", -1
+"""Beside one window of a recording, this input has the tokens that its text begins with. Where it has
+`CHOSEN`, the model picks the language."""
 
 
 class Setup(NamedTuple):
@@ -56,6 +61,10 @@ class Decoding:
         along: Sequence[Sequence[int]] = (),
     ) -> None:
         self._export, self._rules, self._spell, self._stand_ins = setup
+        if START in inputs:
+            start = [None if token == CHOSEN else token for token in np.asarray(inputs[START])[0].tolist()]
+            self._rules = replace(self._rules, start=start)
+        self._stops_at = self._rules.stops_at if stops else None
         self._inputs, self._count, self._observe, self._along = inputs, count, observe, along
         self._ends = frozenset(self._rules.ends if stops else ())
         self.prompts = read_prompts(self._export, inputs)
@@ -79,16 +88,18 @@ class Decoding:
             room = most - max(map(len, self.texts)) if most else self._count
             for number in range(self._count):
                 if is_ruled:
-                    rows = zip(logits, self.texts, strict=True)
-                    best = [
-                        int(rules.apply(row, tokens, number, self._count).argmax()) for row, tokens in rows
-                    ]
+                    rows = zip(logits, self.prompts, self.texts, strict=True)
+                    best = [int(rules.apply(*row, number, self._count).argmax()) for row in rows]
                 else:
                     best = logits.argmax(1).tolist()
                 taken = self._append(best)
                 yield TokenStep(number, logits, best, is_open)
                 if not ends.isdisjoint(taken):
                     is_open = [was and token not in ends for was, token in zip(is_open, taken, strict=True)]
+                if stops_at := self._stops_at:
+                    is_open = [
+                        was and not stops_at(row) for was, row in zip(is_open, self.texts, strict=True)
+                    ]
                 if number + 1 == self._count or True not in is_open:
                     return
                 self._number = number + 1

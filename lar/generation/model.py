@@ -1,13 +1,14 @@
 """A language or speech model, whose one run is a whole generation or the scoring of a text."""
 
 import time
-from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +22,14 @@ from lar.generation.decoding import Decoding, Setup
 from lar.generation.export import TOKENS, Export
 from lar.generation.files import find_files
 from lar.generation.recognition import read_export
-from lar.generation.rules import read_rules
 from lar.generation.scoring import score_window, surprisals
+from lar.generation.settings import read_rules
+from lar.generation.transcription import needs_windows, transcribe
 from lar.iteration import PhasedOutputs, Phases
 from lar.onnxfile.facts import ModelFacts, Signature
 from lar.preprocessing.settings import Preprocessing
 from lar.preprocessing.tokenizer import Tokenizer
-from lar.tensors import DTYPES, Port, Value
+from lar.tensors import DTYPES, Array, Port, Value
 
 if TYPE_CHECKING:
     from lar.graph import Pass
@@ -44,6 +46,14 @@ _GENERATED = (
 _SCORED = (Port("surprisals", DTYPES["float32"], ("batch_size", "scored_tokens")), Port(LOGITS, None, None))
 
 
+class _Generated(NamedTuple):
+    """What one generation has made, with a row for each text."""
+
+    tokens: Array
+    logits: Array
+    phases: Phases
+
+
 class LanguageModel(SteppedModel):
     """A model that generates text.
 
@@ -55,6 +65,10 @@ class LanguageModel(SteppedModel):
         self._files = files = find_files(path)
         super().__init__(files.decoder if path.is_dir() else path)
         self.new_tokens = new_tokens
+        self.takes_any_length = False
+        """Whether Whisper's features may have any number of frames. Set it before loading."""
+        self.cut_windows = 0
+        """The windows of recordings whose text has run into the limit on tokens."""
         self.preprocessing = Preprocessing(self.path)
         self._parts = {
             file: GraphModel(file) for file in (files.encoder, files.starter, files.decoder) if file
@@ -117,6 +131,8 @@ class LanguageModel(SteppedModel):
         if not (tokenizer := self.tokenizer):
             return None
         lead = [] if self.export.source else list(after)
+        if timestamps := self._rules.timestamps:
+            tokens = [token for token in tokens if token < timestamps.first]
         before, whole = tokenizer.decode(lead), tokenizer.decode([*lead, *tokens])
         return whole.removeprefix(before) if whole.startswith(before) else tokenizer.decode(tokens)
 
@@ -148,9 +164,24 @@ class LanguageModel(SteppedModel):
                 f"{self.path} is an encoder-decoder, which cannot score a text by itself",
                 "With --generate N, each line of the text is a prompt.",
             )
-        if self.new_tokens:
-            return replace(self.export.signature, outputs=_GENERATED)
-        return Signature(self.export.signature.inputs[:1], _SCORED[: 1 + bool(self.internal)])
+        if not self.new_tokens:
+            return Signature(self.export.signature.inputs[:1], _SCORED[: 1 + bool(self.internal)])
+        self.limit_tokens(self.new_tokens)
+        first, *others = self.export.signature.inputs
+        self.takes_any_length &= self.transcribes and len(first.shape or ()) == 3
+        if self.takes_any_length and first.shape:
+            first = replace(first, shape=(*first.shape[:-1], "frames"))
+        return Signature([first, *others], _GENERATED)
+
+    @property
+    def transcribes(self) -> bool:
+        """Whether it is a speech model that can go through a recording window by window."""
+        return bool(self._rules.timestamps) and not self.export.takes_text
+
+    def limit_tokens(self, most: int) -> None:
+        """Set the most new tokens of a generation. For a speech model, they must fit its context."""
+        room = self._rules.context - len(self._rules.start)
+        self.new_tokens = min(most, room) if self.transcribes and room > 0 else most
 
     def compile(self) -> None:
         if "graph_model" in vars(self):
@@ -169,10 +200,17 @@ class LanguageModel(SteppedModel):
         return Decoding(self.setup, inputs, self.new_tokens, **{"stops": self.stops, **options})
 
     def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:
-        if self.new_tokens:
-            deque(self.decoding(inputs, observe=observe).steps(), maxlen=0)
-        else:
+        if not self.new_tokens:
             score_window(self.setup, inputs, observe)
+        elif needs_windows(self.setup, inputs):
+            deque(transcribe(self.setup, inputs, partial(self._decode, observe=observe)), maxlen=0)
+        else:
+            self._decode(inputs, observe=observe)
+
+    def windows(self, inputs: Mapping[str, Value]) -> Iterator[Mapping[str, Value]]:
+        if self.new_tokens and needs_windows(self.setup, inputs):
+            return (window.inputs for window in transcribe(self.setup, inputs, self._decode))
+        return iter([inputs])
 
     def trial_inputs(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         if not self.new_tokens:
@@ -230,26 +268,59 @@ class LanguageModel(SteppedModel):
     def describe_engine(self, engine: Engine) -> dict[str, Any]:
         return self._parts[self._files.decoder].describe_engine(engine)
 
+    def _decode(self, inputs: Mapping[str, Value], **options: Any) -> Decoding:
+        """Return a generation that has run to its end."""
+        decoding = self.decoding(inputs, **options)
+        deque(decoding.steps(), maxlen=0)
+        return decoding
+
     def _generate(self, inputs: Mapping[str, Value]) -> PhasedOutputs:
-        clock = time.perf_counter_ns
-        ticks = [clock()]
-        decoding = self.decoding(inputs)
-        tokens, logits = list[int](), list[float]()
         try:
-            for _, scores, best, is_open in decoding.steps():
-                ticks.append(clock())
-                for row, token in enumerate(best):
-                    tokens.append(token if is_open[row] else ENDED)
-                    logits.append(scores.item(row, token) if is_open[row] else 0)
+            is_long = needs_windows(self.setup, inputs)
+            made = self._transcribe(inputs) if is_long else self._time(inputs)[1]
         except EngineError as error:
             if not (error._model or self.engine.is_cancelled):
                 # Only an error on arrays can be traced to its node.
                 self.replay(inputs, lambda call: nullcontext())
             raise
+        return PhasedOutputs([made.tokens, made.logits], made.phases)
+
+    def _time(self, inputs: Mapping[str, Value]) -> tuple[Decoding, _Generated]:
+        clock = time.perf_counter_ns
+        ticks = [clock()]
+        decoding, tokens, logits = self.decoding(inputs), list[int](), list[float]()
+        for _, scores, best, is_open in decoding.steps():
+            ticks.append(clock())
+            for row, token in enumerate(best):
+                tokens.append(token if is_open[row] else ENDED)
+                logits.append(scores.item(row, token) if is_open[row] else 0)
         first_ns, *decode_ns = np.diff(ticks).tolist()
         phases = Phases(decoding.encode_ns, first_ns - decoding.encode_ns, decode_ns, decoding.cache_bytes)
-        outputs = np.array(tokens, np.int64), np.array(logits, np.float32)
-        return PhasedOutputs([values.reshape(len(ticks) - 1, -1).T.copy() for values in outputs], phases)
+        by_step = np.array(tokens, np.int64), np.array(logits, np.float32)
+        by_row = [values.reshape(len(ticks) - 1, -1).T.copy() for values in by_step]
+        return decoding, _Generated(by_row[0], by_row[1], phases)
+
+    def _transcribe(self, inputs: Mapping[str, Value]) -> _Generated:
+        """Return each recording's tokens over all its windows. The first token is the first window's."""
+        made: list[_Generated] = []
+
+        def decode(window: Mapping[str, Value]) -> Decoding:
+            decoding, generated = self._time(window)
+            made.append(generated)
+            return decoding
+
+        tokens, logits = defaultdict[int, list[int]](list), defaultdict[int, list[float]](list)
+        for window in transcribe(self.setup, inputs, decode):
+            tokens[window.row] += made[-1].tokens[0, : window.kept].tolist()
+            logits[window.row] += made[-1].logits[0, : window.kept].tolist()
+            self.cut_windows += window.is_cut
+        return _Generated(
+            np.array(list(zip_longest(*tokens.values(), fillvalue=ENDED)), np.int64)
+            .reshape(-1, len(tokens))
+            .T,
+            np.array(list(zip_longest(*logits.values(), fillvalue=0)), np.float32).reshape(-1, len(logits)).T,
+            made[0].phases._replace(decode_ns=[ns for each in made for ns in each.phases.decode_ns]),
+        )
 
     def _score(self, inputs: Mapping[str, Value]) -> list[Value]:
         logits = score_window(self.setup, inputs)

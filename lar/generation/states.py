@@ -36,7 +36,7 @@ class State:
     sizes: Sequence[int | str]
     """The state's shape when it is empty. Only the batch goes by a name, unless a size could not be found."""
     axis: int | None
-    """The one along which it grows. A convolution's or a recurrent state has none."""
+    """The one along which it grows. A sliding window, a convolution's or a recurrent state has none."""
     is_in_place: bool
     """Whether the input and the output may be one buffer."""
     is_cross: bool
@@ -97,7 +97,7 @@ def most_positions(states: Sequence[State], survey: Survey) -> int | None:
         size
         for site in sites
         if site.op_type == SHARING_OPERATOR
-        for size in (site.size_along(7, 0), site.size_along(3, 2))
+        for size in (site.size_along(7, 0), None if caches.sliding_window(site) else site.size_along(3, 2))
     )
     return min((size for size in sizes if isinstance(size, int)), default=None)
 

@@ -1,8 +1,9 @@
 """Bounds for a model that is meant to differ from its reference, for every check that compares values."""
 
 import math
+import re
 
-from lar import Flags, Option, Run, UsageError
+from lar import Flags, GraphModel, Option, Run, UsageError
 from lar.flags import number, regex
 from lar.shared import keys
 from lar.shared.gates import Gates, percent
@@ -41,6 +42,19 @@ def lar_add_flags(flags: Flags) -> None:
 
 def lar_create_option(flags: Flags) -> Option | None:
     return SetGates() if any(map(flags.given, FLAGS)) else None
+
+
+def lar_after_load(run: Run) -> None:
+    """Keep the checks from comparing the rows of a cache that the engine leaves as it finds them."""
+    if not (run.stash[keys.COMPARES_VALUES] and isinstance(run.model, GraphModel)):
+        return
+    from lar.analysis.caches import has_sliding_window
+
+    if has_sliding_window(run.model):
+        names = [tensor.name for tensor in run.model.graph.tensors.values() if tensor.has_unset_rows]
+        gates, pattern = run.stash[keys.GATES] or Gates(), f"^({'|'.join(map(re.escape, names))})$"
+        run.stash[keys.GATES] = gates._replace(ignore=[*gates.ignore, re.compile(pattern)])
+        run.note("a cache with a sliding window is not compared, as its unused rows hold no defined values")
 
 
 class SetGates(Option):

@@ -62,6 +62,15 @@ def test_on_a_device(convention, webgpu):
     assert report["findings"] == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("layers", [(0, 1), (1,)])
+def test_on_a_device_whose_attention_falls_back_to_the_cpu(webgpu, layers):
+    folder, decoder = export("genai", eos_token_id=[])
+    nodes = "\n".join(f"/model/layers.{layer}/attn/fused" for layer in layers)
+    found = tokens(folder, prompt=PROMPTS[0], device=webgpu, provider_option={"forceCpuNodeNames": nodes})
+    assert found == [decoder.greedy(ids_of(PROMPTS[0]), 10, ())]
+
+
 @pytest.mark.parametrize(("convention", "kept"), [("optimum", "passed on"), ("genai", "shared")])
 def test_the_figures(convention, kept, cli):
     folder, decoder = export(convention, eos_token_id=[])
@@ -134,6 +143,43 @@ def test_a_chat_template(template, cli):
 
     Path(folder, "chat_template.jinja").write_text("{{ messages.__class__.__mro__ }}")
     cli(folder, "--prompt", "a dog", "--chat").refused("template", "unsafe")
+
+
+def test_a_chat_that_is_too_long_keeps_its_generation_prompt(fed):
+    folder, _ = export()
+    source = "<s> {% if tools is not none %}big {% endif %}{{ messages[0].content }} and then"
+    Path(folder, "tokenizer_config.json").write_text(
+        json.dumps({"chat_template": source, "model_max_length": 6})
+    )
+    Path("prompts.txt").write_text(PROMPTS[0])
+    inputs = fed(folder, text="prompts.txt", chat=True, generate=2)
+    assert inputs["input_ids"].tolist() == [ids_of("<s> the cat sat and then")]
+
+
+@pytest.mark.parametrize("setting", [{"guidance_scale": 3}, {"penalty_alpha": 0.6}, {"made_up_later": True}])
+def test_a_setting_that_cannot_be_applied_is_refused_by_name(setting, cli):
+    folder, _ = export(**setting)
+    cli(folder, "--prompt", "a dog").refused(f"cannot apply {next(iter(setting))}", "generation_config.json")
+    assert cli(f"{folder}/model.onnx", "--range", "inf").code == 0
+
+
+def test_settings_that_cannot_matter_are_accepted():
+    folder, decoder = export(
+        _from_model_config=True,
+        transformers_version="5.0",
+        pad_token_id=0,
+        max_length=20,
+        temperature=0.6,
+        top_p=0.9,
+        top_k=20,
+        length_penalty=2.0,
+        early_stopping=True,
+        cache_implementation="hybrid",
+        use_cache=False,
+        guidance_scale=1,
+        penalty_alpha=None,
+    )
+    assert tokens(folder, prompt="a dog") == [decoder.greedy(ids_of("a dog"), 10)]
 
 
 def by_rules(decoder, prompt, start, count, allow):

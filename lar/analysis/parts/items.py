@@ -1,11 +1,14 @@
 """The inputs on which models are tried, with the outputs that they are held to."""
 
 import heapq
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from lar import text
+from lar.analysis.coverage import DATA, warn_of_gap
 from lar.backends.base import Model
 from lar.backends.stepped import NO_STAND_INS, Predict, StandIns, SteppedModel
 from lar.context.rounds import Rounds
@@ -56,18 +59,24 @@ class ExamplePool:
         for due in self._rounds.due(run, iteration):
             items = len(feed.locate(due.index)[0]) if feed else 1
             inputs = {name: _copy(value) for name, value in due.inputs.items()}
-            if not self._draw(run, inputs, items):
+            if not isinstance(model, SteppedModel):
+                if self._draw(run, inputs, items):
+                    self._keep(Example(inputs, dict(due.outputs or predictor(model)(inputs)), items))
                 continue
-            if isinstance(model, SteppedModel):
-                inputs = model.trial_inputs(inputs)
-            is_at_hand = due.outputs and not isinstance(model, SteppedModel)
-            self._keep(Example(inputs, dict(due.outputs) if is_at_hand else predictor(model)(inputs), items))
+            for window in model.windows(inputs):
+                if self._draw(run, window, count := items if window is inputs else 1):
+                    led = model.trial_inputs(window)
+                    self._keep(Example(led, predictor(model)(led), count))
 
     def add_text(self, run: Run) -> None:
         """Take in the windows of a text that is given beside the prompts of a generation."""
         if (open_windows := run.stash[keys.TEXT_WINDOWS]) and run.stash[keys.SCORES_TEXT]:
-            windows = open_windows()
-            for inputs in map(windows.inputs, range(windows.iterations)):
+            windows, clock = open_windows(), run.pace.clock
+            deadline = clock.now() + (run.pace.max_seconds or math.inf)
+            for number, inputs in enumerate(map(windows.inputs, range(windows.iterations))):
+                if number and clock.now() > deadline:
+                    warn_of_gap(run, DATA, f"--max_time ended the text after {text.count(number, 'window')}")
+                    break
                 if self._draw(run, inputs, 1):
                     self._keep(Example(inputs, predictor(run.model)(inputs)))
 

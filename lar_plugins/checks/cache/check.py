@@ -13,7 +13,7 @@ from lar.generation.decoding import Decoding
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
 from lar.graph import modules
-from lar.tensors import Array
+from lar.tensors import Array, Value
 from lar_plugins.checks.cache import exact
 from lar_plugins.checks.cache.judge import LogitJudge
 from lar_plugins.checks.cache.locate import Mismatch, explain
@@ -59,9 +59,12 @@ class CacheCheck(Option):
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         for due in self._rounds.due(run, iteration):
             self._counts["sets"] += 1
-            if mismatch := self._check(due):
-                self._counts["failures"] += 1
-                self._fail(run, due, mismatch)
+            self._model.inference()
+            for inputs in self._model.windows(due.inputs):
+                if mismatch := self._check(inputs):
+                    self._counts["failures"] += 1
+                    self._fail(run, Iteration(due.index, dict(inputs)), mismatch)
+                    break
             if not self._rounds.expects_more and self._model is not run.model:
                 self._model.release()
 
@@ -96,13 +99,12 @@ class CacheCheck(Option):
             *render(run.report[CHECK], "" if counts["failures"] else coverage.passed, self._judge.rule)
         )
 
-    def _check(self, iteration: Iteration) -> Mismatch | None:
+    def _check(self, inputs: Mapping[str, Value]) -> Mismatch | None:
         """Check one generation, and return its mismatch if it has one.
 
         The check goes on past an end token, or a short answer would leave the cache unread.
         """
-        self._model.inference()
-        decoding = self._model.decoding(iteration.inputs, stops=False)
+        decoding = self._model.decoding(inputs, stops=False)
         steps = [np.array(step.logits) for step in decoding.steps()]
         mismatches = []
         for row in range(len(decoding.texts)):

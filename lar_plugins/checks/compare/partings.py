@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lar import ReferenceModel
-from lar.generation.decoding import Decoding
+from lar.generation.decoding import START, Decoding
 from lar.generation.model import ENDED, LanguageModel
 from lar.tensors import Array, Value
 
@@ -19,7 +19,7 @@ def follow(
     model: LanguageModel, reference: ReferenceModel, inputs: Mapping[str, Value], compare: Compare
 ) -> Iterator[dict[str, Any]]:
     """Lead the reference along the model's text, and yield the report's entry for each row."""
-    other, fed = reference.model, reference.feed(inputs)
+    other, fed = reference.model, reference.feed(inputs) | ({START: inputs[START]} if START in inputs else {})
     assert isinstance(other, LanguageModel)
     ours = model.decoding(inputs)
     with reference.blamed():

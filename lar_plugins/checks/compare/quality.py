@@ -175,7 +175,8 @@ class Quality(Option):
                     *(surprisals(side[np.newaxis], tokens) for side in (ours, theirs))
                 )
 
-        self._partings += partings.follow(self._model, self._reference, iteration.inputs, compare)
+        for inputs in self._model.windows(iteration.inputs):
+            self._partings += partings.follow(self._model, self._reference, inputs, compare)
         self._judge.add_figures(name, [(item, whole)])
         self._fail_at_once(run, name, whole.discrepancy, iteration.index)
 

@@ -124,7 +124,7 @@ class RepeatabilityCheck(Option):
         self, truth: Mapping[Tensor, Value], again: Callable[[], dict[Tensor, Value]], trips: tuple[int, ...]
     ) -> Difference | None:
         """Return the difference in the earliest tensor that shows one in any repeat."""
-        suspects, difference = list(truth), None
+        suspects, difference = [tensor for tensor in truth if not tensor.has_unset_rows], None
         for repeat in range(1, self._repeats + 1):
             later = again()
             for position, tensor in enumerate(suspects):

@@ -62,14 +62,22 @@ def lar_before_options(path: Path, flags: Flags, hook: "pluggy.HookRelay") -> No
     purposes = set(hook.lar_purpose(flags=flags))
     scores = {Purpose.TEXT, Purpose.COMPARISON} <= purposes
     if Purpose.GENERATION in purposes or any(flags[name] for name in ("prompt", "prompt_tokens", "chat")):
-        flags.assign("generate", str(DEFAULT_TOKENS))
+        _imply_generation(path, flags)
     elif scores or path.is_dir():
         from lar.generation.files import is_language_model, needs_source
 
         if is_language_model(path) and scores and not needs_source(path):
             flags.assign("perplexity", "true")
         elif is_language_model(path) and path.is_dir():
-            flags.assign("generate", str(DEFAULT_TOKENS))
+            _imply_generation(path, flags)
+
+
+def _imply_generation(path: Path, flags: Flags) -> None:
+    """A recording is transcribed to its end. Any other text could go on for long, so it gets a few tokens."""
+    from lar.generation.settings import is_whisper
+
+    is_recording = flags.given_with(Trait.DATA) and is_whisper(path)
+    flags.assign("generate", str(MAX_TOKENS if is_recording else DEFAULT_TOKENS))
 
 
 def lar_purpose(flags: Flags) -> Purpose | None:
@@ -83,7 +91,9 @@ def lar_open_model(path: Path, flags: Flags) -> Model | None:
         raise UsageError("generation reads the model's graph, so it excludes --lite")
     from lar.generation.model import LanguageModel
 
-    return LanguageModel(path, flags["generate"] or 0)
+    model = LanguageModel(path, flags["generate"] or 0)
+    model.takes_any_length = bool(flags.given_with(Trait.DATA))
+    return model
 
 
 def lar_create_option(flags: Flags) -> Option | None:
@@ -92,7 +102,7 @@ def lar_create_option(flags: Flags) -> Option | None:
     if flags["generate"]:
         from lar_plugins.execution.generate.option import Generation
 
-        return Generation()
+        return Generation(first_default=DEFAULT_TOKENS if flags["generate"] == MAX_TOKENS else None)
     if flags["perplexity"]:
         from lar_plugins.execution.generate.perplexity import Perplexity
 

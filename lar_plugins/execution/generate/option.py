@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lar import Finding, Iteration, Option, Run, hookimpl, text
+from lar import Finding, Iteration, Option, Run, UsageError, hookimpl, text
+from lar.analysis.coverage import DATA, warn_of_gap
 from lar.analysis.memory import peak_memory
 from lar.generation.decoding import group_rows, read_prompts
 from lar.generation.model import ENDED, LanguageModel
+from lar.generation.settings import settings_file
 from lar.shared import keys
 from lar.shared.purposes import Purpose
 from lar_plugins.execution.generate import prompts, summary
@@ -49,8 +51,9 @@ class LanguageOption(Option):
 
 
 class Generation(LanguageOption):
-    def __init__(self) -> None:
-        self._tally = GenerationTally()
+    def __init__(self, first_default: int | None) -> None:
+        """`first_default` is the implied --generate, if a job with inputs of version 1 had another."""
+        self._tally, self._first_default = GenerationTally(), first_default
 
     def lar_configure(self, run: Run) -> None:
         run.pace.is_generation = True
@@ -59,6 +62,10 @@ class Generation(LanguageOption):
     def lar_before_load(self, run: Run) -> None:
         super().lar_before_load(run)
         flags = run.flags
+        if run.inputs.version == 1:
+            self._model.takes_any_length = False
+            flags.assign("generate", str(self._first_default or flags["generate"]))
+        self._model.preprocessing.keeps_whole = lambda: self._model.takes_any_length
         # Each step has other shapes, so the engine would make and keep a plan of the memory for each.
         run.engine.attributes.setdefault("enable_mem_pattern", False)
         run.stash[keys.RESUME_IDENTITY] |= {"--generate": flags["generate"], "--chat": flags["chat"]}
@@ -68,7 +75,12 @@ class Generation(LanguageOption):
 
     def lar_supply_inputs(self, run: Run) -> None:
         model, rules = self._model, self._model.setup.rules
-        model.new_tokens = run.flags["generate"]  # A sweep has set it by now.
+        model.limit_tokens(run.flags["generate"])  # A sweep has set it by now.
+        if rules.unsupported:
+            raise UsageError(
+                f"lar cannot apply {text.listing(rules.unsupported)} of {settings_file(model.path)}",
+                "That may change the tokens. To generate without it, take it out of the file.",
+            )
         prompts.supply_prompts(run, model)
         if model.stops and not rules.ends:
             run.note("no file beside the model names its end token, so every text has all its tokens")
@@ -81,6 +93,9 @@ class Generation(LanguageOption):
         assert iteration.phases
         tokens = np.asarray(iteration.outputs["tokens"])
         self._tally.add_times(iteration.phases, int(np.count_nonzero(tokens[:, 1:] != ENDED)))
+        if self._model.cut_windows:
+            limit = text.count(self._model.new_tokens, "token")
+            warn_of_gap(run, DATA, f"a window's text is cut off after {limit}, so some speech may be missing")
         if iteration.index < (run.feed.iterations if run.feed else len(run.inputs.sets)):
             self._keep(run, iteration)
 

@@ -63,7 +63,6 @@ def open_windows(run: Run, model: LanguageModel) -> TextWindows:
     if not run.flags.given("window"):
         window = min(filter(None, (window, model.export.most_positions, model.setup.rules.context)))
     tokenizer = model.preprocessing.tokenizer
-    run.protect(tokenizer.path)
     windows = TextWindows(files[0], tokenizer, window)
     run.cleanup.callback(windows.close)
     return windows
@@ -71,7 +70,6 @@ def open_windows(run: Run, model: LanguageModel) -> TextWindows:
 
 def _tokenise(run: Run, model: LanguageModel, texts: Sequence[str], batch: int | None) -> list[list[int]]:
     tokenizer = model.preprocessing.tokenizer
-    run.protect(tokenizer.path)
     if batch and batch < len(texts):
         raise UsageError(f"--batch_size {batch} has no room for {len(texts)} prompts", "--text takes many.")
     prompts = [tokenizer.encode(words) for words in texts]
