@@ -125,7 +125,7 @@ def attempt(cli, cluster):
     def run(*options):
         with contextlib.chdir(shutil.copytree("stock", f"run{next(numbers)}")):
             words = shlex.split(" ".join([COMMON, *dict.fromkeys(options)]).replace("ADDRESS", cluster))
-            result = cli(*words)
+            result = cli(*words, *["--max_time=5"] * ("--convert" in words))  # It bounds that whole job.
             assert result.code in (0, 1, 2), (options, result.err)
             if result.code == 2:
                 result.refused()

@@ -1,21 +1,26 @@
 """--convert: the quantising kinds, and what all kinds have in common. Plain onnxruntime judges the files."""
 
 import os
+import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from converting import WIDTH, convert, kept, layers, normal, snr_of
 
+from lar.context.clock import Clock
 from lar_plugins.transform.convert.verifier import Verifier
 
 from decoders import export, ids_of
 from generated import Generated
-from support import errors, load_json, parse, run, save, warnings
+from support import contents, errors, load_json, parse, run, save, warnings
 
 DATA, UNSEEN = normal(30, WIDTH), {"t0": normal(200, WIDTH, seed=9)}
 PROMPTS = ["the cat sat on the mat", "a dog", "it was very red and"]
+HALVING = {"prompt": PROMPTS[0], "generate": 2, "convert": "float16", "convert_output": "half"}
 
 
 def operators(path="out.onnx"):
@@ -199,9 +204,8 @@ def test_a_language_model_becomes_a_folder_that_says_the_same(convention):
     section = run(folder, text="prompts.txt", generate=6, convert="float16", convert_output="half", iter=3)[
         "convert"
     ]
-    assert section["held_back"]["top1_agreement"] == 1 and sorted(os.listdir("half")) == sorted(
-        os.listdir(folder)
-    )
+    assert section["held_back"]["top1_agreement"] == 1
+    assert set(os.listdir("half")) == {*os.listdir(folder), ".lar-converted.json"}
     report = run("half", prompt=PROMPTS, generate=6, strict_float16=True, check_cache=True)
     assert report["generation"]["tokens"] == [decoder.greedy(ids_of(prompt), 6) for prompt in PROMPTS]
     assert not errors(report)
@@ -215,6 +219,54 @@ def test_a_language_model_is_searched_on_a_text(convention):
     section = run(folder, convert="int4", convert_output="small", **job)["convert"]
     assert section["trials"] and not any("did not run" in entry["reason"] for entry in section["kept"])
     assert run(folder, compare="small", **job)["exit_code"] == 0
+
+
+def test_only_what_the_model_needs_goes_into_the_folder():
+    folder, _ = export()
+    for name in ("hf_token.txt", "my_config.json", "vocab_notes.txt", "tokenizer_config.json"):
+        Path(folder, name).write_text("{}")
+    assert run(folder, **HALVING)["exit_code"] == 0
+    needed = {"model.onnx", "tokenizer.json", "tokenizer_config.json", "generation_config.json"}
+    assert {name for name in os.listdir("half") if name[0] != "."} == needed
+
+
+def test_a_folder_is_replaced_only_where_lar_wrote_it(cli):
+    job = [export("paired")[0], *(f"--{flag}={value}" for flag, value in HALVING.items())]
+    other, _ = export("genai", "half")
+    before = contents(other)
+    cli(*job).refused("half holds", "which lar did not write")
+    assert contents(other) == before
+
+    shutil.rmtree("half")
+    assert cli(*job).code == 0
+    Path("half/README.md").write_text("mine")
+    assert run(export("genai", "single")[0], **HALVING)["exit_code"] == 0
+    assert {name for name in os.listdir("half") if name[0] != "."} == {*os.listdir("single"), "README.md"}
+
+    Path("half/generation_config.json").write_text('{"eos_token_id": 3}')
+    before = contents("half")
+    cli(*job).refused("generation_config.json, which has changed since lar wrote it")
+    assert contents("half") == before
+
+
+@pytest.mark.parametrize("seconds", [20, 60, 120])
+def test_max_time_bounds_the_whole_job(seconds):
+    """On this clock, each run of a model takes one second."""
+    now = [0]
+
+    class Slow:
+        def lar_configure(self, run):
+            run.pace.clock = Clock(lambda: now[0] * 10**9)
+
+    def run_slowly(*arguments):
+        now[0] += 1
+        return plain(*arguments)
+
+    plain = onnxruntime.InferenceSession.run
+    with mock.patch.object(onnxruntime.InferenceSession, "run", run_slowly):
+        report = convert(layers(24, outlier=2), "int8", DATA, min_snr=25, max_time=seconds, plugins=[Slow()])
+    assert now[0] <= seconds + 2 and not report["convert"]["complete"]
+    assert report["convert"]["passed"] == os.path.exists("out.onnx") == (report["exit_code"] == 0)
 
 
 def test_a_folder_is_not_written_over_its_original(cli):

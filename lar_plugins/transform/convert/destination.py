@@ -2,16 +2,22 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import orjson
 
 from lar import GraphModel, Run, UsageError, text
 from lar.backends.stepped import graph_files
-from lar.files import writing
+from lar.files import MODEL_SUFFIXES, fingerprint, write_json, writing
+from lar.files.beside import SETTINGS_FILES, settings_beside
+from lar.files.guard import check_replaceable, unwatched
+from lar.files.write import move_into_place
 
 FLAG = "convert_output"
-SETTINGS = (".json", ".jinja", ".model", ".txt", ".spm", ".tiktoken")
-"""The endings of the files in which exporters keep configurations and tokenizers."""
-MAX_SETTINGS_BYTES = 10**8
+RECORD = ".lar-converted.json"
+"""This file has the hash of each other file that a conversion wrote into its folder."""
+SCHEMA = 1
 
 
 class Destination:
@@ -23,7 +29,7 @@ class Destination:
     def __init__(self, run: Run) -> None:
         given: Path = run.flags[FLAG]
         path, files = given.resolve(), graph_files(run.model)
-        is_file = given.suffix.lower() == ".onnx"
+        self._is_file = is_file = given.suffix.lower() == ".onnx"
         if given.suffix.lower() == ".ort" or (is_file and path.exists() and not path.is_file()):
             raise UsageError(f"--{FLAG} must name an .onnx file")
         if is_file and len(files) > 1:
@@ -33,53 +39,60 @@ class Destination:
             raise UsageError(f"--{FLAG} must name an .onnx file", "Only a language model goes into a folder.")
         self.folder = path.parent if is_file else path
         self.names: dict[GraphModel, str] = {file: path.name if is_file else file.path.name for file in files}
-        self._settings = [] if is_file else _settings_beside(run.model.path)
-        for name in self.names.values():
-            for written in (name, f"{name}.data"):
-                run.claim(FLAG, self.folder / written)
-        for file in self._settings:
-            run.protect(file)
-            run.claim(FLAG, self.folder / file.name)
+        self._settings = settings_beside(run.model.path)
+        self._written = [each for name in self.names.values() for each in (name, f"{name}.data")]
+        self._written += () if is_file else (file.name for file in self._settings)
+        for name in self._written:
+            run.claim(FLAG, self.folder / name)
+        for file in self._earlier_files():
+            run.claim(FLAG, file)
 
     @property
     def scratch_parent(self) -> Path:
         """A folder that exists, on the same drive."""
         return next(folder for folder in (self.folder, *self.folder.parents) if folder.is_dir())
 
-    def lend_settings(self, model: Path, folder: Path) -> None:
+    def lend_settings(self, folder: Path) -> None:
         """Give a saved language model what it needs to be loaded."""
-        for file in self._settings or _settings_beside(model):
+        for file in self._settings:
             shutil.copyfile(file, folder / file.name)
 
     def publish(self, files: Sequence[Path]) -> list[Path]:
         """Move the files into place in their order, so that no model refers to missing weights."""
-        places = [self.folder / file.name for file in files]
+        drafts = (
+            list(files) if self._is_file else [*(files[0].with_name(f.name) for f in self._settings), *files]
+        )
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-            for file in self._settings:
-                (files[0].parent / file.name).replace(self.folder / file.name)
-            for file, place in zip(files, places, strict=True):
-                file.replace(place)
-        return places
+            for file in self._earlier_files():
+                check_replaceable(file)
+                file.unlink()
+            if not self._is_file:
+                hashes = {draft.name: fingerprint([draft]) for draft in drafts}
+                write_json(self.folder / RECORD, {"schema": SCHEMA, "files": hashes})
+            for draft in drafts:
+                move_into_place(draft, self.folder / draft.name)
+        return [self.folder / file.name for file in files]
 
-
-def _settings_beside(model: Path) -> list[Path]:
-    """Return the small files of settings that go with a model.
-
-    Repositories for transformers.js keep them above a folder named onnx.
-    """
-    folder = model.absolute().parent
-    found = (
-        file for place in [folder.parent] * (folder.name == "onnx") + [folder] for file in place.iterdir()
-    )
-    small = (
-        f for f in found if f.suffix in SETTINGS and f.is_file() and f.stat().st_size < MAX_SETTINGS_BYTES
-    )
-    return sorted({file.name: file for file in small if _is_setting(file.name)}.values())
-
-
-def _is_setting(name: str) -> bool:
-    """A folder may hold the user's data and reports too."""
-    return any(
-        word in name for word in ("config", "token", "vocab", "merges", "template", "spiece", "normalizer")
-    )
+    def _earlier_files(self) -> list[Path]:
+        """Return what an earlier conversion left in the folder, and refuse one with another model's files."""
+        if self._is_file or not self.folder.is_dir():
+            return []
+        hashes: dict[str, str] = {}
+        with unwatched():
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                hashes = dict(orjson.loads((self.folder / RECORD).read_bytes())["files"])
+            names = {*hashes, *self._written, *SETTINGS_FILES}
+            found = [
+                file
+                for file in sorted(self.folder.iterdir())
+                if file.name in names or file.suffix.lower() in MODEL_SUFFIXES
+            ]
+            for file in found:
+                if not (file.name in hashes and file.is_file() and hashes[file.name] == fingerprint([file])):
+                    whose = "has changed since lar wrote it" if file.name in hashes else "lar did not write"
+                    raise UsageError(
+                        f"--{FLAG}: {self.folder} holds {file.name}, which {whose}",
+                        "lar replaces only its own files there. Name another folder.",
+                    )
+        return found

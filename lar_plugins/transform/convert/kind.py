@@ -14,6 +14,7 @@ from lar.analysis.parts.items import Example
 from lar.analysis.parts.score import Score
 from lar.backends.stepped import Predict, graph_files
 from lar.graph import Node, Tensor
+from lar_plugins.transform.convert.budget import TimeBudget
 from lar_plugins.transform.convert.ranges import SpanMeter, ValueRange
 
 
@@ -76,13 +77,10 @@ class Conversion:
     store: WeightStore
     verify: Callable[[Proposal], Verification]
     """Save, check, load and measure a model. The smallest that passes is written, even after Ctrl-C."""
+    budget: TimeBudget
     trials: int = 0
-    is_cut_short: bool = False
-    """Whether `has_time` has said no."""
+    _trial_seconds: float = 0
     _advance: Callable[[], None] = lambda: None
-
-    def __post_init__(self) -> None:
-        self._start = self.run.pace.clock.now()
 
     @property
     def files(self) -> Sequence[GraphModel]:
@@ -100,25 +98,33 @@ class Conversion:
 
     def score(self, predict: Predict, examples: Sequence[Example] | None = None) -> Score:
         """Make one trial, on these examples or else on all."""
+        self.budget.check()
+        start = self.budget.now()
         score = self.rules.after(predict, examples or self.examples)
         self.trials += 1
+        self._trial_seconds = max(self._trial_seconds, self.budget.now() - start)
         self._advance()
         return score
 
-    def has_time(self, share: float = 1.0) -> bool:
-        """Return whether less than this share of --max_time has passed, if that flag is given."""
-        limit = self.run.pace.max_seconds
-        is_over = bool(limit and self.run.pace.clock.now() - self._start >= share * limit)
-        self.is_cut_short |= is_over
-        return not is_over
+    def has_time(self, trials: int = 1) -> bool:
+        """Return whether --max_time has room for so many trials, and then for a verification."""
+        return self.budget.allows(trials * self._trial_seconds)
 
     @contextmanager
     def phase(self, label: str, steps: int) -> Iterator[Callable[[], None]]:
-        """Show the progress of at most so many steps: trials, or calls of the function that is yielded."""
+        """Show the progress of at most so many steps: trials, or calls of the function that is yielded.
+
+        That function raises OutOfTime once --max_time is over.
+        """
         with self.run.timeline.span("convert", label), self.run.console.progress(label, steps) as advance:
             outer, self._advance = self._advance, advance
+
+            def step() -> None:
+                advance()
+                self.budget.check()
+
             try:
-                yield advance
+                yield step
             finally:
                 self._advance = outer
 

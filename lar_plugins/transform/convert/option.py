@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,10 @@ from lar.analysis.drafts import WeightStore
 from lar.analysis.parts.items import ExamplePool, count_items
 from lar.files import writing
 from lar.shared import keys
+from lar.shared.time_limit import OutOfTime
 from lar.tensors import Value
 from lar_plugins.transform.convert import data, speed, summary
+from lar_plugins.transform.convert.budget import GATHERING_SHARE, TimeBudget
 from lar_plugins.transform.convert.data import CHECK
 from lar_plugins.transform.convert.destination import Destination
 from lar_plugins.transform.convert.kind import Conversion, ConversionKind
@@ -38,6 +40,8 @@ class Convert(Option):
     def lar_before_load(self, run: Run) -> None:
         if run.model.mode_flag:
             raise UsageError(f"{run.model.mode_flag} changes what the model does, so it excludes --convert")
+        self._budget = TimeBudget(run.pace.clock.now, seconds := run.pace.max_seconds)
+        run.pace.max_seconds = seconds and GATHERING_SHARE * seconds
 
     def lar_after_load(self, run: Run) -> None:
         self._destination = Destination(run)
@@ -69,16 +73,18 @@ class Convert(Option):
                 prefix=".lar-", dir=destination.scratch_parent, ignore_cleanup_errors=True
             )
         with folder:
-            start, scratch = run.pace.clock.now(), Path(folder.name)
-            self._verifier = verifier = Verifier(run, rules, examples, destination, scratch)
+            start, scratch, budget = run.pace.clock.now(), Path(folder.name), self._budget
+            self._verifier = verifier = Verifier(run, rules, examples, destination, scratch, budget)
             store = WeightStore(scratch / "weights")
-            job = Conversion(run, run.model, searched, rules, store, verifier.verify)
-            with _until_interrupted(run):
+            job = Conversion(run, run.model, searched, rules, store, verifier.verify, budget)
+            with _until_interrupted(run), suppress(OutOfTime):
                 self._kind(job).search()
-            seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or job.is_cut_short)
+            seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or budget.is_cut_short)
             timing = None
             with _until_interrupted(run):
-                timing = self._time(run) if verifier.files and not run.interrupted else None
+                timing = (
+                    self._time(run) if verifier.files and not run.interrupted and budget.spare > 0 else None
+                )
             files = destination.publish(verifier.files) if verifier.files else []
         return summary.describe(run, rules, verifier.best, files) | {
             "items": {"searched": count_items(searched), "held_back": count_items(held_back)},
@@ -90,13 +96,13 @@ class Convert(Option):
             "speed": timing,
         }
 
-    def _time(self, run: Run) -> dict[str, Any]:
+    def _time(self, run: Run) -> dict[str, Any] | None:
         with (
             closing(self._verifier.open(self._verifier.files[0].parent, is_strict=False)) as converted,
             closing(run.open_model(run.model.path)) as original,
         ):
             original.load(converted.engine, run.timeline)
-            return speed.race(run, original, converted, self._timed)
+            return speed.race(run, original, converted, self._timed, self._budget)
 
     def _warn(self, run: Run, section: Mapping[str, Any]) -> None:
         def warn(message: str, *details: str) -> None:

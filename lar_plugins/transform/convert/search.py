@@ -12,12 +12,14 @@ from lar.analysis.parts.swaps import ModelPart, Selection
 from lar_plugins.transform.convert.kind import Conversion, KeptNode, Verification
 from lar_plugins.transform.convert.space import SearchSpace, spread
 
-RANKING_TIME = 0.6
-"""The share of --max_time for measuring parts, which is done on a few of the examples."""
+CHOOSING_TRIALS = 4
+"""Under --max_time, measuring parts leaves time for so many trials, to choose among them."""
 NEGLIGIBLE = 0.03
 """A group is not split if its loss is below this share of what is allowed."""
 MARGIN = 1.1
 """If items are held back, the search stays this factor within the bound, as those items may fare worse."""
+LAST_MARGIN = 1.5
+"""The margin if --max_time leaves no time for a second attempt."""
 MAX_RETRIES = 6
 MAX_TRADES = 8
 
@@ -40,9 +42,13 @@ class Search:
     def run(self) -> None:
         job, parts = self._job, self._space.parts
         smallest = dict.fromkeys(parts, 0)
-        if (first := self._verify(smallest)).passed:
+        first = self._verify(smallest)
+        # Loading the trials, and making the first few, takes about as long as a verification.
+        if first.passed or not job.budget.allows(job.budget.verification_seconds):
             return
         self._margin = MARGIN if first.held_back else 1
+        if job.budget.spare < 4 * job.budget.verification_seconds:
+            self._margin = LAST_MARGIN
         with job.phase("loading the trials", 1):
             self._sample = for_ranking(job.model, job.examples)
             job.model.release()
@@ -57,6 +63,8 @@ class Search:
         if any(len(group.parts) > 1 for group in root.leaves()):
             path = self._space.path(spread(root))
             self._verify(path[self._first_acceptable(path, 0, precision=len(path) // 8)])
+            if not job.has_time() and any(verified.passed for verified in self._verified.values()):
+                return
         self._refine(root, lambda group: group.score.loss > NEGLIGIBLE * allowed)
         self._settle(spread(root))
 
@@ -65,7 +73,7 @@ class Search:
         with job.phase(
             "measuring parts", sum(len(g.parts) for g in root.leaves() if len(g.parts) > 1) * 3 // 2
         ):
-            refine(root, self._measure, is_worth_splitting, lambda: job.has_time(RANKING_TIME))
+            refine(root, self._measure, is_worth_splitting, lambda: job.has_time(1 + CHOOSING_TRIALS))
         self._alone = {part: group for group in root.leaves() for part in group.parts}
 
     def _settle(self, costs: Mapping[ModelPart, float]) -> None:
@@ -88,7 +96,7 @@ class Search:
         """Bisect for its index, which is the last if no selection is acceptable."""
         low, high = start, len(path) - 1
         with self._job.phase("choosing what to keep", (high - low).bit_length()):
-            while high - low > precision and (high == len(path) - 1 or self._job.has_time()):
+            while high - low > precision and self._job.has_time():
                 middle = (low + high) // 2
                 low, high = (low, middle) if self._is_acceptable(path[middle]) else (middle + 1, high)
         return high
@@ -100,7 +108,7 @@ class Search:
             if level := selection.get(part, len(part.sizes) - 1):
                 added = space.loss(part, level - 1, costs) - space.loss(part, level, costs)
                 steps.append((part.sizes[level] - part.sizes[level - 1], added, part, level - 1))
-        if not self._is_acceptable(selection):
+        if not (self._job.has_time() and self._is_acceptable(selection)):
             return selection
         trials = 0
         with self._job.phase("trimming", MAX_TRADES):
@@ -117,7 +125,7 @@ class Search:
 
     def _tighten(self, selection: Selection, failed: Verification) -> None:
         """Lower the allowed loss, after a saved file has failed although its trial had passed."""
-        if (score := self._score(selection)).passed:
+        if self._job.has_time() and (score := self._score(selection)).passed:
             self._ceiling = min(self._ceiling, score.loss / min(max(failed.excess * MARGIN, MARGIN), 4))
 
     def _is_acceptable(self, selection: Selection) -> bool:

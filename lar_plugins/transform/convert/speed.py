@@ -7,6 +7,7 @@ from typing import Any
 from lar import Model, Run, stats
 from lar.analysis.timing import in_turn, time_once
 from lar.tensors import Value
+from lar_plugins.transform.convert.budget import TimeBudget
 
 MIN_TURNS, MAX_TURNS = 6, 100
 SECONDS = 1.0
@@ -15,13 +16,16 @@ MIN_DIFFERENCE = 0.02
 
 
 def race(
-    run: Run, original: Model, converted: Model, input_sets: Sequence[Mapping[str, Value]]
-) -> dict[str, Any]:
-    """Time them in turn, so that both meet the same machine, and return the report's entry."""
+    run: Run, original: Model, converted: Model, input_sets: Sequence[Mapping[str, Value]], budget: TimeBudget
+) -> dict[str, Any] | None:
+    """Time them in turn, so that both meet the same machine. Return the report's entry, time allowing."""
     pace, infers = run.pace, (original.inference(), converted.inference())
     times = array("q"), array("q")
     for infer in infers:
+        start = budget.now()
         infer(input_sets[0])
+        if not budget.allows(2 * MIN_TURNS * (budget.now() - start)):
+            return None
     deadline = pace.clock.now() + SECONDS
     for turn in range(MAX_TURNS):
         if turn >= MIN_TURNS and pace.clock.now() >= deadline:

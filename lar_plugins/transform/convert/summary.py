@@ -72,7 +72,8 @@ def describe_failure(section: Mapping[str, Any]) -> str:
 
 def render(section: Mapping[str, Any]) -> list[str]:
     if not section["passed"]:
-        return [verdict(section), "  nothing was written"]
+        advice = "" if section["complete"] else "; a longer --max_time, or none, gives the search more room"
+        return [verdict(section), f"  nothing was written{advice}"]
     return [verdict(section), *text.table(list(facts(section))), *_render_kept(section["kept"])]
 
 

@@ -15,6 +15,7 @@ from lar.analysis.parts.score import Score
 from lar.backends.stepped import SteppedModel
 from lar.files import writing
 from lar.tensors import Value
+from lar_plugins.transform.convert.budget import TimeBudget
 from lar_plugins.transform.convert.destination import Destination
 from lar_plugins.transform.convert.kind import Proposal, Verification
 
@@ -29,10 +30,11 @@ class Verifier:
         examples: tuple[Sequence[Example], Sequence[Example]],
         destination: Destination,
         scratch: Path,
+        budget: TimeBudget,
     ) -> None:
         """`examples` are those of the search, and those held back."""
         self._run, self._rules, self._examples = run, rules, examples
-        self._destination, self._scratch = destination, scratch
+        self._destination, self._scratch, self._budget = destination, scratch, budget
         self.attempts = 0
         self.best: Verification | None = None
         """The smallest that has passed or, while none has, the nearest."""
@@ -43,16 +45,19 @@ class Verifier:
         self.ignores_device = False
 
     def verify(self, proposal: Proposal) -> Verification:
+        budget, start = self._budget, self._budget.now()
+        budget.check()
         self.attempts += 1
         folder, model = self._scratch / str(self.attempts), self._run.model
         with self._run.timeline.span("convert", "verify"):
             with writing(self._destination.folder):
                 folder.mkdir()
                 if isinstance(model, SteppedModel):
-                    self._destination.lend_settings(model.path, folder)
+                    self._destination.lend_settings(folder)
             files = [path for pair in proposal.drafts.items() for path in self._save(*pair, folder)]
             size = sum(file.stat().st_size for file in files)
             verification = Verification(proposal, size, *self._measure(folder))
+        budget.verification_seconds = max(budget.verification_seconds, budget.now() - start)
         self._run.console.debug(f"verified {size} bytes: {', '.join(map(str, verification.scores))}")
         if self.best is None or _rank(verification) < _rank(self.best):
             files, self.files, self.best = self.files, files * verification.passed, verification
@@ -91,6 +96,7 @@ class Verifier:
         ):
 
             def predict(inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+                self._budget.check()
                 advance()
                 return predictor(saved)(inputs)
 

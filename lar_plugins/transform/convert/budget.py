@@ -1,0 +1,35 @@
+"""Sharing out --max_time, which bounds a conversion from the start of the run to the written file."""
+
+import math
+from collections.abc import Callable
+
+from lar.shared.time_limit import OutOfTime
+
+GATHERING_SHARE = 0.1
+"""The share for running the original on the data. Each verification takes about as long again."""
+
+
+class TimeBudget:
+    def __init__(self, now: Callable[[], float], seconds: float | None) -> None:
+        self.now, self._end = now, now() + (seconds or math.inf)
+        self.verification_seconds = 0.0
+        """The time of the longest verification so far. The search leaves that much for its last one."""
+        self.is_cut_short = False
+        """Whether any step was left out or stopped for want of time."""
+
+    @property
+    def spare(self) -> float:
+        """The seconds that are left before a last verification has to begin."""
+        return self._end - self.now() - 1.25 * self.verification_seconds
+
+    def allows(self, seconds: float = 0) -> bool:
+        """Whether a step of this length still leaves time for a verification."""
+        is_allowed = self.spare > seconds
+        self.is_cut_short |= not is_allowed
+        return is_allowed
+
+    def check(self) -> None:
+        """Raise OutOfTime if the time is over."""
+        if self.now() > self._end:
+            self.is_cut_short = True
+            raise OutOfTime
