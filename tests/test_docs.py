@@ -13,7 +13,7 @@ import pytest
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MANUAL = [page for page in PAGES if page.parent.name != "reference"]
 NUMBER = re.compile(r"-?\d+\.\d+")
 
