@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-import soxr
 from huggingface_hub import hf_hub_download
 
 import lar
@@ -42,6 +41,8 @@ def run_oracle(script, *arguments, tool="optimum"):
 
 def speak(*sentences):
     """Return the samples, at Whisper's rate, in which Piper says sentences that are spelt in phonemes."""
+    import soxr  # The vendors' environments, which run the device tests, have no audio packages.
+
     repository, file = models.ON_THE_HUB["piper"]
     table = json.loads(Path(hf_hub_download(repository, f"{file}.json")).read_bytes())["phoneme_id_map"]
     piper, sounds = onnxruntime.InferenceSession(models.provide(FOLDER, "piper")), []
