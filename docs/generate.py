@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from types import FunctionType
 
-from lar import compat, hookspecs
+from lar import hookspecs
 from lar.context.inputs import RunInputs
 from lar.context.progress import Progress
 from lar.flags.arguments import Arguments
@@ -29,6 +29,7 @@ MODULES = (
     "graph",
     "page",
     "profiles",
+    "results",
     "stats",
     "tensors",
     "testing",
@@ -93,25 +94,13 @@ def api() -> Iterator[str]:
     yield from ("## What most plugins need", "", "| Name | For |", "|---|---|")
     yield from (f"| [`{name}`](#{anchor(name)}) | {purpose} |" for name, purpose in ESSENTIALS.items())
     for name in ("lar", *(f"lar.{module}" for module in MODULES)):
-        module, renamed = importlib.import_module(name), compat.EXPORTS.get(name, {})
+        module = importlib.import_module(name)
         yield from ("", f"## `{name}`")
-        for member in (member for member in module.__all__ if member not in renamed):
+        for member in module.__all__:
             yield from describe_export(f"{name}.{member}", getattr(module, member))
     yield from ("", "## The parts of a run", "", "These classes are reached through `run`, and not imported.")
     for name, part in PARTS.items():
         yield from ("", f"### `{name}`", "", summary(part), "", *members(part))
-
-    yield from (
-        "",
-        "## Earlier names",
-        "",
-        "They still work. `lar/compat.py` has what each now stands for.",
-        "",
-    )
-    for name, renamed in compat.EXPORTS.items():
-        yield from (f"- `{name}.{old}` is `{name}.{new}`." for old, new in renamed.items())
-    for name, old in compat.MEMBERS.items():
-        yield f"- `{name}`: {', '.join(f'`{member}`' for member in old if member[0] != '_')}"
 
 
 def anchor(name: str) -> str:
@@ -144,11 +133,7 @@ def members(cls: type) -> Iterator[str]:
                     seen.add(name)
                     yield f"- `{name}{annotation}` {cell(words.partition(chr(10))[0])}".rstrip()
     for name, member in vars(cls).items():
-        if (
-            name[0] == "_"
-            or f"{cls.__name__}.{name}" in INTERNAL
-            or name in compat.MEMBERS.get(cls.__name__, ())
-        ):
+        if name[0] == "_" or f"{cls.__name__}.{name}" in INTERNAL:
             continue
         if isinstance(member, property | cached_property):
             yield f"- `{name}` {summary(member)}".rstrip()
@@ -177,12 +162,11 @@ def signature(value: object) -> str:
         return ""
     if inspect.isclass(value) and value.__init__ is object.__init__ and not hasattr(value, "_fields"):
         return ""
-    retired = compat.PARAMETERS.get(getattr(value, "__name__", ""), ())
     words = []
     for name, parameter in inspect.signature(value).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
             words.append("*")
-        if name != "self" and name not in retired:
+        if name != "self":
             default = parameter.default
             is_plain = isinstance(default, int | float | str | tuple | None)
             stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")

@@ -18,12 +18,12 @@ import pluggy
 from lar.context.option import Option as Option
 
 if TYPE_CHECKING:
-    from lar.backends.base import Model
     from lar.console import Console
     from lar.context.run import Run
     from lar.flags import Flags
     from lar.graph import GradientRule
     from lar.iteration import Iteration
+    from lar.models.base import Model
     from lar.page import Section
 
 hookspec = pluggy.HookspecMarker("lar")
@@ -148,12 +148,22 @@ def lar_merge_state(run: Run, states: Mapping[str, Any]) -> None:
 
 
 @hookspec
-def lar_after_run(run: Run) -> None:
-    """Show results and write files. Also called after a failed check and after Ctrl-C.
+def lar_add_results(run: Run) -> None:
+    """The iterations are over. Pass what they have shown to `run.add_result`.
 
-    There may have been no iteration. After an error it is not called: what must always happen
-    belongs on `run.cleanup`.
+    This and the next two hooks are also called after a failed check and after Ctrl-C, so there may have been
+    no iteration. After an error they are not called: what must always happen belongs on `run.cleanup`.
     """
+
+
+@hookspec
+def lar_run_job(run: Run) -> None:
+    """The checks have given their verdicts. Do work that runs models of its own, such as a search."""
+
+
+@hookspec
+def lar_after_run(run: Run) -> None:
+    """The results of checks and jobs are in `run.results` and `run.report`. Write files."""
 
 
 @hookspec
@@ -168,4 +178,4 @@ def lar_after_report(run: Run, report: Mapping[str, Any]) -> None:
 
 @hookspec
 def lar_page_sections(report: Mapping[str, Any]) -> Iterable[Section] | None:
-    """Return sections for `--html`. The report may be a stored one, so use nothing else."""
+    """Return sections that only the page shows, such as drawings. Use only the report: it may be stored."""

@@ -1,6 +1,5 @@
 """Profiles of kernels, and running or profiling the parts of a graph."""
 
-from lar import compat
 from lar.profiling.calls import KernelCall
 from lar.profiling.costs import NodeCosts
 from lar.profiling.operators import operator_label, tabulate_operators
@@ -17,4 +16,3 @@ __all__ = [
     "profile_submodels",
     "tabulate_operators",
 ]
-compat.keep_exports(globals())

@@ -49,7 +49,7 @@ def test_no_plugin_reads_anothers_flags():
 def test_no_class_name_means_two_things():
     nodes = (node for package in ("lar", "lar_plugins") for tree in trees(package) for node in ast.walk(tree))
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef) and node.name[0] != "_")
-    assert [name for name, count in names.items() if count > 1] == []
+    assert [name for name, count in names.items() if count > 1] == ["Result"]  # lar.testing has its own.
 
 
 def test_every_plugin_is_listed():
@@ -67,7 +67,7 @@ def test_a_plain_run_imports_only_the_front_of_each_plugin():
     fronts = {name for module in BUILT_INS.values() for name in (module, module.rpartition(".")[0])}
     deeper = {name for name in imported - fronts if name.startswith("lar_plugins.")}
     assert {name for name in deeper if not name.startswith("lar_plugins.data.inputs.")} == set()
-    assert not [name for name in imported if name.startswith(("lar.profiling", "lar.analysis.comparison"))]
+    assert not [name for name in imported if name.startswith(("lar.profiling", "lar.comparison"))]
 
     packages = {
         name.partition(".")[0] for name in imported if "_sysconfigdata" not in name

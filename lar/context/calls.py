@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from lar.backends.stepped import Call, SteppedModel
 from lar.context.run import Run
 from lar.iteration import Iteration
+from lar.models.stepped import Call, SteppedModel
 
 
 class _Stopped(Exception):

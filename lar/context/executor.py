@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from lar.backends.base import Model
 from lar.context.pace import Pace
 from lar.engine import Inference
 from lar.iteration import Finish, Iteration
+from lar.models.base import Model
 from lar.tensors import Value
 
 if TYPE_CHECKING:

@@ -1,17 +1,19 @@
 """Where each iteration's inputs come from."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from lar import compat, text
+from lar import text
 from lar.context.feed import Feed, FeedReader
 from lar.errors import UsageError
 from lar.iteration import Iteration
 from lar.onnxfile.facts import Signature
 from lar.tensors import Value
 from lar.version import INPUTS_VERSION
+
+InputGuide: TypeAlias = Callable[[Mapping[str, Value]], tuple[tuple[int, ...], int | None]]
 
 
 class RunInputs:
@@ -28,6 +30,10 @@ class RunInputs:
         """What the last finished iteration left for those inputs. Before the first, `sets` has them."""
         self.kept_if_empty: Collection[str] = ()
         """The carried inputs that an empty output leaves as they were, as a merged decoder has it."""
+        self.guides: dict[str, InputGuide] = {}
+        """Functions that give an input's shape from the inputs before it and, for labels, the classes."""
+        self.refit: Callable[[Iteration, Mapping[str, Value]], None] | None = None
+        """A function that fits an iteration's generated inputs to those that were just replaced."""
         self.repeats_feed = False
         """Whether the feed starts again when it runs out."""
         self.version = INPUTS_VERSION
@@ -45,7 +51,7 @@ class RunInputs:
 
     def set_feed(self, feed: Feed | None, plugin: str) -> None:
         old = self.reader
-        if old and feed is not None and not compat.wraps_feed(feed, old.feed):
+        if old and feed is not None and feed is not old.feed:
             raise UsageError(
                 f"plugins {old.plugin} and {plugin} both supply a feed, but a run can have only one",
                 "Leave out the flags of one of them.",

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
-from lar import compat
 from lar.context.executor import Executor, Need
 from lar.errors import UsageError
 
@@ -11,7 +10,6 @@ CORE = "lar"
 """The name of the framework's own plugin."""
 
 
-@compat.keep_members
 class Option:
     """What a plugin does in one run. Its methods that are named after hooks are called at each stage."""
 
@@ -44,7 +42,7 @@ class RunPlugins:
         self.checks_inputs = False
         """Whether any plugin checks the inputs of each iteration."""
         self.checks_outputs = False
-        """Whether a plugin checks the outputs of each iteration, as any outside one that sees them may."""
+        """Whether a plugin checks each iteration, as any outside one that sees them may."""
         self.executor_owner = CORE
         """The plugin that has set the executor."""
         self.running = CORE, ""
@@ -57,10 +55,7 @@ class RunPlugins:
     def needing(self, need: Need) -> list[str]:
         """Return the labels of the options that have this need."""
         return [
-            label
-            for label, option in self.options.items()
-            if need in getattr(option, "executor_needs", ())
-            or (need is Need.ONE_PROCESS and compat.is_local(option))
+            label for label, option in self.options.items() if need in getattr(option, "executor_needs", ())
         ]
 
     def check_needs(self, executor: Executor) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lar import compat
 from lar.context.clock import Clock
 
 
@@ -24,7 +23,6 @@ THOROUGH = Limits(100, 3, 10)
 QUICK_GENERATION, THOROUGH_GENERATION = Limits(3, 1, math.inf), Limits(20, 1, 20)
 
 
-@compat.keep_members
 @dataclass
 class Pace:
     """How often and how long the model is to run. None leaves a limit to the defaults."""

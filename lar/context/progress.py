@@ -3,9 +3,10 @@
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from lar.backends.stepped import Call
 from lar.context.clock import Stopwatch
+from lar.models.stepped import Call
 
 
 class Progress:
@@ -19,6 +20,8 @@ class Progress:
         self.latencies_ns = array("q")
         self.checkpoint_interval = 0
         """Plugins' states are saved after each iteration whose index is a multiple of this, if not 0."""
+        self.identity: dict[str, Any] = {}
+        """The settings that a resumed run must have too, as plain data by flag."""
         self.stops_gently = False
         """Whether the first Ctrl-C, SIGTERM or SIGHUP lets the current iteration end."""
         self.is_on_worker = False

@@ -11,15 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from lar import compat, text
-from lar.backends.base import Model
-from lar.backends.mdl import GraphModel
-from lar.backends.stepped import SteppedModel
+from lar import text
 from lar.console import Console
 from lar.context.clock import Stopwatch
 from lar.context.executor import Executor, SerialExecutor
 from lar.context.feed import Feed
-from lar.context.findings import Finding
 from lar.context.inputs import RunInputs
 from lar.context.machine import describe_machine
 from lar.context.option import CORE, RunPlugins
@@ -33,7 +29,11 @@ from lar.files.destinations import Destinations
 from lar.flags import Flags, Trait
 from lar.graph import modules
 from lar.iteration import Iteration, PhasedOutputs
-from lar.shared import keys
+from lar.models.base import Model
+from lar.models.mdl import GraphModel
+from lar.models.stepped import SteppedModel
+from lar.results import Result, terminal
+from lar.results.findings import Finding
 from lar.stash import Stash
 from lar.tensors import Tolerance, Value
 from lar.timeline import Timeline
@@ -43,7 +43,6 @@ if TYPE_CHECKING:
     from lar.profiling.trace import Trace
 
 
-@compat.keep_members
 class Run:
     """The state that the runner and the plugins share."""
 
@@ -79,6 +78,9 @@ class Run:
         """This stack is unwound when the run ends, however it ends."""
         self.report: dict[str, Any] = {}
         """Each option puts its results here, as plain data under its own name."""
+        self.results: list[Result] = []
+        self.conditions: dict[str, Any] = {}
+        """Entries of the report's `environment` that a plugin knows better than the model does."""
         self.findings: list[Finding] = []
         self.notes: list[str] = []
         self.stopped = False
@@ -94,7 +96,6 @@ class Run:
         self._record = hook.lar_record_iteration if hook.lar_record_iteration.get_hookimpls() else None
         self._knows_inputs = self._has_repro_case = False
         self._declared_shapes, self._shapes_vary_until = DeclaredShapes(model), math.inf
-        compat.bind_pace(self.pace, self)
 
     @property
     def executor(self) -> Executor:
@@ -229,7 +230,7 @@ class Run:
     def replace_inputs(self, iteration: Iteration, values: Mapping[str, Value]) -> None:
         """Give the iteration these values. The generated inputs follow them to another shape."""
         iteration.inputs.update(values)
-        if refit := self.stash[keys.REFIT]:
+        if refit := self.inputs.refit:
             refit(iteration, values)
 
     def execute(self, iteration: Iteration, infer: Inference) -> None:
@@ -310,6 +311,16 @@ class Run:
         if show:
             (self.console.show if is_error else self.console.log)(*finding.lines())
 
+    def add_result(self, result: Result) -> None:
+        """Record a result with its findings and its data, and show it."""
+        for finding in result.findings:
+            self.add_finding(finding)
+        if result.data is not None:
+            self.report[result.name] = result.data
+        self.results.append(result)
+        if not self.console.quiet and (lines := terminal.render(result.settled(self.findings))):
+            self.console.show(*lines)
+
     def warn_of_skipped(self, check: str, skipped: Iterable[tuple["Tensor | str", str]]) -> None:
         """Warn once for each reason among pairs of a tensor, or its label, and why the check skipped it."""
         by_reason: dict[str, list[str]] = {}
@@ -347,7 +358,7 @@ class Run:
         """Return the machine and the settings, as the report has them."""
         settings, outside = self.flags.given_with(Trait.NUMBERS | Trait.SPEED), self.plugins.outside
         theirs = {f"--{n}": str(value) for n, value in self.flags.given_for(outside).items() if n in settings}
-        known = describe_machine() | self.model.describe_engine(self.engine) | self.stash[keys.ENVIRONMENT]
+        known = describe_machine() | self.model.describe_engine(self.engine) | self.conditions
         return known | ({"plugin_flags": theirs} if theirs else {})
 
     def protect(self, path: Path) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from lar import text
-from lar.backends.base import Model
-from lar.context.findings import Finding
 from lar.iteration import Iteration
+from lar.models.base import Model
 from lar.onnxfile.declared import contradictions
+from lar.results.findings import Finding
 
 CHECK = "declared_shapes"
 

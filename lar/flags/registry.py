@@ -7,7 +7,7 @@ from enum import Flag, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lar import compat, text
+from lar import text
 from lar.errors import Fault, UsageError
 from lar.files.destinations import MODEL_SUFFIXES, Kind
 from lar.flags.values import path
@@ -193,7 +193,6 @@ class Flags:
                 )
 
 
-@compat.keep_members
 class FlagRegistry(Flags):
     """The framework's side of the flags: who owns them, and setting them."""
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from lar.backends.stepped import Call, CallObserver, StandIns
 from lar.engine.binding import Binding, Held, has_own_memory
 from lar.errors import EngineError
 from lar.generation.export import Component, Export
+from lar.models.stepped import Call, CallObserver, StandIns
 from lar.tensors import Array, Value
 
 Describe = Callable[[Mapping[str, Value]], Call]

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import text
-from lar.backends.stepped import NO_STAND_INS, Call, CallObserver, StandIns
 from lar.engine.binding import has_own_memory
 from lar.errors import EngineError, UsageError
 from lar.generation.cache import BoundCache, CacheKeeper, HostCache
@@ -17,6 +16,7 @@ from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
 from lar.generation.roles import Role
 from lar.generation.rows import Rows, pad
 from lar.generation.rules import Rules, only
+from lar.models.stepped import NO_STAND_INS, Call, CallObserver, StandIns
 from lar.tensors import Array, Value
 
 START, CHOSEN = "lar/start", -1

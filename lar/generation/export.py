@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from lar.analysis.caches import CACHE
-from lar.backends.mdl import GraphModel
 from lar.generation.roles import Role
 from lar.generation.states import State
+from lar.inputs.caches import CACHE
+from lar.models.mdl import GraphModel
 from lar.onnxfile.facts import Signature
 from lar.tensors import DTYPES, Port
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lar import text
-from lar.analysis.caches import CACHE, CROSS, MASK
-from lar.analysis.outputs import is_cache
 from lar.errors import ModelError, UsageError
 from lar.files.beside import find_beside, read_config, section_of
 from lar.generation.roles import Role, find_roles
+from lar.inputs.caches import CACHE, CROSS, MASK
+from lar.judging.outputs import is_cache
 from lar.onnxfile.diagnosis import is_ort_file, open_onnx
 from lar.onnxfile.facts import Signature
 from lar.onnxfile.outline import read_signature

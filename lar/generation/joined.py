@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from lar.backends.mdl import GraphModel
-from lar.backends.stepped import Call
 from lar.errors import UsageError
 from lar.graph import Graph, Pass
 from lar.graph.normalize import normalize, stored_tensors
 from lar.graph.structure import FILES_KEY
+from lar.models.mdl import GraphModel
+from lar.models.stepped import Call
 from lar.tensors import Port, Value
 
 WHICH = "lar/file"

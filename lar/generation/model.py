@@ -12,9 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lar.backends.base import Model
-from lar.backends.mdl import GraphModel
-from lar.backends.stepped import Call, CallObserver, StandIns, SteppedModel
 from lar.engine import Engine, Inference
 from lar.errors import EngineError, UsageError
 from lar.generation import trials
@@ -26,6 +23,9 @@ from lar.generation.scoring import score_window, surprisals
 from lar.generation.settings import read_rules
 from lar.generation.transcription import needs_windows, transcribe
 from lar.iteration import PhasedOutputs, Phases
+from lar.models.base import Model
+from lar.models.mdl import GraphModel
+from lar.models.stepped import Call, CallObserver, StandIns, SteppedModel
 from lar.onnxfile.facts import ModelFacts, Signature
 from lar.preprocessing.settings import Preprocessing
 from lar.preprocessing.tokenizer import Tokenizer

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lar.analysis.even_sample import EvenSample
-from lar.backends.stepped import Call, SteppedModel
 from lar.engine.binding import InPlace
 from lar.generation.export import Export
 from lar.generation.roles import Role
+from lar.models.stepped import Call, SteppedModel
 from lar.tensors import Value
+from lar.timing.even_sample import EvenSample
 
 if TYPE_CHECKING:
     from lar.profiling.trace import Trace

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from lar import text
-from lar.analysis.caches import CACHE, MASK
-from lar.analysis.sites import Survey, survey_model
-from lar.backends.mdl import GraphModel
-from lar.backends.stepped import NamedPairs
 from lar.errors import UsageError
 from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
 from lar.generation.roles import Role, find_roles
 from lar.generation.states import OPERATORS, State, counts_mask, describe_states, most_positions, pair_states
+from lar.inputs.caches import CACHE, MASK
+from lar.inputs.sites import Survey, survey_model
+from lar.models.mdl import GraphModel
+from lar.models.stepped import NamedPairs
 from lar.onnxfile.facts import Signature
 from lar.tensors import Port
 

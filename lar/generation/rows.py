@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from lar import text
-from lar.backends.stepped import Call
 from lar.errors import UsageError
 from lar.generation.cache import CacheKeeper
 from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
 from lar.generation.roles import Role
+from lar.models.stepped import Call
 from lar.tensors import Array, Port, Value
 
 DescribeRows = Callable[[Component, Sequence[int], Mapping[str, Value]], Call]

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from lar.backends.stepped import CallObserver
 from lar.generation.decoding import Decoding, Setup
 from lar.generation.export import TOKENS
 from lar.generation.roles import Role
 from lar.generation.rules import Rules
+from lar.models.stepped import CallObserver
 from lar.tensors import Array, Value
 
 _CHUNK_ROWS = 8

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lar.analysis import caches, configured, size_needs
-from lar.analysis.sites import Site, Survey, named_shape
 from lar.errors import UsageError
+from lar.inputs import caches, configured, size_needs
+from lar.inputs.sites import Site, Survey, named_shape
 from lar.tensors import Array, Port
 
 OPERATORS = caches.OPERATORS | size_needs.OPERATORS

@@ -7,13 +7,12 @@ import onnx, which a plugin should put off until its flags are set.
 import importlib
 from typing import TYPE_CHECKING
 
-from lar import compat
-
 if TYPE_CHECKING:
     from lar.graph.backward import Backward, GradientRule, Gradients, Operand
     from lar.graph.builder import Builder, Ref
     from lar.graph.extraction import embed_weights, extract
     from lar.graph.folding import foldable_nodes
+    from lar.graph.marks import PHASE, SERVES, STAGE
     from lar.graph.modules import ModuleInfo
     from lar.graph.passes import Pass
     from lar.graph.probe import Alarm, Merge, Probe, Readings
@@ -22,6 +21,9 @@ if TYPE_CHECKING:
     from lar.graph.watch import Watch
 
 __all__ = [
+    "PHASE",
+    "SERVES",
+    "STAGE",
     "Alarm",
     "Backward",
     "Builder",
@@ -48,12 +50,12 @@ __all__ = [
     "read_stored",
 ]
 
-compat.keep_exports(globals())
 
 # The light ones first.
 _MODULES = (
     "passes",
     "probe",
+    "marks",
     "modules",
     "structure",
     "builder",
@@ -69,6 +71,5 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        name = compat.EXPORTS[__name__].get(name, name)
         modules = (vars(importlib.import_module(f"{__name__}.{module}")) for module in _MODULES)
         return next(members[name] for members in modules if name in members)

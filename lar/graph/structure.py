@@ -16,7 +16,7 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
-from lar import compat, text
+from lar import text
 from lar.engine import Engine, Source
 from lar.errors import ModelError
 from lar.graph.device_use import DeviceUse
@@ -146,7 +146,6 @@ class Tensor:
         return self.producer.place(trips) if self.producer else self.scope.place(trips)
 
 
-@compat.keep_members
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
     """An operator of the user's file, or a kernel of the optimised graph."""

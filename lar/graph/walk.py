@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar import compat
 from lar.engine import Inference, Source
 from lar.engine.providers import facts_of
 from lar.errors import EngineError
@@ -69,7 +68,6 @@ class SizeProbe(Probe):
         return {"elements": ops("ReduceProd", ops("Shape", ops.ref(tensor)))}
 
 
-@compat.keep_members
 class Walk:
     """Gives tensors in the order asked for, where a loop's run of them comes once for each trip.
 

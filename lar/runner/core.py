@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from lar.backends.base import Model
-from lar.backends.mdl import GraphModel
 from lar.context.run import Run
 from lar.errors import UsageError
 from lar.flags import Flags, Trait, choice
 from lar.hookspecs import hookimpl
+from lar.models.base import Model
+from lar.models.mdl import GraphModel
 from lar.onnxfile.diagnosis import is_ort_file, sole_model
 
 
@@ -52,7 +52,7 @@ def lar_open_model(path: Path, flags: Flags) -> Model:
     if is_onnx and not flags["lite"]:
         return GraphModel(path)
 
-    from lar.backends.lite import LiteOnnxModel, OrtModel
+    from lar.models.lite import LiteOnnxModel, OrtModel
 
     if is_onnx:
         return LiteOnnxModel(path)

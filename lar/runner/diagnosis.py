@@ -13,9 +13,6 @@ from typing import Any, get_args
 
 import onnx
 
-from lar.backends.base import Model
-from lar.backends.mdl import GraphModel
-from lar.backends.onnx_file import OnnxFileModel
 from lar.context.run import Run
 from lar.engine import Engine, Source
 from lar.engine.session import RUN_FAILED
@@ -23,7 +20,10 @@ from lar.engine.settings import Optimization
 from lar.errors import EngineError, LarError
 from lar.graph import Node, Tensor
 from lar.iteration import Iteration
-from lar.shared.failure import KERNEL_LINE, MAX_VALUES_SHOWN, EngineFailure, engine_reason
+from lar.models.base import Model
+from lar.models.mdl import GraphModel
+from lar.models.onnx_file import OnnxFileModel
+from lar.runner.failure import KERNEL_LINE, MAX_VALUES_SHOWN, EngineFailure, engine_reason
 from lar.tensors import Value
 
 Inputs = Mapping[str, Value]

@@ -1,10 +1,8 @@
 """The framework's part in the iterations: it calls the checks, and drives the executor."""
 
 from lar import text
-from lar.backends.stepped import SteppedModel
 from lar.context.calls import check_calls
 from lar.context.executor import Need
-from lar.context.findings import Finding
 from lar.context.loop import run_iterations
 from lar.context.option import CORE
 from lar.context.rounds import Rounds
@@ -12,6 +10,8 @@ from lar.context.run import Run
 from lar.errors import Fault, LarError, UsageError
 from lar.hookspecs import hookimpl
 from lar.iteration import Iteration
+from lar.models.stepped import SteppedModel
+from lar.results.findings import Finding
 from lar.runner.plugins import PluginManager
 
 

@@ -9,13 +9,13 @@ from typing import Any, cast
 
 import pluggy
 
-from lar import compat, hookspecs, text
+from lar import hookspecs, text
 from lar.context.option import CORE, Option, RunPlugins
+from lar.context.purposes import Purpose
 from lar.errors import Fault, LarError, explain
 from lar.flags.registry import FlagRegistry
 from lar.runner import private_hooks
 from lar.runner.discovery import OBJECT, Candidate
-from lar.shared.purposes import Purpose
 from lar.timeline import Timeline
 
 
@@ -88,14 +88,14 @@ class PluginManager:
                 hooks, is_resumable = self.register(owner, option), getattr(option, "is_resumable", None)
                 options.insert(0, (label, option))
                 state.with_options.insert(0, owner)
-                if not (compat.seems_resumable(hooks) if is_resumable is None else is_resumable):
+                if not (_seems_resumable(hooks) if is_resumable is None else is_resumable):
                     state.not_resumable.insert(0, label)
         state.options = dict(options)
-        before = self.hook.lar_before_iteration.get_hookimpls()
         state.checks_inputs = bool(self.hook.lar_check_inputs.get_hookimpls())
-        state.checks_inputs |= compat.has_released_check(before)
-        after = self.hook.lar_after_iteration.get_hookimpls()
-        state.checks_outputs = any(self._owners[id(impl.plugin)] in state.outside for impl in after)
+        seeing = (
+            self.hook.lar_before_iteration.get_hookimpls() + self.hook.lar_after_iteration.get_hookimpls()
+        )
+        state.checks_outputs = any(self._owners[id(impl.plugin)] in state.outside for impl in seeing)
 
     def own_loops(self) -> list[str]:
         """Return the plugins that may run the iterations in a loop of their own."""
@@ -190,6 +190,13 @@ class PluginManager:
                 self.state.running = outer
 
         return guarded
+
+
+def _seems_resumable(hooks: Sequence[str]) -> bool:
+    """Return whether an option with these hooks either saves its state or gathers nothing over iterations."""
+    sees_iterations = {"lar_before_iteration", "lar_check_inputs", "lar_after_iteration"}.intersection(hooks)
+    concludes = {"lar_add_results", "lar_run_job", "lar_after_run"}.intersection(hooks)
+    return "lar_save_state" in hooks or not (sees_iterations and concludes)
 
 
 def _call(impl: pluggy.HookImpl, flags: FlagRegistry) -> Any:

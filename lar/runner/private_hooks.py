@@ -12,13 +12,14 @@ if TYPE_CHECKING:
     import pluggy
 
     from lar.context.option import Option
+    from lar.context.purposes import Purpose
     from lar.context.run import Run
+    from lar.context.settings import SweepAxis, TuningChoice
     from lar.flags import Flags
     from lar.iteration import Iteration
-    from lar.shared.failure import EngineFailure
-    from lar.shared.purposes import Purpose
-    from lar.shared.results import Overview
-    from lar.shared.settings import SweepAxis, TuningChoice
+    from lar.results import Result
+    from lar.results.overview import Overview
+    from lar.runner.failure import EngineFailure
 
 
 @hookspec
@@ -72,6 +73,11 @@ def lar_tuning_choices(run: Run) -> Iterable[TuningChoice] | None:
 @hookspec
 def lar_sweep_axes(run: Run) -> Iterable[SweepAxis] | None:
     """Return the quantities that --sweep can vary through your flags. For a setting, take no `run`."""
+
+
+@hookspec
+def lar_describe_report(report: Mapping[str, Any]) -> Iterable[Result] | None:
+    """Return the Results of your data in a stored report that has no `results`, which is upgraded by them."""
 
 
 @hookspec

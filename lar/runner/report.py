@@ -11,6 +11,7 @@ import orjson
 
 from lar.errors import Fault, UsageError
 from lar.files.write import strict_json
+from lar.runner.upgrade import upgrade
 
 SCHEMA = 1
 MAX_BYTES = 10**9
@@ -54,12 +55,13 @@ def read_report(file: str | os.PathLike[str]) -> dict[str, Any]:
             raise UsageError(f"{path} is a report of version {report['schema']}, which needs a newer lar")
         if not {"exit_code", "model", "environment"} <= report.keys():
             raise ValueError
+        upgrade(report)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from error
     except orjson.JSONDecodeError as error:
         raise UsageError(f"{path} is not valid JSON: {error}") from error
-    except (LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{path} is not a report of lar's", "--report FILE writes one.") from error
     return report

@@ -5,10 +5,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from lar.backends.base import Model
-from lar.backends.mdl import GraphModel
 from lar.console import Console
-from lar.context.findings import Finding
 from lar.context.option import CORE
 from lar.context.run import Run
 from lar.errors import EngineError, ExitCode, LarError, UsageError, explain
@@ -17,6 +14,9 @@ from lar.files.destinations import Destinations
 from lar.files.guard import unwatched
 from lar.flags.arguments import Arguments, no_model, sole_model, spell_command
 from lar.flags.registry import FlagRegistry
+from lar.models.base import Model
+from lar.models.mdl import GraphModel
+from lar.results.findings import Finding
 from lar.runner import core
 from lar.runner.discovery import discover, require_named
 from lar.runner.ending import Ending

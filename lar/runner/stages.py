@@ -51,6 +51,8 @@ class Stages:
             self._interrupt()
         run.progress.stopwatch.stop()
         with cancel_on_interrupt(run.engine), self._stage("after_run"):
+            run.hook.lar_add_results(run=run)
+            run.hook.lar_run_job(run=run)
             run.hook.lar_after_run(run=run)
         if run.interrupted:
             raise KeyboardInterrupt

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import Any
 
 from lar import Finding, Flags, Option, Run, hookimpl, text
-from lar.shared import keys
+from lar.context.coverage import COVERAGE
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -23,7 +23,7 @@ class FailOnSkipped(Option):
         results = yield
         gaps = [finding.message for finding in run.findings if finding.data.get("gap")]
         if not was_stopped:  # Or the items that are left out are the failure's doing.
-            coverages = run.stash[keys.COVERAGE].items()
+            coverages = run.stash[COVERAGE].items()
             gaps += (f"the {check} check saw only {seen.share}" for check, seen in coverages if seen.share)
         if gaps and not run.interrupted:
             message = f"--fail_on_skipped is set, and the checks left {text.count(len(gaps), 'gap')}"

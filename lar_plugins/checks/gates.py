@@ -5,8 +5,8 @@ import re
 
 from lar import Flags, GraphModel, Option, Run, UsageError
 from lar.flags import number, regex
-from lar.shared import keys
-from lar.shared.gates import Gates, percent
+from lar.judging.gates import Gates, percent
+from lar.judging.keys import COMPARES_VALUES, GATES
 
 FLAGS = ("min_snr", "min_agreement", "max_kl", "outputs_only", "compare_ignore")
 
@@ -46,23 +46,23 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 def lar_after_load(run: Run) -> None:
     """Keep the checks from comparing the rows of a cache that the engine leaves as it finds them."""
-    if not (run.stash[keys.COMPARES_VALUES] and isinstance(run.model, GraphModel)):
+    if not (run.stash[COMPARES_VALUES] and isinstance(run.model, GraphModel)):
         return
-    from lar.analysis.caches import has_sliding_window
+    from lar.inputs.caches import has_sliding_window
 
     if has_sliding_window(run.model):
         names = [tensor.name for tensor in run.model.graph.tensors.values() if tensor.has_unset_rows]
-        gates, pattern = run.stash[keys.GATES] or Gates(), f"^({'|'.join(map(re.escape, names))})$"
-        run.stash[keys.GATES] = gates._replace(ignore=[*gates.ignore, re.compile(pattern)])
+        gates, pattern = run.stash[GATES] or Gates(), f"^({'|'.join(map(re.escape, names))})$"
+        run.stash[GATES] = gates._replace(ignore=[*gates.ignore, re.compile(pattern)])
         run.note("a cache with a sliding window is not compared, as its unused rows hold no defined values")
 
 
 class SetGates(Option):
     def lar_configure(self, run: Run) -> None:
-        run.stash[keys.GATES] = Gates(*(run.flags[name] for name in FLAGS))
+        run.stash[GATES] = Gates(*(run.flags[name] for name in FLAGS))
 
     def lar_before_load(self, run: Run) -> None:
-        if not run.stash[keys.COMPARES_VALUES]:
+        if not run.stash[COMPARES_VALUES]:
             given = next(filter(run.flags.given, FLAGS))
             raise UsageError(
                 f"--{given} does nothing without --compare, --expect, --check_batch or --convert"

@@ -7,8 +7,8 @@ from functools import partial
 
 from lar import Flags, Option, Run, UsageError, text
 from lar.flags import Trait, choice, integer, path, split_pairs
+from lar.inputs.keys import PREPROCESSING, RANGED_INPUTS
 from lar.preprocessing.settings import PICTURE_FLAGS, SOUND_FLAGS, Preprocessing
-from lar.shared import keys
 
 _NEEDS = {
     **dict.fromkeys(PICTURE_FLAGS, "an image"),
@@ -74,14 +74,14 @@ def lar_create_option(flags: Flags) -> Option:
 class Preprocess(Option):
     def lar_configure(self, run: Run) -> None:
         flags, config = run.flags, run.flags["preprocessor"]
-        run.stash[keys.PREPROCESSING] = Preprocessing(
+        run.stash[PREPROCESSING] = Preprocessing(
             run.model.path,
             tokenizer=flags["tokenizer"],
             config=None if config in (None, "none") else path(config),
             flags={name: flags[name] for name in _NEEDS if flags[name]},
             columns=flags["columns"],
             decimal={"point": ".", "comma": ","}.get(flags["decimal"]),
-            ranged=lambda: run.stash[keys.RANGED_INPUTS](),
+            ranged=lambda: run.stash[RANGED_INPUTS](),
             first_axis=partial(_first_axis, run),
             version=lambda: run.inputs.version,
         )
@@ -93,7 +93,7 @@ class Preprocess(Option):
 
         All files have been opened by now, and a flag that met none would mislead the user.
         """
-        preprocessing = run.stash[keys.PREPROCESSING]
+        preprocessing = run.stash[PREPROCESSING]
         for name, value in preprocessing.flags.items():
             if name not in preprocessing.used_flags and value != "none":
                 raise UsageError(f"--{name} does nothing without {_NEEDS[name]} in --input or --feed")

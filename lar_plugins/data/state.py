@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from lar import Flags, Need, Option, Run, Signature, UsageError, text
-from lar.backends.stepped import SteppedModel
 from lar.flags import split_pairs
+from lar.models.stepped import SteppedModel
 from lar.tensors import Port
 
 

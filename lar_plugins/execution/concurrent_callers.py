@@ -11,7 +11,7 @@ from lar.flags import integer
 from lar.tensors import Value
 
 if TYPE_CHECKING:
-    from lar.shared.settings import SweepAxis
+    from lar.context.settings import SweepAxis
 
 MAX_CALLERS = 1024
 
@@ -32,7 +32,7 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 def lar_sweep_axes() -> "list[SweepAxis]":
-    from lar.shared.settings import SweepAxis
+    from lar.context.settings import SweepAxis
 
     return [SweepAxis(["callers", "thread"], lambda size: {"thread": size}, most=MAX_CALLERS)]
 

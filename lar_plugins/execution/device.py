@@ -8,10 +8,10 @@ from lar.devices import Device, device_fault, find_device, inventory
 from lar.engine.advice import clash
 from lar.engine.providers import facts_of
 from lar.flags import Trait, setting
-from lar.shared import keys
+from lar.timing.keys import USER_SETTINGS
 
 if TYPE_CHECKING:
-    from lar.shared.settings import TuningChoice
+    from lar.context.settings import TuningChoice
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -58,7 +58,7 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
-    from lar.shared.settings import TuningChoice
+    from lar.context.settings import TuningChoice
 
     if run.flags["device"] or run.flags["provider_option"]:
         return
@@ -86,7 +86,7 @@ class Placement(Option):
         run.engine.device = device = find_device(spec, run.engine)
         run.engine.provider_options = dict(run.flags["provider_option"])
         if run.flags["device"]:
-            run.stash[keys.USER_SETTINGS]["device"] = "--device"
+            run.stash[USER_SETTINGS]["device"] = "--device"
         if spec.lstrip("-").isdecimal():
             run.note(f"--device {spec} is {device.name}")
         if hardware := _emulated(device):

@@ -1,9 +1,9 @@
 """--device_io and --graph_capture: timing a model whose tensors stay on the device."""
 
 from lar import Flags, Need, Option, Run, UsageError
-from lar.backends.stepped import SteppedModel
 from lar.engine.providers import FACTS, facts_of
 from lar.flags import Trait
+from lar.models.stepped import SteppedModel
 
 
 def lar_add_flags(flags: Flags) -> None:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from lar import Flags, Option, Run, UsageError, text
 from lar.flags import Trait, integer
-from lar.shared import keys
+from lar.timing.keys import USER_SETTINGS
 
 if TYPE_CHECKING:
-    from lar.shared.settings import SweepAxis, TuningChoice
+    from lar.context.settings import SweepAxis, TuningChoice
 
 MAX_THREADS = 1024
 
@@ -44,14 +44,14 @@ def lar_create_option(flags: Flags) -> Option:
 
 
 def lar_sweep_axes() -> "list[SweepAxis]":
-    from lar.shared.settings import SweepAxis
+    from lar.context.settings import SweepAxis
 
     return [SweepAxis(["threads", "multithread"], lambda size: {"multithread": size}, most=MAX_THREADS)]
 
 
 def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
     """Offer the logical cores, and the powers of two below the default."""
-    from lar.shared.settings import TuningChoice
+    from lar.context.settings import TuningChoice
 
     if run.flags["multithread"]:
         return
@@ -71,7 +71,7 @@ class Threads(Option):
         usable = len(cores) if cores else usable_cores()
         run.engine.threads = run.flags["multithread"] or usable
         if run.flags["multithread"]:
-            run.stash[keys.USER_SETTINGS]["threads"] = "--multithread"
+            run.stash[USER_SETTINGS]["threads"] = "--multithread"
         run.console.debug(f"{run.engine.threads} threads on {usable} usable cores")
 
 

@@ -7,7 +7,7 @@ from lar import Flags, Option, Run, UsageError, text
 from lar.flags import Trait, choice, integer, number, path, setting
 
 if TYPE_CHECKING:
-    from lar.shared.settings import TuningChoice
+    from lar.context.settings import TuningChoice
 
 LEVELS = ("none", "basic", "extended", "all")
 # onnxruntime's own words and numbers for them.
@@ -108,7 +108,7 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
-    from lar.shared.settings import TuningChoice
+    from lar.context.settings import TuningChoice
 
     if not run.flags.given("opt_level"):
         for rank, level in ((30, "extended"), (50, "basic"), (50, "none")):

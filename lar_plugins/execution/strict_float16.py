@@ -1,8 +1,8 @@
 """--strict_float16: the CPU stores each float16 tensor as float16, as a device does."""
 
 from lar import Finding, Flags, Option, Run, text
-from lar.backends.stepped import graph_files
 from lar.flags import Trait
+from lar.models.stepped import graph_files
 
 
 def lar_add_flags(flags: Flags) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option, Run, hookimpl, text
-from lar.analysis.timing import iterations_overlap, measure
 from lar.flags import Trait, integer, seconds
-from lar.shared import keys
-from lar.shared.timing import Timing
+from lar.timing.figures import Timing
+from lar.timing.keys import TIMING
+from lar.timing.measure import iterations_overlap, measure
 
 if TYPE_CHECKING:
-    from lar.shared.results import Overview
+    from lar.results.overview import Overview
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -54,7 +54,7 @@ def lar_create_option(flags: Flags) -> Option:
 
 
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
-    from lar.shared.results import Headline, Overview
+    from lar.results.overview import Headline, Overview
 
     if not (timing := Timing.of_report(report)):
         return None
@@ -75,8 +75,8 @@ class TimedRuns(Option):
 
     # First, as other plugins build on these figures.
     @hookimpl(tryfirst=True)
-    def lar_after_run(self, run: Run) -> None:
-        run.stash[keys.TIMING] = timing = measure(run)
+    def lar_add_results(self, run: Run) -> None:
+        run.stash[TIMING] = timing = measure(run)
         run.report["timing"] = timing.as_json()
         if timing.iterations:
             run.console.show(_title(timing, run), *text.table(_rows(timing, run)))

@@ -11,7 +11,7 @@ from lar.flags import Trait
 from lar.tensors import Port, Value, describe_value
 
 if TYPE_CHECKING:
-    from lar.shared.results import Overview
+    from lar.results.overview import Overview
 
 TITLE = "Runtime Model Info"
 
@@ -30,7 +30,7 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
-    from lar.shared.results import Overview, SeenPort
+    from lar.results.overview import Overview, SeenPort
 
     if not (info := report.get("model_info")):
         return None

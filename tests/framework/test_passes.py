@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 import lar
-from lar.analysis.comparison.models import ModelComparison
+from lar.comparison.models import ModelComparison
 from lar.graph import Pass
 from lar.tensors import DTYPES, Port
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lar
-from lar.analysis.comparison.models import ModelComparison
+from lar.comparison.models import ModelComparison
 
 from support import errors, f32, failure, parse, run, save
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lar
-from lar.analysis.charts import layout, svg
 from lar.page import Chart, Series
+from lar.results.charts import layout, svg
 
 from pages import chart, column, values_of, whole_text
 from support import ROOT, f32, load_json, parse, run, save

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lar
-from lar.analysis import profile_plan
+from lar.timing import profile_plan
 from lar_plugins.performance.profile import option
 
 from support import f32, load_json, save, save_ort, spawn, warnings

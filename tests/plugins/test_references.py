@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import lar
-from lar.analysis.transfers import DeviceTimes
+from lar.context.settings import TuningChoice
 from lar.engine import providers
-from lar.shared.settings import TuningChoice
+from lar.timing.transfers import DeviceTimes
 from lar_plugins.performance.benchmark import device as benchmark
 
 from support import SCALE, errors, f32, run, save, warnings

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import Run
-from lar.analysis.caches import LENGTH, MASK
-from lar.analysis.sites import named_shape
+from lar.inputs.caches import LENGTH, MASK
+from lar.inputs.keys import BATCH_SIZE
+from lar.inputs.sites import named_shape
+from lar.inputs.variants import InputMaker
 from lar.onnxfile.wiring import is_made_up
-from lar.shared import keys
-from lar.shared.variants import InputMaker
 from lar.tensors import Array, Port, Value
 from lar_plugins.checks.batch.layout import Setting
 
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
 
 def batch_axes(run: Run, maker: InputMaker) -> tuple[str | None, dict[str, int]]:
     """Return the name of the batch dimension, and its axis in each input. A fixed one needs --batch_size."""
-    dims, size = [dim for dim in maker.dims if dim.is_batch], run.stash[keys.BATCH_SIZE]
+    dims, size = [dim for dim in maker.dims if dim.is_batch], run.stash[BATCH_SIZE]
     plain = {port.name for port in run.model.visible.inputs if not port.containers}
     if axes := {name: axis for dim in dims for name, axis in reversed(dim.places) if name in plain}:
         return dims[0].name, axes

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import EngineError, Iteration, Need, Option, Rounds, Run, UsageError
-from lar.analysis.coverage import measure_coverage, warn_of_gap
-from lar.analysis.figures import OutputFigures
-from lar.analysis.float16 import warn_if_flattered
-from lar.analysis.output_table import spell_gates
-from lar.analysis.outputs import FIGURE_OF, gates_on, holds
-from lar.analysis.trial import try_inputs
-from lar.shared import keys
-from lar.shared.gates import Gates
+from lar.context.coverage import measure_coverage, warn_of_gap
+from lar.inputs.keys import INPUT_MAKER
+from lar.inputs.trial import try_inputs
+from lar.judging.figures import OutputFigures
+from lar.judging.float16 import warn_if_flattered
+from lar.judging.gates import Gates
+from lar.judging.keys import COMPARES_VALUES, GATES
+from lar.judging.output_table import spell_gates
+from lar.judging.outputs import FIGURE_OF, gates_on, holds
 from lar.tensors import Value
 from lar_plugins.checks.batch import batches, failure, summary
 from lar_plugins.checks.batch.batches import Batch, TokenMask
@@ -36,14 +37,14 @@ class BatchCheck(Option):
         self._cause: str | None = None
 
     def lar_configure(self, run: Run) -> None:
-        run.stash[keys.COMPARES_VALUES] = True
+        run.stash[COMPARES_VALUES] = True
 
     def lar_before_compile(self, run: Run) -> None:
         if run.model.mode_flag:
             raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
-        if not (get_maker := run.stash[keys.INPUT_MAKER]):
+        if not (get_maker := run.stash[INPUT_MAKER]):
             raise UsageError(f"--{CHECK} generates neighbours for an item, so it excludes --strict")
-        self._run, self._maker, self._gates = run, get_maker(), run.stash[keys.GATES] or Gates()
+        self._run, self._maker, self._gates = run, get_maker(), run.stash[GATES] or Gates()
         self._dim, self._axes = batches.batch_axes(run, self._maker)
         self._rule = " ".join(spell_gates(self._gates.bounds)) or str(run.tolerance)
         self._outputs = [

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from lar import Finding, Run, text
-from lar.analysis.outputs import spell_figure
 from lar.graph import modules
+from lar.judging.outputs import spell_figure
 from lar.tensors import Discrepancy
 from lar_plugins.checks.batch.layout import Setting
 from lar_plugins.checks.batch.locate import find_onset

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from lar import GraphModel, Iteration
-from lar.analysis.frozen import SHAPE_OPS
 from lar.graph import Tensor, foldable_nodes
+from lar.inputs.frozen import SHAPE_OPS
 from lar.tensors import Discrepancy, Tolerance
 from lar_plugins.checks.batch.layout import Setting, nearest_parts
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import text
-from lar.analysis.outputs import spell_figure
-from lar.analysis.page_parts import VerdictLine, coverage_of
+from lar.judging.outputs import spell_figure
 from lar.page import Section, Table
+from lar.results.page_parts import VerdictLine, coverage_of
 
 CHECK = "check_batch"
 CAUSES = {

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from lar.analysis.comparison.quantisation import Quantisation
-from lar.analysis.drafts import anchor
-from lar.analysis.parts.swaps import ModelPart, Replacement, Swap, group_by_shared
+from lar.comparison.quantisation import Quantisation
+from lar.experiment.drafts import anchor
+from lar.experiment.swaps import ModelPart, Replacement, Swap, group_by_shared
 from lar.graph import Graph, Node, Tensor, foldable_nodes
 from lar.graph.ancestry import nodes_behind
 from lar_plugins.checks.blame.twins import Twins

@@ -18,17 +18,17 @@ from lar import (
     hookimpl,
     text,
 )
-from lar.analysis.coverage import warn_of_gap
-from lar.analysis.drafts import with_opset
-from lar.analysis.outputs import are_all_scores
-from lar.analysis.parts.items import SAMPLE_ITEMS, Example, ExamplePool, count_items, for_ranking, predictor
-from lar.analysis.parts.mixture import Mixture
-from lar.analysis.parts.score import Score
-from lar.analysis.parts.swaps import ModelPart
-from lar.backends.stepped import Predict, SteppedModel, files_of, graph_files
+from lar.context.coverage import warn_of_gap
+from lar.experiment.drafts import with_opset
+from lar.experiment.mixture import Mixture
+from lar.experiment.swaps import ModelPart
 from lar.graph import Graph
-from lar.shared import keys
-from lar.shared.gates import Gates
+from lar.judging.examples import SAMPLE_ITEMS, Example, ExamplePool, count_items, for_ranking, predictor
+from lar.judging.gates import Gates
+from lar.judging.keys import GATES, REFERENCE
+from lar.judging.outputs import are_all_scores
+from lar.judging.score import Score
+from lar.models.stepped import Predict, SteppedModel, files_of, graph_files
 from lar.tensors import Value
 from lar_plugins.checks.blame import summary
 from lar_plugins.checks.blame.differences import find_differences
@@ -47,7 +47,7 @@ class Blame(Option):
         self._pool = ExamplePool(most=SAMPLE_ITEMS)
 
     def lar_after_load(self, run: Run) -> None:
-        reference = run.stash[keys.REFERENCE]
+        reference = run.stash[REFERENCE]
         if reference is None or reference.model.path.resolve() == run.model.path.resolve():
             raise UsageError("--blame needs --compare with another model's file")
         self._reference: ReferenceModel = reference
@@ -127,7 +127,7 @@ def _rules(run: Run, example: Example) -> Score:
 
     Without a gate, scores are ranked by the KL divergence, and other floats by the SNR.
     """
-    gates = run.stash[keys.GATES] or Gates()
+    gates = run.stash[GATES] or Gates()
     judged = {name: value for name, value in example.truth.items() if not gates.ignores(name)}
     floats = {n: v for n, v in judged.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f"}
     if not gates.bounds:

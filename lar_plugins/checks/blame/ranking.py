@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lar import EngineError, Run, text
-from lar.analysis.coverage import warn_of_gap
-from lar.analysis.parts.items import Example
-from lar.analysis.parts.mixture import Mixture
-from lar.analysis.parts.ranking import PartGroup, refine
-from lar.analysis.parts.score import Score
-from lar.analysis.parts.swaps import ModelPart
+from lar.context.coverage import warn_of_gap
+from lar.experiment.mixture import Mixture
+from lar.experiment.ranking import PartGroup, refine
+from lar.experiment.swaps import ModelPart
 from lar.graph import modules
+from lar.judging.examples import Example
+from lar.judging.score import Score
 
 CHECK = "blame"
 FINEST = 12

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar.analysis.comparison.counterparts import find_counterparts
-from lar.analysis.comparison.quantisation import Quantisation, float_key, quantisation_of
+from lar.comparison.counterparts import find_counterparts
+from lar.comparison.quantisation import Quantisation, float_key, quantisation_of
 from lar.graph import Graph, Node, Tensor, read_stored
 from lar.graph.strict import COPYING_OPS
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option, UsageError
-from lar.shared.purposes import Purpose
+from lar.context.purposes import Purpose
 
 if TYPE_CHECKING:
     from lar.page import Section

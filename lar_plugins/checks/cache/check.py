@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, Iteration, Need, Option, Rounds, Run, UsageError, text
-from lar.analysis.coverage import measure_coverage, warn_of_gap
-from lar.analysis.float16 import warn_if_flattered
+from lar.context.coverage import measure_coverage, warn_of_gap
 from lar.generation.decoding import Decoding
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
 from lar.graph import modules
+from lar.judging.float16 import warn_if_flattered
 from lar.tensors import Array, Value
 from lar_plugins.checks.cache import exact
 from lar_plugins.checks.cache.judge import LogitJudge

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import EngineError, text
-from lar.backends.stepped import Call, CallObserver
 from lar.generation.decoding import Decoding
 from lar.generation.export import Export
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
 from lar.graph import Tensor
+from lar.models.stepped import Call, CallObserver
 from lar.tensors import Array, Value
 from lar_plugins.checks.cache.judge import LogitJudge
 from lar_plugins.checks.cache.origin import find_origin, unread

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import Iteration
-from lar.backends.stepped import Call
 from lar.graph import Graph, Node, Tensor, foldable_nodes
+from lar.models.stepped import Call
 from lar.tensors import Array, Port
 
 MASK_LEVEL = 1e4

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import text
-from lar.analysis.page_parts import VerdictLine, coverage_of, first_error, sentences
 from lar.page import Block, Chart, Section, Series
+from lar.results.page_parts import VerdictLine, coverage_of, first_error, sentences
 
 CHECK = "check_cache"
 

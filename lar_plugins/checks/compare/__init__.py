@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option, UsageError
+from lar.context.purposes import Purpose
 from lar.flags import setting
-from lar.shared.purposes import Purpose
 
 if TYPE_CHECKING:
     from lar.page import Section

@@ -18,18 +18,18 @@ from lar import (
     UsageError,
     hookimpl,
 )
-from lar.analysis import computed_on
-from lar.analysis.by_module.summary import warn_of_gaps
-from lar.analysis.comparison.lockstep import Measure
-from lar.analysis.comparison.models import ModelComparison
-from lar.analysis.coverage import measure_coverage, warn_of_gap
-from lar.analysis.float16 import warn_if_flattered
-from lar.analysis.named_reference import NamedReference
-from lar.analysis.outputs import OutputJudge
+from lar.comparison.by_module.summary import warn_of_gaps
+from lar.comparison.lockstep import Measure
+from lar.comparison.models import ModelComparison
+from lar.context.coverage import measure_coverage, warn_of_gap
 from lar.graph import Tensor
-from lar.shared import keys
-from lar.shared.results import TensorRemark
-from lar.shared.variants import InputVariant
+from lar.inputs.keys import INPUT_VARIANTS
+from lar.inputs.variants import InputVariant
+from lar.judging import computed_on
+from lar.judging.float16 import warn_if_flattered
+from lar.judging.keys import COMPARES_VALUES, REFERENCE, TENSOR_REMARKS, TensorRemark
+from lar.judging.outputs import OutputJudge
+from lar.references.named import NamedReference
 from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import devices, failure, summary
 from lar_plugins.checks.compare.modules import ModuleCheck, describe_breakage, is_only_rounding
@@ -59,12 +59,12 @@ class Comparison(Option):
         """What became of each further set of generated inputs, once they have been tried."""
 
     def lar_configure(self, run: Run) -> None:
-        run.stash[keys.COMPARES_VALUES] = True
+        run.stash[COMPARES_VALUES] = True
 
     def lar_before_load(self, run: Run) -> None:
         self._model = run.graph_model
         self._reference = NamedReference(run, CHECK, self._spec, run.flags["compare_provider_option"])
-        run.stash[keys.REFERENCE] = self._reference
+        run.stash[REFERENCE] = self._reference
         self._judge = OutputJudge(run, CHECK)
         gates = self._judge.gates
         self._state_name = f"--compare {self._reference.identity} {run.tolerance}{gates.scope}"
@@ -111,7 +111,7 @@ class Comparison(Option):
                     *["--compare_ignore leaves none to compare."] * bool(gates.ignore),
                 )
             warn_of_gap(run, CHECK, f"no output is compared with {self._spec}")
-        run.stash[keys.TENSOR_REMARKS].append(self._remarks)
+        run.stash[TENSOR_REMARKS].append(self._remarks)
         self._takes_timed_outputs = not (self._walk or self._is_source)
 
     @hookimpl(wrapper=True)
@@ -219,7 +219,7 @@ class Comparison(Option):
 
     def _check(self, run: Run, iteration: Iteration) -> None:
         for due in self._rounds.due(run, iteration):
-            offered = run.stash[keys.INPUT_VARIANTS]() if self._may_vary(run, due) else ()
+            offered = run.stash[INPUT_VARIANTS]() if self._may_vary(run, due) else ()
             variants = [variant for variant in offered if self._is_source or not variant.is_for_tracing]
             trials = VariantTrials(run, self._reference) if variants else None
             keep = self._rounds.expects_more or bool(trials and trials.keeps_sessions)

@@ -3,10 +3,10 @@
 from collections.abc import Container, Mapping
 
 from lar import GraphModel, Iteration, Run
-from lar.analysis.comparison.narrowing import FaultyPart, Narrowing, compiles
-from lar.analysis.named_reference import NamedReference
-from lar.analysis.shortcuts import explain_shortcut
+from lar.comparison.narrowing import FaultyPart, Narrowing, compiles
+from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import Tensor
+from lar.references.named import NamedReference
 from lar.tensors import Value
 
 NOT_NARROWED = (

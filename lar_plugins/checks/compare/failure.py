@@ -4,13 +4,13 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
-from lar.analysis.comparison.blame import unseen_before
-from lar.analysis.comparison.lockstep import Measure
-from lar.analysis.comparison.narrowing import FaultyPart
-from lar.analysis.named_reference import NamedReference
-from lar.analysis.shrink import MAX_PRUNED
+from lar.comparison.blame import unseen_before
+from lar.comparison.lockstep import Measure
+from lar.comparison.narrowing import FaultyPart
+from lar.experiment.shrink import MAX_PRUNED
 from lar.graph import Tensor, foldable_nodes, modules
-from lar.shared import keys
+from lar.judging.keys import GATES
+from lar.references.named import NamedReference
 from lar.tensors import Tolerance
 
 SUSPECTS_SHOWN = 4
@@ -79,7 +79,7 @@ def describe(
         lines.append("--min_agreement or --max_kl for the outputs, or with --maxerr for every element.")
 
     twin = ("compare", reference.model.graph) if isinstance(reference.model, GraphModel) else None
-    gates = run.stash[keys.GATES]
+    gates = run.stash[GATES]
     flags = {"compare": reference.spec, **(gates.ignore_flags if gates else {})}
     flags |= run.flags.as_given("compare_provider_option")
     repro_case = ReproCase(tensor, trips, iteration, flags, twin=twin if reference.is_other_file else None)

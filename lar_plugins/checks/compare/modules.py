@@ -5,14 +5,14 @@ from collections.abc import Container, Mapping
 import numpy as np
 
 from lar import EngineError, Finding, Iteration, ModuleSource, Run, text
-from lar.analysis.by_module import failure
-from lar.analysis.by_module.agreement import is_rounding
-from lar.analysis.by_module.comparison import ModuleComparison
-from lar.analysis.frozen import FreezeFinder, describe_constant
-from lar.analysis.named_reference import NamedReference
+from lar.comparison.by_module import failure
+from lar.comparison.by_module.agreement import is_rounding
+from lar.comparison.by_module.comparison import ModuleComparison
 from lar.graph import Tensor
-from lar.shared.failure import engine_reason
-from lar.shared.gates import Gates
+from lar.inputs.frozen import FreezeFinder, describe_constant
+from lar.judging.gates import Gates
+from lar.references.named import NamedReference
+from lar.runner.failure import engine_reason
 from lar.tensors import Discrepancy, Value
 
 FUSED_ROUNDING = 5

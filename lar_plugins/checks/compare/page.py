@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import text
-from lar.analysis import computed_on
-from lar.analysis.by_module import summary as by_module
-from lar.analysis.output_table import outputs_blocks
-from lar.analysis.page_parts import VerdictLine, coverage_of, facts_of, first_error, sentences, tolerance_of
+from lar.comparison.by_module import summary as by_module
 from lar.graph.modules import placed
+from lar.judging import computed_on
+from lar.judging.output_table import outputs_blocks
 from lar.page import Block, Chart, Column, Section, Series, Table
+from lar.results.page_parts import VerdictLine, coverage_of, facts_of, first_error, sentences, tolerance_of
 from lar_plugins.checks.compare import quality_summary, summary
 
 FIGURES = ("max_abs_error", "max_rel_error", "cosine")

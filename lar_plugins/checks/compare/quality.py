@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, Iteration, Need, Option, Rounds, Run, UsageError, text
-from lar.analysis.coverage import measure_coverage, warn_of_gap
-from lar.analysis.figures import OutputFigures
-from lar.analysis.float16 import warn_if_flattered
-from lar.analysis.named_reference import OF_A_FLAVOUR, NamedReference
-from lar.analysis.outputs import OutputJudge
+from lar.context.coverage import measure_coverage, warn_of_gap
 from lar.generation.export import TOKENS
 from lar.generation.model import LOGITS, LanguageModel
 from lar.generation.scoring import score_window, surprisals
-from lar.shared import keys
+from lar.inputs.keys import TEXT_WINDOWS
+from lar.judging.figures import OutputFigures
+from lar.judging.float16 import warn_if_flattered
+from lar.judging.keys import COMPARES_VALUES, REFERENCE
+from lar.judging.outputs import OutputJudge
+from lar.references.named import OF_A_FLAVOUR, NamedReference
 from lar.tensors import Array, Discrepancy, Value
 from lar_plugins.checks.compare import partings, quality_summary
 from lar_plugins.checks.compare.token_sums import TokenSums
@@ -36,7 +37,7 @@ class Quality(Option):
         self._sets = 0
 
     def lar_configure(self, run: Run) -> None:
-        run.stash[keys.COMPARES_VALUES] = run.plugins.checks_outputs = True
+        run.stash[COMPARES_VALUES] = run.plugins.checks_outputs = True
 
     def lar_before_load(self, run: Run) -> None:
         if OF_A_FLAVOUR.match(self._spec):
@@ -46,7 +47,7 @@ class Quality(Option):
             )
         self._reference = NamedReference(run, CHECK, self._spec, run.flags["compare_provider_option"])
         self._judge = OutputJudge(run, CHECK)
-        run.stash[keys.REFERENCE] = self._reference
+        run.stash[REFERENCE] = self._reference
         assert isinstance(run.model, LanguageModel) and isinstance(self._reference.model, LanguageModel)
         self._model, self._other = run.model, self._reference.model
         self._state_name = f"--compare {self._reference.identity} {run.tolerance}{self._judge.gates.scope}"
@@ -71,7 +72,7 @@ class Quality(Option):
             raise UsageError(
                 f"--compare: {theirs.path} has other tokens than {ours.path}, so no logit would match"
             )
-        open_windows = run.stash[keys.TEXT_WINDOWS]
+        open_windows = run.stash[TEXT_WINDOWS]
         can_score = open_windows and not (self._model.export.source or run.progress.is_on_worker)
         self._windows = open_windows() if open_windows and can_score else None
         self._generated = GENERATED if open_windows and not self._model.export.source else LOGITS

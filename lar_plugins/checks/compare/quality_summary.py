@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import text
-from lar.analysis.output_table import spell_rule
-from lar.analysis.outputs import spell_figure
-from lar.shared.coverage import Coverage
+from lar.judging.output_table import spell_rule
+from lar.judging.outputs import spell_figure
+from lar.results.coverage import Coverage
 
 PARTINGS_SHOWN = 3
 WIDTH = 64

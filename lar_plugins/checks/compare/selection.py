@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lar import Finding, ReferenceModel, Run, text
 from lar.graph import Tensor
-from lar.shared.gates import Gates
+from lar.judging.gates import Gates
 
 
 class Selection(NamedTuple):

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lar import text
-from lar.analysis import computed_on
-from lar.analysis.by_module import summary as by_module
-from lar.analysis.comparison.lockstep import Measure
-from lar.analysis.output_table import render_outputs, spell_rule
-from lar.analysis.outputs import spell_figure
+from lar.comparison.by_module import summary as by_module
+from lar.comparison.lockstep import Measure
 from lar.graph import Graph, Tensor, modules
-from lar.shared.coverage import Coverage
+from lar.judging import computed_on
+from lar.judging.output_table import render_outputs, spell_rule
+from lar.judging.outputs import spell_figure
+from lar.results.coverage import Coverage
 from lar.tensors import Discrepancy, decibels
 from lar_plugins.checks.compare.variants import describe_covered, one_sided
 

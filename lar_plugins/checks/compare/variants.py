@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lar import EngineError, Finding, Model, ModuleSource, Run, UsageError, text
-from lar.analysis.named_reference import NamedReference
-from lar.analysis.trial import try_inputs
-from lar.shared.variants import InputVariant
+from lar.inputs.trial import try_inputs
+from lar.inputs.variants import InputVariant
+from lar.references.named import NamedReference
 from lar.tensors import Value
 from lar_plugins.checks.compare.modules import describe_breakage
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from lar import Finding, Need, Option, Run, UsageError, text
-from lar.analysis.coverage import measure_coverage, warn_of_gap
-from lar.analysis.frozen import FreezeFinder
-from lar.shared import keys
-from lar.shared.time_limit import OutOfTime
-from lar.shared.variants import FreeDim
+from lar.context.coverage import COVERAGE, measure_coverage, warn_of_gap
+from lar.inputs.frozen import FreezeFinder
+from lar.inputs.keys import INPUT_MAKER
+from lar.inputs.variants import FreeDim
+from lar.timing.time_limit import OutOfTime
 from lar_plugins.checks.dims import failure, summary
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.rules import AxisVerdict, RuleJudge, SizeFault
@@ -34,7 +34,7 @@ class DimsCheck(Option):
     def lar_after_outspec(self, run: Run) -> None:
         if run.model.mode_flag:
             raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
-        if not (get_maker := run.stash[keys.INPUT_MAKER]):
+        if not (get_maker := run.stash[INPUT_MAKER]):
             raise UsageError(f"--{CHECK} generates inputs of other sizes, so it excludes --strict")
         maker = get_maker()
         self._run, self._maker = run, maker
@@ -60,7 +60,7 @@ class DimsCheck(Option):
         if self._runs is None:
             return
         coverage = measure_coverage(run, CHECK, 0)._replace(checked=1, total=1)
-        run.stash[keys.COVERAGE][CHECK] = coverage
+        run.stash[COVERAGE][CHECK] = coverage
         fixed = (summary.fixed_entry(*pair) for pair in self._maker.fixed_by_weights.items())
         run.report[CHECK] = section = {
             "passed": not self._has_failed,

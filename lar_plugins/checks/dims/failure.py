@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from lar import Finding, text
-from lar.analysis.frozen import Freeze, FreezeFinder, describe_constant
-from lar.shared.time_limit import OutOfTime
+from lar.inputs.frozen import Freeze, FreezeFinder, describe_constant
+from lar.timing.time_limit import OutOfTime
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.rules import SizeFault
 from lar_plugins.checks.dims.summary import CHECK, spell_sizes

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lar import text
-from lar.analysis import size_needs
-from lar.analysis.frozen import FreezeFinder, ancestors
 from lar.graph import Node, Tensor
+from lar.inputs import size_needs
+from lar.inputs.frozen import FreezeFinder, ancestors
 from lar_plugins.checks.dims.axis import Axis, Pattern
 from lar_plugins.checks.dims.start import hinted_shapes, hinted_sizes
 from lar_plugins.checks.dims.trials import SizeOutcome, SizeTrials

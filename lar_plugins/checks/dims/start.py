@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from lar.analysis.frozen import FreezeFinder, ancestors, small_integers
+from lar.inputs.frozen import FreezeFinder, ancestors, small_integers
 from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
 
 USUAL = (8, 16, 32, 64, 128, 224, 256, 384, 512, 1024, 4096, 16_000)

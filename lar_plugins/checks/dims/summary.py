@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from lar import text
-from lar.analysis.page_parts import VerdictLine, coverage_of
 from lar.page import Section, Table
+from lar.results.page_parts import VerdictLine, coverage_of
 
 if TYPE_CHECKING:
     from lar_plugins.checks.dims.rules import AxisVerdict

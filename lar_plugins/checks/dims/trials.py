@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from lar import EngineError, Run, UsageError
-from lar.analysis.trial import try_inputs
+from lar.inputs.trial import try_inputs
+from lar.inputs.variants import InputMaker
 from lar.onnxfile.declared import Contradiction, contradictions
-from lar.shared.failure import engine_reason
-from lar.shared.time_limit import OutOfTime
-from lar.shared.variants import InputMaker
+from lar.runner.failure import engine_reason
 from lar.tensors import Value
+from lar.timing.time_limit import OutOfTime
 
 Sizes = Mapping[str, int]
 

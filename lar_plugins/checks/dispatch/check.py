@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from lar import Finding, Iteration, Need, Option, Rounds, Run, text
-from lar.analysis.coverage import measure_coverage
+from lar.context.coverage import measure_coverage
 from lar.graph import modules
 from lar_plugins.checks.dispatch.account import Fate, Ledger, Status, account, copies
 from lar_plugins.checks.dispatch.summary import CHECK, render

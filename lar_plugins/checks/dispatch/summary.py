@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import text
-from lar.analysis.page_parts import VerdictLine, coverage_of, sentences
 from lar.graph.modules import placed
 from lar.page import Block, Section, Table
+from lar.results.page_parts import VerdictLine, coverage_of, sentences
 
 CHECK = "check_dispatch"
 UNREMARKABLE = ("ran", "fused", "folded", "removed")

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from lar import OutputStore, Run, UsageError, text
-from lar.analysis.samples import Samples, open_samples
 from lar.files import fingerprint
 from lar.flags import path as parse_path
 from lar.flags import split_pairs
+from lar.inputs.samples import Samples, open_samples
 from lar.tensors import ExpectationReader, Expected, Port, Value
 from lar.tensors.expected import fit_rows
 from lar.tensors.formats import TABLE_SUFFIXES

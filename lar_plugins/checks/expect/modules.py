@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from lar import Finding, Iteration, ModuleCall, Run, UsageError, text
-from lar.analysis.by_module import failure
-from lar.analysis.by_module.comparison import ModuleComparison
-from lar.analysis.by_module.summary import warn_of_gaps
-from lar.analysis.coverage import warn_of_gap
-from lar.shared.gates import Gates
+from lar.comparison.by_module import failure
+from lar.comparison.by_module.comparison import ModuleComparison
+from lar.comparison.by_module.summary import warn_of_gaps
+from lar.context.coverage import warn_of_gap
+from lar.judging.gates import Gates
 from lar.tensors import Expected, Value
 
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lar import Finding, GraphModel, Iteration, Option, Rounds, Run, UsageError, text
-from lar.analysis import computed_on
-from lar.analysis.coverage import measure_coverage
-from lar.analysis.float16 import warn_if_flattered
-from lar.analysis.outputs import OutputJudge
-from lar.analysis.shortcuts import explain_shortcut
+from lar.context.coverage import measure_coverage
+from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import modules
-from lar.shared import keys
+from lar.judging import computed_on
+from lar.judging.float16 import warn_if_flattered
+from lar.judging.keys import COMPARES_VALUES
+from lar.judging.outputs import OutputJudge
 from lar.tensors import Discrepancy, Value, named_paths
 from lar_plugins.checks.expect import shapes
 from lar_plugins.checks.expect.items import ExpectedFeed
@@ -56,7 +56,7 @@ class Assertions(Option):
 
     def lar_configure(self, run: Run) -> None:
         run.plugins.checks_outputs = True
-        run.stash[keys.COMPARES_VALUES] |= bool(run.flags["expect"])
+        run.stash[COMPARES_VALUES] |= bool(run.flags["expect"])
 
     def lar_before_load(self, run: Run) -> None:
         self._judge = OutputJudge(run, "expect")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar.analysis import computed_on
-from lar.analysis.by_module import summary as by_module
-from lar.analysis.output_table import outputs_blocks
-from lar.analysis.page_parts import VerdictLine, coverage_of, sentences, tolerance_of
+from lar.comparison.by_module import summary as by_module
+from lar.judging import computed_on
+from lar.judging.output_table import outputs_blocks
 from lar.page import Block, Column, Section, Table
+from lar.results.page_parts import VerdictLine, coverage_of, sentences, tolerance_of
 from lar_plugins.checks.expect import summary
 
 ADDED_SINCE_THE_FIRST_RELEASE = {"outputs": [], "ignored": [], "gates": {}, "outputs_only": False}

@@ -9,8 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lar import GraphModel, Run, UsageError, text
-from lar.analysis.coverage import warn_of_gap
-from lar.shared import keys
+from lar.context.coverage import warn_of_gap
+from lar.inputs.keys import PREPROCESSING
 from lar.tensors import ExpectationReader, Expected, Port, named_paths, read_sets
 from lar.tensors.read import open_named
 from lar.tensors.tables.layout import plain_name
@@ -45,7 +45,7 @@ def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -
     inner |= {name: Port(name, None, None) for name in modules}
     # A file need not declare an output's type.
     ports = inner | {name: port for name, port in outputs.items() if port.dtype or name not in inner}
-    preprocessing, gap = run.stash[keys.PREPROCESSING], partial(warn_of_gap, run, "expect")
+    preprocessing, gap = run.stash[PREPROCESSING], partial(warn_of_gap, run, "expect")
     preprocessing.input_headings.update(plain_name(port.name) for port in run.model.signature.inputs)
     try:
         yield ExpectationReader(

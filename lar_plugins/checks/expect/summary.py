@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import text
-from lar.analysis import computed_on
-from lar.analysis.by_module import summary as by_module
-from lar.analysis.output_table import render_outputs, spell_rule
-from lar.shared.coverage import Coverage
+from lar.comparison.by_module import summary as by_module
+from lar.judging import computed_on
+from lar.judging.output_table import render_outputs, spell_rule
+from lar.results.coverage import Coverage
 
 
 def verdict(section: Mapping[str, Any], tolerance: str, coverage: Coverage) -> str:

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from lar import EngineError, Finding, Iteration, Need, Option, ReproCase, Rounds, Run
-from lar.analysis import computed_on
-from lar.analysis.coverage import measure_coverage, warn_of_gap
-from lar.analysis.float16 import warn_if_flattered
+from lar.context.coverage import measure_coverage, warn_of_gap
+from lar.context.updates import LAST_UPDATE
 from lar.graph import Tensor, read_stored
-from lar.shared import keys
-from lar.shared.updates import LAST_UPDATE
+from lar.judging import computed_on
+from lar.judging.float16 import warn_if_flattered
+from lar.judging.keys import TENSOR_REMARKS
 from lar_plugins.checks.range import advice, cautions, failure, summary
 from lar_plugins.checks.range.criteria import Criteria, backward_factors, matches
 from lar_plugins.checks.range.extent import Extent
@@ -58,7 +58,7 @@ class RangeCheck(Option):
         self._totals = summary.RangeTotals(
             graph, self._limit, self._which_graph, self._only_harmful, self._scan.watch, ignored
         )
-        run.stash[keys.TENSOR_REMARKS].append(lambda: self._totals.remarks() if self._totals else {})
+        run.stash[TENSOR_REMARKS].append(lambda: self._totals.remarks() if self._totals else {})
 
     def lar_after_outspec(self, run: Run) -> None:
         assert self._totals

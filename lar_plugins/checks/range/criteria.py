@@ -7,7 +7,7 @@ from typing import Any
 
 from lar import Run
 from lar.graph import Graph, Tensor
-from lar.shared import keys
+from lar.graph.marks import PHASE
 from lar_plugins.checks.range.origins import Spread, sources
 from lar_plugins.checks.range.scan import RangeScan
 
@@ -55,7 +55,7 @@ def matches(pattern: re.Pattern[str], tensor: Tensor) -> bool:
 
 def backward_factors(graph: Graph) -> set[Tensor]:
     """Return what a training step's backward nodes compute from the forward pass alone, without gradients."""
-    backward = [node for node in graph.main.nodes if node.meta[keys.PHASE] == "backward"]
+    backward = [node for node in graph.main.nodes if node.meta[PHASE] == "backward"]
     gradients = {tensor for seed in backward[:1] for tensor in seed.outputs}
     for node in backward:
         if not gradients.isdisjoint(node.inputs):

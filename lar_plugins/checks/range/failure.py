@@ -7,7 +7,7 @@ from typing import Any
 
 from lar import Finding, Iteration, text
 from lar.graph import Alarm, Node, Tensor, modules, read_stored
-from lar.shared import keys
+from lar.graph.marks import PHASE, SERVES
 from lar.tensors import Value
 from lar_plugins.checks.range import summary
 from lar_plugins.checks.range.extent import Extent, float_arrays_in
@@ -74,7 +74,7 @@ def _finding(
 ) -> Finding:
     tensor, node = failure.first.tensor, failure.node
     # A gradient belongs to the node of the user's file that it goes back through.
-    owner = (node.meta[keys.SERVES] or node) if node else None
+    owner = (node.meta[SERVES] or node) if node else None
     return Finding(
         check="range",
         severity="error",
@@ -89,7 +89,7 @@ def _finding(
 
 
 def _subject(tensor: Tensor, node: Node | None) -> str:
-    if node and (served := node.meta[keys.SERVES]) and node.meta[keys.PHASE] == "backward":
+    if node and (served := node.meta[SERVES]) and node.meta[PHASE] == "backward":
         return f"{tensor.label}, in the gradient of {served.name},"
     return tensor.label
 
@@ -108,8 +108,8 @@ def _as_json(failure: RangeFailure) -> dict[str, Any]:
     if offence := failure.offence:
         inputs = [{"name": source.name, **extent.as_json()} for source, extent in offence.inputs.items()]
         data |= vars(offence) | {"inputs": inputs}
-    if failure.node and failure.node.meta[keys.PHASE] != "forward":
-        data |= {"phase": failure.node.meta[keys.PHASE], "added_node": failure.node.name}
+    if failure.node and failure.node.meta[PHASE] != "forward":
+        data |= {"phase": failure.node.meta[PHASE], "added_node": failure.node.name}
     if failure.kernel:
         data |= {"kernel": failure.kernel.name, "source_nodes": failure.kernel.source_names}
     return data
@@ -119,10 +119,10 @@ def _render(failure: RangeFailure, when: str) -> list[tuple[str, str]]:
     (tensor, _, trips), node, kernel = failure.first, failure.node, failure.kernel
     given = "an input" if tensor.kind == "input" or when else "a weight"
     maker = f"{node.name} ({node.op_type})" if node else f"none: it is {given} of the model"
-    if node and (served := node.meta[keys.SERVES]):
-        part = "gradient of" if node.meta[keys.PHASE] == "backward" else "update of a weight of"
+    if node and (served := node.meta[SERVES]):
+        part = "gradient of" if node.meta[PHASE] == "backward" else "update of a weight of"
         maker = f"the {node.op_type} in the {part} {served.name} ({served.op_type})"
-    rows = [("node", maker + when), *modules.rows((node.meta[keys.SERVES] or node).module if node else None)]
+    rows = [("node", maker + when), *modules.rows((node.meta[SERVES] or node).module if node else None)]
     if kernel:
         rows.append(("kernel", kernel.describe_kernel()))
     rows += text.labelled("in", tensor.place(trips))

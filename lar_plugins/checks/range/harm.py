@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import EngineError, Run
-from lar.analysis.experiment import Experiment, HostExperiment, difference, experiment_on, first_to_matter
+from lar.experiment.switches import Experiment, HostExperiment, difference, experiment_on, first_to_matter
 from lar.graph import Graph, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range import clamp

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import text
-from lar.analysis.page_parts import VerdictLine, coverage_of, sentences
 from lar.graph.modules import placed
 from lar.page import Block, Chart, Section, Series, Table
+from lar.results.page_parts import VerdictLine, coverage_of, sentences
 from lar_plugins.checks.range.summary import render_verdict
 from lar_plugins.checks.range.unexercised import describe_unexercised
 

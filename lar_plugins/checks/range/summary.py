@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from lar import text
-from lar.analysis import computed_on
 from lar.graph import Graph, Tensor, Watch, modules
-from lar.shared.results import TensorRemark
+from lar.judging import computed_on
+from lar.judging.keys import TensorRemark
 from lar_plugins.checks.range.extent import Extent
 from lar_plugins.checks.range.harm import Effect
 from lar_plugins.checks.range.origins import Spread, unconverted, users_node

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lar import text
-from lar.analysis.caches import MASK
+from lar.inputs.caches import MASK
 from lar.tensors import Value
 
 NAMES_SHOWN = 3

@@ -1,12 +1,10 @@
 """--check_var_value: equal inputs must give equal tensors."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar import Flags, Option, Result
+from lar.results import Coverage
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -30,10 +28,11 @@ def lar_create_option(flags: Flags) -> Option | None:
 lar_create_stepped_option = lar_create_option
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.checks.repeatability.summary import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "check_var_value" in report:
+        from lar_plugins.checks.repeatability.check import describe
 
-    return [section(report)] if "check_var_value" in report else []
+        yield describe(report["check_var_value"], Coverage.of_report(report, "check_var_value"))
 
 
 def _repeats_and_start(text: str) -> tuple[int, int]:

@@ -5,31 +5,31 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lar import EngineError, Iteration, Need, Option, Rounds, Run, UsageError
-from lar.analysis import computed_on
-from lar.analysis.coverage import measure_coverage
+from lar import Check, EngineError, Iteration, Need, Result, Run, UsageError, Verdict, text
 from lar.graph import Tensor, Walk
+from lar.judging import computed_on
+from lar.results import Coverage
 from lar.tensors import Value
 from lar_plugins.checks.repeatability.bits import find_change
-from lar_plugins.checks.repeatability.failure import CHECK, Difference, describe
-from lar_plugins.checks.repeatability.summary import render
+from lar_plugins.checks.repeatability.failure import CHECK, Difference, describe_difference
 
+TITLE = "Repeatability"
 SHARES = 2
 """The first run's tensors are held beside those of a repeat."""
 
 
-class RepeatabilityCheck(Option):
+class RepeatabilityCheck(Check):
+    name, title = CHECK, TITLE
     flavours = ("mdl",)
     executor_needs = (Need.WHOLE_GRAPH,)
 
     def __init__(self, repeats: int, start: int) -> None:
         self._repeats, self._start = repeats, start
-        self._rounds = Rounds()
         self._walks: list[Walk] = []
         self._compared: set[Tensor] = set()
-        self._sets = self._failures = 0
+        self._failures = 0
 
-    def lar_before_compile(self, run: Run) -> None:
+    def prepare(self, run: Run) -> None:
         self._model = run.graph_model
         tensors = [tensor for tensor in run.graph_model.graph.tensors.values() if tensor.kind == "computed"]
         if self._start and self._start >= len(tensors):
@@ -41,48 +41,39 @@ class RepeatabilityCheck(Option):
         self._skipped = [(tensor.label, why) for walk in self._walks for tensor, why in walk.skipped.items()]
         run.warn_of_skipped(CHECK, self._skipped)
 
-    def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
-        for due in self._rounds.due(run, iteration):
-            self._sets += 1
-            self._check(run, due)
-            computed_on.warn_of_displaced(run, CHECK, [self._model.graph])
-
     def lar_save_state(self) -> Mapping[str, Any]:
         compared = sorted(tensor.key for tensor in self._compared)
-        return {f"--{CHECK}": {"compared": compared, "sets": self._sets, "failures": self._failures}}
+        return {f"--{CHECK}": {"compared": compared, "sets": self.sets_checked, "failures": self._failures}}
 
     def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        self._compared, self._sets, self._failures = set(), 0, 0
+        self._compared, self.sets_checked, self._failures = set(), 0, 0
         self.lar_merge_state(states)
 
     def lar_merge_state(self, states: Mapping[str, Any]) -> None:
         state = states[f"--{CHECK}"]
         self._compared.update(filter(None, map(self._model.graph.tensors.get, state["compared"])))
-        self._sets += state["sets"]
+        self.sets_checked += state["sets"]
         self._failures += state["failures"]
 
-    def lar_after_run(self, run: Run) -> None:
-        if not self._sets:
-            return
+    def result(self, run: Run) -> Result | None:
+        if not self.sets_checked:
+            return None
         tensors = [tensor for walk in self._walks for tensor in walk.tensors]
-        is_whole = not (self._failures or run.interrupted)
-        coverage = measure_coverage(run, CHECK, self._sets)
-        run.report[CHECK] = section = {
+        is_whole, coverage = not (self._failures or run.interrupted), self.coverage(run)
+        data = {
             "passed": is_whole,
             "coverage": coverage.as_json(),
             **computed_on.as_json([self._model.graph]),
             "repeats": self._repeats,
-            "sets": self._sets,
+            "sets": self.sets_checked,
             "budget_bytes": int(run.engine.tensor_budget),
             "checked": len(self._compared.intersection(tensors)),
             "skipped": [label for label, _ in self._skipped],
             "not_run": [tensor.label for tensor in tensors if is_whole and tensor not in self._compared],
         }
-        run.console.show(
-            *render(section, "FAILED" if self._failures else coverage.passed if is_whole else "stopped")
-        )
+        return describe(data, coverage, has_failed=bool(self._failures))
 
-    def _check(self, run: Run, iteration: Iteration) -> None:
+    def check(self, run: Run, iteration: Iteration) -> None:
         searches = (self._search(run, walk, iteration) for walk in self._walks)
         difference = next(filter(None, searches), None)
         # What really runs has other kernels, and reuses memory. Its outputs must repeat too.
@@ -98,12 +89,13 @@ class RepeatabilityCheck(Option):
                 difference = self._search(run, self._model.walk(made, graph, shares=SHARES), iteration)
         if found := difference or whole:
             self._failures += 1
-            run.add_finding(describe(run, found, iteration, found is whole))
+            run.add_finding(describe_difference(run, found, iteration, found is whole))
+        computed_on.warn_of_displaced(run, CHECK, [self._model.graph])
 
     def _search(self, run: Run, walk: Walk, iteration: Iteration) -> Difference | None:
         with run.console.progress("repeating", len(walk.tensors)) as advance:
             seen: set[Tensor] = set()
-            for step in walk.steps(iteration, keep=self._rounds.expects_more):
+            for step in walk.steps(iteration, keep=self.rounds.expects_more):
                 self._compared.update(step.values)
                 if difference := self._repeat(step.values, step.again, step.trips):
                     return difference
@@ -136,3 +128,18 @@ class RepeatabilityCheck(Option):
             if not suspects:
                 break
         return difference
+
+
+def describe(data: Mapping[str, Any], coverage: Coverage, *, has_failed: bool = False) -> Result:
+    """Return the Result of the check's data in the report."""
+    repeats = text.count(data["repeats"], "repeat")
+    if data["sets"] > 1:
+        repeats += f" of {data['sets']:,} input sets"
+    summary = (
+        f"{text.count(data['checked'], 'tensor')} compared in {repeats}, {len(data['skipped']):,} skipped"
+    )
+    if data["not_run"]:
+        summary += f", {len(data['not_run']):,} in subgraphs that did not run"
+    verdict = Verdict.PASSED if data["passed"] else Verdict.FAILED if has_failed else Verdict.STOPPED
+    remarks = [line.strip() for line in computed_on.render(data)]
+    return Result(CHECK, TITLE, summary, remarks, verdict=verdict, coverage=coverage, data=data, rank=44)

@@ -17,7 +17,9 @@ class Difference(NamedTuple):
     change: BitDifference
 
 
-def describe(run: Run, difference: Difference, iteration: Iteration, is_from_whole_run: bool) -> Finding:
+def describe_difference(
+    run: Run, difference: Difference, iteration: Iteration, is_from_whole_run: bool
+) -> Finding:
     seen, trips, repeat, change = difference
     tensor = seen.origin or seen
     node = tensor.producer

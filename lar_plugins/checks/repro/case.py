@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from lar import GraphModel, ReproCase
-from lar.analysis.shrink import connected
+from lar.experiment.shrink import connected
 from lar.files import OutputFolder
 from lar.graph import Graph, Node, Tensor, embed_weights, extract, foldable_nodes
 from lar.graph.passes import mark_applied

@@ -10,11 +10,11 @@ from typing import Any
 import onnx
 
 from lar import EngineError, Finding, Iteration, LarError, Run, text
-from lar.analysis.reruns import run_again
-from lar.analysis.shrink import shrink
+from lar.experiment.reruns import run_again
+from lar.experiment.shrink import shrink
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor, extract, foldable_nodes
-from lar.shared.failure import EngineFailure
+from lar.runner.failure import EngineFailure
 from lar.tensors import Value
 from lar_plugins.checks.repro.case import MODEL, CutModel, write
 from lar_plugins.checks.repro.trials import as_argument, trials_for

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from lar import Finding, LarError, Need, Option, ReproCase, Run, hookimpl, text
-from lar.analysis.shrink import ancestors, connected, shrink
+from lar.experiment.shrink import ancestors, connected, shrink
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor
-from lar.shared.failure import EngineFailure
+from lar.runner.failure import EngineFailure
 from lar_plugins.checks.repro import engine_error, step
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
 from lar_plugins.checks.repro.summary import render

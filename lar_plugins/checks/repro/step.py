@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from lar import Run
-from lar.backends.stepped import Call
 from lar.files import OutputFolder
+from lar.models.stepped import Call
 from lar.tensors import Slot, encode_value
 from lar_plugins.checks.repro.summary import render
 from lar_plugins.checks.repro.trials import Trial

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lar import Finding, Iteration, Run, UsageError
-from lar.analysis.reruns import run_again
+from lar.experiment.reruns import run_again
 from lar.flags import Trait
 from lar.flags.flagfile import needs_equals
 from lar.tensors import Discrepancy, Tolerance, Value

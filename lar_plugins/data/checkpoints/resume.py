@@ -8,13 +8,12 @@ from typing import Any
 import orjson
 
 from lar import Finding, OutputStore, Run, UsageError, text
-from lar.analysis import conditions
-from lar.analysis.reruns import spell_passes
+from lar.experiment.reruns import spell_passes
 from lar.files import fingerprint, strict_json
 from lar.files.guard import unwatched
 from lar.flags import Trait
-from lar.shared import keys
 from lar.tensors import Archive, Value
+from lar.timing import conditions
 from lar_plugins.data.checkpoints.checkpoint import FILE, Checkpoint, Damaged, numbered, read_checkpoint
 
 REWRITES, PLUGIN_FLAGS = "the model's rewrites", "the plugins' flags"
@@ -72,7 +71,7 @@ def identify(run: Run) -> dict[str, Any]:
             for name, value in run.flags.given_for(run.plugins.outside).items()
             if name in numbers
         },
-        **run.stash[keys.RESUME_IDENTITY],
+        **run.progress.identity,
         "the weights": _fingerprint_of([run.model.supplements.weights]),
         "--state": {
             taker: given for taker, given in run.inputs.carried.items() if taker not in run.model.internal

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from lar import Flags, Option
+from lar.context.purposes import Purpose
 from lar.flags import Trait
-from lar.shared.purposes import Purpose
 
 
 def lar_add_flags(flags: Flags) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, Option, Run, UsageError, hookimpl
-from lar.analysis.samples import open_samples
 from lar.files import MODEL_SUFFIXES
 from lar.flags import path as parse_path
 from lar.flags import split_pairs
-from lar.shared import keys
+from lar.inputs.keys import BATCH_SIZE, PREPROCESSING, SCORES_TEXT, TEXT_FILES
+from lar.inputs.samples import open_samples
 from lar.tensors import named_paths
 from lar.tensors.formats import ADVICE
 from lar.tensors.read import open_arrays
@@ -30,7 +30,7 @@ class Feeds(Option):
         if run.flags["text_pairs"] and not run.flags["text"]:
             raise UsageError("--text_pairs does nothing without --text")
         texts = split_pairs(run.flags["text"], ["input_ids"])
-        run.stash[keys.TEXT_FILES] = [parse_path(os.fspath(given)) for _, given in texts]
+        run.stash[TEXT_FILES] = [parse_path(os.fspath(given)) for _, given in texts]
         self._binaries = list_binaries(run.flags["binaries"])
         named = named_paths([*run.flags["feed"], *run.flags["text"]])
         for path in (*named, *filter(self._binaries.get, self._binaries)):
@@ -52,7 +52,7 @@ class Feeds(Option):
         sources = [
             s for name, given in split_pairs(run.flags["feed"], ports) for s in self._open(name, given)
         ]
-        if not run.stash[keys.SCORES_TEXT]:
+        if not run.stash[SCORES_TEXT]:
             sources += (self._open_text(run, *pair) for pair in split_pairs(run.flags["text"], ports))
         if self._binaries:
             found = Sorter(run, self._binaries).sort()
@@ -79,7 +79,7 @@ class Feeds(Option):
         port = text_port(name, ports, path)
         if port.dtype and port.dtype.kind == "string":
             return TextSource(path, port, reader.note)
-        preprocessing = run.stash[keys.PREPROCESSING]
+        preprocessing = run.stash[PREPROCESSING]
         return TokenSource(path, port, ports, preprocessing, reader.note, has_pairs=run.flags["text_pairs"])
 
     def _open(self, name: str | None, given: Any, label: str = "the given array") -> Iterator[ItemSource]:
@@ -114,7 +114,7 @@ def _start(run: Run, sources: Sequence[ItemSource]) -> None:
                     f"{name} is given twice: by {run.inputs.origins[name]} and by {source.label}"
                 )
             run.inputs.origins[name] = origin
-    feed = Batches(sources, run.stash[keys.BATCH_SIZE], repeats=run.flags["feed_repeat"])
+    feed = Batches(sources, run.stash[BATCH_SIZE], repeats=run.flags["feed_repeat"])
     run.cleanup.callback(feed.close)
     run.feed = feed
     folders = [source for source in sources if isinstance(source, SampleSource)]

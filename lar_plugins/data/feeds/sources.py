@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from lar import Run, UsageError, text
-from lar.analysis.coverage import DATA, warn_of_gap
-from lar.analysis.samples import Samples
-from lar.shared import keys
+from lar.context.coverage import DATA, warn_of_gap
+from lar.inputs.keys import BATCH_SIZE, PREPROCESSING, SHAPED_INPUTS
+from lar.inputs.samples import Samples
 from lar.tensors import Array, Port, Reader, Value, conform
 from lar.tensors.convert import check_header
 from lar.tensors.stored import StoredArray
@@ -115,10 +115,10 @@ class SampleReader(Reader):
     def __init__(self, run: Run) -> None:
         signature = run.model.signature
         ports = {port.name: port for port in (*signature.inputs, *signature.defaults)}
-        required, preprocessing = [port.name for port in signature.inputs], run.stash[keys.PREPROCESSING]
+        required, preprocessing = [port.name for port in signature.inputs], run.stash[PREPROCESSING]
         super().__init__(ports, required, run.note, preprocessing, gap=partial(warn_of_gap, run, DATA))
-        self._shaped = {port.name: port for port in run.stash[keys.SHAPED_INPUTS]()}
-        self._is_batched = (run.stash[keys.BATCH_SIZE] or 1) > 1
+        self._shaped = {port.name: port for port in run.stash[SHAPED_INPUTS]()}
+        self._is_batched = (run.stash[BATCH_SIZE] or 1) > 1
         self._resized: dict[str, Port] = {}
 
     @property

@@ -7,8 +7,8 @@ from lar import Flags, Option, Run
 from lar.flags import Trait, integer
 
 if TYPE_CHECKING:
-    from lar.shared.results import Overview
-    from lar.shared.settings import SweepAxis
+    from lar.context.settings import SweepAxis
+    from lar.results.overview import Overview
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -68,7 +68,7 @@ def lar_create_option(flags: Flags) -> Option:
 
 
 def lar_sweep_axes(run: Run) -> "list[SweepAxis]":
-    from lar.shared.settings import SweepAxis
+    from lar.context.settings import SweepAxis
     from lar_plugins.data.inputs.shapes import dim_names
 
     def sized(name: str) -> SweepAxis:
@@ -80,7 +80,7 @@ def lar_sweep_axes(run: Run) -> "list[SweepAxis]":
 
 
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview":
-    from lar.shared.results import Overview, seen_inputs
+    from lar.results.overview import Overview, seen_inputs
 
     ports = {("input", name): seen for name, seen in seen_inputs(report).items()}
     return Overview(ports=ports, keys=["inputs"])

@@ -8,9 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from lar import Run, UsageError
-from lar.analysis import caches, configured, size_needs
-from lar.analysis.sites import Survey, survey_model
-from lar.shared import keys
+from lar.inputs import caches, configured, size_needs
+from lar.inputs.sites import Survey, survey_model
 from lar.tensors import Port, Value
 from lar_plugins.data.inputs import generation, shapes, value_needs
 from lar_plugins.data.inputs.generation import Generated
@@ -105,7 +104,7 @@ class InputGenerator:
             self._check_formulas(dict(self.settings.dims) | seen)
             return Completion()
         generation.check_generable(missing)
-        given_shapes, guides = shapes.shapes_of(given), self._run.stash[keys.INPUT_GUIDES]
+        given_shapes, guides = shapes.shapes_of(given), self._run.inputs.guides
         ports, known = self._known_sizes(given_shapes, shapes.shapes_of(leading))
         free = (port for port in ports if port.name not in given and port.name not in guides)
         settled = self._settle(

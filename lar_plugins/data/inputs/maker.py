@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from lar import Run
-from lar.analysis.sites import named_shape
+from lar.inputs.sites import named_shape
+from lar.inputs.variants import FreeDim
 from lar.onnxfile.wiring import is_made_up
-from lar.shared.variants import FreeDim
 from lar.tensors import Value
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator

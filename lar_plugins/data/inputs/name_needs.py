@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from lar.analysis.caches import LENGTH, MASK, is_batch
+from lar.inputs.caches import LENGTH, MASK, is_batch
 from lar_plugins.data.inputs.recipes import Rank, Recipe, Subject, ValueNeed, constant
 
 POSITIONS = re.compile(

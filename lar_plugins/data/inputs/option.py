@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, text
-from lar.analysis.readers import input_reader
-from lar.shared import keys
+from lar.inputs.keys import BATCH_SIZE, INPUT_MAKER, INPUT_VARIANTS, RANGED_INPUTS, SHAPED_INPUTS
+from lar.inputs.readers import input_reader
 from lar.tensors import Port, Value, named_paths, read_sets
 from lar.tensors.formats import is_image
 from lar_plugins.data.inputs import notes, settings, shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
 
 if TYPE_CHECKING:
-    from lar.shared.variants import InputMaker, InputVariant
+    from lar.inputs.variants import InputMaker, InputVariant
 
 
 class Inputs(Option):
@@ -29,13 +29,13 @@ class Inputs(Option):
         """The values that were generated for the input sets. Only these and refitted ones may be replaced."""
 
     def lar_configure(self, run: Run) -> None:
-        run.engine.seed, run.stash[keys.BATCH_SIZE] = run.flags["seed"], run.flags["batch_size"]
+        run.engine.seed, run.stash[BATCH_SIZE] = run.flags["seed"], run.flags["batch_size"]
 
     def lar_before_load(self, run: Run) -> None:
         for path in named_paths(run.flags["input"]):
             run.protect(path)
-        run.stash[keys.RANGED_INPUTS] = lambda: settings.read_ranges(run)
-        run.stash[keys.SHAPED_INPUTS] = lambda: settings.read_settings(run, with_batch_size=False).ports
+        run.stash[RANGED_INPUTS] = lambda: settings.read_ranges(run)
+        run.stash[SHAPED_INPUTS] = lambda: settings.read_settings(run, with_batch_size=False).ports
 
     # Last, so that only what no other plugin has supplied is generated.
     @hookimpl(trylast=True)
@@ -80,13 +80,13 @@ class Inputs(Option):
                 self._own.setdefault(name, []).append(values[name])
         notes.tell(run, generator, self._first)
         if self._images or self._own.keys() - inputs.carried.keys():
-            run.stash[keys.REFIT] = partial(self._refit, run)
+            run.inputs.refit = partial(self._refit, run)
         if not run.flags["strict"]:
-            run.stash[keys.INPUT_MAKER] = partial(self._maker, run)
+            run.stash[INPUT_MAKER] = partial(self._maker, run)
         if inputs.carried:
             inputs.kept_if_empty = generator.cache.of_encoder
         elif is_all_generated and self._first.generated:
-            run.stash[keys.INPUT_VARIANTS] = self._variants
+            run.stash[INPUT_VARIANTS] = self._variants
 
     def _complete_first(
         self, run: Run, given: Mapping[str, Value], supplied: Mapping[str, Value]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from lar import Run
-from lar.analysis import configured
-from lar.analysis.caches import MASK
-from lar.analysis.sites import named_shape
+from lar.inputs import configured
+from lar.inputs.caches import MASK
+from lar.inputs.sites import named_shape
 from lar.tensors import Port
 from lar_plugins.data.inputs.generator import InputGenerator
 

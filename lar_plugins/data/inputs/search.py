@@ -4,9 +4,9 @@ import time
 from collections.abc import Mapping, Sequence
 
 from lar import EngineError, Run, UsageError
-from lar.analysis import configured
-from lar.analysis.size_needs import NEED_ROOM
-from lar.analysis.trial import open_trial
+from lar.inputs import configured
+from lar.inputs.size_needs import NEED_ROOM
+from lar.inputs.trial import open_trial
 from lar.tensors import Value
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator

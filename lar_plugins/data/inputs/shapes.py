@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from lar import UsageError, text
-from lar.analysis.caches import is_batch
-from lar.analysis.sites import named_shape
+from lar.inputs.caches import is_batch
+from lar.inputs.sites import named_shape
 from lar.onnxfile.formulas import declared_formula
 from lar.tensors import Dim, Port, Value
 

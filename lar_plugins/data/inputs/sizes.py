@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from lar.analysis.caches import Cache
-from lar.analysis.sites import axis_name, named_shape
+from lar.inputs.caches import Cache
+from lar.inputs.sites import axis_name, named_shape
 from lar.onnxfile.formulas import Formula, declared_formula, sum_of
 from lar.tensors import Port
 

@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lar.analysis.caches import LENGTH, MASK
-from lar.analysis.sites import Arrival, Site
+from lar.inputs.caches import LENGTH, MASK
+from lar.inputs.sites import Arrival, Site
 from lar.tensors import Array
 from lar_plugins.data.inputs.name_needs import positions
 from lar_plugins.data.inputs.recipes import Rank, Recipe, Subject, ValueNeed, constant, fits

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import lar
 from lar import Finding, Iteration, LarError, Run, UsageError
-from lar.analysis.reruns import check_same_passes
 from lar.context.loop import drive
+from lar.experiment.reruns import check_same_passes
 from lar.graph.passes import AppliedPass
 
 MAX_ENDED_JOBS = 1000

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Model, Option, Run, UsageError
+from lar.context.purposes import Purpose
 from lar.flags import Trait, integer
-from lar.shared.purposes import Purpose
 
 if TYPE_CHECKING:
     import pluggy
 
+    from lar.context.settings import SweepAxis
     from lar.page import Section
-    from lar.shared.results import Overview
-    from lar.shared.settings import SweepAxis
+    from lar.results.overview import Overview
 
 DEFAULT_TOKENS = 32
 MAX_TOKENS = 2**20
@@ -113,7 +113,7 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 def lar_sweep_axes(run: Run) -> "list[SweepAxis]":
-    from lar.shared.settings import SweepAxis
+    from lar.context.settings import SweepAxis
 
     def axis(flag: str, *names: str) -> SweepAxis:
         return SweepAxis([flag, *names], lambda size: {flag: size}, counts_items=True, most=MAX_TOKENS)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, Iteration, Option, Run, UsageError, hookimpl, text
-from lar.analysis.coverage import DATA, warn_of_gap
-from lar.analysis.memory import peak_memory
+from lar.context.coverage import DATA, warn_of_gap
+from lar.context.purposes import Purpose
 from lar.generation.decoding import group_rows, read_prompts
 from lar.generation.model import ENDED, LanguageModel
 from lar.generation.settings import settings_file
-from lar.shared import keys
-from lar.shared.purposes import Purpose
+from lar.inputs.keys import PREPROCESSING, SCORES_TEXT, TEXT_FILES, TEXT_WINDOWS
+from lar.timing.keys import GENERATION
+from lar.timing.memory import peak_memory
 from lar_plugins.execution.generate import prompts, summary
 from lar_plugins.execution.generate.tally import GenerationTally
 
@@ -28,7 +29,7 @@ class LanguageOption(Option):
     def lar_before_load(self, run: Run) -> None:
         assert isinstance(run.model, LanguageModel)
         self._model = run.model
-        self._model.preprocessing = run.stash[keys.PREPROCESSING]
+        self._model.preprocessing = run.stash[PREPROCESSING]
         self._model.preprocessing.is_chat = run.flags["chat"]
         for file in self._model.files:
             run.protect(file)
@@ -68,10 +69,10 @@ class Generation(LanguageOption):
         self._model.preprocessing.keeps_whole = lambda: self._model.takes_any_length
         # Each step has other shapes, so the engine would make and keep a plan of the memory for each.
         run.engine.attributes.setdefault("enable_mem_pattern", False)
-        run.stash[keys.RESUME_IDENTITY] |= {"--generate": flags["generate"], "--chat": flags["chat"]}
-        if run.stash[keys.TEXT_FILES] and Purpose.COMPARISON in run.hook.lar_purpose(flags=flags):
-            run.stash[keys.TEXT_WINDOWS] = partial(prompts.open_windows, run, self._model)
-            run.stash[keys.SCORES_TEXT] = bool(flags["prompt"] or flags["prompt_tokens"])
+        run.progress.identity |= {"--generate": flags["generate"], "--chat": flags["chat"]}
+        if run.stash[TEXT_FILES] and Purpose.COMPARISON in run.hook.lar_purpose(flags=flags):
+            run.stash[TEXT_WINDOWS] = partial(prompts.open_windows, run, self._model)
+            run.stash[SCORES_TEXT] = bool(flags["prompt"] or flags["prompt_tokens"])
 
     def lar_supply_inputs(self, run: Run) -> None:
         model, rules = self._model, self._model.setup.rules
@@ -115,7 +116,7 @@ class Generation(LanguageOption):
         model, export = self._model, self._model.export
         if not self._tally.prefill_ns:
             return
-        run.report[CHECK] = run.stash[keys.GENERATION] = section = {
+        run.report[CHECK] = run.stash[GENERATION] = section = {
             **self._tally.as_json(has_encoder=export.encoder is not None),
             "max_new_tokens": model.new_tokens,
             "files": [file.name for file in model.files],

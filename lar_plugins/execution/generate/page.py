@@ -5,7 +5,7 @@ from typing import Any
 
 from lar import text
 from lar.page import Block, Facts, Section, Table
-from lar.shared.results import Headline, Overview
+from lar.results.overview import Headline, Overview
 from lar_plugins.execution.generate.summary import extent, figures
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from lar import Iteration, Run, UsageError, hookimpl, text
-from lar.analysis.coverage import measure_coverage
+from lar.context.coverage import measure_coverage
 from lar.generation.scoring import perplexity
-from lar.shared import keys
+from lar.inputs.keys import SCORES_TEXT
 from lar_plugins.execution.generate.option import LanguageOption
 from lar_plugins.execution.generate.prompts import open_windows
 
@@ -20,7 +20,7 @@ class Perplexity(LanguageOption):
         self._sums = {"surprisal": 0.0, "tokens": 0, "windows": 0}
 
     def lar_configure(self, run: Run) -> None:
-        run.stash[keys.SCORES_TEXT] = run.plugins.checks_outputs = True
+        run.stash[SCORES_TEXT] = run.plugins.checks_outputs = True
         for name in filter(run.flags.given, ("prompt", "prompt_tokens", "chat")):
             raise UsageError(f"--{name} does nothing with --perplexity, which scores the text as it is")
 

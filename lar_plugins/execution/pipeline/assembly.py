@@ -6,10 +6,10 @@ from functools import partial
 from itertools import chain
 
 from lar import Finding, Inference, Run
+from lar.context.updates import UPDATE_INTERVAL
 from lar.devices import Device
 from lar.graph import Graph
 from lar.profiles import Submodel, Trace, profile_submodels
-from lar.shared import keys
 from lar.tensors import Value
 from lar_plugins.execution.pipeline import schedule
 from lar_plugins.execution.pipeline.device import Loaded
@@ -60,7 +60,5 @@ class Assembly:
         programs = [
             {submodel.name: Loaded(submodel, loaded[submodel]) for submodel in own} for own in self._submodels
         ]
-        versions = Versions(
-            self._plan, inputs, self.older, is_stale=not self._run.stash[keys.UPDATE_INTERVAL]
-        )
+        versions = Versions(self._plan, inputs, self.older, is_stale=not self._run.stash[UPDATE_INTERVAL])
         return Flow(self._plan, programs, versions, self._engine, self._run.feed)

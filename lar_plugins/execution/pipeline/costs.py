@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from lar.graph import Node, Tensor
+from lar.graph.marks import PHASE
 from lar.profiles import NodeCosts
-from lar.shared import keys
 
 MACS_PER_BYTE = 6
 """This many multiply-accumulates take as long as one byte of an element-wise result."""
@@ -41,7 +41,7 @@ def cut_widths(row: Sequence[Node], nodes: Sequence[Node], node_costs: NodeCosts
     """Return the number of tensors that would cross a cut before each node of the row."""
     places = {node: index for index, node in enumerate(row)}
     # The loss is on the last device.
-    readers = [*places.items(), *((node, len(row) - 1) for node in nodes if node.meta[keys.PHASE] == "loss")]
+    readers = [*places.items(), *((node, len(row) - 1) for node in nodes if node.meta[PHASE] == "loss")]
     last_read = {tensor: index for node, index in readers for tensor in node.needs}
     changes, blocks = [0.0] * (len(row) + 1), [0] * (len(row) + 1)
     for tensor, last in last_read.items():

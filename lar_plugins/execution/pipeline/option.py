@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from lar import Executor, Finding, Iteration, Need, Option, Run, text
-from lar.shared import keys
+from lar.context.updates import UPDATE_INTERVAL
 from lar.tensors import Value
 from lar_plugins.execution.pipeline import schedule, summary
 from lar_plugins.execution.pipeline.assembly import Assembly
@@ -43,7 +43,7 @@ class Pipeline(Option, Executor):
         self._devices = find_devices(run, self.stages)
 
     def prepare(self) -> None:
-        run, group = self._run, self._run.stash[keys.UPDATE_INTERVAL]
+        run, group = self._run, self._run.stash[UPDATE_INTERVAL]
         run.model.release()
         with run.timeline.span("model", "plan the pipeline"):
             plan = make_plan(run.graph_model.graph, self.stages, run.inputs.carried, run.inputs.sets[0])
@@ -54,7 +54,7 @@ class Pipeline(Option, Executor):
         self._lags = {key: stage.max_stash - 1 for stage in lagging for key in stage.weights}
         run.engine.threads, self.profiler = assembly.engines[0].threads, assembly.profile
         if run.flags["pipeline_devices"]:
-            run.stash[keys.ENVIRONMENT] |= {
+            run.conditions |= {
                 "device": ",".join(device.name for device in self._devices),
                 "providers": list(dict.fromkeys(device.provider for device in self._devices)),
             }

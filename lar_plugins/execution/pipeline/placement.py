@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from lar import UsageError, text
 from lar.graph import Graph, Node
-from lar.shared import keys
+from lar.graph.marks import PHASE, SERVES, STAGE
 from lar_plugins.execution.pipeline.cuts import choose_cuts
 
 
@@ -18,7 +18,7 @@ def repeatable_nodes(nodes: Sequence[Node], carried: Collection[str]) -> set[Nod
     """
     found: set[Node] = set()
     for node in nodes:
-        kinds = ("weight", "input") if node.meta[keys.PHASE] == "update" else ("weight",)
+        kinds = ("weight", "input") if node.meta[PHASE] == "update" else ("weight",)
         is_known = all(t.producer in found or (t.kind in kinds and t.key not in carried) for t in node.needs)
         if is_known and not (node.is_random or node.bodies):
             found.add(node)
@@ -42,26 +42,24 @@ def place(graph: Graph, nodes: Sequence[Node], repeated: Collection[Node], first
     """Set every node's `stage`. `nodes` are those that have to run, on one device each."""
     starts, count = [node.position for node in firsts], len(firsts)
     for node in graph.main.nodes:
-        if node.meta[keys.PHASE] == "forward":
-            node.meta[keys.STAGE] = max(0, bisect_right(starts, node.position) - 1)
+        if node.meta[PHASE] == "forward":
+            node.meta[STAGE] = max(0, bisect_right(starts, node.position) - 1)
         else:
-            node.meta[keys.STAGE] = count - 1
+            node.meta[STAGE] = count - 1
     for node in graph.main.nodes:
-        if node.meta[keys.PHASE] in ("backward", "update"):
+        if node.meta[PHASE] in ("backward", "update"):
             # Gradients only flow toward the first device.
             makers = (tensor.producer for tensor in node.needs if tensor.producer not in repeated)
-            before = [maker for maker in makers if maker and maker.meta[keys.PHASE] in ("backward", "update")]
-            node.meta[keys.STAGE] = min(
-                stage_of(other) for other in (node.meta[keys.SERVES] or node, *before)
-            )
+            before = [maker for maker in makers if maker and maker.meta[PHASE] in ("backward", "update")]
+            node.meta[STAGE] = min(stage_of(other) for other in (node.meta[SERVES] or node, *before))
     _follow_readers(graph, [*nodes, *repeated], repeated)
     for node in graph.nodes:
         if node.scope.owner:
-            node.meta[keys.STAGE] = node.scope.owner.meta[keys.STAGE]
+            node.meta[STAGE] = node.scope.owner.meta[STAGE]
 
 
 def stage_of(node: Node) -> int:
-    stage = node.meta[keys.STAGE]
+    stage = node.meta[STAGE]
     assert stage is not None
     return stage
 
@@ -71,6 +69,6 @@ def _follow_readers(graph: Graph, live: Iterable[Node], repeated: Collection[Nod
     first = dict.fromkeys(graph.main.outputs, max(map(stage_of, graph.main.nodes)))
     for node in sorted(live, key=lambda node: -node.position):
         if node in repeated:
-            node.meta[keys.STAGE] = min(first[tensor] for tensor in node.outputs if tensor in first)
+            node.meta[STAGE] = min(first[tensor] for tensor in node.outputs if tensor in first)
         for tensor in node.needs:
             first[tensor] = min(first.get(tensor, stage_of(node)), stage_of(node))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from lar import UsageError
 from lar.graph import Graph, Node, Tensor
 from lar.graph.ancestry import nodes_behind
+from lar.graph.marks import PHASE, STAGE
 from lar.profiles import NodeCosts
-from lar.shared import keys
 from lar.tensors import Value
 from lar_plugins.execution.pipeline.costs import cut_widths, estimate_costs
 from lar_plugins.execution.pipeline.placement import cut_row, place, repeatable_nodes, stage_of
@@ -76,10 +76,10 @@ def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapp
     repeated = repeatable_nodes(live, carried)
     nodes = [node for node in live if node not in repeated]
     forward = nodes_behind(
-        tensor for node in nodes if node.meta[keys.PHASE] == "forward" for tensor in node.outputs
+        tensor for node in nodes if node.meta[PHASE] == "forward" for tensor in node.outputs
     )
     node_costs = NodeCosts(graph, forward, inputs)
-    row = [node for node in nodes if node.meta[keys.PHASE] == "forward"]
+    row = [node for node in nodes if node.meta[PHASE] == "forward"]
     costs = estimate_costs(row, node_costs, {key: getattr(inputs.get(key), "nbytes", 0) for key in carried})
     place(graph, nodes, repeated, cut_row(costs, cut_widths(row, nodes, node_costs), count))
 
@@ -89,13 +89,11 @@ def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapp
     direct = _ordered(Copy(tensor, homes[tensor], at) for tensor, at in reads if homes[tensor] != at)
     copies = _ordered(hop for copy in direct for hop in copy.hops())
 
-    trains = any(PROGRAMS[node.meta[keys.PHASE]] != "forward" for node in nodes)
-    read_forward = {
-        t.key for node in nodes if PROGRAMS[node.meta[keys.PHASE]] == "forward" for t in node.needs
-    }
+    trains = any(PROGRAMS[node.meta[PHASE]] != "forward" for node in nodes)
+    read_forward = {t.key for node in nodes if PROGRAMS[node.meta[PHASE]] == "forward" for t in node.needs}
     stages = []
     for number in range(count):
-        own = [node for node in nodes if node.meta[keys.STAGE] == number]
+        own = [node for node in nodes if node.meta[STAGE] == number]
         work = sum(costs.get(node, 0) for node in own)
         stage = Stage(number, own, work, trains * (2 * (count - 1 - number) + 1))
         stage.sends = {
@@ -125,18 +123,16 @@ def _homes_of_carried(graph: Graph, nodes: Sequence[Node], carried: Mapping[str,
     homes, placed = {}, set(nodes)
     for key, output in carried.items():
         maker = graph.tensors[output].producer
-        if maker is None or maker not in placed or PROGRAMS[maker.meta[keys.PHASE]] == "forward":
+        if maker is None or maker not in placed or PROGRAMS[maker.meta[PHASE]] == "forward":
             raise _waits(graph.tensors[key])
         homes[graph.tensors[key]] = stage_of(maker)
-    ahead = [node for node in nodes if PROGRAMS[node.meta[keys.PHASE]] == "forward"]
+    ahead = [node for node in nodes if PROGRAMS[node.meta[PHASE]] == "forward"]
     weights = {tensor for node in ahead for tensor in node.needs}
     for node in nodes:
         for tensor in (
-            tensor
-            for tensor in node.needs
-            if homes.get(tensor, node.meta[keys.STAGE]) != node.meta[keys.STAGE]
+            tensor for tensor in node.needs if homes.get(tensor, node.meta[STAGE]) != node.meta[STAGE]
         ):
-            if tensor not in weights or node.meta[keys.PHASE] == "update" or stage_of(node) < homes[tensor]:
+            if tensor not in weights or node.meta[PHASE] == "update" or stage_of(node) < homes[tensor]:
                 raise _waits(tensor)
     return homes
 
@@ -151,7 +147,7 @@ def _divide(stage: Stage, graph: Graph, homes: Collection[Tensor], repeated: Col
     results = dict.fromkeys(graph.tensors[key] for key in stage.results)
 
     def add_program(name: str, passed_through: Iterable[Tensor] = ()) -> None:
-        nodes = [node for node in stage.nodes if PROGRAMS[node.meta[keys.PHASE]] == name]
+        nodes = [node for node in stage.nodes if PROGRAMS[node.meta[PHASE]] == name]
         made = [tensor for node in nodes for tensor in node.outputs]
         needs = [tensor for node in nodes for tensor in node.needs]
         if outputs := [*(t for t in made if t in wanted or t in results), *passed_through]:

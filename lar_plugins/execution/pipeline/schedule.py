@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
 
 from lar import Iteration, LarError, Run
-from lar.shared import keys
+from lar.context.updates import UPDATE_INTERVAL
 from lar.tensors import Value
 from lar_plugins.execution.pipeline.flow import Flow
 
@@ -29,7 +29,7 @@ def run_through(
 ) -> None:
     """A stepwise run flushes after each micro-batch, which changes no result."""
     names = [port.name for port in run.model.signature.outputs]
-    group = 1 if is_stepwise else run.stash[keys.UPDATE_INTERVAL]
+    group = 1 if is_stepwise else run.stash[UPDATE_INTERVAL]
     for done in _stream(flow, iterations, group, run.progress.checkpoint_interval):
         done.outputs = {name: done.outputs[name] for name in names}
         was_stopped = run.stopped
@@ -46,7 +46,7 @@ def replay(run: Run, open_flow: OpenFlow, input_sets: Iterable[Mapping[str, Valu
     for inputs in islice(sets, 1):
         iterations = (Iteration(index, each) for index, each in enumerate(chain([inputs], sets), first))
         with open_flow(inputs) as flow:
-            for _ in _stream(flow, iterations, run.stash[keys.UPDATE_INTERVAL], 0):
+            for _ in _stream(flow, iterations, run.stash[UPDATE_INTERVAL], 0):
                 pass
 
 

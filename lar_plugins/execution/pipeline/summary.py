@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lar import Engine, text
-from lar.shared import keys
+from lar.graph.marks import PHASE
 from lar_plugins.execution.pipeline.device import Tally
 from lar_plugins.execution.pipeline.plan import Copy, Plan
 
@@ -19,8 +19,8 @@ def describe_plan(plan: Plan, engines: Sequence[Engine], group: int | None) -> d
             {
                 "device": engine.device.name,
                 "threads": engine.threads,
-                "nodes": [node.name for node in stage.nodes if node.meta[keys.PHASE] == "forward"],
-                "training_nodes": [node.name for node in stage.nodes if node.meta[keys.PHASE] != "forward"],
+                "nodes": [node.name for node in stage.nodes if node.meta[PHASE] == "forward"],
+                "training_nodes": [node.name for node in stage.nodes if node.meta[PHASE] != "forward"],
                 "cost_share": stage.cost / total,
                 "macs": sum(plan.node_costs.macs[node] for node in stage.nodes),
                 "max_stash": stage.max_stash,

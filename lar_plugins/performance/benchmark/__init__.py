@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option, text
 from lar.flags import integer, path
-from lar.shared.gates import DEFAULT_MAX_REGRESSION, percent
+from lar.judging.gates import DEFAULT_MAX_REGRESSION, percent
 
 if TYPE_CHECKING:
     from lar.page import Section
-    from lar.shared.results import Overview
+    from lar.results.overview import Overview
 
 # Each table's name, what it shows, whether that is by default, and its flag for the number of rows.
 TABLES = {
@@ -77,7 +77,7 @@ def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
 
 
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
-    from lar.shared.results import Headline, Overview
+    from lar.results.overview import Headline, Overview
 
     results = report.get("benchmark", {})
     label = "MACs a step" if "phases" in results else "MACs a run"

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from lar import Finding, Run, UsageError, read_report, stats, text
-from lar.analysis import conditions
 from lar.flags import Trait
-from lar.shared import keys
-from lar.shared.gates import DEFAULT_MAX_REGRESSION
-from lar.shared.results import seen_inputs
-from lar.shared.timing import Timing
+from lar.judging.gates import DEFAULT_MAX_REGRESSION
+from lar.results.overview import seen_inputs
+from lar.timing import conditions
+from lar.timing.figures import Timing
+from lar.timing.keys import MAX_REGRESSION
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
 
 CHANGES_SHOWN = 5
@@ -115,7 +115,7 @@ def spell_ratio(section: Mapping[str, Any]) -> str:
 
 def allowed_slowdown(run: Run) -> float:
     """Return the allowed slowdown, in percent."""
-    given = run.stash[keys.MAX_REGRESSION]
+    given = run.stash[MAX_REGRESSION]
     return DEFAULT_MAX_REGRESSION if given is None else given
 
 

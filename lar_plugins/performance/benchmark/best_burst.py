@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lar import Run, stats
-from lar.analysis.timing import burst_median_ms, iterations_overlap
+from lar.timing.measure import burst_median_ms, iterations_overlap
 
 SHARE_OF_MAX_TIME, MAX_SECONDS = 0.3, 3
 BURST_RUNS, MAX_BURST_S = 10, 1

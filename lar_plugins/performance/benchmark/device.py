@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import EngineError, Finding, Run, text
-from lar.analysis.transfers import DeviceTimes, split_latency, why_not_split
 from lar.engine.providers import facts_of
 from lar.tensors import Value
+from lar.timing.transfers import DeviceTimes, split_latency, why_not_split
 from lar_plugins.performance.benchmark.tables import TextTable
 
 LAUNCH_BOUND = 0.8

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import Finding, Iteration, Need, Run, UsageError, stats
-from lar.analysis import layers
-from lar.analysis.even_sample import EvenSample
-from lar.analysis.memory import peak_memory
-from lar.analysis.profile_plan import take_profile
-from lar.backends.stepped import SteppedModel
+from lar.models.stepped import SteppedModel
 from lar.profiles import Trace, tabulate_operators
-from lar.shared import keys
-from lar.shared.results import ProfiledKernels
 from lar.tensors import Value
+from lar.timing import layers
+from lar.timing.even_sample import EvenSample
+from lar.timing.keys import COMPARES_SPEED, GENERATION, KERNELS, TIMING, ProfiledKernels
+from lar.timing.memory import peak_memory
+from lar.timing.profile_plan import take_profile
 from lar_plugins.performance.benchmark import device, export, rollup, tables
 from lar_plugins.performance.benchmark.baseline import Baseline, allowed_slowdown, describe_best_burst
 from lar_plugins.performance.benchmark.best_burst import BestBurst
@@ -47,7 +46,7 @@ class Benchmark(MaxRegression):
         run.pace.is_thorough = True
         if path := run.flags["baseline"]:
             run.protect(path)
-            run.stash[keys.COMPARES_SPEED] = True
+            run.stash[COMPARES_SPEED] = True
             self._baseline = Baseline(path)
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
@@ -59,7 +58,7 @@ class Benchmark(MaxRegression):
             if self._baseline and not run.stopped:
                 raise UsageError("--baseline: no iteration was timed, so there is nothing to compare")
             return
-        timing = run.stash[keys.TIMING]
+        timing = run.stash[TIMING]
         assert timing
         section = {
             "name": run.flags["benchmark_name"] or run.model.path.name,
@@ -77,9 +76,7 @@ class Benchmark(MaxRegression):
         run.report["benchmark"] = section
         for table in chosen:
             run.console.show(*table.for_terminal())
-        _export(
-            run, section, [tables.figures(timing), *tables.token_figures(run.stash[keys.GENERATION]), *chosen]
-        )
+        _export(run, section, [tables.figures(timing), *tables.token_figures(run.stash[GENERATION]), *chosen])
         if self._baseline and not run.interrupted:
             self._baseline.judge(run, timing, section)
 
@@ -91,7 +88,7 @@ class Benchmark(MaxRegression):
             run.add_finding(Finding("benchmark", "warning", warning))
         depth = run.flags["module_depth"] if run.flags.given("module_depth") else None
         section |= rollup.summarize(trace, tabulate_operators(trace), depth)
-        run.stash[keys.KERNELS] = ProfiledKernels(section["operators"], len(trace.runs))
+        run.stash[KERNELS] = ProfiledKernels(section["operators"], len(trace.runs))
         if run.flags["show_modules"] and not section["modules"]:
             run.note(
                 "no node has a path for a name, or an exporter's metadata, so there are no modules to show"

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from lar import text
-from lar.analysis import conditions, operator_page
-from lar.analysis.page_parts import VerdictLine, facts_of
 from lar.page import Block, Column, Section, Table
+from lar.results.page_parts import VerdictLine, facts_of
+from lar.timing import conditions, operator_page
 from lar_plugins.performance.benchmark import baseline, device, tables
 
 Entry = Mapping[str, Any]

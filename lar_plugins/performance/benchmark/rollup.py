@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lar.analysis.layers import NO_MODULE, has_layers, layer_of, summed_module
 from lar.profiles import Trace
 from lar.profiling.operators import is_launched
+from lar.timing.layers import NO_MODULE, has_layers, layer_of, summed_module
 
 Entry = dict[str, Any]
 

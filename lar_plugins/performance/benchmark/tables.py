@@ -9,7 +9,7 @@ from typing import Any
 from lar import text
 from lar.profiles import operator_label
 from lar.profiling.operators import is_launched
-from lar.shared.timing import Timing
+from lar.timing.figures import Timing
 from lar_plugins.performance.benchmark.rollup import Entry
 
 WIDTH = 80

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option
-from lar.shared.sizes import named_sizes
+from lar.inputs.sizes import named_sizes
 
 if TYPE_CHECKING:
     from lar.page import Section

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lar import EngineError, Finding, Need, Option, Run, UsageError, stats, text
-from lar.analysis.timing import time_once
-from lar.backends.stepped import SteppedModel
-from lar.shared import keys
+from lar.inputs.keys import INPUT_MAKER
+from lar.models.stepped import SteppedModel
 from lar.tensors import Value
+from lar.timing.measure import time_once
 from lar_plugins.performance.cycle.summary import render
 
 ROUNDS = 20
@@ -43,7 +43,7 @@ class Cycle(Option):
                 f"--cycle times the model as exported, so it excludes {run.model.mode_flag}",
                 "--sweep takes that.",
             )
-        if (open_maker := run.stash[keys.INPUT_MAKER]) is None:
+        if (open_maker := run.stash[INPUT_MAKER]) is None:
             raise UsageError("--cycle generates inputs of each size, so it excludes --strict")
         maker = open_maker()
         named = [dim.name for dim in maker.dims if dim.name == self._name]

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lar import Model, Pace, stats
-from lar.analysis.timing import burst_median_ms, in_turn
 from lar.tensors import Value
+from lar.timing.measure import burst_median_ms, in_turn
 
 MIN_GAIN = 0.03
 """Less is not worth a setting, and two sessions with the same ones can differ nearly as much."""

@@ -5,10 +5,10 @@ from itertools import chain
 from typing import Any
 
 from lar import Finding, Need, Option, Run, text
+from lar.context.settings import TuningChoice
 from lar.files import open_whole
 from lar.flags import Trait, format_flagfile
-from lar.shared import keys
-from lar.shared.settings import TuningChoice
+from lar.timing.keys import GENERATION
 from lar_plugins.performance.fitting.search import SettingsSearch
 from lar_plugins.performance.fitting.summary import render
 
@@ -35,7 +35,7 @@ class Fitting(Option):
             "default_ms": final and final.holder_ms,
             "trials": search.trials,
         }
-        run.console.show(*render(section, "time a token" if run.stash[keys.GENERATION] else "time"))
+        run.console.show(*render(section, "time a token" if run.stash[GENERATION] else "time"))
         if untried := sum(trial["result"] == "untried" for trial in search.trials):
             message = f"--max_time left {untried} of {text.count(len(search.trials), 'setting')} untried"
             run.add_finding(Finding("fitting", "warning", message))

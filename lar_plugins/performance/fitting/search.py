@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lar import DeviceError, Engine, EngineError, Model, Run
-from lar.analysis.shortcuts import shortcut_in_use
-from lar.shared.settings import TuningChoice
+from lar.context.settings import TuningChoice
+from lar.experiment.shortcuts import shortcut_in_use
 from lar.tensors import Discrepancy, Value
 from lar_plugins.performance.fitting.duel import MIN_GAIN, Outcome, duel
 

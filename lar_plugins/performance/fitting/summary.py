@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import stats, text
-from lar.analysis.page_parts import sentences
 from lar.page import Section, Table
+from lar.results.page_parts import sentences
 
 
 def render(results: Mapping[str, Any], measure: str) -> list[str]:

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from lar import EngineError, Finding, Iteration, Need, Option, Run, text
-from lar.analysis.charts.svg import standalone
 from lar.files import open_whole, write_json, writing
+from lar.results.charts.svg import standalone
 from lar_plugins.performance.memory_plan import summary
 from lar_plugins.performance.memory_plan.lifetimes import Allocation, find_blocks, live_bytes
 from lar_plugins.performance.memory_plan.packing import pack

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import text
-from lar.analysis.charts.layout import BoxChart, ChartBox
 from lar.engine.versions import MEASURES_ARENA
 from lar.page import Block, Column, Section, Series, Table
+from lar.results import Box, Chart
 
 MAX_BOXES = 2000
 
@@ -33,7 +33,7 @@ def section(results: Entry) -> Section:
     return Section("static_memory", "Memory plan", blocks, rank=51)
 
 
-def chart(info: Entry, title: str, tensors: Sequence[Entry] = ()) -> BoxChart:
+def chart(info: Entry, title: str, tensors: Sequence[Entry] = ()) -> Chart:
     """Return the chart of the memory plan.
 
     Each of the `tensors` that is an activation is a box, where the packed plan has it.
@@ -61,7 +61,7 @@ def chart(info: Entry, title: str, tensors: Sequence[Entry] = ()) -> BoxChart:
         (t for t in tensors if t["kind"] == "activation"), key=lambda tensor: -tensor["size"]
     )
     boxes = [
-        ChartBox(
+        Box(
             t["first_step"] - 0.5,
             t["last_step"] + 0.5,
             t["offset"],
@@ -70,7 +70,7 @@ def chart(info: Entry, title: str, tensors: Sequence[Entry] = ()) -> BoxChart:
         )
         for t in activations[:MAX_BOXES]
     ]
-    return BoxChart(title, series, x_title="step", y_format=text.size, levels=levels, boxes=boxes)
+    return Chart(title, series, x_title="step", y_format=text.size, levels=levels, boxes=boxes)
 
 
 def _figures(info: Entry) -> Iterator[tuple[str, str, str]]:

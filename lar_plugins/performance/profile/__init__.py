@@ -25,7 +25,7 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
-    from lar.analysis.operator_page import section
+    from lar.timing.operator_page import section
 
     if not (results := report.get("profile")):
         return []

@@ -7,13 +7,12 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from lar import Finding, Iteration, Need, Option, Run, UsageError, hookimpl, text
-from lar.analysis.profile_plan import take_profile
-from lar.backends.stepped import SteppedModel
 from lar.files import write_json
+from lar.models.stepped import SteppedModel
 from lar.profiles import Trace
-from lar.shared import keys
-from lar.shared.results import ProfiledKernels
 from lar.tensors import Value, value_bytes
+from lar.timing.keys import KERNELS, ProfiledKernels
+from lar.timing.profile_plan import take_profile
 from lar_plugins.performance.profile import host, operators, phases
 
 MAX_EVENTS = 900_000
@@ -62,7 +61,7 @@ class Profile(Option):
             summary = operators.summarize(trace)
             write_json(path, {**summary, "traceEvents": operators.trace_events(trace)}, compact=True)
             run.report["profile"] = {"path": path, **summary}
-            run.stash[keys.KERNELS] = ProfiledKernels(summary["operators"], len(trace.runs))
+            run.stash[KERNELS] = ProfiledKernels(summary["operators"], len(trace.runs))
             run.console.show(*operators.render(summary, path))
             for line in operators.uneven(summary["operators"]) if not trace.scales else ():
                 run.note(line)

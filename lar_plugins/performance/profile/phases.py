@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from lar import Run
-from lar.analysis import layers
-from lar.backends.stepped import SteppedModel
 from lar.files import write_json
+from lar.models.stepped import SteppedModel
 from lar.profiles import Trace
+from lar.timing import layers
 from lar_plugins.performance.profile import operators
 
 

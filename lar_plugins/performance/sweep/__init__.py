@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 from lar import Flags, Option
-from lar.shared.sizes import named_sizes
+from lar.inputs.sizes import named_sizes
 
 if TYPE_CHECKING:
     from lar.page import Section

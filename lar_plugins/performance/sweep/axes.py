@@ -8,7 +8,7 @@ from typing import Any
 import pluggy
 
 from lar import Engine, Flags, LarError, Run, Timeline, UsageError, text
-from lar.shared.settings import SweepAxis
+from lar.context.settings import SweepAxis
 
 NAMES_SHOWN = 15
 

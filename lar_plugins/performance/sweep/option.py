@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from lar import EngineError, Finding, LarError, Need, Option, Run, UsageError, hookimpl, text
-from lar.analysis.coverage import warn_of_gap
-from lar.analysis.reruns import compare_passes
-from lar.shared.settings import SweepAxis
+from lar.context.coverage import warn_of_gap
+from lar.context.settings import SweepAxis
+from lar.experiment.reruns import compare_passes
 from lar_plugins.performance.sweep.axes import find_axis, settings_of, take_size
 from lar_plugins.performance.sweep.sizes import SizeResult, SizeRunner
 from lar_plugins.performance.sweep.table import render

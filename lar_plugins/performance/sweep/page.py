@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import text
-from lar.analysis.page_parts import VerdictLine, sentences
 from lar.page import Block, Chart, Section, Series, Table
+from lar.results.page_parts import VerdictLine, sentences
 from lar_plugins.performance.sweep import table
 
 Entry = Mapping[str, Any]

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lar import Finding, LarError, Run, UsageError
-from lar.analysis.reruns import run_again
-from lar.analysis.timing import measure
+from lar.context.settings import SweepAxis
+from lar.experiment.reruns import run_again
 from lar.flags import Trait
 from lar.graph.passes import AppliedPass
-from lar.shared import keys
-from lar.shared.settings import SweepAxis
+from lar.timing.keys import GENERATION
+from lar.timing.measure import measure
 from lar_plugins import BUILT_INS
 
 _STORED_VALUES = ("expect",)
@@ -85,7 +85,7 @@ class SizeRunner:
                 timing = measure(inner)
                 rate = timing.runs_per_second if self._axis.counts_items else None
                 result.point = {"size": size, **timing.as_json(), "items_per_second": rate and rate * size}
-                if generation := inner.stash[keys.GENERATION]:
+                if generation := inner.stash[GENERATION]:
                     result.point |= {
                         "items_per_second": None,
                         **{key: generation[key] for key in _OF_GENERATION},

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, Inference, Need, Option, ReferenceModel, Run, stats
-from lar.analysis.coverage import warn_of_gap
-from lar.analysis.named_reference import NamedReference
-from lar.analysis.timing import in_turn, time_once
-from lar.backends.stepped import SteppedModel
-from lar.shared import keys
+from lar.context.coverage import warn_of_gap
+from lar.models.stepped import SteppedModel
+from lar.references.named import NamedReference
 from lar.tensors import Value
+from lar.timing.keys import COMPARES_SPEED, GENERATION, MAX_REGRESSION
+from lar.timing.measure import in_turn, time_once
 from lar_plugins.performance.versus.summary import render
 
 Inputs = Mapping[str, Value]
@@ -28,7 +28,7 @@ class Versus(Option):
     executor_needs = (Need.ONE_PROCESS, Need.ONE_SESSION)
 
     def lar_configure(self, run: Run) -> None:
-        run.stash[keys.COMPARES_SPEED] = True
+        run.stash[COMPARES_SPEED] = True
 
     def lar_before_load(self, run: Run) -> None:
         self._other = NamedReference(
@@ -79,12 +79,12 @@ class Versus(Option):
             warn_of_gap(
                 run, "versus", f"{section['other']['label']} ran on the CPU, as the device takes no node"
             )
-        if (generation := run.stash[keys.GENERATION]) and generation["max_new_tokens"] > 1:
+        if (generation := run.stash[GENERATION]) and generation["max_new_tokens"] > 1:
             rows = len(np.asarray(next(iter(run.inputs.sets[0].values()))))
             for side in ("model", "other"):
                 section[side]["tokens_per_second"] = rows * 1e3 / section[side]["median_ms"]
         run.console.show(*render(section))
-        if (allowed := run.stash[keys.MAX_REGRESSION]) is not None:
+        if (allowed := run.stash[MAX_REGRESSION]) is not None:
             section |= {"max_regression_percent": allowed, "passed": _judge(run, change, allowed)}
 
     def _race(self, run: Run) -> tuple["array[int]", "array[int]"]:

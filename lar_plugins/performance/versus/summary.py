@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import stats, text
-from lar.analysis.page_parts import VerdictLine
 from lar.page import Block, Column, Section, Table
+from lar.results.page_parts import VerdictLine
 
 SIDES = ("model", "other")
 

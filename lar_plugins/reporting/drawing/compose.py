@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from lar import text
 from lar.graph import Node, Scope, Tensor, modules, read_stored
-from lar.shared import keys
+from lar.graph.marks import PHASE, STAGE
 from lar_plugins.reporting.drawing.marks import Marks
 from lar_plugins.reporting.drawing.schedule import Schedule, operands
 from lar_plugins.reporting.drawing.sketch import Arrow, Box, Cluster, Kind, Sketch
@@ -112,7 +112,7 @@ class Composer:
         return f"{self._schedule.places[node]} {node.op_type}"
 
     def _cluster_of(self, node: Node) -> int | None:
-        if node.scope.owner or (stage := node.meta[keys.STAGE]) is None:
+        if node.scope.owner or (stage := node.meta[STAGE]) is None:
             return self._cluster(node.scope)
         return self._add_cluster(stage, Cluster("device", f"device {stage}", None))
 
@@ -137,7 +137,7 @@ def _phase(node: Node) -> str:
     """A kernel that several share belongs to the first. One that only converts goes with its input."""
     while node.only_converts and (tensor := node.inputs[0]) and tensor.producer:
         node = tensor.producer
-    return min((source.meta[keys.PHASE] for source in node.sources or [node]), key=PHASES.index)
+    return min((source.meta[PHASE] for source in node.sources or [node]), key=PHASES.index)
 
 
 def _few_values(tensor: Tensor) -> str | None:

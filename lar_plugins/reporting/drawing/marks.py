@@ -7,7 +7,7 @@ from typing import Any
 
 from lar import EngineError, Finding, Run, text
 from lar.graph import Graph, Node, Tensor
-from lar.shared import keys
+from lar.judging.keys import TENSOR_REMARKS
 from lar_plugins.reporting.drawing.sketch import Mark
 
 Remark = tuple[Mark, str]
@@ -60,7 +60,7 @@ class Marks:
 
     def add_remarks(self, run: Run) -> None:
         """Add each tensor's range, and a mark for those that fail a check after its first offender."""
-        for remarks in run.stash[keys.TENSOR_REMARKS]:
+        for remarks in run.stash[TENSOR_REMARKS]:
             for checked, remark in remarks().items():
                 drawn = self._drawn_as(checked)
                 self.ranges |= dict.fromkeys(drawn if remark.values else (), remark.values)

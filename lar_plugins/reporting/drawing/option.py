@@ -9,9 +9,10 @@ from typing import Any
 from lar import EngineError, Iteration, LarError, Option, Run, UsageError, hookimpl, text
 from lar.files import open_whole, writing
 from lar.graph import Graph, Node
+from lar.graph.marks import STAGE
 from lar.profiles import tabulate_operators
-from lar.shared import keys
 from lar.tensors import Value
+from lar.timing.keys import KERNELS
 from lar_plugins.reporting.drawing import layout
 from lar_plugins.reporting.drawing.compose import Composer
 from lar_plugins.reporting.drawing.dot import to_dot
@@ -52,7 +53,7 @@ class Drawing(Option):
         written = self._model.graph
         if run.flags["dot_graph"] == "original":
             return written
-        if any(node.meta[keys.STAGE] is not None for node in written.main.nodes):
+        if any(node.meta[STAGE] is not None for node in written.main.nodes):
             run.note("--dot draws the graph as written, as each device optimises its own part")
             return written
         try:
@@ -143,7 +144,7 @@ def _path(run: Run, ending: str) -> Path:
 
 
 def _marks(run: Run, graph: Graph, inputs: Mapping[str, Value] | None) -> Marks:
-    marks, profile = Marks(graph), run.stash[keys.KERNELS]
+    marks, profile = Marks(graph), run.stash[KERNELS]
     kernels = profile.entries if profile else []
     marks.add_findings(run.findings)
     marks.add_remarks(run)

@@ -14,7 +14,7 @@ from lar_plugins.reporting.drawing.sketch import Sketch
 def sections(report: Mapping[str, Any]) -> Iterator[Section]:
     if not (sketches := report.get("sketches")):
         return
-    blocks: list[Block]
+    blocks: list[Block | Picture]
     try:
         require("pygraphviz", "Drawing the graph")
         images = layout.render(

@@ -8,7 +8,7 @@ from lar.flags import Trait
 
 if TYPE_CHECKING:
     from lar.page import Section
-    from lar.shared.results import Overview
+    from lar.results.overview import Overview
 
 
 def lar_create_option(flags: Flags) -> Option | None:
@@ -26,7 +26,7 @@ def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
 
 
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
-    from lar.shared.results import Headline, Overview
+    from lar.results.overview import Headline, Overview
 
     sizes = report.get("history", {}).get("memory", {}).get("resident_bytes")
     return Overview([Headline(30, text.size(max(sizes)), "of memory at most")]) if sizes else None

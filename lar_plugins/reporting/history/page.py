@@ -6,7 +6,7 @@ from typing import Any
 
 from lar import text
 from lar.page import Block, Chart, Facts, Section, Series
-from lar.shared.timing import Timing
+from lar.timing.figures import Timing
 
 STAGES = {
     "before_load": "reading the flags",

@@ -52,12 +52,26 @@ def lar_after_report(run: Run, report: Mapping[str, Any]) -> None:
 
 
 def _write(report: Mapping[str, Any], path: Path, console: Console, hook: pluggy.HookRelay) -> None:
+    from lar import Finding
+    from lar.files.write import strict_json
     from lar.page import Section
+    from lar.results.page_parts import VerdictLine
+    from lar.results.stored import restore, store
     from lar_plugins.reporting.html.document import render
 
     sections = [section for given in hook.lar_page_sections(report=report) for section in given]
     for stray in (section for section in sections if not isinstance(section, Section)):
         raise Fault(f"a plugin's lar_page_sections gave a {type(stray).__name__}, not a lar.page.Section")
+    if "results" not in report:
+        described = [result for given in hook.lar_describe_report(report=report) for result in given]
+        findings = list(map(Finding.from_json, report["findings"]))
+        report = {**report, "results": strict_json(store(described, findings))}
+    for result in restore(report):
+        lead = (
+            [VerdictLine(result.headline) if result.verdict else result.headline] if result.headline else []
+        )
+        blocks = [*lead, *result.blocks, *result.details]
+        sections.append(Section(result.name, result.title, blocks, rank=result.rank))
     content = render(report, sections, hook.lar_page_overview(report=report)).encode()
     with open_whole(path) as file:
         file.write(content)

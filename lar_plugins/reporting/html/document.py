@@ -8,14 +8,15 @@ from typing import Any
 import jinja2
 
 from lar import text
-from lar.analysis.charts import layout, svg
-from lar.analysis.operator_page import OperatorSection
-from lar.analysis.page_parts import VerdictLine
 from lar.page import Chart, Facts, Picture, Section, Table
-from lar.shared.results import Overview
+from lar.results import Verbatim
+from lar.results.charts import layout, svg
+from lar.results.overview import Overview
+from lar.results.page_parts import VerdictLine
+from lar.timing.operator_page import OperatorSection
 from lar_plugins.reporting.html import listing, overview, tables, verdicts
 
-_KINDS = (VerdictLine, str, Facts, Table, Chart, Picture)
+_KINDS = (VerdictLine, str, Facts, Table, Chart, Picture, Verbatim)
 
 
 def render(report: Mapping[str, Any], given: Sequence[Section], parts: Sequence[Overview]) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 from lar import text
 from lar.page import Block, Column, Facts, Section, Table
-from lar.shared.results import Overview, SeenPort
+from lar.results.overview import Overview, SeenPort
 
-OWN_KEYS = ("schema", "exit_code", "error", "command", "findings", "notes")
+OWN_KEYS = ("schema", "exit_code", "error", "command", "findings", "notes", "results")
 """The report's keys that are shown without a section of their own."""
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lar import ExitCode, text
-from lar.analysis.page_parts import VerdictLine
 from lar.page import Section
+from lar.results.page_parts import VerdictLine
 
 MIN_FOLDED = 3
 MAX_FINDINGS = 200

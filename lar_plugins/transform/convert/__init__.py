@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option, UsageError
+from lar.context.purposes import Purpose
 from lar.flags import Trait, choice, number
-from lar.shared.gates import percent
-from lar.shared.purposes import Purpose
+from lar.judging.gates import percent
 
 if TYPE_CHECKING:
     from lar.page import Section

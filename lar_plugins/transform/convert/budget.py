@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from lar.shared.time_limit import OutOfTime
+from lar.timing.time_limit import OutOfTime
 
 GATHERING_SHARE = 0.1
 """The share for running the original on the data. Each verification takes about as long again."""

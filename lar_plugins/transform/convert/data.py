@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from lar import Finding, Run, UsageError, text
-from lar.analysis.coverage import warn_of_gap
-from lar.analysis.output_table import spell_gates
-from lar.analysis.outputs import are_all_scores, gates_on
-from lar.analysis.parts.items import MAX_BYTES, Example, ExamplePool, count_items, for_searching, predictor
-from lar.analysis.parts.score import Score
-from lar.shared import keys
-from lar.shared.gates import Gates
+from lar.context.coverage import warn_of_gap
+from lar.judging.examples import MAX_BYTES, Example, ExamplePool, count_items, for_searching, predictor
+from lar.judging.gates import Gates
+from lar.judging.keys import GATES
+from lar.judging.output_table import spell_gates
+from lar.judging.outputs import are_all_scores, gates_on
+from lar.judging.score import Score
 from lar_plugins.transform.convert.kind import ConversionKind
 
 CHECK = "convert"
@@ -46,7 +46,7 @@ def are_generated(run: Run) -> bool:
 
 def choose_rules(run: Run, kind: type[ConversionKind], example: Example) -> Score:
     """Return an empty score with the bounds, once it is sure that they can tell models apart."""
-    gates = run.stash[keys.GATES] or Gates()
+    gates = run.stash[GATES] or Gates()
     if not gates.bounds:
         bounds = kind.default_bounds_for_scores if are_all_scores(example.truth) else kind.default_bounds
         gates = gates._replace(**bounds)  # type: ignore[arg-type]

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 import onnx
 
 from lar import GraphModel, Model, Run
-from lar.analysis.drafts import WeightStore
-from lar.analysis.parts.items import Example
-from lar.analysis.parts.score import Score
-from lar.backends.stepped import Predict, graph_files
+from lar.experiment.drafts import WeightStore
 from lar.graph import Node, Tensor
+from lar.judging.examples import Example
+from lar.judging.score import Score
+from lar.models.stepped import Predict, graph_files
 from lar_plugins.transform.convert.budget import TimeBudget
 from lar_plugins.transform.convert.ranges import SpanMeter, ValueRange
 
@@ -34,7 +34,7 @@ class Proposal:
     """A converted model that is yet to be verified."""
 
     drafts: Mapping[GraphModel, onnx.ModelProto]
-    """The converted model of each file. See `lar.analysis.drafts`."""
+    """The converted model of each file. See `lar.experiment.drafts`."""
     kept: Sequence[KeptNode]
     converted: int
     """The number of nodes that are in the kind's own precision."""

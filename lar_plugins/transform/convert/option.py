@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from lar import EngineError, Finding, Iteration, Need, Option, Run, UsageError
-from lar.analysis.coverage import warn_of_gap
-from lar.analysis.drafts import WeightStore
-from lar.analysis.parts.items import ExamplePool, count_items
+from lar.context.coverage import warn_of_gap
+from lar.experiment.drafts import WeightStore
 from lar.files import writing
-from lar.shared import keys
-from lar.shared.time_limit import OutOfTime
+from lar.judging.examples import ExamplePool, count_items
+from lar.judging.keys import COMPARES_VALUES
 from lar.tensors import Value
+from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.convert import data, speed, summary
 from lar_plugins.transform.convert.budget import GATHERING_SHARE, TimeBudget
 from lar_plugins.transform.convert.data import CHECK
@@ -35,7 +35,7 @@ class Convert(Option):
         self._timed: list[Mapping[str, Value]] = []
 
     def lar_configure(self, run: Run) -> None:
-        run.stash[keys.COMPARES_VALUES] = run.plugins.checks_outputs = True
+        run.stash[COMPARES_VALUES] = run.plugins.checks_outputs = True
 
     def lar_before_load(self, run: Run) -> None:
         if run.model.mode_flag:

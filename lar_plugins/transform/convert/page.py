@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lar.analysis.page_parts import VerdictLine, facts_of
 from lar.graph.modules import placed
 from lar.page import Block, Section, Table
+from lar.results.page_parts import VerdictLine, facts_of
 from lar_plugins.transform.convert.summary import facts, verdict
 
 RANK = 12

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import GraphModel, Iteration, Model
-from lar.analysis.parts.items import Example, predictor
-from lar.backends.stepped import StandIns, SteppedModel
 from lar.graph import Builder, Merge, Probe, Ref, Tensor, Watch
+from lar.judging.examples import Example, predictor
+from lar.models.stepped import StandIns, SteppedModel
 from lar.tensors import Value
 
 MASK_VALUE = -32752.0

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from lar import text
-from lar.analysis.parts.items import for_ranking
-from lar.analysis.parts.mixture import Mixture
-from lar.analysis.parts.ranking import PartGroup, refine
-from lar.analysis.parts.score import Score
-from lar.analysis.parts.swaps import ModelPart, Selection
+from lar.experiment.mixture import Mixture
+from lar.experiment.ranking import PartGroup, refine
+from lar.experiment.swaps import ModelPart, Selection
+from lar.judging.examples import for_ranking
+from lar.judging.score import Score
 from lar_plugins.transform.convert.kind import Conversion, KeptNode, Verification
 from lar_plugins.transform.convert.space import SearchSpace, spread
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lar import GraphModel
-from lar.analysis.parts.ranking import PartGroup
-from lar.analysis.parts.swaps import ModelPart, Selection
+from lar.experiment.ranking import PartGroup
+from lar.experiment.swaps import ModelPart, Selection
 from lar.graph import Graph
 from lar_plugins.transform.convert.kind import Proposal
 

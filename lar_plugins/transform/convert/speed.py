@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lar import Model, Run, stats
-from lar.analysis.timing import in_turn, time_once
 from lar.tensors import Value
+from lar.timing.measure import in_turn, time_once
 from lar_plugins.transform.convert.budget import TimeBudget
 
 MIN_TURNS, MAX_TURNS = 6, 100

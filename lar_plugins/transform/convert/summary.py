@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from lar import Run, text
-from lar.analysis.layers import any_layer
-from lar.analysis.output_table import spell_gates
-from lar.analysis.parts.score import Score
-from lar.backends.stepped import graph_files
 from lar.graph import modules
+from lar.judging.output_table import spell_gates
+from lar.judging.score import Score
+from lar.models.stepped import graph_files
+from lar.timing.layers import any_layer
 from lar_plugins.transform.convert.kind import Verification
 
 NAME_WIDTH = 60

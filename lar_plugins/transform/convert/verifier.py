@@ -9,11 +9,11 @@ from pathlib import Path
 import onnx
 
 from lar import GraphModel, Model, ModelError, Run
-from lar.analysis.drafts import restore_metadata, save_draft
-from lar.analysis.parts.items import Example, predictor
-from lar.analysis.parts.score import Score
-from lar.backends.stepped import SteppedModel
+from lar.experiment.drafts import restore_metadata, save_draft
 from lar.files import writing
+from lar.judging.examples import Example, predictor
+from lar.judging.score import Score
+from lar.models.stepped import SteppedModel
 from lar.tensors import Value
 from lar_plugins.transform.convert.budget import TimeBudget
 from lar_plugins.transform.convert.destination import Destination

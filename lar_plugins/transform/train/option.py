@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, GraphModel, Iteration, Need, Option, Run, hookimpl, text
-from lar.shared import keys
-from lar.shared.updates import LAST_UPDATE
+from lar.context.updates import LAST_UPDATE, UPDATE_INTERVAL
 from lar.tensors import Array, Value
 from lar_plugins.transform.train import summary
 from lar_plugins.transform.train.curve import Curve
@@ -36,11 +35,9 @@ class Training(Option):
         self._last_batch: Mapping[str, Value] = {}
 
     def lar_configure(self, run: Run) -> None:
-        run.model.mode_flag, run.stash[keys.UPDATE_INTERVAL] = MODE_FLAG, run.flags["accumulate"]
-        run.stash[keys.RESUME_IDENTITY]["--train"] = True
-        run.stash[keys.RESUME_IDENTITY] |= {
-            f"--{name}": value for name, value in self._settings.as_json().items()
-        }
+        run.model.mode_flag, run.stash[UPDATE_INTERVAL] = MODE_FLAG, run.flags["accumulate"]
+        run.progress.identity["--train"] = True
+        run.progress.identity |= {f"--{name}": value for name, value in self._settings.as_json().items()}
 
     # Around the others, so that the labels are inputs by the time that feeds and flags name them.
     @hookimpl(wrapper=True)
@@ -55,7 +52,7 @@ class Training(Option):
             run.model.signature = replace(signature, defaults=[*signature.defaults, *labels])
         else:
             run.model.signature = replace(signature, inputs=[*signature.inputs, *labels])
-            run.stash[keys.INPUT_GUIDES] |= {target.label_name: target.guide for target in self._targets}
+            run.inputs.guides |= {target.label_name: target.guide for target in self._targets}
         return (yield)
 
     # First, as it rewrites the graph, and after `lar_rewrite`, so that gradients go through those passes.

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lar.analysis.page_parts import facts_of
 from lar.page import Block, Chart, Section, Series
+from lar.results.page_parts import facts_of
 from lar_plugins.transform.train import summary
 
 

@@ -8,7 +8,7 @@ import onnx
 
 from lar import GraphModel
 from lar.graph import Builder, Node, Operand, Ref
-from lar.shared import keys
+from lar.graph.marks import PHASE, SERVES
 from lar.tensors import DTYPES, Array
 from lar_plugins.transform.train.settings import MODE_FLAG
 
@@ -147,7 +147,7 @@ class Tape:
                 proto.opset_import.add(domain=domain, version=1)
         nodes = {node.key: node for node in self._model.graph.main.nodes}
         for node, phase, serves in kept:
-            nodes[node.name].meta[keys.PHASE], nodes[node.name].meta[keys.SERVES] = (
+            nodes[node.name].meta[PHASE], nodes[node.name].meta[SERVES] = (
                 phase,
                 nodes[serves] if serves else None,
             )

@@ -190,7 +190,7 @@ def test_a_run_that_passes_imports_no_diagnosis():
     script = "import lar, sys; lar.run('model.onnx', quiet=True); print(*sys.modules)"
     save()
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"onnx", "lar.runner.diagnosis", "lar.shared.failure"}.isdisjoint(modules)
+    assert {"onnx", "lar.runner.diagnosis", "lar.runner.failure"}.isdisjoint(modules)
 
 
 @pytest.mark.parametrize(("domain", "name"), [("com.microsoft", "Gelu"), ("", "Softplus"), ("shop", "Gelu")])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from lar.analysis.parts.kernels import Formal, formals_of
+from lar.experiment.kernels import Formal, formals_of
 from lar.graph import Node, Tensor
 
 INDIFFERENT = frozenset({"Cast", "Shape", "Size"})

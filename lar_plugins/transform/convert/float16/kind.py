@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from lar import UsageError
-from lar.analysis.parts.swaps import ModelPart, Replacement, Selection, Swap, group_by_shared
+from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, group_by_shared
 from lar.graph import Node, Tensor
 from lar_plugins.transform.convert.float16.plan import Float16Plan
 from lar_plugins.transform.convert.float16.rewrite import FLOAT, FLOAT16, Float16Writer, clamp

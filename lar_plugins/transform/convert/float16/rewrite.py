@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from lar.analysis.drafts import WeightStore, read_weight
+from lar.experiment.drafts import WeightStore, read_weight
 from lar.graph import Node, Scope, Tensor
 from lar.graph.normalize import subgraphs
 from lar_plugins.transform.convert.float16.forms import INDIFFERENT, is_float32

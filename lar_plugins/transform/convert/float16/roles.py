@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from onnx import numpy_helper
 
-from lar.analysis.caches import MASK
 from lar.graph import Graph, Node, Tensor, read_stored
+from lar.inputs.caches import MASK
 from lar_plugins.transform.convert.float16.forms import is_float32
 from lar_plugins.transform.convert.ranges import ValueRange
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import onnx
 
 from lar import UsageError
-from lar.analysis.drafts import bytes_of, with_opset
-from lar.analysis.parts.swaps import ModelPart, Replacement, Selection, Swap, splice
+from lar.experiment.drafts import bytes_of, with_opset
+from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, splice
 from lar.graph import Graph, Node
 from lar_plugins.transform.convert.kind import ConversionKind, KeptNode, Proposal
 from lar_plugins.transform.convert.quantise.weights import select, stored_bytes, weights_of

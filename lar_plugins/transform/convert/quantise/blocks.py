@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from lar.analysis.parts.kernels import quantise_blocks
-from lar.analysis.parts.swaps import Replacement
+from lar.experiment.kernels import quantise_blocks
+from lar.experiment.swaps import Replacement
 from lar.graph import Node
 from lar_plugins.transform.convert.kind import Conversion
 from lar_plugins.transform.convert.quantise.base import WeightSearch

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from lar import EngineError
-from lar.analysis.parts.kernels import quantise_dynamic, saturates
-from lar.analysis.parts.swaps import Replacement
+from lar.experiment.kernels import quantise_dynamic, saturates
+from lar.experiment.swaps import Replacement
 from lar.graph import Node
 from lar_plugins.transform.convert.kind import Conversion
 from lar_plugins.transform.convert.quantise.base import WeightSearch

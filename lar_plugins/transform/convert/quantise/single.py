@@ -6,8 +6,8 @@ import itertools
 import onnx
 from onnx import helper, numpy_helper
 
-from lar.analysis.drafts import WeightStore
-from lar.analysis.parts.swaps import Replacement
+from lar.experiment.drafts import WeightStore
+from lar.experiment.swaps import Replacement
 from lar.graph import Graph, Node
 from lar_plugins.transform.convert.quantise.weights import view_of, weights_of
 

@@ -7,9 +7,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from lar import EngineError, UsageError, text
-from lar.analysis.drafts import MAX_INLINE_BYTES, weight_bytes
-from lar.analysis.parts.kernels import quantise_static, saturates
-from lar.analysis.parts.swaps import Replacement, Selection, tidied
+from lar.experiment.drafts import MAX_INLINE_BYTES, weight_bytes
+from lar.experiment.kernels import quantise_static, saturates
+from lar.experiment.swaps import Replacement, Selection, tidied
 from lar.graph import Graph, Node, Tensor, embed_weights
 from lar_plugins.transform.convert.kind import Conversion
 from lar_plugins.transform.convert.quantise.base import WeightSearch

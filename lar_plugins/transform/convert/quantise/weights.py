@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from lar.analysis.drafts import read_weight
-from lar.analysis.parts.swaps import group_by_shared
+from lar.experiment.drafts import read_weight
+from lar.experiment.swaps import group_by_shared
 from lar.graph import Graph, Node, Tensor
 from lar.tensors import Array
 from lar_plugins.transform.convert.kind import KeptNode

@@ -1,1 +1,0 @@
-"""What several built-in plugins share. Only `ReferenceModel` is part of the public API."""

@@ -1,1 +1,0 @@
-"""Comparing two models tensor by tensor, as they really run."""

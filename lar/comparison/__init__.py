@@ -1,0 +1,1 @@
+"""Pairing the inner tensors of two models, and finding where they part."""

@@ -1,0 +1,148 @@
+"""Comparing a model with a reference, over any number of input sets."""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+
+from lar.comparison.lockstep import Lockstep, Measure, Observation
+from lar.comparison.masks import Mask, MaskTrials, split_off_mask
+from lar.comparison.matching import Side, View
+from lar.console import Console
+from lar.graph import FetchedTensor, Graph, Tensor
+from lar.iteration import Iteration
+from lar.models.mdl import GraphModel
+from lar.models.sources import TensorSource
+from lar.references.model import ReferenceModel
+from lar.tensors import Discrepancy, Tolerance, Value
+
+
+class ModelComparison:
+    """Compares every tensor that both sides have. With a closed box, those are the outputs."""
+
+    def __init__(
+        self,
+        model: GraphModel,
+        reference: ReferenceModel,
+        tolerance: Tolerance,
+        ignored: Container[Tensor] = (),
+    ) -> None:
+        """The reference must be loaded already.
+
+        Make this before the model is compiled, so that its probes share a session with others.
+        """
+        self._model, self._reference, self._tolerance = model, reference, tolerance
+        self.outputs = {name: port.name for name, port in reference.pair_outputs().items()}
+        """The reference's name for each of the model's outputs that it has."""
+        self.totals: dict[Tensor, Discrepancy] = {}
+        self.on_measure: Callable[[Measure], None] = lambda _: None
+        self.on_output: Callable[[Tensor, Value, Value], None] = lambda *_: None
+        """A callback for each output that a walk compares.
+
+        It gets the reference's value and then the model's.
+        """
+        self.loses_fusions = False
+        """Whether a side's tensors are from its graph as written, as the engine could not save its own."""
+        self.inner: list[Tensor] = []
+        """The tensors that are compared one by one, apart from the outputs of whole runs."""
+        self.skipped: dict[Tensor, str] = {}
+        self.excused: dict[Tensor, Mask] = {}
+        """The masks that differ without effect, over all input sets. Totals and measures leave them out."""
+        self.graphs: Sequence[Graph] = ()
+        """The graphs that are walked."""
+        self._ignored = ignored
+        self._lockstep: Lockstep | None = None
+
+        if isinstance(reference.model, GraphModel):
+            ours = Side(model)
+            with reference.blamed():
+                theirs = Side(reference.model)
+            self._lockstep = Lockstep(ours, theirs, reference, self.outputs, ignored)
+            self.graphs = ours.graph, theirs.graph
+            self.loses_fusions = ours.is_as_written or theirs.is_as_written
+            self.inner, self.skipped = [pair.subject for pair in self._lockstep.pairs], self._lockstep.skipped
+        elif isinstance(reference.model, TensorSource):
+            offered = set(reference.model.tensor_names())
+            made = (t for node in model.graph.main.nodes for t in node.outputs if t.kind == "computed")
+            self.inner = [tensor for tensor in made if tensor.key in offered and tensor not in ignored]
+            self._walk, self.graphs = model.walk(self.inner), [model.graph]
+
+    def compare(self, iteration: Iteration, console: Console, *, keep: bool) -> dict[Tensor, Measure]:
+        """Walk both models on one input set, add it to the totals, and return each tensor's first failure.
+
+        `keep` holds on to the sessions for another.
+        """
+        failures: dict[Tensor, Measure] = {}
+        for measure in self._judge_masks(self._walked(iteration, console, keep), iteration):
+            self.totals.setdefault(measure.subject, Discrepancy(self._tolerance)).merge(measure.discrepancy)
+            self.on_measure(measure)
+            if not measure.discrepancy.passed:
+                failures.setdefault(measure.subject, measure)
+        return failures
+
+    def release(self) -> None:
+        """Free the sessions that were kept."""
+        if self._lockstep:
+            self._lockstep.release()
+        elif self.inner:
+            self._walk.release()
+
+    def _judge_masks(self, observations: Iterable[Observation], iteration: Iteration) -> Iterator[Measure]:
+        """Yield each observation's measure.
+
+        Those from the first mask on wait for the end of the walk, which shows the mask's effect.
+        """
+        waiting: list[Observation] = []
+        for observation in observations:
+            if waiting or observation.masked:
+                waiting.append(observation)
+            else:
+                yield observation.measure
+        subjects = list(dict.fromkeys(seen.measure.subject for seen in waiting if seen.masked))
+        rests = (masked.rest if masked else measure.discrepancy for measure, masked, _ in waiting)
+        # If all else agrees, the walk was the experiment. Otherwise something else may be the cause.
+        is_settled = all(rest.passed for rest in rests) and not any(seen.needs_trial for seen in waiting)
+        harmless = set(subjects) if is_settled else self._harmless_masks(subjects, iteration)
+        for measure, masked, _ in waiting:
+            if masked and (subject := measure.subject) in harmless:
+                earlier = self.excused.get(subject)
+                self.excused[subject] = earlier.plus(masked.mask) if earlier else masked.mask
+                yield measure._replace(discrepancy=masked.rest)
+            else:
+                yield measure
+
+    def _harmless_masks(self, subjects: Sequence[Tensor], iteration: Iteration) -> set[Tensor]:
+        if self._lockstep:
+            return self._lockstep.harmless_masks(subjects, iteration, self._tolerance)
+        theirs = self._source_tensors(iteration)
+
+        def donor(wanted: Sequence[Tensor]) -> Iterator[FetchedTensor]:
+            return (FetchedTensor(tensor, (), theirs[tensor.key]) for tensor in wanted)
+
+        model, views = self._model, {subject: View(subject) for subject in subjects}
+        trials = MaskTrials(model, model.graph, views, iteration, donor, self._tolerance, self._ignored)
+        return trials.harmless(subjects)
+
+    def _walked(self, iteration: Iteration, console: Console, keep: bool) -> Iterator[Observation]:
+        if self._lockstep:
+            observations = self._lockstep.observe(iteration, self._tolerance, keep, self.on_output)
+        else:
+            observations = self._from_source(iteration, keep)
+        with console.progress("comparing", len(self.inner)) as advance:
+            for observation in observations:
+                yield observation
+                if not any(observation.measure.trips):
+                    advance()
+
+    def _from_source(self, iteration: Iteration, keep: bool) -> Iterator[Observation]:
+        if not self.inner:
+            return
+        theirs, outputs = self._source_tensors(iteration), set(self._model.graph.main.outputs)
+        for tensor, trips, value in self._walk.fetch(iteration, keep=keep):
+            whole = Discrepancy(self._tolerance).add(theirs[tensor.key], value)
+            masked = None if tensor in outputs else split_off_mask(theirs[tensor.key], value, whole)
+            # A source need not offer the tensors in which a mask would show its effect.
+            yield Observation(Measure(tensor, trips, whole), masked, needs_trial=masked is not None)
+
+    def _source_tensors(self, iteration: Iteration) -> Mapping[str, Value]:
+        source, fed = self._reference.model, self._reference.feed(iteration.inputs)
+        assert isinstance(source, TensorSource)
+        with self._reference.blamed():
+            return source.named_tensors(fed)

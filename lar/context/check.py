@@ -1,0 +1,82 @@
+"""The life cycle that all checks share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from lar.context.coverage import measure_coverage
+from lar.context.option import Option
+from lar.context.rounds import Rounds
+from lar.context.run import Run
+from lar.errors import UsageError
+from lar.iteration import Iteration
+from lar.results import Coverage, Result, Verdict
+
+
+class Check(Option, ABC):
+    """An option that says whether it applies, looks at the model, and returns a Result.
+
+    It may implement any other hook too, but for `lar_before_compile` and `lar_add_results`.
+    """
+
+    name: str
+    """The name of its Result and of its findings."""
+    title: str
+    is_required: bool = True
+    """Whether the run is refused if the check does not apply. If not, its verdict says so."""
+    every_iteration: ClassVar[bool] = False
+    """Whether `check` is also given the inputs that it has seen before."""
+    sets_checked: int = 0
+    """The number of input sets that it has seen. A check that saves its state saves this too."""
+    rounds: Rounds
+    _obstacle: str | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # The hook makes lar replay a generation call by call, so only a check of inputs implements it.
+        if "check" in vars(cls) and not hasattr(cls, "lar_check_inputs"):
+            cls.lar_check_inputs = Check._check_due  # type: ignore[attr-defined]
+
+    def why_not(self, run: Run) -> str | None:
+        """Return the reason why it does not apply to the final graph, or None if it does."""
+        return None
+
+    def prepare(self, run: Run) -> None:
+        """Ask for probes and walks. The graph is final, and not compiled yet."""
+
+    def check(self, run: Run, iteration: Iteration) -> None:
+        """Look at the model on one set of inputs. Each distinct set comes once, and is not timed."""
+
+    @abstractmethod
+    def result(self, run: Run) -> Result | None:
+        """Return what it has found, or None if it has seen nothing. By default the Result passes."""
+
+    def coverage(self, run: Run) -> Coverage:
+        """Return how much of the run's inputs it has seen, and the gaps that it has warned of."""
+        return measure_coverage(run, self.name, self.sets_checked)
+
+    def lar_before_compile(self, run: Run) -> None:
+        self.rounds, self._obstacle = Rounds(every_iteration=self.every_iteration), self.why_not(run)
+        if self._obstacle is None:
+            self.prepare(run)
+        elif self.is_required:
+            message, *advice = self._obstacle.splitlines()
+            raise UsageError(f"{run.plugins.label(run.plugins.running[0])}: {message}", *advice)
+
+    def lar_add_results(self, run: Run) -> None:
+        if self._obstacle is not None:
+            reason = self._obstacle.partition("\n")[0]
+            result = Result(self.name, self.title, reason, verdict=Verdict.NOT_APPLICABLE)
+        elif found := self.result(run):
+            result = replace(found, verdict=found.verdict or Verdict.PASSED)
+            if found.coverage is None and type(self).check is not Check.check:
+                result = replace(result, coverage=self.coverage(run))
+        else:
+            result = Result(self.name, self.title, "nothing was checked", verdict=Verdict.STOPPED)
+        run.add_result(result)
+
+    def _check_due(self, run: Run, iteration: Iteration) -> None:
+        if self._obstacle is None:
+            for due in self.rounds.due(run, iteration):
+                self.sets_checked += 1
+                self.check(run, due)

@@ -1,0 +1,1 @@
+"""Changing a part of a model, running it again, and looking at the outputs."""

@@ -1,0 +1,192 @@
+"""Finding the node that breaks at some size, and the constant that has frozen the axis there."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lar import text
+from lar.engine import Inference
+from lar.errors import EngineError
+from lar.graph import Node, Tensor, foldable_nodes, modules, read_stored
+from lar.graph.ancestry import nodes_behind
+from lar.iteration import Iteration
+from lar.models.mdl import GraphModel
+from lar.tensors import Value
+
+Inputs = Mapping[str, Value]
+Shapes = Mapping[Tensor, tuple[int, ...]]
+
+MAX_VALUES = 8
+"""A longer constant is no shape."""
+MAX_CONSTANTS = 32
+SHAPE_OPS = ("Shape", "Size")
+
+
+class Freeze(NamedTuple):
+    node: Node
+    constant: Tensor | None
+
+    def rows(self) -> list[tuple[str, str]]:
+        node, constant = self
+        rows = [("node", f"{node.name} ({node.op_type})"), *modules.rows(node.module)]
+        rows += text.labelled("in", node.place())
+        if constant:
+            values = small_integers(constant)
+            what = f"= {values}" if values else f"of shape {text.shape(constant.stored_shape)}"
+            rows.append(("constant", f"{constant.label} {what}"))
+        return rows
+
+
+def describe_constant(constant: Tensor | None) -> dict[str, Any]:
+    """Return the keys for a finding."""
+    return {
+        "constant": constant and constant.name,
+        "constant_values": constant and (small_integers(constant) or None),
+        "constant_shape": constant and constant.stored_shape,
+    }
+
+
+class Breakage(NamedTuple):
+    node: Node | None
+    """The node that failed, or None if the engine does not say."""
+
+
+class FreezeFinder:
+    """A search for frozen sizes. It runs the graph as written, where each node still has its name."""
+
+    def __init__(self, model: GraphModel) -> None:
+        self._model, self.graph = model, model.graph
+        self._nodes = {node.key: node for node in self.graph.nodes}
+
+    def breakage(self, inputs: Inputs) -> Breakage | None:
+        """Return where the graph as written fails on these inputs, or None if it runs."""
+        try:
+            self._infer(inputs)
+        except EngineError as error:
+            if self.graph.engine.is_cancelled:
+                raise
+            return Breakage(self._nodes.get(error.nodes[-1]) if error.nodes else None)
+        return None
+
+    def trace(self, node: Node, good: Inputs | None, bad: Inputs, size: int | None, *, runs: bool) -> Freeze:
+        """Return the first node that holds on to a size, up to this one, which `runs` or else fails.
+
+        On the `good` inputs, the dimension in question has that size.
+        """
+        outer = next((scope.owner for scope in node.scope.chain() if scope.owner), node)
+        before = [*ancestors(outer), *[outer] * runs]
+        if good is not None and size is not None:
+            shapes = [self.shapes(before, inputs) for inputs in (good, bad)]
+            for each in (
+                each for each in before if each not in self._of_shapes and _freezes(each, size, *shapes)
+            ):
+                if constant := self._holding(each, size):
+                    return Freeze(each, constant)
+        # Only what the engine refuses is known to be at fault. A node that merely makes an output is not.
+        return Freeze(node, None if runs else self._holding(node, size) or self._likeliest(node))
+
+    def shapes(self, nodes: Sequence[Node], inputs: Inputs) -> Shapes:
+        """Return the shapes of what these nodes of the main graph read and make, as far as the graph runs."""
+        wanted = {tensor for node in nodes for tensor in (*node.needs, *node.outputs) if not tensor.is_fixed}
+        tensors, found = [t for t in self.graph.tensors.values() if t in wanted], {}
+        with suppress(EngineError):
+            for tensor, _, value in self._model.walk(tensors, shares=0).fetch(Iteration(0, dict(inputs))):
+                if isinstance(value, np.ndarray):
+                    found[tensor] = value.shape
+        return found
+
+    def constants(self, node: Node) -> list[Tensor]:
+        """Return the constants that reach the node without the model's data, the nearest first."""
+        found, pending = [], list(dict.fromkeys(node.needs))
+        for tensor in pending:  # The list grows as it is walked.
+            if tensor.is_fixed:
+                found.append(tensor)
+            elif (maker := tensor.producer) in self._of_shapes and maker and maker.op_type not in SHAPE_OPS:
+                # These say where to pick from a shape, and are no sizes.
+                picks = maker.op_type in ("Gather", "Unsqueeze", "Squeeze") and not maker.needs[0].is_float
+                pending += (other for other in maker.needs[: 1 if picks else None] if other not in pending)
+            if len(found) == MAX_CONSTANTS:
+                break
+        return found
+
+    def tables(self) -> Iterator[tuple[Node, Tensor]]:
+        """Yield each stored table with the node that reads as much of it as a shape or a position says."""
+        constant = foldable_nodes(self.graph)
+        for node in (node for node in self.graph.nodes if node not in constant):
+            if node.op_type in ("Gather", "Slice", "GatherBlockQuantized"):
+                table = node.needs[0]
+                while table.producer in constant and table.producer and table.producer.needs:
+                    table = table.producer.needs[0]
+                # The values of an input pick from a vocabulary, whatever the input's size.
+                is_vocabulary = any(tensor.kind == "input" for tensor in node.needs)
+                yield from [(node, table)] * (table.is_fixed and not is_vocabulary)
+            elif node.op_type in ("RotaryEmbedding", "GroupQueryAttention"):
+                yield from ((node, t) for t in node.needs if t.is_fixed and len(t.stored_shape or ()) == 2)
+
+    def is_of_shapes(self, node: Node) -> bool:
+        """Whether its result follows from shapes and constants alone."""
+        return node in self._of_shapes
+
+    @cached_property
+    def _of_shapes(self) -> set[Node]:
+        return foldable_nodes(self.graph, also=SHAPE_OPS)
+
+    @cached_property
+    def _infer(self) -> Inference:
+        return self.graph.engine.open(self.graph.source(), optimize=False, purpose="stepping").inference()
+
+    def _holding(self, node: Node, size: int | None) -> Tensor | None:
+        """Return a constant that has the size as a value, as an axis, as the last index, or as a factor."""
+        if size is None:
+            return None
+        constants = self.constants(node)
+        tests = (
+            lambda t: size in small_integers(t),
+            lambda t: size in (t.stored_shape or ()) and not (size == 1 and small_integers(t)),
+            lambda t: node.op_type == "Gather" and size - 1 in small_integers(t),
+            lambda t: size > 1 and any(value > 0 and value % size == 0 for value in small_integers(t)),
+        )
+        return next((tensor for test in tests for tensor in constants if test(tensor)), None)  # type: ignore[no-untyped-call]
+
+    def _likeliest(self, node: Node) -> Tensor | None:
+        """Return the constant that most likely froze a size.
+
+        Without a size to look for, that can only be the node's sole constant, or one that is an operand.
+        """
+        sizable = [t for t in self.constants(node) if max(small_integers(t) or t.stored_shape or [0]) > 1]
+        direct = [tensor for tensor in sizable if tensor in node.needs]
+        return (direct or sizable)[0] if direct or len(sizable) == 1 else None
+
+
+def small_integers(tensor: Tensor) -> list[int]:
+    """Return the values of a constant that may be a shape or an index, and none for any other."""
+    is_small = math.prod(tensor.stored_shape or ()) <= MAX_VALUES and len(tensor.stored_shape or ()) < 2
+    if not (is_small and tensor.dtype and tensor.dtype.kind == "integer"):
+        return []
+    return [value for chunk in read_stored(tensor) for value in chunk.tolist()]
+
+
+def ancestors(node: Node) -> list[Node]:
+    """Return the nodes that a node depends on, in their order."""
+    return nodes_behind(node.needs, lambda tensor: not tensor.is_fixed)
+
+
+def _freezes(node: Node, size: int, good: Shapes, bad: Shapes) -> bool:
+    """Whether an axis of this size follows the dimension before the node, and stays as it is after it."""
+
+    def count(tensor: Tensor) -> tuple[int, int]:
+        """Return the numbers of its axes of that size that follow, and that stay."""
+        pairs = list(zip(good.get(tensor, ()), bad.get(tensor, ()), strict=False))
+        return sum(one == size != other for one, other in pairs), pairs.count((size, size))
+
+    given = [count(tensor) for tensor in node.needs if tensor in good]
+    made = [count(tensor) for tensor in node.outputs]
+    return any(
+        follows > after[0] and stays < after[1] and not any(other[1] >= after[1] for other in given)
+        for follows, stays in given
+        for after in made
+    )

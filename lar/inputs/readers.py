@@ -1,0 +1,18 @@
+"""Reading the user's files as the inputs of a run's model."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from lar.context.coverage import DATA, warn_of_gap
+from lar.context.run import Run
+from lar.inputs.keys import PREPROCESSING
+from lar.tensors import Port, Reader
+
+
+def input_reader(run: Run, ports: Mapping[str, Port]) -> Reader:
+    """Return a reader for these ports, which preprocesses pictures and sound as the run says."""
+    required, preprocessing = (
+        [port.name for port in run.model.signature.inputs],
+        run.stash[PREPROCESSING],
+    )
+    return Reader(ports, required, run.note, preprocessing, gap=partial(warn_of_gap, run, DATA))

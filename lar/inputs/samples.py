@@ -1,0 +1,126 @@
+"""A data set whose items are each a whole set of values: a folder of files, or Polygraphy's iterations."""
+
+import re
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from lar import text
+from lar.errors import UsageError
+from lar.files import fingerprint
+from lar.inputs.sample_folders import Role, list_samples
+from lar.tensors import Reader, slots
+from lar.tensors.convert import Note
+from lar.tensors.polygraphy import saved_iterations
+from lar.tensors.textual import read_json
+
+
+class FirstOfKind:
+    """Passes on a note about a sample, unless that of an earlier one differed only in its file and sizes."""
+
+    def __init__(self, note: Note) -> None:
+        self._note, self.file = note, ""
+        self._seen: dict[str, str] = {}
+
+    def __call__(self, line: str) -> None:
+        # The numbers in a type's name and in a rate make another kind.
+        kind = re.sub(r"\b\d[\d.,x]*+(?! Hz)", "", line.replace(self.file, ""))
+        if self._seen.setdefault(kind, self.file) == self.file:
+            self._note(line)
+
+
+class Samples(ABC):
+    label: str
+    names: list[str]
+    """What each item is called."""
+
+    def __init__(self, path: Path, name: str | None, reader: Reader) -> None:
+        self.label, self._path, self._name, self._reader = str(path), path.absolute(), name, reader
+        self._note, self._keys = FirstOfKind(reader.note), list[str]()
+
+    def read(self, item: int) -> dict[str, Any]:
+        """Return an item's fitted values. The first item must be read first."""
+        reader = self._reader
+        own_note, reader.note = reader.note, self._note
+        try:
+            values = self._read(item)
+        finally:
+            reader.note = own_note
+        self._keys = self._keys or list(values)
+        if values.keys() != set(self._keys):
+            held = f"{self.names[item]} holds {text.listing(list(values))}"
+            raise UsageError(f"{self.label}: {held}, but the first sample {text.listing(self._keys)}")
+        return values
+
+    def file(self, item: int) -> Path:
+        return self._path
+
+    @abstractmethod
+    def _read(self, item: int) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def place(self, item: int) -> str: ...
+
+    @abstractmethod
+    def fingerprint(self) -> str: ...
+
+
+class FolderSamples(Samples):
+    def __init__(self, folder: Path, name: str | None, reader: Reader, role: Role) -> None:
+        super().__init__(folder, name, reader)
+        self._role, self.names = role, list_samples(folder, name, reader, role)
+
+    def file(self, item: int) -> Path:
+        return self._path / self.names[item]
+
+    def place(self, item: int) -> str:
+        return str(Path(self.label, self.names[item]))
+
+    def fingerprint(self) -> str:
+        def files(path: Path) -> list[Path]:
+            if not path.is_dir():
+                return [path]
+            return list(slots(path, "input").values()) if self._role == "input" else sorted(path.iterdir())
+
+        return fingerprint(file for name in self.names for file in files(self._path / name))
+
+    def _read(self, item: int) -> dict[str, Any]:
+        if not (path := self.file(item)).exists():
+            raise UsageError(f"{path} is gone, or is a broken link")
+        self._note.file = str(path)
+        first, *others = self._reader.read(str(path), self._name)
+        if others:
+            raise UsageError(f"{path} holds {len(others) + 1} sets of values, and a sample is one")
+        return first
+
+
+class SavedIterations(Samples):
+    """The iterations in one file of Polygraphy's, which is held in memory."""
+
+    def __init__(
+        self, path: Path, name: str | None, reader: Reader, iterations: list[dict[str, Any]]
+    ) -> None:
+        super().__init__(path, name, reader)
+        self._iterations, self.names = iterations, [f"iteration {n}" for n in range(len(iterations))]
+
+    def place(self, item: int) -> str:
+        return f"{self.label}, {self.names[item]}"
+
+    def fingerprint(self) -> str:
+        return fingerprint([self._path])
+
+    def _read(self, item: int) -> dict[str, Any]:
+        named = self._reader.by_name(self._iterations[item], self._name, self.label)
+        return self._reader.fit_all(named, self.label)
+
+
+def open_samples(path: Path, name: str | None, reader: Reader, role: Role) -> Samples | None:
+    """Return None if the path is neither a folder nor a file of Polygraphy's."""
+    try:
+        if path.is_dir():
+            return FolderSamples(path, name, reader, role)
+        if path.suffix.lower() == ".json" and (found := saved_iterations(read_json(path), path, reader.note)):
+            return SavedIterations(path, name, reader, found)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    return None

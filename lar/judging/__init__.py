@@ -1,0 +1,1 @@
+"""Whether two values agree: tolerances, gates and the figures that they bound."""

@@ -1,0 +1,289 @@
+"""The mdl flavour: an ONNX graph that options can read, probe and rewrite.
+
+`lar.graph` imports onnx, so it is imported only when an option asks for the graph.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lar.engine import Engine, Inference, Session, Source
+from lar.engine.providers import facts_of
+from lar.engine.settings import Purpose, on_cpu
+from lar.errors import EngineError, NoRoomError
+from lar.graph.device_use import NodePlacement
+from lar.graph.passes import AppliedPass, Pass, digest_of, is_marked_applied
+from lar.models.base import Model
+from lar.models.onnx_file import OnnxFileModel
+from lar.onnxfile.facts import Signature
+from lar.tensors import Array, Value
+from lar.wire import Message
+
+if TYPE_CHECKING:
+    import onnx
+
+    from lar.graph import Graph, Probe, Tensor, Walk, Watch
+    from lar.graph.pieces import Piece
+    from lar.graph.watch import Observer, Reader
+    from lar.profiling.trace import Trace
+
+
+class GraphModel(OnnxFileModel):
+    """An ONNX model whose graph options can read, probe and rewrite."""
+
+    flavour = "mdl"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._rewritten: bytes | None = None
+        self._leader: GraphModel | None = None
+        self._followers: list[GraphModel] = []
+        """The copies that have been read, and have to take on each later rewrite."""
+        self.running_plugin: Callable[[], str] = lambda: ""
+        """Returns the name of the plugin that is at work, for the record of its rewrites."""
+        self._shared: dict[Graph, Observer] = {}
+        self._is_compiled = False
+        self._scratch = ExitStack()
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The model as written, with its functions inlined and its nodes in order."""
+        with self.timeline.span("model", "read the graph"):
+            return self._read_graph()
+
+    @cached_property
+    def optimized_graph(self) -> Graph:
+        """The graph of the kernels that the engine really runs.
+
+        Each knows the user's nodes behind it.
+        """
+        import tempfile
+
+        from lar.graph.load import optimize_graph
+
+        graph = self.graph
+        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
+        with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
+            try:
+                return optimize_graph(graph, folder, self.engine)
+            except EngineError as error:
+                if "compiled nodes" not in str(error):
+                    raise
+        raise EngineError(
+            f"{self.engine.device.name} compiles the model, so the engine has no optimised graph to show",
+            "It cannot save compiled nodes. Use the graph as written, or another --device.",
+        )
+
+    def apply(self, rewrite: Pass) -> None:
+        """Rewrite the graph. Every copy of the model follows, and so do workers and checkpoints."""
+        if not self._holds_already(rewrite.name):
+            proto = self._copy_to_edit()
+            self._commit(rewrite.name, proto, rewrite.rewrite(proto) or {})
+
+    @contextmanager
+    def edit(self, name: str = "") -> Iterator[onnx.ModelProto]:
+        """Yield a copy of `graph.proto` to change. When the block ends, it is applied as a pass.
+
+        The pass has this name, or else that of the plugin.
+        """
+        name = name or f"plugin {self.running_plugin()}".strip()
+        proto = self._copy_to_edit()
+        yield proto
+        if not self._holds_already(name):
+            self._commit(name, proto, {})
+
+    def derive(self, *rewrites: Pass) -> GraphModel:
+        """Return a loaded copy, with these passes applied to it alone. It is closed when this model is."""
+        variant = GraphModel(self.path)
+        self._scratch.callback(variant.close)
+        variant.supplements, variant.running_plugin = self.supplements, self.running_plugin
+        variant.engine, variant.timeline = self.engine, self.timeline
+        variant._take_after(self)
+        for rewrite in rewrites:
+            variant.apply(rewrite)
+        return variant
+
+    def save(self, path: Path, data: Path | None = None, weights: Mapping[str, Array] = {}) -> None:
+        """Write the graph as it is now, with its rewrites, and with `weights` in place of its own.
+
+        With `data`, a file beside the model, large weights go there. A model of over 2 GB needs that.
+        """
+        from lar.graph.save import save_with_weights
+
+        folder = self.graph.data_folder or Path()
+        save_with_weights(self.graph.copy_proto(), weights, folder.joinpath, path, data)
+
+    def follow(self, leader: Model) -> None:
+        super().follow(leader)
+        self._leader = leader if isinstance(leader, GraphModel) else None
+
+    def read(self) -> Signature:
+        if (leader := self._leader) and self not in leader._followers:
+            leader._followers.append(self)
+            if leader._rewritten:
+                self._take_after(leader)
+        elif self._rewritten and self.graph.engine is not self.engine:
+            self._take_after(self)  # A variant is loaded again, with other settings.
+        return super().read()
+
+    def watch(self, probe: Probe, graph: Graph | None = None) -> Watch:
+        """Measure tensors of `graph`, or else of the graph as written.
+
+        Probes asked for before compiling share one session. A later one gets its own.
+        """
+        from lar.graph.host_probes import HostProbes
+
+        graph = graph or self.graph
+        if self._is_compiled or graph not in self._shared:
+            on_host = partial(HostProbes, graph, walk=partial(self.walk, graph=graph))
+            observer = self._observer(graph, self.engine, None if self.engine.device.is_cpu else on_host)
+            if self._is_compiled:
+                return observer.add(probe)
+            self._shared[graph] = observer
+        return self._shared[graph].add(probe)
+
+    def walk(self, tensors: Sequence[Tensor], graph: Graph | None = None, *, shares: int = 1) -> Walk:
+        """Fetch these tensors of `graph`, or else of the graph as written, whole and a few at a time.
+
+        It holds `engine.tensor_budget` divided by `shares`. 0 shares set no limit, and save a pass.
+        """
+        from lar.models.walks import BlamingWalk
+
+        graph = graph or self.graph
+        budget = self.engine.tensor_budget / shares if shares else math.inf
+        walk = BlamingWalk(
+            graph, tensors, budget, partial(self._watch_sizes, graph), partial(self._open_segment, graph)
+        )
+        walk.blaming = partial(self._blaming, "cutting it into segments")
+        return walk
+
+    def compile(self) -> None:
+        self._is_compiled = True
+        # With probes, the timed session waits until it is needed. A check that is done by then has
+        # released its own, and the two never take up memory together.
+        if not [observer for observer in self._shared.values() if observer.compile()]:
+            super().compile()
+
+    def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
+        from lar.profiling.graphs import profile_graph
+
+        return profile_graph(self, super().profile, input_sets, warmup)
+
+    def close(self) -> None:
+        super().close()
+        self._scratch.close()
+
+    def _copy_to_edit(self) -> onnx.ModelProto:
+        if any(model._is_compiled or model._shared for model in (self, *self._followers)):
+            raise RuntimeError("the graph must be edited before it is watched or compiled, in lar_rewrite")
+        return self.graph.copy_proto()
+
+    def _holds_already(self, name: str) -> bool:
+        if is_held := is_marked_applied(self.graph.proto, name):
+            self.notes.append(f"{self.path} already holds the rewrite {name!r}, so that is not applied again")
+        return is_held
+
+    def _commit(self, name: str, proto: onnx.ModelProto, stand_ins: Mapping[str, str]) -> None:
+        self._become(self.graph.revised(proto, stand_ins=stand_ins))
+        if name != self.mode_flag:
+            applied = AppliedPass(name, self.running_plugin(), digest_of(self.graph.proto))
+            self.applied_passes = (*self.applied_passes, applied)
+        for follower in self._followers:
+            follower._take_after(self)
+
+    def _take_after(self, other: GraphModel) -> None:
+        self.mode_flag, self.internal = other.mode_flag, other.internal
+        self.applied_passes = other.applied_passes
+        self._become(other.graph.revised(other.graph.proto, self.engine))
+
+    def _become(self, graph: Graph) -> None:
+        self.graph = graph
+        vars(self).pop("optimized_graph", None)
+        self._rewritten = graph.proto.SerializeToString()
+        self._session = None
+        self.signature = super().read()
+
+    def _observer(
+        self, graph: Graph, engine: Engine, on_host: Callable[[Mapping[Probe, set[Tensor]]], Reader] | None
+    ) -> Observer:
+        from lar.graph.watch import Observer
+
+        observer = Observer(graph, partial(self._open_probed, graph, engine), on_host)
+        self._scratch.callback(observer.release)
+        return observer
+
+    def _watch_sizes(self, graph: Graph, probe: Probe) -> Watch:
+        """Return a watch that measures tensors' sizes.
+
+        A walk needs sizes before it can fetch, so their probe cannot be one that a walk serves.
+        """
+        if self.engine.device.is_cpu:
+            return self.watch(probe, graph)
+        compiles = facts_of(self.engine.device.provider).compiles
+        return self._observer(graph, on_cpu(self.engine) if compiles else self.engine, None).add(probe)
+
+    def _open(self) -> AbstractContextManager[Message]:
+        return nullcontext(Message(self._rewritten)) if self._rewritten else super()._open()
+
+    def _source(self) -> Source:
+        is_strict = self.engine.strict_float16 and self.mentions_float16()
+        return self.graph.source() if self._rewritten or is_strict else super()._source()
+
+    def _open_probed(
+        self, graph: Graph, engine: Engine, pieces: Sequence[Piece], outputs: Sequence[str]
+    ) -> Inference:
+        from lar.graph.pieces import in_turn
+
+        with self.timeline.span("model", "load a probed session"), self._blaming("adding probes"):
+            if len(pieces) == 1:
+                infer = _open_copy(graph, engine, pieces[0].source, "probing").inference(outputs)
+            else:
+                sessions = (_open_copy(graph, engine, piece.source, "stepping") for piece in pieces)
+                pairs = zip(pieces, sessions, strict=True)
+                infer = in_turn(
+                    [(piece, session.inference(piece.outputs)) for piece, session in pairs], outputs
+                )
+
+        def infer_probed(inputs: Mapping[str, Value]) -> Sequence[Value]:
+            with self._blaming("adding probes", inputs):
+                return infer(inputs)
+
+        return infer_probed
+
+    def _open_segment(self, graph: Graph, source: Source) -> Inference:
+        with self.timeline.span("model", "load a segment"):
+            return _open_copy(graph, self.engine, source, "stepping").inference()
+
+    @contextmanager
+    def _blaming(self, step: str, inputs: Mapping[str, Value] | None = None) -> Iterator[None]:
+        """When a copy of the model fails, report the original's own failure if it has one."""
+        try:
+            yield
+        except NoRoomError as error:
+            error.details.append("TMPDIR names another temporary folder.")
+            raise
+        except EngineError as error:
+            if error._model or self.engine.is_cancelled:
+                raise
+            if inputs is not None and error.nodes and error.nodes[-1]:
+                # One of the model's own nodes, as only probes are unnamed in a copy.
+                error._model, error._inputs = self, inputs
+                raise
+            super().compile()
+            if inputs is not None:
+                self.inference()(inputs)
+            raise EngineError(
+                f"onnxruntime accepts the model, but not after {step}", *error.details
+            ) from error
+
+
+def _open_copy(graph: Graph, engine: Engine, source: Source, purpose: Purpose) -> Session:
+    session = engine.open(source, optimize=False, purpose=purpose)
+    if not engine.device.is_cpu:
+        graph.device_use.on_cpu |= NodePlacement.of(session).on_cpu
+    return session

@@ -1,0 +1,1 @@
+"""A second model, which runs on the first one's inputs."""

@@ -1,0 +1,99 @@
+"""The second model that a flag such as --compare or --versus names: which it is, and how it runs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from lar import text
+from lar.context.run import Run
+from lar.devices import find_device
+from lar.engine import CPU
+from lar.engine.settings import on_cpu
+from lar.errors import DeviceError, UsageError
+from lar.flags import path
+from lar.models.base import Model
+from lar.models.lite import LiteOnnxModel
+from lar.models.mdl import GraphModel
+from lar.models.stepped import SteppedModel
+from lar.references.model import ReferenceModel
+
+UNOPTIMIZED = ("unoptimized", "unoptimised")
+OF_A_FLAVOUR = re.compile(r"[a-z]\w+:(?!\d+$)")
+"""Such as `torch:model.py:build`, but no numbered device."""
+_KINDS = "REF is unoptimized, a device, a model file, FLAVOUR:FILE or torch:FILE.py:FUNCTION."
+
+
+class NamedReference(ReferenceModel):
+    def __init__(self, run: Run, flag: str, spec: str, provider_options: Sequence[tuple[str, str]]) -> None:
+        """A device gets only these provider options. Any other reference gets them over the model's own."""
+        self.spec, self.provider_options, file = spec, dict(provider_options), path(spec)
+        self.is_other_file = file.is_file() or file.suffix.lower() in (".onnx", ".ort") or len(file.parts) > 1
+        self.is_other_file |= file.is_dir() and isinstance(run.model, SteppedModel)
+        self.is_other_file |= bool(OF_A_FLAVOUR.match(spec))
+        self._changes: dict[str, Any] = {}
+        if spec.lower() in UNOPTIMIZED:
+            self.is_other_file, self._changes = False, {"optimization": "none"}
+        elif not self.is_other_file:
+            try:
+                self._changes = {"device": find_device(spec, run.engine), "provider_options": {}}
+            except DeviceError as error:
+                hints = text.suggestion(spec.lower(), UNOPTIMIZED[:1]) or error.details
+                raise DeviceError(f"--{flag}: {error.message}", *hints, _KINDS) from error
+        label = f"--{flag} {spec}"
+        model = _open_file(run, spec, label) if self.is_other_file else run.model.path
+        super().__init__(run, model, run.engine, label)
+
+    @property
+    def identity(self) -> str:
+        """The reference's name with its provider options, which a resumed run must have too."""
+        return " ".join([self.spec, *map("=".join, sorted(self.provider_options.items()))])
+
+    def load(self) -> None:
+        """Load the reference.
+
+        It starts from the engine's final settings, which any plugin may change until the model is read.
+        """
+        run = self._run
+        engine = replace(
+            on_cpu(run.engine) if self._changes.get("device") == CPU else run.engine, **self._changes
+        )
+        engine.provider_options = engine.provider_options | self.provider_options
+        self.is_itself = self.model.path.resolve() == run.model.path.resolve() and engine == run.engine
+        # Or its idle threads would spin on the cores of the next timed iteration.
+        self._engine = replace(engine, config={**engine.config, "session.force_spinning_stop": "1"})
+        super().load()
+
+    def describe_engine(self) -> dict[str, Any]:
+        """Return what runs it, for the report. The setting that is lar's own is left out."""
+        config = {key: value for key, value in self._engine.config.items() if key in self._run.engine.config}
+        return {
+            "flavour": self.model.flavour,
+            **self.model.describe_engine(replace(self._engine, config=config)),
+        }
+
+
+def _open_file(run: Run, spec: str, label: str) -> Model:
+    """Open a reference's file. Of `FLAVOUR:FILE`, the file has to open as that flavour.
+
+    A plugin may instead take the whole spec for itself, as that for `torch:` does.
+    """
+    whole = run.open_model(path(spec))
+    if not OF_A_FLAVOUR.match(spec) or path(spec).exists() or whole.path != path(spec):
+        return whole
+    flavour, _, file = spec.partition(":")
+    model = run.open_model(path(file))
+    if flavour == "lite" and isinstance(model, GraphModel):
+        model = LiteOnnxModel(model.path)
+        run.cleanup.callback(model.close)
+    if model.flavour == flavour:
+        return model
+    # A plugin that goes by the file's ending takes the whole spec too, whichever flavour that names.
+    is_by_ending = whole.flavour == model.flavour and path(file).exists()
+    if whole.flavour not in ("mdl", "lite") and not is_by_ending:
+        return whole
+    raise UsageError(
+        f"{label}: no plugin opens {file or 'a file without a name'} as {flavour}",
+        "--list_plugins shows those that are installed, and --plugin loads another.",
+        _KINDS,
+    )

@@ -1,0 +1,1 @@
+"""Measuring speed: the figures of a run, races between candidates, and what a profile may cost."""
