@@ -11,7 +11,7 @@ import orjson
 
 from lar.errors import Fault, UsageError
 from lar.files.write import strict_json
-from lar.runner.upgrade import upgrade
+from lar.upgrades import upgrade
 
 SCHEMA = 1
 MAX_BYTES = 10**9
