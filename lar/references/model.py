@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,32 +16,56 @@ from lar.models.base import Model
 from lar.results.findings import Finding
 from lar.tensors import Port, Value, conform
 
+RESTING = {"session.force_spinning_stop": "1"}
+"""Without this, a session's idle threads would spin on the cores of whichever model is timed next."""
+
 
 class ReferenceModel:
-    """A second model to run on the first one's inputs: another file, a variant, or the run's own model."""
+    """A second model to run on the first one's inputs: another file, a variant, or the run's own model.
 
-    def __init__(self, run: Run, path: Path | Model, engine: Engine, label: str) -> None:
+    A `with` block loads it and closes it. Otherwise call `load`, and it is closed when the run ends.
+    """
+
+    def __init__(
+        self, run: Run, path: Path | Model | None = None, engine: Engine | None = None, label: str = ""
+    ) -> None:
         """Set up the reference without reading anything yet.
 
-        `label` starts its errors, and is usually a flag with its value.
-
-        In place of a path it takes a model, such as one that `GraphModel.derive` has made in memory.
+        `path` is a file, or a model such as one that `GraphModel.derive` has made in memory. The default is
+        a copy of the run's model, with all its rewrites. `engine` is by default the run's, as that is at the
+        time of loading. `label` starts its errors, and is usually a flag with its value.
         """
-        self.model = path if isinstance(path, Model) else run.open_model(path)
+        if isinstance(path, Model):
+            self.model = path
+            run.cleanup.callback(path.close)
+        else:
+            self.model = run.open_model(path or run.model.path)
         run.protect(self.model.path)
         self._run, self._engine, self._label = run, engine, label
-        self._note = cache(run.note)  # Each line once, however many input sets it is true of.
+
+    def __enter__(self) -> Self:
+        try:
+            self.load()
+        except BaseException:
+            self.model.close()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.model.close()
 
     def load(self) -> None:
         """Load it, after the run's own model."""
+        run, model = self._run, self.model
+        self._engine = engine = self._engine or run.engine
         with self.blamed():
-            self.model.load(self._engine, self._run.timeline)
-            self._run.protect_model(self.model)
-            if not self.model.signature.outputs:
-                self.model.signature = self._run.model.signature
-            for warning in self.model.warnings:
-                self._run.add_finding(Finding("reference", "warning", warning))
-            ours, theirs = self._run.model.signature, self.model.signature
+            model.load(replace(engine, config=RESTING | engine.config), run.timeline)
+            run.protect_model(model)
+            if not model.signature.outputs:
+                model.signature = run.model.signature
+            for warning in model.warnings:
+                run.add_finding(Finding("reference", "warning", warning))
+            ours, theirs = run.model.signature, model.signature
             self._inputs = self._pair("input", ours.inputs, theirs.inputs)
             self._inputs |= {port.name: port for port in theirs.defaults}
             if unfed := [port.name for port in theirs.inputs if port not in self._inputs.values()]:
@@ -48,6 +73,17 @@ class ReferenceModel:
                     f"it has inputs that the model lacks: {text.listing(unfed)}",
                     f"The model's inputs: {text.listing([port.name for port in ours.inputs], 12) or 'none'}",
                 )
+
+    def outputs_for(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        """Run it once on the model's inputs, and return its outputs by the names of the model's."""
+        fed = self.feed(inputs)
+        with self.blamed():
+            outputs = self.model.outputs_for(fed)
+        return {name: outputs[port.name] for name, port in self.pair_outputs().items()}
+
+    def describe_engine(self) -> dict[str, Any]:
+        """Return what runs it, and with which settings, for the report."""
+        return {"flavour": self.model.flavour, **self.model.describe_engine(self._engine or self._run.engine)}
 
     def pair_outputs(self) -> dict[str, Port]:
         """Return its outputs, by the name of the model's output that each stands for."""
@@ -70,7 +106,14 @@ class ReferenceModel:
         try:
             yield
         except LarError as error:
+            if not self._label:
+                raise
             raise type(error)(f"{self._label}: {error.message}", *error.details) from error
+
+    def _note(self, line: str) -> None:
+        """Tell the user a line once, however many input sets it is true of."""
+        if line not in self._run.notes:
+            self._run.note(line)
 
     def _rounded(self, value: Value, port: Port) -> Value:
         dtype = port.dtype

@@ -1,7 +1,6 @@
 """The second model that a flag such as --compare or --versus names: which it is, and how it runs."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,9 +24,11 @@ _KINDS = "REF is unoptimized, a device, a model file, FLAVOUR:FILE or torch:FILE
 
 
 class NamedReference(ReferenceModel):
-    def __init__(self, run: Run, flag: str, spec: str, provider_options: Sequence[tuple[str, str]]) -> None:
-        """A device gets only these provider options. Any other reference gets them over the model's own."""
-        self.spec, self.provider_options, file = spec, dict(provider_options), path(spec)
+    """The reference that `--FLAG REF` and `--FLAG_provider_option` describe."""
+
+    def __init__(self, run: Run, flag: str, *_: object) -> None:
+        self.spec = spec = str(run.flags[flag])
+        self._options, file = dict(run.flags[f"{flag}_provider_option"]), path(spec)
         self.is_other_file = file.is_file() or file.suffix.lower() in (".onnx", ".ort") or len(file.parts) > 1
         self.is_other_file |= file.is_dir() and isinstance(run.model, SteppedModel)
         self.is_other_file |= bool(OF_A_FLAVOUR.match(spec))
@@ -41,36 +42,29 @@ class NamedReference(ReferenceModel):
                 hints = text.suggestion(spec.lower(), UNOPTIMIZED[:1]) or error.details
                 raise DeviceError(f"--{flag}: {error.message}", *hints, _KINDS) from error
         label = f"--{flag} {spec}"
-        model = _open_file(run, spec, label) if self.is_other_file else run.model.path
-        super().__init__(run, model, run.engine, label)
+        super().__init__(run, _open_file(run, spec, label) if self.is_other_file else None, label=label)
 
     @property
     def identity(self) -> str:
         """The reference's name with its provider options, which a resumed run must have too."""
-        return " ".join([self.spec, *map("=".join, sorted(self.provider_options.items()))])
+        return " ".join([self.spec, *map("=".join, sorted(self._options.items()))])
+
+    @property
+    def is_itself(self) -> bool:
+        """Whether it was loaded from the model's own file, with the same settings."""
+        return (
+            self.model.path.resolve() == self._run.model.path.resolve() and self._engine == self._run.engine
+        )
 
     def load(self) -> None:
-        """Load the reference.
+        """Load it, starting from the engine's final settings.
 
-        It starts from the engine's final settings, which any plugin may change until the model is read.
+        A device gets only the reference's provider options. Anything else gets them over the model's own.
         """
-        run = self._run
-        engine = replace(
-            on_cpu(run.engine) if self._changes.get("device") == CPU else run.engine, **self._changes
-        )
-        engine.provider_options = engine.provider_options | self.provider_options
-        self.is_itself = self.model.path.resolve() == run.model.path.resolve() and engine == run.engine
-        # Or its idle threads would spin on the cores of the next timed iteration.
-        self._engine = replace(engine, config={**engine.config, "session.force_spinning_stop": "1"})
+        engine = self._run.engine
+        engine = replace(on_cpu(engine) if self._changes.get("device") == CPU else engine, **self._changes)
+        self._engine = replace(engine, provider_options=engine.provider_options | self._options)
         super().load()
-
-    def describe_engine(self) -> dict[str, Any]:
-        """Return what runs it, for the report. The setting that is lar's own is left out."""
-        config = {key: value for key, value in self._engine.config.items() if key in self._run.engine.config}
-        return {
-            "flavour": self.model.flavour,
-            **self.model.describe_engine(replace(self._engine, config=config)),
-        }
 
 
 def _open_file(run: Run, spec: str, label: str) -> Model:
@@ -85,7 +79,6 @@ def _open_file(run: Run, spec: str, label: str) -> Model:
     model = run.open_model(path(file))
     if flavour == "lite" and isinstance(model, GraphModel):
         model = LiteOnnxModel(model.path)
-        run.cleanup.callback(model.close)
     if model.flavour == flavour:
         return model
     # A plugin that goes by the file's ending takes the whole spec too, whichever flavour that names.
