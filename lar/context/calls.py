@@ -1,8 +1,9 @@
-"""Showing the checks each call that a run of a stepped model is made of."""
+"""Showing the checks each call that an iteration is made of."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from lar.context.rounds import Rounds
 from lar.context.run import Run
 from lar.iteration import Iteration
 from lar.models.stepped import Call, SteppedModel
@@ -10,6 +11,15 @@ from lar.models.stepped import Call, SteppedModel
 
 class _Stopped(Exception):
     """A check has failed, so the later calls would only repeat its finding."""
+
+
+def check_inputs(run: Run, iteration: Iteration, rounds: Rounds) -> None:
+    """Give an iteration's calls to the checks. `rounds` keeps a run of many from being replayed twice."""
+    if isinstance(run.model, SteppedModel):
+        for due in rounds.due(run, iteration):
+            check_calls(run, run.model, due)
+    else:
+        run.hook.lar_check_inputs(run=run, iteration=iteration)
 
 
 def check_calls(run: Run, model: SteppedModel, iteration: Iteration) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 from lar.engine.binding import Binding, Held, has_own_memory
 from lar.errors import EngineError
 from lar.generation.export import Component, Export
-from lar.models.stepped import Call, CallObserver, StandIns
+from lar.models.base import StandIns
+from lar.models.stepped import Call, CallObserver
 from lar.tensors import Array, Value
 
 Describe = Callable[[Mapping[str, Value]], Call]

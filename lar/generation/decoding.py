@@ -16,7 +16,8 @@ from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
 from lar.generation.roles import Role
 from lar.generation.rows import Rows, pad
 from lar.generation.rules import Rules, only
-from lar.models.stepped import NO_STAND_INS, Call, CallObserver, StandIns
+from lar.models.base import NO_STAND_INS, StandIns
+from lar.models.stepped import Call, CallObserver
 from lar.tensors import Array, Value
 
 START, CHOSEN = "lar/start", -1

@@ -23,9 +23,9 @@ from lar.generation.scoring import score_window, surprisals
 from lar.generation.settings import read_rules
 from lar.generation.transcription import needs_windows, transcribe
 from lar.iteration import PhasedOutputs, Phases
-from lar.models.base import Model
+from lar.models.base import NO_STAND_INS, Model, StandIns
 from lar.models.mdl import GraphModel
-from lar.models.stepped import Call, CallObserver, StandIns, SteppedModel
+from lar.models.stepped import Call, CallObserver, SteppedModel
 from lar.onnxfile.facts import ModelFacts, Signature
 from lar.preprocessing.settings import Preprocessing
 from lar.preprocessing.tokenizer import Tokenizer
@@ -75,6 +75,13 @@ class LanguageModel(SteppedModel):
         }
         self._planned_for: object = None
 
+    @staticmethod
+    def of(model: Model) -> "LanguageModel":
+        """Return the model as a language model, or refuse it if it is none."""
+        if not isinstance(model, LanguageModel):
+            raise UsageError(f"{model.path} is opened as {model.flavour}, and not as a language model")
+        return model
+
     @property
     def setup(self) -> Setup:
         """How the model's files are called.
@@ -111,7 +118,7 @@ class LanguageModel(SteppedModel):
         return None
 
     @cached_property
-    def graph_model(self) -> GraphModel:
+    def joined(self) -> GraphModel:
         if len(self._parts) == 1:
             return self._parts[self._files.decoder]
         from lar.generation.joined import JoinedModel
@@ -139,8 +146,7 @@ class LanguageModel(SteppedModel):
     def follow(self, leader: Model) -> None:
         super().follow(leader)
         if isinstance(leader, LanguageModel):
-            self.borrow_pairs(leader)
-            self.preprocessing, self.stops = leader.preprocessing, leader.stops
+            self.preprocessing = leader.preprocessing
             for file in self._parts.keys() & leader._parts.keys():
                 self._parts[file].follow(leader._parts[file])
 
@@ -184,8 +190,8 @@ class LanguageModel(SteppedModel):
         self.new_tokens = min(most, room) if self.transcribes and room > 0 else most
 
     def compile(self) -> None:
-        if "graph_model" in vars(self):
-            self.graph_model.compile()
+        if "joined" in vars(self):
+            self.joined.compile()
         self.inference()
 
     def inference(self) -> Inference:
@@ -212,12 +218,16 @@ class LanguageModel(SteppedModel):
             return (window.inputs for window in transcribe(self.setup, inputs, self._decode))
         return iter([inputs])
 
-    def trial_inputs(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
-        if not self.new_tokens:
-            return dict(inputs)
-        return trials.with_texts(self.setup, inputs, self.new_tokens, stops=self.stops)
+    def trial(
+        self, inputs: Mapping[str, Value], outputs: Mapping[str, Value] | None = None
+    ) -> tuple[Mapping[str, Value], Mapping[str, Value]]:
+        if self.new_tokens:
+            inputs = trials.with_texts(self.setup, inputs, self.new_tokens, stops=self.stops)
+        return inputs, self.trial_outputs(inputs)
 
-    def trial_outputs(self, inputs: Mapping[str, Value], stand_ins: StandIns) -> dict[str, Value]:
+    def trial_outputs(
+        self, inputs: Mapping[str, Value], stand_ins: StandIns = NO_STAND_INS
+    ) -> dict[str, Value]:
         setup = self.setup._replace(stand_ins=stand_ins)
         return {LOGITS: trials.logits_along(setup, inputs)}
 
@@ -225,11 +235,11 @@ class LanguageModel(SteppedModel):
         return trials.shortened(inputs)
 
     def graph_inputs(self, call: Call) -> dict[str, Value]:
-        joined: Any = self.graph_model
+        joined: Any = self.joined
         return dict(call.inputs) if joined is call.model else dict(joined.inputs_for(call))
 
     def graph_outputs(self, call: Call) -> dict[str, Value]:
-        joined: Any = self.graph_model
+        joined: Any = self.joined
         return dict(call.outputs) if joined is call.model else dict(joined.outputs_of(call))
 
     def profile_phases(self, inputs: Mapping[str, Value]) -> "dict[str, Trace]":
@@ -262,7 +272,7 @@ class LanguageModel(SteppedModel):
             part.release()
 
     def close(self) -> None:
-        for model in filter(None, (vars(self).get("graph_model"), *self._parts.values())):
+        for model in filter(None, (vars(self).get("joined"), *self._parts.values())):
             model.close()
 
     def describe_engine(self, engine: Engine) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from lar.generation.roles import Role, find_roles
 from lar.generation.states import OPERATORS, State, counts_mask, describe_states, most_positions, pair_states
 from lar.inputs.caches import CACHE, MASK
 from lar.inputs.sites import Survey, survey_model
+from lar.models.base import NamedPairs
 from lar.models.mdl import GraphModel
-from lar.models.stepped import NamedPairs
 from lar.onnxfile.facts import Signature
 from lar.tensors import Port
 

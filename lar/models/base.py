@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from lar.engine import CPU, ENGINE_VERSION, Engine, Inference, Session, Source
 from lar.engine.binding import has_own_memory
@@ -23,6 +25,14 @@ from lar.timeline import Timeline
 if TYPE_CHECKING:
     from lar.profiling.trace import Trace
 
+Predict: TypeAlias = Callable[[Mapping[str, Value]], Mapping[str, Value]]
+"""Takes inputs by name, and returns outputs by name."""
+StandIns: TypeAlias = Mapping["Model", Predict]
+"""What runs in the place of some of a model's files."""
+NO_STAND_INS: StandIns = MappingProxyType({})
+NamedPairs: TypeAlias = Callable[[Signature], Iterable[tuple[str, str]]]
+"""Returns the pairs of an output and an input that the user has named."""
+
 
 class Model(ABC):
     """A model of any flavour, which implements `read` and `inference`, and as much of the rest as it can."""
@@ -34,6 +44,8 @@ class Model(ABC):
     """Another flavour whose options it serves: `lite`, if it honours all the settings in `engine`."""
     can_profile: ClassVar[bool] = False
     """Whether it implements `profile`."""
+    is_stepped: ClassVar[bool] = False
+    """Whether one run is many calls of its files, as a generation is."""
 
     applied_passes: Sequence[AppliedPass] = ()
     """The rewrites that make it differ from its file, in order. Those of `mode_flag` are not among them."""
@@ -55,6 +67,20 @@ class Model(ABC):
         """How long the engine took to load the model that is timed. `inference` sets it."""
         self.ignores_device = False
         """Whether the engine, having loaded it, is known to run none of it on the device."""
+        self.stops = True
+        """Whether a run of many steps may end early, as at an end token."""
+        self.named_pairs: NamedPairs = lambda signature: ()
+        """The outputs that one step hands to the next. Set it before loading."""
+
+    @property
+    def parts(self) -> Sequence[Model]:
+        """A model for each of its files."""
+        return [self]
+
+    @property
+    def joined(self) -> Model:
+        """Its files as one model, with all the nodes that a run may meet."""
+        return self
 
     @property
     def visible(self) -> Signature:
@@ -65,6 +91,16 @@ class Model(ABC):
     def follow(self, leader: Model) -> None:
         """Become the same model as another one of the same file. This is called before loading."""
         self.supplements = leader.supplements
+        self.step_like(leader)
+
+    def step_like(self, other: Model) -> None:
+        """Take over how the user has told another model to step, as far as its ports are this one's too."""
+
+        def borrowed(signature: Signature) -> Iterator[tuple[str, str]]:
+            with suppress(UsageError):
+                yield from other.named_pairs(signature)
+
+        self.named_pairs, self.stops = borrowed, other.stops
 
     def load(self, engine: Engine, timeline: Timeline) -> None:
         self.engine, self.timeline = engine, timeline
@@ -101,6 +137,29 @@ class Model(ABC):
             zip((port.name for port in self.signature.outputs), self.inference()(inputs), strict=True)
         )
 
+    def windows(self, inputs: Mapping[str, Value]) -> Iterator[Mapping[str, Value]]:
+        """Yield the inputs of each piece that a run is made of. Only a long recording has several."""
+        yield inputs
+
+    def trial(
+        self, inputs: Mapping[str, Value], outputs: Mapping[str, Value] | None = None
+    ) -> tuple[Mapping[str, Value], Mapping[str, Value]]:
+        """Return inputs on which any version of this model takes the same steps, and their `trial_outputs`.
+
+        `outputs` are those of a run on the given inputs, if there was one.
+        """
+        return inputs, dict(outputs or self.trial_outputs(inputs))
+
+    def trial_outputs(
+        self, inputs: Mapping[str, Value], stand_ins: StandIns = NO_STAND_INS
+    ) -> Mapping[str, Value]:
+        """Return what two versions of this model are compared by, on inputs from `trial`."""
+        return stand_ins.get(self, self.outputs_for)(inputs)
+
+    def shortened(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        """Return the inputs for a quicker trial, or else these."""
+        return inputs
+
     def save_optimized(self, path: Path) -> None:
         """Write the model as the engine runs it. Weights that lie apart go into PATH.data."""
         raise UsageError(f"the {self.flavour} flavour cannot be saved", self.way_out)
@@ -108,6 +167,10 @@ class Model(ABC):
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
         """Run each input set with the profiler on. The first `warmup` of them do not count."""
         raise UsageError(f"the {self.flavour} flavour cannot be profiled", self.way_out)
+
+    def profile_phases(self, inputs: Mapping[str, Value]) -> dict[str, Trace]:
+        """Return a profile of each phase of one run by its label, or nothing if a run has no phases."""
+        return {}
 
     def facts(self) -> ModelFacts:
         return ModelFacts()

@@ -94,16 +94,13 @@ def test_a_large_model_with_long_names_stays_short_and_narrow(cli):
 def test_names_stay_text_in_the_exports(cli):
     model = parse("g (float[2] x) => (y) { t = Sin(x) y = Cos(t) }")
     model.graph.node[0].name, model.graph.node[1].name = '=SUM(A1),"x"', "a|b\n<img src=x> *c*\x1b"
-    result = cli(save(model), "--export_csv", "t.csv", "--export_markdown", "t.md", "--benchmark_name", "<b>")
+    result = cli(save(model), "--export_csv", "t.csv", "--benchmark_name", "<b>")
     assert "\x1b" not in result.out
     with open("t.csv", newline="") as file:
         assert [row["name"] for row in csv.DictReader(file)] == [
             '\'=SUM(A1),"x"',
             "a|b\\n<img src=x> *c*\\x1b",
         ]
-    page = Path("t.md").read_text()
-    assert page.startswith("# \\<b\\>\n")
-    assert "| a\\|b\\\\n\\<img src=x\\> \\*c\\*\\\\x1b | Cos |" in page
 
 
 def heavy(layers, path):

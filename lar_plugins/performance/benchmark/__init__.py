@@ -21,7 +21,7 @@ TABLES = {
     "memory": ("the operators with the largest outputs", False, ("memory_limit", 10)),
     "flops": ("the multiply-accumulates by type", False, None),
 }
-OTHER_TRIGGERS = ("benchmark", "benchmark_name", "export_csv", "export_markdown", "baseline")
+OTHER_TRIGGERS = ("benchmark", "benchmark_name", "export_csv", "baseline")
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -42,7 +42,6 @@ def lar_add_flags(flags: Flags) -> None:
         default=3,
     )
     flags.add_output("export_csv", "Write a benchmark's operators with all columns.")
-    flags.add_output("export_markdown", "Write a benchmark's figures and tables.")
     flags.add_value("baseline", "Fail on a slowdown since this --report.", metavar="FILE", parse=path)
     flags.add_value(
         "max_regression",

@@ -2,15 +2,13 @@
 
 import csv
 import io
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from lar import text
 from lar.files import open_whole
-from lar_plugins.performance.benchmark.tables import TextTable
 
 COLUMNS = (
     *("type", "name", "source_nodes", "module", "provider", "calls"),
@@ -49,35 +47,9 @@ def write_csv(path: Path, section: Mapping[str, Any]) -> None:
         file.write(content.getvalue().encode())
 
 
-def write_markdown(path: Path, name: str, tables: Iterable[TextTable]) -> None:
-    lines = [f"# {_escaped(name)}", *(line for table in tables for line in _markdown(table))]
-    with open_whole(path) as file:
-        file.write("".join(f"{line}\n" for line in lines).encode())
-
-
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, str):  # A spreadsheet would run it as a formula.
         return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + text.printable(value)
     if isinstance(value, float):
         return f"{value:.3f}".rstrip("0").removesuffix(".")
     return text.shape(value) if isinstance(value, list | tuple) else value
-
-
-def _markdown(table: TextTable) -> Iterator[str]:
-    def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(cells)} |"
-
-    head, rows = list(table.head or ("figure", "value")), [list(row) for row in table.rows]
-    rules: Sequence[str] = ["---", *["---:" if table.head else "---"] * (len(head) - 1)]
-    if table.captions:
-        head, rules = ["name", *head, "shapes"], ["---", *rules, "---"]
-        rows = [[name, *row, shapes] for row, (name, shapes) in zip(rows, table.captions, strict=True)]
-    yield from ("", f"## {_escaped(table.title[0].upper() + table.title[1:])}", "", line(head), line(rules))
-    yield from (line(map(_escaped, row)) for row in rows)
-    if table.footer:
-        yield from ("", _escaped(table.footer))
-
-
-def _escaped(words: str) -> str:
-    """An underscore within a word is plain already."""
-    return re.sub(r"[\\`*\[\]<>|&~$#@:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text.printable(words))

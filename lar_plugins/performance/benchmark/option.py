@@ -10,7 +10,7 @@ from lar.profiles import Trace, tabulate_operators
 from lar.tensors import Value
 from lar.timing import layers
 from lar.timing.even_sample import EvenSample
-from lar.timing.keys import COMPARES_SPEED, GENERATION, KERNELS, TIMING, ProfiledKernels
+from lar.timing.keys import COMPARES_SPEED, KERNELS, TIMING, ProfiledKernels
 from lar.timing.memory import peak_memory
 from lar.timing.profile_plan import take_profile
 from lar_plugins.performance.benchmark import device, export, rollup, tables
@@ -76,7 +76,9 @@ class Benchmark(MaxRegression):
         run.report["benchmark"] = section
         for table in chosen:
             run.console.show(*table.for_terminal())
-        _export(run, section, [tables.figures(timing), *tables.token_figures(run.stash[GENERATION]), *chosen])
+        if path := run.flags["export_csv"]:
+            export.write_csv(path, section)
+            run.console.show(f"wrote {path}")
         if self._baseline and not run.interrupted:
             self._baseline.judge(run, timing, section)
 
@@ -152,12 +154,3 @@ def _profile(run: Run, sets: Sequence[Mapping[str, Value]]) -> Trace:
     if len(trace.runs) == room < run.iterations:
         run.note(f"the operators' figures are from {room:,} runs, as a longer profile takes too much memory")
     return trace
-
-
-def _export(run: Run, section: Mapping[str, Any], chosen: list[tables.TextTable]) -> None:
-    if path := run.flags["export_csv"]:
-        export.write_csv(path, section)
-    if path := run.flags["export_markdown"]:
-        export.write_markdown(path, section["name"], chosen)
-    if written := [str(run.flags[flag]) for flag in ("export_csv", "export_markdown") if run.flags[flag]]:
-        run.console.show(f"wrote {' and '.join(written)}")

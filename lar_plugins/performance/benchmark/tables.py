@@ -9,7 +9,6 @@ from typing import Any
 from lar import text
 from lar.profiles import operator_label
 from lar.profiling.operators import is_launched
-from lar.timing.figures import Timing
 from lar_plugins.performance.benchmark.rollup import Entry
 
 WIDTH = 80
@@ -81,35 +80,6 @@ def choose_for_phase(label: str, phase: Mapping[str, Any], limits: Mapping[str, 
         yield replace(
             table, title=f"{label}: {table.title}" + ", summed over layers" * ("module" in table.head)
         )
-
-
-def token_figures(generation: Mapping[str, Any] | None) -> Iterator[TextTable]:
-    """Yield the figures of a generation, for a file."""
-    if generation:
-        names = {
-            "first token": "first_token_ms",
-            "encode": "encode_ms",
-            "prefill": "prefill_ms",
-            "each token": "per_token_ms",
-        }
-        rows = [(name, text.duration(generation[key])) for name, key in names.items() if generation[key]]
-        speed = generation["tokens_per_second"]
-        yield TextTable(
-            "generation", (), [*rows, *([("speed", f"{text.rate(speed)} tokens/s")] if speed else [])]
-        )
-
-
-def figures(timing: Timing) -> TextTable:
-    """Return the latencies, for a file. The terminal has them already."""
-    known = timing.durations("load", "first", "min", "median", "mean", "stddev", "p90", "p99", "max")
-    rows = [(name, text.duration(milliseconds)) for name, milliseconds in known.items()]
-    if timing.median_interval_ms:
-        rows.append(("median's 95% interval", " to ".join(map(text.duration, timing.median_interval_ms))))
-    if timing.runs_per_second:
-        rows.append(("throughput", f"{text.rate(timing.runs_per_second)} runs/s"))
-    if timing.cpu_percent is not None:
-        rows.append(("CPU use", f"{timing.cpu_percent:.0f}% of one core"))
-    return TextTable(f"latency over {text.count(timing.iterations, 'run')}", (), rows)
 
 
 def totals(section: Mapping[str, Any]) -> list[tuple[str, str]]:
