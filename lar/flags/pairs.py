@@ -22,6 +22,10 @@ AnyPort = TypeVar("AnyPort", bound=_Named)
 _VALUE = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^;])*')
 
 
+class Items(list[Any]):
+    """The items of a data set that was given in memory. Each is a lone value, or a dict of named ones."""
+
+
 def split_pairs(
     entries: Iterable[str | Mapping[Any, Any]], names: Collection[str]
 ) -> Iterator[tuple[str | None, Any]]:
