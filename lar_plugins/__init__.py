@@ -46,6 +46,7 @@ BUILT_INS = {
     "train": "lar_plugins.transform.train",
     "drawing": "lar_plugins.reporting.drawing",
     "dumps": "lar_plugins.reporting.dumps",
+    "exports": "lar_plugins.reporting.exports",
     "history": "lar_plugins.reporting.history",
     "html": "lar_plugins.reporting.html",
     "model_info": "lar_plugins.reporting.model_info",
@@ -60,7 +61,7 @@ JOBS = {
     "See where the time goes": "timing benchmark profile versus sweep cycle fitting memory_plan",
     "Give the model its data": "inputs feeds preprocessing state model_data",
     "Choose a device and the engine's settings": "device dispatch device_io threads callers session",
-    "Keep, draw and share the results": "html drawing dumps model_dump",
+    "Keep, draw and share the results": "html exports drawing dumps model_dump",
     "Run in CI, or over a large data set": "coverage keep_going checkpoints cluster",
     "Train, split and debug": "train pipeline wait_gdb",
 }

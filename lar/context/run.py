@@ -32,7 +32,7 @@ from lar.iteration import Iteration, PhasedOutputs
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
 from lar.models.stepped import SteppedModel
-from lar.results import Result, terminal
+from lar.results import Result, Verdict, terminal
 from lar.results.findings import Finding
 from lar.stash import Stash
 from lar.tensors import Tolerance, Value
@@ -315,6 +315,10 @@ class Run:
         """Record a result with its findings and its data, and show it."""
         for finding in result.findings:
             self.add_finding(finding)
+        if result.verdict is Verdict.FAILED and not any(
+            (finding.check, finding.severity) == (result.name, "error") for finding in self.findings
+        ):  # The exit code goes by the findings.
+            self.add_finding(Finding(result.name, "error", result.summary or "it failed"), show=False)
         if result.data is not None:
             self.report[result.name] = result.data
         self.results.append(result)

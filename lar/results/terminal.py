@@ -32,8 +32,13 @@ def render_block(block: Block) -> list[str]:
     if isinstance(block, Table):
         return list(_table(block))
     if isinstance(block, Chart):
-        return text.table(_sparkline(series, block) for series in block.series if len(series.y))
-    return [f"  {line}" for line in block.text.split("\n")]
+        return text.table(sparklines(block))
+    return [f"  {line}" for line in block.text.expandtabs(4).split("\n")]
+
+
+def sparklines(chart: Chart) -> list[tuple[str, str, str]]:
+    """Return a chart as rows of text: each series' name, its course, and the range of its values."""
+    return [_sparkline(series, chart) for series in chart.series if len(series.y)]
 
 
 def _table(table: Table) -> Iterator[str]:
@@ -49,7 +54,7 @@ def _table(table: Table) -> Iterator[str]:
 
 
 def _sparkline(series: Series, chart: Chart) -> tuple[str, str, str]:
-    """Return a series' name, a bar for the greatest value of each stretch, and the range of its values."""
+    """Return a row whose course has a bar for the greatest value of each stretch."""
     points = sorted(zip(series.x, map(float, series.y), strict=True), key=lambda point: point[0])
     finite, spell = [y for _, y in points if math.isfinite(y)], chart.y_format or text.number
     heights = [math.log(y) if chart.is_log and y > 0 else -math.inf if chart.is_log else y for y in finite]

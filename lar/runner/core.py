@@ -1,7 +1,12 @@
-"""The framework's own plugin: its flags and the two flavours."""
+"""The framework's own plugin: its flags, the two flavours, and the documents of a report."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import pluggy
+
+from lar.console import Console
 from lar.context.run import Run
 from lar.errors import UsageError
 from lar.flags import Flags, Trait, choice
@@ -43,6 +48,15 @@ def lar_add_flags(flags: Flags) -> None:
     )
 
 
+def lar_answer(path: Path | None, flags: Flags, console: Console, hook: pluggy.HookRelay) -> bool | None:
+    if path is None or path.suffix.lower() != ".json" or path.is_dir():
+        return None
+    from lar.runner.documents import convert_stored
+
+    convert_stored(path, flags, console, hook)
+    return True
+
+
 @hookimpl(trylast=True)
 def lar_open_model(path: Path, flags: Flags) -> Model:
     if flags["mdl"] and flags["lite"]:
@@ -71,3 +85,12 @@ def lar_before_load(run: Run) -> None:
 @hookimpl(tryfirst=True)
 def lar_after_load(run: Run) -> None:
     run.open_feed()
+
+
+# Last, so that the documents tell of a plugin that has failed in this hook.
+@hookimpl(trylast=True)
+def lar_after_report(run: Run, report: Mapping[str, Any]) -> None:
+    if any(run.flags[one.flag] for given in run.hook.lar_report_formats() for one in given):
+        from lar.runner.documents import write_documents
+
+        write_documents(report, run.flags, run.console, run.hook)

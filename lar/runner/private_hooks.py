@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,16 +18,14 @@ if TYPE_CHECKING:
     from lar.flags import Flags
     from lar.iteration import Iteration
     from lar.results import Result
+    from lar.results.formats import ReportFormat
     from lar.results.overview import Overview
     from lar.runner.failure import EngineFailure
 
 
 @hookspec
-def lar_withdraw_verdict(old_file: Callable[[str], Path | None], reason: str) -> None:
-    """Take back the verdict that an earlier run left in your file, as this run has not reached its own.
-
-    The flags may be faulty. `old_file` returns the file that a flag names, if it exists and is not read.
-    """
+def lar_report_formats() -> Iterable[ReportFormat] | None:
+    """Return the formats that your flags write a report in."""
 
 
 @hookspec

@@ -9,12 +9,27 @@ from typing import Any
 
 import orjson
 
-from lar.errors import Fault, UsageError
+from lar.errors import ExitCode, Fault, UsageError
 from lar.files.write import strict_json
 from lar.upgrades import upgrade
 
 SCHEMA = 1
 MAX_BYTES = 10**9
+
+
+def unfinished_report(model: Path | None, reason: str) -> dict[str, Any]:
+    """Return the report that stands in for that of a run which has not reached its verdict."""
+    return {
+        "schema": SCHEMA,
+        "exit_code": int(ExitCode.FAULT),
+        "error": reason,
+        "command": [],
+        "model": {"path": model or "", "flavour": "", "inputs": [], "outputs": []},
+        "environment": {"device": "", "threads": 0},
+        "findings": [],
+        "notes": [],
+        "results": [],
+    }
 
 
 def add_results(report: dict[str, Any], results: Mapping[str, Any]) -> Fault | None:
@@ -55,7 +70,8 @@ def read_report(file: str | os.PathLike[str]) -> dict[str, Any]:
             raise UsageError(f"{path} is a report of version {report['schema']}, which needs a newer lar")
         if not {"exit_code", "model", "environment"} <= report.keys():
             raise ValueError
-        upgrade(report)
+        if "results" not in report:
+            upgrade(report)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

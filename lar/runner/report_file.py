@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lar.errors import ExitCode, UsageError
+from lar.errors import UsageError
 from lar.files.guard import FileGuard, unwatched
 from lar.files.write import is_stream, open_whole, write_json
 from lar.flags.arguments import Arguments
-from lar.runner.report import SCHEMA, read_report
+from lar.runner.report import read_report, unfinished_report
 
 
 def unfinished(stage: str) -> str:
@@ -64,19 +64,9 @@ class ReportFile:
         """Leave in the file what has to stand there if the process dies in this stage."""
         if not (self.path and self._holds_placeholder):
             return
-        placeholder = {
-            "schema": SCHEMA,
-            "exit_code": int(ExitCode.FAULT),
-            "error": unfinished(stage),
-            "command": [],
-            "model": {"path": self._model or "", "flavour": "", "inputs": [], "outputs": []},
-            "environment": {"device": "", "threads": 0},
-            "findings": [],
-            "notes": [],
-        }
         try:
             with unwatched():
-                write_json(self.path, placeholder)
+                write_json(self.path, unfinished_report(self._model, unfinished(stage)))
         except UsageError:
             # On a full disk or in a read-only folder, no verdict is still better than the old.
             with suppress(OSError):

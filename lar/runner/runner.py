@@ -169,12 +169,13 @@ class Runner:
         return run
 
     def _withdraw_verdicts(self, reason: str) -> None:
-        def unread(flag: str) -> Path | None:
-            path = old_file(self._arguments, self._path, flag)
-            return None if path is None or self._guard.is_read(path) else path
+        formats = (one for given in self.plugins.hook.lar_report_formats() for one in given)
+        files = {one: old_file(self._arguments, self._path, one.flag) for one in formats}
+        if unread := {one: path for one, path in files.items() if path and not self._guard.is_read(path)}:
+            from lar.runner.documents import withdraw
 
-        with unwatched():
-            self.plugins.hook.lar_withdraw_verdict(old_file=unread, reason=reason)
+            with unwatched():
+                withdraw(unread, self._path, reason)
 
     def _conclude(self, error: BaseException | None) -> dict[str, Any]:
         if error and not hasattr(self, "plugins"):

@@ -1,5 +1,6 @@
 "use strict";
-// Tables, and the values of charts, come from JSON. Text enters the page only as text nodes.
+// The page is whole without this script, which folds, sorts and searches its tables, and reads its charts.
+// Text enters the page only as text nodes.
 
 const FIRST_ROWS = 12;
 const MORE_ROWS = 500;
@@ -8,12 +9,12 @@ function add(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
 }
 
-const words = (cell) => (Array.isArray(cell) ? cell[0] : cell);
-const byName = new Intl.Collator("en", { numeric: true }).compare;
+const collator = new Intl.Collator("en", { numeric: true });
+const byName = (one, other) => collator.compare(one.textContent, other.textContent);
 
 // NaN is worse than any number, so it sorts above them all.
 function byNumber(one, other) {
-  const [a, b] = [Number(one[1]), Number(other[1])];
+  const [a, b] = [Number(one.dataset.value), Number(other.dataset.value)];
   return isNaN(a) - isNaN(b) || (a > b) - (a < b);
 }
 
@@ -23,69 +24,57 @@ function pattern(term) {
   return new RegExp(`${/^\d/.test(term) ? "(?<!\\d)" : ""}${literal}${/\d$/.test(term) ? "(?!\\d)" : ""}`, "i");
 }
 
-function buildTable(place, [columns, rows]) {
-  const controls = add(place, "div", { className: "controls" });
+function wireTable(place) {
+  const { tHead, tBodies: [body] } = place.querySelector("table");
+  const rows = [...body.rows];
+  const controls = add(document.createDocumentFragment(), "div", { className: "controls" });
   const search = add(controls, "input", { type: "search", placeholder: "Search", ariaLabel: "Search" });
   const tally = add(controls, "span");
   const more = add(controls, "button", { textContent: "Show more" });
-  const table = add(add(place, "div", { className: "scroller" }), "table");
-  const head = table.createTHead().insertRow();
-  const body = table.createTBody();
   let limit = FIRST_ROWS;
 
   function show() {
     const terms = search.value.split(/\s+/).filter(Boolean).map(pattern);
-    const found = rows.filter((row) => terms.every((term) => row.some((cell) => term.test(words(cell)))));
-    body.replaceChildren();
-    for (const row of found.slice(0, limit)) {
-      const line = body.insertRow();
-      row.forEach((cell, index) => addCell(line, cell, columns[index]));
+    let found = 0;
+    for (const row of rows) {
+      const matches = terms.every((term) => [...row.cells].some((cell) => term.test(cell.textContent)));
+      row.hidden = !matches || ++found > limit;
     }
-    tally.textContent = `${body.rows.length.toLocaleString("en")} of ${found.length.toLocaleString("en")}`;
-    more.hidden = found.length <= limit;
+    tally.textContent = `${Math.min(found, limit).toLocaleString("en")} of ${found.toLocaleString("en")}`;
+    more.hidden = found <= limit;
   }
 
-  function sort(index, heading) {
-    const { isNumeric } = columns[index];
+  function sort(heading) {
+    const isNumeric = heading.classList.contains("number");
     const descends = heading.ariaSort ? heading.ariaSort === "ascending" : isNumeric;
     const compare = isNumeric ? byNumber : byName;
-    const order = (a, b) => (a === "") - (b === "") || (descends ? compare(b, a) : compare(a, b));
-    rows.sort((one, other) => order(one[index], other[index]));
-    for (const other of head.cells) other.ariaSort = null;
+    const order = (a, b) => !a.textContent - !b.textContent || (descends ? compare(b, a) : compare(a, b));
+    rows.sort((one, other) => order(one.cells[heading.cellIndex], other.cells[heading.cellIndex]));
+    body.replaceChildren(...rows);
+    for (const other of tHead.rows[0].cells) other.ariaSort = null;
     heading.ariaSort = descends ? "descending" : "ascending";
     show();
   }
 
-  columns.forEach((column, index) => {
-    const heading = add(head, "th", { className: column.isNumeric ? "number" : "" });
-    add(heading, "button", { textContent: column.title });
-    heading.onclick = () => sort(index, heading);
-  });
+  for (const heading of tHead.rows[0].cells) {
+    heading.replaceChildren(add(heading, "button", { textContent: heading.textContent }));
+    heading.onclick = () => sort(heading);
+  }
   search.oninput = show;
   more.onclick = () => {
     limit += MORE_ROWS;
     show();
   };
-  if (rows.length <= FIRST_ROWS) controls.remove();
+  if (rows.length > FIRST_ROWS) place.prepend(controls);
   show();
+  body.className = "ready";
 }
 
-function addCell(line, cell, column) {
-  const box = add(line, "td", { textContent: words(cell) });
-  if (column.isList) box.title = words(cell);
-  box.classList.toggle("long", !column.isList && words(cell).length > 56);
-  box.classList.toggle("number", column.isNumeric);
-  box.classList.toggle("list", column.isList);
-  if (column.bar && cell) {
-    box.classList.add("bar");
-    box.style.setProperty("--share", `${(100 * Math.abs(cell[1])) / column.bar}%`);
-  }
-}
-
-const data = (place) => JSON.parse(place.firstElementChild.textContent);
-for (const place of document.querySelectorAll(".table")) buildTable(place, data(place));
+document.querySelectorAll(".table").forEach(wireTable);
+addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((folded) => (folded.open = true)));
 
 // The nearest point is selected however far it is, as a finger is no precise pointer.
+// Among bars, that is the one under the pointer, at any height.
 function wireChart(chart, points) {
   const [frame, cursor, output] = [".frame", ".cursor", "output"].map((part) => chart.querySelector(part));
   let selected = -1;
@@ -101,8 +90,9 @@ function wireChart(chart, points) {
 
   chart.onpointerdown = chart.onpointermove = ({ clientX, clientY }) => {
     const box = frame.getBoundingClientRect();
+    const weight = chart.classList.contains("of-bars") ? 1e-6 : 1;
     const distances = points.map(([x, y]) =>
-      Math.hypot(box.left + x * box.width - clientX, box.bottom - y * box.height - clientY),
+      Math.hypot(box.left + x * box.width - clientX, weight * (box.bottom - y * box.height - clientY)),
     );
     select(distances.reduce((best, distance, index) => (distance <= distances[best] ? index : best), 0));
   };
@@ -115,7 +105,7 @@ function wireChart(chart, points) {
 }
 
 for (const chart of document.querySelectorAll(".chart")) {
-  const points = data(chart);
+  const points = JSON.parse(chart.firstElementChild.textContent);
   if (points.length) wireChart(chart, points);
 }
 
