@@ -1,6 +1,6 @@
 """Every hook, in the order of a run. `lar_gradient_rules` and `lar_page_sections` are called by plugins.
 
-A plugin module implements the first five, and `lar_page_sections`. The option object that it creates
+A plugin module implements the first six, and `lar_page_sections`. The option object that it creates
 implements the rest. A function is a hook by its name, and takes only the arguments that it needs.
 Each kind of work has its hook, so the order among plugins seldom matters. They are called in the order of
 their names, and those of `--plugin` after the installed ones. `lar.hookimpl` can ask for `tryfirst` or
@@ -9,7 +9,7 @@ their names, and those of `--plugin` after the installed ones. `lar.hookimpl` ca
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,11 +20,13 @@ from lar.context.option import Option as Option
 if TYPE_CHECKING:
     from lar.console import Console
     from lar.context.run import Run
+    from lar.context.settings import Tunable
     from lar.flags import Flags
     from lar.graph import GradientRule
     from lar.iteration import Iteration
     from lar.models.base import Model
     from lar.page import Section
+    from lar.tensors import Port
 
 hookspec = pluggy.HookspecMarker("lar")
 hookimpl = pluggy.HookimplMarker("lar")
@@ -48,14 +50,25 @@ def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
     """
 
 
-@hookspec
-def lar_create_option(flags: Flags) -> Option | None:
-    """Return the option object for this run, or None when the plugin's flags are not set."""
-
-
 @hookspec(firstresult=True)
 def lar_open_model(path: Path, flags: Flags) -> Model | None:
     """Return a model, not yet read, if the path is of a flavour that this plugin provides."""
+
+
+@hookspec
+def lar_create_option(flags: Flags, model: Model) -> Option | None:
+    """Return the option object for this run, or None when the plugin's flags are not set.
+
+    The model is not read yet, but its path and its flavour are known.
+    """
+
+
+@hookspec
+def lar_tunables(flags: Flags, inputs: Sequence[Port]) -> Iterable[Tunable] | None:
+    """Return what `--sweep` and `--fitting` may vary through your flags.
+
+    `inputs` are the model's. A sweep also asks before the model is read, and then there are none.
+    """
 
 
 @hookspec

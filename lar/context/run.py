@@ -31,7 +31,6 @@ from lar.graph import modules
 from lar.iteration import Iteration, PhasedOutputs
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
-from lar.models.stepped import SteppedModel
 from lar.results import Result, Verdict, terminal
 from lar.results.findings import Finding
 from lar.stash import Stash
@@ -129,11 +128,9 @@ class Run:
     @property
     def graph_model(self) -> GraphModel:
         """The model, for an option that serves the mdl flavour alone."""
-        if isinstance(self.model, SteppedModel):
-            return self.model.graph_model
-        if not isinstance(self.model, GraphModel):
+        if not isinstance(model := self.model.joined, GraphModel):
             raise UsageError(f"{self.model.path} is opened as {self.model.flavour}, which has no graph")
-        return self.model
+        return model
 
     @property
     def has_failed(self) -> bool:
@@ -354,8 +351,8 @@ class Run:
         self.cleanup.callback(model.close)
         if is_own:
             model.follow(self.model)
-        elif isinstance(model, SteppedModel) and isinstance(self.model, SteppedModel):
-            model.borrow_pairs(self.model)
+        else:
+            model.step_like(self.model)
         return model
 
     def environment(self) -> dict[str, Any]:
@@ -399,7 +396,7 @@ class Run:
 
     def _module_of(self, finding: Finding) -> modules.ModuleInfo | None:
         """Names can repeat in subgraphs and calls, and then the tensor tells the nodes apart."""
-        if not isinstance(self.model, GraphModel | SteppedModel):
+        if not isinstance(self.model.joined, GraphModel):
             return None
         named = [node for node in self.graph_model.graph.nodes if node.name == finding.node]
         makers = [node for node in named if any(tensor.name == finding.tensor for tensor in node.outputs)]

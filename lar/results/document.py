@@ -63,7 +63,9 @@ class Document:
         named = {result.name for result in results}
         failed = dict.fromkeys(finding.check for finding in findings if finding.severity == "error")
         results += (Result(check, check, "", rank=45) for check in failed if check not in named)
-        self.results = sorted((_explained(one.settled(findings)) for one in results), key=lambda one: one.rank)
+        self.results = sorted(
+            (_explained(one.settled(findings)) for one in results), key=lambda one: one.rank
+        )
 
     @property
     def checks(self) -> list[Result]:

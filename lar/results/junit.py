@@ -33,7 +33,9 @@ def _add_run(suite: Element, document: Document) -> None:
     if document.is_interrupted or document.error:
         _add(case, "error", document.error, message=document.outcome.reason)
     judged = {check.name for check in document.checks}
-    warnings = [line for finding in document.findings if finding.check not in judged for line in finding.lines()]
+    warnings = [
+        line for finding in document.findings if finding.check not in judged for line in finding.lines()
+    ]
     measured = [line for result in document.results if not result.verdict for line in _lines(result)]
     _add(case, "system-out", [*warnings, *measured])
 

@@ -19,7 +19,13 @@ def describe_model(report: Entry) -> Result:
         source = f"generated: {entry['values']}" if entry.get("values") else entry.get("source")
         seen["input", entry["name"]] = entry["shape"], source
     rows = [
-        (port["name"], role, port["dtype"], text.shape(port["shape"]), *seen.get((role, port["name"]), (None, None)))
+        (
+            port["name"],
+            role,
+            port["dtype"],
+            text.shape(port["shape"]),
+            *seen.get((role, port["name"]), (None, None)),
+        )
         for role in ("input", "output")
         for port in model[f"{role}s"]
     ]
@@ -30,7 +36,10 @@ def describe_model(report: Entry) -> Result:
 
 
 def describe_environment(report: Entry) -> Result:
-    environment, sizes = report["environment"], report.get("history", {}).get("memory", {}).get("resident_bytes")
+    environment, sizes = (
+        report["environment"],
+        report.get("history", {}).get("memory", {}).get("resident_bytes"),
+    )
     threads = text.count(environment["threads"], "thread") if environment["threads"] else ""
     highlights = {"of memory at most": Figure(max(sizes), text.size(max(sizes)))} if sizes else {}
     highlights |= {threads: environment["device"]} if environment["device"] else {}
@@ -52,7 +61,9 @@ def list_data(key: str, data: Any) -> Result:
     if isinstance(data, Mapping) and "passed" in data:
         passed = data["passed"]
         verdict = Verdict.UNDECIDED if passed is None else Verdict.PASSED if passed else Verdict.FAILED
-    return Result(key, _words(key).capitalize(), "", details=[Facts(facts), *tables], verdict=verdict, rank=80)
+    return Result(
+        key, _words(key).capitalize(), "", details=[Facts(facts), *tables], verdict=verdict, rank=80
+    )
 
 
 def _leaves(prefix: str, data: Entry) -> Iterator[tuple[str, Any]]:

@@ -15,7 +15,7 @@ SIGN = "<!-- Written by lar. -->"
 MAX_ROWS, MAX_FINDINGS = 25, 25
 """A comment on a pull request may have 65,536 characters."""
 
-_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#@]|:(?=\S)|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#@]|:(?=\S)|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.|^[-+](?!\w)")
 """An underscore within a word is plain already. A colon, an at sign and `www.` could start a link."""
 
 
@@ -93,4 +93,5 @@ def _fenced(lines: Sequence[str]) -> str:
 
 
 def _escaped(words: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", text.printable(words).strip())
+    escaped = _SPECIAL.sub(r"\\\g<0>", text.printable(words).strip())
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)  # That would start a list.

@@ -25,7 +25,9 @@ MISREADINGS = (AttributeError, LookupError, TypeError, ValueError)
 """What a key that is missing, or a value of the wrong type, leads to."""
 
 
-def write_documents(report: Mapping[str, Any], flags: Flags, console: Console, hook: pluggy.HookRelay) -> None:
+def write_documents(
+    report: Mapping[str, Any], flags: Flags, console: Console, hook: pluggy.HookRelay
+) -> None:
     for flag, module in _formats(hook):
         if path := flags[flag]:
             size = _write(path, module, Document(report, lambda: _sections(report, hook)))
@@ -42,7 +44,9 @@ def convert_stored(path: Path, flags: Flags, console: Console, hook: pluggy.Hook
     try:
         if "results" not in report:
             described = [result for given in hook.lar_describe_report(report=report) for result in given]
-            report["results"] = strict_json(store(described, list(map(Finding.from_json, report["findings"]))))
+            report["results"] = strict_json(
+                store(described, list(map(Finding.from_json, report["findings"])))
+            )
         write_documents(report, flags, console, hook)
     except Exception as error:
         if not isinstance(error.__cause__ if isinstance(error, Fault) else error, MISREADINGS):

@@ -1,7 +1,7 @@
 """The framework's part in the iterations: it calls the checks, and drives the executor."""
 
 from lar import text
-from lar.context.calls import check_calls
+from lar.context.calls import check_inputs
 from lar.context.executor import Need
 from lar.context.loop import run_iterations
 from lar.context.option import CORE
@@ -10,7 +10,6 @@ from lar.context.run import Run
 from lar.errors import Fault, LarError, UsageError
 from lar.hookspecs import hookimpl
 from lar.iteration import Iteration
-from lar.models.stepped import SteppedModel
 from lar.results.findings import Finding
 from lar.runner.plugins import PluginManager
 
@@ -66,8 +65,4 @@ class _Checks:
 
     @hookimpl(trylast=True)
     def lar_before_iteration(self, run: Run, iteration: Iteration) -> None:
-        if isinstance(run.model, SteppedModel):
-            for due in self._rounds.due(run, iteration):
-                check_calls(run, run.model, due)
-        else:
-            run.hook.lar_check_inputs(run=run, iteration=iteration)
+        check_inputs(run, iteration, self._rounds)

@@ -11,9 +11,9 @@ import pluggy
 
 from lar import hookspecs, text
 from lar.context.option import CORE, Option, RunPlugins
-from lar.context.purposes import Purpose
 from lar.errors import Fault, LarError, explain
 from lar.flags.registry import FlagRegistry
+from lar.models.base import Model
 from lar.runner import private_hooks
 from lar.runner.discovery import OBJECT, Candidate
 from lar.timeline import Timeline
@@ -72,16 +72,16 @@ class PluginManager:
     def add_flags(self, flags: FlagRegistry) -> None:
         for impl in reversed(self.hook.lar_add_flags.get_hookimpls()):
             with flags.owned_by(self._owners[id(impl.plugin)]):
-                _call(impl, flags)
+                _call(impl, flags=flags)
 
-    def create_options(self, flags: FlagRegistry) -> None:
+    def create_options(self, flags: FlagRegistry, model: Model) -> None:
         """Register the option of each plugin that wants one."""
         state, options = self.state, list[tuple[str, Option]]()
         state.flag_of = {flag.owner: f"--{flag.name}" for flag in reversed(flags.turned_on())}
-        is_stepped = Purpose.STEPS in self.hook.lar_purpose(flags=flags)
+        is_stepped = model.is_stepped
         stepped = {id(i.plugin): i for i in self.hook.lar_create_stepped_option.get_hookimpls() if is_stepped}
         for impl in self.hook.lar_create_option.get_hookimpls():
-            if (option := _call(stepped.get(id(impl.plugin), impl), flags)) is not None:
+            if (option := _call(stepped.get(id(impl.plugin), impl), flags=flags, model=model)) is not None:
                 if id(impl.plugin) in stepped:
                     option.flavours = None
                 label = state.label(owner := self._owners[id(impl.plugin)])
@@ -199,5 +199,5 @@ def _seems_resumable(hooks: Sequence[str]) -> bool:
     return "lar_save_state" in hooks or not (sees_iterations and concludes)
 
 
-def _call(impl: pluggy.HookImpl, flags: FlagRegistry) -> Any:
-    return impl.function(*(flags for _ in impl.argnames))
+def _call(impl: pluggy.HookImpl, **arguments: object) -> Any:
+    return impl.function(*(arguments[name] for name in impl.argnames))

@@ -1,7 +1,7 @@
 """One run, from its arguments to its report."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -123,9 +123,12 @@ class Runner:
             raise no_model(flags)
         self._claim_files(path)
         plugins.hook.lar_before_options(path=path, flags=flags, hook=plugins.hook)
-        plugins.create_options(flags)
-        execution = Execution(plugins)
-        run = self._begin(plugins.hook.lar_open_model(path=path, flags=flags))
+        model = plugins.hook.lar_open_model(path=path, flags=flags)
+        with ExitStack() as unless_begun:
+            unless_begun.callback(model.close)
+            plugins.create_options(flags, model)
+            unless_begun.pop_all()
+        execution, run = Execution(plugins), self._begin(model)
         _check_flavour(run)
         stages = Stages(run, plugins, execution, self.enter_stage)
         stages.configure()
@@ -206,7 +209,7 @@ def _check_flavour(run: Run) -> None:
         flavours = getattr(option, "flavours", None)
         if flavours is not None and {model.flavour, model.serves_as}.isdisjoint(flavours):
             raise UsageError(
-                f"{label} needs the {' or '.join(sorted(flavours))} flavour, "
+                f"{label} needs the {' or '.join(sorted({*flavours} - {'generation'} or flavours))} flavour, "
                 f"but {model.path} is opened as {model.flavour}",
                 model.way_out,
             )

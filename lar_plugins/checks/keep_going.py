@@ -14,11 +14,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return KeepGoing() if flags["disable_assert_throw"] else None
 
 
-lar_create_stepped_option = lar_create_option
-
-
 class KeepGoing(Option):
-    flavours = ("mdl",)
+    flavours = ("mdl", "generation")
 
     def lar_configure(self, run: Run) -> None:
         run.keep_going = True

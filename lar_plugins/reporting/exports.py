@@ -11,4 +11,7 @@ def lar_add_flags(flags: Flags) -> None:
 
 
 def lar_report_formats() -> list[ReportFormat]:
-    return [ReportFormat("export_markdown", "lar.results.markdown"), ReportFormat("export_junit", "lar.results.junit")]
+    return [
+        ReportFormat("export_markdown", "lar.results.markdown"),
+        ReportFormat("export_junit", "lar.results.junit"),
+    ]

@@ -22,7 +22,7 @@ MAX_FINDINGS = 200
 
 
 def render(document: Document) -> str:
-    """Return the page. A section takes the place of its key's listing, or else joins the Result of that key."""
+    """Return the page. A section replaces its key's listing, or else joins the Result of that key."""
     parts = list(document.results)
     for section in document.sections():
         blocks: list[Any] = list(section.blocks)  # Only the page can show a Picture.
@@ -38,15 +38,21 @@ def render(document: Document) -> str:
 
 
 def fragment(report: Mapping[str, Any]) -> str:
-    """Return the verdict, the findings and the Results' tables, with no script and no style beyond its own."""
+    """Return the verdict, the findings and the Results' tables, with no script and a style of its own."""
     document = Document(report)
-    return _render("fragment.html", document, [part for part in document.results if part.blocks or part.details])
+    return _render(
+        "fragment.html", document, [part for part in document.results if part.blocks or part.details]
+    )
 
 
 def _render(template: str, document: Document, parts: Sequence[Result]) -> str:
     anchors = {part.name: f"section-{number}" for number, part in reversed(list(enumerate(parts, 1)))}
     groups = list(document.fold_findings())
-    return _environment().get_template(template).render(document=document, parts=parts, anchors=anchors, groups=groups)
+    return (
+        _environment()
+        .get_template(template)
+        .render(document=document, parts=parts, anchors=anchors, groups=groups)
+    )
 
 
 @cache

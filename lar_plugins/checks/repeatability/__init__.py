@@ -25,9 +25,6 @@ def lar_create_option(flags: Flags) -> Option | None:
     return RepeatabilityCheck(*flags["check_var_value"])
 
 
-lar_create_stepped_option = lar_create_option
-
-
 def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
     if "check_var_value" in report:
         from lar_plugins.checks.repeatability.check import describe

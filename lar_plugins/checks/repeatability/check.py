@@ -20,7 +20,7 @@ SHARES = 2
 
 class RepeatabilityCheck(Check):
     name, title = CHECK, TITLE
-    flavours = ("mdl",)
+    flavours = ("mdl", "generation")
     executor_needs = (Need.WHOLE_GRAPH,)
 
     def __init__(self, repeats: int, start: int) -> None:
