@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import EngineError, Run
-from lar.experiment.switches import Experiment, HostExperiment, difference, experiment_on, first_to_matter
+from lar.experiment.changes import Trial, experiment_on
+from lar.experiment.switches import difference, first_to_matter
 from lar.graph import Graph, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range import clamp
@@ -44,11 +45,24 @@ class Judge:
 
     def __init__(self, graph: Graph, limit: float, *, is_patient: bool) -> None:
         self._graph, self._is_patient = graph, is_patient
-        self._experiment = experiment_on(graph, partial(clamp.clamp, limit), clamp.SETTINGS)
+        self._clamp = partial(clamp.clamp, limit)
+        self._trial: Trial | None = None
+        self._clampable: dict[Tensor, None] = {}
         self._outputs = {unconverted(tensor) for tensor in graph.main.outputs}
 
     def release(self) -> None:
-        self._experiment.release()
+        self._trial = None
+
+    def _trial_of(self, tensors: Iterable[Tensor]) -> Trial:
+        """Return a trial that can clamp these. Earlier ones stay, or each item could cost a load."""
+        wanted = self._clampable | dict.fromkeys(tensors)
+        if not self._trial or len(wanted) > len(self._clampable):
+            self.release()
+            self._trial, self._clampable = (
+                experiment_on(self._graph, wanted, self._clamp, clamp.SETTINGS),
+                wanted,
+            )
+        return self._trial
 
     def judge(
         self, run: Run, inputs: Mapping[str, Value], spread: Spread, extents: Mapping[Tensor, Extent]
@@ -66,9 +80,8 @@ class Judge:
             obstacle = ""
         else:
             deadline = math.inf if self._is_patient else time.monotonic() + PATIENCE_S
-            trials = _Trials(run, self._experiment, inputs)
             try:
-                self._experiment.prepare([tensor for tensor in spread.alarms if tensor.dtype])
+                trials = _Trials(run, self._trial_of(t for t in spread.alarms if t.dtype), inputs)
                 obstacle = trials.obstacle()
                 if not obstacle:
                     effects = _Inquiry(trials, spread, self._outputs, extents).settle(effects, deadline)
@@ -90,14 +103,9 @@ class Judge:
 class _Trials:
     """Runs of the experiment on one set of inputs."""
 
-    def __init__(
-        self, run: Run, experiment: Experiment | HostExperiment, inputs: Mapping[str, Value]
-    ) -> None:
+    def __init__(self, run: Run, trial: Trial, inputs: Mapping[str, Value]) -> None:
         self.console, self._tolerance = run.console, run.tolerance
-        self._experiment, self._inputs = experiment, inputs
-
-    def run(self, clamped: Iterable[Tensor], **settings: float) -> Mapping[str, Value]:
-        return self._experiment.run(self._inputs, clamped, **settings)
+        self.run = partial(trial, inputs)
 
     @cached_property
     def plain(self) -> Mapping[str, Value]:
