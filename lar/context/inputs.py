@@ -1,7 +1,8 @@
 """Where each iteration's inputs come from."""
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -10,10 +11,67 @@ from lar.context.feed import Feed, FeedReader
 from lar.errors import UsageError
 from lar.iteration import Iteration
 from lar.onnxfile.facts import Signature
-from lar.tensors import Value
+from lar.preprocessing.settings import Preprocessing
+from lar.tensors import Port, Value
 from lar.version import INPUTS_VERSION
 
 InputGuide: TypeAlias = Callable[[Mapping[str, Value]], tuple[tuple[int, ...], int | None]]
+
+
+class CandidateSet(NamedTuple):
+    detail: str
+    """How it differs from the first set, beyond its purpose. It may be empty."""
+    inputs: Mapping[str, Value]
+
+
+class InputVariant(NamedTuple):
+    purpose: str
+    """What it covers, in words such as `signed values`."""
+    candidates: Iterable[CandidateSet]
+    """The sets that would serve the purpose, the best first. Any of them may be invalid for the model."""
+    is_for_tracing: bool = False
+    """Whether it is only for the source of an export, whose branches tracing may have lost."""
+
+
+class FreeDim(NamedTuple):
+    """A dimension of the inputs that neither a formula nor the weights settle."""
+
+    name: str
+    """The dimension's own name, or words for its place."""
+    size: int
+    """Its size in the run's first inputs."""
+    places: Sequence[tuple[str, int]]
+    """The inputs that have it, each with the axis."""
+    is_batch: bool
+    is_chosen: bool
+    """Whether that size is the user's, by a flag or by given data."""
+    is_named: bool
+    """Whether its name says something, unlike the `unk__7` of a converter."""
+
+
+class InputMaker(Protocol):
+    """Generates other inputs than the run's own, whatever the flags say of their sizes."""
+
+    @property
+    def dims(self) -> Sequence[FreeDim]:
+        """The dimensions that `at` takes sizes for."""
+
+    @property
+    def fixed_by_weights(self) -> Mapping[str, int]:
+        """The sizes of the dimensions that are free in name only, such as a filter's channels."""
+
+    @property
+    def cache_dims(self) -> tuple[str | None, str | None]:
+        """A decoder's dimensions of the past tokens and of the new ones."""
+
+    def at(self, sizes: Mapping[str, int]) -> dict[str, Value]:
+        """Return a whole input set. A given input is kept if it has no free dimension."""
+
+    def apart(self) -> dict[str, int]:
+        """Return the run's sizes, but with small pictures, and small sizes that differ in place of 1."""
+
+    def variants(self) -> Iterable[InputVariant]:
+        """Return further input sets that can show what the first cannot, if all inputs are generated."""
 
 
 class RunInputs:
@@ -24,6 +82,22 @@ class RunInputs:
         """The iterations take these in turn. With a feed, its first values are among them."""
         self.origins: dict[str, str] = {}
         """The origin of each input that was not generated."""
+        self.batch_size: int | None = None
+        """The size that the user gave to the batch dimension."""
+        self.ports: Sequence[Port] = ()
+        """From `lar_after_load` on, the inputs with the sizes that --input_shape and --dim give them."""
+        self.maker: InputMaker | None = None
+        """From `lar_rewrite` on, what generates inputs of other sizes and values. --strict has none."""
+        self.preprocessing = Preprocessing()
+        """How files become tensors. From `lar_before_load` on, its `tokenizer` is the run's."""
+        self.fallbacks: list[Callable[[], None]] = []
+        """Functions that may add to `sets` and `origins` what the user has not given."""
+        self.text_files: list[Path] = []
+        """From `lar_before_load` on, the files of --text."""
+        self.scores_text = False
+        """Whether those files are scored, so that their lines are no feed. Set it before loading."""
+        self.text_windows: Callable[[], Any] | None = None
+        """In a generation, a function that returns the feed of a text to score beside it."""
         self.carried: dict[str, str] = {}
         """The output of the last iteration that each carried input takes."""
         self.carried_values: dict[str, Value] = {}

@@ -4,9 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lar.inputs import names
+from lar.inputs.names import is_batch as is_batch
 from lar.inputs.sites import Site, Survey, named_shape, survey_model
 from lar.models.base import Model
 from lar.tensors import Dim, Port
+from lar.version import INPUTS_VERSION
 
 # For each operator and input that takes a cache: the axis of the past tokens.
 _PAST_AXES = {
@@ -21,7 +24,6 @@ LENGTH = re.compile(r"length|(?<![a-z])lens?(?![a-z])|seqlen", re.IGNORECASE)
 MASK = re.compile(r"mask|valid", re.IGNORECASE)
 CACHE = re.compile(r"past|cache|(?<![a-z])kv(?![a-z])", re.IGNORECASE)
 CROSS = re.compile(r"encoder|cross", re.IGNORECASE)
-_TOKENS = re.compile(r"ids|embed|token", re.IGNORECASE)
 
 
 class Cache(NamedTuple):
@@ -40,61 +42,58 @@ class Cache(NamedTuple):
     @property
     def of_encoder(self) -> list[str]:
         """The names of the inputs for cross-attention, which the first step fills for all that follow."""
-        return [port.name for port in self.ports if CROSS.search(port.name)]
+        return [port.name for port in self.ports if names.is_of_encoder(port.name)]
 
 
-def is_batch(dim: Dim) -> bool:
-    return isinstance(dim, str) and "batch" in dim.lower()
-
-
-def find_cache(inputs: Sequence[Port], survey: Survey) -> Cache:
-    """Go by the operators that read the inputs, and then by names."""
+def find_cache(inputs: Sequence[Port], survey: Survey, version: int = INPUTS_VERSION) -> Cache:
+    """Return the cache among the inputs. It goes by the operators that read them, and then by names."""
     grown = {port.name: grown_dims(port, survey.sites.get(port.name, ())) for port in inputs}
     windowed = {port.name for port in inputs if window_of(port, survey.sites.get(port.name, ()))}
-    ports = [p for p in inputs if _may_be_cache(p) and (grown[p.name] or CACHE.search(p.name))]
-    names = {port.name for port in ports}
-    others = [port for port in inputs if port.name not in names]
-    masks = [port for port in others if MASK.search(port.name)]
+    ports = [p for p in inputs if _may_be_cache(p) and (grown[p.name] or names.is_cache(p.name, version))]
+    cached = {port.name for port in ports}
+    others = [port for port in inputs if port.name not in cached]
+    masks = [port for port in others if names.is_mask(port.name)]
     data = [port for port in others if port not in masks]
     shared = {dim for port in data for dim in named_shape(port)}
 
-    own = [port for port in ports if not CROSS.search(port.name)]
+    own = [port for port in ports if not names.is_of_encoder(port.name)]
     own.sort(key=lambda port: port.name in windowed)  # Only the others tell how long the past is.
     free = [dim for port in own for dim in _free_dims(port) if dim not in shared]
     candidates = [dim for port in own for dim in grown[port.name]]
     candidates += [
-        dim for port in own for dim in _free_dims(port) if "past" in dim.lower() and " of " not in dim
+        dim for port in own for dim in _free_dims(port) if names.is_past(dim) and " of " not in dim
     ]
     candidates += [dim for port in own if (dim := named_shape(port)[-2]) in free] + free
     if (past := next((dim for dim in candidates if isinstance(dim, str)), None)) is None:
         return Cache(ports)
 
-    tokens = [port for port in data if len(port.shape or ()) > 1 and not CROSS.search(port.name)]
-    tokens.sort(key=lambda port: (not _TOKENS.search(port.name), "position" in port.name.lower()))
+    tokens = [port for port in data if len(port.shape or ()) > 1 and not names.is_of_encoder(port.name)]
+    tokens.sort(key=lambda port: (not names.is_about_tokens(port.name), names.is_about_position(port.name)))
     new = named_shape(tokens[0])[1] if tokens else 1
     taken = shared | {dim for port in ports for dim in named_shape(port)}
-    lengths = [named_shape(port)[-1] for port in masks if port.shape and not CROSS.search(port.name)]
-    totals = [dim for dim in lengths if isinstance(dim, str) and dim not in taken and not is_batch(dim)]
-    return Cache(ports, past, new, list(dict.fromkeys(totals)), _switch(own or ports, others, survey))
+    lengths = [named_shape(port)[-1] for port in masks if port.shape and not names.is_of_encoder(port.name)]
+    totals = [dim for dim in lengths if isinstance(dim, str) and dim not in taken and not names.is_batch(dim)]
+    switch = _switch(own or ports, others, survey, version)
+    return Cache(ports, past, new, list(dict.fromkeys(totals)), switch)
 
 
-def _switch(ports: Sequence[Port], others: Sequence[Port], survey: Survey) -> str | None:
+def _switch(ports: Sequence[Port], others: Sequence[Port], survey: Survey, version: int) -> str | None:
     guards = [set(survey.guards.get(port.name, ())) for port in ports]
     reading = {name for name, taken in set.intersection(*guards) if taken}
     flags = [port.name for port in others if port.dtype and port.dtype.kind == "bool"]
-    return next((name for name in flags if name in reading or "use_cache" in name.lower()), None)
+    return next((name for name in flags if name in reading or names.is_cache_switch(name, version)), None)
 
 
 def _may_be_cache(port: Port) -> bool:
-    return len(port.shape or ()) > 2 and not port.containers and not MASK.search(port.name)
+    return len(port.shape or ()) > 2 and not port.containers and not names.is_mask(port.name)
 
 
 def _free_dims(port: Port) -> list[str]:
-    return [dim for dim in named_shape(port)[1:] if isinstance(dim, str) and not is_batch(dim)]
+    return [dim for dim in named_shape(port)[1:] if isinstance(dim, str) and not names.is_batch(dim)]
 
 
 def has_sliding_window(model: Model) -> bool:
-    ports = [port for port in model.signature.inputs if _may_be_cache(port) and CACHE.search(port.name)]
+    ports = [port for port in model.signature.inputs if _may_be_cache(port) and names.is_cache(port.name)]
     sites = survey_model(model, [port.name for port in ports], OPERATORS).sites if ports else {}
     return any(window_of(port, sites.get(port.name, ())) for port in ports)
 
@@ -115,7 +114,7 @@ def sliding_window(site: Site) -> int | None:
 
 
 def grown_dims(port: Port, sites: Sequence[Site]) -> list[Dim]:
-    """The dimensions along which operators append to the input."""
+    """Return the dimensions along which operators append to the input."""
     dims: list[Dim] = []
     for site in (site for site in sites if site.operand(site.position).source == port.name):
         axis = _PAST_AXES.get((site.op_type, site.position))

@@ -8,11 +8,10 @@ from lar.preprocessing.settings import Preprocessing
 from lar.stash import Key
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterable, Sequence
+    from collections.abc import Callable, Iterable
     from pathlib import Path
 
     from lar.inputs.variants import InputMaker, InputVariant
-    from lar.tensors import Port
 
 BATCH_SIZE: Key[int | None] = Key(lambda: None)
 """The size that the user gave to the batch dimension."""
@@ -22,10 +21,6 @@ INPUT_VARIANTS: Key[Callable[[], Iterable[InputVariant]]] = Key(lambda: tuple)
 """A function that offers further input sets, if all the inputs are generated."""
 PREPROCESSING: Key[Preprocessing] = Key(Preprocessing)
 """How text, pictures and sound become tensors. From `lar_before_load` on, its `tokenizer` is the run's."""
-RANGED_INPUTS: Key[Callable[[], Collection[str]]] = Key(lambda: tuple)
-"""A function that names the inputs whose range the user has set. Call it once the model is loaded."""
-SHAPED_INPUTS: Key[Callable[[], Sequence[Port]]] = Key(lambda: tuple)
-"""A function that returns the inputs with the sizes that the user gave, but for that of --batch_size."""
 TEXT_FILES: Key[list[Path]] = Key(list)
 """The text files that the user gave. They are set in `lar_configure`."""
 TEXT_WINDOWS: Key[Callable[[], Any] | None] = Key(lambda: None)

@@ -5,7 +5,6 @@ from functools import partial
 
 from lar.context.coverage import DATA, warn_of_gap
 from lar.context.run import Run
-from lar.inputs.keys import PREPROCESSING
 from lar.tensors import Port, Reader
 
 
@@ -13,6 +12,6 @@ def input_reader(run: Run, ports: Mapping[str, Port]) -> Reader:
     """Return a reader for these ports, which preprocesses pictures and sound as the run says."""
     required, preprocessing = (
         [port.name for port in run.model.signature.inputs],
-        run.stash[PREPROCESSING],
+        run.inputs.preprocessing,
     )
     return Reader(ports, required, run.note, preprocessing, gap=partial(warn_of_gap, run, DATA))

@@ -32,8 +32,6 @@ class Preprocessing:
         flags: Mapping[str, Any] | None = None,
         columns: Sequence[str | Mapping[str, Any]] = (),
         decimal: str | None = None,
-        ranged: Callable[[], Collection[str]] = tuple,
-        first_axis: Callable[[str], int | str | None] = lambda name: None,
         version: Callable[[], int] = lambda: INPUTS_VERSION,
     ) -> None:
         """Without `model` and `config`, no file has a say in pictures and sound."""
@@ -41,10 +39,10 @@ class Preprocessing:
         self.flags = flags or {}
         """The given flags among `PICTURE_FLAGS`, `SOUND_FLAGS` and --preprocessor."""
         self.columns, self.decimal = columns, decimal
-        self.ranged = ranged
-        """Names the inputs that --input_range scales."""
-        self.first_axis = first_axis
-        """Gives an input's first dimension as the model declares it, before any flag has set it."""
+        self.ranged: Collection[str] = ()
+        """The names of the inputs that --input_range scales."""
+        self.first_axes: Mapping[str, int | str | None] = {}
+        """Each input's first dimension as the model declares it, before any flag has set it."""
         self.version = version
         """Gives the run's `INPUTS_VERSION`."""
         self.recipes: dict[str, str] = {}

@@ -28,7 +28,7 @@ class Recording(NamedTuple):
 
 def read_audio(path: Path, port: Port, preprocessing: Preprocessing, note: Note, gap: Note) -> Array:
     """Floats get values from -1 to 1, and int16 its whole range. A fixed batch is filled with copies."""
-    layout = _layout(port, preprocessing.first_axis(port.name))
+    layout = _layout(port, preprocessing.first_axes.get(port.name))
     recipe = sound_recipe(preprocessing.config("audio"), preprocessing.flags, layout is not None)
     preprocessing.used_flags |= {"sample_rate", "preprocessor"}
     if recipe != SoundRecipe():

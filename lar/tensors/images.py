@@ -68,7 +68,7 @@ def _recipe(port: Port, channels: int, preprocessing: Preprocessing, note: Note)
     flags, config = preprocessing.flags, preprocessing.config("image")
     preprocessing.used_flags |= {*PICTURE_FLAGS, "preprocessor"}
     unscaled = "it takes integers" if port.dtype.kind != "float" else None
-    unscaled = "--input_range scales it" if port.name in preprocessing.ranged() else unscaled
+    unscaled = "--input_range scales it" if port.name in preprocessing.ranged else unscaled
     if unscaled and flags.keys() & {"mean", "std"}:
         raise UsageError(f"--mean and --std cannot normalise {port.name}, as {unscaled}")
     recipe, obstacle = PictureRecipe(), unscaled

@@ -3,11 +3,10 @@
 import math
 import re
 from collections.abc import Callable
-from functools import partial
 
 from lar import Flags, Option, Run, UsageError, text
 from lar.flags import Trait, choice, integer, path, split_pairs
-from lar.inputs.keys import PREPROCESSING, RANGED_INPUTS
+from lar.inputs.keys import PREPROCESSING
 from lar.preprocessing.settings import PICTURE_FLAGS, SOUND_FLAGS, Preprocessing
 
 _NEEDS = {
@@ -74,15 +73,13 @@ def lar_create_option(flags: Flags) -> Option:
 class Preprocess(Option):
     def lar_configure(self, run: Run) -> None:
         flags, config = run.flags, run.flags["preprocessor"]
-        run.stash[PREPROCESSING] = Preprocessing(
+        run.inputs.preprocessing = run.stash[PREPROCESSING] = Preprocessing(
             run.model.path,
             tokenizer=flags["tokenizer"],
             config=None if config in (None, "none") else path(config),
             flags={name: flags[name] for name in _NEEDS if flags[name]},
             columns=flags["columns"],
             decimal={"point": ".", "comma": ","}.get(flags["decimal"]),
-            ranged=lambda: run.stash[RANGED_INPUTS](),
-            first_axis=partial(_first_axis, run),
             version=lambda: run.inputs.version,
         )
         if flags["tokenizer"]:
@@ -93,18 +90,12 @@ class Preprocess(Option):
 
         All files have been opened by now, and a flag that met none would mislead the user.
         """
-        preprocessing = run.stash[PREPROCESSING]
+        preprocessing = run.inputs.preprocessing
         for name, value in preprocessing.flags.items():
             if name not in preprocessing.used_flags and value != "none":
                 raise UsageError(f"--{name} does nothing without {_NEEDS[name]} in --input or --feed")
         if run.flags["columns"]:
             _check_columns(run, preprocessing.used_flags)
-
-
-def _first_axis(run: Run, name: str) -> int | str | None:
-    signature = run.model.signature
-    ports = (port for port in (*signature.inputs, *signature.defaults) if port.name == name)
-    return next((port.shape[0] for port in ports if port.shape), None)
 
 
 def _check_columns(run: Run, used: set[str]) -> None:

@@ -13,7 +13,6 @@ from lar import Run, UsageError, text
 from lar.files import MODEL_SUFFIXES
 from lar.files.guard import unwatched
 from lar.flags import path as parse_path
-from lar.inputs.keys import BATCH_SIZE
 from lar.inputs.readers import input_reader
 from lar.tensors import SUFFIXES, Array, Port, Value
 from lar.tensors.formats import SAMPLE_SUFFIXES
@@ -113,7 +112,7 @@ class Sorter:
             fitted = self._reader.fit_all({port.name: value}, path)[port.name]
         if port.name in self._inputs:
             found.inputs[port.name] = fitted
-            is_free = port.shape and not (isinstance(port.shape[0], int) or self._run.stash[BATCH_SIZE])
+            is_free = port.shape and not (isinstance(port.shape[0], int) or self._run.inputs.batch_size)
             if is_free and isinstance(fitted, np.ndarray) and len(fitted) > 1:
                 self._run.note(
                     f"{path} fits {port.name} whole, so it is one input; --batch_size makes it a feed"
@@ -133,9 +132,9 @@ class Sorter:
             return False
         if len(value.shape) != len(port.shape):
             return len(value.shape) == len(port.shape) + 1
-        rows = port.shape[0] if isinstance(port.shape[0], int) else self._run.stash[BATCH_SIZE]
+        rows = port.shape[0] if isinstance(port.shape[0], int) else self._run.inputs.batch_size
         is_weight = port in self._run.model.signature.defaults
-        return not is_weight and rows == (self._run.stash[BATCH_SIZE] or 1) and value.shape[0] > rows
+        return not is_weight and rows == (self._run.inputs.batch_size or 1) and value.shape[0] > rows
 
 
 def _may_be_a_source(path: Path, is_named: bool) -> bool:

@@ -12,7 +12,7 @@ from lar import Finding, Option, Run, UsageError, hookimpl
 from lar.files import MODEL_SUFFIXES
 from lar.flags import path as parse_path
 from lar.flags import split_pairs
-from lar.inputs.keys import BATCH_SIZE, PREPROCESSING, SCORES_TEXT, TEXT_FILES
+from lar.inputs.keys import SCORES_TEXT, TEXT_FILES, TEXT_WINDOWS
 from lar.inputs.samples import open_samples
 from lar.tensors import named_paths
 from lar.tensors.formats import ADVICE
@@ -30,7 +30,7 @@ class Feeds(Option):
         if run.flags["text_pairs"] and not run.flags["text"]:
             raise UsageError("--text_pairs does nothing without --text")
         texts = split_pairs(run.flags["text"], ["input_ids"])
-        run.stash[TEXT_FILES] = [parse_path(os.fspath(given)) for _, given in texts]
+        run.inputs.text_files = run.stash[TEXT_FILES] = [parse_path(os.fspath(given)) for _, given in texts]
         self._binaries = list_binaries(run.flags["binaries"])
         named = named_paths([*run.flags["feed"], *run.flags["text"]])
         for path in (*named, *filter(self._binaries.get, self._binaries)):
@@ -52,7 +52,9 @@ class Feeds(Option):
         sources = [
             s for name, given in split_pairs(run.flags["feed"], ports) for s in self._open(name, given)
         ]
-        if not run.stash[SCORES_TEXT]:
+        run.inputs.scores_text = run.stash[SCORES_TEXT] = run.inputs.scores_text or run.stash[SCORES_TEXT]
+        run.inputs.text_windows = run.stash[TEXT_WINDOWS] = run.inputs.text_windows or run.stash[TEXT_WINDOWS]
+        if not run.inputs.scores_text:
             sources += (self._open_text(run, *pair) for pair in split_pairs(run.flags["text"], ports))
         if self._binaries:
             found = Sorter(run, self._binaries).sort()
@@ -79,7 +81,7 @@ class Feeds(Option):
         port = text_port(name, ports, path)
         if port.dtype and port.dtype.kind == "string":
             return TextSource(path, port, reader.note)
-        preprocessing = run.stash[PREPROCESSING]
+        preprocessing = run.inputs.preprocessing
         return TokenSource(path, port, ports, preprocessing, reader.note, has_pairs=run.flags["text_pairs"])
 
     def _open(self, name: str | None, given: Any, label: str = "the given array") -> Iterator[ItemSource]:
@@ -114,7 +116,7 @@ def _start(run: Run, sources: Sequence[ItemSource]) -> None:
                     f"{name} is given twice: by {run.inputs.origins[name]} and by {source.label}"
                 )
             run.inputs.origins[name] = origin
-    feed = Batches(sources, run.stash[BATCH_SIZE], repeats=run.flags["feed_repeat"])
+    feed = Batches(sources, run.inputs.batch_size, repeats=run.flags["feed_repeat"])
     run.cleanup.callback(feed.close)
     run.feed = feed
     folders = [source for source in sources if isinstance(source, SampleSource)]

@@ -1,6 +1,5 @@
 """--text: a file with a line for each item, as token ids with their mask and types."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,14 +8,11 @@ import numpy as np
 
 from lar import UsageError, text
 from lar.files import fingerprint
+from lar.inputs import names
 from lar.preprocessing.settings import Preprocessing
 from lar.tensors import Port, Value, conform
 from lar.tensors.records import Lines, Records
 from lar_plugins.data.feeds.sources import ItemSource, Note
-
-_IDS = re.compile(r"(^|[_/.])(input_(word_)?ids|token_ids|tokens)(:\d+)?$", re.IGNORECASE)
-_MASK = re.compile(r"(attention|attn|input)_masks?(:\d+)?$|^mask$", re.IGNORECASE)
-_TYPES = re.compile(r"(token_type|input_type|segment)_ids(:\d+)?$", re.IGNORECASE)
 
 
 class Sentence(NamedTuple):
@@ -71,7 +67,8 @@ class TokenSource(TextSource):
         self._has_pairs, self.label = has_pairs, str(path)
         self._tokenizer = tokenizer = preprocessing.tokenizer
         super().__init__(path, port, note)
-        self._mask, self._types = (_companion(port, ports, pattern) for pattern in (_MASK, _TYPES))
+        self._mask = _companion(port, ports, names.is_token_mask)
+        self._types = _companion(port, ports, names.is_token_types)
         self.origins = {each.name: self.label for each in (port, self._mask, self._types) if each}
         self._fixed = port.shape[-1] if port.shape and isinstance(port.shape[-1], int) else None
         self._limit = self._fixed or tokenizer.max_length
@@ -125,8 +122,8 @@ def text_port(name: str | None, ports: Mapping[str, Port], path: Path) -> Port:
         if ports[name] not in able:
             raise UsageError(f"--text: {name} takes {ports[name]}, which is neither token ids nor text")
         return ports[name]
-    able = [port for port in able if not (_MASK.search(port.name) or _TYPES.search(port.name))]
-    named = [port for port in able if _IDS.search(port.name)]
+    able = [port for port in able if not (names.is_token_mask(port.name) or names.is_token_types(port.name))]
+    named = [port for port in able if names.is_token_ids(port.name)]
     if len(found := [port for port in named if port.name == "input_ids"] or named or able) == 1:
         return found[0]
     inputs = f"The model's inputs: {text.listing([f'{p.name} ({p})' for p in ports.values()], 6) or 'none'}"
@@ -144,15 +141,15 @@ def _takes_text(port: Port) -> bool:
     return port.dtype.kind == "string" or (port.dtype.kind == "integer" and is_row)
 
 
-def _companion(ids: Port, ports: Mapping[str, Port], pattern: re.Pattern[str]) -> Port | None:
+def _companion(ids: Port, ports: Mapping[str, Port], meaning: names.Meaning) -> Port | None:
     """Return the mask or the types that go with an input of ids.
 
     Of `attention_mask` and `decoder_attention_mask`, `decoder_input_ids` goes with the second.
     """
-    prefix = _IDS.sub("", ids.name) if _IDS.search(ids.name) else ""
+    owner = names.is_token_ids.owner(ids.name) or ""
     for port in ports.values():
         is_alike = port.shape is None or ids.shape is None or len(port.shape) == len(ids.shape)
-        if is_alike and pattern.search(port.name) and pattern.sub("", port.name).rstrip("_/.") == prefix:
+        if is_alike and meaning.owner(port.name) == owner:
             return port
     return None
 

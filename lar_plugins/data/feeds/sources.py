@@ -11,7 +11,6 @@ import numpy as np
 
 from lar import Run, UsageError, text
 from lar.context.coverage import DATA, warn_of_gap
-from lar.inputs.keys import BATCH_SIZE, PREPROCESSING, SHAPED_INPUTS
 from lar.inputs.samples import Samples
 from lar.tensors import Array, Port, Reader, Value, conform
 from lar.tensors.convert import check_header
@@ -115,10 +114,10 @@ class SampleReader(Reader):
     def __init__(self, run: Run) -> None:
         signature = run.model.signature
         ports = {port.name: port for port in (*signature.inputs, *signature.defaults)}
-        required, preprocessing = [port.name for port in signature.inputs], run.stash[PREPROCESSING]
+        required, preprocessing = [port.name for port in signature.inputs], run.inputs.preprocessing
         super().__init__(ports, required, run.note, preprocessing, gap=partial(warn_of_gap, run, DATA))
-        self._shaped = {port.name: port for port in run.stash[SHAPED_INPUTS]()}
-        self._is_batched = (run.stash[BATCH_SIZE] or 1) > 1
+        self._shaped = {port.name: port for port in run.inputs.ports}
+        self._is_batched = (run.inputs.batch_size or 1) > 1
         self._resized: dict[str, Port] = {}
 
     @property

@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from lar import Run, UsageError
-from lar.inputs import caches, configured, size_needs
+from lar.inputs import caches, configured, names, size_needs
 from lar.inputs.sites import Survey, survey_model
 from lar.tensors import Port, Value
 from lar_plugins.data.inputs import generation, shapes, value_needs
 from lar_plugins.data.inputs.generation import Generated
-from lar_plugins.data.inputs.name_needs import POSITIONS, name_needs
+from lar_plugins.data.inputs.name_needs import name_needs
 from lar_plugins.data.inputs.recipes import (
     Rank,
     Recipe,
@@ -70,7 +70,7 @@ class InputGenerator:
 
     @cached_property
     def cache(self) -> caches.Cache:
-        return caches.find_cache(self.declared, self.survey)
+        return caches.find_cache(self.declared, self.survey, self._run.inputs.version)
 
     @cached_property
     def needed_sizes(self) -> dict[str, int]:
@@ -147,14 +147,13 @@ class InputGenerator:
 
     @cached_property
     def _has_positions(self) -> bool:
-        return any(POSITIONS.search(port.name) for port in self.declared)
+        return any(names.is_positions(port.name, self._run.inputs.version) for port in self.declared)
 
     @cached_property
     def _mask_of_positions(self) -> str:
-        names = (port.name for port in self.declared if self._has_positions and self.cache.past)
-        return next(
-            (name for name in names if caches.MASK.search(name) and not caches.CROSS.search(name)), ""
-        )
+        masks = (port.name for port in self.declared if names.is_mask(port.name))
+        own = next((name for name in masks if not names.is_of_encoder(name)), "")
+        return own if self._has_positions and self.cache.past else ""
 
     def _known_sizes(
         self, given: Mapping[str, tuple[int, ...]], leading: Mapping[str, tuple[int, ...]]

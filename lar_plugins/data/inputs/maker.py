@@ -1,12 +1,12 @@
 """Generating inputs of any size, for the checks that vary them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from lar import Run
+from lar.context.inputs import FreeDim, InputVariant
+from lar.inputs.names import is_made_up
 from lar.inputs.sites import named_shape
-from lar.inputs.variants import FreeDim
-from lar.onnxfile.wiring import is_made_up
 from lar.tensors import Value
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
@@ -19,6 +19,7 @@ class SizedInputs:
 
     def __init__(self, run: Run, generator: InputGenerator, first: Completion) -> None:
         self._run, self._own, self._first = run, generator, first
+        self._is_all_generated = bool(first.generated) and first.generated.keys() == run.inputs.sets[0].keys()
 
     @cached_property
     def dims(self) -> Sequence[FreeDim]:
@@ -69,6 +70,12 @@ class SizedInputs:
         # A small picture shows the same rules as one of the full size, in a fraction of the time.
         pictures = {dim: min(size, SMALL_SIDE) for dim, size in self._own.picture_sizes.items()}
         return {dim.name: dim.size if dim.size > 1 else small[dim.name] for dim in self.dims} | pictures
+
+    def variants(self) -> Iterable[InputVariant]:
+        from lar_plugins.data.inputs.variants import Variants
+
+        is_free = self._is_all_generated and not self._run.inputs.carried
+        return Variants(self._own, self._first) if is_free else ()
 
     @cached_property
     def _generator(self) -> InputGenerator:

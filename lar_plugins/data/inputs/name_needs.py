@@ -4,29 +4,25 @@ import math
 import re
 from collections.abc import Iterator
 
-from lar.inputs.caches import LENGTH, MASK, is_batch
+from lar.inputs import names
 from lar_plugins.data.inputs.recipes import Rank, Recipe, Subject, ValueNeed, constant
-
-POSITIONS = re.compile(
-    r"position_?ids|(?<![a-z])pos_ids|cache_position|input_pos$|^positions$", re.IGNORECASE
-)
-_IMAGE_SIZE = re.compile(
-    r"(?<![a-z])(orig|original|target|im|img|image)_?(sizes?|shapes?|hw)$", re.IGNORECASE
-)
 
 
 def name_needs(subject: Subject) -> Iterator[ValueNeed]:
-    name, kind, past = subject.port.name, subject.kind, subject.past
-    if MASK.search(name) and kind in ("bool", "integer", "float"):
+    name, kind, past, version = subject.port.name, subject.kind, subject.past, subject.version
+    if names.is_mask(name) and kind in ("bool", "integer", "float"):
         yield ValueNeed(constant(1, "a mask"), Rank.MASK)
-    elif kind == "integer" and POSITIONS.search(name):
+    elif kind == "integer" and names.is_positions(name, version):
         yield positions(subject)
-    elif kind == "integer" and LENGTH.search(name):
-        if past is not None and (word := re.search("past|total", name.lower())):
-            yield ValueNeed(constant(past + subject.new * (word[0] == "total"), "lengths"), Rank.LENGTH)
+    elif kind == "integer" and names.is_length(name, version):
+        if past is not None and names.is_total(name):
+            length = past + subject.new
+        elif past is not None and names.is_past(name):
+            length = past
         else:
-            yield ValueNeed(constant(_sequence_length(subject), "lengths"), Rank.LENGTH)
-    elif kind in ("integer", "float") and _IMAGE_SIZE.search(name) and subject.shape[-1:] == (2,):
+            length = _sequence_length(subject)
+        yield ValueNeed(constant(length, "lengths"), Rank.LENGTH)
+    elif kind in ("integer", "float") and names.is_picture_size(name, version) and subject.shape[-1:] == (2,):
         images = [shape for shape in subject.shapes.values() if len(shape) == 4]
         if image := max(images, key=math.prod, default=None):
             has_channels_last = image[3] in (1, 3, 4) and image[1] not in (1, 3, 4)
@@ -45,13 +41,13 @@ def _sequence_length(subject: Subject) -> int:
     """Return the length of the input that the subject describes: one named like it, or else the first."""
     lengths, shapes = subject.port, subject.shapes
     others = [port for port, shape in shapes.items() if port is not lengths and len(shape) > 1]
-    if not others or "past" in lengths.name.lower():
+    if not others or names.is_past(lengths.name):
         return 1
     stem = re.split(r"[\W_]", lengths.name)[0]
     described = next((port for port in others if port.name.startswith(stem)), others[0])
     axes = list(zip(described.shape or (), shapes[described], strict=False))
     batch = next(iter(lengths.shape or ()), None)
-    is_batch_axis = [is_batch(dim) or (isinstance(dim, str) and dim == batch) for dim, _ in axes]
+    is_batch_axis = [names.is_batch(dim) or (isinstance(dim, str) and dim == batch) for dim, _ in axes]
     axes = (
         [axis for axis, skip in zip(axes, is_batch_axis, strict=True) if not skip]
         if any(is_batch_axis)

@@ -1,22 +1,20 @@
 """Filling `run.inputs.sets`."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, text
-from lar.inputs.keys import BATCH_SIZE, INPUT_MAKER, INPUT_VARIANTS, RANGED_INPUTS, SHAPED_INPUTS
+from lar.inputs.keys import BATCH_SIZE, INPUT_MAKER, INPUT_VARIANTS
 from lar.inputs.readers import input_reader
 from lar.tensors import Port, Value, named_paths, read_sets
 from lar.tensors.formats import is_image
 from lar_plugins.data.inputs import notes, settings, shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
-
-if TYPE_CHECKING:
-    from lar.inputs.variants import InputMaker, InputVariant
+from lar_plugins.data.inputs.maker import SizedInputs
 
 
 class Inputs(Option):
@@ -29,13 +27,21 @@ class Inputs(Option):
         """The values that were generated for the input sets. Only these and refitted ones may be replaced."""
 
     def lar_configure(self, run: Run) -> None:
-        run.engine.seed, run.stash[BATCH_SIZE] = run.flags["seed"], run.flags["batch_size"]
+        run.engine.seed, run.inputs.batch_size = run.flags["seed"], run.flags["batch_size"]
+        run.stash[BATCH_SIZE] = run.inputs.batch_size
 
     def lar_before_load(self, run: Run) -> None:
         for path in named_paths(run.flags["input"]):
             run.protect(path)
-        run.stash[RANGED_INPUTS] = lambda: settings.read_ranges(run)
-        run.stash[SHAPED_INPUTS] = lambda: settings.read_settings(run, with_batch_size=False).ports
+
+    # Around the others, as a feed reads its files by these.
+    @hookimpl(specname="lar_after_load", wrapper=True)
+    def lar_read_flags(self, run: Run) -> Generator[None, Any, Any]:
+        flagged, signature = settings.read_settings(run, with_batch_size=False), run.model.signature
+        run.inputs.ports, run.inputs.preprocessing.ranged = flagged.ports, flagged.ranges
+        declared = (*signature.inputs, *signature.defaults)
+        run.inputs.preprocessing.first_axes = {port.name: port.shape[0] for port in declared if port.shape}
+        return (yield)
 
     # Last, so that only what no other plugin has supplied is generated.
     @hookimpl(trylast=True)
@@ -62,13 +68,14 @@ class Inputs(Option):
         supplied = {name: value for name, value in inputs.sets[0].items() if name in inputs.origins}
         origins = inputs.origins = inputs.origins | self._add_given(run, flagged.ports)
         run.hook.lar_supply_inputs(run=run)
+        for supply in inputs.fallbacks:
+            supply()
         self._images = {name: flagged.ranges[name] for name in flagged.ranges.keys() & origins.keys()}
         for name, (low, high) in self._images.items():
             _rescale_images(run, name, origins[name], low, high)
         numeric = {port.name for port in flagged.ports if port.dtype and port.dtype.kind != "string"}
         ranges = dict.fromkeys(numeric & inputs.carried.keys(), (0.0, 0.0)) | dict(flagged.ranges)
         self._generator = generator = InputGenerator(run, flagged._replace(ranges=ranges))
-        is_all_generated = not any(inputs.sets)
 
         self._first = self._complete_first(run, inputs.sets[0], supplied)
         for values in inputs.sets:
@@ -82,11 +89,10 @@ class Inputs(Option):
         if self._images or self._own.keys() - inputs.carried.keys():
             run.inputs.refit = partial(self._refit, run)
         if not run.flags["strict"]:
-            run.stash[INPUT_MAKER] = partial(self._maker, run)
+            inputs.maker = maker = SizedInputs(run, generator, self._first)
+            run.stash[INPUT_MAKER], run.stash[INPUT_VARIANTS] = lambda: maker, maker.variants
         if inputs.carried:
             inputs.kept_if_empty = generator.cache.of_encoder
-        elif is_all_generated and self._first.generated:
-            run.stash[INPUT_VARIANTS] = self._variants
 
     def _complete_first(
         self, run: Run, given: Mapping[str, Value], supplied: Mapping[str, Value]
@@ -98,16 +104,6 @@ class Inputs(Option):
             find_sizes(run, self._generator, given, first)
         is_resized = self._generator.found_sizes or self._generator.picture_sizes
         return self._generator.complete(given, supplied) if is_resized else first
-
-    def _maker(self, run: Run) -> "InputMaker":
-        from lar_plugins.data.inputs.maker import SizedInputs
-
-        return SizedInputs(run, self._generator, self._first)
-
-    def _variants(self) -> "Iterable[InputVariant]":
-        from lar_plugins.data.inputs.variants import Variants
-
-        return Variants(self._generator, self._first)
 
     def _refit(self, run: Run, iteration: Iteration, replaced: Mapping[str, Value]) -> None:
         inputs = iteration.inputs

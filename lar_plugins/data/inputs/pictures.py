@@ -1,18 +1,14 @@
 """The size of a generated picture, where the model leaves that free."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from lar import Run
-from lar.inputs import configured
-from lar.inputs.caches import MASK
+from lar.inputs import configured, names
 from lar.inputs.sites import named_shape
 from lar.tensors import Port
 from lar_plugins.data.inputs.generator import InputGenerator
 
 USUAL_SIDE = 224
-_PICTURE = re.compile(r"(image|img|pixel|photo|picture)(?!.*(emb|feat|token|latent))", re.IGNORECASE)
-_HEIGHT = re.compile(r"h|.*height.*", re.IGNORECASE)
 
 
 def picture_sizes(
@@ -33,14 +29,14 @@ def _sides(port: Port, generator: InputGenerator, known: Mapping[str, int]) -> S
     """Return the height and the width of an input that takes a picture, and nothing for any other."""
     shape = named_shape(port)
     is_pixels = port.dtype and (port.dtype.kind == "float" or port.dtype.bits == 8) and not port.containers
-    if not is_pixels or len(shape) not in (3, 4) or port in generator.cache.ports or MASK.search(port.name):
+    if not is_pixels or len(shape) not in (3, 4) or port in generator.cache.ports or names.is_mask(port.name):
         return ()
-    is_named = bool(_PICTURE.search(port.name))
+    is_named = names.is_picture(port.name)
     is_convolved = len(shape) == 4 and any("Conv" in op_type for op_type in generator.survey.op_types or ())
     for channels, sides in ((shape[-3], shape[-2:]), (shape[-1], shape[-3:-1])):
         if isinstance(channels, str) and len(shape) == 4:
             channels = known.get(channels, channels)
-        has_height = bool(_HEIGHT.fullmatch(str(sides[0])))
+        has_height = names.is_height(sides[0])
         # Four channels may be a diffusion model's latents, and one a spectrogram, which have other sizes.
         is_grey = channels == 1 and is_convolved and all(isinstance(side, str) for side in sides)
         if (

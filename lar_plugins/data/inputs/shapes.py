@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lar import UsageError, text
-from lar.inputs.caches import is_batch
+from lar.inputs.names import is_batch
 from lar.inputs.sites import named_shape
 from lar.onnxfile.formulas import declared_formula
 from lar.tensors import Dim, Port, Value

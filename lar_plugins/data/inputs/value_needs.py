@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lar.inputs.caches import LENGTH, MASK
+from lar.inputs import names
 from lar.inputs.sites import Arrival, Site
 from lar.tensors import Array
 from lar_plugins.data.inputs.name_needs import positions
@@ -19,7 +19,6 @@ from lar_plugins.data.inputs.recipes import Rank, Recipe, Subject, ValueNeed, co
 
 Rule: TypeAlias = Callable[[Site, Subject], ValueNeed | None]
 
-_ORDERED = re.compile(r"position|(?<![a-z])pos_ids", re.IGNORECASE)
 _CATEGORIES = ("cats_int64s", "cats_strings", "keys_int64s", "keys_strings", "keys_floats", "keys_tensor")
 _VOCABULARIES = ("string_vocabulary", "int64_vocabulary")
 _FRAME = 16
@@ -55,12 +54,11 @@ def _at_least(least: int, value: int, role: str) -> ValueNeed:
 
 def _index(site: Site, subject: Subject) -> ValueNeed:
     name, greatest = subject.port.name, site.extent - 1 if site.extent else math.inf
-    if MASK.search(name) or LENGTH.search(name):
+    if names.is_mask(name) or names.is_length(name, subject.version):
         return ValueNeed(greatest=greatest)
     # Every table has a row 0, however the index is shifted.
-    recipe = Recipe(
-        0, (site.extent or 1) - 1, "indices", counts_up=bool(subject.shape and _ORDERED.search(name))
-    )
+    is_ordered = bool(subject.shape) and names.is_ordered(name, subject.version)
+    recipe = Recipe(0, (site.extent or 1) - 1, "indices", counts_up=is_ordered)
     return ValueNeed(recipe, Rank.INDEX, greatest=greatest)
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 
 from lar import UsageError, text
+from lar.context.inputs import CandidateSet, InputVariant
 from lar.inputs.sites import Arrival, named_shape
-from lar.inputs.variants import CandidateSet, InputVariant
 from lar.tensors import Port, Value
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
