@@ -44,19 +44,21 @@ def as_json(graphs: Iterable[Graph]) -> dict[str, Any]:
 
 
 def render(section: Mapping[str, Any]) -> list[str]:
-    return [
-        f"  {line}"
-        for line in dict.fromkeys(line for entry in section.get(KEY, ()) for line in describe(entry))
-    ]
+    return [f"  {line}" for line in paragraphs(section)]
 
 
-def describe(entry: Mapping[str, Any]) -> Iterator[str]:
+def paragraphs(data: Mapping[str, Any]) -> list[str]:
+    """Return the sentences for a check's Result, given its data."""
+    return list(dict.fromkeys(line for entry in data.get(KEY, ()) for line in _describe(entry)))
+
+
+def _describe(entry: Mapping[str, Any]) -> Iterator[str]:
     on_cpu, device = len(entry["cpu_nodes"]), entry["device"]
     if on_cpu >= entry["nodes"]:
         yield f"The tensors were computed on the CPU, and none on {device}."
         return
-    host = " and measured on the host" * entry["probes_on_host"]
-    rest = f" {text.count(on_cpu, 'node')} ran on the CPU." * bool(on_cpu)
+    host = " and measured on the host" if entry["probes_on_host"] else ""
+    rest = f" {text.count(on_cpu, 'node')} ran on the CPU." if on_cpu else ""
     yield f"The tensors were computed on {device}{host}.{rest}"
     if entry["is_compiled"]:
         yield "Inner tensors come from copies of the model, in which the device can fuse less."

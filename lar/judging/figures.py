@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from lar.tensors import DTYPES, Array, Discrepancy, Tolerance, Value
+from lar.judging.masks import is_float, shared_masks
+from lar.tensors import Array, Discrepancy, Tolerance, Value
 
-MASK_LEVEL = -1e4
-"""A value at or below this that both sides have is a mask, whose size would drown all noise."""
 LEAST_PROBABILITY = 1e-12
 """A probability that was rounded to 0 counts as this, or it would make the divergence infinite."""
 _CHUNK = 2**16
+_SUMS = ("discrepancy", "unmasked", "masks")
 
 
 @dataclass
@@ -22,7 +22,9 @@ class OutputFigures:
 
     discrepancy: Discrepancy
     unmasked: Discrepancy
-    """The same without masks, for the SNR. It has no elements if the values are labels."""
+    """The same without masks, whose size would drown all noise. Labels have no part in it."""
+    masks: Discrepancy
+    """The masks that may be real values: those that differ, and those with nothing beside them."""
     rows: int = 0
     agreeing_rows: int = 0
     scored_rows: int = 0
@@ -33,37 +35,36 @@ class OutputFigures:
 
     @classmethod
     def empty(cls, tolerance: Tolerance) -> "OutputFigures":
-        return cls(Discrepancy(tolerance), Discrepancy(tolerance))
+        return cls(*(Discrepancy(tolerance) for _ in _SUMS))
 
     @classmethod
     def of(
         cls, expected: Value, actual: Value, tolerance: Tolerance, place: tuple[int, ...] = ()
     ) -> "OutputFigures":
-        """`place` is the index of these values in the whole output."""
-        discrepancy = Discrepancy(tolerance).add(expected, actual, place)
-        figures = cls(discrepancy, Discrepancy(tolerance))
-        if not discrepancy.mismatch:
+        """Return the figures of one pair. `place` is the index of these values in the whole output."""
+        figures = cls.empty(tolerance)
+        if not figures.discrepancy.add(expected, actual, place).mismatch:
             figures._add(expected, actual, is_whole=True)
         return figures
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], tolerance: Tolerance) -> "OutputFigures":
-        sums = {name: Discrepancy(tolerance, **state[name]) for name in ("discrepancy", "unmasked")}
-        return cls(**{**state, **sums})
+        # An older checkpoint has its masks among the other values.
+        return cls(**{**state, **{name: Discrepancy(tolerance, **state.get(name, {})) for name in _SUMS}})
 
     def state(self) -> dict[str, Any]:
-        sums = {name: value for name, value in vars(self).items() if name != "divergences"}
-        return sums | {"discrepancy": self.discrepancy.state(), "unmasked": self.unmasked.state()}
+        counts = {name: value for name, value in vars(self).items() if name != "divergences"}
+        return counts | {name: counts[name].state() for name in _SUMS}
 
     @property
     def is_broken(self) -> bool:
         """Whether the shapes differ, or only one side has a NaN or an infinity. No bound admits that."""
-        is_infinite = math.isinf(self.discrepancy.max_abs) and bool(self.unmasked.elements)
+        is_infinite = math.isinf(self.discrepancy.max_abs) and self.snr_db is not None
         return bool(self.discrepancy.mismatch) or is_infinite
 
     @property
     def snr_db(self) -> float | None:
-        return self.unmasked.snr_db if self.unmasked.elements else None
+        return self._snr_db(is_symmetric=False)
 
     @property
     def agreement(self) -> float | None:
@@ -74,13 +75,24 @@ class OutputFigures:
         return self.kl_sum / self.scored_rows if self.scored_rows else None
 
     def merge(self, other: "OutputFigures") -> None:
-        self.discrepancy.merge(other.discrepancy)
-        self.unmasked.merge(other.unmasked)
+        for name in _SUMS:
+            getattr(self, name).merge(getattr(other, name))
         for name in ("rows", "agreeing_rows", "scored_rows", "kl_sum"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
-    def as_json(self) -> dict[str, float | None]:
-        return {"snr_db": self.snr_db, "top1_agreement": self.agreement, "kl": self.kl}
+    def as_json(self, is_symmetric: bool = False) -> dict[str, float | None]:
+        """Return the figures that gates bound. With `is_symmetric`, the weaker side is the SNR's signal."""
+        return {"snr_db": self._snr_db(is_symmetric), "top1_agreement": self.agreement, "kl": self.kl}
+
+    def _snr_db(self, is_symmetric: bool) -> float | None:
+        """Return the lower of the SNRs with and without masks, which so neither drown nor hide noise."""
+        sums = [self.unmasked] if self.unmasked.elements else []
+        if self.masks.elements:
+            sums.append(replace(self.masks))
+            sums[-1].merge(self.unmasked)
+        if is_symmetric:
+            sums += [replace(each, _signal=each._energy) for each in sums]
+        return min((each.snr_db for each in sums), default=None)
 
     def _add(self, expected: Any, actual: Any, *, is_whole: bool = False) -> None:
         if isinstance(expected, list):
@@ -89,20 +101,19 @@ class OutputFigures:
         elif isinstance(expected, dict):  # A classifier's probabilities, by label.
             self._add(*(_as_array([side[key] for key in expected]) for side in (expected, actual)))
         elif expected is not None and expected.size:
-            is_float = _is_float(expected) or _is_float(actual)
-            if is_float or (actual.dtype.kind in "iu" and actual.itemsize < 4):
+            if is_float(expected) or is_float(actual) or (actual.dtype.kind in "iu" and actual.itemsize < 4):
                 self._add_signal(expected, actual, is_whole)
-            if not _is_float(actual):
+            if not is_float(actual):
                 self.rows += actual.size
                 self.agreeing_rows += int(np.count_nonzero(expected == actual))
             elif actual.ndim and actual.shape[-1] > 1:
                 self._add_scores(*(side.reshape(-1, actual.shape[-1]) for side in (actual, expected)))
 
     def _add_signal(self, expected: Array, actual: Array, is_whole: bool) -> None:
-        with np.errstate(all="ignore"):
-            is_mask = (expected <= MASK_LEVEL) & (expected == actual) if _is_float(expected) else np.False_
-        if is_mask.any() and not is_mask.all():
-            self.unmasked.add(expected[~is_mask], actual[~is_mask])
+        if (masked := shared_masks(expected, actual)).any():
+            self.unmasked.add(expected[~masked], actual[~masked])
+            counted = masked if masked.all() else masked & (expected != actual)
+            self.masks.add(expected[counted], actual[counted])
         elif is_whole:
             self.unmasked.merge(self.discrepancy)
         else:
@@ -135,10 +146,6 @@ def _divergences(truth: Array, other: Array) -> Array:
 def _log_softmax(scores: Array) -> Array:
     shifted = scores - scores.max(1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
-
-
-def _is_float(array: Array) -> bool:
-    return array.dtype != object and DTYPES[array.dtype.name].kind == "float"
 
 
 def _as_array(values: list[Any]) -> Array:

@@ -3,7 +3,6 @@
 from lar.context.run import Run
 from lar.models.base import EngineModel, Model
 from lar.models.mdl import GraphModel
-from lar.models.stepped import files_of
 from lar.results.findings import Finding
 
 
@@ -12,7 +11,7 @@ def warn_if_flattered(run: Run, model: Model) -> None:
 
     A check calls this for each loaded model whose values it judges.
     """
-    for file in files_of(model):
+    for file in model.parts:
         _warn_of_file(run, file)
 
 

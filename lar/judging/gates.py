@@ -1,13 +1,16 @@
 """The bounds within which a model may differ from what it is held to."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lar.flags import number
 
 DEFAULT_MAX_REGRESSION = 5
 """The slowdown that is allowed by default, in percent."""
+FIGURE_OF = {"min_snr": "snr_db", "min_agreement": "top1_agreement", "max_kl": "kl"}
+"""The report's key for the figure that each gate bounds."""
 
 
 class Gates(NamedTuple):
@@ -28,11 +31,8 @@ class Gates(NamedTuple):
 
     @property
     def scope(self) -> str:
-        """The flags that say what is judged.
-
-        Their bounds are left out, as those apply only at the end.
-        """
-        words = [*self.bounds, *["outputs_only"] * self.outputs_only]
+        """The flags that say what is judged, without their bounds, which apply only at the end."""
+        words = [*self.bounds, "outputs_only"] if self.outputs_only else [*self.bounds]
         words += (f"compare_ignore {pattern.pattern}" for pattern in self.ignore)
         return "".join(f" --{word}" for word in words)
 
@@ -43,6 +43,36 @@ class Gates(NamedTuple):
 
     def ignores(self, *names: str) -> bool:
         return any(pattern.search(name) for pattern in self.ignore for name in names)
+
+
+def holds(gate: str, bound: float, value: float | None) -> bool:
+    """Return whether a figure is within a gate's bound. One that is missing or NaN is not."""
+    if value is None:
+        return False
+    if gate == "max_kl":
+        return value <= bound and math.isfinite(value)
+    # 29 rows of 100 make 28.999… percent.
+    return round(100 * value, 9) >= bound if gate == "min_agreement" else value >= bound
+
+
+def spell_figure(figure: str, value: float | None) -> str:
+    """Return the words for a figure, which goes by its key in the report."""
+    if value is None:
+        return "-"
+    if figure == "snr_db":
+        return "exact" if value == math.inf else f"{value:.1f} dB"
+    if figure == "kl":
+        return f"{value:.3g}"
+    return f"{math.floor(value * 1e4 + 1e-9) / 100:g}%"  # Rounded down, so that 100% means every row.
+
+
+def spell_bound(gate: str, bound: float) -> str:
+    return f"{bound:g}%" if gate == "min_agreement" else f"{bound:g}"
+
+
+def spell_gates(bounds: Mapping[str, float]) -> list[str]:
+    """Return the flags that give these bounds."""
+    return [f"--{gate} {spell_bound(gate, bound)}" for gate, bound in bounds.items()]
 
 
 def percent(word: str) -> float:

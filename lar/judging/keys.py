@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lar.judging.gates import Gates
 from lar.stash import Key
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from lar.graph import Tensor
-    from lar.judging.gates import Gates
 
 
 class TensorRemark(NamedTuple):
@@ -23,8 +23,8 @@ class TensorRemark(NamedTuple):
 
 COMPARES_VALUES: Key[bool] = Key(lambda: False)
 """Whether a plugin judges the model's values against others. It is set in `lar_configure`."""
-GATES: Key[Gates | None] = Key(lambda: None)
-"""The bounds on how far outputs may differ, if the user gave any."""
+GATES: Key[Gates] = Key(Gates)
+"""The bounds on how far outputs may differ, which are none unless the user gave some."""
 REFERENCE: Key[Any] = Key(lambda: None)
 """The `ReferenceModel` that the model's values are compared with. It is set before loading."""
 TENSOR_REMARKS: Key[list[Callable[[], Mapping[Tensor, TensorRemark]]]] = Key(list)

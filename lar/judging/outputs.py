@@ -107,7 +107,9 @@ class OutputJudge:
 
     def add_sums(self, name: str, sums: Discrepancy) -> None:
         """Take in earlier iterations of which only these sums are known."""
-        self.totals.setdefault(name, OutputFigures.empty(sums.tolerance)).merge(OutputFigures(sums, sums))
+        self.totals.setdefault(name, OutputFigures.empty(sums.tolerance)).merge(
+            OutputFigures(sums, sums, Discrepancy(sums.tolerance))
+        )
         if not sums.passed:
             self.failed.add(name)
 

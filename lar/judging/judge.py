@@ -1,0 +1,300 @@
+"""The one place that says whether values agree."""
+
+import copy
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lar.judging.examples import Example
+from lar.judging.figures import OutputFigures
+from lar.judging.gates import FIGURE_OF, Gates, holds, spell_figure
+from lar.judging.roles import is_cache, looks_like_scores
+from lar.models.base import Predict
+from lar.tensors import Tolerance, Value
+
+WORST_KEPT = 5
+KL_PER_FLIP = 0.1
+"""Agreement moves in steps, so searches steer by the KL divergence. This is a rough rate of exchange."""
+_LEAST_ALLOWANCE = 1e-30
+
+Entry = dict[str, Any]
+
+
+class Items(NamedTuple):
+    """The items that some values belong to."""
+
+    numbers: range
+    words: str
+    """They lead the user to the inputs."""
+
+
+class Judge:
+    """Takes expected and actual values item by item, and gives their figures and a verdict.
+
+    Gates judge the totals of an output, and the tolerance judges one that no gate applies to. A judge of a
+    task overrides `measure` for its own figures, and `tolerates` or `bounds_on` for its own rule.
+    """
+
+    def __init__(
+        self,
+        gates: Gates,
+        tolerance: Tolerance,
+        *,
+        outputs: Collection[str] = (),
+        is_symmetric: bool = False,
+    ) -> None:
+        """Start without figures.
+
+        `outputs` are all that the model has, which tells whether a cache lies beside scores. With
+        `is_symmetric`, a bound on the SNR holds whichever side is taken for the signal.
+        """
+        self.gates, self.tolerance, self._is_symmetric = gates, tolerance, is_symmetric
+        self._spared = set(filter(is_cache, outputs)).difference(self.judged(outputs))
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget all figures, and keep the rules."""
+        self.totals: dict[str, OutputFigures] = {}
+        self.failed: set[str] = set()
+        """The outputs that an item has failed by itself, whatever their totals come to."""
+        self.worst_items: dict[str, dict[str, list[Entry]]] = {}
+        """By output and by figure, the worst first."""
+
+    # The rules.
+
+    def measure(self, expected: Value, actual: Value, place: tuple[int, ...] = ()) -> OutputFigures:
+        """Return the figures of one pair, and keep nothing. `place` is its index in the whole output."""
+        return OutputFigures.of(expected, actual, self.tolerance, place)
+
+    def tolerates(self, figures: OutputFigures) -> bool:
+        """Return whether values that no gate applies to are close enough."""
+        return figures.discrepancy.passed
+
+    def bounds_on(self, name: str, figures: OutputFigures) -> dict[str, float]:
+        """Return the bounds that apply to an output, by their flags' names. A cache has no classes."""
+        known = figures.as_json()
+        return {
+            gate: bound
+            for gate, bound in self.gates.bounds.items()
+            if known[FIGURE_OF[gate]] is not None and (gate == "min_snr" or not is_cache(name))
+        }
+
+    def judged(self, names: Iterable[str]) -> list[str]:
+        """Return those of a model's outputs that count.
+
+        A cache differs whenever the scores do, so beside gated scores only a bound on its SNR applies to it.
+        """
+        wanted = [name for name in names if not self.gates.ignores(name)]
+        others = [name for name in wanted if not is_cache(name)]
+        return others if others and self.gates.bounds and self.gates.min_snr is None else wanted
+
+    def judged_by(self, name: str, figures: OutputFigures) -> list[str]:
+        """Return the gates that judge an output, or else `tolerance`, or nothing for a cache left out."""
+        if name in self._spared and figures.snr_db is not None:
+            return []
+        return list(self.bounds_on(name, figures)) or ["tolerance"]
+
+    def admits(self, name: str, figures: OutputFigures) -> bool:
+        """Return the verdict on one item by itself, for which the gates must hold too."""
+        return not (self._is_faulty(name, figures) or self.missed(name, figures))
+
+    def missed(self, name: str, figures: OutputFigures) -> list[str]:
+        """Return the gates that these figures fail."""
+        known, bounds = figures.as_json(self._is_symmetric), self.bounds_on(name, figures)
+        return [gate for gate, bound in bounds.items() if not holds(gate, bound, known[FIGURE_OF[gate]])]
+
+    # Taking values in.
+
+    def add(
+        self,
+        name: str,
+        expected: Value,
+        actual: Value,
+        items: Items | None = None,
+        *,
+        is_rounding: bool = False,
+    ) -> tuple[OutputFigures, bool]:
+        """Take in one pair. Return its figures, and whether they fail at once, before any gate is applied.
+
+        `is_rounding` says that the caller has found the difference to be no more than that, so the tolerance
+        does not judge it.
+        """
+        whole = OutputFigures.empty(self.tolerance)
+        for item, figures in self._by_item(expected, actual, items):
+            whole.merge(figures)
+            self._rank(name, item, figures)
+        return whole, self.add_figures(name, whole, is_rounding=is_rounding)
+
+    def add_figures(
+        self, name: str, figures: OutputFigures, items: Items | None = None, *, is_rounding: bool = False
+    ) -> bool:
+        """Take in what `measure` has given, and return whether that fails at once."""
+        self._rank(name, items, figures)
+        self._total(name).merge(figures)
+        if has_failed := figures.is_broken if is_rounding else self._is_faulty(name, figures):
+            self.failed.add(name)
+        return has_failed
+
+    def after(self, predict: Predict, examples: Iterable[Example]) -> Self:
+        """Return a judge with the same rules that has seen only a model's outputs for these examples."""
+        judge = copy.copy(self)
+        judge.clear()
+        for example in examples:
+            found = predict(example.inputs)
+            for name in self.judged(example.truth):
+                # As in --compare, the other model's values are the expected ones.
+                judge.add_figures(name, self.measure(found[name], example.truth[name]))
+        return judge
+
+    def state(self) -> dict[str, Any]:
+        """Return its figures as plain data, for `merge`."""
+        totals = {name: total.state() for name, total in self.totals.items()}
+        return {"totals": totals, "worst": copy.deepcopy(self.worst_items), "failed": sorted(self.failed)}
+
+    def merge(self, state: Mapping[str, Any]) -> None:
+        """Take in the `state` of a judge with the same rules."""
+        for name, sums in state["totals"].items():
+            self._total(name).merge(OutputFigures.from_state(sums, self.tolerance))
+        for name, lists in state["worst"].items():
+            for figure, entries in lists.items():
+                self._keep_worst(name, figure, entries)
+        self.failed.update(state["failed"])
+
+    # What it has found.
+
+    def passes(self, name: str) -> bool:
+        """Return the verdict on all that it has seen of an output."""
+        return name not in self.failed and not self.missed(name, self.totals[name])
+
+    @property
+    def passed(self) -> bool:
+        """Whether every output passes. A judge that has seen nothing has not passed."""
+        return bool(self.totals) and all(map(self.passes, self.totals))
+
+    @property
+    def excess(self) -> float:
+        """The greatest error, over what is allowed: noise power, KL divergence or rows that disagree."""
+        return max(map(self._excess, self.totals), default=0.0)
+
+    @property
+    def loss(self) -> float:
+        """A smooth form of `excess`, which has no steps. The losses of independent errors add up."""
+        return max((self._excess(name, is_smooth=True) for name in self.totals), default=0.0)
+
+    def worst(self) -> dict[str, float | None]:
+        """Return each figure for the output where it is worst, among those that it means something for."""
+        every = {name: total.as_json(self._is_symmetric) for name, total in self.totals.items()}
+        classes = [figures for name, figures in every.items() if not is_cache(name)]
+
+        def known(figure: str, among: Iterable[Mapping[str, Any]]) -> list[float]:
+            return [figures[figure] for figures in among if figures[figure] is not None]
+
+        return {
+            "snr_db": min(known("snr_db", every.values()), default=None),
+            "top1_agreement": min(known("top1_agreement", classes), default=None),
+            "kl": max(known("kl", classes), default=None),
+        }
+
+    def entries(self, ranks: Mapping[str, int | None]) -> list[Entry]:
+        """Return the report's entry for each output, the worst first. `ranks` are their numbers of axes."""
+
+        def soundness(name: str) -> tuple[bool, float, float]:
+            snr = self.totals[name].snr_db
+            excess = self._excess(name) if self.gates.bounds else 0
+            return self.passes(name), -excess, math.inf if snr is None else snr
+
+        return [
+            {
+                "name": name,
+                **(total := self.totals[name]).discrepancy.as_json(),
+                **total.as_json(self._is_symmetric),
+                "passed": self.passes(name),
+                "judged_by": self.judged_by(name, total),
+                "is_scores": looks_like_scores(name, ranks.get(name)),
+                "rows": total.rows,
+            }
+            for name in sorted(self.totals, key=soundness)
+        ]
+
+    def __str__(self) -> str:
+        """The bounded figures, such as `17.3 dB` or `98% agreement, KL 0.02`."""
+        return self._spell(self.gates.bounds)
+
+    def spell_loss(self) -> str:
+        """Return the figures behind `loss`: as `str` does, but with the KL divergence for the agreement."""
+        has_kl = self.worst()["kl"] is not None
+        return self._spell("max_kl" if has_kl and g == "min_agreement" else g for g in self.gates.bounds)
+
+    def _spell(self, gates: Iterable[str]) -> str:
+        worst, words = self.worst(), {"snr_db": "{}", "top1_agreement": "{} agreement", "kl": "KL {}"}
+        figures = dict.fromkeys(FIGURE_OF[gate] for gate in gates)
+        spelt = [words[f].format(spell_figure(f, worst[f])) for f in figures if worst[f] is not None]
+        for name, total in self.totals.items():
+            if total.is_broken:
+                return f"{total.discrepancy.mismatch or 'NaN or infinity'} in {name}"
+            if name in self.failed:
+                spelt.append(
+                    f"{name} differs in {total.discrepancy.over:,} of {total.discrepancy.elements:,}"
+                )
+        return ", ".join(spelt) or "the same outputs"
+
+    def _is_faulty(self, name: str, figures: OutputFigures) -> bool:
+        is_by_tolerance = self.judged_by(name, figures) == ["tolerance"]
+        return figures.is_broken or (is_by_tolerance and not self.tolerates(figures))
+
+    def _excess(self, name: str, *, is_smooth: bool = False) -> float:
+        total = self.totals[name]
+        if total.is_broken:
+            return math.inf
+        ratios = [1 + total.discrepancy.over / total.discrepancy.elements if name in self.failed else 0.0]
+        figures: Mapping[str, Any] = total.as_json(self._is_symmetric)
+        for gate, bound in self.bounds_on(name, total).items():
+            if gate == "min_snr":
+                ratios.append(10 ** min((bound - figures["snr_db"]) / 10, 300))
+            elif gate == "max_kl":
+                ratios.append(figures["kl"] / max(bound, _LEAST_ALLOWANCE))
+            elif is_smooth and figures["kl"] is not None:
+                ratios.append(figures["kl"] / (KL_PER_FLIP * max(1 - bound / 100, 0.001)))
+            else:
+                ratios.append((1 - figures["top1_agreement"]) / max(1 - bound / 100, 0.5 / total.rows))
+        return float(max(ratios))
+
+    def _total(self, name: str) -> OutputFigures:
+        return self.totals.setdefault(name, OutputFigures.empty(self.tolerance))
+
+    def _by_item(
+        self, expected: Value, actual: Value, items: Items | None
+    ) -> Iterator[tuple[Items | None, OutputFigures]]:
+        # The classes lie along the last axis, so the values of a vector stay together.
+        if (
+            items
+            and isinstance(expected, np.ndarray)
+            and isinstance(actual, np.ndarray)
+            and expected.shape == actual.shape
+            and actual.ndim > 1
+            and len(actual) == len(items.numbers) > 1
+        ):
+            for row, number in enumerate(items.numbers):
+                item = Items(range(number, number + 1), f"item {number}, among {items.words}")
+                yield item, self.measure(expected[row], actual[row], (row,))
+        else:
+            yield items, self.measure(expected, actual)
+
+    def _rank(self, name: str, items: Items | None, figures: OutputFigures) -> None:
+        if items:
+            known = figures.as_json(self._is_symmetric)
+            entry = {"item": items.numbers.start, "source": items.words, **known}
+            for figure in (figure for figure, value in known.items() if value is not None):
+                self._keep_worst(name, figure, [entry])
+
+    def _keep_worst(self, name: str, figure: str, entries: Iterable[Entry]) -> None:
+        def goodness(entry: Entry) -> tuple[float, float, int]:
+            kl = entry["kl"] or 0
+            return -kl if figure == "kl" else entry[figure], -kl, entry["item"]
+
+        lists, by_item = self.worst_items.setdefault(name, {}), dict[int, Entry]()
+        for entry in sorted([*lists.get(figure, ()), *entries], key=goodness):
+            by_item.setdefault(entry["item"], entry)  # A feed that starts again brings the same items again.
+        lists[figure] = list(by_item.values())[:WORST_KEPT]
