@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -34,8 +34,10 @@ class Judge:
     """Takes expected and actual values item by item, and gives their figures and a verdict.
 
     Gates judge the totals of an output, and the tolerance judges one that no gate applies to. A judge of a
-    task overrides `measure` for its own figures, and `tolerates` or `bounds_on` for its own rule.
+    task has its own `figures_type` or `measure`, and overrides `tolerates` or `bounds_on` for its own rule.
     """
+
+    figures_type: ClassVar[type[OutputFigures]] = OutputFigures
 
     def __init__(
         self,
@@ -66,7 +68,7 @@ class Judge:
 
     def measure(self, expected: Value, actual: Value, place: tuple[int, ...] = ()) -> OutputFigures:
         """Return the figures of one pair, and keep nothing. `place` is its index in the whole output."""
-        return OutputFigures.of(expected, actual, self.tolerance, place)
+        return self.figures_type.of(expected, actual, self.tolerance, place)
 
     def tolerates(self, figures: OutputFigures) -> bool:
         """Return whether values that no gate applies to are close enough."""
@@ -121,7 +123,7 @@ class Judge:
         `is_rounding` says that the caller has found the difference to be no more than that, so the tolerance
         does not judge it.
         """
-        whole = OutputFigures.empty(self.tolerance)
+        whole = self.figures_type.empty(self.tolerance)
         for item, figures in self._by_item(expected, actual, items):
             whole.merge(figures)
             self._rank(name, item, figures)
@@ -156,7 +158,7 @@ class Judge:
     def merge(self, state: Mapping[str, Any]) -> None:
         """Take in the `state` of a judge with the same rules."""
         for name, sums in state["totals"].items():
-            self._total(name).merge(OutputFigures.from_state(sums, self.tolerance))
+            self._total(name).merge(self.figures_type.from_state(sums, self.tolerance))
         for name, lists in state["worst"].items():
             for figure, entries in lists.items():
                 self._keep_worst(name, figure, entries)
@@ -262,7 +264,7 @@ class Judge:
         return float(max(ratios))
 
     def _total(self, name: str) -> OutputFigures:
-        return self.totals.setdefault(name, OutputFigures.empty(self.tolerance))
+        return self.totals.setdefault(name, self.figures_type.empty(self.tolerance))
 
     def _by_item(
         self, expected: Value, actual: Value, items: Items | None
