@@ -1,0 +1,149 @@
+"""Finding out which of two models is faster. They take turns, so that both meet the same machine."""
+
+import time
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
+
+from lar import stats
+from lar.context.pace import Pace
+from lar.engine import Inference
+from lar.models.base import Model
+from lar.tensors import Value
+from lar.timing.measure import burst_median_ms, time_once
+
+MIN_DIFFERENCE = 0.02
+"""Two sessions of one model can differ this much, by where their memory lies."""
+MIN_GAIN = 0.03
+"""A smaller gain is not worth a change."""
+HOPELESS = 1.3
+"""A heat is lost at once by a contender that takes this many times as long."""
+LOADING_SHARE = 0.5
+"""Loading fresh sessions may take this share of a race's time, on top of that time."""
+BURST_RUNS, BURST_S = 200, 0.015
+# An idle session's threads spin for some 40 ms, and the system counts their time in ticks of up to 10 ms.
+POLL_S, MAX_POLLS = 0.011, 20
+
+
+class Contender(NamedTuple):
+    """A loaded model, with the inputs to time it on."""
+
+    model: Model
+    input_sets: Sequence[Mapping[str, Value]]
+    blamed: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Its runs are within this context, which may say whose an error is."""
+
+
+class Standing(NamedTuple):
+    """The time of each turn, in nanoseconds, and what follows for the first contender."""
+
+    first_ns: Sequence[float]
+    second_ns: Sequence[float]
+
+    @property
+    def ratio(self) -> stats.Estimate:
+        """The first's time over the second's."""
+        return stats.paired_ratio(*self)
+
+    @property
+    def medians_ms(self) -> list[float]:
+        return [stats.quantile(times, 0.5) / 1e6 for times in self]
+
+    @property
+    def verdict(self) -> Literal["faster", "slower", "same"] | None:
+        """What the first is, beyond noise and a session's luck, or None if there were too few turns."""
+        if not (ratio := self.ratio).interval:
+            return None
+        if ratio.is_above(1 + MIN_DIFFERENCE):
+            return "slower"
+        return "faster" if ratio.is_below(1 / (1 + MIN_DIFFERENCE)) else "same"
+
+    @property
+    def is_win(self) -> bool:
+        """Whether the first is surely faster, and by enough to be worth a change."""
+        return self.ratio.value < 1 - MIN_GAIN and self.ratio.is_below(1)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether further turns are unlikely to make it a win."""
+        best = min(first / second for first, second in zip(*self, strict=True))
+        return best > (HOPELESS if len(self.first_ns) < 3 else 1 - MIN_GAIN) or self.ratio.is_above(
+            1 - MIN_GAIN
+        )
+
+
+@dataclass(frozen=True)
+class Race:
+    """The rules of a race, which lasts for this many turns, or for as many as fit into the seconds."""
+
+    pace: Pace
+    turns: int
+    seconds: float
+    _: KW_ONLY
+    least_turns: int = 1
+    """So many are run whatever they take."""
+    is_heat: bool = False
+    """Whether it ends once it is won or lost. Looking again and again favours luck, so a final must follow."""
+    in_bursts: bool = False
+    """Whether a turn is a burst of runs on idle cores, as is fair to sessions whose threads differ."""
+    reloads: bool = False
+    """Whether each block of turns has fresh sessions, if time allows, so that the interval has their luck."""
+
+    def run(self, first: Contender, second: Contender, advance: Callable[[], None] = lambda: None) -> Standing:
+        """Time the two in turn, and call `advance` after each turn. Warm them up first, unless it reloads."""
+        sides, times, now = (first, second), (array("d"), array("d")), self.pace.clock.now
+        standing, running, loading, loaded_block = Standing(*times), 0.0, 0.0, 0
+        infers: dict[int, Inference] = {}
+        for turn in range(self.turns):
+            if turn >= self.least_turns and not self._has_time(turn, running):
+                break
+            block = int(stats.BLOCKS * max(turn / self.turns, running and running / self.seconds))
+            can_load = self.reloads and loading <= LOADING_SHARE * self.seconds * block / stats.BLOCKS
+            if not infers or (block > loaded_block and can_load):
+                start, loaded_block = now(), block
+                infers = {side: self._load(sides[side]) for side in _order(block)}
+                loading += now() - start
+            start = now()
+            for side in _order(turn):
+                times[side].append(self._time(sides[side], infers[side], turn))
+            running += now() - start
+            advance()
+            if self.is_heat and (standing.is_win or standing.is_lost):
+                break
+        return standing
+
+    def _has_time(self, turns: int, spent: float) -> bool:
+        """Return whether another turn fits. The one that makes an interval possible may run over."""
+        return spent + (0 if turns + 1 == stats.MIN_SAMPLE else spent / turns) < self.seconds
+
+    def _load(self, side: Contender) -> Inference:
+        if self.reloads:
+            side.model.release()
+        with side.blamed():
+            infer = side.model.inference()
+            for _ in range(self.pace.limits.warmup_iterations if self.reloads else 0):
+                infer(side.input_sets[0])
+        return infer
+
+    def _time(self, side: Contender, infer: Inference, turn: int) -> float:
+        inputs = side.input_sets[turn % len(side.input_sets)]
+        with side.blamed():
+            if not self.in_bursts:
+                return time_once(self.pace, infer, inputs)
+            _let_threads_rest()
+            return 1e6 * burst_median_ms(self.pace, infer, [inputs], BURST_RUNS, BURST_S)
+
+
+def _order(turn: int) -> tuple[int, int]:
+    """Return the sides backwards in every other turn, so that neither always follows the other."""
+    return (1, 0) if turn % 2 else (0, 1)
+
+
+def _let_threads_rest() -> None:
+    for _ in range(MAX_POLLS):
+        before = time.process_time()
+        time.sleep(POLL_S)
+        if time.process_time() - before < POLL_S / 10:
+            return
