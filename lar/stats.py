@@ -60,23 +60,20 @@ def around(value: float, uncertainty: float) -> Estimate:
 
 
 def thinned(sample: Sample) -> Array:
-    """Evenly, so that the copies which sorting makes do not grow with a long run."""
+    """Return an even selection of a long sample, so that the copies which sorting makes stay small."""
     return np.asarray(sample)[:: len(sample) // MAX_SORTED + 1]
 
 
 def quantile(sample: Sample, share: float) -> float:
     """Return an interpolated quantile.
 
-    numpy's own function takes 15 ms to import, which a plain run would notice.
+    It is that of `np.quantile`, whose first call imports `numpy.ma` and would cost a plain run 15 ms.
     """
-    position = share * (len(sample) - 1)
-    below, above = math.floor(position), math.ceil(position)
-    ordered = np.partition(sample, (below, above))
-    return float(ordered[below] + (ordered[above] - ordered[below]) * (position - below))
+    return float(np.interp(share * (len(sample) - 1), np.arange(len(sample)), np.sort(sample)))
 
 
 def median(sample: Sample) -> Estimate:
-    """The sample is in the order of time.
+    """Return the median of a sample that is in the order of time, with its interval.
 
     The interval from ranks takes the values for independent. The one from the medians of consecutive blocks
     does not, so it widens with drift. The result spans both.
@@ -111,7 +108,7 @@ def ratio(numerator: Estimate, denominator: Estimate) -> Estimate:
     return Estimate(value, (value * math.exp(-down), value * math.exp(up)))
 
 
-def summarize(latencies_ns: Sequence[int]) -> dict[str, Any]:
+def summarize(latencies_ns: Sample) -> dict[str, Any]:
     """Return the statistics of latencies, in milliseconds.
 
     A percentile needs a run beyond it: p90 takes 10 runs, and p99 takes 100.

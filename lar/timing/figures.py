@@ -26,8 +26,22 @@ class Timing(NamedTuple):
 
     @classmethod
     def of_report(cls, report: Mapping[str, Any]) -> "Timing | None":
-        """Return the timing of a stored report, or None if it has none."""
-        return cls(*(report["timing"][name] for name in cls._fields)) if "timing" in report else None
+        """Return the timing of a report, stored or of this run, or None if it has none."""
+        return cls.of_json(report["timing"]) if "timing" in report else None
+
+    @classmethod
+    def of_json(cls, figures: Mapping[str, Any]) -> "Timing":
+        return cls(*(figures[name] for name in cls._fields))
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether several iterations ran at once."""
+        return self.callers > 1 or self.pipeline_stages > 1
+
+    @property
+    def rate(self) -> float | None:
+        """The runs a second to show beside the median. Only where runs overlap is that the measured rate."""
+        return self.runs_per_second if self.overlaps else self.median_ms and 1e3 / self.median_ms
 
     def as_json(self) -> dict[str, Any]:
         return self._asdict()

@@ -1,7 +1,6 @@
 """The figures of a run, and the rules by which every other measurement of speed is taken."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from lar import stats
 from lar.context.pace import Pace
@@ -10,8 +9,6 @@ from lar.engine import Inference
 from lar.iteration import PhasedOutputs
 from lar.tensors import Value
 from lar.timing.figures import Timing
-
-T = TypeVar("T")
 
 MIN_CPU_WINDOW_NS = 10**8
 """The system counts the time of other threads in ticks of several milliseconds."""
@@ -23,6 +20,7 @@ def iterations_overlap(run: Run) -> bool:
 
 
 def measure(run: Run) -> Timing:
+    """Return the figures of the run's timed iterations."""
     progress = run.progress
     clocks, latencies = progress.stopwatch, progress.latencies_ns
     first_ns = next(iter(progress.warmup_latencies_ns or latencies), None)
@@ -62,8 +60,3 @@ def burst_median_ms(
     while not latencies or (len(latencies) < runs and pace.clock.now() < deadline):
         latencies += (time_once(pace, infer, inputs) for inputs in input_sets)
     return stats.quantile(latencies, 0.5) / 1e6
-
-
-def in_turn(sides: Sequence[T], turn: int) -> Sequence[T]:
-    """Return the sides backwards in every other turn, so that none always follows another."""
-    return sides[::-1] if turn % 2 else sides

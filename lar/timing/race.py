@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from lar import stats
 from lar.context.pace import Pace
@@ -69,9 +69,11 @@ class Standing(NamedTuple):
     def is_lost(self) -> bool:
         """Whether further turns are unlikely to make it a win."""
         best = min(first / second for first, second in zip(*self, strict=True))
-        return best > (HOPELESS if len(self.first_ns) < 3 else 1 - MIN_GAIN) or self.ratio.is_above(
-            1 - MIN_GAIN
-        )
+        bound = HOPELESS if len(self.first_ns) < 3 else 1 - MIN_GAIN
+        return best > bound or self.ratio.is_above(1 - MIN_GAIN)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"verdict": self.verdict, "ratio": self.ratio.value, "ratio_interval": self.ratio.interval}
 
 
 @dataclass(frozen=True)
@@ -85,13 +87,15 @@ class Race:
     least_turns: int = 1
     """So many are run whatever they take."""
     is_heat: bool = False
-    """Whether it ends once it is won or lost. Looking again and again favours luck, so a final must follow."""
+    """Whether it ends once it is won or lost. Such early looks favour luck, so a final must follow."""
     in_bursts: bool = False
     """Whether a turn is a burst of runs on idle cores, as is fair to sessions whose threads differ."""
     reloads: bool = False
     """Whether each block of turns has fresh sessions, if time allows, so that the interval has their luck."""
 
-    def run(self, first: Contender, second: Contender, advance: Callable[[], None] = lambda: None) -> Standing:
+    def run(
+        self, first: Contender, second: Contender, advance: Callable[[], None] = lambda: None
+    ) -> Standing:
         """Time the two in turn, and call `advance` after each turn. Warm them up first, unless it reloads."""
         sides, times, now = (first, second), (array("d"), array("d")), self.pace.clock.now
         standing, running, loading, loaded_block = Standing(*times), 0.0, 0.0, 0

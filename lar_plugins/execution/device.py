@@ -92,7 +92,7 @@ class Placement(Option):
         if hardware := _emulated(device):
             run.note(f"{device.name} runs on this machine's CPU, so its timings are not those of {hardware}")
 
-    def lar_after_run(self, run: Run) -> None:
+    def lar_add_results(self, run: Run) -> None:
         if run.model.ignores_device:
             message = f"{run.engine.device.name} takes none of the model's nodes, so all of it ran on the CPU"
             details = ["--check_dispatch lists them.", *_why_none(run)]

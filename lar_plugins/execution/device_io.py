@@ -3,7 +3,6 @@
 from lar import Flags, Need, Option, Run, UsageError
 from lar.engine.providers import FACTS, facts_of
 from lar.flags import Trait
-from lar.models.stepped import SteppedModel
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -42,7 +41,7 @@ class DeviceIo(Option):
                 f"{self._flag} needs a device {what}, and {device.name} is none",
                 f"Give --device one of {', '.join(able)}.",
             )
-        if isinstance(run.model, SteppedModel):
+        if run.model.is_stepped:
             raise UsageError(f"{self._flag} excludes generation, which keeps its cache on the device anyway")
         if run.pace.callers > 1:
             raise UsageError(f"{self._flag} binds one set of tensors, so it excludes several callers")

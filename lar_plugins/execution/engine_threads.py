@@ -103,9 +103,9 @@ def _confine(run: Run, cores: list[int]) -> None:
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The engine's own default counts the whole machine, which swamps a container or a `taskset`.
+    """Return the physical cores that this process may use, or 0 if the system does not tell.
 
-    Where the system has no such limits to read, this is 0, which leaves the choice to the engine.
+    The engine's own default, which 0 selects, counts the whole machine and swamps a container or a `taskset`.
     """
     if not hasattr(os, "sched_getaffinity"):
         return 0

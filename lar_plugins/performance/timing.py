@@ -1,16 +1,14 @@
 """How often the model runs, and how long that took."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option, Run, hookimpl, text
+from lar import Flags, Option, Result, Run, hookimpl, text
 from lar.flags import Trait, integer, seconds
+from lar.results import Facts, Figure
 from lar.timing.figures import Timing
 from lar.timing.keys import TIMING
-from lar.timing.measure import iterations_overlap, measure
-
-if TYPE_CHECKING:
-    from lar.results.overview import Overview
+from lar.timing.measure import measure
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -53,17 +51,10 @@ def lar_create_option(flags: Flags) -> Option:
     return TimedRuns()
 
 
-def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
-    from lar.results.overview import Headline, Overview
-
-    if not (timing := Timing.of_report(report)):
-        return None
-    figures: list[tuple[float | None, Callable[[float], str], str]] = [
-        (timing.median_ms, text.duration, f"median of {text.count(timing.iterations, 'run')}"),
-        (timing.runs_per_second, text.rate, "runs a second"),
-        (timing.load_ms, text.duration, "to load"),
-    ]
-    return Overview([Headline(10, spell(figure), caption) for figure, spell, caption in figures if figure])
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if timing := Timing.of_report(report):
+        runs = text.count(timing.iterations, "run")
+        yield _describe(timing, report["model"]["path"], runs, is_thorough="benchmark" in report)
 
 
 class TimedRuns(Option):
@@ -77,12 +68,38 @@ class TimedRuns(Option):
     @hookimpl(tryfirst=True)
     def lar_add_results(self, run: Run) -> None:
         run.stash[TIMING] = timing = measure(run)
-        run.report["timing"] = timing.as_json()
-        if timing.iterations:
-            run.console.show(_title(timing, run), *text.table(_rows(timing, run)))
+        run.add_result(_describe(timing, _subject(run), _runs(timing, run), is_thorough=run.pace.is_thorough))
 
 
-def _title(timing: Timing, run: Run) -> str:
+def _describe(timing: Timing, subject: str, runs: str, *, is_thorough: bool) -> Result:
+    """Return the Result of the report's `timing`, whose first line is `SUBJECT: RUNS`."""
+    highlights = {
+        f"median of {text.count(timing.iterations, 'run')}": _duration(timing.median_ms),
+        "runs a second": timing.rate and Figure(timing.rate, text.rate(timing.rate)),
+        "to load": _duration(timing.load_ms or None),
+    }
+    summary, blocks = (runs, [_facts(timing, is_thorough)]) if timing.iterations else ("", [])
+    return Result(
+        "timing",
+        "Latency",
+        summary,
+        blocks,
+        data=timing.as_json(),
+        highlights=highlights,
+        label=subject,
+        rank=20,
+    )
+
+
+def _subject(run: Run) -> str:
+    engine = run.engine
+    subject = run.model.path.name + ("" if engine.device.is_cpu else f" on {engine.device.name}")
+    if engine.device_io:
+        subject += " as a captured graph, without copies" if engine.graph_capture else " without copies"
+    return subject
+
+
+def _runs(timing: Timing, run: Run) -> str:
     runs = text.count(timing.iterations, "run")
     if timing.iterations < (planned := run.iterations - run.progress.first_iteration):
         cut = f"stopped after {timing.iterations:,} of {planned:,} runs"
@@ -95,35 +112,33 @@ def _title(timing: Timing, run: Run) -> str:
     elif run.executor.is_pipelined:
         callers = f" through {text.count(timing.pipeline_stages, 'device')}"
         threads = threads and f"{threads} each"
-    device = "" if run.engine.device.is_cpu else f" on {run.engine.device.name}"
-    if run.engine.device_io:
-        device += " as a captured graph, without copies" if run.engine.graph_capture else " without copies"
-    return f"{run.model.path.name}{device}: {runs}{callers}{warm_up}{threads}"
+    return f"{runs}{callers}{warm_up}{threads}"
 
 
-def _rows(timing: Timing, run: Run) -> list[tuple[str, str]]:
-    is_thorough, known = run.pace.is_thorough, timing.durations("load", "first", "mean", "stddev")
-    shown = {name: text.duration(milliseconds) for name, milliseconds in known.items()}
-
+def _facts(timing: Timing, is_thorough: bool) -> Facts:
     def listed(*names: str) -> str:
         return ", ".join(f"{name} {text.duration(ms)}" for name, ms in timing.durations(*names).items())
 
-    rows = [("load", shown["load"])] if "load" in shown else []
-    mean = f"{listed('mean')} ± {shown['stddev']} (standard deviation)"
+    mean = f"{listed('mean')} ± {text.duration(timing.stddev_ms or 0)} (standard deviation)"
     if timing.iterations == 1:
-        lines = [shown["mean"]]
+        lines = [text.duration(timing.mean_ms or 0)]
     elif is_thorough:
         bounds = " to ".join(map(text.duration, timing.median_interval_ms or ()))
         middle = listed("median") + (f" (95% interval {bounds})" if bounds else "")
         lines = [middle, mean, listed("min", "p90", "p99", "max")]
     else:
         lines = [mean, listed("median", "min", "max")]
-    if is_thorough:
-        rows.append(("first run", shown["first"]))
-    rows += text.labelled("latency", lines)
-    if (is_thorough or iterations_overlap(run)) and timing.runs_per_second:
-        cpu = timing.cpu_percent
-        rows.append(("throughput", f"{text.rate(timing.runs_per_second)} runs/s"))
-        if cpu is not None or is_thorough:
-            rows.append(("CPU use", "too brief to tell" if cpu is None else f"{cpu:.0f}% of one core"))
-    return rows
+    facts = {
+        "load": _duration(timing.load_ms),
+        "first run": _duration(timing.first_ms) if is_thorough else None,
+        "latency": Figure(timing.median_ms, "\n".join(lines)),
+    }
+    if (is_thorough or timing.overlaps) and (rate := timing.runs_per_second):
+        facts["throughput"] = Figure(rate, f"{text.rate(rate)} runs/s")
+        if (cpu := timing.cpu_percent) is not None or is_thorough:
+            facts["CPU use"] = Figure(cpu, "too brief to tell" if cpu is None else f"{cpu:.0f}% of one core")
+    return Facts(facts)
+
+
+def _duration(milliseconds: float | None) -> Figure | None:
+    return None if milliseconds is None else Figure(milliseconds, text.duration(milliseconds))

@@ -1,13 +1,10 @@
 """--cycle: what a change of shape costs within one session."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
+from lar import Flags, Option, Result
 from lar.inputs.sizes import named_sizes
-
-if TYPE_CHECKING:
-    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -28,7 +25,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Cycle(*flags["cycle"])
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.performance.cycle.summary import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "cycle" in report:
+        from lar_plugins.performance.cycle.result import describe
 
-    return [section(report["cycle"])] if "cycle" in report else []
+        yield describe(report["cycle"])

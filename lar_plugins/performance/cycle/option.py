@@ -5,10 +5,9 @@ from typing import Any
 
 from lar import EngineError, Finding, Need, Option, Run, UsageError, stats, text
 from lar.inputs.keys import INPUT_MAKER
-from lar.models.stepped import SteppedModel
 from lar.tensors import Value
 from lar.timing.measure import time_once
-from lar_plugins.performance.cycle.summary import render
+from lar_plugins.performance.cycle.result import describe
 
 ROUNDS = 20
 """The number of rounds after the first, unless --iter says otherwise."""
@@ -32,7 +31,7 @@ class Cycle(Option):
     def lar_before_load(self, run: Run) -> None:
         if len(self._sizes) < 2:
             raise UsageError("--cycle needs at least two sizes, like batch=1,8")
-        if isinstance(run.model, SteppedModel):
+        if run.model.is_stepped:
             raise UsageError("--cycle times single calls, so it excludes generation", "--sweep takes that.")
         if run.engine.graph_capture:
             raise UsageError("--cycle changes shapes, so it excludes --graph_capture, which fixes them")
@@ -58,7 +57,7 @@ class Cycle(Option):
         own = {dim.name: dim.size for dim in maker.dims}
         self._sets = [maker.at(own | dict.fromkeys(varied, size)) for size in self._sizes]
 
-    def lar_after_run(self, run: Run) -> None:
+    def lar_run_job(self, run: Run) -> None:
         if run.stopped:
             return
         load_ms = run.model.load_ms
@@ -66,8 +65,7 @@ class Cycle(Option):
         run.pace.pause()
         points = [_point(size, visits) for size, visits in zip(self._sizes, self._visit(run), strict=True)]
         run.model.load_ms = load_ms
-        run.report["cycle"] = section = {"name": self._name, "points": points}
-        run.console.show(*render(section))
+        run.add_result(describe({"name": self._name, "points": points}))
         for finding in _warnings(self._name, points):
             run.add_finding(finding)
 

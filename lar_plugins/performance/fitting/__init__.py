@@ -1,12 +1,9 @@
 """--fitting: search for the settings that run the model fastest."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar import Flags, Option, Result
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -24,7 +21,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Fitting()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.performance.fitting.summary import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "fitting" in report:
+        from lar_plugins.performance.fitting.result import describe
 
-    return [section(report["fitting"])] if "fitting" in report else []
+        yield describe(report["fitting"], is_generation="generate" in report)

@@ -8,16 +8,15 @@ from lar import Finding, Need, Option, Run, text
 from lar.context.settings import TuningChoice
 from lar.files import open_whole
 from lar.flags import Trait, format_flagfile
-from lar.timing.keys import GENERATION
+from lar_plugins.performance.fitting.result import describe
 from lar_plugins.performance.fitting.search import SettingsSearch
-from lar_plugins.performance.fitting.summary import render
 
 
 class Fitting(Option):
     flavours = ("mdl", "lite")
     executor_needs = (Need.ONE_PROCESS, Need.ONE_SESSION)
 
-    def lar_after_run(self, run: Run) -> None:
+    def lar_run_job(self, run: Run) -> None:
         if run.stopped:
             return
         run.model.release()
@@ -26,27 +25,28 @@ class Fitting(Option):
         offered = sorted(chain(*run.hook.lar_tuning_choices(run=run)), key=lambda choice: choice.rank)
         best, final = search.run([choice for choice in offered if choice.fields])
         chosen = best if final and final.is_win else []
-        run.report["fitting"] = section = {
+        median_ms, default_ms = final.medians_ms if final else (None, None)
+        data = {
             "improved": bool(final and final.is_win),
             "flags": [choice.words for choice in chosen],
             "ratio": final and final.ratio.value,
             "ratio_interval": final and final.ratio.interval,
-            "median_ms": final and final.challenger_ms,
-            "default_ms": final and final.holder_ms,
+            "median_ms": median_ms,
+            "default_ms": default_ms,
             "trials": search.trials,
         }
-        run.console.show(*render(section, "time a token" if run.stash[GENERATION] else "time"))
+        run.add_result(describe(data, is_generation=run.model.is_stepped))
         if untried := sum(trial["result"] == "untried" for trial in search.trials):
             message = f"--max_time left {untried} of {text.count(len(search.trials), 'setting')} untried"
             run.add_finding(Finding("fitting", "warning", message))
         if path := run.flags["fitting_output"]:
             with open_whole(path) as file:
-                file.write(_flagfile(run, section, chosen, offered).encode())
+                file.write(_flagfile(run, data, chosen, offered).encode())
             run.console.show(f"wrote {path}; use it with --flagfile")
 
 
 def _flagfile(
-    run: Run, section: Mapping[str, Any], chosen: Sequence[TuningChoice], offered: Sequence[TuningChoice]
+    run: Run, data: Mapping[str, Any], chosen: Sequence[TuningChoice], offered: Sequence[TuningChoice]
 ) -> str:
     """Return the flag file of the fastest settings.
 
@@ -57,5 +57,5 @@ def _flagfile(
         flags += [(name, value) for value in (given if isinstance(given, list) else [given])]
     changed = {choice.setting for choice in chosen}
     flags += [choice.flag for choice in offered if not choice.fields and choice.setting not in changed]
-    found = f"{1 / section['ratio']:.2f} times faster than" if section["improved"] else "nothing beat"
+    found = f"{1 / data['ratio']:.2f} times faster than" if data["improved"] else "nothing beat"
     return format_flagfile(f"Fitted to {run.model.path.name}: {found} the default.", flags)

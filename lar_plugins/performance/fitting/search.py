@@ -1,16 +1,20 @@
 """Each change challenges the best settings so far, and the last holder must then beat the default afresh."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from lar import DeviceError, Engine, EngineError, Model, Run
+from lar import DeviceError, Engine, EngineError, Model, ReferenceModel, Run
 from lar.context.settings import TuningChoice
 from lar.experiment.shortcuts import shortcut_in_use
 from lar.tensors import Discrepancy, Value
-from lar_plugins.performance.fitting.duel import MIN_GAIN, Outcome, duel
+from lar.timing.race import MIN_GAIN, Contender, Race, Standing
 
+MAX_TURNS = 40
 FINAL_SHARE = 0.3
-"""The share of the time that is kept for the final, once a change has won a duel."""
+"""The share of the time that is kept for the final, once a change has won a heat."""
+SPINNING = {"session.force_spinning_stop": "0"}
+"""Each session is timed as it would run alone, with the spinning that a reference usually lacks."""
 
 
 class Entrant(NamedTuple):
@@ -23,11 +27,13 @@ class SettingsSearch:
     def __init__(self, run: Run) -> None:
         self._run, self._seconds = run, run.pace.thorough().limits.seconds
         self._deadline = self._run.pace.clock.now() + self._seconds
-        self._default = self._best = Entrant({}, self._open(run.engine))
+        self._default = self._best = Entrant(
+            {}, self._open(replace(run.engine, config=SPINNING | run.engine.config))
+        )
         self._truth = self._outputs(self._default.model)
         self.trials: list[dict[str, Any]] = []
 
-    def run(self, pending: Sequence[TuningChoice]) -> tuple[list[TuningChoice], Outcome | None]:
+    def run(self, pending: Sequence[TuningChoice]) -> tuple[list[TuningChoice], Standing | None]:
         """Return the choices of the last holder, and how it did against the default."""
         with self._run.console.progress("fitting", len(pending)) as advance:
             for number, change in enumerate(pending):
@@ -44,7 +50,7 @@ class SettingsSearch:
                 model.release()
                 self._outputs(model)
             seconds = max(FINAL_SHARE * self._seconds, self._deadline - self._run.pace.clock.now())
-            final = duel(self._run.pace, *sides, self._run.inputs.sets, seconds, is_final=True)
+            final = self._race(*sides, seconds, is_heat=False)
         self._best.model.release()
         self._default.model.release()
         return flags, final
@@ -55,24 +61,27 @@ class SettingsSearch:
         try:
             if fault := self._fault(model):
                 return {"result": "rejected", "reason": fault}
-            outcome = duel(self._run.pace, model, holder, self._run.inputs.sets, seconds, is_final=False)
+            heat = self._race(model, holder, seconds, is_heat=True)
             # The final is the judge, so a heat that ran out of time may go by its estimate.
-            is_better = outcome.is_win or (
-                not outcome.ratio.interval and outcome.ratio.value < 1 - 2 * MIN_GAIN
-            )
+            is_better = heat.is_win or (heat.verdict is None and heat.ratio.value < 1 - 2 * MIN_GAIN)
             if is_better:
                 self._best, model = Entrant({**self._best.flags, change.setting: change}, model), holder
-            return {
-                "result": "kept" if is_better else "dropped",
-                "ratio": outcome.ratio.value,
-                "median_ms": outcome.challenger_ms,
-            }
+            result = "kept" if is_better else "dropped"
+            return {"result": result, "ratio": heat.ratio.value, "median_ms": heat.medians_ms[0]}
         except (DeviceError, EngineError) as error:
             return {"result": "rejected", "reason": error.message}
         finally:
             model.release()
 
+    def _race(self, challenger: Model, holder: Model, seconds: float, *, is_heat: bool) -> Standing:
+        race, sets = (
+            Race(self._run.pace, MAX_TURNS, seconds, is_heat=is_heat, in_bursts=True),
+            self._run.inputs.sets,
+        )
+        return race.run(Contender(challenger, sets), Contender(holder, sets))
+
     def _fault(self, model: Model) -> str | None:
+        """Return the reason why a model cannot stand for the default, if there is one."""
         for expected, actual in zip(self._truth, self._outputs(model), strict=True):
             for name, value in expected.items():
                 if not (found := Discrepancy(self._run.tolerance).add(value, actual[name])).passed:
@@ -90,6 +99,6 @@ class SettingsSearch:
         return [model.outputs_for(inputs) for inputs in (self._run.inputs.sets * 2)[:2]]
 
     def _open(self, engine: Engine) -> Model:
-        model = self._run.open_model(self._run.model.path)
-        model.load(engine, self._run.timeline)
-        return model
+        reference = ReferenceModel(self._run, engine=engine)
+        reference.load()
+        return reference.model

@@ -1,16 +1,13 @@
 """--sweep: latency and throughput over a named dimension, the engine's threads or the callers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pluggy
 
-from lar import Flags, Option
+from lar import Flags, Option, Result
 from lar.inputs.sizes import named_sizes
-
-if TYPE_CHECKING:
-    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -38,7 +35,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Sweep(*flags["sweep"])
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.performance.sweep.page import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "sweep" in report:
+        from lar_plugins.performance.sweep.result import describe
 
-    return [section(report["sweep"])] if "sweep" in report else []
+        yield describe(report["sweep"])

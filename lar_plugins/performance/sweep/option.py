@@ -14,8 +14,8 @@ from lar.context.coverage import warn_of_gap
 from lar.context.settings import SweepAxis
 from lar.experiment.reruns import compare_passes
 from lar_plugins.performance.sweep.axes import find_axis, settings_of, take_size
+from lar_plugins.performance.sweep.result import describe
 from lar_plugins.performance.sweep.sizes import SizeResult, SizeRunner
-from lar_plugins.performance.sweep.table import render
 
 
 class Sweep(Option):
@@ -26,6 +26,7 @@ class Sweep(Option):
         self._results: list[SizeResult] = []
         self._main_size = min(sizes)
         self._is_shown = False
+        self._data: dict[str, Any] = {"name": name, "sizes": sizes, "points": [], "failed": [], "checks": []}
 
     @hookimpl(wrapper=True)
     def lar_configure(self, run: Run) -> Generator[None, Any, Any]:
@@ -44,11 +45,11 @@ class Sweep(Option):
         axis = find_axis(run, self._name)
         run.model.release()
         runner = SizeRunner(run, axis)
-        run.report["sweep"] = {"name": self._name, "points": [], "failed": [], "checks": []}
+        run.report["sweep"] = self._data
         try:
             with run.console.progress("sweeping", len(self._sizes)) as advance:
                 for size in self._sizes:
-                    self._record(run, runner.measure(size))
+                    self._record(runner.measure(size))
                     run.pace.pause()
                     advance()
             if all(r.error and not isinstance(r.error, EngineError) for r in self._results):
@@ -60,7 +61,7 @@ class Sweep(Option):
         self._tell_of_coverage(run, runner)
         if axis.counts_items:
             self._size_main_run(run, axis)
-        run.report["sweep"]["main_size"] = self._main_size
+        self._data["main_size"] = self._main_size
         run.note(f"the main run takes {self._name}={self._main_size}")
 
     def lar_after_outspec(self, run: Run) -> None:
@@ -80,31 +81,35 @@ class Sweep(Option):
             error.message = self._at(self._main_size, error).message
             raise
 
-    # Around the other plugins, so that a size's error does not cost their results.
+    # Last, as a size's failure would stop the other jobs.
+    @hookimpl(trylast=True)
+    def lar_run_job(self, run: Run) -> None:
+        self._conclude(run)
+
+    # Around the other plugins, so that a size's error does not cost their files.
     @hookimpl(wrapper=True)
     def lar_after_run(self, run: Run) -> Generator[None, Any, Any]:
         results = yield
-        self._conclude(run)
         if not run.interrupted:
             self._raise_first_error()
         return results
 
-    def _record(self, run: Run, result: SizeResult) -> None:
+    def _record(self, result: SizeResult) -> None:
         self._results.append(result)
-        section, error = run.report["sweep"], result.error
+        error = result.error
         if result.point:
-            section["points"].append(result.point)
+            self._data["points"].append(result.point)
         if error or result.failed_checks:
             reason = error.message if error else f"{text.listing(result.failed_checks)} check failed"
             entry = {"reason": reason, "checks": result.failed_checks, "error": error and str(error)}
-            section["failed"].append({"size": result.size, **entry})
+            self._data["failed"].append({"size": result.size, **entry})
 
     def _tell_of_coverage(self, run: Run, runner: SizeRunner) -> None:
         plugins, present = run.plugins, {name for result in self._results for name in result.plugins}
         named = [name for name in plugins.with_options if name in plugins.flag_of]
         checks = (name for name in named if name in present and name in runner.checks)
         partial = {f"--{flag}" for flag in runner.of_one_size}
-        run.report["sweep"]["checks"] = [flag for flag in map(plugins.label, checks) if flag not in partial]
+        self._data["checks"] = [flag for flag in map(plugins.label, checks) if flag not in partial]
         for label in map(plugins.label, sorted(runner.refusing)):
             message = f"the sweep's runs are without {label}, which needs a flag of the main run's"
             warn_of_gap(run, "sweep", message)
@@ -142,7 +147,7 @@ class Sweep(Option):
 
     def _show(self, run: Run) -> None:
         if not self._is_shown and any(result.point or result.findings for result in self._results):
-            run.console.show(*render(run.report["sweep"], self._sizes))
+            run.add_result(describe(self._data))
         self._is_shown = True
 
     def _raise_first_error(self) -> None:

@@ -10,7 +10,6 @@ from lar.context.settings import SweepAxis
 from lar.experiment.reruns import run_again
 from lar.flags import Trait
 from lar.graph.passes import AppliedPass
-from lar.timing.keys import GENERATION
 from lar.timing.measure import measure
 from lar_plugins import BUILT_INS
 
@@ -19,7 +18,7 @@ _OF_GENERATION = ("first_token_ms", "per_token_ms", "tokens_per_second", "cache_
 _REWRITING_HOOKS = ("lar_rewrite", "lar_before_outspec")
 _JUDGING_HOOKS = (
     *("lar_before_iteration", "lar_check_inputs", "lar_after_iteration", "lar_record_iteration"),
-    *("lar_after_outspec", "lar_execute", "lar_after_run"),
+    *("lar_after_outspec", "lar_execute", "lar_add_results", "lar_after_run"),
 )
 
 
@@ -82,15 +81,19 @@ class SizeRunner:
             if result.error is None:
                 result.passes = inner.model.applied_passes
             if result.error is None and inner.progress.latencies_ns and not inner.stopped:
-                timing = measure(inner)
-                rate = timing.runs_per_second if self._axis.counts_items else None
-                result.point = {"size": size, **timing.as_json(), "items_per_second": rate and rate * size}
-                if generation := inner.stash[GENERATION]:
-                    result.point |= {
-                        "items_per_second": None,
-                        **{key: generation[key] for key in _OF_GENERATION},
-                    }
+                result.point = self._point(size, inner)
         return result
+
+    def _point(self, size: int, inner: Run) -> dict[str, Any]:
+        timing = measure(inner)
+        point = {"size": size, **timing.as_json(), "items_per_second": None}
+        if generation := inner.report.get("generate"):
+            point |= {key: generation[key] for key in _OF_GENERATION}
+            if rate := generation["tokens_per_second"]:
+                point["tokens_per_step"] = rate * generation["per_token"]["mean_ms"] / 1e3
+        elif self._axis.counts_items and timing.runs_per_second:
+            point["items_per_second"] = timing.runs_per_second * size
+        return point
 
     def _refusing(self, error: LarError) -> set[str]:
         """Return the plugins whose flags, though good in the main run, the error names."""

@@ -1,13 +1,10 @@
 """--versus: is another model, device or runtime faster?"""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option, UsageError
+from lar import Flags, Option, Result, UsageError
 from lar.flags import path, setting
-
-if TYPE_CHECKING:
-    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -37,7 +34,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Versus()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.performance.versus.summary import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "versus" in report:
+        from lar_plugins.performance.versus.result import describe
 
-    return [section(report)] if "versus" in report else []
+        yield describe(report["versus"])

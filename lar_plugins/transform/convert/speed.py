@@ -22,10 +22,5 @@ def race(
             return None
     rules = Race(run.pace, MAX_TURNS, SECONDS, least_turns=stats.MIN_SAMPLE)
     standing = rules.run(Contender(converted, input_sets), Contender(original, input_sets))
-    return {
-        "verdict": standing.verdict,
-        "ratio": standing.ratio.value,
-        "ratio_interval": standing.ratio.interval,
-        "median_ms": standing.medians_ms[0],
-        "original_median_ms": standing.medians_ms[1],
-    }
+    converted_ms, original_ms = standing.medians_ms
+    return standing.as_json() | {"median_ms": converted_ms, "original_median_ms": original_ms}
