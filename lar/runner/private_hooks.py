@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from lar.context.option import Option
     from lar.context.purposes import Purpose
     from lar.context.run import Run
-    from lar.context.settings import SweepAxis, TuningChoice
     from lar.flags import Flags
     from lar.iteration import Iteration
     from lar.results import Result
@@ -61,16 +60,6 @@ def lar_after_call(run: Run, iteration: Iteration) -> None:
 @hookspec
 def lar_after_engine_error(run: Run, failure: EngineFailure | None) -> None:
     """The run ends in an engine's error. `failure` is None unless that was traced in the run's model."""
-
-
-@hookspec
-def lar_tuning_choices(run: Run) -> Iterable[TuningChoice] | None:
-    """Return the values of your settings that --fitting may try. Leave out what the user has set."""
-
-
-@hookspec
-def lar_sweep_axes(run: Run) -> Iterable[SweepAxis] | None:
-    """Return the quantities that --sweep can vary through your flags. For a setting, take no `run`."""
 
 
 @hookspec

@@ -136,18 +136,17 @@ class Race:
         with side.blamed():
             if not self.in_bursts:
                 return time_once(self.pace, infer, inputs)
-            _let_threads_rest()
+            self._let_threads_rest()
             return 1e6 * burst_median_ms(self.pace, infer, [inputs], BURST_RUNS, BURST_S)
+
+    def _let_threads_rest(self) -> None:
+        for _ in range(MAX_POLLS):
+            before = time.process_time()
+            self.pace.clock.sleep(POLL_S)
+            if time.process_time() - before < POLL_S / 10:
+                return
 
 
 def _order(turn: int) -> tuple[int, int]:
     """Return the sides backwards in every other turn, so that neither always follows the other."""
     return (1, 0) if turn % 2 else (0, 1)
-
-
-def _let_threads_rest() -> None:
-    for _ in range(MAX_POLLS):
-        before = time.process_time()
-        time.sleep(POLL_S)
-        if time.process_time() - before < POLL_S / 10:
-            return

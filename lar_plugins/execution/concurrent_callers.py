@@ -3,15 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from lar import Executor, Flags, Iteration, Need, Option, Run
+from lar.context.settings import Tunable
 from lar.files import guard
 from lar.flags import integer
 from lar.tensors import Value
-
-if TYPE_CHECKING:
-    from lar.context.settings import SweepAxis
 
 MAX_CALLERS = 1024
 
@@ -31,10 +28,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Callers() if flags["thread"] > 1 else None
 
 
-def lar_sweep_axes() -> "list[SweepAxis]":
-    from lar.context.settings import SweepAxis
-
-    return [SweepAxis(["callers", "thread"], lambda size: {"thread": size}, most=MAX_CALLERS)]
+def lar_tunables() -> list[Tunable]:
+    return [Tunable(["callers", "thread"], lambda size: {"thread": size}, most=MAX_CALLERS)]
 
 
 class Callers(Option, Executor):

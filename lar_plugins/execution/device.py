@@ -1,17 +1,14 @@
 """--device and --list_devices: where the model runs."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from lar import Console, Engine, Finding, Flags, Option, Run, text
+from lar.context.settings import Alternative, Tunable
 from lar.devices import Device, device_fault, find_device, inventory
 from lar.engine.advice import clash
 from lar.engine.providers import facts_of
 from lar.flags import Trait, setting
 from lar.timing.keys import USER_SETTINGS
-
-if TYPE_CHECKING:
-    from lar.context.settings import TuningChoice
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -57,9 +54,11 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Placement() if flags["device"] or flags["provider_option"] else None
 
 
-def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
-    from lar.context.settings import TuningChoice
+def lar_tunables() -> list[Tunable]:
+    return [Tunable(["device"], alternatives=_other_devices)]
 
+
+def _other_devices(run: Run) -> Iterator[Alternative]:
     if run.flags["device"] or run.flags["provider_option"]:
         return
     # One that only emulates an accelerator cannot win, and can take minutes to show it.
@@ -67,11 +66,11 @@ def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
         if device.is_cpu or _emulated(device):
             continue
         flag = ("device", device.name)
-        yield TuningChoice(10, "device", flag, {"device": device, "provider_options": {}})
+        yield Alternative([flag], {"device": device, "provider_options": {}}, rank=10)
         # With its shortcut, the device may be rejected for changing the outputs.
         if (shortcut := facts_of(device.provider).shortcut) and (options := dict(shortcut.options)):
             more = [("provider_option", f"{key}={value}") for key, value in options.items()]
-            yield TuningChoice(10, "device", flag, {"device": device, "provider_options": options}, more)
+            yield Alternative([flag, *more], {"device": device, "provider_options": options}, rank=10)
 
 
 def _emulated(device: Device) -> str:

@@ -7,14 +7,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lar import Flags, Option, Run, UsageError, text
+from lar.context.settings import Alternative, Tunable
 from lar.flags import Trait, integer
 from lar.timing.keys import USER_SETTINGS
-
-if TYPE_CHECKING:
-    from lar.context.settings import SweepAxis, TuningChoice
 
 MAX_THREADS = 1024
 
@@ -43,16 +40,14 @@ def lar_create_option(flags: Flags) -> Option:
     return Threads()
 
 
-def lar_sweep_axes() -> "list[SweepAxis]":
-    from lar.context.settings import SweepAxis
+def lar_tunables() -> list[Tunable]:
+    return [
+        Tunable(["threads", "multithread"], lambda size: {"multithread": size}, _counts, most=MAX_THREADS)
+    ]
 
-    return [SweepAxis(["threads", "multithread"], lambda size: {"multithread": size}, most=MAX_THREADS)]
 
-
-def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
+def _counts(run: Run) -> Iterator[Alternative]:
     """Offer the logical cores, and the powers of two below the default."""
-    from lar.context.settings import TuningChoice
-
     if run.flags["multithread"]:
         return
     default = run.engine.threads
@@ -61,7 +56,7 @@ def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
     counts = [most, *(2**power for power in reversed(range(((default or most) - 1).bit_length())))]
     for count in filter(None, dict.fromkeys([default, *counts])):
         fields = {} if count == default else {"threads": count}
-        yield TuningChoice(20, "threads", ("multithread", str(count)), fields)
+        yield Alternative([("multithread", str(count))], fields, rank=20)
 
 
 class Threads(Option):

@@ -1,13 +1,11 @@
 """Settings of the engine's sessions."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from functools import partial
 
 from lar import Flags, Option, Run, UsageError, text
+from lar.context.settings import Alternative, Tunable
 from lar.flags import Trait, choice, integer, number, path, setting
-
-if TYPE_CHECKING:
-    from lar.context.settings import TuningChoice
 
 LEVELS = ("none", "basic", "extended", "all")
 # onnxruntime's own words and numbers for them.
@@ -107,16 +105,22 @@ def lar_create_option(flags: Flags) -> Option | None:
     return SessionSettings() if is_set else None
 
 
-def lar_tuning_choices(run: Run) -> "Iterator[TuningChoice]":
-    from lar.context.settings import TuningChoice
+def lar_tunables() -> Iterator[Tunable]:
+    yield Tunable(["opt_level"], alternatives=_other_levels)
+    for key, word in WORTH_TRYING.items():
+        yield Tunable([key], alternatives=partial(_other_value, key, word))
 
+
+def _other_levels(run: Run) -> Iterator[Alternative]:
     if not run.flags.given("opt_level"):
         for rank, level in ((30, "extended"), (50, "basic"), (50, "none")):
-            yield TuningChoice(rank, "opt_level", ("opt_level", level), {"optimization": level})
-    for key, word in WORTH_TRYING.items():
-        if key not in run.engine.config and key not in run.engine.attributes:
-            fields = {"config": {key: word}} if "." in key else {"attributes": {key: ATTRIBUTES[key](word)}}
-            yield TuningChoice(40, key, ("session_option", f"{key}={word}"), fields)
+            yield Alternative([("opt_level", level)], {"optimization": level}, rank)
+
+
+def _other_value(key: str, word: str, run: Run) -> Iterator[Alternative]:
+    if key not in run.engine.config and key not in run.engine.attributes:
+        fields = {"config": {key: word}} if "." in key else {"attributes": {key: ATTRIBUTES[key](word)}}
+        yield Alternative([("session_option", f"{key}={word}")], fields, rank=40)
 
 
 class SessionSettings(Option):

@@ -8,7 +8,7 @@ from lar.flags import Trait, integer, seconds
 from lar.results import Facts, Figure
 from lar.timing.figures import Timing
 from lar.timing.keys import TIMING
-from lar.timing.measure import measure
+from lar.timing.measure import iterations_overlap, measure
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -54,7 +54,8 @@ def lar_create_option(flags: Flags) -> Option:
 def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
     if timing := Timing.of_report(report):
         runs = text.count(timing.iterations, "run")
-        yield _describe(timing, report["model"]["path"], runs, is_thorough="benchmark" in report)
+        facts = _facts(timing, is_thorough="benchmark" in report, overlaps=timing.overlaps)
+        yield _describe(timing, report["model"]["path"], runs, facts)
 
 
 class TimedRuns(Option):
@@ -68,17 +69,18 @@ class TimedRuns(Option):
     @hookimpl(tryfirst=True)
     def lar_add_results(self, run: Run) -> None:
         run.stash[TIMING] = timing = measure(run)
-        run.add_result(_describe(timing, _subject(run), _runs(timing, run), is_thorough=run.pace.is_thorough))
+        facts = _facts(timing, is_thorough=run.pace.is_thorough, overlaps=iterations_overlap(run))
+        run.add_result(_describe(timing, _subject(run), _runs(timing, run), facts))
 
 
-def _describe(timing: Timing, subject: str, runs: str, *, is_thorough: bool) -> Result:
+def _describe(timing: Timing, subject: str, runs: str, facts: Facts) -> Result:
     """Return the Result of the report's `timing`, whose first line is `SUBJECT: RUNS`."""
     highlights = {
         f"median of {text.count(timing.iterations, 'run')}": _duration(timing.median_ms),
         "runs a second": timing.rate and Figure(timing.rate, text.rate(timing.rate)),
         "to load": _duration(timing.load_ms or None),
     }
-    summary, blocks = (runs, [_facts(timing, is_thorough)]) if timing.iterations else ("", [])
+    summary, blocks = (runs, [facts]) if timing.iterations else ("", [])
     return Result(
         "timing",
         "Latency",
@@ -115,7 +117,7 @@ def _runs(timing: Timing, run: Run) -> str:
     return f"{runs}{callers}{warm_up}{threads}"
 
 
-def _facts(timing: Timing, is_thorough: bool) -> Facts:
+def _facts(timing: Timing, *, is_thorough: bool, overlaps: bool) -> Facts:
     def listed(*names: str) -> str:
         return ", ".join(f"{name} {text.duration(ms)}" for name, ms in timing.durations(*names).items())
 
@@ -133,7 +135,7 @@ def _facts(timing: Timing, is_thorough: bool) -> Facts:
         "first run": _duration(timing.first_ms) if is_thorough else None,
         "latency": Figure(timing.median_ms, "\n".join(lines)),
     }
-    if (is_thorough or timing.overlaps) and (rate := timing.runs_per_second):
+    if (is_thorough or overlaps) and (rate := timing.runs_per_second):
         facts["throughput"] = Figure(rate, f"{text.rate(rate)} runs/s")
         if (cpu := timing.cpu_percent) is not None or is_thorough:
             facts["CPU use"] = Figure(cpu, "too brief to tell" if cpu is None else f"{cpu:.0f}% of one core")

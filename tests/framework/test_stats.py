@@ -23,6 +23,12 @@ def test_figures_are_numpys(latencies):
     assert (found["median_interval_ms"] is None) == (len(times) < 6)
 
 
+@pytest.mark.parametrize("sample", [[3], [9, 1], array("q", [5, 1, 8, 1, 30])])
+def test_a_quantile_is_numpys(sample):
+    shares = [0, 0.1, 0.5, 0.99, 1]
+    assert [stats.quantile(sample, share) for share in shares] == pytest.approx(np.quantile(sample, shares))
+
+
 @pytest.mark.parametrize(("count", "streak"), [(6, 1), (10, 1), (30, 1), (100, 1), (200, 10)])
 def test_the_interval_holds_the_true_median_95_times_in_100(count, streak):
     rng, trials = np.random.default_rng(0), 500

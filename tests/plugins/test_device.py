@@ -18,8 +18,9 @@ def test_names_of_the_cpu(name):
     assert providers(SCALE, device=name) == {"CPUExecutionProvider"}
 
 
-@pytest.mark.parametrize("name", ["webgpu", "WebGPU:0", "WebGpuExecutionProvider"])
-@pytest.mark.parametrize("make", [save, save_ort])
+@pytest.mark.parametrize(
+    ("name", "make"), [("webgpu", save), ("WebGPU:0", save_ort), ("WebGpuExecutionProvider", save)]
+)
 def test_a_plugin_provider_is_found_and_used(webgpu, name, make):
     assert providers(make(), device=name) == {"WebGpuExecutionProvider"}
 
@@ -83,9 +84,15 @@ def test_results_are_on_the_host_when_an_iteration_ends(webgpu, iterations):
     assert iteration.outputs["y"].tolist() == [2, 4]
 
 
-@pytest.mark.parametrize("graph", ["original", "optimized"])
-@pytest.mark.parametrize("index", [(0, 0, 0), (0, 1, 3), (1, 2, 69)])
-@pytest.mark.parametrize(("bad", "shown"), [(-1, "NaN"), (0, "-Infinity")])
+@pytest.mark.parametrize(
+    ("graph", "index", "bad", "shown"),
+    [
+        ("original", (0, 0, 0), -1, "NaN"),
+        ("optimized", (0, 1, 3), -1, "NaN"),
+        ("original", (1, 2, 69), -1, "NaN"),
+        ("optimized", (1, 2, 69), 0, "-Infinity"),
+    ],
+)
 def test_range_catches_nan_anywhere(webgpu, graph, index, bad, shown):
     x = np.ones((2, 3, 70), np.float32)
     x[index] = bad

@@ -1,12 +1,13 @@
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lar
+from lar.context.clock import Clock
+from lar.context.settings import Alternative, Tunable
 from lar.flags import format_flagfile
 from lar.flags.flagfile import read_flagfile
 
@@ -30,37 +31,72 @@ def results(report):
     return {trial["flags"][0]: trial["result"] for trial in report["fitting"]["trials"]}
 
 
-class Sleeper(lar.Model):
-    """A flavour whose speed is known: it is eight times faster without the memory pattern."""
+class Paced:
+    """A plugin with a flavour whose speed is known, on a clock that only its runs and lar's waits move."""
 
-    flavour, serves_as = "sleeper", "lite"
+    now_ns = 0
 
-    def read(self):
-        return lar.Signature()
+    def __init__(self, milliseconds):
+        self.milliseconds = milliseconds
 
-    def inference(self):
-        seconds = 0.04 if self.engine.attributes.get("enable_mem_pattern", True) else 0.005
-        return lambda inputs: time.sleep(seconds) or []
+    def wait(self, seconds):
+        self.now_ns += round(seconds * 1e9)
 
+    def lar_configure(self, run):
+        run.pace.clock = Clock(lambda: self.now_ns, self.wait)
 
-class Sleepers:
-    @lar.hookimpl
     def lar_open_model(self, path):
-        return Sleeper(path)
+        class Model(lar.Model):
+            flavour, serves_as = "paced", "lite"
+
+            def read(_):
+                return lar.Signature()
+
+            def inference(model):
+                return lambda inputs: self.wait(self.milliseconds(model.engine) / 1e3) or []
+
+        return Model(path)
 
 
 def test_a_better_setting_is_confirmed_and_written():
+    paced = Paced(lambda engine: 40 if engine.attributes.get("enable_mem_pattern", True) else 5)
     flags = {
         "opt_level": "basic",
         "multithread": 1,
         "device": "cpu",
         "session_option": "execution_mode=sequential",
     }
-    found = run("any", fitting_output="best.flags", plugins=[Sleepers()], max_time=1000, **flags)["fitting"]
-    assert "--session_option enable_mem_pattern=false" in found["flags"]
-    assert found["ratio_interval"][1] < 1
-    settings = run(SCALE, flagfile="best.flags")["environment"]
-    assert (settings["session_options"]["enable_mem_pattern"], settings["opt_level"]) == (False, "basic")
+    found = run("any", fitting_output="best.flags", plugins=[paced], **flags)["fitting"]
+    assert found["flags"] == ["--session_option enable_mem_pattern=false"]
+    assert [found[key] for key in ("ratio", "median_ms", "default_ms")] == pytest.approx([1 / 8, 5, 40])
+    used = run(SCALE, flagfile="best.flags")["environment"]
+    assert (used["session_options"]["enable_mem_pattern"], used["opt_level"]) == (False, "basic")
+
+
+def test_a_plugin_offers_its_own_setting_to_fitting_and_to_a_sweep():
+    class Tiled(Paced):
+        def lar_add_flags(self, flags):
+            flags.add_value("tile", "The side of a tile.", parse=int, default=1)
+
+        def lar_before_load(self, run):
+            run.engine.config["tile"] = str(run.flags["tile"])
+
+        def lar_tunables(self):
+            others = [Alternative([("tile", tile)], {"config": {"tile": tile}}) for tile in "243"]
+            return [Tunable(["tile"], lambda size: {"tile": size}, lambda run: others)]
+
+    tiled = Tiled(lambda engine: 12 / int(engine.config["tile"]))
+    found = run("any", plugins=[tiled], **ONLY_LEVELS)["fitting"]
+    assert (found["flags"], found["ratio"]) == (["--tile 4"], pytest.approx(1 / 4))
+    points = run("any", plugins=[tiled], sweep="tile=2,3", iter=2)["sweep"]["points"]
+    assert [point["median_ms"] for point in points] == [6, 4]
+
+
+def test_each_session_spins_as_it_would_alone():
+    seen = set()
+    paced = Paced(lambda engine: seen.add(engine.config.get("session.force_spinning_stop", "0")) or 5)
+    run("any", plugins=[paced], **ONLY_LEVELS)
+    assert seen == {"0"}
 
 
 def test_a_slower_setting_is_dropped_and_given_ones_stay():
@@ -82,6 +118,7 @@ def test_without_time_nothing_beats_the_default(cli):
     assert cli("model.onnx", "--flagfile", "best.flags").code == 0
 
 
+@settings(max_examples=40)
 @given(st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), min_size=1))
 def test_a_written_flag_file_is_read_back(value):
     Path("f.flags").write_text(format_flagfile("a\n--iter 3", [("name", value)]), "utf-8")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lar
-from lar.context.settings import TuningChoice
+from lar.context.settings import Alternative
 from lar.engine import providers
 from lar.timing.transfers import DeviceTimes
 from lar_plugins.performance.benchmark import device as benchmark
@@ -133,10 +133,7 @@ def test_fitting_tries_a_device_without_its_shortcut(shortcut):
 
 def test_one_devices_options_do_not_pass_to_the_next():
     engine = lar.Engine(provider_options={"use_tf32": "0"})
-    assert (
-        TuningChoice(1, "device", ("device", "x"), {"provider_options": {}}).apply(engine).provider_options
-        == {}
-    )
+    assert Alternative([("device", "x")], {"provider_options": {}}).apply(engine).provider_options == {}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import lar
 from lar.context.clock import Clock
 from lar.tensors import DTYPES, Port
 
-from support import errors, run, warnings
+from support import SCALE, errors, run, warnings
 
 
 class Scripted:
@@ -71,6 +71,55 @@ def test_versus_with_a_limit(ours, allowed, passed):
     report = timed(ours, max_regression=allowed, **flags)
     assert (report["versus"]["passed"], report["exit_code"]) == (passed, int(passed is False))
     assert timed(ours, max_regression=allowed, fail_on_skipped=True, **flags)["exit_code"] == int(not passed)
+
+
+def result_of(report, name):
+    return next(result for result in report["results"] if result["name"] == name)
+
+
+def highlights(result):
+    return {entry["label"]: entry["value"] for entry in result["highlights"]}
+
+
+def columns(result):
+    return {column["title"]: column["values"] for column in result["blocks"][0]["columns"]}
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(None, None), (60, "passed"), (5, "failed")])
+def test_the_result_of_versus_states_its_outcome(limit, verdict):
+    Path("theirs.txt").write_text("1000")
+    result = result_of(timed("1500", versus="theirs.txt", iter=9, max_regression=limit), "versus")
+    assert (result["verdict"], result["summary"]) == (
+        verdict,
+        "ours.txt is 1.50 times slower than theirs.txt",
+    )
+    assert highlights(result) == {"as long as theirs.txt": pytest.approx(1.5)}
+    assert columns(result)["median"] == [1.5, 1]
+
+
+@pytest.mark.parametrize(("seconds", "turns"), [(0.1, 1), (0.9, 4), (1.1, 6), (1.9, 9)])
+def test_a_race_keeps_to_its_time_but_for_the_turn_that_gives_it_an_interval(seconds, turns):
+    Path("theirs.txt").write_text("100000")
+    assert timed("100000", versus="theirs.txt", max_time=seconds)["versus"]["other"]["iterations"] == turns
+
+
+def test_rates_agree_with_the_median_beside_them():
+    """Every fifth run is slow, so the mean is 2 ms and the median 1 ms."""
+    report = timed("1000 1000 1000 1000 6000", sweep="batch=2,10", iter=10)
+    assert report["timing"]["runs_per_second"] == report["sweep"]["points"][0]["runs_per_second"] == 500
+    assert highlights(result_of(report, "timing")) == {"median of 10 runs": 1, "runs a second": 1000}
+    sweep = result_of(report, "sweep")
+    shown = [columns(sweep)[title] for title in ("batch", "median", "runs/s", "items/s")]
+    assert shown == [[2, 10], [1, 1], [1000, 1000], [2000, 10000]]
+    assert sweep["summary"] == "at best 10,000 items/s, at batch=10"
+    assert list(highlights(sweep).values()) == [10000]
+
+
+def test_with_several_callers_rates_are_measured_and_say_so():
+    report = run(SCALE, sweep="callers=1,2", iter=8)
+    shown, points = columns(result_of(report, "sweep")), report["sweep"]["points"]
+    assert "runs/s" not in shown
+    assert shown["measured runs/s"] == [point["runs_per_second"] for point in points]
 
 
 def test_versus_says_when_it_cannot_tell():

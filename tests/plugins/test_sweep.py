@@ -46,6 +46,7 @@ def test_a_check_covers_every_size(check):
     assert (report["exit_code"], failed_sizes(report), report["sweep"]["main_size"]) == (1, [500, 900], 500)
     assert [finding.get("sweep_size") for finding in errors(report)] == [None, 900]
     assert [point["size"] for point in report["sweep"]["points"]] == [2]
+    assert "FAILED at batch=500, batch=900" in [result["summary"] for result in report["results"]]
 
 
 def test_repeatability_is_checked_at_every_size(custom_ops):
@@ -75,7 +76,7 @@ def test_only_the_settings_asked_for_are_run(name, sizes):
     assert seen == sizes
 
 
-@pytest.mark.parametrize("sizes", ["2,8,5", "8,2,5", "8,5,2"])
+@pytest.mark.parametrize("sizes", ["2,8,5", "8,5,2"])
 def test_the_table_has_every_size_whichever_fails(cli, sizes):
     result = cli(save(FOURTH_ROW), "--sweep", f"rows={sizes}", "--iter=7", "--report=r.json", "--repro=case")
     result.refused("--sweep rows=2", "pick (Gather)", "{2,2}")

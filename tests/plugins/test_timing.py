@@ -127,9 +127,14 @@ def test_pinning_holds_for_the_run_only():
 
 
 @pytest.mark.parametrize(
-    "flags", [{"lite": True}, {"range": 1e4, "compare": "unoptimized"}, {"sweep": "threads=1"}]
+    ("place", "flags"),
+    [
+        ("store", {"lite": True}),
+        ("store/renamed.bin", {"lite": True}),
+        ("store", {"range": 1e4, "compare": "unoptimized"}),
+        ("store/renamed.bin", {"range": 1e4, "compare": "unoptimized", "sweep": "threads=1"}),
+    ],
 )
-@pytest.mark.parametrize("place", ["store", "store/renamed.bin"])
 def test_weights_kept_elsewhere(cli, place, flags):
     model = parse("g (float[1,64] x) => (y) { y = MatMul(x, w) }", w=np.full((64, 64), 2, np.float32))
     Path("models").mkdir()

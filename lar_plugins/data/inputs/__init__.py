@@ -1,13 +1,14 @@
 """The model's inputs: given by the user, or else generated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lar import Flags, Option, Run
+from lar import Flags, Option
+from lar.context.settings import Tunable
 from lar.flags import Trait, integer
+from lar.tensors import Port
 
 if TYPE_CHECKING:
-    from lar.context.settings import SweepAxis
     from lar.results.overview import Overview
 
 
@@ -67,16 +68,15 @@ def lar_create_option(flags: Flags) -> Option:
     return Inputs()
 
 
-def lar_sweep_axes(run: Run) -> "list[SweepAxis]":
-    from lar.context.settings import SweepAxis
+def lar_tunables(flags: Flags, inputs: Sequence[Port]) -> list[Tunable]:
     from lar_plugins.data.inputs.shapes import dim_names
 
-    def sized(name: str) -> SweepAxis:
-        given = run.flags.as_given("dim").get("dim", ())
-        return SweepAxis([name], lambda size: {"dim": [*given, {name: size}]}, counts_items=True)
+    def sized(name: str) -> Tunable:
+        given = flags.as_given("dim").get("dim", ())
+        return Tunable([name], lambda size: {"dim": [*given, {name: size}]}, counts_items=True)
 
-    batch = SweepAxis(["batch", "batch_size"], lambda size: {"batch_size": size}, counts_items=True)
-    return [*map(sized, dim_names(run.model.signature.inputs)), batch]
+    batch = Tunable(["batch", "batch_size"], lambda size: {"batch_size": size}, counts_items=True)
+    return [*map(sized, dim_names(inputs)), batch]
 
 
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview":

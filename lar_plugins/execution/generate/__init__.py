@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lar import Flags, Model, Option, Run, UsageError
+from lar import Flags, Model, Option, UsageError
 from lar.context.purposes import Purpose
+from lar.context.settings import Tunable
 from lar.flags import Trait, integer
 
 if TYPE_CHECKING:
     import pluggy
 
-    from lar.context.settings import SweepAxis
     from lar.page import Section
     from lar.results.overview import Overview
 
@@ -112,13 +112,11 @@ def lar_create_option(flags: Flags) -> Option | None:
     return None
 
 
-def lar_sweep_axes(run: Run) -> "list[SweepAxis]":
-    from lar.context.settings import SweepAxis
+def lar_tunables(flags: Flags) -> list[Tunable]:
+    def axis(flag: str, *names: str) -> Tunable:
+        return Tunable([flag, *names], lambda size: {flag: size}, counts_items=True, most=MAX_TOKENS)
 
-    def axis(flag: str, *names: str) -> SweepAxis:
-        return SweepAxis([flag, *names], lambda size: {flag: size}, counts_items=True, most=MAX_TOKENS)
-
-    return [axis("prompt_tokens", "prompt", "depth"), axis("generate")] if run.flags["generate"] else []
+    return [axis("prompt_tokens", "prompt", "depth"), axis("generate")] if flags["generate"] else []
 
 
 def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":

@@ -25,4 +25,4 @@ def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
     if "fitting" in report:
         from lar_plugins.performance.fitting.result import describe
 
-        yield describe(report["fitting"], is_generation="generate" in report)
+        yield describe(report["fitting"], is_generation="generation" in report)

@@ -1,11 +1,11 @@
 """Running the search, and telling its result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
 from lar import Finding, Need, Option, Run, text
-from lar.context.settings import TuningChoice
+from lar.context.settings import Alternative
 from lar.files import open_whole
 from lar.flags import Trait, format_flagfile
 from lar_plugins.performance.fitting.result import describe
@@ -22,13 +22,15 @@ class Fitting(Option):
         run.model.release()
         run.pace.pause()
         search = SettingsSearch(run)
-        offered = sorted(chain(*run.hook.lar_tuning_choices(run=run)), key=lambda choice: choice.rank)
-        best, final = search.run([choice for choice in offered if choice.fields])
-        chosen = best if final and final.is_win else []
+        tunables = chain(*run.hook.lar_tunables(flags=run.flags, inputs=run.model.signature.inputs))
+        offered = [(one.names[0], value) for one in tunables for value in one.alternatives(run)]
+        offered.sort(key=lambda pair: pair[1].rank)
+        best, final = search.run([(setting, value) for setting, value in offered if value.fields])
+        chosen = best if final and final.is_win else {}
         median_ms, default_ms = final.medians_ms if final else (None, None)
         data = {
-            "improved": bool(final and final.is_win),
-            "flags": [choice.words for choice in chosen],
+            "improved": bool(chosen),
+            "flags": [value.words for value in chosen.values()],
             "ratio": final and final.ratio.value,
             "ratio_interval": final and final.ratio.interval,
             "median_ms": median_ms,
@@ -40,22 +42,19 @@ class Fitting(Option):
             message = f"--max_time left {untried} of {text.count(len(search.trials), 'setting')} untried"
             run.add_finding(Finding("fitting", "warning", message))
         if path := run.flags["fitting_output"]:
+            defaults = {setting: value for setting, value in offered if not value.fields}
             with open_whole(path) as file:
-                file.write(_flagfile(run, data, chosen, offered).encode())
+                file.write(_flagfile(run, data, {**defaults, **chosen}.values()).encode())
             run.console.show(f"wrote {path}; use it with --flagfile")
 
 
-def _flagfile(
-    run: Run, data: Mapping[str, Any], chosen: Sequence[TuningChoice], offered: Sequence[TuningChoice]
-) -> str:
+def _flagfile(run: Run, data: Mapping[str, Any], values: Iterable[Alternative]) -> str:
     """Return the flag file of the fastest settings.
 
     The winner was found beside the user's settings and this machine's defaults, so those are in it too.
     """
-    flags = [flag for choice in chosen for flag in choice.flags]
+    flags = [flag for value in values for flag in value.flags]
     for name, given in run.flags.given_with(Trait.SPEED).items():
         flags += [(name, value) for value in (given if isinstance(given, list) else [given])]
-    changed = {choice.setting for choice in chosen}
-    flags += [choice.flag for choice in offered if not choice.fields and choice.setting not in changed]
     found = f"{1 / data['ratio']:.2f} times faster than" if data["improved"] else "nothing beat"
     return format_flagfile(f"Fitted to {run.model.path.name}: {found} the default.", flags)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lar import DeviceError, Engine, EngineError, Model, ReferenceModel, Run
-from lar.context.settings import TuningChoice
+from lar.context.settings import Alternative
 from lar.experiment.shortcuts import shortcut_in_use
 from lar.tensors import Discrepancy, Value
 from lar.timing.race import MIN_GAIN, Contender, Race, Standing
@@ -18,8 +18,8 @@ SPINNING = {"session.force_spinning_stop": "0"}
 
 
 class Entrant(NamedTuple):
-    flags: Mapping[str, TuningChoice]
-    """The choices that it is made of, by what each sets."""
+    flags: Mapping[str, Alternative]
+    """The values that it is made of, by their settings."""
     model: Model
 
 
@@ -33,17 +33,20 @@ class SettingsSearch:
         self._truth = self._outputs(self._default.model)
         self.trials: list[dict[str, Any]] = []
 
-    def run(self, pending: Sequence[TuningChoice]) -> tuple[list[TuningChoice], Standing | None]:
-        """Return the choices of the last holder, and how it did against the default."""
+    def run(
+        self, pending: Sequence[tuple[str, Alternative]]
+    ) -> tuple[Mapping[str, Alternative], Standing | None]:
+        """Try values of settings. Return those of the last holder, and how it did against the default."""
         with self._run.console.progress("fitting", len(pending)) as advance:
-            for number, change in enumerate(pending):
+            for number, (setting, change) in enumerate(pending):
                 reserve = FINAL_SHARE * self._seconds if self._best.flags else 0
                 left = self._deadline - self._run.pace.clock.now() - reserve
                 # Most lose early, so a heat may take twice its share.
-                trial = self._try(change, min(left, 2 * left / (len(pending) - number))) if left > 0 else {}
+                seconds = min(left, 2 * left / (len(pending) - number))
+                trial = self._try(setting, change, seconds) if left > 0 else {}
                 self.trials.append({"flags": [change.words], "result": "untried", **trial})
                 advance()
-        flags, final = list(self._best.flags.values()), None
+        flags, final = self._best.flags, None
         if flags:
             sides = (self._best.model, self._default.model)
             for model in sides:  # Fresh sessions, so that the luck of a heat does not count twice.
@@ -55,7 +58,7 @@ class SettingsSearch:
         self._default.model.release()
         return flags, final
 
-    def _try(self, change: TuningChoice, seconds: float) -> dict[str, Any]:
+    def _try(self, setting: str, change: Alternative, seconds: float) -> dict[str, Any]:
         holder = self._best.model
         model = self._open(change.apply(holder.engine))
         try:
@@ -65,7 +68,7 @@ class SettingsSearch:
             # The final is the judge, so a heat that ran out of time may go by its estimate.
             is_better = heat.is_win or (heat.verdict is None and heat.ratio.value < 1 - 2 * MIN_GAIN)
             if is_better:
-                self._best, model = Entrant({**self._best.flags, change.setting: change}, model), holder
+                self._best, model = Entrant({**self._best.flags, setting: change}, model), holder
             result = "kept" if is_better else "dropped"
             return {"result": result, "ratio": heat.ratio.value, "median_ms": heat.medians_ms[0]}
         except (DeviceError, EngineError) as error:

@@ -11,9 +11,8 @@ from typing import Any
 
 from lar import EngineError, Finding, LarError, Need, Option, Run, UsageError, hookimpl, text
 from lar.context.coverage import warn_of_gap
-from lar.context.settings import SweepAxis
 from lar.experiment.reruns import compare_passes
-from lar_plugins.performance.sweep.axes import find_axis, settings_of, take_size
+from lar_plugins.performance.sweep.axes import Axis, find_axis, setting_flags
 from lar_plugins.performance.sweep.result import describe
 from lar_plugins.performance.sweep.sizes import SizeResult, SizeRunner
 
@@ -34,15 +33,14 @@ class Sweep(Option):
             return (yield)
         except UsageError as error:
             # The user gave no such flag, but the sweep did.
-            settings = (axis for axis in settings_of(run.hook) if self._name in axis.names)
-            if any(f"--{flag}" in error.message for axis in settings for flag in axis.flags(1)):
+            if any(f"--{flag}" in error.message for flag in setting_flags(run.flags, run.hook)):
                 raise self._at(self._main_size, error) from error
             raise
 
     def lar_after_load(self, run: Run) -> None:
         if run.feed:
             raise UsageError("--sweep times fixed inputs, so it excludes a feed")
-        axis = find_axis(run, self._name)
+        axis = find_axis(run.flags, run.hook, run.model.signature.inputs)
         run.model.release()
         runner = SizeRunner(run, axis)
         run.report["sweep"] = self._data
@@ -120,11 +118,11 @@ class Sweep(Option):
         if others := [flag for flag in absent if plugins.options[flag] is not self and flag not in partial]:
             run.note(f"the sweep's runs are without {text.listing(others)}, which the main run alone has")
 
-    def _size_main_run(self, run: Run, axis: SweepAxis) -> None:
+    def _size_main_run(self, run: Run, axis: Axis) -> None:
         usable = [r for r in self._results if r.error is None or isinstance(r.error, EngineError)]
         chosen = next((result for result in usable if result.error or result.failed_checks), usable[0])
         self._main_size = chosen.size
-        take_size(run.flags, axis, chosen.size)
+        axis.assign(run.flags, chosen.size)
 
     def _conclude(self, run: Run) -> None:
         """Add the sizes' findings that the main run has not made itself, and show the table."""

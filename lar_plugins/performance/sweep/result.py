@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lar import Result, Verdict, text
+from lar import Result, text
 from lar.results import Block, Chart, Column, Figure, Series, Table
 from lar.timing.figures import Timing
 
@@ -25,7 +25,10 @@ LEGEND = (
 
 
 def describe(data: Mapping[str, Any]) -> Result:
-    """Return the Result of the report's `sweep`, which has a row for each size that was tried."""
+    """Return the Result of the report's `sweep`, which has a row for each size that was tried.
+
+    It has no verdict, as a size's failure counts for the check that found it.
+    """
     name, sizes = data["name"], data["sizes"]
     overlaps = any(Timing.of_json(point).overlaps for point in data["points"])
     figures = {point["size"]: _figures(point, overlaps) for point in data["points"]}
@@ -53,7 +56,7 @@ def describe(data: Mapping[str, Any]) -> Result:
         summary = f"at best {text.rate(rate)} {title}, at {name}={size}"
         highlights = {f"{title} at best, at {name}={size}": Figure(rate, text.rate(rate))}
     if failed:
-        summary = f"at {text.listing([f'{name}={size}' for size in failed])}"
+        summary = f"FAILED at {text.listing([f'{name}={size}' for size in failed])}"
     drawn = (title for title in (*LATENCIES, *rates) if len(curves.get(title, ())) > 1)
     return Result(
         "sweep",
@@ -61,7 +64,6 @@ def describe(data: Mapping[str, Any]) -> Result:
         summary,
         blocks,
         details=[*([LEGEND] if "±" in titles else []), *(_chart(name, t, curves[t]) for t in drawn)],
-        verdict=Verdict.FAILED if failed else None,
         data=data,
         highlights=highlights,
         label=f"sweep over {name}",

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lar import Finding, LarError, Run, UsageError
-from lar.context.settings import SweepAxis
 from lar.experiment.reruns import run_again
 from lar.flags import Trait
 from lar.graph.passes import AppliedPass
 from lar.timing.measure import measure
 from lar_plugins import BUILT_INS
+from lar_plugins.performance.sweep.axes import Axis
 
 _STORED_VALUES = ("expect",)
 _OF_GENERATION = ("first_token_ms", "per_token_ms", "tokens_per_second", "cache_bytes")
 _REWRITING_HOOKS = ("lar_rewrite", "lar_before_outspec")
 _JUDGING_HOOKS = (
     *("lar_before_iteration", "lar_check_inputs", "lar_after_iteration", "lar_record_iteration"),
-    *("lar_after_outspec", "lar_execute", "lar_add_results", "lar_after_run"),
+    *("lar_after_outspec", "lar_execute", "lar_add_results", "lar_run_job", "lar_after_run"),
 )
 
 
@@ -39,7 +39,7 @@ class SizeResult:
 
 
 class SizeRunner:
-    def __init__(self, run: Run, axis: SweepAxis) -> None:
+    def __init__(self, run: Run, axis: Axis) -> None:
         self._run, self._axis = run, axis
         outside = set(run.plugins.outside)
         built_in = {name for name, module in BUILT_INS.items() if module.startswith("lar_plugins.checks.")}
@@ -65,7 +65,7 @@ class SizeRunner:
         flags |= run.flags.given_for(self._plugins)
         for name in (*run.flags.given_for(self.refusing), *self.of_one_size):
             flags.pop(name, None)
-        flags |= self._axis.flags(size)
+        flags |= self._axis.at_size(size)
         result = SizeResult(size)
         try:
             run_again(run.model.path, flags, run.plugins.given, take_the_pace)
@@ -87,7 +87,7 @@ class SizeRunner:
     def _point(self, size: int, inner: Run) -> dict[str, Any]:
         timing = measure(inner)
         point = {"size": size, **timing.as_json(), "items_per_second": None}
-        if generation := inner.report.get("generate"):
+        if generation := inner.report.get("generation"):
             point |= {key: generation[key] for key in _OF_GENERATION}
             if rate := generation["tokens_per_second"]:
                 point["tokens_per_step"] = rate * generation["per_token"]["mean_ms"] / 1e3

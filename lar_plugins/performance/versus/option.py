@@ -36,7 +36,7 @@ class Versus(Option):
         for key, times, side, rival in zip(("model", "other"), standing, sides, sides[::-1], strict=True):
             figures = stats.summarize(times)
             data[key] = figures | {"label": _label(side, rival), "engine": side.describe_engine()}
-            if "generate" in run.report and run.report["generate"]["max_new_tokens"] > 1:
+            if "generation" in run.report and run.report["generation"]["max_new_tokens"] > 1:
                 rows = len(np.asarray(next(iter(run.inputs.sets[0].values()))))
                 data[key]["tokens_per_second"] = rows * 1e3 / figures["median_ms"]
         if self._other.model.ignores_device:
