@@ -105,13 +105,25 @@ def test_a_race_keeps_to_its_time_but_for_the_turn_that_gives_it_an_interval(sec
 
 def test_rates_agree_with_the_median_beside_them():
     """Every fifth run is slow, so the mean is 2 ms and the median 1 ms."""
-    report = timed("1000 1000 1000 1000 6000", sweep="batch=2,10", iter=10)
+    latencies = itertools.cycle([1, 1, 1, 1, 6])
+
+    class Spiky(Clock):
+        def lar_configure(self, run):
+            run.pace.clock = self
+
+        def time_call(self, infer, inputs):
+            return infer(inputs), 0, next(latencies) * 10**6
+
+    report = run(SCALE, sweep="n=2,10", iter=10, plugins=[Spiky()])
     assert report["timing"]["runs_per_second"] == report["sweep"]["points"][0]["runs_per_second"] == 500
-    assert highlights(result_of(report, "timing")) == {"median of 10 runs": 1, "runs a second": 1000}
+    assert highlights(result_of(report, "timing")).items() >= {
+        ("median of 10 runs", 1),
+        ("runs a second", 1000),
+    }
     sweep = result_of(report, "sweep")
-    shown = [columns(sweep)[title] for title in ("batch", "median", "runs/s", "items/s")]
+    shown = [columns(sweep)[title] for title in ("n", "median", "runs/s", "items/s")]
     assert shown == [[2, 10], [1, 1], [1000, 1000], [2000, 10000]]
-    assert sweep["summary"] == "at best 10,000 items/s, at batch=10"
+    assert sweep["summary"] == "at best 10,000 items/s, at n=10"
     assert list(highlights(sweep).values()) == [10000]
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lar import EngineError, Finding, Need, Option, Run, UsageError, stats, text
-from lar.inputs.keys import INPUT_MAKER
 from lar.tensors import Value
 from lar.timing.measure import time_once
 from lar_plugins.performance.cycle.result import describe
@@ -42,9 +41,8 @@ class Cycle(Option):
                 f"--cycle times the model as exported, so it excludes {run.model.mode_flag}",
                 "--sweep takes that.",
             )
-        if (open_maker := run.stash[INPUT_MAKER]) is None:
+        if (maker := run.inputs.maker) is None:
             raise UsageError("--cycle generates inputs of each size, so it excludes --strict")
-        maker = open_maker()
         named = [dim.name for dim in maker.dims if dim.name == self._name]
         batches = [dim.name for dim in maker.dims if dim.is_batch and self._name in ("batch", "batch_size")]
         if not (varied := named or batches):
