@@ -90,7 +90,7 @@ def _depth(scope: Scope) -> int:
 
 
 def _twin(scope: Scope, inside: Tensor, subject: Tensor) -> Scope | None:
-    """The subgraph round `subject` that answers to this one round `inside`."""
+    """Return the subgraph round `subject` that answers to this one round `inside`."""
     if scope.repeats:
         return subject.loops[_depth(scope)]
     chain, written = inside.scope.chain(), subject.scope.chain()

@@ -65,11 +65,11 @@ class _Matcher:
         }
 
     def _is_alike(self, key: str, other: str | None) -> bool:
-        """A quantised node's own result is not the float one, which keeps its name after dequantising."""
+        """Return whether both or neither are floats. A quantised node's own result is not the float one."""
         return other is None or self._ours.tensors[key].is_float == self._theirs.tensors[other].is_float
 
     def _pair_module_outputs(self) -> None:
-        """Two exporters share no names and few nodes, but a module's sole output is the same in both."""
+        """Pair the sole output of each module, which is all that two different exporters have in common."""
         nodes = (*self._ours.nodes, *self._theirs.nodes)
         if len({node.module.is_from_path for node in nodes if node.module}) == 1:
             return
@@ -140,7 +140,7 @@ class _Matcher:
         return (tensor for tensor in given if not (tensor.is_fixed or tensor.producer in self._constant))
 
     def _traits_of(self, node: Node) -> set[Hashable]:
-        """What tells nodes of one type on the same operands apart: their attributes and their weights."""
+        """Return its attributes and weights, which tell nodes of one type on the same operands apart."""
         if node not in self._traits:
             settings = (a.SerializeToString() for a in node.proto.attribute if not a.HasField("g"))
             weights = ((at, _fingerprint(t)) for at, t in enumerate(node.inputs) if t and t.is_fixed)
@@ -149,7 +149,7 @@ class _Matcher:
 
 
 def _unconverted(tensor: Tensor) -> Tensor:
-    """A copy in another precision has such nodes between the same two operators."""
+    """Return the tensor before the converters that a copy in another precision has between two operators."""
     while (node := tensor.producer) and node.op_type in CONVERTERS and node.inputs[0]:
         tensor = node.inputs[0]
     return tensor

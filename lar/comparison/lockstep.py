@@ -1,11 +1,11 @@
 """Walking two graphs side by side."""
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lar.comparison.control_flow import Divergences, trip_markers
-from lar.comparison.masks import Masked, MaskTrials, split_off_mask
+from lar.comparison.masks import MaskTrials, without_mask
 from lar.comparison.matching import Pair, Side, View, match
 from lar.graph import FetchedTensor, Scope, Tensor
 from lar.graph.walk import intercept
@@ -14,6 +14,9 @@ from lar.references.model import ReferenceModel
 from lar.tensors import Discrepancy, Tolerance, Value
 
 SHARES = 2
+
+ValuePairs = dict[str, tuple[Value, Value]]
+"""The reference's value and the model's, by the name of an output."""
 
 
 class Measure(NamedTuple):
@@ -28,7 +31,8 @@ class Observation(NamedTuple):
     """A measure before its masks have been judged."""
 
     measure: Measure
-    masked: Masked | None = None
+    unmasked: Discrepancy | None = None
+    """The discrepancy without the tensor's mask, if it has one that differs."""
     needs_trial: bool = False
     """Whether later tensors cannot show the mask's effect, as when it overflows only once it is stored."""
 
@@ -67,11 +71,7 @@ class Lockstep:
         self.skipped |= {self._pair(tensor).subject: why for tensor, why in closed.items()}
 
     def observe(
-        self,
-        iteration: Iteration,
-        tolerance: Tolerance,
-        keep: bool,
-        on_output: Callable[[Tensor, Value, Value], None],
+        self, iteration: Iteration, tolerance: Tolerance, keep: bool, outputs: ValuePairs | None
     ) -> Iterator[Observation]:
         """Compare both graphs' tensors, and yield the results in order of execution.
 
@@ -102,10 +102,11 @@ class Lockstep:
             whole = Discrepancy(tolerance).add(expected, actual)
             measure = Measure(pair.subject, ours.trips, whole, ours.tensor)
             if pair.subject in self._outputs:
-                on_output(pair.subject, expected, actual)
-            elif masked := split_off_mask(expected, actual, whole):
+                if outputs is not None:
+                    outputs[pair.subject.key] = expected, actual
+            elif unmasked := without_mask(expected, actual, whole):
                 overflows = pair.ours.overflows(ours.value) or pair.theirs.overflows(theirs.value)
-                yield Observation(measure, masked, overflows)
+                yield Observation(measure, unmasked, overflows)
                 continue
             yield Observation(measure)
         yield from settled()
@@ -117,7 +118,7 @@ class Lockstep:
     def harmless_masks(
         self, subjects: Sequence[Tensor], iteration: Iteration, tolerance: Tolerance
     ) -> set[Tensor]:
-        """Try the masks on the side with the wider floats, which can hold the other's values."""
+        """Return the masks without effect on the side with the wider floats, which can hold both values."""
         pairs = [pair for pair in self.pairs if pair.subject in subjects]
         sides = [
             (self._theirs, {pair.subject: pair.theirs for pair in pairs}, self._fed(iteration)),

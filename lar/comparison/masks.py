@@ -5,7 +5,6 @@ The size of the values only makes a difference a candidate. It is excused by wha
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from itertools import zip_longest
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +13,10 @@ from lar.errors import EngineError
 from lar.graph import FetchedTensor, Graph, Tensor
 from lar.graph.walk import intercept
 from lar.iteration import Iteration
+from lar.judging.masks import MASK_LEVEL, is_mask
 from lar.models.mdl import GraphModel
 from lar.tensors import Array, Discrepancy, Tolerance, Value
 
-LEAST = 9e3
-"""BERT's -10000, with a score added to it."""
 RATIO = 1.5
 """Values that are closer are an ordinary error, unless both are beyond `HUGE`."""
 HUGE = 1e8
@@ -29,31 +27,12 @@ Donor = Callable[[Sequence[Tensor]], Iterator[FetchedTensor]]
 """Yields the other side's values of these tensors of the model as written, in the user's layout."""
 
 
-class Mask(NamedTuple):
-    """The elements of one tensor that are masked on both sides, by different values."""
-
-    elements: int
-    expected: float
-    """The reference's value of the first of them."""
-    actual: float
-
-    def plus(self, other: "Mask") -> "Mask":
-        return self._replace(elements=self.elements + other.elements)
-
-
-class Masked(NamedTuple):
-    mask: Mask
-    rest: Discrepancy
-    """The tensor's discrepancy with those elements taken for 0."""
-
-
-def split_off_mask(expected: Value, actual: Value, whole: Discrepancy) -> Masked | None:
-    if whole.max_abs < LEAST * (RATIO - 1) or (where := _masked(expected, actual)) is None:
+def without_mask(expected: Value, actual: Value, whole: Discrepancy) -> Discrepancy | None:
+    """Return the discrepancy with each element that both sides mask taken for 0, or None if there is none."""
+    if whole.max_abs < -MASK_LEVEL * (RATIO - 1) or (where := _masked(expected, actual)) is None:
         return None
-    assert isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)
-    first = int(where.argmax())
-    mask = Mask(int(where.sum()), float(expected.flat[first]), float(actual.flat[first]))
-    return Masked(mask, _discrepancy_outside(where, expected, actual, whole.tolerance))
+    e, g = (np.where(where, np.zeros((), a.dtype), a) for a in map(np.asarray, (expected, actual)))
+    return Discrepancy(whole.tolerance).add(e, g)
 
 
 class MaskTrials:
@@ -69,12 +48,12 @@ class MaskTrials:
         tolerance: Tolerance,
         ignored: Container[Tensor],
     ) -> None:
-        """`views` says where `graph` has each tensor of the model as written."""
+        """Set up trials in `graph`. `views` says where that has each tensor of the model as written."""
         self._model, self._graph, self._views, self._iteration = model, graph, views, iteration
         self._donor, self._tolerance, self._ignored = donor, tolerance, ignored
 
     def harmless(self, subjects: Sequence[Tensor]) -> set[Tensor]:
-        """Try them all at once, and then by halves. Those that are left untried are not harmless."""
+        """Return the masks that have no effect, trying all at once and then by halves. Untried ones may."""
         found, pending, spare = set[Tensor](), [list(subjects)], None
         while pending and spare != 0:
             group = pending.pop()
@@ -126,8 +105,8 @@ class MaskTrials:
 
     def _differs(self, before: FetchedTensor, after: FetchedTensor) -> bool:
         whole = Discrepancy(self._tolerance).add(before.value, after.value)
-        masked = split_off_mask(before.value, after.value, whole) if before.tensor.scope.owner else None
-        return not (masked.rest if masked else whole).passed
+        rest = without_mask(before.value, after.value, whole) if before.tensor.scope.owner else None
+        return not (rest or whole).passed
 
 
 def _masked(expected: Value, actual: Value) -> Array | None:
@@ -138,12 +117,7 @@ def _masked(expected: Value, actual: Value) -> Array | None:
     e, g = (array if array.itemsize >= 4 else array.astype(np.float32) for array in (expected, actual))
     with np.errstate(all="ignore"):
         near, far = np.minimum(abs(e), abs(g)), np.maximum(abs(e), abs(g))
-        where = (near >= LEAST) & (e != g) & ((far / RATIO >= near) | (near >= HUGE))
+        where = is_mask(-near) & (e != g) & ((far / RATIO >= near) | (near >= HUGE))
         # -inf is a usual mask, whereas +inf is an overflow.
         where &= ((e < 0) & (g < 0)) | ((e > 0) & (g > 0) & (far < np.inf))
     return np.asarray(where) if where.any() else None
-
-
-def _discrepancy_outside(where: Array, expected: Array, actual: Array, tolerance: Tolerance) -> Discrepancy:
-    e, g = (np.where(where, np.zeros((), array.dtype), array) for array in (expected, actual))
-    return Discrepancy(tolerance).add(e, g)

@@ -92,7 +92,7 @@ class Side:
                     self.views[origin.key] = view
 
     def stand_ins(self, other: "Side") -> Iterator[tuple[str, str, View]]:
-        """The quantised tensors that replace float ones of the other side: both keys, and the view."""
+        """Yield both keys and the view of each quantised tensor that replaces a float one of the other."""
         for key, view in self.views.items():
             replaced = float_key(self.model.graph.tensors[key], other.model.graph, self.views)
             if replaced and (view := view.dequantised()).quantisation:
@@ -137,13 +137,16 @@ def match(ours: Side, theirs: Side, outputs: Mapping[str, str]) -> list[Pair]:
 
 
 def _in_real_terms(*views: View) -> tuple[View, ...]:
-    """Two quantised tensors may hold the same values on different scales."""
+    """Return the views dequantised if all are quantised, as their scales may differ."""
     dequantised = tuple(view.dequantised() for view in views)
     return dequantised if all(view.quantisation for view in dequantised) else views
 
 
 def _runs_as_written(model: GraphModel) -> bool:
-    """Even without optimisation, the engine changes the layout for a device, and float16 to float32."""
+    """Return whether the engine leaves the graph alone.
+
+    Even without optimisation, it changes the layout for a device, and float16 to float32.
+    """
     graph: Graph = model.graph
     is_plain = model.engine.optimization == "none" and model.engine.device.is_cpu
     return is_plain and not any(t.dtype and t.dtype.name == "float16" for t in graph.tensors.values())

@@ -1,9 +1,9 @@
 """Comparing a model with a reference, over any number of input sets."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
-from lar.comparison.lockstep import Lockstep, Measure, Observation
-from lar.comparison.masks import Mask, MaskTrials, split_off_mask
+from lar.comparison.lockstep import Lockstep, Measure, Observation, ValuePairs
+from lar.comparison.masks import MaskTrials, without_mask
 from lar.comparison.matching import Side, View
 from lar.console import Console
 from lar.graph import FetchedTensor, Graph, Tensor
@@ -24,26 +24,21 @@ class ModelComparison:
         tolerance: Tolerance,
         ignored: Container[Tensor] = (),
     ) -> None:
-        """The reference must be loaded already.
+        """Pair the tensors of the model with those of a loaded reference.
 
         Make this before the model is compiled, so that its probes share a session with others.
         """
         self._model, self._reference, self._tolerance = model, reference, tolerance
-        self.outputs = {name: port.name for name, port in reference.pair_outputs().items()}
-        """The reference's name for each of the model's outputs that it has."""
         self.totals: dict[Tensor, Discrepancy] = {}
-        self.on_measure: Callable[[Measure], None] = lambda _: None
-        self.on_output: Callable[[Tensor, Value, Value], None] = lambda *_: None
-        """A callback for each output that a walk compares.
-
-        It gets the reference's value and then the model's.
-        """
+        self.onset: dict[Tensor, float] = {}
+        """The noise in loops at the trip where a difference first shows. Later trips pass it all round."""
+        self._first_trips: tuple[int, ...] | None = None
         self.loses_fusions = False
         """Whether a side's tensors are from its graph as written, as the engine could not save its own."""
         self.inner: list[Tensor] = []
         """The tensors that are compared one by one, apart from the outputs of whole runs."""
         self.skipped: dict[Tensor, str] = {}
-        self.excused: dict[Tensor, Mask] = {}
+        self.excused: set[Tensor] = set()
         """The masks that differ without effect, over all input sets. Totals and measures leave them out."""
         self.graphs: Sequence[Graph] = ()
         """The graphs that are walked."""
@@ -54,7 +49,8 @@ class ModelComparison:
             ours = Side(model)
             with reference.blamed():
                 theirs = Side(reference.model)
-            self._lockstep = Lockstep(ours, theirs, reference, self.outputs, ignored)
+            outputs = {name: port.name for name, port in reference.pair_outputs().items()}
+            self._lockstep = Lockstep(ours, theirs, reference, outputs, ignored)
             self.graphs = ours.graph, theirs.graph
             self.loses_fusions = ours.is_as_written or theirs.is_as_written
             self.inner, self.skipped = [pair.subject for pair in self._lockstep.pairs], self._lockstep.skipped
@@ -64,15 +60,17 @@ class ModelComparison:
             self.inner = [tensor for tensor in made if tensor.key in offered and tensor not in ignored]
             self._walk, self.graphs = model.walk(self.inner), [model.graph]
 
-    def compare(self, iteration: Iteration, console: Console, *, keep: bool) -> dict[Tensor, Measure]:
+    def compare(
+        self, iteration: Iteration, console: Console, *, keep: bool, outputs: ValuePairs | None = None
+    ) -> dict[Tensor, Measure]:
         """Walk both models on one input set, add it to the totals, and return each tensor's first failure.
 
-        `keep` holds on to the sessions for another.
+        `keep` holds on to the sessions for another. The outputs' values are put into `outputs`, if given.
         """
         failures: dict[Tensor, Measure] = {}
-        for measure in self._judge_masks(self._walked(iteration, console, keep), iteration):
+        for measure in self._judge_masks(self._walked(iteration, console, keep, outputs), iteration):
             self.totals.setdefault(measure.subject, Discrepancy(self._tolerance)).merge(measure.discrepancy)
-            self.on_measure(measure)
+            self._note_onset(measure)
             if not measure.discrepancy.passed:
                 failures.setdefault(measure.subject, measure)
         return failures
@@ -84,6 +82,13 @@ class ModelComparison:
         elif self.inner:
             self._walk.release()
 
+    def _note_onset(self, measure: Measure) -> None:
+        (tensor, trips, discrepancy, _), first = measure, self._first_trips
+        if trips and (first is None or tensor not in self.onset or first[: len(trips)] == trips):
+            self.onset[tensor] = discrepancy.noise_ratio
+        if trips and first is None and not discrepancy.passed:
+            self._first_trips = trips
+
     def _judge_masks(self, observations: Iterable[Observation], iteration: Iteration) -> Iterator[Measure]:
         """Yield each observation's measure.
 
@@ -91,22 +96,19 @@ class ModelComparison:
         """
         waiting: list[Observation] = []
         for observation in observations:
-            if waiting or observation.masked:
+            if waiting or observation.unmasked:
                 waiting.append(observation)
             else:
                 yield observation.measure
-        subjects = list(dict.fromkeys(seen.measure.subject for seen in waiting if seen.masked))
-        rests = (masked.rest if masked else measure.discrepancy for measure, masked, _ in waiting)
+        subjects = list(dict.fromkeys(seen.measure.subject for seen in waiting if seen.unmasked))
+        rests = (seen.unmasked or seen.measure.discrepancy for seen in waiting)
         # If all else agrees, the walk was the experiment. Otherwise something else may be the cause.
         is_settled = all(rest.passed for rest in rests) and not any(seen.needs_trial for seen in waiting)
         harmless = set(subjects) if is_settled else self._harmless_masks(subjects, iteration)
-        for measure, masked, _ in waiting:
-            if masked and (subject := measure.subject) in harmless:
-                earlier = self.excused.get(subject)
-                self.excused[subject] = earlier.plus(masked.mask) if earlier else masked.mask
-                yield measure._replace(discrepancy=masked.rest)
-            else:
-                yield measure
+        self.excused |= harmless
+        for measure, unmasked, _ in waiting:
+            is_excused = measure.subject in harmless
+            yield measure._replace(discrepancy=unmasked) if unmasked and is_excused else measure
 
     def _harmless_masks(self, subjects: Sequence[Tensor], iteration: Iteration) -> set[Tensor]:
         if self._lockstep:
@@ -120,9 +122,11 @@ class ModelComparison:
         trials = MaskTrials(model, model.graph, views, iteration, donor, self._tolerance, self._ignored)
         return trials.harmless(subjects)
 
-    def _walked(self, iteration: Iteration, console: Console, keep: bool) -> Iterator[Observation]:
+    def _walked(
+        self, iteration: Iteration, console: Console, keep: bool, outputs: ValuePairs | None
+    ) -> Iterator[Observation]:
         if self._lockstep:
-            observations = self._lockstep.observe(iteration, self._tolerance, keep, self.on_output)
+            observations = self._lockstep.observe(iteration, self._tolerance, keep, outputs)
         else:
             observations = self._from_source(iteration, keep)
         with console.progress("comparing", len(self.inner)) as advance:
@@ -137,9 +141,9 @@ class ModelComparison:
         theirs, outputs = self._source_tensors(iteration), set(self._model.graph.main.outputs)
         for tensor, trips, value in self._walk.fetch(iteration, keep=keep):
             whole = Discrepancy(self._tolerance).add(theirs[tensor.key], value)
-            masked = None if tensor in outputs else split_off_mask(theirs[tensor.key], value, whole)
+            unmasked = None if tensor in outputs else without_mask(theirs[tensor.key], value, whole)
             # A source need not offer the tensors in which a mask would show its effect.
-            yield Observation(Measure(tensor, trips, whole), masked, needs_trial=masked is not None)
+            yield Observation(Measure(tensor, trips, whole), unmasked, needs_trial=unmasked is not None)
 
     def _source_tensors(self, iteration: Iteration) -> Mapping[str, Value]:
         source, fed = self._reference.model, self._reference.feed(iteration.inputs)

@@ -42,7 +42,7 @@ def quantisation_of(tensor: Tensor) -> Quantisation | None:
 
 
 def float_key(tensor: Tensor, floats: Graph, computed: Container[str]) -> str | None:
-    """The key of the tensor in `floats` that this one replaces. Those in `computed` need no stand-in."""
+    """Return the key of the tensor in `floats` that this one replaces, unless that is `computed` too."""
     maker = tensor.producer
     if tensor.key in floats.tensors or not maker:
         return None

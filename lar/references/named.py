@@ -14,7 +14,6 @@ from lar.flags import path
 from lar.models.base import Model
 from lar.models.lite import LiteOnnxModel
 from lar.models.mdl import GraphModel
-from lar.models.stepped import SteppedModel
 from lar.references.model import ReferenceModel
 
 UNOPTIMIZED = ("unoptimized", "unoptimised")
@@ -30,7 +29,7 @@ class NamedReference(ReferenceModel):
         self.spec = spec = str(run.flags[flag])
         self._options, file = dict(run.flags[f"{flag}_provider_option"]), path(spec)
         self.is_other_file = file.is_file() or file.suffix.lower() in (".onnx", ".ort") or len(file.parts) > 1
-        self.is_other_file |= file.is_dir() and isinstance(run.model, SteppedModel)
+        self.is_other_file |= file.is_dir() and run.model.is_stepped
         self.is_other_file |= bool(OF_A_FLAVOUR.match(spec))
         self._changes: dict[str, Any] = {}
         if spec.lower() in UNOPTIMIZED:

@@ -39,7 +39,7 @@ def test_figures_are_those_of_fetching_every_tensor(cli):
     assert found["max_abs_error"] == abs(e - g).max()
     assert found["snr_db"] == pytest.approx(20 * np.log10(np.linalg.norm(e) / np.linalg.norm(e - g)))
     assert found["cosine"] == pytest.approx(e @ g / np.linalg.norm(e) / np.linalg.norm(g))
-    assert "where error grows most" in cli("model.onnx", "--compare", "other.onnx").out
+    assert "Where error grows most" in cli("model.onnx", "--compare", "other.onnx").out
     assert cli("model.onnx", "--compare", "other.onnx", "--maxerr", 0.1).code == 0
 
 

@@ -1,12 +1,10 @@
 """Masks of different sizes are excused only if they have no effect."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-import lar
-from lar.comparison.models import ModelComparison
+from lar.comparison.by_module.agreement import is_rounding
+from lar.tensors import Discrepancy, Tolerance
 
 from support import errors, f32, failure, parse, run, save
 
@@ -33,7 +31,7 @@ def attention(lowest, last="Sin", zero=0, in_branch=False):
 )
 def test_a_mask_without_effect_is_no_difference(ours, theirs):
     report = run(attention(ours), input=SOME, compare=save(attention(theirs), "other.onnx"))
-    assert report["findings"] == []
+    assert (report["findings"], report["compare"]["harmless_masks"]) == ([], ["mask", "masked"])
     assert {tensor["max_abs_error"] for tensor in report["compare"]["tensors"]} == {0}
 
 
@@ -80,18 +78,9 @@ def test_an_overflow_that_the_cpu_hides_is_no_mask():
     assert failure(model.format("float16"), **flags)["node"] == "product"
 
 
-def test_what_was_excused_is_recorded():
-    excused = {}
-
-    class Reader(lar.Option):
-        def lar_before_compile(self, run):
-            reference = lar.ReferenceModel(run, other, run.engine, "other")
-            reference.load()
-            comparison = ModelComparison(run.graph_model, reference, run.tolerance)
-            for index in range(2):
-                assert not comparison.compare(lar.Iteration(index, SOME), run.console, keep=False)
-            excused.update({tensor.name: mask for tensor, mask in comparison.excused.items()})
-
-    other = Path(save(attention(-65504), "other.onnx"))
-    run(attention(LOWEST), input=SOME, plugins=[Reader()])
-    assert excused == {"mask": (4, -65504, LOWEST), "masked": (4, -65501, LOWEST)}
+@pytest.mark.parametrize("lowest", [-1e4, -65504, LOWEST])
+def test_a_mask_does_not_make_an_error_in_its_row_pass_for_rounding(lowest):
+    expected, actual = f32([[1, 2, lowest]]), f32([[1, 2.1, lowest]])
+    assert not is_rounding(expected, actual, Discrepancy(Tolerance()).add(expected, actual))
+    expected, actual = f32([[1, 3e4, -3e4]]), f32([[1.01, 3e4, -3e4]])
+    assert is_rounding(expected, actual, Discrepancy(Tolerance()).add(expected, actual))

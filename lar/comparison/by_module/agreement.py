@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar.comparison.masks import HUGE, split_off_mask
+from lar.comparison.masks import HUGE, without_mask
+from lar.judging.masks import shared_masks
 from lar.tensors import DTYPES, Array, Discrepancy, Tolerance
 
 
@@ -18,10 +19,10 @@ class Agreement(NamedTuple):
 
 
 def measure(expected: Array, actual: Array, tolerance: Tolerance) -> Agreement:
-    """The depth of a mask does not count. Whether it has an effect shows in the tensors after it."""
+    """Return how well two values agree. A mask's depth does not count, as later tensors show its effect."""
     whole = Discrepancy(tolerance).add(expected, actual)
-    if masked := split_off_mask(expected, actual, whole):
-        return Agreement(masked.rest, masked.rest.passed)
+    if rest := without_mask(expected, actual, whole):
+        return Agreement(rest, rest.passed)
     return Agreement(whole, whole.passed or is_rounding(expected, actual, whole))
 
 
@@ -34,9 +35,9 @@ def is_rounding(expected: Array, actual: Array, whole: Discrepancy) -> bool:
         return False
     if not whole.noise_ratio < whole.tolerance.relative_limit:
         return False
-    plain = np.where(np.abs(expected) < HUGE, expected, 0).astype(
-        np.float64
-    )  # A mask has no part in the size.
+    # A mask has no part in the size, or it would excuse any error in its row.
+    is_plain = (np.abs(expected) < HUGE) & ~shared_masks(expected, actual)
+    plain = np.where(is_plain, expected, 0).astype(np.float64)
     size = np.maximum(np.sqrt(np.mean(plain**2, axis=-1, keepdims=True)), 1)
     return Discrepancy(whole.tolerance).add(expected / size, actual / size).passed
 

@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lar import text
 from lar.comparison.by_module.agreement import Agreement, measure
 from lar.comparison.by_module.claims import Claim, make_claims
 from lar.comparison.by_module.isolation import own_values
 from lar.comparison.by_module.pairing import Pairing, ValuePair
 from lar.comparison.by_module.placement import CallNodes, GraphModules
+from lar.context.coverage import warn_of_gap
+from lar.context.run import Run
 from lar.graph import Tensor, Walk
 from lar.iteration import Iteration
 from lar.models.mdl import GraphModel
@@ -44,7 +47,7 @@ class ModuleComparison:
         ignored: Container[Tensor],
         ignores: Callable[[str], bool],
     ) -> None:
-        """`ignores` is asked of the names of modules."""
+        """Set up a comparison that leaves out the `ignored` tensors, and the modules that `ignores` names."""
         self._model, self._tolerance, self._ignored, self._ignores = model, tolerance, ignored, ignores
         main = model.graph.main
         self.graph_modules = GraphModules(model.graph)
@@ -72,7 +75,7 @@ class ModuleComparison:
         keep: bool,
         is_judged: bool = True,
     ) -> ModuleFailure | None:
-        """Add one input set to the totals. `outputs` are the reference's."""
+        """Add one input set to the totals, and return its first difference. `outputs` are the reference's."""
         placed = self.graph_modules.place(calls)
         pairing, root, fixed = Pairing(make_claims(calls, placed), self._tolerance), ModuleCall("", []), []
         for fetched in self._walk_for(calls).fetch(iteration, keep=keep):
@@ -108,11 +111,11 @@ class ModuleComparison:
         return failure
 
     def _walk_for(self, calls: Sequence[ModuleCall]) -> Walk:
-        """Small tensors are fetched all at once, which saves the session that measures their sizes."""
+        """Return a walk over all tensors. Small ones come all at once, which saves measuring their sizes."""
         held = sum({id(value): value.nbytes for call in calls for value in call.outputs}.values())
         is_large = held * TENSORS_FOR_EACH > self._model.engine.tensor_budget
         if is_large not in self._walks:
-            self._walks[is_large] = self._model.walk(self._tensors, shares=int(is_large))
+            self._walks[is_large] = self._model.walk(self._tensors, shares=1 if is_large else 0)
         return self._walks[is_large]
 
     def _is_only_rounding(
@@ -132,6 +135,17 @@ class ModuleComparison:
     def release(self) -> None:
         for walk in self._walks.values():
             walk.release()
+
+    def warn_of_gaps(self, run: Run, check: str) -> None:
+        """Warn of the modules whose difference proves nothing, and if most have no tensor."""
+        if self.doubtful:
+            differ = f"the values of {text.listing([*self.doubtful], 3)} differ, but those after that agree"
+            why = "the exporter has merged a later step into it, or the fault has no effect on these inputs"
+            warn_of_gap(run, check, f"{differ}: either {why}")
+        leaves = [entry for entry in self.modules.values() if entry["is_leaf"]]
+        if 2 * (matched := sum(entry["status"] != "unmatched" for entry in leaves)) < len(leaves):
+            share = f"only {matched:,} of {text.count(len(leaves), 'leaf module')}"
+            warn_of_gap(run, check, f"the {check} check found tensors for {share}")
 
     def as_json(self) -> dict[str, Any]:
         """Return the keys for the report, which are its state in a checkpoint too."""
@@ -153,7 +167,7 @@ class ModuleComparison:
             self._keep_gravest(entry)
 
     def _keep_gravest(self, entry: Mapping[str, Any]) -> None:
-        """A module that was ever matched counts as matched."""
+        """Keep the worse of a module's entries. One that was ever matched counts as matched."""
 
         def gravity(known: Mapping[str, Any]) -> tuple[bool, bool, float]:
             snr = known["snr_db"]
@@ -175,7 +189,8 @@ class ModuleComparison:
             discrepancy = pair.agreement.discrepancy
             total = self.totals.setdefault(pair.tensor, Discrepancy(self._tolerance))
             total.merge(discrepancy)
-            total.over -= discrepancy.over * pair.agreement.holds
+            if pair.agreement.holds:
+                total.over -= discrepancy.over
         for call in (call for call in calls if call.name and call.outputs):
             own = [of_value[id(value)] for value in call.outputs if id(value) in of_value]
             worst = max(own, key=lambda pair: (not pair.agreement.holds, pair.agreement.noise), default=None)

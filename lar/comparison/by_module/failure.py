@@ -7,9 +7,10 @@ import numpy as np
 
 from lar import text
 from lar.comparison.by_module.comparison import ROUNDING, ModuleComparison, ModuleFailure
-from lar.comparison.by_module.pairing import ValuePair, region
+from lar.comparison.by_module.pairing import ValuePair
+from lar.comparison.suspects import nodes_since
 from lar.graph import Node, modules
-from lar.judging.outputs import spell_figure
+from lar.judging.gates import spell_figure
 from lar.models.sources import ModuleCall
 from lar.results.findings import Finding
 from lar.tensors import Array
@@ -45,8 +46,8 @@ def describe(
     rows = modules.rows(module)
     if node:
         rows.append(("node", f"{node.name} ({node.op_type}), iteration {iteration}"))
-    others = [f"{other.name} ({other.op_type})" for other in culprit.nodes[1:]]
-    rows += [("or", text.listing(others, SUSPECTS_SHOWN))] * bool(others)
+    if others := [f"{other.name} ({other.op_type})" for other in culprit.nodes[1:]]:
+        rows.append(("or", text.listing(others, SUSPECTS_SHOWN)))
     rows += [("tensor", first.tensor.label), *first.agreement.discrepancy.rows("against")]
     if maker in own and not own[maker].discrepancy.mismatch:
         alone, whole = (
@@ -56,13 +57,14 @@ def describe(
             ("SNR", f"{whole}, and {alone} in {culprit.name} when it is given the reference's inputs")
         )
     lines = [*text.table(rows, indent=0), *filter(None, [culprit.remark])]
+    message = f"{seen.name} differs from {against}"
     if is_rounding:
-        message = f"{seen.name} differs from {against}, by rounding that adds up"
+        message += ", by rounding that adds up"
         lines.append("No module makes more error than rounding does. Try a larger --maxerr, or --min_snr.")
     elif maker is not first:
-        message = f"{seen.name} differs from {against}, and inherits the error from {culprit.name}"
-    else:
-        message = f"{seen.name} differs from {against}" + ", and the error is made there" * (first in own)
+        message += f", and inherits the error from {culprit.name}"
+    elif first in own:
+        message += ", and the error is made there"
 
     makers = _makers(comparison, failure)
     later = [pair for pair in pairs[pairs.index(first) + 1 :] if not pair.agreement.holds]
@@ -102,7 +104,8 @@ def _makers(comparison: ModuleComparison, failure: ModuleFailure) -> list[str]:
 
 def _culprit(comparison: ModuleComparison, failure: ModuleFailure, pair: ValuePair) -> _Culprit:
     claim, calls = pair.claim, list(failure.placed)
-    between = region(pair, {other.tensor for other in failure.pairs})
+    paired = {other.tensor for other in failure.pairs}
+    between = [] if pair.is_step_missing else nodes_since(pair.tensor, lambda t: t in paired or t.is_fixed)
     nodes = [node for node in between if node not in comparison.graph_modules.of_shapes] or between
     nodes.sort(key=lambda node: not node.is_random)
     # What a module is given was made by the code that calls it.

@@ -38,11 +38,11 @@ def own_values(graph: Graph, iteration: Iteration, pairs: Sequence[ValuePair]) -
         node for node in graph.main.nodes[: measured[-1].main_position + 1] if node.op_type != "Constant"
     ]
     model = extract(graph, nodes, inputs, measured, is_sized=True)
-    replaced = {tensor.key for tensor in measured if tensor in inputs}
+    renamed = {tensor.key: OWN + tensor.key for tensor in measured if tensor in inputs}
     for node in model.graph.node:
-        node.output[:] = [OWN * (key in replaced) + key for key in node.output]
+        node.output[:] = [renamed.get(key, key) for key in node.output]
     for info in model.graph.output:
-        info.name = OWN * (info.name in replaced) + info.name
+        info.name = renamed.get(info.name, info.name)
     try:
         session = graph.engine.open(graph.source(model), optimize=False, purpose="stepping")
         values = session.inference()({tensor.key: value for tensor, value in inputs.items()})

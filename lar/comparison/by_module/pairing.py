@@ -6,7 +6,7 @@ that differs counts only if the structure points to it, and if the difference is
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -54,7 +54,8 @@ class ValuePair:
 
     @property
     def place(self) -> float:
-        return self.tensor.main_position + 0.5 * self.is_step_missing
+        """Its place in the graph. A missing step would come just after the tensor."""
+        return self.tensor.main_position + (0.5 if self.is_step_missing else 0)
 
 
 class Pairing:
@@ -216,14 +217,3 @@ def _sample(value: Array) -> Array:
     places = np.linspace(0, value.size - 1, min(SAMPLE, value.size)).astype(int)
     sample: Array = value.flat[places].astype(np.float64)
     return sample
-
-
-def region(pair: ValuePair, paired: Container[Tensor]) -> list[Node]:
-    """Return the nodes between its tensor and the paired ones before it, the nearest first."""
-    found = [pair.tensor.producer] if pair.tensor.producer and not pair.is_step_missing else []
-    seen = set(found)
-    for node in found:  # The list grows as it is walked.
-        makers = dict.fromkeys(t.producer for t in node.needs if t not in paired and not t.is_fixed)
-        found += (new := [maker for maker in makers if maker and maker not in seen])
-        seen.update(new)
-    return found

@@ -48,7 +48,7 @@ class GraphModules:
         self._turns = {node: turn for turn, node in enumerate(flowing)}
 
     def place(self, calls: Sequence[ModuleCall]) -> dict[ModuleCall, CallNodes]:
-        """A call that has left no node gets none."""
+        """Return the nodes of each call. One that has left no node gets none."""
         known = {name for node in self._nodes for name in _chain(node, ())}
         spellings = ([call.name for call in calls], [_traced_name(call) for call in calls])
         names = max((_aligned(spelling, known) for spelling in spellings), key=lambda n: len(known & set(n)))

@@ -1,13 +1,10 @@
 """--blame: what each part of the other model of a comparison costs at the outputs."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
+from lar import Flags, Option, Result
 from lar.flags import Trait
-
-if TYPE_CHECKING:
-    from lar.page import Section
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -26,7 +23,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Blame()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.checks.blame.summary import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "blame" in report:
+        from lar_plugins.checks.blame.result import describe
 
-    return [section(report["blame"])] if "blame" in report else []
+        yield describe(report["blame"])

@@ -6,33 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from lar import (
-    EngineError,
-    GraphModel,
-    Iteration,
-    Need,
-    Option,
-    ReferenceModel,
-    Run,
-    UsageError,
-    hookimpl,
-    text,
-)
+from lar import EngineError, GraphModel, Iteration, Need, Option, ReferenceModel, Run, UsageError, text
 from lar.context.coverage import warn_of_gap
 from lar.experiment.drafts import with_opset
 from lar.experiment.mixture import Mixture
 from lar.experiment.swaps import ModelPart
 from lar.graph import Graph
-from lar.judging.examples import SAMPLE_ITEMS, Example, ExamplePool, count_items, for_ranking, predictor
-from lar.judging.gates import Gates
+from lar.judging.examples import SAMPLE_ITEMS, Example, ExamplePool, count_items, for_ranking
+from lar.judging.judge import Judge
 from lar.judging.keys import GATES, REFERENCE
-from lar.judging.outputs import are_all_scores
-from lar.judging.score import Score
-from lar.models.stepped import Predict, SteppedModel, files_of, graph_files
+from lar.judging.roles import are_all_scores
+from lar.models.stepped import graph_files
 from lar.tensors import Value
-from lar_plugins.checks.blame import summary
 from lar_plugins.checks.blame.differences import find_differences
-from lar_plugins.checks.blame.ranking import CHECK, Ranking, figures
+from lar_plugins.checks.blame.ranking import Ranking, figures
+from lar_plugins.checks.blame.result import CHECK, describe
 
 NOISE = 1e-8
 """A loss this small is what another order of a sum gives."""
@@ -52,7 +40,7 @@ class Blame(Option):
             raise UsageError("--blame needs --compare with another model's file")
         self._reference: ReferenceModel = reference
         other = reference.model
-        if len(graph_files(other)) != len(files_of(run.model)):
+        if len(graph_files(other)) != len(run.model.parts):
             reason = "has other files than the model" if graph_files(other) else "is a closed box"
             raise UsageError(f"--blame cannot take parts from {other.path}, which {reason}")
         if any(node.op_type == "QuantizeLinear" for f in graph_files(run.model) for node in f.graph.nodes):
@@ -64,40 +52,31 @@ class Blame(Option):
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         self._pool.add(run, iteration)
 
-    # Last, so that the comparison has had its say, and has freed its sessions.
-    @hookimpl(trylast=True)
-    def lar_after_run(self, run: Run) -> None:
+    def lar_run_job(self, run: Run) -> None:
         if run.interrupted or not self._pool.items_seen:
             return
         self._pool.add_text(run)
-        self._run, reference = run, self._reference
+        self._run, other = run, self._reference.model
         examples = for_ranking(run.model, self._pool.shuffled())
         rules = _rules(run, examples[0])
-        with reference.blamed():
-            whole = rules.after(self._predict_other(), examples)
-        for model in (run.model, reference.model):
+        whole = rules.after(self._predict_other, examples)
+        for model in (run.model, other):
             model.release()
         ranking, (graphs, parts) = Ranking(run, rules, examples, whole), self._find_parts()
-        section: dict[str, Any] = {"reference": reference.model.path, "whole": figures(whole)}
-        section |= {"items": count_items(examples), "differing": len(parts), "parts": [], "modules": []}
+        data: dict[str, Any] = {"reference": other.path, "whole": figures(whole)}
+        data |= {"items": count_items(examples), "differing": len(parts), "parts": [], "modules": []}
         if parts and whole.loss:
-            section |= ranking.measure(self._mix(graphs, parts), parts)
+            data |= ranking.measure(self._mix(graphs, parts), parts)
         elif whole.loss > NOISE:
             warn_of_gap(run, CHECK, "the outputs differ, but --blame finds no part that it can exchange")
-        run.report[CHECK] = section
-        run.console.show(*summary.render(section))
+        run.add_result(describe(data))
 
-    def _predict_other(self) -> Predict:
+    def _predict_other(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         reference, model = self._reference, self._run.model
-        if isinstance(model, SteppedModel):
-            return predictor(reference.model)
-        names = {ours: port.name for ours, port in reference.pair_outputs().items()}
-
-        def predict(inputs: Mapping[str, Value]) -> dict[str, Value]:
-            found = reference.model.outputs_for(reference.feed(inputs))
-            return {port.name: found.get(names.get(port.name, "")) for port in model.signature.outputs}
-
-        return predict
+        if model.is_stepped:
+            with reference.blamed():
+                return reference.model.trial_outputs(inputs)
+        return dict.fromkeys(port.name for port in model.signature.outputs) | reference.outputs_for(inputs)
 
     def _find_parts(self) -> tuple[dict[GraphModel, Graph], list[ModelPart]]:
         graphs, parts, unmatched = dict[GraphModel, Graph](), list[ModelPart](), list[str]()
@@ -122,17 +101,16 @@ class Blame(Option):
             raise UsageError(message, *error.details) from error
 
 
-def _rules(run: Run, example: Example) -> Score:
+def _rules(run: Run, example: Example) -> Judge:
     """Return the rules by which the outputs are scored.
 
     Without a gate, scores are ranked by the KL divergence, and other floats by the SNR.
     """
-    gates = run.stash[GATES] or Gates()
+    gates = run.stash[GATES]
     judged = {name: value for name, value in example.truth.items() if not gates.ignores(name)}
     floats = {n: v for n, v in judged.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f"}
     if not gates.bounds:
-        are_scores = are_all_scores(floats)
-        gates = gates._replace(max_kl=1) if are_scores else gates._replace(min_snr=0)
+        gates = gates._replace(max_kl=1) if are_all_scores(floats) else gates._replace(min_snr=0)
     # Labels change in steps, which would drown the small costs of single parts.
     labels = [re.compile(f"^{re.escape(name)}$") for name in judged if floats and name not in floats]
-    return Score(gates._replace(ignore=[*gates.ignore, *labels]), run.tolerance)
+    return Judge(gates._replace(ignore=[*gates.ignore, *labels]), run.tolerance, is_symmetric=True)

@@ -11,9 +11,9 @@ from lar.experiment.ranking import PartGroup, refine
 from lar.experiment.swaps import ModelPart
 from lar.graph import modules
 from lar.judging.examples import Example
-from lar.judging.score import Score
+from lar.judging.judge import Judge
+from lar_plugins.checks.blame.result import CHECK
 
-CHECK = "blame"
 FINEST = 12
 """Groups are split until so many of the worst are single parts."""
 FEW_PARTS = 64
@@ -28,19 +28,17 @@ LEAST_EXCLUDED = 0.05
 
 
 class Ranking:
-    def __init__(self, run: Run, rules: Score, examples: Sequence[Example], whole: Score) -> None:
-        """`whole` is the score of the other model itself. --max_time counts from here."""
+    def __init__(self, run: Run, rules: Judge, examples: Sequence[Example], whole: Judge) -> None:
+        """Start the clock of --max_time. `whole` has judged the other model itself."""
         self._run, self._rules, self._examples, self._whole = run, rules, examples, whole
-        self._deadline = run.pace.clock.now() + (run.pace.max_seconds or math.inf)
-        self._trials = 0
+        self._seconds, self._trials = run.pace.max_seconds or math.inf, 0
+        self._deadline = run.pace.clock.now() + self._seconds
 
     def measure(self, mixture: Mixture, parts: Sequence[ModelPart]) -> dict[str, Any]:
         """Return the keys for the report."""
         run, self._mixture, is_few = self._run, mixture, len(parts) <= FEW_PARTS
         steps = MOST_EXCLUDED + (len(parts) * 3 // 2 if is_few else FINEST * 10)
-        with run.console.progress(
-            "measuring parts", steps, run.pace.max_seconds or math.inf
-        ) as self._advance:
+        with run.console.progress("measuring parts", steps, self._seconds) as self._advance:
             root = PartGroup(parts, self._score(parts))
             is_complete = refine(
                 root, self._score, lambda group: is_few or group in root.leaves()[:FINEST], self._has_time
@@ -71,8 +69,8 @@ class Ranking:
             "complete": is_complete,
         }
 
-    def _score(self, parts: Sequence[ModelPart]) -> Score:
-        """Parts that the engine cannot run together have lost all outputs."""
+    def _score(self, parts: Sequence[ModelPart]) -> Judge:
+        """Judge the model with these parts. If the engine cannot run them together, all outputs are lost."""
         self._trials += 1
         self._advance()
         try:
@@ -97,12 +95,12 @@ class Ranking:
         return self._run.pace.clock.now() < self._deadline
 
 
-def figures(score: Score) -> dict[str, Any]:
+def figures(score: Judge) -> dict[str, Any]:
     return {**score.worst(), "summary": score.spell_loss()}
 
 
 def _modules(group: PartGroup, total: int) -> Iterator[PartGroup]:
-    """A module that is most of the model says nothing, and a stretch of one has no name of its own."""
+    """Yield the groups that are whole modules, but for one that is most of the model, which says nothing."""
     for child in (child for child in group.children if len(child.parts) > 1):
         if child.module != group.module and 2 * len(child.parts) <= total:
             yield child

@@ -55,10 +55,9 @@ class Twins:
         node = _uncast(theirs).producer
         if not (node and ours.op_type in COPYING_OPS and _is_same_operation(node, ours)):
             return False
-        pairs = [(one, other) for one, other in zip(node.inputs, ours.inputs, strict=False) if one and other]
         return all(
             self._twin_behind_casts(one) is other if other.is_float else self._is_same_input(one, other)
-            for one, other in pairs
+            for one, other in _input_pairs(node, ours)
         )
 
     def _twin_behind_casts(self, theirs: Tensor) -> Tensor | None:
@@ -66,10 +65,8 @@ class Twins:
         return twin and twin.tensor
 
     def _pair_renamed_input(self, theirs: Node, ours: Node) -> None:
-        """Some exporters name a tensor after the type of its node, which quantising changes."""
-        pairs = [
-            (one, other) for one, other in zip(theirs.inputs, ours.inputs, strict=False) if one and other
-        ]
+        """Pair the one input left over. Some exporters name it after its node's type, which changes."""
+        pairs = _input_pairs(theirs, ours)
         odd = [(one, other) for one, other in pairs if not other.is_fixed and other not in self.maker]
         if len(odd) == 1:
             one, other = odd[0]
@@ -101,7 +98,7 @@ class Twins:
 
 
 def _can_stand_for(theirs: Tensor, ours: Tensor, is_quantised: bool) -> bool:
-    """Integers of 8 bits mean nothing without their scale, which may be another on each side."""
+    """Return whether one can take the other's place. 8-bit integers cannot, as their scales may differ."""
     if theirs.scope.place() != ours.scope.place() or not (theirs.dtype and ours.dtype):
         return False
     if is_quantised or theirs.is_float:
@@ -132,6 +129,10 @@ def _is_quantised(node: Node | None) -> bool:
     readers = [reader for tensor in node.outputs for reader in tensor.consumers]
     is_fed = all(tensor.producer and tensor.producer.op_type == "DequantizeLinear" for tensor in given)
     return bool(given and readers) and is_fed and all(r.op_type == "QuantizeLinear" for r in readers)
+
+
+def _input_pairs(theirs: Node, ours: Node) -> list[tuple[Tensor, Tensor]]:
+    return [(one, other) for one, other in zip(theirs.inputs, ours.inputs, strict=False) if one and other]
 
 
 def _given(node: Node) -> list[Tensor | None]:

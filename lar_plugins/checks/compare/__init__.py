@@ -1,14 +1,12 @@
 """--compare: the model's tensors against those of a reference."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option, UsageError
+from lar import Flags, Model, Option, Result, UsageError
 from lar.context.purposes import Purpose
 from lar.flags import setting
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar.results import Coverage
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -34,23 +32,21 @@ def lar_purpose(flags: Flags) -> Purpose | None:
     return None if flags["compare"] is None else Purpose.COMPARISON
 
 
-def lar_create_option(flags: Flags) -> Option | None:
+def lar_create_option(flags: Flags, model: Model) -> Option | None:
     if flags["compare"] is None:
         return None
+    if model.is_stepped:
+        from lar_plugins.checks.compare.quality import Quality
+
+        return Quality()
     from lar_plugins.checks.compare.check import Comparison
 
-    return Comparison(flags["compare"])
+    return Comparison()
 
 
-def lar_create_stepped_option(flags: Flags) -> Option | None:
-    if flags["compare"] is None:
-        return None
-    from lar_plugins.checks.compare.quality import Quality
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if data := report.get("compare"):
+        from lar_plugins.checks.compare.result import describe
 
-    return Quality(flags["compare"])
-
-
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.checks.compare.page import section
-
-    return [section(report)] if "compare" in report else []
+        errors = (f for f in report["findings"] if (f["check"], f["severity"]) == ("compare", "error"))
+        yield describe(data, Coverage.of_report(report, "compare"), next((f["tensor"] for f in errors), None))

@@ -1,4 +1,4 @@
-"""The comparison, stage by stage."""
+"""The comparison of tensors, stage by stage."""
 
 from collections.abc import Container, Generator, Mapping, Sequence
 from dataclasses import replace
@@ -12,106 +12,81 @@ from lar import (
     Iteration,
     ModuleSource,
     Need,
-    Option,
-    Rounds,
+    Result,
     Run,
     UsageError,
     hookimpl,
 )
-from lar.comparison.by_module.summary import warn_of_gaps
-from lar.comparison.lockstep import Measure
+from lar.comparison.lockstep import Measure, ValuePairs
 from lar.comparison.models import ModelComparison
-from lar.context.coverage import measure_coverage, warn_of_gap
+from lar.context.coverage import warn_of_gap
 from lar.graph import Tensor
 from lar.inputs.keys import INPUT_VARIANTS
 from lar.inputs.variants import InputVariant
 from lar.judging import computed_on
-from lar.judging.float16 import warn_if_flattered
-from lar.judging.keys import COMPARES_VALUES, REFERENCE, TENSOR_REMARKS, TensorRemark
-from lar.judging.outputs import OutputJudge
-from lar.references.named import NamedReference
+from lar.judging.figures import OutputFigures
+from lar.judging.in_run import items_of
+from lar.judging.keys import TENSOR_REMARKS, TensorRemark
 from lar.tensors import Discrepancy, Tolerance, Value
-from lar_plugins.checks.compare import devices, failure, summary
+from lar_plugins.checks.compare import devices, failure, growth
+from lar_plugins.checks.compare.base import ReferenceCheck
 from lar_plugins.checks.compare.modules import ModuleCheck, describe_breakage, is_only_rounding
+from lar_plugins.checks.compare.result import CHECK, ONE_SIDED, describe
 from lar_plugins.checks.compare.selection import select
-from lar_plugins.checks.compare.variants import TriedSet, VariantTrials, explain, one_sided
-
-CHECK = "compare"
+from lar_plugins.checks.compare.variants import TriedSet, VariantTrials, explain
 
 
-class Comparison(Option):
+class Comparison(ReferenceCheck):
     flavours = ("mdl",)
     executor_needs = (Need.ONE_DEVICE, Need.WHOLE_GRAPH)
 
-    def __init__(self, spec: str) -> None:
-        self._spec = spec
-        self._rounds = Rounds()
+    def __init__(self) -> None:
         self._walk: ModelComparison | None = None
         self._modules: ModuleCheck | None = None
         self._breakage: EngineError | None = None
         """An error of the model's that has become a finding, as the source of the export runs."""
         self._totals: dict[Tensor, Discrepancy] = {}
-        self._onset = summary.Onset()
         self._masks: dict[str, None] = {}
         """The labels of the tensors whose masks differ without effect, in order."""
-        self._sets = 0
         self._variants: list[dict[str, Any]] | None = None
         """What became of each further set of generated inputs, once they have been tried."""
 
-    def lar_configure(self, run: Run) -> None:
-        run.stash[COMPARES_VALUES] = True
-
-    def lar_before_load(self, run: Run) -> None:
-        self._model = run.graph_model
-        self._reference = NamedReference(run, CHECK, self._spec, run.flags["compare_provider_option"])
-        run.stash[REFERENCE] = self._reference
-        self._judge = OutputJudge(run, CHECK)
-        gates = self._judge.gates
-        self._state_name = f"--compare {self._reference.identity} {run.tolerance}{gates.scope}"
+    def prepare(self, run: Run) -> None:
+        super().prepare(run)
+        self._model, reference, gates, spec = run.graph_model, self._reference, self._judge.gates, self._spec
         # A model that is meant to differ does so inside too, where only a given tolerance applies.
         self._judges_inner = not gates.outputs_only and (not gates.bounds or run.tolerance != Tolerance())
-
-    def lar_before_compile(self, run: Run) -> None:
-        reference, gates = self._reference, self._judge.gates
-        reference.load()
         # A random operator is the fault itself if the source of the export has none.
         self._is_source = isinstance(reference.model, ModuleSource)
-        self._is_random = is_random = self._model.graph.is_random and not self._is_source
-        warn_if_flattered(run, self._model)
-        warn_if_flattered(run, reference.model)
-        if reference.is_itself:
-            itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
-            warn_of_gap(run, CHECK, itself)
+        self._is_random = self._model.graph.is_random and not self._is_source
         is_closed = not isinstance(reference.model, GraphModel)
-        if is_closed and is_random:
-            raise UsageError(
-                f"--compare: the model has random operators, which cannot be seeded in {self._spec}"
-            )
+        if is_closed and self._is_random:
+            raise UsageError(f"--compare: the model has random operators, which cannot be seeded in {spec}")
         self._selection = selection = select(run, reference, gates)
         if self._is_source and not gates.outputs_only:
             self._modules = ModuleCheck(run, reference, gates, selection.ignored)
-            self._totals = self._modules.comparison.totals
+            self._totals = self._modules.totals
         # The random operators of a whole run cannot be seeded, so such a model's outputs come from a walk.
-        elif is_random or not gates.outputs_only:
+        elif self._is_random or not gates.outputs_only:
             self._walk = walk = ModelComparison(self._model, reference, run.tolerance, selection.ignored)
-            self._totals, walk.on_measure = walk.totals, self._onset.add
+            self._totals = walk.totals
             if walk.loses_fusions:
                 lost = "a provider compiles the graph, so only the outputs are compared with all its fusions"
                 warn_of_gap(run, CHECK, lost)
             if is_closed and not walk.inner and self._judges_inner:
-                warn_of_gap(
-                    run,
-                    CHECK,
-                    f"{self._spec} does not show its inner tensors, so only the outputs are compared",
-                )
+                closed = f"{spec} does not show its inner tensors, so only the outputs are compared"
+                warn_of_gap(run, CHECK, closed)
         if not selection.outputs:
             if not (self._walk and self._walk.inner and self._judges_inner):
+                hints = ["--compare_ignore leaves none to compare."] if gates.ignore else []
                 raise UsageError(
-                    f"--compare: {self._spec} has no output or tensor in common with the model",
-                    *["--compare_ignore leaves none to compare."] * bool(gates.ignore),
+                    f"--compare: {spec} has no output or tensor in common with the model", *hints
                 )
-            warn_of_gap(run, CHECK, f"no output is compared with {self._spec}")
-        run.stash[TENSOR_REMARKS].append(self._remarks)
+            warn_of_gap(run, CHECK, f"no output is compared with {spec}")
+        if self._judges_inner:
+            run.stash[TENSOR_REMARKS].append(
+                lambda: {t: TensorRemark(d.passed) for t, d in self._totals.items()}
+            )
         self._takes_timed_outputs = not (self._walk or self._is_source)
 
     @hookimpl(wrapper=True)
@@ -131,101 +106,85 @@ class Comparison(Option):
         if self._takes_timed_outputs:
             self._check(run, iteration)
 
-    def lar_save_state(self) -> Mapping[str, Any]:
-        totals = {tensor.key: total.state() for tensor, total in self._totals.items()}
-        state = {"totals": totals, "sets": self._sets, "outputs": self._judge.state()}
-        skipped = {tensor.key: why for tensor, why in self._walk.skipped.items()} if self._walk else {}
-        return {
-            self._state_name: state
-            | {"masks": list(self._masks), "skipped": skipped, "variants": self._variants}
-            | (self._modules.comparison.as_json() if self._modules else {})
-        }
-
-    def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
-        self._totals.clear()
-        if self._modules:
-            self._modules.comparison.clear()
-        self._sets, self._judge = 0, OutputJudge(run, CHECK)
-        self.lar_merge_state(run, states)
-
-    def lar_merge_state(self, run: Run, states: Mapping[str, Any]) -> None:
-        state = states[self._state_name]
-        for key, sums in state["totals"].items():
-            self._add(run, self._model.graph.tensors[key], Discrepancy(run.tolerance, **sums))
-        self._sets += state["sets"]
-        self._variants = state.get("variants")
-        self._masks |= dict.fromkeys(state.get("masks", ()))
-        if self._walk:
-            self._walk.skipped |= {
-                self._model.graph.tensors[k]: why for k, why in state.get("skipped", {}).items()
-            }
-        if self._modules:
-            self._modules.comparison.merge(state)
-        if "outputs" in state:
-            self._judge.merge(state["outputs"])
-        else:  # The first release kept an output's sums only among the other tensors'.
-            for name in self._selection.outputs.keys() & state["totals"].keys():
-                self._judge.add_sums(name, Discrepancy(run.tolerance, **state["totals"][name]))
-
-    def lar_after_run(self, run: Run) -> None:
-        if not (self._sets or self._totals):
-            return
-        graph, walk, selection, gates = self._model.graph, self._walk, self._selection, self._judge.gates
-        matched = set(walk.inner if walk else ())
-        skipped = {t: why for t, why in walk.skipped.items() if t not in self._totals} if walk else {}
+    def result(self, run: Run) -> Result | None:
+        if not (self.sets_checked or self._totals):
+            return None
+        graph, walk, selection, totals = self._model.graph, self._walk, self._selection, self._totals
+        matched, outputs = set(walk.inner if walk else ()), set(graph.main.outputs)
+        skipped = {t: why for t, why in walk.skipped.items() if t not in totals} if walk else {}
         wanted = (t for t in graph.tensors.values() if t.kind == "computed" and t not in selection.ignored)
-        unseen = [tensor for tensor in wanted if tensor not in self._totals]
+        unseen = [tensor for tensor in wanted if tensor not in totals]
         skipped |= self._model.walk(unseen, shares=0).skipped
-        is_output = set(graph.main.outputs).__contains__
         run.warn_of_skipped(
-            CHECK, (pair for pair in skipped.items() if self._judges_inner or is_output(pair[0]))
+            CHECK, ((t, why) for t, why in skipped.items() if self._judges_inner or t in outputs)
         )
-        self._fail_unpaired_outputs(run)  # A checkpoint holds only the findings of iterations.
-        if by_module := self._modules.comparison.as_json() if self._modules else {}:
-            warn_of_gaps(run, CHECK, by_module)
-        outputs = self._judge.conclude(self._spec)
-        inner = [
-            total for tensor, total in self._totals.items() if self._judges_inner and not is_output(tensor)
-        ]
-        is_sound = all(total.passed for total in inner) and all(output["passed"] for output in outputs)
-        is_sound &= by_module.get("modules_passed", True) and not self._breakage
-        is_lopsided = selection.lacking or selection.extra or one_sided(self._variants or [])
-        coverage = measure_coverage(run, CHECK, self._sets)
-        run.report[CHECK] = section = {
-            "reference": self._spec,
+        selection.fail_unpaired(run, self._spec)  # A checkpoint holds only the findings of iterations.
+        if self._modules:
+            self._modules.warn_of_gaps(run, CHECK)
+        variants, alone = self._variants or [], [*selection.extra, *selection.lacking]
+        is_sound = not (
+            (self._judges_inner and any(not total.passed for t, total in totals.items() if t not in outputs))
+            or (self._modules and self._modules.has_failed)
+            or any(variant["reason"] == ONE_SIDED for variant in variants)
+            or self._breakage
+            or alone
+        )
+        data = self._conclude(run, is_sound=is_sound) | {
             "reference_engine": self._reference.describe_engine(),
             **computed_on.as_json(walk.graphs if walk else ()),
-            **run.tolerance.as_json(),
-            "gates": gates.bounds,
             "outputs_only": not self._judges_inner,
-            "passed": is_sound and not (run.interrupted or is_lopsided),
-            "coverage": coverage.as_json(),
-            "sets": self._sets,
-            "input_variants": self._variants or [],
+            "input_variants": variants,
             "budget_bytes": int(run.engine.tensor_budget),
-            "outputs": outputs,
-            "outputs_on_one_side": [*selection.extra, *selection.lacking],
-            **by_module,
+            "outputs_on_one_side": alone,
+            **(self._modules.as_json() if self._modules else {}),
             **({"is_broken": True} if self._breakage else {}),
-            "tensors": summary.entries(graph, self._totals, self._onset),
+            "tensors": growth.entries(graph, totals, walk.onset if walk else {}),
             "ignored": selection.named,
             "harmless_masks": list(self._masks),
             "unmatched": [tensor.label for tensor in unseen if not (tensor in matched or tensor in skipped)],
             "skipped": [{"name": tensor.label, "reason": why} for tensor, why in skipped.items()],
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
         }
-        by_rows = " of each row's size" * (self._is_source and run.tolerance == Tolerance())
-        run.console.show(*summary.render(section, f"{run.tolerance}{by_rows}", coverage))
+        error, is_by_rows = _first_error(run), self._is_source and run.tolerance == Tolerance()
+        return describe(data, self.coverage(run), error.tensor if error else None, is_by_rows=is_by_rows)
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "totals": {tensor.key: total.state() for tensor, total in self._totals.items()},
+            "masks": list(self._masks),
+            "skipped": {tensor.key: why for tensor, why in self._walk.skipped.items()} if self._walk else {},
+            "variants": self._variants,
+            **(self._modules.as_json() if self._modules else {}),
+        }
+
+    def _clear(self) -> None:
+        self._totals.clear()
+        if self._modules:
+            self._modules.clear()
+
+    def _merge(self, run: Run, state: Mapping[str, Any]) -> None:
+        tensors = self._model.graph.tensors
+        for key, sums in state["totals"].items():
+            self._add(run, tensors[key], total := Discrepancy(run.tolerance, **sums))
+            # A checkpoint of the first release has only these sums, and an output's are among them.
+            if "outputs" not in state and key in self._selection.outputs:
+                self._judge.add_figures(key, OutputFigures(total, total, Discrepancy(run.tolerance)))
+        self._variants = state.get("variants")
+        self._masks |= dict.fromkeys(state.get("masks", ()))
+        if self._walk:
+            self._walk.skipped |= {tensors[key]: why for key, why in state.get("skipped", {}).items()}
+        if self._modules:
+            self._modules.merge(state)
 
     def _check(self, run: Run, iteration: Iteration) -> None:
-        for due in self._rounds.due(run, iteration):
+        for due in self.rounds.due(run, iteration):
             offered = run.stash[INPUT_VARIANTS]() if self._may_vary(run, due) else ()
             variants = [variant for variant in offered if self._is_source or not variant.is_for_tracing]
             trials = VariantTrials(run, self._reference) if variants else None
-            keep = self._rounds.expects_more or bool(trials and trials.keeps_sessions)
+            keep = self.rounds.expects_more or bool(trials and trials.keeps_sessions)
             if finding := self._compare(run, due, keep=keep):
                 run.add_finding(finding)
-            self._sets += 1
+            self.sets_checked += 1
             if trials:
                 self._variants = trials.entries
                 self._compare_variants(run, due.index, trials, variants)
@@ -233,24 +192,21 @@ class Comparison(Option):
     def _may_vary(self, run: Run, iteration: Iteration) -> bool:
         """Return whether further inputs may be tried, which they may only if no plugin has changed any."""
         stock = run.inputs.sets[0]
-        is_stock = iteration.inputs.keys() == stock.keys() and all(
-            iteration.inputs[n] is stock[n] for n in stock
-        )
-        return (
-            self._variants is None and is_stock and stock.keys() == {p.name for p in run.model.visible.inputs}
-        )
+        if self._variants is not None or stock.keys() != {port.name for port in run.model.visible.inputs}:
+            return False
+        return iteration.inputs.keys() == stock.keys() and all(iteration.inputs[n] is stock[n] for n in stock)
 
     def _compare_variants(
         self, run: Run, index: int, trials: VariantTrials, variants: Sequence[InputVariant]
     ) -> None:
         for variant in takewhile(lambda _: not run.stopped, variants):
-            for trial in trials.run_both(variant):
+            if trial := trials.run_both(variant):
                 iteration = Iteration(index, dict(trial.inputs))
                 if finding := self._compare(run, iteration, keep=trials.keeps_sessions, trial=trial):
                     run.add_finding(explain(finding, trial.label))
-        if not self._rounds.expects_more:
+        if not self.rounds.expects_more:
             self._reference.model.release()
-            if walk := self._modules.comparison if self._modules else self._walk:
+            if walk := self._modules or self._walk:
                 walk.release()
         if not self._takes_timed_outputs:
             self._model.release()  # The timed session starts cold, and with fresh random operators.
@@ -258,20 +214,21 @@ class Comparison(Option):
     def _compare(
         self, run: Run, iteration: Iteration, *, keep: bool, trial: TriedSet | None = None
     ) -> Finding | None:
-        """`keep` holds on to the sessions for further inputs."""
-        graph = self._model.graph
-        values: dict[str, tuple[Value, Value]] = {}
+        """Compare one input set, and return its finding. `keep` holds on to the sessions for further ones."""
+        graph, walk = self._model.graph, self._walk
+        values: ValuePairs = {}
         failures: dict[Tensor, Measure] = {}
-        if self._walk:
-            if self._is_random:
-                self._walk.on_output = lambda tensor, *pair: values.update({tensor.key: pair})
-            failures = self._walk.compare(iteration, run.console, keep=keep)
-            self._masks |= dict.fromkeys(tensor.label for tensor in self._walk.excused)
+        if walk:
+            failures = walk.compare(
+                iteration, run.console, keep=keep, outputs=values if self._is_random else None
+            )
+            self._masks |= dict.fromkeys(tensor.label for tensor in walk.inner if tensor in walk.excused)
         if not self._is_random:  # A whole run also reuses memory, which a walk does not.
             theirs, ours = (trial.theirs, trial.ours) if trial else self._run_whole(run, iteration, keep)
             values = {name: (theirs[other], ours[name]) for name, other in self._selection.outputs.items()}
-        elif missing := [name for name in self._selection.outputs if name not in values]:
-            run.warn_of_skipped(CHECK, ((name, "no node computes it") for name in missing if not self._sets))
+        elif not self.sets_checked:
+            missing = (name for name in self._selection.outputs if name not in values)
+            run.warn_of_skipped(CHECK, ((name, "no node computes it") for name in missing))
 
         in_a_module = None
         if self._modules:
@@ -285,28 +242,24 @@ class Comparison(Option):
         }
         self._judge.failed.update(tensor.key for tensor in failures if tensor in outputs)
         inner = set(failures)
-        walked = set(self._walk.inner if self._walk else self._totals if self._modules else ())
-        variant = (len(self._variants or ()), trial.label) if trial else None
+        walked = set(walk.inner if walk else self._totals if self._modules else ())
+        items = trial.items if trial else items_of(run, iteration.index)
         for name, pair in values.items():
             tensor = graph.tensors[name]
             is_rounding = self._is_source and is_only_rounding(run, self._modules, name, *pair)
-            discrepancy, has_failed = self._judge.add(
-                name, *pair, iteration.index, variant, is_rounding=is_rounding
-            )
+            figures, has_failed = self._judge.add(name, *pair, items, is_rounding=is_rounding)
             is_news = has_failed and tensor not in failures
             if tensor not in walked or (is_news and not is_gated):
-                self._add(run, tensor, discrepancy)
+                self._add(run, tensor, figures.discrepancy)
             if is_news:
-                failures[tensor] = Measure(tensor, (), discrepancy)
+                failures[tensor] = Measure(tensor, (), figures.discrepancy)
 
         if not keep:
             self._reference.model.release()
-        computed_on.warn_of_displaced(run, CHECK, self._walk.graphs if self._walk else ())
-        if self._reference.model.ignores_device:
-            on_cpu = f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU"
-            warn_of_gap(run, CHECK, on_cpu)
-        if not self._sets:
-            self._fail_unpaired_outputs(run)
+        computed_on.warn_of_displaced(run, CHECK, walk.graphs if walk else ())
+        self._warn_if_on_cpu(run)
+        if not self.sets_checked:
+            self._selection.fail_unpaired(run, self._spec)
         if in_a_module:
             return in_a_module
         return self._describe(run, iteration, failures, inner, values) if failures else None
@@ -317,16 +270,16 @@ class Comparison(Option):
         iteration: Iteration,
         failures: Mapping[Tensor, Measure],
         inner: Container[Tensor],
-        values: Mapping[str, tuple[Value, Value]],
+        values: ValuePairs,
     ) -> Finding:
-        """`inner` has the failures that a walk has found. Only the run's first finding gets experiments."""
+        """Return the finding of the failures, of which a walk has found those in `inner`."""
         reference, first, part, notes = self._reference, next(iter(failures)), None, []
-        if not any(found.check == CHECK and found.severity == "error" for found in run.findings):
+        if not _first_error(run):  # The experiments are slow, and would say the same again.
             notes = devices.explain_shortcuts(run, reference, iteration, values, self._selection.outputs)
             if self._walk and self._judges_inner and devices.can_narrow(self._model, reference, first):
-                ignored = None if first in inner else {*self._selection.ignored, *self._walk.excused}
-                part = devices.narrow(run, reference, iteration, first, ignored)
-                notes += [devices.NOT_NARROWED] * (part is None)
+                ignored = None if first in inner else self._selection.ignored | self._walk.excused
+                if not (part := devices.narrow(run, reference, iteration, first, ignored)):
+                    notes.append(devices.NOT_NARROWED)
         compared = self._totals if self._judges_inner else None
         finding = failure.describe(run, reference, failures, compared, iteration, part)
         return replace(finding, details=[*finding.details, *notes])
@@ -352,15 +305,9 @@ class Comparison(Option):
                 self._breakage, run.stopped = error, True
             raise
 
-    def _fail_unpaired_outputs(self, run: Run) -> None:
-        for finding in self._selection.findings(self._spec):
-            if not any(finding.message == known.message for known in run.findings):
-                run.add_finding(finding)
-
     def _add(self, run: Run, tensor: Tensor, discrepancy: Discrepancy) -> None:
         self._totals.setdefault(tensor, Discrepancy(run.tolerance)).merge(discrepancy)
 
-    def _remarks(self) -> dict[Tensor, TensorRemark]:
-        return {
-            tensor: TensorRemark(total.passed) for tensor, total in self._totals.items() if self._judges_inner
-        }
+
+def _first_error(run: Run) -> Finding | None:
+    return next((found for found in run.findings if (found.check, found.severity) == (CHECK, "error")), None)

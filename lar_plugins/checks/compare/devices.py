@@ -15,7 +15,7 @@ NOT_NARROWED = (
 
 
 def can_narrow(model: GraphModel, reference: NamedReference, tensor: Tensor) -> bool:
-    """Random operators would draw other numbers in each part."""
+    """Return whether parts can be compiled and compared. Random operators would draw otherwise in each."""
     other = reference.model
     if reference.is_other_file or not isinstance(other, GraphModel) or model.graph.is_random:
         return False
@@ -29,7 +29,7 @@ def narrow(
     tensor: Tensor,
     ignored: Container[Tensor] | None,
 ) -> FaultyPart | None:
-    """`ignored` is None if the tensor is known to be the first that differs, and not only an output."""
+    """Return the fewest nodes that differ. `ignored` is None if no tensor before this one can differ."""
     assert isinstance(reference.model, GraphModel)
     search = Narrowing(run.graph_model, reference.model, iteration, run.tolerance, run.console)
     with run.timeline.span("check", "narrow the compiled part"):

@@ -1,12 +1,11 @@
 """The finding of a failed comparison."""
 
 from collections.abc import Container, Mapping
-from dataclasses import replace
 
 from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
-from lar.comparison.blame import unseen_before
 from lar.comparison.lockstep import Measure
 from lar.comparison.narrowing import FaultyPart
+from lar.comparison.suspects import nodes_since
 from lar.experiment.shrink import MAX_PRUNED
 from lar.graph import Tensor, foldable_nodes, modules
 from lar.judging.keys import GATES
@@ -48,12 +47,14 @@ def describe(
         data["part"] = [member.name for member in part.nodes]
         rows += text.labelled("part", _describe_part(part))
     elif compared is not None:
-        suspects = unseen_before(tensor, compared, foldable_nodes(tensor.scope.graph, also=("Shape", "Size")))
+        fixed = foldable_nodes(tensor.scope.graph, also=("Shape", "Size"))
+        suspects = nodes_since(tensor, lambda source: source in compared or source.producer in fixed)[1:]
     data["suspects"] = [suspect.name for suspect in suspects]
     if suspects and not (seen and seen.producer and set(suspects) <= set(seen.producer.sources)):
         names = [f"{suspect.name} ({suspect.op_type})" for suspect in suspects[:SUSPECTS_SHOWN]]
-        rest = [f"and {len(suspects) - len(names):,} more"] * (len(suspects) > len(names))
-        rows += text.labelled("or", ["a node before it, whose result only one side has:", *names, *rest])
+        if more := len(suspects) - len(names):
+            names.append(f"and {more:,} more")
+        rows += text.labelled("or", ["a node before it, whose result only one side has:", *names])
     rows += [*text.labelled("in", tensor.place(trips)), *discrepancy.rows("against")]
 
     lines = text.table(rows, indent=0)
@@ -78,13 +79,12 @@ def describe(
         lines.append("A quantised or float16 copy always differs a little. Set how much with --min_snr,")
         lines.append("--min_agreement or --max_kl for the outputs, or with --maxerr for every element.")
 
-    twin = ("compare", reference.model.graph) if isinstance(reference.model, GraphModel) else None
+    other = reference.model
+    twin = ("compare", other.graph) if reference.is_other_file and isinstance(other, GraphModel) else None
     gates = run.stash[GATES]
     flags = {"compare": reference.spec, **(gates.ignore_flags if gates else {})}
     flags |= run.flags.as_given("compare_provider_option")
-    repro_case = ReproCase(tensor, trips, iteration, flags, twin=twin if reference.is_other_file else None)
-    if part:
-        repro_case = replace(repro_case, cut_at=part.inputs)
+    repro_case = ReproCase(tensor, trips, iteration, flags, twin=twin, cut_at=part.inputs if part else None)
     return Finding(
         "compare",
         "error",
@@ -104,5 +104,6 @@ def _describe_part(part: FaultyPart) -> list[str]:
         return ["this node alone, which differs on the same inputs"]
     names = [f"{node.name} ({node.op_type})" for node in part.nodes[-SUSPECTS_SHOWN:]]
     fewer = "no smaller part was found" if part.is_smallest else "time ran out to try fewer"
-    earlier = [f"{len(part.nodes) - len(names):,} earlier nodes, and"] * (len(part.nodes) > len(names))
-    return [f"these {len(part.nodes):,} nodes differ when compiled together, and {fewer}:", *earlier, *names]
+    if earlier := len(part.nodes) - len(names):
+        names.insert(0, f"{earlier:,} earlier nodes, and")
+    return [f"these {len(part.nodes):,} nodes differ when compiled together, and {fewer}:", *names]

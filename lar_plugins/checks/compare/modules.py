@@ -19,21 +19,24 @@ FUSED_ROUNDING = 5
 """Fused kernels round otherwise, and may give so many times the noise of the graph as written."""
 
 
-class ModuleCheck:
+class ModuleCheck(ModuleComparison):
+    """The comparison by module, with the calls that the reference records."""
+
     def __init__(self, run: Run, reference: NamedReference, gates: Gates, ignored: Container[Tensor]) -> None:
+        super().__init__(run.graph_model, run.tolerance, ignored, gates.ignores)
         self._reference = reference
-        self.comparison = ModuleComparison(run.graph_model, run.tolerance, ignored, gates.ignores)
 
     def check(
         self, iteration: Iteration, outputs: Mapping[str, Value], *, keep: bool, is_judged: bool
     ) -> Finding | None:
-        """`outputs` are the reference's, by the model's names."""
-        reference, comparison = self._reference, self.comparison
+        """Compare one input set, and return its finding. `outputs` are the reference's, by our names."""
+        reference = self._reference
         assert isinstance(reference.model, ModuleSource)
+        fed = reference.feed(iteration.inputs)
         with reference.blamed():
-            calls = reference.model.module_calls(reference.feed(iteration.inputs))
-        found = comparison.compare(iteration, calls, outputs, keep=keep, is_judged=is_judged)
-        return found and failure.describe(comparison, found, "compare", reference.spec, iteration.index)
+            calls = reference.model.module_calls(fed)
+        found = self.compare(iteration, calls, outputs, keep=keep, is_judged=is_judged)
+        return found and failure.describe(self, found, "compare", reference.spec, iteration.index)
 
 
 def is_only_rounding(run: Run, check: ModuleCheck | None, name: str, expected: Value, actual: Value) -> bool:
@@ -41,7 +44,7 @@ def is_only_rounding(run: Run, check: ModuleCheck | None, name: str, expected: V
     if not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
         return False
     whole = Discrepancy(run.tolerance).add(expected, actual)
-    explained = check.comparison.rounded_outputs.get(name, 0) if check else 0
+    explained = check.rounded_outputs.get(name, 0) if check else 0
     return is_rounding(expected, actual, whole) or whole.noise_ratio < FUSED_ROUNDING * explained
 
 
@@ -58,19 +61,7 @@ def describe_breakage(run: Run, spec: str, inputs: Mapping[str, Value], error: E
         ("inputs", text.listing(shapes, 3)),
         *text.labelled("error", engine_reason(error)),
     ]
-    details = [
-        *text.table(rows, indent=0),
-        "If the export has frozen a size, --check_dims says which sizes work.",
-    ]
-    node = freeze.node
-    return Finding(
-        "compare",
-        "error",
-        message,
-        None,
-        node.name,
-        node.op_type,
-        None,
-        details,
-        data | describe_constant(freeze.constant),
-    )
+    advice = "If the export has frozen a size, --check_dims says which sizes work."
+    node, details = freeze.node, [*text.table(rows, indent=0), advice]
+    data |= describe_constant(freeze.constant)
+    return Finding("compare", "error", message, None, node.name, node.op_type, None, details, data)

@@ -19,18 +19,14 @@ def follow(
     model: LanguageModel, reference: ReferenceModel, inputs: Mapping[str, Value], compare: Compare
 ) -> Iterator[dict[str, Any]]:
     """Lead the reference along the model's text, and yield the report's entry for each row."""
-    other, fed = reference.model, reference.feed(inputs) | ({START: inputs[START]} if START in inputs else {})
-    assert isinstance(other, LanguageModel)
+    other, fed = LanguageModel.of(reference.model), reference.feed(inputs)
+    if START in inputs:
+        fed[START] = inputs[START]
     ours = model.decoding(inputs)
     with reference.blamed():
         other.inference()
-        theirs = Decoding(
-            other.setup._replace(rules=model.setup.rules),
-            fed,
-            model.new_tokens,
-            stops=False,
-            along=ours.texts,
-        )
+        setup = other.setup._replace(rules=model.setup.rules)
+        theirs = Decoding(setup, fed, model.new_tokens, stops=False, along=ours.texts)
     partings: list[dict[str, Any] | None] = [None] * len(ours.texts)
     made: list[list[int]] = [[] for _ in ours.texts]
     with closing(theirs.steps()) as following:

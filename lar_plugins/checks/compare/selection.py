@@ -1,6 +1,5 @@
 """Which outputs and tensors a comparison takes in."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from lar import Finding, ReferenceModel, Run, text
@@ -19,19 +18,18 @@ class Selection(NamedTuple):
     named: list[str]
     """The labels of the tensors that --compare_ignore matches."""
 
-    def findings(self, reference: str) -> Iterator[Finding]:
-        """Yield an error for each side that has outputs of its own."""
-        for names, side, other in (
-            (self.lacking, reference, "the model"),
-            (self.extra, "the model", reference),
-        ):
-            if names:
-                outputs = f"the output{'s' * (len(names) > 1)} {text.listing(names)}"
-                advice = "If that is meant, leave it out with --compare_ignore REGEX."
-                message = f"{side} has {outputs}, which {other} lacks"
-                yield Finding(
-                    "compare", "error", message, names[0], details=[advice], data={"outputs": names}
+    def fail_unpaired(self, run: Run, reference: str) -> None:
+        """Add an error, once, for each side that has outputs of its own."""
+        sides = (self.lacking, reference, "the model"), (self.extra, "the model", reference)
+        for names, side, other in sides:
+            noun = "outputs" if len(names) > 1 else "output"
+            message = f"{side} has the {noun} {text.listing(names)}, which {other} lacks"
+            if names and not any(known.message == message for known in run.findings):
+                advice, data = (
+                    ["If that is meant, leave it out with --compare_ignore REGEX."],
+                    {"outputs": names},
                 )
+                run.add_finding(Finding("compare", "error", message, names[0], details=advice, data=data))
 
 
 def select(run: Run, reference: ReferenceModel, gates: Gates) -> Selection:

@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from lar.generation.scoring import perplexity
+from lar.generation.scoring import perplexity, surprisals
+from lar.judging.figures import OutputFigures
 from lar.tensors import Array
 
 STEP = 0.002
@@ -20,33 +21,32 @@ class TokenSums:
     def __init__(self) -> None:
         self._bins = Counter[int]()
         self._worst = 0.0
-        self._surprisals, self._scored = [0.0, 0.0], 0
+        self._surprisals, self._scored = np.zeros(2), 0
 
-    def add_divergences(self, parts: Iterable[Array]) -> None:
-        for divergences in parts:
+    def add(self, figures: OutputFigures, ours: Array, theirs: Array, tokens: Array) -> None:
+        """Add the figures of both models' logits for some tokens."""
+        if figures.discrepancy.mismatch:
+            return
+        for divergences in figures.divergences:
             self._bins.update(np.rint(np.log(np.clip(divergences, LEAST, MOST)) / STEP).astype(int).tolist())
             self._worst = max(self._worst, float(divergences.max()))
-
-    def add_surprisals(self, ours: Array, theirs: Array) -> None:
-        self._surprisals = [
-            t + float(side.sum(dtype=np.float64))
-            for t, side in zip(self._surprisals, (ours, theirs), strict=True)
-        ]
-        self._scored += len(ours)
+        both = np.array([surprisals(ours, tokens), surprisals(theirs, tokens)], np.float64)
+        self._surprisals += both.sum(1)
+        self._scored += both.shape[1]
 
     def state(self) -> dict[str, Any]:
         bins = np.array(list(self._bins.items()), np.int64).reshape(-1, 2)
         return {"bins": bins, "sums": np.array([self._worst, *self._surprisals]), "scored": self._scored}
 
     def merge(self, state: Mapping[str, Any]) -> None:
-        worst, *surprisals = state["sums"].tolist()
+        worst, *sums = state["sums"].tolist()
         self._bins.update(dict(state["bins"].tolist()))
         self._worst, self._scored = max(self._worst, worst), self._scored + state["scored"]
-        self._surprisals = [one + other for one, other in zip(self._surprisals, surprisals, strict=True)]
+        self._surprisals += sums
 
     def as_json(self) -> dict[str, Any]:
         ours, theirs = (
-            perplexity(total, self._scored) if self._scored else None for total in self._surprisals
+            perplexity(total, self._scored) if self._scored else None for total in self._surprisals.tolist()
         )
         return {
             **{name: self._percentile(share) if self._bins else None for name, share in PERCENTILES.items()},
@@ -56,7 +56,7 @@ class TokenSums:
         }
 
     def _percentile(self, share: float) -> float:
-        """Interpolated between the two nearest values, as numpy does."""
+        """Return a percentile, interpolated between the two nearest values, as numpy does."""
         bins, counts = np.array(sorted(self._bins.items())).T
         position = share * (counts.sum() - 1)
         ranks = [math.floor(position), math.ceil(position)]

@@ -1,21 +1,22 @@
 """Trying further generated inputs, where the first set may hide a difference."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lar import EngineError, Finding, Model, ModuleSource, Run, UsageError, text
+from lar import EngineError, Finding, Model, ModuleSource, Run, UsageError
 from lar.inputs.trial import try_inputs
 from lar.inputs.variants import InputVariant
+from lar.judging.judge import Items
 from lar.references.named import NamedReference
 from lar.tensors import Value
 from lar_plugins.checks.compare.modules import describe_breakage
+from lar_plugins.checks.compare.result import ONE_SIDED
 
 Values = Mapping[str, Value]
 
-ONE_SIDED = "only one of the models runs"
 MAX_KEPT_BYTES = 150e6
 """A model with more weights is loaded anew for each set, so that the two sides never share memory."""
 
@@ -27,6 +28,7 @@ class TriedSet(NamedTuple):
     inputs: Values
     ours: Values
     theirs: Values
+    items: Items
 
 
 class VariantTrials:
@@ -36,8 +38,8 @@ class VariantTrials:
         self.entries: list[dict[str, Any]] = []
         """What became of each variant, for the report."""
 
-    def run_both(self, variant: InputVariant) -> Iterator[TriedSet]:
-        """Yield the variant's first candidate that both sides run. If only one does, that is a failure."""
+    def run_both(self, variant: InputVariant) -> TriedSet | None:
+        """Return the variant's first candidate that both sides run. If only one does, that is a failure."""
         run, reference, reason = self._run, self._reference, ""
         entry: dict[str, Any] = {"purpose": variant.purpose, "detail": "", "compared": False, "reason": None}
         for detail, inputs in variant.candidates:
@@ -56,16 +58,19 @@ class VariantTrials:
             elif isinstance(ours, EngineError) or isinstance(theirs, EngineError):
                 self.entries.append(entry | {"detail": detail, "reason": ONE_SIDED})
                 run.add_finding(explain(self._one_sided(inputs, ours, theirs), label))
-                return
+                return None
             elif _has_nan(ours) and _has_nan(theirs):
                 reason = reason or "both models give NaN on it"
             else:
                 self.entries.append(entry | {"detail": detail, "compared": True})
-                yield TriedSet(label, inputs, ours, theirs)
-                return
+                items = Items(
+                    range(len(self.entries), len(self.entries) + 1), f"generated inputs with {label}"
+                )
+                return TriedSet(label, inputs, ours, theirs, items)
         if reason:
             self.entries.append(entry | {"reason": reason})
             run.note(f"the comparison leaves out the set with {variant.purpose}, as {reason}")
+        return None
 
     def _attempt(self, model: Model, inputs: Values) -> Values | EngineError:
         try:
@@ -90,19 +95,6 @@ def explain(finding: Finding, label: str) -> Finding:
         "If the model never sees such inputs, say what it does see with --input_range, --dim or --input.",
     ]
     return replace(finding, details=[*finding.details, *lines], data={**finding.data, "input_variant": label})
-
-
-def one_sided(entries: list[dict[str, Any]]) -> list[str]:
-    """Return the purposes of the sets that break just one of the two models."""
-    return [entry["purpose"] for entry in entries if entry["reason"] == ONE_SIDED]
-
-
-def describe_covered(entries: list[dict[str, Any]]) -> list[str]:
-    def purposes(has: Callable[[dict[str, Any]], object]) -> str:
-        return text.listing([entry["purpose"] for entry in entries if has(entry)], 12)
-
-    compared, left = purposes(lambda entry: entry["compared"]), purposes(lambda entry: not entry["compared"])
-    return [f"also compared with {compared}"] * bool(compared) + [f"not compared with {left}"] * bool(left)
 
 
 def _has_nan(outputs: Values) -> bool:

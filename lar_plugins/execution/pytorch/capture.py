@@ -63,7 +63,7 @@ class CallRecorder:
         ]
 
     def _copy(self, tensor: Any) -> Array:
-        """A later operation may change the tensor in place, which raises its version."""
+        """Return a copy of a tensor, which is the same array until an operation changes that in place."""
         version = -1 if tensor.is_inference() else tensor._version
         known = self._copies.get(id(tensor))
         if not (known and known[0]() is tensor and known[1] == version >= 0):

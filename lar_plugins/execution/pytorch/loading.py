@@ -23,7 +23,7 @@ def import_torch() -> Any:
 
 
 def build_module(file: Path, function: str, cleanup: ExitStack) -> Any:
-    """The file finds its neighbours as a script would, but its `__main__` part does not run."""
+    """Return what the function builds. The file finds its neighbours, but its `__main__` part is not run."""
     spec = importlib.util.spec_from_file_location(f"lar_reference_{file.stem}", file)
     if not file.is_file() or spec is None or spec.loader is None:
         raise UsageError(f"{file} is no Python file" if file.exists() else f"no such file: {file}")

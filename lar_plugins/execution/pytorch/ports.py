@@ -48,7 +48,7 @@ def bind(module: Any, inputs: Mapping[str, Any], note: Note) -> tuple[list[Any],
 
 
 def _with_cache(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """An export has an input for each key and each value, where transformers takes one object."""
+    """Return the inputs with all past keys and values in one object, as transformers takes them."""
     rest = {name: value for name, value in inputs.items() if not _CACHED.fullmatch(name)}
     names = ([f"past_key_values.{n}.{part}" for part in ("key", "value")] for n in range(len(inputs)))
     layers = [[inputs[name] for name in pair] for pair in names if inputs.keys() >= set(pair)]

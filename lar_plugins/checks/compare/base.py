@@ -1,0 +1,85 @@
+"""What the comparison of tensors and that of language models have in common."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from lar import Check, Run
+from lar.context.coverage import warn_of_gap
+from lar.judging import in_run
+from lar.judging.float16 import warn_if_flattered
+from lar.judging.keys import COMPARES_VALUES, REFERENCE
+from lar.references.named import NamedReference
+from lar_plugins.checks.compare.result import CHECK, TITLE
+
+
+class ReferenceCheck(Check):
+    """A check that has the outputs judged against those of the reference that --compare names."""
+
+    name, title = CHECK, TITLE
+
+    def lar_configure(self, run: Run) -> None:
+        run.stash[COMPARES_VALUES] = run.plugins.checks_outputs = True
+
+    def lar_before_load(self, run: Run) -> None:
+        self._reference = run.stash[REFERENCE] = NamedReference(run, CHECK)
+
+    def prepare(self, run: Run) -> None:
+        self._spec, self._judge = self._reference.spec, in_run.judge_for(run)
+        self._state_name = f"--compare {self._reference.identity} {run.tolerance}{self._judge.gates.scope}"
+        self._reference.load()
+        for model in (run.model, self._reference.model):
+            warn_if_flattered(run, model)
+        if self._reference.is_itself:
+            itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
+            warn_of_gap(run, CHECK, itself)
+
+    def lar_save_state(self) -> Mapping[str, Any]:
+        return {
+            self._state_name: {"sets": self.sets_checked, "outputs": self._judge.state(), **self._state()}
+        }
+
+    def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
+        self.sets_checked = 0
+        self._judge.clear()
+        self._clear()
+        self.lar_merge_state(run, states)
+
+    def lar_merge_state(self, run: Run, states: Mapping[str, Any]) -> None:
+        state = states[self._state_name]
+        self.sets_checked += state["sets"]
+        if "outputs" in state:
+            self._judge.merge(state["outputs"])
+        self._merge(run, state)
+
+    @abstractmethod
+    def _state(self) -> dict[str, Any]:
+        """Return what it has gathered beside the outputs' figures."""
+
+    @abstractmethod
+    def _clear(self) -> None:
+        """Forget what `_state` returns."""
+
+    @abstractmethod
+    def _merge(self, run: Run, state: Mapping[str, Any]) -> None:
+        """Add what `_state` has returned."""
+
+    def _warn_if_on_cpu(self, run: Run) -> None:
+        if self._reference.model.ignores_device:
+            on_cpu = f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU"
+            warn_of_gap(run, CHECK, on_cpu)
+
+    def _conclude(self, run: Run, *, is_sound: bool = True) -> dict[str, Any]:
+        """Apply the gates, and return the report's keys. `is_sound` says that nothing else has failed."""
+        outputs = in_run.conclude(run, CHECK, self._judge, self._spec)
+        return {
+            "reference": self._spec,
+            **run.tolerance.as_json(),
+            "gates": self._judge.gates.bounds,
+            "outputs_only": True,
+            "passed": is_sound and all(output["passed"] for output in outputs) and not run.interrupted,
+            "coverage": self.coverage(run).as_json(),
+            "sets": self.sets_checked,
+            "outputs": outputs,
+            "tensors": [],
+        }
