@@ -3,37 +3,51 @@
 The public API is the `__all__` of this module, and of `lar.devices`, `lar.extras`, `lar.files`, `lar.flags`,
 `lar.graph`, `lar.page`, `lar.profiles`, `lar.results`,
 `lar.stats`, `lar.tensors`, `lar.testing` and `lar.text`.
+
+Each name is imported on first use, so `import lar` brings in neither numpy nor the engine.
 """
 
-from lar.api import run
-from lar.console import Console
-from lar.context.check import Check
-from lar.context.executor import Executor, Need
-from lar.context.feed import Feed
-from lar.context.option import Option
-from lar.context.pace import Pace
-from lar.context.rounds import Rounds
-from lar.context.run import Run
-from lar.engine import Engine, Inference
-from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, ModelError, UsageError
-from lar.flags import Flags
-from lar.hookspecs import hookimpl
-from lar.iteration import Iteration
-from lar.models.base import Model
-from lar.models.mdl import GraphModel
-from lar.models.sources import ModuleCall, ModuleSource, TensorSource
-from lar.onnxfile.facts import ModelFacts, Signature, Use
-from lar.outputs import OutputStore, read_outputs
-from lar.references.model import ReferenceModel
-from lar.results import Result, Verdict
-from lar.results.findings import Finding, ReproCase
-from lar.runner.report import read_report
-from lar.stash import Key
-from lar.timeline import Timeline
+import importlib
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
 from lar.version import VERSION as __version__
 
+if TYPE_CHECKING:
+    from lar.api import read_report, run
+    from lar.api.report import CheckError, Report
+    from lar.console import Console
+    from lar.context.check import Check
+    from lar.context.executor import Executor, Need
+    from lar.context.feed import Feed
+    from lar.context.inputs import CandidateSet, FreeDim, InputMaker, InputVariant
+    from lar.context.option import Option
+    from lar.context.pace import Pace
+    from lar.context.rounds import Rounds
+    from lar.context.run import Run
+    from lar.context.settings import Choice, Tunable
+    from lar.engine import Engine, Inference
+    from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, ModelError, UsageError
+    from lar.flags import Flags
+    from lar.hookspecs import hookimpl
+    from lar.iteration import Iteration
+    from lar.models.base import Model
+    from lar.models.mdl import GraphModel
+    from lar.models.sources import ModuleCall, ModuleSource, TensorSource
+    from lar.onnxfile.facts import ModelFacts, Signature, Use
+    from lar.outputs import OutputStore, read_outputs
+    from lar.references.model import ReferenceModel
+    from lar.results import Result, Verdict
+    from lar.results.findings import Finding, ReproCase
+    from lar.stash import Key
+    from lar.timeline import Timeline
+
 __all__ = [
+    "CandidateSet",
     "Check",
+    "CheckError",
+    "Choice",
     "Console",
     "DeviceError",
     "Engine",
@@ -44,8 +58,11 @@ __all__ = [
     "Feed",
     "Finding",
     "Flags",
+    "FreeDim",
     "GraphModel",
     "Inference",
+    "InputMaker",
+    "InputVariant",
     "Iteration",
     "Key",
     "LarError",
@@ -59,6 +76,7 @@ __all__ = [
     "OutputStore",
     "Pace",
     "ReferenceModel",
+    "Report",
     "ReproCase",
     "Result",
     "Rounds",
@@ -66,6 +84,7 @@ __all__ = [
     "Signature",
     "TensorSource",
     "Timeline",
+    "Tunable",
     "UsageError",
     "Use",
     "Verdict",
@@ -75,3 +94,27 @@ __all__ = [
     "read_report",
     "run",
 ]
+
+# Official builds send telemetry unless this is set before they are imported, whoever imports them.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+# Those that every run needs come first.
+_MODULES = (
+    *("errors", "stash", "console", "timeline", "flags", "engine", "iteration", "onnxfile.facts", "results"),
+    *("results.findings", "models.base", "models.mdl", "context.executor", "context.feed", "context.option"),
+    *("context.pace", "context.rounds", "context.run", "hookspecs", "context.check", "context.settings"),
+    *("context.inputs", "models.sources", "outputs", "references.model", "api", "api.report"),
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            modules = (vars(importlib.import_module(f"lar.{module}")) for module in _MODULES)
+            return globals().setdefault(name, next(members[name] for members in modules if name in members))
+        if name.isidentifier() and not name.startswith("_") and find_spec(f"lar.{name}"):
+            return importlib.import_module(f"lar.{name}")
+        raise AttributeError(f"module 'lar' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list({*globals(), *__all__})

@@ -1,17 +1,21 @@
-"""For the tests of a plugin. Put `pytest_plugins = ["lar.testing"]` into conftest.py to get the fixture."""
+"""For the tests of a plugin. pytest finds the fixture `lar_tester` wherever lar is installed.
+
+Every project's pytest then imports this module, so numpy, onnx and the engine wait until a test needs them.
+"""
+
+from __future__ import annotations
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import onnx
-import onnx.parser
 import pytest
 
-from lar import api, cli
-from lar.context.run import Run
+import lar
+
+if TYPE_CHECKING:
+    import onnx
 
 __all__ = ["Result", "Tester", "lar_tester", "tiny_model"]
 
@@ -23,6 +27,9 @@ def tiny_model(
 
     Other keywords are its weights. Python's floats become float32.
     """
+    import numpy as np
+    import onnx.parser
+
     imports = ", ".join([f'"": {opset}', *(f'"{domain}": 1' for domain in domains)])
     model: onnx.ModelProto = onnx.parser.parse_model(
         f"<ir_version: {ir}, opset_import: [{imports}]> {source}"
@@ -56,7 +63,7 @@ class Result:
 class _EachInputOnce:
     """Repeats only make a test slow, but a check must not pass on the first of several inputs alone."""
 
-    def lar_after_outspec(self, run: Run) -> None:
+    def lar_after_outspec(self, run: lar.Run) -> None:
         if not run.feed and run.pace.iterations is None:
             run.pace.iterations = len(run.inputs.sets)
 
@@ -71,28 +78,34 @@ class Tester:
 
     @staticmethod
     def save(model: str | onnx.ModelProto, path: str = "model.onnx", /, **options: Any) -> str:
-        """Return the path. `options` are for `tiny_model`."""
+        """Write a model, and return its path. `options` are for `tiny_model`."""
+        import onnx
+
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         onnx.save(tiny_model(model, **options) if isinstance(model, str) else model, path)
         return path
 
     @staticmethod
-    def run(model: str | os.PathLike[str] | onnx.ModelProto, /, **flags: Any) -> dict[str, Any]:
+    def run(model: str | os.PathLike[str] | onnx.ModelProto, /, **flags: Any) -> lar.Report:
         """Call `lar.run` quietly, and return the report.
 
         Without `iter`, each input set and each item of a feed is run once. `iter=None` gives lar's default.
         """
+        import onnx
+
         if isinstance(model, onnx.ModelProto) or (isinstance(model, str) and "=>" in model):
             model = Tester.save(model)
         if "iter" not in flags:
             given = flags.get("plugins", ())
             flags["plugins"] = [*([given] if isinstance(given, str) else given), _EachInputOnce()]
-        return api.run(model, **{"quiet": True, **flags})
+        return lar.run(model, **{"quiet": True, **flags})
 
     def command(self, *arguments: object) -> Result:
         """Run lar with these arguments, as on the command line."""
+        from lar.cli import main
+
         self._capture.readouterr()
-        return Result(int(cli.main(list(map(str, arguments)))), *self._capture.readouterr())
+        return Result(int(main(list(map(str, arguments)))), *self._capture.readouterr())
 
 
 @pytest.fixture

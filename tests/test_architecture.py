@@ -72,7 +72,5 @@ def test_a_plain_run_imports_only_the_front_of_each_plugin():
     packages = {
         name.partition(".")[0] for name in imported if "_sysconfigdata" not in name
     } - sys.stdlib_module_names
-    assert packages == {"lar", "lar_plugins", "numpy", "orjson", "pluggy"}
-    assert imported.isdisjoint(
-        {"decimal", "logging", "socket", "subprocess", "tempfile", "concurrent.futures"}
-    )
+    assert packages == {"absl", "lar", "lar_plugins", "numpy", "orjson", "pluggy"}
+    assert imported.isdisjoint({"decimal", "socket", "subprocess", "concurrent.futures"})

@@ -1,12 +1,13 @@
 """Declaring flags, and parsing their values."""
 
 from lar.flags.flagfile import format_flagfile
-from lar.flags.pairs import port_pairs, split_pairs
+from lar.flags.pairs import HeldItems, port_pairs, split_pairs
 from lar.flags.registry import Flags, Trait
 from lar.flags.values import choice, integer, number, parse_dims, path, regex, seconds, setting
 
 __all__ = [
     "Flags",
+    "HeldItems",
     "Trait",
     "choice",
     "format_flagfile",

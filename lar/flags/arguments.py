@@ -1,7 +1,6 @@
-"""Setting flags from a command line, a flag file or keyword arguments.
+"""Tidying a command line and its flag files into the `--name=value` words that absl parses.
 
-absl's own parser takes `--profile --verbose` as a path and `--verbose false` as a model, so the
-words are paired with their flags here.
+Left to itself, absl takes `--profile --verbose` as a path and `--verbose false` as a model.
 """
 
 import os
@@ -10,14 +9,12 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile, zip_longest
 from pathlib import Path
-from typing import Any
 
 from lar import text
 from lar.errors import UsageError
 from lar.files.destinations import MODEL_SUFFIXES
 from lar.flags.flagfile import Word, locate_flagfile, read_flagfile
 from lar.flags.registry import Declaration, FlagRegistry
-from lar.flags.values import setting
 
 MAX_FLAGFILES = 100
 
@@ -28,17 +25,13 @@ _BOOLEANS = ("true", "false", "0", "1", "yes", "no", "on", "off")
 class Arguments:
     """What a run is given, with its flag files read. It needs no registry, as it may name plugins."""
 
-    def __init__(self, words: Iterable[str] = (), keywords: Mapping[str, Any] = {}) -> None:
+    def __init__(self, words: Iterable[str] = ()) -> None:
         self.files: list[Path] = []
         """The flag files that were read."""
         self.error: UsageError | None = None
         """What is wrong with a flag file. The other words are kept, as they may name an old report."""
-        self._keywords = {name: value for name, value in keywords.items() if value is not None}
         self._stretches: list[list[Word]] = []
         """A flag takes its value from its own stretch, and so from its own file."""
-        # A flag file comes first, so that the other keywords override it.
-        for name in _each(self._keywords.pop("flagfile", [])):
-            self._include(Word(str(name)), ())
         self._expand(map(Word, words), ())
 
     def values_of(self, name: str) -> list[str]:
@@ -47,30 +40,20 @@ class Arguments:
         for stretch in self._stretches:
             words = [*takewhile(lambda word: word != "--", (word.text for word in stretch))]
             found += filter(None, (_value_of(name, *pair) for pair in zip_longest(words, words[1:])))
-        return [*found, *map(str, _each(self._keywords.get(name, [])))]
+        return found
 
     def count_mentions(self, file: Path) -> int:
         """Return how many of the arguments name the file, alone or as a part of a value."""
-        words = [word.text for stretch in self._stretches for word in stretch]
-        for value in (item for given in self._keywords.values() for item in _each(given)):
-            values = value.values() if isinstance(value, Mapping) else [value]
-            words += (str(each) for each in values if isinstance(each, str | os.PathLike))
-        return sum(any(_is_file(part, file) for part in _possible_paths(word)) for word in words)
+        return sum(any(_is_file(part, file) for part in _possible_paths(word)) for word in self._words())
 
     def apply(self, flags: FlagRegistry) -> list[Word]:
         """Set the flags, and return the words that belong to none."""
         if self.error:
             raise self.error
-        positional = [word for stretch in self._stretches for word in _apply_words(flags, stretch)]
-        for name, value in self._keywords.items():
-            flag = flags.require(name)
-            for item in _each(value) if flag.repeat else [",".join(map(str, _each(value)))]:
-                if flag.parse is setting and isinstance(item, Mapping):
-                    for key, entry in item.items():
-                        flags.assign(flag.name, f"{key}={entry}")
-                else:
-                    flags.assign(flag.name, item if flag.repeat and isinstance(item, Mapping) else str(item))
-        return positional
+        return [word for stretch in self._stretches for word in _apply_words(flags, stretch)]
+
+    def _words(self) -> list[str]:
+        return [word.text for stretch in self._stretches for word in stretch]
 
     def _expand(self, words: Iterable[Word], open_files: tuple[Path, ...]) -> None:
         pending = deque(words)
@@ -122,10 +105,6 @@ def _is_file(spelling: str, file: Path) -> bool:
         return False
 
 
-def _each(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _value_of(name: str, word: str, following: str | None) -> str | None:
     """Return the flag's value if the word is that flag.
 
@@ -138,7 +117,7 @@ def _value_of(name: str, word: str, following: str | None) -> str | None:
 
 
 def spell_command(model: Path | None, flags: FlagRegistry) -> list[str]:
-    """The words that repeat this run, with what flag files held. Values that are no text are only named."""
+    """Return the words that repeat this run, with what flag files held. Values in memory are only named."""
     words = ["lar", str(model)] if model else ["lar"]
     for name, given in flags.as_given().items():
         flag = flags.require(name)
@@ -158,6 +137,7 @@ def _spell_pair(name: object, value: object) -> str:
 
 
 def no_model(flags: FlagRegistry) -> UsageError:
+    """Return the error of a run without a model, which an output flag may have swallowed."""
     for name, (path, _) in flags.outputs().items():
         if path.suffix in MODEL_SUFFIXES:
             return UsageError(f"no model given: --{name} took {path} as the file to write")
@@ -165,6 +145,7 @@ def no_model(flags: FlagRegistry) -> UsageError:
 
 
 def sole_model(flags: FlagRegistry, positional: Sequence[Word], given: Path | None = None) -> Path | None:
+    """Return the model that the words name, and refuse any further word."""
     if not positional:
         return given
     if given:

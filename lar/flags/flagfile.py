@@ -17,11 +17,11 @@ _VERSION_LINE = re.compile(r"#\s*lar flag file, version (\d+)")
 # Unlike in a shell, a backslash is an ordinary character: Windows paths and regexes need it.
 _PIECE = re.compile(
     r"""(?P<comment>(?:\#|//(?=\s|$)|^\s*//).*)
-      | (?P<word>(?:"[^"]*"|'[^']*'|“[^”]*”|[^\s"'“])+)
+      | (?P<word>(?:"[^"]*"|'[^']*'|[^\s"'])+)
       | (?P<unclosed>\S)""",
     re.VERBOSE,
 )
-_QUOTED = re.compile(r"""\"([^"]*)"|'([^']*)'|“([^”]*)”""")
+_QUOTED = re.compile(r"""\"([^"]*)"|'([^']*)'""")
 
 
 class Word(NamedTuple):
@@ -57,12 +57,12 @@ def read_flagfile(path: Path, complain: Callable[[UsageError], None]) -> list[Wo
                 break
             # A lone backslash is the line continuation of a pasted command.
             if piece["word"] and piece["word"] != "\\":
-                words.append(here._replace(text=_QUOTED.sub(r"\1\2\3", piece["word"])))
+                words.append(here._replace(text=_QUOTED.sub(r"\1\2", piece["word"])))
     return words
 
 
 def format_flagfile(comment: str, flags: Iterable[Sequence[str]]) -> str:
-    """`flags` are pairs of a name and a value."""
+    """Return the text of a flag file. `flags` are pairs of a name and a value."""
     lines = [f"# lar flag file, version {FORMAT_VERSION}", f"# {printable(comment)}"]
     lines += [f"--{name}{'=' if needs_equals(value) else ' '}{_quoted(value)}" for name, value in flags]
     return "".join(f"{line}\n" for line in lines)

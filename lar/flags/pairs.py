@@ -22,8 +22,8 @@ AnyPort = TypeVar("AnyPort", bound=_Named)
 _VALUE = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^;])*')
 
 
-class Items(list[Any]):
-    """The items of a data set that was given in memory. Each is a lone value, or a dict of named ones."""
+class HeldItems(list[Any]):
+    """What a NAME:SOURCE flag gets for an iterable in memory. Each item is a value, or a dict of them."""
 
 
 def split_pairs(

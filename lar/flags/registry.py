@@ -1,4 +1,4 @@
-"""The flags of one run."""
+"""The flags of one run, which absl defines, parses and holds in a `FlagValues` of that run's own."""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from enum import Flag, auto
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from absl import flags as absl
 
 from lar import text
 from lar.errors import Fault, UsageError
@@ -30,6 +32,8 @@ class Trait(Flag):
 
 
 class Declaration(NamedTuple):
+    """What a plugin has said about one of its flags."""
+
     name: str
     help: str
     owner: str
@@ -44,16 +48,24 @@ class Declaration(NamedTuple):
     default: Any = None
 
 
-def _switch(value: str) -> bool:
-    if value in ("true", "false"):  # Importing absl would take 5% of a plain run.
-        return value == "true"
+class _Parser(absl.ArgumentParser[Any]):
+    """Parses text with a plugin's function. A mapping of pairs needs no parsing."""
 
-    from absl.flags import BooleanParser
+    def __init__(self, *, function: Callable[[str], Any]) -> None:
+        self._function = function
 
-    try:
-        return BooleanParser().parse(value)
-    except ValueError as error:
-        raise ValueError("expected true or false") from error
+    def parse(self, argument: Any) -> Any:
+        return self._function(argument) if isinstance(argument, str) else argument
+
+
+def _define(flag: Declaration) -> absl.Flag:
+    """Return absl's flag for a declaration."""
+    if not flag.metavar:
+        return absl.BooleanFlag(flag.name, False, flag.help, allow_using_method_names=True)
+    kind, parser = absl.MultiFlag if flag.repeat else absl.Flag, _Parser(function=flag.parse)
+    defined = kind(parser, None, flag.name, None, flag.help, allow_using_method_names=True)
+    defined.default = defined.value = [] if flag.repeat else flag.default  # lar's need no parsing.
+    return defined
 
 
 def _file_path(value: str) -> Path:
@@ -77,7 +89,7 @@ class Flags:
     """
 
     def __init__(self) -> None:
-        self._values: dict[str, Any] = {}
+        self._values = absl.FlagValues()
         self._spellings: dict[str, Declaration] = {}
         self._owner = ""
         self._outputs: dict[str, Kind] = {}
@@ -94,8 +106,7 @@ class Flags:
         traits: Trait = Trait.NONE,
     ) -> None:
         """Declare a flag that takes no value."""
-        self._declare(Declaration(name, help, self._owner, "", aliases, common, setup, traits, _switch))
-        self._values[name] = False
+        self._declare(Declaration(name, help, self._owner, "", aliases, common, setup, traits))
 
     def add_value(
         self,
@@ -117,7 +128,6 @@ class Flags:
                 name, help, self._owner, metavar, aliases, common, setup, traits, parse, repeat, default
             )
         )
-        self._values[name] = [] if repeat else default
 
     def add_output(
         self, name: str, help: str, *, kind: Kind = "file", common: bool = False, traits: Trait = Trait.NONE
@@ -132,13 +142,14 @@ class Flags:
         self._outputs[name] = kind
 
     def __getitem__(self, name: str) -> Any:
-        return self._values[name]
+        return self._values[name].value
 
     def get(self, name: str) -> Any:
         """Return the value of another plugin's flag, or None if that plugin is not there."""
         return self[name] if name in self._spellings else None
 
     def given(self, name: str) -> bool:
+        """Return whether the flag was given, even if with its default."""
         return name in self._as_given
 
     def as_given(self, *names: str) -> dict[str, Any]:
@@ -167,20 +178,26 @@ class Flags:
         A flag of `name:value` pairs also takes them as a mapping, where None stands for no name.
         """
         flag = self._spellings[name]
+        if value == "":
+            raise UsageError(f"--{flag.name} '': expected a value")
         try:
-            if value == "":
-                raise ValueError("expected a value")
-            parsed = flag.parse(value) if isinstance(value, str) else value
-        except ValueError as error:
-            raise UsageError(f"--{flag.name} {value!r}: {error}") from error
-        self._values[flag.name] = [*self._values[flag.name], parsed] if flag.repeat else parsed
+            if isinstance(value, str):
+                self._values(["lar", f"--{name}={value}"])
+            else:
+                self._values[name].parse([value] if flag.repeat else value)
+        except absl.IllegalFlagValueError as error:
+            if not isinstance(cause := error.__context__ or error, ValueError):
+                raise cause from None  # It is a fault in the plugin's parser.
+            reason = cause if flag.metavar else "expected true or false"
+            raise UsageError(f"--{flag.name} {value!r}: {reason}") from cause
         self._as_given[flag.name] = [*self._as_given.get(flag.name, ()), value] if flag.repeat else value
 
     def _given(self) -> list[Declaration]:
-        """Return them in the order of their declaration, so that a command made of them always repeats."""
+        """Return the given flags as they were declared, so that a command made of them always repeats."""
         return [flag for name, flag in self._spellings.items() if name in self._as_given]
 
     def _declare(self, flag: Declaration) -> None:
+        defined = _define(flag)
         for spelling in (flag.name, *flag.aliases):
             if not (spelling.isascii() and spelling.isidentifier()):
                 raise ValueError(
@@ -191,6 +208,7 @@ class Flags:
                     f"plugins {other.owner} and {flag.owner} both declare --{spelling}",
                     f"Switch one off: {text.flag('no_plugin', flag.owner)}",
                 )
+            self._values[spelling] = defined
 
 
 class FlagRegistry(Flags):
@@ -212,10 +230,9 @@ class FlagRegistry(Flags):
     def require(self, spelling: str) -> Declaration:
         if declaration := self.find(spelling):
             return declaration
-        advice = text.suggestion(spelling.replace("-", "_").lower(), self._spellings, prefix="--")
-        off = [f"--no_plugin has switched off {text.listing(self['no_plugin'])}."] * bool(
-            self.get("no_plugin")
-        )
+        advice = text.suggestion(spelling.replace("-", "_").lower(), self._values, prefix="--")
+        names = self.get("no_plugin")
+        off = [f"--no_plugin has switched off {text.listing(names)}."] if names else []
         raise UsageError(f"unknown flag --{spelling}", *off, *advice or ["lar --helpfull lists every flag."])
 
     def turned_on(self) -> list[Declaration]:
@@ -228,5 +245,5 @@ class FlagRegistry(Flags):
     def withhold_outputs(self, names: set[str] | None = None) -> None:
         """Unset these output flags, or all of them, as it is not known that their files may be written."""
         for name in self._outputs if names is None else self._outputs.keys() & names:
-            self._values[name] = None
+            self._values[name].unparse()
             self._as_given.pop(name, None)

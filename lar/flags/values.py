@@ -13,7 +13,7 @@ MAX_SECONDS = 1e9
 
 
 def integer(minimum: int = 0, maximum: int = MAX_INTEGER) -> Callable[[str], int]:
-    """A whole number, which may be written like 1e6."""
+    """Return a parser for a whole number, which may be written like 1e6."""
 
     def parse(text: str) -> int:
         from decimal import Decimal
@@ -46,7 +46,7 @@ def number(minimum: float = 0) -> Callable[[str], float]:
 
 
 def seconds(*, above_zero: bool = False) -> Callable[[str], float]:
-    """A time, which may end in `s` or `ms`."""
+    """Return a parser for a time, which may end in `s` or `ms`."""
 
     def parse(text: str) -> float:
         digits, scale = (text[:-2], 1e-3) if text.endswith("ms") else (text.removesuffix("s"), 1)

@@ -1,13 +1,17 @@
 """A data set whose items are each a whole set of values: a folder of files, or Polygraphy's iterations."""
 
+import hashlib
+import pickle
 import re
 from abc import ABC, abstractmethod
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from lar import text
 from lar.errors import UsageError
 from lar.files import fingerprint
+from lar.flags.pairs import HeldItems
 from lar.inputs.sample_folders import Role, list_samples
 from lar.tensors import Reader, slots
 from lar.tensors.convert import Note
@@ -110,8 +114,29 @@ class SavedIterations(Samples):
         return fingerprint([self._path])
 
     def _read(self, item: int) -> dict[str, Any]:
-        named = self._reader.by_name(self._iterations[item], self._name, self.label)
-        return self._reader.fit_all(named, self.label)
+        return self._reader.fit_item(self._iterations[item], self._name, self.label)
+
+
+class HeldSamples(Samples):
+    """The items that were given to `lar.run` in a list or by a generator."""
+
+    def __init__(self, items: HeldItems, name: str | None, reader: Reader) -> None:
+        super().__init__(Path("the given items"), name, reader)
+        self._items, self.names = items, [f"item {n}" for n in range(len(items))]
+
+    def place(self, item: int) -> str:
+        return self.label
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=4)
+        pickler.fast = True  # Or equal items would differ by which of their parts are one object.
+        pickler.dump(self._items)
+        return digest.hexdigest()
+
+    def _read(self, item: int) -> dict[str, Any]:
+        self._note.file = origin = f"the given item {item}"
+        return self._reader.fit_item(self._items[item], self._name, origin)
 
 
 def open_samples(path: Path, name: str | None, reader: Reader, role: Role) -> Samples | None:

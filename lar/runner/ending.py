@@ -21,9 +21,15 @@ class Ending:
     """
 
     def __init__(
-        self, run: Run, plugins: PluginManager, file: ReportFile, error: BaseException | None
+        self,
+        run: Run,
+        plugins: PluginManager,
+        file: ReportFile,
+        error: BaseException | None,
+        reword: Callable[[dict[str, Any]], None],
     ) -> None:
         self._run, self._plugins, self._file, self._error = run, plugins, file, error
+        self._reword = reword
         self._report: dict[str, Any] = {}
 
     def conclude(self, command: Sequence[str]) -> dict[str, Any]:
@@ -40,7 +46,7 @@ class Ending:
             "notes": [],
         }
         self._attempt(self._fill_in)
-        self._attempt(lambda: self._file.write(report))
+        self._attempt(self._write)
         for error in self._plugins.tell_of_report(run=run, report=report):
             self._fail(error)
         self._attempt(self._clean_up)
@@ -57,6 +63,10 @@ class Ending:
         report |= strict_json({"model": run.model.describe(), "environment": run.environment()})
         if fault:
             raise fault
+
+    def _write(self) -> None:
+        self._reword(self._report)
+        self._file.write(self._report)
 
     def _clean_up(self) -> None:
         """Unwind the run's clean-up stack.
@@ -85,7 +95,7 @@ class Ending:
             if self._report:
                 self._report |= self._outcome()
                 with suppress(LarError):  # The file then still says that the run has not finished.
-                    self._file.write(self._report)
+                    self._write()
         elif isinstance(error, LarError) and error is not self._error:
             self._run.console.log(f"warning: {error.message}")
 

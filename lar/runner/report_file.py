@@ -28,7 +28,7 @@ def old_file(arguments: Arguments, model: Path | None, flag: str) -> Path | None
     path = named_file(arguments, flag)
     with suppress(OSError, ValueError):
         if path and path.is_file() and not is_stream(path):
-            own = Arguments(keywords={flag: arguments.values_of(flag)}).count_mentions(path)
+            own = Arguments(f"--{flag}={value}" for value in arguments.values_of(flag)).count_mentions(path)
             is_model = model is not None and model.exists() and model.samefile(path)
             return None if is_model or arguments.count_mentions(path) > own else path
     return None

@@ -48,6 +48,9 @@ class Runner:
     def warn(self, message: str) -> None:
         """Tell the user that a plugin does nothing."""
 
+    def reword(self, report: dict[str, Any]) -> None:
+        """Change the finished report, before anything is written from it."""
+
     def answer(self) -> bool:
         """Do what the flags ask for in place of a run, if they do."""
         return False
@@ -200,7 +203,7 @@ class Runner:
             with suppress(LarError):
                 self._withdraw_verdicts("interrupted" if is_interrupt else str(explain(error, "lar")))
         run = self._run or self._begin(_UnopenedModel(self._path or Path()))
-        return Ending(run, self.plugins, self._file, error).conclude(self._command)
+        return Ending(run, self.plugins, self._file, error, self.reword).conclude(self._command)
 
 
 def _check_flavour(run: Run) -> None:

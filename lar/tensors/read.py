@@ -113,7 +113,7 @@ class Reader:
             from lar.tensors.polygraphy import saved_iterations
 
             if iterations := saved_iterations(found := read_json(path), path, self.note):
-                return [self.fit_all(self.by_name(arrays, name, path), path) for arrays in iterations]
+                return [self.fit_item(arrays, name, path) for arrays in iterations]
         elif suffix == ".pb":
             from lar.tensors.protos import stored_name
 
@@ -133,7 +133,7 @@ class Reader:
         else:
             advice = formats.ADVICE.get(suffix, FORMATS)
             raise UsageError(f"{path} is of no format that lar knows by its ending", advice)
-        return [self.fit_all(self.by_name(found, name, path), path)]
+        return [self.fit_item(found, name, path)]
 
     def _read_table(self, path: Path, name: str | None) -> dict[str, Any]:
         from lar.tensors.tables.table import whole_shape
@@ -184,7 +184,7 @@ class Reader:
             self.note(f"{name}: there is no file {source!r}, so that text is the value")
             found = np.full((1,) * len(self.ports[name].shape or ()), source, object)
         origin = f"the literal {_shorten(source)}"
-        return self.fit_all(self.by_name(found, name, origin), origin)
+        return self.fit_item(found, name, origin)
 
     def _read_proto(self, path: Path, port: Port, stored_name: str) -> dict[str, Value]:
         from lar.tensors.protos import read_proto
@@ -215,6 +215,10 @@ class Reader:
             if key not in self.ports:
                 raise self.unknown(str(key), f" (in {origin})")
         return found
+
+    def fit_item(self, found: Any, name: str | None, origin: object) -> dict[str, Value]:
+        """Return a lone value, or a table of named ones, by name and fitted to the ports."""
+        return self.fit_all(self.by_name(found, name, origin), origin)
 
     def fit_all(self, values: Mapping[str, Any], origin: object) -> dict[str, Value]:
         fitted = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from lar import text
 from lar.errors import UsageError
-from lar.flags import split_pairs
+from lar.flags.pairs import HeldItems, split_pairs
 from lar.tensors.read import Reader
 
 Entries = Sequence[str | Mapping[str, Any]]
@@ -37,8 +37,10 @@ def read_sets(entries: Entries, reader: Reader) -> tuple[list[dict[str, Any]], d
         if isinstance(source, str | os.PathLike):
             origin = os.fspath(source)
             sets = reader.read(origin, name)
+        elif name is None:
+            origin, items = "the given value", source if isinstance(source, HeldItems) else [source]
+            sets = [reader.fit_item(item, None, f"the given set {n}") for n, item in enumerate(items)]
         else:
-            assert name is not None
             origin = "the given value"
             sets = [{name: reader.fit(source, reader.ports[name], origin)}]
         names = frozenset(key for values in sets for key in values)

@@ -11,9 +11,9 @@ import numpy as np
 
 from lar import OutputStore, Run, UsageError, text
 from lar.files import fingerprint
+from lar.flags import HeldItems, split_pairs
 from lar.flags import path as parse_path
-from lar.flags import split_pairs
-from lar.inputs.samples import Samples, open_samples
+from lar.inputs.samples import HeldSamples, Samples, open_samples
 from lar.tensors import ExpectationReader, Expected, Port, Value
 from lar.tensors.expected import fit_rows
 from lar.tensors.formats import TABLE_SUFFIXES
@@ -169,7 +169,9 @@ class ExpectedFeed:
         reader = self._reader
         if name is not None and name not in reader.ports:
             raise reader.unknown(name, "")
-        if not isinstance(given, str | os.PathLike):
+        if isinstance(given, HeldItems):
+            yield ExpectedSamples(reader, HeldSamples(given, name, reader))
+        elif not isinstance(given, str | os.PathLike):
             label = "the given array"
             yield ExpectedArray(reader, reader.port(name, label).name, HeldArray(np.asarray(given), label))
         elif (path := parse_path(os.fspath(given))).is_dir() and (

@@ -10,10 +10,10 @@ import numpy as np
 
 from lar import Finding, Option, Run, UsageError, hookimpl
 from lar.files import MODEL_SUFFIXES
+from lar.flags import HeldItems, split_pairs
 from lar.flags import path as parse_path
-from lar.flags import split_pairs
 from lar.inputs.keys import SCORES_TEXT, TEXT_FILES, TEXT_WINDOWS
-from lar.inputs.samples import open_samples
+from lar.inputs.samples import HeldSamples, open_samples
 from lar.tensors import named_paths
 from lar.tensors.formats import ADVICE
 from lar.tensors.read import open_arrays
@@ -88,7 +88,9 @@ class Feeds(Option):
         reader = self._reader
         if name is not None and name not in reader.ports:
             raise reader.unknown(name, " to feed")
-        if not isinstance(given, str | os.PathLike):
+        if isinstance(given, HeldItems):
+            yield SampleSource(HeldSamples(given, name, reader), reader)
+        elif not isinstance(given, str | os.PathLike):
             array = given if isinstance(given, StoredArray) else HeldArray(np.asarray(given), label)
             yield ArraySource(array, reader.port(name, label), label, reader.note)
         elif not (path := parse_path(os.fspath(given))).exists():

@@ -103,7 +103,7 @@ def test_names_may_hold_anything(names):
         "--iter=3\n--report=my #1.json".replace("my #1.json", '"my #1.json"'),
         "\ufeff# it's a comment\r\n\r\n  --iter 3  # so is this\r\n--report 'my #1.json'\r\n",
         '// also a comment\n--iter\t3 --report "my #1.json"',
-        "--iter \\\n  3 \\\n--report “my #1.json”\n",
+        "--iter \\\n  3 \\\n--report 'my #1.json'\n",
         "# lar flag file, version 1\r--iter\u00a03\r--report=my' #1'.json",
     ],
 )

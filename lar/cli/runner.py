@@ -1,14 +1,8 @@
-"""The command: arguments in, exit code out."""
-
-import gc
-import io
-import sys
-from collections.abc import Sequence
+"""What the command does differently from `lar.run`."""
 
 from lar.console import Console
 from lar.engine import ENGINE_VERSION
 from lar.engine.advice import clash
-from lar.errors import ExitCode, explain
 from lar.flags.arguments import Arguments
 from lar.runner.crashes import CrashWatcher
 from lar.runner.runner import Runner
@@ -17,35 +11,9 @@ from lar.version import VERSION
 _QUESTIONS = ("helpfull", "help", "version", "list_plugins", "completion")
 
 
-def command() -> int:
-    """Do what `main` does, in a process that does nothing else."""
-    # The imported modules live to the end. Searching them for garbage would take 5% of a plain run.
-    gc.freeze()
-    with CrashWatcher() as watcher:
-        return main(watcher=watcher)
+class CommandRunner(Runner):
+    """Serves the command, which also answers questions such as --help."""
 
-
-def main(argv: Sequence[str] | None = None, *, watcher: CrashWatcher | None = None) -> int:
-    words = sys.argv[1:] if argv is None else argv
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    console = Console(verbose="--verbose" in words)
-    try:
-        return int(_Command(Arguments(words), console, watcher).run()["exit_code"])
-    except KeyboardInterrupt:
-        console.error("interrupted")
-        return ExitCode.INTERRUPTED
-    except Exception as caught:
-        if console.verbose:
-            import traceback
-
-            Console().log(*traceback.format_exc().splitlines())
-        error = explain(caught, "lar")
-        console.error(error.message, *error.details)
-        return error.exit_code
-
-
-class _Command(Runner):
     def __init__(self, arguments: Arguments, console: Console, watcher: CrashWatcher | None) -> None:
         super().__init__(arguments)
         self.console, self._watcher = console, watcher
@@ -63,7 +31,7 @@ class _Command(Runner):
         if not any(flags[name] for name in _QUESTIONS):
             return False
 
-        from lar.flags.completion import bash_script, zsh_script
+        from lar.cli.completion import bash_script, zsh_script
         from lar.runner.help import full_help, plugin_list, short_help
 
         if flags["helpfull"] or flags["help"]:

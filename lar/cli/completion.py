@@ -48,9 +48,11 @@ def _zsh_spec(flag: Declaration) -> str:
     def escaped(words: str) -> str:
         return re.sub(r"([][:\\$`])", r"\\\1", " ".join(words.split()))
 
-    head = f"{'*' * flag.repeat}--{flag.name}{'=' * bool(flag.metavar)}[{escaped(flag.help)}]"
+    name = f"*--{flag.name}" if flag.repeat else f"--{flag.name}"
+    if not flag.metavar:
+        return f"{name}[{escaped(flag.help)}]"
     action = f"({' '.join(words)})" if (words := _choices(flag)) else "_files"
-    return f"{head}:{escaped(flag.metavar)}:{action}" if flag.metavar else head
+    return f"{name}=[{escaped(flag.help)}]:{escaped(flag.metavar)}:{action}"
 
 
 def _choices(flag: Declaration) -> list[str]:
