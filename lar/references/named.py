@@ -25,7 +25,7 @@ _KINDS = "REF is unoptimized, a device, a model file, FLAVOUR:FILE or torch:FILE
 class NamedReference(ReferenceModel):
     """The reference that `--FLAG REF` and `--FLAG_provider_option` describe."""
 
-    def __init__(self, run: Run, flag: str, *_: object) -> None:
+    def __init__(self, run: Run, flag: str) -> None:
         self.spec = spec = str(run.flags[flag])
         self._options, file = dict(run.flags[f"{flag}_provider_option"]), path(spec)
         self.is_other_file = file.is_file() or file.suffix.lower() in (".onnx", ".ort") or len(file.parts) > 1

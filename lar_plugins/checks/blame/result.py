@@ -27,10 +27,10 @@ def describe(data: Entry) -> Result:
     if parts := data["parts"]:
         blocks.append(f"The outputs' accuracy with parts taken from {other}, the most harmful part first:")
         rows = [(_accuracy(part), part["share"], _accuracy(part["restored"]), _name(part)) for part in parts]
-        columns = ("only this changed", SHARE, "all others changed", "part")
+        columns = ("with only this part", SHARE, "with all other parts", "part")
         blocks.append(Table(columns, rows, brief=PARTS_SHOWN))
     if groups := [(_accuracy(group), group["share"], group["module"]) for group in data["modules"]]:
-        blocks.append(Table(("only this changed", SHARE, "module"), groups, brief=MODULES_SHOWN))
+        blocks.append(Table(("with only this module", SHARE, "module"), groups, brief=MODULES_SHOWN))
     if names := data.get("nodes_to_exclude"):
         blocks.append(f"Without changing the following nodes, it gives {data['without_those']['summary']}:")
         blocks.append(Verbatim(f"nodes_to_exclude={orjson.dumps(names).decode()}"))
