@@ -1,13 +1,11 @@
 """--range: every float tensor must stay below a limit."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option, UsageError
+from lar import Finding, Flags, Option, Result, UsageError
 from lar.flags import choice, regex
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar.results import Coverage
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -45,18 +43,15 @@ def lar_create_option(flags: Flags) -> Option | None:
         return None
     from lar_plugins.checks.range.check import RangeCheck
 
-    return RangeCheck(
-        flags["range"], flags["range_ignore"], flags["range_graph"], only_harmful=flags["range_harmful"]
-    )
+    return RangeCheck(flags)
 
 
-lar_create_stepped_option = lar_create_option
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "range" in report:
+        from lar_plugins.checks.range.result import describe
 
-
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.checks.range.page import section
-
-    return [section(report)] if "range" in report else []
+        findings = map(Finding.from_json, report["findings"])
+        yield describe(report["range"], Coverage.of_report(report, "range"), findings)
 
 
 def _limit(text: str) -> float:

@@ -11,6 +11,8 @@ from lar import text
 from lar.graph import Tensor
 from lar.tensors import DTYPES, Array, Value
 
+FLOAT16_MAX = 65504.0
+
 
 class Extent(NamedTuple):
     """The least and the greatest of some values.
@@ -55,8 +57,15 @@ class Extent(NamedTuple):
         return "empty" if self.is_empty else f"min {text.number(self.low)}, max {text.number(self.high)}"
 
 
+def describe_limit(limit: float) -> str:
+    """Return words for a healthy tensor, such as `finite`."""
+    if math.isinf(limit):
+        return "finite"
+    return f"within ±{limit:.3g}" if float(f"{limit:.3g}") == limit else f"within ±{limit:.15g}"
+
+
 def arrays_in(value: Value) -> Iterator[Array]:
-    """The tensors of an input or an output, which may be a sequence or a map."""
+    """Yield the tensors of an input or an output, which may be a sequence or a map."""
     if isinstance(value, list):
         for item in value:
             yield from arrays_in(item)
@@ -72,7 +81,7 @@ def float_arrays_in(value: Value) -> Iterator[Array]:
 
 
 def holds_floats(tensor: Tensor) -> bool:
-    """Sequences, maps and optionals of floats count too."""
+    """Return whether it is a float tensor, or a sequence, a map or an optional of floats."""
     return bool(tensor.type and tensor.type.dtype and tensor.type.dtype.kind == "float")
 
 

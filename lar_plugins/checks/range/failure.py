@@ -1,20 +1,24 @@
-"""The finding of a failed range check: what happened, where, and what to try."""
+"""The findings of the range check: what happened, where, and what to try."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lar import Finding, Iteration, text
+from lar import Finding, Iteration, Run, text
 from lar.graph import Alarm, Node, Tensor, modules, read_stored
 from lar.graph.marks import PHASE, SERVES
 from lar.tensors import Value
-from lar_plugins.checks.range import summary
-from lar_plugins.checks.range.extent import Extent, float_arrays_in
+from lar_plugins.checks.range.extent import Extent, describe_limit, float_arrays_in
 from lar_plugins.checks.range.harm import Effect
-from lar_plugins.checks.range.origins import Spread, sources, users_node
+from lar_plugins.checks.range.origins import Spread, identify, sources, users_node
 from lar_plugins.checks.range.probes import Offence, find_offence
+from lar_plugins.checks.range.result import CHECK, ORIGINS_SHOWN, describe_maker
 from lar_plugins.checks.range.scan import RangeScan
+
+STORED_SHOWN = 3
+MAX_NAMES, MAX_PATTERNS = 6, 24
 
 
 @dataclass(frozen=True)
@@ -45,18 +49,17 @@ def describe(
         causes=[tensor for tensor in stored if not Extent.of(read_stored(tensor)).within(scan.limit)],
         later=order[order.index(blamed) + 1 :],
     )
-    origins = summary.describe_origins(spread, effects, iteration.index)
+    origins = describe_origins(spread, effects, iteration.index)
     rows, own = _render(failure, f", iteration {iteration.index}"), effects.get(blamed)
     if own:
         rows.append(("effect", f"{own.word} on these inputs: {own.reason}"))
     lines = text.table(rows, indent=0)
     if reached := [tensor.label for tensor in spread.reached_from(blamed)]:
-        lines.append(
-            f"it spreads to {text.listing(reached, 1)}" + "; --report lists all" * (len(reached) > 1)
-        )
+        rest = "; --report lists all" if len(reached) > 1 else ""
+        lines.append(f"it spreads to {text.listing(reached, 1)}{rest}")
     if others := [entry for key, entry in origins.items() if key != blamed.key]:
         lines.append(f"{text.count(len(others), 'other origin goes', 'other origins go')} out of range too:")
-        lines += summary.render_origins(others)
+        lines += _render_origins(others)
     data = {"harmless": own and own.harmless, "origins": list(origins.values())}
     return _finding(failure, scan.limit, lines, data, iteration.index)
 
@@ -69,6 +72,79 @@ def describe_output(output: Tensor, value: Value, limit: float, why: str) -> Fin
     return _finding(failure, limit, lines, {"harmless": False, "origins": [], "output": output.name}, None)
 
 
+def warn_of_stored(run: Run, scan: RangeScan, stored: Mapping[Tensor, Extent]) -> None:
+    """Warn of each weight or constant that is out of range."""
+    found = (t for t, extent in stored.items() if not (extent.within(scan.limit) or t in scan.ignored))
+    # The optimised graph may hold several copies of one.
+    offenders = {(tensor.label, *tensor.place()): tensor for tensor in found}.values()
+    for number, tensor in enumerate(offenders):
+        extent = stored[tensor]
+        values = text.number(extent.low) if extent.low == extent.high else extent
+        message = f"the {tensor.kind} {tensor.label} is not {describe_limit(scan.limit)}: {values}"
+        data = {"kind": tensor.kind, **extent.as_json()}
+        run.add_finding(
+            Finding(CHECK, "warning", message, tensor.name, data=data), show=number < STORED_SHOWN
+        )
+    if (more := len(offenders) - STORED_SHOWN) > 0:
+        which = text.count(more, "more weight or constant is", "more weights or constants are")
+        run.console.log(f"warning: {which} out of range; --report lists all")
+
+
+def describe_origins(
+    spread: Spread, effects: Mapping[Tensor, Effect], iteration: int
+) -> dict[str, dict[str, Any]]:
+    """Return the origins for the report, by key. What several spread to is listed under the gravest."""
+    entries = {
+        origin: identify(origin, users_node(origin))
+        | effect._asdict()
+        | {"iteration": iteration, "spreads_to": []}
+        for origin, effect in effects.items()
+    }
+    rank = {origin: (-effect.gravity, place) for place, (origin, effect) in enumerate(effects.items())}
+    for tensor, causes in spread.causes.items():
+        if effects and tensor not in causes:
+            entries[min(causes, key=rank.__getitem__)]["spreads_to"].append(
+                identify(tensor, users_node(tensor))
+            )
+    return {origin.key: entry for origin, entry in entries.items()}
+
+
+def advise(spread: Spread, effects: Mapping[Tensor, Effect]) -> list[str]:
+    """Return a line on how to pass over the harmless origins, or none if there is none."""
+    if not (cleared := spread.cleared(lambda origin: effects[origin].harmless)):
+        return []
+    line = "To pass over what is harmless, as a mask is, add --range_harmful"
+    pattern = _ignore_pattern(cleared)
+    # Names can repeat in subgraphs, and a pattern for all layers may cover one that does harm.
+    rest = spread.alarms.keys() - cleared
+    if pattern and not any(re.search(pattern, name) for tensor in rest for name in tensor.names):
+        line += f", or {text.flag('range_ignore', pattern)}"
+    return [line]
+
+
+def _ignore_pattern(tensors: Sequence[Tensor]) -> str | None:
+    """Return a regex for --range_ignore that matches these tensors, if one fits a command line."""
+    patterns = list(dict.fromkeys(re.escape(tensor.name) for tensor in tensors))
+    if len(patterns) > MAX_NAMES:
+        layer_number = re.compile(r"(?<=[./])\d+(?=/|\\\.)")
+        patterns = list(dict.fromkeys(layer_number.sub(r"\\d+", pattern) for pattern in patterns))
+    if len(patterns) > MAX_PATTERNS:
+        return None
+    return f"^{patterns[0]}$" if len(patterns) == 1 else f"^({'|'.join(patterns)})$"
+
+
+def _render_origins(origins: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return a line for each of the gravest, but always for some of the harmless ones too."""
+    rows, rest = [], []
+    for harmless in (False, None, True):
+        kind = [origin for origin in origins if origin["harmless"] is harmless]
+        word = Effect(harmless, "").word
+        rows += [(word, origin["name"], f"from {describe_maker(origin)}") for origin in kind[:ORIGINS_SHOWN]]
+        if len(kind) > ORIGINS_SHOWN:
+            rest.append(f"{len(kind) - ORIGINS_SHOWN:,} more {word}")
+    return [*text.table(rows), *([f"  and {', '.join(rest)}; --report lists all"] if rest else [])]
+
+
 def _finding(
     failure: RangeFailure, limit: float, lines: Sequence[str], data: Mapping[str, Any], iteration: int | None
 ) -> Finding:
@@ -76,9 +152,9 @@ def _finding(
     # A gradient belongs to the node of the user's file that it goes back through.
     owner = (node.meta[SERVES] or node) if node else None
     return Finding(
-        check="range",
+        check=CHECK,
         severity="error",
-        message=f"{_subject(tensor, node)} is not {summary.describe_limit(limit)}",
+        message=f"{_subject(tensor, node)} is not {describe_limit(limit)}",
         tensor=tensor.name,
         node=owner.name if owner else None,
         op_type=owner.op_type if owner else None,

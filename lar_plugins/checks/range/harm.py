@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,11 @@ class Effect(NamedTuple):
     """This is None if the experiment cannot decide, which never counts as harmless."""
     reason: str
 
+    @classmethod
+    def of(cls, origin: Mapping[str, Any]) -> "Effect":
+        """Return the effect of an origin in the report."""
+        return cls(origin["harmless"], origin["reason"])
+
     @property
     def word(self) -> str:
         return {True: "harmless", None: "undecided", False: "harmful"}[self.harmless]
@@ -40,7 +45,7 @@ IS_OUTPUT = Effect(False, "it is an output of the model")
 MASKED_BY_NAN = Effect(None, "the outputs are not finite, whether it is clamped or not")
 
 
-class Judge:
+class Clamping:
     """Runs the experiments of one check, on a session that it keeps until `release`."""
 
     def __init__(self, graph: Graph, limit: float, *, is_patient: bool) -> None:
@@ -90,8 +95,8 @@ class Judge:
         return {origin: effects.get(origin) or Effect(None, obstacle) for origin in spread.origins}
 
     def first_to_blame(self, spread: Spread, effects: Mapping[Tensor, Effect]) -> Tensor | None:
-        """The first harmful origin, or else an undecided one, by preference one that spreads to an output."""
-        reaching = _reaching(spread, self._outputs)
+        """Return the first harmful origin, or else an undecided one, if possible one that reaches an output."""
+        reaching = spread.reaching(self._outputs)
         suspects = (origin for origin, effect in effects.items() if not effect.harmless)
         return max(
             suspects,
@@ -139,9 +144,9 @@ class _Inquiry:
         self._trials, self._spread = trials, spread
         self._with_nan = {tensor for tensor in spread.alarms if math.isnan(extents[tensor].low)}
         self._holding_nan = self._with_nan.intersection(spread.origins)
-        self._miscast = _reaching(spread, [t for t in spread.alarms if _overflows_integer(t, extents[t])])
+        self._miscast = spread.reaching(t for t in spread.alarms if _overflows_integer(t, extents[t]))
         self._origins = [origin for origin in spread.origins if origin.dtype]
-        self._reaching = _reaching(spread, outputs)
+        self._reaching = spread.reaching(outputs)
 
     def settle(self, known: Mapping[Tensor, Effect], deadline: float) -> dict[Tensor, Effect]:
         effects = dict(known)
@@ -201,7 +206,7 @@ class _Inquiry:
         return self._trials.run(self._origins)
 
     def _leaves_infinities(self, origin: Tensor, others: Sequence[Tensor]) -> bool:
-        """Whether more of the outputs are finite once its offending elements are 1, as the others' are."""
+        """Return whether more outputs are finite once its offending elements are 1, as the others' are."""
         trials = self._trials
         if origin not in self._reaching or not trials.not_finite(trials.plain):
             return False
@@ -209,7 +214,10 @@ class _Inquiry:
         return trials.not_finite(trials.run([*others, origin], to_one=1)) < trials.not_finite(before)
 
     def _clamp_all_harmless(self, effects: dict[Tensor, Effect]) -> None:
-        """Small changes can add up, and a tensor that an origin spreads to can overflow by itself as well."""
+        """Clamp all that seem harmless at once, and revise the effects of those that then matter.
+
+        Small changes can add up, and a tensor that an origin spreads to can overflow by itself as well.
+        """
         trials, spread = self._trials, self._spread
 
         def matters(tensors: Sequence[Tensor]) -> bool:
@@ -217,7 +225,7 @@ class _Inquiry:
             return any(trials.changed(trials.plain, trials.run(tensors, nan_share=s)) for s in shares)
 
         while True:
-            cleared = [t for t, causes in spread.causes.items() if all(effects[c].harmless for c in causes)]
+            cleared = spread.cleared(lambda origin: effects[origin].harmless)
             # A lone origin has had this very trial.
             culprit = first_to_matter(cleared, matters) if len(cleared) > 1 else None
             if culprit is None:
@@ -237,7 +245,7 @@ class _Inquiry:
                 effects |= dict.fromkeys(guilty or causes, effect)
 
     def _offends_without(self, origins: Sequence[Tensor], tensor: Tensor) -> bool:
-        """Whether the tensor is still out of range, to some effect, once these origins are not."""
+        """Return whether the tensor is still out of range, to some effect, once these origins are not."""
         trials = self._trials
         return bool(trials.changed(trials.run(origins, to_one=1), trials.run([*origins, tensor], to_one=1)))
 
@@ -264,11 +272,6 @@ class _Inquiry:
                 if self._leaves_infinities(origin, others):
                     reason = f"it makes the outputs NaN or infinite, even with {culprit.label} in range"
                     effects[origin] = Effect(False, reason)
-
-
-def _reaching(spread: Spread, ends: Collection[Tensor]) -> set[Tensor]:
-    """The origins that spread all the way to one of these tensors."""
-    return {origin for tensor in ends for origin in spread.causes.get(tensor, ())}
 
 
 def _overflows_integer(tensor: Tensor, extent: Extent) -> bool:

@@ -1,7 +1,8 @@
 """Telling the offenders that go wrong by themselves from those that they spread to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from lar.graph import Alarm, Node, Tensor
 
@@ -31,6 +32,14 @@ class Spread:
     def reached_from(self, origin: Tensor) -> list[Tensor]:
         return [tensor for tensor, causes in self.causes.items() if origin in causes and tensor is not origin]
 
+    def cleared(self, is_harmless: Callable[[Tensor], object]) -> list[Tensor]:
+        """Return the offenders whose origins are all harmless."""
+        return [tensor for tensor, causes in self.causes.items() if all(map(is_harmless, causes))]
+
+    def reaching(self, ends: Iterable[Tensor]) -> set[Tensor]:
+        """Return the origins that spread all the way to one of these tensors."""
+        return {origin for tensor in ends for origin in self.causes.get(tensor, ())}
+
     def promote(self, hidden: Tensor) -> None:
         """Make an origin of an offender that has proved to do harm of its own."""
         self.causes[hidden] = {hidden}
@@ -44,7 +53,7 @@ class Spread:
 
 
 def sources(node: Node | None) -> list[Tensor]:
-    """What a node's outputs are made of: its inputs, and what its subgraphs return.
+    """Return what a node's outputs are made of: its inputs, and what its subgraphs return.
 
     It looks through a subgraph's arguments, and through the copies and steps that the engine has added.
     """
@@ -57,6 +66,17 @@ def sources(node: Node | None) -> list[Tensor]:
                 found[source] = None
                 pending.append(source)
     return pending
+
+
+def identify(tensor: Tensor, node: Node | None) -> dict[str, Any]:
+    """Return the keys by which the report names a tensor and the node that makes it."""
+    return {
+        "name": tensor.name,
+        "node": node and node.name,
+        "op_type": node and node.op_type,
+        "scope": tensor.place(),
+        "module": tensor.module and tensor.module.name,
+    }
 
 
 def users_node(tensor: Tensor) -> Node | None:

@@ -2,25 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from lar import EngineError, Finding, GraphModel, Iteration, ReproCase, Run
 from lar.graph import Graph, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range import failure
 from lar_plugins.checks.range.criteria import Criteria
-from lar_plugins.checks.range.extent import Extent, float_arrays_in
+from lar_plugins.checks.range.extent import Extent, describe_limit, float_arrays_in
 from lar_plugins.checks.range.origins import Spread, unconverted
 from lar_plugins.checks.range.scan import RangeScan
-from lar_plugins.checks.range.summary import describe_limit
-
-
-class Probed(NamedTuple):
-    """Inputs that the probes have seen, and whose real outputs are yet to be checked."""
-
-    iteration: Iteration
-    reported: frozenset[str]
-    """The names of the offenders that a finding has told of already."""
 
 
 class OutputCheck:
@@ -44,9 +34,7 @@ class OutputCheck:
         if output.is_fixed:
             why = f"The model returns this {output.kind} as it is."
         elif self._graph.is_random:
-            why = (
-                "That was in the timed run, whose random operators draw other numbers than the probed one's."
-            )
+            why = "That was in the timed run, whose random operators draw other numbers than the probed one."
         else:
             why = "That was in the timed run. No probe sees it start, so an earlier node may be at fault."
         finding = failure.describe_output(output, iteration.outputs[output.key], self._criteria.limit, why)

@@ -47,7 +47,7 @@ def _measure_extent_on_device(ops: Builder, values: Ref) -> dict[str, Ref]:
 
 
 def measure_extent_by_rows(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
-    """The engine spreads rows over its threads, but reduces a whole tensor on one.
+    """Measure a tensor's extent by rows, which the engine spreads over its threads.
 
     Only a plain sum is quick by rows, and that can also be NaN by overflowing both ways.
     """
@@ -103,7 +103,7 @@ class RangeProbe(Probe):
         return ops("Not", ops("And", ops("And", below, above), is_number))
 
     def is_doubtful(self, readings: Readings) -> bool:
-        """Whether a NaN among the readings may have come from summing huge values of both signs."""
+        """Return whether a NaN among the readings may have come from summing huge values of both signs."""
         low, high, mass = (readings.values[name] for name in EXTENT_READINGS)
         return self._by_rows and bool((np.isnan(mass) & (low < -HUGE) & (high > HUGE)).any())
 

@@ -1,7 +1,7 @@
 """Finding the offenders of one graph, and looking closely at one of them."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from lar import EngineError, GraphModel, Iteration
 from lar.graph import Alarm, Graph, Tensor
@@ -12,8 +12,8 @@ from lar_plugins.checks.range.probes import CloseUp, Offence, RangeProbe, find_o
 class RangeScan:
     """The range probe on the graph as written, or on the optimised one."""
 
-    def __init__(self, model: GraphModel, graph: Graph, limit: float, ignored: Collection[Tensor]) -> None:
-        self.graph, self.limit, self._model, self._ignored = graph, limit, model, ignored
+    def __init__(self, model: GraphModel, graph: Graph, limit: float, ignored: set[Tensor]) -> None:
+        self.graph, self.limit, self._model, self.ignored = graph, limit, model, ignored
         self.extents: Mapping[Tensor, Extent] = {}
         """The extents of the inputs and the computed tensors, in the last pass."""
         self._start(by_rows=model.engine.threads != 1)
@@ -28,7 +28,7 @@ class RangeScan:
 
     @property
     def replays(self) -> int:
-        """Random operators draw the last pass's numbers again in a fresh session's run of this number."""
+        """The number of the run in which a fresh session draws the last pass's random numbers again."""
         return self.watch.passes if self.graph.is_random else 1
 
     def restart(self, end: float = math.inf) -> None:
@@ -49,7 +49,7 @@ class RangeScan:
             readings = self.watch.read(iteration)
         self.extents = inputs | RangeProbe.extents(readings)
         alarms = [Alarm(tensor, -1, ()) for tensor, extent in inputs.items() if not extent.within(self.limit)]
-        return [alarm for alarm in (*alarms, *readings.alarms) if alarm.tensor not in self._ignored]
+        return [alarm for alarm in (*alarms, *readings.alarms) if alarm.tensor not in self.ignored]
 
     def examine(self, tensor: Tensor, iteration: Iteration) -> Offence | None:
         """Return the details of a tensor's offence, or None if a second run does not show it."""
