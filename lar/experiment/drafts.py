@@ -4,6 +4,7 @@ A draft is a `ModelProto` like `Graph.proto`. The location of its external data 
 data folder, or absolute.
 """
 
+import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -19,7 +20,7 @@ from lar.errors import ModelError
 from lar.files import writing
 from lar.graph import Graph, Tensor, read_stored
 from lar.graph.load import parse_skeleton
-from lar.graph.normalize import Labels, stored_tensors, subgraphs, weights
+from lar.graph.normalize import Labels, all_graphs, stored_tensors, weights
 from lar.graph.save import ALIGNMENT, save_with_weights
 from lar.onnxfile.skeleton import MIN_BYTES
 from lar.tensors import DTYPES, Array
@@ -67,12 +68,10 @@ def weight_bytes(draft: onnx.ModelProto) -> int:
     return bytes_of(stored_tensors(draft.graph))
 
 
-def scopes_of(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """Yield the graph, and all subgraphs within it."""
-    yield graph
-    for node in graph.node:
-        for attribute in subgraphs(node):
-            yield from scopes_of(attribute.g)
+def numbered(name: str) -> Iterator[str]:
+    """Yield the name, and then the name with ever higher numbers."""
+    yield name
+    yield from (f"{name}_{number}" for number in itertools.count(2))
 
 
 def anchor(copy: onnx.GraphProto, graph: Graph) -> list[onnx.StringStringEntryProto]:
@@ -138,8 +137,8 @@ def restore_metadata(draft: onnx.ModelProto, graph: Graph, path: Path) -> None:
     _copy_notes(written.graph, draft.graph)
 
     # Nodes go by their outputs, as a converted node may have another name.
-    notes = {tuple(n.output): n for scope in scopes_of(written.graph) for n in scope.node}
-    for node in (node for scope in scopes_of(draft.graph) for node in scope.node):
+    notes = {tuple(n.output): n for scope in all_graphs(written.graph) for n in scope.node}
+    for node in (node for scope in all_graphs(draft.graph) for node in scope.node):
         tensors = (graph.tensors.get(key) for key in node.output)
         if original := notes.get(tuple(tensor.name if tensor else "" for tensor in tensors)):
             _copy_notes(original, node)
@@ -151,7 +150,7 @@ def _restore_names(draft: onnx.ModelProto, graph: Graph) -> None:
     inner = (tensor for tensor in graph.tensors.values() if tensor.scope.owner)
     tensors = {t.key: t.name for t in inner if t.label == t.name and not _is_shadowing(t)}
     nodes = {node.key: node.name for node in graph.nodes if not node.calls}
-    for scope in list(scopes_of(draft.graph))[1:]:
+    for scope in list(all_graphs(draft.graph))[:-1]:
         values: list[Any] = [*scope.input, *scope.output, *scope.value_info, *weights(scope)]
         for named in values:
             named.name = tensors.get(named.name, named.name)

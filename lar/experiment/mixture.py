@@ -12,10 +12,8 @@ from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, rebuil
 from lar.experiment.switches import Experiment
 from lar.graph import Graph
 from lar.graph.inference import type_proto
-from lar.judging.examples import predictor
-from lar.models.base import Model
+from lar.models.base import Model, Predict, StandIns
 from lar.models.mdl import GraphModel
-from lar.models.stepped import Predict
 
 
 class Mixture:
@@ -42,7 +40,8 @@ class Mixture:
     def with_(self, selection: Selection) -> Predict:
         """Return the model in which these parts are replaced."""
         on = list(selection.items())
-        return predictor(self._model, {f: partial(each.run, on=on) for f, each in self._experiments.items()})
+        stand_ins: StandIns = {file: partial(each.run, on=on) for file, each in self._experiments.items()}
+        return partial(self._model.trial_outputs, stand_ins=stand_ins)
 
 
 def _load(graph: Graph, parts: Sequence[ModelPart], opsets: Sequence[onnx.OperatorSetIdProto]) -> Experiment:

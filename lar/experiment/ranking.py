@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from lar.experiment.swaps import ModelPart
-from lar.judging.score import Score
+from lar.judging.judge import Judge
 
 MAX_MODULES = 48
 """More sibling modules than this, or parts without modules, are first measured in stretches."""
@@ -22,7 +22,7 @@ class PartGroup:
     """A module, a stretch of the graph, or a single part."""
 
     parts: Sequence[ModelPart]
-    score: Score
+    score: Judge
     """The score of the model in which only these parts are replaced."""
     children: list["PartGroup"] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ class PartGroup:
 
 def refine(
     root: PartGroup,
-    measure: Callable[[Sequence[ModelPart]], Score],
+    measure: Callable[[Sequence[ModelPart]], Judge],
     is_worth_splitting: Callable[[PartGroup], bool],
     has_time: Callable[[], bool],
 ) -> bool:

@@ -10,10 +10,12 @@ from lar.engine.providers import Shortcut, facts_of
 from lar.errors import EngineError
 from lar.experiment.switches import difference
 from lar.models.base import Model
+from lar.references.model import ReferenceModel
 from lar.tensors import Tolerance, Value
 
 
 def shortcut_in_use(engine: Engine) -> Shortcut | None:
+    """Return the provider's shortcut, unless the user has switched it off or on."""
     shortcut = facts_of(engine.device.provider).shortcut
     if shortcut is None or os.environ.get(shortcut.variable) == "0":
         return None
@@ -35,17 +37,12 @@ def explain_shortcut(
     )
     if not (shortcut.options and expected):
         return [shortcut.explanation, untried]
-    precise = run.open_model(model.path)
+    engine = replace(model.engine, provider_options={**model.engine.provider_options, **shortcut.options})
     try:
-        engine = model.engine
-        precise.load(
-            replace(engine, provider_options={**engine.provider_options, **shortcut.options}), run.timeline
-        )
-        with_it, without = model.outputs_for(inputs), precise.outputs_for(inputs)
+        with ReferenceModel(run, model.path, engine) as precise:
+            with_it, without = model.outputs_for(inputs), precise.model.outputs_for(inputs)
     except EngineError:
         return [shortcut.explanation, untried]
-    finally:
-        precise.release()
     if difference(with_it, without, Tolerance(atol=0)) is None:
         return []
     if difference(expected, without, run.tolerance):

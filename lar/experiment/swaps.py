@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 
 import onnx
 
-from lar.experiment.drafts import scopes_of
 from lar.graph import Graph, Node, Scope, Tensor
-from lar.graph.normalize import normalize, subgraphs
+from lar.graph.normalize import all_graphs, normalize, subgraphs
 
 T = TypeVar("T")
 
@@ -92,10 +91,10 @@ def tidied(model: onnx.ModelProto, opsets: Iterable[onnx.OperatorSetIdProto] = (
     return model
 
 
-def _declare_domains(model: onnx.ModelProto, versions: Iterable[onnx.OperatorSetIdProto] = ()) -> None:
+def _declare_domains(model: onnx.ModelProto, versions: Iterable[onnx.OperatorSetIdProto]) -> None:
     """Import the domains that its nodes use and that it lacks, in these versions or else in the first."""
     known = {opset.domain: opset.version for opset in versions}
-    used = {node.domain for scope in scopes_of(model.graph) for node in scope.node}
+    used = {node.domain for scope in all_graphs(model.graph) for node in scope.node}
     for domain in sorted(used - {opset.domain for opset in model.opset_import}):
         model.opset_import.add(domain=domain, version=known.get(domain, 1))
 

@@ -11,10 +11,8 @@ from lar import text
 from lar.context.coverage import DATA, warn_of_gap
 from lar.context.rounds import Rounds
 from lar.context.run import Run
-from lar.inputs.keys import SCORES_TEXT, TEXT_WINDOWS
 from lar.iteration import Iteration
-from lar.models.base import Model
-from lar.models.stepped import NO_STAND_INS, Predict, StandIns, SteppedModel
+from lar.models.base import Model, Predict
 from lar.tensors import Value
 
 MAX_BYTES = 2 * 10**9
@@ -36,11 +34,8 @@ class Example(NamedTuple):
     items: int = 1
 
 
-def predictor(model: Model, stand_ins: StandIns = NO_STAND_INS) -> Predict:
-    """Return the function from an example's inputs to its outputs. `stand_ins` run in place of its files."""
-    if isinstance(model, SteppedModel):
-        return lambda inputs: model.trial_outputs(inputs, stand_ins)
-    return stand_ins.get(model, model.outputs_for)
+def predictor(model: Model) -> Predict:
+    return model.trial_outputs
 
 
 class ExamplePool:
@@ -54,31 +49,26 @@ class ExamplePool:
         self._cut = 0.0
 
     def add(self, run: Run, iteration: Iteration) -> None:
-        """Call it in `lar_after_iteration`. The truth is what the run's model gives."""
+        """Take in the inputs of a finished iteration. The truth is what the run's model gives."""
         model, feed = run.model, run.inputs.reader
         for due in self._rounds.due(run, iteration):
             items = len(feed.locate(due.index)[0]) if feed else 1
             inputs = {name: _copy(value) for name, value in due.inputs.items()}
-            if not isinstance(model, SteppedModel):
-                if self._draw(run, inputs, items):
-                    self._keep(Example(inputs, dict(due.outputs or predictor(model)(inputs)), items))
-                continue
             for window in model.windows(inputs):
                 if self._draw(run, window, count := items if window is inputs else 1):
-                    led = model.trial_inputs(window)
-                    self._keep(Example(led, predictor(model)(led), count))
+                    self._keep(Example(*model.trial(window, due.outputs), count))
 
     def add_text(self, run: Run) -> None:
         """Take in the windows of a text that is given beside the prompts of a generation."""
-        if (open_windows := run.stash[TEXT_WINDOWS]) and run.stash[SCORES_TEXT]:
-            windows, clock = open_windows(), run.pace.clock
+        if run.inputs.text_windows and run.inputs.scores_text:
+            windows, clock = run.inputs.text_windows(), run.pace.clock
             deadline = clock.now() + (run.pace.max_seconds or math.inf)
             for number, inputs in enumerate(map(windows.inputs, range(windows.iterations))):
                 if number and clock.now() > deadline:
                     warn_of_gap(run, DATA, f"--max_time ended the text after {text.count(number, 'window')}")
                     break
                 if self._draw(run, inputs, 1):
-                    self._keep(Example(inputs, predictor(run.model)(inputs)))
+                    self._keep(Example(inputs, run.model.trial_outputs(inputs)))
 
     def shuffled(self) -> list[Example]:
         """Return the examples in an order that the seed decides."""
@@ -107,19 +97,19 @@ def count_items(examples: Sequence[Example]) -> int:
 
 def for_searching(model: Model, examples: Sequence[Example]) -> Sequence[Example]:
     """Return as many of the first examples as a search judges its choices on."""
-    if isinstance(model, SteppedModel):
+    if model.is_stepped:
         return _first(examples, SEARCH_TOKENS, _count_tokens)
     return _first(examples, SEARCH_ITEMS, lambda example: example.items)
 
 
 def for_ranking(model: Model, examples: Sequence[Example]) -> Sequence[Example]:
     """Return the few examples on which each part is measured."""
-    if not isinstance(model, SteppedModel):
+    if not model.is_stepped:
         return _first(examples, SAMPLE_ITEMS, lambda example: example.items)
     chosen = _first(examples[:SAMPLE_ITEMS], SAMPLE_TOKENS, _count_tokens)
     short = (model.shortened(example.inputs) for example in chosen)
     return [
-        example if inputs is example.inputs else Example(inputs, predictor(model)(inputs))
+        example if inputs is example.inputs else Example(inputs, model.trial_outputs(inputs))
         for example, inputs in zip(chosen, short, strict=True)
     ]
 
@@ -133,7 +123,7 @@ def _count_tokens(example: Example) -> int:
 
 
 def _copy(value: Value) -> Value:
-    """An executor may write into the same buffer again."""
+    """Return a value that stays as it is, although an executor may write into its buffer again."""
     return value.copy() if isinstance(value, np.ndarray) and value.flags.writeable else value
 
 

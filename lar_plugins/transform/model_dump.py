@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lar import Flags, Need, Option, Run, text
+from lar import Flags, Need, Option, Result, Run, text
 from lar.files.write import move_into_place, writing
 from lar.flags import Trait
 
@@ -35,9 +35,10 @@ class ModelDump(Option):
             size = sum(file.stat().st_size for file in files)
             for file in files:
                 move_into_place(file, target.with_name(file.name))
-        run.report["model_dump"] = {"path": path, "files": [file.name for file in files], "bytes": size}
+        data = {"path": path, "files": [file.name for file in files], "bytes": size}
         apart = "".join(f" and {file.name}" for file in files[:-1])
-        run.console.show(f"model_dump: wrote {path}{apart}, {text.size(size)}")
+        summary = f"wrote {path}{apart}, {text.size(size)}"
+        run.add_result(Result("model_dump", "Optimised model", summary, data=data))
         if run.engine.optimization == "all" or not run.engine.device.is_cpu:
             run.note(
                 f"{path} may have kernels for this hardware only; on the CPU, --opt_level extended has none"

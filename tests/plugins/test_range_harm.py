@@ -60,7 +60,7 @@ def test_a_pass_lists_the_harmless_origins(cli):
     result = cli(save(HARMLESS), "--flagfile", "lar:find_nan", "--input", "[0,2,3]")
     assert result.code == 0
     assert "but harmless on these inputs" in result.out
-    assert "harmless  logarithm  from log (Log)" in result.out
+    assert "harmless  logarithm  log (Log)" in result.out
 
 
 def test_an_opset_without_where():

@@ -111,7 +111,7 @@ def describe_origins(
 
 def advise(spread: Spread, effects: Mapping[Tensor, Effect]) -> list[str]:
     """Return a line on how to pass over the harmless origins, or none if there is none."""
-    if not (cleared := spread.cleared(lambda origin: effects[origin].harmless)):
+    if not (cleared := spread.cleared(origin for origin, effect in effects.items() if effect.harmless)):
         return []
     line = "To pass over what is harmless, as a mask is, add --range_harmful"
     pattern = _ignore_pattern(cleared)

@@ -95,7 +95,7 @@ class Clamping:
         return {origin: effects.get(origin) or Effect(None, obstacle) for origin in spread.origins}
 
     def first_to_blame(self, spread: Spread, effects: Mapping[Tensor, Effect]) -> Tensor | None:
-        """Return the first harmful origin, or else an undecided one, if possible one that reaches an output."""
+        """Return the first harmful origin, or else an undecided one, at best one that reaches an output."""
         reaching = spread.reaching(self._outputs)
         suspects = (origin for origin, effect in effects.items() if not effect.harmless)
         return max(
@@ -225,7 +225,7 @@ class _Inquiry:
             return any(trials.changed(trials.plain, trials.run(tensors, nan_share=s)) for s in shares)
 
         while True:
-            cleared = spread.cleared(lambda origin: effects[origin].harmless)
+            cleared = spread.cleared(origin for origin, effect in effects.items() if effect.harmless)
             # A lone origin has had this very trial.
             culprit = first_to_matter(cleared, matters) if len(cleared) > 1 else None
             if culprit is None:

@@ -1,6 +1,6 @@
 """Telling the offenders that go wrong by themselves from those that they spread to."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,9 +32,10 @@ class Spread:
     def reached_from(self, origin: Tensor) -> list[Tensor]:
         return [tensor for tensor, causes in self.causes.items() if origin in causes and tensor is not origin]
 
-    def cleared(self, is_harmless: Callable[[Tensor], object]) -> list[Tensor]:
-        """Return the offenders whose origins are all harmless."""
-        return [tensor for tensor, causes in self.causes.items() if all(map(is_harmless, causes))]
+    def cleared(self, harmless: Iterable[Tensor]) -> list[Tensor]:
+        """Return the offenders that only these origins lead to."""
+        known = set(harmless)
+        return [tensor for tensor, causes in self.causes.items() if causes <= known]
 
     def reaching(self, ends: Iterable[Tensor]) -> set[Tensor]:
         """Return the origins that spread all the way to one of these tensors."""

@@ -42,7 +42,7 @@ def describe(data: Entry, coverage: Coverage, findings: Iterable[Finding]) -> Re
 
     tensors = [entry for entry in data["tensors"] if entry["min"] is not None]
     stored = [entry for entry in data["constants"] if entry["min"] is not None and _size(entry) >= limit]
-    blocks: list[Block] = [_counts(data), *map(str.strip, computed_on.render(data))] if data["passes"] else []
+    blocks: list[Block] = [_counts(data), *computed_on.paragraphs(data)] if data["passes"] else []
     details: list[Block] = []
     # A failure's finding has told the terminal of the origins.
     rest = blocks if data["passed"] else details

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lar.graph import Tensor, Watch
-from lar.inputs.caches import MASK
+from lar.inputs import names
 from lar.judging import computed_on
 from lar.judging.keys import TensorRemark
 from lar.tensors import Value
@@ -44,7 +44,7 @@ class RangeTotals:
         self._widen(self.scan.extents)
         self._offenders.update(tensor.key for tensor in spread.alarms)
         arrays = {name: v for name, v in inputs.items() if isinstance(v, np.ndarray) and v.dtype != object}
-        self._add_masks({name: bool((v != 1).any()) for name, v in arrays.items() if MASK.search(name)})
+        self._add_masks({name: bool((v != 1).any()) for name, v in arrays.items() if names.is_mask(name)})
 
     def add_origins(self, origins: Mapping[str, Mapping[str, Any]]) -> None:
         for key, origin in origins.items():

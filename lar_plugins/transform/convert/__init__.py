@@ -1,15 +1,12 @@
 """--convert: the smallest model of a lower precision that stays within the bounds."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option, UsageError
+from lar import Flags, Option, Result, UsageError
 from lar.context.purposes import Purpose
 from lar.flags import Trait, choice, number
 from lar.judging.gates import percent
-
-if TYPE_CHECKING:
-    from lar.page import Section
 
 KINDS = {
     "float16": "lar_plugins.transform.convert.float16.kind:Float16",
@@ -73,10 +70,11 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Convert(resolve_name(KINDS[flags["convert"]]))
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.transform.convert.page import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "convert" in report:
+        from lar_plugins.transform.convert.result import describe
 
-    return [section(report["convert"])] if "convert" in report else []
+        yield describe(report["convert"])
 
 
 def _share(word: str) -> float:

@@ -23,7 +23,7 @@ class TimeBudget:
         return self._end - self.now() - 1.25 * self.verification_seconds
 
     def allows(self, seconds: float = 0) -> bool:
-        """Whether a step of this length still leaves time for a verification."""
+        """Return whether a step of this length still leaves time for a verification."""
         is_allowed = self.spare > seconds
         self.is_cut_short |= not is_allowed
         return is_allowed

@@ -6,15 +6,13 @@ import numpy as np
 
 from lar import Finding, Run, UsageError, text
 from lar.context.coverage import warn_of_gap
-from lar.judging.examples import MAX_BYTES, Example, ExamplePool, count_items, for_searching, predictor
-from lar.judging.gates import Gates
+from lar.judging.examples import MAX_BYTES, Example, ExamplePool, count_items, for_searching
+from lar.judging.gates import spell_gates
+from lar.judging.judge import Judge
 from lar.judging.keys import GATES
-from lar.judging.output_table import spell_gates
-from lar.judging.outputs import are_all_scores, gates_on
-from lar.judging.score import Score
+from lar.judging.roles import are_all_scores
 from lar_plugins.transform.convert.kind import ConversionKind
-
-CHECK = "convert"
+from lar_plugins.transform.convert.result import CHECK
 
 
 def divide(run: Run, pool: ExamplePool) -> tuple[Sequence[Example], Sequence[Example]]:
@@ -33,9 +31,8 @@ def divide(run: Run, pool: ExamplePool) -> tuple[Sequence[Example], Sequence[Exa
         warn_of_gap(run, CHECK, f"--convert judges each step from the original's state, {unseen}")
     if (kept := count_items(examples)) < pool.items_seen:
         sample = f"a sample of {kept:,} of {text.count(pool.items_seen, 'item')}"
-        warn_of_gap(
-            run, CHECK, f"--convert uses {sample}, as it holds at most {text.size(MAX_BYTES)} of them"
-        )
+        limit = f"as it holds at most {text.size(MAX_BYTES)} of them"
+        warn_of_gap(run, CHECK, f"--convert uses {sample}, {limit}")
     return searched, examples[len(searched) :]
 
 
@@ -44,17 +41,17 @@ def are_generated(run: Run) -> bool:
     return not (given or run.feed) and bool(run.model.signature.inputs)
 
 
-def choose_rules(run: Run, kind: type[ConversionKind], example: Example) -> Score:
-    """Return an empty score with the bounds, once it is sure that they can tell models apart."""
-    gates = run.stash[GATES] or Gates()
+def choose_rules(run: Run, kind: type[ConversionKind], example: Example) -> Judge:
+    """Return a judge with the bounds, once it is sure that they can tell models apart."""
+    gates = run.stash[GATES]
     if not gates.bounds:
         bounds = kind.default_bounds_for_scores if are_all_scores(example.truth) else kind.default_bounds
         gates = gates._replace(**bounds)  # type: ignore[arg-type]
         default = " ".join(spell_gates(bounds))
         run.note(f"no bound was given, so --convert {run.flags['convert']} takes its default, {default}")
-    rules = Score(gates, run.tolerance)
-    again = rules.after(predictor(run.model), [example])
-    if not any(figures.discrepancy.elements for figures in again.outputs.values()):
+    rules = Judge(gates, run.tolerance, is_symmetric=True)
+    again = rules.after(run.model.trial_outputs, [example])
+    if not any(figures.discrepancy.elements for figures in again.totals.values()):
         cause = "--compare_ignore leaves no output" if gates.ignore else "the outputs have no elements"
         raise UsageError(f"--convert has nothing to measure: {cause}")
     if not again.passed:
@@ -62,8 +59,8 @@ def choose_rules(run: Run, kind: type[ConversionKind], example: Example) -> Scor
             f"--convert cannot judge a model whose own runs differ beyond the bound ({again})",
             "Give inputs that switch its random operators off.",
         )
-    for name, figures in again.outputs.items():
-        if figures.snr_db is not None and not gates_on(gates, name, figures):
+    for name, figures in again.totals.items():
+        if figures.snr_db is not None and not rules.bounds_on(name, figures):
             raise UsageError(
                 f"--convert: no bound applies to the output {name}, which has no classes",
                 "Add --min_snr, or leave it out with --compare_ignore.",
@@ -71,8 +68,8 @@ def choose_rules(run: Run, kind: type[ConversionKind], example: Example) -> Scor
     return rules
 
 
-def refuse_nan(rules: Score, examples: Sequence[Example]) -> None:
-    """NaN equals NaN in a comparison, so any model that is as broken would pass."""
+def refuse_nan(rules: Judge, examples: Sequence[Example]) -> None:
+    """Refuse a model that gives NaN. That equals NaN in a comparison, so any as broken would pass."""
     for example in examples:
         for name in rules.judged(example.truth):
             value = example.truth[name]

@@ -53,15 +53,14 @@ class Destination:
         return next(folder for folder in (self.folder, *self.folder.parents) if folder.is_dir())
 
     def lend_settings(self, folder: Path) -> None:
-        """Give a saved language model what it needs to be loaded."""
+        """Copy into a scratch folder what a saved language model needs to be loaded."""
         for file in self._settings:
             shutil.copyfile(file, folder / file.name)
 
     def publish(self, files: Sequence[Path]) -> list[Path]:
         """Move the files into place in their order, so that no model refers to missing weights."""
-        drafts = (
-            list(files) if self._is_file else [*(files[0].with_name(f.name) for f in self._settings), *files]
-        )
+        settings = () if self._is_file else self._settings
+        drafts = [*(files[0].with_name(file.name) for file in settings), *files]
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             for file in self._earlier_files():

@@ -2,20 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import onnx
 
-from lar import GraphModel, Model, Run
+from lar import GraphModel, Run, UsageError
 from lar.experiment.drafts import WeightStore
 from lar.graph import Node, Tensor
 from lar.judging.examples import Example
-from lar.judging.score import Score
-from lar.models.stepped import Predict, graph_files
+from lar.judging.judge import Judge
+from lar.models.base import Predict
+from lar.models.stepped import graph_files
 from lar_plugins.transform.convert.budget import TimeBudget
-from lar_plugins.transform.convert.ranges import SpanMeter, ValueRange
+from lar_plugins.transform.convert.ranges import ValueRange, measure_spans
 
 
 class KeptNode(NamedTuple):
@@ -47,11 +48,11 @@ class Verification(NamedTuple):
 
     proposal: Proposal
     size: int
-    searched: Score
-    held_back: Score | None
+    searched: Judge
+    held_back: Judge | None
 
     @property
-    def scores(self) -> list[Score]:
+    def scores(self) -> list[Judge]:
         return [self.searched, *filter(None, [self.held_back])]
 
     @property
@@ -60,7 +61,7 @@ class Verification(NamedTuple):
 
     @property
     def excess(self) -> float:
-        """The worst error over what is allowed. See `Score.excess`."""
+        """The worst error over what is allowed. See `Judge.excess`."""
         return max(score.excess for score in self.scores)
 
 
@@ -69,11 +70,10 @@ class Conversion:
     """The work on one model, as its kind sees it. The items that are held back are not in it."""
 
     run: Run
-    model: Model
     examples: Sequence[Example]
     """The examples, in an order that the seed decides, so that the first few are a fair sample."""
-    rules: Score
-    """An empty score, which holds the bounds."""
+    rules: Judge
+    """A judge that has seen nothing, and holds the bounds."""
     store: WeightStore
     verify: Callable[[Proposal], Verification]
     """Save, check, load and measure a model. The smallest that passes is written, even after Ctrl-C."""
@@ -84,19 +84,14 @@ class Conversion:
 
     @property
     def files(self) -> Sequence[GraphModel]:
-        return graph_files(self.model)
+        return graph_files(self.run.model)
 
     def measure_spans(self, masks: Container[Tensor] = ()) -> Mapping[Tensor, ValueRange]:
         """Return the range of each float tensor that the examples reach."""
-        self.model.release()
-        meter = SpanMeter(self.model, self.files, masks)
-        with closing(meter), self.phase("measuring ranges", len(self.examples)) as advance:
-            for example in self.examples:
-                meter.add(example)
-                advance()
-        return meter.spans
+        with self.phase("measuring ranges", len(self.examples)) as advance:
+            return measure_spans(self.run.model, self.examples, masks, advance)
 
-    def score(self, predict: Predict, examples: Sequence[Example] | None = None) -> Score:
+    def score(self, predict: Predict, examples: Sequence[Example] | None = None) -> Judge:
         """Make one trial, on these examples or else on all."""
         self.budget.check()
         start = self.budget.now()
@@ -146,5 +141,12 @@ class ConversionKind(ABC):
     def search(self) -> None:
         """Call `job.verify` with each model that is worth it, and with a safe one early.
 
-        Raise `lar.UsageError` if the model has nothing to convert.
+        Raise `refusal` if the model has nothing to convert.
         """
+
+    def refusal(self, noun: str, kept: Sequence[KeptNode]) -> UsageError:
+        """Return the error for a model without a node or a weight to convert."""
+        why = [f"{each.node.name}: {each.reason}" for each in kept[:3]]
+        hint = "If it is in a low precision already, convert the model that it was made from."
+        message = f"--convert {self.job.run.flags['convert']}: the model has no {noun} that can be converted"
+        return UsageError(message, *why or [hint])

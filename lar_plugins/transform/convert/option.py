@@ -2,23 +2,37 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from lar import EngineError, Finding, Iteration, Need, Option, Run, UsageError
+from lar import (
+    EngineError,
+    Finding,
+    Iteration,
+    Need,
+    Option,
+    ReferenceModel,
+    Result,
+    Run,
+    UsageError,
+    Verdict,
+)
 from lar.context.coverage import warn_of_gap
 from lar.experiment.drafts import WeightStore
 from lar.files import writing
+from lar.graph import modules
 from lar.judging.examples import ExamplePool, count_items
+from lar.judging.judge import Judge
 from lar.judging.keys import COMPARES_VALUES
+from lar.models.stepped import graph_files
 from lar.tensors import Value
 from lar.timing.time_limit import OutOfTime
-from lar_plugins.transform.convert import data, speed, summary
+from lar_plugins.transform.convert import data, speed
 from lar_plugins.transform.convert.budget import GATHERING_SHARE, TimeBudget
-from lar_plugins.transform.convert.data import CHECK
 from lar_plugins.transform.convert.destination import Destination
-from lar_plugins.transform.convert.kind import Conversion, ConversionKind
+from lar_plugins.transform.convert.kind import Conversion, ConversionKind, Verification
+from lar_plugins.transform.convert.result import CHECK, describe
 from lar_plugins.transform.convert.verifier import Verifier
 
 TIMED_SETS = 8
@@ -48,19 +62,21 @@ class Convert(Option):
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         self._pool.add(run, iteration)
-        self._timed += [dict(iteration.inputs)] * (len(self._timed) < TIMED_SETS)
+        if len(self._timed) < TIMED_SETS:
+            self._timed.append(dict(iteration.inputs))
 
-    def lar_after_run(self, run: Run) -> None:
+    def lar_run_job(self, run: Run) -> None:
         if run.stopped:
-            run.console.log("convert: the run stopped before the search, so nothing was written")
+            summary = "the run ended before the search, so nothing was written"
+            run.add_result(Result(CHECK, "Conversion", summary, verdict=Verdict.STOPPED))
             return
         self._pool.add_text(run)
-        run.report[CHECK] = section = self._convert(run)
-        run.console.show(*summary.render(section))
+        result = describe(section := self._convert(run))
         if section["passed"]:
             self._warn(run, section)
         elif not run.interrupted:
-            run.add_finding(Finding(CHECK, "error", summary.describe_failure(section)), show=False)
+            run.add_finding(Finding(CHECK, "error", result.summary), show=False)
+        run.add_result(result)
 
     def _convert(self, run: Run) -> dict[str, Any]:
         """Search, write the best model if one has passed, and return the report's section."""
@@ -76,17 +92,23 @@ class Convert(Option):
             start, scratch, budget = run.pace.clock.now(), Path(folder.name), self._budget
             self._verifier = verifier = Verifier(run, rules, examples, destination, scratch, budget)
             store = WeightStore(scratch / "weights")
-            job = Conversion(run, run.model, searched, rules, store, verifier.verify, budget)
+            job = Conversion(run, searched, rules, store, verifier.verify, budget)
             with _until_interrupted(run), suppress(OutOfTime):
                 self._kind(job).search()
             seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or budget.is_cut_short)
             timing = None
             with _until_interrupted(run):
-                timing = (
-                    self._time(run) if verifier.files and not run.interrupted and budget.spare > 0 else None
-                )
+                if verifier.files and not run.interrupted and budget.spare > 0:
+                    timing = self._time(run)
             files = destination.publish(verifier.files) if verifier.files else []
-        return summary.describe(run, rules, verifier.best, files) | {
+        return {
+            "kind": run.flags["convert"],
+            "device": run.engine.device.name,
+            "passed": bool(files),
+            "path": run.flags["convert_output"] if files else None,
+            "files": [file.name for file in files],
+            "gates": rules.gates.bounds,
+            **_figures(run, verifier.best),
             "items": {"searched": count_items(searched), "held_back": count_items(held_back)},
             "generated_inputs": data.are_generated(run),
             "trials": job.trials,
@@ -98,11 +120,10 @@ class Convert(Option):
 
     def _time(self, run: Run) -> dict[str, Any] | None:
         with (
-            closing(self._verifier.open(self._verifier.files[0].parent, is_strict=False)) as converted,
-            closing(run.open_model(run.model.path)) as original,
+            self._verifier.open(self._verifier.files[0].parent, is_strict=False) as converted,
+            ReferenceModel(run, engine=converted.model.engine) as original,
         ):
-            original.load(converted.engine, run.timeline)
-            return speed.race(run, original, converted, self._timed, self._budget)
+            return speed.race(run, original.model, converted.model, self._timed, self._budget)
 
     def _warn(self, run: Run, section: Mapping[str, Any]) -> None:
         def warn(message: str, *details: str) -> None:
@@ -110,9 +131,8 @@ class Convert(Option):
 
         device = run.engine.device.name
         if self._verifier.ignores_device:
-            warn_of_gap(
-                run, CHECK, f"{device} takes none of the converted model's nodes, so it ran on the CPU"
-            )
+            refused = f"{device} takes none of the converted model's nodes"
+            warn_of_gap(run, CHECK, f"{refused}, so it ran on the CPU")
         for fault in dict.fromkeys(self._verifier.inherited_faults.values()):
             warn("onnx's checker refuses the converted model, as it does the original", fault)
         if section["speed"] and section["speed"]["verdict"] == "slower":
@@ -121,9 +141,41 @@ class Convert(Option):
             warn("the bound lets so little be converted that the model is hardly smaller")
 
 
+def _figures(run: Run, best: Verification | None) -> dict[str, Any]:
+    """Return the report's keys on the best model or, if none has passed, on the nearest."""
+    model = run.model
+    ranks = {port.name: len(port.shape or ()) for port in model.signature.outputs}
+    file_of = {file.graph: file.path.name for file in graph_files(model)}
+
+    def accuracy(judge: Judge | None) -> dict[str, Any] | None:
+        if judge is None:
+            return None
+        return {
+            "passed": judge.passed,
+            **judge.worst(),
+            "summary": str(judge),
+            "outputs": judge.entries(ranks),
+        }
+
+    return {
+        "bytes": best and best.size,
+        "original_bytes": sum(file.stat().st_size for file in {model.path, *model.data_files()}),
+        "searched": accuracy(best and best.searched),
+        "held_back": accuracy(best and best.held_back),
+        "settings": dict(best.proposal.settings) if best else {},
+        "converted_nodes": best.proposal.converted if best else 0,
+        "kept": [
+            {"node": node.name, "op_type": node.op_type, "scope": node.place(), "precision": precision}
+            | {"file": file_of.get(node.scope.graph) if len(file_of) > 1 else None}
+            | {"reason": reason, **modules.as_json(node.module), **more}
+            for node, reason, precision, more in (best.proposal.kept if best else ())
+        ],
+    }
+
+
 @contextmanager
 def _until_interrupted(run: Run) -> Iterator[None]:
-    """Ctrl-C ends only the block, so that the best model so far is still written."""
+    """Let Ctrl-C end only the block, so that the best model so far is still written."""
     try:
         yield
     except (KeyboardInterrupt, EngineError) as error:

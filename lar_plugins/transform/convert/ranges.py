@@ -1,15 +1,15 @@
 """The least and the greatest value of each float tensor, over the examples of a search."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from lar import GraphModel, Iteration, Model
-from lar.graph import Builder, Merge, Probe, Ref, Tensor, Watch
-from lar.judging.examples import Example, predictor
-from lar.models.stepped import StandIns, SteppedModel
+from lar.graph import Builder, Merge, Probe, Ref, Tensor
+from lar.judging.examples import Example
+from lar.models.stepped import graph_files
 from lar.tensors import Value
 
 MASK_VALUE = -32752.0
@@ -46,34 +46,30 @@ class SpanProbe(Probe):
         return {"low": ops("ReduceMin", values), "high": ops("ReduceMax", values)}
 
 
-class SpanMeter:
-    """Gathers the spans of all files of a model. A tensor that never ran has none."""
+def measure_spans(
+    model: Model, examples: Iterable[Example], masks: Container[Tensor], advance: Callable[[], None]
+) -> dict[Tensor, ValueRange]:
+    """Return the span of each tensor that runs, in all files. Those of `masks` leave out what is masked."""
+    model.release()
+    spans: dict[Tensor, ValueRange] = {}
+    watches = {file: file.watch(SpanProbe(masks)) for file in graph_files(model)}
 
-    def __init__(self, model: Model, files: Sequence[GraphModel], masks: Container[Tensor]) -> None:
-        """The spans of `masks` leave out the values that are masked."""
-        self.spans: dict[Tensor, ValueRange] = {}
-        self._model = model
-        self._watches = {file: file.watch(SpanProbe(masks)) for file in files}
-
-    def add(self, example: Example) -> None:
-        stand_ins: StandIns = {
-            file: partial(self._read, file, watch) for file, watch in self._watches.items()
-        }
-        predictor(self._model, stand_ins)(example.inputs)
-
-    def close(self) -> None:
-        for file, watch in self._watches.items():
-            watch.rest()
-            file.release()
-
-    def _read(self, file: GraphModel, watch: Watch, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
-        readings = watch.read(Iteration(0, dict(inputs)))
+    def read(file: GraphModel, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        readings = watches[file].read(Iteration(0, dict(inputs)))
         lows, highs = (
             np.nan_to_num(readings.values[end], posinf=np.inf, neginf=-np.inf) for end in ValueRange._fields
         )
         for row in np.flatnonzero(readings.ran).tolist():
-            known = self.spans.get(tensor := readings.tensors[row], ValueRange())
-            self.spans[tensor] = ValueRange(
-                min(known.low, float(lows[row])), max(known.high, float(highs[row]))
-            )
-        return file.outputs_for(inputs) if isinstance(self._model, SteppedModel) else {}
+            low, high = spans.get(tensor := readings.tensors[row], ValueRange())
+            spans[tensor] = ValueRange(min(low, float(lows[row])), max(high, float(highs[row])))
+        return file.outputs_for(inputs) if model.is_stepped else {}  # Only a next step needs them.
+
+    try:
+        for example in examples:
+            model.trial_outputs(example.inputs, {file: partial(read, file) for file in watches})
+            advance()
+    finally:
+        for file, watch in watches.items():
+            watch.rest()
+            file.release()
+    return spans

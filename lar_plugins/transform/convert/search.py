@@ -8,7 +8,7 @@ from lar.experiment.mixture import Mixture
 from lar.experiment.ranking import PartGroup, refine
 from lar.experiment.swaps import ModelPart, Selection
 from lar.judging.examples import for_ranking
-from lar.judging.score import Score
+from lar.judging.judge import Judge
 from lar_plugins.transform.convert.kind import Conversion, KeptNode, Verification
 from lar_plugins.transform.convert.space import SearchSpace, spread
 
@@ -31,7 +31,7 @@ class Search:
 
     def __init__(self, job: Conversion, space: SearchSpace) -> None:
         self._job, self._space = job, space
-        self._scores: dict[Key, Score] = {}
+        self._scores: dict[Key, Judge] = {}
         self._verified: dict[Key, Verification] = {}
         self._alone: dict[ModelPart, PartGroup] = {}
         self._margin, self._ceiling = 1.0, math.inf
@@ -50,9 +50,9 @@ class Search:
         if job.budget.spare < 4 * job.budget.verification_seconds:
             self._margin = LAST_MARGIN
         with job.phase("loading the trials", 1):
-            self._sample = for_ranking(job.model, job.examples)
-            job.model.release()
-            self._mixture = Mixture(job.model, self._space.graphs, parts)
+            self._sample = for_ranking(job.run.model, job.examples)
+            job.run.model.release()
+            self._mixture = Mixture(job.run.model, self._space.graphs, parts)
         root = PartGroup(parts, self._measure(parts))
         # The loss that is allowed, as far as the sample tells.
         allowed = root.score.loss / max(first.excess, 1) if math.isfinite(first.excess) else 1
@@ -70,9 +70,8 @@ class Search:
 
     def _refine(self, root: PartGroup, is_worth_splitting: Callable[[PartGroup], bool]) -> None:
         job = self._job
-        with job.phase(
-            "measuring parts", sum(len(g.parts) for g in root.leaves() if len(g.parts) > 1) * 3 // 2
-        ):
+        unsplit = sum(len(group.parts) for group in root.leaves() if len(group.parts) > 1)
+        with job.phase("measuring parts", unsplit * 3 // 2):
             refine(root, self._measure, is_worth_splitting, lambda: job.has_time(1 + CHOOSING_TRIALS))
         self._alone = {part: group for group in root.leaves() for part in group.parts}
 
@@ -85,7 +84,9 @@ class Search:
             if (verification := self._verify(selection)).passed:
                 return
             self._tighten(selection, verification)
-            if (start := start + (selection is path[start])) == len(path) or not self._job.has_time():
+            if selection is path[start]:
+                start += 1
+            if start == len(path) or not self._job.has_time():
                 break
         if not any(verification.passed for verification in self._verified.values()):
             gentlest = min(self._space.parts, key=lambda p: self._space.loss(p, len(p.sizes) - 2, costs))
@@ -102,7 +103,7 @@ class Search:
         return high
 
     def _trade(self, selection: Selection, costs: Mapping[ModelPart, float]) -> Selection:
-        """The path's last step may have bought more than was needed, so try to take earlier ones back."""
+        """Return it with earlier steps of the path taken back, as the last may have bought too much."""
         space, steps = self._space, []
         for part in space.parts:
             if level := selection.get(part, len(part.sizes) - 1):
@@ -132,12 +133,12 @@ class Search:
         score = self._score(selection)
         return score.passed and score.excess * self._margin <= 1 and score.loss <= self._ceiling
 
-    def _score(self, selection: Selection) -> Score:
+    def _score(self, selection: Selection) -> Judge:
         if (key := frozenset(selection.items())) not in self._scores:
             self._scores[key] = self._job.score(self._mixture.with_(selection))
         return self._scores[key]
 
-    def _measure(self, parts: Sequence[ModelPart]) -> Score:
+    def _measure(self, parts: Sequence[ModelPart]) -> Judge:
         return self._job.score(self._mixture.with_(dict.fromkeys(parts, 0)), self._sample)
 
     def _verify(self, selection: Selection) -> Verification:

@@ -2,18 +2,16 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
-from lar import GraphModel, Model, ModelError, Run
+from lar import GraphModel, ModelError, ReferenceModel, Run
 from lar.experiment.drafts import restore_metadata, save_draft
 from lar.files import writing
-from lar.judging.examples import Example, predictor
-from lar.judging.score import Score
-from lar.models.stepped import SteppedModel
+from lar.judging.examples import Example
+from lar.judging.judge import Judge
 from lar.tensors import Value
 from lar_plugins.transform.convert.budget import TimeBudget
 from lar_plugins.transform.convert.destination import Destination
@@ -26,7 +24,7 @@ class Verifier:
     def __init__(
         self,
         run: Run,
-        rules: Score,
+        rules: Judge,
         examples: tuple[Sequence[Example], Sequence[Example]],
         destination: Destination,
         scratch: Path,
@@ -52,7 +50,7 @@ class Verifier:
         with self._run.timeline.span("convert", "verify"):
             with writing(self._destination.folder):
                 folder.mkdir()
-                if isinstance(model, SteppedModel):
+                if model.is_stepped:
                     self._destination.lend_settings(folder)
             files = [path for pair in proposal.drafts.items() for path in self._save(*pair, folder)]
             size = sum(file.stat().st_size for file in files)
@@ -60,22 +58,16 @@ class Verifier:
         budget.verification_seconds = max(budget.verification_seconds, budget.now() - start)
         self._run.console.debug(f"verified {size} bytes: {', '.join(map(str, verification.scores))}")
         if self.best is None or _rank(verification) < _rank(self.best):
-            files, self.files, self.best = self.files, files * verification.passed, verification
+            files, self.files, self.best = self.files, files if verification.passed else [], verification
         for stale in {folder, *(file.parent for file in files)} - {file.parent for file in self.files}:
             shutil.rmtree(stale)
         return verification
 
-    def open(self, folder: Path, *, is_strict: bool) -> Model:
-        """Return the saved model, loaded as a user would load it. The caller closes it."""
+    def open(self, folder: Path, *, is_strict: bool) -> ReferenceModel:
+        """Return the model that is saved in a folder, to be loaded as a user would load it."""
         run, names = self._run, self._destination.names
         main = next(name for file, name in reversed(names.items()) if file.path == run.model.path)
-        model: Model = run.hook.lar_open_model(path=folder / main, flags=run.flags)
-        if isinstance(model, SteppedModel) and isinstance(run.model, SteppedModel):
-            model.borrow_pairs(run.model)
-            model.stops = run.model.stops
-        config = run.engine.config | {"session.force_spinning_stop": "1"}
-        model.load(replace(run.engine, config=config, strict_float16=is_strict), run.timeline)
-        return model
+        return ReferenceModel(run, folder / main, replace(run.engine, strict_float16=is_strict))
 
     def _save(self, file: GraphModel, draft: onnx.ModelProto, folder: Path) -> list[Path]:
         restore_metadata(draft, file.graph, file.path)
@@ -88,24 +80,24 @@ class Verifier:
             self.inherited_faults[file] = fault
         return saved
 
-    def _measure(self, folder: Path) -> tuple[Score, Score | None]:
+    def _measure(self, folder: Path) -> tuple[Judge, Judge | None]:
         searched, held_back = self._examples
         with (
-            closing(self.open(folder, is_strict=True)) as saved,
+            self.open(folder, is_strict=True) as saved,
             self._run.console.progress("verifying", len(searched) + len(held_back)) as advance,
         ):
 
             def predict(inputs: Mapping[str, Value]) -> Mapping[str, Value]:
                 self._budget.check()
                 advance()
-                return predictor(saved)(inputs)
+                return saved.model.trial_outputs(inputs)
 
-            saved.inference()
-            self.ignores_device, after = saved.ignores_device, self._rules.after
+            saved.model.inference()
+            self.ignores_device, after = saved.model.ignores_device, self._rules.after
             return after(predict, searched), after(predict, held_back) if held_back else None
 
     def _is_refused(self, file: GraphModel) -> bool:
-        """The checker knows only ONNX's own operators, and refuses some models that the engine runs."""
+        """Return whether the checker refuses the original, as it does some models that the engine runs."""
         original = file.graph.copy_proto()
         restore_metadata(original, file.graph, file.path)
         saved = save_draft(original, file.graph, self._scratch / "original.onnx", is_apart=True)

@@ -24,7 +24,7 @@ def is_float32(tensor: Tensor | None) -> bool:
 
 
 def is_candidate(node: Node) -> bool:
-    """Whether it computes in float32. An If, a Loop or a Scan keeps its types, and only its bodies change."""
+    """Return whether it computes in float32. Of an If, a Loop or a Scan, only the bodies change."""
     if node.bodies or node.op_type in ("Constant", "Shape", "Size"):
         return False
     return any(map(is_float32, node.outputs if node.op_type == "Cast" else (*node.inputs, *node.outputs)))

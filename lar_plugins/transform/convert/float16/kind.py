@@ -9,7 +9,6 @@ from typing import ClassVar
 import onnx
 from onnx import helper
 
-from lar import UsageError
 from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, group_by_shared
 from lar.graph import Node, Tensor
 from lar_plugins.transform.convert.float16.plan import Float16Plan
@@ -59,9 +58,7 @@ class Float16(ConversionKind):
                 swaps = [Swap(node, node.outputs, [self._rounding(plan, node)]) for node in group]
                 parts.append(ModelPart(swaps, [node.name for node in group], (size, 2 * size + NODE_BYTES)))
         if not parts:
-            why = [f"{node.name}: {reason}" for node, reason in list(kept.items())[:3]]
-            hint = "If it is in a low precision already, convert the model that it was made from."
-            raise UsageError("--convert float16: the model has no node that can be converted", *why or [hint])
+            raise self.refusal("node", [KeptNode(*pair) for pair in kept.items()])
         graphs = {file: plan.graph for file, plan in self._plans.items()}
         return SearchSpace(graphs, parts, ["float16"], partial(self._build, kept, parts, headroom))
 

@@ -82,7 +82,7 @@ class Float16Plan:
                 yield "it did not run on these inputs, so its range is unknown"
             elif (peak := spans[tensor].magnitude) > FLOAT16_MAX:
                 yield f"{noun} reaches {text.number(peak)}"
-            elif peak * headroom ** (1 + _is_square(tensor)) > FLOAT16_MAX:
+            elif peak * headroom ** (2 if _is_square(tensor) else 1) > FLOAT16_MAX:
                 yield f"{noun} reaches {text.number(peak)}, which leaves too little headroom"
             elif 0 < peak < LEAST_NORMAL * headroom:
                 yield f"{noun} stays below {text.number(peak)}, where float16 has few digits"
@@ -95,7 +95,7 @@ class Float16Plan:
 
 
 def _is_square(tensor: Tensor) -> bool:
-    """An input that is four times as large makes a square sixteen times as large."""
+    """Return whether it is a square or a higher power, which needs the headroom twice over."""
     node = tensor.producer
     if not (node and node.op_type in ("Mul", "Pow") and (second := node.inputs[1])):
         return False

@@ -2,13 +2,12 @@
 
 from collections import ChainMap
 from collections.abc import Collection, Iterator
-from itertools import count
 
 import numpy as np
 import onnx
 from onnx import helper
 
-from lar.experiment.drafts import WeightStore, read_weight
+from lar.experiment.drafts import WeightStore, numbered, read_weight
 from lar.graph import Node, Scope, Tensor
 from lar.graph.normalize import subgraphs
 from lar_plugins.transform.convert.float16.forms import INDIFFERENT, is_float32
@@ -122,8 +121,7 @@ class Float16Writer:
         return self._weights[tensor]
 
     def _name(self, tensor: Tensor, role: str) -> str:
-        names = (f"{tensor.key}_{role}" + f"_{number}" * (number > 1) for number in count(1))
-        self._taken.add(name := next(name for name in names if name not in self._taken))
+        self._taken.add(name := next(n for n in numbered(f"{tensor.key}_{role}") if n not in self._taken))
         return name
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from onnx import numpy_helper
 
 from lar.graph import Graph, Node, Tensor, read_stored
-from lar.inputs.caches import MASK
+from lar.inputs import names
 from lar_plugins.transform.convert.float16.forms import is_float32
 from lar_plugins.transform.convert.ranges import ValueRange
 
@@ -24,7 +24,7 @@ def stored_span(tensor: Tensor) -> ValueRange:
 
 
 def is_matrix(tensor: Tensor) -> bool:
-    """Whether it is a stored table, matrix or filter, as opposed to a scalar or a vector."""
+    """Return whether it is a stored table, matrix or filter, as opposed to a scalar or a vector."""
     shape = tensor.stored_shape or ()
     return tensor.is_fixed and sum(size > 1 for size in shape) > 1
 
@@ -35,7 +35,7 @@ def find_masks(graph: Graph, stored: dict[Tensor, ValueRange]) -> set[Tensor]:
     That goes by the constants, as the examples may have had nothing to mask.
     """
     masks = {tensor for tensor, span in stored.items() if span.low <= -FLOAT16_MAX < -span.high}
-    masks |= {t for t in graph.main.given if t.kind == "input" and is_float32(t) and MASK.search(t.name)}
+    masks |= {t for t in graph.main.given if t.kind == "input" and is_float32(t) and names.is_mask(t.name)}
     for node in _in_order_of_results(graph):
         if node.op_type == "If":
             for body in node.bodies:
@@ -80,7 +80,7 @@ def _in_order_of_results(graph: Graph) -> list[Node]:
 
 
 def _is_data(tensor: Tensor) -> bool:
-    """Pixels and samples come as floats or as narrow integers. Token ids and sizes are wide integers."""
+    """Return whether it holds floats, or narrow integers such as pixels. Ids and sizes are wide ones."""
     dtype = tensor.dtype
     if tensor.kind in ("input", "argument"):
         return dtype is None or dtype.kind == "float" or (dtype.kind == "integer" and dtype.bits <= 16)

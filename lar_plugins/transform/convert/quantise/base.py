@@ -1,16 +1,18 @@
 """What the quantising kinds have in common: a replacement for each node with weights, and the search."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import onnx
 
-from lar import UsageError
+from lar import EngineError
 from lar.experiment.drafts import bytes_of, with_opset
+from lar.experiment.kernels import saturates
 from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, splice
 from lar.graph import Graph, Node
-from lar_plugins.transform.convert.kind import ConversionKind, KeptNode, Proposal
+from lar_plugins.transform.convert.kind import Conversion, ConversionKind, KeptNode, Proposal
+from lar_plugins.transform.convert.quantise.single import Adopter, alone, obstacle
 from lar_plugins.transform.convert.quantise.weights import select, stored_bytes, weights_of
 from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.search import Search
@@ -24,6 +26,10 @@ class WeightSearch(ConversionKind):
     noise: ClassVar[Sequence[float]] = (1,)
     """The loss to expect of each precision, as a share of the first's."""
     is_calibrated: ClassVar[bool] = False
+
+    def __init__(self, job: Conversion) -> None:
+        super().__init__(job)
+        self.adopter = Adopter(job.store)
 
     @abstractmethod
     def replace(self, node: Node) -> Sequence[Replacement] | str:
@@ -44,12 +50,7 @@ class WeightSearch(ConversionKind):
         self._kept: list[KeptNode] = []
         parts = [part for graph in self._graphs.values() for part in self._find_parts(graph)]
         if not parts:
-            why = [f"{each.node.name}: {each.reason}" for each in self._kept[:3]]
-            hint = "If it is quantised already, convert the model that it was made from."
-            kind = job.run.flags["convert"]
-            raise UsageError(
-                f"--convert {kind}: the model has no weight that can be converted", *why or [hint]
-            )
+            raise self.refusal("weight", self._kept)
         Search(job, SearchSpace(self._graphs, parts, self.precisions, self._build, self.noise)).run()
 
     def _measure(self) -> dict[Graph, dict[str, ValueRange]]:
@@ -87,3 +88,26 @@ class WeightSearch(ConversionKind):
         drafts = {file: self.write(graph, selection) for file, graph in self._graphs.items()}
         converted = sum(len(part.swaps) for part, level in selection.items() if not level)
         return Proposal(drafts, self._kept, converted, self.settings())
+
+
+class Int8Search(WeightSearch):
+    """The kinds that send each node through one of the engine's quantisers."""
+
+    default_bounds: ClassVar = {"min_snr": 20}
+    default_bounds_for_scores: ClassVar = {"max_kl": 0.02}
+
+    def __init__(self, job: Conversion) -> None:
+        super().__init__(job)
+        self.reduce_range = saturates(job.run.engine)
+
+    def settings(self) -> dict[str, Any]:
+        return {"per_channel": True, "reduce_range": self.reduce_range}
+
+    def through(
+        self, node: Node, quantise: Callable[[onnx.ModelProto], onnx.ModelProto]
+    ) -> Sequence[Replacement] | str:
+        """Return the replacement that a quantiser makes of the node alone, or why there is none."""
+        try:
+            return obstacle(node) or self.adopter.adopt(node, quantise(alone(node)).graph)
+        except EngineError as error:
+            return f"the quantiser fails on it: {error.details[0]}"

@@ -12,7 +12,6 @@ from lar.experiment.swaps import Replacement
 from lar.graph import Node
 from lar_plugins.transform.convert.kind import Conversion
 from lar_plugins.transform.convert.quantise.base import WeightSearch
-from lar_plugins.transform.convert.quantise.single import Adopter
 from lar_plugins.transform.convert.quantise.weights import WeightView, weights_of
 
 BLOCK_SIZE = 32
@@ -31,7 +30,6 @@ class Int4(WeightSearch):
 
     def __init__(self, job: Conversion) -> None:
         super().__init__(job)
-        self._name = Adopter(job.store).name
         self._weights: dict[tuple[WeightView, int], list[onnx.TensorProto]] = {}
 
     def replace(self, node: Node) -> Sequence[Replacement] | str:
@@ -57,29 +55,20 @@ class Int4(WeightSearch):
     def _product(self, node: Node, matrix: WeightView, bits: int) -> Replacement:
         weights, (rows, columns) = self._quantised(node, matrix, bits), matrix.shape
         (result,), bias = node.proto.output, list(filter(None, node.proto.input[2:]))
-        product = self._name(node.scope.graph, f"{result}_product", node) if bias else result
+        product = self.adopter.name(node.scope.graph, f"{result}_product", node) if bias else result
         sizes: dict[str, Any] = {"K": rows, "N": columns, "bits": bits, "block_size": BLOCK_SIZE}
         inputs = [node.proto.input[0], *(weight.name for weight in weights)]
-        nodes = [
-            helper.make_node(
-                "MatMulNBits",
-                inputs,
-                [product],
-                node.key,
-                None,
-                CONTRIB,
-                accuracy_level=ACCURACY_LEVEL,
-                **sizes,
-            )
-        ]
+        sizes["accuracy_level"] = ACCURACY_LEVEL
+        nodes = [helper.make_node("MatMulNBits", inputs, [product], node.key, domain=CONTRIB, **sizes)]
         nodes += (helper.make_node("Add", [product, each], [result], f"{product}_Add") for each in bias)
         return Replacement(nodes, weights)
 
     def _lookup(self, node: Node, matrix: WeightView, bits: int) -> Replacement:
-        """A tied embedding reads the blocks of the last layer's matrix, each row's laid end to end."""
+        """Return a lookup in the matrix's blocks, which a tied embedding shares with the last layer."""
         packed, scales, zero_points = weights = self._quantised(node, matrix, bits)
         shape, table = (
-            self._name(node.scope.graph, f"{packed.name}_{end}", (node, bits)) for end in ("shape", "rows")
+            self.adopter.name(node.scope.graph, f"{packed.name}_{end}", (node, bits))
+            for end in ("shape", "rows")
         )
         inputs = [table, node.proto.input[1], scales.name, zero_points.name]
         axes: dict[str, Any] = {"gather_axis": 0, "quantize_axis": 1, "bits": bits, "block_size": BLOCK_SIZE}
@@ -89,16 +78,15 @@ class Int4(WeightSearch):
                 "GatherBlockQuantized", inputs, node.proto.output, node.key, None, CONTRIB, **axes
             ),
         ]
-        return Replacement(
-            nodes, [*weights, self.job.store.add(shape, np.array([matrix.shape[1], -1], np.int64))]
-        )
+        end_to_end = self.job.store.add(shape, np.array([matrix.shape[1], -1], np.int64))
+        return Replacement(nodes, [*weights, end_to_end])
 
     def _quantised(self, node: Node, matrix: WeightView, bits: int) -> list[onnx.TensorProto]:
         if (matrix, bits) not in self._weights:
             blocks = quantise_blocks(matrix.read(), bits, BLOCK_SIZE)
             names = (f"{matrix.stored.key}_Q{bits}{end}" for end in ("", "_scales", "_zero_points"))
             self._weights[matrix, bits] = [
-                self.job.store.add(self._name(node.scope.graph, name, matrix), values)
+                self.job.store.add(self.adopter.name(node.scope.graph, name, matrix), values)
                 for name, values in zip(names, blocks, strict=True)
             ]
         return self._weights[matrix, bits]

@@ -1,12 +1,11 @@
 """Sending one node through a quantiser as a model of its own, so that size and subgraphs are no bar."""
 
 import hashlib
-import itertools
 
 import onnx
 from onnx import helper, numpy_helper
 
-from lar.experiment.drafts import WeightStore
+from lar.experiment.drafts import WeightStore, numbered
 from lar.experiment.swaps import Replacement
 from lar.graph import Graph, Node
 from lar_plugins.transform.convert.quantise.weights import view_of, weights_of
@@ -24,6 +23,7 @@ def obstacle(node: Node) -> str:
 
 
 def alone(node: Node) -> onnx.ModelProto:
+    """Return a model of only this node, with its weights in memory."""
     graph = node.scope.graph
     model = onnx.ModelProto(ir_version=graph.proto.ir_version, opset_import=graph.proto.opset_import)
     model.graph.name = "node"
@@ -70,5 +70,4 @@ class Adopter:
         """Return the name, with a number after it if it is taken for something else."""
         if graph not in self._meanings:
             self._meanings[graph] = dict.fromkeys([*graph.tensors, *(node.key for node in graph.nodes)])
-        names = (wanted + f"_{number}" * (number > 1) for number in itertools.count(1))
-        return next(name for name in names if self._meanings[graph].setdefault(name, meaning) == meaning)
+        return next(n for n in numbered(wanted) if self._meanings[graph].setdefault(n, meaning) == meaning)

@@ -1,19 +1,18 @@
 """--convert int8_static: QuantizeLinear and DequantizeLinear round the nodes, with calibrated ranges."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
 
-from lar import EngineError, UsageError, text
+from lar import UsageError, text
 from lar.experiment.drafts import MAX_INLINE_BYTES, weight_bytes
-from lar.experiment.kernels import quantise_static, saturates
+from lar.experiment.kernels import quantise_static
 from lar.experiment.swaps import Replacement, Selection, tidied
 from lar.graph import Graph, Node, Tensor, embed_weights
 from lar_plugins.transform.convert.kind import Conversion
-from lar_plugins.transform.convert.quantise.base import WeightSearch
-from lar_plugins.transform.convert.quantise.single import Adopter, alone, obstacle
+from lar_plugins.transform.convert.quantise.base import Int8Search
 from lar_plugins.transform.convert.quantise.weights import view_of
 from lar_plugins.transform.convert.ranges import ValueRange
 
@@ -24,11 +23,9 @@ GLUE = CLAMPS | {"Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool"}
 """These are quantised too between quantised nodes, or the data would go back to float32 for each."""
 
 
-class StaticInt8(WeightSearch):
+class StaticInt8(Int8Search):
     """A trial quantises single nodes. The file comes from the quantiser's pass over the whole graph."""
 
-    default_bounds: ClassVar = {"min_snr": 20}
-    default_bounds_for_scores: ClassVar = {"max_kl": 0.02}
     when_slower = (
         "A BatchNormalization that is not folded into its Conv costs time. Transformers prefer int8."
     )
@@ -37,7 +34,6 @@ class StaticInt8(WeightSearch):
 
     def __init__(self, job: Conversion) -> None:
         super().__init__(job)
-        self._adopter, self._reduce_range = Adopter(job.store), saturates(job.run.engine)
         if any(weight_bytes(file.graph.proto) > MAX_INLINE_BYTES for file in job.files):
             limit = text.size(MAX_INLINE_BYTES)
             raise UsageError(
@@ -54,13 +50,10 @@ class StaticInt8(WeightSearch):
         own = {tensor.key: spans.get(_clamped(tensor, node).key) for tensor in tensors}
         if not all(span and span.magnitude < float("inf") for span in own.values()):
             return "one of its tensors has no finite range"
-        try:
-            return obstacle(node) or self._adopter.adopt(node, self._quantise(alone(node), [node], own).graph)
-        except EngineError as error:
-            return f"the quantiser fails on it: {error.details[0]}"
+        return self.through(node, lambda model: self._quantise(model, [node], own))
 
     def settings(self) -> dict[str, Any]:
-        return {"calibration": "min and max", "per_channel": True, "reduce_range": self._reduce_range}
+        return {"calibration": "min and max", **super().settings()}
 
     def write(self, graph: Graph, selection: Selection) -> onnx.ModelProto:
         chosen = {swap.node for part in selection if part.graph is graph for swap in part.swaps}
@@ -77,17 +70,16 @@ class StaticInt8(WeightSearch):
             model,
             {node.key for node in nodes},
             {key: span for key, span in spans.items() if span},
-            reduce_range=self._reduce_range,
+            reduce_range=self.reduce_range,
             float_results=FLOAT_RESULTS,
         )
 
 
 def _clamped(tensor: Tensor, node: Node) -> Tensor:
-    """The quantiser drops a clamp after a node, and gives the node's result the clamp's range."""
-    is_clamped = tensor.producer is node and [reader.op_type in CLAMPS for reader in tensor.consumers] == [
-        True
-    ]
-    return tensor.consumers[0].outputs[0] if is_clamped else tensor
+    """Return the tensor whose range the quantiser gives this one. It drops a clamp that follows the node."""
+    readers = tensor.consumers
+    is_clamped = tensor.producer is node and len(readers) == 1 and readers[0].op_type in CLAMPS
+    return readers[0].outputs[0] if is_clamped else tensor
 
 
 def _with_glue(graph: Graph, chosen: Collection[Node], spans: Collection[str]) -> set[Node]:
@@ -102,7 +94,7 @@ def _with_glue(graph: Graph, chosen: Collection[Node], spans: Collection[str]) -
 
 
 def _with_plain_weights(graph: Graph, chosen: Collection[Node]) -> onnx.ModelProto:
-    """The quantiser needs the weights in memory and as initializers, and a type for each tensor."""
+    """Return the model as the quantiser needs it: weights in memory as initializers, and all types stated."""
     model = graph.copy_proto()
     embed_weights(model, graph)
     made = {
