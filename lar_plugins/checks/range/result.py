@@ -48,7 +48,7 @@ def describe(data: Entry, coverage: Coverage, findings: Iterable[Finding]) -> Re
     rest = blocks if data["passed"] else details
     rest += _unexercised(data)
     if data["origins"]:
-        rest.append(_origins(data["origins"]))
+        rest.append(_origins(data["origins"], "" if data["passed"] else "Origins"))
         details.append(
             "An origin goes out of range by itself, and spreads to the tensors that inherit its values. "
             "It is harmless if the outputs stay the same when it is clamped to the limit."
@@ -98,13 +98,13 @@ def _unexercised(data: Entry) -> Iterator[str]:
         yield f"not exercised: padding, as {text.listing(masks, NAMES_SHOWN)} held only ones"
 
 
-def _origins(origins: Sequence[Entry]) -> Table:
+def _origins(origins: Sequence[Entry], title: str) -> Table:
     rows = [
         (Effect.of(e).word, e["name"], describe_maker(e), e["reason"], len(e["spreads_to"]))
         for e in sorted(origins, key=lambda entry: -Effect.of(entry).gravity)
     ]
     more = Column("reason", is_detail=True), Column("tensors it spreads to", is_detail=True)
-    return _capped(["effect", "origin", "comes from", *more], rows, brief=ORIGINS_SHOWN)
+    return _capped(["effect", "origin", "comes from", *more], rows, title, brief=ORIGINS_SHOWN)
 
 
 def describe_maker(origin: Entry) -> str:

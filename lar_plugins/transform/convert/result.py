@@ -18,10 +18,10 @@ NAME_WIDTH, ROWS_SHOWN = 60, 30
 MANY = 4
 SIDES = {"held_back": "held back", "searched": "of the search"}
 HOW_TO_READ = (
-    "Accuracy is how close the outputs are to the original's, for the output that fares worst. In dB, more is "
-    "better: 20 dB is an error of 10%, and 40 dB one of 1%. For a KL divergence, less is better. Agreement is "
-    "the share of rows that keep their best class. The search never saw the items that were held back, so "
-    "their figure is the one to expect of new data."
+    "Accuracy is how close the outputs are to the original's, for the output that fares worst. In dB, more "
+    "is better: 20 dB is an error of 10%, and 40 dB one of 1%. For a KL divergence, less is better. "
+    "Agreement is the share of rows that keep their best class. The search never saw the items that were "
+    "held back, so their figure is the one to expect of new data."
 )
 
 Entry = Mapping[str, Any]
