@@ -14,7 +14,7 @@ from lar.tensors import Port
 NAMES_SHOWN = 15
 
 
-class Axis(NamedTuple):
+class SweepAxis(NamedTuple):
     """What the sweep needs of the Tunable that it varies."""
 
     at_size: Callable[[int], Mapping[str, Any]]
@@ -27,7 +27,7 @@ class Axis(NamedTuple):
             flags.assign(name, value[-1] if isinstance(value, list) else str(value))
 
 
-def find_axis(flags: Flags, hook: pluggy.HookRelay, inputs: Sequence[Port]) -> Axis:
+def find_axis(flags: Flags, hook: pluggy.HookRelay, inputs: Sequence[Port]) -> SweepAxis:
     """Return what --sweep names, or refuse the run. A dimension's name wins over a setting's."""
     name, sizes = flags["sweep"]
     offered = [one for one in chain(*hook.lar_tunables(flags=flags, inputs=inputs)) if one.at_size]
@@ -41,7 +41,7 @@ def find_axis(flags: Flags, hook: pluggy.HookRelay, inputs: Sequence[Port]) -> A
         )
     if found.most and max(sizes) > found.most:
         raise UsageError(f"--sweep {name}: expected whole numbers from 1 to {found.most}")
-    return Axis(found.at_size, found.counts_items)
+    return SweepAxis(found.at_size, found.counts_items)
 
 
 def setting_flags(flags: Flags, hook: pluggy.HookRelay) -> list[str]:

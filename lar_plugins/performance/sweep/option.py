@@ -12,7 +12,7 @@ from typing import Any
 from lar import EngineError, Finding, LarError, Need, Option, Run, UsageError, hookimpl, text
 from lar.context.coverage import warn_of_gap
 from lar.experiment.reruns import compare_passes
-from lar_plugins.performance.sweep.axes import Axis, find_axis, setting_flags
+from lar_plugins.performance.sweep.axes import SweepAxis, find_axis, setting_flags
 from lar_plugins.performance.sweep.result import describe
 from lar_plugins.performance.sweep.sizes import SizeResult, SizeRunner
 
@@ -118,7 +118,7 @@ class Sweep(Option):
         if others := [flag for flag in absent if plugins.options[flag] is not self and flag not in partial]:
             run.note(f"the sweep's runs are without {text.listing(others)}, which the main run alone has")
 
-    def _size_main_run(self, run: Run, axis: Axis) -> None:
+    def _size_main_run(self, run: Run, axis: SweepAxis) -> None:
         usable = [r for r in self._results if r.error is None or isinstance(r.error, EngineError)]
         chosen = next((result for result in usable if result.error or result.failed_checks), usable[0])
         self._main_size = chosen.size

@@ -11,7 +11,7 @@ from lar.flags import Trait
 from lar.graph.passes import AppliedPass
 from lar.timing.measure import measure
 from lar_plugins import BUILT_INS
-from lar_plugins.performance.sweep.axes import Axis
+from lar_plugins.performance.sweep.axes import SweepAxis
 
 _STORED_VALUES = ("expect",)
 _OF_GENERATION = ("first_token_ms", "per_token_ms", "tokens_per_second", "cache_bytes")
@@ -39,7 +39,7 @@ class SizeResult:
 
 
 class SizeRunner:
-    def __init__(self, run: Run, axis: Axis) -> None:
+    def __init__(self, run: Run, axis: SweepAxis) -> None:
         self._run, self._axis = run, axis
         outside = set(run.plugins.outside)
         built_in = {name for name, module in BUILT_INS.items() if module.startswith("lar_plugins.checks.")}

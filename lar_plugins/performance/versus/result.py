@@ -16,7 +16,7 @@ def describe(data: Mapping[str, Any]) -> Result:
         data["verdict"],
         f"{ours['label']} is {max(ratio, 1 / ratio):.2f} times {data['verdict']} than {theirs['label']}",
     )
-    columns = [
+    columns: list[Column | str] = [
         "median",
         f"of {text.count(ours['iterations'], 'run')} in turn",
         *(Column(title, text.duration, is_detail=True) for title in ("min", "p90")),
