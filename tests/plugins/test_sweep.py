@@ -4,6 +4,7 @@ import pytest
 
 import lar
 
+from decoders import export
 from support import errors, load_json, run, save
 
 TOTAL = "g (float[batch,4] x) => (float total) { total = ReduceSum<keepdims=0>(x) }"
@@ -115,3 +116,11 @@ def test_stored_values_check_one_size_of_a_dimension_and_say_so():
     assert report["exit_code"] == 0 and "no other size" in report["findings"][0]["message"]
     assert run(TOTAL, sweep="batch=1,9", expect="total:50", iter=1)["exit_code"] == 1
     assert failed_sizes(run(TOTAL, sweep="threads=1,2", expect="total:50", iter=1)) == [1, 2]
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_tokens_a_second_follow_from_the_median_step(rows):
+    report = run(export("genai")[0], generate=4, batch_size=rows, sweep="prompt_tokens=2,5", iter=1)
+    (table,) = next(result["blocks"] for result in report["results"] if result["name"] == "sweep")
+    shown = {column["title"]: column["values"] for column in table["columns"]}
+    assert shown["tokens/s"] == pytest.approx([rows * 1e3 / step_ms for step_ms in shown["each token"]])

@@ -48,12 +48,9 @@ class Versus(Option):
 
     def _race(self, run: Run) -> Standing:
         pace, sets = run.pace.thorough(), run.inputs.sets
-        race = Race(
-            pace, pace.iterations or pace.limits.iterations // pace.callers, pace.limits.seconds, reloads=True
-        )
-        ours, theirs = (
-            Contender(side.model, list(map(side.feed, sets)), side.blamed) for side in self._sides
-        )
+        turns = pace.iterations or pace.limits.iterations // pace.callers
+        race = Race(pace, turns, pace.limits.seconds, reloads=True)
+        ours, theirs = (Contender(side.model, [*map(side.feed, sets)], side.blamed) for side in self._sides)
         with run.console.progress("timing both", race.turns, race.seconds) as advance:
             standing = race.run(ours, theirs, advance)
         for side in self._sides:
