@@ -49,7 +49,13 @@ ESSENTIALS = {
 }
 PARTS = {"run.inputs": RunInputs, "run.progress": Progress, "run.stash": Stash}
 INTERNAL = {
-    *("Run.plugins", "Run.open_feed", "Run.refuse_second_executor", "Run.start_timing"),
+    *(
+        "Run.plugins",
+        "Run.open_feed",
+        "Run.refuse_second_executor",
+        "Run.start_timing",
+        "Run.results_as_json",
+    ),
     *("RunInputs.reader", "RunInputs.set_feed", "RunInputs.open_feed", "GraphModel.running_plugin"),
     *("RunInputs.carry", "RunInputs.kept_if_empty", "Walk.release"),
     *("Flags.given_for", "Iteration.phases", "Pace.is_generation", "Progress.is_on_worker"),

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import lar
 from lar import graph, text
 from lar.flags import integer
-from lar.page import Column, Section, Table
+from lar.results import Column, Table
 
 NAME = "dead_activations"
 
@@ -32,35 +31,27 @@ class Zeros(graph.Probe):
         return {"zeros": ops("ReduceSum", ops.cast(is_zero, "int64")), "values": ops("Shape", values)}
 
 
-class DeadActivations(lar.Option):
-    flavours = ("mdl",)
-    executor_needs = (lar.Need.ONE_PROCESS,)
+class DeadActivations(lar.Check):
+    name, title, flavours = NAME, "Dead activations", ("mdl",)
 
-    def __init__(self) -> None:
-        self.rounds = lar.Rounds()
+    def prepare(self, run: lar.Run) -> None:
         self.rows: dict[str, dict[str, Any]] = {}
-
-    def lar_before_outspec(self, run: lar.Run) -> None:
         self.watch = run.graph_model.watch(Zeros())
         run.warn_of_skipped(NAME, self.watch.skipped.items())
 
-    def lar_check_inputs(self, run: lar.Run, iteration: lar.Iteration) -> None:
-        for seen in self.rounds.readings(run, iteration, self.watch):
-            for index, tensor in enumerate(seen.tensors):
-                row = self.rows.setdefault(tensor.key, {"tensor": tensor.label, "zeros": 0, "values": 0})
-                row |= {name: row[name] + int(column[index]) for name, column in seen.values.items()}
+    def check(self, run: lar.Run, iteration: lar.Iteration) -> None:
+        seen = self.read(self.watch, iteration)
+        for index, tensor in enumerate(seen.tensors):
+            row = self.rows.setdefault(tensor.key, {"tensor": tensor.label, "zeros": 0, "values": 0})
+            row |= {name: row[name] + int(column[index]) for name, column in seen.values.items()}
 
-    def lar_after_run(self, run: lar.Run) -> None:
+    def result(self, run: lar.Run) -> lar.Result:
         run.warn_of_skipped(NAME, ((r["tensor"], "no values") for r in self.rows.values() if not r["values"]))
-        run.report[NAME] = rows = [row for row in self.rows.values() if row["values"]]
-        run.console.show(f"dead activations: looked at {text.count(len(rows), 'Relu')}")
+        rows = [row for row in self.rows.values() if row["values"]]
         for row in rows:
             if 100 * row["zeros"] >= run.flags[NAME] * row["values"]:
                 message = "{tensor} is 0 in {zeros:,} of {values:,} values".format_map(row)
                 run.add_finding(lar.Finding(NAME, "error", message, tensor=row["tensor"]))
-
-
-def lar_page_sections(report: Mapping[str, Any]) -> Iterator[Section]:
-    if rows := [(row["tensor"], row["values"], row["zeros"] / row["values"]) for row in report.get(NAME, ())]:
-        columns = "tensor", "values", Column("zeros", "{:.1%}".format, bar=True)
-        yield Section(NAME, "Dead activations", [Table(columns, rows)], rank=40)
+        shares = [(row["tensor"], row["zeros"] / row["values"]) for row in rows]
+        table = Table(["tensor", Column("zeros", "{:.1%}".format, bar=True)], shares)
+        return lar.Result(NAME, self.title, text.count(len(rows), "Relu"), details=[table], data=rows)

@@ -2,15 +2,19 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from lar.context.coverage import measure_coverage
+from lar.context.executor import Need
 from lar.context.option import Option
 from lar.context.rounds import Rounds
 from lar.context.run import Run
 from lar.errors import UsageError
 from lar.iteration import Iteration
 from lar.results import Coverage, Result, Verdict
+
+if TYPE_CHECKING:
+    from lar.graph import Readings, Watch
 
 
 class Check(Option, ABC):
@@ -36,6 +40,9 @@ class Check(Option, ABC):
         # The hook makes lar replay a generation call by call, so only a check of inputs implements it.
         if "check" in vars(cls) and not hasattr(cls, "lar_check_inputs"):
             cls.lar_check_inputs = Check._check_due  # type: ignore[attr-defined]
+        # A cluster's workers would keep what they have seen to themselves.
+        if "check" in vars(cls) and not hasattr(cls, "lar_merge_state"):
+            cls.executor_needs = (*cls.executor_needs, Need.ONE_PROCESS)
 
     def why_not(self, run: Run) -> str | None:
         """Return the reason why it does not apply to the final graph, or None if it does."""
@@ -54,6 +61,13 @@ class Check(Option, ABC):
     def coverage(self, run: Run) -> Coverage:
         """Return how much of the run's inputs it has seen, and the gaps that it has warned of."""
         return measure_coverage(run, self.name, self.sets_checked)
+
+    def read(self, watch: "Watch", iteration: Iteration) -> "Readings":
+        """Return a probe's readings. Its session is freed after the last inputs, before the timed runs."""
+        readings = watch.read(iteration)
+        if not self.rounds.expects_more:
+            watch.rest()
+        return readings
 
     def lar_before_compile(self, run: Run) -> None:
         self.rounds, self._obstacle = Rounds(every_iteration=self.every_iteration), self.why_not(run)

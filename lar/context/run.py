@@ -31,7 +31,7 @@ from lar.graph import modules
 from lar.iteration import Iteration, PhasedOutputs
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
-from lar.results import Result, Verdict, terminal
+from lar.results import Result, Verdict, stored, terminal
 from lar.results.findings import Finding
 from lar.stash import Stash
 from lar.tensors import Tolerance, Value
@@ -77,7 +77,7 @@ class Run:
         """This stack is unwound when the run ends, however it ends."""
         self.report: dict[str, Any] = {}
         """Each option puts its results here, as plain data under its own name."""
-        self.results: list[Result] = []
+        self._stored_results: list[tuple[Result, dict[str, Any]]] = []
         self.conditions: dict[str, Any] = {}
         """Entries of the report's `environment` that a plugin knows better than the model does."""
         self.findings: list[Finding] = []
@@ -131,6 +131,11 @@ class Run:
         if not isinstance(model := self.model.joined, GraphModel):
             raise UsageError(f"{self.model.path} is opened as {self.model.flavour}, which has no graph")
         return model
+
+    @property
+    def results(self) -> list[Result]:
+        """The Results so far, each with the verdict that the findings so far bear out."""
+        return [result.settled(self.findings) for result, _ in self._stored_results]
 
     @property
     def has_failed(self) -> bool:
@@ -318,9 +323,14 @@ class Run:
             self.add_finding(Finding(result.name, "error", result.summary or "it failed"), show=False)
         if result.data is not None:
             self.report[result.name] = result.data
-        self.results.append(result)
+        self._stored_results.append((result, stored.as_json(result)))  # A faulty one names its plugin here.
         if not self.console.quiet and (lines := terminal.render(result.settled(self.findings))):
             self.console.show(*lines)
+
+    def results_as_json(self) -> list[dict[str, Any]]:
+        """Return the report's `results`."""
+        pairs = zip(self.results, self._stored_results, strict=True)
+        return [entry | {"verdict": result.verdict and result.verdict.value} for result, (_, entry) in pairs]
 
     def warn_of_skipped(self, check: str, skipped: Iterable[tuple["Tensor | str", str]]) -> None:
         """Warn once for each reason among pairs of a tensor, or its label, and why the check skipped it."""

@@ -40,6 +40,11 @@ def spell(value: Any) -> str:
     return "" if value is None else str(value)
 
 
+def spell_shape(dims: Any) -> str:
+    """Return the words for a shape in a report, which has a description for a value that is no tensor."""
+    return dims if isinstance(dims, str) else text.shape(dims)
+
+
 def is_number(value: Any) -> bool:
     if isinstance(value, str):
         return value in NOT_FINITE

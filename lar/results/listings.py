@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import text
-from lar.results.blocks import Block, Column, Facts, Figure, Table
+from lar.results.blocks import Block, Facts, Figure, Table
+from lar.results.cells import spell_shape
 from lar.results.result import Result, Verdict
 
 Entry = Mapping[str, Any]
@@ -14,10 +15,11 @@ def describe_model(report: Entry) -> Result:
     """Return the model with its inputs and outputs, as they were declared and as they were in the run."""
     model, info = report["model"], report.get("model_info", {})
     facts = {"path": model["path"], "flavour": model["flavour"] or None, "rewritten by": model.get("passes")}
-    seen = {("output", port["name"]): (port["shape"], None) for port in info.get("actual", ())}
+    outputs = (port for port in info.get("actual", ()) if port["type"] == "OUTPUT")
+    seen = {("output", port["name"]): (spell_shape(port["shape"]), None) for port in outputs}
     for entry in report.get("inputs", {}).get("first_set", ()):
         source = f"generated: {entry['values']}" if entry.get("values") else entry.get("source")
-        seen["input", entry["name"]] = entry["shape"], source
+        seen["input", entry["name"]] = spell_shape(entry["shape"]), source
     rows = [
         (
             port["name"],
@@ -29,8 +31,7 @@ def describe_model(report: Entry) -> Result:
         for role in ("input", "output")
         for port in model[f"{role}s"]
     ]
-    shape = Column("in this run", lambda dims: dims if isinstance(dims, str) else text.shape(dims))
-    ports = Table(["name", "role", "type", "declared", shape, "values"], rows)
+    ports = Table(["name", "role", "type", "declared", "in this run", "values"], rows)
     details: list[Block] = [Facts(facts), ports, *(f"Note: {note}" for note in report["notes"])]
     return Result("model", "Model and inputs", "", details=details, also_shows=["inputs"], rank=10)
 

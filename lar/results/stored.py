@@ -1,6 +1,6 @@
 """A Result as JSON, for the report's `results`. Every document is rendered from that, stored or not."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lar import text
@@ -16,18 +16,14 @@ _FORMATS = {name: getattr(text, name) for name in ("duration", "magnitude", "num
 _PLAIN_FIELDS = ("name", "title", "summary", "label", "also_shows", "rank")
 
 
-def store(results: Iterable[Result], findings: Sequence[Finding]) -> list[dict[str, Any]]:
-    """Return the report's `results`. Their findings and data have keys of their own there."""
-    return [_as_json(result.settled(findings)) for result in results]
-
-
 def restore(report: Entry) -> list[Result]:
     """Return the Results that a report holds, with their findings."""
     findings = list(map(Finding.from_json, report["findings"]))
     return [_from_json(entry).settled(findings) for entry in report.get("results", ())]
 
 
-def _as_json(result: Result) -> dict[str, Any]:
+def as_json(result: Result) -> dict[str, Any]:
+    """Return an entry of the report's `results`. Its findings and its data have keys of their own there."""
     return {
         **{name: getattr(result, name) for name in _PLAIN_FIELDS},
         "verdict": result.verdict and result.verdict.value,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 from lar import text
 from lar.results import cells
@@ -14,11 +15,12 @@ SPARKS, SPARKLINE_WIDTH = "▁▂▃▄▅▆▇█", 48
 def render(result: Result) -> list[str]:
     """Return the result's first line and its blocks. Its findings are shown when they arise."""
     lines = [result.headline] if result.headline else []
-    for block in result.blocks:
+    for before, block in pairwise(["", *result.blocks]):
         if body := render_block(block):
-            if not isinstance(block, str) and block.title:
-                lines += ["", block.title] if lines else [block.title]
-            lines += body
+            title = [block.title] if not isinstance(block, str) and block.title else []
+            # Facts below a table would read as its rows.
+            is_apart = title or (isinstance(before, Table) and before.title and isinstance(block, Facts))
+            lines += ["", *title, *body] if lines and is_apart else [*title, *body]
     return lines
 
 

@@ -14,10 +14,9 @@ from lar.errors import Fault, UsageError
 from lar.files.write import open_whole, strict_json
 from lar.flags import Flags
 from lar.results.document import Document
-from lar.results.findings import Finding
 from lar.results.formats import ReportFormat
 from lar.results.section import Section
-from lar.results.stored import store
+from lar.results.stored import as_json
 from lar.runner.report import read_report, unfinished_report
 
 HEAD_BYTES = 2**16
@@ -44,9 +43,7 @@ def convert_stored(path: Path, flags: Flags, console: Console, hook: pluggy.Hook
     try:
         if "results" not in report:
             described = [result for given in hook.lar_describe_report(report=report) for result in given]
-            report["results"] = strict_json(
-                store(described, list(map(Finding.from_json, report["findings"])))
-            )
+            report["results"] = strict_json(list(map(as_json, described)))
         write_documents(report, flags, console, hook)
     except Exception as error:
         if not isinstance(error.__cause__ if isinstance(error, Fault) else error, MISREADINGS):

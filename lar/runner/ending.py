@@ -8,7 +8,6 @@ from lar.context.run import Run
 from lar.errors import ExitCode, LarError, explain
 from lar.files.write import strict_json
 from lar.models.base import Model
-from lar.results.stored import store
 from lar.runner.plugins import PluginManager
 from lar.runner.report import SCHEMA, add_results
 from lar.runner.report_file import ReportFile
@@ -59,7 +58,7 @@ class Ending:
         run, report = self._run, self._report
         report |= {"findings": [finding.as_json() for finding in run.findings], "notes": run.notes}
         report |= strict_json(report)
-        fault = add_results(report, run.report | {"results": store(run.results, run.findings)})
+        fault = add_results(report, run.report | {"results": run.results_as_json()})
         report |= strict_json({"model": run.model.describe(), "environment": run.environment()})
         if fault:
             raise fault

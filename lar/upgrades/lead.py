@@ -18,3 +18,5 @@ def upgrade(report: dict[str, Any]) -> None:
                 "items_checked": checked,
                 "gaps": [],
             }
+    if latency := report.get("history", {}).get("latency"):
+        latency.setdefault("slowest", [])

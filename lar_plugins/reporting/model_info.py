@@ -1,17 +1,16 @@
 """--model_info: what goes in and what comes out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from lar import Flags, Iteration, ModelFacts, Option, Run, Signature, text
+from lar import Flags, Iteration, Option, Result, Run, Signature, text
 from lar.flags import Trait
+from lar.results import Facts, Figure, Table
+from lar.results.cells import spell_shape
 from lar.tensors import Port, Value, describe_value
-
-if TYPE_CHECKING:
-    from lar.results.overview import Overview
 
 TITLE = "Runtime Model Info"
 
@@ -29,18 +28,9 @@ def lar_create_option(flags: Flags) -> Option | None:
     return ModelInfo() if flags["model_info"] else None
 
 
-def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
-    from lar.results.overview import Overview, SeenPort
-
-    if not (info := report.get("model_info")):
-        return None
-    facts = {key: info[key] or None for key in ("producer", "opsets", "nodes", "parameters")}
-    outputs = (port for port in info.get("actual", ()) if port["type"] == "OUTPUT")
-    return Overview(
-        model_facts=facts | {"file size": text.size(info["file_bytes"])},
-        ports={("output", port["name"]): SeenPort(port["shape"]) for port in outputs},
-        keys=["model_info"],
-    )
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "model_info" in report:
+        yield describe(report["model_info"])
 
 
 class ModelInfo(Option):
@@ -51,14 +41,13 @@ class ModelInfo(Option):
         facts, signature = run.model.facts(), run.model.signature
         file_bytes = run.model.path.stat().st_size
         declared = describe_ports(signature, lambda _, port: port.shape)
-        run.report["model_info"] = {
+        data = {
             **asdict(facts),
             "file_bytes": file_bytes,
             "overridable_initializers": [port.name for port in signature.defaults],
             "declared": declared,
         }
-        run.console.show(*render_ports(declared, "declared shapes"))
-        run.console.show(*render_facts(facts, file_bytes, signature))
+        run.add_result(describe(data))
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         if "actual" not in run.report["model_info"]:
@@ -66,9 +55,10 @@ class ModelInfo(Option):
             actual = describe_ports(run.model.visible, lambda role, port: _shape(values[role], port))
             run.report["model_info"]["actual"] = actual
 
-    def lar_after_run(self, run: Run) -> None:
+    def lar_add_results(self, run: Run) -> None:
         if actual := run.report.get("model_info", {}).get("actual"):
-            run.console.show(*render_ports(actual, "real shapes, in the first iteration"))
+            table = _tabulate(actual, "real shapes, in the first iteration")
+            run.add_result(Result("model_info", "Real shapes", "", [table], rank=11))
 
 
 def _shape(values: Mapping[str, Value], port: Port) -> tuple[int, ...] | str:
@@ -84,24 +74,22 @@ def describe_ports(signature: Signature, shape_of: Callable[[str, Port], Any]) -
     ]
 
 
-def render_ports(ports: list[dict[str, Any]], subtitle: str) -> list[str]:
-    rows = [
-        (port["type"], port["name"], shape if isinstance(shape, str) else text.shape(shape), port["dtype"])
-        for port in ports
-        for shape in [port["shape"]]
-    ]
-    return [f"{TITLE} ({subtitle})", *text.table([("type", "name", "shape", "dtype"), *rows])]
+def describe(data: Mapping[str, Any]) -> Result:
+    """Return the Result of what the model's file declares."""
+    parameters = f"{data['parameters']:,} ({text.size(data['parameter_bytes'])})"
+    facts = {
+        "producer": data["producer"] or "not stated",
+        "opset": ", ".join(f"{domain} {version}" for domain, version in data["opsets"].items()) or None,
+        "IR version": data["ir_version"] or None,
+        "nodes": data["nodes"],
+        "parameters": Figure(data["parameters"], parameters),
+        "file size": Figure(data["file_bytes"], text.size(data["file_bytes"])),
+        "overridable": text.listing(data["overridable_initializers"], 3) or None,
+    }
+    blocks = _tabulate(data["declared"], "declared shapes"), Facts(facts)
+    return Result("model_info", "The model's file", "", blocks, data=data, rank=11)
 
 
-def render_facts(facts: ModelFacts, file_bytes: int, signature: Signature) -> list[str]:
-    rows = [
-        ("producer", facts.producer or "not stated"),
-        ("opset", ", ".join(f"{domain} {version}" for domain, version in facts.opsets.items())),
-        ("IR version", str(facts.ir_version or "")),
-        ("nodes", f"{facts.nodes:,}"),
-        ("parameters", f"{facts.parameters:,} ({text.size(facts.parameter_bytes)})"),
-        ("file size", text.size(file_bytes)),
-    ]
-    if signature.defaults:
-        rows.append(("overridable", text.listing([port.name for port in signature.defaults], 3)))
-    return text.table(row for row in rows if row[1])
+def _tabulate(ports: list[dict[str, Any]], subtitle: str) -> Table:
+    rows = [(port["type"], port["name"], spell_shape(port["shape"]), port["dtype"]) for port in ports]
+    return Table(["type", "name", "shape", "dtype"], rows, f"{TITLE} ({subtitle})", brief=len(rows))

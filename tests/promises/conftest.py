@@ -1,56 +1,45 @@
-"""Each release, installed from its commit, as the oracle of what has to keep working."""
+"""What each release stored, and the source of the last one."""
 
+import io
 import os
 import subprocess
-import sys
-from dataclasses import dataclass
+import tarfile
 from pathlib import Path
 
-import filelock
 import pytest
 
 from support import ROOT
 
-RELEASES = ["c3e6162", "ef1959e"]
+ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.tar.xz"))
+LAST_RELEASE = "ef1959e"
 
 
-@dataclass
-class Release:
-    tree: Path
-    site: Path
-    is_latest: bool
-
-    def python(self, *arguments, codes=(0,)):
-        """Run Python with the release in place of the working copy, and return what it printed."""
-        done = subprocess.run(
-            [sys.executable, "-P", *map(str, arguments)],
-            env=os.environ | {"PYTHONPATH": str(self.site)},
-            capture_output=True,
-            encoding="utf-8",
-            timeout=600,
-        )
-        assert done.returncode in codes, done.stderr
-        return done.stdout
-
-    def lar(self, *arguments):
-        return self.python("-m", "lar", *arguments, codes=(0, 1))
+@pytest.fixture(scope="session", params=ARCHIVES, ids=lambda archive: archive.name.partition(".")[0])
+def archive(request):
+    return request.param
 
 
-@pytest.fixture(scope="session", params=RELEASES)
-def release(request, tmp_path_factory):
-    commit = request.param
-    git = ["git", "-C", ROOT]
-    if subprocess.run([*git, "cat-file", "-e", commit], capture_output=True).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs a clone that has the commit {commit}")
+@pytest.fixture
+def unpack(archive, in_empty_folder, monkeypatch):
+    """Return a function that unpacks one of store.py's cases, and moves into its folder."""
 
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"release-{commit}"
-    installed = Release(folder / "tree", folder / "site", commit == RELEASES[-1])
-    with filelock.FileLock(f"{folder}.lock"):
-        if not installed.site.exists():
-            subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, installed.tree], check=True)
-            subprocess.run(["git", "-C", installed.tree, "checkout", "--quiet", commit], check=True)
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
-            subprocess.run([*pip, installed.site, installed.tree], check=True)
-    assert Path(installed.python("-c", "import lar; print(lar.__file__)").strip()).is_relative_to(folder)
-    return installed
+    def unpack_case(case):
+        with tarfile.open(archive) as stored:
+            files = [member for member in stored if member.name.partition("/")[0] == case]
+            if not files:
+                pytest.skip(f"this release has no case {case}")
+            stored.extractall(members=files, filter="data")
+        monkeypatch.chdir(case)
+
+    return unpack_case
+
+
+@pytest.fixture(scope="session")
+def released_source(tmp_path_factory):
+    """The folder of the last release's files."""
+    done = subprocess.run(["git", "-C", ROOT, "archive", LAST_RELEASE], capture_output=True)
+    if done.returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs a clone that has {LAST_RELEASE}")
+    with tarfile.open(fileobj=io.BytesIO(done.stdout)) as files:
+        files.extractall(folder := tmp_path_factory.mktemp("release"), filter="data")
+    return folder

@@ -1,5 +1,6 @@
-"""On ONNX's operator tests, a seed gives the values that it gave in each release, and few models fail on them."""
+"""On ONNX's operator tests, a seed gives the values that it gave in the last release, and few models fail on them."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -33,15 +34,14 @@ pathlib.Path(sys.argv[1]).write_bytes(pickle.dumps(seen))
 MEANINGLESS = ("label_encoder", "rotary_embedding")
 
 
-def test_on_onnxs_operator_tests(release):
-    if not release.is_latest:
-        pytest.skip("the next release was held to this one, and is run in its place")
+def test_on_onnxs_operator_tests(released_source):
     Path("cases").mkdir()
     cases = [case for case in all_cases() if runnable(case) is not None]
     for case in cases:
         onnx.save(case.model, f"cases/{case.name}.onnx")
     with subprocess.Popen([sys.executable, "-c", GENERATE, "now.pickle"]):
-        release.python("-c", GENERATE, "then.pickle")
+        released = os.environ | {"PYTHONPATH": str(released_source)}
+        subprocess.run([sys.executable, "-c", GENERATE, "then.pickle"], env=released, check=True)
     now, then = (pickle.loads(Path(f"{when}.pickle").read_bytes()) for when in ("now", "then"))
 
     assert len(now) > 0.99 * len(cases) > 1000

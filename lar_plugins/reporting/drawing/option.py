@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lar import EngineError, Iteration, LarError, Option, Run, UsageError, hookimpl, text
+from lar import EngineError, Iteration, LarError, Option, Result, Run, UsageError, hookimpl, text
 from lar.files import open_whole, writing
 from lar.graph import Graph, Node
 from lar.graph.marks import STAGE
@@ -118,7 +118,9 @@ class Drawing(Option):
         }
         if self._rendered and not run.interrupted:
             files += map(partial(self._write, run), self._rendered, self._render(sketch, files[0]))
-        run.console.show(f"dot: {sketch.subtitle}, written to {', '.join(map(str, files))}")
+        run.add_result(
+            Result("dot", "Drawing", f"{sketch.subtitle}, written to {', '.join(map(str, files))}")
+        )
 
     def _render(self, sketch: Sketch, source: Path) -> list[bytes]:
         try:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lar import Finding, Iteration, Need, Option, Rounds, Run, text
+from lar import Finding, Iteration, Need, Option, Result, Rounds, Run, text
 from lar.files import OutputFolder
 from lar.tensors import Port, Slot, Value, encode_value
 from lar_plugins.reporting.dumps import describe
@@ -58,9 +58,9 @@ class OutputDumps(Option):
     def _finish(self, run: Run) -> None:
         for flag, folder in self._folders.items():
             files, size = folder.commit(kind=flag)
-            run.report[flag] = {"path": folder.path, "files": files, "bytes": size}
-            run.console.show(
-                f"{flag}: wrote {text.count(files, 'value')} to {folder.path}, {text.size(size)}"
+            summary = f"wrote {text.count(files, 'value')} to {folder.path}, {text.size(size)}"
+            run.add_result(
+                Result(flag, "Dump", summary, data={"path": folder.path, "files": files, "bytes": size})
             )
 
     def _save_inputs(self, run: Run, folder: OutputFolder, number: int, inputs: Mapping[str, Value]) -> None:

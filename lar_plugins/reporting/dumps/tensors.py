@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from lar import EngineError, Finding, Iteration, Need, Rounds, Run, text
+from lar import EngineError, Finding, Iteration, Need, Result, Rounds, Run, text
 from lar.files import open_whole
 from lar.graph import Tensor
 from lar.tensors import Slot
@@ -88,6 +88,6 @@ class TensorDumps(OutputDumps):
         if self._log:
             self._log_file.close()
             path, lines = run.flags["io_dump"], self._log.operators
-            run.report["io_dump"] = {"path": path, "operators": lines}
-            run.console.show(f"io_dump: wrote {text.count(lines, 'operator')} to {path}")
+            summary = f"wrote {text.count(lines, 'operator')} to {path}"
+            run.add_result(Result("io_dump", "Dump", summary, data={"path": path, "operators": lines}))
         super()._finish(run)

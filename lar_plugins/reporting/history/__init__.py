@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from lar import Flags, Option, text
+from lar import Flags, Option
 from lar.flags import Trait
 
 if TYPE_CHECKING:
     from lar.page import Section
-    from lar.results.overview import Overview
 
 
 def lar_create_option(flags: Flags) -> Option | None:
@@ -23,10 +22,3 @@ def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
     from lar_plugins.reporting.history.page import sections
 
     return list(sections(report))
-
-
-def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
-    from lar.results.overview import Headline, Overview
-
-    sizes = report.get("history", {}).get("memory", {}).get("resident_bytes")
-    return Overview([Headline(30, text.size(max(sizes)), "of memory at most")]) if sizes else None

@@ -41,7 +41,7 @@ def _latency(timing: Timing | None, history: Mapping[str, Any]) -> Iterator[Bloc
 
 
 def _pace(timing: Timing) -> dict[str, str | None]:
-    warmup = f", and {timing.warmup_iterations:,} to warm up" * bool(timing.warmup_iterations)
+    warmup = f", and {timing.warmup_iterations:,} to warm up" if timing.warmup_iterations else ""
     return {
         "runs": f"{timing.iterations:,}{warmup}",
         "callers": f"{timing.callers:,}" if timing.callers > 1 else None,
@@ -59,19 +59,13 @@ def _over_time(latency: Mapping[str, Any], count: int) -> Chart:
         shown = [series("latency", "median_ms", starts, [f"iteration {n:,}" for n in starts], "line")]
     else:
         spans = [f"iterations {n:,} to {min(n + stretch, starts[0] + count) - 1:,}" for n in starts]
-        slowest = latency.get("slowest")  # A report of the first release does not say which it was.
-        named = (
-            [f"iteration {n:,}" for n in slowest] if slowest else [f"the slowest of {span}" for span in spans]
-        )
+        medians = [f"median of {span}" for span in spans]
+        slowest = [f"iteration {n:,}" for n in latency["slowest"]] or [
+            f"the slowest of {span}" for span in spans
+        ]
         shown = [
-            series(
-                f"median of each {stretch:,} runs",
-                "median_ms",
-                starts,
-                [f"median of {s}" for s in spans],
-                "line",
-            ),
-            series("slowest of them", "max_ms", slowest or starts, named, "dots"),
+            series(f"median of each {stretch:,} runs", "median_ms", starts, medians, "line"),
+            series("slowest of them", "max_ms", latency["slowest"] or starts, slowest, "dots"),
         ]
     return Chart("Over time", shown, x_title="iteration", is_log=stretch > 1, y_format=text.duration)
 
