@@ -95,6 +95,16 @@ class Run:
         self._record = hook.lar_record_iteration if hook.lar_record_iteration.get_hookimpls() else None
         self._knows_inputs = self._has_repro_case = False
         self._declared_shapes, self._shapes_vary_until = DeclaredShapes(model), math.inf
+        self._is_made = True
+
+    def _set_known(self, name: str, value: Any) -> None:
+        """Refuse a name that a run does not have, as setting a misspelt one would silently do nothing."""
+        if "_is_made" in vars(self) and name not in vars(self) and not hasattr(Run, name):
+            raise AttributeError(f"a run has no {name}; a plugin's own state belongs in run.stash")
+        super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:  # The type checker would then allow any name.
+        __setattr__ = _set_known
 
     @property
     def executor(self) -> Executor:

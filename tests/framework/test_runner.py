@@ -103,7 +103,7 @@ def test_a_plugin_can_replace_the_loop_and_supply_inputs():
     class Backwards:
         @lar.hookimpl
         def lar_after_load(self, run):
-            run.input_sets = [{"x": f32([n])} for n in range(3)]
+            run.inputs.sets = [{"x": f32([n])} for n in range(3)]
 
         @lar.hookimpl
         def lar_execute(self, run):
@@ -177,3 +177,12 @@ def test_telemetry_is_off_before_the_engine_is_imported(preset, expected):
     )
     env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | preset
     assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True).split() == [expected]
+
+
+def test_setting_what_a_run_does_not_have_is_a_fault():
+    class Misspelt:
+        def lar_after_load(self, run):
+            run.input_sets = [{"x": f32([1])}]
+
+    with pytest.raises(lar.Fault, match="a run has no input_sets"):
+        run(save(), plugins=[Misspelt()])

@@ -7,7 +7,7 @@ from lar.graph import Node, Scope, Tensor, modules, read_stored
 from lar.graph.marks import PHASE, STAGE
 from lar_plugins.reporting.drawing.marks import Marks
 from lar_plugins.reporting.drawing.schedule import Schedule, operands
-from lar_plugins.reporting.drawing.sketch import Arrow, Box, Cluster, Kind, Sketch
+from lar_plugins.reporting.drawing.sketch import Arrow, Cluster, Kind, Sketch, SketchBox
 
 FUSED_SHOWN = 24
 VALUES_SHOWN = 4
@@ -50,8 +50,10 @@ class Composer:
                 self._source(tensor, None)  # Even if nothing reads it.
         return self._sketch
 
-    def _operator(self, node: Node) -> Box:
-        box = Box("operator", node.op_type, [node.key if node.calls else node.name], self._cluster_of(node))
+    def _operator(self, node: Node) -> SketchBox:
+        box = SketchBox(
+            "operator", node.op_type, [node.key if node.calls else node.name], self._cluster_of(node)
+        )
         box.place = self._schedule.places[node]
         fused = [f"{source.op_type}  {source.name}" for source in node.sources]
         if node.only_converts:
@@ -83,22 +85,24 @@ class Composer:
                 else "weight"
             )
             name, *lines = self._describe(tensor)
-            return self._add(Box(kind, name, lines, cluster, mark=mark, remark=remark))
+            return self._add(SketchBox(kind, name, lines, cluster, mark=mark, remark=remark))
         if tensor.producer in self._boxes:
             return self._boxes[tensor.producer]
         if tensor not in self._boxes:
             if tensor.producer:
-                box = Box("stub", f"from {self._brief(tensor.producer)}")
+                box = SketchBox("stub", f"from {self._brief(tensor.producer)}")
             else:
-                box = Box("input", tensor.label, [], self._cluster(tensor.scope), mark=mark, remark=remark)
+                box = SketchBox(
+                    "input", tensor.label, [], self._cluster(tensor.scope), mark=mark, remark=remark
+                )
             self._boxes[tensor] = self._add(box)
         return self._boxes[tensor]
 
     def _add_ends(self, tensor: Tensor, cluster: int | None) -> None:
         if tensor in self._outputs:
-            self._connect(tensor, self._add(Box("output", tensor.label, [], cluster)))
+            self._connect(tensor, self._add(SketchBox("output", tensor.label, [], cluster)))
         if cut := [self._brief(node) for node in self._schedule.readers(tensor) if node not in self._boxes]:
-            self._connect(tensor, self._add(Box("stub", f"to {text.listing(cut, 2)}")))
+            self._connect(tensor, self._add(SketchBox("stub", f"to {text.listing(cut, 2)}")))
 
     def _describe(self, tensor: Tensor) -> list[str]:
         typed = f"{tensor.type.type_name if tensor.type else 'unknown'} {self._shapes.get(tensor, '')}"
@@ -128,7 +132,7 @@ class Composer:
             self._sketch.clusters.append(cluster)
         return self._clusters[key]
 
-    def _add(self, box: Box) -> int:
+    def _add(self, box: SketchBox) -> int:
         self._sketch.boxes.append(box)
         return len(self._sketch.boxes) - 1
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from lar import text
-from lar_plugins.reporting.drawing.sketch import Arrow, Box, Sketch
+from lar_plugins.reporting.drawing.sketch import Arrow, Sketch, SketchBox
 
 MAX_NAME = 90
 FONT = "Arial,Liberation Sans,Helvetica,sans-serif"
@@ -56,7 +56,7 @@ def to_dot(sketch: Sketch) -> str:
     return "\n".join(["digraph model {", *_indented(filter(None, lines)), "}", ""])
 
 
-def _box(box: Box) -> str:
+def _box(box: SketchBox) -> str:
     shape, style, outline, fill = KINDS[box.kind]
     if box.phase:
         outline, fill = PHASES[box.phase]

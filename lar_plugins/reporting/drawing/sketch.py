@@ -9,7 +9,7 @@ Mark = Literal["offender", "warning", "fallback"]
 
 
 @dataclass(slots=True)
-class Box:
+class SketchBox:
     kind: Kind
     title: str
     lines: Sequence[str] = ()
@@ -47,7 +47,7 @@ class Sketch:
 
     title: str = ""
     subtitle: str = ""
-    boxes: list[Box] = field(default_factory=list)
+    boxes: list[SketchBox] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
     clusters: list[Cluster] = field(default_factory=list)
 
@@ -56,7 +56,7 @@ class Sketch:
         return cls(
             stored["title"],
             stored["subtitle"],
-            [Box(**box) for box in stored["boxes"]],
+            [SketchBox(**box) for box in stored["boxes"]],
             [Arrow(**arrow) for arrow in stored["arrows"]],
             [Cluster(**cluster) for cluster in stored["clusters"]],
         )
