@@ -30,6 +30,8 @@ class Check(Option, ABC):
     """Whether the run is refused if the check does not apply. If not, its verdict says so."""
     every_iteration: ClassVar[bool] = False
     """Whether `check` is also given the inputs that it has seen before."""
+    sees_outputs: ClassVar[bool] = False
+    """Whether `check` comes after the iteration, which then has its outputs unless it had no timed turn."""
     sets_checked: int = 0
     """The number of input sets that it has seen. A check that saves its state saves this too."""
     rounds: Rounds
@@ -37,9 +39,10 @@ class Check(Option, ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # The hook makes lar replay a generation call by call, so only a check of inputs implements it.
-        if "check" in vars(cls) and not hasattr(cls, "lar_check_inputs"):
-            cls.lar_check_inputs = Check._check_due  # type: ignore[attr-defined]
+        # `lar_check_inputs` makes lar replay a generation call by call, so no check implements it idly.
+        hook = "lar_after_iteration" if cls.sees_outputs else "lar_check_inputs"
+        if "check" in vars(cls) and not hasattr(cls, hook):
+            setattr(cls, hook, Check._check_due)
         # A cluster's workers would keep what they have seen to themselves.
         if "check" in vars(cls) and not hasattr(cls, "lar_merge_state"):
             cls.executor_needs = (*cls.executor_needs, Need.ONE_PROCESS)
@@ -72,6 +75,7 @@ class Check(Option, ABC):
     def lar_before_compile(self, run: Run) -> None:
         self.rounds, self._obstacle = Rounds(every_iteration=self.every_iteration), self.why_not(run)
         if self._obstacle is None:
+            run.plugins.checks_outputs |= self.sees_outputs
             self.prepare(run)
         elif self.is_required:
             message, *advice = self._obstacle.splitlines()

@@ -185,4 +185,4 @@ def test_setting_what_a_run_does_not_have_is_a_fault():
             run.input_sets = [{"x": f32([1])}]
 
     with pytest.raises(lar.Fault, match="a run has no input_sets"):
-        run(save(), plugins=[Misspelt()])
+        lar.run(save(), plugins=[Misspelt()])

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from lar import text
 from lar_plugins.reporting.drawing import layout
 from lar_plugins.reporting.drawing.dot import to_dot
-from lar_plugins.reporting.drawing.sketch import Arrow, Box, Cluster, Sketch
+from lar_plugins.reporting.drawing.sketch import Arrow, Cluster, Sketch, SketchBox
 
 from support import ROOT, f32, load_json, parse, run, save
 
@@ -279,7 +279,11 @@ def test_a_model_without_outputs(cli):
 @example("<b>&amp;\\N")
 @example("--> ]]>\\")
 def test_any_name_stays_text(name):
-    boxes = [Box("operator", name, [name], 0, "the place", [name]), Box("weight", name), Box("output", name)]
+    boxes = [
+        SketchBox("operator", name, [name], 0, "the place", [name]),
+        SketchBox("weight", name),
+        SketchBox("output", name),
+    ]
     sketch = Sketch(name, name, boxes, [Arrow(0, 2, [name]), Arrow(1, 0)], [Cluster("subgraph", name, None)])
     drawn = Drawn(to_dot(sketch))
     assert (len(drawn.having("node")), len(drawn.having("edge"))) == (3, 2)

@@ -141,5 +141,5 @@ def describe(data: Mapping[str, Any], coverage: Coverage, *, has_failed: bool = 
     if data["not_run"]:
         summary += f", {len(data['not_run']):,} in subgraphs that did not run"
     verdict = Verdict.PASSED if data["passed"] else Verdict.FAILED if has_failed else Verdict.STOPPED
-    remarks = [line.strip() for line in computed_on.render(data)]
+    remarks = computed_on.paragraphs(data)
     return Result(CHECK, TITLE, summary, remarks, verdict=verdict, coverage=coverage, data=data, rank=44)
