@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from lar.context.pace import Pace
     from lar.context.rounds import Rounds
     from lar.context.run import Run
-    from lar.context.settings import Choice, Tunable
+    from lar.context.settings import Alternative, Tunable
     from lar.engine import Engine, Inference
     from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, ModelError, UsageError
     from lar.flags import Flags
@@ -44,10 +44,10 @@ if TYPE_CHECKING:
     from lar.timeline import Timeline
 
 __all__ = [
+    "Alternative",
     "CandidateSet",
     "Check",
     "CheckError",
-    "Choice",
     "Console",
     "DeviceError",
     "Engine",
