@@ -16,6 +16,7 @@ import exports
 import models
 from measure import row
 
+UNSEEN_TEXT = "ef1959e:docs/gates.md"
 SENTENCES = Path(__file__).with_name("sentences.txt")
 
 
@@ -137,7 +138,9 @@ def int8(folder: Path) -> None:
 def int4(folder: Path) -> None:
     """Both are judged on another text than the search had."""
     original, peer = (exports.provide(folder, f"smol_genai_{precision}") for precision in ("fp32", "int4"))
-    unseen, target = Path(__file__).parents[1] / "docs/gates.md", folder / "converted"
+    unseen, target = folder / "unseen.txt", folder / "converted"
+    # A page of a release, as the figures depend on the text.
+    unseen.write_bytes(subprocess.check_output(["git", "-C", Path(__file__).parent, "show", UNSEEN_TEXT]))
 
     def divergence(other: Path, text: Path) -> float:
         return lar.run(original, compare=other, text=text, max_kl=9, quiet=True)["compare"]["outputs"][0][

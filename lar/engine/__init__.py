@@ -5,9 +5,6 @@ from importlib.util import find_spec
 
 from lar.engine import advice
 
-# Official builds send telemetry unless this is set before they initialise.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
 # Uninstalling one of two builds leaves a folder with no origin, which imports as an empty package.
 if not getattr(find_spec("onnxruntime"), "origin", None):
     raise ModuleNotFoundError(advice.when_no_engine(), name="onnxruntime")

@@ -173,7 +173,7 @@ def test_telemetry_is_off_before_the_engine_is_imported(preset, expected):
         "import os, sys\n"
         "def spy(event, args):\n"
         "    if event == 'import' and args[0] == 'onnxruntime': print(os.environ['ORT_DISABLE_TELEMETRY'])\n"
-        "sys.addaudithook(spy)\nimport lar"
+        "sys.addaudithook(spy)\nimport lar, onnxruntime"
     )
     env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"} | preset
     assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True).split() == [expected]
