@@ -1,6 +1,7 @@
 """--convert on real models, beside the converters and quantisers that people use today."""
 
 import io
+import subprocess
 import time
 from contextlib import redirect_stdout, suppress
 from pathlib import Path

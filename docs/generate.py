@@ -38,6 +38,8 @@ MODULES = (
 ESSENTIALS = {
     "lar.Flags": "Declaring flags, and reading them",
     "lar.Option": "The state of a plugin in one run",
+    "lar.Check": "An option that looks at the model, and returns a Result",
+    "lar.Result": "What a check or a measurement has found, for every format",
     "lar.Run": "What each hook is given: the model, the inputs, the console and the report",
     "lar.Iteration": "One run of the model, with its inputs and outputs",
     "lar.Finding": "Failing the run, or warning",

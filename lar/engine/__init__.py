@@ -1,6 +1,5 @@
 """The one package that talks to onnxruntime."""
 
-import os
 from importlib.util import find_spec
 
 from lar.engine import advice
