@@ -10,6 +10,8 @@ from converting import WIDTH, layers, normal, snr_of
 from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from lar_plugins.checks.blame.result import describe
+
 from decoders import export
 from generated import Generated, quantise
 from support import parse, run, save, warnings
@@ -37,9 +39,14 @@ def test_each_figure_is_that_of_quantising_that_node_alone(cli):
             "model.onnx", "one.onnx", per_channel=True, reduce_range=True, nodes_to_quantize=part["nodes"]
         )
         assert part["snr_db"] == pytest.approx(snr_of("one.onnx", model, INPUTS), abs=0.3)
+    table, worst = describe(report["blame"]).blocks[1], report["blame"]["parts"][0]
+    alone, share, others, name = table.rows[0]
+    assert (alone.value, share, name) == (worst["snr_db"], worst["share"], "/layer.3/MatMul")
+    quantize_dynamic("model.onnx", "one.onnx", per_channel=True, reduce_range=True, nodes_to_exclude=[name])
+    assert others.value == pytest.approx(snr_of("one.onnx", model, INPUTS), abs=0.3)
 
     np.save("x.npy", INPUTS["t0"])
-    result = cli("model.onnx", "--compare", "int8.onnx", "--input", "x.npy", "--blame", "--html", "b.html")
+    result = cli("model.onnx", "--compare", "int8.onnx", "--input", "x.npy", "--blame")
     excluded = ast.literal_eval(result.out.partition("nodes_to_exclude=")[2].splitlines()[0])
     quantize_dynamic(
         "model.onnx", "rest.onnx", per_channel=True, reduce_range=True, nodes_to_exclude=excluded

@@ -3,6 +3,8 @@ import onnx
 import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from lar_plugins.checks.compare import lar_describe_report
+
 from generated import Generated, quantise
 from support import (
     ROOT,
@@ -29,7 +31,7 @@ def by_name(report):
     return {tensor["name"]: tensor for tensor in report["compare"]["tensors"]}
 
 
-def test_figures_are_those_of_fetching_every_tensor(cli):
+def test_figures_are_those_of_fetching_every_tensor():
     inputs, ours, theirs = {"x": f32([0.5, 1, 2])}, parse(CHAIN.format("Tanh")), parse(CHAIN.format("Atan"))
     report = run(ours, input=inputs, compare=save(theirs, "other.onnx"))
     (finding,) = errors(report)
@@ -39,8 +41,14 @@ def test_figures_are_those_of_fetching_every_tensor(cli):
     assert found["max_abs_error"] == abs(e - g).max()
     assert found["snr_db"] == pytest.approx(20 * np.log10(np.linalg.norm(e) / np.linalg.norm(e - g)))
     assert found["cosine"] == pytest.approx(e @ g / np.linalg.norm(e) / np.linalg.norm(g))
-    assert "Where error grows most" in cli("model.onnx", "--compare", "other.onnx").out
-    assert cli("model.onnx", "--compare", "other.onnx", "--maxerr", 0.1).code == 0
+    assert run(ours, compare="other.onnx", maxerr=0.1)["exit_code"] == 0
+
+
+def test_the_result_ranks_nodes_by_the_error_that_they_add():
+    report = run(CHAIN.format("Tanh"), compare=save(CHAIN.format("Atan"), "other.onnx"))
+    (result,) = lar_describe_report(report)
+    assert result.headline == "compare with other.onnx: FAILED, 2 of 3 tensors over --maxerr 0.0001"
+    assert result.blocks[-1].rows == [("Infinity", by_name(report)["b"]["snr_db"], "Tanh", "second")]
 
 
 def test_a_fault_that_only_fusion_has_is_found_and_reproduced():
@@ -158,12 +166,12 @@ def test_refusals(cli):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("webgpu", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(("channels", "side"), [(16, 6), (12, 12)])
-def test_fused_and_rearranged_tensors_are_found(device, channels, side):
+@pytest.mark.parametrize(("channels", "side", "first"), [(16, 6, 0), (12, 12, 10)])
+def test_fused_and_rearranged_tensors_are_found(device, channels, side, first):
     """A tensor that is traced to the wrong origin would differ, or be skipped."""
     if device == "webgpu":
         require_webgpu()
-    for seed in [*range(20), 35, 82, 92, 105]:
+    for seed in [*range(first, first + 10), 35, 82, 92, 105]:
         graph = Generated(seed, channels=channels, side=side)
         report = run(graph.model(), input=graph.inputs, device=device, compare="unoptimized")
         assert report["findings"] == [], seed

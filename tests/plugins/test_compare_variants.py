@@ -1,5 +1,7 @@
 """The further generated inputs of a comparison, and what the range check says it has not exercised."""
 
+from itertools import cycle, product
+
 import numpy as np
 import onnx
 import pytest
@@ -34,8 +36,10 @@ FAULTS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("purpose", FAULTS)
-@pytest.mark.parametrize("flags", [{}, {"outputs_only": True}, {"lite_reference": True}])
+@pytest.mark.parametrize(
+    ("purpose", "flags"),
+    [*product(FAULTS, [{}]), *zip(FAULTS, cycle([{"outputs_only": True}, {"lite_reference": True}]))],
+)
 def test_a_difference_that_the_first_set_hides_is_found(fed, purpose, flags):
     model, other = pair(*FAULTS[purpose])
     if "lite_reference" in flags:

@@ -75,18 +75,7 @@ def test_an_engine_error_has_them(cli):
 
 
 def test_operators_have_them_and_layers_are_summed(cli):
-    result = cli(
-        net(),
-        "--benchmark",
-        "--profile",
-        "p.json",
-        "--opt_level",
-        "none",
-        "--iter",
-        "3",
-        "--report",
-        "r.json",
-    )
+    result = cli(net(), "--benchmark", "--profile=p.json", "--opt_level=none", "--iter=3", "--report=r.json")
     report = load_json("r.json")
     for section in ("benchmark", "profile"):
         found = {
@@ -97,7 +86,7 @@ def test_operators_have_them_and_layers_are_summed(cli):
     own = [entry["typical_us"] for entry in report["benchmark"]["operators"] if entry["op_type"] == "MatMul"]
     assert (layers["layers.*.lin"]["kernels"], layers["layers.*.lin"]["typical_us"]) == (2, sum(own))
     assert "node_linear_1 in layers.1.lin" in result.out and "summed over layers" in result.out
-    cut = run("model.onnx", module_depth=1, opt_level="none")["benchmark"]["modules"]
+    cut = run("model.onnx", module_depth=1, opt_level="none", iter=3)["benchmark"]["modules"]
     assert {group["name"]: group["kernels"] for group in cut} == {
         "layers.0": 3,
         "layers.1": 3,

@@ -48,6 +48,28 @@ def test_a_reference_that_cannot_be_had(cli, flag):
     cli(model, f"{flag}_provider_option", "a=1").refused(f"needs {flag}")
 
 
+def test_a_reference_answers_in_the_models_names_and_is_closed_with_its_block():
+    closed = []
+
+    class Other(lar.GraphModel):
+        def close(self):
+            closed.append(self.path.name)
+            super().close()
+
+    class Job:
+        def lar_run_job(self, run):
+            with lar.ReferenceModel(run, Other(Path(negating))) as other, lar.ReferenceModel(run) as copy:
+                self.found = [side.outputs_for({"x": f32([3])})["y"].tolist() for side in (other, copy)]
+            with pytest.raises(lar.UsageError, match=r"^mine: it has inputs"):
+                lar.ReferenceModel(run, Other(Path(unfit)), label="mine").__enter__()
+            self.closed = list(closed)
+
+    negating = save("g (float[n] data) => (result) { result = Neg(data) }", "other.onnx")
+    unfit = save("g (float[n] x, float[n] z) => (y) { y = Add(x, z) }", "unfit.onnx")
+    run("g (float[n] x) => (y) { y = Add(x, x) }", plugins=[job := Job()])
+    assert (job.found, job.closed) == ([[-3], [6]], ["other.onnx", "unfit.onnx"])
+
+
 class ByEnding:
     class Flavour(lar.GraphModel):
         flavour = "own"

@@ -129,7 +129,7 @@ def _tensors(tensors: Sequence[Entry], is_judged: bool, blamed: str | None) -> T
         (placed(t, "name"), roles(t), t["op_type"], t["passed"] if is_judged else None, *figures(t))
         for t in sorted(tensors, key=lambda t: (not roles(t), is_judged and t["passed"]))
     ]
-    columns = ("tensor", "role", "from", "passed", *ERRORS.values())
+    columns: list[Column | str] = ["tensor", "role", "from", "passed", *ERRORS.values()]
     return Table(columns, rows, "Tensors: the outputs, then those that differ")
 
 
