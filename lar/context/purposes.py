@@ -10,5 +10,3 @@ class Purpose(Enum):
     """The model's values are to be compared with another model's."""
     GENERATION = auto()
     """A check needs the model to generate."""
-    STEPS = auto()
-    """The model is going to be opened as a stepped one."""

@@ -67,7 +67,7 @@ def tabulate_operators(trace: Trace) -> list[dict[str, Any]]:
     return entries
 
 
-def operator_label(entry: dict[str, Any]) -> str:
+def operator_label(entry: Mapping[str, Any]) -> str:
     """Return an entry's name in the user's terms."""
     sources = entry["source_nodes"]
     if not sources:

@@ -1,18 +1,14 @@
-"""Summing the modules that repeat across layers, and profiling the phases of a generation apart."""
+"""A profile's figures for one run, and their sums by type, by module and over the layers."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lar import text
-from lar.context.run import Run
-from lar.models.stepped import SteppedModel
-from lar.profiling.trace import Trace
-from lar.results.findings import Finding
+from lar.profiling.operators import is_launched
 
 Entry = Mapping[str, Any]
 
-NAME_WIDTH = 52
 NO_MODULE = "(no module)"
 PATH_DEPTH = 3
 """The parts of a node's path that make a module, unless the user says otherwise."""
@@ -21,41 +17,65 @@ _LAYER_INDEX = re.compile(r"(?<=[./])\d+(?=[./]|$)")
 _STEP = re.compile(r"\.(?!\d+(?:\.|$))")
 
 
-def profile_phases(run: Run, model: SteppedModel, check: str) -> dict[str, Trace]:
-    """Profile the run's first inputs, and warn of whatever the profiles leave out."""
-    with run.timeline.span("run", "profiled runs"):
-        traces = model.profile_phases(run.inputs.sets[0])
-    if run.feed or len(run.inputs.sets) > 1:
-        for trace in traces.values():
-            trace.gaps.append("the profile covers only the first inputs")
-    for warning in dict.fromkeys(line for trace in traces.values() for line in (*trace.gaps, *trace.caveats)):
-        run.add_finding(Finding(check, "warning", warning))
-    return traces
+def for_one_run(
+    operators: Sequence[Entry], runs: int, scales: Mapping[str, float], depth: int | None = None
+) -> list[dict[str, Any]]:
+    """Return the entries of `tabulate_operators` with their figures for one run, and what they are summed by.
+
+    `scales` are the trace's, and `depth` is the number of steps that make a module.
+    """
+    entries = []
+    for entry in operators:
+        calls = entry["calls"] / runs * scales.get(entry["name"], 1)
+        is_path = "/" in (entry["main_node"] or "")
+        one = {
+            **entry,
+            "layer": layer_of(entry),
+            "module": _module_at(entry, depth or (PATH_DEPTH if is_path else None)) or NO_MODULE,
+            "run_us": entry["total_us"] / runs,
+            "run_macs": entry["macs"] and round(entry["macs"] * calls),
+        }
+        entries.append(one | {"gmacs_per_second": total([one])["gmacs_per_second"]})
+    return entries
+
+
+def total(entries: Sequence[Entry]) -> dict[str, Any]:
+    """Return the sums of these kernels' figures.
+
+    The rate is over the typical time of those that have MACs. Launch times give none.
+    """
+    counted = [entry for entry in entries if entry["run_macs"] is not None]
+    macs, time_us = (sum(entry[key] for entry in counted) for key in ("run_macs", "typical_us"))
+    summed = ("percent", "typical_us", "typical_percent", "output_bytes", "run_us")
+    return {
+        "kernels": len(entries),
+        **{key: sum(entry[key] for entry in entries) for key in summed},
+        "run_macs": macs if counted else None,
+        "gmacs_per_second": macs / time_us / 1e3 if macs and time_us and not is_launched(entries) else None,
+    }
+
+
+def group_by(entries: Sequence[Entry], key: str) -> dict[str, list[Entry]]:
+    """Return the kernels by their value for a key, with the slowest group first."""
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(entry[key], []).append(entry)
+    return dict(sorted(groups.items(), key=lambda pair: -sum(entry["typical_us"] for entry in pair[1])))
+
+
+def sum_by(entries: Sequence[Entry], key: str) -> list[dict[str, Any]]:
+    """Return the `total` of each of those groups, with its name."""
+    return [{"name": name, **total(group)} for name, group in group_by(entries, key).items()]
 
 
 def layer_of(entry: Entry) -> str:
     """Return `/model/layers.*/mlp/down_proj` for a kernel of that module, or else the kernel's type."""
-    return any_layer(module_at(entry, None)) or f"({entry['op_type']})"
+    return any_layer(_module_at(entry, None)) or f"({entry['op_type']})"
 
 
-def module_at(entry: Entry, depth: int | None) -> str:
-    """Return a kernel's module, cut to so many steps. A path keeps its slashes, as the node's name has it."""
-    if entry.get("is_compiled") and not entry.get("module"):
-        return ""
-    if path := text.module_of(entry["main_node"] or "", depth or 99):
-        return path
-    return ".".join(_STEP.split(entry.get("module") or "")[:depth])
-
-
-def summed_module(entry: Entry, depth: int | None = None) -> str:
-    """Return what a kernel is summed by. Without a depth, a path is cut, and an exporter's module is not."""
-    is_path = "/" in (entry["main_node"] or "")
-    return module_at(entry, depth or (PATH_DEPTH if is_path else None)) or NO_MODULE
-
-
-def has_layers(operators: Sequence[Entry]) -> bool:
-    """Whether the module of any kernel has the number of a layer."""
-    return any(_LAYER_INDEX.search(module_at(entry, None)) for entry in operators)
+def has_layers(entries: Sequence[Entry]) -> bool:
+    """Return whether the `layer` of any kernel stands for a numbered one."""
+    return any("*" in entry["layer"] for entry in entries)
 
 
 def any_layer(name: str) -> str:
@@ -63,45 +83,10 @@ def any_layer(name: str) -> str:
     return _LAYER_INDEX.sub("*", name, count=1)
 
 
-def sum_layers(operators: Sequence[Entry]) -> list[dict[str, Any]]:
-    """Return the typical time of each layer's part in one call, over all layers. The slowest is first."""
-    groups: dict[str, list[Entry]] = {}
-    for entry in operators:
-        groups.setdefault(layer_of(entry), []).append(entry)
-    sums = [
-        {
-            "name": name,
-            "kernels": len(group),
-            "op_type": max(group, key=lambda entry: entry["typical_us"])["op_type"],
-            "typical_us": sum(entry["typical_us"] for entry in group),
-            "typical_percent": sum(entry["typical_percent"] for entry in group),
-        }
-        for name, group in groups.items()
-    ]
-    return sorted(sums, key=lambda group: -group["typical_us"])
-
-
-def join_phases(phases: Mapping[str, Entry]) -> list[dict[str, Any]]:
-    """Return the operators of all phases, each with its `phase` and its `layer`."""
-    return [
-        {"layer": layer_of(entry), **entry, "phase": label}
-        for label, phase in phases.items()
-        for entry in phase["operators"]
-    ]
-
-
-def render_layers(label: str, phase: Entry, limit: int) -> Iterator[str]:
-    layers = phase["layers"]
-    whole = text.duration(sum(layer["typical_us"] for layer in layers) / 1e3)
-    kernels = text.count(sum(layer["kernels"] for layer in layers), "kernel")
-    yield f"{label}: {whole} a call in {kernels}, over {text.count(phase['profiled_runs'], 'call')}"
-    rows = [
-        (
-            f"{layer['typical_percent']:.1f}%",
-            text.duration(layer["typical_us"] / 1e3),
-            f"{layer['kernels']:,}",
-            text.shortened(layer["name"], NAME_WIDTH),
-        )
-        for layer in layers[:limit]
-    ]
-    yield from text.table([("share", "typical", "kernels", "summed over layers"), *rows], right=[0, 1, 2])
+def _module_at(entry: Entry, depth: int | None) -> str:
+    """Return a kernel's module, cut to so many steps. A path keeps its slashes, as the node's name has it."""
+    if entry.get("is_compiled") and not entry["module"]:
+        return ""
+    if path := text.module_of(entry["main_node"] or "", depth or 99):
+        return path
+    return ".".join(_STEP.split(entry["module"] or "")[:depth])

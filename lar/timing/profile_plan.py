@@ -1,4 +1,4 @@
-"""Keeping a profile small, however many trips the model's loops take.
+"""Taking a profile, and keeping it small however many trips the model's loops take.
 
 The engine holds 2 kB for each call of a kernel until its profile ends, and cannot be told to record less.
 """
@@ -60,6 +60,23 @@ def take_profile(
     if len(trace.runs) == 1:
         trace.caveats.append(ONE_RUN + (": raise --iter" if run.iterations == 1 else ""))
     return trace
+
+
+def take_phases(run: Run) -> dict[str, Trace]:
+    """Profile each phase of a run on the first inputs, by its label. Most models have none."""
+    if not run.model.is_stepped:
+        return {}
+    with run.timeline.span("run", "profiled runs"):
+        traces = run.model.profile_phases(run.inputs.sets[0])
+    if run.feed or len(run.inputs.sets) > 1:
+        for trace in traces.values():
+            trace.gaps.append("the profile covers only the first inputs")
+    return traces
+
+
+def warnings_of(traces: Iterable[Trace]) -> list[str]:
+    """Return each sentence on what the traces leave out, or on how to read them, once."""
+    return list(dict.fromkeys(line for trace in traces for line in (*trace.gaps, *trace.caveats)))
 
 
 def _count_trips(run: Run, runs: Sequence[Inputs]) -> list[dict[Scope, int]]:

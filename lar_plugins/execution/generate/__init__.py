@@ -1,19 +1,16 @@
 """--generate and --perplexity: a language or speech model, run token by token."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lar import Flags, Model, Option, UsageError
+from lar import Flags, Model, Option, Result, UsageError
 from lar.context.purposes import Purpose
 from lar.context.settings import Tunable
 from lar.flags import Trait, integer
 
 if TYPE_CHECKING:
     import pluggy
-
-    from lar.page import Section
-    from lar.results.overview import Overview
 
 DEFAULT_TOKENS = 32
 MAX_TOKENS = 2**20
@@ -73,19 +70,15 @@ def lar_before_options(path: Path, flags: Flags, hook: "pluggy.HookRelay") -> No
 
 
 def _imply_generation(path: Path, flags: Flags) -> None:
-    """A recording is transcribed to its end. Any other text could go on for long, so it gets a few tokens."""
+    """Set --generate: a recording goes on to its end, but a text might go on for long, and gets a few."""
     from lar.generation.settings import is_whisper
 
     is_recording = flags.given_with(Trait.DATA) and is_whisper(path)
     flags.assign("generate", str(MAX_TOKENS if is_recording else DEFAULT_TOKENS))
 
 
-def lar_purpose(flags: Flags) -> Purpose | None:
-    return Purpose.STEPS if flags["generate"] or flags["perplexity"] else None
-
-
 def lar_open_model(path: Path, flags: Flags) -> Model | None:
-    if not lar_purpose(flags):
+    if not (flags["generate"] or flags["perplexity"]):
         return None
     if flags["lite"]:
         raise UsageError("generation reads the model's graph, so it excludes --lite")
@@ -119,13 +112,10 @@ def lar_tunables(flags: Flags) -> list[Tunable]:
     return [axis("prompt_tokens", "prompt", "depth"), axis("generate")] if flags["generate"] else []
 
 
-def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
-    from lar_plugins.execution.generate.page import overview
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    from lar_plugins.execution.generate import result
 
-    return overview(report)
-
-
-def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
-    from lar_plugins.execution.generate.page import sections
-
-    return list(sections(report))
+    if "generation" in report:
+        yield result.describe_generation(report["generation"], report.get("timing", {}).get("callers", 1))
+    if "perplexity" in report:
+        yield result.describe_perplexity(report["perplexity"])

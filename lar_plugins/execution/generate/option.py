@@ -15,7 +15,8 @@ from lar.generation.settings import settings_file
 from lar.inputs.keys import PREPROCESSING, SCORES_TEXT, TEXT_FILES, TEXT_WINDOWS
 from lar.timing.keys import GENERATION
 from lar.timing.memory import peak_memory
-from lar_plugins.execution.generate import prompts, summary
+from lar_plugins.execution.generate import prompts
+from lar_plugins.execution.generate.result import describe_generation
 from lar_plugins.execution.generate.tally import GenerationTally
 
 CHECK = "generation"
@@ -27,15 +28,14 @@ class LanguageOption(Option):
     """What generating and scoring have in common."""
 
     def lar_before_load(self, run: Run) -> None:
-        assert isinstance(run.model, LanguageModel)
-        self._model = run.model
+        self._model = LanguageModel.of(run.model)
         self._model.preprocessing = run.stash[PREPROCESSING]
         self._model.preprocessing.is_chat = run.flags["chat"]
         for file in self._model.files:
             run.protect(file)
 
     def _warn_unless_causal(self, run: Run) -> None:
-        """A masked model such as BERT has the signature of a decoder without a cache."""
+        """Warn if a token sees later ones. A masked model such as BERT looks like a plain decoder."""
         model = self._model
         if model.export.has_cache or model.export.source or run.executor.is_remote or run.interrupted:
             return
@@ -112,18 +112,18 @@ class Generation(LanguageOption):
 
     # First, as other plugins build on these figures, and would add to the memory.
     @hookimpl(tryfirst=True)
-    def lar_after_run(self, run: Run) -> None:
+    def lar_add_results(self, run: Run) -> None:
         model, export = self._model, self._model.export
         if not self._tally.prefill_ns:
             return
-        run.report[CHECK] = run.stash[GENERATION] = section = {
+        run.stash[GENERATION] = data = {
             **self._tally.as_json(has_encoder=export.encoder is not None),
             "max_new_tokens": model.new_tokens,
             "files": [file.name for file in model.files],
             "cache": "shared" if export.shared else "passed on" if export.has_cache else "none",
             "peak_memory_bytes": None if run.executor.is_remote else peak_memory(),
         }
-        run.console.show(*summary.render(section, run.pace.callers))
+        run.add_result(describe_generation(data, run.pace.callers))
         self._warn_unless_causal(run)
 
     def _keep(self, run: Run, iteration: Iteration) -> None:

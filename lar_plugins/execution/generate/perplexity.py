@@ -11,6 +11,7 @@ from lar.generation.scoring import perplexity
 from lar.inputs.keys import SCORES_TEXT
 from lar_plugins.execution.generate.option import LanguageOption
 from lar_plugins.execution.generate.prompts import open_windows
+from lar_plugins.execution.generate.result import describe_perplexity
 
 KEY = "perplexity"
 
@@ -42,12 +43,12 @@ class Perplexity(LanguageOption):
         self._add(states["--perplexity"])
 
     @hookimpl(tryfirst=True)
-    def lar_after_run(self, run: Run) -> None:
+    def lar_add_results(self, run: Run) -> None:
         if not (tokens := int(self._sums["tokens"])):
             return
         windows, done = self._windows, int(self._sums["windows"])
         coverage = measure_coverage(run, KEY, done)
-        run.report[KEY] = section = {
+        data = {
             KEY: perplexity(self._sums["surprisal"], tokens),
             "tokens": tokens,
             "window": windows.window,
@@ -56,10 +57,7 @@ class Perplexity(LanguageOption):
         share = (
             f"{done:,} of {windows.iterations:,} windows" if coverage.share else text.count(done, "window")
         )
-        run.console.show(
-            f"perplexity: {section[KEY]:.5g}, over {text.count(tokens, 'token')} of {windows.path} "
-            f"in {share} of up to {windows.window:,}"
-        )
+        run.add_result(describe_perplexity(data, f"of {windows.path} in {share}"))
         self._warn_unless_causal(run)
 
     def _add(self, sums: Mapping[str, float]) -> None:

@@ -69,5 +69,5 @@ def _median_ms(times_ns: Sequence[int]) -> float:
 
 
 def _best_ms(levels_ns: Sequence[int]) -> list[float]:
-    """Noise only adds time, so the quickest generations are what a later run can be held to."""
+    """Return the three least times. Noise only adds time, so a later run can be held to those."""
     return [level / 1e6 for level in sorted(levels_ns)[:3]]

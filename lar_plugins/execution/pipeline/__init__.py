@@ -1,15 +1,10 @@
 """--pipeline: the model is split over a row of devices, and micro-batches flow through them."""
 
-from __future__ import annotations
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
-from lar import Flags, Option, UsageError, text
+from lar import Flags, Option, Result, UsageError, text
 from lar.flags import integer
-
-if TYPE_CHECKING:
-    from lar.page import Section
 
 MAX_DEVICES = 256
 
@@ -42,12 +37,13 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Pipeline(count or len(names))
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list[Section] | None:
-    if "pipeline" not in report:
-        return None
-    from lar_plugins.execution.pipeline.page import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if data := report.get("pipeline"):
+        from lar_plugins.execution.pipeline.result import describe_load, describe_plan
 
-    return [section(report["pipeline"])]
+        yield describe_plan(data)
+        if "busy_ms" in data["stages"][0]:
+            yield describe_load(data)
 
 
 def _names(words: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from lar import Executor, Finding, Iteration, Need, Option, Run, text
 from lar.context.updates import UPDATE_INTERVAL
 from lar.tensors import Value
-from lar_plugins.execution.pipeline import schedule, summary
+from lar_plugins.execution.pipeline import result, schedule
 from lar_plugins.execution.pipeline.assembly import Assembly
 from lar_plugins.execution.pipeline.device import Tally
 from lar_plugins.execution.pipeline.engines import find_devices
@@ -58,8 +58,7 @@ class Pipeline(Option, Executor):
                 "device": ",".join(device.name for device in self._devices),
                 "providers": list(dict.fromkeys(device.provider for device in self._devices)),
             }
-        run.report["pipeline"] = summary.describe_plan(plan, assembly.engines, group)
-        run.console.show(*summary.render_plan(run.report["pipeline"]))
+        run.add_result(result.describe_plan(result.plan_as_json(plan, assembly.engines, group)))
 
         # The weights are among the inputs that a check looks at.
         self._is_stepwise = plan.trains and run.plugins.checks_inputs
@@ -101,10 +100,10 @@ class Pipeline(Option, Executor):
             )
             run.add_finding(Finding("pipeline", "warning", message))
 
-    def lar_after_run(self, run: Run) -> None:
+    def lar_add_results(self, run: Run) -> None:
         if not run.progress.latencies_ns:
             return
-        section = run.report["pipeline"]
-        for stage, tally in zip(section["stages"], self._tallies, strict=True):
-            stage |= summary.describe_load(tally, run.progress.stopwatch.wall_ns)
-        run.console.show(*summary.render_load(section))
+        data = run.report["pipeline"]
+        for stage, tally in zip(data["stages"], self._tallies, strict=True):
+            stage |= result.load_as_json(tally, run.progress.stopwatch.wall_ns)
+        run.add_result(result.describe_load(data))

@@ -1,15 +1,11 @@
 """--benchmark: figures to trust, operator tables, and a baseline to hold them to."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option, text
+from lar import Flags, Option, Result
 from lar.flags import integer, path
 from lar.judging.gates import DEFAULT_MAX_REGRESSION, percent
-
-if TYPE_CHECKING:
-    from lar.page import Section
-    from lar.results.overview import Overview
 
 # Each table's name, what it shows, whether that is by default, and its flag for the number of rows.
 TABLES = {
@@ -28,7 +24,8 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_switch("benchmark", "Show latency statistics and each operator's time.", common=True)
     flags.add_value("benchmark_name", "A name for the benchmark in the output and the files.", metavar="NAME")
     for table, (what, is_default, limit) in TABLES.items():
-        flags.add_switch(f"show_{table}", f"Show {what}." + " On in a benchmark." * is_default)
+        remark = " On in a benchmark." if is_default else ""
+        flags.add_switch(f"show_{table}", f"Show {what}.{remark}")
         if limit:
             name, rows = limit
             words = f"The rows of --show_{table}, or 0 for all."
@@ -69,15 +66,10 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Benchmark(limits) if is_wanted else MaxRegression()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
-    from lar_plugins.performance.benchmark.page import sections
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    from lar_plugins.performance.benchmark import baseline, result
 
-    return list(sections(report))
-
-
-def lar_page_overview(report: Mapping[str, Any]) -> "Overview | None":
-    from lar.results.overview import Headline, Overview
-
-    results = report.get("benchmark", {})
-    label = "MACs a step" if "phases" in results else "MACs a run"
-    return Overview([Headline(20, text.magnitude(macs), label)]) if (macs := results.get("macs")) else None
+    if "benchmark" in report:
+        yield result.describe(report["benchmark"], report["environment"], {"summary": 0})
+    if "baseline" in report:
+        yield baseline.describe(report["baseline"])

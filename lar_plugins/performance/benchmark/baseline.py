@@ -1,17 +1,18 @@
 """--baseline: is this run slower than an earlier report's?"""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from lar import Finding, Run, UsageError, read_report, stats, text
+from lar import Finding, Result, Run, UsageError, Verdict, read_report, stats, text
 from lar.flags import Trait
 from lar.judging.gates import DEFAULT_MAX_REGRESSION
-from lar.results.overview import seen_inputs
+from lar.results import Block, Column, Facts, Figure, Table
 from lar.timing import conditions
 from lar.timing.figures import Timing
 from lar.timing.keys import MAX_REGRESSION
+from lar.timing.operator_tables import microseconds
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
 
 CHANGES_SHOWN = 5
@@ -39,25 +40,25 @@ class Baseline:
             raise UsageError(f"--baseline: {path} is not a report of lar's", advice) from error
 
     def judge(self, run: Run, timing: Timing, benchmark: Mapping[str, Any]) -> None:
-        median, allowed = _median(timing), allowed_slowdown(run)
-        best, limit = _best_burst(benchmark, timing), 1 + allowed / 100
-        ours, theirs = (best, self.best_burst) if best and self.best_burst else (median, self._median)
-        pairs = [("median", median, self._median), *[("when calm", ours, theirs)] * (ours is best)]
-        if phases := _phase_times(run.report):
-            pairs = [
-                (label, time, self._phases[label]) for label, time in phases.items() if label in self._phases
-            ]
+        """Add the Result of holding this run to the baseline."""
+        allowed, phases = allowed_slowdown(run), _phase_times(run.report)
         if bool(phases) != bool(self._phases):
             raise UsageError(f"--baseline: only one of this run and {self._path} is a generation")
-        # Texts differ in length, so a generation is judged by its phases, of which the worst counts.
-        changes_by_phase = (
-            [stats.ratio(new, old) for _, new, old in pairs] if phases else [stats.ratio(ours, theirs)]
-        )
-        change = max(changes_by_phase, key=lambda each: (each.is_above(limit), each.value))
+        if (
+            phases
+        ):  # Texts differ in length, so a generation is judged by its phases, of which the worst counts.
+            pairs = {
+                label: (now, self._phases[label]) for label, now in phases.items() if label in self._phases
+            }
+        else:
+            pairs = {"median": (_median(timing), self._median)}
+            if (best := _best_burst(benchmark, timing)) and self.best_burst:
+                pairs["when calm"] = best, self.best_burst
+        ratios, limit = {label: stats.ratio(*pair) for label, pair in pairs.items()}, 1 + allowed / 100
+        worst = max(ratios.values(), key=lambda each: (each.is_above(limit), each.value))
+        change = ratios.get("when calm", worst)
         now = run.report | {"environment": run.environment(), "model": run.model.describe()}
-        differences = conditions.differences(self._conditions, _conditions(now, timing))
-        changes = _changes(self._times, _operator_times(benchmark["operators"]))
-        run.report["baseline"] = section = {
+        data = {
             "path": self._path,
             "passed": not change.is_above(limit),
             "max_regression_percent": allowed,
@@ -65,52 +66,62 @@ class Baseline:
             "ratio": change.value,
             "ratio_interval": change.interval,
             "times": [
-                {"label": label, "now_ms": new.value, "before_ms": old.value} for label, new, old in pairs
+                {"label": label, "now_ms": new.value, "before_ms": old.value}
+                for label, (new, old) in pairs.items()
             ],
-            "differences": differences,
-            "operators": changes,
-            **(
-                {
-                    "ratios": {
-                        pair[0].replace(" ", "_"): each.value
-                        for pair, each in zip(pairs, changes_by_phase, strict=True)
-                    }
-                }
-                if phases
-                else {}
+            "differences": (
+                differences := conditions.differences(self._conditions, _conditions(now, timing))
             ),
+            "operators": _changes(self._times, _operator_times(benchmark["operators"])),
         }
+        if phases:
+            data["ratios"] = {label.replace(" ", "_"): ratio.value for label, ratio in ratios.items()}
         if differences:
             message = "the baseline is from another machine or other settings"
             run.add_finding(Finding("baseline", "warning", message, details=conditions.describe(differences)))
-
-        rows = [
-            (label, f"{text.duration(new.value)}, was {text.duration(old.value)}")
-            for label, new, old in pairs
-        ]
-        rows.append(("ratio", spell_ratio(section)))
-        run.console.show(f"baseline: {verdict(section)}", *text.table(rows), *_render(changes))
-        slower = f"{change.value - 1:.1%} slower than {self._path}"
         if change.is_above(limit):
-            run.add_finding(Finding("baseline", "error", f"{slower}, and {allowed:g}% is allowed"))
+            message = f"{change.value - 1:.1%} slower than {self._path}, and {allowed:g}% is allowed"
+            run.add_finding(Finding("baseline", "error", message))
         elif change.value > limit:
             message = f"noise leaves open whether it is over {allowed:g}% slower: raise --iter and --max_time"
             run.add_finding(Finding("baseline", "warning", message))
+        run.add_result(describe(data))
         if not self._times:
             run.note(
                 f"{self._path} was written without --benchmark, so it has no operators and no calm latency"
             )
 
 
-def verdict(section: Mapping[str, Any]) -> str:
-    is_within = section["ratio"] <= 1 + section["max_regression_percent"] / 100
-    return "FAILED" if not section["passed"] else "passed" if is_within else "undecided"
-
-
-def spell_ratio(section: Mapping[str, Any]) -> str:
-    low, high = section["ratio_interval"] or (math.nan,) * 2
-    limit = 1 + section["max_regression_percent"] / 100
-    return f"{section['ratio']:.3f}× ({low:.3f} to {high:.3f} within noise), limit {limit:g}×"
+def describe(data: Mapping[str, Any]) -> Result:
+    """Return the Result of the baseline's data in the report."""
+    ratio, limit = data["ratio"], 1 + data["max_regression_percent"] / 100
+    verdict = (
+        Verdict.FAILED if not data["passed"] else Verdict.PASSED if ratio <= limit else Verdict.UNDECIDED
+    )
+    facts = {
+        time["label"]: Figure(
+            now := time["now_ms"], f"{text.duration(now)}, was {text.duration(time['before_ms'])}"
+        )
+        for time in data["times"]
+    }
+    low, high = data["ratio_interval"] or (math.nan, math.nan)
+    facts["ratio"] = Figure(ratio, f"{ratio:.3f}× ({low:.3f} to {high:.3f} within noise), limit {limit:g}×")
+    blocks: list[Block] = [Facts(facts)]
+    if rows := [(one["before_us"], one["now_us"], one["op_type"], one["name"]) for one in data["operators"]]:
+        columns = (Column("was", microseconds), Column("now", microseconds), "type", "changed most")
+        blocks.append(Table(columns, rows, brief=CHANGES_SHOWN))
+    change = Figure(ratio, f"{abs(ratio - 1):.1%} {'slower' if ratio > 1 else 'faster'}")
+    return Result(
+        "baseline",
+        "Baseline",
+        "",
+        blocks,
+        details=[f"The baseline is {data['path']}."],
+        verdict=verdict,
+        data=data,
+        highlights={"than the baseline": change},
+        rank=21,
+    )
 
 
 def allowed_slowdown(run: Run) -> float:
@@ -163,7 +174,7 @@ def _positive(figure: Any) -> float:
 
 
 def _conditions(report: Mapping[str, Any], timing: Timing) -> dict[str, Any]:
-    shapes = (seen.shape for seen in seen_inputs(report).values())
+    shapes = (entry["shape"] for entry in report.get("inputs", {}).get("first_set", ()))
     return conditions.affecting(Trait.SPEED, report["environment"]) | {
         "callers": timing.callers,
         "stages": timing.pipeline_stages,
@@ -189,14 +200,3 @@ def _changes(before: Mapping[tuple[str, str], float], after: Mapping[tuple[str, 
     return [
         {"op_type": k[0], "name": k[1], "before_us": before.get(k), "now_us": after.get(k)} for k in ranked
     ]
-
-
-def _render(changes: list[Mapping[str, Any]]) -> Iterator[str]:
-    rows = [("was", "now", "type", "changed most")]
-    for change in changes[:CHANGES_SHOWN]:
-        was, now = (
-            "-" if change[key] is None else text.duration(change[key] / 1e3)
-            for key in ("before_us", "now_us")
-        )
-        rows.append((was, now, text.shortened(change["op_type"], 16), text.shortened(change["name"], 40)))
-    yield from text.table(rows, right=[0, 1]) if changes else ()

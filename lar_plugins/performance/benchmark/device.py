@@ -7,19 +7,18 @@ from lar import EngineError, Finding, Run, text
 from lar.engine.providers import facts_of
 from lar.tensors import Value
 from lar.timing.transfers import DeviceTimes, split_latency, why_not_split
-from lar_plugins.performance.benchmark.tables import TextTable
 
 LAUNCH_BOUND = 0.8
 """If launching takes this share of the computation or more, the device is waiting for the host."""
 
 
-def measure(run: Run, sets: Sequence[Mapping[str, Value]], section: dict[str, Any]) -> list[TextTable]:
-    """Add `device_time` to the section, and return its table. There is none on the CPU."""
+def measure(run: Run, sets: Sequence[Mapping[str, Value]]) -> dict[str, Any]:
+    """Return the report's entry `device_time`, or nothing on the CPU."""
     if run.engine.device.is_cpu or run.model.ignores_device or run.stopped:
-        return []
+        return {}
     if reason := why_not_split(run):
         run.note(f"the latency is not split into copies and computation: {reason}")
-        return []
+        return {}
     try:
         with run.timeline.span("run", "runs in steps"):
             times = split_latency(run, sets)
@@ -30,23 +29,10 @@ def measure(run: Run, sets: Sequence[Mapping[str, Value]], section: dict[str, An
             "the latency is not split into copies and computation, as the engine cannot bind the tensors"
         )
         run.add_finding(Finding("benchmark", "warning", message, details=error.details))
-        return []
-    section["device_time"] = times._asdict()
+        return {}
     for finding in _warnings(run, times):
         run.add_finding(finding)
-    return [table(section["device_time"], run.engine.device.name, run.engine.device_io)]
-
-
-def table(stored: Mapping[str, Any], device: str, has_device_io: bool) -> TextTable:
-    times, unseen = DeviceTimes(**stored), ", which the latency leaves out" * has_device_io
-    rows = [
-        ("copy in", f"{text.duration(times.copy_in_ms)} for {text.size(times.input_bytes)}{unseen}"),
-        ("compute", f"{text.duration(times.compute_ms)}; launching took {text.duration(times.launch_ms)}"),
-        ("copy out", f"{text.duration(times.copy_out_ms)} for {text.size(times.output_bytes)}{unseen}"),
-    ]
-    return TextTable(
-        f"on {device}: medians of {text.count(times.runs, 'run')} that wait after each step", (), rows
-    )
+    return {"device_time": times._asdict()}
 
 
 def _warnings(run: Run, times: DeviceTimes) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""The benchmark as CSV and as Markdown."""
+"""The benchmark as CSV."""
 
 import csv
 import io
@@ -19,11 +19,11 @@ COLUMNS = (
 
 
 def write_csv(path: Path, section: Mapping[str, Any]) -> None:
-    """Every kernel, in run order, with its figures for one run."""
+    """Write every kernel, in run order, with its figures for one run."""
     content, operators = io.StringIO(), section["operators"]
     writer = csv.writer(content)
     phases = section.get("phases", {})
-    writer.writerow([*COLUMNS, *("phase", "layer") * bool(phases)])
+    writer.writerow([*COLUMNS, "phase", "layer"] if phases else COLUMNS)
     totals = Counter[str]()
     for entry in operators:
         totals[phase := entry.get("phase", "")] += entry["percent"]
@@ -48,8 +48,9 @@ def write_csv(path: Path, section: Mapping[str, Any]) -> None:
 
 
 def _csv_cell(value: Any) -> Any:
-    if isinstance(value, str):  # A spreadsheet would run it as a formula.
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + text.printable(value)
+    if isinstance(value, str):
+        is_formula = value.lstrip().startswith(("=", "+", "-", "@"))  # A spreadsheet would run it.
+        return f"'{text.printable(value)}" if is_formula else text.printable(value)
     if isinstance(value, float):
         return f"{value:.3f}".rstrip("0").removesuffix(".")
     return text.shape(value) if isinstance(value, list | tuple) else value

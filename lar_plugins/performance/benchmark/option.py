@@ -5,19 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lar import Finding, Iteration, Need, Run, UsageError, stats
-from lar.models.stepped import SteppedModel
-from lar.profiles import Trace, tabulate_operators
+from lar.profiles import Trace
 from lar.tensors import Value
-from lar.timing import layers
 from lar.timing.even_sample import EvenSample
-from lar.timing.keys import COMPARES_SPEED, KERNELS, TIMING, ProfiledKernels
+from lar.timing.figures import Timing
+from lar.timing.keys import COMPARES_SPEED
 from lar.timing.memory import peak_memory
-from lar.timing.profile_plan import take_profile
-from lar_plugins.performance.benchmark import device, export, rollup, tables
+from lar.timing.profile_plan import take_phases, take_profile, warnings_of
+from lar_plugins.performance.benchmark import device, export
 from lar_plugins.performance.benchmark.baseline import Baseline, allowed_slowdown, describe_best_burst
 from lar_plugins.performance.benchmark.best_burst import BestBurst
 from lar_plugins.performance.benchmark.doubts import doubts
 from lar_plugins.performance.benchmark.regression import MaxRegression
+from lar_plugins.performance.benchmark.result import describe, summarize
 
 # The engine keeps each event of a profile in memory, at about 2 kB.
 MAX_PROFILED_RUNS = 1000
@@ -53,74 +53,31 @@ class Benchmark(MaxRegression):
         if run.feed or run.inputs.carried:
             self._sample.offer(iteration.inputs, iteration.inputs)
 
-    def lar_after_run(self, run: Run) -> None:
+    def lar_add_results(self, run: Run) -> None:
         if not run.progress.latencies_ns:
             if self._baseline and not run.stopped:
                 raise UsageError("--baseline: no iteration was timed, so there is nothing to compare")
             return
-        timing = run.stash[TIMING]
+        timing, flags, limits = Timing.of_report(run.report), run.flags, dict(self._limits)
         assert timing
-        section = {
-            "name": run.flags["benchmark_name"] or run.model.path.name,
-            "peak_memory_bytes": peak_memory(),
-        }
+        data = {"name": flags["benchmark_name"] or run.model.path.name, "peak_memory_bytes": peak_memory()}
         for doubt in doubts(run.progress.latencies_ns):
             run.add_finding(doubt)
-        if isinstance(run.model, SteppedModel) and not run.interrupted:
-            chosen = self._tabulate_phases(run, run.model, section)
+        if phases := {} if run.interrupted else take_phases(run):
+            data |= _measure_phases(run, phases)
+            # Each layer has the same kernels, so the slowest of them are shown only on request.
+            if not (flags.given("show_time") or flags.given("time_limit")):
+                del limits["time"]
         else:
             best = self._find_best_burst(run)
-            section["calm"] = best and describe_best_burst(best, timing)
-            chosen = device.measure(run, self._sample.items or run.inputs.sets, section)
-            chosen += self._tabulate(run, section)
-        run.report["benchmark"] = section
-        for table in chosen:
-            run.console.show(*table.for_terminal())
-        if path := run.flags["export_csv"]:
-            export.write_csv(path, section)
+            data["calm"] = best and describe_best_burst(best, timing)
+            data |= _measure(run, self._sample.items or run.inputs.sets)
+        run.add_result(describe(data, run.environment(), limits))
+        if path := flags["export_csv"]:
+            export.write_csv(path, data)
             run.console.show(f"wrote {path}")
         if self._baseline and not run.interrupted:
-            self._baseline.judge(run, timing, section)
-
-    def _tabulate(self, run: Run, section: dict[str, Any]) -> list[tables.TextTable]:
-        """Add the operators to the section, and return the tables to show."""
-        can_profile = run.model.can_profile and not run.interrupted
-        trace = _profile(run, self._sample.items or run.inputs.sets) if can_profile else Trace([])
-        for warning in (*trace.gaps, *trace.caveats):
-            run.add_finding(Finding("benchmark", "warning", warning))
-        depth = run.flags["module_depth"] if run.flags.given("module_depth") else None
-        section |= rollup.summarize(trace, tabulate_operators(trace), depth)
-        run.stash[KERNELS] = ProfiledKernels(section["operators"], len(trace.runs))
-        if run.flags["show_modules"] and not section["modules"]:
-            run.note(
-                "no node has a path for a name, or an exporter's metadata, so there are no modules to show"
-            )
-        return list(tables.choose(section, self._limits)) if trace.runs else []
-
-    def _tabulate_phases(
-        self, run: Run, model: SteppedModel, section: dict[str, Any]
-    ) -> list[tables.TextTable]:
-        """A run is one call of a phase here. The section's own sums are those of the last phase."""
-        phases = {
-            label: rollup.summarize_phase(trace, tabulate_operators(trace), run.flags["module_depth"])
-            for label, trace in layers.profile_phases(run, model, "benchmark").items()
-        }
-        # Each layer has the same kernels, so the slowest of them are shown only on request.
-        limits = {
-            name: rows
-            for name, rows in self._limits.items()
-            if name != "time" or run.flags.given("show_time") or run.flags.given("time_limit")
-        }
-        chosen = [
-            table
-            for label, phase in phases.items()
-            for table in tables.choose_for_phase(label, phase, limits)
-        ]
-        section |= {"calm": None, **[*phases.values()][-1], "operators": layers.join_phases(phases)}
-        section["phases"] = {
-            label: {k: v for k, v in phase.items() if k != "operators"} for label, phase in phases.items()
-        }
-        return chosen
+            self._baseline.judge(run, timing, data)
 
     def _find_best_burst(self, run: Run) -> stats.Estimate | None:
         """Return the latency when calm, but only for a run that is held to a baseline or may become one."""
@@ -134,6 +91,30 @@ class Benchmark(MaxRegression):
             limit = 1 + allowed_slowdown(run) / 100
             best.sample_while(lambda: best.latency.value > limit * theirs.value, run.pace.limits.seconds)
         return best.latency
+
+
+def _measure(run: Run, sets: Sequence[Mapping[str, Value]]) -> dict[str, Any]:
+    """Return the report's entries on the device's times and on the kernels."""
+    device_time = device.measure(run, sets)
+    trace = _profile(run, sets) if run.model.can_profile and not run.interrupted else Trace([])
+    for warning in warnings_of([trace]):
+        run.add_finding(Finding("benchmark", "warning", warning))
+    sums = summarize(trace, run.flags["module_depth"] if run.flags.given("module_depth") else None)
+    if run.flags["show_modules"] and not sums["modules"]:
+        run.note("no node has a path for a name, or an exporter's metadata, so there are no modules to show")
+    return device_time | sums
+
+
+def _measure_phases(run: Run, traces: Mapping[str, Trace]) -> dict[str, Any]:
+    """Return the report's entries on a generation. Its own sums are those of one call of the last phase."""
+    for warning in warnings_of(traces.values()):
+        run.add_finding(Finding("benchmark", "warning", warning))
+    depth = run.flags["module_depth"]
+    phases = {label: summarize(trace, depth, is_phase=True) for label, trace in traces.items()}
+    operators = [
+        entry | {"phase": label} for label, sums in phases.items() for entry in sums.pop("operators")
+    ]
+    return {"calm": None, **[*phases.values()][-1], "operators": operators, "phases": phases}
 
 
 def _profile(run: Run, sets: Sequence[Mapping[str, Value]]) -> Trace:

@@ -1,12 +1,9 @@
 """--get_static_mem_info: when each tensor lives, and how tightly they could be packed."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar import Flags, Option, Result
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -25,7 +22,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return MemoryInfo()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.performance.memory_plan.summary import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "static_memory" in report:
+        from lar_plugins.performance.memory_plan.result import describe
 
-    return [section(report["static_memory"])] if "static_memory" in report else []
+        yield describe(report["static_memory"])

@@ -26,7 +26,7 @@ class Allocation:
 def find_blocks(
     graph: Graph, steps: Sequence[tuple[Node, KernelCall]], iteration: Iteration
 ) -> list[Allocation]:
-    """Inputs live from the start, and outputs and weights to the end."""
+    """Return a block for each tensor. Inputs live from the start, and outputs and weights to the end."""
     end = max(0, len(steps) - 1)
     last_uses = {tensor: step for step, (kernel, _) in enumerate(steps) for tensor in kernel.needs}
     last_uses |= dict.fromkeys(graph.main.outputs, end)

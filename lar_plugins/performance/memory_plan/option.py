@@ -7,12 +7,11 @@ from typing import Any
 from lar import EngineError, Finding, Iteration, Need, Option, Run, text
 from lar.files import open_whole, write_json, writing
 from lar.results.charts.svg import standalone
-from lar_plugins.performance.memory_plan import summary
 from lar_plugins.performance.memory_plan.lifetimes import Allocation, find_blocks, live_bytes
 from lar_plugins.performance.memory_plan.packing import pack
+from lar_plugins.performance.memory_plan.result import FILE, chart, describe
 
 SCHEMA = 1
-FILE = "StaticMemoryInfo"
 LARGEST_SHOWN = 5
 
 
@@ -27,7 +26,7 @@ class MemoryInfo(Option):
     def lar_after_iteration(self, iteration: Iteration) -> None:
         self._iteration = self._iteration or Iteration(iteration.index, iteration.inputs)
 
-    def lar_after_run(self, run: Run) -> None:
+    def lar_run_job(self, run: Run) -> None:
         if self._iteration is None or run.interrupted:
             return
         info, folder = _study(run, self._iteration), run.flags["get_static_mem_info"]
@@ -36,12 +35,9 @@ class MemoryInfo(Option):
         write_json(folder / f"{FILE}.json", info)
         title = f"Activations of {text.shortened(run.model.path.name, 70)}, with a box for each in lar's plan"
         with open_whole(folder / f"{FILE}.svg") as file:
-            file.write(standalone(summary.chart(info, title, info["tensors"])))
-        run.report["static_memory"] = {"path": folder} | {
-            key: info[key] for key in ("plan", "measured", "steps")
-        }
+            file.write(standalone(chart(info, title, info["tensors"])))
         run.warn_of_skipped("memory", ((entry["name"], entry["reason"]) for entry in info["left_out"]))
-        run.console.show(f"memory: wrote {folder / FILE}.json and .svg", *summary.render(info))
+        run.add_result(describe({"path": folder} | {key: info[key] for key in ("plan", "measured", "steps")}))
 
 
 def _study(run: Run, iteration: Iteration) -> dict[str, Any]:

@@ -1,12 +1,9 @@
 """--profile and --profile_host: where the time goes."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar import Flags, Option, Result
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -24,9 +21,10 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Profile()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
-    from lar.timing.operator_page import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    from lar_plugins.performance.profile import host, operators
 
-    if not (results := report.get("profile")):
-        return []
-    return [section("profile", results)]
+    if "profile" in report:
+        yield operators.describe(report["profile"], report, {})
+    if "profile_host" in report:
+        yield host.describe(report["profile_host"])

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from lar import Timeline, text
+from lar import Result, Timeline, text
 from lar.profiles import Trace
+from lar.results import Block, Column, Table
 
 SCHEMA = 1
 MIN_SHOWN_PERCENT = 1
@@ -58,23 +58,22 @@ def trace_events(timeline: Timeline) -> list[dict[str, Any]]:
     ]
 
 
-def render(summary: Mapping[str, Any], path: Path) -> list[str]:
+def describe(data: Mapping[str, Any]) -> Result:
+    """Return the Result of the host's profile in the report."""
     rows = []
-    for group in ("stages", "work", "plugins"):
-        shares = [(100 * entry["total_ms"] / summary["total_ms"], entry) for entry in summary[group]]
-        shown = [(share, entry) for share, entry in shares if share >= MIN_SHOWN_PERCENT or group == "work"]
-        for number, (share, entry) in enumerate(shown):
-            name = entry["name"] + (f" ({entry['calls']:,} times)" if entry["calls"] > 1 else "")
-            rows.append(("" if number else group, text.duration(entry["total_ms"]), f"{share:.0f}%", name))
-    lines = [f"host profile: {text.duration(summary['total_ms'])} in all, written to {path}"]
-    lines += text.table(rows, right=[1, 2])
-    if (engine := summary["engine"])["profiled_runs"]:
+    for group, kind in (("stages", "stage"), ("work", "work"), ("plugins", "plugin")):
+        for entry in data[group]:
+            if (share := 100 * entry["total_ms"] / data["total_ms"]) >= MIN_SHOWN_PERCENT or kind == "work":
+                rows.append((kind, entry["total_ms"], share, entry["calls"], entry["name"]))
+    share_column = Column("share", "{:.0f}%".format, bar=True)
+    columns = ("kind", Column("time", text.duration), share_column, "times", "name")
+    blocks: list[Block] = [Table(columns, rows, brief=len(rows))]
+    if (engine := data["engine"])["profiled_runs"]:
         outside, whole = text.duration(engine["outside_kernels_ms"]), text.duration(engine["run_ms"])
-        lines.append(
-            f"  The engine spends {outside} of a profiled run's {whole} outside kernels, profiling included."
+        blocks.append(
+            f"The engine spends {outside} of a profiled run's {whole} outside kernels, profiling included."
         )
-    if summary["spans_left_out"]:
-        lines.append(
-            f"  The trace leaves out the last {summary['spans_left_out']:,} repeats. The totals count them."
-        )
-    return lines
+    if left_out := data["spans_left_out"]:
+        blocks.append(f"The trace leaves out the last {left_out:,} repeats. The totals count them.")
+    summary = f"{text.duration(data['total_ms'])} in all, written to {data['path']}"
+    return Result("profile_host", "Host profile", summary, blocks, data=data, label="host profile", rank=52)

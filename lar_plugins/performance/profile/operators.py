@@ -1,29 +1,50 @@
-"""The profile of the kernels: a summary, a Chrome trace, and a table."""
+"""The profile of the kernels: its data, its Chrome trace, and its Result."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from lar import text
+from lar import Result, text
 from lar.profiles import Trace, operator_label, tabulate_operators
-from lar.profiling.operators import is_launched
+from lar.results import Block, Facts, Figure
+from lar.timing.layers import Entry, for_one_run, group_by, layer_of
+from lar.timing.operator_tables import by_phase, legend, microseconds, operator_tables
+from lar.timing.profile_plan import warnings_of
 
 SCHEMA = 1
 SLOWEST_SHOWN = 10
 UNEVEN_POINTS = 20
 
 
-def summarize(trace: Trace) -> dict[str, Any]:
-    entries = tabulate_operators(trace)
+def summarize(traces: Mapping[str, Trace]) -> dict[str, Any]:
+    """Return the profile's data. The traces are by their phases, or else there is one without a label."""
+    operators, phases, tracks = list[Entry](), {}, []
+    for label, trace in traces.items():
+        entries = sorted(tabulate_operators(trace), key=lambda one: (-one["typical_us"], -one["total_us"]))
+        if label:
+            entries = [{"layer": layer_of(entry), **entry, "phase": label} for entry in entries]
+            phases[label] = {
+                "profiled_runs": len(trace.runs),
+                "kernel_us": sum(entry["total_us"] for entry in entries),
+                "layers": [_layer(*pair) for pair in group_by(entries, "layer").items()],
+            }
+        operators += entries
+        tracks += _loads(trace) if trace.tracks else []
     return {
         "schema": SCHEMA,
-        "profiled_runs": len(trace.runs),
-        "truncated": bool(trace.gaps),
-        "warnings": [*trace.gaps, *trace.caveats],
-        "kernel_us": sum(entry["total_us"] for entry in entries),
-        "operators": sorted(entries, key=lambda entry: (-entry["typical_us"], -entry["total_us"])),
-        **({"tracks": _loads(trace)} if trace.tracks else {}),
+        "profiled_runs": sum(len(trace.runs) for trace in traces.values()),
+        "truncated": any(trace.gaps for trace in traces.values()),
+        "warnings": warnings_of(traces.values()),
+        "kernel_us": sum(entry["total_us"] for entry in operators),
+        "operators": operators,
+        **({"tracks": tracks} if tracks else {}),
+        **({"phases": phases} if phases else {}),
     }
+
+
+def _layer(name: str, kernels: Sequence[Entry]) -> dict[str, Any]:
+    """Return the sums of a part of each layer, whose kernels come slowest first."""
+    sums = {key: sum(kernel[key] for kernel in kernels) for key in ("typical_us", "typical_percent")}
+    return {"name": name, "kernels": len(kernels), "op_type": kernels[0]["op_type"], **sums}
 
 
 def _loads(trace: Trace) -> list[dict[str, Any]]:
@@ -37,11 +58,20 @@ def _loads(trace: Trace) -> list[dict[str, Any]]:
     return [{"name": name, "busy_us": us, "idle_share": 1 - us / max(1, whole_us)} for name, us in busy]
 
 
-def trace_events(trace: Trace, run_name: str = "iteration") -> list[dict[str, Any]]:
+def trace_events(traces: Mapping[str, Trace]) -> Iterator[dict[str, Any]]:
+    """Yield the events of a Chrome trace, with the phases one after the other."""
+    start = 0
+    for label, trace in traces.items():
+        events = _events(trace, label or "iteration", start)
+        yield from events
+        start = max((event["ts"] + event["dur"] for event in events if "ts" in event), default=start)
+
+
+def _events(trace: Trace, run_name: str, first_us: int) -> list[dict[str, Any]]:
     events: list[dict[str, Any]] = [
         {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "onnxruntime"}}
     ]
-    zero = trace.runs[0].start_us if trace.runs else 0
+    zero = trace.runs[0].start_us - first_us if trace.runs else 0
     details: dict[str, dict[str, Any]] = {}
 
     def add(
@@ -84,29 +114,35 @@ def trace_events(trace: Trace, run_name: str = "iteration") -> list[dict[str, An
     return events
 
 
-def render(summary: Mapping[str, Any], path: Path) -> list[str]:
-    entries, runs = summary["operators"], summary["profiled_runs"]
-    title = f"profile: {text.count(len(entries), 'kernel')} over {text.count(runs, 'run')}, written to {path}"
-    rows = [
-        (
-            f"{entry['typical_percent']:.1f}%",
-            text.duration(entry["typical_us"] / 1e3),
-            f"{entry['calls'] / runs:,.6g}",
-            entry["op_type"],
-            operator_label(entry),
-        )
-        for entry in entries[:SLOWEST_SHOWN]
-    ]
-    if not rows:
-        return [title]
-    typical = "launch" if is_launched(entries) else "typical"
-    rows.insert(0, ("share", typical, "calls", "type", "slowest operators"))
-    if all(row[2] == "1" for row in rows[1:]):
-        table = text.table([(*row[:2], *row[3:]) for row in rows], right=[0, 1])
-    else:
-        table = text.table(rows, right=[0, 1, 2])
-    tracks = [(track["name"], f"{track['idle_share']:.0%} idle") for track in summary.get("tracks", ())]
-    return [title, *table, *text.table(tracks, right=[1])]
+def describe(data: Entry, report: Entry, scales: Mapping[str, float]) -> Result:
+    """Return the Result of the profile's data. It has no tables if the report's benchmark has the same."""
+    has_tables = not report.get("benchmark", {}).get("operators")
+    blocks, details = list[Block](), list[Block]()
+    for label, entries, sums in by_phase(data) if has_tables else ():
+        runs, limits = sums["profiled_runs"], {"modules" if label else "time": SLOWEST_SHOWN}
+        asked, others = operator_tables(for_one_run(entries, runs, scales), runs, limits, label)
+        blocks += asked
+        details += others
+    facts = {
+        track["name"]: Figure(track["idle_share"], f"{track['idle_share']:.0%} idle")
+        for track in data.get("tracks", ())
+    }
+    for label, phase in data.get("phases", {}).items():
+        time_us, kernels = (sum(layer[key] for layer in phase["layers"]) for key in ("typical_us", "kernels"))
+        extent = f"{text.count(kernels, 'kernel')}, over {text.count(phase['profiled_runs'], 'call')}"
+        facts[label] = Figure(time_us, f"{microseconds(time_us)} a call in {extent}")
+    what = " and ".join(", ".join(data.get("phases", ())).rsplit(", ", 1)) or (
+        f"{text.count(len(data['operators']), 'kernel')} over {text.count(data['profiled_runs'], 'run')}"
+    )
+    return Result(
+        "profile",
+        "Profile",
+        f"{what}, written to {data['path']}",
+        [Facts(facts), *blocks] if facts else blocks,
+        details=[*details, *legend(data["operators"])] if has_tables else [],
+        data=data,
+        rank=31,
+    )
 
 
 def uneven(entries: Sequence[dict[str, Any]]) -> list[str]:

@@ -3,17 +3,16 @@
 The profiler slows every kernel, so it must not touch the runs that are timed.
 """
 
+import time
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from lar import Finding, Iteration, Need, Option, Run, UsageError, hookimpl, text
 from lar.files import write_json
-from lar.models.stepped import SteppedModel
 from lar.profiles import Trace
 from lar.tensors import Value, value_bytes
-from lar.timing.keys import KERNELS, ProfiledKernels
-from lar.timing.profile_plan import take_profile
-from lar_plugins.performance.profile import host, operators, phases
+from lar.timing.profile_plan import take_phases, take_profile, warnings_of
+from lar_plugins.performance.profile import host, operators
 
 MAX_EVENTS = 900_000
 """Below the engine's own cap, which a Loop can still reach."""
@@ -49,33 +48,37 @@ class Profile(Option):
         if len(self._replay) < self._room:
             self._keep(run, iteration.inputs, run.inputs.sets[iteration.index % len(run.inputs.sets)])
 
-    def lar_after_run(self, run: Run) -> None:
-        if isinstance(run.model, SteppedModel) and self._replay and not run.interrupted:
-            if path := run.flags["profile"]:
-                phases.write_profile(run, run.model, path)
-            return
-        self._trace = trace = self._record(run)
-        for warning in (*trace.gaps, *trace.caveats):
+    def lar_add_results(self, run: Run) -> None:
+        path = run.flags["profile"]
+        if run.model.is_stepped and self._replay and not run.interrupted:
+            traces = take_phases(run) if path else {}
+        else:
+            self._trace = self._record(run)
+            traces = {"": self._trace}
+        for warning in warnings_of(traces.values()):
             run.add_finding(Finding("profile", "warning", warning))
-        if path := run.flags["profile"]:
-            summary = operators.summarize(trace)
-            write_json(path, {**summary, "traceEvents": operators.trace_events(trace)}, compact=True)
-            run.report["profile"] = {"path": path, **summary}
-            run.stash[KERNELS] = ProfiledKernels(summary["operators"], len(trace.runs))
-            run.console.show(*operators.render(summary, path))
-            for line in operators.uneven(summary["operators"]) if not trace.scales else ():
+        if path:
+            data, scales = operators.summarize(traces), self._trace.scales
+            write_json(path, {**data, "traceEvents": list(operators.trace_events(traces))}, compact=True)
+            run.add_result(operators.describe({"path": path, **data}, run.report, scales))
+            for line in () if scales or "phases" in data else operators.uneven(data["operators"]):
                 run.note(line)
 
-    # Around all the other plugins, to count their last hook too.
-    @hookimpl(wrapper=True, specname="lar_after_run")
-    def lar_after_all(self, run: Run) -> Generator[None, Any, Any]:
-        with run.timeline.span("stage", "after_run"):
-            results = yield
+    # These two go round all the other plugins, as the last stage is not over when its time is written.
+    @hookimpl(wrapper=True, specname="lar_add_results")
+    def lar_before_results(self) -> Generator[None, Any, Any]:
+        self._ended_ns = time.perf_counter_ns()
+        return (yield)
+
+    @hookimpl(wrapper=True)
+    def lar_after_run(self, run: Run) -> Generator[None, Any, Any]:
+        results = yield
         if path := run.flags["profile_host"]:
-            summary = host.summarize(run.timeline, self._trace)
-            write_json(path, {**summary, "traceEvents": host.trace_events(run.timeline)}, compact=True)
-            run.report["profile_host"] = {"path": path, **summary}
-            run.console.show(*host.render(summary, path))
+            now = time.perf_counter_ns()
+            run.timeline.record("stage", "after_run", self._ended_ns, now - self._ended_ns)
+            data = host.summarize(run.timeline, self._trace)
+            write_json(path, {**data, "traceEvents": host.trace_events(run.timeline)}, compact=True)
+            run.add_result(host.describe({"path": path, **data}))
         return results
 
     def _keep(self, run: Run, given: Mapping[str, Value], own: Mapping[str, Value]) -> None:
@@ -91,7 +94,7 @@ class Profile(Option):
     def _record(self, run: Run) -> Trace:
         # Whoever pressed Ctrl-C does not want to wait for all the iterations again.
         replay = self._replay[:1] if run.interrupted else self._replay
-        if isinstance(run.model, SteppedModel) and replay:
+        if run.model.is_stepped and replay:
             return Trace([], ["the run was interrupted, so the profile is empty"])
         if not replay:
             return Trace([], ["the run stopped before its first iteration ended, so the profile is empty"])

@@ -12,7 +12,6 @@ from lar.graph import Graph, Node
 from lar.graph.marks import STAGE
 from lar.profiles import tabulate_operators
 from lar.tensors import Value
-from lar.timing.keys import KERNELS
 from lar_plugins.reporting.drawing import layout
 from lar_plugins.reporting.drawing.compose import Composer
 from lar_plugins.reporting.drawing.dot import to_dot
@@ -146,12 +145,12 @@ def _path(run: Run, ending: str) -> Path:
 
 
 def _marks(run: Run, graph: Graph, inputs: Mapping[str, Value] | None) -> Marks:
-    marks, profile = Marks(graph), run.stash[KERNELS]
-    kernels = profile.entries if profile else []
+    marks, profile = Marks(graph), run.report.get("profile") or run.report.get("benchmark")
+    kernels = profile["operators"] if profile and "phases" not in profile else []
     marks.add_findings(run.findings)
     marks.add_remarks(run)
-    if profile:
-        marks.add_times(profile.entries)
+    if kernels:
+        marks.add_times(kernels)
     if not run.engine.device.is_cpu:
         if not kernels and inputs is not None:
             kernels = tabulate_operators(run.model.profile([inputs], 0))

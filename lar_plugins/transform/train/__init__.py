@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from lar import Flags, Option, UsageError, hookimpl
+from lar import Flags, Option, Result, UsageError, hookimpl
 from lar.flags import choice, integer, regex
 
 if TYPE_CHECKING:
     from lar.graph import GradientRule
-    from lar.page import Section
 
 SETTINGS = ("loss", "loss_scale", "loss_reduction", "learning_rate", "freeze", "accumulate", "save_model")
 
@@ -85,10 +84,11 @@ def lar_gradient_rules() -> Mapping[str, GradientRule]:
     return RULES
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list[Section]:
-    from lar_plugins.transform.train.page import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "train" in report:
+        from lar_plugins.transform.train.result import describe
 
-    return [section(report["train"])] if "train" in report else []
+        yield describe(report["train"])
 
 
 def _finite(least: float) -> Callable[[str], float]:
@@ -98,6 +98,7 @@ def _finite(least: float) -> Callable[[str], float]:
                 return value
         except ValueError:
             pass
-        raise ValueError("expected a finite number" + f" of at least {least:g}" * math.isfinite(least))
+        bound = f" of at least {least:g}" if math.isfinite(least) else ""
+        raise ValueError(f"expected a finite number{bound}")
 
     return parse

@@ -10,8 +10,8 @@ import numpy as np
 from lar import Finding, GraphModel, Iteration, Need, Option, Run, hookimpl, text
 from lar.context.updates import LAST_UPDATE, UPDATE_INTERVAL
 from lar.tensors import Array, Value
-from lar_plugins.transform.train import summary
 from lar_plugins.transform.train.curve import Curve
+from lar_plugins.transform.train.result import Ticker, describe
 from lar_plugins.transform.train.saving import ModelFile, final_weights
 from lar_plugins.transform.train.settings import MODE_FLAG, Settings
 from lar_plugins.transform.train.step import TrainingStep, build_step
@@ -65,7 +65,7 @@ class Training(Option):
         if step.scores:
             name, axis = self._targets[0].output.name, self._targets[0].class_axis
             run.note(f"{name} is taken for {step.scores}, with the classes on axis {axis}")
-        self._ticker = summary.Ticker(run)
+        self._ticker = Ticker(run)
         run.stash[LAST_UPDATE] = lambda: self._last_update(run, step)
 
     def lar_before_iteration(self, iteration: Iteration) -> None:
@@ -96,13 +96,14 @@ class Training(Option):
         points = [(int(index), loss) for index, loss in state["points"].tolist()]
         self._curve = Curve(points, state["stride"], state["last"] and tuple(state["last"]))
 
-    def lar_after_run(self, run: Run) -> None:
+    # A job, as the model is saved only once every check has given its verdict.
+    def lar_run_job(self, run: Run) -> None:
         if (step := self._step) is None:
             return
         losses = self._curve.series
         steps = losses[-1][0] + 1 if losses else 0
         updates, pending = divmod(steps, self._settings.accumulate)
-        run.report[CHECK] = section = {
+        data = {
             **self._settings.as_json(),
             "outputs": [target.output.name for target in self._targets],
             "scores": step.scores,
@@ -121,9 +122,9 @@ class Training(Option):
         weights = final_weights(run, step, self._settings, pending) if losses else {}
         if losses and not _has_diverged(run):
             self._judge_result(run, step, weights, steps - 1)
-        section["diverged"] = _has_diverged(run)
-        section["saved_model"] = self._save(run, weights)
-        run.console.show(*summary.render(section))
+        data["diverged"] = _has_diverged(run)
+        data["saved_model"] = self._save(run, weights)
+        run.add_result(describe(data))
 
     def _last_update(self, run: Run, step: TrainingStep) -> dict[str, Array]:
         last = self._curve.last

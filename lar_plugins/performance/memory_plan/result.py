@@ -1,36 +1,33 @@
-"""The memory plan for the terminal, the page and its own picture."""
+"""The memory plan's Result, and its picture."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from lar import text
+from lar import Result, text
 from lar.engine.versions import MEASURES_ARENA
-from lar.page import Block, Column, Section, Series, Table
-from lar.results import Box, Chart
+from lar.results import Block, Box, Chart, Column, Series, Table
 
+FILE = "StaticMemoryInfo"
 MAX_BOXES = 2000
 
 Entry = Mapping[str, Any]
 
 
-def render(info: Entry) -> list[str]:
-    lines = text.table(list(_figures(info)), right=[1])
-    if info["steps"]:
-        largest = [(text.size(tensor["size"]), tensor["name"]) for tensor in info["plan"]["largest_at_peak"]]
-        lines += [f"  {_peak(info)}:", *text.table(largest, right=[0], indent=4)]
-    return lines
-
-
-def section(results: Entry) -> Section:
-    figures = [(what, source or None, size) for source, size, what in _figures(results)]
-    blocks: list[Block] = [Table(["what", "from", "size"], figures)]
-    if results["steps"]:
-        largest = [(tensor["name"], tensor["size"]) for tensor in results["plan"]["largest_at_peak"]]
-        blocks.append(chart(results, "Live activations in one run"))
-        blocks.append(
-            Table(["tensor", Column("size", text.size, bar=True)], largest, f"T{_peak(results)[1:]}")
-        )
-    return Section("static_memory", "Memory plan", blocks, rank=51)
+def describe(data: Entry) -> Result:
+    """Return the Result of the plan's data in the report."""
+    blocks: list[Block] = [Table(("from", Column("size", text.size), "what"), list(_figures(data)))]
+    details = []
+    if data["steps"]:
+        step = data["steps"][data["plan"]["peak_step"]]
+        largest = [(tensor["size"], tensor["name"]) for tensor in data["plan"]["largest_at_peak"]]
+        title = f"the peak is at step {step['step']:,}, {step['name']} ({step['op_type']})"
+        blocks.append(Table((Column("size", text.size, bar=True), "largest live tensors"), largest, title))
+        details.append(chart(data, "Live activations in one run"))
+    summary = f"wrote {Path(data['path'], FILE)}.json and .svg"
+    return Result(
+        "static_memory", "Memory plan", summary, blocks, details=details, data=data, label="memory", rank=51
+    )
 
 
 def chart(info: Entry, title: str, tensors: Sequence[Entry] = ()) -> Chart:
@@ -73,19 +70,15 @@ def chart(info: Entry, title: str, tensors: Sequence[Entry] = ()) -> Chart:
     return Chart(title, series, x_title="step", y_format=text.size, levels=levels, boxes=boxes)
 
 
-def _figures(info: Entry) -> Iterator[tuple[str, str, str]]:
-    plan, measured = info["plan"], info["measured"]
-    yield "in the graph", text.size(plan["weight_bytes"]), "weights"
-    yield "lar's plan", text.size(plan["packed_bytes"]), "activations, packed into one buffer"
-    yield "", text.size(plan["peak_live_bytes"]), "activations that live at once, at the peak"
+def _figures(data: Entry) -> Iterator[tuple[str, int | None, str]]:
+    """Yield where each figure is from, its bytes, and what it is."""
+    plan, measured = data["plan"], data["measured"]
+    yield "in the graph", plan["weight_bytes"], "weights"
+    yield "lar's plan", plan["packed_bytes"], "activations, packed into one buffer"
+    yield "lar's plan", plan["peak_live_bytes"], "activations that live at once, at the peak"
     if arena := measured["arena_peak_bytes"]:
-        yield "measured", text.size(arena), "peak of the engine's arena"
+        yield "measured", arena, "peak of the engine's arena"
     else:
-        yield "measured", "-", "no arena" if MEASURES_ARENA else "the arena's peak needs onnxruntime 1.28"
+        yield "measured", None, "no arena" if MEASURES_ARENA else "the arena's peak needs onnxruntime 1.28"
     if held := measured["arena_at_start_bytes"]:
-        yield "", text.size(held), "of that before the first run, such as repacked weights"
-
-
-def _peak(info: Entry) -> str:
-    step = info["steps"][info["plan"]["peak_step"]]
-    return f"the peak is at step {step['step']:,}, {step['name']} ({step['op_type']})"
+        yield "measured", held, "of the arena's peak, held before the first run, such as repacked weights"
