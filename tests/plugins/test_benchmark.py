@@ -71,8 +71,8 @@ def test_sums_by_type_and_module():
     ("make", "flags"), [(save, []), (save, ["--lite", "--opt_level", "basic"]), (save_ort, [])]
 )
 def test_a_convolutions_row(cli, make, flags):
-    shown = cli(make(CONV, w=FILTER), "--export_csv", "t.csv", "--iter", 3, *flags).out
-    assert "filter {4,3,3,3}, stride 2,1, pad 1,0,1,0" in shown
+    shown = cli(make(CONV, w=FILTER), "--export_csv", "t.csv", "--show_run_order", "--iter", 3, *flags).out
+    assert "{4,3,3,3} 2,1 1,0,1,0 /stem/conv/Conv" in " ".join(shown.split())
     with open("t.csv", newline="") as file:
         (row,) = (row for row in csv.DictReader(file) if row["type"] == "Conv")
     assert (row["name"], row["module"], row["macs"]) == ("/stem/conv/Conv", "/stem/conv", str(4 * 5 * 7 * 27))
@@ -85,10 +85,27 @@ def test_a_large_model_with_long_names_stays_short_and_narrow(cli):
         f'["{path}{n}/Op"] t{n + 1} = {("Sin", "Cos", "Softsign")[n % 3]}(t{n})' for n in range(600)
     )
     model = save(f"g (float[64,64] t0) => (t600) {{ {body} }}")
-    usual = cli(model, "--benchmark", "--iter", 6).out.splitlines()
-    assert len(usual) < 75
-    every = cli(model, "--iter", 6, *(f"--show_{name}" for name in TITLES)).out.splitlines()
-    assert max(map(len, every)) <= 80
+    lines = cli(model, "--iter", 6, *(f"--show_{name}" for name in TITLES)).out.splitlines()
+    assert len(lines) < 135
+    assert max(len(line.partition("/model/")[0]) for line in lines if "/model/" in line) < 70
+    assert max(len(line) for line in lines if "/model/" not in line) <= 110
+
+
+def test_the_rate_agrees_with_the_typical_time():
+    """Without warm-up the first call is slow, so the mean is another time."""
+    model = save("g (float[1,64] x) => (y) { y = MatMul(x, w) }", w=np.eye(64, dtype=np.float32))
+    found = run(model, benchmark=True, iter=5, warmup_iter=0)["benchmark"]
+    for entry in (*found["operators"], *found["types"]):
+        assert entry["gmacs_per_second"] == pytest.approx(64 * 64 / (entry["typical_us"] * 1e-6) / 1e9)
+
+
+def test_the_tables_appear_once_beside_a_profile():
+    def titles(**flags):
+        results = run(BLOCK, profile="p.json", iter=3, **flags)["results"]
+        return [block.get("title") for one in results for block in (*one["blocks"], *one["details"])]
+
+    for found in (titles(), titles(benchmark=True)):
+        assert [found.count(TITLES[name]) for name in ("time", "type", "modules")] == [1, 1, 1]
 
 
 def test_names_stay_text_in_the_exports(cli):

@@ -180,6 +180,14 @@ def test_a_long_loop_is_cut_short_and_scaled_up(small_budget, text, calls):
     assert written["truncated"] and "ends inner after" in warnings(report)[0]["message"]
 
 
+def test_the_macs_of_a_loop_that_is_cut_short_are_scaled_like_its_time(small_budget):
+    text = """g (float[1,8] x, int64 trips) => (float[1,8] y) { y = Loop(trips, "", x) <
+        body = b (int64 i, bool go, float[1,8] s) => (bool go, float[1,8] t) { t = MatMul(s, w) }> }"""
+    model = save(text, w=np.eye(8, dtype=np.float32))
+    report = lar.run(model, benchmark=True, iter=2, input={"trips": 5000}, quiet=True)
+    assert report["benchmark"]["macs"] == 5000 * 8 * 8
+
+
 def test_a_loop_whose_every_trip_is_needed_runs_whole(small_budget):
     text = """g (float[1] x, int64 trips) => (y) <int64[2] shape = {2, 500}> {
         all = Loop(trips, "") <body = b (int64 i, bool go) => (bool go, float[1] t) { t = Sin(x) }>
