@@ -17,12 +17,12 @@ def check_inputs(run: Run, iteration: Iteration, rounds: Rounds) -> None:
     """Give an iteration's calls to the checks. `rounds` keeps a run of many from being replayed twice."""
     if isinstance(run.model, SteppedModel):
         for due in rounds.due(run, iteration):
-            check_calls(run, run.model, due)
+            _check_calls(run, run.model, due)
     else:
         run.hook.lar_check_inputs(run=run, iteration=iteration)
 
 
-def check_calls(run: Run, model: SteppedModel, iteration: Iteration) -> None:
+def _check_calls(run: Run, model: SteppedModel, iteration: Iteration) -> None:
     """Replay the iteration, and give each call to the checks as an iteration of the model's graph."""
 
     @contextmanager

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lar.generation.roles import Role
 from lar.generation.states import State
-from lar.inputs.caches import CACHE
+from lar.inputs import names
 from lar.models.mdl import GraphModel
 from lar.onnxfile.facts import Signature
 from lar.tensors import DTYPES, Port
@@ -61,7 +61,7 @@ class Export:
     def kept(self) -> list[str]:
         """The inputs that hold the cache, with that of the cross-attention, which an encoder may make."""
         encoded = self.encoder.gives if self.encoder else ()
-        return [*(state.port.name for state in self.states), *filter(CACHE.search, encoded)]
+        return [*(state.port.name for state in self.states), *filter(names.is_cache, encoded)]
 
     @property
     def shared(self) -> list[State]:

@@ -10,8 +10,7 @@ from lar import text
 from lar.errors import ModelError, UsageError
 from lar.files.beside import find_beside, read_config, section_of
 from lar.generation.roles import Role, find_roles
-from lar.inputs.caches import CACHE, CROSS, MASK
-from lar.judging.outputs import is_cache
+from lar.inputs import names
 from lar.onnxfile.diagnosis import is_ort_file, open_onnx
 from lar.onnxfile.facts import Signature
 from lar.onnxfile.outline import read_signature
@@ -40,16 +39,16 @@ class _File(NamedTuple):
 
     @property
     def is_decoder(self) -> bool:
-        has_logits = any("logits" in port.name.lower() for port in self.signature.outputs)
+        has_logits = any(names.is_logits(port.name) for port in self.signature.outputs)
         return Role.TOKENS in find_roles(self.signature.inputs) and (has_logits or self.takes_cache)
 
     @property
     def takes_cache(self) -> bool:
-        return any(len(port.shape or ()) > 2 and CACHE.search(port.name) for port in self.signature.inputs)
+        return any(len(port.shape or ()) > 2 and names.is_cache(port.name) for port in self.signature.inputs)
 
     @property
     def gives_cache(self) -> bool:
-        return any(is_cache(port.name) for port in self.signature.outputs)
+        return any(names.is_cache(port.name) for port in self.signature.outputs)
 
     @property
     def is_merged(self) -> bool:
@@ -57,7 +56,9 @@ class _File(NamedTuple):
 
     @property
     def needs_encoder(self) -> bool:
-        return any(CROSS.search(port.name) and not MASK.search(port.name) for port in self.signature.inputs)
+        return any(
+            names.is_of_encoder(port.name) and not names.is_mask(port.name) for port in self.signature.inputs
+        )
 
 
 def is_language_model(path: Path) -> bool:
@@ -77,7 +78,7 @@ def needs_source(path: Path) -> bool:
 
 
 def find_files(path: Path) -> ExportFiles:
-    """`path` is the export's folder, or any one of its files."""
+    """Return the files of the model that `path` means. It is the export's folder, or one of its files."""
     if is_ort_file(path):
         raise UsageError(f"generation needs an ONNX graph, but {path} is an .ort file")
     notes: list[str] = []
@@ -105,7 +106,7 @@ def _choose_decoder(folder: Path, files: Sequence[_File], notes: list[str]) -> _
     if not decoders and len(files) == 1:  # Its names may be unusual, and its graph will tell.
         return files[0]
     if not decoders:
-        found = [f"It has {text.listing([file.path.name for file in files])}."] * bool(files)
+        found = [f"It has {text.listing([file.path.name for file in files])}."] if files else []
         raise UsageError(f"{folder} holds no decoder: an .onnx file from token ids to logits", *found)
     named = section_of(read_config(folder, "genai_config.json"), "model", "decoder").get("filename")
     chosen = next((file for file in decoders if file.path.name == named), decoders[0])
@@ -132,18 +133,18 @@ def _choose_encoder(decoder: _File, siblings: Sequence[_File], notes: list[str])
 
 
 def _preference(file: _File) -> tuple[int, bool, bool, str]:
-    """The plain precision comes first, and then the file that does the most by itself."""
+    """Return a key that sorts the plain precision first, and then the file that does the most by itself."""
     return len(file.variant), not file.is_merged, not file.takes_cache, file.path.name
 
 
 def _read_folder(folder: Path) -> list[_File]:
-    """Repositories for transformers.js keep their models in a folder named onnx."""
+    """Read a folder's models, or those in its folder `onnx`, where transformers.js keeps them."""
     paths = sorted(folder.glob("*.onnx")) or sorted(folder.glob("onnx/*.onnx"))
     return list(_read_all(paths)) or [_read(path) for path in paths]
 
 
 def _read_all(paths: Iterable[Path]) -> Iterable[_File]:
-    """A download may have left the variants that were not wanted as pointers."""
+    """Yield those that can be read. A download may have left the unwanted variants as pointers."""
     for path in sorted(paths):
         with suppress(ModelError):
             yield _read(path)

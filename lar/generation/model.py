@@ -171,7 +171,7 @@ class LanguageModel(SteppedModel):
                 "With --generate N, each line of the text is a prompt.",
             )
         if not self.new_tokens:
-            return Signature(self.export.signature.inputs[:1], _SCORED[: 1 + bool(self.internal)])
+            return Signature(self.export.signature.inputs[:1], _SCORED if self.internal else _SCORED[:1])
         self.limit_tokens(self.new_tokens)
         first, *others = self.export.signature.inputs
         self.takes_any_length &= self.transcribes and len(first.shape or ()) == 3
@@ -334,7 +334,5 @@ class LanguageModel(SteppedModel):
 
     def _score(self, inputs: Mapping[str, Value]) -> list[Value]:
         logits = score_window(self.setup, inputs)
-        return [
-            surprisals(logits, np.asarray(inputs[TOKENS])[0])[np.newaxis],
-            *[logits] * bool(self.internal),
-        ]
+        scores = surprisals(logits, np.asarray(inputs[TOKENS])[0])[np.newaxis]
+        return [scores, logits] if self.internal else [scores]

@@ -8,7 +8,7 @@ from lar.errors import UsageError
 from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
 from lar.generation.roles import Role, find_roles
 from lar.generation.states import OPERATORS, State, counts_mask, describe_states, most_positions, pair_states
-from lar.inputs.caches import CACHE, MASK
+from lar.inputs import names
 from lar.inputs.sites import Survey, survey_model
 from lar.models.base import NamedPairs
 from lar.models.mdl import GraphModel
@@ -22,7 +22,7 @@ LEAST_WIDTH = 0.8
 def read_export(
     decoder: GraphModel, starter: GraphModel | None, encoder: GraphModel | None, named: NamedPairs
 ) -> Export:
-    """Raise a UsageError, with the reason, if lar cannot drive these files."""
+    """Return how to drive these files, or raise a UsageError with the reason why lar cannot."""
     first = starter or decoder
     roles = {model: _decoder_roles(model) for model in (first, decoder)}
     # The inputs without a role take outputs of other calls, or else the prompt as it is.
@@ -39,7 +39,7 @@ def read_export(
     pairs |= encoded
     unpaired = [port for port in loose if port.name not in pairs]
     holds_encoder = roles[first][Role.TOKENS].name == "decoder_input_ids" and not encoder
-    if strange := [port for port in unpaired if not holds_encoder or CACHE.search(port.name)]:
+    if strange := [port for port in unpaired if not holds_encoder or names.is_cache(port.name)]:
         raise _unknown_inputs(decoder, strange, [port for port in outputs if port.name not in pairs.values()])
 
     carried = {name: output for name, output in pairs.items() if name not in encoded}
@@ -72,26 +72,23 @@ def _part(model: GraphModel, roles: Mapping[Role, Port], pairs: Mapping[str, str
 def _decoder_roles(model: GraphModel) -> dict[Role, Port]:
     roles = find_roles(model.signature.inputs)
     if Role.TOKENS not in roles:
-        takes_embeddings = any("embeds" in port.name for port in model.signature.inputs)
-        raise _refusal(
-            model,
-            "no input takes a batch of token ids",
-            f"Its inputs: {_spelt(model.signature.inputs) or 'none'}",
-            *["lar does not drive a decoder that takes embeddings from another model."] * takes_embeddings,
-        )
+        advice = [f"Its inputs: {_spelt(model.signature.inputs) or 'none'}"]
+        if any(names.is_embeddings(port.name) for port in model.signature.inputs):
+            advice.append("lar does not drive a decoder that takes embeddings from another model.")
+        raise _refusal(model, "no input takes a batch of token ids", *advice)
     return roles
 
 
 def _find_logits(model: GraphModel, tokens: Port, gives: Mapping[str, str]) -> Port:
-    """Hidden states and a classifier's scores are narrower than the table that the tokens index."""
+    """Return the output that is as wide as the tokens' table, unlike hidden states or a class's scores."""
     outputs = [port for port in model.signature.outputs if port.name not in gives.values()]
     able = [port for port in outputs if port.dtype and port.dtype.kind == "float" and _rank(port) in (2, 3)]
     table = _table_rows(model, tokens)
-    for port in sorted(able, key=lambda port: "logits" not in port.name.lower()):
+    for port in sorted(able, key=lambda port: not names.is_logits(port.name)):
         if table and (width := _width(port)):
             if width >= LEAST_WIDTH * table:
                 return port
-        elif "logits" in port.name.lower() or (gives and len(able) == 1):
+        elif names.is_logits(port.name) or (gives and len(able) == 1):
             return port
     reason = "no output has a score for each token of the vocabulary"
     raise _refusal(model, reason, f"Its outputs: {_spelt(outputs)}")
@@ -108,8 +105,8 @@ def _pair_encoded(loose: Sequence[Port], pairs: Mapping[str, str], encoder: Grap
 
 def _source(inputs: Sequence[Port]) -> dict[str, Port]:
     usual = {Role.TOKENS: TOKENS, Role.MASK: PROMPT_MASK}
-    names = {port.name: usual[role] for role, port in find_roles(inputs).items() if role in usual}
-    return {names.get(port.name, port.name): port for port in inputs}
+    renamed = {port.name: usual[role] for role, port in find_roles(inputs).items() if role in usual}
+    return {renamed.get(port.name, port.name): port for port in inputs}
 
 
 def _check_course(decoder: Component, starter: Component, states: Sequence[State], survey: Survey) -> None:
@@ -131,7 +128,10 @@ def _check_course(decoder: Component, starter: Component, states: Sequence[State
 def _padding(
     decoder: Component, starter: Component, states: Sequence[State], survey: Survey
 ) -> Literal["left", "right"] | None:
-    """A state that does not grow takes in the padding, and so do positions that a model counts itself."""
+    """Return the side on which padding changes nothing, if there is one.
+
+    A state that does not grow takes in the padding, and so do positions that a model counts itself.
+    """
     assert starter.logits
     own = [state for state in states if not state.is_cross]
     # Padding on the right needs the logits of each row's own last token.
@@ -154,7 +154,7 @@ def _table_rows(model: GraphModel, tokens: Port) -> int | None:
 
 
 def _rank(port: Port) -> int:
-    """An undeclared one is taken for that of hidden states and logits."""
+    """Return a port's rank. An undeclared one is taken for that of hidden states and logits."""
     return 3 if port.shape is None else len(port.shape)
 
 
@@ -164,9 +164,9 @@ def _width(port: Port | None) -> int | None:
 
 def _unknown_inputs(decoder: GraphModel, inputs: Sequence[Port], spare: Sequence[Port]) -> UsageError:
     advice = ["If it takes an output of the last step, name the two with --state OUTPUT:INPUT."]
-    if names := [port.name for port in spare if "logits" not in port.name.lower()]:
-        advice.append(f"The outputs that go nowhere: {text.listing(names)}")
-    if MASK.search(inputs[0].name):
+    if unused := [port.name for port in spare if not names.is_logits(port.name)]:
+        advice.append(f"The outputs that go nowhere: {text.listing(unused)}")
+    if names.is_mask(inputs[0].name):
         advice = ["lar makes only masks of the shape {batch,tokens}."]
     return _refusal(decoder, f"lar does not know what to give {_spelt(inputs)}", *advice)
 

@@ -1,25 +1,25 @@
 """What each of a decoder's inputs is for, other than its cache."""
 
-import re
 from collections.abc import Sequence
 from enum import Enum
 
+from lar.inputs import names
 from lar.tensors import Port
 
 
 class Role(Enum):
-    """A value is a pattern for the input's name. The first role that fits an input takes it."""
+    """A value is the test of the input's name. The first role that fits an input takes it."""
 
-    SWITCH = r"use_(cache|past)"
-    ENCODER_MASK = r"(encoder|cross).*mask"
-    MASK = r"mask"
-    CACHE_POSITION = r"cache_position"
-    POSITIONS = r"position|(^|_)pos(_|$)"
-    LOGITS_TO_KEEP = r"logits_to_keep"
-    PAST_LENGTH = r"past_(seq(uence)?_)?len"
-    TOTAL_LENGTH = r"total_(seq(uence)?_)?len"
-    TOKEN_TYPES = r"(token_type|segment)_ids"
-    TOKENS = r"ids|token|idx"
+    SWITCH = names.is_cache_switch
+    ENCODER_MASK = names.is_encoder_mask
+    MASK = names.is_mask
+    CACHE_POSITION = names.is_cache_position
+    POSITIONS = names.is_step_positions
+    LOGITS_TO_KEEP = names.is_logits_to_keep
+    PAST_LENGTH = names.is_past_length
+    TOTAL_LENGTH = names.is_total_length
+    TOKEN_TYPES = names.is_token_types
+    TOKENS = names.is_step_tokens
 
 
 def find_roles(inputs: Sequence[Port]) -> dict[Role, Port]:
@@ -33,8 +33,10 @@ def find_roles(inputs: Sequence[Port]) -> dict[Role, Port]:
     roles: dict[Role, Port] = {}
     for role in Role:
         able = [port for port in left if _has_form(port, role)]
-        named = [port for port in able if re.search(role.value, port.name, re.IGNORECASE)]
-        if found := named or able * (role in (Role.SWITCH, Role.TOKENS) and len(able) == 1):
+        found = [port for port in able if role.value(port.name)]
+        if role in (Role.SWITCH, Role.TOKENS) and len(able) == 1:
+            found = able
+        if found:
             roles[role] = found[0]
             left.remove(found[0])
     return roles

@@ -1,6 +1,5 @@
 """A decoder's cache and other state: the output that fills each input, and what it holds at first."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lar.errors import UsageError
-from lar.inputs import caches, configured, size_needs
+from lar.inputs import caches, configured, names, size_needs
 from lar.inputs.sites import Site, Survey, named_shape
 from lar.tensors import Array, Port
 
@@ -17,7 +16,6 @@ OPERATORS = caches.OPERATORS | size_needs.OPERATORS
 SHARING_OPERATOR = "GroupQueryAttention"
 """This operator writes new tokens into a cache in place, and takes the rows' lengths from the mask's sum."""
 
-_TENSE = re.compile(r"past_key_values|present_key_values|past|present|prev|next|new|updated|(in|out)(put)?")
 # For each operator and input that takes a cache: the output that has it with the new tokens.
 _APPENDED = {
     ("Concat", 0): 0,
@@ -55,11 +53,14 @@ def pair_states(inputs: Sequence[Port], outputs: Sequence[Port], survey: Survey)
     """Return the output for each input that has one: by their names, or else by the graph."""
     by_stem: dict[str, list[str]] = {}
     for name in dict.fromkeys(port.name for port in outputs):
-        by_stem.setdefault(_stem(name), []).append(name)
+        by_stem.setdefault(names.state_stem(name), []).append(name)
     known, pairs = {port.name for port in outputs}, dict[str, str]()
     for port in inputs:
         appended = [_appended(site) for site in _direct_sites(port.name, survey)]
-        for found in (by_stem.get(_stem(port.name), ()), [name for name in appended if name in known]):
+        for found in (
+            by_stem.get(names.state_stem(port.name), ()),
+            [name for name in appended if name in known],
+        ):
             if len(found) == 1:
                 pairs.setdefault(port.name, found[0])
     return pairs
@@ -68,14 +69,14 @@ def pair_states(inputs: Sequence[Port], outputs: Sequence[Port], survey: Survey)
 def describe_states(
     model: Path, inputs: Sequence[Port], pairs: Mapping[str, str], survey: Survey, batch: object
 ) -> list[State]:
-    """`survey` covers the paired outputs too, and `batch` is the first dimension of the tokens."""
+    """Return a state for each pair. `survey` covers its output too, and `batch` is the tokens' first axis."""
     cache, needed = caches.find_cache(inputs, survey), size_needs.needed_sizes(survey)
     known = configured.cache_sizes(model, cache, needed) | needed
     states = []
     for port in (port for port in inputs if port.name in pairs):
-        dims, is_cross = named_shape(port), bool(caches.CROSS.search(port.name))
+        dims, is_cross = named_shape(port), bool(names.is_of_encoder(port.name))
         free = [axis for axis, dim in enumerate(dims) if isinstance(dim, str) and dim not in known]
-        rows = [axis for axis in free if dims[axis] == batch or caches.is_batch(dims[axis])]
+        rows = [axis for axis in free if dims[axis] == batch or names.is_batch(dims[axis])]
         free = [axis for axis in free if axis != (rows[0] if rows else 0)]
         grown = {*caches.grown_dims(port, survey.sites.get(port.name, ())), cache.past}
         axis = next((axis for axis in free if dims[axis] in grown), free[0] if len(free) == 1 else None)
@@ -107,15 +108,6 @@ def counts_mask(state: State, survey: Survey) -> bool:
     return any(site.op_type == SHARING_OPERATOR for site in survey.sites.get(state.port.name, ()))
 
 
-def _stem(name: str) -> str:
-    """Return what the names of a state's input and output have in common.
-
-    `past_key_values.0.key` and `present.0.key` both give `0 key`.
-    """
-    words = re.findall(r"p(?:ast|resent)_key_values|[a-z]+|\d+", name.lower())
-    return " ".join(word for word in words if not _TENSE.fullmatch(word))
-
-
 def _direct_sites(name: str, survey: Survey) -> list[Site]:
     return [site for site in survey.sites.get(name, ()) if site.operand(site.position).source == name]
 
@@ -126,7 +118,7 @@ def _appended(site: Site) -> str:
 
 
 def _is_in_place(name: str, output: str, survey: Survey) -> bool:
-    """Any other reader, even of the shape, would take the buffer's spare room for tokens."""
+    """Return whether attention alone reads a state. Any other reader would take spare room for tokens."""
     sites = survey.sites.get(name, ())
     is_sole = len(sites) == 1 and sites == _direct_sites(name, survey) and not survey.sites.get(output)
     return (

@@ -69,6 +69,7 @@ is_token_types = Meaning(phrases="(token type|input type|segment) ids$")
 # The inputs of a decoder's step. These are looser, as the port's type and rank narrow them down.
 is_step_tokens = Meaning("ids|token|idx")
 is_step_positions = Meaning("position", "pos")
+is_embeddings = Meaning("embeds")
 is_encoder_mask = Meaning("(encoder|cross).*mask")
 is_cache_position = Meaning(phrases="cache positions?")
 is_logits_to_keep = Meaning(phrases="logits to keep")

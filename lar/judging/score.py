@@ -9,7 +9,7 @@ from lar.judging.examples import Example
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import Gates
 from lar.judging.outputs import FIGURE_OF, gates_on, holds, is_cache, looks_like_scores, spell_figure
-from lar.models.stepped import Predict
+from lar.models.base import Predict
 from lar.tensors import Discrepancy, Tolerance
 
 KL_PER_FLIP = 0.1

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from lar.models.base import NO_STAND_INS as NO_STAND_INS
 from lar.models.base import Model
-from lar.models.base import Predict as Predict
-from lar.models.base import StandIns as StandIns
 from lar.models.mdl import GraphModel
 from lar.tensors import Value
 
@@ -47,19 +44,9 @@ class SteppedModel(Model):
     way_out = "That flag works on single calls. Give it one .onnx file, without the flags for generation."
     can_profile = is_stepped = True
 
-    borrow_pairs = Model.step_like
-
-    @property
-    def graph_model(self) -> GraphModel:
-        assert isinstance(self.joined, GraphModel)
-        return self.joined
-
     @abstractmethod
     def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:
         """Do one untimed run, in which each call's inputs and outputs are arrays."""
-
-    def trial_inputs(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
-        return self.trial(inputs)[0]
 
     @abstractmethod
     def graph_inputs(self, call: Call) -> dict[str, Value]:
@@ -68,10 +55,6 @@ class SteppedModel(Model):
     @abstractmethod
     def graph_outputs(self, call: Call) -> dict[str, Value]:
         """Return the call's outputs, under the names that they have in `joined`."""
-
-
-def files_of(model: Model) -> Sequence[Model]:
-    return model.parts
 
 
 def graph_files(model: Model) -> list[GraphModel]:

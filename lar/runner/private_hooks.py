@@ -43,11 +43,6 @@ def lar_create_stepped_option(flags: Flags) -> Option | None:
 
 
 @hookspec
-def lar_supply_inputs(run: Run) -> None:
-    """The inputs that the user gave are in `run.inputs`. Add any of your own before the rest is generated."""
-
-
-@hookspec
 def lar_before_compile(run: Run) -> None:
     """The graph is final, even if a plugin edited it in `lar_before_outspec`. Ask for probes and walks."""
 

@@ -7,7 +7,6 @@ from lar import Flags, Option, Result, Run, hookimpl, text
 from lar.flags import Trait, integer, seconds
 from lar.results import Facts, Figure
 from lar.timing.figures import Timing
-from lar.timing.keys import TIMING
 from lar.timing.measure import iterations_overlap, measure
 
 
@@ -68,7 +67,7 @@ class TimedRuns(Option):
     # First, as other plugins build on these figures.
     @hookimpl(tryfirst=True)
     def lar_add_results(self, run: Run) -> None:
-        run.stash[TIMING] = timing = measure(run)
+        timing = measure(run)
         facts = _facts(timing, is_thorough=run.pace.is_thorough, overlaps=iterations_overlap(run))
         run.add_result(_describe(timing, _subject(run), _runs(timing, run), facts))
 

@@ -263,11 +263,11 @@ def test_a_profile_has_a_track_for_each_device():
         assert any(p["ts"] <= event["ts"] <= p["ts"] + p["dur"] for p in passes[event["tid"] - 1])
 
 
-def test_the_page_shows_the_plan():
-    run(CHAIN, pipeline=3, html="page.html")
-    page = Path("page.html").read_text("utf-8")
-    copies = page.partition("Copies between neighbours")[2].partition("</script>")[0]
-    assert copies.count('"forward"') == 3
+def test_the_result_has_the_plan():
+    (result,) = (one for one in run(CHAIN, pipeline=3)["results"] if one["name"] == "pipeline")
+    copies, placed = ({c["title"]: c["values"] for c in table["columns"]} for table in result["details"])
+    assert copies["phase"] == ["forward"] * 3
+    assert placed == {"node": ["a", "b", "c"], "stage": [0, 1, 2]}
 
 
 def test_a_benchmark_is_of_the_stages():
@@ -328,7 +328,7 @@ def test_state_that_a_plugin_carries_is_refused():
     class Carry:
         @lar.hookimpl
         def lar_after_load(self, run):
-            run.carried["x"] = "y"
+            run.inputs.carried["x"] = "y"
 
     with pytest.raises(lar.UsageError, match="x makes each iteration wait"):
         run(CHAIN, pipeline=2, plugins=[Carry()])

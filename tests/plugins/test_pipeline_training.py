@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lar
+from lar.graph import PHASE, SERVES, STAGE
 
 from pipelines import expansion, hops, tangle, two_branches
 from support import errors, extents, load_json, parse, run, save
@@ -119,9 +120,13 @@ def test_each_device_is_a_fixed_number_of_updates_behind(seed, count):
     for number, each in enumerate(plan["stages"]):
         assert 1 <= each["peak_stash"] <= each["max_stash"] == 2 * (count - 1 - number) + 1
     assert hops(plan["copies"]) == expansion(plan["direct_copies"])
-    assert all(node.stage in range(count) for node in nodes)
-    assert all(node.stage == count - 1 for node in nodes if node.phase == "loss")
-    assert [node.name for node in nodes if node.phase == "backward" and node.stage != node.serves.stage] == []
+    assert all(node.meta[STAGE] in range(count) for node in nodes)
+    assert all(node.meta[STAGE] == count - 1 for node in nodes if node.meta[PHASE] == "loss")
+    assert [
+        node.name
+        for node in nodes
+        if node.meta[PHASE] == "backward" and node.meta[STAGE] != node.meta[SERVES].meta[STAGE]
+    ] == []
 
 
 @settings(max_examples=10)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lar
+from lar.graph import PHASE, SERVES
 
 from gradients import weights_of
 from support import ROOT, errors, f32, failure, parse, run, save
@@ -22,13 +23,15 @@ def test_the_nodes_know_their_phase_and_what_they_serve():
             self.graph = run.model.graph
 
     lar.run(BLOCK, plugins=[spy := Spy()], nll=True, accumulate=2, iter=1, quiet=True)
-    phases = [node.phase for node in spy.graph.nodes]
+    phases = [node.meta[PHASE] for node in spy.graph.nodes]
     assert phases == sorted(phases, key=["forward", "loss", "backward", "update"].index)
-    assert all(bool(node.serves) == (node.phase in ("backward", "update")) for node in spy.graph.nodes)
+    assert all(
+        bool(node.meta[SERVES]) == (node.meta[PHASE] in ("backward", "update")) for node in spy.graph.nodes
+    )
     makers = [
         spy.graph.tensors[name].producer for name in ("shifted.grad", "hidden_bias.grad", "hidden_bias.next")
     ]
-    assert [(node.phase, node.serves.name) for node in makers] == [
+    assert [(node.meta[PHASE], node.meta[SERVES].name) for node in makers] == [
         ("backward", "/hidden/Relu"),
         ("backward", "/hidden/Add"),
         ("update", "/hidden/Add"),

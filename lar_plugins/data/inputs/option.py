@@ -67,7 +67,6 @@ class Inputs(Option):
         flagged, inputs = settings.read_settings(run), run.inputs
         supplied = {name: value for name, value in inputs.sets[0].items() if name in inputs.origins}
         origins = inputs.origins = inputs.origins | self._add_given(run, flagged.ports)
-        run.hook.lar_supply_inputs(run=run)
         for supply in inputs.fallbacks:
             supply()
         self._images = {name: flagged.ranges[name] for name in flagged.ranges.keys() & origins.keys()}

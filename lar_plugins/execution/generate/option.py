@@ -12,8 +12,6 @@ from lar.context.purposes import Purpose
 from lar.generation.decoding import group_rows, read_prompts
 from lar.generation.model import ENDED, LanguageModel
 from lar.generation.settings import settings_file
-from lar.inputs.keys import PREPROCESSING, SCORES_TEXT, TEXT_FILES, TEXT_WINDOWS
-from lar.timing.keys import GENERATION
 from lar.timing.memory import peak_memory
 from lar_plugins.execution.generate import prompts
 from lar_plugins.execution.generate.result import describe_generation
@@ -29,7 +27,7 @@ class LanguageOption(Option):
 
     def lar_before_load(self, run: Run) -> None:
         self._model = LanguageModel.of(run.model)
-        self._model.preprocessing = run.stash[PREPROCESSING]
+        self._model.preprocessing = run.inputs.preprocessing
         self._model.preprocessing.is_chat = run.flags["chat"]
         for file in self._model.files:
             run.protect(file)
@@ -69,12 +67,13 @@ class Generation(LanguageOption):
         self._model.preprocessing.keeps_whole = lambda: self._model.takes_any_length
         # Each step has other shapes, so the engine would make and keep a plan of the memory for each.
         run.engine.attributes.setdefault("enable_mem_pattern", False)
+        run.inputs.fallbacks.append(partial(self._supply_prompts, run))
         run.progress.identity |= {"--generate": flags["generate"], "--chat": flags["chat"]}
-        if run.stash[TEXT_FILES] and Purpose.COMPARISON in run.hook.lar_purpose(flags=flags):
-            run.stash[TEXT_WINDOWS] = partial(prompts.open_windows, run, self._model)
-            run.stash[SCORES_TEXT] = bool(flags["prompt"] or flags["prompt_tokens"])
+        if run.inputs.text_files and Purpose.COMPARISON in run.hook.lar_purpose(flags=flags):
+            run.inputs.text_windows = partial(prompts.open_windows, run, self._model)
+            run.inputs.scores_text = bool(flags["prompt"] or flags["prompt_tokens"])
 
-    def lar_supply_inputs(self, run: Run) -> None:
+    def _supply_prompts(self, run: Run) -> None:
         model, rules = self._model, self._model.setup.rules
         model.limit_tokens(run.flags["generate"])  # A sweep has set it by now.
         if rules.unsupported:
@@ -116,7 +115,7 @@ class Generation(LanguageOption):
         model, export = self._model, self._model.export
         if not self._tally.prefill_ns:
             return
-        run.stash[GENERATION] = data = {
+        data = {
             **self._tally.as_json(has_encoder=export.encoder is not None),
             "max_new_tokens": model.new_tokens,
             "files": [file.name for file in model.files],

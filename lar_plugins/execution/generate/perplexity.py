@@ -8,7 +8,6 @@ import numpy as np
 from lar import Iteration, Run, UsageError, hookimpl, text
 from lar.context.coverage import measure_coverage
 from lar.generation.scoring import perplexity
-from lar.inputs.keys import SCORES_TEXT
 from lar_plugins.execution.generate.option import LanguageOption
 from lar_plugins.execution.generate.prompts import open_windows
 from lar_plugins.execution.generate.result import describe_perplexity
@@ -21,7 +20,7 @@ class Perplexity(LanguageOption):
         self._sums = {"surprisal": 0.0, "tokens": 0, "windows": 0}
 
     def lar_configure(self, run: Run) -> None:
-        run.stash[SCORES_TEXT] = run.plugins.checks_outputs = True
+        run.inputs.scores_text = run.plugins.checks_outputs = True
         for name in filter(run.flags.given, ("prompt", "prompt_tokens", "chat")):
             raise UsageError(f"--{name} does nothing with --perplexity, which scores the text as it is")
 

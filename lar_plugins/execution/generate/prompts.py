@@ -11,7 +11,6 @@ from lar.generation.export import PROMPT_MASK, TOKENS
 from lar.generation.model import LanguageModel
 from lar.generation.rows import pad
 from lar.generation.windows import TextWindows
-from lar.inputs.keys import BATCH_SIZE, TEXT_FILES
 
 DEFAULT_PROMPT_TOKENS = 16
 SMALL_VOCABULARY = 2
@@ -32,11 +31,11 @@ def supply_prompts(run: Run, model: LanguageModel) -> None:
     given += [origins[TOKENS]] if TOKENS in origins else []
     if len(given) > 1:
         raise UsageError(f"the prompt is given twice: by {given[0]} and by {given[1]}")
-    if flags["chat"] and not (flags["prompt"] or run.stash[TEXT_FILES]):
+    if flags["chat"] and not (flags["prompt"] or run.inputs.text_files):
         raise UsageError("--chat does nothing without --prompt or --text")
     if TOKENS in origins:
         return
-    batch = run.stash[BATCH_SIZE]
+    batch = run.inputs.batch_size
     if flags["prompt"]:
         prompts, origin = _tokenise(run, model, flags["prompt"], batch), "--prompt"
     else:
@@ -56,7 +55,7 @@ def supply_prompts(run: Run, model: LanguageModel) -> None:
 
 def open_windows(run: Run, model: LanguageModel) -> TextWindows:
     """Return the windows of --text, which are no longer than the model can take."""
-    files: Sequence[Path] = run.stash[TEXT_FILES]
+    files: Sequence[Path] = run.inputs.text_files
     if len(files) != 1:
         raise UsageError(f"scoring takes one file with --text, and was given {len(files) or 'none'}")
     window = run.flags["window"]
