@@ -32,6 +32,10 @@ def convert(model, kind, data=None, **flags):
     return run(model, convert=kind, convert_output="out.onnx", **{"iter": None, **flags})
 
 
+def result_of(report, name):
+    return next(result for result in report["results"] if result["name"] == name)
+
+
 def kept(report):
     return {entry["node"]: entry["reason"] for entry in report["convert"]["kept"]}
 

@@ -12,7 +12,7 @@ from lar.context.coverage import DATA, warn_of_gap
 from lar.context.rounds import Rounds
 from lar.context.run import Run
 from lar.iteration import Iteration
-from lar.models.base import Model, Predict
+from lar.models.base import Model
 from lar.tensors import Value
 
 MAX_BYTES = 2 * 10**9
@@ -32,10 +32,6 @@ class Example(NamedTuple):
     truth: Mapping[str, Value]
     """The outputs that other models are held to. Those of a language model are its logits."""
     items: int = 1
-
-
-def predictor(model: Model) -> Predict:
-    return model.trial_outputs
 
 
 class ExamplePool:

@@ -9,9 +9,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from converting import WIDTH, convert, kept, layers, normal, snr_of
+from converting import WIDTH, convert, kept, layers, normal, result_of, snr_of
 
 from lar.context.clock import Clock
+from lar_plugins.transform.convert import speed
 from lar_plugins.transform.convert.verifier import Verifier
 
 from decoders import export, ids_of
@@ -21,6 +22,12 @@ from support import contents, errors, load_json, parse, run, save, warnings
 DATA, UNSEEN = normal(30, WIDTH), {"t0": normal(200, WIDTH, seed=9)}
 PROMPTS = ["the cat sat on the mat", "a dog", "it was very red and"]
 HALVING = {"prompt": PROMPTS[0], "generate": 2, "convert": "float16", "convert_output": "half"}
+
+
+@pytest.fixture(autouse=True)
+def short_race(monkeypatch):
+    """The fewest turns that give a verdict will do."""
+    monkeypatch.setattr(speed, "SECONDS", 0.01)
 
 
 def operators(path="out.onnx"):
@@ -46,6 +53,29 @@ def test_only_the_node_that_hurts_is_kept(kind, bound, operator, precision):
     everything = convert(model, kind, DATA, min_snr=-20)["convert"]
     assert (everything["kept"], everything["trials"]) == ([], 0)
     assert snr_of("out.onnx", model, UNSEEN) < bound - 2
+
+
+def test_the_result_has_highlights_and_explains_the_nodes_that_were_kept():
+    report = convert(layers(outlier=2), "int8", DATA, min_snr=25)
+    result, section = result_of(report, "convert"), report["convert"]
+    assert (result["verdict"], result["summary"]) == ("passed", "wrote out.onnx, within --min_snr 25")
+    size, accuracy, *_ = result["highlights"]
+    assert (size["value"], accuracy["words"]) == (
+        os.path.getsize("out.onnx"),
+        section["held_back"]["summary"],
+    )
+    _, sentence, table = result["blocks"]
+    assert "accuracy with only those nodes converted" in sentence["text"]
+    assert {column["title"]: column["values"] for column in table["columns"]} == {
+        "kept in": ["float32"],
+        "node": ["/layer.3/MatMul"],
+        "why it is not in int8": [kept(report)["/layer.3/MatMul"]],
+    }
+
+
+def test_a_failed_check_stops_the_job():
+    report = convert(layers(2), "int8", DATA, range=0.1)
+    assert (result_of(report, "convert")["verdict"], os.path.exists("out.onnx")) == ("stopped", False)
 
 
 def test_the_figure_is_that_of_the_saved_file():
@@ -93,6 +123,7 @@ def test_a_bound_that_no_model_meets(kind):
     report = convert(layers(2), kind, DATA[:6], min_snr=150)
     assert report["exit_code"] == 1 and "the best has" in errors(report)[0]["message"]
     assert 20 < report["convert"]["searched"]["snr_db"] < 150
+    assert (result_of(report, "convert")["verdict"], len(errors(report))) == ("failed", 1)
     assert (Path("out.onnx").read_text(), sorted(os.listdir())) == (
         "older",
         ["data.npy", "model.onnx", "out.onnx"],

@@ -7,10 +7,12 @@ import shlex
 import ml_dtypes
 import numpy as np
 import pytest
+from converting import result_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 import lar
+from lar_plugins.checks.range.result import MAX_POINTS, MAX_ROWS
 
 from support import errors, extents, f32, fetch_every_tensor, load_json, parse, save, warnings
 
@@ -61,6 +63,20 @@ def test_a_pass_shows_the_largest_tensors(cli):
     assert result.code == 0
     assert "range: passed, 5 tensors within ±1e+04" in result.out
     assert ["600", "loud", "Mul"] in [line.split() for line in result.out.splitlines()]
+
+
+def test_the_details_of_a_large_graph_are_capped_and_keep_its_peak():
+    count, peak = MAX_POINTS + 100, 333
+    steps = {peak: "Mul(t{}, gain)", peak + 1: "Div(t{}, gain)"}
+    nodes = " ".join(f"t{n} = {steps.get(n, 'Neg(t{})').format(n - 1)}" for n in range(1, count))
+    report = check(save(f"g (float t0) => (float t{count - 1}) {{ {nodes} }}", gain=f32(64)), input="1")
+    chart, sentence, table = result_of(report, "range")["details"]
+    drawn = chart["series"][0]
+    assert len(drawn["x"]) <= MAX_POINTS and drawn["y"][drawn["x"].index(peak)] == 64
+    assert f"of {count:,} tensors" in sentence["text"]
+    names = table["columns"][0]["values"]
+    assert (names[0], len(names), table["left_out"]) == (f"t{peak}", MAX_ROWS, count - MAX_ROWS)
+    assert len(report["range"]["tensors"]) == count
 
 
 def test_later_offenders_with_a_cause_of_their_own_are_named(cli):
@@ -152,12 +168,16 @@ def test_a_float16_overflow_is_found_though_the_engine_computes_in_float32():
 
 
 @pytest.mark.parametrize("limit", [1e4, 10001, 10008, 65504, 7e4, math.inf])
-@pytest.mark.parametrize("value", [9995, 9996, 9997, 10004, 10005, 65487, 65489, 65519, 65520])
-def test_float16_is_judged_as_it_is_stored(limit, value):
-    model = save("g (int32[1] x) => (float16[1] y) { half = Cast<to=10>(x) y = Tanh(half) }")
+def test_float16_is_judged_as_it_is_stored(limit):
+    values = [9995, 9996, 9997, 10004, 10005, 65487, 65489, 65519, 65520]
+    casts = " ".join(f"half{n} = Cast<to=10>(x{n}) y{n} = Tanh(half{n})" for n in values)
+    inputs, outputs = (", ".join(f"{port}{n}" for n in values) for port in ("int32[1] x", "float16[1] y"))
+    model = save(f"g ({inputs}) => ({outputs}) {{ {casts} }}")
+    report = check(model, limit, input={f"x{n}": np.int32([n]) for n in values})
     with np.errstate(over="ignore"):
-        fails = float(np.float16(value)) >= limit
-    assert bool(errors(check(model, limit, input={"x": np.int32([value])}))) == fails
+        expected = {f"half{n}" for n in values if float(np.float16(n)) >= limit}
+    assert {origin["name"] for origin in report["range"]["origins"]} == expected
+    assert report["exit_code"] == 1
 
 
 @pytest.mark.parametrize(("code", "dtype"), [(16, ml_dtypes.bfloat16), (19, ml_dtypes.float8_e5m2)])
@@ -189,7 +209,7 @@ def test_empty_tensors_pass():
 
 def test_a_model_without_floats_says_that_nothing_was_checked(cli):
     result = cli(save("g (int32[1] x) => (int32[1] y) { y = Neg(x) }"), "--range", "1")
-    assert (result.code, "no float tensor was checked" in result.out) == (0, True)
+    assert (result.code, "range: undecided, no float tensor was checked" in result.out) == (0, True)
 
 
 def test_unsorted_nodes_are_judged_in_order_of_execution():

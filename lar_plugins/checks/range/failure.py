@@ -94,19 +94,16 @@ def describe_origins(
     spread: Spread, effects: Mapping[Tensor, Effect], iteration: int
 ) -> dict[str, dict[str, Any]]:
     """Return the origins for the report, by key. What several spread to is listed under the gravest."""
-    entries = {
-        origin: identify(origin, users_node(origin))
-        | effect._asdict()
-        | {"iteration": iteration, "spreads_to": []}
-        for origin, effect in effects.items()
-    }
+    reached: dict[Tensor, list[dict[str, Any]]] = {origin: [] for origin in effects}
     rank = {origin: (-effect.gravity, place) for place, (origin, effect) in enumerate(effects.items())}
     for tensor, causes in spread.causes.items():
         if effects and tensor not in causes:
-            entries[min(causes, key=rank.__getitem__)]["spreads_to"].append(
-                identify(tensor, users_node(tensor))
-            )
-    return {origin.key: entry for origin, entry in entries.items()}
+            reached[min(causes, key=rank.__getitem__)].append(identify(tensor, users_node(tensor)))
+    return {
+        origin.key: identify(origin, users_node(origin))
+        | {**effect._asdict(), "iteration": iteration, "spreads_to": reached[origin]}
+        for origin, effect in effects.items()
+    }
 
 
 def advise(spread: Spread, effects: Mapping[Tensor, Effect]) -> list[str]:

@@ -13,8 +13,8 @@ from lar_plugins.checks.range.harm import Effect
 
 CHECK, TITLE = "range", "Range"
 LARGEST_SHOWN, ORIGINS_SHOWN, NAMES_SHOWN = 3, 5, 3
-MAX_ROWS = 1000
-"""The most rows of a table, and points of a series. The check's own data has every tensor already."""
+MAX_ROWS, MAX_POINTS = 250, 500
+"""These limit a table and a series, as the report has every tensor in the check's own data already."""
 LEAST_DRAWN = 1e-4
 HEADROOM = 1e4
 """The chart ends this factor above its highest line. A mask of 1e38 would squash all else."""
@@ -55,8 +55,8 @@ def describe(data: Entry, coverage: Coverage, findings: Iterable[Finding]) -> Re
         )
     elif data["passed"]:
         largest = sorted((entry for entry in tensors if not entry["ignored"]), key=_size, reverse=True)
-        rows = [(_size(e), placed(e, "name"), e["op_type"] or "input") for e in largest[:LARGEST_SHOWN]]
-        blocks.append(Table(["max |x|", "largest tensors", "type"], rows))
+        peaks = [(_size(e), placed(e, "name"), e["op_type"] or "input") for e in largest[:LARGEST_SHOWN]]
+        blocks.append(Table(["max |x|", "largest tensors", "type"], peaks))
     if tensors:
         blames = {f.data["likely_cause"]: f.tensor for f in findings if f.data.get("likely_cause")}
         details += _chart(tensors, stored, blames, limit)
@@ -129,7 +129,7 @@ def _chart(
     """
 
     def series(name: str, points: Sequence[tuple[int, Entry]], **look: Any) -> Series:
-        step = math.ceil(len(points) / MAX_ROWS) or 1
+        step = math.ceil(len(points) / MAX_POINTS) or 1
         stretches = (points[start : start + step] for start in range(0, len(points), step))
         peaks = [max(stretch, key=lambda point: _size(point[1])) for stretch in stretches]
         labels = [_label(entry) for _, entry in peaks]
