@@ -14,10 +14,9 @@ from lar.runner.crashes import CrashWatcher
 def command() -> int:
     """Do what `main` does, in a process that does nothing else."""
     # The imported modules live to the end. Searching them for garbage would take a tenth of a plain run.
-    gc.disable()
+    gc.disable()  # Until the first stage, by when the plugins are imported too.
     importlib.import_module("lar.cli.runner")
     gc.freeze()
-    gc.enable()
     with CrashWatcher() as watcher:
         return main(watcher=watcher)
 

@@ -1,5 +1,7 @@
 """What the command does differently from `lar.run`."""
 
+import gc
+
 from lar.console import Console
 from lar.engine import ENGINE_VERSION
 from lar.engine.advice import clash
@@ -23,8 +25,14 @@ class CommandRunner(Runner):
 
     def enter_stage(self, name: str) -> None:
         super().enter_stage(name)
-        if self._watcher:
-            self._watcher.enter_stage(name, self.console.verbose)
+        if not self._watcher:  # The process is someone else's.
+            return
+        self._watcher.enter_stage(name, self.console.verbose)
+        if not gc.isenabled():
+            # Frozen objects are not finalised at exit, and a third party's may have a file left to flush.
+            if not self.plugins.state.outside:
+                gc.freeze()
+            gc.enable()
 
     def answer(self) -> bool:
         flags = self.flags

@@ -13,15 +13,14 @@ FORMAT_VERSION = 1
 MAX_BYTES = 10_000_000
 READY_FOLDER, READY_PREFIX = Path(__file__).parent.with_name("configs"), "lar:"
 
-_VERSION_LINE = re.compile(r"#\s*lar flag file, version (\d+)")
+# These are compiled on first use, as most runs have no flag file.
+_VERSION_LINE = r"#\s*lar flag file, version (\d+)"
 # Unlike in a shell, a backslash is an ordinary character: Windows paths and regexes need it.
-_PIECE = re.compile(
-    r"""(?P<comment>(?:\#|//(?=\s|$)|^\s*//).*)
-      | (?P<word>(?:"[^"]*"|'[^']*'|[^\s"'])+)
-      | (?P<unclosed>\S)""",
-    re.VERBOSE,
-)
-_QUOTED = re.compile(r"""\"([^"]*)"|'([^']*)'""")
+_PIECE = r"""(?x)
+      (?P<comment>(?:\#|//(?=\s|$)|^\s*//).*)
+    | (?P<word>(?:"[^"]*"|'[^']*'|[^\s"'])+)
+    | (?P<unclosed>\S)"""
+_QUOTED = r"""\"([^"]*)"|'([^']*)'"""
 
 
 class Word(NamedTuple):
@@ -49,15 +48,15 @@ def read_flagfile(path: Path, complain: Callable[[UsageError], None]) -> list[Wo
     words = []
     for number, line in enumerate(_read_text(path).splitlines(), 1):
         here = Word("", path, number)
-        if (version := _VERSION_LINE.match(line)) and int(version[1]) > FORMAT_VERSION:
+        if (version := re.match(_VERSION_LINE, line)) and int(version[1]) > FORMAT_VERSION:
             raise UsageError(here.locate(f"a flag file of version {version[1]} needs a newer lar"))
-        for piece in _PIECE.finditer(line):
+        for piece in re.finditer(_PIECE, line):
             if piece["unclosed"]:
                 complain(UsageError(here.locate(f"the quote {piece['unclosed']} is never closed")))
                 break
             # A lone backslash is the line continuation of a pasted command.
             if piece["word"] and piece["word"] != "\\":
-                words.append(here._replace(text=_QUOTED.sub(r"\1\2", piece["word"])))
+                words.append(here._replace(text=re.sub(_QUOTED, r"\1\2", piece["word"])))
     return words
 
 
