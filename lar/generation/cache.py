@@ -98,7 +98,7 @@ class BoundCache(CacheKeeper):
         """The buffer in which the steps put their logits, once there is nothing else to fetch."""
         for state in export.states:
             name = state.port.name
-            empty = state.empty(batch, capacity * (name in self._in_place))
+            empty = state.empty(batch, capacity if name in self._in_place else 0)
             if name in self._in_place and not has_own_memory(export.decoder.model.engine.device):
                 self._keep(name, Held.of(empty))
             else:  # A device's first call makes the buffer there.

@@ -129,16 +129,17 @@ class Decoding:
                 f"cannot generate with {export.decoder.model.path}: no file names its first token",
                 "Put its generation_config.json, with decoder_start_token_id, beside it.",
             )
-        needed = max(map(len, self.texts)) + len(self._rules.start) * bool(export.source) + self._count - 1
-        if (most := export.most_positions or needed) < (longest := max(map(len, self.texts))):
+        forced, longest = self._rules.start if export.source else (), max(map(len, self.texts))
+        needed = longest + len(forced) + self._count - 1
+        if (most := export.most_positions or needed) < longest:
             raise UsageError(f"the prompt has {longest:,} tokens, but the model has room for {most:,}")
         began = time.perf_counter_ns()
         self._groups = [
             self._open(numbers, min(needed, most)) for numbers in group_rows(export, self.prompts)
         ]
-        self.encode_ns = (time.perf_counter_ns() - began) * bool(export.encoder)
+        self.encode_ns = time.perf_counter_ns() - began if export.encoder else 0
         fed = 0
-        for token in self._rules.start if export.source else ():
+        for token in forced:
             if token is None:
                 logits, fed = self._extend([tokens[fed:] for tokens in self.texts]), len(self.texts[0])
                 choices = self._rules.languages or range(logits.shape[1])
@@ -211,7 +212,7 @@ class Decoding:
 
     def _whereabouts(self) -> list[str]:
         length, context = max(map(len, self.texts)), self._rules.context
-        beyond = f", and the model was made for {context:,}" * (0 < context < length)
+        beyond = f", and the model was made for {context:,}" if 0 < context < length else ""
         return [
             f"That was in step {self._number} of the generation, at {text.count(length, 'token')}{beyond}."
         ]

@@ -248,7 +248,7 @@ class LanguageModel(SteppedModel):
         return profile_phases(self, self.export, inputs)
 
     def facts(self) -> ModelFacts:
-        """The two decoders of a pair have the same parameters, so only one counts."""
+        """Return the facts of all files. The two decoders of a pair share parameters, which count once."""
         each = {file: part.facts() for file, part in self._parts.items()}
         counted = [
             facts for file, facts in each.items() if file != (self._files.starter and self._files.decoder)

@@ -22,7 +22,7 @@ MAX_CALLS = {"encode": 3, "prefill": 3, "decode": 16}
 
 
 def profile_phases(model: SteppedModel, export: Export, inputs: Mapping[str, Value]) -> "dict[str, Trace]":
-    """Encode and prefill are repeated. The decoding steps are spread evenly over the generation."""
+    """Profile each phase: encode and prefill a few times over, and steps from all over the decoding."""
     samples: dict[str, EvenSample[Call]] = {}
 
     @contextmanager

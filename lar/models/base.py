@@ -119,7 +119,7 @@ class Model(ABC):
 
     @abstractmethod
     def inference(self) -> Inference:
-        """The function to time: from inputs by name to outputs in the signature's order.
+        """Return the function to time: from inputs by name to outputs in the signature's order.
 
         It is asked for more than once, so keep what it loads until `release`. Several threads may call the
         function at once. That must not write to its inputs, nor later to the arrays that it has returned.
@@ -189,7 +189,7 @@ class Model(ABC):
         return ()
 
     def data_files(self) -> Collection[Path]:
-        """The files beside `path` that the model reads."""
+        """Return the files beside `path` that the model reads."""
         return ()
 
     def release(self) -> None:  # noqa: B027

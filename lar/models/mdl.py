@@ -261,7 +261,7 @@ class GraphModel(OnnxFileModel):
 
     @contextmanager
     def _blaming(self, step: str, inputs: Mapping[str, Value] | None = None) -> Iterator[None]:
-        """When a copy of the model fails, report the original's own failure if it has one."""
+        """Report the original's own failure, if it has one, in place of that of a copy of the model."""
         try:
             yield
         except NoRoomError as error:

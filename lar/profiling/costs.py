@@ -82,7 +82,7 @@ class NodeCosts:
 
 
 def _of_varying_rank(graph: Graph) -> set[str]:
-    """The tensors whose rank may be another on other inputs."""
+    """Return the keys of the tensors whose rank may be another on other inputs."""
     found = {info.name for info in graph.proto.graph.input if not info.type.tensor_type.HasField("shape")}
     for node in graph.main.nodes:
         inputs = list(filter(None, node.inputs))

@@ -55,7 +55,7 @@ def _filter(call: ShapedKernel) -> Any:
 
 @_formula("Conv", "ConvInteger", "DeformConv", "FusedConv", "NhwcConv", "NhwcFusedConv", "QLinearConv")
 def _convolution(call: ShapedKernel) -> int | None:
-    """The whole filter is applied at each position. That holds for any groups and any layout."""
+    """Count the whole filter at each position. That holds for any groups and any layout."""
     written = filter_shape(call)
     return prod(call.outputs[0]) // _filter(call)[0] * prod(written) if written else None
 
@@ -90,7 +90,7 @@ def _gemm(call: ShapedKernel) -> int:
 
 @_formula("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 def _recurrence(call: ShapedKernel) -> int:
-    """Each step of each sequence goes through both weights, in all directions."""
+    """Count both weights for each step of each sequence, in all directions."""
     data, weights, recurrent = call.inputs[:3]
     return prod(data[:2]) * (prod(weights) + prod(recurrent))
 
@@ -131,7 +131,7 @@ def _axes(term: str, shape: Shape) -> dict[str | int, int]:
 
 @_formula("Attention", "QAttention")
 def _attention(call: ShapedKernel) -> int:
-    """Scores and their weighted sum, over all keys: no mask saves any."""
+    """Count the scores and their weighted sum over all keys, as no mask saves any."""
     result = call.outputs[0]
     if not call.kernel.domain.startswith("com.microsoft"):
         query, key, _, _, past, *_ = *call.inputs, None, None

@@ -51,8 +51,9 @@ class Submodel:
         """Whether the engine, having loaded it, runs none of it on the device."""
 
     def load(self) -> Inference:
-        """Within the whole model, the engine may work out sizes that a Scan, for one, cannot do without.
+        """Return the function that runs it, from inputs by key to outputs in order.
 
+        Within the whole model, the engine may work out sizes that a Scan, for one, cannot do without.
         So a submodel that fails is loaded again with the very sizes of its inputs, before the failure counts.
         """
         current, sized_for = self._open(), dict[str, Port]()

@@ -80,7 +80,7 @@ class Trace:
     """If loops were cut short, how many times as long each kernel takes over all their trips."""
 
     def source_names(self, kernel: str) -> list[str]:
-        """The user's nodes behind a kernel, or else its own name."""
+        """Return the names of the user's nodes behind a kernel, or else its own name."""
         if not self.lineage or kernel not in self.lineage:
             return [kernel]
         return list(dict.fromkeys(name for node in self.lineage[kernel].nodes for name in node.names))
@@ -216,7 +216,7 @@ def _read_runs(path: Path) -> tuple[list[TracedRun], list[KernelCall]]:
 
 
 def _read_events(path: Path) -> Iterator[dict[str, Any]]:
-    """The file is a JSON array with an event on each line, and can be too large to parse at once."""
+    """Yield the events line by line, as the file's JSON array can be too large to parse at once."""
     with path.open("rb") as file:
         for line in file if ESCAPES_PROFILE else _with_names_escaped(file):
             if line.startswith(b"{"):

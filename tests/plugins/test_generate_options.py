@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 
 import lar
 from lar.generation.cache import HostCache
+from lar.generation.model import LanguageModel
 
 import decoders
 from decoders import WORDS, export, ids_of
@@ -70,13 +72,13 @@ def test_the_range_check_sees_the_encoder_and_passes_over_masks():
 @pytest.mark.parametrize(("convention", "labels"), [("genai", []), ("encoder, merged", ["encode"]), ("encoder, paired", ["encode"])])  # fmt: skip
 def test_profiles_keep_the_phases_apart_and_sum_the_layers(convention, labels, cli):
     folder, _ = export(convention, eos_token_id=[])
-    result = cli(folder, "--generate", 5, "--prompt", PROMPTS[0], "--profile", "p.json", "--report", "r.json", "--export_csv", "p.csv", "--iter", 2, "--html", "p.html")  # fmt: skip
+    result = cli(folder, "--generate", 5, "--prompt", PROMPTS[0], "--profile", "p.json", "--report", "r.json", "--export_csv", "p.csv", "--iter", 2)  # fmt: skip
     report, labels, down = (
         lar.read_report("r.json"),
         [*labels, "prefill", "decode"],
         "/model/layers.*/mlp/down_proj",
     )
-    assert (result.code, "layers.*" in result.out, down in Path("p.html").read_text()) == (0, True, True)
+    assert (result.code, "layers.*" in result.out, down in json.dumps(report["results"])) == (0, True, True)
     for section in (load_json("p.json"), report["benchmark"]):
         assert list(section["phases"]) == labels
         for label, length in (("prefill", 1 if "encode" in labels else 6), ("decode", 1)):
@@ -121,6 +123,18 @@ def test_versus_and_baselines_go_by_the_time_of_a_token_and_not_by_the_length_of
     cli("model/model.onnx", "--baseline", "base.json", "--max_time", 0.01).refused(
         "only one", "is a generation"
     )
+
+
+def test_a_text_keeps_its_lines_and_its_indentation(monkeypatch, cli):
+    code = "def f():\n    return 1"
+    monkeypatch.setattr(LanguageModel, "text_of", lambda *_, **__: code)
+    shown = cli(
+        export()[0], "--generate", 2, "--prompt", "a dog", "--report", "r.json", "--html", "p.html"
+    ).out
+    (result,) = (one for one in load_json("r.json")["results"] if one["name"] == "generation")
+    assert result["blocks"][-1] == {"type": "verbatim", "text": code, "title": "text"}
+    assert "\ntext\n  def f():\n      return 1\n" in shown
+    assert re.search(f"<pre[^>]*>\\s*{re.escape(code)}</pre>", Path("p.html").read_text("utf-8"))
 
 
 def test_fitting(cli):

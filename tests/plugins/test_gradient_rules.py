@@ -58,7 +58,7 @@ def build(d, op, case):
     graph.initializer.append(numpy_helper.from_array(weights["spare"], "spare"))
     graph.node.append(helper.make_node("Neg", ["spare"], ["aside"]))
     graph.output.append(helper.make_tensor_value_info("aside", 1, None))
-    model = parse("g () => () {}", opset=d.pick(*case.opsets), domains=[domain] * bool(domain))
+    model = parse("g () => () {}", opset=d.pick(*case.opsets), domains=[domain] if domain else [])
     model.graph.CopyFrom(graph)
     return model, given, weights
 

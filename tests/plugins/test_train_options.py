@@ -57,6 +57,18 @@ def test_range_names_an_exploding_gradient_after_its_forward_node(graph):
     assert not os.path.exists("out.onnx")
 
 
+def test_the_result_states_the_outcome():
+    def result(rate):
+        model = parse("g (float[1] x) => (float[1] y) { y = Mul(x, w) }", w=f32([3]))
+        flags = {"input": {"x": f32([1]), "label": f32([1])}, "learning_rate": rate, "iter": 2}
+        return next(one for one in run(model, train=True, **flags)["results"] if one["name"] == "train")
+
+    # The loss is (w - 1)², so a rate of a quarter halves w - 1.
+    assert (sound := result(0.25))["summary"] == "loss from 4 to 1 in 2 steps"
+    assert {one["label"]: one["value"] for one in sound["highlights"]} == {"first loss": 4, "last loss": 1}
+    assert (sound["verdict"], result(100)["verdict"]) == (None, "failed")
+
+
 def test_range_does_not_take_a_count_for_a_gradient():
     flags = {"train": True, "loss_reduction": "mean", "batch_size": 5000, "range": 1000}
     assert run(BLOCK, **flags)["exit_code"] == 0

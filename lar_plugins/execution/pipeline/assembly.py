@@ -36,7 +36,7 @@ class Assembly:
         ]
 
     def load(self) -> schedule.OpenFlow:
-        """The sessions live as long as the result."""
+        """Load the stages, and return what opens a flow through them. The sessions live as long as that."""
         run = self._run
         run.model.release()
         with run.timeline.span("model", "load the stages"):

@@ -66,7 +66,7 @@ def _starts_kernel(node: Node, node_costs: NodeCosts) -> bool:
 
 
 def _weight(tensor: Tensor) -> float:
-    """Some cost more than a copy: a sequence is converted, and a quantised kernel would fall apart."""
+    """Return the price of a cut through a tensor: more for a sequence, or within a quantised kernel."""
     is_dequantised = tensor.producer is not None and tensor.producer.op_type == "DequantizeLinear"
     is_in_kernel = is_dequantised or any(node.op_type == "QuantizeLinear" for node in tensor.consumers)
     return AWKWARD_WIDTH if is_in_kernel or not (tensor.dtype and tensor.dtype.is_native) else 1

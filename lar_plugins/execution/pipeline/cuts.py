@@ -12,7 +12,7 @@ SLACK = 0.1
 
 
 def choose_cuts(costs: Sequence[int], widths: Sequence[float], count: int) -> list[int]:
-    """The position at which each of `count` stages starts. `widths[i]` is the price of a cut before item i.
+    """Return the position at which each of `count` stages starts. `widths[i]` prices a cut before item i.
 
     Of the splits within SLACK of the best balance, this is the narrowest, and of those the most even.
     Widths are multiples of 0.5, and an infinite one forbids a cut. Enough must be finite.

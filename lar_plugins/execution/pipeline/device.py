@@ -106,7 +106,7 @@ class StageWorker:
         self.links.forward(Handoff("forward", iteration, _pick(values, stage.sends["forward"])))
 
     def _backward(self, message: Handoff) -> None:
-        """Gradients are taken at the weights of the forward pass, and applied to the newest ones."""
+        """Take the gradients at the weights of the forward pass, and apply them to the newest ones."""
         stage, iteration, stashed = self.stage, message.iteration, self._stash.popleft()
         values = stashed | self.state | _pick(stashed, stashed.keys() & stage.weights) | message.copies
         self._run("backward", values, iteration)

@@ -80,7 +80,7 @@ class Flow:
         self.devices[0].inbox.put_nowait(Handoff("forward", iteration, {}))
 
     def take(self) -> Iteration:
-        """The oldest in flight, with its outputs and its latency. Raises the cause if a device has failed."""
+        """Return the oldest in flight, with its outputs and its latency, or raise what a device failed of."""
         if (iteration := self._done.get()) is None:
             assert self.failure
             error, stage, program, failed = self.failure

@@ -13,7 +13,7 @@ OpenFlow = Callable[[Mapping[str, Value]], Flow]
 
 
 def run_alone(open_flow: OpenFlow, iteration: Iteration) -> None:
-    """What the iteration does to the weights is dropped with its devices."""
+    """Run one iteration on devices of its own, so that what it does to the weights is dropped."""
     with open_flow(iteration.inputs) as flow:
         flow.put(iteration)
         flow.take()
@@ -27,7 +27,7 @@ def run_through(
     *,
     is_stepwise: bool,
 ) -> None:
-    """A stepwise run flushes after each micro-batch, which changes no result."""
+    """Run and finish the iterations. A stepwise run flushes after each, which changes no result."""
     names = [port.name for port in run.model.signature.outputs]
     group = 1 if is_stepwise else run.stash[UPDATE_INTERVAL]
     for done in _stream(flow, iterations, group, run.progress.checkpoint_interval):

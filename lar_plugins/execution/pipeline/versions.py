@@ -25,7 +25,7 @@ class Versions:
         return {key: self._values[key][-1] for key in stage.carried}
 
     def upcoming(self, stage: Stage) -> list[dict[str, Value]]:
-        """The weights for each of the device's next forward passes."""
+        """Return the weights for each of the device's next forward passes."""
         keys = stage.weights if self.is_stale else ()
         return [{key: self._values[key][age] for key in keys} for age in range(stage.max_stash)]
 

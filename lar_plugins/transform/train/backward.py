@@ -18,7 +18,7 @@ def differentiate(
     rules: Mapping[str, GradientRule],
     inputs: Mapping[str, Value],
 ) -> dict[Tensor, Ref]:
-    """The gradient of each weight that has one. `inputs` show the ranks that cannot be inferred."""
+    """Return the gradient of each weight that has one. `inputs` show the ranks that cannot be inferred."""
     graph = loss.scope.graph
     varying = _varying(graph, weights)
     path = _path(graph, loss, varying)
@@ -34,7 +34,7 @@ def first_reader(weight: Tensor) -> Node:
 
 
 def _varying(graph: Graph, weights: Sequence[Tensor]) -> set[Tensor]:
-    """The tensors that change smoothly with the weights."""
+    """Return the tensors that change smoothly with the weights."""
     varying = set(weights)
     for node in graph.main.nodes:
         if not varying.isdisjoint(node.needs):
@@ -45,7 +45,7 @@ def _varying(graph: Graph, weights: Sequence[Tensor]) -> set[Tensor]:
 
 
 def _path(graph: Graph, loss: Tensor, varying: set[Tensor]) -> list[Node]:
-    """The nodes between the weights and the loss, last first."""
+    """Return the nodes between the weights and the loss, last first."""
     reached, path = {loss} & varying, []
     for node in reversed(graph.main.nodes):
         if not reached.isdisjoint(node.outputs):

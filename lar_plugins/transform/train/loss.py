@@ -42,7 +42,7 @@ def add_loss(model: GraphModel, targets: Sequence[Target], given: Collection[str
 
 
 def kind_of_scores(graph: Graph, target: Target) -> str:
-    """What the output is taken for by the NLL loss."""
+    """Return what the NLL loss takes the output for."""
     makers = [node.op_type for node in lineage(graph.tensors[target.output.key])]
     return {"Softmax": "probabilities", "LogSoftmax": "log-probabilities"}.get("".join(makers[-1:]), "logits")
 

@@ -91,7 +91,7 @@ class Tape:
         return _claim(wanted, self._tensor_names)
 
     def own(self, value: Ref) -> Ref:
-        """The value as a result of this group that nothing else lays claim to, ready for `name`."""
+        """Return the value as a result of this group that nothing else lays claim to, ready for `name`."""
         if value.name not in self._fresh:
             value = self("Identity", value)
         self._fresh.remove(value.name)

@@ -41,7 +41,7 @@ class Target:
         return [self.class_axis, *ones]
 
     def guide(self, inputs: Mapping[str, Value]) -> tuple[tuple[int, ...], int | None]:
-        """The shape of a label for these inputs, and the number of classes."""
+        """Return the shape of a label for these inputs, and the number of classes."""
         dims = self.expected_dims(inputs)
         if dims is None or None in dims:
             dims = measure_shapes(self.output.scope.graph, [self.output], inputs)[self.output.key]

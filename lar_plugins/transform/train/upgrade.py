@@ -18,7 +18,7 @@ MAX_NOISE = 0.01
 
 
 def upgrade(model: GraphModel, inputs: Mapping[str, Value]) -> None:
-    """onnx converts a few operators wrongly, so the outputs for these inputs have to stay the same."""
+    """Raise the model's opset. onnx converts a few operators wrongly, so these inputs' outputs must stay."""
     graph = model.graph
     opset = POOLS_OPSET if any(map(may_drop_a_window, graph.main.nodes)) else OPSET
     if graph.opset >= opset:
@@ -56,7 +56,7 @@ def _outputs(model: GraphModel, inputs: Mapping[str, Value]) -> dict[str, Value]
 
 
 def _count_from_the_end(softmax: onnx.NodeProto, rank: int) -> None:
-    """The converter flattens and reshapes round a Softmax, unless its axis is spelt -1."""
+    """Spell a Softmax's last axis as -1, or the converter would flatten and reshape round it."""
     if next((a.i for a in softmax.attribute if a.name == "axis"), 1) == rank - 1:
         del softmax.attribute[:]
         softmax.attribute.append(onnx.helper.make_attribute("axis", -1))

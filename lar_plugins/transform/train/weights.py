@@ -74,7 +74,7 @@ def _uses(tensor: Tensor) -> Iterator[tuple[Node, int]]:
 
 
 def _is_of_a_formula(scalar: Tensor, uses: list[tuple[Node, int]]) -> bool:
-    """An exponent, an epsilon, a bound, a fill value or a term of GELU, which exporters store as weights."""
+    """Return whether a scalar weight is an exponent, an epsilon, a bound, a fill value or a term of GELU."""
     for node, position in uses:
         readers = {reader.op_type for reader in node.outputs[0].consumers} if node.outputs else set()
         if (node.op_type, position) == ("Pow", 1) or node.op_type in ("Max", "Min", "Where"):

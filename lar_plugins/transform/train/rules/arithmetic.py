@@ -56,7 +56,7 @@ def power(b: Backward) -> Gradients:
 
 @rule("Max", "Min")
 def extreme(b: Backward) -> Gradients:
-    """Inputs that tie share the gradient."""
+    """Share the gradient among the inputs that tie for the extreme."""
     winners = [mask(b, "Equal", x, b.outputs[0]) for x in b.inputs]
     share = b("Div", b.grad, b("Sum", *winners))
     return [b.unbroadcast(b("Mul", share, won), x) for x, won in zip(b.inputs, winners, strict=True)]

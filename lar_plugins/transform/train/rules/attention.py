@@ -61,6 +61,6 @@ def attention(b: Backward) -> Gradients:
 
 @rule("RotaryEmbedding")
 def rotary_embedding(b: Backward) -> Gradients:
-    """The gradient is the same rotation, backwards. The tables are fixed."""
+    """Rotate the gradient backwards. The tables are fixed."""
     _, cosines, sines, *positions = b.inputs
     return [b("RotaryEmbedding", b.grad, cosines, b("Neg", sines), *positions, **attributes(b))]

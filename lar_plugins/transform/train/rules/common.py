@@ -13,7 +13,7 @@ def rank(b: Backward, value: Ref) -> int:
 
 
 def axis_of(b: Backward, default: int) -> int:
-    """The node's `axis`, counted from the front of its first input."""
+    """Return the node's `axis`, counted from the front of its first input."""
     axis: int = b.node.attribute("axis", default)
     return axis + rank(b, b.inputs[0]) if axis < 0 else axis
 
@@ -40,17 +40,17 @@ def shaped_like(b: Backward, value: Ref, like: Ref) -> Ref:
 
 
 def count(b: Backward, value: Ref, start: int = 0, end: int | None = None) -> Ref:
-    """The product of some of its sizes, as a vector of one."""
+    """Return the product of some of a value's sizes, as a vector of one."""
     return b("ReduceProd", b.shape(value, start, end))
 
 
 def counting(b: Backward, length: Ref) -> Ref:
-    """0, 1, 2 and so on, for a length that is a vector of one."""
+    """Return 0, 1, 2 and so on, for a length that is a vector of one."""
     return b("Range", 0, b("Gather", length, 0), 1)
 
 
 def mask(b: Backward, test: str, value: Ref, other: Operand) -> Ref:
-    """1 where a comparison holds and 0 elsewhere, in the value's type."""
+    """Return 1 where a comparison holds and 0 elsewhere, in the value's type."""
     return b.cast(b(test, value, other), value.dtype)
 
 
@@ -65,7 +65,7 @@ def total(b: Backward, value: Ref, axes: Sequence[int], *, keep: bool = True) ->
 
 
 def scatter_add(b: Backward, shape: Ref, places: Ref, values: Ref, axis: int = 0) -> Ref:
-    """Zeros of a shape, with the values added at their places along an axis, which may repeat."""
+    """Return zeros of a shape, with the values added at their places along an axis, which may repeat."""
     dtype = "float64" if values.dtype == "float64" else "float32"  # The engine adds in no narrower type.
     # Zeros that followed from constants alone would be folded, and then copied in each run.
     zero = b("ReduceSum", b("Slice", b("Reshape", values, [-1]), [0], [0]), keepdims=0)

@@ -90,7 +90,7 @@ def _by_bias(b: Backward) -> Ref:
 
 
 def _by_filters(b: Backward, windows: Windows, padded: Ref, result: Ref) -> Ref:
-    """Matrix products of the result's channels with what each tap of the filter meets in the image.
+    """Multiply the result's channels by what each tap of the filter meets in the image.
 
     A Conv with the result as its filter would do too, but leaves the engine products of only a few columns.
     """

@@ -81,7 +81,7 @@ def scatter(b: Backward) -> Gradients:
 
 @rule("Resize")
 def resize(b: Backward) -> Gradients:
-    """Resize is linear along each axis, so resizing an identity matrix shows its weights, in any mode."""
+    """Apply the weights that resizing an identity matrix shows. Each mode is linear along each axis."""
     x, y, settings = b.inputs[0], b.outputs[0], attributes(b)
     mode = settings.get("coordinate_transformation_mode", b"").decode()
     if mode.startswith("tf_"):
@@ -108,7 +108,7 @@ def resize(b: Backward) -> Gradients:
 
 
 def _put_back(b: Backward, *arguments: Operand) -> Ref:
-    """Doing what the node does to the elements' positions tells where each output came from."""
+    """Put the gradient where each output came from, which the node shows when it is run on positions."""
     x = b.inputs[0]
     positions = shaped_like(b, counting(b, count(b, x)), x)
     sources = b(b.node.op_type, positions, *arguments, **attributes(b))

@@ -9,7 +9,7 @@ from lar_plugins.transform.train.rules.table import rule
 
 @rule("BatchNormalization")
 def batch_normalization(b: Backward) -> Gradients:
-    """The statistics stay frozen."""
+    """Return the gradients with the statistics frozen."""
     if b.node.attribute("training_mode", 0):
         raise NotImplementedError("no rule for training_mode; export the model for inference")
     x = b.inputs[0]

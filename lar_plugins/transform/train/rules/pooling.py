@@ -25,7 +25,7 @@ def max_pool(b: Backward) -> Gradients:
 
 @rule("AveragePool")
 def average_pool(b: Backward) -> Gradients:
-    """Pooling is linear along each axis, so pooling an identity matrix shows all its weights."""
+    """Apply the weights that pooling an identity matrix shows. It is linear along each axis."""
     x, grad = b.inputs[0], b.grad
     axes = rank(b, x)
     for axis in range(2, axes):
@@ -48,7 +48,7 @@ def global_average_pool(b: Backward) -> Gradients:
 
 @rule("GlobalMaxPool")
 def global_max_pool(b: Backward) -> Gradients:
-    """Elements that tie share the gradient."""
+    """Share the gradient among the elements that tie for the maximum."""
     x = b.inputs[0]
     winners = mask(b, "Equal", x, b.outputs[0])
     return [b("Mul", winners, b("Div", b.grad, total(b, winners, range(2, rank(b, x)))))]

@@ -73,7 +73,7 @@ def _with_a_vector(b: Backward) -> Gradients:
 
 
 def _spelt_out(b: Backward) -> tuple[list[str], str]:
-    """The equation's terms and its result, with a letter for each axis of an ellipsis."""
+    """Return the equation's terms and its result, with a letter for each axis of an ellipsis."""
     equation = b.node.attribute("equation").decode().replace(" ", "")
     left, arrow, result = equation.partition("->")
     terms = left.split(",")

@@ -21,7 +21,7 @@ def reduce_mean(b: Backward) -> Gradients:
 
 @rule("ReduceMax", "ReduceMin")
 def reduce_extreme(b: Backward) -> Gradients:
-    """Elements that tie share the gradient."""
+    """Share the gradient among the elements that tie for the extreme."""
     winners = mask(b, "Equal", b.inputs[0], _aligned(b, b.outputs[0]))
     return [b("Mul", winners, _aligned(b, b("Div", b.grad, _reduced(b, "ReduceSum", winners))))]
 
@@ -54,7 +54,7 @@ def reduce_log_sum_exp(b: Backward) -> Gradients:
 
 @rule("ReduceProd")
 def reduce_prod(b: Backward) -> Gradients:
-    """The product of the others, which dividing by a zero would not give."""
+    """Multiply by the product of the other elements, which dividing by a zero would not give."""
     zeros = mask(b, "Equal", b.inputs[0], 0)
     factors = b("Add", b.inputs[0], zeros)
     others = b("Div", _aligned(b, b("Mul", b.grad, _reduced(b, "ReduceProd", factors))), factors)
@@ -72,7 +72,7 @@ def _reduced(b: Backward, op_type: str, value: Ref) -> Ref:
 
 
 def _aligned(b: Backward, value: Ref) -> Ref:
-    """A value like the output, made to broadcast against the input."""
+    """Return a value like the output, made to broadcast against the input."""
     if rank(b, b.outputs[0]) in (0, rank(b, b.inputs[0])):
         return value
     return b("Unsqueeze", value, integers(b, b.inputs[1]) or b.inputs[1])
