@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from lar_plugins import BUILT_INS
 from lar_plugins.transform.train.rules import RULES
 
 from gradient_cases import CASES, Dice, Fixed
@@ -17,6 +18,8 @@ from support import ROOT, parse
 STEP = 4e-3
 ELEMENTS = 12
 """Of each weight, that get a difference of their own."""
+IDLE_PLUGINS = sorted(BUILT_INS.keys() - {"train", "inputs", "timing", "threads"})
+"""Loading these would be a third of the time of each of the many runs."""
 
 
 def build(d, op, case):
@@ -91,7 +94,7 @@ def check(d, model, given, weights):
             for y, label in zip(forward(values), labels.values(), strict=True)
         )
 
-    found = gradients(model, input=given | labels)
+    found = gradients(model, input=given | labels, no_plugin=IDLE_PLUGINS)
     for name, weight in weights.items():
         gradient = found.get(name, np.zeros_like(weight))
         assert (gradient.shape, gradient.dtype) == (weight.shape, weight.dtype)
