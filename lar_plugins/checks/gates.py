@@ -52,7 +52,7 @@ def lar_after_load(run: Run) -> None:
 
     if has_sliding_window(run.model):
         names = [tensor.name for tensor in run.model.graph.tensors.values() if tensor.has_unset_rows]
-        gates, pattern = run.stash[GATES] or Gates(), f"^({'|'.join(map(re.escape, names))})$"
+        gates, pattern = run.stash[GATES], f"^({'|'.join(map(re.escape, names))})$"
         run.stash[GATES] = gates._replace(ignore=[*gates.ignore, re.compile(pattern)])
         run.note("a cache with a sliding window is not compared, as its unused rows hold no defined values")
 

@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import Run
-from lar.inputs.caches import LENGTH, MASK
-from lar.inputs.keys import BATCH_SIZE
+from lar.context.inputs import InputMaker
+from lar.inputs import names
 from lar.inputs.sites import named_shape
-from lar.inputs.variants import InputMaker
-from lar.onnxfile.wiring import is_made_up
 from lar.tensors import Array, Port, Value
 from lar_plugins.checks.batch.layout import Setting
 
@@ -19,7 +17,6 @@ Inputs = Mapping[str, Value]
 
 ITEMS = 3
 TOKENS = 12
-_MARKS_PADDING = re.compile(r"pad", re.IGNORECASE)
 
 
 class Batch(NamedTuple):
@@ -39,7 +36,7 @@ class Batch(NamedTuple):
 
 def batch_axes(run: Run, maker: InputMaker) -> tuple[str | None, dict[str, int]]:
     """Return the name of the batch dimension, and its axis in each input. A fixed one needs --batch_size."""
-    dims, size = [dim for dim in maker.dims if dim.is_batch], run.stash[BATCH_SIZE]
+    dims, size = [dim for dim in maker.dims if dim.is_batch], run.inputs.batch_size
     plain = {port.name for port in run.model.visible.inputs if not port.containers}
     if axes := {name: axis for dim in dims for name, axis in reversed(dim.places) if name in plain}:
         return dims[0].name, axes
@@ -76,11 +73,11 @@ def with_neighbours(maker: InputMaker, item: Batch) -> Batch:
 
 
 def _varied(batch: Batch) -> Batch:
-    """Random items have nearly the same mean and extremes, which would hide a statistic over the batch."""
+    """Return it with its items scaled apart, as like means and extremes would hide a statistic over all."""
     inputs = dict(batch.inputs)
     for name, axis in batch.axes.items():
         values = np.array(inputs[name])
-        if values.dtype.kind == "f" and values.size and not MASK.search(name):
+        if values.dtype.kind == "f" and values.size and not names.is_mask(name):
             least = values.min()
             for number, item in enumerate(np.split(values, batch.size, axis)):
                 item[...] = least + (item - least) * 0.5 ** (number % 3)
@@ -96,16 +93,16 @@ class TokenMask(NamedTuple):
     """The axis of its tokens, in itself and in each input that it describes."""
 
     def real_places(self, inputs: Inputs) -> list[int] | None:
-        """Return those of the first item, or None if it holds other values than 0 and 1."""
+        """Return where the first item has real tokens, or None if it holds other values than 0 and 1."""
         row = np.moveaxis(np.asarray(inputs[self.name]), self.axes[self.name], 1)[0]
-        is_real = (row == 0) if _MARKS_PADDING.search(self.name) else (row == 1)
+        is_real = (row == 0) if names.marks_padding(self.name) else (row == 1)
         return np.flatnonzero(is_real).tolist() if np.isin(row, (0, 1)).all() else None
 
     def padded(self, inputs: Inputs, places: Sequence[int]) -> Setting:
         """Return the inputs with all other tokens masked."""
         mask, axis = np.array(inputs[self.name]), self.axes[self.name]
         is_real = np.isin(np.arange(mask.shape[axis]), places)
-        np.moveaxis(mask, axis, 1)[...] = is_real != bool(_MARKS_PADDING.search(self.name))
+        np.moveaxis(mask, axis, 1)[...] = is_real != names.marks_padding(self.name)
         return Setting({**inputs, self.name: mask}, len(is_real), places)
 
     def cut(self, padded: Setting) -> Setting:
@@ -128,9 +125,9 @@ def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> I
     """Yield each mask of tokens, or the name of an input that marks padding in another way."""
     shapes = {port.name: getattr(batch.inputs.get(port.name), "shape", ()) for port in ports}
     for port in ports:
-        is_length = LENGTH.search(port.name)
-        if not MASK.search(port.name) or len(shapes[port.name]) != 2 or port.shape is None:
-            yield from [port.name] * bool(is_length or MASK.search(port.name))
+        if not names.is_mask(port.name) or len(shapes[port.name]) != 2 or port.shape is None:
+            if names.is_length(port.name) or names.is_mask(port.name):
+                yield port.name
             continue
         axis = 1 - batch.axes.get(port.name, 0)
         dim, size = port.shape[axis], shapes[port.name][axis]
@@ -148,4 +145,4 @@ def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> I
 
 
 def _are_named(*dims: str) -> bool:
-    return not any(is_made_up(dim) or re.search(r"_\d+$", dim) for dim in dims)
+    return not any(names.is_made_up(dim) or re.search(r"_\d+$", dim) for dim in dims)

@@ -3,35 +3,32 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import EngineError, Iteration, Need, Option, Rounds, Run, UsageError
-from lar.context.coverage import measure_coverage, warn_of_gap
-from lar.inputs.keys import INPUT_MAKER
+from lar import Check, EngineError, Iteration, Need, Result, Run, UsageError
+from lar.context.coverage import warn_of_gap
 from lar.inputs.trial import try_inputs
-from lar.judging.figures import OutputFigures
 from lar.judging.float16 import warn_if_flattered
-from lar.judging.gates import Gates
-from lar.judging.keys import COMPARES_VALUES, GATES
-from lar.judging.output_table import spell_gates
-from lar.judging.outputs import FIGURE_OF, gates_on, holds
+from lar.judging.gates import spell_gates
+from lar.judging.in_run import judge_for, warn_of_caches
+from lar.judging.keys import COMPARES_VALUES
 from lar.tensors import Value
-from lar_plugins.checks.batch import batches, failure, summary
+from lar_plugins.checks.batch import batches, failure
 from lar_plugins.checks.batch.batches import Batch, TokenMask
 from lar_plugins.checks.batch.failure import Dependence
-from lar_plugins.checks.batch.layout import ItemParts, Setting, nearest_parts
-from lar_plugins.checks.batch.summary import CHECK
+from lar_plugins.checks.batch.layout import Setting, nearest_parts
+from lar_plugins.checks.batch.result import CHECK, TITLE, describe
 
 Outputs = Mapping[str, Value]
 
 NO_BATCH = "The model takes one item at a time, and has no mask."
 
 
-class BatchCheck(Option):
+class BatchCheck(Check):
+    name, title = CHECK, TITLE
     flavours = ("mdl",)
     executor_needs = (Need.ONE_PROCESS, Need.WHOLE_GRAPH)
 
     def __init__(self) -> None:
-        self._rounds = Rounds()
-        self._sets = self._items = 0
+        self._items = 0
         self._effects: dict[str, dict[str, Any]] = {}
         """For each kind of trial, their number and the worst of their effects."""
         self._cause: str | None = None
@@ -39,48 +36,46 @@ class BatchCheck(Option):
     def lar_configure(self, run: Run) -> None:
         run.stash[COMPARES_VALUES] = True
 
-    def lar_before_compile(self, run: Run) -> None:
+    def prepare(self, run: Run) -> None:
         if run.model.mode_flag:
             raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
-        if not (get_maker := run.stash[INPUT_MAKER]):
+        if not run.inputs.maker:
             raise UsageError(f"--{CHECK} generates neighbours for an item, so it excludes --strict")
-        self._run, self._maker, self._gates = run, get_maker(), run.stash[GATES] or Gates()
+        self._run, self._maker, self._judge = run, run.inputs.maker, judge_for(run)
         self._dim, self._axes = batches.batch_axes(run, self._maker)
-        self._rule = " ".join(spell_gates(self._gates.bounds)) or str(run.tolerance)
-        self._outputs = [
-            port.name for port in run.model.visible.outputs if not self._gates.ignores(port.name)
-        ]
+        self._has_free_batch = any(dim.is_batch for dim in self._maker.dims)
+        gates = self._judge.gates
+        self._rule = " ".join(spell_gates(gates.bounds)) or str(run.tolerance)
+        self._outputs = [port.name for port in run.model.visible.outputs if not gates.ignores(port.name)]
         warn_if_flattered(run, run.model)
 
-    def lar_check_inputs(self, run: Run, iteration: Iteration) -> None:
-        for due in self._rounds.due(run, iteration):
-            batch, outputs = self._choose_batch(due)
-            self._sets, self._items = self._sets + 1, self._items + batch.size
-            found = next(self._vary_company(batch, outputs), None) or next(self._vary_padding(batch), None)
-            if not self._rounds.expects_more:
-                run.model.release()  # The timed session starts cold.
-            if found:
-                self._cause = self._cause or found.cause
-                run.add_finding(failure.describe(run, found, due.index, self._rule))
-            elif not self._effects:
-                gaps = [finding.message for finding in run.findings if finding.check == CHECK]
-                raise UsageError(f"--{CHECK} finds nothing that it can check", *(gaps or [NO_BATCH]))
+    def check(self, run: Run, iteration: Iteration) -> None:
+        batch, outputs = self._choose_batch(iteration)
+        self._items += batch.size
+        found = next(self._vary_company(batch, outputs), None) or next(self._vary_padding(batch), None)
+        if not self.rounds.expects_more:
+            run.model.release()  # The timed session starts cold.
+        if found:
+            self._cause = self._cause or found.cause
+            run.add_finding(failure.describe(run, found, iteration.index, self._rule))
+        elif not self._effects:
+            gaps = [finding.message for finding in run.findings if finding.check == CHECK]
+            raise UsageError(f"--{CHECK} finds nothing that it can check", *(gaps or [NO_BATCH]))
 
     def lar_save_state(self) -> Mapping[str, Any]:
-        counts = {"sets": self._sets, "items": self._items}
+        counts = {"sets": self.sets_checked, "items": self._items}
         return {f"--{CHECK} {self._rule}": {**counts, "effects": dict(self._effects), "cause": self._cause}}
 
     def lar_restore_state(self, states: Mapping[str, Any]) -> None:
         state = states[f"--{CHECK} {self._rule}"]
-        self._sets, self._items, self._effects, self._cause = (
-            state[key] for key in ("sets", "items", "effects", "cause")
-        )
+        self.sets_checked, self._items = state["sets"], state["items"]
+        self._effects, self._cause = state["effects"], state["cause"]
 
-    def lar_after_run(self, run: Run) -> None:
+    def result(self, run: Run) -> Result | None:
         if not self._effects:
-            return
-        coverage = measure_coverage(run, CHECK, self._sets)
-        run.report[CHECK] = section = {
+            return None
+        coverage = self.coverage(run)
+        data = {
             "passed": not self._cause,
             "cause": self._cause,
             "rule": self._rule,
@@ -89,7 +84,7 @@ class BatchCheck(Option):
             "items": self._items,
             "effects": self._effects,
         }
-        run.console.show(*summary.render(section, coverage.passed))
+        return describe(data, coverage)
 
     def _choose_batch(self, iteration: Iteration) -> tuple[Batch, Outputs]:
         """Return the iteration's inputs, in company that the model accepts, and their outputs."""
@@ -99,7 +94,7 @@ class BatchCheck(Option):
         )
         if not is_given:
             choices = batches.generated_batches(self._maker, own.axes)
-        elif own.axes and own.size == 1 and any(dim.is_batch for dim in self._maker.dims):
+        elif own.axes and own.size == 1 and self._has_free_batch:
             choices = iter([batches.with_neighbours(self._maker, own)])
         else:
             choices = iter([])
@@ -111,7 +106,7 @@ class BatchCheck(Option):
     def _vary_company(self, batch: Batch, outputs: Outputs) -> Iterator[Dependence]:
         size, shapes = batch.size, [port.shape or () for port in self._run.model.visible.inputs]
         if size == 1:
-            if any(dim.is_batch for dim in self._maker.dims):
+            if self._has_free_batch:
                 self._leave_out(f"neighbours, as the model fails on more than one item along {self._dim}")
             elif any(len(shape) > 1 and shape[0] != 1 for shape in shapes):
                 self._leave_out("neighbours, as no dimension is a batch; for a fixed one, give --batch_size")
@@ -148,54 +143,50 @@ class BatchCheck(Option):
                 continue
             for item in range(batch.size):
                 lone = batch.of([item], 0).inputs
-                if self._dim and not any(dim.is_batch for dim in self._maker.dims):
+                if self._dim and not self._has_free_batch:
                     lone = batch.of([item] * batch.size, 0).inputs
-                yield from self._pad(mask, item, lone)
+                if found := self._pad(mask, item, lone):
+                    yield found
 
-    def _pad(self, mask: TokenMask, item: int, inputs: Mapping[str, Value]) -> Iterator[Dependence]:
-        """An item without padding has its last tokens masked."""
+    def _pad(self, mask: TokenMask, item: int, inputs: Mapping[str, Value]) -> Dependence | None:
+        """Return an item's dependence on its padding. If it has none, its last tokens are masked."""
         places, whole = mask.real_places(inputs), mask.padded(inputs, []).count
         if places is None:
-            return self._leave_out(f"the padding that {mask.name} marks, as it has other values than 0 and 1")
+            self._leave_out(f"the padding that {mask.name} marks, as it has other values than 0 and 1")
+            return None
         if len(places) in (0, whole):
             places = list(range(whole - max(1, whole // 3)))
         padded = mask.padded(inputs, places)
-        outputs = self._attempt(padded.inputs)
-        for other in (mask.cut(padded), mask.refilled(padded)) if outputs is not None else ():
-            if outputs is not None and (expected := self._attempt(other.inputs)) is not None:
-                yield from filter(None, [self._compare("padding", item, (other, padded), expected, outputs)])
-                return None
-        return self._leave_out(f"the padding that {mask.name} marks, as the model fails on it")
+        if (outputs := self._attempt(padded.inputs)) is not None:
+            for other in mask.cut(padded), mask.refilled(padded):
+                if (expected := self._attempt(other.inputs)) is not None:
+                    return self._compare("padding", item, (other, padded), expected, outputs)
+        self._leave_out(f"the padding that {mask.name} marks, as the model fails on it")
+        return None
 
     def _compare(
         self, cause: str, item: int, settings: tuple[Setting, Setting], expected: Outputs, actual: Outputs
     ) -> Dependence | None:
-        judged: dict[str, ItemParts] = {}
+        """Note the effect of one trial, and return it if it fails. A gate has to hold for each item."""
+        judge, measured = self._judge, {}
         for name in self._outputs:
-            parts = nearest_parts(expected[name], actual[name], settings, self._run.tolerance)
+            parts = nearest_parts(expected[name], actual[name], settings, judge.tolerance)
             if parts and not (parts.is_whole and cause != "padding"):
-                judged[name] = parts
+                measured[name] = judge.measure(parts.expected, parts.actual)
             elif not (parts and parts.discrepancy.passed):
                 self._leave_out(f"the output {name}, in which it cannot tell the items apart")
-        if not judged:
+        failing = [name for name, figures in measured.items() if not judge.admits(name, figures)]
+        judged = [name for name, figures in measured.items() if judge.judged_by(name, figures)]
+        warn_of_caches(self._run, CHECK, [name for name in measured if name not in judged])
+        if not (failing or judged):
             return None
-        failing = [name for name, parts in judged.items() if not self._passes(name, parts)]
-        worst = max(failing or judged, key=lambda name: judged[name].discrepancy.noise_ratio)
-        effect = judged[worst].discrepancy
+        worst = max(failing or judged, key=lambda name: measured[name].discrepancy.noise_ratio)
+        effect = measured[worst].discrepancy
         known = self._effects.get(kind := "padding" if cause == "padding" else "neighbours", {"trials": 0})
         if not known["trials"] or effect.snr_db < float(known["snr_db"]):
             known = known | {"output": worst, "max_abs_error": effect.max_abs, "snr_db": effect.snr_db}
         self._effects[kind] = known | {"trials": known["trials"] + 1}
         return Dependence(cause, item, worst, effect, settings) if failing else None
-
-    def _passes(self, name: str, parts: ItemParts) -> bool:
-        """A gate has to hold for each item."""
-        if not self._gates.bounds:
-            return parts.discrepancy.passed
-        figures = OutputFigures.of(parts.expected, parts.actual, self._run.tolerance)
-        gates, known = gates_on(self._gates, name, figures), figures.as_json()
-        is_within = all(holds(gate, bound, known[FIGURE_OF[gate]]) for gate, bound in gates.items())
-        return not figures.is_broken and (is_within if gates else parts.discrepancy.passed)
 
     def _attempt(self, inputs: Mapping[str, Value]) -> Outputs | None:
         outputs = try_inputs(self._run, self._run.model, inputs)

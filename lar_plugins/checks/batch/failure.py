@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from lar import Finding, Run, text
 from lar.graph import modules
-from lar.judging.outputs import spell_figure
+from lar.judging.gates import spell_figure
 from lar.tensors import Discrepancy
 from lar_plugins.checks.batch.layout import Setting
 from lar_plugins.checks.batch.locate import find_onset
-from lar_plugins.checks.batch.summary import CAUSES, CHECK
+from lar_plugins.checks.batch.result import CAUSES, CHECK
 
 ADVICE = {
     "DynamicQuantizeLinear": "It takes one scale for all items. Run them singly, or quantise statically.",
@@ -26,6 +26,7 @@ class Dependence(NamedTuple):
 
 
 def describe(run: Run, found: Dependence, iteration: int, rule: str) -> Finding:
+    """Return the finding, with the first node at which the item's values change."""
     cause, item, output, effect, settings = found
     model = run.graph_model
     onset = find_onset(model, model.graph.tensors[output], settings)
@@ -33,16 +34,12 @@ def describe(run: Run, found: Dependence, iteration: int, rule: str) -> Finding:
     rows = [("node", f"{node.name} ({node.op_type})"), *modules.rows(node.module)] if node else []
     lone, whole = settings
     if cause == "padding":
-        masked = f"{whole.count - len(whole.places):,} of {text.count(whole.count, 'token')} masked"
-        rows.append(
-            (
-                "item",
-                f"{item}, with {masked}, against {'other' if lone.count == whole.count else 'no'} padding",
-            )
-        )
+        company = f", with {whole.count - len(whole.places):,} of {text.count(whole.count, 'token')} masked"
+        against = "other padding" if lone.count == whole.count else "no padding"
     else:
-        against = "alone" if lone.count == 1 else "among copies of itself"
-        rows.append(("item", f"{item} in a batch of {whole.count}, against the same item {against}"))
+        company = f" in a batch of {whole.count}"
+        against = "the same item alone" if lone.count == 1 else "the same item among copies of itself"
+    rows.append(("item", f"{item}{company}, against {against}"))
     snr = spell_figure("snr_db", effect.snr_db)
     rows.append(("effect", f"{output} changes by up to {effect.max_abs:.3g}, an SNR of {snr}; limit {rule}"))
     lines = text.table(rows, indent=0)

@@ -70,7 +70,9 @@ def _layouts(
         # Attention has the tokens along two axes.
         exact = {axis: ways[axis][0] for axis in ways if one[axis] == first.count}
         single = [{axis: picks} for axis in ways for picks in ways[axis]]
-        yield from (*single, *[exact] * (len(exact) > 1)) if single else [{}]
+        yield from single or [{}]
+        if len(exact) > 1:
+            yield exact
 
 
 def _picks(size: int, other: int, first: Setting, second: Setting) -> Iterator[Picks]:

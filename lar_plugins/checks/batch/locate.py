@@ -15,7 +15,6 @@ WIDE_ROUNDING = 1e-5
 
 class FirstMixing(NamedTuple):
     tensor: Tensor
-    discrepancy: Discrepancy
     unseen: list[Tensor]
     """The inputs of the tensor's node in which the item could not be told from the others."""
 
@@ -28,21 +27,19 @@ def find_onset(model: GraphModel, output: Tensor, settings: tuple[Setting, Setti
     of_shapes = foldable_nodes(model.graph, also=SHAPE_OPS)
     tensors = [t for node in model.graph.main.nodes if node not in of_shapes for t in node.outputs]
     walks = [model.walk(tensors, shares=2).fetch(Iteration(0, dict(each.inputs))) for each in settings]
-    differing: dict[Tensor, Discrepancy | None] = {}
+    differing: dict[Tensor, bool] = {}  # Whether the item was found in it.
     for (tensor, _, one), (_, _, other) in zip(*walks, strict=True):
         parts = nearest_parts(one, other, settings, Tolerance())
         if parts is None or _is_beyond_rounding(tensor, parts.discrepancy):
-            differing[tensor] = parts and parts.discrepancy
+            differing[tensor] = parts is not None
 
     reached = {output} & differing.keys()
     for tensor in reversed(tensors):
         if tensor in reached and tensor.producer:
             reached |= differing.keys() & tensor.producer.needs
     for tensor in filter(reached.__contains__, tensors):
-        if (discrepancy := differing[tensor]) and tensor.producer:
-            return FirstMixing(
-                tensor, discrepancy, [source for source in tensor.producer.needs if source in differing]
-            )
+        if differing[tensor] and tensor.producer:
+            return FirstMixing(tensor, [source for source in tensor.producer.needs if source in differing])
     return None
 
 

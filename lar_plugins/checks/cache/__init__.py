@@ -1,13 +1,11 @@
 """--check_cache: decoding with the cache must give the logits of one pass over the whole text."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option, UsageError
+from lar import Flags, Model, Option, Result, UsageError
 from lar.context.purposes import Purpose
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar.results import Coverage
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -20,21 +18,19 @@ def lar_purpose(flags: Flags) -> Purpose | None:
     return Purpose.GENERATION if flags["check_cache"] else None
 
 
-def lar_create_option(flags: Flags) -> Option | None:
-    if flags["check_cache"]:
-        raise UsageError("--check_cache needs the generate plugin, which is switched off")
-    return None
-
-
-def lar_create_stepped_option(flags: Flags) -> Option | None:
+def lar_create_option(flags: Flags, model: Model) -> Option | None:
     if not flags["check_cache"]:
         return None
+    if not model.is_stepped:
+        raise UsageError("--check_cache needs the generate plugin, which is switched off")
     from lar_plugins.checks.cache.check import CacheCheck
 
     return CacheCheck()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> "list[Section]":
-    from lar_plugins.checks.cache.summary import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if data := report.get("check_cache"):
+        from lar_plugins.checks.cache.result import describe
 
-    return [section(report)] if "check_cache" in report else []
+        has_failed = any((f["check"], f["severity"]) == ("check_cache", "error") for f in report["findings"])
+        yield describe(data, Coverage.of_report(report, "check_cache"), has_failed=has_failed)

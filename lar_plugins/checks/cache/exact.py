@@ -4,12 +4,13 @@ Rounding activations to 8 bits turns a change in the order of a sum into a large
 The weights, the masks and the cache stay as they are, so a fault in those shows all the same.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import onnx
 from onnx import helper
 
-from lar.graph import Graph, Node, Pass
+from lar.generation.model import LanguageModel
+from lar.graph import Node, Pass
 from lar.graph.normalize import all_graphs
 
 _QUANTISING = frozenset(
@@ -17,12 +18,13 @@ _QUANTISING = frozenset(
 )
 
 
-def can_help(graphs: Sequence[Graph]) -> bool:
-    return any(_is_approximate(node) or _is_removable(node) for graph in graphs for node in graph.nodes)
+def can_help(model: LanguageModel) -> bool:
+    """Return whether `ExactActivations` would change the model."""
+    return any(_is_approximate(node) or _is_removable(node) for node in _nodes(model))
 
 
-def quantises_activations(graphs: Sequence[Graph]) -> bool:
-    return any(node.op_type in _QUANTISING for graph in graphs for node in graph.nodes)
+def quantises_activations(model: LanguageModel) -> bool:
+    return any(node.op_type in _QUANTISING for node in _nodes(model))
 
 
 class ExactActivations(Pass):
@@ -34,6 +36,10 @@ class ExactActivations(Pass):
                 if attribute.name == "accuracy_level":
                     attribute.i = 0
             _unquantise(graph)
+
+
+def _nodes(model: LanguageModel) -> Iterator[Node]:
+    return (node for part in model.export.parts for node in part.model.graph.nodes)
 
 
 def _is_approximate(node: Node) -> bool:

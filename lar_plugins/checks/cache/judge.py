@@ -7,45 +7,47 @@ import numpy as np
 
 from lar import Run
 from lar.graph import Graph
-from lar.tensors import Array, Discrepancy, Tolerance
+from lar.judging.figures import OutputFigures
+from lar.judging.gates import Gates
+from lar.judging.judge import Judge
+from lar.judging.masks import is_mask, shared_masks
+from lar.tensors import Array, Tolerance, Value
 
 # The two passes add in different orders, so they differ by the rounding of the coarsest type in the graph.
 LIMITS = {"bfloat16": 0.1, "float16": 0.02, "float32": 5e-4}
 DEVICE_LIMIT = 5e-3
 """A GPU may multiply float32 matrices with the ten bits of TF32."""
-MASK_LEVEL = 1e30
 
 
-class LogitJudge:
+class StepJudge(Judge):
     """An error is the root mean square of the difference, over the standard deviation of the logits."""
 
     def __init__(self, run: Run, graphs: Sequence[Graph]) -> None:
-        types = {
-            t.dtype.name
-            for graph in graphs
-            for t in graph.tensors.values()
-            if t.kind == "computed" and t.dtype
-        }
-        self.limit = max(
-            [LIMITS.get(name, 0) for name in (*types, "float32")]
-            + [DEVICE_LIMIT] * (not run.engine.device.is_cpu)
-        )
-        self._tolerance = run.tolerance
-        self.is_own = run.tolerance == Tolerance()
-        """Whether `limit` judges, as the user has given no tolerance."""
-        self.rule = f"limit {self.limit:g}" if self.is_own else f"judged by {run.tolerance}"
+        super().__init__(Gates(), run.tolerance)
+        computed = (t for graph in graphs for t in graph.tensors.values() if t.kind == "computed")
+        least = LIMITS["float32"] if run.engine.device.is_cpu else DEVICE_LIMIT
+        self.limit = max([least, *(LIMITS.get(t.dtype.name, 0) for t in computed if t.dtype)])
+        self.has_own_limit = run.tolerance == Tolerance()
+        self.rule = f"limit {self.limit:g}" if self.has_own_limit else f"judged by {run.tolerance}"
 
-    def judge(self, whole: Array, step: Array) -> tuple[float, bool]:
-        """Return the error, and whether it is allowed. A NaN never is, as it shows nothing."""
-        if whole.shape != step.shape:
-            return math.inf, False
-        expected, actual = whole.astype(np.float64), step.astype(np.float64)
-        kept = ~((expected < -MASK_LEVEL) & (actual < -MASK_LEVEL))  # Some models rule tokens out themselves.
-        with np.errstate(all="ignore"):
-            noise = math.sqrt(np.mean(np.square(expected[kept] - actual[kept]))) if kept.any() else math.nan
-            error = float(noise and noise / np.std(expected[kept]))
-        if not math.isfinite(error):
-            return math.inf, False
-        return error, error <= self.limit if self.is_own else Discrepancy(self._tolerance).add(
-            whole, step
-        ).passed
+    def measure(self, expected: Value, actual: Value, place: tuple[int, ...] = ()) -> OutputFigures:
+        """Return figures whose noise ratio is the error: those of the open logits, less their mean."""
+        figures, whole, step = OutputFigures.empty(self.tolerance), np.asarray(expected), np.asarray(actual)
+        figures.unmasked.mismatch = figures.discrepancy.add(whole, step, place).mismatch
+        if not figures.unmasked.mismatch:
+            # Some models rule tokens out themselves. Logits that are all deep are merely shifted.
+            is_open = ~shared_masks(whole, step) | (is_mask(whole).all() and whole.min() < whole.max())
+            whole, step = (side[is_open].astype(np.float64) for side in (whole, step))
+            if whole.size and np.isfinite(whole).all():
+                mean = whole.mean() if whole.size > 1 else 0
+                figures.unmasked.add(whole - mean, step - mean)
+            else:
+                figures.unmasked.mismatch = "the logits show nothing"
+        return figures
+
+    def tolerates(self, figures: OutputFigures) -> bool:
+        error = figures.unmasked.noise_ratio
+        return error <= self.limit if self.has_own_limit else error < math.inf and super().tolerates(figures)
+
+    def agrees(self, whole: Array, step: Array) -> bool:
+        return self.tolerates(self.measure(whole, step))

@@ -11,11 +11,10 @@ import numpy as np
 
 from lar import Iteration
 from lar.graph import Graph, Node, Tensor, foldable_nodes
+from lar.judging.masks import is_mask
 from lar.models.stepped import Call
 from lar.tensors import Array, Port
 
-MASK_LEVEL = 1e4
-"""Masks have many depths, and all beyond this do the same."""
 _MEASURING = ("Shape", "Size")
 _PRODUCTS = ("MatMul", "Gemm", "MatMulNBits", "FusedMatMul")
 
@@ -42,7 +41,10 @@ def unread(call: Call, states: Sequence[str], logits: Port | None) -> list[str]:
 
 
 def find_origin(step: Call, whole: Call, logits: str, limit: float, *, is_prefix: bool) -> Origin | None:
-    """Return None if the logits agree in the graph as written. With `is_prefix`, the first tokens overlap."""
+    """Return where the logits' difference starts, or None if they agree in the graph as written.
+
+    With `is_prefix`, the first tokens overlap.
+    """
     graph = step.model.graph
     values = dict(_fetch(step))
     by_name = {tensor.name: tensor for tensor in values if _is_landmark(tensor)}
@@ -77,27 +79,28 @@ def _fetch(call: Call) -> Iterator[tuple[Tensor, Array]]:
 
 
 def _is_landmark(tensor: Tensor) -> bool:
-    """Whether its name means the same in another file or branch. Exporters number most names anew in each."""
+    """Return whether its name means the same in another file or branch. Most are numbered anew in each."""
     node = tensor.producer
     has_weight = node is not None and node.op_type in _PRODUCTS and any(t and t.is_fixed for t in node.inputs)
     return has_weight or tensor in tensor.scope.outputs
 
 
 def _differs(ours: Array, theirs: Array, limit: float, *, is_prefix: bool) -> bool | None:
-    """Return None if the two cannot be compared, as for a size or a count of tokens."""
+    """Return whether the two differ where they overlap, or None if they cannot be compared, as for a size."""
     if ours.ndim != theirs.ndim or not (ours.size and theirs.size) or ours.dtype == object:
         return None
     if ours.shape == theirs.shape and ours.ndim < 2:
         return None
     sizes = list(map(min, ours.shape, theirs.shape))
     overlap = tuple(slice(size) if is_prefix else slice(-size, None) for size in sizes)
-    one, other = (np.clip(side[overlap].astype(np.float64), -MASK_LEVEL, None) for side in (ours, theirs))
+    one, other = ours[overlap], theirs[overlap]
     if ours.dtype.kind in "iub":
         return bool((one != other).any())
+    is_open = ~(is_mask(one) & is_mask(other))  # Masks have many depths, and all do the same.
+    one, other = (side[is_open].astype(np.float64) for side in (one, other))
     with np.errstate(all="ignore"):
-        is_open = (one > -MASK_LEVEL) | (other > -MASK_LEVEL)
         noise = np.linalg.norm(np.where(one == other, 0, one - other))
-        return not noise <= limit * np.linalg.norm(np.nan_to_num(other[is_open], posinf=0))
+        return not noise <= limit * np.linalg.norm(np.nan_to_num(other, posinf=0, neginf=0))
 
 
 def _trace_back(end: Tensor, differs: Mapping[Tensor, bool], ran: Mapping[Tensor, Array]) -> Iterator[Tensor]:
@@ -120,7 +123,8 @@ def _passed(tensor: Tensor, differs: Mapping[Tensor, bool], ran: Mapping[Tensor,
             if source not in seen and (source in ran or source.kind == "input"):
                 seen.add(source)
                 yield source
-                pending += [source] * (source not in differs)
+                if source not in differs:
+                    pending.append(source)
 
 
 def _sources(tensor: Tensor) -> list[Tensor]:

@@ -1,12 +1,10 @@
 """--expect and --output_shape: hold results to what was stored."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar import Flags, Option, Result, hookimpl
+from lar.results import Coverage
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -26,14 +24,25 @@ def lar_add_flags(flags: Flags) -> None:
 
 
 def lar_create_option(flags: Flags) -> Option | None:
-    if not (flags["expect"] or flags["output_shape"]):
+    if not flags["expect"]:
         return None
-    from lar_plugins.checks.expect.option import Assertions
+    from lar_plugins.checks.expect.check import ExpectCheck
 
-    return Assertions()
+    return ExpectCheck()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.checks.expect.page import sections
+@hookimpl(specname="lar_create_option")
+def lar_create_shape_option(flags: Flags) -> Option | None:
+    if not flags["output_shape"]:
+        return None
+    from lar_plugins.checks.expect.shapes import ShapeCheck
 
-    return list(sections(report))
+    return ShapeCheck()
+
+
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    from lar_plugins.checks.expect import result, shapes
+
+    for name, describe in ("expect", result.describe), ("output_shape", shapes.describe):
+        if name in report:
+            yield describe(report[name], Coverage.of_report(report, name))

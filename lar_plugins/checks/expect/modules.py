@@ -37,10 +37,7 @@ class ExpectedModules:
         return finding
 
     def conclude(self, run: Run, *, has_other_values: bool) -> None:
-        """Report the modules' results.
-
-        Each value was asked for by name, so one that has no tensor is a gap.
-        """
+        """Warn of the modules that have no tensor, as each value was asked for by name."""
         if not (self.comparison.totals or has_other_values):
             raise UsageError(
                 "--expect: no tensor of the model has the place and the shape of any of the modules' values",

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from lar import GraphModel, Run, UsageError, text
 from lar.context.coverage import warn_of_gap
-from lar.inputs.keys import PREPROCESSING
 from lar.tensors import ExpectationReader, Expected, Port, named_paths, read_sets
 from lar.tensors.read import open_named
 from lar.tensors.tables.layout import plain_name
@@ -45,7 +44,7 @@ def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -
     inner |= {name: Port(name, None, None) for name in modules}
     # A file need not declare an output's type.
     ports = inner | {name: port for name, port in outputs.items() if port.dtype or name not in inner}
-    preprocessing, gap = run.stash[PREPROCESSING], partial(warn_of_gap, run, "expect")
+    preprocessing, gap = run.inputs.preprocessing, partial(warn_of_gap, run, "expect")
     preprocessing.input_headings.update(plain_name(port.name) for port in run.model.signature.inputs)
     try:
         yield ExpectationReader(
@@ -60,7 +59,7 @@ def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -
 
 
 def _class_labels(tensors: dict[str, Tensor], outputs: Iterable[str]) -> dict[str, list[Any]]:
-    """The engine sorts a map's keys, so only the ZipMap node knows the order of the model's classes."""
+    """Return the classes of each map among the outputs, from its ZipMap node, as the engine sorts the keys."""
     labels = {}
     for name in filter(tensors.__contains__, outputs):
         node = tensors[name].producer

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar import EngineError, text
+from lar import EngineError, Finding, text
 from lar.generation.decoding import Decoding
 from lar.generation.export import Export
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
-from lar.graph import Tensor
+from lar.graph import Tensor, modules
 from lar.models.stepped import Call, CallObserver
 from lar.tensors import Array, Value
-from lar_plugins.checks.cache.judge import LogitJudge
+from lar_plugins.checks.cache.exact import quantises_activations
+from lar_plugins.checks.cache.result import CHECK
+from lar_plugins.checks.cache.judge import StepJudge
 from lar_plugins.checks.cache.origin import find_origin, unread
 
 
@@ -39,10 +41,42 @@ class Explanation:
     """The nodes before the tensor's whose results could not be compared."""
 
 
-def explain(
-    model: LanguageModel, inputs: Mapping[str, Value], mismatch: Mismatch, judge: LogitJudge
+def describe_mismatch(
+    model: LanguageModel, inputs: Mapping[str, Value], mismatch: Mismatch, judge: StepJudge, iteration: int
+) -> tuple[Call, Finding]:
+    """Return the call that went wrong, and the finding."""
+    found = _explain(model, inputs, mismatch, judge)
+    tensor, node = found.tensor, found.tensor and found.tensor.producer
+    where = f" in sequence {mismatch.row}" if len(mismatch.decoding.texts) > 1 else ""
+    rows = [
+        ("error", f"{mismatch.error:.3g} of the logits' spread; {judge.rule}"),
+        ("steps", f"{mismatch.steps:,} of {model.new_tokens:,} differ{where}"),
+    ]
+    if tensor and node:
+        differs = "is known to differ" if found.suspects else "differs"
+        rows.append(("node", f"{node.name} ({node.op_type}) is the first whose result {differs}"))
+        rows += [*modules.rows(node.module), ("tensor", tensor.label), *text.labelled("in", found.places)]
+    if quantises_activations(model):
+        found.lines.append(
+            "The model quantises its activations, which alone can cause this. --maxerr sets another limit."
+        )
+    return found.call, Finding(
+        CHECK,
+        "error",
+        f"the logits of step {mismatch.step} differ from those of one pass over the whole text",
+        tensor.name if tensor else None,
+        node.name if node else None,
+        node.op_type if node else None,
+        iteration,
+        [*text.table(rows, indent=0), *found.lines],
+        {"sequence": mismatch.row, "error": mismatch.error, "suspects": found.suspects},
+    )
+
+
+def _explain(
+    model: LanguageModel, inputs: Mapping[str, Value], mismatch: Mismatch, judge: StepJudge
 ) -> Explanation:
-    """The row is run again alone, on the same tokens, so that no padding blurs the tensors."""
+    """Find the cause. The row is run again alone, on the same tokens, so that no padding blurs the tensors."""
     step, row, export = mismatch.step, mismatch.row, model.export
     tokens = mismatch.decoding.texts[row][:-1]
     upto = tokens[: len(tokens) - (model.new_tokens - 1 - step)]
@@ -54,11 +88,11 @@ def explain(
         return found
 
     whole_call, whole = _last_call(lambda observe: model.decoding(alone, observe=observe).whole_pass(0, upto))
-    if judge.judge(whole[-1], logits[0])[1]:
+    if judge.agrees(whole[-1], logits[0]):
         longer_call, longer = _last_call(
             lambda observe: model.decoding(alone, observe=observe).whole_pass(0, tokens)
         )
-        if len(longer) == len(tokens) and not judge.judge(longer[len(upto) - 1], logits[0])[1]:
+        if len(longer) == len(tokens) and not judge.agrees(longer[len(upto) - 1], logits[0]):
             found.lines.append("The whole pass lets a token see the later ones, so its mask is not causal.")
             return _with_origin(model, found, longer_call, judge, against=whole_call)
         if len(mismatch.decoding.texts) > 1:
@@ -79,7 +113,7 @@ def explain(
     return _with_origin(model, found, _in_same_nodes(export, call, whole_call, whole[-1], judge), judge)
 
 
-def _in_same_nodes(export: Export, step: Call, whole: Call, logits: Array, judge: LogitJudge) -> Call:
+def _in_same_nodes(export: Export, step: Call, whole: Call, logits: Array, judge: StepJudge) -> Call:
     """Return the whole pass as a call of the step's own file and branch, if that gives these logits too.
 
     Then each tensor has a counterpart, and not only those whose names mean the same in both.
@@ -96,15 +130,15 @@ def _in_same_nodes(export: Export, step: Call, whole: Call, logits: Array, judge
     assert decoder.logits
     with suppress(EngineError):
         result = np.asarray(step.model.outputs_for(inputs)[decoder.logits.name])
-        if judge.judge(logits, result.reshape(-1, result.shape[-1])[-1])[1]:
+        if judge.agrees(logits, result.reshape(-1, result.shape[-1])[-1]):
             return Call(whole.label, step.model, inputs)
     return whole
 
 
 def _with_origin(
-    model: LanguageModel, found: Explanation, whole: Call, judge: LogitJudge, against: Call | None = None
+    model: LanguageModel, found: Explanation, whole: Call, judge: StepJudge, against: Call | None = None
 ) -> Explanation:
-    """`against` is a shorter whole pass, which is compared with the start of `whole` in place of the step."""
+    """Add the first node that differs. `against` is a shorter whole pass, which takes the step's place."""
     call = against or found.call
     logits = next(part.logits for part in model.export.parts if part.model is call.model)
     assert logits
@@ -114,7 +148,8 @@ def _with_origin(
             found.lines.append("Without optimisation the two agree, so a lower --opt_level may avoid it.")
             return found
         found.tensor, found.suspects = origin.tensor, [node.name for node in origin.unseen]
-        found.places = [*[call.model.path.name] * (len(model.files) > 1), *origin.tensor.place()]
+        files = [call.model.path.name] if len(model.files) > 1 else []
+        found.places = [*files, *origin.tensor.place()]
         if origin.caches:
             found.lines.append(
                 f"The node reads {text.listing(origin.caches, 2)}, which an earlier step has left."

@@ -1,0 +1,33 @@
+"""What the company of an item does to its outputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lar import Result, Verdict
+from lar.judging.result import ERRORS
+from lar.results import Coverage, Table
+
+CHECK, TITLE = "check_batch", "Batches"
+CAUSES = {
+    "neighbours": "its neighbours",
+    "place": "its place in the batch",
+    "size": "the size of the batch",
+    "padding": "masked padding",
+}
+TRIED = {"neighbours": "other items and places", "padding": "masked padding"}
+LEGEND = "Each item was run by itself, and then in company. A row has the greatest change in its outputs."
+
+
+def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
+    """Return the Result of the check's data in the report."""
+    if data["passed"]:
+        along = f" along {data['batch_dim']}" if data["batch_dim"] else ""
+        verdict, summary = Verdict.PASSED, f"each item{along} within {data['rule']}"
+    else:
+        verdict, summary = Verdict.FAILED, f"an item's outputs depend on {CAUSES[data['cause']]}"
+    keys = ("trials", "max_abs_error", "snr_db", "output")
+    rows = [[TRIED[kind], *(worst[key] for key in keys)] for kind, worst in data["effects"].items()]
+    table = Table(["with", "trials", ERRORS["max_abs_error"], ERRORS["snr_db"], "worst output"], rows)
+    return Result(
+        CHECK, TITLE, summary, [table], details=[LEGEND], verdict=verdict, coverage=coverage, data=data, rank=43
+    )

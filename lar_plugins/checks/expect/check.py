@@ -1,0 +1,228 @@
+"""--expect: holding outputs and inner tensors to stored values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lar import Check, Finding, GraphModel, Iteration, Result, Run, UsageError, text
+from lar.experiment.shortcuts import explain_shortcut
+from lar.graph import modules
+from lar.judging import computed_on
+from lar.judging.float16 import warn_if_flattered
+from lar.judging.in_run import conclude, items_of, judge_for
+from lar.judging.keys import COMPARES_VALUES
+from lar.tensors import Discrepancy, named_paths
+from lar_plugins.checks.expect import stored
+from lar_plugins.checks.expect.items import ExpectedFeed
+from lar_plugins.checks.expect.result import CHECK, TITLE, add_findings, describe, spell_iteration
+from lar_plugins.checks.expect.stored import ExpectedSet
+
+if TYPE_CHECKING:
+    from lar.graph import Tensor, Walk
+    from lar_plugins.checks.expect.modules import ExpectedModules
+
+
+class Compared(NamedTuple):
+    name: str
+    trips: tuple[int, ...]
+    discrepancy: Discrepancy
+
+
+class ExpectCheck(Check):
+    name, title = CHECK, TITLE
+    sees_outputs = True
+
+    def __init__(self) -> None:
+        self._sets: list[ExpectedSet] = []
+        self._feed: ExpectedFeed | None = None
+        self._walk: Walk | None = None
+        self._modules: ExpectedModules | None = None
+        self._module_names: list[str] = []
+        self._inner: dict[str, Discrepancy] = {}
+        """The totals of the inner tensors. The judge has those of the outputs."""
+        self._sets_compared = 0
+
+    def lar_configure(self, run: Run) -> None:
+        run.stash[COMPARES_VALUES] = True
+
+    def lar_before_load(self, run: Run) -> None:
+        for path in named_paths(run.flags[CHECK]):
+            run.protect(path)
+
+    def prepare(self, run: Run) -> None:
+        warn_if_flattered(run, run.model)
+        self._judge, self._tensors = judge_for(run), stored.tensors_by_name(run)
+        self._outputs = [port.name for port in run.model.visible.outputs]
+        given, gates = self._read(run), self._judge.gates
+        wanted = (name for name in given if name in self._outputs or not gates.outputs_only)
+        self._names = [name for name in wanted if not gates.ignores(name)]
+        self._ignored = sorted(set(given).difference(self._names))
+        if given and not self._names:
+            raise UsageError("--expect: --outputs_only or --compare_ignore leaves none of its values to check")
+        if set(self._names).intersection(self._module_names):
+            from lar_plugins.checks.expect.modules import ExpectedModules
+
+            self._modules = ExpectedModules(run, gates)
+        if names := set(self._names).difference(self._outputs, self._module_names):
+            inner, model = {self._tensors[name] for name in names}, run.graph_model
+            self._walk = model.walk([tensor for tensor in model.graph.tensors.values() if tensor in inner])
+            run.warn_of_skipped(CHECK, self._walk.skipped.items())
+
+    def check(self, run: Run, iteration: Iteration) -> None:
+        if self._feed:
+            given = self._feed.at(iteration.index)
+        elif run.inputs.carried and iteration.index >= min(len(self._sets), run.iterations):
+            return  # In training, fixed values are those of one pass: each later step has other weights.
+        else:
+            given = self._sets[iteration.index % len(self._sets)]
+        self._sets_compared += 1
+        expected = {name: given[name] for name in self._names if name in given}
+        add_findings(run, self._compare(run, iteration, expected), iteration.index)
+
+    def lar_save_state(self) -> Mapping[str, Any]:
+        if not self._feed:  # Fixed inputs are checked again after a checkpoint.
+            return {}
+        totals = {name: total.state() for name, total in self._inner.items()}
+        return {self._state_name: {"totals": totals, "sets": self._sets_compared, "outputs": self._judge.state()}}
+
+    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
+        if self._feed:
+            self._inner, self._sets_compared = {}, 0
+            self._judge.clear()
+            self.lar_merge_state(states)
+
+    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
+        if self._feed:
+            state = states[self._state_name]
+            for name, sums in state["totals"].items():
+                if name not in self._outputs:
+                    self._add_inner(name, Discrepancy(self._judge.tolerance, **sums))
+            self._sets_compared += state["sets"]
+            self._judge.merge(state["outputs"])
+
+    def result(self, run: Run) -> Result:
+        self.sets_checked = self._sets_compared
+        outputs, inner = conclude(run, CHECK, self._judge, "the expected values"), self._inner
+        by_module: Mapping[str, Any] = {}
+        if self._modules:
+            if self.sets_checked:
+                self._modules.conclude(run, has_other_values=bool(outputs or inner))
+            inner = {tensor.name: total for tensor, total in self._modules.comparison.totals.items()} | inner
+            by_module = self._modules.comparison.as_json()
+        totals = inner | {name: total.discrepancy for name, total in self._judge.totals.items()}
+        is_sound = all(total.passed for total in inner.values()) and all(entry["passed"] for entry in outputs)
+        coverage = self.coverage(run)
+        data = {
+            **run.tolerance.as_json(),
+            "gates": self._judge.gates.bounds,
+            "outputs_only": not inner,
+            "passed": bool(self.sets_checked) and is_sound and by_module.get("modules_passed", True),
+            "coverage": coverage.as_json(),
+            "sets": run.inputs.reader.iterations if run.inputs.reader else len(run.inputs.sets),
+            "sets_checked": self.sets_checked,
+            "outputs": outputs,
+            **computed_on.as_json([run.graph_model.graph] if self._walk else []),
+            **by_module,
+            "tensors": [{"name": name, **total.as_json()} for name, total in totals.items()],
+            "outputs_not_checked": [name for name in self._outputs if name not in totals],
+            "ignored": self._ignored,
+        }
+        return describe(data, coverage, is_interrupted=run.interrupted)
+
+    @property
+    def _state_name(self) -> str:
+        """What was checked against other values, or by another rule, does not count after a resume."""
+        assert self._feed
+        rule = f"{self._judge.tolerance}{self._judge.gates.scope}"
+        return f"--expect (values {self._feed.fingerprint[:8]}) {rule}"
+
+    def _read(self, run: Run) -> list[str]:
+        """Open the values, and return the names that they are for."""
+        if run.feed:
+            with stored.reading(run, self._tensors) as reader:
+                self._feed = ExpectedFeed(run, reader)
+            return list(self._feed.names)
+        if run.inputs.carried.keys() - run.model.internal:
+            raise UsageError(
+                "--expect needs values for each iteration of --state, and takes those only beside a feed",
+                "Keep the outputs with --output_folder, and read them with lar.read_outputs.",
+            )
+        self._module_names = stored.module_names(run, self._tensors)
+        self._sets = stored.read_expected(run, self._tensors, self._module_names)
+        return list(dict.fromkeys(name for values in self._sets for name in values))
+
+    def _add_inner(self, name: str, discrepancy: Discrepancy) -> None:
+        self._inner.setdefault(name, Discrepancy(self._judge.tolerance)).merge(discrepancy)
+
+    def _compare(self, run: Run, iteration: Iteration, expected: ExpectedSet) -> list[Finding]:
+        """Take in one input set, and return a finding for each tensor that fails at once."""
+        outputs = iteration.outputs or run.model.outputs_for(iteration.inputs)
+        ends = {name: expected.pop(name).value((), outputs[name]) for name in self._outputs if name in expected}
+        in_a_module = None
+        if self._modules:
+            of_modules = {name: expected.pop(name) for name in self._module_names if name in expected}
+            in_a_module = self._modules.check(iteration, of_modules, ends, keep=self.rounds.expects_more)
+        failures: dict[str, Compared] = {}
+        for compared in self._compare_inner(run, self._walk, iteration, expected) if self._walk else ():
+            self._add_inner(compared.name, compared.discrepancy)
+            if not compared.discrepancy.passed:
+                failures.setdefault(compared.name, compared)
+        for name, value in ends.items():
+            figures, has_failed = self._judge.add(name, value, outputs[name], items_of(run, iteration.index))
+            if has_failed:
+                failures[name] = Compared(name, (), figures.discrepancy)
+        if in_a_module:
+            return [in_a_module]
+        findings = [self._describe(run, compared, iteration.index) for compared in failures.values()]
+        if findings and not any((found.check, found.severity) == (CHECK, "error") for found in run.findings):
+            notes = explain_shortcut(run, run.model, iteration.inputs, ends, "provider_option")
+            findings[0] = replace(findings[0], details=[*findings[0].details, *notes])
+        return findings
+
+    def _compare_inner(
+        self, run: Run, walk: Walk, iteration: Iteration, expected: ExpectedSet
+    ) -> Iterator[Compared]:
+        """Yield the comparisons of inner tensors, in order of execution.
+
+        A value without trips, for a tensor in a loop, is that of its last trip.
+        """
+        reachable = set(walk.tensors)
+        names = {self._tensors[name]: name for name in expected if self._tensors[name] in reachable}
+        seen = {}
+        for tensor, trips, value in walk.fetch(iteration, keep=self.rounds.expects_more):
+            if name := names.get(tensor):
+                key = trips if trips in expected[name].sources else ()
+                if key in expected[name].sources:
+                    discrepancy = Discrepancy(run.tolerance).add(expected[name].value(key, value), value)
+                    seen[name, key] = Compared(name, trips, discrepancy)
+        computed_on.warn_of_displaced(run, CHECK, [run.graph_model.graph])
+        yield from seen.values()
+        missing = Discrepancy(run.tolerance, mismatch="it was not computed, as its branch or trip did not run")
+        for name in names.values():
+            yield from (Compared(name, key, missing) for key in expected[name].sources if (name, key) not in seen)
+
+    def _describe(self, run: Run, compared: Compared, iteration: int) -> Finding:
+        name, trips, discrepancy = compared
+        tensor: Tensor | None = self._tensors.get(name)
+        node, which = tensor and tensor.producer, spell_iteration(run, iteration)
+        rows = [("node", f"{node.name} ({node.op_type}), {which}") if node else ("at", which)]
+        rows += modules.rows(node.module if node else None)
+        rows += text.labelled("in", tensor.place(trips) if tensor else ())
+        details = text.table([*rows, *discrepancy.rows("expected")], indent=0)
+        if run.model.visible.inputs and not run.inputs.origins:
+            details.append("The inputs were generated. Give those that the values are from with --input.")
+        if isinstance(run.model, GraphModel) and run.model.graph.is_random:
+            details.append("The model has random operators. --check_var_value names the first.")
+        return Finding(
+            CHECK,
+            "error",
+            f"{name} is not as expected",
+            tensor.name if tensor else name,
+            node.name if node else None,
+            node.op_type if node else None,
+            iteration,
+            details,
+            {"trips": trips, **discrepancy.evidence()},
+        )
