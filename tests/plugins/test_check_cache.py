@@ -85,6 +85,25 @@ def test_a_nan_on_both_sides_is_no_pass():
     assert "NaN" in " ".join(failure(folder, **JOB)["details"])
 
 
+@pytest.mark.parametrize("depth", [-1e4, -65504, -1e9, np.finfo(np.float32).min, -np.inf])
+def test_a_token_that_is_ruled_out_neither_fails_a_healthy_model_nor_hides_a_fault(depth):
+    errors_by_fault = {}
+    for fault in "", "swapped":
+        folder, _ = export(fault=fault)
+        plain = run(folder, **JOB)["check_cache"]["max_error"]
+        model = onnx.load(path := f"{folder}/model.onnx")
+        last = next(node for node in model.graph.node if "logits" in node.output)
+        last.output[0], mask = "open", np.zeros(len(WORDS), np.float32)
+        mask[0] = depth
+        model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "ruled_out"))
+        model.graph.node.append(onnx.helper.make_node("Add", ["open", "ruled_out"], ["logits"]))
+        onnx.save(model, path)
+        section = run(folder, **JOB)["check_cache"]
+        assert section["passed"] == (not fault)
+        errors_by_fault[fault] = section["max_error"] / plain
+    assert errors_by_fault["swapped"] == pytest.approx(1, rel=0.2)
+
+
 def test_what_cannot_be_checked_is_said(cli):
     cli(export()[0], "--check_cache", "--generate", 1).refused("--generate 2 or more")
     cli(export("one at a time", "single")[0], "--check_cache").refused("one token at a time")

@@ -88,6 +88,12 @@ def test_other_values_after_a_resume_do_not_pass_for_the_whole_feed():
     assert "the expect check saw only 5 of 12 items" in errors(report)[0]["details"]
 
 
+def test_a_shape_that_is_first_given_on_a_resume_does_not_pass_for_the_whole_feed():
+    check(as_array(2 * X), iter=7, output_folder="out")
+    report = check("y.npy", ckpt="out", output_folder="out", output_shape="y:1,3")
+    assert [report[name]["coverage"]["items_checked"] for name in ("expect", "output_shape")] == [12, 5]
+
+
 @pytest.mark.parametrize(
     ("expected", "words"),
     [

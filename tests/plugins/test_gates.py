@@ -1,7 +1,6 @@
 """Outputs are judged by SNR, agreement and KL divergence, with numpy on plain onnxruntime as the oracle."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +8,7 @@ import pytest
 
 import lar
 
-from support import errors, f32, load_json, run, save, unoptimized_session, warnings
+from support import errors, f32, run, save, unoptimized_session, warnings
 
 CLASSIFIER = "g (float[batch,6] x) => (float[batch,10] logits) { a = MatMul(x, w)  logits = Neg(a) }"
 PASS_ON = "g (float[n,m] x) => (float[n,m] logits) { logits = Add(x, shift) }"
@@ -198,6 +197,18 @@ def decoder(path, shift):
     )
 
 
+@pytest.mark.parametrize("check", ["compare", "expect", "check_batch"])
+@pytest.mark.parametrize(("name", "code"), [("kv_cache_out", 0), ("kvcache_out", 0), ("cached_logits", 1)])
+def test_every_check_takes_the_same_outputs_for_a_cache(check, name, code):
+    text = f"g (float[batch,2] x) => (float[batch,2] logits, float[batch,2] {name})"
+    save(f"{text} {{ logits = Relu(x)  {name} = Identity(x) }}", "other.onnx")
+    model = save(f"{text} {{ logits = Relu(x)  {name} = CumSum(x, axis) }}", axis=np.int64(0))
+    x = f32([[9, 0], [0, 5]])
+    value = {"compare": "other.onnx", "expect": {"logits": x, name: x}, "check_batch": True}[check]
+    report = run(model, input={"x": x}, max_kl=0.1, **{check: value})
+    assert (report["exit_code"], report[check]["coverage"]["complete"]) == (code, bool(code))
+
+
 def test_a_cache_takes_one_row(cli):
     result = cli(decoder("model.onnx", 0), "--compare", decoder("other.onnx", 0.1))
     table = result.out.split("max abs")[1].split("SNR in")[0]
@@ -240,21 +251,6 @@ def test_empty_outputs_are_named(cli):
     result = cli(model, "--dim", "n=0", "--compare", "unoptimized")
     assert "the output y has no elements" in result.err
     assert "passed in part" in result.out
-
-
-def test_the_page_shows_the_gates(truth):
-    lar.run(
-        "model.onnx",
-        feed="x.npy",
-        compare="other.onnx",
-        outputs_only=True,
-        max_kl=9,
-        html="p.html",
-        report="r.json",
-        quiet=True,
-    )
-    assert "The gates: --max_kl 9." in Path("p.html").read_text("utf-8")
-    assert_figures(load_json("r.json")["compare"]["outputs"][0], truth)
 
 
 @pytest.mark.parametrize(

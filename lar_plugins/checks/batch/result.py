@@ -29,5 +29,13 @@ def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
     rows = [[TRIED[kind], *(worst[key] for key in keys)] for kind, worst in data["effects"].items()]
     table = Table(["with", "trials", ERRORS["max_abs_error"], ERRORS["snr_db"], "worst output"], rows)
     return Result(
-        CHECK, TITLE, summary, [table], details=[LEGEND], verdict=verdict, coverage=coverage, data=data, rank=43
+        CHECK,
+        TITLE,
+        summary,
+        [table],
+        details=[LEGEND],
+        verdict=verdict,
+        coverage=coverage,
+        data=data,
+        rank=43,
     )

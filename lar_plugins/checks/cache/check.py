@@ -43,7 +43,9 @@ class CacheCheck(Check):
             warn_of_gap(run, CHECK, "the model has no cache, so the cache check shows only that it is causal")
         warn_if_flattered(run, model)
         if exact.can_help(model):
-            run.note("--check_cache runs a copy that does not quantise its activations, as that noise hides faults")
+            run.note(
+                "--check_cache runs a copy that does not quantise its activations, as that noise hides faults"
+            )
             model = model.derive(exact.ExactActivations())
         self._model, self._judge = model, StepJudge(run, [part.model.graph for part in model.export.parts])
 

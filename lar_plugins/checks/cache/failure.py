@@ -16,9 +16,9 @@ from lar.graph import Tensor, modules
 from lar.models.stepped import Call, CallObserver
 from lar.tensors import Array, Value
 from lar_plugins.checks.cache.exact import quantises_activations
-from lar_plugins.checks.cache.result import CHECK
 from lar_plugins.checks.cache.judge import StepJudge
 from lar_plugins.checks.cache.origin import find_origin, unread
+from lar_plugins.checks.cache.result import CHECK
 
 
 class Mismatch(NamedTuple):
@@ -76,7 +76,7 @@ def describe_mismatch(
 def _explain(
     model: LanguageModel, inputs: Mapping[str, Value], mismatch: Mismatch, judge: StepJudge
 ) -> Explanation:
-    """Find the cause. The row is run again alone, on the same tokens, so that no padding blurs the tensors."""
+    """Find the cause. The row is run again alone on the same tokens, so that no padding blurs it."""
     step, row, export = mismatch.step, mismatch.row, model.export
     tokens = mismatch.decoding.texts[row][:-1]
     upto = tokens[: len(tokens) - (model.new_tokens - 1 - step)]

@@ -42,7 +42,6 @@ class ExpectCheck(Check):
         self._module_names: list[str] = []
         self._inner: dict[str, Discrepancy] = {}
         """The totals of the inner tensors. The judge has those of the outputs."""
-        self._sets_compared = 0
 
     def lar_configure(self, run: Run) -> None:
         run.stash[COMPARES_VALUES] = True
@@ -60,7 +59,9 @@ class ExpectCheck(Check):
         self._names = [name for name in wanted if not gates.ignores(name)]
         self._ignored = sorted(set(given).difference(self._names))
         if given and not self._names:
-            raise UsageError("--expect: --outputs_only or --compare_ignore leaves none of its values to check")
+            raise UsageError(
+                "--expect: --outputs_only or --compare_ignore leaves none of its values to check"
+            )
         if set(self._names).intersection(self._module_names):
             from lar_plugins.checks.expect.modules import ExpectedModules
 
@@ -74,10 +75,11 @@ class ExpectCheck(Check):
         if self._feed:
             given = self._feed.at(iteration.index)
         elif run.inputs.carried and iteration.index >= min(len(self._sets), run.iterations):
-            return  # In training, fixed values are those of one pass: each later step has other weights.
+            # In training, fixed values are those of one pass: each later step has other weights.
+            self.sets_checked -= 1
+            return
         else:
             given = self._sets[iteration.index % len(self._sets)]
-        self._sets_compared += 1
         expected = {name: given[name] for name in self._names if name in given}
         add_findings(run, self._compare(run, iteration, expected), iteration.index)
 
@@ -85,11 +87,13 @@ class ExpectCheck(Check):
         if not self._feed:  # Fixed inputs are checked again after a checkpoint.
             return {}
         totals = {name: total.state() for name, total in self._inner.items()}
-        return {self._state_name: {"totals": totals, "sets": self._sets_compared, "outputs": self._judge.state()}}
+        return {
+            self._state_name: {"totals": totals, "sets": self.sets_checked, "outputs": self._judge.state()}
+        }
 
     def lar_restore_state(self, states: Mapping[str, Any]) -> None:
         if self._feed:
-            self._inner, self._sets_compared = {}, 0
+            self._inner, self.sets_checked = {}, 0
             self._judge.clear()
             self.lar_merge_state(states)
 
@@ -99,11 +103,12 @@ class ExpectCheck(Check):
             for name, sums in state["totals"].items():
                 if name not in self._outputs:
                     self._add_inner(name, Discrepancy(self._judge.tolerance, **sums))
-            self._sets_compared += state["sets"]
+            self.sets_checked += state["sets"]
             self._judge.merge(state["outputs"])
 
-    def result(self, run: Run) -> Result:
-        self.sets_checked = self._sets_compared
+    def result(self, run: Run) -> Result | None:
+        if not (self._sets or self._feed):
+            return None
         outputs, inner = conclude(run, CHECK, self._judge, "the expected values"), self._inner
         by_module: Mapping[str, Any] = {}
         if self._modules:
@@ -159,7 +164,9 @@ class ExpectCheck(Check):
     def _compare(self, run: Run, iteration: Iteration, expected: ExpectedSet) -> list[Finding]:
         """Take in one input set, and return a finding for each tensor that fails at once."""
         outputs = iteration.outputs or run.model.outputs_for(iteration.inputs)
-        ends = {name: expected.pop(name).value((), outputs[name]) for name in self._outputs if name in expected}
+        ends = {
+            name: expected.pop(name).value((), outputs[name]) for name in self._outputs if name in expected
+        }
         in_a_module = None
         if self._modules:
             of_modules = {name: expected.pop(name) for name in self._module_names if name in expected}
@@ -199,9 +206,13 @@ class ExpectCheck(Check):
                     seen[name, key] = Compared(name, trips, discrepancy)
         computed_on.warn_of_displaced(run, CHECK, [run.graph_model.graph])
         yield from seen.values()
-        missing = Discrepancy(run.tolerance, mismatch="it was not computed, as its branch or trip did not run")
+        missing = Discrepancy(
+            run.tolerance, mismatch="it was not computed, as its branch or trip did not run"
+        )
         for name in names.values():
-            yield from (Compared(name, key, missing) for key in expected[name].sources if (name, key) not in seen)
+            yield from (
+                Compared(name, key, missing) for key in expected[name].sources if (name, key) not in seen
+            )
 
     def _describe(self, run: Run, compared: Compared, iteration: int) -> Finding:
         name, trips, discrepancy = compared

@@ -28,7 +28,8 @@ class ShapeCheck(Check):
             if (dims := parse_dims(value, free=("?", "-1"))) is None:
                 raise UsageError(
                     f"--{CHECK}: {value!r} is not a shape for {port.name}",
-                    "Write sizes like 1,10 or 1x10, ? for any size, and {} for a scalar. Put ; between outputs.",
+                    "Write sizes like 1,10 or 1x10, ? for any size, and {} for a scalar. "
+                    "Put ; between outputs.",
                 )
             self._wanted.append(Port(port.name, port.dtype, dims))
 

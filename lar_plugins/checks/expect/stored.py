@@ -59,7 +59,7 @@ def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -
 
 
 def _class_labels(tensors: dict[str, Tensor], outputs: Iterable[str]) -> dict[str, list[Any]]:
-    """Return the classes of each map among the outputs, from its ZipMap node, as the engine sorts the keys."""
+    """Return the classes of each output that is a map, from its ZipMap, as the engine sorts the keys."""
     labels = {}
     for name in filter(tensors.__contains__, outputs):
         node = tensors[name].producer
