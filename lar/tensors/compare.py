@@ -187,7 +187,7 @@ class Discrepancy:
         with np.errstate(all="ignore"):
             for start in range(0, wanted.size, _CHUNK):
                 e, g = wanted[start : start + _CHUNK], got[start : start + _CHUNK]
-                excess = (e != g) * 1.0 if "string" in kinds else self._add_numbers(e, g, tolerance)
+                excess = (e != g).astype(float) if "string" in kinds else self._add_numbers(e, g, tolerance)
                 if excess is not None and (over := np.count_nonzero(excess > 0)):
                     self.over += int(over)
                     if "string" in kinds:
