@@ -2,10 +2,9 @@
 
 import hashlib
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,80 +47,52 @@ class ExpectedItems(Expected):
             return values
 
 
-class ExpectedSource(ABC):
+class ExpectedSource(NamedTuple):
     label: str
     names: Collection[str]
     length: int
-    """The number of its items."""
-
-    def __init__(self, reader: ExpectationReader) -> None:
-        self._reader = reader
-
-    @abstractmethod
-    def item(self, number: int) -> ExpectedSet: ...
-
-    @abstractmethod
-    def fingerprint(self) -> str: ...
-
-    def _fit(self, value: Any, name: str) -> Expected:
-        return self._reader.fit(value, self._reader.ports[name], self.label)
+    item: Callable[[int], ExpectedSet]
+    fingerprint: Callable[[], str]
+    is_by_iteration: bool = False
+    """Whether each of its items is a whole iteration."""
 
 
-class ExpectedArray(ExpectedSource):
-    def __init__(
-        self, reader: ExpectationReader, name: str, array: StoredArray, *, is_table: bool = False
-    ) -> None:
-        super().__init__(reader)
-        self._name, self._array, self._is_table = name, array, is_table
-        self.label, self.names, self.length = array.label, [name], array.count_items()
+def _of_array(
+    reader: ExpectationReader, name: str, array: StoredArray, is_table: bool = False
+) -> ExpectedSource:
+    def item(number: int) -> ExpectedSet:
+        row, port = array.take([number]), reader.ports[name]
+        if is_table:
+            return {name: fit_rows(reader, row, port, array.label)}
+        return {name: reader.fit(row[0, ...], port, array.label)}
 
-    def item(self, number: int) -> ExpectedSet:
-        row, port = self._array.take([number]), self._reader.ports[self._name]
-        if self._is_table:
-            return {self._name: fit_rows(self._reader, row, port, self.label)}
-        return {self._name: self._fit(row[0, ...], self._name)}
-
-    def fingerprint(self) -> str:
-        return self._array.digest()
+    return ExpectedSource(array.label, [name], array.count_items(), item, array.digest)
 
 
-class ExpectedSamples(ExpectedSource):
-    def __init__(self, reader: ExpectationReader, samples: Samples) -> None:
-        super().__init__(reader)
-        self._samples, self.label, self.length = samples, samples.label, len(samples.names)
-        self.names = list(samples.read(0)) if self.length else []
-
-    def item(self, number: int) -> ExpectedSet:
-        return self._samples.read(number)
-
-    def fingerprint(self) -> str:
-        return self._samples.fingerprint()
+def _of_samples(samples: Samples) -> ExpectedSource:
+    names = list(samples.read(0)) if samples.names else []
+    return ExpectedSource(samples.label, names, len(samples.names), samples.read, samples.fingerprint)
 
 
-class ExpectedRun(ExpectedSource):
-    """The outputs that an earlier run kept. Each of its items is a whole iteration."""
+def _of_run(reader: ExpectationReader, name: str | None, store: OutputStore) -> ExpectedSource:
+    """Return the outputs that an earlier run kept."""
+    files, label, read = store.files(), str(store.path.parent), lru_cache(1)(store.read)
+    length = max(span.stop for span in files.values())
+    store.check(range(length))
+    stored = read(next(iter(files)))[0]
+    names = [name] if name else list(stored)
+    for each in names:
+        if each not in reader.ports:
+            raise reader.unknown(each, f" (in {label})")
+        if each not in stored:
+            raise UsageError(f"{label} has no values of {each}")
 
-    def __init__(self, reader: ExpectationReader, name: str | None, store: OutputStore) -> None:
-        super().__init__(reader)
-        self._files, self.label = store.files(), str(store.path.parent)
-        self.length = max(span.stop for span in self._files.values())
-        store.check(range(self.length))
-        self._read = lru_cache(1)(store.read)
-        stored = self._read(next(iter(self._files)))[0]
-        self.names = [name] if name else list(stored)
-        for each in self.names:
-            if each not in reader.ports:
-                raise reader.unknown(each, f" (in {self.label})")
-            if each not in stored:
-                raise UsageError(f"{self.label} has no values of {each}")
+    def item(number: int) -> ExpectedSet:
+        file, span = next(pair for pair in files.items() if number in pair[1])
+        outputs = read(file)[number - span.start]
+        return {each: reader.fit(outputs[each], reader.ports[each], label) for each in names}
 
-    def item(self, number: int) -> ExpectedSet:
-        file, span = next(pair for pair in self._files.items() if number in pair[1])
-        outputs = self._read(file)[number - span.start]
-        return {name: self._fit(outputs[name], name) for name in self.names}
-
-    def fingerprint(self) -> str:
-        return fingerprint(self._files)
+    return ExpectedSource(label, names, length, item, lambda: fingerprint(files), is_by_iteration=True)
 
 
 class ExpectedFeed:
@@ -136,9 +107,7 @@ class ExpectedFeed:
         """The label of each one's source."""
         items = self._feed.locate(self._feed.iterations - 1)[0].stop
         for source in self._sources:
-            wanted, noun = (
-                (self._feed.iterations, "iteration") if isinstance(source, ExpectedRun) else (items, "item")
-            )
+            wanted, noun = (self._feed.iterations, "iteration") if source.is_by_iteration else (items, "item")
             if source.length != wanted:
                 held = text.count(source.length, noun)
                 raise UsageError(
@@ -153,7 +122,7 @@ class ExpectedFeed:
     def at(self, iteration: int) -> ExpectedSet:
         values: ExpectedSet = {}
         for source in self._sources:
-            if isinstance(source, ExpectedRun):
+            if source.is_by_iteration:
                 values |= source.item(iteration % source.length)
                 continue
             items = [source.item(number) for number in self._feed.locate(iteration)[0]]
@@ -170,19 +139,19 @@ class ExpectedFeed:
         if name is not None and name not in reader.ports:
             raise reader.unknown(name, "")
         if isinstance(given, HeldItems):
-            yield ExpectedSamples(reader, HeldSamples(given, name, reader))
+            yield _of_samples(HeldSamples(given, name, reader))
         elif not isinstance(given, str | os.PathLike):
             label = "the given array"
-            yield ExpectedArray(reader, reader.port(name, label).name, HeldArray(np.asarray(given), label))
+            yield _of_array(reader, reader.port(name, label).name, HeldArray(np.asarray(given), label))
         elif (path := parse_path(os.fspath(given))).is_dir() and (
             store := OutputStore(path.absolute())
         ).files():
-            yield ExpectedRun(reader, name, store)
+            yield _of_run(reader, name, store)
         elif samples := open_samples(path, name, reader, "output"):
-            yield ExpectedSamples(reader, samples)
+            yield _of_samples(samples)
         elif arrays := open_arrays(reader, path, name):
             for key, array in arrays.items():
-                yield ExpectedArray(reader, key, array, is_table=path.suffix.lower() in TABLE_SUFFIXES)
+                yield _of_array(reader, key, array, is_table=path.suffix.lower() in TABLE_SUFFIXES)
         else:
             raise UsageError(
                 f"a feed needs values for each item, and {given} is no such file or folder", FORMATS

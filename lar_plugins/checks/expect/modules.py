@@ -8,7 +8,6 @@ import numpy as np
 from lar import Finding, Iteration, ModuleCall, Run, UsageError, text
 from lar.comparison.by_module import failure
 from lar.comparison.by_module.comparison import ModuleComparison
-from lar.comparison.by_module.summary import warn_of_gaps
 from lar.context.coverage import warn_of_gap
 from lar.judging.gates import Gates
 from lar.tensors import Expected, Value
@@ -43,7 +42,7 @@ class ExpectedModules:
                 "--expect: no tensor of the model has the place and the shape of any of the modules' values",
                 "Give the inputs that they are from with --input.",
             )
-        warn_of_gaps(run, "expect", self.comparison.as_json())
+        self.comparison.warn_of_gaps(run, "expect")
         if names := [name for name, e in self.comparison.modules.items() if e["status"] == "unmatched"]:
             warn_of_gap(run, "expect", f"the expect check found no tensor for {text.listing(names)}")
 
