@@ -25,7 +25,7 @@ NO_BATCH = "The model takes one item at a time, and has no mask."
 class BatchCheck(Check):
     name, title = CHECK, TITLE
     flavours = ("mdl",)
-    executor_needs = (Need.ONE_PROCESS, Need.WHOLE_GRAPH)
+    executor_needs = (Need.WHOLE_GRAPH,)
 
     def __init__(self) -> None:
         self._items = 0
