@@ -43,10 +43,6 @@ def as_json(graphs: Iterable[Graph]) -> dict[str, Any]:
     return {KEY: entries} if entries else {}
 
 
-def render(section: Mapping[str, Any]) -> list[str]:
-    return [f"  {line}" for line in paragraphs(section)]
-
-
 def paragraphs(data: Mapping[str, Any]) -> list[str]:
     """Return the sentences for a check's Result, given its data."""
     return list(dict.fromkeys(line for entry in data.get(KEY, ()) for line in _describe(entry)))

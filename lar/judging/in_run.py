@@ -1,6 +1,6 @@
 """A Judge in a check of a run: its rules from the flags, and its verdict as findings."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from lar import text
 from lar.context.coverage import warn_of_gap
@@ -11,9 +11,9 @@ from lar.judging.keys import GATES
 from lar.results.findings import Finding
 
 
-def judge_for(run: Run) -> Judge:
-    """Return a judge of the model's outputs, under the user's bounds. The model must be loaded."""
-    outputs = [port.name for port in run.model.visible.outputs]
+def judge_for(run: Run, among: Container[str] | None = None) -> Judge:
+    """Return a judge of the loaded model's outputs, or of those `among` some names, by the user's rules."""
+    outputs = [port.name for port in run.model.visible.outputs if among is None or port.name in among]
     return Judge(run.stash[GATES], run.tolerance, outputs=outputs)
 
 

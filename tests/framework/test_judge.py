@@ -77,6 +77,17 @@ def test_only_a_cache_beside_scores_is_left_out(name, is_left_out):
     assert not judged(([1, 2], [1, math.nan]), name=name, outputs=[name, "logits"], max_kl=0.1).passed
 
 
+@pytest.mark.parametrize("gate", [{"min_snr": -1000}, {"min_agreement": 0}, {"max_kl": 1e30}], ids=str)
+@pytest.mark.parametrize("expected", [[1, math.nan], [-math.inf, 2], [1, math.inf]], ids=str)
+def test_no_gate_admits_an_infinite_error(gate, expected):
+    assert not judged((expected, [1, 2]), **gate).passed
+
+
+@pytest.mark.parametrize("gate", [{"min_agreement": 50}, {"max_kl": 1e30}], ids=str)
+def test_scores_that_are_nan_on_both_sides_do_not_agree(gate):
+    assert not judged(([1, math.nan], [1, math.nan]), **gate).passed
+
+
 def test_a_judge_that_has_seen_nothing_has_not_passed():
     assert not judged(min_snr=0).passed
 

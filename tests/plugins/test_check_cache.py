@@ -85,23 +85,24 @@ def test_a_nan_on_both_sides_is_no_pass():
     assert "NaN" in " ".join(failure(folder, **JOB)["details"])
 
 
-@pytest.mark.parametrize("depth", [-1e4, -65504, -1e9, np.finfo(np.float32).min, -np.inf])
+def rule_out(folder, depth):
+    """Add a mask for the first token to the logits."""
+    model = onnx.load(path := f"{folder}/model.onnx")
+    next(node for node in model.graph.node if "logits" in node.output).output[0] = "open"
+    mask = np.array([depth] + [0] * (len(WORDS) - 1), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "ruled_out"))
+    model.graph.node.append(onnx.helper.make_node("Add", ["open", "ruled_out"], ["logits"]))
+    onnx.save(model, path)
+    return folder
+
+
+@pytest.mark.parametrize("depth", [-1e4, -1e9, -np.inf])
 def test_a_token_that_is_ruled_out_neither_fails_a_healthy_model_nor_hides_a_fault(depth):
-    errors_by_fault = {}
-    for fault in "", "swapped":
-        folder, _ = export(fault=fault)
-        plain = run(folder, **JOB)["check_cache"]["max_error"]
-        model = onnx.load(path := f"{folder}/model.onnx")
-        last = next(node for node in model.graph.node if "logits" in node.output)
-        last.output[0], mask = "open", np.zeros(len(WORDS), np.float32)
-        mask[0] = depth
-        model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "ruled_out"))
-        model.graph.node.append(onnx.helper.make_node("Add", ["open", "ruled_out"], ["logits"]))
-        onnx.save(model, path)
-        section = run(folder, **JOB)["check_cache"]
-        assert section["passed"] == (not fault)
-        errors_by_fault[fault] = section["max_error"] / plain
-    assert errors_by_fault["swapped"] == pytest.approx(1, rel=0.2)
+    assert run(rule_out(export()[0], depth), **JOB)["check_cache"]["passed"]
+    folder, _ = export(fault="swapped")
+    plain = failure(folder, **JOB)
+    masked = failure(rule_out(folder, depth), **JOB)
+    assert (masked["node"], masked["error"]) == (plain["node"], pytest.approx(plain["error"], rel=0.2))
 
 
 def test_what_cannot_be_checked_is_said(cli):

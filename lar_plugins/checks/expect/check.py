@@ -52,9 +52,11 @@ class ExpectCheck(Check):
 
     def prepare(self, run: Run) -> None:
         warn_if_flattered(run, run.model)
-        self._judge, self._tensors = judge_for(run), stored.tensors_by_name(run)
+        self._tensors = stored.tensors_by_name(run)
         self._outputs = [port.name for port in run.model.visible.outputs]
-        given, gates = self._read(run), self._judge.gates
+        given = self._read(run)
+        self._judge = judge_for(run, given)
+        gates = self._judge.gates
         wanted = (name for name in given if name in self._outputs or not gates.outputs_only)
         self._names = [name for name in wanted if not gates.ignores(name)]
         self._ignored = sorted(set(given).difference(self._names))
