@@ -78,7 +78,7 @@ class FreezeFinder:
         On the `good` inputs, the dimension in question has that size.
         """
         outer = next((scope.owner for scope in node.scope.chain() if scope.owner), node)
-        before = [*ancestors(outer), *[outer] * runs]
+        before = [*ancestors(outer), outer] if runs else ancestors(outer)
         if good is not None and size is not None:
             shapes = [self.shapes(before, inputs) for inputs in (good, bad)]
             for each in (
@@ -123,7 +123,8 @@ class FreezeFinder:
                     table = table.producer.needs[0]
                 # The values of an input pick from a vocabulary, whatever the input's size.
                 is_vocabulary = any(tensor.kind == "input" for tensor in node.needs)
-                yield from [(node, table)] * (table.is_fixed and not is_vocabulary)
+                if table.is_fixed and not is_vocabulary:
+                    yield node, table
             elif node.op_type in ("RotaryEmbedding", "GroupQueryAttention"):
                 yield from ((node, t) for t in node.needs if t.is_fixed and len(t.stored_shape or ()) == 2)
 

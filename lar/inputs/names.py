@@ -15,7 +15,7 @@ class Meaning:
     """A test of names, to be called with one. A dimension that has no name never passes."""
 
     def __init__(self, stems: str = "", phrases: str = "", *, at_first: str = "") -> None:
-        """Each argument is a pattern in lower case.
+        """Make a test of these patterns, which are in lower case.
 
         `stems` count wherever they stand. `phrases` would be found in unrelated words, as `present` is in
         `representation`, so they count only as whole words, which may be joined to each other.

@@ -140,7 +140,7 @@ class HeldSamples(Samples):
 
 
 def open_samples(path: Path, name: str | None, reader: Reader, role: Role) -> Samples | None:
-    """Return None if the path is neither a folder nor a file of Polygraphy's."""
+    """Return the samples of a folder or of a file of Polygraphy's, and None for any other path."""
     try:
         if path.is_dir():
             return FolderSamples(path, name, reader, role)

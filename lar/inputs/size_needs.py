@@ -49,7 +49,7 @@ def _attention_cache(site: Site) -> Sizes:
         yield 1, cached_heads
         is_packed = site.op_type == "GroupQueryAttention" and 1 not in site.operands
         if isinstance(width, int):
-            yield 3, width // (heads + 2 * cached_heads * is_packed)
+            yield 3, width // (heads + 2 * cached_heads if is_packed else heads)
 
 
 def _standard_attention_cache(site: Site) -> Sizes:

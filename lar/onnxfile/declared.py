@@ -27,7 +27,7 @@ class Contradiction(NamedTuple):
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name}={size}" for name, size in self.sizes.items())
-        declared = f"{text.shape(self.output.shape)}{' with ' * bool(sizes)}{sizes}"
+        declared = text.shape(self.output.shape) + (f" with {sizes}" if sizes else "")
         return f"the output {self.output.name} is {text.shape(self.actual)}, but is declared as {declared}"
 
 
@@ -50,7 +50,7 @@ def contradictions(
 
 
 def _input_sizes(signature: Signature, inputs: Mapping[str, Value]) -> dict[str, int]:
-    """A name for which the inputs have different sizes says nothing."""
+    """Return the size of each named dimension on which the inputs agree."""
     seen: dict[str, set[int]] = {}
     for port in signature.inputs:
         for dim, size in zip(port.shape or (), getattr(inputs.get(port.name), "shape", ()), strict=False):

@@ -43,7 +43,7 @@ def sole_model(folder: Path) -> Path | None:
 
 
 def _models_in(folder: Path) -> list[Path]:
-    """Repositories for transformers.js keep their models in a folder named onnx."""
+    """Return the models in a folder, or else in its folder onnx, where transformers.js keeps them."""
     for pattern in ("[!.]*", "onnx/[!.]*"):
         if models := sorted(
             file for file in folder.glob(pattern) if file.suffix.lower() in (".onnx", ".ort")

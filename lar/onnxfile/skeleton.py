@@ -75,7 +75,7 @@ def read_skeleton(model: Message, file_name: str) -> bytes:
 
 
 def locate_data(model_path: Path, location: str, elsewhere: Path | None = None) -> Path:
-    """The real path of an external data file. `elsewhere` takes the place of the model's folder.
+    """Return the real path of an external data file. `elsewhere` takes the place of the model's folder.
 
     As in the engine, it must lie under the model's folder or, for a model that is a link as in the
     Hugging Face cache, under the folder of the model's real file.

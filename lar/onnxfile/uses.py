@@ -179,7 +179,7 @@ def _with_details(wiring: Wiring, node: WireNode, site: Site) -> Site:
 
 
 def _body_inputs(node: WireNode) -> list[str]:
-    """What a Loop's or a Scan's inputs are called in its body."""
+    """Return what a Loop's or a Scan's inputs are called in its body."""
     attribute = node.attributes.get("body") if node.op_type in ("Loop", "Scan", "SequenceMap") else None
     body = attribute and attribute.child(AttributeField.GRAPH)
     return [info.text(1) for info in body.children(GraphField.INPUT)] if body else []
@@ -200,7 +200,7 @@ def _extent(wiring: Wiring, node: WireNode, position: int) -> int | None:
 
 
 def _column(wiring: Wiring, node: WireNode) -> int | None:
-    """Converters of scikit-learn's pipelines take each feature out of the input by a constant index."""
+    """Return the constant column that a node takes from an input, as scikit-learn's pipelines do."""
     if node.op_type != "ArrayFeatureExtractor" and not (node.op_type == "Gather" and _axis(node) in (1, -1)):
         return None
     port, picked = wiring.inputs.get(wiring.source(node.inputs[0]) or ""), wiring.constant(node.inputs[-1])

@@ -45,7 +45,7 @@ _HAS_BODIES = frozenset(
 
 
 def axis_name(port: Port, axis: int) -> str:
-    """What a free dimension is called: its own name, or words for its place."""
+    """Return a free dimension's own name, or else words for its place."""
     dim = port.shape[axis] if port.shape else None
     return dim if isinstance(dim, str) else f"axis {axis} of {port.name}"
 
@@ -56,7 +56,7 @@ def is_made_up(dim: str) -> bool:
 
 
 def named_shape(port: Port) -> tuple[int | str, ...]:
-    """The declared shape, with a name for each free dimension."""
+    """Return the declared shape, with a name for each free dimension."""
     return tuple(d if isinstance(d, int) else axis_name(port, a) for a, d in enumerate(port.shape or ()))
 
 
@@ -102,7 +102,7 @@ class Wiring:
         return next(map(read_attribute, attributes), None)
 
     def source(self, name: str) -> str | None:
-        """The input of the model that this tensor is, perhaps in another type or shape."""
+        """Return the input of the model that this tensor is, perhaps in another type or shape."""
         origin = self._origin(name, _KEEPS_CONSTANT)
         return origin if origin in self.inputs else None
 

@@ -36,7 +36,7 @@ class ChatTokenizer(Tokenizer):
         return Tokens(ids, [0] * length, True)
 
     def _in_template(self, message: str) -> list[int]:
-        """The template writes the special tokens itself."""
+        """Return the tokens of a message in the template, which writes the special ones itself."""
         return self.encode(self._render(message), special_tokens=False)
 
     def _render(self, message: str) -> str:

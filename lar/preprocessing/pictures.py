@@ -126,7 +126,7 @@ def with_flags(recipe: PictureRecipe, flags: Mapping[str, Any]) -> PictureRecipe
 
 
 def from_config(config: Config) -> PictureRecipe | None:
-    """Return None if the configuration is not about pictures."""
+    """Return a configuration's recipe, or None if it is not about pictures."""
     if config.family == TIMM:
         return _from_timm(config)
     if not config.values.keys() & {"size", "image_mean", "do_resize", "do_rescale", "image_processor_type"}:

@@ -141,7 +141,7 @@ class Tokenizer:
         }
 
     def _open(self, length: int | None) -> Any:
-        """A file may carry the padding and the length of its last use, which transformers ignores too."""
+        """Load the tokenizer without the padding and the length of its last use, as transformers does."""
         import tokenizers
 
         try:

@@ -1,6 +1,7 @@
 """Recordings as tensors, laid out as the model's shape asks."""
 
-import re
+import os
+import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from lar import extras, text
 from lar.errors import UsageError
 from lar.preprocessing.settings import Preprocessing
 from lar.preprocessing.sound import SoundRecipe, sound_recipe
-from lar.tensors.convert import Note
+from lar.tensors.convert import Note, lay_out, names_channels
 from lar.tensors.types import Array, Dim, Port
 
 MAX_SAMPLES = 2**28
@@ -27,7 +28,7 @@ class Recording(NamedTuple):
 
 
 def read_audio(path: Path, port: Port, preprocessing: Preprocessing, note: Note, gap: Note) -> Array:
-    """Floats get values from -1 to 1, and int16 its whole range. A fixed batch is filled with copies."""
+    """Return a recording in the port's layout: from -1 to 1 for floats, and at full scale for int16."""
     layout = _layout(port, preprocessing.first_axes.get(port.name))
     recipe = sound_recipe(preprocessing.config("audio"), preprocessing.flags, layout is not None)
     preprocessing.used_flags |= {"sample_rate", "preprocessor"}
@@ -62,29 +63,22 @@ def read_audio(path: Path, port: Port, preprocessing: Preprocessing, note: Note,
         if values.min() < -(2**15) or values.max() >= 2**15:
             steps.append("clipped to the range of int16")
         values = values.clip(-(2**15), 2**15 - 1).astype(np.int16)
-    if (copies := dims.get("N", 1)) != 1:
-        steps.append(f"repeated {copies} times")
-        values = values.repeat(copies, axis=0)
+    values = lay_out(values, axes, layout, dims.get("N", 1), steps)
     kind = "Whisper's log-mel features" if recipe.log_mel else "a waveform"
-    note(f"{port.name}: {path} as {kind}{f' by {recipe.origin}' * bool(recipe.origin)}, {', '.join(steps)}")
-    absent = [axis for axis in axes if axis not in layout]
-    values = values.transpose([axes.index(axis) for axis in (*absent, *layout)])
-    return values.reshape(values.shape[len(absent) :])
+    if recipe.origin:
+        kind += f" by {recipe.origin}"
+    note(f"{port.name}: {path} as {kind}, {', '.join(steps)}")
+    return values
 
 
 def read_recording(path: Path, rate: int | None = None, length: int | None = None) -> Recording:
-    """`length` is the number of samples that are needed at `rate`."""
+    """Return a recording, or enough of it to make `length` samples at `rate`."""
     extras.require("soundfile", "reading audio")
     import soundfile
 
     try:
         with path.open("rb") as content, soundfile.SoundFile(content) as file:
-            # The library reads what there is of a WAV file, and tells only its log that more was promised.
-            short = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-            if short and int(short[2]) < int(short[1]) < UNKNOWN_LENGTH:
-                raise UsageError(
-                    f"{path} is cut short: it has {int(short[2]):,} of {int(short[1]):,} bytes of sound"
-                )
+            _check_whole(path)
             own_rate, frames = file.samplerate, file.frames
             seconds, stretch = frames / own_rate, (rate or own_rate) / own_rate
             if length is not None:  # With a second more, for the resampler to look ahead.
@@ -101,6 +95,19 @@ def read_recording(path: Path, rate: int | None = None, length: int | None = Non
     if not frames:
         raise UsageError(f"{path} holds no samples")
     return Recording(samples, own_rate, seconds)
+
+
+def _check_whole(path: Path) -> None:
+    """Refuse a WAV file with less sound than its header promises, as soundfile reads what there is."""
+    with path.open("rb") as file:
+        order = {b"RIFF": "<", b"RIFX": ">"}.get(file.read(12)[:4])
+        while order and len(header := file.read(8)) == 8:
+            kind, promised = struct.unpack(f"{order}4sI", header)
+            if kind == b"data":
+                if (held := path.stat().st_size - file.tell()) < promised < UNKNOWN_LENGTH:
+                    raise UsageError(f"{path} is cut short: it has {held:,} of {promised:,} bytes of sound")
+                return
+            file.seek(promised + promised % 2, os.SEEK_CUR)
 
 
 def _waveform(
@@ -159,4 +166,4 @@ def _layout(port: Port, first_axis: Dim) -> str | None:
 
 
 def _is_channels(dim: Dim) -> bool:
-    return dim in (1, 2) or (isinstance(dim, str) and "chan" in dim.lower())
+    return dim in (1, 2) or names_channels(dim)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lar import text
 from lar.errors import UsageError
-from lar.tensors.types import DTYPES, Array, DType, Port, Value
+from lar.tensors.types import DTYPES, Array, Dim, DType, Port, Value
 
 Note = Callable[[str], None]
 
@@ -107,8 +107,25 @@ def check_header(shape: tuple[int, ...], dtype: np.dtype[Any], port: Port, origi
         raise UsageError(f"{port.name} takes {port}, but {origin} holds {held} {text.shape(shape)}")
 
 
+def lay_out(item: Array, axes: str, layout: str, copies: int, steps: list[str]) -> Array:
+    """Return a batch of one item with its `axes` in the order of `layout`, which leaves out some of size 1.
+
+    A fixed batch is filled with `copies`, and `steps` is told of that.
+    """
+    if copies != 1:
+        steps.append(f"repeated {copies} times")
+        item = item.repeat(copies, axis=0)
+    absent = [axis for axis in axes if axis not in layout]
+    item = item.transpose([axes.index(axis) for axis in (*absent, *layout)])
+    return item.reshape(item.shape[len(absent) :])
+
+
+def names_channels(dim: Dim) -> bool:
+    return isinstance(dim, str) and "chan" in dim.lower()
+
+
 def _is_bare(held: np.dtype[Any], wanted: DType) -> bool:
-    """numpy saves bfloat16 and its kin without their type, and gives each element at least a byte."""
+    """Return whether these are the untyped bytes as which numpy saves bfloat16 and its kin."""
     return held.name == f"void{max(wanted.bits, 8)}" and not (wanted.is_native or held.names)
 
 

@@ -44,7 +44,7 @@ def slots(folder: Path, *roles: Role) -> dict[Slot, Path]:
 
 
 def encode_value(value: Value, port: Port) -> bytes:
-    """The content of a .pb file that holds the value under the port's name."""
+    """Return the content of a .pb file that holds the value under the port's name."""
     from lar.tensors.protos import to_proto
 
     return bytes(to_proto(value, port).SerializeToString())

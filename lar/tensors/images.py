@@ -11,7 +11,7 @@ from lar.errors import UsageError
 from lar.preprocessing.config import WAY_OUT
 from lar.preprocessing.pictures import PictureRecipe, from_config, with_flags
 from lar.preprocessing.settings import PICTURE_FLAGS, Preprocessing
-from lar.tensors.convert import Note
+from lar.tensors.convert import Note, lay_out, names_channels
 from lar.tensors.image_files import open_picture, upright_size
 from lar.tensors.types import Array, Dim, Port
 
@@ -20,20 +20,19 @@ MAX_PIXELS = 2**28
 
 
 def read_image(path: Path, port: Port, preprocessing: Preprocessing, note: Note, gap: Note) -> Array:
-    """Floats get values from 0 to 1, and integers the stored ones. A fixed batch is filled with copies."""
+    """Return a picture in the port's layout: from 0 to 1 for floats, and as stored for integers."""
     layout = _layout(port, path)
     assert port.dtype and port.shape
     dims = dict(zip(layout, port.shape, strict=True))
     mode, is_float = MODES.get(dims.get("C", 1), "RGB"), port.dtype.kind == "float"
     recipe = _recipe(port, len(mode), preprocessing, note)
-    layers, white, losses, frames = open_picture(path, mode, keeps_depth=is_float or port.dtype.bits > 8)
+    image, white, losses, frames = open_picture(path, mode, keeps_depth=is_float or port.dtype.bits > 8)
     if frames > 1:
         gap(f"{port.name} gets only the first frame of an image that has several")
     colours = "grey" if mode == "L" else mode.replace("RGB", "BGR") if recipe.bgr else mode
     steps = [f"{colours} in {layout} order", *losses]
 
-    layers = _fit_size(layers, recipe, dims, port, steps)
-    pixels: Array = np.dstack([np.asarray(layer) for layer in layers])[np.newaxis]
+    pixels: Array = np.atleast_3d(np.asarray(_fit_size(image, recipe, dims, port, steps)))[np.newaxis]
     pixels = np.broadcast_to(pixels, (*pixels.shape[:3], len(mode)))
     if recipe.bgr and mode != "L":
         pixels = pixels[..., [2, 1, 0, 3][: len(mode)]]
@@ -43,15 +42,11 @@ def read_image(path: Path, port: Port, preprocessing: Preprocessing, note: Note,
             wide, pixels = pixels, pixels.astype(port.dtype.numpy)
         if recipe.normalises and (np.isfinite(wide) != np.isfinite(pixels)).any():
             raise UsageError(f"{port.name} takes {port}, which the normalised {path} overflows")
-    elif len(layers) > 1:  # Deep colours are resized as floats.
-        pixels = np.rint(pixels.clip(0, white)).astype(np.uint16)
-    if (copies := _fixed(dims.get("N"), 1)) != 1:
-        steps.append(f"repeated {copies} times")
-        pixels = pixels.repeat(copies, axis=0)
-    note(f"{port.name}: {path} as {', '.join(steps)}{f', by {recipe.origin}' * bool(recipe.origin)}")
-    absent = [axis for axis in "NHWC" if axis not in layout]
-    pixels = pixels.transpose(["NHWC".index(axis) for axis in (*absent, *layout)])
-    return pixels.reshape(pixels.shape[len(absent) :])
+    pixels = lay_out(pixels, "NHWC", layout, _fixed(dims.get("N"), 1), steps)
+    if recipe.origin:
+        steps.append(f"by {recipe.origin}")
+    note(f"{port.name}: {path} as {', '.join(steps)}")
+    return pixels
 
 
 def has_sizes_already(path: Path, declared: Port, sized: Port) -> bool:
@@ -95,12 +90,12 @@ def _recipe(port: Port, channels: int, preprocessing: Preprocessing, note: Note)
 
 
 def _fit_size(
-    layers: list[Image.Image], recipe: PictureRecipe, dims: dict[str, Dim], port: Port, steps: list[str]
-) -> list[Image.Image]:
+    image: Image.Image, recipe: PictureRecipe, dims: dict[str, Dim], port: Port, steps: list[str]
+) -> Image.Image:
     def taken(size: tuple[int, int]) -> tuple[int, int]:
         return _fixed(dims["W"], size[0]), _fixed(dims["H"], size[1])
 
-    own = layers[0].size
+    own = image.size
     size = recipe.resized(own) or (own if recipe.crop else taken(own))
     crop = taken(size) if isinstance(recipe.crop, str) else recipe.crop or size
     if crop != taken(crop):
@@ -113,15 +108,15 @@ def _fit_size(
                 f"an image of {_spelled(own)} would become {_spelled(size)}, "
                 f"over the limit of {MAX_PIXELS:,} pixels"
             )
-        how = f" ({recipe.interpolation})" * (recipe.interpolation != "bilinear")
+        how = "" if recipe.interpolation == "bilinear" else f" ({recipe.interpolation})"
         steps.append(f"resized from {_spelled(own)} to {_spelled(size)}{how}")
-        layers = [layer.resize(size, Image.Resampling[recipe.interpolation.upper()]) for layer in layers]
+        image = image.resize(size, Image.Resampling[recipe.interpolation.upper()])
     if crop != size:
         is_padded = crop[0] > size[0] or crop[1] > size[1]
         steps.append(f"{'padded with black' if is_padded else 'cropped'} to {_spelled(crop)}")
         left, top = recipe.corner(size, crop)
-        layers = [layer.crop((left, top, left + crop[0], top + crop[1])) for layer in layers]
-    return layers
+        image = image.crop((left, top, left + crop[0], top + crop[1]))
+    return image
 
 
 def _scaled(pixels: Array, white: float, recipe: PictureRecipe, steps: list[str]) -> Array:
@@ -150,13 +145,13 @@ def _layout(port: Port, path: Path) -> str:
     if port.dtype and port.dtype.kind in ("float", "integer") and len(shape) in (2, 3, 4):
         if len(shape) == 2:
             return "HW"
-        batch, first, last = "N" * (len(shape) - 3), shape[-3], shape[-1]
+        batch, first, last = "N" if len(shape) == 4 else "", shape[-3], shape[-1]
         if first in MODES and (last not in MODES or not (first == 1 and last == 3)):
             return batch + "CHW"
         if last in MODES:
             return batch + "HWC"
         for dim, layout in ((first, "CHW"), (last, "HWC")):
-            if isinstance(dim, str) and (dim.lower() == "c" or "chan" in dim.lower()):
+            if dim in ("c", "C") or names_channels(dim):
                 return batch + layout
         if not batch and not isinstance(first, int):
             return "NHW"

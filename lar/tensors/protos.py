@@ -20,7 +20,7 @@ _CONTAINER_NAME = 1
 
 
 def stored_name(path: Path) -> str:
-    """The name that a file carries, if any. Its data is not read."""
+    """Return the name that a file carries, if any, without reading its data."""
     if not path.stat().st_size:
         return ""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

@@ -152,7 +152,7 @@ def value_bytes(value: Value) -> int:
 
 
 def describe_value(value: Value) -> str:
-    """The shape of a value, such as `{1,3}` or `2 x {1,3}` for a sequence."""
+    """Spell the shape of a value, such as `{1,3}`, or `2 x {1,3}` for a sequence."""
     if isinstance(value, np.ndarray):
         return text.shape(value.shape)
     if isinstance(value, list):

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from lar import Flags, Need, Option, Run, Signature, UsageError, text
+from lar import Flags, Model, Need, Option, Run, Signature, UsageError, text
 from lar.flags import split_pairs
-from lar.models.stepped import SteppedModel
 from lar.tensors import Port
 
 
@@ -20,19 +19,16 @@ def lar_add_flags(flags: Flags) -> None:
     )
 
 
-def lar_create_option(flags: Flags) -> Option | None:
-    return CarriedState() if flags["state"] else None
-
-
-def lar_create_stepped_option(flags: Flags) -> Option | None:
-    return NamedState() if flags["state"] else None
+def lar_create_option(flags: Flags, model: Model) -> Option | None:
+    if not flags["state"]:
+        return None
+    return NamedState() if model.is_stepped else CarriedState()
 
 
 class NamedState(Option):
     """--state for a generation, where the outputs go into the next step."""
 
     def lar_before_load(self, run: Run) -> None:
-        assert isinstance(run.model, SteppedModel)
         run.model.named_pairs = partial(_checked_pairs, run.flags)
 
 

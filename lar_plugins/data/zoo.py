@@ -21,7 +21,7 @@ def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
     # Other inputs have other outputs.
     if not flags.given_with(Trait.DATA):
         # The folder is short for these flags.
-        for flag in ("input", "expect")[: 1 + has_outputs]:
+        for flag in ("input", "expect") if has_outputs else ("input",):
             if flags.get(flag) is None:
                 raise UsageError(f"{path} stands for --{flag}, whose plugin is switched off")
             if not flags.given(flag):

@@ -121,21 +121,12 @@ def test_a_plugin_file_runs_on_workers_and_only_the_driver_writes(cluster):
         "def lar_after_iteration(run, iteration):\n"
         "    if iteration.index == 3: run.add_finding(lar.Finding('signer', 'warning', str(os.getpid()), iteration=3))\n"
         "def lar_after_run(run): print(os.getpid(), file=open(run.model.path.with_name('ends'), 'a'))\n"
+        "lar_record_iteration = lar_after_report = lar_after_run\n"
     )
     report = run(Path("model.onnx").resolve(), **JOB, scheduler=cluster, plugin="signer.py")
     assert [finding["message"] != str(os.getpid()) for finding in report["findings"]] == [True]
     run("model.onnx", **JOB, scheduler=cluster)  # By its end, the workers are done with the first job.
-    assert Path("ends").read_text().split() == [str(os.getpid())]
-
-
-def test_only_the_driver_records_iterations_and_hears_of_the_report(cluster):
-    Path("signer.py").write_text(
-        "import os\ndef lar_after_report(run): print(os.getpid(), file=open(run.model.path.with_name('ends'), 'a'))"
-        "\nlar_record_iteration = lar_after_report"
-    )
-    run(Path("model.onnx").resolve(), **JOB, scheduler=cluster, plugin="signer.py")
-    run("model.onnx", **JOB, scheduler=cluster)
-    assert Path("ends").read_text().split() == [str(os.getpid())] * (151 + 1)
+    assert Path("ends").read_text().split() == [str(os.getpid())] * (151 + 2)
 
 
 @pytest.mark.slow

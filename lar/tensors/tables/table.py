@@ -123,7 +123,7 @@ class TableFile:
             return
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
             first = "its header" if self._layout.header else "the first rows"
-            advice = ["A cell with the delimiter in it needs quotes."] * (len(cells) > width)
+            advice = ["A cell with the delimiter in it needs quotes."] if len(cells) > width else []
             if row.is_comment:
                 advice = ["A comment may stand only above the table."]
             found = text.count(len(cells), "cell")
@@ -146,9 +146,8 @@ class TableFile:
         marks = numbers.marks_of(cell)
         if not marks:
             if not numbers.is_missing(cell):
-                advice = ["--columns chooses the columns to read."] * (
-                    len(self._numeric) > len(self._columns)
-                )
+                has_choice = len(self._numeric) > len(self._columns)
+                advice = ["--columns chooses the columns to read."] if has_choice else []
                 raise UsageError(f"{self.place(row, column)}, which is not a number", *advice)
             self._missing += 1
             self._first_seen.setdefault("missing", (row, column))
@@ -196,10 +195,10 @@ class TableFile:
             if len(columns) == 1 and heading(columns[0]) == name:
                 return name
             span = " to ".join(heading(column) for column in dict.fromkeys([columns[0], columns[-1]]))
-            return f"{name} from {span}" + f" ({len(columns):,} columns)" * (len(columns) > 2)
+            return f"{name} from {span}" + (f" ({len(columns):,} columns)" if len(columns) > 2 else "")
 
         sources = text.listing([source(*pair) for pair in self._columns.items()], 8)
-        commas = ", with decimal commas" * (self.mark == ",")
+        commas = ", with decimal commas" if self.mark == "," else ""
         note(f"{self.path}: {text.count(self.length, 'row')} of {sources}{commas}")
         used = {*self._numeric, *self._textual}
         remarks = list(self._layout.remarks)
@@ -227,10 +226,9 @@ class TableArray(StoredArray):
             raise UsageError(f"{port.name} takes {port}, which a table such as {table.path} cannot hold")
         self.label, self.dtype = str(table.path), self._type.numpy
         self.shape = (table.length, *_row_shape(port, len(columns)))
-        self.advice = [
-            f"{columns_flag(port.name)} chooses columns, by their names or by numbers like 2-5.",
-            *["If its commas are decimal marks, say --decimal comma."] * (len(columns) == 2),
-        ]
+        self.advice = [f"{columns_flag(port.name)} chooses columns, by their names or by numbers like 2-5."]
+        if len(columns) == 2:
+            self.advice = [*self.advice, "If its commas are decimal marks, say --decimal comma."]
 
     def take(self, items: Sequence[int]) -> Array:
         rows = [self._table.rows[item] for item in items]

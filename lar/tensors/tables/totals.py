@@ -75,7 +75,7 @@ def is_named_total(labels: Sequence[str]) -> bool:
 
 
 def _is_rounded(written: float, exact: float, terms: float) -> bool:
-    """A spreadsheet sums the exact values, and saves each of them rounded."""
+    """Return whether a total differs from the sum only as a spreadsheet's rounding of cells would make it."""
     step = 0 if written.is_integer() else 10.0 ** int(Decimal(repr(written)).as_tuple().exponent)
     return abs(exact - written) <= min(step * math.sqrt(terms), 0.01 * abs(written)) + 1e-6 * abs(written)
 

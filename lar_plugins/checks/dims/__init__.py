@@ -1,12 +1,10 @@
 """--check_dims: each free dimension must really be free."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar import Flags, Option, Result
+from lar.results import Coverage
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -24,7 +22,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return DimsCheck()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.checks.dims.summary import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "check_dims" in report:
+        from lar_plugins.checks.dims.result import describe
 
-    return [section(report)] if "check_dims" in report else []
+        yield describe(report["check_dims"], Coverage.of_report(report, "check_dims"))

@@ -3,25 +3,25 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from lar import Finding, Need, Option, Run, UsageError, text
-from lar.context.coverage import COVERAGE, measure_coverage, warn_of_gap
+from lar import Check, Finding, Need, Result, Run, UsageError, text
+from lar.context.coverage import COVERAGE, warn_of_gap
+from lar.context.inputs import FreeDim
 from lar.inputs.frozen import FreezeFinder
-from lar.inputs.keys import INPUT_MAKER
-from lar.inputs.variants import FreeDim
 from lar.timing.time_limit import OutOfTime
-from lar_plugins.checks.dims import failure, summary
+from lar_plugins.checks.dims import failure
 from lar_plugins.checks.dims.axis import Axis
+from lar_plugins.checks.dims.result import CHECK, TITLE, describe, entry, fixed_entry, spell_sizes
 from lar_plugins.checks.dims.rules import AxisVerdict, RuleJudge, SizeFault
 from lar_plugins.checks.dims.screening import clear_together
 from lar_plugins.checks.dims.start import StartSearch
-from lar_plugins.checks.dims.summary import CHECK
 from lar_plugins.checks.dims.trials import Sizes, SizeTrials
 
 RUNS_FOR_EACH = 18
 MAX_PARTNERS = 6
 
 
-class DimsCheck(Option):
+class DimsCheck(Check):
+    name, title = CHECK, TITLE
     flavours = ("mdl",)
     executor_needs = (Need.ONE_PROCESS, Need.WHOLE_GRAPH)
     is_resumable = True
@@ -31,12 +31,14 @@ class DimsCheck(Option):
         self._runs: int | None = None
         self._has_failed = False
 
-    def lar_after_outspec(self, run: Run) -> None:
+    def why_not(self, run: Run) -> str | None:
         if run.model.mode_flag:
-            raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
-        if not (get_maker := run.stash[INPUT_MAKER]):
-            raise UsageError(f"--{CHECK} generates inputs of other sizes, so it excludes --strict")
-        maker = get_maker()
+            return f"it checks the model as exported, so it excludes {run.model.mode_flag}"
+        return None if run.inputs.maker else "it generates inputs of other sizes, so it excludes --strict"
+
+    def lar_after_outspec(self, run: Run) -> None:
+        maker = run.inputs.maker
+        assert maker
         self._run, self._maker = run, maker
         if unranked := [port.name for port in run.model.visible.inputs if port.shape is None]:
             warn_of_gap(run, CHECK, f"--{CHECK} cannot vary {text.listing(unranked)}, as no rank is declared")
@@ -48,7 +50,8 @@ class DimsCheck(Option):
             try:
                 findings.extend(self._check())
             except OutOfTime:
-                broken = f", of which {self._trials.breaks:,} broke the model" * bool(self._trials.breaks)
+                breaks = self._trials.breaks
+                broken = f", of which {breaks:,} broke the model" if breaks else ""
                 warn_of_gap(run, CHECK, f"--max_time ended --{CHECK} before it had judged all sizes{broken}")
         for finding in findings:
             run.add_finding(finding)
@@ -56,19 +59,19 @@ class DimsCheck(Option):
         del self._finder, self._trials
         run.model.release()  # The timed session starts cold.
 
-    def lar_after_run(self, run: Run) -> None:
+    def result(self, run: Run) -> Result | None:
         if self._runs is None:
-            return
-        coverage = measure_coverage(run, CHECK, 0)._replace(checked=1, total=1)
-        run.stash[COVERAGE][CHECK] = coverage
-        fixed = (summary.fixed_entry(*pair) for pair in self._maker.fixed_by_weights.items())
-        run.report[CHECK] = section = {
+            return None
+        # It makes its own inputs, so those of the run do not count.
+        run.stash[COVERAGE][CHECK] = coverage = self.coverage(run)._replace(checked=1, total=1)
+        fixed = (fixed_entry(*pair) for pair in self._maker.fixed_by_weights.items())
+        data = {
             "passed": not self._has_failed,
             "coverage": coverage.as_json(),
             "runs": self._runs,
-            "dims": [*map(summary.entry, self._verdicts), *fixed],
+            "dims": [*map(entry, self._verdicts), *fixed],
         }
-        run.console.show(*summary.render(section, coverage.passed))
+        return describe(data, coverage)
 
     def _check(self) -> Iterator[Finding]:
         trials, dims = self._trials, self._maker.dims
@@ -109,9 +112,7 @@ class DimsCheck(Option):
                 return
         if not as_given.works:
             self._run.inputs.sets[0].update(self._maker.at(chosen))
-            self._run.note(
-                f"the run goes on with {summary.spell_sizes(chosen)}, as its own sizes break a rule"
-            )
+            self._run.note(f"the run goes on with {spell_sizes(chosen)}, as its own sizes break a rule")
 
     def _judge_first(self, judge: RuleJudge, dims: Sequence[FreeDim], start: Sizes) -> AxisVerdict:
         """Judge the first dimension alone, and if that fails, along with those that it may have to equal."""

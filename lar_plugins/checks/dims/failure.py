@@ -1,14 +1,13 @@
 """The finding of a dimension that is not free."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from lar import Finding, text
 from lar.inputs.frozen import Freeze, FreezeFinder, describe_constant
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.checks.dims.axis import Axis
+from lar_plugins.checks.dims.result import CHECK, spell_sizes
 from lar_plugins.checks.dims.rules import SizeFault
-from lar_plugins.checks.dims.summary import CHECK, spell_sizes
 from lar_plugins.checks.dims.trials import SizeTrials
 
 ADVICE = (
@@ -26,17 +25,15 @@ def describe(
     rows += text.labelled("error", outcome.error or ())
     is_named = freeze and (freeze.constant or not outcome.contradiction)
     node = freeze.node if freeze and is_named else None
-    advice: Sequence[str] = [ADVICE]
+    advice = []
     if freeze and node:
         rows = [*freeze.rows(), *rows]
-        advice = advice if freeze.constant else []
+        advice = [ADVICE] if freeze.constant else []
     elif outcome.contradiction:
         what = f"gives {outcome.contradiction.output.name} another shape than the declared one"
         advice = ["No constant holds the size, so the declared shape may be what is wrong."]
-    else:
-        advice = ["The graph as written runs at these sizes: try a lower --opt_level."] * (
-            finder.breakage(trials.maker.at(outcome.sizes)) is None
-        )
+    elif finder.breakage(trials.maker.at(outcome.sizes)) is None:
+        advice = ["The graph as written runs at these sizes: try a lower --opt_level."]
     if axis:
         rows.append(
             ("works at", text.listing([str(size) for size in axis.working], 8) or "no size that was tried")
@@ -70,10 +67,8 @@ def _locate(trials: SizeTrials, finder: FreezeFinder, fault: SizeFault, axis: Ax
     # The optimiser may turn a Reshape that fails into one that regroups, so the graph as written decides.
     if breakage := finder.breakage(bad):
         node = breakage.node
+    elif outcome.contradiction:
+        node = finder.graph.tensors[outcome.contradiction.output.name].producer
     else:
-        node = (
-            finder.graph.tensors[outcome.contradiction.output.name].producer
-            if outcome.contradiction
-            else None
-        )
+        return None
     return finder.trace(node, good, bad, size, runs=not breakage) if node else None

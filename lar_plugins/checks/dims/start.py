@@ -42,9 +42,7 @@ class StartSearch:
     def _first_choices(self) -> Iterator[Sizes]:
         maker, own = self._trials.maker, {dim.name: dim.size for dim in self._dims}
         apart, (_, new) = maker.apart(), maker.cache_dims
-        yield apart | (
-            {new: 1} if new in apart and new else {}
-        )  # Many decoders add only one token to a past.
+        yield apart | {dim: 1 for dim in apart if dim == new}  # Many decoders add only one token to a past.
         yield apart | {dim.name: dim.size for dim in self._dims if dim.is_batch}
         yield apart | {dim.name: 8 for dim in self._dims if dim.size == 1 and not dim.is_batch}
         yield own | {dim.name: apart[dim.name] for dim in self._dims if dim.is_batch}
@@ -67,8 +65,10 @@ class StartSearch:
         rest = [dim.name for dim in self._dims if not dim.is_batch]
         batches = [dim.name for dim in self._dims if dim.is_batch]
         for size in dict.fromkeys([*hints, 1, 2, *USUAL]):
-            for names in (rest, *([name] for name in rest), *[batches] * (size in hints or size <= 16)):
+            for names in (rest, *([name] for name in rest)):
                 yield sizes | dict.fromkeys(names, size)
+            if size in hints or size <= 16:
+                yield sizes | dict.fromkeys(batches, size)
         for batch, size in itertools.product(hints, repeat=2):
             yield sizes | dict.fromkeys(batches, batch) | dict.fromkeys(rest, size)
 
@@ -87,6 +87,6 @@ def hinted_shapes(trials: SizeTrials, finder: FreezeFinder, outcome: SizeOutcome
 
 
 def hinted_sizes(shapes: Sequence[Sequence[int]]) -> list[int]:
-    """A constant may also be the last index, which is one less than the size."""
+    """Return the sizes that these constants suggest. One may be the last index, which is one less."""
     sizes = (size + step for step in (0, 1) for shape in shapes for size in shape if 0 < size < MAX_SIZE)
     return list(dict.fromkeys(sizes))[:MAX_HINTS]

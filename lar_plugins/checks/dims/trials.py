@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from lar import EngineError, Run, UsageError
+from lar.context.inputs import InputMaker
 from lar.inputs.trial import try_inputs
-from lar.inputs.variants import InputMaker
 from lar.onnxfile.declared import Contradiction, contradictions
 from lar.runner.failure import engine_reason
 from lar.tensors import Value
@@ -65,7 +65,7 @@ class SizeTrials:
         return self._outcomes[key]
 
     def inputs(self, sizes: Sizes) -> dict[str, Value] | None:
-        """Return None if they would be too large, or contradict a formula."""
+        """Return inputs of these sizes, or None if they would be too large, or contradict a formula."""
         try:
             return self.maker.at(sizes) if self._elements(sizes) <= self._most else None
         except UsageError:

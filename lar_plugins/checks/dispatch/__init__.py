@@ -1,12 +1,10 @@
 """--check_dispatch: what became of each node."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar import Flags, Option, Result
+from lar.results import Coverage
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -25,7 +23,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return DispatchCheck()
 
 
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.checks.dispatch.summary import section
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "check_dispatch" in report:
+        from lar_plugins.checks.dispatch.result import describe
 
-    return [section(report)] if "check_dispatch" in report else []
+        yield describe(report["check_dispatch"], Coverage.of_report(report, "check_dispatch"))

@@ -4,24 +4,24 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
-from lar import Finding, Iteration, Need, Option, Rounds, Run, text
-from lar.context.coverage import measure_coverage
+from lar import Check, Finding, Iteration, Need, Result, Run, text
 from lar.graph import modules
+from lar.results import Column, Table, terminal
 from lar_plugins.checks.dispatch.account import Fate, Ledger, Status, account, copies
-from lar_plugins.checks.dispatch.summary import CHECK, render
+from lar_plugins.checks.dispatch.result import CHECK, TITLE, describe, short_name
 
 TYPES_SHOWN = 8
 SETS_AT_ONCE = 16
 """Input sets that share a profiling session."""
 
 
-class DispatchCheck(Option):
+class DispatchCheck(Check):
+    name, title = CHECK, TITLE
     flavours = ("mdl",)
     executor_needs = (Need.ONE_PROCESS, Need.ONE_DEVICE, Need.WHOLE_GRAPH)
     is_resumable = False
 
     def __init__(self) -> None:
-        self._rounds = Rounds()
         self._waiting: list[Iteration] = []
         self._ledger = Ledger()
 
@@ -29,24 +29,23 @@ class DispatchCheck(Option):
         run.plugins.checks_outputs = True
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
-        for due in self._rounds.due(run, iteration):
+        for due in self.rounds.due(run, iteration):
             self._waiting.append(Iteration(due.index, due.inputs))
             if len(self._waiting) == SETS_AT_ONCE:
                 self._profile(run)
 
-    def lar_after_run(self, run: Run) -> None:
+    def result(self, run: Run) -> Result | None:
         if self._waiting and not run.interrupted:
             self._profile(run)
         if not self._ledger.runs:
-            run.console.show(f"{CHECK}: nothing was checked before the run stopped")
-            return
+            return None
         ledger, device = self._ledger, run.engine.device
         fates = account(run.graph_model.graph, ledger, device.provider)
         for finding in _findings(run, fates, ledger):
             run.add_finding(finding)
         counts = Counter(fate.status for fate in fates)
-        coverage = measure_coverage(run, CHECK, ledger.runs)
-        run.report[CHECK] = section = {
+        coverage = self.coverage(run)
+        data = {
             "device": device.name,
             "runs": ledger.runs,
             "coverage": coverage.as_json(),
@@ -55,13 +54,14 @@ class DispatchCheck(Option):
             "has_launch_times": ledger.has_launch_times,
             "nodes": [_entry(fate, ledger) for fate in fates],
         }
-        run.console.show(*render(section, coverage.share))
+        return describe(data, coverage)
 
     def _profile(self, run: Run) -> None:
         sets = [iteration.inputs for iteration in self._waiting]
         self._waiting.clear()
         # A device compiles its programs in the first run, which would swamp the shares of the time.
         self._ledger.add(run.model.profile([sets[0], *sets], 1))
+        self.sets_checked = self._ledger.runs
 
 
 def _entry(fate: Fate, ledger: Ledger) -> dict[str, Any]:
@@ -97,22 +97,18 @@ def _findings(run: Run, fates: Sequence[Fate], ledger: Ledger) -> Iterator[Findi
 
     if found := having("fallback"):
         providers = sorted({fate.provider for fate in found if fate.provider})
-        places = " or ".join(provider.removesuffix("ExecutionProvider") for provider in providers)
+        places = " or ".join(map(short_name, providers))
         what = f"fell back from {run.engine.device.name} to {places}"
         yield finding(found, what, is_error=run.flags["fail_on_fallback"])
     if found := having("dead"):
-        is_wasted = any(fate.kernel for fate in found)
-        advice = ["The engine runs dead nodes all the same: remove them from the model."] * is_wasted
+        waste = "The engine runs dead nodes all the same: remove them from the model."
+        advice = [waste] if any(fate.kernel for fate in found) else []
         yield finding(found, "dispatched nothing that an output needs (dead)", *advice)
     if found := having("not_taken"):
         yield finding(found, "dispatched nothing, in a branch not taken or a loop of no trips")
     if found := having("untraced"):
-        why = (
-            "the engine's graph could not be saved"
-            if ledger.is_whole
-            else "the profiler reached its event cap"
-        )
-        yield finding(found, f"could not be traced to a kernel, as {why}")
+        why = "engine's graph could not be saved" if ledger.is_whole else "profiler reached its event cap"
+        yield finding(found, f"could not be traced to a kernel, as the {why}")
 
 
 def _by_type(fates: Sequence[Fate], ledger: Ledger) -> list[str]:
@@ -123,15 +119,10 @@ def _by_type(fates: Sequence[Fate], ledger: Ledger) -> list[str]:
         op_type: ledger.percent(list({fate.kernel for fate in group if fate.kernel}))
         for op_type, group in groups.items()
     }
-    ranked = sorted(groups, key=lambda op_type: (-shares[op_type], -len(groups[op_type])))
     rows = []
-    for op_type in ranked[:TYPES_SHOWN]:
+    for op_type in sorted(groups, key=lambda op_type: (-shares[op_type], -len(groups[op_type]))):
         names = [modules.label(fate.node.name, fate.node.module) for fate in groups[op_type]]
-        share = [f"{shares[op_type]:.1f}%"] if any(shares.values()) else []
         shown = text.listing(names, 3 if len("".join(names[:3])) < 40 else 1)
-        rows.append((f"{len(names):,}", op_type, *share, shown))
-    head = ("nodes", "type", *["time"] * any(shares.values()), "names")
-    rest = [f"and {text.count(len(ranked) - TYPES_SHOWN, 'more type')}; --report lists all"] * (
-        len(ranked) > TYPES_SHOWN
-    )
-    return [*text.table([head, *rows], right=[0, 2] if len(head) == 4 else [0], indent=0), *rest]
+        rows.append((len(names), op_type, shares[op_type] if any(shares.values()) else None, shown))
+    table = Table(["nodes", "type", Column("time", "{:.1f}%".format), "names"], rows, brief=TYPES_SHOWN)
+    return [line.removeprefix("  ") for line in terminal.render_block(table)]

@@ -1,12 +1,9 @@
 """--repro: the smallest model that still shows a finding."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from lar import Flags, Option
-
-if TYPE_CHECKING:
-    from lar.page import Section
+from lar import Flags, Option, Result
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -26,10 +23,8 @@ def lar_create_option(flags: Flags) -> Option | None:
     return Reproduction()
 
 
-lar_create_stepped_option = lar_create_option
+def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
+    if "repro" in report:
+        from lar_plugins.checks.repro.result import describe
 
-
-def lar_page_sections(report: Mapping[str, Any]) -> list["Section"]:
-    from lar_plugins.checks.repro.summary import section
-
-    return [section(report["repro"])] if "repro" in report else []
+        yield describe(report["repro"])

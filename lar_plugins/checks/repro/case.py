@@ -1,6 +1,6 @@
 """Cutting a case out of a model, and writing it as a model-zoo folder."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class Cutter:
         The `known` values take the place of those that the model computes.
         """
         graph, given = self._model.graph, self._repro_case.iteration.inputs
-        needed = [tensor for tensor in _free(nodes) if not tensor.is_fixed or tensor.key in given]
+        needed = inputs_of(nodes, given)
         values = self._fetch([*needed, self.target])
         if values is None:
             return None
@@ -58,7 +58,7 @@ class Cutter:
             if end is None:
                 return None
             theirs = connected(end, (), cuts.__contains__)
-            free = [tensor for tensor in _free(theirs) if tensor in cuts or not tensor.is_fixed]
+            free = inputs_of(theirs, {tensor.key for tensor in cuts})
             if not all(tensor in cuts for tensor in free):
                 return None
             fed = {tensor: _in_type_of(tensor, cuts[tensor]) for tensor in free}
@@ -91,7 +91,7 @@ class Cutter:
 
 
 def write(case: CutModel, folder: OutputFolder, passes: Sequence[str]) -> None:
-    """`passes` are the rewrites that the model has had, and that its case must not get a second time."""
+    """Write the case, marked with the `passes` that the model has had, so that it gets none twice."""
     mark_applied(case.models[MODEL][1], passes)
     for name, (graph, model) in case.models.items():
         is_large = embed_weights(model, graph) > MAX_INLINE_BYTES
@@ -109,9 +109,11 @@ def _declare_rank(output: onnx.ValueInfoProto, value: Value) -> None:
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, [None] * value.ndim))
 
 
-def _free(nodes: Sequence[Node]) -> list[Tensor]:
+def inputs_of(nodes: Sequence[Node], given: Container[str]) -> list[Tensor]:
+    """Return what the nodes need from outside. A weight counts only if its key is among the `given`."""
     made = {tensor for node in nodes for tensor in node.outputs}
-    return list(dict.fromkeys(tensor for node in nodes for tensor in node.needs if tensor not in made))
+    needs = dict.fromkeys(tensor for node in nodes for tensor in node.needs if tensor not in made)
+    return [tensor for tensor in needs if not tensor.is_fixed or tensor.key in given]
 
 
 def _in_type_of(tensor: Tensor, value: Value) -> Value:

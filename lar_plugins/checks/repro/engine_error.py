@@ -1,6 +1,5 @@
 """Making a case of an error of the engine's: the node that failed, or the fewest that fail the optimiser."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -9,38 +8,30 @@ from typing import Any
 
 import onnx
 
-from lar import EngineError, Finding, Iteration, LarError, Run, text
+from lar import EngineError, Iteration, LarError, Run, text
 from lar.experiment.reruns import run_again
 from lar.experiment.shrink import shrink
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor, extract, foldable_nodes
 from lar.runner.failure import EngineFailure
 from lar.tensors import Value
-from lar_plugins.checks.repro.case import MODEL, CutModel, write
+from lar_plugins.checks.repro.case import MODEL, CutModel, inputs_of, write
+from lar_plugins.checks.repro.result import confirmed, give_up
 from lar_plugins.checks.repro.trials import as_argument, trials_for
 
 
-def reproduce(run: Run, failure: EngineFailure | None) -> None:
-    path, reason = run.flags["repro"], "the engine's error could not be traced to any node of the model"
-    if failure and failure.inputs is not None and (failure.node or failure.working_level):
-        if section := _Search(run, failure).run():
-            run.report["repro"] = section
-            types = text.listing(list(dict.fromkeys(node["op_type"] for node in section["nodes"])))
-            run.console.show(
-                f"repro: wrote {text.count(len(section['nodes']), 'node')} ({types}) and real inputs "
-                f"to {path}, {text.size(section['bytes'])}. This was run, and shows the error:",
-                f"  {section['command']}",
-            )
-            return
-        reason = "no part of the model shows the engine's error again"
-    run.report["repro"] = {"path": path, "confirmed": False, "reason": reason}
-    run.add_finding(Finding("repro", "warning", f"--repro wrote nothing: {reason}"))
+def reproduce(run: Run, failure: EngineFailure | None) -> dict[str, Any]:
+    """Write a case of the error, and return the data for the report."""
+    if not (failure and failure.inputs is not None and (failure.node or failure.working_level)):
+        return give_up(run, "the engine's error could not be traced to any node of the model")
+    return _Search(run, failure).run() or give_up(run, "no part of the model shows the engine's error again")
 
 
 class _Search:
     def __init__(self, run: Run, failure: EngineFailure) -> None:
         self._run, self._model, self._failure = run, run.graph_model, failure
         self._path: Path = run.flags["repro"]
+        self._inputs = failure.inputs or {}
         self._trials = [trial for trial in trials_for(run) if not trial.objects]
         self._foldable = foldable_nodes(self._model.graph)
         self._verdicts: dict[tuple[Node, ...], bool] = {}
@@ -68,25 +59,21 @@ class _Search:
         if nodes not in self._verdicts:
             self._verdicts[nodes] = False
             with suppress(EngineError):  # Their inputs come after the node that fails.
-                self._verdicts[nodes] = self._shows(nodes, self._fetch(self._free(nodes)))
+                self._verdicts[nodes] = self._shows(nodes, self._fetch(inputs_of(nodes, self._inputs)))
         return self._verdicts[nodes]
-
-    def _free(self, nodes: Sequence[Node]) -> list[Tensor]:
-        made, given = {tensor for node in nodes for tensor in node.outputs}, self._failure.inputs or {}
-        needs = dict.fromkeys(tensor for node in nodes for tensor in node.needs if tensor not in made)
-        return [tensor for tensor in needs if not tensor.is_fixed or tensor.key in given]
 
     def _fetch(self, tensors: Sequence[Tensor]) -> dict[Tensor, Value]:
         ordered = list(filter(set(tensors).__contains__, self._model.graph.tensors.values()))
-        fetched = self._model.walk(ordered, shares=0).fetch(Iteration(0, dict(self._failure.inputs or {})))
+        fetched = self._model.walk(ordered, shares=0).fetch(Iteration(0, dict(self._inputs)))
         return {tensor: value for tensor, _, value in fetched}
 
     def _shows(self, nodes: Sequence[Node], values: Mapping[Tensor, Value]) -> bool:
         """Run lar on the nodes. The smallest case so far that shows the error stays in the folder."""
         self._run.console.debug(f"repro: trying {text.count(len(nodes), 'node')}")
-        if not all(tensor in values for tensor in self._free(nodes)):
+        needed = inputs_of(nodes, self._inputs)
+        if not all(tensor in values for tensor in needed):
             return False
-        inputs = {tensor: values[tensor] for tensor in self._free(nodes)}
+        inputs = {tensor: values[tensor] for tensor in needed}
         for model in self._declarations(nodes, inputs):
             with OutputFolder(self._path) as folder:
                 case = CutModel(nodes, inputs, {MODEL: (self._model.graph, model)})
@@ -95,7 +82,8 @@ class _Search:
                 for trial in (t for t in self._trials if self._fails_alike(folder.draft / entry, t.flags)):
                     if not 0 < len(self._smallest) <= len(nodes):
                         _, size = folder.commit(kind="repro", engine_error=self._failure.as_json())
-                        self._keep(nodes, size, [as_argument(self._path / entry), *trial.words({})])
+                        words = [as_argument(self._path / entry), *trial.words({})]
+                        self._smallest, self._section = nodes, confirmed(self._path, nodes, size, words)
                     return True
         return False
 
@@ -144,15 +132,3 @@ class _Search:
             and all(ours[key] == theirs[key] for key in ("stage", "reason"))
             and bool(ours["working_opt_level"]) == bool(theirs["working_opt_level"])
         )
-
-    def _keep(self, nodes: Sequence[Node], size: int, words: Sequence[str]) -> None:
-        self._smallest = nodes
-        self._section = {
-            "path": self._path,
-            "confirmed": True,
-            "check": None,
-            "tensor": None,
-            "nodes": [{"name": node.name, "op_type": node.op_type} for node in nodes],
-            "bytes": size,
-            "command": shlex.join(["lar", *words]),
-        }

@@ -1,7 +1,6 @@
 """Making a case of the first finding, and confirming it by running lar on it."""
 
-import shlex
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,50 +12,42 @@ from lar.graph import Node, Tensor
 from lar.runner.failure import EngineFailure
 from lar_plugins.checks.repro import engine_error, step
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
-from lar_plugins.checks.repro.summary import render
+from lar_plugins.checks.repro.result import confirmed, describe, give_up
 from lar_plugins.checks.repro.trials import Trial, as_argument, trials_for
 
 
 class Reproduction(Option):
-    flavours = ("mdl",)
+    flavours = ("mdl", "generation")
     executor_needs = (Need.ONE_PROCESS,)
 
-    # Around the other plugins, so that their results do not wait for the search.
-    @hookimpl(wrapper=True)
-    def lar_after_run(self, run: Run) -> Generator[None, Any, Any]:
-        results = yield
-        self._reproduce(run)
-        return results
+    # Last, so that the results of other jobs do not wait for the search.
+    @hookimpl(trylast=True)
+    def lar_run_job(self, run: Run) -> None:
+        run.add_result(describe(_reproduce(run)))
 
     def lar_after_engine_error(self, run: Run, failure: EngineFailure | None) -> None:
-        if call := run.progress.failed_call:
-            step.save_alone(run, call)
-        else:
-            engine_error.reproduce(run, failure)
+        call = run.progress.failed_call
+        run.add_result(describe(step.save_alone(run, call) if call else engine_error.reproduce(run, failure)))
 
-    def _reproduce(self, run: Run) -> None:
-        failures = [finding for finding in run.findings if finding.severity == "error"]
-        finding = next((finding for finding in failures if finding.repro_case), None)
-        call = None if run.interrupted else run.progress.failed_call
-        if run.interrupted:
-            reason = "the run was interrupted"
-        elif finding is None or finding.repro_case is None:
-            reason = "no --range, --check_var_value or --compare check failed"
-            if failures:
-                reason = f"it cannot cut out a case of this {failures[0].check} finding"
-        elif finding.repro_case.tensor.producer is None:
-            reason = f"{finding.tensor} is an input of the model, so no node is to blame"
-        elif section := CaseSearch(run, finding, finding.repro_case).run():
-            run.report["repro"] = section
-            run.console.show(*render(section))
-            return
-        else:
-            reason = f"no part of the model shows the {finding.check} finding again"
-        if call:
-            step.save_alone(run, call)
-            return
-        run.report["repro"] = {"path": run.flags["repro"], "confirmed": False, "reason": reason}
-        run.add_finding(Finding("repro", "warning", f"--repro wrote nothing: {reason}"))
+
+def _reproduce(run: Run) -> dict[str, Any]:
+    """Write a case of the first failure that has one, and return the data for the report."""
+    if run.interrupted:
+        return give_up(run, "the run was interrupted")
+    failures = [finding for finding in run.findings if finding.severity == "error"]
+    finding = next((finding for finding in failures if finding.repro_case), None)
+    if not failures:
+        reason = "no --range, --check_var_value or --compare check failed"
+    elif finding is None or finding.repro_case is None:
+        reason = f"it cannot cut out a case of this {failures[0].check} finding"
+    elif finding.repro_case.tensor.producer is None:
+        reason = f"{finding.tensor} is an input of the model, so no node is to blame"
+    elif data := CaseSearch(run, finding, finding.repro_case).run():
+        return data
+    else:
+        reason = f"no part of the model shows the {finding.check} finding again"
+    call = run.progress.failed_call
+    return step.save_alone(run, call) if call else give_up(run, reason)
 
 
 class CaseSearch:
@@ -81,18 +72,13 @@ class CaseSearch:
         else:
             return None
         (trial,), call = self._trials, self._run.progress.failed_call
-        words = ["lar", as_argument(self._path), *trial.words(self._flags(self._path))]
-        return {
-            "path": self._path,
-            "confirmed": True,
-            "check": self._finding.check,
-            "tensor": self._finding.tensor,
-            "nodes": [{"name": node.name, "op_type": node.op_type} for node in self._smallest],
-            "bytes": self._bytes,
-            "command": shlex.join(words),
-            **(step.describe(self._path, call, self._repro_case.flags) if call else {}),
-            **({"plugin_objects": list(self._run.plugins.objects)} if trial.objects else {}),
-        }
+        words = [as_argument(self._path), *trial.words(self._flags(self._path))]
+        data = confirmed(self._path, self._smallest, self._bytes, words, self._finding)
+        if call:
+            data |= step.describe(self._path, call, self._repro_case.flags)
+        if trial.objects:
+            data["plugin_objects"] = list(self._run.plugins.objects)
+        return data
 
     def _confirm_known_part(self, cutter: Cutter) -> bool:
         if (inputs := self._repro_case.cut_at) is None:

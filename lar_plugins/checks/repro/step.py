@@ -9,7 +9,6 @@ from lar import Run
 from lar.files import OutputFolder
 from lar.models.stepped import Call
 from lar.tensors import Slot, encode_value
-from lar_plugins.checks.repro.summary import render
 from lar_plugins.checks.repro.trials import Trial
 
 FOLDER = "step"
@@ -27,13 +26,11 @@ def describe(path: Path, call: Call, flags: Mapping[str, Any]) -> dict[str, Any]
     return {"step": {"path": path / FOLDER, "call": call.label, **call.data, "command": shlex.join(words)}}
 
 
-def save_alone(run: Run, call: Call) -> None:
-    """Write the step without a smaller case, as for a fault that takes two passes to show."""
+def save_alone(run: Run, call: Call) -> dict[str, Any]:
+    """Write the step, and return its data. This is for a fault that no smaller case shows."""
     path = run.flags["repro"]
     with OutputFolder(path) as folder:
         write(folder, call)
         _, size = folder.commit(kind="repro")
     reason = "only the step is saved, as no part of the model shows the fault alone"
-    section = {"path": path, "confirmed": False, "reason": reason, "bytes": size, **describe(path, call, {})}
-    run.report["repro"] = section
-    run.console.show(*render(section))
+    return {"path": path, "confirmed": False, "reason": reason, "bytes": size, **describe(path, call, {})}

@@ -35,7 +35,7 @@ class Trial(NamedTuple):
 
 
 def trials_for(run: Run) -> list[Trial]:
-    """Return them in the order in which to try them.
+    """Return the ways to run a case, in the order in which to try them.
 
     The user's plugins stay in the command, unless they cannot run on a part of the model. Those that were
     given as objects join only if the finding needs them, as no command can name them.
@@ -50,8 +50,11 @@ def trials_for(run: Run) -> list[Trial]:
         loaded["plugin"] = names
 
     trials = [Trial(loaded | flags.given_for(set(plugins.outside).difference(plugins.objects)))]
-    trials += [Trial(bare)] if trials[0].flags != bare else []
-    return trials + ([Trial(loaded | theirs, objects)] if objects else [])
+    if trials[0].flags != bare:
+        trials.append(Trial(bare))
+    if objects:
+        trials.append(Trial(loaded | theirs, objects))
+    return trials
 
 
 class _InputGuard:

@@ -24,7 +24,7 @@ MAX_WAITING = 2
 
 class ResultFolder:
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
-        """The folder stays locked until the run or the process ends."""
+        """Make the folder, and lock it until the run or the process ends."""
         self.path, self.store = path, OutputStore(path)
         with writing(path):
             self.store.path.mkdir(parents=True, exist_ok=True)
@@ -91,7 +91,7 @@ class ResultFolder:
 
     def _submit(self, job: Callable[[], None]) -> None:
         def unless_failed() -> None:
-            """No checkpoint may follow outputs that were not written."""
+            """Do the job unless one has failed, as no checkpoint may follow outputs that were not written."""
             if not self.has_failed:
                 try:
                     job()

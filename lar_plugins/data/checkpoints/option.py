@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from lar import Finding, Iteration, LarError, Option, Run, UsageError, hookimpl, text
+from lar import Finding, Iteration, LarError, Option, Result, Run, UsageError, hookimpl, text
 from lar.tensors import Value
 from lar_plugins.data.checkpoints import resume
 from lar_plugins.data.checkpoints.checkpoint import Checkpoint, Draft, read_checkpoint
@@ -96,20 +96,21 @@ class Checkpoints(Option):
         if iteration.index % run.progress.checkpoint_interval == 0:
             self._save(run)
 
-    def lar_after_run(self, run: Run) -> None:
+    def lar_add_results(self, run: Run) -> None:
         if self._saved is None:
             return
         path, done = self._folder.path, self._saved + 1
-        run.report["checkpoints"] = {
+        data = {
             "path": path,
             "frequency": run.progress.checkpoint_interval,
             "first_iteration": run.progress.first_iteration,
             "last_iteration": self._saved,
         }
         count = text.count(done - self._outputs_from, "iteration")
-        kept = f"outputs: {count} in {path}, with a checkpoint at {self._saved}"
-        left = [f"  {run.iterations - done:,} more to go: repeat the command with {text.flag('ckpt', path)}"]
-        run.console.show(kept, *left * (done < run.iterations))
+        summary = f"{count} in {path}, with a checkpoint at {self._saved}"
+        left = f"{run.iterations - done:,} more to go: repeat the command with {text.flag('ckpt', path)}"
+        blocks = [left] if done < run.iterations else []
+        run.add_result(Result("checkpoints", "Checkpoints", summary, blocks, data=data, label="outputs"))
 
     def _kept(self, iteration: Iteration) -> dict[str, Value]:
         return {name: iteration.outputs[name] for name in self._outputs}

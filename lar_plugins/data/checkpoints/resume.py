@@ -20,13 +20,11 @@ REWRITES, PLUGIN_FLAGS = "the model's rewrites", "the plugins' flags"
 
 
 def locate(path: Path) -> tuple[Path, Path | None]:
-    """The folder of all results, and the ckpt.json if the path names one."""
+    """Return the folder of all results, and the ckpt.json if the path names one."""
     file = path / FILE if (path / FILE).exists() else path if path.is_file() else None
-    return (
-        (file.absolute().parent.parent if file.parent == Path() else file.parent.parent, file)
-        if file
-        else (path, None)
-    )
+    if file is None:
+        return path, None
+    return (file.absolute() if file.parent == Path() else file).parent.parent, file
 
 
 def choose(run: Run, folder: Path, file: Path | None, *, needs_outputs: bool) -> Checkpoint | None:
@@ -46,9 +44,8 @@ def choose(run: Run, folder: Path, file: Path | None, *, needs_outputs: bool) ->
             run.add_finding(Finding("checkpoint", "warning", message, details=faults[:3]))
         return checkpoint
     if faults:
-        raise UsageError(
-            f"--ckpt: {faults[0]}", *["No older checkpoint is whole either."] * (len(faults) > 1)
-        )
+        others = ["No older checkpoint is whole either."] if len(faults) > 1 else []
+        raise UsageError(f"--ckpt: {faults[0]}", *others)
     return None
 
 

@@ -86,7 +86,7 @@ class Sorter:
         return found
 
     def _read(self, path: Path) -> Iterator[tuple[str, Any]]:
-        """A file that is yet to be read stands for itself."""
+        """Yield the names and the values in a file. One that is yet to be read stands for its value."""
         name = self._by_stem.get(path.name if path.is_dir() else path.stem)
         # A model's folder often holds the checkpoint that it was exported from.
         is_checkpoint = path.suffix.lower() == ".safetensors" and not self._paths[path]
@@ -146,5 +146,5 @@ def _may_be_a_source(path: Path, is_named: bool) -> bool:
 
 
 def _stem(name: str) -> str:
-    """What a file would be called whose tensor's name has characters that files cannot."""
+    """Return a tensor's name without the characters that a file's name cannot have."""
     return re.sub(r'[\\/:*?"<>|]', "_", name)

@@ -184,4 +184,5 @@ def describe_items(items: Sequence[int]) -> str:
 
 
 def _origin(items: Sequence[int], label: str) -> str:
-    return f"{'the batch of ' * (len(items) > 1)}{describe_items(items)} of {label}"
+    origin = f"{describe_items(items)} of {label}"
+    return f"the batch of {origin}" if len(items) > 1 else origin

@@ -1,15 +1,11 @@
 """The model's inputs: given by the user, or else generated."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 from lar import Flags, Option
 from lar.context.settings import Tunable
 from lar.flags import Trait, integer
 from lar.tensors import Port
-
-if TYPE_CHECKING:
-    from lar.results.overview import Overview
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -77,10 +73,3 @@ def lar_tunables(flags: Flags, inputs: Sequence[Port]) -> list[Tunable]:
 
     batch = Tunable(["batch", "batch_size"], lambda size: {"batch_size": size}, counts_items=True)
     return [*map(sized, dim_names(inputs)), batch]
-
-
-def lar_page_overview(report: Mapping[str, Any]) -> "Overview":
-    from lar.results.overview import Overview, seen_inputs
-
-    ports = {("input", name): seen for name, seen in seen_inputs(report).items()}
-    return Overview(ports=ports, keys=["inputs"])

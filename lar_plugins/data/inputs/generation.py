@@ -40,7 +40,7 @@ def check_generable(ports: Sequence[Port]) -> None:
 def generate(
     port: Port, shape: tuple[int, ...], recipe: Recipe, seed: int, needs: Iterable[ValueNeed] = ()
 ) -> Generated:
-    """A sequence gets one element, a map one entry, and an optional is present."""
+    """Draw an input's values. A sequence gets one element, a map one entry, and an optional is present."""
     assert port.dtype
     # A stream for each name, so that giving one input does not change the others.
     rng = np.random.default_rng([seed, zlib.crc32(port.name.encode())])

@@ -185,7 +185,10 @@ class InputGenerator:
             raise UsageError(f"--dim: {broken}")
 
     def _starts_empty(self, given: Mapping[str, Value]) -> bool:
-        """Real data and a carried cache have no use for a made-up past, if the model can do without one."""
+        """Return whether the cache starts without tokens.
+
+        Real data and a carried cache have no use for a made-up past, if the model can do without one.
+        """
         cache = self.cache
         can_start = cache.switch or self._has_positions or any("+" not in dim for dim in cache.totals)
         is_carried = any(port.name in self._run.inputs.carried for port in cache.ports)

@@ -14,7 +14,7 @@ MAX_NOTED = 8
 
 
 def tell(run: Run, generator: InputGenerator, first: Completion) -> None:
-    """`first` has the generated inputs of the first set."""
+    """Note what was generated for the first input set, warn of its flaws, and put it into the report."""
     described = {
         port.name: generation.describe(port, first.shapes[port.name], first.generated[port.name].recipes)
         for port in generator.declared

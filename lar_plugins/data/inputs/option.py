@@ -165,7 +165,7 @@ def _rescale_images(run: Run, name: str, origin: str, low: float, high: float) -
 
 
 def _read_only(value: Value) -> Value:
-    """Iterations share these arrays, and checks rely on their not changing."""
+    """Return a view that cannot be written, as iterations share it and checks rely on that."""
     if isinstance(value, np.ndarray):
         value = value.view()  # The array itself may be the caller's.
         value.flags.writeable = False

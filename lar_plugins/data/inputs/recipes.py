@@ -101,7 +101,10 @@ class Subject(NamedTuple):
 
 
 def fits(recipe: Recipe, dtype: DType, shape: tuple[int, ...]) -> bool:
-    """An operator may see the input in another type or shape, or joined with other values."""
+    """Return whether a recipe's values suit this type and shape.
+
+    An operator may see the input in another type or shape, or joined with other values.
+    """
     listed = recipe.choices or recipe.exactly or (recipe.low, recipe.high)
     if any(isinstance(each, str) != (dtype.kind == "string") for each in listed):
         return False

@@ -87,7 +87,7 @@ def read_dims(run: Run, ports: Sequence[Port]) -> tuple[dict[str, int], dict[str
 
 
 def _is_whole(formula: Formula, known: Sequence[str]) -> bool:
-    """A number such as 1.5 or 1e3 would otherwise be taken for a name."""
+    """Return whether a formula has no number such as 1.5 or 1e3, which would be taken for a name."""
     if not formula.names:
         return formula.evaluate({}) is not None
     return all(name in known or not re.match(r"[\d.]", name) for name in formula.names)

@@ -66,9 +66,8 @@ def broken_relations(sizes: Mapping[str, int], relations: Iterable[Relation]) ->
         if {dim, *formula.names} <= sizes.keys() and (due := formula.evaluate(sizes)) != sizes[dim]:
             terms = " and ".join(f"{name} is {sizes[name]:,}" for name in formula.names)
             result = "no size" if due is None else f"{due:,}"
-            yield f"{dim} is {sizes[dim]:,}, but {formula.text} makes it {result}" + f", as {terms}" * bool(
-                terms
-            )
+            sentence = f"{dim} is {sizes[dim]:,}, but {formula.text} makes it {result}"
+            yield f"{sentence}, as {terms}" if terms else sentence
 
 
 def _with_terms(dims: Iterable[str], relations: Sequence[Relation]) -> list[str]:

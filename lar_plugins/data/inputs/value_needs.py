@@ -81,9 +81,8 @@ def _total_length(site: Site, subject: Subject) -> ValueNeed:
 
 def _shape_for_any(site: Site, subject: Subject) -> ValueNeed:
     is_list = len(subject.shape) == 1 and subject.elements > 1
-    return ValueNeed(
-        Recipe(1, 1, "a shape", exactly=[*[1] * (subject.elements - 1), -1] * is_list), Rank.SHAPE
-    )
+    sizes = [1] * (subject.elements - 1) + [-1] if is_list else []
+    return ValueNeed(Recipe(1, 1, "a shape", exactly=sizes), Rank.SHAPE)
 
 
 OF_INTEGERS = {
@@ -114,7 +113,10 @@ OF_INTEGERS = {
 
 
 def _compared(site: Site, subject: Subject) -> ValueNeed | None:
-    """A constant below 2, or one that many elements are compared with, is a marker such as the padding's."""
+    """Ask for the constant that the graph compares a single value with.
+
+    A constant below 2, or one that many elements are compared with, is a marker such as the padding's.
+    """
     port, known = subject.port, site.operand(1 - site.position).constant or ()
     recipe = Recipe(role="the graph compares it with that", choices=known)
     if len(known) != 1 or set(port.shape or [1]) != {1} or not (port.dtype and fits(recipe, port.dtype, ())):

@@ -66,12 +66,9 @@ class Variants:
             candidates = self._candidates([*sizes[:1], {}], [dict.fromkeys(signed, recipe)])
             yield InputVariant(purpose, candidates, is_for_tracing=True)
         generator = self._generator
-        fixed = {*shapes.batch_dims(generator.declared), generator.cache.past}
+        added = dict.fromkeys(shapes.batch_dims(generator.declared), 3) | {generator.cache.past or "": 0}
         longer = [
-            {
-                dim: size + 3 * (dim != generator.cache.past) if dim in fixed else size * factor
-                for dim, size in each.items()
-            }
+            {dim: size + added[dim] if dim in added else size * factor for dim, size in each.items()}
             for each in sizes[:1]
             for factor in ((2,) if generator.found_sizes or generator.picture_sizes else (16, 4))
         ]
@@ -90,7 +87,8 @@ class Variants:
                 with suppress(UsageError):  # The inputs would be too large, or contradict a formula.
                     inputs = self._generator.complete({}, sizes=size, recipes=recipe).values
                     words = [f"{dim}={each}" for dim, each in size.items()]
-                    words += ["signed"] * (bool(size) and SIGNED in recipe.values())
+                    if size and SIGNED in recipe.values():
+                        words.append("signed")
                     yield CandidateSet(text.listing(words), inputs)
 
     def _larger_sizes(self) -> Iterator[tuple[str, list[dict[str, int]]]]:
@@ -165,7 +163,7 @@ class Variants:
 
 
 def _is_setting(port: Port) -> bool:
-    """Beside other inputs, a few numbers are a threshold, a speed or the like, and no data."""
+    """Return whether an input holds just a few numbers, which are a threshold or the like, and no data."""
     return port.shape is not None and not port.containers and port.shape in [(), *((n,) for n in range(5))]
 
 

@@ -75,5 +75,5 @@ def _close(client: Client) -> None:
 
 
 def _ignore_interrupts() -> None:
-    """Ctrl-C reaches every process of the terminal's group, and ending the workers is the driver's job."""
+    """Ignore Ctrl-C, which reaches all of the terminal's processes. The driver ends the workers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)

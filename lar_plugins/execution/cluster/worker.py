@@ -145,7 +145,7 @@ def run_shard(job: Job, span: range) -> Shard:
 
 
 def _server_for(job: Job) -> Server | None:
-    """Return None for a job that has ended, or a shard that comes late would load its model again."""
+    """Return a job's server, or None if the job has ended, so that a late shard loads no model."""
     with _jobs_lock:
         if job.token not in _servers and job.token not in _ended:
             _servers[job.token] = Server(job)

@@ -64,7 +64,7 @@ class Workers:
 
 @contextmanager
 def _connected() -> Iterator[None]:
-    """A client that has lost its scheduler raises errors of many kinds, even an AttributeError."""
+    """Turn any error into that of a lost connection, as Dask then raises even an AttributeError."""
     try:
         yield
     except (Exception, CancelledError) as error:

@@ -148,6 +148,16 @@ def test_damaged_recordings(cli, echo, name):
         cli(*command).refused(name)
 
 
+@pytest.mark.parametrize("endian", ["LITTLE", "BIG"])
+def test_only_a_wav_file_that_lacks_promised_sound_is_cut_short(given, cli, echo, endian):
+    soundfile.write("a.wav", MONO, 16000, "FLOAT", endian)  # Floats have further chunks before the sound.
+    whole = Path("a.wav").read_bytes()
+    Path("a.wav").write_bytes(whole[:-100])
+    cli(echo("float[t]"), "--input", "a.wav").refused("it has 1,500 of 1,600 bytes of sound")
+    Path("a.wav").write_bytes(whole[:-1604] + b"\xff" * 4 + whole[-1600:])  # As written to a pipe.
+    assert_array_equal(given("float[t]", "a.wav"), MONO)
+
+
 @pytest.mark.parametrize(
     ("declared", "config", "flags", "words"),
     [

@@ -60,26 +60,11 @@ def test_resize_scales_the_shorter_side_and_crops(given):
 
 
 @pytest.mark.parametrize("name", ["deep.png", "deep.tif", "deep.ppm"])
-def test_sixteen_bits_of_colour_are_kept(given, cli, echo, name):
-    cv2.imwrite(name, DEEP[..., ::-1])
-    assert_allclose(given(NCHW, name), nchw(DEEP / 65535), atol=1e-7)
-    assert_array_equal(given("uint16[h,w,3]", name), DEEP, strict=True)
+def test_sixteen_bits_of_colour_are_never_lost_in_silence(cli, echo, name):
+    cv2.imwrite(name, DEEP)
+    for port in (NCHW, "uint16[h,w,3]"):
+        cli(echo(port), "--input", name).refused("has colours of over 8 bits")
     assert "cut to 8 bits" in cli(echo("uint8[h,w,3]"), "--input", name, "--iter", 1).err
-
-
-@pytest.mark.parametrize("orientation", [3, 6, 7])
-def test_sixteen_bits_are_turned_upright_as_eight_are(given, orientation):
-    (exif := Image.Exif())[0x0112] = orientation
-    Image.fromarray(PIXELS).save("a.png", exif=exif)
-    shallow, deep = (
-        Path("a.png").read_bytes(),
-        cv2.imencode(".png", PIXELS[..., ::-1] * np.uint16(257))[1].tobytes(),
-    )
-    # The chunk with the tag lies between the header, which ends at byte 33, and the pixels.
-    Path("deep.png").write_bytes(deep[:33] + shallow[33 : shallow.index(b"IDAT") - 4] + deep[33:])
-    upright = given(NCHW, "a.png")
-    assert not np.array_equal(upright, f32(nchw(PIXELS / 255)))
-    assert_array_equal(given(NCHW, "deep.png"), upright)
 
 
 def test_what_an_image_loses_is_said(cli, echo):

@@ -1,0 +1,76 @@
+"""The sizes that work, as data for the report and as a Result."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from lar import Result, Verdict, text
+from lar.results import Coverage, Table
+
+if TYPE_CHECKING:
+    from lar_plugins.checks.dims.rules import AxisVerdict
+
+CHECK, TITLE = "check_dims", "Free dimensions"
+
+
+def spell_sizes(sizes: Mapping[str, int]) -> str:
+    return text.listing([f"{name}={size}" for name, size in sizes.items()], 6)
+
+
+def entry(verdict: "AxisVerdict") -> dict[str, Any]:
+    axis, pattern, fault, reasons = verdict
+    return {
+        "name": axis.name,
+        "tied_to": [dim.name for dim in axis.dims[1:]],
+        "status": "frozen" if fault else "rule" if reasons else "free",
+        "working": axis.working,
+        "breaking": axis.breaking,
+        **(pattern._asdict() if pattern else dict.fromkeys(("least", "step", "greatest"))),
+        "reasons": [] if fault else list(reasons),
+    }
+
+
+def fixed_entry(name: str, size: int) -> dict[str, Any]:
+    """Return the entry of a dimension that is free in name only."""
+    tried = {"working": [size], "breaking": [], "least": size, "step": 1, "greatest": size}
+    return {
+        "name": name,
+        "tied_to": [],
+        "status": "rule",
+        **tried,
+        "reasons": ["the weights are made for it"],
+    }
+
+
+def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
+    """Return the Result of the check's data in the report."""
+    dims, runs = data["dims"], text.count(data["runs"], "run")
+    counted, statuses = text.count(len(dims), "dimension"), [dim["status"] for dim in dims]
+    if not data["passed"]:
+        frozen = statuses.count("frozen")
+        summary = f"{frozen} of {counted} not free, in {runs}" if frozen else f"in {runs}"
+    elif ruled := statuses.count("rule"):
+        summary = f"{counted} in {runs}, {ruled} with a rule"
+    else:
+        summary = f"{counted} in {runs}"
+    rows = [
+        (" = ".join([dim["name"], *dim["tied_to"]]), _spell_working(dim), "; ".join(dim["reasons"]) or None)
+        for dim in dims
+    ]
+    table = Table(["dimension", "works at", "because"], rows, brief=len(rows))
+    verdict = Verdict.PASSED if data["passed"] else Verdict.FAILED
+    return Result(CHECK, TITLE, summary, [table], verdict=verdict, coverage=coverage, data=data, rank=42)
+
+
+def _spell_working(dim: Mapping[str, Any]) -> str:
+    least, step, greatest, working = dim["least"], dim["step"], dim["greatest"], dim["working"]
+    if least is None or least == greatest:
+        return "only " + text.listing(list(map(str, working)), 6) if working else "no size that was tried"
+    if step == 1 and greatest:
+        return f"{least:,} to {greatest:,}"
+    if step == 1:
+        series = "any size" if least == 1 else f"{least:,} or more"
+    else:
+        series = f"multiples of {step}" if least % step == 0 else f"every {step} sizes"
+        if least != step:
+            series += f" from {least:,}"
+    return f"{series} up to {greatest:,}" if greatest else f"{series} (tried up to {working[-1]:,})"
