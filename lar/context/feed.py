@@ -51,7 +51,7 @@ class FeedReader:
 
     def open(self, signature: Signature) -> dict[str, Value]:
         """Return the first iteration's values, which are kept for that iteration."""
-        self._ports = {port.name: port for port in (*signature.inputs, *signature.defaults)}
+        self._ports = signature.settable
         self._first = self.check_item(0)
         return self._first
 
@@ -61,8 +61,8 @@ class FeedReader:
         return {name: self._conformed(name, value, iteration) for name, value in values.items()}
 
     def check_names(self, signature: Signature) -> None:
-        """Call it once the graph is final, as a rewrite may add the inputs that the feed has values for."""
-        known = [port.name for port in (*signature.inputs, *signature.defaults)]
+        """Refuse a feed for unknown inputs. Call it once the graph is final, as a rewrite may add some."""
+        known = list(signature.settable)
         if unknown := sorted(map(repr, self.names.difference(known))):
             inputs = f"The model's inputs: {text.listing(known, 12) or 'none'}"
             raise self._malformed(f"the model has no input {text.listing(unknown)}", inputs)

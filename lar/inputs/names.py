@@ -40,7 +40,7 @@ class Meaning:
 # A decoder's cache.
 is_cache = Meaning(
     "cache",
-    "(new|layer|self)? (past|present|kv)(keys?|values?|states?|[kv]|s|in|out|put)*",
+    "(new|layer|self|kv)? (past|present|kv)(keys?|values?|states?|[kv]|s|in|out|put)*",
     at_first="past|cache|(?<![a-z])kv(?![a-z])",
 )
 is_cache_switch = Meaning(phrases=r"use (cache|past)\w*", at_first="use_cache")

@@ -10,8 +10,5 @@ from lar.tensors import Port, Reader
 
 def input_reader(run: Run, ports: Mapping[str, Port]) -> Reader:
     """Return a reader for these ports, which preprocesses pictures and sound as the run says."""
-    required, preprocessing = (
-        [port.name for port in run.model.signature.inputs],
-        run.inputs.preprocessing,
-    )
-    return Reader(ports, required, run.note, preprocessing, gap=partial(warn_of_gap, run, DATA))
+    required = [port.name for port in run.model.signature.inputs]
+    return Reader(ports, required, run.note, run.inputs.preprocessing, gap=partial(warn_of_gap, run, DATA))

@@ -22,6 +22,11 @@ class Signature:
     defaults: Sequence[Port] = ()
     """Initializers that are listed as inputs: they keep their values unless one is given."""
 
+    @property
+    def settable(self) -> dict[str, Port]:
+        """All that a value can be given for, by name: the inputs, and then the defaults."""
+        return {port.name: port for port in (*self.inputs, *self.defaults)}
+
 
 @dataclass(frozen=True)
 class ModelFacts:

@@ -101,7 +101,7 @@ class Preprocess(Option):
 def _check_columns(run: Run, used: set[str]) -> None:
     signature = run.model.signature
     tabled = [flag.removeprefix("columns ") for flag in used if flag.startswith("columns ")]
-    inputs = [port.name for port in (*signature.inputs, *signature.defaults)]
+    inputs = list(signature.settable)
     known = [*inputs, *(port.name for port in signature.outputs), *tabled]
     for name, value in split_pairs(run.flags["columns"], known):
         if name is None and ":" in str(value):

@@ -45,7 +45,7 @@ class CarriedState(Option):
 
 def _checked_pairs(flags: Flags, signature: Signature) -> Iterator[tuple[str, str]]:
     outputs = {port.name: port for port in signature.outputs}
-    inputs = {port.name: port for port in (*signature.inputs, *signature.defaults)}
+    inputs = signature.settable
     for output, taker in _pairs(flags, outputs):
         _check(_find(output, outputs, "output"), _find(taker, inputs, "input"))
         yield output, taker

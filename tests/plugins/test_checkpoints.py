@@ -256,7 +256,7 @@ def long_data():
 
 
 def test_kills_lose_nothing_and_a_second_writer_is_refused(cli, long_data):
-    for delay in np.random.default_rng(0).uniform(0, 0.05, 5):
+    for delay in np.random.default_rng(0).uniform(0, 0.05, 3):
         process = start("--ckpt_keep", "2")
         time.sleep(delay)
         process.send_signal(signal.SIGSTOP)

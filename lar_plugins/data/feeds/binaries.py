@@ -51,8 +51,7 @@ class Sorted:
 class Sorter:
     def __init__(self, run: Run, paths: Mapping[Path, bool]) -> None:
         self._run, self._paths = run, paths
-        signature = run.model.signature
-        self._inputs = {port.name: port for port in (*signature.inputs, *signature.defaults)}
+        self._inputs = run.model.signature.settable
         self._ports = {port.name: port for port in run.model.weights()} | self._inputs
         self._by_stem = {_stem(name): name for name in self._ports} | {name: name for name in self._ports}
         self._reader = input_reader(run, self._ports)

@@ -113,9 +113,10 @@ class SampleReader(Reader):
 
     def __init__(self, run: Run) -> None:
         signature = run.model.signature
-        ports = {port.name: port for port in (*signature.inputs, *signature.defaults)}
         required, preprocessing = [port.name for port in signature.inputs], run.inputs.preprocessing
-        super().__init__(ports, required, run.note, preprocessing, gap=partial(warn_of_gap, run, DATA))
+        super().__init__(
+            signature.settable, required, run.note, preprocessing, gap=partial(warn_of_gap, run, DATA)
+        )
         self._shaped = {port.name: port for port in run.inputs.ports}
         self._is_batched = (run.inputs.batch_size or 1) > 1
         self._resized: dict[str, Port] = {}

@@ -37,9 +37,9 @@ class Inputs(Option):
     # Around the others, as a feed reads its files by these.
     @hookimpl(specname="lar_after_load", wrapper=True)
     def lar_read_flags(self, run: Run) -> Generator[None, Any, Any]:
-        flagged, signature = settings.read_settings(run, with_batch_size=False), run.model.signature
+        flagged = settings.read_settings(run, with_batch_size=False)
         run.inputs.ports, run.inputs.preprocessing.ranged = flagged.ports, flagged.ranges
-        declared = (*signature.inputs, *signature.defaults)
+        declared = run.model.signature.settable.values()
         run.inputs.preprocessing.first_axes = {port.name: port.shape[0] for port in declared if port.shape}
         return (yield)
 
