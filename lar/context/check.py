@@ -33,7 +33,7 @@ class Check(Option, ABC):
     sees_outputs: ClassVar[bool] = False
     """Whether `check` comes after the iteration, which then has its outputs unless it had no timed turn."""
     sets_checked: int = 0
-    """The number of input sets that it has seen. A check that saves its state saves this too."""
+    """The number of input sets that it has finished. A check that saves its state saves this too."""
     rounds: Rounds
     _obstacle: str | None = None
 
@@ -96,5 +96,5 @@ class Check(Option, ABC):
     def _check_due(self, run: Run, iteration: Iteration) -> None:
         if self._obstacle is None:
             for due in self.rounds.due(run, iteration):
-                self.sets_checked += 1
                 self.check(run, due)
+                self.sets_checked += 1

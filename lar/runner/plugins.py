@@ -3,6 +3,7 @@
 import functools
 import inspect
 import time
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from types import ModuleType
 from typing import Any, cast
@@ -20,24 +21,28 @@ from lar.timeline import Timeline
 
 
 class _Manager(pluggy.PluginManager):
+    def __init__(self) -> None:
+        super().__init__("lar")
+        self.hooks_of: defaultdict[int, set[str]] = defaultdict(set)
+        """The hooks of each plugin, by its identity. Asking pluggy for them would slow the start."""
+
     def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
-        """A hook without the decorator would otherwise never be called, and nothing would say so."""
-        if not name.startswith("lar_"):
+        """Take each function whose name starts with `lar_` for a hook, with or without the decorator."""
+        if not (name.startswith("lar_") and inspect.isroutine(function := getattr(plugin, name))):
             return None
-        options = super().parse_hookimpl_opts(plugin, name)
-        if options is None and inspect.isroutine(getattr(plugin, name)):
-            options = cast(pluggy.HookimplOpts, {})
-        if options is not None and (options.get("specname") or name) == "lar_check_inputs":
+        options = dict(getattr(function, "lar_impl", {}))
+        self.hooks_of[id(plugin)].add(hook := options.get("specname") or name)
+        if hook == "lar_check_inputs":
             # Those that are last are called in reverse. That puts the checks that name a cause first.
-            return cast(pluggy.HookimplOpts, {**options, "trylast": not options.get("tryfirst")})
-        return options
+            options["trylast"] = not options.get("tryfirst")
+        return cast(pluggy.HookimplOpts, options)
 
 
 class PluginManager:
     """The plugins of one run, and the options that they create."""
 
     def __init__(self, core: object, candidates: Sequence[Candidate], timeline: Timeline) -> None:
-        self._manager = _Manager("lar")
+        self._manager = _Manager()
         self._manager.add_hookspecs(hookspecs)
         self._manager.add_hookspecs(private_hooks)
         self._timeline = timeline
@@ -92,9 +97,8 @@ class PluginManager:
                     state.not_resumable.insert(0, label)
         state.options = dict(options)
         state.checks_inputs = bool(self.hook.lar_check_inputs.get_hookimpls())
-        seeing = (
-            self.hook.lar_before_iteration.get_hookimpls() + self.hook.lar_after_iteration.get_hookimpls()
-        )
+        seeing = [*self.hook.lar_before_iteration.get_hookimpls()]
+        seeing += self.hook.lar_after_iteration.get_hookimpls()
         state.checks_outputs = any(self._owners[id(impl.plugin)] in state.outside for impl in seeing)
 
     def own_loops(self) -> list[str]:
@@ -131,7 +135,7 @@ class PluginManager:
                 raise Fault(f"plugin {name} does not fit lar's hooks", *str(error).splitlines()) from error
             self._owners[id(plugin)] = name
 
-        callers = self._manager.get_hookcallers(plugin) or ()
+        callers = [getattr(self.hook, hook) for hook in sorted(self._manager.hooks_of[id(plugin)])]
         for caller in callers if is_new else ():
             if not caller.has_spec():
                 known = (hook for hook in vars(hookspecs) if hook.startswith("lar_"))
