@@ -1,11 +1,9 @@
 """A decoder's key-value cache: which inputs hold it, and along which dimension it grows."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lar.inputs import names
-from lar.inputs.names import is_batch as is_batch
 from lar.inputs.sites import Site, Survey, named_shape, survey_model
 from lar.models.base import Model
 from lar.tensors import Dim, Port
@@ -19,11 +17,6 @@ _PAST_AXES = {
 }
 OPERATORS = frozenset({"Concat", *(op_type for op_type, _ in _PAST_AXES)})
 """A survey must have the details of these operators to serve this module."""
-
-LENGTH = re.compile(r"length|(?<![a-z])lens?(?![a-z])|seqlen", re.IGNORECASE)
-MASK = re.compile(r"mask|valid", re.IGNORECASE)
-CACHE = re.compile(r"past|cache|(?<![a-z])kv(?![a-z])", re.IGNORECASE)
-CROSS = re.compile(r"encoder|cross", re.IGNORECASE)
 
 
 class Cache(NamedTuple):

@@ -1,7 +1,6 @@
 """Which node reads and makes each tensor of a file, and what a glance tells of shapes and constants."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -20,9 +19,6 @@ Branches: TypeAlias = tuple[tuple[str, bool], ...]
 MAX_CONSTANT = 64
 """The most elements of a constant operand that are read."""
 _MAX_STEPS = 24
-_MADE_UP = re.compile(
-    r"axis \d+ of .*|unk_*\d*|[sud]\d+|.*(_dim_|dynamic_axes_|DynamicDimension\.)\d+|\?|None"
-)
 
 # The output is the first input in another type, order or shape. So if that is a table, the output is one.
 _CONVERTS = frozenset(
@@ -48,11 +44,6 @@ def axis_name(port: Port, axis: int) -> str:
     """Return a free dimension's own name, or else words for its place."""
     dim = port.shape[axis] if port.shape else None
     return dim if isinstance(dim, str) else f"axis {axis} of {port.name}"
-
-
-def is_made_up(dim: str) -> bool:
-    """Return whether a dimension's name says nothing of its meaning, like the `unk__7` of a converter."""
-    return bool(_MADE_UP.fullmatch(dim))
 
 
 def named_shape(port: Port) -> tuple[int | str, ...]:

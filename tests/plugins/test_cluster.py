@@ -112,7 +112,9 @@ def test_local_workers_on_lite():
     ],
 )
 def test_refusals(cli, arguments, words):
+    before = set(threading.enumerate())
     cli("model.onnx", *arguments.split()).refused(*words)
+    assert "IO loop" not in [thread.name for thread in set(threading.enumerate()) - before]
 
 
 def test_a_plugin_file_runs_on_workers_and_only_the_driver_writes(cluster):

@@ -6,7 +6,7 @@ from typing import Any
 
 from lar import Result, Verdict, text
 from lar.graph.modules import placed
-from lar.results import Column, Coverage, Table
+from lar.results import Block, Column, Coverage, Table
 
 CHECK, TITLE = "check_dispatch", "Dispatch"
 UNREMARKABLE = ("ran", "fused", "folded", "removed")
@@ -17,7 +17,7 @@ def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
     summary = f"{text.count(len(data['nodes']), 'node')} on {data['device']}"
     if fell := data["counts"]["fallback"]:
         summary += f", of which {fell:,} fell back"
-    blocks = [Table(["nodes", "what became of them"], _counts(data)), *_copies(data)]
+    blocks: list[Block] = [Table(["nodes", "what became of them"], _counts(data)), *_copies(data)]
     rows = [
         (placed(node, "name"), node["op_type"], node["status"], node["kernel_type"], node["provider"])
         for node in sorted(data["nodes"], key=lambda node: node["status"] in UNREMARKABLE)

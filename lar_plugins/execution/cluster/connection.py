@@ -5,6 +5,7 @@ import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import dask
 from distributed import Client, LocalCluster
@@ -25,6 +26,20 @@ LOCAL_SETTINGS = {
 }
 
 
+class _Client(Client):
+    """A client that closes itself if it cannot connect.
+
+    Left to the garbage collector, it would keep its thread, and could lock up the start of the next client.
+    """
+
+    def start(self, **options: Any) -> None:
+        try:
+            super().start(**options)
+        except Exception:
+            _close(self)
+            raise
+
+
 @contextmanager
 def connect(workers: int | None, address: str | None, *, verbose: bool) -> Iterator[Client]:
     with ExitStack() as stack:
@@ -34,7 +49,7 @@ def connect(workers: int | None, address: str | None, *, verbose: bool) -> Itera
             logger.setLevel(logging.CRITICAL)
         target = address or stack.enter_context(_local(workers or 1, verbose))
         try:
-            client = Client(target, timeout=CONNECT_S, set_as_default=False, direct_to_workers=bool(workers))
+            client = _Client(target, timeout=CONNECT_S, set_as_default=False, direct_to_workers=bool(workers))
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"cannot reach a Dask scheduler at {address}", str(error).partition("\n")[0]
