@@ -35,7 +35,7 @@ class OutputFigures:
 
     @classmethod
     def empty(cls, tolerance: Tolerance) -> "OutputFigures":
-        return cls(*(Discrepancy(tolerance) for _ in _SUMS))
+        return cls(Discrepancy(tolerance), Discrepancy(tolerance), Discrepancy(tolerance))
 
     @classmethod
     def of(
@@ -85,7 +85,7 @@ class OutputFigures:
         return {"snr_db": self._snr_db(is_symmetric), "top1_agreement": self.agreement, "kl": self.kl}
 
     def _snr_db(self, is_symmetric: bool) -> float | None:
-        """Return the lower of the SNRs with and without masks, which so neither drown nor hide noise."""
+        """Return the lower of the SNRs with and without masks, so they neither drown nor hide noise."""
         sums = [self.unmasked] if self.unmasked.elements else []
         if self.masks.elements:
             sums.append(replace(self.masks))
