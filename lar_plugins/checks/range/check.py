@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lar import Check, EngineError, Finding, Flags, Iteration, Need, ReproCase, Result, Rounds, Run
+from lar import Check, EngineError, Finding, Flags, Iteration, Need, Result, Rounds, Run
 from lar.context.coverage import warn_of_gap
 from lar.context.updates import LAST_UPDATE
 from lar.graph import Tensor, read_stored
@@ -49,15 +49,15 @@ class RangeCheck(Check):
         self._graph = graph = (
             model.optimized_graph if run.flags["range_graph"] == "optimized" else model.graph
         )
-        self._criteria = Criteria(self._limit, patterns, backward_factors(model.graph))
-        self._scan = scan = RangeScan(model, graph, self._limit, self._criteria.ignored(graph))
+        criteria = Criteria(self._limit, patterns, backward_factors(model.graph))
+        self._scan = scan = RangeScan(model, graph, criteria)
         for pattern in patterns:
             if not any(matches(pattern, tensor) for tensor in scan.ignored):
                 run.note(f"--range_ignore {pattern.pattern} matches no tensor")
         self.rounds = Rounds(every_iteration=graph.is_random)
         self._clamping = Clamping(graph, self._limit, is_patient=self._only_harmful)
         run.cleanup.callback(self._clamping.release)
-        self._outputs = OutputCheck(model, graph, self._criteria)
+        self._outputs = OutputCheck(model, graph, criteria)
         self._totals, self._is_prepared = RangeTotals(scan, scan.watch, self._only_harmful), True
         run.stash[TENSOR_REMARKS].append(lambda: self._totals.remarks())
 
@@ -168,13 +168,7 @@ class RangeCheck(Check):
             self._rest()
         finding = failure.describe(scan, spread, effects, blamed, iteration)
         advice = [] if self._only_harmful else failure.advise(spread, effects)
-        flags = self._criteria.flags(run, scan, spread, blamed)
-        written = blamed.origin if scan.is_optimized else blamed
-        case = (
-            ReproCase(written, spread.alarms[blamed].trips, iteration, flags, scan.replays)
-            if written
-            else None
-        )
+        case = failure.repro_case(run, scan, spread, blamed, iteration)
         run.add_finding(replace(finding, details=[*finding.details, *advice], repro_case=case))
         return frozenset(tensor.name for tensor in spread.alarms)
 

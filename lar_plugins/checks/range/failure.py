@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lar import Finding, Iteration, Run, text
+from lar import Finding, Iteration, ReproCase, Run, text
 from lar.graph import Alarm, Node, Tensor, modules, read_stored
 from lar.graph.marks import PHASE, SERVES
 from lar.tensors import Value
@@ -17,6 +17,7 @@ from lar_plugins.checks.range.probes import Offence, find_offence
 from lar_plugins.checks.range.result import CHECK, ORIGINS_SHOWN, describe_maker
 from lar_plugins.checks.range.scan import RangeScan
 
+FLAGS = ("range", "range_ignore", "range_graph", "range_harmful")
 STORED_SHOWN = 3
 MAX_NAMES, MAX_PATTERNS = 6, 24
 
@@ -70,6 +71,28 @@ def describe_output(output: Tensor, value: Value, limit: float, why: str) -> Fin
     failure = RangeFailure(Alarm(output, -1, ()), extent, offence, output.producer)
     lines = [*text.table(_render(failure, ""), indent=0), why]
     return _finding(failure, limit, lines, {"harmless": False, "origins": [], "output": output.name}, None)
+
+
+def repro_case(
+    run: Run, scan: RangeScan, spread: Spread, blamed: Tensor, iteration: Iteration
+) -> ReproCase | None:
+    """Return the case that is cut out at the blamed tensor, with the flags under which that shows first."""
+    flags, order = run.flags.as_given(*FLAGS), list(spread.alarms)
+    if scan.which_graph != run.flags["range_graph"]:
+        flags["range_graph"] = scan.which_graph
+    # Such a case no longer knows the factors for what they are, nor that its inputs did no harm.
+    large = (tensor for tensor, extent in scan.extents.items() if not extent.within(scan.limit))
+    earlier = set(order[: order.index(blamed)])
+    if excused := [
+        *filter(scan.criteria.is_factor, large),
+        *(t for t in sources(blamed.producer) if t in earlier),
+    ]:
+        names = (re.escape((tensor.origin or tensor).key) for tensor in excused)
+        flags["range_ignore"] = [*flags.get("range_ignore", ()), f"^({'|'.join(names)})$"]
+    written = blamed.origin if scan.is_optimized else blamed
+    return (
+        ReproCase(written, spread.alarms[blamed].trips, iteration, flags, scan.replays) if written else None
+    )
 
 
 def warn_of_stored(run: Run, scan: RangeScan, stored: Mapping[Tensor, Extent]) -> None:

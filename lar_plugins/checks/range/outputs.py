@@ -17,8 +17,7 @@ class OutputCheck:
     def __init__(self, model: GraphModel, graph: Graph, criteria: Criteria) -> None:
         """`graph` is the one that the probes watch."""
         self._model, self._graph, self._criteria = model, graph, criteria
-        ignored = criteria.ignored(model.graph)
-        self._outputs = [tensor for tensor in model.graph.main.outputs if tensor not in ignored]
+        self._outputs = [tensor for tensor in model.graph.main.outputs if not criteria.ignores(tensor)]
 
     def offenders(self, outputs: Mapping[str, Value]) -> Iterator[tuple[Tensor, Extent]]:
         """Yield those that are out of range, as tensors of the graph as written."""
@@ -40,7 +39,7 @@ class OutputCheck:
         finding = failure.describe_output(output, iteration.outputs[output.key], self._criteria.limit, why)
         # A part of the model cannot draw the timed run's numbers again, and a stored value needs no case.
         can_cut = not (output.is_fixed or self._graph.is_random)
-        case = ReproCase(output, (), iteration, self._criteria.flags(run)) if can_cut else None
+        case = ReproCase(output, (), iteration, run.flags.as_given(*failure.FLAGS)) if can_cut else None
         return replace(finding, iteration=iteration.index, repro_case=case)
 
     def _trace(self, run: Run, iteration: Iteration, output: Tensor) -> Finding | None:
@@ -50,7 +49,7 @@ class OutputCheck:
             return None
         try:
             graph = model.optimized_graph if self._graph is model.graph else model.graph
-            scan = RangeScan(model, graph, criteria.limit, criteria.ignored(graph))
+            scan = RangeScan(model, graph, criteria)
             try:
                 spread = Spread.of(scan.find_offenders(inputs))
             finally:
@@ -66,11 +65,8 @@ class OutputCheck:
         lines = [f"Through it, the output {output.label} of the timed run is not {healthy}."]
         if scan.is_optimized:
             lines.append("That happens only in the optimised model, so a lower --opt_level may avoid it.")
-        flags = criteria.flags(run, scan, spread, first) | {"range_graph": scan.which_graph}
-        written = first.origin if scan.is_optimized else first
-        return replace(
-            finding,
-            details=[*finding.details, *lines],
-            data={**finding.data, "output": output.name},
-            repro_case=ReproCase(written, spread.alarms[first].trips, inputs, flags) if written else None,
+        case, data = (
+            failure.repro_case(run, scan, spread, first, inputs),
+            {**finding.data, "output": output.name},
         )
+        return replace(finding, details=[*finding.details, *lines], data=data, repro_case=case)

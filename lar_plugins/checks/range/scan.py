@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from lar import EngineError, GraphModel, Iteration
 from lar.graph import Alarm, Graph, Tensor
+from lar_plugins.checks.range.criteria import Criteria
 from lar_plugins.checks.range.extent import Extent, arrays_in, holds_floats
 from lar_plugins.checks.range.probes import CloseUp, Offence, RangeProbe, find_offence
 
@@ -12,8 +13,9 @@ from lar_plugins.checks.range.probes import CloseUp, Offence, RangeProbe, find_o
 class RangeScan:
     """The range probe on the graph as written, or on the optimised one."""
 
-    def __init__(self, model: GraphModel, graph: Graph, limit: float, ignored: set[Tensor]) -> None:
-        self.graph, self.limit, self._model, self.ignored = graph, limit, model, ignored
+    def __init__(self, model: GraphModel, graph: Graph, criteria: Criteria) -> None:
+        self.graph, self.criteria, self.limit, self._model = graph, criteria, criteria.limit, model
+        self.ignored = set(filter(criteria.ignores, graph.tensors.values()))
         self.extents: Mapping[Tensor, Extent] = {}
         """The extents of the inputs and the computed tensors, in the last pass."""
         self._start(by_rows=model.engine.threads != 1)
