@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -53,8 +52,7 @@ class Operand(NamedTuple):
     """The input of the model that it is."""
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """A place where an operator reads an input of the model, or something that was made of it."""
 
     op_type: str
@@ -69,8 +67,8 @@ class Site:
     passes_on: bool = False
     """Whether the operator only moves or shifts the values."""
     makes_output: bool = False
-    operands: Mapping[int, Operand] = field(default_factory=dict)
-    attributes: Mapping[str, Values] = field(default_factory=dict)
+    operands: Mapping[int, Operand] = {}
+    attributes: Mapping[str, Values] = {}
     outputs: Sequence[str] = ()
 
     def operand(self, position: int) -> Operand:
@@ -175,7 +173,7 @@ def _with_details(wiring: Wiring, node: WireNode, site: Site) -> Site:
         if name
     }
     attributes = {name: read_attribute(attribute) for name, attribute in node.attributes.items()}
-    return replace(site, operands=operands, attributes=attributes, outputs=node.outputs)
+    return site._replace(operands=operands, attributes=attributes, outputs=node.outputs)
 
 
 def _body_inputs(node: WireNode) -> list[str]:

@@ -52,9 +52,10 @@ def _checked_pairs(flags: Flags, signature: Signature) -> Iterator[tuple[str, st
 
 
 def _pairs(flags: Flags, outputs: Mapping[str, Port]) -> Iterator[tuple[str, str]]:
-    for name, rest in split_pairs(flags["state"], outputs):
+    for name, given in split_pairs(flags["state"], outputs):
+        rest = str(given)
         if name is None:
-            name, colon, rest = (part.strip() for part in str(rest).partition(":"))
+            name, colon, rest = (part.strip() for part in rest.partition(":"))
             if not colon:
                 raise UsageError(f"--state {name!r}: expected OUTPUT:INPUT")
         if name in outputs or not name.count("*") == rest.count("*") == 1:

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import lar
+
 from support import errors, f32, run, save, save_ort
 
 COUNTER = "g (float[1] x, float[1] h) => (float[1] y) { y = Add(h, x) }"
@@ -56,3 +58,8 @@ def test_a_check_sees_the_state():
 def test_refusals(cli, arguments, words):
     np.save("h.npy", f32([1]))
     cli(save(COUNTER.replace("h)", "h, int64[1] i)", 1)), *arguments.split()).refused(*words)
+
+
+def test_a_number_in_place_of_an_input_is_refused():
+    with pytest.raises(lar.UsageError, match="the model has no input '3'"):
+        run("g (float[1] x) => (y) { y = Abs(x) }", state={"y": 3})

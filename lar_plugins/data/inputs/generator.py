@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -29,12 +28,12 @@ from lar_plugins.data.inputs.sizes import Relation, Sizes, broken_relations, mod
 COMPARISONS = frozenset(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"))
 
 
-@dataclass
 class Completion:
-    generated: dict[str, Generated] = field(default_factory=dict)
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """The shape of every input."""
-    sizes: Sizes = field(default_factory=lambda: Sizes({}, []))
+    def __init__(self, sizes: Sizes | None = None) -> None:
+        self.sizes = sizes or Sizes({}, [])
+        self.generated: dict[str, Generated] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        """The shape of every input."""
 
     @property
     def values(self) -> dict[str, Value]:

@@ -1,16 +1,15 @@
 """Filling `run.inputs.sets`."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, text
+from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, tensors, text
 from lar.inputs.keys import BATCH_SIZE, INPUT_MAKER, INPUT_VARIANTS
-from lar.inputs.readers import input_reader
-from lar.tensors import Port, Value, named_paths, read_sets
+from lar.tensors import Port, Value
 from lar.tensors.formats import is_image
 from lar_plugins.data.inputs import notes, settings, shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
@@ -31,7 +30,7 @@ class Inputs(Option):
         run.stash[BATCH_SIZE] = run.inputs.batch_size
 
     def lar_before_load(self, run: Run) -> None:
-        for path in named_paths(run.flags["input"]):
+        for path in tensors.named_paths(run.flags["input"]) if run.flags["input"] else ():
             run.protect(path)
 
     # Around the others, as a feed reads its files by these.
@@ -66,7 +65,11 @@ class Inputs(Option):
     def _prepare(self, run: Run) -> None:
         flagged, inputs = settings.read_settings(run), run.inputs
         supplied = {name: value for name, value in inputs.sets[0].items() if name in inputs.origins}
-        origins = inputs.origins = inputs.origins | self._add_given(run, flagged.ports)
+        if run.flags["input"]:
+            from lar_plugins.data.inputs.given import add_given
+
+            inputs.origins |= add_given(run, flagged.ports)
+        inputs.sets, origins = [dict(values) for values in inputs.sets], inputs.origins
         for supply in inputs.fallbacks:
             supply()
         self._images = {name: flagged.ranges[name] for name in flagged.ranges.keys() & origins.keys()}
@@ -127,27 +130,6 @@ class Inputs(Option):
 
     def _is_own(self, name: str, value: Value) -> bool:
         return value is self._refitted[1].get(name) or any(value is own for own in self._own.get(name, ()))
-
-    def _add_given(self, run: Run, ports: Sequence[Port]) -> dict[str, str]:
-        signature = run.model.signature
-        takers = {port.name: port for port in (*ports, *signature.defaults)}
-        try:
-            sets, origins = read_sets(run.flags["input"], input_reader(run, takers))
-        except UsageError as error:
-            for port, declared in zip(ports, signature.inputs, strict=True):
-                if port != declared and error.message.startswith(f"{port.name} takes "):
-                    error.details.append(f"The flags set that shape. The model declares {declared}.")
-            raise
-        if run.feed and len(sets) > 1:
-            raise UsageError("--input gives several input sets, but with a feed it can give only one")
-        if twice := origins.keys() & (run.feed.names if run.feed else ()):
-            raise UsageError(f"{min(twice)} is given twice: by {origins[min(twice)]} and by the feed")
-        supplied = run.inputs.sets
-        count = max(len(sets), len(supplied))
-        run.inputs.sets = [
-            supplied[index % len(supplied)] | sets[index % len(sets)] for index in range(count)
-        ]
-        return origins
 
 
 def _rescaled(pixels: Any, low: float, high: float) -> Value:

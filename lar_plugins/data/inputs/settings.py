@@ -11,8 +11,8 @@ from lar.onnxfile.formulas import Formula, typed_formula
 from lar.tensors import Port
 from lar_plugins.data.inputs.shapes import apply_flags, dim_names
 
-_DIM = re.compile(r"\s*(.+?)\s*[=:]\s*(\d{1,15})\s*(?:[,;]|$)")
-_FORMULA = re.compile(r"\s*([^=,;]+?)\s*=\s*(?!\d+\s*(?:[,;]|$))([^=,;]+?)\s*(?:[,;]|$)")
+_DIM = r"\s*(.+?)\s*[=:]\s*(\d{1,15})\s*(?:[,;]|$)"
+_FORMULA = r"\s*([^=,;]+?)\s*=\s*(?!\d+\s*(?:[,;]|$))([^=,;]+?)\s*(?:[,;]|$)"
 
 
 class InputSettings(NamedTuple):
@@ -67,7 +67,7 @@ def read_dims(run: Run, ports: Sequence[Port]) -> tuple[dict[str, int], dict[str
     for entry in run.flags["dim"]:
         rest = entry if isinstance(entry, str) else ";".join(f"{name}={size}" for name, size in entry.items())
         while rest.strip():
-            if not (match := _FORMULA.match(rest) or _DIM.match(rest)):
+            if not (match := re.match(_FORMULA, rest) or re.match(_DIM, rest)):
                 raise UsageError(f"--dim {entry!r}: expected NAME=N, like batch=8")
             (name, spelt), rest = match.groups(), rest[match.end() :]
             _check_known(name, known)
