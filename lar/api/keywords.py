@@ -3,7 +3,6 @@
 What a keyword takes beside text goes by its flag's metavar, so a third party's flag can take the same.
 """
 
-import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
@@ -28,7 +27,7 @@ WITHOUT_PAIRS = ("TEXT", "A,B,...")
 MAX_ITEMS, MAX_BYTES = 10**6, 4 * 10**9
 """An iterable that goes on beyond either is taken to be endless."""
 
-_Plain = str | os.PathLike | Number | np.generic | Enum
+_PLAIN = (str, os.PathLike, Number, np.generic, Enum)
 Entry = str | Mapping[Any, Any]
 
 
@@ -113,7 +112,7 @@ def _as_text(name: str, value: Any, flag: Declaration) -> str:
     if flag.metavar in (*PATHS, REFERENCE) and not isinstance(value, str | os.PathLike):
         wanted = "a path" if flag.metavar in PATHS else "text, a path, a ModelProto or bytes"
         raise wrong_type(name, value, wanted)
-    if not isinstance(value, _Plain) and not (flag.repeat and isinstance(value, list | tuple)):
+    if not isinstance(value, _PLAIN) and not (flag.repeat and isinstance(value, list | tuple)):
         raise wrong_type(name, value, f"text or numbers for {flag.metavar}" if flag.metavar else "a bool")
     return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
 
@@ -135,8 +134,9 @@ def _data_entries(name: str, given: Any, most: int | None) -> list[Entry]:
     """Return the entries of a flag such as --input: text and dicts, in which None stands for no name."""
     is_listed = isinstance(given, list | tuple)
     values = _read(name, given, most) if _is_stream(given) else _each(given)
-    if not values:  # Or a check with nothing to check would pass.
-        raise UsageError(f"{name} is empty", "A generator can be read only once.")
+    # A check with nothing to check would pass. Only a model's inputs may be none at all.
+    if not values or (name in ("expect", "feed") and any(isinstance(v, Mapping) and not v for v in values)):
+        raise UsageError(f"{name} is empty", "Leave it out, or give None.")
     entries: list[Entry] = []
     items = HeldItems()
     for value in values:
@@ -214,4 +214,4 @@ def _copied(name: str, item: Any) -> Any:
         return {key: _copied(name, value) for key, value in item.items()}
     if isinstance(item, list | tuple):
         return [_copied(name, value) for value in item]
-    return copy.copy(_value(name, item, None)) if _is_array(item) else item
+    return _value(name, item, None).copy() if _is_array(item) else item

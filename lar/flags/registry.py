@@ -58,12 +58,14 @@ class _Parser(absl.ArgumentParser[Any]):
         return self._function(argument) if isinstance(argument, str) else argument
 
 
-def _define(flag: Declaration) -> absl.Flag:
+def _define(flag: Declaration) -> "absl.Flag[Any]":
     """Return absl's flag for a declaration."""
     if not flag.metavar:
         return absl.BooleanFlag(flag.name, False, flag.help, allow_using_method_names=True)
-    kind, parser = absl.MultiFlag if flag.repeat else absl.Flag, _Parser(function=flag.parse)
-    defined = kind(parser, None, flag.name, None, flag.help, allow_using_method_names=True)
+    kind: type[absl.Flag[Any]] = absl.MultiFlag if flag.repeat else absl.Flag
+    defined = kind(
+        _Parser(function=flag.parse), None, flag.name, None, flag.help, allow_using_method_names=True
+    )
     defined.default = defined.value = [] if flag.repeat else flag.default  # lar's need no parsing.
     return defined
 

@@ -32,6 +32,7 @@ FOOTER = [
 
 
 def short_help(flags: FlagRegistry) -> list[str]:
+    """Return the lines of --help: an example for each job, and the common flags."""
     examples = (line for job, command in EXAMPLES.items() for line in (f"{job}:", f"  lar {command}"))
     common = (flag for plugins in by_job(flags).values() for own in plugins.values() for flag in own)
     entries = _entries(flag for flag in common if flag.common)

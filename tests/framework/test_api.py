@@ -178,6 +178,7 @@ def test_flags_as_given_repeat_the_run(seen):
         ({"feed": [{"x": ROWS}, {"x": ROWS[None]}]}, "the given item 1 holds float32 {1,4,3}"),
         ({"expect": iter([])}, "expect is empty"),
         ({"expect": []}, "expect is empty"),
+        ({"expect": {}}, "expect is empty"),
     ],
 )
 def test_bad_keywords(flags, message):
@@ -215,7 +216,7 @@ def test_a_failed_report(failed):
 
 def test_the_repr_is_the_summary(capfd):
     report = lar.run(DOUBLE, input=ROWS, check_var_value=2, iter=1)
-    assert repr(report) in capfd.readouterr().out
+    assert f"{report!r}\n" == capfd.readouterr().out
     assert report.raise_if_failed() is report and "passed" in [one.verdict for one in report.results]
 
 
