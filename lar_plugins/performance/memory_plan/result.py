@@ -21,8 +21,8 @@ def describe(data: Entry) -> Result:
     if data["steps"]:
         step = data["steps"][data["plan"]["peak_step"]]
         largest = [(tensor["size"], tensor["name"]) for tensor in data["plan"]["largest_at_peak"]]
-        title = f"the peak is at step {step['step']:,}, {step['name']} ({step['op_type']})"
-        blocks.append(Table((Column("size", text.size, bar=True), "largest live tensors"), largest, title))
+        title = f"the peak is at step {step['step']:,}, {step['name']} ({step['op_type']}); largest there:"
+        blocks.append(Table((Column("size", text.size, bar=True), "tensor"), largest, title))
         details.append(chart(data, "Live activations in one run"))
     summary = f"wrote {Path(data['path'], FILE)}.json and .svg"
     return Result(
