@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+from absl.flags import FLAGS
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -77,6 +78,21 @@ def test_keywords_are_checked_like_flags():
         lar.run(save(), itr=3)
     with pytest.raises(lar.UsageError, match="at least 1"):
         lar.run(save(), iter=0)
+
+
+def test_a_plugins_flags_stay_out_of_absls_own():
+    class Plugin:
+        def lar_add_flags(self, flags):
+            flags.add_value("is_parsed", "A method of absl's has this name.", parse=len, default="no number")
+            flags.add_value("broken", "Its parser has a bug.", parse=abs)
+
+        def lar_configure(self, run):
+            run.report["value"] = run.flags["is_parsed"]
+
+    assert lar.run(save(), plugins=[Plugin()], is_parsed="abc")["value"] == 3
+    assert lar.run(save(), plugins=[Plugin()])["value"] == "no number" and "is_parsed" not in FLAGS
+    with pytest.raises(TypeError):
+        lar.run(save(), plugins=[Plugin()], broken=1)
 
 
 def test_two_plugins_cannot_declare_one_flag():

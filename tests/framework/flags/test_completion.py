@@ -4,6 +4,7 @@ import os
 import select
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -36,10 +37,12 @@ def test_flags_choices_and_files(cli, shell):
     }
     with subprocess.Popen([shell, *arguments], start_new_session=True, **terminal) as process:
         os.write(ours, typed.encode())
-        while process.poll() is None and select.select([ours], [], [], 2)[0]:
-            os.read(ours, 4096)
+        deadline = time.monotonic() + 30
         try:
-            process.wait(30)
+            while process.poll() is None:
+                assert time.monotonic() < deadline
+                if select.select([ours], [], [], 0.02)[0]:
+                    os.read(ours, 4096)
         finally:
             process.kill()
             os.close(ours)
