@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from lar import Flags, Option, Run, UsageError, text
 from lar.flags import Trait, choice, integer, path, split_pairs
-from lar.inputs.keys import PREPROCESSING
 from lar.preprocessing.settings import PICTURE_FLAGS, SOUND_FLAGS, Preprocessing
 
 _NEEDS = {
@@ -73,7 +72,7 @@ def lar_create_option(flags: Flags) -> Option:
 class Preprocess(Option):
     def lar_configure(self, run: Run) -> None:
         flags, config = run.flags, run.flags["preprocessor"]
-        run.inputs.preprocessing = run.stash[PREPROCESSING] = Preprocessing(
+        run.inputs.preprocessing = Preprocessing(
             run.model.path,
             tokenizer=flags["tokenizer"],
             config=None if config in (None, "none") else path(config),

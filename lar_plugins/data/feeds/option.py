@@ -12,7 +12,7 @@ from lar import Finding, Option, Run, UsageError, hookimpl
 from lar.files import MODEL_SUFFIXES
 from lar.flags import HeldItems, split_pairs
 from lar.flags import path as parse_path
-from lar.inputs.keys import SCORES_TEXT, TEXT_FILES, TEXT_WINDOWS
+from lar.inputs.keys import TEXT_WINDOWS
 from lar.inputs.samples import HeldSamples, open_samples
 from lar.tensors import named_paths
 from lar.tensors.formats import ADVICE
@@ -30,7 +30,7 @@ class Feeds(Option):
         if run.flags["text_pairs"] and not run.flags["text"]:
             raise UsageError("--text_pairs does nothing without --text")
         texts = split_pairs(run.flags["text"], ["input_ids"])
-        run.inputs.text_files = run.stash[TEXT_FILES] = [parse_path(os.fspath(given)) for _, given in texts]
+        run.inputs.text_files = [parse_path(os.fspath(given)) for _, given in texts]
         self._binaries = list_binaries(run.flags["binaries"])
         named = named_paths([*run.flags["feed"], *run.flags["text"]])
         for path in (*named, *filter(self._binaries.get, self._binaries)):
@@ -52,8 +52,7 @@ class Feeds(Option):
         sources = [
             s for name, given in split_pairs(run.flags["feed"], ports) for s in self._open(name, given)
         ]
-        run.inputs.scores_text = run.stash[SCORES_TEXT] = run.inputs.scores_text or run.stash[SCORES_TEXT]
-        run.inputs.text_windows = run.stash[TEXT_WINDOWS] = run.inputs.text_windows or run.stash[TEXT_WINDOWS]
+        run.stash[TEXT_WINDOWS] = run.inputs.text_windows
         if not run.inputs.scores_text:
             sources += (self._open_text(run, *pair) for pair in split_pairs(run.flags["text"], ports))
         if self._binaries:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, tensors, text
-from lar.inputs.keys import BATCH_SIZE, INPUT_MAKER, INPUT_VARIANTS
+from lar.inputs.keys import INPUT_VARIANTS
 from lar.tensors import Port, Value
 from lar.tensors.formats import is_image
 from lar_plugins.data.inputs import notes, settings, shapes
@@ -27,7 +27,6 @@ class Inputs(Option):
 
     def lar_configure(self, run: Run) -> None:
         run.engine.seed, run.inputs.batch_size = run.flags["seed"], run.flags["batch_size"]
-        run.stash[BATCH_SIZE] = run.inputs.batch_size
 
     def lar_before_load(self, run: Run) -> None:
         for path in tensors.named_paths(run.flags["input"]) if run.flags["input"] else ():
@@ -91,8 +90,8 @@ class Inputs(Option):
         if self._images or self._own.keys() - inputs.carried.keys():
             run.inputs.refit = partial(self._refit, run)
         if not run.flags["strict"]:
-            inputs.maker = maker = SizedInputs(run, generator, self._first)
-            run.stash[INPUT_MAKER], run.stash[INPUT_VARIANTS] = lambda: maker, maker.variants
+            inputs.maker = SizedInputs(run, generator, self._first)
+            run.stash[INPUT_VARIANTS] = inputs.maker.variants
         if inputs.carried:
             inputs.kept_if_empty = generator.cache.of_encoder
 

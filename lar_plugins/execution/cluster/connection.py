@@ -34,7 +34,7 @@ class _Client(Client):
 
     def start(self, **options: Any) -> None:
         try:
-            super().start(**options)
+            super().start(**options)  # type: ignore[no-untyped-call]
         except Exception:
             _close(self)
             raise
@@ -49,7 +49,9 @@ def connect(workers: int | None, address: str | None, *, verbose: bool) -> Itera
             logger.setLevel(logging.CRITICAL)
         target = address or stack.enter_context(_local(workers or 1, verbose))
         try:
-            client = _Client(target, timeout=CONNECT_S, set_as_default=False, direct_to_workers=bool(workers))
+            client = _Client(  # type: ignore[no-untyped-call]
+                target, timeout=CONNECT_S, set_as_default=False, direct_to_workers=bool(workers)
+            )
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"cannot reach a Dask scheduler at {address}", str(error).partition("\n")[0]
