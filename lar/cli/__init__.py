@@ -3,6 +3,7 @@
 import gc
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -15,10 +16,23 @@ def command() -> int:
     """Do what `main` does, in a process that does nothing else."""
     # The imported modules live to the end. Searching them for garbage would take a tenth of a plain run.
     gc.disable()  # Until the first stage, by when the plugins are imported too.
-    importlib.import_module("lar.cli.runner")
+    _import_runner()
     gc.freeze()
     with CrashWatcher() as watcher:
         return main(watcher=watcher)
+
+
+def _import_runner() -> None:
+    """Import numpy and the rest. numpy's BLAS is told to let its idle threads sleep after 2**20 cycles.
+
+    Otherwise they spin for a tenth of a second from the import on, beside lar's start and its first runs.
+    """
+    name = "OPENBLAS_THREAD_TIMEOUT"
+    is_set = name in os.environ
+    os.environ.setdefault(name, "20")
+    importlib.import_module("lar.cli.runner")
+    if not is_set:  # A reference's BLAS, as PyTorch's may be, is timed as it comes.
+        del os.environ[name]
 
 
 def main(argv: Sequence[str] | None = None, *, watcher: CrashWatcher | None = None) -> int:
