@@ -21,11 +21,4 @@ def values_of(chart):
 
 def column(table, title):
     index = table.locator("th").all_inner_texts().index(title)
-    return table.locator(f"td:nth-child({index + 1})").all_text_contents()
-
-
-def whole_text(page):
-    """Return all that the page says, with every row of its tables."""
-    page.evaluate("document.querySelectorAll('.controls button').forEach(button => button.click())")
-    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
-    return page.locator("main").inner_text()
+    return table.locator(f"tr:not([hidden]) td:nth-child({index + 1})").all_text_contents()

@@ -175,7 +175,7 @@ def test_without_graphviz_the_page_says_what_is_missing(monkeypatch):
         ({"schema": 2}, "--html page.html", "needs a newer lar"),
         ({"schema": None}, "--html page.html", "not a report"),
         ({"findings": 7}, "--html page.html", "damaged"),
-        ({"range": {}}, "--html page.html", "damaged"),
+        ({"results": [{}]}, "--html page.html", "damaged"),
     ],
 )
 def test_bad_reports(cli, change, arguments, words):

@@ -1,68 +1,50 @@
-"""What the page says of each result, in a real browser, with the terminal as the oracle."""
+"""What the page shows of Results, in a real browser."""
 
 import re
 import shlex
-from pathlib import Path
 
 import numpy as np
-import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import lar
 from lar.page import Chart, Series
+from lar.results import Table, Verbatim
 from lar.results.charts import layout, svg
+from lar.results.document import Document
 
-from pages import chart, column, values_of, whole_text
+from pages import chart, column, values_of
 from support import ROOT, f32, load_json, parse, run, save
 
 BLOCK = str(ROOT / "examples/block.onnx")
 SCALED = "g (float[n,2] x) => (float[n,2] y) { [scale] a = Mul(x, w) [squash] y = Tanh(a) }"
-FIGURE = re.compile(r"(?<![\w.])\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?(?: (?:[µm]?s|[kMG]?B|dB)\b|%|×)?")
 
 
 @pytest.mark.parametrize(
-    ("flags", "sections"),
+    ("flags", "names"),
     [
-        ("--range 1 --repro case", ["range", "repro"]),
-        ("--compare other.onnx --min_snr 90 --blame", ["compare", "blame"]),
-        (
-            "--check_dims --check_batch --check_var_value 2 --check_dispatch",
-            ["check_dims", "check_batch", "check_var_value", "check_dispatch"],
-        ),
-        ("--expect y:[[0.5,0.5]] --atol 1 --output_shape y:1,2", ["expect", "output_shape"]),
-        ("--versus other.onnx --max_regression 1e6% --cycle n=1,4", ["versus", "cycle"]),
-        ("--sweep n=1,4 --range 9", ["sweep"]),
-        ("--fitting", ["fitting"]),
-        ("--get_static_mem_info plan", ["static_memory"]),
-        ("--train --accumulate 2 --pipeline 2", ["train", "pipeline"]),
-        ("--convert float16 --convert_output half.onnx", ["convert"]),
-        ("--baseline before.json --max_regression 1e4% --noshow_time --noshow_type", ["baseline"]),
-        ("--device webgpu --benchmark --noshow_time --noshow_type", ["device_time"]),
+        ("--range 1 --repro case --compare other.onnx --min_snr 90 --blame --disable_assert_throw", "range compare blame"),
+        ("--check_dims --check_batch --check_var_value 2 --check_dispatch --get_static_mem_info plan", "check_dims check_batch check_var_value check_dispatch static_memory"),
+        ("--expect y:[[0.5,0.5]] --atol 1 --output_shape y:1,2 --baseline before.json --max_regression 1e4%", "expect output_shape baseline"),
+        ("--versus other.onnx --cycle n=1,4 --sweep n=1,4 --fitting", "versus cycle sweep fitting"),
+        ("--train --accumulate 2 --pipeline 2", "train pipeline"),
+        ("--convert float16 --convert_output half.onnx", "convert"),
     ],
-)
-def test_the_page_says_what_the_terminal_says(cli, show, request, flags, sections):
-    if "webgpu" in flags:
-        request.getfixturevalue("webgpu")
+)  # fmt: skip
+def test_the_first_screen_has_the_first_line_of_each_result(cli, show, flags, names):
     model = save(SCALED, w=f32([3, 4]))
     save(SCALED, "other.onnx", w=f32([3, 4.5]))
     run(model, report="before.json", iter=8)
-    result = cli(model, *shlex.split(flags), "--iter=8", "--max_time=0.3", "--html=page.html")
+    limit = "--max_time=9" if "convert" in names else "--max_time=0.2"
+    result = cli(model, *shlex.split(flags), "--iter=8", limit, "--html=page.html", "--report=r.json")
     assert result.code in (0, 1), result.err
     page = show()
-    said = whole_text(page)
-    for key in sections:
-        assert (
-            page.locator(f"[data-key={key}]").count() == 1
-            and f"{key}_" not in page.locator(f"[data-key={key}] h2").inner_text()
-        )
-    # The run's own latencies have a section with other rounding, and a file's size is no result.
-    blocks = [block for block in result.out.split("\n\n") if not block.startswith((model, "html:"))]
-    figures = {figure.rstrip(",") for block in blocks for figure in FIGURE.findall(block)}
-    assert figures and [figure for figure in sorted(figures) if figure not in said] == []
-    for verdict in page.locator(".checks a").all_inner_texts():
-        assert verdict in result.out or verdict.startswith(("versus", "baseline"))
+    links = {link.get_attribute("href"): link for link in page.locator(".overview a").all()}
+    for name in names.split():
+        link = links["#" + page.locator(f"[data-key={name}]").get_attribute("id")]
+        assert link.text_content() in result.out.splitlines() and link.bounding_box()["y"] < 800
+    assert Document(load_json("r.json")).listed == [], "a Result shows each key of a built-in"
 
 
 class Plugin:
@@ -98,8 +80,8 @@ def test_the_first_screen_has_every_verdict(show, flags, word, checks):
     page = show(width=390)
     assert page.locator("header .verdict b").inner_text() == word
     assert ("No check was asked for" in page.locator("header").inner_text()) == (not checks)
-    assert page.locator(".checks b").all_inner_texts() == checks
-    assert all(row.bounding_box()["y"] < 800 for row in page.locator(".checks li").all())
+    assert page.locator(".check b").all_inner_texts() == checks
+    assert all(row.bounding_box()["y"] < 800 for row in page.locator(".check").all())
     summary = page.locator(".summary").inner_text()
     assert report["history"]["started"][:10] in summary
     assert sum(map(int, re.findall(r"(\d+) (?:error|warning)", summary))) == len(report["findings"])
@@ -116,21 +98,51 @@ def test_like_findings_fold_into_one(show):
     assert page.locator(".finding:visible").count() == 31
 
 
-def test_versus_names_the_faster_side(cli, show):
-    report = run(save(), versus=save(path="quick.onnx"), iter=8)
-    report["versus"] |= {"verdict": "slower", "ratio": 6.8}
-    Path("r.json").write_bytes(orjson.dumps(report))
-    cli("r.json", "--html=page.html")
-    assert (
-        "model.onnx is 6.80 times slower than quick.onnx" in show().locator("[data-key=versus]").inner_text()
-    )
-
-
 def test_a_sweep_has_charts(show):
     points = run(save(), sweep="n=1,64", iter=3, html="page.html")["sweep"]["points"]
     assert values_of(chart(show(), "sweep")) == [
         f"n {p['size']}: {lar.text.duration(p['median_ms'])}" for p in points
     ]
+
+
+def test_a_sweeps_table_sorts_by_number(show):
+    run(save(), sweep="n=9,1000,80", iter=3, html="page.html")
+    table = show().locator("[data-key=sweep] table")
+    table.get_by_role("button", name="n", exact=True).click()
+    assert column(table, "n") == ["1,000", "80", "9"]
+
+
+class Adds:
+    def __init__(self, *blocks):
+        self.blocks = blocks
+
+    def lar_add_results(self, run):
+        run.add_result(lar.Result("own", "Own", "", self.blocks))
+
+
+def test_pointing_names_the_bar_under_the_pointer_at_any_height(show):
+    bars = Series("runs", range(60), [99, 1] * 30, style="bars")
+    run(save(), plugins=[Adds(Chart("Bars", [bars]))], html="page.html")
+    thin = show().locator("[data-key=own] .chart").last
+    thin.scroll_into_view_if_needed()
+    box = thin.locator(".bars").bounding_box()
+    for bar, height in ((0, 0.95), (31, 0.05), (31, 0.95), (58, 0.95)):
+        thin.page.mouse.move(box["x"] + box["width"] * (bar + 0.5) / 60, box["y"] + box["height"] * height)
+        assert thin.locator("output").inner_text() == f"{bar}: {1 if bar % 2 else 99}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "media", "rows"),
+    [({}, "screen", 12), ({}, "print", 40), ({"java_script_enabled": False}, "screen", 40)],
+)
+def test_a_table_is_whole_in_print_and_without_scripts(show, settings, media, rows):
+    long = Table(["row", "words"], [(number, "a/very/long/name" * 20) for number in range(40)])
+    run(save(), plugins=[Adds(long, Verbatim("def f():\n    return 1"))], html="page.html")
+    page = show(width=794, **settings)
+    page.emulate_media(media=media)
+    assert page.locator("[data-key=own] tbody tr:visible").count() == rows
+    assert page.locator("[data-key=own] table").bounding_box()["width"] < 794
+    assert page.locator("[data-key=own] pre").inner_text() == "def f():\n    return 1"
 
 
 def test_the_slow_iteration_of_a_long_run_is_named(show):

@@ -106,7 +106,7 @@ def test_in_firefox(failed_run, monkeypatch):
         def find(selector):
             return firefox.find_element("css selector", selector)
 
-        assert find(".checks li").text.split("\n") == [
+        assert find(".check").text.split("\n") == [
             "Failed",
             "range: FAILED, 1 of 13 tensors not within ±1e+04",
         ]
@@ -119,6 +119,6 @@ def test_in_firefox(failed_run, monkeypatch):
             frame.rect["y"] < dot.rect["y"] + dot.rect["height"] / 2 < frame.rect["y"] + frame.rect["height"]
         )
         find("[data-key=range] input").send_keys("squared")
-        assert find("[data-key=range] .table:last-of-type td").text.startswith("squared")
+        assert find("[data-key=range] .table:last-of-type tr:not([hidden]) td").text.startswith("squared")
         if folder := os.environ.get("LAR_SCREENSHOTS"):
             firefox.get_full_page_screenshot_as_file(f"{folder}/firefox.png")
