@@ -21,8 +21,7 @@ from lar.comparison.lockstep import Measure, ValuePairs
 from lar.comparison.models import ModelComparison
 from lar.context.coverage import warn_of_gap
 from lar.graph import Tensor
-from lar.inputs.keys import INPUT_VARIANTS
-from lar.inputs.variants import InputVariant
+from lar.context.inputs import InputVariant
 from lar.judging import computed_on
 from lar.judging.figures import OutputFigures
 from lar.judging.in_run import items_of
@@ -178,7 +177,8 @@ class Comparison(ReferenceCheck):
 
     def _check(self, run: Run, iteration: Iteration) -> None:
         for due in self.rounds.due(run, iteration):
-            offered = run.stash[INPUT_VARIANTS]() if self._may_vary(run, due) else ()
+            maker = run.inputs.maker
+            offered = maker.variants() if maker and self._may_vary(run, due) else ()
             variants = [variant for variant in offered if self._is_source or not variant.is_for_tracing]
             trials = VariantTrials(run, self._reference) if variants else None
             keep = self.rounds.expects_more or bool(trials and trials.keeps_sessions)

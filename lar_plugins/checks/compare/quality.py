@@ -12,7 +12,6 @@ from lar.generation.export import TOKENS
 from lar.generation.model import LOGITS, LanguageModel
 from lar.generation.scoring import score_window
 from lar.generation.windows import TextWindows
-from lar.inputs.keys import TEXT_WINDOWS
 from lar.judging.figures import OutputFigures
 from lar.judging.in_run import items_of
 from lar.judging.judge import Items
@@ -60,7 +59,7 @@ class Quality(ReferenceCheck):
             raise UsageError(
                 f"--compare: {theirs.path} has other tokens than {ours.path}, so no logit would match"
             )
-        open_windows = None if self._model.export.source else run.stash[TEXT_WINDOWS]
+        open_windows = None if self._model.export.source else run.inputs.text_windows
         self._windows = open_windows() if open_windows and not run.progress.is_on_worker else None
         self._generated = GENERATED if open_windows else LOGITS
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lar import EngineError, Finding, Model, ModuleSource, Run, UsageError
 from lar.inputs.trial import try_inputs
-from lar.inputs.variants import InputVariant
+from lar.context.inputs import InputVariant
 from lar.judging.judge import Items
 from lar.references.named import NamedReference
 from lar.tensors import Value

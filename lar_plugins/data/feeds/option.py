@@ -12,7 +12,6 @@ from lar import Finding, Option, Run, UsageError, hookimpl
 from lar.files import MODEL_SUFFIXES
 from lar.flags import HeldItems, split_pairs
 from lar.flags import path as parse_path
-from lar.inputs.keys import TEXT_WINDOWS
 from lar.inputs.samples import HeldSamples, open_samples
 from lar.tensors import named_paths
 from lar.tensors.formats import ADVICE
@@ -52,7 +51,6 @@ class Feeds(Option):
         sources = [
             s for name, given in split_pairs(run.flags["feed"], ports) for s in self._open(name, given)
         ]
-        run.stash[TEXT_WINDOWS] = run.inputs.text_windows
         if not run.inputs.scores_text:
             sources += (self._open_text(run, *pair) for pair in split_pairs(run.flags["text"], ports))
         if self._binaries:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, tensors, text
-from lar.inputs.keys import INPUT_VARIANTS
 from lar.tensors import Port, Value
 from lar.tensors.formats import is_image
 from lar_plugins.data.inputs import notes, settings, shapes
@@ -91,7 +90,6 @@ class Inputs(Option):
             run.inputs.refit = partial(self._refit, run)
         if not run.flags["strict"]:
             inputs.maker = SizedInputs(run, generator, self._first)
-            run.stash[INPUT_VARIANTS] = inputs.maker.variants
         if inputs.carried:
             inputs.kept_if_empty = generator.cache.of_encoder
 
