@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from lar.context.check import Check
     from lar.context.executor import Executor, Need
     from lar.context.feed import Feed
+    from lar.context.gates import Gates
     from lar.context.inputs import CandidateSet, FreeDim, InputMaker, InputVariant
     from lar.context.option import Option
     from lar.context.pace import Pace
@@ -59,6 +60,7 @@ __all__ = [
     "Finding",
     "Flags",
     "FreeDim",
+    "Gates",
     "GraphModel",
     "Inference",
     "InputMaker",
@@ -102,7 +104,15 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _MODULES = (
     *("errors", "stash", "console", "timeline", "flags", "engine", "iteration", "onnxfile.facts", "results"),
     *("results.findings", "models.base", "models.mdl", "context.executor", "context.feed", "context.option"),
-    *("context.pace", "context.rounds", "context.run", "hookspecs", "context.check", "context.settings"),
+    *(
+        "context.gates",
+        "context.pace",
+        "context.rounds",
+        "context.run",
+        "hookspecs",
+        "context.check",
+        "context.settings",
+    ),
     *("context.inputs", "models.sources", "outputs", "references.model", "api", "api.report"),
 )
 

@@ -97,6 +97,11 @@ def lar_before_outspec(run: Run) -> None:
 
 
 @hookspec
+def lar_before_compile(run: Run) -> None:
+    """The graph is final, even if a plugin edited it in `lar_before_outspec`. `Check.prepare` runs here."""
+
+
+@hookspec
 def lar_gradient_rules() -> Mapping[str, GradientRule] | None:
     """Return rules for `--train`, by operator: `Relu`, or `com.example.Swish` outside ONNX's own domain.
 

@@ -189,6 +189,6 @@ def test_the_advice_without_a_runtime(monkeypatch, builds, command):
 
 
 def test_importing_without_a_runtime_gives_that_advice():
-    code = "import sys; sys.modules['onnxruntime'] = None; import lar"
+    code = "import sys; sys.modules['onnxruntime'] = None; from lar import run"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8")
     assert done.stderr.splitlines()[-1] == f"ModuleNotFoundError: {advice.when_no_engine()}"

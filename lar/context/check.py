@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from lar.context.coverage import measure_coverage
 from lar.context.executor import Need
 from lar.context.option import Option
 from lar.context.rounds import Rounds
@@ -63,7 +62,7 @@ class Check(Option, ABC):
 
     def coverage(self, run: Run) -> Coverage:
         """Return how much of the run's inputs it has seen, and the gaps that it has warned of."""
-        return measure_coverage(run, self.name, self.sets_checked)
+        return run.coverage(self.name, self.sets_checked)
 
     def read(self, watch: "Watch", iteration: Iteration) -> "Readings":
         """Return a probe's readings. Its session is freed after the last inputs, before the timed runs."""

@@ -39,6 +39,8 @@ class Pace:
     is_thorough: bool = False
     """Whether it is a benchmark, which runs longer by default and shows more figures."""
     clock: Clock = field(default=Clock(), kw_only=True, repr=False, compare=False)
+    max_regression: float | None = field(default=None, kw_only=True)
+    """The slowdown to allow, in percent, if the user gave it."""
     is_generation: bool = field(default=False, kw_only=True)
 
     @property

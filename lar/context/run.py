@@ -16,6 +16,7 @@ from lar.console import Console
 from lar.context.clock import Stopwatch
 from lar.context.executor import Executor, SerialExecutor
 from lar.context.feed import Feed
+from lar.context.gates import Gates
 from lar.context.inputs import RunInputs
 from lar.context.machine import describe_machine
 from lar.context.option import CORE, RunPlugins
@@ -31,7 +32,7 @@ from lar.graph import modules
 from lar.iteration import Iteration, PhasedOutputs
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
-from lar.results import Result, Verdict, stored, terminal
+from lar.results import Coverage, Result, Verdict, stored, terminal
 from lar.results.findings import Finding
 from lar.stash import Stash
 from lar.tensors import Tolerance, Value
@@ -66,6 +67,10 @@ class Run:
         """How often and how long the model is to run."""
         self.tolerance = Tolerance()
         """The tolerance of every check that compares values."""
+        self.gates = Gates()
+        """The bounds that those checks apply to outputs, in place of the tolerance."""
+        self.set_by: dict[str, str] = {}
+        """For each field of the engine that the user has set, the flag that set it."""
         self.inputs = RunInputs()
         """The input sets, and the outputs that are carried into inputs."""
         self.progress = Progress(Stopwatch(lambda: self.pace.clock.now()))
@@ -341,6 +346,24 @@ class Run:
         """Return the report's `results`."""
         pairs = zip(self.results, self._stored_results, strict=True)
         return [entry | {"verdict": result.verdict and result.verdict.value} for result, (_, entry) in pairs]
+
+    def coverage(self, check: str, input_sets: int) -> Coverage:
+        """Return the coverage of a check that has seen this many input sets, with the gaps warned of."""
+        if feed := self.inputs.reader:
+            done = min(input_sets, max(1, self.progress.next_iteration), feed.iterations)
+            checked = feed.locate(done - 1)[0].stop if done else 0
+            counts = checked, feed.locate(feed.iterations - 1)[0].stop, "item"
+        else:
+            counts = min(input_sets, len(self.inputs.sets)), len(self.inputs.sets), "input set"
+        gaps = [found for found in self.findings if found.check in (check, "data") and found.data.get("gap")]
+        return Coverage(
+            *counts, sum(gap.data.get("skipped", 0) for gap in gaps), [gap.message for gap in gaps]
+        )
+
+    def warn_of_gap(self, check: str, message: str) -> None:
+        """Warn, once, of something that a check cannot see. A gap in `data` is one in every check."""
+        if not any(finding.message == message for finding in self.findings):
+            self.add_finding(Finding(check, "warning", message, data={"gap": True}))
 
     def warn_of_skipped(self, check: str, skipped: Iterable[tuple["Tensor | str", str]]) -> None:
         """Warn once for each reason among pairs of a tensor, or its label, and why the check skipped it."""

@@ -3,6 +3,7 @@
 from lar.files.destinations import MODEL_SUFFIXES
 from lar.files.digest import fingerprint
 from lar.files.folder import OutputFolder
+from lar.files.guard import unwatched
 from lar.files.write import make_whole, open_whole, strict_json, write_json, writing
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "make_whole",
     "open_whole",
     "strict_json",
+    "unwatched",
     "write_json",
     "writing",
 ]

@@ -3,7 +3,7 @@
 from lar.flags.flagfile import format_flagfile
 from lar.flags.pairs import HeldItems, port_pairs, split_pairs
 from lar.flags.registry import Flags, Trait
-from lar.flags.values import choice, integer, number, parse_dims, path, regex, seconds, setting
+from lar.flags.values import choice, integer, number, parse_dims, path, percent, regex, seconds, setting
 
 __all__ = [
     "Flags",
@@ -15,6 +15,7 @@ __all__ = [
     "number",
     "parse_dims",
     "path",
+    "percent",
     "port_pairs",
     "regex",
     "seconds",

@@ -29,6 +29,16 @@ class Trait(Flag):
     """The flag gives values for the model's inputs."""
     REPORT = auto()
     """The flag keeps the report, so results that only a report can show are worth gathering."""
+    JUDGES_VALUES = auto()
+    """The flag holds the model's values to others, by the tolerance and the gates."""
+    JUDGES_SPEED = auto()
+    """The flag holds the model's speed to another's, by `--max_regression`."""
+    SECOND_MODEL = auto()
+    """The values are those of a second model, so a language model is scored on the text that is given."""
+    TEXT = auto()
+    """The flag gives text files."""
+    GENERATES = auto()
+    """The flag needs a language model to generate."""
 
 
 class Declaration(NamedTuple):
@@ -165,6 +175,10 @@ class Flags:
     def given_with(self, traits: Trait) -> dict[str, Any]:
         """Return what `as_given` does, for the flags that have any of these traits."""
         return {flag.name: self._as_given[flag.name] for flag in self._given() if flag.traits & traits}
+
+    def has(self, trait: Trait) -> bool:
+        """Return whether a flag with this trait is set."""
+        return any(self[name] for name in self.given_with(trait))
 
     def given_for(self, plugins: Collection[str]) -> dict[str, Any]:
         """Return what `as_given` does, for these plugins' flags that another run can take too.

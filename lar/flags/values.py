@@ -101,3 +101,11 @@ def regex(text: str) -> re.Pattern[str]:
         return re.compile(text)
     except re.error as error:
         raise ValueError(f"not a regular expression: {error}") from error
+
+
+def percent(word: str) -> float:
+    """Parse the value of a flag that is a percentage."""
+    value = number()(word.removesuffix("%"))
+    if 0 < value < 1 and not word.endswith("%"):
+        raise ValueError(f"write {value:g}% or {100 * value:g}%, whichever is meant")
+    return value

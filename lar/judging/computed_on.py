@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from lar import text
-from lar.context.coverage import warn_of_gap
 from lar.context.run import Run
 from lar.engine.providers import facts_of
 from lar.graph import Graph
@@ -17,12 +16,10 @@ def warn_of_displaced(run: Run, check: str, graphs: Iterable[Graph]) -> None:
     for graph in graphs:
         use, device = graph.device_use, graph.engine.device.name
         if use.whole_model and not use.whole_model.on_device:
-            warn_of_gap(
-                run, check, f"{device} takes no node, so the {check} check saw only the CPU's tensors"
-            )
+            run.warn_of_gap(check, f"{device} takes no node, so the {check} check saw only the CPU's tensors")
         elif (displaced := use.displaced) and (names := [n.name for n in graph.nodes if n.key in displaced]):
             refused = f"{device} runs {text.listing(names, 3)} in the whole model, but not in a segment"
-            warn_of_gap(run, check, f"{refused}, so the {check} check saw the CPU's values there")
+            run.warn_of_gap(check, f"{refused}, so the {check} check saw the CPU's values there")
 
 
 def as_json(graphs: Iterable[Graph]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import text
-from lar.context.coverage import DATA, warn_of_gap
 from lar.context.rounds import Rounds
 from lar.context.run import Run
 from lar.iteration import Iteration
@@ -61,7 +60,7 @@ class ExamplePool:
             deadline = clock.now() + (run.pace.max_seconds or math.inf)
             for number, inputs in enumerate(map(windows.inputs, range(windows.iterations))):
                 if number and clock.now() > deadline:
-                    warn_of_gap(run, DATA, f"--max_time ended the text after {text.count(number, 'window')}")
+                    run.warn_of_gap("data", f"--max_time ended the text after {text.count(number, 'window')}")
                     break
                 if self._draw(run, inputs, 1):
                     self._keep(Example(inputs, run.model.trial_outputs(inputs)))

@@ -3,18 +3,16 @@
 from collections.abc import Container, Sequence
 
 from lar import text
-from lar.context.coverage import warn_of_gap
 from lar.context.run import Run
 from lar.judging.gates import FIGURE_OF, holds, spell_bound, spell_figure
 from lar.judging.judge import Entry, Items, Judge
-from lar.judging.keys import GATES
 from lar.results.findings import Finding
 
 
 def judge_for(run: Run, among: Container[str] | None = None) -> Judge:
     """Return a judge of the loaded model's outputs, or of those `among` some names, by the user's rules."""
     outputs = [port.name for port in run.model.visible.outputs if among is None or port.name in among]
-    return Judge(run.stash[GATES], run.tolerance, outputs=outputs)
+    return Judge(run.gates, run.tolerance, outputs=outputs)
 
 
 def items_of(run: Run, iteration: int) -> Items:
@@ -45,7 +43,7 @@ def conclude(run: Run, check: str, judge: Judge, against: str) -> list[Entry]:
             ("outputs", "have", "their shapes") if empty[1:] else ("output", "has", "its shape")
         )
         what = f"the {noun} {text.listing(empty, 3)} {verb} no elements"
-        warn_of_gap(run, check, f"{what}, so the {check} check saw only {seen}")
+        run.warn_of_gap(check, f"{what}, so the {check} check saw only {seen}")
     return entries
 
 
@@ -53,7 +51,7 @@ def warn_of_caches(run: Run, check: str, caches: Sequence[str]) -> None:
     """Warn of the caches that nothing has judged, if there are any."""
     if caches:
         what = f"no gate applies to the cache {text.listing(caches, 2)}"
-        warn_of_gap(run, check, f"{what}; add --min_snr, or leave it out with --compare_ignore")
+        run.warn_of_gap(check, f"{what}; add --min_snr, or leave it out with --compare_ignore")
 
 
 def _describe(run: Run, check: str, judge: Judge, entry: Entry, gate: str, against: str) -> Finding:

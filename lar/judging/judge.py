@@ -7,9 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from lar.context.gates import Gates
 from lar.judging.examples import Example
 from lar.judging.figures import OutputFigures
-from lar.judging.gates import FIGURE_OF, Gates, holds, spell_figure
+from lar.judging.gates import FIGURE_OF, holds, spell_figure
 from lar.judging.roles import is_cache, looks_like_scores
 from lar.models.base import Predict
 from lar.tensors import Tolerance, Value

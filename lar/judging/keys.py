@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lar.judging.gates import Gates
 from lar.stash import Key
 
 if TYPE_CHECKING:
@@ -21,10 +20,6 @@ class TensorRemark(NamedTuple):
     """A few words on its values, such as its range."""
 
 
-COMPARES_VALUES: Key[bool] = Key(lambda: False)
-"""Whether a plugin judges the model's values against others. It is set in `lar_configure`."""
-GATES: Key[Gates] = Key(Gates)
-"""The bounds on how far outputs may differ, which are none unless the user gave some."""
 REFERENCE: Key[Any] = Key(lambda: None)
 """The `ReferenceModel` that the model's values are compared with. It is set before loading."""
 TENSOR_REMARKS: Key[list[Callable[[], Mapping[Tensor, TensorRemark]]]] = Key(list)

@@ -66,6 +66,17 @@ def spell_columns(table: Table, most_rows: int = MAX_ROWS) -> list[SpeltColumn]:
     return spelt
 
 
+def named_first(columns: Sequence[SpeltColumn]) -> list[SpeltColumn]:
+    """Return the columns with the one that names the rows in front.
+
+    A table for the terminal has its long names last, so that its figures line up.
+    """
+    last = next((one for one in reversed(columns) if not one.column.is_detail), None)
+    if last and columns[0].is_numeric and not last.is_numeric and all(cell.words for cell in last.cells):
+        return [last, *(one for one in columns if one is not last)]
+    return list(columns)
+
+
 def rows_beyond(table: Table, most_rows: int = MAX_ROWS) -> int:
     """Return the number of rows that `spell_columns` leaves out."""
     return max(0, len(table.rows) - most_rows) + table.left_out

@@ -16,6 +16,7 @@ def describe_model(report: Entry) -> Result:
     model, info = report["model"], report.get("model_info", {})
     facts = {"path": model["path"], "flavour": model["flavour"] or None, "rewritten by": model.get("passes")}
     outputs = (port for port in info.get("actual", ()) if port["type"] == "OUTPUT")
+    seen: dict[tuple[str, str], tuple[str, str | None]]
     seen = {("output", port["name"]): (spell_shape(port["shape"]), None) for port in outputs}
     for entry in report.get("inputs", {}).get("first_set", ()):
         source = f"generated: {entry['values']}" if entry.get("values") else entry.get("source")

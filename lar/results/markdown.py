@@ -66,7 +66,7 @@ def _block(block: Block) -> Iterator[str]:
         if facts := cells.spell_facts(block):
             yield _table(["", "value"], facts.items())
     elif isinstance(block, Table):
-        if columns := cells.spell_columns(block, most := max(MAX_ROWS, block.brief)):
+        if columns := cells.named_first(cells.spell_columns(block, most := max(MAX_ROWS, block.brief))):
             rows = zip(*([cell.words for cell in one.cells] for one in columns), strict=True)
             yield _table([one.column.title for one in columns], rows, [one.is_numeric for one in columns])
         if more := cells.rows_beyond(block, most):

@@ -83,12 +83,8 @@ class PluginManager:
         """Register the option of each plugin that wants one."""
         state, options = self.state, list[tuple[str, Option]]()
         state.flag_of = {flag.owner: f"--{flag.name}" for flag in reversed(flags.turned_on())}
-        is_stepped = model.is_stepped
-        stepped = {id(i.plugin): i for i in self.hook.lar_create_stepped_option.get_hookimpls() if is_stepped}
         for impl in self.hook.lar_create_option.get_hookimpls():
-            if (option := _call(stepped.get(id(impl.plugin), impl), flags=flags, model=model)) is not None:
-                if id(impl.plugin) in stepped:
-                    option.flavours = None
+            if (option := _call(impl, flags=flags, model=model)) is not None:
                 label = state.label(owner := self._owners[id(impl.plugin)])
                 hooks, is_resumable = self.register(owner, option), getattr(option, "is_resumable", None)
                 options.insert(0, (label, option))
@@ -148,7 +144,7 @@ class PluginManager:
                 function = guard(impl.function, name, caller.name)
                 if caller.name == "lar_after_report":
                     function = self._noting_entry(function, plugin)
-                impl.function = function  # type: ignore[misc]
+                impl.function = function
         return [caller.name for caller in callers]
 
     def _noting_entry(self, function: Callable[..., Any], plugin: object) -> Callable[..., Any]:

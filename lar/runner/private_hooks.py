@@ -11,14 +11,11 @@ from lar.hookspecs import hookspec
 if TYPE_CHECKING:
     import pluggy
 
-    from lar.context.option import Option
-    from lar.context.purposes import Purpose
     from lar.context.run import Run
     from lar.flags import Flags
     from lar.iteration import Iteration
     from lar.results import Result
     from lar.results.formats import ReportFormat
-    from lar.results.overview import Overview
     from lar.runner.failure import EngineFailure
 
 
@@ -28,23 +25,8 @@ def lar_report_formats() -> Iterable[ReportFormat] | None:
 
 
 @hookspec
-def lar_purpose(flags: Flags) -> Purpose | None:
-    """Say what your flags ask for, if that bears on the way in which the model is opened."""
-
-
-@hookspec
 def lar_before_options(path: Path, flags: Flags, hook: pluggy.HookRelay) -> None:
     """The model is located, and no option is created yet. A setting's flag can still be assigned."""
-
-
-@hookspec
-def lar_create_stepped_option(flags: Flags) -> Option | None:
-    """Take the place of `lar_create_option` for a stepped model. The option's `flavours` do not count."""
-
-
-@hookspec
-def lar_before_compile(run: Run) -> None:
-    """The graph is final, even if a plugin edited it in `lar_before_outspec`. Ask for probes and walks."""
 
 
 @hookspec
@@ -60,8 +42,3 @@ def lar_after_engine_error(run: Run, failure: EngineFailure | None) -> None:
 @hookspec
 def lar_describe_report(report: Mapping[str, Any]) -> Iterable[Result] | None:
     """Return the Results of your data in a stored report that has no `results`, which is upgraded by them."""
-
-
-@hookspec
-def lar_page_overview(report: Mapping[str, Any]) -> Overview | None:
-    """Return what your part of the report adds to the top of the page, and to its table of the model."""

@@ -11,7 +11,7 @@ import orjson
 
 from lar.errors import ExitCode, Fault, UsageError
 from lar.files.write import strict_json
-from lar.upgrades import upgrade
+from lar.runner.upgrade import upgrade
 
 SCHEMA = 1
 MAX_BYTES = 10**9

@@ -4,7 +4,6 @@ from collections.abc import Generator
 from typing import Any
 
 from lar import Finding, Flags, Option, Run, hookimpl, text
-from lar.context.coverage import COVERAGE
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -23,8 +22,8 @@ class FailOnSkipped(Option):
         results = yield
         gaps = [finding.message for finding in run.findings if finding.data.get("gap")]
         if not was_stopped:  # Or the items that are left out are the failure's doing.
-            coverages = run.stash[COVERAGE].items()
-            gaps += (f"the {check} check saw only {seen.share}" for check, seen in coverages if seen.share)
+            shares = {result.name: result.coverage.share for result in run.results if result.coverage}
+            gaps += (f"the {check} check saw only {share}" for check, share in shares.items() if share)
         if gaps and not run.interrupted:
             message = f"--fail_on_skipped is set, and the checks left {text.count(len(gaps), 'gap')}"
             run.add_finding(Finding("coverage", "error", message, details=gaps))

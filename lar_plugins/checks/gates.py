@@ -3,10 +3,8 @@
 import math
 import re
 
-from lar import Flags, GraphModel, Option, Run, UsageError
-from lar.flags import number, regex
-from lar.judging.gates import Gates, percent
-from lar.judging.keys import COMPARES_VALUES, GATES
+from lar import Flags, Gates, GraphModel, Option, Run, UsageError
+from lar.flags import Trait, number, percent, regex
 
 FLAGS = ("min_snr", "min_agreement", "max_kl", "outputs_only", "compare_ignore")
 
@@ -46,23 +44,23 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 def lar_after_load(run: Run) -> None:
     """Keep the checks from comparing the rows of a cache that the engine leaves as it finds them."""
-    if not (run.stash[COMPARES_VALUES] and isinstance(run.model, GraphModel)):
+    if not (run.flags.has(Trait.JUDGES_VALUES) and isinstance(run.model, GraphModel)):
         return
     from lar.inputs.caches import has_sliding_window
 
     if has_sliding_window(run.model):
         names = [tensor.name for tensor in run.model.graph.tensors.values() if tensor.has_unset_rows]
-        gates, pattern = run.stash[GATES], f"^({'|'.join(map(re.escape, names))})$"
-        run.stash[GATES] = gates._replace(ignore=[*gates.ignore, re.compile(pattern)])
+        gates, pattern = run.gates, f"^({'|'.join(map(re.escape, names))})$"
+        run.gates = gates._replace(ignore=[*gates.ignore, re.compile(pattern)])
         run.note("a cache with a sliding window is not compared, as its unused rows hold no defined values")
 
 
 class SetGates(Option):
     def lar_configure(self, run: Run) -> None:
-        run.stash[GATES] = Gates(*(run.flags[name] for name in FLAGS))
+        run.gates = Gates(*(run.flags[name] for name in FLAGS))
 
     def lar_before_load(self, run: Run) -> None:
-        if not run.stash[COMPARES_VALUES]:
+        if not run.flags.has(Trait.JUDGES_VALUES):
             given = next(filter(run.flags.given, FLAGS))
             raise UsageError(
                 f"--{given} does nothing without --compare, --expect, --check_batch or --convert"

@@ -4,8 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
-from lar import Executor, Flags, Iteration, Need, Option, Run
-from lar.context.settings import Tunable
+from lar import Executor, Flags, Iteration, Need, Option, Run, Tunable
 from lar.files import guard
 from lar.flags import integer
 from lar.tensors import Value

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from lar import Console, Engine, Finding, Flags, Option, Run, text
-from lar.context.settings import Alternative, Tunable
+from lar import Alternative, Console, Engine, Finding, Flags, Option, Run, Tunable, text
 from lar.devices import Device, device_fault, find_device, inventory
 from lar.engine.advice import clash
 from lar.engine.providers import facts_of
 from lar.flags import Trait, setting
-from lar.timing.keys import USER_SETTINGS
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -85,7 +83,7 @@ class Placement(Option):
         run.engine.device = device = find_device(spec, run.engine)
         run.engine.provider_options = dict(run.flags["provider_option"])
         if run.flags["device"]:
-            run.stash[USER_SETTINGS]["device"] = "--device"
+            run.set_by["device"] = "--device"
         if spec.lstrip("-").isdecimal():
             run.note(f"--device {spec} is {device.name}")
         if hardware := _emulated(device):

@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from lar import Flags, Option, Run, UsageError, text
-from lar.context.settings import Alternative, Tunable
+from lar import Alternative, Flags, Option, Run, Tunable, UsageError, text
 from lar.flags import Trait, integer
-from lar.timing.keys import USER_SETTINGS
 
 MAX_THREADS = 1024
 
@@ -66,7 +64,7 @@ class Threads(Option):
         usable = len(cores) if cores else usable_cores()
         run.engine.threads = run.flags["multithread"] or usable
         if run.flags["multithread"]:
-            run.stash[USER_SETTINGS]["threads"] = "--multithread"
+            run.set_by["threads"] = "--multithread"
         run.console.debug(f"{run.engine.threads} threads on {usable} usable cores")
 
 

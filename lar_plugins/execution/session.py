@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from lar import Flags, Option, Run, UsageError, text
-from lar.context.settings import Alternative, Tunable
+from lar import Alternative, Flags, Option, Run, Tunable, UsageError, text
 from lar.flags import Trait, choice, integer, number, path, setting
 
 LEVELS = ("none", "basic", "extended", "all")

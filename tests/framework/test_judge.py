@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from lar import Gates
 from lar.judging.examples import Example
-from lar.judging.gates import Gates
 from lar.judging.judge import Items, Judge
 from lar.judging.masks import is_mask, shared_masks
 from lar.tensors import Tolerance

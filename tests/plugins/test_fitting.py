@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lar
+from lar import Alternative, Tunable
 from lar.context.clock import Clock
-from lar.context.settings import Alternative, Tunable
 from lar.flags import format_flagfile
 from lar.flags.flagfile import read_flagfile
 

@@ -73,7 +73,7 @@ def test_sorting_and_searching(show):
     table = show().locator("[data-key=benchmark] .table").first
     assert len(column(table, "node")) == 12
     table.get_by_text("Show more").click()
-    table.get_by_role("button", name="starts at").click()
+    table.get_by_role("button", name="start").click()
     assert column(table, "node") == [f"/layer.{n}/op" for n in reversed(range(30))]
     table.get_by_role("button", name="node").click()
     assert column(table, "node") == [f"/layer.{n}/op" for n in range(30)]

@@ -184,7 +184,9 @@ def test_axes_and_values_are_in_a_readers_units(show):
     assert all(tick.isdecimal() for tick in histogram.locator(".y-tick").all_text_contents())
     assert all("_" not in value for value in values_of(chart(page, "history")))
     peak = load_json("plan/StaticMemoryInfo.json")["plan"]["largest_at_peak"]
-    assert column(page.locator("[data-key=static_memory] table").last, "tensor") == [t["name"] for t in peak]
+    assert column(page.locator("[data-key=static_memory] table").nth(1), "tensor") == [
+        t["name"] for t in peak
+    ]
 
 
 def test_each_operator_has_its_stage(show):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lar
-from lar.context.settings import Alternative
+from lar import Alternative
 from lar.engine import providers
 from lar.timing.transfers import DeviceTimes
 from lar_plugins.performance.benchmark import device as benchmark

@@ -11,7 +11,6 @@ from lar.comparison.by_module.claims import Claim, make_claims
 from lar.comparison.by_module.isolation import own_values
 from lar.comparison.by_module.pairing import Pairing, ValuePair
 from lar.comparison.by_module.placement import CallNodes, GraphModules
-from lar.context.coverage import warn_of_gap
 from lar.context.run import Run
 from lar.graph import Tensor, Walk
 from lar.iteration import Iteration
@@ -141,11 +140,11 @@ class ModuleComparison:
         if self.doubtful:
             differ = f"the values of {text.listing([*self.doubtful], 3)} differ, but those after that agree"
             why = "the exporter has merged a later step into it, or the fault has no effect on these inputs"
-            warn_of_gap(run, check, f"{differ}: either {why}")
+            run.warn_of_gap(check, f"{differ}: either {why}")
         leaves = [entry for entry in self.modules.values() if entry["is_leaf"]]
         if 2 * (matched := sum(entry["status"] != "unmatched" for entry in leaves)) < len(leaves):
             share = f"only {matched:,} of {text.count(len(leaves), 'leaf module')}"
-            warn_of_gap(run, check, f"the {check} check found tensors for {share}")
+            run.warn_of_gap(check, f"the {check} check found tensors for {share}")
 
     def as_json(self) -> dict[str, Any]:
         """Return the keys for the report, which are its state in a checkpoint too."""

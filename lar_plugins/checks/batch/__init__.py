@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Flags, Option, Result
+from lar.flags import Trait
 from lar.results import Coverage
 
 
@@ -11,6 +12,7 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_switch(
         "check_batch",
         "Fail if an item's outputs depend on its neighbours, on its place in the batch or on masked padding.",
+        traits=Trait.JUDGES_VALUES,
     )
 
 

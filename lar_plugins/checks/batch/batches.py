@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar import Run
-from lar.context.inputs import InputMaker
+from lar import InputMaker, Run
 from lar.inputs import names
 from lar.inputs.sites import named_shape
 from lar.tensors import Array, Port, Value

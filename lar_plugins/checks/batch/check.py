@@ -4,12 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Check, EngineError, Iteration, Need, Result, Run, UsageError
-from lar.context.coverage import warn_of_gap
 from lar.inputs.trial import try_inputs
 from lar.judging.float16 import warn_if_flattered
 from lar.judging.gates import spell_gates
 from lar.judging.in_run import judge_for, warn_of_caches
-from lar.judging.keys import COMPARES_VALUES
 from lar.tensors import Value
 from lar_plugins.checks.batch import batches, failure
 from lar_plugins.checks.batch.batches import Batch, TokenMask
@@ -32,9 +30,6 @@ class BatchCheck(Check):
         self._effects: dict[str, dict[str, Any]] = {}
         """For each kind of trial, their number and the worst of their effects."""
         self._cause: str | None = None
-
-    def lar_configure(self, run: Run) -> None:
-        run.stash[COMPARES_VALUES] = True
 
     def prepare(self, run: Run) -> None:
         if run.model.mode_flag:
@@ -193,4 +188,4 @@ class BatchCheck(Check):
         return None if isinstance(outputs, EngineError) else outputs
 
     def _leave_out(self, what: str) -> None:
-        warn_of_gap(self._run, CHECK, f"--{CHECK} leaves out {what}")
+        self._run.warn_of_gap(CHECK, f"--{CHECK} leaves out {what}")

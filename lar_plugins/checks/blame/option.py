@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from lar import EngineError, GraphModel, Iteration, Need, Option, ReferenceModel, Run, UsageError, text
-from lar.context.coverage import warn_of_gap
 from lar.experiment.drafts import with_opset
 from lar.experiment.mixture import Mixture
 from lar.experiment.swaps import ModelPart
 from lar.graph import Graph
 from lar.judging.examples import SAMPLE_ITEMS, Example, ExamplePool, count_items, for_ranking
 from lar.judging.judge import Judge
-from lar.judging.keys import GATES, REFERENCE
+from lar.judging.keys import REFERENCE
 from lar.judging.roles import are_all_scores
 from lar.models.stepped import graph_files
 from lar.tensors import Value
@@ -68,7 +67,7 @@ class Blame(Option):
         if parts and whole.loss:
             data |= ranking.measure(self._mix(graphs, parts), parts)
         elif whole.loss > NOISE:
-            warn_of_gap(run, CHECK, "the outputs differ, but --blame finds no part that it can exchange")
+            run.warn_of_gap(CHECK, "the outputs differ, but --blame finds no part that it can exchange")
         run.add_result(describe(data))
 
     def _predict_other(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
@@ -88,7 +87,7 @@ class Blame(Option):
             unmatched += (node.name for node in found.unmatched)
         if unmatched:
             nodes = f"{text.count(len(unmatched), 'node')}: {text.listing(unmatched, 3)}"
-            warn_of_gap(self._run, CHECK, f"--blame cannot cut out the counterparts of {nodes}")
+            self._run.warn_of_gap(CHECK, f"--blame cannot cut out the counterparts of {nodes}")
         return graphs, parts
 
     def _mix(self, graphs: Mapping[GraphModel, Graph], parts: Sequence[ModelPart]) -> Mixture:
@@ -106,7 +105,7 @@ def _rules(run: Run, example: Example) -> Judge:
 
     Without a gate, scores are ranked by the KL divergence, and other floats by the SNR.
     """
-    gates = run.stash[GATES]
+    gates = run.gates
     judged = {name: value for name, value in example.truth.items() if not gates.ignores(name)}
     floats = {n: v for n, v in judged.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f"}
     if not gates.bounds:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lar import EngineError, Run, text
-from lar.context.coverage import warn_of_gap
 from lar.experiment.mixture import Mixture
 from lar.experiment.ranking import PartGroup, refine
 from lar.experiment.swaps import ModelPart
@@ -55,9 +54,9 @@ class Ranking:
             }
         if not self._whole.loss / EXPLAINED <= root.score.loss <= self._whole.loss * EXPLAINED:
             both = f"together give {root.score.spell_loss()}, and the other model {self._whole.spell_loss()}"
-            warn_of_gap(run, CHECK, f"the parts do not explain the whole difference: they {both}")
+            run.warn_of_gap(CHECK, f"the parts do not explain the whole difference: they {both}")
         if not is_complete:
-            warn_of_gap(run, CHECK, "--max_time ended --blame before it came down to single nodes")
+            run.warn_of_gap(CHECK, "--max_time ended --blame before it came down to single nodes")
         groups_by_module = sorted(_modules(root, len(parts)), key=lambda group: -group.score.loss)
         return {
             "together": figures(root.score),
@@ -85,7 +84,7 @@ class Ranking:
         if odd := [group for group in root.leaves() if not self._is_sound(group)]:
             names = text.listing([part.names[0] for group in odd for part in group.parts], 3)
             reason = "alone they cost far more than the whole other model does, so they work only with others"
-            warn_of_gap(self._run, CHECK, f"--blame leaves out {names}: {reason}")
+            self._run.warn_of_gap(CHECK, f"--blame leaves out {names}: {reason}")
         return list(filter(self._is_sound, root.leaves()))
 
     def _is_sound(self, group: PartGroup) -> bool:

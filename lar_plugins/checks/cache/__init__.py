@@ -4,18 +4,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Flags, Model, Option, Result, UsageError
-from lar.context.purposes import Purpose
+from lar.flags import Trait
 from lar.results import Coverage
 
 
 def lar_add_flags(flags: Flags) -> None:
     flags.add_switch(
-        "check_cache", "Fail unless each step's logits are those of one pass over the whole text."
+        "check_cache",
+        "Fail unless each step's logits are those of one pass over the whole text.",
+        traits=Trait.GENERATES,
     )
-
-
-def lar_purpose(flags: Flags) -> Purpose | None:
-    return Purpose.GENERATION if flags["check_cache"] else None
 
 
 def lar_create_option(flags: Flags, model: Model) -> Option | None:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from lar import Check, Iteration, Need, Result, Run, UsageError
-from lar.context.coverage import warn_of_gap
 from lar.generation.decoding import Decoding
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
@@ -40,7 +39,7 @@ class CacheCheck(Check):
                 f"--check_cache: {model.path} takes one token at a time, so it has no whole pass"
             )
         if not model.export.has_cache:
-            warn_of_gap(run, CHECK, "the model has no cache, so the cache check shows only that it is causal")
+            run.warn_of_gap(CHECK, "the model has no cache, so the cache check shows only that it is causal")
         warn_if_flattered(run, model)
         if exact.can_help(model):
             run.note(

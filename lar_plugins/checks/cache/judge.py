@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lar import Run
+from lar import Gates, Run
 from lar.graph import Graph
 from lar.judging.figures import OutputFigures
-from lar.judging.gates import Gates
 from lar.judging.judge import Judge
 from lar.judging.masks import is_mask, shared_masks
 from lar.tensors import Array, Tolerance, Value

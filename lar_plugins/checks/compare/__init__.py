@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Flags, Model, Option, Result, UsageError
-from lar.context.purposes import Purpose
-from lar.flags import setting
+from lar.flags import Trait, setting
 from lar.results import Coverage
 
 
@@ -16,6 +15,7 @@ def lar_add_flags(flags: Flags) -> None:
         "torch:FILE.py:FUNCTION.",
         metavar="REF",
         common=True,
+        traits=Trait.JUDGES_VALUES | Trait.SECOND_MODEL,
     )
     flags.add_value(
         "compare_provider_option",
@@ -26,14 +26,10 @@ def lar_add_flags(flags: Flags) -> None:
     )
 
 
-def lar_purpose(flags: Flags) -> Purpose | None:
-    if flags["compare_provider_option"] and flags["compare"] is None:
-        raise UsageError("--compare_provider_option needs --compare")
-    return None if flags["compare"] is None else Purpose.COMPARISON
-
-
 def lar_create_option(flags: Flags, model: Model) -> Option | None:
     if flags["compare"] is None:
+        if flags["compare_provider_option"]:
+            raise UsageError("--compare_provider_option needs --compare")
         return None
     if model.is_stepped:
         from lar_plugins.checks.compare.quality import Quality

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import Check, Run
-from lar.context.coverage import warn_of_gap
 from lar.judging import in_run
 from lar.judging.float16 import warn_if_flattered
-from lar.judging.keys import COMPARES_VALUES, REFERENCE
+from lar.judging.keys import REFERENCE
 from lar.references.named import NamedReference
 from lar_plugins.checks.compare.result import CHECK, TITLE
 
@@ -19,7 +18,7 @@ class ReferenceCheck(Check):
     name, title = CHECK, TITLE
 
     def lar_configure(self, run: Run) -> None:
-        run.stash[COMPARES_VALUES] = run.plugins.checks_outputs = True
+        run.plugins.checks_outputs = True
 
     def lar_before_load(self, run: Run) -> None:
         self._reference = run.stash[REFERENCE] = NamedReference(run, CHECK)
@@ -32,7 +31,7 @@ class ReferenceCheck(Check):
             warn_if_flattered(run, model)
         if self._reference.is_itself:
             itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
-            warn_of_gap(run, CHECK, itself)
+            run.warn_of_gap(CHECK, itself)
 
     def lar_save_state(self) -> Mapping[str, Any]:
         return {
@@ -67,7 +66,7 @@ class ReferenceCheck(Check):
     def _warn_if_on_cpu(self, run: Run) -> None:
         if self._reference.model.ignores_device:
             on_cpu = f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU"
-            warn_of_gap(run, CHECK, on_cpu)
+            run.warn_of_gap(CHECK, on_cpu)
 
     def _conclude(self, run: Run, *, is_sound: bool = True) -> dict[str, Any]:
         """Apply the gates, and return the report's keys. `is_sound` says that nothing else has failed."""

@@ -9,6 +9,7 @@ from lar import (
     EngineError,
     Finding,
     GraphModel,
+    InputVariant,
     Iteration,
     ModuleSource,
     Need,
@@ -19,9 +20,7 @@ from lar import (
 )
 from lar.comparison.lockstep import Measure, ValuePairs
 from lar.comparison.models import ModelComparison
-from lar.context.coverage import warn_of_gap
 from lar.graph import Tensor
-from lar.context.inputs import InputVariant
 from lar.judging import computed_on
 from lar.judging.figures import OutputFigures
 from lar.judging.in_run import items_of
@@ -71,17 +70,17 @@ class Comparison(ReferenceCheck):
             self._totals = walk.totals
             if walk.loses_fusions:
                 lost = "a provider compiles the graph, so only the outputs are compared with all its fusions"
-                warn_of_gap(run, CHECK, lost)
+                run.warn_of_gap(CHECK, lost)
             if is_closed and not walk.inner and self._judges_inner:
                 closed = f"{spec} does not show its inner tensors, so only the outputs are compared"
-                warn_of_gap(run, CHECK, closed)
+                run.warn_of_gap(CHECK, closed)
         if not selection.outputs:
             if not (self._walk and self._walk.inner and self._judges_inner):
                 hints = ["--compare_ignore leaves none to compare."] if gates.ignore else []
                 raise UsageError(
                     f"--compare: {spec} has no output or tensor in common with the model", *hints
                 )
-            warn_of_gap(run, CHECK, f"no output is compared with {spec}")
+            run.warn_of_gap(CHECK, f"no output is compared with {spec}")
         if self._judges_inner:
             run.stash[TENSOR_REMARKS].append(
                 lambda: {t: TensorRemark(d.passed) for t, d in self._totals.items()}

@@ -8,7 +8,6 @@ from lar.comparison.narrowing import FaultyPart
 from lar.comparison.suspects import nodes_since
 from lar.experiment.shrink import MAX_PRUNED
 from lar.graph import Tensor, foldable_nodes, modules
-from lar.judging.keys import GATES
 from lar.references.named import NamedReference
 from lar.tensors import Tolerance
 
@@ -81,7 +80,7 @@ def describe(
 
     other = reference.model
     twin = ("compare", other.graph) if reference.is_other_file and isinstance(other, GraphModel) else None
-    gates = run.stash[GATES]
+    gates = run.gates
     flags = {"compare": reference.spec, **(gates.ignore_flags if gates else {})}
     flags |= run.flags.as_given("compare_provider_option")
     repro_case = ReproCase(tensor, trips, iteration, flags, twin=twin, cut_at=part.inputs if part else None)

@@ -4,13 +4,12 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from lar import EngineError, Finding, Iteration, ModuleSource, Run, text
+from lar import EngineError, Finding, Gates, Iteration, ModuleSource, Run, text
 from lar.comparison.by_module import failure
 from lar.comparison.by_module.agreement import is_rounding
 from lar.comparison.by_module.comparison import ModuleComparison
 from lar.graph import Tensor
 from lar.inputs.frozen import FreezeFinder, describe_constant
-from lar.judging.gates import Gates
 from lar.references.named import NamedReference
 from lar.runner.failure import engine_reason
 from lar.tensors import Discrepancy, Value

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, Iteration, Need, Result, Run, UsageError, text
-from lar.context.coverage import warn_of_gap
 from lar.generation.export import TOKENS
 from lar.generation.model import LOGITS, LanguageModel
 from lar.generation.scoring import score_window
@@ -15,7 +14,6 @@ from lar.generation.windows import TextWindows
 from lar.judging.figures import OutputFigures
 from lar.judging.in_run import items_of
 from lar.judging.judge import Items
-from lar.judging.keys import GATES
 from lar.references.named import OF_A_FLAVOUR
 from lar.tensors import Array
 from lar_plugins.checks.compare import partings
@@ -43,7 +41,7 @@ class Quality(ReferenceCheck):
             )
         super().lar_before_load(run)
         self._model, self._other = LanguageModel.of(run.model), LanguageModel.of(self._reference.model)
-        if run.stash[GATES].ignores(LOGITS):
+        if run.gates.ignores(LOGITS):
             raise UsageError(
                 "--compare_ignore leaves nothing to compare: of a language model, that is the logits"
             )
@@ -107,7 +105,7 @@ class Quality(ReferenceCheck):
             for number in range(windows.iterations):
                 if run.stopped:
                     left = f"{windows.iterations - number:,} of {text.count(windows.iterations, 'window')}"
-                    warn_of_gap(run, CHECK, f"the run stopped with {left} of the text not scored")
+                    run.warn_of_gap(CHECK, f"the run stopped with {left} of the text not scored")
                     return
                 window = Iteration(number, dict(windows.inputs(number)))
                 item = Items(range(number, number + 1), windows.locate(number)[1])

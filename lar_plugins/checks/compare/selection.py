@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from lar import Finding, ReferenceModel, Run, text
+from lar import Finding, Gates, ReferenceModel, Run, text
 from lar.graph import Tensor
-from lar.judging.gates import Gates
 
 
 class Selection(NamedTuple):

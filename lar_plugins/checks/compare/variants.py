@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lar import EngineError, Finding, Model, ModuleSource, Run, UsageError
+from lar import EngineError, Finding, InputVariant, Model, ModuleSource, Run, UsageError
 from lar.inputs.trial import try_inputs
-from lar.context.inputs import InputVariant
 from lar.judging.judge import Items
 from lar.references.named import NamedReference
 from lar.tensors import Value

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from lar.context.inputs import FreeDim
+from lar import FreeDim
 from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 13, 16, 31, 32, 33, 64, 67, 128)

@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from lar import Check, Finding, Need, Result, Run, UsageError, text
-from lar.context.coverage import COVERAGE, warn_of_gap
-from lar.context.inputs import FreeDim
+from lar import Check, Finding, FreeDim, Need, Result, Run, UsageError, text
 from lar.inputs.frozen import FreezeFinder
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.checks.dims import failure
@@ -41,9 +39,9 @@ class DimsCheck(Check):
         assert maker
         self._run, self._maker = run, maker
         if unranked := [port.name for port in run.model.visible.inputs if port.shape is None]:
-            warn_of_gap(run, CHECK, f"--{CHECK} cannot vary {text.listing(unranked)}, as no rank is declared")
+            run.warn_of_gap(CHECK, f"--{CHECK} cannot vary {text.listing(unranked)}, as no rank is declared")
         elif not (maker.dims or maker.fixed_by_weights):
-            warn_of_gap(run, CHECK, f"--{CHECK} has nothing to vary, as no input has a free dimension")
+            run.warn_of_gap(CHECK, f"--{CHECK} has nothing to vary, as no input has a free dimension")
         with run.console.progress("trying sizes", RUNS_FOR_EACH * len(maker.dims)) as advance:
             self._trials, self._finder = SizeTrials(run, maker, advance), FreezeFinder(run.graph_model)
             findings: list[Finding] = []
@@ -52,7 +50,7 @@ class DimsCheck(Check):
             except OutOfTime:
                 breaks = self._trials.breaks
                 broken = f", of which {breaks:,} broke the model" if breaks else ""
-                warn_of_gap(run, CHECK, f"--max_time ended --{CHECK} before it had judged all sizes{broken}")
+                run.warn_of_gap(CHECK, f"--max_time ended --{CHECK} before it had judged all sizes{broken}")
         for finding in findings:
             run.add_finding(finding)
         self._runs, self._has_failed = self._trials.runs, bool(findings)
@@ -63,7 +61,7 @@ class DimsCheck(Check):
         if self._runs is None:
             return None
         # It makes its own inputs, so those of the run do not count.
-        run.stash[COVERAGE][CHECK] = coverage = self.coverage(run)._replace(checked=1, total=1)
+        coverage = self.coverage(run)._replace(checked=1, total=1)
         fixed = (fixed_entry(*pair) for pair in self._maker.fixed_by_weights.items())
         data = {
             "passed": not self._has_failed,

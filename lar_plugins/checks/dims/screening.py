@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 
-from lar.context.inputs import FreeDim
+from lar import FreeDim
 from lar_plugins.checks.dims.axis import Axis, Pattern, usual_sizes
 from lar_plugins.checks.dims.rules import AxisVerdict
 from lar_plugins.checks.dims.trials import Sizes, SizeTrials

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from lar import EngineError, Run, UsageError
-from lar.context.inputs import InputMaker
+from lar import EngineError, InputMaker, Run, UsageError
 from lar.inputs.trial import try_inputs
 from lar.onnxfile.declared import Contradiction, contradictions
 from lar.runner.failure import engine_reason

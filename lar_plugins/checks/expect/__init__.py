@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Flags, Option, Result, hookimpl
+from lar.flags import Trait
 from lar.results import Coverage
 
 
@@ -14,6 +15,7 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="NAME:SOURCE",
         repeat=True,
         common=True,
+        traits=Trait.JUDGES_VALUES,
     )
     flags.add_value(
         "output_shape",

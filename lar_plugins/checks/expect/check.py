@@ -12,7 +12,6 @@ from lar.graph import modules
 from lar.judging import computed_on
 from lar.judging.float16 import warn_if_flattered
 from lar.judging.in_run import conclude, items_of, judge_for
-from lar.judging.keys import COMPARES_VALUES
 from lar.tensors import Discrepancy, named_paths
 from lar_plugins.checks.expect import stored
 from lar_plugins.checks.expect.items import ExpectedFeed
@@ -42,9 +41,6 @@ class ExpectCheck(Check):
         self._module_names: list[str] = []
         self._inner: dict[str, Discrepancy] = {}
         """The totals of the inner tensors. The judge has those of the outputs."""
-
-    def lar_configure(self, run: Run) -> None:
-        run.stash[COMPARES_VALUES] = True
 
     def lar_before_load(self, run: Run) -> None:
         for path in named_paths(run.flags[CHECK]):

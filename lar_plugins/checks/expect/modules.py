@@ -5,11 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from lar import Finding, Iteration, ModuleCall, Run, UsageError, text
+from lar import Finding, Gates, Iteration, ModuleCall, Run, UsageError, text
 from lar.comparison.by_module import failure
 from lar.comparison.by_module.comparison import ModuleComparison
-from lar.context.coverage import warn_of_gap
-from lar.judging.gates import Gates
 from lar.tensors import Expected, Value
 
 
@@ -44,7 +42,7 @@ class ExpectedModules:
             )
         self.comparison.warn_of_gaps(run, "expect")
         if names := [name for name, e in self.comparison.modules.items() if e["status"] == "unmatched"]:
-            warn_of_gap(run, "expect", f"the expect check found no tensor for {text.listing(names)}")
+            run.warn_of_gap("expect", f"the expect check found no tensor for {text.listing(names)}")
 
 
 def _calls(given: Mapping[str, Expected]) -> Iterator[ModuleCall]:

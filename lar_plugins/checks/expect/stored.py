@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lar import GraphModel, Run, UsageError, text
-from lar.context.coverage import warn_of_gap
 from lar.tensors import ExpectationReader, Expected, Port, named_paths, read_sets
 from lar.tensors.read import open_named
 from lar.tensors.tables.layout import plain_name
@@ -44,7 +43,7 @@ def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -
     inner |= {name: Port(name, None, None) for name in modules}
     # A file need not declare an output's type.
     ports = inner | {name: port for name, port in outputs.items() if port.dtype or name not in inner}
-    preprocessing, gap = run.inputs.preprocessing, partial(warn_of_gap, run, "expect")
+    preprocessing, gap = run.inputs.preprocessing, partial(run.warn_of_gap, "expect")
     preprocessing.input_headings.update(plain_name(port.name) for port in run.model.signature.inputs)
     try:
         yield ExpectationReader(

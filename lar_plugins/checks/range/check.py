@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from lar import Check, EngineError, Finding, Flags, Iteration, Need, Result, Rounds, Run
-from lar.context.coverage import warn_of_gap
 from lar.context.updates import LAST_UPDATE
 from lar.graph import Tensor, read_stored
 from lar.judging import computed_on
@@ -114,7 +113,7 @@ class RangeCheck(Check):
         if not run.has_failed:
             self._check_last_update(run)
         if totals.passes and not totals.measured.keys() - self._scan.ignored:
-            warn_of_gap(run, CHECK, "the range check found no float tensor to look at")
+            run.warn_of_gap(CHECK, "the range check found no float tensor to look at")
         self.sets_checked = totals.passes  # These are saved and merged, and leave out an interrupted one.
         coverage = self.coverage(run)
         return describe(totals.as_json() | {"coverage": coverage.as_json()}, coverage, run.findings)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lar.graph import Graph, Tensor
-from lar.graph.marks import PHASE
+from lar.graph import PHASE, Graph, Tensor
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lar import Finding, Iteration, ReproCase, Run, text
-from lar.graph import Alarm, Node, Tensor, modules, read_stored
-from lar.graph.marks import PHASE, SERVES
+from lar.graph import PHASE, SERVES, Alarm, Node, Tensor, modules, read_stored
 from lar.tensors import Value
 from lar_plugins.checks.range.extent import Extent, describe_limit, float_arrays_in
 from lar_plugins.checks.range.harm import Effect

@@ -9,8 +9,7 @@ import orjson
 
 from lar import Finding, OutputStore, Run, UsageError, text
 from lar.experiment.reruns import spell_passes
-from lar.files import fingerprint, strict_json
-from lar.files.guard import unwatched
+from lar.files import fingerprint, strict_json, unwatched
 from lar.flags import Trait
 from lar.tensors import Archive, Value
 from lar.timing import conditions

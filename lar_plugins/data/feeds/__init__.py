@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from lar import Flags, Option
-from lar.context.purposes import Purpose
 from lar.flags import Trait
 
 
@@ -20,7 +19,7 @@ def lar_add_flags(flags: Flags) -> None:
         "A feed with a line of text for each item, tokenised by the tokenizer.json beside the model.",
         metavar="FILE",
         repeat=True,
-        traits=Trait.DATA,
+        traits=Trait.DATA | Trait.TEXT,
     )
     flags.add_switch("text_pairs", "Each line of --text is a pair of texts, with a tab between them.")
     flags.add_switch("feed_repeat", "Start a feed again when it runs out.")
@@ -39,10 +38,6 @@ def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
     from lar_plugins.data.feeds.binaries import find_model
 
     return find_model(flags["binaries"])
-
-
-def lar_purpose(flags: Flags) -> Purpose | None:
-    return Purpose.TEXT if flags["text"] else None
 
 
 def lar_create_option(flags: Flags) -> Option | None:

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from lar import Run, UsageError, text
-from lar.files import MODEL_SUFFIXES
-from lar.files.guard import unwatched
+from lar.files import MODEL_SUFFIXES, unwatched
 from lar.flags import path as parse_path
 from lar.inputs.readers import input_reader
 from lar.tensors import SUFFIXES, Array, Port, Value

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from lar import Run, UsageError, text
-from lar.context.coverage import DATA, warn_of_gap
 from lar.inputs.samples import Samples
 from lar.tensors import Array, Port, Reader, Value, conform
 from lar.tensors.convert import check_header
@@ -115,7 +114,7 @@ class SampleReader(Reader):
         signature = run.model.signature
         required, preprocessing = [port.name for port in signature.inputs], run.inputs.preprocessing
         super().__init__(
-            signature.settable, required, run.note, preprocessing, gap=partial(warn_of_gap, run, DATA)
+            signature.settable, required, run.note, preprocessing, gap=partial(run.warn_of_gap, "data")
         )
         self._shaped = {port.name: port for port in run.inputs.ports}
         self._is_batched = (run.inputs.batch_size or 1) > 1

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from lar import Flags, Option
-from lar.context.settings import Tunable
+from lar import Flags, Option, Tunable
 from lar.flags import Trait, integer
 from lar.tensors import Port
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from lar import Run
-from lar.context.inputs import FreeDim, InputVariant
+from lar import FreeDim, InputVariant, Run
 from lar.inputs.names import is_made_up
 from lar.inputs.sites import named_shape
 from lar.tensors import Value

@@ -6,8 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from lar import UsageError, text
-from lar.context.inputs import CandidateSet, InputVariant
+from lar import CandidateSet, InputVariant, UsageError, text
 from lar.inputs.sites import Arrival, named_shape
 from lar.tensors import Port, Value
 from lar_plugins.data.inputs import shapes

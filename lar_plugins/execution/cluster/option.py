@@ -13,7 +13,6 @@ import lar
 from lar import Executor, Finding, Iteration, Need, Option, Run, UsageError
 from lar.flags import Trait
 from lar.tensors import Value, value_bytes
-from lar.timing.keys import USER_SETTINGS
 from lar_plugins.execution.cluster.connection import connect
 from lar_plugins.execution.cluster.worker import Job, Shard
 from lar_plugins.execution.cluster.workers import Workers
@@ -111,7 +110,7 @@ def _job(run: Run) -> Job:
     assert run.feed
     own = run.flags.given_with(Trait.DRIVER)
     threads = None
-    if run.flags["workers"] and run.engine.threads and "threads" not in run.stash[USER_SETTINGS]:
+    if run.flags["workers"] and run.engine.threads and "threads" not in run.set_by:
         threads = run.engine.threads = max(1, run.engine.threads // run.flags["workers"])
     return Job(
         token=os.urandom(8).hex(),

@@ -2,15 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lar import Flags, Model, Option, Result, UsageError
-from lar.context.purposes import Purpose
-from lar.context.settings import Tunable
+from lar import Flags, Model, Option, Result, Tunable, UsageError
 from lar.flags import Trait, integer
-
-if TYPE_CHECKING:
-    import pluggy
 
 DEFAULT_TOKENS = 32
 MAX_TOKENS = 2**20
@@ -53,12 +48,11 @@ def lar_add_flags(flags: Flags) -> None:
     )
 
 
-def lar_before_options(path: Path, flags: Flags, hook: "pluggy.HookRelay") -> None:
+def lar_before_options(path: Path, flags: Flags) -> None:
     if flags["generate"] or flags["perplexity"]:
         return
-    purposes = set(hook.lar_purpose(flags=flags))
-    scores = {Purpose.TEXT, Purpose.COMPARISON} <= purposes
-    if Purpose.GENERATION in purposes or any(flags[name] for name in ("prompt", "prompt_tokens", "chat")):
+    scores = flags.has(Trait.TEXT) and flags.has(Trait.SECOND_MODEL)
+    if flags.has(Trait.GENERATES) or any(flags[name] for name in ("prompt", "prompt_tokens", "chat")):
         _imply_generation(path, flags)
     elif scores or path.is_dir():
         from lar.generation.files import is_language_model, needs_source

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from lar import Finding, Iteration, Option, Run, UsageError, hookimpl, text
-from lar.context.coverage import DATA, warn_of_gap
-from lar.context.purposes import Purpose
+from lar.flags import Trait
 from lar.generation.decoding import group_rows, read_prompts
 from lar.generation.model import ENDED, LanguageModel
 from lar.generation.settings import settings_file
@@ -69,7 +68,7 @@ class Generation(LanguageOption):
         run.engine.attributes.setdefault("enable_mem_pattern", False)
         run.inputs.fallbacks.append(partial(self._supply_prompts, run))
         run.progress.identity |= {"--generate": flags["generate"], "--chat": flags["chat"]}
-        if run.inputs.text_files and Purpose.COMPARISON in run.hook.lar_purpose(flags=flags):
+        if run.inputs.text_files and flags.has(Trait.SECOND_MODEL):
             run.inputs.text_windows = partial(prompts.open_windows, run, self._model)
             run.inputs.scores_text = bool(flags["prompt"] or flags["prompt_tokens"])
 
@@ -95,7 +94,9 @@ class Generation(LanguageOption):
         self._tally.add_times(iteration.phases, int(np.count_nonzero(tokens[:, 1:] != ENDED)))
         if self._model.cut_windows:
             limit = text.count(self._model.new_tokens, "token")
-            warn_of_gap(run, DATA, f"a window's text is cut off after {limit}, so some speech may be missing")
+            run.warn_of_gap(
+                "data", f"a window's text is cut off after {limit}, so some speech may be missing"
+            )
         if iteration.index < (run.feed.iterations if run.feed else len(run.inputs.sets)):
             self._keep(run, iteration)
 

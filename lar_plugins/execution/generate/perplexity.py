@@ -1,12 +1,12 @@
 """Scoring a text, window by window."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lar import Iteration, Run, UsageError, hookimpl, text
-from lar.context.coverage import measure_coverage
 from lar.generation.scoring import perplexity
 from lar_plugins.execution.generate.option import LanguageOption
 from lar_plugins.execution.generate.prompts import open_windows
@@ -46,7 +46,7 @@ class Perplexity(LanguageOption):
         if not (tokens := int(self._sums["tokens"])):
             return
         windows, done = self._windows, int(self._sums["windows"])
-        coverage = measure_coverage(run, KEY, done)
+        coverage = run.coverage(KEY, done)
         data = {
             KEY: perplexity(self._sums["surprisal"], tokens),
             "tokens": tokens,
@@ -56,7 +56,7 @@ class Perplexity(LanguageOption):
         share = (
             f"{done:,} of {windows.iterations:,} windows" if coverage.share else text.count(done, "window")
         )
-        run.add_result(describe_perplexity(data, f"of {windows.path} in {share}"))
+        run.add_result(replace(describe_perplexity(data, f"of {windows.path} in {share}"), coverage=coverage))
         self._warn_unless_causal(run)
 
     def _add(self, sums: Mapping[str, float]) -> None:

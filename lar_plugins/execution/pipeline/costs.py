@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from lar.graph import Node, Tensor
-from lar.graph.marks import PHASE
+from lar.graph import PHASE, Node, Tensor
 from lar.profiles import NodeCosts
 
 MACS_PER_BYTE = 6

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from lar import Engine, Run, UsageError
 from lar.devices import Device, find_device
-from lar.timing.keys import USER_SETTINGS
 
 
 def find_devices(run: Run, count: int) -> list[Device]:
     if not (names := run.flags["pipeline_devices"]):
         return [run.engine.device] * count
-    if flag := run.stash[USER_SETTINGS].get("device"):
+    if flag := run.set_by.get("device"):
         raise UsageError(f"{flag} puts all stages on one device, so it excludes --pipeline_devices")
     devices = [find_device(name, run.engine) for name in names]
     for device in dict.fromkeys(devices):
@@ -28,7 +27,7 @@ def share_out(run: Run, whole: Engine, devices: Sequence[Device]) -> list[Engine
     """
     count = len(devices)
     share = max(1, (whole.threads or os.cpu_count() or 1) // count)
-    threads = whole.threads if "threads" in run.stash[USER_SETTINGS] else share
+    threads = whole.threads if "threads" in run.set_by else share
     are_all_cpus = all(device.is_cpu for device in devices)
     return [
         replace(

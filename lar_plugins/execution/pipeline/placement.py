@@ -5,8 +5,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from lar import UsageError, text
-from lar.graph import Graph, Node
-from lar.graph.marks import PHASE, SERVES, STAGE
+from lar.graph import PHASE, SERVES, STAGE, Graph, Node
 from lar_plugins.execution.pipeline.cuts import choose_cuts
 
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lar import UsageError
-from lar.graph import Graph, Node, Tensor
+from lar.graph import PHASE, STAGE, Graph, Node, Tensor
 from lar.graph.ancestry import nodes_behind
-from lar.graph.marks import PHASE, STAGE
 from lar.profiles import NodeCosts
 from lar.tensors import Value
 from lar_plugins.execution.pipeline.costs import cut_widths, estimate_costs

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lar import Engine, Result, text
-from lar.graph.marks import PHASE
+from lar.graph import PHASE
 from lar.results import Block, Column, Facts, Figure, Table
 from lar_plugins.execution.pipeline.device import Tally
 from lar_plugins.execution.pipeline.plan import Copy, Plan

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Flags, Option, Result
-from lar.flags import integer, path
-from lar.judging.gates import DEFAULT_MAX_REGRESSION, percent
+from lar import Flags, Option, Result, Run, UsageError
+from lar.flags import Trait, integer, path, percent
 
 # Each table's name, what it shows, whether that is by default, and its flag for the number of rows.
 TABLES = {
@@ -39,13 +38,19 @@ def lar_add_flags(flags: Flags) -> None:
         default=3,
     )
     flags.add_output("export_csv", "Write a benchmark's operators with all columns.")
-    flags.add_value("baseline", "Fail on a slowdown since this --report.", metavar="FILE", parse=path)
+    flags.add_value(
+        "baseline",
+        "Fail on a slowdown since this --report.",
+        metavar="FILE",
+        parse=path,
+        traits=Trait.JUDGES_SPEED,
+    )
     flags.add_value(
         "max_regression",
         "The slowdown to allow, like 5%. --versus fails only if this is given.",
         metavar="PERCENT",
         parse=percent,
-        default=DEFAULT_MAX_REGRESSION,
+        default=5,
     )
 
 
@@ -58,12 +63,18 @@ def lar_create_option(flags: Flags) -> Option | None:
         is_wanted |= is_asked
         if is_asked or (is_default and not flags.given(switch)):
             limits[table] = flags[limit[0]] if limit else 0
-    if not (is_wanted or flags.given("max_regression")):
+    if flags.given("max_regression") and not flags.has(Trait.JUDGES_SPEED):
+        raise UsageError("--max_regression does nothing without --baseline or --versus")
+    if not is_wanted:
         return None
     from lar_plugins.performance.benchmark.option import Benchmark
-    from lar_plugins.performance.benchmark.regression import MaxRegression
 
-    return Benchmark(limits) if is_wanted else MaxRegression()
+    return Benchmark(limits)
+
+
+def lar_configure(run: Run) -> None:
+    if run.flags.given("max_regression"):
+        run.pace.max_regression = run.flags["max_regression"]
 
 
 def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:

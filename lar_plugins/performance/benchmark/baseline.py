@@ -7,11 +7,9 @@ from typing import Any
 
 from lar import Finding, Result, Run, UsageError, Verdict, read_report, stats, text
 from lar.flags import Trait
-from lar.judging.gates import DEFAULT_MAX_REGRESSION
 from lar.results import Block, Column, Facts, Figure, Table
 from lar.timing import conditions
 from lar.timing.figures import Timing
-from lar.timing.keys import MAX_REGRESSION
 from lar.timing.operator_tables import microseconds
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
 
@@ -126,8 +124,7 @@ def describe(data: Mapping[str, Any]) -> Result:
 
 def allowed_slowdown(run: Run) -> float:
     """Return the allowed slowdown, in percent."""
-    given = run.stash[MAX_REGRESSION]
-    return DEFAULT_MAX_REGRESSION if given is None else given
+    return float(run.flags["max_regression"])
 
 
 def describe_best_burst(best: stats.Estimate, timing: Timing) -> dict[str, float]:

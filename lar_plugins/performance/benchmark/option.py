@@ -4,19 +4,17 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from lar import Finding, Iteration, Need, Run, UsageError, stats
+from lar import Finding, Iteration, Need, Option, Run, UsageError, stats
 from lar.profiles import Trace
 from lar.tensors import Value
 from lar.timing.even_sample import EvenSample
 from lar.timing.figures import Timing
-from lar.timing.keys import COMPARES_SPEED
 from lar.timing.memory import peak_memory
 from lar.timing.profile_plan import take_phases, take_profile, warnings_of
 from lar_plugins.performance.benchmark import device, export
 from lar_plugins.performance.benchmark.baseline import Baseline, allowed_slowdown, describe_best_burst
 from lar_plugins.performance.benchmark.best_burst import BestBurst
 from lar_plugins.performance.benchmark.doubts import doubts
-from lar_plugins.performance.benchmark.regression import MaxRegression
 from lar_plugins.performance.benchmark.result import describe, summarize
 
 # The engine keeps each event of a profile in memory, at about 2 kB.
@@ -27,7 +25,7 @@ MAX_SETS = 100
 WARMUP = 2
 
 
-class Benchmark(MaxRegression):
+class Benchmark(Option):
     executor_needs = (Need.ONE_PROCESS,)
     is_resumable = False
 
@@ -38,7 +36,6 @@ class Benchmark(MaxRegression):
         self._sample = EvenSample[Mapping[str, Value]](MAX_SETS)
 
     def lar_configure(self, run: Run) -> None:
-        super().lar_configure(run)
         if "timing" in run.flags["no_plugin"]:
             raise UsageError("a benchmark needs the timing plugin, which is switched off")
         if not run.model.can_profile:
@@ -46,7 +43,6 @@ class Benchmark(MaxRegression):
         run.pace.is_thorough = True
         if path := run.flags["baseline"]:
             run.protect(path)
-            run.stash[COMPARES_SPEED] = True
             self._baseline = Baseline(path)
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:

@@ -5,8 +5,19 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from lar import DeviceError, Engine, EngineError, Finding, Model, Need, Option, ReferenceModel, Run, text
-from lar.context.settings import Alternative
+from lar import (
+    Alternative,
+    DeviceError,
+    Engine,
+    EngineError,
+    Finding,
+    Model,
+    Need,
+    Option,
+    ReferenceModel,
+    Run,
+    text,
+)
 from lar.experiment.shortcuts import shortcut_in_use
 from lar.files import open_whole
 from lar.flags import Trait, format_flagfile

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 from lar import EngineError, Finding, LarError, Need, Option, Run, UsageError, hookimpl, text
-from lar.context.coverage import warn_of_gap
 from lar.experiment.reruns import compare_passes
 from lar_plugins.performance.sweep.axes import SweepAxis, find_axis, setting_flags
 from lar_plugins.performance.sweep.result import describe
@@ -110,10 +109,10 @@ class Sweep(Option):
         self._data["checks"] = [flag for flag in map(plugins.label, checks) if flag not in partial]
         for label in map(plugins.label, sorted(runner.refusing)):
             message = f"the sweep's runs are without {label}, which needs a flag of the main run's"
-            warn_of_gap(run, "sweep", message)
+            run.warn_of_gap("sweep", message)
         for flag in runner.of_one_size:
             message = f"--{flag} has the values of one size, so it checks the main run and no other size"
-            warn_of_gap(run, "sweep", message)
+            run.warn_of_gap("sweep", message)
         absent = (plugins.label(name) for name in named if name not in present | runner.refusing)
         if others := [flag for flag in absent if plugins.options[flag] is not self and flag not in partial]:
             run.note(f"the sweep's runs are without {text.listing(others)}, which the main run alone has")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Flags, Option, Result, UsageError
-from lar.flags import path, setting
+from lar.flags import Trait, path, setting
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -13,6 +13,7 @@ def lar_add_flags(flags: Flags) -> None:
         "Time REF in turn with the model, and say which is faster. It takes what --compare takes.",
         metavar="REF",
         parse=path,
+        traits=Trait.JUDGES_SPEED,
     )
     flags.add_value(
         "versus_provider_option",

@@ -3,18 +3,13 @@
 import numpy as np
 
 from lar import Finding, Need, Option, ReferenceModel, Run, stats
-from lar.context.coverage import warn_of_gap
 from lar.references.named import NamedReference
-from lar.timing.keys import COMPARES_SPEED, MAX_REGRESSION
 from lar.timing.race import MIN_DIFFERENCE, Contender, Race, Standing
 from lar_plugins.performance.versus.result import describe
 
 
 class Versus(Option):
     executor_needs = (Need.ONE_PROCESS, Need.ONE_SESSION)
-
-    def lar_configure(self, run: Run) -> None:
-        run.stash[COMPARES_SPEED] = True
 
     def lar_before_load(self, run: Run) -> None:
         self._other = NamedReference(run, "versus")
@@ -41,8 +36,8 @@ class Versus(Option):
                 data[key]["tokens_per_second"] = rows * 1e3 / figures["median_ms"]
         if self._other.model.ignores_device:
             message = f"{data['other']['label']} ran on the CPU, as the device takes no node"
-            warn_of_gap(run, "versus", message)
-        if (allowed := run.stash[MAX_REGRESSION]) is not None:
+            run.warn_of_gap("versus", message)
+        if (allowed := run.pace.max_regression) is not None:
             data |= {"max_regression_percent": allowed, "passed": _judge(run, standing.ratio, allowed)}
         run.add_result(describe(data))
 
@@ -68,7 +63,7 @@ def _judge(run: Run, change: stats.Estimate, allowed: float) -> bool | None:
         return False
     if change.value > limit or not change.interval:
         question = f"whether it is over {allowed:g}% slower than {other}"
-        warn_of_gap(run, "versus", f"noise leaves open {question}: raise --iter and --max_time")
+        run.warn_of_gap("versus", f"noise leaves open {question}: raise --iter and --max_time")
         return None
     return True
 

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from lar import text
-from lar.graph import Node, Scope, Tensor, modules, read_stored
-from lar.graph.marks import PHASE, STAGE
+from lar.graph import PHASE, STAGE, Node, Scope, Tensor, modules, read_stored
 from lar_plugins.reporting.drawing.marks import Marks
 from lar_plugins.reporting.drawing.schedule import Schedule, operands
 from lar_plugins.reporting.drawing.sketch import Arrow, Cluster, Kind, Sketch, SketchBox

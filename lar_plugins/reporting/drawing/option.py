@@ -8,8 +8,7 @@ from typing import Any
 
 from lar import EngineError, Iteration, LarError, Option, Result, Run, UsageError, hookimpl, text
 from lar.files import open_whole, writing
-from lar.graph import Graph, Node
-from lar.graph.marks import STAGE
+from lar.graph import STAGE, Graph, Node
 from lar.profiles import tabulate_operators
 from lar.tensors import Value
 from lar_plugins.reporting.drawing import layout

@@ -4,9 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Flags, Option, Result, UsageError
-from lar.context.purposes import Purpose
-from lar.flags import Trait, choice, number
-from lar.judging.gates import percent
+from lar.flags import Trait, choice, number, percent
 
 KINDS = {
     "float16": "lar_plugins.transform.convert.float16.kind:Float16",
@@ -24,7 +22,7 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="KIND",
         parse=choice(*KINDS),
         common=True,
-        traits=Trait.DRIVER,
+        traits=Trait.DRIVER | Trait.JUDGES_VALUES | Trait.SECOND_MODEL,
     )
     flags.add_output(
         "convert_output",
@@ -48,10 +46,6 @@ def lar_add_flags(flags: Flags) -> None:
         default=4,
         traits=Trait.DRIVER,
     )
-
-
-def lar_purpose(flags: Flags) -> Purpose | None:
-    return Purpose.COMPARISON if flags["convert"] else None
 
 
 def lar_create_option(flags: Flags) -> Option | None:

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from lar import Finding, Run, UsageError, text
-from lar.context.coverage import warn_of_gap
 from lar.judging.examples import MAX_BYTES, Example, ExamplePool, count_items, for_searching
 from lar.judging.gates import spell_gates
 from lar.judging.judge import Judge
-from lar.judging.keys import GATES
 from lar.judging.roles import are_all_scores
 from lar_plugins.transform.convert.kind import ConversionKind
 from lar_plugins.transform.convert.result import CHECK
@@ -22,17 +20,17 @@ def divide(run: Run, pool: ExamplePool) -> tuple[Sequence[Example], Sequence[Exa
     searched = for_searching(run.model, examples[: len(examples) - held_back]) if share else examples
     if are_generated(run):
         advice = "give real ones with --input, --feed or --text"
-        warn_of_gap(run, CHECK, f"the inputs are generated, so they prove little of a conversion: {advice}")
+        run.warn_of_gap(CHECK, f"the inputs are generated, so they prove little of a conversion: {advice}")
     elif len(examples) == 1 and share:
         message = "one batch of inputs leaves nothing to hold back, so the result may fit only that batch"
         run.add_finding(Finding(CHECK, "warning", message))
     if run.inputs.carried:
         unseen = "so errors that build up from step to step are not seen"
-        warn_of_gap(run, CHECK, f"--convert judges each step from the original's state, {unseen}")
+        run.warn_of_gap(CHECK, f"--convert judges each step from the original's state, {unseen}")
     if (kept := count_items(examples)) < pool.items_seen:
         sample = f"a sample of {kept:,} of {text.count(pool.items_seen, 'item')}"
         limit = f"as it holds at most {text.size(MAX_BYTES)} of them"
-        warn_of_gap(run, CHECK, f"--convert uses {sample}, {limit}")
+        run.warn_of_gap(CHECK, f"--convert uses {sample}, {limit}")
     return searched, examples[len(searched) :]
 
 
@@ -43,7 +41,7 @@ def are_generated(run: Run) -> bool:
 
 def choose_rules(run: Run, kind: type[ConversionKind], example: Example) -> Judge:
     """Return a judge with the bounds, once it is sure that they can tell models apart."""
-    gates = run.stash[GATES]
+    gates = run.gates
     if not gates.bounds:
         bounds = kind.default_bounds_for_scores if are_all_scores(example.truth) else kind.default_bounds
         gates = gates._replace(**bounds)  # type: ignore[arg-type]

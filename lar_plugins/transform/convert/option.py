@@ -18,13 +18,11 @@ from lar import (
     UsageError,
     Verdict,
 )
-from lar.context.coverage import warn_of_gap
 from lar.experiment.drafts import WeightStore
 from lar.files import writing
 from lar.graph import modules
 from lar.judging.examples import ExamplePool, count_items
 from lar.judging.judge import Judge
-from lar.judging.keys import COMPARES_VALUES
 from lar.models.stepped import graph_files
 from lar.tensors import Value
 from lar.timing.time_limit import OutOfTime
@@ -49,7 +47,7 @@ class Convert(Option):
         self._timed: list[Mapping[str, Value]] = []
 
     def lar_configure(self, run: Run) -> None:
-        run.stash[COMPARES_VALUES] = run.plugins.checks_outputs = True
+        run.plugins.checks_outputs = True
 
     def lar_before_load(self, run: Run) -> None:
         if run.model.mode_flag:
@@ -132,7 +130,7 @@ class Convert(Option):
         device = run.engine.device.name
         if self._verifier.ignores_device:
             refused = f"{device} takes none of the converted model's nodes"
-            warn_of_gap(run, CHECK, f"{refused}, so it ran on the CPU")
+            run.warn_of_gap(CHECK, f"{refused}, so it ran on the CPU")
         for fault in dict.fromkeys(self._verifier.inherited_faults.values()):
             warn("onnx's checker refuses the converted model, as it does the original", fault)
         if section["speed"] and section["speed"]["verdict"] == "slower":

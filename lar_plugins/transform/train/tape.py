@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 
 from lar import GraphModel
-from lar.graph import Builder, Node, Operand, Ref
-from lar.graph.marks import PHASE, SERVES
+from lar.graph import PHASE, SERVES, Builder, Node, Operand, Ref
 from lar.tensors import DTYPES, Array
 from lar_plugins.transform.train.settings import MODE_FLAG
 
