@@ -165,8 +165,8 @@ def assigned(line: ast.stmt, *, in_class: bool) -> Iterator[tuple[str, str]]:
 
 
 def signature(value: object) -> str:
-    """Spell the parameters with their plain defaults. An enumeration and an abstract class have none."""
-    if inspect.isclass(value) and issubclass(value, Enum):
+    """Spell the parameters with their plain defaults. An enumeration, a dict and an abstract class have none."""
+    if inspect.isclass(value) and issubclass(value, Enum | dict):
         return ""
     if inspect.isclass(value) and value.__init__ is object.__init__ and not hasattr(value, "_fields"):
         return ""
