@@ -165,7 +165,7 @@ def assigned(line: ast.stmt, *, in_class: bool) -> Iterator[tuple[str, str]]:
 
 
 def signature(value: object) -> str:
-    """Spell the parameters with their plain defaults. An enumeration, a dict and an abstract class have none."""
+    """Spell the parameters with their plain defaults, if the class has a constructor of its own."""
     if inspect.isclass(value) and issubclass(value, Enum | dict):
         return ""
     if inspect.isclass(value) and value.__init__ is object.__init__ and not hasattr(value, "_fields"):

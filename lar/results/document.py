@@ -46,7 +46,7 @@ class Document:
     def __init__(self, report: Mapping[str, Any], sections: Callable[[], Sequence[Section]] = tuple) -> None:
         self.sections = sections
         """A function that returns what only the page shows, which may take long to draw."""
-        self.name = PureWindowsPath(report["model"]["path"]).name  # It splits at either kind of slash.
+        self.name = PureWindowsPath(report["model"]["path"]).name or "lar"  # Either slash splits it.
         self.command: Sequence[str] = report["command"]
         self.error: list[str] = report.get("error", "").splitlines()
         self.is_interrupted = report["exit_code"] == ExitCode.INTERRUPTED

@@ -14,7 +14,11 @@ Entry = Mapping[str, Any]
 def describe_model(report: Entry) -> Result:
     """Return the model with its inputs and outputs, as they were declared and as they were in the run."""
     model, info = report["model"], report.get("model_info", {})
-    facts = {"path": model["path"], "flavour": model["flavour"] or None, "rewritten by": model.get("passes")}
+    facts = {
+        "path": model["path"] or None,
+        "flavour": model["flavour"] or None,
+        "rewritten by": model.get("passes"),
+    }
     outputs = (port for port in info.get("actual", ()) if port["type"] == "OUTPUT")
     seen: dict[tuple[str, str], tuple[str, str | None]]
     seen = {("output", port["name"]): (spell_shape(port["shape"]), None) for port in outputs}
@@ -33,7 +37,8 @@ def describe_model(report: Entry) -> Result:
         for port in model[f"{role}s"]
     ]
     ports = Table(["name", "role", "type", "declared", "in this run", "values"], rows)
-    details: list[Block] = [Facts(facts), ports, *(f"Note: {note}" for note in report["notes"])]
+    notes = (f"Note: {note}" for note in report["notes"])
+    details: list[Block] = [Facts(facts), ports, *notes] if model["path"] else []
     return Result("model", "Model and inputs", "", details=details, also_shows=["inputs"], rank=10)
 
 
@@ -46,7 +51,14 @@ def describe_environment(report: Entry) -> Result:
     highlights = {"of memory at most": Figure(max(sizes), text.size(max(sizes)))} if sizes else {}
     highlights |= {threads: environment["device"]} if environment["device"] else {}
     facts = Facts({_words(key): value for key, value in environment.items() if value})
-    return Result("environment", "Environment", "", details=[facts], highlights=highlights, rank=90)
+    return Result(
+        "environment",
+        "Environment",
+        "",
+        details=[facts] if facts.values else [],
+        highlights=highlights,
+        rank=90,
+    )
 
 
 def list_data(key: str, data: Any) -> Result:

@@ -4,7 +4,7 @@ from typing import Any
 
 Data = dict[str, Any]
 
-_COVERED = ("range", "compare", "expect", "output_shape", "check_var_value")
+_COVERED = ("range", "compare", "expect", "output_shape", "check_var_value", "check_dispatch")
 """The checks of the first release, which measured no coverage."""
 
 
@@ -33,6 +33,8 @@ def _upgrade_checks(report: Data) -> None:
             _add(entry, module=None)
     for data in filter(None, map(report.get, ("compare", "expect"))):
         _add(data, outputs=[], ignored=[], gates={}, outputs_only=False)
+    if data := report.get("check_dispatch"):
+        _add(data, has_launch_times=False)
     if data := report.get("train"):
         _add(data, diverged=False)
 
