@@ -99,7 +99,7 @@ def size(amount: float) -> str:
 
 
 def duration(milliseconds: float) -> str:
-    """A time with three or four significant digits."""
+    """Spell a time with three or four significant digits."""
     if milliseconds >= 1000:
         value, unit = milliseconds / 1000, "s"
     elif milliseconds >= 1:
@@ -110,13 +110,13 @@ def duration(milliseconds: float) -> str:
 
 
 def listing(items: Sequence[str], most: int = 5) -> str:
-    """The first few items, and how many are left out."""
+    """List the first few items, and how many are left out."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
 
 
 def suggestion(word: str, known: Iterable[str], *, prefix: str = "") -> list[str]:
-    """A line that offers the known word nearest to a misspelt one, or no line."""
+    """Return a line that offers the known word nearest to a misspelt one, or no line."""
     import difflib
 
     return [f"Did you mean {prefix}{match}?" for match in difflib.get_close_matches(word, list(known), 1)]
@@ -135,7 +135,7 @@ def table(rows: Iterable[Sequence[str]], *, right: Collection[int] = (), indent:
 
 
 def labelled(label: str, lines: Iterable[str]) -> list[tuple[str, str]]:
-    """Rows for `table`, with the label beside the first line only."""
+    """Return rows for `table`, with the label beside the first line only."""
     return [("" if number else label, line) for number, line in enumerate(lines)]
 
 

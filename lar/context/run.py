@@ -438,7 +438,7 @@ class Run:
             self.add_finding(finding)
 
     def _module_of(self, finding: Finding) -> modules.ModuleInfo | None:
-        """Names can repeat in subgraphs and calls, and then the tensor tells the nodes apart."""
+        """Return the module of a finding's node. Where names repeat, the tensor tells the nodes apart."""
         if not isinstance(self.model.joined, GraphModel):
             return None
         named = [node for node in self.graph_model.graph.nodes if node.name == finding.node]

@@ -30,7 +30,8 @@ class DeclaredShapes:
         self._last_shapes = shapes
         if found := list(contradictions(self._model.visible, iteration.inputs, iteration.outputs)):
             self._has_warned, (first, *rest) = True, found
-            others = [f"So it is with {text.listing([other.output.name for other in rest], 3)}."] * bool(rest)
+            names = text.listing([other.output.name for other in rest], 3)
+            others = [f"So it is with {names}."] if rest else []
             advice = "If the export has frozen an axis, --check_dims names the node."
             data = {"shape": first.actual, "declared": first.output.shape}
             name, details = first.output.name, [*others, advice]

@@ -47,7 +47,7 @@ class CrashWatcher:
                 os.waitpid(self._process, 0)
 
     def enter_stage(self, name: str, is_verbose: bool) -> None:
-        self._send(f"stage {name}" + "\nverbose" * is_verbose)
+        self._send(f"stage {name}\nverbose" if is_verbose else f"stage {name}")
 
     def _send(self, lines: str) -> None:
         if self._process:

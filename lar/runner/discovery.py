@@ -149,7 +149,7 @@ def _is_importable(module: str) -> bool:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Anew for each run, under a name that hides no other module."""
+    """Import a file anew for each run, under a name that hides no other module."""
     spec = importlib.util.spec_from_file_location(f"lar_plugin_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -55,9 +55,11 @@ class EngineFailure:
             if known := dict(modules.rows(node.module)):
                 lines.append(f"It is from the module {', at '.join(known.values())}.")
             rows = [(each["name"], _in_words(each)) for each in self._describe_inputs()]
-            lines[-1] += " Its inputs:" * bool(rows)
+            if rows:
+                lines[-1] += " Its inputs:"
             lines += text.table(rows[:MAX_INPUTS_SHOWN])
-            lines += [f"  and {len(rows) - MAX_INPUTS_SHOWN:,} more"] * (len(rows) > MAX_INPUTS_SHOWN)
+            if len(rows) > MAX_INPUTS_SHOWN:
+                lines.append(f"  and {len(rows) - MAX_INPUTS_SHOWN:,} more")
         if self.working_level:
             verb = "loads" if self.stage == "load" else "runs on the same inputs"
             lines.append(

@@ -36,7 +36,10 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def _signals_with(*handlers: object) -> list[int]:
-    """Any other handler is somebody else's business: `nohup` ignores SIGHUP, and a background job SIGINT."""
+    """Return the signals that still have one of these handlers.
+
+    Any other handler is somebody else's business: `nohup` ignores SIGHUP, and a background job SIGINT.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     return [number for number in SIGNALS if is_main and signal.getsignal(number) in handlers]
 

@@ -36,7 +36,7 @@ def linear_axis(low: float, high: float, spell: Callable[[float], str], *, is_wh
     """Return an axis that covers `low` to `high`. With `is_whole`, no tick lies between two whole numbers."""
     if math.isclose(low, high, abs_tol=SMALLEST):
         margin = 1 if abs(low) <= (10 if is_whole else SMALLEST) else abs(low) / 10
-        low, high = low - margin * (low != 0), high + margin
+        low, high = low - margin if low else 0, high + margin
     unit = 10.0 ** math.floor(math.log10((high - low) / MAX_TICKS))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * MAX_TICKS >= high - low)
     step = max(step, 1) if is_whole else step
@@ -55,5 +55,5 @@ def log_axis(low: float, high: float, spell: Callable[[float], str]) -> ChartAxi
 
 
 def _label(tick: float, spell: Callable[[float], str]) -> str:
-    """A tick is a round number, so `20.0 ms` has a digit too many."""
+    """Return a tick's label without needless zeros, as in `20.0 ms`."""
     return re.sub(r"\.0+\b", "", spell(tick)) if tick else "0"

@@ -77,7 +77,7 @@ def lay_out(chart: Chart) -> ChartLayout:
 
 
 def _edges(chart: Chart, values: Sequence[Array]) -> tuple[float, float]:
-    """The levels count too, or a limit below all the points would vanish."""
+    """Return the ends of the y axis. The levels count too, or a limit below all the points would vanish."""
     tops = [box.top for box in chart.boxes]
     every = np.concatenate([*values, tops])
     usable = every[np.isfinite(every) & ((every > 0) | (not chart.is_log))]
@@ -99,7 +99,7 @@ def _y_axis(chart: Chart, low: float, high: float, given: Sequence[tuple[Series,
     if chart.is_log:
         return log_axis(low, high * (3 if chart.levels else 1), spell)
     starts_at_zero = low >= 0 and any(one.style != "dots" for one, _, _ in given)
-    margin = (high - low * (not starts_at_zero)) * (0.12 if chart.levels else 0.05)
+    margin = (high if starts_at_zero else high - low) * (0.12 if chart.levels else 0.05)
     is_whole = all(_is_whole(y) for _, _, y in given)
     return linear_axis(0 if starts_at_zero else low - margin, high + margin, spell, is_whole=is_whole)
 

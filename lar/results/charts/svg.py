@@ -111,7 +111,7 @@ def _draw(parent: Element, series: PlacedSeries, layout: ChartLayout) -> None:
 
 
 def _dots(parent: Element, points: Iterable[tuple[float, float]], look: str, size: float) -> None:
-    """A dot is a stroke of next to no length, which stays round in the stretched square."""
+    """Draw dots as strokes of next to no length, which stay round in the stretched square."""
     if course := "".join(f"M{x:.1f} {y:.1f}h.01" for x, y in points):
         _add(parent, "path", d=course, class_=look, style=f"stroke-width: {size}")
 
