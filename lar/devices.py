@@ -21,7 +21,7 @@ def inventory(engine: Engine) -> Inventory:
 
 
 def find_device(spec: str, engine: Engine) -> Device:
-    """The device for a provider's name with an optional `:ID`, for an index in the inventory, or for -1.
+    """Return the device for a provider's name with an optional `:ID`, an index in the inventory, or -1.
 
     -1 is the first that loads with the engine's settings.
     """

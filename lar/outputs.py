@@ -33,7 +33,7 @@ class OutputStore:
         return dict(sorted(spans.items(), key=lambda item: item[1].start))
 
     def write(self, first: int, iterations: Sequence[Mapping[str, Value]]) -> None:
-        """An output that keeps its shape is stacked along a new first axis."""
+        """Write a stretch of iterations. An output that keeps its shape is stacked on a new first axis."""
         archive, trees = Archive(), {}
         for name in iterations[0]:
             values: list[Any] = [outputs[name] for outputs in iterations]
@@ -43,9 +43,8 @@ class OutputStore:
             else:
                 trees[name] = [archive.add(value, f"{name}/{first + n}") for n, value in enumerate(values)]
         archive.arrays[_INDEX] = np.array(orjson.dumps({"schema": SCHEMA, "outputs": trees}))
-        with open_whole(
-            self.path / f"{first:09}-{first + len(iterations) - 1:09}.npz", is_durable=True
-        ) as file:
+        last = first + len(iterations) - 1
+        with open_whole(self.path / f"{first:09}-{last:09}.npz", is_durable=True) as file:
             archive.write(file)
 
     def read(self, file: Path) -> list[dict[str, Value]]:

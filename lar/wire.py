@@ -138,7 +138,7 @@ class Message:
         return values[-1] if values else None
 
     def raw(self, number: int) -> bytes:
-        """The bytes of a field, or of all the values of a repeated one of fixed width, packed or not."""
+        """Return the bytes of a field, or of all values of a repeated one of fixed width, packed or not."""
         fields = (field for field in self.fields if field.number == number and field.kind != VARINT)
         return b"".join(self.data[field.value : field.end] for field in fields)
 

@@ -118,10 +118,8 @@ class InPlace(dict[str, Value]):
 
     def run_on(self, session: Session) -> None:
         """Run once, and drop the outputs."""
-        binding, held = (
-            Binding(session, CPU),
-            {name: Held.of(np.asarray(value)) for name, value in self.items()},
-        )
+        binding = Binding(session, CPU)
+        held = {name: Held.of(np.asarray(value)) for name, value in self.items()}
         for name, value in held.items():
             binding.feed(name, value)
         for output, name in self.buffers.items():

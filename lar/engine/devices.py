@@ -46,7 +46,7 @@ class Device:
         return self.provider == CPU.provider
 
     def missing_library(self) -> str | None:
-        """What the system's loader says of a built-in provider. The engine only logs that."""
+        """Return what the system's loader says of a built-in provider. The engine only logs that."""
         folder = Path(ort.__file__).with_name("capi")
         try:
             for library in folder.glob(f"*onnxruntime_providers_{short_name(self.provider)}.*"):
@@ -121,7 +121,7 @@ def _register_plugins() -> tuple[set[str], dict[str, str]]:
 
 
 def _defaults(device: Device, given: Mapping[str, str]) -> dict[str, str]:
-    """QNN finds no backend for a PC's processor by itself, though that for its NPU runs there."""
+    """Return the options that a device needs. QNN has no backend for a PC's CPU, but its NPU's runs there."""
     has_backend = "backend_path" in given or "backend_type" in given
     if has_backend or (short_name(device.provider), device.kind) != ("qnn", "CPU"):
         return {}

@@ -29,22 +29,11 @@ class QuantisedBlocks(NamedTuple):
 def quantise_dynamic(model: onnx.ModelProto, *, is_signed: bool, reduce_range: bool) -> onnx.ModelProto:
     """Do what `quantize_dynamic` does, by channel. Every float tensor must be declared."""
     op_types = [*{node.op_type for node in model.graph.node}, "MatMul"]
-    weight_type = QuantType.QInt8 if is_signed else QuantType.QUInt8
+    types = (QuantType.QInt8 if is_signed else QuantType.QUInt8, QuantType.QUInt8)
+    mode, options = QuantizationMode.IntegerOps, {"MatMulConstBOnly": True}
     with _quantising(model):
-        mode, options = QuantizationMode.IntegerOps, {"MatMulConstBOnly": True}
         quantiser = ONNXQuantizer(
-            model,
-            True,
-            reduce_range,
-            mode,
-            False,
-            weight_type,
-            QuantType.QUInt8,
-            None,
-            [],
-            [],
-            op_types,
-            options,
+            model, True, reduce_range, mode, False, *types, None, [], [], op_types, options
         )
         result: onnx.ModelProto = quantiser.quantize_model()
     return result
@@ -87,7 +76,7 @@ def quantise_blocks(matrix: Array, bits: int, block_size: int) -> QuantisedBlock
 
 @contextmanager
 def _quantising(model: onnx.ModelProto) -> Iterator[None]:
-    """The quantisers give their advice through the root logger, and fail with any kind of exception."""
+    """Silence the quantisers' advice on the root logger, and turn any exception into an EngineError."""
     add_infer_metadata(model)
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)

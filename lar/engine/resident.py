@@ -32,7 +32,7 @@ class ResidentRun:
     """An inference in three steps. Each has ended on the device when it returns. It serves one thread."""
 
     def __init__(self, session: Session, engine: Engine, model: object) -> None:
-        """The session's errors are marked as those of `model`."""
+        """Take over a session, whose errors are marked as those of `model`."""
         if names := unbindable(session):
             raise UsageError(
                 f"--device_io: a device holds only tensors of numbers, unlike {text.listing(names)}"
@@ -49,7 +49,10 @@ class ResidentRun:
             # WebGPU takes no notice of synchronisation. Only reading from the device waits for its queue.
             if self._memory[0] == "webgpu":
                 self._fence_session = replace(engine, threads=1).open(Source(TRIAL_MODEL))._session
-                self._fence = self._tiny_output(self._fence_session)
+                self._fence = self._fence_session.io_binding()  # It holds one number on the device.
+                self._fence.bind_cpu_input("x", np.zeros((), np.float32))
+                self._fence.bind_output("y", *self._memory)
+                self._fence_session.run_with_iobinding(self._fence)
         self._unsynchronised = _run_options("disable_synchronize_execution_providers", "1")
 
     def __del__(self) -> None:
@@ -66,7 +69,7 @@ class ResidentRun:
         return self.copy_out()
 
     def copy_in(self, inputs: Mapping[str, Value]) -> None:
-        """An input that is an output of the last run is on the device already."""
+        """Put the inputs on the device. One that is an output of the last run is there already."""
         self._inputs = inputs
         with self._blamed():
             self._bind(inputs)
@@ -101,14 +104,6 @@ class ResidentRun:
             is_for_host = port.name in self._session.on_host[1] or not (port.dtype and port.dtype.is_native)
             binding.bind_output(port.name, *(() if is_for_host else self._memory))
         self._binding, self._last_outputs = binding, []
-
-    def _tiny_output(self, native: Any) -> Any:
-        """Return a binding that holds one number on the device."""
-        binding = native.io_binding()
-        binding.bind_cpu_input("x", np.zeros((), np.float32))
-        binding.bind_output("y", *self._memory)
-        native.run_with_iobinding(binding)
-        return binding
 
     def _unbind(self) -> None:
         self._binding, self._last_outputs, self._buffers = None, [], {}

@@ -24,17 +24,16 @@ class Formals(NamedTuple):
 
 @cache
 def formals_of(domain: str, op_type: str, opset: int) -> Formals | None:
-    """Return None for an operator that the engine does not have by itself."""
+    """Return an operator's formals, or None if the engine does not have it by itself."""
     versions = [schema for schema in _schemas().get((domain, op_type), ()) if schema.since_version <= opset]
     if not versions:
         return None
     schema = max(versions, key=lambda schema: schema.since_version)
-    return Formals(
-        *(
-            [Formal(formal.typeStr, "tensor(float16)" in formal.types) for formal in formals]
-            for formals in (schema.inputs, schema.outputs)
-        )
-    )
+    return Formals(_described(schema.inputs), _described(schema.outputs))
+
+
+def _described(formals: Sequence[Any]) -> list[Formal]:
+    return [Formal(formal.typeStr, "tensor(float16)" in formal.types) for formal in formals]
 
 
 @cache

@@ -47,7 +47,7 @@ class Session:
         self.defaults = _ports(session.get_overridable_initializers())
 
     def inference(self, outputs: Sequence[str] | None = None, *, model: object = None) -> Inference:
-        """A function from inputs to these outputs, or else to all, that adds next to nothing to a run.
+        """Return a function from inputs to these outputs, or else to all, that adds next to nothing to a run.
 
         Its errors are marked as those of `model`.
         """
@@ -58,9 +58,8 @@ class Session:
             run = self._run_with_raw_outputs
         elif _beyond_numpy((*self.inputs, *self.defaults)):
             run = self._run_with_raw_inputs
-        if not COPIES_PASSED_INPUTS and {port.name for port in self.inputs} & {
-            port.name for port in self.outputs
-        }:
+        passed = {port.name for port in self.inputs} & {port.name for port in self.outputs}
+        if passed and not COPIES_PASSED_INPUTS:
             run = partial(_copying, run)
 
         def infer(inputs: Mapping[str, Value]) -> Sequence[Value]:
@@ -84,7 +83,7 @@ class Session:
         return inputs, outputs
 
     def parts(self) -> list[Part]:
-        """How the graph was dealt out to providers. Only a session on a device keeps that record."""
+        """Return how the graph was dealt out to providers. Only a session on a device keeps that record."""
         return [
             Part(part.ep_name, [_name_as_dealt_out(node) for node in part.get_nodes()])
             for part in self._session.get_provider_graph_assignment_info()
@@ -96,7 +95,7 @@ class Session:
         return bool(providers) and device.provider not in providers
 
     def profiling_start_ns(self) -> int:
-        """What the times in its profile count from, on a clock that all sessions share."""
+        """Return what the times in its profile count from, on a clock that all sessions share."""
         return int(self._session.get_profiling_start_time_ns())
 
     def end_profiling(self) -> Path:
@@ -112,7 +111,7 @@ class Session:
 
 
 def _name_as_dealt_out(node: Any) -> str:
-    """A node that the engine turns to channels-last for a provider gets a number after its name."""
+    """Return a node's name without the number that the engine adds when it turns it to channels-last."""
     return re.sub(r"_token_\d+$", "", node.name) if node.domain == "com.ms.internal.nhwc" else str(node.name)
 
 
@@ -125,7 +124,7 @@ def _ports(arguments: Iterable[Any]) -> list[Port]:
 
 
 def refusal(what: str, error: Exception) -> EngineError:
-    """The engine's exception in words for the user."""
+    """Return the engine's exception in words for the user."""
     # A message with a name that is not UTF-8 arrives as the failure to decode it.
     said = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
     lines = _SOURCE_PLACE.sub("", _STATUS.sub("", said)).replace(" Status Message: ", "\n").splitlines()

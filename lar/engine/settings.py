@@ -176,7 +176,7 @@ class Engine:
             fork.resume()
 
     def fork(self) -> "Engine":
-        """A copy that is cancelled along with this one, but can also be cancelled alone."""
+        """Return a copy that is cancelled along with this one, but can also be cancelled alone."""
         self._forks.append(replace(self, _run_options=ort.RunOptions(), _forks=[]))
         return self._forks[-1]
 
@@ -273,7 +273,7 @@ def _check_room(saved: Path | None) -> None:
 
 
 def read_ort_model(path: Path) -> Any:
-    """The model table of an .ort file, through the flatbuffer classes that onnxruntime ships."""
+    """Return the model table of an .ort file, through the flatbuffer classes that onnxruntime ships."""
     from onnxruntime.tools.ort_format_model.ort_flatbuffers_py.fbs.InferenceSession import InferenceSession
 
     return InferenceSession.GetRootAs(np.memmap(path, mode="r").data, 0).Model()

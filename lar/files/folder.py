@@ -51,7 +51,7 @@ class OutputFolder:
         self._facts[path] = facts
 
     def commit(self, **facts: Any) -> tuple[int, int]:
-        """Return the number of files and their bytes."""
+        """Put the files in place, and return their number and their bytes."""
         paths = dict.fromkeys([*self._facts, *filter(Path.is_file, self.draft.rglob("*"))])
         size = sum(path.stat().st_size for path in paths)
         for path in (*paths, *self.draft.iterdir()):
@@ -72,7 +72,7 @@ class OutputFolder:
 
 
 def earlier_results(folder: Path) -> list[Path]:
-    """What a commit would replace, the index last. Raises if any of it is not from lar."""
+    """Return what a commit would replace, the index last. Raises if any of it is not from lar."""
     found = [path for path in folder.iterdir() if _LARS_NAMES.fullmatch(path.name)] if folder.is_dir() else []
     listed = {INDEX}
     try:

@@ -115,5 +115,5 @@ def partial_name() -> str:
 
 
 def is_stream(path: Path) -> bool:
-    """A device, a pipe or an open descriptor is written into, never replaced."""
+    """Whether it is a device, a pipe or an open descriptor, which is written into and never replaced."""
     return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))

@@ -7,6 +7,7 @@ Some kernels have a layout of their own, and many have that of their inputs. Whe
 tensor that kept its name has the user's layout.
 """
 
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -75,7 +76,6 @@ class Arrangements:
         self._namesakes = lineage.find_namesakes(written, optimized)
         self._frames: dict[Tensor, _Frame] = {}
         self._channels: dict[Tensor, int | None] = {}
-        self._shapes: dict[str, list[int]] | None = None
         self._doubtful = lineage.doubtful_origins(written, optimized, self._namesakes)
         for tensor in optimized.tensors.values():
             if frame := self._frame(tensor):
@@ -93,7 +93,7 @@ class Arrangements:
         return Arrangement(_inverse(order), self._channels.get(tensor), _is_split(tensor))
 
     def _order_against(self, tensor: Tensor | None, users: Tensor | None) -> Order | None:
-        """What transposes the user's tensor into this one."""
+        """Return what transposes the user's tensor into this one."""
         if not (tensor and users and (frame := self._frames.get(tensor))):
             return None
         base, order = _frame_of(users)
@@ -101,22 +101,23 @@ class Arrangements:
 
     def _frame(self, tensor: Tensor) -> _Frame | None:
         kernel, origin = tensor.producer, tensor.origin
-        is_port = kernel is None or tensor in tensor.scope.outputs
+        if kernel is None or tensor in tensor.scope.outputs:  # A port has the user's layout.
+            return _frame_of(origin) if origin else None
         # The kernel's word goes before the name's: a few rewrites keep a name and change the layout.
-        passed_on = None if is_port or not kernel else self._passed_on(kernel)
+        passed_on = self._passed_on(kernel)
         if passed_on and (origin is None or passed_on.base is _frame_of(origin).base):
             return passed_on
         if origin is None:
             return None
         is_named = lineage.is_named_after(tensor, origin)
-        order = None if is_port or not kernel else self._order_from_kernel(kernel, tensor, origin, is_named)
+        order = self._order_from_kernel(kernel, tensor, origin, is_named)
         if order is None:
-            is_kept = is_named or _has_own_name(tensor, self._namesakes.get(kernel) if kernel else None)
-            order = () if is_kept or is_port else _order_from_readers(tensor, origin)
+            is_kept = is_named or _has_own_name(tensor, self._namesakes.get(kernel))
+            order = () if is_kept else _order_from_readers(tensor, origin)
         return passed_on if order is None else _transposed(_frame_of(origin), order)
 
     def _passed_on(self, kernel: Node) -> _Frame | None:
-        """The frame of the result of a kernel that at most transposes."""
+        """Return the frame of the result of a kernel that at most transposes."""
         source = kernel.inputs[0] if kernel.inputs else None
         is_in_broadcast = kernel.op_type == "Reshape" and kernel.outputs[0].is_blocked
         step = () if kernel.op_type in _TRANSPARENT or is_in_broadcast else _transposition(kernel)
@@ -139,7 +140,7 @@ class Arrangements:
         return None if fused is None else _compose(_inverse(fused), order)
 
     def _order_of_result(self, kernel: Node, node: Node) -> Order | None:
-        """What transposes the node's result into the kernel's."""
+        """Return what transposes the node's result into the kernel's."""
         computed = [tensor for tensor in kernel.inputs if tensor and not tensor.is_fixed]
         if kernel.op_type == node.op_type:
             pairs = list(zip(kernel.inputs, node.inputs, strict=False))
@@ -173,33 +174,33 @@ class Arrangements:
                 self._channels[tensor] = counts.pop()
         elif kernel.op_type in ("ReorderInput", "Concat"):  # Only a Conv reads these if they are padded.
             self._channels[tensor] = None
-        elif source in self._channels:
-            assert source
+        elif source and source in self._channels:
             self._channels[tensor] = self._channels[source]
 
     def _first_size(self, weight: Tensor | None) -> int | None:
-        if weight is None or weight.stored_shape:
-            return weight.stored_shape[0] if weight and weight.stored_shape else None
-        if self._shapes is None:  # The engine has folded the nodes that compute it.
-            try:
-                infos = list(onnx.shape_inference.infer_shapes(self._written.proto).graph.value_info)
-            except onnx.shape_inference.InferenceError:
-                infos = []
-            self._shapes = {i.name: [dim.dim_value for dim in i.type.tensor_type.shape.dim] for i in infos}
-        return next(iter(self._shapes.get(weight.key, ())), None) or None
+        shape = weight and (weight.stored_shape or self._inferred_shapes.get(weight.key))
+        return shape[0] if shape and shape[0] else None
+
+    @cached_property
+    def _inferred_shapes(self) -> dict[str, list[int]]:
+        """The shapes of computed tensors, for a weight whose making the engine has folded."""
+        try:
+            infos = onnx.shape_inference.infer_shapes(self._written.proto).graph.value_info
+        except onnx.shape_inference.InferenceError:
+            return {}
+        return {info.name: [dim.dim_value for dim in info.type.tensor_type.shape.dim] for info in infos}
 
 
 def _has_own_name(tensor: Tensor, node: Node | None) -> bool:
     """Whether a kernel that is named like its result has kept that result. A new one would get a suffix."""
     kernel, origin = tensor.producer, tensor.origin
-    is_same = node is None or (
-        kernel is not None and node.op_type == kernel.op_type and origin in node.outputs
-    )
-    return is_same and origin is not None and tensor.key == origin.key
+    assert kernel and origin
+    is_same = node is None or (node.op_type == kernel.op_type and origin in node.outputs)
+    return is_same and tensor.key == origin.key
 
 
 def _frame_of(tensor: Tensor) -> _Frame:
-    """The frame of a tensor of the user's."""
+    """Return the frame of a tensor of the user's."""
     order: Order = ()
     while (node := tensor.producer) and node.inputs and (source := node.inputs[0]):
         step = () if node.op_type in _TRANSPARENT else _transposition(node)
@@ -210,7 +211,7 @@ def _frame_of(tensor: Tensor) -> _Frame:
 
 
 def _order_along(start: Tensor, end: Tensor) -> Order | None:
-    """The Transposes among the nodes that a kernel took in after `start`."""
+    """Return the order that comes of the Transposes among the nodes that a kernel took in after `start`."""
     order: Order | None = ()
     while start is not end:
         if order is None or len(start.consumers) != 1:
@@ -222,7 +223,7 @@ def _order_along(start: Tensor, end: Tensor) -> Order | None:
 
 
 def _order_from_readers(tensor: Tensor, origin: Tensor) -> Order | None:
-    """Work back from a conversion whose result has the user's name."""
+    """Return a tensor's order, worked back from a conversion whose result has the user's name."""
     for kernel in tensor.consumers:
         if kernel.only_converts and (step := _transposition(kernel)) is not None:
             result = kernel.outputs[0]
@@ -233,7 +234,7 @@ def _order_from_readers(tensor: Tensor, origin: Tensor) -> Order | None:
 
 
 def _transposition(node: Node) -> Order | None:
-    """How a node that only moves or converts a tensor orders its axes. None for any other node."""
+    """Return how a node that only moves or converts a tensor orders its axes, and None for any other."""
     if node.op_type == "Transpose":
         order = node.attribute("perm")
         return None if order is None else _plain(tuple(order))

@@ -67,7 +67,7 @@ class Backward(ABC):
 
     @abstractmethod
     def shape(self, value: Ref, start: int = 0, end: int | None = None) -> Ref:
-        """A slice of any value's shape, as a vector of int64."""
+        """Return a slice of any value's shape, as a vector of int64."""
 
     @abstractmethod
     def unbroadcast(self, grad: Ref, like: Ref, dims: Sequence[Dim] | None = None) -> Ref:

@@ -76,7 +76,7 @@ class Builder:
         return Ref(tensor.key, tensor.dtype.name)
 
     def widened(self, tensor: Tensor) -> Ref:
-        """A numeric tensor as float32, or as float64 where float32 is too narrow."""
+        """Return a numeric tensor as float32, or as float64 where float32 is too narrow."""
         assert tensor.dtype
         is_narrow = tensor.dtype.bits <= 16 or tensor.dtype.name == "float32"
         return self.cast(self.ref(tensor), "float32" if is_narrow else "float64")

@@ -9,7 +9,7 @@ import onnx
 from lar.graph.inference import type_proto
 from lar.graph.normalize import stored_tensors
 from lar.graph.structure import Graph, Node, Tensor
-from lar.graph.weights import read_external
+from lar.graph.weights import embed
 from lar.tensors import DTYPES, Array, Port, Value
 
 
@@ -46,7 +46,7 @@ def extract(
 def cut_out(
     graph: Graph, nodes: Sequence[Node], outputs: Iterable[Tensor], ports: Mapping[str, Port]
 ) -> onnx.ModelProto:
-    """Like `extract`, but for nodes of the main graph, and for any inputs that the whole model takes.
+    """Return what `extract` does, for nodes of the main graph and any inputs that the whole model takes.
 
     What other nodes compute is declared by its port, and the model's own inputs as they are.
     """
@@ -66,14 +66,8 @@ def cut_out(
 
 def embed_weights(model: onnx.ModelProto, graph: Graph) -> int:
     """Make a model from `extract` stand alone. Return the bytes that this adds."""
-    added = 0
-    for stored in stored_tensors(model.graph):
-        if stored.data_location == onnx.TensorProto.EXTERNAL:
-            stored.raw_data = content = read_external(stored, (graph.data_folder or Path()).joinpath)
-            added += len(content)
-            stored.ClearField("external_data")
-            stored.ClearField("data_location")
-    return added
+    folder = graph.data_folder or Path()
+    return sum(embed(stored, folder.joinpath) for stored in stored_tensors(model.graph))
 
 
 def declare_value(name: str, value: Value) -> onnx.ValueInfoProto:

@@ -9,7 +9,7 @@ from lar.engine import Inference, Source
 from lar.engine.settings import on_cpu
 from lar.graph.builder import Builder, Ref
 from lar.graph.extraction import declare_value
-from lar.graph.instrument import fresh_names
+from lar.graph.instrument import empty_model, fresh_names
 from lar.graph.structure import Graph
 from lar.tensors import Value
 
@@ -38,9 +38,7 @@ class HostProgram:
                     short[source] = str(len(used))
                     used.append(source)
 
-        model = onnx.ModelProto(ir_version=self._graph.proto.ir_version)
-        model.opset_import.extend(opset for opset in self._graph.proto.opset_import if opset.domain)
-        model.opset_import.add(domain="", version=self._opset)
+        model = empty_model(self._graph, self._opset)
         part = model.graph
         part.name = "host"
         for position in sorted(self._makers[name] for name in used if name in self._makers):
@@ -54,10 +52,8 @@ class HostProgram:
         for number, ref in enumerate(results):
             part.node.add(op_type="Identity", input=[short[ref.name]], output=[f"result {number}"])
             part.output.add(name=f"result {number}")
-        free = {
-            name: short[name] for name in used if name not in self._makers and name not in self._constants
-        }
-        return HostFunction(self, model, free)
+        free = [name for name in used if name not in self._makers and name not in self._constants]
+        return HostFunction(self, model, {name: short[name] for name in free})
 
     def session(self, model: onnx.ModelProto) -> Inference:
         if (content := model.SerializeToString()) not in self._sessions:

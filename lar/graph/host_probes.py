@@ -78,9 +78,8 @@ class _HostTable:
         for name, readings in fresh.items():
             kept, merge = columns[name][rows], _MERGERS.get(self.probe.readings.get(name, Merge.AT_ALARM))
             with np.errstate(invalid="ignore"):
-                columns[name][rows] = (
-                    merge(kept, readings) if merge else np.where(has_alarmed, kept, readings)
-                )
+                merged = merge(kept, readings) if merge else np.where(has_alarmed, kept, readings)
+            columns[name][rows] = merged
 
     def _alarm(self, tensors: list[Tensor], readings: Mapping[str, Array]) -> Array:
         if (key := tuple(tensors)) not in self._alarms:
@@ -88,6 +87,5 @@ class _HostTable:
             self._alarms[key] = result and self._program.function([result])
         if (alarm := self._alarms[key]) is None:
             return np.ones(len(tensors))
-        return np.asarray(
-            alarm({ref.name: readings[name] for name, ref in self._given.items()})[0], np.float64
-        )
+        (alarms,) = alarm({ref.name: readings[name] for name, ref in self._given.items()})
+        return np.asarray(alarms, np.float64)

@@ -7,7 +7,7 @@ import onnx
 
 from lar.engine import Engine
 from lar.errors import EngineError
-from lar.graph.normalize import subgraphs, weights
+from lar.graph.normalize import all_graphs, subgraphs, weights
 from lar.onnxfile.outline import read_type
 from lar.tensors import DTYPES, Port
 from lar.wire import Message
@@ -31,21 +31,15 @@ def infer_types(model: onnx.ModelProto, engine: Engine) -> dict[str, Port]:
 
 def _declared_types(graph: onnx.GraphProto) -> Iterator[tuple[str, Port]]:
     plain = {dtype.code: Port("", dtype, None) for dtype in DTYPES.values()}
-
-    def walk(graph: onnx.GraphProto) -> Iterator[tuple[str, Port]]:
-        for info in (*graph.input, *graph.value_info, *graph.output):
+    for scope in all_graphs(graph):
+        for info in (*scope.input, *scope.value_info, *scope.output):
             port = plain.get(info.type.tensor_type.elem_type)
             port = port or read_type(info.name, Message(info.type.SerializeToString()))
             if port.dtype:
                 yield info.name, port
-        for stored in weights(graph):
+        for stored in weights(scope):
             if port := plain.get(stored.data_type):
                 yield stored.name, port
-        for node in graph.node:
-            for attribute in subgraphs(node):
-                yield from walk(attribute.g)
-
-    return walk(graph)
 
 
 class _Remainder:

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from lar.graph.builder import Builder, Ref
-from lar.graph.normalize import subgraphs
+from lar.graph.normalize import all_graphs, subgraphs
 from lar.graph.pieces import Piece, piece_length, split
 from lar.graph.probe import Merge, Probe
 from lar.graph.structure import Graph, Node, Scope, Tensor
@@ -64,9 +64,7 @@ def seed_random_nodes(copy: onnx.GraphProto, graph: Graph) -> None:
     """Make every copy of the graph draw the same numbers, so that a finding can be replayed."""
     if not graph.is_random:
         return
-    for node in copy.node:
-        for attribute in subgraphs(node):
-            seed_random_nodes(attribute.g, graph)
+    for node in (node for scope in all_graphs(copy) for node in scope.node):
         made = graph.tensors.get(node.output[0]) if node.output else None
         if made and made.producer and made.producer.is_random and made.producer.attribute("seed") is None:
             # The engine may have replaced the user's node, as it does a Bernoulli.
@@ -77,7 +75,7 @@ def seed_random_nodes(copy: onnx.GraphProto, graph: Graph) -> None:
 
 
 def closed_subgraph(tensor: Tensor) -> str | None:
-    """What keeps lar from the subgraph that the tensor is in, if anything does."""
+    """Return what keeps lar from the subgraph that the tensor is in, if anything does."""
     for scope in tensor.scope.chain():
         assert scope.owner
         if scope.owner.proto.domain or scope.owner.op_type not in ("If", "Loop", "Scan"):
@@ -88,7 +86,7 @@ def closed_subgraph(tensor: Tensor) -> str | None:
 
 
 def obstacle(tensor: Tensor) -> str | None:
-    """Why no probe can reach this tensor, if none can."""
+    """Return why no probe can reach this tensor, if none can."""
     if reason := closed_subgraph(tensor):
         return reason
     dtype = tensor.dtype
@@ -106,9 +104,7 @@ class _Copier:
         self._columns: set[str] = set()
         self._opset = max(graph.opset, MIN_OPSET)
         self._names = fresh_names(graph)
-        self.model = onnx.ModelProto(ir_version=graph.proto.ir_version)
-        self.model.opset_import.extend(opset for opset in graph.proto.opset_import if opset.domain)
-        self.model.opset_import.add(domain="", version=self._opset)
+        self.model = empty_model(graph, self._opset)
 
     def copy_main(self, needed: set[Tensor]) -> list[ReadingTable]:
         """Copy the main graph as far as the last tensor that is needed."""
@@ -170,21 +166,27 @@ class _Copier:
         return [_stack(ops, parts) for parts in by_probe if parts]
 
     def _copy_bodies(self, node: Node, copy: onnx.NodeProto, ops: Builder, depth: int) -> list[ReadingTable]:
-        graphs = {attribute.name: attribute.g for attribute in copy.attribute if attribute.HasField("g")}
+        graphs = {attribute.name: attribute.g for attribute in subgraphs(copy)}
         bodies = []
         for scope in node.bodies:
             body = graphs[scope.attribute]
             body.Clear()
             inner = self._builder(body)
-            bodies.append(
-                (body, inner, self._copy_scope(scope, scope.nodes, body, inner, depth + scope.repeats))
-            )
+            tables = self._copy_scope(scope, scope.nodes, body, inner, depth + scope.repeats)
+            bodies.append((body, inner, tables))
         if node.op_type == "If":
             branches = [(body, inner) for body, inner, _ in bodies]
             return [_pass_out(copy, branches, body, table) for body, _, tables in bodies for table in tables]
         return [
             _carry(copy, ops, body, inner, table, depth) for body, inner, tables in bodies for table in tables
         ]
+
+
+def empty_model(graph: Graph, opset: int) -> onnx.ModelProto:
+    """Return a model without nodes that has the graph's versions, but this one of the standard opset."""
+    others = [each for each in graph.proto.opset_import if each.domain]
+    imports = [*others, onnx.helper.make_opsetid("", opset)]
+    return onnx.ModelProto(ir_version=graph.proto.ir_version, opset_import=imports)
 
 
 def fresh_names(graph: Graph) -> Iterator[str]:
@@ -200,9 +202,8 @@ def _tabulate(ops: Builder, probe: Probe, rows: Mapping[Tensor, Mapping[str, Ref
     columns = {name: ops.concat([row[name] for row in rows.values()]) for name in probe.readings}
     ones = ops.constant(np.ones(len(tensors)))
     alarm = probe.alarm(ops, tensors, columns)
-    return ReadingTable(
-        probe, tensors, {**columns, RAN: ones, ALARM: ops.cast(alarm, "float64") if alarm else ones}
-    )
+    alarms = ops.cast(alarm, "float64") if alarm else ones
+    return ReadingTable(probe, tensors, {**columns, RAN: ones, ALARM: alarms})
 
 
 def _stack(ops: Builder, parts: Sequence[ReadingTable]) -> ReadingTable:

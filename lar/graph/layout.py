@@ -12,7 +12,7 @@ from lar.tensors import Array
 
 
 def mark_blocked(optimized: Graph) -> None:
-    """Plain kernels that work on each element, such as Add, are given blocked tensors too."""
+    """Set each tensor's `is_blocked`. Plain kernels that work on each element, such as Add, hand it on."""
     for kernel in optimized.nodes:
         if kernel.proto.domain == DOMAIN:
             is_blocked = kernel.op_type != "ReorderOutput"

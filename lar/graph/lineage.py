@@ -59,7 +59,7 @@ def trace_lineage(written: Graph, optimized: Graph) -> None:
 
 
 def find_namesakes(written: Graph, optimized: Graph) -> dict[Node, Node]:
-    """The user's node for each kernel that is named after one."""
+    """Return the user's node for each kernel that is named after one."""
     nodes = {node.key: node for node in written.nodes}
     return {kernel: node for kernel in optimized.nodes if (node := _namesake(kernel, nodes))}
 
@@ -95,7 +95,7 @@ def is_blocked_in_place(kernel: Node, start: Tensor) -> bool:
 
 
 def _blocked_stems(kernel: Node) -> list[str]:
-    """What the result of a blocked kernel may have been called before."""
+    """Return what the result of a blocked kernel may have been called before."""
     named = _BLOCKED_KERNEL.fullmatch(kernel.key)
     stems = [named["stem"], named["shorter"]] if named else []
     return [key for stem in stems for key in (stem, _COPY_MARK.sub("", stem))]
@@ -163,9 +163,7 @@ def _claim_nodes(
             makers += [node for node in origins[whole].consumers if node.op_type in ("Gather", "Slice")]
         found = [namesakes.get(kernel), *(node for node in makers if node not in spoken_for)]
         seeds[kernel] = list(dict.fromkeys(filter(None, found)))
-    claimed = {node for found in seeds.values() for node in found} | foldable_nodes(
-        written, but=_NEVER_FOLDED
-    )
+    claimed = foldable_nodes(written, but=_NEVER_FOLDED).union(*seeds.values())
 
     for kernel, sources in seeds.items():
         for node in sources:  # The list grows as it is walked.
@@ -184,7 +182,7 @@ def _claim_nodes(
 
 
 def _made_from(node: Node, kernel: Node) -> list[Tensor]:
-    """The values whose making may have gone into the kernel along with the node."""
+    """Return the values whose making may have gone into the kernel along with the node."""
     if node.op_type == "If" and not kernel.bodies:  # Its condition was constant, and one branch inlined.
         taken = (body for body in node.bodies if f"_if_{body.attribute}_" in kernel.key)
         return [tensor for body in taken for tensor in body.outputs]
@@ -273,7 +271,7 @@ def _end_of_fusion(kernel: Node, tensor: Tensor) -> Tensor:
 
 
 def _after(tensor: Tensor, *op_types: str, past: Collection[str] = ()) -> Tensor:
-    """The output of the tensor's sole consumer, if that is of one of these types, or else the tensor."""
+    """Return the output of the tensor's sole consumer if that is of one of these types, or the tensor."""
     step = tensor
     while len(step.consumers) == 1 and step.consumers[0].op_type in (*op_types, *past, *_DROPPED_AT_LOAD):
         node = step.consumers[0]
@@ -307,7 +305,7 @@ class _Twins:
         return self._first.get(tensor, tensor)
 
     def take_group(self, node: Node) -> list[Node]:
-        """The node's group, once: later calls for the same group return nothing."""
+        """Return the node's group, once: later calls for the same group return nothing."""
         group = self._groups.get(node, [])
         members = group.copy()
         group.clear()

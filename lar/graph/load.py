@@ -14,7 +14,7 @@ from lar.engine.settings import on_cpu
 from lar.errors import ModelError
 from lar.graph.layout import mark_blocked
 from lar.graph.lineage import trace_lineage
-from lar.graph.normalize import normalize, stored_tensors, subgraphs
+from lar.graph.normalize import all_graphs, normalize, stored_tensors
 from lar.graph.structure import Graph
 from lar.onnxfile.diagnosis import MAX_NESTING, open_onnx
 from lar.onnxfile.skeleton import read_skeleton
@@ -29,7 +29,7 @@ _ITSELF = "\0"
 def load_graph(
     path: Path, engine: Engine, locate: Callable[[str], Path], weights: Mapping[str, Array]
 ) -> Graph:
-    """`locate` finds a file of external data, and `weights` take the place of the file's own."""
+    """Return a file's graph, with `weights` in place of its own. `locate` finds a file of external data."""
     if sum(value.nbytes for value in weights.values()) > MAX_REPLACED_BYTES:
         raise ModelError("the weights to replace are over 2 GB", "Give them as the model's external data.")
     written = parse_skeleton(path)
@@ -49,7 +49,8 @@ def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:
         return (beside if beside.exists() else (graph.data_folder or folder) / location).resolve()
 
     saved = parse_skeleton(path)
-    _drop_repeated_constants(saved.graph)
+    for scope in all_graphs(saved.graph):
+        _drop_repeated_constants(scope)
     optimized = _build(saved, path, graph.engine, locate)
     mark_blocked(optimized)
     trace_lineage(graph, optimized)
@@ -88,17 +89,14 @@ def _drop_repeated_constants(graph: onnx.GraphProto) -> None:
     for index, tensor in reversed(list(enumerate(graph.initializer))):
         if tensor.name in stored:
             del graph.initializer[index]
-        else:
-            stored.add(tensor.name)
+        stored.add(tensor.name)
     for index, node in reversed(list(enumerate(graph.node))):
         if node.op_type == "Constant" and node.output[0] in stored:
             del graph.node[index]
-        for attribute in subgraphs(node):
-            _drop_repeated_constants(attribute.g)
 
 
 def _drop_overruled_functions(model: onnx.ModelProto, engine: Engine) -> None:
-    """The engine runs its own operator, or a library's, in place of a function of the same name."""
+    """Remove each function that is named like an operator of the engine or a library, which runs instead."""
     imports = (*(opset for f in model.functions for opset in f.opset_import), *model.opset_import)
     versions = {opset.domain: opset.version for opset in imports}
 

@@ -6,7 +6,7 @@ makes a model invalid, such as a cycle or a name used twice in one scope, stays 
 
 import heapq
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
@@ -138,9 +138,8 @@ class _Normalizer:
         frame = replace(frame, keys=frame.keys.new_child())
         self._define(_defined_in(source), frame)
         target.name = source.name
-        for part in ("input", "output", "value_info", "initializer"):
+        for part in ("input", "output", "value_info", "initializer", "sparse_initializer"):
             getattr(target, part).extend(getattr(source, part))
-        target.sparse_initializer.extend(source.sparse_initializer)
         for info in (*target.input, *target.output, *target.value_info):
             info.name = frame.keys.get(info.name, info.name)
             _mend_dimension_names(info)
@@ -149,7 +148,7 @@ class _Normalizer:
         self._copy_nodes(source.node, target, frame)
 
     def _define(self, names: Iterable[str], frame: _Frame) -> None:
-        local: MutableMapping[str, str] = frame.keys.maps[0]
+        local = frame.keys.maps[0]
         for name in names:
             if name and name not in local:
                 local[name] = self._tensor_keys.claim(frame.call_prefix + name, Label(name, frame.calls))
@@ -249,12 +248,12 @@ def _defined_in(graph: onnx.GraphProto) -> Iterator[str]:
     yield from (name for node in graph.node for name in node.output)
 
 
-def _needs(node: onnx.NodeProto) -> set[str]:
+def names_needed(node: onnx.NodeProto) -> set[str]:
     """Return the names of a node's inputs, and of what its subgraphs take from outside."""
     names = set(node.input)
     for attribute in subgraphs(node):
         body = attribute.g
-        used = {info.name for info in body.output}.union(*map(_needs, body.node))
+        used = {info.name for info in body.output}.union(*map(names_needed, body.node))
         names |= used.difference(_defined_in(body))
     return names
 
@@ -266,7 +265,7 @@ def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[int, onnx.NodeP
     consumers = defaultdict(list)
     waiting = []
     for index, node in enumerate(nodes):
-        needed = {producers[name] for name in _needs(node) if name in producers}
+        needed = {producers[name] for name in names_needed(node) if name in producers}
         waiting.append(len(needed))
         for producer in needed:
             consumers[producer].append(index)

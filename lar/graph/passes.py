@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from typing import TYPE_CHECKING, NamedTuple
 
 import orjson
@@ -44,8 +45,7 @@ def digest_of(model: onnx.ModelProto) -> str:
 
     from lar.graph.normalize import stored_tensors
 
-    copy = type(model)()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     for entry in (entry for stored in stored_tensors(copy.graph) for entry in stored.external_data):
         if entry.key == "location":
             entry.value = ""

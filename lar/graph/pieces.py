@@ -11,7 +11,7 @@ from typing import NamedTuple
 import onnx
 
 from lar.engine import Inference, Source
-from lar.graph.normalize import all_graphs, subgraphs
+from lar.graph.normalize import names_needed
 from lar.tensors import Value
 
 LEAST_NODES = 20_000
@@ -40,7 +40,7 @@ def split(
     It is cut before those of the marked nodes at which `type_of` knows the type of every value that crosses.
     """
     graph = model.graph
-    reads = [list(_reads(node)) for node in graph.node]
+    reads = [sorted(names_needed(node)) for node in graph.node]
     made_at = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
     last_read = {name: at for at, names in enumerate(reads) for name in names if name in made_at}
     crossings = ((name, _between(marks, made_at[name], at)) for name, at in last_read.items())
@@ -80,14 +80,6 @@ def in_turn(pieces: Sequence[tuple[Piece, Inference]], outputs: Sequence[str]) -
         return [values[name] for name in outputs]
 
     return infer
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """Yield the names that a node reads, with those that its subgraphs read or hand on."""
-    yield from node.input
-    for scope in (scope for attribute in subgraphs(node) for scope in all_graphs(attribute.g)):
-        yield from (name for inner in scope.node for name in inner.input)
-        yield from (info.name for info in scope.output)
 
 
 def _between(marks: Sequence[int], made: int, read: int) -> Sequence[int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from lar.graph.ancestry import nodes_behind
 from lar.graph.structure import Node, Scope, Tensor
 
 
@@ -13,6 +14,8 @@ class Segment:
 
     nodes: list[Node] = field(default_factory=list)
     shown: list[Tensor] = field(default_factory=list)
+    size: float = 0
+    """The bytes of `shown`."""
     entered: Node | None = None
     bodies: dict[str, list["Segment"]] = field(default_factory=dict)
     """The plans for the subgraphs of `entered`, by attribute."""
@@ -33,17 +36,15 @@ def plan_scope(
 
     A segment ends after each tensor in `cuts`.
     """
-    segments, scheduled, used = [Segment()], set[Node](), 0.0
+    segments, scheduled = [Segment()], set[Node]()
+
+    def is_due(tensor: Tensor) -> bool:
+        return tensor.scope is scope and not tensor.is_fixed and tensor.producer not in scheduled
 
     def compute(tensors: Iterable[Tensor]) -> None:
-        found, pending = [], list(tensors)
-        while pending:
-            node = (tensor := pending.pop()).producer
-            if tensor.scope is scope and node and not tensor.is_fixed and node not in scheduled:
-                scheduled.add(node)
-                found.append(node)
-                pending += node.needs
-        segments[-1].nodes += sorted(found, key=lambda node: node.position)
+        found = nodes_behind(tensors, is_due)
+        scheduled.update(found)
+        segments[-1].nodes += found
 
     for owner, tensors in groupby(wanted, key=lambda tensor: _owner_in(scope, tensor)):
         if owner:
@@ -54,26 +55,23 @@ def plan_scope(
                 if own := [tensor for tensor in inner if body in tensor.scope.chain()]:
                     segments[-1].bodies[body.attribute] = plan_scope(body, own, size_of, budget, cuts)
             segments.append(Segment())
-            used = 0
             continue
         for tensor in tensors:
-            size = size_of(tensor)
+            size, used = size_of(tensor), segments[-1].size
             if used and used + size > budget and tensor.producer not in scheduled:
                 segments.append(Segment())
-                used = 0
             compute([tensor])
             segments[-1].shown.append(tensor)
-            used += size
+            segments[-1].size += size
             if tensor in cuts:
                 segments.append(Segment())
-                used = 0
     compute(carried := carried_outputs(scope))
     _mark_lifetimes(scope, segments, carried)
     return segments
 
 
 def carried_outputs(scope: Scope) -> list[Tensor]:
-    """What one trip of a Loop's or a Scan's body hands to the next, a Loop's condition included."""
+    """Return what one trip of a Loop's or a Scan's body hands to the next, a Loop's condition included."""
     if not scope.repeats:
         return []
     assert scope.owner

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import onnx
+from onnx.external_data_helper import set_external_data
 
 from lar.files.write import open_whole
 from lar.graph.normalize import stored_tensors
-from lar.graph.weights import read_external
+from lar.graph.weights import embed, fill
 from lar.tensors import Array
 
 MIN_APART_BYTES = 1024
@@ -32,9 +33,8 @@ def save_with_weights(
         for function, graph in zip([None, *model.functions], [model.graph, *functions], strict=True):
             for stored in stored_tensors(graph):
                 if id(stored) in replaced:
-                    _fill(stored, onnx.numpy_helper.from_array(weights[stored.name]).raw_data)
-                elif stored.data_location == onnx.TensorProto.EXTERNAL:
-                    _fill(stored, read_external(stored, locate))
+                    fill(stored, onnx.numpy_helper.from_array(weights[stored.name]).raw_data)
+                embed(stored, locate)
                 yield stored
             if function:
                 del function.node[:]
@@ -48,16 +48,7 @@ def save_with_weights(
                 for stored in filled():
                     if len(content := stored.raw_data) >= MIN_APART_BYTES:
                         file.write(bytes(-file.tell() % ALIGNMENT))
-                        onnx.external_data_helper.set_external_data(
-                            stored, data.name, file.tell(), len(content)
-                        )
+                        set_external_data(stored, data.name, file.tell(), len(content))
                         file.write(content)
                         stored.ClearField("raw_data")
         model_file.write(model.SerializeToString())
-
-
-def _fill(stored: onnx.TensorProto, content: bytes) -> None:
-    for field in ("float_data", "double_data", "int32_data", "int64_data", "uint64_data", "external_data"):
-        stored.ClearField(field)
-    stored.ClearField("data_location")
-    stored.raw_data = content

@@ -79,7 +79,7 @@ class Tensor:
         return any(
             self in (*node.inputs[3:5], *node.outputs[1:3])
             for node in (self.producer, *self.consumers)
-            if node and any(each.name == "sliding_window_cache" and each.i for each in node.proto.attribute)
+            if node and node.attribute("sliding_window_cache")
         )
 
     @property
@@ -228,9 +228,8 @@ class Scope:
 
     @property
     def outputs(self) -> list[Tensor]:
-        return [
-            self.graph.tensors[info.name] for info in self.proto.output if info.name in self.graph.tensors
-        ]
+        tensors = self.graph.tensors
+        return [tensors[info.name] for info in self.proto.output if info.name in tensors]
 
     @property
     def repeats(self) -> bool:
@@ -241,7 +240,7 @@ class Scope:
         return [*self.owner.scope.chain(), self] if self.owner else []
 
     def place(self, trips: Sequence[int] = ()) -> list[str]:
-        """`trips` has a number for each Loop or Scan on the way, or none at all."""
+        """Return the way here, in words. `trips` has a number for each Loop or Scan on it, or is empty."""
         if self.owner is None:
             return []
         if self.owner.scope.owner is None and self.graph.joins_files:
@@ -332,9 +331,7 @@ class Graph:
         return Source(proto.SerializeToString(), self.data_folder)
 
     def copy_proto(self) -> onnx.ModelProto:
-        proto = onnx.ModelProto()
-        proto.CopyFrom(self.proto)
-        return proto
+        return copy.deepcopy(self.proto)
 
     def revised(
         self, proto: onnx.ModelProto, engine: Engine | None = None, stand_ins: Mapping[str, str] = {}
@@ -364,8 +361,7 @@ class Graph:
             if info.name not in initializers:
                 scope.given.append(self._add(info.name, "argument" if owner else "input", scope))
         for key, stored in initializers.items():
-            scope.given.append(self._add(key, "weight", scope))
-            scope.given[-1].stored = stored
+            scope.given.append(self._add(key, "weight", scope, stored=stored))
 
         for position, message in enumerate(proto.node):
             name, calls = self._labels.nodes.get(message.name) or Label(message.name)
@@ -376,17 +372,14 @@ class Graph:
             for tensor in filter(None, node.inputs):
                 tensor.consumers.append(node)
             node.bodies = [self._index(body.g, node, body.name) for body in subgraphs(message)]
-            for key in filter(None, message.output):
-                node.outputs.append(
-                    self._add(key, "constant" if node.op_type == "Constant" else "computed", scope)
-                )
-                node.outputs[-1].producer = node
+            kind: Kind = "constant" if node.op_type == "Constant" else "computed"
+            node.outputs = [self._add(key, kind, scope, producer=node) for key in message.output if key]
         return scope
 
-    def _add(self, key: str, kind: Kind, scope: Scope) -> Tensor:
+    def _add(self, key: str, kind: Kind, scope: Scope, **fields: Any) -> Tensor:
         name, calls = self._labels.tensors.get(key) or Label(key)
         is_inlined = bool(calls) or not key.startswith(name)
-        self.tensors[key] = Tensor(key, name, key if is_inlined else name, kind, scope)
+        self.tensors[key] = Tensor(key, name, key if is_inlined else name, kind, scope, **fields)
         return self.tensors[key]
 
 

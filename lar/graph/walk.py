@@ -11,6 +11,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +80,7 @@ class Walk:
         graph: Graph,
         tensors: Sequence[Tensor],
         budget: float,
-        watch: Callable[[Probe], Watch],
+        watch: Callable[[Probe], Watch] | None,
         open_session: Callable[[Source], Inference],
     ) -> None:
         self.skipped = {tensor: reason for tensor in tensors if (reason := closed_subgraph(tensor))}
@@ -88,7 +89,7 @@ class Walk:
         self._graph, self._budget = graph, budget
         compiles = facts_of(graph.engine.device.provider).compiles
         self._segments = CompiledSegments(graph) if compiles else Segments(graph, open_session)
-        self._sizes = watch(SizeProbe(self.tensors)) if math.isfinite(budget) else None
+        self._sizes = watch(SizeProbe(self.tensors)) if watch and math.isfinite(budget) else None
         self._planned_for: object = None
         self._shapes_vary = False
         """Whether shapes vary between runs. Only then is the session that measures sizes worth its memory."""
@@ -98,20 +99,23 @@ class Walk:
         """The branch of each If, and the number of trips of each loop, that the latest walk entered."""
         self._intercepted: Collection[Tensor] = ()
         self._change: Change = lambda tensor, trips, value: value
+        self._blaming: Callable[[Mapping[str, Value]], AbstractContextManager[object]] = nullcontext
+        """A context in which a failure is put down to the model, if that fails on the same inputs."""
 
     def steps(self, iteration: Iteration, *, keep: bool = False) -> Iterator[Step]:
         """Walk the graph on the iteration's inputs. `keep` holds on to the sessions for another walk."""
-        self._update_plan(iteration, keep)
-        self._courses.clear()
-        live = {t: iteration.inputs[t.key] for t in self._graph.main.given if t.key in iteration.inputs}
-        try:
-            for segment in self._plan:
-                yield from self._take(segment, live, ())
-                self._segments.release(keep=keep)
-        finally:
-            if not keep:
-                self._segments.release()
-            self._fixed.clear()
+        with self._blaming(iteration.inputs):
+            self._update_plan(iteration, keep)
+            self._courses.clear()
+            live = {t: iteration.inputs[t.key] for t in self._graph.main.given if t.key in iteration.inputs}
+            try:
+                for segment in self._plan:
+                    yield from self._take(segment, live, ())
+                    self._segments.release(keep=keep)
+            finally:
+                if not keep:
+                    self._segments.release()
+                self._fixed.clear()
 
     def fetch(self, iteration: Iteration, *, keep: bool = False) -> Iterator[FetchedTensor]:
         """Walk the graph as `steps` does, and yield one tensor at a time."""
@@ -208,11 +212,7 @@ class Walk:
 
 def unbounded_walk(graph: Graph, tensors: Sequence[Tensor]) -> Walk:
     """Return a walk without a budget, for code that has a graph but not its model."""
-
-    def watch(probe: Probe) -> Watch:
-        raise AssertionError("only a budget needs sizes")
-
-    return Walk(graph, tensors, math.inf, watch, segment_opener(graph.engine))
+    return Walk(graph, tensors, math.inf, None, segment_opener(graph.engine))
 
 
 # These two are no methods, as all of those are public.
@@ -227,7 +227,7 @@ def intercept(walk: Walk, tensors: Collection[Tensor], change: Change) -> None:
 
 
 def course_of(walk: Walk, node: Node, trips: Trips) -> int | str | None:
-    """The branch that an If took in the latest walk, or a loop's number of trips. None if not known yet."""
+    """Return the branch that an If took in the latest walk, or a loop's number of trips, if known yet."""
     return walk._courses.get((node, trips))
 
 
@@ -238,7 +238,7 @@ Feed = Callable[[int, list[Value]], list[Value] | None]
 def _loop(body: Scope, given: list[Value]) -> tuple[list[Value], Feed]:
     limit, condition = [*given, None, None][:2]
     # The engine hands these two over as vectors if the body declares them so.
-    shapes = [(1,) * bool(info.type.tensor_type.shape.dim) for info in body.proto.input[:2]]
+    shapes = [(1,) if info.type.tensor_type.shape.dim else () for info in body.proto.input[:2]]
 
     def feed(trip: int, state: list[Value]) -> list[Value] | None:
         if (limit is not None and trip >= _scalar(limit)) or not _scalar(state[0]):

@@ -145,7 +145,7 @@ def _alarm(tensor: Tensor, row: int, columns: dict[str, Array]) -> Alarm:
 
 
 def _moment(alarm: Alarm) -> list[float]:
-    """A key that sorts by the time at which the tensor was computed."""
+    """Return a key that sorts by the time at which the tensor was computed."""
     trips, key = iter(alarm.trips), list[float]()
     for scope in alarm.tensor.scope.chain():
         assert scope.owner

@@ -1,7 +1,5 @@
 """Reading the values that are stored in a model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,9 +15,22 @@ from lar.tensors.types import DTYPES, Array
 CHUNK_BYTES = 1 << 20
 
 
-def read_external(stored: onnx.TensorProto, locate: Callable[[str], Path]) -> bytes:
+def fill(stored: onnx.TensorProto, content: bytes) -> None:
+    """Make these bytes the tensor's data, wherever that was before."""
+    for field in ("float_data", "double_data", "int32_data", "int64_data", "uint64_data", "external_data"):
+        stored.ClearField(field)
+    stored.ClearField("data_location")
+    stored.raw_data = content
+
+
+def embed(stored: onnx.TensorProto, locate: Callable[[str], Path]) -> int:
+    """Read a tensor's external data into it, if it has any, and return the number of bytes read."""
+    if stored.data_location != onnx.TensorProto.EXTERNAL:
+        return 0
     with _open_data(stored, locate) as file:
-        return file.read(-(-math.prod(stored.dims) * DTYPES[stored.data_type].bits // 8))
+        content = file.read(-(-math.prod(stored.dims) * DTYPES[stored.data_type].bits // 8))
+    fill(stored, content)
+    return len(content)
 
 
 @contextmanager
@@ -42,9 +53,8 @@ def read_chunks(stored: onnx.TensorProto, data_folder: Path) -> Iterator[Array]:
             if len(content) < size:
                 raise ValueError(f"{file.name} is truncated")
             if dtype.bits < 8:
-                yield numpy_helper.to_array(
-                    onnx.TensorProto(data_type=dtype.code, dims=[count], raw_data=content)
-                )
+                packed = onnx.TensorProto(data_type=dtype.code, dims=[count], raw_data=content)
+                yield numpy_helper.to_array(packed)
             else:
                 yield np.frombuffer(content, dtype.numpy)
             left -= count

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
@@ -17,9 +17,8 @@ from lar.engine.providers import facts_of
 from lar.engine.resident import CapturedRun, ResidentRun
 from lar.errors import EngineError, UsageError
 from lar.graph.passes import AppliedPass
-from lar.models.supplements import Supplements
 from lar.onnxfile.facts import ModelFacts, Signature, Use
-from lar.tensors import Port, Value
+from lar.tensors import Array, Port, Value
 from lar.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -32,6 +31,21 @@ StandIns: TypeAlias = Mapping["Model", Predict]
 NO_STAND_INS: StandIns = MappingProxyType({})
 NamedPairs: TypeAlias = Callable[[Signature], Iterable[tuple[str, str]]]
 """Returns the pairs of an output and an input that the user has named."""
+
+
+@dataclass
+class Supplements:
+    """The parts of a model that are not where its file says."""
+
+    data_path: Path | None = None
+    """The one file of its external weights, or their folder."""
+    data_files: Mapping[str, Path] = field(default_factory=dict)
+    """Files that may hold external weights, by the name that the model would know them by."""
+    weights: Mapping[str, Array] = field(default_factory=dict)
+    """Values that take the place of initializers of the main graph."""
+
+    def __bool__(self) -> bool:
+        return bool(self.data_path or self.data_files or self.weights)
 
 
 class Model(ABC):
@@ -133,9 +147,8 @@ class Model(ABC):
 
     def outputs_for(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         """Run the model once without timing it, and return its outputs by name."""
-        return dict(
-            zip((port.name for port in self.signature.outputs), self.inference()(inputs), strict=True)
-        )
+        names = (port.name for port in self.signature.outputs)
+        return dict(zip(names, self.inference()(inputs), strict=True))
 
     def windows(self, inputs: Mapping[str, Value]) -> Iterator[Mapping[str, Value]]:
         """Yield the inputs of each piece that a run is made of. Only a long recording has several."""

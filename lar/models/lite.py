@@ -1,6 +1,7 @@
 """The lite flavour: a deployed network, run as a closed box."""
 
 import math
+import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from lar.engine import Source, read_ort_model
 from lar.errors import EngineError
 from lar.models.base import EngineModel
 from lar.models.onnx_file import OnnxFileModel
-from lar.onnxfile.diagnosis import check_ort_file
+from lar.onnxfile.diagnosis import read_head
 from lar.onnxfile.facts import RANDOM_OPS, ModelFacts, Signature
 from lar.profiling.ort_kernels import decoded, graphs, items, read_kernels
 from lar.profiling.trace import Trace
@@ -23,8 +24,6 @@ class LiteModel(EngineModel):
     flavour = "lite"
 
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
-        import tempfile
-
         trace = super().profile(input_sets, warmup)
         # The format holds no compiled kernels, and at most 2 GB after the engine has padded the weights.
         with tempfile.TemporaryDirectory(prefix="lar-") as folder, suppress(EngineError):
@@ -44,7 +43,7 @@ class OrtModel(LiteModel):
     way_out = "Give lar the .onnx file that it was converted from."
 
     def read(self) -> Signature:
-        check_ort_file(self.path)
+        read_head(self.path)  # A missing or empty file is better told of in lar's words.
         session = self._timed_session()
         groups = (session.inputs, session.outputs, session.defaults)
         # The session shows an unknown rank as a scalar.
@@ -61,17 +60,18 @@ class OrtModel(LiteModel):
         scopes = list(graphs(model.Graph()))
         tensors = [tensor for graph in scopes for tensor in items(graph, "Initializers")]
         sizes = [(math.prod(items(tensor, "Dims")), DTYPES.get(tensor.DataType())) for tensor in tensors]
-        domains = {decoded(node.Domain()) for graph in scopes for node in items(graph, "Nodes")}
+        nodes = [node for graph in scopes for node in items(graph, "Nodes")]
+        domains = {decoded(node.Domain()) for node in nodes}
         opsets = {decoded(opset.Domain()): opset.Version() for opset in items(model, "OpsetImport")}
         return ModelFacts(
             f"{decoded(model.ProducerName())} {decoded(model.ProducerVersion())}".strip(),
             model.IrVersion(),
             # The converter adds every domain that it knows.
             {domain or "ai.onnx": version for domain, version in opsets.items() if domain in {"", *domains}},
-            sum(graph.NodesLength() for graph in scopes),
+            len(nodes),
             sum(elements for elements, _ in sizes),
             sum(elements * dtype.bits for elements, dtype in sizes if dtype) // 8,
-            any(decoded(node.OpType()) in RANDOM_OPS for graph in scopes for node in items(graph, "Nodes")),
+            any(decoded(node.OpType()) in RANDOM_OPS for node in nodes),
         )
 
     def _source(self) -> Source:

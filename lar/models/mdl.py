@@ -58,10 +58,7 @@ class GraphModel(OnnxFileModel):
 
     @cached_property
     def optimized_graph(self) -> Graph:
-        """The graph of the kernels that the engine really runs.
-
-        Each knows the user's nodes behind it.
-        """
+        """The graph of the kernels that the engine really runs. Each knows the user's nodes behind it."""
         import tempfile
 
         from lar.graph.load import optimize_graph
@@ -152,14 +149,14 @@ class GraphModel(OnnxFileModel):
 
         It holds `engine.tensor_budget` divided by `shares`. 0 shares set no limit, and save a pass.
         """
-        from lar.models.walks import BlamingWalk
+        from lar.graph.walk import Walk
 
         graph = graph or self.graph
         budget = self.engine.tensor_budget / shares if shares else math.inf
-        walk = BlamingWalk(
+        walk = Walk(
             graph, tensors, budget, partial(self._watch_sizes, graph), partial(self._open_segment, graph)
         )
-        walk.blaming = partial(self._blaming, "cutting it into segments")
+        walk._blaming = partial(self._blaming, "cutting it into segments")
         return walk
 
     def compile(self) -> None:
@@ -243,11 +240,8 @@ class GraphModel(OnnxFileModel):
             if len(pieces) == 1:
                 infer = _open_copy(graph, engine, pieces[0].source, "probing").inference(outputs)
             else:
-                sessions = (_open_copy(graph, engine, piece.source, "stepping") for piece in pieces)
-                pairs = zip(pieces, sessions, strict=True)
-                infer = in_turn(
-                    [(piece, session.inference(piece.outputs)) for piece, session in pairs], outputs
-                )
+                runs = [_open_copy(graph, engine, p.source, "stepping").inference(p.outputs) for p in pieces]
+                infer = in_turn(list(zip(pieces, runs, strict=True)), outputs)
 
         def infer_probed(inputs: Mapping[str, Value]) -> Sequence[Value]:
             with self._blaming("adding probes", inputs):

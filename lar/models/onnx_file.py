@@ -15,7 +15,6 @@ from lar.models.base import EngineModel
 from lar.onnxfile import outline
 from lar.onnxfile.diagnosis import open_onnx
 from lar.onnxfile.facts import ModelFacts, Signature, Use
-from lar.onnxfile.functions import check_functions
 from lar.onnxfile.skeleton import locate_data
 from lar.onnxfile.uses import find_uses
 from lar.tensors import DTYPES, Array, Port
@@ -29,7 +28,7 @@ class OnnxFileModel(EngineModel):
     def read(self) -> Signature:
         with self._open() as model:
             signature = outline.read_signature(model)
-            check_functions(model)
+            outline.check_functions(model)
             if not model.count(ModelField.OPSET_IMPORT):
                 raise ModelError(f"{self.path} names no opset: it is truncated, or was exported wrongly")
         if not signature.outputs:

@@ -42,9 +42,8 @@ def contradictions(
         if port.shape is None or not isinstance(value, np.ndarray) or not (value.size or value.shape[0]):
             continue
         due = [_size_of(dim, sizes) for dim in port.shape]
-        if len(due) != value.ndim or any(
-            size not in (None, n) for size, n in zip(due, value.shape, strict=True)
-        ):
+        differs = any(size not in (None, n) for size, n in zip(due, value.shape, strict=False))
+        if differs or len(due) != value.ndim:
             named = (name for dim in port.shape for name in _names_in(dim) if name in sizes)
             yield Contradiction(port, value.shape, {name: sizes[name] for name in named})
 

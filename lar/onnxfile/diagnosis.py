@@ -9,6 +9,7 @@ from pathlib import Path
 
 from lar import text
 from lar.errors import ModelError
+from lar.files import MODEL_SUFFIXES
 from lar.wire import Message, ModelField, TruncatedError, WireError
 
 MAX_NESTING = 30
@@ -31,7 +32,7 @@ _OTHER_FORMATS = (
 
 def is_ort_file(path: Path) -> bool:
     try:
-        return _read_head(path)[4:8] == b"ORTM"
+        return read_head(path)[4:8] == b"ORTM"
     except ModelError:
         return path.suffix.lower() == ".ort"  # Loading will say what is wrong.
 
@@ -45,21 +46,15 @@ def sole_model(folder: Path) -> Path | None:
 def _models_in(folder: Path) -> list[Path]:
     """Return the models in a folder, or else in its folder onnx, where transformers.js keeps them."""
     for pattern in ("[!.]*", "onnx/[!.]*"):
-        if models := sorted(
-            file for file in folder.glob(pattern) if file.suffix.lower() in (".onnx", ".ort")
-        ):
+        if models := sorted(file for file in folder.glob(pattern) if file.suffix.lower() in MODEL_SUFFIXES):
             return models
     return []
-
-
-def check_ort_file(path: Path) -> None:
-    _read_head(path)
 
 
 @contextmanager
 def open_onnx(path: Path) -> Iterator[Message]:
     """Map an ONNX file, and yield its model message. Damage found in the block is reported too."""
-    head = _read_head(path)
+    head = read_head(path)
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         # Serialisers write fields in order, so a model starts with its IR version.
         starts_like_onnx = head[0] == ModelField.IR_VERSION << 3
@@ -93,7 +88,8 @@ def check_nesting(depth: int) -> None:
         raise ModelError(f"the model nests subgraphs more than {MAX_NESTING} deep, which is the limit")
 
 
-def _read_head(path: Path) -> bytes:
+def read_head(path: Path) -> bytes:
+    """Return a model's first bytes, or raise a ModelError that says why there are none."""
     try:
         if path.is_dir():
             models = list(map(str, _models_in(path)))

@@ -1,22 +1,16 @@
 """What a plain run needs to know of an ONNX file, read without parsing its graph."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator
 
+from lar.errors import ModelError
 from lar.onnxfile.diagnosis import check_nesting
 from lar.onnxfile.facts import RANDOM_OPS, ModelFacts, Signature
 from lar.tensors.types import DTYPES, Container, Dim, Port
-from lar.wire import (
-    AttributeField,
-    FunctionField,
-    GraphField,
-    Message,
-    ModelField,
-    NodeField,
-    TensorField,
-)
+from lar.wire import AttributeField, FunctionField, GraphField, Message, ModelField, NodeField, TensorField
+
+MAX_NODES = 2_000_000
+MAX_CALL_DEPTH = 100
 
 # TypeProto's alternatives.
 _TENSOR, _SEQUENCE, _MAP, _OPAQUE, _SPARSE, _OPTIONAL = 1, 4, 5, 7, 8, 9
@@ -51,49 +45,35 @@ def read_facts(model: Message) -> ModelFacts:
     for tensor in stored_tensors(model):
         dtype = DTYPES.get(tensor.integer(TensorField.DATA_TYPE) or 0)
         elements = math.prod(tensor.integers(TensorField.DIMS))
-        parameters += packing.get(tensor.text(TensorField.NAME), _as_stored)(
-            elements, dtype.bits if dtype else 8
-        )
         bits += elements * dtype.bits if dtype else 0
-    op_types = Counter(node.op_type for node in nodes)
+        if (name := tensor.text(TensorField.NAME)) not in packing:
+            parameters += elements
+        elif (sizes := packing[name]) is not None:
+            # A matrix's last block may be padded, so its own sizes count if it has them.
+            unpacked = elements * (dtype.bits if dtype else 8) // (sizes.get("bits") or 4)
+            parameters += sizes.get("K", 0) * sizes.get("N", 0) or unpacked
     opsets = model.children(ModelField.OPSET_IMPORT)
     return ModelFacts(
         f"{model.text(ModelField.PRODUCER_NAME)} {model.text(ModelField.PRODUCER_VERSION)}".strip(),
         model.integer(ModelField.IR_VERSION) or 0,
         {opset.text(1) or "ai.onnx": opset.integer(2) or 0 for opset in opsets},
-        op_types.total(),
+        len(nodes),
         parameters,
         bits // 8,
-        not RANDOM_OPS.isdisjoint(op_types),
+        any(node.op_type in RANDOM_OPS for node in nodes),
     )
 
 
-def _as_stored(elements: int, bits: int) -> int:
-    return elements
-
-
-def _packing(nodes: Iterable["WireNode"]) -> dict[str, Callable[[int, int], int]]:
-    """Return, for each tensor of a packed operator, its parameters from its elements and their bits."""
-    counts: dict[str, Callable[[int, int], int]] = {}
+def _packing(nodes: Iterable["WireNode"]) -> dict[str, dict[str, int] | None]:
+    """Return the operator's attributes for each packed weight, and None for its scales and zero points."""
+    found: dict[str, dict[str, int] | None] = {}
     for node in (node for node in nodes if node.op_type in _PACKED):
-        sizes = {
-            name: attribute.integer(AttributeField.INT) or 0 for name, attribute in node.attributes.items()
-        }
+        sizes = {name: value.integer(AttributeField.INT) or 0 for name, value in node.attributes.items()}
         weight, helpers = _PACKED[node.op_type]
         for position, name in enumerate(node.inputs):
-            if position in helpers:  # Scales and zero points only say what the weights mean.
-                counts[name] = lambda elements, bits: 0
-            elif position == weight:
-                counts[name] = partial(_unpacked, sizes)
-    return counts
-
-
-def _unpacked(sizes: Mapping[str, int], elements: int, bits: int) -> int:
-    """Return the number of values in packed weights.
-
-    A matrix's last block may be padded, so its own sizes count if it has them.
-    """
-    return sizes.get("K", 0) * sizes.get("N", 0) or elements * bits // (sizes.get("bits") or 4)
+            if position in (weight, *helpers):
+                found[name] = sizes if position == weight else None
+    return found
 
 
 def makes_type(model: Message, code: int) -> bool:
@@ -131,6 +111,29 @@ def read_locations(model: Message, but: Collection[str] = ()) -> set[str]:
     tensors = (tensor for tensor in stored_tensors(model) if tensor.text(TensorField.NAME) not in but)
     entries = (entry for tensor in tensors for entry in tensor.children(TensorField.EXTERNAL_DATA))
     return {entry.text(2) for entry in entries if entry.text(1) == "location"}
+
+
+def check_functions(model: Message) -> None:
+    """Refuse functions that never end or multiply past the limit, before anything inlines them."""
+    functions = {
+        (f.text(FunctionField.DOMAIN), f.text(FunctionField.NAME), f.text(FunctionField.OVERLOAD)): f
+        for f in model.children(ModelField.FUNCTIONS)
+    }
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def size(nodes: Iterable[Message], depth: int) -> int:
+        if depth > MAX_CALL_DEPTH:
+            raise ModelError(f"the model's functions are recursive, or nested over {MAX_CALL_DEPTH} deep")
+        total = 0
+        for node in (part for part in walk_nodes(nodes) if isinstance(part, WireNode)):
+            called = node.message.text(NodeField.DOMAIN), node.op_type, node.message.text(NodeField.OVERLOAD)
+            if called in functions and called not in sizes:
+                sizes[called] = size(functions[called].children(FunctionField.NODE), depth + 1)
+            total += 1 + sizes.get(called, 0)
+        return total
+
+    if functions and size(main_graph(model).children(GraphField.NODE), 0) > MAX_NODES:
+        raise ModelError(f"with its functions inlined, the model is over the limit of {MAX_NODES:,} nodes")
 
 
 class WireNode:
@@ -175,7 +178,7 @@ def walk_graph(graph: Message, depth: int = 0) -> Iterator[WireNode | Message]:
     yield from walk_nodes(graph.children(GraphField.NODE), depth)
 
 
-def walk_nodes(nodes: Iterator[Message], depth: int = 0) -> Iterator[WireNode | Message]:
+def walk_nodes(nodes: Iterable[Message], depth: int = 0) -> Iterator[WireNode | Message]:
     for node in map(WireNode, nodes):
         yield node
         for attribute in node.attributes.values():

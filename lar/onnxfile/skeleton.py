@@ -5,7 +5,7 @@ costs neither the time nor the memory of parsing and serialising its weights.
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from lar.errors import ModelError
@@ -34,44 +34,35 @@ _PACKED: dict[int | None, int] = {
     DTYPES["float64"].code: TensorField.DOUBLE_DATA,
 }
 
-Rewrite = Callable[[Message, int], bytes]
+# For each kind of message, the fields that may hold a large tensor, and the kinds of those.
+_PARTS: dict[str, dict[int, str]] = {
+    "model": {ModelField.GRAPH: "graph", ModelField.FUNCTIONS: "function"},
+    "function": {FunctionField.NODE: "node"},
+    "graph": {GraphField.NODE: "node", GraphField.INITIALIZER: "tensor"},
+    "node": {NodeField.ATTRIBUTE: "attribute"},
+    "attribute": {AttributeField.GRAPH: "graph"},
+    "value": {AttributeField.GRAPH: "graph", AttributeField.TENSOR: "tensor"},
+}
 
 
-def read_skeleton(model: Message, file_name: str) -> bytes:
-    def tensor(message: Message, depth: int) -> bytes:
-        holders = (TensorField.RAW_DATA, _PACKED.get(message.integer(TensorField.DATA_TYPE)))
-        payloads = [field for field in message.fields if field.number in holders]
-        is_external = message.integer(TensorField.DATA_LOCATION) == _EXTERNAL
-        if is_external or len(payloads) != 1 or payloads[0].kind != BYTES:
-            return _copy(message, message.fields)
-        (payload,) = payloads
-        place = {"location": file_name, "offset": payload.value, "length": payload.end - payload.value}
-        entries = (
-            encode(1, key.encode()) + encode(2, os.fsencode(str(value))) for key, value in place.items()
-        )
-        return (
-            _copy(message, (field for field in message.fields if field is not payload))
-            + b"".join(encode(TensorField.EXTERNAL_DATA, entry) for entry in entries)
-            + encode(TensorField.DATA_LOCATION, _EXTERNAL)
-        )
-
-    def attribute(message: Message, depth: int) -> bytes:
-        inner: dict[int, Rewrite] = {AttributeField.GRAPH: graph}
-        if message.text(AttributeField.NAME) == "value":  # Only a Constant's tensor may be external.
-            inner[AttributeField.TENSOR] = tensor
-        return _rewrite(message, inner, depth + 1)
-
-    def node(message: Message, depth: int) -> bytes:
-        return _rewrite(message, {NodeField.ATTRIBUTE: attribute}, depth)
-
-    def graph(message: Message, depth: int) -> bytes:
+def read_skeleton(message: Message, file_name: str, kind: str = "model", depth: int = 0) -> bytes:
+    """Return the bytes of a model, or of a part of it, with references to `file_name` for large tensors."""
+    if kind == "tensor":
+        return _as_reference(message, file_name)
+    if kind == "graph":
         check_nesting(depth)
-        return _rewrite(message, {GraphField.NODE: node, GraphField.INITIALIZER: tensor}, depth)
-
-    def function(message: Message, depth: int) -> bytes:
-        return _rewrite(message, {FunctionField.NODE: node}, depth)
-
-    return _rewrite(model, {ModelField.GRAPH: graph, ModelField.FUNCTIONS: function}, 0)
+        depth += 1
+    if kind == "attribute" and message.text(AttributeField.NAME) == "value":
+        kind = "value"  # Only a Constant's tensor may be external.
+    parts = []
+    for field in message.fields:
+        if field.end - field.start >= MIN_BYTES and field.kind == BYTES and field.number in _PARTS[kind]:
+            inner = Message(message.data, field.value, field.end)
+            content = read_skeleton(inner, file_name, _PARTS[kind][field.number], depth)
+            parts.append(encode(field.number, content))
+        else:
+            parts.append(message.data[field.start : field.end])
+    return b"".join(parts)
 
 
 def locate_data(model_path: Path, location: str, elsewhere: Path | None = None) -> Path:
@@ -93,15 +84,20 @@ def locate_data(model_path: Path, location: str, elsewhere: Path | None = None) 
     return real
 
 
-def _rewrite(message: Message, inner: dict[int, Rewrite], depth: int) -> bytes:
-    parts = []
-    for field in message.fields:
-        if field.end - field.start >= MIN_BYTES and field.kind == BYTES and field.number in inner:
-            content = inner[field.number](Message(message.data, field.value, field.end), depth)
-            parts.append(encode(field.number, content))
-        else:
-            parts.append(message.data[field.start : field.end])
-    return b"".join(parts)
+def _as_reference(tensor: Message, file_name: str) -> bytes:
+    holders = (TensorField.RAW_DATA, _PACKED.get(tensor.integer(TensorField.DATA_TYPE)))
+    payloads = [field for field in tensor.fields if field.number in holders]
+    is_external = tensor.integer(TensorField.DATA_LOCATION) == _EXTERNAL
+    if is_external or len(payloads) != 1 or payloads[0].kind != BYTES:
+        return _copy(tensor, tensor.fields)
+    (payload,) = payloads
+    place = {"location": file_name, "offset": payload.value, "length": payload.end - payload.value}
+    entries = (encode(1, key.encode()) + encode(2, os.fsencode(str(value))) for key, value in place.items())
+    return (
+        _copy(tensor, (field for field in tensor.fields if field is not payload))
+        + b"".join(encode(TensorField.EXTERNAL_DATA, entry) for entry in entries)
+        + encode(TensorField.DATA_LOCATION, _EXTERNAL)
+    )
 
 
 def _copy(message: Message, fields: Iterable[Field]) -> bytes:

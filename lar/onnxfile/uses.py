@@ -5,10 +5,9 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from lar.onnxfile.constants import Values, read_attribute
 from lar.onnxfile.facts import Use
 from lar.onnxfile.outline import WireNode
-from lar.onnxfile.wiring import BROADCASTING, ELEMENTWISE, Consumer, Shape, Wiring
+from lar.onnxfile.wiring import BROADCASTING, ELEMENTWISE, Consumer, Shape, Values, Wiring, read_attribute
 from lar.tensors import Dim
 from lar.wire import AttributeField, GraphField, Message
 
@@ -132,8 +131,7 @@ def _follow(wiring: Wiring, start: str, detailed: Container[str]) -> Iterator[Si
             pending += [following for following in onward if following not in seen]
             seen.update(onward)
             if reader.node.op_type in detailed or not passes_on:
-                site = _site(wiring, reader, step, passes_on)
-                yield _with_details(wiring, reader.node, site) if site.op_type in detailed else site
+                yield _site(wiring, reader, step, passes_on, reader.node.op_type in detailed)
 
 
 def _onward(wiring: Wiring, reader: Consumer, step: _Step) -> tuple[list[_Step], bool]:
@@ -152,9 +150,9 @@ def _onward(wiring: Wiring, reader: Consumer, step: _Step) -> tuple[list[_Step],
     return [step._replace(name=name) for name in inner[position : position + 1]], False
 
 
-def _site(wiring: Wiring, reader: Consumer, step: _Step, passes_on: bool) -> Site:
+def _site(wiring: Wiring, reader: Consumer, step: _Step, passes_on: bool, is_detailed: bool) -> Site:
     node, position, branches = reader
-    return Site(
+    site = Site(
         node.op_type,
         position,
         step.arrival,
@@ -164,9 +162,8 @@ def _site(wiring: Wiring, reader: Consumer, step: _Step, passes_on: bool) -> Sit
         passes_on,
         not wiring.outputs.isdisjoint(node.outputs),
     )
-
-
-def _with_details(wiring: Wiring, node: WireNode, site: Site) -> Site:
+    if not is_detailed:
+        return site
     operands = {
         position: Operand(wiring.shape(name), wiring.constant(name), wiring.source(name))
         for position, name in enumerate(node.inputs)

@@ -5,17 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import zip_longest
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from lar.onnxfile.constants import Values, read_attribute, read_values
+import numpy as np
+
 from lar.onnxfile.diagnosis import check_nesting
 from lar.onnxfile.outline import WireNode, initializers, main_graph, read_port
-from lar.tensors import Dim, Port
-from lar.wire import AttributeField, FunctionField, GraphField, Message, ModelField, NodeField, TensorField
+from lar.tensors import DTYPES, Dim, Port
+from lar.wire import AttributeField, FunctionField, GraphField, Message, ModelField, TensorField
 
+Values: TypeAlias = tuple[Any, ...]
 Shape: TypeAlias = tuple[Dim, ...]
 Branches: TypeAlias = tuple[tuple[str, bool], ...]
 
+MAX_ELEMENTS = 100_000
 MAX_CONSTANT = 64
 """The most elements of a constant operand that are read."""
 _MAX_STEPS = 24
@@ -49,6 +52,38 @@ def axis_name(port: Port, axis: int) -> str:
 def named_shape(port: Port) -> tuple[int | str, ...]:
     """Return the declared shape, with a name for each free dimension."""
     return tuple(d if isinstance(d, int) else axis_name(port, a) for a, d in enumerate(port.shape or ()))
+
+
+def read_attribute(attribute: Message) -> Values:
+    """Return the numbers or strings of an attribute. A single one comes as a tuple of one."""
+    if tensor := attribute.child(AttributeField.TENSOR):
+        return read_values(tensor) or ()
+    floats = attribute.raw(AttributeField.FLOAT) + attribute.raw(AttributeField.FLOATS)
+    return (
+        *attribute.integers(AttributeField.INT),
+        *attribute.integers(AttributeField.INTS),
+        *np.frombuffer(floats, "<f4", len(floats) // 4).tolist(),
+        *attribute.texts(AttributeField.STRING),
+        *attribute.texts(AttributeField.STRINGS),
+    )
+
+
+def read_values(tensor: Message, most: int = MAX_ELEMENTS) -> Values | None:
+    """Return a tensor's elements, unless it is large, lies in another file or has a type that numpy lacks."""
+    dtype = DTYPES.get(tensor.integer(TensorField.DATA_TYPE) or 0)
+    count = math.prod(tensor.integers(TensorField.DIMS))
+    if dtype is None or not dtype.is_native or not 0 <= count <= most:
+        return None
+    if dtype.kind == "string":
+        return tuple(tensor.texts(TensorField.STRING_DATA))
+    fixed = (TensorField.RAW_DATA, TensorField.FLOAT_DATA, TensorField.DOUBLE_DATA)
+    if len(data := b"".join(map(tensor.raw, fixed))) == count * dtype.numpy.itemsize:
+        return tuple(np.frombuffer(data, dtype.numpy).tolist())
+    varying = (TensorField.INT32_DATA, TensorField.INT64_DATA, TensorField.UINT64_DATA)
+    integers = [value for field in varying for value in tensor.integers(field)]
+    if dtype.name == "float16":  # Each is stored as its bits.
+        integers = np.array(integers).astype(np.uint16).view(np.float16).tolist()
+    return tuple(integers) if len(integers) == count else None
 
 
 class Consumer(NamedTuple):
@@ -113,7 +148,7 @@ class Wiring:
             inputs = node.inputs
             for position, name in enumerate(inputs):
                 self.readers[name].append(Consumer(node, position, branches))
-            for name in node.message.texts(NodeField.OUTPUT):
+            for name in node.outputs:
                 self._makers[name] = node
             for name, attribute in node.attributes.items() if node.op_type in _HAS_BODIES else ():
                 taken = [(condition, name == "then_branch") for condition in inputs if node.op_type == "If"]

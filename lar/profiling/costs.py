@@ -31,7 +31,7 @@ class NodeCosts:
     """
 
     def __init__(self, graph: Graph, nodes: Sequence[Node], inputs: Mapping[str, Value]) -> None:
-        """The nodes are of the main graph, in order, and need nothing from the others."""
+        """Run and count nodes of the main graph, which are in order and need nothing from the others."""
         self.macs: Counter[Node] = Counter()
         """Each node's multiply-accumulates, with all the trips of its subgraphs."""
         self.output_bytes: Counter[Node] = Counter()

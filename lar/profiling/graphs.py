@@ -1,7 +1,7 @@
 """Profiling a graph so that each kernel is traced to the user's nodes."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
@@ -9,8 +9,8 @@ from lar.engine import Engine, Part, Session
 from lar.errors import EngineError, ModelError
 from lar.graph import Graph
 from lar.graph.load import graph_as_dealt_out
+from lar.profiling.calls import KernelCall, is_compiled
 from lar.profiling.kernels import describe_kernel
-from lar.profiling.parts import trace_parts
 from lar.profiling.trace import Lineage, Trace, record_trace
 from lar.tensors import Value
 
@@ -28,10 +28,7 @@ class HasGraphs(Protocol):
 
 
 def profile_graph(
-    model: HasGraphs,
-    profile_untraced: Callable[[InputSets, int], Trace],
-    input_sets: InputSets,
-    warmup: int,
+    model: HasGraphs, profile_untraced: Callable[[InputSets, int], Trace], input_sets: InputSets, warmup: int
 ) -> Trace:
     """Profile a model's optimised graph.
 
@@ -72,3 +69,20 @@ def _profile_parts(model: HasGraphs, input_sets: InputSets, warmup: int) -> Trac
     basic = graph_as_dealt_out(model.graph)
     trace.lineage = trace_parts(basic, parts, (call for run in trace.runs for call in run.calls))
     return trace
+
+
+def trace_parts(basic: Graph, parts: Sequence[Part], calls: Iterable[KernelCall]) -> dict[str, Lineage]:
+    """Return the lineage of each kernel where a provider compiles, and leaves no optimised graph to read.
+
+    `basic` is the graph as it was divided among the providers. A compiled kernel's name ends in the
+    number of its part among all that are compiled.
+    """
+    ran = {call.name: call.provider for call in calls}
+    compiled = {name.rpartition("_")[2]: name for name, by in ran.items() if is_compiled(name, by)}
+    compilers, numbers = {ran[name] for name in compiled.values()}, map(str, itertools.count())
+    sources = {kernel.key: kernel.sources for kernel in basic.nodes}
+    lineage = {}
+    for provider, names in filter(lambda part: part.nodes, parts):
+        kernel = compiled.get(next(numbers), names[0]) if provider in compilers else names[0]
+        lineage[kernel] = Lineage([node for name in names for node in sources.get(name, ())], provider)
+    return lineage

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -37,7 +38,7 @@ class Submodel:
         ports: Mapping[str, Port],
         engine: Engine,
     ) -> None:
-        """The nodes are of the main graph, and in order. `ports` are those of a `NodeCosts`."""
+        """Cut out nodes of the main graph, given in order. `ports` are those of a `NodeCosts`."""
         from lar.graph.extraction import cut_out
 
         self.name, self.engine = name, engine
@@ -86,8 +87,6 @@ class _Profiled:
     """A submodel's saved kernels are run as they are, so that the profile's names are the lineage's."""
 
     def __init__(self, submodel: Submodel, scratch: ExitStack) -> None:
-        import tempfile
-
         from lar.graph.load import optimize_graph
         from lar.profiling.graphs import untraced_caveat
 

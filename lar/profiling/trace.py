@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -16,8 +17,7 @@ from lar.engine.binding import InPlace
 from lar.engine.versions import ESCAPES_PROFILE
 from lar.errors import EngineError
 from lar.graph import modules
-from lar.profiling.calls import KernelCall, is_compiled
-from lar.profiling.device_times import DEVICE_CATEGORIES, apply_device_times, launch_caveat
+from lar.profiling.calls import DEVICE_CATEGORIES, KernelCall, apply_device_times, is_compiled, launch_caveat
 from lar.profiling.kernels import Kernel
 from lar.tensors import Value
 
@@ -92,37 +92,28 @@ class Trace:
         """
         if not self.lineage or kernel not in self.lineage:
             return kernel
-        return node.name if (node := self._main(kernel, op_type)) else None
+        node = _main_node(self.lineage[kernel], kernel, op_type)
+        return node.name if node else None
 
     def module(self, kernel: str, op_type: str) -> modules.ModuleInfo | None:
         """Return the module of a kernel's main node, or else of any other node that it stands for."""
         if not self.lineage or kernel not in self.lineage:
             return modules.from_path(kernel)
-        nodes = (self._main(kernel, op_type), *self.lineage[kernel].nodes)
-        if (
-            self._is_compiled(kernel)
-            and len({node.module and node.module.name for node in filter(None, nodes)}) > 1
-        ):
-            return None
+        lineage = self.lineage[kernel]
+        names = {node.module and node.module.name for node in lineage.nodes}
+        if is_compiled(kernel, lineage.provider) and len(names) > 1:
+            return None  # It may hold the whole model, so none of its nodes speaks for it.
+        nodes = (_main_node(lineage, kernel, op_type), *lineage.nodes)
         return next((node.module for node in nodes if node and node.module), None)
 
-    def _is_compiled(self, kernel: str) -> bool:
-        """Return whether a provider compiled this kernel.
 
-        Such a kernel may hold the whole model, so none of its nodes speaks for it.
-        """
-        assert self.lineage
-        return is_compiled(kernel, self.lineage[kernel].provider)
+def _main_node(lineage: Lineage, kernel: str, op_type: str) -> Node | None:
+    def likeness(node: Node) -> tuple[bool, int]:
+        return node.op_type in op_type, len(node.name) if kernel.startswith(node.name) else 0
 
-    def _main(self, kernel: str, op_type: str) -> Node | None:
-        assert self.lineage
-        if self._is_compiled(kernel):
-            return next(iter(self.lineage[kernel].nodes), None)
-        ranked = sorted(
-            self.lineage[kernel].nodes,
-            key=lambda node: (node.op_type in op_type, len(node.name) * kernel.startswith(node.name)),
-        )
-        return ranked[-1] if ranked else None
+    if is_compiled(kernel, lineage.provider):
+        return next(iter(lineage.nodes), None)
+    return max(reversed(lineage.nodes), key=likeness, default=None)
 
 
 class Recorder:
@@ -158,8 +149,6 @@ def record_trace(
     open_session: Callable[[Path], Session], input_sets: Iterable[Mapping[str, Value]], warmup: int
 ) -> Trace:
     """Profile a run of each input set. `open_session` makes a session that profiles into a folder."""
-    import tempfile
-
     with tempfile.TemporaryDirectory(prefix="lar-") as folder:
         recorder = Recorder(open_session(Path(folder)))
         try:

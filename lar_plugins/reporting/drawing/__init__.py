@@ -1,6 +1,7 @@
 """--dot: the graph as a picture. A report also keeps the part round each finding, for its page."""
 
 from collections.abc import Generator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lar import Flags, GraphModel, Option, Run, UsageError, hookimpl
@@ -15,39 +16,19 @@ FORMATS = ("svg", "pdf")
 
 def lar_add_flags(flags: Flags) -> None:
     flags.add_output("dot", "Draw the graph, as DIR/MODEL.dot.", kind="folder", traits=Trait.DRIVER)
-    flags.add_value(
+    add_value = partial(flags.add_value, traits=Trait.DRIVER)
+    add_value(
         "dot_graph",
         "optimized draws the kernels that really run; original, the model as written.",
         metavar="WHICH",
         parse=choice("optimized", "original"),
         default="optimized",
-        traits=Trait.DRIVER,
     )
-    flags.add_value(
-        "start_op",
-        "Draw from the operator with this number, counted from 0.",
-        metavar="N",
-        parse=integer(0),
-        traits=Trait.DRIVER,
-    )
-    flags.add_value(
-        "end_op",
-        "Stop before the operator with this number.",
-        metavar="N",
-        parse=integer(0),
-        traits=Trait.DRIVER,
-    )
-    flags.add_value(
-        "dot_around", "Draw what is near this node or tensor.", metavar="NAME", traits=Trait.DRIVER
-    )
-    flags.add_value(
-        "dot_radius",
-        "How many edges away --dot_around reaches.",
-        metavar="N",
-        parse=integer(0),
-        default=3,
-        traits=Trait.DRIVER,
-    )
+    add_number = partial(add_value, metavar="N", parse=integer(0))
+    add_number("start_op", "Draw from the operator with this number, counted from 0.")
+    add_number("end_op", "Stop before the operator with this number.")
+    add_value("dot_around", "Draw what is near this node or tensor.", metavar="NAME")
+    add_number("dot_radius", "How many edges away --dot_around reaches.", default=3)
     for ending in FORMATS:
         flags.add_switch(
             f"compile_{ending}", f"Render the drawing as {ending.upper()} too.", traits=Trait.DRIVER

@@ -24,11 +24,11 @@ class Composer:
     ) -> None:
         self._schedule, self._nodes, self._marks, self._shapes = schedule, nodes, marks, shapes
         main = schedule.graph.main
-        self._is_whole = len(nodes) == len(schedule.places)
         self._is_training = any(_phase(node) != "forward" for node in schedule.places)
         self._trained = carried if self._is_training else ()
         self._outputs = set(main.outputs)
-        self._ports = [*(t for t in main.given if t.kind == "input"), *main.outputs] * self._is_whole
+        ports = [*(t for t in main.given if t.kind == "input"), *main.outputs]
+        self._ports = ports if len(nodes) == len(schedule.places) else []
         self._sketch = Sketch()
         self._boxes: dict[Node | Tensor, int] = {}
         self._clusters: dict[Scope | int, int] = {}
@@ -50,17 +50,15 @@ class Composer:
         return self._sketch
 
     def _operator(self, node: Node) -> SketchBox:
-        box = SketchBox(
-            "operator", node.op_type, [node.key if node.calls else node.name], self._cluster_of(node)
-        )
-        box.place = self._schedule.places[node]
+        name = node.key if node.calls else node.name
+        box = SketchBox("operator", node.op_type, [name], self._cluster_of(node), self._schedule.places[node])
         fused = [f"{source.op_type}  {source.name}" for source in node.sources]
         if node.only_converts:
             box.lines = ["added by the engine"]
         elif [(source.op_type, source.name) for source in node.sources] != [(node.op_type, node.name)]:
-            box.fused = fused[:FUSED_SHOWN] + [f"and {len(fused) - FUSED_SHOWN:,} more"] * (
-                len(fused) > FUSED_SHOWN
-            )
+            if len(fused) > FUSED_SHOWN:
+                fused[FUSED_SHOWN:] = [f"and {len(fused) - FUSED_SHOWN:,} more"]
+            box.fused = fused
         module = next(filter(None, (source.module for source in node.sources or [node])), None)
         box.lines = [*box.lines, *(words for _, words in modules.rows(module))]
         box.phase = _phase(node) if self._is_training else None
@@ -78,11 +76,8 @@ class Composer:
         mark, remark = self._marks.tensors.get(tensor, (None, ""))
         if self._is_stored(tensor):  # A box beside each reader, as shared ones would need long edges.
             is_added = tensor.is_fixed and all(_phase(node) != "forward" for node in tensor.consumers)
-            kind: Kind = (
-                "constant"
-                if (tensor.origin or tensor).kind == "constant" or (is_added and self._trained)
-                else "weight"
-            )
+            is_constant = (tensor.origin or tensor).kind == "constant" or (is_added and self._trained)
+            kind: Kind = "constant" if is_constant else "weight"
             name, *lines = self._describe(tensor)
             return self._add(SketchBox(kind, name, lines, cluster, mark=mark, remark=remark))
         if tensor.producer in self._boxes:
@@ -91,9 +86,8 @@ class Composer:
             if tensor.producer:
                 box = SketchBox("stub", f"from {self._brief(tensor.producer)}")
             else:
-                box = SketchBox(
-                    "input", tensor.label, [], self._cluster(tensor.scope), mark=mark, remark=remark
-                )
+                cluster = self._cluster(tensor.scope)
+                box = SketchBox("input", tensor.label, [], cluster, mark=mark, remark=remark)
             self._boxes[tensor] = self._add(box)
         return self._boxes[tensor]
 
@@ -137,7 +131,7 @@ class Composer:
 
 
 def _phase(node: Node) -> str:
-    """A kernel that several share belongs to the first. One that only converts goes with its input."""
+    """Return a node's phase: the first if several share it, and its input's if it only converts."""
     while node.only_converts and (tensor := node.inputs[0]) and tensor.producer:
         node = tensor.producer
     return min((source.meta[PHASE] for source in node.sources or [node]), key=PHASES.index)

@@ -140,7 +140,7 @@ def _table(rows: Iterable[str], align: str = "center") -> str:
 
 
 def _text(words: str, size: float, colour: str = INK, *, bold: bool = False) -> str:
-    """Graphviz expands \\N and its like even in HTML labels, and refuses an empty element."""
+    """Return words as part of an HTML label. Graphviz expands \\N even there, and refuses an empty one."""
     escaped = html.escape(text.shortened(words, MAX_NAME), quote=False).replace("\\", "\\\\") or " "
     return f'<font point-size="{size}" color="{colour}">{f"<b>{escaped}</b>" if bold else escaped}</font>'
 

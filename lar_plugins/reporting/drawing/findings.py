@@ -17,9 +17,7 @@ MAX_OPERATORS = {"error": 11, "warning": 2}
 
 
 def sketch_findings(run: Run, model: GraphModel) -> None:
-    schedule, marks = Schedule(model.graph), Marks(model.graph)
-    marks.add_findings(run.findings)
-    marks.add_remarks(run)
+    schedule, marks = Schedule(model.graph), Marks(model.graph, run)
     chosen: dict[int, list[Node]] = {}
     for number, finding in sorted(enumerate(run.findings), key=lambda pair: pair[1].severity != "error"):
         if len(chosen) >= MAX_SKETCHES[finding.severity]:

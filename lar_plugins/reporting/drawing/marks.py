@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from lar import EngineError, Finding, Run, text
@@ -15,16 +14,15 @@ Kernels = Sequence[Mapping[str, Any]]
 """The `operators` of a profile."""
 
 
-@dataclass
 class Marks:
-    graph: Graph
-    nodes: dict[Node, Remark] = field(default_factory=dict)
-    tensors: dict[Tensor, Remark] = field(default_factory=dict)
-    ranges: dict[Tensor, str] = field(default_factory=dict)
-    times: dict[Node, tuple[float, str]] = field(default_factory=dict)
-    """Each node's time as a share of the slowest's, and as text."""
-
-    def __post_init__(self) -> None:
+    def __init__(self, graph: Graph, run: Run) -> None:
+        """Mark the culprits of the run's findings, and the tensors that checks have remarked on."""
+        self.graph = graph
+        self.nodes: dict[Node, Remark] = {}
+        self.tensors: dict[Tensor, Remark] = {}
+        self.ranges: dict[Tensor, str] = {}
+        self.times: dict[Node, tuple[float, str]] = {}
+        """Each node's time as a share of the slowest's, and as text."""
         self._nodes: defaultdict[str, list[Node]] = defaultdict(list)
         self._tensors: defaultdict[str, list[Tensor]] = defaultdict(list)
         for node in self.graph.nodes:
@@ -32,15 +30,14 @@ class Marks:
                 self._nodes[name].append(node)
         for tensor in self.graph.tensors.values():
             self._tensors[tensor.name].append(tensor)
+        self._add_findings(run.findings)
+        self._add_remarks(run)
 
-    def add_findings(self, findings: Iterable[Finding]) -> None:
+    def _add_findings(self, findings: Iterable[Finding]) -> None:
         for finding in sorted(filter(has_culprit, findings), key=lambda f: f.severity == "error"):
-            is_error = finding.severity == "error"
-            remark: Remark = (
-                ("offender", f"{finding.check} check failed")
-                if is_error
-                else ("warning", f"{finding.check} warning")
-            )
+            remark: Remark = "warning", f"{finding.check} warning"
+            if finding.severity == "error":
+                remark = "offender", f"{finding.check} check failed"
             nodes, tensors = self.culprits(finding)
             self.nodes |= dict.fromkeys(nodes, remark)
             self.tensors |= dict.fromkeys(tensors, remark)
@@ -53,12 +50,12 @@ class Marks:
             tensors = [tensor for tensor in tensors if exact in (tensor, tensor.origin)] or tensors
         return nodes, tensors
 
-    def add_error(self, error: BaseException) -> None:
-        if isinstance(error, EngineError) and error.nodes:
+    def add_error(self, error: EngineError) -> None:
+        if error.nodes:
             broken = (n for n in self.graph.nodes if error.nodes[-1] in (n.key, *n.source_names))
             self.nodes |= dict.fromkeys(broken, ("offender", "failed while running"))
 
-    def add_remarks(self, run: Run) -> None:
+    def _add_remarks(self, run: Run) -> None:
         """Add each tensor's range, and a mark for those that fail a check after its first offender."""
         for remarks in run.stash[TENSOR_REMARKS]:
             for checked, remark in remarks().items():
@@ -84,10 +81,8 @@ class Marks:
         for kernel in kernels:
             for node in [own[kernel["name"]]] if kernel["name"] in own else self._nodes[kernel["main_node"]]:
                 spent[node] += kernel["typical_us"]
-        total, most = (
-            sum(kernel["typical_us"] for kernel in kernels) or 1,
-            max(spent.values(), default=0) or 1,
-        )
+        total = sum(kernel["typical_us"] for kernel in kernels) or 1
+        most = max(spent.values(), default=0) or 1
         for node, time in spent.items():
             self.times[node] = time / most, f"{text.duration(time / 1e3)}, {100 * time / total:.1f}%"
 

@@ -77,14 +77,14 @@ class Drawing(Option):
         raise UsageError(f"--dot_around: the engine has optimised {name} away", "Add --dot_graph original.")
 
     def _draw_wreck(self, run: Run, error: BaseException | None) -> None:
-        """A model that the engine refuses is the one that its user wants to look at."""
+        """Draw a model that the engine has refused, as that is the one that its user wants to look at."""
         if self._is_due and isinstance(error, EngineError):
             with suppress(LarError):  # The engine's error is the one to tell.
                 self._choice = self._choose(run, self._model.graph)
                 self._draw(run, None, self._named(run, error))
 
     def _named(self, run: Run, error: EngineError) -> EngineError:
-        """The engine cannot say which unnamed node failed. In lar's copy of the graph, all have names."""
+        """Return the error with its node's name, from lar's copy of the graph if the node has none."""
         if error.nodes and not error.nodes[-1]:
             try:
                 watch = self._model.watch(ShapeProbe(self._model.graph.main.outputs))
@@ -144,10 +144,8 @@ def _path(run: Run, ending: str) -> Path:
 
 
 def _marks(run: Run, graph: Graph, inputs: Mapping[str, Value] | None) -> Marks:
-    marks, profile = Marks(graph), run.report.get("profile") or run.report.get("benchmark")
+    marks, profile = Marks(graph, run), run.report.get("profile") or run.report.get("benchmark")
     kernels = profile["operators"] if profile and "phases" not in profile else []
-    marks.add_findings(run.findings)
-    marks.add_remarks(run)
     if kernels:
         marks.add_times(kernels)
     if not run.engine.device.is_cpu:

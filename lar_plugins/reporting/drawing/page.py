@@ -31,7 +31,7 @@ def sections(report: Mapping[str, Any]) -> Iterator[Section]:
 
 
 def _unnumbered(sketch: Sketch) -> Sketch:
-    """A node's place in the schedule serves --start_op. On the page, a node goes by its name alone."""
+    """Return the sketch without places in the schedule, which serve --start_op and not the page."""
     for box in sketch.boxes:
         box.place = ""
         if box.kind == "stub":

@@ -36,7 +36,7 @@ class Schedule:
         return list(_with_bodies(self.main[start:end]))
 
     def around(self, centres: Iterable[Node], radius: int, most: int | None = None) -> list[Node]:
-        """The nearest `most`, in the order of the schedule."""
+        """Return the nearest `most` operators within the radius, in the order of the schedule."""
         found = dict.fromkeys(rim := list(centres))
         for _ in range(radius):
             rim = [*dict.fromkeys(n for node in rim for n in self._neighbours(node) if n not in found)]

@@ -75,7 +75,7 @@ def _measured(
         if ran:
             ends = zip(row[: MAX_RANK + 1], row[MAX_RANK + 1 :], strict=True)
             dims = [f"{'' if least == most else '≤'}{most:.0f}" for least, most in ends if most >= 0]
-            yield tensor, text.shape([*dims[:MAX_RANK], *["..."] * (len(dims) > MAX_RANK)])
+            yield tensor, text.shape([*dims[:MAX_RANK], "..."] if len(dims) > MAX_RANK else dims)
 
 
 def _declared(graph: onnx.GraphProto) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lar import text
-from lar.tensors import DTYPES, Array, Value, describe_value
+from lar.tensors import Array, Value, describe_value
 
 FIRST_VALUES = 6
 WHOLE_UP_TO = 100
@@ -17,19 +17,14 @@ _CHUNK = 2**16
 def type_and_shape(value: Value) -> str:
     if isinstance(value, np.ndarray):
         return f"{'string' if value.dtype == object else value.dtype.name} {text.shape(value.shape)}"
-    kind = (
-        "sequence of " if isinstance(value, list) and value else "map of " if isinstance(value, dict) else ""
-    )
-    return kind + describe_value(value)
+    if isinstance(value, list) and value:
+        return f"sequence of {describe_value(value)}"
+    return f"map of {describe_value(value)}" if isinstance(value, dict) else describe_value(value)
 
 
 def statistics(value: Value) -> dict[str, float]:
     """Return statistics of a numeric tensor's finite elements, with counts of the others."""
-    if (
-        not isinstance(value, np.ndarray)
-        or value.dtype == object
-        or DTYPES[value.dtype.name].kind == "complex"
-    ):
+    if not isinstance(value, np.ndarray) or value.dtype.kind in "Oc":  # Strings and complex numbers.
         return {}
     flat, lows, highs, total, nans, finite = value.reshape(-1), [], [], 0.0, 0, 0
     with np.errstate(all="ignore"):
@@ -43,9 +38,8 @@ def statistics(value: Value) -> dict[str, float]:
                 highs.append(float(chunk.max()))
                 total, finite = total + float(chunk.sum()), finite + chunk.size
     found = {"min": min(lows), "max": max(highs), "mean": total / finite} if finite else {}
-    return found | {
-        name: count for name, count in (("nan", nans), ("inf", flat.size - finite - nans)) if count
-    }
+    others = {"nan": nans, "inf": flat.size - finite - nans}
+    return found | {name: count for name, count in others.items() if count}
 
 
 def figures(value: Value) -> str:
@@ -54,11 +48,12 @@ def figures(value: Value) -> str:
 
 def first_values(value: Value, most: int = FIRST_VALUES) -> str:
     items = _items(value, most + 1)
-    return f"[{', '.join([*items[:most], *['...'] * (len(items) > most)])}]"
+    shown = [*items[:most], "..."] if len(items) > most else items
+    return f"[{', '.join(shown)}]"
 
 
 def whole(value: Value) -> list[str] | None:
-    """The lines that show all of a small value."""
+    """Return the lines that show all of a small value."""
     if isinstance(value, np.ndarray) and value.size <= WHOLE_UP_TO:
         return np.array2string(value, 100, separator=", ", formatter={"all": _element}).splitlines()
     items = _items(value, WHOLE_UP_TO + 1)

@@ -5,7 +5,7 @@ import numpy as np
 
 import lar
 from lar.engine import Part
-from lar.profiling.parts import trace_parts
+from lar.profiling.graphs import trace_parts
 
 from support import save
 
