@@ -50,17 +50,17 @@ def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
     """
 
 
-@hookspec(firstresult=True)
-def lar_open_model(path: Path, flags: Flags) -> Model | None:
-    """Return a model, not yet read, if the path is of a flavour that this plugin provides."""
-
-
 @hookspec
 def lar_create_option(flags: Flags, model: Model) -> Option | None:
     """Return the option object for this run, or None when the plugin's flags are not set.
 
-    The model is not read yet, but its path and its flavour are known.
+    An implementation that takes `model` is called after the next hook. The model is not read yet.
     """
+
+
+@hookspec(firstresult=True)
+def lar_open_model(path: Path, flags: Flags) -> Model | None:
+    """Return a model, not yet read, if the path is of a flavour that this plugin provides."""
 
 
 @hookspec

@@ -58,7 +58,9 @@ class Ending:
         run, report = self._run, self._report
         report |= {"findings": [finding.as_json() for finding in run.findings], "notes": run.notes}
         report |= strict_json(report)
-        fault = add_results(report, run.report | {"results": run.results_as_json()})
+        misfit = add_results(report, {"results": run.results_as_json()})
+        fault = add_results(report, run.report) or misfit
+        report["results"] = report.pop("results", [])  # They are long, so they come last.
         report |= strict_json({"model": run.model.describe(), "environment": run.environment()})
         if fault:
             raise fault

@@ -79,12 +79,17 @@ class PluginManager:
             with flags.owned_by(self._owners[id(impl.plugin)]):
                 _call(impl, flags=flags)
 
-    def create_options(self, flags: FlagRegistry, model: Model) -> None:
-        """Register the option of each plugin that wants one."""
+    def create_options(self, flags: FlagRegistry, open_model: Callable[[], Model]) -> None:
+        """Register the option of each plugin that wants one. Those that take the model come last."""
         state, options = self.state, list[tuple[str, Option]]()
         state.flag_of = {flag.owner: f"--{flag.name}" for flag in reversed(flags.turned_on())}
-        for impl in self.hook.lar_create_option.get_hookimpls():
-            if (option := _call(impl, flags=flags, model=model)) is not None:
+        impls = self.hook.lar_create_option.get_hookimpls()
+        created = {impl: _call(impl, flags=flags) for impl in impls if "model" not in impl.argnames}
+        created |= {
+            impl: _call(impl, flags=flags, model=open_model()) for impl in impls if impl not in created
+        }
+        for impl in impls:
+            if (option := created[impl]) is not None:
                 label = state.label(owner := self._owners[id(impl.plugin)])
                 hooks, is_resumable = self.register(owner, option), getattr(option, "is_resumable", None)
                 options.insert(0, (label, option))

@@ -1,7 +1,8 @@
 """One run, from its arguments to its report."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -126,12 +127,9 @@ class Runner:
             raise no_model(flags)
         self._claim_files(path)
         plugins.hook.lar_before_options(path=path, flags=flags, hook=plugins.hook)
-        model = plugins.hook.lar_open_model(path=path, flags=flags)
-        with ExitStack() as unless_begun:
-            unless_begun.callback(model.close)
-            plugins.create_options(flags, model)
-            unless_begun.pop_all()
-        execution, run = Execution(plugins), self._begin(model)
+        open_model = cache(partial(plugins.hook.lar_open_model, path=path, flags=flags))
+        plugins.create_options(flags, open_model)
+        execution, run = Execution(plugins), self._begin(open_model())
         _check_flavour(run)
         stages = Stages(run, plugins, execution, self.enter_stage)
         stages.configure()

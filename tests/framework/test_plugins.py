@@ -249,3 +249,21 @@ def test_keywords_take_tuples_and_lists():
     model = save("g (float[1] x) => (float[1] y) { a = Exp(x) y = Exp(a) }")
     report = lar.run(model, range=1.05, range_ignore=("a", "y"), pipeline_devices=["cpu", "cpu"])
     assert (report["range"]["ignored"], report["environment"]["device"]) == (2, "cpu,cpu")
+
+
+def test_an_option_is_created_before_the_model_is_opened_unless_it_asks_for_the_model():
+    calls = []
+
+    class Early:
+        def lar_create_option(self):
+            calls.append("early")
+
+        def lar_open_model(self):
+            calls.append("open")
+
+    class Late:
+        def lar_create_option(self, model):
+            calls.append(model.flavour)
+
+    lar.run(save(), plugins=[Late(), Early()], quiet=True)
+    assert calls == ["early", "open", "mdl"]

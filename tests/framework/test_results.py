@@ -250,3 +250,8 @@ def test_any_series_has_a_sparkline_that_fits(values, is_log):
 def test_a_result_that_cannot_be_stored_is_a_fault_of_its_plugin():
     with pytest.raises(lar.Fault, match=r"plugin .*lar_add_results.*a Result cannot hold"):
         run(save(), plugins=[Adds(Result("own", "Own", "", details=[[1, 2]]))])
+
+
+def test_the_reports_results_are_lars_own():
+    with pytest.raises(lar.Fault, match="wrote the report's results"):
+        run(save(), plugins=[Adds(Result("results", "Own", "", data=[1]))])
