@@ -164,6 +164,20 @@ def test_a_check_that_was_off_says_what_it_covers():
         assert "only from iteration 5" in warnings(job(ckpt="out", range=100))[0]["message"]
 
 
+@pytest.mark.parametrize(
+    ("state", "is_lost"), [({}, False), ([], False), (None, False), (0, True), (np.zeros(2), True)]
+)
+def test_only_a_state_that_holds_something_is_said_to_be_dropped(state, is_lost):
+    class Saver(lar.Option):
+        def lar_save_state(self):
+            return {"saver": state}
+
+    job(iter=5, plugins=[Saver()])
+    assert ["what saver had" in each["message"] for each in warnings(job(ckpt="out"))] == (
+        [True] if is_lost else []
+    )
+
+
 def test_a_finished_run_passes_no_new_gate(cli):
     job(report="r.json")
     cli(*COMMAND, "--ckpt", "out", "--range", 1).refused("--range", "no iteration is left")

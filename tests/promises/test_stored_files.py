@@ -1,7 +1,10 @@
 """The second promise: what a release stored opens whole. store.py had each release write the files."""
 
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,7 +14,7 @@ import pytest
 import lar
 
 from promises.store import ITERATIONS, JOBS, JOBS_ON_OLD_RULES, REPORTS, RESUMED_AT
-from support import errors, load_json, run
+from support import errors, load_json, run, save
 
 NUMBER = re.compile(r"(-?\d+\.\d+(?:e-?\d+)?)")
 
@@ -65,6 +68,32 @@ def test_a_job_resumes_on_the_inputs_that_it_began_with(unpack, cli, name):
     assert ("position_ids are all 0" in result.err) == ("indices" in name)
     assert cli(*JOBS_ON_OLD_RULES[name].split(), "--iter", ITERATIONS, "--output_folder=anew").code == 0
     assert not are_same(outputs("anew"), outputs("unbroken")), "a new job goes by today's rules"
+
+
+@pytest.mark.parametrize(
+    ("is_released", "first", "then", "is_lost"),
+    [
+        (True, "--expect=y:y.npy", "--expect=y:y.npy", False),
+        (True, "--output_shape=y:1,2", "", True),
+        (False, "--expect=y:y.npy --output_shape=y:1,2", "--expect=y:y.npy", True),
+    ],
+)
+def test_shapes_are_said_to_be_dropped_only_if_they_were_checked(
+    released_source, cli, is_released, first, then, is_lost
+):
+    """The release counted the iterations of --expect under the name of --output_shape."""
+    save("g (float[1,2] x) => (float[1,2] y) { y = Neg(x) }")
+    np.save("x.npy", x := np.arange(12, dtype=np.float32).reshape(6, 2))
+    np.save("y.npy", -x)
+    job = ["model.onnx", "--feed=x:x.npy", "--output_folder=out"]
+    start = [*job, "--iter=3", *first.split()]
+    if is_released:
+        environment = os.environ | {"PYTHONPATH": str(released_source)}
+        subprocess.run([sys.executable, "-P", "-m", "lar", *start], env=environment, check=True)
+    else:
+        assert cli(*start).code == 0
+    result = cli(*job, "--ckpt=out", *then.split())
+    assert (result.code, "what --output_shape had" in result.err) == (0, is_lost)
 
 
 def test_each_report_is_read_whole_and_rendered_with_its_verdicts(unpack, cli):

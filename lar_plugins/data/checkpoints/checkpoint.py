@@ -30,6 +30,14 @@ class Checkpoint:
     def iteration(self) -> int:
         return int(self.facts["iteration"])
 
+    def has_gathered(self, name: str) -> bool:
+        """Return whether the state of this name holds anything that would be lost with it."""
+        state = self.states[name]
+        if name == "--output_shape" and "inputs_version" not in self.facts:
+            # In version 0.1, --expect saved [iterations, wrong shapes] under this name, even without shapes.
+            return bool(state[1]) or not any(other.startswith("--expect ") for other in self.states)
+        return bool(state) if isinstance(state, dict | list) else state is not None
+
 
 class Draft:
     """A checkpoint's content, taken at once so that the run can go on while it is written."""

@@ -146,9 +146,10 @@ class Checkpoints(Option):
         self._states_from = {name: first for name, first in since.items() if name in states}
         for name, first in self._states_from.items():
             run.add_finding(Finding(CHECK, "warning", f"{name} covers the run only from iteration {first}"))
-        for name in (name for name in checkpoint.states if name not in states):
-            message = f"what {name} had before the checkpoint is dropped, as this run has no use for it"
-            run.add_finding(Finding(CHECK, "warning", message))
+        for name in checkpoint.states:
+            if name not in states and checkpoint.has_gathered(name):
+                message = f"what {name} had before the checkpoint is dropped, as this run has no use for it"
+                run.add_finding(Finding(CHECK, "warning", message))
         # Those of plugins that are off now are dropped, so that a later run cannot take them for whole.
         run.restore_states({name: checkpoint.states.get(name, state) for name, state in states.items()})
         for stored in checkpoint.facts["findings"]:
