@@ -178,6 +178,9 @@ class Discrepancy:
             return self._add_mismatch(text.shape(expected.shape), f"the shape is {text.shape(actual.shape)}")
         if kinds.count("string") == 1:
             return self._add_mismatch(f"{kinds[0]}s", f"{kinds[1]}s")
+        if "complex" in kinds:  # The two parts are compared as floats, along a further axis.
+            expected, actual = (np.stack([a.real, a.imag], -1) for a in (expected, actual))
+            return self._add_tensors(expected, actual, place)
         is_wide = any(a.dtype.kind in "iu" and a.dtype.itemsize >= 4 for a in (expected, actual))
         tolerance = self.tolerance
         if is_wide or not ("float" in kinds or self._is_lenient):

@@ -101,3 +101,9 @@ def test_other_kinds_of_difference(expected, actual):
     assert measure(expected, actual).snr_db < 10
     assert measure(expected, actual).rows("expected")[0][1]
     assert measure(expected, expected).passed
+
+
+def test_an_imaginary_part_counts():
+    assert not measure(np.array([1 + 5j]), np.array([1.0])).passed
+    assert measure(np.array(1 + 5j), np.array(1 + 6j)).max_abs == 1
+    assert measure(np.array([1 + 5j]), np.array([1 + 5.00001j], np.complex64)).passed
