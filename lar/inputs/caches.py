@@ -9,18 +9,14 @@ from lar.models.base import Model
 from lar.tensors import Dim, Port
 from lar.version import INPUTS_VERSION
 
-# For each operator and input that takes a cache: the axis of the past tokens.
-_PAST_AXES = {
-    **{("GroupQueryAttention", position): -2 for position in (3, 4)},
-    **{("MultiHeadAttention", position): -2 for position in (6, 7)},
-    **{("Attention", position): -2 for position in (4, 5)},
-}
-OPERATORS = frozenset({"Concat", *(op_type for op_type, _ in _PAST_AXES)})
+# The operators' inputs that take a cache. Its past tokens lie along the last axis but one.
+_CACHE_INPUTS = {"GroupQueryAttention": (3, 4), "MultiHeadAttention": (6, 7), "Attention": (4, 5)}
+OPERATORS = frozenset({"Concat", *_CACHE_INPUTS})
 """A survey must have the details of these operators to serve this module."""
 
 
 class Cache(NamedTuple):
-    """Free dimensions go by their `axis_name`."""
+    """The inputs that hold a cache, and its dimensions, of which the free ones go by their `axis_name`."""
 
     ports: Sequence[Port] = ()
     past: str | None = None
@@ -41,7 +37,6 @@ class Cache(NamedTuple):
 def find_cache(inputs: Sequence[Port], survey: Survey, version: int = INPUTS_VERSION) -> Cache:
     """Return the cache among the inputs. It goes by the operators that read them, and then by names."""
     grown = {port.name: grown_dims(port, survey.sites.get(port.name, ())) for port in inputs}
-    windowed = {port.name for port in inputs if window_of(port, survey.sites.get(port.name, ()))}
     ports = [p for p in inputs if _may_be_cache(p) and (grown[p.name] or names.is_cache(p.name, version))]
     cached = {port.name for port in ports}
     others = [port for port in inputs if port.name not in cached]
@@ -50,12 +45,10 @@ def find_cache(inputs: Sequence[Port], survey: Survey, version: int = INPUTS_VER
     shared = {dim for port in data for dim in named_shape(port)}
 
     own = [port for port in ports if not names.is_of_encoder(port.name)]
-    own.sort(key=lambda port: port.name in windowed)  # Only the others tell how long the past is.
+    own.sort(key=lambda port: _is_windowed(port, survey))  # Only the others tell how long the past is.
     free = [dim for port in own for dim in _free_dims(port) if dim not in shared]
     candidates = [dim for port in own for dim in grown[port.name]]
-    candidates += [
-        dim for port in own for dim in _free_dims(port) if names.is_past(dim) and " of " not in dim
-    ]
+    candidates += [d for port in own for d in _free_dims(port) if names.is_past(d) and " of " not in d]
     candidates += [dim for port in own if (dim := named_shape(port)[-2]) in free] + free
     if (past := next((dim for dim in candidates if isinstance(dim, str)), None)) is None:
         return Cache(ports)
@@ -87,30 +80,28 @@ def _free_dims(port: Port) -> list[str]:
 
 def has_sliding_window(model: Model) -> bool:
     ports = [port for port in model.signature.inputs if _may_be_cache(port) and names.is_cache(port.name)]
-    sites = survey_model(model, [port.name for port in ports], OPERATORS).sites if ports else {}
-    return any(window_of(port, sites.get(port.name, ())) for port in ports)
+    survey = survey_model(model, [port.name for port in ports], OPERATORS) if ports else Survey({})
+    return any(_is_windowed(port, survey) for port in ports)
 
 
-def window_of(port: Port, sites: Sequence[Site]) -> int | None:
-    """Return the number of tokens in a cache that its attention keeps as a sliding window, if it is one."""
-    return next(
-        filter(None, (sliding_window(s) for s in sites if s.operand(s.position).source == port.name)), None
-    )
+def _is_windowed(port: Port, survey: Survey) -> bool:
+    """Return whether the input is a cache that its attention keeps as a sliding window."""
+    sites = survey.sites.get(port.name, ())
+    return any(sliding_window(site) for site in sites if site.operand(site.position).source == port.name)
 
 
 def sliding_window(site: Site) -> int | None:
     """Return the length that the attention needs of its cache, if it evicts the older tokens by itself."""
-    is_cache = (site.op_type, site.position) in _PAST_AXES
-    return (
-        site.attribute("local_window_size") if is_cache and site.attribute("sliding_window_cache") else None
-    )
+    is_cache = site.position in _CACHE_INPUTS.get(site.op_type, ())
+    evicts = is_cache and site.attribute("sliding_window_cache")
+    return site.attribute("local_window_size") if evicts else None
 
 
 def grown_dims(port: Port, sites: Sequence[Site]) -> list[Dim]:
     """Return the dimensions along which operators append to the input."""
     dims: list[Dim] = []
     for site in (site for site in sites if site.operand(site.position).source == port.name):
-        axis = _PAST_AXES.get((site.op_type, site.position))
+        axis = -2 if site.position in _CACHE_INPUTS.get(site.op_type, ()) else None
         if (site.op_type, site.position) == ("Concat", 0) and site.makes_output and len(port.shape or ()) > 3:
             axis = site.attribute("axis")
         if axis is not None and (dim := site.size_along(site.position, axis)) in _free_dims(port):

@@ -42,25 +42,22 @@ def picture_sizes(model: Model) -> Iterator[tuple[tuple[int, int], str]]:
         for key in ("imgsz", "img_size", "image_size", "input_size")
     ]
     config = read_config(model.path, "config.json")
-    for name, processor in (
-        (
-            "processor_config.json",
-            section_of(read_config(model.path, "processor_config.json"), "image_processor"),
+    processors = {
+        "processor_config.json": section_of(
+            read_config(model.path, "processor_config.json"), "image_processor"
         ),
-        ("preprocessor_config.json", read_config(model.path, "preprocessor_config.json")),
-    ):
+        "preprocessor_config.json": read_config(model.path, "preprocessor_config.json"),
+    }
+    for name, processor in processors.items():
         crop = processor.get("crop_size") if processor.get("do_center_crop", True) else None
         stated += [(crop, name), (processor.get("size"), name)]
-    stated += [
-        (each.get("image_size"), "config.json") for each in (config, section_of(config, "vision_config"))
-    ]
+    for each in (config, section_of(config, "vision_config")):
+        stated.append((each.get("image_size"), "config.json"))
     stated.append((section_of(config, "pretrained_cfg").get("input_size"), "config.json"))
     for size, origin in stated:
         if isinstance(size, dict):
-            size = [
-                size.get(side) or size.get("shortest_edge") or size.get("longest_edge")
-                for side in ("height", "width")
-            ]
+            edge = size.get("shortest_edge") or size.get("longest_edge")
+            size = [size.get("height") or edge, size.get("width") or edge]
         sides = (size * 2 if len(size) == 1 else size[-2:]) if isinstance(size, list) else [size] * 2
         if sides and all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in sides):
             yield (sides[0], sides[1]), f"the size in {origin}"

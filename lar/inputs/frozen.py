@@ -81,10 +81,9 @@ class FreezeFinder:
         before = [*ancestors(outer), outer] if runs else ancestors(outer)
         if good is not None and size is not None:
             shapes = [self.shapes(before, inputs) for inputs in (good, bad)]
-            for each in (
-                each for each in before if each not in self._of_shapes and _freezes(each, size, *shapes)
-            ):
-                if constant := self._holding(each, size):
+            for each in before:
+                is_frozen = each not in self._of_shapes and _freezes(each, size, *shapes)
+                if is_frozen and (constant := self._holding(each, size)):
                     return Freeze(each, constant)
         # Only what the engine refuses is known to be at fault. A node that merely makes an output is not.
         return Freeze(node, None if runs else self._holding(node, size) or self._likeliest(node))

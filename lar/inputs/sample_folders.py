@@ -155,14 +155,11 @@ def _may_be_data(path: Path) -> bool:
 
 def _was_listed(path: str, kind: str) -> bool:
     """Whether an entry counts for a job whose inputs are of version 1."""
-    is_new_picture = kind in formats.IMAGE_SUFFIXES and not path.lower().endswith(
-        formats.FIRST_IMAGE_SUFFIXES
-    )
-    return "/" not in path and not is_new_picture
+    was_picture = path.lower().endswith(formats.FIRST_IMAGE_SUFFIXES)
+    return "/" not in path and (was_picture or kind not in formats.IMAGE_SUFFIXES)
 
 
 def _natural(name: str) -> tuple[list[int | str], str]:
     """Return a sort key that puts a2 before a10."""
-    return [
-        int(part) if n % 2 else part.casefold() for n, part in enumerate(re.split(r"([0-9]+)", name))
-    ], name
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if n % 2 else part.casefold() for n, part in enumerate(parts)], name

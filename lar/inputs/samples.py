@@ -16,6 +16,7 @@ from lar.inputs.sample_folders import Role, list_samples
 from lar.tensors import Reader, slots
 from lar.tensors.convert import Note
 from lar.tensors.polygraphy import saved_iterations
+from lar.tensors.stored import reading
 from lar.tensors.textual import read_json
 
 
@@ -141,11 +142,9 @@ class HeldSamples(Samples):
 
 def open_samples(path: Path, name: str | None, reader: Reader, role: Role) -> Samples | None:
     """Return the samples of a folder or of a file of Polygraphy's, and None for any other path."""
-    try:
+    with reading(path):
         if path.is_dir():
             return FolderSamples(path, name, reader, role)
         if path.suffix.lower() == ".json" and (found := saved_iterations(read_json(path), path, reader.note)):
             return SavedIterations(path, name, reader, found)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
     return None

@@ -61,11 +61,8 @@ def _standard_attention_cache(site: Site) -> Sizes:
 SIZES: dict[tuple[str, int], Callable[[Site], Sizes]] = {
     **{(op_type, 0): _channels for op_type in ("Conv", "ConvInteger", "FusedConv")},
     ("QLinearConv", 0): partial(_channels, weight=3),
-    ("ConvTranspose", 0): _like(1, 1, 0),
-    ("BatchNormalization", 0): _like(1, 1, 0),
-    ("InstanceNormalization", 0): _like(1, 1, 0),
-    ("MatMul", 0): _like(-1, 1, -2),
-    ("MatMulInteger", 0): _like(-1, 1, -2),
+    **{(op, 0): _like(1, 1, 0) for op in ("ConvTranspose", "BatchNormalization", "InstanceNormalization")},
+    **{(op_type, 0): _like(-1, 1, -2) for op_type in ("MatMul", "MatMulInteger")},
     ("MatMulNBits", 0): lambda site: iter([(-1, site.attribute("K"))]),
     ("Gemm", 0): _gemm,
     **{(op_type, 0): _like(2, 1, 2) for op_type in ("GRU", "LSTM", "RNN")},

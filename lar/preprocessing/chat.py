@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any, NoReturn
 
@@ -40,10 +40,7 @@ class ChatTokenizer(Tokenizer):
         return self.encode(self._render(message), special_tokens=False)
 
     def _render(self, message: str) -> str:
-        named = {key: value for key, value in self.settings.items() if key.endswith("_token")}
-        tokens = {
-            key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()
-        }
+        tokens = {key: self._named_token(key) for key in self.settings if key.endswith("_token")}
         try:
             messages = [{"role": "user", "content": message}]
             return self._template.render(
@@ -70,9 +67,7 @@ class ChatTokenizer(Tokenizer):
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        environment.filters["tojson"] = lambda value, **options: json.dumps(
-            value, **{"ensure_ascii": False, **options}
-        )
+        environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
         environment.globals.update(
             raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
         )

@@ -109,18 +109,11 @@ def _read_genai_audio(path: Path, content: dict[str, Any]) -> Config:
     onnxruntime-genai lists operations, of which lar knows those that make Whisper's features.
     """
     listed = section_of(content, "feature_extraction").get("sequence")
-    steps = (
-        [section_of(step, "operation") for step in listed if isinstance(step, dict)]
-        if isinstance(listed, list)
-        else []
-    )
+    listed = listed if isinstance(listed, list) else []
+    steps = [section_of(step, "operation") for step in listed if isinstance(step, dict)]
+    values = section_of(steps[-1], "attrs") if steps else {}
+    renamed = {"chunk_length": values.get("chunk_size"), "feature_size": values.get("n_mel")}
+    config = Config(path, "whisper", values | renamed)
     if [step.get("type") for step in steps] != ["AudioDecoder", "STFTNorm", "LogMelSpectrum"]:
-        raise Config(path, "", content).refusal(
-            "asks for other features than Whisper's, and lar makes only those"
-        )
-    values = section_of(steps[-1], "attrs")
-    return Config(
-        path,
-        "whisper",
-        values | {"chunk_length": values.get("chunk_size"), "feature_size": values.get("n_mel")},
-    )
+        raise config.refusal("asks for other features than Whisper's, and lar makes only those")
+    return config

@@ -106,7 +106,7 @@ class PictureRecipe:
 
 
 def with_flags(recipe: PictureRecipe, flags: Mapping[str, Any]) -> PictureRecipe:
-    """--mean and --std replace the recipe's scaling as a whole, and --resize its sizes."""
+    """Return the recipe under the flags: --mean and --std replace its scaling, and --resize its sizes."""
     if flags.get("bgr") and not recipe.bgr:
         recipe = recipe.flipped()
     if "mean" in flags or "std" in flags:
@@ -149,11 +149,10 @@ def from_config(config: Config) -> PictureRecipe | None:
     recipe = PictureRecipe(origin, interpolation=FILTERS[int(number)], white=round(float(white), 9))
     if config.switch("do_normalize", bool(family) or "image_mean" in config.values):
         mean, std = family.statistics if family else ((), ())
-        recipe = replace(
-            recipe, mean=config.numbers("image_mean", mean), std=config.numbers("image_std", std)
-        )
-        if not all(recipe.std):
+        mean, std = config.numbers("image_mean", mean), config.numbers("image_std", std)
+        if not all(std):
             raise config.bad("image_std")
+        recipe = replace(recipe, mean=mean, std=std)
     if config.switch("do_flip_channel_order", False):
         recipe = recipe.flipped()
     if config.switch("do_center_crop", bool(family and family.crops)):

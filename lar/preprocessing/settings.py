@@ -34,7 +34,7 @@ class Preprocessing:
         decimal: str | None = None,
         version: Callable[[], int] = lambda: INPUTS_VERSION,
     ) -> None:
-        """Without `model` and `config`, no file has a say in pictures and sound."""
+        """Keep the settings. Without `model` and `config`, no file has a say in pictures and sound."""
         self.model, self._tokenizer, self._config = model, tokenizer, config
         self.flags = flags or {}
         """The given flags among `PICTURE_FLAGS`, `SOUND_FLAGS` and --preprocessor."""

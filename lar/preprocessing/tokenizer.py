@@ -61,11 +61,9 @@ class Tokenizer:
 
         `special_tokens` says whether to add those that frame a text, such as [CLS] and [SEP].
         """
-        return (
-            self.tokens([text]).ids
-            if special_tokens
-            else list(self._encode(self._encoder, [text], False).ids)
-        )
+        if special_tokens:
+            return self.tokens([text]).ids
+        return list(self._encode(self._encoder, [text], False).ids)
 
     def tokens(self, texts: Sequence[str], length: int | None = None) -> Tokens:
         """Encode a text or a pair with its special tokens, which survive the cut to `length`."""
@@ -89,8 +87,7 @@ class Tokenizer:
 
     def special_id(self, role: str) -> int | None:
         """Return the id of the token that the settings name for a role, such as `eos` or `pad`."""
-        token = self.settings.get(f"{role}_token")
-        token = token.get("content") if isinstance(token, dict) else token
+        token = self._named_token(f"{role}_token")
         return self.token_id(token) if isinstance(token, str) else None
 
     @cached_property
@@ -101,7 +98,7 @@ class Tokenizer:
 
     @cached_property
     def padding_id(self) -> int:
-        """Decoders often have no token for padding, and use their last one. A mask hides it anyway."""
+        """The token to pad with. Decoders often have none, and use their last one, which a mask hides."""
         named = self.special_id("pad"), self.token_id("[PAD]"), self.token_id("<pad>"), self.special_id("eos")
         return next((id for id in named if id is not None), 0)
 
@@ -114,6 +111,10 @@ class Tokenizer:
         """The most tokens that the model was made for, if the settings say."""
         length = self._sentence_settings.get("max_seq_length") or self.settings.get("model_max_length")
         return int(length) if isinstance(length, int | float) and 0 < length < NO_LIMIT else None
+
+    def _named_token(self, key: str) -> Any:
+        token = self.settings.get(key)
+        return token.get("content") if isinstance(token, dict) else token
 
     def _asked_framing(self) -> dict[str, Any] | None:
         """Return a post-processor that adds the tokens which the settings ask for, if the file's does not."""

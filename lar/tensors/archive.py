@@ -34,7 +34,7 @@ class Archive:
         return {"float": repr(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
     def write(self, file: BinaryIO) -> None:
-        """np.savez would take some keys for its own arguments."""
+        """Write the arrays as an .npz file. np.savez would take some keys for its own arguments."""
         with zipfile.ZipFile(file, "w") as members:
             for key, array in self.arrays.items():
                 plain = array.view(f"V{array.itemsize}") if is_exotic(array) else array

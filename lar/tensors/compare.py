@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lar import text
-from lar.tensors.types import DTYPES, Array, Value, describe_value
+from lar.tensors.types import DTYPES, Array, Value, describe_value, map_item
 
 DEFAULT_MAXERR = 1e-4
 # Its float64 copies stay in the processor's cache. For over 10,000, BLAS wakes threads that slow the engine.
@@ -108,7 +108,7 @@ class Discrepancy:
                 self.add(*pair, (*place, position))
         elif isinstance(expected, dict) and isinstance(actual, dict) and expected.keys() == actual.keys():
             for key in expected:
-                self.add(_as_tensor(expected[key]), _as_tensor(actual[key]), (*place, key))
+                self.add(map_item(expected[key]), map_item(actual[key]), (*place, key))
         elif isinstance(expected, dict) and isinstance(actual, dict):
             odd = text.listing(sorted(map(str, expected.keys() ^ actual.keys())))
             self.mismatch = self.mismatch or f"only one of the maps has {odd}"
@@ -247,10 +247,6 @@ class Discrepancy:
 def decibels(noise_ratio: float) -> float:
     """Return the signal-to-noise ratio in decibels."""
     return -20 * math.log10(noise_ratio) if noise_ratio else math.inf
-
-
-def _as_tensor(item: Any) -> Array:
-    return np.array(item, object if isinstance(item, str) else None)
 
 
 def _show(element: Any) -> str:

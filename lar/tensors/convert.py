@@ -62,9 +62,8 @@ def _conform_tensor(value: Any, port: Port, origin: str, note: Note) -> Array:
         found = f"{kind} {text.shape(array.shape)}"
         raise UsageError(f"{port.name} takes {port}, but {origin} holds {found}", *details)
 
-    if not port.accepts(array.shape):
-        refuse()
-    if held not in DTYPES or (held == "string") != (port.dtype.kind == "string"):
+    is_of_kind = held in DTYPES and (held == "string") == (port.dtype.kind == "string")
+    if not (is_of_kind and port.accepts(array.shape)):
         refuse()
     if held == "string":
         try:
@@ -76,11 +75,8 @@ def _conform_tensor(value: Any, port: Port, origin: str, note: Note) -> Array:
         return np.asarray(array, port.dtype.numpy, order="C")
 
     is_halved = held in ("float32", "float64") and port.dtype.name in ("float16", "bfloat16")
-    may_round = (
-        not is_typed
-        or (held, port.dtype.name) == ("float64", "float32")
-        or (is_halved and note is not _unnoted)
-    )
+    is_double = (held, port.dtype.name) == ("float64", "float32")
+    may_round = not is_typed or is_double or (is_halved and note is not _unnoted)
     converted, changed = _cast(array, port.dtype, may_round)
     if changed.any():
         index = np.unravel_index(changed.argmax(), changed.shape)

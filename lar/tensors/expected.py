@@ -68,7 +68,7 @@ class ExpectationReader(Reader):
         *,
         gap: Note | None = None,
     ) -> None:
-        """`class_labels` has the keys of each ZipMap output, in the model's order."""
+        """Make a reader. `class_labels` has the keys of each ZipMap output, in the model's order."""
         super().__init__(ports, required, note, preprocessing, gap=gap)
         self._class_labels = class_labels or {}
 
@@ -80,11 +80,12 @@ class ExpectationReader(Reader):
         if is_numeric and isinstance(value, np.ndarray | StoredArray) and value.dtype.name in DTYPES:
             expected.sources[()] = value
         else:
-            expected.sources[()] = super().fit(value, port if port.containers else _any_shape(port), origin)
+            loose = port if port.containers else replace(port, shape=None)
+            expected.sources[()] = super().fit(value, loose, origin)
         return expected
 
     def read_raw(self, path: Path, port: Port) -> Array:
-        return super().read_raw(path, _any_shape(port)).view(_Shapeless)
+        return super().read_raw(path, replace(port, shape=None)).view(_Shapeless)
 
     def read_set(self, folder: Path) -> Mapping[str, Expected]:
         from lar.tensors.protos import stored_name
@@ -124,10 +125,12 @@ class ExpectationReader(Reader):
         return [dict(zip(labels, row, strict=True)) for row in matrix.tolist()]
 
     def _load(self, array: StoredArray, port: Port, origin: str) -> Any:
-        is_plain = (
-            not port.containers and array.dtype.name in DTYPES and port.dtype and port.dtype.kind != "string"
+        is_numeric = not port.containers and port.dtype and port.dtype.kind != "string"
+        return (
+            array
+            if is_numeric and array.dtype.name in DTYPES and array.nbytes > SURELY_FITS
+            else array.load()
         )
-        return array if is_plain and array.nbytes > SURELY_FITS else array.load()
 
     def _read_table(self, path: Path, name: str | None) -> dict[str, Any]:
         arrays = open_arrays(self, path, name)
@@ -175,7 +178,3 @@ def _as_matrix(value: Any) -> Array | None:
     except ValueError:
         return None
     return np.atleast_2d(array) if array.size and array.ndim in (1, 2) and array.dtype.kind in "fiu" else None
-
-
-def _any_shape(port: Port) -> Port:
-    return replace(port, shape=None)

@@ -37,6 +37,6 @@ def is_image(path: Path) -> bool:
     """Whether a file ends as pictures do, or has an ending unknown to lar and is one that Pillow reads."""
     if (suffix := path.suffix.lower()) in SUFFIXES:
         return suffix in IMAGE_SUFFIXES
-    from lar.tensors.image_files import is_picture
+    from lar.tensors.images import is_picture
 
     return is_picture(path)

@@ -12,7 +12,7 @@ WORDS = ("load", "and", "run", "a", "model", "on", "some", "words")
 def random_tensor(
     rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], low: float, high: float
 ) -> Array:
-    """Uniform values from `low` to `high`, both included. Strings are short words."""
+    """Return uniform values from `low` to `high`, both included. Strings are short words."""
     if dtype.kind == "string":
         return np.array(WORDS, object)[rng.integers(len(WORDS), size=shape).ravel()].reshape(shape)
     if dtype.kind in ("integer", "bool"):

@@ -8,9 +8,9 @@ import tempfile
 import weakref
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,20 +18,14 @@ from lar import text
 from lar.errors import UsageError
 from lar.files import fingerprint
 from lar.tensors.formats import SAVE_AS_NPZ
-from lar.tensors.stored import REMAP_BYTES, HeldArray, MappedArray, StoredArray
+from lar.tensors.stored import REMAP_BYTES, ArrayHeader, HeldArray, MappedArray, StoredArray, reading
 from lar.tensors.types import Array
 
 MAGIC = np.lib.format.MAGIC_PREFIX
 MAX_HEADER = 2**14
 MAX_RANK = 32
 _PICKLE = b"\x80"
-
-
-class Header(NamedTuple):
-    shape: tuple[int, ...]
-    is_fortran: bool
-    dtype: np.dtype[Any]
-    length: int
+_blamed = partial(reading, errors=Exception)  # A damaged file can fail in numpy, zipfile, zlib or tokenize.
 
 
 def open_numpy(path: Path) -> StoredArray | dict[str, StoredArray]:
@@ -59,14 +53,11 @@ def open_numpy(path: Path) -> StoredArray | dict[str, StoredArray]:
 def parse_npy(content: bytes, label: str) -> StoredArray:
     """Return the array whose .npy file has this content."""
     with _blamed(label):
-        shape, is_fortran, dtype, length = _read_header(content[:MAX_HEADER], len(content), label)
+        shape, dtype, length, is_fortran = _read_header(content[:MAX_HEADER], len(content), label)
         return HeldArray(np.ndarray(shape, dtype, content[length:], order="F" if is_fortran else "C"), label)
 
 
 class NpyArray(MappedArray):
-    def __init__(self, path: Path, label: str, header: Header) -> None:
-        super().__init__(path, label, header.shape, header.dtype, header.length, is_fortran=header.is_fortran)
-
     def fingerprint(self) -> str:
         return fingerprint([self._path])
 
@@ -77,8 +68,8 @@ class NpzArray(MappedArray):
     To be read by items, a compressed array is first inflated into a temporary file.
     """
 
-    def __init__(self, path: Path, label: str, header: Header, member: zipfile.ZipInfo) -> None:
-        super().__init__(path, label, header.shape, header.dtype, header.length, is_fortran=header.is_fortran)
+    def __init__(self, path: Path, label: str, header: ArrayHeader, member: zipfile.ZipInfo) -> None:
+        super().__init__(path, label, header)
         self._member = member
         self._place: tuple[Path | IO[bytes], int] | None = None
 
@@ -91,9 +82,8 @@ class NpzArray(MappedArray):
 
     def _open_map(self) -> Array:
         if self._place is None:
-            self._place = (
-                self._locate() if self._member.compress_type == zipfile.ZIP_STORED else self._inflate()
-            )
+            is_stored = self._member.compress_type == zipfile.ZIP_STORED
+            self._place = self._locate() if is_stored else self._inflate()
         return self._map_of(*self._place)
 
     def _locate(self) -> tuple[Path, int]:
@@ -128,7 +118,7 @@ class NpzArray(MappedArray):
                 yield piece
 
 
-def _read_header(start: bytes, file_size: int, label: str) -> Header:
+def _read_header(start: bytes, file_size: int, label: str) -> ArrayHeader:
     if start.startswith(_PICKLE):
         raise _pickled(label, SAVE_AS_NPZ)
     if not start.startswith(MAGIC):
@@ -136,43 +126,23 @@ def _read_header(start: bytes, file_size: int, label: str) -> Header:
     # numpy saves float8_e5m2 under a type that it cannot read back.
     file = io.BytesIO(start.replace(b"'descr': '<f1'", b"'descr': '|V1'", 1))
     formats: Any = np.lib.format
-    read = (
-        formats.read_array_header_1_0 if formats.read_magic(file)[0] == 1 else formats.read_array_header_2_0
-    )
+    version, _ = formats.read_magic(file)
+    read = formats.read_array_header_1_0 if version == 1 else formats.read_array_header_2_0
     shape, is_fortran, dtype = read(file)
     if dtype.hasobject:
+        advice = "Save strings with dtype=str, and arrays of unequal shapes in a file each."
         # np.save wraps a dict in an array of no dimensions.
-        raise _pickled(
-            label,
-            "Save strings with dtype=str, and arrays of unequal shapes in a file each."
-            if shape
-            else SAVE_AS_NPZ,
-        )
+        raise _pickled(label, advice if shape else SAVE_AS_NPZ)
     held = f"{dtype.name} {text.shape(shape[:MAX_RANK])}"
-    if (
-        min(shape, default=0) < 0
-        or len(shape) > MAX_RANK
-        or not dtype.itemsize
-        or max(shape, default=0) >= 2**48
-    ):
+    if not (dtype.itemsize and len(shape) <= MAX_RANK and all(0 <= size < 2**48 for size in shape)):
         raise UsageError(f"cannot read {label}: its header is damaged, and says {held}")
     if (needed := math.prod(shape) * dtype.itemsize) > (found := file_size - file.tell()):
         raise UsageError(
             f"{label} is cut short: its header says {held}, which is {needed:,} bytes, "
             f"but only {found:,} follow"
         )
-    return Header(shape, is_fortran, dtype, file.tell())
+    return ArrayHeader(shape, dtype, file.tell(), is_fortran)
 
 
 def _pickled(label: str, advice: str) -> UsageError:
     return UsageError(f"{label} holds Python objects, and lar unpickles nothing", advice)
-
-
-@contextmanager
-def _blamed(label: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:  # A damaged file can fail in numpy, zipfile, zlib or tokenize.
-        raise UsageError(f"cannot read {label}: {getattr(error, 'strerror', None) or error}") from error

@@ -4,13 +4,12 @@ import mmap
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from lar.errors import UsageError
-from lar.tensors.types import Port, Value
+from lar.tensors.types import Port, Value, map_item
 from lar.wire import Message, TensorField, WireError
 
 MAX_BYTES = 2**31 - 2**16
@@ -39,10 +38,7 @@ def to_proto(value: Value, port: Port) -> Any:
     if isinstance(value, list):
         return numpy_helper.from_list(value, port.name)
     if isinstance(value, dict):
-        items = {
-            key: np.array(item, object if isinstance(item, str) else None) for key, item in value.items()
-        }
-        return numpy_helper.from_dict(items, port.name)
+        return numpy_helper.from_dict({key: map_item(item) for key, item in value.items()}, port.name)
     if value is None or value.nbytes > MAX_BYTES:
         raise UsageError(f"{port.name} does not fit a .pb file, which holds one tensor of at most 2 GB")
     return numpy_helper.from_array(value, port.name)
@@ -71,7 +67,7 @@ def read_proto(path: Path, port: Port) -> Any:
 
 
 def _decode_keys(value: Any) -> Any:
-    """onnx leaves the string keys of a map as bytes."""
+    """Return the value with the keys of its maps as text. onnx leaves them as bytes."""
     if isinstance(value, dict):
         return {key.decode() if isinstance(key, bytes) else key: item for key, item in value.items()}
     return list(map(_decode_keys, value)) if isinstance(value, list) else value

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lar.errors import UsageError
-from lar.tensors.stored import MappedArray
+from lar.tensors.stored import ArrayHeader, MappedArray
 from lar.tensors.types import Array, Port
 
 SAMPLE_ELEMENTS = 2**16
@@ -40,7 +40,7 @@ def read_raw(path: Path, port: Port, *, checks_type: bool) -> Array:
         raise UsageError(f"{port.name} takes {port}, which is {wanted}, but {path} has {size:,}")
     shape = [dim if isinstance(dim, int) else size // (step or 1) for dim in dims]
     if path.is_file():
-        values = MappedArray(path, str(path), tuple(shape), port.dtype.numpy, 0).load()
+        values = MappedArray(path, str(path), ArrayHeader(tuple(shape), port.dtype.numpy)).load()
     else:
         values = np.frombuffer(piped, port.dtype.numpy).reshape(shape)
     if checks_type and (other := _truer_type(values.reshape(-1)[:SAMPLE_ELEMENTS], is_sized=not free)):

@@ -15,7 +15,7 @@ from lar.preprocessing.settings import Preprocessing
 from lar.tensors import formats
 from lar.tensors.convert import Note, check_header, conform
 from lar.tensors.folders import data_sets, slots
-from lar.tensors.formats import FORMATS, SUFFIXES
+from lar.tensors.polygraphy import iteration_files, saved_iterations
 from lar.tensors.raw_files import read_raw
 from lar.tensors.stored import StoredArray
 from lar.tensors.textual import parse_literal, read_json, unwrap_raw
@@ -42,7 +42,7 @@ class Reader:
         *,
         gap: Note | None = None,
     ) -> None:
-        """`gap` is told of data that is left out. Without it, `note` is."""
+        """Make a reader that tells `gap`, or else `note`, of data that is left out."""
         self._preprocessing = preprocessing or Preprocessing()
         self._class_labels: Mapping[str, Sequence[Any]] = {}
         self.ports, self.required = ports, list(required)
@@ -98,8 +98,6 @@ class Reader:
         return f"The model's {self.noun}s: {text.listing(self.required, 12) or 'none'}"
 
     def _read_folder(self, path: Path) -> list[dict[str, Any]]:
-        from lar.tensors.polygraphy import iteration_files
-
         if not (folders := data_sets(path)) and (files := iteration_files(path)):
             return [values for file in files for values in self._read_file(file, None)]
         return [dict(self.read_set(folder)) for folder in folders or [path]]
@@ -110,8 +108,6 @@ class Reader:
         if suffix in formats.ARRAY_SUFFIXES:
             found = _open_array_file(path)
         elif suffix == ".json":
-            from lar.tensors.polygraphy import saved_iterations
-
             if iterations := saved_iterations(found := read_json(path), path, self.note):
                 return [self.fit_item(arrays, name, path) for arrays in iterations]
         elif suffix == ".pb":
@@ -131,7 +127,7 @@ class Reader:
         elif formats.is_image(path):
             found = self._read_image(path, self.port(name, path))
         else:
-            advice = formats.ADVICE.get(suffix, FORMATS)
+            advice = formats.ADVICE.get(suffix, formats.FORMATS)
             raise UsageError(f"{path} is of no format that lar knows by its ending", advice)
         return [self.fit_item(found, name, path)]
 
@@ -161,7 +157,7 @@ class Reader:
         return array.load()
 
     def _read_literal(self, source: str, name: str | None) -> dict[str, Value]:
-        looks_like_file = source.lower().endswith(SUFFIXES)
+        shown = source if len(source) <= 40 else source[:37] + "..."
         try:
             found = parse_literal(source)
         except ValueError as error:
@@ -173,18 +169,16 @@ class Reader:
                 raise UsageError(f"cannot read the {self.noun} {source!r}", advice) from error
             dtype = self.ports[name].dtype if name else None
             if source.startswith(("[", "{", "(")):
-                raise UsageError(f"cannot read the literal {_shorten(source)}: {error}") from error
+                raise UsageError(f"cannot read the literal {shown}: {error}") from error
             # A model may take the name of a recording or a table as its text.
             if source.lower().endswith(formats.SAMPLE_SUFFIXES[0]) or not (dtype and dtype.kind == "string"):
-                raise UsageError(
-                    f"no such file: {source!r}", *([] if looks_like_file else [FORMATS])
-                ) from error
+                details = [] if source.lower().endswith(formats.SUFFIXES) else [formats.FORMATS]
+                raise UsageError(f"no such file: {source!r}", *details) from error
             # Bare text for a string input fills its one element, whatever the rank.
             assert name
             self.note(f"{name}: there is no file {source!r}, so that text is the value")
             found = np.full((1,) * len(self.ports[name].shape or ()), source, object)
-        origin = f"the literal {_shorten(source)}"
-        return self.fit_item(found, name, origin)
+        return self.fit_item(found, name, f"the literal {shown}")
 
     def _read_proto(self, path: Path, port: Port, stored_name: str) -> dict[str, Value]:
         from lar.tensors.protos import read_proto
@@ -294,7 +288,3 @@ def _open_table(reader: Reader, path: Path, name: str | None) -> "Mapping[str, T
 
 def _is_raw_entry(found: dict[str, Any]) -> bool:
     return "raw" in found and not isinstance(found["raw"], StoredArray)
-
-
-def _shorten(literal: str) -> str:
-    return literal if len(literal) <= 40 else literal[:37] + "..."

@@ -11,6 +11,7 @@ from typing import Generic, TextIO, TypeVar
 from lar import text
 from lar.errors import UsageError
 from lar.files.digest import stamp
+from lar.tensors.stored import reading
 
 T = TypeVar("T")
 
@@ -42,12 +43,10 @@ class Lines(Iterator[str]):
 @contextmanager
 def open_lines(path: Path) -> Iterator[Lines]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with reading(path), path.open(encoding="utf-8-sig", newline="") as file:
             yield Lines(path, file)
     except UnicodeDecodeError as error:
         raise _not_text(path) from error
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
 
 
 class Records(Generic[T]):
@@ -61,7 +60,7 @@ class Records(Generic[T]):
         path: Path,
         parse: Callable[[Lines], Iterator[T]],
         skip: int = 0,
-        check: Callable[[T], None] = lambda record: None,
+        check: Callable[[T], object] = lambda record: None,
     ) -> None:
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is not a plain file, which lar needs to read it more than once")

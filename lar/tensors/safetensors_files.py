@@ -6,7 +6,7 @@ from pathlib import Path
 import safetensors
 
 from lar.errors import UsageError
-from lar.tensors.stored import MappedArray, StoredArray
+from lar.tensors.stored import ArrayHeader, MappedArray, StoredArray
 from lar.tensors.types import DTYPES
 
 _TYPES = {
@@ -38,5 +38,5 @@ def open_safetensors(path: Path) -> dict[str, StoredArray]:
             raise UsageError(f"{name} in {path} is of the type {stored_type}, which lar does not read")
         dtype = DTYPES[_TYPES[stored_type]].numpy
         offset -= math.prod(shape) * dtype.itemsize
-        arrays[name] = MappedArray(path, f"{name} in {path}", shape, dtype, offset)
+        arrays[name] = MappedArray(path, f"{name} in {path}", ArrayHeader(shape, dtype, offset))
     return dict(reversed(arrays.items()))

@@ -2,9 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,17 @@ from lar.tensors.types import Array
 REMAP_BYTES = 2**22
 """The pages of a map count as this process's memory, so it is made anew after this many."""
 SURELY_FITS = 2**26
+
+
+@contextmanager
+def reading(label: object, errors: type[Exception] = OSError) -> Iterator[None]:
+    """Turn these errors into a UsageError that says what could not be read."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except errors as error:
+        raise UsageError(f"cannot read {label}: {getattr(error, 'strerror', None) or error}") from error
 
 
 class StoredArray(ABC):
@@ -104,21 +116,19 @@ class HeldArray(StoredArray):
         return HeldArray(self._array.astype(str), self.label)
 
 
+class ArrayHeader(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int = 0
+    is_fortran: bool = False
+
+
 class MappedArray(StoredArray):
     """Bare elements at an offset in a file."""
 
-    def __init__(
-        self,
-        path: Path,
-        label: str,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        offset: int,
-        *,
-        is_fortran: bool = False,
-    ) -> None:
-        self.label, self.shape, self.dtype = label, shape, dtype
-        self._path, self._offset, self._is_fortran = path.absolute(), offset, is_fortran
+    def __init__(self, path: Path, label: str, header: ArrayHeader) -> None:
+        self._path, self.label = path.absolute(), label
+        self.shape, self.dtype, self._offset, self._is_fortran = header
         self._stamp = stamp(path)
         self._map: Array | None = None
         self._touched = 0
@@ -129,7 +139,8 @@ class MappedArray(StoredArray):
             return np.zeros((len(items), *self.shape[1:]), self.dtype)
         mapped = self._map
         if mapped is None or self._touched > REMAP_BYTES:
-            mapped = self._map = self._reading(self._open_map)
+            with reading(self.label):
+                mapped = self._map = self._open_map()
             self._touched = 0
         # Not `take`, which first copies all of an array that is in Fortran's order or unaligned.
         batch = mapped[list(items)]
@@ -144,19 +155,14 @@ class MappedArray(StoredArray):
 
     def _read_whole(self) -> Array:
         self._check_unchanged()
-        return self._shaped(self._reading(self._read_bytes))
+        with reading(self.label):
+            return self._shaped(self._read_bytes())
 
     def _read_bytes(self) -> Array:
         return np.fromfile(self._path, np.uint8, self.nbytes, offset=self._offset)
 
     def _shaped(self, content: Array) -> Array:
         return np.ndarray(self.shape, self.dtype, content, order="F" if self._is_fortran else "C")
-
-    def _reading(self, read: Callable[[], Array]) -> Array:
-        try:
-            return read()
-        except OSError as error:
-            raise UsageError(f"cannot read {self.label}: {error.strerror or error}") from error
 
     def _check_unchanged(self) -> None:
         if stamp(self._path) != self._stamp:

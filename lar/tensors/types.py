@@ -146,6 +146,11 @@ def is_exotic(value: Any) -> bool:
     return dtype is not None and not dtype.is_native
 
 
+def map_item(item: Any) -> Array:
+    """Return a value of a map as a tensor."""
+    return np.array(item, object if isinstance(item, str) else None)
+
+
 def value_bytes(value: Value) -> int:
     """Return the bytes of a tensor, or of all tensors in a sequence."""
     return sum(map(value_bytes, value)) if isinstance(value, list) else int(getattr(value, "nbytes", 0))

@@ -77,7 +77,7 @@ def columns_flag(name: str, columns: str = "A,B") -> str:
 
 class ColumnMatcher:
     def __init__(self, path: Path, layout: Layout, targets: Targets, of_inputs: Collection[str]) -> None:
-        """`of_inputs` has the plain names of the inputs, and of the columns that those have taken."""
+        """Index the header. `of_inputs` has the plain names of the inputs, and of their columns."""
         self._path, self._layout, self._targets, self._of_inputs = path, layout, targets, of_inputs
         self._header = layout.header or []
         self._by_name: dict[str, list[int]] = {}

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -142,11 +143,9 @@ def _sample(lines: Lines) -> list[str]:
 def _parse(sample: Sequence[str], layout: Layout) -> list[Row]:
     """Return the rows that are not empty, up to the first fault. The sample may end within quotes."""
     rows = []
-    try:
+    with suppress(csv.Error):
         for row in layout.rows(sample):
             rows.append(row)
-    except csv.Error:
-        pass
     return [row for row in rows if not row.is_empty]
 
 
@@ -244,7 +243,7 @@ def _names_a_column(cells: Sequence[str], hints: Hints) -> bool:
 
 
 def _uncommented(row: Row) -> list[str]:
-    first, *others = row.cells
     if not row.is_comment:
         return row.cells
+    first, *others = row.cells
     return [first.removeprefix("#").strip() or first, *others]  # By itself, it heads the rows' numbers.

@@ -28,7 +28,7 @@ _MARKS = {".": "point", ",": "comma"}
 
 class TableFile:
     def __init__(self, path: Path, targets: Targets, settings: Preprocessing, note: Note, gap: Note) -> None:
-        """`gap` is told of values that the table may hold, and that no check will see."""
+        """Check the whole file, and tell `gap` of values that it may hold and that no check will see."""
         self.path, self._absolute, self.targets = path, path.absolute(), targets
         decimal, self._version = settings.decimal, settings.version()
         self._layout = layout = find_layout(path, targets.hints(decimal, self._version))
@@ -97,9 +97,7 @@ class TableFile:
             self._empty_rows -= len(inner)
         # A spreadsheet saves rows that were only formatted. Unlike pandas, it writes 3 for a float.
         first_rows = (self.rows[number].cells for number in range(min(self.length, SAMPLE_LINES)))
-        if at_end and any(
-            cells[column].strip().isdigit() for cells in first_rows for column in self._numeric
-        ):
+        if at_end and any(cells[n].strip().isdigit() for cells in first_rows for n in self._numeric):
             at_end = at_end[:0]
         elif len(at_end) == 1 and self._takes_blanks and self._numeric and self.length:
             self.length += 1
@@ -276,12 +274,10 @@ class TableArray(StoredArray):
         try:
             if self._type.kind == "float":
                 return numbers.to_float(row.cells[column], self._table.mark)
-            value, (least, greatest) = (
-                numbers.to_integer(row.cells[column], self._table.mark),
-                self._type.limits,
-            )
+            value = numbers.to_integer(row.cells[column], self._table.mark)
         except ValueError as error:
             raise self._misfit(row, column) from error
+        least, greatest = self._type.limits
         if not least <= value <= greatest:
             raise self._misfit(row, column)
         return value
