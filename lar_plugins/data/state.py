@@ -79,9 +79,8 @@ def _check(output: Port, taker: Port) -> None:
     """Refuse an output that does not fit the input, as far as the model declares them."""
     fits = output.dtype is None or output.dtype == taker.dtype
     if output.shape is not None and taker.shape is not None:
-        sizes = (
-            pair for pair in zip(output.shape, taker.shape, strict=False) if {int} == set(map(type, pair))
-        )
-        fits &= len(output.shape) == len(taker.shape) and all(one == other for one, other in sizes)
+        pairs = zip(output.shape, taker.shape, strict=False)
+        differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+        fits &= len(output.shape) == len(taker.shape) and not differs
     if not fits:
         raise UsageError(f"--state: {output.name} is {output}, but {taker.name} takes {taker}")

@@ -1,5 +1,7 @@
 """--output_folder and --ckpt: keep every output, and go on after the job has died."""
 
+from functools import partial
+
 from lar import Flags, Option, UsageError
 from lar.flags import Trait, integer, path
 
@@ -11,23 +13,15 @@ def lar_add_flags(flags: Flags) -> None:
         kind="folder",
         traits=Trait.DRIVER,
     )
-    flags.add_value(
+    add = partial(flags.add_value, traits=Trait.DRIVER)
+    add(
         "ckpt_frequency",
         "Iterations between checkpoints. Default: a power of ten that makes about 100 at most.",
         metavar="N",
         parse=integer(1),
-        traits=Trait.DRIVER,
     )
-    flags.add_value(
-        "ckpt_keep", "Keep only the newest checkpoints.", metavar="N", parse=integer(1), traits=Trait.DRIVER
-    )
-    flags.add_value(
-        "ckpt",
-        "Go on from a ckpt.json, or from a folder's newest whole one.",
-        metavar="PATH",
-        parse=path,
-        traits=Trait.DRIVER,
-    )
+    add("ckpt_keep", "Keep only the newest checkpoints.", metavar="N", parse=integer(1))
+    add("ckpt", "Go on from a ckpt.json, or from a folder's newest whole one.", metavar="PATH", parse=path)
 
 
 def lar_create_option(flags: Flags) -> Option | None:

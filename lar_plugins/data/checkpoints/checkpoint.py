@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -105,11 +106,9 @@ def remove(path: Path) -> None:
 
 def numbered(folder: Path) -> dict[int, Path]:
     """Return the folder's checkpoints, oldest first."""
-    names = [name for name in os.listdir(folder) if name.isascii() and name.isdecimal()]
-    found = {int(name): folder / name for name in names if name == str(int(name))}
-    return dict(
-        sorted((n, path) for n, path in found.items() if any((path / f).exists() for f in (FILE, STATE)))
-    )
+    numbers = sorted(int(name) for name in os.listdir(folder) if re.fullmatch("0|[1-9][0-9]*", name))
+    found = {number: folder / str(number) for number in numbers}
+    return {n: path for n, path in found.items() if (path / FILE).exists() or (path / STATE).exists()}
 
 
 def _checksum(facts: Mapping[str, Any]) -> str:
@@ -128,6 +127,5 @@ def _as_json(outputs: Mapping[str, Value]) -> bytes:
             return np.ascontiguousarray(value)
         return strict_json(value)
 
-    return orjson.dumps(
-        {name: ready(value) for name, value in outputs.items()}, option=orjson.OPT_SERIALIZE_NUMPY
-    )
+    values = {name: ready(value) for name, value in outputs.items()}
+    return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)

@@ -11,8 +11,8 @@ from lar.tensors import Value
 from lar_plugins.data.checkpoints import resume
 from lar_plugins.data.checkpoints.checkpoint import Checkpoint, Draft, read_checkpoint
 from lar_plugins.data.checkpoints.folder import ResultFolder
+from lar_plugins.data.checkpoints.resume import warn
 
-CHECK = "checkpoint"
 MAX_CHECKPOINTS = 100
 MIN_FREQUENCY = 100
 LOG_INTERVAL_S = 2
@@ -48,9 +48,8 @@ class Checkpoints(Option):
             self._resumed = resume.choose(run, source, file, needs_outputs=is_in_place)
             if self._resumed:
                 run.inputs.version = self._resumed.facts.get("inputs_version", 1)
-                self._outputs_from = (
-                    self._resumed.facts["outputs_from"] if is_in_place else self._resumed.iteration + 1
-                )
+                own = self._resumed.facts["outputs_from"]
+                self._outputs_from = own if is_in_place else self._resumed.iteration + 1
             elif self._folder.has_results or not is_in_place:
                 self._check_no_loss(source)
             else:
@@ -64,8 +63,7 @@ class Checkpoints(Option):
             resume.check_same(run, checkpoint, self._identity)
             self._restore(run, checkpoint)
         if run.model.facts().is_random:
-            message = "the model has random operators, whose draws start anew when a run is resumed"
-            run.add_finding(Finding(CHECK, "warning", message))
+            warn(run, "the model has random operators, whose draws start anew when a run is resumed")
         frequency = MIN_FREQUENCY
         while frequency * MAX_CHECKPOINTS < run.iterations:
             frequency *= 10
@@ -124,32 +122,29 @@ class Checkpoints(Option):
             raise UsageError(f"--ckpt: {source} has no checkpoint")
 
     def _restore(self, run: Run, checkpoint: Checkpoint) -> None:
-        self._saved, run.progress.first_iteration = checkpoint.iteration, checkpoint.iteration + 1
+        self._saved = checkpoint.iteration
+        run.progress.first_iteration = start = checkpoint.iteration + 1
         if not run.feed:
             run.pace.iterations = run.pace.iterations or checkpoint.facts["iterations"]
-        if run.iterations < run.progress.first_iteration:
-            raise UsageError(
-                f"--ckpt: it is at iteration {checkpoint.iteration}, past --iter {run.iterations}"
-            )
-        left = text.count(run.iterations - run.progress.first_iteration, "iteration")
-        run.note(f"going on after iteration {checkpoint.iteration}, with {left} left")
+        if run.iterations < start:
+            raise UsageError(f"--ckpt: it is at iteration {self._saved}, past --iter {run.iterations}")
+        left = text.count(run.iterations - start, "iteration")
+        run.note(f"going on after iteration {self._saved}, with {left} left")
         for flag in run.plugins.not_resumable:
-            run.note(f"{flag} covers the run only from iteration {run.progress.first_iteration}")
+            run.note(f"{flag} covers the run only from iteration {start}")
         states = run.save_states()
-        if (
-            fresh := [name for name in states if name not in checkpoint.states]
-        ) and run.progress.first_iteration == run.iterations:
+        fresh = [name for name in states if name not in checkpoint.states]
+        if fresh and start == run.iterations:
             raise UsageError(
                 f"{text.listing(fresh)} was off before the checkpoint, and no iteration is left for it"
             )
-        since = checkpoint.facts["states_from"] | dict.fromkeys(fresh, run.progress.first_iteration)
+        since = checkpoint.facts["states_from"] | dict.fromkeys(fresh, start)
         self._states_from = {name: first for name, first in since.items() if name in states}
         for name, first in self._states_from.items():
-            run.add_finding(Finding(CHECK, "warning", f"{name} covers the run only from iteration {first}"))
+            warn(run, f"{name} covers the run only from iteration {first}")
         for name in checkpoint.states:
             if name not in states and checkpoint.has_gathered(name):
-                message = f"what {name} had before the checkpoint is dropped, as this run has no use for it"
-                run.add_finding(Finding(CHECK, "warning", message))
+                warn(run, f"what {name} had before the checkpoint is dropped, as this run has no use for it")
         # Those of plugins that are off now are dropped, so that a later run cannot take them for whole.
         run.restore_states({name: checkpoint.states.get(name, state) for name, state in states.items()})
         for stored in checkpoint.facts["findings"]:
@@ -194,7 +189,5 @@ class Checkpoints(Option):
         self._logged = time.monotonic()
         elapsed = self._logged - self._started
         left = elapsed / (index + 1 - run.progress.first_iteration) * (run.iterations - 1 - index)
-        times = (
-            f"{timedelta(seconds=round(elapsed))} elapsed, {timedelta(seconds=round(min(left, 1e10)))} left"
-        )
-        run.console.log(f"iteration {index} ({index + 1:,} of {run.iterations:,}): {times}")
+        times = f"{timedelta(seconds=round(elapsed))} elapsed, {timedelta(seconds=round(min(left, 1e10)))}"
+        run.console.log(f"iteration {index} ({index + 1:,} of {run.iterations:,}): {times} left")

@@ -39,8 +39,7 @@ def choose(run: Run, folder: Path, file: Path | None, *, needs_outputs: bool) ->
             continue
         if faults:
             newer = text.count(len(faults), "newer checkpoint")
-            message = f"going on from {candidate.parent}, as {newer} cannot be used"
-            run.add_finding(Finding("checkpoint", "warning", message, details=faults[:3]))
+            warn(run, f"going on from {candidate.parent}, as {newer} cannot be used", *faults[:3])
         return checkpoint
     if faults:
         others = ["No older checkpoint is whole either."] if len(faults) > 1 else []
@@ -57,10 +56,9 @@ def identify(run: Run) -> dict[str, Any]:
         {n: v for n, v in sorted(values.items()) if n not in fed and n not in run.inputs.carried}
         for values in run.inputs.sets
     ]
+    weight_files = sorted(run.model.data_files(), key=lambda file: file.name)
     identity = {
-        "the model": fingerprint(
-            [run.model.path, *sorted(run.model.data_files(), key=lambda file: file.name)]
-        ),
+        "the model": fingerprint([run.model.path, *weight_files]),
         REWRITES: spell_passes(run.model.applied_passes),
         PLUGIN_FLAGS: {
             f"--{name}": str(value)
@@ -81,11 +79,10 @@ def identify(run: Run) -> dict[str, Any]:
 
 def check_same(run: Run, checkpoint: Checkpoint, identity: Mapping[str, Any]) -> None:
     stored = checkpoint.facts["fingerprints"]
-    if unknown := {key: identity[key] for key in (REWRITES, PLUGIN_FLAGS) if key not in stored}:
-        stored = stored | unknown
-        for key in filter(unknown.get, unknown):
-            message = f"the checkpoint is from a lar that did not record {key}, so those cannot be checked"
-            run.add_finding(Finding("checkpoint", "warning", message))
+    unknown = {key: identity[key] for key in (REWRITES, PLUGIN_FLAGS) if key not in stored}
+    stored = stored | unknown
+    for key in filter(unknown.get, unknown):
+        warn(run, f"the checkpoint is from a lar that did not record {key}, so those cannot be checked")
     if changed := next((key for key in {**identity, **stored} if stored.get(key) != identity.get(key)), None):
         was, now = stored.get(changed), identity.get(changed)
         raise UsageError(
@@ -97,7 +94,11 @@ def check_same(run: Run, checkpoint: Checkpoint, identity: Mapping[str, Any]) ->
     environments = checkpoint.facts["environment"], run.environment()
     if changes := conditions.differences(*(conditions.affecting(Trait.NUMBERS, e) for e in environments)):
         message = "the checkpoint is from other settings, so results may differ in their last bits"
-        run.add_finding(Finding("checkpoint", "warning", message, details=conditions.describe(changes)))
+        warn(run, message, *conditions.describe(changes))
+
+
+def warn(run: Run, message: str, *details: str) -> None:
+    run.add_finding(Finding("checkpoint", "warning", message, details=list(details)))
 
 
 def _check_outputs(folder: Path, checkpoint: Checkpoint) -> None:

@@ -41,11 +41,8 @@ def lar_locate_model(path: Path | None, flags: Flags) -> Path | None:
 
 
 def lar_create_option(flags: Flags) -> Option | None:
-    if not (
-        flags["feed"] or flags["text"] or flags["binaries"] or flags["feed_repeat"] or flags["text_pairs"]
-    ):
+    if not any(flags[name] for name in ("feed", "text", "binaries", "feed_repeat", "text_pairs")):
         return None
-
     from lar_plugins.data.feeds.option import Feeds
 
     return Feeds()

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,24 +38,22 @@ def find_model(entries: Sequence[str]) -> Path:
     return models[0]
 
 
-@dataclass
-class Sorted:
-    inputs: dict[str, Value] = field(default_factory=dict)
-    weights: dict[str, Array] = field(default_factory=dict)
-    feeds: dict[str, Path | Array | StoredArray] = field(default_factory=dict)
-    origins: dict[str, str] = field(default_factory=dict)
-
-
 class Sorter:
+    """Sorts files into `inputs`, `weights` and `feeds`, and keeps the `origins` of all."""
+
     def __init__(self, run: Run, paths: Mapping[Path, bool]) -> None:
+        self.inputs: dict[str, Value] = {}
+        self.weights: dict[str, Array] = {}
+        self.feeds: dict[str, Path | Array | StoredArray] = {}
+        self.origins: dict[str, str] = {}
         self._run, self._paths = run, paths
-        self._inputs = run.model.signature.settable
-        self._ports = {port.name: port for port in run.model.weights()} | self._inputs
+        self._settable = run.model.signature.settable
+        self._ports = {port.name: port for port in run.model.weights()} | self._settable
         self._by_stem = {_stem(name): name for name in self._ports} | {name: name for name in self._ports}
         self._reader = input_reader(run, self._ports)
 
-    def sort(self) -> Sorted:
-        found, strays = Sorted(), []
+    def sort(self) -> None:
+        strays = []
         weight_files = {file.resolve() for file in self._run.model.data_files()}
         for file in weight_files:
             self._run.console.debug(f"external weights from {file}")
@@ -75,13 +72,12 @@ class Sorter:
                 )
             strays += [f"{name} in {path}" for name in unknown] if len(unknown) < len(values) else [str(path)]
             for name, value in values:
-                if name in found.origins and _may_be_a_source(path, is_named):
-                    self._run.note(f"--binaries: passing over {path}, as {found.origins[name]} gives {name}")
+                if name in self.origins and _may_be_a_source(path, is_named):
+                    self._run.note(f"--binaries: passing over {path}, as {self.origins[name]} gives {name}")
                 elif name in self._ports:
-                    self._place(found, self._ports[name], value, path)
+                    self._place(self._ports[name], value, path)
         if strays:
             self._run.note(f"--binaries: nothing in the model is named like {text.listing(strays)}")
-        return found
 
     def _read(self, path: Path) -> Iterator[tuple[str, Any]]:
         """Yield the names and the values in a file. One that is yet to be read stands for its value."""
@@ -95,38 +91,34 @@ class Sorter:
         elif name and (path.is_dir() or path.suffix.lower() in SUFFIXES):
             yield name, path
 
-    def _place(self, found: Sorted, port: Port, value: Any, path: Path) -> None:
-        if other := found.origins.get(port.name):
+    def _place(self, port: Port, value: Any, path: Path) -> None:
+        if other := self.origins.get(port.name):
             raise UsageError(f"--binaries: {port.name} is in both {other} and {path}")
-        found.origins[port.name] = str(path)
+        self.origins[port.name] = str(path)
         is_npy = value is path and path.suffix.lower() == ".npy"
         array = open_arrays(self._reader, path, port.name)[port.name] if is_npy else value
-        if port.name in self._inputs and (path.is_dir() or self._is_feed(port, array)):
-            found.feeds[port.name] = value
+        if port.name in self._settable and (path.is_dir() or self._is_feed(port, array)):
+            self.feeds[port.name] = value
             return
         if value is path:
             fitted = self._reader.read(str(path), port.name)[0][port.name]
         else:
             fitted = self._reader.fit_all({port.name: value}, path)[port.name]
-        if port.name in self._inputs:
-            found.inputs[port.name] = fitted
+        if port.name in self._settable:
+            self.inputs[port.name] = fitted
             is_free = port.shape and not (isinstance(port.shape[0], int) or self._run.inputs.batch_size)
             if is_free and isinstance(fitted, np.ndarray) and len(fitted) > 1:
                 self._run.note(
                     f"{path} fits {port.name} whole, so it is one input; --batch_size makes it a feed"
                 )
         else:
-            found.weights[port.name] = np.asarray(fitted)
+            self.weights[port.name] = np.asarray(fitted)
             self._run.console.debug(f"weight {port.name} from {path}")
 
     def _is_feed(self, port: Port, value: Any) -> bool:
         """Whether it has an axis more than the input takes, or more rows than a batch."""
-        if (
-            not isinstance(value, np.ndarray | StoredArray)
-            or port.shape is None
-            or port.containers
-            or not value.shape
-        ):
+        is_array = isinstance(value, np.ndarray | StoredArray) and value.shape
+        if not is_array or port.shape is None or port.containers:
             return False
         if len(value.shape) != len(port.shape):
             return len(value.shape) == len(port.shape) + 1

@@ -48,13 +48,12 @@ class Feeds(Option):
     def lar_after_load(self, run: Run) -> None:
         self._reader = SampleReader(run)
         ports = self._reader.ports
-        sources = [
-            s for name, given in split_pairs(run.flags["feed"], ports) for s in self._open(name, given)
-        ]
+        sources = [source for pair in split_pairs(run.flags["feed"], ports) for source in self._open(*pair)]
         if not run.inputs.scores_text:
             sources += (self._open_text(run, *pair) for pair in split_pairs(run.flags["text"], ports))
         if self._binaries:
-            found = Sorter(run, self._binaries).sort()
+            found = Sorter(run, self._binaries)
+            found.sort()
             for origin in found.origins.values():
                 run.protect(Path(origin))
             run.model.supplements.weights = found.weights
@@ -110,10 +109,8 @@ class Feeds(Option):
 def _start(run: Run, sources: Sequence[ItemSource]) -> None:
     for source in sources:
         for name, origin in source.origins.items():
-            if name in run.inputs.origins:
-                raise UsageError(
-                    f"{name} is given twice: by {run.inputs.origins[name]} and by {source.label}"
-                )
+            if earlier := run.inputs.origins.get(name):
+                raise UsageError(f"{name} is given twice: by {earlier} and by {source.label}")
             run.inputs.origins[name] = origin
     feed = Batches(sources, run.inputs.batch_size, repeats=run.flags["feed_repeat"])
     run.cleanup.callback(feed.close)

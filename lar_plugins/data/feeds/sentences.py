@@ -11,8 +11,9 @@ from lar.files import fingerprint
 from lar.inputs import names
 from lar.preprocessing.settings import Preprocessing
 from lar.tensors import Port, Value, conform
+from lar.tensors.convert import Note
 from lar.tensors.records import Lines, Records
-from lar_plugins.data.feeds.sources import ItemSource, Note
+from lar_plugins.data.feeds.sources import ItemSource
 
 
 class Sentence(NamedTuple):
@@ -21,11 +22,11 @@ class Sentence(NamedTuple):
 
 
 class TextSource(ItemSource):
-    """A string input takes the lines as they are."""
+    """The lines of a file, as they are, for a string input."""
 
     def __init__(self, path: Path, port: Port, note: Note) -> None:
         self._path, self._port, self._note = path.absolute(), port, note
-        self._sentences = Records(path, _sentences, check=self._check)
+        self._sentences = Records(path, _sentences, check=self._texts)
         self.label, self.length = str(path), len(self._sentences)
         self.origins = {port.name: self.label}
         if self.length and (empty := self._sentences[self.length - 1].line - self.length):
@@ -43,8 +44,9 @@ class TextSource(ItemSource):
     def places(self, items: Sequence[int]) -> list[str]:
         return [self._origin(items)]
 
-    def _check(self, sentence: Sentence) -> None:
-        """Refuse a line that cannot be an item, before the run."""
+    def _texts(self, sentence: Sentence) -> list[str]:
+        """Return the texts in a line, or refuse it. Each line is tried before the run."""
+        return [sentence.text]
 
     def _origin(self, items: Sequence[int]) -> str:
         first, last = (self._sentences[item].line for item in (items[0], items[-1]))
@@ -52,7 +54,7 @@ class TextSource(ItemSource):
 
 
 class TokenSource(TextSource):
-    """A batch is padded to its longest line, or to the input's length if that is fixed."""
+    """The lines of a file as tokens, padded to a batch's longest line or to the input's fixed length."""
 
     def __init__(
         self,
@@ -100,9 +102,6 @@ class TokenSource(TextSource):
         tokenizer = self._tokenizer
         settings = self._has_pairs, self._fixed, self._limit, tokenizer.padding_id, tokenizer.pads_left
         return f"{fingerprint([self._path, tokenizer.path])} {settings}"
-
-    def _check(self, sentence: Sentence) -> None:
-        self._texts(sentence)
 
     def _texts(self, sentence: Sentence) -> list[str]:
         if not self._has_pairs:

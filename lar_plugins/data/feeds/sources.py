@@ -12,10 +12,8 @@ import numpy as np
 from lar import Run, UsageError, text
 from lar.inputs.samples import Samples
 from lar.tensors import Array, Port, Reader, Value, conform
-from lar.tensors.convert import check_header
+from lar.tensors.convert import Note, check_header
 from lar.tensors.stored import StoredArray
-
-Note = Callable[[str], None]
 
 
 class ItemSource(ABC):
@@ -108,14 +106,12 @@ class SampleSource(ItemSource):
 
 
 class SampleReader(Reader):
-    """A sample may lack the batch axis."""
+    """A reader of a feed's samples, which may lack the batch axis."""
 
     def __init__(self, run: Run) -> None:
         signature = run.model.signature
-        required, preprocessing = [port.name for port in signature.inputs], run.inputs.preprocessing
-        super().__init__(
-            signature.settable, required, run.note, preprocessing, gap=partial(run.warn_of_gap, "data")
-        )
+        required, gap = [port.name for port in signature.inputs], partial(run.warn_of_gap, "data")
+        super().__init__(signature.settable, required, run.note, run.inputs.preprocessing, gap=gap)
         self._shaped = {port.name: port for port in run.inputs.ports}
         self._is_batched = (run.inputs.batch_size or 1) > 1
         self._resized: dict[str, Port] = {}

@@ -1,6 +1,7 @@
 """The model's inputs: given by the user, or else generated."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from lar import Flags, Option, Tunable
 from lar.flags import Trait, integer
@@ -8,7 +9,8 @@ from lar.tensors import Port
 
 
 def lar_add_flags(flags: Flags) -> None:
-    flags.add_value(
+    add = partial(flags.add_value, setup=True)
+    add(
         "input",
         "Input data: .npy, .npz, .pb, .json, .bin, an image, a test_data_set folder or a literal like "
         "x:[1,2,3]. Join several with ; or repeat the flag. A sole input needs no name.",
@@ -16,42 +18,29 @@ def lar_add_flags(flags: Flags) -> None:
         repeat=True,
         aliases=["input_file"],
         common=True,
-        setup=True,
         traits=Trait.DATA,
     )
-    flags.add_value(
-        "input_shape",
-        "An input's shape, like x:1,3,8,8.",
-        metavar="NAME:DIMS",
-        repeat=True,
-        common=True,
-        setup=True,
-    )
-    flags.add_value(
+    add("input_shape", "An input's shape, like x:1,3,8,8.", metavar="NAME:DIMS", repeat=True, common=True)
+    add(
         "dim",
         "A named dimension, like batch=8 or total=past+seq.",
         metavar="NAME=N",
         repeat=True,
         common=True,
-        setup=True,
     )
-    flags.add_value(
-        "batch_size", "The batch dimension of every input.", metavar="N", parse=integer(1), setup=True
-    )
-    flags.add_value(
+    add("batch_size", "The batch dimension of every input.", metavar="N", parse=integer(1))
+    add(
         "input_range",
         "The least and the greatest value to generate for an input, or to scale an image to.",
         metavar="NAME:LO,HI",
         repeat=True,
-        setup=True,
     )
-    flags.add_value(
+    add(
         "seed",
         "The seed of the generated inputs.",
         metavar="N",
         parse=integer(0),
         default=0,
-        setup=True,
         traits=Trait.NUMBERS,
     )
     flags.add_switch("strict", "Generate nothing: every input must be given.", setup=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from operator import eq, ge, gt, le, lt
 
 import numpy as np
 
@@ -10,22 +11,12 @@ from lar import Run, UsageError
 from lar.inputs import caches, configured, names, size_needs
 from lar.inputs.sites import Survey, survey_model
 from lar.tensors import Port, Value
-from lar_plugins.data.inputs import generation, shapes, value_needs
-from lar_plugins.data.inputs.generation import Generated
-from lar_plugins.data.inputs.name_needs import name_needs
-from lar_plugins.data.inputs.recipes import (
-    Rank,
-    Recipe,
-    Subject,
-    ValueNeed,
-    choose_recipe,
-    constant,
-    type_recipe,
-)
+from lar_plugins.data.inputs import recipes, shapes, value_needs
+from lar_plugins.data.inputs.recipes import Generated, Rank, Recipe, Subject, ValueNeed, constant
 from lar_plugins.data.inputs.settings import InputSettings
 from lar_plugins.data.inputs.sizes import Relation, Sizes, broken_relations, model_relations, settle
 
-COMPARISONS = frozenset(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"))
+COMPARISONS = {"Equal": eq, "Greater": gt, "GreaterOrEqual": ge, "Less": lt, "LessOrEqual": le}
 
 
 class Completion:
@@ -53,6 +44,7 @@ class InputGenerator:
         """The sizes of the free sides of pictures."""
         self.picture_origin = ""
         self._is_training = False
+        self._typed_relations = [Relation(*pair) for pair in settings.formulas.items()]
 
     def follow_training_step(self) -> None:
         """Go by the step's graph, whose gradients index tables of no known size.
@@ -64,7 +56,7 @@ class InputGenerator:
 
     @cached_property
     def survey(self) -> Survey:
-        detailed = caches.OPERATORS | size_needs.OPERATORS | value_needs.OPERATORS | COMPARISONS
+        detailed = caches.OPERATORS | size_needs.OPERATORS | value_needs.OPERATORS | set(COMPARISONS)
         return survey_model(self._run.model, [port.name for port in self.declared], detailed)
 
     @cached_property
@@ -90,11 +82,11 @@ class InputGenerator:
         leading: Mapping[str, Value] = {},
         *,
         sizes: Mapping[str, int] = {},
-        recipes: Mapping[str, Recipe] = {},
+        chosen: Mapping[str, Recipe] = {},
     ) -> Completion:
         """Generate what is not given. The shapes of the `leading` inputs overrule the flags.
 
-        `sizes` and `recipes` take the place of lar's own choices.
+        `sizes` and the `chosen` recipes take the place of lar's own choices.
         """
         missing = [port for port in self.declared if port.name not in given]
         if not missing or self._run.flags["strict"]:
@@ -102,33 +94,36 @@ class InputGenerator:
             seen = shapes.implied_dims(self.declared, shapes.shapes_of(given))
             self._check_formulas(dict(self.settings.dims) | seen)
             return Completion()
-        generation.check_generable(missing)
+        recipes.check_generable(missing)
         given_shapes, guides = shapes.shapes_of(given), self._run.inputs.guides
         ports, known = self._known_sizes(given_shapes, shapes.shapes_of(leading))
         free = (port for port in ports if port.name not in given and port.name not in guides)
-        settled = self._settle(
-            [dim for port in free for dim in shapes.free_dims(port)], {**sizes, **known}, given
-        )
+        wanted = [dim for port in free for dim in shapes.free_dims(port)]
+        settled = self._settle(wanted, {**sizes, **known}, given)
         by_port = {
             written: given_shapes.get(port.name, shapes.concrete_shape(port, settled.by_name))
             for port, written in zip(ports, self.declared, strict=True)
         }
-        generation.check_size({port: by_port[port] for port in missing})
+        recipes.check_size({port: by_port[port] for port in missing})
 
         result, cache = Completion(sizes=settled), self.cache
         past = None if cache.past is None else settled.by_name.get(cache.past, 1)
         new = cache.new if isinstance(cache.new, int) else settled.by_name.get(cache.new, 1)
-        ranges = {name: Recipe(*ends) for name, ends in self.settings.ranges.items()} | dict(recipes)
+        padding, version = self.left_padding(given), self._run.inputs.version
+        ranges = {name: Recipe(*ends) for name, ends in self.settings.ranges.items()} | dict(chosen)
         for port in missing:
             recipe = ranges.get(port.name)
             if guide := guides.get(port.name):
                 by_port[port], classes = guide({**given, **result.values})
                 recipe = recipe or (Recipe(0, classes - 1, "classes") if classes else None)
-            padding, version = self.left_padding(given), self._run.inputs.version
             subject = Subject(port, by_port, settled.by_name, past, new, padding, version)
             needs = [] if recipe else self._needs(subject)
-            result.generated[port.name] = generation.generate(
-                port, by_port[port], recipe or choose_recipe(port, needs), self._run.flags["seed"], needs
+            result.generated[port.name] = recipes.generate(
+                port,
+                by_port[port],
+                recipe or recipes.choose_recipe(port, needs),
+                self._run.flags["seed"],
+                needs,
             )
         result.shapes = {port.name: shape for port, shape in by_port.items()}
         return result
@@ -163,21 +158,16 @@ class InputGenerator:
         stale = set(self.cache.totals) - followed.keys() if self.cache.past in followed else set()
         ports = shapes.loosen(self.settings.ports, self.declared, followed, stale)
         flagged = {dim: size for dim, size in self.settings.dims.items() if dim not in stale}
-        seen = shapes.fixed_dims(ports, self.declared) | shapes.implied_dims(self.declared, given)
-        return ports, seen | flagged | followed
+        fixed = shapes.implied_dims(self.declared, {port.name: port.shape or () for port in ports})
+        return ports, fixed | shapes.implied_dims(self.declared, given) | flagged | followed
 
     def _settle(self, wanted: Sequence[str], known: Mapping[str, int], given: Mapping[str, Value]) -> Sizes:
         past, relations = self.cache.past, self._typed_relations + self.relations
         last = {past: 0 if self._starts_empty(given) else 1} if past else {}
-        sizes = settle(
-            wanted, self.needed_sizes | self.picture_sizes | self.found_sizes | dict(known), relations, last
-        )
+        known = {**self.needed_sizes, **self.picture_sizes, **self.found_sizes, **known}
+        sizes = settle(wanted, known, relations, last)
         self._check_formulas(sizes.by_name)
         return sizes
-
-    @cached_property
-    def _typed_relations(self) -> list[Relation]:
-        return [Relation(*pair) for pair in self.settings.formulas.items()]
 
     def _check_formulas(self, sizes: Mapping[str, int]) -> None:
         if broken := next(broken_relations(sizes, self._typed_relations), None):
@@ -198,14 +188,14 @@ class InputGenerator:
 
     def _needs(self, subject: Subject) -> list[ValueNeed]:
         sites = self.survey.sites.get(subject.port.name)
-        needs = [*value_needs.operator_needs(subject, sites or ()), *name_needs(subject)]
+        needs = [*value_needs.operator_needs(subject, sites or ()), *value_needs.name_needs(subject)]
         if self._is_training:
             indices = [need.recipe for need in needs if need.rank == Rank.INDEX and need.recipe]
             needs += [ValueNeed(greatest=recipe.high) for recipe in indices]
         if subject.port.name == self.cache.switch:
             role = "there is a past" if subject.past else "there is no past"
             needs.append(ValueNeed(constant(bool(subject.past), role), Rank.CACHE))
-        return [*needs, ValueNeed(type_recipe(subject, is_closed=sites is None))]
+        return [*needs, ValueNeed(subject.type_recipe(is_closed=sites is None))]
 
 
 def _check_optional(missing: Sequence[Port]) -> None:

@@ -24,11 +24,8 @@ class SizedInputs:
     def dims(self) -> Sequence[FreeDim]:
         generator, ports = self._generator, self._generator.declared
         sizes = shapes.implied_dims(ports, shapes.shapes_of(self._run.inputs.sets[0]))
-        settled = {
-            *generator.needed_sizes,
-            *generator.settings.formulas,
-            *(r.dim for r in generator.relations),
-        }
+        related = (relation.dim for relation in generator.relations)
+        settled = {*generator.needed_sizes, *generator.settings.formulas, *related}
         unchosen = {*self._first.sizes.defaulted, *self._own.found_sizes, *self._own.picture_sizes}
         batches = shapes.batch_dims(ports)
         places: dict[str, list[tuple[str, int]]] = {}
@@ -38,14 +35,9 @@ class SizedInputs:
                     places.setdefault(dim, []).append((port.name, axis))
         return [
             FreeDim(
-                dim,
-                sizes.get(dim, 1),
-                tuple(own),
-                dim in batches,
-                dim not in unchosen,
-                not is_made_up(dim),
+                dim, sizes.get(dim, 1), tuple(at), dim in batches, dim not in unchosen, not is_made_up(dim)
             )
-            for dim, own in places.items()
+            for dim, at in places.items()
         ]
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 
 from lar import Finding, Run, text
 from lar.tensors import describe_value
-from lar_plugins.data.inputs import generation, shapes
+from lar_plugins.data.inputs import recipes, shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
 from lar_plugins.data.inputs.sizes import broken_relations
 
@@ -16,7 +16,7 @@ MAX_NOTED = 8
 def tell(run: Run, generator: InputGenerator, first: Completion) -> None:
     """Note what was generated for the first input set, warn of its flaws, and put it into the report."""
     described = {
-        port.name: generation.describe(port, first.shapes[port.name], first.generated[port.name].recipes)
+        port.name: recipes.describe(port, first.shapes[port.name], first.generated[port.name].recipes)
         for port in generator.declared
         if port.name in first.generated
     }
@@ -70,18 +70,15 @@ def _values(
 
 
 def _sizes(generator: InputGenerator, first: Completion) -> Iterator[str]:
-    sizes, ports = (
-        first.sizes.by_name,
-        [port for port in generator.settings.ports if port.name in first.generated],
-    )
+    sizes = first.sizes.by_name
+    ports = [port for port in generator.settings.ports if port.name in first.generated]
 
     def spelt(chosen: Mapping[str, int]) -> str:
         return text.listing([f"{dim}={size}" for dim, size in chosen.items()])
 
     free = {dim for port in ports for dim in shapes.free_dims(port)}
-    if needed := {
-        d: size for d, size in generator.needed_sizes.items() if d in free and sizes[d] == size > 1
-    }:
+    needed = {d: size for d, size in generator.needed_sizes.items() if d in free and sizes[d] == size > 1}
+    if needed:
         yield f"the model needs {spelt(needed)}"
     if generator.picture_sizes:
         yield f"pictures get {spelt(generator.picture_sizes)}, {generator.picture_origin} (see --dim)"
@@ -97,9 +94,8 @@ def _warnings(run: Run, generator: InputGenerator, first: Completion) -> Iterato
     """Yield each message, and whether it means that the checks see less than they were asked to."""
     values = run.inputs.sets[0]
     if first.generated:
-        yield from (
-            (sentence, False) for sentence in broken_relations(first.sizes.by_name, generator.relations)
-        )
+        for sentence in broken_relations(first.sizes.by_name, generator.relations):
+            yield sentence, False
     empty = {name: shape for name, shape in shapes.shapes_of(values).items() if 0 in shape}
     # A cache or another state is meant to be empty at first.
     states = {*run.inputs.carried, *(port.name for port in generator.cache.ports)} if empty else set()

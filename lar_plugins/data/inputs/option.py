@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, tensors, text
-from lar.tensors import Port, Value
+from lar.tensors import Value
 from lar.tensors.formats import is_image
 from lar_plugins.data.inputs import notes, settings, shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
@@ -51,14 +51,12 @@ class Inputs(Option):
         try:
             return (yield)
         except EngineError as error:
-            if self._first.sizes.defaulted or any(port.shape is None for port in self._generated_ports()):
+            generated = (port for port in self._generator.settings.ports if port.name in self._own)
+            if self._first.sizes.defaulted or any(port.shape is None for port in generated):
                 error.details.append("Free dimensions were set to 1. Try --dim NAME=N or --input_shape.")
             if names := text.listing([name for name in self._own if name not in run.inputs.carried]):
                 error.details.append(f"The values of {names} were generated. Try --input or --input_range.")
             raise
-
-    def _generated_ports(self) -> list[Port]:
-        return [port for port in self._generator.settings.ports if port.name in self._own]
 
     def _prepare(self, run: Run) -> None:
         flagged, inputs = settings.read_settings(run), run.inputs
@@ -79,9 +77,8 @@ class Inputs(Option):
 
         self._first = self._complete_first(run, inputs.sets[0], supplied)
         for values in inputs.sets:
-            generated = (
-                self._first if values is inputs.sets[0] else generator.complete(values, supplied)
-            ).values
+            completion = self._first if values is inputs.sets[0] else generator.complete(values, supplied)
+            generated = completion.values
             values.update({name: _read_only(value) for name, value in (values | generated).items()})
             for name in generated:
                 self._own.setdefault(name, []).append(values[name])
@@ -96,13 +93,16 @@ class Inputs(Option):
     def _complete_first(
         self, run: Run, given: Mapping[str, Value], supplied: Mapping[str, Value]
     ) -> Completion:
-        first = self._generator.complete(given, supplied)
-        if set(first.sizes.defaulted) - shapes.batch_dims(self._generator.declared):
+        generator = self._generator
+        first = generator.complete(given, supplied)
+        batches = shapes.batch_dims(generator.declared)
+        dims = [dim for dim in first.sizes.defaulted if dim not in batches]
+        if dims and not generator.cache.past:
             from lar_plugins.data.inputs.search import find_sizes
 
-            find_sizes(run, self._generator, given, first)
-        is_resized = self._generator.found_sizes or self._generator.picture_sizes
-        return self._generator.complete(given, supplied) if is_resized else first
+            find_sizes(run, generator, given, dims, first.sizes.by_name)
+        is_resized = generator.found_sizes or generator.picture_sizes
+        return generator.complete(given, supplied) if is_resized else first
 
     def _refit(self, run: Run, iteration: Iteration, replaced: Mapping[str, Value]) -> None:
         inputs = iteration.inputs

@@ -14,9 +14,8 @@ from lar.tensors import Dim, Port, Value
 
 def dim_names(ports: Iterable[Port]) -> list[str]:
     names = (dim for port in ports for dim in port.shape or () if isinstance(dim, str))
-    return list(
-        dict.fromkeys(word for name in names for word in (name, *_terms(name)) if not word.isdecimal())
-    )
+    words = (word for name in names for word in (name, *_terms(name)))
+    return [word for word in dict.fromkeys(words) if not word.isdecimal()]
 
 
 def free_dims(port: Port) -> list[str]:
@@ -81,10 +80,6 @@ def implied_dims(ports: Iterable[Port], shapes: Mapping[str, Sequence[Dim]]) -> 
             if isinstance(dim, str) and isinstance(size, int):
                 dims.setdefault(dim, size)
     return dims
-
-
-def fixed_dims(ports: Sequence[Port], declared: Sequence[Port]) -> dict[str, int]:
-    return implied_dims(declared, {port.name: port.shape or () for port in ports})
 
 
 def concrete_shape(port: Port, sizes: Mapping[str, int]) -> tuple[int, ...]:

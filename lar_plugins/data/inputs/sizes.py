@@ -32,11 +32,8 @@ def model_relations(ports: Sequence[Port], cache: Cache) -> Iterator[Relation]:
     first = next(port for port in cache.ports if cache.past in named_shape(port))
     axis = named_shape(first).index(cache.past)
     for port in cache.ports:
-        if (
-            port is not first
-            and port.name not in cache.of_encoder
-            and (port.shape or ())[axis:][:1] == (None,)
-        ):
+        is_unnamed = (port.shape or ())[axis:][:1] == (None,)
+        if is_unnamed and port is not first and port.name not in cache.of_encoder:
             yield Relation(axis_name(port, axis), sum_of(cache.past))
 
 

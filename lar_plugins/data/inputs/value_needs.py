@@ -1,4 +1,4 @@
-"""What each operator needs of the values of its inputs. To teach lar an operator, add it to a table here.
+"""What operators, and an input's name, ask of its values. To teach lar an operator, add it to a table here.
 
 A need with a rank competes with the input's other needs. A need with `accepts` steps in only if the operator
 would refuse the values that were drawn, so adding one changes no valid value of a seed.
@@ -14,7 +14,6 @@ import numpy as np
 from lar.inputs import names
 from lar.inputs.sites import Arrival, Site
 from lar.tensors import Array
-from lar_plugins.data.inputs.name_needs import positions
 from lar_plugins.data.inputs.recipes import Rank, Recipe, Subject, ValueNeed, constant, fits
 
 Rule: TypeAlias = Callable[[Site, Subject], ValueNeed | None]
@@ -65,7 +64,7 @@ def _index(site: Site, subject: Subject) -> ValueNeed:
 def _positions(site: Site, subject: Subject) -> ValueNeed | None:
     if site.arrival != Arrival.UNCHANGED:
         return None
-    return positions(subject)._replace(greatest=site.extent - 1 if site.extent else math.inf)
+    return _counting_up(subject)._replace(greatest=site.extent - 1 if site.extent else math.inf)
 
 
 def _last_place(site: Site, subject: Subject) -> ValueNeed:
@@ -134,9 +133,7 @@ def _categories(site: Site, subject: Subject) -> ValueNeed | None:
 
 
 def _steps(site: Site, subject: Subject) -> ValueNeed | None:
-    axis = (
-        site.attribute("time_axis", 0) if site.op_type == "ReverseSequence" else site.attribute("layout", 0)
-    )
+    axis = site.attribute("time_axis" if site.op_type == "ReverseSequence" else "layout", 0)
     if (steps := _size(site, 0, axis, subject)) is None:
         return None
     if subject.version > 1 and subject.kind == "integer":
@@ -154,9 +151,8 @@ def _parts(site: Site, subject: Subject) -> ValueNeed | None:
 
 def _flat_shape(site: Site, subject: Subject) -> ValueNeed | None:
     shape = _shape(site, 0, subject)
-    return _exactly(
-        [-1], "a shape", lambda _: subject.elements != 1 or shape is None or math.prod(shape) == 1
-    )
+    is_valid = subject.elements != 1 or shape is None or math.prod(shape) == 1
+    return _exactly([-1], "a shape", lambda _: is_valid)
 
 
 def _axes_of_one(site: Site, subject: Subject) -> ValueNeed | None:
@@ -208,16 +204,15 @@ def _image_of_blocks(site: Site, subject: Subject) -> ValueNeed | None:
 
     All blocks lie along one axis: the most padded, as padding alone makes room for several.
     """
-    rank, ones = subject.elements, [1] * subject.elements
+    rank = subject.elements
     pads, blocks = site.attributes.get("pads") or [0] * 2 * rank, _size(site, 0, 2, subject)
     if blocks is None or len(pads) != 2 * rank:
         return None
     padding = np.add(pads[:rank], pads[rank:])
     counts = np.where(np.arange(rank) == padding.argmax(), blocks, 1)
-    strides, dilations = (
-        np.resize(site.attributes.get(name) or 1, rank) for name in ("strides", "dilations")
-    )
-    reach = dilations * (np.resize(site.operand(2).constant or ones, rank) - 1) + 1
+    strides = np.resize(site.attributes.get("strides") or 1, rank)
+    dilations = np.resize(site.attributes.get("dilations") or 1, rank)
+    reach = dilations * (np.resize(site.operand(2).constant or 1, rank) - 1) + 1
     sides = (counts - 1) * strides + reach - padding
     return _exactly(sides.tolist(), "sizes", lambda drawn: (drawn == sides).all())
 
@@ -254,3 +249,49 @@ def operator_needs(subject: Subject, sites: Sequence[Site]) -> Iterator[ValueNee
         if site.arrival == Arrival.UNCHANGED and site.operands:
             rules.append(OF_ANY_TYPE.get(place))
         yield from (need for rule in rules if rule and (need := rule(site, subject)))
+
+
+def name_needs(subject: Subject) -> Iterator[ValueNeed]:
+    """Yield what an input's name says of its values, for all that the graph leaves open."""
+    name, kind, past, version = subject.port.name, subject.kind, subject.past, subject.version
+    if names.is_mask(name) and kind in ("bool", "integer", "float"):
+        yield ValueNeed(constant(1, "a mask"), Rank.MASK)
+    elif kind == "integer" and names.is_positions(name, version):
+        yield _counting_up(subject)
+    elif kind == "integer" and names.is_length(name, version):
+        if past is not None and names.is_total(name):
+            length = past + subject.new
+        elif past is not None and names.is_past(name):
+            length = past
+        else:
+            length = _sequence_length(subject)
+        yield ValueNeed(constant(length, "lengths"), Rank.LENGTH)
+    elif kind in ("integer", "float") and names.is_picture_size(name, version) and subject.shape[-1:] == (2,):
+        images = [shape for shape in subject.shapes.values() if len(shape) == 4]
+        if image := max(images, key=math.prod, default=None):
+            has_channels_last = image[3] in (1, 3, 4) and image[1] not in (1, 3, 4)
+            sides = image[1:3] if has_channels_last else image[2:]
+            yield ValueNeed(Recipe(role="the image's size", exactly=sides), Rank.IMAGE_SIZE)
+
+
+def _counting_up(subject: Subject) -> ValueNeed:
+    delays = subject.delays if subject.shape[-2:-1] == (len(subject.delays),) else ()
+    recipe = Recipe(subject.past or 0, math.inf, "positions", counts_up=True, delays=delays)
+    return ValueNeed(recipe, Rank.CACHE)
+
+
+def _sequence_length(subject: Subject) -> int:
+    """Return the length of the input that the subject describes: one named like it, or else the first."""
+    lengths, shapes = subject.port, subject.shapes
+    others = [port for port, shape in shapes.items() if port is not lengths and len(shape) > 1]
+    if not others or names.is_past(lengths.name):
+        return 1
+    stem = re.split(r"[\W_]", lengths.name)[0]
+    described = next((port for port in others if port.name.startswith(stem)), others[0])
+    axes = list(zip(described.shape or (), shapes[described], strict=False))
+    batch = [dim for dim in (lengths.shape or ())[:1] if isinstance(dim, str)]
+    unbatched = [(dim, size) for dim, size in axes if not (names.is_batch(dim) or dim in batch)]
+    axes = unbatched if len(unbatched) < len(axes) else axes[1:]
+    free = [size for dim, size in axes if not isinstance(dim, int)]
+    # Where it could be either of several axes, the shortest is valid for all.
+    return min(free or [size for _, size in axes], default=1)

@@ -10,19 +10,12 @@ from lar import CandidateSet, InputVariant, UsageError, text
 from lar.inputs.sites import Arrival, named_shape
 from lar.tensors import Port, Value
 from lar_plugins.data.inputs import shapes
-from lar_plugins.data.inputs.generator import Completion, InputGenerator
+from lar_plugins.data.inputs.generator import COMPARISONS, Completion, InputGenerator
 from lar_plugins.data.inputs.recipes import FLOATS, Recipe, constant, fits
 
 MAX_BRANCHES = 8
 SIGNED = Recipe(-1, 1)
 TRACED_VALUES = {"negative values": Recipe(-1, -0.1), "large values": Recipe(-8, 12)}
-_COMPARISONS = {
-    "Equal": operator.eq,
-    "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge,
-    "Less": operator.lt,
-    "LessOrEqual": operator.le,
-}
 
 
 class Variants:
@@ -33,26 +26,22 @@ class Variants:
         self._ports = [port for port in generator.declared if port.name not in generator.settings.ranges]
 
     def __iter__(self) -> Iterator[InputVariant]:
-        first = self._first
-        data = [port.name for port in self._generator.declared if not _is_setting(port)] or list(
-            first.generated
-        )
+        generated = self._first.generated
+        data = [port.name for port in self._generator.declared if not _is_setting(port)] or list(generated)
         signed = {port.name: SIGNED for port in self._ports if port.name in data and self._is_plain(port)}
         if signed:
             yield InputVariant("signed values", self._candidates([{}], [signed]))
         larger = dict(self._larger_sizes())
+        first_larger = next(iter(larger.values()), [])
         for purpose, choices in larger.items():
             yield InputVariant(purpose, self._candidates(choices, [signed, {}] if signed else [{}]))
-        if masks := [p.name for p in self._ports if first.generated[p.name].recipes[0].role == "a mask"]:
-            yield InputVariant(
-                "a mask with padding", self._padded(masks, [*next(iter(larger.values()), ()), {}])
-            )
+        if masks := [p.name for p in self._ports if generated[p.name].recipes[0].role == "a mask"]:
+            yield InputVariant("a mask with padding", self._padded(masks, [*first_larger, {}]))
         for name, value in list(self._other_branches())[:MAX_BRANCHES]:
             spelt = str(value).lower() if isinstance(value, bool) else text.number(value)
-            yield InputVariant(
-                f"the branch for {name}={spelt}", self._candidates([{}], [{name: constant(value)}])
-            )
-        yield from self._beyond_the_trace(signed, next(iter(larger.values()), []))
+            candidates = self._candidates([{}], [{name: constant(value)}])
+            yield InputVariant(f"the branch for {name}={spelt}", candidates)
+        yield from self._beyond_the_trace(signed, first_larger)
 
     def _beyond_the_trace(
         self, signed: Collection[str], sizes: list[dict[str, int]]
@@ -84,7 +73,7 @@ class Variants:
         for size in sizes:
             for recipe in recipes:
                 with suppress(UsageError):  # The inputs would be too large, or contradict a formula.
-                    inputs = self._generator.complete({}, sizes=size, recipes=recipe).values
+                    inputs = self._generator.complete({}, sizes=size, chosen=recipe).values
                     words = [f"{dim}={each}" for dim, each in size.items()]
                     if size and SIGNED in recipe.values():
                         words.append("signed")
@@ -109,10 +98,8 @@ class Variants:
             yield "a first step", _distinct(batch | rest | start, rest | start, start)
             yield "a longer past", _distinct(batch | step | past, step | past)
         elif batch or rest:
-            yield (
-                "free dimensions above 1",
-                _distinct(batch | rest, batch | dict.fromkeys(rest, 8), rest, batch),
-            )
+            even = dict.fromkeys(rest, 8)
+            yield "free dimensions above 1", _distinct(batch | rest, batch | even, rest, batch)
 
     def _padded(self, masks: list[str], sizes: list[dict[str, int]]) -> Iterator[CandidateSet]:
         for words, inputs in self._candidates(sizes, [{}]):
@@ -128,30 +115,24 @@ class Variants:
         """Yield a value for each other outcome of the comparisons that lead from an input to an If."""
         generator, first = self._generator, self._first
         for port in self._ports:
-            name, value = port.name, first.generated[port.name].value
-            is_number = port.dtype and port.dtype.kind in ("bool", "integer", "float")
-            if not (
-                is_number and isinstance(value, np.ndarray) and generator.selects_branch(name, value.shape)
-            ):
+            name, dtype, value = port.name, port.dtype, first.generated[port.name].value
+            if not (dtype and dtype.kind in ("bool", "integer", "float") and isinstance(value, np.ndarray)):
                 continue
-            if name == generator.cache.switch:  # It follows from the past.
+            # A cache's switch follows from the past.
+            if name == generator.cache.switch or not generator.selects_branch(name, value.shape):
                 continue
             outcomes, limits = self._outcomes(name)
             seen = {outcomes(value.item())}
             for other in (limit + step for limit in limits for step in (0, 1, -1)):
-                if (
-                    port.dtype
-                    and fits(constant(other), port.dtype, value.shape)
-                    and outcomes(other) not in seen
-                ):
+                if fits(constant(other), dtype, value.shape) and outcomes(other) not in seen:
                     seen.add(outcomes(other))
-                    yield name, bool(other) if port.dtype.kind == "bool" else other
+                    yield name, bool(other) if dtype.kind == "bool" else other
 
     def _outcomes(self, name: str) -> tuple[Callable[[float], tuple[bool, ...]], list[float]]:
         tests = [
-            (_COMPARISONS[site.op_type], site.position, known[0])
+            (COMPARISONS[site.op_type], site.position, known[0])
             for site in self._generator.survey.sites.get(name, ())
-            if site.op_type in _COMPARISONS and site.arrival == Arrival.UNCHANGED
+            if site.op_type in COMPARISONS and site.arrival == Arrival.UNCHANGED
             if len(known := site.operand(1 - site.position).constant or ()) == 1
         ] or [(operator.eq, 0, 0)]
 
@@ -163,7 +144,7 @@ class Variants:
 
 def _is_setting(port: Port) -> bool:
     """Return whether an input holds just a few numbers, which are a threshold or the like, and no data."""
-    return port.shape is not None and not port.containers and port.shape in [(), *((n,) for n in range(5))]
+    return not port.containers and port.shape in [(), *((n,) for n in range(5))]
 
 
 def _distinct(*choices: Mapping[str, int]) -> list[dict[str, int]]:
