@@ -76,7 +76,7 @@ def _describe(timing: Timing, subject: str, runs: str, facts: Facts) -> Result:
     """Return the Result of the report's `timing`, whose first line is `SUBJECT: RUNS`."""
     highlights = {
         f"median of {text.count(timing.iterations, 'run')}": _duration(timing.median_ms),
-        "runs a second": timing.rate and Figure(timing.rate, text.rate(timing.rate)),
+        _rate_words(timing, "runs a second"): timing.rate and Figure(timing.rate, text.rate(timing.rate)),
         "to load": _duration(timing.load_ms or None),
     }
     summary, blocks = (runs, [facts]) if timing.iterations else ("", [])
@@ -134,11 +134,16 @@ def _facts(timing: Timing, *, is_thorough: bool, overlaps: bool) -> Facts:
         "first run": _duration(timing.first_ms) if is_thorough else None,
         "latency": Figure(timing.median_ms, "\n".join(lines)),
     }
-    if (is_thorough or overlaps) and (rate := timing.runs_per_second):
-        facts["throughput"] = Figure(rate, f"{text.rate(rate)} runs/s")
+    if (is_thorough or overlaps) and (rate := timing.rate):
+        facts["throughput"] = Figure(rate, _rate_words(timing, f"{text.rate(rate)} runs/s"))
         if (cpu := timing.cpu_percent) is not None or is_thorough:
             facts["CPU use"] = Figure(cpu, "too brief to tell" if cpu is None else f"{cpu:.0f}% of one core")
     return Facts(facts)
+
+
+def _rate_words(timing: Timing, words: str) -> str:
+    """Return the words for the rate, which say so if it does not follow from the median."""
+    return f"{words}, measured" if timing.overlaps else words
 
 
 def _duration(milliseconds: float | None) -> Figure | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import lar
+from lar import read_report, text
 from lar.context.clock import Clock
 from lar.tensors import DTYPES, Port
 
@@ -125,6 +126,16 @@ def test_rates_agree_with_the_median_beside_them():
     assert shown == [[2, 10], [1, 1], [1000, 1000], [2000, 10000]]
     assert sweep["summary"] == "at best 10,000 items/s, at n=10"
     assert list(highlights(sweep).values()) == [10000]
+
+
+def test_throughput_follows_from_the_median_or_is_called_measured(cli):
+    shown = cli(SCALE, "--benchmark", "--iter", 8, "--report", "one.json").out
+    assert f"throughput  {text.rate(1e3 / read_report('one.json')['timing']['median_ms'])} runs/s\n" in shown
+    shown = cli(SCALE, "--thread", 2, "--iter", 8, "--report", "two.json").out
+    report = read_report("two.json")
+    rate = report["timing"]["runs_per_second"]
+    assert f"throughput  {text.rate(rate)} runs/s, measured\n" in shown
+    assert highlights(result_of(report, "timing"))["runs a second, measured"] == rate
 
 
 def test_with_several_callers_rates_are_measured_and_say_so():
