@@ -104,7 +104,7 @@ class BoundCache(CacheKeeper):
             else:  # A device's first call makes the buffer there.
                 self.put(name, empty)
 
-    def put(self, name: str, value: Value) -> None:
+    def put(self, name: str, value: Value | Held) -> None:
         for binding in self._takers.get(name, ()):
             binding.feed(name, value)
 
@@ -137,8 +137,7 @@ class BoundCache(CacheKeeper):
     def _keep(self, name: str, value: Held) -> None:
         decoder = self._export.decoder
         self._sizes[name] = value.nbytes
-        for binding in self._takers.get(name, ()):
-            binding.feed(name, value)
+        self.put(name, value)
         if name in self._in_place:
             self._bindings[decoder].write_into(decoder.gives[name], value)
         if name in self._in_place or name in self._cross:

@@ -12,9 +12,9 @@ from lar import text
 from lar.engine.binding import has_own_memory
 from lar.errors import EngineError, UsageError
 from lar.generation.cache import BoundCache, CacheKeeper, HostCache
-from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
+from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export, fixed_size
 from lar.generation.roles import Role
-from lar.generation.rows import Rows, pad
+from lar.generation.rows import Rows, prompt_inputs
 from lar.generation.rules import Rules, only
 from lar.models.base import NO_STAND_INS, StandIns
 from lar.models.stepped import Call, CallObserver
@@ -162,12 +162,7 @@ class Decoding:
             source = {n: v if is_all else np.asarray(v)[list(numbers)] for n, v in self._inputs.items()}
             if export.takes_text:
                 prompts = [self.prompts[number] for number in numbers]
-                fixed = (export.source[TOKENS].shape or (None,))[-1]
-                width = max(*map(len, prompts), fixed if isinstance(fixed, int) else 0)
-                source |= {
-                    TOKENS: pad(prompts, width),
-                    PROMPT_MASK: pad([[1] * len(p) for p in prompts], width),
-                }
+                source |= prompt_inputs(prompts, fixed_size(export.source[TOKENS]) or 0)
             rows.encode(source)
         return rows
 
@@ -198,9 +193,8 @@ class Decoding:
             return Call("encode", part.model, inputs, "the encoder, before the first step", {"step": 0})
         last = [self.texts[number][-1] for number in numbers if self.texts[number]]
         label = "decode" if self._number else "prefill"
-        noun = (
-            ("the token" if self._number else "the prompt that ends in") if len(last) == 1 else "the tokens"
-        )
+        single = "the token" if self._number else "the prompt that ends in"
+        noun = single if len(last) == 1 else "the tokens"
         words = f"step {self._number} ({label}), on {noun} {text.listing(list(map(self._spell, last)), 4)}"
         data = {
             "step": self._number,

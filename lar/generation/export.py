@@ -15,6 +15,11 @@ TOKENS, PROMPT_MASK = "input_ids", "attention_mask"
 """The names under which a prompt of text is given, whatever the files call those inputs."""
 
 
+def fixed_size(port: Port | None, axis: int = -1) -> int | None:
+    """Return a port's size along an axis, if the model fixes it."""
+    return size if port and port.shape and isinstance(size := port.shape[axis], int) else None
+
+
 @dataclass(frozen=True, eq=False)
 class Component:
     """One file of the model."""
@@ -34,8 +39,7 @@ class Component:
 
     def fixed(self, role: Role, axis: int) -> int | None:
         """Return a size of the role's input, if the model has that input and fixes the size."""
-        shape = self.roles[role].shape if role in self.roles else None
-        return size if shape and isinstance(size := shape[axis], int) else None
+        return fixed_size(self.roles.get(role), axis)
 
 
 @dataclass(frozen=True)

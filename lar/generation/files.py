@@ -144,7 +144,7 @@ def _read_folder(folder: Path) -> list[_File]:
 
 
 def _read_all(paths: Iterable[Path]) -> Iterable[_File]:
-    """Yield those that can be read. A download may have left the unwanted variants as pointers."""
+    """Yield the files that can be read. A download may have left the unwanted variants as pointers."""
     for path in sorted(paths):
         with suppress(ModelError):
             yield _read(path)

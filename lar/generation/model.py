@@ -14,12 +14,11 @@ import numpy as np
 
 from lar.engine import Engine, Inference
 from lar.errors import EngineError, UsageError
-from lar.generation import trials
+from lar.generation import scoring
 from lar.generation.decoding import Decoding, Setup
 from lar.generation.export import TOKENS, Export
 from lar.generation.files import find_files
 from lar.generation.recognition import read_export
-from lar.generation.scoring import score_window, surprisals
 from lar.generation.settings import read_rules
 from lar.generation.transcription import needs_windows, transcribe
 from lar.iteration import PhasedOutputs, Phases
@@ -89,13 +88,13 @@ class LanguageModel(SteppedModel):
         It is read anew after a rewrite, which may change what can share a buffer.
         """
         decoder = self._parts[self._files.decoder]
-        if (planned_for := (decoder.applied_passes,)) != self._planned_for:
+        if decoder.applied_passes != self._planned_for:
             starter, encoder = (
                 self._parts[f] if f else None for f in (self._files.starter, self._files.encoder)
             )
             export = read_export(decoder, starter, encoder, self.named_pairs)
-            self._setup, self._planned_for = Setup(export, self._rules, self.spell), planned_for
-            self.applied_passes = decoder.applied_passes
+            self._setup = Setup(export, self._rules, self.spell)
+            self._planned_for = self.applied_passes = decoder.applied_passes
         return self._setup
 
     @property
@@ -127,11 +126,9 @@ class LanguageModel(SteppedModel):
 
     def spell(self, token: int) -> str:
         """Return a token's id, and its text if that is known."""
-        return (
-            f"{token} {self.tokenizer.decode([token], special_tokens=True)!r}"
-            if self.tokenizer
-            else str(token)
-        )
+        if not self.tokenizer:
+            return str(token)
+        return f"{token} {self.tokenizer.decode([token], special_tokens=True)!r}"
 
     def text_of(self, tokens: Sequence[int], after: Sequence[int]) -> str | None:
         """Return the text of a prompt's new tokens. Alone, they could lose the space that leads them."""
@@ -207,7 +204,7 @@ class LanguageModel(SteppedModel):
 
     def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:
         if not self.new_tokens:
-            score_window(self.setup, inputs, observe)
+            scoring.score_window(self.setup, inputs, observe)
         elif needs_windows(self.setup, inputs):
             deque(transcribe(self.setup, inputs, partial(self._decode, observe=observe)), maxlen=0)
         else:
@@ -222,17 +219,17 @@ class LanguageModel(SteppedModel):
         self, inputs: Mapping[str, Value], outputs: Mapping[str, Value] | None = None
     ) -> tuple[Mapping[str, Value], Mapping[str, Value]]:
         if self.new_tokens:
-            inputs = trials.with_texts(self.setup, inputs, self.new_tokens, stops=self.stops)
+            inputs = scoring.with_texts(self.setup, inputs, self.new_tokens, stops=self.stops)
         return inputs, self.trial_outputs(inputs)
 
     def trial_outputs(
         self, inputs: Mapping[str, Value], stand_ins: StandIns = NO_STAND_INS
     ) -> dict[str, Value]:
         setup = self.setup._replace(stand_ins=stand_ins)
-        return {LOGITS: trials.logits_along(setup, inputs)}
+        return {LOGITS: scoring.logits_along(setup, inputs)}
 
     def shortened(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
-        return trials.shortened(inputs)
+        return scoring.shortened(inputs)
 
     def graph_inputs(self, call: Call) -> dict[str, Value]:
         joined: Any = self.joined
@@ -333,6 +330,6 @@ class LanguageModel(SteppedModel):
         )
 
     def _score(self, inputs: Mapping[str, Value]) -> list[Value]:
-        logits = score_window(self.setup, inputs)
-        scores = surprisals(logits, np.asarray(inputs[TOKENS])[0])[np.newaxis]
+        logits = scoring.score_window(self.setup, inputs)
+        scores = scoring.surprisals(logits, np.asarray(inputs[TOKENS])[0])[np.newaxis]
         return [scores, logits] if self.internal else [scores]

@@ -5,7 +5,7 @@ from typing import Literal
 
 from lar import text
 from lar.errors import UsageError
-from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export
+from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export, fixed_size
 from lar.generation.roles import Role, find_roles
 from lar.generation.states import OPERATORS, State, counts_mask, describe_states, most_positions, pair_states
 from lar.inputs import names
@@ -58,7 +58,7 @@ def read_export(
         states=states,
         source=source,
         padding=_padding(stepping, starting, states, survey),
-        vocabulary=_table_rows(encoder or first, prompt) or _width(stepping.logits),
+        vocabulary=_table_rows(encoder or first, prompt) or fixed_size(stepping.logits),
         most_positions=min(filter(None, limits), default=None),
     )
 
@@ -85,7 +85,7 @@ def _find_logits(model: GraphModel, tokens: Port, gives: Mapping[str, str]) -> P
     able = [port for port in outputs if port.dtype and port.dtype.kind == "float" and _rank(port) in (2, 3)]
     table = _table_rows(model, tokens)
     for port in sorted(able, key=lambda port: not names.is_logits(port.name)):
-        if table and (width := _width(port)):
+        if table and (width := fixed_size(port)):
             if width >= LEAST_WIDTH * table:
                 return port
         elif names.is_logits(port.name) or (gives and len(able) == 1):
@@ -156,10 +156,6 @@ def _table_rows(model: GraphModel, tokens: Port) -> int | None:
 def _rank(port: Port) -> int:
     """Return a port's rank. An undeclared one is taken for that of hidden states and logits."""
     return 3 if port.shape is None else len(port.shape)
-
-
-def _width(port: Port | None) -> int | None:
-    return size if port and port.shape and isinstance(size := port.shape[-1], int) else None
 
 
 def _unknown_inputs(decoder: GraphModel, inputs: Sequence[Port], spare: Sequence[Port]) -> UsageError:

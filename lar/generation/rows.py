@@ -50,8 +50,9 @@ class Rows:
             raise UsageError(f"cannot generate with {export.decoder.model.path}: its encoder takes no mask")
         if export.encoder:
             self.cache.call(export.encoder, given, partial(self._describe, export.encoder, self.numbers))
-        for name, value in given.items() if not export.encoder else ():
-            self.cache.put(name, value)
+        else:
+            for name, value in given.items():
+                self.cache.put(name, value)
 
     def extend(self, tokens: Sequence[Sequence[int]]) -> Array:
         """Add tokens to each row, and return the logits of the one that follows them."""
@@ -96,7 +97,7 @@ class Rows:
             raise UsageError(
                 f"{part.model.path} takes {text.count(most, 'token')} at once, and not {width:,}"
             )
-        ids = pad(tokens, most, is_left=self._pads_left)
+        ids = _pad(tokens, most, is_left=self._pads_left)
         if self._pads_left and not self._length:
             self._padding = (most - lengths)[:, np.newaxis]
         keeps_all |= not self._pads_left and bool(min(map(len, tokens)) < most)
@@ -149,7 +150,13 @@ class Rows:
                 return np.zeros_like(ids)
 
 
-def pad(rows: Sequence[Sequence[int]], width: int, *, is_left: bool = False) -> Array:
+def prompt_inputs(prompts: Sequence[Sequence[int]], least_width: int = 0) -> dict[str, Value]:
+    """Return the prompts, padded on the right, with their mask."""
+    width = max(least_width, *map(len, prompts))
+    return {TOKENS: _pad(prompts, width), PROMPT_MASK: _pad([[1] * len(row) for row in prompts], width)}
+
+
+def _pad(rows: Sequence[Sequence[int]], width: int, *, is_left: bool = False) -> Array:
     """Return the rows as one array of this width.
 
     A mask hides the padding, so any token of the vocabulary will do for it.

@@ -9,8 +9,7 @@ from typing import Any
 from lar.errors import UsageError
 from lar.files.beside import find_beside, read_config, section_of
 from lar.generation.languages import language_token
-from lar.generation.rules import Rules
-from lar.generation.timestamps import Timestamps
+from lar.generation.rules import Rules, Timestamps
 from lar.preprocessing.tokenizer import Tokenizer
 
 _APPLIED = """

@@ -57,10 +57,8 @@ def pair_states(inputs: Sequence[Port], outputs: Sequence[Port], survey: Survey)
     known, pairs = {port.name for port in outputs}, dict[str, str]()
     for port in inputs:
         appended = [_appended(site) for site in _direct_sites(port.name, survey)]
-        for found in (
-            by_stem.get(names.state_stem(port.name), ()),
-            [name for name in appended if name in known],
-        ):
+        named = by_stem.get(names.state_stem(port.name), ())
+        for found in (named, [name for name in appended if name in known]):
             if len(found) == 1:
                 pairs.setdefault(port.name, found[0])
     return pairs

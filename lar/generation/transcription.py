@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lar.generation.decoding import CHOSEN, START, Decoding, Setup
+from lar.generation.export import fixed_size
 from lar.tensors import Array, Value
 
 WINDOW_FRAMES = 3000
@@ -60,7 +61,7 @@ def transcribe(setup: Setup, inputs: Mapping[str, Value], decode: Decode) -> Ite
 def _features(setup: Setup) -> tuple[str, int]:
     """Return the input of a speech model's features, and the frames that it takes."""
     name, port = next(iter(setup.export.source.items()))
-    return name, frames if port.shape and isinstance(frames := port.shape[-1], int) else WINDOW_FRAMES
+    return name, fixed_size(port) or WINDOW_FRAMES
 
 
 def _length(features: Array) -> int:

@@ -71,7 +71,7 @@ def _blocks(path: Path) -> Iterator[str]:
     held = ""
     with open_lines(path) as lines:
         for line in lines:
-            held += line.rstrip("\r\n") + "\n" * line.endswith(("\r", "\n"))
+            held += line.rstrip("\r\n") + ("\n" if line.endswith(("\r", "\n")) else "")
             start = 0
             while len(held) - start > 2 * BLOCK_CHARACTERS:
                 seam = _SEAM.search(held, start + BLOCK_CHARACTERS, start + 2 * BLOCK_CHARACTERS)

@@ -19,7 +19,7 @@ class EvenSample(Generic[T]):
         self._most, self._offered, self._spacing = most, 0, 1
 
     def offer(self, item: T, inputs: Mapping[str, Value]) -> None:
-        """`inputs` are the values that the item keeps in memory."""
+        """Keep the item if its turn has come. `inputs` are the values that it holds in memory."""
         if self._offered % self._spacing == 0:
             self.items.append(item)
             self._sizes.append(sum(map(value_bytes, inputs.values())))

@@ -98,9 +98,8 @@ class Placement(Option):
 
 def _why_none(run: Run) -> list[str]:
     dims = (dim for port in run.model.signature.inputs for dim in port.shape or ())
-    if not facts_of(run.engine.device.provider).needs_fixed_shapes or all(
-        isinstance(dim, int) for dim in dims
-    ):
+    is_fixed = all(isinstance(dim, int) for dim in dims)
+    if is_fixed or not facts_of(run.engine.device.provider).needs_fixed_shapes:
         return []
     return [
         "It takes only fixed shapes, and the model's inputs have free dimensions. To fix those, run:",

@@ -12,7 +12,7 @@ import pytest
 from converting import WIDTH, convert, kept, layers, normal, result_of, snr_of
 
 from lar.context.clock import Clock
-from lar_plugins.transform.convert import speed
+from lar_plugins.transform.convert import option
 from lar_plugins.transform.convert.verifier import Verifier
 
 from decoders import export, ids_of
@@ -27,7 +27,7 @@ HALVING = {"prompt": PROMPTS[0], "generate": 2, "convert": "float16", "convert_o
 @pytest.fixture(autouse=True)
 def short_race(monkeypatch):
     """The fewest turns that give a verdict will do."""
-    monkeypatch.setattr(speed, "SECONDS", 0.01)
+    monkeypatch.setattr(option, "RACE_SECONDS", 0.01)
 
 
 def operators(path="out.onnx"):

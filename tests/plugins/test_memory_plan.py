@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lar.engine.versions import MEASURES_ARENA
-from lar_plugins.performance.memory_plan.lifetimes import Allocation
-from lar_plugins.performance.memory_plan.packing import pack
+from lar_plugins.performance.memory_plan.lifetimes import Allocation, pack
 
 from generated import Generated
 from support import fetch_every_tensor, load_json, parse, run, save, warnings

@@ -13,9 +13,8 @@ import lar
 from lar import Executor, Finding, Iteration, Need, Option, Run, UsageError
 from lar.flags import Trait
 from lar.tensors import Value, value_bytes
-from lar_plugins.execution.cluster.connection import connect
 from lar_plugins.execution.cluster.worker import Job, Shard
-from lar_plugins.execution.cluster.workers import Workers
+from lar_plugins.execution.cluster.workers import Workers, connect
 
 SHARD_S = 0.5
 """A task costs about 10 ms, and a killed worker loses its shard."""
@@ -94,7 +93,8 @@ class ClusterRun(Option, Executor):
         for note in (note for note in shard.notes if note not in run.notes):
             run.note(note)
         for finding in shard.findings:
-            if finding.iteration is not None or not any(_is_same(finding, known) for known in run.findings):
+            known = ((found.check, found.message) for found in run.findings)
+            if finding.iteration is not None or (finding.check, finding.message) not in known:
                 run.add_finding(finding)
         for iteration in shard.iterations:
             finish(iteration)
@@ -125,7 +125,3 @@ def _job(run: Run) -> Job:
         passes=run.model.applied_passes,
         inputs_version=run.inputs.version,
     )
-
-
-def _is_same(one: Finding, other: Finding) -> bool:
-    return (one.check, one.message) == (other.check, other.message)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from lar import Run, UsageError, text
-from lar.generation.export import PROMPT_MASK, TOKENS
+from lar.generation.export import TOKENS
 from lar.generation.model import LanguageModel
-from lar.generation.rows import pad
+from lar.generation.rows import prompt_inputs
 from lar.generation.windows import TextWindows
 
 DEFAULT_PROMPT_TOKENS = 16
@@ -40,15 +40,13 @@ def supply_prompts(run: Run, model: LanguageModel) -> None:
         prompts, origin = _tokenise(run, model, flags["prompt"], batch), "--prompt"
     else:
         length, origin = flags["prompt_tokens"] or DEFAULT_PROMPT_TOKENS, "--prompt_tokens"
+        vocabulary = model.export.vocabulary or SMALL_VOCABULARY
         random = np.random.default_rng(run.engine.seed)
-        prompts = random.integers(
-            model.export.vocabulary or SMALL_VOCABULARY, size=(batch or 1, length)
-        ).tolist()
+        prompts = random.integers(vocabulary, size=(batch or 1, length)).tolist()
         model.stops = False
         if not given:
             run.note(f"the prompt is {length} random tokens; give one with --prompt, --input or --text")
-    width = max(map(len, prompts))
-    values = {TOKENS: pad(prompts, width), PROMPT_MASK: pad([[1] * len(row) for row in prompts], width)}
+    values = prompt_inputs(prompts)
     run.inputs.sets = [values | others for others in run.inputs.sets]
     origins |= dict.fromkeys(values, origin)
 

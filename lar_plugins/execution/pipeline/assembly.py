@@ -1,22 +1,21 @@
-"""A plan made into sessions, from which any number of flows can start."""
+"""A plan made into sessions, each with its device's settings, from which any number of flows can start."""
 
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from lar import Finding, Inference, Run
+from lar import Engine, Finding, Inference, Run, UsageError
 from lar.context.updates import UPDATE_INTERVAL
-from lar.devices import Device
+from lar.devices import Device, find_device
 from lar.graph import Graph
 from lar.profiles import Submodel, Trace, profile_submodels
 from lar.tensors import Value
 from lar_plugins.execution.pipeline import schedule
-from lar_plugins.execution.pipeline.device import Loaded
-from lar_plugins.execution.pipeline.engines import share_out
-from lar_plugins.execution.pipeline.flow import Flow
+from lar_plugins.execution.pipeline.flow import Flow, Older, Versions
 from lar_plugins.execution.pipeline.plan import Plan
-from lar_plugins.execution.pipeline.versions import Older, Versions
 
 
 class Assembly:
@@ -57,8 +56,41 @@ class Assembly:
         return profile_submodels(dict(zip(names, self._submodels, strict=True)), drive, warmup)
 
     def _open_flow(self, loaded: Mapping[Submodel, Inference], inputs: Mapping[str, Value]) -> Flow:
-        programs = [
-            {submodel.name: Loaded(submodel, loaded[submodel]) for submodel in own} for own in self._submodels
-        ]
+        programs = [{each.name: (each, loaded[each]) for each in own} for own in self._submodels]
         versions = Versions(self._plan, inputs, self.older, is_stale=not self._run.stash[UPDATE_INTERVAL])
         return Flow(self._plan, programs, versions, self._engine, self._run.feed)
+
+
+def find_devices(run: Run, count: int) -> list[Device]:
+    if not (names := run.flags["pipeline_devices"]):
+        return [run.engine.device] * count
+    if flag := run.set_by.get("device"):
+        raise UsageError(f"{flag} puts all stages on one device, so it excludes --pipeline_devices")
+    devices = [find_device(name, run.engine) for name in names]
+    for device in dict.fromkeys(devices):
+        if device.kind == "CPU" and device.handle:
+            run.note(f"{device.name} runs on this machine's CPU, so its timings are not a GPU's")
+    return devices
+
+
+def share_out(run: Run, whole: Engine, devices: Sequence[Device]) -> list[Engine]:
+    """Return each device's settings.
+
+    Unless --multithread says how many threads each has, they share those that one session would have.
+    """
+    count = len(devices)
+    share = max(1, (whole.threads or os.cpu_count() or 1) // count)
+    threads = whole.threads if "threads" in run.set_by else share
+    are_all_cpus = all(device.is_cpu for device in devices)
+    return [
+        replace(
+            whole,
+            device=device,
+            provider_options=whole.provider_options if are_all_cpus or not device.is_cpu else {},
+            threads=threads,
+            cores=whole.cores[number * threads :][:threads] if count * threads <= len(whole.cores) else (),
+            # A session's idle threads must not spin while another runs.
+            config={"session.force_spinning_stop": "1", **whole.config},
+        )
+        for number, device in enumerate(devices)
+    ]

@@ -17,6 +17,7 @@ from lar.tensors import Value
 from lar_plugins.execution.pipeline.plan import Stage
 
 Values = dict[str, Value]
+Loaded = tuple[Submodel, Inference]
 
 
 class Handoff(NamedTuple):
@@ -25,11 +26,6 @@ class Handoff(NamedTuple):
     phase: str
     iteration: Iteration
     copies: Values
-
-
-class Loaded(NamedTuple):
-    submodel: Submodel
-    infer: Inference
 
 
 @dataclass
@@ -48,21 +44,15 @@ class StageFailure(NamedTuple):
     iteration: Iteration
 
 
-@dataclass
-class Links:
-    """Where a device's messages go. The ends of the row hand their micro-batches to the host."""
-
-    forward: Callable[[Handoff], None]
-    backward: Callable[[Handoff], None]
-    fail: Callable[[StageFailure], None]
-
-
 @dataclass(eq=False)
 class StageWorker:
     stage: Stage
     programs: Mapping[str, Loaded]
     inbox: Queue[Handoff | None]
-    links: Links
+    send_on: Callable[[Handoff], None]
+    send_back: Callable[[Handoff], None]
+    """The ends of the row hand their micro-batches to the host."""
+    fail: Callable[[StageFailure], None]
     state: Values
     """The newest of its carried values."""
     versions: deque[Values]
@@ -88,7 +78,7 @@ class StageWorker:
             try:
                 (self._forward if message.phase == "forward" else self._backward)(message)
             except Exception as error:
-                self.links.fail(StageFailure(error, self.stage, self._running, message.iteration))
+                self.fail(StageFailure(error, self.stage, self._running, message.iteration))
                 return
 
     def _forward(self, message: Handoff) -> None:
@@ -103,7 +93,7 @@ class StageWorker:
             self._stash.append({key: values[key] for key in stage.stashes if key in values})
             self.tally.peak_stash = max(self.tally.peak_stash, len(self._stash))
         self.tally.batches += 1
-        self.links.forward(Handoff("forward", iteration, _pick(values, stage.sends["forward"])))
+        self.send_on(Handoff("forward", iteration, _pick(values, stage.sends["forward"])))
 
     def _backward(self, message: Handoff) -> None:
         """Take the gradients at the weights of the forward pass, and apply them to the newest ones."""
@@ -114,7 +104,7 @@ class StageWorker:
         self._run("update", values, iteration)
         self.state = {key: values[output] for key, output in stage.carried.items()}
         self.versions.append(_pick(self.state, stage.weights))
-        self.links.backward(Handoff("backward", iteration, _pick(values, stage.sends["backward"])))
+        self.send_back(Handoff("backward", iteration, _pick(values, stage.sends["backward"])))
 
     def _run(self, name: str, values: Values, iteration: Iteration) -> None:
         if name not in self.programs:

@@ -8,11 +8,10 @@ from lar import Executor, Finding, Iteration, Need, Option, Run, text
 from lar.context.updates import UPDATE_INTERVAL
 from lar.tensors import Value
 from lar_plugins.execution.pipeline import result, schedule
-from lar_plugins.execution.pipeline.assembly import Assembly
+from lar_plugins.execution.pipeline.assembly import Assembly, find_devices
 from lar_plugins.execution.pipeline.device import Tally
-from lar_plugins.execution.pipeline.engines import find_devices
+from lar_plugins.execution.pipeline.flow import Versions
 from lar_plugins.execution.pipeline.plan import make_plan
-from lar_plugins.execution.pipeline.versions import Versions
 
 STATE = "--pipeline"
 

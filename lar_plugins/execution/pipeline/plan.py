@@ -9,7 +9,7 @@ from lar.graph import PHASE, STAGE, Graph, Node, Tensor
 from lar.graph.ancestry import nodes_behind
 from lar.profiles import NodeCosts
 from lar.tensors import Value
-from lar_plugins.execution.pipeline.costs import cut_widths, estimate_costs
+from lar_plugins.execution.pipeline.cuts import cut_widths, estimate_costs
 from lar_plugins.execution.pipeline.placement import cut_row, place, repeatable_nodes, stage_of
 
 PROGRAMS = {"forward": "forward", "loss": "forward", "backward": "backward", "update": "update"}
@@ -74,27 +74,24 @@ def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapp
     live = nodes_behind(graph.main.outputs)
     repeated = repeatable_nodes(live, carried)
     nodes = [node for node in live if node not in repeated]
-    forward = nodes_behind(
-        tensor for node in nodes if node.meta[PHASE] == "forward" for tensor in node.outputs
-    )
-    node_costs = NodeCosts(graph, forward, inputs)
     row = [node for node in nodes if node.meta[PHASE] == "forward"]
+    node_costs = NodeCosts(graph, nodes_behind(tensor for node in row for tensor in node.outputs), inputs)
     costs = estimate_costs(row, node_costs, {key: getattr(inputs.get(key), "nbytes", 0) for key in carried})
     place(graph, nodes, repeated, cut_row(costs, cut_widths(row, nodes, node_costs), count))
 
     homes = {tensor: stage_of(node) for node in nodes for tensor in node.outputs}
-    homes |= _homes_of_carried(graph, nodes, carried)
+    read_forward = {t for node in nodes if PROGRAMS[node.meta[PHASE]] == "forward" for t in node.needs}
+    homes |= _homes_of_carried(graph, nodes, carried, read_forward)
     reads = ((tensor, stage_of(node)) for node in nodes for tensor in node.needs if tensor in homes)
     direct = _ordered(Copy(tensor, homes[tensor], at) for tensor, at in reads if homes[tensor] != at)
     copies = _ordered(hop for copy in direct for hop in copy.hops())
 
     trains = any(PROGRAMS[node.meta[PHASE]] != "forward" for node in nodes)
-    read_forward = {t.key for node in nodes if PROGRAMS[node.meta[PHASE]] == "forward" for t in node.needs}
     stages = []
     for number in range(count):
         own = [node for node in nodes if node.meta[STAGE] == number]
         work = sum(costs.get(node, 0) for node in own)
-        stage = Stage(number, own, work, trains * (2 * (count - 1 - number) + 1))
+        stage = Stage(number, own, work, 2 * (count - 1 - number) + 1 if trains else 0)
         stage.sends = {
             phase: [copy.tensor.key for copy in copies if (copy.source, copy.phase) == (number, phase)]
             for phase in ("forward", "backward")
@@ -102,7 +99,7 @@ def make_plan(graph: Graph, count: int, carried: Mapping[str, str], inputs: Mapp
         # The last device gives the outputs that are inputs or weights, or follow from those.
         stage.results = [t.key for t in graph.main.outputs if homes.get(t, count - 1) == number]
         stage.carried = {key: out for key, out in carried.items() if homes[graph.tensors[key]] == number}
-        stage.weights = [key for key in stage.carried if key in read_forward]
+        stage.weights = [key for key in stage.carried if graph.tensors[key] in read_forward]
         _divide(stage, graph, homes, repeated)
         stages.append(stage)
     return Plan(stages, direct, copies, node_costs)
@@ -114,7 +111,9 @@ def _ordered(copies: Iterable[Copy]) -> list[Copy]:
     return sorted(distinct, key=lambda c: (0, c.source) if c.phase == "forward" else (1, -c.source))
 
 
-def _homes_of_carried(graph: Graph, nodes: Sequence[Node], carried: Mapping[str, str]) -> dict[Tensor, int]:
+def _homes_of_carried(
+    graph: Graph, nodes: Sequence[Node], carried: Mapping[str, str], weights: Collection[Tensor]
+) -> dict[Tensor, int]:
     """Return the device that keeps each carried value.
 
     A carried value stays where it is updated. Only a weight's forward pass may take it further.
@@ -125,12 +124,10 @@ def _homes_of_carried(graph: Graph, nodes: Sequence[Node], carried: Mapping[str,
         if maker is None or maker not in placed or PROGRAMS[maker.meta[PHASE]] == "forward":
             raise _waits(graph.tensors[key])
         homes[graph.tensors[key]] = stage_of(maker)
-    ahead = [node for node in nodes if PROGRAMS[node.meta[PHASE]] == "forward"]
-    weights = {tensor for node in ahead for tensor in node.needs}
     for node in nodes:
-        for tensor in (
-            tensor for tensor in node.needs if homes.get(tensor, node.meta[STAGE]) != node.meta[STAGE]
-        ):
+        for tensor in node.needs:
+            if tensor not in homes or homes[tensor] == stage_of(node):
+                continue
             if tensor not in weights or node.meta[PHASE] == "update" or stage_of(node) < homes[tensor]:
                 raise _waits(tensor)
     return homes
@@ -141,7 +138,7 @@ def _waits(tensor: Tensor) -> UsageError:
 
 
 def _divide(stage: Stage, graph: Graph, homes: Collection[Tensor], repeated: Collection[Node]) -> None:
-    """Set its programs from last to first, as each has to give what those after it need."""
+    """Set a stage's programs from last to first, as each has to give what those after it need."""
     wanted = {graph.tensors[key] for key in stage.sends["backward"]}
     results = dict.fromkeys(graph.tensors[key] for key in stage.results)
 

@@ -53,7 +53,7 @@ def replay(run: Run, open_flow: OpenFlow, input_sets: Iterable[Mapping[str, Valu
 def _stream(
     flow: Flow, iterations: Iterable[Iteration], group: int | None, period: int
 ) -> Iterator[Iteration]:
-    """Yield them when they are done. Only counts decide when the next is asked for, so runs repeat."""
+    """Yield each iteration once done. Only counts decide when the next is asked for, so runs repeat."""
     try:
         for iteration in iterations:
             flow.put(iteration)

@@ -67,11 +67,8 @@ class CallRecorder:
         version = -1 if tensor.is_inference() else tensor._version
         known = self._copies.get(id(tensor))
         if not (known and known[0]() is tensor and known[1] == version >= 0):
-            known = self._copies[id(tensor)] = (
-                weakref.ref(tensor),
-                version,
-                np.array(to_numpy(tensor), order="C"),
-            )
+            array = np.array(to_numpy(tensor), order="C")
+            known = self._copies[id(tensor)] = weakref.ref(tensor), version, array
         return known[2]
 
 
@@ -82,9 +79,8 @@ def takes_hooks(module: Any) -> bool:
 
 def to_numpy(tensor: Any) -> Array:
     """Return a tensor as an array. bfloat16 and the 8-bit floats become float32, as numpy lacks them."""
-    is_exotic = tensor.is_floating_point() and str(tensor.dtype) not in (
-        f"torch.float{n}" for n in (16, 32, 64)
-    )
+    native = ("torch.float16", "torch.float32", "torch.float64")
+    is_exotic = tensor.is_floating_point() and str(tensor.dtype) not in native
     array: Array = (tensor.float() if is_exotic else tensor).numpy(force=True)
     return array
 

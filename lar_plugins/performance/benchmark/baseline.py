@@ -28,7 +28,7 @@ class Baseline:
                 raise ValueError
             if not timing.iterations:
                 raise UsageError(f"--baseline: {path} is from a run that timed nothing")
-            self._median = _median(timing)
+            self._median = _median(timing.as_json())
             self.best_burst = _best_burst(report.get("benchmark", {}), timing)
             self._conditions = _conditions(report, timing)
             self._phases = _phase_times(report)
@@ -39,23 +39,23 @@ class Baseline:
 
     def judge(self, run: Run, timing: Timing, benchmark: Mapping[str, Any]) -> None:
         """Add the Result of holding this run to the baseline."""
-        allowed, phases = allowed_slowdown(run), _phase_times(run.report)
+        allowed, phases = float(run.flags["max_regression"]), _phase_times(run.report)
         if bool(phases) != bool(self._phases):
             raise UsageError(f"--baseline: only one of this run and {self._path} is a generation")
-        if (
-            phases
-        ):  # Texts differ in length, so a generation is judged by its phases, of which the worst counts.
+        # Texts differ in length, so a generation is judged by its phases, of which the worst counts.
+        if phases:
             pairs = {
                 label: (now, self._phases[label]) for label, now in phases.items() if label in self._phases
             }
         else:
-            pairs = {"median": (_median(timing), self._median)}
+            pairs = {"median": (_median(timing.as_json()), self._median)}
             if (best := _best_burst(benchmark, timing)) and self.best_burst:
                 pairs["when calm"] = best, self.best_burst
         ratios, limit = {label: stats.ratio(*pair) for label, pair in pairs.items()}, 1 + allowed / 100
         worst = max(ratios.values(), key=lambda each: (each.is_above(limit), each.value))
         change = ratios.get("when calm", worst)
         now = run.report | {"environment": run.environment(), "model": run.model.describe()}
+        differences = conditions.differences(self._conditions, _conditions(now, timing))
         data = {
             "path": self._path,
             "passed": not change.is_above(limit),
@@ -67,9 +67,7 @@ class Baseline:
                 {"label": label, "now_ms": new.value, "before_ms": old.value}
                 for label, (new, old) in pairs.items()
             ],
-            "differences": (
-                differences := conditions.differences(self._conditions, _conditions(now, timing))
-            ),
+            "differences": differences,
             "operators": _changes(self._times, _operator_times(benchmark["operators"])),
         }
         if phases:
@@ -96,12 +94,10 @@ def describe(data: Mapping[str, Any]) -> Result:
     verdict = (
         Verdict.FAILED if not data["passed"] else Verdict.PASSED if ratio <= limit else Verdict.UNDECIDED
     )
-    facts = {
-        time["label"]: Figure(
-            now := time["now_ms"], f"{text.duration(now)}, was {text.duration(time['before_ms'])}"
-        )
-        for time in data["times"]
-    }
+    facts = {}
+    for time in data["times"]:
+        now, before = time["now_ms"], time["before_ms"]
+        facts[time["label"]] = Figure(now, f"{text.duration(now)}, was {text.duration(before)}")
     low, high = data["ratio_interval"] or (math.nan, math.nan)
     facts["ratio"] = Figure(ratio, f"{ratio:.3f}× ({low:.3f} to {high:.3f} within noise), limit {limit:g}×")
     blocks: list[Block] = [Facts(facts)]
@@ -120,11 +116,6 @@ def describe(data: Mapping[str, Any]) -> Result:
         highlights={"than the baseline": change},
         rank=21,
     )
-
-
-def allowed_slowdown(run: Run) -> float:
-    """Return the allowed slowdown, in percent."""
-    return float(run.flags["max_regression"])
 
 
 def describe_best_burst(best: stats.Estimate, timing: Timing) -> dict[str, float]:
@@ -150,16 +141,12 @@ def _phase_times(report: Mapping[str, Any]) -> dict[str, stats.Estimate]:
             # The quickest generations of a data set are only those with the shortest prompts.
             is_varied = "feed" in report or report["inputs"]["sets"] > 1
             times[label] = (
-                _median_of(figures) if is_varied else least_level(list(map(_positive, figures["best_ms"])))
+                _median(figures) if is_varied else least_level(list(map(_positive, figures["best_ms"])))
             )
     return times
 
 
-def _median(timing: Timing) -> stats.Estimate:
-    return _median_of(timing.as_json())
-
-
-def _median_of(figures: Mapping[str, Any]) -> stats.Estimate:
+def _median(figures: Mapping[str, Any]) -> stats.Estimate:
     low, high = map(_positive, figures["median_interval_ms"] or (figures["min_ms"], figures["max_ms"]))
     return stats.around(_positive(figures["median_ms"]), max(MIN_UNCERTAINTY, math.sqrt(high / low) - 1))
 

@@ -12,7 +12,6 @@ import numpy as np
 from lar import Run, stats
 from lar.timing.measure import burst_median_ms, iterations_overlap
 
-SHARE_OF_MAX_TIME, MAX_SECONDS = 0.3, 3
 BURST_RUNS, MAX_BURST_S = 10, 1
 REST_S = 0.02
 """An idle core may be moved to a better place."""
@@ -31,7 +30,7 @@ class BestBurst:
     """The least median of any short stretch of runs."""
 
     def __init__(self, run: Run) -> None:
-        """The timed runs give the first levels."""
+        """Take the first levels from the timed runs."""
         self._run, times = run, np.asarray(run.progress.latencies_ns)
         least = max(BURST_RUNS, 2 * len(run.inputs.sets))
         blocks = np.array_split(times, min(stats.BLOCKS, max(1, len(times) // least)))
@@ -40,9 +39,6 @@ class BestBurst:
     @property
     def latency(self) -> stats.Estimate:
         return least_level(self._levels_ms)
-
-    def sample(self) -> None:
-        self.sample_while(lambda: True, min(MAX_SECONDS, SHARE_OF_MAX_TIME * self._run.pace.limits.seconds))
 
     def sample_while(self, is_open: Callable[[], bool], seconds: float) -> None:
         run, pace = self._run, self._run.pace

@@ -21,28 +21,27 @@ COLUMNS = (
 def write_csv(path: Path, section: Mapping[str, Any]) -> None:
     """Write every kernel, in run order, with its figures for one run."""
     content, operators = io.StringIO(), section["operators"]
-    writer = csv.writer(content)
-    phases = section.get("phases", {})
-    writer.writerow([*COLUMNS, "phase", "layer"] if phases else COLUMNS)
-    totals = Counter[str]()
+    phases, totals = section.get("phases", {}), Counter[str]()
+    writer, columns = csv.writer(content), [*COLUMNS, "phase", "layer"] if phases else COLUMNS
+    writer.writerow(columns)
     for entry in operators:
         totals[phase := entry.get("phase", "")] += entry["percent"]
         geometry = entry["convolution"] or {}
-        row = (
-            *(entry["op_type"], entry["main_node"] or entry["name"], "; ".join(entry["source_nodes"])),
-            *(
-                entry["module"],
-                entry["provider"],
-                entry["calls"] / phases.get(phase, section)["profiled_runs"],
-            ),
-            *(entry["start_us"], entry["first_us"], entry["run_us"], entry["percent"], totals[phase]),
-            *(entry["run_macs"], entry["gmacs_per_second"]),
-            *(" ".join(map(text.shape, entry["output_shapes"])), entry["output_bytes"]),
-            *(geometry.get("filter"), geometry.get("strides"), geometry.get("pads"), section["name"]),
-            *(entry["typical_us"], entry["typical_percent"]),
-            *((phase, entry["layer"]) if phases else ()),
-        )
-        writer.writerow(map(_csv_cell, row))
+        row = entry | {
+            "type": entry["op_type"],
+            "name": entry["main_node"] or entry["name"],
+            "source_nodes": "; ".join(entry["source_nodes"]),
+            "calls": entry["calls"] / phases.get(phase, section)["profiled_runs"],
+            "average_us": entry["run_us"],
+            "cumulative_percent": totals[phase],
+            "macs": entry["run_macs"],
+            "output_shape": " ".join(map(text.shape, entry["output_shapes"])),
+            "filter_shape": geometry.get("filter"),
+            "stride": geometry.get("strides"),
+            "pad": geometry.get("pads"),
+            "benchmark": section["name"],
+        }
+        writer.writerow(_csv_cell(row[column]) for column in columns)
     with open_whole(path) as file:
         file.write(content.getvalue().encode())
 

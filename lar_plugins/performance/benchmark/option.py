@@ -12,7 +12,7 @@ from lar.timing.figures import Timing
 from lar.timing.memory import peak_memory
 from lar.timing.profile_plan import take_phases, take_profile, warnings_of
 from lar_plugins.performance.benchmark import device, export
-from lar_plugins.performance.benchmark.baseline import Baseline, allowed_slowdown, describe_best_burst
+from lar_plugins.performance.benchmark.baseline import Baseline, describe_best_burst
 from lar_plugins.performance.benchmark.best_burst import BestBurst
 from lar_plugins.performance.benchmark.doubts import doubts
 from lar_plugins.performance.benchmark.result import describe, summarize
@@ -23,6 +23,8 @@ MAX_EVENTS = 100_000
 MIN_PROFILED_RUNS = 5
 MAX_SETS = 100
 WARMUP = 2
+BURSTS_SHARE, MAX_BURSTS_S = 0.3, 3
+"""The share of --max_time, and the most seconds, for finding the latency when calm."""
 
 
 class Benchmark(Option):
@@ -81,10 +83,10 @@ class Benchmark(Option):
         if run.interrupted or run.feed or run.inputs.carried or not (self._baseline or run.flags["report"]):
             return None
         best, baseline = BestBurst(run), self._baseline
-        best.sample()
+        best.sample_while(lambda: True, min(MAX_BURSTS_S, BURSTS_SHARE * run.pace.limits.seconds))
         if baseline and (theirs := baseline.best_burst):
             # It may be a slow spell, so a slowdown has to last.
-            limit = 1 + allowed_slowdown(run) / 100
+            limit = 1 + run.flags["max_regression"] / 100
             best.sample_while(lambda: best.latency.value > limit * theirs.value, run.pace.limits.seconds)
         return best.latency
 

@@ -7,8 +7,7 @@ from typing import Any
 from lar import EngineError, Finding, Iteration, Need, Option, Run, text
 from lar.files import open_whole, write_json, writing
 from lar.results.charts.svg import standalone
-from lar_plugins.performance.memory_plan.lifetimes import Allocation, find_blocks, live_bytes
-from lar_plugins.performance.memory_plan.packing import pack
+from lar_plugins.performance.memory_plan.lifetimes import Allocation, find_blocks, live_bytes, pack
 from lar_plugins.performance.memory_plan.result import FILE, chart, describe
 
 SCHEMA = 1

@@ -39,34 +39,21 @@ def chart(info: Entry, title: str, tensors: Sequence[Entry] = ()) -> Chart:
     labels = [
         f"step {s['step']:,}, {s['name']} ({s['op_type']}): {text.size(s['live_bytes'])}" for s in steps
     ]
-    series = [
-        Series(
-            "live at once", range(len(steps)), [s["live_bytes"] for s in steps], style="line", labels=labels
-        )
-    ]
+    live = [step["live_bytes"] for step in steps]
+    series = [Series("live at once", range(len(steps)), live, style="line", labels=labels)]
     if steps:
         peak, size = plan["peak_step"], plan["peak_live_bytes"]
         name = f"the peak, {text.size(size)} at {text.shortened(steps[peak]['name'], 70)}"
         series.append(Series(name, [peak], [size], style="rings", labels=[labels[peak]], is_alarming=True))
     levels = {f"packed into one buffer, {text.size(plan['packed_bytes'])}": plan["packed_bytes"]}
-    if (
-        arena := measured["arena_peak_bytes"]
-        and measured["arena_peak_bytes"] - measured["arena_at_start_bytes"]
-    ):
-        levels[f"what runs added to the arena, {text.size(arena)}"] = arena
-    activations = sorted(
-        (t for t in tensors if t["kind"] == "activation"), key=lambda tensor: -tensor["size"]
-    )
-    boxes = [
-        Box(
-            t["first_step"] - 0.5,
-            t["last_step"] + 0.5,
-            t["offset"],
-            t["offset"] + t["size"],
-            f"{t['name']}: {text.size(t['size'])}",
-        )
-        for t in activations[:MAX_BOXES]
-    ]
+    arena = measured["arena_peak_bytes"]
+    if added := arena and arena - measured["arena_at_start_bytes"]:
+        levels[f"what runs added to the arena, {text.size(added)}"] = added
+    activations, boxes = [tensor for tensor in tensors if tensor["kind"] == "activation"], []
+    for tensor in sorted(activations, key=lambda tensor: -tensor["size"])[:MAX_BOXES]:
+        left, right, offset = tensor["first_step"] - 0.5, tensor["last_step"] + 0.5, tensor["offset"]
+        label = f"{tensor['name']}: {text.size(tensor['size'])}"
+        boxes.append(Box(left, right, offset, offset + tensor["size"], label))
     return Chart(title, series, x_title="step", y_format=text.size, levels=levels, boxes=boxes)
 
 

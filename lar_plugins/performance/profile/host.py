@@ -7,6 +7,7 @@ from typing import Any
 from lar import Result, Timeline, text
 from lar.profiles import Trace
 from lar.results import Block, Column, Table
+from lar_plugins.performance.profile.operators import process_event, span_event
 
 SCHEMA = 1
 MIN_SHOWN_PERCENT = 1
@@ -41,21 +42,11 @@ def summarize(timeline: Timeline, trace: Trace) -> dict[str, Any]:
 
 
 def trace_events(timeline: Timeline) -> list[dict[str, Any]]:
-    return [
-        {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "lar"}},
-        *(
-            {
-                "ph": "X",
-                "name": span.name,
-                "cat": span.category,
-                "ts": (span.start_ns - timeline.start_ns) / 1e3,
-                "dur": span.duration_ns / 1e3,
-                "pid": 1,
-                "tid": 1,
-            }
-            for span in sorted(timeline.spans, key=lambda span: (span.start_ns, -span.duration_ns))
-        ),
-    ]
+    events = [process_event("lar")]
+    for span in sorted(timeline.spans, key=lambda span: (span.start_ns, -span.duration_ns)):
+        start_us = (span.start_ns - timeline.start_ns) / 1e3
+        events.append(span_event(span.name, span.category, start_us, span.duration_ns / 1e3, 1))
+    return events
 
 
 def describe(data: Mapping[str, Any]) -> Result:

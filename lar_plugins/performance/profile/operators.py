@@ -28,7 +28,7 @@ def summarize(traces: Mapping[str, Trace]) -> dict[str, Any]:
                 "layers": [_layer(*pair) for pair in group_by(entries, "layer").items()],
             }
         operators += entries
-        tracks += _loads(trace) if trace.tracks else []
+        tracks += _loads(trace)
     return {
         "schema": SCHEMA,
         "profiled_runs": sum(len(trace.runs) for trace in traces.values()),
@@ -52,6 +52,8 @@ def _loads(trace: Trace) -> list[dict[str, Any]]:
 
     A device is idle whenever it runs nothing, from the first run's start to the last one's end.
     """
+    if not trace.tracks:
+        return []
     spans = [span for track in trace.tracks for span in track.spans]
     whole_us = max(s.start_us + s.duration_us for s in spans) - min(s.start_us for s in spans)
     busy = [(track.name, sum(span.duration_us for span in track.spans)) for track in trace.tracks]
@@ -67,30 +69,25 @@ def trace_events(traces: Mapping[str, Trace]) -> Iterator[dict[str, Any]]:
         start = max((event["ts"] + event["dur"] for event in events if "ts" in event), default=start)
 
 
+def process_event(name: str) -> dict[str, Any]:
+    """Return the event that names a Chrome trace's process."""
+    return {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": name}}
+
+
+def span_event(name: str, category: str, start: float, duration: float, thread: int) -> dict[str, Any]:
+    """Return a Chrome trace's event for a span, whose times are in microseconds."""
+    return {"ph": "X", "name": name, "cat": category, "ts": start, "dur": duration, "pid": 1, "tid": thread}
+
+
 def _events(trace: Trace, run_name: str, first_us: int) -> list[dict[str, Any]]:
-    events: list[dict[str, Any]] = [
-        {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "onnxruntime"}}
-    ]
+    events = [process_event("onnxruntime")]
     zero = trace.runs[0].start_us - first_us if trace.runs else 0
     details: dict[str, dict[str, Any]] = {}
 
-    def add(
-        name: str, category: str, start: int, duration: int, thread: int, args: Mapping[str, Any]
-    ) -> None:
-        events.append(
-            {
-                "ph": "X",
-                "name": name,
-                "cat": category,
-                "ts": start - zero,
-                "dur": duration,
-                "pid": 1,
-                "tid": thread,
-                "args": args,
-            }
-        )
+    def add(name: str, category: str, start: int, duration: int, thread: int, args: Entry) -> None:
+        events.append(span_event(name, category, start - zero, duration, thread) | {"args": args})
 
-    for number, load in enumerate(_loads(trace) if trace.tracks else ()):
+    for number, load in enumerate(_loads(trace)):
         name = f"{load['name']}, {load['idle_share']:.0%} idle"
         events.append({"ph": "M", "name": "thread_name", "pid": 1, "tid": number + 1, "args": {"name": name}})
         for span in trace.tracks[number].spans:

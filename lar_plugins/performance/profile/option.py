@@ -109,11 +109,9 @@ class Profile(Option):
         with run.timeline.span("run", "profiled runs"):
             trace = take_profile(run, replay, len(replay), warmup, schedule)
         if len(replay) < self._iterations and not trace.gaps:
-            reason = (
-                "the run was interrupted"
-                if run.interrupted
-                else "more would not fit the profiler's event cap or its memory"
-            )
+            reason = "more would not fit the profiler's event cap or its memory"
+            if run.interrupted:
+                reason = "the run was interrupted"
             done = text.count(self._iterations, "iteration")
             trace.gaps.append(f"the profile covers the first {len(replay):,} of {done}: {reason}")
         return trace

@@ -62,9 +62,10 @@ class Sweep(Option):
         run.note(f"the main run takes {self._name}={self._main_size}")
 
     def lar_after_outspec(self, run: Run) -> None:
-        for result in (result for result in self._results if result.passes is not None):
+        for result in self._results:
             try:
-                compare_passes(run.model.applied_passes, result.passes or ())
+                if result.passes is not None:
+                    compare_passes(run.model.applied_passes, result.passes)
             except LarError as error:
                 self._is_shown = True  # The figures are of another model.
                 raise self._at(result.size, error) from error

@@ -80,8 +80,8 @@ class SizeRunner:
             result.plugins = inner.plugins.with_options
             if result.error is None:
                 result.passes = inner.model.applied_passes
-            if result.error is None and inner.progress.latencies_ns and not inner.stopped:
-                result.point = self._point(size, inner)
+                if inner.progress.latencies_ns and not inner.stopped:
+                    result.point = self._point(size, inner)
         return result
 
     def _point(self, size: int, inner: Run) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from lar.flags import Trait, choice, number, percent
 
 KINDS = {
     "float16": "lar_plugins.transform.convert.float16.kind:Float16",
-    "int8": "lar_plugins.transform.convert.quantise.dynamic:DynamicInt8",
+    "int8": "lar_plugins.transform.convert.quantise.base:DynamicInt8",
     "int8_static": "lar_plugins.transform.convert.quantise.static:StaticInt8",
     "int4": "lar_plugins.transform.convert.quantise.blocks:Int4",
 }

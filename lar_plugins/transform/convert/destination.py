@@ -8,9 +8,9 @@ from pathlib import Path
 import orjson
 
 from lar import GraphModel, Run, UsageError, text
-from lar.files import MODEL_SUFFIXES, fingerprint, write_json, writing
+from lar.files import MODEL_SUFFIXES, fingerprint, unwatched, write_json, writing
 from lar.files.beside import SETTINGS_FILES, settings_beside
-from lar.files.guard import check_replaceable, unwatched
+from lar.files.guard import check_replaceable
 from lar.files.write import move_into_place
 from lar.models.stepped import graph_files
 

@@ -1,5 +1,6 @@
 """What a kind of conversion implements, and what it is given."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,8 +16,39 @@ from lar.judging.examples import Example
 from lar.judging.judge import Judge
 from lar.models.base import Predict
 from lar.models.stepped import graph_files
-from lar_plugins.transform.convert.budget import TimeBudget
+from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.convert.ranges import ValueRange, measure_spans
+
+GATHERING_SHARE = 0.1
+"""The share for running the original on the data. Each verification takes about as long again."""
+
+
+class TimeBudget:
+    """Shares out --max_time, which bounds a conversion from the start of the run to the written file."""
+
+    def __init__(self, now: Callable[[], float], seconds: float | None) -> None:
+        self.now, self._end = now, now() + (seconds or math.inf)
+        self.verification_seconds = 0.0
+        """The time of the longest verification so far. The search leaves that much for its last one."""
+        self.is_cut_short = False
+        """Whether any step was left out or stopped for want of time."""
+
+    @property
+    def spare(self) -> float:
+        """The seconds that are left before a last verification has to begin."""
+        return self._end - self.now() - 1.25 * self.verification_seconds
+
+    def allows(self, seconds: float = 0) -> bool:
+        """Return whether a step of this length still leaves time for a verification."""
+        is_allowed = self.spare > seconds
+        self.is_cut_short |= not is_allowed
+        return is_allowed
+
+    def check(self) -> None:
+        """Raise OutOfTime if the time is over."""
+        if self.now() > self._end:
+            self.is_cut_short = True
+            raise OutOfTime
 
 
 class KeptNode(NamedTuple):

@@ -17,6 +17,7 @@ from lar import (
     Run,
     UsageError,
     Verdict,
+    stats,
 )
 from lar.experiment.drafts import WeightStore
 from lar.files import writing
@@ -25,15 +26,21 @@ from lar.judging.examples import ExamplePool, count_items
 from lar.judging.judge import Judge
 from lar.models.stepped import graph_files
 from lar.tensors import Value
+from lar.timing.race import Contender, Race
 from lar.timing.time_limit import OutOfTime
-from lar_plugins.transform.convert import data, speed
-from lar_plugins.transform.convert.budget import GATHERING_SHARE, TimeBudget
+from lar_plugins.transform.convert import data
 from lar_plugins.transform.convert.destination import Destination
-from lar_plugins.transform.convert.kind import Conversion, ConversionKind, Verification
+from lar_plugins.transform.convert.kind import (
+    GATHERING_SHARE,
+    Conversion,
+    ConversionKind,
+    TimeBudget,
+    Verification,
+)
 from lar_plugins.transform.convert.result import CHECK, describe
 from lar_plugins.transform.convert.verifier import Verifier
 
-TIMED_SETS = 8
+TIMED_SETS, RACE_TURNS, RACE_SECONDS = 8, 100, 1.0
 SAVES_LITTLE = 0.9
 
 
@@ -117,11 +124,21 @@ class Convert(Option):
         }
 
     def _time(self, run: Run) -> dict[str, Any] | None:
+        """Race the converted model and the original. Return the report's entry, if there is time for that."""
+        budget, sets = self._budget, self._timed
         with (
             self._verifier.open(self._verifier.files[0].parent, is_strict=False) as converted,
             ReferenceModel(run, engine=converted.model.engine) as original,
         ):
-            return speed.race(run, original.model, converted.model, self._timed, self._budget)
+            for infer in (original.model.inference(), converted.model.inference()):
+                start = budget.now()
+                infer(sets[0])
+                if not budget.allows(2 * stats.MIN_SAMPLE * (budget.now() - start)):
+                    return None
+            race = Race(run.pace, RACE_TURNS, RACE_SECONDS, least_turns=stats.MIN_SAMPLE)
+            standing = race.run(Contender(converted.model, sets), Contender(original.model, sets))
+        converted_ms, original_ms = standing.medians_ms
+        return standing.as_json() | {"median_ms": converted_ms, "original_median_ms": original_ms}
 
     def _warn(self, run: Run, section: Mapping[str, Any]) -> None:
         def warn(message: str, *details: str) -> None:

@@ -1,17 +1,21 @@
 """Finding the smallest selection of replacements that stays within the bounds."""
 
+import heapq
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from lar import text
+from lar import GraphModel, text
 from lar.experiment.mixture import Mixture
 from lar.experiment.ranking import PartGroup, refine
 from lar.experiment.swaps import ModelPart, Selection
+from lar.graph import Graph
 from lar.judging.examples import for_ranking
 from lar.judging.judge import Judge
-from lar_plugins.transform.convert.kind import Conversion, KeptNode, Verification
-from lar_plugins.transform.convert.space import SearchSpace, spread
+from lar_plugins.transform.convert.kind import Conversion, KeptNode, Proposal, Verification
 
+MAX_LOSS = 1e30
+"""This stands for the infinite loss of a part that breaks the outputs, so that losses can be subtracted."""
 CHOOSING_TRIALS = 4
 """Under --max_time, measuring parts leaves time for so many trials, to choose among them."""
 NEGLIGIBLE = 0.03
@@ -24,6 +28,62 @@ MAX_RETRIES = 6
 MAX_TRADES = 8
 
 Key = frozenset[tuple[ModelPart, int]]
+
+
+@dataclass
+class SearchSpace:
+    """The models among which a search chooses.
+
+    Each part takes one of its replacements, which are ordered by size, or stays as it is.
+    """
+
+    graphs: Mapping[GraphModel, Graph]
+    """For each file, the graph that its parts are of."""
+    parts: Sequence[ModelPart]
+    precisions: Sequence[str]
+    """The name of each replacement of a part. The first is the kind's own."""
+    build: Callable[[Selection], Proposal]
+    """Builds a selection's proposal, whose `kept` has only nodes that are kept for other reasons."""
+    noise: Sequence[float] = (1,)
+    """For each replacement of a part, its expected loss as a share of the first's."""
+
+    def loss(self, part: ModelPart, level: int, costs: Mapping[ModelPart, float]) -> float:
+        """Estimate the loss of a part with this replacement. `costs` has the losses with the first."""
+        return 0 if level == len(self.noise) else costs[part] * self.noise[level]
+
+    def path(self, costs: Mapping[ModelPart, float]) -> list[Selection]:
+        """Return ever larger selections, from the smallest to the last that converts anything.
+
+        Each step is the one that is expected to remove the most loss for each byte that it adds.
+        """
+
+        def best_step(number: int, level: int) -> tuple[float, int, int]:
+            part = self.parts[number]
+            options = []
+            for to in range(level + 1, len(part.sizes)):
+                change = self.loss(part, to, costs) - self.loss(part, level, costs)
+                options.append((change / max(part.sizes[to] - part.sizes[level], 1), number, to))
+            return min(options)
+
+        path = [dict.fromkeys(self.parts, 0)]
+        steps = sorted(best_step(number, 0) for number in range(len(self.parts)))
+        while steps:
+            _, number, level = heapq.heappop(steps)
+            path.append(path[-1] | {(part := self.parts[number]): level})
+            if level == len(part.sizes) - 1:
+                del path[-1][part]
+            else:
+                heapq.heappush(steps, best_step(number, level))
+        return list(path[:-1])
+
+
+def spread(root: PartGroup) -> dict[ModelPart, float]:
+    """Return each part's loss. The parts of a group that was not split share its loss equally."""
+    return {
+        part: min(group.score.loss, MAX_LOSS) / len(group.parts)
+        for group in root.leaves()
+        for part in group.parts
+    }
 
 
 class Search:
@@ -40,9 +100,7 @@ class Search:
         return self._verify(dict.fromkeys(self._space.parts, 0))
 
     def run(self) -> None:
-        job, parts = self._job, self._space.parts
-        smallest = dict.fromkeys(parts, 0)
-        first = self._verify(smallest)
+        job, parts, first = self._job, self._space.parts, self.verify_smallest()
         # Loading the trials, and making the first few, takes about as long as a verification.
         if first.passed or not job.budget.allows(job.budget.verification_seconds):
             return
@@ -56,7 +114,7 @@ class Search:
         root = PartGroup(parts, self._measure(parts))
         # The loss that is allowed, as far as the sample tells.
         allowed = root.score.loss / max(first.excess, 1) if math.isfinite(first.excess) else 1
-        self._tighten(smallest, first)
+        self._tighten(dict.fromkeys(parts, 0), first)
 
         # A first model from the coarsest ranking is there to be kept, should the user not wait.
         self._refine(root, lambda group: group is root or 2 * len(group.parts) > len(parts))
@@ -94,7 +152,7 @@ class Search:
                 self._verify({gentlest: len(gentlest.sizes) - 2})
 
     def _first_acceptable(self, path: Sequence[Selection], start: int, precision: int = 0) -> int:
-        """Bisect for its index, which is the last if no selection is acceptable."""
+        """Return the index of the first acceptable selection, or the last index if there is none."""
         low, high = start, len(path) - 1
         with self._job.phase("choosing what to keep", (high - low).bit_length()):
             while high - low > precision and self._job.has_time():
@@ -103,7 +161,7 @@ class Search:
         return high
 
     def _trade(self, selection: Selection, costs: Mapping[ModelPart, float]) -> Selection:
-        """Return it with earlier steps of the path taken back, as the last may have bought too much."""
+        """Return a selection with earlier steps taken back, as the last may have bought too much."""
         space, steps = self._space, []
         for part in space.parts:
             if level := selection.get(part, len(part.sizes) - 1):

@@ -13,9 +13,8 @@ from lar.files import writing
 from lar.judging.examples import Example
 from lar.judging.judge import Judge
 from lar.tensors import Value
-from lar_plugins.transform.convert.budget import TimeBudget
 from lar_plugins.transform.convert.destination import Destination
-from lar_plugins.transform.convert.kind import Proposal, Verification
+from lar_plugins.transform.convert.kind import Proposal, TimeBudget, Verification
 
 CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
@@ -73,10 +72,9 @@ class Verifier:
         restore_metadata(draft, file.graph, file.path)
         path = folder / self._destination.names[file]
         saved = save_draft(draft, file.graph, path, is_apart=bool(file.data_files()))
-        fault = _checker_fault(path)
-        if fault and file not in self.inherited_faults and not self._is_refused(file):
-            raise ModelError("onnx's checker refuses the converted model, but not the original", fault)
-        if fault:
+        if fault := _checker_fault(path):
+            if file not in self.inherited_faults and not self._is_refused(file):
+                raise ModelError("onnx's checker refuses the converted model, but not the original", fault)
             self.inherited_faults[file] = fault
         return saved
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from lar import Flags, Option, Result, UsageError, hookimpl
@@ -93,11 +94,9 @@ def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
 
 def _finite(least: float) -> Callable[[str], float]:
     def parse(text: str) -> float:
-        try:
+        with suppress(ValueError):
             if math.isfinite(value := float(text)) and value >= least:
                 return value
-        except ValueError:
-            pass
         bound = f" of at least {least:g}" if math.isfinite(least) else ""
         raise ValueError(f"expected a finite number{bound}")
 

@@ -1,7 +1,7 @@
 """Reverse-mode differentiation: from the loss back to the weights, a rule for each node."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lar import Fault, LarError, UsageError, text
 from lar.graph import GradientRule, Graph, Node, Ref, Tensor
@@ -11,29 +11,15 @@ from lar_plugins.transform.train.shapes import Dims, infer_dims, measure_shapes
 from lar_plugins.transform.train.tape import Tape, declare
 
 
-def differentiate(
-    tape: Tape,
-    loss: Tensor,
-    weights: Sequence[Tensor],
-    rules: Mapping[str, GradientRule],
-    inputs: Mapping[str, Value],
-) -> dict[Tensor, Ref]:
-    """Return the gradient of each weight that has one. `inputs` show the ranks that cannot be inferred."""
-    graph = loss.scope.graph
-    varying = _varying(graph, weights)
-    path = _path(graph, loss, varying)
-    return _Walk(tape, rules, varying, _dims(tape, graph, path, inputs), weights).run(loss, path)
-
-
 def operator(node: Node) -> str:
     return f"{node.proto.domain}.{node.op_type}" if node.proto.domain else node.op_type
 
 
-def first_reader(weight: Tensor) -> Node:
-    return next(node for node in weight.consumers if node.scope is weight.scope)
+def first_reader(weight: Tensor) -> Node | None:
+    return next((node for node in weight.consumers if node.scope is weight.scope), None)
 
 
-def _varying(graph: Graph, weights: Sequence[Tensor]) -> set[Tensor]:
+def _varying(graph: Graph, weights: Iterable[Tensor]) -> set[Tensor]:
     """Return the tensors that change smoothly with the weights."""
     varying = set(weights)
     for node in graph.main.nodes:
@@ -65,27 +51,24 @@ def _dims(tape: Tape, graph: Graph, path: Sequence[Node], inputs: Mapping[str, V
     return dims
 
 
-class _Walk:
-    def __init__(
-        self,
-        tape: Tape,
-        rules: Mapping[str, GradientRule],
-        varying: set[Tensor],
-        dims: Mapping[str, Dims],
-        weights: Sequence[Tensor],
-    ) -> None:
-        self._tape, self._rules, self._varying, self._dims = tape, rules, varying, dims
+class BackwardPass:
+    def __init__(self, tape: Tape, weights: Sequence[Tensor], rules: Mapping[str, GradientRule]) -> None:
+        self._tape, self._rules = tape, rules
         self._weights = {weight.key: weight for weight in weights}
         self._shares: dict[Tensor, list[tuple[Node, Ref]]] = defaultdict(list)
         """The shares of each tensor's gradient, one from each node that reads it."""
         self._refused: dict[str, list[str]] = defaultdict(list)
 
-    def run(self, loss: Tensor, path: Sequence[Node]) -> dict[Tensor, Ref]:
-        tape, blocked = self._tape, set[Tensor]()
+    def run(self, loss: Tensor, inputs: Mapping[str, Value]) -> dict[Tensor, Ref]:
+        """Return the gradient of each weight that has one. `inputs` show ranks that cannot be inferred."""
+        tape, graph, blocked = self._tape, loss.scope.graph, set[Tensor]()
+        self._varying = _varying(graph, self._weights.values())
+        path = _path(graph, loss, self._varying)
+        self._dims = _dims(tape, graph, path, inputs)
         assert loss.dtype and loss.producer
         tape.begin(f"{loss.producer.key}/grad", "backward", loss.producer)
         self._shares[loss].append((loss.producer, tape.own(tape.constant(1, loss.dtype.name))))
-        readers = {weight: first_reader(weight) for weight in self._weights.values() if _is_read(weight)}
+        readers = {weight: first_reader(weight) for weight in self._weights.values()}
         gradients = {}
         for node in path:
             if any(tensor in self._shares or tensor in blocked for tensor in node.outputs):
@@ -100,9 +83,10 @@ class _Walk:
                     gradients[weight] = self._total(weight)
         if self._refused:
             raise _refusal(self._refused)
-        for weight in (weight for weight in self._weights.values() if weight in self._shares):
-            tape.begin(f"{readers[weight].key}/grad", "backward", readers[weight])
-            gradients[weight] = self._total(weight)
+        for weight, reader in readers.items():
+            if reader and weight in self._shares:
+                tape.begin(f"{reader.key}/grad", "backward", reader)
+                gradients[weight] = self._total(weight)
         return {weight: gradients[weight] for weight in self._weights.values() if weight in gradients}
 
     def _step(self, node: Node) -> str | None:
@@ -146,10 +130,6 @@ class _Walk:
             total = tape.own(tape("Sum", *(share for _, share in shares)))
         tape.name(total, f"{tensor.key}.grad")
         return total
-
-
-def _is_read(weight: Tensor) -> bool:
-    return any(node.scope is weight.scope for node in weight.consumers)
 
 
 def _refusal(refused: Mapping[str, list[str]]) -> UsageError:

@@ -10,13 +10,11 @@ import numpy as np
 from lar import Finding, GraphModel, Iteration, Need, Option, Run, hookimpl, text
 from lar.context.updates import LAST_UPDATE, UPDATE_INTERVAL
 from lar.tensors import Array, Value
-from lar_plugins.transform.train.curve import Curve
-from lar_plugins.transform.train.result import Ticker, describe
+from lar_plugins.transform.train.loss import find_targets
+from lar_plugins.transform.train.result import Curve, Ticker, describe
 from lar_plugins.transform.train.saving import ModelFile, final_weights
 from lar_plugins.transform.train.settings import MODE_FLAG, Settings
-from lar_plugins.transform.train.step import TrainingStep, build_step
-from lar_plugins.transform.train.targets import find_targets
-from lar_plugins.transform.train.update import DUE, NOT_DUE
+from lar_plugins.transform.train.step import DUE, NOT_DUE, TrainingStep, build_step
 
 CHECK = "train"
 MAX_GROWTH = 1000
@@ -116,7 +114,6 @@ class Training(Option):
             "first_loss": losses[0][1] if losses else None,
             "last_loss": losses[-1][1] if losses else None,
             "losses": losses,
-            "saved_model": None,
         }
         self._doubt_updates(run, step, updates)
         weights = final_weights(run, step, self._settings, pending) if losses else {}
@@ -169,7 +166,7 @@ class Training(Option):
             return float(np.asarray(run.model.outputs_for(inputs)[step.loss]))
 
         first = run.inputs.sets[0]
-        if broken := [name for name, now in weights.items() if _is_finite(first[name]) > _is_finite(now)]:
+        if broken := [name for name in weights if _is_finite(first[name]) and not _is_finite(weights[name])]:
             _fail(run, f"training has left NaN or infinities in {text.listing(broken, 3)}", index)
             return
         batches = [first, *([{**first, **self._last_batch}] if run.feed or run.inputs.sets[1:] else ())]

@@ -14,7 +14,7 @@ from lar_plugins.transform.train.step import TrainingStep
 
 class ModelFile:
     def __init__(self, run: Run) -> None:
-        """Whatever would keep the file from being written is found now, before the training."""
+        """Find whatever would keep the file from being written now, before the training."""
         self.path: Path = run.flags["save_model"]
         if self.path.suffix.lower() != ".onnx":
             raise UsageError(

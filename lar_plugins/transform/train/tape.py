@@ -146,10 +146,8 @@ class Tape:
                 proto.opset_import.add(domain=domain, version=1)
         nodes = {node.key: node for node in self._model.graph.main.nodes}
         for node, phase, serves in kept:
-            nodes[node.name].meta[PHASE], nodes[node.name].meta[SERVES] = (
-                phase,
-                nodes[serves] if serves else None,
-            )
+            nodes[node.name].meta[PHASE] = phase
+            nodes[node.name].meta[SERVES] = nodes[serves] if serves else None
 
     def _operand(self, value: Operand, dtype: str) -> Ref:
         if isinstance(value, Ref):

@@ -16,8 +16,7 @@ from lar_plugins.transform.convert.float16.rewrite import FLOAT, FLOAT16, Float1
 from lar_plugins.transform.convert.float16.roles import is_matrix
 from lar_plugins.transform.convert.kind import ConversionKind, KeptNode, Proposal
 from lar_plugins.transform.convert.ranges import ValueRange
-from lar_plugins.transform.convert.search import Search
-from lar_plugins.transform.convert.space import SearchSpace
+from lar_plugins.transform.convert.search import Search, SearchSpace
 
 NODE_BYTES = 4096
 """What a node in float32 is taken to cost beside its weights, so that the search keeps few of them."""

@@ -5,11 +5,14 @@ from functools import cached_property
 
 from lar import text
 from lar.graph import Graph, Node, Tensor, read_stored
-from lar_plugins.transform.convert.float16.forms import Form, form_of, is_candidate, is_float32
 from lar_plugins.transform.convert.float16.roles import (
     FLOAT16_MAX,
+    Form,
     find_index_arithmetic,
     find_masks,
+    form_of,
+    is_candidate,
+    is_float32,
     is_matrix,
     stored_span,
 )

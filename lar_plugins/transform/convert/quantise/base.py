@@ -1,22 +1,22 @@
-"""What the quantising kinds have in common: a replacement for each node with weights, and the search."""
+"""What the quantising kinds have in common, and --convert int8, which needs little more."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import onnx
 
 from lar import EngineError
 from lar.experiment.drafts import bytes_of, with_opset
-from lar.experiment.kernels import saturates
+from lar.experiment.kernels import quantise_dynamic, saturates
 from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, splice
 from lar.graph import Graph, Node
 from lar_plugins.transform.convert.kind import Conversion, ConversionKind, KeptNode, Proposal
 from lar_plugins.transform.convert.quantise.single import Adopter, alone, obstacle
 from lar_plugins.transform.convert.quantise.weights import select, stored_bytes, weights_of
 from lar_plugins.transform.convert.ranges import ValueRange
-from lar_plugins.transform.convert.search import Search
-from lar_plugins.transform.convert.space import SearchSpace
+from lar_plugins.transform.convert.search import Search, SearchSpace
 
 
 class WeightSearch(ConversionKind):
@@ -111,3 +111,15 @@ class Int8Search(WeightSearch):
             return obstacle(node) or self.adopter.adopt(node, quantise(alone(node)).graph)
         except EngineError as error:
             return f"the quantiser fails on it: {error.details[0]}"
+
+
+class DynamicInt8(Int8Search):
+    """--convert int8: weights in 8 bits, and activations quantised while the model runs."""
+
+    when_slower = "Convolutions are usually faster with --convert int8_static."
+    min_opset = 11
+
+    def replace(self, node: Node) -> Sequence[Replacement] | str:
+        is_signed = node.op_type != "Conv"  # ConvInteger takes only unsigned weights in some builds.
+        reduce_range = self.reduce_range and is_signed
+        return self.through(node, partial(quantise_dynamic, is_signed=is_signed, reduce_range=reduce_range))

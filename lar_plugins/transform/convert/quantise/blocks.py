@@ -36,9 +36,8 @@ class Int4(WeightSearch):
         if node.op_type not in ("Gather", "Gemm", "MatMul") or node.proto.domain:
             return f"int4 has no form for {node.op_type}"
         (view,) = weights_of(node).values()
-        if len(view.shape) != 2 or not (
-            view.stored.dtype and view.stored.dtype.name in ("float32", "float16")
-        ):
+        dtype = view.stored.dtype
+        if len(view.shape) != 2 or not (dtype and dtype.name in ("float32", "float16")):
             return "int4 takes a matrix of float32 or float16"
         if node.op_type == "Gather":
             if node.attribute("axis", 0) not in (0, -2) or view.shape[1] % BLOCK_SIZE:

@@ -45,7 +45,7 @@ class WeightView(NamedTuple):
 
 
 def view_of(tensor: Tensor | None) -> WeightView | None:
-    """Return None unless the tensor is a dense stored one, perhaps behind Identity and Transpose nodes."""
+    """Return the dense stored tensor that this one is, perhaps behind Identity and Transpose, or None."""
     if tensor is None:
         return None
     if tensor.is_fixed:

@@ -3,15 +3,12 @@
 from lar_plugins.transform.train.rules import (  # noqa: F401
     activations,
     arithmetic,
-    attention,
     convolution,
-    indexing,
     layout,
     normalization,
-    pooling,
     products,
     reductions,
 )
-from lar_plugins.transform.train.rules.table import RULES
+from lar_plugins.transform.train.rules.common import RULES
 
 __all__ = ["RULES"]

@@ -3,23 +3,22 @@
 import math
 
 from lar.graph import Backward, Gradients, Ref
-from lar_plugins.transform.train.rules.common import mask, total
-from lar_plugins.transform.train.rules.table import rule, slope
+from lar_plugins.transform.train.rules.common import enter_slopes, mask, rule, slope, total
 
-
-@slope("Relu")
-def relu(b: Backward, x: Ref, y: Ref) -> Ref:
-    return mask(b, "Greater", y, 0)
+enter_slopes(
+    Relu=lambda b, x, y: mask(b, "Greater", y, 0),
+    ThresholdedRelu=lambda b, x, y: mask(b, "Greater", x, b.node.attribute("alpha", 1.0)),
+    Elu=lambda b, x, y: b("Where", b("Greater", x, 0), 1, b("Add", y, b.node.attribute("alpha", 1.0))),
+    Celu=lambda b, x, y: b("Exp", b("Div", b("Min", x, 0), b.node.attribute("alpha", 1.0))),
+    Sigmoid=lambda b, x, y: b("Mul", y, b("Sub", 1, y)),
+    Softplus=lambda b, x, y: b("Sigmoid", x),
+    Softsign=lambda b, x, y: b("Pow", b("Sub", 1, b("Abs", y)), 2),
+)
 
 
 @slope("LeakyRelu")
 def leaky_relu(b: Backward, x: Ref, y: Ref) -> Ref:
     return b("Where", b("Greater", x, 0), 1, b.constant(b.node.attribute("alpha", 0.01), x.dtype))
-
-
-@slope("ThresholdedRelu")
-def thresholded_relu(b: Backward, x: Ref, y: Ref) -> Ref:
-    return mask(b, "Greater", x, b.node.attribute("alpha", 1.0))
 
 
 @rule("PRelu")
@@ -29,40 +28,15 @@ def prelu(b: Backward) -> Gradients:
     return [b("Mul", b.grad, by_x), b.unbroadcast(b("Mul", b.grad, b("Min", x, 0)), factor)]
 
 
-@slope("Elu")
-def elu(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Where", b("Greater", x, 0), 1, b("Add", y, b.node.attribute("alpha", 1.0)))
-
-
-@slope("Celu")
-def celu(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Exp", b("Div", b("Min", x, 0), b.node.attribute("alpha", 1.0)))
-
-
 @slope("Selu")
 def selu(b: Backward, x: Ref, y: Ref) -> Ref:
     alpha, gamma = b.node.attribute("alpha", 1.67326319), b.node.attribute("gamma", 1.05070102)
     return b("Where", b("Greater", x, 0), gamma, b("Add", y, alpha * gamma))
 
 
-@slope("Sigmoid")
-def sigmoid(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Mul", y, b("Sub", 1, y))
-
-
 @slope("Tanh")
 def tanh(b: Backward, x: Ref, y: Ref) -> Ref:
     return b("Sub", 1, b("Mul", y, y))
-
-
-@slope("Softplus")
-def softplus(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Sigmoid", x)
-
-
-@slope("Softsign")
-def softsign(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Pow", b("Sub", 1, b("Abs", y)), 2)
 
 
 @slope("HardSigmoid")
@@ -122,10 +96,8 @@ def log_softmax(b: Backward) -> Gradients:
 def dropout(b: Backward) -> Gradients:
     if not b.node.is_random:
         return [b.grad]
-    if len(b.outputs) > 1 and b.outputs[1].name:
-        is_kept = b.outputs[1]
-    else:
+    if len(b.outputs) < 2 or not b.outputs[1].name:
         raise NotImplementedError("in training mode it needs its mask as an output")
     ratio = b.cast(b.inputs[1], b.grad.dtype) if b.has(1) else b.constant(0.5, b.grad.dtype)
     kept = b("Sub", 1, b("Mul", ratio, b.cast(b.inputs[2], ratio.dtype)))
-    return [b("Div", b("Where", is_kept, b.grad, 0), kept)]
+    return [b("Div", b("Where", b.outputs[1], b.grad, 0), kept)]

@@ -3,8 +3,7 @@
 import math
 
 from lar.graph import Backward, Gradients, Ref
-from lar_plugins.transform.train.rules.common import mask
-from lar_plugins.transform.train.rules.table import rule, slope
+from lar_plugins.transform.train.rules.common import enter_slopes, mask, rule
 
 
 @rule("Add", "Sum")
@@ -79,6 +78,11 @@ def clip(b: Backward) -> Gradients:
     return gradients
 
 
+@rule("Ceil", "Floor", "Round", "Sign", "Hardmax", "EyeLike", "RandomNormalLike", "RandomUniformLike")
+def flat(b: Backward) -> Gradients:
+    return []
+
+
 @rule("Cast", "CastLike")
 def cast(b: Backward) -> Gradients:
     return [b.cast(b.grad, b.inputs[0].dtype)]
@@ -89,56 +93,15 @@ def neg(b: Backward) -> Gradients:
     return [b("Neg", b.grad)]
 
 
-@rule("Ceil", "Floor", "Round", "Sign", "Hardmax", "EyeLike", "RandomNormalLike", "RandomUniformLike")
-def flat(b: Backward) -> Gradients:
-    return []
-
-
-@slope("Abs")
-def absolute(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Sign", x)
-
-
-@slope("Exp")
-def exp(b: Backward, x: Ref, y: Ref) -> Ref:
-    return y
-
-
-@slope("Log")
-def log(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Reciprocal", x)
-
-
-@slope("Sqrt")
-def sqrt(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Div", 0.5, y)
-
-
-@slope("Reciprocal")
-def reciprocal(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Neg", b("Mul", y, y))
-
-
-@slope("Erf")
-def erf(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Exp", b("Sub", math.log(2 / math.sqrt(math.pi)), b("Mul", x, x)))
-
-
-@slope("Sin")
-def sin(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Cos", x)
-
-
-@slope("Cos")
-def cos(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Neg", b("Sin", x))
-
-
-@slope("Tan")
-def tan(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Add", 1, b("Mul", y, y))
-
-
-@slope("Atan")
-def atan(b: Backward, x: Ref, y: Ref) -> Ref:
-    return b("Reciprocal", b("Add", 1, b("Mul", x, x)))
+enter_slopes(
+    Abs=lambda b, x, y: b("Sign", x),
+    Exp=lambda b, x, y: y,
+    Log=lambda b, x, y: b("Reciprocal", x),
+    Sqrt=lambda b, x, y: b("Div", 0.5, y),
+    Reciprocal=lambda b, x, y: b("Neg", b("Mul", y, y)),
+    Erf=lambda b, x, y: b("Exp", b("Sub", math.log(2 / math.sqrt(math.pi)), b("Mul", x, x))),
+    Sin=lambda b, x, y: b("Cos", x),
+    Cos=lambda b, x, y: b("Neg", b("Sin", x)),
+    Tan=lambda b, x, y: b("Add", 1, b("Mul", y, y)),
+    Atan=lambda b, x, y: b("Reciprocal", b("Add", 1, b("Mul", x, x))),
+)

@@ -1,11 +1,38 @@
-"""Steps that several rules take."""
+"""The table of built-in rules, ways to enter one, and steps that several rules take."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
 
-from lar.graph import Backward, Operand, Ref
+from lar.graph import Backward, GradientRule, Operand, Ref
+
+Slope = Callable[[Backward, Ref, Ref], Ref]
+"""The derivative of an elementwise function, from its input and its output."""
+
+RULES: dict[str, GradientRule] = {}
+
+
+def rule(*operators: str) -> Callable[[GradientRule], GradientRule]:
+    def enter(function: GradientRule) -> GradientRule:
+        RULES.update(dict.fromkeys(operators, function))
+        return function
+
+    return enter
+
+
+def slope(*operators: str) -> Callable[[Slope], Slope]:
+    def enter(function: Slope) -> Slope:
+        rule(*operators)(lambda b: [b("Mul", b.grad, function(b, b.inputs[0], b.outputs[0]))])
+        return function
+
+    return enter
+
+
+def enter_slopes(**slopes: Slope) -> None:
+    """Enter a slope for each operator."""
+    for operator, function in slopes.items():
+        slope(operator)(function)
 
 
 def rank(b: Backward, value: Ref) -> int:

@@ -14,11 +14,11 @@ from lar_plugins.transform.train.rules.common import (
     join,
     rank,
     reshape,
+    rule,
     shaped_like,
     swap,
     total,
 )
-from lar_plugins.transform.train.rules.table import rule
 
 TO_THE_END = 2**63 - 1
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from lar.graph import Backward, Gradients, Ref
-from lar_plugins.transform.train.rules.common import axis_of, rank, reshape, shaped_like, total
-from lar_plugins.transform.train.rules.table import rule
+from lar_plugins.transform.train.rules.common import axis_of, rank, reshape, rule, shaped_like, total
 
 
 @rule("BatchNormalization")
@@ -76,17 +75,14 @@ def local_response_normalization(b: Backward) -> Gradients:
     def window_mean(value: Ref, before: int) -> Ref:
         rows = reshape(b, value, b.shape(x, 0, 1), [1], b.shape(x, 1, 2), [-1])
         pads = [before, 0, size - 1 - before, 0]
-        return shaped_like(
-            b, b("AveragePool", rows, kernel_shape=[size, 1], pads=pads, count_include_pad=1), x
-        )
+        means = b("AveragePool", rows, kernel_shape=[size, 1], pads=pads, count_include_pad=1)
+        return shaped_like(b, means, x)
 
-    base = b(
-        "Add", b("Mul", window_mean(b("Mul", x, x), (size - 1) // 2), alpha), b.node.attribute("bias", 1.0)
-    )
+    squares = window_mean(b("Mul", x, x), (size - 1) // 2)
+    base = b("Add", b("Mul", squares, alpha), b.node.attribute("bias", 1.0))
     through = window_mean(b("Div", b("Mul", b.grad, y), base), size // 2)
-    return [
-        b("Sub", b("Div", b.grad, b("Pow", base, beta)), b("Mul", b("Mul", x, through), 2 * alpha * beta))
-    ]
+    direct = b("Div", b.grad, b("Pow", base, beta))
+    return [b("Sub", direct, b("Mul", b("Mul", x, through), 2 * alpha * beta))]
 
 
 def _by_channel(b: Backward, vector: Ref) -> Ref:
