@@ -1,6 +1,8 @@
 """The figures of a run, and the rules by which every other measurement of speed is taken."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from lar import stats
 from lar.context.pace import Pace
@@ -60,3 +62,21 @@ def burst_median_ms(
     while not latencies or (len(latencies) < runs and pace.clock.now() < deadline):
         latencies += (time_once(pace, infer, inputs) for inputs in input_sets)
     return stats.quantile(latencies, 0.5) / 1e6
+
+
+def peak_memory() -> int | None:
+    """Return this process's peak memory so far, in bytes.
+
+    On Linux, getrusage would start from the parent's.
+    """
+    with suppress(OSError), open("/proc/self/status") as lines:
+        return next((int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM")), None)
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset)
+    return None

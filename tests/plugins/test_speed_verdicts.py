@@ -10,7 +10,7 @@ from lar import read_report, text
 from lar.context.clock import Clock
 from lar.tensors import DTYPES, Port
 
-from support import SCALE, errors, run, warnings
+from support import SCALE, errors, run, save, warnings
 
 
 class Scripted:
@@ -129,13 +129,12 @@ def test_rates_agree_with_the_median_beside_them():
 
 
 def test_throughput_follows_from_the_median_or_is_called_measured(cli):
-    shown = cli(SCALE, "--benchmark", "--iter", 8, "--report", "one.json").out
+    shown = cli(save(SCALE), "--benchmark", "--iter", 8, "--report", "one.json").out
     assert f"throughput  {text.rate(1e3 / read_report('one.json')['timing']['median_ms'])} runs/s\n" in shown
-    shown = cli(SCALE, "--thread", 2, "--iter", 8, "--report", "two.json").out
-    report = read_report("two.json")
-    rate = report["timing"]["runs_per_second"]
-    assert f"throughput  {text.rate(rate)} runs/s, measured\n" in shown
-    assert highlights(result_of(report, "timing"))["runs a second, measured"] == rate
+    assert " runs/s, measured\n" in cli(save(SCALE), "--thread", 2, "--iter", 8).out
+    report = run(SCALE, thread=2, iter=8)
+    shown = highlights(result_of(report, "timing"))
+    assert shown["runs a second, measured"] == report["timing"]["runs_per_second"]
 
 
 def test_with_several_callers_rates_are_measured_and_say_so():

@@ -91,7 +91,7 @@ def lar_create_option(flags: Flags) -> Option | None:
 
         return Generation(first_default=DEFAULT_TOKENS if flags["generate"] == MAX_TOKENS else None)
     if flags["perplexity"]:
-        from lar_plugins.execution.generate.perplexity import Perplexity
+        from lar_plugins.execution.generate.option import Perplexity
 
         return Perplexity()
     if flags.given("window"):

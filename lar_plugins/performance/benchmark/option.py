@@ -9,7 +9,7 @@ from lar.profiles import Trace
 from lar.tensors import Value
 from lar.timing.even_sample import EvenSample
 from lar.timing.figures import Timing
-from lar.timing.memory import peak_memory
+from lar.timing.measure import peak_memory
 from lar.timing.profile_plan import take_phases, take_profile, warnings_of
 from lar_plugins.performance.benchmark import device, export
 from lar_plugins.performance.benchmark.baseline import Baseline, describe_best_burst

@@ -1,7 +1,6 @@
 """What the structure and the ranges tell, before any trial: the nodes that have to stay in float32."""
 
 from collections.abc import Collection, Iterator, Mapping
-from functools import cached_property
 
 from lar import text
 from lar.graph import Graph, Node, Tensor, read_stored
@@ -36,6 +35,8 @@ class Float16Plan:
         forms = {node: form_of(node) for node in graph.nodes if is_candidate(node)}
         self.forms = {node: form for node, form in forms.items() if isinstance(form, Form)}
         self._formless = {node: why for node, why in forms.items() if isinstance(why, str)}
+        indexing = find_index_arithmetic(graph)
+        self._indexing = [node for node in forms if node in indexing]
 
     def kept(self, spans: Mapping[Tensor, ValueRange], headroom: float) -> dict[Node, str]:
         """Return the nodes that stay in float32, each with the reason."""
@@ -62,11 +63,6 @@ class Float16Plan:
             if len(island) <= MAX_ISLAND and all(self._is_enclosed(node) for node in island):
                 found.update(island)
         return found
-
-    @cached_property
-    def _indexing(self) -> list[Node]:
-        found = find_index_arithmetic(self.graph)
-        return [node for node in self.graph.nodes if node in found]
 
     def _is_enclosed(self, node: Node) -> bool:
         is_at_edge = any(t.kind in ("input", "argument") or is_matrix(t) for t in node.needs if t.is_float)

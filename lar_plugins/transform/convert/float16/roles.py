@@ -1,12 +1,12 @@
 """What a graph's structure tells: each node's float16 form, the masks, and the index arithmetic."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from onnx import numpy_helper
 
 from lar.experiment.kernels import Formal, formals_of
-from lar.graph import Graph, Node, Tensor, read_stored
+from lar.graph import Graph, Node, Scope, Tensor, read_stored
 from lar.inputs import names
 from lar_plugins.transform.convert.ranges import ValueRange
 
@@ -45,21 +45,19 @@ def form_of(node: Node) -> Form | str:
     """Return the float16 form of a candidate, or else why it has none."""
     opsets = {opset.domain: opset.version for opset in node.scope.graph.proto.opset_import}
     domain, tensors = node.proto.domain, [*node.needs, *node.outputs]
+    opset = opsets.get(domain, 1)
     if not all(tensor.type for tensor in tensors):
         return "the type of one of its tensors is unknown"
     if not all(tensor.dtype for tensor in tensors):
         return "it takes or gives a sequence, a map or an optional"
     if node.op_type == "Cast" and not domain:
         return Form((), node.outputs)
-    formals = (
-        None if node.op_type in _ONLY_FLOAT32 else formals_of(domain, node.op_type, opsets.get(domain, 1))
-    )
-    given = {
-        n: _at(formals.inputs, n) for n, tensor in enumerate(node.inputs) if formals and is_float32(tensor)
-    }
+    if node.op_type in _ONLY_FLOAT32 or not (formals := formals_of(domain, node.op_type, opset)):
+        return f"{node.op_type} has no float16 form"
+    given = {n: _at(formals.inputs, n) for n, tensor in enumerate(node.inputs) if is_float32(tensor)}
     fixed = {formal.type_variable for n, formal in given.items() if (node.op_type, n) in _COORDINATES}
     changed = {formal.type_variable for formal in given.values() if formal.takes_float16} - fixed
-    if not (formals and changed):
+    if not changed:
         return f"{node.op_type} has no float16 form"
     positions = {key: position for position, key in enumerate(node.proto.output)}
     made = {
@@ -96,7 +94,7 @@ def find_masks(graph: Graph, stored: dict[Tensor, ValueRange]) -> set[Tensor]:
     """
     masks = {tensor for tensor, span in stored.items() if span.low <= -FLOAT16_MAX < -span.high}
     masks |= {t for t in graph.main.given if t.kind == "input" and is_float32(t) and names.is_mask(t.name)}
-    for node in _in_order_of_results(graph):
+    for node in _in_order_of_results(graph.main):
         if node.op_type == "If":
             for body in node.bodies:
                 masks |= {ours for ours, its in zip(node.outputs, body.outputs, strict=False) if its in masks}
@@ -113,7 +111,7 @@ def find_index_arithmetic(graph: Graph) -> set[Node]:
     data = {tensor for tensor in graph.tensors.values() if _is_data(tensor)}
     counted = {t for t in graph.tensors.values() if t.kind in ("input", "argument") and t not in data}
     found: set[Node] = set()
-    for node in _in_order_of_results(graph):
+    for node in _in_order_of_results(graph.main):
         sources = [t for body in node.bodies for t in body.outputs] or node.needs
         if node.op_type in ("Shape", "Size"):
             counted.update(node.outputs)
@@ -130,13 +128,12 @@ def find_index_arithmetic(graph: Graph) -> set[Node]:
     return found
 
 
-def _in_order_of_results(graph: Graph) -> list[Node]:
-    """Return the nodes in an order in which each comes after those of its subgraphs."""
-
-    def walk(nodes: Collection[Node]) -> list[Node]:
-        return [each for n in nodes for each in (*(x for body in n.bodies for x in walk(body.nodes)), n)]
-
-    return walk(graph.main.nodes)
+def _in_order_of_results(scope: Scope) -> Iterator[Node]:
+    """Yield the nodes in an order in which each comes after those of its subgraphs."""
+    for node in scope.nodes:
+        for body in node.bodies:
+            yield from _in_order_of_results(body)
+        yield node
 
 
 def _is_data(tensor: Tensor) -> bool:
