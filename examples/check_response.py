@@ -27,13 +27,14 @@ class ResponseCheck(lar.Check):
             value = np.asarray(iteration.inputs[name])
             noise = np.random.default_rng(0).random(value.shape).astype(value.dtype)
             after = run.model.outputs_for({**iteration.inputs, name: value + noise})
-            changed = [np.mean(np.asarray(after[output]) != before[output]) for output in before]
-            self.shares[name] = max(share, *map(float, changed))
+            same = [np.isclose(np.asarray(after[key]), np.asarray(before[key]), 0, 0, True) for key in before]
+            self.shares[name] = max(share, *(1 - float(np.mean(each)) for each in same))
 
     def result(self, run: lar.Run) -> lar.Result:
-        table = Table(["input", Column("values that changed", "{:.0%}".format)], list(self.shares.items()))
-        bars = Series("share", range(len(self.shares)), list(self.shares.values()), style="bars")
-        ignored = [name for name, share in self.shares.items() if self.sets_checked and not share]
+        shares = self.shares
+        table = Table(["input", Column("values that changed", "{:.0%}".format)], [*shares.items()])
+        bars = Series("share", range(len(shares)), [*shares.values()], style="bars", labels=[*shares])
+        ignored = [name for name, share in shares.items() if self.sets_checked and not share]
         findings = [lar.Finding(self.name, "error", f"no output depends on {name}") for name in ignored]
-        blocks = table, Chart("Response by input", [bars], x_title="input")
+        blocks = table, Chart("Response by input", [bars])
         return lar.Result(self.name, self.title, f"{len(ignored)} ignored", blocks, findings=findings)

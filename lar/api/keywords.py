@@ -53,7 +53,7 @@ class Keywords(Arguments):
         for name in sorted(self._keywords, key=lambda name: flags.require(name).metavar == DATA):
             flag, given = flags.require(name), self._keywords[name]
             if flag.metavar == DATA:
-                entries = _data_entries(name, given, _items_needed(flags))
+                entries = _data_entries(name, given, _items_needed(flags) if self._is_fed(name) else None)
             elif flag.metavar == REFERENCE and is_model(given):
                 entries = [str(self._scratch.save(name, given))]
             else:
@@ -69,6 +69,10 @@ class Keywords(Arguments):
             Word(str(self._scratch.save("model", self._model, has_weights_elsewhere=is_told))),
             *positional,
         ]
+
+    def _is_fed(self, name: str) -> bool:
+        """Return whether a keyword's items go with a feed. Input sets are all checked, whatever `iter` is."""
+        return name != "input" and "feed" in self._keywords
 
     def _words(self) -> list[str]:
         items = (item for given in self._keywords.values() for item in _each(given))
@@ -125,9 +129,12 @@ def _checked_names(name: str, pairs: Mapping[Any, Any]) -> Mapping[Any, Any]:
 
 
 def _items_needed(flags: FlagRegistry) -> int | None:
-    """Return the most items that the run can use, or None if it takes all."""
+    """Return the most items to read, or None for all.
+
+    That is one batch more than the run can use, so that the checks know that they have not seen all.
+    """
     iterations: int | None = flags.get("iter")
-    return iterations and iterations * (flags.get("batch_size") or 1)
+    return iterations and (iterations + 1) * (flags.get("batch_size") or 1)
 
 
 def _data_entries(name: str, given: Any, most: int | None) -> list[Entry]:

@@ -48,7 +48,9 @@ def describe_environment(report: Entry) -> Result:
         report.get("history", {}).get("memory", {}).get("resident_bytes"),
     )
     threads = text.count(environment["threads"], "thread") if environment["threads"] else ""
-    highlights = {"of memory at most": Figure(max(sizes), text.size(max(sizes)))} if sizes else {}
+    highlights = (
+        {"of memory, in the largest sample": Figure(max(sizes), text.size(max(sizes)))} if sizes else {}
+    )
     highlights |= {threads: environment["device"]} if environment["device"] else {}
     facts = Facts({_words(key): value for key, value in environment.items() if value})
     return Result(

@@ -72,7 +72,7 @@ def _block(block: Block) -> Iterator[str]:
         if more := cells.rows_beyond(block, most):
             yield f"The report has {text.count(more, 'more row')}."
     elif isinstance(block, Chart):
-        yield _table(["", block.x_title or "course", block.y_title or "range"], terminal.sparklines(block))
+        yield _table(["series", "course", "range"], terminal.sparklines(block))
     else:
         yield _fenced(block.text.expandtabs(4).split("\n"))
 

@@ -61,7 +61,8 @@ def _sparkline(series: Series, chart: Chart) -> tuple[str, str, str]:
     finite, spell = [y for _, y in points if math.isfinite(y)], chart.y_format or text.number
     heights = [math.log(y) if chart.is_log and y > 0 else -math.inf if chart.is_log else y for y in finite]
     drawn = list(filter(math.isfinite, heights)) or [0.0]
-    low, span = min(drawn), max(drawn) - min(drawn) or 1
+    low = min(0, *drawn) if series.style == "bars" and not chart.is_log else min(drawn)
+    span = max(drawn) - low or 1
     step = math.ceil(len(heights) / SPARKLINE_WIDTH) or 1
     peaks = (max(low, *heights[start : start + step]) for start in range(0, len(heights), step))
     bars = "".join(SPARKS[round((peak / span - low / span) * (len(SPARKS) - 1))] for peak in peaks)

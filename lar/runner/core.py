@@ -1,8 +1,6 @@
-"""The framework's own plugin: its flags, the two flavours, and the documents of a report."""
+"""The framework's own plugin: its flags, the two flavours, and a stored report in place of a model."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import pluggy
 
@@ -85,12 +83,3 @@ def lar_before_load(run: Run) -> None:
 @hookimpl(tryfirst=True)
 def lar_after_load(run: Run) -> None:
     run.open_feed()
-
-
-# Last, so that the documents tell of a plugin that has failed in this hook.
-@hookimpl(trylast=True)
-def lar_after_report(run: Run, report: Mapping[str, Any]) -> None:
-    if any(run.flags[one.flag] for given in run.hook.lar_report_formats() for one in given):
-        from lar.runner.documents import write_documents
-
-        write_documents(report, run.flags, run.console, run.hook)

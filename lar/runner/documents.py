@@ -27,10 +27,18 @@ MISREADINGS = (AttributeError, LookupError, TypeError, ValueError)
 def write_documents(
     report: Mapping[str, Any], flags: Flags, console: Console, hook: pluggy.HookRelay
 ) -> None:
-    for flag, module in _formats(hook):
-        if path := flags[flag]:
-            size = _write(path, module, Document(report, lambda: _sections(report, hook)))
-            console.show(f"{flag}: wrote {path}, {text.size(size)}")
+    """Write each document that the flags ask for, and say so."""
+    for one in _formats(hook):
+        if path := flags[one.flag]:
+            size = write_document(report, one, flags, hook)
+            console.show(f"{one.flag}: wrote {path}, {text.size(size)}")
+
+
+def write_document(
+    report: Mapping[str, Any], kind: ReportFormat, flags: Flags, hook: pluggy.HookRelay
+) -> int:
+    """Write one document, and return its size."""
+    return _write(flags[kind.flag], kind.module, Document(report, lambda: _sections(report, hook)))
 
 
 def convert_stored(path: Path, flags: Flags, console: Console, hook: pluggy.HookRelay) -> None:

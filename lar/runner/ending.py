@@ -8,6 +8,7 @@ from lar.context.run import Run
 from lar.errors import ExitCode, LarError, explain
 from lar.files.write import strict_json
 from lar.models.base import Model
+from lar.results.formats import ReportFormat
 from lar.runner.plugins import PluginManager
 from lar.runner.report import SCHEMA, add_results
 from lar.runner.report_file import ReportFile
@@ -30,6 +31,8 @@ class Ending:
         self._run, self._plugins, self._file, self._error = run, plugins, file, error
         self._reword = reword
         self._report: dict[str, Any] = {}
+        self._documents: Sequence[ReportFormat] = ()
+        """The formats that are written, or about to be."""
 
     def conclude(self, command: Sequence[str]) -> dict[str, Any]:
         """Return the report, or raise the error that it holds."""
@@ -48,6 +51,7 @@ class Ending:
         self._attempt(self._write)
         for error in self._plugins.tell_of_report(run=run, report=report):
             self._fail(error)
+        self._attempt(self._write_documents)
         self._attempt(self._clean_up)
         self._attempt(run.console.check_written)
         if self._error:
@@ -68,6 +72,24 @@ class Ending:
     def _write(self) -> None:
         self._reword(self._report)
         self._file.write(self._report)
+
+    def _write_documents(self) -> None:
+        run = self._run
+        self._documents = [
+            one for given in run.hook.lar_report_formats() for one in given if run.flags[one.flag]
+        ]
+        if self._documents:
+            from lar.runner.documents import write_documents
+
+            write_documents(self._report, run.flags, run.console, run.hook)
+
+    def _correct_documents(self) -> None:
+        """Write the documents anew, so that none still says that the run has passed."""
+        from lar.runner.documents import write_document
+
+        for one in self._documents:
+            with suppress(Exception):  # The error may be this very document's.
+                write_document(self._report, one, self._run.flags, self._run.hook)
 
     def _clean_up(self) -> None:
         """Unwind the run's clean-up stack.
@@ -97,6 +119,8 @@ class Ending:
                 self._report |= self._outcome()
                 with suppress(LarError):  # The file then still says that the run has not finished.
                     self._write()
+            if self._documents:
+                self._correct_documents()
         elif isinstance(error, LarError) and error is not self._error:
             self._run.console.log(f"warning: {error.message}")
 

@@ -197,6 +197,7 @@ class Runner:
             self._file.doubt()
         if error and (guard.clashes or not self._is_checked):
             self.flags.withhold_outputs()
+        if error and (guard.clashes or in_doubt or not self._is_checked):
             is_interrupt = isinstance(error, KeyboardInterrupt)
             with suppress(LarError):
                 self._withdraw_verdicts("interrupted" if is_interrupt else str(explain(error, "lar")))

@@ -146,6 +146,13 @@ def test_an_endless_generator_that_fills_one_buffer(seen, monkeypatch):
         lar.run(DOUBLE, feed=counting())
 
 
+def test_what_a_generator_still_holds_is_not_passed():
+    items = [{"x": np.float32([[value]])} for value in (1, 2, 1e9)]
+    fed = lar.run(DOUBLE, feed=iter(items), range=100, iter=2, fail_on_skipped=True)
+    assert (fed.passed, fed["range"]["coverage"]["complete"]) == (False, False)
+    assert not lar.run(DOUBLE, input=iter(items), range=100, iter=2).passed
+
+
 def test_a_job_on_items_in_memory_resumes_only_on_the_same():
     lar.run(DOUBLE, feed=RAGGED, iter=2, output_folder="out")
     with pytest.raises(lar.UsageError, match="the feed for x"):

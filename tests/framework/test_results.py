@@ -53,7 +53,7 @@ def outcomes():
 
 
 def test_a_plugins_table_and_chart_are_in_all_five_formats(cli):
-    assert len(EXAMPLE.read_text("utf-8").splitlines()) <= 40
+    assert len(EXAMPLE.read_text("utf-8").splitlines()) <= 42
     shown = cli(save(FROZEN), "--plugin", EXAMPLE, "--check_response", *FLAGS)
     assert shown.code == 1 and "check_response check failed: no output depends on frozen" in shown.out
     for lines in (shown.out, read_cases()["check_response"].system_out):
@@ -185,6 +185,23 @@ def test_a_run_that_did_not_finish_leaves_no_earlier_pass(cli, arguments):
     assert "Did not finish" in Path("r.md").read_text("utf-8") and "Passed" not in Path("r.md").read_text(
         "utf-8"
     )
+
+
+def test_a_document_that_replaces_an_earlier_one_has_the_real_error(cli):
+    cli(save(), *FLAGS)
+    cli("absent.onnx", *FLAGS).refused("absent.onnx")
+    assert "no such model" in read_cases()["run"].result[0].message
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_late_error_reaches_the_documents_that_are_already_written(cli):
+    cli(save(), "--range=9", *FLAGS, "--html=/dev/full").refused("/dev/full")
+    assert (outcomes()["run"], load_json("r.json")["exit_code"]) == ([Error], 2)
+
+
+def test_the_example_takes_no_nan_for_a_change(cli):
+    model = save("g (float[2] x, float[2] unused) => (float[2] y) { a = Neg(x) y = Sqrt(a) }")
+    assert "no output depends on unused" in cli(model, "--plugin", EXAMPLE, "--check_response").out
 
 
 def test_a_file_of_the_users_survives_faulty_flags(cli):

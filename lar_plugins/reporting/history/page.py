@@ -23,30 +23,21 @@ STAGES = {
 
 def sections(report: Mapping[str, Any]) -> Iterator[Section]:
     timing, history = Timing.of_report(report), report.get("history", {})
-    yield Section("timing", "Latency", list(_latency(timing, history)), rank=20)
+    yield Section("timing", "Latency", list(_latency(timing, history, "benchmark" in report)), rank=20)
     yield Section("history", "Memory", [_memory(history["memory"])] if "memory" in history else [], rank=50)
 
 
-def _latency(timing: Timing | None, history: Mapping[str, Any]) -> Iterator[Block]:
+def _latency(timing: Timing | None, history: Mapping[str, Any], is_benchmark: bool) -> Iterator[Block]:
     if not (timing and timing.iterations):
         return
-    names = {"stddev": "standard deviation", "first": "first run"}
-    known = timing.durations("median", "mean", "stddev", "min", "p90", "p99", "max", "first")
-    figures = {names.get(name, name): text.duration(ms) for name, ms in known.items() if ms}
-    interval = " to ".join(map(text.duration, timing.median_interval_ms or ()))
-    yield Facts(figures | {"the median's 95% interval": interval or None} | _pace(timing))
+    if not is_benchmark:  # A benchmark's Result has these already.
+        known = timing.durations("p90", "p99", "first")
+        figures = {name.replace("first", "first run"): text.duration(ms) for name, ms in known.items()}
+        interval = " to ".join(map(text.duration, timing.median_interval_ms or ()))
+        yield Facts(figures | {"the median's 95% interval": interval or None})
     if timing.iterations > 1 and "latency" in history:
         yield _over_time(history["latency"], timing.iterations)
         yield from _histogram(history["histogram"])
-
-
-def _pace(timing: Timing) -> dict[str, str | None]:
-    warmup = f", and {timing.warmup_iterations:,} to warm up" if timing.warmup_iterations else ""
-    return {
-        "runs": f"{timing.iterations:,}{warmup}",
-        "callers": f"{timing.callers:,}" if timing.callers > 1 else None,
-        "CPU use": None if timing.cpu_percent is None else f"{timing.cpu_percent:.0f}% of one core",
-    }
 
 
 def _over_time(latency: Mapping[str, Any], count: int) -> Chart:
