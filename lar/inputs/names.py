@@ -38,9 +38,13 @@ class Meaning:
 
 
 # A decoder's cache.
+_CACHE_PARTS = "(keys?|values?|states?|kv|[kv]|s|in|out|put)"
 is_cache = Meaning(
-    "cache",
-    "(new|layer|self|kv)? (past|present|kv)(keys?|values?|states?|[kv]|s|in|out|put)*",
+    "cache(?!d)",
+    # Gates spare a cache, so `objectPresent` and `cached_features` must not pass for one.
+    rf"(new|layer|self|kv)? (past|kv){_CACHE_PARTS}*"
+    rf"|^(new|layer|self|kv|decoder|output)? present{_CACHE_PARTS}*"
+    rf"|present (keys?|values?|\d+){_CACHE_PARTS}*|cached (keys?|val(ue)?s?|[kv]|len|avg|conv|attn)",
     at_first="past|cache|(?<![a-z])kv(?![a-z])",
 )
 is_cache_switch = Meaning(phrases=r"use (cache|past)\w*", at_first="use_cache")

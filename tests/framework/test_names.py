@@ -7,7 +7,7 @@ from lar.inputs import names
 MEANINGS = {
     "is_cache": (
         "kv_cache_out kvcache_out kvCacheOut KVCache present.0.key presentKey pastkeyvalues kvOut new_cached_len",
-        "sentence_representation pasted_masks logits presentation",
+        "sentence_representation pasted_masks logits presentation isPresent object_present cached_features",
     ),
     "is_length": ("x_lens textLen seqlens_k input_lengths:0", "silence blend"),
     "is_positions": ("position_ids positionIds posIds input_pos:0 positions", "mlm_positions repos_ids"),
