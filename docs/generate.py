@@ -27,6 +27,7 @@ MODULES = (
     "files",
     "flags",
     "graph",
+    "judging",
     "page",
     "profiles",
     "results",

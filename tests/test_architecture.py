@@ -67,7 +67,8 @@ def test_a_plain_run_imports_only_the_front_of_each_plugin():
     fronts = {name for module in BUILT_INS.values() for name in (module, module.rpartition(".")[0])}
     deeper = {name for name in imported - fronts if name.startswith("lar_plugins.")}
     assert {name for name in deeper if not name.startswith("lar_plugins.data.inputs.")} == set()
-    assert not [name for name in imported if name.startswith(("lar.profiling", "lar.comparison"))]
+    heavy = "lar.profiling", "lar.comparison", "lar.judging"
+    assert not [name for name in imported if name.startswith(heavy)]
 
     packages = {
         name.partition(".")[0] for name in imported if "_sysconfigdata" not in name

@@ -77,11 +77,8 @@ class _Matcher:
         for module in (module for module in ours if module in theirs):
             one, other = ours[module], theirs[module]
             is_free = one not in self._pairs and other not in self._taken
-            if (
-                is_free
-                and not _have_one_exporter(one, other)
-                and _is_normalised(one) == _is_normalised(other)
-            ):
+            is_alike = _is_normalised(one) == _is_normalised(other)
+            if is_free and is_alike and not _have_one_exporter(one, other):
                 self._pair(one, other)
 
     def _by_structure(self, node: Node) -> Node | None:
@@ -165,10 +162,9 @@ def _have_one_exporter(one: Node, other: Node) -> bool:
 
 def _operators_by_module(graph: Graph) -> defaultdict[str | None, Counter[str]]:
     counts: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
-    for node in (
-        node for node in graph.nodes if node.module and node.op_type not in (*CONVERTERS, "Constant")
-    ):
-        counts[node.module and node.module.name][node.op_type] += 1
+    for node in graph.nodes:
+        if node.module and node.op_type not in (*CONVERTERS, "Constant"):
+            counts[node.module.name][node.op_type] += 1
     return counts
 
 

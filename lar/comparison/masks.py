@@ -5,6 +5,7 @@ The size of the values only makes a difference a candidate. It is excused by wha
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from lar.errors import EngineError
 from lar.graph import FetchedTensor, Graph, Tensor
 from lar.graph.walk import intercept
 from lar.iteration import Iteration
-from lar.judging.masks import MASK_LEVEL, is_mask
+from lar.judging.masks import MASK_LEVEL, is_mask, widened
 from lar.models.mdl import GraphModel
 from lar.tensors import Array, Discrepancy, Tolerance, Value
 
@@ -35,22 +36,17 @@ def without_mask(expected: Value, actual: Value, whole: Discrepancy) -> Discrepa
     return Discrepancy(whole.tolerance).add(e, g)
 
 
-class MaskTrials:
+class MaskTrials(NamedTuple):
     """Gives one side the other's masks, and nothing else of it, and looks at that side's outputs."""
 
-    def __init__(
-        self,
-        model: GraphModel,
-        graph: Graph,
-        views: Mapping[Tensor, View],
-        iteration: Iteration,
-        donor: Donor,
-        tolerance: Tolerance,
-        ignored: Container[Tensor],
-    ) -> None:
-        """Set up trials in `graph`. `views` says where that has each tensor of the model as written."""
-        self._model, self._graph, self._views, self._iteration = model, graph, views, iteration
-        self._donor, self._tolerance, self._ignored = donor, tolerance, ignored
+    model: GraphModel
+    graph: Graph
+    views: Mapping[Tensor, View]
+    """Where `graph` has each tensor of the model as written."""
+    iteration: Iteration
+    donor: Donor
+    tolerance: Tolerance
+    ignored: Container[Tensor]
 
     def harmless(self, subjects: Sequence[Tensor]) -> set[Tensor]:
         """Return the masks that have no effect, trying all at once and then by halves. Untried ones may."""
@@ -67,15 +63,15 @@ class MaskTrials:
         return found
 
     def _has_effect(self, subjects: Sequence[Tensor]) -> bool:
-        views = {self._views[subject].tensor: self._views[subject] for subject in subjects}
+        views = {self.views[subject].tensor: self.views[subject] for subject in subjects}
         if any(tensor.is_blocked or view.quantisation for tensor, view in views.items()):
             return True  # No value can be put into those, so nothing shows that it has none.
         # A walk's changes stay inside a subgraph. What leaves one is compared again outside it.
-        scopes = {self._graph.main, *(scope for tensor in views for scope in tensor.scope.chain())}
-        ends = {end for scope in scopes for end in scope.outputs if end not in self._ignored}
-        wanted = [t for t in self._graph.tensors.values() if t in views or (t in ends and not t.is_fixed)]
+        scopes = {self.graph.main, *(scope for tensor in views for scope in tensor.scope.chain())}
+        ends = {end for scope in scopes for end in scope.outputs if end not in self.ignored}
+        wanted = [t for t in self.graph.tensors.values() if t in views or (t in ends and not t.is_fixed)]
         subject_of = dict(zip(views, subjects, strict=True))
-        donated = self._donor([subject_of[tensor] for tensor in wanted if tensor in views])
+        donated = self.donor([subject_of[tensor] for tensor in wanted if tensor in views])
         is_in_step = True
 
         def swap(tensor: Tensor, trips: tuple[int, ...], value: Value) -> Value:
@@ -90,11 +86,11 @@ class MaskTrials:
                     views[tensor].arrangement.undo(value)[where] = np.asarray(given.value)[where]
             return value
 
-        plain, changed = (self._model.walk(wanted, self._graph, shares=0) for _ in range(2))
+        plain, changed = (self.model.walk(wanted, self.graph, shares=0) for _ in range(2))
         intercept(plain, views, lambda tensor, trips, value: value)  # The same cuts round the same.
         intercept(changed, views, swap)
         try:
-            for before, after in zip_longest(plain.fetch(self._iteration), changed.fetch(self._iteration)):
+            for before, after in zip_longest(plain.fetch(self.iteration), changed.fetch(self.iteration)):
                 if not (before and after and is_in_step) or before[:2] != after[:2]:
                     return True
                 if before.tensor in ends and self._differs(before, after):
@@ -104,7 +100,7 @@ class MaskTrials:
         return False
 
     def _differs(self, before: FetchedTensor, after: FetchedTensor) -> bool:
-        whole = Discrepancy(self._tolerance).add(before.value, after.value)
+        whole = Discrepancy(self.tolerance).add(before.value, after.value)
         rest = without_mask(before.value, after.value, whole) if before.tensor.scope.owner else None
         return not (rest or whole).passed
 
@@ -114,7 +110,7 @@ def _masked(expected: Value, actual: Value) -> Array | None:
         return None
     if expected.shape != actual.shape or any(array.dtype.kind in "iubO" for array in (expected, actual)):
         return None
-    e, g = (array if array.itemsize >= 4 else array.astype(np.float32) for array in (expected, actual))
+    e, g = widened(expected), widened(actual)
     with np.errstate(all="ignore"):
         near, far = np.minimum(abs(e), abs(g)), np.maximum(abs(e), abs(g))
         where = is_mask(-near) & (e != g) & ((far / RATIO >= near) | (near >= HUGE))

@@ -9,7 +9,7 @@ from lar.comparison.counterparts import find_counterparts
 from lar.comparison.narrowing import compiles
 from lar.comparison.quantisation import Quantisation, float_key, quantisation_of
 from lar.errors import EngineError
-from lar.graph import Graph, Tensor
+from lar.graph import Tensor
 from lar.graph.arrangement import Arrangement, Arrangements
 from lar.models.mdl import GraphModel
 from lar.tensors import Value
@@ -51,7 +51,7 @@ class View(NamedTuple):
         return value
 
     def overflows(self, value: Value) -> bool:
-        """Whether `read` makes an infinity of a value that the engine holds as finite."""
+        """Return whether `read` makes an infinity of a value that the engine holds as finite."""
         return bool(np.isinf(np.asarray(self.read(value))).sum() > np.isinf(np.asarray(value)).sum())
 
 
@@ -64,9 +64,8 @@ class Side:
         """Whether its fusions are lost, as the engine could not hand over its graph."""
         try:
             self.is_as_written = compiles(model)
-            self.graph = (
-                model.graph if self.is_as_written or _runs_as_written(model) else model.optimized_graph
-            )
+            is_plain = self.is_as_written or _runs_as_written(model)
+            self.graph = model.graph if is_plain else model.optimized_graph
         except EngineError:
             model.inference()  # If the model itself is refused, that is the error.
             self.graph, self.is_as_written = model.graph, True
@@ -84,12 +83,10 @@ class Side:
                 is_first = is_first and (tensor.is_float or not origin.is_float)
                 if is_first or tensor.key == origin.key:
                     found = arrangements.of(tensor) if arrangements else Arrangement()
-                    view = (
-                        View(tensor, arrangement=found)
-                        if isinstance(found, Arrangement)
-                        else View(tensor, obstacle=found)
-                    )
-                    self.views[origin.key] = view
+                    if isinstance(found, Arrangement):
+                        self.views[origin.key] = View(tensor, arrangement=found)
+                    else:
+                        self.views[origin.key] = View(tensor, obstacle=found)
 
     def stand_ins(self, other: "Side") -> Iterator[tuple[str, str, View]]:
         """Yield both keys and the view of each quantised tensor that replaces a float one of the other."""
@@ -147,6 +144,5 @@ def _runs_as_written(model: GraphModel) -> bool:
 
     Even without optimisation, it changes the layout for a device, and float16 to float32.
     """
-    graph: Graph = model.graph
     is_plain = model.engine.optimization == "none" and model.engine.device.is_cpu
-    return is_plain and not any(t.dtype and t.dtype.name == "float16" for t in graph.tensors.values())
+    return is_plain and not any(t.dtype and t.dtype.name == "float16" for t in model.graph.tensors.values())

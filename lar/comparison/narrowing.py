@@ -6,19 +6,19 @@ whole, with only their last tensors as outputs, and run on both sides from the s
 
 import time
 from collections.abc import Container, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
-from lar.console import Console
+from lar.context.run import Run
 from lar.engine.providers import facts_of
 from lar.errors import EngineError
-from lar.experiment.shrink import ancestors, connected, shrink
-from lar.experiment.switches import first_to_matter
+from lar.experiment.searches import ancestors, connected, first_to_matter, inputs_of, shrink, values_of
 from lar.graph import Node, Tensor, extract, foldable_nodes
 from lar.graph.compiled import place_whole_model
 from lar.graph.device_use import NodePlacement
 from lar.iteration import Iteration
 from lar.models.mdl import GraphModel
-from lar.tensors import Discrepancy, Tolerance, Value
+from lar.tensors import Discrepancy, Value
 
 PATIENCE_S = 120
 """The search's time limit. Each trial compiles a model, which takes some providers minutes."""
@@ -42,21 +42,13 @@ def compiles(model: GraphModel) -> bool:
 class Narrowing:
     """A search in two models of one file. Its tensors and nodes are those of the first model."""
 
-    def __init__(
-        self,
-        model: GraphModel,
-        reference: GraphModel,
-        iteration: Iteration,
-        tolerance: Tolerance,
-        console: Console,
-    ) -> None:
-        self._model, self._reference, self._iteration = model, reference, iteration
-        self._tolerance, self._console = tolerance, console
+    def __init__(self, run: Run, reference: GraphModel, iteration: Iteration) -> None:
+        self._model = model = run.graph_model
+        self._reference, self._iteration = reference, iteration
+        self._tolerance, self._console = run.tolerance, run.console
         self._trusted = model if compiles(reference) and not compiles(model) else reference
         self._foldable = foldable_nodes(model.graph)
         self._deadline = time.monotonic() + PATIENCE_S
-        self._smallest: FaultyPart | None = None
-        self._last_inputs: dict[Tensor, Value] = {}
 
     def first_to_differ(self, output: Tensor, ignored: Container[Tensor]) -> Tensor:
         """Halve the nodes that lead to the output, to find the earliest tensor that differs at a cut."""
@@ -67,7 +59,7 @@ class Narrowing:
             used = {output, *(tensor for node in nodes[len(front) :] for tensor in node.needs)}
             cut = [t for node in front for t in node.outputs if t in used and t.dtype and t not in ignored]
             if wrong := self._try(front, cut):
-                found[front[-1]] = list(wrong)[-1]
+                found[front[-1]] = wrong[-1].tensor
             return bool(wrong)
 
         last = first_to_matter(nodes, differs)
@@ -75,51 +67,38 @@ class Narrowing:
 
     def smallest_part(self, tensor: Tensor) -> FaultyPart | None:
         """Return the fewest nodes whose result, this tensor, still differs. None if no part shows that."""
-        verdicts: dict[tuple[Node, ...], bool] = {}
+        smallest: FaultyPart | None = None
 
-        def shows(chosen: Sequence[Node]) -> bool:
-            nodes = tuple(connected(tensor, chosen, lambda cut: cut.producer not in self._foldable))
-            if nodes not in verdicts:
-                wrong = self._try(nodes, [tensor])
-                verdicts[nodes] = bool(wrong)
-                if wrong and not (self._smallest and len(self._smallest.nodes) <= len(nodes)):
-                    self._smallest = FaultyPart(nodes, tensor, wrong[tensor], self._last_inputs)
-            return verdicts[nodes]
+        @cache
+        def shows(*nodes: Node) -> bool:
+            nonlocal smallest
+            wrong = self._try(nodes, [tensor])
+            if wrong and not (smallest and len(smallest.nodes) <= len(nodes)):
+                smallest = wrong[0]
+            return bool(wrong)
 
-        shrink(ancestors(tensor), shows)
-        return self._smallest and self._smallest._replace(is_smallest=time.monotonic() < self._deadline)
+        shrink(ancestors(tensor), lambda chosen: shows(*connected(tensor, chosen, self._can_cut)))
+        return smallest and smallest._replace(is_smallest=time.monotonic() < self._deadline)
 
-    def _try(self, nodes: Sequence[Node], outputs: Sequence[Tensor]) -> dict[Tensor, Discrepancy]:
-        """Return the outputs that differ. A trial that cannot be made shows nothing."""
+    def _can_cut(self, tensor: Tensor) -> bool:
+        return tensor.producer not in self._foldable
+
+    def _try(self, nodes: Sequence[Node], outputs: Sequence[Tensor]) -> list[FaultyPart]:
+        """Return a part for each output that differs. A trial that cannot be made shows nothing."""
         if not outputs or time.monotonic() > self._deadline:
-            return {}
+            return []
         self._console.debug(f"compare: compiling {len(nodes):,} nodes")
         try:
-            self._last_inputs = feeds = self._inputs_of(nodes)
-            expected, actual = (
-                self._run(side, nodes, feeds, outputs) for side in (self._reference, self._model)
-            )
+            feeds = values_of(self._trusted, inputs_of(nodes, self._iteration.inputs), self._iteration)
+            expected = self._run(self._reference, nodes, feeds, outputs)
+            actual = self._run(self._model, nodes, feeds, outputs)
         except EngineError:
             if self._model.engine.is_cancelled:
                 raise
-            return {}
+            return []
         found = (Discrepancy(self._tolerance).add(*pair) for pair in zip(expected, actual, strict=True))
-        return {tensor: each for tensor, each in zip(outputs, found, strict=True) if not each.passed}
-
-    def _inputs_of(self, nodes: Sequence[Node]) -> dict[Tensor, Value]:
-        made, given = {tensor for node in nodes for tensor in node.outputs}, self._iteration.inputs
-        keys = {
-            t.key
-            for node in nodes
-            for t in node.needs
-            if t not in made and (t.key in given or not t.is_fixed)
-        }
-        walk = self._trusted.walk(
-            [t for t in self._trusted.graph.tensors.values() if t.key in keys], shares=0
-        )
-        return {
-            self._model.graph.tensors[tensor.key]: value for tensor, _, value in walk.fetch(self._iteration)
-        }
+        parts = (FaultyPart(nodes, tensor, each, feeds) for tensor, each in zip(outputs, found, strict=True))
+        return [part for part in parts if not part.discrepancy.passed]
 
     def _run(
         self, side: GraphModel, nodes: Sequence[Node], feeds: dict[Tensor, Value], outputs: Sequence[Tensor]

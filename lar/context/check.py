@@ -1,6 +1,7 @@
 """The life cycle that all checks share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -35,6 +36,7 @@ class Check(Option, ABC):
     """The number of input sets that it has finished. A check that saves its state saves this too."""
     rounds: Rounds
     _obstacle: str | None = None
+    _is_prepared = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -76,6 +78,7 @@ class Check(Option, ABC):
         if self._obstacle is None:
             run.plugins.checks_outputs |= self.sees_outputs
             self.prepare(run)
+            self._is_prepared = True
         elif self.is_required:
             message, *advice = self._obstacle.splitlines()
             raise UsageError(f"{run.plugins.label(run.plugins.running[0])}: {message}", *advice)
@@ -84,7 +87,7 @@ class Check(Option, ABC):
         if self._obstacle is not None:
             reason = self._obstacle.partition("\n")[0]
             result = Result(self.name, self.title, reason, verdict=Verdict.NOT_APPLICABLE)
-        elif found := self.result(run):
+        elif self._is_prepared and (found := self.result(run)):
             result = replace(found, verdict=found.verdict or Verdict.PASSED)
             if found.coverage is None and type(self).check is not Check.check:
                 result = replace(result, coverage=self.coverage(run))
@@ -97,3 +100,38 @@ class Check(Option, ABC):
             for due in self.rounds.due(run, iteration):
                 self.check(run, due)
                 self.sets_checked += 1
+
+
+class StatefulCheck(Check):
+    """A check whose figures outlast a resume, and are gathered from a cluster's workers."""
+
+    @property
+    @abstractmethod
+    def state_name(self) -> str:
+        """A name that spells its rules, as what others have judged does not count. Empty to save nothing."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """Return what it has gathered, as plain data."""
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Forget what `state` returns."""
+
+    @abstractmethod
+    def merge(self, state: Mapping[str, Any]) -> None:
+        """Add what `state` has returned."""
+
+    def lar_save_state(self) -> Mapping[str, Any]:
+        return {self.state_name: {"sets": self.sets_checked, **self.state()}} if self.state_name else {}
+
+    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
+        if self.state_name:
+            self.sets_checked = 0
+            self.clear()
+            self.lar_merge_state(states)
+
+    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
+        if self.state_name:
+            self.sets_checked += states[self.state_name]["sets"]
+            self.merge(states[self.state_name])

@@ -146,7 +146,7 @@ def restore_metadata(draft: onnx.ModelProto, graph: Graph, path: Path) -> None:
 
 
 def _restore_names(draft: onnx.ModelProto, graph: Graph) -> None:
-    """Two branches may use the same names, which a graph has made unique."""
+    """Give the subgraphs their own names back. Two branches may share some, which a graph makes unique."""
     inner = (tensor for tensor in graph.tensors.values() if tensor.scope.owner)
     tensors = {t.key: t.name for t in inner if t.label == t.name and not _is_shadowing(t)}
     nodes = {node.key: node.name for node in graph.nodes if not node.calls}
@@ -162,10 +162,8 @@ def _restore_names(draft: onnx.ModelProto, graph: Graph) -> None:
 
 def _is_shadowing(tensor: Tensor) -> bool:
     namesake = tensor.scope.graph.tensors.get(tensor.name, tensor)
-    return namesake.scope is not tensor.scope and namesake.scope in (
-        namesake.scope.graph.main,
-        *tensor.scope.chain(),
-    )
+    around = [tensor.scope.graph.main, *tensor.scope.chain()]
+    return namesake.scope is not tensor.scope and namesake.scope in around
 
 
 def _copy_notes(source: onnx.GraphProto | onnx.NodeProto, target: onnx.GraphProto | onnx.NodeProto) -> None:

@@ -29,7 +29,7 @@ class Mixture:
         parts: Sequence[ModelPart],
         opsets: Sequence[onnx.OperatorSetIdProto] = (),
     ) -> None:
-        """`graphs` has that of each file. `opsets` has the domains that only the replacements use."""
+        """Load an experiment on each file's graph. `opsets` has the domains that only replacements use."""
         self._model = model
         self._experiments = {
             file: _load(graph, own, opsets)

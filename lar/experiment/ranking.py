@@ -56,9 +56,8 @@ def refine(
         if len(group.parts) == 1 or not is_worth_splitting(group):
             continue
         pieces = _split(group.parts)
-        children = [
-            PartGroup(piece, measure(piece)) for piece in itertools.takewhile(lambda _: has_time(), pieces)
-        ]
+        in_time = itertools.takewhile(lambda _: has_time(), pieces)
+        children = [PartGroup(piece, measure(piece)) for piece in in_time]
         if children and (rest := [part for piece in pieces[len(children) :] for part in piece]):
             children.append(PartGroup(rest, measure(rest)))
         group.children = children

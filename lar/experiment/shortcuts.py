@@ -32,9 +32,8 @@ def explain_shortcut(
     if not (shortcut := shortcut_in_use(model.engine)):
         return []
     options = " ".join(f"--{flag} {key}={value}" for key, value in shortcut.options.items())
-    untried = (
-        f"To rule {shortcut.name} out, run lar with {options or f'{shortcut.variable}=0 in the environment'}."
-    )
+    switch = options or f"{shortcut.variable}=0 in the environment"
+    untried = f"To rule {shortcut.name} out, run lar with {switch}."
     if not (shortcut.options and expected):
         return [shortcut.explanation, untried]
     engine = replace(model.engine, provider_options={**model.engine.provider_options, **shortcut.options})

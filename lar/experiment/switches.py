@@ -6,7 +6,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -16,8 +15,6 @@ from lar.engine import Session
 from lar.graph import Graph, Ref
 from lar.tensors import Array, Discrepancy, Tolerance, Value
 
-T = TypeVar("T")
-
 
 class Experiment:
     """A copy of a graph in which each part is an If, with its switch as an input.
@@ -26,7 +23,7 @@ class Experiment:
     """
 
     def __init__(self, graph: Graph, settings: Sequence[str] = ()) -> None:
-        """`settings` names the float64 scalars that each trial may set."""
+        """Start without switches. `settings` names the float64 scalars that each trial may set."""
         self.names = (name for n in itertools.count() if (name := f"lar:{n}") not in graph.tensors)
         """Names that the graph does not use."""
         self.settings = {name: Ref(next(self.names), "float64") for name in settings}
@@ -77,14 +74,3 @@ def difference(before: Mapping[str, Value], after: Mapping[str, Value], toleranc
         if not (is_same or Discrepancy(tolerance).add(old, new).passed):
             return name
     return None
-
-
-def first_to_matter(tensors: Sequence[T], matters: Callable[[Sequence[T]], bool]) -> T | None:
-    """Find by bisection one that `matters` along with those before it, while those alone do not."""
-    if not tensors or not matters(tensors):
-        return None
-    too_few, enough = 0, len(tensors)
-    while enough - too_few > 1:
-        middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if matters(tensors[:middle]) else (middle, enough)
-    return tensors[too_few]

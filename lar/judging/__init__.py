@@ -1,1 +1,22 @@
 """Whether two values agree: tolerances, gates and the figures that they bound."""
+
+from lar.judging.figures import OutputFigures
+from lar.judging.gates import spell_figure
+from lar.judging.in_run import conclude, error_at, items_of, judge_for, warn_if_flattered
+from lar.judging.judge import Items, Judge
+from lar.judging.masks import is_mask
+from lar.judging.result import outputs_table
+
+__all__ = [
+    "Items",
+    "Judge",
+    "OutputFigures",
+    "conclude",
+    "error_at",
+    "is_mask",
+    "items_of",
+    "judge_for",
+    "outputs_table",
+    "spell_figure",
+    "warn_if_flattered",
+]

@@ -1,12 +1,18 @@
 """A Judge in a check of a run: its rules from the flags, and its verdict as findings."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from lar import text
 from lar.context.run import Run
 from lar.judging.gates import FIGURE_OF, holds, spell_bound, spell_figure
 from lar.judging.judge import Entry, Items, Judge
-from lar.results.findings import Finding
+from lar.models.base import EngineModel, Model
+from lar.models.mdl import GraphModel
+from lar.results.findings import Finding, ReproCase
+
+if TYPE_CHECKING:
+    from lar.graph import Node
 
 
 def judge_for(run: Run, among: Container[str] | None = None) -> Judge:
@@ -39,12 +45,50 @@ def conclude(run: Run, check: str, judge: Judge, against: str) -> list[Entry]:
             run.add_finding(_describe(run, check, judge, entry, gate, against), show=number < len(FIGURE_OF))
     warn_of_caches(run, check, [entry["name"] for entry in entries if not entry["judged_by"]])
     if empty := [entry["name"] for entry in entries if not (entry["elements"] or entry["mismatch"])]:
-        noun, verb, seen = (
-            ("outputs", "have", "their shapes") if empty[1:] else ("output", "has", "its shape")
-        )
+        noun, verb, seen = "output", "has", "its shape"
+        if len(empty) > 1:
+            noun, verb, seen = "outputs", "have", "their shapes"
         what = f"the {noun} {text.listing(empty, 3)} {verb} no elements"
         run.warn_of_gap(check, f"{what}, so the {check} check saw only {seen}")
     return entries
+
+
+def error_at(
+    check: str,
+    message: str,
+    tensor: str | None,
+    node: "Node | None",
+    iteration: int | None,
+    details: Sequence[str],
+    data: Mapping[str, Any],
+    repro_case: ReproCase | None = None,
+) -> Finding:
+    """Return the finding of a failure at a node, if one is known."""
+    name, op_type = (node.name, node.op_type) if node else (None, None)
+    return Finding(
+        check, "error", message, tensor, name, op_type, iteration, details, data, repro_case=repro_case
+    )
+
+
+def first_error(findings: Sequence[Finding], check: str) -> Finding | None:
+    return next((found for found in findings if (found.check, found.severity) == (check, "error")), None)
+
+
+def warn_if_flattered(run: Run, model: Model) -> None:
+    """Warn once for each file of a loaded model if the CPU computes its float16 tensors in float32."""
+    for file in model.parts:
+        if not (isinstance(file, EngineModel) and file.engine.device.is_cpu and file.mentions_float16()):
+            continue
+        if isinstance(file, GraphModel) and (file.engine.strict_float16 or not file.graph.unrounded):
+            continue
+        message = f"the CPU flatters {file.path}: it runs chains of float16 operators in float32"
+        advice = [
+            "A device may overflow or lose digits where this run does not. Add --strict_float16 to see that."
+        ]
+        if not isinstance(file, GraphModel):
+            advice.append(f"That needs the model's graph. {file.way_out}")
+        if not any(finding.message == message for finding in run.findings):
+            run.add_finding(Finding("float16", "warning", message, details=advice))
 
 
 def warn_of_caches(run: Run, check: str, caches: Sequence[str]) -> None:

@@ -238,9 +238,8 @@ class Judge:
             if total.is_broken:
                 return f"{total.discrepancy.mismatch or 'NaN or infinity'} in {name}"
             if name in self.failed:
-                spelt.append(
-                    f"{name} differs in {total.discrepancy.over:,} of {total.discrepancy.elements:,}"
-                )
+                sums = total.discrepancy
+                spelt.append(f"{name} differs in {sums.over:,} of {sums.elements:,}")
         return ", ".join(spelt) or "the same outputs"
 
     def _is_faulty(self, name: str, figures: OutputFigures) -> bool:

@@ -26,7 +26,7 @@ def is_mask(values: Array) -> Array:
     if not is_float(values):
         return np.zeros(values.shape, bool)
     with np.errstate(invalid="ignore"):
-        return np.asarray(_widened(values) <= MASK_LEVEL)
+        return np.asarray(widened(values) <= MASK_LEVEL)
 
 
 def shared_masks(one: Array, other: Array) -> Array:
@@ -34,11 +34,11 @@ def shared_masks(one: Array, other: Array) -> Array:
     deep = is_mask(one)
     if not (deep.any() and (deep := np.asarray(deep & is_mask(other))).any()):
         return deep
-    one, other = _widened(one), _widened(other)
+    one, other = widened(one), widened(other)
     rest = math.inf if deep.all() else min(float(np.abs(side[~deep]).max()) for side in (one, other))
     with np.errstate(all="ignore"):
         return np.asarray(deep & ((one == other) | (np.maximum(one, other) <= -_APART * rest)))
 
 
-def _widened(values: Array) -> Array:
+def widened(values: Array) -> Array:
     return values if values.itemsize >= 4 else values.astype(np.float32)

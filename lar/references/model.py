@@ -116,11 +116,8 @@ class ReferenceModel:
             self._run.note(line)
 
     def _rounded(self, value: Value, port: Port) -> Value:
-        dtype = port.dtype
-        if (
-            not (isinstance(value, np.ndarray) and dtype and dtype.kind == "float")
-            or value.dtype == dtype.numpy
-        ):
+        dtype = port.dtype if port.dtype and port.dtype.kind == "float" else None
+        if not (dtype and isinstance(value, np.ndarray)) or value.dtype == dtype.numpy:
             return value
         self._note(f"{port.name} is rounded to {dtype.name} for {self.model.path}")
         with np.errstate(over="ignore"):

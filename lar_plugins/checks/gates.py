@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 
 from lar import Flags, Gates, GraphModel, Option, Run, UsageError
 from lar.flags import Trait, number, percent, regex
@@ -68,11 +69,9 @@ class SetGates(Option):
 
 
 def _decibels(word: str) -> float:
-    try:
+    with suppress(ValueError):
         if math.isfinite(value := float(word.lower().removesuffix("db"))):
             return value
-    except ValueError:
-        pass
     raise ValueError("expected a number of decibels, like 30")
 
 

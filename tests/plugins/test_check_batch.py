@@ -161,6 +161,16 @@ def test_gates_bound_the_effect():
     assert [run(path, check_batch=True, min_snr=snr)["exit_code"] for snr in (20, 80)] == [0, 1]
 
 
+def test_the_snr_that_is_shown_leaves_masks_out_as_the_gate_does():
+    body = "q, s, z = DynamicQuantizeLinear(x) d = DequantizeLinear(q, s, z) m = Cast<to=1>(x) n = Sub(m, m)"
+    body += " b = Add(n, low) y = Concat<axis=1>(d, b)"
+    path = model("g (float[batch,4] x) => (float[batch,8] y)", body)
+    report = run(path, check_batch=True, min_snr=20)
+    assert report["exit_code"] == 0 and 20 < report["check_batch"]["effects"]["neighbours"]["snr_db"] < 80
+    finding = failure(path, check_batch=True, min_snr=80)
+    assert finding["snr_db"] < 80 and f"an SNR of {finding['snr_db']:.1f} dB" in "".join(finding["details"])
+
+
 def test_a_random_operator_is_said_to_be_one():
     finding = failure(model(ROWS, "[here] n = RandomNormalLike(x) y = Add(x, n)"), check_batch=True)
     assert finding["node"] == "here" and "random" in finding["details"][-1]

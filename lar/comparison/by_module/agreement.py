@@ -27,7 +27,7 @@ def measure(expected: Array, actual: Array, tolerance: Tolerance) -> Agreement:
 
 
 def is_rounding(expected: Array, actual: Array, whole: Discrepancy) -> bool:
-    """Whether the default tolerance holds once each row is scaled to a size of 1.
+    """Return whether the default tolerance holds once each row is scaled to a size of 1.
 
     The error of a sum grows with its terms, so a small element among large ones is no more exact than they.
     """

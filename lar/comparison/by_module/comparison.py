@@ -1,6 +1,6 @@
 """Holding a graph to the calls of its modules, over any number of input sets."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from lar.comparison.by_module.placement import CallNodes, GraphModules
 from lar.context.run import Run
 from lar.graph import Tensor, Walk
 from lar.iteration import Iteration
-from lar.models.mdl import GraphModel
 from lar.models.sources import ModuleCall
 from lar.tensors import Array, Discrepancy, Tolerance, Value
 
@@ -39,15 +38,10 @@ class ModuleFailure(NamedTuple):
 
 
 class ModuleComparison:
-    def __init__(
-        self,
-        model: GraphModel,
-        tolerance: Tolerance,
-        ignored: Container[Tensor],
-        ignores: Callable[[str], bool],
-    ) -> None:
-        """Set up a comparison that leaves out the `ignored` tensors, and the modules that `ignores` names."""
-        self._model, self._tolerance, self._ignored, self._ignores = model, tolerance, ignored, ignores
+    def __init__(self, run: Run, ignored: Container[Tensor]) -> None:
+        """Set up a comparison without the `ignored` tensors, and the modules that --compare_ignore names."""
+        self._model = model = run.graph_model
+        self._tolerance, self._ignored, self._ignores = run.tolerance, ignored, run.gates.ignores
         main = model.graph.main
         self.graph_modules = GraphModules(model.graph)
         tensors = [*main.given, *(tensor for node in main.nodes for tensor in node.outputs)]
@@ -82,19 +76,14 @@ class ModuleComparison:
             tensor, _, actual = fetched
             if isinstance(expected := outputs.get(tensor.key), np.ndarray) and isinstance(actual, np.ndarray):
                 claim = Claim(root, expected, [tensor], len(calls))
-                fixed.append(
-                    ValuePair(claim, tensor, actual.shape, measure(expected, actual, self._tolerance))
-                )
+                agreement = measure(expected, actual, self._tolerance)
+                fixed.append(ValuePair(claim, tensor, actual.shape, agreement))
         pairs, failure = pairing.settle(self._model.graph, fixed), None
         differing = [pair for pair in pairs if not (pair.agreement.holds or self.is_ignored(pair))]
         self.rounded_outputs = {}
         if differing and is_judged:
             values = own_values(self._model.graph, iteration, pairs)
-            own = {
-                pair: pair.measure(values[pair.tensor], self._tolerance)
-                for pair in pairs
-                if pair.tensor in values
-            }
+            own = {p: p.measure(values[p.tensor], self._tolerance) for p in pairs if p.tensor in values}
             if self._is_only_rounding(pairs, differing, own):
                 for pair in differing:
                     pair.agreement = pair.agreement._replace(holds=True)
@@ -104,9 +93,7 @@ class ModuleComparison:
                 failure = ModuleFailure(differing[0], pairs, own, values.get(differing[0].tensor), placed)
         self.has_failed |= failure is not None
         self._record(calls, pairs, pairing.folded)
-        self.doubtful.update(
-            dict.fromkeys(p.claim.call.name for p in pairing.doubtful if not self.is_ignored(p))
-        )
+        self.doubtful |= dict.fromkeys(p.claim.call.name for p in pairing.doubtful if not self.is_ignored(p))
         return failure
 
     def _walk_for(self, calls: Sequence[ModuleCall]) -> Walk:
@@ -169,12 +156,8 @@ class ModuleComparison:
         """Keep the worse of a module's entries. One that was ever matched counts as matched."""
 
         def gravity(known: Mapping[str, Any]) -> tuple[bool, bool, float]:
-            snr = known["snr_db"]
-            return (
-                known["status"] != "unmatched",
-                not known["passed"],
-                -np.inf if snr is None else -float(snr),
-            )
+            snr = np.inf if known["snr_db"] is None else float(known["snr_db"])
+            return known["status"] != "unmatched", not known["passed"], -snr
 
         self.modules[entry["name"]] = dict(max(self.modules.get(entry["name"], entry), entry, key=gravity))
 

@@ -8,8 +8,9 @@ import numpy as np
 from lar import text
 from lar.comparison.by_module.comparison import ROUNDING, ModuleComparison, ModuleFailure
 from lar.comparison.by_module.pairing import ValuePair
-from lar.comparison.suspects import nodes_since
+from lar.experiment.searches import nodes_since
 from lar.graph import Node, modules
+from lar.judging import error_at
 from lar.judging.gates import spell_figure
 from lar.models.sources import ModuleCall
 from lar.results.findings import Finding
@@ -22,7 +23,7 @@ class _Culprit(NamedTuple):
     call: ModuleCall
     nodes: Sequence[Node]
     """Those that may have made the error, the likeliest first."""
-    remark: str = ""
+    remark: str
 
     @property
     def name(self) -> str:
@@ -83,8 +84,7 @@ def describe(
         "other_modules": more,
         **first.agreement.discrepancy.evidence(),
     }
-    name, op_type = (node.name, node.op_type) if node else (None, None)
-    return Finding(check, "error", message, first.tensor.name, name, op_type, iteration, lines, data)
+    return error_at(check, message, first.tensor.name, node, iteration, lines, data)
 
 
 def _makers(comparison: ModuleComparison, failure: ModuleFailure) -> list[str]:
@@ -103,45 +103,38 @@ def _makers(comparison: ModuleComparison, failure: ModuleFailure) -> list[str]:
 
 
 def _culprit(comparison: ModuleComparison, failure: ModuleFailure, pair: ValuePair) -> _Culprit:
-    claim, calls = pair.claim, list(failure.placed)
-    paired = {other.tensor for other in failure.pairs}
+    claim, paired = pair.claim, {other.tensor for other in failure.pairs}
     between = [] if pair.is_step_missing else nodes_since(pair.tensor, lambda t: t in paired or t.is_fixed)
     nodes = [node for node in between if node not in comparison.graph_modules.of_shapes] or between
     nodes.sort(key=lambda node: not node.is_random)
     # What a module is given was made by the code that calls it.
     name = (claim.call.callers or [""])[-1] if claim.is_input else claim.call.name
-    call = claim.call if claim.call.name == name != "" else _named(calls, name)
+    call = claim.call
+    if not name or call.name != name:
+        call = next((other for other in failure.placed if other.name == name), ModuleCall(name, []))
     if nodes and not pair.folded:
         inner = (other for other, place in failure.placed.items() if place.is_sure and name in other.callers)
         call = next((other for other in inner if set(nodes) <= set(failure.placed[other].nodes)), call)
+    remark = ""
     if nodes and nodes[0].is_random:
-        return _Culprit(
-            call, nodes[:1], "The export draws random numbers here. Call eval() before exporting."
-        )
-    if pair.is_step_missing:
+        nodes, remark = nodes[:1], "The export draws random numbers here. Call eval() before exporting."
+    elif pair.is_step_missing:
         lack = f"what it does before it calls {claim.call.name}" if claim.is_input else "what it does here"
-        return _Culprit(call, [], f"The graph lacks {lack}. Tracing keeps only the branch that it has taken.")
-    if pair.folded:
+        remark = f"The graph lacks {lack}. Tracing keeps only the branch that it has taken."
+    elif pair.folded:
         product, is_first = pair.folded[0], pair is failure.first and failure.own_value is not None
         both = f"The exporter has folded {call.name} into {product.name}"
         if is_first and not _is_rescaled(claim.value, np.asarray(failure.own_value)):
-            return _Culprit(
-                product, nodes, f"{both}. A scale and a shift of each channel do not explain the error."
-            )
-        return _Culprit(call, nodes, f"{both}, so the fault may be in either.")
-    if any(node.op_type == "BatchNormalization" and node.attribute("training_mode") for node in nodes):
-        return _Culprit(
-            call, nodes, "The export uses the batch's own statistics. Call eval() before exporting."
-        )
-    return _Culprit(call, nodes)
-
-
-def _named(calls: Sequence[ModuleCall], name: str) -> ModuleCall:
-    return next((call for call in calls if call.name == name), ModuleCall(name, []))
+            call, remark = product, f"{both}. A scale and a shift of each channel do not explain the error."
+        else:
+            remark = f"{both}, so the fault may be in either."
+    elif any(node.op_type == "BatchNormalization" and node.attribute("training_mode") for node in nodes):
+        remark = "The export uses the batch's own statistics. Call eval() before exporting."
+    return _Culprit(call, nodes, remark)
 
 
 def _is_rescaled(expected: Array, actual: Array) -> bool:
-    """Whether a normalisation with other parameters could make the one of the other."""
+    """Return whether a normalisation with other parameters could make the one of the other."""
     if expected.shape != actual.shape or expected.ndim < 2:
         return True
     e, a = (np.moveaxis(x, 1, 0).reshape(x.shape[1], -1).astype(np.float64) for x in (expected, actual))

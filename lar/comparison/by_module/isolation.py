@@ -34,9 +34,8 @@ def own_values(graph: Graph, iteration: Iteration, pairs: Sequence[ValuePair]) -
     if not measured:
         return found
 
-    nodes = [
-        node for node in graph.main.nodes[: measured[-1].main_position + 1] if node.op_type != "Constant"
-    ]
+    before = graph.main.nodes[: measured[-1].main_position + 1]
+    nodes = [node for node in before if node.op_type != "Constant"]
     model = extract(graph, nodes, inputs, measured, is_sized=True)
     renamed = {tensor.key: OWN + tensor.key for tensor in measured if tensor in inputs}
     for node in model.graph.node:

@@ -4,6 +4,7 @@ The graph's structure proposes, and the values dispose. A tensor that agrees is 
 that differs counts only if the structure points to it, and if the difference is either slight or carried on.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from lar.comparison.by_module.agreement import Agreement, are_of_one_kind, measure
 from lar.comparison.by_module.claims import Claim
-from lar.graph import FetchedTensor, Graph, Node, Tensor
+from lar.graph import FetchedTensor, Graph, Tensor
 from lar.inputs.frozen import SHAPE_OPS
 from lar.models.sources import ModuleCall
 from lar.tensors import Array, Tolerance
@@ -129,11 +130,8 @@ class Pairing:
                 yield min(agreeing, key=lambda pair: pair.agreement.noise)
                 continue
             is_judged = claim.is_sure and (claim.value.dtype.kind == "f" or not claim.is_input)
-            free = [
-                p
-                for p in proposed
-                if not p.is_reshaped and (claim.call, claim.is_input, p.tensor) not in held
-            ]
+            role = claim.call, claim.is_input
+            free = [pair for pair in proposed if not pair.is_reshaped and (*role, pair.tensor) not in held]
             best = min(free, key=lambda pair: pair.agreement.noise) if free and is_judged else None
             # An earlier tensor of that value does not excuse what the module's nodes then do to it.
             since = best.tensor.main_position if best else -math.inf
@@ -176,7 +174,7 @@ def _by_tensor(pairs: Iterable[ValuePair]) -> defaultdict[Tensor, list[ValuePair
 
 
 def _is_news(pair: ValuePair, pairs: Iterable[ValuePair]) -> bool:
-    """Whether an output differs although its tensor is right for the last module."""
+    """Return whether an output differs although its tensor is right for the last module."""
     own = (other for other in pairs if other.tensor is pair.tensor)
     pair.is_step_missing = not pair.agreement.holds and all(other.agreement.holds for other in own)
     return pair.is_step_missing
@@ -199,18 +197,14 @@ def _mismatches(graph: Graph, pairs: Sequence[ValuePair], fixed: set[ValuePair])
         return next((pair for pair in on_tensor[tensor] if pair not in dropped or pair.is_plain), after)
 
     for node in reversed(graph.main.nodes):
-        _pass_back(node, [first_of(tensor) for tensor in node.outputs], following)
+        firsts = [first_of(tensor) for tensor in node.outputs]
+        if node.op_type not in SHAPE_OPS:
+            for pair, tensor in itertools.product(filter(None, firsts), node.needs):
+                if tensor not in following or pair.place < following[tensor].place:
+                    following[tensor] = pair
     for tensor in graph.main.given:
         first_of(tensor)
     return dropped
-
-
-def _pass_back(node: Node, pairs: Iterable[ValuePair | None], following: dict[Tensor, ValuePair]) -> None:
-    if node.op_type not in SHAPE_OPS:
-        for pair in filter(None, pairs):
-            for tensor in node.needs:
-                if tensor not in following or pair.place < following[tensor].place:
-                    following[tensor] = pair
 
 
 def _sample(value: Array) -> Array:

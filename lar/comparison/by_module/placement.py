@@ -124,7 +124,5 @@ def _prefixes(names: Iterable[str]) -> list[str]:
     """Return no prefix, and those that most of the names have."""
     names = set(names)
     counts = Counter(name[: dot.end()] for name in names for dot in re.finditer(r"\.", name))
-    return [
-        "",
-        *(prefix for prefix, count in counts.most_common(MAX_PREFIXES) if 2 * count >= len(names) - 2),
-    ]
+    common = (prefix for prefix, count in counts.most_common(MAX_PREFIXES) if 2 * count >= len(names) - 2)
+    return ["", *common]

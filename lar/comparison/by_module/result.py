@@ -11,9 +11,8 @@ from lar.results import Table
 def remarks(data: Mapping[str, Any]) -> list[str]:
     """Return lines on how many modules were matched, and on those that were not."""
     leaves = [entry["status"] for entry in data["modules"] if entry["is_leaf"]]
-    lines = [
-        f"{len(leaves) - leaves.count('unmatched'):,} of {text.count(len(leaves), 'leaf module')} matched"
-    ]
+    matched = len(leaves) - leaves.count("unmatched")
+    lines = [f"{matched:,} of {text.count(len(leaves), 'leaf module')} matched"]
     if folded := leaves.count("folded"):
         lines[0] += f", {folded:,} of them folded into the next"
     if unmatched := [entry["name"] for entry in data["modules"] if entry["status"] == "unmatched"]:

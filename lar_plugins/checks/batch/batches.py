@@ -9,7 +9,7 @@ import numpy as np
 from lar import InputMaker, Run
 from lar.inputs import names
 from lar.inputs.sites import named_shape
-from lar.tensors import Array, Port, Value
+from lar.tensors import Port, Value
 from lar_plugins.checks.batch.layout import Setting
 
 Inputs = Mapping[str, Value]
@@ -58,9 +58,7 @@ def with_neighbours(maker: InputMaker, item: Batch) -> Batch:
     """Return a batch with a given item between generated ones of its shape."""
     shapes = {name: value.shape for name, value in item.inputs.items() if isinstance(value, np.ndarray)}
     sizes = {dim.name: dim.size for dim in maker.dims}
-    sizes |= {
-        dim.name: shapes[name][axis] for dim in maker.dims for name, axis in dim.places if name in shapes
-    }
+    sizes |= {d.name: shapes[name][axis] for d in maker.dims for name, axis in d.places if name in shapes}
     sizes |= {dim.name: ITEMS for dim in maker.dims if dim.is_batch}
     others, copies = _varied(Batch(maker.at(sizes), item.axes)).inputs, item.of([0] * ITEMS, 0).inputs
     # Given inputs may have two sizes under one name, which cannot be generated.
@@ -114,9 +112,7 @@ class TokenMask(NamedTuple):
         order = np.resize(padded.places, padded.count)
         order[padded.places] = padded.places
         others = ((name, axis) for name, axis in self.axes.items() if name != self.name)
-        changed: dict[str, Array] = {
-            name: np.asarray(padded.inputs[name]).take(order, a) for name, a in others
-        }
+        changed = {name: np.asarray(padded.inputs[name]).take(order, axis) for name, axis in others}
         return padded._replace(inputs={**padded.inputs, **changed})
 
 

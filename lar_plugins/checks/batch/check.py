@@ -5,9 +5,9 @@ from typing import Any
 
 from lar import Check, EngineError, Iteration, Need, Result, Run, UsageError
 from lar.inputs.trial import try_inputs
-from lar.judging.float16 import warn_if_flattered
+from lar.judging import OutputFigures, judge_for, warn_if_flattered
 from lar.judging.gates import spell_gates
-from lar.judging.in_run import judge_for, warn_of_caches
+from lar.judging.in_run import warn_of_caches
 from lar.tensors import Value
 from lar_plugins.checks.batch import batches, failure
 from lar_plugins.checks.batch.batches import Batch, TokenMask
@@ -84,10 +84,8 @@ class BatchCheck(Check):
     def _choose_batch(self, iteration: Iteration) -> tuple[Batch, Outputs]:
         """Return the iteration's inputs, in company that the model accepts, and their outputs."""
         run, own = self._run, Batch(iteration.inputs, self._axes)
-        is_given = bool(run.inputs.carried) or any(
-            name in run.inputs.origins for name in own.axes or own.inputs
-        )
-        if not is_given:
+        has_origin = any(name in run.inputs.origins for name in own.axes or own.inputs)
+        if not (has_origin or run.inputs.carried):
             choices = batches.generated_batches(self._maker, own.axes)
         elif own.axes and own.size == 1 and self._has_free_batch:
             choices = iter([batches.with_neighbours(self._maker, own)])
@@ -175,13 +173,13 @@ class BatchCheck(Check):
         warn_of_caches(self._run, CHECK, [name for name in measured if name not in judged])
         if not (failing or judged):
             return None
-        worst = max(failing or judged, key=lambda name: measured[name].discrepancy.noise_ratio)
-        effect = measured[worst].discrepancy
+        worst = min(failing or judged, key=lambda name: _snr_db(measured[name]))
+        effect, snr_db = measured[worst].discrepancy, _snr_db(measured[worst])
         known = self._effects.get(kind := "padding" if cause == "padding" else "neighbours", {"trials": 0})
-        if not known["trials"] or effect.snr_db < float(known["snr_db"]):
-            known = known | {"output": worst, "max_abs_error": effect.max_abs, "snr_db": effect.snr_db}
+        if not known["trials"] or snr_db < float(known["snr_db"]):
+            known = known | {"output": worst, "max_abs_error": effect.max_abs, "snr_db": snr_db}
         self._effects[kind] = known | {"trials": known["trials"] + 1}
-        return Dependence(cause, item, worst, effect, settings) if failing else None
+        return Dependence(cause, item, worst, effect, snr_db, settings) if failing else None
 
     def _attempt(self, inputs: Mapping[str, Value]) -> Outputs | None:
         outputs = try_inputs(self._run, self._run.model, inputs)
@@ -189,3 +187,8 @@ class BatchCheck(Check):
 
     def _leave_out(self, what: str) -> None:
         self._run.warn_of_gap(CHECK, f"--{CHECK} leaves out {what}")
+
+
+def _snr_db(figures: OutputFigures) -> float:
+    """Return the SNR that --min_snr bounds, which leaves masks out. Labels have only the plain one."""
+    return figures.discrepancy.snr_db if figures.snr_db is None else figures.snr_db

@@ -1,7 +1,7 @@
 """The parts in which another model differs, each as nodes that can be put into the first."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +49,7 @@ def find_differences(graph: Graph, other: Graph) -> Differences:
                 unmatched.append(node)
 
     def shared_weights(node: Node) -> list[Tensor]:
-        weights = [tensor for each in cuts[node].theirs for tensor in each.needs if _is_large(tensor)]
-        return weights + [tensor for each in cuts[node].ours for tensor in each.needs if _is_large(tensor)]
+        return [t for each in (*cuts[node].theirs, *cuts[node].ours) for t in each.needs if _is_large(t)]
 
     parts = []
     for group in group_by_shared(list(cuts), shared_weights):
@@ -62,17 +61,14 @@ def find_differences(graph: Graph, other: Graph) -> Differences:
 
 
 def _cut(outputs: Sequence[Tensor], twins: Twins) -> _Cut:
+    def is_ours(tensor: Tensor) -> bool:
+        return tensor in outputs or tensor not in twins.maker
+
+    def is_theirs(tensor: Tensor) -> bool:
+        return tensor in made or tensor not in twins.of or twins.of[tensor].tensor in outputs
+
     made = [twins.maker[tensor] for tensor in outputs]
-    return _Cut(
-        outputs,
-        _nodes_behind(outputs, lambda tensor: tensor in twins.maker and tensor not in outputs),
-        _nodes_behind(made, lambda tensor: tensor in twins.of and twins.of[tensor].tensor not in outputs),
-    )
-
-
-def _nodes_behind(tensors: Sequence[Tensor], is_end: Callable[[Tensor], bool]) -> list[Node]:
-    starts = set(tensors)
-    return nodes_behind(tensors, lambda tensor: tensor in starts or not is_end(tensor))
+    return _Cut(outputs, nodes_behind(outputs, is_ours), nodes_behind(made, is_theirs))
 
 
 def _borrowed(cut: _Cut) -> list[Tensor]:
@@ -100,12 +96,9 @@ def _transplant(cut: _Cut, twins: Twins) -> Replacement:
         node.output[:] = [key and PREFIX + key for key in node.output]
     for stored in own.initializer:
         stored.name = PREFIX + stored.name
-    nodes = [
-        node
-        for theirs in _borrowed(cut)
-        if not theirs.stored
-        for node in _bridge(theirs, *twins.of[theirs], is_inward=True)
-    ]
+    nodes: list[onnx.NodeProto] = []
+    for theirs in (tensor for tensor in _borrowed(cut) if not tensor.stored):
+        nodes += _bridge(theirs, *twins.of[theirs], is_inward=True)
     nodes += own.node
     for theirs in (twins.maker[tensor] for tensor in cut.outputs):
         nodes += _bridge(theirs, *twins.of[theirs], is_inward=False)
@@ -122,15 +115,13 @@ def _bridge(
         for name, value, dtype in zip(names, quantisation, (ours.dtype, theirs.dtype), strict=True):
             constant = numpy_helper.from_array(np.array(value).astype(dtype.numpy))
             yield helper.make_node("Constant", [], [name], value=constant)
-        yield helper.make_node(
-            "QuantizeLinear" if is_inward else "DequantizeLinear", [source, *names], [result]
-        )
+        op_type = "QuantizeLinear" if is_inward else "DequantizeLinear"
+        yield helper.make_node(op_type, [source, *names], [result])
     elif theirs.dtype == ours.dtype:
         yield helper.make_node("Identity", [source], [result])
     else:
-        yield helper.make_node(
-            "Cast", [source], [result], to=(theirs.dtype if is_inward else ours.dtype).code
-        )
+        dtype = theirs.dtype if is_inward else ours.dtype
+        yield helper.make_node("Cast", [source], [result], to=dtype.code)
 
 
 def _is_large(tensor: Tensor) -> bool:

@@ -11,8 +11,8 @@ from lar.experiment.drafts import with_opset
 from lar.experiment.mixture import Mixture
 from lar.experiment.swaps import ModelPart
 from lar.graph import Graph
+from lar.judging import Judge
 from lar.judging.examples import SAMPLE_ITEMS, Example, ExamplePool, count_items, for_ranking
-from lar.judging.judge import Judge
 from lar.judging.keys import REFERENCE
 from lar.judging.roles import are_all_scores
 from lar.models.stepped import graph_files

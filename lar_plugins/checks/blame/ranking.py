@@ -9,8 +9,8 @@ from lar.experiment.mixture import Mixture
 from lar.experiment.ranking import PartGroup, refine
 from lar.experiment.swaps import ModelPart
 from lar.graph import modules
+from lar.judging import Judge
 from lar.judging.examples import Example
-from lar.judging.judge import Judge
 from lar_plugins.checks.blame.result import CHECK
 
 FINEST = 12

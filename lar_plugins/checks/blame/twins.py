@@ -45,12 +45,12 @@ class Twins:
                 self._pair_renamed_input(namesake, node)
 
     def differ(self, ours: Tensor) -> bool:
-        """Whether the other model makes the tensor in another way, from the same tensors."""
+        """Return whether the other model makes the tensor in another way, from the same tensors."""
         theirs = _unwrapped(self.maker[ours])
         return _is_quantised(theirs.producer) or not self._is_made_alike(theirs, ours)
 
     def only_moves_values(self, ours: Node) -> bool:
-        """Whether the other model has the same node, which computes nothing, in another float type."""
+        """Return whether the other model has the same node, which computes nothing, in another float type."""
         theirs = self.maker[next(tensor for tensor in ours.outputs if tensor in self.maker)]
         node = _uncast(theirs).producer
         if not (node and ours.op_type in COPYING_OPS and _is_same_operation(node, ours)):
@@ -122,7 +122,7 @@ def _uncast(tensor: Tensor) -> Tensor:
 
 
 def _is_quantised(node: Node | None) -> bool:
-    """Whether it lies between quantisers, so that the engine runs it on integers."""
+    """Return whether it lies between quantisers, so that the engine runs it on integers."""
     if node is None:
         return False
     given = [tensor for tensor in node.needs if tensor.is_float and not tensor.is_fixed]

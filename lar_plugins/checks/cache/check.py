@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lar import Check, Iteration, Need, Result, Run, UsageError
+from lar import Iteration, Need, Result, Run, UsageError
+from lar.context.check import StatefulCheck
 from lar.generation.decoding import Decoding
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
-from lar.judging.float16 import warn_if_flattered
+from lar.judging import warn_if_flattered
 from lar.tensors import Array, Value
 from lar_plugins.checks.cache import exact
 from lar_plugins.checks.cache.failure import Mismatch, describe_mismatch
@@ -18,12 +19,12 @@ from lar_plugins.checks.cache.judge import StepJudge
 from lar_plugins.checks.cache.result import CHECK, TITLE, describe
 
 
-class CacheCheck(Check):
+class CacheCheck(StatefulCheck):
     name, title = CHECK, TITLE
     executor_needs = (Need.ONE_DEVICE, Need.WHOLE_GRAPH)
     sees_outputs = True
 
-    def __init__(self) -> None:
+    def clear(self) -> None:
         self._counts = {"sequences": 0, "steps": 0, "failures": 0}
         self._errors: list[float] = []
         """The greatest error at each step."""
@@ -47,6 +48,7 @@ class CacheCheck(Check):
             )
             model = model.derive(exact.ExactActivations())
         self._model, self._judge = model, StepJudge(run, [part.model.graph for part in model.export.parts])
+        self.clear()
 
     def check(self, run: Run, iteration: Iteration) -> None:
         self._model.inference()
@@ -60,17 +62,14 @@ class CacheCheck(Check):
         if not self.rounds.expects_more and self._model is not run.model:
             self._model.release()
 
-    def lar_save_state(self) -> Mapping[str, Any]:
-        state = {"sets": self.sets_checked, **self._counts, "errors": np.array(self._errors)}
-        return {f"--{CHECK} {self._judge.rule}": state}
+    @property
+    def state_name(self) -> str:
+        return f"--{CHECK} {self._judge.rule}"
 
-    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        self.sets_checked, self._counts, self._errors = 0, dict.fromkeys(self._counts, 0), []
-        self.lar_merge_state(states)
+    def state(self) -> dict[str, Any]:
+        return {**self._counts, "errors": np.array(self._errors)}
 
-    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
-        state = states[f"--{CHECK} {self._judge.rule}"]
-        self.sets_checked += state["sets"]
+    def merge(self, state: Mapping[str, Any]) -> None:
         self._counts = {name: count + state[name] for name, count in self._counts.items()}
         self._add_errors(state["errors"].tolist())
 
@@ -119,6 +118,5 @@ def _whole_logits(decoding: Decoding, row: int, steps: int) -> Iterator[Array]:
     if len(logits := decoding.whole_pass(row, tokens)) >= steps:
         yield from logits[-steps:]
     else:
-        yield from (
-            decoding.whole_pass(row, tokens[: len(tokens) - left])[-1] for left in reversed(range(steps))
-        )
+        for left in reversed(range(steps)):
+            yield decoding.whole_pass(row, tokens[: len(tokens) - left])[-1]

@@ -13,6 +13,7 @@ from lar.generation.export import Export
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
 from lar.graph import Tensor, modules
+from lar.judging import error_at
 from lar.models.stepped import Call, CallObserver
 from lar.tensors import Array, Value
 from lar_plugins.checks.cache.exact import quantises_activations
@@ -46,7 +47,7 @@ def describe_mismatch(
 ) -> tuple[Call, Finding]:
     """Return the call that went wrong, and the finding."""
     found = _explain(model, inputs, mismatch, judge)
-    tensor, node = found.tensor, found.tensor and found.tensor.producer
+    tensor, node = found.tensor, found.tensor.producer if found.tensor else None
     where = f" in sequence {mismatch.row}" if len(mismatch.decoding.texts) > 1 else ""
     rows = [
         ("error", f"{mismatch.error:.3g} of the logits' spread; {judge.rule}"),
@@ -60,17 +61,10 @@ def describe_mismatch(
         found.lines.append(
             "The model quantises its activations, which alone can cause this. --maxerr sets another limit."
         )
-    return found.call, Finding(
-        CHECK,
-        "error",
-        f"the logits of step {mismatch.step} differ from those of one pass over the whole text",
-        tensor.name if tensor else None,
-        node.name if node else None,
-        node.op_type if node else None,
-        iteration,
-        [*text.table(rows, indent=0), *found.lines],
-        {"sequence": mismatch.row, "error": mismatch.error, "suspects": found.suspects},
-    )
+    message = f"the logits of step {mismatch.step} differ from those of one pass over the whole text"
+    lines = [*text.table(rows, indent=0), *found.lines]
+    data = {"sequence": mismatch.row, "error": mismatch.error, "suspects": found.suspects}
+    return found.call, error_at(CHECK, message, tensor.name if tensor else None, node, iteration, lines, data)
 
 
 def _explain(
@@ -87,29 +81,26 @@ def _explain(
         found.lines.append("The logits hold NaN. --range inf names the node at which that starts.")
         return found
 
-    whole_call, whole = _last_call(lambda observe: model.decoding(alone, observe=observe).whole_pass(0, upto))
+    def whole_pass(tokens: Sequence[int]) -> tuple[Call, Array]:
+        return _last_call(lambda observe: model.decoding(alone, observe=observe).whole_pass(0, tokens))
+
+    whole_call, whole = whole_pass(upto)
     if judge.agrees(whole[-1], logits[0]):
-        longer_call, longer = _last_call(
-            lambda observe: model.decoding(alone, observe=observe).whole_pass(0, tokens)
-        )
+        longer_call, longer = whole_pass(tokens)
         if len(longer) == len(tokens) and not judge.agrees(longer[len(upto) - 1], logits[0]):
             found.lines.append("The whole pass lets a token see the later ones, so its mask is not causal.")
             return _with_origin(model, found, longer_call, judge, against=whole_call)
         if len(mismatch.decoding.texts) > 1:
             found.call = _replay(model, inputs, mismatch.decoding.texts, step, row)[0]
-            found.lines.append(
-                "The sequence is right by itself, so the model mishandles a batch or its padding."
-            )
+            why = "The sequence is right by itself, so the model mishandles a batch or its padding."
         else:
-            found.lines.append(
-                "The step is right on a copy of the cache, so keeping it in the engine goes wrong."
-            )
+            why = "The step is right on a copy of the cache, so keeping it in the engine goes wrong."
+        found.lines.append(why)
         return found
 
     if idle := unread(call, [state.port.name for state in export.states], export.decoder.logits):
-        found.lines.append(
-            f"The logits do not depend on {text.listing(idle, 2)}, so that cache is never read."
-        )
+        names = text.listing(idle, 2)
+        found.lines.append(f"The logits do not depend on {names}, so that cache is never read.")
     return _with_origin(model, found, _in_same_nodes(export, call, whole_call, whole[-1], judge), judge)
 
 
@@ -151,9 +142,8 @@ def _with_origin(
         files = [call.model.path.name] if len(model.files) > 1 else []
         found.places = [*files, *origin.tensor.place()]
         if origin.caches:
-            found.lines.append(
-                f"The node reads {text.listing(origin.caches, 2)}, which an earlier step has left."
-            )
+            names = text.listing(origin.caches, 2)
+            found.lines.append(f"The node reads {names}, which an earlier step has left.")
         if origin.unseen:
             names = text.listing([f"{node.name} ({node.op_type})" for node in origin.unseen], 3)
             found.lines.append(f"The cause may also be a node before it that could not be compared: {names}")

@@ -7,9 +7,8 @@ import numpy as np
 
 from lar import Gates, Run
 from lar.graph import Graph
-from lar.judging.figures import OutputFigures
-from lar.judging.judge import Judge
-from lar.judging.masks import is_mask, shared_masks
+from lar.judging import Judge, OutputFigures, is_mask
+from lar.judging.masks import shared_masks
 from lar.tensors import Array, Tolerance, Value
 
 # The two passes add in different orders, so they differ by the rounding of the coarsest type in the graph.
@@ -19,7 +18,7 @@ DEVICE_LIMIT = 5e-3
 
 
 class StepJudge(Judge):
-    """An error is the root mean square of the difference, over the standard deviation of the logits."""
+    """Judges a step by the root mean square of the difference, over the logits' standard deviation."""
 
     def __init__(self, run: Run, graphs: Sequence[Graph]) -> None:
         super().__init__(Gates(), run.tolerance)

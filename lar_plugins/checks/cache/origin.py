@@ -5,13 +5,15 @@ differ for good reasons, such as a size. So only a difference that can be follow
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from lar import Iteration
+from lar.experiment.searches import reachable
 from lar.graph import Graph, Node, Tensor, foldable_nodes
-from lar.judging.masks import is_mask
+from lar.judging import is_mask
 from lar.models.stepped import Call
 from lar.tensors import Array, Port
 
@@ -32,11 +34,7 @@ def unread(call: Call, states: Sequence[str], logits: Port | None) -> list[str]:
     graph = call.model.graph
     if not (logits and logits.name in graph.tensors):
         return []
-    seen, pending = set[Tensor](), [graph.tensors[logits.name]]
-    while pending:
-        fresh = set(_sources(pending.pop())) - seen
-        seen |= fresh
-        pending += fresh
+    seen = set(reachable([graph.tensors[logits.name]], _sources))
     return [name for name in states if name in call.inputs and graph.tensors[name] not in seen]
 
 
@@ -58,10 +56,15 @@ def find_origin(step: Call, whole: Call, logits: str, limit: float, *, is_prefix
     end = graph.tensors[logits]
     if not differs.get(end, True):
         return None
-    origins = [t for t in _trace_back(end, differs, values) if t.producer and not t.producer.bodies]
+
+    @cache
+    def causes(tensor: Tensor) -> list[Tensor]:
+        return list(filter(differs.get, _passed(tensor, differs, values)))
+
+    origins = [t for t in reachable([end], causes) if not causes(t) and t.producer and not t.producer.bodies]
     order = {tensor: number for number, tensor in enumerate(values)}
     tensor = min(origins, key=lambda each: order.get(each, len(order)), default=end)
-    passed = list(_passed(tensor, differs, values))
+    passed = _passed(tensor, differs, values)
     caches = [t.name for t in passed if t.kind == "input" and np.asarray(step.inputs[t.key]).ndim > 2]
     unseen = [t.producer for t in passed if t.producer and t not in shared]
     return Origin(tensor, caches, list(dict.fromkeys(unseen)))
@@ -103,28 +106,13 @@ def _differs(ours: Array, theirs: Array, limit: float, *, is_prefix: bool) -> bo
         return not noise <= limit * np.linalg.norm(np.nan_to_num(other, posinf=0, neginf=0))
 
 
-def _trace_back(end: Tensor, differs: Mapping[Tensor, bool], ran: Mapping[Tensor, Array]) -> Iterator[Tensor]:
-    """Yield the differing tensors that lead to `end`, and that no differing tensor leads to."""
-    seen, pending = {end}, [end]
-    while pending:
-        tensor = pending.pop()
-        causes = [source for source in _passed(tensor, differs, ran) if differs.get(source)]
-        if not causes:
-            yield tensor
-        pending += (cause for cause in causes if cause not in seen)
-        seen.update(causes)
+def _passed(tensor: Tensor, differs: Mapping[Tensor, bool], ran: Mapping[Tensor, Array]) -> list[Tensor]:
+    """Return what the tensor is made of, back to the nearest ones that were compared."""
 
+    def before(each: Tensor) -> list[Tensor]:
+        return [source for source in _sources(each) if source in ran or source.kind == "input"]
 
-def _passed(tensor: Tensor, differs: Mapping[Tensor, bool], ran: Mapping[Tensor, Array]) -> Iterator[Tensor]:
-    """Yield what the tensor is made of, back to the nearest ones that were compared."""
-    seen, pending = set[Tensor](), [tensor]
-    for each in pending:  # The list grows as it is walked.
-        for source in _sources(each):
-            if source not in seen and (source in ran or source.kind == "input"):
-                seen.add(source)
-                yield source
-                if source not in differs:
-                    pending.append(source)
+    return reachable(before(tensor), lambda source: () if source in differs else before(source))
 
 
 def _sources(tensor: Tensor) -> list[Tensor]:

@@ -1,18 +1,16 @@
 """What the comparison of tensors and that of language models have in common."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
 from typing import Any
 
-from lar import Check, Run
-from lar.judging import in_run
-from lar.judging.float16 import warn_if_flattered
+from lar import Run
+from lar.context.check import StatefulCheck
+from lar.judging import conclude, judge_for, warn_if_flattered
 from lar.judging.keys import REFERENCE
 from lar.references.named import NamedReference
 from lar_plugins.checks.compare.result import CHECK, TITLE
 
 
-class ReferenceCheck(Check):
+class ReferenceCheck(StatefulCheck):
     """A check that has the outputs judged against those of the reference that --compare names."""
 
     name, title = CHECK, TITLE
@@ -24,8 +22,7 @@ class ReferenceCheck(Check):
         self._reference = run.stash[REFERENCE] = NamedReference(run, CHECK)
 
     def prepare(self, run: Run) -> None:
-        self._spec, self._judge = self._reference.spec, in_run.judge_for(run)
-        self._state_name = f"--compare {self._reference.identity} {run.tolerance}{self._judge.gates.scope}"
+        self._spec, self._judge = self._reference.spec, judge_for(run)
         self._reference.load()
         for model in (run.model, self._reference.model):
             warn_if_flattered(run, model)
@@ -33,35 +30,9 @@ class ReferenceCheck(Check):
             itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
             run.warn_of_gap(CHECK, itself)
 
-    def lar_save_state(self) -> Mapping[str, Any]:
-        return {
-            self._state_name: {"sets": self.sets_checked, "outputs": self._judge.state(), **self._state()}
-        }
-
-    def lar_restore_state(self, run: Run, states: Mapping[str, Any]) -> None:
-        self.sets_checked = 0
-        self._judge.clear()
-        self._clear()
-        self.lar_merge_state(run, states)
-
-    def lar_merge_state(self, run: Run, states: Mapping[str, Any]) -> None:
-        state = states[self._state_name]
-        self.sets_checked += state["sets"]
-        if "outputs" in state:
-            self._judge.merge(state["outputs"])
-        self._merge(run, state)
-
-    @abstractmethod
-    def _state(self) -> dict[str, Any]:
-        """Return what it has gathered beside the outputs' figures."""
-
-    @abstractmethod
-    def _clear(self) -> None:
-        """Forget what `_state` returns."""
-
-    @abstractmethod
-    def _merge(self, run: Run, state: Mapping[str, Any]) -> None:
-        """Add what `_state` has returned."""
+    @property
+    def state_name(self) -> str:
+        return f"--compare {self._reference.identity} {self._judge.tolerance}{self._judge.gates.scope}"
 
     def _warn_if_on_cpu(self, run: Run) -> None:
         if self._reference.model.ignores_device:
@@ -70,7 +41,7 @@ class ReferenceCheck(Check):
 
     def _conclude(self, run: Run, *, is_sound: bool = True) -> dict[str, Any]:
         """Apply the gates, and return the report's keys. `is_sound` says that nothing else has failed."""
-        outputs = in_run.conclude(run, CHECK, self._judge, self._spec)
+        outputs = conclude(run, CHECK, self._judge, self._spec)
         return {
             "reference": self._spec,
             **run.tolerance.as_json(),

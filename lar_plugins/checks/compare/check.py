@@ -21,9 +21,8 @@ from lar import (
 from lar.comparison.lockstep import Measure, ValuePairs
 from lar.comparison.models import ModelComparison
 from lar.graph import Tensor
-from lar.judging import computed_on
-from lar.judging.figures import OutputFigures
-from lar.judging.in_run import items_of
+from lar.judging import OutputFigures, computed_on, items_of
+from lar.judging.in_run import first_error
 from lar.judging.keys import TENSOR_REMARKS, TensorRemark
 from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import devices, failure, growth
@@ -62,7 +61,7 @@ class Comparison(ReferenceCheck):
             raise UsageError(f"--compare: the model has random operators, which cannot be seeded in {spec}")
         self._selection = selection = select(run, reference, gates)
         if self._is_source and not gates.outputs_only:
-            self._modules = ModuleCheck(run, reference, gates, selection.ignored)
+            self._modules = ModuleCheck(run, reference, selection.ignored)
             self._totals = self._modules.totals
         # The random operators of a whole run cannot be seeded, so such a model's outputs come from a walk.
         elif self._is_random or not gates.outputs_only:
@@ -82,9 +81,8 @@ class Comparison(ReferenceCheck):
                 )
             run.warn_of_gap(CHECK, f"no output is compared with {spec}")
         if self._judges_inner:
-            run.stash[TENSOR_REMARKS].append(
-                lambda: {t: TensorRemark(d.passed) for t, d in self._totals.items()}
-            )
+            totals = self._totals
+            run.stash[TENSOR_REMARKS].append(lambda: {t: TensorRemark(d.passed) for t, d in totals.items()})
         self._takes_timed_outputs = not (self._walk or self._is_source)
 
     @hookimpl(wrapper=True)
@@ -113,9 +111,7 @@ class Comparison(ReferenceCheck):
         wanted = (t for t in graph.tensors.values() if t.kind == "computed" and t not in selection.ignored)
         unseen = [tensor for tensor in wanted if tensor not in totals]
         skipped |= self._model.walk(unseen, shares=0).skipped
-        run.warn_of_skipped(
-            CHECK, ((t, why) for t, why in skipped.items() if self._judges_inner or t in outputs)
-        )
+        run.warn_of_skipped(CHECK, ((t, skipped[t]) for t in skipped if self._judges_inner or t in outputs))
         selection.fail_unpaired(run, self._spec)  # A checkpoint holds only the findings of iterations.
         if self._modules:
             self._modules.warn_of_gaps(run, CHECK)
@@ -143,11 +139,12 @@ class Comparison(ReferenceCheck):
             "skipped": [{"name": tensor.label, "reason": why} for tensor, why in skipped.items()],
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
         }
-        error, is_by_rows = _first_error(run), self._is_source and run.tolerance == Tolerance()
+        error, is_by_rows = first_error(run.findings, CHECK), self._is_source and run.tolerance == Tolerance()
         return describe(data, self.coverage(run), error.tensor if error else None, is_by_rows=is_by_rows)
 
-    def _state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
         return {
+            "outputs": self._judge.state(),
             "totals": {tensor.key: total.state() for tensor, total in self._totals.items()},
             "masks": list(self._masks),
             "skipped": {tensor.key: why for tensor, why in self._walk.skipped.items()} if self._walk else {},
@@ -155,18 +152,21 @@ class Comparison(ReferenceCheck):
             **(self._modules.as_json() if self._modules else {}),
         }
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
+        self._judge.clear()
         self._totals.clear()
         if self._modules:
             self._modules.clear()
 
-    def _merge(self, run: Run, state: Mapping[str, Any]) -> None:
-        tensors = self._model.graph.tensors
+    def merge(self, state: Mapping[str, Any]) -> None:
+        tensors, tolerance = self._model.graph.tensors, self._judge.tolerance
+        if "outputs" in state:
+            self._judge.merge(state["outputs"])
         for key, sums in state["totals"].items():
-            self._add(run, tensors[key], total := Discrepancy(run.tolerance, **sums))
+            self._add(tensors[key], total := Discrepancy(tolerance, **sums))
             # A checkpoint of the first release has only these sums, and an output's are among them.
             if "outputs" not in state and key in self._selection.outputs:
-                self._judge.add_figures(key, OutputFigures(total, total, Discrepancy(run.tolerance)))
+                self._judge.add_figures(key, OutputFigures(total, total, Discrepancy(tolerance)))
         self._variants = state.get("variants")
         self._masks |= dict.fromkeys(state.get("masks", ()))
         if self._walk:
@@ -218,9 +218,8 @@ class Comparison(ReferenceCheck):
         values: ValuePairs = {}
         failures: dict[Tensor, Measure] = {}
         if walk:
-            failures = walk.compare(
-                iteration, run.console, keep=keep, outputs=values if self._is_random else None
-            )
+            walked_outputs = values if self._is_random else None
+            failures = walk.compare(iteration, run.console, keep=keep, outputs=walked_outputs)
             self._masks |= dict.fromkeys(tensor.label for tensor in walk.inner if tensor in walk.excused)
         if not self._is_random:  # A whole run also reuses memory, which a walk does not.
             theirs, ours = (trial.theirs, trial.ours) if trial else self._run_whole(run, iteration, keep)
@@ -249,7 +248,7 @@ class Comparison(ReferenceCheck):
             figures, has_failed = self._judge.add(name, *pair, items, is_rounding=is_rounding)
             is_news = has_failed and tensor not in failures
             if tensor not in walked or (is_news and not is_gated):
-                self._add(run, tensor, figures.discrepancy)
+                self._add(tensor, figures.discrepancy)
             if is_news:
                 failures[tensor] = Measure(tensor, (), figures.discrepancy)
 
@@ -273,7 +272,7 @@ class Comparison(ReferenceCheck):
     ) -> Finding:
         """Return the finding of the failures, of which a walk has found those in `inner`."""
         reference, first, part, notes = self._reference, next(iter(failures)), None, []
-        if not _first_error(run):  # The experiments are slow, and would say the same again.
+        if not first_error(run.findings, CHECK):  # The experiments are slow, and would say the same again.
             notes = devices.explain_shortcuts(run, reference, iteration, values, self._selection.outputs)
             if self._walk and self._judges_inner and devices.can_narrow(self._model, reference, first):
                 ignored = None if first in inner else self._selection.ignored | self._walk.excused
@@ -304,9 +303,5 @@ class Comparison(ReferenceCheck):
                 self._breakage, run.stopped = error, True
             raise
 
-    def _add(self, run: Run, tensor: Tensor, discrepancy: Discrepancy) -> None:
-        self._totals.setdefault(tensor, Discrepancy(run.tolerance)).merge(discrepancy)
-
-
-def _first_error(run: Run) -> Finding | None:
-    return next((found for found in run.findings if (found.check, found.severity) == (CHECK, "error")), None)
+    def _add(self, tensor: Tensor, discrepancy: Discrepancy) -> None:
+        self._totals.setdefault(tensor, Discrepancy(self._judge.tolerance)).merge(discrepancy)

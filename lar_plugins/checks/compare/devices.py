@@ -31,7 +31,7 @@ def narrow(
 ) -> FaultyPart | None:
     """Return the fewest nodes that differ. `ignored` is None if no tensor before this one can differ."""
     assert isinstance(reference.model, GraphModel)
-    search = Narrowing(run.graph_model, reference.model, iteration, run.tolerance, run.console)
+    search = Narrowing(run, reference.model, iteration)
     with run.timeline.span("check", "narrow the compiled part"):
         return search.smallest_part(tensor if ignored is None else search.first_to_differ(tensor, ignored))
 
@@ -52,6 +52,5 @@ def explain_shortcuts(
     lines = explain_shortcut(run, run.graph_model, iteration.inputs, theirs, "provider_option")
     if lines or reference.model.flavour not in ("mdl", "lite"):
         return lines
-    return explain_shortcut(
-        run, reference.model, reference.feed(iteration.inputs), ours, "compare_provider_option"
-    )
+    fed = reference.feed(iteration.inputs)
+    return explain_shortcut(run, reference.model, fed, ours, "compare_provider_option")

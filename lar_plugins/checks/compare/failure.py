@@ -5,9 +5,9 @@ from collections.abc import Container, Mapping
 from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
 from lar.comparison.lockstep import Measure
 from lar.comparison.narrowing import FaultyPart
-from lar.comparison.suspects import nodes_since
-from lar.experiment.shrink import MAX_PRUNED
+from lar.experiment.searches import MAX_PRUNED, nodes_since
 from lar.graph import Tensor, foldable_nodes, modules
+from lar.judging import error_at
 from lar.references.named import NamedReference
 from lar.tensors import Tolerance
 
@@ -80,22 +80,11 @@ def describe(
 
     other = reference.model
     twin = ("compare", other.graph) if reference.is_other_file and isinstance(other, GraphModel) else None
-    gates = run.gates
-    flags = {"compare": reference.spec, **(gates.ignore_flags if gates else {})}
+    flags = {"compare": reference.spec, **run.gates.ignore_flags}
     flags |= run.flags.as_given("compare_provider_option")
-    repro_case = ReproCase(tensor, trips, iteration, flags, twin=twin, cut_at=part.inputs if part else None)
-    return Finding(
-        "compare",
-        "error",
-        f"{tensor.label} differs from {reference.spec}",
-        tensor.name,
-        node.name if node else None,
-        node.op_type if node else None,
-        iteration.index,
-        lines,
-        data | discrepancy.evidence(),
-        repro_case=repro_case,
-    )
+    case = ReproCase(tensor, trips, iteration, flags, twin=twin, cut_at=part.inputs if part else None)
+    message, data = f"{tensor.label} differs from {reference.spec}", data | discrepancy.evidence()
+    return error_at("compare", message, tensor.name, node, iteration.index, lines, data, case)
 
 
 def _describe_part(part: FaultyPart) -> list[str]:

@@ -4,12 +4,13 @@ from collections.abc import Container, Mapping
 
 import numpy as np
 
-from lar import EngineError, Finding, Gates, Iteration, ModuleSource, Run, text
+from lar import EngineError, Finding, Iteration, ModuleSource, Run, text
 from lar.comparison.by_module import failure
 from lar.comparison.by_module.agreement import is_rounding
 from lar.comparison.by_module.comparison import ModuleComparison
 from lar.graph import Tensor
 from lar.inputs.frozen import FreezeFinder, describe_constant
+from lar.judging import error_at
 from lar.references.named import NamedReference
 from lar.runner.failure import engine_reason
 from lar.tensors import Discrepancy, Value
@@ -21,8 +22,8 @@ FUSED_ROUNDING = 5
 class ModuleCheck(ModuleComparison):
     """The comparison by module, with the calls that the reference records."""
 
-    def __init__(self, run: Run, reference: NamedReference, gates: Gates, ignored: Container[Tensor]) -> None:
-        super().__init__(run.graph_model, run.tolerance, ignored, gates.ignores)
+    def __init__(self, run: Run, reference: NamedReference, ignored: Container[Tensor]) -> None:
+        super().__init__(run, ignored)
         self._reference = reference
 
     def check(
@@ -39,7 +40,7 @@ class ModuleCheck(ModuleComparison):
 
 
 def is_only_rounding(run: Run, check: ModuleCheck | None, name: str, expected: Value, actual: Value) -> bool:
-    """Whether an output of a whole run differs no more than the modules' rounding explains."""
+    """Return whether an output of a whole run differs no more than the modules' rounding explains."""
     if not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
         return False
     whole = Discrepancy(run.tolerance).add(expected, actual)
@@ -55,12 +56,8 @@ def describe_breakage(run: Run, spec: str, inputs: Mapping[str, Value], error: E
         return Finding("compare", "error", message, details=error.details, data=data)
     freeze = finder.trace(breakage.node, None, inputs, None, runs=False)
     shapes = [f"{name} {text.shape(getattr(value, 'shape', None))}" for name, value in inputs.items()]
-    rows = [
-        *freeze.rows(),
-        ("inputs", text.listing(shapes, 3)),
-        *text.labelled("error", engine_reason(error)),
-    ]
+    rows = [*freeze.rows(), ("inputs", text.listing(shapes, 3))]
+    rows += text.labelled("error", engine_reason(error))
     advice = "If the export has frozen a size, --check_dims says which sizes work."
-    node, details = freeze.node, [*text.table(rows, indent=0), advice]
     data |= describe_constant(freeze.constant)
-    return Finding("compare", "error", message, None, node.name, node.op_type, None, details, data)
+    return error_at("compare", message, None, freeze.node, None, [*text.table(rows, indent=0), advice], data)

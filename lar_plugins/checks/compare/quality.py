@@ -11,9 +11,7 @@ from lar.generation.export import TOKENS
 from lar.generation.model import LOGITS, LanguageModel
 from lar.generation.scoring import score_window
 from lar.generation.windows import TextWindows
-from lar.judging.figures import OutputFigures
-from lar.judging.in_run import items_of
-from lar.judging.judge import Items
+from lar.judging import Items, OutputFigures, items_of
 from lar.references.named import OF_A_FLAVOUR
 from lar.tensors import Array
 from lar_plugins.checks.compare import partings
@@ -29,9 +27,6 @@ TOKENS_TRIED = 64
 class Quality(ReferenceCheck):
     flavours = ("generation",)
     executor_needs = (Need.ONE_DEVICE,)
-
-    def __init__(self) -> None:
-        self._clear()
 
     def lar_before_load(self, run: Run) -> None:
         if OF_A_FLAVOUR.match(spec := str(run.flags[CHECK])):
@@ -51,6 +46,7 @@ class Quality(ReferenceCheck):
     def prepare(self, run: Run) -> None:
         self._other.new_tokens = self._model.new_tokens
         super().prepare(run)
+        self.clear()
         ours, theirs = self._model.tokenizer, self._other.tokenizer
         tried = np.linspace(0, (self._model.export.vocabulary or TOKENS_TRIED) * 0.9, TOKENS_TRIED, dtype=int)
         if ours and theirs and ours.decode(tried.tolist()) != theirs.decode(tried.tolist()):
@@ -85,17 +81,17 @@ class Quality(ReferenceCheck):
             data["generation"] = self._partings
         return describe(data, self.coverage(run))
 
-    def _state(self) -> dict[str, Any]:
-        return {
-            "sums": {name: sums.state() for name, sums in self._sums.items()},
-            "partings": [*self._partings],
-        }
+    def state(self) -> dict[str, Any]:
+        sums = {name: sums.state() for name, sums in self._sums.items()}
+        return {"outputs": self._judge.state(), "sums": sums, "partings": [*self._partings]}
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
+        self._judge.clear()
         self._sums = defaultdict[str, TokenSums](TokenSums)
         self._partings: list[dict[str, Any]] = []
 
-    def _merge(self, run: Run, state: Mapping[str, Any]) -> None:
+    def merge(self, state: Mapping[str, Any]) -> None:
+        self._judge.merge(state["outputs"])
         self._partings += state["partings"]
         for name, sums in state["sums"].items():
             self._sums[name].merge(sums)

@@ -10,9 +10,8 @@ from typing import Any
 from lar import Result, Verdict, text
 from lar.comparison.by_module import result as by_module
 from lar.graph.modules import placed
-from lar.judging import computed_on
-from lar.judging.gates import spell_figure
-from lar.judging.result import ERRORS, LEGEND, outputs_table, spell_rule
+from lar.judging import computed_on, outputs_table, spell_figure
+from lar.judging.result import ERRORS, LEGEND, spell_rule
 from lar.results import Block, Chart, Column, Coverage, Facts, Figure, Series, Table
 
 CHECK, TITLE = "compare", "Comparison"
@@ -49,11 +48,8 @@ def _of_tensors(data: Entry, coverage: Coverage, rule: str, blamed: str | None) 
     wrong, beyond = sum(not entry["passed"] for entry in judged), "beyond" if data["gates"] else "over"
     fault = f"{wrong:,} of {counted} {beyond} {rule}" if wrong else _other_fault(data)
 
-    blocks: list[Block] = [
-        ", ".join(_extent(data, coverage)),
-        *_remarks(data),
-        outputs_table(data["outputs"]),
-    ]
+    extent = ", ".join(_extent(data, coverage))
+    blocks: list[Block] = [extent, *_remarks(data), outputs_table(data["outputs"])]
     details: list[Block] = [LEGEND]
     if variants := data["input_variants"]:
         tried = [(v["purpose"], v["detail"] or None, v["reason"] or "compared") for v in variants]
@@ -105,9 +101,7 @@ def _remarks(data: Entry) -> Iterator[str]:
     if "modules" in data:
         yield from by_module.remarks(data)
     for words, is_compared in (("also compared", True), ("not compared", False)):
-        if purposes := [
-            entry["purpose"] for entry in data["input_variants"] if entry["compared"] == is_compared
-        ]:
+        if purposes := [v["purpose"] for v in data["input_variants"] if v["compared"] == is_compared]:
             yield f"{words} with {text.listing(purposes, 12)}"
     if names := data["harmless_masks"]:
         yield f"a mask's large negative value differs, without effect, in {text.listing(names, 2)}"
@@ -189,17 +183,13 @@ def _of_logits(data: Entry, rule: str) -> Result:
 def _quality(output: Entry) -> Facts:
     if output["mismatch"]:
         return Facts({output["name"]: output["mismatch"]})
-    snr, mean, middle, tail, worst = (
-        float(output[k]) for k in ("snr_db", "kl", "kl_p50", "kl_p99", "kl_max")
-    )
-    agreement = output["top1_agreement"]
+    mean, middle, tail, worst = (float(output[key]) for key in ("kl", "kl_p50", "kl_p99", "kl_max"))
+    snr, agreement = float(output["snr_db"]), output["top1_agreement"]
+    tokens = text.count(output["rows"], "token")
+    spread = f"median {middle:.3g}, p99 {tail:.3g}, max {worst:.3g}"
     facts = {
-        output["name"]: Figure(
-            snr, f"of {text.count(output['rows'], 'token')}, {spell_figure('snr_db', snr)}"
-        ),
-        "KL divergence": Figure(
-            mean, f"mean {mean:.3g} (median {middle:.3g}, p99 {tail:.3g}, max {worst:.3g})"
-        ),
+        output["name"]: Figure(snr, f"of {tokens}, {spell_figure('snr_db', snr)}"),
+        "KL divergence": Figure(mean, f"mean {mean:.3g} ({spread})"),
         "same top token": Figure(agreement, spell_figure("top1_agreement", agreement)),
     }
     if output["perplexity"] is not None:

@@ -24,10 +24,8 @@ class Selection(NamedTuple):
             noun = "outputs" if len(names) > 1 else "output"
             message = f"{side} has the {noun} {text.listing(names)}, which {other} lacks"
             if names and not any(known.message == message for known in run.findings):
-                advice, data = (
-                    ["If that is meant, leave it out with --compare_ignore REGEX."],
-                    {"outputs": names},
-                )
+                advice = ["If that is meant, leave it out with --compare_ignore REGEX."]
+                data = {"outputs": names}
                 run.add_finding(Finding("compare", "error", message, names[0], details=advice, data=data))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lar.generation.scoring import perplexity, surprisals
-from lar.judging.figures import OutputFigures
+from lar.judging import OutputFigures
 from lar.tensors import Array
 
 STEP = 0.002

@@ -8,7 +8,7 @@ import numpy as np
 
 from lar import EngineError, Finding, InputVariant, Model, ModuleSource, Run, UsageError
 from lar.inputs.trial import try_inputs
-from lar.judging.judge import Items
+from lar.judging import Items
 from lar.references.named import NamedReference
 from lar.tensors import Value
 from lar_plugins.checks.compare.modules import describe_breakage
@@ -62,9 +62,8 @@ class VariantTrials:
                 reason = reason or "both models give NaN on it"
             else:
                 self.entries.append(entry | {"detail": detail, "compared": True})
-                items = Items(
-                    range(len(self.entries), len(self.entries) + 1), f"generated inputs with {label}"
-                )
+                number = len(self.entries)
+                items = Items(range(number, number + 1), f"generated inputs with {label}")
                 return TriedSet(label, inputs, ours, theirs, items)
         if reason:
             self.entries.append(entry | {"reason": reason})

@@ -97,10 +97,8 @@ class Axis:
 
     def _on_series(self, anchor: int, step: int) -> tuple[list[int], list[int]]:
         """Return the sizes that work and those that break, of all that are whole steps from the anchor."""
-        working, breaking = (
-            [n for n in sizes if (n - anchor) % step == 0] for sizes in (self.working, self.breaking)
-        )
-        return working, breaking
+        working = [size for size in self.working if (size - anchor) % step == 0]
+        return working, [size for size in self.breaking if (size - anchor) % step == 0]
 
     def _edge(self, good: int, bad: int, step: int) -> int:
         """Return the last size that works on the way from one that does to one that does not."""

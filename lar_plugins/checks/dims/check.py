@@ -1,7 +1,6 @@
 """The check of the free dimensions, which is done before the first iteration."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from lar import Check, Finding, FreeDim, Need, Result, Run, UsageError, text
 from lar.inputs.frozen import FreezeFinder
@@ -104,9 +103,8 @@ class DimsCheck(Check):
         chosen = {**start.sizes, **{dim.name: dim.size for dim in dims if dim.is_chosen}}
         for subject, sizes in (("the sizes given", chosen), *self._combinations(start.sizes)):
             if (outcome := trials.at(sizes)).breaks and not (sizes is chosen and as_given.works):
-                yield failure.describe(
-                    trials, self._finder, subject, SizeFault("break the model", outcome, None)
-                )
+                fault = SizeFault("break the model", outcome, None)
+                yield failure.describe(trials, self._finder, subject, fault)
                 return
         if not as_given.works:
             self._run.inputs.sets[0].update(self._maker.at(chosen))
@@ -144,7 +142,7 @@ class DimsCheck(Check):
         for order, first in ((axes, 0), (axes, 1), (axes[::-1], 1)) if len(axes) > 1 else ():
             sizes, taken = dict(start), set[int]()
             for axis in order:
-                with suppress(StopIteration):
-                    taken.add(size := next(n for n in axis.working[first:] if not (first and n in taken)))
+                if size := next((n for n in axis.working[first:] if not (first and n in taken)), None):
+                    taken.add(size)
                     sizes |= {dim.name: size for dim in axis.dims}
             yield "sizes that work one at a time", sizes

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from lar import Finding, text
 from lar.inputs.frozen import Freeze, FreezeFinder, describe_constant
+from lar.judging import error_at
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.result import CHECK, spell_sizes
@@ -35,22 +36,15 @@ def describe(
     elif finder.breakage(trials.maker.at(outcome.sizes)) is None:
         advice = ["The graph as written runs at these sizes: try a lower --opt_level."]
     if axis:
-        rows.append(
-            ("works at", text.listing([str(size) for size in axis.working], 8) or "no size that was tried")
-        )
+        working = text.listing([str(size) for size in axis.working], 8)
+        rows.append(("works at", working or "no size that was tried"))
     output = outcome.contradiction and outcome.contradiction.output.name
     data = {"dim": axis and axis.name, "frozen_size": size, "sizes": outcome.sizes, "output": output}
     tensor = node.outputs[0] if node and node.outputs else None
-    return Finding(
-        CHECK,
-        "error",
-        f"{subject} {what}" + (f", in {tensor.label}" if tensor else ""),
-        tensor.name if tensor else output,
-        node.name if node else None,
-        node.op_type if node else None,
-        details=[*text.table(rows, indent=0), *advice],
-        data=data | describe_constant(freeze.constant if freeze else None),
-    )
+    message = f"{subject} {what}, in {tensor.label}" if tensor else f"{subject} {what}"
+    data |= describe_constant(freeze.constant if freeze else None)
+    lines = [*text.table(rows, indent=0), *advice]
+    return error_at(CHECK, message, tensor.name if tensor else output, node, None, lines, data)
 
 
 def _locate(trials: SizeTrials, finder: FreezeFinder, fault: SizeFault, axis: Axis | None) -> Freeze | None:

@@ -14,7 +14,7 @@ MAX_SIZE = 10**6
 
 
 class StartSearch:
-    """A frozen size stands in a constant near the node that fails, so those numbers are tried first."""
+    """Seeks sizes that work. It first tries the constants near the failing node, where a frozen one is."""
 
     def __init__(self, trials: SizeTrials, finder: FreezeFinder) -> None:
         self._trials, self._finder, self._dims = trials, finder, trials.maker.dims
@@ -31,9 +31,8 @@ class StartSearch:
         while not best.works:
             reached = self._progress(best)
             choices = itertools.takewhile(lambda _: trials.runs < MAX_RUNS, self._choices(best))
-            better = next(
-                (found for found in map(trials.at, choices) if self._progress(found) > reached), None
-            )
+            found = (outcome for outcome in map(trials.at, choices) if self._progress(outcome) > reached)
+            better = next(found, None)
             if better is None:
                 break
             best = better

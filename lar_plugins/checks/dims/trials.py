@@ -56,19 +56,17 @@ class SizeTrials:
         if key not in self._outcomes:
             if self._outcomes and self._run.pace.clock.now() > self._deadline:
                 raise OutOfTime
-            inputs = self.inputs(sizes)
-            self._outcomes[key] = (
-                SizeOutcome(sizes, is_tried=False) if inputs is None else self.on(inputs, sizes)
-            )
+            self._outcomes[key] = self._generated(sizes)
             self._advance()
         return self._outcomes[key]
 
-    def inputs(self, sizes: Sizes) -> dict[str, Value] | None:
-        """Return inputs of these sizes, or None if they would be too large, or contradict a formula."""
+    def _generated(self, sizes: Sizes) -> SizeOutcome:
+        """Run on inputs of these sizes, unless they would be too large, or contradict a formula."""
         try:
-            return self.maker.at(sizes) if self._elements(sizes) <= self._most else None
+            inputs = self.maker.at(sizes) if self._elements(sizes) <= self._most else None
         except UsageError:
-            return None
+            inputs = None
+        return SizeOutcome(sizes, is_tried=False) if inputs is None else self.on(inputs, sizes)
 
     def on(self, inputs: Mapping[str, Value], sizes: Sizes) -> SizeOutcome:
         model = self._run.model

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from lar.graph import Graph, Node, Scope, foldable_nodes
+from lar.experiment.searches import operands, reachable
+from lar.graph import Graph, Node, foldable_nodes
 from lar.profiles import Lineage, Trace
 
 Status = Literal["ran", "fused", "fallback", "folded", "removed", "dead", "not_taken", "untraced"]
@@ -75,21 +76,18 @@ def account(graph: Graph, ledger: Ledger, provider: str) -> list[Fate]:
             kernels_of[node].append(kernel)
     working = (node for node, kernels in kernels_of.items() if any(k in ledger.kernels for k in kernels))
     entered = {graph.main, *(scope for node in working for scope in node.scope.chain())}
-    needed, foldable = _needed(graph), foldable_nodes(graph, also=("Shape", "Size"))
+    needed = {t.producer for t in reachable(graph.main.outputs, lambda tensor: operands(tensor.producer))}
+    foldable = foldable_nodes(graph, also=("Shape", "Size"))
 
     def fate(node: Node) -> Fate:
         ran = [kernel for kernel in kernels_of.get(node, ()) if kernel in ledger.kernels]
         elsewhere = [kernel for kernel in ran if ledger.kernels[kernel].provider != provider]
         kernel = next(iter(elsewhere or ran), None)
-        if kernel and node.op_type in NO_OPS and _is_dropped(node, ledger.kernels[kernel], sources[kernel]):
-            return Fate(node, "removed" if node in needed else "dead")
-        if (
-            kernel
-            and node.op_type == "If"
-            and ledger.kernels[kernel].op_type != "If"
-            and not lineage[kernel].provider
-        ):
-            return Fate(node, "folded")  # Its condition is constant, so a branch has taken its place.
+        if kernel and ledger.kernels[kernel].op_type != node.op_type:
+            if node.op_type in NO_OPS and len(sources[kernel]) > 1:
+                return Fate(node, "removed" if node in needed else "dead")
+            if node.op_type == "If" and not lineage[kernel].provider:
+                return Fate(node, "folded")  # Its condition is constant, so a branch has taken its place.
         if elsewhere:
             return Fate(node, "fallback", kernel, ledger.kernels[elsewhere[0]].provider)
         if node not in needed:
@@ -105,29 +103,10 @@ def account(graph: Graph, ledger: Ledger, provider: str) -> list[Fate]:
         if ledger.lineage is None or not ledger.is_whole:
             return Fate(node, "untraced")
         is_idle = node in kernels_of and node.op_type not in NO_OPS
-        return Fate(node, "not_taken" if is_idle or _is_skipped(node.scope, entered, foldable) else "removed")
+        is_skipped = node.scope not in entered and node.scope.owner not in foldable
+        return Fate(node, "not_taken" if is_idle or is_skipped else "removed")
 
     return [fate(node) for node in graph.nodes]
-
-
-def _is_dropped(node: Node, usage: Usage, sources: Sequence[Node]) -> bool:
-    return len(sources) > 1 and usage.op_type != node.op_type
-
-
-def _is_skipped(scope: Scope, entered: set[Scope], foldable: set[Node]) -> bool:
-    return scope not in entered and scope.owner not in foldable
-
-
-def _needed(graph: Graph) -> set[Node]:
-    """Return the nodes that some output depends on."""
-    needed: set[Node] = set()
-    pending = list(graph.main.outputs)
-    while pending:
-        if (node := pending.pop().producer) and node not in needed:
-            needed.add(node)
-            pending += filter(None, node.inputs)
-            pending += (tensor for body in node.bodies for tensor in body.outputs)
-    return needed
 
 
 def copies(ledger: Ledger) -> Mapping[str, float]:

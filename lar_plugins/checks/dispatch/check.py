@@ -1,12 +1,15 @@
 """The dispatch check, stage by stage."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 from lar import Check, Finding, Iteration, Need, Result, Run, text
 from lar.graph import modules
+from lar.judging import error_at
 from lar.results import Column, Table, terminal
+from lar.tensors import Value
 from lar_plugins.checks.dispatch.account import Fate, Ledger, Status, account, copies
 from lar_plugins.checks.dispatch.result import CHECK, TITLE, describe, short_name
 
@@ -18,21 +21,18 @@ SETS_AT_ONCE = 16
 class DispatchCheck(Check):
     name, title = CHECK, TITLE
     flavours = ("mdl",)
-    executor_needs = (Need.ONE_PROCESS, Need.ONE_DEVICE, Need.WHOLE_GRAPH)
+    executor_needs = (Need.ONE_DEVICE, Need.WHOLE_GRAPH)
     is_resumable = False
+    sees_outputs = True
 
     def __init__(self) -> None:
-        self._waiting: list[Iteration] = []
+        self._waiting: list[Mapping[str, Value]] = []
         self._ledger = Ledger()
 
-    def lar_configure(self, run: Run) -> None:
-        run.plugins.checks_outputs = True
-
-    def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
-        for due in self.rounds.due(run, iteration):
-            self._waiting.append(Iteration(due.index, due.inputs))
-            if len(self._waiting) == SETS_AT_ONCE:
-                self._profile(run)
+    def check(self, run: Run, iteration: Iteration) -> None:
+        self._waiting.append(iteration.inputs)
+        if len(self._waiting) == SETS_AT_ONCE:
+            self._profile(run)
 
     def result(self, run: Run) -> Result | None:
         if self._waiting and not run.interrupted:
@@ -44,6 +44,7 @@ class DispatchCheck(Check):
         for finding in _findings(run, fates, ledger):
             run.add_finding(finding)
         counts = Counter(fate.status for fate in fates)
+        self.sets_checked = ledger.runs  # Those that still wait do not count.
         coverage = self.coverage(run)
         data = {
             "device": device.name,
@@ -57,11 +58,9 @@ class DispatchCheck(Check):
         return describe(data, coverage)
 
     def _profile(self, run: Run) -> None:
-        sets = [iteration.inputs for iteration in self._waiting]
-        self._waiting.clear()
+        sets, self._waiting = self._waiting, []
         # A device compiles its programs in the first run, which would swamp the shares of the time.
         self._ledger.add(run.model.profile([sets[0], *sets], 1))
-        self.sets_checked = self._ledger.runs
 
 
 def _entry(fate: Fate, ledger: Ledger) -> dict[str, Any]:
@@ -83,17 +82,10 @@ def _findings(run: Run, fates: Sequence[Fate], ledger: Ledger) -> Iterator[Findi
         return [fate for fate in fates if fate.status == status]
 
     def finding(found: list[Fate], what: str, *advice: str, is_error: bool = False) -> Finding:
-        first = found[0].node
+        first, message = found[0].node, f"{text.count(len(found), 'node')} {what}"
         data = {"status": found[0].status, "nodes": [fate.node.name for fate in found]}
-        return Finding(
-            CHECK,
-            "error" if is_error else "warning",
-            f"{text.count(len(found), 'node')} {what}",
-            node=first.name,
-            op_type=first.op_type,
-            details=[*_by_type(found, ledger), *advice],
-            data=data,
-        )
+        error = error_at(CHECK, message, None, first, None, [*_by_type(found, ledger), *advice], data)
+        return error if is_error else replace(error, severity="warning")
 
     if found := having("fallback"):
         providers = sorted({fate.provider for fate in found if fate.provider})

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lar import Check, Finding, GraphModel, Iteration, Result, Run, UsageError, text
+from lar import Finding, GraphModel, Iteration, Result, Run, UsageError, text
+from lar.context.check import StatefulCheck
 from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import modules
-from lar.judging import computed_on
-from lar.judging.float16 import warn_if_flattered
-from lar.judging.in_run import conclude, items_of, judge_for
+from lar.judging import computed_on, conclude, error_at, items_of, judge_for, warn_if_flattered
+from lar.judging.in_run import first_error
 from lar.tensors import Discrepancy, named_paths
 from lar_plugins.checks.expect import stored
 from lar_plugins.checks.expect.items import ExpectedFeed
@@ -29,7 +29,7 @@ class Compared(NamedTuple):
     discrepancy: Discrepancy
 
 
-class ExpectCheck(Check):
+class ExpectCheck(StatefulCheck):
     name, title = CHECK, TITLE
     sees_outputs = True
 
@@ -63,7 +63,7 @@ class ExpectCheck(Check):
         if set(self._names).intersection(self._module_names):
             from lar_plugins.checks.expect.modules import ExpectedModules
 
-            self._modules = ExpectedModules(run, gates)
+            self._modules = ExpectedModules(run)
         if names := set(self._names).difference(self._outputs, self._module_names):
             inner, model = {self._tensors[name] for name in names}, run.graph_model
             self._walk = model.walk([tensor for tensor in model.graph.tensors.values() if tensor in inner])
@@ -81,39 +81,28 @@ class ExpectCheck(Check):
         expected = {name: given[name] for name in self._names if name in given}
         add_findings(run, self._compare(run, iteration, expected), iteration.index)
 
-    def lar_save_state(self) -> Mapping[str, Any]:
-        if not self._feed:  # Fixed inputs are checked again after a checkpoint.
-            return {}
+    def state(self) -> dict[str, Any]:
         totals = {name: total.state() for name, total in self._inner.items()}
-        return {
-            self._state_name: {"totals": totals, "sets": self.sets_checked, "outputs": self._judge.state()}
-        }
+        return {"totals": totals, "outputs": self._judge.state()}
 
-    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        if self._feed:
-            self._inner, self.sets_checked = {}, 0
-            self._judge.clear()
-            self.lar_merge_state(states)
+    def clear(self) -> None:
+        self._inner.clear()
+        self._judge.clear()
 
-    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
-        if self._feed:
-            state = states[self._state_name]
-            for name, sums in state["totals"].items():
-                if name not in self._outputs:
-                    self._add_inner(name, Discrepancy(self._judge.tolerance, **sums))
-            self.sets_checked += state["sets"]
-            self._judge.merge(state["outputs"])
+    def merge(self, state: Mapping[str, Any]) -> None:
+        for name, sums in state["totals"].items():
+            if name not in self._outputs:
+                self._add_inner(name, Discrepancy(self._judge.tolerance, **sums))
+        self._judge.merge(state["outputs"])
 
-    def result(self, run: Run) -> Result | None:
-        if not (self._sets or self._feed):
-            return None
+    def result(self, run: Run) -> Result:
         outputs, inner = conclude(run, CHECK, self._judge, "the expected values"), self._inner
         by_module: Mapping[str, Any] = {}
         if self._modules:
             if self.sets_checked:
                 self._modules.conclude(run, has_other_values=bool(outputs or inner))
-            inner = {tensor.name: total for tensor, total in self._modules.comparison.totals.items()} | inner
-            by_module = self._modules.comparison.as_json()
+            inner = {tensor.name: total for tensor, total in self._modules.totals.items()} | inner
+            by_module = self._modules.as_json()
         totals = inner | {name: total.discrepancy for name, total in self._judge.totals.items()}
         is_sound = all(total.passed for total in inner.values()) and all(entry["passed"] for entry in outputs)
         coverage = self.coverage(run)
@@ -135,9 +124,10 @@ class ExpectCheck(Check):
         return describe(data, coverage, is_interrupted=run.interrupted)
 
     @property
-    def _state_name(self) -> str:
-        """What was checked against other values, or by another rule, does not count after a resume."""
-        assert self._feed
+    def state_name(self) -> str:
+        """The values and the rule. Fixed inputs have no state, as they are checked again after a resume."""
+        if not self._feed:
+            return ""
         rule = f"{self._judge.tolerance}{self._judge.gates.scope}"
         return f"--expect (values {self._feed.fingerprint[:8]}) {rule}"
 
@@ -162,9 +152,8 @@ class ExpectCheck(Check):
     def _compare(self, run: Run, iteration: Iteration, expected: ExpectedSet) -> list[Finding]:
         """Take in one input set, and return a finding for each tensor that fails at once."""
         outputs = iteration.outputs or run.model.outputs_for(iteration.inputs)
-        ends = {
-            name: expected.pop(name).value((), outputs[name]) for name in self._outputs if name in expected
-        }
+        given = [name for name in self._outputs if name in expected]
+        ends = {name: expected.pop(name).value((), outputs[name]) for name in given}
         in_a_module = None
         if self._modules:
             of_modules = {name: expected.pop(name) for name in self._module_names if name in expected}
@@ -181,7 +170,7 @@ class ExpectCheck(Check):
         if in_a_module:
             return [in_a_module]
         findings = [self._describe(run, compared, iteration.index) for compared in failures.values()]
-        if findings and not any((found.check, found.severity) == (CHECK, "error") for found in run.findings):
+        if findings and not first_error(run.findings, CHECK):
             notes = explain_shortcut(run, run.model, iteration.inputs, ends, "provider_option")
             findings[0] = replace(findings[0], details=[*findings[0].details, *notes])
         return findings
@@ -204,18 +193,16 @@ class ExpectCheck(Check):
                     seen[name, key] = Compared(name, trips, discrepancy)
         computed_on.warn_of_displaced(run, CHECK, [run.graph_model.graph])
         yield from seen.values()
-        missing = Discrepancy(
-            run.tolerance, mismatch="it was not computed, as its branch or trip did not run"
-        )
+        missing = "it was not computed, as its branch or trip did not run"
         for name in names.values():
-            yield from (
-                Compared(name, key, missing) for key in expected[name].sources if (name, key) not in seen
-            )
+            for key in expected[name].sources:
+                if (name, key) not in seen:
+                    yield Compared(name, key, Discrepancy(run.tolerance, mismatch=missing))
 
     def _describe(self, run: Run, compared: Compared, iteration: int) -> Finding:
         name, trips, discrepancy = compared
         tensor: Tensor | None = self._tensors.get(name)
-        node, which = tensor and tensor.producer, spell_iteration(run, iteration)
+        node, which = tensor.producer if tensor else None, spell_iteration(run, iteration)
         rows = [("node", f"{node.name} ({node.op_type}), {which}") if node else ("at", which)]
         rows += modules.rows(node.module if node else None)
         rows += text.labelled("in", tensor.place(trips) if tensor else ())
@@ -224,14 +211,5 @@ class ExpectCheck(Check):
             details.append("The inputs were generated. Give those that the values are from with --input.")
         if isinstance(run.model, GraphModel) and run.model.graph.is_random:
             details.append("The model has random operators. --check_var_value names the first.")
-        return Finding(
-            CHECK,
-            "error",
-            f"{name} is not as expected",
-            tensor.name if tensor else name,
-            node.name if node else None,
-            node.op_type if node else None,
-            iteration,
-            details,
-            {"trips": trips, **discrepancy.evidence()},
-        )
+        message, data = f"{name} is not as expected", {"trips": trips, **discrepancy.evidence()}
+        return error_at(CHECK, message, tensor.name if tensor else name, node, iteration, details, data)

@@ -5,29 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from lar import Finding, Gates, Iteration, ModuleCall, Run, UsageError, text
+from lar import Finding, Iteration, ModuleCall, Run, UsageError, text
 from lar.comparison.by_module import failure
 from lar.comparison.by_module.comparison import ModuleComparison
 from lar.tensors import Expected, Value
 
 
-class ExpectedModules:
-    def __init__(self, run: Run, gates: Gates) -> None:
-        graph = run.graph_model.graph
-        ignored = {tensor for tensor in graph.tensors.values() if gates.ignores(*tensor.names)}
-        self.comparison = ModuleComparison(run.graph_model, run.tolerance, ignored, gates.ignores)
+class ExpectedModules(ModuleComparison):
+    def __init__(self, run: Run) -> None:
+        tensors = run.graph_model.graph.tensors.values()
+        super().__init__(run, {tensor for tensor in tensors if run.gates.ignores(*tensor.names)})
 
     def check(
         self, iteration: Iteration, given: Mapping[str, Expected], outputs: Mapping[str, Value], *, keep: bool
     ) -> Finding | None:
-        """Compare the modules' values, and return the finding if they differ.
-
-        `outputs` are the expected outputs.
-        """
-        calls = list(_calls(given))
-        if not (found := self.comparison.compare(iteration, calls, outputs, keep=keep)):
+        """Compare the modules' values, and return their finding. `outputs` are the expected ones."""
+        if not (found := self.compare(iteration, list(_calls(given)), outputs, keep=keep)):
             return None
-        finding = failure.describe(self.comparison, found, "expect", "the expected values", iteration.index)
+        finding = failure.describe(self, found, "expect", "the expected values", iteration.index)
         if finding.op_type == "Conv" and not finding.data["folded"]:
             hint = "If the exporter has folded a normalisation into it, give that module's output too."
             finding = replace(finding, details=[*finding.details, hint])
@@ -35,13 +30,13 @@ class ExpectedModules:
 
     def conclude(self, run: Run, *, has_other_values: bool) -> None:
         """Warn of the modules that have no tensor, as each value was asked for by name."""
-        if not (self.comparison.totals or has_other_values):
+        if not (self.totals or has_other_values):
             raise UsageError(
                 "--expect: no tensor of the model has the place and the shape of any of the modules' values",
                 "Give the inputs that they are from with --input.",
             )
-        self.comparison.warn_of_gaps(run, "expect")
-        if names := [name for name, e in self.comparison.modules.items() if e["status"] == "unmatched"]:
+        self.warn_of_gaps(run, "expect")
+        if names := [name for name, e in self.modules.items() if e["status"] == "unmatched"]:
             run.warn_of_gap("expect", f"the expect check found no tensor for {text.listing(names)}")
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lar import Finding, Result, Run, Verdict, text
-from lar.judging import computed_on
-from lar.judging.result import ERRORS, LEGEND, outputs_table, spell_rule
+from lar.judging import computed_on, outputs_table
+from lar.judging.result import ERRORS, LEGEND, spell_rule
 from lar.results import Block, Coverage, Table
 
 CHECK, TITLE = "expect", "Expected values"

@@ -46,14 +46,12 @@ def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -
     preprocessing, gap = run.inputs.preprocessing, partial(run.warn_of_gap, "expect")
     preprocessing.input_headings.update(plain_name(port.name) for port in run.model.signature.inputs)
     try:
-        yield ExpectationReader(
-            ports, outputs, run.note, preprocessing, _class_labels(tensors, outputs), gap=gap
-        )
+        labels = _class_labels(tensors, outputs)
+        yield ExpectationReader(ports, outputs, run.note, preprocessing, labels, gap=gap)
     except UsageError as error:
-        is_closed = not tensors and "no output or tensor" in error.message
-        advice = (
-            [f"On {run.model.flavour} only outputs can be checked. {run.model.way_out}"] if is_closed else []
-        )
+        advice = []
+        if not tensors and "no output or tensor" in error.message:
+            advice.append(f"On {run.model.flavour} only outputs can be checked. {run.model.way_out}")
         raise UsageError(f"--expect: {error.message}", *error.details, *advice) from error
 
 
@@ -82,13 +80,8 @@ def module_names(run: Run, tensors: dict[str, Tensor]) -> list[str]:
     ]
     if not (tensors and (others := set(names) - tensors.keys())):
         return []
-    known = {
-        f".{name}"
-        for t in tensors.values()
-        if t.module
-        for name in (*t.module.callers, t.module.name)
-        if name
-    }
+    modules = filter(None, (tensor.module for tensor in tensors.values()))
+    known = {f".{name}" for module in modules for name in (*module.callers, module.name) if name}
     # Either side may be wrapped in a further module.
     ends = {name[dot:] for name in known for dot, sign in enumerate(name) if sign == "."}
     is_module = (f".{name}" in ends or f".{name.partition('.')[2]}" in known for name in others)
@@ -100,8 +93,7 @@ def read_expected(run: Run, tensors: dict[str, Tensor], modules: Iterable[str]) 
     with reading(run, tensors, modules) as reader:
         sets, _ = read_sets(run.flags["expect"], reader)
     if len(sets) != len(run.inputs.sets):
-        given = (
-            f"{text.count(len(sets), 'set')} of values for {text.count(len(run.inputs.sets), 'input set')}"
-        )
+        wanted = text.count(len(run.inputs.sets), "input set")
+        given = f"{text.count(len(sets), 'set')} of values for {wanted}"
         raise UsageError(f"--expect gives {given}", "Give a file or a folder for each, and --input likewise.")
     return sets

@@ -7,17 +7,15 @@ from typing import Any
 from lar import Check, EngineError, Finding, Flags, Iteration, Need, Result, Rounds, Run
 from lar.context.updates import LAST_UPDATE
 from lar.graph import Tensor, read_stored
-from lar.judging import computed_on
-from lar.judging.float16 import warn_if_flattered
+from lar.judging import computed_on, warn_if_flattered
 from lar.judging.keys import TENSOR_REMARKS
 from lar_plugins.checks.range import failure
-from lar_plugins.checks.range.criteria import Criteria, backward_factors, matches
 from lar_plugins.checks.range.extent import Extent
 from lar_plugins.checks.range.harm import Clamping, Effect
 from lar_plugins.checks.range.origins import Spread
 from lar_plugins.checks.range.outputs import OutputCheck
 from lar_plugins.checks.range.result import CHECK, TITLE, describe
-from lar_plugins.checks.range.scan import RangeScan
+from lar_plugins.checks.range.scan import Criteria, RangeScan, backward_factors, matches
 from lar_plugins.checks.range.totals import RangeTotals
 
 Reported = frozenset[str]
@@ -34,7 +32,6 @@ class RangeCheck(Check):
         harmful = " --range_harmful" if self._only_harmful else ""
         self._state_name = f"--range {self._limit:g}{harmful} on the {flags['range_graph']} graph"
         """What was checked with another limit does not count."""
-        self._is_prepared = False
         self._awaited: dict[int, Reported] = {}
         """For each iteration that was probed, until its real outputs are checked."""
         self._untimed: list[tuple[Iteration, Reported]] = []
@@ -45,9 +42,8 @@ class RangeCheck(Check):
     def prepare(self, run: Run) -> None:
         model, patterns = run.graph_model, run.flags["range_ignore"]
         warn_if_flattered(run, run.model)
-        self._graph = graph = (
-            model.optimized_graph if run.flags["range_graph"] == "optimized" else model.graph
-        )
+        is_optimized = run.flags["range_graph"] == "optimized"
+        self._graph = graph = model.optimized_graph if is_optimized else model.graph
         criteria = Criteria(self._limit, patterns, backward_factors(model.graph))
         self._scan = scan = RangeScan(model, graph, criteria)
         for pattern in patterns:
@@ -57,7 +53,7 @@ class RangeCheck(Check):
         self._clamping = Clamping(graph, self._limit, is_patient=self._only_harmful)
         run.cleanup.callback(self._clamping.release)
         self._outputs = OutputCheck(model, graph, criteria)
-        self._totals, self._is_prepared = RangeTotals(scan, scan.watch, self._only_harmful), True
+        self._totals = RangeTotals(scan, scan.watch, self._only_harmful)
         run.stash[TENSOR_REMARKS].append(lambda: self._totals.remarks())
 
     def lar_after_outspec(self, run: Run) -> None:
@@ -103,9 +99,7 @@ class RangeCheck(Check):
     def lar_merge_state(self, states: Mapping[str, Any]) -> None:
         self._totals.merge(states[self._state_name])
 
-    def result(self, run: Run) -> Result | None:
-        if not self._is_prepared:
-            return None
+    def result(self, run: Run) -> Result:
         totals = self._totals
         self._clamping.release()
         if self._held and not totals.has_failed:
@@ -155,11 +149,9 @@ class RangeCheck(Check):
         """Record the effects, and add a finding if they fail the check."""
         scan = self._scan
         self._totals.add_origins(failure.describe_origins(spread, effects, iteration.index))
-        blamed = (
-            self._clamping.first_to_blame(spread, effects)
-            if self._only_harmful
-            else next(iter(effects), None)
-        )
+        blamed = next(iter(effects), None)
+        if self._only_harmful:
+            blamed = self._clamping.first_to_blame(spread, effects)
         if blamed is None:
             return frozenset()
         self._totals.has_failed = True

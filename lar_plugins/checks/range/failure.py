@@ -8,6 +8,7 @@ from typing import Any
 
 from lar import Finding, Iteration, ReproCase, Run, text
 from lar.graph import PHASE, SERVES, Alarm, Node, Tensor, modules, read_stored
+from lar.judging import error_at
 from lar.tensors import Value
 from lar_plugins.checks.range.extent import Extent, describe_limit, float_arrays_in
 from lar_plugins.checks.range.harm import Effect
@@ -89,9 +90,8 @@ def repro_case(
         names = (re.escape((tensor.origin or tensor).key) for tensor in excused)
         flags["range_ignore"] = [*flags.get("range_ignore", ()), f"^({'|'.join(names)})$"]
     written = blamed.origin if scan.is_optimized else blamed
-    return (
-        ReproCase(written, spread.alarms[blamed].trips, iteration, flags, scan.replays) if written else None
-    )
+    trips = spread.alarms[blamed].trips
+    return ReproCase(written, trips, iteration, flags, scan.replays) if written else None
 
 
 def warn_of_stored(run: Run, scan: RangeScan, stored: Mapping[Tensor, Extent]) -> None:
@@ -104,9 +104,8 @@ def warn_of_stored(run: Run, scan: RangeScan, stored: Mapping[Tensor, Extent]) -
         values = text.number(extent.low) if extent.low == extent.high else extent
         message = f"the {tensor.kind} {tensor.label} is not {describe_limit(scan.limit)}: {values}"
         data = {"kind": tensor.kind, **extent.as_json()}
-        run.add_finding(
-            Finding(CHECK, "warning", message, tensor.name, data=data), show=number < STORED_SHOWN
-        )
+        finding = Finding(CHECK, "warning", message, tensor.name, data=data)
+        run.add_finding(finding, show=number < STORED_SHOWN)
     if (more := len(offenders) - STORED_SHOWN) > 0:
         which = text.count(more, "more weight or constant is", "more weights or constants are")
         run.console.log(f"warning: {which} out of range; --report lists all")
@@ -168,25 +167,14 @@ def _finding(
     failure: RangeFailure, limit: float, lines: Sequence[str], data: Mapping[str, Any], iteration: int | None
 ) -> Finding:
     tensor, node = failure.first.tensor, failure.node
+    subject, owner = tensor.label, node
     # A gradient belongs to the node of the user's file that it goes back through.
-    owner = (node.meta[SERVES] or node) if node else None
-    return Finding(
-        check=CHECK,
-        severity="error",
-        message=f"{_subject(tensor, node)} is not {describe_limit(limit)}",
-        tensor=tensor.name,
-        node=owner.name if owner else None,
-        op_type=owner.op_type if owner else None,
-        iteration=iteration,
-        details=lines,
-        data={**_as_json(failure), **data},
-    )
-
-
-def _subject(tensor: Tensor, node: Node | None) -> str:
-    if node and (served := node.meta[SERVES]) and node.meta[PHASE] == "backward":
-        return f"{tensor.label}, in the gradient of {served.name},"
-    return tensor.label
+    if node and (served := node.meta[SERVES]):
+        owner = served
+        if node.meta[PHASE] == "backward":
+            subject += f", in the gradient of {served.name},"
+    message = f"{subject} is not {describe_limit(limit)}"
+    return error_at(CHECK, message, tensor.name, owner, iteration, lines, {**_as_json(failure), **data})
 
 
 def _as_json(failure: RangeFailure) -> dict[str, Any]:

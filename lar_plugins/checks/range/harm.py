@@ -10,15 +10,17 @@ import numpy as np
 
 from lar import EngineError, Run
 from lar.experiment.changes import Trial, experiment_on
-from lar.experiment.switches import difference, first_to_matter
-from lar.graph import Graph, Tensor
-from lar.tensors import Value
-from lar_plugins.checks.range import clamp
-from lar_plugins.checks.range.extent import Extent, arrays_in, float_arrays_in
+from lar.experiment.searches import first_to_matter
+from lar.experiment.switches import difference
+from lar.graph import Builder, Graph, Ref, Tensor
+from lar.tensors import DTYPES, Value
+from lar_plugins.checks.range.extent import Extent, arrays_in, float_arrays_in, is_half
 from lar_plugins.checks.range.origins import Spread, sources, unconverted
 
 PATIENCE_S = 60
 """How long experiments may hold up a finding that does not depend on them."""
+SETTINGS = ("nan_share", "to_one")
+"""NaN becomes this share of the bound. If `to_one` is set, every offending element becomes 1 instead."""
 
 
 class Effect(NamedTuple):
@@ -42,6 +44,7 @@ class Effect(NamedTuple):
 
 HARMLESS = Effect(True, "clamping it leaves the outputs within the tolerance")
 IS_OUTPUT = Effect(False, "it is an output of the model")
+NOT_PLAIN = Effect(None, "only plain tensors can be clamped")
 MASKED_BY_NAN = Effect(None, "the outputs are not finite, whether it is clamped or not")
 
 
@@ -50,7 +53,7 @@ class Clamping:
 
     def __init__(self, graph: Graph, limit: float, *, is_patient: bool) -> None:
         self._graph, self._is_patient = graph, is_patient
-        self._clamp = partial(clamp.clamp, limit)
+        self._clamp = partial(_clamp, limit)
         self._trial: Trial | None = None
         self._clampable: dict[Tensor, None] = {}
         self._outputs = {unconverted(tensor) for tensor in graph.main.outputs}
@@ -63,33 +66,26 @@ class Clamping:
         wanted = self._clampable | dict.fromkeys(tensors)
         if not self._trial or len(wanted) > len(self._clampable):
             self.release()
-            self._trial, self._clampable = (
-                experiment_on(self._graph, wanted, self._clamp, clamp.SETTINGS),
-                wanted,
-            )
+            self._trial = experiment_on(self._graph, wanted, self._clamp, SETTINGS)
+            self._clampable = wanted
         return self._trial
 
     def judge(
         self, run: Run, inputs: Mapping[str, Value], spread: Spread, extents: Mapping[Tensor, Extent]
     ) -> dict[Tensor, Effect]:
         """Return each origin's effect, in order. Origins that others were hiding are added to `spread`."""
-        effects = {origin: IS_OUTPUT for origin in spread.origins if origin in self._outputs}
-        effects |= {
-            origin: Effect(None, "only plain tensors can be clamped")
-            for origin in spread.origins
-            if not origin.dtype and origin not in effects
-        }
+        effects = {origin: NOT_PLAIN for origin in spread.origins if not origin.dtype}
+        effects |= {origin: IS_OUTPUT for origin in spread.origins if origin in self._outputs}
+        obstacle = "the outputs are empty, so they can show no change"
         if self._graph.is_random:
             obstacle = "the model has random operators, so its outputs change by themselves"
-        elif len(effects) == len(spread.origins):
-            obstacle = ""
-        else:
+        elif len(effects) < len(spread.origins):
             deadline = math.inf if self._is_patient else time.monotonic() + PATIENCE_S
             try:
-                trials = _Trials(run, self._trial_of(t for t in spread.alarms if t.dtype), inputs)
-                obstacle = trials.obstacle()
-                if not obstacle:
-                    effects = _Inquiry(trials, spread, self._outputs, extents).settle(effects, deadline)
+                trial = partial(self._trial_of(t for t in spread.alarms if t.dtype), inputs)
+                inquiry = _Inquiry(run, trial, spread, self._outputs, extents)
+                if any(array.size for value in inquiry.plain.values() for array in arrays_in(value)):
+                    effects = inquiry.settle(effects, deadline)
             except EngineError as error:
                 obstacle = _refusal(error).reason
         return {origin: effects.get(origin) or Effect(None, obstacle) for origin in spread.origins}
@@ -105,43 +101,24 @@ class Clamping:
         )
 
 
-class _Trials:
-    """Runs of the experiment on one set of inputs."""
-
-    def __init__(self, run: Run, trial: Trial, inputs: Mapping[str, Value]) -> None:
-        self.console, self._tolerance = run.console, run.tolerance
-        self.run = partial(trial, inputs)
-
-    @cached_property
-    def plain(self) -> Mapping[str, Value]:
-        return self.run(())
-
-    @cached_property
-    def repeats(self) -> bool:
-        return self.changed(self.plain, self.run(())) is None
-
-    def obstacle(self) -> str:
-        has_elements = any(array.size for value in self.plain.values() for array in arrays_in(value))
-        return "" if has_elements else "the outputs are empty, so they can show no change"
-
-    def changed(self, before: Mapping[str, Value], after: Mapping[str, Value]) -> str | None:
-        return difference(before, after, self._tolerance)
-
-    def not_finite(self, outputs: Mapping[str, Value]) -> int:
-        arrays = (array for value in outputs.values() for array in float_arrays_in(value))
-        return sum(array.size - int(np.count_nonzero(np.isfinite(array))) for array in arrays)
-
-
 class _Inquiry:
-    """An origin is harmless only if clamping it changes nothing in each of three settings.
+    """The experiments on one set of inputs.
 
-    Those are alone, with all other origins clamped, and with all that the harmless ones spread to.
+    An origin is harmless only if clamping it changes nothing in each of three settings: alone, with all
+    other origins clamped, and with all that the harmless ones spread to.
     """
 
     def __init__(
-        self, trials: _Trials, spread: Spread, outputs: Collection[Tensor], extents: Mapping[Tensor, Extent]
+        self,
+        run: Run,
+        trial: Trial,
+        spread: Spread,
+        outputs: Collection[Tensor],
+        extents: Mapping[Tensor, Extent],
     ) -> None:
-        self._trials, self._spread = trials, spread
+        self._console, self._trial, self._spread = run.console, trial, spread
+        self._changed = partial(difference, tolerance=run.tolerance)
+        self.plain = trial(())
         self._with_nan = {tensor for tensor in spread.alarms if math.isnan(extents[tensor].low)}
         self._holding_nan = self._with_nan.intersection(spread.origins)
         self._miscast = spread.reaching(t for t in spread.alarms if _overflows_integer(t, extents[t]))
@@ -153,7 +130,7 @@ class _Inquiry:
         for step in (self._alone, self._among_others):
             has_culprit = any(effect.harmless is False for effect in effects.values())
             open_ones = [origin for origin in self._origins if effects.get(origin, HARMLESS).harmless]
-            with self._trials.console.progress("clamping origins", len(open_ones)) as advance:
+            with self._console.progress("clamping origins", len(open_ones)) as advance:
                 for origin in open_ones:
                     if time.monotonic() > deadline:
                         effects[origin] = Effect(None, "time ran out; --range_harmful tries every origin")
@@ -167,24 +144,27 @@ class _Inquiry:
         for origin in (origin for origin in self._reaching if effects[origin].harmless):
             effects[origin] = Effect(None, "it spreads to an output, which stays out of range")
         self._search_behind_infinities(effects)
-        if any(not effect.harmless for effect in effects.values()) and not self._trials.repeats:
+        if any(not effect.harmless for effect in effects.values()) and self._effect_of(()):
             drifting = Effect(None, "the outputs change from run to run by themselves")
             return dict.fromkeys(effects, drifting) | dict(known)
         return effects
 
+    def _effect_of(self, tensors: Sequence[Tensor], **settings: float) -> str | None:
+        """Return the first output that changes when these are clamped."""
+        return self._changed(self.plain, self._trial(tensors, **settings))
+
     def _alone(self, origin: Tensor, has_culprit: bool) -> Effect:
-        trials = self._trials
-        if name := trials.changed(trials.plain, trials.run([origin])):
+        if name := self._effect_of([origin]):
             return Effect(False, f"clamping it changes the output {name}")
         # The largest finite number may well overflow again on its way.
         if self._leaves_infinities(origin, ()):
             return Effect(False, "it makes the outputs NaN or infinite")
         # That number and infinity also make the same senseless integer.
-        if origin in self._miscast and (name := trials.changed(trials.plain, trials.run([origin], to_one=1))):
+        if origin in self._miscast and (name := self._effect_of([origin], to_one=1)):
             return Effect(False, f"it is cast to an integer that cannot hold it, on which {name} depends")
         # NaN is nearest to no number, and a comparison treats it much like one of them.
         for share in (1, -1) if origin in self._holding_nan else ():
-            if name := trials.changed(trials.plain, trials.run([origin], nan_share=share)):
+            if name := self._effect_of([origin], nan_share=share):
                 return Effect(None, f"the output {name} depends on which number takes the place of its NaN")
         return HARMLESS
 
@@ -193,36 +173,35 @@ class _Inquiry:
 
         One origin can hide another, as when both reach a Max, or both make the same output NaN.
         """
-        trials, others = self._trials, [other for other in self._origins if other is not origin]
-        without, with_it = (trials.run(others), self._all_clamped) if others else (trials.plain, trials.plain)
-        if trials.changed(without, with_it) or (others and self._leaves_infinities(origin, others)):
+        others = [other for other in self._origins if other is not origin]
+        without, with_it = (self._trial(others), self._all_clamped) if others else (self.plain, self.plain)
+        if self._changed(without, with_it) or (others and self._leaves_infinities(origin, others)):
             # Beside an origin that does harm alone, the fault may be all that one's.
             harmless = None if has_culprit else False
             return Effect(harmless, "it changes the outputs once the other origins are clamped")
-        return MASKED_BY_NAN if trials.not_finite(with_it) else HARMLESS
+        return MASKED_BY_NAN if _not_finite(with_it) else HARMLESS
 
     @cached_property
     def _all_clamped(self) -> Mapping[str, Value]:
-        return self._trials.run(self._origins)
+        return self._trial(self._origins)
 
     def _leaves_infinities(self, origin: Tensor, others: Sequence[Tensor]) -> bool:
         """Return whether more outputs are finite once its offending elements are 1, as the others' are."""
-        trials = self._trials
-        if origin not in self._reaching or not trials.not_finite(trials.plain):
+        if origin not in self._reaching or not _not_finite(self.plain):
             return False
-        before = trials.run(others, to_one=1) if others else trials.plain
-        return trials.not_finite(trials.run([*others, origin], to_one=1)) < trials.not_finite(before)
+        before = self._trial(others, to_one=1) if others else self.plain
+        return _not_finite(self._trial([*others, origin], to_one=1)) < _not_finite(before)
 
     def _clamp_all_harmless(self, effects: dict[Tensor, Effect]) -> None:
         """Clamp all that seem harmless at once, and revise the effects of those that then matter.
 
         Small changes can add up, and a tensor that an origin spreads to can overflow by itself as well.
         """
-        trials, spread = self._trials, self._spread
+        spread = self._spread
 
         def matters(tensors: Sequence[Tensor]) -> bool:
             shares = (0, 1, -1) if self._holding_nan else (0,)
-            return any(trials.changed(trials.plain, trials.run(tensors, nan_share=s)) for s in shares)
+            return any(self._effect_of(tensors, nan_share=s) for s in shares)
 
         while True:
             cleared = spread.cleared(origin for origin, effect in effects.items() if effect.harmless)
@@ -234,44 +213,59 @@ class _Inquiry:
             effects |= dict.fromkeys(causes, Effect(None, f"it spreads to {culprit.label}, which is harmful"))
             if culprit in causes or self._offends_without(causes, culprit):
                 spread.promote(culprit)
-                effects[culprit] = Effect(
-                    False, "clamping it along with earlier offenders changes the outputs"
-                )
+                reason = "clamping it along with earlier offenders changes the outputs"
+                effects[culprit] = Effect(False, reason)
             else:  # A clamped value has overflowed again, as in a sum of squares.
                 guilty = [origin for origin in causes if not self._offends_without([origin], culprit)]
-                effect = Effect(
-                    False, f"it spreads to {culprit.label}, and clamping both changes the outputs"
-                )
-                effects |= dict.fromkeys(guilty or causes, effect)
+                reason = f"it spreads to {culprit.label}, and clamping both changes the outputs"
+                effects |= dict.fromkeys(guilty or causes, Effect(False, reason))
 
     def _offends_without(self, origins: Sequence[Tensor], tensor: Tensor) -> bool:
         """Return whether the tensor is still out of range, to some effect, once these origins are not."""
-        trials = self._trials
-        return bool(trials.changed(trials.run(origins, to_one=1), trials.run([*origins, tensor], to_one=1)))
+        return bool(self._changed(self._trial(origins, to_one=1), self._trial([*origins, tensor], to_one=1)))
 
     def _search_behind_infinities(self, effects: dict[Tensor, Effect]) -> None:
         """If no origin explains why the outputs are not finite, look among what they spread to."""
-        trials, spread = self._trials, self._spread
+        spread = self._spread
         if MASKED_BY_NAN not in effects.values() or any(e.harmless is False for e in effects.values()):
             return
-        left = trials.not_finite(trials.run(self._origins, to_one=1))
+        left = _not_finite(self._trial(self._origins, to_one=1))
 
         def matters(tensors: Sequence[Tensor]) -> bool:
-            return trials.not_finite(trials.run([*self._origins, *tensors], to_one=1)) < left
+            return _not_finite(self._trial([*self._origins, *tensors], to_one=1)) < left
 
         culprit = first_to_matter([t for t in spread.alarms if t not in effects], matters)
         # A node that is handed a NaN has not made it, whatever it would do with other inputs.
         if culprit and self._with_nan.isdisjoint(sources(culprit.producer)):
             spread.promote(culprit)
-            effects[culprit] = Effect(
-                False, "it makes the outputs NaN or infinite, even with its inputs in range"
-            )
+            reason = "it makes the outputs NaN or infinite, even with its inputs in range"
+            effects[culprit] = Effect(False, reason)
             # The culprit may have hidden the harm of an earlier origin that reaches the outputs another way.
             for origin in (origin for origin in self._origins if effects[origin] == MASKED_BY_NAN):
                 others = [other for other in (*self._origins, culprit) if other is not origin]
                 if self._leaves_infinities(origin, others):
                     reason = f"it makes the outputs NaN or infinite, even with {culprit.label} in range"
                     effects[origin] = Effect(False, reason)
+
+
+def _clamp(limit: float, ops: Builder, tensor: Tensor, value: Ref, settings: Mapping[str, Ref]) -> Ref:
+    """Hold the value to the limit, or to the largest finite number of its type if that is less."""
+    wide = "float64" if value.dtype == "float64" else "float32"
+    largest = DTYPES["float16" if is_half(tensor) else value.dtype].limits[1]
+    high, low = (ops.constant(sign * min(limit, largest), wide) for sign in (1, -1))
+    given = ops.cast(value, wide)
+
+    # Unlike IsNaN, a comparison has a kernel for every opset and provider.
+    is_number = ops("Or", ops("Less", given, high), ops("Greater", given, low))
+    for_nan = ops("Mul", ops.cast(settings["nan_share"], wide), high)
+    clamped = ops("Where", is_number, ops("Max", ops("Min", given, high), low), for_nan)
+    stays = ops("Or", ops("Less", ops("Abs", given), high), ops("Not", ops.cast(settings["to_one"], "bool")))
+    return ops.cast(ops("Where", stays, clamped, ops.constant(1, wide)), value.dtype)
+
+
+def _not_finite(outputs: Mapping[str, Value]) -> int:
+    arrays = (array for value in outputs.values() for array in float_arrays_in(value))
+    return sum(array.size - int(np.count_nonzero(np.isfinite(array))) for array in arrays)
 
 
 def _overflows_integer(tensor: Tensor, extent: Extent) -> bool:

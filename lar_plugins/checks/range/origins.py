@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lar.experiment.searches import operands, reachable
 from lar.graph import Alarm, Node, Tensor
 
 
@@ -58,15 +59,7 @@ def sources(node: Node | None) -> list[Tensor]:
 
     It looks through a subgraph's arguments, and through the copies and steps that the engine has added.
     """
-    found = dict.fromkeys(_operands(node))
-    pending = list(found)
-    for tensor in pending:  # The list grows as it is walked.
-        behind = _operands(tensor.producer) if tensor.is_internal else _handed_in(tensor)
-        for source in behind:
-            if source not in found:
-                found[source] = None
-                pending.append(source)
-    return pending
+    return reachable(operands(node), lambda t: operands(t.producer) if t.is_internal else _handed_in(t))
 
 
 def identify(tensor: Tensor, node: Node | None) -> dict[str, Any]:
@@ -95,12 +88,6 @@ def unconverted(tensor: Tensor) -> Tensor:
     while (node := tensor.producer) and node.only_converts and node.inputs[0]:
         tensor = node.inputs[0]
     return tensor
-
-
-def _operands(node: Node | None) -> Iterator[Tensor]:
-    if node:
-        yield from filter(None, node.inputs)
-        yield from (tensor for body in node.bodies for tensor in body.outputs)
 
 
 def _handed_in(tensor: Tensor) -> Iterator[Tensor]:

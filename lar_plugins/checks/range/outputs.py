@@ -7,15 +7,14 @@ from lar import EngineError, Finding, GraphModel, Iteration, ReproCase, Run
 from lar.graph import Graph, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range import failure
-from lar_plugins.checks.range.criteria import Criteria
 from lar_plugins.checks.range.extent import Extent, describe_limit, float_arrays_in
 from lar_plugins.checks.range.origins import Spread, unconverted
-from lar_plugins.checks.range.scan import RangeScan
+from lar_plugins.checks.range.scan import Criteria, RangeScan
 
 
 class OutputCheck:
     def __init__(self, model: GraphModel, graph: Graph, criteria: Criteria) -> None:
-        """`graph` is the one that the probes watch."""
+        """Choose the outputs to check. `graph` is the one that the probes watch."""
         self._model, self._graph, self._criteria = model, graph, criteria
         self._outputs = [tensor for tensor in model.graph.main.outputs if not criteria.ignores(tensor)]
 
@@ -65,8 +64,6 @@ class OutputCheck:
         lines = [f"Through it, the output {output.label} of the timed run is not {healthy}."]
         if scan.is_optimized:
             lines.append("That happens only in the optimised model, so a lower --opt_level may avoid it.")
-        case, data = (
-            failure.repro_case(run, scan, spread, first, inputs),
-            {**finding.data, "output": output.name},
-        )
+        case = failure.repro_case(run, scan, spread, first, inputs)
+        data = {**finding.data, "output": output.name}
         return replace(finding, details=[*finding.details, *lines], data=data, repro_case=case)

@@ -69,11 +69,9 @@ class RangeProbe(Probe):
     readings = EXTENT_READINGS
 
     def __init__(self, limit: float, *, by_rows: bool, end: float = math.inf) -> None:
-        """`end` is the position in the main graph of the first node to leave out."""
+        """Set up the probe. `end` is the position in the main graph of the first node to leave out."""
         self._limit, self._by_rows, self._end = limit, by_rows, end
-        self._measured: WeakKeyDictionary[Builder, dict[Tensor | None, Mapping[str, Ref]]] = (
-            WeakKeyDictionary()
-        )
+        self._measured = WeakKeyDictionary[Builder, dict[Tensor | None, Mapping[str, Ref]]]()
 
     def wants(self, tensor: Tensor) -> bool:
         return super().wants(tensor) and tensor.main_position < self._end

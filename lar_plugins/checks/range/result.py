@@ -25,9 +25,9 @@ Entry = Mapping[str, Any]
 def describe(data: Entry, coverage: Coverage, findings: Iterable[Finding]) -> Result:
     """Return the Result of the check's data. `findings` tell which weight is behind which offender."""
     checked, wrong, limit = data["checked"], data["out_of_range"], float(data["limit"])
-    extent = text.count(checked, "tensor") + (
-        " of the optimised graph" if data["graph"] == "optimized" else ""
-    )
+    extent = text.count(checked, "tensor")
+    if data["graph"] == "optimized":
+        extent += " of the optimised graph"
     healthy, verdict = describe_limit(limit), Verdict.PASSED
     if not data["passed"]:
         verdict, summary = Verdict.FAILED, f"{wrong:,} of {extent} not {healthy}"

@@ -19,7 +19,7 @@ from lar_plugins.checks.range.scan import RangeScan
 
 @dataclass
 class RangeTotals:
-    """The fields are the same for the whole run. A copy by `replace` has seen no pass yet."""
+    """The sums of all passes. A copy by `replace` has the same fields, and has seen no pass yet."""
 
     scan: RangeScan
     watch: Watch
@@ -79,10 +79,8 @@ class RangeTotals:
 
     def merge(self, state: Mapping[str, Any]) -> None:
         """Add a worker's or a checkpoint's state. A checkpoint of the first release lacks the last keys."""
-        pairs, tensors = (
-            zip(state["tensors"], state["extents"].tolist(), strict=True),
-            self.scan.graph.tensors,
-        )
+        tensors = self.scan.graph.tensors
+        pairs = zip(state["tensors"], state["extents"].tolist(), strict=True)
         # The engine may name a few tensors of the optimised graph otherwise on another machine.
         self._widen({tensors[key]: Extent(*ends) for key, ends in pairs if key in tensors})
         self.passes += state["passes"]

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from lar import Check, EngineError, Iteration, Need, Result, Run, UsageError, Verdict, text
+from lar import EngineError, Iteration, Need, Result, Run, UsageError, Verdict, text
+from lar.context.check import StatefulCheck
 from lar.graph import Tensor, Walk
 from lar.judging import computed_on
 from lar.results import Coverage
@@ -18,14 +18,17 @@ SHARES = 2
 """The first run's tensors are held beside those of a repeat."""
 
 
-class RepeatabilityCheck(Check):
+class RepeatabilityCheck(StatefulCheck):
     name, title = CHECK, TITLE
     flavours = ("mdl", "generation")
     executor_needs = (Need.WHOLE_GRAPH,)
+    state_name = f"--{CHECK}"
 
     def __init__(self, repeats: int, start: int) -> None:
         self._repeats, self._start = repeats, start
-        self._walks: list[Walk] = []
+        self.clear()
+
+    def clear(self) -> None:
         self._compared: set[Tensor] = set()
         self._failures = 0
 
@@ -41,18 +44,11 @@ class RepeatabilityCheck(Check):
         self._skipped = [(tensor.label, why) for walk in self._walks for tensor, why in walk.skipped.items()]
         run.warn_of_skipped(CHECK, self._skipped)
 
-    def lar_save_state(self) -> Mapping[str, Any]:
-        compared = sorted(tensor.key for tensor in self._compared)
-        return {f"--{CHECK}": {"compared": compared, "sets": self.sets_checked, "failures": self._failures}}
+    def state(self) -> dict[str, Any]:
+        return {"compared": sorted(tensor.key for tensor in self._compared), "failures": self._failures}
 
-    def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        self._compared, self.sets_checked, self._failures = set(), 0, 0
-        self.lar_merge_state(states)
-
-    def lar_merge_state(self, states: Mapping[str, Any]) -> None:
-        state = states[f"--{CHECK}"]
+    def merge(self, state: Mapping[str, Any]) -> None:
         self._compared.update(filter(None, map(self._model.graph.tensors.get, state["compared"])))
-        self.sets_checked += state["sets"]
         self._failures += state["failures"]
 
     def result(self, run: Run) -> Result | None:
@@ -81,11 +77,8 @@ class RepeatabilityCheck(Check):
         if whole:
             with suppress(EngineError):  # A compiling provider cannot save its graph.
                 graph = self._model.optimized_graph
-                made = [
-                    t
-                    for t in graph.tensors.values()
-                    if t.kind == "computed" and t.origin and t.origin.producer
-                ]
+                computed = (tensor for tensor in graph.tensors.values() if tensor.kind == "computed")
+                made = [tensor for tensor in computed if tensor.origin and tensor.origin.producer]
                 difference = self._search(run, self._model.walk(made, graph, shares=SHARES), iteration)
         if found := difference or whole:
             self._failures += 1
@@ -105,11 +98,10 @@ class RepeatabilityCheck(Check):
         return None
 
     def _repeat_whole_runs(self, iteration: Iteration) -> Difference | None:
-        def run_whole(outputs: list[Tensor]) -> dict[Tensor, Value]:
+        def again() -> dict[Tensor, Value]:
             values = self._model.outputs_for(iteration.inputs)
-            return {tensor: values[tensor.key] for tensor in outputs}
+            return {t: values[t.key] for t in self._model.graph.main.outputs if t.producer}
 
-        again = partial(run_whole, [tensor for tensor in self._model.graph.main.outputs if tensor.producer])
         return self._repeat(again(), again, ())
 
     def _repeat(
@@ -135,9 +127,8 @@ def describe(data: Mapping[str, Any], coverage: Coverage, *, has_failed: bool = 
     repeats = text.count(data["repeats"], "repeat")
     if data["sets"] > 1:
         repeats += f" of {data['sets']:,} input sets"
-    summary = (
-        f"{text.count(data['checked'], 'tensor')} compared in {repeats}, {len(data['skipped']):,} skipped"
-    )
+    tensors = text.count(data["checked"], "tensor")
+    summary = f"{tensors} compared in {repeats}, {len(data['skipped']):,} skipped"
     if data["not_run"]:
         summary += f", {len(data['not_run']):,} in subgraphs that did not run"
     verdict = Verdict.PASSED if data["passed"] else Verdict.FAILED if has_failed else Verdict.STOPPED

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from lar import Finding, Iteration, ReproCase, Run, text
+from lar.experiment.searches import reachable
 from lar.graph import Node, Tensor, modules
+from lar.judging import error_at
 from lar_plugins.checks.repeatability.bits import BitDifference
 
 CHECK = "check_var_value"
@@ -33,43 +35,24 @@ def describe_difference(
 
     if dice := _random_ancestor(tensor):
         data["random_operator"] = dice.name
-        cause = (
-            "this is a random operator"
-            if dice is node
-            else f"the random operator {dice.name} ({dice.op_type})"
-        )
+        named = f"the random operator {dice.name} ({dice.op_type})"
+        cause = "this is a random operator" if dice is node else named
     elif is_from_whole_run:
         cause = "no kernel differs alone; try --session_option enable_mem_reuse=0"
     elif seen.origin:
         cause = "no random operator: the nodes repeat as written; try a lower --opt_level"
+    elif run.engine.device.is_cpu:
+        cause = "no random operator leads here; try --multithread 1"
     else:
-        hint = (
-            "--multithread 1" if run.engine.device.is_cpu else "--session_option use_deterministic_compute=1"
-        )
-        cause = f"no random operator leads here; try {hint}"
-    return Finding(
-        CHECK,
-        "error",
-        f"{tensor.label} differs between runs on the same inputs",
-        tensor.name,
-        node.name,
-        node.op_type,
-        iteration.index,
-        text.table([*rows, ("cause", cause)], indent=0),
-        data,
-        repro_case=ReproCase(tensor, trips, iteration, {CHECK: str(run.flags[CHECK][0])}),
-    )
+        cause = "no random operator leads here; try --session_option use_deterministic_compute=1"
+    message = f"{tensor.label} differs between runs on the same inputs"
+    lines = text.table([*rows, ("cause", cause)], indent=0)
+    case = ReproCase(tensor, trips, iteration, {CHECK: str(run.flags[CHECK][0])})
+    return error_at(CHECK, message, tensor.name, node, iteration.index, lines, data, case)
 
 
 def _random_ancestor(tensor: Tensor) -> Node | None:
-    pending = [tensor.producer] if tensor.producer else []
-    seen = set(pending)
-    for node in pending:  # The list grows as it is walked.
-        if node.is_random:
-            return node
-        inner = (member for body in node.bodies for member in body.nodes)
-        for other in (*inner, *(source.producer for source in node.needs)):
-            if other and other not in seen:
-                seen.add(other)
-                pending.append(other)
-    return None
+    def before(node: Node) -> list[Node | None]:
+        return [*(inner for body in node.bodies for inner in body.nodes), *(t.producer for t in node.needs)]
+
+    return next((node for node in reachable([tensor.producer], before) if node.is_random), None)

@@ -1,13 +1,13 @@
 """Cutting a case out of a model, and writing it as a model-zoo folder."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from lar import GraphModel, ReproCase
-from lar.experiment.shrink import connected
+from lar.experiment.searches import connected, inputs_of
 from lar.files import OutputFolder
 from lar.graph import Graph, Node, Tensor, embed_weights, extract, foldable_nodes
 from lar.graph.passes import mark_applied
@@ -50,11 +50,9 @@ class Cutter:
         inputs = {tensor: known.get(tensor, values[tensor]) for tensor in needed}
         # Some fusions need the sizes of the inputs.
         models = {MODEL: (graph, extract(graph, nodes, inputs, [self.target], is_sized=True))}
-        if self._twin:
-            cuts = {
-                self._twin.tensors[t.key]: value for t, value in inputs.items() if t.key in self._twin.tensors
-            }
-            end = self._twin.tensors.get(self.target.key)
+        if twin := self._twin:
+            cuts = {twin.tensors[t.key]: value for t, value in inputs.items() if t.key in twin.tensors}
+            end = twin.tensors.get(self.target.key)
             if end is None:
                 return None
             theirs = connected(end, (), cuts.__contains__)
@@ -62,19 +60,15 @@ class Cutter:
             if not all(tensor in cuts for tensor in free):
                 return None
             fed = {tensor: _in_type_of(tensor, cuts[tensor]) for tensor in free}
-            models[TWIN] = (self._twin, extract(self._twin, theirs, fed, [end], is_sized=True))
+            models[TWIN] = (twin, extract(twin, theirs, fed, [end], is_sized=True))
         for _, model in models.values():
             _declare_rank(model.graph.output[0], values[self.target])
         return CutModel(nodes, inputs, models)
 
     def _can_cut(self, tensor: Tensor) -> bool:
-        """Return whether a tensor may become an input.
-
-        A weight may not, as kernels treat weights specially.
-        """
-        return tensor.producer not in self._foldable and (
-            self._twin is None or tensor.key in self._twin.tensors
-        )
+        """Return whether a tensor may become an input. A weight may not, as kernels treat those specially."""
+        is_shared = self._twin is None or tensor.key in self._twin.tensors
+        return is_shared and tensor.producer not in self._foldable
 
     def _fetch(self, tensors: Sequence[Tensor]) -> dict[Tensor, Value] | None:
         wanted = set(tensors)
@@ -107,13 +101,6 @@ def _declare_rank(output: onnx.ValueInfoProto, value: Value) -> None:
     if output.type.HasField("tensor_type") and isinstance(value, np.ndarray):
         code = output.type.tensor_type.elem_type
         output.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, [None] * value.ndim))
-
-
-def inputs_of(nodes: Sequence[Node], given: Container[str]) -> list[Tensor]:
-    """Return what the nodes need from outside. A weight counts only if its key is among the `given`."""
-    made = {tensor for node in nodes for tensor in node.outputs}
-    needs = dict.fromkeys(tensor for node in nodes for tensor in node.needs if tensor not in made)
-    return [tensor for tensor in needs if not tensor.is_fixed or tensor.key in given]
 
 
 def _in_type_of(tensor: Tensor, value: Value) -> Value:

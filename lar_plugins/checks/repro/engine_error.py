@@ -10,12 +10,12 @@ import onnx
 
 from lar import EngineError, Iteration, LarError, Run, text
 from lar.experiment.reruns import run_again
-from lar.experiment.shrink import shrink
+from lar.experiment.searches import inputs_of, reachable, shrink, values_of
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor, extract, foldable_nodes
 from lar.runner.failure import EngineFailure
 from lar.tensors import Value
-from lar_plugins.checks.repro.case import MODEL, CutModel, inputs_of, write
+from lar_plugins.checks.repro.case import MODEL, CutModel, write
 from lar_plugins.checks.repro.result import confirmed, give_up
 from lar_plugins.checks.repro.trials import as_argument, trials_for
 
@@ -51,21 +51,17 @@ class _Search:
 
     def _shows_run(self, chosen: Sequence[Node]) -> bool:
         """Try these nodes of the main graph, with those that make weights for them."""
-        found = list(chosen)
-        for node in found:  # The list grows as it is walked.
-            makers = (t.producer for t in node.needs if t.producer in self._foldable and not t.is_fixed)
-            found += [maker for maker in dict.fromkeys(makers) if maker and maker not in found]
-        nodes = tuple(sorted(set(found), key=lambda node: node.position))
+
+        def makers(node: Node) -> Iterator[Node | None]:
+            return (t.producer for t in node.needs if t.producer in self._foldable and not t.is_fixed)
+
+        nodes = tuple(sorted(reachable(chosen, makers), key=lambda node: node.position))
         if nodes not in self._verdicts:
             self._verdicts[nodes] = False
             with suppress(EngineError):  # Their inputs come after the node that fails.
-                self._verdicts[nodes] = self._shows(nodes, self._fetch(inputs_of(nodes, self._inputs)))
+                needed, iteration = inputs_of(nodes, self._inputs), Iteration(0, dict(self._inputs))
+                self._verdicts[nodes] = self._shows(nodes, values_of(self._model, needed, iteration))
         return self._verdicts[nodes]
-
-    def _fetch(self, tensors: Sequence[Tensor]) -> dict[Tensor, Value]:
-        ordered = list(filter(set(tensors).__contains__, self._model.graph.tensors.values()))
-        fetched = self._model.walk(ordered, shares=0).fetch(Iteration(0, dict(self._inputs)))
-        return {tensor: value for tensor, _, value in fetched}
 
     def _shows(self, nodes: Sequence[Node], values: Mapping[Tensor, Value]) -> bool:
         """Run lar on the nodes. The smallest case so far that shows the error stays in the folder."""

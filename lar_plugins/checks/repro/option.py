@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from lar import Finding, LarError, Need, Option, ReproCase, Run, hookimpl, text
-from lar.experiment.shrink import ancestors, connected, shrink
+from lar.experiment.searches import ancestors, connected, shrink
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor
+from lar.judging.in_run import first_error
 from lar.runner.failure import EngineFailure
 from lar_plugins.checks.repro import engine_error, step
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
@@ -116,8 +117,7 @@ class CaseSearch:
         except LarError as error:
             self._run.console.debug(f"repro: {error}")
             return None
-        own = (found for found in findings if (found.check, found.severity) == (self._finding.check, "error"))
-        first = next(own, None)
+        first = first_error(findings, self._finding.check)
         return first if first and first.tensor == self._repro_case.tensor.key else None
 
     def _flags(self, folder: Path) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def trials_for(run: Run) -> list[Trial]:
 
 
 class _InputGuard:
-    """A case holds its inputs as the node met them, so no plugin may change them again."""
+    """Refuses a plugin that changes the inputs, as a case holds them as the node met them."""
 
     def __init__(self, inputs: Mapping[str, Value]) -> None:
         self._inputs = inputs
