@@ -39,7 +39,8 @@ _SHARES = ("typical_us", "typical_percent", "cumulative", "run_macs", "gmacs_per
 _LEGEND = (
     "The figures are for one run with the profiler on. A kernel's typical time is that of its median call, "
     "times its calls in a run. GMAC/s is its billions of multiply-accumulates (MACs) for each second of that "
-    "time. Start is when it first begins within a run, and first is its time in the session's first run."
+    "time; that of a type or a module leaves out its kernels without MACs. "
+    "Start is when it first begins within a run, and first is its time in the session's first run."
 )
 _LAUNCHED = "These times are what the host took to launch the kernels, and not the device's work."
 

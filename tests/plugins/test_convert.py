@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 from converting import WIDTH, convert, kept, layers, normal, result_of, snr_of
 
+import lar
 from lar.context.clock import Clock
 from lar_plugins.transform.convert import option
 from lar_plugins.transform.convert.verifier import Verifier
@@ -304,3 +305,14 @@ def test_a_folder_is_not_written_over_its_original(cli):
     folder, _ = export("encoder, merged")
     cli(folder, "--convert", "float16", "--convert_output", folder).refused("would overwrite")
     cli(folder, "--convert", "float16", "--convert_output", "one.onnx").refused("must name a folder")
+
+
+def test_a_plugin_that_fails_the_run_at_its_end_keeps_the_model_from_being_written():
+    class Veto:
+        @lar.hookimpl(tryfirst=True)
+        def lar_after_run(self, run):
+            run.add_finding(lar.Finding("veto", "error", "no"))
+
+    convert(layers(2), "int8", DATA, plugins=[Veto()])
+    run(layers(2), train=True, iter=2, save_model="trained.onnx", plugins=[Veto()])
+    assert {path.name for path in Path().iterdir()} == {"model.onnx"}

@@ -59,7 +59,7 @@ def _totals(sums: Entry, entries: Sequence[Entry]) -> dict[str, Figure]:
     share = kernel_us / max(1, sums["profiled_run_us"])
     facts = {
         "kernels": Figure(len(entries), f"{len(entries):,}, in {runs}"),
-        "their time": Figure(kernel_us, f"{microseconds(kernel_us)}, {share:.1%} of a profiled run"),
+        "mean time": Figure(kernel_us, f"{microseconds(kernel_us)}, {share:.1%} of a profiled run"),
         "MACs": Figure(macs, "none counted" if macs is None else f"{macs:,} a run"),
     }
     if uncounted := sums["without_macs"]:

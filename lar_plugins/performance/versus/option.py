@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lar import Finding, Need, Option, ReferenceModel, Run, stats
+from lar import Finding, Need, Option, ReferenceModel, Result, Run, Verdict, stats
 from lar.references.named import NamedReference
 from lar.timing.race import MIN_DIFFERENCE, Contender, Race, Standing
 from lar_plugins.performance.versus.result import describe
@@ -23,6 +23,8 @@ class Versus(Option):
 
     def lar_run_job(self, run: Run) -> None:
         if run.stopped:
+            verdict = None if run.pace.max_regression is None else Verdict.STOPPED
+            run.add_result(Result("versus", "Versus", "the run ended before the race", verdict=verdict))
             return
         run.model.release()
         run.pace.pause()

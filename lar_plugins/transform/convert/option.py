@@ -17,6 +17,7 @@ from lar import (
     Run,
     UsageError,
     Verdict,
+    hookimpl,
     stats,
 )
 from lar.experiment.drafts import WeightStore
@@ -52,6 +53,7 @@ class Convert(Option):
     def __init__(self, kind: type[ConversionKind]) -> None:
         self._kind, self._pool = kind, ExamplePool()
         self._timed: list[Mapping[str, Value]] = []
+        self._section: dict[str, Any] | None = None
 
     def lar_configure(self, run: Run) -> None:
         run.plugins.checks_outputs = True
@@ -70,21 +72,32 @@ class Convert(Option):
         if len(self._timed) < TIMED_SETS:
             self._timed.append(dict(iteration.inputs))
 
+    # Last, so that no other job's failure wastes the search.
+    @hookimpl(trylast=True)
     def lar_run_job(self, run: Run) -> None:
-        if run.stopped:
+        if not run.stopped:
+            self._pool.add_text(run)
+            self._section = self._search(run)
+
+    def lar_after_run(self, run: Run) -> None:
+        """Write the best model, if one has passed and nothing has failed the run."""
+        if (section := self._section) is None or run.has_failed:
             summary = "the run ended before the search, so nothing was written"
+            if section:
+                summary = "a check has failed, so nothing was written"
             run.add_result(Result(CHECK, "Conversion", summary, verdict=Verdict.STOPPED))
             return
-        self._pool.add_text(run)
-        result = describe(section := self._convert(run))
-        if section["passed"]:
+        if drafts := self._verifier.files:
+            names = [file.name for file in self._destination.publish(drafts)]
+            section |= {"passed": True, "path": run.flags["convert_output"], "files": names}
             self._warn(run, section)
-        elif not run.interrupted:
+        result = describe(section)
+        if not (drafts or run.interrupted):
             run.add_finding(Finding(CHECK, "error", result.summary), show=False)
         run.add_result(result)
 
-    def _convert(self, run: Run) -> dict[str, Any]:
-        """Search, write the best model if one has passed, and return the report's section."""
+    def _search(self, run: Run) -> dict[str, Any]:
+        """Search for the best model in a scratch folder, and return the report's section so far."""
         searched, held_back = examples = data.divide(run, self._pool)
         rules, destination = data.choose_rules(run, self._kind, searched[0]), self._destination
         data.refuse_nan(rules, [*searched, *held_back])
@@ -93,25 +106,22 @@ class Convert(Option):
             folder = tempfile.TemporaryDirectory(
                 prefix=".lar-", dir=destination.scratch_parent, ignore_cleanup_errors=True
             )
-        with folder:
-            start, scratch, budget = run.pace.clock.now(), Path(folder.name), self._budget
-            self._verifier = verifier = Verifier(run, rules, examples, destination, scratch, budget)
-            store = WeightStore(scratch / "weights")
-            job = Conversion(run, searched, rules, store, verifier.verify, budget)
-            with _until_interrupted(run), suppress(OutOfTime):
-                self._kind(job).search()
-            seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or budget.is_cut_short)
-            timing = None
-            with _until_interrupted(run):
-                if verifier.files and not run.interrupted and budget.spare > 0:
-                    timing = self._time(run)
-            files = destination.publish(verifier.files) if verifier.files else []
+        start, scratch, budget = run.pace.clock.now(), Path(run.cleanup.enter_context(folder)), self._budget
+        self._verifier = verifier = Verifier(run, rules, examples, destination, scratch, budget)
+        job = Conversion(run, searched, rules, WeightStore(scratch / "weights"), verifier.verify, budget)
+        with _until_interrupted(run), suppress(OutOfTime):
+            self._kind(job).search()
+        seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or budget.is_cut_short)
+        timing = None
+        with _until_interrupted(run):
+            if verifier.files and not run.interrupted and budget.spare > 0:
+                timing = self._time(run)
         return {
             "kind": run.flags["convert"],
             "device": run.engine.device.name,
-            "passed": bool(files),
-            "path": run.flags["convert_output"] if files else None,
-            "files": [file.name for file in files],
+            "passed": False,
+            "path": None,
+            "files": [],
             "gates": rules.gates.bounds,
             **_figures(run, verifier.best),
             "items": {"searched": count_items(searched), "held_back": count_items(held_back)},

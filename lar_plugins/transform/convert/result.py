@@ -20,9 +20,12 @@ SIDES = {"held_back": "held back", "searched": "of the search"}
 HOW_TO_READ = (
     "Accuracy is how close the outputs are to the original's, for the output that fares worst. In dB, more "
     "is better: 20 dB is an error of 10%, and 40 dB one of 1%. For a KL divergence, less is better. "
-    "Agreement is the share of rows that keep their best class. The search never saw the items that were "
-    "held back, so their figure is the one to expect of new data."
+    "Agreement is the share of rows that keep their best class."
 )
+HELD_BACK = (
+    "The search never saw the items that were held back, so their figure is the one to expect of new data."
+)
+ERRORS_ADD_UP = "Errors add up, so a node that is within the bound alone may have to be kept with the others."
 
 Entry = Mapping[str, Any]
 
@@ -36,7 +39,7 @@ def describe(data: Entry) -> Result:
         table = outputs_table(data[side]["outputs"])
         details.append(replace(table, title=f"Outputs against the original's, on the items {SIDES[side]}"))
     if details:
-        details = [HOW_TO_READ, *details, LEGEND]
+        details = [f"{HOW_TO_READ} {HELD_BACK}" if data["held_back"] else HOW_TO_READ, *details, LEGEND]
     result = Result(
         CHECK, f"Conversion to {kind}", "", details=details, data=data, label=f"convert to {kind}", rank=12
     )
@@ -52,6 +55,8 @@ def describe(data: Entry) -> Result:
     if kept := data["kept"]:
         groups, columns = _grouped(kept), ["kept in", "node", f"why it is not in {kind.partition('_')[0]}"]
         blocks += [_explain_kept(kept), Table(columns, list(map(_row, groups)), brief=ROWS_SHOWN)]
+        if any("snr_db" in entry for entry in kept):
+            blocks.append(ERRORS_ADD_UP)
         if len(groups) < len(kept):
             rows = [(e["precision"], modules.placed(e), e["reason"], e["op_type"]) for e in kept]
             details = [Table([*columns, "type"], rows, "Each node that was kept"), *details]

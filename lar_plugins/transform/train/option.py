@@ -94,8 +94,8 @@ class Training(Option):
         points = [(int(index), loss) for index, loss in state["points"].tolist()]
         self._curve = Curve(points, state["stride"], state["last"] and tuple(state["last"]))
 
-    # A job, as the model is saved only once every check has given its verdict.
-    def lar_run_job(self, run: Run) -> None:
+    # The model is saved only once every check has given its verdict.
+    def lar_after_run(self, run: Run) -> None:
         if (step := self._step) is None:
             return
         losses = self._curve.series
