@@ -67,7 +67,10 @@ class Check(Option, ABC):
         return run.coverage(self.name, self.sets_checked)
 
     def read(self, watch: "Watch", iteration: Iteration) -> "Readings":
-        """Return a probe's readings. Its session is freed after the last inputs, before the timed runs."""
+        """Return a probe's readings. Its session is freed after the last inputs, before the timed runs.
+
+        Loading the two sessions side by side would be quicker, but would add up their memory.
+        """
         readings = watch.read(iteration)
         if not self.rounds.expects_more:
             watch.rest()

@@ -332,10 +332,14 @@ class Run:
         """Record a result with its findings and its data, and show it."""
         for finding in result.findings:
             self.add_finding(finding)
-        if result.verdict is Verdict.FAILED and not any(
+        has_error = any(
             (finding.check, finding.severity) == (result.name, "error") for finding in self.findings
-        ):  # The exit code goes by the findings.
-            self.add_finding(Finding(result.name, "error", result.summary or "it failed"), show=False)
+        )
+        if result.verdict is Verdict.FAILED and not has_error:
+            if self.interrupted:  # Figures over a part of the data fail no check.
+                result = replace(result, verdict=Verdict.STOPPED)
+            else:  # The exit code goes by the findings.
+                self.add_finding(Finding(result.name, "error", result.summary or "it failed"), show=False)
         if result.data is not None:
             self.report[result.name] = result.data
         self._stored_results.append((result, stored.as_json(result)))  # A faulty one names its plugin here.

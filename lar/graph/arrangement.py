@@ -2,6 +2,7 @@
 
 The engine moves and merges Transposes, puts channels last, and pads them to whole blocks. It keeps no record
 of that, so it is derived here from the two graphs. No value is ever looked at.
+A layout guessed from the values would let a wrong tensor drop out of the comparison.
 
 Some kernels have a layout of their own, and many have that of their inputs. Where the kernel does not tell, a
 tensor that kept its name has the user's layout.

@@ -15,13 +15,18 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 class FailOnSkipped(Option):
-    # A wrapper, as each check knows its coverage only when it has given its verdict.
+    # First, as a gate that fails in the end has not cut the run short.
+    @hookimpl(wrapper=True)
+    def lar_add_results(self, run: Run) -> Generator[None, Any, Any]:
+        self._was_stopped = run.interrupted or run.has_failed
+        return (yield)
+
+    # Around the other plugins, as any of them may still warn of a gap.
     @hookimpl(wrapper=True)
     def lar_after_run(self, run: Run) -> Generator[None, Any, Any]:
-        was_stopped = run.interrupted or run.has_failed
         results = yield
         gaps = [finding.message for finding in run.findings if finding.data.get("gap")]
-        if not was_stopped:  # Or the items that are left out are the failure's doing.
+        if not self._was_stopped:  # Or the items that are left out are the failure's doing.
             shares = {result.name: result.coverage.share for result in run.results if result.coverage}
             gaps += (f"the {check} check saw only {share}" for check, share in shares.items() if share)
         if gaps and not run.interrupted:

@@ -272,3 +272,18 @@ def test_a_result_that_cannot_be_stored_is_a_fault_of_its_plugin():
 def test_the_reports_results_are_lars_own():
     with pytest.raises(lar.Fault, match="wrote the report's results"):
         run(save(), plugins=[Adds(Result("results", "Own", "", data=[1]))])
+
+
+def test_figures_of_an_interrupted_run_fail_no_check():
+    class Interrupts(Adds):
+        def lar_after_iteration(self):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(save(), plugins=[Interrupts(Result("own", "Own", "so", verdict=Verdict.FAILED))], **FILES)
+    assert (outcomes(), load_json("r.json")["findings"]) == ({"run": [Error], "own": [Skipped]}, [])
+
+
+def test_a_gate_that_was_not_reached_is_skipped():
+    run(save(), range=1e-3, versus="unoptimized", max_regression="5%", **FILES)
+    assert outcomes() == {"run": [], "range": [Failure], "versus": [Skipped]}

@@ -182,3 +182,9 @@ def test_sequences_and_two_sizes_under_one_name(cli):
     assert cli("model.onnx", "--check_dims").code == 0
     text = "g (float[batch,n] a, float[batch,n] b) => (float[batch,?] y) { y = Concat<axis=1>(a, b) }"
     assert run(save(text), check_batch=True, input="a:[[1,2]];b:[[3,4,5]]")["findings"] == []
+
+
+def test_a_gate_on_the_scores_does_not_excuse_a_leak_into_the_cache():
+    source = """g (float[batch,4] x) => (float[batch,4] logits, float[batch,4] present_key) <int64[1] first = {0}> {
+        logits = Tanh(x)  [leak] mean = ReduceMean(x, first)  present_key = Add(x, mean) }"""
+    assert failure(source, check_batch=True, min_agreement=99)["node"] == "leak"

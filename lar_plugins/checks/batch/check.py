@@ -5,9 +5,8 @@ from typing import Any
 
 from lar import Check, EngineError, Iteration, Need, Result, Run, UsageError
 from lar.inputs.trial import try_inputs
-from lar.judging import OutputFigures, judge_for, warn_if_flattered
+from lar.judging import Judge, OutputFigures, warn_if_flattered
 from lar.judging.gates import spell_gates
-from lar.judging.in_run import warn_of_caches
 from lar.tensors import Value
 from lar_plugins.checks.batch import batches, failure
 from lar_plugins.checks.batch.batches import Batch, TokenMask
@@ -36,7 +35,9 @@ class BatchCheck(Check):
             raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
         if not run.inputs.maker:
             raise UsageError(f"--{CHECK} generates neighbours for an item, so it excludes --strict")
-        self._run, self._maker, self._judge = run, run.inputs.maker, judge_for(run)
+        self._run, self._maker = run, run.inputs.maker
+        # It spares no cache, as the same model must fill that alike for an item in any company.
+        self._judge = Judge(run.gates, run.tolerance)
         self._dim, self._axes = batches.batch_axes(run, self._maker)
         self._has_free_batch = any(dim.is_batch for dim in self._maker.dims)
         gates = self._judge.gates
@@ -169,11 +170,9 @@ class BatchCheck(Check):
             elif not (parts and parts.discrepancy.passed):
                 self._leave_out(f"the output {name}, in which it cannot tell the items apart")
         failing = [name for name, figures in measured.items() if not judge.admits(name, figures)]
-        judged = [name for name, figures in measured.items() if judge.judged_by(name, figures)]
-        warn_of_caches(self._run, CHECK, [name for name in measured if name not in judged])
-        if not (failing or judged):
+        if not measured:
             return None
-        worst = min(failing or judged, key=lambda name: _snr_db(measured[name]))
+        worst = min(failing or measured, key=lambda name: _snr_db(measured[name]))
         effect, snr_db = measured[worst].discrepancy, _snr_db(measured[worst])
         known = self._effects.get(kind := "padding" if cause == "padding" else "neighbours", {"trials": 0})
         if not known["trials"] or snr_db < float(known["snr_db"]):

@@ -1,4 +1,8 @@
-"""Taking the other model's parts one by one, from whole modules down to single nodes."""
+"""Taking the other model's parts one by one, from whole modules down to single nodes.
+
+Each part is judged by putting it alone into the model. Following the error from tensor to tensor is less
+reliable, as it often points at an innocent Relu.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

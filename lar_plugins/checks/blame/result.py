@@ -14,6 +14,8 @@ PARTS_SHOWN, MODULES_SHOWN = 10, 5
 NAME_WIDTH = 60
 SHARE = Column("share of error", "{:.0%}".format, bar=True)
 LEGEND = (
+    "The first figure is the model's accuracy if only that part is taken from the other model. The other is"
+    " its accuracy if all parts but that one are taken, and is measured only for the most harmful parts. "
     "More decibels, or a lower KL divergence, mean less error. A part's share is its error alone over that "
     "of all parts together. Errors can cancel or amplify each other, so the shares need not add up to 100%."
 )
@@ -32,7 +34,9 @@ def describe(data: Entry) -> Result:
     if groups := [(_accuracy(group), group["share"], group["module"]) for group in data["modules"]]:
         blocks.append(Table(("with only this module", SHARE, "module"), groups, brief=MODULES_SHOWN))
     if names := data.get("nodes_to_exclude"):
-        blocks.append(f"Without changing the following nodes, it gives {data['without_those']['summary']}:")
+        blocks.append(
+            f"With the following nodes kept as in the original, it gives {data['without_those']['summary']}:"
+        )
         blocks.append(Verbatim(f"nodes_to_exclude={orjson.dumps(names).decode()}"))
     whole = f"{data['whole']['summary']} on {text.count(data['items'], 'item')}"
     summary = f"{other} differs in {text.count(data['differing'], 'part')}, and gives {whole}"

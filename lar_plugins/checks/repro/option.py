@@ -1,6 +1,6 @@
 """Making a case of the first finding, and confirming it by running lar on it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,12 @@ class Reproduction(Option):
     flavours = ("mdl", "generation")
     executor_needs = (Need.ONE_PROCESS,)
 
-    # Last, so that the results of other jobs do not wait for the search.
-    @hookimpl(trylast=True)
-    def lar_run_job(self, run: Run) -> None:
+    # Around the other plugins, as any of them may still add a finding.
+    @hookimpl(wrapper=True)
+    def lar_after_run(self, run: Run) -> Generator[None, Any, Any]:
+        results = yield
         run.add_result(describe(_reproduce(run)))
+        return results
 
     def lar_after_engine_error(self, run: Run, failure: EngineFailure | None) -> None:
         call = run.progress.failed_call

@@ -1,4 +1,7 @@
-"""Further sets of generated inputs, which can show differences that the first set cannot."""
+"""Further sets of generated inputs, which can show differences that the first set cannot.
+
+The first generated set is positive and has sizes of 1, which hides many faults.
+"""
 
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from lar import Finding, Run, UsageError, text
+from lar.judging import Judge
 from lar.judging.examples import MAX_BYTES, Example, ExamplePool, count_items, for_searching
 from lar.judging.gates import spell_gates
-from lar.judging.judge import Judge
 from lar.judging.roles import are_all_scores
 from lar_plugins.transform.convert.kind import ConversionKind
 from lar_plugins.transform.convert.result import CHECK

@@ -12,8 +12,8 @@ import onnx
 from lar import GraphModel, Run, UsageError
 from lar.experiment.drafts import WeightStore
 from lar.graph import Node, Tensor
+from lar.judging import Judge
 from lar.judging.examples import Example
-from lar.judging.judge import Judge
 from lar.models.base import Predict
 from lar.models.stepped import graph_files
 from lar.timing.time_limit import OutOfTime

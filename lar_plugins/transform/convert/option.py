@@ -23,8 +23,8 @@ from lar import (
 from lar.experiment.drafts import WeightStore
 from lar.files import writing
 from lar.graph import modules
+from lar.judging import Judge
 from lar.judging.examples import ExamplePool, count_items
-from lar.judging.judge import Judge
 from lar.models.stepped import graph_files
 from lar.tensors import Value
 from lar.timing.race import Contender, Race

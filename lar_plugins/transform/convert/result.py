@@ -8,8 +8,9 @@ from typing import Any
 
 from lar import Result, Verdict, text
 from lar.graph import modules
+from lar.judging import outputs_table
 from lar.judging.gates import spell_gates
-from lar.judging.result import LEGEND, outputs_table
+from lar.judging.result import LEGEND
 from lar.results import Block, Facts, Figure, Table
 from lar.timing.layers import any_layer
 

@@ -10,8 +10,8 @@ from lar.experiment.mixture import Mixture
 from lar.experiment.ranking import PartGroup, refine
 from lar.experiment.swaps import ModelPart, Selection
 from lar.graph import Graph
+from lar.judging import Judge
 from lar.judging.examples import for_ranking
-from lar.judging.judge import Judge
 from lar_plugins.transform.convert.kind import Conversion, KeptNode, Proposal, Verification
 
 MAX_LOSS = 1e30

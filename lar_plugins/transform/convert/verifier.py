@@ -10,8 +10,8 @@ import onnx
 from lar import GraphModel, ModelError, ReferenceModel, Run
 from lar.experiment.drafts import restore_metadata, save_draft
 from lar.files import writing
+from lar.judging import Judge
 from lar.judging.examples import Example
-from lar.judging.judge import Judge
 from lar.tensors import Value
 from lar_plugins.transform.convert.destination import Destination
 from lar_plugins.transform.convert.kind import Proposal, TimeBudget, Verification
