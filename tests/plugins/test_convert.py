@@ -65,7 +65,7 @@ def test_the_result_has_highlights_and_explains_the_nodes_that_were_kept():
         os.path.getsize("out.onnx"),
         section["held_back"]["summary"],
     )
-    _, sentence, table = result["blocks"]
+    _, sentence, table, _ = result["blocks"]
     assert "accuracy with only those nodes converted" in sentence["text"]
     assert {column["title"]: column["values"] for column in table["columns"]} == {
         "kept in": ["float32"],
@@ -315,4 +315,4 @@ def test_a_plugin_that_fails_the_run_at_its_end_keeps_the_model_from_being_writt
 
     convert(layers(2), "int8", DATA, plugins=[Veto()])
     run(layers(2), train=True, iter=2, save_model="trained.onnx", plugins=[Veto()])
-    assert {path.name for path in Path().iterdir()} == {"model.onnx"}
+    assert {path.name for path in Path().iterdir()} == {"data.npy", "model.onnx"}
