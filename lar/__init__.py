@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from lar.api import read_report, run
     from lar.api.report import CheckError, Report
     from lar.console import Console
-    from lar.context.check import Check
+    from lar.context.check import Check, StatefulCheck
     from lar.context.executor import Executor, Need
     from lar.context.feed import Feed
     from lar.context.gates import Gates
@@ -84,6 +84,7 @@ __all__ = [
     "Rounds",
     "Run",
     "Signature",
+    "StatefulCheck",
     "TensorSource",
     "Timeline",
     "Tunable",

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from lar import Flags, Need, Option, Result, Run, text
-from lar.files import writing
-from lar.files.write import move_into_place
+from lar.files import move_into_place, writing
 from lar.flags import Trait
 
 

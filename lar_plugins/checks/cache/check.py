@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lar import Iteration, Need, Result, Run, UsageError
-from lar.context.check import StatefulCheck
+from lar import Iteration, Need, Result, Run, StatefulCheck, UsageError
 from lar.generation.decoding import Decoding
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from lar import Run
-from lar.context.check import StatefulCheck
+from lar import Run, StatefulCheck
 from lar.judging import conclude, judge_for, warn_if_flattered
 from lar.judging.keys import REFERENCE
 from lar.references.named import NamedReference

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lar import Finding, GraphModel, Iteration, Result, Run, UsageError, text
-from lar.context.check import StatefulCheck
+from lar import Finding, GraphModel, Iteration, Result, Run, StatefulCheck, UsageError, text
 from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import modules
 from lar.judging import computed_on, conclude, error_at, items_of, judge_for, warn_if_flattered

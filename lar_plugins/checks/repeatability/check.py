@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from lar import EngineError, Iteration, Need, Result, Run, UsageError, Verdict, text
-from lar.context.check import StatefulCheck
+from lar import EngineError, Iteration, Need, Result, Run, StatefulCheck, UsageError, Verdict, text
 from lar.graph import Tensor, Walk
 from lar.judging import computed_on
 from lar.results import Coverage

@@ -11,8 +11,7 @@ from pathlib import Path
 import filelock
 
 from lar import OutputStore, UsageError, text
-from lar.files import writing
-from lar.files.guard import check_replaceable
+from lar.files import check_replaceable, writing
 from lar.tensors import Value, value_bytes
 from lar_plugins.data.checkpoints.checkpoint import Draft, numbered, remove
 

@@ -8,10 +8,16 @@ from pathlib import Path
 import orjson
 
 from lar import GraphModel, Run, UsageError, text
-from lar.files import MODEL_SUFFIXES, fingerprint, unwatched, write_json, writing
+from lar.files import (
+    MODEL_SUFFIXES,
+    check_replaceable,
+    fingerprint,
+    move_into_place,
+    unwatched,
+    write_json,
+    writing,
+)
 from lar.files.beside import SETTINGS_FILES, settings_beside
-from lar.files.guard import check_replaceable
-from lar.files.write import move_into_place
 from lar.models.stepped import graph_files
 
 FLAG = "convert_output"
