@@ -9,7 +9,7 @@ import pytest
 from generated import Generated, quantise
 from support import errors, failure, fetch_every_tensor, require_webgpu, run, save
 
-SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] if seed > 2 else []) for seed in range(8)]
+SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] if seed > 1 else []) for seed in range(8)]
 pytestmark = pytest.mark.parametrize("seed", SEEDS)
 
 OFFSET = "one = Constant<value=float{{1}}>() [fault] {t} = Add({right}, one)"

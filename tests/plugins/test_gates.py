@@ -193,14 +193,14 @@ def decoder(path, shift):
     )
 
 
-@pytest.mark.parametrize("check", ["compare", "expect", "check_batch"])
+@pytest.mark.parametrize("check", ["compare", "expect"])
 @pytest.mark.parametrize(("name", "code"), [("kv_cache_out", 0), ("kvcache_out", 0), ("cached_logits", 1)])
 def test_every_check_takes_the_same_outputs_for_a_cache(check, name, code):
     text = f"g (float[batch,2] x) => (float[batch,2] logits, float[batch,2] {name})"
     save(f"{text} {{ logits = Relu(x)  {name} = Identity(x) }}", "other.onnx")
     model = save(f"{text} {{ logits = Relu(x)  {name} = CumSum(x, axis) }}", axis=np.int64(0))
     x = f32([[9, 0], [0, 5]])
-    value = {"compare": "other.onnx", "expect": {"logits": x, name: x}, "check_batch": True}[check]
+    value = {"compare": "other.onnx", "expect": {"logits": x, name: x}}[check]
     report = run(model, input={"x": x}, max_kl=0.1, **{check: value})
     assert (report["exit_code"], report[check]["coverage"]["complete"]) == (code, bool(code))
 

@@ -128,9 +128,9 @@ DESCRIBED = {
 def test_a_report_is_a_baseline(unpack):
     unpack("reports")
     old = load_json("benchmark.json")
-    new = run("block.onnx", baseline="benchmark.json", max_regression="1e9%", multithread=1, iter=20)[
-        "baseline"
-    ]
+    new = run(
+        "block.onnx", baseline="benchmark.json", max_regression="1e9%", multithread=1, iter=20, max_time=0.1
+    )["baseline"]
     assert new["median_ms"] == old["timing"]["median_ms"]
     assert any(each["before_us"] for each in new["operators"])
 
