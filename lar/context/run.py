@@ -28,7 +28,6 @@ from lar.errors import EngineError, UsageError
 from lar.files.beside import settings_beside
 from lar.files.destinations import Destinations
 from lar.flags import Flags, Trait
-from lar.graph import modules
 from lar.iteration import Iteration, PhasedOutputs
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
@@ -39,7 +38,7 @@ from lar.tensors import Tolerance, Value
 from lar.timeline import Timeline
 
 if TYPE_CHECKING:
-    from lar.graph import Tensor
+    from lar.graph import ModuleInfo, Tensor
     from lar.profiling.trace import Trace
 
 
@@ -305,6 +304,8 @@ class Run:
     def add_finding(self, finding: Finding, *, show: bool = True) -> None:
         """Record what a check saw, and show it. An error stops the run after the current iteration."""
         if finding.node and "module" not in finding.data:
+            from lar.graph import modules
+
             finding = replace(finding, data={**modules.as_json(self._module_of(finding)), **finding.data})
         if call := self.progress.call:
             details = [*finding.details, f"That was in {call.words}."]
@@ -441,7 +442,7 @@ class Run:
         for finding in self._declared_shapes.check(iteration):
             self.add_finding(finding)
 
-    def _module_of(self, finding: Finding) -> modules.ModuleInfo | None:
+    def _module_of(self, finding: Finding) -> "ModuleInfo | None":
         """Return the module of a finding's node. Where names repeat, the tensor tells the nodes apart."""
         if not isinstance(self.model.joined, GraphModel):
             return None

@@ -16,7 +16,6 @@ from lar.engine import Engine, Inference, Session, Source
 from lar.engine.providers import facts_of
 from lar.engine.settings import Purpose, on_cpu
 from lar.errors import EngineError, NoRoomError
-from lar.graph.device_use import NodePlacement
 from lar.graph.passes import AppliedPass, Pass, digest_of, is_marked_applied
 from lar.models.base import Model
 from lar.models.onnx_file import OnnxFileModel
@@ -279,5 +278,7 @@ class GraphModel(OnnxFileModel):
 def _open_copy(graph: Graph, engine: Engine, source: Source, purpose: Purpose) -> Session:
     session = engine.open(source, optimize=False, purpose=purpose)
     if not engine.device.is_cpu:
+        from lar.graph.device_use import NodePlacement
+
         graph.device_use.on_cpu |= NodePlacement.of(session).on_cpu
     return session
