@@ -1,6 +1,7 @@
 """Tiny models, and running lar on them."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -104,6 +105,19 @@ def extents(report):
 def spawn(*arguments, **options):
     done = subprocess.run([*LAR, *arguments], capture_output=True, encoding="utf-8", timeout=120, **options)
     return Result(done.returncode, done.stdout, done.stderr)
+
+
+def spawn_on_full_disk(most_bytes, *arguments):
+    """Run lar where no file can grow beyond a size."""
+    import resource
+
+    # Python would cut a module's cache short at that size, and every later process would fail to import it.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    return spawn(
+        *arguments,
+        env=env,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes)),
+    )
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pytest
 import lar
 from lar import console
 
-from support import LAR, errors, f32, load_json, parse, save, spawn
+from support import LAR, errors, f32, load_json, parse, save, spawn, spawn_on_full_disk
 
 NASTY = 'a"\\\x1b[2J\nrange: passed\u202e 指数'
 
@@ -116,11 +116,8 @@ def test_destinations_are_checked_before_any_work(cli, flags, words):
 
 
 def test_a_write_that_fails_leaves_the_old_file_whole():
-    import resource
-
     Path("r.json").write_text("old")
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))  # noqa: E731
-    spawn(save(), "--report=r.json", preexec_fn=limit).refused("cannot write r.json")
+    spawn_on_full_disk(100, save(), "--report=r.json").refused("cannot write r.json")
     assert (Path("r.json").read_text(), sorted(os.listdir())) == ("old", ["model.onnx", "r.json"])
 
 

@@ -1,5 +1,4 @@
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -13,7 +12,18 @@ import pytest
 
 import lar
 
-from support import LAR, errors, f32, load_json, parse, run, save, save_ort, spawn, warnings
+from support import (
+    LAR,
+    errors,
+    f32,
+    load_json,
+    parse,
+    run,
+    save,
+    save_ort,
+    spawn_on_full_disk,
+    warnings,
+)
 
 RNN = "g (float[4] x, float[4] h) => (float[4] y) { a = Add(h, x) y = Sin(a) }"
 DATA = np.random.default_rng(0).normal(size=(25, 4)).astype(np.float32)
@@ -298,10 +308,7 @@ def test_a_signal_saves_first(long_data, number, on_sigint):
 
 
 def test_a_write_that_fails_leaves_the_last_checkpoint_good(long_data):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
-
-    spawn(*COMMAND, "--ckpt_frequency", "1000", preexec_fn=limit).refused(
+    spawn_on_full_disk(8000, *COMMAND, "--ckpt_frequency", "1000").refused(
         "cannot write out/outputs", "iteration 0 is good"
     )
     assert checkpoints() == [0]

@@ -1,5 +1,3 @@
-import resource
-
 import numpy as np
 import pytest
 
@@ -7,7 +5,7 @@ import lar
 from lar.timing import profile_plan
 from lar_plugins.performance.profile import option
 
-from support import f32, load_json, save, save_ort, spawn, warnings
+from support import f32, load_json, save, save_ort, spawn_on_full_disk, warnings
 
 KEYS = {"name", "op_type", "provider", "source_nodes", "calls", "mean_us", "percent", "macs", "output_bytes"}
 LOOP = """g (float[n] x, int64 trips) => (float[n] y) {
@@ -96,13 +94,8 @@ def test_constants_in_nested_subgraphs_keep_the_users_names():
 
 
 def test_without_room_for_the_saved_graph_the_profile_has_the_engines_names():
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
-
     text = "g (float[1,400] x) => (float[1,400] y) { [product] y = MatMul(x, w) }"
-    result = spawn(
-        save(text, w=np.ones((400, 400), np.float32)), "--profile=p.json", preexec_fn=limit_file_size
-    )
+    result = spawn_on_full_disk(200_000, save(text, w=np.ones((400, 400), np.float32)), "--profile=p.json")
     assert (result.code, "has the engine's names" in result.err) == (0, True)
     assert load_json("p.json")["operators"][0]["name"] == "product"
 

@@ -1,6 +1,5 @@
 """Errors of the engine's: whose they are, and the cases that --repro makes of them."""
 
-import resource
 import shlex
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import pytest
 
 import lar
 
-from support import f32, load_json, parse, run, save, spawn, unoptimized_session
+from support import f32, load_json, parse, run, save, spawn_on_full_disk, unoptimized_session
 
 STEM = """g (float[N,C,H,W] x) => (float[N,8,?,?] y) {
     scaled = Neg(x) ["/stem/Conv"] features = Conv(scaled, w) ["/stem/Relu"] y = Relu(features) }"""
@@ -154,11 +153,8 @@ def test_a_wrong_input_is_not_put_down_to_a_copy(check, wrong):
 
 @pytest.mark.parametrize("flags", [["--range=inf", "--range_graph=optimized"], ["--model_dump=out.onnx"]])
 def test_a_file_that_cannot_grow_is_no_fault_of_the_model(flags):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
-
     model = save("g (float[1,400] x) => (y) { v = Neg(w) y = MatMul(x, v) }", w=np.ones((400, 400), "f"))
-    result = spawn(model, *flags, preexec_fn=limit_file_size)
+    result = spawn_on_full_disk(200_000, model, *flags)
     result.refused("cannot write", "File too large")
     assert "load" not in result.err and "accepts" not in result.err
 
