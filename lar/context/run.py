@@ -32,7 +32,7 @@ from lar.iteration import Iteration, PhasedOutputs
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
 from lar.results import Coverage, Result, Verdict, stored, terminal
-from lar.results.findings import Finding
+from lar.results.findings import Finding, first_error
 from lar.stash import Stash
 from lar.tensors import Tolerance, Value
 from lar.timeline import Timeline
@@ -333,10 +333,7 @@ class Run:
         """Record a result with its findings and its data, and show it."""
         for finding in result.findings:
             self.add_finding(finding)
-        has_error = any(
-            (finding.check, finding.severity) == (result.name, "error") for finding in self.findings
-        )
-        if result.verdict is Verdict.FAILED and not has_error:
+        if result.verdict is Verdict.FAILED and not first_error(self.findings, result.name):
             if self.interrupted:  # Figures over a part of the data fail no check.
                 result = replace(result, verdict=Verdict.STOPPED)
             else:  # The exit code goes by the findings.

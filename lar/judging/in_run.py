@@ -43,7 +43,9 @@ def conclude(run: Run, check: str, judge: Judge, against: str) -> list[Entry]:
         failures = ((entry, gate) for entry in entries for gate in entry["missed"])
         for number, (entry, gate) in enumerate(failures):
             run.add_finding(_describe(run, check, judge, entry, gate, against), show=number < len(FIGURE_OF))
-    warn_of_caches(run, check, [entry["name"] for entry in entries if not entry["judged_by"]])
+    if caches := [entry["name"] for entry in entries if not entry["judged_by"]]:
+        what = f"no gate applies to the cache {text.listing(caches, 2)}"
+        run.warn_of_gap(check, f"{what}; add --min_snr, or leave it out with --compare_ignore")
     if empty := [entry["name"] for entry in entries if not (entry["elements"] or entry["mismatch"])]:
         noun, verb, seen = "output", "has", "its shape"
         if len(empty) > 1:
@@ -70,10 +72,6 @@ def error_at(
     )
 
 
-def first_error(findings: Sequence[Finding], check: str) -> Finding | None:
-    return next((found for found in findings if (found.check, found.severity) == (check, "error")), None)
-
-
 def warn_if_flattered(run: Run, model: Model) -> None:
     """Warn once for each file of a loaded model if the CPU computes its float16 tensors in float32."""
     for file in model.parts:
@@ -89,13 +87,6 @@ def warn_if_flattered(run: Run, model: Model) -> None:
             advice.append(f"That needs the model's graph. {file.way_out}")
         if not any(finding.message == message for finding in run.findings):
             run.add_finding(Finding("float16", "warning", message, details=advice))
-
-
-def warn_of_caches(run: Run, check: str, caches: Sequence[str]) -> None:
-    """Warn of the caches that nothing has judged, if there are any."""
-    if caches:
-        what = f"no gate applies to the cache {text.listing(caches, 2)}"
-        run.warn_of_gap(check, f"{what}; add --min_snr, or leave it out with --compare_ignore")
 
 
 def _describe(run: Run, check: str, judge: Judge, entry: Entry, gate: str, against: str) -> Finding:

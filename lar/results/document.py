@@ -11,7 +11,7 @@ from lar import text
 from lar.errors import ExitCode
 from lar.results import cells, listings
 from lar.results.blocks import Facts
-from lar.results.findings import Finding
+from lar.results.findings import Finding, first_error
 from lar.results.result import Result, Verdict
 from lar.results.section import Section
 from lar.results.stored import restore
@@ -128,5 +128,5 @@ def outcome_of(result: Result) -> Outcome:
 
 def _explained(result: Result) -> Result:
     """Return the result with its first error for a summary, if it has none."""
-    errors = (finding.message for finding in result.findings if finding.severity == "error")
-    return result if result.summary else replace(result, summary=next(errors, ""))
+    error = first_error(result.findings, result.name)
+    return replace(result, summary=error.message) if error and not result.summary else result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -63,3 +63,8 @@ class Finding:
         return {key: value for key, value in vars(self).items() if key not in ("data", "repro_case")} | {
             **self.data
         }
+
+
+def first_error(findings: Iterable[Finding], check: str) -> Finding | None:
+    """Return the first of a check's findings that fails it, if there is one."""
+    return next((found for found in findings if (found.check, found.severity) == (check, "error")), None)

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from lar import text
 from lar.results import terminal
 from lar.results.document import Document
+from lar.results.findings import first_error
 from lar.results.result import Result, Verdict
 
 SIGN = '<testsuites name="lar"'
@@ -43,8 +44,8 @@ def _add_run(suite: Element, document: Document) -> None:
 def _add_check(suite: Element, check: Result) -> None:
     case, findings = _add_case(suite, check.name), [line for one in check.findings for line in one.lines()]
     if check.verdict is Verdict.FAILED:
-        errors = (finding.message for finding in check.findings if finding.severity == "error")
-        _add(case, "failure", findings, message=next(errors, check.headline))
+        error = first_error(check.findings, check.name)
+        _add(case, "failure", findings, message=error.message if error else check.headline)
         findings = []
     elif check.verdict not in (Verdict.PASSED, Verdict.PARTIAL):
         _add(case, "skipped", [], message=check.headline)

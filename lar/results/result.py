@@ -9,7 +9,7 @@ from typing import Any
 
 from lar.results.blocks import Block
 from lar.results.coverage import Coverage
-from lar.results.findings import Finding
+from lar.results.findings import Finding, first_error
 
 
 class Verdict(StrEnum):
@@ -68,7 +68,7 @@ class Result:
         So no format can show a pass beside an error, or a full pass of a check that has left something out.
         """
         own, verdict = [finding for finding in findings if finding.check == self.name], self.verdict
-        if any(finding.severity == "error" for finding in own):
+        if first_error(own, self.name):
             verdict = Verdict.FAILED
         elif verdict is Verdict.PASSED and self.coverage and not self.coverage.checked:
             verdict = Verdict.STOPPED

@@ -6,6 +6,7 @@ from typing import Any
 from lar import Flags, Model, Option, Result, UsageError
 from lar.flags import Trait
 from lar.results import Coverage
+from lar.results.findings import Finding, first_error
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -30,5 +31,5 @@ def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
     if data := report.get("check_cache"):
         from lar_plugins.checks.cache.result import describe
 
-        has_failed = any((f["check"], f["severity"]) == ("check_cache", "error") for f in report["findings"])
+        has_failed = bool(first_error(map(Finding.from_json, report["findings"]), "check_cache"))
         yield describe(data, Coverage.of_report(report, "check_cache"), has_failed=has_failed)

@@ -6,6 +6,7 @@ from typing import Any
 from lar import Flags, Model, Option, Result, UsageError
 from lar.flags import Trait, setting
 from lar.results import Coverage
+from lar.results.findings import Finding, first_error
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -44,5 +45,5 @@ def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:
     if data := report.get("compare"):
         from lar_plugins.checks.compare.result import describe
 
-        errors = (f for f in report["findings"] if (f["check"], f["severity"]) == ("compare", "error"))
-        yield describe(data, Coverage.of_report(report, "compare"), next((f["tensor"] for f in errors), None))
+        error = first_error(map(Finding.from_json, report["findings"]), "compare")
+        yield describe(data, Coverage.of_report(report, "compare"), error.tensor if error else None)

@@ -22,8 +22,8 @@ from lar.comparison.lockstep import Measure, ValuePairs
 from lar.comparison.models import ModelComparison
 from lar.graph import Tensor
 from lar.judging import OutputFigures, computed_on, items_of
-from lar.judging.in_run import first_error
 from lar.judging.keys import TENSOR_REMARKS, TensorRemark
+from lar.results.findings import first_error
 from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import devices, failure, growth
 from lar_plugins.checks.compare.base import ReferenceCheck

@@ -10,7 +10,7 @@ from lar import Finding, GraphModel, Iteration, Result, Run, StatefulCheck, Usag
 from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import modules
 from lar.judging import computed_on, conclude, error_at, items_of, judge_for, warn_if_flattered
-from lar.judging.in_run import first_error
+from lar.results.findings import first_error
 from lar.tensors import Discrepancy, named_paths
 from lar_plugins.checks.expect import stored
 from lar_plugins.checks.expect.items import ExpectedFeed

@@ -9,7 +9,7 @@ from lar import Finding, LarError, Need, Option, ReproCase, Run, hookimpl, text
 from lar.experiment.searches import ancestors, connected, shrink
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor
-from lar.judging.in_run import first_error
+from lar.results.findings import first_error
 from lar.runner.failure import EngineFailure
 from lar_plugins.checks.repro import engine_error, step
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
