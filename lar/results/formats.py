@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pluggy
+
 
 class ReportFormat(NamedTuple):
     """A flag that names a file, and the module that renders it. That is imported only when it is needed.
@@ -12,3 +14,8 @@ class ReportFormat(NamedTuple):
 
     flag: str
     module: str
+
+
+def offered_formats(hook: pluggy.HookRelay) -> list[ReportFormat]:
+    """Return the formats of all plugins, whether or not their flags are set."""
+    return [one for given in hook.lar_report_formats() for one in given]

@@ -1,7 +1,7 @@
 """Writing a report in the formats that the flags ask for, after a run or from a stored file."""
 
 import importlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from lar.errors import Fault, UsageError
 from lar.files.write import open_whole, strict_json
 from lar.flags import Flags
 from lar.results.document import Document
-from lar.results.formats import ReportFormat
+from lar.results.formats import ReportFormat, offered_formats
 from lar.results.section import Section
 from lar.results.stored import as_json
 from lar.runner.report import read_report, unfinished_report
@@ -28,7 +28,7 @@ def write_documents(
     report: Mapping[str, Any], flags: Flags, console: Console, hook: pluggy.HookRelay
 ) -> None:
     """Write each document that the flags ask for, and say so."""
-    for one in _formats(hook):
+    for one in offered_formats(hook):
         if path := flags[one.flag]:
             size = write_document(report, one, flags, hook)
             console.show(f"{one.flag}: wrote {path}, {text.size(size)}")
@@ -43,7 +43,7 @@ def write_document(
 
 def convert_stored(path: Path, flags: Flags, console: Console, hook: pluggy.HookRelay) -> None:
     """Write the documents of a stored report, as `lar report.json --html page.html` asks."""
-    report, offered = read_report(path), {flag for flag, _ in _formats(hook)}
+    report, offered = read_report(path), {flag for flag, _ in offered_formats(hook)}
     if not any(flags[flag] for flag in offered):
         raise UsageError(f"{path} is a report, not a model", "Add --html FILE to see it as a page.")
     if idle := flags.as_given().keys() - {*offered, "quiet", "verbose", "plugin", "no_plugin"}:
@@ -70,10 +70,6 @@ def withdraw(old_files: Mapping[ReportFormat, Path], model: Path | None, reason:
                 head = file.read(HEAD_BYTES)
             if importlib.import_module(module).SIGN.encode() in head:
                 _write(path, module, Document(strict_json(unfinished_report(model, reason))))
-
-
-def _formats(hook: pluggy.HookRelay) -> Iterator[ReportFormat]:
-    return (one for given in hook.lar_report_formats() for one in given)
 
 
 def _sections(report: Mapping[str, Any], hook: pluggy.HookRelay) -> list[Section]:

@@ -8,7 +8,7 @@ from lar.context.run import Run
 from lar.errors import ExitCode, LarError, explain
 from lar.files.write import strict_json
 from lar.models.base import Model
-from lar.results.formats import ReportFormat
+from lar.results.formats import ReportFormat, offered_formats
 from lar.runner.plugins import PluginManager
 from lar.runner.report import SCHEMA, add_results
 from lar.runner.report_file import ReportFile
@@ -75,9 +75,7 @@ class Ending:
 
     def _write_documents(self) -> None:
         run = self._run
-        self._documents = [
-            one for given in run.hook.lar_report_formats() for one in given if run.flags[one.flag]
-        ]
+        self._documents = [one for one in offered_formats(run.hook) if run.flags[one.flag]]
         if self._documents:
             from lar.runner.documents import write_documents
 

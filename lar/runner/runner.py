@@ -18,6 +18,7 @@ from lar.flags.registry import FlagRegistry
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
 from lar.results.findings import Finding
+from lar.results.formats import offered_formats
 from lar.runner import core
 from lar.runner.discovery import discover, require_named
 from lar.runner.ending import Ending
@@ -173,7 +174,7 @@ class Runner:
         return run
 
     def _withdraw_verdicts(self, reason: str) -> None:
-        formats = (one for given in self.plugins.hook.lar_report_formats() for one in given)
+        formats = offered_formats(self.plugins.hook)
         files = {one: old_file(self._arguments, self._path, one.flag) for one in formats}
         if unread := {one: path for one, path in files.items() if path and not self._guard.is_read(path)}:
             from lar.runner.documents import withdraw

@@ -105,8 +105,9 @@ class ColumnMatcher:
             # An input would be generated, or an output go unchecked, for a slip in the header.
             alike = difflib.get_close_matches(plain_name(name), list(map(plain_name, spare)), 1, 0.8)
             if alike or not self._targets.are_outputs:
-                raise UsageError(
-                    f"{self._path} has no column for {name}, and nothing takes {text.listing(spare)}",
+                raise self._no_column(
+                    name,
+                    spare,
                     f"Pair them with {columns_flag(name, 'COLUMN')}, "
                     f"or give each column that counts as {text.shell_word(f'NAME:{self._path}')}.",
                 )
@@ -124,12 +125,18 @@ class ColumnMatcher:
         headings = list(map(self.heading, self._unplaced(found)))
         for name in () if targets.chosen else lacking:
             if len(headings) >= (targets.width(name) or 1):
-                raise UsageError(
-                    f"{self._path} has no column for {name}, and nothing takes {text.listing(headings)}",
+                raise self._no_column(
+                    name,
+                    headings,
                     f"Pair them with {columns_flag(name)}, "
                     f"or name each output that counts: {text.shell_word(f'{min(found)}:{self._path}')}",
                 )
         return headings
+
+    def _no_column(self, name: str, spare: Sequence[str], advice: str) -> UsageError:
+        return UsageError(
+            f"{self._path} has no column for {name}, and nothing takes {text.listing(spare)}", advice
+        )
 
     def _unplaced(self, found: Mapping[str, Sequence[int]]) -> list[int]:
         """Return the columns that are left, but for those of inputs and those that only name a row."""
