@@ -30,7 +30,7 @@ def run(
 
     The model, and a reference such as `compare`, is a path, a ModelProto or the bytes of a file. `input`,
     `expect` and `feed` also take an array, a dict of arrays by name, or an iterable with one of those for
-    each set or item. With `iter`, an iterable that is no list is read only as far as the run needs it.
+    each set or item. With `iter`, a feed that is no list is read only one batch further than it is run.
 
     A switch takes a bool. A flag that may be repeated takes a list, as does one of values with commas between
     them, and a flag of `name:value` pairs takes a dict. `plugins` are added to the installed ones.

@@ -28,8 +28,6 @@ class Check(Option, ABC):
     title: str
     is_required: bool = True
     """Whether the run is refused if the check does not apply. If not, its verdict says so."""
-    every_iteration: ClassVar[bool] = False
-    """Whether `check` is also given the inputs that it has seen before."""
     sees_outputs: ClassVar[bool] = False
     """Whether `check` comes after the iteration, which then has its outputs unless it had no timed turn."""
     sets_checked: int = 0
@@ -77,7 +75,7 @@ class Check(Option, ABC):
         return readings
 
     def lar_before_compile(self, run: Run) -> None:
-        self.rounds, self._obstacle = Rounds(every_iteration=self.every_iteration), self.why_not(run)
+        self.rounds, self._obstacle = Rounds(), self.why_not(run)
         if self._obstacle is None:
             run.plugins.checks_outputs |= self.sees_outputs
             self.prepare(run)

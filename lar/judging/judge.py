@@ -264,7 +264,9 @@ class Judge:
         return float(max(ratios))
 
     def _total(self, name: str) -> OutputFigures:
-        return self.totals.setdefault(name, self.figures_type.empty(self.tolerance))
+        if name not in self.totals:
+            self.totals[name] = self.figures_type.empty(self.tolerance)
+        return self.totals[name]
 
     def _by_item(
         self, expected: Value, actual: Value, items: Items | None
