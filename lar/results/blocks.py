@@ -55,7 +55,7 @@ class Table:
     """The number of further rows that it does not hold."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Series:
     """Points of a chart that are drawn alike."""
 
@@ -81,7 +81,7 @@ class Box(NamedTuple):
     label: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Chart:
     """Series over one pair of axes."""
 
