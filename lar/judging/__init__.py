@@ -1,5 +1,7 @@
 """Whether two values agree: tolerances, gates and the figures that they bound."""
 
+from lar.judging.blanks import NO_EVIDENCE, require_evidence
+from lar.judging.evidence import Evidence
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import spell_figure
 from lar.judging.in_run import conclude, error_at, items_of, judge_for, warn_if_flattered
@@ -8,6 +10,8 @@ from lar.judging.masks import is_mask
 from lar.judging.result import outputs_table
 
 __all__ = [
+    "NO_EVIDENCE",
+    "Evidence",
     "Items",
     "Judge",
     "OutputFigures",
@@ -17,6 +21,7 @@ __all__ = [
     "items_of",
     "judge_for",
     "outputs_table",
+    "require_evidence",
     "spell_figure",
     "warn_if_flattered",
 ]

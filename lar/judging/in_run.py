@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lar import text
 from lar.context.run import Run
+from lar.judging.blanks import require_evidence
 from lar.judging.gates import FIGURE_OF, holds, spell_bound, spell_figure
 from lar.judging.judge import Entry, Items, Judge
 from lar.models.base import EngineModel, Model
@@ -31,7 +32,7 @@ def items_of(run: Run, iteration: int) -> Items:
     return Items(range(number, number + 1), f"{noun} {number}")
 
 
-def conclude(run: Run, check: str, judge: Judge, against: str) -> list[Entry]:
+def conclude(run: Run, check: str, judge: Judge, against: str, *, is_required: bool = True) -> list[Entry]:
     """Add a finding for each gate that fails and each gap, and return the report's entries of the outputs."""
     entries = judge.entries({port.name: len(port.shape or ()) for port in run.model.signature.outputs})
     for entry in entries:
@@ -46,12 +47,9 @@ def conclude(run: Run, check: str, judge: Judge, against: str) -> list[Entry]:
     if caches := [entry["name"] for entry in entries if not entry["judged_by"]]:
         what = f"no gate applies to the cache {text.listing(caches, 2)}"
         run.warn_of_gap(check, f"{what}; add --min_snr, or leave it out with --compare_ignore")
-    if empty := [entry["name"] for entry in entries if not (entry["elements"] or entry["mismatch"])]:
-        noun, verb, seen = "output", "has", "its shape"
-        if len(empty) > 1:
-            noun, verb, seen = "outputs", "have", "their shapes"
-        what = f"the {noun} {text.listing(empty, 3)} {verb} no elements"
-        run.warn_of_gap(check, f"{what}, so the {check} check saw only {seen}")
+    has_evidence = require_evidence(run, check, judge.evidence, is_required=is_required)
+    for entry in entries:
+        entry["blank"] = not has_evidence
     return entries
 
 

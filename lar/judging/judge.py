@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from lar.context.gates import Gates
+from lar.judging.evidence import Evidence
 from lar.judging.examples import Example
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import FIGURE_OF, holds, spell_figure
@@ -64,6 +65,8 @@ class Judge:
         """The outputs that an item has failed by itself, whatever their totals come to."""
         self.worst_items: dict[str, dict[str, list[Entry]]] = {}
         """By output and by figure, the worst first."""
+        self.evidence = Evidence()
+        """Whether the values could have shown a fault. `add` and `after` fill it."""
 
     # The rules.
 
@@ -124,6 +127,7 @@ class Judge:
         `is_rounding` says that the caller has found the difference to be no more than that, so the tolerance
         does not judge it.
         """
+        self.evidence.add(name, actual)
         whole = self.figures_type.empty(self.tolerance)
         for item, figures in self._by_item(expected, actual, items):
             whole.merge(figures)
@@ -149,12 +153,14 @@ class Judge:
             for name in self.judged(example.truth):
                 # As in --compare, the other model's values are the expected ones.
                 judge.add_figures(name, self.measure(found[name], example.truth[name]))
+                judge.evidence.add(name, example.truth[name])
         return judge
 
     def state(self) -> dict[str, Any]:
         """Return its figures as plain data, for `merge`."""
         totals = {name: total.state() for name, total in self.totals.items()}
-        return {"totals": totals, "worst": copy.deepcopy(self.worst_items), "failed": sorted(self.failed)}
+        worst, evidence = copy.deepcopy(self.worst_items), self.evidence.state()
+        return {"totals": totals, "worst": worst, "failed": sorted(self.failed), "evidence": evidence}
 
     def merge(self, state: Mapping[str, Any]) -> None:
         """Take in the `state` of a judge with the same rules."""
@@ -164,6 +170,7 @@ class Judge:
             for figure, entries in lists.items():
                 self._keep_worst(name, figure, entries)
         self.failed.update(state["failed"])
+        self.evidence.merge(state.get("evidence", {}))
 
     # What it has found.
 

@@ -95,7 +95,8 @@ class ExpectCheck(StatefulCheck):
         self._judge.merge(state["outputs"])
 
     def result(self, run: Run) -> Result:
-        outputs, inner = conclude(run, CHECK, self._judge, "the expected values"), self._inner
+        outputs = conclude(run, CHECK, self._judge, "the expected values", is_required=self.is_required)
+        inner = self._inner
         by_module: Mapping[str, Any] = {}
         if self._modules:
             if self.sets_checked:
@@ -104,6 +105,7 @@ class ExpectCheck(StatefulCheck):
             by_module = self._modules.as_json()
         totals = inner | {name: total.discrepancy for name, total in self._judge.totals.items()}
         is_sound = all(total.passed for total in inner.values()) and all(entry["passed"] for entry in outputs)
+        is_sound = is_sound and not first_error(run.findings, CHECK)
         coverage = self.coverage(run)
         data = {
             **run.tolerance.as_json(),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lar import Finding, Result, Run, Verdict, text
-from lar.judging import computed_on, outputs_table
+from lar.judging import NO_EVIDENCE, computed_on, outputs_table
 from lar.judging.result import ERRORS, LEGEND, spell_rule
 from lar.results import Block, Coverage, Table
 
@@ -64,6 +64,8 @@ def _summary(data: Mapping[str, Any], coverage: Coverage) -> str:
     if not data["passed"]:
         verdicts = {entry["name"]: entry["passed"] for entry in (*data["tensors"], *data["outputs"])}
         scope = f"{coverage.checked:,} of {total}" if coverage.share else total
+        if all(verdicts.values()) and any(entry.get("blank") for entry in data["outputs"]):
+            return NO_EVIDENCE
         return f"{list(verdicts.values()).count(False):,} of {tensors} in {scope}"
     seen = tensors if coverage.share else f"{tensors} in {total}"
     if data["gates"]:
