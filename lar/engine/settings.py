@@ -19,7 +19,7 @@ from lar.errors import NO_ROOM, DeviceError, EngineError, ModelError, NoRoomErro
 from lar.tensors.types import Dim, Port, parse_port
 
 Optimization: TypeAlias = Literal["none", "basic", "extended", "all"]
-Purpose: TypeAlias = Literal["timing", "probing", "stepping"]
+Purpose: TypeAlias = Literal["timing", "checking", "probing", "stepping"]
 
 _LEVELS = {
     "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -77,7 +77,7 @@ class Engine:
     """The most bytes of whole tensors that a check fetches at a time."""
     verbose: bool = False
     strict_float16: bool = field(default=False, kw_only=True)
-    """Whether the CPU rounds each float16 tensor of a `GraphModel`, as a device does."""
+    """Whether the CPU rounds each float16 tensor of a `GraphModel` in timed runs too, and fuses none away."""
     device_io: bool = field(default=False, kw_only=True)
     """Whether a timed run starts and ends with its tensors on the device, if that has memory of its own."""
     graph_capture: bool = field(default=False, kw_only=True)
@@ -99,12 +99,13 @@ class Engine:
         options, config = self._options(source), {}
         options.graph_optimization_level = _LEVELS[self.optimization if optimize else "none"]
         if purpose != "timing":
+            # Its idle threads must not spin while another session runs.
+            config["session.force_spinning_stop"] = "1"
+        if purpose in ("probing", "stepping"):
             # In the default order probes run last, and keep every tensor alive until then.
             options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
             options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
             options.enable_mem_pattern = False
-            # Its idle threads must not spin while another session runs.
-            config["session.force_spinning_stop"] = "1"
         if purpose == "stepping":
             # Any output that lives on would keep the whole arena alive.
             options.enable_cpu_mem_arena = False

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from lar.engine import Engine
+from lar.engine import Engine, Source
 from lar.engine.settings import on_cpu
 from lar.errors import ModelError
 from lar.graph.layout import mark_blocked
@@ -38,10 +38,10 @@ def load_graph(
     return _build(written, path, engine, locate)
 
 
-def optimize_graph(graph: Graph, folder: Path, engine: Engine) -> Graph:
-    """Have the engine save the kernels that it would run into `folder`, and read them back."""
+def optimize_graph(graph: Graph, source: Source, folder: Path, engine: Engine) -> Graph:
+    """Have the engine save the kernels that it makes of a graph's source, and read them from `folder`."""
     path = folder / "optimized.onnx"
-    engine.open(graph.source(), save_as=path)
+    engine.open(source, save_as=path)
 
     def locate(location: str) -> Path:
         # The engine may go on referring to a weight that it did not change.
@@ -65,7 +65,7 @@ def graph_as_dealt_out(graph: Graph) -> Graph:
     engine = on_cpu(graph.engine)
     engine.optimization = "none" if engine.optimization == "none" else "basic"
     with tempfile.TemporaryDirectory(prefix="lar-") as folder:
-        return optimize_graph(graph, Path(folder), engine)
+        return optimize_graph(graph, graph.timed_source(), Path(folder), engine)
 
 
 def parse_skeleton(path: Path) -> onnx.ModelProto:

@@ -29,8 +29,8 @@ class StrictFloat16(Pass):
     """Sends tensors through an Unsqueeze and a Squeeze, which have float16 kernels and copy nothing.
 
     One such node alone would be moved to float32 along with its neighbours, and casts would be dropped.
-    `Graph.source` applies this to every copy that it hands to an engine with `strict_float16`. It comes after
-    all other rewrites and probes, so no check ever sees the added tensors.
+    `Graph.source` applies this to every copy that it hands to the CPU. It comes after all other rewrites and
+    probes, so no check ever sees the added tensors.
     """
 
     name = "strict_float16"

@@ -20,6 +20,7 @@ from lar import text
 from lar.engine import Engine, Source
 from lar.errors import ModelError
 from lar.graph.device_use import DeviceUse
+from lar.graph.fused import within_layer_norms
 from lar.graph.inference import infer_types
 from lar.graph.modules import ModuleInfo, first_call_of, from_metadata, from_path
 from lar.graph.normalize import FunctionCall, Label, Labels, normalize, subgraphs, weights
@@ -266,6 +267,7 @@ class Graph:
         self.tensors: dict[str, Tensor] = {}
         """The tensors of all scopes, by key."""
         self._labels = labels
+        self._is_deployed_optimized = engine.optimization != "none"
         self.device_use = DeviceUse()
         self.main = self._index(proto.graph, None, "")
 
@@ -302,6 +304,13 @@ class Graph:
         }
 
     @cached_property
+    def never_stored(self) -> set[str]:
+        """The keys of the float16 tensors that stay within a kernel when a device runs the model."""
+        if self.engine.strict_float16 or not self._is_deployed_optimized:
+            return set()
+        return self.unrounded & within_layer_norms(self.nodes)
+
+    @cached_property
     def _modules(self) -> dict[Node, ModuleInfo]:
         stored = {tensor.name.rpartition(".")[0] for tensor in self.main.given}
         found, seen = dict[Node, ModuleInfo](), set[str]()
@@ -323,12 +332,21 @@ class Graph:
         return next((opset.version for opset in self.proto.opset_import if not opset.domain), 0)
 
     def source(self, proto: onnx.ModelProto | None = None) -> Source:
-        """Return this model, or one that shares its weights, in the form that the engine takes."""
+        """Return this model, or one that shares its weights, in the form that the engine takes.
+
+        The CPU will store its float16 tensors as a device does. What is to be timed takes `timed_source`.
+        """
         proto = proto or self.proto
-        if self.engine.strict_float16 and self.engine.device.is_cpu and self.unrounded:
+        if self.engine.device.is_cpu and (rounded := self.unrounded - self.never_stored):
             proto = copy.deepcopy(proto)
-            StrictFloat16(self.unrounded, self.tensors).rewrite(proto)
+            StrictFloat16(rounded, self.tensors).rewrite(proto)
         return Source(proto.SerializeToString(), self.data_folder)
+
+    def timed_source(self, proto: onnx.ModelProto | None = None) -> Source:
+        """Return what `source` does, but leave float16 to the engine unless that has `strict_float16`."""
+        if self.engine.strict_float16:
+            return self.source(proto)
+        return Source((proto or self.proto).SerializeToString(), self.data_folder)
 
     def copy_proto(self) -> onnx.ModelProto:
         return copy.deepcopy(self.proto)
@@ -347,6 +365,7 @@ class Graph:
         labels.metadata |= (noted := self._labels.metadata)
         labels.metadata |= {added: noted[key] for added, key in stand_ins.items() if key in noted}
         revised = Graph(proto, labels, self.data_folder, engine or self.engine)
+        revised._is_deployed_optimized = self._is_deployed_optimized
         nodes = {node.key: node for node in revised.nodes}
         for old in (old for old in self.nodes if old.key in nodes):
             for key in old.meta:

@@ -145,10 +145,25 @@ class Model(ABC):
         This is called before the timed runs.
         """
 
+    def checked_inference(self) -> Inference:
+        """Return the function whose outputs checks judge. It is `inference`, unless that `widens_float16`."""
+        return self.inference()
+
+    @property
+    def widens_float16(self) -> bool:
+        """Whether `inference` keeps float16 tensors in float32, which `checked_inference` does not."""
+        return any(part.widens_float16 for part in self.parts if part is not self)
+
     def outputs_for(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
-        """Run the model once without timing it, and return its outputs by name."""
-        names = (port.name for port in self.signature.outputs)
-        return dict(zip(names, self.inference()(inputs), strict=True))
+        """Run the model once for a check, and return its outputs by name."""
+        return self._by_name(self.checked_inference()(inputs))
+
+    def timed_outputs_for(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        """Run the model once as it is timed, and return its outputs by name."""
+        return self._by_name(self.inference()(inputs))
+
+    def _by_name(self, outputs: Sequence[Value]) -> dict[str, Value]:
+        return dict(zip((port.name for port in self.signature.outputs), outputs, strict=True))
 
     def windows(self, inputs: Mapping[str, Value]) -> Iterator[Mapping[str, Value]]:
         """Yield the inputs of each piece that a run is made of. Only a long recording has several."""

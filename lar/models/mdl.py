@@ -47,33 +47,46 @@ class GraphModel(OnnxFileModel):
         """Returns the name of the plugin that is at work, for the record of its rewrites."""
         self._shared: dict[Graph, Observer] = {}
         self._is_compiled = False
+        self._storing_session: Session | None = None
         self._scratch = ExitStack()
 
     @cached_property
     def graph(self) -> Graph:
         """The model as written, with its functions inlined and its nodes in order."""
         with self.timeline.span("model", "read the graph"):
-            return self._read_graph()
+            graph = self._read_graph()
+        if self._leader:  # An unoptimised copy is there to be compared, so it stores what its leader does.
+            graph._is_deployed_optimized = self._leader.engine.optimization != "none"
+        return graph
 
     @cached_property
     def optimized_graph(self) -> Graph:
-        """The graph of the kernels that the engine really runs. Each knows the user's nodes behind it."""
-        import tempfile
+        """The graph of the kernels that the engine really runs. Each knows the user's nodes behind it.
 
-        from lar.graph.load import optimize_graph
+        As in all that checks look at, float16 tensors are stored as float16.
+        """
+        return self._optimize(self.graph.source()) if self.widens_float16 else self.timed_graph
 
-        graph = self.graph
-        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
-        with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
-            try:
-                return optimize_graph(graph, folder, self.engine)
-            except EngineError as error:
-                if "compiled nodes" not in str(error):
-                    raise
-        raise EngineError(
-            f"{self.engine.device.name} compiles the model, so the engine has no optimised graph to show",
-            "It cannot save compiled nodes. Use the graph as written, or another --device.",
-        )
+    @cached_property
+    def timed_graph(self) -> Graph:
+        """The graph of the timed session's kernels. It is `optimized_graph`, unless that `widens_float16`."""
+        return self._optimize(self.graph.timed_source())
+
+    @property
+    def widens_float16(self) -> bool:
+        return self.engine.device.is_cpu and not self.engine.strict_float16 and self._has_unrounded
+
+    def checked_inference(self) -> Inference:
+        return self.checked_session().inference(model=self) if self.widens_float16 else self.inference()
+
+    def checked_session(self) -> Session:
+        """Return the session behind `checked_inference`."""
+        if not self.widens_float16:
+            return self._timed_session()
+        if self._storing_session is None:
+            with self.timeline.span("model", "load a session"), self._blaming("rounding float16"):
+                self._storing_session = self.engine.open(self.graph.source(), purpose="checking")
+        return self._storing_session
 
     def apply(self, rewrite: Pass) -> None:
         """Rewrite the graph. Every copy of the model follows, and so do workers and checkpoints."""
@@ -170,9 +183,34 @@ class GraphModel(OnnxFileModel):
 
         return profile_graph(self, super().profile, input_sets, warmup)
 
+    def release(self) -> None:
+        super().release()
+        self._storing_session = None
+
     def close(self) -> None:
         super().close()
         self._scratch.close()
+
+    @cached_property
+    def _has_unrounded(self) -> bool:
+        return ("graph" in vars(self) or self.mentions_float16()) and bool(self.graph.unrounded)
+
+    def _optimize(self, source: Source) -> Graph:
+        import tempfile
+
+        from lar.graph.load import optimize_graph
+
+        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
+        with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
+            try:
+                return optimize_graph(self.graph, source, folder, self.engine)
+            except EngineError as error:
+                if "compiled nodes" not in str(error):
+                    raise
+        raise EngineError(
+            f"{self.engine.device.name} compiles the model, so the engine has no optimised graph to show",
+            "It cannot save compiled nodes. Use the graph as written, or another --device.",
+        )
 
     def _copy_to_edit(self) -> onnx.ModelProto:
         if any(model._is_compiled or model._shared for model in (self, *self._followers)):
@@ -199,9 +237,10 @@ class GraphModel(OnnxFileModel):
 
     def _become(self, graph: Graph) -> None:
         self.graph = graph
-        vars(self).pop("optimized_graph", None)
+        for outdated in ("optimized_graph", "timed_graph", "_has_unrounded"):
+            vars(self).pop(outdated, None)
         self._rewritten = graph.proto.SerializeToString()
-        self._session = None
+        self.release()
         self.signature = super().read()
 
     def _observer(
@@ -228,7 +267,7 @@ class GraphModel(OnnxFileModel):
 
     def _source(self) -> Source:
         is_strict = self.engine.strict_float16 and self.mentions_float16()
-        return self.graph.source() if self._rewritten or is_strict else super()._source()
+        return self.graph.timed_source() if self._rewritten or is_strict else super()._source()
 
     def _open_probed(
         self, graph: Graph, engine: Engine, pieces: Sequence[Piece], outputs: Sequence[str]

@@ -85,7 +85,7 @@ class OnnxFileModel(EngineModel):
 
     def _source(self) -> Source:
         is_refused = not FOLLOWS_LINKED_DATA and self.path.is_symlink() and self.data_files()
-        return self._read_graph().source() if self.supplements or is_refused else Source(self.path)
+        return self._read_graph().timed_source() if self.supplements or is_refused else Source(self.path)
 
     def _read_graph(self) -> Graph:
         from lar.graph.load import load_graph

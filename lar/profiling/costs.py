@@ -74,7 +74,7 @@ class NodeCosts:
             ports[key] = replace(ports[key], shape=(None,) * len(self._seen[key]))
         # Shapes only help the optimiser. Some are inferred wrongly, so the run has to bear them out.
         with suppress(EngineError):
-            for key, shape in engine.output_shapes(graph.source(proto)).items():
+            for key, shape in engine.output_shapes(graph.timed_source(proto)).items():
                 shaped = replace(ports[key], shape=shape)
                 if key in self._seen and shaped.accepts(self._seen[key]):
                     ports[key] = shaped
@@ -107,7 +107,9 @@ def _trace(
     proto = cut_out(graph, nodes, ends, {})
     given = {info.name: inputs[info.name] for info in proto.graph.input if info.name in inputs}
     trace = record_trace(
-        lambda folder: engine.open(graph.source(proto), optimize=False, purpose="probing", profile_in=folder),
+        lambda folder: engine.open(
+            graph.timed_source(proto), optimize=False, purpose="probing", profile_in=folder
+        ),
         [given],
         0,
     )

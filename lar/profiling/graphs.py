@@ -24,7 +24,7 @@ class HasGraphs(Protocol):
     def graph(self) -> Graph: ...
 
     @property
-    def optimized_graph(self) -> Graph: ...
+    def timed_graph(self) -> Graph: ...
 
 
 def profile_graph(
@@ -36,7 +36,7 @@ def profile_graph(
     """
 
     def open_session(folder: Path) -> Session:
-        return model.engine.open(model.optimized_graph.source(), optimize=False, profile_in=folder)
+        return model.engine.open(model.timed_graph.timed_source(), optimize=False, profile_in=folder)
 
     input_sets, again = itertools.tee(input_sets)
     try:
@@ -47,8 +47,8 @@ def profile_graph(
         trace = profile_untraced(again, warmup)
         trace.caveats.append(untraced_caveat(error))
     else:
-        trace.lineage = {kernel.key: Lineage(kernel.sources) for kernel in model.optimized_graph.nodes}
-        trace.kernels = {kernel.key: describe_kernel(kernel) for kernel in model.optimized_graph.nodes}
+        trace.lineage = {kernel.key: Lineage(kernel.sources) for kernel in model.timed_graph.nodes}
+        trace.kernels = {kernel.key: describe_kernel(kernel) for kernel in model.timed_graph.nodes}
     return trace
 
 
@@ -61,7 +61,7 @@ def _profile_parts(model: HasGraphs, input_sets: InputSets, warmup: int) -> Trac
     parts: list[Part] = []
 
     def open_session(folder: Path) -> Session:
-        session = model.engine.open(model.graph.source(), profile_in=folder)
+        session = model.engine.open(model.graph.timed_source(), profile_in=folder)
         parts.extend(session.parts())
         return session
 

@@ -78,7 +78,7 @@ class Submodel:
         return infer
 
     def _open(self) -> Inference:
-        session = self.engine.open(self._graph.source(self._proto))
+        session = self.engine.open(self._graph.timed_source(self._proto))
         self.ignores_device = session.ignores(self.engine.device)
         return session.inference()
 
@@ -94,11 +94,11 @@ class _Profiled:
         graph, engine = submodel._graph.revised(submodel._proto), submodel.engine
         self.caveats: list[str] = []
         try:
-            optimized = optimize_graph(graph, folder, engine)
-            session = engine.open(optimized.source(), optimize=False, profile_in=folder)
+            optimized = optimize_graph(graph, graph.timed_source(), folder, engine)
+            session = engine.open(optimized.timed_source(), optimize=False, profile_in=folder)
             self.kernels = optimized.nodes
         except (EngineError, ModelError) as error:
-            session, self.kernels = engine.open(graph.source(), profile_in=folder), []
+            session, self.kernels = engine.open(graph.timed_source(), profile_in=folder), []
             self.caveats = [untraced_caveat(error)]
         self.recorder = Recorder(session)
         scratch.callback(self.recorder.stop)

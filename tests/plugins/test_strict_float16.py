@@ -1,7 +1,8 @@
-"""--strict_float16, held to onnx's reference evaluator and to a device that computes in float16."""
+"""float16 as it is stored, in checks and under --strict_float16, held to onnx's reference evaluator and to a device that computes in float16."""
 
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ from onnx.reference import ReferenceEvaluator
 import lar
 
 from generated import Generated
-from support import errors, failure, parse, run, save, warnings
+from support import failure, parse, run, save, warnings
 
 # 300² overflows, and the quotient would fit again.
 SQUARE = "g (float16[n] x) => (float16[n] y) { [square] a = Mul(x, x) [back] y = Div(a, x) }"
@@ -92,36 +93,31 @@ def test_checks_see_only_the_users_tensors(seed):
 
     generated = Generated(seed, channels=6)
     path = save(convert_float_to_float16(generated.model()))
-    report = run(
-        path, strict_float16=True, range=65504, compare="unoptimized", maxerr=0.01, profile="p.json", iter=3
-    )
+    flags = {"strict_float16": seed % 2 == 0, "range": 65504}
+    report = run(path, **flags, compare="unoptimized", maxerr=0.01, profile="p.json", iter=3)
     assert (report["exit_code"], report["findings"]) == (0, [])
     assert "lar:store" not in str([report["range"], report["compare"]])
-    optimized = run(path, strict_float16=True, range=65504, range_graph="optimized")
+    optimized = run(path, **flags, range_graph="optimized")
     assert "lar:store" not in str([tensor["name"] for tensor in optimized["range"]["tensors"]])
 
 
 def test_an_underflow_reaches_the_range_check():
     source = "g (float16[n] x) => (float16[n] y) { a = Mul(x, x) b = Sqrt(a) [back] y = Div(x, b) }"
     flags = {"input": {"x": np.float16([1e-4])}, "range": 65504}
-    assert run(source, **flags)["exit_code"] == 0
-    assert failure(source, strict_float16=True, **flags)["node"] == "back"
+    assert failure(source, **flags)["node"] == "back"
 
 
 def test_a_reference_in_another_file_is_strict_too():
     wide = save(SQUARE.replace("float16", "float"), "wide.onnx")
     flags = {"input": {"x": np.float32(X)}, "compare": save(SQUARE), "outputs_only": True, "maxerr": 0.01}
-    flattered = run(wide, **flags)
-    assert flattered["exit_code"] == 0
-    assert "flatters model.onnx" in warnings(flattered)[0]["message"]
-    strict = run(wide, strict_float16=True, **flags)
-    assert strict["exit_code"] == 1 and not warnings(strict)
+    report = run(wide, **flags)
+    assert report["exit_code"] == 1 and not warnings(report)
 
 
 def test_a_reproduction_is_strict(cli):
     np.save("x.npy", np.float16([1e-4]))
     model = save("g (float16[n] x) => (float16[n] y) { a = Mul(x, x) b = Sqrt(a) y = Div(x, b) }")
-    result = cli(model, "--input", "x.npy", "--range", 65504, "--strict_float16", "--repro", "case")
+    result = cli(model, "--input", "x.npy", "--range", 65504, "--repro", "case")
     (command,) = (
         line[line.index("lar ") :] for line in (result.out + result.err).splitlines() if "lar case" in line
     )
@@ -134,7 +130,7 @@ def test_workers_are_strict(cluster):
     np.save("y.npy", np.float16([[300, 2]] * 4))
     model = save(SQUARE.replace("[n]", "[b,2]"))
     flags = {"feed": "x.npy", "expect": "y.npy", "scheduler": cluster}
-    assert [run(model, strict_float16=on, **flags)["exit_code"] for on in (False, True)] == [0, 1]
+    assert run(model, **flags)["exit_code"] == 1
 
 
 def test_code_can_make_any_model_strict():
@@ -144,22 +140,77 @@ def test_code_can_make_any_model_strict():
         def lar_after_outspec(self, run):
             strict = run.graph_model.derive()
             strict.load(replace(run.engine, strict_float16=True), run.timeline)
-            seen.extend(model.outputs_for({"x": X})["y"].tolist() for model in (strict, run.model))
+            seen.extend(model.timed_outputs_for({"x": X})["y"].tolist() for model in (strict, run.model))
 
     lar.run(save(SQUARE), plugins=[Plugin()], iter=1, input={"x": X})
     assert seen == [STORED, [300, 2]]
 
 
-@pytest.mark.parametrize(
-    "check",
-    [{"range": np.inf}, {"compare": "unoptimized"}, {"expect": "y.npy"}, {"expect": "y.npy", "lite": True}],
-)
-def test_a_check_without_the_flag_warns(check):
-    np.save("y.npy", np.float32([3, 2]))
-    source = "g (float[n] x) => (float[n] y) { h = Cast<to=10>(x) a = Abs(h) y = Cast<to=1>(a) }"
-    report = run(source, input={"x": np.float32([3, 2])}, **check)
-    (warning,) = warnings(report)
-    assert not errors(report) and "--strict_float16" in warning["details"][0]
+def test_a_check_sees_stored_values_while_the_timed_run_and_its_profile_stay_as_they_are(iterations):
+    seen = []
+
+    class Outputs(lar.Check):
+        name, title, sees_outputs = "outputs", "Outputs", True
+
+        def check(self, run, iteration):
+            seen.append(iteration.outputs["y"].tolist())
+
+        def result(self, run):
+            return None
+
+    class Plugin:
+        def lar_create_option(self):
+            return Outputs()
+
+    flags = {"input": {"x": X}, "print_output": True, "profile": "p.json", "iter": 2}
+    report = lar.run(save(SQUARE), plugins=[Plugin()], **flags)
+    assert (seen, report["print_output"][0]["values"]) == ([STORED], [300, 2])
+    assert "Squeeze" not in Path("p.json").read_text()
+
+
+def test_outputs_that_only_the_cpu_gives_are_not_as_expected():
+    np.save("y.npy", X)
+    assert failure(SQUARE, input={"x": X}, expect="y.npy")["tensor"] == "y"
+
+
+def test_a_dump_of_all_tensors_is_as_expected_whatever_the_budget():
+    model, inputs = arithmetic(3)
+    run(model, input=inputs, bin_io_dump="dump", tensor_budget=1e-4)
+    assert not run(model, input=inputs, expect="dump", maxerr=0)["findings"]
+
+
+NORM = """p = Pow(d, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, eps) s = Sqrt(e) q = Div(d, s)
+    g = Mul(q, w) y = Add(g, w)"""
+CENTRINGS = {"layer": "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)", "rms": "d = Identity(x)"}
+LARGE = np.float32([[[900, 200, 100, 50]]])
+
+
+def norm(kind, dtype):
+    name = {np.float16: "float16", np.float32: "float"}[dtype]
+    source = f"g ({name}[1,1,4] x) => ({name}[1,1,4] y) {{ {CENTRINGS[kind]} {NORM} }}"
+    return save(parse(source, opset=14, two=dtype(2), eps=dtype(1e-5), w=np.ones(4, dtype)), f"{name}.onnx")
+
+
+@pytest.mark.parametrize(("kind", "code"), [("layer", 0), ("rms", 1)])
+@pytest.mark.parametrize("is_on_device", [False, True])
+def test_a_square_overflows_only_in_a_norm_that_a_device_does_not_fuse(request, kind, code, is_on_device):
+    flags = {"device": request.getfixturevalue("webgpu")} if is_on_device else {}
+    wide, half = norm(kind, np.float32), norm(kind, np.float16)
+    assert run(wide, input={"x": LARGE}, compare=half, min_snr=40, **flags)["exit_code"] == code
+
+
+def test_a_layer_norm_overflows_where_nothing_is_fused():
+    wide, half = norm("layer", np.float32), norm("layer", np.float16)
+    flags = {"input": {"x": LARGE}, "min_snr": 40}
+    assert run(half, **flags, compare="unoptimized")["exit_code"] == 0
+    assert run(wide, **flags, compare=half, opt_level="none")["exit_code"] == 1
+    assert run(wide, **flags, compare=half, strict_float16=True)["exit_code"] == 1
+
+
+def test_a_closed_model_is_a_gap():
+    np.save("y.npy", X)
+    report = run(SQUARE, input={"x": X}, expect="y.npy", lite=True)
+    assert any("is closed" in gap for gap in report["expect"]["coverage"]["gaps"])
 
 
 def test_nothing_is_said_where_nothing_is_flattered(webgpu):

@@ -7,7 +7,7 @@ from typing import Any
 from lar import Check, EngineError, Finding, Flags, Iteration, Need, Result, Rounds, Run
 from lar.context.updates import LAST_UPDATE
 from lar.graph import Tensor, read_stored
-from lar.judging import computed_on, warn_if_flattered
+from lar.judging import computed_on
 from lar.judging.keys import TENSOR_REMARKS
 from lar_plugins.checks.range import failure
 from lar_plugins.checks.range.extent import Extent
@@ -41,7 +41,6 @@ class RangeCheck(Check):
 
     def prepare(self, run: Run) -> None:
         model, patterns = run.graph_model, run.flags["range_ignore"]
-        warn_if_flattered(run, run.model)
         is_optimized = run.flags["range_graph"] == "optimized"
         self._graph = graph = model.optimized_graph if is_optimized else model.graph
         criteria = Criteria(self._limit, patterns, backward_factors(model.graph))
@@ -86,7 +85,7 @@ class RangeCheck(Check):
         # These have waited for the timed session, so that it need not share memory with the probed one.
         while self._untimed and iteration.index == run.iterations - 1 and not run.stopped:
             due, reported = self._untimed.pop(0)
-            self._check_outputs(run, replace(due, outputs=run.model.outputs_for(due.inputs)), reported)
+            self._check_outputs(run, replace(due, outputs=run.model.timed_outputs_for(due.inputs)), reported)
 
     def lar_save_state(self) -> Mapping[str, Any]:
         return {self._state_name: self._totals.state()}

@@ -55,7 +55,7 @@ class Drawing(Option):
             run.note("--dot draws the graph as written, as each device optimises its own part")
             return written
         try:
-            return self._model.optimized_graph
+            return self._model.timed_graph
         except EngineError:
             run.note("--dot draws the graph as written, as the engine cannot save the one that it runs")
             return written

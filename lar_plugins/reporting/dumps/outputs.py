@@ -31,7 +31,7 @@ class OutputDumps(Option):
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         for due in self._output_rounds.due(run, iteration):
-            outputs, number = due.outputs or run.model.outputs_for(due.inputs), next(self._set_numbers)
+            outputs, number = self._outputs_of(run, due), next(self._set_numbers)
             ports = run.model.visible.outputs
             if "bin_out_dump" in self._folders:
                 self._save_inputs(run, self._folders["bin_out_dump"], number, due.inputs)
@@ -47,6 +47,9 @@ class OutputDumps(Option):
             run.report["print_output"] = self._printed
         if not run.interrupted:
             self._finish(run)
+
+    def _outputs_of(self, run: Run, iteration: Iteration) -> Mapping[str, Value]:
+        return iteration.outputs or run.model.timed_outputs_for(iteration.inputs)
 
     def _choose(self, run: Run) -> set[str]:
         """Return the names of the outputs to dump."""

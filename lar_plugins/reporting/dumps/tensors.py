@@ -2,14 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from typing import BinaryIO
 
 from lar import EngineError, Finding, Iteration, Need, Result, Rounds, Run, text
 from lar.files import open_whole
 from lar.graph import FetchedTensor, Node, Tensor
-from lar.tensors import Slot
+from lar.tensors import Slot, Value
 from lar_plugins.reporting.dumps.describe import figures, first_values, type_and_shape
 from lar_plugins.reporting.dumps.outputs import OutputDumps, save
 
@@ -104,6 +104,11 @@ class TensorDumps(OutputDumps):
                 self._log.comment(f"the model failed here: {'; '.join(error.details)}")
             self._finish(run)
             raise
+
+    def _outputs_of(self, run: Run, iteration: Iteration) -> Mapping[str, Value]:
+        if run.model.widens_float16:  # They must follow from the inner tensors, which are stored as float16.
+            return run.model.outputs_for(iteration.inputs)
+        return super()._outputs_of(run, iteration)
 
     def _choose(self, run: Run) -> set[str]:
         return {tensor.key for tensor in run.graph_model.graph.main.outputs if self._is_chosen(tensor)}
