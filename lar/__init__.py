@@ -29,7 +29,16 @@ if TYPE_CHECKING:
     from lar.context.run import Run
     from lar.context.settings import Alternative, Tunable
     from lar.engine import Engine, Inference
-    from lar.errors import DeviceError, EngineError, ExitCode, Fault, LarError, ModelError, UsageError
+    from lar.errors import (
+        DeviceError,
+        EngineError,
+        ExitCode,
+        Fault,
+        LarError,
+        ModelError,
+        NotApplicable,
+        UsageError,
+    )
     from lar.flags import Flags
     from lar.hookspecs import hookimpl
     from lar.iteration import Iteration
@@ -74,6 +83,7 @@ __all__ = [
     "ModuleCall",
     "ModuleSource",
     "Need",
+    "NotApplicable",
     "Option",
     "OutputStore",
     "Pace",

@@ -43,6 +43,10 @@ class UsageError(LarError):
     """A flag, or a file that a flag names, is wrong."""
 
 
+class NotApplicable(UsageError):
+    """A check does not apply to the model. The message is the reason, as a short fact."""
+
+
 class ModelError(LarError):
     """The model cannot be read."""
 

@@ -1,6 +1,6 @@
 """Every hook, in the order of a run. `lar_gradient_rules` and `lar_page_sections` are called by plugins.
 
-A plugin module implements the first six, and `lar_page_sections`. The option object that it creates
+A plugin module implements the first seven, and `lar_page_sections`. The option object that it creates
 implements the rest. A function is a hook by its name, and takes only the arguments that it needs.
 Each kind of work has its hook, so the order among plugins seldom matters. They are called in the order of
 their names, and those of `--plugin` after the installed ones. `lar.hookimpl` can ask for `tryfirst` or
@@ -19,6 +19,7 @@ from lar.context.option import Option as Option
 
 if TYPE_CHECKING:
     from lar.console import Console
+    from lar.context.check import Check
     from lar.context.run import Run
     from lar.context.settings import Tunable
     from lar.flags import Flags
@@ -61,6 +62,15 @@ def lar_create_option(flags: Flags, model: Model) -> Option | None:
 @hookspec(firstresult=True)
 def lar_open_model(path: Path, flags: Flags) -> Model | None:
     """Return a model, not yet read, if the path is of a flavour that this plugin provides."""
+
+
+@hookspec
+def lar_checks(flags: Flags, model: Model) -> Iterable[Check] | None:
+    """Return the checks that you add to `--check_all`. It is called only under that flag.
+
+    lar leaves out one whose name an option has already. The others are not required: one that does not apply,
+    or cannot finish, gets a verdict that says so.
+    """
 
 
 @hookspec

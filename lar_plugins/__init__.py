@@ -4,6 +4,8 @@ BUILT_INS = {
     "batch": "lar_plugins.checks.batch",
     "blame": "lar_plugins.checks.blame",
     "cache": "lar_plugins.checks.cache",
+    "check_all": "lar_plugins.checks.check_all",
+    "checker": "lar_plugins.checks.checker",
     "compare": "lar_plugins.checks.compare",
     "coverage": "lar_plugins.checks.coverage",
     "dims": "lar_plugins.checks.dims",
@@ -54,6 +56,7 @@ BUILT_INS = {
 """The module of each plugin, by its name. Every run imports these, so each puts off its heavy imports."""
 
 JOBS = {
+    "Check everything": "check_all checker",
     "Find the node that broke the numbers": "range compare expect tolerance repeatability repro",
     "Check an export": "dims batch model_info",
     "Time and check a language model": "generate cache",

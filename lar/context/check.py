@@ -1,17 +1,19 @@
 """The life cycle that all checks share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lar.context.executor import Need
 from lar.context.option import Option
 from lar.context.rounds import Rounds
 from lar.context.run import Run
-from lar.errors import UsageError
+from lar.errors import EngineError, NotApplicable, UsageError
 from lar.iteration import Iteration
 from lar.results import Coverage, Result, Verdict
+from lar.results.findings import Finding, first_error
 
 if TYPE_CHECKING:
     from lar.graph import Readings, Watch
@@ -33,7 +35,6 @@ class Check(Option, ABC):
     sets_checked: int = 0
     """The number of input sets that it has finished. A check that saves its state saves this too."""
     rounds: Rounds
-    _obstacle: str | None = None
     _is_prepared = False
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -47,7 +48,10 @@ class Check(Option, ABC):
             cls.executor_needs = (*cls.executor_needs, Need.ONE_PROCESS)
 
     def why_not(self, run: Run) -> str | None:
-        """Return the reason why it does not apply to the final graph, or None if it does."""
+        """Return the reason why it does not apply to the final graph, or None if it does.
+
+        `prepare` and `check` raise `NotApplicable` for a reason that shows only later.
+        """
         return None
 
     def prepare(self, run: Run) -> None:
@@ -64,6 +68,10 @@ class Check(Option, ABC):
         """Return how much of the run's inputs it has seen, and the gaps that it has warned of."""
         return run.coverage(self.name, self.sets_checked)
 
+    def is_active(self, run: Run) -> bool:
+        """Return whether further inputs are worth checking, which after its own failure they are not."""
+        return self._obstacle is None and (run.keep_going or not first_error(run.findings, self.name))
+
     def read(self, watch: "Watch", iteration: Iteration) -> "Readings":
         """Return a probe's readings. Its session is freed after the last inputs, before the timed runs.
 
@@ -75,32 +83,69 @@ class Check(Option, ABC):
         return readings
 
     def lar_before_compile(self, run: Run) -> None:
-        self.rounds, self._obstacle = Rounds(), self.why_not(run)
-        if self._obstacle is None:
+        self.rounds = Rounds()
+        try:
+            if reason := self.why_not(run):
+                raise NotApplicable(*reason.splitlines())
             run.plugins.checks_outputs |= self.sees_outputs
             self.prepare(run)
             self._is_prepared = True
-        elif self.is_required:
-            message, *advice = self._obstacle.splitlines()
-            raise UsageError(f"{run.plugins.label(run.plugins.running[0])}: {message}", *advice)
+        except NotApplicable as reason:
+            self._refuse_or_stand_aside(run, reason)
 
     def lar_add_results(self, run: Run) -> None:
-        if self._obstacle is not None:
-            reason = self._obstacle.partition("\n")[0]
-            result = Result(self.name, self.title, reason, verdict=Verdict.NOT_APPLICABLE)
-        elif self._is_prepared and (found := self.result(run)):
+        found = None
+        if self._is_prepared and (self._obstacle is None or first_error(run.findings, self.name)):
+            found = self.result(run)
+        if found:
             result = replace(found, verdict=found.verdict or Verdict.PASSED)
             if found.coverage is None and type(self).check is not Check.check:
                 result = replace(result, coverage=self.coverage(run))
+        elif isinstance(obstacle := self._obstacle, NotApplicable):
+            result = Result(self.name, self.title, obstacle.message, verdict=Verdict.NOT_APPLICABLE)
+        elif obstacle:
+            message = f"the {self.name} check could not finish: {obstacle.message}"
+            gap = Finding(self.name, "warning", message, details=obstacle.details, data={"gap": True})
+            result = Result(
+                self.name, self.title, "it could not finish", verdict=Verdict.STOPPED, findings=[gap]
+            )
         else:
             result = Result(self.name, self.title, "nothing was checked", verdict=Verdict.STOPPED)
         run.add_result(result)
 
     def _check_due(self, run: Run, iteration: Iteration) -> None:
-        if self._obstacle is None:
-            for due in self.rounds.due(run, iteration):
-                self.check(run, due)
-                self.sets_checked += 1
+        try:
+            for due in self.rounds.due(run, iteration) if self._obstacle is None else ():
+                if self.is_active(run):
+                    self.check(run, due)
+                    self.sets_checked += 1
+        except NotApplicable as reason:
+            self._refuse_or_stand_aside(run, reason)
+
+    def _refuse_or_stand_aside(self, run: Run, reason: NotApplicable) -> None:
+        if self.is_required:
+            label = run.plugins.label(run.plugins.running[0])
+            raise UsageError(f"{label}: {reason.message}", *reason.details) from None
+        self._obstacle = reason
+
+    def _shielded(self, hook: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return one of its hooks as `--check_all` calls it: an error ends this check, and not the run."""
+
+        @wraps(function)
+        def shielded(*arguments: Any) -> Any:
+            if hook.endswith("_state"):
+                return function(*arguments) if self._is_prepared else None
+            try:
+                if self._obstacle is None or hook == "lar_add_results":
+                    return function(*arguments)
+            except (UsageError, EngineError) as error:
+                self._obstacle = error
+                if hook == "lar_add_results":
+                    self._is_prepared = False
+                    return function(*arguments)
+            return None
+
+        return shielded
 
 
 class StatefulCheck(Check):

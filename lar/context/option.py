@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
 from lar.context.executor import Executor, Need
-from lar.errors import UsageError
+from lar.errors import EngineError, NotApplicable, UsageError
 
 CORE = "lar"
 """The name of the framework's own plugin."""
@@ -19,6 +19,8 @@ class Option:
     """What it needs of the way in which iterations are run. If the executor lacks one, the run is refused."""
     is_resumable: bool | None = None
     """Whether its results still cover the whole job after a resume. None has lar judge by its hooks."""
+    _obstacle: UsageError | EngineError | None = None
+    """Why a check does not apply, or cannot go on."""
 
 
 class RunPlugins:
@@ -37,6 +39,8 @@ class RunPlugins:
         """The first flag that each plugin was given, such as `--range`."""
         self.options: Mapping[str, Option] = {}
         """The options, by the `label` of their plugins."""
+        self.added_checks: list[Option] = []
+        """The checks that `--check_all` has added, which are not among the options."""
         self.not_resumable: list[str] = []
         """The labels of the options that gather results over iterations, but save no state."""
         self.checks_inputs = False
@@ -59,7 +63,10 @@ class RunPlugins:
         ]
 
     def check_needs(self, executor: Executor) -> None:
-        """Refuse the run unless the executor offers all that the options need."""
+        """Refuse the run if an option needs what the executor lacks. An added check stands aside instead."""
         for need in (need for need in Need if need not in executor.offers):
             for label in self.needing(need):
                 raise UsageError(f"{label} {need.value}, so it excludes {executor.flag}")
+            for check in (check for check in self.added_checks if need in check.executor_needs):
+                reason = NotApplicable(f"it {need.value}, so it excludes {executor.flag}")
+                check._obstacle = check._obstacle or reason

@@ -85,12 +85,16 @@ class Run:
         self.conditions: dict[str, Any] = {}
         """Entries of the report's `environment` that a plugin knows better than the model does."""
         self.findings: list[Finding] = []
+        self.held_findings: list[Finding] = []
+        """The findings that `--check_all` is yet to show."""
         self.notes: list[str] = []
         self.stopped = False
         """A failed check or any plugin sets it, so that no further iteration begins."""
         self.interrupted = False
         self.keep_going = False
         """Whether a failed check is only reported: the run goes on, and exits with 0."""
+        self.checks_all = flags.has(Trait.ALL_CHECKS)
+        """Whether the run goes on after a failed check, and shows the checks' findings at its end."""
         self._executor: Executor = SerialExecutor(model, self.pace, self.execute)
         self._destinations = destinations
         # Calling a hook that nobody implements costs as much as running a tiny model.
@@ -325,9 +329,15 @@ class Run:
             )
         self.findings.append(finding)
         is_error = finding.severity == "error"
-        self.stopped |= is_error and not self.keep_going
-        if show:
-            (self.console.show if is_error else self.console.log)(*finding.lines())
+        self.stopped |= is_error and not (self.keep_going or self.checks_all)
+        if show and self.checks_all:
+            self.held_findings.append(finding)
+        elif show:
+            self.show_finding(finding)
+
+    def show_finding(self, finding: Finding) -> None:
+        """Print a finding: an error among the results, and a warning among the logs."""
+        (self.console.show if finding.severity == "error" else self.console.log)(*finding.lines())
 
     def add_result(self, result: Result) -> None:
         """Record a result with its findings and its data, and show it."""
@@ -341,7 +351,8 @@ class Run:
         if result.data is not None:
             self.report[result.name] = result.data
         self._stored_results.append((result, stored.as_json(result)))  # A faulty one names its plugin here.
-        if not self.console.quiet and (lines := terminal.render(result.settled(self.findings))):
+        is_added = any(getattr(check, "name", None) == result.name for check in self.plugins.added_checks)
+        if not (self.console.quiet or is_added) and (lines := terminal.render(result.settled(self.findings))):
             self.console.show(*lines)
 
     def results_as_json(self) -> list[dict[str, Any]]:

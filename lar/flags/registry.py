@@ -39,6 +39,8 @@ class Trait(Flag):
     """The flag gives text files."""
     GENERATES = auto()
     """The flag needs a language model to generate."""
+    ALL_CHECKS = auto()
+    """The flag adds the checks of `lar_checks`, and has the run go on after one has failed."""
 
 
 class Declaration(NamedTuple):

@@ -17,7 +17,18 @@ from lar.results.section import Section
 from lar.results.stored import restore
 
 MIN_FOLDED = 3
-UNLISTED = ("schema", "exit_code", "error", "command", "findings", "notes", "results", "history", "sketches")
+UNLISTED = (
+    "schema",
+    "exit_code",
+    "error",
+    "command",
+    "findings",
+    "notes",
+    "results",
+    "checks",
+    "history",
+    "sketches",
+)
 """The keys of a report that are shown in a way of their own, or only on the page."""
 
 

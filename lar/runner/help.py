@@ -19,11 +19,12 @@ USAGE = [
     "Run, check, time and convert a model (.onnx, .ort or a folder) on onnxruntime.",
 ]
 EXAMPLES = {
+    "Check everything": "model.onnx --check_all",
     "Find the node that broke the numbers": "model.onnx --input x.npy --range inf --repro case",
     "Check an export": "model.onnx --compare torch:model.py:build --check_dims --check_batch",
     "Time and check a language model": 'folder --generate 32 --prompt "Once upon a time" --check_cache',
     "Get a verified smaller model": "model.onnx --text lines.txt --convert int8 --convert_output small.onnx",
-    "See where the time goes": "model.onnx --dim batch=8 --benchmark --html report.html",
+    "See where the time goes": "model.onnx --benchmark --profile trace.json --html report.html",
 }
 FOOTER = [
     "Flags take dashes or underscores. Exit codes: 0 all fine, 1 a check failed,",

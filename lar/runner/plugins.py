@@ -11,13 +11,17 @@ from typing import Any, cast
 import pluggy
 
 from lar import hookspecs, text
+from lar.context.check import Check
 from lar.context.option import CORE, Option, RunPlugins
-from lar.errors import Fault, LarError, explain
-from lar.flags.registry import FlagRegistry
+from lar.errors import Fault, LarError, NotApplicable, explain
+from lar.flags.registry import FlagRegistry, Trait
 from lar.models.base import Model
 from lar.runner import private_hooks
 from lar.runner.discovery import OBJECT, Candidate
 from lar.timeline import Timeline
+
+_FLAVOURS = {"lite": "the model is run as a closed box", "generation": "it is not made for a language model"}
+"""Why a check does not apply to a model of a flavour that it does not serve."""
 
 
 class _Manager(pluggy.PluginManager):
@@ -91,12 +95,14 @@ class PluginManager:
         for impl in impls:
             if (option := created[impl]) is not None:
                 label = state.label(owner := self._owners[id(impl.plugin)])
-                hooks, is_resumable = self.register(owner, option), getattr(option, "is_resumable", None)
+                hooks = self.register(owner, option)
                 options.insert(0, (label, option))
                 state.with_options.insert(0, owner)
-                if not (_seems_resumable(hooks) if is_resumable is None else is_resumable):
+                if not _is_resumable(option, hooks):
                     state.not_resumable.insert(0, label)
         state.options = dict(options)
+        if flags.has(Trait.ALL_CHECKS):
+            self._add_checks(flags, open_model())
         state.checks_inputs = bool(self.hook.lar_check_inputs.get_hookimpls())
         seeing = [*self.hook.lar_before_iteration.get_hookimpls()]
         seeing += self.hook.lar_after_iteration.get_hookimpls()
@@ -145,12 +151,35 @@ class PluginManager:
                     *text.suggestion(caller.name, known),
                 )
             for impl in (impl for impl in caller.get_hookimpls() if impl.plugin is plugin):
-                guard = self._guard_wrapper if impl.wrapper or impl.hookwrapper else self._guard
-                function = guard(impl.function, name, caller.name)
+                function, is_wrapper = impl.function, impl.wrapper or impl.hookwrapper
+                if isinstance(plugin, Check) and plugin in self.state.added_checks and not is_wrapper:
+                    function = plugin._shielded(caller.name, function)
+                function = (self._guard_wrapper if is_wrapper else self._guard)(function, name, caller.name)
                 if caller.name == "lar_after_report":
                     function = self._noting_entry(function, plugin)
                 impl.function = function
         return [caller.name for caller in callers]
+
+    def _add_checks(self, flags: FlagRegistry, model: Model) -> None:
+        """Register the checks of `lar_checks`, but for those that the user has named."""
+        state = self.state
+        names = {option.name for option in state.options.values() if isinstance(option, Check)}
+        for impl in self.hook.lar_checks.get_hookimpls():
+            owner = self._owners[id(impl.plugin)]
+            for check in reversed(list(_call(impl, flags=flags, model=model) or ())):
+                if not isinstance(check, Check):
+                    raise Fault(f"plugin {owner} gave --check_all something that is no lar.Check")
+                if check.name in names:
+                    continue
+                names.add(check.name)
+                check.is_required = False
+                state.added_checks.append(check)
+                if not serves(check, model):
+                    check._obstacle = NotApplicable(
+                        _FLAVOURS.get(model.flavour, f"it is opened as {model.flavour}")
+                    )
+                if not _is_resumable(check, self.register(owner, check)) and not check._obstacle:
+                    state.not_resumable.insert(0, f"the {check.name} check")
 
     def _noting_entry(self, function: Callable[..., Any], plugin: object) -> Callable[..., Any]:
         def noted(*args: Any) -> Any:
@@ -197,8 +226,16 @@ class PluginManager:
         return guarded
 
 
-def _seems_resumable(hooks: Sequence[str]) -> bool:
+def serves(option: object, model: Model) -> bool:
+    """Return whether an option serves the model's flavour."""
+    flavours = getattr(option, "flavours", None)
+    return flavours is None or not {model.flavour, model.serves_as}.isdisjoint(flavours)
+
+
+def _is_resumable(option: object, hooks: Sequence[str]) -> bool:
     """Return whether an option with these hooks either saves its state or gathers nothing over iterations."""
+    if (said := getattr(option, "is_resumable", None)) is not None:
+        return bool(said)
     sees_iterations = {"lar_before_iteration", "lar_check_inputs", "lar_after_iteration"}.intersection(hooks)
     concludes = {"lar_add_results", "lar_run_job", "lar_after_run"}.intersection(hooks)
     return "lar_save_state" in hooks or not (sees_iterations and concludes)

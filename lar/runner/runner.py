@@ -23,7 +23,7 @@ from lar.runner import core
 from lar.runner.discovery import discover, require_named
 from lar.runner.ending import Ending
 from lar.runner.execution import Execution
-from lar.runner.plugins import PluginManager
+from lar.runner.plugins import PluginManager, serves
 from lar.runner.report import SCHEMA
 from lar.runner.report_file import ReportFile, old_file
 from lar.runner.signals import terminating_as_interrupt
@@ -209,8 +209,8 @@ class Runner:
 def _check_flavour(run: Run) -> None:
     model = run.model
     for label, option in run.plugins.options.items():
-        flavours = getattr(option, "flavours", None)
-        if flavours is not None and {model.flavour, model.serves_as}.isdisjoint(flavours):
+        if not serves(option, model):
+            flavours = option.flavours or ()
             raise UsageError(
                 f"{label} needs the {' or '.join(sorted({*flavours} - {'generation'} or flavours))} flavour, "
                 f"but {model.path} is opened as {model.flavour}",

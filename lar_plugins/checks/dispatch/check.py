@@ -29,6 +29,10 @@ class DispatchCheck(Check):
         self._waiting: list[Mapping[str, Value]] = []
         self._ledger = Ledger()
 
+    def why_not(self, run: Run) -> str | None:
+        is_idle = run.engine.device.is_cpu and not self.is_required
+        return "the model runs on the CPU; --device names another" if is_idle else None
+
     def check(self, run: Run, iteration: Iteration) -> None:
         self._waiting.append(iteration.inputs)
         if len(self._waiting) == SETS_AT_ONCE:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Flags, Option, Result
+from lar import Check, Flags, Option, Result
 from lar.results import Coverage
 
 
@@ -23,6 +23,12 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.checks.repeatability.check import RepeatabilityCheck
 
     return RepeatabilityCheck(*flags["check_var_value"])
+
+
+def lar_checks() -> Iterator[Check]:
+    from lar_plugins.checks.repeatability.outputs import RepeatedOutputs
+
+    yield RepeatedOutputs()
 
 
 def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:

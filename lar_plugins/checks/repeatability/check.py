@@ -81,7 +81,7 @@ class RepeatabilityCheck(StatefulCheck):
                 difference = self._search(run, self._model.walk(made, graph, shares=SHARES), iteration)
         if found := difference or whole:
             self._failures += 1
-            run.add_finding(describe_difference(run, found, iteration, found is whole))
+            run.add_finding(describe_difference(run, found, iteration, self._repeats, found is whole))
         computed_on.warn_of_displaced(run, CHECK, [self._model.graph])
 
     def _search(self, run: Run, walk: Walk, iteration: Iteration) -> Difference | None:

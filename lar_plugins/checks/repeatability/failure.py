@@ -20,7 +20,7 @@ class Difference(NamedTuple):
 
 
 def describe_difference(
-    run: Run, difference: Difference, iteration: Iteration, is_from_whole_run: bool
+    run: Run, difference: Difference, iteration: Iteration, repeats: int, is_from_whole_run: bool
 ) -> Finding:
     seen, trips, repeat, change = difference
     tensor = seen.origin or seen
@@ -33,7 +33,7 @@ def describe_difference(
         rows.append(("kernel", kernel.describe_kernel()))
     rows += [*text.labelled("in", tensor.place(trips)), ("value", change.description)]
 
-    if dice := _random_ancestor(tensor):
+    if dice := random_ancestor(tensor):
         data["random_operator"] = dice.name
         named = f"the random operator {dice.name} ({dice.op_type})"
         cause = "this is a random operator" if dice is node else named
@@ -47,11 +47,13 @@ def describe_difference(
         cause = "no random operator leads here; try --session_option use_deterministic_compute=1"
     message = f"{tensor.label} differs between runs on the same inputs"
     lines = text.table([*rows, ("cause", cause)], indent=0)
-    case = ReproCase(tensor, trips, iteration, {CHECK: str(run.flags[CHECK][0])})
+    case = ReproCase(tensor, trips, iteration, {CHECK: str(repeats)})
     return error_at(CHECK, message, tensor.name, node, iteration.index, lines, data, case)
 
 
-def _random_ancestor(tensor: Tensor) -> Node | None:
+def random_ancestor(tensor: Tensor) -> Node | None:
+    """Return a random operator that the tensor depends on, if there is one."""
+
     def before(node: Node) -> list[Node | None]:
         return [*(inner for body in node.bodies for inner in body.nodes), *(t.producer for t in node.needs)]
 

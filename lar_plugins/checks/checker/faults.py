@@ -1,0 +1,89 @@
+"""What onnx's checker finds, sorted into violations and into what sound models have too.
+
+The checker stops at its first complaint. So whatever is harmless is noted and taken out of a copy, and cannot
+hide a violation behind it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import onnx
+
+from lar import text
+from lar.engine.schemas import formals_of
+from lar.graph.normalize import all_graphs, stored_tensors
+
+ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+ENGINE_DOMAIN = "lar.engine"
+MAX_LINE = 300
+WEIGHTS_APART = 4
+"""The first IR version in which a weight need not be an input."""
+
+
+@dataclass
+class Examination:
+    violation: list[str] = field(default_factory=list)
+    """The checker's words for the first one."""
+    doubts: list[list[str]] = field(default_factory=list)
+    """Each is the rest of a sentence about the model, and further lines."""
+    engine_operators: set[str] = field(default_factory=set)
+
+
+def examine(model: onnx.ModelProto) -> Examination:
+    """Check a model whose large weights are external. The model is changed."""
+    found = Examination(engine_operators=set(_set_engine_operators_apart(model)))
+    for stored in stored_tensors(model.graph):
+        for entry in (entry for entry in stored.external_data if entry.key == "location"):
+            entry.value = "#"  # The checker looks for no file of such a name. Loading has found the real one.
+    found.doubts += _waive_formalities(model)
+    ports = (port.type.tensor_type for port in (*model.graph.input, *model.graph.output))
+    rankless = [port for port in ports if port.elem_type and not port.HasField("shape")]
+    try:
+        for port in rankless:
+            port.shape.SetInParent()
+        onnx.checker.check_model(model)
+        for port in rankless:
+            port.ClearField("shape")
+        found.doubts += _infer(model)
+    except ERRORS as error:
+        found.violation = _lines(error)
+    return found
+
+
+def _set_engine_operators_apart(model: onnx.ModelProto) -> Iterator[str]:
+    """Move the operators that only onnxruntime has in ONNX's domain to another, and yield their names."""
+    opset = next((one.version for one in model.opset_import if one.domain in ("", "ai.onnx")), 0)
+    for node in (node for graph in all_graphs(model.graph) for node in graph.node):
+        if not (node.domain or onnx.defs.has(node.op_type, opset)) and formals_of("", node.op_type, opset):
+            node.domain = ENGINE_DOMAIN
+            yield node.op_type
+    model.opset_import.add(domain=ENGINE_DOMAIN, version=1)
+
+
+def _waive_formalities(model: onnx.ModelProto) -> Iterator[list[str]]:
+    """Mend what the specification demands and no runtime needs, and yield a doubt for each."""
+    if unnamed := [graph for graph in all_graphs(model.graph) if not graph.name]:
+        for graph in unnamed:
+            graph.name = "graph"
+        yield ["has a graph without a name, which onnx's checker refuses"]
+    if 0 < model.ir_version < WEIGHTS_APART:
+        listed = {port.name for port in model.graph.input}
+        if any(weight.name not in listed for weight in model.graph.initializer):
+            yield [f"has IR version {model.ir_version}, which wants each weight among the inputs"]
+            model.ir_version = WEIGHTS_APART
+
+
+def _infer(model: onnx.ModelProto) -> Iterator[list[str]]:
+    """Yield what inference objects to. The engine goes by the real shapes, which other checks look at."""
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError as error:
+        advice = (
+            "A tool that trusts the declared shapes may go wrong. Remove the stale ones, or infer them anew."
+        )
+        yield ["has shapes or types that onnx's inference does not bear out", *_lines(error)[:1], advice]
+
+
+def _lines(error: Exception) -> list[str]:
+    lines = (line.strip().removeprefix("==> ") for line in str(error).replace("\n ", " ").splitlines())
+    return [text.shortened(" ".join(line.split()), MAX_LINE) for line in lines if line][:3]
