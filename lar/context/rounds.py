@@ -1,6 +1,7 @@
 """Which inputs a check has yet to see."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,10 +17,11 @@ if TYPE_CHECKING:
 class Rounds:
     """Gives each distinct set of inputs once, however many iterations there are."""
 
-    def __init__(self, *, every_iteration: bool = False) -> None:
+    def __init__(self, *, every_iteration: bool = False, as_timed: bool = False) -> None:
+        """Start with no set seen. `as_timed` keeps the timed outputs where the CPU has widened float16."""
         self.expects_more = True
         """Whether other inputs are likely to follow those just given, so that sessions are worth keeping."""
-        self._every_iteration = every_iteration
+        self._every_iteration, self._as_timed = every_iteration, as_timed
         self._seen: set[int] = set()
 
     def due(self, run: Run, iteration: Iteration) -> Iterator[Iteration]:
@@ -39,6 +41,8 @@ class Rounds:
                 self._seen.add(number)
             has_seen_all = is_stock and len(self._seen) == sets and not run.inputs.carried
             self.expects_more = iteration.index < last and not has_seen_all
+            if iteration.outputs and not self._as_timed and run.model.widens_float16:
+                iteration = replace(iteration, outputs=run.model.outputs_for(iteration.inputs))
             yield iteration
         if iteration.index == run.iterations - 1:
             for index in range(run.iterations, sets):

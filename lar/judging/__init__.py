@@ -4,7 +4,7 @@ from lar.judging.blanks import NO_EVIDENCE, require_evidence
 from lar.judging.evidence import Evidence
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import spell_figure
-from lar.judging.in_run import conclude, error_at, items_of, judge_for, warn_if_flattered
+from lar.judging.in_run import conclude, error_at, items_of, judge_for
 from lar.judging.judge import Items, Judge
 from lar.judging.masks import is_mask
 from lar.judging.result import outputs_table
@@ -23,5 +23,4 @@ __all__ = [
     "outputs_table",
     "require_evidence",
     "spell_figure",
-    "warn_if_flattered",
 ]

@@ -8,8 +8,6 @@ from lar.context.run import Run
 from lar.judging.blanks import require_evidence
 from lar.judging.gates import FIGURE_OF, holds, spell_bound, spell_figure
 from lar.judging.judge import Entry, Items, Judge
-from lar.models.base import EngineModel, Model
-from lar.models.mdl import GraphModel
 from lar.results.findings import Finding, ReproCase
 
 if TYPE_CHECKING:
@@ -68,23 +66,6 @@ def error_at(
     return Finding(
         check, "error", message, tensor, name, op_type, iteration, details, data, repro_case=repro_case
     )
-
-
-def warn_if_flattered(run: Run, model: Model) -> None:
-    """Warn once for each file of a loaded model if the CPU computes its float16 tensors in float32."""
-    for file in model.parts:
-        if not (isinstance(file, EngineModel) and file.engine.device.is_cpu and file.mentions_float16()):
-            continue
-        if isinstance(file, GraphModel) and (file.engine.strict_float16 or not file.graph.unrounded):
-            continue
-        message = f"the CPU flatters {file.path}: it runs chains of float16 operators in float32"
-        advice = [
-            "A device may overflow or lose digits where this run does not. Add --strict_float16 to see that."
-        ]
-        if not isinstance(file, GraphModel):
-            advice.append(f"That needs the model's graph. {file.way_out}")
-        if not any(finding.message == message for finding in run.findings):
-            run.add_finding(Finding("float16", "warning", message, details=advice))
 
 
 def _describe(run: Run, check: str, judge: Judge, entry: Entry, gate: str, against: str) -> Finding:

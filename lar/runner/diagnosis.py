@@ -140,8 +140,10 @@ class _Experiments:
             "run", engine_reason(self._error), inputs, working_level=self._working_level(inputs)
         )
         with suppress(LarError):
-            optimized = self._model.optimized_graph
-            again = _attempt(replace(self._model.engine, optimization="none"), optimized.source(), inputs)
+            optimized = self._model.timed_graph
+            again = _attempt(
+                replace(self._model.engine, optimization="none"), optimized.timed_source(), inputs
+            )
             names = again.nodes[-1:] if again and engine_reason(again) == failure.reason else ()
             for kernel in (kernel for kernel in optimized.nodes if kernel.key in names and kernel.sources):
                 failure.node, *failure.fused = sorted(

@@ -5,7 +5,7 @@ from typing import Any
 
 from lar import Check, EngineError, Iteration, Need, Result, Run, UsageError
 from lar.inputs.trial import try_inputs
-from lar.judging import Judge, OutputFigures, warn_if_flattered
+from lar.judging import Judge, OutputFigures
 from lar.judging.gates import spell_gates
 from lar.tensors import Value
 from lar_plugins.checks.batch import batches, failure
@@ -43,7 +43,6 @@ class BatchCheck(Check):
         gates = self._judge.gates
         self._rule = " ".join(spell_gates(gates.bounds)) or str(run.tolerance)
         self._outputs = [port.name for port in run.model.visible.outputs if not gates.ignores(port.name)]
-        warn_if_flattered(run, run.model)
 
     def check(self, run: Run, iteration: Iteration) -> None:
         batch, outputs = self._choose_batch(iteration)

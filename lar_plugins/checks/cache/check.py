@@ -10,7 +10,6 @@ from lar import Iteration, Need, Result, Run, StatefulCheck, UsageError
 from lar.generation.decoding import Decoding
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
-from lar.judging import warn_if_flattered
 from lar.tensors import Array, Value
 from lar_plugins.checks.cache import exact
 from lar_plugins.checks.cache.failure import Mismatch, describe_mismatch
@@ -40,7 +39,6 @@ class CacheCheck(StatefulCheck):
             )
         if not model.export.has_cache:
             run.warn_of_gap(CHECK, "the model has no cache, so the cache check shows only that it is causal")
-        warn_if_flattered(run, model)
         if exact.can_help(model):
             run.note(
                 "--check_cache runs a copy that does not quantise its activations, as that noise hides faults"

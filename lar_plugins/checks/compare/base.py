@@ -3,7 +3,7 @@
 from typing import Any
 
 from lar import Run, StatefulCheck
-from lar.judging import conclude, judge_for, warn_if_flattered
+from lar.judging import conclude, judge_for
 from lar.judging.keys import REFERENCE
 from lar.references.named import NamedReference
 from lar_plugins.checks.compare.result import CHECK, TITLE
@@ -23,8 +23,6 @@ class ReferenceCheck(StatefulCheck):
     def prepare(self, run: Run) -> None:
         self._spec, self._judge = self._reference.spec, judge_for(run)
         self._reference.load()
-        for model in (run.model, self._reference.model):
-            warn_if_flattered(run, model)
         if self._reference.is_itself:
             itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
             run.warn_of_gap(CHECK, itself)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lar import Finding, GraphModel, Iteration, Result, Run, StatefulCheck, UsageError, text
 from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import modules
-from lar.judging import computed_on, conclude, error_at, items_of, judge_for, warn_if_flattered
+from lar.judging import computed_on, conclude, error_at, items_of, judge_for
 from lar.results.findings import first_error
 from lar.tensors import Discrepancy, named_paths
 from lar_plugins.checks.expect import stored
@@ -46,7 +46,6 @@ class ExpectCheck(StatefulCheck):
             run.protect(path)
 
     def prepare(self, run: Run) -> None:
-        warn_if_flattered(run, run.model)
         self._tensors = stored.tensors_by_name(run)
         self._outputs = [port.name for port in run.model.visible.outputs]
         given = self._read(run)

@@ -17,7 +17,7 @@ class OutputDumps(Option):
 
     def __init__(self, patterns: Sequence[re.Pattern[str]]) -> None:
         self._patterns = patterns
-        self._output_rounds, self._set_numbers = Rounds(), itertools.count()
+        self._output_rounds, self._set_numbers = Rounds(as_timed=True), itertools.count()
         self._folders: dict[str, OutputFolder] = {}
         self._printed: list[dict[str, Any]] = []
 
