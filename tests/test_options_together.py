@@ -27,6 +27,7 @@ OPTIONS = {
     "--benchmark --export_csv o.csv": "benchmark",
     "--bin_io_dump tensors": "bin_io_dump",
     "--binaries x.npy --batch_size 1": "feed",
+    "--check_all": "checks",
     "--check_batch": "check_batch",
     "--check_dims": "check_dims",
     "--check_dispatch": "check_dispatch",

@@ -21,10 +21,10 @@ USAGE = [
 EXAMPLES = {
     "Check everything": "model.onnx --check_all",
     "Find the node that broke the numbers": "model.onnx --input x.npy --range inf --repro case",
-    "Check an export": "model.onnx --compare torch:model.py:build --check_dims --check_batch",
+    "See where the time goes": "model.onnx --profile trace.json --benchmark --html report.html",
+    "Check an export": "model.onnx --check_all --compare torch:model.py:build",
     "Time and check a language model": 'folder --generate 32 --prompt "Once upon a time" --check_cache',
     "Get a verified smaller model": "model.onnx --text lines.txt --convert int8 --convert_output small.onnx",
-    "See where the time goes": "model.onnx --benchmark --profile trace.json --html report.html",
 }
 FOOTER = [
     "Flags take dashes or underscores. Exit codes: 0 all fine, 1 a check failed,",

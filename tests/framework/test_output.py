@@ -36,11 +36,12 @@ def test_a_terminal_that_takes_only_ascii():
 
 def test_results_go_to_stdout_and_notes_to_stderr(cli):
     result = cli(save())
-    assert [line.split()[0] for line in result.out.splitlines()] == [
+    assert [line.split()[0] for line in result.out.splitlines() if line] == [
         "model.onnx:",
         "load",
         "latency",
         "median",
+        "Next:",
     ]
     assert all(line.startswith("note: ") for line in result.err.splitlines())
     quiet = cli("model.onnx", "--quiet")

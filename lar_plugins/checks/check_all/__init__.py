@@ -10,7 +10,7 @@ from lar.flags import Trait
 def lar_add_flags(flags: Flags) -> None:
     flags.add_switch(
         "check_all",
-        "Run every check that applies to the model, and end with a table of their verdicts.",
+        "Run every check that applies to the model.",
         common=True,
         traits=Trait.ALL_CHECKS | Trait.JUDGES_VALUES,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from typing import Any
 
-from lar import Option, Run, hookimpl
+from lar import Check, Option, Result, Run, Verdict, hookimpl
 from lar_plugins.checks.check_all.table import gravity, rows_of, spell
 
 
@@ -26,6 +26,22 @@ class AllChecks(Option):
         run.console.show(*spell(rows))
         self._show_findings(run)
         return results
+
+    def lar_after_engine_error(self, run: Run) -> None:
+        """Report the checks as unfinished. The error is shown in place of a table, and sets the exit code."""
+        reason, known = "the engine's error ended the run", {result.name for result in run.results}
+        checks = (
+            one
+            for one in (*run.plugins.options.values(), *run.plugins.added_checks)
+            if isinstance(one, Check)
+        )
+        left = (
+            Result(one.name, one.title, reason, verdict=Verdict.STOPPED)
+            for one in checks
+            if one.name not in known
+        )
+        rows = rows_of([*run.results, *(result.settled(run.findings) for result in left)], run.findings)
+        run.report["checks"] = [row._asdict() for row in rows]
 
     def _show_findings(self, run: Run) -> None:
         held, run.held_findings = run.held_findings, []

@@ -1,10 +1,13 @@
 """Repeatability under --check_all: the outputs decide, and the graph is walked only to find a culprit."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from lar import Iteration, NotApplicable, Result, Run, text
 from lar.experiment.searches import reachable
 from lar.graph import Tensor
+from lar.judging import Evidence, require_evidence
 from lar.tensors import Discrepancy
 from lar_plugins.checks.repeatability.bits import find_change
 from lar_plugins.checks.repeatability.check import SHARES, RepeatabilityCheck
@@ -21,6 +24,17 @@ class RepeatedOutputs(RepeatabilityCheck):
     def __init__(self) -> None:
         super().__init__(REPEATS, 0)
 
+    def clear(self) -> None:
+        super().clear()
+        self._evidence = Evidence()
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"evidence": self._evidence.state()}
+
+    def merge(self, state: Mapping[str, Any]) -> None:
+        super().merge(state)
+        self._evidence.merge(state["evidence"])
+
     def prepare(self, run: Run) -> None:
         self._model, self._walks, self._skipped = run.graph_model, [], []
         graph = self._model.graph
@@ -34,6 +48,7 @@ class RepeatedOutputs(RepeatabilityCheck):
     def check(self, run: Run, iteration: Iteration) -> None:
         first = self._model.outputs_for(iteration.inputs)
         self._compared.update(self._outputs)
+        self._evidence.add_all({tensor.key: first[tensor.key] for tensor in self._outputs})
         for repeat in range(1, REPEATS + 1):
             again = self._model.outputs_for(iteration.inputs)
             for tensor in self._outputs:
@@ -43,6 +58,8 @@ class RepeatedOutputs(RepeatabilityCheck):
         return None
 
     def result(self, run: Run) -> Result | None:
+        if self.sets_checked:
+            require_evidence(run, CHECK, self._evidence, is_required=False)
         if not (result := super().result(run)):
             return None
         summary = f"{text.count(len(self._outputs), 'output')} compared in {REPEATS} repeats"

@@ -62,7 +62,8 @@ def test_bad_usage(cli, words, message):
 
 def test_help_is_short_and_helpfull_is_grouped(cli):
     short, full = cli("--help").out.splitlines(), cli("--helpfull").out.splitlines()
-    assert len(short) <= 52
+    assert len(short) <= 56
+    assert ["--check_all" in short[4], "--range" in short[6], "--profile" in short[8]] == [True] * 3
     assert max(map(len, short + full)) <= 80
     for job in ("Find the node that broke the numbers", "Check an export", "Get a verified smaller model"):
         assert short[short.index(f"{job}:") + 1].startswith("  lar ") and job in full
