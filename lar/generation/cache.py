@@ -45,11 +45,18 @@ class CacheKeeper(ABC):
 class HostCache(CacheKeeper):
     """Keeps arrays. On the CPU they are the engine's own memory, so nothing is copied between calls."""
 
-    def __init__(self, export: Export, batch: int, observe: CallObserver | None, stand_ins: StandIns) -> None:
+    def __init__(
+        self, export: Export, batch: int, observe: CallObserver | None, stand_ins: StandIns, *, is_timed: bool
+    ) -> None:
         super().__init__(export)
         self._values: dict[str, Value] = {state.port.name: state.empty(batch) for state in export.states}
         self._observe, self._made = observe, set[str]()
-        self._runs = {part: stand_ins.get(part.model, part.model.outputs_for) for part in export.parts}
+        self._runs = {
+            part: stand_ins.get(
+                part.model, part.model.timed_outputs_for if is_timed else part.model.outputs_for
+            )
+            for part in export.parts
+        }
         self._takes = {part: part.takes for part in (export.starter, export.decoder)}
 
     def put(self, name: str, value: Value) -> None:
@@ -81,10 +88,14 @@ class HostCache(CacheKeeper):
 class BoundCache(CacheKeeper):
     """Keeps the engine's own values: on its device, and in one buffer for input and output where it can."""
 
-    def __init__(self, export: Export, batch: int, capacity: int) -> None:
+    def __init__(self, export: Export, batch: int, capacity: int, *, is_timed: bool) -> None:
         super().__init__(export)
         self._bindings = {
-            part: Binding(part.model._timed_session(), part.model.engine.device) for part in export.parts
+            part: Binding(
+                part.model._timed_session() if is_timed else part.model.checked_session(),
+                part.model.engine.device,
+            )
+            for part in export.parts
         }
         self._takers: dict[str, list[Binding]] = {}
         for part in {export.starter, export.decoder}:

@@ -33,6 +33,8 @@ class Setup(NamedTuple):
     spell: Callable[[int], str]
     """Returns what a message calls a token."""
     stand_ins: StandIns = NO_STAND_INS
+    is_timed: bool = False
+    """Whether the calls go to the timed sessions, and not to those that checks judge."""
 
 
 class TokenStep(NamedTuple):
@@ -61,7 +63,7 @@ class Decoding:
         observe: CallObserver | None = None,
         along: Sequence[Sequence[int]] = (),
     ) -> None:
-        self._export, self._rules, self._spell, self._stand_ins = setup
+        self._export, self._rules, self._spell, self._stand_ins, self._is_timed = setup
         if START in inputs:
             start = [None if token == CHOSEN else token for token in np.asarray(inputs[START])[0].tolist()]
             self._rules = replace(self._rules, start=start)
@@ -152,18 +154,13 @@ class Decoding:
         export = self._export
         is_bound = has_own_memory(export.decoder.model.engine.device) or export.shared
         cache: CacheKeeper = (
-            BoundCache(export, len(numbers), capacity)
+            BoundCache(export, len(numbers), capacity, is_timed=self._is_timed)
             if is_bound and not (self._observe or self._stand_ins)
-            else HostCache(export, len(numbers), self._observe, self._stand_ins)
+            else HostCache(export, len(numbers), self._observe, self._stand_ins, is_timed=self._is_timed)
         )
         rows = Rows(export, numbers, cache, self._describe)
         if export.source:
-            is_all = len(numbers) == len(self.prompts)
-            source = {n: v if is_all else np.asarray(v)[list(numbers)] for n, v in self._inputs.items()}
-            if export.takes_text:
-                prompts = [self.prompts[number] for number in numbers]
-                source |= prompt_inputs(prompts, fixed_size(export.source[TOKENS]) or 0)
-            rows.encode(source)
+            rows.encode(source_of(export, self._inputs, self.prompts, numbers))
         return rows
 
     def _append(self, best: Sequence[int]) -> Sequence[int]:
@@ -233,6 +230,17 @@ def read_prompts(export: Export, inputs: Mapping[str, Value]) -> list[list[int]]
                 f"a prompt has the token {token}, but those of {export.decoder.model.path} go {known}"
             )
     return prompts
+
+
+def source_of(
+    export: Export, inputs: Mapping[str, Value], prompts: Sequence[Sequence[int]], numbers: Sequence[int]
+) -> dict[str, Value]:
+    """Return what the encoder is given for some rows of a batch."""
+    is_all = len(numbers) == len(prompts)
+    source = {name: value if is_all else np.asarray(value)[list(numbers)] for name, value in inputs.items()}
+    if export.takes_text:
+        source |= prompt_inputs([prompts[n] for n in numbers], fixed_size(export.source[TOKENS]) or 0)
+    return source
 
 
 def group_rows(export: Export, prompts: Sequence[Sequence[int]]) -> list[list[int]]:

@@ -53,6 +53,8 @@ class Export:
     """What an encoder-decoder is given, by the names of the prompt. It is empty for a decoder alone."""
     padding: Literal["left", "right"] | None
     """The side on which the decoder's prompts can be padded without changing their results, if any."""
+    counts_mask: bool
+    """Whether attention takes only the rows' lengths from the mask, so that padding must come last."""
     vocabulary: int | None
     most_positions: int | None
 
@@ -71,6 +73,16 @@ class Export:
     def shared(self) -> list[State]:
         """The states for which each call reads and writes one buffer."""
         return [state for state in self.states if state.is_in_place and self.starter is self.decoder]
+
+    @property
+    def growing(self) -> list[State]:
+        """The states that get a row for each token."""
+        return [state for state in self.states if state.axis is not None and not state.is_cross]
+
+    @property
+    def has_own_start(self) -> bool:
+        """Whether another file or branch takes the prompt, so that the steps' is made for single tokens."""
+        return self.starter is not self.decoder or Role.SWITCH in self.decoder.roles
 
     @property
     def has_cache(self) -> bool:

@@ -196,7 +196,12 @@ class LanguageModel(SteppedModel):
             part.model.inference()
         self.load_ms = sum(part.load_ms or 0 for part in self._parts.values())
         self.ignores_device = all(part.ignores_device for part in self._parts.values())
-        return self._generate if self.new_tokens else self._score
+        return partial(self._generate if self.new_tokens else self._score, self.setup._replace(is_timed=True))
+
+    def checked_inference(self) -> Inference:
+        if not self.widens_float16:
+            return self.inference()
+        return partial(self._generate if self.new_tokens else self._score, self.setup)
 
     def decoding(self, inputs: Mapping[str, Value], **options: Any) -> Decoding:
         """Begin a generation that the caller takes step by step. The options are those of `Decoding`."""
@@ -281,10 +286,10 @@ class LanguageModel(SteppedModel):
         deque(decoding.steps(), maxlen=0)
         return decoding
 
-    def _generate(self, inputs: Mapping[str, Value]) -> PhasedOutputs:
+    def _generate(self, setup: Setup, inputs: Mapping[str, Value]) -> PhasedOutputs:
         try:
             is_long = needs_windows(self.setup, inputs)
-            made = self._transcribe(inputs) if is_long else self._time(inputs)[1]
+            made = self._transcribe(setup, inputs) if is_long else self._time(setup, inputs)[1]
         except EngineError as error:
             if not (error._model or self.engine.is_cancelled):
                 # Only an error on arrays can be traced to its node.
@@ -292,10 +297,11 @@ class LanguageModel(SteppedModel):
             raise
         return PhasedOutputs([made.tokens, made.logits], made.phases)
 
-    def _time(self, inputs: Mapping[str, Value]) -> tuple[Decoding, _Generated]:
+    def _time(self, setup: Setup, inputs: Mapping[str, Value]) -> tuple[Decoding, _Generated]:
         clock = time.perf_counter_ns
         ticks = [clock()]
-        decoding, tokens, logits = self.decoding(inputs), list[int](), list[float]()
+        decoding = Decoding(setup, inputs, self.new_tokens, stops=self.stops)
+        tokens, logits = list[int](), list[float]()
         for _, scores, best, is_open in decoding.steps():
             ticks.append(clock())
             for row, token in enumerate(best):
@@ -307,12 +313,12 @@ class LanguageModel(SteppedModel):
         by_row = [values.reshape(len(ticks) - 1, -1).T.copy() for values in by_step]
         return decoding, _Generated(by_row[0], by_row[1], phases)
 
-    def _transcribe(self, inputs: Mapping[str, Value]) -> _Generated:
+    def _transcribe(self, setup: Setup, inputs: Mapping[str, Value]) -> _Generated:
         """Return each recording's tokens over all its windows. The first token is the first window's."""
         made: list[_Generated] = []
 
         def decode(window: Mapping[str, Value]) -> Decoding:
-            decoding, generated = self._time(window)
+            decoding, generated = self._time(setup, window)
             made.append(generated)
             return decoding
 
@@ -329,7 +335,7 @@ class LanguageModel(SteppedModel):
             made[0].phases._replace(decode_ns=[ns for each in made for ns in each.phases.decode_ns]),
         )
 
-    def _score(self, inputs: Mapping[str, Value]) -> list[Value]:
-        logits = scoring.score_window(self.setup, inputs)
+    def _score(self, setup: Setup, inputs: Mapping[str, Value]) -> list[Value]:
+        logits = scoring.score_window(setup, inputs)
         scores = scoring.surprisals(logits, np.asarray(inputs[TOKENS])[0])[np.newaxis]
         return [scores, logits] if self.internal else [scores]

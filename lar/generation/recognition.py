@@ -58,6 +58,7 @@ def read_export(
         states=states,
         source=source,
         padding=_padding(stepping, starting, states, survey),
+        counts_mask=any(counts_mask(state, survey) for state in states) or _only_sums_mask(stepping, survey),
         vocabulary=_table_rows(encoder or first, prompt) or fixed_size(stepping.logits),
         most_positions=min(filter(None, limits), default=None),
     )
@@ -146,6 +147,12 @@ def _padding(
         return "right" if all(counting) and is_summed and scores_all else None
     has_positions = Role.POSITIONS in starter.roles and Role.POSITIONS in decoder.roles
     return "left" if has_positions and all(state.axis is not None for state in own) else None
+
+
+def _only_sums_mask(decoder: Component, survey: Survey) -> bool:
+    mask = decoder.roles.get(Role.MASK)
+    readers = {site.op_type for site in survey.sites.get(mask.name, ())} if mask else set()
+    return readers - {"Shape"} == {"ReduceSum"}
 
 
 def _table_rows(model: GraphModel, tokens: Port) -> int | None:

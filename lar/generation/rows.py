@@ -39,6 +39,10 @@ class Rows:
         """The same with padding."""
         self._padding = np.zeros((len(numbers), 1), np.int64)
         self._encoder_mask: Array | None = None
+        self.hidden = 0
+        """The number of first tokens that the mask hides, whatever they are."""
+        self._skipped = 0
+        """How far the positions are ahead of the cache."""
 
     def encode(self, source: Mapping[str, Value]) -> None:
         """Take in what an encoder-decoder is given. Text comes padded on the right, with its mask."""
@@ -81,9 +85,17 @@ class Rows:
         return step
 
     def score(self, tokens: Sequence[Sequence[int]]) -> Array:
-        """Take whole texts of one length, and return the logits of as many last tokens as the model gives."""
-        logits, _ = self._run(self._export.starter, tokens, keeps_all=True)
+        """Add equally many tokens to each row in one call. Return as many of their logits as it gives."""
+        part = self._export.decoder if self._length else self._export.starter
+        logits, _ = self._run(part, tokens, keeps_all=True)
         return logits[:, np.newaxis] if logits.ndim == 2 else logits[:, : len(tokens[0])]
+
+    def leap(self, position: int, cached: int) -> None:
+        """Go on at a position without the tokens before it, on a cache of so many rows of zeros."""
+        for state in self._export.growing:
+            self.cache.put(state.port.name, state.empty(len(self.numbers), cached))
+        self._counts[:] = self._length = cached
+        self._skipped = position - cached
 
     def _run(
         self, part: Component, tokens: Sequence[Sequence[int]], *, keeps_all: bool
@@ -129,11 +141,14 @@ class Rows:
             case Role.MASK:
                 columns = np.arange(part.fixed(role, 1) or past + width)
                 if self._pads_left:
-                    return (columns >= self._padding) & (columns < past + width)
-                return columns < (self._counts + lengths)[:, np.newaxis]
+                    mask = (columns >= self._padding) & (columns < past + width)
+                else:
+                    mask = columns < (self._counts + lengths)[:, np.newaxis]
+                mask[:, : self.hidden] = False
+                return mask
             case Role.POSITIONS:
                 starts = past - self._padding if self._pads_left else self._counts[:, np.newaxis]
-                return np.maximum(starts + np.arange(width), 0)
+                return np.maximum(starts + np.arange(self._skipped, self._skipped + width), 0)
             case Role.CACHE_POSITION:
                 return np.arange(past, past + width)
             case Role.ENCODER_MASK:

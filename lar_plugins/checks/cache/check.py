@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from lar import Iteration, Need, Result, Run, StatefulCheck, UsageError
+from lar import Iteration, Need, Result, Run, StatefulCheck
 from lar.generation.decoding import Decoding
+from lar.generation.exact import exact_copy
+from lar.generation.judge import StepJudge
+from lar.generation.masking import try_masks
 from lar.generation.model import LanguageModel
+from lar.generation.reading import Reader
 from lar.generation.roles import Role
+from lar.generation.situations import Situation
 from lar.tensors import Array, Value
-from lar_plugins.checks.cache import exact
 from lar_plugins.checks.cache.failure import Mismatch, describe_mismatch
-from lar_plugins.checks.cache.judge import StepJudge
+from lar_plugins.checks.cache.positions import try_positions
 from lar_plugins.checks.cache.result import CHECK, TITLE, describe
+from lar_plugins.checks.cache.turns import try_depth, try_turn
 
 
 class CacheCheck(StatefulCheck):
@@ -26,29 +31,26 @@ class CacheCheck(StatefulCheck):
         self._counts = {"sequences": 0, "steps": 0, "failures": 0}
         self._errors: list[float] = []
         """The greatest error at each step."""
+        self._situations: list[dict[str, Any]] = []
+
+    def why_not(self, run: Run) -> str | None:
+        model = LanguageModel.of(run.model)
+        if model.new_tokens < 2:
+            return "it needs --generate 2 or more, as only the second step reads the cache"
+        if model.export.starter.fixed(Role.TOKENS, 1) == 1:
+            return "the model takes one token at a time, so it has no whole pass"
+        return None if self.is_required or model.export.has_cache else "the model has no cache"
 
     def prepare(self, run: Run) -> None:
         model = LanguageModel.of(run.model)
-        if model.new_tokens < 2:
-            raise UsageError(
-                "--check_cache needs --generate 2 or more, as only the second step reads the cache"
-            )
-        if model.export.starter.fixed(Role.TOKENS, 1) == 1:
-            raise UsageError(
-                f"--check_cache: {model.path} takes one token at a time, so it has no whole pass"
-            )
         if not model.export.has_cache:
             run.warn_of_gap(CHECK, "the model has no cache, so the cache check shows only that it is causal")
-        if exact.can_help(model):
-            run.note(
-                "--check_cache runs a copy that does not quantise its activations, as that noise hides faults"
-            )
-            model = model.derive(exact.ExactActivations())
-        self._model, self._judge = model, StepJudge(run, [part.model.graph for part in model.export.parts])
+        self._model = exact_copy(model)
+        self._judge = StepJudge(run, self._model)
         self.clear()
 
     def check(self, run: Run, iteration: Iteration) -> None:
-        self._model.inference()
+        self._model.checked_inference()
         for inputs in self._model.windows(iteration.inputs):
             if mismatch := self._check(inputs):
                 self._counts["failures"] += 1
@@ -56,6 +58,12 @@ class CacheCheck(StatefulCheck):
                 with run.progress.in_call(call):
                     run.add_finding(finding)
                 break
+            # They make up their own texts, so once is enough, on whichever worker has the first inputs.
+            if not self._situations and not (run.progress.is_on_worker and iteration.index):
+                for situation in self._try_situations(run, inputs):
+                    self._situations.append(situation.as_json())
+                    self._counts["failures"] += bool(situation.fault)
+                    situation.report(run, CHECK, iteration.index)
         if not self.rounds.expects_more and self._model is not run.model:
             self._model.release()
 
@@ -64,11 +72,12 @@ class CacheCheck(StatefulCheck):
         return f"--{CHECK} {self._judge.rule}"
 
     def state(self) -> dict[str, Any]:
-        return {**self._counts, "errors": np.array(self._errors)}
+        return {**self._counts, "errors": np.array(self._errors), "situations": [*self._situations]}
 
     def merge(self, state: Mapping[str, Any]) -> None:
         self._counts = {name: count + state[name] for name, count in self._counts.items()}
         self._add_errors(state["errors"].tolist())
+        self._situations = self._situations or list(state.get("situations", ()))
 
     def result(self, run: Run) -> Result | None:
         if not self._errors:
@@ -79,9 +88,10 @@ class CacheCheck(StatefulCheck):
             "coverage": coverage.as_json(),
             "sequences": self._counts["sequences"],
             "steps": self._counts["steps"],
-            "max_error": max(self._errors),
+            "max_error": max([*self._errors, *(float(each["error"]) for each in self._situations)]),
             "limit": self._judge.limit if self._judge.has_own_limit else None,
             "errors": self._errors,
+            "situations": self._situations,
             "exact_activations": self._model is not run.model,
         }
         return describe(data, coverage, has_failed=has_failed)
@@ -104,6 +114,16 @@ class CacheCheck(StatefulCheck):
             self._counts["sequences"] += 1
             self._counts["steps"] += len(steps)
         return min(mismatches, key=lambda mismatch: mismatch.step, default=None)
+
+    def _try_situations(self, run: Run, inputs: Mapping[str, Value]) -> Iterator[Situation]:
+        model, judge = self._model, self._judge
+        reader = Reader(model.setup, inputs, run.engine.seed)
+        yield from try_masks(reader, judge)
+        if model.export.has_cache:
+            yield try_turn(model, reader, judge)
+            yield (deep := try_depth(model, reader, judge))
+            if not deep.fault:  # Or it would be the same fault again.
+                yield try_positions(reader)
 
     def _add_errors(self, errors: Sequence[float]) -> None:
         self._errors = [max(pair) for pair in zip_longest(self._errors, errors, fillvalue=0.0)]

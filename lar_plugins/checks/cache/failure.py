@@ -10,16 +10,18 @@ import numpy as np
 from lar import EngineError, Finding, text
 from lar.generation.decoding import Decoding
 from lar.generation.export import Export
+from lar.generation.judge import StepJudge
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
+from lar.generation.situations import Fault
 from lar.graph import Tensor, modules
 from lar.judging import error_at
 from lar.models.stepped import Call, CallObserver
 from lar.tensors import Array, Value
-from lar_plugins.checks.cache.exact import quantises_activations
-from lar_plugins.checks.cache.judge import StepJudge
 from lar_plugins.checks.cache.origin import find_origin, unread
 from lar_plugins.checks.cache.result import CHECK
+
+STEPS = "steps"
 
 
 class Mismatch(NamedTuple):
@@ -41,6 +43,20 @@ class Explanation:
     suspects: Sequence[str] = ()
     """The nodes before the tensor's whose results could not be compared."""
 
+    def rows(self) -> list[tuple[str, str]]:
+        """Return the rows of a finding that say where the difference starts."""
+        if not (self.tensor and (node := self.tensor.producer)):
+            return []
+        differs = "is known to differ" if self.suspects else "differs"
+        first = ("node", f"{node.name} ({node.op_type}) is the first whose result {differs}")
+        place = text.labelled("in", self.places)
+        return [first, *modules.rows(node.module), ("tensor", self.tensor.label), *place]
+
+    def as_fault(self, message: str, error: float, judge: StepJudge, advice: str) -> Fault:
+        lines = [*text.table([("error", judge.spell(error)), *self.rows()], indent=0), *self.lines, advice]
+        node, name = (self.tensor.producer, self.tensor.name) if self.tensor else (None, None)
+        return Fault(message, self.call, lines, node, name, error)
+
 
 def describe_mismatch(
     model: LanguageModel, inputs: Mapping[str, Value], mismatch: Mismatch, judge: StepJudge, iteration: int
@@ -49,29 +65,31 @@ def describe_mismatch(
     found = _explain(model, inputs, mismatch, judge)
     tensor, node = found.tensor, found.tensor.producer if found.tensor else None
     where = f" in sequence {mismatch.row}" if len(mismatch.decoding.texts) > 1 else ""
-    rows = [
-        ("error", f"{mismatch.error:.3g} of the logits' spread; {judge.rule}"),
-        ("steps", f"{mismatch.steps:,} of {model.new_tokens:,} differ{where}"),
-    ]
-    if tensor and node:
-        differs = "is known to differ" if found.suspects else "differs"
-        rows.append(("node", f"{node.name} ({node.op_type}) is the first whose result {differs}"))
-        rows += [*modules.rows(node.module), ("tensor", tensor.label), *text.labelled("in", found.places)]
-    if quantises_activations(model):
-        found.lines.append(
-            "The model quantises its activations, which alone can cause this. --maxerr sets another limit."
-        )
+    steps = f"{mismatch.steps:,} of {model.new_tokens:,} differ{where}"
+    rows = [("error", judge.spell(mismatch.error)), ("steps", steps), *found.rows()]
     message = f"the logits of step {mismatch.step} differ from those of one pass over the whole text"
-    lines = [*text.table(rows, indent=0), *found.lines]
-    data = {"sequence": mismatch.row, "error": mismatch.error, "suspects": found.suspects}
+    advice = "--repro DIR saves that step's inputs, with its cache."
+    lines = [*text.table(rows, indent=0), *found.lines, advice]
+    data = {"situation": STEPS, "sequence": mismatch.row, "error": mismatch.error, "suspects": found.suspects}
     return found.call, error_at(CHECK, message, tensor.name if tensor else None, node, iteration, lines, data)
+
+
+def explain_call(
+    model: LanguageModel, call: Call, logits: Array, whole: Call, judge: StepJudge
+) -> Explanation:
+    """Find where a call on a cache parts from the whole pass, which has given these logits."""
+    found, export = Explanation(call), model.export
+    if idle := unread(call, [state.port.name for state in export.states], export.decoder.logits):
+        names = text.listing(idle, 2)
+        found.lines.append(f"The logits do not depend on {names}, so that cache is never read.")
+    return _with_origin(model, found, _in_same_nodes(export, call, whole, logits[-1], judge), judge)
 
 
 def _explain(
     model: LanguageModel, inputs: Mapping[str, Value], mismatch: Mismatch, judge: StepJudge
 ) -> Explanation:
     """Find the cause. The row is run again alone on the same tokens, so that no padding blurs it."""
-    step, row, export = mismatch.step, mismatch.row, model.export
+    step, row = mismatch.step, mismatch.row
     tokens = mismatch.decoding.texts[row][:-1]
     upto = tokens[: len(tokens) - (model.new_tokens - 1 - step)]
     alone = {name: np.asarray(value)[row : row + 1] for name, value in inputs.items()}
@@ -98,10 +116,7 @@ def _explain(
         found.lines.append(why)
         return found
 
-    if idle := unread(call, [state.port.name for state in export.states], export.decoder.logits):
-        names = text.listing(idle, 2)
-        found.lines.append(f"The logits do not depend on {names}, so that cache is never read.")
-    return _with_origin(model, found, _in_same_nodes(export, call, whole_call, whole[-1], judge), judge)
+    return explain_call(model, call, whole, whole_call, judge)
 
 
 def _in_same_nodes(export: Export, step: Call, whole: Call, logits: Array, judge: StepJudge) -> Call:
@@ -110,7 +125,7 @@ def _in_same_nodes(export: Export, step: Call, whole: Call, logits: Array, judge
     Then each tensor has a counterpart, and not only those whose names mean the same in both.
     """
     decoder = export.decoder
-    if decoder is export.starter and Role.SWITCH not in decoder.roles:
+    if not export.has_own_start:
         return whole
     made = (port.name for role, port in decoder.roles.items() if role is not Role.SWITCH)
     inputs = {**step.inputs, **{name: whole.inputs[name] for name in made if name in whole.inputs}}

@@ -4,7 +4,7 @@ The step's tensors cover the last tokens of the whole pass's, so the two are com
 differ for good reasons, such as a size. So only a difference that can be followed to the logits counts.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -70,12 +70,38 @@ def find_origin(step: Call, whole: Call, logits: str, limit: float, *, is_prefix
     return Origin(tensor, caches, list(dict.fromkeys(unseen)))
 
 
-def _fetch(call: Call) -> Iterator[tuple[Tensor, Array]]:
+def find_flattening(alike: Sequence[Call], apart: Sequence[Call], output: str) -> Tensor | None:
+    """Return the first tensor on the way to an output that makes two calls' different values the same.
+
+    That counts only if it keeps the values of the two other calls apart.
+    """
+    graph = alike[0].model.graph
+    before = set(reachable([graph.tensors[output]], _sources))
+
+    def changing(calls: Sequence[Call]) -> dict[Tensor, bool]:
+        one, other = (
+            {
+                graph.tensors[name]: np.asarray(value)
+                for name, value in call.inputs.items()
+                if name in graph.tensors
+            }
+            | dict(_fetch(call, before))
+            for call in calls
+        )
+        return {tensor: not np.array_equal(one[tensor], other[tensor]) for tensor in one if tensor in other}
+
+    deep, shallow = changing(alike), changing(apart)
+    lost = (tensor for tensor, changes in deep.items() if not changes and shallow.get(tensor))
+    return next((tensor for tensor in lost if any(map(deep.get, _sources(tensor)))), None)
+
+
+def _fetch(call: Call, among: Container[Tensor] | None = None) -> Iterator[tuple[Tensor, Array]]:
     graph: Graph = call.model.graph
     fixed = foldable_nodes(graph)
     wanted = [
         t for t in graph.tensors.values() if t.kind == "computed" and t.producer not in fixed and not t.loops
     ]
+    wanted = [tensor for tensor in wanted if among is None or tensor in among]
     for tensor, _, value in call.model.walk(wanted).fetch(Iteration(0, dict(call.inputs))):
         if isinstance(value, np.ndarray):
             yield tensor, value

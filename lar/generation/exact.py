@@ -16,15 +16,21 @@ from lar.graph.normalize import all_graphs
 _QUANTISING = frozenset(
     {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention", "QuantizeLinear", "QLinearMatMul"}
 )
+_PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 
-def can_help(model: LanguageModel) -> bool:
-    """Return whether `ExactActivations` would change the model."""
-    return any(_is_approximate(node) or _is_removable(node) for node in _nodes(model))
+def exact_copy(model: LanguageModel) -> LanguageModel:
+    """Return a copy of the model that rounds fewer activations, or else the model itself."""
+    if any(_is_approximate(node) or _is_removable(node) for node in _nodes(model)):
+        return model.derive(ExactActivations())
+    return model
 
 
 def quantises_activations(model: LanguageModel) -> bool:
-    return any(node.op_type in _QUANTISING for node in _nodes(model))
+    """Return whether the model rounds what it computes, or its cache, to 8 bits or fewer."""
+    if any(state.port.dtype and state.port.dtype.bits <= 8 for state in model.export.growing):
+        return True
+    return any(node.op_type in _QUANTISING and not _rounds_weight(node) for node in _nodes(model))
 
 
 class ExactActivations(Pass):
@@ -35,6 +41,7 @@ class ExactActivations(Pass):
             for attribute in (a for n in graph.node if n.op_type == "MatMulNBits" for a in n.attribute):
                 if attribute.name == "accuracy_level":
                     attribute.i = 0
+            _bridge_pairs(graph)
             _unquantise(graph)
 
 
@@ -46,9 +53,29 @@ def _is_approximate(node: Node) -> bool:
     return node.op_type == "MatMulNBits" and node.attribute("accuracy_level", 0) > 1
 
 
+def _rounds_weight(node: Node) -> bool:
+    return bool(node.inputs[0] and node.inputs[0].is_fixed)
+
+
 def _is_removable(node: Node) -> bool:
-    readers = node.outputs[0].consumers if node.op_type == "DynamicQuantizeLinear" else []
-    return bool(readers) and all(reader.op_type == "MatMulInteger" for reader in readers)
+    undone_by = {"DynamicQuantizeLinear": "MatMulInteger", _PAIR[0]: _PAIR[1]}.get(node.op_type)
+    readers = node.outputs[0].consumers if undone_by and not _rounds_weight(node) else []
+    return bool(readers) and all(reader.op_type == undone_by for reader in readers)
+
+
+def _bridge_pairs(graph: onnx.GraphProto) -> None:
+    """Hand each activation that is quantised and then restored on as it is."""
+    weights = {weight.name for weight in graph.initializer}
+    sources = {
+        n.output[0]: n.input[0] for n in graph.node if n.op_type == _PAIR[0] and n.input[0] not in weights
+    }
+    for node in graph.node:
+        if node.op_type == _PAIR[1] and node.input[0] in sources:
+            node.CopyFrom(helper.make_node("Identity", [sources[node.input[0]]], node.output, node.name))
+    read = {name for inner in all_graphs(graph) for node in inner.node for name in node.input}
+    idle = sources.keys() - read - {output.name for output in graph.output}
+    for number in reversed([n for n, node in enumerate(graph.node) if idle.intersection(node.output)]):
+        del graph.node[number]
 
 
 def _unquantise(graph: onnx.GraphProto) -> None:

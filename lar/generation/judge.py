@@ -1,12 +1,13 @@
 """How far a step's logits may be from those of the whole pass."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from lar import Gates, Run
-from lar.graph import Graph
+from lar.context.gates import Gates
+from lar.context.run import Run
+from lar.generation.exact import quantises_activations
+from lar.generation.model import LanguageModel
 from lar.judging import Judge, OutputFigures, is_mask
 from lar.judging.masks import shared_masks
 from lar.tensors import Array, Tolerance, Value
@@ -15,15 +16,20 @@ from lar.tensors import Array, Tolerance, Value
 LIMITS = {"bfloat16": 0.1, "float16": 0.02, "float32": 5e-4}
 DEVICE_LIMIT = 5e-3
 """A GPU may multiply float32 matrices with the ten bits of TF32."""
+EIGHT_BIT_LIMIT = 0.1
+"""For activations or a cache that even an exact copy rounds to 8 bits."""
 
 
 class StepJudge(Judge):
     """Judges a step by the root mean square of the difference, over the logits' standard deviation."""
 
-    def __init__(self, run: Run, graphs: Sequence[Graph]) -> None:
+    def __init__(self, run: Run, model: LanguageModel) -> None:
         super().__init__(Gates(), run.tolerance)
+        graphs = [part.model.graph for part in model.export.parts]
         computed = (t for graph in graphs for t in graph.tensors.values() if t.kind == "computed")
         least = LIMITS["float32"] if run.engine.device.is_cpu else DEVICE_LIMIT
+        if quantises_activations(model):
+            least = EIGHT_BIT_LIMIT
         self.limit = max([least, *(LIMITS.get(t.dtype.name, 0) for t in computed if t.dtype)])
         self.has_own_limit = run.tolerance == Tolerance()
         self.rule = f"limit {self.limit:g}" if self.has_own_limit else f"judged by {run.tolerance}"
@@ -49,3 +55,11 @@ class StepJudge(Judge):
 
     def agrees(self, whole: Array, step: Array) -> bool:
         return self.tolerates(self.measure(whole, step))
+
+    def compare(self, expected: Array, actual: Array) -> tuple[float, bool]:
+        """Return the greatest error of the last rows that both sides have, and whether all of those agree."""
+        measured = list(map(self.measure, expected[::-1], actual[::-1]))
+        return max(each.unmasked.noise_ratio for each in measured), all(map(self.tolerates, measured))
+
+    def spell(self, error: float) -> str:
+        return f"{error:.3g} of the logits' spread; {self.rule}"
