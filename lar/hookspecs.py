@@ -1,4 +1,4 @@
-"""Every hook, in the order of a run. `lar_gradient_rules` and `lar_page_sections` are called by plugins.
+"""Every hook, in the order of a run. Plugins call `lar_gradient_rules`, `lar_tasks` and `lar_page_sections`.
 
 A plugin module implements the first seven, and `lar_page_sections`. The option object that it creates
 implements the rest. A function is a hook by its name, and takes only the arguments that it needs.
@@ -116,6 +116,14 @@ def lar_gradient_rules() -> Mapping[str, GradientRule] | None:
     """Return rules for `--train`, by operator: `Relu`, or `com.example.Swish` outside ONNX's own domain.
 
     A plugin module may implement it too. Its rules win over the built-in ones.
+    """
+
+
+@hookspec
+def lar_tasks() -> Iterable[type[Any]] | None:
+    """Return subclasses of `lar.Task`. They are asked before the built-in ones, and `--task` can name them.
+
+    A plugin module may implement it too.
     """
 
 

@@ -10,10 +10,12 @@ class Gates(NamedTuple):
 
     min_snr: float | None = None
     min_agreement: float | None = None
-    """The least share of rows that must keep their top class, in percent."""
+    """The least agreement by the model's task, in percent."""
     max_kl: float | None = None
     outputs_only: bool = False
     ignore: Sequence[re.Pattern[str]] = ()
+    task: str | None = None
+    """The name of the task, if lar is not to recognise it."""
 
     @property
     def bounds(self) -> dict[str, float]:
@@ -26,6 +28,7 @@ class Gates(NamedTuple):
         """The flags that say what is judged, without their bounds, which apply only at the end."""
         words = [*self.bounds, "outputs_only"] if self.outputs_only else [*self.bounds]
         words += (f"compare_ignore {pattern.pattern}" for pattern in self.ignore)
+        words += [f"task {self.task}"] if self.task else []
         return "".join(f" --{word}" for word in words)
 
     @property

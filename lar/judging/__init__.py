@@ -2,12 +2,14 @@
 
 from lar.judging.blanks import NO_EVIDENCE, require_evidence
 from lar.judging.evidence import Evidence
+from lar.judging.clues import Clues
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import spell_figure
 from lar.judging.in_run import conclude, error_at, items_of, judge_for
 from lar.judging.judge import Items, Judge
 from lar.judging.masks import is_mask
-from lar.judging.result import outputs_table
+from lar.judging.result import outputs_table, task_blocks, task_details
+from lar.judging.task import Outcome, Sides, Standing, Task, Totals
 
 __all__ = [
     "NO_EVIDENCE",

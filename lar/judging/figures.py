@@ -39,12 +39,17 @@ class OutputFigures:
 
     @classmethod
     def of(
-        cls, expected: Value, actual: Value, tolerance: Tolerance, place: tuple[int, ...] = ()
+        cls,
+        expected: Value,
+        actual: Value,
+        tolerance: Tolerance,
+        place: tuple[int, ...] = (),
+        class_axis: int | None = -1,
     ) -> "OutputFigures":
         """Return the figures of one pair. `place` is the index of these values in the whole output."""
         figures = cls.empty(tolerance)
         if not figures.discrepancy.add(expected, actual, place).mismatch:
-            figures._add(expected, actual, is_whole=True)
+            figures._add(expected, actual, class_axis, is_whole=True)
         return figures
 
     @classmethod
@@ -94,20 +99,21 @@ class OutputFigures:
             sums += [replace(each, _signal=each._energy) for each in sums]
         return min((each.snr_db for each in sums), default=None)
 
-    def _add(self, expected: Any, actual: Any, *, is_whole: bool = False) -> None:
+    def _add(self, expected: Any, actual: Any, axis: int | None, *, is_whole: bool = False) -> None:
         if isinstance(expected, list):
             for pair in zip(expected, actual, strict=True):
-                self._add(*pair)
+                self._add(pair[0], pair[1], axis)
         elif isinstance(expected, dict):  # A classifier's probabilities, by label.
-            self._add(*(_as_array([side[key] for key in expected]) for side in (expected, actual)))
+            one, other = (_as_array([side[key] for key in expected]) for side in (expected, actual))
+            self._add(one, other, axis)
         elif expected is not None and expected.size:
             if is_float(expected) or is_float(actual) or (actual.dtype.kind in "iu" and actual.itemsize < 4):
                 self._add_signal(expected, actual, is_whole)
             if not is_float(actual):
                 self.rows += actual.size
                 self.agreeing_rows += int(np.count_nonzero(expected == actual))
-            elif actual.ndim and actual.shape[-1] > 1:
-                self._add_scores(*(side.reshape(-1, actual.shape[-1]) for side in (actual, expected)))
+            elif axis is not None and actual.ndim >= -axis and (width := actual.shape[axis]) > 1:
+                self._add_scores(*(np.moveaxis(s, axis, -1).reshape(-1, width) for s in (actual, expected)))
 
     def _add_signal(self, expected: Array, actual: Array, is_whole: bool) -> None:
         if (masked := shared_masks(expected, actual)).any():
@@ -126,21 +132,21 @@ class OutputFigures:
             # argmax takes a NaN for the greatest value.
             has_nan = np.isnan(p).any(1) | np.isnan(q).any(1)
             self.agreeing_rows += int(np.count_nonzero((p.argmax(1) == q.argmax(1)) & ~has_nan))
-            self.divergences.append(_divergences(p, q))
+            self.divergences.append(divergences(p, q))
             self.kl_sum += float(self.divergences[-1].sum())
         self.rows += len(truth)
         self.scored_rows += len(truth)
 
 
-def _divergences(truth: Array, other: Array) -> Array:
+def divergences(truth: Array, other: Array) -> Array:
     """Return each row's KL divergence. A second softmax would flatten probabilities, and hide any change."""
     with np.errstate(all="ignore"):
         if truth.min() >= 0 and np.abs(truth.sum(1) - 1).max() < 0.01:
             truth, other = (np.log(np.maximum(side, LEAST_PROBABILITY)) for side in (truth, other))
         log_p, log_q = _log_softmax(truth), _log_softmax(other)
         p = np.exp(log_p)
-        divergences: Array = np.where(p == 0, 0, p * (log_p - log_q)).sum(1)
-    return np.where(np.isnan(divergences), math.inf, np.maximum(divergences, 0))
+        found: Array = np.where(p == 0, 0, p * (log_p - log_q)).sum(1)
+    return np.where(np.isnan(found), math.inf, np.maximum(found, 0))
 
 
 def _log_softmax(scores: Array) -> Array:

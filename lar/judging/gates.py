@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 FIGURE_OF = {"min_snr": "snr_db", "min_agreement": "top1_agreement", "max_kl": "kl"}
 """The report's key for the figure that each gate bounds."""
+COLLAPSED = "collapsed"
+"""Stands among the gates that an output has missed if its task has collapsed, which no gate admits."""
 
 
 def holds(gate: str, bound: float, value: float | None) -> bool:

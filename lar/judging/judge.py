@@ -2,41 +2,35 @@
 
 import copy
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from lar.context.gates import Gates
 from lar.judging.evidence import Evidence
+from lar.judging.by_task import TaskJudge
 from lar.judging.examples import Example
 from lar.judging.figures import OutputFigures
-from lar.judging.gates import FIGURE_OF, holds, spell_figure
-from lar.judging.roles import is_cache, looks_like_scores
+from lar.judging.gates import COLLAPSED, FIGURE_OF, holds, spell_figure
+from lar.judging.roles import is_cache
+from lar.judging.tally import WORST_KEPT
+from lar.judging.tally import Items as Items
+from lar.judging.task import Task, Values
+from lar.judging.tasks.scores import KL_PER_FLIP
 from lar.models.base import Predict
 from lar.tensors import Tolerance, Value
 
-WORST_KEPT = 5
-KL_PER_FLIP = 0.1
-"""Agreement moves in steps, so searches steer by the KL divergence. This is a rough rate of exchange."""
 _LEAST_ALLOWANCE = 1e-30
 
 Entry = dict[str, Any]
 
 
-class Items(NamedTuple):
-    """The items that some values belong to."""
-
-    numbers: range
-    words: str
-    """They lead the user to the inputs."""
-
-
 class Judge:
     """Takes expected and actual values item by item, and gives their figures and a verdict.
 
-    Gates judge the totals of an output, and the tolerance judges one that no gate applies to. A judge of a
-    task has its own `figures_type` or `measure`, and overrides `tolerates` or `bounds_on` for its own rule.
+    Gates judge the totals of an output, and the tolerance judges one that no gate applies to. The agreement of
+    the outputs that the model's task covers is the task's, and no gate admits a task that has collapsed.
     """
 
     figures_type: ClassVar[type[OutputFigures]] = OutputFigures
@@ -48,12 +42,18 @@ class Judge:
         *,
         outputs: Collection[str] = (),
         is_symmetric: bool = False,
+        tasks: TaskJudge | None = None,
+        is_expected_original: bool = True,
     ) -> None:
         """Start without figures.
 
         `outputs` are all that the model has, which tells whether a cache lies beside scores. With
         `is_symmetric`, a bound on the SNR holds whichever side is taken for the signal.
+        `is_expected_original` says which side the task takes for the truth.
         """
+        self.tasks, self._is_expected_original = tasks or TaskJudge(), is_expected_original
+        self._other_bounds: Mapping[str, float] | None = None
+        """Default bounds for the outputs that the task does not surely cover, in place of the gates."""
         self.gates, self.tolerance, self._is_symmetric = gates, tolerance, is_symmetric
         self._spared = set(filter(is_cache, outputs)).difference(self.judged(outputs))
         self.clear()
@@ -80,12 +80,10 @@ class Judge:
 
     def bounds_on(self, name: str, figures: OutputFigures) -> dict[str, float]:
         """Return the bounds that apply to an output, by their flags' names. A cache has no classes."""
-        known = figures.as_json()
-        return {
-            gate: bound
-            for gate, bound in self.gates.bounds.items()
-            if known[FIGURE_OF[gate]] is not None and (gate == "min_snr" or not is_cache(name))
-        }
+        bounds = self._bounds_on_rows(name, figures)
+        if self.gates.min_agreement is not None and self.tasks.covering(name):
+            bounds["min_agreement"] = self.gates.min_agreement
+        return bounds
 
     def judged(self, names: Iterable[str]) -> list[str]:
         """Return those of a model's outputs that count.
@@ -104,14 +102,25 @@ class Judge:
 
     def admits(self, name: str, figures: OutputFigures) -> bool:
         """Return the verdict on one item by itself, for which the gates must hold too."""
-        return not (self._is_faulty(name, figures) or self.missed(name, figures))
+        return not (self._is_faulty(name, figures) or self._missed_by_rows(name, figures))
 
     def missed(self, name: str, figures: OutputFigures) -> list[str]:
-        """Return the gates that these figures fail."""
-        known, bounds = figures.as_json(self._is_symmetric), self.bounds_on(name, figures)
-        return [gate for gate, bound in bounds.items() if not holds(gate, bound, known[FIGURE_OF[gate]])]
+        """Return the gates that an output fails, given its totals, and `collapsed` if its task has."""
+        missed, bound = self._missed_by_rows(name, figures), self.gates.min_snr
+        if bound is not None and any(snr < bound for snr in self.snr_by_part(name).values()):
+            missed.append("min_snr")
+        return list(dict.fromkeys(missed + self.tasks.missed(name, self.gates)))
 
     # Taking values in.
+
+    def add_task(
+        self, inputs: Values, pairs: Mapping[str, tuple[Value, Value]], items: Items | None = None
+    ) -> dict[str, tuple[Value, Value]]:
+        """Show the task all expected and actual outputs for some inputs. Return them aligned, for `add`."""
+        step = 1 if self._is_expected_original else -1
+        original, other = ({name: pair[::step][side] for name, pair in pairs.items()} for side in (0, 1))
+        expected, actual = self.tasks.add(inputs, original, other, items, self.gates)[::step]
+        return {name: (expected[name], actual[name]) for name in pairs}
 
     def add(
         self,
@@ -129,7 +138,7 @@ class Judge:
         """
         self.evidence.add(name, actual)
         whole = self.figures_type.empty(self.tolerance)
-        for item, figures in self._by_item(expected, actual, items):
+        for item, figures in self._by_item(name, expected, actual, items):
             whole.merge(figures)
             self._rank(name, item, figures)
         return whole, self.add_figures(name, whole, is_rounding=is_rounding)
@@ -144,16 +153,20 @@ class Judge:
             self.failed.add(name)
         return has_failed
 
-    def after(self, predict: Predict, examples: Iterable[Example]) -> Self:
-        """Return a judge with the same rules that has seen only a model's outputs for these examples."""
+    def after(self, predict: Predict, examples: Iterable[Example], places: Sequence[Items] = ()) -> Self:
+        """Return a judge with the same rules that has seen only a model's outputs for these examples.
+
+        With the examples' `places`, it keeps the task's worst items.
+        """
         judge = copy.copy(self)
         judge.clear()
-        for example in examples:
-            found = predict(example.inputs)
-            for name in self.judged(example.truth):
+        for number, example in enumerate(examples):
+            found, truth = predict(example.inputs), {n: example.truth[n] for n in self.judged(example.truth)}
+            items = places[number] if places else None
+            truth, found = judge.tasks.add(example.inputs, truth, found, items, self.gates)  # type: ignore[assignment]
+            for name in truth:
                 # As in --compare, the other model's values are the expected ones.
-                judge.add_figures(name, self.measure(found[name], example.truth[name]))
-                judge.evidence.add(name, example.truth[name])
+                judge.add_figures(name, judge._measure(name, found[name], truth[name]))
         return judge
 
     def state(self) -> dict[str, Any]:
@@ -170,6 +183,7 @@ class Judge:
             for figure, entries in lists.items():
                 self._keep_worst(name, figure, entries)
         self.failed.update(state["failed"])
+        self.tasks.merge(state.get("tasks", {"tallies": [], "has_missed_items": bool(state["totals"])}))
         self.evidence.merge(state.get("evidence", {}))
 
     # What it has found.
@@ -193,6 +207,14 @@ class Judge:
         """A smooth form of `excess`, which has no steps. The losses of independent errors add up."""
         return max((self._excess(name, is_smooth=True) for name in self.totals), default=0.0)
 
+    def snr_by_part(self, name: str) -> dict[str, float]:
+        """Return the SNR of each part that the task tells apart in an output, the worst first."""
+        return self.tasks.snr_by_part(name, self._is_symmetric)
+
+    def task_entry(self) -> Entry | None:
+        """Return the report's entry for the task, if there is one."""
+        return self.tasks.entry(self.gates)
+
     def worst(self) -> dict[str, float | None]:
         """Return each figure for the output where it is worst, among those that it means something for."""
         every = {name: total.as_json(self._is_symmetric) for name, total in self.totals.items()}
@@ -201,8 +223,9 @@ class Judge:
         def known(figure: str, among: Iterable[Mapping[str, Any]]) -> list[float]:
             return [figures[figure] for figures in among if figures[figure] is not None]
 
+        parts = [snr for name in every for snr in self.snr_by_part(name).values()]
         return {
-            "snr_db": min(known("snr_db", every.values()), default=None),
+            "snr_db": min(known("snr_db", every.values()) + parts, default=None),
             "top1_agreement": min(known("top1_agreement", classes), default=None),
             "kl": max(known("kl", classes), default=None),
         }
@@ -222,7 +245,8 @@ class Judge:
                 **total.as_json(self._is_symmetric),
                 "passed": self.passes(name),
                 "judged_by": self.judged_by(name, total),
-                "is_scores": looks_like_scores(name, ranks.get(name)),
+                "is_scores": self._has_classes(name, ranks.get(name)),
+                "snr_by_part": self.snr_by_part(name),
                 "rows": total.rows,
             }
             for name in sorted(self.totals, key=soundness)
@@ -234,13 +258,20 @@ class Judge:
 
     def spell_loss(self) -> str:
         """Return the figures behind `loss`: as `str` does, but with the KL divergence for the agreement."""
-        has_kl = self.worst()["kl"] is not None
+        has_kl = self.worst()["kl"] is not None and (not self.task or any(map(self._has_classes, self.totals)))
         return self._spell("max_kl" if has_kl and g == "min_agreement" else g for g in self.gates.bounds)
 
     def _spell(self, gates: Iterable[str]) -> str:
         worst, words = self.worst(), {"snr_db": "{}", "top1_agreement": "{} agreement", "kl": "KL {}"}
-        figures = dict.fromkeys(FIGURE_OF[gate] for gate in gates)
+        missed = {gate for name, total in self.totals.items() for gate in self.missed(name, total)}
+        figures = dict.fromkeys(FIGURE_OF[gate] for gate in (*gates, *sorted(missed - {COLLAPSED, "min_agreement"})))
+        if tally := self.tasks.deciding(self.gates):
+            bounded = (t for n, t in self.totals.items() if "min_agreement" in self._bounds_on_rows(n, t))
+            shares = [tally.standing.agreement, *(total.agreement for total in bounded)]
+            worst["top1_agreement"] = min((share for share in shares if share is not None), default=None)
         spelt = [words[f].format(spell_figure(f, worst[f])) for f in figures if worst[f] is not None]
+        if tally and (COLLAPSED in missed or (missed and tally.standing.agreement is None)):
+            spelt.append(tally.standing.words)
         for name, total in self.totals.items():
             if total.is_broken:
                 return f"{total.discrepancy.mismatch or 'NaN or infinity'} in {name}"
@@ -248,6 +279,34 @@ class Judge:
                 sums = total.discrepancy
                 spelt.append(f"{name} differs in {sums.over:,} of {sums.elements:,}")
         return ", ".join(spelt) or "the same outputs"
+
+    def _has_classes(self, name: str, rank: int | None = None) -> bool:
+        """Return whether users would want to see an output's top class and its KL divergence."""
+        if self.task and self.tasks.covers(name):
+            return self.task.has_classes and self.task.class_axis(name) is not None
+        return rank == 2 and not is_cache(name)
+
+    def _bounds_on_rows(self, name: str, figures: OutputFigures) -> dict[str, float]:
+        """Return the bounds on an output's own figures, which leaves out the task's agreement."""
+        known, bounds, is_replaced = figures.as_json(), self.gates.bounds, self.tasks.replaces_rows(name)
+        if self._other_bounds is not None and not is_replaced and self.task:
+            bounds = dict(self._other_bounds)
+        return {
+            gate: bound
+            for gate, bound in bounds.items()
+            if known[FIGURE_OF[gate]] is not None
+            and (gate == "min_snr" or not is_cache(name))
+            and not (gate == "min_agreement" and is_replaced)
+        }
+
+    def _missed_by_rows(self, name: str, figures: OutputFigures) -> list[str]:
+        known, bounds = figures.as_json(self._is_symmetric), self._bounds_on_rows(name, figures)
+        return [gate for gate, bound in bounds.items() if not holds(gate, bound, known[FIGURE_OF[gate]])]
+
+    def _measure(self, name: str, expected: Value, actual: Value, place: tuple[int, ...] = ()) -> OutputFigures:
+        if (axis := self.tasks.class_axis(name)) == -1:
+            return self.measure(expected, actual, place)
+        return self.figures_type.of(expected, actual, self.tolerance, place, axis)
 
     def _is_faulty(self, name: str, figures: OutputFigures) -> bool:
         is_by_tolerance = self.judged_by(name, figures) == ["tolerance"]
@@ -259,9 +318,11 @@ class Judge:
             return math.inf
         ratios = [1 + total.discrepancy.over / total.discrepancy.elements if name in self.failed else 0.0]
         figures: Mapping[str, Any] = total.as_json(self._is_symmetric)
-        for gate, bound in self.bounds_on(name, total).items():
+        ratios.append(self.tasks.excess(name, self.gates, is_smooth=is_smooth))
+        for gate, bound in self._bounds_on_rows(name, total).items():
             if gate == "min_snr":
-                ratios.append(10 ** min((bound - figures["snr_db"]) / 10, 300))
+                least = min([figures["snr_db"], *self.snr_by_part(name).values()])
+                ratios.append(10 ** min((bound - least) / 10, 300))
             elif gate == "max_kl":
                 ratios.append(figures["kl"] / max(bound, _LEAST_ALLOWANCE))
             elif is_smooth and figures["kl"] is not None:
@@ -276,7 +337,7 @@ class Judge:
         return self.totals[name]
 
     def _by_item(
-        self, expected: Value, actual: Value, items: Items | None
+        self, name: str, expected: Value, actual: Value, items: Items | None
     ) -> Iterator[tuple[Items | None, OutputFigures]]:
         # The classes lie along the last axis, so the values of a vector stay together.
         if (
@@ -287,11 +348,10 @@ class Judge:
             and actual.ndim > 1
             and len(actual) == len(items.numbers) > 1
         ):
-            for row, number in enumerate(items.numbers):
-                item = Items(range(number, number + 1), f"item {number}, among {items.words}")
-                yield item, self.measure(expected[row], actual[row], (row,))
+            for row in range(len(actual)):
+                yield items.one(row), self._measure(name, expected[row], actual[row], (row,))
         else:
-            yield items, self.measure(expected, actual)
+            yield items, self._measure(name, expected, actual)
 
     def _rank(self, name: str, items: Items | None, figures: OutputFigures) -> None:
         if items:

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from lar import text
 from lar.judging.gates import spell_figure, spell_gates
 from lar.judging.roles import is_cache
-from lar.results import Column, Table
+from lar.judging.task import Task
+from lar.judging.tasks import BUILT_IN
+from lar.results import Block, Column, Facts, Figure, Table
 from lar.tensors import Tolerance
 
 ROWS_SHOWN = 5
@@ -46,6 +49,30 @@ def outputs_table(outputs: Sequence[Entry]) -> Table:
     verdicts = Column("passed", is_detail=True), Column("judged by", is_detail=True)
     columns = [*ERRORS.values(), *CLASSES.values(), Column("output"), *verdicts]
     return Table(columns, rows, brief=min(ROWS_SHOWN, len(outputs) - len(folded)))
+
+
+def task_blocks(task: Entry | None) -> list[Block]:
+    """Return what every format shows of a Judge's `task_entry`."""
+    if not task:
+        return []
+    facts = {"task": f"{task['name']}, as {task['reason']}", "agreement": task["summary"]}
+    if not task["is_sure"]:
+        facts["task"] += "; --task names another"
+    if task["agreement"] is not None:
+        share, low, high = (spell_figure("top1_agreement", v) for v in (task["agreement"], *task["interval"]))
+        facts["agreement"] = Figure(task["agreement"], f"{share} ({low} to {high}): {task['summary']}")
+    if task["is_too_little"]:
+        items = text.count(task["items"], "item")
+        facts["data"] = f"too little: {items} cannot show whether the agreement reaches {100 * task['bound']:g}%"
+    return [Facts(facts)]
+
+
+def task_details(task: Entry | None) -> list[Block]:
+    """Return the blocks that show a task's worst items."""
+    if not (task and task["worst_items"]):
+        return []
+    kind = next((kind for kind in BUILT_IN if kind.name == task["name"]), Task)
+    return list(kind.show(task["worst_items"]))
 
 
 def spell_rule(data: Entry, suffix: str = "") -> str:

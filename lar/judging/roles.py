@@ -1,10 +1,14 @@
-"""What an output is for, as far as its name and its shape tell."""
+"""The roles of outputs and of models in a comparison."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
 
 from lar.inputs import names
+from lar.models.base import Model
+from lar.models.mdl import GraphModel
+from lar.models.onnx_file import OnnxFileModel
 from lar.tensors import Value
 
 
@@ -13,15 +17,26 @@ def is_cache(name: str) -> bool:
     return names.is_cache(name) and not names.is_scores(name)
 
 
-def looks_like_scores(name: str, rank: int | None) -> bool:
-    """Return whether users would want to see its agreement. This decides what is shown, and no verdict."""
-    return not (is_cache(name) or names.is_features(name)) and (names.is_scores(name) or rank == 2)
+def is_source_of(reference: Model, model: Model) -> bool:
+    """Return whether a reference is the original, and the model was made from it.
+
+    Between two files, the original is the one that is not quantised, or else the first.
+    """
+    if not isinstance(reference, OnnxFileModel) or reference.path.resolve() == model.path.resolve():
+        return True
+    return _coarseness(model) > _coarseness(reference)
+
+
+def _coarseness(model: Model) -> int:
+    types = {node.op_type for node in model.graph.nodes} if isinstance(model, GraphModel) else set()
+    is_quantised = any(re.search("uantize|QLinear|Integer|NBits|Bnb4", op_type) for op_type in types)
+    return 2 if is_quantised else int(model.mentions_float16())
 
 
 def are_all_scores(outputs: Mapping[str, Value]) -> bool:
     """Return whether the names and the shapes of all outputs but a cache are those of scores for classes."""
     own = {name: value for name, value in outputs.items() if not is_cache(name)}
     return bool(own) and all(
-        isinstance(value, np.ndarray) and value.shape[-1:] > (1,) and looks_like_scores(name, None)
+        isinstance(value, np.ndarray) and value.shape[-1:] > (1,) and names.is_scores(name) and not names.is_features(name)
         for name, value in own.items()
     )

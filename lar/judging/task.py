@@ -92,6 +92,8 @@ class Task(ABC):
     """Its name for --task and in the report."""
     default_agreement: ClassVar[float] = 98
     """The percentage that --convert asks for if the user gives no bound."""
+    has_classes: ClassVar[bool] = False
+    """Whether the top class and the KL divergence of its outputs mean something to users."""
     takes_any_shapes: ClassVar[bool] = False
     """Whether `measure` is called even if an output's shape differs between the sides, as a list's may."""
 
@@ -115,7 +117,7 @@ class Task(ABC):
 
     @property
     def is_sure(self) -> bool:
-        """Whether the outputs have no other reading. If they have, each row must keep its top class too."""
+        """Whether the outputs have no other reading. If they have, they must pass in the strictest one too."""
         return True
 
     def class_axis(self, name: str) -> int | None:

@@ -4,10 +4,10 @@ import math
 import re
 from contextlib import suppress
 
-from lar import Flags, Gates, GraphModel, Option, Run, UsageError
+from lar import Flags, Gates, GraphModel, Option, Run, UsageError, text
 from lar.flags import Trait, number, percent, regex
 
-FLAGS = ("min_snr", "min_agreement", "max_kl", "outputs_only", "compare_ignore")
+FLAGS = ("min_snr", "min_agreement", "max_kl", "outputs_only", "compare_ignore", "task")
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -19,7 +19,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "min_agreement",
-        "The least share of an output's rows that must keep their top class, like 99%.",
+        "The least agreement by the model's task, such as the share of items that keep their class, like 99%.",
         metavar="PERCENT",
         parse=_agreement,
     )
@@ -36,6 +36,12 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="REGEX",
         parse=regex,
         repeat=True,
+    )
+    flags.add_value(
+        "task",
+        "What the model is for, if lar is not to recognise that: classification, detection, segmentation, "
+        "tokens, embedding, ranking, regression, text, or a plugin's task.",
+        metavar="NAME",
     )
 
 
@@ -66,6 +72,12 @@ class SetGates(Option):
             raise UsageError(
                 f"--{given} does nothing without --compare, --expect, --check_batch or --convert"
             )
+        if (task := run.gates.task) is not None:
+            from lar.judging.in_run import known_tasks
+
+            if task not in (known := sorted({kind.name for kind in known_tasks(run)})):
+                hints = text.suggestion(task, known) or [f"The tasks are {text.listing(known, len(known))}."]
+                raise UsageError(f"--task: there is no task {task!r}", *hints)
 
 
 def _decibels(word: str) -> float:

@@ -21,8 +21,8 @@ class ReferenceCheck(StatefulCheck):
         self._reference = run.stash[REFERENCE] = NamedReference(run, CHECK)
 
     def prepare(self, run: Run) -> None:
-        self._spec, self._judge = self._reference.spec, judge_for(run)
         self._reference.load()
+        self._spec, self._judge = self._reference.spec, judge_for(run, reference=self._reference.model)
         if self._reference.is_itself:
             itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
             run.warn_of_gap(CHECK, itself)
@@ -48,5 +48,6 @@ class ReferenceCheck(StatefulCheck):
             "coverage": self.coverage(run).as_json(),
             "sets": self.sets_checked,
             "outputs": outputs,
+            "task": self._judge.task_entry(),
             "tensors": [],
         }

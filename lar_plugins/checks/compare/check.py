@@ -242,7 +242,7 @@ class Comparison(ReferenceCheck):
         inner = set(failures)
         walked = set(walk.inner if walk else self._totals if self._modules else ())
         items = trial.items if trial else items_of(run, iteration.index)
-        for name, pair in values.items():
+        for name, pair in self._judge.add_task(iteration.inputs, values, items).items():
             tensor = graph.tensors[name]
             is_rounding = self._is_source and is_only_rounding(run, self._modules, name, *pair)
             figures, has_failed = self._judge.add(name, *pair, items, is_rounding=is_rounding)

@@ -10,7 +10,7 @@ from typing import Any
 from lar import Result, Verdict, text
 from lar.comparison.by_module import result as by_module
 from lar.graph.modules import placed
-from lar.judging import computed_on, outputs_table, spell_figure
+from lar.judging import computed_on, outputs_table, spell_figure, task_blocks, task_details
 from lar.judging.result import ERRORS, LEGEND, spell_rule
 from lar.results import Block, Chart, Column, Coverage, Facts, Figure, Series, Table
 
@@ -49,8 +49,8 @@ def _of_tensors(data: Entry, coverage: Coverage, rule: str, blamed: str | None) 
     fault = f"{wrong:,} of {counted} {beyond} {rule}" if wrong else _other_fault(data)
 
     extent = ", ".join(_extent(data, coverage))
-    blocks: list[Block] = [extent, *_remarks(data), outputs_table(data["outputs"])]
-    details: list[Block] = [LEGEND]
+    blocks: list[Block] = [extent, *_remarks(data), *task_blocks(data.get("task")), outputs_table(data["outputs"])]
+    details: list[Block] = [LEGEND, *task_details(data.get("task"))]
     if variants := data["input_variants"]:
         tried = [(v["purpose"], v["detail"] or None, v["reason"] or "compared") for v in variants]
         details.append(Table(["with", "sizes", "result"], tried, "Further generated inputs"))

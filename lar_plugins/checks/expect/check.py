@@ -115,6 +115,7 @@ class ExpectCheck(StatefulCheck):
             "sets": run.inputs.reader.iterations if run.inputs.reader else len(run.inputs.sets),
             "sets_checked": self.sets_checked,
             "outputs": outputs,
+            "task": self._judge.task_entry(),
             **computed_on.as_json([run.graph_model.graph] if self._walk else []),
             **by_module,
             "tensors": [{"name": name, **total.as_json()} for name, total in totals.items()],
@@ -163,8 +164,9 @@ class ExpectCheck(StatefulCheck):
             self._add_inner(compared.name, compared.discrepancy)
             if not compared.discrepancy.passed:
                 failures.setdefault(compared.name, compared)
-        for name, value in ends.items():
-            figures, has_failed = self._judge.add(name, value, outputs[name], items_of(run, iteration.index))
+        items, pairs = items_of(run, iteration.index), {name: (ends[name], outputs[name]) for name in ends}
+        for name, pair in self._judge.add_task(iteration.inputs, pairs, items).items():
+            figures, has_failed = self._judge.add(name, *pair, items)
             if has_failed:
                 failures[name] = Compared(name, (), figures.discrepancy)
         if in_a_module:

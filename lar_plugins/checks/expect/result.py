@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lar import Finding, Result, Run, Verdict, text
-from lar.judging import NO_EVIDENCE, computed_on, outputs_table
+from lar.judging import NO_EVIDENCE, computed_on, outputs_table, task_blocks, task_details
 from lar.judging.result import ERRORS, LEGEND, spell_rule
 from lar.results import Block, Coverage, Table
 
@@ -31,7 +31,8 @@ def describe(data: Mapping[str, Any], coverage: Coverage, *, is_interrupted: boo
         return Result(CHECK, TITLE, "nothing was checked", verdict=Verdict.STOPPED, data=data, rank=41)
     blocks: list[Block] = []
     details: list[Block] = [LEGEND]
-    (blocks if data["gates"] else details).append(outputs_table(data["outputs"]))
+    (blocks if data["gates"] else details).extend([*task_blocks(data.get("task")), outputs_table(data["outputs"])])
+    details += task_details(data.get("task"))
     if "modules" in data:
         from lar.comparison.by_module import result as by_module
 

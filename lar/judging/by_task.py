@@ -1,0 +1,180 @@
+"""The part of a Judge that recognises the task, and holds it to the gates."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+
+from lar import text
+from lar.context.gates import Gates
+from lar.errors import UsageError
+from lar.judging.clues import Background, Clues
+from lar.judging.gates import COLLAPSED, holds
+from lar.judging.roles import is_cache
+from lar.judging.tally import Items, Tally
+from lar.judging.task import COLLAPSE, Sides, Standing, Task, Values
+from lar.tensors import Value
+
+
+class TaskJudge:
+    """Chooses among some kinds of task when it sees the first outputs, and keeps the figures of its choice."""
+
+    def __init__(
+        self, kinds: Sequence[type[Task]] = (), about: Background | None = None, named: str | None = None
+    ) -> None:
+        """The first of `kinds` that recognises the model is chosen, unless one is `named`."""
+        self._kinds, self._about, self._named = kinds, about or Background(), named
+        self._chosen: list[Task] | None = None
+        self.tallies: list[Tally] = []
+        """Each must pass. There are several if the choice is unsure, or a cluster's workers differ in it."""
+        self.has_missed_items = False
+        """Whether some items were judged without a task, as those in an older checkpoint were."""
+
+    @property
+    def task(self) -> Task | None:
+        return self._chosen[0] if self._chosen else None
+
+    def emptied(self) -> Self:
+        """Return one with the same choice that has no figures."""
+        fresh = copy.copy(self)
+        fresh.tallies, fresh.has_missed_items = [], False
+        return fresh
+
+    def choose(self, inputs: Values, outputs: Values) -> None:
+        """Recognise the task from the original's outputs, unless that is done."""
+        own = {name: value for name, value in outputs.items() if not is_cache(name)}
+        if self._chosen is not None or not own:
+            return
+        clues = Clues(inputs, own, self._about, bool(self._named))
+        with np.errstate(all="ignore"):
+            guesses = (kind.recognise(clues) for kind in self._kinds if self._named in (None, kind.name))
+            self._chosen = list(islice(filter(None, guesses), 1))
+            # An unsure guess must hold in the strictest reading too, which is that of the last kind.
+            if self.task and not self.task.is_sure and not isinstance(self.task, self._kinds[-1]):
+                self._chosen += filter(None, [self._kinds[-1].recognise(clues._replace(is_named=False))])
+        if self._named and not self.task:
+            shapes = [f"{name} {text.shape(getattr(value, 'shape', None))}" for name, value in own.items()]
+            raise UsageError(
+                f"--task {self._named} does not fit the outputs: {text.listing(shapes)}",
+                "Without --task, lar chooses the task.",
+            )
+
+    def add(
+        self, inputs: Values, original: Values, other: Values, items: Items | None, gates: Gates
+    ) -> tuple[Values, Values]:
+        """Take in a batch, and return both sides' outputs, aligned."""
+        self.choose(inputs, original)
+        for task in self._chosen or ():
+            tally = self._tally(task)
+            # Outputs that do not fit fail as they are.
+            if all(_fit(original.get(n), other.get(n), task.takes_any_shapes) for n in task.outputs):
+                tally.add(sides := Sides(inputs, original, other, self._about), items)
+                with np.errstate(all="ignore"):
+                    aligned = task.aligned(sides, is_gated=bool(gates.bounds))
+                    original, other = {**original, **aligned[0]}, {**other, **aligned[1]}
+                    for name in task.outputs if gates.min_snr is not None else ():
+                        tally.add_parts(name, original[name], other[name])
+        return original, other
+
+    def state(self) -> dict[str, Any]:
+        return {"tallies": [each.state() for each in self.tallies], "has_missed_items": self.has_missed_items}
+
+    def merge(self, state: Mapping[str, Any]) -> None:
+        self.has_missed_items |= state["has_missed_items"]
+        for each in state["tallies"]:
+            if not (kind := next((kind for kind in self._kinds if kind.name == each["name"]), None)):
+                raise UsageError(f"the job was judged by the task {each['name']}, which no plugin provides")
+            self._tally(kind(**each["fields"])).merge(each)
+        if self._chosen is None and self.tallies:
+            self._chosen = [tally.task for tally in self.tallies]
+
+    def covering(self, name: str) -> list[Tally]:
+        return [tally for tally in self.tallies if name in tally.task.outputs]
+
+    def covers(self, name: str) -> bool:
+        return bool(self.task and name in self.task.outputs)
+
+    def replaces_rows(self, name: str) -> bool:
+        """Return whether the task's agreement stands for that of an output's rows."""
+        tasks = [self.task, *(tally.task for tally in self.tallies)]
+        return not self.has_missed_items and all(t and t.is_sure and name in t.outputs for t in tasks)
+
+    def class_axis(self, name: str) -> int | None:
+        return self.task.class_axis(name) if self.task and self.covers(name) else -1
+
+    def deciding(self, gates: Gates) -> Tally | None:
+        """Return the first tally that fails the gates, or else the first."""
+        return min(self.tallies, key=lambda tally: not _missed(tally.standing, gates), default=None)
+
+    def snr_by_part(self, name: str, is_symmetric: bool) -> dict[str, float]:
+        """Return the SNR of each part of an output, the worst first."""
+        pairs = (pair for t in self.covering(name) for pair in t.snr_by_part(name, is_symmetric).items())
+        return dict(sorted(pairs, key=lambda pair: pair[1]))
+
+    def missed(self, name: str, gates: Gates) -> list[str]:
+        """Return the bounds that an output fails by its task."""
+        return list({gate for tally in self.covering(name) if (gate := _missed(tally.standing, gates))})
+
+    def excess(self, name: str, gates: Gates, *, is_smooth: bool) -> float:
+        """Return the task's error over what is allowed, or 0 where nothing bounds it."""
+        if gates.min_agreement is None and not self.missed(name, gates):
+            return 0
+        allowed = 1 - (COLLAPSE if gates.min_agreement is None else gates.min_agreement / 100)
+        ratios = [0.0]
+        for standing in (tally.standing for tally in self.covering(name)):
+            if is_smooth:
+                ratios.append(standing.loss / max(allowed, 0.001))
+            elif standing.agreement is None:
+                ratios.append(math.inf)
+            else:
+                least = min(1 - standing.agreement, 1 / max(standing.count, 1)) / 2
+                ratios.append((1 - standing.agreement) / max(allowed, least, 1e-30))
+        return max(math.inf if math.isnan(ratio) else ratio for ratio in ratios)
+
+    def entry(self, gates: Gates) -> dict[str, Any] | None:
+        """Return the report's entry, if there is a task."""
+        if not (tally := self.deciding(gates)):
+            return None
+        task, standing = tally.task, tally.standing
+        bound = COLLAPSE if gates.min_agreement is None else gates.min_agreement / 100
+        low, high = standing.interval or (0, 1)
+        return {
+            **standing.figures,
+            "name": task.name,
+            "reason": "--task names it" if self._named else task.reason,
+            "is_sure": task.is_sure,
+            "outputs": task.outputs,
+            "items": tally.items,
+            "agreement": standing.agreement,
+            "interval": standing.interval and [low, high],
+            "summary": standing.words,
+            "has_collapsed": standing.has_collapsed,
+            "is_too_little": bool(gates.bounds) and low < bound < 1 and bound <= high,
+            "bound": bound if gates.bounds else None,
+            "worst_items": tally.exhibits,
+        }
+
+    def _tally(self, task: Task) -> Tally:
+        if not (found := next((tally for tally in self.tallies if tally.task == task), None)):
+            self.tallies.append(found := Tally(task))
+        return found
+
+
+def _missed(standing: Standing, gates: Gates) -> str | None:
+    """Return the bound that a task fails. A bound on its agreement takes the place of that for a collapse."""
+    if (bound := gates.min_agreement) is not None:
+        return None if holds("min_agreement", bound, standing.agreement) else "min_agreement"
+    return COLLAPSED if gates.bounds and standing.has_collapsed else None
+
+
+def _fit(one: Value, other: Value, takes_any_shapes: bool) -> bool:
+    """Return whether two values are of one form."""
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        is_alike = one.ndim == other.ndim and (one.dtype == object) == (other.dtype == object)
+        return is_alike and (takes_any_shapes or one.shape == other.shape)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(_fit(a, b, takes_any_shapes) for a, b in zip(one, other, strict=True))
+    return isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys()

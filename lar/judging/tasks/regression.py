@@ -1,0 +1,151 @@
+"""Regression: the error of each column against its own spread. It is also how unknown floats are read."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lar import text
+from lar.judging.clues import Clues
+from lar.judging.masks import shared_masks
+from lar.judging.tally import FAR_SMALLER, FEW_VALUES
+from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+from lar.judging.tasks.scores import floats_of, text_of
+from lar.tensors import Array
+
+MOST_COLUMNS = 64
+"""A wider output holds features of one kind, which are judged together."""
+_CONSTANT = 1e-12
+"""A variance below this share of the mean square is rounding."""
+_CASES_IN_ITEM = 30
+"""The values of one item depend on each other, so they count as no more cases than this."""
+
+
+class _Column(NamedTuple):
+    error: float
+    """The power of the noise over that of the scale."""
+    label: str
+    scale: str
+    count: float
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    name = "regression"
+    default_agreement = 99
+
+    columns: dict[str, int]
+    """The number of columns along each output's last axis. An output that is judged whole has 1."""
+    sure: bool = False
+    has_spread: bool = True
+    """Whether the items differ as those in use will. Generated ones often give nearly the same outputs."""
+
+    @classmethod
+    def recognise(cls, clues: Clues) -> Self | None:
+        if clues.about.is_stepped or not (floats := floats_of(clues)):
+            return None
+        columns = {name: _count_columns(clues, name, value) for name, value in floats.items()}
+        reason = _reason(clues, floats)
+        unsure = "nothing shows what the outputs are for"
+        return cls(list(floats), reason or unsure, columns, bool(reason), not clues.about.are_inputs_generated)
+
+    @property
+    def is_sure(self) -> bool:
+        return self.sure
+
+    def parts(self, name: str, value: Array) -> Mapping[str, Array]:
+        width = self._width(name, value)
+        return {f"column {number}": value[..., number] for number in range(width)} if width > 1 else {}
+
+    def measure(self, sides: Sides) -> Iterator[Outcome]:
+        pairs = {name: (np.asarray(sides.original[name]), np.asarray(sides.other[name])) for name in self.outputs}
+        lengths = {len(one) if one.ndim > 1 or sides.about.has_free_axis(n, 0) else 1 for n, (one, _) in pairs.items()}
+        items = max(1, lengths.pop()) if len(lengths) == 1 else 1
+        sums = {}
+        for name, (one, other) in pairs.items():
+            width = self._width(name, one)
+            sums[f"{width} {name}"] = _sums(*(side.reshape(items, side.size // items // width, width) for side in (one, other)))
+        # The spreads are not known yet, so the items are ranked by their errors against the batch's sizes.
+        errors = {key: s[:, 3] / np.maximum(s[:, 2].mean(0), 1e-300) for key, s in sums.items()}
+        faults = np.max([each.max(1) for each in errors.values()], 0)
+        for row in range(items):
+            exhibit = partial(self._exhibit, sides, errors, items, row)
+            yield Outcome({key: each[row] for key, each in sums.items()}, faults[row], exhibit)
+
+    def assess(self, totals: Totals) -> Standing:
+        columns = [column for key, sums in totals.sums.items() for column in self._columns(key, sums, totals.items)]
+        if not columns:
+            return Standing(None, "the outputs have no finite values", 0, 0)
+        worst = max(columns)
+        # The logarithm of a ratio of two variances has a variance of about 4 over the count.
+        factor = math.exp(1.96 * math.sqrt(4 / worst.count))
+        bounds = max(0, 1 - worst.error * factor), max(0, 1 - worst.error / factor)
+        words = f"the error of {worst.label} is {100 * math.sqrt(worst.error):.3g}% of its {worst.scale}"
+        if not worst.error:
+            words = "the values are the same"
+        elif len(columns) > 1:
+            words += f", the worst of {len(columns):,}"
+        return Standing(max(0, 1 - worst.error), words, worst.count, worst.error, bounds=bounds)
+
+    def _width(self, name: str, value: Array) -> int:
+        return self.columns[name] if value.shape[-1:] == (self.columns[name],) else 1
+
+    def _columns(self, key: str, sums: Array, items: int) -> Iterator[_Column]:
+        name, (counts, totals, squares, noises) = key.partition(" ")[2], sums
+        sizes = squares / np.maximum(counts, 1)
+        for number in np.flatnonzero(counts):
+            count, size = counts[number], sizes[number]
+            variance = size - (totals[number] / count) ** 2
+            if self.has_spread and count >= FEW_VALUES and variance > _CONSTANT * size:
+                scale, power = "spread", variance
+            else:
+                # Among few values one may be near 0 by chance, so only a far smaller column has its own size.
+                is_apart = size and (count >= FEW_VALUES or size < FAR_SMALLER * sizes.max())
+                scale, power = "size", size if is_apart else sizes.mean()
+            noise = noises[number] / count
+            error = noise / power if power else math.inf if noise else 0
+            label = f"column {number} of {name}" if len(counts) > 1 else name
+            yield _Column(math.inf if math.isnan(error) else float(error), label, scale, min(count, _CASES_IN_ITEM * items))
+
+    def _exhibit(self, sides: Sides, errors: Mapping[str, Array], items: int, row: int) -> dict[str, Any]:
+        key = max(errors, key=lambda key: errors[key][row].max())
+        name, column, width = key.partition(" ")[2], errors[key][row].argmax(), errors[key].shape[1]
+        was, now = (
+            np.asarray(side[name]).reshape(items, -1, width)[row, :, column].astype(np.float64)
+            for side in (sides.original, sides.other)
+        )
+        at, label = np.where(was == now, 0, np.abs(was - now)).argmax(), f"column {column} of {name}" if width > 1 else name
+        words = f"in {label}, {text.number(was[at])} becomes {text.number(now[at])}"
+        return {"words": words, **text_of(sides.about, sides.inputs, row)}
+
+
+def _sums(original: Array, other: Array) -> Array:
+    """Return for each item and column the count, the sum, the sum of squares and the squared error."""
+    counted = ~shared_masks(original, other)
+    original, errors = original.astype(np.float64), other.astype(np.float64)
+    counted &= np.isfinite(original)
+    errors -= original
+    original[~counted] = errors[~counted] = 0
+    squares, noises = (np.einsum("irc,irc->ic", each, each) for each in (original, errors))
+    return np.stack([counted.sum(1), original.sum(1), squares, noises], 1)
+
+
+def _count_columns(clues: Clues, name: str, value: Array) -> int:
+    if value.ndim not in (2, 3) or clues.about.has_free_axis(name, -1):
+        return 1
+    return max(1, value.shape[-1]) if clues.is_named or value.shape[-1] <= MOST_COLUMNS else 1
+
+
+def _reason(clues: Clues, floats: Mapping[str, Array]) -> str | None:
+    """Return what shows that the outputs are quantities, and not scores for classes."""
+    if clues.is_named:
+        return "--task names it"
+    if clues.about.config.get("problem_type") == "regression":
+        return "config.json says so"
+    makers = [next((op for op in clues.about.ops_behind(n)[:3] if op.endswith("Regressor")), None) for n in floats]
+    if all(makers):
+        return f"{next(iter(floats))} comes from a {makers[0]}"
+    return None

@@ -1,0 +1,72 @@
+"""Reading scores for classes, and telling a near tie from a changed mind."""
+
+import numpy as np
+
+from lar.inputs import names
+from lar.judging.clues import Background, Clues
+from lar.judging.figures import LEAST_PROBABILITY, divergences
+from lar.judging.masks import is_float, is_mask
+from lar.judging.task import Values
+from lar.tensors import Array
+
+KL_PER_FLIP = 0.1
+"""Agreement moves in steps, so searches steer by the KL divergence. This is a rough rate of exchange."""
+LINEAR = ("Gemm", "MatMul", "FusedGemm", "QGemm", "QLinearMatMul", "MatMulInteger", "MatMulNBits")
+_TIE_NATS, _TIE_SHARE = 0.4, 0.1
+"""Two logits are nearly tied within this many nats, or within this share of the range of their row."""
+
+
+def floats_of(clues: Clues) -> dict[str, Array]:
+    """Return the outputs that are tensors of floats."""
+    return {n: v for n, v in clues.outputs.items() if isinstance(v, np.ndarray) and is_float(v)}
+
+
+def sums_to_one(values: Array, axis: int) -> bool:
+    """Return whether these are probabilities along an axis, or their logarithms."""
+    if not values.size or values.shape[axis] < 2:
+        return False
+    values = values.astype(np.float32, copy=False)
+    values = np.exp(values) if values.max() <= 0 else values
+    return bool(values.min() >= 0 and np.abs(values.sum(axis) - 1).max() < 0.01)
+
+
+def as_logits(values: Array, are_probabilities: bool) -> Array:
+    values = values.astype(np.float64)
+    return np.log(np.maximum(values, LEAST_PROBABILITY)) if are_probabilities else values
+
+
+def compare_tops(original: Array, other: Array) -> tuple[Array, Array, Array]:
+    """Return for each row of logits whether it keeps its top class, whether it nearly does, and its KL."""
+    rows, chosen = np.arange(len(original)), other.argmax(1)
+    is_sound = ~(np.isnan(original).any(1) | np.isnan(other).any(1))  # argmax takes a NaN for the greatest.
+    same = (original.argmax(1) == chosen) & is_sound
+    top, lowest = original.max(1), np.where(is_mask(original), np.inf, original).min(1)
+    is_tied = top - original[rows, chosen] <= np.maximum(_TIE_NATS, _TIE_SHARE * (top - lowest))
+    return same, same | (is_tied & is_sound), divergences(original, other)
+
+
+def ends_in_linear_layer(about: Background, name: str) -> bool:
+    """Return whether nothing but a bias or a scale lies between an output and a layer of weights."""
+    last = next((op for op in about.ops_behind(name)[:4] if op not in ("Add", "Mul")), None)
+    return last in LINEAR
+
+
+def class_names(about: Background, count: int) -> list[str]:
+    """Return the names that config.json gives to so many classes, or none."""
+    known = about.config.get("id2label")
+    is_whole = isinstance(known, dict) and all(str(number) in known for number in range(count))
+    return [str(known[str(n)]) for n in range(count)] if known and is_whole and len(known) == count else []
+
+
+def token_ids(inputs: Values) -> Array | None:
+    """Return the input that holds the tokens of some texts, if there is one."""
+    rows = {n: v for n, v in inputs.items() if isinstance(v, np.ndarray) and v.ndim == 2}
+    ids = (v for n, v in rows.items() if v.dtype.kind in "iu" and names.is_token_ids(n))
+    return next(ids, None)
+
+
+def text_of(about: Background, inputs: Values, row: int) -> dict[str, str]:
+    """Return an exhibit's `text`, if the item is one and can be spelt."""
+    ids = token_ids(inputs)
+    words = about.spell(ids[row].tolist()) if ids is not None and row < len(ids) else None
+    return {"text": words[:400]} if words else {}
