@@ -1,8 +1,8 @@
 """Whether two values agree: tolerances, gates and the figures that they bound."""
 
 from lar.judging.blanks import NO_EVIDENCE, require_evidence
-from lar.judging.evidence import Evidence
 from lar.judging.clues import Clues
+from lar.judging.evidence import Evidence
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import spell_figure
 from lar.judging.in_run import conclude, error_at, items_of, judge_for

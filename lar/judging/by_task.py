@@ -176,5 +176,7 @@ def _fit(one: Value, other: Value, takes_any_shapes: bool) -> bool:
         is_alike = one.ndim == other.ndim and (one.dtype == object) == (other.dtype == object)
         return is_alike and (takes_any_shapes or one.shape == other.shape)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(_fit(a, b, takes_any_shapes) for a, b in zip(one, other, strict=True))
+        return len(one) == len(other) and all(
+            _fit(a, b, takes_any_shapes) for a, b in zip(one, other, strict=True)
+        )
     return isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys()

@@ -17,7 +17,18 @@ if TYPE_CHECKING:
     from lar.graph import Node
 
 _PASSING = frozenset(
-    "Identity Cast Reshape Flatten Squeeze Unsqueeze Transpose Dropout QuantizeLinear DequantizeLinear".split()
+    [
+        "Identity",
+        "Cast",
+        "Reshape",
+        "Flatten",
+        "Squeeze",
+        "Unsqueeze",
+        "Transpose",
+        "Dropout",
+        "QuantizeLinear",
+        "DequantizeLinear",
+    ]
 )
 _MOST_BEHIND = 16
 
@@ -83,7 +94,9 @@ class Background:
                 tensor = node.bodies[0].outputs[[each.key for each in node.outputs].index(name)]
             else:
                 yield node
-                computed = (each for each in node.inputs if each and not _is_weight(each.producer, each.is_fixed))
+                computed = (
+                    each for each in node.inputs if each and not _is_weight(each.producer, each.is_fixed)
+                )
                 if (tensor := next(computed, None)) is None:  # type: ignore[assignment]
                     return
             name, node = tensor.key, tensor.producer

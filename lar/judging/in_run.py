@@ -98,7 +98,9 @@ def error_at(
     )
 
 
-def _failures(run: Run, check: str, judge: Judge, entries: Sequence[Entry], against: str) -> Iterator[Finding]:
+def _failures(
+    run: Run, check: str, judge: Judge, entries: Sequence[Entry], against: str
+) -> Iterator[Finding]:
     """Yield a finding for the task if that fails, and one for each other gate that an output has missed."""
     by_task = {entry["name"]: judge.tasks.missed(entry["name"], judge.gates) for entry in entries}
     # An output that cannot be compared has its own finding.
@@ -119,11 +121,17 @@ def _describe_task(check: str, judge: Judge, task: Entry, against: str) -> Findi
         message = f"--min_agreement cannot be tested on {names}: {task['summary']}"
         details = ["Give real data that the model responds to, with --feed or --input."]
     elif bound is None:
-        message = f"the {task['name']} in {names} has collapsed against {against}: {task['summary']} ({share})"
-        details.append(f"No gate passes an agreement that is surely below {COLLAPSE:.0%}, but for --min_agreement.")
+        message = (
+            f"the {task['name']} in {names} has collapsed against {against}: {task['summary']} ({share})"
+        )
+        details.append(
+            f"No gate passes an agreement that is surely below {COLLAPSE:.0%}, but for --min_agreement."
+        )
     else:
         limit = spell_bound("min_agreement", bound)
-        message = f"{names} agrees with {against} in {share}, and --min_agreement is {limit}: {task['summary']}"
+        message = (
+            f"{names} agrees with {against} in {share}, and --min_agreement is {limit}: {task['summary']}"
+        )
     if not task["is_sure"]:
         details.append("The task is not sure, so the strictest reading holds. Name it with --task.")
     gate = COLLAPSED if bound is None else "min_agreement"

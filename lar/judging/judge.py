@@ -8,15 +8,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from lar.context.gates import Gates
-from lar.judging.evidence import Evidence
 from lar.judging.by_task import TaskJudge
+from lar.judging.evidence import Evidence
 from lar.judging.examples import Example
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import COLLAPSED, FIGURE_OF, holds, spell_figure
 from lar.judging.roles import is_cache
 from lar.judging.tally import WORST_KEPT
 from lar.judging.tally import Items as Items
-from lar.judging.task import Task, Values
+from lar.judging.task import Values
 from lar.judging.tasks.scores import KL_PER_FLIP
 from lar.models.base import Predict
 from lar.tensors import Tolerance, Value
@@ -258,13 +258,17 @@ class Judge:
 
     def spell_loss(self) -> str:
         """Return the figures behind `loss`: as `str` does, but with the KL divergence for the agreement."""
-        has_kl = self.worst()["kl"] is not None and (not self.task or any(map(self._has_classes, self.totals)))
+        has_kl = self.worst()["kl"] is not None and (
+            not self.task or any(map(self._has_classes, self.totals))
+        )
         return self._spell("max_kl" if has_kl and g == "min_agreement" else g for g in self.gates.bounds)
 
     def _spell(self, gates: Iterable[str]) -> str:
         worst, words = self.worst(), {"snr_db": "{}", "top1_agreement": "{} agreement", "kl": "KL {}"}
         missed = {gate for name, total in self.totals.items() for gate in self.missed(name, total)}
-        figures = dict.fromkeys(FIGURE_OF[gate] for gate in (*gates, *sorted(missed - {COLLAPSED, "min_agreement"})))
+        figures = dict.fromkeys(
+            FIGURE_OF[gate] for gate in (*gates, *sorted(missed - {COLLAPSED, "min_agreement"}))
+        )
         if tally := self.tasks.deciding(self.gates):
             bounded = (t for n, t in self.totals.items() if "min_agreement" in self._bounds_on_rows(n, t))
             shares = [tally.standing.agreement, *(total.agreement for total in bounded)]
@@ -303,7 +307,9 @@ class Judge:
         known, bounds = figures.as_json(self._is_symmetric), self._bounds_on_rows(name, figures)
         return [gate for gate, bound in bounds.items() if not holds(gate, bound, known[FIGURE_OF[gate]])]
 
-    def _measure(self, name: str, expected: Value, actual: Value, place: tuple[int, ...] = ()) -> OutputFigures:
+    def _measure(
+        self, name: str, expected: Value, actual: Value, place: tuple[int, ...] = ()
+    ) -> OutputFigures:
         if (axis := self.tasks.class_axis(name)) == -1:
             return self.measure(expected, actual, place)
         return self.figures_type.of(expected, actual, self.tolerance, place, axis)

@@ -63,7 +63,9 @@ def task_blocks(task: Entry | None) -> list[Block]:
         facts["agreement"] = Figure(task["agreement"], f"{share} ({low} to {high}): {task['summary']}")
     if task["is_too_little"]:
         items = text.count(task["items"], "item")
-        facts["data"] = f"too little: {items} cannot show whether the agreement reaches {100 * task['bound']:g}%"
+        facts["data"] = (
+            f"too little: {items} cannot show whether the agreement reaches {100 * task['bound']:g}%"
+        )
     return [Facts(facts)]
 
 

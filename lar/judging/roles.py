@@ -37,6 +37,9 @@ def are_all_scores(outputs: Mapping[str, Value]) -> bool:
     """Return whether the names and the shapes of all outputs but a cache are those of scores for classes."""
     own = {name: value for name, value in outputs.items() if not is_cache(name)}
     return bool(own) and all(
-        isinstance(value, np.ndarray) and value.shape[-1:] > (1,) and names.is_scores(name) and not names.is_features(name)
+        isinstance(value, np.ndarray)
+        and value.shape[-1:] > (1,)
+        and names.is_scores(name)
+        and not names.is_features(name)
         for name, value in own.items()
     )

@@ -73,7 +73,11 @@ class Tally:
                     self._show([{**outcomes[row].exhibit(), **place}])
 
     def add_parts(self, name: str, original: Value, other: Value) -> None:
-        if isinstance(original, np.ndarray) and isinstance(other, np.ndarray) and original.shape == other.shape:
+        if (
+            isinstance(original, np.ndarray)
+            and isinstance(other, np.ndarray)
+            and original.shape == other.shape
+        ):
             others = self.task.parts(name, other)
             for label, part in self.task.parts(name, original).items():
                 self._add_powers(name, label, _powers(part, others[label]))
@@ -128,7 +132,9 @@ class Tally:
     def _show(self, exhibits: Iterable[dict[str, Any]]) -> None:
         by_source: dict[str, dict[str, Any]] = {}
         for each in sorted([*self.exhibits, *exhibits], key=lambda each: (-each["fault"], each["item"])):
-            by_source.setdefault(each["source"], each)  # A feed that starts again brings the same items again.
+            by_source.setdefault(
+                each["source"], each
+            )  # A feed that starts again brings the same items again.
         self.exhibits = list(by_source.values())[:WORST_KEPT]
 
 

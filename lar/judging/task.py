@@ -148,4 +148,6 @@ def wilson(share: float, count: float) -> tuple[float, float]:
         return 0.0, 1.0
     pull = _Z**2 / count
     middle, reach = share + pull / 2, math.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4)
-    return max(0.0, min(share, (middle - reach) / (1 + pull))), min(1.0, max(share, (middle + reach) / (1 + pull)))
+    return max(0.0, min(share, (middle - reach) / (1 + pull))), min(
+        1.0, max(share, (middle + reach) / (1 + pull))
+    )

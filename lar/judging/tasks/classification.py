@@ -57,7 +57,11 @@ class Classification(Task):
         if not heads or clues.about.is_stepped:
             return None
         fields = {
-            name: {"kind": head.kind, "axis": head.axis, "probabilities": _are_probabilities(clues, name, head)}
+            name: {
+                "kind": head.kind,
+                "axis": head.axis,
+                "probabilities": _are_probabilities(clues, name, head),
+            }
             for name, head in heads.items()
         }
         reason = next(iter(heads.values())).reason
@@ -72,7 +76,9 @@ class Classification(Task):
 
     def measure(self, sides: Sides) -> Iterator[Outcome]:
         pairs = {name: self._pair(sides, name) for name in self.outputs}
-        if len({pair[0].shape[:2] for pair in pairs.values()}) > 1 or not all(p[0].size for p in pairs.values()):
+        if len({pair[0].shape[:2] for pair in pairs.values()}) > 1 or not all(
+            p[0].size for p in pairs.values()
+        ):
             return
         found = {name: _compare(self.heads[name]["kind"], *pair) for name, pair in pairs.items()}
         same = np.all([rows.same for rows in found.values()], 0)
@@ -82,7 +88,9 @@ class Classification(Task):
             nearly |= np.all([r.nearly for r in scored], 0) & ~np.all([r.same for r in scored], 0)
         loss = np.sum([rows.kl for rows in scored], 0) / scores.KL_PER_FLIP if scored else ~same
         is_set = all(head["kind"] == "set" for head in self.heads.values())
-        labelled = np.any([(side > 0).any((1, 2)) for p in pairs.values() for side in p], 0) if is_set else None
+        labelled = (
+            np.any([(side > 0).any((1, 2)) for p in pairs.values() for side in p], 0) if is_set else None
+        )
         for row in range(len(same)):
             sums = {"rows": same.shape[1], "same": same[row].sum(), "nearly": nearly[row].sum()}
             sums |= {"loss": loss[row].sum(), "labelled": 1 if labelled is None else labelled[row]}
@@ -115,7 +123,12 @@ class Classification(Task):
         return read(original), read(sides.other[name])
 
     def _exhibit(
-        self, sides: Sides, name: str, pairs: Mapping[str, tuple[Array, Array]], found: Mapping[str, _Rows], row: int
+        self,
+        sides: Sides,
+        name: str,
+        pairs: Mapping[str, tuple[Array, Array]],
+        found: Mapping[str, _Rows],
+        row: int,
     ) -> dict[str, Any]:
         at, kind, value = int(found[name].same[row].argmin()), self.heads[name]["kind"], sides.original[name]
         width = pairs[name][0].shape[2]
@@ -139,7 +152,12 @@ def _compare(kind: str, original: Array, other: Array) -> _Rows:
         same = np.asarray(original == other).all(2)
         return _Rows(same, same, np.zeros(shape))
     if kind == "top":
-        return _Rows(*(a.reshape(shape) for a in scores.compare_tops(*(s.reshape(-1, width) for s in (original, other)))))
+        return _Rows(
+            *(
+                a.reshape(shape)
+                for a in scores.compare_tops(*(s.reshape(-1, width) for s in (original, other)))
+            )
+        )
     # Each label is a choice between no and yes.
     choices = (np.stack([np.zeros(side.size), side.reshape(-1)], 1) for side in (original, other))
     same, nearly, kl = (each.reshape(original.shape) for each in scores.compare_tops(*choices))
@@ -153,8 +171,14 @@ def _read(clues: Clues, name: str, value: Value, array: Array) -> _Head | None:
     if not is_float(array):
         maker = maker or next((op for op in ops[:3] if op == "ArgMax"), None)
         is_one_each = array.size == len(np.atleast_1d(array))
-        return _Head("label", f"{name} comes from {maker}", None) if (maker and is_one_each) or clues.is_named else None
-    if not array.size or (array.ndim > 3 and array.size > array.shape[0] * max(array.shape[1:]) and not clues.is_named):
+        return (
+            _Head("label", f"{name} comes from {maker}", None)
+            if (maker and is_one_each) or clues.is_named
+            else None
+        )
+    if not array.size or (
+        array.ndim > 3 and array.size > array.shape[0] * max(array.shape[1:]) and not clues.is_named
+    ):
         return None
     axes = [axis - array.ndim for axis in range(array.ndim > 1, array.ndim) if array.shape[axis] > 1]
     for axis in reversed(axes):
@@ -174,7 +198,12 @@ def _read(clues: Clues, name: str, value: Value, array: Array) -> _Head | None:
         if width > 1 and (architecture := about.architecture("Classification")):
             return _Head("top", f"config.json names {architecture}", axis_or_none)
     if clues.is_named:
-        is_unit = "Softmax" not in ops[:1] and array.min() >= 0 and array.max() <= 1 and not scores.ends_in_linear_layer(about, name)
+        is_unit = (
+            "Softmax" not in ops[:1]
+            and array.min() >= 0
+            and array.max() <= 1
+            and not scores.ends_in_linear_layer(about, name)
+        )
         return _Head("set" if width == 1 or is_unit else "top", "", axis_or_none)
     if width > 1 and is_vector and problem != "regression" and scores.ends_in_linear_layer(about, name):
         return _read_logits(clues, name, array, axes[0])
@@ -193,7 +222,11 @@ def _read_logits(clues: Clues, name: str, array: Array, axis: int) -> _Head | No
         source = "picture" if has_picture else "text"
         return _Head("top", f"a linear layer gives each {source} {width:,} {name}", axis)
     is_wide = np.ptp(array, axis).mean() > 0.5
-    return _Head("top", f"{name} comes from a linear layer, in the range of logits", axis, False) if is_wide else None
+    return (
+        _Head("top", f"{name} comes from a linear layer, in the range of logits", axis, False)
+        if is_wide
+        else None
+    )
 
 
 def _class_axis(clues: Clues, name: str, array: Array, axes: list[int]) -> int | None:
@@ -202,7 +235,9 @@ def _class_axis(clues: Clues, name: str, array: Array, axes: list[int]) -> int |
     if len(axes) > 1:
         listed = [axis for axis in axes if scores.class_names(clues.about, array.shape[axis])]
         is_planar = any("Conv" in op for op in clues.about.ops_behind(name)[:3])
-        is_turned = any(n.op_type == "Transpose" for n, _ in zip(clues.about.nodes_behind(name), range(3), strict=False))
+        is_turned = any(
+            n.op_type == "Transpose" for n, _ in zip(clues.about.nodes_behind(name), range(3), strict=False)
+        )
         return listed[-1] if listed else axes[0] if is_planar and not is_turned else axes[-1]
     return axes[0] if axes else None
 

@@ -50,7 +50,9 @@ class Regression(Task):
         columns = {name: _count_columns(clues, name, value) for name, value in floats.items()}
         reason = _reason(clues, floats)
         unsure = "nothing shows what the outputs are for"
-        return cls(list(floats), reason or unsure, columns, bool(reason), not clues.about.are_inputs_generated)
+        return cls(
+            list(floats), reason or unsure, columns, bool(reason), not clues.about.are_inputs_generated
+        )
 
     @property
     def is_sure(self) -> bool:
@@ -61,13 +63,20 @@ class Regression(Task):
         return {f"column {number}": value[..., number] for number in range(width)} if width > 1 else {}
 
     def measure(self, sides: Sides) -> Iterator[Outcome]:
-        pairs = {name: (np.asarray(sides.original[name]), np.asarray(sides.other[name])) for name in self.outputs}
-        lengths = {len(one) if one.ndim > 1 or sides.about.has_free_axis(n, 0) else 1 for n, (one, _) in pairs.items()}
+        pairs = {
+            name: (np.asarray(sides.original[name]), np.asarray(sides.other[name])) for name in self.outputs
+        }
+        lengths = {
+            len(one) if one.ndim > 1 or sides.about.has_free_axis(n, 0) else 1
+            for n, (one, _) in pairs.items()
+        }
         items = max(1, lengths.pop()) if len(lengths) == 1 else 1
         sums = {}
         for name, (one, other) in pairs.items():
             width = self._width(name, one)
-            sums[f"{width} {name}"] = _sums(*(side.reshape(items, side.size // items // width, width) for side in (one, other)))
+            sums[f"{width} {name}"] = _sums(
+                *(side.reshape(items, side.size // items // width, width) for side in (one, other))
+            )
         # The spreads are not known yet, so the items are ranked by their errors against the batch's sizes.
         errors = {key: s[:, 3] / np.maximum(s[:, 2].mean(0), 1e-300) for key, s in sums.items()}
         faults = np.max([each.max(1) for each in errors.values()], 0)
@@ -76,7 +85,9 @@ class Regression(Task):
             yield Outcome({key: each[row] for key, each in sums.items()}, faults[row], exhibit)
 
     def assess(self, totals: Totals) -> Standing:
-        columns = [column for key, sums in totals.sums.items() for column in self._columns(key, sums, totals.items)]
+        columns = [
+            column for key, sums in totals.sums.items() for column in self._columns(key, sums, totals.items)
+        ]
         if not columns:
             return Standing(None, "the outputs have no finite values", 0, 0)
         worst = max(columns)
@@ -108,7 +119,12 @@ class Regression(Task):
             noise = noises[number] / count
             error = noise / power if power else math.inf if noise else 0
             label = f"column {number} of {name}" if len(counts) > 1 else name
-            yield _Column(math.inf if math.isnan(error) else float(error), label, scale, min(count, _CASES_IN_ITEM * items))
+            yield _Column(
+                math.inf if math.isnan(error) else float(error),
+                label,
+                scale,
+                min(count, _CASES_IN_ITEM * items),
+            )
 
     def _exhibit(self, sides: Sides, errors: Mapping[str, Array], items: int, row: int) -> dict[str, Any]:
         key = max(errors, key=lambda key: errors[key][row].max())
@@ -117,7 +133,10 @@ class Regression(Task):
             np.asarray(side[name]).reshape(items, -1, width)[row, :, column].astype(np.float64)
             for side in (sides.original, sides.other)
         )
-        at, label = np.where(was == now, 0, np.abs(was - now)).argmax(), f"column {column} of {name}" if width > 1 else name
+        at, label = (
+            np.where(was == now, 0, np.abs(was - now)).argmax(),
+            f"column {column} of {name}" if width > 1 else name,
+        )
         words = f"in {label}, {text.number(was[at])} becomes {text.number(now[at])}"
         return {"words": words, **text_of(sides.about, sides.inputs, row)}
 
@@ -145,7 +164,9 @@ def _reason(clues: Clues, floats: Mapping[str, Array]) -> str | None:
         return "--task names it"
     if clues.about.config.get("problem_type") == "regression":
         return "config.json says so"
-    makers = [next((op for op in clues.about.ops_behind(n)[:3] if op.endswith("Regressor")), None) for n in floats]
+    makers = [
+        next((op for op in clues.about.ops_behind(n)[:3] if op.endswith("Regressor")), None) for n in floats
+    ]
     if all(makers):
         return f"{next(iter(floats))} comes from a {makers[0]}"
     return None

@@ -49,7 +49,12 @@ def _of_tensors(data: Entry, coverage: Coverage, rule: str, blamed: str | None) 
     fault = f"{wrong:,} of {counted} {beyond} {rule}" if wrong else _other_fault(data)
 
     extent = ", ".join(_extent(data, coverage))
-    blocks: list[Block] = [extent, *_remarks(data), *task_blocks(data.get("task")), outputs_table(data["outputs"])]
+    blocks: list[Block] = [
+        extent,
+        *_remarks(data),
+        *task_blocks(data.get("task")),
+        outputs_table(data["outputs"]),
+    ]
     details: list[Block] = [LEGEND, *task_details(data.get("task"))]
     if variants := data["input_variants"]:
         tried = [(v["purpose"], v["detail"] or None, v["reason"] or "compared") for v in variants]

@@ -31,7 +31,9 @@ def describe(data: Mapping[str, Any], coverage: Coverage, *, is_interrupted: boo
         return Result(CHECK, TITLE, "nothing was checked", verdict=Verdict.STOPPED, data=data, rank=41)
     blocks: list[Block] = []
     details: list[Block] = [LEGEND]
-    (blocks if data["gates"] else details).extend([*task_blocks(data.get("task")), outputs_table(data["outputs"])])
+    (blocks if data["gates"] else details).extend(
+        [*task_blocks(data.get("task")), outputs_table(data["outputs"])]
+    )
     details += task_details(data.get("task"))
     if "modules" in data:
         from lar.comparison.by_module import result as by_module
