@@ -20,7 +20,7 @@ from lar.tensors import Value
 
 
 class TaskJudge:
-    """Chooses among some kinds of task when it sees the first outputs, and keeps the figures of its choice."""
+    """Chooses a task when it sees the first outputs, and keeps the figures of its choice."""
 
     def __init__(
         self, kinds: Sequence[type[Task]] = (), about: Background | None = None, named: str | None = None

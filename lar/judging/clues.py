@@ -102,7 +102,7 @@ class Background:
             name, node = tensor.key, tensor.producer
 
     def ops_behind(self, name: str) -> list[str]:
-        """Return the types of the last nodes before a tensor, but for those that only rearrange or round it."""
+        """Return the types of the last nodes before a tensor, but for those that rearrange or round it."""
         types = (node.op_type for node in self.nodes_behind(name))
         return list(islice((each for each in types if each not in _PASSING), _MOST_BEHIND))
 

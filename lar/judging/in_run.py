@@ -11,6 +11,11 @@ from lar.judging.clues import Background
 from lar.judging.examples import Example
 from lar.judging.gates import COLLAPSED, FIGURE_OF, holds, spell_bound, spell_figure
 from lar.judging.judge import Entry, Items, Judge
+from lar.judging.roles import is_source_of
+from lar.judging.task import COLLAPSE, Task
+from lar.judging.tasks import BUILT_IN
+from lar.models.base import Model
+from lar.models.mdl import GraphModel
 from lar.results.findings import Finding, ReproCase
 
 if TYPE_CHECKING:
@@ -135,7 +140,7 @@ def _describe_task(check: str, judge: Judge, task: Entry, against: str) -> Findi
     if not task["is_sure"]:
         details.append("The task is not sure, so the strictest reading holds. Name it with --task.")
     gate = COLLAPSED if bound is None else "min_agreement"
-    data = {"gate": gate, "bound": bound, "agreement": agreement, "worst_items": task["worst_items"]}
+    data = {"gate": gate, "bound": bound, "top1_agreement": agreement, "worst_items": task["worst_items"]}
     return Finding(check, "error", message, task["outputs"][0], details=details, data=data)
 
 
@@ -150,7 +155,7 @@ def _describe(run: Run, check: str, judge: Judge, entry: Entry, gate: str, again
     }[gate]
     if gate == "min_snr" and holds(gate, bound, entry[figure]):
         part, snr = next(iter(entry["snr_by_part"].items()))
-        what = f"has an SNR of {spell_figure(figure, snr)} in {part} against {against}, though {value} as a whole"
+        what = f"has an SNR of {spell_figure(figure, snr)} in {part} ({value} as a whole) against {against}"
     ranked = judge.worst_items.get(name, {}).get(figure, [])
     worst = [item for item in ranked if not holds(gate, bound, item[figure])]
     rows = [(spell_figure(figure, item[figure]), item["source"]) for item in worst]

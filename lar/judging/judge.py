@@ -29,8 +29,8 @@ Entry = dict[str, Any]
 class Judge:
     """Takes expected and actual values item by item, and gives their figures and a verdict.
 
-    Gates judge the totals of an output, and the tolerance judges one that no gate applies to. The agreement of
-    the outputs that the model's task covers is the task's, and no gate admits a task that has collapsed.
+    Gates judge the totals of an output, and the tolerance judges one that no gate applies to. The outputs
+    that the model's task covers have the task's agreement, and no gate admits a task that has collapsed.
     """
 
     figures_type: ClassVar[type[OutputFigures]] = OutputFigures
@@ -67,8 +67,28 @@ class Judge:
         """By output and by figure, the worst first."""
         self.evidence = Evidence()
         """Whether the values could have shown a fault. `add` and `after` fill it."""
+        self.tasks = self.tasks.emptied()
 
     # The rules.
+
+    @property
+    def task(self) -> Task | None:
+        """What the model is for, once the first outputs have shown that."""
+        return self.tasks.task
+
+    def with_defaults(self, bounds: Mapping[str, float], others: Mapping[str, float] | None = None) -> Self:
+        """Return a judge with these bounds and the task's default agreement, for a user who has given none.
+
+        `others` bound the outputs that the task does not surely cover. By default that is an SNR of 20 dB.
+        """
+        judge, task = copy.copy(self), self.task
+        judge._other_bounds = others = {"min_snr": 20} if others is None else others
+        own = dict(bounds if task and task.is_sure else others)
+        if task:
+            own["min_agreement"] = bounds.get("min_agreement", task.default_agreement)
+        judge.gates = self.gates._replace(**own)  # type: ignore[arg-type]
+        judge.clear()
+        return judge
 
     def measure(self, expected: Value, actual: Value, place: tuple[int, ...] = ()) -> OutputFigures:
         """Return the figures of one pair, and keep nothing. `place` is its index in the whole output."""
@@ -165,6 +185,7 @@ class Judge:
             items = places[number] if places else None
             truth, found = judge.tasks.add(example.inputs, truth, found, items, self.gates)  # type: ignore[assignment]
             for name in truth:
+                judge.evidence.add(name, example.truth[name])
                 # As in --compare, the other model's values are the expected ones.
                 judge.add_figures(name, judge._measure(name, found[name], truth[name]))
         return judge
@@ -173,7 +194,8 @@ class Judge:
         """Return its figures as plain data, for `merge`."""
         totals = {name: total.state() for name, total in self.totals.items()}
         worst, evidence = copy.deepcopy(self.worst_items), self.evidence.state()
-        return {"totals": totals, "worst": worst, "failed": sorted(self.failed), "evidence": evidence}
+        state = {"totals": totals, "worst": worst, "failed": sorted(self.failed), "evidence": evidence}
+        return state | {"tasks": self.tasks.state()}
 
     def merge(self, state: Mapping[str, Any]) -> None:
         """Take in the `state` of a judge with the same rules."""

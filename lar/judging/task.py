@@ -117,7 +117,7 @@ class Task(ABC):
 
     @property
     def is_sure(self) -> bool:
-        """Whether the outputs have no other reading. If they have, they must pass in the strictest one too."""
+        """Whether the outputs have no other reading. If they have, they must pass the strictest too."""
         return True
 
     def class_axis(self, name: str) -> int | None:

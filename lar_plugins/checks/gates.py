@@ -19,7 +19,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "min_agreement",
-        "The least agreement by the model's task, such as the share of items that keep their class, like 99%.",
+        "The least agreement by the model's task, like 99%: for a classifier, of the items' top classes.",
         metavar="PERCENT",
         parse=_agreement,
     )

@@ -104,7 +104,8 @@ class Classification(Task):
             return Standing(None, "no item has a score above one half on either side", 0, loss / rows)
         is_set = any(head["kind"] == "set" and head["axis"] for head in self.heads.values())
         counted = text.count(rows, "item" if rows == totals.items else "row")
-        words = f"{same:,} of {counted} {'has' if rows == 1 else 'have'} the same {'labels' if is_set else 'class'}"
+        verb, noun = "has" if rows == 1 else "have", "labels" if is_set else "class"
+        words = f"{same:,} of {counted} {verb} the same {noun}"
         return Standing(same / rows, words, rows, loss / rows, firm=totals.sums["nearly"] / rows)
 
     def _pair(self, sides: Sides, name: str) -> tuple[Array, Array]:
