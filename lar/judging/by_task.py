@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -27,15 +26,12 @@ class TaskJudge:
     ) -> None:
         """The first of `kinds` that recognises the model is chosen, unless one is `named`."""
         self._kinds, self._about, self._named = kinds, about or Background(), named
-        self._chosen: list[Task] | None = None
+        self.task: Task | None = None
+        self._has_chosen = False
         self.tallies: list[Tally] = []
-        """Each must pass. There are several if the choice is unsure, or a cluster's workers differ in it."""
+        """There are several only if a cluster's workers have chosen differently. Then each must pass."""
         self.has_missed_items = False
         """Whether some items were judged without a task, as those in an older checkpoint were."""
-
-    @property
-    def task(self) -> Task | None:
-        return self._chosen[0] if self._chosen else None
 
     def emptied(self) -> Self:
         """Return one with the same choice that has no figures."""
@@ -46,15 +42,12 @@ class TaskJudge:
     def choose(self, inputs: Values, outputs: Values) -> None:
         """Recognise the task from the original's outputs, unless that is done."""
         own = {name: value for name, value in outputs.items() if not is_cache(name)}
-        if self._chosen is not None or not own:
+        if self._has_chosen or not own:
             return
         clues = Clues(inputs, own, self._about, bool(self._named))
         with np.errstate(all="ignore"):
             guesses = (kind.recognise(clues) for kind in self._kinds if self._named in (None, kind.name))
-            self._chosen = list(islice(filter(None, guesses), 1))
-            # An unsure guess must hold in the strictest reading too, which is that of the last kind.
-            if self.task and not self.task.is_sure and not isinstance(self.task, self._kinds[-1]):
-                self._chosen += filter(None, [self._kinds[-1].recognise(clues._replace(is_named=False))])
+            self.task, self._has_chosen = next(filter(None, guesses), None), True
         if self._named and not self.task:
             shapes = [f"{name} {text.shape(getattr(value, 'shape', None))}" for name, value in own.items()]
             raise UsageError(
@@ -67,16 +60,18 @@ class TaskJudge:
     ) -> tuple[Values, Values]:
         """Take in a batch, and return both sides' outputs, aligned."""
         self.choose(inputs, original)
-        for task in self._chosen or ():
-            tally = self._tally(task)
-            # Outputs that do not fit fail as they are.
-            if all(_fit(original.get(n), other.get(n), task.takes_any_shapes) for n in task.outputs):
-                tally.add(sides := Sides(inputs, original, other, self._about), items)
-                with np.errstate(all="ignore"):
-                    aligned = task.aligned(sides, is_gated=bool(gates.bounds))
-                    original, other = {**original, **aligned[0]}, {**other, **aligned[1]}
-                    for name in task.outputs if gates.min_snr is not None else ():
-                        tally.add_parts(name, original[name], other[name])
+        if not (task := self.task):
+            return original, other
+        tally = self._tally(task)
+        # Outputs that do not fit fail as they are.
+        if not all(_fit(original.get(n), other.get(n), task.takes_any_shapes) for n in task.outputs):
+            return original, other
+        tally.add(sides := Sides(inputs, original, other, self._about), items)
+        with np.errstate(all="ignore"):
+            aligned = task.aligned(sides, is_gated=bool(gates.bounds))
+            original, other = {**original, **aligned[0]}, {**other, **aligned[1]}
+            for name in task.outputs if gates.min_snr is not None else ():
+                tally.add_parts(name, original[name], other[name])
         return original, other
 
     def state(self) -> dict[str, Any]:
@@ -88,8 +83,8 @@ class TaskJudge:
             if not (kind := next((kind for kind in self._kinds if kind.name == each["name"]), None)):
                 raise UsageError(f"the job was judged by the task {each['name']}, which no plugin provides")
             self._tally(kind(**each["fields"])).merge(each)
-        if self._chosen is None and self.tallies:
-            self._chosen = [tally.task for tally in self.tallies]
+        if self.tallies and not self._has_chosen:
+            self.task, self._has_chosen = self.tallies[0].task, True
 
     def covering(self, name: str) -> list[Tally]:
         return [tally for tally in self.tallies if name in tally.task.outputs]

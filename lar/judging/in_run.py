@@ -1,6 +1,7 @@
 """A Judge in a check of a run: its rules from the flags, and its verdict as findings."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from lar import text
@@ -103,18 +104,27 @@ def error_at(
     )
 
 
-def _failures(
-    run: Run, check: str, judge: Judge, entries: Sequence[Entry], against: str
-) -> Iterator[Finding]:
-    """Yield a finding for the task if that fails, and one for each other gate that an output has missed."""
-    by_task = {entry["name"]: judge.tasks.missed(entry["name"], judge.gates) for entry in entries}
-    # An output that cannot be compared has its own finding.
-    if (task := judge.task_entry()) and task["items"] and any(by_task.values()):
-        yield _describe_task(check, judge, task, against)
+def _failures(run: Run, check: str, judge: Judge, entries: Sequence[Entry], against: str) -> list[Finding]:
+    """Return a finding for the task if that fails, and one for each other gate that an output has missed."""
+    task, found = judge.task_entry(), list[Finding]()
+    has_failed = False
     for entry in entries:
-        for gate in entry["missed"]:
-            if gate not in by_task[entry["name"]]:
-                yield _describe(run, check, judge, entry, gate, against)
+        by_task = judge.tasks.missed(entry["name"], judge.gates)
+        is_by_rows = (
+            task and "min_agreement" in by_task and task["agreement"] == entry["top1_agreement"] is not None
+        )
+        has_failed |= bool(by_task) and not is_by_rows
+        own = (gate for gate in entry["missed"] if is_by_rows or gate not in by_task)
+        found += (_describe(run, check, judge, entry, gate, against) for gate in own)
+    # An output that cannot be compared has its own finding.
+    if task and task["items"] and has_failed:
+        if judge.gates.min_agreement is not None or not found:
+            return [_describe_task(check, judge, task, against), *found]
+        found[0] = replace(
+            found[0],
+            details=[f"The task, {task['name']}, has collapsed: {task['summary']}.", *found[0].details],
+        )
+    return found
 
 
 def _describe_task(check: str, judge: Judge, task: Entry, against: str) -> Finding:
@@ -126,9 +136,7 @@ def _describe_task(check: str, judge: Judge, task: Entry, against: str) -> Findi
         message = f"--min_agreement cannot be tested on {names}: {task['summary']}"
         details = ["Give real data that the model responds to, with --feed or --input."]
     elif bound is None:
-        message = (
-            f"the {task['name']} in {names} has collapsed against {against}: {task['summary']} ({share})"
-        )
+        message = f"the task, {task['name']}, has collapsed against {against} in {names}: {task['summary']}"
         details.append(
             f"No gate passes an agreement that is surely below {COLLAPSE:.0%}, but for --min_agreement."
         )

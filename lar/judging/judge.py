@@ -16,7 +16,7 @@ from lar.judging.gates import COLLAPSED, FIGURE_OF, holds, spell_figure
 from lar.judging.roles import is_cache
 from lar.judging.tally import WORST_KEPT
 from lar.judging.tally import Items as Items
-from lar.judging.task import Values
+from lar.judging.task import Task, Values
 from lar.judging.tasks.scores import KL_PER_FLIP
 from lar.models.base import Predict
 from lar.tensors import Tolerance, Value
@@ -101,7 +101,8 @@ class Judge:
     def bounds_on(self, name: str, figures: OutputFigures) -> dict[str, float]:
         """Return the bounds that apply to an output, by their flags' names. A cache has no classes."""
         bounds = self._bounds_on_rows(name, figures)
-        if self.gates.min_agreement is not None and self.tasks.covering(name):
+        is_by_task = self.tasks.replaces_rows(name) or (bounds and self.tasks.covers(name))
+        if is_by_task and self.gates.min_agreement is not None:
             bounds["min_agreement"] = self.gates.min_agreement
         return bounds
 

@@ -117,7 +117,7 @@ class Task(ABC):
 
     @property
     def is_sure(self) -> bool:
-        """Whether the outputs have no other reading. If they have, they must pass the strictest too."""
+        """Whether the outputs have no other reading. If they have, they are also judged as without it."""
         return True
 
     def class_axis(self, name: str) -> int | None:

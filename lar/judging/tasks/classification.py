@@ -206,28 +206,30 @@ def _read(clues: Clues, name: str, value: Value, array: Array) -> _Head | None:
             and not scores.ends_in_linear_layer(about, name)
         )
         return _Head("set" if width == 1 or is_unit else "top", "", axis_or_none)
-    if width > 1 and is_vector and problem != "regression" and scores.ends_in_linear_layer(about, name):
-        return _read_logits(clues, name, array, axes[0])
-    return None
+    return _read_logits(clues, name, array, axis_or_none) if is_vector and problem != "regression" else None
 
 
-def _read_logits(clues: Clues, name: str, array: Array, axis: int) -> _Head | None:
-    """Return the head of a linear layer's output. It may be a regression's, so it takes several clues."""
-    width = array.shape[axis]
+def _read_logits(clues: Clues, name: str, array: Array, axis: int | None) -> _Head | None:
+    """Return the head of raw scores. They may be a regression's quantities, so it takes several clues."""
+    width, is_linear = array.shape[axis] if axis else 1, scores.ends_in_linear_layer(clues.about, name)
     has_picture = any(isinstance(value, np.ndarray) and value.ndim == 4 for value in clues.inputs.values())
-    if has_picture and width in _IMAGENET:
+    has_text = scores.token_ids(clues.inputs) is not None
+    if is_linear and has_picture and width in _IMAGENET:
         return _Head("top", f"a linear layer gives {name} a score for each of ImageNet's classes", axis)
-    if not (names.is_logits(name) and np.abs(array).max() < 100):
+    if not {"logit", "logits"}.intersection(names.words(name)) or scores.are_quantities(array, axis):
         return None
-    if has_picture or scores.token_ids(clues.inputs) is not None:
+    if axis is None:
+        is_lone = is_linear and not has_text and np.abs(array).max() > 0.25
+        return (
+            _Head("set", f"a linear layer gives each item one logit in {name}", None, False)
+            if is_lone
+            else None
+        )
+    if is_linear and (has_picture or has_text):
         source = "picture" if has_picture else "text"
         return _Head("top", f"a linear layer gives each {source} {width:,} {name}", axis)
     is_wide = np.ptp(array, axis).mean() > 0.5
-    return (
-        _Head("top", f"{name} comes from a linear layer, in the range of logits", axis, False)
-        if is_wide
-        else None
-    )
+    return _Head("top", f"{name} has the shape and the range of logits", axis, False) if is_wide else None
 
 
 def _class_axis(clues: Clues, name: str, array: Array, axes: list[int]) -> int | None:

@@ -13,7 +13,7 @@ from lar.judging.clues import Clues
 from lar.judging.masks import shared_masks
 from lar.judging.tally import FAR_SMALLER, FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals
-from lar.judging.tasks.scores import floats_of, text_of
+from lar.judging.tasks.scores import are_quantities, ends_in_linear_layer, floats_of, text_of
 from lar.tensors import Array
 
 MOST_COLUMNS = 64
@@ -169,4 +169,10 @@ def _reason(clues: Clues, floats: Mapping[str, Array]) -> str | None:
     ]
     if all(makers):
         return f"{next(iter(floats))} comes from a {makers[0]}"
+    if all(value.ndim in (1, 2) and value.size for value in floats.values()):
+        name = next(iter(floats))
+        if all(are_quantities(value, -1) for value in floats.values()):
+            return f"{name} has values that are too large or too unlike for scores"
+        if all(v.shape[1:] in ((), (1,)) and ends_in_linear_layer(clues.about, n) for n, v in floats.items()):
+            return f"a linear layer gives each item one value in {name}"
     return None

@@ -6,12 +6,14 @@ from lar.inputs import names
 from lar.judging.clues import Background, Clues
 from lar.judging.figures import LEAST_PROBABILITY, divergences
 from lar.judging.masks import is_float, is_mask
+from lar.judging.tally import FEW_VALUES
 from lar.judging.task import Values
 from lar.tensors import Array
 
 KL_PER_FLIP = 0.1
 """Agreement moves in steps, so searches steer by the KL divergence. This is a rough rate of exchange."""
 LINEAR = ("Gemm", "MatMul", "FusedGemm", "QGemm", "QLinearMatMul", "MatMulInteger", "MatMulNBits")
+_LARGEST_LOGIT, _UNLIKE = 100, 30
 _TIE_NATS, _TIE_SHARE = 0.4, 0.1
 """Two logits are nearly tied within this many nats, or within this share of the range of their row."""
 
@@ -43,6 +45,15 @@ def compare_tops(original: Array, other: Array) -> tuple[Array, Array, Array]:
     top, lowest = original.max(1), np.where(is_mask(original), np.inf, original).min(1)
     is_tied = top - original[rows, chosen] <= np.maximum(_TIE_NATS, _TIE_SHARE * (top - lowest))
     return same, same | (is_tied & is_sound), divergences(original, other)
+
+
+def are_quantities(values: Array, axis: int | None) -> bool:
+    """Return whether values are too large for logits, or their columns too unlike in size."""
+    sizes = np.abs(np.where(is_mask(values), 0, values).astype(np.float64))
+    if axis is None or sizes.size < FEW_VALUES * sizes.shape[axis]:
+        return bool(sizes.max(initial=0) > _LARGEST_LOGIT)
+    columns = np.moveaxis(sizes, axis, -1).reshape(-1, sizes.shape[axis]).max(0)
+    return bool(columns.max() > min(_LARGEST_LOGIT, _UNLIKE * columns[columns > 0].min(initial=np.inf)))
 
 
 def ends_in_linear_layer(about: Background, name: str) -> bool:
