@@ -17,7 +17,7 @@ from lar.judging.task import COLLAPSE, Task
 from lar.judging.tasks import BUILT_IN
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
-from lar.results.findings import Finding, ReproCase
+from lar.results.findings import Finding, ReproCase, first_error
 
 if TYPE_CHECKING:
     from lar.graph import Node
@@ -118,8 +118,10 @@ def _failures(run: Run, check: str, judge: Judge, entries: Sequence[Entry], agai
         found += (_describe(run, check, judge, entry, gate, against) for gate in own)
     # An output that cannot be compared has its own finding.
     if task and task["items"] and has_failed:
-        if judge.gates.min_agreement is not None or not found:
+        if judge.gates.min_agreement is not None or not (found or first_error(run.findings, check)):
             return [_describe_task(check, judge, task, against), *found]
+        if not found:
+            return []
         found[0] = replace(
             found[0],
             details=[f"The task, {task['name']}, has collapsed: {task['summary']}.", *found[0].details],
