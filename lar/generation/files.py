@@ -72,6 +72,13 @@ def is_language_model(path: Path) -> bool:
     return False
 
 
+def is_decoder(path: Path) -> bool:
+    """Whether a file takes token ids, and gives logits or takes a cache."""
+    with suppress(ModelError, UsageError):
+        return _read(path).is_decoder
+    return False
+
+
 def needs_source(path: Path) -> bool:
     """Whether a language model is an encoder-decoder."""
     return _read(find_files(path).decoder).needs_encoder

@@ -7,8 +7,9 @@ import numpy as np
 from lar.context.gates import Gates
 from lar.context.run import Run
 from lar.generation.exact import quantises_activations
-from lar.generation.model import LanguageModel
+from lar.generation.model import LOGITS, LanguageModel
 from lar.judging import Judge, OutputFigures, is_mask
+from lar.judging.blanks import RESPONSES, require_evidence
 from lar.judging.masks import shared_masks
 from lar.tensors import Array, Tolerance, Value
 
@@ -37,6 +38,7 @@ class StepJudge(Judge):
     def measure(self, expected: Value, actual: Value, place: tuple[int, ...] = ()) -> OutputFigures:
         """Return figures whose noise ratio is the error: those of the open logits, less their mean."""
         figures, whole, step = OutputFigures.empty(self.tolerance), np.asarray(expected), np.asarray(actual)
+        self.evidence.add(LOGITS, step)
         figures.unmasked.mismatch = figures.discrepancy.add(whole, step, place).mismatch
         if not figures.unmasked.mismatch:
             # Some models rule tokens out themselves. Logits that are all deep are merely shifted.
@@ -60,6 +62,12 @@ class StepJudge(Judge):
         """Return the greatest error of the last rows that both sides have, and whether all of those agree."""
         measured = list(map(self.measure, expected[::-1], actual[::-1]))
         return max(each.unmasked.noise_ratio for each in measured), all(map(self.tolerates, measured))
+
+    def require_evidence(self, run: Run, check: str, *, is_required: bool) -> bool:
+        """Keep a check from passing if the logits were the same for every token. Return whether they varied."""
+        if seen := self.evidence.spreads.get(LOGITS):
+            run.stash[RESPONSES][LOGITS] = seen.varies
+        return require_evidence(run, check, self.evidence, is_required=is_required)
 
     def spell(self, error: float) -> str:
         return f"{error:.3g} of the logits' spread; {self.rule}"

@@ -233,6 +233,14 @@ class LanguageModel(SteppedModel):
         setup = self.setup._replace(stand_ins=stand_ins)
         return {LOGITS: scoring.logits_along(setup, inputs)}
 
+    def worse_steps(self, other: Model, inputs: Mapping[str, Value]) -> tuple[Array, Array] | None:
+        if scoring.TEXTS in inputs:
+            return None  # Its trial has gone through the steps.
+        from lar.generation.stepping import step_through
+
+        steps = step_through(self.setup, LanguageModel.of(other).setup, inputs)
+        return (steps.theirs, steps.ours) if steps and steps.are_worse() else None
+
     def shortened(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         return scoring.shortened(inputs)
 

@@ -28,11 +28,11 @@ def score_window(setup: Setup, inputs: Mapping[str, Value], observe: CallObserve
     if takes_many and len(logits := whole.whole_pass(0, tokens)) == len(tokens):
         return logits
     # The model gives one token's logits at a time, so it is led through the text.
-    return np.stack([step.logits[0].copy() for step in _led(setup, tokens, 1, observe)])
+    return np.stack([step.logits[0].copy() for step in led_along(setup, tokens, 1, observe)])
 
 
-def _led(
-    setup: Setup, tokens: Sequence[int], start: int, observe: CallObserver | None
+def led_along(
+    setup: Setup, tokens: Sequence[int], start: int, observe: CallObserver | None = None
 ) -> Iterator[TokenStep]:
     """Return the steps along a text, of which the first `start` tokens are the prompt."""
     plain, prompt = setup._replace(rules=Rules()), {TOKENS: np.array([tokens[:start]])}
@@ -77,9 +77,9 @@ def logits_along(setup: Setup, inputs: Mapping[str, Value]) -> Array:
         decoding = Decoding(setup, prompt, len(is_open), stops=False, along=texts)
         return np.concatenate([step.logits[is_open[step.number]] for step in decoding.steps()])
     logits, export = score_window(setup, inputs), setup.export
-    if export.starter is export.decoder and Role.SWITCH not in export.decoder.roles:
+    if not export.has_own_start:
         return logits
     # A window takes only the file or the branch that has no cache, and would leave the other untried.
     tokens = np.asarray(inputs[TOKENS])[0].tolist()[:SHORT_WINDOW]
-    steps = _led(setup, tokens, max(1, len(tokens) - WINDOW_STEPS), None)
+    steps = led_along(setup, tokens, max(1, len(tokens) - WINDOW_STEPS), None)
     return np.concatenate([logits, *(step.logits.copy() for step in steps if step.number)])

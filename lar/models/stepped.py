@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
-from lar.tensors import Value
+from lar.tensors import Array, Value
 
 
 @dataclass(eq=False)
@@ -47,6 +47,13 @@ class SteppedModel(Model):
     @abstractmethod
     def replay(self, inputs: Mapping[str, Value], observe: CallObserver) -> None:
         """Do one untimed run, in which each call's inputs and outputs are arrays."""
+
+    @abstractmethod
+    def worse_steps(self, other: Model, inputs: Mapping[str, Value]) -> tuple[Array, Array] | None:
+        """Return another version's logits and its own, if they part further in steps than a trial shows.
+
+        `inputs` are from `trial`. A window of text is scored in one pass, which reads no cache.
+        """
 
     @abstractmethod
     def graph_inputs(self, call: Call) -> dict[str, Value]:

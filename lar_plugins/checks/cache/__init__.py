@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Flags, Model, Option, Result, UsageError
+from lar import Check, Flags, Model, Option, Result, UsageError
 from lar.flags import Trait
 from lar.results import Coverage
 from lar.results.findings import Finding, first_error
@@ -12,7 +12,7 @@ from lar.results.findings import Finding, first_error
 def lar_add_flags(flags: Flags) -> None:
     flags.add_switch(
         "check_cache",
-        "Fail unless each step's logits are those of one pass over the whole text.",
+        "Fail unless decoding gives the logits of one pass over the whole text: in steps, in a second turn, deep in a text and with padding.",
         traits=Trait.GENERATES,
     )
 
@@ -25,6 +25,17 @@ def lar_create_option(flags: Flags, model: Model) -> Option | None:
     from lar_plugins.checks.cache.check import CacheCheck
 
     return CacheCheck()
+
+
+def lar_checks(model: Model) -> Iterator[Check]:
+    if model.is_stepped:
+        from lar_plugins.checks.cache.check import CacheCheck
+
+        yield CacheCheck()
+    else:
+        from lar_plugins.checks.cache.single_call import SingleCall
+
+        yield SingleCall()
 
 
 def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:

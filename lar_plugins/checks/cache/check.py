@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lar import Iteration, Need, Result, Run, StatefulCheck
+from lar import Iteration, Result, Run
 from lar.generation.decoding import Decoding
 from lar.generation.exact import exact_copy
 from lar.generation.judge import StepJudge
@@ -14,7 +14,8 @@ from lar.generation.masking import try_masks
 from lar.generation.model import LanguageModel
 from lar.generation.reading import Reader
 from lar.generation.roles import Role
-from lar.generation.situations import Situation
+from lar.generation.situations import Situation, SituationCheck
+from lar.results.findings import first_error
 from lar.tensors import Array, Value
 from lar_plugins.checks.cache.failure import Mismatch, describe_mismatch
 from lar_plugins.checks.cache.positions import try_positions
@@ -22,16 +23,15 @@ from lar_plugins.checks.cache.result import CHECK, TITLE, describe
 from lar_plugins.checks.cache.turns import try_depth, try_turn
 
 
-class CacheCheck(StatefulCheck):
+class CacheCheck(SituationCheck):
     name, title = CHECK, TITLE
-    executor_needs = (Need.ONE_DEVICE, Need.WHOLE_GRAPH)
-    sees_outputs = True
 
     def clear(self) -> None:
+        super().clear()
+        self._judge.clear()
         self._counts = {"sequences": 0, "steps": 0, "failures": 0}
         self._errors: list[float] = []
         """The greatest error at each step."""
-        self._situations: list[dict[str, Any]] = []
 
     def why_not(self, run: Run) -> str | None:
         model = LanguageModel.of(run.model)
@@ -58,40 +58,51 @@ class CacheCheck(StatefulCheck):
                 with run.progress.in_call(call):
                     run.add_finding(finding)
                 break
-            # They make up their own texts, so once is enough, on whichever worker has the first inputs.
-            if not self._situations and not (run.progress.is_on_worker and iteration.index):
-                for situation in self._try_situations(run, inputs):
-                    self._situations.append(situation.as_json())
-                    self._counts["failures"] += bool(situation.fault)
-                    situation.report(run, CHECK, iteration.index)
+            if self._is_due(run, iteration):
+                self._try_all(run, iteration, inputs)
         if not self.rounds.expects_more and self._model is not run.model:
             self._model.release()
+
+    def situations(self, run: Run, inputs: Mapping[str, Value]) -> Iterator[Situation]:
+        model, judge = self._model, self._judge
+        reader = Reader(model.setup, inputs, run.engine.seed)
+        yield from try_masks(reader, judge)
+        if model.export.has_cache:
+            yield try_turn(model, reader, judge)
+            yield (deep := try_depth(model, reader, judge))
+            if not deep.fault:  # Or it would be the same fault again.
+                yield try_positions(reader)
 
     @property
     def state_name(self) -> str:
         return f"--{CHECK} {self._judge.rule}"
 
     def state(self) -> dict[str, Any]:
-        return {**self._counts, "errors": np.array(self._errors), "situations": [*self._situations]}
+        evidence = self._judge.evidence.state()
+        return {**super().state(), **self._counts, "errors": np.array(self._errors), "evidence": evidence}
 
     def merge(self, state: Mapping[str, Any]) -> None:
         self._counts = {name: count + state[name] for name, count in self._counts.items()}
         self._add_errors(state["errors"].tolist())
-        self._situations = self._situations or list(state.get("situations", ()))
+        self._judge.evidence.merge(state.get("evidence", {}))
+        super().merge(state)
 
     def result(self, run: Run) -> Result | None:
         if not self._errors:
             return None
-        coverage, has_failed = self.coverage(run), bool(self._counts["failures"])
+        has_evidence = self._judge.require_evidence(run, CHECK, is_required=self.is_required)
+        has_failed = bool(self._counts["failures"] or first_error(run.findings, CHECK))
+        coverage = self.coverage(run)
         data = {
             "passed": not (has_failed or run.interrupted),
             "coverage": coverage.as_json(),
             "sequences": self._counts["sequences"],
             "steps": self._counts["steps"],
-            "max_error": max([*self._errors, *(float(each["error"]) for each in self._situations)]),
+            "max_error": max([*self._errors, *(float(each["error"]) for each in self._tried)]),
             "limit": self._judge.limit if self._judge.has_own_limit else None,
             "errors": self._errors,
-            "situations": self._situations,
+            "situations": self._tried,
+            "is_blank": not has_evidence,
             "exact_activations": self._model is not run.model,
         }
         return describe(data, coverage, has_failed=has_failed)
@@ -114,16 +125,6 @@ class CacheCheck(StatefulCheck):
             self._counts["sequences"] += 1
             self._counts["steps"] += len(steps)
         return min(mismatches, key=lambda mismatch: mismatch.step, default=None)
-
-    def _try_situations(self, run: Run, inputs: Mapping[str, Value]) -> Iterator[Situation]:
-        model, judge = self._model, self._judge
-        reader = Reader(model.setup, inputs, run.engine.seed)
-        yield from try_masks(reader, judge)
-        if model.export.has_cache:
-            yield try_turn(model, reader, judge)
-            yield (deep := try_depth(model, reader, judge))
-            if not deep.fault:  # Or it would be the same fault again.
-                yield try_positions(reader)
 
     def _add_errors(self, errors: Sequence[float]) -> None:
         self._errors = [max(pair) for pair in zip_longest(self._errors, errors, fillvalue=0.0)]

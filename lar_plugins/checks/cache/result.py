@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import Result, Verdict, text
-from lar.results import Chart, Coverage, Facts, Series
+from lar.generation.situations import situation_facts
+from lar.judging import NO_EVIDENCE
+from lar.results import Chart, Coverage, Series
 
 CHECK, TITLE = "check_cache", "Cache check"
-_LEADS = {True: "", False: "failed: ", None: "not tried: "}
 
 
 def describe(data: Mapping[str, Any], coverage: Coverage, *, has_failed: bool) -> Result:
@@ -26,16 +27,20 @@ def describe(data: Mapping[str, Any], coverage: Coverage, *, has_failed: bool) -
     situations = data.get("situations", ())
     failed, tried = ([each for each in situations if each["passed"] is wanted] for wanted in (False, True))
     summary = f"{'among ' if has_failed else ''}{seen} against one pass over the whole text"
-    if failed:
+    if data.get("is_blank"):
+        summary = NO_EVIDENCE
+    elif failed:
         summary = failed[0]["reason"]
     elif tried:
         summary = f"{seen} against one pass; {text.listing([each['name'] for each in tried])}"
-    facts = {each["name"]: f"{_LEADS[each['passed']]}{each['reason']}" for each in situations}
     return Result(
         CHECK,
         TITLE,
         summary,
-        [f"greatest error {float(data['max_error']):.2g} of the logits' spread; {rule}", Facts(facts)],
+        [
+            f"greatest error {float(data['max_error']):.2g} of the logits' spread; {rule}",
+            situation_facts(situations),
+        ],
         details=[chart] if any(errors) else [],
         verdict=Verdict.PASSED if data["passed"] else Verdict.FAILED if has_failed else Verdict.STOPPED,
         coverage=coverage,

@@ -8,6 +8,8 @@ from lar import Flags, Model, Option, Result, Tunable, UsageError
 from lar.flags import Trait, integer
 
 DEFAULT_TOKENS = 32
+CHECKED_TOKENS = 6
+"""For --check_all, whose checks each go through every step."""
 MAX_TOKENS = 2**20
 
 
@@ -54,6 +56,14 @@ def lar_before_options(path: Path, flags: Flags) -> None:
     scores = flags.has(Trait.TEXT) and flags.has(Trait.SECOND_MODEL)
     if flags.has(Trait.GENERATES) or any(flags[name] for name in ("prompt", "prompt_tokens", "chat")):
         _imply_generation(path, flags)
+    elif flags.has(Trait.ALL_CHECKS) and not (scores or flags["lite"] or path.is_dir()):
+        from lar.generation.drivable import why_undrivable
+        from lar.generation.files import needs_source
+
+        # Values for one file are those of a single call, unless they are a text or an encoder's.
+        is_one_call = flags.given_with(Trait.DATA) and not flags.has(Trait.TEXT)
+        if not why_undrivable(path) and (not is_one_call or needs_source(path)):
+            _imply_generation(path, flags)
     elif scores or path.is_dir():
         from lar.generation.files import is_language_model, needs_source
 
@@ -68,7 +78,8 @@ def _imply_generation(path: Path, flags: Flags) -> None:
     from lar.generation.settings import is_whisper
 
     is_recording = flags.given_with(Trait.DATA) and is_whisper(path)
-    flags.assign("generate", str(MAX_TOKENS if is_recording else DEFAULT_TOKENS))
+    count = MAX_TOKENS if is_recording else CHECKED_TOKENS if flags.has(Trait.ALL_CHECKS) else DEFAULT_TOKENS
+    flags.assign("generate", str(count))
 
 
 def lar_open_model(path: Path, flags: Flags) -> Model | None:

@@ -78,7 +78,8 @@ class Generation(LanguageOption):
     def _supply_prompts(self, run: Run) -> None:
         model, rules = self._model, self._model.setup.rules
         model.limit_tokens(run.flags["generate"])  # A sweep has set it by now.
-        if rules.unsupported:
+        # No check's verdict depends on which tokens are chosen.
+        if rules.unsupported and not run.checks_all:
             raise UsageError(
                 f"lar cannot apply {text.listing(rules.unsupported)} of {settings_file(model.path)}",
                 "That may change the tokens. To generate without it, take it out of the file.",
@@ -86,8 +87,8 @@ class Generation(LanguageOption):
         prompts.supply_prompts(run, model)
         if model.stops and not rules.ends:
             run.note("no file beside the model names its end token, so every text has all its tokens")
-        if rules.ignored:
-            run.note(f"lar decodes greedily, so it ignores the model's {text.listing(rules.ignored)}")
+        if ignored := [*rules.ignored, *rules.unsupported]:
+            run.note(f"lar decodes greedily, so it ignores the model's {text.listing(ignored)}")
         if not model.export.has_cache:
             run.note("the model has no cache, so each step runs over the whole text")
 
