@@ -63,6 +63,7 @@ _INTEGERS = {
     "a12": [1, 2],
     "last2": [-2],
     "end": [99],
+    "last": 31,
 }
 _INTEGERS |= {"split": [0, 0, HEADS, HEAD], "join": [0, 0, WIDTH]}
 CONSTANTS = {name: np.array(value) for name, value in _INTEGERS.items()} | {
@@ -170,7 +171,8 @@ class Decoder:
         if not self.has_encoder:
             inputs.append("int64[batch,total] attention_mask")
         if is_fused:
-            ends = node("ends", f"Sub({node('count', 'ReduceSum<keepdims=0>(attention_mask, a1)')}, i1)")
+            counted = node("ones", "Max(attention_mask, i1)") if self.fault == "padding" else "attention_mask"
+            ends = node("ends", f"Sub({node('count', f'ReduceSum<keepdims=0>({counted}, a1)')}, i1)")
             total = node("total", f"Gather({node('shape', 'Shape(attention_mask)')}, i1)")
             lengths = f"{node('ends32', f'Cast<to=6>({ends})')}, {node('total32', f'Cast<to=6>({total})')}"
         else:
@@ -186,13 +188,24 @@ class Decoder:
                 if self.has_positions
                 else node("positions", early if self.fault == "positions" else late)
             )
+            if self.fault in ("clamped", "clamped steps", "wrapped"):
+                bound = node("bound", f"{'Mod' if self.fault == 'wrapped' else 'Min'}({counted}, last)")
+                is_bound = node("is_bound", f"Less(i0, {old if self.fault == 'clamped steps' else 'i1'})")
+                counted = node("bounded", f"Where({is_bound}, {bound}, {counted})")
             x = node("place", f"Add({x}, {node('places', f'Gather(places, {counted})')})")
             queries = node(
-                "column", f"Unsqueeze({node('queries', early if self.fault == 'mask' else late)}, a1)"
+                "column",
+                f"Unsqueeze({node('queries', early if self.fault in ('mask', 'turn') else late)}, a1)",
             )
             keys = node("keys", early if self.fault == "unread" else f"Range(i0, {total}, i1)")
             allowed = node("causal", f"LessOrEqual({keys}, {total if self.fault == 'acausal' else queries})")
-            if not self.has_encoder and self.fault not in ("unread", "padding"):
+            if self.fault == "turn":
+                allowed = node("or_single", f"Or({allowed}, {node('single', f'Equal({new}, i1)')})")
+            if self.fault == "short memory":  # A step sees only so many tokens of its cache.
+                is_near = node("near", f"Greater({keys}, {node('oldest', f'Sub({old}, last)')})")
+                allowed = node("windowed", f"And({allowed}, {is_near})")
+            is_unmasked = self.fault in ("unread", "padding") or (self.fault == "cached padding" and has_past)
+            if not self.has_encoder and not is_unmasked:
                 allowed = node("allowed", f"And({allowed}, {mask_of('padding', 'attention_mask')})")
         if self.is_hybrid:
             before, after = state("conv", f"{WIDTH},2", f"{WIDTH},2")
@@ -242,9 +255,9 @@ class Decoder:
                     node(f"cross/{kind}/nothing", f"Slice({before}, a0, a0, a0)", after)
                 made = not has_past and heads(f"cross/{kind}", "encoder_hidden_states", f"w{kind[0]}x")
                 crossed.append(node(f"cross/{kind}/keep", f"Identity({made})", after) if made else before)
-            mixed = attention(
-                "cross", heads("cross/q", x, "wqx"), *crossed, mask_of("source", "encoder_attention_mask")
-            )
+            heard = "encoder_attention_mask"
+            heard = node("ones", f"Max({heard}, i1)") if self.fault == "padding" else heard
+            mixed = attention("cross", heads("cross/q", x, "wqx"), *crossed, mask_of("source", heard))
             x = node("cross/Add", f"Add({x}, {node('cross/o/MatMul', f'MatMul({mixed}, wox)')})")
         if self.keeps != "all":
             inputs += ["int64 num_logits_to_keep"] * (self.keeps == "asked")

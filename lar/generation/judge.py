@@ -64,7 +64,7 @@ class StepJudge(Judge):
         return max(each.unmasked.noise_ratio for each in measured), all(map(self.tolerates, measured))
 
     def require_evidence(self, run: Run, check: str, *, is_required: bool) -> bool:
-        """Keep a check from passing if the logits were the same for every token. Return whether they varied."""
+        """Keep a check from passing if every token had the same logits. Return whether they varied."""
         if seen := self.evidence.spreads.get(LOGITS):
             run.stash[RESPONSES][LOGITS] = seen.varies
         return require_evidence(run, check, self.evidence, is_required=is_required)

@@ -1,5 +1,6 @@
 """--check_cache, on healthy exports and on planted faults."""
 
+import json
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,8 @@ def test_a_healthy_export_passes(convention):
     section, has_cache = report["check_cache"], "no cache" not in convention
     assert (report["exit_code"], section["steps"], section["coverage"]["complete"]) == (0, 12, has_cache)
     assert section["max_error"] < section["limit"] / 10
+    if convention in ("optimum", "no positions", "genai", "genai, last logits"):
+        assert list(situations(report).values()) == [True] * 4
 
 
 @pytest.mark.parametrize(
@@ -65,12 +68,81 @@ def test_a_second_decoder_that_takes_one_token_leaves_suspects():
     assert "may also be a node before it" in " ".join(finding["details"])
 
 
-def test_a_fault_that_only_padding_shows():
-    folder, _ = export(fault="padding")
-    assert run(folder, **JOB)["exit_code"] == 0
-    finding = failure(folder, **JOB | {"prompt": PROMPTS})
+def situations(report, check="check_cache"):
+    return {entry["name"]: entry["passed"] for entry in report[check]["situations"]}
+
+
+@pytest.mark.parametrize(
+    ("convention", "fault", "situation", "words"),
+    [
+        ("optimum", "padding", "padding", "on the left"),
+        ("no positions", "padding", "padding", "on the left"),
+        ("no cache", "padding", "padding", "on the left"),
+        ("merged", "cached padding", "padding", "in the cache"),
+        ("genai", "padding", "padding", "no effect"),
+        ("hybrid with positions", "padding", "padding", "no effect"),
+        ("encoder, merged", "padding", "padded source", "encoder's text"),
+    ],
+)
+def test_a_mask_that_is_ignored(convention, fault, situation, words):
+    finding = failure(export(convention, fault=fault)[0], **JOB)
+    assert (finding["situation"], finding["node"], words in finding["message"]) == (situation, None, True)
+
+
+def test_padding_in_the_given_prompts():
+    finding = failure(export(fault="padding")[0], **JOB | {"prompt": PROMPTS})
     assert (finding["sequence"], finding["node"]) == (1, None)
     assert "padding" in " ".join(finding["details"])
+
+
+def test_a_mask_that_forgets_the_cache_in_a_second_turn():
+    finding = failure(export(fault="turn")[0], **JOB)
+    assert (finding["situation"], finding["node"]) == ("second turn", "/model/queries")
+
+
+@pytest.mark.parametrize("convention", ["merged", "paired"])
+def test_a_decoder_for_single_steps_need_not_take_a_second_turn(convention):
+    report = run(export(convention, fault="turn")[0], **JOB)
+    assert (report["exit_code"], situations(report)["second turn"]) == (0, None)
+
+
+def save_long(convention, fault, last, limit=None, rows=600):
+    """Write a decoder with a longer table of positions, and say what its limit is."""
+    folder, decoder = export(convention, fault=fault)
+    places = np.random.default_rng(0).normal(size=(rows, decoders.WIDTH)).astype(np.float32)
+    decoder.save(f"{folder}/model.onnx", places=places, last=np.array(last))
+    if limit:
+        Path(folder, "config.json").write_text(json.dumps({"max_position_embeddings": limit}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("convention", "fault", "last", "limit", "words", "node"),
+    [
+        ("optimum", "clamped steps", 63, None, "a step after 64 tokens", "/model/bounded"),
+        ("no positions", "clamped steps", 511, 600, "a step after 512 tokens", "/model/bounded"),
+        ("optimum", "short memory", 100, None, "a step after 128 tokens", "/model/windowed"),
+        ("optimum", "clamped", 63, None, "the positions stop at 63", "/model/bound"),
+        ("no positions", "clamped", 550, 600, "the positions stop at 550", "/model/bound"),
+        ("optimum", "wrapped", 128, 600, "the positions repeat after 128", "/model/bound"),
+        ("optimum", "", 0, 1024, "although it is made for 1,024", "/model/places"),
+    ],
+)
+def test_a_fault_deep_in_a_text(convention, fault, last, limit, words, node):
+    finding = failure(save_long(convention, fault, last, limit), **JOB)
+    assert words in finding["message"]
+    assert finding["node"] == node
+
+
+def test_positions_may_end_at_the_stated_limit():
+    report = run(save_long("optimum", "clamped", 63, limit=64), **JOB)
+    assert (report["exit_code"], set(situations(report).values())) == (0, {True})
+
+
+def test_logits_that_no_token_changes_are_no_pass():
+    folder, decoder = export("genai")
+    decoder.save(f"{folder}/model.onnx", head=np.zeros_like(decoders.W["head"]))
+    assert not run(folder, **JOB)["check_cache"]["passed"]
 
 
 def test_an_early_end_hides_no_fault():

@@ -11,7 +11,7 @@ from lar.generation.exact import exact_copy
 from lar.generation.judge import StepJudge
 from lar.generation.masking import try_masks
 from lar.generation.model import LanguageModel
-from lar.generation.reading import Reader
+from lar.generation.reading import Reader, refusing_node
 from lar.generation.roles import Role
 from lar.generation.rows import prompt_inputs
 from lar.generation.situations import Fault, Situation, SituationCheck
@@ -37,13 +37,13 @@ class DecoderBatchCheck(SituationCheck):
         reader = Reader(self._model.setup, inputs, run.engine.seed)
         masks = list(try_masks(reader, self._judge))
         if not any(situation.fault for situation in masks):  # Or it would be the same fault again.
-            yield self._try_batch(reader)
+            yield self._try_batch(run, reader)
         yield from masks
         self._judge.require_evidence(run, CHECK, is_required=self.is_required)
         if self._model is not run.model:
             self._model.release()
 
-    def _try_batch(self, reader: Reader) -> Situation:
+    def _try_batch(self, run: Run, reader: Reader) -> Situation:
         export, fixed = reader.export, reader.export.decoder.fixed(Role.TOKENS, 0)
         if fixed:
             return Situation(BATCH, f"the batch is fixed at {fixed}", is_tried=False)
@@ -59,8 +59,9 @@ class DecoderBatchCheck(SituationCheck):
         try:
             steps = [(step.logits.copy(), calls[:]) for step in together.steps()]
         except EngineError as error:
-            advice = "Export it from a batch of several, or declare its batch as 1."
-            return Situation.refused(BATCH, "the model fails on a batch of several texts", error, advice)
+            refusing_node(error)
+            run.warn_of_gap(CHECK, f"--{CHECK} leaves out neighbours, as the model fails on several texts")
+            return Situation(BATCH, "the model fails on several texts", is_tried=False)
         for row, tokens in enumerate(together.texts):
             own = {name: np.asarray(value)[row : row + 1] for name, value in inputs.items()}
             alone = Decoding(setup, own, STEPS, stops=False, along=[tokens]).steps()

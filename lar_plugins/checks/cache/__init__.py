@@ -12,7 +12,8 @@ from lar.results.findings import Finding, first_error
 def lar_add_flags(flags: Flags) -> None:
     flags.add_switch(
         "check_cache",
-        "Fail unless decoding gives the logits of one pass over the whole text: in steps, in a second turn, deep in a text and with padding.",
+        "Fail unless decoding gives the logits of one pass over the whole text: in steps, in a second turn, "
+        "deep in a text and with padding.",
         traits=Trait.GENERATES,
     )
 

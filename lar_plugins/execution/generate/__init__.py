@@ -61,7 +61,7 @@ def lar_before_options(path: Path, flags: Flags) -> None:
         from lar.generation.files import needs_source
 
         # Values for one file are those of a single call, unless they are a text or an encoder's.
-        is_one_call = flags.given_with(Trait.DATA) and not flags.has(Trait.TEXT)
+        is_one_call = {*flags.given_with(Trait.DATA)} - {"tokenizer"} and not flags.has(Trait.TEXT)
         if not why_undrivable(path) and (not is_one_call or needs_source(path)):
             _imply_generation(path, flags)
     elif scores or path.is_dir():
