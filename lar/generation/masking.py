@@ -63,7 +63,7 @@ def _refill(reader: Reader, judge: StepJudge) -> Situation:
             what = "turns the logits into NaN" if np.isnan(one.logits[-1]).any() else "changes the logits"
             return _failed(PADDING, f"masked padding {place} {what}", other, judge.spell(error), mask, error)
         worst = max(worst, error)
-    return Situation(PADDING, f"masked tokens {text.listing(places)} change nothing", error=worst)
+    return Situation(PADDING, f"masked tokens {' and '.join(places)} change nothing", error=worst)
 
 
 def _try_effect(reader: Reader, judge: StepJudge) -> Situation:

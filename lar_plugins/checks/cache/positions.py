@@ -73,7 +73,7 @@ class _Probe:
     def depths(self) -> list[int]:
         reader = self._reader
         most = reader.limit - SPARE_POSITIONS if reader.limit else UNSTATED_DEPTH
-        if Role.POSITIONS not in reader.export.decoder.roles:
+        if not self._takes_positions():
             most = min(most, self._most_cached - 1)
         powers = (2**power for power in range(most.bit_length()))
         return sorted({depth for depth in (*powers, most) if FIRST_DEPTH <= depth <= most})
@@ -105,6 +105,16 @@ class _Probe:
         same = f"A token leaves the same row in {self._state.output} at the positions {one:,} and {other:,}."
         lines = [*text.table(rows, indent=0), same, advice]
         return Fault(message, calls[1], lines, node, tensor.name if tensor else None)
+
+    def _takes_positions(self) -> bool:
+        """Return whether an input says where a token is, whatever the cache holds."""
+        if Role.POSITIONS not in self._reader.export.decoder.roles:
+            return False
+        try:
+            self._reading.leap(SHORT_CACHE + 1, SHORT_CACHE)
+            return _last_row(self._reading.feed([self._token]).call, self._state) != self._row(SHORT_CACHE)
+        except EngineError:
+            return False
 
     def _row(self, position: int) -> bytes:
         if position not in self._rows:
