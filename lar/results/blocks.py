@@ -102,5 +102,21 @@ class Chart:
     boxes: Sequence[Box] = ()
 
 
-Block: TypeAlias = str | Facts | Table | Chart | Verbatim
+class Thumbnail(NamedTuple):
+    """A small picture with its caption."""
+
+    caption: str
+    jpeg: str
+    """The file's bytes in base64."""
+
+
+class Gallery(NamedTuple):
+    """Pictures for the page. The other formats show their captions."""
+
+    pictures: Sequence[Thumbnail]
+    title: str = ""
+    legend: str = ""
+
+
+Block: TypeAlias = str | Facts | Table | Chart | Verbatim | Gallery
 """A string is a paragraph."""

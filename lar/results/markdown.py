@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from lar import text
 from lar.results import cells, terminal
-from lar.results.blocks import Block, Chart, Facts, Table
+from lar.results.blocks import Block, Chart, Facts, Gallery, Table
 from lar.results.document import Document
 from lar.results.findings import Finding
 from lar.results.result import Result
@@ -73,6 +73,8 @@ def _block(block: Block) -> Iterator[str]:
             yield f"The report has {text.count(more, 'more row')}."
     elif isinstance(block, Chart):
         yield _table(["series", "course", "range"], terminal.sparklines(block))
+    elif isinstance(block, Gallery):
+        yield "\n".join(f"- {_escaped(picture.caption)}" for picture in block.pictures)
     else:
         yield _fenced(block.text.expandtabs(4).split("\n"))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from lar import text
 from lar.results import cells
-from lar.results.blocks import Block, Box, Chart, Column, Facts, Figure, Series, Table, Verbatim
+from lar.results.blocks import Block, Box, Chart, Column, Facts, Figure, Gallery, Series, Table, Thumbnail, Verbatim
 from lar.results.coverage import Coverage
 from lar.results.findings import Finding
 from lar.results.result import Result, Verdict
@@ -50,6 +50,8 @@ def _store_block(block: Block) -> dict[str, Any]:
         return {"type": "paragraph", "text": block}
     if isinstance(block, Verbatim):
         return {"type": "verbatim", **block._asdict()}
+    if isinstance(block, Gallery):
+        return {"type": "gallery", **block._asdict(), "pictures": [one._asdict() for one in block.pictures]}
     if isinstance(block, Facts):
         return {"type": "facts", "title": block.title, "facts": _store_facts(block)}
     if isinstance(block, Table):
@@ -68,6 +70,8 @@ def _restore_block(entry: Entry) -> Block:
     match entry["type"]:
         case "verbatim":
             return Verbatim(**fields)
+        case "gallery":
+            return Gallery([Thumbnail(**one) for one in fields.pop("pictures")], **fields)
         case "facts":
             return Facts(_restore_facts(entry["facts"]), entry["title"])
         case "table":

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from lar import text
 from lar.results import cells
-from lar.results.blocks import Block, Chart, Facts, Series, Table
+from lar.results.blocks import Block, Chart, Facts, Gallery, Series, Table
 from lar.results.result import Result
 
 SPARKS, SPARKLINE_WIDTH = "▁▂▃▄▅▆▇█", 48
@@ -35,6 +35,8 @@ def render_block(block: Block) -> list[str]:
         return list(_table(block))
     if isinstance(block, Chart):
         return text.table(sparklines(block))
+    if isinstance(block, Gallery):
+        return [f"  {picture.caption}" for picture in block.pictures]
     return [f"  {line}" for line in block.text.expandtabs(4).split("\n")]
 
 

@@ -1,0 +1,88 @@
+"""Arranging the rows of two detectors whose order is free, so that their values can be compared."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from lar.judging.objects.layout import Layout, Rows, numbers
+from lar.judging.objects.matching import LONG_LIST, SAME_OBJECT, match, overlaps, pair_rows
+from lar.judging.task import Values
+from lar.tensors import Array
+
+_ROUNDING = 1e-3
+_NONE = np.empty(0, int)
+
+
+def reordered(layout: Layout, original: Values, other: Values, items: Sequence[tuple[Rows, Rows]]) -> Values:
+    """Return the other's outputs with their rows in the original's order, if their shapes are the same."""
+    ours, theirs = numbers(original), numbers(other)
+    if any(ours[name].shape != theirs[name].shape for name in layout.outputs):
+        return other
+    truth, source = _by_row(layout, ours), _by_row(layout, theirs)
+    result = {name: rows.copy() for name, rows in source.items()}
+    for one, two in items:
+        if not np.array_equal(one.places, two.places):
+            return other
+        first, second = pair_rows(one, two)
+        cut = one.places[first[_tie_at_the_cut(one, first, two, second)]]
+        for name, rows in result.items():
+            rows[one.places[first]] = source[name][two.places[second]]
+            rows[cut] = truth[name][cut]
+    return {name: rows.reshape(theirs[name].shape) for name, rows in result.items()}
+
+
+def objects_alone(
+    layout: Layout, original: Values, other: Values, items: Sequence[tuple[Rows, Rows]]
+) -> tuple[Values, Values]:
+    """Return each side's rows of the objects, or all rows in pairs if there are no objects.
+
+    The faint rows that fill a list are other ones after any change, and would drown the objects' noise.
+    An object that one list lacks is there with a score of 0.
+    """
+    pairs, lone = [], ([_NONE], [_NONE])
+    for one, two in items:
+        if one.labels is None:
+            first, second = pair_rows(one, two)
+            is_object = np.maximum(one.best()[0][first], two.best()[0][second]) > one.threshold
+            first, second = first[is_object], second[is_object]
+        else:
+            *found, (first, second) = match(one, two)
+            for rows, side, places in zip((one, two), found, lone, strict=True):
+                places.append(rows.places[side.objects.rows[side.is_disputed]])
+        pairs.append([one.places[first], two.places[second]])
+    if not any(map(len, [*(first for first, _ in pairs), *lone[0], *lone[1]])):
+        pairs = [[one.places[a], two.places[b]] for one, two in items for a, b in [pair_rows(one, two)]]
+    tables = [_by_row(layout, numbers(values)) for values in (original, other)]
+
+    def taken(side: int, places: Iterable[Array]) -> dict[str, Array]:
+        return {name: rows[np.concatenate([_NONE, *places])] for name, rows in tables[side].items()}
+
+    missed, added = taken(0, lone[0]), taken(1, lone[1])
+    unmissed, unadded = (layout.unscored(each, original) for each in (missed, added))
+    sides = []
+    for side, rest in enumerate([(missed, unadded), (unmissed, added)]):
+        pieces = taken(side, (pair[side] for pair in pairs)), *rest
+        joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in layout.by_row}
+        joined[layout.outputs[0]] = layout.tidied(joined[layout.outputs[0]], original)
+        # The number of objects is for the task to judge.
+        sides.append({name: joined[name][None] if name in joined else original[name] for name in layout.outputs})
+    return sides[0], sides[1]
+
+
+def _by_row(layout: Layout, arrays: dict[str, Array]) -> dict[str, Array]:
+    first = arrays[layout.outputs[0]]
+    count = first.size // first.shape[-1]
+    rank = 2 if first.ndim > 2 else 1
+    return {n: arrays[n].reshape(count, math.prod(arrays[n].shape[rank:])) for n in layout.by_row}
+
+
+def _tie_at_the_cut(one: Rows, first: Array, two: Rows, second: Array) -> Array:
+    """Return which pairs are two different rows that have tied for the last places of a long list."""
+    if one.labels is None or two.labels is None or len(one) < LONG_LIST:
+        return np.zeros(len(first), bool)
+    scores = np.stack([one.scores[first, 0], two.scores[second, 0]])
+    is_last = np.isclose(scores, scores[0].min(), rtol=_ROUNDING, atol=2e-7).all(0)
+    is_other = overlaps(one.boxes[first], two.boxes[second]) < (1 + SAME_OBJECT) / 2
+    is_cut = is_last & (is_other | (one.labels[first] != two.labels[second]))
+    return np.asarray(is_cut & (is_cut.sum() <= len(one) / 2))
