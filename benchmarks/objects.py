@@ -31,7 +31,8 @@ class Counts(NamedTuple):
         return 2 * self.shared / (2 * self.shared + self.missed + self.others) if any(self) else math.nan
 
     def __str__(self) -> str:
-        return f"{self.shared} of {self.shared + self.missed} objects, and {self.others} others: F1 {self.f1:.3f}"
+        shared, missed, others = self
+        return f"{shared} of {shared + missed} objects, and {others} others: F1 {self.f1:.3f}"
 
 
 def overlap(a: Sequence[float], b: Sequence[float]) -> float:

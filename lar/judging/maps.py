@@ -70,7 +70,11 @@ def find_map(clues: Clues, name: str, value: Array) -> Map | None:
         is_sure = np.mean(abs(values - 0.5) > 0.48) > 0.8
         is_likely = is_hinted or min(np.mean(values < 0.1), np.mean(values > 0.9)) > 0.05
         reason = f"{name} has a probability for each pixel"
-        return Map(kind, axis, True, reason, bool(is_sure)) if is_sure or (is_likely and fit.channels > 1) else None
+        return (
+            Map(kind, axis, True, reason, bool(is_sure))
+            if is_sure or (is_likely and fit.channels > 1)
+            else None
+        )
     if last not in (*_LAYERS, "LogSoftmax", None) or not (values < 0).any():
         return None
     if not (is_hinted or _look_like_logits(values, fit, classes)) or fit.scale < 1 / 16:

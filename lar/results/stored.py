@@ -5,7 +5,19 @@ from typing import Any
 
 from lar import text
 from lar.results import cells
-from lar.results.blocks import Block, Box, Chart, Column, Facts, Figure, Gallery, Series, Table, Thumbnail, Verbatim
+from lar.results.blocks import (
+    Block,
+    Box,
+    Chart,
+    Column,
+    Facts,
+    Figure,
+    Gallery,
+    Series,
+    Table,
+    Thumbnail,
+    Verbatim,
+)
 from lar.results.coverage import Coverage
 from lar.results.findings import Finding
 from lar.results.result import Result, Verdict

@@ -66,7 +66,9 @@ def objects_alone(
         joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in layout.by_row}
         joined[layout.outputs[0]] = layout.tidied(joined[layout.outputs[0]], original)
         # The number of objects is for the task to judge.
-        sides.append({name: joined[name][None] if name in joined else original[name] for name in layout.outputs})
+        sides.append(
+            {name: joined[name][None] if name in joined else original[name] for name in layout.outputs}
+        )
     return sides[0], sides[1]
 
 

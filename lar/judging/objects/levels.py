@@ -39,7 +39,9 @@ class Levels(Layout):
                 count = anchors * layout.count_cells(pictures, stride)
                 level = {name: value for name, value in arrays.items() if value.shape[-2] == count}
                 scores = [name for name, value in level.items() if layout.are_probabilities(value)]
-                sides = [name for name, value in level.items() if name not in scores and value.shape[-1] % 4 == 0]
+                sides = [
+                    name for name, value in level.items() if name not in scores and value.shape[-1] % 4 == 0
+                ]
                 if len(scores) == len(sides) == 1 and scores[0] not in outputs:
                     outputs += [*scores, *sides]
                     strides.append(stride)

@@ -112,7 +112,9 @@ class Listed(Layout):
         if self.counter and counts is None:
             raise ValueError("the numbers of objects do not fit the list")
         if len(lead) == 2:
-            return [own[: None if counts is None else counts[n]] for n, own in enumerate(places.reshape(lead))]
+            return [
+                own[: None if counts is None else counts[n]] for n, own in enumerate(places.reshape(lead))
+            ]
         if counts is not None:
             return np.split(places, counts.cumsum())[:-1]
         if numbers.shape[1] and pictures:
@@ -123,7 +125,9 @@ class Listed(Layout):
 def _table(arrays: Mapping[str, Array], names: list[str]) -> Array:
     rank = arrays[names[0]].ndim - 1
     count = math.prod(arrays[names[0]].shape[:rank])
-    return np.hstack([layout.floats(arrays[n]).reshape(count, math.prod(arrays[n].shape[rank:])) for n in names])
+    return np.hstack(
+        [layout.floats(arrays[n]).reshape(count, math.prod(arrays[n].shape[rank:])) for n in names]
+    )
 
 
 def _where(order: str, role: str) -> list[int]:
@@ -138,7 +142,10 @@ def _find_order(table: Array, *, is_forced: bool = False) -> str:
 
     def fitness(order: str) -> tuple[bool, ...]:
         score, boxes = order.index("s"), table[:, _where(order, "b")]
-        fits = layout.are_probabilities(table[:, score]) and is_whole[_where(order, "l") + _where(order, "n")].all()
+        fits = (
+            layout.are_probabilities(table[:, score])
+            and is_whole[_where(order, "l") + _where(order, "n")].all()
+        )
         return bool(fits), not is_whole[score], layout.are_corners(boxes), _is_sorted(table[:, score])
 
     orders = [each for each in _ORDERS if len(each) == width] + ["bbbbsl".ljust(width, "e")] * (width > 6)
@@ -147,7 +154,13 @@ def _find_order(table: Array, *, is_forced: bool = False) -> str:
 
 
 def _is_list(
-    table: Array, order: str, lead: tuple[int, ...], clues: Clues, pictures: Pictures | None, *, is_chosen: bool
+    table: Array,
+    order: str,
+    lead: tuple[int, ...],
+    clues: Clues,
+    pictures: Pictures | None,
+    *,
+    is_chosen: bool,
 ) -> bool:
     """Return whether a table whose columns could be those of a list is one."""
     labels, scores = table[:, _where(order, "l")], table[:, order.index("s")]

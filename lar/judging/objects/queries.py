@@ -28,7 +28,9 @@ class Queries(Layout):
 
     @classmethod
     def find(cls, clues: Clues, pictures: Pictures | None) -> Self | None:
-        arrays = {n: v for n, v in layout.numbers(clues.outputs).items() if v.size and v.dtype.kind not in "iub"}
+        arrays = {
+            n: v for n, v in layout.numbers(clues.outputs).items() if v.size and v.dtype.kind not in "iub"
+        }
         found = []
         for (box_name, boxes), (name, scores) in permutations(arrays.items(), 2):
             if boxes.shape[2:] not in ((4,), (1, 4)) or scores.ndim != 3 or len(scores) != len(boxes):
@@ -36,7 +38,9 @@ class Queries(Layout):
             # What a loop gives step by step is a sequence, such as the cells of a table.
             if not layout.is_told(clues) and "Loop" in clues.about.ops_behind(box_name)[:1]:
                 continue
-            if boxes.shape[1] in scores.shape[1:] and layout.could_be_boxes(layout.floats(boxes).reshape(-1, 4)):
+            if boxes.shape[1] in scores.shape[1:] and layout.could_be_boxes(
+                layout.floats(boxes).reshape(-1, 4)
+            ):
                 is_last = scores.shape[1] != boxes.shape[1]
                 table = layout.floats(scores.swapaxes(1, 2) if is_last else scores)
                 is_told = layout.is_told(clues)
@@ -75,8 +79,10 @@ class Queries(Layout):
         ]
 
 
-def _read_scores(table: Array, clues: Clues, is_told: bool, has_pictures: bool) -> tuple[bool, int | None] | None:
-    """Return whether scores are logits and which class is the background, or None if they are no detector's."""
+def _read_scores(
+    table: Array, clues: Clues, is_told: bool, has_pictures: bool
+) -> tuple[bool, int | None] | None:
+    """Return whether a detector's scores are logits, and its background class. None for other scores."""
     _, count, classes = table.shape
     rows = table.reshape(-1, classes)
     if count < _LEAST_QUERIES and not is_told:

@@ -99,7 +99,9 @@ class Yolo(Layout):
                 boxes = np.hstack([boxes[:, :2] + grid[:, :2], np.exp(boxes[:, 2:])]) * grid[:, 2:]
             is_centred = not (self.is_decoded and layout.are_corners(true[:, :4]))
             boxes, places = layout.corners(boxes, is_centred=is_centred), np.arange(len(rows))
-            found.append(Rows(boxes, scores, rows[:, end:], self.is_anchored, places=places + number * len(rows)))
+            found.append(
+                Rows(boxes, scores, rows[:, end:], self.is_anchored, places=places + number * len(rows))
+            )
         return found
 
     def parts(self, name: str, value: Array) -> Mapping[str, Array]:

@@ -2,9 +2,13 @@
 
 from lar.judging.task import Task
 from lar.judging.tasks.classification import Classification
+from lar.judging.tasks.detection import Detection
 from lar.judging.tasks.regression import Regression
+from lar.judging.tasks.segmentation import Segmentation
 
 BUILT_IN: list[type[Task]] = [
+    Detection,
+    Segmentation,
     Classification,
     Regression,
 ]

@@ -76,7 +76,9 @@ class Detection(Task):
         shared, missed, others, close_calls = figures.values()
         loss = sums["error"] / sums["weight"] if sums["weight"] else 0
         if sums["unread"]:
-            words = f"the outputs for {text.count(int(sums['unread']), 'input set')} cannot be read as objects"
+            words = (
+                f"the outputs for {text.count(int(sums['unread']), 'input set')} cannot be read as objects"
+            )
             return Standing(None, words, 0, np.inf, figures=figures)
         if not (count := shared + missed + others):
             words = "all objects are close calls" if close_calls else "neither model finds an object"
@@ -111,7 +113,11 @@ class Detection(Task):
 
 
 def _count(found: Match) -> dict[str, float]:
-    shared, missed, others = len(found.pairs[0]), found.original.is_disputed.sum(), found.other.is_disputed.sum()
+    shared, missed, others = (
+        len(found.pairs[0]),
+        found.original.is_disputed.sum(),
+        found.other.is_disputed.sum(),
+    )
     close_calls = len(found.original.is_shared) + len(found.other.is_shared) - 2 * shared - missed - others
     return {"shared": shared, "missed": int(missed), "others": int(others), "close_calls": int(close_calls)}
 

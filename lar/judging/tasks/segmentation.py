@@ -63,7 +63,10 @@ class Segmentation(Task):
         if not (found := {name: each for name, each in guesses.items() if each}):
             return None
         found = {name: each for name, each in found.items() if each.is_sure} or found
-        maps = {n: {"kind": m.kind, "axis": m.axis, "probabilities": m.are_probabilities} for n, m in found.items()}
+        maps = {
+            n: {"kind": m.kind, "axis": m.axis, "probabilities": m.are_probabilities}
+            for n, m in found.items()
+        }
         first = next(iter(found.values()))
         return cls(list(found), first.reason, maps, first.is_sure)
 
@@ -136,12 +139,16 @@ class Segmentation(Task):
         layers: defaultdict[tuple[int, int], list[_Region]] = defaultdict(list)
         for key in sorted(key.removesuffix(" union") for key in sums if key.endswith(" union")):
             number, channel, label = map(int, key.split())
-            union, both, near, *soft = (sums.get(f"{key} {k}", 0) for k in ("union", "both", "near", "off", "all"))
+            union, both, near, *soft = (
+                sums.get(f"{key} {k}", 0) for k in ("union", "both", "near", "off", "all")
+            )
             is_set = self.maps[self.outputs[number]]["kind"] == "set"
             loss = soft[0] / soft[1] if soft[1] else 1 - both / union
             # A class of a few stray pixels would count for as much as any other.
             weight = min(union * items / sums["speck"], 1)
-            region = _Region(f"class {channel if is_set else label}", both / union, near / union, loss, weight)
+            region = _Region(
+                f"class {channel if is_set else label}", both / union, near / union, loss, weight
+            )
             layers[number, channel].append(region)
         outputs = defaultdict(list)
         for (number, _), regions in layers.items():
@@ -149,7 +156,9 @@ class Segmentation(Task):
                 # Of a region and its background, the smaller overlaps less.
                 is_set = self.maps[self.outputs[number]]["kind"] == "set"
                 outputs[number] += [min(regions, key=lambda r: (r.overlap, -r.loss))] if is_set else regions
-        return min(outputs.values(), key=lambda each: (_mean(each, "overlap"), -_mean(each, "loss")), default=[])
+        return min(
+            outputs.values(), key=lambda each: (_mean(each, "overlap"), -_mean(each, "loss")), default=[]
+        )
 
 
 def _log(probabilities: Array) -> Array:
@@ -163,7 +172,9 @@ def _compare(original: Array, other: Array) -> _Layer:
     unit = min(float(np.ptp(original, 0).mean()) / 8, 1) or 1
     is_close = original.max(0) - np.take_along_axis(original, theirs[None], 0)[0] < _NEAR_TIE * unit
     present = np.flatnonzero(np.bincount(np.r_[ours.ravel(), theirs.ravel()]))
-    powers = (np.exp((side[present] - side.max(0)) / unit).reshape(len(present), -1) for side in (original, other))
+    powers = (
+        np.exp((side[present] - side.max(0)) / unit).reshape(len(present), -1) for side in (original, other)
+    )
     p, q = (each / each.sum(0) for each in powers)
     off = np.square(p - q).sum(1, dtype=float)
     soft = zip(off, off + (p * q).sum(1, dtype=float), strict=True)
@@ -184,7 +195,7 @@ def _count(layer: _Layer) -> Iterator[tuple[str, float]]:
     for index, label in enumerate(labels.tolist()):
         sums = {"union": unions[index], "both": both[index], "near": near[index]}
         sums |= zip(("off", "all"), layer.soft.get(label, ()), strict=False)
-        # A region errs along its edge, so that gives the number of its cases. The largest has none of its own.
+        # A region errs along its edge, which gives the number of its cases. The background has no edge.
         sums["edge"] = 0 if index == unions.argmax() else math.sqrt(unions[index]) * 2
         yield from ((f"{label} {key}", float(value)) for key, value in sums.items())
 
