@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lar import Finding, GraphModel, Iteration, Result, Run, StatefulCheck, UsageError, text
 from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import modules
+from lar.inputs.choice import CHOICE
 from lar.judging import computed_on, conclude, error_at, items_of, judge_for
 from lar.results.findings import first_error
 from lar.tensors import Discrepancy, named_paths
@@ -42,6 +43,8 @@ class ExpectCheck(StatefulCheck):
         """The totals of the inner tensors. The judge has those of the outputs."""
 
     def lar_before_load(self, run: Run) -> None:
+        # Values that were stored for generated inputs are those of a plain run.
+        run.stash[CHOICE] = run.stash[CHOICE] or {}
         for path in named_paths(run.flags[CHECK]):
             run.protect(path)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lar import Finding, Iteration, LarError, Option, Result, Run, UsageError, hookimpl, text
+from lar.inputs.choice import CHOICE
 from lar.tensors import Value
 from lar_plugins.data.checkpoints import resume
 from lar_plugins.data.checkpoints.checkpoint import Checkpoint, Draft, read_checkpoint
@@ -48,6 +49,7 @@ class Checkpoints(Option):
             self._resumed = resume.choose(run, source, file, needs_outputs=is_in_place)
             if self._resumed:
                 run.inputs.version = self._resumed.facts.get("inputs_version", 1)
+                run.stash[CHOICE] = self._resumed.facts.get("inputs_choice") or {}
                 own = self._resumed.facts["outputs_from"]
                 self._outputs_from = own if is_in_place else self._resumed.iteration + 1
             elif self._folder.has_results or not is_in_place:
@@ -167,6 +169,7 @@ class Checkpoints(Option):
             "feed_position": run.inputs.reader and run.inputs.reader.locate(index)[0].stop,
             "generator": {"seed": run.engine.seed},
             "inputs_version": run.inputs.version,
+            "inputs_choice": run.stash[CHOICE],
             "fingerprints": self._identity,
             "environment": run.environment(),
             "findings": [

@@ -43,6 +43,9 @@ class InputGenerator:
         self.picture_sizes: dict[str, int] = {}
         """The sizes of the free sides of pictures."""
         self.picture_origin = ""
+        self.preferred_sizes: Mapping[str, int] = {}
+        self.preferred_recipes: Mapping[str, Recipe] = {}
+        """These two are what the model responds to better than to the plain ones."""
         self._is_training = False
         self._typed_relations = [Relation(*pair) for pair in settings.formulas.items()]
 
@@ -83,10 +86,11 @@ class InputGenerator:
         *,
         sizes: Mapping[str, int] = {},
         chosen: Mapping[str, Recipe] = {},
+        draw: int = 0,
     ) -> Completion:
         """Generate what is not given. The shapes of the `leading` inputs overrule the flags.
 
-        `sizes` and the `chosen` recipes take the place of lar's own choices.
+        `sizes` and the `chosen` recipes take the place of lar's own choices. Each `draw` has other values.
         """
         missing = [port for port in self.declared if port.name not in given]
         if not missing or self._run.flags["strict"]:
@@ -110,7 +114,8 @@ class InputGenerator:
         past = None if cache.past is None else settled.by_name.get(cache.past, 1)
         new = cache.new if isinstance(cache.new, int) else settled.by_name.get(cache.new, 1)
         padding, version = self.left_padding(given), self._run.inputs.version
-        ranges = {name: Recipe(*ends) for name, ends in self.settings.ranges.items()} | dict(chosen)
+        ranges = {name: Recipe(*ends) for name, ends in self.settings.ranges.items()}
+        ranges |= {**self.preferred_recipes, **chosen}
         for port in missing:
             recipe = ranges.get(port.name)
             if guide := guides.get(port.name):
@@ -122,7 +127,7 @@ class InputGenerator:
                 port,
                 by_port[port],
                 recipe or recipes.choose_recipe(port, needs),
-                self._run.flags["seed"],
+                self._run.flags["seed"] + draw,
                 needs,
             )
         result.shapes = {port.name: shape for port, shape in by_port.items()}
@@ -164,7 +169,13 @@ class InputGenerator:
     def _settle(self, wanted: Sequence[str], known: Mapping[str, int], given: Mapping[str, Value]) -> Sizes:
         past, relations = self.cache.past, self._typed_relations + self.relations
         last = {past: 0 if self._starts_empty(given) else 1} if past else {}
-        known = {**self.needed_sizes, **self.picture_sizes, **self.found_sizes, **known}
+        known = {
+            **self.needed_sizes,
+            **self.picture_sizes,
+            **self.found_sizes,
+            **self.preferred_sizes,
+            **known,
+        }
         sizes = settle(wanted, known, relations, last)
         self._check_formulas(sizes.by_name)
         return sizes

@@ -26,7 +26,8 @@ class SizedInputs:
         sizes = shapes.implied_dims(ports, shapes.shapes_of(self._run.inputs.sets[0]))
         related = (relation.dim for relation in generator.relations)
         settled = {*generator.needed_sizes, *generator.settings.formulas, *related}
-        unchosen = {*self._first.sizes.defaulted, *self._own.found_sizes, *self._own.picture_sizes}
+        own = self._own
+        unchosen = {*self._first.sizes.defaulted, *own.found_sizes, *own.picture_sizes, *own.preferred_sizes}
         batches = shapes.batch_dims(ports)
         places: dict[str, list[tuple[str, int]]] = {}
         for port in (port for port in ports if port.name not in self._run.model.internal):
@@ -73,4 +74,5 @@ class SizedInputs:
         own = self._own
         generator = InputGenerator(self._run, own.settings._replace(ports=own.declared, dims={}))
         generator.declared, generator.survey = own.declared, own.survey
+        generator.preferred_recipes = own.preferred_recipes
         return generator

@@ -1,13 +1,17 @@
 """Filling `run.inputs.sets`."""
 
-from collections.abc import Generator, Mapping
-from functools import partial
+from collections.abc import Callable, Generator, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, tensors, text
+from lar.engine import Inference
+from lar.flags import Trait
+from lar.inputs.choice import CHOICE
+from lar.inputs.trial import open_trial
 from lar.tensors import Value
 from lar.tensors.formats import is_image
 from lar_plugins.data.inputs import notes, settings, shapes
@@ -93,16 +97,41 @@ class Inputs(Option):
     def _complete_first(
         self, run: Run, given: Mapping[str, Value], supplied: Mapping[str, Value]
     ) -> Completion:
-        generator = self._generator
+        generator, trial = self._generator, cache(partial(open_trial, run))
         first = generator.complete(given, supplied)
         batches = shapes.batch_dims(generator.declared)
         dims = [dim for dim in first.sizes.defaulted if dim not in batches]
         if dims and not generator.cache.past:
             from lar_plugins.data.inputs.search import find_sizes
 
-            find_sizes(run, generator, given, dims, first.sizes.by_name)
-        is_resized = generator.found_sizes or generator.picture_sizes
-        return generator.complete(given, supplied) if is_resized else first
+            find_sizes(run, generator, given, dims, first.sizes.by_name, trial)
+        if generator.found_sizes or generator.picture_sizes:
+            first = generator.complete(given, supplied)
+        if run.stash[CHOICE] is None and self._may_search(run, first):
+            self._search(run, first, given, trial)
+        if not (stored := run.stash[CHOICE]):
+            return first
+        from lar_plugins.data.inputs.choices import Choice
+
+        generator.preferred_sizes, generator.preferred_recipes = Choice.from_json(stored)
+        return generator.complete(given, supplied)
+
+    def _may_search(self, run: Run, first: Completion) -> bool:
+        """Return whether values will be judged on generated data, beside which only settings are given."""
+        inputs, generator = run.inputs, self._generator
+        if not (run.flags.has(Trait.JUDGES_VALUES) and first.generated) or run.feed or len(inputs.sets) > 1:
+            return False
+        is_stateful = inputs.carried or inputs.guides or run.model.is_stepped or generator.cache.past
+        given = (port for port in generator.declared if port.name in inputs.sets[0])
+        return not is_stateful and all(map(shapes.is_setting, given))
+
+    def _search(
+        self, run: Run, first: Completion, given: Mapping[str, Value], trial: Callable[[], Inference | None]
+    ) -> None:
+        from lar_plugins.data.inputs.response import ResponseSearch
+
+        if infer := trial():
+            run.stash[CHOICE] = ResponseSearch(run, self._generator, given, infer).choose(first).as_json()
 
     def _refit(self, run: Run, iteration: Iteration, replaced: Mapping[str, Value]) -> None:
         inputs = iteration.inputs

@@ -16,6 +16,7 @@ from lar.version import INPUTS_VERSION
 FLOATS = (0.1, 1.0)
 MAX_BYTES = 8 * 10**9
 VALUES_SHOWN = 6
+PICTURE, VOICE, TEXT = "a picture of text and shapes", "a voice", "the bytes of a text"
 
 
 class Recipe(NamedTuple):
@@ -35,6 +36,8 @@ class Recipe(NamedTuple):
     """The values to draw from."""
     column: int | None = None
     """The one place along the last axis that it is for."""
+    axis: int | None = None
+    """If it is set, the values form what `role` says, with a picture's channels or the time on this axis."""
 
 
 def constant(value: float, role: str = "") -> Recipe:
@@ -221,6 +224,14 @@ def _draw(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], recipe
     if recipe.choices:
         drawn = rng.integers(len(recipe.choices), size=math.prod(shape))
         return np.array(recipe.choices, dtype.numpy)[drawn].reshape(shape)
+    if recipe.axis is not None and math.prod(shape):
+        from lar_plugins.data.inputs import patterns
+
+        if recipe.role == TEXT:
+            return patterns.texts(rng, shape).astype(dtype.numpy)
+        draw = patterns.pictures if recipe.role == PICTURE else patterns.voices
+        shares = draw(rng, shape, recipe.axis)
+        return np.ascontiguousarray(shares * recipe.high + (1 - shares) * recipe.low, dtype.numpy)
     if recipe.exactly:
         return np.resize(recipe.exactly, shape).astype(dtype.numpy)
     if recipe.counts_up:

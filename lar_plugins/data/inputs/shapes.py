@@ -30,6 +30,11 @@ def batch_dims(ports: Sequence[Port]) -> set[str]:
     return named | {dim for dim in firsts if isinstance(dim, str)}
 
 
+def is_setting(port: Port) -> bool:
+    """Return whether an input holds just a few numbers, which are a threshold or the like, and no data."""
+    return not port.containers and port.shape in [(), *((n,) for n in range(5))]
+
+
 def shapes_of(values: Mapping[str, Value]) -> dict[str, tuple[int, ...]]:
     return {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
 

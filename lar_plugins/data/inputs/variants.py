@@ -30,7 +30,9 @@ class Variants:
 
     def __iter__(self) -> Iterator[InputVariant]:
         generated = self._first.generated
-        data = [port.name for port in self._generator.declared if not _is_setting(port)] or list(generated)
+        data = [port.name for port in self._generator.declared if not shapes.is_setting(port)] or list(
+            generated
+        )
         signed = {port.name: SIGNED for port in self._ports if port.name in data and self._is_plain(port)}
         if signed:
             yield InputVariant("signed values", self._candidates([{}], [signed]))
@@ -38,6 +40,8 @@ class Variants:
         first_larger = next(iter(larger.values()), [])
         for purpose, choices in larger.items():
             yield InputVariant(purpose, self._candidates(choices, [signed, {}] if signed else [{}]))
+        if least := {dim: self._generator.found_sizes.get(dim, 1) for dim in self._generator.preferred_sizes}:
+            yield InputVariant("the least sizes", self._candidates([least], [{}]))
         if masks := [p.name for p in self._ports if generated[p.name].recipes[0].role == "a mask"]:
             yield InputVariant("a mask with padding", self._padded(masks, [*first_larger, {}]))
         for name, value in list(self._other_branches())[:MAX_BRANCHES]:
@@ -68,7 +72,8 @@ class Variants:
 
     def _is_plain(self, port: Port) -> bool:
         is_float = port.dtype is not None and port.dtype.kind == "float" and port.dtype.limits[0] < 0
-        return is_float and self._first.generated[port.name].recipes[0] == Recipe(*FLOATS)
+        is_usual = self._first.generated[port.name].recipes[0] == Recipe(*FLOATS)
+        return is_float and (is_usual or port.name in self._generator.preferred_recipes)
 
     def _candidates(
         self, sizes: list[dict[str, int]], recipes: list[dict[str, Recipe]]
@@ -85,7 +90,8 @@ class Variants:
     def _larger_sizes(self) -> Iterator[tuple[str, list[dict[str, int]]]]:
         """Yield each purpose with the sizes that would serve it, the best first."""
         generator, cache = self._generator, self._generator.cache
-        free, batches = self._first.sizes.defaulted, shapes.batch_dims(generator.declared)
+        free = [*self._first.sizes.defaulted, *generator.preferred_sizes]
+        batches = shapes.batch_dims(generator.declared)
         axes = {dim: axis for port in generator.declared[::-1] for axis, dim in enumerate(named_shape(port))}
         batch = {dim: 2 for dim in free if dim in batches}
         # Sizes differ by axis and not by name, as unnamed dimensions often have to be equal.
@@ -143,11 +149,6 @@ class Variants:
             return tuple(test(*(value, limit)[:: -1 if place else 1]) for test, place, limit in tests)
 
         return outcomes, [limit for _, _, limit in tests]
-
-
-def _is_setting(port: Port) -> bool:
-    """Return whether an input holds just a few numbers, which are a threshold or the like, and no data."""
-    return not port.containers and port.shape in [(), *((n,) for n in range(5))]
 
 
 def _distinct(*choices: Mapping[str, int]) -> list[dict[str, int]]:

@@ -124,7 +124,7 @@ class Fitting(Option):
 
         These runs also warm it up. Random operators repeat their draws in a fresh session.
         """
-        return [model.outputs_for(inputs) for inputs in (self._run.inputs.sets * 2)[:2]]
+        return [model.timed_outputs_for(inputs) for inputs in (self._run.inputs.sets * 2)[:2]]
 
     def _open(self, engine: Engine) -> Model:
         reference = ReferenceModel(self._run, engine=engine)

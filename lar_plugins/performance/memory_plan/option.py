@@ -40,7 +40,7 @@ class MemoryInfo(Option):
 
 
 def _study(run: Run, iteration: Iteration) -> dict[str, Any]:
-    graph = run.graph_model.optimized_graph
+    graph = run.graph_model.timed_graph
     # The second run is the first with the engine's own plan.
     trace = run.model.profile([iteration.inputs] * 2, 1)
     if trace.lineage is None:
