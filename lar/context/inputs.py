@@ -82,6 +82,8 @@ class RunInputs:
         """The iterations take these in turn. With a feed, its first values are among them."""
         self.origins: dict[str, str] = {}
         """The origin of each input that was not generated."""
+        self.guessed: set[str] = set()
+        """The inputs whose values lar has generated without a range from the user."""
         self.batch_size: int | None = None
         """The size that the user gave to the batch dimension."""
         self.ports: Sequence[Port] = ()

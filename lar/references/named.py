@@ -19,18 +19,21 @@ from lar.references.model import ReferenceModel
 UNOPTIMIZED = ("unoptimized", "unoptimised")
 OF_A_FLAVOUR = re.compile(r"[a-z]\w+:(?!\d+$)")
 """Such as `torch:model.py:build`, but no numbered device."""
-_KINDS = "REF is unoptimized, a device, a model file, FLAVOUR:FILE or torch:FILE.py:FUNCTION."
+_KINDS = "REF is unoptimized, a device, a model file, FLAVOUR:FILE, or torch: or python:FILE.py:FUNCTION."
 
 
 class NamedReference(ReferenceModel):
     """The reference that `--FLAG REF` and `--FLAG_provider_option` describe."""
 
-    def __init__(self, run: Run, flag: str) -> None:
-        self.spec = spec = str(run.flags[flag])
-        self._options, file = dict(run.flags[f"{flag}_provider_option"]), path(spec)
+    def __init__(self, run: Run, flag: str, spec: str | None = None) -> None:
+        """A `spec` takes the place of the flag's value. It is never a file, and has no provider options."""
+        is_flagged, label = spec is None, spec or f"--{flag} {run.flags[flag]}"
+        self.spec = spec = spec or str(run.flags[flag])
+        self._options, file = dict(run.flags[f"{flag}_provider_option"]) if is_flagged else {}, path(spec)
         self.is_other_file = file.is_file() or file.suffix.lower() in (".onnx", ".ort") or len(file.parts) > 1
         self.is_other_file |= file.is_dir() and run.model.is_stepped
         self.is_other_file |= bool(OF_A_FLAVOUR.match(spec))
+        self.is_other_file &= is_flagged
         self._changes: dict[str, Any] = {}
         if spec.lower() in UNOPTIMIZED:
             self.is_other_file, self._changes = False, {"optimization": "none"}
@@ -40,7 +43,6 @@ class NamedReference(ReferenceModel):
             except DeviceError as error:
                 hints = text.suggestion(spec.lower(), UNOPTIMIZED[:1]) or error.details
                 raise DeviceError(f"--{flag}: {error.message}", *hints, _KINDS) from error
-        label = f"--{flag} {spec}"
         super().__init__(run, _open_file(run, spec, label) if self.is_other_file else None, label=label)
 
     @property

@@ -86,6 +86,7 @@ class Inputs(Option):
             values.update({name: _read_only(value) for name, value in (values | generated).items()})
             for name in generated:
                 self._own.setdefault(name, []).append(values[name])
+        inputs.guessed = self._own.keys() - ranges.keys()
         notes.tell(run, generator, self._first)
         if self._images or self._own.keys() - inputs.carried.keys():
             run.inputs.refit = partial(self._refit, run)

@@ -1,5 +1,6 @@
 """Finding sizes at which a model runs, for its pictures and wherever 1 does not work."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
@@ -55,6 +56,8 @@ def find_sizes(
             return
     # A picture that does not run at the usual size tries the others from there, and not from one pixel.
     order = sorted(SIZES, key=lambda size: (size < USUAL_SIDE, abs(size - USUAL_SIDE))) if pictures else SIZES
+    if pictures and run.inputs.version > 2:  # A large picture takes long to fail.
+        order = sorted(SIZES, key=lambda size: abs(math.log(size / USUAL_SIDE)))
     if not pictures and runs_at({}):
         return
     most_in_one = max(sum(dim in dims for dim in shapes.free_dims(port)) for port in generator.declared)
