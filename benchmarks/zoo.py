@@ -1,4 +1,4 @@
-"""Sound models that products ship, from their makers' own wheels: `python benchmarks/zoo.py FOLDER [NAME ...]`.
+"""Sound models that products ship, from their makers' wheels: `python benchmarks/zoo.py FOLDER [NAME ...]`.
 
 Each becomes FOLDER/zoo/NAME.onnx. Nothing is installed. `input_set` makes inputs to which a model responds.
 """

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lar.comparison.control_flow import Divergences, trip_markers
-from lar.comparison.masks import MaskTrials, without_mask
+from lar.comparison.masks import Taker, without_mask
 from lar.comparison.matching import Pair, Side, View, match
 from lar.graph import FetchedTensor, Scope, Tensor
 from lar.graph.walk import intercept
@@ -49,7 +49,8 @@ class Lockstep:
         self._ours, self._theirs, self._reference, self._ignored = ours, theirs, reference, ignored
         matched = match(ours, theirs, outputs)
         wanted = [pair for pair in matched if pair.subject not in ignored]
-        self._passed_over = {view.tensor for p in matched if p.subject in ignored for view in p[1:]}
+        self.passed_over = {view.tensor for p in matched if p.subject in ignored for view in p[1:]}
+        """The tensors of both running graphs that stand for ignored ones."""
         self.pairs = [pair for pair in wanted if not pair.obstacle]
         self.skipped = {pair.subject: pair.obstacle for pair in wanted if pair.obstacle}
 
@@ -115,16 +116,16 @@ class Lockstep:
         self._our_walk.release()
         self._their_walk.release()
 
-    def harmless_masks(
-        self, subjects: Sequence[Tensor], iteration: Iteration, tolerance: Tolerance
-    ) -> set[Tensor]:
-        """Return the masks without effect on the side with the wider floats, which can hold both values."""
-        pairs = [pair for pair in self.pairs if pair.subject in subjects]
+    def taker(self, iteration: Iteration) -> Taker:
+        """Return the side with the wider floats, which can hold both values. A CPU runs any part alone."""
+        pairs = [pair for pair in self.pairs if pair.subject not in self.skipped]
         sides = [
             (self._theirs, {pair.subject: pair.theirs for pair in pairs}, self._fed(iteration)),
             (self._ours, {pair.subject: pair.ours for pair in pairs}, iteration),
         ]
-        sides.sort(key=lambda side: -sum(view.bits for view in side[1].values()))
+        sides.sort(
+            key=lambda side: (-sum(v.bits for v in side[1].values()), not side[0].model.engine.device.is_cpu)
+        )
         (taker, views, inputs), (giver, given, their_inputs) = sides
 
         def donor(wanted: Sequence[Tensor]) -> Iterator[FetchedTensor]:
@@ -135,8 +136,7 @@ class Lockstep:
                 subject, view = sources[tensor]
                 yield FetchedTensor(subject, trips, view.read(value))
 
-        trials = MaskTrials(taker.model, taker.graph, views, inputs, donor, tolerance, self._passed_over)
-        return trials.harmless(subjects)
+        return Taker(taker.model, taker.graph, views, inputs, donor)
 
     def _side_by_side(
         self, iteration: Iteration, keep: bool

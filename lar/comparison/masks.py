@@ -36,8 +36,8 @@ def without_mask(expected: Value, actual: Value, whole: Discrepancy) -> Discrepa
     return Discrepancy(whole.tolerance).add(e, g)
 
 
-class MaskTrials(NamedTuple):
-    """Gives one side the other's masks, and nothing else of it, and looks at that side's outputs."""
+class Taker(NamedTuple):
+    """The side of a comparison that an experiment gives some of the other side's values."""
 
     model: GraphModel
     graph: Graph
@@ -45,6 +45,12 @@ class MaskTrials(NamedTuple):
     """Where `graph` has each tensor of the model as written."""
     iteration: Iteration
     donor: Donor
+
+
+class MaskTrials(NamedTuple):
+    """Gives one side the other's masks, and nothing else of it, and looks at that side's outputs."""
+
+    taker: Taker
     tolerance: Tolerance
     ignored: Container[Tensor]
 
@@ -63,15 +69,16 @@ class MaskTrials(NamedTuple):
         return found
 
     def _has_effect(self, subjects: Sequence[Tensor]) -> bool:
-        views = {self.views[subject].tensor: self.views[subject] for subject in subjects}
+        model, graph, every_view, iteration, donor = self.taker
+        views = {every_view[subject].tensor: every_view[subject] for subject in subjects}
         if any(tensor.is_blocked or view.quantisation for tensor, view in views.items()):
             return True  # No value can be put into those, so nothing shows that it has none.
         # A walk's changes stay inside a subgraph. What leaves one is compared again outside it.
-        scopes = {self.graph.main, *(scope for tensor in views for scope in tensor.scope.chain())}
+        scopes = {graph.main, *(scope for tensor in views for scope in tensor.scope.chain())}
         ends = {end for scope in scopes for end in scope.outputs if end not in self.ignored}
-        wanted = [t for t in self.graph.tensors.values() if t in views or (t in ends and not t.is_fixed)]
+        wanted = [t for t in graph.tensors.values() if t in views or (t in ends and not t.is_fixed)]
         subject_of = dict(zip(views, subjects, strict=True))
-        donated = self.donor([subject_of[tensor] for tensor in wanted if tensor in views])
+        donated = donor([subject_of[tensor] for tensor in wanted if tensor in views])
         is_in_step = True
 
         def swap(tensor: Tensor, trips: tuple[int, ...], value: Value) -> Value:
@@ -86,11 +93,11 @@ class MaskTrials(NamedTuple):
                     views[tensor].arrangement.undo(value)[where] = np.asarray(given.value)[where]
             return value
 
-        plain, changed = (self.model.walk(wanted, self.graph, shares=0) for _ in range(2))
+        plain, changed = (model.walk(wanted, graph, shares=0) for _ in range(2))
         intercept(plain, views, lambda tensor, trips, value: value)  # The same cuts round the same.
         intercept(changed, views, swap)
         try:
-            for before, after in zip_longest(plain.fetch(self.iteration), changed.fetch(self.iteration)):
+            for before, after in zip_longest(plain.fetch(iteration), changed.fetch(iteration)):
                 if not (before and after and is_in_step) or before[:2] != after[:2]:
                     return True
                 if before.tensor in ends and self._differs(before, after):

@@ -11,6 +11,7 @@ from lar.comparison.quantisation import Quantisation, float_key, quantisation_of
 from lar.errors import EngineError
 from lar.graph import Tensor
 from lar.graph.arrangement import Arrangement, Arrangements
+from lar.graph.layout import unblock
 from lar.models.mdl import GraphModel
 from lar.tensors import Value
 
@@ -49,6 +50,28 @@ class View(NamedTuple):
             with np.errstate(over="ignore"):
                 return value.astype(np.float16, copy=False)
         return value
+
+    def read_raw(self, value: Value) -> Value:
+        """Return what `read` does, for a value that a walk has intercepted, and so has left in blocks."""
+        return self.read(
+            unblock(value) if self.tensor.is_blocked and isinstance(value, np.ndarray) else value
+        )
+
+    def write(self, value: Value, new: Value) -> Value:
+        """Return an intercepted value with the elements of `new`, which is as `read_raw` gives them."""
+        if not (isinstance(value, np.ndarray) and isinstance(new, np.ndarray)):
+            return value
+        if self.quantisation:
+            new = np.rint(new / self.quantisation.scale + self.quantisation.zero_point)
+        with np.errstate(all="ignore"):
+            new = np.asarray(new).astype(value.dtype, copy=False)
+        if not self.tensor.is_blocked and self.arrangement == Arrangement():
+            return new
+        places, written = np.arange(value.size).reshape(value.shape), value.copy()
+        places = self.arrangement.undo(unblock(places) if self.tensor.is_blocked else places)
+        if places.shape == new.shape:
+            written.reshape(-1)[places] = new
+        return written
 
     def overflows(self, value: Value) -> bool:
         """Return whether `read` makes an infinity of a value that the engine holds as finite."""

@@ -1,9 +1,13 @@
 """Comparing a model with a reference, over any number of input sets."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
+from lar.comparison.isolation import Isolation, Steps
 from lar.comparison.lockstep import Lockstep, Measure, Observation, ValuePairs
-from lar.comparison.masks import MaskTrials, without_mask
+from lar.comparison.masks import MaskTrials, Taker, without_mask
 from lar.comparison.matching import Side, View
 from lar.console import Console
 from lar.graph import FetchedTensor, Graph, Tensor
@@ -23,12 +27,17 @@ class ModelComparison:
         reference: ReferenceModel,
         tolerance: Tolerance,
         ignored: Container[Tensor] = (),
+        *,
+        is_judged: bool = True,
     ) -> None:
         """Pair the tensors of the model with those of a loaded reference.
 
-        Make this before the model is compiled, so that its probes share a session with others.
+        Make this before the model is compiled, so that its probes share a session with others. Unless it
+        `is_judged`, no experiment is spent on why a tensor differs.
         """
-        self._model, self._reference, self._tolerance = model, reference, tolerance
+        # A step is held to its own precision, and not to that of the whole model.
+        self._tolerance = Tolerance() if tolerance.is_default else tolerance
+        self._model, self._reference, self._is_judged = model, reference, is_judged
         self.totals: dict[Tensor, Discrepancy] = {}
         self.onset: dict[Tensor, float] = {}
         """The noise in loops at the trip where a difference first shows. Later trips pass it all round."""
@@ -40,6 +49,8 @@ class ModelComparison:
         self.skipped: dict[Tensor, str] = {}
         self.excused: set[Tensor] = set()
         """The masks that differ without effect, over all input sets. Totals and measures leave them out."""
+        self.rounded: dict[Tensor, float] = {}
+        """The noise of the tensors of the last input set that differed only as rounding has added up."""
         self.graphs: Sequence[Graph] = ()
         """The graphs that are walked."""
         self._ignored = ignored
@@ -68,12 +79,17 @@ class ModelComparison:
         `keep` holds on to the sessions for another. The outputs' values are put into `outputs`, if given.
         """
         failures: dict[Tensor, Measure] = {}
+        sums: dict[Tensor, Discrepancy] = {}
         for measure in self._judge_masks(self._walked(iteration, console, keep, outputs), iteration):
-            self.totals.setdefault(measure.subject, Discrepancy(self._tolerance)).merge(measure.discrepancy)
+            sums.setdefault(measure.subject, Discrepancy(self._tolerance)).merge(measure.discrepancy)
             self._note_onset(measure)
             if not measure.discrepancy.passed:
                 failures.setdefault(measure.subject, measure)
-        return failures
+        self.rounded = self._only_rounded(failures, sums, iteration)
+        for tensor, found in sums.items():
+            counted = replace(found, over=0, worst=None, mismatch=None) if tensor in self.rounded else found
+            self.totals.setdefault(tensor, Discrepancy(self._tolerance)).merge(counted)
+        return {tensor: measure for tensor, measure in failures.items() if tensor not in self.rounded}
 
     def release(self) -> None:
         """Free the sessions that were kept."""
@@ -81,6 +97,30 @@ class ModelComparison:
             self._lockstep.release()
         elif self.inner:
             self._walk.release()
+
+    def _only_rounded(
+        self, suspects: Collection[Tensor], sums: Mapping[Tensor, Discrepancy], iteration: Iteration
+    ) -> dict[Tensor, float]:
+        """Return the noise of those suspects that rounding explains. A tolerance that was given stands."""
+        if not (suspects and self._is_judged and self._tolerance.is_default):
+            return {}
+        noise = {tensor: found.noise_ratio for tensor, found in sums.items()}
+        rounded = Isolation(self._taker(iteration), self._steps, self.excused).only_rounded(suspects, noise)
+        outputs = self._model.graph.main.outputs
+        # Rounding is no excuse for an output of another shape, or with a NaN of its own.
+        return {
+            t: noise[t]
+            for t in rounded
+            if t not in outputs or (sums[t].max_abs < math.inf and not sums[t].mismatch)
+        }
+
+    @cached_property
+    def _steps(self) -> Steps:
+        if not self._lockstep:
+            return Steps({tensor: [tensor] for tensor in self.inner})
+        return Steps(
+            {p.subject: [p.subject, p.theirs.tensor.origin or p.theirs.tensor] for p in self._lockstep.pairs}
+        )
 
     def _note_onset(self, measure: Measure) -> None:
         (tensor, trips, discrepancy, _), first = measure, self._first_trips
@@ -111,16 +151,19 @@ class ModelComparison:
             yield measure._replace(discrepancy=unmasked) if unmasked and is_excused else measure
 
     def _harmless_masks(self, subjects: Sequence[Tensor], iteration: Iteration) -> set[Tensor]:
+        ignored = self._lockstep.passed_over if self._lockstep else self._ignored
+        return MaskTrials(self._taker(iteration), self._tolerance, ignored).harmless(subjects)
+
+    def _taker(self, iteration: Iteration) -> Taker:
         if self._lockstep:
-            return self._lockstep.harmless_masks(subjects, iteration, self._tolerance)
+            return self._lockstep.taker(iteration)
         theirs = self._source_tensors(iteration)
 
         def donor(wanted: Sequence[Tensor]) -> Iterator[FetchedTensor]:
             return (FetchedTensor(tensor, (), theirs[tensor.key]) for tensor in wanted)
 
-        model, views = self._model, {subject: View(subject) for subject in subjects}
-        trials = MaskTrials(model, model.graph, views, iteration, donor, self._tolerance, self._ignored)
-        return trials.harmless(subjects)
+        views = {subject: View(subject) for subject in self.inner}
+        return Taker(self._model, self._model.graph, views, iteration, donor)
 
     def _walked(
         self, iteration: Iteration, console: Console, keep: bool, outputs: ValuePairs | None

@@ -1,25 +1,15 @@
 """Naming a provider's shortcut in precision, such as TF32, as the cause of a difference."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 
 from lar.context.run import Run
-from lar.engine import Engine
-from lar.engine.providers import Shortcut, facts_of
 from lar.errors import EngineError
 from lar.experiment.switches import difference
+from lar.judging.rounding import shortcut_in_use
 from lar.models.base import Model
 from lar.references.model import ReferenceModel
 from lar.tensors import Tolerance, Value
-
-
-def shortcut_in_use(engine: Engine) -> Shortcut | None:
-    """Return the provider's shortcut, unless the user has switched it off or on."""
-    shortcut = facts_of(engine.device.provider).shortcut
-    if shortcut is None or os.environ.get(shortcut.variable) == "0":
-        return None
-    return None if engine.provider_options.keys() & shortcut.options.keys() else shortcut
 
 
 def explain_shortcut(

@@ -99,6 +99,8 @@ class Walk:
         """The branch of each If, and the number of trips of each loop, that the latest walk entered."""
         self._intercepted: Collection[Tensor] = ()
         self._change: Change = lambda tensor, trips, value: value
+        self._latest: tuple[Segment, Values] | None = None
+        """The last segment of an intercepted walk that has computed anything, and what it was fed."""
         self._blaming: Callable[[Mapping[str, Value]], AbstractContextManager[object]] = nullcontext
         """A context in which a failure is put down to the model, if that fails on the same inputs."""
 
@@ -116,6 +118,7 @@ class Walk:
                 if not keep:
                     self._segments.release()
                 self._fixed.clear()
+                self._latest = None
 
     def fetch(self, iteration: Iteration, *, keep: bool = False) -> Iterator[FetchedTensor]:
         """Walk the graph as `steps` does, and yield one tensor at a time."""
@@ -162,6 +165,8 @@ class Walk:
             return {tensor: self._shown(tensor, made) for tensor in segment.shown if tensor in made}
 
         live.update(self._segments.run(segment.nodes, feeds, segment.outputs))
+        if self._intercepted and segment.nodes:
+            self._latest = segment, dict(feeds)
         for tensor in segment.shown:
             if tensor in self._intercepted:
                 live[tensor] = self._change(tensor, trips, self._value(tensor, live))
@@ -215,7 +220,7 @@ def unbounded_walk(graph: Graph, tensors: Sequence[Tensor]) -> Walk:
     return Walk(graph, tensors, math.inf, None, segment_opener(graph.engine))
 
 
-# These two are no methods, as all of those are public.
+# These are no methods, as all of those are public.
 
 
 def intercept(walk: Walk, tensors: Collection[Tensor], change: Change) -> None:
@@ -224,6 +229,20 @@ def intercept(walk: Walk, tensors: Collection[Tensor], change: Change) -> None:
     Call it before the first walk. The walk's tensors must be in the graph's order.
     """
     walk._intercepted, walk._change = tensors, change
+
+
+def rerun(walk: Walk, tensor: Tensor, alter: Callable[[Value], Value]) -> Value:
+    """Return the tensor being intercepted, computed anew from altered inputs, or None if that cannot be."""
+    if not (walk._latest and tensor in walk._latest[0].outputs):
+        return None
+    segment, feeds = walk._latest
+    try:
+        made = walk._segments.run(segment.nodes, {t: alter(v) for t, v in feeds.items()}, segment.outputs)
+    except EngineError:  # A float may stand for a size.
+        if walk._graph.engine.is_cancelled:
+            raise
+        return None
+    return walk._shown(tensor, made)
 
 
 def course_of(walk: Walk, node: Node, trips: Trips) -> int | str | None:

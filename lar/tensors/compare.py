@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lar import text
+from lar.tensors.rounding import FLOAT32, Allowance
 from lar.tensors.types import DTYPES, Array, Value, describe_value, map_item
 
-DEFAULT_MAXERR = 1e-4
 # Its float64 copies stay in the processor's cache. For over 10,000, BLAS wakes threads that slow the engine.
 _CHUNK = 10_000
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """`maxerr`, or else `rtol` and `atol`. With none, floats get the default, and integers are exact.
+    """`maxerr`, or else `rtol` and `atol`. With none, floats may differ by rounding, and integers not at all.
 
     Integers of 32 and 64 bits are labels, indices and sizes, so only `atol` loosens them.
     """
@@ -25,6 +25,17 @@ class Tolerance:
     maxerr: float | None = None
     rtol: float | None = None
     atol: float | None = None
+    rounding: float = field(default=FLOAT32.limit, compare=False, kw_only=True)
+    """The default's limit, against an element's scale. Values of a coarser type get that type's."""
+
+    @property
+    def is_default(self) -> bool:
+        return self.maxerr is None and not self.is_additive
+
+    @property
+    def words(self) -> str:
+        """The rule as a message names it: `rounding`, or the flags that were given."""
+        return "rounding" if self.is_default else str(self)
 
     @property
     def is_additive(self) -> bool:
@@ -32,15 +43,17 @@ class Tolerance:
 
     @property
     def relative_limit(self) -> float:
-        return DEFAULT_MAXERR if self.maxerr is None else self.maxerr
+        return FLOAT32.limit if self.maxerr is None else self.maxerr
 
     def as_json(self) -> dict[str, float]:
         if self.is_additive:
             return {"rtol": self.rtol or 0.0, "atol": self.atol or 0.0}
-        return {"maxerr": self.relative_limit}
+        return {"maxerr": self.relative_limit} | ({"by_rounding": True} if self.is_default else {})
 
     def __str__(self) -> str:
-        return " ".join(f"--{name} {value:g}" for name, value in self.as_json().items())
+        """The limits as flags. The names of stored states hold this, so it stays as it is."""
+        limits = (item for item in self.as_json().items() if item[0] != "by_rounding")
+        return " ".join(f"--{name} {value:g}" for name, value in limits)
 
 
 class Outlier(NamedTuple):
@@ -158,7 +171,9 @@ class Discrepancy:
         share = f"{self.over:,} of {self.elements:,} differ"
         rows = [("value", f"{_show(actual)}{where}, {other_side} {_show(expected)}; {share}")]
         if not isinstance(actual, str):
-            rule = f"limit {self.tolerance}" if isinstance(actual, float) or self._is_lenient else "must be 0"
+            rule = "more than rounding" if isinstance(actual, float) else "must be 0"
+            if self._is_lenient:
+                rule = f"limit {self.tolerance}"
             if self._worst_is_wide and self._is_lenient:
                 atol = self.tolerance.atol
                 rule = f"limit --atol {atol:g}" if atol else "must be 0, as only --atol loosens integers"
@@ -167,7 +182,7 @@ class Discrepancy:
 
     @property
     def _is_lenient(self) -> bool:
-        return self.tolerance != Tolerance()
+        return not self.tolerance.is_default
 
     def _add_mismatch(self, expected: str, actual: str) -> None:
         self.mismatch = self.mismatch or f"{actual} instead of {expected}"
@@ -182,15 +197,17 @@ class Discrepancy:
             expected, actual = (np.stack([a.real, a.imag], -1) for a in (expected, actual))
             return self._add_tensors(expected, actual, place)
         is_wide = any(a.dtype.kind in "iu" and a.dtype.itemsize >= 4 for a in (expected, actual))
-        tolerance = self.tolerance
-        if is_wide or not ("float" in kinds or self._is_lenient):
-            tolerance = Tolerance(atol=tolerance.atol or 0.0)
         wanted, got = expected.reshape(-1), actual.reshape(-1)
+        rule: Tolerance | Allowance = self.tolerance
+        if is_wide or not ("float" in kinds or self._is_lenient):
+            rule = Tolerance(atol=self.tolerance.atol or 0.0)
+        elif not self._is_lenient:
+            rule = Allowance(expected.shape, wanted, got, self.tolerance.rounding)
         self.elements += wanted.size
         with np.errstate(all="ignore"):
             for start in range(0, wanted.size, _CHUNK):
                 e, g = wanted[start : start + _CHUNK], got[start : start + _CHUNK]
-                excess = (e != g).astype(float) if "string" in kinds else self._add_numbers(e, g, tolerance)
+                excess = (e != g).astype(float) if "string" in kinds else self._add_numbers(e, g, rule, start)
                 if excess is not None and (over := np.count_nonzero(excess > 0)):
                     self.over += int(over)
                     if "string" in kinds:
@@ -202,7 +219,9 @@ class Discrepancy:
                         self._worst_is_wide = is_wide
         return None
 
-    def _add_numbers(self, expected: Array, actual: Array, tolerance: Tolerance) -> Array | None:
+    def _add_numbers(
+        self, expected: Array, actual: Array, rule: Tolerance | Allowance, start: int
+    ) -> Array | None:
         """Return how far each element is past the tolerance, or None if it is plain that none is."""
         e, g = expected.astype(np.float64), actual.astype(np.float64)
         distance, infinite = e - g, None
@@ -224,17 +243,24 @@ class Discrepancy:
             distance[infinite] = farthest = math.inf
         self.max_abs = max(self.max_abs, float(farthest))
 
-        surely_within = (tolerance.atol or 0) if tolerance.is_additive else tolerance.relative_limit
+        surely_within = 0.0
+        if isinstance(rule, Tolerance):
+            surely_within = (rule.atol or 0) if rule.is_additive else rule.relative_limit
         if farthest <= min(self.max_rel, surely_within) and farthest < math.inf:
             return None
         size = np.abs(e, out=e)
-        relative = np.minimum(size, np.abs(g, out=g), out=g)
-        np.divide(distance, np.maximum(relative, 1.0, out=relative), out=relative)
+        lesser = np.minimum(size, np.abs(g, out=g), out=g)
+        if isinstance(rule, Allowance) and farthest <= self.max_rel < math.inf:
+            return rule.excess(start, distance, lesser)
+        relative = distance / np.maximum(lesser, 1.0)
         self.max_rel = max(self.max_rel, largest := float(relative.max()))
-        if tolerance.is_additive:
+        if isinstance(rule, Allowance):
+            if (excess := rule.excess(start, distance, lesser)) is None:
+                return None
+        elif rule.is_additive:
             # An infinite rtol allows nothing where 0 is expected, and must not make a NaN there.
-            rtol = min(tolerance.rtol or 0, sys.float_info.max)
-            excess: Array = distance - ((tolerance.atol or 0) + rtol * size)
+            rtol = min(rule.rtol or 0, sys.float_info.max)
+            excess = distance - ((rule.atol or 0) + rtol * size)
         elif largest <= surely_within and largest < math.inf:
             return None
         else:

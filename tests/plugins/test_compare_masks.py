@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from lar.comparison.by_module.agreement import is_rounding
 from lar.tensors import Discrepancy, Tolerance
 
 from support import errors, f32, failure, parse, run, save
@@ -81,6 +80,4 @@ def test_an_overflow_that_the_cpu_hides_is_no_mask():
 @pytest.mark.parametrize("lowest", [-1e4, -65504, LOWEST])
 def test_a_mask_does_not_make_an_error_in_its_row_pass_for_rounding(lowest):
     expected, actual = f32([[1, 2, lowest]]), f32([[1, 2.1, lowest]])
-    assert not is_rounding(expected, actual, Discrepancy(Tolerance()).add(expected, actual))
-    expected, actual = f32([[1, 3e4, -3e4]]), f32([[1.01, 3e4, -3e4]])
-    assert is_rounding(expected, actual, Discrepancy(Tolerance()).add(expected, actual))
+    assert not Discrepancy(Tolerance()).add(expected, actual).passed

@@ -5,6 +5,7 @@ from typing import Any
 from lar import Run, StatefulCheck
 from lar.judging import conclude, judge_for
 from lar.judging.keys import REFERENCE
+from lar.judging.rounding import for_whole_models
 from lar.references.named import NamedReference
 from lar_plugins.checks.compare.result import CHECK, TITLE
 
@@ -23,6 +24,7 @@ class ReferenceCheck(StatefulCheck):
     def prepare(self, run: Run) -> None:
         self._reference.load()
         self._spec, self._judge = self._reference.spec, judge_for(run, reference=self._reference.model)
+        self._judge.tolerance = for_whole_models(self._judge.tolerance, [self._reference.model])
         if self._reference.is_itself:
             itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
             run.warn_of_gap(CHECK, itself)

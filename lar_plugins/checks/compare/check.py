@@ -27,10 +27,13 @@ from lar.results.findings import first_error
 from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import devices, failure, growth
 from lar_plugins.checks.compare.base import ReferenceCheck
-from lar_plugins.checks.compare.modules import ModuleCheck, describe_breakage, is_only_rounding
+from lar_plugins.checks.compare.modules import ModuleCheck, describe_breakage
 from lar_plugins.checks.compare.result import CHECK, ONE_SIDED, describe
 from lar_plugins.checks.compare.selection import select
 from lar_plugins.checks.compare.variants import TriedSet, VariantTrials, explain
+
+FUSED_ROUNDING = 5
+"""A whole run may fuse more than a walk does, and give so many times the noise."""
 
 
 class Comparison(ReferenceCheck):
@@ -45,6 +48,8 @@ class Comparison(ReferenceCheck):
         self._totals: dict[Tensor, Discrepancy] = {}
         self._masks: dict[str, None] = {}
         """The labels of the tensors whose masks differ without effect, in order."""
+        self._rounded: dict[str, None] = {}
+        """The labels of the tensors in which rounding has added up, or has been magnified."""
         self._variants: list[dict[str, Any]] | None = None
         """What became of each further set of generated inputs, once they have been tried."""
 
@@ -65,7 +70,13 @@ class Comparison(ReferenceCheck):
             self._totals = self._modules.totals
         # The random operators of a whole run cannot be seeded, so such a model's outputs come from a walk.
         elif self._is_random or not gates.outputs_only:
-            self._walk = walk = ModelComparison(self._model, reference, run.tolerance, selection.ignored)
+            self._walk = walk = ModelComparison(
+                self._model,
+                reference,
+                run.tolerance,
+                selection.ignored,
+                is_judged=self._judges_inner or not gates.bounds,
+            )
             self._totals = walk.totals
             if walk.loses_fusions:
                 lost = "a provider compiles the graph, so only the outputs are compared with all its fusions"
@@ -130,6 +141,7 @@ class Comparison(ReferenceCheck):
             "input_variants": variants,
             "budget_bytes": int(run.engine.tensor_budget),
             "outputs_on_one_side": alone,
+            "rounding": list(self._rounded),
             **(self._modules.as_json() if self._modules else {}),
             **({"is_broken": True} if self._breakage else {}),
             "tensors": growth.entries(graph, totals, walk.onset if walk else {}),
@@ -139,14 +151,15 @@ class Comparison(ReferenceCheck):
             "skipped": [{"name": tensor.label, "reason": why} for tensor, why in skipped.items()],
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
         }
-        error, is_by_rows = first_error(run.findings, CHECK), self._is_source and run.tolerance == Tolerance()
-        return describe(data, self.coverage(run), error.tensor if error else None, is_by_rows=is_by_rows)
+        error = first_error(run.findings, CHECK)
+        return describe(data, self.coverage(run), error.tensor if error else None)
 
     def state(self) -> dict[str, Any]:
         return {
             "outputs": self._judge.state(),
             "totals": {tensor.key: total.state() for tensor, total in self._totals.items()},
             "masks": list(self._masks),
+            "rounding": list(self._rounded),
             "skipped": {tensor.key: why for tensor, why in self._walk.skipped.items()} if self._walk else {},
             "variants": self._variants,
             **(self._modules.as_json() if self._modules else {}),
@@ -169,6 +182,7 @@ class Comparison(ReferenceCheck):
                 self._judge.add_figures(key, OutputFigures(total, total, Discrepancy(tolerance)))
         self._variants = state.get("variants")
         self._masks |= dict.fromkeys(state.get("masks", ()))
+        self._rounded |= dict.fromkeys(state.get("rounding", ()))
         if self._walk:
             self._walk.skipped |= {tensors[key]: why for key, why in state.get("skipped", {}).items()}
         if self._modules:
@@ -221,6 +235,7 @@ class Comparison(ReferenceCheck):
             walked_outputs = values if self._is_random else None
             failures = walk.compare(iteration, run.console, keep=keep, outputs=walked_outputs)
             self._masks |= dict.fromkeys(tensor.label for tensor in walk.inner if tensor in walk.excused)
+            self._rounded |= dict.fromkeys(tensor.label for tensor in walk.inner if tensor in walk.rounded)
         if not self._is_random:  # A whole run also reuses memory, which a walk does not.
             theirs, ours = (trial.theirs, trial.ours) if trial else self._run_whole(run, iteration, keep)
             values = {name: (theirs[other], ours[name]) for name, other in self._selection.outputs.items()}
@@ -241,10 +256,12 @@ class Comparison(ReferenceCheck):
         self._judge.failed.update(tensor.key for tensor in failures if tensor in outputs)
         inner = set(failures)
         walked = set(walk.inner if walk else self._totals if self._modules else ())
+        rounded = {t.key: noise for t, noise in walk.rounded.items()} if walk else {}
+        rounded |= self._modules.rounded_outputs if self._modules else {}
         items = trial.items if trial else items_of(run, iteration.index)
         for name, pair in self._judge.add_task(iteration.inputs, values, items).items():
             tensor = graph.tensors[name]
-            is_rounding = self._is_source and is_only_rounding(run, self._modules, name, *pair)
+            is_rounding = name in rounded and _is_as_walked(pair, rounded[name])
             figures, has_failed = self._judge.add(name, *pair, items, is_rounding=is_rounding)
             is_news = has_failed and tensor not in failures
             if tensor not in walked or (is_news and not is_gated):
@@ -305,3 +322,8 @@ class Comparison(ReferenceCheck):
 
     def _add(self, tensor: Tensor, discrepancy: Discrepancy) -> None:
         self._totals.setdefault(tensor, Discrepancy(self._judge.tolerance)).merge(discrepancy)
+
+
+def _is_as_walked(pair: tuple[Value, Value], noise: float) -> bool:
+    """Return whether an output of whole runs has about the noise that a walk has put down to rounding."""
+    return Discrepancy(Tolerance(atol=0)).add(*pair).noise_ratio <= FUSED_ROUNDING * noise

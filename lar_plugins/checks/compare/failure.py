@@ -9,11 +9,9 @@ from lar.experiment.searches import MAX_PRUNED, nodes_since
 from lar.graph import Tensor, foldable_nodes, modules
 from lar.judging import error_at
 from lar.references.named import NamedReference
-from lar.tensors import Tolerance
 
 SUSPECTS_SHOWN = 4
 # Ratios of noise to signal.
-CANCELLATION = 1e-4
 ROUNDING = 1e-3
 QUANTISATION = 0.2
 
@@ -67,15 +65,14 @@ def describe(
         )
     if node and node.is_random:
         lines.append("This is a random operator, and the two sides draw different numbers.")
-    elif discrepancy.noise_ratio < ROUNDING and tensor.is_float and discrepancy.max_rel < 10 * ROUNDING:
-        lines.append(
-            f"At {discrepancy.snr_db:.0f} dB overall, this looks like rounding: try a larger --maxerr."
-        )
-    elif tensor.is_float and discrepancy.noise_ratio < CANCELLATION:
-        lines.append(f"As a whole, the tensor agrees to {discrepancy.snr_db:.0f} dB. Rounding can do this")
-        lines.append("where large values cancel. --min_snr judges the outputs instead of each element.")
-    elif run.tolerance == Tolerance() and discrepancy.noise_ratio < QUANTISATION and reference.is_other_file:
-        lines.append("A quantised or float16 copy always differs a little. Set how much with --min_snr,")
+    elif not run.tolerance.is_default:
+        if tensor.is_float and discrepancy.noise_ratio < ROUNDING:
+            lines.append(
+                f"At {discrepancy.snr_db:.0f} dB overall, this may be rounding, as where large values cancel."
+            )
+            lines.append(f"Without {run.tolerance}, lar finds out whether it is.")
+    elif discrepancy.noise_ratio < QUANTISATION and reference.is_other_file:
+        lines.append("If it is meant to differ, as a quantised copy is, say how much with --min_snr,")
         lines.append("--min_agreement or --max_kl for the outputs, or with --maxerr for every element.")
 
     other = reference.model

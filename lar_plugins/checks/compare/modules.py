@@ -2,21 +2,15 @@
 
 from collections.abc import Container, Mapping
 
-import numpy as np
-
 from lar import EngineError, Finding, Iteration, ModuleSource, Run, text
 from lar.comparison.by_module import failure
-from lar.comparison.by_module.agreement import is_rounding
 from lar.comparison.by_module.comparison import ModuleComparison
 from lar.graph import Tensor
 from lar.inputs.frozen import FreezeFinder, describe_constant
 from lar.judging import error_at
 from lar.references.named import NamedReference
 from lar.runner.failure import engine_reason
-from lar.tensors import Discrepancy, Value
-
-FUSED_ROUNDING = 5
-"""Fused kernels round otherwise, and may give so many times the noise of the graph as written."""
+from lar.tensors import Value
 
 
 class ModuleCheck(ModuleComparison):
@@ -37,15 +31,6 @@ class ModuleCheck(ModuleComparison):
             calls = reference.model.module_calls(fed)
         found = self.compare(iteration, calls, outputs, keep=keep, is_judged=is_judged)
         return found and failure.describe(self, found, "compare", reference.spec, iteration.index)
-
-
-def is_only_rounding(run: Run, check: ModuleCheck | None, name: str, expected: Value, actual: Value) -> bool:
-    """Return whether an output of a whole run differs no more than the modules' rounding explains."""
-    if not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
-        return False
-    whole = Discrepancy(run.tolerance).add(expected, actual)
-    explained = check.rounded_outputs.get(name, 0) if check else 0
-    return is_rounding(expected, actual, whole) or whole.noise_ratio < FUSED_ROUNDING * explained
 
 
 def describe_breakage(run: Run, spec: str, inputs: Mapping[str, Value], error: EngineError) -> Finding:

@@ -27,11 +27,9 @@ GROWTH_EXPLAINED = (
 Entry = Mapping[str, Any]
 
 
-def describe(
-    data: Entry, coverage: Coverage, blamed: str | None = None, *, is_by_rows: bool = False
-) -> Result:
+def describe(data: Entry, coverage: Coverage, blamed: str | None = None) -> Result:
     """Return the Result of the check's data. `blamed` is the tensor that its first error names."""
-    rule = spell_rule(data, " of each row's size" if is_by_rows else "")
+    rule = spell_rule(data)
     found = _of_tensors(data, coverage, rule, blamed) if "skipped" in data else _of_logits(data, rule)
     verdict = found.verdict or (Verdict.PASSED if data["passed"] else Verdict.STOPPED)
     label = f"compare with {data['reference']}"
@@ -159,7 +157,9 @@ def _chart(data: Entry, blamed: str | None, growing: Sequence[Entry]) -> Chart:
         x_title=f"{text.count(len(tensors), 'tensor')}, in the order of the graph",
         y_title="greatest absolute error" if maxerr is None else "greatest relative error",
         is_log=True,
-        levels={f"--maxerr {float(maxerr):g}": float(maxerr)} if maxerr and is_judged else {},
+        levels={f"--maxerr {float(maxerr):g}": float(maxerr)}
+        if maxerr and is_judged and not data.get("by_rounding")
+        else {},
     )
 
 

@@ -23,7 +23,7 @@ def test_figures_follow_their_formulas(seed, size, noise):
     e = rng.normal(size=size) * 10 ** rng.uniform(-2, 3, size)
     g = e * (1 + rng.normal(size=size) * noise)
     errors = abs(e - g) / np.maximum(1, np.minimum(abs(e), abs(g)))
-    found = measure(e, g)
+    found = measure(e, g, maxerr=1e-4)
     assert (found.max_rel, found.max_abs, found.over) == (
         errors.max(),
         abs(e - g).max(),

@@ -1,0 +1,55 @@
+"""Whether a difference is no more than a value moves by itself when it is rounded otherwise."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lar.judging.masks import is_float
+from lar.tensors import Array, Discrepancy, Tolerance
+
+CHOOSING_OPS = ("TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "Hardmax")
+"""What these choose jumps from one value to another, and takes none in between."""
+_OVERALL, _EACH = 2, 4
+"""A difference may be so many times the movement: as a whole, and in one element."""
+
+
+def is_within_movement(
+    own: Array, other: Array, trials: Sequence[Array], tolerance: Tolerance, *, jumps: bool
+) -> bool:
+    """Return whether `other` is about as near to `own` as are `trials`, which were only rounded otherwise.
+
+    With `jumps`, and for all but floats, each element must be as one of the trials has it.
+    """
+    trials = [trial for trial in trials if trial.shape == own.shape]
+    if not trials or own.shape != other.shape or own.dtype.kind in "Oc":
+        return False
+    with np.errstate(all="ignore"):
+        gap, moves = _distance(own, other), [_distance(own, trial) for trial in trials]
+        if jumps or not is_float(own):
+            for trial in trials:
+                is_nearer = (distance := _distance(trial, other)) < gap
+                own, gap = np.where(is_nearer, trial, own), np.minimum(distance, gap)
+            return Discrepancy(tolerance).add(own, other).passed
+        if _norm(gap) > _OVERALL * max(map(_norm, moves)):
+            return False
+        most = np.maximum.reduce(moves)
+        # A few trials leave some elements in place by chance.
+        usual = np.full(most.shape, np.inf if most.size > 1 else 0)
+        for axis in (axis for axis, length in enumerate(most.shape) if length > 1):
+            np.minimum(usual, np.median(most, axis, keepdims=True), out=usual)
+        is_explained = gap <= _EACH * np.maximum(most, usual)
+        return Discrepancy(tolerance).add(own, np.where(is_explained, own.astype(other.dtype), other)).passed
+
+
+def _distance(one: Array, other: Array) -> Array:
+    """Return each element's distance, which is infinite where only one side is NaN."""
+    a, b = (
+        side.astype(np.float32 if is_float(side) and side.itemsize <= 4 else np.float64)
+        for side in (one, other)
+    )
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(is_same, 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
+
+
+def _norm(distances: Array) -> float:
+    return float(np.linalg.norm(distances[np.isfinite(distances)].astype(np.float64)))

@@ -1,0 +1,56 @@
+"""How coarsely a model, or a part of it, rounds."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lar.engine import Engine
+from lar.engine.providers import Shortcut, facts_of
+from lar.models.base import EngineModel, Model
+from lar.models.mdl import GraphModel
+from lar.tensors import Tolerance
+from lar.tensors.rounding import FLOAT16, FLOAT32, Precision, coarsest
+
+if TYPE_CHECKING:
+    from lar.graph import Node
+
+_PRODUCTS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")
+_STEPS_IN_LIMIT = 16
+"""A precision's limit has room for so many roundings. The error of more grows with their number's root."""
+_MOST_ADDED_UP = 6
+
+
+def shortcut_in_use(engine: Engine) -> Shortcut | None:
+    """Return the provider's shortcut, unless the user has switched it off or on."""
+    shortcut = facts_of(engine.device.provider).shortcut
+    if shortcut is None or os.environ.get(shortcut.variable) == "0":
+        return None
+    return None if engine.provider_options.keys() & shortcut.options.keys() else shortcut
+
+
+def precision_of(node: "Node") -> Precision:
+    """Return the precision of a node's coarsest type. TF32 has as many digits as float16."""
+    found = coarsest(t.dtype.name for t in (*node.needs, *node.outputs) if t.dtype)
+    if any(word in node.op_type for word in _PRODUCTS) and shortcut_in_use(node.scope.graph.engine):
+        found = max(found, FLOAT16)
+    return max([found, *(precision_of(inner) for body in node.bodies for inner in body.nodes)])
+
+
+def for_whole_models(tolerance: Tolerance, models: Iterable[Model]) -> Tolerance:
+    """Return the tolerance for the outputs of loaded models, which carry the rounding of all their nodes."""
+    if not tolerance.is_default:
+        return tolerance
+    limits = (_limit(file) for model in models for file in model.parts if isinstance(file, EngineModel))
+    return replace(tolerance, rounding=max([tolerance.rounding, *limits]))
+
+
+def _limit(file: EngineModel) -> float:
+    if not (file.mentions_float16() or shortcut_in_use(file.engine)):
+        return FLOAT32.limit
+    if not isinstance(file, GraphModel):
+        return FLOAT16.limit if shortcut_in_use(file.engine) else FLOAT32.limit
+    coarse = [found for node in file.graph.nodes if (found := precision_of(node)) > FLOAT32]
+    growth = min(max(1, math.sqrt(len(coarse) / _STEPS_IN_LIMIT)), _MOST_ADDED_UP)
+    return max(coarse, default=FLOAT32).limit * growth
