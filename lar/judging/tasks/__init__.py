@@ -5,8 +5,10 @@ from lar.judging.tasks.classification import Classification
 from lar.judging.tasks.detection import Detection
 from lar.judging.tasks.regression import Regression
 from lar.judging.tasks.segmentation import Segmentation
+from lar.judging.tasks.text import Text
 
 BUILT_IN: list[type[Task]] = [
+    Text,
     Detection,
     Segmentation,
     Classification,

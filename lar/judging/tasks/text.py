@@ -19,6 +19,8 @@ TRANSCRIPT = "lar/transcript"
 """Beside the logits, each side may have this: the words that it has made of a recording by itself."""
 _GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _CHUNK_VALUES, _CONTEXT_TOKENS = 2**18, 12
+_FINE_KL = 1e-3
+"""A divergence below this needs float64, which takes twice as long."""
 _LEAST_FAULT, _TRANSCRIPT_FAULT = 1e-9, 1000
 """A transcript that differs is shown before any single token, whose fault is its KL divergence."""
 # Chinese, Japanese and Thai have no spaces, so each of their characters counts as a word.
@@ -41,7 +43,11 @@ class Text(Task):
             return cls(logits, "the model is run token by token") if logits else None
         if clues.is_named:
             return cls(logits or able[:1], "") if able else None
-        if not logits or scores.floats_of(clues)[logits[0]].ndim < 3 or scores.token_ids(clues.inputs) is None:
+        if (
+            not logits
+            or scores.floats_of(clues)[logits[0]].ndim < 3
+            or scores.token_ids(clues.inputs) is None
+        ):
             return None
         if any(map(names.is_cache, clues.inputs)):
             return cls(logits, f"it takes tokens and a cache, and gives {logits[0]}")
@@ -56,11 +62,15 @@ class Text(Task):
             same, nearly, kl = _compare(original[row], other[row], real[row])
             sums = {"tokens": len(same), "same": same.sum(), "nearly": nearly.sum(), "kl": kl.sum()}
             if TRANSCRIPT in sides.original:
-                said, heard = (np.asarray(side[TRANSCRIPT]).tolist() for side in (sides.original, sides.other))
+                said, heard = (
+                    np.asarray(side[TRANSCRIPT]).tolist() for side in (sides.original, sides.other)
+                )
                 errors = edit_distance(said, heard)
                 shown = {"text": " ".join(said), "words": f"becomes: {' '.join(heard)}"}
                 fault = _TRANSCRIPT_FAULT * errors
-                yield Outcome(sums | {"transcripts": 1, "words": len(said), "word_errors": errors}, fault, shown.copy)
+                yield Outcome(
+                    sums | {"transcripts": 1, "words": len(said), "word_errors": errors}, fault, shown.copy
+                )
             elif same.all():
                 yield Outcome(sums)
             else:
@@ -81,7 +91,9 @@ class Text(Task):
             figures |= {"words": said, "word_errors": errors, "word_error_rate": rate}
             figures["word_error_interval"] = list(wilson(rate, said)) if said and rate <= 1 else None
             words += f"; the transcripts differ in {errors:,} of {text.count(said, 'word')} ({rate:.1%})"
-        return Standing(same / tokens, words, tokens, kl / scores.KL_PER_FLIP, sums["nearly"] / tokens, figures)
+        return Standing(
+            same / tokens, words, tokens, kl / scores.KL_PER_FLIP, sums["nearly"] / tokens, figures
+        )
 
 
 def words_of(transcript: str) -> Array:
@@ -114,8 +126,12 @@ def _compare(original: Array, other: Array, is_real: Array) -> tuple[Array, ...]
     if not len(rows):
         return np.zeros(0, bool), np.zeros(0, bool), np.zeros(0)
     chunks = np.array_split(rows, min(len(rows), -(-len(rows) * original.shape[1] // _CHUNK_VALUES)))
-    found = (scores.compare_tops(*(s[chunk].astype(np.float32) for s in (original, other))) for chunk in chunks)
-    return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+    def compare(chunk: Array, precision: type[np.floating] = np.float32) -> tuple[Array, ...]:
+        found = scores.compare_tops(original[chunk].astype(precision), other[chunk].astype(precision))
+        return compare(chunk, np.float64) if precision is np.float32 and found[2].mean() < _FINE_KL else found
+
+    return tuple(map(np.concatenate, zip(*map(compare, chunks), strict=True)))
 
 
 def _exhibit(sides: Sides, row: int, at: int, tops: Sequence[int]) -> dict[str, Any]:
