@@ -21,9 +21,11 @@ _PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 def exact_copy(model: LanguageModel) -> LanguageModel:
     """Return a copy of the model that rounds fewer activations, or else the model itself."""
-    if any(_is_approximate(node) or _is_removable(node) for node in _nodes(model)):
-        return model.derive(ExactActivations())
-    return model
+    return model.derive(ExactActivations()) if has_exact_copy(model) else model
+
+
+def has_exact_copy(model: LanguageModel) -> bool:
+    return any(_is_approximate(node) or _is_removable(node) for node in _nodes(model))
 
 
 def quantises_activations(model: LanguageModel) -> bool:

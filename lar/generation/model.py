@@ -140,6 +140,14 @@ class LanguageModel(SteppedModel):
         before, whole = tokenizer.decode(lead), tokenizer.decode([*lead, *tokens])
         return whole.removeprefix(before) if whole.startswith(before) else tokenizer.decode(tokens)
 
+    def transcript(self, tokens: Sequence[int]) -> Array:
+        """Return the words of some new tokens, or without a tokenizer their ids."""
+        from lar.judging.tasks.text import words_of
+
+        spelt = self.text_of(tokens, after=())
+        ids = (str(token) for token in tokens if token not in self._rules.ends)
+        return words_of(" ".join(ids) if spelt is None else spelt)
+
     def follow(self, leader: Model) -> None:
         super().follow(leader)
         if isinstance(leader, LanguageModel):
@@ -240,6 +248,23 @@ class LanguageModel(SteppedModel):
 
         steps = step_through(self.setup, LanguageModel.of(other).setup, inputs)
         return (steps.theirs, steps.ours) if steps and steps.are_worse() else None
+
+    def transcripts(
+        self, other: Model, inputs: Mapping[str, Value]
+    ) -> list[tuple[dict[str, Value], dict[str, Value]]]:
+        from lar.judging.tasks.text import as_sides
+
+        if self.export.takes_text:
+            return []
+        recording = {name: value for name, value in inputs.items() if name != scoring.TEXTS}
+        ours, theirs = (
+            [
+                self.transcript([token for token in row if token != ENDED])
+                for row in np.asarray(tokens).tolist()
+            ]
+            for tokens in (model.outputs_for(recording)["tokens"] for model in (self, other))
+        )
+        return [as_sides(LOGITS, *pair) for pair in zip(ours, theirs, strict=True)]
 
     def shortened(self, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         return scoring.shortened(inputs)

@@ -56,6 +56,15 @@ class SteppedModel(Model):
         """
 
     @abstractmethod
+    def transcripts(
+        self, other: Model, inputs: Mapping[str, Value]
+    ) -> list[tuple[dict[str, Value], dict[str, Value]]]:
+        """Return what it and another version make of each recording by themselves, for the text task.
+
+        A model that is given text has none.
+        """
+
+    @abstractmethod
     def graph_inputs(self, call: Call) -> dict[str, Value]:
         """Return the inputs on which `joined` does what this call does."""
 

@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 
 import lar
 from lar.generation import windows
+from lar.judging.tasks.text import edit_distance, words_of
 from lar.preprocessing.tokenizer import Tokenizer
 
 import decoders
@@ -149,6 +152,54 @@ def test_generating_beside_a_text_leaves_the_figures_of_the_text(prompt, pair):
     assert figures(report, expected) == pytest.approx(expected, rel=2e-3)
     assert [entry["name"] for entry in report["compare"]["outputs"]] == ["logits", "generated logits"]
     assert len(report["compare"]["generation"]) == (1 if prompt else 18)
+
+
+@pytest.mark.parametrize(
+    ("convention", "fault"),
+    [
+        ("optimum", "swapped"),
+        ("genai", "swapped"),
+        ("paired", "mask"),
+        ("optimum", "turn"),
+        ("optimum", "clamped steps"),
+    ],
+)
+@pytest.mark.parametrize("gate", [{}, {"max_kl": 0.1}])
+def test_broken_steps_are_found_although_one_pass_agrees(convention, fault, gate):
+    model, broken = export(convention, "model")[0], export(convention, "broken", fault=fault)[0]
+    report = run(model, compare=broken, text="text.txt", window=60, **gate)
+    assert {entry["name"]: entry["passed"] for entry in report["compare"]["outputs"]} == {"logits": True, "decoded logits": False}  # fmt: skip
+    assert [finding["tensor"] for finding in errors(report)] == ["decoded logits"]
+
+
+def test_the_task_has_the_agreement_of_a_plain_script(pair):
+    expected = plain_figures(pair()[1], 40)
+    task = run("model", compare="noisy", text="text.txt", window=40, max_kl=9)["compare"]["task"]
+    assert (task["name"], task["agreement"]) == ("text", expected["top1_agreement"])
+    assert task["kl"] == pytest.approx(expected["kl"], rel=1e-3)
+    assert task["interval"][0] < task["agreement"] < task["interval"][1]
+    assert " becomes " in task["worst_items"][0]["words"]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "errors"),
+    [
+        ("The cat sat.", "the cat, sat", 0),
+        ("a b c d", "b c d e", 2),
+        ("a b c", "a x x x c", 3),
+        ("", "it's two", 2),
+        ("a b", "", 2),
+        ("你好世界", "你们世界", 1),
+    ],
+)
+def test_word_errors(one, other, errors):
+    assert edit_distance(words_of(one), words_of(other)) == errors
+
+
+def test_quantised_activations_raise_no_alarm_against_the_unoptimised_model():
+    path = f"{export()[0]}/model.onnx"
+    quantize_dynamic(onnx.load(path), path, op_types_to_quantize=["MatMul"])
+    assert run("export", compare="unoptimized", text="text.txt", window=60)["exit_code"] == 0
 
 
 def test_refusals(pair, cli):

@@ -13,7 +13,7 @@ from lar.inputs import names
 from lar.judging.clues import Clues
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals, wilson
 from lar.judging.tasks import scores
-from lar.tensors import Array
+from lar.tensors import Array, Value
 
 TRANSCRIPT = "lar/transcript"
 """Beside the logits, each side may have this: the words that it has made of a recording by itself."""
@@ -83,7 +83,8 @@ class Text(Task):
         if not (tokens := int(sums["tokens"])):
             return Standing(None, "no token was compared", 0, 0.0)
         same, kl = int(sums["same"]), float(sums["kl"]) / tokens
-        words = f"{same:,} of {text.count(tokens, 'position')} have the same top token, at a KL divergence of {kl:.3g}"
+        words = f"{same:,} of {text.count(tokens, 'position')} have the same top token"
+        words += f", at a KL divergence of {kl:.3g}"
         figures: dict[str, Any] = {"tokens": tokens, "kl": kl}
         if sums["transcripts"]:
             said, errors = int(sums["words"]), int(sums["word_errors"])
@@ -99,6 +100,12 @@ class Text(Task):
 def words_of(transcript: str) -> Array:
     """Return a transcript's words in lower case, without punctuation."""
     return np.array(_WORD.findall(transcript.casefold()), object)
+
+
+def as_sides(logits: str, original: Array, other: Array) -> tuple[dict[str, Value], dict[str, Value]]:
+    """Return the words of two transcripts as an item of the task, which has no tokens of its own."""
+    nothing = np.zeros((0, 2), np.float32)
+    return {logits: nothing, TRANSCRIPT: original}, {logits: nothing, TRANSCRIPT: other}
 
 
 def edit_distance(one: Sequence[str], other: Sequence[str]) -> int:

@@ -16,15 +16,19 @@ Compare = Callable[[Array, Array, Array, tuple[int, int]], None]
 
 
 def follow(
-    model: LanguageModel, reference: ReferenceModel, inputs: Mapping[str, Value], compare: Compare
-) -> Iterator[dict[str, Any]]:
-    """Lead the reference along the model's text, and yield the report's entry for each row."""
-    other, fed = LanguageModel.of(reference.model), reference.feed(inputs)
+    model: LanguageModel,
+    other: LanguageModel,
+    reference: ReferenceModel,
+    inputs: Mapping[str, Value],
+    compare: Compare,
+) -> Iterator[tuple[dict[str, Any], list[int]]]:
+    """Lead the reference along the model's text. Yield each row's entry in the report, and its tokens."""
+    fed = reference.feed(inputs)
     if START in inputs:
         fed[START] = inputs[START]
     ours = model.decoding(inputs)
     with reference.blamed():
-        other.inference()
+        other.checked_inference()
         setup = other.setup._replace(rules=model.setup.rules)
         theirs = Decoding(setup, fed, model.new_tokens, stops=False, along=ours.texts)
     partings: list[dict[str, Any] | None] = [None] * len(ours.texts)
@@ -52,9 +56,12 @@ def follow(
         own = np.asarray(other.outputs_for(fed)["tokens"]).tolist()
     for prompt, tokens, parting, row in zip(ours.prompts, made, partings, own, strict=True):
         others = [token for token in row if token != ENDED]
-        yield {
-            "same": tokens == others,
-            "parting": parting,
-            "reference_tokens": others,
-            "reference_text": model.text_of(others, after=prompt),
-        }
+        yield (
+            {
+                "same": tokens == others,
+                "parting": parting,
+                "reference_tokens": others,
+                "reference_text": model.text_of(others, after=prompt),
+            },
+            tokens,
+        )

@@ -1,19 +1,22 @@
 """Comparing two language models by their logits: on a text, and on what the model generates."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lar import Finding, Iteration, Need, Result, Run, UsageError, text
+from lar.generation.exact import exact_copy, has_exact_copy
 from lar.generation.export import TOKENS
 from lar.generation.model import LOGITS, LanguageModel
 from lar.generation.scoring import score_window
+from lar.generation.stepping import step_through
 from lar.generation.windows import TextWindows
 from lar.judging import Items, OutputFigures, items_of
+from lar.judging.tasks.text import as_sides
 from lar.references.named import OF_A_FLAVOUR
-from lar.tensors import Array
+from lar.tensors import Array, Tolerance, Value
 from lar_plugins.checks.compare import partings
 from lar_plugins.checks.compare.base import ReferenceCheck
 from lar_plugins.checks.compare.result import CHECK, describe
@@ -21,7 +24,11 @@ from lar_plugins.checks.compare.token_sums import TokenSums
 
 GENERATED = "generated logits"
 """What the logits of the generation are called if a text is scored too."""
+DECODED = "decoded logits"
+"""The logits of decoding steps in a scored text. They are judged only if they show more than its one pass."""
 TOKENS_TRIED = 64
+MOST_FLIP_NOISE = 0.3
+"""The error, against the logits, that can come of activations which round to their other neighbour."""
 
 
 class Quality(ReferenceCheck):
@@ -56,16 +63,23 @@ class Quality(ReferenceCheck):
         open_windows = None if self._model.export.source else run.inputs.text_windows
         self._windows = open_windows() if open_windows and not run.progress.is_on_worker else None
         self._generated = GENERATED if open_windows else LOGITS
+        self._is_by_default = not self._judge.gates.bounds and self._judge.tolerance == Tolerance()
+        self._may_flip = (
+            self._is_by_default and not self._reference.is_other_file and has_exact_copy(self._model)
+        )
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
-        # They go no further: not to the driver of a cluster, and not into a file.
-        logits = iteration.outputs.pop(LOGITS, None)
         for due in self.rounds.due(run, iteration):
+            if self._may_flip and self._differs_slightly(due):
+                self._use_exact_copies(run)
             if self._model.new_tokens:
                 self._follow(run, due)
             else:
-                self._score(run, due, np.asarray(logits), items_of(run, due.index))
+                ours = due.outputs.get(LOGITS) if self._model is run.model else None
+                self._score(run, due, ours, items_of(run, due.index))
             self.sets_checked += 1
+        # They go no further: not to the driver of a cluster, and not into a file.
+        iteration.outputs.pop(LOGITS, None)
 
     def result(self, run: Run) -> Result | None:
         if not self.sets_checked:
@@ -79,20 +93,29 @@ class Quality(ReferenceCheck):
             entry |= {"is_scores": True, **self._sums[entry["name"]].as_json()}
         if self._model.new_tokens:
             data["generation"] = self._partings
+        data |= {"task": self._judge.task_entry(), "decoded_tokens": self._steps}
         return describe(data, self.coverage(run))
 
     def state(self) -> dict[str, Any]:
         sums = {name: sums.state() for name, sums in self._sums.items()}
-        return {"outputs": self._judge.state(), "sums": sums, "partings": [*self._partings]}
+        return {
+            "outputs": self._judge.state(),
+            "sums": sums,
+            "partings": [*self._partings],
+            "steps": self._steps,
+        }
 
     def clear(self) -> None:
         self._judge.clear()
         self._sums = defaultdict[str, TokenSums](TokenSums)
+        self._steps = 0
+        """The tokens of a scored text that have also been decoded on a cache."""
         self._partings: list[dict[str, Any]] = []
 
     def merge(self, state: Mapping[str, Any]) -> None:
         self._judge.merge(state["outputs"])
         self._partings += state["partings"]
+        self._steps += state.get("steps", 0)
         for name, sums in state["sums"].items():
             self._sums[name].merge(sums)
 
@@ -105,28 +128,75 @@ class Quality(ReferenceCheck):
                     return
                 window = Iteration(number, dict(windows.inputs(number)))
                 item = Items(range(number, number + 1), windows.locate(number)[1])
-                self._score(run, window, score_window(self._model.setup, window.inputs), item)
+                self._score(run, window, None, item)
                 advance()
 
-    def _score(self, run: Run, window: Iteration, ours: Array, item: Items) -> None:
+    def _score(self, run: Run, window: Iteration, known: Value, item: Items) -> None:
+        """Judge a window of the text. `known` has the model's logits, if a run has given them."""
+        ours = score_window(self._model.setup, window.inputs) if known is None else np.asarray(known)
         with self._reference.blamed():
-            self._other.inference()
+            self._other.checked_inference()
             theirs = score_window(self._other.setup, window.inputs)
-        figures = self._judge.measure(theirs, ours)
+        figures, iteration = self._judge.measure(theirs, ours), None if self._windows else window.index
         self._sums[LOGITS].add(figures, ours, theirs, np.asarray(window.inputs[TOKENS])[0])
-        self._submit(run, LOGITS, item, figures, None if self._windows else window.index)
+        self._show_task(window.inputs, ours, theirs, item)
+        self._submit(run, LOGITS, item, figures, iteration)
+        if window.index == 0 and LOGITS not in self._judge.failed:
+            self._step(run, window, [ours, theirs], item, iteration)
+
+    def _step(
+        self, run: Run, window: Iteration, passes: Sequence[Array], item: Items, iteration: int | None
+    ) -> None:
+        """Judge decoding steps in a window too, as its one pass reads no cache."""
+        steps = step_through(self._model.setup, self._other.setup, window.inputs, passes)
+        if not steps:
+            return
+        self._steps += len(steps.ours)
+        figures = self._judge.measure(steps.theirs, steps.ours)
+        # So few tokens would miss a gate by chance, so they count only if they are worse than in one pass.
+        if steps.are_worse() if self._judge.gates.bounds else not self._judge.tolerates(figures):
+            self._sums[DECODED].add(figures, steps.ours[:0], steps.theirs[:0], np.zeros(1, np.int64))
+            self._submit(run, DECODED, item, figures, iteration)
 
     def _follow(self, run: Run, iteration: Iteration) -> None:
         """Lead the reference along the model's text, so that every step can be compared."""
-        name, whole = self._generated, OutputFigures.empty(run.tolerance)
+        model, name, item = self._model, self._generated, items_of(run, iteration.index)
+        whole = OutputFigures.empty(self._judge.tolerance)
 
         def compare(theirs: Array, ours: Array, tokens: Array, place: tuple[int, int]) -> None:
             whole.merge(figures := self._judge.measure(theirs, ours, place))
             self._sums[name].add(figures, ours[np.newaxis], theirs[np.newaxis], tokens)
+            if name == LOGITS:
+                self._show_task(
+                    {}, ours[np.newaxis], theirs[np.newaxis], _part_of(item, place[0], f"step {place[1]}")
+                )
 
-        for inputs in self._model.windows(iteration.inputs):
-            self._partings += partings.follow(self._model, self._reference, inputs, compare)
-        self._submit(run, name, items_of(run, iteration.index), whole, iteration.index)
+        for inputs in model.windows(iteration.inputs):
+            rows = partings.follow(model, self._other, self._reference, inputs, compare)
+            for row, (entry, tokens) in enumerate(rows):
+                self._partings.append(entry)
+                if not model.export.takes_text:
+                    sides = as_sides(LOGITS, *map(model.transcript, (tokens, entry["reference_tokens"])))
+                    self._judge.tasks.add({}, *sides, _part_of(item, row, "a transcript"), self._judge.gates)
+        self._submit(run, name, item, whole, iteration.index)
+
+    def _show_task(self, inputs: Mapping[str, Value], ours: Array, theirs: Array, item: Items) -> None:
+        self._judge.evidence.add(LOGITS, ours)
+        self._judge.tasks.add(inputs, {LOGITS: ours}, {LOGITS: theirs}, item, self._judge.gates)
+
+    def _differs_slightly(self, iteration: Iteration) -> bool:
+        """Return whether the two differ by more than rounding, but by no more than 8-bit activations may."""
+        trial, ours = self._model.trial(next(self._model.windows(iteration.inputs)))
+        with self._reference.blamed():
+            figures = self._judge.measure(self._other.trial_outputs(trial)[LOGITS], ours[LOGITS])
+        return not self._judge.tolerates(figures) and figures.unmasked.noise_ratio < MOST_FLIP_NOISE
+
+    def _use_exact_copies(self, run: Run) -> None:
+        self._other.release()
+        self._model, self._other, self._may_flip = exact_copy(self._model), exact_copy(self._other), False
+        run.note(
+            f"8-bit activations amplify rounding, so {self._spec} is compared with them in floating point"
+        )
 
     def _submit(
         self, run: Run, name: str, item: Items, figures: OutputFigures, iteration: int | None
@@ -139,10 +209,20 @@ class Quality(ReferenceCheck):
         if not has_failed or any((found.check, found.tensor) == (CHECK, name) for found in run.findings):
             return
         lines = text.table(discrepancy.rows("against"), indent=0)
-        if not self._judge.gates.bounds and np.isfinite(discrepancy.noise_ratio):
-            lines.append("Rounding and quantisation always move the logits a little. Set how much with")
-            lines.append("--max_kl, --min_agreement or --min_snr.")
+        if name == DECODED:
+            lines.append("One pass over the text agrees. --check_cache on each model finds the faulty step.")
+        elif not self._judge.gates.bounds and np.isfinite(discrepancy.noise_ratio):
+            lines.append(
+                "Quantisation always moves the logits. Set how much with --max_kl or --min_agreement."
+            )
         data = {"reference": self._spec, **discrepancy.evidence()}
         message, was_stopped = f"{name} differs from {self._spec}", run.stopped
         run.add_finding(Finding(CHECK, "error", message, name, iteration=iteration, details=lines, data=data))
         run.stopped = was_stopped  # The figures are wanted for the whole text, also of a model that differs.
+
+
+def _part_of(batch: Items, row: int, part: str) -> Items:
+    """Return the item in a row of a batch, with the words for a part of it."""
+    item = batch.one(row) if len(batch.numbers) > 1 else batch
+    sequence = f" in sequence {row}" if row and item is batch else ""
+    return item._replace(words=f"{part}{sequence} of {item.words}")
