@@ -70,7 +70,7 @@ class Quality(ReferenceCheck):
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         for due in self.rounds.due(run, iteration):
-            if self._may_flip and self._differs_slightly(due):
+            if self._may_flip and (self._windows or self._differs_slightly(due)):
                 self._use_exact_copies(run)
             if self._model.new_tokens:
                 self._follow(run, due)
@@ -186,9 +186,14 @@ class Quality(ReferenceCheck):
 
     def _differs_slightly(self, iteration: Iteration) -> bool:
         """Return whether the two differ by more than rounding, but by no more than 8-bit activations may."""
-        trial, ours = self._model.trial(next(self._model.windows(iteration.inputs)))
+        model, other = self._model, self._other
+        trial, ours = model.trial(next(model.windows(iteration.inputs)))
         with self._reference.blamed():
-            figures = self._judge.measure(self._other.trial_outputs(trial)[LOGITS], ours[LOGITS])
+            figures = self._judge.measure(other.trial_outputs(trial)[LOGITS], ours[LOGITS])
+        if not (model.new_tokens or iteration.index) and (
+            steps := step_through(model.setup, other.setup, trial)
+        ):
+            figures.merge(self._judge.measure(steps.theirs, steps.ours))
         return not self._judge.tolerates(figures) and figures.unmasked.noise_ratio < MOST_FLIP_NOISE
 
     def _use_exact_copies(self, run: Run) -> None:
