@@ -334,11 +334,7 @@ def test_the_engines_own_copies_and_steps_are_not_offenders():
         mask=np.float16(-65504),
     )
     report = check(model, range_graph="optimized")
-    assert [(f["severity"], f["tensor"]) for f in report["findings"]] == [
-        ("warning", None),
-        ("warning", "mask"),
-    ]
-    assert "--strict_float16" in str(report["findings"][0])
+    assert [(f["severity"], f["tensor"]) for f in report["findings"]] == [("warning", "mask")]
     assert [t["name"] for t in report["range"]["tensors"]] == ["x", "a", "b", "c", "d", "y"]
 
 

@@ -33,9 +33,10 @@ def blamed(report):
     return errors(report)[0]["tensor"]
 
 
-def test_without_the_flag_the_first_offender_fails_and_is_called_harmless():
+def test_without_the_flag_any_offender_fails_and_a_harmful_one_is_named_first():
+    assert blamed(run(HARMLESS, range="inf", input=X)) == "logarithm"
     (finding,) = errors(run(HARMFUL, range="inf", input=X))
-    assert (finding["tensor"], finding["harmless"], finding["later"]) == ("logarithm", True, ["inverse", "y"])
+    assert (finding["tensor"], finding["harmless"], finding["later"]) == ("inverse", False, ["y"])
     assert [(o["name"], o["node"], o["harmless"], o["spreads_to"]) for o in finding["origins"]] == [
         ("logarithm", "log", True, []),
         (

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Finding, Flags, Option, Result, UsageError
-from lar.flags import choice, regex
+from lar import Check, Finding, Flags, Option, Result, UsageError
+from lar.flags import Trait, choice, regex
 from lar.results import Coverage
 
 
@@ -38,12 +38,18 @@ def lar_add_flags(flags: Flags) -> None:
 def lar_create_option(flags: Flags) -> Option | None:
     if flags["range"] is None:
         for name in ("range_ignore", "range_graph", "range_harmful"):
-            if flags.given(name):
+            if flags.given(name) and not flags.has(Trait.ALL_CHECKS):
                 raise UsageError(f"--{name} does nothing without --range")
         return None
     from lar_plugins.checks.range.check import RangeCheck
 
-    return RangeCheck(flags)
+    return RangeCheck(flags, limit=flags["range"], only_harmful=flags["range_harmful"])
+
+
+def lar_checks(flags: Flags) -> Iterator[Check]:
+    from lar_plugins.checks.range.finite import FiniteCheck
+
+    yield FiniteCheck(flags)
 
 
 def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:

@@ -1,6 +1,6 @@
 """The range check, stage by stage."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from lar.context.updates import LAST_UPDATE
 from lar.graph import Tensor, read_stored
 from lar.judging import computed_on
 from lar.judging.keys import TENSOR_REMARKS
+from lar.tensors import Value
 from lar_plugins.checks.range import failure
 from lar_plugins.checks.range.extent import Extent
 from lar_plugins.checks.range.harm import Clamping, Effect
@@ -17,6 +18,8 @@ from lar_plugins.checks.range.outputs import OutputCheck
 from lar_plugins.checks.range.result import CHECK, TITLE, describe
 from lar_plugins.checks.range.scan import Criteria, RangeScan, backward_factors, matches
 from lar_plugins.checks.range.totals import RangeTotals
+
+FLAGS = ("range", "range_ignore", "range_graph", "range_harmful")
 
 Reported = frozenset[str]
 """The names of the offenders that a finding has told of for some inputs, and that need no second one."""
@@ -27,8 +30,10 @@ class RangeCheck(Check):
     flavours = ("mdl", "generation")
     executor_needs = (Need.WHOLE_GRAPH,)
 
-    def __init__(self, flags: Flags) -> None:
-        self._limit, self._only_harmful = flags["range"], flags["range_harmful"]
+    def __init__(self, flags: Flags, *, limit: float, only_harmful: bool) -> None:
+        self._limit, self._only_harmful, self._is_patient = limit, only_harmful, only_harmful
+        self._flags = flags.as_given(*FLAGS)
+        """What a reproduction is run with."""
         harmful = " --range_harmful" if self._only_harmful else ""
         self._state_name = f"--range {self._limit:g}{harmful} on the {flags['range_graph']} graph"
         """What was checked with another limit does not count."""
@@ -43,13 +48,13 @@ class RangeCheck(Check):
         model, patterns = run.graph_model, run.flags["range_ignore"]
         is_optimized = run.flags["range_graph"] == "optimized"
         self._graph = graph = model.optimized_graph if is_optimized else model.graph
-        criteria = Criteria(self._limit, patterns, backward_factors(model.graph))
+        criteria = Criteria(self._limit, patterns, backward_factors(model.graph), self._flags)
         self._scan = scan = RangeScan(model, graph, criteria)
         for pattern in patterns:
             if not any(matches(pattern, tensor) for tensor in scan.ignored):
                 run.note(f"--range_ignore {pattern.pattern} matches no tensor")
         self.rounds = Rounds(every_iteration=graph.is_random)
-        self._clamping = Clamping(graph, self._limit, is_patient=self._only_harmful)
+        self._clamping = Clamping(graph, self._limit, is_patient=self._is_patient)
         run.cleanup.callback(self._clamping.release)
         self._outputs = OutputCheck(model, graph, criteria)
         self._totals = RangeTotals(scan, scan.watch, self._only_harmful)
@@ -60,7 +65,7 @@ class RangeCheck(Check):
         for tensor in self._graph.tensors.values():
             if tensor.is_fixed and tensor.is_float and tensor.key not in overridden:
                 stored[tensor] = Extent.of(read_stored(tensor))
-        failure.warn_of_stored(run, self._scan, stored)
+        self._judge_stored(run, stored)
         run.warn_of_skipped(CHECK, self._scan.watch.skipped.items())
 
     def check(self, run: Run, iteration: Iteration) -> None:
@@ -70,11 +75,11 @@ class RangeCheck(Check):
             self._awaited[iteration.index] = reported
         else:
             self._untimed.append((iteration, reported))
-        if not self.rounds.expects_more:
+        if not (self.rounds.expects_more and self.is_active(run)):
             self._rest()
 
     def lar_after_call(self, run: Run, iteration: Iteration) -> None:
-        self._check_outputs(run, iteration, self._awaited.pop(iteration.index))
+        self._check_outputs(run, iteration, self._awaited.pop(iteration.index, frozenset()))
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         number = iteration.index % len(run.inputs.sets)
@@ -118,39 +123,40 @@ class RangeCheck(Check):
     def _probe(self, run: Run, iteration: Iteration) -> Reported:
         """Probe the graph, and judge what offends."""
         try:
-            spread = self._measure(iteration)
+            spread = Spread.of(self._scan.find_offenders(iteration))
         except EngineError as error:
             # A NaN that becomes an index or a shape fails a later node. Look at all before that node.
             broken = next((node for node in self._graph.main.nodes if node.key in error.nodes), None)
             if broken:
                 self._scan.restart(end=broken.position)
-                spread = self._measure(iteration)
+                spread = Spread.of(self._scan.find_offenders(iteration))
                 unknown = Effect(None, f"the model fails at {broken.name}, so it has no outputs to compare")
-                self._report(run, iteration, spread, dict.fromkeys(spread.origins, unknown))
+                self._conclude(run, iteration, spread, dict.fromkeys(spread.origins, unknown))
                 found = "the likely cause, above," if spread.alarms else "nothing"
                 error.details.append(f"The range check found {found} before {broken.name}, and ended there.")
             raise
-        if not spread.alarms:
-            return frozenset()
-        if not (self.rounds.expects_more and (run.keep_going or self._only_harmful)):
+        if spread.alarms and not (self.rounds.expects_more and (run.keep_going or self._only_harmful)):
             self._scan.watch.rest()
-        effects = self._clamping.judge(run, iteration.inputs, spread, self._scan.extents)
-        return self._report(run, iteration, spread, effects)
+        return self._conclude(run, iteration, spread, self._judge(run, iteration, spread))
 
-    def _measure(self, iteration: Iteration) -> Spread:
-        spread = Spread.of(self._scan.find_offenders(iteration))
-        self._totals.add_pass(iteration.inputs, spread)
-        return spread
+    def _judge_stored(self, run: Run, stored: Mapping[Tensor, Extent]) -> None:
+        failure.warn_of_stored(run, self._scan, stored)
 
-    def _report(
+    def _judge(self, run: Run, iteration: Iteration, spread: Spread) -> dict[Tensor, Effect]:
+        return self._clamping.judge(run, iteration.inputs, spread, self._scan.extents)
+
+    def _blame(self, spread: Spread, effects: Mapping[Tensor, Effect]) -> Tensor | None:
+        """Return the origin to tell of first, or None if the check passes."""
+        gravest = self._clamping.first_to_blame(spread, effects)
+        return gravest if gravest or self._only_harmful else next(iter(effects), None)
+
+    def _conclude(
         self, run: Run, iteration: Iteration, spread: Spread, effects: Mapping[Tensor, Effect]
     ) -> Reported:
-        """Record the effects, and add a finding if they fail the check."""
-        scan = self._scan
+        """Record the last pass and its effects, and add a finding if they fail the check."""
+        scan, blamed = self._scan, self._blame(spread, effects)
+        self._totals.add_pass(iteration.inputs, spread)
         self._totals.add_origins(failure.describe_origins(spread, effects, iteration.index))
-        blamed = next(iter(effects), None)
-        if self._only_harmful:
-            blamed = self._clamping.first_to_blame(spread, effects)
         if blamed is None:
             return frozenset()
         self._totals.has_failed = True
@@ -158,17 +164,17 @@ class RangeCheck(Check):
             self._rest()
         finding = failure.describe(scan, spread, effects, blamed, iteration)
         advice = [] if self._only_harmful else failure.advise(spread, effects)
-        case = failure.repro_case(run, scan, spread, blamed, iteration)
+        case = failure.repro_case(scan, spread, blamed, iteration)
         run.add_finding(replace(finding, details=[*finding.details, *advice], repro_case=case))
         return frozenset(tensor.name for tensor in spread.alarms)
 
     def _check_outputs(self, run: Run, iteration: Iteration, reported: Reported) -> Reported:
         """Check the real outputs, and return `reported` with those that have failed."""
-        offenders = self._outputs.offenders(iteration.outputs)
+        offenders = self._wrong_outputs(iteration.outputs) if self.is_required or self.is_active(run) else ()
         wrong = {tensor: extent for tensor, extent in offenders if tensor.name not in reported}
         if not wrong or self._held:
             return reported
-        finding = self._outputs.describe(run, iteration, next(iter(wrong)))
+        finding = self._outputs.describe(iteration, next(iter(wrong)))
         # Only a probe's draws can be replayed, so its finding is worth waiting for, if the run ends here.
         can_wait = not (run.progress.is_on_worker or run.progress.checkpoint_interval or run.progress.call)
         if self._graph.is_random and can_wait:
@@ -176,6 +182,9 @@ class RangeCheck(Check):
             return reported
         self._fail_on_outputs(run, finding, wrong)
         return reported | {tensor.name for tensor in wrong}
+
+    def _wrong_outputs(self, outputs: Mapping[str, Value]) -> Iterator[tuple[Tensor, Extent]]:
+        return self._outputs.offenders(outputs)
 
     def _check_last_update(self, run: Run) -> None:
         weights = run.stash[LAST_UPDATE]()

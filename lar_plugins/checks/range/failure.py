@@ -17,7 +17,6 @@ from lar_plugins.checks.range.probes import Offence, find_offence
 from lar_plugins.checks.range.result import CHECK, ORIGINS_SHOWN, describe_maker
 from lar_plugins.checks.range.scan import RangeScan
 
-FLAGS = ("range", "range_ignore", "range_graph", "range_harmful")
 STORED_SHOWN = 3
 MAX_NAMES, MAX_PATTERNS = 6, 24
 
@@ -73,12 +72,10 @@ def describe_output(output: Tensor, value: Value, limit: float, why: str) -> Fin
     return _finding(failure, limit, lines, {"harmless": False, "origins": [], "output": output.name}, None)
 
 
-def repro_case(
-    run: Run, scan: RangeScan, spread: Spread, blamed: Tensor, iteration: Iteration
-) -> ReproCase | None:
+def repro_case(scan: RangeScan, spread: Spread, blamed: Tensor, iteration: Iteration) -> ReproCase | None:
     """Return the case that is cut out at the blamed tensor, with the flags under which that shows first."""
-    flags, order = run.flags.as_given(*FLAGS), list(spread.alarms)
-    if scan.which_graph != run.flags["range_graph"]:
+    flags, order = dict(scan.criteria.flags), list(spread.alarms)
+    if scan.which_graph != flags.get("range_graph", "original"):
         flags["range_graph"] = scan.which_graph
     # Such a case no longer knows the factors for what they are, nor that its inputs did no harm.
     large = (tensor for tensor, extent in scan.extents.items() if not extent.within(scan.limit))

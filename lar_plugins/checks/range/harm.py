@@ -2,25 +2,24 @@
 
 import math
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from lar import EngineError, Run
-from lar.experiment.changes import Trial, experiment_on
 from lar.experiment.searches import first_to_matter
 from lar.experiment.switches import difference
-from lar.graph import Builder, Graph, Ref, Tensor
-from lar.tensors import DTYPES, Value
-from lar_plugins.checks.range.extent import Extent, arrays_in, float_arrays_in, is_half
+from lar.graph import Graph, Tensor
+from lar.graph.strict import COPYING_OPS
+from lar.tensors import Value
+from lar_plugins.checks.range.extent import Extent, arrays_in
 from lar_plugins.checks.range.origins import Spread, sources, unconverted
+from lar_plugins.checks.range.trials import Clamped, Clamps, count_not_finite, without_masked
 
 PATIENCE_S = 60
 """How long experiments may hold up a finding that does not depend on them."""
-SETTINGS = ("nan_share", "to_one")
-"""NaN becomes this share of the bound. If `to_one` is set, every offending element becomes 1 instead."""
+NOISE_SIZES = (1, 1, 30, 30, 1000, 1000, 1, 1000)
+"""Each is one more draw, as the top one of two classes stays the same in half of them."""
 
 
 class Effect(NamedTuple):
@@ -38,6 +37,11 @@ class Effect(NamedTuple):
         return {True: "harmless", None: "undecided", False: "harmful"}[self.harmless]
 
     @property
+    def is_untried(self) -> bool:
+        """Whether the experiment could not be made, and so has shown nothing against the origin."""
+        return self in (NOT_PLAIN, RANDOM, EMPTY, TIMED_OUT, DRIFTING) or self.reason.startswith(_REFUSED)
+
+    @property
     def gravity(self) -> int:
         return (True, None, False).index(self.harmless)
 
@@ -46,53 +50,68 @@ HARMLESS = Effect(True, "clamping it leaves the outputs within the tolerance")
 IS_OUTPUT = Effect(False, "it is an output of the model")
 NOT_PLAIN = Effect(None, "only plain tensors can be clamped")
 MASKED_BY_NAN = Effect(None, "the outputs are not finite, whether it is clamped or not")
+RANDOM = Effect(None, "the model has random operators, so its outputs change by themselves")
+EMPTY = Effect(None, "the outputs are empty, so they can show no change")
+TIMED_OUT = Effect(None, "time ran out; --range_harmful tries every origin")
+DRIFTING = Effect(None, "the outputs change from run to run by themselves")
+_REFUSED = "the engine fails in the experiment"
 
 
 class Clamping:
-    """Runs the experiments of one check, on a session that it keeps until `release`."""
+    """Runs the experiments of one check."""
 
     def __init__(self, graph: Graph, limit: float, *, is_patient: bool) -> None:
         self._graph, self._is_patient = graph, is_patient
-        self._clamp = partial(_clamp, limit)
-        self._trial: Trial | None = None
-        self._clampable: dict[Tensor, None] = {}
-        self._outputs = {unconverted(tensor) for tensor in graph.main.outputs}
+        self._clamps = Clamps(graph, limit)
+        self._outputs = {tensor.key: unconverted(tensor) for tensor in graph.main.outputs}
+        self.masked_outputs: set[str] = set()
+        """The outputs that have been infinite only where a mask made them so."""
 
     def release(self) -> None:
-        self._trial = None
-
-    def _trial_of(self, tensors: Iterable[Tensor]) -> Trial:
-        """Return a trial that can clamp these. Earlier ones stay, or each item could cost a load."""
-        wanted = self._clampable | dict.fromkeys(tensors)
-        if not self._trial or len(wanted) > len(self._clampable):
-            self.release()
-            self._trial = experiment_on(self._graph, wanted, self._clamp, SETTINGS)
-            self._clampable = wanted
-        return self._trial
+        self._clamps.release()
 
     def judge(
-        self, run: Run, inputs: Mapping[str, Value], spread: Spread, extents: Mapping[Tensor, Extent]
+        self,
+        run: Run,
+        inputs: Mapping[str, Value],
+        spread: Spread,
+        extents: Mapping[Tensor, Extent],
+        masks: Sequence[Tensor] = (),
+        replays: int = 0,
     ) -> dict[Tensor, Effect]:
-        """Return each origin's effect, in order. Origins that others were hiding are added to `spread`."""
+        """Return each origin's effect, in order. Origins that others were hiding are added to `spread`.
+
+        The origins in `masks` may make a part of an output infinite. A random graph is tried only with
+        `replays`, the number of the run whose draws are to be repeated.
+        """
+        plain = [origin for origin in spread.origins if origin.dtype]
         effects = {origin: NOT_PLAIN for origin in spread.origins if not origin.dtype}
-        effects |= {origin: IS_OUTPUT for origin in spread.origins if origin in self._outputs}
-        obstacle = "the outputs are empty, so they can show no change"
-        if self._graph.is_random:
-            obstacle = "the model has random operators, so its outputs change by themselves"
-        elif len(effects) < len(spread.origins):
+        outputs, obstacle = set(self._outputs.values()), RANDOM
+        is_needed = masks or not outputs.issuperset(plain)
+        if is_needed and (replays or not self._graph.is_random):
             deadline = math.inf if self._is_patient else time.monotonic() + PATIENCE_S
             try:
-                trial = partial(self._trial_of(t for t in spread.alarms if t.dtype), inputs)
-                inquiry = _Inquiry(run, trial, spread, self._outputs, extents)
-                if any(array.size for value in inquiry.plain.values() for array in arrays_in(value)):
-                    effects = inquiry.settle(effects, deadline)
+                if self._graph.is_random:
+                    trial = self._clamps.replaying(inputs, replays)
+                else:
+                    trial = self._clamps.on(inputs, (t for t in spread.alarms if t.dtype))
+                if masks and spread.reaching(outputs):
+                    trial, cured = without_masked(trial, masks)
+                    self.masked_outputs |= cured
+                    outputs = {tensor for name, tensor in self._outputs.items() if name not in cured}
+                known = effects | dict.fromkeys(outputs.intersection(spread.origins), IS_OUTPUT)
+                effects = _Inquiry(run, trial, spread, outputs, extents).settle(known, masks, deadline)
             except EngineError as error:
-                obstacle = _refusal(error).reason
-        return {origin: effects.get(origin) or Effect(None, obstacle) for origin in spread.origins}
+                obstacle = _refusal(error)
+        effects |= dict.fromkeys(outputs.intersection(spread.origins), IS_OUTPUT)
+        return {origin: effects.get(origin, obstacle) for origin in spread.origins}
+
+    def reaching_outputs(self, spread: Spread) -> set[Tensor]:
+        return spread.reaching(self._outputs.values())
 
     def first_to_blame(self, spread: Spread, effects: Mapping[Tensor, Effect]) -> Tensor | None:
         """Return the first harmful origin, or else an undecided one, at best one that reaches an output."""
-        reaching = spread.reaching(self._outputs)
+        reaching = self.reaching_outputs(spread)
         suspects = (origin for origin, effect in effects.items() if not effect.harmless)
         return max(
             suspects,
@@ -111,7 +130,7 @@ class _Inquiry:
     def __init__(
         self,
         run: Run,
-        trial: Trial,
+        trial: Clamped,
         spread: Spread,
         outputs: Collection[Tensor],
         extents: Mapping[Tensor, Extent],
@@ -125,15 +144,21 @@ class _Inquiry:
         self._origins = [origin for origin in spread.origins if origin.dtype]
         self._reaching = spread.reaching(outputs)
 
-    def settle(self, known: Mapping[Tensor, Effect], deadline: float) -> dict[Tensor, Effect]:
+    def settle(
+        self, known: Mapping[Tensor, Effect], masks: Sequence[Tensor], deadline: float
+    ) -> dict[Tensor, Effect]:
         effects = dict(known)
+        # A model may have a mask in each layer, and two runs for each would be slow.
+        if masks and not (_not_finite(self.plain) or self._holding_nan or self._effect_of(masks)):
+            effects |= dict.fromkeys(masks, HARMLESS)
+        untried = [origin for origin in self._origins if origin not in effects]
         for step in (self._alone, self._among_others):
             has_culprit = any(effect.harmless is False for effect in effects.values())
-            open_ones = [origin for origin in self._origins if effects.get(origin, HARMLESS).harmless]
+            open_ones = [origin for origin in untried if effects.get(origin, HARMLESS).harmless]
             with self._console.progress("clamping origins", len(open_ones)) as advance:
                 for origin in open_ones:
                     if time.monotonic() > deadline:
-                        effects[origin] = Effect(None, "time ran out; --range_harmful tries every origin")
+                        effects[origin] = TIMED_OUT
                         continue
                     try:
                         effects[origin] = step(origin, has_culprit)
@@ -144,9 +169,11 @@ class _Inquiry:
         for origin in (origin for origin in self._reaching if effects[origin].harmless):
             effects[origin] = Effect(None, "it spreads to an output, which stays out of range")
         self._search_behind_infinities(effects)
+        self._replace_swallowed_nan(effects)
+        if not any(array.size for value in self.plain.values() for array in arrays_in(value)):
+            effects = {origin: EMPTY if effect.harmless else effect for origin, effect in effects.items()}
         if any(not effect.harmless for effect in effects.values()) and self._effect_of(()):
-            drifting = Effect(None, "the outputs change from run to run by themselves")
-            return dict.fromkeys(effects, drifting) | dict(known)
+            return dict.fromkeys(effects, DRIFTING) | dict(known)
         return effects
 
     def _effect_of(self, tensors: Sequence[Tensor], **settings: float) -> str | None:
@@ -220,6 +247,28 @@ class _Inquiry:
                 reason = f"it spreads to {culprit.label}, and clamping both changes the outputs"
                 effects |= dict.fromkeys(guilty or causes, Effect(False, reason))
 
+    def _replace_swallowed_nan(self, effects: dict[Tensor, Effect]) -> None:
+        """Revise the effects of origins whose NaN ends in a node that decides by it, as an ArgMax does.
+
+        One number in the place of each NaN may leave that decision as it was, so they get noise.
+        """
+        cleared = self._spread.cleared(origin for origin, effect in effects.items() if effect.harmless)
+        swallowers = {
+            tensor: node
+            for tensor in cleared
+            if tensor in self._with_nan and tensor.dtype
+            for node in tensor.consumers
+            if node.op_type not in (*COPYING_OPS, "Shape", "Size") and self._with_nan.isdisjoint(node.outputs)
+        }
+
+        def matters(tensors: Sequence[Tensor]) -> bool:
+            return any(self._effect_of(tensors, nan_noise=size) for size in NOISE_SIZES)
+
+        if culprit := first_to_matter(list(swallowers), matters):
+            node = swallowers[culprit]
+            reason = f"{node.name} ({node.op_type}) hides its NaN, on which the outputs depend"
+            effects |= dict.fromkeys(self._spread.causes[culprit], Effect(False, reason))
+
     def _offends_without(self, origins: Sequence[Tensor], tensor: Tensor) -> bool:
         """Return whether the tensor is still out of range, to some effect, once these origins are not."""
         return bool(self._changed(self._trial(origins, to_one=1), self._trial([*origins, tensor], to_one=1)))
@@ -248,24 +297,8 @@ class _Inquiry:
                     effects[origin] = Effect(False, reason)
 
 
-def _clamp(limit: float, ops: Builder, tensor: Tensor, value: Ref, settings: Mapping[str, Ref]) -> Ref:
-    """Hold the value to the limit, or to the largest finite number of its type if that is less."""
-    wide = "float64" if value.dtype == "float64" else "float32"
-    largest = DTYPES["float16" if is_half(tensor) else value.dtype].limits[1]
-    high, low = (ops.constant(sign * min(limit, largest), wide) for sign in (1, -1))
-    given = ops.cast(value, wide)
-
-    # Unlike IsNaN, a comparison has a kernel for every opset and provider.
-    is_number = ops("Or", ops("Less", given, high), ops("Greater", given, low))
-    for_nan = ops("Mul", ops.cast(settings["nan_share"], wide), high)
-    clamped = ops("Where", is_number, ops("Max", ops("Min", given, high), low), for_nan)
-    stays = ops("Or", ops("Less", ops("Abs", given), high), ops("Not", ops.cast(settings["to_one"], "bool")))
-    return ops.cast(ops("Where", stays, clamped, ops.constant(1, wide)), value.dtype)
-
-
 def _not_finite(outputs: Mapping[str, Value]) -> int:
-    arrays = (array for value in outputs.values() for array in float_arrays_in(value))
-    return sum(array.size - int(np.count_nonzero(np.isfinite(array))) for array in arrays)
+    return count_not_finite(outputs.values())
 
 
 def _overflows_integer(tensor: Tensor, extent: Extent) -> bool:
@@ -275,4 +308,4 @@ def _overflows_integer(tensor: Tensor, extent: Extent) -> bool:
 
 
 def _refusal(error: EngineError) -> Effect:
-    return Effect(None, f"the engine fails in the experiment: {(error.details or [error.message])[-1]}")
+    return Effect(None, f"{_REFUSED}: {(error.details or [error.message])[-1]}")

@@ -38,6 +38,12 @@ class Spread:
         known = set(harmless)
         return [tensor for tensor, causes in self.causes.items() if causes <= known]
 
+    def without(self, origins: Iterable[Tensor]) -> "Spread":
+        """Return the spread that is left without these origins, and all that only they lead to."""
+        gone = set(origins)
+        causes = {tensor: left for tensor, own in self.causes.items() if (left := own - gone)}
+        return Spread({tensor: self.alarms[tensor] for tensor in causes}, causes)
+
     def reaching(self, ends: Iterable[Tensor]) -> set[Tensor]:
         """Return the origins that spread all the way to one of these tensors."""
         return {origin for tensor in ends for origin in self.causes.get(tensor, ())}

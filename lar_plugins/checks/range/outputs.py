@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from lar import EngineError, Finding, GraphModel, Iteration, ReproCase, Run
+from lar import EngineError, Finding, GraphModel, Iteration, ReproCase
 from lar.graph import Graph, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range import failure
@@ -25,9 +25,9 @@ class OutputCheck:
             if not extent.within(self._criteria.limit):
                 yield tensor, extent
 
-    def describe(self, run: Run, iteration: Iteration, output: Tensor) -> Finding:
+    def describe(self, iteration: Iteration, output: Tensor) -> Finding:
         """Trace the failure to where it starts, or else tell of the output itself."""
-        if not output.is_fixed and (finding := self._trace(run, iteration, output)):
+        if not output.is_fixed and (finding := self._trace(iteration, output)):
             return finding
         if output.is_fixed:
             why = f"The model returns this {output.kind} as it is."
@@ -38,10 +38,10 @@ class OutputCheck:
         finding = failure.describe_output(output, iteration.outputs[output.key], self._criteria.limit, why)
         # A part of the model cannot draw the timed run's numbers again, and a stored value needs no case.
         can_cut = not (output.is_fixed or self._graph.is_random)
-        case = ReproCase(output, (), iteration, run.flags.as_given(*failure.FLAGS)) if can_cut else None
+        case = ReproCase(output, (), iteration, self._criteria.flags) if can_cut else None
         return replace(finding, iteration=iteration.index, repro_case=case)
 
-    def _trace(self, run: Run, iteration: Iteration, output: Tensor) -> Finding | None:
+    def _trace(self, iteration: Iteration, output: Tensor) -> Finding | None:
         """Probe the other graph: the optimised one or, as for a node that was folded, the one as written."""
         model, criteria, inputs = self._model, self._criteria, Iteration(iteration.index, iteration.inputs)
         if self._graph.is_random:
@@ -64,6 +64,6 @@ class OutputCheck:
         lines = [f"Through it, the output {output.label} of the timed run is not {healthy}."]
         if scan.is_optimized:
             lines.append("That happens only in the optimised model, so a lower --opt_level may avoid it.")
-        case = failure.repro_case(run, scan, spread, first, inputs)
+        case = failure.repro_case(scan, spread, first, inputs)
         data = {**finding.data, "output": output.name}
         return replace(finding, details=[*finding.details, *lines], data=data, repro_case=case)

@@ -30,9 +30,12 @@ def describe(data: Entry, coverage: Coverage, findings: Iterable[Finding]) -> Re
         extent += " of the optimised graph"
     healthy, verdict = describe_limit(limit), Verdict.PASSED
     if not data["passed"]:
-        verdict, summary = Verdict.FAILED, f"{wrong:,} of {extent} not {healthy}"
+        summary = f"{wrong:,} of {extent} not {healthy}" if wrong else f"a weight is not {healthy}"
+        verdict = Verdict.FAILED
     elif not data["passes"]:
         verdict, summary = Verdict.STOPPED, "nothing was checked"
+    elif any(not origin["harmless"] for origin in data["origins"]):
+        summary = f"{wrong:,} of {extent} not {healthy}, with an unknown effect"
     elif wrong:
         summary = f"{wrong:,} of {extent} not {healthy}, but harmless on these inputs"
     elif checked:

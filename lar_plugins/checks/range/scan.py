@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from lar import EngineError, GraphModel, Iteration
 from lar.graph import PHASE, Alarm, Graph, Tensor
@@ -19,6 +20,8 @@ class Criteria:
     ignore: Sequence[re.Pattern[str]]
     factors: set[Tensor]
     """A count or a square on the way to a gradient may be large. If it does harm, the gradient shows that."""
+    flags: Mapping[str, Any]
+    """The flags that ask for the same, as keywords."""
 
     def is_factor(self, tensor: Tensor) -> bool:
         return (tensor.origin or tensor) in self.factors
