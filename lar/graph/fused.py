@@ -1,8 +1,8 @@
-"""The tensors of a spelled-out LayerNorm, which no device stores.
+"""The tensors that no device stores, as the engine makes one kernel of the nodes round them.
 
-The engine makes one kernel of those nodes, and that works in float32 inside. So a square of over 65504, or an
-epsilon that float16 cannot hold, does no harm there. A spelled-out RMSNorm is another matter: WebGPU runs its
-nodes one by one, and gives zeros.
+A LayerNorm's kernel works in float32 inside. So a square of over 65504, or an epsilon that float16 cannot
+hold, does no harm there. A spelled-out RMSNorm is another matter: WebGPU runs its nodes one by one, and gives
+zeros. A factor after a Conv goes into its weights, which may then overflow.
 """
 
 from __future__ import annotations
@@ -16,10 +16,20 @@ if TYPE_CHECKING:
 _FROM_THE_SQUARE = ("Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add")
 
 
-def within_layer_norms(nodes: Iterable[Node]) -> set[str]:
-    """Return the keys of the tensors that the nodes of such a LayerNorm hand to each other."""
-    norms = (_layer_norm_at(node) for node in nodes if node.op_type == "Pow")
-    return {node.outputs[0].key for norm in norms for node in norm[:-1]}
+def fused_away(nodes: Iterable[Node]) -> set[str]:
+    """Return the keys of the tensors that the nodes of such a kernel hand to each other."""
+    groups = (_GROUPS[node.op_type](node) for node in nodes if node.op_type in _GROUPS)
+    return {node.outputs[0].key for group in groups for node in group[:-1]}
+
+
+def _scaled_conv_at(conv: Node) -> list[Node]:
+    """Return a Conv, and the node after it if that can be folded into its weights."""
+    made = conv.outputs[0]
+    if len(made.consumers) != 1 or made in conv.scope.outputs:
+        return []
+    (scale,) = made.consumers
+    is_fixed = all(tensor and tensor.is_fixed for tensor in (*conv.inputs[1:], *scale.inputs[1:]))
+    return [conv, scale] if is_fixed and scale.op_type in ("BatchNormalization", "Mul") else []
 
 
 def _layer_norm_at(square: Node) -> list[Node]:
@@ -44,3 +54,6 @@ def _maker(node: Node, position: int, op_type: str) -> Node | None:
     """Return the node that computes one of a node's inputs, if it is of this type."""
     tensor = node.inputs[position]
     return tensor.producer if tensor and tensor.producer and tensor.producer.op_type == op_type else None
+
+
+_GROUPS = {"Conv": _scaled_conv_at, "Pow": _layer_norm_at}

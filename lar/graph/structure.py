@@ -20,7 +20,7 @@ from lar import text
 from lar.engine import Engine, Source
 from lar.errors import ModelError
 from lar.graph.device_use import DeviceUse
-from lar.graph.fused import within_layer_norms
+from lar.graph.fused import fused_away
 from lar.graph.inference import infer_types
 from lar.graph.modules import ModuleInfo, first_call_of, from_metadata, from_path
 from lar.graph.normalize import FunctionCall, Label, Labels, normalize, subgraphs, weights
@@ -308,7 +308,7 @@ class Graph:
         """The keys of the float16 tensors that stay within a kernel when a device runs the model."""
         if self.engine.strict_float16 or not self._is_deployed_optimized:
             return set()
-        return self.unrounded & within_layer_norms(self.nodes)
+        return self.unrounded & fused_away(self.nodes)
 
     @cached_property
     def _modules(self) -> dict[Node, ModuleInfo]:

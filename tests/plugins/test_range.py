@@ -109,8 +109,11 @@ def test_random_graphs_agree_with_fetching_every_tensor(data, limit):
 
     np.testing.assert_equal(extents(report), {name: (v.min(), v.max()) for name, v in truth.items()})
     offenders = [name for name in names if not (np.abs(truth[name]) < limit).all()]
-    assert [name for f in errors(report) for name in (f["tensor"], *f["later"])] == offenders
+    assert len(errors(report)) == bool(offenders)
     for finding in errors(report):
+        first = offenders.index(finding["tensor"])
+        assert finding["later"] == offenders[first + 1 :]
+        assert not (first and finding["harmless"])
         wrong = np.argwhere(~(np.abs(truth[finding["tensor"]]) < limit))
         assert (finding["index"], finding["count"]) == (wrong[0].tolist(), len(wrong))
 

@@ -33,6 +33,10 @@ def test_an_overflow_that_only_optimisation_causes_is_traced_to_its_kernel(flags
     assert run("model.onnx", range="inf", input=SMALL, opt_level="none")["exit_code"] == 0
 
 
+def test_a_comparison_in_stored_float16_still_sees_it():
+    assert run(folded(), compare="unoptimized", input=SMALL)["exit_code"] == 1
+
+
 def test_its_case_shows_it(cli):
     case = run(folded(), range="inf", input=SMALL, repro="case")["repro"]
     assert [node["name"] for node in case["nodes"]] == ["conv", "norm"]

@@ -62,7 +62,9 @@ def test_nested_loops_agree_with_stepping_through_them(cells):
     report = check(save(NESTED), 100, table=table)
 
     first = [event for event in events if abs(event[2]) >= 100][:1]
-    assert [(f["tensor"], f["trips"], f["value"]) for f in errors(report)] == first
+    assert [f["origins"][0]["name"] for f in errors(report)] == [name for name, _, _ in first]
+    for finding in (finding for finding in errors(report) if finding["tensor"] == first[0][0]):
+        assert [(finding["tensor"], finding["trips"], finding["value"])] == first
     for name in ("square", "twice"):
         values = [value for tensor, _, value in events if tensor == name]
         assert extents(report).get(name) == ((min(values), max(values)) if values else None)

@@ -15,7 +15,7 @@ from lar_plugins.checks.range.origins import Spread, sources
 
 PARTIAL_OPS = frozenset(("Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Reciprocal", "Sqrt"))
 """The operators that are not defined for some ordinary numbers."""
-FUSED = Effect(True, "it lies within a LayerNorm, which a device computes as one kernel in float32")
+FUSED = Effect(True, "a device never stores it, as the engine fuses the nodes round it")
 GUARDED = Effect(True, "the model tests for it, and puts another value in its place")
 _FILLING_OPS = COPYING_OPS | {"Cast", "CastLike", "If", "ScatterElements", "ScatterND"}
 _BIASING_OPS = ("Add", "Min", "Sub", "Sum")

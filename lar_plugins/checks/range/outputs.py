@@ -47,7 +47,7 @@ class OutputCheck:
         if self._graph.is_random:
             return None
         try:
-            graph = model.optimized_graph if self._graph is model.graph else model.graph
+            graph = model.timed_graph if self._graph is model.graph else model.graph
             scan = RangeScan(model, graph, criteria)
             try:
                 spread = Spread.of(scan.find_offenders(inputs))
