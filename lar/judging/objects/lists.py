@@ -41,7 +41,11 @@ class Listed(Layout):
     def find(cls, clues: Clues, pictures: Pictures | None) -> Self | None:
         arrays = layout.numbers(clues.outputs)
         for name, first in arrays.items():
-            if first.ndim not in (2, 3) or first.shape[-1] < 4:
+            if (
+                first.ndim not in (2, 3)
+                or first.shape[-1] < 4
+                or (pictures and first.shape[1:] == pictures.size)
+            ):
                 continue
             lead, others = first.shape[:-1], {n: value for n, value in arrays.items() if n != name}
             vectors = [n for n, value in others.items() if value.shape in (lead, (*lead, 1))]
@@ -172,7 +176,7 @@ def _is_list(
     if not len(boxes):
         is_blank = not table.any() or (table == -1).any()
         return bool(is_blank and (is_chosen or layout.is_told(clues) or (pictures and "l" in order)))
-    if not layout.could_be_boxes(boxes):
+    if not layout.could_be_boxes(boxes) or np.allclose(table.sum(1), 1, atol=0.02):
         return False
     if is_chosen or (layout.is_told(clues) and (labels.size or _is_sorted(scores))):
         return True

@@ -34,7 +34,7 @@ class Yolo(Layout):
     @classmethod
     def find(cls, clues: Clues, pictures: Pictures | None) -> Self | None:
         for name, value in layout.numbers(clues.outputs).items():
-            if value.ndim != 3 or not value.size:
+            if value.ndim != 3 or not value.size or (pictures and value.shape[1:] == pictures.size):
                 continue
             is_wide = value.shape[2] > value.shape[1]
             for is_last in is_wide, not is_wide:
@@ -54,6 +54,11 @@ class Yolo(Layout):
         scores, has_objectness = _count_scores(rows, name, clues.about)
         if not scores:
             return None
+        # The masks that coefficients mix are an output of their own, with a channel for each.
+        shapes = [each.shape for each in layout.numbers(clues.outputs).values()]
+        mixed = [shape[1] for shape in shapes if len(shape) == 4 and shape[1] < width - 4]
+        if len(shapes) == 2 and mixed:
+            scores = min(scores, width - 4 - mixed[0])
         boxes, own = rows[:, :4], rows[:, 4 : 4 + scores]
         if scores > 1 and np.allclose(rows.sum(1), 1, atol=0.02):
             return None
@@ -77,6 +82,8 @@ class Yolo(Layout):
             return None
         if has_objectness is None and (per_cell == 3 or not is_decoded or is_last or scores == 1):
             has_objectness = scores > 1 and (per_cell == 3 or not is_decoded)
+        if has_objectness is None and is_sparse and not layout.are_sparse(own[:, 1:].max(1)):
+            has_objectness = True
         is_anchored = bool(per_cell or is_in_pixels or is_last or count > layout.MOST_QUERIES)
         return cls([name], is_last, scores, has_objectness, is_decoded, is_anchored)
 
