@@ -4,7 +4,7 @@ import time
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from lar import stats
@@ -16,6 +16,10 @@ from lar.timing.measure import burst_median_ms, time_once
 
 MIN_DIFFERENCE = 0.02
 """Two sessions of one model can differ this much, by where their memory lies."""
+RESOLUTION = 0.05
+"""Two times are called the same, or within a limit, only if noise leaves no more than this open."""
+OVERTIME_TURNS, OVERTIME_SECONDS = 16, 3
+"""A race whose answer is open may take so many times its turns and its time, unless the user set those."""
 MIN_GAIN = 0.03
 """A smaller gain is not worth a change."""
 HOPELESS = 1.3
@@ -53,12 +57,14 @@ class Standing(NamedTuple):
 
     @property
     def verdict(self) -> Literal["faster", "slower", "same"] | None:
-        """What the first is, beyond noise and a session's luck, or None if there were too few turns."""
+        """What the first is, beyond noise and a session's luck, or None if that is undecided."""
         if not (ratio := self.ratio).interval:
             return None
         if ratio.is_above(1 + MIN_DIFFERENCE):
             return "slower"
-        return "faster" if ratio.is_below(1 / (1 + MIN_DIFFERENCE)) else "same"
+        if ratio.is_below(1 / (1 + MIN_DIFFERENCE)):
+            return "faster"
+        return "same" if ratio.is_below(1 + RESOLUTION) and ratio.is_above(1 / (1 + RESOLUTION)) else None
 
     @property
     def is_win(self) -> bool:
@@ -76,9 +82,31 @@ class Standing(NamedTuple):
         return {"verdict": self.verdict, "ratio": self.ratio.value, "ratio_interval": self.ratio.interval}
 
 
+def spell_outcome(verdict: str | None, ratio: float, interval: Sequence[float] | None) -> str:
+    """Return the words for a race's `as_json`, such as `1.20 times faster`."""
+    if verdict == "same":
+        return "no difference beyond noise"
+    if verdict:
+        return f"{max(ratio, 1 / ratio):.2f} times {verdict}"
+    if not interval:
+        return "too few runs to tell"
+    return f"undecided, as noise allows for {interval[0]:.2f} to {interval[1]:.2f} times as long"
+
+
+def is_within(ratio: stats.Estimate, limit: float) -> bool | None:
+    """Return whether a ratio of times keeps to a limit, or None if noise leaves that open."""
+    # Below the luck of a session, a model would fail against itself.
+    if ratio.is_above(max(limit, 1 + MIN_DIFFERENCE)):
+        return False
+    return True if ratio.value <= limit and ratio.is_below(limit * (1 + RESOLUTION)) else None
+
+
 @dataclass(frozen=True)
 class Race:
-    """The rules of a race, which lasts for this many turns, or for as many as fit into the seconds."""
+    """The rules of a race, which lasts for this many turns, or for as many as fit into the seconds.
+
+    If its answer is open by then, it goes into overtime.
+    """
 
     pace: Pace
     turns: int
@@ -92,13 +120,38 @@ class Race:
     """Whether a turn is a burst of runs on idle cores, as is fair to sessions whose threads differ."""
     reloads: bool = False
     """Whether each block of turns has fresh sessions, if time allows, so that the interval has their luck."""
+    limit: float | None = None
+    """The ratio of times that is allowed, if the question is whether the first keeps to that."""
 
     def run(
         self, first: Contender, second: Contender, advance: Callable[[], None] = lambda: None
     ) -> Standing:
         """Time the two in turn, and call `advance` after each turn. Warm them up first, unless it reloads."""
         sides, times, now = (first, second), (array("d"), array("d")), self.pace.clock.now
-        standing, running, loading, loaded_block = Standing(*times), 0.0, 0.0, 0
+        standing, start = Standing(*times), now()
+        self._play(sides, times, advance)
+        most_turns = self.turns * (1 if self.pace.iterations else OVERTIME_TURNS)
+        deadline = start + self.seconds * (1 if self.pace.max_seconds else OVERTIME_SECONDS)
+        # Each look is a chance for luck to decide, so the turns double between two looks.
+        while not (self.is_heat or self._is_clear(standing)):
+            done = len(standing.first_ns)
+            turns, seconds = min(done, most_turns - done), deadline - now()
+            if turns <= 0 or seconds <= (now() - start) / done:
+                break
+            replace(self, turns=turns, seconds=seconds, least_turns=1)._play(sides, times, lambda: None)
+        return standing
+
+    def _is_clear(self, standing: Standing) -> bool:
+        if self.limit is None:
+            return standing.verdict is not None
+        return is_within(standing.ratio, self.limit) is not None
+
+    def _play(
+        self, sides: Sequence[Contender], times: Sequence["array[float]"], advance: Callable[[], None]
+    ) -> None:
+        """Add the time of each turn to that side's `times`."""
+        standing, now, done = Standing(*times), self.pace.clock.now, len(times[0])
+        running, loading, loaded_block = 0.0, 0.0, 0
         infers: dict[int, Inference] = {}
         for turn in range(self.turns):
             if turn >= self.least_turns and not self._has_time(turn, running):
@@ -110,13 +163,12 @@ class Race:
                 infers = {side: self._load(sides[side]) for side in _order(block)}
                 loading += now() - start
             start = now()
-            for side in _order(turn):
-                times[side].append(self._time(sides[side], infers[side], turn))
+            for side in _order(done + turn):
+                times[side].append(self._time(sides[side], infers[side], done + turn))
             running += now() - start
             advance()
             if self.is_heat and (standing.is_win or standing.is_lost):
                 break
-        return standing
 
     def _has_time(self, turns: int, spent: float) -> bool:
         """Return whether another turn fits. The one that makes an interval possible may run over."""

@@ -1,6 +1,7 @@
 """The verdicts on speed, with a clock that only the models move."""
 
 import itertools
+import json
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import lar
 from lar import read_report, text
 from lar.context.clock import Clock
 from lar.tensors import DTYPES, Port
+from lar.timing.starvation import Starvation, Usage
 
 from support import SCALE, errors, run, save, warnings
 
@@ -52,7 +54,7 @@ def timed(latencies, **flags):
         ("1015", "1000", "same", 1.015),
         ("1030", "1000", "slower", 1.03),
         ("1000", "1030", "faster", 1 / 1.03),
-        ("700 1100 1600", "1000", "same", 1.1),
+        ("700 1100 1600", "1000", None, 1.1),
     ],
 )
 def test_versus(ours, theirs, verdict, ratio):
@@ -72,6 +74,51 @@ def test_versus_with_a_limit(ours, allowed, passed):
     report = timed(ours, max_regression=allowed, **flags)
     assert (report["versus"]["passed"], report["exit_code"]) == (passed, int(passed is False))
     assert timed(ours, max_regression=allowed, fail_on_skipped=True, **flags)["exit_code"] == int(not passed)
+
+
+def test_a_race_goes_on_until_its_answer_is_clear():
+    """The first hundred turns are a toss-up, and then the machine calms down."""
+    Path("theirs.txt").write_text("1000")
+    latencies = "500 2000 " * 60 + "1500 " * 2000
+    found = timed(latencies, versus="theirs.txt", iter=None)["versus"]
+    assert (found["verdict"], found["ratio"]) == ("slower", pytest.approx(1.5))
+    assert 100 < found["model"]["iterations"] <= 1600
+
+
+def test_a_race_that_stays_open_says_so():
+    Path("theirs.txt").write_text("1000")
+    report = timed("600 1580 1580 600 1700", versus="theirs.txt", iter=9)
+    assert result_of(report, "versus")["summary"].startswith("undecided, as noise allows for 0.")
+    assert report["versus"]["model"]["iterations"] == 9
+
+
+def test_a_wide_interval_is_no_pass_of_a_limit():
+    Path("theirs.txt").write_text("1000")
+    assert timed("600 1000 1600", versus="theirs.txt", iter=9, max_regression=5)["versus"]["passed"] is None
+
+
+@pytest.mark.parametrize(
+    ("counters", "share", "cause"),
+    [
+        ({"waits_ns": {"1": 10**9 + 10**7}}, 0, ""),
+        ({"waits_ns": {"1": 2 * 10**9, "2": 2 * 10**9}}, 0.75, "other work"),
+        ({"waits_ns": {"1": 2 * 10**9}, "throttled_ns": 10**9 // 2}, 0.5, "quota"),
+        ({"stolen_ticks": 30, "busy_ticks": 100}, 0.3, "host"),
+        ({"waits_ns": {"1": 2 * 10**9}, "cpu_ns": 10**6}, 0, ""),
+    ],
+)
+def test_starvation_follows_from_the_counters(counters, share, cause):
+    found = Starvation.between(Usage(0, {"1": 10**9}), Usage(**{"cpu_ns": 10**9, **counters}))
+    assert found.share == pytest.approx(share)
+    assert cause in found.cause
+
+
+def test_a_starved_baseline_cannot_bear_a_pass():
+    report = timed("2000", benchmark=True)
+    starved = {"check": "benchmark", "severity": "warning", "message": "", "starved_percent": 50}
+    Path("before.json").write_text(json.dumps({**report, "findings": [starved]}))
+    assert result_of(timed("1900", baseline="before.json"), "baseline")["verdict"] == "undecided"
+    assert result_of(timed("900", baseline="before.json"), "baseline")["verdict"] == "passed"
 
 
 def result_of(report, name):

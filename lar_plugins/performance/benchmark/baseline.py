@@ -11,6 +11,8 @@ from lar.results import Block, Column, Facts, Figure, Table
 from lar.timing import conditions
 from lar.timing.figures import Timing
 from lar.timing.operator_tables import microseconds
+from lar.timing.race import is_within
+from lar.timing.starvation import starved_share
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
 
 CHANGES_SHOWN = 5
@@ -32,6 +34,7 @@ class Baseline:
             self.best_burst = _best_burst(report.get("benchmark", {}), timing)
             self._conditions = _conditions(report, timing)
             self._phases = _phase_times(report)
+            self._starved = starved_share(report.get("findings", ()), "benchmark")
             self._times = _operator_times(report.get("benchmark", {}).get("operators", ()))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             advice = "Write one with: lar MODEL --benchmark --report FILE"
@@ -54,6 +57,10 @@ class Baseline:
         ratios, limit = {label: stats.ratio(*pair) for label, pair in pairs.items()}, 1 + allowed / 100
         worst = max(ratios.values(), key=lambda each: (each.is_above(limit), each.value))
         change = ratios.get("when calm", worst)
+        if change.interval:  # One run may have waited longer for a core than the other.
+            starved = starved_share((finding.as_json() for finding in run.findings), "benchmark")
+            factor, (low, high) = (1 - starved) / max(1 - self._starved, 0.01), change.interval
+            change = change._replace(interval=(low * min(factor, 1), high * max(factor, 1)))
         now = run.report | {"environment": run.environment(), "model": run.model.describe()}
         differences = conditions.differences(self._conditions, _conditions(now, timing))
         data = {
@@ -78,7 +85,7 @@ class Baseline:
         if change.is_above(limit):
             message = f"{change.value - 1:.1%} slower than {self._path}, and {allowed:g}% is allowed"
             run.add_finding(Finding("baseline", "error", message))
-        elif change.value > limit:
+        elif not is_within(change, limit):
             message = f"noise leaves open whether it is over {allowed:g}% slower: raise --iter and --max_time"
             run.add_finding(Finding("baseline", "warning", message))
         run.add_result(describe(data))
@@ -91,9 +98,8 @@ class Baseline:
 def describe(data: Mapping[str, Any]) -> Result:
     """Return the Result of the baseline's data in the report."""
     ratio, limit = data["ratio"], 1 + data["max_regression_percent"] / 100
-    verdict = (
-        Verdict.FAILED if not data["passed"] else Verdict.PASSED if ratio <= limit else Verdict.UNDECIDED
-    )
+    is_clear = is_within(stats.Estimate(ratio, data["ratio_interval"]), limit)
+    verdict = Verdict.FAILED if not data["passed"] else Verdict.PASSED if is_clear else Verdict.UNDECIDED
     facts = {}
     for time in data["times"]:
         now, before = time["now_ms"], time["before_ms"]

@@ -1,16 +1,18 @@
 """The benchmark, stage by stage. The runner does the first two phases, and this the third."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
-from lar import Finding, Iteration, Need, Option, Run, UsageError, stats
+from lar import Finding, Iteration, Need, Option, Run, UsageError, hookimpl, stats
 from lar.profiles import Trace
 from lar.tensors import Value
 from lar.timing.even_sample import EvenSample
 from lar.timing.figures import Timing
 from lar.timing.measure import peak_memory
 from lar.timing.profile_plan import take_phases, take_profile, warnings_of
+from lar.timing.race import is_within
+from lar.timing.starvation import watch_cpu
 from lar_plugins.performance.benchmark import device, export
 from lar_plugins.performance.benchmark.baseline import Baseline, describe_best_burst
 from lar_plugins.performance.benchmark.best_burst import BestBurst
@@ -46,6 +48,11 @@ class Benchmark(Option):
         if path := run.flags["baseline"]:
             run.protect(path)
             self._baseline = Baseline(path)
+
+    @hookimpl(wrapper=True)
+    def lar_execute(self, run: Run) -> Generator[None, Any, Any]:
+        with watch_cpu(run, "benchmark"):
+            return (yield)
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         if run.feed or run.inputs.carried:
@@ -87,7 +94,11 @@ class Benchmark(Option):
         if baseline and (theirs := baseline.best_burst):
             # It may be a slow spell, so a slowdown has to last.
             limit = 1 + run.flags["max_regression"] / 100
-            best.sample_while(lambda: best.latency.value > limit * theirs.value, run.pace.limits.seconds)
+
+            def is_open() -> bool:
+                return not is_within(stats.ratio(best.latency, stats.around(theirs.value, 0)), limit)
+
+            best.sample_while(is_open, run.pace.limits.seconds)
         return best.latency
 
 

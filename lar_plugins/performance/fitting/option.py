@@ -18,11 +18,12 @@ from lar import (
     Run,
     text,
 )
-from lar.experiment.shortcuts import shortcut_in_use
 from lar.files import open_whole
 from lar.flags import Trait, format_flagfile
+from lar.judging.rounding import shortcut_in_use
 from lar.tensors import Discrepancy, Value
 from lar.timing.race import MIN_GAIN, Contender, Race, Standing
+from lar.timing.starvation import watch_cpu
 from lar_plugins.performance.fitting.result import describe
 
 MAX_TURNS = 40
@@ -45,10 +46,12 @@ class Fitting(Option):
         tunables = chain(*run.hook.lar_tunables(flags=run.flags, inputs=run.model.signature.inputs))
         offered = [(one.names[0], value) for one in tunables for value in one.alternatives(run)]
         offered.sort(key=lambda pair: pair[1].rank)
-        trials, final = self._search([(setting, value) for setting, value in offered if value.fields])
+        with watch_cpu(run, "fitting"):
+            trials, final = self._search([(setting, value) for setting, value in offered if value.fields])
         chosen = self._kept if final and final.is_win else {}
         data = {
             "improved": bool(chosen),
+            "undecided": not chosen and (_is_open(final) or any(t["result"] == "undecided" for t in trials)),
             "flags": [value.words for value in chosen.values()],
             "ratio": final and final.ratio.value,
             "ratio_interval": final and final.ratio.interval,
@@ -93,7 +96,8 @@ class Fitting(Option):
         try:
             if fault := self._fault(model):
                 return {"result": "rejected", "reason": fault}
-            heat, result = self._race(model, self._holder, seconds, is_heat=True), "dropped"
+            heat = self._race(model, self._holder, seconds, is_heat=True)
+            result = "undecided" if _is_open(heat) else "dropped"
             # The final is the judge, so a heat that ran out of time may go by its estimate.
             if heat.is_win or (heat.verdict is None and heat.ratio.value < 1 - 2 * MIN_GAIN):
                 self._kept[setting], result = change, "kept"
@@ -132,12 +136,17 @@ class Fitting(Option):
         return reference.model
 
 
+def _is_open(standing: Standing | None) -> bool:
+    """Return whether noise leaves room for a gain that would be worth a change."""
+    return standing is not None and standing.verdict is None and not standing.is_lost
+
+
 def _write_flagfile(run: Run, data: Mapping[str, Any], settings: Mapping[str, Alternative]) -> None:
     """Write the winner with the user's settings and this machine's defaults, beside which it was found."""
     flags = [flag for value in settings.values() for flag in value.flags]
     for name, given in run.flags.given_with(Trait.SPEED).items():
         flags += [(name, value) for value in (given if isinstance(given, list) else [given])]
-    found = f"{1 / data['ratio']:.2f} times faster than" if data["improved"] else "nothing beat"
+    found = f"{1 / data['ratio']:.2f} times faster than" if data["improved"] else "nothing was shown to beat"
     with open_whole(path := run.flags["fitting_output"]) as file:
         file.write(format_flagfile(f"Fitted to {run.model.path.name}: {found} the default.", flags).encode())
     run.console.show(f"wrote {path}; use it with --flagfile")

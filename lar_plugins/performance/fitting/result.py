@@ -12,6 +12,8 @@ LEGEND = "Each change was raced against the best settings so far. A time below 1
 def describe(data: Mapping[str, Any], *, is_generation: bool) -> Result:
     """Return the Result of the report's `fitting`."""
     summary, highlights, blocks = "nothing beats the default", {}, list[Block]()
+    if data.get("undecided"):
+        summary = "undecided, as noise hides whether a change beats the default; raise --max_time"
     if data["improved"]:
         gain = 1 / data["ratio"]
         summary = f"{gain:.2f} times faster with {' '.join(data['flags'])}"

@@ -4,7 +4,8 @@ import numpy as np
 
 from lar import Finding, Need, Option, ReferenceModel, Result, Run, Verdict, stats
 from lar.references.named import NamedReference
-from lar.timing.race import MIN_DIFFERENCE, Contender, Race, Standing
+from lar.timing.race import Contender, Race, Standing, is_within
+from lar.timing.starvation import watch_cpu
 from lar_plugins.performance.versus.result import describe
 
 
@@ -46,9 +47,13 @@ class Versus(Option):
     def _race(self, run: Run) -> Standing:
         pace, sets = run.pace.thorough(), run.inputs.sets
         turns = pace.iterations or pace.limits.iterations // pace.callers
-        race = Race(pace, turns, pace.limits.seconds, reloads=True)
+        limit = None if pace.max_regression is None else 1 + pace.max_regression / 100
+        race = Race(pace, turns, pace.limits.seconds, reloads=True, limit=limit)
         ours, theirs = (Contender(side.model, [*map(side.feed, sets)], side.blamed) for side in self._sides)
-        with run.console.progress("timing both", race.turns, race.seconds) as advance:
+        with (
+            run.console.progress("timing both", race.turns, race.seconds) as advance,
+            watch_cpu(run, "versus"),
+        ):
             standing = race.run(ours, theirs, advance)
         for side in self._sides:
             side.model.release()
@@ -57,17 +62,14 @@ class Versus(Option):
 
 def _judge(run: Run, change: stats.Estimate, allowed: float) -> bool | None:
     """Return whether the model is within the allowed slowdown, or None if noise leaves that open."""
-    limit, other = 1 + allowed / 100, run.flags["versus"]
-    # Below the luck of a session, a model would fail against itself.
-    if change.is_above(max(limit, 1 + MIN_DIFFERENCE)):
-        message = f"{change.value - 1:.1%} slower than {other}, and {allowed:g}% is allowed"
-        run.add_finding(Finding("versus", "error", message))
-        return False
-    if change.value > limit or not change.interval:
+    passed, other = is_within(change, 1 + allowed / 100), run.flags["versus"]
+    if passed is None:
         question = f"whether it is over {allowed:g}% slower than {other}"
         run.warn_of_gap("versus", f"noise leaves open {question}: raise --iter and --max_time")
-        return None
-    return True
+    elif not passed:
+        message = f"{change.value - 1:.1%} slower than {other}, and {allowed:g}% is allowed"
+        run.add_finding(Finding("versus", "error", message))
+    return passed
 
 
 def _label(side: ReferenceModel, rival: ReferenceModel) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from lar import Result, Verdict, stats, text
 from lar.results import Column, Figure, Table
+from lar.timing.race import spell_outcome
 
 OUTCOMES = {True: Verdict.PASSED, False: Verdict.FAILED, None: Verdict.UNDECIDED}
 
@@ -12,10 +13,9 @@ OUTCOMES = {True: Verdict.PASSED, False: Verdict.FAILED, None: Verdict.UNDECIDED
 def describe(data: Mapping[str, Any]) -> Result:
     """Return the Result of the report's `versus`. It has a verdict only under --max_regression."""
     ours, theirs, ratio = data["model"], data["other"], data["ratio"]
-    summary = {"same": "no difference beyond noise", None: "too few runs to tell"}.get(
-        data["verdict"],
-        f"{ours['label']} is {max(ratio, 1 / ratio):.2f} times {data['verdict']} than {theirs['label']}",
-    )
+    summary = spell_outcome(data["verdict"], ratio, data["ratio_interval"])
+    if data["verdict"] in ("faster", "slower"):
+        summary = f"{ours['label']} is {summary} than {theirs['label']}"
     columns: list[Column | str] = [
         "median",
         f"of {text.count(ours['iterations'], 'run')} in turn",

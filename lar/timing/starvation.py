@@ -1,0 +1,99 @@
+"""Measuring how much of the processor's time a measurement asked for and did not get."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lar.context.run import Run
+from lar.results.findings import Finding
+
+STARVED = 0.1
+"""The share of lost time from which on a measurement is called starved."""
+LEAST_CPU_NS = 5 * 10**7
+"""In a shorter measurement, a single turn of another process would be a large share."""
+
+
+class Usage(NamedTuple):
+    """The counters of Linux at one moment. Other systems have only the first."""
+
+    cpu_ns: int
+    waits_ns: Mapping[str, int] = {}
+    """For each thread, how long it has been ready to run without a core."""
+    throttled_ns: int = 0
+    stolen_ticks: int = 0
+    busy_ticks: int = 0
+    """These two are the whole machine's: the time that its host gave to others, and all that it wanted."""
+
+    @classmethod
+    def now(cls) -> "Usage":
+        waits = {}
+        for file in Path("/proc/self/task").glob("*/schedstat"):
+            with suppress(OSError, ValueError, IndexError):
+                waits[file.parent.name] = int(file.read_text().split()[1])
+        stolen = busy = 0
+        with suppress(OSError, ValueError), open("/proc/stat") as lines:
+            user, nice, system, _, _, hard, soft, stolen = map(int, lines.readline().split()[1:9])
+            busy = user + nice + system + hard + soft + stolen
+        return cls(time.process_time_ns(), waits, _throttled_ns(), stolen, busy)
+
+
+class Starvation(NamedTuple):
+    share: float = 0
+    """The lost time, over the lost and the used time together."""
+    cause: str = ""
+
+    @classmethod
+    def between(cls, start: Usage, end: Usage) -> "Starvation":
+        """Return the gravest loss of time between two moments, or none if that is slight."""
+        if (used := end.cpu_ns - start.cpu_ns) < LEAST_CPU_NS:
+            return cls()
+        waited = sum(ns - start.waits_ns.get(thread, 0) for thread, ns in end.waits_ns.items())
+        throttled, busy = end.throttled_ns - start.throttled_ns, end.busy_ticks - start.busy_ticks
+        quota = cls(throttled / (throttled + used), "its container's quota held it back")
+        queue = cls(waited / (waited + used), "other work had the cores, or it has more threads than cores")
+        stolen = (end.stolen_ticks - start.stolen_ticks) / max(busy, 1)
+        # Throttled threads may count as waiting too, so the quota is named whenever it matters.
+        if quota.share >= STARVED:
+            return quota._replace(share=max(quota.share, queue.share))
+        worst = max(queue, cls(stolen, "the host of this virtual machine gave the cores to others"))
+        return worst if worst.share >= STARVED else cls()
+
+
+@contextmanager
+def watch_cpu(run: Run, check: str) -> Iterator[None]:
+    """Warn if the measurement in the block is starved of CPU."""
+    start = Usage.now()
+    yield
+    share, cause = Starvation.between(start, Usage.now())
+    if share:
+        message = f"the timed runs were starved of CPU, and waited for {share:.0%} of their time: {cause}"
+        advice = "Their times are too long. Run on an idle machine, or with fewer threads (--multithread)."
+        data = {"kind": "starved", "starved_percent": 100 * share}
+        run.add_finding(Finding(check, "warning", message, details=[advice], data=data))
+
+
+def starved_share(findings: Iterable[Mapping[str, Any]], check: str) -> float:
+    """Return the share of its time that a measurement has lost, given the findings as a report has them."""
+    own = (found for found in findings if found["check"] == check)
+    return max((float(found.get("starved_percent", 0)) for found in own), default=0) / 100
+
+
+def _throttled_ns() -> int:
+    """Return how long a quota has stopped the control group of this process, or any group above it."""
+    times = [0]
+    with suppress(OSError, ValueError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError):
+                    file = Path("/sys/fs/cgroup", controllers, folder, "cpu.stat")
+                    counts = dict(map(str.split, file.read_text().splitlines()))
+                    times.append(
+                        int(counts.get("throttled_time", 0)) + 1000 * int(counts.get("throttled_usec", 0))
+                    )
+    return max(times)
