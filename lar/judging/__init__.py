@@ -5,7 +5,7 @@ from lar.judging.clues import Clues
 from lar.judging.evidence import Evidence
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import spell_figure
-from lar.judging.in_run import conclude, error_at, items_of, judge_for, judge_for_trials
+from lar.judging.in_run import conclude, conclude_task, error_at, items_of, judge_for, judge_for_trials
 from lar.judging.judge import Items, Judge
 from lar.judging.masks import is_mask
 from lar.judging.result import outputs_table, task_blocks, task_details
@@ -24,6 +24,7 @@ __all__ = [
     "Task",
     "Totals",
     "conclude",
+    "conclude_task",
     "error_at",
     "is_mask",
     "items_of",

@@ -14,7 +14,7 @@ from lar.judging.clues import Background, Clues
 from lar.judging.gates import COLLAPSED, holds
 from lar.judging.roles import is_cache
 from lar.judging.tally import Items, Tally
-from lar.judging.task import COLLAPSE, Sides, Standing, Task, Values
+from lar.judging.task import COLLAPSE, Sides, Task, Values
 from lar.tensors import Value
 
 
@@ -102,7 +102,7 @@ class TaskJudge:
 
     def deciding(self, gates: Gates) -> Tally | None:
         """Return the first tally that fails the gates, or else the first."""
-        return min(self.tallies, key=lambda tally: not _missed(tally.standing, gates), default=None)
+        return min(self.tallies, key=lambda tally: not _missed(tally, gates), default=None)
 
     def snr_by_part(self, name: str, is_symmetric: bool) -> dict[str, float]:
         """Return the SNR of each part of an output, the worst first."""
@@ -111,7 +111,7 @@ class TaskJudge:
 
     def missed(self, name: str, gates: Gates) -> list[str]:
         """Return the bounds that an output fails by its task."""
-        return list({gate for tally in self.covering(name) if (gate := _missed(tally.standing, gates))})
+        return list({gate for tally in self.covering(name) if (gate := _missed(tally, gates))})
 
     def excess(self, name: str, gates: Gates, *, is_smooth: bool) -> float:
         """Return the task's error over what is allowed, or 0 where nothing bounds it."""
@@ -158,11 +158,13 @@ class TaskJudge:
         return found
 
 
-def _missed(standing: Standing, gates: Gates) -> str | None:
+def _missed(tally: Tally, gates: Gates) -> str | None:
     """Return the bound that a task fails. A bound on its agreement takes the place of that for a collapse."""
     if (bound := gates.min_agreement) is not None:
-        return None if holds("min_agreement", bound, standing.agreement) else "min_agreement"
-    return COLLAPSED if gates.bounds and standing.has_collapsed else None
+        return None if holds("min_agreement", bound, tally.standing.agreement) else "min_agreement"
+    # A mere guess is not held against a user who admits more noise than signal.
+    is_waived = not tally.task.is_sure and (gates.min_snr or 0) < 0
+    return COLLAPSED if gates.bounds and not is_waived and tally.standing.has_collapsed else None
 
 
 def _fit(one: Value, other: Value, takes_any_shapes: bool) -> bool:

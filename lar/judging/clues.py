@@ -54,11 +54,14 @@ class Background:
 
     @cached_property
     def config(self) -> Mapping[str, Any]:
-        """The content of the config.json beside the model. One that cannot be read gives no clue."""
+        return self.read("config.json")
+
+    def read(self, name: str) -> Mapping[str, Any]:
+        """Return the content of a JSON file beside the model. One that cannot be read gives no clue."""
         with suppress(UsageError):
             for model in self._models:
-                if find_beside(model.path, "config.json"):
-                    return read_config(model.path, "config.json")
+                if find_beside(model.path, name):
+                    return read_config(model.path, name)
         return {}
 
     @cached_property

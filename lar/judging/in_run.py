@@ -1,7 +1,6 @@
 """A Judge in a check of a run: its rules from the flags, and its verdict as findings."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from lar import text
@@ -10,10 +9,11 @@ from lar.judging.blanks import require_evidence
 from lar.judging.by_task import TaskJudge
 from lar.judging.clues import Background
 from lar.judging.examples import Example
-from lar.judging.gates import COLLAPSED, FIGURE_OF, holds, spell_bound, spell_figure
+from lar.judging.failures import failed_gates, with_task
+from lar.judging.gates import FIGURE_OF
 from lar.judging.judge import Entry, Items, Judge
 from lar.judging.roles import is_source_of
-from lar.judging.task import COLLAPSE, Task
+from lar.judging.task import Task
 from lar.judging.tasks import BUILT_IN
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
@@ -73,11 +73,8 @@ def conclude(run: Run, check: str, judge: Judge, against: str, *, is_required: b
         entry["missed"] = judge.missed(name, total)
         shown_by = FIGURE_OF.get(next(iter(entry["missed"] or judge.bounds_on(name, total)), ""), "snr_db")
         entry["worst_items"] = judge.worst_items.get(name, {}).get(shown_by, [])
-    if not run.interrupted:
-        for number, finding in enumerate(_failures(run, check, judge, entries, against)):
-            run.add_finding(finding, show=number < len(FIGURE_OF))
-    if (task := judge.task_entry()) and task["agreement"] is None and judge.gates.bounds and judge.passed:
-        run.warn_of_gap(check, f"the task {task['name']} was not put to the test: {task['summary']}")
+    found = [] if run.interrupted else failed_gates(run, check, judge, entries, against)
+    conclude_task(run, check, judge, against, found)
     if caches := [entry["name"] for entry in entries if not entry["judged_by"]]:
         what = f"no gate applies to the cache {text.listing(caches, 2)}"
         run.warn_of_gap(check, f"{what}; add --min_snr, or leave it out with --compare_ignore")
@@ -85,6 +82,20 @@ def conclude(run: Run, check: str, judge: Judge, against: str, *, is_required: b
     for entry in entries:
         entry["blank"] = not has_evidence
     return entries
+
+
+def conclude_task(
+    run: Run, check: str, judge: Judge, against: str, found: Sequence[Finding] = ()
+) -> Entry | None:
+    """Add the finding or the gap of a judge's task, along with those `found` already, and return its entry."""
+    task = judge.task_entry()
+    if task and task["items"] and not run.interrupted:
+        found = with_task(run, check, judge, task, against, found)
+    for number, finding in enumerate(found):
+        run.add_finding(finding, show=number < len(FIGURE_OF))
+    if task and task["agreement"] is None and judge.gates.bounds and not first_error(run.findings, check):
+        run.warn_of_gap(check, f"the task, {task['name']}, was not put to the test: {task['summary']}")
+    return task
 
 
 def error_at(
@@ -102,75 +113,3 @@ def error_at(
     return Finding(
         check, "error", message, tensor, name, op_type, iteration, details, data, repro_case=repro_case
     )
-
-
-def _failures(run: Run, check: str, judge: Judge, entries: Sequence[Entry], against: str) -> list[Finding]:
-    """Return a finding for the task if that fails, and one for each other gate that an output has missed."""
-    task, found = judge.task_entry(), list[Finding]()
-    has_failed = False
-    for entry in entries:
-        by_task = judge.tasks.missed(entry["name"], judge.gates)
-        is_by_rows = (
-            task and "min_agreement" in by_task and task["agreement"] == entry["top1_agreement"] is not None
-        )
-        has_failed |= bool(by_task) and not is_by_rows
-        own = (gate for gate in entry["missed"] if is_by_rows or gate not in by_task)
-        found += (_describe(run, check, judge, entry, gate, against) for gate in own)
-    # An output that cannot be compared has its own finding.
-    if task and task["items"] and has_failed:
-        if judge.gates.min_agreement is not None or not (found or first_error(run.findings, check)):
-            return [_describe_task(check, judge, task, against), *found]
-        if not found:
-            return []
-        found[0] = replace(
-            found[0],
-            details=[f"The task, {task['name']}, has collapsed: {task['summary']}.", *found[0].details],
-        )
-    return found
-
-
-def _describe_task(check: str, judge: Judge, task: Entry, against: str) -> Finding:
-    names, bound, agreement = text.listing(task["outputs"], 3), judge.gates.min_agreement, task["agreement"]
-    share = spell_figure("top1_agreement", agreement)
-    rows = [(item["source"], item.get("words", "")) for item in task["worst_items"]]
-    details = ["The worst items:", *text.table(rows)] if rows else []
-    if agreement is None:
-        message = f"--min_agreement cannot be tested on {names}: {task['summary']}"
-        details = ["Give real data that the model responds to, with --feed or --input."]
-    elif bound is None:
-        message = f"the task, {task['name']}, has collapsed against {against} in {names}: {task['summary']}"
-        details.append(
-            f"No gate passes an agreement that is surely below {COLLAPSE:.0%}, but for --min_agreement."
-        )
-    else:
-        limit = spell_bound("min_agreement", bound)
-        message = (
-            f"{names} agrees with {against} in {share}, and --min_agreement is {limit}: {task['summary']}"
-        )
-    if not task["is_sure"]:
-        details.append("The task is not sure, so the strictest reading holds. Name it with --task.")
-    gate = COLLAPSED if bound is None else "min_agreement"
-    data = {"gate": gate, "bound": bound, "top1_agreement": agreement, "worst_items": task["worst_items"]}
-    return Finding(check, "error", message, task["outputs"][0], details=details, data=data)
-
-
-def _describe(run: Run, check: str, judge: Judge, entry: Entry, gate: str, against: str) -> Finding:
-    name, figure, bound = entry["name"], FIGURE_OF[gate], judge.gates.bounds[gate]
-    total, value = judge.totals[name], spell_figure(figure, entry[figure])
-    agreeing = f"{total.agreeing_rows:,} of {text.count(total.rows, 'row')}"
-    what = {
-        "min_snr": f"has an SNR of {value} against {against}",
-        "min_agreement": f"agrees with {against} in {agreeing} ({value})",
-        "max_kl": f"has a KL divergence of {value} from {against}",
-    }[gate]
-    if gate == "min_snr" and holds(gate, bound, entry[figure]):
-        part, snr = next(iter(entry["snr_by_part"].items()))
-        what = f"has an SNR of {spell_figure(figure, snr)} in {part} ({value} as a whole) against {against}"
-    ranked = judge.worst_items.get(name, {}).get(figure, [])
-    worst = [item for item in ranked if not holds(gate, bound, item[figure])]
-    rows = [(spell_figure(figure, item[figure]), item["source"]) for item in worst]
-    is_many = run.feed or run.inputs.carried or len(ranked) > 1
-    details = ["The worst items:", *text.table(rows, right=[0])] if is_many and rows else []
-    data = {"gate": gate, "bound": bound, figure: entry[figure], "worst_items": worst}
-    message = f"{name} {what}, and --{gate} is {spell_bound(gate, bound)}"
-    return Finding(check, "error", message, name, details=details, data=data)

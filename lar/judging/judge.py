@@ -69,6 +69,12 @@ class Judge:
         """Whether the values could have shown a fault. `add` and `after` fill it."""
         self.tasks = self.tasks.emptied()
 
+    def emptied(self) -> Self:
+        """Return a judge with the same rules and the same task that has seen nothing."""
+        judge = copy.copy(self)
+        judge.clear()
+        return judge
+
     # The rules.
 
     @property
@@ -81,13 +87,12 @@ class Judge:
 
         `others` bound the outputs that the task does not surely cover. By default that is an SNR of 20 dB.
         """
-        judge, task = copy.copy(self), self.task
+        judge, task = self.emptied(), self.task
         judge._other_bounds = others = {"min_snr": 20} if others is None else others
         own = dict(bounds if task and task.is_sure else others)
         if task:
             own["min_agreement"] = bounds.get("min_agreement", task.default_agreement)
         judge.gates = self.gates._replace(**own)  # type: ignore[arg-type]
-        judge.clear()
         return judge
 
     def measure(self, expected: Value, actual: Value, place: tuple[int, ...] = ()) -> OutputFigures:
@@ -179,8 +184,7 @@ class Judge:
 
         With the examples' `places`, it keeps the task's worst items.
         """
-        judge = copy.copy(self)
-        judge.clear()
+        judge = self.emptied()
         for number, example in enumerate(examples):
             found, truth = predict(example.inputs), {n: example.truth[n] for n in self.judged(example.truth)}
             items = places[number] if places else None

@@ -44,6 +44,7 @@ class Tally:
         self._kept: dict[str, tuple[Array, Array]] = {}
         self._powers: dict[str, dict[str, Array]] = {}
         """By output and by part, the number of values, and the squares of both sides and of the error."""
+        self._worst_fault = 0.0
         self._standing: Standing | None = None
 
     @property
@@ -53,7 +54,9 @@ class Tally:
         if self._standing is None:
             kept = [self._kept[key] for key in sorted(self._kept)]
             with np.errstate(all="ignore"):
-                self._standing = self.task.assess(Totals(self.items, self._sums.copy(), kept))
+                self._standing = self.task.assess(
+                    Totals(self.items, self._sums.copy(), kept, self._worst_fault)
+                )
         return self._standing
 
     def add(self, sides: Sides, items: Items | None) -> None:
@@ -64,6 +67,7 @@ class Tally:
                 self._add_sums(1, outcome.sums)
             self._keep(outcome.kept for outcome in outcomes if outcome.kept)
             faults = [math.inf if math.isnan(each.fault) else float(each.fault) for each in outcomes]
+            self._worst_fault = max([self._worst_fault, *faults])
             for row in sorted(range(len(faults)), key=lambda row: -faults[row])[:WORST_KEPT]:
                 least = self.exhibits[-1]["fault"] if len(self.exhibits) == WORST_KEPT else 0
                 if items and faults[row] > least:
@@ -99,13 +103,15 @@ class Tally:
             "fields": asdict(self.task),
             "items": self.items,
             "sums": {key: np.asarray(value).tolist() for key, value in self._sums.items()},
-            "kept": [np.stack(pair) for pair in self._kept.values()],
+            "kept": np.array(list(self._kept.values()), np.float32),
             "powers": {n: {k: v.tolist() for k, v in parts.items()} for n, parts in self._powers.items()},
+            "worst_fault": self._worst_fault,
             "exhibits": list(self.exhibits),
         }
 
     def merge(self, state: Mapping[str, Any]) -> None:
         self._add_sums(state["items"], {key: np.array(sums, float) for key, sums in state["sums"].items()})
+        self._worst_fault = max(self._worst_fault, float(state["worst_fault"]))
         self._keep((pair[0], pair[1]) for pair in state["kept"])
         for name, parts in state["powers"].items():
             for label, powers in parts.items():
@@ -125,6 +131,8 @@ class Tally:
         # Those with the lowest digests are a fair sample, and the same one however the items are shared out.
         for original, other in pairs:
             pair = np.array(original, np.float32), np.array(other, np.float32)
+            if self._kept and next(iter(self._kept.values()))[0].shape != pair[0].shape:
+                continue
             self._kept.setdefault(hashlib.blake2b(pair[0].tobytes(), digest_size=8).hexdigest(), pair)
         for key in sorted(self._kept)[SAMPLE_KEPT:]:
             del self._kept[key]

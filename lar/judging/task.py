@@ -48,6 +48,7 @@ class Totals(NamedTuple):
     """A key that no item has given is 0."""
     kept: Sequence[tuple[Array, Array]]
     """A bounded sample of the distinct items' kept values, which does not depend on their order."""
+    worst_fault: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Standing:
     """An estimate of 1 - agreement that has no steps, and grows with the power of the noise."""
     firm: float | None = None
     """The agreement that decides on a collapse, if that is another, as one that excuses near ties."""
+    firm_count: float | None = None
+    """The number of cases behind `firm`, if that is not `count`."""
     figures: Mapping[str, Any] = field(default_factory=dict)
     """Further keys for the report."""
     bounds: tuple[float, float] | None = None
@@ -77,7 +80,9 @@ class Standing:
     def has_collapsed(self) -> bool:
         if self.interval is None:
             return False
-        return (self.interval if self.firm is None else wilson(self.firm, self.count))[1] < COLLAPSE
+        return (self.interval if self.firm is None else wilson(self.firm, self.firm_count or self.count))[
+            1
+        ] < COLLAPSE
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,18 @@
 
 import numpy as np
 
-from lar.inputs import names
 from lar.judging.clues import Background, Clues
 from lar.judging.figures import LEAST_PROBABILITY, divergences
 from lar.judging.masks import is_float, is_mask
 from lar.judging.tally import FEW_VALUES
-from lar.judging.task import Values
 from lar.tensors import Array
 
 KL_PER_FLIP = 0.1
 """Agreement moves in steps, so searches steer by the KL divergence. This is a rough rate of exchange."""
 LINEAR = ("Gemm", "MatMul", "FusedGemm", "QGemm", "QLinearMatMul", "MatMulInteger", "MatMulNBits")
 _LARGEST_LOGIT, _UNLIKE = 100, 30
-_TIE_NATS, _TIE_SHARE = 0.4, 0.1
-"""Two logits are nearly tied within this many nats, or within this share of the range of their row."""
+_TIE_SHARE, _TIE_NATS = 0.1, (0.4, 2)
+"""Two logits are nearly tied within this share of the range of their row, which is kept within these nats."""
 
 
 def floats_of(clues: Clues) -> dict[str, Array]:
@@ -43,7 +41,7 @@ def compare_tops(original: Array, other: Array) -> tuple[Array, Array, Array]:
     is_sound = ~(np.isnan(original).any(1) | np.isnan(other).any(1))  # argmax takes a NaN for the greatest.
     same = (original.argmax(1) == chosen) & is_sound
     top, lowest = original.max(1), np.where(is_mask(original), np.inf, original).min(1)
-    is_tied = top - original[rows, chosen] <= np.maximum(_TIE_NATS, _TIE_SHARE * (top - lowest))
+    is_tied = top - original[rows, chosen] <= np.clip(_TIE_SHARE * (top - lowest), *_TIE_NATS)
     return same, same | (is_tied & is_sound), divergences(original, other)
 
 
@@ -67,17 +65,3 @@ def class_names(about: Background, count: int) -> list[str]:
     known = about.config.get("id2label")
     is_whole = isinstance(known, dict) and all(str(number) in known for number in range(count))
     return [str(known[str(n)]) for n in range(count)] if known and is_whole and len(known) == count else []
-
-
-def token_ids(inputs: Values) -> Array | None:
-    """Return the input that holds the tokens of some texts, if there is one."""
-    rows = {n: v for n, v in inputs.items() if isinstance(v, np.ndarray) and v.ndim == 2}
-    ids = (v for n, v in rows.items() if v.dtype.kind in "iu" and names.is_token_ids(n))
-    return next(ids, None)
-
-
-def text_of(about: Background, inputs: Values, row: int) -> dict[str, str]:
-    """Return an exhibit's `text`, if the item is one and can be spelt."""
-    ids = token_ids(inputs)
-    words = about.spell(ids[row].tolist()) if ids is not None and row < len(ids) else None
-    return {"text": words[:400]} if words else {}

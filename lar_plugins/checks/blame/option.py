@@ -11,10 +11,9 @@ from lar.experiment.drafts import with_opset
 from lar.experiment.mixture import Mixture
 from lar.experiment.swaps import ModelPart
 from lar.graph import Graph
-from lar.judging import Judge
+from lar.judging import Judge, judge_for_trials
 from lar.judging.examples import SAMPLE_ITEMS, Example, ExamplePool, count_items, for_ranking
 from lar.judging.keys import REFERENCE
-from lar.judging.roles import are_all_scores
 from lar.models.stepped import graph_files
 from lar.tensors import Value
 from lar_plugins.checks.blame.differences import find_differences
@@ -103,13 +102,24 @@ class Blame(Option):
 def _rules(run: Run, example: Example) -> Judge:
     """Return the rules by which the outputs are scored.
 
-    Without a gate, scores are ranked by the KL divergence, and other floats by the SNR.
+    Without a gate, scores for classes are ranked by the KL divergence, the outputs of another sure task by
+    that task's loss, and other floats by the SNR.
     """
     gates = run.gates
     judged = {name: value for name, value in example.truth.items() if not gates.ignores(name)}
     floats = {n: v for n, v in judged.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f"}
-    if not gates.bounds:
-        gates = gates._replace(max_kl=1) if are_all_scores(floats) else gates._replace(min_snr=0)
+    rules = judge_for_trials(run, example)
+    task = rules.task if rules.task and floats.keys() <= set(rules.task.outputs) else None
     # Labels change in steps, which would drown the small costs of single parts.
-    labels = [re.compile(f"^{re.escape(name)}$") for name in judged if floats and name not in floats]
-    return Judge(gates._replace(ignore=[*gates.ignore, *labels]), run.tolerance, is_symmetric=True)
+    is_smooth = {*floats, *(task.outputs if task and not task.has_classes else ())}
+    labels = [re.compile(f"^{re.escape(name)}$") for name in judged if floats and name not in is_smooth]
+    if not gates.bounds:
+        has_classes = run.model.is_stepped or (task and task.has_classes)
+        if has_classes and all(value.shape[-1:] > (1,) for value in floats.values()):
+            gates = gates._replace(max_kl=1)
+        elif task and task.is_sure:
+            gates = gates._replace(min_agreement=task.default_agreement)
+        else:
+            gates = gates._replace(min_snr=0)
+    rules.gates = gates._replace(ignore=[*gates.ignore, *labels])
+    return rules

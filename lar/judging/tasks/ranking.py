@@ -1,0 +1,73 @@
+"""Ranking: the same order of the items' scores, as a cross-encoder's must keep."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from lar import text
+from lar.judging.clues import Clues
+from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+from lar.judging.tasks import scores, texts
+
+_SWAPS_PER_NOISE = 5
+"""Noise with 0.4% of the scores' variance swaps about 2% of the pairs."""
+_TIED = 0.1
+"""Two scores are nearly tied within this share of the size of all."""
+
+
+@dataclass(frozen=True)
+class Ranking(Task):
+    name = "ranking"
+
+    @classmethod
+    def recognise(cls, clues: Clues) -> Self | None:
+        about, ids, floats = clues.about, texts.token_ids(clues.inputs), scores.floats_of(clues)
+        lone = [name for name, value in floats.items() if value.shape[1:] in ((), (1,))]
+        if clues.is_named:
+            return cls([(lone or list(floats))[0]], "--task names it") if floats else None
+        if len(floats) != 1 or not lone or ids is None or floats[lone[0]].size != len(ids):
+            return None
+        if about.config.get("problem_type") is not None:
+            return None
+        if texts.has_pairs(clues.inputs):
+            return cls(lone, f"{lone[0]} has one score for each pair of texts")
+        architecture = about.architecture("SequenceClassification")
+        return cls(lone, f"config.json names {architecture}, with one score") if architecture else None
+
+    def class_axis(self, name: str) -> None:
+        return None
+
+    def measure(self, sides: Sides) -> Iterator[Outcome]:
+        original, other = (
+            np.asarray(s[self.outputs[0]], np.float64).ravel() for s in (sides.original, sides.other)
+        )
+        for row, (was, now) in enumerate(zip(original, other, strict=True)):
+            error = 0 if was == now else now - was
+            exhibit = partial(_exhibit, sides, row, was, now)
+            yield Outcome({"error": error, "noise": error**2}, abs(error), exhibit, (was, now))
+
+    def assess(self, totals: Totals) -> Standing:
+        was, now = (
+            np.array([pair for pair in totals.kept if np.isfinite(pair[0])], np.float64).reshape(-1, 2).T
+        )
+        noise, count = totals.sums["noise"] / totals.items, len(was)
+        if count < 2:
+            return Standing(None, "it takes two items with different scores to have an order", 0, noise)
+        gaps = was[:, None] - was
+        is_above = gaps > 0
+        keeps = (now[:, None] > now)[is_above]
+        is_tied = gaps[is_above] < _TIED * math.sqrt(np.square(was).mean())
+        among = text.count(count, "item") + (f" of {totals.items:,}" if count < totals.items else "")
+        words = f"among {among}, {keeps.sum():,} of {text.count(keeps.size, 'pair')} keep their order"
+        # A shift of all scores swaps none.
+        loss = _SWAPS_PER_NOISE * max(0, noise - (totals.sums["error"] / totals.items) ** 2) / was.var()
+        return Standing(float(keeps.mean()), words, count, float(loss), firm=float(np.mean(keeps | is_tied)))
+
+
+def _exhibit(sides: Sides, row: int, was: float, now: float) -> dict[str, Any]:
+    words = f"the score {text.number(was)} becomes {text.number(now)}"
+    return {"words": words, **texts.text_of(sides.about, sides.inputs, row)}

@@ -1,0 +1,161 @@
+"""Tokens: the same tags for a whole text, or the same text decoded from CTC's frames."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from lar import text
+from lar.inputs import names
+from lar.judging.clues import Background, Clues
+from lar.judging.masks import is_float
+from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+from lar.judging.tasks import scores, texts
+from lar.tensors import Array
+
+_MOST_TAGS = 1000
+"""More classes than this are a language model's vocabulary."""
+_LEAST_LETTERS = 20
+"""With fewer classes, frames that are mostly of one class may as well mark silence, whose timing counts."""
+
+
+@dataclass(frozen=True)
+class Tokens(Task):
+    name = "tokens"
+    has_classes = True
+
+    has_probabilities: bool = False
+    blank: int | None = None
+    """The class that CTC drops. A tagger has none."""
+    is_time_first: bool = False
+
+    @classmethod
+    def recognise(cls, clues: Clues) -> Self | None:
+        for name, value in () if clues.about.is_stepped else clues.outputs.items():
+            if not (isinstance(value, np.ndarray) and value.size):
+                continue
+            if not is_float(value):
+                has_tags = value.ndim == 2 and texts.token_ids(clues.inputs, value.shape) is not None
+                is_alone = not scores.floats_of(clues)
+                if has_tags and is_alone and (clues.is_named or "ArgMax" in clues.about.ops_behind(name)[:2]):
+                    return cls([name], f"{name} has a tag for each token")
+            elif value.ndim == 3 and value.shape[2] > 1:
+                is_soft = scores.sums_to_one(value, -1)
+                if reason := _why_tags(clues, name, value, is_soft):
+                    return cls([name], reason, is_soft and bool(value.max() > 0))
+                if found := _why_letters(clues, name, value, is_soft):
+                    batch = next((len(v) for v in clues.inputs.values() if np.ndim(v) > 1), len(value))  # type: ignore[arg-type]
+                    is_time_first = len(value) != batch == value.shape[1]
+                    return cls([name], found[0], is_soft and bool(value.max() > 0), found[1], is_time_first)
+        return None
+
+    def measure(self, sides: Sides) -> Iterator[Outcome]:
+        pair = [np.asarray(side[self.outputs[0]]) for side in (sides.original, sides.other)]
+        original, other = (np.swapaxes(side, 0, 1) if self.is_time_first else side for side in pair)
+        is_real = texts.real_tokens(sides.inputs if self.blank is None else {}, original.shape[:2])
+        width = original.shape[2] if original.ndim == 3 else 0
+        for row, real in enumerate(is_real if original.size else ()):
+            was, now = original[row][real], other[row][real]
+            if width:
+                logits = (scores.as_logits(side, self.has_probabilities) for side in (was, now))
+                same, nearly, kl = scores.compare_tops(*logits)
+                was, now, loss = was.argmax(1), now.argmax(1), kl.sum() / scores.KL_PER_FLIP
+            else:
+                same = nearly = was == now
+                loss = float(not same.all())
+            if self.blank is None:
+                # Most tokens have no entity, so they must not hide the loss of those that have.
+                usual = max(set(tags := was.tolist()), key=lambda tag: (tags.count(tag), str(tag)))
+                marks, wrong, is_same = ((was != usual) | (now != usual)).sum(), (~nearly).sum(), same.all()
+                exhibit = partial(self._show_tags, sides, row, real, was, now, width)
+            else:
+                read = [_decode(side, self.blank) for side in (was, now)]
+                marks, is_same = max(map(len, read)), read[0] == read[1]
+                wrong = 0 if is_same else min(_count_edits(*read), (~nearly).sum())
+                exhibit = partial(self._show_letters, sides.about, read, width)
+            sums = {"same": is_same, "marks": marks, "wrong": wrong, "loss": loss}
+            yield Outcome(sums, 0 if is_same else 1 + wrong + loss / (1 + loss), exhibit)
+
+    def assess(self, totals: Totals) -> Standing:
+        items, same, marks = totals.items, int(totals.sums["same"]), totals.sums["marks"]
+        loss, has_tags = totals.sums["loss"] / items, self.blank is None
+        if not marks:
+            words = "no text has more than one kind of tag" if has_tags else "neither side reads any text"
+            return Standing(None, words, 0, loss)
+        noun, verb, end = ("text", "have", "tags") if has_tags else ("item", "give", "text")
+        verb = verb if items > 1 else "has" if has_tags else "gives"
+        words = f"{same:,} of {text.count(items, noun)} {verb} the same {end}"
+        firm = max(0, 1 - totals.sums["wrong"] / marks)
+        return Standing(same / items, words, items, loss, firm=firm, firm_count=marks)
+
+    def _show_tags(
+        self, sides: Sides, row: int, real: Array, was: Array, now: Array, width: int
+    ) -> dict[str, Any]:
+        known, places = scores.class_names(sides.about, width), np.flatnonzero(real)
+        ids = texts.token_ids(sides.inputs, (len(np.asarray(sides.original[self.outputs[0]])), len(real)))
+        changes = []
+        for at in np.flatnonzero(was != now):
+            token = None if ids is None else sides.about.spell([int(ids[row, places[at]])])
+            one, other = (known[tag] if known else f"tag {tag}" for tag in (was[at], now[at]))
+            changes.append(f"{repr(token) if token else f'token {places[at]}'} from {one} to {other}")
+        return {"words": text.listing(changes, 4), **texts.text_of(sides.about, sides.inputs, row)}
+
+    def _show_letters(self, about: Background, read: list[list[int]], width: int) -> dict[str, Any]:
+        letters = _alphabet(about, width)
+        was, now = (
+            repr("".join(letters[n] for n in each) if letters else about.spell(each) or each) for each in read
+        )
+        return {"words": f"{text.shortened(was, 200)} becomes {text.shortened(now, 200)}"}
+
+
+def _why_tags(clues: Clues, name: str, value: Array, is_soft: bool) -> str | None:
+    """Return what shows that an output has the scores of each token's tags."""
+    about, width = clues.about, value.shape[2]
+    if (architecture := about.architecture("TokenClassification")) and scores.class_names(about, width):
+        return f"config.json names {architecture}"
+    if texts.token_ids(clues.inputs, value.shape[:2]) is None:
+        return None
+    is_linear = scores.ends_in_linear_layer(about, name) and not scores.are_quantities(value, None)
+    is_scores = is_soft or (is_linear and (names.is_logits(name) or scores.class_names(about, width)))
+    is_language_model = width > _MOST_TAGS or about.architecture("LM", "LMHeadModel")
+    is_tagger = is_scores and not (is_language_model or about.has_free_axis(name, -1))
+    return f"{name} has {width:,} scores for each token" if clues.is_named or is_tagger else None
+
+
+def _why_letters(clues: Clues, name: str, value: Array, is_soft: bool) -> tuple[str, int] | None:
+    """Return what shows that an output has CTC's frames, and their blank."""
+    about, width, tops = clues.about, value.shape[2], value.argmax(2)
+    if architecture := about.architecture("CTC"):
+        padding = about.config.get("pad_token_id")
+        return f"config.json names {architecture}", padding if isinstance(padding, int) else 0
+    if _alphabet(about, width):
+        return f"the metadata has the alphabet of {name}", 0
+    blank = max((0, width - 1), key=lambda tag: np.mean(tops == tag))
+    is_scores = is_soft or scores.ends_in_linear_layer(about, name)
+    is_alone = len(scores.floats_of(clues)) == 1 and texts.token_ids(clues.inputs) is None
+    is_mostly_blank = width >= _LEAST_LETTERS and tops.size >= 8 and np.mean(tops == blank) >= 0.5
+    is_ctc = is_scores and is_alone and is_mostly_blank
+    return (
+        (f"{name} has scores for frames, most of which are CTC's blank", blank)
+        if clues.is_named or is_ctc
+        else None
+    )
+
+
+def _alphabet(about: Background, width: int) -> list[str]:
+    """Return the letter of each class, if the metadata lists them as PaddleOCR's does: after the blank."""
+    letters = about.metadata.get("character", "").splitlines()
+    return ["", *letters, " "][:width] if letters and width - len(letters) in (1, 2) else []
+
+
+def _decode(tops: Array, blank: int) -> list[int]:
+    is_new = np.r_[True, tops[1:] != tops[:-1]]
+    return list(map(int, tops[is_new & (tops != blank)]))
+
+
+def _count_edits(one: list[int], other: list[int]) -> int:
+    steps = SequenceMatcher(None, one, other, autojunk=False).get_opcodes()
+    return sum(max(end - start, stop - first) for kind, start, end, first, stop in steps if kind != "equal")
