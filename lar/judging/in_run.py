@@ -87,7 +87,7 @@ def conclude(run: Run, check: str, judge: Judge, against: str, *, is_required: b
 def conclude_task(
     run: Run, check: str, judge: Judge, against: str, found: Sequence[Finding] = ()
 ) -> Entry | None:
-    """Add the finding or the gap of a judge's task, along with those `found` already, and return its entry."""
+    """Add the finding or the gap of a judge's task, and those `found` already. Return the task's entry."""
     task = judge.task_entry()
     if task and task["items"] and not run.interrupted:
         found = with_task(run, check, judge, task, against, found)

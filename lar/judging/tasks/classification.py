@@ -189,8 +189,8 @@ def _read(clues: Clues, name: str, value: Value, array: Array) -> _Head | None:
     axis_or_none = _class_axis(clues, name, array, axes)
     if isinstance(value, list) or maker:
         return _Head("top" if axis_or_none else "set", f"{name} comes from a classifier", axis_or_none)
-    is_vector = len(axes) <= 1
-    if ops[:1] == ["Sigmoid"] and is_vector and not names.is_features(name):
+    is_vector, is_sigmoid = len(axes) <= 1, ops[:1] == ["Sigmoid"] or ops[:2] == ["ReduceMean", "Sigmoid"]
+    if is_sigmoid and is_vector and not names.is_features(name):
         return _Head("set", f"{name} holds probabilities from a Sigmoid", axis_or_none)
     problem, width = about.config.get("problem_type"), array.shape[axis_or_none] if axis_or_none else 1
     if is_vector and scores.class_names(about, width) and problem != "regression":

@@ -66,7 +66,7 @@ class Embedding(Task):
         least, loss = 1 - totals.worst_fault, _LOST_PER_COSINE * totals.sums["distance"] / totals.items
         count, figures = len(totals.kept), {"least_cosine": least}
         if count < FEW_VALUES or not self.has_neighbours:
-            words = f"estimated from the least cosine, {least:.4f}, as it takes {FEW_VALUES} real items to have neighbours"
+            words = f"estimated from the least cosine, {least:.4f}, for want of {FEW_VALUES} real items"
             estimate = max(0, 1 - _LOST_PER_COSINE * totals.worst_fault)
             return Standing(estimate, words, 1, loss, firm=max(0, least), firm_count=1e6, figures=figures)
         near, (original, other) = min(NEIGHBOURS, count // 4), map(np.stack, zip(*totals.kept, strict=True))
@@ -75,7 +75,8 @@ class Embedding(Task):
         among = f"among {text.count(count, 'item')}" + (
             f" of {totals.items:,}" if count < totals.items else ""
         )
-        words = f"{among}, {share * near:.3g} of the {near} nearest neighbours stay; the least cosine is {least:.4f}"
+        staying = f"an item keeps {share * near:.3g} of its {text.count(near, 'nearest neighbour')}"
+        words = f"{among}, {staying}; the least cosine is {least:.4f}"
         return Standing(share, words, count, loss, firm=firm, figures=figures | {"neighbours": near})
 
     def _pool(self, sides: Sides, value: Any) -> Array:

@@ -12,6 +12,7 @@ from lar import text
 from lar.inputs import names
 from lar.judging.clues import Background, Clues
 from lar.judging.masks import is_float
+from lar.judging.tally import FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals
 from lar.judging.tasks import scores, texts
 from lar.tensors import Array
@@ -131,18 +132,21 @@ def _why_letters(clues: Clues, name: str, value: Array, is_soft: bool) -> tuple[
     if architecture := about.architecture("CTC"):
         padding = about.config.get("pad_token_id")
         return f"config.json names {architecture}", padding if isinstance(padding, int) else 0
+    ops, blank = about.ops_behind(name), max((0, width - 1), key=lambda tag: np.mean(tops == tag))
+    if clues.is_named:
+        return "--task names it", 0 if _alphabet(about, width) else blank
+    # A decoder that loops means the repeats that CTC would drop.
+    if len(scores.floats_of(clues)) > 1 or texts.token_ids(clues.inputs) is not None or "Loop" in ops:
+        return None
     if _alphabet(about, width):
         return f"the metadata has the alphabet of {name}", 0
-    blank = max((0, width - 1), key=lambda tag: np.mean(tops == tag))
-    is_scores = is_soft or scores.ends_in_linear_layer(about, name)
-    is_alone = len(scores.floats_of(clues)) == 1 and texts.token_ids(clues.inputs) is None
-    is_mostly_blank = width >= _LEAST_LETTERS and tops.size >= 8 and np.mean(tops == blank) >= 0.5
-    is_ctc = is_scores and is_alone and is_mostly_blank
-    return (
-        (f"{name} has scores for frames, most of which are CTC's blank", blank)
-        if clues.is_named or is_ctc
-        else None
-    )
+    if width < _LEAST_LETTERS or not (is_soft or scores.ends_in_linear_layer(about, name)):
+        return None
+    if tops.size >= FEW_VALUES and np.mean(tops == blank) >= 0.5:
+        return f"{name} has scores for frames, most of which are CTC's blank", blank
+    has_picture = any(isinstance(each, np.ndarray) and each.ndim == 4 for each in clues.inputs.values())
+    is_read = has_picture and any(op.endswith(("LSTM", "GRU")) for op in ops[:6])
+    return (f"a recurrent layer reads a picture into the frames of {name}", blank) if is_read else None
 
 
 def _alphabet(about: Background, width: int) -> list[str]:
