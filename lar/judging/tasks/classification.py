@@ -13,7 +13,7 @@ from lar.judging.clues import Clues
 from lar.judging.figures import LEAST_PROBABILITY
 from lar.judging.masks import is_float
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals
-from lar.judging.tasks import scores, texts
+from lar.judging.tasks import scores, token_inputs
 from lar.tensors import Array, Value
 
 _CLASSIFIERS = ("TreeEnsembleClassifier", "LinearClassifier", "SVMClassifier")
@@ -144,7 +144,7 @@ class Classification(Task):
             return text.listing([str(known[n]) if known else f"class {n}" for n in chosen]) or "no label"
 
         was, now = (spell(side[row, at]) for side in pairs[name])
-        return {"words": f"{was} becomes {now}", **texts.text_of(sides.about, sides.inputs, row)}
+        return {"words": f"{was} becomes {now}", **token_inputs.text_of(sides.about, sides.inputs, row)}
 
 
 def _compare(kind: str, original: Array, other: Array) -> _Rows:
@@ -213,7 +213,7 @@ def _read_logits(clues: Clues, name: str, array: Array, axis: int | None) -> _He
     """Return the head of raw scores. They may be a regression's quantities, so it takes several clues."""
     width, is_linear = array.shape[axis] if axis else 1, scores.ends_in_linear_layer(clues.about, name)
     has_picture = any(isinstance(value, np.ndarray) and value.ndim == 4 for value in clues.inputs.values())
-    has_text = texts.token_ids(clues.inputs) is not None
+    has_text = token_inputs.token_ids(clues.inputs) is not None
     if is_linear and has_picture and width in _IMAGENET:
         return _Head("top", f"a linear layer gives {name} a score for each of ImageNet's classes", axis)
     if not {"logit", "logits"}.intersection(names.words(name)) or scores.are_quantities(array, axis):

@@ -12,7 +12,7 @@ from lar.inputs import names
 from lar.judging.clues import Clues
 from lar.judging.tally import FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals
-from lar.judging.tasks import scores, texts
+from lar.judging.tasks import scores, token_inputs
 from lar.tensors import Array
 
 NEIGHBOURS = 10
@@ -83,7 +83,7 @@ class Embedding(Task):
         """Return a unit vector for each item."""
         vectors = np.atleast_2d(value).astype(np.float64)
         if vectors.ndim == 3:
-            is_real = texts.real_tokens(sides.inputs, vectors.shape[:2])
+            is_real = token_inputs.real_tokens(sides.inputs, vectors.shape[:2])
             if self.takes_first:
                 is_real = is_real & (is_real.cumsum(1) == 1)
             vectors = np.where(is_real[..., None], vectors, 0).sum(1)
@@ -104,7 +104,10 @@ def _shared_neighbours(original: Array, other: Array, near: int) -> tuple[float,
 
 
 def _exhibit(sides: Sides, row: int, distance: float) -> dict[str, Any]:
-    return {"words": f"the cosine is {1 - distance:.4f}", **texts.text_of(sides.about, sides.inputs, row)}
+    return {
+        "words": f"the cosine is {1 - distance:.4f}",
+        **token_inputs.text_of(sides.about, sides.inputs, row),
+    }
 
 
 def _reason(clues: Clues, name: str, value: Array) -> str | None:
@@ -117,7 +120,7 @@ def _reason(clues: Clues, name: str, value: Array) -> str | None:
     ops = about.ops_behind(name)
     is_normalised = any("Norm" in op for op in ops[:2]) or ops[:4] == ["Add", "Mul", "Div", "Sub"]
     if value.ndim == 3:
-        has_tokens = texts.token_ids(clues.inputs, value.shape[:2]) is not None
+        has_tokens = token_inputs.token_ids(clues.inputs, value.shape[:2]) is not None
         is_state = is_normalised or width == about.config.get("hidden_size")
         is_state |= names.is_features(name) and not scores.sums_to_one(value, -1)
         return f"{name} has a hidden state for each token" if has_tokens and is_state else None

@@ -11,7 +11,7 @@ import numpy as np
 from lar import text
 from lar.judging.clues import Clues
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals
-from lar.judging.tasks import scores, texts
+from lar.judging.tasks import scores, token_inputs
 
 _SWAPS_PER_NOISE = 5
 """Noise with 0.4% of the scores' variance swaps about 2% of the pairs."""
@@ -25,7 +25,7 @@ class Ranking(Task):
 
     @classmethod
     def recognise(cls, clues: Clues) -> Self | None:
-        about, ids, floats = clues.about, texts.token_ids(clues.inputs), scores.floats_of(clues)
+        about, ids, floats = clues.about, token_inputs.token_ids(clues.inputs), scores.floats_of(clues)
         lone = [name for name, value in floats.items() if value.shape[1:] in ((), (1,))]
         if clues.is_named:
             return cls([(lone or list(floats))[0]], "--task names it") if floats else None
@@ -33,7 +33,7 @@ class Ranking(Task):
             return None
         if about.config.get("problem_type") is not None:
             return None
-        if texts.has_pairs(clues.inputs):
+        if token_inputs.has_pairs(clues.inputs):
             return cls(lone, f"{lone[0]} has one score for each pair of texts")
         architecture = about.architecture("SequenceClassification")
         return cls(lone, f"config.json names {architecture}, with one score") if architecture else None
@@ -70,4 +70,4 @@ class Ranking(Task):
 
 def _exhibit(sides: Sides, row: int, was: float, now: float) -> dict[str, Any]:
     words = f"the score {text.number(was)} becomes {text.number(now)}"
-    return {"words": words, **texts.text_of(sides.about, sides.inputs, row)}
+    return {"words": words, **token_inputs.text_of(sides.about, sides.inputs, row)}

@@ -14,7 +14,7 @@ from lar.judging.masks import shared_masks
 from lar.judging.tally import FAR_SMALLER, FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals
 from lar.judging.tasks.scores import are_quantities, ends_in_linear_layer, floats_of
-from lar.judging.tasks.texts import text_of
+from lar.judging.tasks.token_inputs import text_of
 from lar.tensors import Array
 
 MOST_COLUMNS = 64

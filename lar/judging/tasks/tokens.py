@@ -14,7 +14,7 @@ from lar.judging.clues import Background, Clues
 from lar.judging.masks import is_float
 from lar.judging.tally import FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals
-from lar.judging.tasks import scores, texts
+from lar.judging.tasks import scores, token_inputs
 from lar.tensors import Array
 
 _MOST_TAGS = 1000
@@ -39,7 +39,7 @@ class Tokens(Task):
             if not (isinstance(value, np.ndarray) and value.size):
                 continue
             if not is_float(value):
-                has_tags = value.ndim == 2 and texts.token_ids(clues.inputs, value.shape) is not None
+                has_tags = value.ndim == 2 and token_inputs.token_ids(clues.inputs, value.shape) is not None
                 is_alone = not scores.floats_of(clues)
                 if has_tags and is_alone and (clues.is_named or "ArgMax" in clues.about.ops_behind(name)[:2]):
                     return cls([name], f"{name} has a tag for each token")
@@ -56,7 +56,7 @@ class Tokens(Task):
     def measure(self, sides: Sides) -> Iterator[Outcome]:
         pair = [np.asarray(side[self.outputs[0]]) for side in (sides.original, sides.other)]
         original, other = (np.swapaxes(side, 0, 1) if self.is_time_first else side for side in pair)
-        is_real = texts.real_tokens(sides.inputs if self.blank is None else {}, original.shape[:2])
+        is_real = token_inputs.real_tokens(sides.inputs if self.blank is None else {}, original.shape[:2])
         width = original.shape[2] if original.ndim == 3 else 0
         for row, real in enumerate(is_real if original.size else ()):
             was, now = original[row][real], other[row][real]
@@ -96,13 +96,15 @@ class Tokens(Task):
         self, sides: Sides, row: int, real: Array, was: Array, now: Array, width: int
     ) -> dict[str, Any]:
         known, places = scores.class_names(sides.about, width), np.flatnonzero(real)
-        ids = texts.token_ids(sides.inputs, (len(np.asarray(sides.original[self.outputs[0]])), len(real)))
+        ids = token_inputs.token_ids(
+            sides.inputs, (len(np.asarray(sides.original[self.outputs[0]])), len(real))
+        )
         changes = []
         for at in np.flatnonzero(was != now):
             token = None if ids is None else sides.about.spell([int(ids[row, places[at]])])
             one, other = (known[tag] if known else f"tag {tag}" for tag in (was[at], now[at]))
             changes.append(f"{repr(token) if token else f'token {places[at]}'} from {one} to {other}")
-        return {"words": text.listing(changes, 4), **texts.text_of(sides.about, sides.inputs, row)}
+        return {"words": text.listing(changes, 4), **token_inputs.text_of(sides.about, sides.inputs, row)}
 
     def _show_letters(self, about: Background, read: list[list[int]], width: int) -> dict[str, Any]:
         letters = _alphabet(about, width)
@@ -117,7 +119,7 @@ def _why_tags(clues: Clues, name: str, value: Array, is_soft: bool) -> str | Non
     about, width = clues.about, value.shape[2]
     if (architecture := about.architecture("TokenClassification")) and scores.class_names(about, width):
         return f"config.json names {architecture}"
-    if texts.token_ids(clues.inputs, value.shape[:2]) is None:
+    if token_inputs.token_ids(clues.inputs, value.shape[:2]) is None:
         return None
     is_linear = scores.ends_in_linear_layer(about, name) and not scores.are_quantities(value, None)
     is_scores = is_soft or (is_linear and (names.is_logits(name) or scores.class_names(about, width)))
@@ -136,7 +138,7 @@ def _why_letters(clues: Clues, name: str, value: Array, is_soft: bool) -> tuple[
     if clues.is_named:
         return "--task names it", 0 if _alphabet(about, width) else blank
     # A decoder that loops means the repeats that CTC would drop.
-    if len(scores.floats_of(clues)) > 1 or texts.token_ids(clues.inputs) is not None or "Loop" in ops:
+    if len(scores.floats_of(clues)) > 1 or token_inputs.token_ids(clues.inputs) is not None or "Loop" in ops:
         return None
     if _alphabet(about, width):
         return f"the metadata has the alphabet of {name}", 0
