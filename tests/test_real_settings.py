@@ -225,6 +225,11 @@ def test_a_sliding_window(version_5, length):
     assert tokens(folder / "windowed", input=ids, generate=24, check_cache=True) == [expected]
 
 
+def test_a_sliding_window_takes_prompts_of_several_lengths(version_5):
+    report = lar.run(version_5[0] / "windowed", check_batch=True, **ONCE)
+    assert (report["exit_code"], report["check_batch"]["coverage"]["complete"]) == (0, True)
+
+
 def test_the_unused_rows_of_a_sliding_window_raise_no_alarm(version_5):
     model = version_5[0] / "windowed/model.onnx"
     names = [f"past_key_values.0.{kind}" for kind in ("key", "value")]

@@ -7,7 +7,15 @@ from lar import text
 from lar.errors import UsageError
 from lar.generation.export import PROMPT_MASK, TOKENS, Component, Export, fixed_size
 from lar.generation.roles import Role, find_roles
-from lar.generation.states import OPERATORS, State, counts_mask, describe_states, most_positions, pair_states
+from lar.generation.states import (
+    OPERATORS,
+    State,
+    counts_mask,
+    describe_states,
+    evicts,
+    most_positions,
+    pair_states,
+)
 from lar.inputs import names
 from lar.inputs.sites import Survey, survey_model
 from lar.models.base import NamedPairs
@@ -144,7 +152,8 @@ def _padding(
     if any(counting := [counts_mask(state, survey) for state in own]):
         readers = survey.sites.get(decoder.roles[Role.MASK].name, ())
         is_summed = any(site.op_type == "ReduceSum" for site in readers)
-        return "right" if all(counting) and is_summed and scores_all else None
+        is_windowed = any(evicts(state, survey) for state in own)
+        return "right" if all(counting) and is_summed and scores_all and not is_windowed else None
     has_positions = Role.POSITIONS in starter.roles and Role.POSITIONS in decoder.roles
     return "left" if has_positions and all(state.axis is not None for state in own) else None
 

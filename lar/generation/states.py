@@ -106,6 +106,11 @@ def counts_mask(state: State, survey: Survey) -> bool:
     return any(site.op_type == SHARING_OPERATOR for site in survey.sites.get(state.port.name, ()))
 
 
+def evicts(state: State, survey: Survey) -> bool:
+    """Whether the state's attention keeps it as a sliding window, which takes no padded prompt."""
+    return any(map(caches.sliding_window, _direct_sites(state.port.name, survey)))
+
+
 def _direct_sites(name: str, survey: Survey) -> list[Site]:
     return [site for site in survey.sites.get(name, ()) if site.operand(site.position).source == name]
 
