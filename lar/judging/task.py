@@ -65,12 +65,12 @@ class Standing:
     """An estimate of 1 - agreement that has no steps, and grows with the power of the noise."""
     firm: float | None = None
     """The agreement that decides on a collapse, if that is another, as one that excuses near ties."""
-    firm_count: float | None = None
-    """The number of cases behind `firm`, if that is not `count`."""
     figures: Mapping[str, Any] = field(default_factory=dict)
     """Further keys for the report."""
     bounds: tuple[float, float] | None = None
     """The 95% interval of an agreement that is not a share of `count` cases."""
+    firm_count: float | None = None
+    """The number of cases behind `firm`, if that is not `count`."""
 
     @property
     def interval(self) -> tuple[float, float] | None:

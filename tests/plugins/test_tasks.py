@@ -22,7 +22,7 @@ def noise(*shape, seed=0):
 
 
 def texts():
-    rng = np.random.default_rng(3)
+    rng = np.random.default_rng(4)
     mask = np.arange(TOKENS) < rng.integers(3, TOKENS + 1, (ITEMS, 1))
     return {
         "input_ids": rng.integers(1, WORDS, (ITEMS, TOKENS)) * mask,
@@ -74,8 +74,7 @@ def one_probability():
 
 
 def labels_and_zipmap():
-    source = """<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]>
-        g (float[n,6] x) => (int64[n] y, seq(map(int64, float)) z) {
+    source = """g (float[n,6] x) => (int64[n] y, seq(map(int64, float)) z) {
             s = MatMul(x, w)  p = Softmax(s)  y = ArgMax<axis=1, keepdims=0>(p)
             z = ai.onnx.ml.ZipMap<classlabels_int64s=[7,8,9]>(p) }"""
     was, now = pair(source, noise(6, 3), noise(6, 3, seed=1) / 3, {"x": noise(ITEMS, 6, seed=2)})

@@ -12,7 +12,7 @@ from lar import text
 from lar.inputs import names
 from lar.judging.clues import Clues
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals, wilson
-from lar.judging.tasks import scores
+from lar.judging.tasks import scores, token_inputs
 from lar.tensors import Array, Value
 
 TRANSCRIPT = "lar/transcript"
@@ -46,7 +46,7 @@ class Text(Task):
         if (
             not logits
             or scores.floats_of(clues)[logits[0]].ndim < 3
-            or scores.token_ids(clues.inputs) is None
+            or token_inputs.token_ids(clues.inputs) is None
         ):
             return None
         if any(map(names.is_cache, clues.inputs)):
@@ -142,7 +142,7 @@ def _compare(original: Array, other: Array, is_real: Array) -> tuple[Array, ...]
 
 
 def _exhibit(sides: Sides, row: int, at: int, tops: Sequence[int]) -> dict[str, Any]:
-    about, ids = sides.about, scores.token_ids(sides.inputs)
+    about, ids = sides.about, token_inputs.token_ids(sides.inputs)
     was, now = (repr(words) if (words := about.spell([top])) else f"token {top}" for top in tops)
     shown = {"words": f"{was} becomes {now}"}
     if ids is not None and row < len(ids) and at < ids.shape[1]:
