@@ -5,6 +5,7 @@ The weights, the masks and the cache stay as they are, so a fault in those shows
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx
 from onnx import helper
@@ -17,11 +18,18 @@ _QUANTISING = frozenset(
     {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention", "QuantizeLinear", "QLinearMatMul"}
 )
 _PAIR = ("QuantizeLinear", "DequantizeLinear")
+_EXACT_FUSION = {"session.qdq_matmulnbits_accuracy_level": "1"}
+"""By default, the engine makes a product with quantised weights into one that quantises its activations."""
 
 
 def exact_copy(model: LanguageModel) -> LanguageModel:
     """Return a copy of the model that rounds fewer activations, or else the model itself."""
-    return model.derive(ExactActivations()) if has_exact_copy(model) else model
+    if not has_exact_copy(model):
+        return model
+    copy = model.derive(ExactActivations())
+    for part in copy.parts:
+        part.engine = replace(part.engine, config=part.engine.config | _EXACT_FUSION)
+    return copy
 
 
 def has_exact_copy(model: LanguageModel) -> bool:
@@ -52,6 +60,8 @@ def _nodes(model: LanguageModel) -> Iterator[Node]:
 
 
 def _is_approximate(node: Node) -> bool:
+    if node.op_type == _PAIR[1] and _rounds_weight(node):
+        return any(reader.op_type in ("MatMul", "Gemm") for reader in node.outputs[0].consumers)
     return node.op_type == "MatMulNBits" and node.attribute("accuracy_level", 0) > 1
 
 

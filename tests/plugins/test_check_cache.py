@@ -199,6 +199,13 @@ def test_quantised_activations_neither_fail_a_healthy_model_nor_hide_a_fault(fau
     assert [finding["node"] for finding in errors(report)] == ["/model/layers.1/attn/k/Concat"] * code
 
 
+def test_static_quantisation_does_not_fail_a_healthy_model():
+    folder, _ = export()
+    assert run(folder, convert="int8_static", convert_output="small", max_kl=9, generate=4)["exit_code"] == 0
+    section = run("small", **JOB)["check_cache"]
+    assert (section["passed"], section["exact_activations"], section["limit"] < 0.01) == (True, True, True)
+
+
 def test_the_failing_step_is_saved_with_its_cache(cli):
     folder, _ = export(fault="swapped")
     for _ in range(2):  # The second run replaces the first one's files.
