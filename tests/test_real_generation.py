@@ -124,7 +124,7 @@ def test_whisper_with_the_settings_that_onnxruntime_genai_keeps(truth):
 
 def test_the_word_error_rate_of_two_transcripts():
     soundfile.write("speech.wav", speak(SPEECH), 16000, "PCM_16")
-    folder, banned = export("whisper"), Tokenizer(export("whisper") / "tokenizer.json").encode(" home", special_tokens=False)  # fmt: skip
+    folder, banned = export("whisper"), Tokenizer(export("whisper") / "tokenizer.json").encode(" home Home", special_tokens=False)  # fmt: skip
     Path("other").mkdir()
     for file in folder.iterdir():
         if file.name != "generation_config.json":
@@ -135,7 +135,8 @@ def test_the_word_error_rate_of_two_transcripts():
     report = lar.run(folder, compare="other", input="speech.wav", generate=24, max_kl=0.1, **ONCE)
     task, said = report["compare"]["task"], report["generation"]["text"][0].split()
     assert (task["name"], task["agreement"], task["words"]) == ("text", 1, len(said))
-    assert task["word_error_rate"] == pytest.approx(1 / len(said))
+    assert "home" not in report["compare"]["generation"][0]["reference_text"].lower()
+    assert task["word_error_rate"] in (1 / len(said), 2 / len(said))  # It may spell that word as two.
 
 
 def test_the_quality_of_int4_is_what_a_plain_script_finds():
