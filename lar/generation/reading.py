@@ -90,8 +90,8 @@ class Reading:
         log.past, log.step = log.past + len(tokens), log.step + 1
         return Fed(logits, log.last)
 
-    def leap(self, position: int, cached: int) -> None:
-        """Go on at a position without the tokens before it, on a cache of so many rows of zeros."""
+    def leap(self, position: int, cached: int | None = None) -> None:
+        """Go on at a position without the tokens before it. `cached` rows of zeros replace the cache."""
         self.rows.leap(position, cached)
         self._log.past = position
 

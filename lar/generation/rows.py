@@ -90,12 +90,13 @@ class Rows:
         logits, _ = self._run(part, tokens, keeps_all=True)
         return logits[:, np.newaxis] if logits.ndim == 2 else logits[:, : len(tokens[0])]
 
-    def leap(self, position: int, cached: int) -> None:
-        """Go on at a position without the tokens before it, on a cache of so many rows of zeros."""
-        for state in self._export.growing:
-            self.cache.put(state.port.name, state.empty(len(self.numbers), cached))
-        self._counts[:] = self._length = cached
-        self._skipped = position - cached
+    def leap(self, position: int, cached: int | None) -> None:
+        """Go on at a position without the tokens before it. `cached` rows of zeros replace the cache."""
+        if cached is not None:
+            for state in self._export.growing:
+                self.cache.put(state.port.name, state.empty(len(self.numbers), cached))
+            self._counts[:] = self._length = cached
+        self._skipped = position - self._length
 
     def _run(
         self, part: Component, tokens: Sequence[Sequence[int]], *, keeps_all: bool

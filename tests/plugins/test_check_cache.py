@@ -124,6 +124,7 @@ def save_long(convention, fault, last, limit=None, rows=600):
         ("optimum", "short memory", 100, None, "a step after 128 tokens", "/model/windowed"),
         ("optimum", "clamped", 63, None, "the positions stop at 63", "/model/bound"),
         ("no positions", "clamped", 550, 600, "the positions stop at 550", "/model/bound"),
+        ("hybrid with positions", "clamped", 255, 600, "the positions stop at 255", "/model/bound"),
         ("optimum", "wrapped", 128, 600, "the positions repeat after 128", "/model/bound"),
         ("optimum", "", 0, 1024, "although it is made for 1,024", "/model/places"),
     ],
