@@ -62,7 +62,7 @@ _INTEGERS = {
     "a2": [2],
     "a12": [1, 2],
     "last2": [-2],
-    "end": [99],
+    "end": [2**31],
     "last": 31,
 }
 _INTEGERS |= {"split": [0, 0, HEADS, HEAD], "join": [0, 0, WIDTH]}
