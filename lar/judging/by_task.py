@@ -66,7 +66,9 @@ class TaskJudge:
         # Outputs that do not fit fail as they are.
         if not all(_fit(original.get(n), other.get(n), task.takes_any_shapes) for n in task.outputs):
             return original, other
-        tally.add(sides := Sides(inputs, original, other, self._about), items)
+        has_values = any(np.size(original[name]) for name in task.outputs)  # type: ignore[arg-type]
+        if not tally.add(sides := Sides(inputs, original, other, self._about), items) and has_values:
+            self.has_missed_items = True
         with np.errstate(all="ignore"):
             aligned = task.aligned(sides, is_gated=bool(gates.bounds))
             original, other = {**original, **aligned[0]}, {**other, **aligned[1]}
@@ -115,7 +117,7 @@ class TaskJudge:
 
     def excess(self, name: str, gates: Gates, *, is_smooth: bool) -> float:
         """Return the task's error over what is allowed, or 0 where nothing bounds it."""
-        if gates.min_agreement is None and not self.missed(name, gates):
+        if gates.min_agreement is None and (is_smooth or not self.missed(name, gates)):
             return 0
         allowed = 1 - (COLLAPSE if gates.min_agreement is None else gates.min_agreement / 100)
         ratios = [0.0]

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lar.errors import UsageError
+from lar.errors import LarError, UsageError
 from lar.files.beside import find_beside, read_config
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
@@ -14,7 +14,7 @@ from lar.preprocessing.settings import Preprocessing
 from lar.tensors import Value
 
 if TYPE_CHECKING:
-    from lar.graph import Node
+    from lar.graph import Graph, Node
 
 _PASSING = frozenset(
     [
@@ -66,9 +66,13 @@ class Background:
 
     @cached_property
     def metadata(self) -> Mapping[str, str]:
-        if not isinstance(self.model, GraphModel):
-            return {}
-        return {entry.key: entry.value for entry in self.model.graph.proto.metadata_props}
+        return {each.key: each.value for each in self._graph.proto.metadata_props} if self._graph else {}
+
+    @cached_property
+    def _graph(self) -> "Graph | None":
+        with suppress(LarError):  # The engine runs some files that lar cannot read.
+            return self.model.graph if isinstance(self.model, GraphModel) else None
+        return None
 
     def architecture(self, *endings: str) -> str | None:
         """Return the class that config.json names, if that has one of these endings."""
@@ -83,7 +87,7 @@ class Background:
 
     def producer(self, name: str) -> "Node | None":
         """Return the node that computes a tensor, if the model shows its graph."""
-        tensor = self.model.graph.tensors.get(name) if isinstance(self.model, GraphModel) else None
+        tensor = self._graph.tensors.get(name) if self._graph else None
         return tensor.producer if tensor else None
 
     def nodes_behind(self, name: str) -> Iterator["Node"]:

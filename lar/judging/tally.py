@@ -5,15 +5,15 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lar.judging.masks import shared_masks
-from lar.judging.task import Sides, Standing, Task, Totals
+from lar.judging.task import WORST_KEPT, Sides, Standing, Task, Totals
 from lar.tensors import Array, Value
 
-WORST_KEPT = 5
 SAMPLE_KEPT = 512
 FEW_VALUES = 8
 """Fewer values than this say little of their own size, as all may be near 0 by chance."""
@@ -59,22 +59,28 @@ class Tally:
                 )
         return self._standing
 
-    def add(self, sides: Sides, items: Items | None) -> None:
-        """Take in a batch. Without `items`, none of it is kept to be shown."""
+    def add(self, sides: Sides, items: Items | None) -> int:
+        """Take in a batch, and return the number of its items. Without `items`, none is kept to be shown."""
         with np.errstate(all="ignore"):
             outcomes = list(self.task.measure(sides))
             for outcome in outcomes:
-                self._add_sums(1, outcome.sums)
+                self._add_sums(outcome.items, outcome.sums)
             self._keep(outcome.kept for outcome in outcomes if outcome.kept)
+            *rows, count = accumulate((outcome.items for outcome in outcomes), initial=0)
             faults = [math.inf if math.isnan(each.fault) else float(each.fault) for each in outcomes]
             self._worst_fault = max([self._worst_fault, *faults])
-            for row in sorted(range(len(faults)), key=lambda row: -faults[row])[:WORST_KEPT]:
+            for at in sorted(range(len(faults)), key=lambda at: -faults[at])[:WORST_KEPT]:
                 least = self.exhibits[-1]["fault"] if len(self.exhibits) == WORST_KEPT else 0
-                if items and faults[row] > least:
-                    own = items.one(row) if len(items.numbers) == len(outcomes) > 1 else items
-                    words = own.words if len(items.numbers) == len(outcomes) else f"row {row} of {own.words}"
-                    place = {"item": own.numbers.start, "source": words, "fault": faults[row]}
-                    self._show([{**outcomes[row].exhibit(), **place}])
+                if items and faults[at] > least:
+                    number, words = items.numbers.start, items.words
+                    if count > 1 and count == len(items.numbers):
+                        number, words = items.numbers[rows[at]], items.one(rows[at]).words
+                    elif count > 1:
+                        words = f"row {rows[at]} of {words}"
+                    self._show(
+                        [{**outcomes[at].exhibit(), "item": number, "source": words, "fault": faults[at]}]
+                    )
+        return count
 
     def add_parts(self, name: str, original: Value, other: Value) -> None:
         if (
@@ -91,7 +97,7 @@ class Tally:
         found, parts = {}, self._powers.get(name, {})
         loudest = max((signal / count for count, signal, *_ in parts.values() if count), default=0)
         for label, (count, signal, energy, noise) in parts.items():
-            if signal and (count >= FEW_VALUES or signal / count < FAR_SMALLER * loudest):
+            if signal and (count >= self.task.least_in_part or signal / count < FAR_SMALLER * loudest):
                 level = min(signal, energy) if is_symmetric else signal
                 with np.errstate(all="ignore"):
                     found[label] = float(10 * np.log10(level / noise)) if noise else math.inf

@@ -2,9 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from lar.judging.clues import Background, Clues
 from lar.results import Block, Table
@@ -12,6 +16,7 @@ from lar.tensors import Array, Value
 
 COLLAPSE = 0.8
 """A task has collapsed if its agreement is surely below this."""
+WORST_KEPT = 5
 _Z = 1.96
 
 Values = Mapping[str, Value]
@@ -38,6 +43,8 @@ class Outcome(NamedTuple):
     """Returns plain data on the item, with `words` for its difference. It is called only for the worst."""
     kept: tuple[Array, Array] | None = None
     """The original's values and the other's, for a task that sets items against each other."""
+    items: int = 1
+    """The number of items in a row that it stands for."""
 
 
 class Totals(NamedTuple):
@@ -99,6 +106,8 @@ class Task(ABC):
     """The percentage that --convert asks for if the user gives no bound."""
     has_classes: ClassVar[bool] = False
     """Whether the top class and the KL divergence of its outputs mean something to users."""
+    least_in_part: ClassVar[int] = 0
+    """A part with fewer values may be near 0 by chance, so its SNR counts only if it is far the smallest."""
     takes_any_shapes: ClassVar[bool] = False
     """Whether `measure` is called even if an output's shape differs between the sides, as a list's may."""
 
@@ -145,6 +154,18 @@ class Task(ABC):
         """Return the page's blocks for the worst items. Each has its `item` and `source` too."""
         rows = [(each["source"], each.get("text"), each.get("words")) for each in exhibits]
         return [Table(["item", "text", "difference"], rows, "The worst items")]
+
+
+def in_runs(
+    sums: Mapping[str, Array], faults: Array, exhibit: Callable[[int], Mapping[str, Any]]
+) -> Iterator[Outcome]:
+    """Yield the outcomes of a batch, given arrays with a row for each item. Only the worst come singly."""
+    worst = np.argsort(-np.nan_to_num(faults, nan=np.inf), kind="stable")[:WORST_KEPT].tolist()
+    for start, end in pairwise(sorted({0, *worst, *(row + 1 for row in worst), len(faults)})):
+        added = {key: each[start:end].sum(0) for key, each in sums.items()}
+        yield Outcome(
+            added, faults[start] if start in worst else 0, partial(exhibit, start), items=end - start
+        )
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:

@@ -77,7 +77,9 @@ def labels_and_zipmap():
     source = """g (float[n,6] x) => (int64[n] y, seq(map(int64, float)) z) {
             s = MatMul(x, w)  p = Softmax(s)  y = ArgMax<axis=1, keepdims=0>(p)
             z = ai.onnx.ml.ZipMap<classlabels_int64s=[7,8,9]>(p) }"""
-    was, now = pair(source, noise(6, 3), noise(6, 3, seed=1) / 3, {"x": noise(ITEMS, 6, seed=2)})
+    was, now = pair(
+        source, noise(6, 3), noise(6, 3, seed=1) / 3, {"x": noise(ITEMS, 6, seed=2)}, domains=("ai.onnx.ml",)
+    )
     return np.mean(was == now)
 
 

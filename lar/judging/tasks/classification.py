@@ -12,7 +12,7 @@ from lar.inputs import names
 from lar.judging.clues import Clues
 from lar.judging.figures import LEAST_PROBABILITY
 from lar.judging.masks import is_float
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+from lar.judging.task import Outcome, Sides, Standing, Task, Totals, in_runs
 from lar.judging.tasks import scores, token_inputs
 from lar.tensors import Array, Value
 
@@ -91,12 +91,11 @@ class Classification(Task):
         labelled = (
             np.any([(side > 0).any((1, 2)) for p in pairs.values() for side in p], 0) if is_set else None
         )
-        for row in range(len(same)):
-            sums = {"rows": same.shape[1], "same": same[row].sum(), "nearly": nearly[row].sum()}
-            sums |= {"loss": loss[row].sum(), "labelled": 1 if labelled is None else labelled[row]}
-            differing = next((name for name in found if not found[name].same[row].all()), None)
-            exhibit = partial(self._exhibit, sides, differing or "", pairs, found, row)
-            yield Outcome(sums, 1 + loss[row].mean() if differing else 0, exhibit)
+        sums = {"rows": np.ones(same.shape), "same": same, "nearly": nearly, "loss": loss}
+        sums = {key: each.sum(1) for key, each in sums.items()}
+        sums["labelled"] = sums["rows"] if labelled is None else labelled
+        faults = np.where(same.all(1), 0, 1 + loss.mean(1))
+        yield from in_runs(sums, faults, partial(self._exhibit, sides, pairs, found))
 
     def assess(self, totals: Totals) -> Standing:
         rows, same, loss = int(totals.sums["rows"]), int(totals.sums["same"]), totals.sums["loss"]
@@ -126,11 +125,11 @@ class Classification(Task):
     def _exhibit(
         self,
         sides: Sides,
-        name: str,
         pairs: Mapping[str, tuple[Array, Array]],
         found: Mapping[str, _Rows],
         row: int,
     ) -> dict[str, Any]:
+        name = next(name for name in found if not found[name].same[row].all())
         at, kind, value = int(found[name].same[row].argmin()), self.heads[name]["kind"], sides.original[name]
         width = pairs[name][0].shape[2]
         known = list(value[0]) if isinstance(value, list) else scores.class_names(sides.about, width)
@@ -268,6 +267,10 @@ def _as_array(value: Value, like: Value = None) -> Array | None:
 
 def _by_item(array: Array, axis: int | None) -> Array:
     """Return an output's values by item, by row within the item, and by class."""
-    array = np.atleast_1d(array)[..., None] if axis is None else np.moveaxis(array, axis, -1)
+    array = (
+        np.atleast_1d(array)[..., None]
+        if axis is None or array.ndim < -axis
+        else np.moveaxis(array, axis, -1)
+    )
     array = array if array.ndim > 1 else array[None]
     return array.reshape(len(array), int(np.prod(array.shape[1:-1])), array.shape[-1])

@@ -12,13 +12,15 @@ from lar import text
 from lar.judging.clues import Clues
 from lar.judging.masks import shared_masks
 from lar.judging.tally import FAR_SMALLER, FEW_VALUES
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+from lar.judging.task import Outcome, Sides, Standing, Task, Totals, in_runs
 from lar.judging.tasks.scores import are_quantities, ends_in_linear_layer, floats_of
 from lar.judging.tasks.token_inputs import text_of
 from lar.tensors import Array
 
-MOST_COLUMNS = 64
-"""A wider output holds features of one kind, which are judged together."""
+_MOST_COLUMNS = 16
+"""A wider output is judged whole, as features of one kind, unless something shows that it is none."""
+_WIDEST_GUESSED = 256
+_CHUNK = 2**18
 _CONSTANT = 1e-12
 """A variance below this share of the mean square is rounding."""
 _CASES_IN_ITEM = 30
@@ -37,6 +39,7 @@ class _Column(NamedTuple):
 class Regression(Task):
     name = "regression"
     default_agreement = 99
+    least_in_part = FEW_VALUES
 
     columns: dict[str, int]
     """The number of columns along each output's last axis. An output that is judged whole has 1."""
@@ -48,8 +51,8 @@ class Regression(Task):
     def recognise(cls, clues: Clues) -> Self | None:
         if clues.about.is_stepped or not (floats := floats_of(clues)):
             return None
-        columns = {name: _count_columns(clues, name, value) for name, value in floats.items()}
         reason = _reason(clues, floats)
+        columns = {name: _count_columns(clues, name, value, bool(reason)) for name, value in floats.items()}
         unsure = "nothing shows what the outputs are for"
         return cls(
             list(floats), reason or unsure, columns, bool(reason), not clues.about.are_inputs_generated
@@ -81,9 +84,7 @@ class Regression(Task):
         # The spreads are not known yet, so the items are ranked by their errors against the batch's sizes.
         errors = {key: s[:, 3] / np.maximum(s[:, 2].mean(0), 1e-300) for key, s in sums.items()}
         faults = np.max([each.max(1) for each in errors.values()], 0)
-        for row in range(items):
-            exhibit = partial(self._exhibit, sides, errors, items, row)
-            yield Outcome({key: each[row] for key, each in sums.items()}, faults[row], exhibit)
+        return in_runs(sums, faults, partial(self._exhibit, sides, errors, items))
 
     def assess(self, totals: Totals) -> Standing:
         columns = [
@@ -144,6 +145,10 @@ class Regression(Task):
 
 def _sums(original: Array, other: Array) -> Array:
     """Return for each item and column the count, the sum, the sum of squares and the squared error."""
+    # Copies in float64 of a large output would take several times its memory.
+    if original.size > _CHUNK and original.shape[axis := int(np.argmax(original.shape[:2]))] > 1:
+        halves = list(map(_sums, np.array_split(original, 2, axis), np.array_split(other, 2, axis)))
+        return np.asarray(halves[0] + halves[1]) if axis else np.concatenate(halves)
     counted = ~shared_masks(original, other)
     original, errors = original.astype(np.float64), other.astype(np.float64)
     counted &= np.isfinite(original)
@@ -153,10 +158,10 @@ def _sums(original: Array, other: Array) -> Array:
     return np.stack([counted.sum(1), original.sum(1), squares, noises], 1)
 
 
-def _count_columns(clues: Clues, name: str, value: Array) -> int:
+def _count_columns(clues: Clues, name: str, value: Array, is_sure: bool) -> int:
     if value.ndim not in (2, 3) or clues.about.has_free_axis(name, -1):
         return 1
-    return max(1, value.shape[-1]) if clues.is_named or value.shape[-1] <= MOST_COLUMNS else 1
+    return max(1, value.shape[-1]) if is_sure or value.shape[-1] <= _MOST_COLUMNS else 1
 
 
 def _reason(clues: Clues, floats: Mapping[str, Array]) -> str | None:
@@ -172,7 +177,7 @@ def _reason(clues: Clues, floats: Mapping[str, Array]) -> str | None:
         return f"{next(iter(floats))} comes from a {makers[0]}"
     if all(value.ndim in (1, 2) and value.size for value in floats.values()):
         name = next(iter(floats))
-        if all(are_quantities(value, -1) for value in floats.values()):
+        if all(value.shape[-1] <= _WIDEST_GUESSED and are_quantities(value, -1) for value in floats.values()):
             return f"{name} has values that are too large or too unlike for scores"
         if all(v.shape[1:] in ((), (1,)) and ends_in_linear_layer(clues.about, n) for n, v in floats.items()):
             return f"a linear layer gives each item one value in {name}"

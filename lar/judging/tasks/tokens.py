@@ -55,6 +55,8 @@ class Tokens(Task):
 
     def measure(self, sides: Sides) -> Iterator[Outcome]:
         pair = [np.asarray(side[self.outputs[0]]) for side in (sides.original, sides.other)]
+        if pair[0].ndim != (3 if is_float(pair[0]) else 2):
+            return
         original, other = (np.swapaxes(side, 0, 1) if self.is_time_first else side for side in pair)
         is_real = token_inputs.real_tokens(sides.inputs if self.blank is None else {}, original.shape[:2])
         width = original.shape[2] if original.ndim == 3 else 0

@@ -111,8 +111,12 @@ def _rules(run: Run, example: Example) -> Judge:
     rules = judge_for_trials(run, example)
     task = rules.task if rules.task and floats.keys() <= set(rules.task.outputs) else None
     # Labels change in steps, which would drown the small costs of single parts.
-    is_smooth = {*floats, *(task.outputs if task and not task.has_classes else ())}
-    labels = [re.compile(f"^{re.escape(name)}$") for name in judged if floats and name not in is_smooth]
+    ranked = {*floats, *(task.outputs if task and not task.has_classes else ())}
+    labels = [re.compile(f"^{re.escape(name)}$") for name in judged if floats and name not in ranked]
+    if labels:
+        rules = judge_for_trials(
+            run, example._replace(truth={n: v for n, v in judged.items() if n in ranked})
+        )
     if not gates.bounds:
         has_classes = run.model.is_stepped or (task and task.has_classes)
         if has_classes and all(value.shape[-1:] > (1,) for value in floats.values()):
