@@ -13,7 +13,8 @@ from lar.results.findings import Finding, first_error
 
 def failed_gates(run: Run, check: str, judge: Judge, entries: Sequence[Entry], against: str) -> list[Finding]:
     """Return a finding for each gate that an output has missed by its own figures."""
-    agreement, found = (judge.task_entry() or {}).get("agreement"), list[Finding]()
+    task, found = judge.task_entry(), list[Finding]()
+    agreement = task["agreement"] if task and len(task["outputs"]) == 1 else None
     for entry in entries:
         by_task = judge.tasks.missed(entry["name"], judge.gates)
         # A plain classifier's agreement is that of its rows.
