@@ -12,22 +12,16 @@ from functools import cache
 import numpy as np
 
 from lar.comparison.masks import Taker, without_mask
-from lar.comparison.movement import CHOOSING_OPS, is_within_movement
+from lar.comparison.movement import CHOOSING_OPS, EXACT_OPS, is_within_movement
 from lar.errors import EngineError
 from lar.experiment.searches import nodes_since, operands, reachable
 from lar.graph import Node, Tensor
-from lar.graph.strict import COPYING_OPS
 from lar.graph.walk import Trips, intercept, rerun
 from lar.judging.masks import is_float
 from lar.judging.rounding import precision_of
 from lar.tensors import Array, Discrepancy, Tolerance, Value
-from lar.tensors.rounding import FLOAT32, Precision
+from lar.tensors.rounding import FLOAT32, Precision, coarsest
 
-_EXACT_OPS = COPYING_OPS.union(
-    CHOOSING_OPS,
-    ("Abs", "And", "Cast", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-    ("Neg", "Not", "Or", "Round", "Shape", "Sign"),
-)
 _MOST_COARSE_NOISE = 6
 """A coarse type must leave the outputs' noise within so many times its limit, however sound each step is."""
 
@@ -48,24 +42,43 @@ class Steps:
     def precision(self, subject: Tensor) -> Precision:
         return max(map(self._precision_of, self.nodes(subject)), default=FLOAT32)
 
-    def float_ends(self, outputs: Iterable[Tensor]) -> list[Tensor]:
-        """Return the compared floats among the outputs, and the last ones before each of the others."""
+    def spoilt(self, noise: Mapping[Tensor, float]) -> set[Tensor]:
+        """Return the noisy tensors on the way to an output that a coarse type has left too little of.
+
+        What a TopK or the like has chosen may differ by a near tie, so the floats before it count instead.
+        """
+        graphs = {twin.scope.graph for twin in self._compared}
+        precision = coarsest(t.dtype.name for graph in graphs for t in graph.tensors.values() if t.dtype)
+        if precision == FLOAT32:
+            return set()
+        graph, most = next(iter(self._twins)).scope.graph, _MOST_COARSE_NOISE * precision.limit
+        choices = (t for node in graph.nodes if node.op_type in CHOOSING_OPS for t in node.outputs)
+        chosen = set(reachable(choices, _made_of))
 
         def is_end(tensor: Tensor) -> bool:
-            return tensor.is_float and tensor in self._twins
+            return tensor.is_float and tensor in noise and tensor not in chosen
 
-        return list(filter(is_end, reachable(outputs, lambda t: () if is_end(t) else operands(t.producer))))
+        ends = filter(
+            is_end, reachable(graph.main.outputs, lambda t: () if is_end(t) else operands(t.producer))
+        )
+        behind = reachable([end for end in ends if noise[end] > most], lambda t: operands(t.producer))
+        return {tensor for tensor in behind if noise.get(tensor, 0) > most}
 
 
 class Isolation:
     """One experiment on one input set."""
 
-    def __init__(self, taker: Taker, steps: Steps, masks: Container[Tensor]) -> None:
-        """`masks` are the tensors whose masks are known to differ without effect."""
+    def __init__(self, taker: Taker, steps: Steps, masks: Container[Tensor], *, may_draw: bool) -> None:
+        """`masks` are the tensors whose masks are known to differ without effect.
+
+        `may_draw` excuses random nodes, which draw other numbers on another device.
+        """
         self._taker, self._steps, self._masks = taker, steps, masks
         self._sound: set[Tensor] = set()
         self._faulty: set[Tensor] = set()
-        self._coarsest = FLOAT32
+        self.drawn: dict[str, tuple[Value, Value]] = {}
+        """Once a random node's numbers were taken over, each output of the reference and of the model."""
+        self._may_draw, self._has_drawn = may_draw, False
 
     def only_rounded(self, suspects: Iterable[Tensor], noise: Mapping[Tensor, float]) -> set[Tensor]:
         """Return the suspects that differ by rounding alone. `noise` is that of an ordinary walk."""
@@ -79,16 +92,7 @@ class Isolation:
                 raise
             return set()
         rounded = self._suspects & (self._sound - self._faulty)
-        if self._coarsest > FLOAT32 and rounded and not self._faulty:
-            most, outputs = (
-                _MOST_COARSE_NOISE * self._coarsest.limit,
-                next(iter(rounded)).scope.graph.main.outputs,
-            )
-            if spoilt := [end for end in self._steps.float_ends(outputs) if noise.get(end, 0) > most]:
-                return rounded - {
-                    t for t in reachable(spoilt, lambda t: operands(t.producer)) if noise.get(t, 0) > most
-                }
-        return rounded
+        return rounded if self._faulty or self._has_drawn else rounded - self._steps.spoilt(noise)
 
     def _walk(self) -> bool:
         """Judge each step, until all suspects are settled. Return whether the two sides kept in step."""
@@ -126,14 +130,22 @@ class Isolation:
     ) -> bool:
         """Judge one step. Return whether its difference is so surely rounding that it may be wiped out."""
         precision = self._steps.precision(subject)
-        self._coarsest = max(self._coarsest, precision)
         tolerance = replace(Tolerance(), rounding=precision.limit)
         found = Discrepancy(tolerance).add(own, given)
+        is_drawn = (
+            self._may_draw
+            and not found.mismatch
+            and any(node.is_random for node in self._steps.nodes(subject))
+        )
+        self._has_drawn |= is_drawn and not found.passed
+        if self._has_drawn and subject in subject.scope.graph.main.outputs:
+            self.drawn[subject.key] = (own, given) if self._taker.is_reference else (given, own)
         if subject in self._masks:
             found = without_mask(own, given, found) or found
         is_rounding = (found.passed and found.noise_ratio <= precision.noise) or self._is_settled_inside(
             subject
         )
+        is_rounding |= is_drawn
         if (
             not is_rounding
             and isinstance(own, np.ndarray)
@@ -141,7 +153,7 @@ class Isolation:
             and not found.mismatch
         ):
             types = {node.op_type for node in self._steps.nodes(subject)}
-            if not types <= _EXACT_OPS or (precision > FLOAT32 and "Cast" in types and len(types) > 1):
+            if not types <= EXACT_OPS or (precision > FLOAT32 and "Cast" in types and len(types) > 1):
                 trials = [t for alter in _nudges(precision) if isinstance(t := again(alter), np.ndarray)]
                 jumps = not types.isdisjoint(CHOOSING_OPS)
                 is_rounding = is_within_movement(own, given, trials, tolerance, jumps=jumps)

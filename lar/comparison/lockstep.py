@@ -136,7 +136,7 @@ class Lockstep:
                 subject, view = sources[tensor]
                 yield FetchedTensor(subject, trips, view.read(value))
 
-        return Taker(taker.model, taker.graph, views, inputs, donor)
+        return Taker(taker.model, taker.graph, views, inputs, donor, taker is self._theirs)
 
     def _side_by_side(
         self, iteration: Iteration, keep: bool

@@ -45,6 +45,7 @@ class Taker(NamedTuple):
     """Where `graph` has each tensor of the model as written."""
     iteration: Iteration
     donor: Donor
+    is_reference: bool = False
 
 
 class MaskTrials(NamedTuple):
@@ -69,7 +70,7 @@ class MaskTrials(NamedTuple):
         return found
 
     def _has_effect(self, subjects: Sequence[Tensor]) -> bool:
-        model, graph, every_view, iteration, donor = self.taker
+        model, graph, every_view, iteration, donor, _ = self.taker
         views = {every_view[subject].tensor: every_view[subject] for subject in subjects}
         if any(tensor.is_blocked or view.quantisation for tensor, view in views.items()):
             return True  # No value can be put into those, so nothing shows that it has none.

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from lar.comparison.isolation import Isolation, Steps
 from lar.comparison.lockstep import Lockstep, Measure, Observation, ValuePairs
 from lar.comparison.masks import MaskTrials, Taker, without_mask
 from lar.comparison.matching import Side, View
+from lar.comparison.movement import CHOOSING_OPS, is_chosen
+from lar.comparison.ties import with_ties_in_order
 from lar.console import Console
 from lar.graph import FetchedTensor, Graph, Tensor
 from lar.iteration import Iteration
@@ -80,14 +81,18 @@ class ModelComparison:
         """
         failures: dict[Tensor, Measure] = {}
         sums: dict[Tensor, Discrepancy] = {}
+        if outputs is None and self._chooses:
+            outputs = {}
         for measure in self._judge_masks(self._walked(iteration, console, keep, outputs), iteration):
             sums.setdefault(measure.subject, Discrepancy(self._tolerance)).merge(measure.discrepancy)
             self._note_onset(measure)
             if not measure.discrepancy.passed:
                 failures.setdefault(measure.subject, measure)
-        self.rounded = self._only_rounded(failures, sums, iteration)
+        self.rounded = self._only_rounded(failures, sums, iteration, outputs)
+        if (left := failures.keys() - self.rounded.keys()) and outputs and self._are_ties(left, outputs):
+            self.rounded |= {tensor: sums[tensor].noise_ratio for tensor in left}
         for tensor, found in sums.items():
-            counted = replace(found, over=0, worst=None, mismatch=None) if tensor in self.rounded else found
+            counted = found.excused() if tensor in self.rounded else found
             self.totals.setdefault(tensor, Discrepancy(self._tolerance)).merge(counted)
         return {tensor: measure for tensor, measure in failures.items() if tensor not in self.rounded}
 
@@ -99,13 +104,23 @@ class ModelComparison:
             self._walk.release()
 
     def _only_rounded(
-        self, suspects: Collection[Tensor], sums: Mapping[Tensor, Discrepancy], iteration: Iteration
+        self,
+        suspects: Collection[Tensor],
+        sums: dict[Tensor, Discrepancy],
+        iteration: Iteration,
+        values: ValuePairs | None,
     ) -> dict[Tensor, float]:
         """Return the noise of those suspects that rounding explains. A tolerance that was given stands."""
         if not (suspects and self._is_judged and self._tolerance.is_default):
             return {}
         noise = {tensor: found.noise_ratio for tensor, found in sums.items()}
-        rounded = Isolation(self._taker(iteration), self._steps, self.excused).only_rounded(suspects, noise)
+        other = self._reference.model
+        may_draw = other.path == self._model.path and other.engine.device != self._model.engine.device
+        isolation = Isolation(self._taker(iteration), self._steps, self.excused, may_draw=may_draw)
+        rounded = isolation.only_rounded(suspects, noise)
+        for name, pair in isolation.drawn.items() if values is not None else ():
+            tensor = self._model.graph.tensors[name]
+            values[name], sums[tensor] = pair, Discrepancy(self._tolerance).add(*pair)  # type: ignore[index]
         outputs = self._model.graph.main.outputs
         # Rounding is no excuse for an output of another shape, or with a NaN of its own.
         return {
@@ -113,6 +128,17 @@ class ModelComparison:
             for t in rounded
             if t not in outputs or (sums[t].max_abs < math.inf and not sums[t].mismatch)
         }
+
+    def _are_ties(self, differing: Collection[Tensor], outputs: ValuePairs) -> bool:
+        """Return whether these all come of a choice, and the outputs differ only in the order of ties."""
+        if not (any(tensor.key in outputs for tensor in differing) and all(map(is_chosen, differing))):
+            return False
+        ordered = with_ties_in_order(self._model, outputs, self._tolerance)
+        return all(Discrepancy(self._tolerance).add(*pair).passed for pair in ordered.values())
+
+    @cached_property
+    def _chooses(self) -> bool:
+        return any(node.op_type in CHOOSING_OPS for node in self._model.graph.nodes)
 
     @cached_property
     def _steps(self) -> Steps:

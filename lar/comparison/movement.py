@@ -4,13 +4,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lar.experiment.searches import operands, reachable
+from lar.graph import Tensor
+from lar.graph.strict import COPYING_OPS
 from lar.judging.masks import is_float
 from lar.tensors import Array, Discrepancy, Tolerance
 
 CHOOSING_OPS = ("TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "Hardmax")
 """What these choose jumps from one value to another, and takes none in between."""
+EXACT_OPS = COPYING_OPS.union(
+    CHOOSING_OPS,
+    ("Abs", "And", "Cast", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    ("Neg", "Not", "Or", "Round", "Shape", "Sign"),
+)
+"""On equal inputs, these leave rounding nothing to decide."""
 _OVERALL, _EACH = 2, 4
 """A difference may be so many times the movement: as a whole, and in one element."""
+
+
+def is_chosen(tensor: Tensor) -> bool:
+    """Return whether a TopK, an ArgMax or the like has had a part in a tensor."""
+    makers = (each.producer for each in reachable([tensor], lambda each: operands(each.producer)))
+    return any(node and node.op_type in CHOOSING_OPS for node in makers)
 
 
 def is_within_movement(

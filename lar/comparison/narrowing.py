@@ -18,7 +18,7 @@ from lar.graph.compiled import place_whole_model
 from lar.graph.device_use import NodePlacement
 from lar.iteration import Iteration
 from lar.models.mdl import GraphModel
-from lar.tensors import Discrepancy, Value
+from lar.tensors import Discrepancy, Tolerance, Value
 
 PATIENCE_S = 120
 """The search's time limit. Each trial compiles a model, which takes some providers minutes."""
@@ -42,10 +42,10 @@ def compiles(model: GraphModel) -> bool:
 class Narrowing:
     """A search in two models of one file. Its tensors and nodes are those of the first model."""
 
-    def __init__(self, run: Run, reference: GraphModel, iteration: Iteration) -> None:
+    def __init__(self, run: Run, reference: GraphModel, iteration: Iteration, tolerance: Tolerance) -> None:
         self._model = model = run.graph_model
         self._reference, self._iteration = reference, iteration
-        self._tolerance, self._console = run.tolerance, run.console
+        self._tolerance, self._console = tolerance, run.console
         self._trusted = model if compiles(reference) and not compiles(model) else reference
         self._foldable = foldable_nodes(model.graph)
         self._deadline = time.monotonic() + PATIENCE_S

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from lar.graph import lineage
-from lar.graph.structure import Graph, Node, Tensor
+from lar.graph.structure import Graph, Node, Tensor, read_stored
 from lar.onnxfile.facts import BLOCKED_DOMAIN
 from lar.tensors import Array
 
@@ -156,10 +156,7 @@ class Arrangements:
         if node.op_type.endswith(_FIX_THEIR_LAYOUT):
             return ()
         if moved := set(filter(None, orders.values())):
-            keeps_axes = node.op_type.removeprefix("QLinear") in _FOLLOW_THEIR_INPUTS or (
-                node.op_type.startswith(("Reduce", "Arg")) and node.attribute("keepdims", 1)
-            )
-            return moved.pop() if keeps_axes and len(moved) == 1 else None
+            return _order_after(node, moved.pop()) if len(moved) == 1 else None
         # A scalar is left as it is, whatever happens to the other operands.
         unmoved = [users for users, order in orders.items() if users and order == ()]
         is_sure = len(unmoved) == len(orders) or any(users.least_rank > 1 for users in unmoved)
@@ -190,6 +187,33 @@ class Arrangements:
         except onnx.shape_inference.InferenceError:
             return {}
         return {info.name: [dim.dim_value for dim in info.type.tensor_type.shape.dim] for info in infos}
+
+
+def _order_after(node: Node, order: Order) -> Order | None:
+    """Return the order of a node's result, once the engine has moved a Transpose of that order past it."""
+    is_reduction = node.op_type.startswith(("Reduce", "Arg"))
+    if node.op_type.removeprefix("QLinear") in _FOLLOW_THEIR_INPUTS or (
+        is_reduction and node.attribute("keepdims", 1)
+    ):
+        return order
+    if not (is_reduction or node.op_type in ("Squeeze", "Unsqueeze")) or not (axes := _axes_of(node)):
+        return None
+    if node.op_type == "Unsqueeze":  # The new axes stay where they are.
+        rank = len(order) + len(axes)
+        old = [axis for axis in range(rank) if axis not in axes and axis - rank not in axes]
+        moved = dict(zip(old, (old[axis] for axis in order), strict=True))
+        return _plain(tuple(moved.get(axis, axis) for axis in range(rank)))
+    kept = [axis for axis in order if axis not in axes and axis - len(order) not in axes]
+    return _plain(tuple(map(sorted(kept).index, kept)))
+
+
+def _axes_of(node: Node) -> list[int] | None:
+    """Return the axes that a node adds or takes away, if they are fixed."""
+    if node.op_type.startswith("Arg"):
+        return [node.attribute("axis", 0)]
+    if len(node.inputs) > 1 and (given := node.inputs[1]):
+        return [int(axis) for chunk in read_stored(given) for axis in chunk] if given.is_fixed else None
+    return list(node.attribute("axes", ()))
 
 
 def _has_own_name(tensor: Tensor, node: Node | None) -> bool:

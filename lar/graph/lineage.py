@@ -23,6 +23,8 @@ _COPY_MARK = re.compile(_PREFIXES + r"|(/duplicated(_token_\d+)?|_pre_q|_[A-Za-z
 _SPLIT_MARK = "_inlfunc_"
 # A kernel on blocked memory is named after the output of the node that it began as.
 _BLOCKED_KERNEL = re.compile(r"(?P<stem>(?P<shorter>.*?)(_bn|_mul)?)_nchwc(_token_\d+)?", re.DOTALL)
+# This fusion is named after its last node, whose result it has.
+_NAMED_AFTER_ITS_END = re.compile(r"(?P<node>.*)/QuickGeluFusion/(_token_\d+)?", re.DOTALL)
 _CONVERSIONS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
 _NEVER_FOLDED = ("DequantizeLinear", "If", "Loop", "Scan", "SequenceMap")
 _DROPPED_AT_LOAD = ("Identity", "Dropout")
@@ -206,6 +208,8 @@ def _users(tensor: Tensor) -> Iterator[Node]:
 def _namesake(kernel: Node, nodes: dict[str, Node]) -> Node | None:
     if kernel.key.startswith("InsertedPrecisionFreeCast_"):  # Named after a tensor.
         return None
+    if fused := _NAMED_AFTER_ITS_END.fullmatch(kernel.key):
+        return nodes.get(fused["node"]) or nodes.get(_DECORATION.sub("", fused["node"]))
     node = nodes.get(kernel.key) or nodes.get(_DECORATION.sub("", kernel.key))
     # Conv may have become FusedConv or QLinearConv. Another type means a made-up name that collides.
     return node if node and node.op_type in kernel.op_type else None

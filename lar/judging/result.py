@@ -77,10 +77,10 @@ def task_details(task: Entry | None) -> list[Block]:
     return list(kind.show(task["worst_items"]))
 
 
-def spell_rule(data: Entry, suffix: str = "") -> str:
-    """Return the flags that the verdict in a check's data rests on. `suffix` follows the tolerance."""
+def spell_rule(data: Entry) -> str:
+    """Return the flags that the verdict in a check's data rests on."""
     words = spell_gates(data["gates"])
     if not (words and data["outputs_only"]) or any("tolerance" in e["judged_by"] for e in data["outputs"]):
         limits = {key: float(data[key]) for key in ("maxerr", "rtol", "atol") if key in data}
-        words.append(f"{Tolerance(**limits)}{suffix}")
+        words.append("rounding" if data.get("by_rounding") else str(Tolerance(**limits)))
     return " ".join(words)

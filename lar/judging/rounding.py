@@ -20,6 +20,8 @@ _PRODUCTS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RN
 _STEPS_IN_LIMIT = 16
 """A precision's limit has room for so many roundings. The error of more grows with their number's root."""
 _MOST_ADDED_UP = 6
+_SUMMED_IN_FLOAT16 = 5
+"""A device may keep the running sum of a product in float16, which makes so many times the noise."""
 
 
 def shortcut_in_use(engine: Engine) -> Shortcut | None:
@@ -33,8 +35,12 @@ def shortcut_in_use(engine: Engine) -> Shortcut | None:
 def precision_of(node: "Node") -> Precision:
     """Return the precision of a node's coarsest type. TF32 has as many digits as float16."""
     found = coarsest(t.dtype.name for t in (*node.needs, *node.outputs) if t.dtype)
-    if any(word in node.op_type for word in _PRODUCTS) and shortcut_in_use(node.scope.graph.engine):
-        found = max(found, FLOAT16)
+    engine = node.scope.graph.engine
+    if not engine.device.is_cpu and any(word in node.op_type for word in _PRODUCTS):
+        if found == FLOAT16:
+            found = found._replace(noise=found.noise * _SUMMED_IN_FLOAT16)
+        elif shortcut_in_use(engine):
+            found = max(found, FLOAT16)
     return max([found, *(precision_of(inner) for body in node.bodies for inner in body.nodes)])
 
 

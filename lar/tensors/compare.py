@@ -2,7 +2,7 @@
 
 import math
 import sys
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,6 +136,10 @@ class Discrepancy:
         self.max_abs, self.max_rel = max(self.max_abs, other.max_abs), max(self.max_rel, other.max_rel)
         for name in ("elements", "over", "_signal", "_energy", "_product", "_noise"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def excused(self) -> "Discrepancy":
+        """Return the same figures with nothing over the tolerance, once rounding is known to be the cause."""
+        return replace(self, over=0, worst=None, mismatch=None)
 
     def state(self) -> dict[str, Any]:
         """Plain data, as keywords for a new one. It lacks the worst element."""

@@ -47,7 +47,7 @@ def test_figures_are_those_of_fetching_every_tensor():
 def test_the_result_ranks_nodes_by_the_error_that_they_add():
     report = run(CHAIN.format("Tanh"), compare=save(CHAIN.format("Atan"), "other.onnx"))
     (result,) = lar_describe_report(report)
-    assert result.headline == "compare with other.onnx: FAILED, 2 of 3 tensors over --maxerr 0.0001"
+    assert result.headline == "compare with other.onnx: FAILED, 2 of 3 tensors beyond rounding"
     assert result.blocks[-1].rows == [("Infinity", by_name(report)["b"]["snr_db"], "Tanh", "second")]
 
 
@@ -118,7 +118,7 @@ def test_a_float16_copy(seed, keep_io_types):
     graph = Generated(seed)
     half = save(convert_float_to_float16(graph.model(), keep_io_types=keep_io_types), "half.onnx")
     report = run(graph.model(), input=graph.inputs, compare=half, maxerr=0.03)
-    assert [finding["check"] for finding in report["findings"]] == ["float16"]
+    assert report["findings"] == run(graph.model(), input=graph.inputs, compare=half)["findings"] == []
     assert len(report["compare"]["tensors"]) > 5
     assert failure(graph.model(), input=graph.inputs, compare=half, maxerr=1e-6)["snr_db"] > 40
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Flags, Model, Option, Result, UsageError
+from lar import Check, Flags, Model, Option, Result, UsageError
 from lar.flags import Trait, setting
 from lar.results import Coverage
 from lar.results.findings import Finding, first_error
@@ -32,13 +32,22 @@ def lar_create_option(flags: Flags, model: Model) -> Option | None:
         if flags["compare_provider_option"]:
             raise UsageError("--compare_provider_option needs --compare")
         return None
+    return _check_for(model)
+
+
+def lar_checks(flags: Flags, model: Model) -> Iterator[Check]:
+    named = str(flags["compare"]).lower().replace("unoptimised", "unoptimized")
+    return (_check_for(model, spec) for spec in ("unoptimized", "cpu") if spec != named)
+
+
+def _check_for(model: Model, spec: str | None = None) -> Check:
     if model.is_stepped:
         from lar_plugins.checks.compare.quality import Quality
 
-        return Quality()
+        return Quality(spec)
     from lar_plugins.checks.compare.check import Comparison
 
-    return Comparison()
+    return Comparison(spec)
 
 
 def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:

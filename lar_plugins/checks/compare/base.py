@@ -2,51 +2,87 @@
 
 from typing import Any
 
-from lar import Run, StatefulCheck
-from lar.judging import conclude, judge_for
+from lar import Gates, Run, StatefulCheck
+from lar.judging import Judge, conclude, judge_for
 from lar.judging.keys import REFERENCE
 from lar.judging.rounding import for_whole_models
 from lar.references.named import NamedReference
+from lar.results.findings import first_error
+from lar.tensors import Tolerance
 from lar_plugins.checks.compare.result import CHECK, TITLE
 
 
 class ReferenceCheck(StatefulCheck):
-    """A check that has the outputs judged against those of the reference that --compare names."""
+    """A check that has the outputs judged against those of a reference."""
 
     name, title = CHECK, TITLE
 
+    def __init__(self, spec: str | None = None) -> None:
+        """`spec` is `unoptimized` or `cpu`, for a check that lar adds. By default it is that of --compare."""
+        self._is_added, self._spec = spec is not None, spec or ""
+        if spec:
+            self.name, self.title = f"{CHECK}_{spec}", f"{TITLE} with {spec}"
+
     def lar_configure(self, run: Run) -> None:
         run.plugins.checks_outputs = True
+        self._spec = self._spec or str(run.flags[CHECK])
 
     def lar_before_load(self, run: Run) -> None:
-        self._reference = run.stash[REFERENCE] = NamedReference(run, CHECK)
+        self._reference = NamedReference(run, CHECK, self._spec if self._is_added else None)
+        if not self._is_added:
+            run.stash[REFERENCE] = self._reference
+
+    def lar_add_results(self, run: Run) -> None:
+        if not self._lacks_device(run):
+            super().lar_add_results(run)
+
+    def why_not(self, run: Run) -> str | None:
+        if self._lacks_device(run):
+            return "the model runs on the CPU"
+        if self._is_added and self._spec != "cpu" and run.engine.optimization == "none":
+            return "the model runs without optimisation"
+        return None
 
     def prepare(self, run: Run) -> None:
         self._reference.load()
-        self._spec, self._judge = self._reference.spec, judge_for(run, reference=self._reference.model)
-        self._judge.tolerance = for_whole_models(self._judge.tolerance, [self._reference.model])
+        self._judge = self._make_judge(run)
         if self._reference.is_itself:
             itself = f"--compare {self._spec} is the model as it runs anyway, so it is compared with itself"
-            run.warn_of_gap(CHECK, itself)
+            run.warn_of_gap(self.name, itself)
 
     @property
     def state_name(self) -> str:
         return f"--compare {self._reference.identity} {self._judge.tolerance}{self._judge.gates.scope}"
 
+    def _lacks_device(self, run: Run) -> bool:
+        """Return whether it was added for a device, which the run turns out not to have."""
+        return self._is_added and self._spec == "cpu" and run.engine.device.is_cpu
+
+    def _make_judge(self, run: Run) -> Judge:
+        judge = judge_for(run, reference=self._reference.model)
+        if self._is_added and run.flags[CHECK] is not None:  # The user's bounds are for the user's reference.
+            outputs, gates = [port.name for port in run.model.visible.outputs], run.gates
+            judge = Judge(
+                Gates(ignore=gates.ignore, task=gates.task), Tolerance(), outputs=outputs, tasks=judge.tasks
+            )
+        judge.tolerance = for_whole_models(judge.tolerance, [run.model, self._reference.model])
+        return judge
+
     def _warn_if_on_cpu(self, run: Run) -> None:
         if self._reference.model.ignores_device:
             on_cpu = f"{self._spec} takes none of the model's nodes, so the reference ran on the CPU"
-            run.warn_of_gap(CHECK, on_cpu)
+            run.warn_of_gap(self.name, on_cpu)
 
     def _conclude(self, run: Run, *, is_sound: bool = True) -> dict[str, Any]:
         """Apply the gates, and return the report's keys. `is_sound` says that nothing else has failed."""
-        outputs = conclude(run, CHECK, self._judge, self._spec)
+        outputs = conclude(run, self.name, self._judge, self._spec, is_required=self.is_required)
+        is_sound = is_sound and not (run.interrupted or first_error(run.findings, self.name))
         return {
             "reference": self._spec,
-            **run.tolerance.as_json(),
+            **self._judge.tolerance.as_json(),
             "gates": self._judge.gates.bounds,
             "outputs_only": True,
-            "passed": is_sound and all(output["passed"] for output in outputs) and not run.interrupted,
+            "passed": is_sound and all(output["passed"] for output in outputs),
             "coverage": self.coverage(run).as_json(),
             "sets": self.sets_checked,
             "outputs": outputs,

@@ -18,8 +18,10 @@ from lar import (
     UsageError,
     hookimpl,
 )
+from lar.comparison.jitter import Jitter
 from lar.comparison.lockstep import Measure, ValuePairs
 from lar.comparison.models import ModelComparison
+from lar.comparison.ties import with_ties_in_order
 from lar.graph import Tensor
 from lar.judging import OutputFigures, computed_on, items_of
 from lar.judging.keys import TENSOR_REMARKS, TensorRemark
@@ -28,7 +30,7 @@ from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import devices, failure, growth
 from lar_plugins.checks.compare.base import ReferenceCheck
 from lar_plugins.checks.compare.modules import ModuleCheck, describe_breakage
-from lar_plugins.checks.compare.result import CHECK, ONE_SIDED, describe
+from lar_plugins.checks.compare.result import ONE_SIDED, describe
 from lar_plugins.checks.compare.selection import select
 from lar_plugins.checks.compare.variants import TriedSet, VariantTrials, explain
 
@@ -40,7 +42,8 @@ class Comparison(ReferenceCheck):
     flavours = ("mdl",)
     executor_needs = (Need.ONE_DEVICE, Need.WHOLE_GRAPH)
 
-    def __init__(self) -> None:
+    def __init__(self, spec: str | None = None) -> None:
+        super().__init__(spec)
         self._walk: ModelComparison | None = None
         self._modules: ModuleCheck | None = None
         self._breakage: EngineError | None = None
@@ -57,7 +60,9 @@ class Comparison(ReferenceCheck):
         super().prepare(run)
         self._model, reference, gates, spec = run.graph_model, self._reference, self._judge.gates, self._spec
         # A model that is meant to differ does so inside too, where only a given tolerance applies.
-        self._judges_inner = not gates.outputs_only and (not gates.bounds or run.tolerance != Tolerance())
+        self._judges_inner = not gates.outputs_only and (
+            not gates.bounds or not self._judge.tolerance.is_default
+        )
         # A random operator is the fault itself if the source of the export has none.
         self._is_source = isinstance(reference.model, ModuleSource)
         self._is_random = self._model.graph.is_random and not self._is_source
@@ -73,27 +78,28 @@ class Comparison(ReferenceCheck):
             self._walk = walk = ModelComparison(
                 self._model,
                 reference,
-                run.tolerance,
+                self._judge.tolerance,
                 selection.ignored,
                 is_judged=self._judges_inner or not gates.bounds,
             )
             self._totals = walk.totals
             if walk.loses_fusions:
                 lost = "a provider compiles the graph, so only the outputs are compared with all its fusions"
-                run.warn_of_gap(CHECK, lost)
+                run.warn_of_gap(self.name, lost)
             if is_closed and not walk.inner and self._judges_inner:
                 closed = f"{spec} does not show its inner tensors, so only the outputs are compared"
-                run.warn_of_gap(CHECK, closed)
+                run.warn_of_gap(self.name, closed)
         if not selection.outputs:
             if not (self._walk and self._walk.inner and self._judges_inner):
                 hints = ["--compare_ignore leaves none to compare."] if gates.ignore else []
                 raise UsageError(
                     f"--compare: {spec} has no output or tensor in common with the model", *hints
                 )
-            run.warn_of_gap(CHECK, f"no output is compared with {spec}")
+            run.warn_of_gap(self.name, f"no output is compared with {spec}")
         if self._judges_inner:
             totals = self._totals
             run.stash[TENSOR_REMARKS].append(lambda: {t: TensorRemark(d.passed) for t, d in totals.items()})
+        self._jitter = Jitter(self._model, self._judge.tolerance)
         self._takes_timed_outputs = not (self._walk or self._is_source)
 
     @hookimpl(wrapper=True)
@@ -122,10 +128,14 @@ class Comparison(ReferenceCheck):
         wanted = (t for t in graph.tensors.values() if t.kind == "computed" and t not in selection.ignored)
         unseen = [tensor for tensor in wanted if tensor not in totals]
         skipped |= self._model.walk(unseen, shares=0).skipped
-        run.warn_of_skipped(CHECK, ((t, skipped[t]) for t in skipped if self._judges_inner or t in outputs))
-        selection.fail_unpaired(run, self._spec)  # A checkpoint holds only the findings of iterations.
+        run.warn_of_skipped(
+            self.name, ((t, skipped[t]) for t in skipped if self._judges_inner or t in outputs)
+        )
+        selection.fail_unpaired(
+            run, self.name, self._spec
+        )  # A checkpoint holds only the findings of iterations.
         if self._modules:
-            self._modules.warn_of_gaps(run, CHECK)
+            self._modules.warn_of_gaps(run, self.name)
         variants, alone = self._variants or [], [*selection.extra, *selection.lacking]
         is_sound = not (
             (self._judges_inner and any(not total.passed for t, total in totals.items() if t not in outputs))
@@ -151,8 +161,8 @@ class Comparison(ReferenceCheck):
             "skipped": [{"name": tensor.label, "reason": why} for tensor, why in skipped.items()],
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
         }
-        error = first_error(run.findings, CHECK)
-        return describe(data, self.coverage(run), error.tensor if error else None)
+        error = first_error(run.findings, self.name)
+        return describe(data, self.coverage(run), error.tensor if error else None, name=self.name)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -189,11 +199,11 @@ class Comparison(ReferenceCheck):
             self._modules.merge(state)
 
     def _check(self, run: Run, iteration: Iteration) -> None:
-        for due in self.rounds.due(run, iteration):
+        for due in takewhile(lambda _: self.is_active(run), self.rounds.due(run, iteration)):
             maker = run.inputs.maker
             offered = maker.variants() if maker and self._may_vary(run, due) else ()
             variants = [variant for variant in offered if self._is_source or not variant.is_for_tracing]
-            trials = VariantTrials(run, self._reference) if variants else None
+            trials = VariantTrials(run, self.name, self._reference) if variants else None
             keep = self.rounds.expects_more or bool(trials and trials.keeps_sessions)
             if finding := self._compare(run, due, keep=keep):
                 run.add_finding(finding)
@@ -212,7 +222,7 @@ class Comparison(ReferenceCheck):
     def _compare_variants(
         self, run: Run, index: int, trials: VariantTrials, variants: Sequence[InputVariant]
     ) -> None:
-        for variant in takewhile(lambda _: not run.stopped, variants):
+        for variant in takewhile(lambda _: not run.stopped and self.is_active(run), variants):
             if trial := trials.run_both(variant):
                 iteration = Iteration(index, dict(trial.inputs))
                 if finding := self._compare(run, iteration, keep=trials.keeps_sessions, trial=trial):
@@ -241,7 +251,7 @@ class Comparison(ReferenceCheck):
             values = {name: (theirs[other], ours[name]) for name, other in self._selection.outputs.items()}
         elif not self.sets_checked:
             missing = (name for name in self._selection.outputs if name not in values)
-            run.warn_of_skipped(CHECK, ((name, "no node computes it") for name in missing))
+            run.warn_of_skipped(self.name, ((name, "no node computes it") for name in missing))
 
         in_a_module = None
         if self._modules:
@@ -259,22 +269,26 @@ class Comparison(ReferenceCheck):
         rounded = {t.key: noise for t, noise in walk.rounded.items()} if walk else {}
         rounded |= self._modules.rounded_outputs if self._modules else {}
         items = trial.items if trial else items_of(run, iteration.index)
-        for name, pair in self._judge.add_task(iteration.inputs, values, items).items():
+        aligned = self._judge.add_task(iteration.inputs, values, items)
+        for name, pair in with_ties_in_order(self._model, aligned, self._judge.tolerance).items():
             tensor = graph.tensors[name]
             is_rounding = name in rounded and _is_as_walked(pair, rounded[name])
+            if not (is_rounding or is_gated or failures or in_a_module):
+                is_rounding = self._jitter.excuses(iteration.inputs, name, *pair)
             figures, has_failed = self._judge.add(name, *pair, items, is_rounding=is_rounding)
             is_news = has_failed and tensor not in failures
             if tensor not in walked or (is_news and not is_gated):
-                self._add(tensor, figures.discrepancy)
+                self._add(tensor, figures.discrepancy.excused() if is_rounding else figures.discrepancy)
             if is_news:
                 failures[tensor] = Measure(tensor, (), figures.discrepancy)
 
         if not keep:
             self._reference.model.release()
-        computed_on.warn_of_displaced(run, CHECK, walk.graphs if walk else ())
+            self._jitter.release()
+        computed_on.warn_of_displaced(run, self.name, walk.graphs if walk else ())
         self._warn_if_on_cpu(run)
         if not self.sets_checked:
-            self._selection.fail_unpaired(run, self._spec)
+            self._selection.fail_unpaired(run, self.name, self._spec)
         if in_a_module:
             return in_a_module
         return self._describe(run, iteration, failures, inner, values) if failures else None
@@ -289,15 +303,19 @@ class Comparison(ReferenceCheck):
     ) -> Finding:
         """Return the finding of the failures, of which a walk has found those in `inner`."""
         reference, first, part, notes = self._reference, next(iter(failures)), None, []
-        if not first_error(run.findings, CHECK):  # The experiments are slow, and would say the same again.
+        if not first_error(
+            run.findings, self.name
+        ):  # The experiments are slow, and would say the same again.
             notes = devices.explain_shortcuts(run, reference, iteration, values, self._selection.outputs)
             if self._walk and self._judges_inner and devices.can_narrow(self._model, reference, first):
                 ignored = None if first in inner else self._selection.ignored | self._walk.excused
-                if not (part := devices.narrow(run, reference, iteration, first, ignored)):
+                if not (
+                    part := devices.narrow(run, reference, iteration, first, ignored, self._judge.tolerance)
+                ):
                     notes.append(devices.NOT_NARROWED)
         compared = self._totals if self._judges_inner else None
-        finding = failure.describe(run, reference, failures, compared, iteration, part)
-        return replace(finding, details=[*finding.details, *notes])
+        finding = failure.describe(run, reference, self._judge.tolerance, failures, compared, iteration, part)
+        return replace(finding, check=self.name, details=[*finding.details, *notes])
 
     def _run_whole(
         self, run: Run, iteration: Iteration, keep: bool

@@ -7,7 +7,7 @@ from lar.comparison.narrowing import FaultyPart, Narrowing, compiles
 from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import Tensor
 from lar.references.named import NamedReference
-from lar.tensors import Value
+from lar.tensors import Tolerance, Value
 
 NOT_NARROWED = (
     "No part of the model was found that differs by itself, so any node before this one may be the cause."
@@ -28,10 +28,11 @@ def narrow(
     iteration: Iteration,
     tensor: Tensor,
     ignored: Container[Tensor] | None,
+    tolerance: Tolerance,
 ) -> FaultyPart | None:
     """Return the fewest nodes that differ. `ignored` is None if no tensor before this one can differ."""
     assert isinstance(reference.model, GraphModel)
-    search = Narrowing(run, reference.model, iteration)
+    search = Narrowing(run, reference.model, iteration, tolerance)
     with run.timeline.span("check", "narrow the compiled part"):
         return search.smallest_part(tensor if ignored is None else search.first_to_differ(tensor, ignored))
 

@@ -8,7 +8,8 @@ from lar.comparison.narrowing import FaultyPart
 from lar.experiment.searches import MAX_PRUNED, nodes_since
 from lar.graph import Tensor, foldable_nodes, modules
 from lar.judging import error_at
-from lar.references.named import NamedReference
+from lar.references.named import UNOPTIMIZED, NamedReference
+from lar.tensors import Tolerance
 
 SUSPECTS_SHOWN = 4
 # Ratios of noise to signal.
@@ -19,6 +20,7 @@ QUANTISATION = 0.2
 def describe(
     run: Run,
     reference: NamedReference,
+    tolerance: Tolerance,
     failures: Mapping[Tensor, Measure],
     compared: Container[Tensor] | None,
     iteration: Iteration,
@@ -65,15 +67,17 @@ def describe(
         )
     if node and node.is_random:
         lines.append("This is a random operator, and the two sides draw different numbers.")
-    elif not run.tolerance.is_default:
+    elif not tolerance.is_default:
         if tensor.is_float and discrepancy.noise_ratio < ROUNDING:
             lines.append(
                 f"At {discrepancy.snr_db:.0f} dB overall, this may be rounding, as where large values cancel."
             )
-            lines.append(f"Without {run.tolerance}, lar finds out whether it is.")
+            lines.append(f"Without {tolerance}, lar finds out whether it is.")
     elif discrepancy.noise_ratio < QUANTISATION and reference.is_other_file:
         lines.append("If it is meant to differ, as a quantised copy is, say how much with --min_snr,")
         lines.append("--min_agreement or --max_kl for the outputs, or with --maxerr for every element.")
+    elif reference.spec.lower() in UNOPTIMIZED:
+        lines.append("The engine's optimiser has changed the result. Try a lower --opt_level.")
 
     other = reference.model
     twin = ("compare", other.graph) if reference.is_other_file and isinstance(other, GraphModel) else None

@@ -19,7 +19,7 @@ from lar.references.named import OF_A_FLAVOUR
 from lar.tensors import Array, Tolerance, Value
 from lar_plugins.checks.compare import partings
 from lar_plugins.checks.compare.base import ReferenceCheck
-from lar_plugins.checks.compare.result import CHECK, describe
+from lar_plugins.checks.compare.result import describe
 from lar_plugins.checks.compare.token_sums import TokenSums
 
 GENERATED = "generated logits"
@@ -36,7 +36,7 @@ class Quality(ReferenceCheck):
     executor_needs = (Need.ONE_DEVICE,)
 
     def lar_before_load(self, run: Run) -> None:
-        if OF_A_FLAVOUR.match(spec := str(run.flags[CHECK])):
+        if OF_A_FLAVOUR.match(spec := self._spec):
             raise UsageError(
                 f"--compare {spec} works on single calls, and not token by token",
                 "Give it one .onnx file, without --text and the flags for generation.",
@@ -69,7 +69,7 @@ class Quality(ReferenceCheck):
         )
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
-        for due in self.rounds.due(run, iteration):
+        for due in self.rounds.due(run, iteration) if self.is_active(run) else ():
             if self._may_flip and (self._windows or self._differs_slightly(due)):
                 self._use_exact_copies(run)
             if self._model.new_tokens:
@@ -94,7 +94,7 @@ class Quality(ReferenceCheck):
         if self._model.new_tokens:
             data["generation"] = self._partings
         data |= {"task": self._judge.task_entry(), "decoded_tokens": self._steps}
-        return describe(data, self.coverage(run))
+        return describe(data, self.coverage(run), name=self.name)
 
     def state(self) -> dict[str, Any]:
         sums = {name: sums.state() for name, sums in self._sums.items()}
@@ -124,7 +124,7 @@ class Quality(ReferenceCheck):
             for number in range(windows.iterations):
                 if run.stopped:
                     left = f"{windows.iterations - number:,} of {text.count(windows.iterations, 'window')}"
-                    run.warn_of_gap(CHECK, f"the run stopped with {left} of the text not scored")
+                    run.warn_of_gap(self.name, f"the run stopped with {left} of the text not scored")
                     return
                 window = Iteration(number, dict(windows.inputs(number)))
                 item = Items(range(number, number + 1), windows.locate(number)[1])
@@ -211,7 +211,7 @@ class Quality(ReferenceCheck):
         The tolerance judges if no gate was given, and it always judges a NaN or another shape.
         """
         has_failed, discrepancy = self._judge.add_figures(name, figures, item), figures.discrepancy
-        if not has_failed or any((found.check, found.tensor) == (CHECK, name) for found in run.findings):
+        if not has_failed or any((found.check, found.tensor) == (self.name, name) for found in run.findings):
             return
         lines = text.table(discrepancy.rows("against"), indent=0)
         if name == DECODED:
@@ -222,7 +222,9 @@ class Quality(ReferenceCheck):
             )
         data = {"reference": self._spec, **discrepancy.evidence()}
         message, was_stopped = f"{name} differs from {self._spec}", run.stopped
-        run.add_finding(Finding(CHECK, "error", message, name, iteration=iteration, details=lines, data=data))
+        run.add_finding(
+            Finding(self.name, "error", message, name, iteration=iteration, details=lines, data=data)
+        )
         run.stopped = was_stopped  # The figures are wanted for the whole text, also of a model that differs.
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from lar import Result, Verdict, text
 from lar.comparison.by_module import result as by_module
 from lar.graph.modules import placed
-from lar.judging import computed_on, outputs_table, spell_figure, task_blocks, task_details
+from lar.judging import NO_EVIDENCE, computed_on, outputs_table, spell_figure, task_blocks, task_details
 from lar.judging.result import ERRORS, LEGEND, spell_rule
 from lar.results import Block, Chart, Column, Coverage, Facts, Figure, Series, Table
 
@@ -27,12 +27,16 @@ GROWTH_EXPLAINED = (
 Entry = Mapping[str, Any]
 
 
-def describe(data: Entry, coverage: Coverage, blamed: str | None = None) -> Result:
+def describe(data: Entry, coverage: Coverage, blamed: str | None = None, *, name: str = CHECK) -> Result:
     """Return the Result of the check's data. `blamed` is the tensor that its first error names."""
     rule = spell_rule(data)
     found = _of_tensors(data, coverage, rule, blamed) if "skipped" in data else _of_logits(data, rule)
     verdict = found.verdict or (Verdict.PASSED if data["passed"] else Verdict.STOPPED)
     label = f"compare with {data['reference']}"
+    if any(output.get("blank") for output in data["outputs"]):
+        found = replace(found, summary=NO_EVIDENCE)
+    if name != CHECK:
+        found = replace(found, name=name, title=f"{TITLE} with {data['reference']}")
     return replace(found, verdict=verdict, coverage=coverage, data=data, label=label, rank=41)
 
 
@@ -43,7 +47,10 @@ def _of_tensors(data: Entry, coverage: Coverage, rule: str, blamed: str | None) 
         named = {output["name"] for output in data["outputs"]}
         judged += (tensor for tensor in tensors if not (tensor["is_output"] and tensor["name"] in named))
     counted = text.count(len(judged), "tensor" if is_judged else "output")
-    wrong, beyond = sum(not entry["passed"] for entry in judged), "beyond" if data["gates"] else "over"
+    wrong, beyond = (
+        sum(not entry["passed"] for entry in judged),
+        "beyond" if data["gates"] or data.get("by_rounding") else "over",
+    )
     fault = f"{wrong:,} of {counted} {beyond} {rule}" if wrong else _other_fault(data)
 
     extent = ", ".join(_extent(data, coverage))
@@ -60,7 +67,12 @@ def _of_tensors(data: Entry, coverage: Coverage, rule: str, blamed: str | None) 
     if data.get("modules"):
         details.append(by_module.table(data))
     if not (data["outputs"] and all(tensor["is_output"] for tensor in tensors)):
-        growing = [tensor for tensor in tensors if float(tensor["growth"]) > 0 and tensor["node"]]
+        rounded = set(data.get("rounding", ()))
+        growing = [
+            tensor
+            for tensor in tensors
+            if float(tensor["growth"]) > 0 and tensor["node"] and tensor["name"] not in rounded
+        ]
         growing.sort(key=lambda tensor: -float(tensor["growth"]))
         if growing:
             (blocks if wrong else details).append(_growth(growing))
@@ -106,6 +118,8 @@ def _remarks(data: Entry) -> Iterator[str]:
     for words, is_compared in (("also compared", True), ("not compared", False)):
         if purposes := [v["purpose"] for v in data["input_variants"] if v["compared"] == is_compared]:
             yield f"{words} with {text.listing(purposes, 12)}"
+    if "modules" not in data and (names := data.get("rounding")):
+        yield f"rounding adds up in {text.count(len(names), 'tensor')}, but on equal inputs each node agrees"
     if names := data["harmless_masks"]:
         yield f"a mask's large negative value differs, without effect, in {text.listing(names, 2)}"
 
@@ -170,6 +184,7 @@ def _of_logits(data: Entry, rule: str) -> Result:
         for number, entry in enumerate(texts)
         if not entry["same"]
     ]
+    tokens = text.count(sum(output["rows"] for output in data["outputs"]), "token")
     facts: dict[str, Any] = {}
     if len(texts) > 1:
         facts["texts"] = f"{len(texts) - len(partings):,} of {len(texts):,} are the same"
@@ -178,9 +193,18 @@ def _of_logits(data: Entry, rule: str) -> Result:
     return Result(
         CHECK,
         TITLE,
-        f"logits {'beyond' if has_failed else 'within'} {rule}",
-        [*map(_quality, data["outputs"]), Facts(facts | dict(partings[:PARTINGS_SHOWN]))],
-        details=[Facts(dict(partings[PARTINGS_SHOWN:])), outputs_table(data["outputs"]), LEGEND],
+        f"logits of {tokens} {'beyond' if has_failed else 'within'} {rule}",
+        [
+            *map(_quality, data["outputs"]),
+            *task_blocks(data.get("task")),
+            Facts(facts | dict(partings[:PARTINGS_SHOWN])),
+        ],
+        details=[
+            Facts(dict(partings[PARTINGS_SHOWN:])),
+            outputs_table(data["outputs"]),
+            LEGEND,
+            *task_details(data.get("task")),
+        ],
         verdict=Verdict.FAILED if has_failed else None,
     )
 

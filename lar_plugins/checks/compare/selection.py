@@ -17,7 +17,7 @@ class Selection(NamedTuple):
     named: list[str]
     """The labels of the tensors that --compare_ignore matches."""
 
-    def fail_unpaired(self, run: Run, reference: str) -> None:
+    def fail_unpaired(self, run: Run, check: str, reference: str) -> None:
         """Add an error, once, for each side that has outputs of its own."""
         sides = (self.lacking, reference, "the model"), (self.extra, "the model", reference)
         for names, side, other in sides:
@@ -26,7 +26,7 @@ class Selection(NamedTuple):
             if names and not any(known.message == message for known in run.findings):
                 advice = ["If that is meant, leave it out with --compare_ignore REGEX."]
                 data = {"outputs": names}
-                run.add_finding(Finding("compare", "error", message, names[0], details=advice, data=data))
+                run.add_finding(Finding(check, "error", message, names[0], details=advice, data=data))
 
 
 def select(run: Run, reference: ReferenceModel, gates: Gates) -> Selection:
@@ -36,8 +36,9 @@ def select(run: Run, reference: ReferenceModel, gates: Gates) -> Selection:
     named = [tensor for tensor in graph.tensors.values() if gates.ignores(*tensor.names)]
     known = [*theirs, *(word for tensor in named for word in tensor.names)]
     for pattern in gates.ignore:
-        if not any(map(pattern.search, known)):
-            run.note(f"--compare_ignore {pattern.pattern} matches no tensor")
+        unused = f"--compare_ignore {pattern.pattern} matches no tensor"
+        if not any(map(pattern.search, known)) and unused not in run.notes:
+            run.note(unused)
     outputs = {name: other for name, other in paired.items() if not gates.ignores(name, other)}
     ignored = {*named, *(graph.tensors[name] for name in paired.keys() - outputs.keys())}
     if gates.outputs_only:

@@ -31,8 +31,8 @@ class TriedSet(NamedTuple):
 
 
 class VariantTrials:
-    def __init__(self, run: Run, reference: NamedReference) -> None:
-        self._run, self._reference = run, reference
+    def __init__(self, run: Run, check: str, reference: NamedReference) -> None:
+        self._run, self._check, self._reference = run, check, reference
         self.keeps_sessions = run.model.facts().parameter_bytes < MAX_KEPT_BYTES
         self.entries: list[dict[str, Any]] = []
         """What became of each variant, for the report."""
@@ -56,7 +56,9 @@ class VariantTrials:
                 reason = reason or f"{reference.spec} fails on it"
             elif isinstance(ours, EngineError) or isinstance(theirs, EngineError):
                 self.entries.append(entry | {"detail": detail, "reason": ONE_SIDED})
-                run.add_finding(explain(self._one_sided(inputs, ours, theirs), label))
+                run.add_finding(
+                    explain(replace(self._one_sided(inputs, ours, theirs), check=self._check), label)
+                )
                 return None
             elif _has_nan(ours) and _has_nan(theirs):
                 reason = reason or "both models give NaN on it"

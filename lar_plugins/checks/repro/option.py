@@ -119,7 +119,10 @@ class CaseSearch:
         except LarError as error:
             self._run.console.debug(f"repro: {error}")
             return None
-        first = first_error(findings, self._finding.check)
+        # A check that --check_all has added goes by its flag's name when it runs alone.
+        first = first_error(findings, self._finding.check) or first_error(
+            findings, next(iter(self._repro_case.flags))
+        )
         return first if first and first.tensor == self._repro_case.tensor.key else None
 
     def _flags(self, folder: Path) -> dict[str, Any]:
