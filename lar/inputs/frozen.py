@@ -1,7 +1,8 @@
 """Finding the node that breaks at some size, and the constant that has frozen the axis there."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lar import text
-from lar.engine import Inference
+from lar.engine import Inference, Source
 from lar.errors import EngineError
-from lar.graph import Node, Tensor, foldable_nodes, modules, read_stored
+from lar.graph import Graph, Node, Tensor, foldable_nodes, modules, read_stored
 from lar.graph.ancestry import nodes_behind
+from lar.graph.normalize import all_graphs
 from lar.iteration import Iteration
 from lar.models.mdl import GraphModel
-from lar.tensors import Value
+from lar.tensors import Array, Value
 
 Inputs = Mapping[str, Value]
 Shapes = Mapping[Tensor, tuple[int, ...]]
@@ -24,6 +26,7 @@ MAX_VALUES = 8
 """A longer constant is no shape."""
 MAX_CONSTANTS = 32
 SHAPE_OPS = ("Shape", "Size")
+SIZING_OPS = ("Reshape", "Expand", "Slice", "Resize", "Tile")
 
 
 class Freeze(NamedTuple):
@@ -81,22 +84,31 @@ class FreezeFinder:
         before = [*ancestors(outer), outer] if runs else ancestors(outer)
         if good is not None and size is not None:
             shapes = [self.shapes(before, inputs) for inputs in (good, bad)]
-            for each in before:
-                is_frozen = each not in self._of_shapes and _freezes(each, size, *shapes)
-                if is_frozen and (constant := self._holding(each, size)):
-                    return Freeze(each, constant)
+            for each in (each for each in before if each not in self._of_shapes):
+                inner = [n for body in each.bodies for n in body.nodes if n.op_type in SIZING_OPS]
+                for held, holder in itertools.product(_frozen_sizes(each, size, *shapes), (each, *inner)):
+                    if constant := self._holding(holder, held):
+                        return Freeze(holder, constant)
         # Only what the engine refuses is known to be at fault. A node that merely makes an output is not.
         return Freeze(node, None if runs else self._holding(node, size) or self._likeliest(node))
 
     def shapes(self, nodes: Sequence[Node], inputs: Inputs) -> Shapes:
         """Return the shapes of what these nodes of the main graph read and make, as far as the graph runs."""
-        wanted = {tensor for node in nodes for tensor in (*node.needs, *node.outputs) if not tensor.is_fixed}
-        tensors, found = [t for t in self.graph.tensors.values() if t in wanted], {}
+        return self.shapes_of([tensor for node in nodes for tensor in (*node.needs, *node.outputs)], inputs)
+
+    def shapes_of(self, tensors: Iterable[Tensor], inputs: Inputs) -> Shapes:
+        return {tensor: value.shape for tensor, value in self.fetch(tensors, inputs)}
+
+    def fetch(self, tensors: Iterable[Tensor], inputs: Inputs) -> Iterator[tuple[Tensor, Array]]:
+        """Yield the values of those tensors that are not stored, as far as the graph runs."""
+        wanted = {tensor for tensor in tensors if not tensor.is_fixed}
+        walk = self._model.walk(
+            [tensor for tensor in self.graph.tensors.values() if tensor in wanted], shares=0
+        )
         with suppress(EngineError):
-            for tensor, _, value in self._model.walk(tensors, shares=0).fetch(Iteration(0, dict(inputs))):
+            for tensor, _, value in walk.fetch(Iteration(0, dict(inputs))):
                 if isinstance(value, np.ndarray):
-                    found[tensor] = value.shape
-        return found
+                    yield tensor, value
 
     def constants(self, node: Node) -> list[Tensor]:
         """Return the constants that reach the node without the model's data, the nearest first."""
@@ -137,7 +149,9 @@ class FreezeFinder:
 
     @cached_property
     def _infer(self) -> Inference:
-        return self.graph.engine.open(self.graph.source(), optimize=False, purpose="stepping").inference()
+        return self.graph.engine.open(
+            without_shapes(self.graph), optimize=False, purpose="stepping"
+        ).inference()
 
     def _holding(self, node: Node, size: int | None) -> Tensor | None:
         """Return a constant that has the size as a value, as an axis, as the last index, or as a factor."""
@@ -175,18 +189,35 @@ def ancestors(node: Node) -> list[Node]:
     return nodes_behind(node.needs, lambda tensor: not tensor.is_fixed)
 
 
-def _freezes(node: Node, size: int, good: Shapes, bad: Shapes) -> bool:
-    """Whether an axis of this size follows the dimension before the node, and stays as it is after it."""
+def without_shapes(graph: Graph) -> Source:
+    """Return the model without the shapes that its file notes for computed tensors, which may be stale."""
+    proto = graph.copy_proto()
+    for scope in all_graphs(proto.graph):
+        for info in (*scope.value_info, *scope.output):
+            if info.type.HasField("tensor_type"):
+                info.type.tensor_type.ClearField("shape")
+    return graph.source(proto)
 
-    def count(tensor: Tensor) -> tuple[int, int]:
-        """Return the numbers of its axes of that size that follow, and that stay."""
-        pairs = list(zip(good.get(tensor, ()), bad.get(tensor, ()), strict=False))
-        return sum(one == size != other for one, other in pairs), pairs.count((size, size))
 
-    given = [count(tensor) for tensor in node.needs if tensor in good]
-    made = [count(tensor) for tensor in node.outputs]
-    return any(
-        follows > after[0] and stays < after[1] and not any(other[1] >= after[1] for other in given)
-        for follows, stays in given
-        for after in made
-    )
+def _frozen_sizes(node: Node, size: int, good: Shapes, bad: Shapes) -> Iterator[int]:
+    """Yield the size of each axis that follows the dimension before the node, and stays as it is after it.
+
+    That is the dimension's own `size`, or what a stride has made of it.
+    """
+    if node.op_type.startswith(("Reduce", "Arg")):  # Their constants are axes.
+        return
+
+    def pairs(tensor: Tensor) -> list[tuple[int, int]]:
+        return list(zip(good.get(tensor, ()), bad.get(tensor, ()), strict=False))
+
+    given = [pairs(tensor) for tensor in node.needs if tensor in good]
+    staying = max((axes.count((size, size)) for axes in given), default=0)
+    for before, after in itertools.product(given, map(pairs, node.outputs)):
+        follow = [[one for one, other in axes if one != other] for axes in (before, after)]
+        is_lost = follow[0].count(size) > follow[1].count(size) or len(follow[0]) > len(follow[1])
+        if is_lost and after.count((size, size)) > staying:
+            yield size
+        elif node.op_type == "Reshape" and len(follow[0]) == 1:
+            axis = next(axis for axis, (one, other) in enumerate(before) if one != other)
+            if (held := follow[0][0]) > 1 and after[: axis + 1] == [*before[:axis], (held, held)]:
+                yield held

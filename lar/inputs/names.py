@@ -63,6 +63,7 @@ is_positions = Meaning(
 )
 is_about_position = Meaning("position")
 is_ordered = Meaning("position", r"pos ids\w*", at_first="position|(?<![a-z])pos_ids")
+is_position_table = Meaning("pos.*emb|emb.*pos")
 is_about_tokens = Meaning("ids|embed|token")
 
 # What a tokenizer makes. Those that belong together have the same `owner`.
@@ -94,6 +95,13 @@ is_features = Meaning("embed|hidden|feature|pool|box|audio|wave")
 
 # Axes.
 is_batch = Meaning("batch")
+is_items = Meaning("batch", "^(n|num)? ?(b|bs|bsz)$")
+"""Beside `is_batch`, this takes the letters that stand for it."""
+is_series = Meaning(
+    "seq|time|length|height|width",
+    "^[tlhw]$|len|(frame|step|token|word|phoneme|node|edge|point|box|anchor|candidate|patch|atom|layer)(e?s)?",
+)
+"""The elements along such an axis belong to one item."""
 is_height = Meaning("height|^h$")
 
 _MADE_UP = r"axis \d+ of .*|unk_*\d*|[sud]\d+|.*(_dim_|dynamic_axes_|DynamicDimension\.)\d+|\?|None"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Flags, Option, Result
+from lar import Check, Flags, Option, Result
 from lar.results import Coverage
 
 
@@ -15,8 +15,14 @@ def lar_add_flags(flags: Flags) -> None:
 
 
 def lar_create_option(flags: Flags) -> Option | None:
-    if not flags["check_dims"]:
-        return None
+    return _create() if flags["check_dims"] else None
+
+
+def lar_checks() -> list[Check]:
+    return [_create()]
+
+
+def _create() -> Check:
     from lar_plugins.checks.dims.check import DimsCheck
 
     return DimsCheck()

@@ -7,8 +7,12 @@ from typing import NamedTuple
 from lar import FreeDim
 from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
 
-SIZES = (1, 2, 3, 4, 5, 7, 8, 13, 16, 31, 32, 33, 64, 67, 128)
-BATCH_SIZES = (1, 2, 3, 4, 7)
+FIRST_SIZES = (1, 2, 3, 13, 67)
+FIRST_BATCH_SIZES = (1, 2, 7)
+LARGE = 128
+SIZES = (4, 5, 7, 8, 16, 31, 32, 33, 64, LARGE)
+BATCH_SIZES = (3, 4)
+"""These two are tried only after a size has broken the model."""
 USUAL_STEPS = (2, 4, 8, 16, 32, 64)
 
 
@@ -18,11 +22,13 @@ class Pattern(NamedTuple):
     least: int
     step: int
     greatest: int | None
+    margins: tuple[int, int] | None = (0, 0)
+    """So many sizes below and above each of those work too, and no others. None if the others are irregular."""
 
 
 def usual_sizes(own: int, *, is_batch: bool) -> tuple[int, ...]:
     """Return the sizes at which every dimension is tried, beginning with those near its own."""
-    return own, own - 1, own + 1, *(BATCH_SIZES if is_batch else (2 * own, *SIZES))
+    return (own, *FIRST_BATCH_SIZES) if is_batch else (own, own + 1, *FIRST_SIZES, max(LARGE, 2 * own))
 
 
 class Axis:
@@ -53,7 +59,11 @@ class Axis:
         """Try the usual sizes, and then those that pin the pattern down. Return None if there is none."""
         for size in usual_sizes(self.size, is_batch=self.is_batch):
             self.works(size)
-        if not (found := self._find_step()):
+        if self.breaking:
+            own = self.size
+            for size in (own - 1, own + 1, *(BATCH_SIZES if self.is_batch else (2 * own, *SIZES))):
+                self.works(size)
+        if not (found := self._find_step() if self.breaking else (self.size, 1)):
             return None
         anchor, step = found
         for length in () if self.is_batch else table_lengths:
@@ -65,9 +75,26 @@ class Axis:
         series, broken = self._on_series(anchor, step)
         below = max((size for size in broken if size < series[0]), default=(anchor - 1) % step + 1 - step)
         above = min((size for size in broken if size > series[-1]), default=None)
-        return Pattern(
-            self._edge(series[0], below, step), step, above and self._edge(series[-1], above, step)
+        least, greatest = self._edge(series[0], below, step), above and self._edge(series[-1], above, step)
+        margins = self._find_margins(least, step, greatest) if step > 1 else (0, 0)
+        return None if self._has_hole(anchor, step) else Pattern(least, step, greatest, margins)
+
+    def _find_margins(self, least: int, step: int, greatest: int | None) -> tuple[int, int] | None:
+        """Return how far the sizes that work reach from each step, if that foretells those of a later one."""
+        bad = next((least + n for n in (1, step // 2, step - 1) if not self.works(least + n)), None)
+        if bad is None:
+            return None
+        above, upper = self._edge(least, bad, 1) - least, least + step
+        below = upper - self._edge(upper - 1, bad, 1) if self.works(upper - 1) else 0
+        later = min(least + 3 * step, (greatest or least + 4 * step) - step)
+        for offset in (above, above + 1, step - below - 1, step - below):
+            self.works(later + offset)
+        is_regular = all(
+            outcome.works != (above < (size - least) % step < step - below)
+            for size, outcome in self.outcomes.items()
+            if outcome.is_tried and least - below <= size <= (greatest or size)
         )
+        return (below, above) if is_regular else None
 
     def _find_step(self) -> tuple[int, int] | None:
         """Return a size and a step from it. A step has to predict sizes that were not yet tried."""

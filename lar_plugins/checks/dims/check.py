@@ -6,15 +6,17 @@ from lar import Check, Finding, FreeDim, Need, Result, Run, UsageError, text
 from lar.inputs.frozen import FreezeFinder
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.checks.dims import failure
+from lar_plugins.checks.dims.annotations import Annotations
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.result import CHECK, TITLE, describe, entry, fixed_entry, spell_sizes
-from lar_plugins.checks.dims.rules import AxisVerdict, RuleJudge, SizeFault
+from lar_plugins.checks.dims.rules import AxisVerdict, RuleJudge, SizeFault, is_as_written
 from lar_plugins.checks.dims.screening import clear_together
 from lar_plugins.checks.dims.start import StartSearch
-from lar_plugins.checks.dims.trials import Sizes, SizeTrials
+from lar_plugins.checks.dims.ties import judge_tied
+from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
 
-RUNS_FOR_EACH = 18
-MAX_PARTNERS = 6
+RUNS_FOR_EACH = 8
+STALE_TRIALS = 8
 
 
 class DimsCheck(Check):
@@ -31,7 +33,10 @@ class DimsCheck(Check):
     def why_not(self, run: Run) -> str | None:
         if run.model.mode_flag:
             return f"it checks the model as exported, so it excludes {run.model.mode_flag}"
-        return None if run.inputs.maker else "it generates inputs of other sizes, so it excludes --strict"
+        if not (maker := run.inputs.maker):
+            return "it generates inputs of other sizes, so it excludes --strict"
+        is_fixed = not maker.dims and all(port.shape is not None for port in run.model.visible.inputs)
+        return "all sizes are fixed" if is_fixed and not self.is_required else None
 
     def lar_after_outspec(self, run: Run) -> None:
         maker = run.inputs.maker
@@ -43,6 +48,7 @@ class DimsCheck(Check):
             run.warn_of_gap(CHECK, f"--{CHECK} has nothing to vary, as no input has a free dimension")
         with run.console.progress("trying sizes", RUNS_FOR_EACH * len(maker.dims)) as advance:
             self._trials, self._finder = SizeTrials(run, maker, advance), FreezeFinder(run.graph_model)
+            self._annotations = Annotations(self._trials, self._finder)
             findings: list[Finding] = []
             try:
                 findings.extend(self._check())
@@ -50,11 +56,12 @@ class DimsCheck(Check):
                 breaks = self._trials.breaks
                 broken = f", of which {breaks:,} broke the model" if breaks else ""
                 run.warn_of_gap(CHECK, f"--max_time ended --{CHECK} before it had judged all sizes{broken}")
-        for finding in findings:
+        for finding in (*findings, *map(failure.describe_misdeclared, self._trials.misdeclared.values())):
             run.add_finding(finding)
         self._runs, self._has_failed = self._trials.runs, bool(findings)
-        del self._finder, self._trials
-        run.model.release()  # The timed session starts cold.
+        del self._finder, self._trials, self._annotations
+        if not run.checks_all:
+            run.model.release()  # The timed session starts cold.
 
     def result(self, run: Run) -> Result | None:
         if self._runs is None:
@@ -73,7 +80,7 @@ class DimsCheck(Check):
     def _check(self) -> Iterator[Finding]:
         trials, dims = self._trials, self._maker.dims
         own = {dim.name: dim.size for dim in dims}
-        as_given = trials.on(self._run.inputs.sets[0], own)
+        as_given = trials.as_given(own)
         if as_given.error is None and (error := trials.at(own).error):
             raise UsageError(
                 f"--{CHECK} needs generated inputs, but the model runs only on the given ones",
@@ -82,33 +89,48 @@ class DimsCheck(Check):
             )
         start = StartSearch(trials, self._finder).search()
         if not start.works:
-            fault = SizeFault("works at no sizes that lar has tried", start, None)
-            yield failure.describe(trials, self._finder, "the model", fault)
+            yield self._describe("the model", SizeFault("works at no sizes that lar has tried", start, None))
             return
-        judge, left = RuleJudge(trials, self._finder), list(dims)
+        judge, left, sizes = RuleJudge(trials, self._finder), list(dims), dict(start.sizes)
         while left:
-            self._verdicts.append(verdict := self._judge_first(judge, left, start.sizes))
+            self._verdicts.append(verdict := self._judge_first(judge, left, sizes))
             if verdict.fault:
-                yield failure.describe(trials, self._finder, verdict.axis.name, verdict.fault, verdict.axis)
+                yield self._describe(verdict.axis.name, verdict.fault, verdict.axis)
+            if trials.at(tied := sizes | {dim.name: verdict.axis.size for dim in verdict.axis.dims}).works:
+                sizes = tied
             left = [dim for dim in left if dim not in verdict.axis.dims]
             if len(self._verdicts) == 1:  # Only now, as many dimensions may have turned out to be one.
                 others = [dim for dim in left if dim.name not in self._maker.cache_dims]
-                self._verdicts += clear_together(trials, others, start.sizes, judge.table_lengths)
+                self._verdicts += clear_together(trials, others, sizes, judge.table_lengths)
                 cleared = {verdict.axis.name for verdict in self._verdicts}
                 left = [dim for dim in left if dim.name not in cleared]
         order = {dim.name: number for number, dim in enumerate(dims)}
         self._verdicts.sort(key=lambda verdict: order[verdict.axis.name])
         if any(verdict.fault for verdict in self._verdicts):
             return
-        chosen = {**start.sizes, **{dim.name: dim.size for dim in dims if dim.is_chosen}}
-        for subject, sizes in (("the sizes given", chosen), *self._combinations(start.sizes)):
-            if (outcome := trials.at(sizes)).breaks and not (sizes is chosen and as_given.works):
-                fault = SizeFault("break the model", outcome, None)
-                yield failure.describe(trials, self._finder, subject, fault)
+        chosen = {**sizes, **{dim.name: dim.size for dim in dims if dim.is_chosen}}
+        for subject, together in (("the sizes given", chosen), *self._combinations(sizes)):
+            while (outcome := trials.at(together)).contradiction and is_as_written(
+                trials, self._finder, outcome
+            ):
+                trials.disbelieve(outcome)
+            if outcome.breaks and not (together is chosen and trials.judged(as_given).works):
+                yield self._describe(subject, SizeFault("break the model", outcome, None))
                 return
-        if not as_given.works:
+        if self._annotations.may_mislead and (stale := self._annotations.blame(self._varied(sizes))):
+            yield failure.describe_stale("a size", stale)
+        elif as_given.error:
             self._run.inputs.sets[0].update(self._maker.at(chosen))
             self._run.note(f"the run goes on with {spell_sizes(chosen)}, as its own sizes break a rule")
+
+    def _describe(self, subject: str, fault: SizeFault, axis: Axis | None = None) -> Finding:
+        outcomes = [fault.outcome]
+        if axis:  # Strides may break the nearest size too.
+            roundest = sorted(axis.breaking, key=lambda size: -(size & -size))
+            outcomes += [axis.outcomes[size] for size in roundest[:STALE_TRIALS]]
+        if stale := self._annotations.blame(outcomes):
+            return failure.describe_stale(subject if axis else "a size", stale, axis)
+        return failure.describe(self._trials, self._finder, subject, fault, axis)
 
     def _judge_first(self, judge: RuleJudge, dims: Sequence[FreeDim], start: Sizes) -> AxisVerdict:
         """Judge the first dimension alone, and if that fails, along with those that it may have to equal."""
@@ -116,24 +138,16 @@ class DimsCheck(Check):
         if first.name == new and past and self._trials.at(empty := {**start, past: 0}).works:
             start = empty  # Many decoders take several tokens only at the first step.
         alone = judge.judge(Axis(self._trials, [first], start))
-        if not alone.fault:
-            return alone
-        equal = [dim for dim in dims[1:] if start[dim.name] == start[first.name]]
-        inputs = {name for name, _ in first.places}
-        twins = [
-            d for d in equal if d.is_batch == first.is_batch and inputs.isdisjoint(n for n, _ in d.places)
-        ]
-        same_axis = [dim for dim in twins if dim.places[0][1] == first.places[0][1]]
-        for partners in filter(None, (same_axis, *([dim] for dim in equal[:MAX_PARTNERS]))):
-            tied = judge.judge(Axis(self._trials, [first, *partners], start))
-            if len(tied.axis.working) <= len(alone.axis.working) + 1:
-                continue
-            # Dimensions without names of their own do not claim to be independent.
-            if set(partners) <= set(twins) and sum(dim.is_named for dim in tied.axis.dims) < 2:
-                return tied
-            what = f"works only where it equals {text.listing([dim.name for dim in partners])}"
-            return tied._replace(fault=SizeFault(what, alone.fault.outcome, None))
-        return alone
+        return (alone.fault and judge_tied(self._trials, judge, alone, dims[1:])) or alone
+
+    def _varied(self, start: Sizes) -> Iterator[SizeOutcome]:
+        """Yield the outcome of sizes at which the model was hardly traced."""
+        sizes = dict(start)
+        for axis in (verdict.axis for verdict in self._verdicts):
+            size = next((n for n in axis.working if n > axis.size), axis.size)
+            sizes |= {dim.name: size for dim in axis.dims}
+        if (outcome := self._trials.at(sizes)).works:
+            yield outcome
 
     def _combinations(self, start: Sizes) -> Iterator[tuple[str, Sizes]]:
         """Yield sizes that work one at a time: the least of each, and small ones that all differ."""

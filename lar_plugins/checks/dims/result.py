@@ -24,14 +24,14 @@ def entry(verdict: "AxisVerdict") -> dict[str, Any]:
         "status": "frozen" if fault else "rule" if reasons else "free",
         "working": axis.working,
         "breaking": axis.breaking,
-        **(pattern._asdict() if pattern else dict.fromkeys(("least", "step", "greatest"))),
+        **(pattern._asdict() if pattern else dict.fromkeys(("least", "step", "greatest", "margins"))),
         "reasons": [] if fault else list(reasons),
     }
 
 
 def fixed_entry(name: str, size: int) -> dict[str, Any]:
     """Return the entry of a dimension that is free in name only."""
-    tried = {"working": [size], "breaking": [], "least": size, "step": 1, "greatest": size}
+    tried = {"working": [size], "breaking": [], "least": size, "step": 1, "greatest": size, "margins": (0, 0)}
     return {
         "name": name,
         "tied_to": [],
@@ -46,8 +46,10 @@ def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
     dims, runs = data["dims"], text.count(data["runs"], "run")
     counted, statuses = text.count(len(dims), "dimension"), [dim["status"] for dim in dims]
     if not data["passed"]:
-        frozen = statuses.count("frozen")
-        summary = f"{frozen} of {counted} not free, in {runs}" if frozen else f"in {runs}"
+        frozen = [dim["name"] for dim in dims if dim["status"] == "frozen"]
+        summary = f"some sizes break the model, in {runs}"
+        if frozen:
+            summary = f"{len(frozen)} of {counted} not free ({text.listing(frozen, 3)}), in {runs}"
     elif ruled := statuses.count("rule"):
         summary = f"{counted} in {runs}, {ruled} with a rule"
     else:
@@ -73,4 +75,7 @@ def _spell_working(dim: Mapping[str, Any]) -> str:
         series = f"multiples of {step}" if least % step == 0 else f"every {step} sizes"
         if least != step:
             series += f" from {least:,}"
+        if any(margins := dim.get("margins") or ()):
+            sides = (f"{n} {side}" for n, side in zip(margins, ("less", "more"), strict=True) if n)
+            series += f", or up to {' or '.join(sides)}" + ("," if greatest else "")
     return f"{series} up to {greatest:,}" if greatest else f"{series} (tried up to {working[-1]:,})"

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from lar import text
 from lar.graph import Node, Tensor
-from lar.inputs import size_needs
-from lar.inputs.frozen import FreezeFinder, ancestors
+from lar.inputs import names, size_needs
+from lar.inputs.frozen import Freeze, FreezeFinder, Inputs, ancestors
 from lar_plugins.checks.dims.axis import Axis, Pattern
+from lar_plugins.checks.dims.design import Limit, spelt
 from lar_plugins.checks.dims.start import hinted_shapes, hinted_sizes
 from lar_plugins.checks.dims.trials import SizeOutcome, SizeTrials
 
@@ -44,6 +45,7 @@ class AxisVerdict(NamedTuple):
 class RuleJudge:
     def __init__(self, trials: SizeTrials, finder: FreezeFinder) -> None:
         self._trials, self._finder, self._tables = trials, finder, list(finder.tables())
+        self._traced: dict[object, Freeze | None] = {}
         by_shape = (table for node, table in self._tables if finder.is_of_shapes(node))
         self.table_lengths = sorted(
             {n for table in by_shape for n in _lengths(table) if n <= MAX_PROBED_LENGTH}
@@ -53,41 +55,83 @@ class RuleJudge:
         pattern = axis.explore(self.table_lengths)
         if not axis.breaking:
             return AxisVerdict(axis, pattern)
-        nearest = sorted(axis.breaking, key=lambda size: abs(size - axis.size))
+        nearest = sorted(axis.breaking, key=lambda size: (abs(size - axis.size), -size))
         if axis.working == [1]:  # It may work only by broadcasting, and be frozen at a size not yet tried.
             for hint in hinted_sizes(hinted_shapes(self._trials, self._finder, axis.outcomes[nearest[0]])):
                 axis.works(hint)
-        misshapen = [axis.outcomes[size] for size in nearest if axis.outcomes[size].contradiction]
-        if pattern is None or axis.is_batch or misshapen:
-            only = [size for size in axis.working if size > 1] or axis.working
-            is_bounded = pattern and pattern.step == 1 and pattern.greatest
-            size = only[0] if len(only) == 1 else only[-1] if is_bounded else axis.size
+        only = [size for size in axis.working if size > 1] or axis.working
+        bound = pattern.greatest if pattern and pattern.step == 1 else None
+        size = only[0] if len(only) == 1 else bound or axis.size
+        misshapen = next((axis.outcomes[n] for n in nearest if axis.outcomes[n].contradiction), None)
+        if misshapen and self._is_misdeclared(axis, size, misshapen):
+            self._trials.disbelieve(misshapen)
+            return self.judge(Axis(self._trials, axis.dims, axis.start))
+        outcome = misshapen or axis.outcomes[nearest[0]]
+        if not axis.is_batch and (limit := self._limit(axis, size, outcome)):
+            reason = limit.of_weights()
+            if reason or (reason := None if pattern else limit.of_pooling() or limit.of_branch()):
+                return AxisVerdict(axis, pattern if bound else None, None, [reason])
+        # What comes first in an input may be its time, which a filter needs enough of.
+        is_batch = axis.is_batch and (names.is_items(axis.name) or not pattern or pattern[1:3] != (1, None))
+        if pattern is None or is_batch or misshapen:
             what = f"is frozen at {size}" if len(only) == 1 else "does not work at every size"
-            return AxisVerdict(axis, None, SizeFault(what, (*misshapen, axis.outcomes[nearest[0]])[0], size))
+            return AxisVerdict(axis, None, SizeFault(what, outcome, size))
         found = [self._step(axis, pattern), self._least(axis, pattern), self._greatest(axis, pattern)]
-        fault = next((each for each in found if isinstance(each, SizeFault)), None)
-        return AxisVerdict(axis, pattern, fault, [each for each in found if isinstance(each, str)])
+        faults = [each for each in found if isinstance(each, SizeFault)]
+        if len(faults) > 1 and bound:  # A stride brings several sizes to the one that is frozen.
+            faults = [faults[-1]._replace(what=f"is frozen at {pattern.least} to {bound}")]
+        reasons = dict.fromkeys(each for each in found if isinstance(each, str))
+        return AxisVerdict(axis, pattern, faults[0] if faults else None, list(reasons))
+
+    def _is_misdeclared(self, axis: Axis, size: int, outcome: SizeOutcome) -> bool:
+        """Return whether an output rightly has another shape than the declared one: nothing holds on to `size`."""
+        assert outcome.contradiction
+        port, actual, _ = outcome.contradiction
+        if not is_as_written(self._trials, self._finder, outcome):
+            return False
+        if axis.is_batch and axis.name in (port.shape or ()) and names.is_items(axis.name):
+            if self._trials.at(axis.sizes_with(size)).shapes.get(port.name) == actual:
+                return False  # The other items are lost.
+        if size == 1 and not axis.is_batch:  # A pooling or the choice of one token leaves that.
+            return True
+        freeze = self._trace(axis, size, outcome)
+        return not (freeze and freeze.constant)
+
+    def _trace(self, axis: Axis, size: int, outcome: SizeOutcome) -> Freeze | None:
+        """Return the first node that takes a `size` that works, and refuses or regroups that of the outcome."""
+        key = tuple(outcome.sizes.items()), size
+        if key not in self._traced:
+            good = self._trials.maker.at(axis.sizes_with(size))
+            self._traced[key] = locate(
+                self._finder, outcome, good, self._trials.maker.at(outcome.sizes), size
+            )
+        return self._traced[key]
+
+    def _limit(self, axis: Axis, size: int, outcome: SizeOutcome) -> Limit | None:
+        if not (freeze := self._trace(axis, size, outcome)):
+            return None
+        good, bad = (self._trials.maker.at(sizes) for sizes in (axis.sizes_with(size), outcome.sizes))
+        return Limit(self._finder, freeze.node, good, bad)
 
     def _step(self, axis: Axis, pattern: Pattern) -> SizeFault | str | None:
-        least, step, _ = pattern
+        least, step, _, margins = pattern
         if step == 1:
             return None
-        for size in range(least + 1, least + step):
-            if not axis.works(size):
-                break
         outcome = axis.outcomes[min((n for n in axis.breaking if n > least), default=axis.breaking[-1])]
-        node = self._failing(outcome)
-        if node and (frozen := self._reshaped_size(node, axis, pattern)):
-            return SizeFault(f"is frozen at {frozen}", outcome, frozen)
-        # A Reshape that minds only the number of elements takes what one dimension lacks from another.
-        for batch in (dim.name for dim in self._trials.maker.dims if dim.is_batch):
-            if self._trials.at({**outcome.sizes, batch: outcome.sizes[batch] * step}).error is None:
-                return SizeFault(f"is mixed up with {batch}", outcome, None)
-        return f"others break {_spelt(node)}"
+        if not (breakage := self._finder.breakage(self._trials.maker.at(outcome.sizes))):
+            return SizeFault("does not work at every size", outcome, None)
+        if (node := breakage.node) and node.op_type == "Reshape":
+            if frozen := self._reshaped_size(node, axis, pattern):
+                return SizeFault(f"is frozen at {frozen}", outcome, frozen)
+            # A Reshape that minds only the number of elements takes what one dimension lacks from another.
+            for batch in (dim.name for dim in self._trials.maker.dims if dim.is_batch):
+                if self._trials.at({**outcome.sizes, batch: outcome.sizes[batch] * step}).error is None:
+                    return SizeFault(f"is mixed up with {batch}", outcome, None)
+        return f"{'others' if margins else 'some others'} break {spelt(node)}"
 
     def _reshaped_size(self, node: Node, axis: Axis, pattern: Pattern) -> int | None:
         """Return the size that a Reshape puts in the dimension's place, leaving the rest to a later axis."""
-        if node.op_type != "Reshape" or node.scope.owner:
+        if node.scope.owner:
             return None
         inputs = (self._trials.maker.at(axis.sizes_with(pattern.least + n * pattern.step)) for n in (0, 1))
         one, other = (self._finder.shapes([node], values) for values in inputs)
@@ -103,11 +147,17 @@ class RuleJudge:
         if not (outcome := axis.outcomes.get(pattern.least - pattern.step)):
             return None
         node = self._failing(outcome)
-        shapes = self._finder.shapes(ancestors(node), self._trials.maker.at(outcome.sizes)) if node else {}
+        if node and (_needs_room(node) or pattern.step > 1):
+            return f"a smaller one leaves no room for {spelt(node)}"
+        before = ancestors(node) if node else self._finder.graph.main.nodes
+        shapes = self._finder.shapes(before, self._trials.maker.at(outcome.sizes))
         emptying = next((t.producer for t, shape in shapes.items() if 0 in shape and t.is_float), None)
-        for cause in filter(None, (node, emptying)):
-            if any(word in cause.op_type for word in NEED_ROOM) or pattern.step > 1:
-                return f"a smaller one leaves no room for {_spelt(cause)}"
+        if emptying and _needs_room(emptying):
+            return f"a smaller one leaves no room for {spelt(emptying)}"
+        # A Squeeze that tests the size first is an If too, but a free dimension has to work at 1.
+        limit = self._limit(axis, pattern.least, outcome) if pattern.least > 2 else None
+        if limit and (reason := limit.of_branch()):
+            return reason
         what = "does not work at 1" if pattern.least == 2 else f"works only from {pattern.least}"
         return SizeFault(what, outcome, pattern.least)
 
@@ -126,7 +176,9 @@ class RuleJudge:
             for length, scale in itertools.product(_lengths(table), scales):
                 if -scale < length * scale - greatest <= others + TABLE_OFFSET * scale + pattern.step - 1:
                     return f"the table {table.label} has {text.count(length, 'position')}"
-        return SizeFault(f"works only up to {greatest}", outcome, greatest)
+        limit = self._limit(axis, greatest, outcome)
+        reason = limit and (limit.of_pooling() or limit.of_branch())
+        return reason or SizeFault(f"works only up to {greatest}", outcome, greatest)
 
     def _failing(self, outcome: SizeOutcome) -> Node | None:
         breakage = self._finder.breakage(self._trials.maker.at(outcome.sizes))
@@ -150,5 +202,27 @@ def _near(node: Node) -> list[Node]:
     return found
 
 
-def _spelt(node: Node | None) -> str:
-    return f"{node.name} ({node.op_type})" if node else "the model"
+def _needs_room(node: Node) -> bool:
+    return any(word in node.op_type for word in NEED_ROOM)
+
+
+def is_as_written(trials: SizeTrials, finder: FreezeFinder, outcome: SizeOutcome) -> bool:
+    """Return whether the graph as written gives the shape that contradicts a declaration."""
+    assert outcome.contradiction
+    output = finder.graph.tensors[outcome.contradiction.output.name]
+    shapes = finder.shapes_of([output], trials.maker.at(outcome.sizes))
+    return shapes.get(output) == outcome.contradiction.actual or finder.graph.is_random
+
+
+def locate(
+    finder: FreezeFinder, outcome: SizeOutcome, good: Inputs | None, bad: Inputs, size: int | None
+) -> Freeze | None:
+    """Return the node behind an outcome that breaks, or None if the graph as written runs."""
+    # The optimiser may turn a Reshape that fails into one that regroups, so the graph as written decides.
+    if breakage := finder.breakage(bad):
+        node = breakage.node
+    elif outcome.contradiction:
+        node = finder.graph.tensors[outcome.contradiction.output.name].producer
+    else:
+        return None
+    return finder.trace(node, good, bad, size, runs=not breakage) if node else None

@@ -28,7 +28,7 @@ class StartSearch:
             if outcomes[-1].works:
                 return outcomes[-1]
         best = max(outcomes, key=self._progress)
-        while not best.works:
+        while best.error:
             reached = self._progress(best)
             choices = itertools.takewhile(lambda _: trials.runs < MAX_RUNS, self._choices(best))
             found = (outcome for outcome in map(trials.at, choices) if self._progress(outcome) > reached)
@@ -36,7 +36,29 @@ class StartSearch:
             if better is None:
                 break
             best = better
-        return best
+        return self._settle(best)
+
+    def _settle(self, outcome: SizeOutcome) -> SizeOutcome:
+        """Go from sizes at which the model runs to those that its outputs have, if it has frozen them.
+
+        If that does not help, the declaration is wrong at any size.
+        """
+        tried = outcome
+        for _ in self._dims:
+            if not tried.contradiction:
+                break
+            port, actual, _sizes = tried.contradiction
+            pairs = (
+                zip(port.shape or (), actual, strict=False) if len(port.shape or ()) == len(actual) else ()
+            )
+            made = {str(dim): size for dim, size in pairs if dim in tried.sizes and size}
+            tried = self._trials.at({**tried.sizes, **made})
+        if tried.works:
+            return tried
+        while outcome.contradiction:
+            self._trials.disbelieve(outcome)
+            outcome = self._trials.at(outcome.sizes)
+        return outcome
 
     def _first_choices(self) -> Iterator[Sizes]:
         maker, own = self._trials.maker, {dim.name: dim.size for dim in self._dims}

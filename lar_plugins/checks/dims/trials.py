@@ -1,17 +1,21 @@
 """Running the model at given sizes, each only once."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from lar import EngineError, InputMaker, Run, UsageError
 from lar.inputs.trial import try_inputs
 from lar.onnxfile.declared import Contradiction, contradictions
 from lar.runner.failure import engine_reason
-from lar.tensors import Value
+from lar.tensors import Port, Value
 from lar.timing.time_limit import OutOfTime
 
 Sizes = Mapping[str, int]
+Shapes = Mapping[str, tuple[int, ...]]
 
 MAX_ELEMENTS = 2**24
 """The most elements along the free dimensions of one input.
@@ -26,6 +30,8 @@ class SizeOutcome(NamedTuple):
     """The engine's words, if it fails."""
     contradiction: Contradiction | None = None
     is_tried: bool = True
+    shapes: Shapes = {}
+    """Those of the inputs and the outputs, if it runs."""
 
     @property
     def works(self) -> bool:
@@ -42,6 +48,10 @@ class SizeTrials:
         self._outcomes: dict[tuple[tuple[str, int], ...], SizeOutcome] = {}
         self._deadline = run.pace.clock.now() + (run.pace.max_seconds or math.inf)
         self._most = max(MAX_ELEMENTS, 8 * self._elements({dim.name: dim.size for dim in maker.dims}))
+        self._believed = {port.name: port for port in run.model.visible.outputs}
+        """The outputs' declarations, without the sizes that have turned out to be wrong."""
+        self.misdeclared: dict[str, Contradiction] = {}
+        """The first contradiction of each output whose declaration is at fault."""
 
     @property
     def runs(self) -> int:
@@ -60,21 +70,53 @@ class SizeTrials:
             self._advance()
         return self._outcomes[key]
 
+    def as_given(self, sizes: Sizes) -> SizeOutcome:
+        """Return the outcome of the run's own inputs, which have these sizes."""
+        inputs = self._run.inputs
+        return self._on(inputs.sets[0], sizes) if inputs.origins else self.at(sizes)
+
+    def disbelieve(self, outcome: SizeOutcome) -> None:
+        """Drop the declared sizes that an outcome contradicts, and judge all outcomes anew."""
+        assert outcome.contradiction
+        port, actual, _ = outcome.contradiction
+        self.misdeclared.setdefault(port.name, outcome.contradiction)
+        declared, shape = port.shape or (), None
+        if len(declared) == len(actual):
+            axes = range(len(declared))
+            singles = (tuple(declared[n] if n == axis else None for n in axes) for axis in axes)
+            are_wrong = (any(self._against(outcome.shapes, replace(port, shape=one))) for one in singles)
+            shape = tuple(
+                None if is_wrong else dim for dim, is_wrong in zip(declared, are_wrong, strict=True)
+            )
+        self._believed[port.name] = replace(port, shape=shape)
+        self._outcomes = {key: self.judged(each) for key, each in self._outcomes.items()}
+
+    def judged(self, outcome: SizeOutcome) -> SizeOutcome:
+        """Return the outcome with its first contradiction of the declarations that are still believed."""
+        found = self._against(outcome.shapes, *self._believed.values())
+        return outcome._replace(contradiction=next(found, None))
+
+    def _against(self, shapes: Shapes, *outputs: Port) -> Iterator[Contradiction]:
+        values = {name: np.broadcast_to(False, shape) for name, shape in shapes.items()}
+        signature = self._run.model.visible
+        return contradictions(type(signature)(signature.inputs, outputs), values, values)
+
     def _generated(self, sizes: Sizes) -> SizeOutcome:
         """Run on inputs of these sizes, unless they would be too large, or contradict a formula."""
         try:
             inputs = self.maker.at(sizes) if self._elements(sizes) <= self._most else None
         except UsageError:
             inputs = None
-        return SizeOutcome(sizes, is_tried=False) if inputs is None else self.on(inputs, sizes)
+        return SizeOutcome(sizes, is_tried=False) if inputs is None else self._on(inputs, sizes)
 
-    def on(self, inputs: Mapping[str, Value], sizes: Sizes) -> SizeOutcome:
-        model = self._run.model
-        if isinstance(outputs := try_inputs(self._run, model, inputs), EngineError):
+    def _on(self, inputs: Mapping[str, Value], sizes: Sizes) -> SizeOutcome:
+        if isinstance(outputs := try_inputs(self._run, self._run.model, inputs), EngineError):
             reason = engine_reason(outputs)
             lacks_memory = any("bad_alloc" in line or "Failed to allocate" in line for line in reason)
             return SizeOutcome(sizes, reason, is_tried=not lacks_memory)
-        return SizeOutcome(sizes, contradiction=next(contradictions(model.visible, inputs, outputs), None))
+        values = {**inputs, **outputs}
+        shapes = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
+        return self.judged(SizeOutcome(sizes, shapes=shapes))
 
     def _elements(self, sizes: Sizes) -> int:
         products: dict[str, int] = {}
