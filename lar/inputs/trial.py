@@ -13,7 +13,7 @@ from lar.tensors import Value
 
 def try_inputs(run: Run, model: Model, inputs: Mapping[str, Value]) -> dict[str, Value] | EngineError:
     """Return the outputs, or the error with which the model refuses these inputs."""
-    model.inference()  # A failure to load is no matter of these inputs.
+    model.checked_inference()  # A failure to load is no matter of these inputs.
     try:
         return model.outputs_for(inputs)
     except EngineError as error:

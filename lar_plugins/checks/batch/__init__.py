@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Flags, Option, Result
+from lar import Check, Flags, Model, Option, Result
 from lar.flags import Trait
 from lar.results import Coverage
 
@@ -16,9 +16,19 @@ def lar_add_flags(flags: Flags) -> None:
     )
 
 
-def lar_create_option(flags: Flags) -> Option | None:
-    if not flags["check_batch"]:
-        return None
+def lar_create_option(flags: Flags, model: Model) -> Option | None:
+    return _create(model) if flags["check_batch"] else None
+
+
+def lar_checks(model: Model) -> list[Check]:
+    return [_create(model)]
+
+
+def _create(model: Model) -> Check:
+    if model.is_stepped:
+        from lar_plugins.checks.batch.decoder import DecoderBatchCheck
+
+        return DecoderBatchCheck()
     from lar_plugins.checks.batch.check import BatchCheck
 
     return BatchCheck()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Check, Flags, Option, Result
+from lar import Check, Flags, Model, Option, Result
 from lar.results import Coverage
 
 
@@ -14,15 +14,19 @@ def lar_add_flags(flags: Flags) -> None:
     )
 
 
-def lar_create_option(flags: Flags) -> Option | None:
-    return _create() if flags["check_dims"] else None
+def lar_create_option(flags: Flags, model: Model) -> Option | None:
+    return _create(model) if flags["check_dims"] else None
 
 
-def lar_checks() -> list[Check]:
-    return [_create()]
+def lar_checks(model: Model) -> list[Check]:
+    return [_create(model)]
 
 
-def _create() -> Check:
+def _create(model: Model) -> Check:
+    if model.is_stepped:
+        from lar_plugins.checks.dims.decoder import DecoderDimsCheck
+
+        return DecoderDimsCheck()
     from lar_plugins.checks.dims.check import DimsCheck
 
     return DimsCheck()

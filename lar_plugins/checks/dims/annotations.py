@@ -43,10 +43,10 @@ class Annotations:
         """Return the first wrong annotation, if one of these outcomes is cured by leaving them all out."""
         for outcome in outcomes if self._noted else ():
             inputs = self._trials.maker.at(outcome.sizes)
-            if self._finder.breakage(inputs) is None and (stale := self._wrong(inputs)):
-                if self._is_cured(outcome, inputs):
-                    tensor, actual = stale[0]
-                    return StaleShape(tensor, self._noted[tensor], actual, len(stale) - 1, outcome)
+            stale = [] if self._finder.breakage(inputs) else self._wrong(inputs)
+            if stale and self._is_cured(outcome, inputs):
+                tensor, actual = stale[0]
+                return StaleShape(tensor, self._noted[tensor], actual, len(stale) - 1, outcome)
         return None
 
     def _wrong(self, inputs: Inputs) -> list[tuple[Tensor, tuple[int, ...]]]:
@@ -81,9 +81,9 @@ class Annotations:
         for scope in all_graphs(graph.proto.graph):
             for info in (*scope.value_info, *scope.output):
                 tensor = graph.tensors.get(info.name)
-                if tensor and tensor.consumers and tensor.producer:
-                    if not self._finder.is_of_shapes(tensor.producer):
-                        found[tensor] = tuple(map(_size, info.type.tensor_type.shape.dim))
+                maker = tensor.producer if tensor and tensor.consumers else None
+                if tensor and maker and not self._finder.is_of_shapes(maker):
+                    found[tensor] = tuple(map(_size, info.type.tensor_type.shape.dim))
         return found
 
 

@@ -23,7 +23,7 @@ class Pattern(NamedTuple):
     step: int
     greatest: int | None
     margins: tuple[int, int] | None = (0, 0)
-    """So many sizes below and above each of those work too, and no others. None if the others are irregular."""
+    """So many sizes below and above each of those work too, and no others. None if there is no such rule."""
 
 
 def usual_sizes(own: int, *, is_batch: bool) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ from lar.inputs import names
 from lar.inputs.frozen import FreezeFinder, Inputs, Shapes, ancestors
 from lar.onnxfile.wiring import BROADCASTING, ELEMENTWISE
 
-WEIGHING = ("MatMul", "Gemm", "LSTM", "GRU", "RNN", "Normalization", "PRelu")
+WEIGHING = ("MatMul", "Gemm", "LSTM", "GRU", "RNN", "Normalization", "PRelu", "Conv")
 """An operator with one of these words in its type has weights for each of its input's features."""
 PASSING = ELEMENTWISE | BROADCASTING | {"Identity", "QuantizeLinear", "DynamicQuantizeLinear"}
 LEAST_FEATURES = 8
@@ -43,11 +43,11 @@ class Limit:
         for tensor in node.needs:
             if not (axes := self._moved(tensor)):
                 continue
-            if self._weighs(node) or ("Conv" in node.op_type and axes == [1]):
+            if self._weighs(node) and _feature_axis(node, tensor) % len(good[tensor]) in axes:
                 return f"the weights of {spelt(node)} have a fixed width"
             if node.op_type == "Reshape" and (made := good.get(node.outputs[0])):
                 is_flattened = made[-1] % max(1, math.prod(good[tensor][axes[0] :])) == 0
-                if is_flattened and (reader := next(filter(self._weighs, _readers(node)), None)):
+                if is_flattened and (reader := next(filter(self._weighs_last_axis, _readers(node)), None)):
                     return f"the weights of {spelt(reader)} have a fixed width"
             if node.op_type == "Add" and (words := self._table(good[tensor], axes)):
                 return words
@@ -99,6 +99,9 @@ class Limit:
         has_weights = any(tensor.is_fixed or tensor.producer in self._constant for tensor in node.needs)
         return has_weights and any(word in node.op_type for word in WEIGHING)
 
+    def _weighs_last_axis(self, node: Node) -> bool:
+        return self._weighs(node) and not node.needs[0].is_fixed and _feature_axis(node, node.needs[0]) == -1
+
     def _table(self, shape: tuple[int, ...], axes: list[int]) -> str | None:
         """Return the words for a whole table of positions that is added to a tensor, as in a ViT.
 
@@ -122,6 +125,12 @@ class Limit:
                 if 4 * len(np.unique(feature)) > min(positions, 256):
                     return f"the table {table.label} has {text.count(positions, 'position')}"
         return None
+
+
+def _feature_axis(node: Node, operand: Tensor) -> int:
+    if node.op_type.startswith(("Batch", "Instance", "Group", "PRelu")) or "Conv" in node.op_type:
+        return 1
+    return -2 if node.op_type == "MatMul" and operand is node.inputs[1] else -1
 
 
 def _is_filter(node: Node) -> bool:

@@ -84,21 +84,21 @@ class RuleJudge:
         return AxisVerdict(axis, pattern, faults[0] if faults else None, list(reasons))
 
     def _is_misdeclared(self, axis: Axis, size: int, outcome: SizeOutcome) -> bool:
-        """Return whether an output rightly has another shape than the declared one: nothing holds on to `size`."""
+        """Return whether the declaration of an output is at fault, as nothing holds on to `size`."""
         assert outcome.contradiction
         port, actual, _ = outcome.contradiction
         if not is_as_written(self._trials, self._finder, outcome):
             return False
-        if axis.is_batch and axis.name in (port.shape or ()) and names.is_items(axis.name):
-            if self._trials.at(axis.sizes_with(size)).shapes.get(port.name) == actual:
-                return False  # The other items are lost.
+        has_items = names.is_items(axis.name) and axis.name in (port.shape or ())
+        if has_items and self._trials.at(axis.sizes_with(size)).shapes.get(port.name) == actual:
+            return False  # The other items are lost.
         if size == 1 and not axis.is_batch:  # A pooling or the choice of one token leaves that.
             return True
         freeze = self._trace(axis, size, outcome)
         return not (freeze and freeze.constant)
 
     def _trace(self, axis: Axis, size: int, outcome: SizeOutcome) -> Freeze | None:
-        """Return the first node that takes a `size` that works, and refuses or regroups that of the outcome."""
+        """Return the first node that takes this `size`, and refuses or regroups that of the outcome."""
         key = tuple(outcome.sizes.items()), size
         if key not in self._traced:
             good = self._trials.maker.at(axis.sizes_with(size))

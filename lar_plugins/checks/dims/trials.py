@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ class SizeOutcome(NamedTuple):
     """The engine's words, if it fails."""
     contradiction: Contradiction | None = None
     is_tried: bool = True
-    shapes: Shapes = {}
+    shapes: Shapes = MappingProxyType({})
     """Those of the inputs and the outputs, if it runs."""
 
     @property
