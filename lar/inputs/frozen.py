@@ -219,5 +219,6 @@ def _frozen_sizes(node: Node, size: int, good: Shapes, bad: Shapes) -> Iterator[
             yield size
         elif node.op_type == "Reshape" and len(follow[0]) == 1:
             axis = next(axis for axis, (one, other) in enumerate(before) if one != other)
-            if (held := follow[0][0]) > 1 and after[: axis + 1] == [*before[:axis], (held, held)]:
+            held, leading = follow[0][0], [[one for one, _ in axes[:axis]] for axes in (before, after)]
+            if held > 1 and leading[0] == leading[1] and after[axis:][:1] == [(held, held)]:
                 yield held

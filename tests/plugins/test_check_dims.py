@@ -200,9 +200,89 @@ def test_a_healthy_model_and_one_whose_weights_fix_an_axis(cli):
     assert "only 8" in result.out and "any size" in result.out
 
 
-def test_a_wrong_declaration_blames_no_node():
-    finding = failure(save(SEQ + "{ a = Relu(x) y = Concat<axis=1>(a, a) }"), check_dims=True)
-    assert (finding["node"], finding["output"]) == (None, "y")
+MISDECLARED = {
+    "twice the length": SEQ + "{ a = Relu(x) y = Concat<axis=1>(a, a) }",
+    "a pooled length": SEQ + "{ y = ReduceMean(x, one) }",
+    "the first token": SEQ + "{ y = Slice(x, zero, one, one) }",
+    "a batch of 1": "g (float[batch,8] x) => (float[1,8] y) { y = Relu(x) }",
+    "another rank": "g (float[batch,seq,8] x) => (float[batch,seq] y) { y = Relu(x) }",
+    "classes that are called seq": "g (float[batch,seq,8] x) => (float[batch,seq] y) { y = ReduceMean<keepdims=0>(x, one) }",
+}
+
+
+@pytest.mark.parametrize("case", MISDECLARED)
+def test_a_wrong_declaration_is_a_warning(case):
+    report = run(save(MISDECLARED[case], zero=ints(0), one=ints(1)), check_dims=True)
+    (warning,) = (finding for finding in report["findings"] if finding["check"] == "check_dims")
+    assert (report["exit_code"], warning["node"], warning["tensor"]) == (0, None, "y")
+
+
+def test_a_wrong_declaration_hides_no_frozen_size():
+    text = "g (float[batch,seq,8] x) => (float[1,seq,8] y) { [cut] y = Slice(x, zero, c, one) }"
+    assert failure(save(text, zero=ints(0), one=ints(1), c=ints(9)), check_dims=True)["node"] == "cut"
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype("f")
+
+
+LINE = "g (float[batch,1,n] x) => (float[] y)"
+PATCHES = "p = Conv<strides=[4]>(x, k) t = Transpose<perm=[0,2,1]>(p)"
+BRANCH = """s = Shape<start=2>(x) short = Less(s, nine) b = If(short) <then_branch = a () => (float[] o) { o = ReduceMax<keepdims=0>(x, last) },
+    else_branch = e () => (float[] d) { d = Relu(x) }> y = Gemm(b, one_row)"""
+LIMITS = {
+    "a flattened map": ("p = Conv<strides=[4]>(x, k) f = Flatten(p) y = MatMul(f, w)", "fixed width"),
+    "the same by a Reshape": ("p = Conv<strides=[4]>(x, k) f = Reshape(p, flat) y = MatMul(f, w)", "fixed width"),
+    "a whole table of positions": (f"{PATCHES} y = Add(t, table)", "6 positions"),
+    "one row": ("p = Conv<strides=[40], pads=[2,2]>(x, k) y = Squeeze(p, last)", "one row"),
+    "a branch on the size": (BRANCH, "another branch"),
+    "a traced number of patches": (f"{PATCHES} [cut] y = Reshape(t, traced)", None),
+    "the same before weights": (f"{PATCHES} [cut] r = Reshape(t, rest) y = MatMul(r, square)", None),
+    "a folded grid": (f"{PATCHES} [cut] y = Add(t, grid)", None),
+}  # fmt: skip
+LIMITING = {
+    "k": noise(8, 1, 4), "w": noise(48, 3), "flat": ints(-1, 48), "table": noise(1, 6, 8), "last": ints(2), "nine": ints(9),
+    "one_row": noise(1, 3), "traced": ints(0, 6, 8), "rest": ints(0, 6, -1), "square": noise(8, 8), "grid": ONES((1, 6, 8), "f"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", LIMITS)
+def test_a_limit_of_the_design_is_a_fact_and_a_traced_size_is_not(case):
+    body, reason = LIMITS[case]
+    path = save(f"{LINE} {{ {body} }}", **{name: v for name, v in LIMITING.items() if f" {name})" in body})
+    report = run(path, check_dims=True, dim="n=8" if body == BRANCH else "n=24")
+    if reason is None:
+        assert [finding["node"] for finding in errors(report)] == ["cut"]
+        return
+    entry = dim(report, "n")
+    assert report["exit_code"] == 0 and reason in "".join(entry["reasons"])
+    edges = [entry["greatest"], entry["greatest"] + 1]
+    assert working_sizes(path, lambda size: (1, 1, size), edges) == edges[:1]
+
+
+@pytest.mark.parametrize("declared", ["batch,8", "?,?"])
+def test_a_stale_annotation_is_named_and_no_node_is(declared):
+    model = onnx.load(
+        save(
+            f"""g (float[batch,2,4] x) => (float[{declared}] y) {{ hidden = Relu(x) s = Shape(hidden)
+                n = Gather(s, zero) t = Concat<axis=0>(n, rest) y = Reshape(hidden, t) }}""",
+            zero=ints(0),
+            rest=ints(-1),
+        )
+    )
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("hidden", 1, [1, 2, 4]))
+    finding = failure(save(model), check_dims=True)
+    assert "stale value_info" in finding["message"] and (finding["tensor"], finding["node"]) == (
+        "hidden",
+        None,
+    )
+
+
+def test_a_state_has_the_batch_along_another_axis():
+    text = """g (float[?,4] x, float[2,?,4] h, float[2,?,4] c, float[2,?] other) => (float[] y, float[] z) {
+        a = Add(x, h) y = Add(a, c) z = Relu(other) }"""
+    report = run(save(text), check_dims=True)
+    assert (report["exit_code"], dim(report, "axis 0 of x")["tied_to"]) == (0, ["axis 1 of h", "axis 1 of c"])
 
 
 def test_a_frozen_size_in_a_branch():
@@ -305,9 +385,9 @@ def test_one_frozen_dimension_among_many(last, weights):
 
 def test_two_dimensions_that_must_be_equal_among_many():
     report = run(towers(20, "Add(x{n}, x7)"), check_dims=True)
-    assert (report["exit_code"], "d19" in dim(report, "d7")["tied_to"], dim(report, "d0")["tied_to"]) == (
+    assert (report["exit_code"], dim(report, "d7")["tied_to"], dim(report, "d0")["tied_to"]) == (
         0,
-        True,
+        ["d19"],
         [],
     )
 
@@ -319,4 +399,6 @@ def test_a_stride_is_not_hidden_by_sizes_that_round_up_to_it():
         u = Resize(e, "", twice) v = Concat<axis=1>(u, d) w = Resize(v, "", twice) y = Concat<axis=1>(w, c) }}"""
     model = save(source, twice=[1.0, 1.0, 2.0])
     entry = dim(run(model, check_dims=True, dim="n=64"), "n")
-    assert entry["step"] == 32 and working_sizes(model, lambda n: (1, 1, n), [32, 34, 96]) == [32, 96]
+    assert (entry["least"], entry["step"], entry["margins"]) == (32, 32, [7, 0])
+    foretold = [n for n in range(1, 200) if -n % 32 <= 7]
+    assert working_sizes(model, lambda n: (1, 1, n), range(1, 200)) == foretold

@@ -3,20 +3,19 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Check, EngineError, Iteration, Need, Result, Run, UsageError
+from lar import Check, EngineError, Iteration, Need, NotApplicable, Result, Run, Verdict
 from lar.inputs.trial import try_inputs
-from lar.judging import Judge, OutputFigures
+from lar.judging import Items, items_of, require_evidence
 from lar.judging.gates import spell_gates
-from lar.tensors import Value
+from lar.results.findings import first_error
+from lar.tensors import Discrepancy, Tolerance
 from lar_plugins.checks.batch import batches, failure
-from lar_plugins.checks.batch.batches import Batch, TokenMask
-from lar_plugins.checks.batch.failure import Dependence
-from lar_plugins.checks.batch.layout import Setting, nearest_parts
+from lar_plugins.checks.batch.axes import AxisSearch, BatchAxis
+from lar_plugins.checks.batch.batches import Batch
+from lar_plugins.checks.batch.layout import Setting
+from lar_plugins.checks.batch.padding import PaddingTrials
 from lar_plugins.checks.batch.result import CHECK, TITLE, describe
-
-Outputs = Mapping[str, Value]
-
-NO_BATCH = "The model takes one item at a time, and has no mask."
+from lar_plugins.checks.batch.trials import BatchTrials, Dependence, Outputs, Trial
 
 
 class BatchCheck(Check):
@@ -26,167 +25,191 @@ class BatchCheck(Check):
 
     def __init__(self) -> None:
         self._items = 0
-        self._effects: dict[str, dict[str, Any]] = {}
-        """For each kind of trial, their number and the worst of their effects."""
         self._cause: str | None = None
+        self._dim: str | None = None
+        self._fact: str | None = None
+        """The reason why there is nothing to check."""
+        self._has_begun = False
+
+    def why_not(self, run: Run) -> str | None:
+        if run.model.mode_flag:
+            return f"it checks the model as exported, so it excludes {run.model.mode_flag}"
+        return None if run.inputs.maker else "it generates neighbours for an item, so it excludes --strict"
 
     def prepare(self, run: Run) -> None:
-        if run.model.mode_flag:
-            raise UsageError(f"--{CHECK} checks the model as exported, so it excludes {run.model.mode_flag}")
-        if not run.inputs.maker:
-            raise UsageError(f"--{CHECK} generates neighbours for an item, so it excludes --strict")
+        assert run.inputs.maker
         self._run, self._maker = run, run.inputs.maker
-        # It spares no cache, as the same model must fill that alike for an item in any company.
-        self._judge = Judge(run.gates, run.tolerance)
-        self._dim, self._axes = batches.batch_axes(run, self._maker)
-        self._has_free_batch = any(dim.is_batch for dim in self._maker.dims)
-        gates = self._judge.gates
-        self._rule = " ".join(spell_gates(gates.bounds)) or str(run.tolerance)
-        self._outputs = [port.name for port in run.model.visible.outputs if not gates.ignores(port.name)]
+        self._trials = BatchTrials(run, admits_shared_scale=not self.is_required)
+        self._padding, self._search = (
+            PaddingTrials(run, self._maker, self._trials),
+            AxisSearch(run, self._maker),
+        )
+        self._rule = " ".join(spell_gates(run.gates.bounds)) or str(run.tolerance)
+        self._words = " ".join(spell_gates(run.gates.bounds)) or run.tolerance.words
 
     def check(self, run: Run, iteration: Iteration) -> None:
-        batch, outputs = self._choose_batch(iteration)
-        self._items += batch.size
-        found = next(self._vary_company(batch, outputs), None) or next(self._vary_padding(batch), None)
-        if not self.rounds.expects_more:
-            run.model.release()  # The timed session starts cold.
+        if self._fact:
+            return
+        trials, is_first = self._trials, not self._has_begun
+        if is_first:
+            self._has_begun, self._candidates = True, self._search.candidates()
+            self._axis = next(self._candidates, None)
+        while True:
+            batch, found = self._vary_company(iteration, is_first=is_first)
+            mixer = found.mixing.tensor.producer if found and found.mixing else None
+            is_doubtful = trials.names and (found or "neighbours" not in trials.effects)
+            if not (is_first and self._axis and is_doubtful and self._search.refutes(self._axis, mixer)):
+                break
+            trials.clear()
+            self._axis = next(self._candidates, None)
+        self._items, self._dim = self._items + batch.size, self._axis and self._axis.name
+        if trials.names and not found:
+            padded = self._padding.of(batch, is_fixed=bool(self._axis and not self._axis.dims))
+            found = next(filter(None, map(trials.dependence, padded)), None)
         if found:
-            self._cause = self._cause or found.cause
-            run.add_finding(failure.describe(run, found, iteration.index, self._rule))
-        elif not self._effects:
-            gaps = [finding.message for finding in run.findings if finding.check == CHECK]
-            raise UsageError(f"--{CHECK} finds nothing that it can check", *(gaps or [NO_BATCH]))
+            self._cause = self._cause or found.trial.cause
+            run.add_finding(failure.describe(found, iteration.index, self._words))
+        elif is_first and self._axis and self._axis.dims and batch.size == 1 and trials.names:
+            self._refuse_company(self._axis, batch, iteration)
+        if not (self.rounds.expects_more or run.checks_all):
+            run.model.release()  # The timed session starts cold.
+        if not (trials.effects or trials.evidence.spreads or self._cause):
+            self._stand_aside()
+            return
+        for gap in trials.gaps:
+            run.warn_of_gap(CHECK, f"--{CHECK} leaves out {gap}")
 
     def lar_save_state(self) -> Mapping[str, Any]:
-        counts = {"sets": self.sets_checked, "items": self._items}
-        return {f"--{CHECK} {self._rule}": {**counts, "effects": dict(self._effects), "cause": self._cause}}
+        trials, counts = self._trials, {"sets": self.sets_checked, "items": self._items}
+        figures = {"effects": dict(trials.effects), "evidence": trials.evidence.state()}
+        found = {"cause": self._cause, "dim": self._dim, "fact": self._fact}
+        return {
+            f"--{CHECK} {self._rule}": {**counts, **figures, **found, "tasks": trials.judge.tasks.state()}
+        }
 
     def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        state = states[f"--{CHECK} {self._rule}"]
-        self.sets_checked, self._items = state["sets"], state["items"]
-        self._effects, self._cause = state["effects"], state["cause"]
+        state, trials = states[f"--{CHECK} {self._rule}"], self._trials
+        trials.clear()
+        self.sets_checked, self._items, trials.effects = state["sets"], state["items"], state["effects"]
+        self._cause, self._dim, self._fact = state["cause"], state.get("dim"), state.get("fact")
+        trials.evidence.merge(state.get("evidence", {}))
+        trials.judge.tasks.merge(state.get("tasks", {"tallies": [], "has_missed_items": True}))
 
     def result(self, run: Run) -> Result | None:
-        if not self._effects:
+        trials = self._trials
+        if self._fact:
+            return Result(CHECK, TITLE, self._fact, verdict=Verdict.NOT_APPLICABLE)
+        if not (trials.effects or trials.evidence.spreads or self._cause):
             return None
+        self._hold_task_to_gates()
+        if trials.shared_scale:
+            run.add_finding(failure.describe_shared_scale(trials.shared_scale))
+        has_evidence = require_evidence(run, CHECK, trials.evidence, is_required=self.is_required)
         coverage = self.coverage(run)
         data = {
-            "passed": not self._cause,
+            "passed": not (self._cause or first_error(run.findings, CHECK)),
             "cause": self._cause,
-            "rule": self._rule,
+            "rule": self._words,
             "coverage": coverage.as_json(),
             "batch_dim": self._dim,
             "items": self._items,
-            "effects": self._effects,
+            "effects": trials.effects,
+            "blank": not has_evidence,
+            "shares_scale": bool(trials.shared_scale),
+            "task": trials.judge.task_entry() if run.gates.bounds or run.gates.task else None,
         }
         return describe(data, coverage)
 
+    def _stand_aside(self) -> None:
+        """Note the fact that leaves nothing to check, or refuse if the model only hides its items."""
+        if not self._trials.names:
+            self._fact = "a random operator draws other outputs in each run"
+        elif self._axis:
+            raise NotApplicable(
+                "it finds nothing that it can check", *map("It leaves out {}.".format, self._trials.gaps)
+            )
+        else:
+            self._fact = self._search.absence
+
+    def _refuse_company(self, axis: BatchAxis, batch: Batch, iteration: Iteration) -> None:
+        """Report a free batch that takes only one item."""
+        error = try_inputs(self._run, self._run.model, batch.of([0] * batches.ITEMS, 0).inputs)
+        if isinstance(error, EngineError) and axis.is_sure and not self._maker.cache_dims[0]:
+            self._cause = "size"
+            self._run.add_finding(failure.describe_refusal(axis.name, error, iteration.index))
+        else:
+            self._trials.gaps[f"neighbours, as the model fails on more than one item along {axis.name}"] = (
+                None
+            )
+
+    def _hold_task_to_gates(self) -> None:
+        trials, run = self._trials, self._run
+        missed = any(trials.judge.tasks.missed(name, run.gates) for name in trials.names)
+        if missed and (task := trials.judge.task_entry()) and not (self._cause or run.interrupted):
+            self._cause = "neighbours" if task["agreement"] is not None else None
+            found = trials.located(trials.worst) if trials.worst and self._cause else None
+            run.add_finding(failure.describe_task(task, found, self._words))
+
+    def _vary_company(self, iteration: Iteration, *, is_first: bool) -> tuple[Batch, Dependence | None]:
+        if not self._axis and not any(self._padding.masks(batch := Batch(iteration.inputs, {}))):
+            return batch, None
+        batch, outputs = self._choose_batch(iteration)
+        if is_first and self._run.graph_model.graph.is_random:
+            self._leave_out_random(batch, outputs)
+        if batch.size == 1 or not self._trials.names:
+            return batch, None
+        source = items_of(self._run, iteration.index).words
+        for item in range(batch.size):
+            place = Items(range(self._items + item, self._items + item + 1), f"item {item} of {source}")
+            if found := next(filter(None, self._try_item(batch, item, outputs, place)), None):
+                return batch, found
+        return batch, None
+
     def _choose_batch(self, iteration: Iteration) -> tuple[Batch, Outputs]:
         """Return the iteration's inputs, in company that the model accepts, and their outputs."""
-        run, own = self._run, Batch(iteration.inputs, self._axes)
+        run, dims = self._run, self._axis.dims if self._axis else ()
+        own = Batch.along(iteration.inputs, self._axis.axes if self._axis else {})
         has_origin = any(name in run.inputs.origins for name in own.axes or own.inputs)
         if not (has_origin or run.inputs.carried):
-            choices = batches.generated_batches(self._maker, own.axes)
-        elif own.axes and own.size == 1 and self._has_free_batch:
-            choices = iter([batches.with_neighbours(self._maker, own)])
+            choices = batches.generated_batches(self._maker, self._axis.axes if self._axis else {}, dims)
+        elif dims and own.size == 1:
+            choices = iter([batches.with_neighbours(self._maker, own, dims)])
         else:
             choices = iter([])
         for batch in choices:
-            if (outputs := self._attempt(batch.inputs)) is not None:
+            if (outputs := self._trials.attempt(batch.inputs)) is not None:
                 return batch, outputs
         return own, run.model.outputs_for(own.inputs)
 
-    def _vary_company(self, batch: Batch, outputs: Outputs) -> Iterator[Dependence]:
-        size, shapes = batch.size, [port.shape or () for port in self._run.model.visible.inputs]
-        if size == 1:
-            if self._has_free_batch:
-                self._leave_out(f"neighbours, as the model fails on more than one item along {self._dim}")
-            elif any(len(shape) > 1 and shape[0] != 1 for shape in shapes):
-                self._leave_out("neighbours, as no dimension is a batch; for a fixed one, give --batch_size")
-            return
-        for item in range(size):
-            among, alone = Setting(batch.inputs, size, [item]), batch.of([item], 0)
-            if (by_itself := self._attempt(alone.inputs)) is None:
-                alone = batch.of([item] * size, item)
-                by_itself = self._run.model.outputs_for(alone.inputs)
-            found = self._compare("neighbours", item, (alone, among), by_itself, outputs)
-            if found or alone.count > 1:
-                yield from self._among_copies(batch, item, alone, by_itself)
-            if found:
-                yield found
+    def _leave_out_random(self, batch: Batch, outputs: Outputs) -> None:
+        trials, again = self._trials, self._run.model.outputs_for(batch.inputs)
+        for name in [
+            n for n in trials.names if not Discrepancy(Tolerance()).add(outputs[n], again[n]).passed
+        ]:
+            trials.names.remove(name)
+            trials.gaps[f"the output {name}, which is random"] = None
 
-    def _among_copies(self, batch: Batch, item: int, alone: Setting, own: Outputs) -> Iterator[Dependence]:
-        """Yield the ways in which an item depends on a batch of its own copies.
+    def _try_item(
+        self, batch: Batch, item: int, outputs: Outputs, place: Items
+    ) -> Iterator[Dependence | None]:
+        """Yield the ways in which an item may depend on the batch.
 
-        Where all items are the same, only the place and the size of the batch are left to matter.
+        Among its own copies, only the place and the size of the batch are left to matter.
         """
-        first, is_single = batch.of([item] * batch.size, 0), alone.count == 1
-        outputs = self._run.model.outputs_for(first.inputs) if is_single else own
-        for place in range(1, first.count):
-            settings = first, first._replace(places=[place])
-            if found := self._compare("place", item, settings, outputs, outputs):
-                yield found
-        if is_single and (found := self._compare("size", item, (alone, first), own, outputs)):
-            yield found
-
-    def _vary_padding(self, batch: Batch) -> Iterator[Dependence]:
-        for mask in batches.find_masks(self._run.model.visible.inputs, batch, self._maker.cache_dims[1]):
-            if isinstance(mask, str):
-                self._leave_out(f"the padding that {mask} marks, as it is not a mask of an input's tokens")
-                continue
-            for item in range(batch.size):
-                lone = batch.of([item], 0).inputs
-                if self._dim and not self._has_free_batch:
-                    lone = batch.of([item] * batch.size, 0).inputs
-                if found := self._pad(mask, item, lone):
-                    yield found
-
-    def _pad(self, mask: TokenMask, item: int, inputs: Mapping[str, Value]) -> Dependence | None:
-        """Return an item's dependence on its padding. If it has none, its last tokens are masked."""
-        places, whole = mask.real_places(inputs), mask.padded(inputs, []).count
-        if places is None:
-            self._leave_out(f"the padding that {mask.name} marks, as it has other values than 0 and 1")
-            return None
-        if len(places) in (0, whole):
-            places = list(range(whole - max(1, whole // 3)))
-        padded = mask.padded(inputs, places)
-        if (outputs := self._attempt(padded.inputs)) is not None:
-            for other in mask.cut(padded), mask.refilled(padded):
-                if (expected := self._attempt(other.inputs)) is not None:
-                    return self._compare("padding", item, (other, padded), expected, outputs)
-        self._leave_out(f"the padding that {mask.name} marks, as the model fails on it")
-        return None
-
-    def _compare(
-        self, cause: str, item: int, settings: tuple[Setting, Setting], expected: Outputs, actual: Outputs
-    ) -> Dependence | None:
-        """Note the effect of one trial, and return it if it fails. A gate has to hold for each item."""
-        judge, measured = self._judge, {}
-        for name in self._outputs:
-            parts = nearest_parts(expected[name], actual[name], settings, judge.tolerance)
-            if parts and not (parts.is_whole and cause != "padding"):
-                measured[name] = judge.measure(parts.expected, parts.actual)
-            elif not (parts and parts.discrepancy.passed):
-                self._leave_out(f"the output {name}, in which it cannot tell the items apart")
-        failing = [name for name, figures in measured.items() if not judge.admits(name, figures)]
-        if not measured:
-            return None
-        worst = min(failing or measured, key=lambda name: _snr_db(measured[name]))
-        effect, snr_db = measured[worst].discrepancy, _snr_db(measured[worst])
-        known = self._effects.get(kind := "padding" if cause == "padding" else "neighbours", {"trials": 0})
-        if not known["trials"] or snr_db < float(known["snr_db"]):
-            known = known | {"output": worst, "max_abs_error": effect.max_abs, "snr_db": snr_db}
-        self._effects[kind] = known | {"trials": known["trials"] + 1}
-        return Dependence(cause, item, worst, effect, snr_db, settings) if failing else None
-
-    def _attempt(self, inputs: Mapping[str, Value]) -> Outputs | None:
-        outputs = try_inputs(self._run, self._run.model, inputs)
-        return None if isinstance(outputs, EngineError) else outputs
-
-    def _leave_out(self, what: str) -> None:
-        self._run.warn_of_gap(CHECK, f"--{CHECK} leaves out {what}")
-
-
-def _snr_db(figures: OutputFigures) -> float:
-    """Return the SNR that --min_snr bounds, which leaves masks out. Labels have only the plain one."""
-    return figures.discrepancy.snr_db if figures.snr_db is None else figures.snr_db
+        trials, among, alone = self._trials, Setting(batch.inputs, batch.size, [item]), batch.of([item], 0)
+        copies = batch.of([item] * batch.size, 0)
+        if not (self._axis and self._axis.dims and (by_itself := trials.attempt(alone.inputs))):
+            alone, by_itself = copies._replace(places=[item]), self._run.model.outputs_for(copies.inputs)
+        in_company = Trial("neighbours", item, (alone, among), (by_itself, outputs))
+        if not (failing := trials.measure(in_company, place)) and alone.count == 1:
+            return
+        copied = self._run.model.outputs_for(copies.inputs) if alone.count == 1 else by_itself
+        for other in range(1, batch.size) if failing or not item else ():
+            settings = copies, copies._replace(places=[other])
+            yield trials.dependence(Trial("place", item, settings, (copied, copied)))
+        if alone.count == 1:
+            yield trials.dependence(Trial("size", item, (alone, copies), (by_itself, copied)))
+            at_place = Trial("neighbours", item, (copies._replace(places=[item]), among), (copied, outputs))
+            if not (trials.measure(at_place) or self._run.gates.bounds or not self._run.tolerance.is_default):
+                return
+        yield trials.dependence(in_company, failing)

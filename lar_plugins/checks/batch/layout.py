@@ -29,22 +29,52 @@ class ItemParts(NamedTuple):
     expected: Array
     actual: Array
     discrepancy: Discrepancy
-    is_whole: bool
-    """Whether the tensor has no axis for the items."""
+    layout: Mapping[int, Picks]
+    """The item's indices in both tensors, along each axis that has others too."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the tensor has no axis for the items."""
+        return not self.layout
+
+    def take_from(self, first: Array) -> Array:
+        """Return the item's elements of a tensor that is laid out as in the first setting."""
+        return np.asarray(first[self._index(first)])
+
+    def put_into(self, first: Array) -> Array:
+        """Return a copy of such a tensor, with the item's elements from the second setting."""
+        changed = first.copy()
+        changed[self._index(first)] = self.actual
+        return changed
+
+    def _index(self, first: Array) -> tuple[Array, ...]:
+        picks = (
+            self.layout[n][0] if n in self.layout else np.arange(size) for n, size in enumerate(first.shape)
+        )
+        return np.ix_(*picks)
 
 
 def nearest_parts(
-    one: Value, other: Value, settings: tuple[Setting, Setting], tolerance: Tolerance
+    one: Value,
+    other: Value,
+    settings: tuple[Setting, Setting],
+    tolerance: Tolerance,
+    *,
+    is_shared: bool = False,
 ) -> ItemParts | None:
-    """Return the item's elements in the layout that agrees best, or None if it fits the tensors in none."""
+    """Return the item's elements in the layout that agrees best, or None if it fits the tensors in none.
+
+    A tensor that `is_shared` by all items is taken whole.
+    """
     if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and one.ndim == other.ndim):
         return None
     best: ItemParts | None = None
-    for layout in itertools.islice(_layouts(one.shape, other.shape, *settings), MAX_LAYOUTS):
+    layouts = [{}] if is_shared else _layouts(one.shape, other.shape, *settings)
+    for layout in itertools.islice(layouts, MAX_LAYOUTS):
         expected, actual = one, other
         for axis, (these, those) in layout.items():
             expected, actual = expected.take(these, axis), actual.take(those, axis)
-        parts = ItemParts(expected, actual, Discrepancy(tolerance).add(expected, actual), not layout)
+        parts = ItemParts(expected, actual, Discrepancy(tolerance).add(expected, actual), layout)
         if best is None or _badness(parts) < _badness(best):
             best = parts
         if best.discrepancy.passed and best.discrepancy.noise_ratio < 1e-5:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import Result, Verdict
+from lar.judging import NO_EVIDENCE, task_blocks
 from lar.judging.result import ERRORS
 from lar.results import Coverage, Table
 
@@ -15,16 +16,25 @@ CAUSES = {
     "padding": "masked padding",
 }
 TRIED = {"neighbours": "other items and places", "padding": "masked padding"}
-LEGEND = "Each item was run by itself, and then in company. A row has the greatest change in its outputs."
+LEGEND = (
+    "Each item was run by itself, and then in company. A row has the greatest change in its outputs. "
+    "Without a given bound, a change counts as rounding if no node makes it, even if later ones amplify it."
+)
 
 
 def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
     """Return the Result of the check's data in the report."""
-    if data["passed"]:
-        along = f" along {data['batch_dim']}" if data["batch_dim"] else ""
-        verdict, summary = Verdict.PASSED, f"each item{along} within {data['rule']}"
+    verdict = Verdict.PASSED if data["passed"] else Verdict.FAILED
+    if data["cause"]:
+        summary = f"an item's outputs depend on {CAUSES[data['cause']]}"
+    elif data.get("blank") or not data["passed"]:
+        summary = NO_EVIDENCE
     else:
-        verdict, summary = Verdict.FAILED, f"an item's outputs depend on {CAUSES[data['cause']]}"
+        along = f" along {data['batch_dim']}" if data["batch_dim"] else ""
+        padded = ", padded or not," if "padding" in data["effects"] else ""
+        summary = f"each item{along}{padded} within {data['rule']}"
+        if data.get("shares_scale"):
+            summary += ", but for the scale of its dynamic quantisation"
     keys = ("trials", "max_abs_error", "snr_db", "output")
     rows = [[TRIED[kind], *(worst[key] for key in keys)] for kind, worst in data["effects"].items()]
     table = Table(["with", "trials", ERRORS["max_abs_error"], ERRORS["snr_db"], "worst output"], rows)
@@ -32,7 +42,7 @@ def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
         CHECK,
         TITLE,
         summary,
-        [table],
+        [table, *task_blocks(data.get("task"))],
         details=[LEGEND],
         verdict=verdict,
         coverage=coverage,

@@ -79,6 +79,12 @@ class Axis:
         margins = self._find_margins(least, step, greatest) if step > 1 else (0, 0)
         return None if self._has_hole(anchor, step) else Pattern(least, step, greatest, margins)
 
+    def stretch_around(self, size: int) -> Pattern:
+        """Return the unbroken run of sizes around one that works. Others may run only by chance."""
+        below = max((n for n in self.breaking if n < size), default=0)
+        above = min((n for n in self.breaking if n > size), default=None)
+        return Pattern(self._edge(size, below, 1), 1, above and self._edge(size, above, 1))
+
     def _find_margins(self, least: int, step: int, greatest: int | None) -> tuple[int, int] | None:
         """Return how far the sizes that work reach from each step, if that foretells those of a later one."""
         bad = next((least + n for n in (1, step // 2, step - 1) if not self.works(least + n)), None)

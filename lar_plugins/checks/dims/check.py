@@ -143,20 +143,20 @@ class DimsCheck(Check):
     def _varied(self, start: Sizes) -> Iterator[SizeOutcome]:
         """Yield the outcome of sizes at which the model was hardly traced."""
         sizes = dict(start)
-        for axis in (verdict.axis for verdict in self._verdicts):
-            size = next((n for n in axis.working if n > axis.size), axis.size)
-            sizes |= {dim.name: size for dim in axis.dims}
+        for verdict in self._verdicts:
+            size = next((n for n in verdict.sizes if n > verdict.axis.size), verdict.axis.size)
+            sizes |= {dim.name: size for dim in verdict.axis.dims}
         if (outcome := self._trials.at(sizes)).works:
             yield outcome
 
     def _combinations(self, start: Sizes) -> Iterator[tuple[str, Sizes]]:
         """Yield sizes that work one at a time: the least of each, and small ones that all differ."""
         new = self._maker.cache_dims[1]
-        axes = [verdict.axis for verdict in self._verdicts if verdict.axis.name != new]
+        axes = [verdict for verdict in self._verdicts if verdict.axis.name != new]
         for order, first in ((axes, 0), (axes, 1), (axes[::-1], 1)) if len(axes) > 1 else ():
             sizes, taken = dict(start), set[int]()
-            for axis in order:
-                if size := next((n for n in axis.working[first:] if not (first and n in taken)), None):
+            for verdict in order:
+                if size := next((n for n in verdict.sizes[first:] if not (first and n in taken)), None):
                     taken.add(size)
-                    sizes |= {dim.name: size for dim in axis.dims}
+                    sizes |= {dim.name: size for dim in verdict.axis.dims}
             yield "sizes that work one at a time", sizes

@@ -15,7 +15,7 @@ import numpy as np
 from lar import text
 from lar.graph import Node, Tensor, foldable_nodes, read_stored
 from lar.inputs import names
-from lar.inputs.frozen import FreezeFinder, Inputs, Shapes, ancestors
+from lar.inputs.frozen import SIZING_OPS, FreezeFinder, Inputs, Shapes, ancestors
 from lar.onnxfile.wiring import BROADCASTING, ELEMENTWISE
 
 WEIGHING = ("MatMul", "Gemm", "LSTM", "GRU", "RNN", "Normalization", "PRelu", "Conv")
@@ -67,6 +67,10 @@ class Limit:
     def of_branch(self) -> str | None:
         """Return the words for an If on sizes that takes another branch for the bad size."""
         owners = [scope.owner for scope in self._node.scope.chain() if scope.owner]
+        if (
+            owners and self._node.op_type in SIZING_OPS
+        ):  # The branch is meant for this size, and has frozen it.
+            return None
         ifs = (node for node in (*self._before, *owners) if node.op_type == "If")
         tests = {
             n.needs[0]: n for n in ifs if (maker := n.needs[0].producer) and self._finder.is_of_shapes(maker)

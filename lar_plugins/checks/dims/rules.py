@@ -41,6 +41,12 @@ class AxisVerdict(NamedTuple):
     reasons: Sequence[str] = ()
     """What accounts for each limit."""
 
+    @property
+    def sizes(self) -> list[int]:
+        """The sizes that work, within the pattern's bounds."""
+        least, _, greatest, _ = self.pattern or Pattern(1, 1, None)
+        return [size for size in self.axis.working if least <= size <= (greatest or size)]
+
 
 class RuleJudge:
     def __init__(self, trials: SizeTrials, finder: FreezeFinder) -> None:
@@ -70,7 +76,7 @@ class RuleJudge:
         if not axis.is_batch and (limit := self._limit(axis, size, outcome)):
             reason = limit.of_weights()
             if reason or (reason := None if pattern else limit.of_pooling() or limit.of_branch()):
-                return AxisVerdict(axis, pattern if bound else None, None, [reason])
+                return AxisVerdict(axis, axis.stretch_around(size), None, [reason])
         # What comes first in an input may be its time, which a filter needs enough of.
         is_batch = axis.is_batch and (names.is_items(axis.name) or not pattern or pattern[1:3] != (1, None))
         if pattern is None or is_batch or misshapen:

@@ -1,0 +1,115 @@
+"""The trials of masked padding: after an item's tokens and, for a decoder, before them and in its cache."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lar import InputMaker, Run
+from lar.inputs import names
+from lar.tensors import Array, Discrepancy, Value
+from lar_plugins.checks.batch.batches import Batch, Inputs
+from lar_plugins.checks.batch.layout import Setting
+from lar_plugins.checks.batch.masks import TokenMask, find_masks
+from lar_plugins.checks.batch.trials import BatchTrials, Trial
+
+PAST, MASKED = 6, 2
+RIGHT_ONLY = (
+    "GroupQueryAttention",
+    "SparseAttention",
+    "PagedAttention",
+    "Conv",
+    "Scan",
+    "Loop",
+    "LSTM",
+    "GRU",
+)
+"""These count a mask's ones, or carry a state that no mask clears, so they take padding only at the end."""
+
+
+class PaddingTrials:
+    def __init__(self, run: Run, maker: InputMaker, trials: BatchTrials) -> None:
+        self._run, self._maker, self._trials = run, maker, trials
+        self._has_tried_start = False
+
+    def masks(self, batch: Batch) -> Iterator[TokenMask | str]:
+        return find_masks(self._run.model.visible.inputs, batch, self._maker.cache_dims[1])
+
+    def of(self, batch: Batch, *, is_fixed: bool) -> Iterator[Trial]:
+        """Yield the trials for each item of a batch, whose size may be fixed."""
+        for mask in self.masks(batch):
+            if isinstance(mask, str):
+                self._leave_out(mask, "it is not a mask of an input's tokens")
+                continue
+            for item in range(batch.size):
+                lone = batch.of([item] * (batch.size if is_fixed else 1), 0).inputs
+                yield from self._as_given(mask, item, lone)
+                if not self._has_tried_start:
+                    self._has_tried_start = True
+                    yield from self._at_the_start(mask, lone)
+
+    def _as_given(self, mask: TokenMask, item: int, inputs: Inputs) -> Iterator[Trial]:
+        """Yield the trial of an item's own padding. If it has none, its last tokens are masked."""
+        places, whole = mask.real_places(inputs), mask.padded(inputs, []).count
+        if places is None:
+            self._leave_out(mask.name, "it has other values than 0 and 1")
+            return
+        if len(places) in (0, whole):
+            places = list(range(whole - max(1, whole // 3)))
+        padded = mask.padded(inputs, places)
+        if (outputs := self._trials.attempt(padded.inputs)) is not None:
+            for other in mask.cut(padded), mask.refilled(padded):
+                if (expected := self._trials.attempt(other.inputs)) is not None:
+                    yield Trial("padding", item, (other, padded), (expected, outputs))
+                    return
+        self._leave_out(mask.name, "the model fails on it")
+
+    def _at_the_start(self, mask: TokenMask, inputs: Inputs) -> Iterator[Trial]:
+        """Yield the trials of a decoder, which never looks at the padding after its tokens, mask or no mask.
+
+        Only the values under the mask change, so it does not matter how the model counts its positions.
+        """
+        ops = {node.op_type for node in self._run.graph_model.graph.nodes}
+        has_attention = any(op == "Softmax" or "Attention" in op for op in ops)
+        if names.is_of_encoder(mask.name) or not has_attention or not ops.isdisjoint(RIGHT_ONLY):
+            return
+        count, (past, new) = mask.padded(inputs, []).count, self._maker.cache_dims
+        judged = [name for name in self._trials.names if not names.is_cache(name)]
+        if count > MASKED and (judged := judged if past else self._causal_outputs(mask, inputs, count)):
+            padded = mask.padded(inputs, range(max(1, count // 3), count))
+            yield from self._between(mask.refilled(padded), padded, judged)
+        if past:
+            sizes = self._maker.apart() | {d.name: 1 for d in self._maker.dims if d.is_batch or d.name == new}
+            places = [place for dim in self._maker.dims if dim.name == past for place in dim.places]
+            stepping = self._maker.at(sizes | {past: PAST})
+            if (count := mask.padded(stepping, []).count) > PAST:
+                padded = mask.padded(stepping, range(MASKED, count))
+                changed = {name: _renewed(padded.inputs[name], axis) for name, axis in places}
+                yield from self._between(padded._replace(inputs={**padded.inputs, **changed}), padded, judged)
+
+    def _causal_outputs(self, mask: TokenMask, inputs: Inputs, count: int) -> list[str]:
+        """Return the outputs in which no token depends on a later one, even without any padding."""
+        cut, unmasked = count - max(1, count // 3), mask.padded(inputs, range(count)).inputs
+        changed = {**mask.refilled(mask.padded(inputs, range(cut))).inputs, mask.name: unmasked[mask.name]}
+        one, other = self._trials.attempt(unmasked) or {}, self._trials.attempt(changed) or {}
+        axis, found = mask.axes[mask.name], []
+        for name in (name for name in self._trials.names if name in one and name in other):
+            if getattr(one[name], "shape", ())[axis:][:1] == (count,):
+                starts = (np.asarray(side[name]).take(range(cut), axis) for side in (one, other))
+                found += [name] if Discrepancy(self._trials.judge.tolerance).add(*starts).passed else []
+        return found
+
+    def _between(self, first: Setting, second: Setting, judged: list[str]) -> Iterator[Trial]:
+        one, other = (self._trials.attempt(setting.inputs) for setting in (first, second))
+        if one is not None and other is not None:
+            yield Trial("padding", 0, (first, second), ({name: one[name] for name in judged}, other))
+
+    def _leave_out(self, mask: str, reason: str) -> None:
+        self._trials.gaps[f"the padding that {mask} marks, as {reason}"] = None
+
+
+def _renewed(cache: Value, axis: int) -> Array:
+    """Return a cache with other values for its masked tokens."""
+    changed = np.array(cache)
+    rows = np.moveaxis(changed, axis, 0)
+    rows[:MASKED] = 1 - rows[MASKED : 2 * MASKED]
+    return changed
