@@ -1,6 +1,7 @@
 """What the command does differently from `lar.run`."""
 
 import gc
+from typing import Any
 
 from lar.console import Console
 from lar.engine import ENGINE_VERSION
@@ -33,6 +34,12 @@ class CommandRunner(Runner):
             if not self.plugins.state.outside:
                 gc.freeze()
             gc.enable()
+
+    def run(self) -> dict[str, Any]:
+        report = super().run()
+        if self._watcher and not self.plugins.state.outside:
+            gc.freeze()  # The process ends now, and need not take a large graph apart first.
+        return report
 
     def answer(self) -> bool:
         flags = self.flags

@@ -19,12 +19,16 @@ _STANDARD = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
 
 def strict_json(value: Any) -> Any:
     """Copy `value` as plain JSON data, with NaN and the infinities as strings."""
+    if value is None or type(value) in (int, bool):  # The tests below are slow for a table of every tensor.
+        return value
     if isinstance(value, str):
         # A path that is not UTF-8 holds lone surrogates, which JSON cannot carry.
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, np.ndarray | np.generic):
         return strict_json(value.tolist())
-    if isinstance(value, float) and not math.isfinite(value):
+    if isinstance(value, float):
+        if math.isfinite(value):
+            return value
         return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
     if isinstance(value, Mapping):
         return {strict_json(str(key)): strict_json(item) for key, item in value.items()}

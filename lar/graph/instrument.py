@@ -64,7 +64,9 @@ def seed_random_nodes(copy: onnx.GraphProto, graph: Graph) -> None:
     """Make every copy of the graph draw the same numbers, so that a finding can be replayed."""
     if not graph.is_random:
         return
-    for node in (node for scope in all_graphs(copy) for node in scope.node):
+    kinds = {node.op_type for node in graph.nodes if node.is_random}
+    scopes = all_graphs(copy) if any(node.bodies for node in graph.nodes) else [copy]
+    for node in (node for scope in scopes for node in scope.node if node.op_type in kinds):
         made = graph.tensors.get(node.output[0]) if node.output else None
         if made and made.producer and made.producer.is_random and made.producer.attribute("seed") is None:
             # The engine may have replaced the user's node, as it does a Bernoulli.

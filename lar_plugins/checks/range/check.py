@@ -49,7 +49,7 @@ class RangeCheck(Check):
         is_optimized = run.flags["range_graph"] == "optimized"
         self._graph = graph = model.optimized_graph if is_optimized else model.graph
         criteria = Criteria(self._limit, patterns, backward_factors(model.graph), self._flags)
-        self._scan = scan = RangeScan(model, graph, criteria)
+        self._scan = scan = RangeScan(model, graph, criteria, run.iterations)
         for pattern in patterns:
             if not any(matches(pattern, tensor) for tensor in scan.ignored):
                 run.note(f"--range_ignore {pattern.pattern} matches no tensor")

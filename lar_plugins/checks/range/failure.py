@@ -8,7 +8,6 @@ from typing import Any
 
 from lar import Finding, Iteration, ReproCase, Run, text
 from lar.graph import PHASE, SERVES, Alarm, Node, Tensor, modules, read_stored
-from lar.judging import error_at
 from lar.tensors import Value
 from lar_plugins.checks.range.extent import Extent, describe_limit, float_arrays_in
 from lar_plugins.checks.range.harm import Effect
@@ -171,6 +170,9 @@ def _finding(
         if node.meta[PHASE] == "backward":
             subject += f", in the gradient of {served.name},"
     message = f"{subject} is not {describe_limit(limit)}"
+    # The judges take long to import, and a pass needs none of them.
+    from lar.judging import error_at
+
     return error_at(CHECK, message, tensor.name, owner, iteration, lines, {**_as_json(failure), **data})
 
 

@@ -12,8 +12,10 @@ from lar.graph import Builder, Merge, Probe, Readings, Ref, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range.extent import Extent, as_stored, float_arrays_in, unrounded_limit
 
-# Their output is the memory of their input, under another shape.
-VIEWS = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"))
+# Their output has the very elements of their input, in another shape or order.
+REARRANGING_OPS = frozenset(
+    ("DepthToSpace", "Flatten", "Identity", "Reshape", "SpaceToDepth", "Squeeze", "Transpose", "Unsqueeze")
+)
 MAX_RANK = 32
 MAX_INPUTS = 8
 HUGE = 1e25
@@ -82,7 +84,7 @@ class RangeProbe(Probe):
         # Another builder's readings may lie in another piece of the graph.
         node, measured = tensor.producer, self._measured.setdefault(ops, {})
         known = measured.get(node.inputs[0]) if node and node.inputs and not node.proto.domain else None
-        if node and known and node.op_type in VIEWS:
+        if node and known and node.op_type in REARRANGING_OPS:
             measured[tensor] = known
         elif node and known and node.op_type == "Relu":
             # It keeps order and NaN, so it can be applied to the ends instead of reading the tensor again.

@@ -11,6 +11,9 @@ from lar.graph import PHASE, Alarm, Graph, Tensor
 from lar_plugins.checks.range.extent import Extent, arrays_in, holds_floats
 from lar_plugins.checks.range.probes import CloseUp, Offence, RangeProbe, find_offence
 
+ROW_NODES_PER_PASS = 1000
+"""Probes by rows are quicker to run but slower to load, which only many passes repay on a large graph."""
+
 
 @dataclass(frozen=True)
 class Criteria:
@@ -47,12 +50,13 @@ def backward_factors(graph: Graph) -> set[Tensor]:
 class RangeScan:
     """The range probe on the graph as written, or on the optimised one."""
 
-    def __init__(self, model: GraphModel, graph: Graph, criteria: Criteria) -> None:
+    def __init__(self, model: GraphModel, graph: Graph, criteria: Criteria, passes: int = 1) -> None:
+        """Ask for the probes. `passes` is about how often they will be read."""
         self.graph, self.criteria, self.limit, self._model = graph, criteria, criteria.limit, model
         self.ignored = set(filter(criteria.ignores, graph.tensors.values()))
         self.extents: Mapping[Tensor, Extent] = {}
         """The extents of the inputs and the computed tensors, in the last pass."""
-        self._start(by_rows=model.engine.threads != 1)
+        self._start(by_rows=model.engine.threads != 1 and len(graph.nodes) <= ROW_NODES_PER_PASS * passes)
 
     @property
     def is_optimized(self) -> bool:
