@@ -38,6 +38,7 @@ BUILT_INS = {
     "device_io": "lar_plugins.execution.device_io",
     "generate": "lar_plugins.execution.generate",
     "pipeline": "lar_plugins.execution.pipeline",
+    "python": "lar_plugins.execution.python",
     "session": "lar_plugins.execution.session",
     "strict_float16": "lar_plugins.execution.strict_float16",
     "threads": "lar_plugins.execution.engine_threads",

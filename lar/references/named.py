@@ -1,6 +1,7 @@
 """The second model that a flag such as --compare or --versus names: which it is, and how it runs."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,11 @@ from lar.flags import path
 from lar.models.base import Model
 from lar.models.lite import LiteOnnxModel
 from lar.models.mdl import GraphModel
+from lar.models.sources import ModuleSource
+from lar.references.classes import class_labels
 from lar.references.model import ReferenceModel
+from lar.references.script import ScriptModel
+from lar.tensors import Value
 
 UNOPTIMIZED = ("unoptimized", "unoptimised")
 OF_A_FLAVOUR = re.compile(r"[a-z]\w+:(?!\d+$)")
@@ -56,6 +61,28 @@ class NamedReference(ReferenceModel):
         return (
             self.model.path.resolve() == self._run.model.path.resolve() and self._engine == self._run.engine
         )
+
+    @property
+    def is_function(self) -> bool:
+        """Whether it is a Python model that has nothing to show but its outputs."""
+        return isinstance(self.model, ScriptModel) and not isinstance(self.model, ModuleSource)
+
+    def align(self, check: str, pairs: Mapping[str, tuple[Value, Value]]) -> dict[str, tuple[Value, Value]]:
+        """Return pairs of its outputs and the model's, in one form. What a function leaves out is a gap."""
+        run, model, aligned = self._run, self.model, {}
+        if not (self.is_function and isinstance(model, ScriptModel)):
+            return dict(pairs)
+        for name, (theirs, ours) in pairs.items():
+            if theirs is None and ours is not None:
+                run.warn_of_gap(check, f"{self.spec} gives no value for the output {name}")
+            else:
+                classes = class_labels(run.graph_model.graph.tensors[name])
+                aligned[name] = model.like(name, theirs, ours, classes), ours
+        if not aligned:
+            raise UsageError(f"{self.spec} gives a value for none of the outputs that are compared")
+        for line in model.notes:
+            self._note(line)
+        return aligned
 
     def load(self) -> None:
         """Load it, starting from the engine's final settings.

@@ -86,7 +86,7 @@ class Comparison(ReferenceCheck):
             if walk.loses_fusions:
                 lost = "a provider compiles the graph, so only the outputs are compared with all its fusions"
                 run.warn_of_gap(self.name, lost)
-            if is_closed and not walk.inner and self._judges_inner:
+            if is_closed and not walk.inner and self._judges_inner and not reference.is_function:
                 closed = f"{spec} does not show its inner tensors, so only the outputs are compared"
                 run.warn_of_gap(self.name, closed)
         if not selection.outputs:
@@ -249,6 +249,7 @@ class Comparison(ReferenceCheck):
         if not self._is_random:  # A whole run also reuses memory, which a walk does not.
             theirs, ours = (trial.theirs, trial.ours) if trial else self._run_whole(run, iteration, keep)
             values = {name: (theirs[other], ours[name]) for name, other in self._selection.outputs.items()}
+            values = self._reference.align(self.name, values)
         elif not self.sets_checked:
             missing = (name for name in self._selection.outputs if name not in values)
             run.warn_of_skipped(self.name, ((name, "no node computes it") for name in missing))

@@ -8,6 +8,7 @@ from lar.comparison.narrowing import FaultyPart
 from lar.experiment.searches import MAX_PRUNED, nodes_since
 from lar.graph import Tensor, foldable_nodes, modules
 from lar.judging import error_at
+from lar.judging.places import output_rows
 from lar.references.named import UNOPTIMIZED, NamedReference
 from lar.tensors import Tolerance
 
@@ -33,6 +34,8 @@ def describe(
     if part and part.tensor not in failures:
         failures = {part.tensor: Measure(part.tensor, (), part.discrepancy), **failures}
     (tensor, trips, discrepancy, seen), *later = failures.values()
+    if reference.is_function:
+        return _of_output(run, reference, failures, iteration)
     node = tensor.producer
     data = {"reference": reference.spec, "trips": trips, "later": [measure.subject.name for measure in later]}
     maker = f"{node.name} ({node.op_type})" if node else "none: it is an input or a weight"
@@ -86,6 +89,21 @@ def describe(
     case = ReproCase(tensor, trips, iteration, flags, twin=twin, cut_at=part.inputs if part else None)
     message, data = f"{tensor.label} differs from {reference.spec}", data | discrepancy.evidence()
     return error_at("compare", message, tensor.name, node, iteration.index, lines, data, case)
+
+
+def _of_output(
+    run: Run, reference: NamedReference, failures: Mapping[Tensor, Measure], iteration: Iteration
+) -> Finding:
+    """Return the finding against a reference that shows only its outputs, so that no node can be blamed."""
+    (tensor, _, discrepancy, _), *later = failures.values()
+    rows = output_rows(run, tensor.name, discrepancy, iteration.index, f"iteration {iteration.index}")
+    lines = text.table([*rows, *discrepancy.rows("against")], indent=0)
+    if others := [measure.subject.name for measure in later]:
+        lines.append(f"These differ too: {text.listing(others)}")
+    lines.append("If it is meant to differ, say how much with --min_agreement, --min_snr or --maxerr.")
+    data = {"reference": reference.spec, "later": others, **discrepancy.evidence()}
+    message = f"{tensor.label} differs from {reference.spec}"
+    return error_at("compare", message, tensor.name, None, iteration.index, lines, data)
 
 
 def _describe_part(part: FaultyPart) -> list[str]:

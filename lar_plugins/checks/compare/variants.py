@@ -51,7 +51,9 @@ class VariantTrials:
             theirs, ours = self._attempt(reference.model, fed), self._attempt(run.model, inputs)
             if isinstance(ours, EngineError) and isinstance(theirs, EngineError):
                 reason = reason or "both models fail on it"
-            elif isinstance(theirs, EngineError) and isinstance(reference.model, ModuleSource):
+            elif isinstance(theirs, EngineError) and (
+                reference.is_function or isinstance(reference.model, ModuleSource)
+            ):
                 # An export may well take more than its source.
                 reason = reason or f"{reference.spec} fails on it"
             elif isinstance(ours, EngineError) or isinstance(theirs, EngineError):

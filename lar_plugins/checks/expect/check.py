@@ -11,16 +11,26 @@ from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import modules
 from lar.inputs.choice import CHOICE
 from lar.judging import computed_on, conclude, error_at, items_of, judge_for
+from lar.judging.places import output_rows
+from lar.judging.rounding import for_whole_models
 from lar.results.findings import first_error
-from lar.tensors import Discrepancy, named_paths
+from lar.tensors import Discrepancy, Tolerance, Value, named_paths
 from lar_plugins.checks.expect import stored
 from lar_plugins.checks.expect.items import ExpectedFeed
 from lar_plugins.checks.expect.result import CHECK, TITLE, add_findings, describe, spell_iteration
 from lar_plugins.checks.expect.stored import ExpectedSet
 
 if TYPE_CHECKING:
-    from lar.graph import Tensor, Walk
+    from lar.graph import Node, Tensor, Walk
     from lar_plugins.checks.expect.modules import ExpectedModules
+
+WIDENED = (
+    "The CPU's float32 gives the expected values, but float16 as a device stores it does not; try --range."
+)
+HOW_TO_FIND_THE_NODE = (
+    "Outputs alone cannot show which node is at fault. To find it, --compare with a model that is right,",
+    "or give --expect the inner tensors that --bin_io_dump saves from one.",
+)
 
 
 class Compared(NamedTuple):
@@ -167,6 +177,7 @@ class ExpectCheck(StatefulCheck):
             self._add_inner(compared.name, compared.discrepancy)
             if not compared.discrepancy.passed:
                 failures.setdefault(compared.name, compared)
+        outputs, remarks = self._as_recorded(run, iteration, ends, outputs)
         items, pairs = items_of(run, iteration.index), {name: (ends[name], outputs[name]) for name in ends}
         for name, pair in self._judge.add_task(iteration.inputs, pairs, items).items():
             figures, has_failed = self._judge.add(name, *pair, items)
@@ -177,8 +188,33 @@ class ExpectCheck(StatefulCheck):
         findings = [self._describe(run, compared, iteration.index) for compared in failures.values()]
         if findings and not first_error(run.findings, CHECK):
             notes = explain_shortcut(run, run.model, iteration.inputs, ends, "provider_option")
-            findings[0] = replace(findings[0], details=[*findings[0].details, *notes])
+            findings[0] = replace(findings[0], details=[*findings[0].details, *notes, *remarks])
         return findings
+
+    def _as_recorded(
+        self, run: Run, iteration: Iteration, expected: Mapping[str, Value], outputs: dict[str, Value]
+    ) -> tuple[dict[str, Value], list[str]]:
+        """Return the outputs to judge, and any remarks on a failure.
+
+        Values from a plain run on the CPU had float16 computed in float32. They stand if storing it as a
+        device does makes no more of a difference than rounding.
+        """
+
+        def agree(tolerance: Tolerance, one: Value, other: Value) -> bool:
+            return Discrepancy(tolerance).add(one, other).passed
+
+        names = expected if run.model.widens_float16 else ()
+        if not (
+            missed := [name for name in names if not agree(run.tolerance, expected[name], outputs[name])]
+        ):
+            return outputs, []
+        timed, rounding = (
+            run.model.timed_outputs_for(iteration.inputs),
+            for_whole_models(Tolerance(), [run.model]),
+        )
+        recorded = [name for name in missed if agree(run.tolerance, expected[name], timed[name])]
+        alike = {name: timed[name] for name in recorded if agree(rounding, timed[name], outputs[name])}
+        return outputs | alike, [WIDENED] if len(alike) < len(recorded) else []
 
     def _compare_inner(
         self, run: Run, walk: Walk, iteration: Iteration, expected: ExpectedSet
@@ -189,12 +225,14 @@ class ExpectCheck(StatefulCheck):
         """
         reachable = set(walk.tensors)
         names = {self._tensors[name]: name for name in expected if self._tensors[name] in reachable}
-        seen = {}
+        seen, lacks_outputs = {}, set(self._names).isdisjoint(self._outputs)
         for tensor, trips, value in walk.fetch(iteration, keep=self.rounds.expects_more):
             if name := names.get(tensor):
                 key = trips if trips in expected[name].sources else ()
                 if key in expected[name].sources:
                     discrepancy = Discrepancy(run.tolerance).add(expected[name].value(key, value), value)
+                    if lacks_outputs:
+                        self._judge.evidence.add(name, value)
                     seen[name, key] = Compared(name, trips, discrepancy)
         computed_on.warn_of_displaced(run, CHECK, [run.graph_model.graph])
         yield from seen.values()
@@ -204,14 +242,24 @@ class ExpectCheck(StatefulCheck):
                 if (name, key) not in seen:
                     yield Compared(name, key, Discrepancy(run.tolerance, mismatch=missing))
 
+    def _has_sound_inputs(self, node: Node) -> bool:
+        """Return whether all that a node reads is given or as expected, so that a fault must be its own."""
+        sound = {self._tensors[name] for name, total in self._inner.items() if total.passed}
+        return not node.bodies and all(tensor.kind != "computed" or tensor in sound for tensor in node.needs)
+
     def _describe(self, run: Run, compared: Compared, iteration: int) -> Finding:
         name, trips, discrepancy = compared
         tensor: Tensor | None = self._tensors.get(name)
         node, which = tensor.producer if tensor else None, spell_iteration(run, iteration)
-        rows = [("node", f"{node.name} ({node.op_type}), {which}") if node else ("at", which)]
-        rows += modules.rows(node.module if node else None)
-        rows += text.labelled("in", tensor.place(trips) if tensor else ())
+        if is_unplaced := name in self._outputs and not (node and self._has_sound_inputs(node)):
+            node, rows = None, output_rows(run, name, discrepancy, iteration, which)
+        else:
+            rows = [("node", f"{node.name} ({node.op_type}), {which}") if node else ("at", which)]
+            rows += modules.rows(node.module if node else None)
+            rows += text.labelled("in", tensor.place(trips) if tensor else ())
         details = text.table([*rows, *discrepancy.rows("expected")], indent=0)
+        if is_unplaced and not self._inner:
+            details += HOW_TO_FIND_THE_NODE
         if run.model.visible.inputs and not run.inputs.origins:
             details.append("The inputs were generated. Give those that the values are from with --input.")
         if isinstance(run.model, GraphModel) and run.model.graph.is_random:

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lar import GraphModel, Run, UsageError, text
+from lar.references.classes import class_labels
 from lar.tensors import ExpectationReader, Expected, Port, named_paths, read_sets
 from lar.tensors.read import open_named
 from lar.tensors.tables.layout import plain_name
@@ -46,26 +47,15 @@ def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -
     preprocessing, gap = run.inputs.preprocessing, partial(run.warn_of_gap, "expect")
     preprocessing.input_headings.update(plain_name(port.name) for port in run.model.signature.inputs)
     try:
-        labels = _class_labels(tensors, outputs)
+        labels = {
+            name: found for name in outputs if name in tensors and (found := class_labels(tensors[name]))
+        }
         yield ExpectationReader(ports, outputs, run.note, preprocessing, labels, gap=gap)
     except UsageError as error:
         advice = []
         if not tensors and "no output or tensor" in error.message:
             advice.append(f"On {run.model.flavour} only outputs can be checked. {run.model.way_out}")
         raise UsageError(f"--expect: {error.message}", *error.details, *advice) from error
-
-
-def _class_labels(tensors: dict[str, Tensor], outputs: Iterable[str]) -> dict[str, list[Any]]:
-    """Return the classes of each output that is a map, from its ZipMap, as the engine sorts the keys."""
-    labels = {}
-    for name in filter(tensors.__contains__, outputs):
-        node = tensors[name].producer
-        while node and node.op_type == "Identity" and node.inputs[0]:
-            node = node.inputs[0].producer
-        if node and node.op_type == "ZipMap":
-            words = [word.decode(errors="replace") for word in node.attribute("classlabels_strings", ())]
-            labels[name] = words or list(node.attribute("classlabels_int64s", ()))
-    return labels
 
 
 def module_names(run: Run, tensors: dict[str, Tensor]) -> list[str]:

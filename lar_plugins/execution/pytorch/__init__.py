@@ -19,10 +19,4 @@ def lar_open_model(path: Path) -> Model | None:
         return None
     from lar_plugins.execution.pytorch.model import TorchModel
 
-    file, colon, function = str(path).removeprefix(PREFIX).rpartition(":")
-    if not (colon and file and function.isidentifier()):
-        raise UsageError(
-            f"{path} does not name a file and a function",
-            "Write torch:FILE.py:FUNCTION, where FUNCTION() returns the torch.nn.Module.",
-        )
-    return TorchModel(Path(file).expanduser(), function)
+    return TorchModel.of_spec(str(path))

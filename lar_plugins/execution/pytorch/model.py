@@ -1,44 +1,39 @@
 """An eager PyTorch module that runs on the inputs of an ONNX model."""
 
+import importlib
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lar import Engine, EngineError, Inference, Model, ModuleCall, Signature, UsageError, text
+from lar import Engine, EngineError, Inference, ModuleCall, Signature, UsageError, text
+from lar.references.script import ScriptModel, users_code
 from lar.tensors import DTYPES, Value
-from lar_plugins.execution.pytorch import loading, ports
+from lar_plugins.execution.pytorch import ports
 from lar_plugins.execution.pytorch.capture import CallRecorder, takes_hooks, to_numpy
 
 
-class TorchModel(Model):
-    """A `ModuleSource`. It declares no ports, and so takes those of the model that it is compared with."""
+class TorchModel(ScriptModel):
+    """A `ModuleSource`."""
 
     flavour = "torch"
     way_out = "A PyTorch module can only be a reference."
-
-    def __init__(self, path: Path, function: str) -> None:
-        super().__init__(path)
-        self._function, self._cleanup = function, ExitStack()
-        self._module: Any = None
+    builds = "the torch.nn.Module"
+    _module: Any = None
 
     def read(self) -> Signature:
         with self.timeline.span("model", "build the PyTorch module"):
-            self._module = module = loading.build_module(self.path, self._function, self._cleanup)
+            self._module = module = self._build()
         if training := [name or "the whole model" for name, each in module.named_modules() if each.training]:
             which = text.listing(training[:1] if module.training else training, 3)
             self.warnings.append(
-                f"{self._function}() returns {which} in training mode, so lar has called eval() on it. "
+                f"{self.function}() returns {which} in training mode, so lar has called eval() on it. "
                 "An export from that mode has dropout and the batch's own statistics in it."
             )
             module.eval()
         if not all(map(takes_hooks, module.modules())):
-            self.warnings.append(
-                f"{self._function}() returns TorchScript, whose inner tensors lar cannot see"
-            )
+            self.warnings.append(f"{self.function}() returns TorchScript, whose inner tensors lar cannot see")
         weights = [weight for weight in module.parameters() if weight.is_floating_point()]
         types = {weight.dtype for weight in weights}
         self._device = weights[0].device if weights else "cpu"
@@ -47,7 +42,7 @@ class TorchModel(Model):
 
     def inference(self) -> Inference:
         def infer(inputs: Mapping[str, Value]) -> list[Value]:
-            tensors = ports.pair_outputs(self.signature.outputs, self._forward(inputs), self._note)
+            tensors = ports.pair_outputs(self.signature.outputs, self._forward(inputs), self.note)
             return [None if tensor is None else np.array(to_numpy(tensor)) for tensor in tensors]
 
         return infer
@@ -63,13 +58,24 @@ class TorchModel(Model):
 
     def close(self) -> None:
         self._module = None
-        self._cleanup.close()
+        super().close()
+
+    def _build(self) -> Any:
+        build = self.find_function(_import_torch)
+        kind = sys.modules["torch"].nn.Module
+        with users_code(f"{self.function}()", UsageError):
+            module = build if isinstance(build, kind) else build()
+        if not isinstance(module, kind):
+            raise UsageError(
+                f"{self.function}() returns a {type(module).__name__}, and not a torch.nn.Module"
+            )
+        return module
 
     def _forward(self, inputs: Mapping[str, Value]) -> Any:
         given = {port.name: inputs[port.name] for port in self.signature.inputs if port.name in inputs}
         tensors = {name: self._to_torch(name, value) for name, value in given.items()}
-        with sys.modules["torch"].no_grad(), loading.users_code("forward()", EngineError):
-            arguments, keywords = ports.bind(self._module, tensors, self._note)
+        with sys.modules["torch"].no_grad(), users_code("forward()", EngineError):
+            arguments, keywords = ports.bind(self._module, tensors, self.note)
             return self._module(*arguments, **keywords)
 
     def _to_torch(self, name: str, value: Value) -> Any:
@@ -86,6 +92,13 @@ class TorchModel(Model):
         own = self._float_type if dtype.kind == "float" and self._float_type else tensor.dtype
         return tensor.to(self._device, own)
 
-    def _note(self, line: str) -> None:
-        if line not in self.notes:
-            self.notes.append(line)
+
+def _import_torch() -> None:
+    try:
+        importlib.import_module("torch")
+    except ImportError as error:
+        raise UsageError(
+            f"cannot import torch: {error}",
+            f"Install lar where your model runs, or torch for {sys.executable}.",
+            "Without torch, --expect takes an .npz file of the modules' outputs.",
+        ) from error

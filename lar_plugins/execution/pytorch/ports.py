@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from lar import UsageError, text
+from lar import text
+from lar.references import script
 from lar.tensors import Port
 
 Note = Callable[[str], None]
@@ -17,34 +18,9 @@ _CACHED = re.compile(r"(past_key_values)\.(\d+)\.(key|value)")
 
 
 def bind(module: Any, inputs: Mapping[str, Any], note: Note) -> tuple[list[Any], dict[str, Any]]:
-    """Return the arguments for `forward`: by name, and the others by their order."""
-    parameters = list(inspect.signature(module.forward).parameters.values())
-    plain = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    given = _with_cache(inputs) if "past_key_values" in plain else dict(inputs)
-    named = {name: value for name, value in given.items() if name in plain}
-    rest = [name for name in given if name not in plain]
-    free = [p for p in plain.values() if p.name not in named]
-    takes = {parameter.kind for parameter in parameters}
-    is_content = named and all(p.default is not p.empty for p in free)
-    if inspect.Parameter.VAR_KEYWORD in takes and (is_content or takes == {inspect.Parameter.VAR_KEYWORD}):
-        return [], given
-    for name, parameter in zip(rest, free, strict=False):
-        named[parameter.name] = given[name]
-        if len(given) > 1:
-            note(f"the input {name} is given to forward() as {parameter.name}")
-    extra = [given[name] for name in rest[len(free) :]]
-    lacking = [p.name for p in plain.values() if p.name not in named and p.default is p.empty]
-    if lacking or (extra and inspect.Parameter.VAR_POSITIONAL not in takes):
-        raise UsageError(
-            f"forward({text.listing(list(plain), 8)}) does not fit the inputs {text.listing([*inputs])}",
-            "Return a module that wraps it, and takes the inputs that the export has.",
-        )
-    by_place = [
-        p.name
-        for p in plain.values()
-        if p.kind is p.POSITIONAL_ONLY or (extra and p.kind is not p.KEYWORD_ONLY)
-    ]
-    return [*(named.pop(name) for name in by_place if name in named), *extra], named
+    """Return the arguments for `forward`."""
+    takes_cache = "past_key_values" in inspect.signature(module.forward).parameters
+    return script.bind(module.forward, "forward", _with_cache(inputs) if takes_cache else inputs, note)
 
 
 def _with_cache(inputs: Mapping[str, Any]) -> dict[str, Any]:
