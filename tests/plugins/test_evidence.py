@@ -1,11 +1,12 @@
 """A pass rests on values that could have shown a fault, and generated inputs are chosen to give such."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import lar
 
-from support import errors, f32, run, save, unoptimized_session, warnings
+from support import errors, f32, run, save, warnings
 
 RNG = np.random.default_rng(0)
 X = f32([-1, -2, -3, -4])
@@ -41,7 +42,7 @@ def first_set(model, **flags):
 )
 def test_blank_outputs_of_given_inputs_fail_a_named_check(body, weights, words):
     model = of_x(body, "float[n] y", **weights)
-    expected = unoptimized_session(model).run(None, {"x": X})[0]
+    expected = onnxruntime.InferenceSession(model).run(None, {"x": X})[0]
     for check, value in ("compare", "unoptimized"), ("expect", {"y": expected}):
         report = run(model, input=X, **{check: value})
         assert words in errors(report)[0]["message"]
@@ -174,5 +175,5 @@ def test_expected_outputs_alone_blame_no_node():
 def test_values_that_the_plain_cpu_gave_for_float16_are_as_expected():
     model = save("g (float16[64] x) => (float16[64] y) { a = Exp(x) b = Sqrt(a) c = Mul(b, x) y = Tanh(c) }")
     x = RNG.normal(size=64).astype(np.float16)
-    expected = unoptimized_session(model).run(None, {"x": x})[0]
+    expected = onnxruntime.InferenceSession(model).run(None, {"x": x})[0]
     assert run(model, input=x, expect={"y": expected}, maxerr=1e-6)["exit_code"] == 0

@@ -8,8 +8,7 @@ import pytest
 from support import errors, f32, run, save, warnings
 
 X = np.random.default_rng(0).normal(size=(6, 2)).astype("f")
-CLASSIFIER = """<ir_version: 9, opset_import: ["": 18, "ai.onnx.ml": 1]>
-g (float[n,2] features) => (string[n] label, seq(map(string, float[])) chances) {
+CLASSIFIER = """g (float[n,2] features) => (string[n] label, seq(map(string, float[])) chances) {
     label, scores = ai.onnx.ml.LinearClassifier<classlabels_strings=["yes", "no"], post_transform="SOFTMAX",
         coefficients=[1.0, 2.0, -1.0, 0.5], intercepts=[0.0, 0.0]>(features)
     chances = ai.onnx.ml.ZipMap<classlabels_strings=["yes", "no"]>(scores) }"""
