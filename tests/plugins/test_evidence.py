@@ -51,7 +51,7 @@ def test_blank_outputs_of_given_inputs_fail_a_named_check(body, weights, words):
 
 def test_under_check_all_they_are_a_gap():
     report = run(of_x("y = Relu(x)"), input=X, check_all=True)
-    assert (verdict(report), report["exit_code"]) == ("partial", 0)
+    assert (verdict(report, "compare_unoptimized"), report["exit_code"]) == ("partial", 0)
 
 
 @pytest.mark.parametrize(

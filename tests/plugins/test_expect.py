@@ -65,7 +65,7 @@ def test_inner_tensors_fail_in_order():
     report = run(CHAIN, input={"x": X}, expect={"y": -X, "t": X})
     assert [(finding["tensor"], finding["node"]) for finding in errors(report)] == [
         ("t", "first"),
-        ("y", "second"),
+        ("y", None),
     ]
     assert run(CHAIN, input={"x": X}, expect={"t": -X})["expect"]["outputs_not_checked"] == ["y"]
 

@@ -59,19 +59,22 @@ def verdict(report):
 def test_any_usual_form_is_taken(returned):
     if "pandas" in returned:
         pytest.importorskip("pandas")
-    assert verdict(run(save(CLASSIFIER), compare=reference(returned), input=X)) == "passed"
+    assert (
+        verdict(run(save(CLASSIFIER, domains=["ai.onnx.ml"]), compare=reference(returned), input=X))
+        == "passed"
+    )
 
 
 def test_a_mismatch_names_the_output_and_the_row_but_no_node():
     spec = reference("lambda x: (labels(x), spoilt(chances(x)))")
-    (error,) = errors(run(save(CLASSIFIER), compare=spec, input=X))
+    (error,) = errors(run(save(CLASSIFIER, domains=["ai.onnx.ml"]), compare=spec, input=X))
     assert (error["tensor"], error["node"], error["index"][0]) == ("chances", None, 4)
     assert "row 4" in error["details"][1]
     assert "ZipMap" not in str(error)
 
 
 def test_an_output_that_the_reference_leaves_out_is_a_gap():
-    report = run(save(CLASSIFIER), compare=reference("chances"), input=X)
+    report = run(save(CLASSIFIER, domains=["ai.onnx.ml"]), compare=reference("chances"), input=X)
     assert verdict(report) == "partial"
     assert "no value for the output label" in warnings(report)[0]["message"]
 

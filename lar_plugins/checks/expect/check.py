@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lar import Finding, GraphModel, Iteration, Result, Run, StatefulCheck, UsageError, text
+from lar.comparison.jitter import Jitter
+from lar.comparison.ties import with_ties_in_order
 from lar.experiment.shortcuts import explain_shortcut
 from lar.graph import modules
 from lar.inputs.choice import CHOICE
@@ -63,7 +65,7 @@ class ExpectCheck(StatefulCheck):
         self._outputs = [port.name for port in run.model.visible.outputs]
         given = self._read(run)
         self._judge = judge_for(run, given)
-        gates = self._judge.gates
+        gates, self._jitter = self._judge.gates, Jitter(run.model, self._judge.tolerance)
         wanted = (name for name in given if name in self._outputs or not gates.outputs_only)
         self._names = [name for name in wanted if not gates.ignores(name)]
         self._ignored = sorted(set(given).difference(self._names))
@@ -179,10 +181,14 @@ class ExpectCheck(StatefulCheck):
                 failures.setdefault(compared.name, compared)
         outputs, remarks = self._as_recorded(run, iteration, ends, outputs)
         items, pairs = items_of(run, iteration.index), {name: (ends[name], outputs[name]) for name in ends}
-        for name, pair in self._judge.add_task(iteration.inputs, pairs, items).items():
-            figures, has_failed = self._judge.add(name, *pair, items)
+        pairs, is_gated = self._judge.add_task(iteration.inputs, pairs, items), bool(self._judge.gates.bounds)
+        for name, pair in with_ties_in_order(run.model, pairs, self._judge.tolerance).items():
+            is_rounding = not (is_gated or failures) and self._jitter.excuses(iteration.inputs, name, *pair)
+            figures, has_failed = self._judge.add(name, *pair, items, is_rounding=is_rounding)
             if has_failed:
                 failures[name] = Compared(name, (), figures.discrepancy)
+        if not self.rounds.expects_more:
+            self._jitter.release()
         if in_a_module:
             return [in_a_module]
         findings = [self._describe(run, compared, iteration.index) for compared in failures.values()]

@@ -71,12 +71,12 @@ def _are_rows(items: list[Any]) -> bool:
 def _read(value: Any, port: Port) -> Value:
     if isinstance(value, Mapping):
         return {_plain(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list) and value and all(isinstance(row, Mapping) for row in value):
+        return [_read(row, port) for row in value]
     if port.containers == ("sequence", "map"):
         # A frame that lacks labels has the numbers of its columns, which are no classes.
         if hasattr(value, "columns") and list(value.columns) != list(range(len(value.columns))):
-            value = [dict(zip(value.columns, row, strict=True)) for row in _as_array(value).tolist()]
-        if isinstance(value, list) and all(isinstance(row, Mapping) for row in value):
-            return [_read(row, port) for row in value]
+            return [dict(zip(value.columns, row, strict=True)) for row in _as_array(value).tolist()]
     elif port.containers[:1] == ("sequence",) and isinstance(value, list | tuple):
         return list(map(_as_array, value))
     return _as_array(value)
