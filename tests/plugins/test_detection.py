@@ -61,7 +61,10 @@ def pose(objects):
 
 def instances(objects):
     coefficients = np.tile(np.random.default_rng(1).normal(size=8), (len(CELLS), 1))
-    return [np.hstack([*anchors(objects), coefficients]).T[None], np.ones((1, 8, 40, 40))]
+    return [
+        np.hstack([*anchors(objects), coefficients]).T[None],
+        np.random.default_rng(2).normal(size=(1, 8, 40, 40)),
+    ]
 
 
 def levels(objects):
@@ -162,8 +165,8 @@ def test_each_layout_counts_lost_moved_and_relabelled_objects(spell):
 def test_a_lost_object_lowers_the_snr_and_raises_the_loss(spell):
     def figures(objects):
         tasks = TaskJudge(BUILT_IN)
-        for _ in range(2):
-            sides = tasks.add(PICTURE, named(spell(OBJECTS)), named(spell(objects)), None, Gates(min_snr=20))
+        sides = tasks.add(PICTURE, named(spell(OBJECTS)), named(spell(objects)), None, Gates(min_snr=20))
+        assert all(each.size for each in sides[0].values())
         with np.errstate(all="ignore"):
             whole = [np.square(a - sides[1][n]).sum() / np.square(a).sum() for n, a in sides[0].items()]
         parts = [10 ** (-snr / 10) for name in sides[0] for snr in tasks.snr_by_part(name, False).values()]
@@ -197,6 +200,11 @@ def test_an_object_with_other_keypoints_or_another_mask_is_another(spell):
     other = spell(OBJECTS)
     other[0][:, 4 + CLASSES :] *= -1
     assert counts((spell(OBJECTS), other)) == (0, 4, 4)
+
+
+def test_other_prototypes_give_other_masks():
+    rows, prototypes = instances(OBJECTS)
+    assert counts(([rows, prototypes], [rows, -prototypes])) == (0, 4, 4)
 
 
 def test_the_pictures_of_a_batch_are_matched_apart():
@@ -277,6 +285,18 @@ def test_scores_that_are_lost_beside_boxes_fail_and_are_shown():
     page = Path("page.html").read_text("utf-8")
     assert page.count("data:image/jpeg") == len(task["worst_items"]) == 5
     assert Image.open(io.BytesIO(base64.b64decode(task["worst_items"][0]["jpeg"]))).width < 600
+
+
+def test_the_logits_of_queries_are_held_to_the_snr():
+    logits, boxes = map(f32, queries(OBJECTS, True))
+    np.savez("given.npz", a=logits, b=boxes)
+    text = """g (float[1,30,5] a, float[1,30,4] b) => (float[1,30,5] logits, float[1,30,4] pred_boxes) {
+        logits = Mul(a, gain) pred_boxes = Identity(b)
+    }"""
+    report = run(
+        save(text, gain=1.0), compare=save(text, "other.onnx", gain=1.2), input="given.npz", min_snr=20
+    )
+    assert (report["compare"]["task"]["name"], errors(report)[0]["tensor"]) == ("detection", "logits")
 
 
 def suppressing(path, least):

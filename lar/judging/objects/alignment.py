@@ -35,7 +35,7 @@ def reordered(layout: Layout, original: Values, other: Values, items: Sequence[t
 def objects_alone(
     layout: Layout, original: Values, other: Values, items: Sequence[tuple[Rows, Rows]]
 ) -> tuple[Values, Values]:
-    """Return each side's rows of the objects, or all rows in pairs if there are no objects.
+    """Return each side's rows of the objects, or their faint rows in pairs if there are no objects.
 
     The faint rows that fill a list are other ones after any change, and would drown the objects' noise.
     An object that one list lacks is there with a score of 0.
@@ -52,11 +52,14 @@ def objects_alone(
                 places.append(rows.places[side.objects.rows[side.is_disputed]])
         pairs.append([one.places[first], two.places[second]])
     if not any(map(len, [*(first for first, _ in pairs), *lone[0], *lone[1]])):
-        pairs = [[one.places[a], two.places[b]] for one, two in items for a, b in [pair_rows(one, two)]]
+        pairs = [
+            [one.places[a], two.places[b]] for one, two in items for a, b in [_pair_faint_rows(one, two)]
+        ]
     tables = [_by_row(layout, numbers(values)) for values in (original, other)]
 
     def taken(side: int, places: Iterable[Array]) -> dict[str, Array]:
-        return {name: rows[np.concatenate([_NONE, *places])] for name, rows in tables[side].items()}
+        chosen = np.concatenate([_NONE, *places])
+        return {name: rows[chosen] for name, rows in tables[side].items()}
 
     missed, added = taken(0, lone[0]), taken(1, lone[1])
     unmissed, unadded = (layout.unscored(each, original) for each in (missed, added))
@@ -70,6 +73,15 @@ def objects_alone(
             {name: joined[name][None] if name in joined else original[name] for name in layout.outputs}
         )
     return sides[0], sides[1]
+
+
+def _pair_faint_rows(one: Rows, two: Rows) -> tuple[Array, Array]:
+    """Return the pairs of rows that have one box, or all pairs if too few do for that to be chance."""
+    first, second = pair_rows(one, two)
+    is_same = overlaps(one.boxes[first], two.boxes[second]) >= SAME_OBJECT
+    if one.labels is not None and two.labels is not None:
+        is_same &= one.labels[first] == two.labels[second]
+    return (first[is_same], second[is_same]) if is_same.sum() > len(first) / 3 else (first, second)
 
 
 def _by_row(layout: Layout, arrays: dict[str, Array]) -> dict[str, Array]:

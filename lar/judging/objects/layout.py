@@ -19,6 +19,7 @@ MOST_QUERIES = 1000
 """A detector with more rows than this has one for each anchor, and leaves the suppression to its user."""
 LEAST_PIXELS = 16
 """Coordinates that stay below this are not in pixels."""
+_MASK_SIDE = 12
 _PYRAMIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32), (8, 16, 32, 64, 128))
 
 
@@ -41,6 +42,11 @@ class Rows:
     overlap_limit: float | None = None
     """The overlap above which the model itself has suppressed objects, if that is known."""
 
+    prototypes: Array | None = None
+    """The masks that the extras mix into an object's own, as [mask, row, column]."""
+    stride: float = 1
+    """The size of a pixel of those masks, in the units of the boxes."""
+
     def __len__(self) -> int:
         return len(self.boxes)
 
@@ -49,6 +55,15 @@ class Rows:
         columns = self.scores.argmax(1)
         scores = np.nan_to_num(self.scores[np.arange(len(self)), columns], posinf=0, neginf=0)
         return scores, columns if self.labels is None else self.labels
+
+    def masks(self, rows: Array, boxes: Array) -> Array:
+        """Return the probabilities of some rows' masks, on a coarse grid within a box for each."""
+        assert self.prototypes is not None
+        steps = (np.arange(_MASK_SIDE) + 0.5) / _MASK_SIDE
+        points = (boxes[:, :2, None] + (boxes[:, 2:] - boxes[:, :2])[..., None] * steps) / self.stride
+        x, y = (np.clip(points[:, n], 0, self.prototypes.shape[2 - n] - 1).astype(int) for n in (0, 1))
+        logits = np.einsum("nm,mnyx->nyx", self.extras[rows], self.prototypes[:, y[..., None], x[:, None]])
+        return np.asarray(1 / (1 + np.exp(-logits.reshape(len(rows), -1))))
 
     def scores_of(self, label: int) -> Array:
         if self.labels is None:

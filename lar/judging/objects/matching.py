@@ -82,7 +82,7 @@ def match(original: Rows, other: Rows) -> Match:
     shares = overlaps(ours.boxes[:, None], theirs.boxes)
     is_like = (ours.labels[:, None] == theirs.labels) & (shares >= SAME_OBJECT)
     first, second = _pair_up(np.where(is_like, -shares, np.inf))
-    # Neighbouring anchors may spell one mask in different coefficients.
+    # Which of two neighbouring anchors wins must not matter.
     is_by_anchor = original.is_anchored and len(original) == len(other)
     twins = ours.rows[first] if is_by_anchor else theirs.rows[second]
     agree = _extras_error(original, ours.rows[first], other, twins) <= 1
@@ -158,8 +158,10 @@ def _extras_error(original: Rows, first: Array, other: Rows, second: Array) -> A
     ours, theirs = original.extras[first], other.extras[second]
     if not ours.size:
         return np.zeros(len(first))
-    allowed = 0.5 * np.maximum(np.linalg.norm(ours, axis=1), 0.4)
     boxes = original.boxes[first]
+    if original.prototypes is not None:
+        ours, theirs = original.masks(first, boxes), other.masks(second, boxes)
+    allowed = 0.5 * np.maximum(np.linalg.norm(ours, axis=1), 0.4)
     # Keypoints may each be off by a tenth of their box's diagonal.
     reach = 0.1 * np.linalg.norm(boxes[:, 2:] - boxes[:, :2], axis=1) * np.sqrt(ours.shape[1] / 3)
     allowed = np.where(ours.max(1) > LEAST_PIXELS, np.maximum(reach, 1), allowed)

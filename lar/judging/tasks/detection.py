@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from lar import text
 from lar.judging import pictures
 from lar.judging.clues import Background, Clues
 from lar.judging.objects import alignment
-from lar.judging.objects.layout import Layout, Rows, floats
+from lar.judging.objects.layout import Layout, Rows, floats, numbers, require_same_shapes
 from lar.judging.objects.levels import Levels
 from lar.judging.objects.lists import Listed
 from lar.judging.objects.matching import Match, Side, match, smooth_error
@@ -41,6 +42,8 @@ class Detection(Task):
     """A key of `LAYOUTS`."""
     settings: dict[str, Any]
     """The fields of that layout."""
+    prototypes: str | None = None
+    """The output with the masks that each object's coefficients mix, if there is one."""
 
     @classmethod
     def recognise(cls, clues: Clues) -> Self | None:
@@ -49,7 +52,8 @@ class Detection(Task):
         seen = pictures.find_pictures(clues.inputs)
         for kind, layout in LAYOUTS.items():
             if found := layout.find(clues, seen):
-                return cls(found.outputs, found.words, kind, asdict(found))
+                masks = _find_prototypes(found, clues, seen)
+                return cls([*found.outputs, *filter(None, [masks])], found.words, kind, asdict(found), masks)
         return None
 
     @cached_property
@@ -60,7 +64,7 @@ class Detection(Task):
         return None
 
     def parts(self, name: str, value: Array) -> Mapping[str, Array]:
-        return self._layout.parts(name, value)
+        return {} if name == self.prototypes else self._layout.parts(name, value)
 
     def measure(self, sides: Sides) -> Iterator[Outcome]:
         if (items := self._read(sides)) is None:
@@ -105,11 +109,31 @@ class Detection(Task):
     def _read(self, sides: Sides) -> list[tuple[Rows, Rows]] | None:
         """Return both sides' rows for each picture, or None if the outputs do not have the layout."""
         seen = pictures.find_pictures(sides.inputs)
+
+        def read(side: Values) -> list[Rows]:
+            items = self._layout.read(side, sides.original, seen)
+            if not (self.prototypes and seen):
+                return items
+            require_same_shapes([self.prototypes], side, sides.original)
+            masks = floats(side[self.prototypes])
+            stride = seen.size[0] / masks.shape[2]
+            return [replace(rows, prototypes=m, stride=stride) for rows, m in zip(items, masks, strict=True)]
+
         try:
-            both = [self._layout.read(side, sides.original, seen) for side in (sides.original, sides.other)]
-            return list(zip(*both, strict=True))
+            return list(zip(read(sides.original), read(sides.other), strict=True))
         except ValueError:
             return None
+
+
+def _find_prototypes(layout: Layout, clues: Clues, seen: pictures.Pictures | None) -> str | None:
+    """Return an output of maps with a channel for each of the rows' extras."""
+    maps = {n: v for n, v in numbers(clues.outputs).items() if v.ndim == 4 and n not in layout.outputs}
+    if not (maps and seen):
+        return None
+    with suppress(ValueError):
+        widths = {rows.extras.shape[1] for rows in layout.read(clues.outputs, clues.outputs, seen)}
+        return next((name for name, value in maps.items() if value.shape[1] in widths), None)
+    return None
 
 
 def _count(found: Match) -> dict[str, float]:
