@@ -9,8 +9,11 @@ import pytest
 import zoo
 from onnx import numpy_helper
 
+from lar.context.gates import Gates
+from lar.judging.by_task import TaskJudge
+from lar.judging.tasks import BUILT_IN
+
 from real import FOLDER, MARKS
-from support import run
 
 pytestmark = MARKS
 
@@ -24,10 +27,16 @@ def judge_noisy_copy(name, items):
         noisy = np.float32(weights * rng.normal(1, 0.06, weights.shape))
         tensor.CopyFrom(numpy_helper.from_array(noisy, tensor.name))
     onnx.save(model, "noisy.onnx")
-    np.save("items.npy", items)
-    report = run(path, compare="noisy.onnx", feed="items.npy", min_agreement=99.9, compare_outputs_only=True)
-    assert report["exit_code"] == 1
-    return path, "noisy.onnx", report["compare"]["task"]
+    sessions, tasks = (
+        [onnxruntime.InferenceSession(each) for each in (path, "noisy.onnx")],
+        TaskJudge(BUILT_IN),
+    )
+    names = [output.name for output in sessions[0].get_outputs()]
+    for item in items:
+        inputs = {sessions[0].get_inputs()[0].name: item[None]}
+        sides = (dict(zip(names, session.run(names, inputs), strict=True)) for session in sessions)
+        tasks.add(inputs, *sides, None, Gates())
+    return path, "noisy.onnx", tasks.entry(Gates())
 
 
 @pytest.mark.parametrize("name", ["yolox", "layout"])

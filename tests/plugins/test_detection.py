@@ -287,6 +287,14 @@ def test_scores_that_are_lost_beside_boxes_fail_and_are_shown():
     assert Image.open(io.BytesIO(base64.b64decode(task["worst_items"][0]["jpeg"]))).width < 600
 
 
+def test_a_resumed_job_counts_and_shows_the_same():
+    np.save("items.npy", f32(np.random.default_rng(1).normal(size=(4, 3, 32, 32))))
+    model, flags = head("model.onnx"), {"compare": head("other.onnx", one_scale=True), "feed": "items.npy"}
+    whole = run(model, min_agreement=90, **flags)["compare"]["task"]
+    run(model, min_agreement=90, ckpt="job", iter=2, **flags)
+    assert run(model, min_agreement=90, ckpt="job", **flags)["compare"]["task"] == whole
+
+
 def test_the_logits_of_queries_are_held_to_the_snr():
     logits, boxes = map(f32, queries(OBJECTS, True))
     np.savez("given.npz", a=logits, b=boxes)

@@ -48,8 +48,8 @@ def objects_alone(
             first, second = first[is_object], second[is_object]
         else:
             *found, (first, second) = match(one, two)
-            for rows, side, places in zip((one, two), found, lone, strict=True):
-                places.append(rows.places[side.objects.rows[side.is_disputed]])
+            for rows, own, places in zip((one, two), found, lone, strict=True):
+                places.append(rows.places[own.objects.rows[own.is_disputed]])
         pairs.append([one.places[first], two.places[second]])
     if not any(map(len, [*(first for first, _ in pairs), *lone[0], *lone[1]])):
         pairs = [

@@ -52,7 +52,7 @@ class Yolo(Layout):
         _, count, width = table.shape
         rows, per_cell = table.reshape(-1, width), _anchors_per_cell(pictures, count)
         scores, has_objectness = _count_scores(rows, name, clues.about)
-        if not scores:
+        if scores <= 0:
             return None
         # The masks that coefficients mix are an output of their own, with a channel for each.
         shapes = [each.shape for each in layout.numbers(clues.outputs).values()]
@@ -131,7 +131,7 @@ def _count_scores(rows: Array, name: str, about: Background) -> tuple[int, bool 
     # A step of quantisation that suits the boxes may round a score up to 2.
     most = 2 if producer and producer.op_type == "DequantizeLinear" else 1.01
     is_outside = ((rows[:, 4:] < -0.01) | (rows[:, 4:] > most)).any(0)
-    count = int(is_outside.argmax()) if is_outside.any() else len(is_outside)
+    count = int(is_outside.argmax()) if is_outside.any() else rows.shape[1] - 4
     classes = len(re.findall(r"[{,] ?\d+: ['\"]", about.metadata.get("names", "")))
     if 0 < classes <= count and about.metadata.get("task"):
         return classes, False

@@ -115,7 +115,7 @@ class Segmentation(Task):
         """Return an output as [item, class, *sides]."""
         if (axis := self.maps[name]["axis"]) is None:
             return np.asarray(value.reshape(-1, 1, *value.shape[-2:]))
-        return np.moveaxis(value, axis, 1)
+        return np.moveaxis(np.asarray(value), axis, 1)
 
     def _layers(self, name: str, original: Array, other: Array) -> Iterator[_Layer]:
         kind = self.maps[name]["kind"]
@@ -123,7 +123,7 @@ class Segmentation(Task):
             ours, theirs = (np.nan_to_num(side[0], nan=-1).astype(np.int64) for side in (original, other))
             yield _Layer(ours, theirs, np.zeros(ours.shape, bool), {})
             return
-        both = [side.astype(np.float32) for side in (original, other)]
+        both: list[Array] = [side.astype(np.float32) for side in (original, other)]
         if self.maps[name]["probabilities"]:
             rests = [_log(1 - side) if kind == "set" else 0 for side in both]
             both = [_log(side) - rest for side, rest in zip(both, rests, strict=True)]
@@ -150,7 +150,7 @@ class Segmentation(Task):
                 f"class {channel if is_set else label}", both / union, near / union, loss, weight
             )
             layers[number, channel].append(region)
-        outputs = defaultdict(list)
+        outputs: defaultdict[int, list[_Region]] = defaultdict(list)
         for (number, _), regions in layers.items():
             if len(regions) > 1:
                 # Of a region and its background, the smaller overlaps less.
