@@ -32,11 +32,18 @@ def _scaled_conv_at(conv: Node) -> list[Node]:
     return [conv, scale] if is_fixed and scale.op_type in ("BatchNormalization", "Mul") else []
 
 
+def _gelu_at(curve: Node) -> list[Node]:
+    """Return the end of a Gelu, where 1 + erf would lose all its digits, if this node begins one."""
+    chain = _chain_from(curve, 3)
+    if [node.op_type for node in chain[1:]] != ["Add", "Mul"]:
+        return []
+    is_raised_by_one = any(tensor and tensor.stored_shape in ((), (1,)) for tensor in chain[1].inputs)
+    return chain if is_raised_by_one else []
+
+
 def _layer_norm_at(square: Node) -> list[Node]:
     """Return the nodes of the LayerNorm that this Pow is in, with the last at the end, or else none."""
-    chain = [square]
-    while len(chain) < len(_FROM_THE_SQUARE) and len(readers := chain[-1].outputs[0].consumers) == 1:
-        chain += readers
+    chain = _chain_from(square, len(_FROM_THE_SQUARE))
     if tuple(node.op_type for node in chain) != _FROM_THE_SQUARE:
         return []
     # Some exporters subtract the mean twice: once for the variance, and once for the quotient.
@@ -50,10 +57,18 @@ def _layer_norm_at(square: Node) -> list[Node]:
     return norm if is_closed and not set(inner).intersection(square.scope.outputs) else []
 
 
+def _chain_from(node: Node, most: int) -> list[Node]:
+    """Return a node and those after it, for as long as each result has only one reader."""
+    chain = [node]
+    while len(chain) < most and chain[-1].outputs and len(readers := chain[-1].outputs[0].consumers) == 1:
+        chain += readers
+    return chain
+
+
 def _maker(node: Node, position: int, op_type: str) -> Node | None:
     """Return the node that computes one of a node's inputs, if it is of this type."""
     tensor = node.inputs[position]
     return tensor.producer if tensor and tensor.producer and tensor.producer.op_type == op_type else None
 
 
-_GROUPS = {"Conv": _scaled_conv_at, "Pow": _layer_norm_at}
+_GROUPS = {"Conv": _scaled_conv_at, "Erf": _gelu_at, "Tanh": _gelu_at, "Pow": _layer_norm_at}
