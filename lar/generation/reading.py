@@ -13,6 +13,7 @@ from lar.generation.decoding import Setup, read_prompts, source_of
 from lar.generation.export import Component, fixed_size
 from lar.generation.rows import Rows
 from lar.graph import Node
+from lar.models.base import StandIns
 from lar.models.stepped import Call
 from lar.tensors import Array, Value
 
@@ -77,7 +78,7 @@ class Reading:
 
     def __init__(self, reader: Reader, *, is_usual: bool) -> None:
         export, self._log = reader.export, _Log()
-        stand_ins = {export.encoder.model: reader.encode} if export.encoder and is_usual else {}
+        stand_ins: StandIns = {export.encoder.model: reader.encode} if export.encoder and is_usual else {}
         self.rows = Rows(
             export, [0], HostCache(export, 1, self._log.keep, stand_ins, is_timed=False), self._log.describe
         )

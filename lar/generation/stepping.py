@@ -31,9 +31,9 @@ class Steps(NamedTuple):
     noises: Sequence[tuple[float, float]]
     """For each way of using the cache, the noise between the models there, and in their one pass."""
 
-    def are_worse(self, rounding: float = ROUNDING) -> bool:
+    def are_worse(self) -> bool:
         """Return whether the models part clearly further here than in one pass over the same tokens."""
-        return any(not stepped <= WORSE * whole + rounding**2 for stepped, whole in self.noises)
+        return any(not stepped <= WORSE * whole + ROUNDING**2 for stepped, whole in self.noises)
 
 
 def step_through(
@@ -61,7 +61,8 @@ def step_through(
     if any(one.shape != other.shape for _, (one, other) in found):
         return None  # The one pass shows that too.
     noises = [(_noise(*pair), _noise(*(whole[span] for whole in passes))) for span, pair in found]
-    return Steps(*(np.concatenate([pair[side] for _, pair in found]) for side in (0, 1)), noises)
+    own, others = (np.concatenate([pair[side] for _, pair in found]) for side in (0, 1))
+    return Steps(own, others, noises)
 
 
 def _step(setup: Setup, tokens: Sequence[int], span: slice, whole: Array) -> Array:

@@ -58,8 +58,8 @@ class DecoderBatchCheck(SituationCheck):
         together = Decoding(setup, inputs, STEPS, stops=False, observe=keep)
         try:
             steps = [(step.logits.copy(), calls[:]) for step in together.steps()]
-        except EngineError as error:
-            refusing_node(error)
+        except EngineError as refusal:
+            refusing_node(refusal)
             run.warn_of_gap(CHECK, f"--{CHECK} leaves out neighbours, as the model fails on several texts")
             return Situation(BATCH, "the model fails on several texts", is_tried=False)
         for row, tokens in enumerate(together.texts):
