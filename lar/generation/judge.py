@@ -11,12 +11,13 @@ from lar.generation.model import LOGITS, LanguageModel
 from lar.judging import Judge, OutputFigures, is_mask
 from lar.judging.blanks import RESPONSES, require_evidence
 from lar.judging.masks import shared_masks
+from lar.judging.rounding import for_whole_models
 from lar.tensors import Array, Tolerance, Value
 
-# The two passes add in different orders, so they differ by the rounding of the coarsest type in the graph.
-LIMITS = {"bfloat16": 0.1, "float16": 0.02, "float32": 5e-4}
+LEAST_LIMIT = 5e-4
+"""The two passes add in different orders, and a deep model amplifies that."""
 DEVICE_LIMIT = 5e-3
-"""A GPU may multiply float32 matrices with the ten bits of TF32."""
+"""A device may compute float32 with fewer digits, and not say so."""
 EIGHT_BIT_LIMIT = 0.1
 """For activations or a cache that even an exact copy rounds to 8 bits."""
 
@@ -26,13 +27,11 @@ class StepJudge(Judge):
 
     def __init__(self, run: Run, model: LanguageModel) -> None:
         super().__init__(Gates(), run.tolerance)
-        graphs = [part.model.graph for part in model.export.parts]
-        computed = (t for graph in graphs for t in graph.tensors.values() if t.kind == "computed")
-        least = LIMITS["float32"] if run.engine.device.is_cpu else DEVICE_LIMIT
+        least = LEAST_LIMIT if run.engine.device.is_cpu else DEVICE_LIMIT
         if quantises_activations(model):
             least = EIGHT_BIT_LIMIT
-        self.limit = max([least, *(LIMITS.get(t.dtype.name, 0) for t in computed if t.dtype)])
-        self.has_own_limit = run.tolerance == Tolerance()
+        self.limit = float(f"{max(least, for_whole_models(Tolerance(), [model]).rounding):.2g}")
+        self.has_own_limit = run.tolerance.is_default
         self.rule = f"limit {self.limit:g}" if self.has_own_limit else f"judged by {run.tolerance}"
 
     def measure(self, expected: Value, actual: Value, place: tuple[int, ...] = ()) -> OutputFigures:
