@@ -213,6 +213,7 @@ def test_forced_and_suppressed_tokens_and_a_detected_language():
             suppress_tokens=list(banned),
             begin_suppress_tokens=first,
         )
+        Path(folder, "config.json").write_text(json.dumps({"max_target_positions": decoders.POSITIONS}))
         report = run(folder, generate=6, prompt=PROMPTS[0], check_cache=True)
         assert (report["generation"]["tokens"], report["exit_code"]) == ([expected], 0)
 

@@ -2,21 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lar import Finding, Iteration, Need, Result, Run, UsageError, text
-from lar.generation.exact import exact_copy, has_exact_copy
+from lar.generation.exact import exact_copy, has_exact_copy, quantises_activations
 from lar.generation.export import TOKENS
+from lar.generation.judge import EIGHT_BIT_LIMIT
 from lar.generation.model import LOGITS, LanguageModel
 from lar.generation.scoring import score_window
 from lar.generation.stepping import step_through
 from lar.generation.windows import TextWindows
 from lar.judging import Items, OutputFigures, items_of
 from lar.judging.tasks.text import as_sides
-from lar.references.named import OF_A_FLAVOUR
-from lar.tensors import Array, Tolerance, Value
+from lar.references.named import OF_A_FLAVOUR, UNOPTIMIZED
+from lar.tensors import Array, Value
 from lar_plugins.checks.compare import partings
 from lar_plugins.checks.compare.base import ReferenceCheck
 from lar_plugins.checks.compare.result import describe
@@ -63,13 +65,16 @@ class Quality(ReferenceCheck):
         open_windows = None if self._model.export.source else run.inputs.text_windows
         self._windows = open_windows() if open_windows and not run.progress.is_on_worker else None
         self._generated = GENERATED if open_windows else LOGITS
-        self._is_by_default = not self._judge.gates.bounds and self._judge.tolerance == Tolerance()
+        is_by_default = not self._judge.gates.bounds and self._judge.tolerance.is_default
         self._may_flip = (
-            self._is_by_default and not self._reference.is_other_file and has_exact_copy(self._model)
+            is_by_default
+            and not self._reference.is_other_file
+            and (has_exact_copy(self._model) or quantises_activations(self._model))
         )
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
-        for due in self.rounds.due(run, iteration) if self.is_active(run) else ():
+        # The user wants the figures for the whole text, also of a model that differs.
+        for due in self.rounds.due(run, iteration) if self.is_required or self.is_active(run) else ():
             if self._may_flip and (self._windows or self._differs_slightly(due)):
                 self._use_exact_copies(run)
             if self._model.new_tokens:
@@ -78,6 +83,8 @@ class Quality(ReferenceCheck):
                 ours = due.outputs.get(LOGITS) if self._model is run.model else None
                 self._score(run, due, ours, items_of(run, due.index))
             self.sets_checked += 1
+            if not (self.rounds.expects_more or self._windows):
+                self._other.release()
         # They go no further: not to the driver of a cluster, and not into a file.
         iteration.outputs.pop(LOGITS, None)
 
@@ -93,7 +100,7 @@ class Quality(ReferenceCheck):
             entry |= {"is_scores": True, **self._sums[entry["name"]].as_json()}
         if self._model.new_tokens:
             data["generation"] = self._partings
-        data |= {"task": self._judge.task_entry(), "decoded_tokens": self._steps}
+        data["decoded_tokens"] = self._steps
         return describe(data, self.coverage(run), name=self.name)
 
     def state(self) -> dict[str, Any]:
@@ -199,6 +206,8 @@ class Quality(ReferenceCheck):
     def _use_exact_copies(self, run: Run) -> None:
         self._other.release()
         self._model, self._other, self._may_flip = exact_copy(self._model), exact_copy(self._other), False
+        if quantises_activations(self._model):  # Some are beyond the copy's reach.
+            self._judge.tolerance = replace(self._judge.tolerance, rounding=EIGHT_BIT_LIMIT)
         run.note(
             f"8-bit activations amplify rounding, so {self._spec} is compared with them in floating point"
         )
@@ -216,6 +225,8 @@ class Quality(ReferenceCheck):
         lines = text.table(discrepancy.rows("against"), indent=0)
         if name == DECODED:
             lines.append("One pass over the text agrees. --check_cache on each model finds the faulty step.")
+        elif self._spec.lower() in UNOPTIMIZED:
+            lines.append("A lower --opt_level may avoid it. --compare on one file of it names the node.")
         elif not self._judge.gates.bounds and np.isfinite(discrepancy.noise_ratio):
             lines.append(
                 "Quantisation always moves the logits. Set how much with --max_kl or --min_agreement."
@@ -225,7 +236,7 @@ class Quality(ReferenceCheck):
         run.add_finding(
             Finding(self.name, "error", message, name, iteration=iteration, details=lines, data=data)
         )
-        run.stopped = was_stopped  # The figures are wanted for the whole text, also of a model that differs.
+        run.stopped = was_stopped
 
 
 def _part_of(batch: Items, row: int, part: str) -> Items:
