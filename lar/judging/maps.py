@@ -65,7 +65,8 @@ def find_map(clues: Clues, name: str, value: Array) -> Map | None:
     if classes > 1 and classes in (3, fit.channels) and not is_hinted:
         return None
     if is_unit:
-        if last not in ("Sigmoid", "Softmax", "Gather", None) or (classes > 1 and fit.scale < 1):
+        is_one_of_two = classes == 1 and last in ("Softmax", "Gather")
+        if not (last is None or "Sigmoid" in last or is_one_of_two) or (classes > 1 and fit.scale < 1):
             return None
         is_sure = np.mean(abs(values - 0.5) > 0.48) > 0.8
         is_likely = is_hinted or min(np.mean(values < 0.1), np.mean(values > 0.9)) > 0.05
@@ -84,7 +85,7 @@ def find_map(clues: Clues, name: str, value: Array) -> Map | None:
 
 def _look_like_logits(values: Array, fit: _Fit, classes: int) -> bool:
     """Return whether values have the spread of logits, and not the shape of features or of a latent."""
-    if fit.channels != 3 or fit.scale < 1 / 4 or classes % 16 == 0 or abs(values).max() > 200:
+    if fit.channels < 3 or fit.scale < 1 / 4 or classes % 16 == 0 or abs(values).max() > 200:
         return False
     if classes == 1:
         return bool(np.mean(values < -4) > 0.3 and np.mean(abs(values) > 4) > 0.8)
@@ -93,10 +94,11 @@ def _look_like_logits(values: Array, fit: _Fit, classes: int) -> bool:
 
 def _fit(clues: Clues, name: str, value: Array, is_told: bool) -> _Fit | None:
     """Return the axis that is left once a map's sides are laid over the picture's, if they can be."""
+    arrays = [each for each in clues.inputs.values() if isinstance(each, np.ndarray) and each.ndim > 3]
     if value.ndim == 5:  # A volume.
-        arrays = (each for each in clues.inputs.values() if isinstance(each, np.ndarray))
-        volume = next((each for each in arrays if each.shape[2:] == value.shape[2:]), None)
-        return None if volume is None else _Fit(-4, 1, volume.shape[1])
+        return next(
+            (_Fit(-4, 1, each.shape[1]) for each in arrays if each.shape[2:] == value.shape[2:]), None
+        )
     pictures = find_pictures(clues.inputs)
     readings: dict[int | None, tuple[int, ...]] = {None: value.shape[-2:]}
     if value.ndim == 4:
@@ -112,6 +114,10 @@ def _fit(clues: Clues, name: str, value: Array, is_told: bool) -> _Fit | None:
         ]
         if fits:
             return fits[0]
+    # A satellite's picture has more channels than a camera's.
+    for each in arrays if not pictures and value.ndim in (3, 4) else ():
+        if each.shape[2:] == value.shape[-2:] and len(each) == len(value) and min(each.shape[2:]) >= 4:
+            return _Fit(-3 if value.ndim == 4 else None, 1, each.shape[1])
     if not is_told or value.ndim > 4 or (value.ndim == 2 and not clues.is_named):
         return None
     # Pictures have fewer classes than rows or columns.

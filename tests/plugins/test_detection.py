@@ -291,8 +291,8 @@ def test_a_resumed_job_counts_and_shows_the_same():
     np.save("items.npy", f32(np.random.default_rng(1).normal(size=(4, 3, 32, 32))))
     model, flags = head("model.onnx"), {"compare": head("other.onnx", one_scale=True), "feed": "items.npy"}
     whole = run(model, min_agreement=90, **flags)["compare"]["task"]
-    run(model, min_agreement=90, ckpt="job", iter=2, **flags)
-    assert run(model, min_agreement=90, ckpt="job", **flags)["compare"]["task"] == whole
+    run(model, min_agreement=90, output_folder="job", ckpt="job", iter=2, **flags)
+    assert run(model, min_agreement=90, output_folder="job", ckpt="job", **flags)["compare"]["task"] == whole
 
 
 def test_the_logits_of_queries_are_held_to_the_snr():

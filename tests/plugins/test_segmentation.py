@@ -70,6 +70,12 @@ def test_background_hides_no_loss_in_a_map_of_one_value(no, yes):
     assert entry(blank, blank)["agreement"] is None
 
 
+def test_a_picture_may_have_many_channels():
+    bands = {"image": np.zeros((1, 13, 64, 48), np.float32)}
+    for spell in FORMS["labels"], FORMS["probabilities_first"]:
+        assert entry(spell(regions()), spell(regions()), bands)["name"] == "segmentation"
+
+
 def test_a_stray_pixel_of_another_class_is_no_collapse():
     inputs, original = {"image": np.zeros((1, 3, 512, 384), np.float32)}, regions().repeat(8, 1).repeat(8, 2)
     other = original.copy()

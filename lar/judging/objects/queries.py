@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from lar.inputs.names import Meaning
 from lar.judging.clues import Clues
 from lar.judging.objects import layout
 from lar.judging.objects.layout import Layout, Rows
@@ -13,6 +14,7 @@ from lar.judging.pictures import Pictures
 from lar.judging.task import Values
 from lar.tensors import Array
 
+_is_boxes = Meaning("box")
 _LEAST_QUERIES = 5
 _THRESHOLD_OF_SOFTMAX, _THRESHOLD_OF_LOGITS = 0.5, 0.3
 
@@ -43,7 +45,8 @@ class Queries(Layout):
             ):
                 is_last = scores.shape[1] != boxes.shape[1]
                 table = layout.floats(scores.swapaxes(1, 2) if is_last else scores)
-                is_told = layout.is_told(clues)
+                is_regressed = clues.about.ops_behind(box_name)[:1] == ["Sigmoid"] and _is_boxes(box_name)
+                is_told = layout.is_told(clues) or (is_regressed and bool(pictures))
                 if reading := _read_scores(table, clues, is_told, bool(pictures)):
                     found.append((table.shape[2], cls([box_name, name], is_last, *reading)))
         # Some exports give the decoder's hidden states too, which are wider than the logits.
