@@ -188,6 +188,19 @@ def test_a_cluster_has_the_neighbours_of_one_process(cluster):
     )
 
 
+@pytest.mark.parametrize("make", [tagger, embedder], ids=name_of)
+def test_the_padding_has_no_part_in_a_gated_figure(make):
+    make()
+    inputs = dict(np.load("items.npz"))
+    was, now = (
+        unoptimized_session(onnx.load(path)).run(None, inputs)[0][inputs["attention_mask"] == 1]
+        for path in ("model.onnx", "other.onnx")
+    )
+    snr = 10 * np.log10(np.square(now).sum() / np.square(was - now).sum())
+    assert compare(min_snr=0)["compare"]["outputs"][0]["snr_db"] == pytest.approx(snr, abs=1e-3)
+    assert compare()["exit_code"] == 1
+
+
 def test_the_expected_file_is_the_truth():
     regressor(size=0.5)
     x = np.load("items.npz")["x"]

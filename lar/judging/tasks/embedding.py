@@ -11,7 +11,7 @@ from lar import text
 from lar.inputs import names
 from lar.judging.clues import Clues
 from lar.judging.tally import FEW_VALUES
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+from lar.judging.task import Outcome, Sides, Standing, Task, Totals, Values
 from lar.judging.tasks import scores, token_inputs
 from lar.tensors import Array
 
@@ -47,6 +47,21 @@ class Embedding(Task):
 
     def class_axis(self, name: str) -> None:
         return None
+
+    def aligned(self, sides: Sides, *, is_gated: bool) -> tuple[Values, Values]:
+        """Return the outputs, under gates with zeros for the padding's states, which nothing reads."""
+
+        def blanked(value: Any) -> Any:
+            if not is_gated or value.ndim != 3:
+                return value
+            is_real = token_inputs.real_tokens(sides.inputs, value.shape[:2])[..., None]
+            # Pooling multiplies by the mask, which leaves a NaN as it is.
+            return np.where(is_real | ~np.isfinite(value), value, value.dtype.type(0))
+
+        original, other = (
+            {n: blanked(side[n]) for n in self.outputs} for side in (sides.original, sides.other)
+        )
+        return original, other
 
     def measure(self, sides: Sides) -> Iterator[Outcome]:
         pooled = [

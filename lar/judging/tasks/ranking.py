@@ -13,8 +13,8 @@ from lar.judging.clues import Clues
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals
 from lar.judging.tasks import scores, token_inputs
 
-_SWAPS_PER_NOISE = 5
-"""Noise with 0.4% of the scores' variance swaps about 2% of the pairs."""
+_SWAPS_PER_NOISE = 2
+"""Noise with 2.5% of the scores' variance swaps about 5% of the pairs."""
 _TIED = 0.1
 """Two scores are nearly tied within this share of the size of all."""
 
@@ -22,6 +22,7 @@ _TIED = 0.1
 @dataclass(frozen=True)
 class Ranking(Task):
     name = "ranking"
+    default_agreement = 95
 
     @classmethod
     def recognise(cls, clues: Clues) -> Self | None:

@@ -13,7 +13,7 @@ from lar.inputs import names
 from lar.judging.clues import Background, Clues
 from lar.judging.masks import is_float
 from lar.judging.tally import FEW_VALUES
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+from lar.judging.task import Outcome, Sides, Standing, Task, Totals, Values
 from lar.judging.tasks import scores, token_inputs
 from lar.tensors import Array
 
@@ -52,6 +52,15 @@ class Tokens(Task):
                     is_time_first = len(value) != batch == value.shape[1]
                     return cls([name], found[0], is_soft and bool(value.max() > 0), found[1], is_time_first)
         return None
+
+    def aligned(self, sides: Sides, *, is_gated: bool) -> tuple[Values, Values]:
+        """Return the outputs, under gates without the padding's rows, which would thin out the figures."""
+        name = self.outputs[0]
+        original, other = np.asarray(sides.original[name]), np.asarray(sides.other[name])
+        is_real = token_inputs.real_tokens(sides.inputs, original.shape[:2])
+        if not is_gated or self.blank is not None or is_real.all():
+            return sides.original, sides.other
+        return {name: original[is_real][None]}, {name: other[is_real][None]}
 
     def measure(self, sides: Sides) -> Iterator[Outcome]:
         pair = [np.asarray(side[self.outputs[0]]) for side in (sides.original, sides.other)]
