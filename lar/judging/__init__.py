@@ -1,15 +1,22 @@
-"""Whether two values agree: tolerances, gates and the figures that they bound."""
+"""Whether two values agree: tolerances, gates, tasks and the figures that they bound.
 
-from lar.judging.blanks import NO_EVIDENCE, require_evidence
-from lar.judging.clues import Clues
-from lar.judging.evidence import Evidence
-from lar.judging.figures import OutputFigures
-from lar.judging.gates import spell_figure
-from lar.judging.in_run import conclude, conclude_task, error_at, items_of, judge_for, judge_for_trials
-from lar.judging.judge import Items, Judge
-from lar.judging.masks import is_mask
-from lar.judging.result import outputs_table, task_blocks, task_details
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+Its modules are imported on first use, as a check that compares nothing needs few of them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lar.judging.blanks import NO_EVIDENCE, require_evidence
+    from lar.judging.clues import Clues
+    from lar.judging.evidence import Evidence
+    from lar.judging.figures import OutputFigures
+    from lar.judging.gates import spell_figure
+    from lar.judging.in_run import conclude, conclude_task, error_at, items_of, judge_for, judge_for_trials
+    from lar.judging.judge import Items, Judge
+    from lar.judging.masks import is_mask
+    from lar.judging.result import outputs_table, task_blocks, task_details
+    from lar.judging.task import Outcome, Sides, Standing, Task, Totals
 
 __all__ = [
     "NO_EVIDENCE",
@@ -36,3 +43,14 @@ __all__ = [
     "task_blocks",
     "task_details",
 ]
+
+# The light ones first.
+_MODULES = ("gates", "masks", "figures", "evidence", "blanks", "task", "judge", "result", "in_run")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        modules = (vars(importlib.import_module(f"{__name__}.{module}")) for module in _MODULES)
+        return next(members[name] for members in modules if name in members)

@@ -61,11 +61,9 @@ def task_blocks(task: Entry | None) -> list[Block]:
     if task["agreement"] is not None:
         share, low, high = (spell_figure("top1_agreement", v) for v in (task["agreement"], *task["interval"]))
         facts["agreement"] = Figure(task["agreement"], f"{share} ({low} to {high}): {task['summary']}")
-    if task["is_too_little"]:
-        items = text.count(task["items"], "item")
-        facts["data"] = (
-            f"too little: {items} cannot show whether the agreement reaches {100 * task['bound']:g}%"
-        )
+        if task["is_too_little"]:
+            items, bound = text.count(task["items"], "item"), f"{100 * task['bound']:g}%"
+            facts["data"] = f"too little: {items} cannot show for sure whether the agreement reaches {bound}"
     return [Facts(facts)]
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from lar import text
 from lar.judging.clues import Background, Clues
 from lar.results import Block, Table
 from lar.tensors import Array, Value
@@ -56,6 +57,13 @@ class Totals(NamedTuple):
     kept: Sequence[tuple[Array, Array]]
     """A bounded sample of the distinct items' kept values, which does not depend on their order."""
     worst_fault: float = 0.0
+
+    @property
+    def sample(self) -> str:
+        """The size of `kept` in words, such as `512 of 900 items`."""
+        return (f"{len(self.kept):,} of " if len(self.kept) < self.items else "") + text.count(
+            self.items, "item"
+        )
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from lar import Gates
+from lar.judging.by_task import TaskJudge
 from lar.judging.examples import Example
 from lar.judging.judge import Items, Judge
 from lar.judging.masks import is_mask, shared_masks
+from lar.judging.tasks import BUILT_IN
 from lar.tensors import Tolerance
 
 from support import f32
@@ -117,3 +119,13 @@ def test_merged_states_give_the_figures_of_one_judge():
     merged.merge(json.loads(json.dumps(rest.state())))
     assert merged.worst() == pytest.approx(whole.worst())
     assert merged.worst_items == whole.worst_items
+
+
+def test_items_of_a_checkpoint_without_tasks_still_count():
+    old = judged(*[([1, 0], [0, 1])] * 9, min_agreement=90).state()
+    del old["tasks"]
+    judge = Judge(Gates(min_agreement=90), Tolerance(), tasks=TaskJudge(BUILT_IN, named="classification"))
+    judge.merge(old)
+    for name, pair in judge.add_task({}, {"y": (f32([3, 0]), f32([3, 0]))}).items():
+        judge.add(name, *pair)
+    assert (judge.task_entry()["agreement"], judge.passed) == (1, False)

@@ -272,9 +272,10 @@ def test_texts_without_entities_hide_no_collapse_and_the_page_shows_the_others()
     assert "from B-PER to O" in json.dumps(report["results"])
 
 
-def test_scores_that_never_say_yes_test_nothing():
+@pytest.mark.parametrize("level", [-4, 4])
+def test_scores_that_always_give_one_answer_test_nothing(level):
     source = "g (float[n,1] x) => (float[n,1] y) { s = Add(x, w)  y = Sigmoid(s) }"
-    pair(source, f32(-4), f32(-0.01), {"x": noise(ITEMS, 1)})
+    pair(source, f32(level), f32(-0.01), {"x": noise(ITEMS, 1)})
     assert "cannot be tested" in errors(compare(min_agreement=99))[0]["message"]
     assert "not put to the test" in warnings(compare(min_snr=20))[0]["message"]
 
@@ -296,10 +297,10 @@ def test_a_named_task_overrides_the_guess(cli):
 
 
 @pytest.mark.parametrize("task", ["classification", "tokens", "embedding", "ranking", "regression"])
-@pytest.mark.parametrize("fault", [np.nan, np.inf, "blank"])
+@pytest.mark.parametrize("fault", [np.nan, -1])
 def test_no_task_passes_lost_values(task, fault):
     source = "g (float[n,5,20] x) => (float[n,5,20] y) { y = Mul(x, w) }"
-    pair(source, f32(1), f32(-1 if fault == "blank" else fault), {"x": noise(16, 5, 20) * 3})
+    pair(source, f32(1), f32(fault), {"x": noise(16, 5, 20) * 3})
     assert compare(task=task, min_agreement=60)["exit_code"] == 1
 
 

@@ -12,6 +12,7 @@ from lar.inputs import names
 from lar.judging.clues import Clues
 from lar.judging.figures import LEAST_PROBABILITY
 from lar.judging.masks import is_float
+from lar.judging.tally import FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals, in_runs
 from lar.judging.tasks import scores, token_inputs
 from lar.tensors import Array, Value
@@ -87,25 +88,29 @@ class Classification(Task):
         if scored:  # A label follows its scores across a near tie.
             nearly |= np.all([r.nearly for r in scored], 0) & ~np.all([r.same for r in scored], 0)
         loss = np.sum([rows.kl for rows in scored], 0) / scores.KL_PER_FLIP if scored else ~same
-        is_set = all(head["kind"] == "set" for head in self.heads.values())
-        labelled = (
-            np.any([(side > 0).any((1, 2)) for p in pairs.values() for side in p], 0) if is_set else None
-        )
         sums = {"rows": np.ones(same.shape), "same": same, "nearly": nearly, "loss": loss}
         sums = {key: each.sum(1) for key, each in sums.items()}
-        sums["labelled"] = sums["rows"] if labelled is None else labelled
+        if self._says_yes_or_no:
+            answers = np.concatenate([side > 0 for pair in pairs.values() for side in pair], 2)
+            sums |= {"yes": answers.sum((1, 2)), "no": (~answers).sum((1, 2))}
         faults = np.where(same.all(1), 0, 1 + loss.mean(1))
         yield from in_runs(sums, faults, partial(self._exhibit, sides, pairs, found))
 
     def assess(self, totals: Totals) -> Standing:
         rows, same, loss = int(totals.sums["rows"]), int(totals.sums["same"]), totals.sums["loss"]
-        if not totals.sums["labelled"]:
-            return Standing(None, "no item has a score above one half on either side", 0, loss / rows)
+        # A model that always gives one answer would agree as well.
+        if self._says_yes_or_no and not (totals.sums["yes"] and (totals.sums["no"] or rows < FEW_VALUES)):
+            side = "above" if totals.sums["yes"] else "below"
+            return Standing(None, f"every probability is {side} one half, on both sides", 0, loss / rows)
         is_set = any(head["kind"] == "set" and head["axis"] for head in self.heads.values())
         counted = text.count(rows, "item" if rows == totals.items else "row")
         verb, noun = "has" if rows == 1 else "have", "labels" if is_set else "class"
         words = f"{same:,} of {counted} {verb} the same {noun}"
         return Standing(same / rows, words, rows, loss / rows, firm=totals.sums["nearly"] / rows)
+
+    @property
+    def _says_yes_or_no(self) -> bool:
+        return all(head["kind"] == "set" for head in self.heads.values())
 
     def _pair(self, sides: Sides, name: str) -> tuple[Array, Array]:
         """Return both sides' labels or logits, by item, row and class."""

@@ -87,11 +87,8 @@ class Embedding(Task):
         near, (original, other) = min(NEIGHBOURS, count // 4), map(np.stack, zip(*totals.kept, strict=True))
         shares = (_shared_neighbours(original[:, n], other[:, n], near) for n in range(original.shape[1]))
         share, firm = min(shares)
-        among = f"among {text.count(count, 'item')}" + (
-            f" of {totals.items:,}" if count < totals.items else ""
-        )
         staying = f"an item keeps {share * near:.3g} of its {text.count(near, 'nearest neighbour')}"
-        words = f"{among}, {staying}; the least cosine is {least:.4f}"
+        words = f"among {totals.sample}, {staying}; the least cosine is {least:.4f}"
         return Standing(share, words, count, loss, firm=firm, figures=figures | {"neighbours": near})
 
     def _pool(self, sides: Sides, value: Any) -> Array:

@@ -62,8 +62,7 @@ class Ranking(Task):
         is_above = gaps > 0
         keeps = (now[:, None] > now)[is_above]
         is_tied = gaps[is_above] < _TIED * math.sqrt(np.square(was).mean())
-        among = text.count(count, "item") + (f" of {totals.items:,}" if count < totals.items else "")
-        words = f"among {among}, {keeps.sum():,} of {text.count(keeps.size, 'pair')} keep their order"
+        words = f"among {totals.sample}, {keeps.sum():,} of {text.count(keeps.size, 'pair')} keep their order"
         # A shift of all scores swaps none.
         loss = _SWAPS_PER_NOISE * max(0, noise - (totals.sums["error"] / totals.items) ** 2) / was.var()
         return Standing(float(keeps.mean()), words, count, float(loss), firm=float(np.mean(keeps | is_tied)))
