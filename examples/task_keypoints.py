@@ -19,7 +19,7 @@ class Keypoints(Task):
 
     @classmethod
     def recognise(cls, clues: Clues) -> Self | None:
-        maps = [name for name, value in clues.outputs.items() if np.ndim(value) == 4]
+        maps = [name for name, value in clues.outputs.items() if np.asarray(value).ndim == 4]
         is_pose = clues.is_named or clues.about.architecture("ForPoseEstimation")
         return cls(maps[:1], "config.json names a pose model") if maps and is_pose else None
 

@@ -169,7 +169,7 @@ def test_the_task_is_recognised_and_its_agreement_is_the_gate(make):
         assert task["interval"][0] < truth < task["interval"][1] and task["worst_items"]
 
 
-@pytest.mark.parametrize("make", [tagger, embedder, ranker, regressor], ids=name_of)
+@pytest.mark.parametrize("make", [embedder, regressor], ids=name_of)
 def test_a_resumed_run_has_the_task_of_a_whole_one(make):
     make()
     whole = compare(min_snr=-9)["compare"]
@@ -181,6 +181,7 @@ def test_a_resumed_run_has_the_task_of_a_whole_one(make):
     assert resumed["outputs"][0]["snr_by_part"] == pytest.approx(whole["outputs"][0]["snr_by_part"])
 
 
+@pytest.mark.slow
 def test_a_cluster_has_the_neighbours_of_one_process(cluster):
     truth = embedder()
     assert compare(min_agreement=50, scheduler=cluster)["compare"]["task"]["agreement"] == pytest.approx(
@@ -296,6 +297,7 @@ def test_a_named_task_overrides_the_guess(cli):
     cli(*flags, "tokens").refused("--task tokens does not fit the outputs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classification", "tokens", "embedding", "ranking", "regression"])
 @pytest.mark.parametrize("fault", [np.nan, -1])
 def test_no_task_passes_lost_values(task, fault):

@@ -73,7 +73,7 @@ class Classification(Task):
         return self.sure
 
     def class_axis(self, name: str) -> int | None:
-        return self.heads[name]["axis"] or -1  # type: ignore[no-any-return]
+        return self.heads[name]["axis"] or -1
 
     def measure(self, sides: Sides) -> Iterator[Outcome]:
         pairs = {name: self._pair(sides, name) for name in self.outputs}
@@ -154,7 +154,7 @@ class Classification(Task):
 def _compare(kind: str, original: Array, other: Array) -> _Rows:
     shape, width = original.shape[:2], original.shape[2]
     if kind == "label":
-        same = np.asarray(original == other).all(2)
+        same = np.asarray(np.all(original == other, 2))
         return _Rows(same, same, np.zeros(shape))
     if kind == "top":
         return _Rows(
@@ -166,7 +166,7 @@ def _compare(kind: str, original: Array, other: Array) -> _Rows:
     # Each label is a choice between no and yes.
     choices = (np.stack([np.zeros(side.size), side.reshape(-1)], 1) for side in (original, other))
     same, nearly, kl = (each.reshape(original.shape) for each in scores.compare_tops(*choices))
-    return _Rows(same.all(2), nearly.all(2), kl.sum(2))
+    return _Rows(np.asarray(same.all(2)), np.asarray(nearly.all(2)), kl.sum(2))
 
 
 def _read(clues: Clues, name: str, value: Value, array: Array) -> _Head | None:
@@ -265,8 +265,8 @@ def _are_probabilities(clues: Clues, name: str, head: _Head) -> bool:
 def _as_array(value: Value, like: Value = None) -> Array | None:
     """Return a tensor as it is, and ZipMap's rows as a matrix with the columns in the order of `like`."""
     if isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
-        keys = list((like or value)[0])  # type: ignore[index]
-        return np.array([[row.get(key, np.nan) for key in keys] for row in value], np.float32)  # type: ignore[union-attr]
+        keys = list((like or value)[0])
+        return np.array([[row.get(key, np.nan) for key in keys] for row in value], np.float32)
     return value if isinstance(value, np.ndarray) else None
 
 

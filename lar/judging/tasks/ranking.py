@@ -49,7 +49,9 @@ class Ranking(Task):
         for row, (was, now) in enumerate(zip(original, other, strict=True)):
             error = 0 if was == now else now - was
             exhibit = partial(_exhibit, sides, row, was, now)
-            yield Outcome({"error": error, "noise": error**2}, abs(error), exhibit, (was, now))
+            yield Outcome(
+                {"error": error, "noise": error**2}, abs(error), exhibit, (np.asarray(was), np.asarray(now))
+            )
 
     def assess(self, totals: Totals) -> Standing:
         was, now = (

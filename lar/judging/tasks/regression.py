@@ -32,7 +32,7 @@ class _Column(NamedTuple):
     """The power of the noise over that of the scale."""
     label: str
     scale: str
-    count: float
+    cases: float
 
 
 @dataclass(frozen=True)
@@ -94,14 +94,14 @@ class Regression(Task):
             return Standing(None, "the outputs have no finite values", 0, 0)
         worst = max(columns)
         # The logarithm of a ratio of two variances has a variance of about 4 over the count.
-        factor = math.exp(1.96 * math.sqrt(4 / worst.count))
+        factor = math.exp(1.96 * math.sqrt(4 / worst.cases))
         bounds = max(0, 1 - worst.error * factor), max(0, 1 - worst.error / factor)
         words = f"the error of {worst.label} is {100 * math.sqrt(worst.error):.3g}% of its {worst.scale}"
         if not worst.error:
             words = "the values are the same"
         elif len(columns) > 1:
             words += f", the worst of {len(columns):,}"
-        return Standing(max(0, 1 - worst.error), words, worst.count, worst.error, bounds=bounds)
+        return Standing(max(0, 1 - worst.error), words, worst.cases, worst.error, bounds=bounds)
 
     def _width(self, name: str, value: Array) -> int:
         return self.columns[name] if value.shape[-1:] == (self.columns[name],) else 1

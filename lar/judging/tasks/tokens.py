@@ -81,7 +81,11 @@ class Tokens(Task):
             if self.blank is None:
                 # Most tokens have no entity, so they must not hide the loss of those that have.
                 usual = max(set(tags := was.tolist()), key=lambda tag: (tags.count(tag), str(tag)))
-                marks, wrong, is_same = ((was != usual) | (now != usual)).sum(), (~nearly).sum(), same.all()
+                marks, wrong, is_same = (
+                    ((was != usual) | (now != usual)).sum(),
+                    (~nearly).sum(),
+                    bool(same.all()),
+                )
                 exhibit = partial(self._show_tags, sides, row, real, was, now, width)
             else:
                 read = [_decode(side, self.blank) for side in (was, now)]
