@@ -8,7 +8,7 @@ from lar.inputs.names import Meaning
 from lar.judging.clues import Clues
 from lar.judging.masks import is_float
 from lar.judging.pictures import find_pictures
-from lar.judging.tasks.scores import sums_to_one
+from lar.judging.scores import sums_to_one
 from lar.tensors import Array
 
 _LAYERS = ("Conv", "ConvTranspose", "Add", "BatchNormalization", "MatMul", "Gemm", "Einsum", "QLinearConv")

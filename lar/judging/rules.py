@@ -8,8 +8,8 @@ from lar.judging.by_task import TaskJudge
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import FIGURE_OF, holds
 from lar.judging.roles import is_cache
+from lar.judging.scores import KL_PER_FLIP
 from lar.judging.task import Task
-from lar.judging.tasks.scores import KL_PER_FLIP
 from lar.tensors import Tolerance, Value
 
 _LEAST_ALLOWANCE = 1e-30

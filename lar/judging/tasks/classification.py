@@ -9,12 +9,13 @@ import numpy as np
 
 from lar import text
 from lar.inputs import names
+from lar.judging import scores
 from lar.judging.clues import Clues
 from lar.judging.figures import LEAST_PROBABILITY
 from lar.judging.masks import is_float
 from lar.judging.tally import FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals, in_runs
-from lar.judging.tasks import scores, token_inputs
+from lar.judging.tasks import token_inputs
 from lar.tensors import Array, Value
 
 _CLASSIFIERS = ("TreeEnsembleClassifier", "LinearClassifier", "SVMClassifier")

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from lar import text
+from lar.judging import scores
 from lar.judging.clues import Clues
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals
-from lar.judging.tasks import scores, token_inputs
+from lar.judging.tasks import token_inputs
 
 _SWAPS_PER_NOISE = 2
 """Noise with 2.5% of the scores' variance swaps about 5% of the pairs."""

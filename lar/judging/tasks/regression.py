@@ -11,9 +11,9 @@ import numpy as np
 from lar import text
 from lar.judging.clues import Clues
 from lar.judging.masks import shared_masks
+from lar.judging.scores import are_quantities, ends_in_linear_layer, floats_of
 from lar.judging.tally import FAR_SMALLER, FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals, in_runs
-from lar.judging.tasks.scores import are_quantities, ends_in_linear_layer, floats_of
 from lar.judging.tasks.token_inputs import text_of
 from lar.tensors import Array
 

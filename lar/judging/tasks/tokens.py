@@ -10,11 +10,12 @@ import numpy as np
 
 from lar import text
 from lar.inputs import names
+from lar.judging import scores
 from lar.judging.clues import Background, Clues
 from lar.judging.masks import is_float
 from lar.judging.tally import FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals, Values
-from lar.judging.tasks import scores, token_inputs
+from lar.judging.tasks import token_inputs
 from lar.tensors import Array
 
 _MOST_TAGS = 1000
