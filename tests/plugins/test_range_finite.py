@@ -29,10 +29,13 @@ NOISE = "noise = RandomUniformLike(x)"
 def check(body, x=X, **flags):
     """Return the verdict of the range check under --check_all, and the tensor that it blames."""
     used = {name: value for name, value in CONSTANTS.items() if f"{name}," in body or f"{name})" in body}
-    model = save(parse(f"g (float[2,3] x) => (y) {{ {body} }}", **used))
+    return verdict_on(parse(f"g (float[2,3] x) => (y) {{ {body} }}", **used), x, **flags)
+
+
+def verdict_on(model, x, **flags):
     others = ["compare", "batch", "dims", "repeatability", "checker"]
     given = {} if x is None else {"input": {"x": x}}
-    report = lar.run(model, check_all=True, no_plugin=others, iter=1, quiet=True, **given, **flags)
+    report = lar.run(save(model), check_all=True, no_plugin=others, iter=2, quiet=True, **given, **flags)
     (row,) = (row for row in report["checks"] if row["name"] == "range")
     return row["verdict"], next((f["tensor"] for f in errors(report) if f["check"] == "range"), None)
 
@@ -44,6 +47,8 @@ SOUND = {
     "a suppressed token": "y = Add(x, bias)",
     "two masks of the least number": "m = Where(keep, zero, least) both = Add(m, m) y = Add(x, both)",
     "the logarithm of a mask": "m = Cast<to=1>(keep) l = Log(m) y = Add(x, l)",
+    "a computed infinity": "l = Log(zero) y = Where(keep, x, l)",
+    "one overflow that wins": "e = Mul(x, gain) y = ArgMax<axis=1>(e)",
     "a discarded logarithm": "l = Log(x) c = Greater(x, zero) y = Where(c, l, x)",
     "a clamped logarithm": "l = Log(x) y = Max(l, one)",
     "a discarded NaN": "d = Sub(x, one) r = Sqrt(d) c = Less(x, one) y = Where(c, x, r)",
@@ -61,6 +66,7 @@ BROKEN = {
     "a logarithm of zero": ("y = Log(x)", "y"),
     "NaN in an ArgMax": ("n = Sub(zero, huge) d = Add(x, n) r = Sqrt(d) y = ArgMax<axis=1>(r)", "r"),
     "infinities that cancel": ("s = Add(x, huge) e = Exp(s) d = Sub(e, e) y = ArgMax<axis=1>(d)", "e"),
+    "overflows that tie": ("e = Mul(x, huge) y = ArgMax<axis=1>(e)", "e"),
     "NaN in a comparison": ("d = Sub(x, one) r = Sqrt(d) y = Greater(r, one)", "r"),
     "NaN in a Relu": ("d = Sub(x, one) r = Sqrt(d) a = Relu(r) y = Cast<to=9>(a)", "r"),
     "NaN in a ReduceMax": ("d = Sub(x, one) r = Sqrt(d) y = ReduceMax(r)", "r"),
@@ -96,3 +102,20 @@ def test_the_users_own_limit_is_the_one_that_runs():
 
 def test_a_tensor_can_be_left_out():
     assert check("y = Log(x)", range_ignore="^y$") == ("passed", None)
+
+
+def test_its_case_shows_it(cli):
+    assert check("a = Log(x) y = Neg(a)", repro="case") == ("failed", "a")
+    assert "failed: a" in cli("case", "--range", "inf", "--range_harmful").out
+
+
+def test_a_square_may_overflow_within_a_layer_norm_alone():
+    norm = """p = Pow(d, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, w) s = Sqrt(e) q = Div(d, s)
+        g = Mul(q, w) y = Add(g, w)"""
+    for centring, verdict in (
+        ("m = ReduceMean<axes=[-1]>(x) d = Sub(x, m)", "passed"),
+        ("d = Abs(x)", "failed"),
+    ):
+        source = f"g (float16[2,3] x) => (y) {{ {centring} {norm} }}"
+        model = parse(source, opset=17, two=np.float16(2), w=np.float16([1]))
+        assert verdict_on(model, np.float16(X * 70))[0] == verdict

@@ -1,5 +1,6 @@
 """float16 as it is stored, in checks and under --strict_float16, held to onnx's reference evaluator and to a device that computes in float16."""
 
+import math
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -205,6 +206,15 @@ def test_a_layer_norm_overflows_where_nothing_is_fused():
     assert run(half, **flags, compare="unoptimized")["exit_code"] == 0
     assert run(wide, **flags, compare=half, opt_level="none")["exit_code"] == 1
     assert run(wide, **flags, compare=half, strict_float16=True)["exit_code"] == 1
+
+
+def test_the_end_of_a_gelu_keeps_its_digits():
+    source = "g (float16[2] x) => (float16[2] y) { e = Erf(x) s = Add(e, one) y = Mul(x, s) }"
+    x = np.float16([-3, 1])
+    np.save("y.npy", np.float16([value * (1 + math.erf(value)) for value in x.tolist()]))
+    flags = {"input": {"x": x}, "expect": "y.npy", "atol": 1e-6, "rtol": 1e-2}
+    model = parse(source, one=np.float16(1))
+    assert [run(model, strict_float16=on, **flags)["exit_code"] for on in (False, True)] == [0, 1]
 
 
 def test_a_closed_model_is_a_gap():

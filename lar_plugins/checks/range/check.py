@@ -11,8 +11,9 @@ from lar.judging import computed_on
 from lar.judging.keys import TENSOR_REMARKS
 from lar.tensors import Value
 from lar_plugins.checks.range import failure
+from lar_plugins.checks.range.effects import Effect
 from lar_plugins.checks.range.extent import Extent
-from lar_plugins.checks.range.harm import Clamping, Effect
+from lar_plugins.checks.range.harm import Clamping
 from lar_plugins.checks.range.origins import Spread
 from lar_plugins.checks.range.outputs import OutputCheck
 from lar_plugins.checks.range.result import CHECK, TITLE, describe

@@ -9,8 +9,8 @@ from typing import Any
 from lar import Finding, Iteration, ReproCase, Run, text
 from lar.graph import PHASE, SERVES, Alarm, Node, Tensor, modules, read_stored
 from lar.tensors import Value
+from lar_plugins.checks.range.effects import Effect
 from lar_plugins.checks.range.extent import Extent, describe_limit, float_arrays_in
-from lar_plugins.checks.range.harm import Effect
 from lar_plugins.checks.range.origins import Spread, identify, sources, users_node
 from lar_plugins.checks.range.probes import Offence, find_offence
 from lar_plugins.checks.range.result import CHECK, ORIGINS_SHOWN, describe_maker

@@ -12,8 +12,8 @@ from lar.tensors import Value
 from lar_plugins.checks.range import failure, intent
 from lar_plugins.checks.range.check import RangeCheck, Reported
 from lar_plugins.checks.range.domain import suiting_inputs
+from lar_plugins.checks.range.effects import Effect
 from lar_plugins.checks.range.extent import Extent, arrays_in
-from lar_plugins.checks.range.harm import Effect
 from lar_plugins.checks.range.origins import Spread
 from lar_plugins.checks.range.result import CHECK
 

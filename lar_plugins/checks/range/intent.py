@@ -8,9 +8,10 @@ import numpy as np
 from lar.experiment.searches import reachable
 from lar.graph import Node, Tensor, read_stored
 from lar.graph.strict import COPYING_OPS
+from lar.inputs import names
 from lar.tensors import Value
+from lar_plugins.checks.range.effects import Effect
 from lar_plugins.checks.range.extent import Extent, float_arrays_in
-from lar_plugins.checks.range.harm import Effect
 from lar_plugins.checks.range.origins import Spread, sources
 
 PARTIAL_OPS = frozenset(("Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Reciprocal", "Sqrt"))
@@ -30,8 +31,10 @@ def is_mask(origin: Tensor, extents: Mapping[Tensor, Extent], inputs: Mapping[st
     if node is None:
         return high <= 0 and all(map(_is_fill, float_arrays_in(inputs.get(origin.key))))
     given = [tensor for tensor in sources(node) if tensor.is_float]
+    if given and all(tensor.stored_shape in ((), (1,)) for tensor in given) and len(given) == len(node.needs):
+        return True
     if node.op_type == "Log":
-        return high == 0 and all(map(_is_made_of_integers, given))
+        return high == 0 and all(map(_holds_switches, given))
     if node.op_type == "ConstantOfShape" or (
         node.op_type in _FILLING_OPS and any(map(is_stored_mask, given))
     ):
@@ -89,11 +92,16 @@ def _is_fill(values: np.ndarray) -> bool:
     return bool(((values == 0) | (values == 1) | np.isinf(values)).all())
 
 
-def _is_made_of_integers(tensor: Tensor) -> bool:
-    node = tensor.producer
-    while node and node.op_type in COPYING_OPS and node.inputs and node.inputs[0]:
-        node = node.inputs[0].producer
-    return bool(node and node.op_type == "Cast" and node.inputs[0] and not node.inputs[0].is_float)
+def _holds_switches(tensor: Tensor) -> bool:
+    """Return whether a float tensor is a copy of integers, or of an input that is called a mask."""
+    while (
+        (node := tensor.producer)
+        and node.op_type in (*COPYING_OPS, "Cast")
+        and node.inputs
+        and node.inputs[0]
+    ):
+        tensor = node.inputs[0]
+    return not tensor.is_float or (tensor.kind == "input" and names.is_mask(tensor.name))
 
 
 def _extent(tensor: Tensor, extents: Mapping[Tensor, Extent]) -> Extent:

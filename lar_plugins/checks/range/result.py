@@ -8,8 +8,8 @@ from lar import Finding, Result, Verdict, text
 from lar.graph.modules import placed, remark
 from lar.judging import computed_on
 from lar.results import Block, Chart, Column, Coverage, Series, Table
+from lar_plugins.checks.range.effects import Effect
 from lar_plugins.checks.range.extent import FLOAT16_MAX, describe_limit
-from lar_plugins.checks.range.harm import Effect
 
 CHECK, TITLE = "range", "Range"
 LARGEST_SHOWN, ORIGINS_SHOWN, NAMES_SHOWN = 3, 5, 3

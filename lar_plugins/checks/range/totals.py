@@ -11,8 +11,8 @@ from lar.inputs import names
 from lar.judging import computed_on
 from lar.judging.keys import TensorRemark
 from lar.tensors import Value
+from lar_plugins.checks.range.effects import Effect
 from lar_plugins.checks.range.extent import Extent
-from lar_plugins.checks.range.harm import Effect
 from lar_plugins.checks.range.origins import Spread, identify, unconverted
 from lar_plugins.checks.range.scan import RangeScan
 

@@ -11,8 +11,12 @@ from lar.graph.instrument import seed_random_nodes
 from lar.tensors import DTYPES, Array, Value
 from lar_plugins.checks.range.extent import float_arrays_in, is_half
 
-SETTINGS = ("nan_share", "nan_noise", "to_one")
-"""NaN becomes this share of the bound, plus noise of this size. With `to_one`, each offender becomes 1."""
+SETTINGS = ("nan_share", "noise", "to_one")
+"""NaN becomes this share of the bound, plus noise of this size. With `to_one`, each offender becomes 1.
+
+Any noise also spreads the elements at the upper bound a little, so that they no longer tie.
+"""
+TIE_SPREAD = 0.02
 
 Clamped = Callable[..., dict[str, Value]]
 """Takes the tensors to clamp and any settings by keyword, and returns the outputs for the inputs at hand."""
@@ -93,9 +97,11 @@ def _clamp(limit: float, ops: Builder, tensor: Tensor, value: Ref, settings: Map
 
     # Unlike IsNaN, a comparison has a kernel for every opset and provider.
     is_number = ops("Or", ops("Less", given, high), ops("Greater", given, low))
-    share, size = (ops.cast(settings[name], wide) for name in ("nan_share", "nan_noise"))
-    noise = ops("Mul", ops("RandomUniformLike", given, low=-1.0, high=1.0, seed=1.0), size)
-    for_nan = ops("Add", ops("Mul", share, high), noise)
-    clamped = ops("Where", is_number, ops("Max", ops("Min", given, high), low), for_nan)
+    share, size = (ops.cast(settings[name], wide) for name in ("nan_share", "noise"))
+    draws = ops("RandomUniformLike", given, low=-1.0, high=1.0, seed=1.0)
+    for_nan = ops("Add", ops("Mul", share, high), ops("Mul", draws, size))
+    spread = ops("Mul", ops("Abs", draws), ops("Min", size, ops.constant(TIE_SPREAD, wide)))
+    top = ops("Where", ops("Less", given, high), high, ops("Sub", high, ops("Mul", spread, high)))
+    clamped = ops("Where", is_number, ops("Max", ops("Min", given, top), low), for_nan)
     stays = ops("Or", ops("Less", ops("Abs", given), high), ops("Not", ops.cast(settings["to_one"], "bool")))
     return ops.cast(ops("Where", stays, clamped, ops.constant(1, wide)), value.dtype)
