@@ -2,73 +2,87 @@
 
 A LayerNorm's kernel works in float32 inside. So a square of over 65504, or an epsilon that float16 cannot
 hold, does no harm there. A spelled-out RMSNorm is another matter: WebGPU runs its nodes one by one, and gives
-zeros. A factor after a Conv goes into its weights, which may then overflow.
+zeros. A factor after a Conv goes into its weights, which may then overflow. In a Gelu, 1 + erf keeps
+the digits that it would lose if it were stored.
 """
 
-from __future__ import annotations
+import math
+from collections import defaultdict
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import onnx
 
-if TYPE_CHECKING:
-    from lar.graph.structure import Node
+from lar.graph.normalize import all_graphs
 
-_FROM_THE_SQUARE = ("Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add")
+Node = onnx.NodeProto
+
+_FROM_THE_SQUARE = ["Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add"]
 
 
-def fused_away(nodes: Iterable[Node]) -> set[str]:
+def fused_away(model: onnx.ModelProto) -> set[str]:
     """Return the keys of the tensors that the nodes of such a kernel hand to each other."""
-    groups = (_GROUPS[node.op_type](node) for node in nodes if node.op_type in _GROUPS)
-    return {node.outputs[0].key for group in groups for node in group[:-1]}
+    wiring, keys = _Wiring(model.graph), set[str]()
+    finders = {"Conv": _scaled_conv_at, "Erf": _gelu_at, "Tanh": _gelu_at, "Pow": _layer_norm_at}
+    for node in (node for node in wiring.makers.values() if node.op_type in finders):
+        group = finders[node.op_type](wiring, node)
+        names, inner = {member.name for member in group}, {member.output[0] for member in group[:-1]}
+        is_closed = all(reader.name in names for key in inner for reader in wiring.readers[key])
+        if is_closed and inner.isdisjoint(wiring.outputs):
+            keys |= inner
+    return keys
 
 
-def _scaled_conv_at(conv: Node) -> list[Node]:
-    """Return a Conv, and the node after it if that can be folded into its weights."""
-    made = conv.outputs[0]
-    if len(made.consumers) != 1 or made in conv.scope.outputs:
-        return []
-    (scale,) = made.consumers
-    is_fixed = all(tensor and tensor.is_fixed for tensor in (*conv.inputs[1:], *scale.inputs[1:]))
-    return [conv, scale] if is_fixed and scale.op_type in ("BatchNormalization", "Mul") else []
+class _Wiring:
+    """Which nodes make and read each tensor of a normalised model, in all its scopes."""
+
+    def __init__(self, main: onnx.GraphProto) -> None:
+        scopes = list(all_graphs(main))
+        self.outputs = {info.name for scope in scopes for info in scope.output}
+        self.sizes = {stored.name: math.prod(stored.dims) for scope in scopes for stored in scope.initializer}
+        """The number of elements of each weight and constant."""
+        self.makers: dict[str, Node] = {}
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        for node in (node for scope in scopes for node in scope.node if node.output):
+            self.makers[node.output[0]] = node
+            for key in set(node.input):
+                self.readers[key].append(node)
+            if node.op_type == "Constant" and node.attribute:
+                self.sizes[node.output[0]] = math.prod(node.attribute[0].t.dims)
+
+    def chain_from(self, node: Node, most: int) -> list[Node]:
+        """Return a node and those after it, for as long as each result has only one reader."""
+        chain = [node]
+        while len(chain) < most and len(readers := self.readers[chain[-1].output[0]]) == 1:
+            chain += readers
+        return chain
+
+    def maker(self, node: Node, position: int, op_type: str) -> Node | None:
+        """Return the node that computes one of a node's inputs, if it is of this type."""
+        maker = self.makers.get(node.input[position]) if position < len(node.input) else None
+        return maker if maker and maker.op_type == op_type else None
 
 
-def _gelu_at(curve: Node) -> list[Node]:
-    """Return the end of a Gelu, where 1 + erf would lose all its digits, if this node begins one."""
-    chain = _chain_from(curve, 3)
-    if [node.op_type for node in chain[1:]] != ["Add", "Mul"]:
-        return []
-    is_raised_by_one = any(tensor and tensor.stored_shape in ((), (1,)) for tensor in chain[1].inputs)
-    return chain if is_raised_by_one else []
+# Each returns the nodes of the kernel that this node is in, with the last at the end, or else none.
 
 
-def _layer_norm_at(square: Node) -> list[Node]:
-    """Return the nodes of the LayerNorm that this Pow is in, with the last at the end, or else none."""
-    chain = _chain_from(square, len(_FROM_THE_SQUARE))
-    if tuple(node.op_type for node in chain) != _FROM_THE_SQUARE:
+def _scaled_conv_at(wiring: _Wiring, conv: Node) -> list[Node]:
+    chain = wiring.chain_from(conv, 2)
+    is_fixed = all(key in wiring.sizes for node in chain for key in node.input[1:] if key)
+    return chain if is_fixed and chain[-1].op_type in ("BatchNormalization", "Mul") else []
+
+
+def _gelu_at(wiring: _Wiring, curve: Node) -> list[Node]:
+    chain = wiring.chain_from(curve, 3)
+    is_gelu = [node.op_type for node in chain[1:]] == ["Add", "Mul"]
+    return chain if is_gelu and 1 in map(wiring.sizes.get, chain[1].input) else []
+
+
+def _layer_norm_at(wiring: _Wiring, square: Node) -> list[Node]:
+    chain = wiring.chain_from(square, len(_FROM_THE_SQUARE))
+    if [node.op_type for node in chain] != _FROM_THE_SQUARE:
         return []
     # Some exporters subtract the mean twice: once for the variance, and once for the quotient.
-    differences = [_maker(square, 0, "Sub"), _maker(chain[_FROM_THE_SQUARE.index("Div")], 0, "Sub")]
-    mean = differences[0] and _maker(differences[0], 1, "ReduceMean")
-    if not (mean and all(sub and sub.inputs == [mean.inputs[0], mean.outputs[0]] for sub in differences)):
+    first, second = (wiring.maker(node, 0, "Sub") for node in (square, chain[_FROM_THE_SQUARE.index("Div")]))
+    if not (first and second and (mean := wiring.maker(first, 1, "ReduceMean"))):
         return []
-    norm = [mean, *filter(None, differences), *chain]
-    inner = [node.outputs[0] for node in norm[:-1]]
-    is_closed = all(reader in norm for tensor in inner for reader in tensor.consumers)
-    return norm if is_closed and not set(inner).intersection(square.scope.outputs) else []
-
-
-def _chain_from(node: Node, most: int) -> list[Node]:
-    """Return a node and those after it, for as long as each result has only one reader."""
-    chain = [node]
-    while len(chain) < most and chain[-1].outputs and len(readers := chain[-1].outputs[0].consumers) == 1:
-        chain += readers
-    return chain
-
-
-def _maker(node: Node, position: int, op_type: str) -> Node | None:
-    """Return the node that computes one of a node's inputs, if it is of this type."""
-    tensor = node.inputs[position]
-    return tensor.producer if tensor and tensor.producer and tensor.producer.op_type == op_type else None
-
-
-_GROUPS = {"Conv": _scaled_conv_at, "Erf": _gelu_at, "Tanh": _gelu_at, "Pow": _layer_norm_at}
+    is_centred = list(first.input) == list(second.input) == [*mean.input[:1], mean.output[0]]
+    return [mean, first, second, *chain] if is_centred else []

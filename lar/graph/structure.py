@@ -306,9 +306,9 @@ class Graph:
     @cached_property
     def never_stored(self) -> set[str]:
         """The keys of the float16 tensors that stay within a kernel when a device runs the model."""
-        if self.engine.strict_float16 or not self._is_deployed_optimized:
+        if self.engine.strict_float16 or not (self._is_deployed_optimized and self.unrounded):
             return set()
-        return self.unrounded & fused_away(self.nodes)
+        return self.unrounded & fused_away(self.proto)
 
     @cached_property
     def _modules(self) -> dict[Node, ModuleInfo]:

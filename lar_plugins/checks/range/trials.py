@@ -66,13 +66,13 @@ def without_masked(trial: Clamped, masks: Collection[Tensor]) -> tuple[Clamped, 
     plain, holes = trial(()), dict[str, Array]()
     for name, lifted in trial(masks, to_one=1).items() if count_not_finite(plain.values()) else ():
         value = plain[name]
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.shape == np.shape(lifted):
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and _has_shape(lifted, value.shape):
             masked = np.isinf(value) & np.isfinite(np.asarray(lifted))
             if masked.any() and not masked.all():
                 holes[name] = masked
 
     def filled(outputs: dict[str, Value]) -> dict[str, Value]:
-        fitting = (name for name in holes if np.shape(outputs[name]) == holes[name].shape)
+        fitting = (name for name in holes if _has_shape(outputs[name], holes[name].shape))
         return outputs | {name: np.where(holes[name], 0, np.asarray(outputs[name])) for name in fitting}
 
     plain = filled(plain)
@@ -86,6 +86,10 @@ def without_masked(trial: Clamped, masks: Collection[Tensor]) -> tuple[Clamped, 
 def count_not_finite(values: Iterable[Value]) -> int:
     arrays = (array for value in values for array in float_arrays_in(value))
     return sum(array.size - int(np.count_nonzero(np.isfinite(array))) for array in arrays)
+
+
+def _has_shape(value: Value, shape: tuple[int, ...]) -> bool:
+    return isinstance(value, np.ndarray) and value.shape == shape
 
 
 def _clamp(limit: float, ops: Builder, tensor: Tensor, value: Ref, settings: Mapping[str, Ref]) -> Ref:
