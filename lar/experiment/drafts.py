@@ -7,7 +7,7 @@ data folder, or absolute.
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,15 @@ import onnx
 import onnx.version_converter
 
 from lar.engine import Source
-from lar.errors import ModelError
+from lar.engine.settings import on_cpu
+from lar.errors import EngineError, ModelError
 from lar.files import writing
 from lar.graph import Graph, Tensor, read_stored
 from lar.graph.load import parse_skeleton
 from lar.graph.normalize import Labels, all_graphs, stored_tensors, weights
 from lar.graph.save import ALIGNMENT, save_with_weights
 from lar.onnxfile.skeleton import MIN_BYTES
-from lar.tensors import DTYPES, Array
+from lar.tensors import DTYPES, Array, Value
 
 MAX_INLINE_BYTES = 2 * 10**9
 """A protobuf message ends at 2 GiB, and the nodes need some of that."""
@@ -34,6 +35,10 @@ class WeightStore:
 
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
+
+    def scratch(self, name: str) -> Path:
+        """Return the path for another file that lasts as long as the store."""
+        return self._path.with_name(f"{self._path.name}.{name}")
 
     def add(self, name: str, values: Array) -> onnx.TensorProto:
         """Return an initializer with these values."""
@@ -102,7 +107,31 @@ def with_opset(graph: Graph, opset: int) -> Graph:
 
 
 def source_of(draft: onnx.ModelProto, graph: Graph) -> Source:
-    """Return a normalised draft as the engine takes it, which is with one folder above all its data."""
+    """Return a normalised draft as the engine takes it."""
+    model, folder = _under_one_folder(draft, graph)
+    return Graph(model, Labels(), folder, graph.engine).timed_source()
+
+
+def as_graph(draft: onnx.ModelProto, graph: Graph) -> Graph:
+    """Return the graph of a draft, whose nodes and tensors keep the names that they have in `graph`."""
+    model, folder = _under_one_folder(draft, graph)
+    revised = graph.revised(model)
+    revised.data_folder = folder
+    return revised
+
+
+def evaluate(part: onnx.ModelProto, graph: Graph, inputs: Mapping[str, Value]) -> Sequence[Value] | None:
+    """Return what some of a graph's nodes give on the CPU, or None if the engine cannot run them alone."""
+    try:
+        return on_cpu(graph.engine).open(source_of(part, graph), optimize=False).inference()(inputs)
+    except EngineError:
+        if graph.engine.is_cancelled:
+            raise
+        return None
+
+
+def _under_one_folder(draft: onnx.ModelProto, graph: Graph) -> tuple[onnx.ModelProto, Path | None]:
+    """Return a copy whose locations start at one folder above all its data, and that folder."""
     model = onnx.ModelProto()
     model.CopyFrom(draft)
     entries = anchor(model.graph, graph)
@@ -112,7 +141,7 @@ def source_of(draft: onnx.ModelProto, graph: Graph) -> Source:
     folder = Path(os.path.commonpath([file.parent for file in files])) if files else None
     for entry in entries:
         entry.value = os.path.relpath(entry.value, folder)
-    return Graph(model, Labels(), folder, graph.engine).source()
+    return model, folder
 
 
 def save_draft(draft: onnx.ModelProto, graph: Graph, path: Path, *, is_apart: bool) -> list[Path]:

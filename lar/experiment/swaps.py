@@ -1,6 +1,6 @@
 """Other ways to compute some of a graph's tensors, and putting them into the graph."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -52,10 +52,10 @@ Selection = Mapping[ModelPart, int]
 """For each part that is to be replaced, the index of the replacement."""
 
 
-def group_by_shared(items: Sequence[T], weights_of: Callable[[T], Iterable[Tensor]]) -> list[list[T]]:
+def group_by_shared(items: Sequence[T], weights_of: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
     """Join those that share a weight, as that shrinks only when all of them are converted."""
     group_of = {item: [item] for item in items}
-    first_reader: dict[Tensor, T] = {}
+    first_reader: dict[Hashable, T] = {}
     for item in items:
         for weight in weights_of(item):
             group, own = group_of[first_reader.setdefault(weight, item)], group_of[item]

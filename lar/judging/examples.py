@@ -31,6 +31,8 @@ class Example(NamedTuple):
     truth: Mapping[str, Value]
     """The outputs that other models are held to. Those of a language model are its logits."""
     items: int = 1
+    iteration: int | None = None
+    """The iteration that had these inputs, if one had."""
 
 
 class ExamplePool:
@@ -51,7 +53,7 @@ class ExamplePool:
             inputs = {name: _copy(value) for name, value in due.inputs.items()}
             for window in model.windows(inputs):
                 if self._draw(run, window, count := items if window is inputs else 1):
-                    self._keep(Example(*model.trial(window, due.outputs), count))
+                    self._keep(Example(*model.trial(window, due.outputs), count, due.index))
 
     def add_text(self, run: Run) -> None:
         """Take in the windows of a text that is given beside the prompts of a generation."""
@@ -90,11 +92,11 @@ def count_items(examples: Sequence[Example]) -> int:
     return sum(example.items for example in examples)
 
 
-def for_searching(model: Model, examples: Sequence[Example]) -> Sequence[Example]:
-    """Return as many of the first examples as a search judges its choices on."""
+def for_searching(model: Model, examples: Sequence[Example], times: int = 1) -> Sequence[Example]:
+    """Return as many of the first examples as a search judges its choices on, or `times` as many."""
     if model.is_stepped:
-        return _first(examples, SEARCH_TOKENS, _count_tokens)
-    return _first(examples, SEARCH_ITEMS, lambda example: example.items)
+        return _first(examples, times * SEARCH_TOKENS, _count_tokens)
+    return _first(examples, times * SEARCH_ITEMS, lambda example: example.items)
 
 
 def for_ranking(model: Model, examples: Sequence[Example]) -> Sequence[Example]:

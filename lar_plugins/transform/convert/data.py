@@ -1,28 +1,58 @@
 """What a conversion is measured on, and by which bounds."""
 
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lar import Finding, Run, UsageError, text
 from lar.judging import Judge
+from lar.judging.blanks import require_evidence
+from lar.judging.evidence import Evidence
 from lar.judging.examples import MAX_BYTES, Example, ExamplePool, count_items, for_searching
 from lar.judging.gates import spell_gates
-from lar.judging.roles import are_all_scores
+from lar.judging.in_run import items_of, judge_for_trials
+from lar.judging.judge import Items
+from lar.judging.tasks.regression import Regression
 from lar_plugins.transform.convert.kind import ConversionKind
 from lar_plugins.transform.convert.result import CHECK
 
+FITTED_TIMES = 4
+"""Weights are fitted to at most so many times as much data as choices are judged on."""
 
-def divide(run: Run, pool: ExamplePool) -> tuple[Sequence[Example], Sequence[Example]]:
-    """Return the examples for the search, and those held back. Warn of what they cannot show."""
+
+class Division(NamedTuple):
+    """What each example is used for."""
+
+    searched: Sequence[Example]
+    fitted: Sequence[Example]
+    folds: Sequence[Sequence[Example]]
+    """The examples that are held back."""
+
+
+def divide(run: Run, pool: ExamplePool, rules: Judge, *, fits: bool) -> Division:
+    """Share out the examples, and warn of what they cannot show. With `fits`, some are for fitting weights."""
     examples, share = pool.shuffled(), run.flags["convert_hold_back"] / 100
     held_back = min(max(1, round(share * len(examples))), len(examples) - 1) if share else 0
-    searched = for_searching(run.model, examples[: len(examples) - held_back]) if share else examples
+    usable = examples[: len(examples) - held_back]
+    most = -(-len(usable) // 2) if fits else len(usable)
+    searched = for_searching(run.model, usable[:most]) if share else usable[:most]
+    fitted = for_searching(run.model, usable[len(searched) :], FITTED_TIMES) if fits else []
+    rest = examples[len(searched) + len(fitted) :]
+    # Items without objects, or too few to rank, can neither pass a model nor fail it.
+    halves = [rest[: len(rest) // 2], rest[len(rest) // 2 :]]
+    folds = next((each for each in (halves, [rest]) if all(_can_test(rules, fold) for fold in each)), [])
+    if not (share and folds and _can_test(rules, searched)):
+        searched, folds = [*searched, *rest], []
+        if not _can_test(rules, searched):
+            searched, fitted = examples, []
     if are_generated(run):
         advice = "give real ones with --input, --feed or --text"
         run.warn_of_gap(CHECK, f"the inputs are generated, so they prove little of a conversion: {advice}")
-    elif len(examples) == 1 and share:
-        message = "one batch of inputs leaves nothing to hold back, so the result may fit only that batch"
+    elif share and not folds:
+        data = "one batch of inputs leaves" if len(examples) == 1 else "so little data leaves"
+        message = f"{data} nothing to hold back, so the result may fit only these inputs"
         run.add_finding(Finding(CHECK, "warning", message))
     if run.inputs.carried:
         unseen = "so errors that build up from step to step are not seen"
@@ -31,7 +61,37 @@ def divide(run: Run, pool: ExamplePool) -> tuple[Sequence[Example], Sequence[Exa
         sample = f"a sample of {kept:,} of {text.count(pool.items_seen, 'item')}"
         limit = f"as it holds at most {text.size(MAX_BYTES)} of them"
         run.warn_of_gap(CHECK, f"--convert uses {sample}, {limit}")
-    return searched, examples[len(searched) :]
+    return Division(searched, fitted, folds)
+
+
+def places_of(run: Run, examples: Sequence[Example]) -> list[Items]:
+    """Return the words that lead the user to each example, or nothing if they are windows of a text."""
+    numbers = [example.iteration for example in examples if example.iteration is not None]
+    return [items_of(run, number) for number in numbers] if len(numbers) == len(examples) else []
+
+
+def _can_test(rules: Judge, examples: Sequence[Example]) -> bool:
+    """Return whether these examples give the task an agreement at all."""
+    truths = iter(examples)
+    task = rules.after(lambda _: next(truths).truth, examples).task_entry() if rules.task else None
+    return bool(examples) and not (task and task["agreement"] is None)
+
+
+def lacks_evidence(run: Run, rules: Judge, examples: Sequence[Example]) -> bool:
+    """Fail the run, and return True, if a broken model could pass on these examples."""
+    evidence = Evidence()
+    for example in examples:
+        evidence.add_all({name: example.truth[name] for name in rules.judged(example.truth)})
+    if not require_evidence(run, CHECK, evidence):
+        return True
+    if _can_test(rules, examples):
+        return False
+    truths = iter(examples)
+    task = rules.after(lambda _: next(truths).truth, examples).task_entry() or {}
+    message = f"no model can be verified at the task {task['name']}: {task['summary']}"
+    advice = "Give real data that the model responds to, with --feed or --input."
+    run.add_finding(Finding(CHECK, "error", message, details=[advice]))
+    return True
 
 
 def are_generated(run: Run) -> bool:
@@ -40,15 +100,30 @@ def are_generated(run: Run) -> bool:
 
 
 def choose_rules(run: Run, kind: type[ConversionKind], example: Example) -> Judge:
-    """Return a judge with the bounds, once it is sure that they can tell models apart."""
-    gates = run.gates
-    if not gates.bounds:
-        bounds = kind.default_bounds_for_scores if are_all_scores(example.truth) else kind.default_bounds
-        gates = gates._replace(**bounds)  # type: ignore[arg-type]
-        default = " ".join(spell_gates(bounds))
-        run.note(f"no bound was given, so --convert {run.flags['convert']} takes its default, {default}")
-    rules = Judge(gates, run.tolerance, is_symmetric=True)
-    again = rules.after(run.model.trial_outputs, [example])
+    """Return a judge with the task and the bounds."""
+    rules = judge_for_trials(run, example)
+    if rules.gates.bounds:
+        return rules
+    task, bounds = rules.task, dict[str, float]()
+    if run.model.is_stepped:  # Rounding changes many of a text's top tokens, which are near ties.
+        rules.gates = rules.gates._replace(**kind.default_bounds_for_scores)  # type: ignore[arg-type]
+    else:
+        if task:
+            bounds["min_agreement"] = 100 - kind.slack * (100 - task.default_agreement)
+            bounds |= kind.default_bounds_for_scores if task.has_classes else {}
+            bounds |= kind.default_bounds if isinstance(task, Regression) else {}
+        rules = rules.with_defaults(bounds, kind.default_bounds)
+    whose = f"its default for {task.name}" if task and task.is_sure else "its default"
+    default = " ".join(spell_gates(rules.gates.bounds))
+    run.note(f"no bound was given, so --convert {run.flags['convert']} takes {whose}, {default}")
+    return rules
+
+
+def refuse_blind_rules(run: Run, rules: Judge, examples: Sequence[Example]) -> None:
+    """Refuse bounds that cannot tell models apart, or that the model misses against itself."""
+    gates, rest = rules.gates, examples[1:]
+    outputs = itertools.chain([run.model.trial_outputs(examples[0].inputs)], (each.truth for each in rest))
+    again = rules.after(lambda _: next(outputs), examples[:1] if _can_test(rules, examples[:1]) else examples)
     if not any(figures.discrepancy.elements for figures in again.totals.values()):
         cause = "--compare_ignore leaves no output" if gates.ignore else "the outputs have no elements"
         raise UsageError(f"--convert has nothing to measure: {cause}")

@@ -2,22 +2,28 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Container, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
 
 import onnx
 
 from lar import GraphModel, Run, UsageError
 from lar.experiment.drafts import WeightStore
-from lar.graph import Node, Tensor
+from lar.graph import Graph, Tensor
 from lar.judging import Judge
 from lar.judging.examples import Example
 from lar.models.base import Predict
 from lar.models.stepped import graph_files
+from lar.tensors import Array
 from lar.timing.time_limit import OutOfTime
-from lar_plugins.transform.convert.ranges import ValueRange, measure_spans
+from lar_plugins.transform.convert.prepare import with_fixed_weights
+from lar_plugins.transform.convert.ranges import ValueRange, measure_spans, observe
+from lar_plugins.transform.convert.weights import KeptNode
+
+T = TypeVar("T")
 
 GATHERING_SHARE = 0.1
 """The share for running the original on the data. Each verification takes about as long again."""
@@ -51,45 +57,45 @@ class TimeBudget:
             raise OutOfTime
 
 
-class KeptNode(NamedTuple):
-    """A node that is not in the kind's own precision."""
-
-    node: Node
-    reason: str
-    """A clause in lower case."""
-    precision: str = "float32"
-    figures: Mapping[str, Any] = {}
-    """Further keys for the node's entry in the report."""
-
-
 @dataclass
 class Proposal:
     """A converted model that is yet to be verified."""
 
     drafts: Mapping[GraphModel, onnx.ModelProto]
-    """The converted model of each file. See `lar.experiment.drafts`."""
+    """The converted model of each file, with absolute locations. See `lar.experiment.drafts`."""
     kept: Sequence[KeptNode]
     converted: int
     """The number of nodes that are in the kind's own precision."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What the kind has chosen, as plain data."""
+    graphs: Mapping[GraphModel, Graph] = field(default_factory=dict)
+    """The graphs that the kept nodes are of."""
+    toll: float = 0
+    """The bytes that a faster model may be larger by, and still be the better."""
 
 
-class Verification(NamedTuple):
-    """What the saved file of a proposal gave when it was loaded again."""
+@dataclass
+class Verification:
+    """What the saved file of a proposal gave when it was loaded again, as far as a search may know."""
 
     proposal: Proposal
     size: int
     searched: Judge
-    held_back: Judge | None
+    spent: Judge | None = None
+    """The figures on the items that were held back until a model failed on them."""
 
     @property
     def scores(self) -> list[Judge]:
-        return [self.searched, *filter(None, [self.held_back])]
+        return [self.searched, *filter(None, [self.spent])]
 
     @property
     def passed(self) -> bool:
         return all(score.passed for score in self.scores)
+
+    @property
+    def is_lucky(self) -> bool:
+        """Whether its error is such that more items would be expected to fail it."""
+        return self.searched.loss > 1
 
     @property
     def excess(self) -> float:
@@ -110,6 +116,16 @@ class Conversion:
     verify: Callable[[Proposal], Verification]
     """Save, check, load and measure a model. The smallest that passes is written, even after Ctrl-C."""
     budget: TimeBudget
+    holds_back: bool
+    """Whether the model will have to pass on further items."""
+    is_wary: bool
+    """Whether the bounds are lar's own. Then a model that keeps its agreement only by luck is passed over."""
+    fitted: Sequence[Example] = ()
+    """Examples for a kind that `fits` its weights. They flatter the result, so no choice is judged on them."""
+    spent: Sequence[Example] = ()
+    """The examples that were held back until a model failed on them."""
+    ranked: dict[tuple[object, ...], Judge] = field(default_factory=dict)
+    """What parts were found to cost, so that a second search need not measure them again."""
     trials: int = 0
     _trial_seconds: float = 0
     _advance: Callable[[], None] = lambda: None
@@ -118,10 +134,37 @@ class Conversion:
     def files(self) -> Sequence[GraphModel]:
         return graph_files(self.run.model)
 
-    def measure_spans(self, masks: Container[Tensor] = ()) -> Mapping[Tensor, ValueRange]:
+    @cached_property
+    def graphs(self) -> Mapping[GraphModel, Graph]:
+        """The graph of each file, in which no weight is listed as an input."""
+        fed = {name for example in self.examples for name in example.inputs}
+        return {file: with_fixed_weights(file.graph, fed) for file in self.files}
+
+    def measure_spans(
+        self, graphs: Mapping[GraphModel, Graph], masks: Container[Tensor] = ()
+    ) -> Mapping[Tensor, ValueRange]:
         """Return the range of each float tensor that the examples reach."""
-        with self.phase("measuring ranges", len(self.examples)) as advance:
-            return measure_spans(self.run.model, self.examples, masks, advance)
+        examples = self.in_turn("measuring ranges", [*self.examples, *self.fitted, *self.spent])
+        with closing(examples):
+            return measure_spans(self.run.model, graphs, examples, masks)
+
+    def observe(
+        self,
+        graphs: Mapping[GraphModel, Graph],
+        examples: Sequence[Example],
+        tensors: Collection[Tensor],
+        take: Callable[[Tensor, Array], None],
+    ) -> None:
+        """Call `take` with each value that the tensors have on these examples."""
+        with closing(self.in_turn("calibrating", examples)) as each:
+            observe(self.run.model, graphs, each, tensors, take)
+
+    def in_turn(self, label: str, items: Sequence[T]) -> Generator[T, None, None]:
+        """Yield the items as the steps of a phase."""
+        with self.phase(label, len(items)) as advance:
+            for item in items:
+                yield item
+                advance()
 
     def score(self, predict: Predict, examples: Sequence[Example] | None = None) -> Judge:
         """Make one trial, on these examples or else on all."""
@@ -160,9 +203,15 @@ class ConversionKind(ABC):
     """One value of --convert. List it in `KINDS`."""
 
     default_bounds: ClassVar[Mapping[str, float]]
-    """The bounds that apply if the user gave none, by the names of the gates' flags."""
+    """If the user gave none, the bounds on quantities and on unknown outputs, by the gates' flags."""
     default_bounds_for_scores: ClassVar[Mapping[str, float]]
-    """Other defaults, for a model whose outputs are all the scores of classes or tokens, or caches."""
+    """Those on the scores of classes or tokens."""
+    slack: ClassVar[float] = 1
+    """How many times the disagreement that a task allows by default this kind may have."""
+    usual_share: ClassVar[float]
+    """The share of the original's size beyond which the verdict says why."""
+    fits: ClassVar[bool] = False
+    """Whether it fits its weights to examples."""
     when_slower: ClassVar[str] = ""
     """A sentence of advice, for a result that is slower than the original."""
 
@@ -173,7 +222,7 @@ class ConversionKind(ABC):
     def search(self) -> None:
         """Call `job.verify` with each model that is worth it, and with a safe one early.
 
-        Raise `refusal` if the model has nothing to convert.
+        Raise `refusal` if the model has nothing to convert. It is called again when `job.spent` has grown.
         """
 
     def refusal(self, noun: str, kept: Sequence[KeptNode]) -> UsageError:

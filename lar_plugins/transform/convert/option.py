@@ -22,27 +22,24 @@ from lar import (
 )
 from lar.experiment.drafts import WeightStore
 from lar.files import writing
-from lar.graph import modules
-from lar.judging import Judge
-from lar.judging.examples import ExamplePool, count_items
-from lar.models.stepped import graph_files
+from lar.judging import NO_EVIDENCE, Judge
+from lar.judging.examples import ExamplePool
 from lar.tensors import Value
 from lar.timing.race import Contender, Race
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.convert import data
 from lar_plugins.transform.convert.destination import Destination
+from lar_plugins.transform.convert.figures import figures
 from lar_plugins.transform.convert.kind import (
     GATHERING_SHARE,
     Conversion,
     ConversionKind,
     TimeBudget,
-    Verification,
 )
 from lar_plugins.transform.convert.result import CHECK, describe
 from lar_plugins.transform.convert.verifier import Verifier
 
 TIMED_SETS, RACE_TURNS, RACE_SECONDS = 8, 100, 1.0
-SAVES_LITTLE = 0.9
 
 
 class Convert(Option):
@@ -54,6 +51,7 @@ class Convert(Option):
         self._kind, self._pool = kind, ExamplePool()
         self._timed: list[Mapping[str, Value]] = []
         self._section: dict[str, Any] | None = None
+        self._is_blank = False
 
     def lar_configure(self, run: Run) -> None:
         run.plugins.checks_outputs = True
@@ -77,15 +75,17 @@ class Convert(Option):
     def lar_run_job(self, run: Run) -> None:
         if not run.stopped:
             self._pool.add_text(run)
-            self._section = self._search(run)
+            self._convert(run)
 
     def lar_after_run(self, run: Run) -> None:
         """Write the best model, if one has passed and nothing has failed the run."""
         if (section := self._section) is None or run.has_failed:
-            summary = "the run ended before the search, so nothing was written"
-            if section:
-                summary = "a check has failed, so nothing was written"
-            run.add_result(Result(CHECK, "Conversion", summary, verdict=Verdict.STOPPED))
+            summary, verdict = "the run ended before the search", Verdict.STOPPED
+            if self._is_blank:
+                summary, verdict = NO_EVIDENCE, Verdict.FAILED
+            elif section:
+                summary = "a check has failed"
+            run.add_result(Result(CHECK, "Conversion", f"{summary}, so nothing was written", verdict=verdict))
             return
         if drafts := self._verifier.files:
             names = [file.name for file in self._destination.publish(drafts)]
@@ -96,21 +96,36 @@ class Convert(Option):
             run.add_finding(Finding(CHECK, "error", result.summary), show=False)
         run.add_result(result)
 
-    def _search(self, run: Run) -> dict[str, Any]:
+    def _convert(self, run: Run) -> None:
+        examples = self._pool.shuffled()
+        rules = data.choose_rules(run, self._kind, examples[0])
+        data.refuse_nan(rules, examples)
+        self._is_blank = data.lacks_evidence(run, rules, examples)
+        if not self._is_blank:
+            data.refuse_blind_rules(run, rules, examples)
+            self._section = self._search(
+                run, rules, data.divide(run, self._pool, rules, fits=self._kind.fits)
+            )
+
+    def _search(self, run: Run, rules: Judge, division: data.Division) -> dict[str, Any]:
         """Search for the best model in a scratch folder, and return the report's section so far."""
-        searched, held_back = examples = data.divide(run, self._pool)
-        rules, destination = data.choose_rules(run, self._kind, searched[0]), self._destination
-        data.refuse_nan(rules, [*searched, *held_back])
+        destination, (searched, fitted, folds) = self._destination, division
         run.model.release()
         with writing(destination.folder):
             folder = tempfile.TemporaryDirectory(
                 prefix=".lar-", dir=destination.scratch_parent, ignore_cleanup_errors=True
             )
         start, scratch, budget = run.pace.clock.now(), Path(run.cleanup.enter_context(folder)), self._budget
-        self._verifier = verifier = Verifier(run, rules, examples, destination, scratch, budget)
-        job = Conversion(run, searched, rules, WeightStore(scratch / "weights"), verifier.verify, budget)
+        self._verifier = verifier = Verifier(run, rules, division, destination, scratch, budget)
+        store, is_wary = WeightStore(scratch / "weights"), not run.gates.bounds
+        job = Conversion(run, searched, rules, store, verifier.verify, budget, bool(folds), is_wary, fitted)
         with _until_interrupted(run), suppress(OutOfTime):
-            self._kind(job).search()
+            (kind := self._kind(job)).search()
+            while verifier.spend_failed_folds() and budget.allows(2 * budget.verification_seconds):
+                job.spent = [example for fold in folds[: verifier.spent_folds] for example in fold]
+                kind.search()
+        while verifier.spend_failed_folds():
+            pass  # The search was stopped, but an earlier model may pass.
         seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or budget.is_cut_short)
         timing = None
         with _until_interrupted(run):
@@ -123,8 +138,7 @@ class Convert(Option):
             "path": None,
             "files": [],
             "gates": rules.gates.bounds,
-            **_figures(run, verifier.best),
-            "items": {"searched": count_items(searched), "held_back": count_items(held_back)},
+            **figures(run, verifier, division, self._kind.usual_share),
             "generated_inputs": data.are_generated(run),
             "trials": job.trials,
             "verifications": verifier.attempts,
@@ -162,40 +176,6 @@ class Convert(Option):
             warn("onnx's checker refuses the converted model, as it does the original", fault)
         if section["speed"] and section["speed"]["verdict"] == "slower":
             warn(f"the converted model is slower than the original on {device}", self._kind.when_slower)
-        if section["trials"] and section["bytes"] > SAVES_LITTLE * section["original_bytes"]:
-            warn("the bound lets so little be converted that the model is hardly smaller")
-
-
-def _figures(run: Run, best: Verification | None) -> dict[str, Any]:
-    """Return the report's keys on the best model or, if none has passed, on the nearest."""
-    model = run.model
-    ranks = {port.name: len(port.shape or ()) for port in model.signature.outputs}
-    file_of = {file.graph: file.path.name for file in graph_files(model)}
-
-    def accuracy(judge: Judge | None) -> dict[str, Any] | None:
-        if judge is None:
-            return None
-        return {
-            "passed": judge.passed,
-            **judge.worst(),
-            "summary": str(judge),
-            "outputs": judge.entries(ranks),
-        }
-
-    return {
-        "bytes": best and best.size,
-        "original_bytes": sum(file.stat().st_size for file in {model.path, *model.data_files()}),
-        "searched": accuracy(best and best.searched),
-        "held_back": accuracy(best and best.held_back),
-        "settings": dict(best.proposal.settings) if best else {},
-        "converted_nodes": best.proposal.converted if best else 0,
-        "kept": [
-            {"node": node.name, "op_type": node.op_type, "scope": node.place(), "precision": precision}
-            | {"file": file_of.get(node.scope.graph) if len(file_of) > 1 else None}
-            | {"reason": reason, **modules.as_json(node.module), **more}
-            for node, reason, precision, more in (best.proposal.kept if best else ())
-        ],
-    }
 
 
 @contextmanager

@@ -1,16 +1,15 @@
-"""The least and the greatest value of each float tensor, over the examples of a search."""
+"""The ranges and the values that tensors have on the examples of a search."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from lar import GraphModel, Iteration, Model
-from lar.graph import Builder, Merge, Probe, Ref, Tensor
+from lar.graph import Builder, Graph, Merge, Probe, Ref, Tensor
 from lar.judging.examples import Example
-from lar.models.stepped import graph_files
-from lar.tensors import Value
+from lar.tensors import Array, Value
 
 MASK_VALUE = -32752.0
 """Half of the least float16, which leaves room for the scores that a mask is added to."""
@@ -47,12 +46,12 @@ class SpanProbe(Probe):
 
 
 def measure_spans(
-    model: Model, examples: Iterable[Example], masks: Container[Tensor], advance: Callable[[], None]
+    model: Model, graphs: Mapping[GraphModel, Graph], examples: Iterable[Example], masks: Container[Tensor]
 ) -> dict[Tensor, ValueRange]:
     """Return the span of each tensor that runs, in all files. Those of `masks` leave out what is masked."""
     model.release()
     spans: dict[Tensor, ValueRange] = {}
-    watches = {file: file.watch(SpanProbe(masks)) for file in graph_files(model)}
+    watches = {file: file.watch(SpanProbe(masks), graph) for file, graph in graphs.items()}
 
     def read(file: GraphModel, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
         readings = watches[file].read(Iteration(0, dict(inputs)))
@@ -67,9 +66,40 @@ def measure_spans(
     try:
         for example in examples:
             model.trial_outputs(example.inputs, {file: partial(read, file) for file in watches})
-            advance()
     finally:
         for file, watch in watches.items():
             watch.rest()
             file.release()
     return spans
+
+
+def observe(
+    model: Model,
+    graphs: Mapping[GraphModel, Graph],
+    examples: Iterable[Example],
+    tensors: Collection[Tensor],
+    take: Callable[[Tensor, Array], None],
+) -> None:
+    """Call `take` with each value that these tensors have, in all files."""
+    model.release()
+    shares = (
+        0 if model.is_stepped else 1
+    )  # Each step has other shapes, for which sizes would be measured anew.
+    walks = {
+        file: file.walk([t for t in graph.tensors.values() if t in tensors], graph, shares=shares)
+        for file, graph in graphs.items()
+    }
+
+    def read(file: GraphModel, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        if walks[file].tensors:
+            for tensor, _, value in walks[file].fetch(Iteration(0, dict(inputs)), keep=True):
+                take(tensor, np.asarray(value))
+        return file.outputs_for(inputs) if model.is_stepped else {}
+
+    try:
+        for example in examples:
+            model.trial_outputs(example.inputs, {file: partial(read, file) for file in walks})
+    finally:
+        for file, walk in walks.items():
+            walk.release()
+            file.release()

@@ -10,7 +10,7 @@ from lar import Result, Verdict, text
 from lar.graph import modules
 from lar.judging import outputs_table
 from lar.judging.gates import spell_gates
-from lar.judging.result import LEGEND
+from lar.judging.result import LEGEND, task_blocks, task_details
 from lar.results import Block, Facts, Figure, Table
 from lar.timing.layers import any_layer
 
@@ -26,6 +26,7 @@ HOW_TO_READ = (
 HELD_BACK = (
     "The search never saw the items that were held back, so their figure is the one to expect of new data."
 )
+STEERED = "an earlier model failed on them, so they have steered the search, and new data may fare worse"
 ERRORS_ADD_UP = "Errors add up, so a node that is within the bound alone may have to be kept with the others."
 
 Entry = Mapping[str, Any]
@@ -40,7 +41,9 @@ def describe(data: Entry) -> Result:
         table = outputs_table(data[side]["outputs"])
         details.append(replace(table, title=f"Outputs against the original's, on the items {SIDES[side]}"))
     if details:
-        details = [f"{HOW_TO_READ} {HELD_BACK}" if data["held_back"] else HOW_TO_READ, *details, LEGEND]
+        is_independent = data["held_back"] and not _is_steered(data)
+        details = [f"{HOW_TO_READ} {HELD_BACK}" if is_independent else HOW_TO_READ, *details, LEGEND]
+        details += task_details(data.get("task"))
     result = Result(
         CHECK, f"Conversion to {kind}", "", details=details, data=data, label=f"convert to {kind}", rank=12
     )
@@ -48,11 +51,16 @@ def describe(data: Entry) -> Result:
         early = ", as the search was stopped early; a longer --max_time, or none, gives it more room"
         outcome = "nothing was written" + ("" if data["complete"] else early)
         verdict = Verdict.FAILED if data["complete"] else Verdict.STOPPED
-        return replace(result, summary=_describe_failure(data, bounds), blocks=[outcome], verdict=verdict)
+        return replace(
+            result,
+            summary=_describe_failure(data, bounds),
+            blocks=[*task_blocks(data.get("task")), outcome],
+            verdict=verdict,
+        )
 
     is_file = Path(data["path"]).name in data["files"]
     apart = "".join(f" and {name}" for name in data["files"][:-1] if is_file)
-    blocks: list[Block] = [_facts(data)]
+    blocks: list[Block] = [_facts(data), *task_blocks(data.get("task"))]
     if kept := data["kept"]:
         groups, columns = _grouped(kept), ["kept in", "node", f"why it is not in {kind.partition('_')[0]}"]
         blocks += [_explain_kept(kept), Table(columns, list(map(_row, groups)), brief=ROWS_SHOWN)]
@@ -62,6 +70,8 @@ def describe(data: Entry) -> Result:
             rows = [(e["precision"], modules.placed(e), e["reason"], e["op_type"]) for e in kept]
             details = [Table([*columns, "type"], rows, "Each node that was kept"), *details]
     summary = f"wrote {data['path']}{apart}, within {bounds}"
+    if (speed := data["speed"]) and speed["verdict"] == "slower":
+        summary += f", but it is {speed['ratio']:.2f} times slower than the original"
     highlights = dict(_highlights(data, sides[0]))
     return replace(
         result, summary=summary, blocks=blocks, details=details, highlights=highlights, verdict=Verdict.PASSED
@@ -71,8 +81,15 @@ def describe(data: Entry) -> Result:
 def _describe_failure(data: Entry, bounds: str) -> str:
     if not data["searched"]:
         return f"no {data['kind']} model was verified against {bounds}"
-    side, where = ("held_back", " on the items held back") if data["searched"]["passed"] else ("searched", "")
+    side, where = "searched", ""
+    if data["searched"]["passed"]:
+        side, where = "spent" if data.get("spent") else "held_back", " on the items held back"
     return f"no {data['kind']} model meets {bounds}: the best has {data[side]['summary']}{where}"
+
+
+def _is_steered(data: Entry) -> bool:
+    """Return whether the items that were held back have all had a part in the search."""
+    return bool(data["items"].get("spent")) and not data["is_independent"]
 
 
 def _highlights(data: Entry, side: str) -> Iterator[tuple[str, Figure | str]]:
@@ -90,15 +107,19 @@ def _facts(data: Entry) -> Facts:
     is_strict = data["kind"] == "float16" and data["device"] == "cpu"
     effort = f"{text.count(data['trials'], 'trial')} and {text.count(data['verifications'], 'saved model')}"
     early = "" if data["complete"] else "; it was stopped early, so a smaller model may exist"
+    why = f": {data['why_large']}" if data.get("why_large") else ""
+    accuracy = [
+        f"{data[side]['summary']} on {text.count(data['items'][side], noun)} {words}"
+        for side, words in SIDES.items()
+        if data[side]
+    ]
+    if _is_steered(data):
+        accuracy[0] += f"; {STEERED}"
     facts = {
         "size": Figure(
-            size, f"{text.size(size)}, {size / original:.2f} of the original's {text.size(original)}"
+            size, f"{text.size(size)}, {size / original:.2f} of the original's {text.size(original)}{why}"
         ),
-        "accuracy": "\n".join(
-            f"{data[side]['summary']} on {text.count(data['items'][side], noun)} {words}"
-            for side, words in SIDES.items()
-            if data[side]
-        ),
+        "accuracy": "\n".join(accuracy),
         "verified": f"as saved, on {data['device']}" + (", in strict float16" if is_strict else ""),
         "speed": data["speed"] and _describe_speed(data["speed"]),
         "search": f"{effort} in {text.duration(1e3 * data['seconds'])}{early}",

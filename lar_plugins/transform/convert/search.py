@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lar import GraphModel, text
 from lar.experiment.mixture import Mixture
@@ -12,7 +12,8 @@ from lar.experiment.swaps import ModelPart, Selection
 from lar.graph import Graph
 from lar.judging import Judge
 from lar.judging.examples import for_ranking
-from lar_plugins.transform.convert.kind import Conversion, KeptNode, Proposal, Verification
+from lar_plugins.transform.convert.kind import Conversion, Proposal, Verification
+from lar_plugins.transform.convert.weights import KeptNode
 
 MAX_LOSS = 1e30
 """This stands for the infinite loss of a part that breaks the outputs, so that losses can be subtracted."""
@@ -26,6 +27,8 @@ LAST_MARGIN = 1.5
 """The margin if --max_time leaves no time for a second attempt."""
 MAX_RETRIES = 6
 MAX_TRADES = 8
+MAX_SECOND_LOOKS = 12
+"""For so many of the costliest parts, the loss of the later replacements is measured, and not estimated."""
 
 Key = frozenset[tuple[ModelPart, int]]
 
@@ -46,10 +49,20 @@ class SearchSpace:
     """Builds a selection's proposal, whose `kept` has only nodes that are kept for other reasons."""
     noise: Sequence[float] = (1,)
     """For each replacement of a part, its expected loss as a share of the first's."""
+    tolls: Mapping[ModelPart, float] = field(default_factory=dict)
+    """For a part that is fastest with its first replacement, what that speed is worth in bytes."""
+    measured: dict[tuple[ModelPart, int], float] = field(default_factory=dict)
+    """The losses of later replacements that are known better than `noise` tells."""
 
     def loss(self, part: ModelPart, level: int, costs: Mapping[ModelPart, float]) -> float:
         """Estimate the loss of a part with this replacement. `costs` has the losses with the first."""
-        return 0 if level == len(self.noise) else costs[part] * self.noise[level]
+        if level == len(part.sizes) - 1:
+            return 0
+        return min(self.measured.get((part, level), costs[part] * self.noise[level]), costs[part])
+
+    def price(self, part: ModelPart, level: int) -> float:
+        """Return the bytes of a part with this replacement, and those that its lost speed is worth."""
+        return part.sizes[level] + (self.tolls.get(part, 0) if level else 0)
 
     def path(self, costs: Mapping[ModelPart, float]) -> list[Selection]:
         """Return ever larger selections, from the smallest to the last that converts anything.
@@ -62,7 +75,7 @@ class SearchSpace:
             options = []
             for to in range(level + 1, len(part.sizes)):
                 change = self.loss(part, to, costs) - self.loss(part, level, costs)
-                options.append((change / max(part.sizes[to] - part.sizes[level], 1), number, to))
+                options.append((change / max(self.price(part, to) - self.price(part, level), 1), number, to))
             return min(options)
 
         path = [dict.fromkeys(self.parts, 0)]
@@ -94,17 +107,17 @@ class Search:
         self._scores: dict[Key, Judge] = {}
         self._verified: dict[Key, Verification] = {}
         self._alone: dict[ModelPart, PartGroup] = {}
-        self._margin, self._ceiling = 1.0, math.inf
-
-    def verify_smallest(self) -> Verification:
-        return self._verify(dict.fromkeys(self._space.parts, 0))
+        self._margin, self._ceiling = 1.0, 1 if job.is_wary else math.inf
 
     def run(self) -> None:
-        job, parts, first = self._job, self._space.parts, self.verify_smallest()
+        job, parts = self._job, self._space.parts
+        first = self._verify(dict.fromkeys(parts, 0))
         # Loading the trials, and making the first few, takes about as long as a verification.
-        if first.passed or not job.budget.allows(job.budget.verification_seconds):
+        if (first.passed and not (job.is_wary and first.is_lucky)) or not job.budget.allows(
+            job.budget.verification_seconds
+        ):
             return
-        self._margin = MARGIN if first.held_back else 1
+        self._margin = MARGIN if job.holds_back else 1
         if job.budget.spare < 4 * job.budget.verification_seconds:
             self._margin = LAST_MARGIN
         with job.phase("loading the trials", 1):
@@ -113,7 +126,8 @@ class Search:
             self._mixture = Mixture(job.run.model, self._space.graphs, parts)
         root = PartGroup(parts, self._measure(parts))
         # The loss that is allowed, as far as the sample tells.
-        allowed = root.score.loss / max(first.excess, 1) if math.isfinite(first.excess) else 1
+        excess = max(first.excess, first.searched.loss if job.is_wary else 0)
+        allowed = root.score.loss / max(excess, 1) if math.isfinite(excess) else 1
         self._tighten(dict.fromkeys(parts, 0), first)
 
         # A first model from the coarsest ranking is there to be kept, should the user not wait.
@@ -124,7 +138,19 @@ class Search:
             if not job.has_time() and any(verified.passed for verified in self._verified.values()):
                 return
         self._refine(root, lambda group: group.score.loss > NEGLIGIBLE * allowed)
+        self._look_again(root, allowed)
         self._settle(spread(root))
+
+    def _look_again(self, root: PartGroup, allowed: float) -> None:
+        """Measure the second replacement of the costliest parts, as it may remove little of their loss."""
+        costly = (
+            group for group in root.leaves() if group.score.loss * self._space.noise[-1] > 0.02 * allowed
+        )
+        parts = [group.parts[0] for group in costly if len(group.parts) == 1 and group.parts[0].sizes[2:]]
+        with self._job.phase("measuring parts", min(len(parts), MAX_SECOND_LOOKS)):
+            for part in parts[:MAX_SECOND_LOOKS]:
+                if self._job.has_time(1 + CHOOSING_TRIALS):
+                    self._space.measured[part, 1] = min(self._measure([part], 1).loss, MAX_LOSS)
 
     def _refine(self, root: PartGroup, is_worth_splitting: Callable[[PartGroup], bool]) -> None:
         job = self._job
@@ -166,7 +192,9 @@ class Search:
         for part in space.parts:
             if level := selection.get(part, len(part.sizes) - 1):
                 added = space.loss(part, level - 1, costs) - space.loss(part, level, costs)
-                steps.append((part.sizes[level] - part.sizes[level - 1], added, part, level - 1))
+                steps.append(
+                    (space.price(part, level) - space.price(part, level - 1), added, part, level - 1)
+                )
         if not (self._job.has_time() and self._is_acceptable(selection)):
             return selection
         trials = 0
@@ -184,7 +212,7 @@ class Search:
 
     def _tighten(self, selection: Selection, failed: Verification) -> None:
         """Lower the allowed loss, after a saved file has failed although its trial had passed."""
-        if self._job.has_time() and (score := self._score(selection)).passed:
+        if self._job.has_time() and not failed.passed and (score := self._score(selection)).passed:
             self._ceiling = min(self._ceiling, score.loss / min(max(failed.excess * MARGIN, MARGIN), 4))
 
     def _is_acceptable(self, selection: Selection) -> bool:
@@ -196,8 +224,11 @@ class Search:
             self._scores[key] = self._job.score(self._mixture.with_(selection))
         return self._scores[key]
 
-    def _measure(self, parts: Sequence[ModelPart]) -> Judge:
-        return self._job.score(self._mixture.with_(dict.fromkeys(parts, 0)), self._sample)
+    def _measure(self, parts: Sequence[ModelPart], level: int = 0) -> Judge:
+        job, key = self._job, (level, *(swap.node for part in parts for swap in part.swaps))
+        if key not in job.ranked:
+            job.ranked[key] = job.score(self._mixture.with_(dict.fromkeys(parts, level)), self._sample)
+        return job.ranked[key]
 
     def _verify(self, selection: Selection) -> Verification:
         if (key := frozenset(selection.items())) not in self._verified:
@@ -205,6 +236,8 @@ class Search:
             parts = [part for part in space.parts if self._precision(part, selection) != space.precisions[0]]
             proposal = space.build(selection)
             proposal.kept = [*self._explain(parts, selection), *proposal.kept]
+            proposal.graphs = space.graphs
+            proposal.toll = sum(space.tolls.get(part, 0) for part in parts)
             self._verified[key] = self._job.verify(proposal)
         return self._verified[key]
 

@@ -1,8 +1,9 @@
 """Judging a proposal by its saved files, and keeping the best ones until they are written."""
 
+import copy
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -11,35 +12,76 @@ from lar import GraphModel, ModelError, ReferenceModel, Run
 from lar.experiment.drafts import restore_metadata, save_draft
 from lar.files import writing
 from lar.judging import Judge
-from lar.judging.examples import Example
+from lar.models.stepped import graph_files
 from lar.tensors import Value
+from lar_plugins.transform.convert.data import Division, places_of
 from lar_plugins.transform.convert.destination import Destination
 from lar_plugins.transform.convert.kind import Proposal, TimeBudget, Verification
 
 CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
+@dataclass
+class _Saved:
+    verification: Verification
+    files: list[Path]
+    """Each model comes after its weights. The files are kept only if they have passed the search."""
+    folds: list[Judge]
+    """The figures on each fold of the items that were held back. No search sees them unless one fails."""
+
+
 class Verifier:
+    """The search chooses by its own items alone. Those held back then test its choice, a fold at a time.
+
+    A fold that fails the choice is spent: the search goes on with it, and the next fold is left to test.
+    """
+
     def __init__(
         self,
         run: Run,
         rules: Judge,
-        examples: tuple[Sequence[Example], Sequence[Example]],
+        data: Division,
         destination: Destination,
         scratch: Path,
         budget: TimeBudget,
     ) -> None:
-        """`examples` are those of the search, and those held back."""
-        self._run, self._rules, self._examples = run, rules, examples
+        self._run, self._rules, self._data = run, rules, data
         self._destination, self._scratch, self._budget = destination, scratch, budget
+        self._is_wary = not run.gates.bounds
+        self._saved: list[_Saved] = []
         self.attempts = 0
-        self.best: Verification | None = None
-        """The smallest that has passed or, while none has, the nearest."""
-        self.files: list[Path] = []
-        """The files of `best` if it has passed, each model after its weights."""
+        self.spent_folds = 0
         self.inherited_faults: dict[GraphModel, str] = {}
         """What onnx's checker says of each saved file whose original it refuses too."""
         self.ignores_device = False
+
+    @property
+    def best(self) -> Verification | None:
+        """The smallest that has passed or, while none has, the nearest."""
+        return self._best.verification if self._saved else None
+
+    @property
+    def files(self) -> list[Path]:
+        """The files of `best` if it has passed."""
+        return self._best.files if self.best and self.best.passed else []
+
+    @property
+    def held_back(self) -> Judge | None:
+        """The figures of `best` on the folds that are not spent or, if none is left, on all."""
+        folds = self._best.folds if self._saved else []
+        return _joined(folds[self.spent_folds :] or folds)
+
+    def spend_failed_folds(self) -> bool:
+        """Test the best model on what is held back. If it fails, let the search see why, and return True."""
+        if not self.files:
+            return False
+        left = self._best.folds[self.spent_folds :]
+        tests = (_joined(left[: number + 1]) for number in range(len(left)))
+        failed = next((number for number, test in enumerate(tests, 1) if test and not test.passed), 0)
+        self.spent_folds += failed
+        for saved in self._saved:
+            saved.verification.spent = _joined(saved.folds[: self.spent_folds])
+        return bool(failed)
 
     def verify(self, proposal: Proposal) -> Verification:
         budget, start = self._budget, self._budget.now()
@@ -53,14 +95,25 @@ class Verifier:
                     self._destination.lend_settings(folder)
             files = [path for pair in proposal.drafts.items() for path in self._save(*pair, folder)]
             size = sum(file.stat().st_size for file in files)
-            verification = Verification(proposal, size, *self._measure(folder))
+            searched, *folds = self._measure(folder)
+        verification = Verification(proposal, size, searched, _joined(folds[: self.spent_folds]))
         budget.verification_seconds = max(budget.verification_seconds, budget.now() - start)
         self._run.console.debug(f"verified {size} bytes: {', '.join(map(str, verification.scores))}")
-        if self.best is None or _rank(verification) < _rank(self.best):
-            files, self.files, self.best = self.files, files if verification.passed else [], verification
-        for stale in {folder, *(file.parent for file in files)} - {file.parent for file in self.files}:
-            shutil.rmtree(stale)
+        self._saved.append(_Saved(verification, files, folds))
+        if not verification.passed:
+            shutil.rmtree(folder)
         return verification
+
+    @property
+    def _best(self) -> _Saved:
+        return min(self._saved, key=lambda saved: self._rank(saved.verification))
+
+    def _rank(self, verification: Verification) -> tuple[bool, bool, float]:
+        if not verification.passed:
+            return True, True, verification.excess
+        if self._is_wary and verification.is_lucky:
+            return False, True, verification.searched.loss
+        return False, False, verification.size + verification.proposal.toll
 
     def open(self, folder: Path, *, is_strict: bool) -> ReferenceModel:
         """Return the model that is saved in a folder, to be loaded as a user would load it."""
@@ -78,11 +131,12 @@ class Verifier:
             self.inherited_faults[file] = fault
         return saved
 
-    def _measure(self, folder: Path) -> tuple[Judge, Judge | None]:
-        searched, held_back = self._examples
+    def _measure(self, folder: Path) -> list[Judge]:
+        """Return the figures on the items of the search, and then on each fold."""
+        sets = [self._data.searched, *self._data.folds]
         with (
             self.open(folder, is_strict=True) as saved,
-            self._run.console.progress("verifying", len(searched) + len(held_back)) as advance,
+            self._run.console.progress("verifying", sum(map(len, sets))) as advance,
         ):
 
             def predict(inputs: Mapping[str, Value]) -> Mapping[str, Value]:
@@ -91,8 +145,15 @@ class Verifier:
                 return saved.model.trial_outputs(inputs)
 
             saved.model.inference()
-            self.ignores_device, after = saved.model.ignores_device, self._rules.after
-            return after(predict, searched), after(predict, held_back) if held_back else None
+            self.ignores_device = saved.model.ignores_device
+            judges = [
+                self._rules.after(predict, examples, places_of(self._run, examples)) for examples in sets
+            ]
+            is_strict = any(file.graph.unrounded for file in graph_files(saved.model))
+        if is_strict and judges[0].passed:  # Strictness keeps the engine from fusions that may fail.
+            with self.open(folder, is_strict=False) as plain:
+                plain.model.trial_outputs(sets[0][0].inputs)
+        return judges
 
     def _is_refused(self, file: GraphModel) -> bool:
         """Return whether the checker refuses the original, as it does some models that the engine runs."""
@@ -113,5 +174,11 @@ def _checker_fault(path: Path) -> str:
     return ""
 
 
-def _rank(verification: Verification) -> tuple[bool, float]:
-    return not verification.passed, verification.size if verification.passed else verification.excess
+def _joined(judges: Sequence[Judge]) -> Judge | None:
+    if len(judges) < 2:
+        return next(iter(judges), None)
+    whole = copy.copy(judges[0])
+    whole.clear()
+    for judge in judges:
+        whole.merge(judge.state())
+    return whole

@@ -9,57 +9,60 @@ from typing import ClassVar
 import onnx
 from onnx import helper
 
+from lar import EngineError
+from lar.experiment.drafts import anchor
 from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, group_by_shared
 from lar.graph import Node, Tensor
 from lar_plugins.transform.convert.float16.plan import Float16Plan
 from lar_plugins.transform.convert.float16.rewrite import FLOAT, FLOAT16, Float16Writer, clamp
-from lar_plugins.transform.convert.float16.roles import is_matrix
-from lar_plugins.transform.convert.kind import ConversionKind, KeptNode, Proposal
+from lar_plugins.transform.convert.kind import Conversion, ConversionKind, Proposal
 from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.search import Search, SearchSpace
+from lar_plugins.transform.convert.weights import KeptNode
 
 NODE_BYTES = 4096
 """What a node in float32 is taken to cost beside its weights, so that the search keeps few of them."""
-WIDENINGS = (1, 4, 16)
-"""If the items that were held back break a model, the headroom grows by these factors."""
-BROKEN = 100
-"""An error this many times the bound is no matter of digits."""
 
 
 class Float16(ConversionKind):
     default_bounds: ClassVar = {"min_snr": 40}
     default_bounds_for_scores: ClassVar = {"max_kl": 0.001, "min_agreement": 99}
     when_slower = "Most CPUs compute float16 in float32, so time it on the device that it is for."
+    usual_share = 0.55
+    slack = 0.5
+
+    def __init__(self, job: Conversion) -> None:
+        super().__init__(job)
+        self._plans = {file: Float16Plan(graph) for file, graph in job.graphs.items()}
+        self._writers = {file: Float16Writer(plan, job.store) for file, plan in self._plans.items()}
+        self._names = (f"lar:round:{number}" for number in count())
 
     def search(self) -> None:
         job = self.job
-        self._plans = {file: Float16Plan(file.graph) for file in job.files}
-        self._writers = {file: Float16Writer(plan, job.store) for file, plan in self._plans.items()}
-        self._names = (f"lar:round:{number}" for number in count())
-        spans = job.measure_spans({mask for plan in self._plans.values() for mask in plan.masks})
-        searches = (Search(job, self._space(spans, job.run.flags["headroom"] * f)) for f in WIDENINGS)
-        for search in searches:
-            first = search.verify_smallest()
-            if not (first.held_back and first.held_back.excess > BROKEN * max(first.searched.excess, 1)):
-                break
-        search.run()
+        spans = job.measure_spans(job.graphs, {mask for plan in self._plans.values() for mask in plan.masks})
+        try:
+            Search(job, self._space(spans)).run()
+        except EngineError:
+            # The engine fuses some patterns across casts, and then refuses its own kernel for its two types.
+            if job.run.engine.is_cancelled or not sum(plan.learn_fusions() for plan in self._plans.values()):
+                raise
+            Search(job, self._space(spans)).run()
 
-    def _space(self, spans: Mapping[Tensor, ValueRange], headroom: float) -> SearchSpace:
+    def _space(self, spans: Mapping[Tensor, ValueRange]) -> SearchSpace:
+        headroom = self.job.run.flags["headroom"]
         kept: dict[Node, str] = {}
         parts: list[ModelPart] = []
         for plan in self._plans.values():
             kept |= plan.kept(spans, headroom)
             taken = kept.keys() | plan.islands(kept)
-            free = [node for node in plan.forms if node not in taken]
-            for group in group_by_shared(free, lambda node: filter(is_matrix, node.needs)):
+            for group in group_by_shared([node for node in plan.forms if node not in taken], plan.ties):
                 weights = {tensor for node in group for tensor in node.needs if tensor in plan.stored}
                 size = 2 * sum(math.prod(tensor.stored_shape or ()) for tensor in weights)
                 swaps = [Swap(node, node.outputs, [self._rounding(plan, node)]) for node in group]
                 parts.append(ModelPart(swaps, [node.name for node in group], (size, 2 * size + NODE_BYTES)))
         if not parts:
             raise self.refusal("node", [KeptNode(*pair) for pair in kept.items()])
-        graphs = {file: plan.graph for file, plan in self._plans.items()}
-        return SearchSpace(graphs, parts, ["float16"], partial(self._build, kept, parts, headroom))
+        return SearchSpace(self.job.graphs, parts, ["float16"], partial(self._build, kept, parts, headroom))
 
     def _build(
         self, fixed: Mapping[Node, str], parts: list[ModelPart], headroom: float, selection: Selection
@@ -71,6 +74,7 @@ class Float16(ConversionKind):
             kept |= {n: "it lies between nodes in float32" for n in plan.forms if n in islands}
             halves = plan.forms.keys() - kept.keys() - unchosen
             drafts[file], converted = self._writers[file].write(halves), converted + len(halves)
+            anchor(drafts[file].graph, plan.graph)
         nodes = [KeptNode(node, reason) for node, reason in kept.items()]
         return Proposal(drafts, nodes, converted, {"headroom": headroom})
 

@@ -1,8 +1,9 @@
 """What the structure and the ranges tell, before any trial: the nodes that have to stay in float32."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 
 from lar import text
+from lar.experiment.kernels import fused_groups
 from lar.graph import Graph, Node, Tensor, read_stored
 from lar_plugins.transform.convert.float16.roles import (
     FLOAT16_MAX,
@@ -37,6 +38,20 @@ class Float16Plan:
         self._formless = {node: why for node, why in forms.items() if isinstance(why, str)}
         indexing = find_index_arithmetic(graph)
         self._indexing = [node for node in forms if node in indexing]
+        self._fused: dict[Node, tuple[Node, ...]] = {}
+
+    def learn_fusions(self) -> bool:
+        """Give one precision from now on to nodes that the engine fuses. Return whether that changes anything."""
+        known = len(self._fused)
+        for group in fused_groups(self.graph):
+            # A product and its activation are fused only where their types agree.
+            if len(own := tuple(filter(is_candidate, group))) > 2:
+                self._fused |= dict.fromkeys(own, own)
+        return len(self._fused) > known
+
+    def ties(self, node: Node) -> list[Hashable]:
+        """Return what binds a node to the precision of any other that has it too."""
+        return [*filter(is_matrix, node.needs), self._fused.get(node, node)]
 
     def kept(self, spans: Mapping[Tensor, ValueRange], headroom: float) -> dict[Node, str]:
         """Return the nodes that stay in float32, each with the reason."""
@@ -48,6 +63,9 @@ class Float16Plan:
         for node in (node for node in self.forms if self._epsilon(node) is not None):
             for follower in _followers(node):
                 kept.setdefault(follower, f"it needs the small constant of {node.name}")
+        for node in list(kept):
+            for other in self._fused.get(node, ()):
+                kept.setdefault(other, f"the engine fuses it with {node.name}")
         return {node: why for node, why in kept.items() if node in self.forms or node in self._formless}
 
     def islands(self, kept: Collection[Node]) -> set[Node]:

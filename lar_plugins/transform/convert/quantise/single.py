@@ -2,13 +2,14 @@
 
 import hashlib
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from lar.experiment.drafts import WeightStore, numbered
 from lar.experiment.swaps import Replacement
 from lar.graph import Graph, Node
-from lar_plugins.transform.convert.quantise.weights import view_of, weights_of
+from lar_plugins.transform.convert.weights import view_of, weights_of
 
 _BYTES = (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
 
@@ -17,7 +18,9 @@ def obstacle(node: Node) -> str:
     """Return why the quantisers cannot take this node, if they cannot."""
     for dtype in (view.stored.dtype for view in weights_of(node).values()):
         if dtype and dtype.name != "float32":
-            return f"its weight is {dtype.name}, and the quantiser takes float32"
+            return f"its weight is {dtype.name}, and int8 is made from float32"
+    if not all(np.isfinite(view.read()).all() for view in weights_of(node).values()):
+        return "its weight holds NaN or infinity"
     is_typed = all(tensor.dtype for tensor in (*node.needs, *node.outputs))
     return "" if is_typed else "the type of one of its tensors is unknown"
 
@@ -42,13 +45,13 @@ class Adopter:
     """Names new values so that two replacements share a name only where they share its meaning."""
 
     def __init__(self, store: WeightStore) -> None:
-        self._store = store
+        self.store = store
         self._meanings: dict[Graph, dict[str, object]] = {}
 
-    def adopt(self, node: Node, quantised: onnx.GraphProto) -> list[Replacement] | str:
-        """Return the replacement that a quantiser has made of `alone(node)`, or why that is none."""
+    def adopt(self, node: Node, quantised: onnx.GraphProto) -> list[Replacement]:
+        """Return the replacement that a quantiser has made of `alone(node)`, if it has made one."""
         if not any(stored.data_type in _BYTES and len(stored.dims) > 1 for stored in quantised.initializer):
-            return f"the quantiser leaves this {node.op_type} as it is"
+            return []
         graph, own = node.scope.graph, {tensor.key for tensor in (*node.needs, *node.outputs)}
         weights = {stored.name: stored for stored in quantised.initializer}
         names = {name: name for name in own - weights.keys()}
@@ -64,7 +67,7 @@ class Adopter:
         for name, stored in weights.items():
             stored.name = names[name]
         nodes = onnx.GraphProto(node=quantised.node).node
-        return [Replacement(nodes, [self._store.take(stored) for stored in weights.values()])]
+        return [Replacement(nodes, [self.store.take(stored) for stored in weights.values()])]
 
     def name(self, graph: Graph, wanted: str, meaning: object) -> str:
         """Return the name, with a number after it if it is taken for something else."""

@@ -1,116 +1,181 @@
 """--convert int8_static: QuantizeLinear and DequantizeLinear round the nodes, with calibrated ranges."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import onnx
-from onnx import helper, numpy_helper
 
-from lar import UsageError, text
-from lar.experiment.drafts import MAX_INLINE_BYTES, weight_bytes
-from lar.experiment.kernels import quantise_static
-from lar.experiment.swaps import Replacement, Selection, tidied
-from lar.graph import Graph, Node, Tensor, embed_weights
+from lar.experiment.drafts import source_of
+from lar.experiment.kernels import needs_symmetry
+from lar.experiment.swaps import Replacement, Selection, rebuild
+from lar.graph import Graph, Node, Tensor
+from lar.judging.examples import for_ranking
+from lar.tensors import Value
 from lar_plugins.transform.convert.kind import Conversion
 from lar_plugins.transform.convert.quantise.base import Int8Search
-from lar_plugins.transform.convert.quantise.weights import view_of
+from lar_plugins.transform.convert.quantise.calibration import METHODS, MIN_MAX, Histogram
+from lar_plugins.transform.convert.quantise.integers import Grid
 from lar_plugins.transform.convert.ranges import ValueRange
+from lar_plugins.transform.convert.weights import stored_bytes, view_of, weights_of
 
-FLOAT_RESULTS = ("Gemm", "MatMul")
-"""The engine has kernels for them that give float32, which saves one rounding."""
 CLAMPS = frozenset({"Clip", "Relu"})
-GLUE = CLAMPS | {"Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool"}
+GLUE = frozenset({"Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool"})
 """These are quantised too between quantised nodes, or the data would go back to float32 for each."""
+MOST_HISTOGRAMS = 32
+"""So many examples show how values are spread. The ends of the ranges come from all."""
 
 
 class StaticInt8(Int8Search):
-    """A trial quantises single nodes. The file comes from the quantiser's pass over the whole graph."""
+    """A trial rounds the input and the output of single nodes. A file rounds no tensor twice.
+
+    The CPU has a kernel only for a Conv whose output is quantised too. A symmetric device places that itself.
+    """
 
     when_slower = (
-        "A BatchNormalization that is not folded into its Conv costs time. Transformers prefer int8."
+        "Depthwise convolutions and small layers gain little from int8. Transformers prefer --convert int8."
     )
     min_opset = 13
     is_calibrated = True
 
     def __init__(self, job: Conversion) -> None:
         super().__init__(job)
-        if any(weight_bytes(file.graph.proto) > MAX_INLINE_BYTES for file in job.files):
-            limit = text.size(MAX_INLINE_BYTES)
-            raise UsageError(
-                f"--convert int8_static takes models of up to {limit}", "int8 and int4 have no limit."
-            )
+        self.is_symmetric = needs_symmetry(job.run.engine)
+        self.reduce_range &= not self.is_symmetric
+        self._method = MIN_MAX
+        self._ranges: Mapping[Tensor, Mapping[str, ValueRange]] = {}
+        self._work: dict[Node, float] = {}
 
-    def replace(self, node: Node) -> Sequence[Replacement] | str:
-        if node.op_type not in ("Conv", "ConvTranspose", "Gather", *FLOAT_RESULTS):
-            return f"int8_static has no form for {node.op_type}"
-        if node.scope.owner:
-            return "the quantiser does not reach into subgraphs"
-        spans = self.spans[node.scope.graph]
-        tensors = [t for t in (*node.needs, *node.outputs) if t.is_float and not view_of(t)]
-        own = {tensor.key: spans.get(_clamped(tensor, node).key) for tensor in tensors}
-        if not all(span and span.magnitude < float("inf") for span in own.values()):
-            return "one of its tensors has no finite range"
-        return self.through(node, lambda model: self._quantise(model, [node], own))
+    def calibrate(self, nodes: Sequence[Node]) -> None:
+        job, able = self.job, [node for node in nodes if self._has_kernel(node)]
+        ends = {node: (node.inputs[0], self._result(node)) for node in able}
+        histograms = {
+            tensor: Histogram(tensor, span, is_symmetric=self.is_symmetric)
+            for pair in ends.values()
+            for tensor in pair
+            if tensor and (span := self.spans.get(tensor)) and math.isfinite(span.magnitude)
+        }
+        examples = [*job.spent[: MOST_HISTOGRAMS // 2], *job.examples][:MOST_HISTOGRAMS]
+        job.observe(self.graphs, examples, histograms, lambda tensor, values: histograms[tensor].add(values))
+        self._ranges = {tensor: histogram.ranges() for tensor, histogram in histograms.items()}
+        self._work = {}
+        for node, (source, result) in ends.items():
+            if source in histograms and result in histograms:
+                (view,) = weights_of(node).values()
+                channels = view.shape[0 if node.op_type == "Conv" or node.attribute("transB") else -1]
+                self._work[node] = stored_bytes([node]) / channels * histograms[result].elements
+        if self._work and not job.spent:
+            self._method = min(METHODS, key=self._loss_by)
+
+    def work(self, node: Node) -> float:
+        return self._work.get(node, 0)
+
+    def in_integers(self, node: Node) -> Sequence[Replacement]:
+        if node not in self._work:
+            return []
+        return [self._quantised(node, self._grid(self._result(node)) if self._rounds_result(node) else None)]
 
     def settings(self) -> dict[str, Any]:
-        return {"calibration": "min and max", **super().settings()}
+        return {"calibration": self._method, "symmetric": self.is_symmetric, **super().settings()}
 
     def write(self, graph: Graph, selection: Selection) -> onnx.ModelProto:
-        chosen = {swap.node for part in selection if part.graph is graph for swap in part.swaps}
-        spans = {key: span for key, span in self.spans[graph].items() if span.magnitude < float("inf")}
-        result = self._quantise(_with_plain_weights(graph, chosen), _with_glue(graph, chosen, spans), spans)
-        del result.graph.value_info[:], result.opset_import[:]
-        result.opset_import.extend(graph.proto.opset_import)
-        return tidied(result)
+        levels = {
+            swap: level for part, level in selection.items() if part.graph is graph for swap in part.swaps
+        }
+        replacements = {swap.node: swap.replacements[level] for swap, level in levels.items()}
+        chosen = {swap.node for swap, level in levels.items() if not level and swap.node in self._work}
+        glue = set() if self.is_symmetric else self._glue(graph, chosen)
+        grids: dict[Tensor, Grid] = {}
+        for node in (node for node in graph.nodes if node in chosen or node in glue):
+            result, grid = self._result(node), None
+            if node in glue or self._rounds_result(node):
+                # The engine pools the integers themselves if they mean the same on both sides.
+                grid = grids[result] = (
+                    grids[node.needs[0]] if node.op_type == "MaxPool" else self._grid(result)
+                )
+            is_clamped = result.producer is not node
+            if node in chosen:
+                replacements[node] = self._quantised(node, None if is_clamped else grid, grids)
+            elif not is_clamped:
+                replacements[node] = self.forms.with_rounded_output(node, grid)
+            if grid and is_clamped and result.producer:
+                replacements[result.producer] = self.forms.with_rounded_output(result.producer, grid)
+        for node in graph.nodes:
+            is_layer = node.op_type in ("Conv", "ConvTranspose", "Gemm") and node not in chosen
+            if is_layer and node.inputs[0] in grids:
+                replacements[node] = self.forms.shielded(
+                    node, replacements.get(node) or Replacement([node.proto])
+                )
+        return rebuild(graph, replacements)
 
-    def _quantise(
-        self, model: onnx.ModelProto, nodes: Collection[Node], spans: Mapping[str, ValueRange | None]
-    ) -> onnx.ModelProto:
-        return quantise_static(
-            model,
-            {node.key for node in nodes},
-            {key: span for key, span in spans.items() if span},
-            reduce_range=self.reduce_range,
-            float_results=FLOAT_RESULTS,
+    def _loss_by(self, method: str) -> float:
+        """Return the loss of the model in which all nodes are calibrated so."""
+        self._method, job = method, self.job
+        if not job.has_time(2 * len(METHODS)):
+            return 0 if method == MIN_MAX else math.inf
+        space = self.space()
+        drafts = space.build(dict.fromkeys(space.parts, 0)).drafts
+
+        def run(infer: Any, graph: Graph, inputs: Mapping[str, Value]) -> dict[str, Value]:
+            return dict(zip((info.name for info in graph.main.proto.output), infer(inputs), strict=True))
+
+        stand_ins: Any = {
+            file: partial(run, graph.engine.open(source_of(drafts[file], graph)).inference(), graph)
+            for file, graph in self.graphs.items()
+        }
+        predict = partial(job.run.model.trial_outputs, stand_ins=stand_ins)
+        return job.score(predict, for_ranking(job.run.model, job.examples)).loss
+
+    def _quantised(self, node: Node, output: Grid | None, rounded: Mapping[Tensor, Grid] = {}) -> Replacement:
+        source = node.needs[0]
+        grid, top = rounded.get(source) or self._grid(source), 64 if self.reduce_range else 127
+        return self.forms.in_integers(node, grid, output, top, is_rounded=source in rounded)
+
+    def _grid(self, tensor: Tensor) -> Grid:
+        span = self._ranges[tensor][self._method] if tensor in self._ranges else self.spans[tensor]
+        return Grid.over(span, is_symmetric=self.is_symmetric)
+
+    def _has_kernel(self, node: Node) -> bool:
+        """Return whether the device can compute the node in integers."""
+        weight, *biases = map(view_of, filter(None, node.inputs[1:]))
+        if node.proto.domain or not weight or view_of(node.inputs[0]):
+            return False
+        if node.op_type == "Gemm":
+            columns = weight.shape[1 - node.attribute("transB", 0)]
+            is_plain = (node.attribute("alpha", 1), node.attribute("beta", 1)) == (1, 1)
+            return is_plain and all(bias and bias.shape == (columns,) for bias in biases)
+        if node.op_type == "MatMul":
+            return len(weight.shape) == 2
+        return all(biases) and (
+            node.op_type == "Conv" or (node.op_type == "ConvTranspose" and self.is_symmetric)
         )
 
+    def _rounds_result(self, node: Node) -> bool:
+        return node.op_type == "Conv" and not self.is_symmetric
 
-def _clamped(tensor: Tensor, node: Node) -> Tensor:
-    """Return the tensor whose range the quantiser gives this one. It drops a clamp that follows the node."""
-    readers = tensor.consumers
-    is_clamped = tensor.producer is node and len(readers) == 1 and readers[0].op_type in CLAMPS
-    return readers[0].outputs[0] if is_clamped else tensor
+    def _result(self, node: Node) -> Tensor:
+        """Return the node's output or, as the engine fuses the two, that of the clamp which alone reads it."""
+        own = node.outputs[0]
+        (reader, *others) = own.consumers or [node]
+        is_clamp = reader.op_type in CLAMPS and reader.scope is node.scope and reader.inputs[0] is own
+        if others or not is_clamp or own in own.scope.outputs or node.op_type == "MaxPool":
+            return own
+        return reader.outputs[0]
 
-
-def _with_glue(graph: Graph, chosen: Collection[Node], spans: Collection[str]) -> set[Node]:
-    nodes, quantised = set[Node](), set[Tensor]()
-    for node in graph.main.nodes:
-        data = node.inputs[:1] if node.op_type in CLAMPS else node.inputs
-        is_glue = node.op_type in GLUE and quantised.issuperset(data) and node.outputs[0].key in spans
-        if node in chosen or is_glue:
-            nodes.add(node)
-            quantised.update(node.outputs if node.op_type not in (*FLOAT_RESULTS, "Gather") else ())
-    return nodes
-
-
-def _with_plain_weights(graph: Graph, chosen: Collection[Node]) -> onnx.ModelProto:
-    """Return the model as the quantiser needs it: weights in memory as initializers, and all types stated."""
-    model = graph.copy_proto()
-    embed_weights(model, graph)
-    made = {
-        tensor: view
-        for node in chosen
-        for tensor in node.needs
-        if tensor.producer and (view := view_of(tensor))
-    }
-    for position in sorted((tensor.main_position for tensor in made), reverse=True):
-        del model.graph.node[position]
-    model.graph.initializer.extend(numpy_helper.from_array(view.read(), t.key) for t, view in made.items())
-    del model.graph.value_info[:]
-    computed = (t for node in graph.main.nodes for t in node.outputs if t not in made)
-    model.graph.value_info.extend(
-        helper.make_tensor_value_info(t.key, t.dtype.code, None)
-        for t in computed
-        if t.dtype and t not in graph.main.outputs
-    )
-    return model
+    def _glue(self, graph: Graph, chosen: Collection[Node]) -> set[Node]:
+        """Return the nodes without weights whose inputs are rounded, and whose output would be anyway."""
+        found, rounded = list[Node](), set[Tensor]()
+        for node in graph.nodes:
+            if node in chosen and self._rounds_result(node):
+                rounded.add(self._result(node))
+            elif node.op_type in GLUE and len(node.outputs) == 1 and rounded.issuperset(node.inputs):
+                span = self.spans.get(result := self._result(node))
+                if span and math.isfinite(span.magnitude) and result not in result.scope.outputs:
+                    found.append(node)
+                    rounded.add(result)
+        glue = set[Node]()
+        for node in reversed(found):
+            if any(reader in chosen or reader in glue for reader in self._result(node).consumers):
+                glue.add(node)
+        return glue

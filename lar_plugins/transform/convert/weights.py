@@ -1,14 +1,13 @@
-"""The weights that a quantiser can shrink, and the nodes that read them."""
+"""The weights that a conversion can shrink, and the nodes that read them."""
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lar.experiment.drafts import read_weight
 from lar.experiment.swaps import group_by_shared
 from lar.graph import Graph, Node, Tensor
 from lar.tensors import Array
-from lar_plugins.transform.convert.kind import KeptNode
 
 MIN_ELEMENTS = 64
 """A smaller weight saves less than its scales and its added nodes take."""
@@ -19,12 +18,25 @@ WEIGHT_INPUTS = {
     "EmbedLayerNormalization": (2, 3, 4),
     "Gather": (0,),
     "Gemm": (1,),
+    "GRU": (1, 2),
     "LSTM": (1, 2),
     "MatMul": (1,),
+    "RNN": (1, 2),
 }
 """For each operator that a kind may convert, the positions of its weights."""
 NOTABLE_ELEMENTS = 2**14
 """A node that leaves a weight of this size as it is, is listed among those kept."""
+
+
+class KeptNode(NamedTuple):
+    """A node that is not in the kind's own precision."""
+
+    node: Node
+    reason: str
+    """A clause in lower case."""
+    precision: str = "float32"
+    figures: Mapping[str, Any] = {}
+    """Further keys for the node's entry in the report."""
 
 
 class WeightView(NamedTuple):
@@ -45,12 +57,19 @@ class WeightView(NamedTuple):
 
 
 def view_of(tensor: Tensor | None) -> WeightView | None:
-    """Return the dense stored tensor that this one is, perhaps behind Identity and Transpose, or None."""
+    """Return the dense stored tensor that this one is, perhaps behind Identity and Transpose, or None.
+
+    An input with a default is none, as it may be given another value.
+    """
     if tensor is None:
         return None
     if tensor.is_fixed:
-        is_sparse = any(sparse.values.name == tensor.key for sparse in tensor.scope.proto.sparse_initializer)
-        return None if is_sparse else WeightView(tensor, tuple(range(len(tensor.stored_shape or ()))))
+        scope = tensor.scope.proto
+        is_sparse = any(sparse.values.name == tensor.key for sparse in scope.sparse_initializer)
+        is_sparse |= bool(tensor.producer and tensor.producer.attribute("sparse_value"))
+        if is_sparse or any(info.name == tensor.key for info in scope.input):
+            return None
+        return WeightView(tensor, tuple(range(len(tensor.stored_shape or ()))))
     node = tensor.producer
     if not (node and node.op_type in ("Identity", "Transpose") and (view := view_of(node.inputs[0]))):
         return None
@@ -73,9 +92,13 @@ def weights_of(node: Node) -> dict[int, WeightView]:
     return {n: view for n, view in views.items() if view and _is_large(view.stored, MIN_ELEMENTS)}
 
 
+def bytes_in(tensor: Tensor) -> int:
+    """Return the size of a weight or a constant."""
+    return math.prod(tensor.stored_shape or ()) * tensor.dtype.bits // 8 if tensor.dtype else 0
+
+
 def stored_bytes(nodes: Iterable[Node]) -> int:
-    stored = {tensor for node in nodes for tensor in _stored(node)}
-    return sum(math.prod(t.stored_shape or ()) * t.dtype.bits // 8 for t in stored if t.dtype)
+    return sum(map(bytes_in, {tensor for node in nodes for tensor in _stored(node)}))
 
 
 def select(graph: Graph, refusals: Mapping[Node, str], kind: str) -> tuple[list[list[Node]], list[KeptNode]]:
@@ -93,7 +116,11 @@ def select(graph: Graph, refusals: Mapping[Node, str], kind: str) -> tuple[list[
     able = [node for node in graph.nodes if weights_of(node) and node not in reasons]
     for group in group_by_shared(able, _stored):
         stored = (tensor for node in group for tensor in _stored(node))
-        if other := next((node for tensor in stored for node in readers(tensor) if node not in group), None):
+        if any(tensor in tensor.scope.outputs for node in group for tensor in _stored(node)):
+            reasons |= dict.fromkeys(group, "its weight is an output too")
+        elif other := next(
+            (node for tensor in stored for node in readers(tensor) if node not in group), None
+        ):
             reasons |= dict.fromkeys(group, f"{other.name} needs the same weight as it is")
         else:
             groups.append(group)
