@@ -152,7 +152,7 @@ class Verifier:
             is_strict = any(file.graph.unrounded for file in graph_files(saved.model))
         if is_strict and judges[0].passed:  # Strictness keeps the engine from fusions that may fail.
             with self.open(folder, is_strict=False) as plain:
-                plain.model.trial_outputs(sets[0][0].inputs)
+                plain.model.inference()
         return judges
 
     def _is_refused(self, file: GraphModel) -> bool:

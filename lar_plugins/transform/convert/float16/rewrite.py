@@ -92,6 +92,7 @@ class Float16Writer:
         if node.op_type == "Constant" and node.outputs[0] in self._halves:
             del message.attribute[:]
             message.attribute.append(helper.make_attribute("value", self._as_half(node.outputs[0])))
+            message.attribute[0].t.ClearField("name")  # The node's output has it.
         elif node.op_type == "Cast" and node in self._forms:
             next(attribute for attribute in message.attribute if attribute.name == "to").i = FLOAT16
 
