@@ -37,5 +37,5 @@ def fused_groups(graph: Graph) -> list[Sequence[Node]]:
     """Return the nodes behind each kernel that the engine makes of several."""
     engine = replace(on_cpu(graph.engine), optimization="extended")
     with tempfile.TemporaryDirectory(prefix="lar-") as folder:
-        kernels = optimize_graph(graph, Path(folder), engine).nodes
+        kernels = optimize_graph(graph, graph.timed_source(), Path(folder), engine).nodes
     return [kernel.sources for kernel in kernels if len(kernel.sources) > 1]

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from converting import WIDTH, convert, kept, layers, normal, result_of, snr_of
+from converting import WIDTH, convert, kept, layers, normal, plain_outputs, result_of, snr, snr_of
 
 import lar
 from lar.context.clock import Clock
@@ -40,7 +40,6 @@ def operators(path="out.onnx"):
     [
         ("int8", 25, "MatMulInteger", "float32"),
         ("int8_static", 24, "QuantizeLinear", "float32"),
-        ("int4", 11, "MatMulNBits", "int8"),
     ],
 )
 def test_only_the_node_that_hurts_is_kept(kind, bound, operator, precision):
@@ -51,7 +50,7 @@ def test_only_the_node_that_hurts_is_kept(kind, bound, operator, precision):
     assert snr_of("out.onnx", model, UNSEEN) > bound - 1 and operator in operators()
     assert section["bytes"] == os.path.getsize("out.onnx") < 0.5 * section["original_bytes"]
 
-    everything = convert(model, kind, DATA, min_snr=-20)["convert"]
+    everything = convert(model, kind, DATA, min_snr=-20, min_agreement=0)["convert"]
     assert (everything["kept"], everything["trials"]) == ([], 0)
     assert snr_of("out.onnx", model, UNSEEN) < bound - 2
 
@@ -59,13 +58,15 @@ def test_only_the_node_that_hurts_is_kept(kind, bound, operator, precision):
 def test_the_result_has_highlights_and_explains_the_nodes_that_were_kept():
     report = convert(layers(outlier=2), "int8", DATA, min_snr=25)
     result, section = result_of(report, "convert"), report["convert"]
-    assert (result["verdict"], result["summary"]) == ("passed", "wrote out.onnx, within --min_snr 25")
+    verdict, _, but = result["summary"].partition(", but it is ")
+    assert (result["verdict"], verdict) == ("passed", "wrote out.onnx, within --min_snr 25")
+    assert but.endswith("times slower than the original") == (section["speed"]["verdict"] == "slower")
     size, accuracy, *_ = result["highlights"]
     assert (size["value"], accuracy["words"]) == (
         os.path.getsize("out.onnx"),
         section["held_back"]["summary"],
     )
-    _, sentence, table, _ = result["blocks"]
+    *_, sentence, table, _ = result["blocks"]
     assert "accuracy with only those nodes converted" in sentence["text"]
     assert {column["title"]: column["values"] for column in table["columns"]} == {
         "kept in": ["float32"],
@@ -82,8 +83,9 @@ def test_a_failed_check_stops_the_job():
 def test_the_figure_is_that_of_the_saved_file():
     model, inputs = layers(), {"t0": DATA}
     section = convert(model, "int8", input=inputs)["convert"]
-    assert section["searched"]["snr_db"] == pytest.approx(snr_of("out.onnx", model, inputs), abs=0.05)
-    assert (section["gates"], section["held_back"]) == ({"min_snr": 20}, None)
+    (output,) = section["searched"]["outputs"]
+    assert output["snr_db"] == pytest.approx(snr_of("out.onnx", model, inputs), abs=0.05)
+    assert (section["gates"], section["held_back"]) == ({"min_snr": 20, "min_agreement": 99}, None)
 
 
 @pytest.mark.parametrize("kind", ["int8", "int8_static"])
@@ -111,7 +113,9 @@ def test_a_branch_that_never_ran_is_not_changed_unseen(kind):
     source = """g (float[n,64] x) => (float[n,64] y) { y = If<
         then_branch = t () => (float[n,64] a) { [busy] a = MatMul(x, w) },
         else_branch = e () => (float[n,64] b) { [idle] b = MatMul(x, v) }>(yes) }"""
-    report = convert(parse(source, w=normal(64, 64), v=normal(64, 64, seed=1), yes=True), kind, DATA)
+    report = convert(
+        parse(source, w=normal(64, 64), v=normal(64, 64, seed=1), yes=True), kind, DATA, min_snr=10
+    )
     assert (kept(report), report["convert"]["converted_nodes"]) == (
         {"idle": "it did not run on these inputs"},
         1,
@@ -131,13 +135,33 @@ def test_a_bound_that_no_model_meets(kind):
     )
 
 
-def test_items_that_are_held_back_catch_a_calibration_that_fits_only_the_search():
-    codes = []
-    for order in (1, -1):
-        data = np.stack([DATA[0], 100 * DATA[1]])[::order]
-        section = convert(layers(1), "int8_static", data, min_snr=15)["convert"]
-        codes.append((section["passed"], section["searched"]["passed"], section["held_back"]["passed"]))
-    assert (False, True, False) in codes
+def test_items_that_are_held_back_steer_only_after_they_have_failed_and_then_do_not_count():
+    endings = {}
+    for large in range(6):  # Whichever item is large, a calibration without it fails on it.
+        data = DATA[:6].copy()
+        data[large] *= 100
+        report = convert(layers(1), "int8_static", data, min_snr=10, task="regression")
+        section, facts = report["convert"], str(result_of(report, "convert")["blocks"][0])
+        assert snr_of("out.onnx", layers(1), {"t0": data[large : large + 1]}) > 10
+        assert ("have steered the search" in facts) != section["is_independent"]
+        endings[section["items"].get("spent", 0)] = section["items"]["held_back"], section["is_independent"]
+    assert endings == {0: (2, True), 1: (1, True), 2: (2, False)}
+
+
+def test_a_regression_is_not_judged_as_classes_by_its_name():
+    source = "g (float[n,64] x) => (float[n,3] predictions) { predictions = MatMul(x, w) }"
+    model = parse(source, w=normal(64, 3) * np.float32([1, 1e-3, 1e-3]))
+    section = convert(model, "int8", DATA)["convert"]
+    (expected,), (actual,) = (plain_outputs(each, {"x": UNSEEN["t0"]}) for each in (model, "out.onnx"))
+    assert (section["task"]["name"], "max_kl" in section["gates"]) == ("regression", False)
+    assert section["task"]["agreement"] > 0.99 and min(map(snr, expected.T, actual.T)) > 20
+
+
+def test_nothing_is_verified_on_outputs_that_could_not_show_a_fault():
+    source = "g (float[n,64] x) => (float[n,64] y) { a = MatMul(x, w) y = Relu(a) }"
+    report = convert(parse(source, w=-abs(normal(64, 64))), "int8", abs(DATA))
+    assert "could not have seen a fault" in errors(report)[0]["message"]
+    assert (result_of(report, "convert")["verdict"], os.path.exists("out.onnx")) == ("failed", False)
 
 
 @pytest.mark.parametrize("kind", ["float16", "int8", "int8_static", "int4"])

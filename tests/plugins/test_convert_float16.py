@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from converting import convert, kept, layers, normal, snr_of, true_outputs
+from converting import convert, kept, layers, normal, result_of, snr_of, true_outputs
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import lar
@@ -57,14 +57,14 @@ def test_headroom_lets_larger_inputs_fit():
     assert np.isinf(true_outputs("out.onnx", {"x": 3 * data})[0]).all()
 
 
-def test_items_held_back_that_overflow_widen_the_headroom():
+def test_items_held_back_that_overflow_are_measured_too():
     model = parse(SCALED, w=np.eye(16, dtype=np.float32), k=np.float32(2000))
     sets = [np.stack([np.full(16, size), np.full(16, 45 - size)]).astype(np.float32) for size in (5, 40)]
-    headrooms = []
+    independent = []
     for data in sets:  # In one of the two orders, the large item is the one that is held back.
-        headrooms.append(convert(model, "float16", data)["convert"]["settings"]["headroom"])
+        independent.append(convert(model, "float16", data)["convert"]["is_independent"])
         assert true_snr(model, x=data) > 55
-    assert sorted(headrooms) == [4, 16]
+    assert sorted(independent) == [False, True]
 
 
 def test_trials_find_the_nodes_that_lose_digits():
@@ -136,6 +136,40 @@ def test_generated_graphs(seed):
     report = convert(graph.model(), "float16", normal(6, *graph.shape[1:]), min_snr=45)
     assert report["convert"]["passed"] and report["convert"]["converted_nodes"] > 5
     assert snr_of("out.onnx", graph.model(), graph.inputs) > 42
+
+
+LAYER_NORM = """mean = ReduceMean(a, last)  centred = Sub(a, mean)  squared = Pow(centred, two)
+    variance = ReduceMean(squared, last)  eased = Add(variance, epsilon)  spread = Sqrt(eased)
+    unit = Div(centred, spread)  [gain] scaled = Mul(unit, gain)  y = Add(scaled, bias)"""
+
+
+@pytest.mark.parametrize("first", ["a = MatMul(x, w)", ""])
+def test_nodes_that_the_engine_fuses_get_one_precision(first):
+    source = f"g (float[n,64] {'x' if first else 'a'}) => (float[n,64] y) {{ {first} {LAYER_NORM} }}"
+    constants = {"last": [-1], "two": np.float32(2), "epsilon": np.float32(1e-5)}
+    model = parse(source, w=normal(64, 64, scale=0.1), gain=normal(64) + 5, bias=normal(64), **constants)
+    assert "the engine fuses it" in kept(convert(model, "float16", normal(9, 64, scale=200)))["gain"]
+    inputs = {model.graph.input[0].name: normal(5, 64, seed=4, scale=200)}
+    assert snr_of("out.onnx", model, inputs) > 55 and true_snr(model, **inputs) > 55
+
+
+def test_a_node_that_overflows_still_stores_its_weight_in_float16():
+    model = parse("g (float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
+    section = convert(model, "float16", normal(6, 64, scale=1e5))["convert"]
+    assert [entry["precision"] for entry in section["kept"]] == ["float16 weights"]
+    assert section["bytes"] < 0.55 * section["original_bytes"]
+    assert true_snr(model, x=normal(5, 64, seed=4, scale=1e5)) > 55
+
+
+def test_the_verdict_says_why_a_file_is_large():
+    source = """g (float[n,64] x) => (float[n,64] y) { y = If<
+        then_branch = t () => (float[n,64] a) { a = MatMul(x, w) },
+        else_branch = e () => (float[n,64] b) { b = MatMul(x, v) }>(yes) }"""
+    report = convert(parse(source, w=normal(64, 64), v=normal(64, 64), yes=True), "float16", normal(6, 64))
+    why = report["convert"]["why_large"]
+    assert (
+        why.startswith("16.4 kB of it") and "did not run" in why and why in str(result_of(report, "convert"))
+    )
 
 
 def test_on_a_device(webgpu):

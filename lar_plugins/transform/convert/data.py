@@ -32,7 +32,7 @@ class Division(NamedTuple):
 
 
 def divide(run: Run, pool: ExamplePool, rules: Judge, *, fits: bool) -> Division:
-    """Share out the examples, and warn of what they cannot show. With `fits`, some are for fitting weights."""
+    """Share out the examples, and warn of what they cannot show. With `fits`, some are to fit weights to."""
     examples, share = pool.shuffled(), run.flags["convert_hold_back"] / 100
     held_back = min(max(1, round(share * len(examples))), len(examples) - 1) if share else 0
     usable = examples[: len(examples) - held_back]

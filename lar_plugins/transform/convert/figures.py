@@ -70,7 +70,7 @@ def _why_large(best: Verification) -> str:
             by_type[dtype.name] += math.prod(stored.dims) * dtype.bits // 8
     by_reason = Counter[str]()
     for kept in best.proposal.kept:
-        if not kept.precision.startswith("int"):
+        if kept.precision in _WIDE:
             by_reason["the bounds need them" if kept.figures else kept.reason] += _weight_bytes(kept)
     wide, graph = sum(by_type[name] for name in _WIDE), best.size - by_type.total()
     whole = sum(

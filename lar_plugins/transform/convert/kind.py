@@ -121,7 +121,7 @@ class Conversion:
     is_wary: bool
     """Whether the bounds are lar's own. Then a model that keeps its agreement only by luck is passed over."""
     fitted: Sequence[Example] = ()
-    """Examples for a kind that `fits` its weights. They flatter the result, so no choice is judged on them."""
+    """Examples that a kind `fits` its weights to. They flatter the result, so they judge no choice."""
     spent: Sequence[Example] = ()
     """The examples that were held back until a model failed on them."""
     ranked: dict[tuple[object, ...], Judge] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Exact rewrites that let a model's weights be converted: none is an input, is computed, or is scaled later."""
+"""Exact rewrites before a conversion, after which no weight is an input, is computed, or is scaled later."""
 
 import math
 from collections.abc import Collection, Container, Iterator
@@ -86,7 +86,7 @@ def with_folded_scales(graph: Graph, store: WeightStore) -> Graph:
 
 
 def _channel_axis(node: Node) -> int | None:
-    """Return the axis of a layer's weight that makes its channels, if the layer can take a scale and a shift."""
+    """Return the axis of a layer's weight that makes its channels, if it can take a scale and a shift."""
     if node.proto.domain or node.op_type not in ("Conv", "ConvTranspose", "Gemm"):
         return None
     weight, *biases = map(view_of, filter(None, node.inputs[1:]))
@@ -103,7 +103,7 @@ def _channel_axis(node: Node) -> int | None:
 
 
 def _affine_steps(tensor: Tensor, channels: int, rank: int) -> Iterator[tuple[Node, Array, Array]]:
-    """Yield the nodes after a tensor that only scale and shift its channels, each with its factor and shift."""
+    """Yield the nodes after a tensor that only scale and shift its channels, with factors and shifts."""
     while len(tensor.consumers) == 1 and tensor not in tensor.scope.outputs:
         (node,) = tensor.consumers
         others = [other for other in node.inputs if other is not tensor]

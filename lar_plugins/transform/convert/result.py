@@ -13,6 +13,7 @@ from lar.judging.gates import spell_gates
 from lar.judging.result import LEGEND, task_blocks, task_details
 from lar.results import Block, Facts, Figure, Table
 from lar.timing.layers import any_layer
+from lar.timing.race import spell_outcome
 
 CHECK = "convert"
 NAME_WIDTH, ROWS_SHOWN = 60, 30
@@ -96,7 +97,7 @@ def _highlights(data: Entry, side: str) -> Iterator[tuple[str, Figure | str]]:
     share = data["bytes"] / data["original_bytes"]
     yield f"in {data['kind']}, {share:.0%} of the original", Figure(data["bytes"], text.size(data["bytes"]))
     yield f"on the items {SIDES[side]}", data[side]["summary"]
-    if (speed := data["speed"]) and speed["verdict"] != "same":
+    if (speed := data["speed"]) and speed["verdict"] in ("faster", "slower"):
         factor = max(speed["ratio"], 1 / speed["ratio"])
         yield f"{speed['verdict']} than the original", Figure(factor, f"{factor:.2f} times")
 
@@ -129,8 +130,7 @@ def _facts(data: Entry) -> Facts:
 
 
 def _describe_speed(speed: Entry) -> str:
-    factor = f"{max(speed['ratio'], 1 / speed['ratio']):.2f} times {speed['verdict']}"
-    outcome = "no difference beyond noise" if speed["verdict"] == "same" else factor
+    outcome = spell_outcome(speed["verdict"], speed["ratio"], speed.get("ratio_interval"))
     return (
         f"{outcome}: {text.duration(speed['median_ms'])} against {text.duration(speed['original_median_ms'])}"
     )

@@ -250,9 +250,17 @@ class Search:
             group, own = self._alone[part], self._space.precisions[0]
             others = sum(len(other.swaps) for other in group.parts) - 1
             company = f"with {text.count(others, 'other node')}" if others else "alone"
-            reason = f"in {own} {company} it gives {group.score.spell_loss()}"
+            reason = f"in {own} {company} it {_spell_cost(group.score)}"
             figures = {**group.score.worst(), "bytes": int(part.sizes[selection.get(part, -1)])}
             kept += (
                 KeptNode(swap.node, reason, self._precision(part, selection), figures) for swap in part.swaps
             )
         return kept
+
+
+def _spell_cost(score: Judge) -> str:
+    """Return what a part costs. One part seldom moves a task's agreement, so that is told by its loss."""
+    task = score.task
+    if task and not task.has_classes and list(score.gates.bounds) == ["min_agreement"] and score.loss < 1:
+        return f"takes {100 * score.loss:.2g}% of the error that the bound allows"
+    return f"gives {score.spell_loss()}"

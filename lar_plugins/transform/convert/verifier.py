@@ -8,11 +8,12 @@ from pathlib import Path
 
 import onnx
 
-from lar import GraphModel, ModelError, ReferenceModel, Run
+from lar import GraphModel, Model, ModelError, ReferenceModel, Run
 from lar.experiment.drafts import restore_metadata, save_draft
 from lar.files import writing
 from lar.judging import Judge
-from lar.models.stepped import graph_files
+from lar.judging.examples import Example
+from lar.models.stepped import SteppedModel, graph_files
 from lar.tensors import Value
 from lar_plugins.transform.convert.data import Division, places_of
 from lar_plugins.transform.convert.destination import Destination
@@ -149,6 +150,8 @@ class Verifier:
             judges = [
                 self._rules.after(predict, examples, places_of(self._run, examples)) for examples in sets
             ]
+            if isinstance(model := self._run.model, SteppedModel) and judges[0].passed:
+                _add_decoding(model, saved.model, judges, sets)
             is_strict = any(file.graph.unrounded for file in graph_files(saved.model))
         if is_strict and judges[0].passed:  # Strictness keeps the engine from fusions that may fail.
             with self.open(folder, is_strict=False) as plain:
@@ -172,6 +175,17 @@ def _checker_fault(path: Path) -> str:
     except CHECKER_ERRORS as error:
         return str(error).strip().partition("\n")[0]
     return ""
+
+
+def _add_decoding(
+    model: SteppedModel, saved: Model, judges: Sequence[Judge], sets: Sequence[Sequence[Example]]
+) -> None:
+    """Show the judges what trials do not: the steps that read the cache, and a recording's own transcript."""
+    if pair := model.worse_steps(saved, sets[0][0].inputs):
+        judges[0].add("decoded logits", *pair)
+    for judge, examples in list(zip(judges, sets, strict=True))[1 if sets[1:] else 0 :]:
+        for sides in (sides for example in examples for sides in model.transcripts(saved, example.inputs)):
+            judge.tasks.add({}, *sides, None, judge.gates)
 
 
 def _joined(judges: Sequence[Judge]) -> Judge | None:

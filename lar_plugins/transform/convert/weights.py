@@ -24,6 +24,7 @@ WEIGHT_INPUTS = {
     "RNN": (1, 2),
 }
 """For each operator that a kind may convert, the positions of its weights."""
+_CONTRIB = ("Attention", "EmbedLayerNormalization")
 NOTABLE_ELEMENTS = 2**14
 """A node that leaves a weight of this size as it is, is listed among those kept."""
 
@@ -88,6 +89,8 @@ def readers(tensor: Tensor) -> list[Node]:
 
 def weights_of(node: Node) -> dict[int, WeightView]:
     """Return by position those of its weights that are worth quantising, in whichever float type."""
+    if node.proto.domain != ("com.microsoft" if node.op_type in _CONTRIB else ""):
+        return {}
     views = {n: view_of(node.inputs[n]) for n in WEIGHT_INPUTS.get(node.op_type, ()) if n < len(node.inputs)}
     return {n: view for n, view in views.items() if view and _is_large(view.stored, MIN_ELEMENTS)}
 

@@ -15,11 +15,14 @@ from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, group_
 from lar.graph import Node, Tensor
 from lar_plugins.transform.convert.float16.plan import Float16Plan
 from lar_plugins.transform.convert.float16.rewrite import FLOAT, FLOAT16, Float16Writer, clamp
+from lar_plugins.transform.convert.float16.roles import Form
 from lar_plugins.transform.convert.kind import Conversion, ConversionKind, Proposal
 from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.search import Search, SearchSpace
 from lar_plugins.transform.convert.weights import KeptNode
 
+NARROW = "float16 weights"
+"""The precision of a node that computes in float32."""
 NODE_BYTES = 4096
 """What a node in float32 is taken to cost beside its weights, so that the search keeps few of them."""
 
@@ -51,36 +54,48 @@ class Float16(ConversionKind):
     def _space(self, spans: Mapping[Tensor, ValueRange]) -> SearchSpace:
         headroom = self.job.run.flags["headroom"]
         kept: dict[Node, str] = {}
+        narrow: dict[Node, list[int]] = {}
         parts: list[ModelPart] = []
         for plan in self._plans.values():
-            kept |= plan.kept(spans, headroom)
-            taken = kept.keys() | plan.islands(kept)
+            kept |= (own := plan.kept(spans, headroom))
+            narrow |= {node: places for node in own if (places := plan.narrow_weights(node, spans))}
+            taken = (kept.keys() | plan.islands(kept)) - narrow.keys()
             for group in group_by_shared([node for node in plan.forms if node not in taken], plan.ties):
                 weights = {tensor for node in group for tensor in node.needs if tensor in plan.stored}
                 size = 2 * sum(math.prod(tensor.stored_shape or ()) for tensor in weights)
-                swaps = [Swap(node, node.outputs, [self._rounding(plan, node)]) for node in group]
+                forms = {n: Form(narrow[n], ()) if n in narrow else plan.forms[n] for n in group}
+                swaps = [Swap(n, n.outputs, [self._rounding(plan, n, form)]) for n, form in forms.items()]
                 parts.append(ModelPart(swaps, [node.name for node in group], (size, 2 * size + NODE_BYTES)))
         if not parts:
             raise self.refusal("node", [KeptNode(*pair) for pair in kept.items()])
-        return SearchSpace(self.job.graphs, parts, ["float16"], partial(self._build, kept, parts, headroom))
+        return SearchSpace(self.job.graphs, parts, ["float16"], partial(self._build, kept, narrow, parts))
 
     def _build(
-        self, fixed: Mapping[Node, str], parts: list[ModelPart], headroom: float, selection: Selection
+        self,
+        fixed: Mapping[Node, str],
+        narrow: Mapping[Node, list[int]],
+        parts: list[ModelPart],
+        selection: Selection,
     ) -> Proposal:
         unchosen = {swap.node for part in parts if part not in selection for swap in part.swaps}
+        narrow = {node: places for node, places in narrow.items() if node not in unchosen}
         drafts, kept, converted = {}, dict(fixed), 0
         for file, plan in self._plans.items():
             islands = plan.islands(fixed.keys() | unchosen)
             kept |= {n: "it lies between nodes in float32" for n in plan.forms if n in islands}
             halves = plan.forms.keys() - kept.keys() - unchosen
-            drafts[file], converted = self._writers[file].write(halves), converted + len(halves)
+            drafts[file], converted = self._writers[file].write(halves, narrow), converted + len(halves)
             anchor(drafts[file].graph, plan.graph)
-        nodes = [KeptNode(node, reason) for node, reason in kept.items()]
-        return Proposal(drafts, nodes, converted, {"headroom": headroom})
+        nodes = [
+            KeptNode(node, reason, NARROW if node in narrow else "float32")
+            for node, reason in kept.items()
+            if node not in unchosen
+        ]
+        return Proposal(drafts, nodes, converted, {"headroom": self.job.run.flags["headroom"]})
 
-    def _rounding(self, plan: Float16Plan, node: Node) -> Replacement:
+    def _rounding(self, plan: Float16Plan, node: Node, form: Form) -> Replacement:
         """Return the node in float32, with each of its float16 tensors rounded as that would be."""
-        form, message = plan.forms[node], onnx.NodeProto()
+        message = onnx.NodeProto()
         message.CopyFrom(node.proto)
         before, after = list[onnx.NodeProto](), list[onnx.NodeProto]()
         for position in form.inputs:

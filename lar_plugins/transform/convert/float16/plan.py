@@ -1,5 +1,6 @@
 """What the structure and the ranges tell, before any trial: the nodes that have to stay in float32."""
 
+import math
 from collections.abc import Collection, Hashable, Iterator, Mapping
 
 from lar import text
@@ -17,6 +18,7 @@ from lar_plugins.transform.convert.float16.roles import (
     stored_span,
 )
 from lar_plugins.transform.convert.ranges import ValueRange
+from lar_plugins.transform.convert.weights import MIN_ELEMENTS
 
 LEAST_NORMAL = 2.0**-14
 """Below it, float16 loses digits, and some devices give 0."""
@@ -37,11 +39,11 @@ class Float16Plan:
         self.forms = {node: form for node, form in forms.items() if isinstance(form, Form)}
         self._formless = {node: why for node, why in forms.items() if isinstance(why, str)}
         indexing = find_index_arithmetic(graph)
-        self._indexing = [node for node in forms if node in indexing]
+        self._indexing = dict.fromkeys(node for node in forms if node in indexing)
         self._fused: dict[Node, tuple[Node, ...]] = {}
 
     def learn_fusions(self) -> bool:
-        """Give one precision from now on to nodes that the engine fuses. Return whether that changes anything."""
+        """Tie together the precisions of nodes that the engine fuses, and return whether any are new."""
         known = len(self._fused)
         for group in fused_groups(self.graph):
             # A product and its activation are fused only where their types agree.
@@ -67,6 +69,18 @@ class Float16Plan:
             for other in self._fused.get(node, ()):
                 kept.setdefault(other, f"the engine fuses it with {node.name}")
         return {node: why for node, why in kept.items() if node in self.forms or node in self._formless}
+
+    def narrow_weights(self, node: Node, spans: Mapping[Tensor, ValueRange]) -> list[int]:
+        """Return the positions of the weights that a kept node may store in float16, and widen on loading."""
+        if node not in self.forms or node in self._indexing or not any(t in spans for t in node.outputs):
+            return []
+        given = {n: t for n in self.forms[node].inputs if (t := node.inputs[n]) and t in self.stored}
+        return [
+            position
+            for position, tensor in given.items()
+            if math.prod(tensor.stored_shape or ()) >= MIN_ELEMENTS
+            and 16 * LEAST_NORMAL < self.stored[tensor].magnitude <= FLOAT16_MAX
+        ]
 
     def islands(self, kept: Collection[Node]) -> set[Node]:
         """Return the few nodes without weights that lie wholly between kept ones."""

@@ -1,7 +1,7 @@
 """Writing a graph with some of its nodes in float16, and with casts only where the two precisions meet."""
 
 from collections import ChainMap
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import onnx
@@ -27,9 +27,9 @@ class Float16Writer:
         self._plan, self._store = plan, store
         self._weights: dict[Tensor, onnx.TensorProto] = {}
 
-    def write(self, converted: Collection[Node]) -> onnx.ModelProto:
-        """Return a draft."""
-        graph = self._plan.graph
+    def write(self, converted: Collection[Node], narrow: Mapping[Node, Collection[int]]) -> onnx.ModelProto:
+        """Return a draft. `narrow` has the positions of weights that other nodes may store in float16."""
+        graph, self._narrow = self._plan.graph, narrow
         self._forms = {node: form for node, form in self._plan.forms.items() if node in converted}
         self._halves = {tensor for form in self._forms.values() for tensor in form.outputs}
         self._halves.update(filter(self._is_stored_as_half, self._plan.stored))
@@ -51,7 +51,8 @@ class Float16Writer:
         if tensor.producer and tensor.producer.attribute("sparse_value"):
             return False
         wishes = [
-            node in self._forms and (position in self._forms[node].inputs or node.op_type == "Cast")
+            position in self._narrow.get(node, ())
+            or (node in self._forms and (position in self._forms[node].inputs or node.op_type == "Cast"))
             for node in tensor.consumers
             for position, given in enumerate(node.inputs)
             if given is tensor and node.op_type not in ("Shape", "Size")

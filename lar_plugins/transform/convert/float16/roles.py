@@ -52,7 +52,9 @@ def form_of(node: Node) -> Form | str:
         return "it takes or gives a sequence, a map or an optional"
     if node.op_type == "Cast" and not domain:
         return Form((), node.outputs)
-    if node.op_type in _ONLY_FLOAT32 or not (formals := formals_of(domain, node.op_type, opset)):
+    # An operator of ai.onnx.ml has its weights in attributes, whose type its input must have.
+    is_barred = node.op_type in _ONLY_FLOAT32 or domain == "ai.onnx.ml"
+    if is_barred or not (formals := formals_of(domain, node.op_type, opset)):
         return f"{node.op_type} has no float16 form"
     given = {n: _at(formals.inputs, n) for n, tensor in enumerate(node.inputs) if is_float32(tensor)}
     fixed = {formal.type_variable for n, formal in given.items() if (node.op_type, n) in _COORDINATES}

@@ -36,7 +36,7 @@ class WeightSearch(ConversionKind):
 
     @abstractmethod
     def replace(self, node: Node) -> Sequence[Replacement] | str:
-        """Return a replacement in the first precisions or in all for a node with weights, or why it has none."""
+        """Return a node's replacements, in the order of `precisions`, or why it has none."""
 
     @abstractmethod
     def settings(self) -> Mapping[str, Any]:

@@ -131,7 +131,7 @@ class Int4(WeightSearch):
     def _widened(
         self, node: Node, matrix: WeightView, scales: onnx.TensorProto
     ) -> tuple[list[onnx.NodeProto], str]:
-        """Return the Cast, if any, that gives the scales the matrix's type on loading, and their name then."""
+        """Return any Cast that gives the scales the matrix's type on loading, and their name then."""
         dtype = matrix.stored.dtype
         assert dtype
         if scales.data_type == dtype.code:

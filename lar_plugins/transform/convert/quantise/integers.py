@@ -77,8 +77,8 @@ class Int8Forms:
     ) -> Replacement:
         """Return the node between QuantizeLinear and DequantizeLinear, which the engine fuses with it.
 
-        `source` is the grid of its input, to which that `is_rounded` already, or else is rounded here. `top` is
-        the greatest level of a weight.
+        `source` is the grid of its input, which is rounded here unless it `is_rounded` already. `top` is the
+        greatest level of a weight.
         """
         form, (view,) = _Form(self._adopter, node), weights_of(node).values()
         if not is_rounded:

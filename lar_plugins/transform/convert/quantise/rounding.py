@@ -43,7 +43,7 @@ def magnifiers(samples: Array, row_energy: Array) -> Array:
 
 
 class Moments:
-    """What the inputs of a product say of its matrix's rows: which matter, and which can stand in for others."""
+    """What a product's inputs say of its matrix's rows: which matter, and which can stand in for others."""
 
     def __init__(self, samples: Array, fitted: int) -> None:
         """`samples` has an input in each row. Only the first `fitted` show how the rows go together."""

@@ -155,7 +155,7 @@ class StaticInt8(Int8Search):
         return node.op_type == "Conv" and not self.is_symmetric
 
     def _result(self, node: Node) -> Tensor:
-        """Return the node's output or, as the engine fuses the two, that of the clamp which alone reads it."""
+        """Return the node's output or, as the engine fuses the two, that of a clamp which alone reads it."""
         own = node.outputs[0]
         (reader, *others) = own.consumers or [node]
         is_clamp = reader.op_type in CLAMPS and reader.scope is node.scope and reader.inputs[0] is own
