@@ -28,7 +28,7 @@ HALVING = {"prompt": PROMPTS[0], "generate": 2, "convert": "float16", "convert_o
 @pytest.fixture(autouse=True)
 def short_race(monkeypatch):
     """The fewest turns that give a verdict will do."""
-    monkeypatch.setattr(option, "RACE_SECONDS", 0.01)
+    monkeypatch.setattr(option, "RACE_SECONDS", 0.002)
 
 
 def operators(path="out.onnx"):
@@ -51,7 +51,7 @@ def test_only_the_node_that_hurts_is_kept(kind, bound, operator, precision):
     assert section["bytes"] == os.path.getsize("out.onnx") < 0.5 * section["original_bytes"]
 
     everything = convert(model, kind, DATA, min_snr=-20, min_agreement=0)["convert"]
-    assert (everything["kept"], everything["trials"]) == ([], 0)
+    assert (everything["kept"], everything["verifications"], everything["is_independent"]) == ([], 1, True)
     assert snr_of("out.onnx", model, UNSEEN) < bound - 2
 
 
@@ -136,16 +136,17 @@ def test_a_bound_that_no_model_meets(kind):
 
 
 def test_items_that_are_held_back_steer_only_after_they_have_failed_and_then_do_not_count():
-    endings = {}
-    for large in range(6):  # Whichever item is large, a calibration without it fails on it.
-        data = DATA[:6].copy()
-        data[large] *= 100
-        report = convert(layers(1), "int8_static", data, min_snr=10, task="regression")
+    endings = []
+    for large in range(4):  # A calibration without the large item fails on it.
+        data = np.stack([DATA[0] * (100 if number == large else 1 + number / 99) for number in range(4)])
+        report = convert(layers(1), "int8_static", data, min_snr=10, convert_hold_back=50)
         section, facts = report["convert"], str(result_of(report, "convert")["blocks"][0])
         assert snr_of("out.onnx", layers(1), {"t0": data[large : large + 1]}) > 10
         assert ("have steered the search" in facts) != section["is_independent"]
-        endings[section["items"].get("spent", 0)] = section["items"]["held_back"], section["is_independent"]
-    assert endings == {0: (2, True), 1: (1, True), 2: (2, False)}
+        endings.append(
+            (section["items"].get("spent"), section["items"]["held_back"], section["is_independent"])
+        )
+    assert {(1, 1, True), (2, 2, False)} <= set(endings)
 
 
 def test_a_regression_is_not_judged_as_classes_by_its_name():

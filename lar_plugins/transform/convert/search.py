@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from lar import GraphModel, text
 from lar.experiment.mixture import Mixture
@@ -11,7 +12,7 @@ from lar.experiment.ranking import PartGroup, refine
 from lar.experiment.swaps import ModelPart, Selection
 from lar.graph import Graph
 from lar.judging import Judge
-from lar.judging.examples import for_ranking
+from lar.judging.examples import Example, for_ranking
 from lar_plugins.transform.convert.kind import Conversion, Proposal, Verification
 from lar_plugins.transform.convert.weights import KeptNode
 
@@ -120,10 +121,6 @@ class Search:
         self._margin = MARGIN if job.holds_back else 1
         if job.budget.spare < 4 * job.budget.verification_seconds:
             self._margin = LAST_MARGIN
-        with job.phase("loading the trials", 1):
-            self._sample = for_ranking(job.run.model, job.examples)
-            job.run.model.release()
-            self._mixture = Mixture(job.run.model, self._space.graphs, parts)
         root = PartGroup(parts, self._measure(parts))
         # The loss that is allowed, as far as the sample tells.
         excess = max(first.excess, first.searched.loss if job.is_wary else 0)
@@ -132,7 +129,7 @@ class Search:
 
         # A first model from the coarsest ranking is there to be kept, should the user not wait.
         self._refine(root, lambda group: group is root or 2 * len(group.parts) > len(parts))
-        if any(len(group.parts) > 1 for group in root.leaves()):
+        if not job.spent and any(len(group.parts) > 1 for group in root.leaves()):
             path = self._space.path(spread(root))
             self._verify(path[self._first_acceptable(path, 0, precision=len(path) // 8)])
             if not job.has_time() and any(verified.passed for verified in self._verified.values()):
@@ -151,6 +148,17 @@ class Search:
             for part in parts[:MAX_SECOND_LOOKS]:
                 if self._job.has_time(1 + CHOOSING_TRIALS):
                     self._space.measured[part, 1] = min(self._measure([part], 1).loss, MAX_LOSS)
+
+    @cached_property
+    def _sample(self) -> Sequence[Example]:
+        return for_ranking(self._job.run.model, self._job.examples)
+
+    @cached_property
+    def _mixture(self) -> Mixture:
+        model = self._job.run.model
+        with self._job.phase("loading the trials", 1):
+            model.release()
+            return Mixture(model, self._space.graphs, self._space.parts)
 
     def _refine(self, root: PartGroup, is_worth_splitting: Callable[[PartGroup], bool]) -> None:
         job = self._job
@@ -227,7 +235,8 @@ class Search:
     def _measure(self, parts: Sequence[ModelPart], level: int = 0) -> Judge:
         job, key = self._job, (level, *(swap.node for part in parts for swap in part.swaps))
         if key not in job.ranked:
-            job.ranked[key] = job.score(self._mixture.with_(dict.fromkeys(parts, level)), self._sample)
+            sample = self._sample  # It may run the original, which the mixture then frees.
+            job.ranked[key] = job.score(self._mixture.with_(dict.fromkeys(parts, level)), sample)
         return job.ranked[key]
 
     def _verify(self, selection: Selection) -> Verification:

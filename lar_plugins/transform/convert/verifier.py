@@ -12,7 +12,7 @@ from lar import GraphModel, Model, ModelError, ReferenceModel, Run
 from lar.experiment.drafts import restore_metadata, save_draft
 from lar.files import writing
 from lar.judging import Judge
-from lar.judging.examples import Example
+from lar.judging.examples import Example, count_items
 from lar.models.stepped import SteppedModel, graph_files
 from lar.tensors import Value
 from lar_plugins.transform.convert.data import Division, places_of
@@ -20,6 +20,7 @@ from lar_plugins.transform.convert.destination import Destination
 from lar_plugins.transform.convert.kind import Proposal, TimeBudget, Verification
 
 CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+AMPLE_ITEMS, CLEAR_EXCESS = 32, 2.5
 
 
 @dataclass
@@ -76,9 +77,14 @@ class Verifier:
         """Test the best model on what is held back. If it fails, let the search see why, and return True."""
         if not self.files:
             return False
-        left = self._best.folds[self.spent_folds :]
-        tests = (_joined(left[: number + 1]) for number in range(len(left)))
-        failed = next((number for number, test in enumerate(tests, 1) if test and not test.passed), 0)
+        if not (left := self._best.folds[self.spent_folds :]):
+            return False
+        # A small fold misses a bound by chance where the whole would not, so alone it must miss it by far.
+        is_ample = count_items(self._data.folds[self.spent_folds]) >= AMPLE_ITEMS
+        if not left[0].passed and (is_ample or left[0].excess > CLEAR_EXCESS):
+            failed = 1
+        else:
+            failed = 0 if (whole := _joined(left)) and whole.passed else len(left)
         self.spent_folds += failed
         for saved in self._saved:
             saved.verification.spent = _joined(saved.folds[: self.spent_folds])

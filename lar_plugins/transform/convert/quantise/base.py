@@ -33,6 +33,7 @@ class WeightSearch(ConversionKind):
         super().__init__(job)
         self.adopter = Adopter(job.store)
         self.spans: Mapping[Tensor, ValueRange] = {}
+        self._search: Search | None = None
 
     @abstractmethod
     def replace(self, node: Node) -> Sequence[Replacement] | str:
@@ -62,12 +63,14 @@ class WeightSearch(ConversionKind):
         }
 
     def search(self) -> None:
-        graphs = self.graphs.values()
-        # The ranges also show which branches ran.
-        if self.is_calibrated or any(node.bodies for graph in graphs for node in graph.main.nodes):
-            self.spans = self.job.measure_spans(self.graphs)
-        self.calibrate([n for graph in graphs for n in graph.nodes if weights_of(n) and not self._is_idle(n)])
-        Search(self.job, self.space()).run()
+        if self._search is None or self.is_calibrated:
+            graphs = self.graphs.values()
+            # The ranges also show which branches ran.
+            if self.is_calibrated or any(node.bodies for graph in graphs for node in graph.main.nodes):
+                self.spans = self.job.measure_spans(self.graphs)
+            self.calibrate([n for g in graphs for n in g.nodes if weights_of(n) and not self._is_idle(n)])
+            self._search = Search(self.job, self.space())
+        self._search.run()
 
     def space(self) -> SearchSpace:
         """Return the models to choose among."""

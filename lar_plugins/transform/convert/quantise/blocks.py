@@ -66,7 +66,7 @@ class Int4(WeightSearch):
         job, counts = self.job, Counter[Tensor]()
         products = {node: _matrix(node) for node in nodes if node.op_type != "Gather"}
         sources = {m: node.needs[0] for node, m in products.items() if not isinstance(m, str)}
-        if self._sources or not sources:
+        if not sources:
             return
         self._sources = {matrix: source for matrix, source in sources.items() if not source.is_fixed}
         self._files = {t: job.store.scratch(f"inputs{n}") for n, t in enumerate(self._sources.values())}
