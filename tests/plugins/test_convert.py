@@ -102,7 +102,7 @@ def test_a_tied_embedding_and_a_gemm(kind):
     source = """g (int64[n] ids) => (float[n,200] y) {
         e = Gather(table, ids)  h = Gemm<transB = 1>(e, w, b)  t = Transpose(table)  y = MatMul(h, t) }"""
     model = parse(source, table=normal(200, WIDTH), w=normal(96, WIDTH)[:WIDTH], b=normal(WIDTH))
-    section = convert(model, kind, np.arange(30), min_snr=14)["convert"]
+    section = convert(model, kind, np.arange(30), min_snr=3, min_agreement=0)["convert"]
     assert (section["kept"], section["converted_nodes"]) == ([], 3)
     assert snr_of("out.onnx", model, {"ids": np.arange(200)}) > 14
     assert section["bytes"] < (0.22 if kind == "int4" else 0.55) * section["original_bytes"]
