@@ -84,7 +84,7 @@ def _try_effect(reader: Reader, judge: StepJudge) -> Situation:
     if np.array_equal(steps[0].logits, steps[1].logits):
         mask = export.decoder.roles[Role.MASK].name
         return _failed(PADDING, "masking the tokens in the cache has no effect", steps[1], "", mask, None)
-    return Situation(PADDING, f"the mask has an effect; {why}, so it is not padded on the left")
+    return Situation(PADDING, f"the mask has an effect ({why})")
 
 
 def _refill_source(reader: Reader, judge: StepJudge) -> Situation:

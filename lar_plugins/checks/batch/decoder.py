@@ -72,9 +72,7 @@ class DecoderBatchCheck(SituationCheck):
                     return Situation.failed(BATCH, self._describe(together, row, call, error))
                 worst = max(worst, error)
         is_padded = export.takes_text and len(group_rows(export, together.prompts)) == 1
-        words = (
-            f"{len(LENGTHS)} {'padded ' if is_padded else ''}texts in a batch give the logits of each alone"
-        )
+        words = f"{len(LENGTHS)} {'padded ' if is_padded else ''}texts as each alone"
         return Situation(BATCH, words, error=worst)
 
     def _describe(self, together: Decoding, row: int, call: Call, error: float) -> Fault:
