@@ -18,7 +18,7 @@ from lar.generation.reading import SPARE_POSITIONS, Fed, Reader, refusing_node
 from lar.generation.roles import Role
 from lar.generation.situations import Fault, Situation
 from lar.generation.states import State
-from lar.graph import modules
+from lar.graph import Node, modules
 from lar_plugins.checks.cache.origin import find_flattening
 
 POSITIONS = "positions"
@@ -39,7 +39,10 @@ def try_positions(reader: Reader) -> Situation:
             return Situation(POSITIONS, "no state and no input shows them", is_tried=False)
         for depth in probe.depths():
             if pair := probe.same_near(depth, reached):
-                return Situation.failed(POSITIONS, probe.describe(*pair))
+                fault = probe.describe(*pair)
+                if reader.limit or not _ends_table(fault.node, pair[0]):
+                    return Situation.failed(POSITIONS, fault)
+                break
             reached = depth
     except EngineError as error:  # A table has ended, or the model needs a cache that it has made itself.
         refusing_node(error)
@@ -47,6 +50,12 @@ def try_positions(reader: Reader) -> Situation:
         return Situation(POSITIONS, "the model cannot start at a later one", is_tried=False)
     limit = f" of {reader.limit:,}" if reader.limit else ""
     return Situation(POSITIONS, f"told apart up to {reached + 1:,}{limit}")
+
+
+def _ends_table(node: Node | None, position: int) -> bool:
+    """Return whether a node's table ends near a position. A device reads on where the CPU would refuse."""
+    shapes = (tensor.stored_shape for tensor in node.inputs if tensor) if node else ()
+    return any(shape and abs(shape[0] - position) <= SPARE_POSITIONS for shape in shapes)
 
 
 def _probes(reader: Reader) -> Iterator["_Probe"]:
