@@ -117,6 +117,8 @@ def _failed(
     subject: str,
     advice: str,
 ) -> Situation:
+    if not model.engine.device.is_cpu:
+        advice += f" If it passes on the CPU, the fault is that of {model.engine.device.name}."
     if outcome.refusal:
         return Situation.refused(name, f"the model fails on {subject}", outcome.refusal, advice)
     assert outcome.wrong
