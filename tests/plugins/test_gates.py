@@ -254,8 +254,8 @@ def test_an_output_on_one_side_still_fails_after_a_resume():
 def test_empty_outputs_are_named(cli):
     model = save("g (float[n] x) => (float[n] y) { y = Relu(x) }")
     result = cli(model, "--dim", "n=0", "--compare", "unoptimized")
-    assert "the output y has no elements" in result.err
-    assert "passed in part" in result.out
+    assert "the output y is empty" in result.out
+    assert result.code == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Finding generated inputs that the model responds to, for the checks that judge its values."""
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ ROUNDING = 1e-6
 """A change of less than this share of an output's largest value is no response."""
 FAINT, GAIN = 0.1, 5
 """A model takes bytes if its response to a picture is this faint, and so many times as strong with bytes."""
+LABEL_DRAWS = 8
 
 Values = Mapping[str, Value]
 
@@ -37,12 +39,12 @@ class Trial(NamedTuple):
 
 
 class ResponseSearch:
-    """A search that takes two or three runs for a model that responds at once, and about 20 at the most."""
+    """A search that takes two or three runs for a model that responds at once, and about 25 at the most."""
 
     def __init__(self, run: Run, generator: InputGenerator, given: Values, infer: Inference) -> None:
         self._run, self._generator, self._given, self._infer = run, generator, given, infer
         self._names = [port.name for port in run.model.signature.outputs]
-        self._seen = Evidence()
+        self._seen, self._draws = Evidence(), itertools.count(1)
 
     def choose(self, first: Completion) -> Choice:
         """Return the most realistic inputs that the model takes, or others if it does not respond to them."""
@@ -71,6 +73,9 @@ class ResponseSearch:
             if trial and trial.lively & wanted > best.lively & wanted:
                 best = trial
         # Two draws may well be of one class, so a label has responded if any trial has changed it.
+        for _ in range(0 if scores else LABEL_DRAWS):
+            if not any(spread.varies for spread in spreads.values()):
+                self._outputs(best.choice.as_noise(), next(self._draws))
         self._run.stash[RESPONSES] = {
             name: bool(response) or (spreads[name].is_label and spreads[name].varies)
             for name, response in best.responses.items()
@@ -87,7 +92,7 @@ class ResponseSearch:
         """Set a choice's outputs against those for noise of the same range, if both can be had."""
         if not (outputs := outputs or self._outputs(choice)):
             return None
-        if not (others := self._outputs(choice.as_noise(), draw=1)):
+        if not (others := self._outputs(choice.as_noise(), next(self._draws))):
             return None
         responses = {name: _response(outputs[name], others[name]) for name in outputs}
         is_squashed = not {"Sigmoid", "Tanh"}.isdisjoint(self._generator.survey.op_types or ())
