@@ -11,7 +11,7 @@ from lar import text
 from lar.context.run import Run
 from lar.errors import EngineError, UsageError
 from lar.inputs.trial import try_inputs
-from lar.judging.evidence import Evidence, Spread
+from lar.judging.evidence import Evidence, OutputSpan
 from lar.judging.masks import is_float
 from lar.judging.roles import is_cache
 from lar.models.mdl import GraphModel
@@ -84,8 +84,15 @@ def find_blanks(run: Run, evidence: Evidence) -> tuple[dict[str, str], bool]:
         return voids, len(voids) < len(spreads) or not spreads
     blanks = {name: blanks[name] for name in computed if name in blanks}
     main = [name for name in computed if not (is_cache(name) or design.is_input(name))] or computed
-    # One label or a count of 0 is what a model makes of blank scores too.
-    rest = [name for name in main if name not in blanks and not (blanks and _is_bare(run, spreads[name]))]
+    # A label is what a model makes of blank scores too, and a count of 0 is what it makes of none.
+    has_blank_scores = any(spreads[name].size for name in blanks)
+    derived = {
+        name
+        for name, spread in spreads.items()
+        if blanks and _is_few(run, spread) and not spread.varies
+        if spread.is_zero or (spread.is_label and has_blank_scores)
+    }
+    rest = [name for name in main if name not in blanks and name not in derived]
     if any(spreads[name].varies for name in rest) or any(_responds(run, design, n, spreads[n]) for n in rest):
         return blanks, True
     return blanks | dict.fromkeys(rest, UNRESPONSIVE), False
@@ -152,17 +159,13 @@ class Design:
         return tensor
 
 
-def _is_few(run: Run, spread: Spread) -> bool:
+def _is_few(run: Run, spread: OutputSpan) -> bool:
     """Return whether an output has had so few values that they may rightly all be the same."""
     sets = run.inputs.reader.iterations if run.inputs.reader else len(run.inputs.sets)
     return (spread.is_label or spread.size == 1) and spread.size * sets <= FEW
 
 
-def _is_bare(run: Run, spread: Spread) -> bool:
-    return _is_few(run, spread) and not spread.varies and (spread.is_label or spread.is_zero)
-
-
-def _why_blank(run: Run, design: Design, name: str, spread: Spread) -> str | None:
+def _why_blank(run: Run, design: Design, name: str, spread: OutputSpan) -> str | None:
     if spread.void or (_is_few(run, spread) and (run.inputs.origins or spread.is_label)):
         return spread.void
     if spread.is_zero:
@@ -170,7 +173,7 @@ def _why_blank(run: Run, design: Design, name: str, spread: Spread) -> str | Non
     return "saturated" if spread.is_at_a_limit and design.is_squashed(name) else None
 
 
-def _responds(run: Run, design: Design, name: str, spread: Spread) -> bool:
+def _responds(run: Run, design: Design, name: str, spread: OutputSpan) -> bool:
     """Return whether an output that a check has seen only one value of depends on the inputs."""
     known, model = run.stash[RESPONSES], run.model
     if run.inputs.origins and (_is_few(run, spread) or design.has_steps):
@@ -191,7 +194,10 @@ def _probe(run: Run, wanted: str) -> dict[str, bool]:
                 if isinstance(outputs := try_inputs(run, run.model, tried), EngineError):
                     return {}
                 seen.add_all(outputs)
-                if wanted not in outputs or Spread.of(outputs[wanted]).shape != seen.spreads[wanted].shape:
+                if (
+                    wanted not in outputs
+                    or OutputSpan.of(outputs[wanted]).shape != seen.spreads[wanted].shape
+                ):
                     return {wanted: True}
             if seen.spreads[wanted].varies:
                 return {name: True for name, spread in seen.spreads.items() if spread.varies}
@@ -216,7 +222,7 @@ def _neighbours(inputs: Mapping[str, Value]) -> Iterator[dict[str, Value]]:
                         np.where(value == 0, factors / 8, value * factors), value.dtype
                     )
             else:
-                changed[name] = np.roll(value, int(reach))
-                if value.size and np.array_equal(changed[name], value):
+                changed[name] = rolled = np.roll(value, int(reach))
+                if value.size and np.array_equal(rolled, value):
                     return
         yield changed

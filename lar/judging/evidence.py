@@ -16,7 +16,7 @@ SATURATION = 1e-4
 
 
 @dataclass
-class Spread:
+class OutputSpan:
     """The extent of one output's values."""
 
     size: int = 0
@@ -32,7 +32,7 @@ class Spread:
     """Whether it has had different values of one shape."""
 
     @classmethod
-    def of(cls, value: Value) -> "Spread":
+    def of(cls, value: Value) -> "OutputSpan":
         spread = cls()
         for part in arrays_of(value):
             numbers = as_numbers(part)
@@ -47,7 +47,7 @@ class Spread:
                 spread.low, spread.high = min(spread.low, float(ends[0])), max(spread.high, float(ends[1]))
         return spread
 
-    def merge(self, other: "Spread") -> None:
+    def merge(self, other: "OutputSpan") -> None:
         if not self.size:
             self.shape, self.digest, self.is_label = other.shape, other.digest, other.is_label
         self.varies |= other.varies or (other.shape == self.shape and other.digest != self.digest)
@@ -75,14 +75,14 @@ class Evidence:
     """The values that a check's verdict rests on. `require_evidence` says whether they bear a pass."""
 
     def __init__(self) -> None:
-        self.spreads: dict[str, Spread] = {}
+        self.spreads: dict[str, OutputSpan] = {}
 
     def add(self, name: str, value: Value) -> None:
         """Take in the model's own value of an output, on one of the inputs that are judged."""
-        known = self.spreads.setdefault(name, Spread())
+        known = self.spreads.setdefault(name, OutputSpan())
         # Further values cannot take anything from an output that has responded over a real range.
         if not (known.varies and known.low < known.high and not known.is_at_a_limit):
-            known.merge(Spread.of(value))
+            known.merge(OutputSpan.of(value))
 
     def add_all(self, outputs: Mapping[str, Value]) -> None:
         for name, value in outputs.items():
@@ -94,7 +94,7 @@ class Evidence:
 
     def merge(self, state: Mapping[str, Any]) -> None:
         for name, fields in state.items():
-            self.spreads.setdefault(name, Spread()).merge(Spread(**fields))
+            self.spreads.setdefault(name, OutputSpan()).merge(OutputSpan(**fields))
 
 
 def arrays_of(value: Any) -> Iterator[Array]:

@@ -15,7 +15,7 @@ LEAST_CPU_NS = 5 * 10**7
 """In a shorter measurement, a single turn of another process would be a large share."""
 
 
-class Usage(NamedTuple):
+class CpuCounters(NamedTuple):
     """The counters of Linux at one moment. Other systems have only the first."""
 
     cpu_ns: int
@@ -27,7 +27,7 @@ class Usage(NamedTuple):
     """These two are the whole machine's: the time that its host gave to others, and all that it wanted."""
 
     @classmethod
-    def now(cls) -> "Usage":
+    def now(cls) -> "CpuCounters":
         waits = {}
         for file in Path("/proc/self/task").glob("*/schedstat"):
             with suppress(OSError, ValueError, IndexError):
@@ -45,7 +45,7 @@ class Starvation(NamedTuple):
     cause: str = ""
 
     @classmethod
-    def between(cls, start: Usage, end: Usage) -> "Starvation":
+    def between(cls, start: CpuCounters, end: CpuCounters) -> "Starvation":
         """Return the gravest loss of time between two moments, or none if that is slight."""
         if (used := end.cpu_ns - start.cpu_ns) < LEAST_CPU_NS:
             return cls()
@@ -64,9 +64,9 @@ class Starvation(NamedTuple):
 @contextmanager
 def watch_cpu(run: Run, check: str) -> Iterator[None]:
     """Warn if the measurement in the block is starved of CPU."""
-    start = Usage.now()
+    start = CpuCounters.now()
     yield
-    share, cause = Starvation.between(start, Usage.now())
+    share, cause = Starvation.between(start, CpuCounters.now())
     if share:
         message = f"the timed runs were starved of CPU, and waited for {share:.0%} of their time: {cause}"
         advice = "Their times are too long. Run on an idle machine, or with fewer threads (--multithread)."

@@ -164,6 +164,18 @@ def test_sound_gets_a_second_with_a_pitch():
     assert spectrum.max() > 100 * np.median(spectrum)
 
 
+def test_a_state_keeps_its_batch_and_its_sound_is_one_frame():
+    model = save(
+        """g (float[batch,1,samples] x, float[1,rows,2] state) => (float[] y) {
+            heard = Conv<strides=[160]>(x, w) level = ReduceMax(heard) y = Mul(state, level) }""",
+        w=f32(RNG.normal(size=(2, 1, 400))),
+    )
+    assert [value.shape for value in first_set(model, compare="unoptimized").values()] == [
+        (1, 1, 512),
+        (1, 1, 2),
+    ]
+
+
 def test_expected_outputs_alone_blame_no_node():
     model = of_x("t = Neg(x) [last] y = Exp(t)")
     (error,) = errors(run(model, input=X, expect={"y": np.exp(X)}))

@@ -10,7 +10,7 @@ import lar
 from lar import read_report, text
 from lar.context.clock import Clock
 from lar.tensors import DTYPES, Port
-from lar.timing.starvation import Starvation, Usage
+from lar.timing.starvation import CpuCounters, Starvation
 
 from support import SCALE, errors, run, save, warnings
 
@@ -108,7 +108,7 @@ def test_a_wide_interval_is_no_pass_of_a_limit():
     ],
 )
 def test_starvation_follows_from_the_counters(counters, share, cause):
-    found = Starvation.between(Usage(0, {"1": 10**9}), Usage(**{"cpu_ns": 10**9, **counters}))
+    found = Starvation.between(CpuCounters(0, {"1": 10**9}), CpuCounters(**{"cpu_ns": 10**9, **counters}))
     assert found.share == pytest.approx(share)
     assert cause in found.cause
 

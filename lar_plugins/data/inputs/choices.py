@@ -14,23 +14,23 @@ from lar_plugins.data.inputs.search import channel_axis
 BYTES = (0, 255)
 TOKENS, FRAMES = 16, 64
 SAMPLES = (16_000, 512)
-"""A second of speech, or else the frame of a model that streams."""
+"""A second of speech, and the frame of a model that streams and so has a state."""
 LEAST_SAMPLES = 200
 SOME = 8
 """A size for any other dimension. A softmax or a normalisation over one element gives a constant."""
 _SOUND_WORDS = {"audio", "wav", "wave", "waveform", "speech", "sound", "samples", "pcm"}
 
 
-class Choice(NamedTuple):
+class InputChoice(NamedTuple):
     """What takes the place of the plain sizes and recipes."""
 
     sizes: Mapping[str, int] = {}
     recipes: Mapping[str, Recipe] = {}
 
-    def then(self, change: "Choice") -> "Choice":
-        return Choice({**self.sizes, **change.sizes}, {**self.recipes, **change.recipes})
+    def then(self, change: "InputChoice") -> "InputChoice":
+        return InputChoice({**self.sizes, **change.sizes}, {**self.recipes, **change.recipes})
 
-    def as_noise(self) -> "Choice":
+    def as_noise(self) -> "InputChoice":
         """Return the same sizes and ranges without any structure."""
         return self._replace(recipes={name: each._replace(axis=None) for name, each in self.recipes.items()})
 
@@ -39,10 +39,11 @@ class Choice(NamedTuple):
         return {"sizes": dict(self.sizes), "recipes": recipes}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Choice":
+    def from_json(cls, stored: Mapping[str, Any]) -> "InputChoice":
         recipes = stored.get("recipes", {}).items()
         return cls(
-            stored.get("sizes", {}), {name: Recipe(*ends, axis=axis) for name, (*ends, axis) in recipes}
+            stored.get("sizes", {}),
+            {name: Recipe(low, high, role, axis=axis) for name, (low, high, role, axis) in recipes},
         )
 
 
@@ -56,43 +57,45 @@ class Options:
         self._batches = shapes.batch_dims(generator.declared)
         self._free = [*first.sizes.defaulted, *generator.found_sizes]
 
-    def realistic(self) -> Iterator[list[Choice]]:
+    def realistic(self) -> Iterator[list[InputChoice]]:
         """Yield each step towards what real data is like, as a list of alternatives with the best first."""
         patterns = {port.name: recipe for port in self._data if (recipe := self._pattern(port))}
         sound = [port for port in self._data if port.name in patterns and patterns[port.name].role == VOICE]
         tokens = [port for port in self._data if self._recipe(port).role == "indices" and _rank(port) > 1]
         codes = [port.name for port in self._data if self._is_code(port)]
         if patterns:
-            yield [Choice(recipes=patterns)]
+            yield [InputChoice(recipes=patterns)]
         if dims := self._lengths(sound):
-            yield [Choice(dict.fromkeys(dims, size)) for size in SAMPLES]
+            has_state = any(self._is_open(port, "float") for port in self._data if port not in sound)
+            yield [InputChoice(dict.fromkeys(dims, size)) for size in SAMPLES[:: -1 if has_state else 1]]
         if dims := [dim for dim in self._lengths(tokens) if self._first.sizes.by_name[dim] < TOKENS]:
-            yield [Choice(dict.fromkeys(dims, TOKENS))]
+            yield [InputChoice(dict.fromkeys(dims, TOKENS))]
         if codes:
             kinds = Recipe(*BYTES, TEXT, axis=-1), Recipe(0, 15, "codes")
-            yield [Choice(recipes=dict.fromkeys(codes, kind)) for kind in kinds]
-        others = self._lengths([port for port in self._data if port not in (*sound, *tokens)])
+            yield [InputChoice(recipes=dict.fromkeys(codes, kind)) for kind in kinds]
+        # Only the main input is looked at, as the free axis of a state is its batch.
+        others = self._lengths([port for port in self._data[:1] if port not in (*sound, *tokens)])
         dims = [dim for dim in others if dim in self._first.sizes.defaulted]
         if dims and self._has_operator("Conv", "LSTM", "GRU", "RNN", "Attention"):
-            yield [Choice(dict.fromkeys(dims, FRAMES if len(dims) == 1 else TOKENS))]
+            yield [InputChoice(dict.fromkeys(dims, FRAMES if len(dims) == 1 else TOKENS))]
 
-    def bytes_for_pictures(self, chosen: Choice) -> Choice | None:
+    def bytes_for_pictures(self, chosen: InputChoice) -> InputChoice | None:
         """Return the change that gives pictures of floats the values from 0 to 255."""
         pictures = [name for name, each in chosen.recipes.items() if each.role == PICTURE and each.high == 1]
         return self._scaled(chosen, [name for name in pictures if name not in self._ranges], *BYTES)
 
-    def remedies(self, chosen: Choice) -> Iterator[Choice]:
+    def remedies(self, chosen: InputChoice) -> Iterator[InputChoice]:
         """Yield changes for a model that does not respond, the mildest first."""
         floats = [port.name for port in self._data if self._is_open(port, "float") and _has_sign(port)]
         integers = [p.name for p in self._data if self._is_open(p, "integer") and self._recipe(p).high == 1]
         ones = [d for d in self._first.sizes.defaulted if d not in chosen.sizes]
-        lengths = Choice({dim: SOME for dim in ones if dim not in self._batches})
+        lengths = InputChoice({dim: SOME for dim in ones if dim not in self._batches})
         signed = self._scaled(chosen, floats, -1, 1)
         changes = (
             signed,
             lengths,
             self._scaled(chosen, floats + integers, *BYTES),
-            Choice(dict.fromkeys(ones, SOME)).then(signed or Choice()),
+            InputChoice(dict.fromkeys(ones, SOME)).then(signed or InputChoice()),
             self._scaled(chosen, floats, -100, 100),
             self._scaled(chosen, floats, -0.01, 0.01),
         )
@@ -118,9 +121,9 @@ class Options:
         dims = dict.fromkeys(dim for port in ports for dim in shapes.free_dims(port))
         return [dim for dim in dims if dim in self._free and dim not in self._batches]
 
-    def _scaled(self, chosen: Choice, inputs: list[str], low: float, high: float) -> Choice | None:
+    def _scaled(self, chosen: InputChoice, inputs: list[str], low: float, high: float) -> InputChoice | None:
         scaled = {name: chosen.recipes.get(name, Recipe())._replace(low=low, high=high) for name in inputs}
-        return Choice(recipes=scaled) if scaled else None
+        return InputChoice(recipes=scaled) if scaled else None
 
     def _pattern(self, port: Port) -> Recipe | None:
         recipe, is_float = self._recipe(port), port.dtype and port.dtype.kind == "float"
@@ -128,9 +131,9 @@ class Options:
             return None
         is_plain = is_float and recipe == Recipe(*FLOATS) and port.name not in self._ranges
         if (axis := channel_axis(port, self._generator, self._first.sizes.by_name)) is not None:
-            return Recipe(*((0, 1) if is_plain else recipe[:2]), PICTURE, axis=axis)
+            return (Recipe(0, 1) if is_plain else recipe)._replace(role=PICTURE, axis=axis)
         if is_float and (axis := self._time_axis(port)) is not None:
-            return Recipe(*((-1, 1) if is_plain else recipe[:2]), VOICE, axis=axis)
+            return (Recipe(-1, 1) if is_plain else recipe)._replace(role=VOICE, axis=axis)
         return None
 
     def _time_axis(self, port: Port) -> int | None:
@@ -141,8 +144,12 @@ class Options:
             return None
         words = names.words(f"{port.name} {dims[axes[0]]}")
         is_filtered = self._has_operator("Conv", "STFT", "DFT")
-        is_named = dims[axes[0]] in self._free and not _SOUND_WORDS.isdisjoint(words)
-        return axes[0] if is_filtered and (is_named or shape[axes[0]] >= LEAST_SAMPLES) else None
+        is_named, is_long = not _SOUND_WORDS.isdisjoint(words), shape[axes[0]] >= LEAST_SAMPLES
+        # A long vector beside the main input is rather an embedding, such as a speaker's.
+        is_sound = (is_long and (is_named or port is self._data[0])) or (
+            is_named and dims[axes[0]] in self._free
+        )
+        return axes[0] if is_filtered and is_sound else None
 
     def _is_code(self, port: Port) -> bool:
         """Return whether integers select among more things than the plain values reach.

@@ -112,9 +112,9 @@ class Inputs(Option):
             self._search(run, first, given, trial)
         if not (stored := run.stash[CHOICE]):
             return first
-        from lar_plugins.data.inputs.choices import Choice
+        from lar_plugins.data.inputs.choices import InputChoice
 
-        generator.preferred_sizes, generator.preferred_recipes = Choice.from_json(stored)
+        generator.preferred_sizes, generator.preferred_recipes = InputChoice.from_json(stored)
         return generator.complete(given, supplied)
 
     def _may_search(self, run: Run, first: Completion) -> bool:

@@ -224,7 +224,7 @@ def _draw(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], recipe
     if recipe.choices:
         drawn = rng.integers(len(recipe.choices), size=math.prod(shape))
         return np.array(recipe.choices, dtype.numpy)[drawn].reshape(shape)
-    if recipe.axis is not None and math.prod(shape):
+    if recipe.axis is not None and 0 not in shape:
         from lar_plugins.data.inputs import patterns
 
         if recipe.role == TEXT:

@@ -9,9 +9,9 @@ import numpy as np
 from lar import EngineError, Run, UsageError
 from lar.engine import Inference
 from lar.judging.blanks import RESPONSES
-from lar.judging.evidence import Evidence, Spread, arrays_of, as_numbers
+from lar.judging.evidence import Evidence, OutputSpan, arrays_of, as_numbers
 from lar.tensors import Value
-from lar_plugins.data.inputs.choices import Choice, Options
+from lar_plugins.data.inputs.choices import InputChoice, Options
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
 from lar_plugins.data.inputs.recipes import PICTURE, VOICE, constant
 
@@ -24,10 +24,10 @@ LABEL_DRAWS = 8
 Values = Mapping[str, Value]
 
 
-class Trial(NamedTuple):
+class Response(NamedTuple):
     """What a choice has led to."""
 
-    choice: Choice
+    choice: InputChoice
     responses: Mapping[str, float]
     """For each output, the change from one input set to another, over the spread of its values."""
     lively: frozenset[str]
@@ -46,9 +46,9 @@ class ResponseSearch:
         self._names = [port.name for port in run.model.signature.outputs]
         self._seen, self._draws = Evidence(), itertools.count(1)
 
-    def choose(self, first: Completion) -> Choice:
+    def choose(self, first: Completion) -> InputChoice:
         """Return the most realistic inputs that the model takes, or others if it does not respond to them."""
-        options, choice, outputs = Options(self._generator, first), Choice(), None
+        options, choice, outputs = Options(self._generator, first), InputChoice(), None
         for alternatives in options.realistic():
             for changed in map(choice.then, alternatives):
                 if self._admits_greatest(changed, choice) and (found := self._outputs(changed)):
@@ -82,13 +82,13 @@ class ResponseSearch:
         }
         return best.choice
 
-    def _admits_greatest(self, changed: Choice, known: Choice) -> bool:
+    def _admits_greatest(self, changed: InputChoice, known: InputChoice) -> bool:
         """Return whether the model takes the greatest of newly chosen codes, which a draw may not have."""
         new = {name: each for name, each in changed.recipes.items() if name not in known.recipes}
         ends = {name: constant(each.high) for name, each in new.items() if each.role not in (PICTURE, VOICE)}
-        return not ends or bool(self._outputs(changed.then(Choice(recipes=ends))))
+        return not ends or bool(self._outputs(changed.then(InputChoice(recipes=ends))))
 
-    def _try(self, choice: Choice, outputs: Values | None = None) -> Trial | None:
+    def _try(self, choice: InputChoice, outputs: Values | None = None) -> Response | None:
         """Set a choice's outputs against those for noise of the same range, if both can be had."""
         if not (outputs := outputs or self._outputs(choice)):
             return None
@@ -96,11 +96,11 @@ class ResponseSearch:
             return None
         responses = {name: _response(outputs[name], others[name]) for name in outputs}
         is_squashed = not {"Sigmoid", "Tanh"}.isdisjoint(self._generator.survey.op_types or ())
-        spreads = {name: Spread.of(outputs[name]) for name, response in responses.items() if response}
+        spreads = {name: OutputSpan.of(outputs[name]) for name, response in responses.items() if response}
         blank = {n for n, s in spreads.items() if s.void or s.is_zero or (is_squashed and s.is_at_a_limit)}
-        return Trial(choice, responses, frozenset(spreads.keys() - blank))
+        return Response(choice, responses, frozenset(spreads.keys() - blank))
 
-    def _outputs(self, choice: Choice, draw: int = 0) -> Values | None:
+    def _outputs(self, choice: InputChoice, draw: int = 0) -> Values | None:
         """Return the outputs, unless the model refuses the inputs or gives NaN or +inf. -inf is a mask."""
         try:
             inputs = self._inputs(choice, draw)
@@ -117,7 +117,7 @@ class ResponseSearch:
         self._seen.add_all(outputs)
         return outputs
 
-    def _inputs(self, choice: Choice, draw: int) -> Values:
+    def _inputs(self, choice: InputChoice, draw: int) -> Values:
         given = self._given
         return self._generator.complete(
             given, given, sizes=choice.sizes, chosen=choice.recipes, draw=draw

@@ -96,7 +96,9 @@ class PythonModel(ScriptModel):
             ways: list[Caller] = [predict, by_signature] if len(inputs) == 1 else [predict]
             yield from ways[::-1] if is_array else ways
             if pandas := sys.modules.get("pandas"):  # A converter makes an input of each column.
-                yield lambda given: predict(pandas.DataFrame({n: np.ravel(v) for n, v in given.items()}))
+                yield lambda given: predict(
+                    pandas.DataFrame({n: np.asarray(v).ravel() for n, v in given.items()})
+                )
 
 
 def _required(function: Callable[..., Any]) -> list[str] | None:
