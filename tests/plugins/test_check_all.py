@@ -5,6 +5,7 @@ import xml.etree.ElementTree as ET
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 import lar
 
@@ -207,6 +208,9 @@ def test_the_checker_fails_what_onnx_refuses_even_behind_a_formality():
     model.graph.node.reverse()
     (error,) = errors(run(model, check_all=True))
     assert error["check"] == "checker" and "topologically sorted" in error["message"]
+    assert "Tanh" in error["message"] and "topological_sort" in error["details"][-1]
+    OnnxModel(model).topological_sort()
+    assert run(model, check_all=True).passed
 
 
 def test_the_checker_takes_the_engines_own_operators_and_large_weights():

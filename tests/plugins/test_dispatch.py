@@ -1,5 +1,13 @@
-import numpy as np
+from collections import Counter
+from pathlib import Path
 
+import numpy as np
+import onnx
+import pytest
+
+import lar
+
+import decoders
 from support import f32, run, save, warnings
 
 BRANCHES = """g (float[2,2] x, bool flag) => (float[2,2] y) {
@@ -94,3 +102,14 @@ def test_an_if_with_a_constant_condition():
         then_branch = yes () => (float[2] a) { [sine] a = Sin(x) }, else_branch = no () => (float[2] b) { [cosine] b = Cos(x) }> }"""
     found = statuses(run(model, check_dispatch=True))
     assert (found["choice"], found["sine"]) == ("folded", "ran")
+
+
+@pytest.mark.parametrize("convention", ["optimum", "paired"])
+def test_each_file_of_a_language_model_is_accounted_for(convention):
+    folder, _ = decoders.export(convention)
+    report = lar.run(folder, generate=3, check_dispatch=True, iter=1, quiet=True)
+    written = [node for file in Path(folder).glob("*.onnx") for node in onnx.load(file).graph.node]
+    fates = report["check_dispatch"]["nodes"]
+    assert Counter(node["op_type"] for node in fates) == Counter(node.op_type for node in written)
+    assert {node["status"] for node in fates if node["op_type"] == "Softmax"} == {"ran"}
+    assert report["check_dispatch"]["coverage"]["complete"]

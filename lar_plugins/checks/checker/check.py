@@ -9,6 +9,9 @@ from lar_plugins.checks.checker.faults import examine
 
 CHECK = "checker"
 ADVICE = "Other runtimes and tools may refuse it. Export it again, or undo the last edit of its graph."
+UNSORTED = (
+    "onnxruntime sorts the nodes, but other tools may not. Its OnnxModel.topological_sort() mends that."
+)
 
 
 class OnnxChecker(Check):
@@ -26,8 +29,9 @@ class OnnxChecker(Check):
             subject = "the model" if len(run.model.parts) == 1 else file.path.name
             if found.violation:
                 message = f"{subject} breaks ONNX's specification: {found.violation[0]}"
+                advice = UNSORTED if "topologically" in message else ADVICE
                 run.add_finding(
-                    error_at(CHECK, message, None, None, None, [*found.violation[1:], ADVICE], {})
+                    error_at(CHECK, message, None, None, None, [*found.violation[1:], advice], {})
                 )
             for message, *details in found.doubts:
                 run.add_finding(Finding(CHECK, "warning", f"{subject} {message}", details=details))

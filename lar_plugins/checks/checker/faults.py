@@ -4,6 +4,7 @@ The checker stops at its first complaint. So whatever is harmless is noted and t
 hide a violation behind it.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -85,5 +86,6 @@ def _infer(model: onnx.ModelProto) -> Iterator[list[str]]:
 
 
 def _lines(error: Exception) -> list[str]:
-    lines = (line.strip().removeprefix("==> ") for line in str(error).replace("\n ", " ").splitlines())
+    # The checker also breaks lines within a sentence, after a space.
+    lines = (line.strip().removeprefix("==> ") for line in re.sub(r" \n|\n ", " ", str(error)).splitlines())
     return [text.shortened(" ".join(line.split()), MAX_LINE) for line in lines if line][:3]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from lar import GraphModel
 from lar.experiment.searches import operands, reachable
 from lar.graph import Graph, Node, foldable_nodes
 from lar.profiles import Lineage, Trace
@@ -59,6 +60,20 @@ class Fate(NamedTuple):
     kernel: str | None = None
     """The one that did its work."""
     provider: str | None = None
+
+
+def account_all(ledgers: Mapping[GraphModel, Ledger], provider: str) -> tuple[list[Fate], Ledger]:
+    """Return the fates of all files' nodes, and one ledger. If they are several, a kernel names its file."""
+    fates, whole = list[Fate](), Ledger()
+    for file, ledger in ledgers.items():
+        prefix = f"{file.path.name}/" if len(ledgers) > 1 else ""
+        own = account(file.graph, ledger, provider)
+        fates += (fate._replace(kernel=fate.kernel and prefix + fate.kernel) for fate in own)
+        whole.kernels |= {prefix + name: usage for name, usage in ledger.kernels.items()}
+        whole.runs += ledger.runs
+        whole.is_whole &= ledger.is_whole
+        whole.has_launch_times |= ledger.has_launch_times
+    return fates, whole
 
 
 def account(graph: Graph, ledger: Ledger, provider: str) -> list[Fate]:

@@ -1,33 +1,39 @@
 """The dispatch check, stage by stage."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, get_args
 
-from lar import Check, Finding, Iteration, Need, Result, Run, text
+from lar import Check, Finding, GraphModel, Iteration, Need, Result, Run, text
 from lar.graph import modules
 from lar.judging import error_at
+from lar.models.stepped import Call, SteppedModel
 from lar.results import Column, Table, terminal
 from lar.tensors import Value
-from lar_plugins.checks.dispatch.account import Fate, Ledger, Status, account, copies
+from lar_plugins.checks.dispatch.account import Fate, Ledger, Status, account_all, copies
 from lar_plugins.checks.dispatch.result import CHECK, TITLE, describe, short_name
 
 TYPES_SHOWN = 8
 SETS_AT_ONCE = 16
 """Input sets that share a profiling session."""
 
+Inputs = Mapping[str, Value]
+
 
 class DispatchCheck(Check):
     name, title = CHECK, TITLE
-    flavours = ("mdl",)
+    flavours = ("mdl", "generation")
     executor_needs = (Need.ONE_DEVICE, Need.WHOLE_GRAPH)
     is_resumable = False
     sees_outputs = True
 
     def __init__(self) -> None:
-        self._waiting: list[Mapping[str, Value]] = []
-        self._ledger = Ledger()
+        self._waiting: list[Inputs] = []
+        self._ledgers: defaultdict[GraphModel, Ledger] = defaultdict(Ledger)
+        """One for each of the model's files that has run."""
+        self._sets_profiled = 0
 
     def why_not(self, run: Run) -> str | None:
         is_idle = run.engine.device.is_cpu and not self.is_required
@@ -41,14 +47,14 @@ class DispatchCheck(Check):
     def result(self, run: Run) -> Result | None:
         if self._waiting and not run.interrupted:
             self._profile(run)
-        if not self._ledger.runs:
+        if not any(ledger.runs for ledger in self._ledgers.values()):
             return None
-        ledger, device = self._ledger, run.engine.device
-        fates = account(run.graph_model.graph, ledger, device.provider)
+        device = run.engine.device
+        fates, ledger = account_all(self._ledgers, device.provider)
         for finding in _findings(run, fates, ledger):
             run.add_finding(finding)
         counts = Counter(fate.status for fate in fates)
-        self.sets_checked = ledger.runs  # Those that still wait do not count.
+        self.sets_checked = self._sets_profiled  # Those that still wait do not count.
         coverage = self.coverage(run)
         data = {
             "device": device.name,
@@ -63,8 +69,24 @@ class DispatchCheck(Check):
 
     def _profile(self, run: Run) -> None:
         sets, self._waiting = self._waiting, []
-        # A device compiles its programs in the first run, which would swamp the shares of the time.
-        self._ledger.add(run.model.profile([sets[0], *sets], 1))
+        model = run.model
+        by_file = _calls_of(model, sets) if isinstance(model, SteppedModel) else {run.graph_model: sets}
+        for file, calls in by_file.items():
+            # A device compiles its programs in the first run, which would swamp the shares of the time.
+            self._ledgers[file].add(file.profile([calls[0], *calls], 1))
+        self._sets_profiled += len(sets)
+
+
+def _calls_of(model: SteppedModel, sets: Sequence[Inputs]) -> dict[GraphModel, list[Inputs]]:
+    """Return, by file, the inputs of the first call of each phase. Further steps run the same nodes."""
+    first: dict[tuple[GraphModel, str], Inputs] = {}
+
+    def keep(call: Call) -> nullcontext[Inputs]:
+        return nullcontext(first.setdefault((call.model, call.label), call.inputs))
+
+    for inputs in sets:
+        model.replay(inputs, keep)
+    return {file: [inputs for (own, _), inputs in first.items() if own is file] for file, _ in first}
 
 
 def _entry(fate: Fate, ledger: Ledger) -> dict[str, Any]:
