@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -85,12 +86,11 @@ def find_blanks(run: Run, evidence: Evidence) -> tuple[dict[str, str], bool]:
     blanks = {name: blanks[name] for name in computed if name in blanks}
     main = [name for name in computed if not (is_cache(name) or design.is_input(name))] or computed
     # A label is what a model makes of blank scores too, and a count of 0 is what it makes of none.
-    has_blank_scores = any(spreads[name].size for name in blanks)
     derived = {
         name
         for name, spread in spreads.items()
-        if blanks and _is_few(run, spread) and not spread.varies
-        if spread.is_zero or (spread.is_label and has_blank_scores)
+        if _is_few(run, spread) and (spread.is_label or spread.is_zero) and not spread.varies
+        if any(design.share_an_input(name, blank) for blank in blanks)
     }
     rest = [name for name in main if name not in blanks and name not in derived]
     if any(spreads[name].varies for name in rest) or any(_responds(run, design, n, spreads[n]) for n in rest):
@@ -128,6 +128,11 @@ class Design:
         tensor = self._source(name)
         return bool(tensor and tensor.producer and tensor.producer.op_type in _SQUASHING_OPS)
 
+    def share_an_input(self, one: str, other: str) -> bool:
+        if not ((first := self._tensor(one)) and (second := self._tensor(other))):
+            return True
+        return bool(self._varying.get(first, 0) & self._varying.get(second, 0))
+
     @cached_property
     def has_steps(self) -> bool:
         """Whether many inputs rightly give the very same scores, as those that end in one leaf of a tree."""
@@ -139,13 +144,15 @@ class Design:
         return model.graph if isinstance(model, GraphModel) and not model.is_stepped else None
 
     @cached_property
-    def _varying(self) -> "set[Tensor]":
+    def _varying(self) -> "dict[Tensor, int]":
+        """Each tensor whose values follow from those of inputs, with a bit for each of these inputs."""
         assert self._graph
         main = self._graph.main
-        varying = {tensor for tensor in main.given if tensor.kind == "input"}
-        for node in main.nodes:
-            if node.op_type not in _SHAPE_OPS and not varying.isdisjoint(node.needs):
-                varying.update(node.outputs)
+        inputs = (tensor for tensor in main.given if tensor.kind == "input")
+        varying = {tensor: 1 << place for place, tensor in enumerate(inputs)}
+        for node in (node for node in main.nodes if node.op_type not in _SHAPE_OPS):
+            if sources := reduce(or_, (varying.get(tensor, 0) for tensor in node.needs), 0):
+                varying |= dict.fromkeys(node.outputs, sources)
         return varying
 
     def _tensor(self, name: str) -> "Tensor | None":

@@ -16,7 +16,7 @@ LEAST_CPU_NS = 5 * 10**7
 
 
 class CpuCounters(NamedTuple):
-    """The counters of Linux at one moment. Other systems have only the first."""
+    """The counters of Linux at one moment. Other systems have only the two clocks."""
 
     cpu_ns: int
     waits_ns: Mapping[str, int] = {}
@@ -25,6 +25,7 @@ class CpuCounters(NamedTuple):
     stolen_ticks: int = 0
     busy_ticks: int = 0
     """These two are the whole machine's: the time that its host gave to others, and all that it wanted."""
+    wall_ns: int = 0
 
     @classmethod
     def now(cls) -> "CpuCounters":
@@ -36,7 +37,7 @@ class CpuCounters(NamedTuple):
         with suppress(OSError, ValueError), open("/proc/stat") as lines:
             user, nice, system, _, _, hard, soft, stolen = map(int, lines.readline().split()[1:9])
             busy = user + nice + system + hard + soft + stolen
-        return cls(time.process_time_ns(), waits, _throttled_ns(), stolen, busy)
+        return cls(time.process_time_ns(), waits, _throttled_ns(), stolen, busy, time.perf_counter_ns())
 
 
 class Starvation(NamedTuple):
@@ -51,8 +52,11 @@ class Starvation(NamedTuple):
             return cls()
         waited = sum(ns - start.waits_ns.get(thread, 0) for thread, ns in end.waits_ns.items())
         throttled, busy = end.throttled_ns - start.throttled_ns, end.busy_ticks - start.busy_ticks
-        quota = cls(throttled / (throttled + used), "its container's quota held it back")
-        queue = cls(waited / (waited + used), "other work had the cores, or it has more threads than cores")
+        wall = end.wall_ns - start.wall_ns  # It is the longer where a device does the work.
+        quota = cls(throttled / max(throttled + used, wall), "its container's quota held it back")
+        queue = cls(
+            waited / max(waited + used, wall), "other work had the cores, or it has more threads than cores"
+        )
         stolen = (end.stolen_ticks - start.stolen_ticks) / max(busy, 1)
         # Throttled threads may count as waiting too, so the quota is named whenever it matters.
         if quota.share >= STARVED:

@@ -103,6 +103,7 @@ def test_a_wide_interval_is_no_pass_of_a_limit():
         ({"waits_ns": {"1": 10**9 + 10**7}}, 0, ""),
         ({"waits_ns": {"1": 2 * 10**9, "2": 2 * 10**9}}, 0.75, "other work"),
         ({"waits_ns": {"1": 2 * 10**9}, "throttled_ns": 10**9 // 2}, 0.5, "quota"),
+        ({"waits_ns": {"1": 2 * 10**9}, "wall_ns": 20 * 10**9}, 0, ""),
         ({"stolen_ticks": 30, "busy_ticks": 100}, 0.3, "host"),
         ({"waits_ns": {"1": 2 * 10**9}, "cpu_ns": 10**6}, 0, ""),
     ],
@@ -114,11 +115,11 @@ def test_starvation_follows_from_the_counters(counters, share, cause):
 
 
 def test_a_starved_baseline_cannot_bear_a_pass():
-    report = timed("2000", benchmark=True)
+    report = timed("8000", benchmark=True)
     starved = {"check": "benchmark", "severity": "warning", "message": "", "starved_percent": 50}
     Path("before.json").write_text(json.dumps({**report, "findings": [starved]}))
-    assert result_of(timed("1900", baseline="before.json"), "baseline")["verdict"] == "undecided"
-    assert result_of(timed("900", baseline="before.json"), "baseline")["verdict"] == "passed"
+    assert result_of(timed("7600", baseline="before.json"), "baseline")["verdict"] == "undecided"
+    assert result_of(timed("3600", baseline="before.json"), "baseline")["verdict"] == "passed"
 
 
 def result_of(report, name):

@@ -16,6 +16,8 @@ from lar.timing.starvation import starved_share
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
 
 CHANGES_SHOWN = 5
+SLICE_MS = 3
+"""Most runs that are shorter end before the scheduler steps in, so a busy machine leaves their median."""
 
 
 class Baseline:
@@ -57,7 +59,8 @@ class Baseline:
         ratios, limit = {label: stats.ratio(*pair) for label, pair in pairs.items()}, 1 + allowed / 100
         worst = max(ratios.values(), key=lambda each: (each.is_above(limit), each.value))
         change = ratios.get("when calm", worst)
-        if change.interval:  # One run may have waited longer for a core than the other.
+        # One run may have waited longer for a core than the other.
+        if change.interval and min(max(new.value, old.value) for new, old in pairs.values()) >= SLICE_MS:
             starved = starved_share((finding.as_json() for finding in run.findings), "benchmark")
             factor, (low, high) = (1 - starved) / max(1 - self._starved, 0.01), change.interval
             change = change._replace(interval=(low * min(factor, 1), high * max(factor, 1)))
