@@ -119,3 +119,8 @@ def test_a_square_may_overflow_within_a_layer_norm_alone():
         source = f"g (float16[2,3] x) => (y) {{ {centring} {norm} }}"
         model = parse(source, opset=17, two=np.float16(2), w=np.float16([1]))
         assert verdict_on(model, np.float16(X * 70))[0] == verdict
+
+
+def test_on_a_device(webgpu):
+    assert check(SOUND["masked logits"], device=webgpu) == ("passed", None)
+    assert check(BROKEN["overflows that tie"][0], device=webgpu) == ("failed", "e")

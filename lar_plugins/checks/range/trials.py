@@ -102,7 +102,8 @@ def _clamp(limit: float, ops: Builder, tensor: Tensor, value: Ref, settings: Map
     # Unlike IsNaN, a comparison has a kernel for every opset and provider.
     is_number = ops("Or", ops("Less", given, high), ops("Greater", given, low))
     share, size = (ops.cast(settings[name], wide) for name in ("nan_share", "noise"))
-    draws = ops("RandomUniformLike", given, low=-1.0, high=1.0, seed=1.0)
+    # A device leaves this node to the CPU, and a branch that reads an outer value on both gets a stale one.
+    draws = ops("RandomUniformLike", ops("Neg", given), low=-1.0, high=1.0, seed=1.0)
     for_nan = ops("Add", ops("Mul", share, high), ops("Mul", draws, size))
     spread = ops("Mul", ops("Abs", draws), ops("Min", size, ops.constant(TIE_SPREAD, wide)))
     top = ops("Where", ops("Less", given, high), high, ops("Sub", high, ops("Mul", spread, high)))
