@@ -46,7 +46,7 @@ def main(folder: Path, yolov8: Path | None = None) -> None:
     for model, path in {"yolox": zoo.provide(folder, "yolox"), "yolov8": yolov8}.items():
         if path:
             with tempfile.TemporaryDirectory() as scratch:
-                report, counts = judge(model, path, 32, Path(scratch))
+                report, counts = judge(model, path, 16, Path(scratch))
             task, verdict = report["compare"]["task"], "fails" if report["exit_code"] else "passes"
             snr, ratio = report["compare"]["outputs"][0]["snr_db"], task["agreement"] / counts.f1
             ours = f"{verdict}, at {snr:.1f} dB as a whole: {task['summary']}"
