@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import zoo
 from onnx import numpy_helper
 
 import real
-import zoo
 from support import errors, run
 
 pytestmark = real.MARKS
@@ -57,7 +57,9 @@ def blames(finding, nodes):
 
 @pytest.mark.parametrize("name", zoo.NAMES)
 def test_every_tensor_is_reached_and_none_raises_an_alarm(name):
-    report = run(zoo.provide(real.FOLDER, name), input=zoo.input_set(name), compare="unoptimized", multithread=1)
+    report = run(
+        zoo.provide(real.FOLDER, name), input=zoo.input_set(name), compare="unoptimized", multithread=1
+    )
     assert report["findings"] == report["compare"]["skipped"] == []
 
 

@@ -5,9 +5,9 @@ one side walks again, and after each step takes over the other's value, if the t
 step's own rounding. A greater difference is left in place, and shows in the steps after it.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from enum import Enum, auto
+from functools import cache, partial
 
 import numpy as np
 
@@ -24,6 +24,20 @@ from lar.tensors.rounding import FLOAT32, Precision, coarsest
 
 _MOST_COARSE_NOISE = 6
 """A coarse type must leave the outputs' noise within so many times its limit, however sound each step is."""
+
+
+Alter = Callable[[Value], Value]
+
+
+class Grade(Enum):
+    """How a step's results differ on equal inputs."""
+
+    ROUNDED = auto()
+    TOLERATED = auto()
+    """Within the tolerance, but by more than rounding. It is left in place."""
+    SLIGHT = auto()
+    """Only in a small channel of an inner tensor, such as the tail of a Gelu. Its effect decides."""
+    FAULTY = auto()
 
 
 class Steps:
@@ -74,35 +88,41 @@ class Isolation:
         `may_draw` excuses random nodes, which draw other numbers on another device.
         """
         self._taker, self._steps, self._masks = taker, steps, masks
-        self._sound: set[Tensor] = set()
-        self._faulty: set[Tensor] = set()
+        self._may_draw, self._has_drawn = may_draw, False
+        self.slight_outputs: set[Tensor] = set()
+        """The outputs whose own step differs slightly. No later tensor shows whether that matters."""
         self.drawn: dict[str, tuple[Value, Value]] = {}
         """Once a random node's numbers were taken over, each output of the reference and of the model."""
-        self._may_draw, self._has_drawn = may_draw, False
 
-    def only_rounded(self, suspects: Iterable[Tensor], noise: Mapping[Tensor, float]) -> set[Tensor]:
-        """Return the suspects that differ by rounding alone. `noise` is that of an ordinary walk."""
-        self._suspects = set(suspects)
+    def only_rounded(
+        self, suspects: Mapping[Tensor, Discrepancy], noise: Mapping[Tensor, float]
+    ) -> set[Tensor]:
+        """Return the suspects that differ by rounding alone. The figures are those of an ordinary walk."""
+        self._suspects, is_felt = suspects, any(map(_is_output, suspects))
+        if not is_felt and all(_is_slight(found, FLOAT32) for found in suspects.values()):
+            return set(suspects)
         try:
-            if not self._walk():
-                # Later trips of a loop have not been seen.
-                self._sound = {tensor for tensor in self._sound if not tensor.loops or self._faulty}
+            rounded = self._walk(keeps_slight=False)
+            if is_felt and self._slight and not self._faulty:
+                rounded = self._walk(keeps_slight=True)
+                rounded -= self._slight.intersection(reachable(self._faulty, lambda t: operands(t.producer)))
         except EngineError:
             if self._taker.model.engine.is_cancelled:
                 raise
             return set()
-        rounded = self._suspects & (self._sound - self._faulty)
         return rounded if self._faulty or self._has_drawn else rounded - self._steps.spoilt(noise)
 
-    def _walk(self) -> bool:
-        """Judge each step, until all suspects are settled. Return whether the two sides kept in step."""
-        taker = self._taker
+    def _walk(self, *, keeps_slight: bool) -> set[Tensor]:
+        """Judge each step until all suspects are settled, and return the sound ones.
+
+        With `keeps_slight`, a slight difference stays where it is large for its element, to show its effect.
+        """
+        taker, is_in_step = self._taker, True
         subject_of = {view.tensor: subject for subject, view in taker.views.items()}
-        walk, donated = (
-            taker.model.walk(list(subject_of), taker.graph, shares=0),
-            taker.donor(list(taker.views)),
-        )
-        self._pending, is_in_step = set(self._suspects), True
+        walk = taker.model.walk(list(subject_of), taker.graph, shares=0)
+        donated = taker.donor(list(taker.views))
+        self._pending = set(self._suspects)
+        self._sound, self._slight, self._faulty = set[Tensor](), set[Tensor](), set[Tensor]()
 
         def take_over(tensor: Tensor, trips: Trips, value: Value) -> Value:
             nonlocal is_in_step
@@ -110,62 +130,71 @@ class Isolation:
             is_in_step &= given is not None and given[:2] == (subject, trips)
             if not (given and is_in_step):
                 return value
-            view = taker.views[subject]
-
-            def again(alter: Callable[[Value], Value]) -> Value:
-                return view.read(rerun(walk, tensor, alter))
-
-            if self._is_rounding(subject, view.read_raw(value), given.value, again):
-                return view.write(value, given.value)
-            return value
+            view, theirs = taker.views[subject], given.value
+            own = view.read_raw(value)
+            grade = self._grade(subject, own, theirs, lambda alter: view.read(rerun(walk, tensor, alter)))
+            self._note(subject, grade)
+            if grade is Grade.SLIGHT and keeps_slight:
+                mine, other, limit = np.asarray(own), np.asarray(theirs), self._steps.precision(subject).limit
+                theirs = np.where(np.isclose(mine, other, limit, 0), other, mine)
+            return view.write(value, theirs) if grade in (Grade.ROUNDED, Grade.SLIGHT) else value
 
         intercept(walk, subject_of, take_over)
         for _ in walk.steps(taker.iteration):
             if not (is_in_step and self._pending):
-                return is_in_step
-        return next(donated, None) is None
-
-    def _is_rounding(
-        self, subject: Tensor, own: Value, given: Value, again: Callable[[Callable[[Value], Value]], Value]
-    ) -> bool:
-        """Judge one step. Return whether its difference is so surely rounding that it may be wiped out."""
-        precision = self._steps.precision(subject)
-        tolerance = replace(Tolerance(), rounding=precision.limit)
-        found = Discrepancy(tolerance).add(own, given)
-        is_drawn = (
-            self._may_draw
-            and not found.mismatch
-            and any(node.is_random for node in self._steps.nodes(subject))
+                break
+        else:
+            is_in_step = next(donated, None) is None
+        # Once the sides are out of step, the later trips of a loop go unseen.
+        seen = (
+            tensor for tensor in self._sound - self._faulty if is_in_step or self._faulty or not tensor.loops
         )
-        self._has_drawn |= is_drawn and not found.passed
-        if self._has_drawn and subject in subject.scope.graph.main.outputs:
-            self.drawn[subject.key] = (own, given) if self._taker.is_reference else (given, own)
+        return {tensor for tensor in seen if tensor in self._suspects}
+
+    def _grade(self, subject: Tensor, own: Value, given: Value, again: Callable[[Alter], Value]) -> Grade:
+        precision = self._steps.precision(subject)
+        found = Discrepancy(Tolerance(rounding=precision.limit)).add(own, given)
         if subject in self._masks:
             found = without_mask(own, given, found) or found
-        is_rounding = (found.passed and found.noise_ratio <= precision.noise) or self._is_settled_inside(
-            subject
-        )
-        is_rounding |= is_drawn
-        if (
-            not is_rounding
-            and isinstance(own, np.ndarray)
-            and isinstance(given, np.ndarray)
-            and not found.mismatch
-        ):
-            types = {node.op_type for node in self._steps.nodes(subject)}
-            if not types <= EXACT_OPS or (precision > FLOAT32 and "Cast" in types and len(types) > 1):
-                trials = [t for alter in _nudges(precision) if isinstance(t := again(alter), np.ndarray)]
-                jumps = not types.isdisjoint(CHOOSING_OPS)
-                is_rounding = is_within_movement(own, given, trials, tolerance, jumps=jumps)
-        if is_rounding or found.passed:
+        if self._has_drawn and _is_output(subject):
+            self.drawn[subject.key] = (own, given) if self._taker.is_reference else (given, own)
+        if (found.passed and found.noise_ratio <= precision.noise) or self._is_settled_inside(subject):
+            return Grade.ROUNDED
+        if found.mismatch or not (isinstance(own, np.ndarray) and isinstance(given, np.ndarray)):
+            return Grade.TOLERATED if found.passed else Grade.FAULTY
+        nodes = self._steps.nodes(subject)
+        if self._may_draw and any(node.is_random for node in nodes):
+            self._has_drawn = True
+            if _is_output(subject):
+                self.drawn[subject.key] = given, given
+            return Grade.ROUNDED
+        types = {node.op_type for node in nodes}
+        if not types <= EXACT_OPS or (precision > FLOAT32 and "Cast" in types and len(types) > 1):
+            trials = [trial for alter in _nudges(precision) if isinstance(trial := again(alter), np.ndarray)]
+            if is_within_movement(
+                own, given, trials, found.tolerance, jumps=not types.isdisjoint(CHOOSING_OPS)
+            ):
+                return Grade.ROUNDED
+        if found.passed:
+            return Grade.TOLERATED
+        if not _is_slight(found, precision):
+            return Grade.FAULTY
+        if _is_output(subject):
+            self.slight_outputs.add(subject)
+            return Grade.FAULTY
+        return Grade.SLIGHT
+
+    def _note(self, subject: Tensor, grade: Grade) -> None:
+        if grade is not Grade.FAULTY:
             self._sound.add(subject)
+            if grade is Grade.SLIGHT:
+                self._slight.add(subject)
             if not subject.loops:
                 self._pending.discard(subject)
         elif subject in self._suspects and subject not in self._faulty:
             spoilt = reachable([subject], _made_of)
             self._faulty.update(spoilt)
             self._pending.difference_update(spoilt)
-        return is_rounding
 
     def _is_settled_inside(self, subject: Tensor) -> bool:
         """Return whether an If or a Loop only hands on what its steps have rounded.
@@ -175,18 +204,27 @@ class Isolation:
         node = subject.producer
         if not (node and node.op_type in ("If", "Loop")) or subject in self._faulty:
             return False
+
+        def copied(tensor: Tensor) -> list[Tensor]:
+            return (
+                operands(tensor.producer) if tensor.producer and tensor.producer.op_type == "Identity" else []
+            )
+
         place = node.outputs.index(subject) + (node.op_type == "Loop")
-        ends = [body.outputs[place] for body in node.bodies if place < len(body.outputs)]
-        # The engine may have dropped a last node that only copies.
-        ends = reachable(
-            ends,
-            lambda t: (
-                operands(t.producer)
-                if t.producer and t not in self._taker.views and t.producer.op_type == "Identity"
-                else ()
-            ),
-        )
+        ends = reachable((body.outputs[place] for body in node.bodies if place < len(body.outputs)), copied)
         return any(end in self._suspects and end in self._sound for end in ends)
+
+
+def _is_slight(found: Discrepancy, precision: Precision) -> bool:
+    if (
+        precision > FLOAT32 and found.noise_ratio <= precision.noise
+    ):  # Rounded weights may cancel in a channel.
+        return found.max_rel <= _MOST_COARSE_NOISE * precision.limit
+    return max(found.max_rel, found.noise_ratio) <= precision.limit
+
+
+def _is_output(tensor: Tensor) -> bool:
+    return any(info.name == tensor.key for info in tensor.scope.graph.proto.graph.output)
 
 
 def _made_of(tensor: Tensor) -> Iterator[Tensor]:
@@ -197,8 +235,8 @@ def _made_of(tensor: Tensor) -> Iterator[Tensor]:
         yield from owner.outputs
 
 
-def _nudges(precision: Precision) -> Iterator[Callable[[Value], Value]]:
-    """Yield ways to change floats as much as a step's rounding does: all up, all down, and at random."""
+def _nudges(precision: Precision) -> list[Alter]:
+    """Return ways to change floats as much as a step's rounding does: all up, all down, and at random."""
     rng, size = np.random.default_rng(0), precision.noise / 2
 
     def nudge(value: Value, sign: int) -> Value:
@@ -209,5 +247,4 @@ def _nudges(precision: Precision) -> Iterator[Callable[[Value], Value]]:
             moved = np.asarray(value * (1 + np.float32(size) * signs)).astype(value.dtype)
             return np.where(np.isfinite(moved), moved, value)
 
-    for sign in (1, -1, 0, 0):
-        yield lambda value, sign=sign: nudge(value, sign)  # type: ignore[misc]
+    return [partial(nudge, sign=sign) for sign in (1, -1, 0, 0)]

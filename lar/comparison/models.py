@@ -5,10 +5,11 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping, 
 from functools import cached_property
 
 from lar.comparison.isolation import Isolation, Steps
+from lar.comparison.jitter import Jitter
 from lar.comparison.lockstep import Lockstep, Measure, Observation, ValuePairs
 from lar.comparison.masks import MaskTrials, Taker, without_mask
 from lar.comparison.matching import Side, View
-from lar.comparison.movement import CHOOSING_OPS, is_chosen
+from lar.comparison.movement import is_chosen
 from lar.comparison.ties import with_ties_in_order
 from lar.console import Console
 from lar.graph import FetchedTensor, Graph, Tensor
@@ -81,15 +82,14 @@ class ModelComparison:
         """
         failures: dict[Tensor, Measure] = {}
         sums: dict[Tensor, Discrepancy] = {}
-        if outputs is None and self._chooses:
-            outputs = {}
+        outputs = {} if outputs is None else outputs
         for measure in self._judge_masks(self._walked(iteration, console, keep, outputs), iteration):
             sums.setdefault(measure.subject, Discrepancy(self._tolerance)).merge(measure.discrepancy)
             self._note_onset(measure)
             if not measure.discrepancy.passed:
                 failures.setdefault(measure.subject, measure)
         self.rounded = self._only_rounded(failures, sums, iteration, outputs)
-        if (left := failures.keys() - self.rounded.keys()) and outputs and self._are_ties(left, outputs):
+        if (left := failures.keys() - self.rounded.keys()) and self._are_ties(left, outputs):
             self.rounded |= {tensor: sums[tensor].noise_ratio for tensor in left}
         for tensor, found in sums.items():
             counted = found.excused() if tensor in self.rounded else found
@@ -108,19 +108,28 @@ class ModelComparison:
         suspects: Collection[Tensor],
         sums: dict[Tensor, Discrepancy],
         iteration: Iteration,
-        values: ValuePairs | None,
+        values: ValuePairs,
     ) -> dict[Tensor, float]:
         """Return the noise of those suspects that rounding explains. A tolerance that was given stands."""
         if not (suspects and self._is_judged and self._tolerance.is_default):
             return {}
         noise = {tensor: found.noise_ratio for tensor, found in sums.items()}
         other = self._reference.model
-        may_draw = other.path == self._model.path and other.engine.device != self._model.engine.device
+        may_draw = (
+            other.path == self._model.path
+            and isinstance(other, GraphModel)
+            and other.engine.device != self._model.engine.device
+        )
         isolation = Isolation(self._taker(iteration), self._steps, self.excused, may_draw=may_draw)
-        rounded = isolation.only_rounded(suspects, noise)
-        for name, pair in isolation.drawn.items() if values is not None else ():
+        rounded = isolation.only_rounded({tensor: sums[tensor] for tensor in suspects}, noise)
+        if (left := set(suspects) - rounded) <= isolation.slight_outputs:
+            jitter = Jitter(self._model, self._tolerance)
+            rounded.update(
+                t for t in left if t.key in values and jitter.excuses(iteration.inputs, t.key, *values[t.key])
+            )
+        for name, pair in isolation.drawn.items():
             tensor = self._model.graph.tensors[name]
-            values[name], sums[tensor] = pair, Discrepancy(self._tolerance).add(*pair)  # type: ignore[index]
+            values[name], sums[tensor] = pair, Discrepancy(self._tolerance).add(*pair)
         outputs = self._model.graph.main.outputs
         # Rounding is no excuse for an output of another shape, or with a NaN of its own.
         return {
@@ -135,10 +144,6 @@ class ModelComparison:
             return False
         ordered = with_ties_in_order(self._model, outputs, self._tolerance)
         return all(Discrepancy(self._tolerance).add(*pair).passed for pair in ordered.values())
-
-    @cached_property
-    def _chooses(self) -> bool:
-        return any(node.op_type in CHOOSING_OPS for node in self._model.graph.nodes)
 
     @cached_property
     def _steps(self) -> Steps:

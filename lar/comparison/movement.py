@@ -18,7 +18,7 @@ EXACT_OPS = COPYING_OPS.union(
     ("Neg", "Not", "Or", "Round", "Shape", "Sign"),
 )
 """On equal inputs, these leave rounding nothing to decide."""
-_OVERALL, _EACH = 2, 4
+_OVERALL, _EACH = 2, 8
 """A difference may be so many times the movement: as a whole, and in one element."""
 
 
@@ -51,7 +51,12 @@ def is_within_movement(
         # A few trials leave some elements in place by chance.
         usual = np.full(most.shape, np.inf if most.size > 1 else 0)
         for axis in (axis for axis, length in enumerate(most.shape) if length > 1):
-            np.minimum(usual, np.median(most, axis, keepdims=True), out=usual)
+            rest = tuple(other for other in range(most.ndim) if other != axis)
+            np.minimum(
+                usual,
+                np.median(most, rest if most.size > most.shape[axis] else axis, keepdims=True),
+                out=usual,
+            )
         is_explained = gap <= _EACH * np.maximum(most, usual)
         return Discrepancy(tolerance).add(own, np.where(is_explained, own.astype(other.dtype), other)).passed
 

@@ -100,6 +100,23 @@ def test_a_fault_after_magnified_rounding_is_blamed_and_not_the_rounding():
     assert errors(compare(text, ours, theirs, {"x": noise(64)}))[0]["node"] == "fault"
 
 
+@pytest.mark.parametrize("last", ["Neg(g)", "MatMul(g, w)"])
+def test_the_tail_of_a_fused_gelu(last):
+    text = f"""g (float[1,16,64] x) => (float[1,16,64] y) <float three = {{3}}, float c = {{0.044715}}, float root = {{0.7978845834732056}},
+        float one = {{1}}, float half = {{0.5}}> {{ h = Mul(x, half) p = Pow(x, three) q = Mul(p, c) s = Add(x, q)
+        r = Mul(s, root) t = Tanh(r) u = Add(t, one) g = Mul(h, u) y = {last} }}"""
+    x = noise(1, 16, 64) * np.where(np.arange(64) < 16, 0.2, 1) - np.where(np.arange(64) < 16, 4.9, 0)
+    report = run(save(text, w=noise(64, 64)), compare="unoptimized", input={"x": f32(x)})
+    assert report["findings"] == [] and report["compare"]["rounding"]
+
+
+def test_a_fault_in_a_small_channel_is_blamed_once_it_is_felt():
+    text = "g (float[16,8] x) => (y) { [fault] h = Mul(x, down) y = Mul(h, up) }"
+    down = f32([1e-7, 1, 1, 1, 1, 1, 1, 1])
+    ours, theirs = ({"down": down * f32([gain, 1, 1, 1, 1, 1, 1, 1]), "up": 1 / down} for gain in (1, 1.01))
+    assert errors(compare(text, ours, theirs, {"x": noise(16, 8)}))[0]["node"] == "fault"
+
+
 def test_an_exact_tie_is_not_decided_by_rounding():
     text = "g (float[3] x) => (y) <float t = {{0.3}}> {{ [fault] c = {}(x, t) y = Where(c, t, x) }}"
     other = save(text.format("GreaterOrEqual"), "other.onnx")

@@ -27,7 +27,7 @@ def covered(report):
 
 FAULTS = {
     "signed values": ("g (float[8] x) => (float[8] y) { y = %s(x) }", "Relu", "Abs"),
-    "free dimensions above 1": ("g (float[n,m] x) => (float[] y) { y = Transpose<perm=[%s]>(x) }", "0,1", "1,0"),
+    "free dimensions above 1": ("g (float[n,m,4] x) => (float[] y) { y = Transpose<perm=[%s,2]>(x) }", "0,1", "1,0"),
     "a mask with padding": (MASKED, "Mul(x, m)", "Identity(x)"),
     "the branch for go=false": (BRANCHES % ("bool go", "Identity(go)", "%s"), "Sin", "Cos"),
     "the branch for sr=16001": (BRANCHES % ("int64 sr", "Equal(sr, rate)", "%s"), "Sin", "Cos"),
