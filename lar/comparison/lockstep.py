@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from lar.comparison.control_flow import Divergences, trip_markers
 from lar.comparison.masks import Taker, without_mask
-from lar.comparison.matching import Pair, Side, View, match
+from lar.comparison.matching import Pair, Side, match
 from lar.graph import FetchedTensor, Scope, Tensor
-from lar.graph.walk import intercept
 from lar.iteration import Iteration
 from lar.references.model import ReferenceModel
 from lar.tensors import Discrepancy, Tolerance, Value
@@ -129,12 +128,11 @@ class Lockstep:
         (taker, views, inputs), (giver, given, their_inputs) = sides
 
         def donor(wanted: Sequence[Tensor]) -> Iterator[FetchedTensor]:
-            sources: dict[Tensor, tuple[Tensor, View]] = {given[t].tensor: (t, given[t]) for t in wanted}
-            walk = giver.model.walk(list(sources), giver.graph, shares=0)
-            intercept(walk, sources, lambda tensor, trips, value: value)  # One at a time, to save memory.
+            sources = {given[subject].tensor: subject for subject in wanted}
+            walk = self._our_walk if giver is self._ours else self._their_walk
             for tensor, trips, value in walk.fetch(their_inputs):
-                subject, view = sources[tensor]
-                yield FetchedTensor(subject, trips, view.read(value))
+                if tensor in sources:
+                    yield FetchedTensor(sources[tensor], trips, given[sources[tensor]].read(value))
 
         return Taker(taker.model, taker.graph, views, inputs, donor, taker is self._theirs)
 

@@ -116,6 +116,8 @@ class Discrepancy:
     def add(self, expected: Value, actual: Value, place: tuple[int | str, ...] = ()) -> "Discrepancy":
         if isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
             self._add_tensors(expected, actual, place)
+        elif classes := _shared_classes(expected, actual):
+            self._add_scores(expected, actual, classes, place)
         elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
             for position, pair in enumerate(zip(expected, actual, strict=True)):
                 self.add(*pair, (*place, position))
@@ -187,6 +189,17 @@ class Discrepancy:
     @property
     def _is_lenient(self) -> bool:
         return not self.tolerance.is_default
+
+    def _add_scores(
+        self, expected: Any, actual: Any, classes: list[Any], place: tuple[int | str, ...]
+    ) -> None:
+        """Compare rows of scores by class as a matrix, in which each has neighbours to give it a scale."""
+        tables = (np.array([[row[key] for key in classes] for row in side]) for side in (expected, actual))
+        found = Discrepancy(self.tolerance).add(*tables)  # type: ignore[arg-type]
+        if found.worst:
+            row, column = found.worst.place
+            found.worst = found.worst._replace(place=(*place, row, classes[int(column)]))
+        self.merge(found)
 
     def _add_mismatch(self, expected: str, actual: str) -> None:
         self.mismatch = self.mismatch or f"{actual} instead of {expected}"
@@ -272,6 +285,17 @@ class Discrepancy:
         if infinite is not None:
             excess[infinite] = math.inf  # Even past an infinite tolerance.
         return excess
+
+
+def _shared_classes(one: Any, other: Any) -> list[Any]:
+    """Return the keys of two equally long lists of maps, if all maps have those keys and hold floats."""
+    if not (isinstance(one, list) and isinstance(other, list) and one and len(one) == len(other)):
+        return []
+    rows = [*one, *other]
+    is_table = all(isinstance(row, dict) and row.keys() == rows[0].keys() for row in rows)
+    return (
+        list(rows[0]) if is_table and all(isinstance(v, float) for row in rows for v in row.values()) else []
+    )
 
 
 def decibels(noise_ratio: float) -> float:

@@ -113,6 +113,11 @@ def _extent(data: Entry, coverage: Coverage) -> Iterator[str]:
 
 def _remarks(data: Entry) -> Iterator[str]:
     yield from computed_on.paragraphs(data)
+    unbounded = (
+        t for t in data["tensors"] if float(t["max_abs_error"] or 0) == float("inf") and not t.get("mismatch")
+    )
+    if not data["passed"] and (first := next(unbounded, None)):
+        yield f"{first['name']} is the first tensor that is NaN or infinite on one side only"
     if "modules" in data:
         yield from by_module.remarks(data)
     for words, is_compared in (("also compared", True), ("not compared", False)):
