@@ -180,6 +180,13 @@ class Isolation:
         if not _is_slight(found, precision):
             return Grade.FAULTY
         if _is_output(subject):
+            roomy = Tolerance(rounding=_MOST_COARSE_NOISE * precision.limit)
+            if (
+                precision > FLOAT32
+                and found.noise_ratio <= precision.noise
+                and Discrepancy(roomy).add(own, given).passed
+            ):
+                return Grade.ROUNDED
             self.slight_outputs.add(subject)
             return Grade.FAULTY
         return Grade.SLIGHT

@@ -21,6 +21,8 @@ _SAMPLES, _LEAST_SAMPLES = 32, 4
 _FEW_COLUMNS = 16
 """An axis of up to this size may list unlike things, such as a box and its score."""
 _LOGIT_ERROR = 1e-3
+_UNDERFLOW = 3e-6
+"""Float16 has no digits left for a channel as small as this."""
 _GRAIN, _GRAINS = 2.0**-25, 16
 """What is left of a float32 sum with 0.5 or 1, as in a sigmoid, is a multiple of this, and some are noise."""
 
@@ -69,11 +71,11 @@ class Scales:
                 is_known |= bool(counts.min() >= _LEAST_SAMPLES)
             elif 1 < length <= _FEW_COLUMNS:
                 greatest = self._sample(length, stride, _SAMPLES).max(1)
-                found.append((stride, np.maximum(greatest, max(1, self._overall / 100))))
-        return found if is_known else [*found, (1, np.array([self._overall]))]
+                found.append((stride, np.maximum(greatest, max(1, self.overall / 100))))
+        return found if is_known else [*found, (1, np.array([self.overall]))]
 
     @cached_property
-    def _overall(self) -> float:
+    def overall(self) -> float:
         return float(_medians(self._sample(1, 1, _SAMPLES**2))[0][0])
 
     def _sample(self, length: int, stride: int, count: int) -> Array:
@@ -111,6 +113,8 @@ class Allowance:
         if self._are_probabilities:  # They amplify the rounding of the logits that they were made of.
             logit_error = max(self.limit, _LOGIT_ERROR) * (1 - np.log(np.maximum(own, 1e-300)) / 4)
             allowed = np.maximum(allowed, own * (1 - own) * logit_error)
+        if self.limit >= FLOAT16.limit:
+            allowed = np.maximum(allowed, min(_UNDERFLOW, self.limit * self._scales.overall))
         for side, has_grains in zip(self._sides, self._have_grains, strict=True):
             values = side[start + suspects]
             is_grain = _is_grain(values) | ((values == 0) & has_grains)

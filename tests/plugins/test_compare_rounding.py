@@ -141,6 +141,20 @@ def test_float16_inside_one_side(is_swapped, gain, shift, passes):
     assert gain == 1 or found[0]["node"] == "fault"
 
 
+def test_a_channel_may_underflow_in_float16_but_not_a_whole_output():
+    text = "g (float[8,4] x) => (float[8,4] y) {{ m = Mul(x, gain) h = Cast<to={}>(m) y = Cast<to=1>(h) }}"
+    for gain, passes in ((f32([1, 1, 1, 1e-9]), True), (f32(1e-9), False)):
+        found = compare(
+            text.format(1),
+            {"gain": gain},
+            {"gain": gain},
+            {"x": noise(8, 4)},
+            text.format(10),
+            opt_level="none",
+        )
+        assert bool(errors(found)) != passes
+
+
 DETECTOR = """g (float[6,4] all, float[6] confidence) => (float[3,4] boxes, float[3] scores) <int64[1] k = {3}> {
     rounded = Add(confidence, error) scores, best = TopK(rounded, k) moved = Add(all, shift) boxes = Gather(moved, best) }"""
 REVERSED = DETECTOR.replace("rounded = Add", "r = Add").replace(
