@@ -1,6 +1,7 @@
 """Whether a difference is no more than a value moves by itself when it is rounded otherwise."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -63,10 +64,10 @@ def is_within_movement(
 
 def _distance(one: Array, other: Array) -> Array:
     """Return each element's distance, which is infinite where only one side is NaN."""
-    a, b = (
-        side.astype(np.float32 if is_float(side) and side.itemsize <= 4 else np.float64)
-        for side in (one, other)
+    wide: Any = (
+        np.float32 if all(is_float(side) and side.itemsize <= 4 for side in (one, other)) else np.float64
     )
+    a, b = one.astype(wide), other.astype(wide)
     is_same = (a == b) | (np.isnan(a) & np.isnan(b))
     return np.where(is_same, 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
 

@@ -54,6 +54,7 @@ def test_the_error_along_the_graph(show):
         parse(source, w=f32([1])),
         compare=save(source, "other.onnx", w=f32([1.5])),
         input="[1]",
+        maxerr=1e-4,
         html="page.html",
     )
     page = show()
