@@ -12,9 +12,10 @@ import numpy as np
 from lar import text
 from lar.engine import Inference, Source
 from lar.errors import EngineError
-from lar.graph import Graph, Node, Tensor, foldable_nodes, modules, read_stored
+from lar.graph import Graph, Node, Tensor, extract, foldable_nodes, modules, read_stored
 from lar.graph.ancestry import nodes_behind
 from lar.graph.normalize import all_graphs
+from lar.graph.segments import segment_opener
 from lar.iteration import Iteration
 from lar.models.mdl import GraphModel
 from lar.tensors import Array, Value
@@ -64,6 +65,8 @@ class FreezeFinder:
     def __init__(self, model: GraphModel) -> None:
         self._model, self.graph = model, model.graph
         self._nodes = {node.key: node for node in self.graph.nodes}
+        self._measuring: tuple[Sequence[Tensor], Inference | None] = (), None
+        """The tensors whose shapes were last asked for, and their session."""
 
     def breakage(self, inputs: Inputs) -> Breakage | None:
         """Return where the graph as written fails on these inputs, or None if it runs."""
@@ -97,7 +100,18 @@ class FreezeFinder:
         return self.shapes_of([tensor for node in nodes for tensor in (*node.needs, *node.outputs)], inputs)
 
     def shapes_of(self, tensors: Iterable[Tensor], inputs: Inputs) -> Shapes:
-        return {tensor: value.shape for tensor, value in self.fetch(tensors, inputs)}
+        """Return the shapes of those tensors that are not stored, or none if a node before them fails."""
+        wanted = {t for t in tensors if not (t.is_fixed or (t.type and t.type.containers))}
+        if any(tensor.scope.owner for tensor in wanted):
+            return {tensor: value.shape for tensor, value in self.fetch(wanted, inputs)}
+        ordered = [tensor for tensor in self.graph.tensors.values() if tensor in wanted]
+        feeds = {tensor: inputs[tensor.key] for tensor in self.graph.main.given if tensor.key in inputs}
+        with suppress(EngineError):
+            if ordered and ordered != self._measuring[0]:
+                self._measuring = ordered, self._open_measuring(ordered, feeds)
+            shapes = infer(inputs) if ordered and (infer := self._measuring[1]) else ()
+            return {t: tuple(np.asarray(shape).tolist()) for t, shape in zip(ordered, shapes, strict=True)}
+        return {}
 
     def fetch(self, tensors: Iterable[Tensor], inputs: Inputs) -> Iterator[tuple[Tensor, Array]]:
         """Yield the values of those tensors that are not stored, as far as the graph runs."""
@@ -152,6 +166,17 @@ class FreezeFinder:
         return self.graph.engine.open(
             without_shapes(self.graph), optimize=False, purpose="stepping"
         ).inference()
+
+    def _open_measuring(self, tensors: Sequence[Tensor], feeds: Mapping[Tensor, Value]) -> Inference:
+        """Return a session that gives only the tensors' shapes, so that their values need not be kept."""
+        model = extract(
+            self.graph, nodes_behind(tensors, lambda t: not t.is_fixed), feeds, [], is_sized=False
+        )
+        for tensor in tensors:
+            name = f"lar/shape of {tensor.key}"
+            model.graph.node.add(op_type="Shape", input=[tensor.key], output=[name])
+            model.graph.output.add(name=name)
+        return segment_opener(self.graph.engine)(self.graph.source(model))
 
     def _holding(self, node: Node, size: int | None) -> Tensor | None:
         """Return a constant that has the size as a value, as an axis, as the last index, or as a factor."""

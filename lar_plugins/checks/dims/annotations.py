@@ -43,8 +43,7 @@ class Annotations:
         """Return the first wrong annotation, if one of these outcomes is cured by leaving them all out."""
         for outcome in outcomes if self._noted else ():
             inputs = self._trials.maker.at(outcome.sizes)
-            stale = [] if self._finder.breakage(inputs) else self._wrong(inputs)
-            if stale and self._is_cured(outcome, inputs):
+            if self._is_cured(outcome, inputs) and (stale := self._wrong(inputs)):
                 tensor, actual = stale[0]
                 return StaleShape(tensor, self._noted[tensor], actual, len(stale) - 1, outcome)
         return None

@@ -13,6 +13,8 @@ LARGE = 128
 SIZES = (4, 5, 7, 8, 16, 31, 32, 33, 64, LARGE)
 BATCH_SIZES = (3, 4)
 """These two are tried only after a size has broken the model."""
+SMALL, MAX_SECONDS = 3, 3.0
+"""A greater size than the small ones and the model's own is left out if its run would take longer."""
 USUAL_STEPS = (2, 4, 8, 16, 32, 64)
 
 
@@ -58,7 +60,8 @@ class Axis:
     def explore(self, table_lengths: Iterable[int]) -> Pattern | None:
         """Try the usual sizes, and then those that pin the pattern down. Return None if there is none."""
         for size in usual_sizes(self.size, is_batch=self.is_batch):
-            self.works(size)
+            if size <= max(self.size + 1, SMALL) or self._is_quick(size):
+                self.works(size)
         if self.breaking:
             own = self.size
             for size in (own - 1, own + 1, *(BATCH_SIZES if self.is_batch else (2 * own, *SIZES))):
@@ -68,7 +71,7 @@ class Axis:
         anchor, step = found
         for length in () if self.is_batch else table_lengths:
             last = length - (length - anchor) % step
-            if not self.works(last + step):
+            if self._is_quick(last) and not self.works(last + step):
                 self.works(last)
         if self._has_hole(anchor, step):
             return None
@@ -84,6 +87,11 @@ class Axis:
         below = max((n for n in self.breaking if n < size), default=0)
         above = min((n for n in self.breaking if n > size), default=None)
         return Pattern(self._edge(size, below, 1), 1, above and self._edge(size, above, 1))
+
+    def _is_quick(self, size: int) -> bool:
+        """Return whether a run at this size would be short, going by the largest one so far."""
+        largest = max(self.working, default=size)
+        return size <= largest or self.outcomes[largest].seconds * size / largest <= MAX_SECONDS
 
     def _find_margins(self, least: int, step: int, greatest: int | None) -> tuple[int, int] | None:
         """Return how far the sizes that work reach from each step, if that foretells those of a later one."""

@@ -16,7 +16,7 @@ from lar_plugins.checks.dims.ties import judge_tied
 from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
 
 RUNS_FOR_EACH = 8
-STALE_TRIALS = 8
+STALE_TRIALS = 4
 
 
 class DimsCheck(Check):
@@ -127,7 +127,7 @@ class DimsCheck(Check):
         outcomes = [fault.outcome]
         if axis:  # Strides may break the nearest size too.
             roundest = sorted(axis.breaking, key=lambda size: -(size & -size))
-            outcomes += [axis.outcomes[size] for size in roundest[:STALE_TRIALS]]
+            outcomes += [axis.outcomes[size] for size in roundest[:STALE_TRIALS] if not axis.is_batch]
         if stale := self._annotations.blame(outcomes):
             return failure.describe_stale(subject if axis else "a size", stale, axis)
         return failure.describe(self._trials, self._finder, subject, fault, axis)

@@ -1,6 +1,7 @@
 """Running the model at given sizes, each only once."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from types import MappingProxyType
@@ -33,6 +34,7 @@ class SizeOutcome(NamedTuple):
     is_tried: bool = True
     shapes: Shapes = MappingProxyType({})
     """Those of the inputs and the outputs, if it runs."""
+    seconds: float = 0.0
 
     @property
     def works(self) -> bool:
@@ -111,13 +113,17 @@ class SizeTrials:
         return SizeOutcome(sizes, is_tried=False) if inputs is None else self._on(inputs, sizes)
 
     def _on(self, inputs: Mapping[str, Value], sizes: Sizes) -> SizeOutcome:
+        self._run.model.checked_inference()
+        wall, cpu = time.perf_counter(), time.process_time()
         if isinstance(outputs := try_inputs(self._run, self._run.model, inputs), EngineError):
             reason = engine_reason(outputs)
             lacks_memory = any("bad_alloc" in line or "Failed to allocate" in line for line in reason)
             return SizeOutcome(sizes, reason, is_tried=not lacks_memory)
+        # Other work on the machine inflates the one, and many threads the other.
+        seconds = min(time.perf_counter() - wall, time.process_time() - cpu)
         values = {**inputs, **outputs}
         shapes = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
-        return self.judged(SizeOutcome(sizes, shapes=shapes))
+        return self.judged(SizeOutcome(sizes, shapes=shapes, seconds=seconds))
 
     def _elements(self, sizes: Sizes) -> int:
         products: dict[str, int] = {}
