@@ -93,7 +93,14 @@ class FreezeFinder:
                     if constant := self._holding(holder, held):
                         return Freeze(holder, constant)
         # Only what the engine refuses is known to be at fault. A node that merely makes an output is not.
-        return Freeze(node, None if runs else self._holding(node, size) or self._likeliest(node))
+        if runs:
+            return Freeze(node, None)
+        constant = self._holding(node, size) or self._likeliest(node)
+        for maker in (tensor.producer for tensor in node.needs if not constant):
+            sizes = maker.inputs[3] if maker and maker.op_type == "Resize" and len(maker.inputs) > 3 else None
+            if maker and sizes and (held := self._likeliest(maker)) and small_integers(held):
+                return Freeze(maker, held)
+        return Freeze(node, constant)
 
     def shapes(self, nodes: Sequence[Node], inputs: Inputs) -> Shapes:
         """Return the shapes of what these nodes of the main graph read and make, as far as the graph runs."""

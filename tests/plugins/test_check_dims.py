@@ -278,6 +278,38 @@ def test_a_stale_annotation_is_named_and_no_node_is(declared):
     )
 
 
+@pytest.mark.parametrize("flatten", ["Flatten(p)", "Reshape(p, flat)"])
+def test_the_size_that_weights_were_made_for_is_found(flatten):
+    text = f"g (float[batch,1,height,width] x) => (float[batch,3] y) {{ p = Conv<strides=[2,2]>(x, k) f = {flatten} y = MatMul(f, w) }}"
+    path = save(text, k=noise(1, 1, 2, 2), w=noise(196, 3), flat=ints(-1, 196))
+    report = run(path, check_dims=True)
+    assert (report["exit_code"], dim(report, "width")["least"], dim(report, "width")["greatest"]) == (
+        0,
+        28,
+        29,
+    )
+
+
+def test_two_sides_share_the_room_that_a_topk_needs():
+    report = run(
+        save(PICTURE.replace(",?,?,?", ",?") + "{ f = Flatten(x) y, i = TopK(f, k) }", k=ints(300)),
+        check_dims=True,
+    )
+    assert report["exit_code"] == 0 and "if others are small" in dim(report, "height")["reasons"][-1]
+
+
+def test_one_row_that_is_only_broadcast_excuses_no_traced_resize():
+    body = """{ a = MaxPool<kernel_shape=[1,1], strides=[2,2]>(x) n = Shape<end=2>(a) t = Concat<axis=0>(n, c)
+        [cut] r = Resize(a, , , t) y = Add(a, r) }"""
+    assert {f["node"] for f in errors(run(save(PICTURE + body, c=ints(23, 41)), check_dims=True))} == {"cut"}
+
+
+def test_the_other_checks_go_on_at_the_frozen_size():
+    report = run(save(SEQ + "{ y = Reshape(x, c) }", c=ints(0, 23, 8)), check_all=True)
+    verdicts = {check["name"]: check["verdict"] for check in report["checks"]}
+    assert (report["exit_code"], verdicts["check_dims"], verdicts["check_batch"]) == (1, "failed", "passed")
+
+
 def test_a_state_has_the_batch_along_another_axis():
     text = """g (float[?,4] x, float[2,?,4] h, float[2,?,4] c, float[2,?] other) => (float[] y, float[] z) {
         a = Add(x, h) y = Add(a, c) z = Relu(other) }"""

@@ -117,7 +117,7 @@ class Axis:
         roundest = max(self.working, key=lambda size: (size & -size, -size))
         for anchor in dict.fromkeys([roundest, self.size]):
             factors = (n for n in range(2, 513) if anchor > 1 and 0 in (anchor % n, (anchor - 1) % n))
-            for step in sorted({1, *USUAL_STEPS, *factors}):
+            for step in [1] if self.is_batch else sorted({1, *USUAL_STEPS, *factors}):
                 if not self._has_hole(anchor, step) and self._is_series(anchor, step):
                     return anchor, step
         return None

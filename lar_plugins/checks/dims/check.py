@@ -8,6 +8,7 @@ from lar.timing.time_limit import OutOfTime
 from lar_plugins.checks.dims import failure
 from lar_plugins.checks.dims.annotations import Annotations
 from lar_plugins.checks.dims.axis import Axis
+from lar_plugins.checks.dims.design import spelt
 from lar_plugins.checks.dims.result import CHECK, TITLE, describe, entry, fixed_entry, spell_sizes
 from lar_plugins.checks.dims.rules import AxisVerdict, RuleJudge, SizeFault, is_as_written
 from lar_plugins.checks.dims.screening import clear_together
@@ -56,7 +57,8 @@ class DimsCheck(Check):
                 breaks = self._trials.breaks
                 broken = f", of which {breaks:,} broke the model" if breaks else ""
                 run.warn_of_gap(CHECK, f"--max_time ended --{CHECK} before it had judged all sizes{broken}")
-        for finding in (*findings, *map(failure.describe_misdeclared, self._trials.misdeclared.values())):
+        # Beside a frozen size, a shape that differs from the declared one is no news.
+        for finding in findings or map(failure.describe_misdeclared, self._trials.misdeclared.values()):
             run.add_finding(finding)
         self._runs, self._has_failed = self._trials.runs, bool(findings)
         del self._finder, self._trials, self._annotations
@@ -106,22 +108,50 @@ class DimsCheck(Check):
                 left = [dim for dim in left if dim.name not in cleared]
         order = {dim.name: number for number, dim in enumerate(dims)}
         self._verdicts.sort(key=lambda verdict: order[verdict.axis.name])
-        if any(verdict.fault for verdict in self._verdicts):
-            return
         chosen = {**sizes, **{dim.name: dim.size for dim in dims if dim.is_chosen}}
-        for subject, together in (("the sizes given", chosen), *self._combinations(sizes)):
-            while (outcome := trials.at(together)).contradiction and is_as_written(
-                trials, self._finder, outcome
-            ):
-                trials.disbelieve(outcome)
-            if outcome.breaks and not (together is chosen and trials.judged(as_given).works):
-                yield self._describe(subject, SizeFault("break the model", outcome, None))
-                return
-        if self._annotations.may_mislead and (stale := self._annotations.blame(self._varied(sizes))):
-            yield failure.describe_stale("a size", stale)
-        elif as_given.error:
-            self._run.inputs.sets[0].update(self._maker.at(chosen))
-            self._run.note(f"the run goes on with {spell_sizes(chosen)}, as its own sizes break a rule")
+        finding = None
+        if not any(verdict.fault for verdict in self._verdicts):
+            is_given_sound = trials.judged(as_given).works
+            finding = self._try_together(judge, sizes, None if is_given_sound else chosen)
+        if finding:
+            yield finding
+        has_failed = finding or any(verdict.fault for verdict in self._verdicts)
+        goes_on = self._run.checks_all or self._run.keep_going or not has_failed
+        if as_given.error and goes_on and trials.at(chosen).error is None:
+            self._go_on_with(chosen)
+
+    def _try_together(self, judge: RuleJudge, start: Sizes, chosen: Sizes | None) -> Finding | None:
+        """Return the finding of the user's sizes, or of those that work one at a time, if they break it."""
+        if chosen and (outcome := self._believing(chosen)).breaks:
+            return self._describe("the sizes given", SizeFault("break the model", outcome, None))
+        for outcome in (
+            outcome for outcome in map(self._believing, self._combinations(start)) if outcome.breaks
+        ):
+            if not (node := judge.cramped(outcome)):
+                return self._describe(
+                    "sizes that work one at a time", SizeFault("break the model", outcome, None)
+                )
+            self._qualify(f"it needs more if others are small too, for {spelt(node)}")
+        stale = self._annotations.blame(self._varied(start)) if self._annotations.may_mislead else None
+        return failure.describe_stale("a size", stale) if stale else None
+
+    def _believing(self, sizes: Sizes) -> SizeOutcome:
+        """Return the outcome of sizes of which none is frozen, so that a wrong shape is the declaration's."""
+        trials = self._trials
+        while (outcome := trials.at(sizes)).contradiction and is_as_written(trials, self._finder, outcome):
+            trials.disbelieve(outcome)
+        return outcome
+
+    def _qualify(self, reason: str) -> None:
+        for number, verdict in enumerate(self._verdicts):
+            if not (verdict.axis.is_batch or reason in verdict.reasons):
+                self._verdicts[number] = verdict._replace(reasons=[*verdict.reasons, reason])
+
+    def _go_on_with(self, sizes: Sizes) -> None:
+        """Give the run generated inputs on which the model works, for the other checks and the timing."""
+        inputs = self._run.inputs
+        inputs.sets[0].update({n: v for n, v in self._maker.at(sizes).items() if n not in inputs.origins})
+        self._run.note(f"the run goes on with {spell_sizes(sizes)}, as its own sizes break the model")
 
     def _describe(self, subject: str, fault: SizeFault, axis: Axis | None = None) -> Finding:
         outcomes = [fault.outcome]
@@ -149,7 +179,7 @@ class DimsCheck(Check):
         if (outcome := self._trials.at(sizes)).works:
             yield outcome
 
-    def _combinations(self, start: Sizes) -> Iterator[tuple[str, Sizes]]:
+    def _combinations(self, start: Sizes) -> Iterator[Sizes]:
         """Yield sizes that work one at a time: the least of each, and small ones that all differ."""
         new = self._maker.cache_dims[1]
         axes = [verdict for verdict in self._verdicts if verdict.axis.name != new]
@@ -159,4 +189,4 @@ class DimsCheck(Check):
                 if size := next((n for n in verdict.sizes[first:] if not (first and n in taken)), None):
                     taken.add(size)
                     sizes |= {dim.name: size for dim in verdict.axis.dims}
-            yield "sizes that work one at a time", sizes
+            yield sizes

@@ -14,7 +14,7 @@ from lar.inputs import names, size_needs
 from lar.inputs.frozen import Freeze, FreezeFinder, Inputs, ancestors
 from lar_plugins.checks.dims.axis import Axis, Pattern
 from lar_plugins.checks.dims.design import Limit, spelt
-from lar_plugins.checks.dims.start import hinted_shapes, hinted_sizes
+from lar_plugins.checks.dims.start import MAX_BATCH, hinted_shapes, hinted_sizes
 from lar_plugins.checks.dims.trials import SizeOutcome, SizeTrials
 
 NEED_ROOM = (*size_needs.NEED_ROOM, "InstanceNorm")
@@ -64,7 +64,8 @@ class RuleJudge:
         nearest = sorted(axis.breaking, key=lambda size: (abs(size - axis.size), -size))
         if axis.working == [1]:  # It may work only by broadcasting, and be frozen at a size not yet tried.
             for hint in hinted_sizes(hinted_shapes(self._trials, self._finder, axis.outcomes[nearest[0]])):
-                axis.works(hint)
+                if not (axis.is_batch and hint > MAX_BATCH) and axis.works(hint) and hint > 1:
+                    break
         only = [size for size in axis.working if size > 1] or axis.working
         bound = pattern.greatest if pattern and pattern.step == 1 else None
         size = only[0] if len(only) == 1 else bound or axis.size
@@ -88,6 +89,16 @@ class RuleJudge:
             faults = [faults[-1]._replace(what=f"is frozen at {pattern.least} to {bound}")]
         reasons = dict.fromkeys(each for each in found if isinstance(each, str))
         return AxisVerdict(axis, pattern, faults[0] if faults else None, list(reasons))
+
+    def cramped(self, outcome: SizeOutcome) -> Node | None:
+        """Return the node that an outcome's sizes leave no room for, if that is why they break the model."""
+        node = self._failing(outcome)
+        if node and _needs_room(node):
+            return node
+        before = ancestors(node) if node else self._finder.graph.main.nodes
+        shapes = self._finder.shapes(before, self._trials.maker.at(outcome.sizes))
+        emptying = next((t.producer for t, shape in shapes.items() if 0 in shape and t.is_float), None)
+        return emptying if emptying and _needs_room(emptying) else None
 
     def _is_misdeclared(self, axis: Axis, size: int, outcome: SizeOutcome) -> bool:
         """Return whether the declaration of an output is at fault, as nothing holds on to `size`."""
@@ -152,14 +163,8 @@ class RuleJudge:
     def _least(self, axis: Axis, pattern: Pattern) -> SizeFault | str | None:
         if not (outcome := axis.outcomes.get(pattern.least - pattern.step)):
             return None
-        node = self._failing(outcome)
-        if node and (_needs_room(node) or pattern.step > 1):
+        if node := self.cramped(outcome) or (self._failing(outcome) if pattern.step > 1 else None):
             return f"a smaller one leaves no room for {spelt(node)}"
-        before = ancestors(node) if node else self._finder.graph.main.nodes
-        shapes = self._finder.shapes(before, self._trials.maker.at(outcome.sizes))
-        emptying = next((t.producer for t, shape in shapes.items() if 0 in shape and t.is_float), None)
-        if emptying and _needs_room(emptying):
-            return f"a smaller one leaves no room for {spelt(emptying)}"
         # A Squeeze that tests the size first is an If too, but a free dimension has to work at 1.
         limit = self._limit(axis, pattern.least, outcome) if pattern.least > 2 else None
         if limit and (reason := limit.of_branch()):

@@ -1,9 +1,13 @@
 """Finding sizes at which the model works, from which each dimension is then varied."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 
+from lar.graph import Node
+from lar.graph.ancestry import nodes_behind
 from lar.inputs.frozen import FreezeFinder, ancestors, small_integers
 from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
 
@@ -11,6 +15,9 @@ USUAL = (8, 16, 32, 64, 128, 224, 256, 384, 512, 1024, 4096, 16_000)
 MAX_RUNS = 400
 MAX_HINTS = 8
 MAX_SIZE = 10**6
+MAX_BATCH = 64
+MAX_SOLVED = 2**20
+"""The most elements along the free dimensions, in the search for the size that fills a shape."""
 
 
 class StartSearch:
@@ -52,13 +59,48 @@ class StartSearch:
                 zip(port.shape or (), actual, strict=False) if len(port.shape or ()) == len(actual) else ()
             )
             made = {str(dim): size for dim, size in pairs if dim in tried.sizes and size}
-            tried = self._trials.at({**tried.sizes, **made})
+            if all(made.get(dim.name, 1) <= MAX_BATCH for dim in self._dims if dim.is_batch):
+                tried = self._trials.at({**tried.sizes, **made})
         if tried.works:
             return tried
+        # A flattening for weights of a fixed width makes further items of a larger input.
+        for node in itertools.islice(self._flattenings(outcome), 2):
+            for tried in map(self._trials.at, self._filling(node, outcome.sizes)):
+                if tried.works:
+                    return tried
         while outcome.contradiction:
             self._trials.disbelieve(outcome)
             outcome = self._trials.at(outcome.sizes)
         return outcome
+
+    def _flattenings(self, outcome: SizeOutcome) -> Iterator[Node]:
+        if outcome.contradiction:
+            output = self._finder.graph.tensors[outcome.contradiction.output.name]
+            for node in reversed(nodes_behind([output])):
+                if node.op_type == "Reshape" and small_integers(node.needs[-1])[:1] == [-1]:
+                    yield node
+
+    def _filling(self, node: Node, sizes: Sizes) -> Iterator[Sizes]:
+        """Yield equal sizes at which an item has as many elements before a node as its constants expect."""
+        rest = [dim.name for dim in self._dims if not dim.is_batch]
+        single = {**sizes, **{dim.name: 1 for dim in self._dims if dim.is_batch}}
+        data = [tensor for tensor in node.needs if not tensor.is_fixed][:1]
+
+        @cache
+        def elements(size: int) -> int:
+            shapes = self._finder.shapes_of(data, self._trials.maker.at(single | dict.fromkeys(rest, size)))
+            return math.prod(shapes.get(data[0], (0,)))
+
+        stored = [t for t in self._finder.constants(node) if t in node.needs or small_integers(t)]
+        widths = [math.prod(n for n in small_integers(t) if n > 0) for t in stored if small_integers(t)]
+        widths += (n for t in stored if not small_integers(t) for n in (t.stored_shape or ())[-2:])
+        most = int(MAX_SOLVED ** (1 / len(rest))) if data and 0 < len(rest) <= 3 else 0
+        for width in dict.fromkeys(width for width in widths[:3] if width > 1):
+            bounds = (2**power for power in range(3, most.bit_length()))
+            if bound := next((size for size in bounds if elements(size) >= width), None):
+                size = bisect.bisect_right(range(1, 2 * bound), width, key=elements)
+                if size and elements(size) == width:
+                    yield {**sizes, **dict.fromkeys(rest, size)}
 
     def _first_choices(self) -> Iterator[Sizes]:
         maker, own = self._trials.maker, {dim.name: dim.size for dim in self._dims}
@@ -82,6 +124,9 @@ class StartSearch:
         for shape in shapes:
             at = {dim.name: dim.places[0][1] for dim in self._dims if dim.places[0][1] < len(shape)}
             yield sizes | {name: shape[axis] for name, axis in at.items() if 0 < shape[axis] < MAX_SIZE}
+        breakage = outcome.is_tried and self._finder.breakage(self._trials.maker.at(sizes))
+        if breakage and breakage.node and any("Conv" in node.op_type for node in ancestors(breakage.node)):
+            yield from self._filling(breakage.node, sizes)
         hints = hinted_sizes(shapes)
         rest = [dim.name for dim in self._dims if not dim.is_batch]
         batches = [dim.name for dim in self._dims if dim.is_batch]
