@@ -448,7 +448,10 @@ class Run:
         if not (inputs.reader or inputs.carried):
             self._shapes_vary_until = len(inputs.sets)
         for finding in self._declared_shapes.check(iteration):
-            self.add_finding(finding)
+            if not any(
+                other.tensor == finding.tensor and "declared" in other.data for other in self.findings
+            ):
+                self.add_finding(finding)
 
     def _module_of(self, finding: Finding) -> "ModuleInfo | None":
         """Return the module of a finding's node. Where names repeat, the tensor tells the nodes apart."""

@@ -97,9 +97,11 @@ class FreezeFinder:
             return Freeze(node, None)
         constant = self._holding(node, size) or self._likeliest(node)
         for maker in (tensor.producer for tensor in node.needs if not constant):
-            sizes = maker.inputs[3] if maker and maker.op_type == "Resize" and len(maker.inputs) > 3 else None
-            if maker and sizes and (held := self._likeliest(maker)) and small_integers(held):
-                return Freeze(maker, held)
+            if maker and maker.op_type == "Resize" and any(maker.inputs[3:]):
+                # A picture has two sides, and the other constants are places in a shape.
+                sides = (t for t in self.constants(maker) if len(small_integers(t)) > 1)
+                if held := next(sides, None):
+                    return Freeze(maker, held)
         return Freeze(node, constant)
 
     def shapes(self, nodes: Sequence[Node], inputs: Inputs) -> Shapes:

@@ -38,21 +38,19 @@ class Onset(NamedTuple):
     """Whether an output differs through nodes that only pass on a difference of their inputs."""
     is_hidden: bool
     """Whether it differs through tensors in which the item cannot be found."""
-    lone_outputs: Mapping[str, Value]
-    """What the graph as written gives in the first setting."""
 
 
 def find_onset(model: GraphModel, outputs: Collection[str], settings: tuple[Setting, Setting]) -> Onset:
     search = _Search(model, settings)
     ends = {model.graph.tensors[name] for name in outputs}
-    search.walk(ends)
+    search.walk()
     reached = ends & search.differing
     for tensor in reversed(search.tensors):
         if tensor in reached and tensor.producer:
             reached |= search.differing.intersection(tensor.producer.needs)
     mixings = [mixing for mixing in search.mixings if mixing.tensor in reached]
     is_amplified, is_hidden = (not reached.isdisjoint(each) for each in (search.amplified, search.unseen))
-    return Onset(mixings, is_amplified, is_hidden, search.lone_outputs)
+    return Onset(mixings, is_amplified, is_hidden)
 
 
 class _Search:
@@ -72,14 +70,11 @@ class _Search:
         self.unseen: set[Tensor] = set()
         self.amplified: set[Tensor] = set()
         self.mixings: list[Mixing] = []
-        self.lone_outputs: dict[str, Value] = {}
 
-    def walk(self, outputs: Collection[Tensor]) -> None:
+    def walk(self) -> None:
         for node, group in groupby(self._pairs(), lambda pair: pair[0].producer):
             suspects = {}
             for tensor, one, other in group:
-                if tensor in outputs:
-                    self.lone_outputs[tensor.name] = one
                 if parts := self._take(tensor, one, other):
                     suspects[tensor] = parts
             if node:

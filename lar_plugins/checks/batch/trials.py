@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from lar import EngineError, Run
+from lar.comparison.jitter import Jitter
+from lar.comparison.ties import with_ties_in_order
 from lar.inputs.trial import try_inputs
 from lar.judging import Evidence, Items, OutputFigures, judge_for
 from lar.tensors import Discrepancy, Value
@@ -17,7 +19,6 @@ Outputs = Mapping[str, Value]
 
 LIKE_NOISE = 8
 """Two effects of one source of noise may differ by this factor."""
-MOST_UNEXPLAINED = 0.02
 
 
 class Trial(NamedTuple):
@@ -74,6 +75,7 @@ class BatchTrials:
             pairs |= (
                 judge.add_task(trial.settings[0].inputs, whole, items) if len(whole) == len(pairs) else {}
             )
+        pairs = with_ties_in_order(self._run.model, pairs, judge.tolerance)
         if not (measured := {name: judge.measure(*pair) for name, pair in pairs.items()}):
             return {}
         for name in measured:
@@ -126,10 +128,15 @@ class BatchTrials:
             return True
         if onset.is_hidden or onset.mixings:
             return False
-        # Only the optimised kernels differ. What optimising does to the item alone shows their rounding.
-        written, optimised = onset.lone_outputs.get(found.output), trial.outputs[0][found.output]
-        usual = Discrepancy(self.judge.tolerance).add(written, optimised).noise_ratio
-        return found.discrepancy.noise_ratio <= min(LIKE_NOISE * usual, MOST_UNEXPLAINED)
+        # Only the optimised kernels differ, so the question is what rounding can do to the item at all.
+        (first, _), pair = trial.settings, self._pairs(trial)[found.output]
+        if _shape(pair[0]) != _shape(trial.outputs[0][found.output]):
+            return False
+        jitter = Jitter(self._run.model, self.judge.tolerance)
+        try:
+            return jitter.excuses(first.inputs, found.output, *pair)
+        finally:
+            jitter.release()
 
     def _pairs(self, trial: Trial) -> dict[str, Pair]:
         pairs, tolerance = {}, self.judge.tolerance

@@ -55,7 +55,7 @@ class Limit:
 
     def of_pooling(self) -> str | None:
         """Return the words for an axis that the model shrinks to one row, if the bad size leaves more."""
-        if self._node.op_type in {*BROADCASTING, "Concat", "Expand"}:  # One row fits these only by chance.
+        if self._node.op_type in {*BROADCASTING, "Concat", "Expand", "Resize"}:  # One row fits by chance.
             return None
         good, _ = self._shapes
         for node in filter(_is_filter, self._before):

@@ -30,6 +30,8 @@ def describe(
     if freeze and node:
         rows = [*freeze.rows(), *rows]
         advice = [ADVICE] if freeze.constant else advice
+        if node.op_type == "Resize" and outcome.error and axis and 1 in axis.working:
+            what, size = "is frozen", None  # The smallest sizes work only by broadcasting.
     elif outcome.contradiction and is_as_written(trials, finder, outcome):
         what = f"has no effect on the shape of {outcome.contradiction.output.name}"
     elif finder.breakage(trials.maker.at(outcome.sizes)) is None:
