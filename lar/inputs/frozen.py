@@ -100,8 +100,8 @@ class FreezeFinder:
             if maker and maker.op_type == "Resize" and any(maker.inputs[3:]):
                 # A picture has two sides, and the other constants are places in a shape.
                 sides = (t for t in self.constants(maker) if len(small_integers(t)) > 1)
-                if held := next(sides, None):
-                    return Freeze(maker, held)
+                if traced := next(sides, None):
+                    return Freeze(maker, traced)
         return Freeze(node, constant)
 
     def shapes(self, nodes: Sequence[Node], inputs: Inputs) -> Shapes:

@@ -99,6 +99,11 @@ def test_the_item_with_the_extremes_does_not_hide_the_others():
     assert failure(model(*MIXING["one scale"][:2]), check_batch=True, input={"x": x})["batch_item"] == 1
 
 
+def test_given_copies_of_one_item_get_other_neighbours():
+    x = np.tile(noise(1, 4), (2, 1))
+    assert failure(model(*MIXING["a mean over all"][:2]), check_batch=True, input={"x": x})["node"] == "here"
+
+
 def test_single_items_of_a_feed_get_neighbours():
     np.save("x.npy", RNG.normal(size=(4, 4)).astype("f"))
     assert failure(model(*MIXING["a mean over all"][:2]), check_batch=True, feed="x:x.npy")["node"] == "here"
@@ -175,6 +180,7 @@ AXES = {
     "a mean over an axis without a name": ("?,4", MIXING["a mean over all"][1], "failed"),
     "a batch of 1": ("1,4", "y = Relu(x)", "not_applicable"),
     "a table along a fixed axis": ("4,4", "y = Add(x, w)", "not_applicable"),
+    "a softmax over a fixed batch": ("4,4", "a = MatMul(x, w) y = Softmax<axis=0>(a)", "failed"),
     "a random operator": ("batch,4", "n = RandomNormalLike(x) y = Add(x, n)", "not_applicable"),
     "nothing but NaN": ("batch,4", "n = Sub(x, x) y = Div(n, n)", "failed"),
 }  # fmt: skip

@@ -310,6 +310,15 @@ def test_the_other_checks_go_on_at_the_frozen_size():
     assert (report["exit_code"], verdicts["check_dims"], verdicts["check_batch"]) == (1, "failed", "passed")
 
 
+@pytest.mark.parametrize("sides", ["height,width", "?,?"])
+def test_a_picture_without_a_batch(sides):
+    text = f"""g (float[{sides},3] image) => (float[] y) {{ t = Transpose<perm=[2,0,1]>(image) u = Unsqueeze(t, zero)
+        d = Conv<strides=[4,4]>(u, k) r = Resize(d, , scales) j = Add(u, r) y = Conv(j, k) }}"""
+    path = save(text, zero=ints(0), k=noise(3, 3, 4, 4), scales=f32([1, 1, 4, 4]))
+    report = run(path, check_dims=True, check_batch=True)
+    assert (errors(report), [entry["step"] for entry in report["check_dims"]["dims"]]) == ([], [4, 4])
+
+
 def test_a_state_has_the_batch_along_another_axis():
     text = """g (float[?,4] x, float[2,?,4] h, float[2,?,4] c, float[2,?] other) => (float[] y, float[] z) {
         a = Add(x, h) y = Add(a, c) z = Relu(other) }"""

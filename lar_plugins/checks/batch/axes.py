@@ -14,7 +14,9 @@ from lar.graph import Node, Tensor
 from lar.inputs import names
 from lar.inputs.frozen import FreezeFinder, Shapes, ancestors
 from lar.inputs.trial import try_inputs
+from lar_plugins.checks.batch.layout import shape_of
 
+NEAR = 64
 RECURRENT = ("LSTM", "GRU", "RNN")
 GATHERING = ("Loop", "Scan", "TopK", "NonMaxSuppression", "Unique", "Scatter", "Gather", "Einsum")
 """Where an operator with one of these words first mixes the elements of an axis, that is its purpose."""
@@ -48,6 +50,8 @@ class AxisSearch:
         plain = {port.name for port in self._ports}
         self._dims = [dim for dim in maker.dims if any(name in plain for name, _ in dim.places)]
         self._readers_of: dict[str, tuple[list[Reader], list[Reader]]] = {}
+        self._is_shared = False
+        """Whether the first axes of several inputs meet, as those of queries and documents do."""
         self.absence = "no input has a batch"
         """The reason why there is no further candidate."""
 
@@ -72,9 +76,6 @@ class AxisSearch:
             along, across = self._readers(dim)
             if across and not along:
                 yield self._free([dim], is_sure=True)
-
-    _is_shared = False
-    """Whether the first axes of several inputs meet, as those of queries and documents do."""
 
     def refutes(self, axis: BatchAxis, mixer: Node | None) -> bool:
         """Return whether the elements along an axis rightly depend on each other, first at the `mixer`."""
@@ -142,13 +143,13 @@ class AxisSearch:
                 d.name for d in self._dims if d is dim or (d.is_batch and dim.is_batch and not d.is_named)
             ]
             size = max(4, self._maker.apart()[dim.name])
-            one, other = (self._shapes(dict.fromkeys(tied, n)) for n in (size, size + 2))
+            one, other = (self._shapes(dict.fromkeys(tied, n)) for n in (size, 2 * size))
 
             def growth(tensor: Tensor, axis: int) -> int:
                 return other[tensor][axis] - one[tensor][axis] if tensor in other else 0
 
             # An axis that grows faster has several items merged with their own time.
-            along = _reading(self._all_readers(one), lambda t, axis: 0 < growth(t, axis) <= 2)
+            along = _reading(self._all_readers(one), lambda t, axis: 0 < growth(t, axis) <= size)
             across = [r for r in self._all_readers(one) if r.items is not None and growth(r.tensor, r.items)]
             self._readers_of[dim.name] = along, across
         return self._readers_of[dim.name]
@@ -161,7 +162,12 @@ class AxisSearch:
 
     def _shapes(self, sizes: Mapping[str, int]) -> Shapes:
         tensors = [t for node in self._finder.graph.nodes if _reader(node, 4) and (t := node.inputs[0])]
-        return self._finder.shapes_of(tensors, self._maker.at({**self._maker.apart(), **sizes}))
+        inputs = self._run.inputs.sets[0]
+        own = {
+            d.name: shape[d.places[0][1]] for d in self._dims if (shape := shape_of(inputs[d.places[0][0]]))
+        }
+        choices = (self._maker.at({**others, **sizes}) for others in (self._maker.apart(), own))
+        return next(filter(None, (self._finder.shapes_of(tensors, each) for each in choices)), {})
 
     def _all_readers(self, shapes: Shapes) -> list[Reader]:
         pairs = ((node, tensor) for tensor in shapes for node in tensor.consumers if node.inputs[0] is tensor)
@@ -187,7 +193,21 @@ def _reader(node: Node, rank: int) -> Reader | None:
         return Reader(node, tensor, range(1, rank), 0)
     if "Attention" in node.op_type:
         return Reader(node, tensor, [rank - 2], 0)
-    return Reader(node, tensor, [-2, -1], 0 if rank > 2 else None) if node.op_type == "Softmax" else None
+    if node.op_type == "Softmax" and _is_of_pairs(tensor):
+        return Reader(node, tensor, [-2, -1], 0 if rank > 2 else None)
+    return None
+
+
+def _is_of_pairs(scores: Tensor) -> bool:
+    """Return whether a tensor comes from a product of two computed ones, as attention's scores do."""
+    pending = [scores]
+    for tensor in itertools.islice(pending, NEAR):  # The list grows as it is walked.
+        if (node := tensor.producer) and _has_word(node, ("MatMul", "Gemm", "Einsum")):
+            if not any(operand.is_fixed for operand in node.needs[:2]):
+                return True
+        elif node:
+            pending += node.needs
+    return False
 
 
 def _reading(readers: Iterable[Reader], has: Callable[[Tensor, int], bool]) -> list[Reader]:

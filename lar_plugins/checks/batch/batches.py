@@ -14,6 +14,7 @@ Inputs = Mapping[str, Value]
 
 ITEMS = 3
 TOKENS = 12
+MAX_SIDE = 320
 
 
 class Batch(NamedTuple):
@@ -24,13 +25,19 @@ class Batch(NamedTuple):
     @classmethod
     def along(cls, inputs: Inputs, axes: Mapping[str, int]) -> "Batch":
         """Return the batch of these inputs. One of another size than the first is the same for all items."""
-        sizes = {name: np.shape(inputs[name])[axis] for name, axis in axes.items() if name in inputs}
+        sizes = {name: np.asarray(inputs[name]).shape[axis] for name, axis in axes.items() if name in inputs}
         size = next((size for size in sizes.values() if size > 1), 1)
         return cls(inputs, {name: axes[name] for name in sizes if sizes[name] == size})
 
     @property
     def size(self) -> int:
         return next((np.asarray(self.inputs[name]).shape[axis] for name, axis in self.axes.items()), 1)
+
+    @property
+    def has_one_item(self) -> bool:
+        """Whether all its items are copies of the first."""
+        copies = self.of([0] * self.size, 0).inputs
+        return all(np.array_equal(np.asarray(self.inputs[n]), np.asarray(copies[n])) for n in self.axes)
 
     def of(self, items: Sequence[int], place: int) -> Setting:
         """Return a batch of these items, of which the one at `place` is watched."""
@@ -46,8 +53,14 @@ def generated_batches(maker: InputMaker, axes: Mapping[str, int], dims: Sequence
     longer = {dim.name: TOKENS for dim in maker.dims if dim.size == 1 and not dim.is_chosen}
     start = {past: 0} if past and past not in (dim.name for dim in maker.dims if dim.is_chosen) else {}
     single = own | longer | start | dict.fromkeys(items, 1)
-    for sizes in (single | items, maker.apart() | start | items, own | items, single, own):
-        yield _varied(Batch.along(maker.at(sizes), axes))
+    apart = maker.apart()
+    smaller = {
+        dim: MAX_SIDE for dim, size in own.items() if apart[dim] < MAX_SIDE < size
+    }  # A picture's sides.
+    choices = [single | smaller | items, single | items, apart | start | items, own | items, single, own]
+    for number, sizes in enumerate(choices):
+        if sizes not in choices[:number]:
+            yield _varied(Batch.along(maker.at(sizes), axes))
 
 
 def with_neighbours(maker: InputMaker, item: Batch, dims: Sequence[FreeDim]) -> Batch:
@@ -74,5 +87,11 @@ def _varied(batch: Batch) -> Batch:
             least = values.min()
             for number, item in enumerate(np.split(values, batch.size, axis)):
                 item[...] = least + (item - least) * 0.5 ** (number % 3)
+            inputs[name] = values
+        elif values.ndim > 1 and not (names.is_mask(name) or names.is_ordered(name)):
+            first, *others = np.moveaxis(values, axis, 0)
+            for number, item in enumerate(others, 1):
+                if np.array_equal(item, first):
+                    item[...] = np.roll(first, number, 0)
             inputs[name] = values
     return batch._replace(inputs=inputs)

@@ -30,6 +30,7 @@ class BatchCheck(Check):
         self._fact: str | None = None
         """The reason why there is nothing to check."""
         self._has_begun = False
+        self._restored: Mapping[str, Any] = {}
 
     def why_not(self, run: Run) -> str | None:
         if run.model.mode_flag:
@@ -60,7 +61,7 @@ class BatchCheck(Check):
             is_doubtful = trials.names and (found or "neighbours" not in trials.effects)
             if not (is_first and self._axis and is_doubtful and self._search.refutes(self._axis, mixer)):
                 break
-            trials.clear()
+            self._start_from(self._restored)
             self._axis = next(self._candidates, None)
         self._items, self._dim = self._items + batch.size, self._axis and self._axis.name
         if trials.names and not found:
@@ -88,12 +89,10 @@ class BatchCheck(Check):
         }
 
     def lar_restore_state(self, states: Mapping[str, Any]) -> None:
-        state, trials = states[f"--{CHECK} {self._rule}"], self._trials
-        trials.clear()
-        self.sets_checked, self._items, trials.effects = state["sets"], state["items"], state["effects"]
+        self._restored = state = states[f"--{CHECK} {self._rule}"]
+        self.sets_checked, self._items = state["sets"], state["items"]
         self._cause, self._dim, self._fact = state["cause"], state.get("dim"), state.get("fact")
-        trials.evidence.merge(state.get("evidence", {}))
-        trials.judge.tasks.merge(state.get("tasks", {"tallies": [], "has_missed_items": True}))
+        self._start_from(state)
 
     def result(self, run: Run) -> Result | None:
         trials = self._trials
@@ -120,10 +119,21 @@ class BatchCheck(Check):
         }
         return describe(data, coverage)
 
+    def _start_from(self, state: Mapping[str, Any]) -> None:
+        """Forget the trials' figures, but for those of a stored state."""
+        trials = self._trials
+        trials.clear()
+        if state:
+            trials.effects = dict(state["effects"])
+            trials.evidence.merge(state.get("evidence", {}))
+            trials.judge.tasks.merge(state.get("tasks", {"tallies": [], "has_missed_items": True}))
+
     def _stand_aside(self) -> None:
         """Note the fact that leaves nothing to check, or refuse if the model only hides its items."""
         if not self._trials.names:
             self._fact = "a random operator draws other outputs in each run"
+        elif self._axis and not self._axis.is_sure:
+            self._fact = f"no output shows {self._axis.name} to be a batch"
         elif self._axis:
             raise NotApplicable(
                 "it finds nothing that it can check", *map("It leaves out {}.".format, self._trials.gaps)
@@ -172,7 +182,7 @@ class BatchCheck(Check):
         has_origin = any(name in run.inputs.origins for name in own.axes or own.inputs)
         if not (has_origin or run.inputs.carried):
             choices = batches.generated_batches(self._maker, self._axis.axes if self._axis else {}, dims)
-        elif dims and own.size == 1:
+        elif dims and own.has_one_item:
             choices = iter([batches.with_neighbours(self._maker, own, dims)])
         else:
             choices = iter([])

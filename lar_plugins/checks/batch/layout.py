@@ -82,6 +82,10 @@ def nearest_parts(
     return best
 
 
+def shape_of(value: Value) -> tuple[int, ...] | None:
+    return value.shape if isinstance(value, np.ndarray) else None
+
+
 def _badness(parts: ItemParts) -> tuple[bool, float, int]:
     return not parts.discrepancy.passed, parts.discrepancy.noise_ratio, parts.discrepancy.over
 

@@ -5,6 +5,7 @@ as a variance that cancels or a step of a quantiser does. So a node whose result
 itself, on the values that the item had in company. If it then gives what it gave there, it mixes nothing.
 """
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
@@ -18,7 +19,7 @@ from lar.graph.segments import Segments, segment_opener
 from lar.inputs.frozen import SHAPE_OPS
 from lar.judging.rounding import precision_of
 from lar.tensors import Discrepancy, Tolerance, Value
-from lar_plugins.checks.batch.layout import ItemParts, Setting, nearest_parts
+from lar_plugins.checks.batch.layout import ItemParts, Setting, nearest_parts, shape_of
 
 SHARED_SCALE = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
 ROW_BY_ROW = ("MatMulNBits",)
@@ -95,7 +96,7 @@ class _Search:
         if node in self._of_shapes:
             return None
         data = [t for t in node.needs if not (t.is_fixed or t.producer in self._of_shapes)] if node else []
-        is_shared = bool(data) and self._shared.issuperset(data) and np.shape(one) == np.shape(other)
+        is_shared = bool(data) and self._shared.issuperset(data) and shape_of(one) == shape_of(other)
         tolerance = Tolerance(rounding=precision_of(node).limit) if node else Tolerance()
         if not (parts := nearest_parts(one, other, self._settings, tolerance, is_shared=is_shared)):
             self.differing.add(tensor)
@@ -120,7 +121,7 @@ class _Search:
             again = self._run_alone(node, list(suspects))
         for tensor, parts in suspects.items():
             value, is_own = again.get(tensor), node.op_type in ROW_BY_ROW
-            if isinstance(value, np.ndarray) and value.shape == np.shape(self._live[tensor]):
+            if isinstance(value, np.ndarray) and value.shape == shape_of(self._live[tensor]):
                 own = Discrepancy(parts.discrepancy.tolerance).add(parts.take_from(value), parts.actual)
                 is_own |= self._is_rounding(node, own)
             if is_own:
@@ -149,4 +150,6 @@ class _Search:
         if not (is_sum and isinstance(terms, np.ndarray) and terms.size and node.outputs[0].is_float):
             return False
         count = terms.size / max(1, discrepancy.elements) if node.op_type == "ReduceSum" else 1
-        return discrepancy.max_abs <= precision_of(node).noise * float(np.abs(terms).mean()) * count**0.5
+        return discrepancy.max_abs <= precision_of(node).noise * float(np.abs(terms).mean()) * math.sqrt(
+            count
+        )

@@ -94,8 +94,8 @@ class PaddingTrials:
         axis, found = mask.axes[mask.name], []
         for name in (name for name in self._trials.names if name in one and name in other):
             if getattr(one[name], "shape", ())[axis:][:1] == (count,):
-                starts = (np.asarray(side[name]).take(range(cut), axis) for side in (one, other))
-                found += [name] if Discrepancy(self._trials.judge.tolerance).add(*starts).passed else []
+                start, again = (np.asarray(side[name]).take(range(cut), axis) for side in (one, other))
+                found += [name] if Discrepancy(self._trials.judge.tolerance).add(start, again).passed else []
         return found
 
     def _between(self, first: Setting, second: Setting, judged: list[str]) -> Iterator[Trial]:

@@ -11,7 +11,7 @@ from lar.comparison.ties import with_ties_in_order
 from lar.inputs.trial import try_inputs
 from lar.judging import Evidence, Items, OutputFigures, judge_for
 from lar.tensors import Discrepancy, Value
-from lar_plugins.checks.batch.layout import Setting
+from lar_plugins.checks.batch.layout import Setting, shape_of
 from lar_plugins.checks.batch.onset import SHARED_SCALE, Mixing, Onset, find_onset
 from lar_plugins.checks.batch.ragged import Pair, own_values
 
@@ -71,7 +71,9 @@ class BatchTrials:
         """
         judge, pairs = self.judge, self._pairs(trial)
         if items and trial.settings[0].count == 1:
-            whole = {n: pair for n, pair in pairs.items() if _shape(pair[0]) == _shape(trial.outputs[0][n])}
+            whole = {
+                n: pair for n, pair in pairs.items() if shape_of(pair[0]) == shape_of(trial.outputs[0][n])
+            }
             pairs |= (
                 judge.add_task(trial.settings[0].inputs, whole, items) if len(whole) == len(pairs) else {}
             )
@@ -130,7 +132,7 @@ class BatchTrials:
             return False
         # Only the optimised kernels differ, so the question is what rounding can do to the item at all.
         (first, _), pair = trial.settings, self._pairs(trial)[found.output]
-        if _shape(pair[0]) != _shape(trial.outputs[0][found.output]):
+        if shape_of(pair[0]) != shape_of(trial.outputs[0][found.output]):
             return False
         jitter = Jitter(self._run.model, self.judge.tolerance)
         try:
@@ -154,10 +156,6 @@ class BatchTrials:
     @cached_property
     def _op_types(self) -> set[str]:
         return {node.op_type for node in self._run.graph_model.graph.nodes}
-
-
-def _shape(value: Value) -> object:
-    return getattr(value, "shape", None)
 
 
 def _is_quantiser(mixing: Mixing) -> bool:

@@ -5,11 +5,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from lar import FreeDim
+from lar.inputs import names
 from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
 
 FIRST_SIZES = (1, 2, 3, 13, 67)
 FIRST_BATCH_SIZES = (1, 2, 7)
-LARGE = 128
+LEAST_SIDE, LARGE = 32, 128
 SIZES = (4, 5, 7, 8, 16, 31, 32, 33, 64, LARGE)
 BATCH_SIZES = (3, 4)
 """These two are tried only after a size has broken the model."""
@@ -38,7 +39,10 @@ class Axis:
 
     def __init__(self, trials: SizeTrials, dims: Sequence[FreeDim], start: Sizes) -> None:
         self._trials, self.dims, self.start = trials, dims, start
-        self.name, self.size, self.is_batch = dims[0].name, start[dims[0].name], dims[0].is_batch
+        self.name, self.size = dims[0].name, start[dims[0].name]
+        # An input may begin with a time or a height.
+        is_other = self.size >= LEAST_SIDE or (dims[0].is_named and names.is_series(self.name))
+        self.is_batch = names.is_items(self.name) or (dims[0].is_batch and not is_other)
         self.outcomes: dict[int, SizeOutcome] = {}
 
     @property

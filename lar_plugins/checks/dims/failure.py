@@ -74,9 +74,12 @@ def describe_stale(subject: str, stale: StaleShape, axis: Axis | None = None) ->
         advice = "Declare the output with the inputs' free dimensions."
     size = next(n for n, real in zip(noted, actual, strict=False) if isinstance(n, int) and n != real)
     data = {"dim": axis and axis.name, "frozen_size": size, "sizes": outcome.sizes, "output": None}
-    data |= describe_constant(None) | {"value_info": noted}
     message = f"{subject} is frozen by a stale {kind} of {tensor.label}"
-    return error_at(CHECK, message, tensor.name, None, None, [*text.table(rows, indent=0), advice], data)
+    lines, noted_data = (
+        [*text.table(rows, indent=0), advice],
+        {**describe_constant(None), "value_info": noted},
+    )
+    return error_at(CHECK, message, tensor.name, None, None, lines, {**data, **noted_data})
 
 
 def describe_misdeclared(found: Contradiction) -> Finding:

@@ -74,13 +74,17 @@ class RuleJudge:
             self._trials.disbelieve(misshapen)
             return self.judge(Axis(self._trials, axis.dims, axis.start))
         outcome = misshapen or axis.outcomes[nearest[0]]
+        if axis.is_batch and not (names.is_items(axis.name) or misshapen) and size > 1:
+            freeze = self._trace(axis, size, outcome)
+            # What comes first in an input may be a time or a height, for which filters have their rules.
+            if freeze and (_needs_room(freeze.node) or not freeze.constant):
+                axis.is_batch = False
+                return self.judge(axis)
         if not axis.is_batch and (limit := self._limit(axis, size, outcome)):
             reason = limit.of_weights()
             if reason or (reason := None if pattern else limit.of_pooling() or limit.of_branch()):
                 return AxisVerdict(axis, axis.stretch_around(size), None, [reason])
-        # What comes first in an input may be its time, which a filter needs enough of.
-        is_batch = axis.is_batch and (names.is_items(axis.name) or not pattern or pattern[1:3] != (1, None))
-        if pattern is None or is_batch or misshapen:
+        if pattern is None or axis.is_batch or misshapen:
             what = f"is frozen at {size}" if len(only) == 1 else "does not work at every size"
             return AxisVerdict(axis, None, SizeFault(what, outcome, size))
         found = [self._step(axis, pattern), self._least(axis, pattern), self._greatest(axis, pattern)]
