@@ -213,7 +213,7 @@ class FreezeFinder:
 def small_integers(tensor: Tensor) -> list[int]:
     """Return the values of a constant that may be a shape or an index, and none for any other."""
     is_small = math.prod(tensor.stored_shape or ()) <= MAX_VALUES and len(tensor.stored_shape or ()) < 2
-    if not (is_small and tensor.dtype and tensor.dtype.kind == "integer"):
+    if not (tensor.is_fixed and is_small and tensor.dtype and tensor.dtype.kind == "integer"):
         return []
     return [value for chunk in read_stored(tensor) for value in chunk.tolist()]
 

@@ -202,6 +202,7 @@ def test_a_healthy_model_and_one_whose_weights_fix_an_axis(cli):
 
 MISDECLARED = {
     "twice the length": SEQ + "{ a = Relu(x) y = Concat<axis=1>(a, a) }",
+    "the same by a computed shape": SEQ + "{ a = Concat<axis=1>(x, x) s = Shape(a) y = Reshape(a, s) }",
     "a pooled length": SEQ + "{ y = ReduceMean(x, one) }",
     "the first token": SEQ + "{ y = Slice(x, zero, one, one) }",
     "a batch of 1": "g (float[batch,8] x) => (float[1,8] y) { y = Relu(x) }",
