@@ -99,7 +99,7 @@ class Isolation:
     ) -> set[Tensor]:
         """Return the suspects that differ by rounding alone. The figures are those of an ordinary walk."""
         self._suspects, is_felt = suspects, any(map(_is_output, suspects))
-        if not is_felt and all(_is_slight(found, FLOAT32) for found in suspects.values()):
+        if not is_felt and all(found.is_slight for found in suspects.values()):
             return set(suspects)
         try:
             rounded = self._walk(keeps_slight=False)

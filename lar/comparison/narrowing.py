@@ -98,7 +98,7 @@ class Narrowing:
             return []
         found = (Discrepancy(self._tolerance).add(*pair) for pair in zip(expected, actual, strict=True))
         parts = (FaultyPart(nodes, tensor, each, feeds) for tensor, each in zip(outputs, found, strict=True))
-        return [part for part in parts if not part.discrepancy.passed]
+        return [part for part in parts if not part.discrepancy.is_slight]
 
     def _run(
         self, side: GraphModel, nodes: Sequence[Node], feeds: dict[Tensor, Value], outputs: Sequence[Tensor]

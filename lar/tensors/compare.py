@@ -95,6 +95,14 @@ class Discrepancy:
         return not (self.over or self.mismatch)
 
     @property
+    def is_slight(self) -> bool:
+        """Whether, by default, it passes but for small channels, such as the tail of a Gelu.
+
+        That is enough for an inner tensor, as the tensors after it show whether those channels matter.
+        """
+        return self.passed or (not self._is_lenient and max(self.max_rel, self.noise_ratio) <= FLOAT32.limit)
+
+    @property
     def noise_ratio(self) -> float:
         """The norm of the difference over that of the expected values."""
         if self.mismatch or math.isinf(self.max_abs):

@@ -19,8 +19,8 @@ def measure(expected: Array, actual: Array, tolerance: Tolerance) -> Agreement:
     """Return how well two values agree. A mask's depth does not count, as later tensors show its effect."""
     whole = Discrepancy(tolerance).add(expected, actual)
     if rest := without_mask(expected, actual, whole):
-        return Agreement(rest, rest.passed)
-    return Agreement(whole, whole.passed)
+        return Agreement(rest, rest.is_slight)
+    return Agreement(whole, whole.is_slight)
 
 
 def are_of_one_kind(one: Array, other: Array) -> bool:
