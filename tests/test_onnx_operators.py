@@ -58,8 +58,6 @@ def check_healthy(case, inputs):
     """No check raises an alarm, and a dump of every tensor is read back."""
     flags = {"iter": 1, "warmup_iter": 0, "multithread": 1, "quiet": True}
     checks = {"compare": "unoptimized", "check_dispatch": True, "io_dump": "log.txt", "bin_io_dump": "dump"}
-    if any("float16" in str(getattr(value, "dtype", "")) for value in inputs.values()):
-        checks["maxerr"] = 0.01
     assert alarms(lar.run("case.onnx", input=inputs, **checks, **flags)) == []
     if not any(word in case.name for word in RANDOM):
         assert alarms(lar.run("case.onnx", input="dump", expect="dump", check_var_value=1, **flags)) == []

@@ -177,7 +177,7 @@ class Isolation:
                 return Grade.ROUNDED
         if found.passed:
             return Grade.TOLERATED
-        if not _is_slight(found, precision):
+        if not (is_float(own) and _is_slight(found, precision)):
             return Grade.FAULTY
         if _is_output(subject):
             roomy = Tolerance(rounding=_MOST_COARSE_NOISE * precision.limit)

@@ -100,7 +100,8 @@ class Discrepancy:
 
         That is enough for an inner tensor, as the tensors after it show whether those channels matter.
         """
-        return self.passed or (not self._is_lenient and max(self.max_rel, self.noise_ratio) <= FLOAT32.limit)
+        may_round = not self._is_lenient and self.worst is not None and isinstance(self.worst.actual, float)
+        return self.passed or (may_round and max(self.max_rel, self.noise_ratio) <= FLOAT32.limit)
 
     @property
     def noise_ratio(self) -> float:
