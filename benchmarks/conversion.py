@@ -148,24 +148,17 @@ def int4(folder: Path) -> None:
             "kl"
         ]
 
-    bound = 0.45 * divergence(peer, SENTENCES)
-    report, seconds = convert(original, "int4", target, text=SENTENCES, window=256, max_kl=bound)
+    report, seconds = convert(original, "int4", target, text=SENTENCES, window=256, max_kl=0.07)
     ours, theirs = divergence(target, unseen), divergence(peer, unseen)
-    row(
-        "SmolLM2 in int4: KL",
-        f"{ours:.3f}, in {seconds:.0f} s",
-        f"genai {theirs:.3f}",
-        ours / theirs,
-        "≤ 0.5",
-        ours <= theirs / 2,
-    )
-    size = sum(file.stat().st_size for file in peer.glob("model.onnx*"))
-    ratio = report["convert"]["bytes"] / size
+    words = f"{ours:.3f}, in {seconds:.0f} s"
+    row("SmolLM2 in int4: KL", words, f"genai {theirs:.3f}", ours, "≤ 0.08", ours <= 0.08)
+    section, size = report["convert"], sum(file.stat().st_size for file in peer.glob("model.onnx*"))
+    share = section["bytes"] / 106e6
     row(
         "SmolLM2 in int4: size",
-        megabytes(report["convert"]),
+        megabytes(section),
         f"genai {size / 1e6:.1f} MB",
-        ratio,
-        "≤ 1.5",
-        ratio <= 1.5,
+        share,
+        "≤ 106 MB",
+        share <= 1,
     )

@@ -1,8 +1,8 @@
 """--convert: the ways in which models hold their weights, and the forms that they are given."""
 
-import os
 import random
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,7 +17,7 @@ from lar_plugins.transform.convert import option
 from lar_plugins.transform.convert.quantise import static
 from lar_plugins.transform.convert.quantise.rounding import round_to_blocks
 
-from operator_cases import all_cases
+from operator_cases import all_cases, runnable
 from support import parse
 
 DATA, UNSEEN = normal(12, 128), normal(50, 128, seed=9)
@@ -185,9 +185,9 @@ def test_a_sample_of_onnx_s_operator_tests_ends_well():
     named = [c for c in all_cases() if c.name.endswith(("test_attention_4d", "tree_ensemble_set_membership"))]
     endings = Counter()
     for case in [*named, *random.Random(0).sample(all_cases(), 60)]:
-        if found := with_weights(case, os.curdir):
+        if found := with_weights(case, runnable(case), Path()):
             for kind in KINDS:
-                outcome, _ = ending(found[0], kind, os.curdir, found[1])
+                outcome, _ = ending(found[0], kind, Path(), found[1])
                 assert outcome in (VERIFIED, REASON), (case.name, kind)
                 endings[outcome] += 1
     assert endings[VERIFIED] > 20

@@ -138,7 +138,6 @@ def refuse_blind_rules(run: Run, rules: Judge, examples: Sequence[Example]) -> N
                 f"--convert: no bound applies to the output {name}, which has no classes",
                 "Add --min_snr, or leave it out with --compare_ignore.",
             )
-    return rules
 
 
 def refuse_nan(rules: Judge, examples: Sequence[Example]) -> None:

@@ -44,9 +44,9 @@ def figures(run: Run, verifier: Verifier, division: Division, usual_share: float
         "original_bytes": original_bytes,
         "why_large": _why_large(best) if best and best.size > usual_share * original_bytes else None,
         "task": final and final.task_entry(),
-        "searched": accuracy(best and best.searched),
+        "searched": accuracy(best.searched if best else None),
         "held_back": accuracy(held_back),
-        "spent": accuracy(best and best.spent),
+        "spent": accuracy(best.spent if best else None),
         "is_independent": bool(unseen),
         "items": {"searched": count_items(division.searched), "held_back": unseen or spent}
         | {use: count for use, count in more.items() if count},
