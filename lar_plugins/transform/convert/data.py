@@ -15,7 +15,7 @@ from lar.judging.gates import spell_gates
 from lar.judging.in_run import items_of, judge_for_trials
 from lar.judging.judge import Items
 from lar.judging.tasks.regression import Regression
-from lar_plugins.transform.convert.kind import ConversionKind
+from lar_plugins.transform.convert.kind import ConversionKind, can_test, unchanged_task
 from lar_plugins.transform.convert.result import CHECK
 
 FITTED_TIMES = 4
@@ -42,10 +42,10 @@ def divide(run: Run, pool: ExamplePool, rules: Judge, *, fits: bool) -> Division
     rest = examples[len(searched) + len(fitted) :]
     # Items without objects, or too few to rank, can neither pass a model nor fail it.
     halves = [rest[: len(rest) // 2], rest[len(rest) // 2 :]]
-    folds = next((each for each in (halves, [rest]) if all(_can_test(rules, fold) for fold in each)), [])
-    if not (share and folds and _can_test(rules, searched)):
+    folds = next((each for each in (halves, [rest]) if all(can_test(rules, fold) for fold in each)), [])
+    if not (share and folds and can_test(rules, searched)):
         searched, folds = [*searched, *rest], []
-        if not _can_test(rules, searched):
+        if not can_test(rules, searched):
             searched, fitted = examples, []
     if are_generated(run):
         advice = "give real ones with --input, --feed or --text"
@@ -70,13 +70,6 @@ def places_of(run: Run, examples: Sequence[Example]) -> list[Items]:
     return [items_of(run, number) for number in numbers] if len(numbers) == len(examples) else []
 
 
-def _can_test(rules: Judge, examples: Sequence[Example]) -> bool:
-    """Return whether these examples give the task an agreement at all."""
-    truths = iter(examples)
-    task = rules.after(lambda _: next(truths).truth, examples).task_entry() if rules.task else None
-    return bool(examples) and not (task and task["agreement"] is None)
-
-
 def lacks_evidence(run: Run, rules: Judge, examples: Sequence[Example]) -> bool:
     """Fail the run, and return True, if a broken model could pass on these examples."""
     evidence = Evidence()
@@ -84,10 +77,8 @@ def lacks_evidence(run: Run, rules: Judge, examples: Sequence[Example]) -> bool:
         evidence.add_all({name: example.truth[name] for name in rules.judged(example.truth)})
     if not require_evidence(run, CHECK, evidence):
         return True
-    if _can_test(rules, examples):
+    if not (task := unchanged_task(rules, examples)) or task["agreement"] is not None:
         return False
-    truths = iter(examples)
-    task = rules.after(lambda _: next(truths).truth, examples).task_entry() or {}
     message = f"no model can be verified at the task {task['name']}: {task['summary']}"
     advice = "Give real data that the model responds to, with --feed or --input."
     run.add_finding(Finding(CHECK, "error", message, details=[advice]))
@@ -123,7 +114,7 @@ def refuse_blind_rules(run: Run, rules: Judge, examples: Sequence[Example]) -> N
     """Refuse bounds that cannot tell models apart, or that the model misses against itself."""
     gates, rest = rules.gates, examples[1:]
     outputs = itertools.chain([run.model.trial_outputs(examples[0].inputs)], (each.truth for each in rest))
-    again = rules.after(lambda _: next(outputs), examples[:1] if _can_test(rules, examples[:1]) else examples)
+    again = rules.after(lambda _: next(outputs), examples[:1] if can_test(rules, examples[:1]) else examples)
     if not any(figures.discrepancy.elements for figures in again.totals.values()):
         cause = "--compare_ignore leaves no output" if gates.ignore else "the outputs have no elements"
         raise UsageError(f"--convert has nothing to measure: {cause}")

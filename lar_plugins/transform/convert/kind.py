@@ -6,15 +6,17 @@ from collections.abc import Callable, Collection, Container, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import onnx
 
 from lar import GraphModel, Run, UsageError
 from lar.experiment.drafts import WeightStore
 from lar.graph import Graph, Tensor
 from lar.judging import Judge
-from lar.judging.examples import Example
+from lar.judging.examples import Example, for_ranking
 from lar.models.base import Predict
 from lar.models.stepped import graph_files
 from lar.tensors import Array
@@ -25,8 +27,21 @@ from lar_plugins.transform.convert.weights import KeptNode
 
 T = TypeVar("T")
 
+SAMPLE_ELEMENTS = 2 * 10**6
 GATHERING_SHARE = 0.1
 """The share for running the original on the data. Each verification takes about as long again."""
+
+
+def unchanged_task(rules: Judge, examples: Sequence[Example]) -> dict[str, Any] | None:
+    """Return the task's entry for a model that gives just what the original does, if there is a task."""
+    truths = iter(examples)
+    return rules.after(lambda _: next(truths).truth, examples).task_entry() if rules.task else None
+
+
+def can_test(rules: Judge, examples: Sequence[Example]) -> bool:
+    """Return whether these examples give the task an agreement at all, as those without objects do not."""
+    task = unchanged_task(rules, examples)
+    return bool(examples) and not (task and task["agreement"] is None)
 
 
 class TimeBudget:
@@ -139,6 +154,18 @@ class Conversion:
         """The graph of each file, in which no weight is listed as an input."""
         fed = {name for example in self.examples for name in example.inputs}
         return {file: with_fixed_weights(file.graph, fed) for file in self.files}
+
+    @cached_property
+    def sample(self) -> Sequence[Example]:
+        """The few examples on which each part is measured. Of large ones, fewer tell as much."""
+        sample = for_ranking(self.run.model, self.examples)
+        if self.run.model.is_stepped:
+            return sample
+        telling = (example for example in self.examples if can_test(self.rules, [example]))
+        if not (chosen := list(islice(telling, len(sample)))):
+            return sample
+        sizes = np.cumsum([sum(getattr(v, "size", 0) for v in each.inputs.values()) for each in chosen])
+        return chosen[: max(2, int(np.searchsorted(sizes, SAMPLE_ELEMENTS)) + 1)]
 
     def measure_spans(
         self, graphs: Mapping[GraphModel, Graph], masks: Container[Tensor] = ()

@@ -12,7 +12,6 @@ from lar.experiment.ranking import PartGroup, refine
 from lar.experiment.swaps import ModelPart, Selection
 from lar.graph import Graph
 from lar.judging import Judge
-from lar.judging.examples import Example, for_ranking
 from lar_plugins.transform.convert.kind import Conversion, Proposal, Verification
 from lar_plugins.transform.convert.weights import KeptNode
 
@@ -150,10 +149,6 @@ class Search:
                     self._space.measured[part, 1] = min(self._measure([part], 1).loss, MAX_LOSS)
 
     @cached_property
-    def _sample(self) -> Sequence[Example]:
-        return for_ranking(self._job.run.model, self._job.examples)
-
-    @cached_property
     def _mixture(self) -> Mixture:
         model = self._job.run.model
         with self._job.phase("loading the trials", 1):
@@ -235,7 +230,7 @@ class Search:
     def _measure(self, parts: Sequence[ModelPart], level: int = 0) -> Judge:
         job, key = self._job, (level, *(swap.node for part in parts for swap in part.swaps))
         if key not in job.ranked:
-            sample = self._sample  # It may run the original, which the mixture then frees.
+            sample = job.sample  # It may run the original, which the mixture then frees.
             job.ranked[key] = job.score(self._mixture.with_(dict.fromkeys(parts, level)), sample)
         return job.ranked[key]
 

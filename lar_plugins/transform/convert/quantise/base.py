@@ -89,7 +89,9 @@ class WeightSearch(ConversionKind):
             converted = sum(len(part.swaps) for part, level in selection.items() if not level)
             return Proposal(drafts, kept, converted, self.settings())
 
-        tolls = {part: rate * amount for part, amount in work.items()}
+        # However small a node is, its tensors must then change their type and their layout.
+        least = sum(work.values()) / len(parts) / 4
+        tolls = {part: rate * max(amount, least) for part, amount in work.items() if amount}
         return SearchSpace(self.graphs, parts, self.precisions, build, self.noise, tolls)
 
     def _is_idle(self, node: Node) -> bool:

@@ -11,7 +11,6 @@ from lar.experiment.drafts import source_of
 from lar.experiment.kernels import needs_symmetry
 from lar.experiment.swaps import Replacement, Selection, rebuild
 from lar.graph import Graph, Node, Tensor
-from lar.judging.examples import for_ranking
 from lar.tensors import Value
 from lar_plugins.transform.convert.kind import Conversion
 from lar_plugins.transform.convert.quantise.base import Int8Search
@@ -125,7 +124,7 @@ class StaticInt8(Int8Search):
             for file, graph in self.graphs.items()
         }
         predict = partial(job.run.model.trial_outputs, stand_ins=stand_ins)
-        return job.score(predict, for_ranking(job.run.model, job.examples)).loss
+        return job.score(predict, job.sample).loss
 
     def _quantised(self, node: Node, output: Grid | None, rounded: Mapping[Tensor, Grid] = {}) -> Replacement:
         source = node.needs[0]
