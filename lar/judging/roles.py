@@ -1,15 +1,11 @@
 """The roles of outputs and of models in a comparison."""
 
 import re
-from collections.abc import Mapping
-
-import numpy as np
 
 from lar.inputs import names
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
 from lar.models.onnx_file import OnnxFileModel
-from lar.tensors import Value
 
 
 def is_cache(name: str) -> bool:
@@ -31,15 +27,3 @@ def _coarseness(model: Model) -> int:
     types = {node.op_type for node in model.graph.nodes} if isinstance(model, GraphModel) else set()
     is_quantised = any(re.search("uantize|QLinear|Integer|NBits|Bnb4", op_type) for op_type in types)
     return 2 if is_quantised else int(model.mentions_float16())
-
-
-def are_all_scores(outputs: Mapping[str, Value]) -> bool:
-    """Return whether the names and the shapes of all outputs but a cache are those of scores for classes."""
-    own = {name: value for name, value in outputs.items() if not is_cache(name)}
-    return bool(own) and all(
-        isinstance(value, np.ndarray)
-        and value.shape[-1:] > (1,)
-        and names.is_scores(name)
-        and not names.is_features(name)
-        for name, value in own.items()
-    )

@@ -125,6 +125,15 @@ def test_a_layer_that_is_kept_between_quantised_ones_stays_in_float32():
     assert (kernels()["Conv"], kernels()["QLinearConv"]) == (1, 2)
 
 
+def test_a_subgraph_may_read_a_layer_s_result():
+    source = """g (float[n,16,6,6] x, bool c) => (float[6,6,16,n] y) { a = Conv(x, u)  b = Conv(a, u)
+        t = Transpose(b)  y = If<then_branch = t () => (float[6,6,16,n] p) { p = Neg(t) },
+        else_branch = e () => (float[6,6,16,n] q) { q = Abs(t) }>(c) }"""
+    model, inputs = parse(source, u=normal(16, 16, 1, 1)), {"x": normal(6, 16, 6, 6), "c": np.array(True)}
+    convert(model, "int8_static", input=inputs)
+    assert kernels()["QLinearConv"] == 1 and snr_of("out.onnx", model, inputs) > 25
+
+
 def test_no_levels_are_spent_where_the_activation_is_flat():
     source = "g (float[n,8,6,6] x) => (float[n,16,6,6] y) { a = Conv(x, w, b) s = Sigmoid(a) y = Mul(a, s) }"
     bias = np.float32([-300] + [0] * 15)

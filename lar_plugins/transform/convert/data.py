@@ -70,7 +70,7 @@ def places_of(run: Run, examples: Sequence[Example]) -> list[Items]:
     return [items_of(run, number) for number in numbers] if len(numbers) == len(examples) else []
 
 
-def lacks_evidence(run: Run, rules: Judge, examples: Sequence[Example]) -> bool:
+def lacks_evidence(run: Run, kind: type[ConversionKind], rules: Judge, examples: Sequence[Example]) -> bool:
     """Fail the run, and return True, if a broken model could pass on these examples."""
     evidence = Evidence()
     for example in examples:
@@ -79,10 +79,23 @@ def lacks_evidence(run: Run, rules: Judge, examples: Sequence[Example]) -> bool:
         return True
     if not (task := unchanged_task(rules, examples)) or task["agreement"] is not None:
         return False
+    if rules.gates.min_agreement is None and _has_other_measure(kind, rules):
+        run.warn_of_gap(CHECK, f"the task {task['name']} was not put to the test: {task['summary']}")
+        return False
     message = f"no model can be verified at the task {task['name']}: {task['summary']}"
     advice = "Give real data that the model responds to, with --feed or --input."
     run.add_finding(Finding(CHECK, "error", message, details=[advice]))
     return True
+
+
+def _has_other_measure(kind: type[ConversionKind], rules: Judge) -> bool:
+    """Return whether other figures can stand in for an agreement that the data does not give."""
+    return not kind.needs_objects or bool(rules.task and rules.task.has_classes)
+
+
+def is_wary(run: Run, rules: Judge) -> bool:
+    """Return whether the only bound is a default agreement, which few items may keep by luck."""
+    return not run.gates.bounds and list(rules.gates.bounds) == ["min_agreement"]
 
 
 def are_generated(run: Run) -> bool:
@@ -90,9 +103,9 @@ def are_generated(run: Run) -> bool:
     return not (given or run.feed) and bool(run.model.signature.inputs)
 
 
-def choose_rules(run: Run, kind: type[ConversionKind], example: Example) -> Judge:
+def choose_rules(run: Run, kind: type[ConversionKind], examples: Sequence[Example]) -> Judge:
     """Return a judge with the task and the bounds."""
-    rules = judge_for_trials(run, example)
+    rules = judge_for_trials(run, examples[0])
     if rules.gates.bounds:
         return rules
     task, bounds = rules.task, dict[str, float]()
@@ -104,6 +117,8 @@ def choose_rules(run: Run, kind: type[ConversionKind], example: Example) -> Judg
             bounds |= kind.default_bounds_for_scores if task.has_classes else {}
             bounds |= kind.default_bounds if isinstance(task, Regression) else {}
         rules = rules.with_defaults(bounds, kind.default_bounds)
+        if _has_other_measure(kind, rules) and not can_test(rules, examples):
+            rules.gates = rules.gates._replace(min_agreement=None, **kind.default_bounds)  # type: ignore[arg-type]
     whose = f"its default for {task.name}" if task and task.is_sure else "its default"
     default = " ".join(spell_gates(rules.gates.bounds))
     run.note(f"no bound was given, so --convert {run.flags['convert']} takes {whose}, {default}")

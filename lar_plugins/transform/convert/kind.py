@@ -39,8 +39,8 @@ def unchanged_task(rules: Judge, examples: Sequence[Example]) -> dict[str, Any] 
 
 
 def can_test(rules: Judge, examples: Sequence[Example]) -> bool:
-    """Return whether these examples give the task an agreement at all, as those without objects do not."""
-    task = unchanged_task(rules, examples)
+    """Return whether a model can pass on these examples. Without objects, none has an agreement."""
+    task = rules.gates.min_agreement is not None and unchanged_task(rules, examples)
     return bool(examples) and not (task and task["agreement"] is None)
 
 
@@ -134,7 +134,7 @@ class Conversion:
     holds_back: bool
     """Whether the model will have to pass on further items."""
     is_wary: bool
-    """Whether the bounds are lar's own. Then a model that keeps its agreement only by luck is passed over."""
+    """Whether the only bound is a default agreement. A model that keeps that by luck is then passed over."""
     fitted: Sequence[Example] = ()
     """Examples that a kind `fits` its weights to. They flatter the result, so they judge no choice."""
     spent: Sequence[Example] = ()
@@ -237,6 +237,8 @@ class ConversionKind(ABC):
     """How many times the disagreement that a task allows by default this kind may have."""
     usual_share: ClassVar[float]
     """The share of the original's size beyond which the verdict says why."""
+    needs_objects: ClassVar[bool] = True
+    """Whether data that gives the task no agreement proves nothing of it."""
     fits: ClassVar[bool] = False
     """Whether it fits its weights to examples."""
     when_slower: ClassVar[str] = ""

@@ -98,9 +98,9 @@ class Convert(Option):
 
     def _convert(self, run: Run) -> None:
         examples = self._pool.shuffled()
-        rules = data.choose_rules(run, self._kind, examples[0])
+        rules = data.choose_rules(run, self._kind, examples)
         data.refuse_nan(rules, examples)
-        self._is_blank = data.lacks_evidence(run, rules, examples)
+        self._is_blank = data.lacks_evidence(run, self._kind, rules, examples)
         if not self._is_blank:
             data.refuse_blind_rules(run, rules, examples)
             self._section = self._search(
@@ -117,7 +117,7 @@ class Convert(Option):
             )
         start, scratch, budget = run.pace.clock.now(), Path(run.cleanup.enter_context(folder)), self._budget
         self._verifier = verifier = Verifier(run, rules, division, destination, scratch, budget)
-        store, is_wary = WeightStore(scratch / "weights"), not run.gates.bounds
+        store, is_wary = WeightStore(scratch / "weights"), data.is_wary(run, rules)
         job = Conversion(run, searched, rules, store, verifier.verify, budget, bool(folds), is_wary, fitted)
         with _until_interrupted(run), suppress(OutOfTime):
             (kind := self._kind(job)).search()

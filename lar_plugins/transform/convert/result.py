@@ -71,6 +71,8 @@ def describe(data: Entry) -> Result:
             rows = [(e["precision"], modules.placed(e), e["reason"], e["op_type"]) for e in kept]
             details = [Table([*columns, "type"], rows, "Each node that was kept"), *details]
     summary = f"wrote {data['path']}{apart}, within {bounds}"
+    if data.get("task") and data["task"]["agreement"] is None:
+        summary += ", on data that does not test its task"
     if (speed := data["speed"]) and speed["verdict"] == "slower":
         summary += f", but it is {speed['ratio']:.2f} times slower than the original"
     highlights = dict(_highlights(data, sides[0]))

@@ -15,7 +15,7 @@ from lar.judging import Judge
 from lar.judging.examples import Example, count_items
 from lar.models.stepped import SteppedModel, graph_files
 from lar.tensors import Value
-from lar_plugins.transform.convert.data import Division, places_of
+from lar_plugins.transform.convert.data import Division, is_wary, places_of
 from lar_plugins.transform.convert.destination import Destination
 from lar_plugins.transform.convert.kind import Proposal, TimeBudget, Verification
 
@@ -49,7 +49,7 @@ class Verifier:
     ) -> None:
         self._run, self._rules, self._data = run, rules, data
         self._destination, self._scratch, self._budget = destination, scratch, budget
-        self._is_wary = not run.gates.bounds
+        self._is_wary = is_wary(run, rules)
         self._saved: list[_Saved] = []
         self.attempts = 0
         self.spent_folds = 0

@@ -33,6 +33,7 @@ class Float16(ConversionKind):
     when_slower = "Most CPUs compute float16 in float32, so time it on the device that it is for."
     usual_share = 0.55
     slack = 0.5
+    needs_objects = False
 
     def __init__(self, job: Conversion) -> None:
         super().__init__(job)

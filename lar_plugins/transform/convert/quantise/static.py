@@ -22,6 +22,20 @@ from lar_plugins.transform.convert.weights import stored_bytes, view_of, weights
 CLAMPS = frozenset({"Clip", "Relu"})
 GLUE = frozenset({"Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool"})
 """These are quantised too between quantised nodes, or the data would go back to float32 for each."""
+_REARRANGING = frozenset(
+    {
+        "Dropout",
+        "Expand",
+        "Flatten",
+        "Identity",
+        "MaxPool",
+        "Reshape",
+        "Slice",
+        "Squeeze",
+        "Transpose",
+        "Unsqueeze",
+    }
+)
 MOST_HISTOGRAMS = 32
 """So many examples show how values are spread. The ends of the ranges come from all."""
 
@@ -138,7 +152,9 @@ class StaticInt8(Int8Search):
     def _has_kernel(self, node: Node) -> bool:
         """Return whether the device can compute the node in integers."""
         weight, *biases = map(view_of, filter(None, node.inputs[1:]))
-        if node.proto.domain or not weight or view_of(node.inputs[0]):
+        if not weight or view_of(node.inputs[0]):
+            return False
+        if self._rounds_result(node) and _enters_subgraph(self._result(node)):
             return False
         if node.op_type == "Gemm":
             columns = weight.shape[1 - node.attribute("transB", 0)]
@@ -170,7 +186,11 @@ class StaticInt8(Int8Search):
                 rounded.add(self._result(node))
             elif node.op_type in GLUE and len(node.outputs) == 1 and rounded.issuperset(node.inputs):
                 span = self.spans.get(result := self._result(node))
-                if span and math.isfinite(span.magnitude) and result not in result.scope.outputs:
+                if (
+                    span
+                    and math.isfinite(span.magnitude)
+                    and not (result in result.scope.outputs or _enters_subgraph(result))
+                ):
                     found.append(node)
                     rounded.add(result)
         glue = set[Node]()
@@ -178,3 +198,15 @@ class StaticInt8(Int8Search):
             if any(reader in chosen or reader in glue for reader in self._result(node).consumers):
                 glue.add(node)
         return glue
+
+
+def _enters_subgraph(tensor: Tensor) -> bool:
+    """Return whether a subgraph reads the tensor, perhaps rearranged.
+
+    The engine moves a DequantizeLinear past such nodes, and aborts the process if it then meets a subgraph.
+    """
+    return any(
+        node.scope is not tensor.scope
+        or (node.op_type in _REARRANGING and any(map(_enters_subgraph, node.outputs)))
+        for node in tensor.consumers
+    )
