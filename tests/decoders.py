@@ -198,7 +198,8 @@ class Decoder:
                 f"Unsqueeze({node('queries', early if self.fault in ('mask', 'turn') else late)}, a1)",
             )
             keys = node("keys", early if self.fault == "unread" else f"Range(i0, {total}, i1)")
-            allowed = node("causal", f"LessOrEqual({keys}, {total if self.fault == 'acausal' else queries})")
+            is_acausal = self.fault == "acausal" or (self.fault == "single steps" and has_past)
+            allowed = node("causal", f"LessOrEqual({keys}, {total if is_acausal else queries})")
             if self.fault == "turn":
                 allowed = node("or_single", f"Or({allowed}, {node('single', f'Equal({new}, i1)')})")
             if self.fault == "short memory":  # A step sees only so many tokens of its cache.

@@ -18,7 +18,7 @@ from lar.judging.roles import is_cache
 from lar.models.mdl import GraphModel
 from lar.results.findings import Finding, first_error
 from lar.stash import Key
-from lar.tensors import Value
+from lar.tensors import Array, Value
 
 if TYPE_CHECKING:
     from lar.graph import Graph, Tensor
@@ -214,7 +214,8 @@ def _probe(run: Run, wanted: str) -> dict[str, bool]:
 def _neighbours(inputs: Mapping[str, Value]) -> Iterator[dict[str, Value]]:
     """Yield other values for all inputs, near and then far, or nothing if there is no safe way to change one.
 
-    Floats keep their signs, and other values only change places, so that the model still takes them.
+    Floats keep their signs, and other values only move or repeat, so that the model still takes them.
+    A row of equal integers, such as a full mask, stays as it is beside an input that changes.
     """
     rng = np.random.default_rng(0)
     for reach in (1.5, 8):
@@ -229,7 +230,18 @@ def _neighbours(inputs: Mapping[str, Value]) -> Iterator[dict[str, Value]]:
                         np.where(value == 0, factors / 8, value * factors), value.dtype
                     )
             else:
-                changed[name] = rolled = np.roll(value, int(reach))
-                if value.size and np.array_equal(rolled, value):
+                # A pooling over tokens does not mind their order.
+                changed[name] = np.roll(value, 1) if reach < 2 else _repeating(value)
+                if value.size == 1:
                     return
+        if all(np.array_equal(np.asarray(changed[name]), np.asarray(inputs[name])) for name in inputs):
+            return
         yield changed
+
+
+def _repeating(values: Array) -> Array:
+    """Return as many values, taken from the first third of them, or from the last if those are all alike."""
+    flat = np.ravel(values)
+    third = len(flat) // 3 + 1
+    start = flat[:third]
+    return np.resize(start if (start != flat[:1]).any() else flat[-third:], values.shape)

@@ -101,8 +101,13 @@ def test_a_mask_that_forgets_the_cache_in_a_second_turn():
 
 
 @pytest.mark.parametrize("convention", ["merged", "paired"])
+def test_a_second_decoder_with_a_causal_mask_must_take_a_second_turn(convention):
+    assert failure(export(convention, fault="turn")[0], **JOB)["situation"] == "second turn"
+
+
+@pytest.mark.parametrize("convention", ["merged", "paired"])
 def test_a_decoder_for_single_steps_need_not_take_a_second_turn(convention):
-    report = run(export(convention, fault="turn")[0], **JOB)
+    report = run(export(convention, fault="single steps")[0], **JOB)
     assert (report["exit_code"], situations(report)["second turn"]) == (0, None)
 
 

@@ -87,20 +87,31 @@ class AxisSearch:
         along = self._readers(axis.dims[0])[0] if axis.dims else self._fixed_readers(axis)
         # If the time lies where the operator expects its items, the two axes have been mixed up.
         mixed = [reader for dim in self._dims if _is_series(dim) for reader in self._readers(dim)[1]]
-        if any(reader in mixed for reader in along):
+        if any(reader in mixed for reader in along) or (along and self._is_batch_first(axis)):
             return False
         node = along[0].node if along else None
         if mixer and not node:
             is_meant = _has_word(mixer, GATHERING) if axis.dims else not _has_word(mixer, STATISTICS)
-            node = mixer if is_meant else None
+            picks_one = mixer.op_type == "Gather" and mixer.needs[-1].is_fixed
+            node = mixer if is_meant and not picks_one else None
         if node:
             self.absence = f"{axis.name} runs along one item, as {node.name} ({node.op_type}) reads it"
         return node is not None
+
+    def takes_more(self, axis: BatchAxis) -> bool:
+        """Return whether any one of an axis's dimensions may grow, though they fail together."""
+        ones = {dim.name: 1 for dim in axis.dims}
+        return len(ones) > 1 and any(self._runs_at(ones | {name: 3}) for name in ones)
 
     def _sets_inputs_against_each_other(self, axis: BatchAxis, mixer: Node) -> bool:
         read = {tensor.name for node in (*ancestors(mixer), mixer) for tensor in node.needs}
         dims = [dim for dim in axis.dims if not read.isdisjoint(_inputs([dim]))]
         return not self._is_shared and len(dims) > 1 and self._runs_at({dims[0].name: 3, dims[1].name: 2})
+
+    def _is_batch_first(self, axis: BatchAxis) -> bool:
+        """Return whether an input is declared as N items of so many steps, as in {N,20,8}."""
+        shapes = (port.shape or () for port in self._ports if port.name in axis.axes)
+        return any(len(s) == 3 and s[0] == "N" and isinstance(s[1], int) and s[1] > 1 for s in shapes)
 
     def _free(self, dims: Sequence[FreeDim], *, is_sure: bool = False) -> BatchAxis:
         dims, plain = [*dims, *self._partners(dims)], {port.name for port in self._ports}

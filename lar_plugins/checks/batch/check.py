@@ -13,6 +13,7 @@ from lar_plugins.checks.batch import batches, failure
 from lar_plugins.checks.batch.axes import AxisSearch, BatchAxis
 from lar_plugins.checks.batch.batches import Batch
 from lar_plugins.checks.batch.layout import Setting
+from lar_plugins.checks.batch.loss import find_loss
 from lar_plugins.checks.batch.padding import PaddingTrials
 from lar_plugins.checks.batch.result import CHECK, TITLE, describe
 from lar_plugins.checks.batch.trials import BatchTrials, Dependence, Outputs, Trial
@@ -72,6 +73,15 @@ class BatchCheck(Check):
             run.add_finding(failure.describe(found, iteration.index, self._words))
         elif is_first and self._axis and self._axis.dims and batch.size == 1 and trials.names:
             self._refuse_company(self._axis, batch, iteration)
+        elif is_first and self._axis and self._axis.dims and (lost := find_loss(trials, batch, self._axis)):
+            self._cause = "size"
+            run.add_finding(
+                failure.describe_loss(run.graph_model, self._axis.name, lost, batch, iteration.index)
+            )
+        elif refusal := self._padding.refusal:
+            self._cause = self._cause or "padding"
+            run.add_finding(failure.describe_refused_padding(*refusal, iteration.index))
+        self._padding.refusal = None
         if not (self.rounds.expects_more or run.checks_all):
             run.model.release()  # The timed session starts cold.
         if not (trials.effects or trials.evidence.spreads or self._cause):
@@ -144,7 +154,8 @@ class BatchCheck(Check):
     def _refuse_company(self, axis: BatchAxis, batch: Batch, iteration: Iteration) -> None:
         """Report a free batch that takes only one item."""
         error = try_inputs(self._run, self._run.model, batch.of([0] * batches.ITEMS, 0).inputs)
-        if isinstance(error, EngineError) and axis.is_sure and not self._maker.cache_dims[0]:
+        is_frozen = isinstance(error, EngineError) and (axis.is_sure or not self._search.takes_more(axis))
+        if isinstance(error, EngineError) and is_frozen and not self._maker.cache_dims[0]:
             self._cause = "size"
             self._run.add_finding(failure.describe_refusal(axis.name, error, iteration.index))
         else:

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lar import EngineError, Finding, text
+from lar import EngineError, Finding, GraphModel, text
 from lar.graph import modules
+from lar.inputs.frozen import FreezeFinder
 from lar.judging import error_at, spell_figure
 from lar.runner.failure import engine_reason
+from lar_plugins.checks.batch.batches import Batch
 from lar_plugins.checks.batch.onset import SHARED_SCALE
 from lar_plugins.checks.batch.result import CAUSES, CHECK
 from lar_plugins.checks.batch.trials import Dependence
@@ -55,6 +57,24 @@ def describe_refusal(dim: str, error: EngineError, iteration: int) -> Finding:
     lines.append("--check_dims names what has frozen the batch.")
     message = f"the model fails on more than one item along {dim}"
     return error_at(CHECK, message, None, None, iteration, lines, {"cause": "size"})
+
+
+def describe_refused_padding(mask: str, error: EngineError, iteration: int) -> Finding:
+    lines = [*text.table(text.labelled("error", engine_reason(error)), indent=0)]
+    lines.append("It runs without padding. Export it again, from an example that has some.")
+    message = f"the model fails when {mask} marks padding"
+    return error_at(CHECK, message, None, None, iteration, lines, {"cause": "padding"})
+
+
+def describe_loss(model: GraphModel, dim: str, output: str, batch: Batch, iteration: int) -> Finding:
+    """Return the finding of an output that keeps one item, with the node whose constant drops the others."""
+    node, lines = model.graph.tensors[output].producer, ["Export it again, from an example of several items."]
+    freeze = node and FreezeFinder(model).trace(node, batch.of([0], 0).inputs, batch.inputs, 1, runs=True)
+    node = freeze.node if freeze and freeze.constant else None
+    if freeze and node:
+        lines = [*text.table(freeze.rows(), indent=0), *lines]
+    message = f"{output} holds only one of {batch.size} items along {dim}, and the others are lost"
+    return error_at(CHECK, message, output, node, iteration, lines, {"cause": "size", "output": output})
 
 
 def describe_task(task: Mapping[str, Any], worst: Dependence | None, rule: str) -> Finding:

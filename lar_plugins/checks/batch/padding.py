@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lar import InputMaker, Run
+from lar import EngineError, InputMaker, Run
 from lar.inputs import names
+from lar.inputs.trial import try_inputs
 from lar.tensors import Array, Discrepancy, Value
 from lar_plugins.checks.batch.batches import Batch, Inputs
 from lar_plugins.checks.batch.layout import Setting
@@ -30,6 +31,8 @@ class PaddingTrials:
     def __init__(self, run: Run, maker: InputMaker, trials: BatchTrials) -> None:
         self._run, self._maker, self._trials = run, maker, trials
         self._has_tried_start = False
+        self.refusal: tuple[str, EngineError] | None = None
+        """A mask that the model takes only without any padding, and the error that it gives."""
 
     def masks(self, batch: Batch) -> Iterator[TokenMask | str]:
         return find_masks(self._run.model.visible.inputs, batch, self._maker.cache_dims[1])
@@ -61,6 +64,13 @@ class PaddingTrials:
                 if (expected := self._trials.attempt(other.inputs)) is not None:
                     yield Trial("padding", item, (other, padded), (expected, outputs))
                     return
+        elif names.is_token_mask(mask.name) and not self._maker.cache_dims[0]:
+            error = try_inputs(self._run, self._run.model, padded.inputs)
+            if isinstance(error, EngineError) and self._trials.attempt(
+                mask.padded(inputs, range(whole)).inputs
+            ):
+                self.refusal = mask.name, error
+                return
         self._leave_out(mask.name, "the model fails on it")
 
     def _at_the_start(self, mask: TokenMask, inputs: Inputs) -> Iterator[Trial]:

@@ -25,6 +25,8 @@ def own_values(
         if (len(one), len(other)) != (first.count, second.count):
             return None
         return ([one[n] for n in first.places], [other[n] for n in second.places]), False
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and first.count == 1:
+        one = _unsqueezed(one, other.shape, second.count)
     parts = nearest_parts(one, other, settings, tolerance)
     plain = parts and ((parts.expected, parts.actual), parts.is_whole)
     if (parts and parts.discrepancy.passed) or len(second.places) > 1:
@@ -42,6 +44,11 @@ def own_values(
         measured.append((parts.discrepancy, (parts.expected, parts.actual)))
     best = min(measured, key=lambda each: (not each[0].passed, each[0].noise_ratio), default=None)
     return (best[1], False) if best else plain
+
+
+def _unsqueezed(lone: Array, shape: tuple[int, ...], items: int) -> Array:
+    """Return a lone item's output with the first axis that a Squeeze of all axes of 1 has taken from it."""
+    return lone[None] if shape == (items, *lone.shape) else lone
 
 
 def _before_filler(own: Array, other: Array) -> Iterator[tuple[Array, Array]]:

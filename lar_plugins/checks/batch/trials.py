@@ -54,6 +54,8 @@ class BatchTrials:
         self.evidence = Evidence()
         self.gaps: dict[str, None] = {}
         """What has been left out, in order."""
+        self.without_items: set[str] = set()
+        """The outputs that differ in company, but have no axis for the items."""
         self.shared_scale: Dependence | None = None
         """The first effect of a quantiser that takes one scale for all items."""
         self.worst: Dependence | None = None
@@ -150,6 +152,7 @@ class BatchTrials:
             elif getattr(one, "size", 1) == 0:
                 self.evidence.add(name, one)
             elif not (found and Discrepancy(tolerance).add(*found[0]).passed):
+                self.without_items.add(name)
                 self.gaps[f"the output {name}, in which it cannot tell the items apart"] = None
         return pairs
 

@@ -40,7 +40,8 @@ def try_turn(model: LanguageModel, reader: Reader, judge: StepJudge) -> Situatio
         return Situation(TURN, f"the model has no room for {sum(TURN_PIECES)} tokens", is_tried=False)
     if not (outcome.wrong or outcome.refusal):
         return Situation(TURN, f"{TURN_PIECES[1]} tokens at once after a cache", error=outcome.error)
-    if export.has_own_start:  # Exporters trace such a decoder on one token, and leave its length free.
+    # Exporters trace such a decoder on one token, and leave its length free.
+    if export.has_own_start and (export.source or outcome.refusal or not _is_causal(reader, judge)):
         return Situation(
             TURN, "the decoder of the later steps is made for one token at a time", is_tried=False
         )
@@ -75,6 +76,17 @@ def try_depth(model: LanguageModel, reader: Reader, judge: StepJudge) -> Situati
     if not outcome.has_whole:
         subject = f"a text of {depth + 2:,} tokens, although it is made for {reader.limit:,}"
     return _failed(DEPTH, model, reader, judge, outcome, subject, advice)
+
+
+def _is_causal(reader: Reader, judge: StepJudge) -> bool:
+    """Return whether a call after a cache masks its later tokens, and so is meant to take several."""
+    prompt, turn = reader.text(TURN_PIECES[0]), reader.tokens(TURN_PIECES[1])
+    sides = []
+    for tokens in (turn, [turn[0], *reader.other_than(turn[1:])]):
+        reading = reader.begin()
+        reading.feed(prompt)
+        sides.append(reading.feed(tokens).logits)
+    return len(sides[0]) == len(turn) and judge.compare(sides[0][:1], sides[1][:1])[1]
 
 
 def _depths(model: LanguageModel, reader: Reader) -> list[int]:

@@ -1,6 +1,6 @@
 """Varying one dimension, and finding the pattern in the sizes that work."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -61,8 +61,11 @@ class Axis:
             self.outcomes[size] = self._trials.at(self.sizes_with(size))
         return size > 0 and self.outcomes[size].works
 
-    def explore(self, table_lengths: Iterable[int]) -> Pattern | None:
-        """Try the usual sizes, and then those that pin the pattern down. Return None if there is none."""
+    def explore(self, table_lengths: Iterable[int], beyond: Callable[["Axis"], list[int]]) -> Pattern | None:
+        """Try the usual sizes, and then those that pin the pattern down. Return None if there is none.
+
+        `beyond` gives the larger sizes that the graph calls for.
+        """
         for size in usual_sizes(self.size, is_batch=self.is_batch):
             if size <= max(self.size + 1, SMALL) or self._is_quick(size):
                 self.works(size)
@@ -73,6 +76,9 @@ class Axis:
         if not (found := self._find_step() if self.breaking else (self.size, 1)):
             return None
         anchor, step = found
+        for size in beyond(self):
+            if self._is_quick(size := size + (anchor - size) % step) and not self.works(size):
+                break
         for length in () if self.is_batch else table_lengths:
             last = length - (length - anchor) % step
             if self._is_quick(last) and not self.works(last + step):

@@ -14,6 +14,7 @@ from lar.inputs import names, size_needs
 from lar.inputs.frozen import Freeze, FreezeFinder, Inputs, ancestors
 from lar_plugins.checks.dims.axis import Axis, Pattern
 from lar_plugins.checks.dims.design import Limit, spelt
+from lar_plugins.checks.dims.reach import Reach
 from lar_plugins.checks.dims.start import MAX_BATCH, hinted_shapes, hinted_sizes
 from lar_plugins.checks.dims.trials import SizeOutcome, SizeTrials
 
@@ -51,6 +52,7 @@ class AxisVerdict(NamedTuple):
 class RuleJudge:
     def __init__(self, trials: SizeTrials, finder: FreezeFinder) -> None:
         self._trials, self._finder, self._tables = trials, finder, list(finder.tables())
+        self._reach = Reach(finder, trials.maker)
         self._traced: dict[object, Freeze | None] = {}
         by_shape = (table for node, table in self._tables if finder.is_of_shapes(node))
         self.table_lengths = sorted(
@@ -58,7 +60,7 @@ class RuleJudge:
         )
 
     def judge(self, axis: Axis) -> AxisVerdict:
-        pattern = axis.explore(self.table_lengths)
+        pattern = axis.explore(self.table_lengths, self._reach.beyond)
         if not axis.breaking:
             return AxisVerdict(axis, pattern)
         nearest = sorted(axis.breaking, key=lambda size: (abs(size - axis.size), -size))

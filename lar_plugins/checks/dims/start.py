@@ -149,7 +149,10 @@ def hinted_shapes(trials: SizeTrials, finder: FreezeFinder, outcome: SizeOutcome
     # The node that fails may only be the first to mind what one before it has frozen.
     nodes = [breakage.node, *reversed(ancestors(breakage.node))][:MAX_HINTS]
     constants = dict.fromkeys(tensor for node in nodes for tensor in finder.constants(node))
-    return [small_integers(tensor) or tensor.stored_shape or () for tensor in constants][: 2 * MAX_HINTS]
+    shapes = [small_integers(tensor) or tensor.stored_shape or () for tensor in constants]
+    if breakage.node.op_type == "Split" and (parts := small_integers(breakage.node.needs[-1])):
+        shapes.insert(0, [sum(parts)])
+    return shapes[: 2 * MAX_HINTS]
 
 
 def hinted_sizes(shapes: Sequence[Sequence[int]]) -> list[int]:

@@ -16,8 +16,10 @@ from lar_plugins.checks.range.effects import Effect
 from lar_plugins.checks.range.extent import Extent, arrays_in
 from lar_plugins.checks.range.origins import Spread
 from lar_plugins.checks.range.result import CHECK
+from lar_plugins.checks.range.underflow import find_underflow
 
 MAX_REPLAYS = 4
+FILLING_OPS = ("Where", "Identity", "Expand", "Tile", "Concat", "ScatterND", "ScatterElements")
 
 
 class FiniteCheck(RangeCheck):
@@ -36,6 +38,12 @@ class FiniteCheck(RangeCheck):
     def prepare(self, run: Run) -> None:
         super().prepare(run)
         self.rounds = Rounds()
+
+    def check(self, run: Run, iteration: Iteration) -> None:
+        super().check(run, iteration)
+        if not self._totals.has_failed and (finding := find_underflow(run.graph_model, iteration)):
+            self._totals.has_failed = True
+            run.add_finding(finding)
 
     def result(self, run: Run) -> Result:
         for weight in () if self._totals.has_failed else self._damaged[:1]:
@@ -57,7 +65,7 @@ class FiniteCheck(RangeCheck):
         is_tested = any(node.op_type == "IsNaN" for node in self._graph.nodes)
         for tensor, extent in stored.items():
             is_suspect = math.isnan(extent.low) and tensor.consumers and tensor not in self._scan.ignored
-            if is_suspect and not is_tested and any(np.isfinite(c).any() for c in read_stored(tensor)):
+            if is_suspect and not is_tested and not _is_filler(tensor):
                 self._damaged.append(tensor)
         rest = {t: e for t, e in stored.items() if not e.within(math.inf) and t not in self._damaged}
         failure.warn_of_stored(
@@ -114,6 +122,14 @@ class FiniteCheck(RangeCheck):
             is_meant = tensor.is_fixed or tensor.key in self._clamping.masked_outputs
             if math.isnan(extent.low) or not is_meant:
                 yield tensor, extent
+
+
+def _is_filler(tensor: Tensor) -> bool:
+    """Return whether a tensor stands for missing values: it is all NaN, and no weight to compute with."""
+    is_weight = math.prod(tensor.stored_shape or ()) > 1 and any(
+        node.op_type not in FILLING_OPS for node in tensor.consumers
+    )
+    return not (is_weight or any(np.isfinite(chunk).any() for chunk in read_stored(tensor)))
 
 
 def _has_numbers(outputs: Mapping[str, Value]) -> bool:

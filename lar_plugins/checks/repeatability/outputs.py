@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lar import Iteration, NotApplicable, Result, Run, text
+from lar import Finding, Iteration, NotApplicable, Result, Run, text
 from lar.experiment.searches import reachable
 from lar.graph import Tensor
 from lar.judging import Evidence, require_evidence
@@ -41,6 +41,10 @@ class RepeatedOutputs(RepeatabilityCheck):
         outputs = [tensor for tensor in graph.main.outputs if not tensor.has_unset_rows]
         self._dice = {t: node for t in outputs if graph.is_random and (node := random_ancestor(t))}
         self._outputs = [tensor for tensor in outputs if tensor not in self._dice]
+        for node in [node for node in self._dice.values() if node.op_type == "Dropout"][:1]:
+            message = f"{node.name} (Dropout) is in training mode"
+            advice = "Unless the model is meant to sample, call eval() before exporting."
+            run.add_finding(Finding(CHECK, "warning", message, node=node.name, details=[advice]))
         if self._dice and not self._outputs:
             node = next(iter(self._dice.values()))
             raise NotApplicable(f"the random operator {node.name} ({node.op_type}) makes each run differ")
