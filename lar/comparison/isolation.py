@@ -12,7 +12,7 @@ from functools import cache, partial
 import numpy as np
 
 from lar.comparison.masks import Taker, without_mask
-from lar.comparison.movement import CHOOSING_OPS, EXACT_OPS, is_within_movement
+from lar.comparison.movement import CHOOSING_OPS, EXACT_OPS, is_one_step_off, is_within_movement
 from lar.errors import EngineError
 from lar.experiment.searches import nodes_since, operands, reachable
 from lar.graph import Node, Tensor
@@ -169,6 +169,9 @@ class Isolation:
                 self.drawn[subject.key] = given, given
             return Grade.ROUNDED
         types = {node.op_type for node in nodes}
+        # An integer kernel takes no floats that could be nudged.
+        if "QuantizeLinear" in types and len(types) > 1 and is_one_step_off(own, given):
+            return Grade.ROUNDED
         if not types <= EXACT_OPS or (precision > FLOAT32 and "Cast" in types and len(types) > 1):
             trials = [trial for alter in _nudges(precision) if isinstance(trial := again(alter), np.ndarray)]
             if is_within_movement(

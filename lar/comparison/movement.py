@@ -21,6 +21,20 @@ EXACT_OPS = COPYING_OPS.union(
 """On equal inputs, these leave rounding nothing to decide."""
 _OVERALL, _EACH = 2, 8
 """A difference may be so many times the movement: as a whole, and in one element."""
+_FEW = 16
+"""So few elements may each be of another kind, and say nothing of each other."""
+_MOST_FLIPPED = 0.02
+"""The share of a quantiser's results that may lie so near the middle of two steps."""
+
+
+def is_one_step_off(own: Array, other: Array) -> bool:
+    """Return whether two quantised tensors differ only in a few elements, and there by a single step."""
+    gap, levels = _distance(own, other), np.unique(own.astype(np.float64))
+    if np.count_nonzero(gap) > max(1, _MOST_FLIPPED * gap.size):
+        return False
+    if own.dtype.kind in "iu":
+        return bool(gap.max() <= 1)
+    return len(levels) > 2 and bool(gap.max() <= 1.01 * np.diff(levels).min())
 
 
 def is_chosen(tensor: Tensor) -> bool:
@@ -50,7 +64,7 @@ def is_within_movement(
             return False
         most = np.maximum.reduce(moves)
         # A few trials leave some elements in place by chance.
-        usual = np.full(most.shape, np.inf if most.size > 1 else 0)
+        usual = np.full(most.shape, np.inf if most.size > _FEW else 0.0)
         for axis in (axis for axis, length in enumerate(most.shape) if length > 1):
             rest = tuple(other for other in range(most.ndim) if other != axis)
             np.minimum(

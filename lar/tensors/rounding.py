@@ -20,6 +20,7 @@ _FILLER = 1e30
 _SAMPLES, _LEAST_SAMPLES = 32, 4
 _FEW_COLUMNS = 16
 """An axis of up to this size may list unlike things, such as a box and its score."""
+_APART = 1e-4
 _LOGIT_ERROR = 1e-3
 _UNDERFLOW = 3e-6
 """Float16 has no digits left for a channel as small as this."""
@@ -71,7 +72,16 @@ class Scales:
                 is_known |= bool(counts.min() >= _LEAST_SAMPLES)
             elif 1 < length <= _FEW_COLUMNS:
                 greatest = self._sample(length, stride, _SAMPLES).max(1)
-                found.append((stride, np.maximum(greatest, max(1, self.overall / 100))))
+                # Chance seldom puts a value that far below the rest, but a unit of its own does.
+                is_apart = greatest < _APART * self.overall
+                is_apart &= np.all(
+                    [
+                        Scales(self._shape, flat)._sample(length, stride, _SAMPLES).any(1)
+                        for flat in self._flat
+                    ],
+                    0,
+                )
+                found.append((stride, np.where(is_apart, greatest, np.maximum(greatest, 1))))
         return found if is_known else [*found, (1, np.array([self.overall]))]
 
     @cached_property
@@ -106,7 +116,7 @@ class Allowance:
         gap, own = distance[suspects], size[suspects]
         scales = self._scales.at(start + suspects)
         # The worst of many elements is several times the usual one, in its error as in its size.
-        peaks = np.clip(1, 2 * scales, 8 * scales)
+        peaks = np.clip(1, 2 * scales if self._is_signed else scales, 8 * scales)
         allowed = np.maximum(self.limit * np.maximum(own, scales), FLOAT32.limit * peaks)
         if (gap <= allowed).all():
             return None
@@ -122,6 +132,10 @@ class Allowance:
         excess = np.zeros(len(distance))
         excess[suspects] = np.minimum(gap / allowed, 1e300) - 1
         return excess
+
+    @cached_property
+    def _is_signed(self) -> bool:
+        return bool(self._sides[0].min() < 0 < self._sides[0].max())
 
     @cached_property
     def _are_probabilities(self) -> bool:

@@ -46,6 +46,23 @@ def test_one_box_hides_no_error_in_its_score():
     assert not agree(f32([[320, 200, 640, 480, 0.9]]), f32([[320, 200, 640, 480, 0.905]]))
 
 
+def test_a_single_row_holds_each_column_to_its_own_unit():
+    assert not agree(f32([[5e5, 3e5, 4e5, 0.03]]), f32([[5e5, 3e5, 4e5, 0.0303]]))
+    assert agree(f32([[0.5, 1, -1, 0]]), f32([[0.5, 1, -1, 3.3e-8]]))
+    text, gains = "g (float[1,4] x) => (y) { y = Mul(x, gain) }", f32([1e3, 1e3, 1e3, 1e-4])
+    assert errors(compare(text, {"gain": gains}, {"gain": gains * f32([1, 1, 1, 1.05])}, {"x": noise(1, 4)}))
+
+
+@pytest.mark.parametrize(("gain", "passes"), [(1 + 1e-6, True), (1.01, False)])
+def test_a_few_flipped_steps_of_an_integer_kernel(gain, passes):
+    text = """g (uint8[256,64] x) => (y) <float s = {0.02}, uint8 z = {128}, float t = {0.1}> { a = DequantizeLinear(x, s, z)
+        b = DequantizeLinear(w, scale) m = MatMul(a, b) q = QuantizeLinear(m, t, z) y = DequantizeLinear(q, t, z) }"""
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(0, 256, (256, 64), np.uint8), rng.integers(-127, 127, (64, 64), np.int8)
+    report = compare(text, {"w": w, "scale": f32(0.004)}, {"w": w, "scale": f32(0.004 * gain)}, {"x": x})
+    assert report["compare"]["outputs"][0]["max_abs_error"] > 0 and bool(errors(report)) != passes
+
+
 def test_a_saturated_sigmoid_has_the_rounding_of_its_logits():
     logits = noise(200) * 8 - 15
     exact = f32(1 / (1 + np.exp(-logits.astype(float))))
