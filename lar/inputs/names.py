@@ -55,6 +55,10 @@ is_total = Meaning("^(?:(?!past).)*total")
 # What goes with a sequence.
 is_mask = Meaning("mask|valid")
 marks_padding = Meaning("pad")
+is_key_padding = Meaning(phrases="key padding")
+"""PyTorch's attention takes such a mask, which is true where a token is padding."""
+is_tokenizers_mask = Meaning(phrases="(attention|input) masks?$")
+"""Every tokenizer gives such a mask a 1 for a real token, whatever the model makes of it."""
 is_length = Meaning("length|seqlen", "lens?", at_first="length|(?<![a-z])lens?(?![a-z])|seqlen")
 is_positions = Meaning(
     "position_?ids|cache_position|input_pos$",

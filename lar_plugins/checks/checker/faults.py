@@ -79,9 +79,9 @@ def _infer(model: onnx.ModelProto) -> Iterator[list[str]]:
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except onnx.shape_inference.InferenceError as error:
-        advice = (
-            "A tool that trusts the declared shapes may go wrong. Remove the stale ones, or infer them anew."
-        )
+        advice = "onnxruntime goes by the real ones, but a stricter runtime or tool may refuse the model."
+        if "differ" in str(error):
+            advice = "A tool that trusts the declared shapes may go wrong. Remove the stale ones."
         yield ["has shapes or types that onnx's inference does not bear out", *_lines(error)[:1], advice]
 
 

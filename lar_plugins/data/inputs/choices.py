@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from lar.inputs import names
-from lar.inputs.sites import Arrival, named_shape
+from lar.inputs.sites import Arrival, Site, named_shape
 from lar.tensors import Port
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
-from lar_plugins.data.inputs.recipes import FLOATS, PICTURE, TEXT, VOICE, Recipe
+from lar_plugins.data.inputs.recipes import FLOATS, INDICES, PICTURE, TEXT, VOICE, Recipe
 from lar_plugins.data.inputs.search import channel_axis
 
 BYTES = (0, 255)
@@ -18,7 +18,9 @@ SAMPLES = (16_000, 512)
 LEAST_SAMPLES = 200
 SOME = 8
 """A size for any other dimension. A softmax or a normalisation over one element gives a constant."""
-_SOUND_WORDS = {"audio", "wav", "wave", "waveform", "speech", "sound", "samples", "pcm"}
+_SOUND_WORDS = {"audio", "wav", "wave", "waveform", "speech", "sound", "signal", "pcm"}
+_SELECTING = (("OneHot", 0), ("Gather", 1))
+_ENCODERS = ("OneHotEncoder", "LabelEncoder", "CategoryMapper")
 
 
 class InputChoice(NamedTuple):
@@ -54,15 +56,19 @@ class Options:
         self._generator, self._first, self._ranges = generator, first, generator.settings.ranges
         ports = [p for p in generator.declared if p.name in first.generated and p.dtype and not p.containers]
         self._data = [port for port in ports if not shapes.is_setting(port)] or ports
-        self._batches = shapes.batch_dims(generator.declared)
+        self._batches = {dim for dim in shapes.batch_dims(generator.declared) if not _is_series(dim)}
         self._free = [*first.sizes.defaulted, *generator.found_sizes]
 
     def realistic(self) -> Iterator[list[InputChoice]]:
         """Yield each step towards what real data is like, as a list of alternatives with the best first."""
         patterns = {port.name: recipe for port in self._data if (recipe := self._pattern(port))}
         sound = [port for port in self._data if port.name in patterns and patterns[port.name].role == VOICE]
-        tokens = [port for port in self._data if self._recipe(port).role == "indices" and _rank(port) > 1]
-        codes = [port.name for port in self._data if self._is_code(port)]
+        tables = {port.name: recipe for port in self._data if (recipe := self._float_indices(port))}
+        indices = (p for p in self._data if self._recipe(p).role == INDICES or p.name in tables)
+        tokens = [port for port in indices if _rank(port) > 1]
+        codes = [port.name for port in self._data if self._is_code(port) and port.name not in tables]
+        if tables:
+            yield [InputChoice(recipes=tables)]
         if patterns:
             yield [InputChoice(recipes=patterns)]
         if dims := self._lengths(sound):
@@ -78,6 +84,8 @@ class Options:
         dims = [dim for dim in others if dim in self._first.sizes.defaulted]
         if dims and self._has_operator("Conv", "LSTM", "GRU", "RNN", "Attention"):
             yield [InputChoice(dict.fromkeys(dims, FRAMES if len(dims) == 1 else TOKENS))]
+        elif dims := [dim for dim in dims if _is_series(dim)]:
+            yield [InputChoice(dict.fromkeys(dims, TOKENS))]
 
     def bytes_for_pictures(self, chosen: InputChoice) -> InputChoice | None:
         """Return the change that gives pictures of floats the values from 0 to 255."""
@@ -86,8 +94,10 @@ class Options:
 
     def remedies(self, chosen: InputChoice) -> Iterator[InputChoice]:
         """Yield changes for a model that does not respond, the mildest first."""
-        floats = [port.name for port in self._data if self._is_open(port, "float") and _has_sign(port)]
-        integers = [p.name for p in self._data if self._is_open(p, "integer") and self._recipe(p).high == 1]
+        # One draw of a wider range may be a valid index or category by chance, and the next one not.
+        data = [port for port in self._data if not self._selects(port, *((op, 0) for op in _ENCODERS))]
+        floats = [port.name for port in data if self._is_open(port, "float") and _has_sign(port)]
+        integers = [p.name for p in data if self._is_open(p, "integer") and self._recipe(p).high == 1]
         ones = [d for d in self._first.sizes.defaulted if d not in chosen.sizes]
         lengths = InputChoice({dim: SOME for dim in ones if dim not in self._batches})
         signed = self._scaled(chosen, floats, -1, 1)
@@ -127,7 +137,7 @@ class Options:
 
     def _pattern(self, port: Port) -> Recipe | None:
         recipe, is_float = self._recipe(port), port.dtype and port.dtype.kind == "float"
-        if recipe.role or len(self._first.generated[port.name].recipes) > 1:
+        if recipe.role or len(self._first.generated[port.name].recipes) > 1 or self._selects(port):
             return None
         is_plain = is_float and recipe == Recipe(*FLOATS) and port.name not in self._ranges
         if (axis := channel_axis(port, self._generator, self._first.sizes.by_name)) is not None:
@@ -144,12 +154,24 @@ class Options:
             return None
         words = names.words(f"{port.name} {dims[axes[0]]}")
         is_filtered = self._has_operator("Conv", "STFT", "DFT")
-        is_named, is_long = not _SOUND_WORDS.isdisjoint(words), shape[axes[0]] >= LEAST_SAMPLES
+        is_named = "samples" in words or any(word.removesuffix("s") in _SOUND_WORDS for word in words)
+        is_long = shape[axes[0]] >= LEAST_SAMPLES
         # A long vector beside the main input is rather an embedding, such as a speaker's.
         is_sound = (is_long and (is_named or port is self._data[0])) or (
             is_named and dims[axes[0]] in self._free
         )
         return axes[0] if is_filtered and is_sound else None
+
+    def _selects(self, port: Port, *places: tuple[str, int]) -> list[Site]:
+        """Return the sites at which an input's own values pick from a table, or reach one of `places`."""
+        sites = self._generator.survey.sites.get(port.name, ())
+        wanted = (*_SELECTING, *places)
+        return [s for s in sites if (s.op_type, s.position) in wanted and s.arrival == Arrival.UNCHANGED]
+
+    def _float_indices(self, port: Port) -> Recipe | None:
+        """Return whole numbers for floats that are cast to a table's indices, as the inputs of Keras are."""
+        extents = [site.extent for site in self._selects(port) if site.extent]
+        return Recipe(0, min(extents) - 1, INDICES) if extents and self._is_open(port, "float") else None
 
     def _is_code(self, port: Port) -> bool:
         """Return whether integers select among more things than the plain values reach.
@@ -157,15 +179,20 @@ class Options:
         They do so in a table of no known size, or by being compared with a whole list, as in a one-hot code.
         """
         recipe, sites = self._recipe(port), self._generator.survey.sites.get(port.name, ())
-        is_narrow = self._is_open(port, "integer") or recipe == Recipe(0, 0, "indices")
+        is_cast = self._is_open(port, "float") and bool(self._selects(port))
+        is_narrow = is_cast or self._is_open(port, "integer") or recipe == Recipe(0, 0, INDICES)
         if not is_narrow or recipe.high > 1 or shapes.is_setting(port) or not port.shape:
             return False
         return any(
-            (site.op_type, site.position) in (("OneHot", 0), ("Gather", 1))
+            (site.op_type, site.position) in _SELECTING
             or (site.op_type == "Equal" and len(site.operand(1 - site.position).constant or ()) != 1)
             for site in sites
             if site.arrival >= Arrival.SHIFTED
         )
+
+
+def _is_series(dim: str) -> bool:
+    return names.is_series(dim) and not (names.is_items(dim) or names.is_made_up(dim))
 
 
 def _rank(port: Port) -> int:

@@ -85,7 +85,7 @@ def _sizes(generator: InputGenerator, first: Completion) -> Iterator[str]:
     preferred = generator.preferred_sizes
     if found := {dim: size for dim, size in generator.found_sizes.items() if dim not in preferred}:
         yield f"the model does not run with its free dimensions at 1, so lar chose {spelt(found)}"
-    if chosen := [*(f"{dim}={size}" for dim, size in preferred.items()), *_own_values(generator)]:
+    if chosen := [*(f"{dim}={size}" for dim, size in preferred.items()), *_own_values(generator, first)]:
         yield f"so that the outputs respond, lar chose {text.listing(chosen)}"
     ones = [dim for dim in first.sizes.defaulted if sizes[dim] == 1]
     ones += (f"the shape of {p.name}" for p in ports if p.shape is None and "map" not in p.containers)
@@ -93,10 +93,11 @@ def _sizes(generator: InputGenerator, first: Completion) -> Iterator[str]:
         yield f"set to 1: {text.listing(ones)} (see --dim and --input_shape)"
 
 
-def _own_values(generator: InputGenerator) -> Iterator[str]:
+def _own_values(generator: InputGenerator, first: Completion) -> Iterator[str]:
     """Yield the words for each range that a search has found. A pattern's own line says enough of it."""
     for name, recipe in generator.preferred_recipes.items():
-        is_usual = recipe.axis is not None and recipe.high == 1
+        is_integer = np.asarray(first.values.get(name, 0)).dtype.kind in "iu"
+        is_usual = recipe.role and (recipe.high == 1 or is_integer or recipe.role != recipes.PICTURE)
         if not (is_usual or name in generator.settings.ranges):
             yield f"{name} from {text.number(recipe.low)} to {text.number(recipe.high)}"
 

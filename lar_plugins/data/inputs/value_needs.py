@@ -14,13 +14,24 @@ import numpy as np
 from lar.inputs import names
 from lar.inputs.sites import Arrival, Site
 from lar.tensors import Array
-from lar_plugins.data.inputs.recipes import Rank, Recipe, Subject, ValueNeed, constant, fits
+from lar_plugins.data.inputs.recipes import (
+    HIDING_MASK,
+    INDICES,
+    MASK,
+    Rank,
+    Recipe,
+    Subject,
+    ValueNeed,
+    constant,
+    fits,
+)
 
 Rule: TypeAlias = Callable[[Site, Subject], ValueNeed | None]
 
 _CATEGORIES = ("cats_int64s", "cats_strings", "keys_int64s", "keys_strings", "keys_floats", "keys_tensor")
 _VOCABULARIES = ("string_vocabulary", "int64_vocabulary")
 _FRAME = 16
+_HIDDEN_SCORE = -1e4
 
 
 def _at(places: str, rule: Rule | ValueNeed) -> dict[tuple[str, int], Rule]:
@@ -57,7 +68,7 @@ def _index(site: Site, subject: Subject) -> ValueNeed:
         return ValueNeed(greatest=greatest)
     # Every table has a row 0, however the index is shifted.
     is_ordered = bool(subject.shape) and names.is_ordered(name, subject.version)
-    recipe = Recipe(0, (site.extent or 1) - 1, "indices", counts_up=is_ordered)
+    recipe = Recipe(0, (site.extent or 1) - 1, INDICES, counts_up=is_ordered)
     return ValueNeed(recipe, Rank.INDEX, greatest=greatest)
 
 
@@ -121,6 +132,15 @@ def _compared(site: Site, subject: Subject) -> ValueNeed | None:
     if len(known) != 1 or set(port.shape or [1]) != {1} or not (port.dtype and fits(recipe, port.dtype, ())):
         return None
     return ValueNeed(recipe, Rank.COMPARED) if isinstance(known[0], str) or known[0] > 1 else None
+
+
+def _hiding(site: Site, subject: Subject) -> ValueNeed | None:
+    """Ask for zeros in a mask that hides what it is true for, as `masked_fill(mask, -inf)` does."""
+    name, filler = subject.port.name, site.operand(1).constant or ()
+    if subject.version < 3 or not names.is_mask(name) or names.is_tokenizers_mask(name):
+        return None
+    is_hiding = len(filler) == 1 and isinstance(filler[0], float) and filler[0] <= _HIDDEN_SCORE
+    return ValueNeed(constant(0, HIDING_MASK), Rank.MASK) if is_hiding else None
 
 
 def _categories(site: Site, subject: Subject) -> ValueNeed | None:
@@ -219,6 +239,7 @@ def _image_of_blocks(site: Site, subject: Subject) -> ValueNeed | None:
 
 OF_ANY_TYPE = {
     **_at("Equal:0 Equal:1", _compared),
+    **_at("Where:0", _hiding),
     **_at("OneHotEncoder:0 LabelEncoder:0 CategoryMapper:0 DictVectorizer:0", _categories),
     **_at("LSTM:4 GRU:4 RNN:4 ReverseSequence:1", _steps),
     **_at("Split:1 SplitToSequence:1", _parts),
@@ -255,7 +276,8 @@ def name_needs(subject: Subject) -> Iterator[ValueNeed]:
     """Yield what an input's name says of its values, for all that the graph leaves open."""
     name, kind, past, version = subject.port.name, subject.kind, subject.past, subject.version
     if names.is_mask(name) and kind in ("bool", "integer", "float"):
-        yield ValueNeed(constant(1, "a mask"), Rank.MASK)
+        is_hiding = version > 2 and names.is_key_padding(name)
+        yield ValueNeed(constant(0, HIDING_MASK) if is_hiding else constant(1, MASK), Rank.MASK)
     elif kind == "integer" and names.is_positions(name, version):
         yield _counting_up(subject)
     elif kind == "integer" and names.is_length(name, version):

@@ -14,7 +14,7 @@ from lar.inputs.sites import Arrival, named_shape
 from lar.tensors import Port, Value
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import COMPARISONS, Completion, InputGenerator
-from lar_plugins.data.inputs.recipes import FLOATS, Recipe, constant, fits
+from lar_plugins.data.inputs.recipes import FLOATS, HIDING_MASK, INDICES, MASK, Recipe, constant, fits
 
 MAX_BRANCHES = 8
 SIGNED = Recipe(-1, 1)
@@ -42,7 +42,7 @@ class Variants:
             yield InputVariant(purpose, self._candidates(choices, [signed, {}] if signed else [{}]))
         if least := {dim: self._generator.found_sizes.get(dim, 1) for dim in self._generator.preferred_sizes}:
             yield InputVariant("the least sizes", self._candidates([least], [{}]))
-        if masks := [p.name for p in self._ports if generated[p.name].recipes[0].role == "a mask"]:
+        if masks := [p.name for p in self._ports if generated[p.name].recipes[0].role in (MASK, HIDING_MASK)]:
             yield InputVariant("a mask with padding", self._padded(masks, [*first_larger, {}]))
         for name, value in list(self._other_branches())[:MAX_BRANCHES]:
             spelt = str(value).lower() if isinstance(value, bool) else text.number(value)
@@ -72,8 +72,9 @@ class Variants:
 
     def _is_plain(self, port: Port) -> bool:
         is_float = port.dtype is not None and port.dtype.kind == "float" and port.dtype.limits[0] < 0
-        is_usual = self._first.generated[port.name].recipes[0] == Recipe(*FLOATS)
-        return is_float and (is_usual or port.name in self._generator.preferred_recipes)
+        recipe = self._first.generated[port.name].recipes[0]
+        is_found = port.name in self._generator.preferred_recipes and recipe.role != INDICES
+        return is_float and (recipe == Recipe(*FLOATS) or is_found)
 
     def _candidates(
         self, sizes: list[dict[str, int]], recipes: list[dict[str, Recipe]]
@@ -116,7 +117,9 @@ class Variants:
             for name in masks:
                 if isinstance(mask := inputs[name], np.ndarray) and mask.size and mask.shape[-1:] > (1,):
                     padded[name] = mask = mask.copy()
-                    (mask[-1] if mask.ndim > 1 else mask)[..., -max(1, mask.shape[-1] // 3) :] = 0
+                    (mask[-1] if mask.ndim > 1 else mask)[
+                        ..., -max(1, mask.shape[-1] // 3) :
+                    ] = not mask.any()
             if padded:
                 yield CandidateSet(words, {**inputs, **padded})
 
