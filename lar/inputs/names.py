@@ -55,6 +55,10 @@ is_total = Meaning("^(?:(?!past).)*total")
 # What goes with a sequence.
 is_mask = Meaning("mask|valid")
 marks_padding = Meaning("pad")
+is_about_padding = Meaning(
+    "pad|attention|attn|pixel|valid", "(input|src|source|token|seq|frame)s? masks?|^masks?$"
+)
+"""Other masks select something else, such as the actions that are allowed, or a region to paint."""
 is_key_padding = Meaning(phrases="key padding")
 """PyTorch's attention takes such a mask, which is true where a token is padding."""
 is_tokenizers_mask = Meaning(phrases="(attention|input) masks?$")

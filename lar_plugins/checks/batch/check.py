@@ -31,6 +31,7 @@ class BatchCheck(Check):
         self._fact: str | None = None
         """The reason why there is nothing to check."""
         self._has_begun = False
+        self._random: list[str] = []
         self._restored: Mapping[str, Any] = {}
 
     def why_not(self, run: Run) -> str | None:
@@ -124,6 +125,7 @@ class BatchCheck(Check):
             "items": self._items,
             "effects": trials.effects,
             "blank": not has_evidence,
+            "random": self._random,
             "shares_scale": bool(trials.shared_scale),
             "task": trials.judge.task_entry() if run.gates.bounds or run.gates.task else None,
         }
@@ -144,12 +146,21 @@ class BatchCheck(Check):
             self._fact = "a random operator draws other outputs in each run"
         elif self._axis and not self._axis.is_sure:
             self._fact = f"no output shows {self._axis.name} to be a batch"
+        elif self._axis and not self._is_declared_for_outputs(self._axis):
+            self._fact = f"no output has an axis for the items along {self._axis.name}"
         elif self._axis:
             raise NotApplicable(
                 "it finds nothing that it can check", *map("It leaves out {}.".format, self._trials.gaps)
             )
         else:
             self._fact = self._search.absence
+
+    def _is_declared_for_outputs(self, axis: BatchAxis) -> bool:
+        """Return whether an output may have the items by its declaration, unlike a loss or a total."""
+        shapes = [port.shape for port in self._run.model.visible.outputs]
+        return not axis.dims or any(
+            shape is None or not all(isinstance(n, int) for n in shape) for shape in shapes
+        )
 
     def _refuse_company(self, axis: BatchAxis, batch: Batch, iteration: Iteration) -> None:
         """Report a free batch that takes only one item."""
@@ -208,7 +219,7 @@ class BatchCheck(Check):
             n for n in trials.names if not Discrepancy(Tolerance()).add(outputs[n], again[n]).passed
         ]:
             trials.names.remove(name)
-            trials.gaps[f"the output {name}, which is random"] = None
+            self._random.append(name)
 
     def _try_item(
         self, batch: Batch, item: int, outputs: Outputs, place: Items

@@ -14,23 +14,24 @@ from lar_plugins.checks.batch.layout import Setting
 
 
 class TokenMask(NamedTuple):
-    """An input with a 1 for each real token or, if its name speaks of padding, with a 0."""
+    """An input with a 1 for each real token, or for each token of padding."""
 
     name: str
     axes: Mapping[str, int]
     """The axis of its tokens, in itself and in each input that it describes."""
+    marks_padding: bool = False
 
     def real_places(self, inputs: Inputs) -> list[int] | None:
         """Return where the first item has real tokens, or None if it holds other values than 0 and 1."""
         row = np.moveaxis(np.asarray(inputs[self.name]), self.axes[self.name], 1)[0]
-        is_real = (row == 0) if names.marks_padding(self.name) else (row == 1)
+        is_real = (row == 0) if self.marks_padding else (row == 1)
         return np.flatnonzero(is_real).tolist() if np.isin(row, (0, 1)).all() else None
 
     def padded(self, inputs: Inputs, places: Sequence[int]) -> Setting:
         """Return the inputs with all other tokens masked."""
         mask, axis = np.array(inputs[self.name]), self.axes[self.name]
         is_real = np.isin(np.arange(mask.shape[axis]), places)
-        np.moveaxis(mask, axis, 1)[...] = is_real != names.marks_padding(self.name)
+        np.moveaxis(mask, axis, 1)[...] = is_real != self.marks_padding
         return Setting({**inputs, self.name: mask}, len(is_real), places)
 
     def cut(self, padded: Setting) -> Setting:
@@ -52,7 +53,7 @@ def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> I
     shapes = {port.name: getattr(batch.inputs.get(port.name), "shape", ()) for port in ports}
     for port in ports:
         if not names.is_mask(port.name) or len(shapes[port.name]) != 2 or port.shape is None:
-            if names.is_length(port.name) or names.is_mask(port.name):
+            if names.is_length(port.name) or _is_padding_mask(port, shapes[port.name]):
                 yield port.name
             continue
         axis = 1 - batch.axes.get(port.name, 0)
@@ -67,7 +68,23 @@ def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> I
                 place == axis and not (isinstance(dim, str) and isinstance(own, str) and _are_named(dim, own))
             )
         }
-        yield TokenMask(port.name, axes) if len(axes) > 1 and size > 1 else port.name
+        is_padding = names.is_about_padding(port.name)
+        others = [other for other in ports if other.name in axes and other is not port]
+        if size > 1 and others and (is_padding or not all(_has_features(o, axes[o.name]) for o in others)):
+            yield TokenMask(port.name, axes, names.marks_padding(port.name))
+        elif is_padding:
+            yield port.name
+
+
+def _is_padding_mask(port: Port, shape: Sequence[int]) -> bool:
+    is_region = len(shape) > 2 and names.words(port.name) in (["mask"], ["masks"])
+    return names.is_mask(port.name) and names.is_about_padding(port.name) and not is_region
+
+
+def _has_features(port: Port, axis: int) -> bool:
+    """Return whether an input is a fixed row of floats along an axis, as an observation is."""
+    is_float = port.dtype is not None and port.dtype.kind == "float"
+    return is_float and len(port.shape or ()) == axis + 1 and isinstance((port.shape or ())[axis], int)
 
 
 def _are_named(*dims: str) -> bool:

@@ -9,7 +9,8 @@ from lar.inputs import names
 from lar.inputs.trial import try_inputs
 from lar.tensors import Array, Discrepancy, Value
 from lar_plugins.checks.batch.batches import Batch, Inputs
-from lar_plugins.checks.batch.layout import Setting
+from lar_plugins.checks.batch.layout import Setting, nearest_parts
+from lar_plugins.checks.batch.lengths import cut_and_padded, early_parts
 from lar_plugins.checks.batch.masks import TokenMask, find_masks
 from lar_plugins.checks.batch.trials import BatchTrials, Trial
 
@@ -41,14 +42,59 @@ class PaddingTrials:
         """Yield the trials for each item of a batch, whose size may be fixed."""
         for mask in self.masks(batch):
             if isinstance(mask, str):
-                self._leave_out(mask, "it is not a mask of an input's tokens")
+                yield from self._by_lengths(mask, batch, is_fixed=is_fixed)
                 continue
+            mask = self._with_its_sense(mask, batch.of([0] * (batch.size if is_fixed else 1), 0).inputs)
             for item in range(batch.size):
                 lone = batch.of([item] * (batch.size if is_fixed else 1), 0).inputs
                 yield from self._as_given(mask, item, lone)
                 if not self._has_tried_start:
                     self._has_tried_start = True
                     yield from self._at_the_start(mask, lone)
+
+    def _with_its_sense(self, mask: TokenMask, inputs: Inputs) -> TokenMask:
+        """Return the mask as the model reads it. In Keras, a `padding_mask` marks the real tokens."""
+        if names.is_tokenizers_mask(mask.name) or names.is_key_padding(mask.name):
+            return mask
+        if not mask.marks_padding:
+            generated, own = self._maker.at(self._maker.apart())[mask.name], self._run.inputs
+            is_given = mask.name in own.origins and generated is own.sets[0][mask.name]
+            return mask._replace(marks_padding=not (is_given or np.any(generated)))
+        senses = mask, mask._replace(marks_padding=False)
+        return next((sense for sense in senses if self._hides(sense, inputs)), mask)
+
+    def _hides(self, mask: TokenMask, inputs: Inputs) -> bool:
+        """Return whether the values under a mask make no difference to any output."""
+        count = mask.padded(inputs, []).count
+        padded = mask.padded(inputs, range(count - max(1, count // 3)))
+        settings = mask.refilled(padded), padded
+        one, other = (self._trials.attempt(setting.inputs) for setting in settings)
+        if one is None or other is None:
+            return False
+        tolerance = self._trials.judge.tolerance
+        parts = (nearest_parts(one[name], other[name], settings, tolerance) for name in self._trials.names)
+        return all(each and each.discrepancy.passed for each in parts)
+
+    def _by_lengths(self, name: str, batch: Batch, *, is_fixed: bool) -> Iterator[Trial]:
+        """Yield the trial of zeros beyond an item's length, if the model bears them.
+
+        Otherwise that is a gap and no fault, as filters and statistics often take in the padding by design.
+        """
+        lone = batch.of([0] * (batch.size if is_fixed else 1), 0).inputs
+        if not (pair := cut_and_padded(name, lone, self._maker.dims, batch.axes)):
+            self._leave_out(name, "it is neither a mask nor the length of an input's tokens")
+            return
+        cut, padded = (self._trials.attempt(inputs) for inputs in pair)
+        if cut is None or padded is None:
+            self._leave_out(name, "the model fails on it")
+            return
+        starts = {output: early_parts(cut[output], padded[output]) for output in self._trials.names}
+        for output, (one, other) in starts.items():
+            if not Discrepancy(self._trials.judge.tolerance).add(one, other).passed:
+                self._leave_out(name, f"it changes {output}, perhaps by design")
+                return
+        expected, actual = ({output: sides[n] for output, sides in starts.items()} for n in (0, 1))
+        yield Trial("padding", 0, (Setting(pair[0], 1, [0]), Setting(pair[1], 1, [0])), (expected, actual))
 
     def _as_given(self, mask: TokenMask, item: int, inputs: Inputs) -> Iterator[Trial]:
         """Yield the trial of an item's own padding. If it has none, its last tokens are masked."""

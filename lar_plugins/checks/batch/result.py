@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lar import Result, Verdict
+from lar import Result, Verdict, text
 from lar.judging import NO_EVIDENCE, task_blocks
 from lar.judging.result import ERRORS
 from lar.results import Coverage, Table
@@ -35,6 +35,8 @@ def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
         summary = f"each item{along}{padded} within {data['rule']}"
         if data.get("shares_scale"):
             summary += ", but for the scale of its dynamic quantisation"
+        if data.get("random"):
+            summary += f"; a random operator draws {text.listing(data['random'], 3)}"
     keys = ("trials", "max_abs_error", "snr_db", "output")
     rows = [[TRIED[kind], *(worst[key] for key in keys)] for kind, worst in data["effects"].items()]
     table = Table(["with", "trials", ERRORS["max_abs_error"], ERRORS["snr_db"], "worst output"], rows)

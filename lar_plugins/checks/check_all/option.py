@@ -45,5 +45,9 @@ class AllChecks(Option):
 
     def _show_findings(self, run: Run) -> None:
         held, run.held_findings = run.held_findings, []
+        blanks = []
         for finding in sorted(held, key=gravity):
-            run.show_finding(finding)
+            # Each check that lacks evidence has its row, and all have the one cure.
+            if (blank := finding.data.get("blank_outputs")) is None or blank not in blanks:
+                blanks.append(blank)
+                run.show_finding(finding)

@@ -83,6 +83,17 @@ class Limit:
                 return f"{spelt(node)} takes another branch at other sizes"
         return None
 
+    def of_window(self) -> str | None:
+        """Return the words for indices that follow the size, and reach over more than the bad one has.
+
+        Framing and mirroring by hand do so. An index that an export has frozen is a constant.
+        """
+        node = self._node
+        indices = node.inputs[1] if node.op_type.startswith(("Gather", "Scatter")) else None
+        if not indices or indices.is_fixed or indices.producer in self._constant:
+            return None
+        return f"a smaller one leaves no room for {spelt(node)}"
+
     @cached_property
     def _shapes(self) -> tuple[Shapes, Shapes]:
         node, (good, bad) = self._node, self._inputs

@@ -1,6 +1,6 @@
 """The sizes that work, as data for the report and as a Result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lar import Result, Verdict, text
@@ -44,16 +44,14 @@ def fixed_entry(name: str, size: int) -> dict[str, Any]:
 def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
     """Return the Result of the check's data in the report."""
     dims, runs = data["dims"], text.count(data["runs"], "run")
-    counted, statuses = text.count(len(dims), "dimension"), [dim["status"] for dim in dims]
+    counted = text.count(len(dims), "dimension")
     if not data["passed"]:
         frozen = [dim["name"] for dim in dims if dim["status"] == "frozen"]
         summary = f"some sizes break the model, in {runs}"
         if frozen:
             summary = f"{len(frozen)} of {counted} not free ({text.listing(frozen, 3)}), in {runs}"
-    elif ruled := statuses.count("rule"):
-        summary = f"{counted} in {runs}, {ruled} with a rule"
     else:
-        summary = f"{counted} in {runs}"
+        summary = "; ".join([f"{counted} in {runs}", *_spell_rules(dims)])
     rows = [
         (" = ".join([dim["name"], *dim["tied_to"]]), _spell_working(dim), "; ".join(dim["reasons"]) or None)
         for dim in dims
@@ -61,6 +59,15 @@ def describe(data: Mapping[str, Any], coverage: Coverage) -> Result:
     table = Table(["dimension", "works at", "because"], rows, brief=len(rows))
     verdict = Verdict.PASSED if data["passed"] else Verdict.FAILED
     return Result(CHECK, TITLE, summary, [table], verdict=verdict, coverage=coverage, data=data, rank=42)
+
+
+def _spell_rules(dims: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return words such as `height, width: multiples of 32` for each rule that limits a size."""
+    by_rule: dict[str, list[str]] = {}
+    for dim in (dim for dim in dims if dim["status"] == "rule"):
+        by_rule.setdefault(_spell_working(dim).partition(" (tried")[0], []).append(dim["name"])
+    by_rule.pop("any size", None)
+    return [f"{text.listing(names, 3)}: {rule}" for rule, names in by_rule.items()]
 
 
 def _spell_working(dim: Mapping[str, Any]) -> str:

@@ -173,7 +173,7 @@ class RuleJudge:
             return f"a smaller one leaves no room for {spelt(node)}"
         # A Squeeze that tests the size first is an If too, but a free dimension has to work at 1.
         limit = self._limit(axis, pattern.least, outcome) if pattern.least > 2 else None
-        if limit and (reason := limit.of_branch()):
+        if limit and (reason := limit.of_branch() or limit.of_window()):
             return reason
         what = "does not work at 1" if pattern.least == 2 else f"works only from {pattern.least}"
         return SizeFault(what, outcome, pattern.least)
