@@ -19,6 +19,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+from check_all import check_all
 from conversion import float16, int4, int8, mixed_precision
 
 import lar
@@ -321,7 +322,7 @@ OTHER_PARTS = (
     *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
     *(feed, workers, kills, scaling, free_dimensions, representation, page, training, two_stages),
     *(compare_feed, outputs_only, long_loop, large_checks, generation, step_cost),
-    *(float16, mixed_precision, int8, int4, export_check),
+    *(float16, mixed_precision, int8, int4, export_check, check_all),
 )
 PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}
 

@@ -24,6 +24,12 @@ class Rounds:
         self._every_iteration, self._as_timed = every_iteration, as_timed
         self._seen: set[int] = set()
 
+    def is_single(self, run: Run) -> bool:
+        """Return whether only one set of inputs is likely to be due in the whole run."""
+        if run.model.is_stepped or len(run.inputs.sets) > 1:
+            return False
+        return run.iterations == 1 or not (self._every_iteration or run.inputs.carried or run.inputs.reader)
+
     def due(self, run: Run, iteration: Iteration) -> Iterator[Iteration]:
         """Yield the iteration, if its inputs have not been checked yet.
 

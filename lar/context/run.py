@@ -14,7 +14,7 @@ import pluggy
 from lar import text
 from lar.console import Console
 from lar.context.clock import Stopwatch
-from lar.context.executor import Executor, SerialExecutor
+from lar.context.executor import Executor, Need, SerialExecutor
 from lar.context.feed import Feed
 from lar.context.gates import Gates
 from lar.context.inputs import RunInputs
@@ -438,6 +438,12 @@ class Run:
         The run is refused if that file is also read, or written twice.
         """
         self._destinations.add(flag, path)
+
+    def _load_ahead(self) -> None:
+        """Have the timed session loaded while a check reads the graph and loads its probes."""
+        is_used = Need.ONE_SESSION in self.executor.offers and not self.plugins.needing(Need.ONE_SESSION)
+        if is_used and isinstance(self.model, GraphModel):
+            self.model._load_ahead()
 
     @cached_property
     def _output_names(self) -> list[str]:

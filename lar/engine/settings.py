@@ -1,11 +1,12 @@
 """The settings of a run's sessions, and making a session from them."""
 
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import onnxruntime as ort
@@ -84,6 +85,8 @@ class Engine:
     """Whether such a run is a replay of launches that the device has recorded, if it can."""
     _run_options: Any = field(default_factory=ort.RunOptions, repr=False, compare=False)
     _forks: list["Engine"] = field(default_factory=list, repr=False, compare=False)
+    _hushing: ClassVar[int] = 0
+    _hush_lock: ClassVar[threading.Lock] = threading.Lock()
 
     def open(
         self,
@@ -133,6 +136,12 @@ class Engine:
             raise
         _check_room(save_as)
         return session
+
+    @property
+    def _loads_side_by_side(self) -> bool:
+        """Whether two sessions may load at once: a core is free, and they share no device, file or log."""
+        is_plain = not (self.libraries or self.attributes or self.config or self.verbose)
+        return self.device.is_cpu and self.threads != 1 and is_plain
 
     def try_device(self) -> None:
         """Raise a DeviceError unless a trivial model loads."""
@@ -184,11 +193,18 @@ class Engine:
     @contextmanager
     def hushed(self) -> Iterator[None]:
         """Keep the messages of the process-wide logger, which come in colour, for --verbose."""
-        ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else _LOG_FATAL)
+        self._count_hushing(1)
         try:
             yield
         finally:
-            ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else _LOG_WARNINGS)
+            self._count_hushing(-1)
+
+    def _count_hushing(self, change: int) -> None:
+        """Keep the logger quiet until the last of the threads that load a session is done."""
+        with self._hush_lock:
+            Engine._hushing += change
+            usual = _LOG_FATAL if Engine._hushing else _LOG_WARNINGS
+            ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else usual)
 
     def _infer_outputs(self, source: Source) -> Any:
         options = self._options(source)

@@ -7,7 +7,7 @@ as state and merges each trip into it, so memory does not grow with the number o
 
 import itertools
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +15,7 @@ import onnx
 
 from lar.graph.builder import Builder, Ref
 from lar.graph.normalize import all_graphs, subgraphs
-from lar.graph.pieces import Piece, piece_length, split
+from lar.graph.pieces import Piece, split
 from lar.graph.probe import Merge, Probe
 from lar.graph.structure import Graph, Node, Scope, Tensor
 
@@ -46,10 +46,13 @@ class ReadingTable:
 
 
 def instrument(
-    graph: Graph, wanted: Mapping[Probe, set[Tensor]], *, may_split: bool
+    graph: Graph, wanted: Mapping[Probe, set[Tensor]], starts: Container[int] = ()
 ) -> tuple[list[Piece], list[ReadingTable]]:
-    """Return the probed model, in one piece or several, and the tables whose columns are its outputs."""
-    copier = _Copier(graph, wanted, piece_length(len(graph.main.nodes)) if may_split else None)
+    """Return the probed model, in one piece or several, and the tables whose columns are its outputs.
+
+    `starts` are the positions of the main graph's nodes before which it may be cut.
+    """
+    copier = _Copier(graph, wanted, starts)
     tables = copier.copy_main(set().union(*wanted.values()))
     for table in tables:
         copier.model.graph.output.extend(_info(ref, table) for ref in table.columns.values())
@@ -98,9 +101,8 @@ def obstacle(tensor: Tensor) -> str | None:
 
 
 class _Copier:
-    def __init__(self, graph: Graph, wanted: Mapping[Probe, set[Tensor]], length: int | None) -> None:
-        """`length` is the number of the main graph's nodes after which the copy may be cut."""
-        self._graph, self._wanted, self._length = graph, wanted, length
+    def __init__(self, graph: Graph, wanted: Mapping[Probe, set[Tensor]], starts: Container[int]) -> None:
+        self._graph, self._wanted, self._starts = graph, wanted, starts
         self.marks: list[int] = []
         """The nodes of the copy before which it may be cut."""
         self._columns: set[str] = set()
@@ -154,7 +156,7 @@ class _Copier:
         # The engine runs the ready node that stands first, so each probe follows its tensor at once.
         measure(scope.given)
         for number, node in enumerate(nodes):
-            if self._length and not scope.owner and number and number % self._length == 0:
+            if not scope.owner and number in self._starts:
                 tabulate()
                 self._columns.update(ref.name for table in tables for ref in table.columns.values())
                 self.marks.append(len(target.node))

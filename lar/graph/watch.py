@@ -11,7 +11,7 @@ from lar.engine import Inference
 from lar.engine.providers import facts_of
 from lar.errors import EngineError
 from lar.graph.instrument import ALARM, RAN, instrument, obstacle, trip_column
-from lar.graph.pieces import Piece
+from lar.graph.pieces import Piece, starts_of_pieces
 from lar.graph.probe import Alarm, Probe, Readings
 from lar.graph.structure import Graph, Tensor
 from lar.iteration import Iteration
@@ -62,7 +62,7 @@ class Observer:
     def __init__(
         self,
         graph: Graph,
-        open_session: Callable[[Sequence[Piece], Sequence[str]], Inference],
+        open_session: Callable[[Sequence[Piece], Sequence[str], bool], Inference],
         on_host: Callable[[Mapping[Probe, set[Tensor]]], Reader] | None = None,
     ) -> None:
         """`on_host` makes what takes the place of the probed session, where a device cannot run that."""
@@ -72,13 +72,16 @@ class Observer:
         # Such a provider would compile the probes along with the model, in its own precision and semantics.
         self._spares_device = facts_of(graph.engine.device.provider).compiles
         self._may_split = graph.engine.device.is_cpu
+        self._is_split = False
+        self._is_read_once = True
         self._watches: dict[Probe, Watch] = {}
         self._resting: set[Watch] = set()
         self._read: Reader | None = None
         self._iteration: Iteration | None = None
         self._seen: Tables = {}
 
-    def add(self, probe: Probe) -> Watch:
+    def add(self, probe: Probe, *, once: bool = False) -> Watch:
+        self._is_read_once &= once
         self._watches[probe] = Watch(self, probe)
         return self._watches[probe]
 
@@ -90,7 +93,7 @@ class Observer:
                 on_host = self._on_host if self._spares_device else None
                 self._read, self.passes = (on_host or self._in_graph)(wanted), 0
             except EngineError as error:
-                self._leave_device(error)
+                self._fall_back(error)
                 return self.compile()
         return bool(wanted)
 
@@ -102,7 +105,7 @@ class Observer:
             try:
                 self._seen = self._read(iteration)
             except EngineError as error:
-                self._leave_device(error)
+                self._fall_back(error)
                 return self.observe(iteration)
             self._iteration = iteration
             self.passes += 1
@@ -117,26 +120,31 @@ class Observer:
         self._read = None
 
     def _in_graph(self, wanted: Mapping[Probe, set[Tensor]]) -> Reader:
-        pieces, tables = instrument(self.graph, wanted, may_split=self._may_split)
-        try:
-            infer = self._open_session(pieces, [ref.name for t in tables for ref in t.columns.values()])
-        except EngineError as error:
-            if len(pieces) == 1 or error._model or self.graph.engine.is_cancelled:
-                raise
-            self._may_split = False  # An operator may need the rank of a value that comes from another piece.
-            return self._in_graph(wanted)
+        starts = starts_of_pieces(self.graph.main.nodes, self._is_read_once) if self._may_split else ()
+        pieces, tables = instrument(self.graph, wanted, starts)
+        self._is_split = len(pieces) > 1
+        names = [ref.name for table in tables for ref in table.columns.values()]
+        infer = self._open_session(pieces, names, self._is_read_once)
 
         def read(iteration: Iteration) -> Tables:
+            if self._is_read_once and self._is_split:
+                self.release()
             outputs = map(np.array, infer(iteration.inputs))
             return {t.probe: (t.tensors, {name: next(outputs) for name in t.columns}) for t in tables}
 
         return read
 
-    def _leave_device(self, error: EngineError) -> None:
-        """Measure on the host from now on if the error is the probes' own, and otherwise raise it."""
-        if error._model or self.graph.engine.is_cancelled or self._spares_device or not self._on_host:
+    def _fall_back(self, error: EngineError) -> None:
+        """Measure in a plainer way from now on if the error is the probes' own, and otherwise raise it."""
+        if error._model or self.graph.engine.is_cancelled:
             raise error
-        self._spares_device, self._read = True, None
+        if self._is_split:  # An operator may need the rank of a value that comes from another piece.
+            self._may_split = self._is_split = False
+        elif self._on_host and not self._spares_device:
+            self._spares_device = True
+        else:
+            raise error
+        self.release()
 
 
 def _alarm(tensor: Tensor, row: int, columns: dict[str, Array]) -> Alarm:

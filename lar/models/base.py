@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
@@ -22,6 +23,8 @@ from lar.tensors import Array, Port, Value
 from lar.timeline import Timeline
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from lar.profiling.trace import Trace
 
 Predict: TypeAlias = Callable[[Mapping[str, Value]], Mapping[str, Value]]
@@ -79,6 +82,8 @@ class Model(ABC):
         """What `read` has to warn the user of, when the model is a reference."""
         self.load_ms: float | None = None
         """How long the engine took to load the model that is timed. `inference` sets it."""
+        self._loads_alone = False
+        """Whether `load_ms` is a subject of the run, so that nothing else may go on during the load."""
         self.ignores_device = False
         """Whether the engine, having loaded it, is known to run none of it on the device."""
         self.stops = True
@@ -249,6 +254,7 @@ class EngineModel(Model):
 
     can_profile = True
     _session: Session | None = None
+    _loading: Future[tuple[Session, float]] | None = None
     _resident: tuple[Session, ResidentRun] | None = None
 
     @abstractmethod
@@ -290,7 +296,9 @@ class EngineModel(Model):
         }
 
     def release(self) -> None:
-        self._session = self._resident = None
+        if self._loading:
+            self._loading.exception()  # The engine cannot be stopped while it loads.
+        self._session = self._resident = self._loading = None
 
     def _open_timed(self, source: Source | None = None) -> Session:
         engine, source = self.engine, source or self._source()
@@ -307,17 +315,21 @@ class EngineModel(Model):
                 f"--graph_capture: {engine.device.name} cannot capture this model", *error.details, advice
             ) from error
 
+    def _load_timed(self, source: Source) -> tuple[Session, float]:
+        """Return the timed session, and the milliseconds that it took to load."""
+        start = time.perf_counter()
+        try:
+            return self._open_timed(source), (time.perf_counter() - start) * 1e3
+        except EngineError as error:
+            error._model = self
+            raise
+
     def _timed_session(self) -> Session:
         if self._session is None:
-            source = self._source()
+            load = self._loading.result if self._loading else partial(self._load_timed, self._source())
             with self.timeline.span("model", "load the session"):
-                start = time.perf_counter()
-                try:
-                    self._session = self._open_timed(source)
-                except EngineError as error:
-                    error._model = self
-                    raise
-                self.load_ms = (time.perf_counter() - start) * 1e3
+                self._session, self.load_ms = load()
+            self._loading = None
             self.ignores_device = self._session.ignores(self.engine.device)
         return self._session
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
     from lar.graph.pieces import Piece
     from lar.graph.watch import Observer, Reader
     from lar.profiling.trace import Trace
+
+AHEAD_BYTES = range(16 * 10**6, 500 * 10**6)
+"""The files to load ahead. A smaller one gains next to nothing, and for a larger one memory matters more."""
 
 
 class GraphModel(OnnxFileModel):
@@ -140,10 +144,11 @@ class GraphModel(OnnxFileModel):
             self._take_after(self)  # A variant is loaded again, with other settings.
         return super().read()
 
-    def watch(self, probe: Probe, graph: Graph | None = None) -> Watch:
+    def watch(self, probe: Probe, graph: Graph | None = None, *, once: bool = False) -> Watch:
         """Measure tensors of `graph`, or else of the graph as written.
 
-        Probes asked for before compiling share one session. A later one gets its own.
+        Probes asked for before compiling share one session. A later one gets its own. With `once`, lar
+        expects a single reading, and may save memory in a way that makes each further one load anew.
         """
         from lar.graph.host_probes import HostProbes
 
@@ -154,7 +159,8 @@ class GraphModel(OnnxFileModel):
             if self._is_compiled:
                 return observer.add(probe)
             self._shared[graph] = observer
-        return self._shared[graph].add(probe)
+        # Pieces that load late would find a fault in the model late, unless the timed session finds it first.
+        return self._shared[graph].add(probe, once=once and self._loading is not None)
 
     def walk(self, tensors: Sequence[Tensor], graph: Graph | None = None, *, shares: int = 1) -> Walk:
         """Fetch these tensors of `graph`, or else of the graph as written, whole and a few at a time.
@@ -173,9 +179,9 @@ class GraphModel(OnnxFileModel):
 
     def compile(self) -> None:
         self._is_compiled = True
-        # With probes, the timed session waits until it is needed. A check that is done by then has
-        # released its own, and the two never take up memory together.
-        if not [observer for observer in self._shared.values() if observer.compile()]:
+        # With probes, the timed session waits until it is needed, unless it is on its way. A check that is
+        # done by then has released its own, and the two never take up memory together.
+        if not [observer for observer in self._shared.values() if observer.compile()] or self._loading:
             super().compile()
 
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
@@ -194,6 +200,19 @@ class GraphModel(OnnxFileModel):
     @cached_property
     def _has_unrounded(self) -> bool:
         return ("graph" in vars(self) or self.mentions_float16()) and bool(self.graph.unrounded)
+
+    def _load_ahead(self) -> None:
+        """Start loading the timed session on another thread. `compile` waits for it, and raises its error."""
+        if self._session or self._loading or self._loads_alone or not self.engine._loads_side_by_side:
+            return
+        if self.path.stat().st_size not in AHEAD_BYTES:
+            return
+        from lar.background import in_background, return_freed_memory
+
+        # A graph in float16 cannot be cut into pieces.
+        if not any(weight.type_name == "float16" for weight in self.weights()):
+            self._loading = in_background(partial(self._load_timed, self._source()))
+            self._loading.add_done_callback(lambda _: return_freed_memory())
 
     def _optimize(self, source: Source) -> Graph:
         import tempfile
@@ -270,16 +289,25 @@ class GraphModel(OnnxFileModel):
         return self.graph.timed_source() if self._rewritten or is_strict else super()._source()
 
     def _open_probed(
-        self, graph: Graph, engine: Engine, pieces: Sequence[Piece], outputs: Sequence[str]
+        self, graph: Graph, engine: Engine, pieces: Sequence[Piece], outputs: Sequence[str], once: bool
     ) -> Inference:
-        from lar.graph.pieces import in_turn
+        from lar.graph.pieces import in_turn, just_in_time
 
+        def open_for_one_run(piece: Piece) -> Inference:
+            # An arena keeps the heap from fragmenting. It goes with the piece, unless an output lies in it.
+            run = _open_copy(graph, engine, piece.source, "probing").inference(piece.outputs)
+            return lambda inputs: copy.deepcopy(run(inputs))
+
+        if once and len(pieces) == 1 and self._loading:
+            self.release()  # The whole model would be in memory twice.
         with self.timeline.span("model", "load a probed session"), self._blaming("adding probes"):
             if len(pieces) == 1:
                 infer = _open_copy(graph, engine, pieces[0].source, "probing").inference(outputs)
+            elif once:
+                infer = partial(in_turn, pieces, just_in_time(pieces, open_for_one_run), outputs)
             else:
                 runs = [_open_copy(graph, engine, p.source, "stepping").inference(p.outputs) for p in pieces]
-                infer = in_turn(list(zip(pieces, runs, strict=True)), outputs)
+                infer = partial(in_turn, pieces, runs, outputs)
 
         def infer_probed(inputs: Mapping[str, Value]) -> Sequence[Value]:
             with self._blaming("adding probes", inputs):

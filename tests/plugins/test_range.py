@@ -146,6 +146,23 @@ def test_measuring_by_rows_gives_the_same_answers(threads, opset, x):
     assert report["range"]["out_of_range"] == (0 if np.isfinite(x).all() else 2)
 
 
+@pytest.mark.parametrize(
+    ("first", "variance", "width"),
+    [(1, 2, 5), (np.nan, 2, 5), (np.inf, 2, 5), (-3e38, 1e-9, 5), (0, -1, 5), (0, 0, 5), (1, 2, 0)],
+)
+def test_a_batch_normalization_has_the_extent_of_its_whole_result(first, variance, width):
+    source = """g (float[a,3,c] x) => (float[a,3,c] y) {
+        t = Add(x, zero)  y = BatchNormalization<epsilon = 0.0>(t, scale, bias, mean, variance) }"""
+    figures = {"scale": [-2, 0, 3], "bias": [1, -7, 0], "mean": [0, 1, -1], "variance": [variance, 1, 4]}
+    model = parse(source, zero=f32(0), **{name: f32(values) for name, values in figures.items()})
+    x = np.random.default_rng(0).standard_normal((2, 3, width), np.float32)
+    x[1, 0, 2:3] = first
+    y = fetch_every_tensor(model, {"x": x})["y"]
+    report = check(save(model), "inf", input={"x": x}, multithread=2)
+    np.testing.assert_equal(extents(report)["y"], (y.min(), y.max()) if y.size else None)
+    assert bool(errors(report)) != np.isfinite(y).all()
+
+
 def test_sums_that_overflow_both_ways_raise_no_alarm():
     x = np.repeat(f32([3e38, -3e38]), 500)
     assert not errors(check(save("g (float[n] x) => (float[n] y) { y = Neg(x) }"), "inf", input={"x": x}))

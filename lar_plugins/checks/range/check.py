@@ -1,10 +1,11 @@
 """The range check, stage by stage."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from lar import Check, EngineError, Finding, Flags, Iteration, Need, Result, Rounds, Run
+from lar import Check, EngineError, Finding, Flags, Iteration, ModelError, Need, Result, Rounds, Run
 from lar.context.updates import LAST_UPDATE
 from lar.graph import Tensor, read_stored
 from lar.judging import computed_on
@@ -48,25 +49,29 @@ class RangeCheck(Check):
     def prepare(self, run: Run) -> None:
         model, patterns = run.graph_model, run.flags["range_ignore"]
         is_optimized = run.flags["range_graph"] == "optimized"
+        # There is no room for it beside the optimising of a copy, or beside probes that stay loaded.
+        if not is_optimized and Rounds().is_single(run):
+            run._load_ahead()
         self._graph = graph = model.optimized_graph if is_optimized else model.graph
         criteria = Criteria(self._limit, patterns, backward_factors(model.graph), self._flags)
-        self._scan = scan = RangeScan(model, graph, criteria, run.iterations)
+        self.rounds = Rounds(every_iteration=graph.is_random)
+        once = self.rounds.is_single(run)
+        self._scan = scan = RangeScan(model, graph, criteria, run.iterations, once=once)
         for pattern in patterns:
             if not any(matches(pattern, tensor) for tensor in scan.ignored):
                 run.note(f"--range_ignore {pattern.pattern} matches no tensor")
-        self.rounds = Rounds(every_iteration=graph.is_random)
         self._clamping = Clamping(graph, self._limit, is_patient=self._is_patient)
         run.cleanup.callback(self._clamping.release)
         self._outputs = OutputCheck(model, graph, criteria)
         self._totals = RangeTotals(scan, scan.watch, self._only_harmful)
         run.stash[TENSOR_REMARKS].append(lambda: self._totals.remarks())
+        # This fills the wait for the timed session. A damaged weight is the engine's to refuse first.
+        with suppress(ModelError):
+            self._read_stored(run)
 
     def lar_after_outspec(self, run: Run) -> None:
-        overridden, stored = set.intersection(*map(set, run.inputs.sets)), self._totals.stored
-        for tensor in self._graph.tensors.values():
-            if tensor.is_fixed and tensor.is_float and tensor.key not in overridden:
-                stored[tensor] = Extent.of(read_stored(tensor))
-        self._judge_stored(run, stored)
+        self._read_stored(run)
+        self._judge_stored(run, self._totals.stored)
         run.warn_of_skipped(CHECK, self._scan.watch.skipped.items())
 
     def check(self, run: Run, iteration: Iteration) -> None:
@@ -116,6 +121,15 @@ class RangeCheck(Check):
         self.sets_checked = totals.passes  # These are saved and merged, and leave out an interrupted one.
         coverage = self.coverage(run)
         return describe(totals.as_json() | {"coverage": coverage.as_json()}, coverage, run.findings)
+
+    def _read_stored(self, run: Run) -> None:
+        """Bring the extents of the weights and constants that no input overrides up to date."""
+        overridden, stored = set.intersection(*map(set, run.inputs.sets)), self._totals.stored
+        for tensor in self._graph.tensors.values():
+            if tensor.key in overridden:
+                stored.pop(tensor, None)
+            elif tensor.is_fixed and tensor.is_float and tensor not in stored:
+                stored[tensor] = Extent.of(read_stored(tensor))
 
     def _rest(self) -> None:
         self._scan.watch.rest()

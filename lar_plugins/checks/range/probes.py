@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lar.engine.providers import facts_of
-from lar.graph import Builder, Merge, Probe, Readings, Ref, Tensor
+from lar.graph import Builder, Merge, Node, Probe, Readings, Ref, Tensor
 from lar.tensors import Value
 from lar_plugins.checks.range.extent import Extent, as_stored, float_arrays_in, unrounded_limit
 
@@ -48,17 +48,43 @@ def _measure_extent_on_device(ops: Builder, values: Ref) -> dict[str, Ref]:
     return {"min": ops("ReduceMin", lows), "max": ops("ReduceMax", highs), "mass": mass}
 
 
-def measure_extent_by_rows(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
-    """Measure a tensor's extent by rows, which the engine spreads over its threads.
+def measure_rows(ops: Builder, tensor: Tensor) -> dict[str, Ref]:
+    """Measure each row of a tensor, which is a channel of an item. The engine spreads rows over its threads.
 
     Only a plain sum is quick by rows, and that can also be NaN by overflowing both ways.
     """
     rows = ops("Flatten", ops.widened(tensor), axis=2)
-    return {
-        "min": ops("ReduceMin", ops.reduce("ReduceMin", rows, 1)),
-        "max": ops("ReduceMax", ops.reduce("ReduceMax", rows, 1)),
-        "mass": ops("ReduceL1", ops.reduce("ReduceSum", rows, 1)),
-    }
+    reductions = {"min": "ReduceMin", "max": "ReduceMax", "mass": "ReduceSum"}
+    return {name: ops.reduce(op_type, rows, 1) for name, op_type in reductions.items()}
+
+
+def normalize_rows(ops: Builder, node: Node, rows: Mapping[str, Ref]) -> dict[str, Ref]:
+    """Return stand-ins for the rows of a BatchNormalization's result, given those of its input.
+
+    It keeps or reverses the order within a channel, so the ends of its result are those of its input,
+    normalised. That spares reading the whole tensor three times.
+    """
+    scale, *others = (ops.ref(tensor) for tensor in node.inputs[1:] if tensor)
+    by_channel = ops(
+        "Concat", ops.constant([-1], "int64"), ops("Shape", scale), ops.constant([1], "int64"), axis=0
+    )
+    ends = ops("Concat", *(ops("Reshape", rows[end], by_channel) for end in ("min", "max")), axis=0)
+    ends = ops.vector(
+        ops("BatchNormalization", ends, scale, *others, epsilon=node.attribute("epsilon", 1e-5))
+    )
+    return {"min": ends, "max": ends, "mass": ops("Concat", rows["mass"], ends, axis=0)}
+
+
+def _is_plain_normalization(node: Node) -> bool:
+    """Return whether it is a BatchNormalization in float32 that goes by given figures for each channel.
+
+    In a loop, a trip with empty rows would not show in the readings.
+    """
+    if node.op_type != "BatchNormalization" or node.proto.domain or node.scope.owner:
+        return False
+    is_inferring = len(node.proto.output) == 1 and not node.attribute("training_mode")
+    is_float32 = all(tensor and tensor.dtype and tensor.dtype.name == "float32" for tensor in node.inputs)
+    return is_inferring and is_float32 and bool(node.attribute("spatial", 1))
 
 
 def read_extent(tensor: Tensor, low: float, high: float, mass: float) -> Extent:
@@ -74,6 +100,9 @@ class RangeProbe(Probe):
         """Set up the probe. `end` is the position in the main graph of the first node to leave out."""
         self._limit, self._by_rows, self._end = limit, by_rows, end
         self._measured = WeakKeyDictionary[Builder, dict[Tensor | None, Mapping[str, Ref]]]()
+        self._rows = WeakKeyDictionary[Builder, dict[Tensor | None, Mapping[str, Ref]]]()
+        self._normalized: set[Tensor | None] = set()
+        """The inputs of the BatchNormalizations whose results are not read."""
 
     def wants(self, tensor: Tensor) -> bool:
         return super().wants(tensor) and tensor.main_position < self._end
@@ -90,10 +119,20 @@ class RangeProbe(Probe):
             # It keeps order and NaN, so it can be applied to the ends instead of reading the tensor again.
             measured[tensor] = {name: ops("Relu", reading) for name, reading in known.items()}
         elif self._by_rows and tensor.least_rank >= 3:
-            measured[tensor] = measure_extent_by_rows(ops, tensor)
+            measured[tensor] = self._measure_by_rows(ops, tensor)
         else:
             measured[tensor] = measure_extent(ops, tensor)
         return measured[tensor]
+
+    def _measure_by_rows(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
+        node, known = tensor.producer, self._rows.setdefault(ops, {})
+        if node and _is_plain_normalization(node) and node.inputs[0] in known:
+            self._normalized.add(node.inputs[0])
+            rows: Mapping[str, Ref] = normalize_rows(ops, node, known[node.inputs[0]])
+        else:
+            rows = known[tensor] = measure_rows(ops, tensor)
+        reductions = {"min": "ReduceMin", "max": "ReduceMax", "mass": "ReduceL1"}
+        return {name: ops(op_type, rows[name]) for name, op_type in reductions.items()}
 
     def alarm(self, ops: Builder, tensors: Sequence[Tensor], readings: Mapping[str, Ref]) -> Ref:
         limits = ops.constant([unrounded_limit(tensor, self._limit) for tensor in tensors])
@@ -103,8 +142,13 @@ class RangeProbe(Probe):
         return ops("Not", ops("And", ops("And", below, above), is_number))
 
     def is_doubtful(self, readings: Readings) -> bool:
-        """Return whether a NaN among the readings may have come from summing huge values of both signs."""
+        """Return whether the probes by rows may have misread a tensor.
+
+        A NaN may have come from summing huge values of both signs, and empty rows have no ends to normalise.
+        """
         low, high, mass = (readings.values[name] for name in EXTENT_READINGS)
+        if any(readings.tensors[row] in self._normalized for row in np.flatnonzero(low > high).tolist()):
+            return True
         return self._by_rows and bool((np.isnan(mass) & (low < -HUGE) & (high > HUGE)).any())
 
     @staticmethod

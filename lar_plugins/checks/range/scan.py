@@ -50,13 +50,16 @@ def backward_factors(graph: Graph) -> set[Tensor]:
 class RangeScan:
     """The range probe on the graph as written, or on the optimised one."""
 
-    def __init__(self, model: GraphModel, graph: Graph, criteria: Criteria, passes: int = 1) -> None:
-        """Ask for the probes. `passes` is about how often they will be read."""
+    def __init__(
+        self, model: GraphModel, graph: Graph, criteria: Criteria, passes: int = 1, *, once: bool = False
+    ) -> None:
+        """Ask for the probes. `passes` is about how often they will be read, and `once` that one will do."""
         self.graph, self.criteria, self.limit, self._model = graph, criteria, criteria.limit, model
         self.ignored = set(filter(criteria.ignores, graph.tensors.values()))
         self.extents: Mapping[Tensor, Extent] = {}
         """The extents of the inputs and the computed tensors, in the last pass."""
-        self._start(by_rows=model.engine.threads != 1 and len(graph.nodes) <= ROW_NODES_PER_PASS * passes)
+        is_worth_rows = len(graph.nodes) <= ROW_NODES_PER_PASS * (1 if once else passes)
+        self._start(by_rows=model.engine.threads != 1 and is_worth_rows, once=once)
 
     @property
     def is_optimized(self) -> bool:
@@ -106,6 +109,6 @@ class RangeScan:
             watch.rest()
         return close_up.offence(readings)
 
-    def _start(self, *, by_rows: bool, end: float = math.inf) -> None:
+    def _start(self, *, by_rows: bool, end: float = math.inf, once: bool = False) -> None:
         self._probe = RangeProbe(self.limit, by_rows=by_rows, end=end)
-        self.watch = self._model.watch(self._probe, self.graph)
+        self.watch = self._model.watch(self._probe, self.graph, once=once)

@@ -44,7 +44,7 @@ class Benchmark(Option):
             raise UsageError("a benchmark needs the timing plugin, which is switched off")
         if not run.model.can_profile:
             run.note(f"the {run.model.flavour} flavour cannot be profiled, so there are no operator tables")
-        run.pace.is_thorough = True
+        run.pace.is_thorough = run.model._loads_alone = True
         if path := run.flags["baseline"]:
             run.protect(path)
             self._baseline = Baseline(path)

@@ -37,6 +37,7 @@ class Profile(Option):
             flag = "--profile" if run.flags["profile"] else "--profile_host"
             raise UsageError(f"{flag}: the {run.model.flavour} flavour cannot be profiled", run.model.way_out)
         run.timeline.max_spans = MAX_SPANS
+        run.model._loads_alone = True
 
     def lar_after_outspec(self, run: Run) -> None:
         # A run has two events beside those of its nodes.
