@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -24,12 +24,16 @@ class TaskJudge:
     def __init__(
         self, kinds: Sequence[type[Task]] = (), about: Background | None = None, named: str | None = None
     ) -> None:
-        """The first of `kinds` that recognises the model is chosen, unless one is `named`."""
+        """The first of `kinds` that recognises the model is chosen, unless one is `named`.
+
+        The last is the strictest reading, which also holds for the outputs that the choice leaves in doubt.
+        """
         self._kinds, self._about, self._named = kinds, about or Background(), named
         self.task: Task | None = None
+        self._fallback: Task | None = None
         self._has_chosen = False
         self.tallies: list[Tally] = []
-        """There are several only if a cluster's workers have chosen differently. Then each must pass."""
+        """Each must pass. The task has several if a cluster's workers have chosen differently."""
         self.has_missed_items = False
         """Whether some items were judged without a task, as those in an older checkpoint were."""
 
@@ -48,6 +52,10 @@ class TaskJudge:
         with np.errstate(all="ignore"):
             guesses = (kind.recognise(clues) for kind in self._kinds if self._named in (None, kind.name))
             self.task, self._has_chosen = next(filter(None, guesses), None), True
+            if (task := self.task) and not (self._named or isinstance(task, self._kinds[-1])):
+                sure = task.outputs if task.is_sure else ()
+                doubtful = {n: value for n, value in own.items() if n not in sure and _has_values(value)}
+                self._fallback = self._kinds[-1].recognise(clues._replace(outputs=doubtful))
         if self._named and not self.task:
             shapes = [f"{name} {text.shape(getattr(value, 'shape', None))}" for name, value in own.items()]
             raise UsageError(
@@ -60,20 +68,10 @@ class TaskJudge:
     ) -> tuple[Values, Values]:
         """Take in a batch, and return both sides' outputs, aligned."""
         self.choose(inputs, original)
-        if not (task := self.task):
-            return original, other
-        tally = self._tally(task)
-        # Outputs that do not fit fail as they are.
-        if not all(_fit(original.get(n), other.get(n), task.takes_any_shapes) for n in task.outputs):
-            return original, other
-        has_values = any(np.size(original[name]) for name in task.outputs)  # type: ignore[arg-type]
-        if not tally.add(sides := Sides(inputs, original, other, self._about), items) and has_values:
-            self.has_missed_items = True
-        with np.errstate(all="ignore"):
-            aligned = task.aligned(sides, is_gated=bool(gates.bounds))
-            original, other = {**original, **aligned[0]}, {**other, **aligned[1]}
-            for name in task.outputs if gates.min_snr is not None else ():
-                tally.add_parts(name, original[name], other[name])
+        if self.task:
+            original, other = self._add(self._tally(self.task), inputs, original, other, items, gates)
+        if self._fallback and gates.bounds:
+            self._add(self._tally(self._fallback, is_fallback=True), inputs, original, other, items, gates)
         return original, other
 
     def state(self) -> dict[str, Any]:
@@ -84,9 +82,10 @@ class TaskJudge:
         for each in state["tallies"]:
             if not (kind := next((kind for kind in self._kinds if kind.name == each["name"]), None)):
                 raise UsageError(f"the job was judged by the task {each['name']}, which no plugin provides")
-            self._tally(kind(**each["fields"])).merge(each)
+            self._tally(kind(**each["fields"]), is_fallback=each["is_fallback"]).merge(each)
         if self.tallies and not self._has_chosen:
             self.task, self._has_chosen = self.tallies[0].task, True
+            self._fallback = next((tally.task for tally in self.tallies if tally.is_fallback), None)
 
     def covering(self, name: str) -> list[Tally]:
         return [tally for tally in self.tallies if name in tally.task.outputs]
@@ -94,10 +93,17 @@ class TaskJudge:
     def covers(self, name: str) -> bool:
         return bool(self.task and name in self.task.outputs)
 
+    def has_agreement(self, name: str) -> bool:
+        """Return whether the task or its fallback has an agreement for all items of an output."""
+        tasks = filter(None, [self.task, self._fallback])
+        return not self.has_missed_items and any(name in task.outputs for task in tasks)
+
+    def is_sure_of(self, name: str) -> bool:
+        return self._is_read_by_all(name, lambda task: task.is_sure)
+
     def replaces_rows(self, name: str) -> bool:
         """Return whether the task's agreement stands for that of an output's rows."""
-        tasks = [self.task, *(tally.task for tally in self.tallies)]
-        return not self.has_missed_items and all(t and t.is_sure and name in t.outputs for t in tasks)
+        return self._is_read_by_all(name, lambda task: task.is_sure or task.has_classes)
 
     def class_axis(self, name: str) -> int | None:
         return self.task.class_axis(name) if self.task and self.covers(name) else -1
@@ -154,18 +160,48 @@ class TaskJudge:
             "worst_items": tally.exhibits,
         }
 
-    def _tally(self, task: Task) -> Tally:
-        if not (found := next((tally for tally in self.tallies if tally.task == task), None)):
-            self.tallies.append(found := Tally(task))
+    def _add(
+        self, tally: Tally, inputs: Values, original: Values, other: Values, items: Items | None, gates: Gates
+    ) -> tuple[Values, Values]:
+        task = tally.task
+        # Outputs that do not fit fail as they are.
+        if not all(_fit(original.get(n), other.get(n), task.takes_any_shapes) for n in task.outputs):
+            return original, other
+        has_values = any(_has_values(original[name]) for name in task.outputs)
+        if not tally.add(sides := Sides(inputs, original, other, self._about), items) and has_values:
+            self.has_missed_items = True
+        with np.errstate(all="ignore"):
+            aligned = task.aligned(sides, is_gated=bool(gates.bounds))
+            original, other = {**original, **aligned[0]}, {**other, **aligned[1]}
+            for name in task.outputs if gates.min_snr is not None else ():
+                tally.add_parts(name, original[name], other[name])
+        return original, other
+
+    def _is_read_by_all(self, name: str, condition: Callable[[Task], bool]) -> bool:
+        tasks = [self.task, *(tally.task for tally in self.tallies if not tally.is_fallback)]
+        return not self.has_missed_items and all(t and name in t.outputs and condition(t) for t in tasks)
+
+    def _tally(self, task: Task, *, is_fallback: bool = False) -> Tally:
+        alike = (tally for tally in self.tallies if (tally.task, tally.is_fallback) == (task, is_fallback))
+        if not (found := next(alike, None)):
+            self.tallies.append(found := Tally(task, is_fallback=is_fallback))
         return found
+
+
+def _has_values(value: Value) -> bool:
+    return bool(value.size if isinstance(value, np.ndarray) else value)
 
 
 def _missed(tally: Tally, gates: Gates) -> str | None:
     """Return the bound that a task fails. A bound on its agreement takes the place of that for a collapse."""
+    if tally.is_fallback and tally.standing.agreement is None:
+        return None
     if (bound := gates.min_agreement) is not None:
         return None if holds("min_agreement", bound, tally.standing.agreement) else "min_agreement"
     # A mere guess is not held against a user who admits more noise than signal.
     is_waived = not tally.task.is_sure and (gates.min_snr or 0) < 0
+    # A bound on the KL divergence alone says that the outputs are scores.
+    is_waived |= tally.is_fallback and gates.min_snr is None
     return COLLAPSED if gates.bounds and not is_waived and tally.standing.has_collapsed else None
 
 

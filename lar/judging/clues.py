@@ -42,10 +42,15 @@ class Background:
         *others: Model,
         preprocessing: Preprocessing | None = None,
         are_inputs_generated: bool = False,
+        shows_items: bool = False,
     ) -> None:
-        """`others` do the same job, and lend their configuration if the model has none."""
+        """`others` do the same job, and lend their configuration if the model has none.
+
+        Exhibits end up in reports and checkpoints, which users pass on. So they hold an item's pixels or
+        words only with `shows_items`, which a page asks for.
+        """
         self.model, self.preprocessing = model, preprocessing or Preprocessing()
-        self.are_inputs_generated = are_inputs_generated
+        self.are_inputs_generated, self.shows_items = are_inputs_generated, shows_items
         self._models = [each for each in (model, *others) if each]
 
     @property
@@ -114,9 +119,9 @@ class Background:
         return list(islice((each for each in types if each not in _PASSING), _MOST_BEHIND))
 
     def spell(self, ids: Sequence[int]) -> str | None:
-        """Return the text of some tokens, if there is a tokenizer."""
+        """Return the text of some tokens, if there is a tokenizer and the items may be shown."""
         with suppress(UsageError, OverflowError):
-            return self.preprocessing.tokenizer.decode(ids)
+            return self.preprocessing.tokenizer.decode(ids) if self.shows_items else None
         return None
 
 

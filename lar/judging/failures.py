@@ -54,7 +54,8 @@ def _of_task(check: str, judge: Judge, task: Entry, against: str) -> Finding:
         )
     else:
         limit = spell_bound("min_agreement", bound)
-        message = f"{names} has an agreement of {share} with {against}, and --min_agreement is {limit}"
+        verb = "has" if len(task["outputs"]) == 1 else "have"
+        message = f"{names} {verb} an agreement of {share} with {against}, and --min_agreement is {limit}"
         message += f": {task['summary']}"
     if not task["is_sure"]:
         details.append("The task is not sure, so the strictest reading holds. Name it with --task.")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lar import text
 from lar.context.run import Run
+from lar.flags.registry import Trait
 from lar.judging.blanks import require_evidence
 from lar.judging.by_task import TaskJudge
 from lar.judging.clues import Background
@@ -46,7 +47,12 @@ def _tasks_for(run: Run, reference: Model | None = None, is_original: bool = Fal
     if is_original and isinstance(reference, GraphModel) and reference.path != run.model.path:
         models.reverse()
     is_generated = bool(run.model.signature.inputs) and not (run.inputs.origins or run.feed)
-    about = Background(*models, preprocessing=run.inputs.preprocessing, are_inputs_generated=is_generated)
+    about = Background(
+        *models,
+        preprocessing=run.inputs.preprocessing,
+        are_inputs_generated=is_generated,
+        shows_items="html" in run.flags.given_with(Trait.REPORT),
+    )
     return TaskJudge(known_tasks(run), about, run.gates.task)
 
 

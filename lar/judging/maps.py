@@ -12,8 +12,12 @@ from lar.judging.scores import sums_to_one
 from lar.tensors import Array
 
 _LAYERS = ("Conv", "ConvTranspose", "Add", "BatchNormalization", "MatMul", "Gemm", "Einsum", "QLinearConv")
+_ARITHMETIC = ("Mul", "Div", "Sub", "Concat")
 _RESIZERS = ("Resize", "Upsample", "Slice", "DepthToSpace")
 _MOST_LABELS = 32
+_MOST_SAMPLED = 2**14
+_COMPETING = -0.05
+"""The mean correlation between the logits of classes is below this."""
 _is_about_classes = Meaning("logit|mask|seg|prob|class|label")
 
 
@@ -47,7 +51,11 @@ def find_map(clues: Clues, name: str, value: Array) -> Map | None:
     last = next((op for op in clues.about.ops_behind(name) if op not in _RESIZERS), None)
     if not is_float(value) and classes == 1:
         is_few = value.min() >= -1 and len(np.unique(value)) <= _MOST_LABELS
-        is_sure = is_told or last == "ArgMax" or value.dtype == bool or (is_few and value.dtype != np.uint8)
+        # A picture of bytes has few values too if it is plain, but they are seldom all small.
+        producer = clues.about.producer(name)
+        is_quantised = bool(producer and producer.op_type.startswith("Q"))
+        is_few &= value.dtype != np.uint8 or (value.max() < _MOST_LABELS and not is_quantised)
+        is_sure = is_told or last == "ArgMax" or value.dtype == bool or is_few
         return Map("label", axis, False, f"{name} has a label for each pixel") if is_sure else None
     if not is_float(value) and not clues.is_named:
         return None
@@ -62,7 +70,7 @@ def find_map(clues: Clues, name: str, value: Array) -> Map | None:
         return Map(kind, axis, is_unit, f"config.json names {architecture}")
     is_hinted = _is_about_classes(name)
     # A model that gives as many channels as it takes, or three, mostly gives a picture.
-    if classes > 1 and classes in (3, fit.channels) and not is_hinted:
+    if classes > 1 and classes in (3, fit.channels) and not (is_hinted or _compete(values, axis)):
         return None
     if is_unit:
         is_one_of_two = classes == 1 and last in ("Softmax", "Gather")
@@ -76,20 +84,37 @@ def find_map(clues: Clues, name: str, value: Array) -> Map | None:
             if is_sure or (is_likely and fit.channels > 1)
             else None
         )
-    if last not in (*_LAYERS, "LogSoftmax", None) or not (values < 0).any():
+    if last not in (*_LAYERS, *_ARITHMETIC, "LogSoftmax", None) or not (
+        values.min() < 0 or (classes > 1 and _compete(values, axis))
+    ):
         return None
     if not (is_hinted or _look_like_logits(values, fit, classes)) or fit.scale < 1 / 16:
         return None
     return Map(kind, axis, False, f"{name} has logits for each pixel", is_hinted and classes > 1)
 
 
+def channel_axis(clues: Clues, name: str, value: Array) -> int | None:
+    """Return the axis of an output's channels, from the end, if it has several for each pixel."""
+    fit = _fit(clues, name, value, False) if value.ndim > 3 and value.size else None
+    return fit.axis if fit and fit.axis and value.shape[fit.axis] > 1 else None
+
+
 def _look_like_logits(values: Array, fit: _Fit, classes: int) -> bool:
     """Return whether values have the spread of logits, and not the shape of features or of a latent."""
-    if fit.channels < 3 or fit.scale < 1 / 4 or classes % 16 == 0 or abs(values).max() > 200:
+    if fit.channels < 3 and not (classes > 1 and _compete(values, fit.axis)):
+        return False
+    if fit.scale < 1 / 4 or classes % 16 == 0 or abs(values).max() > 200:
         return False
     if classes == 1:
         return bool(np.mean(values < -4) > 0.3 and np.mean(abs(values) > 4) > 0.8)
     return bool(np.ptp(values, fit.axis).mean() > 1)
+
+
+def _compete(values: Array, axis: int | None) -> bool:
+    """Return whether one channel is high where the others are low. A picture's colours rise together."""
+    rows = np.moveaxis(values, axis or 0, -1).reshape(-1, values.shape[axis or 0])
+    likeness = np.corrcoef(rows[:: max(len(rows) // _MOST_SAMPLED, 1)].T)
+    return bool(np.nanmean(np.r_[likeness[np.triu_indices(len(likeness), 1)], 0]) < _COMPETING)
 
 
 def _fit(clues: Clues, name: str, value: Array, is_told: bool) -> _Fit | None:

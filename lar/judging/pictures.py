@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from lar.judging.task import Sides
 from lar.results import Gallery, Thumbnail
 from lar.tensors import Array, Value
 
@@ -46,10 +47,11 @@ def find_pictures(inputs: Mapping[str, Value]) -> Pictures | None:
     return None
 
 
-def backdrop(pictures: Pictures | None, item: int, size: tuple[float, float]) -> "Image":
+def backdrop(sides: Sides, item: int, size: tuple[float, float]) -> "Image":
     """Return an item's picture as a thumbnail, or a blank one in the proportions of a height and a width."""
     from PIL import Image
 
+    pictures = find_pictures(sides.inputs) if sides.about.shows_items else None
     wanted = max(round(SIDE * size[1] / max(size)), 1), max(round(SIDE * size[0] / max(size)), 1)
     if pictures is None or item >= len(pictures.pixels):
         return Image.new("RGB", wanted, "gainsboro")

@@ -67,8 +67,7 @@ class Rules:
     def bounds_on(self, name: str, figures: OutputFigures) -> dict[str, float]:
         """Return the bounds that apply to an output, by their flags' names. A cache has no classes."""
         bounds = self._bounds_on_rows(name, figures)
-        is_by_task = self.tasks.replaces_rows(name) or (bounds and self.tasks.covers(name))
-        if is_by_task and self.gates.min_agreement is not None:
+        if self.tasks.has_agreement(name) and self.gates.min_agreement is not None:
             bounds["min_agreement"] = self.gates.min_agreement
         return bounds
 
@@ -111,7 +110,7 @@ class Rules:
     def _bounds_on_rows(self, name: str, figures: OutputFigures) -> dict[str, float]:
         """Return the bounds on an output's own figures, which leaves out the task's agreement."""
         known, bounds, is_replaced = figures.as_json(), self.gates.bounds, self.tasks.replaces_rows(name)
-        if self._other_bounds is not None and not is_replaced and self.task:
+        if self._other_bounds is not None and self.task and not self.tasks.is_sure_of(name):
             bounds = dict(self._other_bounds)
         return {
             gate: bound

@@ -60,6 +60,15 @@ def ends_in_linear_layer(about: Background, name: str) -> bool:
     return last in LINEAR
 
 
+def has_configured_classes(clues: Clues, count: int) -> bool:
+    """Return whether config.json may mean an output of so many classes. It need not name them."""
+    config = clues.about.config
+    if "id2label" in config:
+        return bool(class_names(clues.about, count))
+    is_alone = len(floats_of(clues)) == 1 and "num_labels" not in config
+    return count == config.get("num_labels", 2) or (is_alone and count != config.get("hidden_size"))
+
+
 def class_names(about: Background, count: int) -> list[str]:
     """Return the names that config.json gives to so many classes, or none."""
     known = about.config.get("id2label")

@@ -36,8 +36,9 @@ class Items(NamedTuple):
 class Tally:
     """Adds up what one task finds."""
 
-    def __init__(self, task: Task) -> None:
-        self.task, self.items = task, 0
+    def __init__(self, task: Task, *, is_fallback: bool = False) -> None:
+        """A fallback is the strictest reading of outputs that the chosen task leaves in doubt."""
+        self.task, self.is_fallback, self.items = task, is_fallback, 0
         self.exhibits: list[dict[str, Any]] = []
         """The worst items, the worst first."""
         self._sums: defaultdict[str, Any] = defaultdict(float)
@@ -107,6 +108,7 @@ class Tally:
         return {
             "name": self.task.name,
             "fields": asdict(self.task),
+            "is_fallback": self.is_fallback,
             "items": self.items,
             "sums": {key: np.asarray(value).tolist() for key, value in self._sums.items()},
             "kept": np.array(list(self._kept.values()), np.float32),

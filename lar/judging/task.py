@@ -121,7 +121,7 @@ class Task(ABC):
 
     outputs: list[str]
     """The outputs that it covers. The others are judged as if there were no task."""
-    reason: str
+    reason: str = field(compare=False)
     """What it was recognised by, as the words after `as`."""
 
     @classmethod
@@ -139,7 +139,7 @@ class Task(ABC):
 
     @property
     def is_sure(self) -> bool:
-        """Whether the outputs have no other reading. If they have, they are also judged as without it."""
+        """Whether the outputs have no other reading. If they have, they are also judged as a regression."""
         return True
 
     def class_axis(self, name: str) -> int | None:

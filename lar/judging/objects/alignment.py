@@ -5,12 +5,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lar.judging.objects.layout import Layout, Rows, numbers
+from lar.judging.objects.layout import ROUNDING, Layout, Rows, numbers
 from lar.judging.objects.matching import LONG_LIST, SAME_OBJECT, match, overlaps, pair_rows
 from lar.judging.task import Values
 from lar.tensors import Array
 
-_ROUNDING = 1e-3
 _NONE = np.empty(0, int)
 
 
@@ -96,7 +95,7 @@ def _tie_at_the_cut(one: Rows, first: Array, two: Rows, second: Array) -> Array:
     if one.labels is None or two.labels is None or len(one) < LONG_LIST:
         return np.zeros(len(first), bool)
     scores = np.stack([one.scores[first, 0], two.scores[second, 0]])
-    is_last = np.isclose(scores, scores[0].min(), rtol=_ROUNDING, atol=2e-7).all(0)
+    is_last = np.isclose(scores, scores[0].min(), rtol=ROUNDING, atol=2e-7).all(0)
     is_other = overlaps(one.boxes[first], two.boxes[second]) < (1 + SAME_OBJECT) / 2
     is_cut = is_last & (is_other | (one.labels[first] != two.labels[second]))
     return np.asarray(is_cut & (is_cut.sum() <= len(one) / 2))

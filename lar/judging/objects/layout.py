@@ -19,6 +19,8 @@ MOST_QUERIES = 1000
 """A detector with more rows than this has one for each anchor, and leaves the suppression to its user."""
 LEAST_PIXELS = 16
 """Coordinates that stay below this are not in pixels."""
+ROUNDING = 1e-3
+"""Scores within this share of each other may differ by rounding alone, in float16."""
 _MASK_SIDE = 12
 _PYRAMIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32), (8, 16, 32, 64, 128))
 
@@ -41,6 +43,8 @@ class Rows:
     threshold: float = THRESHOLD
     overlap_limit: float | None = None
     """The overlap above which the model itself has suppressed objects, if that is known."""
+    is_top_k: bool = False
+    """Whether the model keeps a fixed number of its best rows, which may cut between two that tie."""
 
     prototypes: Array | None = None
     """The masks that the extras mix into an object's own, as [mask, row, column]."""

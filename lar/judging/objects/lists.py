@@ -36,6 +36,9 @@ class Listed(Layout):
     """The last output, if that has the number of objects in each picture."""
     threshold: float
     overlap_limit: float | None
+    is_top_k: bool
+    cut: float | None
+    """The score below which the model itself leaves objects out, if its graph shows that."""
 
     @classmethod
     def find(cls, clues: Clues, pictures: Pictures | None) -> Self | None:
@@ -58,8 +61,10 @@ class Listed(Layout):
             counter = next((n for n, value in others.items() if _counts(value, lead) is not None), None)
             extras = [n for n, value in others.items() if n != counter and value.shape[: len(lead)] == lead]
             overlap, least = _limits(chooser)
+            cut = least or _find_cut(name, clues.about)
             outputs = [*names, *extras, *filter(None, [counter])]
-            return cls(outputs, len(names), counter, max(least or 0, THRESHOLD), overlap)
+            is_top_k = bool(chooser and chooser.op_type == "TopK")
+            return cls(outputs, len(names), counter, max(cut or 0, THRESHOLD), overlap, is_top_k, cut)
         return None
 
     @property
@@ -84,9 +89,22 @@ class Listed(Layout):
         found = []
         for own in self._split(arrays, numbers, pictures):
             is_anchored = len(own) > layout.MOST_QUERIES and not _is_sorted(sample[:, order.index("s")])
-            limits = self.threshold, self.overlap_limit
+            limits = self.threshold, self.overlap_limit, self.is_top_k
             found.append(Rows(boxes[own], scores[own], extras[own], is_anchored, labels[own], own, *limits))
         return found
+
+    def without_rows_at_the_cut(self, values: Values, original: Values) -> Values:
+        """Return the outputs of one picture without the rows that only rounding has let in."""
+        arrays = layout.numbers(values)
+        lead, table = arrays[self.outputs[0]].shape[:-1], _table(arrays, self.outputs[: self.columns])
+        if not self.cut or math.prod(lead[:-1]) != 1:
+            return values
+        scores = table[:, self._order(original if not len(table) else values).index("s")]
+        stays = ~np.isclose(scores, self.cut, rtol=layout.ROUNDING, atol=0)
+        found = {name: arrays[name].compress(stays, len(lead) - 1) for name in self.by_row}
+        if self.counter and arrays[self.counter].size == 1:
+            found[self.counter] = arrays[self.counter] - arrays[self.counter].dtype.type(np.sum(~stays))
+        return {**values, **found}
 
     def tidied(self, rows: Array, original: Values) -> Array:
         order = self._order(original)[: rows.shape[1]]
@@ -221,11 +239,25 @@ def _limits(chooser: "Node | None") -> tuple[float | None, float | None]:
     """Return the overlap and the score at which a node suppresses, where they are stored."""
     if not chooser or chooser.op_type != "NonMaxSuppression":
         return None, None
+    return _stored(chooser, 3), _stored(chooser, 4)
+
+
+def _find_cut(name: str, about: Background) -> float | None:
+    """Return the score that a row must exceed to be in a list of a free length, if the graph shows it."""
+    if not about.has_free_axis(name, -2):
+        return None
+    tests = (each for each in _since_the_network(name, about) if each.op_type.startswith("Greater"))
+    limits = {limit for each in tests if (limit := _stored(each, 1)) and 0 < limit < 1}
+    # Another test, as of a box's size, would make it unclear which is that of the score.
+    return limits.pop() if len(limits) == 1 else None
+
+
+def _stored(node: "Node", position: int) -> float | None:
+    """Return a node's input, if it is one stored number."""
     from onnx import numpy_helper
 
-    def stored(position: int) -> float | None:
-        tensor = chooser.inputs[position] if position < len(chooser.inputs) else None
-        proto = tensor and (tensor.stored or (tensor.producer and tensor.producer.attribute("value")))
-        return float(numpy_helper.to_array(proto).ravel()[0]) if proto and not proto.external_data else None
-
-    return stored(3), stored(4)
+    tensor = node.inputs[position] if position < len(node.inputs) else None
+    proto = tensor and (tensor.stored or (tensor.producer and tensor.producer.attribute("value")))
+    if not proto or proto.external_data or math.prod(proto.dims) != 1:
+        return None
+    return float(numpy_helper.to_array(proto).ravel()[0])

@@ -16,6 +16,8 @@ AT_THRESHOLD, NEAR_TIE = 0.02, 0.05
 LONG_LIST = 20
 """A list of this length may have been cut off between two objects that tie."""
 _SAME_BOX = 0.8
+_SUNK = 0.9
+"""Scores that are mostly below this share of the other side's have sunk together."""
 _MOST_CANDIDATES, _MOST_OBJECTS = 3000, 300
 _FAINT = 0.1
 _SCORE_SCALE, _OVERLAP_SCALE = 0.3, 0.5
@@ -87,15 +89,20 @@ def match(original: Rows, other: Rows) -> Match:
     twins = ours.rows[first] if is_by_anchor else theirs.rows[second]
     agree = _extras_error(original, ours.rows[first], other, twins) <= 1
 
-    def settle(own: Rows, objects: Objects, paired: Array, rival: Rows, found: Objects) -> Side:
+    drift = float(np.median(theirs.scores[second] / ours.scores[first])) if len(first) else 1
+
+    def settle(own: Rows, objects: Objects, paired: Array, rival: Rows, found: Objects, drift: float) -> Side:
         is_shared = np.isin(np.arange(len(objects.rows)), paired[agree])
         is_disputed = ~is_shared
         if len(unpaired := np.setdiff1d(np.arange(len(objects.rows)), paired)):
-            is_disputed[unpaired] = ~_are_close_calls(own, objects, unpaired, rival, found)
+            is_disputed[unpaired] = ~_are_close_calls(own, objects, unpaired, rival, found, drift < _SUNK)
         return Side(objects, is_shared, is_disputed)
 
-    sides = settle(original, ours, first, other, theirs), settle(other, theirs, second, original, ours)
-    return Match(*sides, (ours.rows[first[agree]], theirs.rows[second[agree]]))
+    return Match(
+        settle(original, ours, first, other, theirs, drift),
+        settle(other, theirs, second, original, ours, 1 / drift),
+        (ours.rows[first[agree]], theirs.rows[second[agree]]),
+    )
 
 
 def pair_rows(original: Rows, other: Rows) -> tuple[Array, Array]:
@@ -168,20 +175,26 @@ def _extras_error(original: Rows, first: Array, other: Rows, second: Array) -> A
     return np.asarray(np.linalg.norm(ours - theirs, axis=1) / allowed)
 
 
-def _are_close_calls(own: Rows, objects: Objects, which: Array, rival: Rows, found: Objects) -> Array:
+def _are_close_calls(
+    own: Rows, objects: Objects, which: Array, rival: Rows, found: Objects, has_sunk: bool
+) -> Array:
     """Return which of some objects the rival has failed to find by a hair.
 
     It may have a row much like the object, which has lost to the threshold, to another class or to a
-    neighbour. A finished list does not show such rows, so there it is enough to be near a limit.
+    neighbour. A list without faint rows cannot show that, so there it is enough to be near a limit.
+    If the rival's scores have sunk together, it is no chance that one has lost to the threshold.
     """
     scores, (rival_best, _) = objects.scores[which], rival.best()
-    is_list = own.labels is not None and not own.is_anchored
-    is_close = scores <= own.threshold + (NEAR_TIE if is_list else AT_THRESHOLD)
-    if not own.is_anchored and len(own) == len(rival) >= LONG_LIST:
+    is_blind = own.labels is not None and not ((rival_best > 0) & (rival_best <= own.threshold)).any()
+    is_close = scores <= own.threshold + (NEAR_TIE if is_blind and not has_sunk else AT_THRESHOLD / 2)
+    if not own.is_anchored and len(own) == len(rival) >= (2 if own.is_top_k else LONG_LIST):
         last = own.best()[0].min(), rival_best.min()
         is_last = (scores <= min(last) + AT_THRESHOLD / 2) & (scores >= max(last) - AT_THRESHOLD / 2)
-        is_close |= is_last & (is_last.sum() <= len(own) / 10)
-    is_free = np.ones(len(rival), bool)
+        if len(own) < LONG_LIST:
+            # One that has only moved or changed its class would be too large a part of a short list.
+            is_last &= overlaps(objects.boxes[which], rival.boxes[rival_best.argmin()]) == 0
+        is_close |= is_last & (is_last.sum() <= max(len(own) / 10, 1))
+    is_free = rival_best > (own.threshold if has_sunk else -np.inf)
     is_free[found.rows] = rival.is_anchored
     for number, index in enumerate(which):
         box, label = objects.boxes[index], objects.labels[index]

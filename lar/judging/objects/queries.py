@@ -11,6 +11,7 @@ from lar.judging.clues import Clues
 from lar.judging.objects import layout
 from lar.judging.objects.layout import Layout, Rows
 from lar.judging.pictures import Pictures
+from lar.judging.scores import sums_to_one
 from lar.judging.task import Values
 from lar.tensors import Array
 
@@ -98,7 +99,7 @@ def _read_scores(
     named = clues.about.config.get("id2label")
     if is_told and isinstance(named, dict) and classes - len(named) in (0, 1):
         return True, -1 if classes > len(named) else None
-    if np.median(rows.max(1)) < 0:
+    if np.median(rows.max(1)) < 0 and not sums_to_one(rows, -1):
         return (True, None) if is_told or has_pictures or layout.are_sparse(np.exp(rows.max(1))) else None
     first, last = (np.mean(rows.argmax(1) == index) for index in (0, classes - 1))
     if classes > 1 and (is_told or max(first, last) > 0.6 or (has_pictures and last > 0.1)):

@@ -64,6 +64,7 @@ class Yolo(Layout):
             return None
         is_in_pixels = bool((boxes > LEAST_PIXELS).any(0).sum() >= 2)
         is_decoded = is_in_pixels or per_cell != 1 or _follow_grid(table[0], pictures)
+        is_decoded |= is_last and layout.are_probabilities(boxes)
         is_sparse = layout.are_sparse(own[:, 0])
         if is_decoded and not layout.could_be_boxes(boxes):
             return None

@@ -1,7 +1,7 @@
 """Classification: the same top class, or the same set of labels."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +20,8 @@ from lar.tensors import Array, Value
 
 _CLASSIFIERS = ("TreeEnsembleClassifier", "LinearClassifier", "SVMClassifier")
 _IMAGENET = (1000, 1001)
+_CONFIDENT = 0.4
+"""A probability this far from one half is a clear answer."""
 
 
 class _Head(NamedTuple):
@@ -46,7 +48,7 @@ class Classification(Task):
 
     heads: dict[str, dict[str, Any]]
     """For each output, its `kind`, its `axis`, and whether it holds `probabilities` or else logits."""
-    sure: bool = True
+    sure: bool = field(default=True, compare=False)
 
     @classmethod
     def recognise(cls, clues: Clues) -> Self | None:
@@ -177,10 +179,12 @@ def _read(clues: Clues, name: str, value: Value, array: Array) -> _Head | None:
     if not is_float(array):
         maker = maker or next((op for op in ops[:3] if op == "ArgMax"), None)
         is_one_each = array.size == len(np.atleast_1d(array))
+        if clues.is_named or (maker and is_one_each):
+            return _Head("label", f"{name} comes from {maker}", None)
+        # Narrow integers may be quantised values.
+        is_alone = not scores.floats_of(clues) and (array.dtype.kind not in "iu" or array.itemsize > 2)
         return (
-            _Head("label", f"{name} comes from {maker}", None)
-            if (maker and is_one_each) or clues.is_named
-            else None
+            _Head("label", f"{name} has one label for each item", None) if is_one_each and is_alone else None
         )
     if not array.size or (
         array.ndim > 3 and array.size > array.shape[0] * max(array.shape[1:]) and not clues.is_named
@@ -195,14 +199,18 @@ def _read(clues: Clues, name: str, value: Value, array: Array) -> _Head | None:
     if isinstance(value, list) or maker:
         return _Head("top" if axis_or_none else "set", f"{name} comes from a classifier", axis_or_none)
     is_vector, is_sigmoid = len(axes) <= 1, ops[:1] == ["Sigmoid"] or ops[:2] == ["ReduceMean", "Sigmoid"]
-    if is_sigmoid and is_vector and not names.is_features(name):
-        return _Head("set", f"{name} holds probabilities from a Sigmoid", axis_or_none)
     problem, width = about.config.get("problem_type"), array.shape[axis_or_none] if axis_or_none else 1
-    if is_vector and scores.class_names(about, width) and problem != "regression":
+    if problem == "regression" and not clues.is_named:
+        return None
+    if is_vector and scores.has_configured_classes(clues, width):
         if problem == "multi_label_classification":
             return _Head("set", "config.json says that it has several labels", axis_or_none)
-        if width > 1 and (architecture := about.architecture("Classification")):
+        if width > 1 and not is_sigmoid and (architecture := about.architecture("Classification")):
             return _Head("top", f"config.json names {architecture}", axis_or_none)
+    if is_sigmoid and is_vector and not names.is_features(name):
+        # A Sigmoid also keeps a regression's quantities from 0 to 1, but those seldom lie at its ends.
+        is_sure = clues.is_named or bool(np.mean(abs(array - 0.5) > _CONFIDENT) > 0.5)
+        return _Head("set", f"{name} holds probabilities from a Sigmoid", axis_or_none, is_sure)
     if clues.is_named:
         is_unit = (
             "Softmax" not in ops[:1]
@@ -211,7 +219,7 @@ def _read(clues: Clues, name: str, value: Value, array: Array) -> _Head | None:
             and not scores.ends_in_linear_layer(about, name)
         )
         return _Head("set" if width == 1 or is_unit else "top", "", axis_or_none)
-    return _read_logits(clues, name, array, axis_or_none) if is_vector and problem != "regression" else None
+    return _read_logits(clues, name, array, axis_or_none) if is_vector else None
 
 
 def _read_logits(clues: Clues, name: str, array: Array, axis: int | None) -> _Head | None:

@@ -100,7 +100,10 @@ class Detection(Task):
             return both
         if is_gated:
             return alignment.objects_alone(self._layout, *both, items)
-        return sides.original, alignment.reordered(self._layout, *both, items)
+        if isinstance(layout := self._layout, Listed) and any(len(one) != len(two) for one, two in items):
+            both = layout.without_rows_at_the_cut(*both), layout.without_rows_at_the_cut(*both[::-1])
+            items = self._read(Sides(sides.inputs, *both, sides.about)) or []
+        return both[0], alignment.reordered(layout, *both, items)
 
     @classmethod
     def show(cls, exhibits: Sequence[Mapping[str, Any]]) -> Iterable[Block]:
@@ -160,7 +163,7 @@ def _exhibit(sides: Sides, item: int, found: Match) -> dict[str, Any]:
     reach = np.maximum(boxes[:, 2:].max(0), 1e-9)
     width, height = seen.size[::-1] if seen else reach
     scale = np.ones(2) if reach.max() <= 2 else np.array([width, height])
-    picture = pictures.backdrop(seen, item, (height, width))
+    picture = pictures.backdrop(sides, item, (height, width))
 
     def outlines(side: Side) -> Iterator[tuple[Array, tuple[int, int, int], str]]:
         labelled = np.flatnonzero(side.is_disputed)[:_MOST_LABELLED]

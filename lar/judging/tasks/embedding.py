@@ -19,7 +19,10 @@ from lar.tensors import Array
 NEIGHBOURS = 10
 _LEAST_WIDTH = 16
 _TIED = 0.01
-"""Two neighbours are nearly tied if their cosines are this close."""
+"""Two neighbours are nearly tied if their cosines are this close, and closer than most."""
+_UNIT = 2e-3
+_OTHER_LENGTH = 0.1
+"""A vector that should have a length of 1 has lost that if it is so far off."""
 _LOST_PER_COSINE = 10
 """About this many percent of the neighbours change as the cosine falls by one percent."""
 
@@ -70,50 +73,72 @@ class Embedding(Task):
         ]
         if len({each.shape for each in pooled[0]}) > 1:
             return
-        original, other = (np.stack(side, 1) for side in pooled)
+        vectors = [np.stack(side, 1) for side in pooled]
+        lengths = [np.linalg.norm(side, axis=2) for side in vectors]
+        original, other = (
+            v / np.maximum(n, 1e-300)[..., None] for v, n in zip(vectors, lengths, strict=True)
+        )
+        # Users of vectors of length 1 take their dot products for cosines.
+        is_resized = ((abs(lengths[0] - 1) < _UNIT) & (abs(lengths[1] - 1) > _OTHER_LENGTH)).any(1)
         # Half the squared distance of unit vectors is 1 minus their cosine, and is 0 for two blank ones.
         distances = np.square(original - other).sum(2) / 2
         distances[original.any(2) != other.any(2)] = 1
         for row, distance in enumerate(np.nan_to_num(distances, nan=2).max(1)):
             exhibit = partial(_exhibit, sides, row, distance)
-            yield Outcome({"distance": distance}, distance, exhibit, (original[row], other[row]))
+            sums = {"distance": distance, "resized": is_resized[row]}
+            yield Outcome(sums, distance, exhibit, (original[row], other[row]))
 
     def assess(self, totals: Totals) -> Standing:
         least, loss = 1 - totals.worst_fault, _LOST_PER_COSINE * totals.sums["distance"] / totals.items
         count, figures = len(totals.kept), {"least_cosine": least}
+        if (resized := int(totals.sums["resized"])) > totals.items / 2:
+            words = f"{resized:,} of {text.count(totals.items, 'vector')} no longer have a length of 1"
+            share = 1 - resized / totals.items
+            return Standing(share, words, totals.items, loss + 1, firm=share, firm_count=1e6, figures=figures)
         if count < FEW_VALUES or not self.has_neighbours:
-            words = f"estimated from the least cosine, {least:.4f}, for want of {FEW_VALUES} real items"
+            words = f"it takes {FEW_VALUES} real items to have neighbours, so this is only an estimate"
+            words += f" from the least cosine, {least:.4f}"
             estimate = max(0, 1 - _LOST_PER_COSINE * totals.worst_fault)
-            return Standing(estimate, words, 1, loss, firm=max(0, least), firm_count=1e6, figures=figures)
+            return Standing(estimate, words, 0, loss, firm=max(0, least), firm_count=1e6, figures=figures)
         near, (original, other) = min(NEIGHBOURS, count // 4), map(np.stack, zip(*totals.kept, strict=True))
-        shares = (_shared_neighbours(original[:, n], other[:, n], near) for n in range(original.shape[1]))
-        share, firm = min(shares)
-        staying = f"an item keeps {share * near:.3g} of its {text.count(near, 'nearest neighbour')}"
-        words = f"among {totals.sample}, {staying}; the least cosine is {least:.4f}"
-        return Standing(share, words, count, loss, firm=firm, figures=figures | {"neighbours": near})
+        pairs = [(original[:, n], other[:, n]) for n in range(original.shape[1])]
+        share, firm = min(_shared_neighbours(*pair, near) for pair in pairs)
+        words = f"an item keeps {share * near:.3g} of its {text.count(near, 'nearest neighbour')}"
+        # A turned space keeps all neighbours, but matches none of the vectors that users have stored.
+        if (in_place := min(_share_in_place(*pair, near) for pair in pairs)) < share:
+            words += f", but only {in_place:.0%} lie near their own vector of the original"
+        words = f"among {totals.sample}, {words}; the least cosine is {least:.4f}"
+        figures["neighbours"] = near
+        return Standing(min(share, in_place), words, count, loss, firm=min(firm, in_place), figures=figures)
 
     def _pool(self, sides: Sides, value: Any) -> Array:
-        """Return a unit vector for each item."""
+        """Return a vector for each item."""
         vectors = np.atleast_2d(value).astype(np.float64)
         if vectors.ndim == 3:
             is_real = token_inputs.real_tokens(sides.inputs, vectors.shape[:2])
             if self.takes_first:
                 is_real = is_real & (is_real.cumsum(1) == 1)
             vectors = np.where(is_real[..., None], vectors, 0).sum(1)
-        vectors = vectors.reshape(len(vectors), int(np.prod(vectors.shape[1:])))
-        return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300))
+        return vectors.reshape(len(vectors), int(np.prod(vectors.shape[1:])))
 
 
 def _shared_neighbours(original: Array, other: Array, near: int) -> tuple[float, float]:
     """Return the share of each item's nearest neighbours that stay, and that share with near ties excused."""
     # einsum, as BLAS would wake threads that slow the engine.
     was, now = (np.nan_to_num(np.einsum("id,jd->ij", side, side), nan=-2) for side in (original, other))
+    tied = min(_TIED, was[np.triu_indices(len(was), 1)].std() / 4)
     for cosines in was, now:
         np.fill_diagonal(cosines, -3)
     nearest, chosen = (np.argsort(-cosines, axis=1, kind="stable")[:, :near] for cosines in (was, now))
     ahead = np.take_along_axis(was, chosen, 1) - np.take_along_axis(was, nearest[:, -1:], 1)
     stays = (chosen[:, :, None] == nearest[:, None, :]).any(2)
-    return float(stays.mean()), float(np.mean(ahead >= -_TIED))
+    return float(stays.mean()), float(np.mean(ahead >= -tied))
+
+
+def _share_in_place(original: Array, other: Array, near: int) -> float:
+    """Return the share of the other's vectors that have their own among the nearest of the original's."""
+    cosines = np.nan_to_num(np.einsum("id,jd->ij", other, original), nan=-2)
+    return float(np.mean((cosines > cosines.diagonal()[:, None]).sum(1) < near))
 
 
 def _exhibit(sides: Sides, row: int, distance: float) -> dict[str, Any]:
@@ -141,7 +166,7 @@ def _reason(clues: Clues, name: str, value: Array) -> str | None:
         return None
     lengths = np.linalg.norm(value.astype(np.float64), axis=1)
     if (
-        np.abs(lengths - 1).max() < 2e-3
+        np.abs(lengths - 1).max() < _UNIT
         and np.abs(value).max() < 0.99
         and not scores.ends_in_linear_layer(about, name)
     ):

@@ -17,7 +17,7 @@ from lar.judging.tasks import token_inputs
 _SWAPS_PER_NOISE = 2
 """Noise with 2.5% of the scores' variance swaps about 5% of the pairs."""
 _TIED = 0.1
-"""Two scores are nearly tied within this share of the size of all."""
+"""Two scores are nearly tied within this share of the spread of all."""
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,28 @@ class Ranking(Task):
     name = "ranking"
     default_agreement = 95
 
+    has_spread: bool = True
+    """Whether the items differ as those in use will. Generated ones get nearly the same score."""
+
     @classmethod
     def recognise(cls, clues: Clues) -> Self | None:
         about, ids, floats = clues.about, token_inputs.token_ids(clues.inputs), scores.floats_of(clues)
         lone = [name for name, value in floats.items() if value.shape[1:] in ((), (1,))]
+        has_spread = not about.are_inputs_generated
         if clues.is_named:
-            return cls([(lone or list(floats))[0]], "--task names it") if floats else None
+            return cls([(lone or list(floats))[0]], "--task names it", has_spread) if floats else None
         if len(floats) != 1 or not lone or ids is None or floats[lone[0]].size != len(ids):
             return None
         if about.config.get("problem_type") is not None:
             return None
         if token_inputs.has_pairs(clues.inputs):
-            return cls(lone, f"{lone[0]} has one score for each pair of texts")
+            return cls(lone, f"{lone[0]} has one score for each pair of texts", has_spread)
         architecture = about.architecture("SequenceClassification")
-        return cls(lone, f"config.json names {architecture}, with one score") if architecture else None
+        return (
+            cls(lone, f"config.json names {architecture}, with one score", has_spread)
+            if architecture
+            else None
+        )
 
     def class_axis(self, name: str) -> None:
         return None
@@ -64,7 +72,9 @@ class Ranking(Task):
         gaps = was[:, None] - was
         is_above = gaps > 0
         keeps = (now[:, None] > now)[is_above]
-        is_tied = gaps[is_above] < _TIED * math.sqrt(np.square(was).mean())
+        is_tied = gaps[is_above] < _TIED * (
+            was.std() if self.has_spread else math.sqrt(np.square(was).mean())
+        )
         words = f"among {totals.sample}, {keeps.sum():,} of {text.count(keeps.size, 'pair')} keep their order"
         # A shift of all scores swaps none.
         loss = _SWAPS_PER_NOISE * max(0, noise - (totals.sums["error"] / totals.items) ** 2) / was.var()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from lar import text
 from lar.judging.clues import Clues
+from lar.judging.maps import channel_axis
 from lar.judging.masks import shared_masks
 from lar.judging.scores import are_quantities, ends_in_linear_layer, floats_of
 from lar.judging.tally import FAR_SMALLER, FEW_VALUES
@@ -19,7 +20,10 @@ from lar.tensors import Array
 
 _MOST_COLUMNS = 16
 """A wider output is judged whole, as features of one kind, unless something shows that it is none."""
-_WIDEST_GUESSED = 256
+_WIDEST_GUESSED, _WIDEST_WATCHED = 256, 4096
+_APART, _DEAD = 1e-3, 1e-12
+"""A column with less than this share of its output's power is hidden in it. One with this power is dead."""
+_LEAST_FOR_SPREAD = 4
 _CHUNK = 2**18
 _CONSTANT = 1e-12
 """A variance below this share of the mean square is rounding."""
@@ -43,7 +47,11 @@ class Regression(Task):
 
     columns: dict[str, int]
     """The number of columns along each output's last axis. An output that is judged whole has 1."""
-    sure: bool = False
+    watched: dict[str, int]
+    """For an output that is judged whole, the axis along which a far smaller column counts by itself."""
+    class_axes: dict[str, int]
+    """Where each output would have its classes, if it held scores after all."""
+    sure: bool = field(default=False, compare=False)
     has_spread: bool = True
     """Whether the items differ as those in use will. Generated ones often give nearly the same outputs."""
 
@@ -53,23 +61,28 @@ class Regression(Task):
             return None
         reason = _reason(clues, floats)
         columns = {name: _count_columns(clues, name, value, bool(reason)) for name, value in floats.items()}
-        unsure = "nothing shows what the outputs are for"
-        return cls(
-            list(floats), reason or unsure, columns, bool(reason), not clues.about.are_inputs_generated
+        axes = {name: _find_axis(clues, name, value) for name, value in floats.items() if columns[name] == 1}
+        class_axes = {name: channel_axis(clues, name, value) or -1 for name, value in floats.items()}
+        watched = {name: axis for name, axis in axes.items() if axis}
+        words, has_spread = (
+            reason or "nothing shows what the outputs are for",
+            not clues.about.are_inputs_generated,
         )
+        return cls(list(floats), words, columns, watched, class_axes, bool(reason), has_spread)
 
     @property
     def is_sure(self) -> bool:
         return self.sure
+
+    def class_axis(self, name: str) -> int:
+        return self.class_axes[name]
 
     def parts(self, name: str, value: Array) -> Mapping[str, Array]:
         width = self._width(name, value)
         return {f"column {number}": value[..., number] for number in range(width)} if width > 1 else {}
 
     def measure(self, sides: Sides) -> Iterator[Outcome]:
-        pairs = {
-            name: (np.asarray(sides.original[name]), np.asarray(sides.other[name])) for name in self.outputs
-        }
+        pairs = {name: self._pair(sides, name) for name in self.outputs}
         lengths = {
             len(one) if one.ndim > 1 or sides.about.has_free_axis(n, 0) else 1
             for n, (one, _) in pairs.items()
@@ -77,12 +90,15 @@ class Regression(Task):
         items = max(1, lengths.pop()) if len(lengths) == 1 else 1
         sums = {}
         for name, (one, other) in pairs.items():
-            width = self._width(name, one)
+            is_watched = name in self.watched and one.ndim > 1 and 0 < one.shape[-1] <= _WIDEST_WATCHED
+            width = one.shape[-1] if is_watched else self._width(name, one)
             sums[f"{width} {name}"] = _sums(
                 *(side.reshape(items, side.size // items // width, width) for side in (one, other))
             )
         # The spreads are not known yet, so the items are ranked by their errors against the batch's sizes.
-        errors = {key: s[:, 3] / np.maximum(s[:, 2].mean(0), 1e-300) for key, s in sums.items()}
+        errors = {
+            key: s[:, 3] / np.maximum(self._sizes(key, s[:, 2].mean(0)), 1e-300) for key, s in sums.items()
+        }
         faults = np.max([each.max(1) for each in errors.values()], 0)
         return in_runs(sums, faults, partial(self._exhibit, sides, errors, items))
 
@@ -106,13 +122,36 @@ class Regression(Task):
     def _width(self, name: str, value: Array) -> int:
         return self.columns[name] if value.shape[-1:] == (self.columns[name],) else 1
 
+    def _pair(self, sides: Sides, name: str) -> tuple[Array, Array]:
+        """Return both sides of an output, with its columns along the last axis."""
+        one, other = np.asarray(sides.original[name]), np.asarray(sides.other[name])
+        is_turned = self.watched.get(name) == 1 and one.ndim == 3
+        return (one.swapaxes(1, 2), other.swapaxes(1, 2)) if is_turned else (one, other)
+
+    def _sizes(self, key: str, squares: Array) -> Array:
+        """Return what each column's error is held against, to rank the items."""
+        return (
+            np.where(squares < _APART * squares.mean(), squares, squares.mean())
+            if key.partition(" ")[2] in self.watched
+            else squares
+        )
+
     def _columns(self, key: str, sums: Array, items: int) -> Iterator[_Column]:
-        name, (counts, totals, squares, noises) = key.partition(" ")[2], sums
+        name = key.partition(" ")[2]
+        labels = [f"column {number} of {name}" for number in range(sums.shape[1])]
+        if name in self.watched or len(labels) == 1:
+            counts, _, squares, _, zeros = sums
+            # A feature that is often 0 is small because it is seldom active, and not by its unit.
+            is_apart = (squares < _APART * squares.mean()) & (squares > _DEAD * counts)
+            apart = np.flatnonzero(is_apart & (counts >= FEW_VALUES) & (zeros == 0))
+            labels = [name, *(labels[number] for number in apart)]
+            sums = np.hstack([sums.sum(1, keepdims=True), sums[:, apart]])
+        counts, totals, squares, noises, _ = sums
         sizes = squares / np.maximum(counts, 1)
         for number in np.flatnonzero(counts):
             count, size = counts[number], sizes[number]
             variance = size - (totals[number] / count) ** 2
-            if self.has_spread and count >= FEW_VALUES and variance > _CONSTANT * size:
+            if self.has_spread and count >= _LEAST_FOR_SPREAD and variance > _CONSTANT * size:
                 scale, power = "spread", variance
             else:
                 # Among few values one may be near 0 by chance, so only a far smaller column has its own size.
@@ -120,10 +159,9 @@ class Regression(Task):
                 scale, power = "size", size if is_apart else sizes.mean()
             noise = noises[number] / count
             error = noise / power if power else math.inf if noise else 0
-            label = f"column {number} of {name}" if len(counts) > 1 else name
             yield _Column(
                 math.inf if math.isnan(error) else float(error),
-                label,
+                labels[number],
                 scale,
                 min(count, _CASES_IN_ITEM * items),
             )
@@ -132,8 +170,8 @@ class Regression(Task):
         key = max(errors, key=lambda key: errors[key][row].max())
         name, column, width = key.partition(" ")[2], errors[key][row].argmax(), errors[key].shape[1]
         was, now = (
-            np.asarray(side[name]).reshape(items, -1, width)[row, :, column].astype(np.float64)
-            for side in (sides.original, sides.other)
+            side.reshape(items, -1, width)[row, :, column].astype(np.float64)
+            for side in self._pair(sides, name)
         )
         at, label = (
             np.where(was == now, 0, np.abs(was - now)).argmax(),
@@ -144,7 +182,7 @@ class Regression(Task):
 
 
 def _sums(original: Array, other: Array) -> Array:
-    """Return for each item and column the count, the sum, the sum of squares and the squared error."""
+    """Return for each item and column the count, the sum, the squares, the squared error and the zeros."""
     # Copies in float64 of a large output would take several times its memory.
     if original.size > _CHUNK and original.shape[axis := int(np.argmax(original.shape[:2]))] > 1:
         halves = list(map(_sums, np.array_split(original, 2, axis), np.array_split(other, 2, axis)))
@@ -155,13 +193,20 @@ def _sums(original: Array, other: Array) -> Array:
     errors -= original
     original[~counted] = errors[~counted] = 0
     squares, noises = (np.einsum("irc,irc->ic", each, each) for each in (original, errors))
-    return np.stack([counted.sum(1), original.sum(1), squares, noises], 1)
+    return np.stack([counted.sum(1), original.sum(1), squares, noises, (counted & (original == 0)).sum(1)], 1)
 
 
 def _count_columns(clues: Clues, name: str, value: Array, is_sure: bool) -> int:
     if value.ndim not in (2, 3) or clues.about.has_free_axis(name, -1):
         return 1
     return max(1, value.shape[-1]) if is_sure or value.shape[-1] <= _MOST_COLUMNS else 1
+
+
+def _find_axis(clues: Clues, name: str, value: Array) -> int | None:
+    """Return the shortest fixed axis of a table or a series, along which it may have unlike quantities."""
+    fixed = [axis for axis in range(1, value.ndim) if not clues.about.has_free_axis(name, axis)]
+    axes = [axis for axis in fixed if value.ndim < 4 and 1 < value.shape[axis] <= _WIDEST_WATCHED]
+    return min(reversed(axes), key=lambda axis: value.shape[axis], default=None)
 
 
 def _reason(clues: Clues, floats: Mapping[str, Array]) -> str | None:

@@ -219,7 +219,7 @@ def _spell(regions: Sequence[_Region]) -> str:
 def _exhibit(sides: Sides, item: int, layers: Sequence[_Layer], words: str) -> dict[str, Any]:
     worst = max(layers, key=lambda layer: np.mean(layer.original != layer.other))
     ours, theirs = (side[len(side) // 2] if side.ndim > 2 else side for side in worst[:2])
-    picture = pictures.backdrop(pictures.find_pictures(sides.inputs), item, ours.shape)
+    picture = pictures.backdrop(sides, item, ours.shape)
     labels, sizes = np.unique(ours, return_counts=True)
     # The hues stay clear of red, and neighbouring classes lie far apart.
     hues = (colorsys.hsv_to_rgb(0.15 + 0.65 * (number * 0.618 % 1), 0.9, 230) for number in range(64))

@@ -68,6 +68,8 @@ class Text(Task):
                 )
                 errors = edit_distance(said, heard)
                 shown = {"text": " ".join(said), "words": f"becomes: {' '.join(heard)}"}
+                if not sides.about.shows_items:
+                    shown = {"words": f"the transcripts differ in {text.count(errors, 'word')}"}
                 fault = _TRANSCRIPT_FAULT * errors
                 yield Outcome(
                     sums | {"transcripts": 1, "words": len(said), "word_errors": errors}, fault, shown.copy
@@ -144,6 +146,8 @@ def _compare(original: Array, other: Array, is_real: Array) -> tuple[Array, ...]
 
 def _exhibit(sides: Sides, row: int, at: int, tops: Sequence[int]) -> dict[str, Any]:
     about, ids = sides.about, token_inputs.token_ids(sides.inputs)
+    if not about.shows_items:
+        return {"words": f"the top token changes at position {at}"}
     was, now = (repr(words) if (words := about.spell([top])) else f"token {top}" for top in tops)
     shown = {"words": f"{was} becomes {now}"}
     if ids is not None and row < len(ids) and at < ids.shape[1]:

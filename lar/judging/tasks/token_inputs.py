@@ -31,7 +31,7 @@ def real_tokens(inputs: Values, shape: tuple[int, ...]) -> Array:
 def has_pairs(inputs: Values) -> bool:
     """Return whether the tokens' types say that each item is two texts."""
     types = (value for name, value in _rows(inputs).items() if names.is_token_types(name) and value.size)
-    return any((value[:, 0] == 0).all() and (value == 1).any(1).all() for value in types)
+    return any((value[:, 0] == 0).all() and (value == 1).any() for value in types)
 
 
 def text_of(about: Background, inputs: Values, row: int) -> dict[str, str]:

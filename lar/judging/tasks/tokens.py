@@ -1,7 +1,7 @@
 """Tokens: the same tags for a whole text, or the same text decoded from CTC's frames."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import partial
 from typing import Any, Self
@@ -33,6 +33,7 @@ class Tokens(Task):
     blank: int | None = None
     """The class that CTC drops. A tagger has none."""
     is_time_first: bool = False
+    sure: bool = field(default=True, compare=False)
 
     @classmethod
     def recognise(cls, clues: Clues) -> Self | None:
@@ -42,17 +43,24 @@ class Tokens(Task):
             if not is_float(value):
                 has_tags = value.ndim == 2 and token_inputs.token_ids(clues.inputs, value.shape) is not None
                 is_alone = not scores.floats_of(clues)
-                if has_tags and is_alone and (clues.is_named or "ArgMax" in clues.about.ops_behind(name)[:2]):
+                is_chosen = clues.is_named or "ArgMax" in clues.about.ops_behind(name)[:2]
+                # A tagger with a CRF, or with a table of labels, does not end in an ArgMax.
+                is_likely = len(clues.outputs) == 1 and _is_mostly_one_tag(clues, value)
+                if has_tags and is_alone and (is_chosen or is_likely):
                     return cls([name], f"{name} has a tag for each token")
             elif value.ndim == 3 and value.shape[2] > 1:
                 is_soft = scores.sums_to_one(value, -1)
-                if reason := _why_tags(clues, name, value, is_soft):
-                    return cls([name], reason, is_soft and bool(value.max() > 0))
+                if why := _why_tags(clues, name, value, is_soft):
+                    return cls([name], why[0], is_soft and bool(value.max() > 0), sure=why[1])
                 if found := _why_letters(clues, name, value, is_soft):
                     batch = next((len(v) for v in clues.inputs.values() if np.ndim(v) > 1), len(value))  # type: ignore[arg-type]
                     is_time_first = len(value) != batch == value.shape[1]
                     return cls([name], found[0], is_soft and bool(value.max() > 0), found[1], is_time_first)
         return None
+
+    @property
+    def is_sure(self) -> bool:
+        return self.sure
 
     def aligned(self, sides: Sides, *, is_gated: bool) -> tuple[Values, Values]:
         """Return the outputs, under gates without the padding's rows, which would thin out the figures."""
@@ -123,6 +131,8 @@ class Tokens(Task):
         return {"words": text.listing(changes, 4), **token_inputs.text_of(sides.about, sides.inputs, row)}
 
     def _show_letters(self, about: Background, read: list[list[int]], width: int) -> dict[str, Any]:
+        if not about.shows_items:
+            return {"words": f"the text differs in {text.count(_count_edits(*read), 'letter')}"}
         letters = _alphabet(about, width)
         was, now = (
             repr("".join(letters[n] for n in each) if letters else about.spell(each) or each) for each in read
@@ -130,18 +140,37 @@ class Tokens(Task):
         return {"words": f"{text.shortened(was, 200)} becomes {text.shortened(now, 200)}"}
 
 
-def _why_tags(clues: Clues, name: str, value: Array, is_soft: bool) -> str | None:
-    """Return what shows that an output has the scores of each token's tags."""
+def _why_tags(clues: Clues, name: str, value: Array, is_soft: bool) -> tuple[str, bool] | None:
+    """Return what shows that an output has the scores of each token's tags, and whether that is sure."""
     about, width = clues.about, value.shape[2]
-    if (architecture := about.architecture("TokenClassification")) and scores.class_names(about, width):
-        return f"config.json names {architecture}"
+    architecture = about.architecture("TokenClassification")
+    if architecture and scores.has_configured_classes(clues, width):
+        return f"config.json names {architecture}", True
     if token_inputs.token_ids(clues.inputs, value.shape[:2]) is None:
         return None
-    is_linear = scores.ends_in_linear_layer(about, name) and not scores.are_quantities(value, None)
-    is_scores = is_soft or (is_linear and (names.is_logits(name) or scores.class_names(about, width)))
-    is_language_model = width > _MOST_TAGS or about.architecture("LM", "LMHeadModel")
-    is_tagger = is_scores and not (is_language_model or about.has_free_axis(name, -1))
-    return f"{name} has {width:,} scores for each token" if clues.is_named or is_tagger else None
+    reason = f"{name} has {width:,} scores for each token"
+    if clues.is_named:
+        return reason, True
+    if width > _MOST_TAGS or about.architecture("LM", "LMHeadModel") or about.has_free_axis(name, -1):
+        return None
+    if is_soft:
+        return reason, True
+    if scores.are_quantities(value, None) or any("Norm" in op for op in about.ops_behind(name)[:2]):
+        return None
+    is_called_so = bool(names.is_logits(name) or scores.class_names(about, width))
+    if is_called_so and scores.ends_in_linear_layer(about, name):
+        return reason, True
+    # Hidden states often have one feature that is always the greatest, but come in round widths.
+    is_likely = width % 16 and (width < 16 or _is_mostly_one_tag(clues, value.argmax(2)))
+    return (reason, False) if is_called_so or is_likely else None
+
+
+def _is_mostly_one_tag(clues: Clues, tags: Array) -> bool:
+    """Return whether most tokens have the same tag, as those outside any entity do."""
+    if tags.ndim != 2 or token_inputs.token_ids(clues.inputs) is None:
+        return False
+    real = tags[token_inputs.real_tokens(clues.inputs, tags.shape)]
+    return bool(np.unique(real, return_counts=True)[1].max() >= len(real) / 2)
 
 
 def _why_letters(clues: Clues, name: str, value: Array, is_soft: bool) -> tuple[str, int] | None:

@@ -127,7 +127,7 @@ class BatchCheck(Check):
             "blank": not has_evidence,
             "random": self._random,
             "shares_scale": bool(trials.shared_scale),
-            "task": trials.judge.task_entry() if run.gates.bounds or run.gates.task else None,
+            "task": trials.judge.task_entry(),
         }
         return describe(data, coverage)
 
