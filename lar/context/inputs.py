@@ -84,6 +84,8 @@ class RunInputs:
         """The origin of each input that was not generated."""
         self.guessed: set[str] = set()
         """The inputs whose values lar has generated without a range from the user."""
+        self.are_shown = False
+        """Whether a worker keeps the worst items' pictures and texts, for the page of its driver."""
         self.batch_size: int | None = None
         """The size that the user gave to the batch dimension."""
         self.ports: Sequence[Port] = ()

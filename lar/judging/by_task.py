@@ -13,9 +13,12 @@ from lar.errors import UsageError
 from lar.judging.clues import Background, Clues
 from lar.judging.gates import COLLAPSED, holds
 from lar.judging.roles import is_cache
-from lar.judging.tally import Items, Tally
+from lar.judging.tally import FEW_VALUES, Items, Tally
 from lar.judging.task import COLLAPSE, Sides, Task, Values
+from lar.judging.tasks.regression import Regression
 from lar.tensors import Value
+
+_SNR_OF_COLLAPSE = -10 * math.log10(1 - COLLAPSE)
 
 
 class TaskJudge:
@@ -24,13 +27,11 @@ class TaskJudge:
     def __init__(
         self, kinds: Sequence[type[Task]] = (), about: Background | None = None, named: str | None = None
     ) -> None:
-        """The first of `kinds` that recognises the model is chosen, unless one is `named`.
-
-        The last is the strictest reading, which also holds for the outputs that the choice leaves in doubt.
-        """
+        """The first of `kinds` that recognises the model is chosen, unless one is `named`."""
         self._kinds, self._about, self._named = kinds, about or Background(), named
         self.task: Task | None = None
         self._fallback: Task | None = None
+        """The strictest reading of the outputs that the task leaves out or in doubt."""
         self._has_chosen = False
         self.tallies: list[Tally] = []
         """Each must pass. The task has several if a cluster's workers have chosen differently."""
@@ -52,10 +53,8 @@ class TaskJudge:
         with np.errstate(all="ignore"):
             guesses = (kind.recognise(clues) for kind in self._kinds if self._named in (None, kind.name))
             self.task, self._has_chosen = next(filter(None, guesses), None), True
-            if (task := self.task) and not (self._named or isinstance(task, self._kinds[-1])):
-                sure = task.outputs if task.is_sure else ()
-                doubtful = {n: value for n, value in own.items() if n not in sure and _has_values(value)}
-                self._fallback = self._kinds[-1].recognise(clues._replace(outputs=doubtful))
+            if self.task and not self._named:
+                self._fallback = Regression.beside(self.task, clues)
         if self._named and not self.task:
             shapes = [f"{name} {text.shape(getattr(value, 'shape', None))}" for name, value in own.items()]
             raise UsageError(
@@ -93,10 +92,12 @@ class TaskJudge:
     def covers(self, name: str) -> bool:
         return bool(self.task and name in self.task.outputs)
 
-    def has_agreement(self, name: str) -> bool:
-        """Return whether the task or its fallback has an agreement for all items of an output."""
+    def has_agreement(self, name: str, size: int) -> bool:
+        """Return whether a task gives an agreement for an output. A guess needs more than a few values."""
         tasks = filter(None, [self.task, self._fallback])
-        return not self.has_missed_items and any(name in task.outputs for task in tasks)
+        is_enough = self._about.has_feed or size >= FEW_VALUES
+        is_guessed = is_enough and not self.has_missed_items and any(name in task.outputs for task in tasks)
+        return is_guessed or self.replaces_rows(name)
 
     def is_sure_of(self, name: str) -> bool:
         return self._is_read_by_all(name, lambda task: task.is_sure)
@@ -108,9 +109,13 @@ class TaskJudge:
     def class_axis(self, name: str) -> int | None:
         return self.task.class_axis(name) if self.task and self.covers(name) else -1
 
-    def deciding(self, gates: Gates) -> Tally | None:
-        """Return the first tally that fails the gates, or else the first."""
-        return min(self.tallies, key=lambda tally: not _missed(tally, gates), default=None)
+    def deciding(self, gates: Gates, *, is_beside: bool = False) -> Tally | None:
+        """Return the first tally of the task's outputs that fails the gates, or else the first.
+
+        With `is_beside`, it is among those that have only other outputs.
+        """
+        among = (tally for tally in self.tallies if self._is_beside(tally) == is_beside)
+        return min(among, key=lambda tally: not self._missed(tally, gates), default=None)
 
     def snr_by_part(self, name: str, is_symmetric: bool) -> dict[str, float]:
         """Return the SNR of each part of an output, the worst first."""
@@ -119,7 +124,7 @@ class TaskJudge:
 
     def missed(self, name: str, gates: Gates) -> list[str]:
         """Return the bounds that an output fails by its task."""
-        return list({gate for tally in self.covering(name) if (gate := _missed(tally, gates))})
+        return list({gate for tally in self.covering(name) if (gate := self._missed(tally, gates))})
 
     def excess(self, name: str, gates: Gates, *, is_smooth: bool) -> float:
         """Return the task's error over what is allowed, or 0 where nothing bounds it."""
@@ -137,9 +142,9 @@ class TaskJudge:
                 ratios.append((1 - standing.agreement) / max(allowed, least, 1e-30))
         return max(math.inf if math.isnan(ratio) else ratio for ratio in ratios)
 
-    def entry(self, gates: Gates) -> dict[str, Any] | None:
-        """Return the report's entry, if there is a task."""
-        if not (tally := self.deciding(gates)):
+    def entry(self, gates: Gates, *, is_beside: bool = False) -> dict[str, Any] | None:
+        """Return the report's entry, if there is a task. `is_beside` is as for `deciding`."""
+        if not (tally := self.deciding(gates, is_beside=is_beside)):
             return None
         task, standing = tally.task, tally.standing
         bound = COLLAPSE if gates.min_agreement is None else gates.min_agreement / 100
@@ -167,7 +172,7 @@ class TaskJudge:
         # Outputs that do not fit fail as they are.
         if not all(_fit(original.get(n), other.get(n), task.takes_any_shapes) for n in task.outputs):
             return original, other
-        has_values = any(_has_values(original[name]) for name in task.outputs)
+        has_values = any(np.size(original[name]) for name in task.outputs)  # type: ignore[arg-type]
         if not tally.add(sides := Sides(inputs, original, other, self._about), items) and has_values:
             self.has_missed_items = True
         with np.errstate(all="ignore"):
@@ -176,6 +181,24 @@ class TaskJudge:
             for name in task.outputs if gates.min_snr is not None else ():
                 tally.add_parts(name, original[name], other[name])
         return original, other
+
+    def _missed(self, tally: Tally, gates: Gates) -> str | None:
+        """Return the bound that a task fails. A bound on its agreement stands for that on a collapse."""
+        standing, snr = tally.standing, gates.min_snr or 0
+        if tally.is_fallback and not standing.interval:
+            return None
+        if (bound := gates.min_agreement) is not None:
+            # A second reading overrules the likelier one only where it is sure.
+            is_second = tally.is_fallback and not self._is_beside(tally)
+            figure = standing.interval[1] if is_second and standing.interval else standing.agreement
+            return None if holds("min_agreement", bound, figure) else "min_agreement"
+        # A mere guess is not held against a user who admits that much noise.
+        is_waived = snr < _SNR_OF_COLLAPSE if tally.is_fallback else snr < 0 and not tally.task.is_sure
+        return COLLAPSED if gates.bounds and not is_waived and standing.has_collapsed else None
+
+    def _is_beside(self, tally: Tally) -> bool:
+        own = {name for each in self.tallies if not each.is_fallback for name in each.task.outputs}
+        return own.isdisjoint(tally.task.outputs)
 
     def _is_read_by_all(self, name: str, condition: Callable[[Task], bool]) -> bool:
         tasks = [self.task, *(tally.task for tally in self.tallies if not tally.is_fallback)]
@@ -186,23 +209,6 @@ class TaskJudge:
         if not (found := next(alike, None)):
             self.tallies.append(found := Tally(task, is_fallback=is_fallback))
         return found
-
-
-def _has_values(value: Value) -> bool:
-    return bool(value.size if isinstance(value, np.ndarray) else value)
-
-
-def _missed(tally: Tally, gates: Gates) -> str | None:
-    """Return the bound that a task fails. A bound on its agreement takes the place of that for a collapse."""
-    if tally.is_fallback and tally.standing.agreement is None:
-        return None
-    if (bound := gates.min_agreement) is not None:
-        return None if holds("min_agreement", bound, tally.standing.agreement) else "min_agreement"
-    # A mere guess is not held against a user who admits more noise than signal.
-    is_waived = not tally.task.is_sure and (gates.min_snr or 0) < 0
-    # A bound on the KL divergence alone says that the outputs are scores.
-    is_waived |= tally.is_fallback and gates.min_snr is None
-    return COLLAPSED if gates.bounds and not is_waived and tally.standing.has_collapsed else None
 
 
 def _fit(one: Value, other: Value, takes_any_shapes: bool) -> bool:

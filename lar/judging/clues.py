@@ -42,6 +42,7 @@ class Background:
         *others: Model,
         preprocessing: Preprocessing | None = None,
         are_inputs_generated: bool = False,
+        has_feed: bool = False,
         shows_items: bool = False,
     ) -> None:
         """`others` do the same job, and lend their configuration if the model has none.
@@ -50,7 +51,8 @@ class Background:
         words only with `shows_items`, which a page asks for.
         """
         self.model, self.preprocessing = model, preprocessing or Preprocessing()
-        self.are_inputs_generated, self.shows_items = are_inputs_generated, shows_items
+        self.are_inputs_generated, self.has_feed = are_inputs_generated, has_feed
+        self.shows_items = shows_items
         self._models = [each for each in (model, *others) if each]
 
     @property

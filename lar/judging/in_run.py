@@ -51,9 +51,15 @@ def _tasks_for(run: Run, reference: Model | None = None, is_original: bool = Fal
         *models,
         preprocessing=run.inputs.preprocessing,
         are_inputs_generated=is_generated,
-        shows_items="html" in run.flags.given_with(Trait.REPORT),
+        has_feed=bool(run.feed),
+        shows_items=shows_items(run),
     )
     return TaskJudge(known_tasks(run), about, run.gates.task)
+
+
+def shows_items(run: Run) -> bool:
+    """Return whether the run writes a page, or works for one that does."""
+    return run.inputs.are_shown or "html" in run.flags.given_with(Trait.REPORT)
 
 
 def known_tasks(run: Run) -> list[type[Task]]:
@@ -96,7 +102,8 @@ def conclude_task(
     """Add the finding or the gap of a judge's task, and those `found` already. Return the task's entry."""
     task = judge.task_entry()
     if task and task["items"] and not run.interrupted:
-        found = with_task(run, check, judge, task, against, found)
+        for each in filter(None, [judge.tasks.entry(judge.gates, is_beside=True), task]):
+            found = with_task(run, check, judge, each, against, found)
     for number, finding in enumerate(found):
         run.add_finding(finding, show=number < len(FIGURE_OF))
     if task and task["agreement"] is None and judge.gates.bounds and not first_error(run.findings, check):

@@ -211,7 +211,10 @@ class Judge(Rules):
         )
         if tally := self.tasks.deciding(self.gates):
             bounded = (t for n, t in self.totals.items() if "min_agreement" in self._bounds_on_rows(n, t))
-            shares = [tally.standing.agreement, *(total.agreement for total in bounded)]
+            shares = [
+                *(each.standing.agreement for each in self.tasks.tallies),
+                *(total.agreement for total in bounded),
+            ]
             worst["top1_agreement"] = min((share for share in shares if share is not None), default=None)
         spelt = [words[f].format(spell_figure(f, worst[f])) for f in figures if worst[f] is not None]
         parts = [(snr, part) for name in self.totals for part, snr in self.snr_by_part(name).items()]

@@ -67,7 +67,10 @@ class Rules:
     def bounds_on(self, name: str, figures: OutputFigures) -> dict[str, float]:
         """Return the bounds that apply to an output, by their flags' names. A cache has no classes."""
         bounds = self._bounds_on_rows(name, figures)
-        if self.tasks.has_agreement(name) and self.gates.min_agreement is not None:
+        is_by_task = self.tasks.has_agreement(name, figures.discrepancy.elements) or (
+            bounds and self.tasks.covers(name)
+        )
+        if is_by_task and self.gates.min_agreement is not None:
             bounds["min_agreement"] = self.gates.min_agreement
         return bounds
 

@@ -187,6 +187,45 @@ def test_an_object_at_the_threshold_counts_against_neither_side(name):
     assert counts((sure, below)) == (4, 1, 0)
 
 
+@pytest.mark.parametrize("name", ["yolov8", "yolov10", "torchvision"])
+@pytest.mark.parametrize("share", [0.8, 0.87])
+def test_scores_that_sink_together_are_no_close_calls(name, share):
+    objects = [*OBJECTS, (90, 80, 20, 20, 0.27, 1)]
+    sunk = [
+        (*box, score * share, label) for *box, score, label in objects if name != "torchvision" or score > 0.3
+    ]
+    assert counts((LAYOUTS[name](objects), LAYOUTS[name](sunk))) == (4, 1, 0)
+
+
+def chooser(path, choice, scores):
+    """Save a model that chooses among fixed objects, each of which has its number as its label."""
+    text = f"""g (float[1,3,32,32] image) => (float[m,4] boxes, float[m] scores, int64[m] labels)
+        <float least = {{0.5}}, int64[1] k = {{3}}, int64[1] flat = {{-1}}> {{
+            level = ReduceMax<keepdims=0>(image)  all = Mul(level, own)  {choice}
+            boxes = Gather(table, labels)  scores = Gather(all, labels)
+        }}"""
+    return save(text, path, own=f32(scores), table=f32(table(OBJECTS, "b")))
+
+
+def choose(choice, original, other, **flags):
+    picture = {"image": np.ones((1, 3, 32, 32), np.float32)}
+    flags |= {"compare": chooser("other.onnx", choice, other), "input": picture, "outputs_only": True}
+    return run(chooser("model.onnx", choice, original), **flags)["exit_code"]
+
+
+@pytest.mark.parametrize("gate", [{}, {"min_agreement": 99}], ids=str)
+def test_a_list_may_lack_an_object_at_its_own_threshold(gate):
+    above = "is = Greater(all, least)  places = NonZero(is)  labels = Reshape(places, flat)"
+    assert choose(above, [0.9, 0.500001, 0.8, 0.7], [0.9, 0.499999, 0.8, 0.7], **gate) == 0
+    assert choose(above, [0.9, 0.6, 0.8, 0.7], [0.9, 0.499999, 0.8, 0.7], **gate) == 1
+
+
+def test_a_short_list_may_be_cut_between_two_that_tie():
+    best = "top, labels = TopK(all, k)"
+    assert choose(best, [0.9, 0.8, 0.6, 0.599], [0.9, 0.8, 0.599, 0.6], min_agreement=99) == 0
+    assert choose(best, [0.9, 0.8, 0.7, 0.5], [0.9, 0.8, 0.4, 0.5], min_agreement=99) == 1
+
+
 def test_rounding_changes_no_count_however_crowded_the_picture():
     rng = np.random.default_rng(0)
     boxes = rng.uniform([0, 0, 30, 30], [SIDE, SIDE, 60, 60], (len(CELLS), 4))
@@ -285,6 +324,15 @@ def test_scores_that_are_lost_beside_boxes_fail_and_are_shown():
     page = Path("page.html").read_text("utf-8")
     assert page.count("data:image/jpeg") == len(task["worst_items"]) == 5
     assert Image.open(io.BytesIO(base64.b64decode(task["worst_items"][0]["jpeg"]))).width < 600
+
+
+@pytest.mark.parametrize("page", [None, "page.html"])
+def test_only_a_page_keeps_the_pictures(page):
+    flags = {"compare": head("other.onnx", one_scale=True), "min_snr": 20, "html": page}
+    image = f32(np.random.default_rng(1).normal(size=(1, 3, 32, 32)))
+    worst = run(head("model.onnx"), input={"image": image}, **flags)["compare"]["task"]["worst_items"][0]
+    without_boxes = np.asarray(Image.open(io.BytesIO(base64.b64decode(worst["jpeg"]))))[:, -200:]
+    assert (without_boxes.std() > 5) == bool(page)
 
 
 def test_a_resumed_job_counts_and_shows_the_same():

@@ -44,6 +44,7 @@ def entry(original, other, inputs=PICTURE):
 FORMS = {
     "labels": lambda labels: labels,
     "labels_in_a_channel": lambda labels: labels[:, None].astype(np.int32),
+    "labels_in_bytes": lambda labels: labels.astype(np.uint8),
     "logits_last": logits,
     "logits_first": lambda labels: np.moveaxis(logits(labels), -1, 1),
     "probabilities_last": lambda labels: softmax(logits(labels)),
@@ -68,6 +69,14 @@ def test_background_hides_no_loss_in_a_map_of_one_value(no, yes):
     assert entry(original, blank)["has_collapsed"]
     assert entry(original, original * np.nan)["has_collapsed"]
     assert entry(blank, blank)["agreement"] is None
+
+
+@pytest.mark.parametrize(("channels", "level"), [(3, -4), (3, 20), (1, -4)])
+def test_three_classes_are_no_colours(channels, level):
+    ours, theirs = regions() % 3, regions(5) % 3
+    sides = (f32(np.moveaxis(np.eye(3)[side], -1, 1) * 9 + level) for side in (ours, theirs))
+    found = entry(*sides, {"image": PICTURE["image"][:, :channels]})
+    assert (found["name"], found["agreement"]) == ("segmentation", pytest.approx(mean_overlap(ours, theirs)))
 
 
 def test_a_picture_may_have_many_channels():

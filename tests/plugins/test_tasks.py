@@ -288,6 +288,94 @@ def test_an_output_beside_the_task_stays_judged():
     assert (report["compare"]["task"]["outputs"], [e["tensor"] for e in errors(report)]) == (["y"], ["z"])
 
 
+def test_an_offset_hides_no_collapse_beside_the_task():
+    source = """g (float[n,6] x) => (float[n,6] y, float[n,1] z) {
+        y = Softmax(x)  s = MatMul(x, w)  z = Add(s, level) }"""
+    pair(source, noise(6, 1), -noise(6, 1), {"x": noise(ITEMS, 6, seed=2)}, level=f32(1000))
+    assert [(e["tensor"], e["gate"]) for e in errors(compare(min_snr=40))] == [("z", "collapsed")]
+
+
+@pytest.mark.parametrize(("name", "last"), [("y", "Sigmoid"), ("logits", "Identity")])
+def test_a_guess_at_classes_hides_no_loss_of_quantities(name, last):
+    source = f"g (float[n,6] x) => (float[n,3] {name}) {{ s = MatMul(x, w)  {name} = {last}(s) }}"
+    w = noise(6, 3) / 2
+    was, now = pair(source, w, -w / 2, {"x": noise(ITEMS, 6, seed=2)})
+    report = compare(min_agreement=95)
+    assert (report["exit_code"], report["compare"]["task"]["name"]) == (1, "regression")
+    assert report["compare"]["task"]["agreement"] == pytest.approx(
+        1 - np.square(was - now).mean() / was.var()
+    )
+    compare(min_agreement=95, iter=1, output_folder="out")
+    resumed = compare(min_agreement=95, ckpt="out", output_folder="out")
+    assert resumed["compare"]["task"]["summary"] == report["compare"]["task"]["summary"]
+    assert compare(min_agreement=95, task="classification")["exit_code"] == 0
+
+
+@pytest.mark.parametrize("shape", [(300,), (2, 24)], ids=str)
+def test_a_large_column_hides_no_small_one_in_a_wide_output(shape):
+    source = "g (float[n,{0}] x) => (float[n,{0}] y) {{ y = Mul(x, w) }}".format(",".join(map(str, shape)))
+    w, change = np.full(shape, 50.0), np.zeros(shape)
+    w[1], change[1] = 0.01, 0.005
+    was, now = pair(source, w, change, {"x": noise(ITEMS, *shape)})
+    report = compare(min_agreement=99)
+    truth = 1 - np.square(was - now)[:, 1].mean() / was[:, 1].var()
+    assert (report["exit_code"], report["compare"]["task"]["agreement"]) == (1, pytest.approx(truth))
+
+
+def test_a_lone_value_of_unknown_meaning_has_an_agreement():
+    source = "g (float[n,1] x) => (float[n,1] y) { y = Mul(x, w) }"
+    pair(source, f32(1), 0.05, {"x": noise(ITEMS, 1)})
+    assert [compare(min_agreement=bound, batch_size=1)["exit_code"] for bound in (99, 99.9)] == [0, 1]
+
+
+@pytest.mark.parametrize("turn", [np.eye(16)[::-1], 3 * np.eye(16)], ids=["turned", "lengthened"])
+def test_an_embedding_must_stand_in_for_the_stored_ones(turn):
+    source = """g (float[n,16] x) => (float[n,16] y) {
+        u = LpNormalization(x)  t = MatMul(u, w)  y = Neg(t) }"""
+    pair(source, np.eye(16), turn - np.eye(16), {"x": noise(ITEMS, 16)})
+    report = compare(min_agreement=90)
+    assert (report["exit_code"], report["compare"]["task"]["name"]) == (1, "embedding")
+
+
+def test_few_embeddings_are_too_little():
+    embedder()
+    task = compare(min_agreement=5, batch_size=4, iter=1)["compare"]["task"]
+    assert task["is_too_little"] and "only an estimate" in task["summary"]
+
+
+def test_an_offset_hides_no_loss_of_order():
+    source = "g (float[n,6] x) => (float[n,1] y) { s = MatMul(x, w)  y = Add(s, level) }"
+    pair(source, noise(6, 1), noise(6, 1, seed=1) * 3, {"x": noise(ITEMS, 6, seed=2)}, level=f32(500))
+    assert [error["gate"] for error in errors(compare(min_snr=20, task="ranking"))] == ["collapsed"]
+
+
+def test_a_configuration_need_not_name_its_labels():
+    configure(architectures=["BertForSequenceClassification"], problem_type="multi_label_classification")
+    source = "g (float[n,4] x) => (float[n,4] y) { y = Add(x, w) }"
+    was, now = pair(source, f32(0), -0.5, {"x": noise(ITEMS, 4)})
+    task = compare(min_agreement=99)["compare"]["task"]
+    assert task["agreement"] == pytest.approx(((was > 0) == (now > 0)).all(1).mean())
+
+
+@pytest.mark.parametrize("is_scored", [True, False])
+def test_a_tagger_needs_no_telling_name(is_scored):
+    tags, inputs = np.zeros(WORDS, np.int64), texts()
+    tags[[7, 8]] = 1, 2
+    kind, spell = ("float[n,t,3]", f32(np.eye(3))) if is_scored else ("int64[n,t]", np.arange(3))
+    source = f"g ({TEXT}) => ({kind} y) {{ y = Gather(w, input_ids) }}"
+    save(source, w=spell[tags])
+    save(source, "other.onnx", w=spell[tags % 2])
+    np.savez("items.npz", **inputs)
+    task = compare(min_agreement=99)["compare"]["task"]
+    assert (task["name"], task["agreement"]) == ("tokens", (inputs["input_ids"] != 8).all(1).mean())
+
+
+def test_only_a_page_keeps_what_was_read():
+    reader()
+    plain, shown = (compare(min_agreement=99, **f)["compare"]["task"] for f in ({}, {"html": "page.html"}))
+    assert "becomes" in shown["worst_items"][0]["words"] and "becomes" not in json.dumps(plain)
+
+
 def test_a_named_task_overrides_the_guess(cli):
     classifier()
     task = compare(min_snr=0, task="regression")["compare"]["task"]

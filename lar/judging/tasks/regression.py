@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -69,6 +69,25 @@ class Regression(Task):
             not clues.about.are_inputs_generated,
         )
         return cls(list(floats), words, columns, watched, class_axes, bool(reason), has_spread)
+
+    @classmethod
+    def beside(cls, task: Task, clues: Clues) -> Self | None:
+        """Return the reading of the floats that another task leaves out, or is not sure of."""
+        sure = task.outputs if task.is_sure else ()
+        doubtful = {
+            name: value for name, value in floats_of(clues).items() if value.size and name not in sure
+        }
+        if isinstance(task, cls) or not (found := cls.recognise(clues._replace(outputs=doubtful))):
+            return None
+        # What may be scores has columns of one kind, and one that seldom counts may be noisy.
+        guessed = [name for name in doubtful if name in task.outputs]
+        axes = {name: axis for name in guessed if (axis := _find_axis(clues, name, doubtful[name]))}
+        return replace(
+            found,
+            reason=f"{task.name} is only a guess" if guessed else found.reason,
+            columns=found.columns | dict.fromkeys(guessed, 1),
+            watched=found.watched | axes,
+        )
 
     @property
     def is_sure(self) -> bool:

@@ -176,8 +176,11 @@ class BatchCheck(Check):
 
     def _hold_task_to_gates(self) -> None:
         trials, run = self._trials, self._run
-        missed = any(trials.judge.tasks.missed(name, run.gates) for name in trials.names)
-        if missed and (task := trials.judge.task_entry()) and not (self._cause or run.interrupted):
+        entries = (trials.judge.tasks.entry(run.gates, is_beside=each) for each in (False, True))
+        failing = (
+            e for e in entries if e and any(trials.judge.tasks.missed(n, run.gates) for n in e["outputs"])
+        )
+        if (task := next(failing, None)) and not (self._cause or run.interrupted):
             self._cause = "neighbours" if task["agreement"] is not None else None
             found = trials.located(trials.worst) if trials.worst and self._cause else None
             run.add_finding(failure.describe_task(task, found, self._words))

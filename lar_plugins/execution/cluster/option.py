@@ -12,6 +12,7 @@ from distributed import Future
 import lar
 from lar import Executor, Finding, Iteration, Need, Option, Run, UsageError
 from lar.flags import Trait
+from lar.judging.in_run import shows_items
 from lar.tensors import Value, value_bytes
 from lar_plugins.execution.cluster.worker import Job, Shard
 from lar_plugins.execution.cluster.workers import Workers, connect
@@ -120,6 +121,7 @@ def _job(run: Run) -> Job:
         flags={name: value for name, value in run.flags.as_given().items() if name not in own},
         plugins=run.plugins.given,
         keeps_outputs=run.keeps_outputs,
+        shows_items=shows_items(run),
         feed_iterations=run.feed.iterations,
         threads=threads,
         passes=run.model.applied_passes,

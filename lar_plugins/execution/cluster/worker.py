@@ -33,6 +33,7 @@ class Job(NamedTuple):
     flags: Mapping[str, Any]
     plugins: Sequence[object]
     keeps_outputs: bool
+    shows_items: bool
     feed_iterations: int
     threads: int | None
     """Each worker's share of the engine's threads, unless the flags settle that."""
@@ -78,6 +79,7 @@ class Server:
 
     def lar_before_load(self, run: Run) -> None:
         run.progress.is_on_worker, run.inputs.version = True, self._job.inputs_version
+        run.inputs.are_shown = self._job.shows_items
         run.engine.threads = self._job.threads or run.engine.threads
 
     def lar_execute(self, run: Run) -> NoReturn:
