@@ -10,6 +10,8 @@ from lar.tensors import Array
 
 KL_PER_FLIP = 0.1
 """Agreement moves in steps, so searches steer by the KL divergence. This is a rough rate of exchange."""
+ALIVE = 2.5e-7
+"""Values whose variance is above this share of their power differ by more than float16's rounding."""
 LINEAR = ("Gemm", "MatMul", "FusedGemm", "QGemm", "QLinearMatMul", "MatMulInteger", "MatMulNBits")
 _LARGEST_LOGIT, _UNLIKE = 100, 30
 _TIE_SHARE, _TIE_NATS = 0.1, (0.4, 2)

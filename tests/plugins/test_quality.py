@@ -174,7 +174,9 @@ def test_broken_steps_are_found_although_one_pass_agrees(convention, fault, gate
 
 def test_the_task_has_the_agreement_of_a_plain_script(pair):
     expected = plain_figures(pair()[1], 40)
-    task = run("model", compare="noisy", text="text.txt", window=40, max_kl=9)["compare"]["task"]
+    task = run("model", compare="noisy", text="text.txt", window=40, max_kl=9, html="page.html")["compare"][
+        "task"
+    ]
     assert (task["name"], task["agreement"]) == ("text", expected["top1_agreement"])
     assert task["kl"] == pytest.approx(expected["kl"], rel=1e-3)
     assert task["interval"][0] < task["agreement"] < task["interval"][1]

@@ -189,6 +189,14 @@ def test_a_cluster_has_the_neighbours_of_one_process(cluster):
     )
 
 
+@pytest.mark.slow
+def test_workers_keep_what_was_read_only_for_a_page(cluster):
+    reader()
+    for page in None, "page.html":
+        task = compare(min_agreement=99, scheduler=cluster, html=page)["compare"]["task"]
+        assert ("becomes" in task["worst_items"][0]["words"]) == bool(page)
+
+
 @pytest.mark.parametrize("make", [tagger, embedder], ids=name_of)
 def test_the_padding_has_no_part_in_a_gated_figure(make):
     make()
@@ -341,6 +349,13 @@ def test_few_embeddings_are_too_little():
     embedder()
     task = compare(min_agreement=5, batch_size=4, iter=1)["compare"]["task"]
     assert task["is_too_little"] and "only an estimate" in task["summary"]
+
+
+@pytest.mark.parametrize("task", ["regression", "ranking"])
+def test_a_dead_model_passes_in_neither_order(task):
+    source = "g (float[n,6] x) => (float[n,1] y) { s = MatMul(x, w)  y = Add(s, level) }"
+    pair(source, np.zeros((6, 1)), noise(6, 1), {"x": noise(ITEMS, 6, seed=2)}, level=f32(500))
+    assert [error["gate"] for error in errors(compare(min_snr=20, task=task))] == ["collapsed"]
 
 
 def test_an_offset_hides_no_loss_of_order():

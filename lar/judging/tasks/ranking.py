@@ -67,6 +67,10 @@ class Ranking(Task):
             np.array([pair for pair in totals.kept if np.isfinite(pair[0])], np.float64).reshape(-1, 2).T
         )
         noise, count = totals.sums["noise"] / totals.items, len(was)
+        # A shift of all scores swaps none.
+        varied = max(0, noise - (totals.sums["error"] / totals.items) ** 2)
+        if count == 1 and self.has_spread and varied > scores.ALIVE * was[0] ** 2:
+            return Standing(0, "only one of the two models tells the items apart", totals.items, 1)
         if count < 2:
             return Standing(None, "it takes two items with different scores to have an order", 0, noise)
         gaps = was[:, None] - was
@@ -76,8 +80,7 @@ class Ranking(Task):
             was.std() if self.has_spread else math.sqrt(np.square(was).mean())
         )
         words = f"among {totals.sample}, {keeps.sum():,} of {text.count(keeps.size, 'pair')} keep their order"
-        # A shift of all scores swaps none.
-        loss = _SWAPS_PER_NOISE * max(0, noise - (totals.sums["error"] / totals.items) ** 2) / was.var()
+        loss = _SWAPS_PER_NOISE * varied / was.var()
         return Standing(float(keeps.mean()), words, count, float(loss), firm=float(np.mean(keeps | is_tied)))
 
 

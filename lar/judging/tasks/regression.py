@@ -12,7 +12,7 @@ from lar import text
 from lar.judging.clues import Clues
 from lar.judging.maps import channel_axis
 from lar.judging.masks import shared_masks
-from lar.judging.scores import are_quantities, ends_in_linear_layer, floats_of
+from lar.judging.scores import ALIVE, are_quantities, ends_in_linear_layer, floats_of
 from lar.judging.tally import FAR_SMALLER, FEW_VALUES
 from lar.judging.task import Outcome, Sides, Standing, Task, Totals, in_runs
 from lar.judging.tasks.token_inputs import text_of
@@ -159,24 +159,26 @@ class Regression(Task):
         name = key.partition(" ")[2]
         labels = [f"column {number} of {name}" for number in range(sums.shape[1])]
         if name in self.watched or len(labels) == 1:
-            counts, _, squares, _, zeros = sums
+            counts, _, squares, _, _, zeros = sums
             # A feature that is often 0 is small because it is seldom active, and not by its unit.
             is_apart = (squares < _APART * squares.mean()) & (squares > _DEAD * counts)
             apart = np.flatnonzero(is_apart & (counts >= FEW_VALUES) & (zeros == 0))
             labels = [name, *(labels[number] for number in apart)]
             sums = np.hstack([sums.sum(1, keepdims=True), sums[:, apart]])
-        counts, totals, squares, noises, _ = sums
+        counts, totals, squares, noises, shifts, _ = sums
         sizes = squares / np.maximum(counts, 1)
         for number in np.flatnonzero(counts):
             count, size = counts[number], sizes[number]
-            variance = size - (totals[number] / count) ** 2
+            variance, noise = size - (totals[number] / count) ** 2, noises[number] / count
+            # The side that is taken for the truth may be the one that has gone dead.
+            if variance <= _CONSTANT * size < (varied := noise - (shifts[number] / count) ** 2):
+                variance = varied if 0 < ALIVE * size < varied else 0
             if self.has_spread and count >= _LEAST_FOR_SPREAD and variance > _CONSTANT * size:
                 scale, power = "spread", variance
             else:
                 # Among few values one may be near 0 by chance, so only a far smaller column has its own size.
                 is_apart = size and (count >= FEW_VALUES or size < FAR_SMALLER * sizes.max())
                 scale, power = "size", size if is_apart else sizes.mean()
-            noise = noises[number] / count
             error = noise / power if power else math.inf if noise else 0
             yield _Column(
                 math.inf if math.isnan(error) else float(error),
@@ -201,7 +203,7 @@ class Regression(Task):
 
 
 def _sums(original: Array, other: Array) -> Array:
-    """Return for each item and column the count, the sum, the squares, the squared error and the zeros."""
+    """Return by item and column the count, the sum, the squares, the error's squares and sum, the zeros."""
     # Copies in float64 of a large output would take several times its memory.
     if original.size > _CHUNK and original.shape[axis := int(np.argmax(original.shape[:2]))] > 1:
         halves = list(map(_sums, np.array_split(original, 2, axis), np.array_split(other, 2, axis)))
@@ -212,7 +214,10 @@ def _sums(original: Array, other: Array) -> Array:
     errors -= original
     original[~counted] = errors[~counted] = 0
     squares, noises = (np.einsum("irc,irc->ic", each, each) for each in (original, errors))
-    return np.stack([counted.sum(1), original.sum(1), squares, noises, (counted & (original == 0)).sum(1)], 1)
+    return np.stack(
+        [counted.sum(1), original.sum(1), squares, noises, errors.sum(1), (counted & (original == 0)).sum(1)],
+        1,
+    )
 
 
 def _count_columns(clues: Clues, name: str, value: Array, is_sure: bool) -> int:
