@@ -45,7 +45,7 @@ class Jitter:
 
         That is never so under a tolerance that the user gave, nor for a model that hides its graph.
         """
-        model = self._model
+        model, tolerance = self._model, self._tolerance.of(name)
         if (
             not (self._tolerance.is_default and isinstance(model, GraphModel))
             or model.is_stepped
@@ -58,7 +58,7 @@ class Jitter:
             and expected.shape == actual.shape
         ):
             return False
-        if (found := Discrepancy(self._tolerance).add(expected, actual)).passed or found.max_abs == np.inf:
+        if (found := Discrepancy(tolerance).add(expected, actual)).passed or found.max_abs == np.inf:
             return False
         jumps = is_chosen(model.graph.tensors[name])
         try:
@@ -69,7 +69,7 @@ class Jitter:
             return False
         own, *trials = (np.asarray(outputs[name]) for outputs in runs)
         return all(
-            is_within_movement(own, side, trials, self._tolerance, jumps=jumps) for side in (expected, actual)
+            is_within_movement(own, side, trials, tolerance, jumps=jumps) for side in (expected, actual)
         )
 
     def release(self) -> None:

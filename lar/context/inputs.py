@@ -31,6 +31,8 @@ class InputVariant(NamedTuple):
     """The sets that would serve the purpose, the best first. Any of them may be invalid for the model."""
     is_for_tracing: bool = False
     """Whether it is only for the source of an export, whose branches tracing may have lost."""
+    is_in_use: bool = False
+    """Whether the model is plainly made for it, as it is for padding if it takes a mask."""
 
 
 class FreeDim(NamedTuple):

@@ -14,7 +14,7 @@ from lar.tensors import Tolerance
 from lar.tensors.rounding import FLOAT16, FLOAT32, Precision, coarsest
 
 if TYPE_CHECKING:
-    from lar.graph import Node
+    from lar.graph import Node, Tensor
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")
 _STEPS_IN_LIMIT = 16
@@ -48,8 +48,25 @@ def for_whole_models(tolerance: Tolerance, models: Iterable[Model]) -> Tolerance
     """Return the tolerance for the outputs of loaded models, which carry the rounding of all their nodes."""
     if not tolerance.is_default:
         return tolerance
-    limits = (_limit(file) for model in models for file in model.parts if isinstance(file, EngineModel))
-    return replace(tolerance, rounding=max([tolerance.rounding, *limits]))
+    for model in models:
+        files = (file for file in model.parts if isinstance(file, EngineModel))
+        if (limit := max(map(_limit, files), default=0)) > FLOAT32.limit:
+            fine = _fine_outputs(model)
+            if tolerance.rounding > FLOAT32.limit:
+                fine &= tolerance.fine_outputs
+            tolerance = replace(tolerance, rounding=max(tolerance.rounding, limit), fine_outputs=fine)
+    return tolerance
+
+
+def _fine_outputs(model: Model) -> frozenset[str]:
+    """Return the outputs that only nodes of float32's precision lead to."""
+    if not isinstance(model, GraphModel) or model.is_stepped:
+        return frozenset()
+    coarse: set[Tensor] = set()
+    for node in model.graph.main.nodes:
+        if precision_of(node) > FLOAT32 or not coarse.isdisjoint(node.needs):
+            coarse.update(node.outputs)
+    return frozenset(tensor.key for tensor in model.graph.main.outputs if tensor not in coarse)
 
 
 def _limit(file: EngineModel) -> float:

@@ -130,9 +130,9 @@ class Rules:
     def _measure(
         self, name: str, expected: Value, actual: Value, place: tuple[int, ...] = ()
     ) -> OutputFigures:
-        if (axis := self.tasks.class_axis(name)) == -1:
+        if (axis := self.tasks.class_axis(name)) == -1 and name not in self.tolerance.fine_outputs:
             return self.measure(expected, actual, place)
-        return self.figures_type.of(expected, actual, self.tolerance, place, axis)
+        return self.figures_type.of(expected, actual, self.tolerance.of(name), place, axis)
 
     def _is_faulty(self, name: str, figures: OutputFigures) -> bool:
         is_by_tolerance = self.judged_by(name, figures) == ["tolerance"]

@@ -27,6 +27,12 @@ class Tolerance:
     atol: float | None = None
     rounding: float = field(default=FLOAT32.limit, compare=False, kw_only=True)
     """The default's limit, against an element's scale. Values of a coarser type get that type's."""
+    fine_outputs: frozenset[str] = field(default=frozenset(), compare=False, kw_only=True)
+    """The outputs that keep float32's limit, as no coarser node leads to them."""
+
+    def of(self, output: str) -> "Tolerance":
+        """Return the tolerance for one output."""
+        return replace(self, rounding=FLOAT32.limit) if output in self.fine_outputs else self
 
     @property
     def is_default(self) -> bool:

@@ -121,3 +121,44 @@ def test_a_dropout_in_training_mode_is_named():
     report = run(save(text, rate=np.float32(0.1), on=np.array(True)), check_all=True)
     assert report["exit_code"] == 0
     assert "here (Dropout) is in training mode" in str(warnings(report))
+
+
+@pytest.mark.parametrize(("fill", "nodes"), [(-np.inf, ["here"]), (-1e9, [])])
+def test_a_row_that_padding_masks_wholly(fill, nodes):
+    body = "e = Gather(table, input_ids) t = Transpose<perm=[0,2,1]>(e) s = MatMul(e, t)"
+    body += " f = Cast<to=9>(attention_mask) u = Unsqueeze(f, one) v = Unsqueeze(f, two) k = And(u, v)"
+    body += " [here] m = Where(k, s, fill) p = Softmax(m) y = MatMul(p, e)"
+    stored = {name: CONSTANTS[name] for name in ("table", "one", "two")}
+    report = run(save(f"g {TOKENS} {{ {body} }}", fill=np.float32(fill), **stored), check_all=True)
+    assert [finding["node"] for finding in errors(report)] == nodes
+
+
+@pytest.mark.parametrize("taken", [0, 1])
+def test_nan_in_either_branch(taken):
+    bodies = ["a = Tanh(x)", "z = Sub(x, x) a = Div(z, z)"][:: 1 if taken else -1]
+    one, other = (f"b () => (float[4] a) {{ {body} }}" for body in bodies)
+    text = (
+        f"(float[4] x, bool c) => (float[4] y) {{ y = If(c) <then_branch = {one}, else_branch = {other}> }}"
+    )
+    assert [finding["check"] for finding in errors(run(model(text), check_all=True))] == ["range"]
+
+
+@pytest.mark.parametrize(("changed", "exit_code"), [("y", 1), ("z", 0)])
+def test_float16_loosens_only_the_outputs_that_it_leads_to(changed, exit_code):
+    body = "y = Neg(x) h = Cast<to=10>(x) n = Neg(h) z = Cast<to=1>(n)"
+    path, x = model(f"(float[1,8] x) => (float[1,8] y, float[1,8] z) {{ {body} }}"), f32([range(1, 9)])
+    expected = {"y": -x, "z": -x} | {changed: -x * np.float32(1.002)}
+    assert run(path, input={"x": x}, expect=expected)["exit_code"] == exit_code
+
+
+def test_nan_that_only_a_long_input_gives():
+    body = "c = CumSum(x, axis) d = Add(c, c) e = Exp(d) s = ReduceSum(e, one) y = Div(e, s)"
+    path = save(f"g (float[1,seq] x) => (float[1,seq] y) {{ {body} }}", axis=np.int64(1), one=np.array([1]))
+    assert failure(path, check_dims=True)["message"] == "y holds NaN when seq is 128"
+
+
+@pytest.mark.parametrize(("side", "exit_code"), [("out_height", 1), ("Resize_dim_2", 0), ("24", 0)])
+def test_a_resize_that_holds_a_side_which_is_named_as_free(side, exit_code):
+    text = f"g (float[1,1,height,8] x) => (float[1,1,{side},8] y) {{ a = Conv<strides=[2,1]>(x, w) y = Resize(a,,,s) }}"
+    path = save(text, w=f32([[[[2]]]]), s=np.array([1, 1, 24, 8]))
+    assert run(path, check_dims=True)["exit_code"] == exit_code

@@ -80,7 +80,8 @@ class BatchTrials:
                 judge.add_task(trial.settings[0].inputs, whole, items) if len(whole) == len(pairs) else {}
             )
         pairs = with_ties_in_order(self._run.model, pairs, judge.tolerance)
-        if not (measured := {name: judge.measure(*pair) for name, pair in pairs.items()}):
+        measured = {name: OutputFigures.of(*pair, judge.tolerance.of(name)) for name, pair in pairs.items()}
+        if not measured:
             return {}
         for name in measured:
             self.evidence.add(name, trial.outputs[0][name])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from lar import Check, Finding, FreeDim, Need, Result, Run, UsageError, text
 from lar.inputs.frozen import FreezeFinder
 from lar.timing.time_limit import OutOfTime
-from lar_plugins.checks.dims import failure
+from lar_plugins.checks.dims import failure, silent
 from lar_plugins.checks.dims.annotations import Annotations
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.design import spelt
@@ -113,12 +113,19 @@ class DimsCheck(Check):
         if not any(verdict.fault for verdict in self._verdicts):
             is_given_sound = trials.judged(as_given).works
             finding = self._try_together(judge, sizes, None if is_given_sound else chosen)
+            finding = finding or next(self._silent_faults(), None)
         if finding:
             yield finding
         has_failed = finding or any(verdict.fault for verdict in self._verdicts)
         goes_on = self._run.checks_all or self._run.keep_going or not has_failed
         if as_given.error and goes_on and trials.at(chosen).error is None:
             self._go_on_with(chosen)
+
+    def _silent_faults(self) -> Iterator[Finding]:
+        for verdict in self._verdicts:
+            found = silent.growing_nan(verdict) or silent.held_side(self._trials, self._finder, verdict)
+            if found:
+                yield found
 
     def _try_together(self, judge: RuleJudge, start: Sizes, chosen: Sizes | None) -> Finding | None:
         """Return the finding of the user's sizes, or of those that work one at a time, if they break it."""

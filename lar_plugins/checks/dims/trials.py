@@ -35,6 +35,8 @@ class SizeOutcome(NamedTuple):
     shapes: Shapes = MappingProxyType({})
     """Those of the inputs and the outputs, if it runs."""
     seconds: float = 0.0
+    with_nan: str | None = None
+    """The first output that holds NaN."""
 
     @property
     def works(self) -> bool:
@@ -53,6 +55,7 @@ class SizeTrials:
         self._most = max(MAX_ELEMENTS, 8 * self._elements({dim.name: dim.size for dim in maker.dims}))
         self._believed = {port.name: port for port in run.model.visible.outputs}
         """The outputs' declarations, without the sizes that have turned out to be wrong."""
+        self.outputs = run.model.visible.outputs
         self.misdeclared: dict[str, Contradiction] = {}
         """The first contradiction of each output whose declaration is at fault."""
 
@@ -123,7 +126,8 @@ class SizeTrials:
         seconds = min(time.perf_counter() - wall, time.process_time() - cpu)
         values = {**inputs, **outputs}
         shapes = {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
-        return self.judged(SizeOutcome(sizes, shapes=shapes, seconds=seconds))
+        with_nan = next((name for name, value in outputs.items() if _has_nan(value)), None)
+        return self.judged(SizeOutcome(sizes, shapes=shapes, seconds=seconds, with_nan=with_nan))
 
     def _elements(self, sizes: Sizes) -> int:
         products: dict[str, int] = {}
@@ -131,3 +135,7 @@ class SizeTrials:
             for name, _ in dim.places:
                 products[name] = products.get(name, 1) * sizes[dim.name]
         return max(products.values(), default=1)
+
+
+def _has_nan(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).any())

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lar import Finding, Flags, Iteration, Result, Rounds, Run, text
+from lar import EngineError, Finding, Flags, InputVariant, Iteration, Result, Rounds, Run, text
 from lar.graph import Tensor, read_stored
 from lar.tensors import Value
 from lar_plugins.checks.range import failure, intent
@@ -59,6 +59,32 @@ class FiniteCheck(RangeCheck):
             masked = text.listing(sorted(self._clamping.masked_outputs), 2)
             return replace(result, summary=f"{result.summary}; a mask makes a part of {masked} infinite")
         return result
+
+    def _probe(self, run: Run, iteration: Iteration) -> Reported:
+        """Probe the graph on these inputs and, the first time, on padding and in the other branches."""
+        is_first, reported = not self._totals.passes, super()._probe(run, iteration)
+        passes, maker = self._totals.passes, run.inputs.maker
+        if is_first and maker and not (run.inputs.origins or run.model.is_stepped):
+            for variant in (variant for variant in maker.variants() if variant.is_in_use):
+                if not self._totals.has_failed:
+                    self._probe_variant(run, variant, iteration.index)
+        self._totals.passes = passes  # It counts the run's own sets.
+        return reported
+
+    def _probe_variant(self, run: Run, variant: InputVariant, index: int) -> None:
+        for _, inputs in variant.candidates:
+            varied = Iteration(index, dict(inputs))
+            try:
+                spread = Spread.of(self._scan.find_offenders(varied))
+            except EngineError:
+                if run.engine.is_cancelled:
+                    raise
+                continue
+            effects = self._judge(run, varied, spread)
+            if self._blame(spread, effects):
+                run.note(f"the range check also tries generated inputs with {variant.purpose}")
+            self._conclude(run, varied, spread, effects)
+            return
 
     def _judge_stored(self, run: Run, stored: Mapping[Tensor, Extent]) -> None:
         """Note each weight with NaN among its numbers, and warn of infinities in any that is no mask."""

@@ -43,11 +43,13 @@ class Variants:
         if least := {dim: self._generator.found_sizes.get(dim, 1) for dim in self._generator.preferred_sizes}:
             yield InputVariant("the least sizes", self._candidates([least], [{}]))
         if masks := [p.name for p in self._ports if generated[p.name].recipes[0].role in (MASK, HIDING_MASK)]:
-            yield InputVariant("a mask with padding", self._padded(masks, [*first_larger, {}]))
+            yield InputVariant(
+                "a mask with padding", self._padded(masks, [*first_larger, {}]), is_in_use=True
+            )
         for name, value in list(self._other_branches())[:MAX_BRANCHES]:
             spelt = str(value).lower() if isinstance(value, bool) else text.number(value)
             candidates = self._candidates([{}], [{name: constant(value)}])
-            yield InputVariant(f"the branch for {name}={spelt}", candidates)
+            yield InputVariant(f"the branch for {name}={spelt}", candidates, is_in_use=True)
         yield from self._beyond_the_trace(signed, first_larger)
 
     def _beyond_the_trace(
