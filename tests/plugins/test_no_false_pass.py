@@ -162,3 +162,20 @@ def test_a_resize_that_holds_a_side_which_is_named_as_free(side, exit_code):
     text = f"g (float[1,1,height,8] x) => (float[1,1,{side},8] y) {{ a = Conv<strides=[2,1]>(x, w) y = Resize(a,,,s) }}"
     path = save(text, w=f32([[[[2]]]]), s=np.array([1, 1, 24, 8]))
     assert run(path, check_dims=True)["exit_code"] == exit_code
+
+
+@pytest.mark.parametrize(
+    ("body", "exit_code"),
+    [("a = Add(x, big) y = Sub(a, big)", 1), ("a = Mul(x, small) b = Mul(a, small) y = Abs(b)", 0)],
+)
+def test_zeros_in_float16_fail_unless_the_output_is_that_small(body, exit_code):
+    text = f"g (float16[1,8] x) => (float[1,8] z) {{ {body} z = Cast<to=1>(y) }}"
+    stored = {"big": np.float16(3e4)} if "big" in body else {"small": CONSTANTS["small"]}
+    assert run(save(text, **stored), check_all=True, input_range="0,1")["exit_code"] == exit_code
+
+
+def test_a_model_that_runs_at_no_size_fails_in_the_table():
+    text = "(float[batch,4] x) => (float[batch,4] y) { a = Concat<axis=0>(x, x) b = Concat<axis=0>(a, a) y = Add(a, b) }"
+    report = run(model(text), check_all=True)
+    assert report["exit_code"] == 1
+    assert [check["name"] for check in report["checks"] if check["verdict"] == "failed"] == ["check_dims"]

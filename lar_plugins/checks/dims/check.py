@@ -92,6 +92,7 @@ class DimsCheck(Check):
         start = StartSearch(trials, self._finder).search()
         if not start.works:
             yield self._describe("the model", SizeFault("works at no sizes that lar has tried", start, None))
+            self._run.stopped |= self._run.checks_all and bool(as_given.error)  # No other check can run it.
             return
         judge, left, sizes = RuleJudge(trials, self._finder), list(dims), dict(start.sizes)
         while left:

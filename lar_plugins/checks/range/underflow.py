@@ -11,6 +11,8 @@ from lar_plugins.checks.range.result import CHECK
 
 RUINED = 0.5
 """The least error of an output, against its norm, that is looked into."""
+LEAST_NORMAL = 2.0**-14
+"""An output below this, such as the score of an absent object, may rightly become 0."""
 SCALING_OPS = ("Mul", "Div", "Pow", "Cast", "MatMul", "Gemm", "Conv", "ReduceMean", "ReduceProd")
 """These make hardly a zero of operands that have none, unless the result underflows."""
 MOST_ZEROS = 0.5
@@ -24,18 +26,33 @@ def find_underflow(model: GraphModel, iteration: Iteration) -> Finding | None:
     stored, widened = model.outputs_for(iteration.inputs), model.timed_outputs_for(iteration.inputs)
     for output in (tensor for tensor in model.graph.main.outputs if tensor.is_float):
         change = Discrepancy(Tolerance()).add(widened[output.key], stored[output.key])
-        if RUINED <= change.noise_ratio < np.inf and (lost := _first_lost(model, output, iteration)):
+        if not (RUINED <= change.noise_ratio < np.inf and change.max_abs >= LEAST_NORMAL):
+            continue
+        effect = "effect", f"{output.label} changes by {change.noise_ratio:.0%} from the CPU's float32"
+        data = {"output": output.name}
+        if lost := _first_lost(model, output, iteration):
             tensor, node, share = lost
             rows = [
                 ("node", f"{node.name} ({node.op_type})"),
                 ("value", f"{share:.0%} of its elements are 0, as float16 holds nothing below 6e-08"),
-                ("effect", f"{output.label} changes by {change.noise_ratio:.0%} from the CPU's float32"),
             ]
-            lines = [*text.table(rows, indent=0), "Keep this node in float32, as --convert float16 does."]
-            message = f"{tensor.label} underflows in float16"
+            lines = [
+                *text.table([*rows, effect], indent=0),
+                "Keep this node in float32, as --convert float16 does.",
+            ]
             return error_at(
-                CHECK, message, tensor.name, node, iteration.index, lines, {"output": output.name}
+                CHECK,
+                f"{tensor.label} underflows in float16",
+                tensor.name,
+                node,
+                iteration.index,
+                lines,
+                data,
             )
+        if isinstance(value := stored[output.key], np.ndarray) and not value.any():
+            lines = [*text.table([effect], indent=0), "--compare with the float32 model names the node."]
+            message = f"{output.label} is all zero when float16 is stored as on a device"
+            return error_at(CHECK, message, output.name, None, iteration.index, lines, data)
     return None
 
 
