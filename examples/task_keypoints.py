@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from lar.judging import Clues, Outcome, Sides, Standing, Task, Totals
+from lar.judging import Clues, ItemOutcome, Sides, Task, TaskStanding, Totals
 
 
 def lar_tasks() -> list[type[Task]]:
@@ -23,18 +23,18 @@ class Keypoints(Task):
         is_pose = clues.is_named or clues.about.architecture("ForPoseEstimation")
         return cls(maps[:1], "config.json names a pose model") if maps and is_pose else None
 
-    def measure(self, sides: Sides) -> Iterator[Outcome]:
+    def measure(self, sides: Sides) -> Iterator[ItemOutcome]:
         original, other = (np.asarray(side[self.outputs[0]]) for side in (sides.original, sides.other))
         for was, now in zip(original, other, strict=True):
             moved = int((np.abs(peaks(was) - peaks(now)).max(0) > 1).sum())
             noise = np.square(was - now).sum() / max(np.square(was).sum(), 1e-30)
             sums = {"points": len(was), "moved": moved, "noise": noise}
-            yield Outcome(sums, fault=moved, exhibit={"words": f"{moved} points have moved"}.copy)
+            yield ItemOutcome(sums, fault=moved, exhibit={"words": f"{moved} points have moved"}.copy)
 
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         points, moved = totals.sums["points"], totals.sums["moved"]
         words = f"{points - moved:.0f} of {points:.0f} points stay within a pixel"
-        return Standing(1 - moved / points, words, count=points, loss=totals.sums["noise"] / totals.items)
+        return TaskStanding(1 - moved / points, words, count=points, loss=totals.sums["noise"] / totals.items)
 
 
 def peaks(maps: np.ndarray) -> np.ndarray:

@@ -16,19 +16,19 @@ if TYPE_CHECKING:
     from lar.judging.judge import Items, Judge
     from lar.judging.masks import is_mask
     from lar.judging.result import outputs_table, task_blocks, task_details
-    from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+    from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals
 
 __all__ = [
     "NO_EVIDENCE",
     "Clues",
     "Evidence",
+    "ItemOutcome",
     "Items",
     "Judge",
-    "Outcome",
     "OutputFigures",
     "Sides",
-    "Standing",
     "Task",
+    "TaskStanding",
     "Totals",
     "conclude",
     "conclude_task",

@@ -13,7 +13,7 @@ from lar.errors import UsageError
 from lar.judging.clues import Background, Clues
 from lar.judging.gates import COLLAPSED, holds
 from lar.judging.roles import is_cache
-from lar.judging.tally import FEW_VALUES, Items, Tally
+from lar.judging.tally import FEW_VALUES, Items, TaskTally
 from lar.judging.task import COLLAPSE, Sides, Task, Values
 from lar.judging.tasks.regression import Regression
 from lar.tensors import Value
@@ -33,7 +33,7 @@ class TaskJudge:
         self._fallback: Task | None = None
         """The strictest reading of the outputs that the task leaves out or in doubt."""
         self._has_chosen = False
-        self.tallies: list[Tally] = []
+        self.tallies: list[TaskTally] = []
         """Each must pass. The task has several if a cluster's workers have chosen differently."""
         self.has_missed_items = False
         """Whether some items were judged without a task, as those in an older checkpoint were."""
@@ -86,7 +86,7 @@ class TaskJudge:
             self.task, self._has_chosen = self.tallies[0].task, True
             self._fallback = next((tally.task for tally in self.tallies if tally.is_fallback), None)
 
-    def covering(self, name: str) -> list[Tally]:
+    def covering(self, name: str) -> list[TaskTally]:
         return [tally for tally in self.tallies if name in tally.task.outputs]
 
     def covers(self, name: str) -> bool:
@@ -109,7 +109,7 @@ class TaskJudge:
     def class_axis(self, name: str) -> int | None:
         return self.task.class_axis(name) if self.task and self.covers(name) else -1
 
-    def deciding(self, gates: Gates, *, is_beside: bool = False) -> Tally | None:
+    def deciding(self, gates: Gates, *, is_beside: bool = False) -> TaskTally | None:
         """Return the first tally of the task's outputs that fails the gates, or else the first.
 
         With `is_beside`, it is among those that have only other outputs.
@@ -166,7 +166,13 @@ class TaskJudge:
         }
 
     def _add(
-        self, tally: Tally, inputs: Values, original: Values, other: Values, items: Items | None, gates: Gates
+        self,
+        tally: TaskTally,
+        inputs: Values,
+        original: Values,
+        other: Values,
+        items: Items | None,
+        gates: Gates,
     ) -> tuple[Values, Values]:
         task = tally.task
         # Outputs that do not fit fail as they are.
@@ -182,7 +188,7 @@ class TaskJudge:
                 tally.add_parts(name, original[name], other[name])
         return original, other
 
-    def _missed(self, tally: Tally, gates: Gates) -> str | None:
+    def _missed(self, tally: TaskTally, gates: Gates) -> str | None:
         """Return the bound that a task fails. A bound on its agreement stands for that on a collapse."""
         standing, snr = tally.standing, gates.min_snr or 0
         if tally.is_fallback and not standing.interval:
@@ -196,7 +202,7 @@ class TaskJudge:
         is_waived = snr < _SNR_OF_COLLAPSE if tally.is_fallback else snr < 0 and not tally.task.is_sure
         return COLLAPSED if gates.bounds and not is_waived and standing.has_collapsed else None
 
-    def _is_beside(self, tally: Tally) -> bool:
+    def _is_beside(self, tally: TaskTally) -> bool:
         own = {name for each in self.tallies if not each.is_fallback for name in each.task.outputs}
         return own.isdisjoint(tally.task.outputs)
 
@@ -204,10 +210,10 @@ class TaskJudge:
         tasks = [self.task, *(tally.task for tally in self.tallies if not tally.is_fallback)]
         return not self.has_missed_items and all(t and name in t.outputs and condition(t) for t in tasks)
 
-    def _tally(self, task: Task, *, is_fallback: bool = False) -> Tally:
+    def _tally(self, task: Task, *, is_fallback: bool = False) -> TaskTally:
         alike = (tally for tally in self.tallies if (tally.task, tally.is_fallback) == (task, is_fallback))
         if not (found := next(alike, None)):
-            self.tallies.append(found := Tally(task, is_fallback=is_fallback))
+            self.tallies.append(found := TaskTally(task, is_fallback=is_fallback))
         return found
 
 

@@ -12,7 +12,7 @@ from lar.judging.examples import Example
 from lar.judging.figures import OutputFigures
 from lar.judging.gates import COLLAPSED, FIGURE_OF, spell_figure
 from lar.judging.roles import is_cache
-from lar.judging.rules import Rules
+from lar.judging.rules import JudgeRules
 from lar.judging.tally import Items as Items
 from lar.judging.task import WORST_KEPT, Values
 from lar.models.base import Predict
@@ -23,7 +23,7 @@ _MUCH_WORSE_DB = 10
 Entry = dict[str, Any]
 
 
-class Judge(Rules):
+class Judge(JudgeRules):
     """Takes expected and actual values item by item, and gives their figures and a verdict."""
 
     def clear(self) -> None:

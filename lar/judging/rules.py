@@ -15,7 +15,7 @@ from lar.tensors import Tolerance, Value
 _LEAST_ALLOWANCE = 1e-30
 
 
-class Rules:
+class JudgeRules:
     """The rules of a Judge.
 
     Gates judge the totals of an output, and the tolerance judges one that no gate applies to. The outputs

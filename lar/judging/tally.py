@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lar.judging.masks import shared_masks
-from lar.judging.task import WORST_KEPT, Sides, Standing, Task, Totals
+from lar.judging.task import WORST_KEPT, Sides, Task, TaskStanding, Totals
 from lar.tensors import Array, Value
 
 SAMPLE_KEPT = 512
@@ -33,7 +33,7 @@ class Items(NamedTuple):
         return Items(range(number, number + 1), f"item {number}, among {self.words}")
 
 
-class Tally:
+class TaskTally:
     """Adds up what one task finds."""
 
     def __init__(self, task: Task, *, is_fallback: bool = False) -> None:
@@ -46,12 +46,12 @@ class Tally:
         self._powers: dict[str, dict[str, Array]] = {}
         """By output and by part, the number of values, and the squares of both sides and of the error."""
         self._worst_fault = 0.0
-        self._standing: Standing | None = None
+        self._standing: TaskStanding | None = None
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> TaskStanding:
         if not self.items:
-            return Standing(None, "no item could be compared", 0, math.inf)
+            return TaskStanding(None, "no item could be compared", 0, math.inf)
         if self._standing is None:
             kept = [self._kept[key] for key in sorted(self._kept)]
             with np.errstate(all="ignore"):

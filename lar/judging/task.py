@@ -33,7 +33,7 @@ class Sides(NamedTuple):
     about: Background
 
 
-class Outcome(NamedTuple):
+class ItemOutcome(NamedTuple):
     """What a task has found of one item."""
 
     sums: Mapping[str, float | Array]
@@ -67,7 +67,7 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standing:
+class TaskStanding:
     """How well the other model does the original's task."""
 
     agreement: float | None
@@ -130,11 +130,11 @@ class Task(ABC):
         """Return the task if the model surely has it or, with `clues.is_named`, if it can be read so."""
 
     @abstractmethod
-    def measure(self, sides: Sides) -> Iterable[Outcome]:
+    def measure(self, sides: Sides) -> Iterable[ItemOutcome]:
         """Return an outcome for each item of a batch, in order. The other side may hold NaN."""
 
     @abstractmethod
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         """Return what the outcomes of one item or more come to."""
 
     @property
@@ -166,12 +166,12 @@ class Task(ABC):
 
 def in_runs(
     sums: Mapping[str, Array], faults: Array, exhibit: Callable[[int], Mapping[str, Any]]
-) -> Iterator[Outcome]:
+) -> Iterator[ItemOutcome]:
     """Yield the outcomes of a batch, given arrays with a row for each item. Only the worst come singly."""
     worst = np.argsort(-np.nan_to_num(faults, nan=np.inf), kind="stable")[:WORST_KEPT].tolist()
     for start, end in pairwise(sorted({0, *worst, *(row + 1 for row in worst), len(faults)})):
         added = {key: each[start:end].sum(0) for key, each in sums.items()}
-        yield Outcome(
+        yield ItemOutcome(
             added, faults[start] if start in worst else 0, partial(exhibit, start), items=end - start
         )
 

@@ -13,18 +13,18 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from lar.errors import UsageError
 from lar.files.beside import find_beside, read_config
-from lar.preprocessing.tokenizer import Tokenizer, Tokens
+from lar.preprocessing.tokenizer import EncodedText, Tokenizer
 
 # These tags only mark the answers for training.
 _GENERATION_TAG = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")
 
 
 class ChatTokenizer(Tokenizer):
-    def tokens(self, texts: Sequence[str], length: int | None = None) -> Tokens:
+    def tokens(self, texts: Sequence[str], length: int | None = None) -> EncodedText:
         """Encode a message in its template. Only the message is cut, as the answer needs what follows it."""
         ids = self._in_template(texts[0])
         if length is None or len(ids) <= length:
-            return Tokens(ids, [0] * len(ids), False)
+            return EncodedText(ids, [0] * len(ids), False)
         # The template's own tokens are those that any two messages have in common.
         others = [self._in_template(word) for word in ("a", "b")]
         before = _shared_start([ids, *others])
@@ -33,7 +33,7 @@ class ChatTokenizer(Tokenizer):
             raise UsageError(f"a length of {length} has no room for the chat template beside {self.path}")
         start = before if self.settings.get("truncation_side") == "left" else before + room
         del ids[start : start + len(ids) - length]
-        return Tokens(ids, [0] * length, True)
+        return EncodedText(ids, [0] * length, True)
 
     def _in_template(self, message: str) -> list[int]:
         """Return the tokens of a message in the template, which writes the special ones itself."""

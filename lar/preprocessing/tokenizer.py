@@ -19,7 +19,7 @@ _FRAMED_BY_SETTINGS = re.compile(r"(Llama|CodeLlama|Cohere|Gemma|GPTNeoX)Tokeniz
 """For these classes, transformers 4 lets add_bos_token and add_eos_token overrule the tokenizer's file."""
 
 
-class Tokens(NamedTuple):
+class EncodedText(NamedTuple):
     ids: list[int]
     type_ids: list[int]
     """For each token, 0 in the first text of a pair and usually 1 in the second."""
@@ -65,7 +65,7 @@ class Tokenizer:
             return self.tokens([text]).ids
         return list(self._encode(self._encoder, [text], False).ids)
 
-    def tokens(self, texts: Sequence[str], length: int | None = None) -> Tokens:
+    def tokens(self, texts: Sequence[str], length: int | None = None) -> EncodedText:
         """Encode a text or a pair with its special tokens, which survive the cut to `length`."""
         encoding = self._encode(self._encoder, texts, True)
         is_cut = length is not None and len(encoding.ids) > length
@@ -75,7 +75,7 @@ class Tokenizer:
             encoding = self._encode(self._cutters[length], texts, True)
             if len(encoding.ids) > length:
                 raise UsageError(f"a length of {length} has no room for the special tokens of {self.path}")
-        return Tokens(list(encoding.ids), list(encoding.type_ids), is_cut)
+        return EncodedText(list(encoding.ids), list(encoding.type_ids), is_cut)
 
     def decode(self, ids: Sequence[int], *, special_tokens: bool = False) -> str:
         """Return the text of token ids. `special_tokens` says whether to keep special tokens in it."""

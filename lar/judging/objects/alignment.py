@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lar.judging.objects.layout import ROUNDING, Layout, Rows, numbers
+from lar.judging.objects.layout import ROUNDING, ObjectLayout, Proposals, numbers
 from lar.judging.objects.matching import LONG_LIST, SAME_OBJECT, match, overlaps, pair_rows
 from lar.judging.task import Values
 from lar.tensors import Array
@@ -13,7 +13,9 @@ from lar.tensors import Array
 _NONE = np.empty(0, int)
 
 
-def reordered(layout: Layout, original: Values, other: Values, items: Sequence[tuple[Rows, Rows]]) -> Values:
+def reordered(
+    layout: ObjectLayout, original: Values, other: Values, items: Sequence[tuple[Proposals, Proposals]]
+) -> Values:
     """Return the other's outputs with their rows in the original's order, if their shapes are the same."""
     ours, theirs = numbers(original), numbers(other)
     if any(ours[name].shape != theirs[name].shape for name in layout.outputs):
@@ -32,7 +34,7 @@ def reordered(layout: Layout, original: Values, other: Values, items: Sequence[t
 
 
 def objects_alone(
-    layout: Layout, original: Values, other: Values, items: Sequence[tuple[Rows, Rows]]
+    layout: ObjectLayout, original: Values, other: Values, items: Sequence[tuple[Proposals, Proposals]]
 ) -> tuple[Values, Values]:
     """Return each side's rows of the objects, or their faint rows in pairs if there are no objects.
 
@@ -74,7 +76,7 @@ def objects_alone(
     return sides[0], sides[1]
 
 
-def _pair_faint_rows(one: Rows, two: Rows) -> tuple[Array, Array]:
+def _pair_faint_rows(one: Proposals, two: Proposals) -> tuple[Array, Array]:
     """Return the pairs of rows that have one box, or all pairs if too few do for that to be chance."""
     first, second = pair_rows(one, two)
     is_same = overlaps(one.boxes[first], two.boxes[second]) >= SAME_OBJECT
@@ -83,14 +85,14 @@ def _pair_faint_rows(one: Rows, two: Rows) -> tuple[Array, Array]:
     return (first[is_same], second[is_same]) if is_same.sum() > len(first) / 3 else (first, second)
 
 
-def _by_row(layout: Layout, arrays: dict[str, Array]) -> dict[str, Array]:
+def _by_row(layout: ObjectLayout, arrays: dict[str, Array]) -> dict[str, Array]:
     first = arrays[layout.outputs[0]]
     count = first.size // first.shape[-1]
     rank = 2 if first.ndim > 2 else 1
     return {n: arrays[n].reshape(count, math.prod(arrays[n].shape[rank:])) for n in layout.by_row}
 
 
-def _tie_at_the_cut(one: Rows, first: Array, two: Rows, second: Array) -> Array:
+def _tie_at_the_cut(one: Proposals, first: Array, two: Proposals, second: Array) -> Array:
     """Return which pairs are two different rows that have tied for the last places of a long list."""
     if one.labels is None or two.labels is None or len(one) < LONG_LIST:
         return np.zeros(len(first), bool)

@@ -26,7 +26,7 @@ _PYRAMIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32), (8, 16, 32,
 
 
 @dataclass(frozen=True)
-class Rows:
+class Proposals:
     """All that a detector proposes for one picture, before any threshold or suppression."""
 
     boxes: Array
@@ -76,7 +76,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Layout(ABC):
+class ObjectLayout(ABC):
     """A way in which outputs hold objects. Its fields are JSON data.
 
     They hold only what any item shows. What takes objects to tell, such as which column has the scores, is
@@ -96,7 +96,7 @@ class Layout(ABC):
         """What it was recognised by."""
 
     @abstractmethod
-    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Rows]:
+    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Proposals]:
         """Return one side's rows for each picture, or raise ValueError if its shapes do not fit."""
 
     def parts(self, name: str, value: Array) -> Mapping[str, Array]:

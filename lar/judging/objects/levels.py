@@ -7,7 +7,7 @@ import numpy as np
 
 from lar.judging.clues import Clues
 from lar.judging.objects import layout
-from lar.judging.objects.layout import Layout, Rows
+from lar.judging.objects.layout import ObjectLayout, Proposals
 from lar.judging.pictures import Pictures
 from lar.judging.task import Values
 from lar.tensors import Array
@@ -18,7 +18,7 @@ _STRIDES = (4, 8, 16, 32, 64, 128)
 
 
 @dataclass(frozen=True)
-class Levels(Layout):
+class Levels(ObjectLayout):
     """The outputs are the scores and the distances of each level in turn.
 
     A cell gives the distance to each side of its box in strides, or logits of a distribution over those.
@@ -53,7 +53,7 @@ class Levels(Layout):
     def words(self) -> str:
         return f"the outputs have scores and boxes for {len(self.strides)} grids over the picture"
 
-    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Rows]:
+    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Proposals]:
         layout.require_same_shapes(self.outputs, values, original)
         if pictures is None:
             raise ValueError("there is no picture to lay the grids over")
@@ -68,6 +68,6 @@ class Levels(Layout):
         distances = layout.softmax(sides) @ np.arange(bins, dtype=np.float32) if bins > 1 else sides[..., 0]
         boxes = (np.tile(grid[:, :2] + 0.5, 2) + distances * [-1, -1, 1, 1]) * grid[:, 2:]
         return [
-            Rows(layout.corners(own, is_centred=False), scored, own[:, :0], True, threshold=_THRESHOLD)
+            Proposals(layout.corners(own, is_centred=False), scored, own[:, :0], True, threshold=_THRESHOLD)
             for own, scored in zip(boxes, scores, strict=True)
         ]

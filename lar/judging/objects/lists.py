@@ -9,7 +9,7 @@ import numpy as np
 
 from lar.judging.clues import Background, Clues
 from lar.judging.objects import layout
-from lar.judging.objects.layout import THRESHOLD, Layout, Rows
+from lar.judging.objects.layout import THRESHOLD, ObjectLayout, Proposals
 from lar.judging.pictures import Pictures
 from lar.judging.task import Values
 from lar.tensors import Array
@@ -27,7 +27,7 @@ _MOST_SEARCHED = 300
 
 
 @dataclass(frozen=True)
-class Listed(Layout):
+class Listed(ObjectLayout):
     """The first output has the boxes. Side by side with those that follow it, it makes one table."""
 
     columns: int
@@ -75,7 +75,7 @@ class Listed(Layout):
     def by_row(self) -> list[str]:
         return [name for name in self.outputs if name != self.counter]
 
-    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Rows]:
+    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Proposals]:
         arrays, names = layout.numbers(values), self.outputs[: self.columns]
         table, truth = _table(arrays, names), _table(layout.numbers(original), names)
         sample = truth if truth.any() else table
@@ -90,7 +90,9 @@ class Listed(Layout):
         for own in self._split(arrays, numbers, pictures):
             is_anchored = len(own) > layout.MOST_QUERIES and not _is_sorted(sample[:, order.index("s")])
             limits = self.threshold, self.overlap_limit, self.is_top_k
-            found.append(Rows(boxes[own], scores[own], extras[own], is_anchored, labels[own], own, *limits))
+            found.append(
+                Proposals(boxes[own], scores[own], extras[own], is_anchored, labels[own], own, *limits)
+            )
         return found
 
     def without_rows_at_the_cut(self, values: Values, original: Values) -> Values:

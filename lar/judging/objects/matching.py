@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar.judging.objects.layout import LEAST_PIXELS, MOST_QUERIES, Rows
+from lar.judging.objects.layout import LEAST_PIXELS, MOST_QUERIES, Proposals
 from lar.tensors import Array
 
 SAME_OBJECT = 0.5
@@ -33,7 +33,7 @@ class Objects(NamedTuple):
     labels: Array
 
 
-class Side(NamedTuple):
+class Detections(NamedTuple):
     """One side's objects, and what became of each."""
 
     objects: Objects
@@ -43,8 +43,8 @@ class Side(NamedTuple):
 
 
 class Match(NamedTuple):
-    original: Side
-    other: Side
+    original: Detections
+    other: Detections
     pairs: tuple[Array, Array]
     """The rows of the shared objects, on each side."""
 
@@ -62,7 +62,7 @@ def overlaps(one: Array, two: Array) -> Array:
     return np.asarray(both / (area(one[..., :2], one[..., 2:]) + area(two[..., :2], two[..., 2:]) - both))
 
 
-def find_objects(rows: Rows) -> Objects:
+def find_objects(rows: Proposals) -> Objects:
     """Return the rows above the threshold, without the duplicates that anchors give."""
     scores, labels = rows.best()
     left = np.flatnonzero(scores > rows.threshold)
@@ -78,7 +78,7 @@ def find_objects(rows: Rows) -> Objects:
     return Objects(left, rows.boxes[left], scores[left], labels[left])
 
 
-def match(original: Rows, other: Rows) -> Match:
+def match(original: Proposals, other: Proposals) -> Match:
     """Return which objects two sides share: those of one class that overlap by half, and agree in extras."""
     ours, theirs = find_objects(original), find_objects(other)
     shares = overlaps(ours.boxes[:, None], theirs.boxes)
@@ -91,12 +91,14 @@ def match(original: Rows, other: Rows) -> Match:
 
     drift = float(np.median(theirs.scores[second] / ours.scores[first])) if len(first) else 1
 
-    def settle(own: Rows, objects: Objects, paired: Array, rival: Rows, found: Objects, drift: float) -> Side:
+    def settle(
+        own: Proposals, objects: Objects, paired: Array, rival: Proposals, found: Objects, drift: float
+    ) -> Detections:
         is_shared = np.isin(np.arange(len(objects.rows)), paired[agree])
         is_disputed = ~is_shared
         if len(unpaired := np.setdiff1d(np.arange(len(objects.rows)), paired)):
             is_disputed[unpaired] = ~_are_close_calls(own, objects, unpaired, rival, found, drift < _SUNK)
-        return Side(objects, is_shared, is_disputed)
+        return Detections(objects, is_shared, is_disputed)
 
     return Match(
         settle(original, ours, first, other, theirs, drift),
@@ -105,7 +107,7 @@ def match(original: Rows, other: Rows) -> Match:
     )
 
 
-def pair_rows(original: Rows, other: Rows) -> tuple[Array, Array]:
+def pair_rows(original: Proposals, other: Proposals) -> tuple[Array, Array]:
     """Return the rows of two sides that stand for each other, as many as the shorter side has."""
     if original.is_anchored and len(original) == len(other):
         return np.arange(len(original)), np.arange(len(other))
@@ -122,7 +124,7 @@ def pair_rows(original: Rows, other: Rows) -> tuple[Array, Array]:
     return np.r_[ours[first], our_order[rest]], np.r_[theirs[second], their_order[rest]]
 
 
-def smooth_error(original: Rows, other: Rows) -> tuple[float, float]:
+def smooth_error(original: Proposals, other: Proposals) -> tuple[float, float]:
     """Return the sum of the chances that each row's object is lost or made up, and the weight of the rows.
 
     Faint rows count too, in proportion to their scores, so that a few pictures give a steady figure.
@@ -160,7 +162,7 @@ def _pair_up(costs: Array) -> tuple[Array, Array]:
     return first, second
 
 
-def _extras_error(original: Rows, first: Array, other: Rows, second: Array) -> Array:
+def _extras_error(original: Proposals, first: Array, other: Proposals, second: Array) -> Array:
     """Return how far the extras of pairs of rows differ, where 1 makes them another object."""
     ours, theirs = original.extras[first], other.extras[second]
     if not ours.size:
@@ -176,7 +178,7 @@ def _extras_error(original: Rows, first: Array, other: Rows, second: Array) -> A
 
 
 def _are_close_calls(
-    own: Rows, objects: Objects, which: Array, rival: Rows, found: Objects, has_sunk: bool
+    own: Proposals, objects: Objects, which: Array, rival: Proposals, found: Objects, has_sunk: bool
 ) -> Array:
     """Return which of some objects the rival has failed to find by a hair.
 

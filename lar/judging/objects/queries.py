@@ -9,7 +9,7 @@ import numpy as np
 from lar.inputs.names import Meaning
 from lar.judging.clues import Clues
 from lar.judging.objects import layout
-from lar.judging.objects.layout import Layout, Rows
+from lar.judging.objects.layout import ObjectLayout, Proposals
 from lar.judging.pictures import Pictures
 from lar.judging.scores import sums_to_one
 from lar.judging.task import Values
@@ -21,7 +21,7 @@ _THRESHOLD_OF_SOFTMAX, _THRESHOLD_OF_LOGITS = 0.5, 0.3
 
 
 @dataclass(frozen=True)
-class Queries(Layout):
+class Queries(ObjectLayout):
     """The outputs are the boxes and the scores."""
 
     has_queries_last: bool
@@ -57,7 +57,7 @@ class Queries(Layout):
     def words(self) -> str:
         return f"{self.outputs[1]} scores each box of {self.outputs[0]}"
 
-    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Rows]:
+    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Proposals]:
         layout.require_same_shapes(self.outputs, values, original)
         boxes, scores = (layout.floats(values[name]) for name in self.outputs)
         scores, threshold = scores.swapaxes(1, 2) if self.has_queries_last else scores, layout.THRESHOLD
@@ -71,7 +71,7 @@ class Queries(Layout):
         is_anchored = self.has_queries_last or count > layout.MOST_QUERIES
         is_anchored |= not self.are_logits and bool(layout.find_strides(pictures, count))
         return [
-            Rows(
+            Proposals(
                 layout.corners(boxes[item].reshape(-1, 4), is_centred=is_centred),
                 scores[item],
                 np.empty((count, 0)),

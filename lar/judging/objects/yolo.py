@@ -9,7 +9,7 @@ import numpy as np
 
 from lar.judging.clues import Background, Clues
 from lar.judging.objects import layout
-from lar.judging.objects.layout import LEAST_PIXELS, THRESHOLD, Layout, Rows
+from lar.judging.objects.layout import LEAST_PIXELS, THRESHOLD, ObjectLayout, Proposals
 from lar.judging.pictures import Pictures
 from lar.judging.task import Values
 from lar.tensors import Array
@@ -18,7 +18,7 @@ _LEAST_ANCHORS = 16
 
 
 @dataclass(frozen=True)
-class Yolo(Layout):
+class Yolo(ObjectLayout):
     """Each anchor has four values for its box, then perhaps an objectness, its classes, and any extras."""
 
     has_anchors_last: bool
@@ -92,7 +92,7 @@ class Yolo(Layout):
     def words(self) -> str:
         return f"{self.outputs[0]} has a box and scores for each {'anchor' if self.is_anchored else 'query'}"
 
-    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Rows]:
+    def read(self, values: Values, original: Values, pictures: Pictures | None) -> list[Proposals]:
         layout.require_same_shapes(self.outputs, values, original)
         table, truth = (self._turned(layout.floats(side[self.outputs[0]])) for side in (values, original))
         found, end = [], 4 + self.scores
@@ -108,7 +108,7 @@ class Yolo(Layout):
             is_centred = not (self.is_decoded and layout.are_corners(true[:, :4]))
             boxes, places = layout.corners(boxes, is_centred=is_centred), np.arange(len(rows))
             found.append(
-                Rows(boxes, scores, rows[:, end:], self.is_anchored, places=places + number * len(rows))
+                Proposals(boxes, scores, rows[:, end:], self.is_anchored, places=places + number * len(rows))
             )
         return found
 

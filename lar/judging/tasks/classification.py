@@ -14,7 +14,7 @@ from lar.judging.clues import Clues
 from lar.judging.figures import LEAST_PROBABILITY
 from lar.judging.masks import is_float
 from lar.judging.tally import FEW_VALUES
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals, in_runs
+from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals, in_runs
 from lar.judging.tasks import token_inputs
 from lar.tensors import Array, Value
 
@@ -78,7 +78,7 @@ class Classification(Task):
     def class_axis(self, name: str) -> int | None:
         return self.heads[name]["axis"] or -1
 
-    def measure(self, sides: Sides) -> Iterator[Outcome]:
+    def measure(self, sides: Sides) -> Iterator[ItemOutcome]:
         pairs = {name: self._pair(sides, name) for name in self.outputs}
         if len({pair[0].shape[:2] for pair in pairs.values()}) > 1 or not all(
             p[0].size for p in pairs.values()
@@ -99,17 +99,17 @@ class Classification(Task):
         faults = np.where(same.all(1), 0, 1 + loss.mean(1))
         yield from in_runs(sums, faults, partial(self._exhibit, sides, pairs, found))
 
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         rows, same, loss = int(totals.sums["rows"]), int(totals.sums["same"]), totals.sums["loss"]
         # A model that always gives one answer would agree as well.
         if self._says_yes_or_no and not (totals.sums["yes"] and (totals.sums["no"] or rows < FEW_VALUES)):
             side = "above" if totals.sums["yes"] else "below"
-            return Standing(None, f"every probability is {side} one half, on both sides", 0, loss / rows)
+            return TaskStanding(None, f"every probability is {side} one half, on both sides", 0, loss / rows)
         is_set = any(head["kind"] == "set" and head["axis"] for head in self.heads.values())
         counted = text.count(rows, "item" if rows == totals.items else "row")
         verb, noun = "has" if rows == 1 else "have", "labels" if is_set else "class"
         words = f"{same:,} of {counted} {verb} the same {noun}"
-        return Standing(same / rows, words, rows, loss / rows, firm=totals.sums["nearly"] / rows)
+        return TaskStanding(same / rows, words, rows, loss / rows, firm=totals.sums["nearly"] / rows)
 
     @property
     def _says_yes_or_no(self) -> bool:

@@ -13,17 +13,17 @@ from lar import text
 from lar.judging import pictures
 from lar.judging.clues import Background, Clues
 from lar.judging.objects import alignment
-from lar.judging.objects.layout import Layout, Rows, floats, numbers, require_same_shapes
+from lar.judging.objects.layout import ObjectLayout, Proposals, floats, numbers, require_same_shapes
 from lar.judging.objects.levels import Levels
 from lar.judging.objects.lists import Listed
-from lar.judging.objects.matching import Match, Side, match, smooth_error
+from lar.judging.objects.matching import Detections, Match, match, smooth_error
 from lar.judging.objects.queries import Queries
 from lar.judging.objects.yolo import Yolo
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals, Values
+from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals, Values
 from lar.results import Block
 from lar.tensors import Array
 
-LAYOUTS: dict[str, type[Layout]] = {"levels": Levels, "list": Listed, "queries": Queries, "yolo": Yolo}
+LAYOUTS: dict[str, type[ObjectLayout]] = {"levels": Levels, "list": Listed, "queries": Queries, "yolo": Yolo}
 """In the order in which they are tried."""
 _MOST_LABELLED = 8
 _LEGEND = (
@@ -57,7 +57,7 @@ class Detection(Task):
         return None
 
     @cached_property
-    def _layout(self) -> Layout:
+    def _layout(self) -> ObjectLayout:
         return LAYOUTS[self.kind](**self.settings)
 
     def class_axis(self, name: str) -> int | None:
@@ -66,15 +66,15 @@ class Detection(Task):
     def parts(self, name: str, value: Array) -> Mapping[str, Array]:
         return {} if name == self.prototypes else self._layout.parts(name, value)
 
-    def measure(self, sides: Sides) -> Iterator[Outcome]:
+    def measure(self, sides: Sides) -> Iterator[ItemOutcome]:
         if (items := self._read(sides)) is None:
-            yield Outcome({"unread": 1})
+            yield ItemOutcome({"unread": 1})
         for item, (original, other) in enumerate(items or ()):
             found, (error, weight) = match(original, other), smooth_error(original, other)
             sums = _count(found) | {"error": error, "weight": weight}
-            yield Outcome(sums, sums["missed"] + sums["others"], partial(_exhibit, sides, item, found))
+            yield ItemOutcome(sums, sums["missed"] + sums["others"], partial(_exhibit, sides, item, found))
 
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         sums = totals.sums
         figures = {key: int(sums[key]) for key in ("shared", "missed", "others", "close_calls")}
         shared, missed, others, close_calls = figures.values()
@@ -83,11 +83,13 @@ class Detection(Task):
             words = (
                 f"the outputs for {text.count(int(sums['unread']), 'input set')} cannot be read as objects"
             )
-            return Standing(None, words, 0, np.inf, figures=figures)
+            return TaskStanding(None, words, 0, np.inf, figures=figures)
         if not (count := shared + missed + others):
             words = "all objects are close calls" if close_calls else "neither model finds an object"
-            return Standing(None, f"{words} in {text.count(totals.items, 'item')}", 0, loss, figures=figures)
-        return Standing(2 * shared / (shared + count), _spell(figures), count, loss, figures=figures)
+            return TaskStanding(
+                None, f"{words} in {text.count(totals.items, 'item')}", 0, loss, figures=figures
+            )
+        return TaskStanding(2 * shared / (shared + count), _spell(figures), count, loss, figures=figures)
 
     def aligned(self, sides: Sides, *, is_gated: bool) -> tuple[Values, Values]:
         both = sides.original, sides.other
@@ -109,11 +111,11 @@ class Detection(Task):
     def show(cls, exhibits: Sequence[Mapping[str, Any]]) -> Iterable[Block]:
         return [pictures.gallery(exhibits, _LEGEND)]
 
-    def _read(self, sides: Sides) -> list[tuple[Rows, Rows]] | None:
+    def _read(self, sides: Sides) -> list[tuple[Proposals, Proposals]] | None:
         """Return both sides' rows for each picture, or None if the outputs do not have the layout."""
         seen = pictures.find_pictures(sides.inputs)
 
-        def read(side: Values) -> list[Rows]:
+        def read(side: Values) -> list[Proposals]:
             items = self._layout.read(side, sides.original, seen)
             if not (self.prototypes and seen):
                 return items
@@ -128,7 +130,7 @@ class Detection(Task):
             return None
 
 
-def _find_prototypes(layout: Layout, clues: Clues, seen: pictures.Pictures | None) -> str | None:
+def _find_prototypes(layout: ObjectLayout, clues: Clues, seen: pictures.Pictures | None) -> str | None:
     """Return an output of maps with a channel for each of the rows' extras."""
     maps = {n: v for n, v in numbers(clues.outputs).items() if v.ndim == 4 and n not in layout.outputs}
     if not (maps and seen):
@@ -165,7 +167,7 @@ def _exhibit(sides: Sides, item: int, found: Match) -> dict[str, Any]:
     scale = np.ones(2) if reach.max() <= 2 else np.array([width, height])
     picture = pictures.backdrop(sides, item, (height, width))
 
-    def outlines(side: Side) -> Iterator[tuple[Array, tuple[int, int, int], str]]:
+    def outlines(side: Detections) -> Iterator[tuple[Array, tuple[int, int, int], str]]:
         labelled = np.flatnonzero(side.is_disputed)[:_MOST_LABELLED]
         for index in np.argsort(side.is_disputed, kind="stable"):
             _, box, score, label = (each[index] for each in side.objects)

@@ -12,7 +12,7 @@ from lar.inputs import names
 from lar.judging import scores
 from lar.judging.clues import Clues
 from lar.judging.tally import FEW_VALUES
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals, Values
+from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals, Values
 from lar.judging.tasks import token_inputs
 from lar.tensors import Array
 
@@ -67,7 +67,7 @@ class Embedding(Task):
         )
         return original, other
 
-    def measure(self, sides: Sides) -> Iterator[Outcome]:
+    def measure(self, sides: Sides) -> Iterator[ItemOutcome]:
         pooled = [
             [self._pool(sides, side[name]) for name in self.outputs] for side in (sides.original, sides.other)
         ]
@@ -86,20 +86,22 @@ class Embedding(Task):
         for row, distance in enumerate(np.nan_to_num(distances, nan=2).max(1)):
             exhibit = partial(_exhibit, sides, row, distance)
             sums = {"distance": distance, "resized": is_resized[row]}
-            yield Outcome(sums, distance, exhibit, (original[row], other[row]))
+            yield ItemOutcome(sums, distance, exhibit, (original[row], other[row]))
 
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         least, loss = 1 - totals.worst_fault, _LOST_PER_COSINE * totals.sums["distance"] / totals.items
         count, figures = len(totals.kept), {"least_cosine": least}
         if (resized := int(totals.sums["resized"])) > totals.items / 2:
             words = f"{resized:,} of {text.count(totals.items, 'vector')} no longer have a length of 1"
             share = 1 - resized / totals.items
-            return Standing(share, words, totals.items, loss + 1, firm=share, firm_count=1e6, figures=figures)
+            return TaskStanding(
+                share, words, totals.items, loss + 1, firm=share, firm_count=1e6, figures=figures
+            )
         if count < FEW_VALUES or not self.has_neighbours:
             words = f"it takes {FEW_VALUES} real items to have neighbours, so this is only an estimate"
             words += f" from the least cosine, {least:.4f}"
             estimate = max(0, 1 - _LOST_PER_COSINE * totals.worst_fault)
-            return Standing(estimate, words, 0, loss, firm=max(0, least), firm_count=1e6, figures=figures)
+            return TaskStanding(estimate, words, 0, loss, firm=max(0, least), firm_count=1e6, figures=figures)
         near, (original, other) = min(NEIGHBOURS, count // 4), map(np.stack, zip(*totals.kept, strict=True))
         pairs = [(original[:, n], other[:, n]) for n in range(original.shape[1])]
         share, firm = min(_shared_neighbours(*pair, near) for pair in pairs)
@@ -109,7 +111,9 @@ class Embedding(Task):
             words += f", but only {in_place:.0%} lie near their own vector of the original"
         words = f"among {totals.sample}, {words}; the least cosine is {least:.4f}"
         figures["neighbours"] = near
-        return Standing(min(share, in_place), words, count, loss, firm=min(firm, in_place), figures=figures)
+        return TaskStanding(
+            min(share, in_place), words, count, loss, firm=min(firm, in_place), figures=figures
+        )
 
     def _pool(self, sides: Sides, value: Any) -> Array:
         """Return a vector for each item."""

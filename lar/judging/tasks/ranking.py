@@ -11,7 +11,7 @@ import numpy as np
 from lar import text
 from lar.judging import scores
 from lar.judging.clues import Clues
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals
 from lar.judging.tasks import token_inputs
 
 _SWAPS_PER_NOISE = 2
@@ -51,18 +51,18 @@ class Ranking(Task):
     def class_axis(self, name: str) -> None:
         return None
 
-    def measure(self, sides: Sides) -> Iterator[Outcome]:
+    def measure(self, sides: Sides) -> Iterator[ItemOutcome]:
         original, other = (
             np.asarray(s[self.outputs[0]], np.float64).ravel() for s in (sides.original, sides.other)
         )
         for row, (was, now) in enumerate(zip(original, other, strict=True)):
             error = 0 if was == now else now - was
             exhibit = partial(_exhibit, sides, row, was, now)
-            yield Outcome(
+            yield ItemOutcome(
                 {"error": error, "noise": error**2}, abs(error), exhibit, (np.asarray(was), np.asarray(now))
             )
 
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         was, now = (
             np.array([pair for pair in totals.kept if np.isfinite(pair[0])], np.float64).reshape(-1, 2).T
         )
@@ -70,9 +70,9 @@ class Ranking(Task):
         # A shift of all scores swaps none.
         varied = max(0, noise - (totals.sums["error"] / totals.items) ** 2)
         if count == 1 and self.has_spread and varied > scores.ALIVE * was[0] ** 2:
-            return Standing(0, "only one of the two models tells the items apart", totals.items, 1)
+            return TaskStanding(0, "only one of the two models tells the items apart", totals.items, 1)
         if count < 2:
-            return Standing(None, "it takes two items with different scores to have an order", 0, noise)
+            return TaskStanding(None, "it takes two items with different scores to have an order", 0, noise)
         gaps = was[:, None] - was
         is_above = gaps > 0
         keeps = (now[:, None] > now)[is_above]
@@ -81,7 +81,9 @@ class Ranking(Task):
         )
         words = f"among {totals.sample}, {keeps.sum():,} of {text.count(keeps.size, 'pair')} keep their order"
         loss = _SWAPS_PER_NOISE * varied / was.var()
-        return Standing(float(keeps.mean()), words, count, float(loss), firm=float(np.mean(keeps | is_tied)))
+        return TaskStanding(
+            float(keeps.mean()), words, count, float(loss), firm=float(np.mean(keeps | is_tied))
+        )
 
 
 def _exhibit(sides: Sides, row: int, was: float, now: float) -> dict[str, Any]:

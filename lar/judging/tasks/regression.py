@@ -14,7 +14,7 @@ from lar.judging.maps import channel_axis
 from lar.judging.masks import shared_masks
 from lar.judging.scores import ALIVE, are_quantities, ends_in_linear_layer, floats_of
 from lar.judging.tally import FAR_SMALLER, FEW_VALUES
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals, in_runs
+from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals, in_runs
 from lar.judging.tasks.token_inputs import text_of
 from lar.tensors import Array
 
@@ -100,7 +100,7 @@ class Regression(Task):
         width = self._width(name, value)
         return {f"column {number}": value[..., number] for number in range(width)} if width > 1 else {}
 
-    def measure(self, sides: Sides) -> Iterator[Outcome]:
+    def measure(self, sides: Sides) -> Iterator[ItemOutcome]:
         pairs = {name: self._pair(sides, name) for name in self.outputs}
         lengths = {
             len(one) if one.ndim > 1 or sides.about.has_free_axis(n, 0) else 1
@@ -121,12 +121,12 @@ class Regression(Task):
         faults = np.max([each.max(1) for each in errors.values()], 0)
         return in_runs(sums, faults, partial(self._exhibit, sides, errors, items))
 
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         columns = [
             column for key, sums in totals.sums.items() for column in self._columns(key, sums, totals.items)
         ]
         if not columns:
-            return Standing(None, "the outputs have no finite values", 0, 0)
+            return TaskStanding(None, "the outputs have no finite values", 0, 0)
         worst = max(columns)
         # The logarithm of a ratio of two variances has a variance of about 4 over the count.
         factor = math.exp(1.96 * math.sqrt(4 / worst.cases))
@@ -136,7 +136,7 @@ class Regression(Task):
             words = "the values are the same"
         elif len(columns) > 1:
             words += f", the worst of {len(columns):,}"
-        return Standing(max(0, 1 - worst.error), words, worst.cases, worst.error, bounds=bounds)
+        return TaskStanding(max(0, 1 - worst.error), words, worst.cases, worst.error, bounds=bounds)
 
     def _width(self, name: str, value: Array) -> int:
         return self.columns[name] if value.shape[-1:] == (self.columns[name],) else 1

@@ -15,7 +15,7 @@ from lar.judging import pictures
 from lar.judging.clues import Clues
 from lar.judging.maps import find_map
 from lar.judging.objects.layout import numbers
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals
+from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals
 from lar.results import Block
 from lar.tensors import Array
 
@@ -77,7 +77,7 @@ class Segmentation(Task):
     def class_axis(self, name: str) -> int | None:
         return self.maps[name]["axis"] if self.maps[name]["kind"] == "top" else None
 
-    def measure(self, sides: Sides) -> Iterator[Outcome]:
+    def measure(self, sides: Sides) -> Iterator[ItemOutcome]:
         arrays = {name: [self._by_item(name, side[name]) for side in sides[1:3]] for name in self.outputs}
         for item in range(min(len(pair[0]) for pair in arrays.values())):
             sums: dict[str, float] = {}
@@ -88,24 +88,24 @@ class Segmentation(Task):
                     layers.append(layer)
             sums["speck"] = min(max(layers[0].original.size / 2000, 1), 32)
             if not (regions := self._regions(sums, 1)):
-                yield Outcome(sums)
+                yield ItemOutcome(sums)
                 continue
             error = 1 - _mean(regions, "overlap")
             sums |= {"seen": 1, "error": error, "squared": error**2}
-            yield Outcome(sums, error, partial(_exhibit, sides, item, layers, _spell(regions)))
+            yield ItemOutcome(sums, error, partial(_exhibit, sides, item, layers, _spell(regions)))
 
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         sums = totals.sums
         if not (regions := self._regions(sums, totals.items)):
             words = f"neither model marks a region in {text.count(totals.items, 'item')}"
-            return Standing(None, words, 0, 0)
+            return TaskStanding(None, words, 0, 0)
         overlap = _mean(regions, "overlap")
         count = sum(value for key, value in sums.items() if key.endswith(" edge"))
         if (seen := sums["seen"]) > 1 and (spread := sums["squared"] - sums["error"] ** 2 / seen) > 0:
             # The pixels of one picture err together, which shows in how much the pictures differ.
             count = min(count, max(overlap * (1 - overlap) * seen * (seen - 1) / spread, seen))
         loss, firm = _mean(regions, "loss"), _mean(regions, "firm")
-        return Standing(overlap, _spell(regions), count, loss, firm, {"classes": len(regions)})
+        return TaskStanding(overlap, _spell(regions), count, loss, firm, {"classes": len(regions)})
 
     @classmethod
     def show(cls, exhibits: Sequence[Mapping[str, Any]]) -> Iterable[Block]:

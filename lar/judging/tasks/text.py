@@ -12,7 +12,7 @@ from lar import text
 from lar.inputs import names
 from lar.judging import scores
 from lar.judging.clues import Clues
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals, wilson
+from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals, wilson
 from lar.judging.tasks import token_inputs
 from lar.tensors import Array, Value
 
@@ -55,7 +55,7 @@ class Text(Task):
         architecture = about.architecture(*_GENERATORS)
         return cls(logits, f"config.json names {architecture}") if architecture else None
 
-    def measure(self, sides: Sides) -> Iterator[Outcome]:
+    def measure(self, sides: Sides) -> Iterator[ItemOutcome]:
         pair = [np.asarray(side[self.outputs[0]]) for side in (sides.original, sides.other)]
         original, other = (side if side.ndim == 3 else side[np.newaxis] for side in pair)
         real = _real_tokens(sides, original.shape[:2])
@@ -71,20 +71,20 @@ class Text(Task):
                 if not sides.about.shows_items:
                     shown = {"words": f"the transcripts differ in {text.count(errors, 'word')}"}
                 fault = _TRANSCRIPT_FAULT * errors
-                yield Outcome(
+                yield ItemOutcome(
                     sums | {"transcripts": 1, "words": len(said), "word_errors": errors}, fault, shown.copy
                 )
             elif same.all():
-                yield Outcome(sums)
+                yield ItemOutcome(sums)
             else:
                 at = int(np.flatnonzero(real[row])[worst := np.where(same, -1, kl).argmax()])
                 tops = [int(side[row, at].argmax()) for side in (original, other)]
-                yield Outcome(sums, max(kl[worst], _LEAST_FAULT), partial(_exhibit, sides, row, at, tops))
+                yield ItemOutcome(sums, max(kl[worst], _LEAST_FAULT), partial(_exhibit, sides, row, at, tops))
 
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         sums = totals.sums
         if not (tokens := int(sums["tokens"])):
-            return Standing(None, "no token was compared", 0, 0.0)
+            return TaskStanding(None, "no token was compared", 0, 0.0)
         same, kl = int(sums["same"]), float(sums["kl"]) / tokens
         words = f"{same:,} of {text.count(tokens, 'position')} have the same top token"
         words += f", at a KL divergence of {kl:.3g}"
@@ -95,7 +95,7 @@ class Text(Task):
             figures |= {"words": said, "word_errors": errors, "word_error_rate": rate}
             figures["word_error_interval"] = list(wilson(rate, said)) if said and rate <= 1 else None
             words += f"; the transcripts differ in {errors:,} of {text.count(said, 'word')} ({rate:.1%})"
-        return Standing(
+        return TaskStanding(
             same / tokens, words, tokens, kl / scores.KL_PER_FLIP, sums["nearly"] / tokens, figures
         )
 

@@ -14,7 +14,7 @@ from lar.judging import scores
 from lar.judging.clues import Background, Clues
 from lar.judging.masks import is_float
 from lar.judging.tally import FEW_VALUES
-from lar.judging.task import Outcome, Sides, Standing, Task, Totals, Values
+from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals, Values
 from lar.judging.tasks import token_inputs
 from lar.tensors import Array
 
@@ -71,7 +71,7 @@ class Tokens(Task):
             return sides.original, sides.other
         return {name: original[is_real][None]}, {name: other[is_real][None]}
 
-    def measure(self, sides: Sides) -> Iterator[Outcome]:
+    def measure(self, sides: Sides) -> Iterator[ItemOutcome]:
         pair = [np.asarray(side[self.outputs[0]]) for side in (sides.original, sides.other)]
         if pair[0].ndim != (3 if is_float(pair[0]) else 2):
             return
@@ -102,19 +102,19 @@ class Tokens(Task):
                 wrong = 0 if is_same else min(_count_edits(*read), (~nearly).sum())
                 exhibit = partial(self._show_letters, sides.about, read, width)
             sums = {"same": is_same, "marks": marks, "wrong": wrong, "loss": loss}
-            yield Outcome(sums, 0 if is_same else 1 + wrong + loss / (1 + loss), exhibit)
+            yield ItemOutcome(sums, 0 if is_same else 1 + wrong + loss / (1 + loss), exhibit)
 
-    def assess(self, totals: Totals) -> Standing:
+    def assess(self, totals: Totals) -> TaskStanding:
         items, same, marks = totals.items, int(totals.sums["same"]), totals.sums["marks"]
         loss, has_tags = totals.sums["loss"] / items, self.blank is None
         if not marks:
             words = "no text has more than one kind of tag" if has_tags else "neither side reads any text"
-            return Standing(None, words, 0, loss)
+            return TaskStanding(None, words, 0, loss)
         noun, verb, end = ("text", "have", "tags") if has_tags else ("item", "give", "text")
         verb = verb if items > 1 else "has" if has_tags else "gives"
         words = f"{same:,} of {text.count(items, noun)} {verb} the same {end}"
         firm = max(0, 1 - totals.sums["wrong"] / marks)
-        return Standing(same / items, words, items, loss, firm=firm, firm_count=marks)
+        return TaskStanding(same / items, words, items, loss, firm=firm, firm_count=marks)
 
     def _show_tags(
         self, sides: Sides, row: int, real: Array, was: Array, now: Array, width: int

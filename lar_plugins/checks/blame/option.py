@@ -17,7 +17,7 @@ from lar.judging.keys import REFERENCE
 from lar.models.stepped import graph_files
 from lar.tensors import Value
 from lar_plugins.checks.blame.differences import find_differences
-from lar_plugins.checks.blame.ranking import Ranking, figures
+from lar_plugins.checks.blame.ranking import PartRanking, figures
 from lar_plugins.checks.blame.result import CHECK, describe
 
 NOISE = 1e-8
@@ -60,7 +60,7 @@ class Blame(Option):
         whole = rules.after(self._predict_other, examples)
         for model in (run.model, other):
             model.release()
-        ranking, (graphs, parts) = Ranking(run, rules, examples, whole), self._find_parts()
+        ranking, (graphs, parts) = PartRanking(run, rules, examples, whole), self._find_parts()
         data: dict[str, Any] = {"reference": other.path, "whole": figures(whole)}
         data |= {"items": count_items(examples), "differing": len(parts), "parts": [], "modules": []}
         if parts and whole.loss:

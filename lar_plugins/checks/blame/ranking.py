@@ -30,7 +30,7 @@ LEAST_EXCLUDED = 0.05
 """A part that costs less than this share of the worst one is not worth leaving out."""
 
 
-class Ranking:
+class PartRanking:
     def __init__(self, run: Run, rules: Judge, examples: Sequence[Example], whole: Judge) -> None:
         """Start the clock of --max_time. `whole` has judged the other model itself."""
         self._run, self._rules, self._examples, self._whole = run, rules, examples, whole
