@@ -47,10 +47,15 @@ def product(place):
         ports = "(float[n,128] x) => (float[n,128] y, float[n,128] x)"
     elif place == "reshaped":
         return parse(f"g {ports} {{ w = Reshape(flat, shape) {body} }}", flat=W.ravel(), shape=[128, 128])
+    elif place == "carried by a loop":
+        state, weight = "float[n,128]", "float[128,128]"
+        body = f"""y, last = Loop<body = b (int64 i, bool c, {state} old, {weight} v)
+            => (bool d, {state} new, {weight} u) {{ d = Identity(c) u = Identity(v) new = MatMul(old, v) }}
+            >(one, yes, x, w)"""
     elif place == "in a branch":
         then, otherwise = "(float[n,128] a) { a = MatMul(x, w) }", "(float[n,128] b) { b = Neg(x) }"
         body = f"y = If<then_branch = t () => {then}, else_branch = e () => {otherwise}>(yes)"
-    model = parse(f"g {ports} {{ {body} }}", w=W, yes=True)
+    model = parse(f"g {ports} {{ {body} }}", w=W, yes=True, one=1)
     if place == "in an old opset":
         model.opset_import[0].version, model.ir_version = 9, 4
     elif place in ("in a Constant", "in a branch"):
@@ -71,6 +76,7 @@ def product(place):
         "in a branch",
         "in an old opset",
         "in a Constant",
+        "carried by a loop",
     ],
 )
 def test_wherever_the_weight_is(place, kind):

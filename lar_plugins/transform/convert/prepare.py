@@ -9,8 +9,9 @@ from onnx import helper
 
 from lar.experiment.drafts import WeightStore, as_graph, evaluate, numbered, read_weight
 from lar.experiment.searches import nodes_since
-from lar.experiment.swaps import Replacement, rebuild
+from lar.experiment.swaps import Replacement, rebuild, tidied
 from lar.graph import Graph, Node, Tensor, extract, foldable_nodes
+from lar.graph.normalize import all_graphs, subgraphs
 from lar.tensors import Array
 from lar_plugins.transform.convert.weights import MIN_ELEMENTS, WEIGHT_INPUTS, bytes_in, view_of
 
@@ -30,6 +31,41 @@ def with_fixed_weights(graph: Graph, fed: Container[str]) -> Graph:
     del model.graph.input[:]
     model.graph.input.extend(info for info in graph.proto.graph.input if sizes.get(info.name, 1) == 1)
     return graph.revised(model)
+
+
+def without_carried_weights(graph: Graph) -> Graph:
+    """Return the graph in which a Loop's body reads a weight itself, where the Loop only hands that on."""
+    loops = {
+        node.key: places for node in graph.nodes if node.op_type == "Loop" and (places := _carried(node))
+    }
+    if not loops:
+        return graph
+    model = graph.copy_proto()
+    for loop in [node for scope in all_graphs(model.graph) for node in scope.node if node.name in loops]:
+        body = subgraphs(loop)[0].g
+        weights = {body.input[place].name: loop.input[place] for place in loops[loop.name]}
+        for node in (node for scope in all_graphs(body) for node in scope.node):
+            node.input[:] = [weights.get(name, name) for name in node.input]
+        for place in reversed(loops[loop.name]):
+            del loop.input[place], loop.output[place - 2], body.input[place], body.output[place - 1]
+    return without_carried_weights(graph.revised(tidied(model)))  # An inner Loop may hand them on again.
+
+
+def _carried(loop: Node) -> list[int]:
+    """Return the positions of the Loop's inputs that are weights, and that come out unchanged and unused."""
+    (body,), tensors, places = loop.bodies, loop.scope.graph.tensors, []
+    results = {info.name for scope in all_graphs(body.proto) for info in scope.output}
+    for place, given in enumerate(loop.inputs[2 : len(loop.proto.output) + 2], 2):
+        taken, returned = body.proto.input[place].name, tensors[body.proto.output[place - 1].name]
+        maker, final = returned.producer, tensors.get(loop.proto.output[place - 2])
+        if maker and maker.op_type == "Identity":
+            is_unchanged = maker.proto.input[0] == taken and taken not in results
+        else:
+            is_unchanged = returned.key == taken and body.outputs.count(returned) == 1
+        is_used = final and (final.consumers or final in loop.scope.outputs)
+        if given and given.is_fixed and given.is_float and is_unchanged and not is_used:
+            places.append(place)
+    return places
 
 
 def with_stored_weights(graph: Graph, store: WeightStore) -> Graph:
