@@ -148,7 +148,7 @@ def int4(folder: Path) -> None:
             "kl"
         ]
 
-    report, seconds = convert(original, "int4", target, text=SENTENCES, window=256, max_kl=0.07)
+    report, seconds = convert(original, "int4", target, text=SENTENCES, window=256, max_kl=0.035)
     ours, theirs = divergence(target, unseen), divergence(peer, unseen)
     words = f"{ours:.3f}, in {seconds:.0f} s"
     row("SmolLM2 in int4: KL", words, f"genai {theirs:.3f}", ours, "≤ 0.08", ours <= 0.08)
