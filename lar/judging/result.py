@@ -79,6 +79,6 @@ def spell_rule(data: Entry) -> str:
     """Return the flags that the verdict in a check's data rests on."""
     words = spell_gates(data["gates"])
     if not (words and data["outputs_only"]) or any("tolerance" in e["judged_by"] for e in data["outputs"]):
-        limits = {key: float(data[key]) for key in ("maxerr", "rtol", "atol") if key in data}
-        words.append("rounding" if data.get("by_rounding") else str(Tolerance(**limits)))
+        limits = (float(data[key]) if key in data else None for key in ("maxerr", "rtol", "atol"))
+        words.append("rounding" if data.get("by_rounding") else str(Tolerance(*limits)))
     return " ".join(words)

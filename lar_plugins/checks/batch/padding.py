@@ -59,7 +59,7 @@ class PaddingTrials:
         if not mask.marks_padding:
             generated, own = self._maker.at(self._maker.apart())[mask.name], self._run.inputs
             is_given = mask.name in own.origins and generated is own.sets[0][mask.name]
-            return mask._replace(marks_padding=not (is_given or np.any(generated)))
+            return mask._replace(marks_padding=not (is_given or np.asarray(generated).any()))
         senses = mask, mask._replace(marks_padding=False)
         return next((sense for sense in senses if self._hides(sense, inputs)), mask)
 

@@ -51,7 +51,7 @@ def _bounds(node: Node) -> Iterator[tuple[int, int]]:
         windows = enumerate(node.attribute("kernel_shape", []), 2)
         yield from ((axis, 2 * window) for axis, window in windows if window >= LEAST_WINDOW)
     elif node.op_type == "Slice":
-        _, _, ends, axes, *_ = (*(small_integers(t) if t else [] for t in node.inputs), [], [], [])
-        ends, axes = ends or node.attribute("ends", []), axes or node.attribute("axes", [])
+        given = {place: small_integers(tensor) for place, tensor in enumerate(node.inputs) if tensor}
+        ends, axes = given.get(2) or node.attribute("ends", []), given.get(3) or node.attribute("axes", [])
         pairs = zip(axes or range(len(ends)), ends, strict=False)
         yield from ((axis, end + 1) for axis, end in pairs if 1 < end < MAX_END)
