@@ -14,6 +14,10 @@ def lar_create_option(flags: lar.Flags) -> lar.Option | None:
     return ResponseCheck() if flags["check_response"] else None
 
 
+def lar_checks() -> list[lar.Check]:
+    return [ResponseCheck()]
+
+
 class ResponseCheck(lar.Check):
     name, title = "check_response", "Response to the inputs"
 

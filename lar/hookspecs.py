@@ -121,7 +121,7 @@ def lar_gradient_rules() -> Mapping[str, GradientRule] | None:
 
 @hookspec
 def lar_tasks() -> Iterable[type[Any]] | None:
-    """Return subclasses of `lar.Task`. They are asked before the built-in ones, and `--task` can name them.
+    """Return subclasses of `lar.judging.Task`. They are asked before lar's own, and `--task` can name them.
 
     A plugin module may implement it too.
     """

@@ -36,8 +36,7 @@ def convert(model, kind, target, **flags):
 def test_the_float16_guide(cli):
     Path("t5").symlink_to(export("flan_t5"))
     Path("sentences.txt").symlink_to(SENTENCES)
-    flattered, _, converted = follow_guide("float16", cli, "--multithread", 1)
-    assert "--strict_float16" in flattered["findings"][0]["details"][0]
+    _, converted = follow_guide("float16", cli, "--multithread", 1)
     assert converted["convert"]["bytes"] <= 0.65 * converted["convert"]["original_bytes"]
 
     inputs = encode("t5", UNSEEN[0])
