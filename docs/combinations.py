@@ -27,6 +27,8 @@ Checks, measurements and outputs can be asked for together in one run. The optio
 is run rule some of them out, and lar then gives the reason before it starts. In this table, `--lite` also
 stands for an `.ort` file, `--generate` for any language model, and `--workers` for `--scheduler`.
 
+Under `--check_all`, a check that such an option rules out is not applicable.
+
 Two rules are not in the table. `--device_io` and `--graph_capture` exclude generation, pipelines, workers and
 `--thread`. `--strict` excludes the options that generate inputs of their own, such as `--check_dims`."""
 
@@ -46,6 +48,7 @@ WAYS: dict[str, Keywords] = {
 """The options that change how a model is run."""
 
 JOBS: dict[str, Keywords] = {
+    "--check_all": {"check_all": True},
     "--range": {"range": 1e4},
     "--check_var_value": {"check_var_value": 1},
     "--compare DEVICE": {"compare": "cpu"},

@@ -16,6 +16,7 @@ from lar import hookspecs
 from lar.context.inputs import RunInputs
 from lar.context.progress import Progress
 from lar.flags.arguments import Arguments
+from lar.judging.clues import Background
 from lar.runner.help import OTHER_PLUGINS, by_job, describe
 from lar.runner.runner import Runner
 from lar.stash import Stash
@@ -45,12 +46,14 @@ ESSENTIALS = {
     "lar.Iteration": "One run of the model, with its inputs and outputs",
     "lar.Finding": "Failing the run, or warning",
     "lar.UsageError": "Refusing bad input",
+    "lar.NotApplicable": "Saying that a check does not apply",
+    "lar.judging.Task": "Judging a model by what it is for",
     "lar.Feed": "Supplying a data set",
     "lar.graph.Pass": "Rewriting the graph",
     "lar.graph.Probe": "Measuring each tensor inside the graph",
     "lar.testing.Tester": "Testing a plugin, through the fixture `lar_tester`",
 }
-PARTS = {"run.inputs": RunInputs, "run.progress": Progress, "run.stash": Stash}
+PARTS = {"run.inputs": RunInputs, "run.progress": Progress, "run.stash": Stash, "clues.about": Background}
 INTERNAL = {
     *(
         "Run.plugins",
@@ -63,6 +66,10 @@ INTERNAL = {
     *("RunInputs.carry", "RunInputs.kept_if_empty", "Walk.release"),
     *("Flags.given_for", "Iteration.phases", "Pace.is_generation", "Progress.is_on_worker"),
     *("Progress.call", "Progress.failed_call", "Progress.in_call", "Graph.joins_files"),
+    *("Run.held_findings", "Run.show_finding", "Rounds.is_single", "Graph.never_stored"),
+    *("RunInputs.guessed", "RunInputs.are_shown", "GraphModel.checked_session", "Evidence.spreads"),
+    *("Discrepancy.is_slight", "Discrepancy.excused", "Tolerance.rounding", "Tolerance.fine_outputs"),
+    *("Judge.emptied", "Judge.with_defaults", "InputVariant.is_in_use"),
 }
 """The members that lar's own packages share, and that are not promised."""
 
@@ -107,7 +114,7 @@ def api() -> Iterator[str]:
         yield from ("", f"## `{name}`")
         for member in module.__all__:
             yield from describe_export(f"{name}.{member}", getattr(module, member))
-    yield from ("", "## The parts of a run", "", "These classes are reached through `run`, and not imported.")
+    yield from ("", "## The parts of a run", "", "These classes are handed to you, and not imported.")
     for name, part in PARTS.items():
         yield from ("", f"### `{name}`", "", summary(part), "", *members(part))
 

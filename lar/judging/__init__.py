@@ -7,19 +7,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lar.judging.blanks import NO_EVIDENCE, require_evidence
+    from lar.judging.blanks import require_evidence
     from lar.judging.clues import Clues
     from lar.judging.evidence import Evidence
     from lar.judging.figures import OutputFigures
     from lar.judging.gates import spell_figure
-    from lar.judging.in_run import conclude, conclude_task, error_at, items_of, judge_for, judge_for_trials
+    from lar.judging.in_run import conclude, error_at, items_of, judge_for
     from lar.judging.judge import Items, Judge
     from lar.judging.masks import is_mask
-    from lar.judging.result import outputs_table, task_blocks, task_details
+    from lar.judging.result import outputs_table
     from lar.judging.task import ItemOutcome, Sides, Task, TaskStanding, Totals
 
 __all__ = [
-    "NO_EVIDENCE",
     "Clues",
     "Evidence",
     "ItemOutcome",
@@ -31,17 +30,13 @@ __all__ = [
     "TaskStanding",
     "Totals",
     "conclude",
-    "conclude_task",
     "error_at",
     "is_mask",
     "items_of",
     "judge_for",
-    "judge_for_trials",
     "outputs_table",
     "require_evidence",
     "spell_figure",
-    "task_blocks",
-    "task_details",
 ]
 
 # The light ones first.

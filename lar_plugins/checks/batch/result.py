@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lar import Result, Verdict, text
-from lar.judging import NO_EVIDENCE, task_blocks
-from lar.judging.result import ERRORS
+from lar.judging.blanks import NO_EVIDENCE
+from lar.judging.result import ERRORS, task_blocks
 from lar.results import Coverage, Table
 
 CHECK, TITLE = "check_batch", "Batches"

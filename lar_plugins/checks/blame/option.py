@@ -11,8 +11,9 @@ from lar.experiment.drafts import with_opset
 from lar.experiment.mixture import Mixture
 from lar.experiment.swaps import ModelPart
 from lar.graph import Graph
-from lar.judging import Judge, judge_for_trials
+from lar.judging import Judge
 from lar.judging.examples import SAMPLE_ITEMS, Example, ExamplePool, count_items, for_ranking
+from lar.judging.in_run import judge_for_trials
 from lar.judging.keys import REFERENCE
 from lar.models.stepped import graph_files
 from lar.tensors import Value

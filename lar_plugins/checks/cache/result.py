@@ -5,7 +5,7 @@ from typing import Any
 
 from lar import Result, Verdict, text
 from lar.generation.situations import situation_facts
-from lar.judging import NO_EVIDENCE
+from lar.judging.blanks import NO_EVIDENCE
 from lar.results import Chart, Coverage, Series
 
 CHECK, TITLE = "check_cache", "Cache check"

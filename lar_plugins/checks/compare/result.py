@@ -10,8 +10,9 @@ from typing import Any
 from lar import Result, Verdict, text
 from lar.comparison.by_module import result as by_module
 from lar.graph.modules import placed
-from lar.judging import NO_EVIDENCE, computed_on, outputs_table, spell_figure, task_blocks, task_details
-from lar.judging.result import ERRORS, LEGEND, spell_rule
+from lar.judging import computed_on, outputs_table, spell_figure
+from lar.judging.blanks import NO_EVIDENCE
+from lar.judging.result import ERRORS, LEGEND, spell_rule, task_blocks, task_details
 from lar.results import Block, Chart, Column, Coverage, Facts, Figure, Series, Table
 
 CHECK, TITLE = "compare", "Comparison"

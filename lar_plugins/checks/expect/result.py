@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lar import Finding, Result, Run, Verdict, text
-from lar.judging import NO_EVIDENCE, computed_on, outputs_table, task_blocks, task_details
-from lar.judging.result import ERRORS, LEGEND, spell_rule
+from lar.judging import computed_on, outputs_table
+from lar.judging.blanks import NO_EVIDENCE
+from lar.judging.result import ERRORS, LEGEND, spell_rule, task_blocks, task_details
 from lar.results import Block, Coverage, Table
 
 CHECK, TITLE = "expect", "Expected values"

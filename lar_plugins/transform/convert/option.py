@@ -22,7 +22,8 @@ from lar import (
 )
 from lar.experiment.drafts import WeightStore
 from lar.files import writing
-from lar.judging import NO_EVIDENCE, Judge
+from lar.judging import Judge
+from lar.judging.blanks import NO_EVIDENCE
 from lar.judging.examples import ExamplePool
 from lar.tensors import Value
 from lar.timing.race import Contender, Race
