@@ -170,7 +170,7 @@ class Isolation:
             return Grade.ROUNDED
         types = {node.op_type for node in nodes}
         # An integer kernel takes no floats that could be nudged.
-        if "QuantizeLinear" in types and len(types) > 1 and is_one_step_off(own, given):
+        if "QuantizeLinear" in types and len(types) > 1 and is_one_step_off(own, given, types):
             return Grade.ROUNDED
         if not types <= EXACT_OPS or (precision > FLOAT32 and "Cast" in types and len(types) > 1):
             trials = [trial for alter in _nudges(precision) if isinstance(trial := again(alter), np.ndarray)]

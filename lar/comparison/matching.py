@@ -7,7 +7,7 @@ import numpy as np
 
 from lar.comparison.counterparts import find_counterparts
 from lar.comparison.narrowing import compiles
-from lar.comparison.quantisation import Quantisation, float_key, quantisation_of
+from lar.comparison.quantisation import Quantisation, float_key, is_quantised_early, quantisation_of
 from lar.errors import EngineError
 from lar.graph import Tensor
 from lar.graph.arrangement import Arrangement, Arrangements
@@ -100,6 +100,8 @@ class Side:
         for tensor in self.graph.tensors.values():
             origin = tensor if self.graph is model.graph else tensor.origin
             is_made = tensor.kind == "computed" or tensor in outputs
+            if origin and is_quantised_early(tensor, origin):
+                continue
             if origin and is_made and origin.producer and len(origin.loops) == len(tensor.loops):
                 is_first = origin.key not in self.views and not tensor.is_internal
                 # The engine may move a QuantizeLinear to before the node.

@@ -1,6 +1,6 @@
 """Whether a difference is no more than a value moves by itself when it is rounded otherwise."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,14 @@ _MOST_FLIPPED = 0.02
 """The share of a quantiser's results that may lie so near the middle of two steps."""
 
 
-def is_one_step_off(own: Array, other: Array) -> bool:
-    """Return whether two quantised tensors differ only in a few elements, and there by a single step."""
+def is_one_step_off(own: Array, other: Array, op_types: Collection[str]) -> bool:
+    """Return whether two quantised results of these operators differ by a single step, as rounding may do.
+
+    A weighted sum rarely lies midway between two steps. A mean often does, and a softmax goes by a table.
+    """
+    has_weights = any(word in op_type for op_type in op_types for word in ("Conv", "MatMul", "Gemm"))
     gap, levels = _distance(own, other), np.unique(own.astype(np.float64))
-    if np.count_nonzero(gap) > max(1, _MOST_FLIPPED * gap.size):
+    if has_weights and np.count_nonzero(gap) > max(1, _MOST_FLIPPED * gap.size):
         return False
     if own.dtype.kind in "iu":
         return bool(gap.max() <= 1)

@@ -12,7 +12,9 @@ SUFFIX = "_quantized"
 """onnxruntime's quantiser puts it after a tensor's name."""
 
 _READERS = ("QLinear", "QGemm", "DequantizeLinear")
-_KEEP_THE_SCALE = ("MaxPool", "NhwcMaxPool", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_MAKERS = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "QLinearAdd": 6, "QLinearMul": 6}
+"""The place of the result's scale among the inputs."""
+_KEEP_THE_SCALE = ("MaxPool", "NhwcMaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _CLAMPS = ("Clip", "Relu")
 
 
@@ -27,7 +29,7 @@ class Quantisation(NamedTuple):
 def quantisation_of(tensor: Tensor) -> Quantisation | None:
     """Return a tensor's scale and zero point, if each is one fixed value.
 
-    They follow the tensor among the inputs of the node that reads it.
+    They follow the tensor among the inputs of the node that reads it. Failing that, its maker has them.
     """
     pending = [tensor] if tensor.dtype and tensor.dtype.kind == "integer" else []
     for carrier in pending:  # The list grows as it is walked.
@@ -38,7 +40,22 @@ def quantisation_of(tensor: Tensor) -> Quantisation | None:
                     return found
             elif position == 0 and (node.only_converts or node.op_type in _KEEP_THE_SCALE):
                 pending.append(node.outputs[0])
-    return None
+    maker = _source(tensor) if pending else None
+    return _parameters(maker, _MAKERS[maker.op_type]) if maker and maker.op_type in _MAKERS else None
+
+
+def is_quantised_early(tensor: Tensor, origin: Tensor) -> bool:
+    """Return whether the engine has moved the quantiser that follows a tensor to before its node."""
+    ours, written = (node and node.op_type for node in map(_source, (tensor, origin)))
+    return ours == "DequantizeLinear" != written and tensor not in tensor.scope.outputs
+
+
+def _source(tensor: Tensor) -> Node | None:
+    """Return the last node before a tensor that does more than to move or pick values."""
+    node = tensor.producer
+    while node and (node.only_converts or node.op_type in _KEEP_THE_SCALE) and node.inputs[0]:
+        node = node.inputs[0].producer
+    return node
 
 
 def float_key(tensor: Tensor, floats: Graph, computed: Container[str]) -> str | None:

@@ -6,6 +6,7 @@ overflows.
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -47,18 +48,28 @@ class StrictFloat16(Pass):
             self._opset = model.opset_import.add(domain="", version=13).version
         self._rewrite_scope(model.graph)
 
+    def _shared_transposes(self, graph: onnx.GraphProto) -> set[str]:
+        """Return the results of Transposes that a float16 MatMul and further nodes read.
+
+        The engine's fusion of such a pair, across the cast between them, can crash it. Storing parts them.
+        """
+        reads = Counter(key for node in graph.node for key in node.input)
+        products = (n for n in graph.node if n.op_type == "MatMul" and n.output[0] in self._rounded)
+        factors = {key for node in products for key in node.input if reads[key] > 1}
+        return factors.intersection(node.output[0] for node in graph.node if node.op_type == "Transpose")
+
     def _rewrite_scope(self, graph: onnx.GraphProto) -> None:
         # The engine may cancel a Squeeze of the first axis against an Unsqueeze that it adds to broadcast.
         axes = [-1 if self._opset >= 11 else 0]
         as_input = [next(self._names)] if self._opset >= 13 else []
         as_attribute = [] if as_input else [onnx.helper.make_attribute("axes", axes)]
-        nodes = []
+        nodes, shielded = [], self._shared_transposes(graph)
         for node in graph.node:
             for body in subgraphs(node):
                 self._rewrite_scope(body.g)
             nodes.append(node)
             for position, key in enumerate(node.output):
-                if key in self._rounded:
+                if key in self._rounded or key in shielded:
                     # The user's name stays in these, which lets the optimised graph be traced back.
                     node.output[position] = wide = f"{STORE_PREFIX}{key}"
                     stored = f"{STORE_PREFIX}{wide}"

@@ -70,12 +70,23 @@ class FreezeFinder:
 
     def breakage(self, inputs: Inputs) -> Breakage | None:
         """Return where the graph as written fails on these inputs, or None if it runs."""
+        if scan := self.empty_scan(inputs):
+            return Breakage(scan)
         try:
             self._infer(inputs)
         except EngineError as error:
             if self.graph.engine.is_cancelled:
                 raise
             return Breakage(self._nodes.get(error.nodes[-1]) if error.nodes else None)
+        return None
+
+    def empty_scan(self, inputs: Inputs) -> Node | None:
+        """Return a Scan that would have no steps along an inner axis, which crashes the engine."""
+        for scan in (node for node in self.graph.main.nodes if node.op_type == "Scan"):
+            axes = next((each.ints for each in scan.proto.attribute if each.name == "scan_input_axes"), ())
+            scanned = filter(None, scan.inputs[-len(axes) :] if any(axes) else ())
+            if any(0 in shape for shape in self.shapes_of(scanned, inputs).values()):
+                return scan
         return None
 
     def trace(self, node: Node, good: Inputs | None, bad: Inputs, size: int | None, *, runs: bool) -> Freeze:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Check, EngineError, Iteration, Need, NotApplicable, Result, Run, Verdict
+from lar.graph.ancestry import nodes_behind
 from lar.inputs.trial import try_inputs
 from lar.judging import Items, items_of, require_evidence
 from lar.judging.gates import spell_gates
@@ -218,9 +219,15 @@ class BatchCheck(Check):
 
     def _leave_out_random(self, batch: Batch, outputs: Outputs) -> None:
         trials, again = self._trials, self._run.model.outputs_for(batch.inputs)
-        for name in [
-            n for n in trials.names if not Discrepancy(Tolerance()).add(outputs[n], again[n]).passed
-        ]:
+        tensors = self._run.graph_model.graph.tensors
+
+        def is_random(name: str) -> bool:
+            # Two draws of a few labels may well be the same.
+            is_label = not tensors[name].is_float
+            is_drawn = is_label and any(node.is_random for node in nodes_behind([tensors[name]]))
+            return is_drawn or not Discrepancy(Tolerance()).add(outputs[name], again[name]).passed
+
+        for name in list(filter(is_random, trials.names)):
             trials.names.remove(name)
             self._random.append(name)
 

@@ -18,7 +18,7 @@ from lar_plugins.checks.dims.reach import Reach
 from lar_plugins.checks.dims.start import MAX_BATCH, hinted_shapes, hinted_sizes
 from lar_plugins.checks.dims.trials import SizeOutcome, SizeTrials
 
-NEED_ROOM = (*size_needs.NEED_ROOM, "InstanceNorm")
+NEED_ROOM = (*size_needs.NEED_ROOM, "InstanceNorm", "Scan")
 MAX_PROBED_LENGTH = 1026
 """The end of a longer table is not sought, as a run of that length takes long."""
 TABLE_OFFSET = 4
