@@ -95,13 +95,13 @@ class Side:
 
         self.views: dict[str, View] = {}
         """The view of each of the user's tensors, by its key."""
-        outputs = set(self.graph.main.outputs)
+        outputs, quantised = set(self.graph.main.outputs), set[str]()
         arrangements = None if self.graph is model.graph else Arrangements(model.graph, self.graph)
         for tensor in self.graph.tensors.values():
             origin = tensor if self.graph is model.graph else tensor.origin
             is_made = tensor.kind == "computed" or tensor in outputs
             if origin and is_quantised_early(tensor, origin):
-                continue
+                quantised.add(origin.key)
             if origin and is_made and origin.producer and len(origin.loops) == len(tensor.loops):
                 is_first = origin.key not in self.views and not tensor.is_internal
                 # The engine may move a QuantizeLinear to before the node.
@@ -112,6 +112,8 @@ class Side:
                         self.views[origin.key] = View(tensor, arrangement=found)
                     else:
                         self.views[origin.key] = View(tensor, obstacle=found)
+        # The result of the quantiser after such a tensor stands for it.
+        self.views = {key: view for key, view in self.views.items() if key not in quantised}
 
     def stand_ins(self, other: "Side") -> Iterator[tuple[str, str, View]]:
         """Yield both keys and the view of each quantised tensor that replaces a float one of the other."""

@@ -109,8 +109,20 @@ def test_a_quantiser_that_the_engine_moves_up_and_a_softmax_by_table():
 def test_signed_codes_that_the_engine_makes_unsigned():
     text = """g (float[1,4,8,8] x) => (float[1,4,1,1] y) <float s = {0.01}, int8 z = {-128}, int8 o = {0}> {
         q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) k = DequantizeLinear(w, s, o) c = Conv(d, k)
-        r = QuantizeLinear(c, s, z) e = DequantizeLinear(r, s, z) y = GlobalMaxPool(e) }"""
-    assert not checked(text, w=RANDOM.integers(0, 50, (4, 4, 1, 1), np.int8))[1]
+        r = QuantizeLinear(c, s, z) e = DequantizeLinear(r, s, z) m = ReduceMax<axes=[2,3]>(e)
+        n = QuantizeLinear(m, s, z) y = DequantizeLinear(n, s, z) }"""
+    assert not checked(text, opset=17, w=RANDOM.integers(0, 50, (4, 4, 1, 1), np.int8))[1]
+
+
+@pytest.mark.parametrize("first", ["ai.onnx.ml.Imputer", "Identity"])
+def test_missing_values_in_given_data(first):
+    filled = "<imputed_value_floats=[0.5], replaced_value_float=nan>" if "Imputer" in first else ""
+    text = f"g (float[N,4] x) => (float[N,3] y) {{ full = {first}{filled}(x) y = MatMul(full, w) }}"
+    model = save(text, domains=("ai.onnx.ml",), w=noise(4, 3))
+    report = run(model, check_all=True, input={"x": f32([[1, np.nan, 2, 3]])})
+    verdicts = {check["name"]: check["verdict"] for check in report["checks"]}
+    assert verdicts["range"] == ("passed" if filled else "failed")
+    assert verdicts["check_batch"] == "passed" or not filled
 
 
 def test_a_float16_transpose_that_a_product_shares():

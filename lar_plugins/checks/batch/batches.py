@@ -37,7 +37,8 @@ class Batch(NamedTuple):
     def has_one_item(self) -> bool:
         """Whether all its items are copies of the first."""
         copies = self.of([0] * self.size, 0).inputs
-        return all(np.array_equal(np.asarray(self.inputs[n]), np.asarray(copies[n])) for n in self.axes)
+        pairs = ((np.asarray(self.inputs[name]), np.asarray(copies[name])) for name in self.axes)
+        return all(np.array_equal(one, other, equal_nan=one.dtype.kind == "f") for one, other in pairs)
 
     def of(self, items: Sequence[int], place: int) -> Setting:
         """Return a batch of these items, of which the one at `place` is watched."""

@@ -18,6 +18,8 @@ PARTIAL_OPS = frozenset(("Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", 
 """The operators that are not defined for some ordinary numbers."""
 FUSED = Effect(True, "a device never stores it, as the engine fuses the nodes round it")
 GUARDED = Effect(True, "the model tests for it, and puts another value in its place")
+MISSING = Effect(True, "it marks a missing value, which the model is made to take")
+_FOR_MISSING_VALUES = ("Imputer", "TreeEnsemble", "LabelEncoder")
 _FILLING_OPS = COPYING_OPS | {"Cast", "CastLike", "If", "ScatterElements", "ScatterND"}
 _BIASING_OPS = ("Add", "Min", "Sub", "Sum")
 _TESTS = ("Equal", "IsInf", "IsNaN")
@@ -63,7 +65,19 @@ def excuse(spread: Spread, extents: Mapping[Tensor, Extent], masks: list[Tensor]
             origin.producer and origin.producer.op_type in PARTIAL_OPS and _is_guarded(spread, reached)
         ):
             effects[origin] = GUARDED
+        elif origin.kind == "input" and origin in with_nan and _takes_missing_values(spread, reached):
+            effects[origin] = MISSING
     return effects
+
+
+def _takes_missing_values(spread: Spread, tensors: list[Tensor]) -> bool:
+    """Return whether the NaN of an input end only in nodes that are made for missing values."""
+    ends = [node for tensor in tensors for node in _ends_of(tensor, spread)]
+    # A node that picks other columns leaves them behind.
+    takers = [node for node in ends if node.op_type not in (*COPYING_OPS, "ArrayFeatureExtractor", "Shape")]
+    is_kept_in = not any(tensor in tensor.scope.graph.main.outputs for tensor in tensors)
+    is_taken = bool(takers) and all(node.op_type.startswith(_FOR_MISSING_VALUES) for node in takers)
+    return (is_kept_in and is_taken) or _is_guarded(spread, tensors)
 
 
 def _is_guarded(spread: Spread, tensors: list[Tensor]) -> bool:
