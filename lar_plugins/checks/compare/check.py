@@ -231,7 +231,7 @@ class Comparison(ReferenceCheck):
             self._reference.model.release()
             if walk := self._modules or self._walk:
                 walk.release()
-        if not self._takes_timed_outputs:
+        if not (self._takes_timed_outputs or run.checks_all):
             self._model.release()  # The timed session starts cold, and with fresh random operators.
 
     def _compare(
