@@ -92,6 +92,10 @@ def with_opset(graph: Graph, opset: int) -> Graph:
     """Return the graph in at least this opset. onnx converts a few operators wrongly, so verify it."""
     if graph.opset >= opset:
         return graph
+    if not graph.opset:  # A model of ai.onnx.ml alone has no operator to convert.
+        model = graph.copy_proto()
+        model.opset_import.add(domain="", version=opset)
+        return graph.revised(model)
     try:
         model = onnx.version_converter.convert_version(graph.proto, opset)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
