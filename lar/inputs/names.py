@@ -59,6 +59,8 @@ is_about_padding = Meaning(
     "pad|attention|attn|pixel|valid", "(input|src|source|token|seq|frame)s? masks?|^masks?$"
 )
 """Other masks select something else, such as the actions that are allowed, or a region to paint."""
+is_region_mask = Meaning(phrases="^masks?$|(image|hole|inpaint\\w*) masks?")
+"""It has that meaning only beside a picture."""
 is_key_padding = Meaning(phrases="key padding")
 """PyTorch's attention takes such a mask, which is true where a token is padding."""
 is_tokenizers_mask = Meaning(phrases="(attention|input) masks?$")
@@ -95,6 +97,9 @@ is_picture_size = Meaning(
     phrases="(orig|original|target|im|img|image) (sizes?|shapes?|hw)$",
     at_first="(?<![a-z])(orig|original|target|im|img|image)_?(sizes?|shapes?|hw)$",
 )
+
+# Settings.
+is_speed = Meaning(phrases="speed|pace")
 
 # Outputs.
 is_logits = Meaning("logits")

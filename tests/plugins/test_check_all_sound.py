@@ -136,3 +136,17 @@ def test_a_float16_transpose_that_a_product_shares():
 def test_the_lack_of_evidence_is_explained_once(cli):
     model = save("g (float[batch,4] x) => (float[batch,4] y) { y = Sub(x, x) }")
     assert cli(model, "--check_all").err.count("Give real data") == 1
+
+
+def test_a_mask_of_what_to_paint_leaves_some_of_the_picture():
+    text = """g (float[batch,3,8,8] image, float[batch,1,8,8] mask) => (float[batch,3,6,6] y) <float one = {1}> {
+        kept = Sub(one, mask) seen = Mul(image, kept) y = Conv(seen, w) }"""
+    assert not checked(text, w=noise(3, 3, 3, 3))[1]
+
+
+def test_a_speed_is_the_usual_one_and_an_stft_of_rank_2_is_a_fact():
+    text = """g (float[1,64] x, float[1] speed) => (float[1,7,9,2] y) <int64 step = {8}, int64 frame = {16}> {
+        scaled = Div(x, speed) y = STFT(scaled, step, "", frame) }"""
+    report, _ = checked(text)
+    assert not report["findings"] and "STFT of rank 2" in reason(report, "checker")
+    assert "all 1" in generated(report, "speed")

@@ -77,7 +77,7 @@ def find_masks(ports: Sequence[Port], batch: Batch, new_tokens: str | None) -> I
 
 
 def _is_padding_mask(port: Port, shape: Sequence[int]) -> bool:
-    is_region = len(shape) > 2 and names.words(port.name) in (["mask"], ["masks"])
+    is_region = len(shape) > 2 and names.is_region_mask(port.name)
     return names.is_mask(port.name) and names.is_about_padding(port.name) and not is_region
 
 

@@ -16,6 +16,7 @@ from lar.graph.normalize import all_graphs, stored_tensors
 
 ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 ENGINE_DOMAIN = "lar.engine"
+FLAT_STFT = "STFT of rank 2"
 MAX_LINE = 300
 WEIGHTS_APART = 4
 """The first IR version in which a weight need not be an input."""
@@ -45,7 +46,7 @@ def examine(model: onnx.ModelProto) -> Examination:
         onnx.checker.check_model(model)
         for port in rankless:
             port.ClearField("shape")
-        found.doubts += _infer(model)
+        found.doubts += _infer(model, found.engine_operators)
     except ERRORS as error:
         found.violation = _lines(error)
     return found
@@ -74,11 +75,19 @@ def _waive_formalities(model: onnx.ModelProto) -> Iterator[list[str]]:
             model.ir_version = WEIGHTS_APART
 
 
-def _infer(model: onnx.ModelProto) -> Iterator[list[str]]:
+def _infer(model: onnx.ModelProto, engine_operators: set[str]) -> Iterator[list[str]]:
     """Yield what inference objects to. The engine goes by the real shapes, which other checks look at."""
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except onnx.shape_inference.InferenceError as error:
+        # PyTorch writes every STFT without the last axis that the specification asks for.
+        if re.search(r"op_type:STFT.*must have rank 3", str(error)) and FLAT_STFT not in engine_operators:
+            engine_operators.add(FLAT_STFT)
+            for node in (node for graph in all_graphs(model.graph) for node in graph.node):
+                if node.op_type == "STFT":
+                    node.domain = ENGINE_DOMAIN
+            yield from _infer(model, engine_operators)
+            return
         advice = "onnxruntime goes by the real ones, but a stricter runtime or tool may refuse the model."
         if "differ" in str(error):
             advice = "A tool that trusts the declared shapes may go wrong. Remove the stale ones."

@@ -8,7 +8,17 @@ from lar.inputs.sites import Arrival, Site, named_shape
 from lar.tensors import Port
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import Completion, InputGenerator
-from lar_plugins.data.inputs.recipes import FLOATS, INDICES, PICTURE, TEXT, VOICE, Recipe
+from lar_plugins.data.inputs.recipes import (
+    FLOATS,
+    INDICES,
+    MASK,
+    PICTURE,
+    REGION,
+    TEXT,
+    VOICE,
+    Recipe,
+    constant,
+)
 from lar_plugins.data.inputs.search import channel_axis
 
 BYTES = (0, 255)
@@ -67,8 +77,20 @@ class Options:
         indices = (p for p in self._data if self._recipe(p).role == INDICES or p.name in tables)
         tokens = [port for port in indices if _rank(port) > 1]
         codes = [port.name for port in self._data if self._is_code(port) and port.name not in tables]
+        # A voice at a tenth of its speed takes ten times as long to make.
+        settings = (
+            p for p in self._generator.declared if p.name in self._first.generated and shapes.is_setting(p)
+        )
+        if speeds := [
+            port.name for port in settings if names.is_speed(port.name) and self._is_open(port, "float")
+        ]:
+            yield [InputChoice(recipes=dict.fromkeys(speeds, constant(1, "the usual speed")))]
         if tables:
             yield [InputChoice(recipes=tables)]
+        # A model that paints what a mask covers would see nothing of the picture.
+        regions = [p.name for p in self._data if self._recipe(p).role == MASK and _is_region(p)]
+        if regions and any(recipe.role == PICTURE for recipe in patterns.values()):
+            patterns |= dict.fromkeys(regions, Recipe(0, 1, REGION))
         if patterns:
             yield [InputChoice(recipes=patterns)]
         if dims := self._lengths(sound):
@@ -193,6 +215,10 @@ class Options:
 
 def _is_series(dim: str) -> bool:
     return names.is_series(dim) and not (names.is_items(dim) or names.is_made_up(dim))
+
+
+def _is_region(port: Port) -> bool:
+    return names.is_region_mask(port.name) and _rank(port) == 4
 
 
 def _rank(port: Port) -> int:

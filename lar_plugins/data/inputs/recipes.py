@@ -17,7 +17,8 @@ FLOATS = (0.1, 1.0)
 MAX_BYTES = 8 * 10**9
 VALUES_SHOWN = 6
 PICTURE, VOICE, TEXT = "a picture of text and shapes", "a voice", "the bytes of a text"
-MASK, HIDING_MASK, INDICES = "a mask", "a mask of what to hide", "indices"
+MASK, HIDING_MASK, REGION = "a mask", "a mask of what to hide", "a mask of scattered places"
+INDICES = "indices"
 
 
 class Recipe(NamedTuple):
@@ -241,6 +242,6 @@ def _draw(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], recipe
             steps = np.maximum(steps - np.array(recipe.delays)[:, None], 0)
         steps = np.minimum(steps, min(recipe.high, np.iinfo(np.int64).max))
         return np.broadcast_to(steps if shape else steps[0], shape).astype(dtype.numpy, order="C")
-    if recipe.role == INDICES and dtype.kind == "float":
+    if recipe.role in (INDICES, REGION) and dtype.kind == "float":
         return rng.integers(int(recipe.low), int(recipe.high), shape, endpoint=True).astype(dtype.numpy)
     return random_tensor(rng, dtype, shape, recipe.low, recipe.high)

@@ -14,7 +14,7 @@ from lar.inputs.sites import Arrival, named_shape
 from lar.tensors import Port, Value
 from lar_plugins.data.inputs import shapes
 from lar_plugins.data.inputs.generator import COMPARISONS, Completion, InputGenerator
-from lar_plugins.data.inputs.recipes import FLOATS, HIDING_MASK, INDICES, MASK, Recipe, constant, fits
+from lar_plugins.data.inputs.recipes import FLOATS, HIDING_MASK, INDICES, MASK, REGION, Recipe, constant, fits
 
 MAX_BRANCHES = 8
 SIGNED = Recipe(-1, 1)
@@ -75,7 +75,7 @@ class Variants:
     def _is_plain(self, port: Port) -> bool:
         is_float = port.dtype is not None and port.dtype.kind == "float" and port.dtype.limits[0] < 0
         recipe = self._first.generated[port.name].recipes[0]
-        is_found = port.name in self._generator.preferred_recipes and recipe.role != INDICES
+        is_found = port.name in self._generator.preferred_recipes and recipe.role not in (INDICES, REGION)
         return is_float and (recipe == Recipe(*FLOATS) or is_found)
 
     def _candidates(
