@@ -150,3 +150,8 @@ def test_a_speed_is_the_usual_one_and_an_stft_of_rank_2_is_a_fact():
     report, _ = checked(text)
     assert not report["findings"] and "STFT of rank 2" in reason(report, "checker")
     assert "all 1" in generated(report, "speed")
+
+
+def test_a_model_without_floats_has_no_range():
+    report, faults = checked("g (int64[N,8] x) => (int64[N,8] y) { y = Neg(x) }")
+    assert not faults and reason(report, "range") == "the model has no floats"

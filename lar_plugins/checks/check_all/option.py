@@ -24,6 +24,8 @@ class AllChecks(Option):
         rows = rows_of(run.results, run.findings)
         run.report["checks"] = [row._asdict() for row in rows]
         run.console.show(*spell(rows))
+        if all(row.verdict is Verdict.NOT_APPLICABLE for row in rows):
+            run.note("the model runs, but nothing was checked; check the ONNX file that it was made from")
         self._show_findings(run)
         return results
 

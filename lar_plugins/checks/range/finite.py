@@ -35,6 +35,11 @@ class FiniteCheck(RangeCheck):
         self._is_patient = False
         self._damaged: list[Tensor] = []
 
+    def why_not(self, run: Run) -> str | None:
+        tensors = () if run.model.is_stepped else run.graph_model.graph.tensors.values()
+        has_no_floats = tensors and all(tensor.dtype and not tensor.is_float for tensor in tensors)
+        return "the model has no floats" if has_no_floats else super().why_not(run)
+
     def prepare(self, run: Run) -> None:
         super().prepare(run)
         self.rounds = Rounds()
