@@ -40,7 +40,7 @@ OPTIONS = {
     "--device cpu": None,
     "--disable_assert_throw": None,
     "--dot pictures": "dot",
-    "--expect y:[[0,0]] --atol 2": "expect",
+    "--expect y:[[0.97,0.99]] --atol 2": "expect",
     "--export_markdown o.md --export_junit o.xml": None,
     "--fail_on_skipped": None,
     "--feed x:x.npy": "feed",

@@ -53,7 +53,7 @@ def outcomes():
 
 
 def test_a_plugins_table_and_chart_are_in_all_five_formats(cli):
-    assert len(EXAMPLE.read_text("utf-8").splitlines()) <= 42
+    assert len(EXAMPLE.read_text("utf-8").splitlines()) <= 44
     shown = cli(save(FROZEN), "--plugin", EXAMPLE, "--check_response", *FLAGS)
     assert shown.code == 1 and "check_response check failed: no output depends on frozen" in shown.out
     for lines in (shown.out, read_cases()["check_response"].system_out):

@@ -134,6 +134,8 @@ class Regression(Task):
         words = f"the error of {worst.label} is {100 * math.sqrt(worst.error):.3g}% of its {worst.scale}"
         if not worst.error:
             words = "the values are the same"
+        elif math.isinf(worst.error):
+            words = f"the error of {worst.label} is beyond any share of its {worst.scale}"
         elif len(columns) > 1:
             words += f", the worst of {len(columns):,}"
         return TaskStanding(max(0, 1 - worst.error), words, worst.cases, worst.error, bounds=bounds)
