@@ -13,7 +13,7 @@ from lar.preprocessing.tokenizer import Tokenizer
 
 import models
 from real import FOLDER, MARKS, export, follow_guide
-from support import require_webgpu
+from support import errors, require_webgpu
 
 pytestmark = MARKS
 
@@ -47,8 +47,9 @@ def test_the_float16_guide(cli):
     job = {"input": inputs, "iter": 1, "warmup_iter": 0, "quiet": True}
     zeros, truth = ({"expect": {"last_hidden_state": value}} for value in (0 * expected, expected))
     assert lar.run("half.onnx", device="webgpu", min_snr=35, **truth, **job)["exit_code"] == 0
-    for place in ({"device": "webgpu"}, {"strict_float16": True}):
-        assert lar.run("naive.onnx", atol=0, **zeros, **place, **job)["exit_code"] == 0
+    for device in ("webgpu", "cpu"):
+        (error,) = errors(lar.run("naive.onnx", atol=0, device=device, **zeros, **job))
+        assert error["blank_outputs"] == {"last_hidden_state": "all zero"}
 
 
 def test_the_guide_to_quantising(cli):
