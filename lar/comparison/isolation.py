@@ -40,7 +40,7 @@ class Grade(Enum):
     FAULTY = auto()
 
 
-class Steps:
+class NodeGroups:
     """The nodes of both files that lead to each compared tensor from those before it."""
 
     def __init__(self, twins: Mapping[Tensor, Sequence[Tensor]]) -> None:
@@ -82,7 +82,7 @@ class Steps:
 class Isolation:
     """One experiment on one input set."""
 
-    def __init__(self, taker: Taker, steps: Steps, masks: Container[Tensor], *, may_draw: bool) -> None:
+    def __init__(self, taker: Taker, steps: NodeGroups, masks: Container[Tensor], *, may_draw: bool) -> None:
         """`masks` are the tensors whose masks are known to differ without effect.
 
         `may_draw` excuses random nodes, which draw other numbers on another device.

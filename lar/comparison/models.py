@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from lar.comparison.isolation import Isolation, Steps
+from lar.comparison.isolation import Isolation, NodeGroups
 from lar.comparison.jitter import Jitter
 from lar.comparison.lockstep import Lockstep, Measure, Observation, ValuePairs
 from lar.comparison.masks import MaskTrials, Taker, without_mask
@@ -146,10 +146,10 @@ class ModelComparison:
         return all(Discrepancy(self._tolerance).add(*pair).passed for pair in ordered.values())
 
     @cached_property
-    def _steps(self) -> Steps:
+    def _steps(self) -> NodeGroups:
         if not self._lockstep:
-            return Steps({tensor: [tensor] for tensor in self.inner})
-        return Steps(
+            return NodeGroups({tensor: [tensor] for tensor in self.inner})
+        return NodeGroups(
             {p.subject: [p.subject, p.theirs.tensor.origin or p.theirs.tensor] for p in self._lockstep.pairs}
         )
 

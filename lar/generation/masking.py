@@ -8,9 +8,9 @@ from lar import text
 from lar.errors import EngineError
 from lar.generation.export import PROMPT_MASK, TOKENS, Export, fixed_size
 from lar.generation.judge import StepJudge
-from lar.generation.reading import Fed, Reader
+from lar.generation.reading import Fed, TextReader
 from lar.generation.roles import Role
-from lar.generation.situations import Fault, Situation
+from lar.generation.situations import Situation, SituationFault
 
 PADDING, SOURCE_PADDING = "padding", "padded source"
 HIDDEN, SHOWN = 4, 2
@@ -18,7 +18,7 @@ HIDDEN, SHOWN = 4, 2
 _ADVICE = "A padded batch will give wrong texts. Export it so that its attention applies {}."
 
 
-def try_masks(reader: Reader, judge: StepJudge) -> Iterator[Situation]:
+def try_masks(reader: TextReader, judge: StepJudge) -> Iterator[Situation]:
     """Yield what masked tokens do to the logits: those of the decoder, and those of an encoder of text."""
     export = reader.export
     if Role.MASK in export.decoder.roles and Role.MASK in export.starter.roles:
@@ -40,7 +40,7 @@ def _can_hide(export: Export) -> bool:
     return not export.counts_mask and all(state.axis is not None or room in state.sizes for state in own)
 
 
-def _refill(reader: Reader, judge: StepJudge) -> Situation:
+def _refill(reader: TextReader, judge: StepJudge) -> Situation:
     """Mask the first tokens, and try whether other ones there change the logits."""
     export = reader.export
     length = min(HIDDEN + SHOWN, export.starter.fixed(Role.TOKENS, 1) or HIDDEN + SHOWN)
@@ -66,7 +66,7 @@ def _refill(reader: Reader, judge: StepJudge) -> Situation:
     return Situation(PADDING, f"masked tokens {' and '.join(places)} change nothing", error=worst)
 
 
-def _try_effect(reader: Reader, judge: StepJudge) -> Situation:
+def _try_effect(reader: TextReader, judge: StepJudge) -> Situation:
     """Try whether the mask does anything at all, in a model that cannot be padded on the left."""
     export = reader.export
     why = "attention counts the mask's ones" if export.counts_mask else "a state takes in every token"
@@ -87,7 +87,7 @@ def _try_effect(reader: Reader, judge: StepJudge) -> Situation:
     return Situation(PADDING, f"the mask has an effect ({why})")
 
 
-def _refill_source(reader: Reader, judge: StepJudge) -> Situation:
+def _refill_source(reader: TextReader, judge: StepJudge) -> Situation:
     """Mask the end of the encoder's text, and try whether other tokens there change the logits."""
     length = fixed_size(reader.export.source[TOKENS]) or HIDDEN + SHOWN
     real, padding = reader.tokens(SHOWN), reader.tokens(length - SHOWN)
@@ -107,7 +107,7 @@ def _refill_source(reader: Reader, judge: StepJudge) -> Situation:
     return Situation(SOURCE_PADDING, "masked tokens in the encoder's text change nothing", error=worst)
 
 
-def _feed(reader: Reader, feed: Callable[[Sequence[int]], Fed], tokens: Sequence[int]) -> Fed:
+def _feed(reader: TextReader, feed: Callable[[Sequence[int]], Fed], tokens: Sequence[int]) -> Fed:
     """Give a prompt in one call, or token by token if the model takes no more."""
     is_single = reader.export.starter.fixed(Role.TOKENS, 1) == 1
     return [feed([token]) for token in tokens][-1] if is_single else feed(tokens)
@@ -115,4 +115,6 @@ def _feed(reader: Reader, feed: Callable[[Sequence[int]], Fed], tokens: Sequence
 
 def _failed(name: str, message: str, fed: Fed, spelt: str, mask: str, error: float | None) -> Situation:
     lines = text.table([("error", spelt)], indent=0) if spelt else []
-    return Situation.failed(name, Fault(message, fed.call, [*lines, _ADVICE.format(mask)], error=error))
+    return Situation.failed(
+        name, SituationFault(message, fed.call, [*lines, _ADVICE.format(mask)], error=error)
+    )

@@ -29,7 +29,7 @@ class Fed(NamedTuple):
     call: Call
 
 
-class Reader:
+class TextReader:
     """Makes up texts, and begins readings of them. An encoder is given the first row of the inputs."""
 
     def __init__(self, setup: Setup, inputs: Mapping[str, Value], seed: int) -> None:
@@ -76,7 +76,7 @@ class Reader:
 class Reading:
     """One text on its way through a model."""
 
-    def __init__(self, reader: Reader, *, is_usual: bool) -> None:
+    def __init__(self, reader: TextReader, *, is_usual: bool) -> None:
         export, self._log = reader.export, _Log()
         stand_ins: StandIns = {export.encoder.model: reader.encode} if export.encoder and is_usual else {}
         self.rows = Rows(

@@ -23,7 +23,7 @@ _LEADS = {True: "", False: "failed: ", None: "not tried: "}
 Entry = Mapping[str, Any]
 
 
-class Fault(NamedTuple):
+class SituationFault(NamedTuple):
     message: str
     call: Call
     lines: Sequence[str]
@@ -39,10 +39,10 @@ class Situation(NamedTuple):
     """What was covered, why that does not apply, or what has gone wrong."""
     is_tried: bool = True
     error: float = 0.0
-    fault: Fault | None = None
+    fault: SituationFault | None = None
 
     @classmethod
-    def failed(cls, name: str, fault: Fault) -> "Situation":
+    def failed(cls, name: str, fault: SituationFault) -> "Situation":
         return cls(name, fault.message, error=fault.error or 0.0, fault=fault)
 
     @classmethod
@@ -51,7 +51,7 @@ class Situation(NamedTuple):
         node = refusing_node(error)
         rows = [("node", f"{node.name} ({node.op_type})"), *modules.rows(node.module)] if node else []
         lines = [*text.table(rows, indent=0), *error._lines, advice]
-        return cls.failed(name, Fault(message, error._call, lines, node))
+        return cls.failed(name, SituationFault(message, error._call, lines, node))
 
     def as_json(self) -> dict[str, Any]:
         passed = not self.fault if self.is_tried else None

@@ -9,7 +9,7 @@ import numpy as np
 from lar.errors import EngineError
 from lar.generation.decoding import Setup
 from lar.generation.export import TOKENS
-from lar.generation.reading import Reader
+from lar.generation.reading import TextReader
 from lar.generation.roles import Role
 from lar.generation.scoring import led_along, score_window
 from lar.judging.masks import shared_masks
@@ -79,7 +79,7 @@ def _takes_turns(setup: Setup) -> bool:
 
 
 def _turn(setup: Setup, window: Mapping[str, Value], tokens: Sequence[int], span: slice) -> Array:
-    reading = Reader(setup, window, 0).begin()
+    reading = TextReader(setup, window, 0).begin()
     reading.feed(tokens[: span.start])
     return reading.feed(tokens[span]).logits
 

@@ -34,7 +34,7 @@ class BatchAxis(NamedTuple):
     """Whether its name or the user says that it is the batch."""
 
 
-class Reader(NamedTuple):
+class AxisUse(NamedTuple):
     """An operator that runs along some axes of a tensor, and treats the items of another alike."""
 
     node: Node
@@ -49,7 +49,7 @@ class AxisSearch:
         self._ports = [port for port in run.model.visible.inputs if not port.containers]
         plain = {port.name for port in self._ports}
         self._dims = [dim for dim in maker.dims if any(name in plain for name, _ in dim.places)]
-        self._readers_of: dict[str, tuple[list[Reader], list[Reader]]] = {}
+        self._readers_of: dict[str, tuple[list[AxisUse], list[AxisUse]]] = {}
         self._is_shared = False
         """Whether the first axes of several inputs meet, as those of queries and documents do."""
         self.absence = "no input has a batch"
@@ -147,7 +147,7 @@ class AxisSearch:
         if axes and (given or size in firsts or not firsts):
             yield BatchAxis("the first axis", axes, is_sure=bool(given))
 
-    def _readers(self, dim: FreeDim) -> tuple[list[Reader], list[Reader]]:
+    def _readers(self, dim: FreeDim) -> tuple[list[AxisUse], list[AxisUse]]:
         """Return the operators that run along a dimension, and those that have it for their items."""
         if dim.name not in self._readers_of:
             tied = [
@@ -165,7 +165,7 @@ class AxisSearch:
             self._readers_of[dim.name] = along, across
         return self._readers_of[dim.name]
 
-    def _fixed_readers(self, axis: BatchAxis) -> list[Reader]:
+    def _fixed_readers(self, axis: BatchAxis) -> list[AxisUse]:
         shapes, (name, place) = self._shapes({}), next(iter(axis.axes.items()))
         size = (self._run.model.signature.settable[name].shape or ())[place]
         readers = (r for r in self._all_readers(shapes) if r.items is None or shapes[r.tensor][r.items] == 1)
@@ -180,7 +180,7 @@ class AxisSearch:
         choices = (self._maker.at({**others, **sizes}) for others in (self._maker.apart(), own))
         return next(filter(None, (self._finder.shapes_of(tensors, each) for each in choices)), {})
 
-    def _all_readers(self, shapes: Shapes) -> list[Reader]:
+    def _all_readers(self, shapes: Shapes) -> list[AxisUse]:
         pairs = ((node, tensor) for tensor in shapes for node in tensor.consumers if node.inputs[0] is tensor)
         return [reader for node, tensor in pairs if (reader := _reader(node, len(shapes[tensor])))]
 
@@ -193,19 +193,19 @@ class AxisSearch:
         return FreezeFinder(self._run.graph_model)
 
 
-def _reader(node: Node, rank: int) -> Reader | None:
+def _reader(node: Node, rank: int) -> AxisUse | None:
     """Return how an operator reads its first input, which has this rank, if it runs along any axis."""
     if rank < 2 or not (node.inputs and (tensor := node.inputs[0])):
         return None
     if _is_recurrent(node):
         layout = node.attribute("layout", 0)
-        return Reader(node, tensor, [layout], 1 - layout)
+        return AxisUse(node, tensor, [layout], 1 - layout)
     if _has_word(node, ("Conv", "Pool", "STFT")):
-        return Reader(node, tensor, range(1, rank), 0)
+        return AxisUse(node, tensor, range(1, rank), 0)
     if "Attention" in node.op_type:
-        return Reader(node, tensor, [rank - 2], 0)
+        return AxisUse(node, tensor, [rank - 2], 0)
     if node.op_type == "Softmax" and _is_of_pairs(tensor):
-        return Reader(node, tensor, [-2, -1], 0 if rank > 2 else None)
+        return AxisUse(node, tensor, [-2, -1], 0 if rank > 2 else None)
     return None
 
 
@@ -221,7 +221,7 @@ def _is_of_pairs(scores: Tensor) -> bool:
     return False
 
 
-def _reading(readers: Iterable[Reader], has: Callable[[Tensor, int], bool]) -> list[Reader]:
+def _reading(readers: Iterable[AxisUse], has: Callable[[Tensor, int], bool]) -> list[AxisUse]:
     """Return those that run along an axis which `has` accepts. Attention's scores have it twice."""
     return [
         reader

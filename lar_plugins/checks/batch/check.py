@@ -17,7 +17,7 @@ from lar_plugins.checks.batch.layout import Setting
 from lar_plugins.checks.batch.loss import find_loss
 from lar_plugins.checks.batch.padding import PaddingTrials
 from lar_plugins.checks.batch.result import CHECK, TITLE, describe
-from lar_plugins.checks.batch.trials import BatchTrials, Dependence, Outputs, Trial
+from lar_plugins.checks.batch.trials import BatchTrial, BatchTrials, Dependence, Outputs
 
 
 class BatchCheck(Check):
@@ -242,16 +242,18 @@ class BatchCheck(Check):
         copies = batch.of([item] * batch.size, 0)
         if not (self._axis and self._axis.dims and (by_itself := trials.attempt(alone.inputs))):
             alone, by_itself = copies._replace(places=[item]), self._run.model.outputs_for(copies.inputs)
-        in_company = Trial("neighbours", item, (alone, among), (by_itself, outputs))
+        in_company = BatchTrial("neighbours", item, (alone, among), (by_itself, outputs))
         if not (failing := trials.measure(in_company, place)) and alone.count == 1:
             return
         copied = self._run.model.outputs_for(copies.inputs) if alone.count == 1 else by_itself
         for other in range(1, batch.size) if failing or not item else ():
             settings = copies, copies._replace(places=[other])
-            yield trials.dependence(Trial("place", item, settings, (copied, copied)))
+            yield trials.dependence(BatchTrial("place", item, settings, (copied, copied)))
         if alone.count == 1:
-            yield trials.dependence(Trial("size", item, (alone, copies), (by_itself, copied)))
-            at_place = Trial("neighbours", item, (copies._replace(places=[item]), among), (copied, outputs))
+            yield trials.dependence(BatchTrial("size", item, (alone, copies), (by_itself, copied)))
+            at_place = BatchTrial(
+                "neighbours", item, (copies._replace(places=[item]), among), (copied, outputs)
+            )
             if not (trials.measure(at_place) or self._run.gates.bounds or not self._run.tolerance.is_default):
                 return
         yield trials.dependence(in_company, failing)

@@ -11,10 +11,10 @@ from lar.generation.exact import exact_copy
 from lar.generation.judge import StepJudge
 from lar.generation.masking import try_masks
 from lar.generation.model import LanguageModel
-from lar.generation.reading import Reader, refusing_node
+from lar.generation.reading import TextReader, refusing_node
 from lar.generation.roles import Role
 from lar.generation.rows import prompt_inputs
-from lar.generation.situations import Fault, Situation, SituationCheck
+from lar.generation.situations import Situation, SituationCheck, SituationFault
 from lar.models.stepped import Call
 from lar.tensors import Value
 from lar_plugins.checks.batch.result import CHECK, TITLE
@@ -34,7 +34,7 @@ class DecoderBatchCheck(SituationCheck):
 
     def situations(self, run: Run, inputs: Mapping[str, Value]) -> Iterator[Situation]:
         self._model.checked_inference()
-        reader = Reader(self._model.setup, inputs, run.engine.seed)
+        reader = TextReader(self._model.setup, inputs, run.engine.seed)
         masks = list(try_masks(reader, self._judge))
         if not any(situation.fault for situation in masks):  # Or it would be the same fault again.
             yield self._try_batch(run, reader)
@@ -43,7 +43,7 @@ class DecoderBatchCheck(SituationCheck):
         if self._model is not run.model:
             self._model.release()
 
-    def _try_batch(self, run: Run, reader: Reader) -> Situation:
+    def _try_batch(self, run: Run, reader: TextReader) -> Situation:
         export, fixed = reader.export, reader.export.decoder.fixed(Role.TOKENS, 0)
         if fixed:
             return Situation(BATCH, f"the batch is fixed at {fixed}", is_tried=False)
@@ -75,17 +75,19 @@ class DecoderBatchCheck(SituationCheck):
         words = f"{len(LENGTHS)} {'padded ' if is_padded else ''}texts as each alone"
         return Situation(BATCH, words, error=worst)
 
-    def _describe(self, together: Decoding, row: int, call: Call, error: float) -> Fault:
+    def _describe(self, together: Decoding, row: int, call: Call, error: float) -> SituationFault:
         lengths = [len(together.prompts[number]) for number in call.data["sequences"]]
         cause, advice = "the other texts", "Look for a reshape or a reduction that takes in the batch's axis."
         if len(together.prompts[row]) < max(lengths):
             cause = "its padding or on the other texts"
             advice = "Export it so that its mask and its positions leave the padding out."
         lines = [*text.table([("error", self._judge.spell(error))], indent=0), advice]
-        return Fault(f"in a batch, the logits of text {row} depend on {cause}", call, lines, error=error)
+        return SituationFault(
+            f"in a batch, the logits of text {row} depend on {cause}", call, lines, error=error
+        )
 
 
-def _batch(reader: Reader) -> dict[str, Value]:
+def _batch(reader: TextReader) -> dict[str, Value]:
     """Return prompts of several lengths. Features for an encoder are rolled, so that the rows differ."""
     rows = range(len(LENGTHS))
     batch: dict[str, Value] = {

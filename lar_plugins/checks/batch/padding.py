@@ -12,7 +12,7 @@ from lar_plugins.checks.batch.batches import Batch, Inputs
 from lar_plugins.checks.batch.layout import Setting, nearest_parts
 from lar_plugins.checks.batch.lengths import cut_and_padded, early_parts
 from lar_plugins.checks.batch.masks import TokenMask, find_masks
-from lar_plugins.checks.batch.trials import BatchTrials, Trial
+from lar_plugins.checks.batch.trials import BatchTrial, BatchTrials
 
 PAST, MASKED = 6, 2
 RIGHT_ONLY = (
@@ -38,7 +38,7 @@ class PaddingTrials:
     def masks(self, batch: Batch) -> Iterator[TokenMask | str]:
         return find_masks(self._run.model.visible.inputs, batch, self._maker.cache_dims[1])
 
-    def of(self, batch: Batch, *, is_fixed: bool) -> Iterator[Trial]:
+    def of(self, batch: Batch, *, is_fixed: bool) -> Iterator[BatchTrial]:
         """Yield the trials for each item of a batch, whose size may be fixed."""
         for mask in self.masks(batch):
             if isinstance(mask, str):
@@ -75,7 +75,7 @@ class PaddingTrials:
         parts = (nearest_parts(one[name], other[name], settings, tolerance) for name in self._trials.names)
         return all(each and each.discrepancy.passed for each in parts)
 
-    def _by_lengths(self, name: str, batch: Batch, *, is_fixed: bool) -> Iterator[Trial]:
+    def _by_lengths(self, name: str, batch: Batch, *, is_fixed: bool) -> Iterator[BatchTrial]:
         """Yield the trial of zeros beyond an item's length, if the model bears them.
 
         Otherwise that is a gap and no fault, as filters and statistics often take in the padding by design.
@@ -94,9 +94,11 @@ class PaddingTrials:
                 self._leave_out(name, f"it changes {output}, perhaps by design")
                 return
         expected, actual = ({output: sides[n] for output, sides in starts.items()} for n in (0, 1))
-        yield Trial("padding", 0, (Setting(pair[0], 1, [0]), Setting(pair[1], 1, [0])), (expected, actual))
+        yield BatchTrial(
+            "padding", 0, (Setting(pair[0], 1, [0]), Setting(pair[1], 1, [0])), (expected, actual)
+        )
 
-    def _as_given(self, mask: TokenMask, item: int, inputs: Inputs) -> Iterator[Trial]:
+    def _as_given(self, mask: TokenMask, item: int, inputs: Inputs) -> Iterator[BatchTrial]:
         """Yield the trial of an item's own padding. If it has none, its last tokens are masked."""
         places, whole = mask.real_places(inputs), mask.padded(inputs, []).count
         if places is None:
@@ -108,7 +110,7 @@ class PaddingTrials:
         if (outputs := self._trials.attempt(padded.inputs)) is not None:
             for other in mask.cut(padded), mask.refilled(padded):
                 if (expected := self._trials.attempt(other.inputs)) is not None:
-                    yield Trial("padding", item, (other, padded), (expected, outputs))
+                    yield BatchTrial("padding", item, (other, padded), (expected, outputs))
                     return
         elif names.is_token_mask(mask.name) and not self._maker.cache_dims[0]:
             error = try_inputs(self._run, self._run.model, padded.inputs)
@@ -119,7 +121,7 @@ class PaddingTrials:
                 return
         self._leave_out(mask.name, "the model fails on it")
 
-    def _at_the_start(self, mask: TokenMask, inputs: Inputs) -> Iterator[Trial]:
+    def _at_the_start(self, mask: TokenMask, inputs: Inputs) -> Iterator[BatchTrial]:
         """Yield the trials of a decoder, which never looks at the padding after its tokens, mask or no mask.
 
         Only the values under the mask change, so it does not matter how the model counts its positions.
@@ -154,10 +156,10 @@ class PaddingTrials:
                 found += [name] if Discrepancy(self._trials.judge.tolerance).add(start, again).passed else []
         return found
 
-    def _between(self, first: Setting, second: Setting, judged: list[str]) -> Iterator[Trial]:
+    def _between(self, first: Setting, second: Setting, judged: list[str]) -> Iterator[BatchTrial]:
         one, other = (self._trials.attempt(setting.inputs) for setting in (first, second))
         if one is not None and other is not None:
-            yield Trial("padding", 0, (first, second), ({name: one[name] for name in judged}, other))
+            yield BatchTrial("padding", 0, (first, second), ({name: one[name] for name in judged}, other))
 
     def _leave_out(self, mask: str, reason: str) -> None:
         self._trials.gaps[f"the padding that {mask} marks, as {reason}"] = None

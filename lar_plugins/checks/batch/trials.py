@@ -21,7 +21,7 @@ LIKE_NOISE = 8
 """Two effects of one source of noise may differ by this factor."""
 
 
-class Trial(NamedTuple):
+class BatchTrial(NamedTuple):
     cause: str
     item: int
     settings: tuple[Setting, Setting]
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 
 class Dependence(NamedTuple):
-    trial: Trial
+    trial: BatchTrial
     output: str
     discrepancy: Discrepancy
     snr_db: float
@@ -66,7 +66,7 @@ class BatchTrials:
         outputs = try_inputs(self._run, self._run.model, inputs)
         return None if isinstance(outputs, EngineError) else outputs
 
-    def measure(self, trial: Trial, items: Items | None = None) -> dict[str, OutputFigures]:
+    def measure(self, trial: BatchTrial, items: Items | None = None) -> dict[str, OutputFigures]:
         """Note the effect of a trial, and return the figures of the outputs that fail.
 
         A gate has to hold for each item. With `items`, the model's task is shown the outputs too.
@@ -99,7 +99,7 @@ class BatchTrials:
         return failing
 
     def dependence(
-        self, trial: Trial, failing: Mapping[str, OutputFigures] | None = None
+        self, trial: BatchTrial, failing: Mapping[str, OutputFigures] | None = None
     ) -> Dependence | None:
         """Return how an item depends on its company, unless the outputs agree or only rounding parts them."""
         failing = self.measure(trial) if failing is None else failing
@@ -124,7 +124,7 @@ class BatchTrials:
         mixings = find_onset(self._run.graph_model, [found.output], found.trial.settings).mixings
         return found._replace(mixing=next(iter(mixings), None))
 
-    def _is_rounding(self, trial: Trial, found: Dependence, onset: Onset) -> bool:
+    def _is_rounding(self, trial: BatchTrial, found: Dependence, onset: Onset) -> bool:
         """Return whether rounding explains a difference that no node is known to make."""
         # Kernels round alike for other neighbours, and rounding makes no NaN.
         if trial.cause == "neighbours" or math.isinf(found.discrepancy.max_abs):
@@ -143,7 +143,7 @@ class BatchTrials:
         finally:
             jitter.release()
 
-    def _pairs(self, trial: Trial) -> dict[str, Pair]:
+    def _pairs(self, trial: BatchTrial) -> dict[str, Pair]:
         pairs, tolerance = {}, self.judge.tolerance
         for name in (name for name in self.names if name in trial.outputs[0]):
             one, other = (outputs[name] for outputs in trial.outputs)
@@ -166,7 +166,7 @@ def _is_quantiser(mixing: Mixing) -> bool:
     return bool(mixing.tensor.producer and mixing.tensor.producer.op_type in SHARED_SCALE)
 
 
-def _worst(trial: Trial, measured: Mapping[str, OutputFigures]) -> Dependence:
+def _worst(trial: BatchTrial, measured: Mapping[str, OutputFigures]) -> Dependence:
     name = min(measured, key=lambda name: _snr_db(measured[name]))
     return Dependence(trial, name, measured[name].discrepancy, _snr_db(measured[name]))
 

@@ -12,7 +12,7 @@ from lar.generation.exact import exact_copy
 from lar.generation.judge import StepJudge
 from lar.generation.masking import try_masks
 from lar.generation.model import LanguageModel
-from lar.generation.reading import Reader
+from lar.generation.reading import TextReader
 from lar.generation.roles import Role
 from lar.generation.situations import Situation, SituationCheck
 from lar.results.findings import first_error
@@ -65,7 +65,7 @@ class CacheCheck(SituationCheck):
 
     def situations(self, run: Run, inputs: Mapping[str, Value]) -> Iterator[Situation]:
         model, judge = self._model, self._judge
-        reader = Reader(model.setup, inputs, run.engine.seed)
+        reader = TextReader(model.setup, inputs, run.engine.seed)
         yield from try_masks(reader, judge)
         if model.export.has_cache:
             yield try_turn(model, reader, judge)

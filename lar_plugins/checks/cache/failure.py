@@ -13,7 +13,7 @@ from lar.generation.export import Export
 from lar.generation.judge import StepJudge
 from lar.generation.model import LanguageModel
 from lar.generation.roles import Role
-from lar.generation.situations import Fault
+from lar.generation.situations import SituationFault
 from lar.graph import Tensor, modules
 from lar.judging import error_at
 from lar.models.stepped import Call, CallObserver
@@ -52,10 +52,10 @@ class Explanation:
         place = text.labelled("in", self.places)
         return [first, *modules.rows(node.module), ("tensor", self.tensor.label), *place]
 
-    def as_fault(self, message: str, error: float, judge: StepJudge, advice: str) -> Fault:
+    def as_fault(self, message: str, error: float, judge: StepJudge, advice: str) -> SituationFault:
         lines = [*text.table([("error", judge.spell(error)), *self.rows()], indent=0), *self.lines, advice]
         node, name = (self.tensor.producer, self.tensor.name) if self.tensor else (None, None)
-        return Fault(message, self.call, lines, node, name, error)
+        return SituationFault(message, self.call, lines, node, name, error)
 
 
 def describe_mismatch(

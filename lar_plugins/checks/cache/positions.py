@@ -14,9 +14,9 @@ from contextlib import suppress
 import numpy as np
 
 from lar import EngineError, text
-from lar.generation.reading import SPARE_POSITIONS, Fed, Reader, refusing_node
+from lar.generation.reading import SPARE_POSITIONS, Fed, TextReader, refusing_node
 from lar.generation.roles import Role
-from lar.generation.situations import Fault, Situation
+from lar.generation.situations import Situation, SituationFault
 from lar.generation.states import State
 from lar.graph import Node, modules
 from lar_plugins.checks.cache.origin import find_flattening
@@ -31,7 +31,7 @@ LEAST_EFFECT = 1e-3
 """A position changes the logits by at least this share of their spread, or it is rounding that does."""
 
 
-def try_positions(reader: Reader) -> Situation:
+def try_positions(reader: TextReader) -> Situation:
     """Try whether a token's position has an effect, at each power of two and near the limit."""
     reached = 0
     try:
@@ -58,7 +58,7 @@ def _ends_table(node: Node | None, position: int) -> bool:
     return any(shape and abs(shape[0] - position) <= SPARE_POSITIONS for shape in shapes)
 
 
-def _probes(reader: Reader) -> Iterator["_Probe"]:
+def _probes(reader: TextReader) -> Iterator["_Probe"]:
     """Yield the probes that show a token's position, the surest first."""
     states, (token,) = reader.export.growing, reader.tokens(1)
     readings = [reader.begin(), reader.begin()]
@@ -80,7 +80,7 @@ def _probes(reader: Reader) -> Iterator["_Probe"]:
 class _Probe(ABC):
     """Gives one token to a model at any position, and looks at one of the outputs."""
 
-    def __init__(self, reader: Reader, token: int, output: str) -> None:
+    def __init__(self, reader: TextReader, token: int, output: str) -> None:
         self._reader, self._token, self._output = reader, token, output
         self._marks: dict[int, bytes] = {}
         self._reach = reader.limit - SPARE_POSITIONS if reader.limit else UNSTATED_DEPTH
@@ -104,7 +104,7 @@ class _Probe(ABC):
             return first, first + 1
         return (1, depth + 1) if self._mark(depth + 1) == self._mark(1) else None
 
-    def describe(self, one: int, other: int) -> Fault:
+    def describe(self, one: int, other: int) -> SituationFault:
         calls = [self.feed_at(position).call for position in (one, other, 1, 2)]
         tensor, rows = None, []
         with suppress(EngineError):
@@ -118,7 +118,7 @@ class _Probe(ABC):
             advice = f"It is made for {limit:,} tokens. Export it with positions that go as far."
         same = f"A token gives the same {self._output} at the positions {one:,} and {other:,}."
         lines = [*text.table(rows, indent=0), same, advice]
-        return Fault(f"the positions {what}", calls[1], lines, node, tensor.name if tensor else None)
+        return SituationFault(f"the positions {what}", calls[1], lines, node, tensor.name if tensor else None)
 
     def _mark(self, position: int) -> bytes:
         if position not in self._marks:
@@ -129,7 +129,7 @@ class _Probe(ABC):
 class _KeyProbe(_Probe):
     """Looks at a state whose rows change with the position, and not with the context."""
 
-    def __init__(self, reader: Reader, token: int, state: State, row_bytes: int) -> None:
+    def __init__(self, reader: TextReader, token: int, state: State, row_bytes: int) -> None:
         super().__init__(reader, token, state.output)
         self._state, self._most_cached = state, max(MOST_CACHE_BYTES // row_bytes, FIRST_DEPTH + 1)
         self._reading = reader.begin()
@@ -158,7 +158,7 @@ class _KeyProbe(_Probe):
 class _LogitProbe(_Probe):
     """Looks at the logits of a text's second token, whose input says that it is elsewhere."""
 
-    def __init__(self, reader: Reader, token: int) -> None:
+    def __init__(self, reader: TextReader, token: int) -> None:
         assert reader.export.decoder.logits
         super().__init__(reader, token, reader.export.decoder.logits.name)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lar import EngineError
 from lar.generation.judge import StepJudge
 from lar.generation.model import LanguageModel
-from lar.generation.reading import SPARE_POSITIONS, Fed, Reader, refusing_node
+from lar.generation.reading import SPARE_POSITIONS, Fed, TextReader, refusing_node
 from lar.generation.roles import Role
 from lar.generation.situations import Situation
 from lar_plugins.checks.cache.failure import explain_call
@@ -30,7 +30,7 @@ class _Outcome(NamedTuple):
     """Whether the one pass over the text has run."""
 
 
-def try_turn(model: LanguageModel, reader: Reader, judge: StepJudge) -> Situation:
+def try_turn(model: LanguageModel, reader: TextReader, judge: StepJudge) -> Situation:
     """Try several tokens after a cache, as a chat's second turn has them."""
     export, subject = reader.export, "several tokens that follow a cache"
     if export.decoder.fixed(Role.TOKENS, 1):
@@ -51,7 +51,7 @@ def try_turn(model: LanguageModel, reader: Reader, judge: StepJudge) -> Situatio
     return _failed(TURN, model, reader, judge, outcome, subject, advice)
 
 
-def try_depth(model: LanguageModel, reader: Reader, judge: StepJudge) -> Situation:
+def try_depth(model: LanguageModel, reader: TextReader, judge: StepJudge) -> Situation:
     """Try steps after the longest prompt that is cheap. If they fail, find a shorter one that does too."""
     depths = _depths(model, reader)
     tokens, has_ended = reader.text(max(depths, default=0) + 2), False
@@ -78,7 +78,7 @@ def try_depth(model: LanguageModel, reader: Reader, judge: StepJudge) -> Situati
     return _failed(DEPTH, model, reader, judge, outcome, subject, advice)
 
 
-def _is_causal(reader: Reader, judge: StepJudge) -> bool:
+def _is_causal(reader: TextReader, judge: StepJudge) -> bool:
     """Return whether a call after a cache masks its later tokens, and so is meant to take several."""
     prompt, turn = reader.text(TURN_PIECES[0]), reader.tokens(TURN_PIECES[1])
     sides = []
@@ -89,14 +89,14 @@ def _is_causal(reader: Reader, judge: StepJudge) -> bool:
     return len(sides[0]) == len(turn) and judge.compare(sides[0][:1], sides[1][:1])[1]
 
 
-def _depths(model: LanguageModel, reader: Reader) -> list[int]:
+def _depths(model: LanguageModel, reader: TextReader) -> list[int]:
     cheap = min(MOST_PRODUCTS // max(model.facts().parameters, 1), MOST_LOGITS // reader.vocabulary)
     room = reader.limit - SPARE_POSITIONS if reader.limit else DEPTHS[-1]
     most = min(max(cheap, SURE_DEPTH), DEPTHS[-1], room)
     return sorted({depth for depth in (*DEPTHS, room) if DEPTHS[0] <= depth <= most})
 
 
-def _compare(reader: Reader, judge: StepJudge, tokens: Sequence[int], pieces: Sequence[int]) -> _Outcome:
+def _compare(reader: TextReader, judge: StepJudge, tokens: Sequence[int], pieces: Sequence[int]) -> _Outcome:
     """Give a text in pieces, and hold the logits of all but the first to those of one pass."""
     spans, worst = list(pairwise(accumulate(pieces))), 0.0
     try:
@@ -123,7 +123,7 @@ def _compare(reader: Reader, judge: StepJudge, tokens: Sequence[int], pieces: Se
 def _failed(
     name: str,
     model: LanguageModel,
-    reader: Reader,
+    reader: TextReader,
     judge: StepJudge,
     outcome: _Outcome,
     subject: str,

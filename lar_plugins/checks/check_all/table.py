@@ -18,13 +18,13 @@ ORDER = (
 """A fault that an earlier check finds can cause those of the later ones, so it is the graver."""
 
 
-class Row(NamedTuple):
+class CheckRow(NamedTuple):
     name: str
     verdict: Verdict
     reason: str
 
 
-def rows_of(results: Sequence[Result], findings: Sequence[Finding]) -> list[Row]:
+def rows_of(results: Sequence[Result], findings: Sequence[Finding]) -> list[CheckRow]:
     """Return a row for each Result with a verdict, and for each other source of an error."""
     named = {result.name for result in results}
     failed = dict.fromkeys(finding.check for finding in findings if finding.severity == "error")
@@ -38,7 +38,7 @@ def gravity(finding: Finding) -> tuple[bool, bool, int]:
     return finding.severity != "error", not finding.data.get("gap"), _place(finding.check)
 
 
-def spell(rows: Sequence[Row]) -> list[str]:
+def spell(rows: Sequence[CheckRow]) -> list[str]:
     """Return the terminal's lines: the tally, and the table."""
     counts = Counter(row.verdict for row in rows)
     tally = ", ".join(f"{counts[verdict]} {_word(verdict)}" for verdict in VERDICTS if counts[verdict])
@@ -47,7 +47,7 @@ def spell(rows: Sequence[Row]) -> list[str]:
     return [f"checks: {tally or 'none'}", *text.table(line for row in rows for line in _lines(row, width))]
 
 
-def _lines(row: Row, width: int) -> Iterator[tuple[str, str, str]]:
+def _lines(row: CheckRow, width: int) -> Iterator[tuple[str, str, str]]:
     reason = text.printable(row.reason)
     first, *rest = textwrap.wrap(
         reason, width, max_lines=REASON_LINES, placeholder=" ...", break_on_hyphens=False
@@ -56,15 +56,15 @@ def _lines(row: Row, width: int) -> Iterator[tuple[str, str, str]]:
     yield from (("", "", line) for line in rest)
 
 
-def _row(result: Result) -> Row:
+def _row(result: Result) -> CheckRow:
     errors = [finding.message for finding in result.findings if finding.severity == "error"]
     if errors or result.verdict is Verdict.FAILED:
-        return Row(result.name, Verdict.FAILED, errors[0] if errors else result.summary)
+        return CheckRow(result.name, Verdict.FAILED, errors[0] if errors else result.summary)
     if result.verdict is Verdict.NOT_APPLICABLE:
-        return Row(result.name, result.verdict, result.summary)
+        return CheckRow(result.name, result.verdict, result.summary)
     if result.verdict is Verdict.PASSED:
         warnings = [text.count(len(result.findings), "warning")] if result.findings else []
-        return Row(
+        return CheckRow(
             result.name, result.verdict, "; ".join(filter(None, [result.summary, *warnings])) or "no fault"
         )
     gaps = [finding.message for finding in result.findings if finding.data.get("gap")]
@@ -72,7 +72,7 @@ def _row(result: Result) -> Row:
         gaps += result.coverage.gaps
         if result.coverage.checked and result.coverage.share:
             gaps.append(f"it saw only {result.coverage.share}")
-    return Row(result.name, Verdict.PARTIAL, gaps[0] if gaps else result.summary)
+    return CheckRow(result.name, Verdict.PARTIAL, gaps[0] if gaps else result.summary)
 
 
 def _place(name: str) -> int:

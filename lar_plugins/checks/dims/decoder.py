@@ -9,7 +9,7 @@ from lar import EngineError, Run, text
 from lar.generation.decoding import Decoding
 from lar.generation.export import TOKENS, fixed_size
 from lar.generation.model import LanguageModel
-from lar.generation.reading import Reader
+from lar.generation.reading import TextReader
 from lar.generation.roles import Role
 from lar.generation.rows import prompt_inputs
 from lar.generation.situations import Situation, SituationCheck
@@ -25,7 +25,7 @@ class DecoderDimsCheck(SituationCheck):
 
     def situations(self, run: Run, inputs: Mapping[str, Value]) -> Iterator[Situation]:
         self._model = model = LanguageModel.of(run.model)
-        self._reader = reader = Reader(model.setup, inputs, run.engine.seed)
+        self._reader = reader = TextReader(model.setup, inputs, run.engine.seed)
         export = model.export
         fixed = fixed_size(export.source.get(TOKENS) if export.source else export.starter.roles[Role.TOKENS])
         if not export.takes_text:
