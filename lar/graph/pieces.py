@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 import onnx
@@ -122,16 +122,16 @@ def in_turn(
 def just_in_time(pieces: Sequence[Piece], load: Callable[[Piece], Inference]) -> Iterator[Inference]:
     """Return an iterator over the loaded pieces that keeps none of them.
 
-    Each is loaded on another thread while the one before it runs, and the first from now on.
+    The next two are always loading on other threads, as a piece of small tensors runs quicker than it loads.
     """
-    coming = deque([in_background(partial(load, pieces[0]))])
+    started = (in_background(partial(load, piece)) for piece in pieces)
+    coming = deque(islice(started, 2))
 
     def hand_out() -> Iterator[Inference]:
-        for number in range(1, len(pieces) + 1):
-            wait(coming)
+        while coming:
+            wait([coming[0]])
             return_freed_memory()
-            if number < len(pieces):
-                coming.append(in_background(partial(load, pieces[number])))
+            coming.extend(islice(started, 1))
             yield coming.popleft().result()
 
     return hand_out()
