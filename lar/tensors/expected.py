@@ -17,6 +17,9 @@ from lar.tensors.read import Reader, open_arrays
 from lar.tensors.stored import SURELY_FITS, StoredArray
 from lar.tensors.types import DTYPES, Array, Port, Value
 
+_LONGEST_LIST = 2**16
+"""So many elements are read whatever the output has, as a list of detections may rightly be longer."""
+
 
 class Expected:
     """One tensor's stored values. Files of a folder are read when they are needed, as a dump can be huge."""
@@ -34,7 +37,7 @@ class Expected:
             return read_proto(source, self._port)  # type: ignore[no-any-return]
         if isinstance(source, StoredArray):
             # One that is too large to be right only needs to show its shape.
-            is_larger = isinstance(actual, np.ndarray) and source.size > actual.size
+            is_larger = isinstance(actual, np.ndarray) and source.size > max(actual.size, _LONGEST_LIST)
             return np.broadcast_to(np.nan, source.shape) if is_larger else source.load()
         if isinstance(source, _Rows):
             fits = isinstance(actual, np.ndarray) and _has_rows_of(source.shape, actual.shape)
@@ -43,6 +46,11 @@ class Expected:
             fits = isinstance(actual, np.ndarray) and actual.size == source.size
             return np.asarray(source).reshape(np.shape(actual) if fits else -1)  # type: ignore[arg-type]
         return source
+
+
+def is_shape_only(value: Value) -> bool:
+    """Return whether a value stands for a stored one that was too large to be right, and was not read."""
+    return isinstance(value, np.ndarray) and value.size > _LONGEST_LIST and not any(value.strides)
 
 
 class _Shapeless(np.ndarray[Any, Any]):

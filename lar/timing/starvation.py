@@ -30,11 +30,12 @@ class CpuCounters(NamedTuple):
     @classmethod
     def now(cls) -> "CpuCounters":
         waits = {}
-        for file in Path("/proc/self/task").glob("*/schedstat"):
-            with suppress(OSError, ValueError, IndexError):
-                waits[file.parent.name] = int(file.read_text().split()[1])
+        with suppress(OSError):
+            for thread in Path("/proc/self/task").iterdir():
+                with suppress(OSError, ValueError, IndexError):  # It may have ended meanwhile.
+                    waits[thread.name] = int((thread / "schedstat").read_text("ascii").split()[1])
         stolen = busy = 0
-        with suppress(OSError, ValueError), open("/proc/stat") as lines:
+        with suppress(OSError, ValueError), open("/proc/stat", encoding="ascii") as lines:
             user, nice, system, _, _, hard, soft, stolen = map(int, lines.readline().split()[1:9])
             busy = user + nice + system + hard + soft + stolen
         return cls(time.process_time_ns(), waits, _throttled_ns(), stolen, busy, time.perf_counter_ns())
@@ -88,7 +89,7 @@ def _throttled_ns() -> int:
     """Return how long a quota has stopped the control group of this process, or any group above it."""
     times = [0]
     with suppress(OSError, ValueError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
+        for line in Path("/proc/self/cgroup").read_text("utf-8").splitlines():
             _, controllers, name = line.split(":", 2)
             if controllers and "cpu" not in controllers.split(","):
                 continue
@@ -96,7 +97,7 @@ def _throttled_ns() -> int:
             for folder in (group, *group.parents):
                 with suppress(OSError):
                     file = Path("/sys/fs/cgroup", controllers, folder, "cpu.stat")
-                    counts = dict(map(str.split, file.read_text().splitlines()))
+                    counts = dict(map(str.split, file.read_text("utf-8").splitlines()))
                     times.append(
                         int(counts.get("throttled_time", 0)) + 1000 * int(counts.get("throttled_usec", 0))
                     )

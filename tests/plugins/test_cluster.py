@@ -152,7 +152,18 @@ def test_losing_the_scheduler_is_no_fault(cli, moment):
 
 def test_a_late_shard_does_not_revive_a_job_that_has_ended():
     job = worker.Job(
-        "a job", lar.__version__, Path.cwd(), Path("model.onnx"), {"feed": "x.npy"}, (), True, 301, 1, (), 2
+        "a job",
+        lar.__version__,
+        Path.cwd(),
+        Path("model.onnx"),
+        {"feed": "x.npy"},
+        (),
+        True,
+        False,
+        301,
+        1,
+        (),
+        2,
     )
     assert len(worker.run_shard(job, range(3)).iterations) == 3
     (server,) = (thread for thread in threading.enumerate() if thread.name == "lar-worker")

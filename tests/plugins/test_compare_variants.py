@@ -65,7 +65,10 @@ def test_the_reproduction_holds_the_inputs_that_failed(cli):
 
 def test_it_says_what_it_covered(cli):
     result = cli(save(MASKED % "Mul(x, m)"), "--compare", "unoptimized")
-    assert "also compared with signed values, free dimensions above 1, a mask with padding" in result.out
+    assert (
+        "also compared with signed values, free dimensions above 1, the least sizes, a mask with padding"
+        in result.out
+    )
 
 
 def test_what_the_user_has_set_does_not_vary():

@@ -62,7 +62,9 @@ def test_the_error_along_the_graph(show):
     assert values_of(errors) == ["a: 0.25", "y, an output: 0.562"]
     line, frame = errors.locator(".level line").bounding_box(), errors.locator(".frame").bounding_box()
     assert frame["y"] < line["y"] < frame["y"] + frame["height"], "the limit lies below all the points"
-    ranking, tensors = section.locator("table").all()[-2:]
+    ranking, tensors = (
+        section.locator("table", has_text=heading) for heading in ("SNR in", "in the finding")
+    )
     assert column(ranking, "node") == ["add", "square"]
     assert column(tensors, "role") == ["in the finding", "output"]
     assert "in the finding" in section.locator(".legend").inner_text()

@@ -23,6 +23,8 @@ _ORDERS = (
     *("nbbbbls", "nbbbbsl", "nlsbbbb"),
 )
 """The columns of a row: its box, its score, its label, and the number of its picture. Extras may follow."""
+_MOST_COLUMNS = 1024
+"""No row is wider, even with the key points of a whole body."""
 _MOST_SEARCHED = 300
 
 
@@ -46,7 +48,7 @@ class Listed(ObjectLayout):
         for name, first in arrays.items():
             if (
                 first.ndim not in (2, 3)
-                or first.shape[-1] < 4
+                or not 4 <= first.shape[-1] <= _MOST_COLUMNS
                 or (pictures and first.shape[1:] == pictures.size)
             ):
                 continue

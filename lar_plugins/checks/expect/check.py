@@ -17,6 +17,7 @@ from lar.judging.places import output_rows
 from lar.judging.rounding import for_whole_models
 from lar.results.findings import first_error
 from lar.tensors import Discrepancy, Tolerance, Value, named_paths
+from lar.tensors.expected import is_shape_only
 from lar_plugins.checks.expect import stored
 from lar_plugins.checks.expect.items import ExpectedFeed
 from lar_plugins.checks.expect.result import CHECK, TITLE, add_findings, describe, spell_iteration
@@ -181,7 +182,9 @@ class ExpectCheck(StatefulCheck):
                 failures.setdefault(compared.name, compared)
         outputs, remarks = self._as_recorded(run, iteration, ends, outputs)
         items, pairs = items_of(run, iteration.index), {name: (ends[name], outputs[name]) for name in ends}
-        pairs, is_gated = self._judge.add_task(iteration.inputs, pairs, items), bool(self._judge.gates.bounds)
+        if not any(map(is_shape_only, ends.values())):
+            pairs = self._judge.add_task(iteration.inputs, pairs, items)
+        is_gated = bool(self._judge.gates.bounds)
         for name, pair in with_ties_in_order(run.model, pairs, self._judge.tolerance).items():
             is_rounding = not (is_gated or failures) and self._jitter.excuses(iteration.inputs, name, *pair)
             figures, has_failed = self._judge.add(name, *pair, items, is_rounding=is_rounding)
