@@ -14,7 +14,7 @@ from lar.errors import EngineError
 from lar.graph import FetchedTensor, Graph, Tensor
 from lar.graph.walk import intercept
 from lar.iteration import Iteration
-from lar.judging.masks import MASK_LEVEL, is_mask, widened
+from lar.judging.masks import APART, MASK_LEVEL, is_mask, widened
 from lar.models.mdl import GraphModel
 from lar.tensors import Array, Discrepancy, Tolerance, Value
 
@@ -124,4 +124,6 @@ def _masked(expected: Value, actual: Value) -> Array | None:
         where = is_mask(-near) & (e != g) & ((far / RATIO >= near) | (near >= HUGE))
         # -inf is a usual mask, whereas +inf is an overflow.
         where &= ((e < 0) & (g < 0)) | ((e > 0) & (g > 0) & (far < np.inf))
-    return np.asarray(where) if where.any() else None
+    # The peaks of a loud signal have values of nearly their size beside them.
+    beside = np.max(near, initial=0, where=near < -MASK_LEVEL)
+    return np.asarray(where) if where.any() and far[where].min() >= APART * beside else None

@@ -8,7 +8,7 @@ from lar.tensors import DTYPES, Array
 
 MASK_LEVEL = -9e3
 """The shallowest mask in use is BERT's -10000. A score is added to it, and bfloat16 rounds it to -9984."""
-_APART = 10
+APART = 10
 """Masks are at least this many times the size of the values beside them, unlike the troughs of a signal."""
 
 
@@ -37,7 +37,7 @@ def shared_masks(one: Array, other: Array) -> Array:
     one, other = widened(one), widened(other)
     rest = math.inf if deep.all() else min(float(np.abs(side[~deep]).max()) for side in (one, other))
     with np.errstate(all="ignore"):
-        return np.asarray(deep & ((one == other) | (np.maximum(one, other) <= -_APART * rest)))
+        return np.asarray(deep & ((one == other) | (np.maximum(one, other) <= -APART * rest)))
 
 
 def widened(values: Array) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from lar.comparison.masks import without_mask
 from lar.tensors import Discrepancy, Tolerance
 
 from support import errors, f32, failure, parse, run, save
@@ -81,3 +82,11 @@ def test_an_overflow_that_the_cpu_hides_is_no_mask():
 def test_a_mask_does_not_make_an_error_in_its_row_pass_for_rounding(lowest):
     expected, actual = f32([[1, 2, lowest]]), f32([[1, 2.1, lowest]])
     assert not Discrepancy(Tolerance()).add(expected, actual).passed
+
+
+def test_the_peaks_of_a_loud_signal_are_no_masks():
+    def rest(*sides):
+        return without_mask(*map(f32, sides), Discrepancy(Tolerance()).add(*map(f32, sides)))
+
+    assert rest([8000, -7000, -12000], [8000, -7000, -30000]) is None
+    assert rest([8, -7, -12000], [8, -7, -30000]).passed
