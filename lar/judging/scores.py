@@ -49,7 +49,7 @@ def compare_tops(original: Array, other: Array) -> tuple[Array, Array, Array]:
 
 def are_quantities(values: Array, axis: int | None) -> bool:
     """Return whether values are too large for logits, or their columns too unlike in size."""
-    sizes = np.abs(np.where(is_mask(values), 0, values).astype(np.float64))
+    sizes = np.abs(np.where(is_mask(values), 0, values.astype(np.float64)))
     if axis is None or sizes.size < FEW_VALUES * sizes.shape[axis]:
         return bool(sizes.max(initial=0) > _LARGEST_LOGIT)
     columns = np.moveaxis(sizes, axis, -1).reshape(-1, sizes.shape[axis]).max(0)

@@ -257,7 +257,7 @@ def test_segments_stay_on_the_device(qnn):
 def test_segments_leave_to_the_cpu_what_the_whole_model_does(qnn):
     model = """g (float[2,8] x) => (y) <float k = {0.5}> {
         a = Sigmoid(x) keep = Greater(a, k) flat = Reshape(keep, all) some = Compress(a, flat)
-        negative = Neg(some) [log] y = Log(negative) }"""
+        size = Abs(some) [log] y = Log(size) }"""
     report = run(save(model, all=[-1]), compare="cpu", device=qnn, tensor_budget=1e-5)
     assert (report["exit_code"], "log" in report["compare"]["computed_on"][0]["cpu_nodes"]) == (0, True)
 

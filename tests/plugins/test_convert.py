@@ -110,12 +110,10 @@ def test_a_tied_embedding_and_a_gemm(kind):
 
 @pytest.mark.parametrize("kind", ["int8", "int4"])
 def test_a_branch_that_never_ran_is_not_changed_unseen(kind):
-    source = """g (float[n,64] x) => (float[n,64] y) { y = If<
+    source = """g (float[n,64] x) => (float[n,64] y) { size = Size(x) has_items = Cast<to=9>(size) y = If<
         then_branch = t () => (float[n,64] a) { [busy] a = MatMul(x, w) },
-        else_branch = e () => (float[n,64] b) { [idle] b = MatMul(x, v) }>(yes) }"""
-    report = convert(
-        parse(source, w=normal(64, 64), v=normal(64, 64, seed=1), yes=True), kind, DATA, min_snr=10
-    )
+        else_branch = e () => (float[n,64] b) { [idle] b = MatMul(x, v) }>(has_items) }"""
+    report = convert(parse(source, w=normal(64, 64), v=normal(64, 64, seed=1)), kind, DATA, min_snr=10)
     assert (kept(report), report["convert"]["converted_nodes"]) == (
         {"idle": "it did not run on these inputs"},
         1,

@@ -9,6 +9,7 @@ from converting import convert, kept, layers, normal, result_of, snr_of, true_ou
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import lar
+from lar.engine.versions import RELEASE
 
 from generated import Generated
 from support import parse, run, save
@@ -149,7 +150,8 @@ def test_nodes_that_the_engine_fuses_get_one_precision(first):
     constants = {"last": [-1], "two": np.float32(2), "epsilon": np.float32(1e-5)}
     model = parse(source, w=normal(64, 64, scale=0.1), gain=normal(64) + 5, bias=normal(64), **constants)
     reasons = kept(convert(model, "float16", normal(9, 64, scale=200)))
-    assert first or "the engine fuses it" in reasons["gain"]
+    if not first and RELEASE >= (1, 32):  # The oldest engine that lar supports loads the mixed nodes.
+        assert "the engine fuses it" in reasons["gain"]
     inputs = {model.graph.input[0].name: normal(5, 64, seed=4, scale=200)}
     assert snr_of("out.onnx", model, inputs) > 55 and true_snr(model, **inputs) > 55
 

@@ -54,12 +54,13 @@ def product(place):
             >(one, yes, x, w)"""
     elif place == "in a branch":
         then, otherwise = "(float[n,128] a) { a = MatMul(x, w) }", "(float[n,128] b) { b = Neg(x) }"
-        body = f"y = If<then_branch = t () => {then}, else_branch = e () => {otherwise}>(yes)"
+        choice = f"If<then_branch = t () => {then}, else_branch = e () => {otherwise}>(has_items)"
+        body = f"size = Size(x) has_items = Cast<to=9>(size) y = {choice}"
     model = parse(f"g {ports} {{ {body} }}", w=W, yes=True, one=1)
     if place == "in an old opset":
         model.opset_import[0].version, model.ir_version = 9, 4
     elif place in ("in a Constant", "in a branch"):
-        scope = model.graph.node[0].attribute[0].g if place == "in a branch" else model.graph
+        scope = model.graph.node[-1].attribute[0].g if place == "in a branch" else model.graph
         scope.node.insert(
             0, onnx.helper.make_node("Constant", [], ["w"], value=model.graph.initializer.pop(0))
         )
