@@ -32,6 +32,13 @@ class Grid(NamedTuple):
         scale = float(np.float32(step)) if step > 1e-30 else 1.0
         return cls(scale, None if is_symmetric else round(-span.low / scale))
 
+    def within(self, span: ValueRange) -> "Grid":
+        """Return the grid with no value outside the span, which a rounded zero point leads to."""
+        if not self.zero_point or self.zero_point == 255:
+            return self
+        step = min(-span.low / self.zero_point, span.high / (255 - self.zero_point))
+        return self._replace(scale=float(np.nextafter(np.float32(step), np.float32(0))))
+
 
 def channel_axis(node: Node, view: WeightView) -> int:
     """Return the axis of a weight along which each slice makes other outputs, and so has its own scale."""

@@ -147,7 +147,9 @@ class StaticInt8(Int8Search):
 
     def _grid(self, tensor: Tensor) -> Grid:
         span = self._ranges[tensor][self._method] if tensor in self._ranges else self.spans[tensor]
-        return Grid.over(span, is_symmetric=self.is_symmetric)
+        grid = Grid.over(span, is_symmetric=self.is_symmetric)
+        # The engine computes a layer with its Clip in integers only if the rounding clips as much by itself.
+        return grid.within(span) if tensor.producer and tensor.producer.op_type == "Clip" else grid
 
     def _has_kernel(self, node: Node) -> bool:
         """Return whether the device can compute the node in integers."""
