@@ -4,8 +4,9 @@ Its modules are imported on first use. `Pass`, `Probe`, `Merge`, `Readings` and 
 import onnx, which a plugin should put off until its flags are set.
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from lar.lazy import on_first_use
 
 if TYPE_CHECKING:
     from lar.graph.backward import Backward, GradientRule, Gradients, Operand
@@ -67,9 +68,4 @@ _MODULES = (
 )
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = (vars(importlib.import_module(f"{__name__}.{module}")) for module in _MODULES)
-        return next(members[name] for members in modules if name in members)
+    __getattr__ = on_first_use(__name__, __all__, _MODULES)

@@ -3,8 +3,9 @@
 Its modules are imported on first use, as a check that compares nothing needs few of them.
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from lar.lazy import on_first_use
 
 if TYPE_CHECKING:
     from lar.judging.blanks import require_evidence
@@ -43,9 +44,4 @@ __all__ = [
 _MODULES = ("gates", "masks", "figures", "evidence", "blanks", "task", "judge", "result", "in_run")
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = (vars(importlib.import_module(f"{__name__}.{module}")) for module in _MODULES)
-        return next(members[name] for members in modules if name in members)
+    __getattr__ = on_first_use(__name__, __all__, _MODULES)
