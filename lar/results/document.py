@@ -12,7 +12,7 @@ from lar.errors import ExitCode
 from lar.results import cells, listings
 from lar.results.blocks import Facts
 from lar.results.findings import Finding, first_error
-from lar.results.result import Result, Verdict
+from lar.results.result import Result, Verdict, of_stray_errors
 from lar.results.section import Section
 from lar.results.stored import restore
 
@@ -71,9 +71,7 @@ class Document:
         self.listed = [key for key in report if key not in shown]
         """The keys of the report that no Result shows, and that are therefore listed as they stand."""
         results += (listings.list_data(key, report[key]) for key in self.listed)
-        named = {result.name for result in results}
-        failed = dict.fromkeys(finding.check for finding in findings if finding.severity == "error")
-        results += (Result(check, check, "", rank=45) for check in failed if check not in named)
+        results += of_stray_errors(results, findings)
         self.results = sorted(
             (_explained(one.settled(findings)) for one in results), key=lambda one: one.rank
         )

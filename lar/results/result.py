@@ -86,3 +86,10 @@ class Result:
         if self.verdict is Verdict.FAILED:
             return "FAILED"
         return self.verdict.replace("_", " ") if self.verdict else ""
+
+
+def of_stray_errors(results: Iterable[Result], findings: Iterable[Finding]) -> list[Result]:
+    """Return an empty Result for each source of an error that has none among these."""
+    named = {result.name for result in results}
+    failed = dict.fromkeys(finding.check for finding in findings if finding.severity == "error")
+    return [Result(check, check, "", rank=45) for check in failed if check not in named]

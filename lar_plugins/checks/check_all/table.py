@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lar import Finding, Result, Verdict, text
+from lar.results.findings import first_error
+from lar.results.result import of_stray_errors
 
 WIDTH = 100
 REASON_LINES = 2
@@ -26,9 +28,7 @@ class CheckRow(NamedTuple):
 
 def rows_of(results: Sequence[Result], findings: Sequence[Finding]) -> list[CheckRow]:
     """Return a row for each Result with a verdict, and for each other source of an error."""
-    named = {result.name for result in results}
-    failed = dict.fromkeys(finding.check for finding in findings if finding.severity == "error")
-    others = (Result(name, name, "").settled(findings) for name in failed if name not in named)
+    others = (result.settled(findings) for result in of_stray_errors(results, findings))
     rows = (_row(result) for result in (*results, *others) if result.verdict)
     return sorted(rows, key=lambda row: _place(row.name))
 
@@ -57,9 +57,9 @@ def _lines(row: CheckRow, width: int) -> Iterator[tuple[str, str, str]]:
 
 
 def _row(result: Result) -> CheckRow:
-    errors = [finding.message for finding in result.findings if finding.severity == "error"]
-    if errors or result.verdict is Verdict.FAILED:
-        return CheckRow(result.name, Verdict.FAILED, errors[0] if errors else result.summary)
+    if result.verdict is Verdict.FAILED:
+        error = first_error(result.findings, result.name)
+        return CheckRow(result.name, result.verdict, error.message if error else result.summary)
     if result.verdict is Verdict.NOT_APPLICABLE:
         return CheckRow(result.name, result.verdict, result.summary)
     if result.verdict is Verdict.PASSED:

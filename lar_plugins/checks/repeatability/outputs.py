@@ -41,10 +41,10 @@ class RepeatedOutputs(RepeatabilityCheck):
         outputs = [tensor for tensor in graph.main.outputs if not tensor.has_unset_rows]
         self._dice = {t: node for t in outputs if graph.is_random and (node := random_ancestor(t))}
         self._outputs = [tensor for tensor in outputs if tensor not in self._dice]
-        for node in [node for node in self._dice.values() if node.op_type == "Dropout"][:1]:
-            message = f"{node.name} (Dropout) is in training mode"
+        if dropout := next((node for node in self._dice.values() if node.op_type == "Dropout"), None):
+            message = f"{dropout.name} (Dropout) is in training mode"
             advice = "Unless the model is meant to sample, call eval() before exporting."
-            run.add_finding(Finding(CHECK, "warning", message, node=node.name, details=[advice]))
+            run.add_finding(Finding(CHECK, "warning", message, node=dropout.name, details=[advice]))
         if self._dice and not self._outputs:
             node = next(iter(self._dice.values()))
             raise NotApplicable(f"the random operator {node.name} ({node.op_type}) makes each run differ")
