@@ -1,8 +1,8 @@
 """Load and run: run, check and profile models on onnxruntime.
 
 The public API is the `__all__` of this module, and of `lar.devices`, `lar.extras`, `lar.files`, `lar.flags`,
-`lar.graph`, `lar.judging`, `lar.page`, `lar.profiles`, `lar.results`, `lar.stats`, `lar.tensors`,
-`lar.testing` and `lar.text`.
+`lar.graph`, `lar.judging`, `lar.page`, `lar.profiles`, `lar.remedies`, `lar.results`, `lar.stats`,
+`lar.tensors`, `lar.testing` and `lar.text`.
 
 Each name is imported on first use, so `import lar` brings in neither numpy nor the engine.
 """

@@ -1,4 +1,4 @@
-"""Every hook, in the order of a run. Plugins call `lar_gradient_rules`, `lar_tasks` and `lar_page_sections`.
+"""Every hook, in the order of a run. Plugins call those that gather rules, tasks, remedies and sections.
 
 A plugin module implements the first seven, and `lar_page_sections`. The option object that it creates
 implements the rest. A function is a hook by its name, and takes only the arguments that it needs.
@@ -122,6 +122,14 @@ def lar_gradient_rules() -> Mapping[str, GradientRule] | None:
 @hookspec
 def lar_tasks() -> Iterable[type[Any]] | None:
     """Return subclasses of `lar.judging.Task`. They are asked before lar's own, and `--task` can name them.
+
+    A plugin module may implement it too.
+    """
+
+
+@hookspec
+def lar_remedies() -> Iterable[type[Any]] | None:
+    """Return subclasses of `lar.remedies.Remedy`, for `--speed_up` and `--repair` to choose among.
 
     A plugin module may implement it too.
     """

@@ -20,7 +20,7 @@ from lar.engine.settings import on_cpu
 from lar.errors import EngineError, ModelError
 from lar.files import writing
 from lar.graph import Graph, Tensor, read_stored
-from lar.graph.load import parse_skeleton
+from lar.graph.load import locations, parse_skeleton
 from lar.graph.normalize import Labels, all_graphs, stored_tensors, weights
 from lar.graph.save import ALIGNMENT, save_with_weights
 from lar.onnxfile.skeleton import MIN_BYTES
@@ -112,13 +112,13 @@ def with_opset(graph: Graph, opset: int) -> Graph:
 
 def source_of(draft: onnx.ModelProto, graph: Graph) -> Source:
     """Return a normalised draft as the engine takes it."""
-    model, folder = _under_one_folder(draft, graph)
+    model, folder = under_one_folder(draft, graph.data_folder)
     return Graph(model, Labels(), folder, graph.engine).timed_source()
 
 
 def as_graph(draft: onnx.ModelProto, graph: Graph) -> Graph:
     """Return the graph of a draft, whose nodes and tensors keep the names that they have in `graph`."""
-    model, folder = _under_one_folder(draft, graph)
+    model, folder = under_one_folder(draft, graph.data_folder)
     revised = graph.revised(model)
     revised.data_folder = folder
     return revised
@@ -134,11 +134,14 @@ def evaluate(part: onnx.ModelProto, graph: Graph, inputs: Mapping[str, Value]) -
         return None
 
 
-def _under_one_folder(draft: onnx.ModelProto, graph: Graph) -> tuple[onnx.ModelProto, Path | None]:
+def under_one_folder(
+    draft: onnx.ModelProto, data_folder: Path | None = None
+) -> tuple[onnx.ModelProto, Path | None]:
     """Return a copy whose locations start at one folder above all its data, and that folder."""
     model = onnx.ModelProto()
     model.CopyFrom(draft)
-    entries = anchor(model.graph, graph)
+    for entry in (entries := locations(model)):
+        entry.value = str((data_folder or Path()) / entry.value)
     files = [Path(file) for file in {entry.value for entry in entries}]
     if len({file.anchor for file in files}) > 1:
         raise ModelError("the models, and any file to be written, must be on one drive")

@@ -14,7 +14,7 @@ from lar.engine.settings import on_cpu
 from lar.errors import ModelError
 from lar.graph.layout import mark_blocked
 from lar.graph.lineage import trace_lineage
-from lar.graph.normalize import all_graphs, normalize, stored_tensors
+from lar.graph.normalize import all_graphs, model_tensors, normalize
 from lar.graph.structure import Graph
 from lar.onnxfile.diagnosis import MAX_NESTING, open_onnx
 from lar.onnxfile.skeleton import read_skeleton
@@ -78,6 +78,19 @@ def parse_skeleton(path: Path) -> onnx.ModelProto:
         raise ModelError(f"{path} is damaged, or nests subgraphs more than {MAX_NESTING} deep") from error
 
 
+def parse_anchored(path: Path, locate: Callable[[str], Path]) -> onnx.ModelProto:
+    """Return the file's skeleton, with an absolute location for the data of each tensor that has one."""
+    model, find = parse_skeleton(path), cache(locate)
+    for entry in locations(model):
+        entry.value = str(path.resolve() if entry.value == _ITSELF else find(entry.value))
+    return model
+
+
+def locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+    """Return the entries that name the files of a model's external data."""
+    return [e for stored in model_tensors(model) for e in stored.external_data if e.key == "location"]
+
+
 def _drop_repeated_constants(graph: onnx.GraphProto) -> None:
     """Remove the constants that the engine has saved twice.
 
@@ -122,9 +135,7 @@ def _build(written: onnx.ModelProto, path: Path, engine: Engine, locate: Callabl
         ) from error
 
     # A model loaded from bytes gets one folder for its data, and the engine follows no link out of it.
-    entries = [
-        e for stored in stored_tensors(proto.graph) for e in stored.external_data if e.key == "location"
-    ]
+    entries = locations(proto)
     files = {name: path.resolve() if name == _ITSELF else locate(name) for name in {e.value for e in entries}}
     if len({file.anchor for file in files.values()}) > 1:
         raise ModelError(f"{path} and its weights must be on one drive")

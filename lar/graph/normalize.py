@@ -78,19 +78,30 @@ def weights(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
 
 def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     """Yield all tensors that may have external data, in subgraphs and attributes too."""
-
-    def parts(sparse: Iterable[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
-        return (part for tensor in sparse for part in (tensor.values, tensor.indices))
-
     yield from graph.initializer
-    yield from parts(graph.sparse_initializer)
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+    yield from _parts(graph.sparse_initializer)
+    yield from _attribute_tensors(graph.node)
+
+
+def model_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Yield the `stored_tensors` of a model's graph and of its functions."""
+    yield from stored_tensors(model.graph)
+    for function in model.functions:
+        yield from _attribute_tensors(function.node)
+
+
+def _parts(sparse: Iterable[onnx.SparseTensorProto]) -> Iterator[onnx.TensorProto]:
+    return (part for tensor in sparse for part in (tensor.values, tensor.indices))
+
+
+def _attribute_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
         if attribute.HasField("t"):
             yield attribute.t
         elif attribute.HasField("g"):
             yield from stored_tensors(attribute.g)
         elif attribute.HasField("sparse_tensor"):
-            yield from parts([attribute.sparse_tensor])
+            yield from _parts([attribute.sparse_tensor])
 
 
 @dataclass(frozen=True)

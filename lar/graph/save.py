@@ -7,7 +7,7 @@ import onnx
 from onnx.external_data_helper import set_external_data
 
 from lar.files.write import open_whole
-from lar.graph.normalize import stored_tensors
+from lar.graph.normalize import model_tensors
 from lar.graph.weights import embed, fill
 from lar.tensors import Array
 
@@ -29,16 +29,11 @@ def save_with_weights(
 
     def filled() -> Iterator[onnx.TensorProto]:
         """Yield the weights one at a time, as together they may be more than a message holds."""
-        functions = (onnx.GraphProto(node=function.node) for function in model.functions)
-        for function, graph in zip([None, *model.functions], [model.graph, *functions], strict=True):
-            for stored in stored_tensors(graph):
-                if id(stored) in replaced:
-                    fill(stored, onnx.numpy_helper.from_array(weights[stored.name]).raw_data)
-                embed(stored, locate)
-                yield stored
-            if function:
-                del function.node[:]
-                function.node.extend(graph.node)
+        for stored in model_tensors(model):
+            if id(stored) in replaced:
+                fill(stored, onnx.numpy_helper.from_array(weights[stored.name]).raw_data)
+            embed(stored, locate)
+            yield stored
 
     with open_whole(path) as model_file:
         if data is None:

@@ -1,0 +1,1 @@
+"""The remedies of `--repair`, one to a file."""

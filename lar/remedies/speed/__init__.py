@@ -1,0 +1,1 @@
+"""The remedies of `--speed_up`, one to a file."""
