@@ -1,0 +1,65 @@
+"""What a remedy of `--repair` has beyond any other: a stage, ways to refuse, and a proof of its own."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from lar.context.run import Run
+from lar.errors import ModelError
+from lar.remedies.remedy import Remedy
+from lar.remedies.working_copy import WorkingCopy
+
+
+class Unrepairable(ModelError):
+    """A fault that lar does not cure. The message is the cause, and the details end with the next step."""
+
+
+class Ambiguous(Unrepairable):
+    """A fault whose readings give different numbers, so that only the user can choose."""
+
+    def __init__(self, fault: str, *readings: str) -> None:
+        choices = [f"{'Or' if index else 'Either'} {reading}." for index, reading in enumerate(readings)]
+        super().__init__(fault, *choices)
+
+
+class Unproved(Unrepairable):
+    """The changed model does not give the numbers that it should."""
+
+
+class Proof(NamedTuple):
+    """A comparison that the repaired model has passed."""
+
+    by: str
+    """The stable name of what it was compared with, such as `reference-evaluator`, for `verified_by`."""
+    summary: str
+    """A sentence that says what was compared, on which inputs, and how near it came."""
+
+
+@dataclass
+class RepairJob:
+    """What the remedies of one repair may know."""
+
+    original: WorkingCopy
+    """The model as the user gave it, which is not to be changed."""
+    frees_batch: bool = False
+    """Whether a batch that is declared fixed is to be freed."""
+    run: Run | None = None
+    """Once the model loads, a quiet run of it with the user's settings, for its inputs and their `maker`."""
+
+
+class Repair(Remedy):
+    """A remedy for a fault. One that edits through onnx-ir also derives from `GraphRemedy`.
+
+    It leaves a sound model alone, and raises `Unrepairable` for a fault of its kind that it cannot cure.
+    """
+
+    goal = "repair"
+    needs_inputs: ClassVar[bool] = False
+    """Whether it waits until the others have made the model load, and `input_sets` are known."""
+    job: RepairJob
+
+    def prove(self, before: WorkingCopy, after: WorkingCopy) -> Proof | None:
+        """Return a proof of its changes, or raise `Unproved`. Both models have `input_sets`.
+
+        Without a proof of its own, the model after it must give the numbers of the one before.
+        """
+        return None
