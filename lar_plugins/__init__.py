@@ -46,6 +46,7 @@ BUILT_INS = {
     "wait_gdb": "lar_plugins.execution.wait_gdb",
     "convert": "lar_plugins.transform.convert",
     "model_dump": "lar_plugins.transform.model_dump",
+    "repair": "lar_plugins.transform.repair",
     "train": "lar_plugins.transform.train",
     "drawing": "lar_plugins.reporting.drawing",
     "dumps": "lar_plugins.reporting.dumps",
@@ -59,6 +60,7 @@ BUILT_INS = {
 JOBS = {
     "Check everything": "check_all checker",
     "Find the node that broke the numbers": "range compare expect tolerance repeatability repro",
+    "Repair a model that does not load": "repair",
     "Check an export": "dims batch model_info",
     "Time and check a language model": "generate cache",
     "Get a verified smaller model": "convert gates blame strict_float16",

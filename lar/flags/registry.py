@@ -210,6 +210,11 @@ class Flags:
             raise UsageError(f"--{flag.name} {value!r}: {reason}") from cause
         self._as_given[flag.name] = [*self._as_given.get(flag.name, ()), value] if flag.repeat else value
 
+    def _withdraw(self, name: str) -> None:
+        """Unset a flag, so that no run that this one starts is given it."""
+        self._values[name].unparse()
+        self._as_given.pop(name, None)
+
     def _given(self) -> list[Declaration]:
         """Return the given flags as they were declared, so that a command made of them always repeats."""
         return [flag for name, flag in self._spellings.items() if name in self._as_given]
@@ -263,5 +268,4 @@ class FlagRegistry(Flags):
     def withhold_outputs(self, names: set[str] | None = None) -> None:
         """Unset these output flags, or all of them, as it is not known that their files may be written."""
         for name in self._outputs if names is None else self._outputs.keys() & names:
-            self._values[name].unparse()
-            self._as_given.pop(name, None)
+            self._withdraw(name)

@@ -107,6 +107,10 @@ class Model(ABC):
         groups = (self.signature.inputs, self.signature.outputs, self.signature.defaults)
         return Signature(*([port for port in ports if port.name not in self.internal] for ports in groups))
 
+    def move_to(self, path: Path) -> None:
+        """Become the model of another file, which has all its parts. This is called before loading."""
+        self.path, self.supplements = path, Supplements()
+
     def follow(self, leader: Model) -> None:
         """Become the same model as another one of the same file. This is called before loading."""
         self.supplements = leader.supplements

@@ -1,7 +1,10 @@
 """What a remedy of `--repair` has beyond any other: a stage, ways to refuse, and a proof of its own."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import ClassVar, NamedTuple
+
+import onnx
 
 from lar.context.run import Run
 from lar.errors import ModelError
@@ -34,16 +37,30 @@ class Proof(NamedTuple):
     """A sentence that says what was compared, on which inputs, and how near it came."""
 
 
+class Rival(NamedTuple):
+    """Another reading of a fault than the one that a remedy has taken."""
+
+    proto: onnx.ModelProto
+    """The model as the remedy would have left it under that reading."""
+    refusal: Ambiguous
+    """What ends the repair if that model works, and gives other numbers."""
+
+
 @dataclass
 class RepairJob:
     """What the remedies of one repair may know."""
 
     original: WorkingCopy
     """The model as the user gave it, which is not to be changed."""
+    path: Path = Path()
+    """Its file."""
+    _: KW_ONLY
     frees_batch: bool = False
     """Whether a batch that is declared fixed is to be freed."""
     run: Run | None = None
     """Once the model loads, a quiet run of it with the user's settings, for its inputs and their `maker`."""
+    rivals: list[Rival] = field(default_factory=list)
+    """The readings that lar repairs too, once it has inputs, to see whether the choice matters."""
 
 
 class Repair(Remedy):
@@ -55,6 +72,8 @@ class Repair(Remedy):
     goal = "repair"
     needs_inputs: ClassVar[bool] = False
     """Whether it waits until the others have made the model load, and `input_sets` are known."""
+    settles_meaning: ClassVar[bool] = False
+    """Whether its fault leaves the file without a meaning, so that a lenient reader refutes nothing."""
     job: RepairJob
 
     def prove(self, before: WorkingCopy, after: WorkingCopy) -> Proof | None:

@@ -30,6 +30,19 @@ def lar_before_options(path: Path, flags: Flags, hook: pluggy.HookRelay) -> None
 
 
 @hookspec
+def lar_replace_model(run: Run) -> None:
+    """The model is about to be read, and can still `move_to` another file."""
+
+
+@hookspec(firstresult=True)
+def lar_cure(run: Run, remedy: str | None, frees_batch: bool) -> list[str] | None:
+    """Return the lines that end an error or a finding with the command that cures the run's model.
+
+    There are none unless a trial shows that it does, through this remedy or, with None, through any.
+    """
+
+
+@hookspec
 def lar_after_call(run: Run, iteration: Iteration) -> None:
     """A stepped model has run the call that `lar_check_inputs` was just given, so its outputs are known."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lar.context.run import Run
-from lar.errors import EngineError, LarError
+from lar.errors import EngineError, LarError, ModelError
 from lar.runner.execution import Execution
 from lar.runner.plugins import PluginManager
 from lar.runner.signals import cancel_on_interrupt
@@ -31,6 +31,7 @@ class Stages:
     def load(self) -> None:
         run = self._run
         with self._stage("load"):
+            run.hook.lar_replace_model(run=run)
             run.model.load(run.engine, run.timeline)
             self._tell_notes()
             run.protect_model(run.model)
@@ -63,6 +64,12 @@ class Stages:
 
         with cancel_on_interrupt(self._run.engine):
             diagnose(self._run, error)
+
+    def advise(self, error: EngineError | ModelError) -> None:
+        """End the error with the command that cures the model, if there is one."""
+        run = self._run
+        with cancel_on_interrupt(run.engine):
+            error.details += run.hook.lar_cure(run=run, remedy=None, frees_batch=False) or []
 
     def _prepare(self) -> None:
         run, hook = self._run, self._run.hook

@@ -29,5 +29,7 @@ class ModelData(Option):
         run.model.supplements.data_path = place
 
     def lar_after_load(self, run: Run) -> None:
-        if not run.model.data_files():
+        if not run.model.supplements.data_path:  # The run has moved on to a model with weights of its own.
+            run.flags._withdraw("model_data_file")
+        elif not run.model.data_files():
             raise UsageError(f"--model_data_file: {run.model.path} has all its weights inside")

@@ -1,11 +1,11 @@
 """Holding the model's files to ONNX's specification."""
 
 from lar import Check, Finding, Result, Run, text
+from lar.graph.checker import examine
 from lar.graph.load import parse_skeleton
 from lar.judging import error_at
 from lar.models.base import Model
 from lar.onnxfile.diagnosis import is_ort_file
-from lar_plugins.checks.checker.faults import examine
 
 CHECK = "checker"
 ADVICE = "Other runtimes and tools may refuse it. Export it again, or undo the last edit of its graph."

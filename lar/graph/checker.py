@@ -12,7 +12,7 @@ import onnx
 
 from lar import text
 from lar.engine.schemas import formals_of
-from lar.graph.normalize import all_graphs, stored_tensors
+from lar.graph.normalize import all_graphs, model_tensors
 
 ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 ENGINE_DOMAIN = "lar.engine"
@@ -34,7 +34,7 @@ class Examination:
 def examine(model: onnx.ModelProto) -> Examination:
     """Check a model whose large weights are external. The model is changed."""
     found = Examination(engine_operators=set(_set_engine_operators_apart(model)))
-    for stored in stored_tensors(model.graph):
+    for stored in model_tensors(model):
         for entry in (entry for entry in stored.external_data if entry.key == "location"):
             entry.value = "#"  # The checker looks for no file of such a name. Loading has found the real one.
     found.doubts += _waive_formalities(model)

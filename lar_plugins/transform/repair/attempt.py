@@ -1,0 +1,190 @@
+"""One attempt to repair a model: the remedies in two stages, and their proofs. It writes only drafts."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from lar import Run
+from lar.experiment.drafts import WeightStore, weight_bytes
+from lar.graph.checker import examine
+from lar.onnxfile import outline
+from lar.onnxfile.diagnosis import open_onnx
+from lar.remedies import WorkingCopy
+from lar.remedies.catalogue import remedies_for
+from lar.remedies.repairing import Proof, Repair, RepairJob, Rival, Unproved, Unrepairable
+from lar.remedies.validity import load_error, objection
+from lar.remedies.weight_files import by_file, read_leniently
+from lar.timing.time_limit import OutOfTime
+from lar_plugins.transform.repair.inner_run import gather_inputs, with_inner_run
+from lar_plugins.transform.repair.proof import Prover, Step
+
+MAX_ROUNDS = 3
+"""One cure may bring out a fault that an earlier remedy knows."""
+MAX_RIVALS = 16
+REPORT_IT = "lar knows no cure for that. Export the model again, or undo the last edit of its graph."
+
+
+class Attempt:
+    def __init__(
+        self,
+        run: Run,
+        draft: Path,
+        frees_batch: bool,
+        reference_seconds: float,
+        deadline: float = float("inf"),
+    ) -> None:
+        self.path, self.draft = run.model.path, draft
+        self._run, self._reference_seconds, self._deadline = run, reference_seconds, deadline
+        self.steps: list[Step] = []
+        self.refusals: list[Unrepairable] = []
+        self.proofs: list[Proof] = []
+        self.gaps: list[str] = []
+        """What the proofs leave open."""
+        self.files: list[Path] = []
+        """The drafts, the model last. A sound model has none."""
+        with open_onnx(self.path) as message:
+            outline.check_functions(message)
+            self._is_apart = bool(outline.read_locations(message))
+        proto = read_leniently(self.path, run.model._locate)  # type: ignore[attr-defined]
+        store = WeightStore(draft.with_name(f"{draft.name}.weights"))
+        self._model = WorkingCopy(proto, run.engine, store)
+        self._job = RepairJob(self._model.copy(), self.path, frees_batch=frees_batch)
+
+    @property
+    def weight_bytes(self) -> int:
+        return weight_bytes(self._model.proto)
+
+    @property
+    def has_rivals(self) -> bool:
+        return bool(self._job.rivals)
+
+    def make(self) -> None:
+        """Repair and prove, or raise the first of the `refusals`."""
+        try:
+            self.make_it_load()
+            if self.steps:
+                self.files = self.save()
+            with_inner_run(self._run, self.draft if self.steps else None, self._with_inputs)
+        except Unrepairable as refusal:
+            self.refusals = self.refusals or [refusal]
+            raise
+
+    def make_it_load(self) -> None:
+        """Apply the remedies that need no inputs, after which the model must load and pass the check."""
+        self.steps, self.refusals = self._first_stage(self._model, self._job)
+        if self.refusals:
+            raise self.refusals[0]
+        for location in by_file(self._model.proto):
+            self._run.protect(Path(location))
+
+    def save(self) -> list[Path]:
+        return self._model.save(self.draft, is_apart=self._is_apart)
+
+    def _first_stage(self, model: WorkingCopy, job: RepairJob) -> tuple[list[Step], list[Unrepairable]]:
+        steps: list[Step] = []
+        for _ in range(MAX_ROUNDS):
+            done, refusals, mishap = len(steps), list[Unrepairable](), None
+            for remedy in self._remedies(job, needs_inputs=False):
+                try:
+                    steps += self._apply(remedy, model)
+                except Unrepairable as refusal:
+                    refusals.append(refusal)
+                except (OutOfTime, MemoryError):
+                    raise
+                except Exception as error:  # The model may be invalid in a way that the remedy never met.
+                    self._run.console.debug(f"{remedy.name} is left out: {type(error).__name__}: {error}")
+                    mishap = mishap or error
+            refusals = refusals or _left_over(model)
+            if mishap and not refusals:
+                raise mishap
+            if not refusals or len(steps) == done:
+                break
+        return steps, refusals
+
+    def _remedies(self, job: RepairJob, *, needs_inputs: bool) -> list[Repair]:
+        remedies = [each for each in remedies_for("repair", self._run.hook) if isinstance(each, Repair)]
+        for remedy in remedies:
+            remedy.job = job
+        return [remedy for remedy in remedies if remedy.needs_inputs == needs_inputs]
+
+    def _apply(self, remedy: Repair, model: WorkingCopy) -> list[Step]:
+        """Apply a remedy. One that fails halfway leaves the model as it was."""
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
+        edited = model.copy()
+        if not (changes := remedy.apply(edited)):
+            return []
+        before, model.proto = replace(model), edited.proto
+        return [Step(remedy, changes, before, edited)]
+
+    def _with_inputs(self, inner: Run) -> None:
+        model, job = self._model, self._job
+        job.run, model.input_sets = inner, gather_inputs(inner)
+        loading, early = replace(model), list(self.steps)
+        for remedy in self._remedies(job, needs_inputs=True):
+            self.steps += self._apply(remedy, model)
+        if late := self.steps[len(early) :]:
+            for refusal in _left_over(model):
+                raise refusal
+            # The first draft stays where it is, as the inner run reads it.
+            self.draft = self.draft.parent / "final" / self.draft.name
+            self.draft.parent.mkdir()
+            self.files = self.save()
+        inner.model.release()
+
+        saved = self._read_back() if self.steps else model
+        prover = Prover(inner, self._reference_seconds)
+        self.proofs = [self._check(saved), prover.runs(saved)]
+        if late:
+            late[-1] = late[-1]._replace(after=saved)
+        else:
+            loading = saved
+        self._hear_rivals(prover, loading)
+        self.proofs += prover.prove(early, loading)
+        for step in late:
+            self.proofs += prover.prove([step], step.after)
+        self.gaps += prover.gaps
+
+    def _read_back(self) -> WorkingCopy:
+        proto = read_leniently(self.draft, self.draft.parent.resolve().joinpath)
+        for name, _ in sorted(_ports(self._job.original.proto) - _ports(proto)):
+            raise Unproved(f"the repair would change the name or the type of {name}", REPORT_IT)
+        return replace(self._model, proto=proto)
+
+    def _check(self, saved: WorkingCopy) -> Proof:
+        summary = "The file passes onnx's full check"
+        if own := examine(saved.copy().proto).engine_operators:
+            summary += f", but for onnxruntime's own {', '.join(sorted(own))}"
+        return Proof("onnx-checker", f"{summary}.")
+
+    def _hear_rivals(self, prover: Prover, chosen: WorkingCopy) -> None:
+        """Refuse if another reading of a fault also works, and gives other numbers."""
+        rivals: list[Rival] = self._job.rivals
+        if len(rivals) > MAX_RIVALS:
+            raise rivals[0].refusal
+        for rival in rivals:
+            other = replace(chosen, proto=rival.proto)
+            _, refusals = self._first_stage(other, replace(self._job, rivals=[], run=None))
+            if not refusals and not prover.leaves_no_choice(chosen, other):
+                raise rival.refusal
+        if rivals:
+            self.proofs.append(Proof("other-readings", "No other reading of the faults gives other numbers."))
+
+
+def _left_over(model: WorkingCopy) -> list[Unrepairable]:
+    """Return the fault that keeps the model from loading or from passing the check, if there is one."""
+    if error := load_error(model):
+        is_custom = any("--c_opr_lib" in line for line in error.details)
+        return [Unrepairable(error.message, *error.details, *([] if is_custom else [REPORT_IT]))]
+    if lines := objection(model):
+        return [Unrepairable("the model loads, but onnx's full check refuses it", *lines, REPORT_IT)]
+    return []
+
+
+def _ports(proto: onnx.ModelProto) -> set[tuple[str, int]]:
+    """Return the name and the element type of each input and output that declares both."""
+    stored = {weight.name for weight in proto.graph.initializer}
+    ports = [*(port for port in proto.graph.input if port.name not in stored), *proto.graph.output]
+    return {(port.name, port.type.tensor_type.elem_type) for port in ports if port.type.tensor_type.elem_type}

@@ -1,0 +1,86 @@
+"""onnx's reference evaluator, which reads many files that the engine refuses."""
+
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lar.experiment.drafts import bytes_of
+from lar.graph.normalize import model_tensors
+from lar.graph.weights import embed
+from lar.remedies import WorkingCopy
+from lar.tensors import Value
+
+MAX_WEIGHT_BYTES = 10**9
+"""It holds all weights twice, and every tensor of a run."""
+
+
+class _TimeIsUp(BaseException):
+    """The evaluator catches any Exception."""
+
+
+class Evaluator:
+    """Runs models in numpy, for so many seconds in all."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds_left = seconds
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return self._seconds_left <= 0
+
+    def outputs(
+        self, model: WorkingCopy, input_sets: Sequence[Mapping[str, Value]]
+    ) -> list[dict[str, Value]]:
+        """Return the outputs for as many of the first sets as it can compute."""
+        from onnx.reference import ReferenceEvaluator
+
+        found: list[dict[str, Value]] = []
+        proto = model.copy().proto
+        try:
+            if self.is_out_of_time or bytes_of(model_tensors(proto)) > MAX_WEIGHT_BYTES:
+                return found
+            for stored in model_tensors(proto):
+                embed(stored, Path)
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                evaluator = ReferenceEvaluator(proto)
+                for inputs in input_sets:
+                    with self._timed():
+                        values: Any = evaluator.run(None, dict(inputs))
+                    found.append(dict(zip(evaluator.output_names, map(_as_value, values), strict=True)))
+        except (Exception, _TimeIsUp):  # It refuses a model with errors of every kind.
+            pass
+        return found
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        """End the block at its next call once the time is up. One operator may loop for minutes."""
+        deadline, earlier = time.thread_time() + self._seconds_left, sys.getprofile()
+        calls = 0
+
+        def watch(*_: Any) -> None:
+            nonlocal calls
+            calls += 1
+            if not calls % 64 and time.thread_time() > deadline:
+                raise _TimeIsUp
+
+        sys.setprofile(watch)
+        try:
+            yield
+        finally:
+            sys.setprofile(earlier)
+            self._seconds_left = deadline - time.thread_time()
+
+
+def _as_value(value: Any) -> Any:
+    """Return a value in the form in which the engine gives it."""
+    if isinstance(value, list):
+        return list(map(_as_value, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value, object if value.dtype.kind in "US" else None)
+    return value
