@@ -1,6 +1,5 @@
 """What a kind of conversion implements, and what it is given."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -20,7 +19,7 @@ from lar.judging.examples import Example, for_ranking
 from lar.models.base import Predict
 from lar.models.stepped import graph_files
 from lar.tensors import Array
-from lar.timing.time_limit import OutOfTime
+from lar.timing.time_limit import TimeBudget
 from lar_plugins.transform.convert.prepare import with_fixed_weights, without_carried_weights
 from lar_plugins.transform.convert.ranges import ValueRange, measure_spans, observe
 from lar_plugins.transform.convert.weights import KeptNode
@@ -28,8 +27,6 @@ from lar_plugins.transform.convert.weights import KeptNode
 T = TypeVar("T")
 
 SAMPLE_ELEMENTS = 2 * 10**6
-GATHERING_SHARE = 0.1
-"""The share for running the original on the data. Each verification takes about as long again."""
 
 
 def unchanged_task(rules: Judge, examples: Sequence[Example]) -> dict[str, Any] | None:
@@ -42,34 +39,6 @@ def can_test(rules: Judge, examples: Sequence[Example]) -> bool:
     """Return whether a model can pass on these examples. Without objects, none has an agreement."""
     task = rules.gates.min_agreement is not None and unchanged_task(rules, examples)
     return bool(examples) and not (task and task["agreement"] is None)
-
-
-class TimeBudget:
-    """Shares out --max_time, which bounds a conversion from the start of the run to the written file."""
-
-    def __init__(self, now: Callable[[], float], seconds: float | None) -> None:
-        self.now, self._end = now, now() + (seconds or math.inf)
-        self.verification_seconds = 0.0
-        """The time of the longest verification so far. The search leaves that much for its last one."""
-        self.is_cut_short = False
-        """Whether any step was left out or stopped for want of time."""
-
-    @property
-    def spare(self) -> float:
-        """The seconds that are left before a last verification has to begin."""
-        return self._end - self.now() - 1.25 * self.verification_seconds
-
-    def allows(self, seconds: float = 0) -> bool:
-        """Return whether a step of this length still leaves time for a verification."""
-        is_allowed = self.spare > seconds
-        self.is_cut_short |= not is_allowed
-        return is_allowed
-
-    def check(self) -> None:
-        """Raise OutOfTime if the time is over."""
-        if self.now() > self._end:
-            self.is_cut_short = True
-            raise OutOfTime
 
 
 @dataclass

@@ -1,13 +1,10 @@
 """A conversion, from gathering the data to writing the files."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from lar import (
-    EngineError,
     Finding,
     Iteration,
     Need,
@@ -20,22 +17,19 @@ from lar import (
     hookimpl,
     stats,
 )
+from lar.experiment.destination import Destination
 from lar.experiment.drafts import WeightStore
-from lar.files import writing
 from lar.judging import Judge
 from lar.judging.blanks import NO_EVIDENCE
 from lar.judging.examples import ExamplePool
 from lar.tensors import Value
 from lar.timing.race import Contender, Race
-from lar.timing.time_limit import OutOfTime
+from lar.timing.time_limit import GATHERING_SHARE, OutOfTime, TimeBudget, until_interrupted
 from lar_plugins.transform.convert import data
-from lar_plugins.transform.convert.destination import Destination
 from lar_plugins.transform.convert.figures import figures
 from lar_plugins.transform.convert.kind import (
-    GATHERING_SHARE,
     Conversion,
     ConversionKind,
-    TimeBudget,
 )
 from lar_plugins.transform.convert.result import CHECK, describe
 from lar_plugins.transform.convert.verifier import Verifier
@@ -64,7 +58,7 @@ class Convert(Option):
         run.pace.max_seconds = seconds and GATHERING_SHARE * seconds
 
     def lar_after_load(self, run: Run) -> None:
-        self._destination = Destination(run)
+        self._destination = Destination(run, "convert_output")
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         self._pool.add(run, iteration)
@@ -112,15 +106,11 @@ class Convert(Option):
         """Search for the best model in a scratch folder, and return the report's section so far."""
         destination, (searched, fitted, folds) = self._destination, division
         run.model.release()
-        with writing(destination.folder):
-            folder = tempfile.TemporaryDirectory(
-                prefix=".lar-", dir=destination.scratch_parent, ignore_cleanup_errors=True
-            )
-        start, scratch, budget = run.pace.clock.now(), Path(run.cleanup.enter_context(folder)), self._budget
+        start, scratch, budget = run.pace.clock.now(), destination.make_scratch(), self._budget
         self._verifier = verifier = Verifier(run, rules, division, destination, scratch, budget)
         store, is_wary = WeightStore(scratch / "weights"), data.is_wary(run, rules)
         job = Conversion(run, searched, rules, store, verifier.verify, budget, bool(folds), is_wary, fitted)
-        with _until_interrupted(run), suppress(OutOfTime):
+        with until_interrupted(run), suppress(OutOfTime):
             (kind := self._kind(job)).search()
             while verifier.spend_failed_folds() and budget.allows(2 * budget.verification_seconds):
                 job.spent = [example for fold in folds[: verifier.spent_folds] for example in fold]
@@ -129,7 +119,7 @@ class Convert(Option):
             pass  # The search was stopped, but an earlier model may pass.
         seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or budget.is_cut_short)
         timing = None
-        with _until_interrupted(run):
+        with until_interrupted(run):
             if verifier.files and not run.interrupted and budget.spare > 0:
                 timing = self._time(run)
         return {
@@ -177,14 +167,3 @@ class Convert(Option):
             warn("onnx's checker refuses the converted model, as it does the original", fault)
         if section["speed"] and section["speed"]["verdict"] == "slower":
             warn(f"the converted model is slower than the original on {device}", self._kind.when_slower)
-
-
-@contextmanager
-def _until_interrupted(run: Run) -> Iterator[None]:
-    """Let Ctrl-C end only the block, so that the best model so far is still written."""
-    try:
-        yield
-    except (KeyboardInterrupt, EngineError) as error:
-        if isinstance(error, EngineError) and not run.engine.is_cancelled:
-            raise
-        run.interrupted = True

@@ -9,15 +9,15 @@ from pathlib import Path
 import onnx
 
 from lar import GraphModel, Model, ModelError, ReferenceModel, Run
+from lar.experiment.destination import Destination
 from lar.experiment.drafts import restore_metadata, save_draft
-from lar.files import writing
 from lar.judging import Judge
 from lar.judging.examples import Example, count_items
 from lar.models.stepped import SteppedModel, graph_files
 from lar.tensors import Value
+from lar.timing.time_limit import TimeBudget
 from lar_plugins.transform.convert.data import Division, is_wary, places_of
-from lar_plugins.transform.convert.destination import Destination
-from lar_plugins.transform.convert.kind import Proposal, TimeBudget, Verification
+from lar_plugins.transform.convert.kind import Proposal, Verification
 
 CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 AMPLE_ITEMS, CLEAR_EXCESS = 32, 2.5
@@ -94,12 +94,9 @@ class Verifier:
         budget, start = self._budget, self._budget.now()
         budget.check()
         self.attempts += 1
-        folder, model = self._scratch / str(self.attempts), self._run.model
+        folder = self._scratch / str(self.attempts)
         with self._run.timeline.span("convert", "verify"):
-            with writing(self._destination.folder):
-                folder.mkdir()
-                if model.is_stepped:
-                    self._destination.lend_settings(folder)
+            self._destination.prepare(folder)
             files = [path for pair in proposal.drafts.items() for path in self._save(*pair, folder)]
             size = sum(file.stat().st_size for file in files)
             searched, *folds = self._measure(folder)
@@ -124,9 +121,7 @@ class Verifier:
 
     def open(self, folder: Path, *, is_strict: bool) -> ReferenceModel:
         """Return the model that is saved in a folder, to be loaded as a user would load it."""
-        run, names = self._run, self._destination.names
-        main = next(name for file, name in reversed(names.items()) if file.path == run.model.path)
-        return ReferenceModel(run, folder / main, replace(run.engine, strict_float16=is_strict))
+        return self._destination.open(folder, replace(self._run.engine, strict_float16=is_strict))
 
     def _save(self, file: GraphModel, draft: onnx.ModelProto, folder: Path) -> list[Path]:
         restore_metadata(draft, file.graph, file.path)
