@@ -4,23 +4,24 @@ A copy of the model moves each computed float by a few last bits, at random. How
 what rounding explains: little for most, and much after a Log near zero, a quantisation step or a near tie.
 """
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from itertools import count
 
 import numpy as np
 import onnx
 
 from lar.comparison.movement import EXACT_OPS, is_chosen, is_within_movement
-from lar.engine import Inference
 from lar.engine.settings import on_cpu
 from lar.errors import EngineError
 from lar.graph import Graph, foldable_nodes
 from lar.graph.builder import Builder, Ref
 from lar.graph.instrument import fresh_names
 from lar.graph.normalize import subgraphs
+from lar.judging.masks import is_float
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
+from lar.models.stepped import graph_files
 from lar.tensors import Discrepancy, Tolerance, Value
 
 SIZE = 1e-6
@@ -72,37 +73,65 @@ class Jitter:
             is_within_movement(own, side, trials, tolerance, jumps=jumps) for side in (expected, actual)
         )
 
+    def explains(self, inputs: Values, name: str, expected: Value, actual: Value) -> bool:
+        """Return whether a version of the model is no further from it than other rounding would take it.
+
+        Unlike `excuses`, it asks only how far the output moves, and not from where. So it also serves a
+        quantised model, which the engine's optimisations move further, and a language model's trial.
+        """
+        model = self._model
+        if self.excuses(inputs, name, expected, actual):
+            return True
+        if not (self._tolerance.is_default and isinstance(expected, np.ndarray) and is_float(expected)):
+            return False
+        if isinstance(model, GraphModel) and (model.graph.is_random or is_chosen(model.graph.tensors[name])):
+            return False
+        try:
+            own, *trials = (np.asarray(outputs[name]) for outputs in self._run(inputs, TRIALS_OF_A_CHOICE))
+        except EngineError:
+            if model.engine.is_cancelled:
+                raise
+            return False
+        if own.shape != expected.shape:
+            return False
+        with np.errstate(all="ignore"):
+            moved = [
+                np.where(np.isfinite(own), expected + (t - own), expected)
+                for t in trials
+                if t.shape == own.shape
+            ]
+        return is_within_movement(expected, np.asarray(actual), moved, self._tolerance.of(name), jumps=False)
+
     def release(self) -> None:
         """Free the session and the outputs."""
-        vars(self).pop("_infer", None)
+        vars(self).pop("_shaken", None)
         self._inputs, self._runs = None, []
 
     def _run(self, inputs: Values, trials: int) -> list[Values]:
         if inputs is not self._inputs:
             self._inputs, self._runs = inputs, []
-        names = [info.name for info in self._graph.proto.graph.output]
         while len(self._runs) <= trials:
             size = np.array(SIZE if self._runs else 0, np.float32)
-            self._runs.append(dict(zip(names, self._infer({**inputs, _SIZE_INPUT: size}), strict=True)))
+            stand_ins = {file: partial(predict, size) for file, predict in self._shaken.items()}
+            self._runs.append(self._model.trial_outputs(inputs, stand_ins))
         return self._runs
 
-    @property
-    def _graph(self) -> Graph:
-        assert isinstance(self._model, GraphModel)
-        return self._model.graph
-
     @cached_property
-    def _infer(self) -> Inference:
-        graph = self._graph
-        exact = foldable_nodes(graph, also=("Shape", "Size"))
-        nodes = (
-            node for node in graph.nodes if not (node in exact or node.op_type in EXACT_OPS or node.bodies)
-        )
-        moved = {t.key for node in nodes for t in node.outputs if t.dtype and t.dtype.name == "float32"}
-        proto = graph.copy_proto()
-        proto.graph.input.append(onnx.helper.make_tensor_value_info(_SIZE_INPUT, onnx.TensorProto.FLOAT, []))
-        _shake(proto.graph, moved, graph.opset, fresh_names(graph), count(1.0))
-        return on_cpu(graph.engine).open(graph.source(proto), optimize=False, purpose="stepping").inference()
+    def _shaken(self) -> Mapping[Model, Callable[[Value, Values], Values]]:
+        return {file: _open_shaken(file.graph) for file in graph_files(self._model)}
+
+
+def _open_shaken(graph: Graph) -> Callable[[Value, Values], Values]:
+    """Return a function from the size of the noise, and the inputs, to the outputs."""
+    exact = foldable_nodes(graph, also=("Shape", "Size"))
+    nodes = (node for node in graph.nodes if not (node in exact or node.op_type in EXACT_OPS or node.bodies))
+    moved = {t.key for node in nodes for t in node.outputs if t.dtype and t.dtype.name == "float32"}
+    proto = graph.copy_proto()
+    proto.graph.input.append(onnx.helper.make_tensor_value_info(_SIZE_INPUT, onnx.TensorProto.FLOAT, []))
+    _shake(proto.graph, moved, graph.opset, fresh_names(graph), count(1.0))
+    infer = on_cpu(graph.engine).open(graph.source(proto), optimize=False, purpose="stepping").inference()
+    names = [info.name for info in proto.graph.output]
+    return lambda size, inputs: dict(zip(names, infer({**inputs, _SIZE_INPUT: size}), strict=True))
 
 
 def _shake(

@@ -97,7 +97,11 @@ class Editor:
         The caller may edit meanwhile: it gets no node that was added or removed since.
         """
         for node in [node for scope in self._graphs() for node in scope]:
-            if node.graph is not None and (not op_types or (node.op_type in op_types and not node.domain)):
+            if (
+                node.graph is not None
+                and node.name not in self.working_copy.spared
+                and (not op_types or (node.op_type in op_types and not node.domain))
+            ):
                 yield node
 
     def constant(self, value: ir.Value | None) -> Array | None:

@@ -1,21 +1,31 @@
 """The model that remedies change."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 import onnx
 
 from lar.engine import Engine, Source
-from lar.experiment.drafts import MAX_INLINE_BYTES, WeightStore, bytes_of, under_one_folder
+from lar.experiment.drafts import (
+    MAX_INLINE_BYTES,
+    WeightStore,
+    anchor,
+    bytes_of,
+    numbered,
+    restore_metadata,
+    under_one_folder,
+)
 from lar.graph import Graph
 from lar.graph.load import parse_anchored
-from lar.graph.normalize import model_tensors, normalize
+from lar.graph.normalize import model_tensors, normalize, subgraphs
 from lar.graph.save import save_with_weights
 from lar.graph.weights import embed
+from lar.models.mdl import GraphModel
 from lar.onnxfile.skeleton import MIN_BYTES
+from lar.stash import Stash
 from lar.tensors import Value
 
 
@@ -35,15 +45,35 @@ class WorkingCopy:
     """Inputs that the model is run on. There are none for a model that does not load yet."""
     is_portable: bool = False
     """Whether it has to keep its opset, and do without onnxruntime's own operators."""
+    spared: frozenset[str] = frozenset()
+    """The names of the nodes that a remedy is to leave alone. `Editor.nodes` passes over them."""
+    shared: Stash = field(default_factory=Stash, repr=False)
+    """What all its copies have in common."""
 
     @classmethod
     def read(cls, path: Path, locate: Callable[[str], Path], engine: Engine, store: WeightStore) -> Self:
         """Return the model of a file. `locate` finds a file of its external data."""
         proto = parse_anchored(path, locate)
-        for stored in model_tensors(proto):
-            if stored.external_data and bytes_of([stored]) < MIN_BYTES:
-                embed(stored, Path)  # Shape inference reads no external data.
-        return cls(proto, engine, store)
+        return cls(_with_small_tensors(proto), engine, store)
+
+    @classmethod
+    def of(cls, file: GraphModel, store: WeightStore) -> Self:
+        """Return a loaded model, with the passes and the weights that the run has given it."""
+        if not (file.applied_passes or file.supplements.weights):
+            return cls.read(file.path, file._locate, file.engine, store)
+        proto = file.graph.copy_proto()
+        anchor(proto.graph, file.graph)
+        restore_metadata(proto, file.graph, file.path)
+        return cls(_with_small_tensors(proto), file.engine, store)
+
+    def name_nodes(self) -> None:
+        """Give each unnamed node the name that lar shows for it, so that it keeps that through changes."""
+        taken = {node.name for node in all_nodes(self.proto)}
+        for nodes in _node_lists(self.proto):
+            for index, node in enumerate(nodes):
+                if not node.name:
+                    node.name = next(n for n in numbered(f"{node.op_type}_{index}") if n not in taken)
+                    taken.add(node.name)
 
     def copy(self) -> Self:
         return replace(self, proto=copy.deepcopy(self.proto))
@@ -58,9 +88,33 @@ class WorkingCopy:
         proto, folder = under_one_folder(self.proto)
         return Graph(*normalize(proto), folder, self.engine)
 
+    def graph_proto(self) -> onnx.ModelProto:
+        """Return a copy of `proto` without functions, in which the nodes are in order and no name repeats."""
+        return normalize(self.proto)[0]
+
     def save(self, path: Path, *, is_apart: bool = False) -> list[Path]:
         """Write it, and return the files, the model last. Weights go into PATH.data if they must or may."""
         is_apart = is_apart or bytes_of(model_tensors(self.proto)) > MAX_INLINE_BYTES
         data = path.with_name(f"{path.name}.data") if is_apart else None
         save_with_weights(copy.deepcopy(self.proto), {}, Path, path, data)
         return [*filter(None, [data]), path]
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Yield the nodes of the main graph, of the functions, and of all their subgraphs."""
+    return (node for nodes in _node_lists(model) for node in nodes)
+
+
+def _node_lists(model: onnx.ModelProto) -> Iterator[Sequence[onnx.NodeProto]]:
+    lists = [model.graph.node, *(function.node for function in model.functions)]
+    for nodes in lists:
+        lists += (body.g.node for node in nodes for body in subgraphs(node))
+        yield nodes
+
+
+def _with_small_tensors(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Read in the external data of small tensors, which shape inference may need."""
+    for stored in model_tensors(model):
+        if stored.external_data and bytes_of([stored]) < MIN_BYTES:
+            embed(stored, Path)
+    return model

@@ -120,6 +120,8 @@ class Race:
     """Whether a turn is a burst of runs on idle cores, as is fair to sessions whose threads differ."""
     reloads: bool = False
     """Whether each block of turns has fresh sessions, if time allows, so that the interval has their luck."""
+    sums_sets: bool = False
+    """Whether a turn is a run on each input set, so that each counts by the time that it takes."""
     limit: float | None = None
     """The ratio of times that is allowed, if the question is whether the first keeps to that."""
 
@@ -186,6 +188,10 @@ class Race:
     def _time(self, side: Contender, infer: Inference, turn: int) -> float:
         inputs = side.input_sets[turn % len(side.input_sets)]
         with side.blamed():
+            if self.sums_sets:
+                return sum(time_once(self.pace, infer, each) for each in side.input_sets) / len(
+                    side.input_sets
+                )
             if not self.in_bursts:
                 return time_once(self.pace, infer, inputs)
             self._let_threads_rest()

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 
 from lar.context.run import Run
 from lar.errors import EngineError
+from lar.stash import Key
 
 GATHERING_SHARE = 0.1
 """The share for running the original on the data. Each verification takes about as long again."""
+_BUDGET: "Key[TimeBudget | None]" = Key(lambda: None)
 
 
 class OutOfTime(Exception):
@@ -20,10 +22,19 @@ class TimeBudget:
 
     def __init__(self, now: Callable[[], float], seconds: float | None) -> None:
         self.now, self._end = now, now() + (seconds or math.inf)
+        self.is_limited = bool(seconds)
         self.verification_seconds = 0.0
         """The time of the longest verification so far. The search leaves that much for its last one."""
         self.is_cut_short = False
         """Whether any step was left out or stopped for want of time."""
+
+    @staticmethod
+    def of(run: Run) -> "TimeBudget":
+        """Return the budget of all a run's searches. The first call cuts the iterations to their share."""
+        if (budget := run.stash[_BUDGET]) is None:
+            budget = run.stash[_BUDGET] = TimeBudget(run.pace.clock.now, seconds := run.pace.max_seconds)
+            run.pace.max_seconds = seconds and GATHERING_SHARE * seconds
+        return budget
 
     @property
     def spare(self) -> float:

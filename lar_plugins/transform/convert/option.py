@@ -24,7 +24,7 @@ from lar.judging.blanks import NO_EVIDENCE
 from lar.judging.examples import ExamplePool
 from lar.tensors import Value
 from lar.timing.race import Contender, Race
-from lar.timing.time_limit import GATHERING_SHARE, OutOfTime, TimeBudget, until_interrupted
+from lar.timing.time_limit import OutOfTime, TimeBudget, until_interrupted
 from lar_plugins.transform.convert import data
 from lar_plugins.transform.convert.figures import figures
 from lar_plugins.transform.convert.kind import (
@@ -54,8 +54,7 @@ class Convert(Option):
     def lar_before_load(self, run: Run) -> None:
         if run.model.mode_flag:
             raise UsageError(f"{run.model.mode_flag} changes what the model does, so it excludes --convert")
-        self._budget = TimeBudget(run.pace.clock.now, seconds := run.pace.max_seconds)
-        run.pace.max_seconds = seconds and GATHERING_SHARE * seconds
+        self._budget = TimeBudget.of(run)
 
     def lar_after_load(self, run: Run) -> None:
         self._destination = Destination(run, "convert_output")

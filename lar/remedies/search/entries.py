@@ -1,0 +1,60 @@
+"""The report's keys on what a search has kept and rejected."""
+
+from collections.abc import Container
+from typing import Any
+
+from lar.remedies.remedy import Remedy
+from lar.remedies.search.declarations import engine_operators, opset_of
+from lar.remedies.search.selection import Selection
+from lar.remedies.search.versions import Version
+from lar.remedies.working_copy import all_nodes
+from lar.timing.race import Standing, spell_outcome
+
+
+def remedy_entries(selection: Selection, best: Version, lost_final: Standing | None) -> dict[str, Any]:
+    """Return the `remedies` of the best version, the greatest gain first, and those that were `rejected`."""
+    known = {node.name for file in selection.treatment.original.files for node in all_nodes(file.proto)}
+    kept = [_entry(selection, best, remedy, known) for remedy in best.remedies]
+    reasons = selection.rejected | selection.treatment.barred
+    if lost_final:
+        outcome = spell_outcome(lost_final.verdict, *lost_final.ratio)
+        reasons |= dict.fromkeys(
+            selection.version.remedies, f"the saved model did not win its race: {outcome}"
+        )
+    return {
+        "remedies": sorted(kept, key=lambda entry: 1 if entry["ratio"] is None else entry["ratio"]),
+        "rejected": [{"name": remedy.name, "reason": reason} for remedy, reason in reasons.items()],
+    }
+
+
+def needs_entry(original: Version, best: Version) -> dict[str, Any]:
+    """Return what the best version needs of a runtime, beside what the original did."""
+    before, after = ([file.proto for file in version.files] for version in (original, best))
+    old, new = (set[str]().union(*map(engine_operators, protos)) for protos in (before, after))
+    return {
+        "opset": max(map(opset_of, after)),
+        "original_opset": max(map(opset_of, before)),
+        "new_engine_operators": sorted(new - old),
+    }
+
+
+def _entry(selection: Selection, best: Version, remedy: Remedy, known: Container[str]) -> dict[str, Any]:
+    changes, gain = list(best.changes_of(remedy)), selection.gains.get(remedy)
+    nodes = (_as_written(name, known) for change in changes for name in change.nodes)
+    return {
+        "name": remedy.name,
+        "cause": remedy.cause,
+        "cure": remedy.cure,
+        "places": len(changes),
+        "nodes": list(dict.fromkeys(filter(None, nodes))),
+        "details": list(dict.fromkeys(change.detail for change in changes if change.detail)),
+        "ratio": gain.value if gain and gain.value else None,
+        "ratio_interval": gain and gain.interval,
+    }
+
+
+def _as_written(name: str, known: Container[str]) -> str:
+    """Return the user's node behind a name. The editor names a new node after the one that it replaces."""
+    while name and name not in known:
+        name = name.rpartition("/")[0]
+    return name

@@ -1,0 +1,237 @@
+"""The whole search for a faster model, up to its saved and verified files."""
+
+import shutil
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from lar import stats
+from lar.context.run import Run
+from lar.experiment.destination import Destination
+from lar.experiment.drafts import WeightStore
+from lar.files import writing
+from lar.judging.blanks import find_blanks, spell_blanks
+from lar.judging.examples import Example
+from lar.models.base import Model
+from lar.models.stepped import graph_files
+from lar.references.model import ReferenceModel
+from lar.remedies.catalogue import remedies_for
+from lar.remedies.search.declarations import checker_fault, engine_operators
+from lar.remedies.search.entries import needs_entry, remedy_entries
+from lar.remedies.search.heats import Heats
+from lar.remedies.search.proof import Prover
+from lar.remedies.search.samples import Values
+from lar.remedies.search.selection import Selection
+from lar.remedies.search.versions import Treatment, Version
+from lar.remedies.working_copy import WorkingCopy
+from lar.timing.race import Contender, Race, Standing
+from lar.timing.time_limit import OutOfTime, TimeBudget
+
+FINAL_TURNS, FINAL_SECONDS = 200, 2.5
+REFINING_SECONDS, TRYING_SECONDS, LEAST_HEATS = 20, 35, 8
+"""Without --max_time, no heat begins after these times, unless so far only a few have been run."""
+FINAL_SHARE = 0.4
+"""The share of --max_time that is kept for the final."""
+
+
+@dataclass
+class SpeedSearch:
+    """Makes `subject` faster: the run's model, or one that was made from it."""
+
+    run: Run
+    subject: Model
+    destination: Destination
+    examples: Sequence[Example]
+    timed: Sequence[Values]
+    budget: TimeBudget
+    is_portable: bool = False
+    files: list[Path] = field(default_factory=list, init=False)
+    """The winner's files in a scratch folder, each model after its weights. They are none if none wins."""
+    blanks: str = field(default="", init=False)
+    """The words for outputs that could not have shown a fault, if that has kept it from trying remedies."""
+
+    def __post_init__(self) -> None:
+        self._start, self._scratch = self.budget.now(), self.destination.make_scratch()
+        self._reserve, self._is_complete = FINAL_SHARE * self.budget.spare, True
+        self._step: Callable[[], None] = lambda: None
+        self._standing: Standing | None = None
+        self._verified: dict[str, Any] | None = None
+        self._store, self._saves = WeightStore(self._scratch / "weights"), 0
+        self._original = self._best = Version(self._read(self.subject))
+        self._treatment = Treatment(self.run, self._original, self._advance)
+        self._heats = Heats(self.run, self.subject, self.timed, self._advance)
+        remedies = remedies_for("speed_up", self.run.hook)
+        self._selection = Selection(self._treatment, self._heats, remedies, self._has_time)
+
+    def search(self) -> None:
+        """Set `files`, if a faster model is found in time."""
+        try:
+            with suppress(OutOfTime):
+                self._search()
+        finally:
+            self._heats.release()
+
+    def save_original(self) -> list[Path]:
+        return self._save(self._original)
+
+    def entry(self) -> dict[str, Any]:
+        """Return what was found, for the report."""
+        standing = self._standing if self.files else None
+        faster_ms, original_ms = standing.medians_ms if standing else (None, None)
+        return {
+            **(standing.as_json() if standing else {"verdict": None, "ratio": 1.0, "ratio_interval": None}),
+            "times_as_fast": 1 / standing.ratio.value if standing else 1.0,
+            "median_ms": faster_ms,
+            "original_median_ms": original_ms,
+            **remedy_entries(self._selection, self._best, None if self.files else self._standing),
+            **needs_entry(self._original, self._best),
+            "portable": self.is_portable,
+            "verified": self._verified,
+            "blank_outputs": self.blanks or None,
+            "races": self._heats.count + bool(self._standing),
+            "seconds": self.budget.now() - self._start,
+            "complete": self._is_complete and not self.budget.is_cut_short,
+        }
+
+    def _search(self) -> None:
+        run, selection = self.run, self._selection
+        with self._phase("applying remedies", len(selection.remedies)):
+            if not selection.take_all():
+                return
+        with self._phase("verifying the remedies"):
+            prover = Prover(run, self.subject, self._original.files, self.examples, self._advance)
+            blanks, has_evidence = find_blanks(run, prover.evidence)
+            self.subject.release()
+            if not has_evidence:
+                self.blanks = spell_blanks(blanks)
+                return
+            self._screen(prover)
+        with self._phase("racing the remedies", len(selection.plan)):
+            selection.leave_each_out()
+            selection.take_back_small_gains()
+            # One that has gone may have been in the way of another.
+            if selection.rejected and self._has_time(False) and selection.take_all():
+                self._screen(prover)
+                selection.leave_each_out()
+        with self._phase("racing their places"):
+            selection.choose_places()
+        self._heats.release()
+        while (version := selection.version).remedies and not self._hold_final(version, prover):
+            pass
+
+    def _screen(self, prover: Prover) -> None:
+        """Bar remedies until what the others make gives the right numbers."""
+        while (version := self._selection.version).remedies:
+            if not (fault := prover.fault(version.files, is_final=False)):
+                return
+            self._blame(version, fault, lambda step: prover.fault(step.files, is_final=False))
+            self._selection.take_all()
+
+    def _blame(self, version: Version, fault: str, fault_of: Callable[[Version], str | None]) -> None:
+        """Bar the remedy whose step is the first with a fault."""
+        steps = version.steps
+        faults: dict[Version, str | None] = {version: fault}
+
+        def is_faulty(step: Version) -> bool:
+            faults[step] = fault_of(step)
+            return bool(faults[step])
+
+        culprit = steps[bisect_left(steps, True, hi=len(steps) - 1, key=is_faulty)]
+        assert culprit.remedy
+        self._treatment.bar(culprit.remedy, faults[culprit] or fault)
+
+    def _hold_final(self, version: Version, prover: Prover) -> bool:
+        """Save a version, verify its files and race them. Return False if a remedy had to be barred."""
+        with self._phase("verifying the saved model"):
+            files = self._save(version)
+            if fault := self._fault_of_saved(files, version, prover):
+                shutil.rmtree(files[0].parent)
+                self._blame(version, fault, lambda step: self._fault_once_saved(step, prover))
+                return False
+        self._standing = self._race(files[0].parent)
+        if self._standing.is_win:
+            self.files, self._best, self._verified = files, version, prover.entry
+        return True
+
+    def _fault_once_saved(self, version: Version, prover: Prover) -> str | None:
+        files = self._save(version)
+        fault = self._fault_of_saved(files, version, prover)
+        shutil.rmtree(files[0].parent)
+        return fault
+
+    def _fault_of_saved(self, files: Sequence[Path], version: Version, prover: Prover) -> str | None:
+        folder, names = files[0].parent, self.destination.names.values()
+        for old, new, name, file in zip(
+            self._original.files, version.files, names, graph_files(self.subject), strict=True
+        ):
+            # The checker does not know the engine's own operators in ONNX's domain.
+            is_checkable = old is not new and engine_operators(new.proto) <= engine_operators(old.proto)
+            if is_checkable and (fault := checker_fault(folder / name)) and not checker_fault(file.path):
+                return f"onnx's checker refuses its result: {fault}"
+        with self.destination.open(folder) as saved:
+            return prover.fault(self._read(saved.model), saved.model, is_final=True)
+
+    def _race(self, folder: Path) -> Standing:
+        run, is_own = self.run, self.subject is self.run.model
+        seconds = min(FINAL_SECONDS, max(self.budget.spare / 2, 1e-3))
+        race = Race(
+            run.pace, FINAL_TURNS, seconds, least_turns=stats.MIN_SAMPLE, reloads=True, sums_sets=True
+        )
+        with (
+            self.destination.open(folder) as saved,
+            ReferenceModel(run, None if is_own else self.subject.path) as original,
+            self._phase("racing the saved model", race.turns),
+        ):
+            saved.model.stops = original.model.stops = False
+            sides = Contender(saved.model, self.timed), Contender(original.model, self.timed)
+            standing = race.run(*sides, self._step)
+        run.console.debug(f"the final: {standing.ratio.as_factor()} in {len(standing.first_ns)} turns")
+        return standing
+
+    def _read(self, model: Model) -> list[WorkingCopy]:
+        sets = [] if model.is_stepped else [*self.timed, *(each.inputs for each in self.examples[:1])]
+        files = [WorkingCopy.of(file, self._store) for file in graph_files(model)]
+        for file in files:
+            file.name_nodes()
+        return [
+            replace(f, engine=self.run.engine, input_sets=sets, is_portable=self.is_portable) for f in files
+        ]
+
+    def _save(self, version: Version) -> list[Path]:
+        self._saves += 1
+        self.destination.prepare(folder := self._scratch / str(self._saves))
+        saved, names = [], self.destination.names.values()
+        for file, old, new, name in zip(
+            graph_files(self.subject), self._original.files, version.files, names, strict=True
+        ):
+            is_as_written = old is new and not (file.applied_passes or file.supplements)
+            if is_as_written and not file.data_files():
+                with writing(self.destination.folder / name):
+                    saved.append(shutil.copyfile(file.path, folder / name))
+            else:
+                saved += new.save(folder / name, is_apart=bool(file.data_files()))
+        return saved
+
+    def _has_time(self, is_refining: bool) -> bool:
+        spent = self.budget.now() - self._start
+        if self.budget.is_limited:
+            has_time = self.budget.spare > self._reserve
+        else:
+            has_time = spent < TRYING_SECONDS or self._heats.count < LEAST_HEATS
+        if is_refining:
+            return has_time and (self.budget.is_limited or spent < REFINING_SECONDS)
+        self._is_complete &= has_time
+        return has_time
+
+    def _advance(self) -> None:
+        self._step()
+        self.budget.check()
+
+    @contextmanager
+    def _phase(self, label: str, steps: int = 0) -> Iterator[None]:
+        with self.run.timeline.span("speed_up", label), self.run.console.progress(label, steps) as self._step:
+            yield
+        self.run.console.debug(f"{label} ended after {self.budget.now() - self._start:.1f} s")

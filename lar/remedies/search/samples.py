@@ -1,0 +1,77 @@
+"""The inputs on which versions are timed, and the further ones on which they are verified."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from lar import text
+from lar.context.inputs import CandidateSet, FreeDim, InputMaker, InputVariant
+from lar.context.run import Run
+from lar.errors import UsageError
+from lar.tensors import Value
+
+Values = Mapping[str, Value]
+
+TIMED_SETS = 4
+_STRIDE = 32
+"""Most models of pictures take any multiple of this."""
+
+
+class SizeMix:
+    """Keeps one input set of each size that a run meets, and counts the others."""
+
+    MAX_SIZES = 64
+
+    def __init__(self) -> None:
+        self._sets: dict[tuple[object, ...], Values] = {}
+        self._seen: list[tuple[int, tuple[object, ...]]] = []
+
+    def add(self, inputs: Values) -> None:
+        shapes = tuple(getattr(value, "shape", None) for value in inputs.values())
+        if shapes not in self._sets and len(self._sets) < self.MAX_SIZES:
+            self._sets[shapes] = {n: v.copy() if isinstance(v, np.ndarray) else v for n, v in inputs.items()}
+        if shapes in self._sets:
+            self._seen.append((sum(getattr(value, "size", 1) for value in inputs.values()), shapes))
+
+    def typical(self) -> list[Values]:
+        """Return a few sets that stand for equal shares of the run, from small inputs to large ones."""
+        ordered = [shapes for _, shapes in sorted(self._seen, key=lambda seen: seen[0])]
+        count = min(TIMED_SETS, len(ordered))
+        chosen = [ordered[(2 * n + 1) * len(ordered) // (2 * count)] for n in range(count)]
+        return [self._sets[shapes] for shapes in (chosen if len(set(chosen)) > 1 else chosen[:1])]
+
+
+def further_inputs(run: Run) -> Iterator[InputVariant]:
+    """Yield inputs with other sizes, signs, masks and switches than the run's own."""
+    if (maker := run.inputs.maker) is None or run.model.is_stepped:
+        return
+    variants = [each for each in maker.variants() if each.purpose != "larger free dimensions"]
+    yield from variants
+    if maker.dims and (not variants or any(dim.is_chosen for dim in maker.dims)):
+        yield InputVariant("larger sizes", _at(maker, [_larger(dim) for dim in maker.dims]))
+        yield InputVariant("smaller sizes", _at(maker, [_smaller(dim) for dim in maker.dims]))
+
+
+def _larger(dim: FreeDim) -> int:
+    if dim.is_batch:
+        return dim.size + 1
+    return dim.size + (_STRIDE if dim.size % _STRIDE == 0 else 3)
+
+
+def _smaller(dim: FreeDim) -> int:
+    if dim.is_batch:
+        return 1
+    return dim.size // (2 * _STRIDE) * _STRIDE if dim.size >= 2 * _STRIDE else max(1, dim.size // 2)
+
+
+def _at(maker: InputMaker, sizes: Sequence[int]) -> Iterator[CandidateSet]:
+    """Yield inputs with all these sizes, and then with each alone, as a model may refuse some."""
+    own = {dim.name: dim.size for dim in maker.dims}
+    changed = {name: size for name, size in zip(own, sizes, strict=True) if size != own[name]}
+    alone = [{name: size} for name, size in changed.items()] if len(changed) > 1 else []
+    for choice in filter(None, [changed, *alone]):
+        try:
+            inputs = maker.at(own | choice)
+        except UsageError:
+            continue
+        yield CandidateSet(text.listing([f"{name}={size}" for name, size in choice.items()]), inputs)

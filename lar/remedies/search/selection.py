@@ -1,0 +1,124 @@
+"""Finding the fastest plan.
+
+Gains interact, and many are too small to win a race alone. So the search starts from all remedies at
+once, and races that against itself with each left out, which also measures what each is worth.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from lar import stats
+from lar.remedies.remedy import Remedy
+from lar.remedies.search.heats import Heats
+from lar.remedies.search.places import groups_of_places
+from lar.remedies.search.versions import Plan, Treatment, Version
+from lar.timing.race import MIN_DIFFERENCE, MIN_GAIN
+
+EVERYWHERE = frozenset[str]()
+NO_EFFECT, NO_GAIN, SLOWER = "the engine does the same by itself", "it gains nothing", "it is slower"
+
+
+@dataclass
+class Selection:
+    """The best plan so far. It is sound to stop at any point."""
+
+    treatment: Treatment
+    heats: Heats
+    remedies: Sequence[Remedy]
+    has_time: Callable[[bool], bool]
+    """Says whether another heat may begin, given whether that is only to refine."""
+    plan: Plan = field(default_factory=dict)
+    gains: dict[Remedy, stats.Estimate] = field(default_factory=dict)
+    """The time with each remedy, over that without it."""
+    rejected: dict[Remedy, str] = field(default_factory=dict)
+    _doubtful: list[Remedy] = field(default_factory=list)
+
+    @property
+    def version(self) -> Version:
+        return self.treatment.apply(self.plan)
+
+    def take_all(self) -> bool:
+        """Add each remedy that matches and has not been tried. Return whether there was one."""
+        left = [each for each in self.remedies if each not in self.rejected]
+        matched = self.treatment.apply({each: self.plan.get(each, EVERYWHERE) for each in left}).remedies
+        new = [each for each in matched if each not in self.plan]
+        self.plan = self._with(dict.fromkeys(new, EVERYWHERE))
+        return bool(new)
+
+    def leave_each_out(self) -> None:
+        """Drop the remedies that do not pay, the last first, so that a broad one takes no other's credit."""
+        for remedy in reversed(list(self.plan)):
+            if remedy in self.gains or remedy not in self.version.remedies:
+                continue
+            if not self.has_time(False):
+                return
+            rest = self._without(remedy)
+            gain = self.heats.ratio(self.version, self.treatment.apply(rest), remedy.name)
+            if gain and _is_gain(gain):
+                self.gains[remedy] = gain
+                continue
+            self.plan, self.rejected[remedy] = rest, NO_GAIN if gain else NO_EFFECT
+            if gain and gain.value > 1 + MIN_GAIN:
+                self.rejected[remedy] = SLOWER
+            elif gain and gain.value < 1:
+                self._doubtful.append(remedy)
+                self.gains[remedy] = gain
+
+    def take_back_small_gains(self) -> None:
+        """Restore the remedies that were too slight to measure alone, if they pay together."""
+        doubtful, self._doubtful = self._doubtful, []
+        if len(doubtful) > 1 and self.has_time(False):
+            plan = self._with(dict.fromkeys(doubtful, EVERYWHERE))
+            gain = self.heats.ratio(self.treatment.apply(plan), self.version, "the small gains together")
+            if gain and _is_gain(gain):
+                self.plan = plan
+                for remedy in doubtful:
+                    del self.rejected[remedy]
+
+    def choose_places(self) -> None:
+        """Try each remedy without some of its places, as it may help in some and hurt in others."""
+        for remedy in [each for each, why in self.rejected.items() if why != NO_EFFECT]:
+            groups = self._groups(self._with({remedy: EVERYWHERE}), remedy)
+            spared = EVERYWHERE.union(*groups)
+            for group in groups:
+                if gain := self._switch_to(remedy, spared - group):
+                    spared -= group
+                    self._credit(remedy, gain)
+        for remedy in [each for each, spared in self.plan.items() if not spared]:
+            for group in self._groups(self.plan, remedy):
+                if gain := self._switch_to(remedy, self.plan[remedy] | group):
+                    self._credit(remedy, gain)
+
+    def _groups(self, plan: Plan, remedy: Remedy) -> list[frozenset[str]]:
+        return groups_of_places(self.treatment.apply(plan), remedy) if self.has_time(True) else []
+
+    def _switch_to(self, remedy: Remedy, spared: frozenset[str]) -> stats.Estimate | None:
+        """Spare these nodes if that is surely faster, and then return the gain."""
+        if not self.has_time(True):
+            return None
+        plan = self._with({remedy: spared})
+        gain = self.heats.ratio(self.treatment.apply(plan), self.version, f"a part of {remedy.name}")
+        if not (gain and gain.value < 1 - MIN_GAIN and gain.is_below(1)):
+            return None
+        self.plan = plan
+        return gain
+
+    def _credit(self, remedy: Remedy, gain: stats.Estimate) -> None:
+        if self.rejected.pop(remedy, None):
+            self.gains[remedy] = gain
+        elif earlier := self.gains.get(remedy):
+            low, high = earlier.interval or (0, 0)
+            inverse = stats.Estimate(1 / earlier.value, earlier.interval and (1 / high, 1 / low))
+            self.gains[remedy] = stats.ratio(gain, inverse)
+
+    def _with(self, added: Plan) -> Plan:
+        plan = {**self.plan, **added}
+        return {remedy: plan[remedy] for remedy in self.remedies if remedy in plan}
+
+    def _without(self, remedy: Remedy) -> Plan:
+        return {other: spared for other, spared in self.plan.items() if other is not remedy}
+
+
+def _is_gain(ratio: stats.Estimate) -> bool:
+    """Return whether a ratio speaks for a remedy. A doubt is in its favour, as a final follows."""
+    return ratio.value < 1 - MIN_GAIN or (ratio.value < 1 - MIN_DIFFERENCE / 2 and ratio.is_below(1))
