@@ -4,6 +4,7 @@ A draft is a `ModelProto` like `Graph.proto`. The location of its external data 
 data folder, or absolute.
 """
 
+import hashlib
 import itertools
 import math
 import os
@@ -35,6 +36,7 @@ class WeightStore:
 
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
+        self._offsets: dict[bytes, int] = {}
 
     def scratch(self, name: str) -> Path:
         """Return the path for another file that lasts as long as the store."""
@@ -48,10 +50,14 @@ class WeightStore:
         """Return a tensor like this one whose data, if it is large, lies in the store."""
         if len(content := stored.raw_data) < MIN_BYTES:
             return onnx.TensorProto.FromString(stored.SerializeToString())
-        with writing(self._path), self._path.open("ab") as file:
-            file.write(bytes(-file.tell() % ALIGNMENT))
-            place = {"location": self._path, "offset": file.tell(), "length": len(content)}
-            file.write(content)
+        # A search makes the same weights again and again.
+        if (digest := hashlib.sha256(content).digest()) not in self._offsets:
+            with writing(self._path), self._path.open("ab") as file:
+                file.write(bytes(-file.tell() % ALIGNMENT))
+                offset = file.tell()
+                file.write(content)
+            self._offsets[digest] = offset
+        place = {"location": self._path, "offset": self._offsets[digest], "length": len(content)}
         moved = onnx.TensorProto(name=stored.name, dims=stored.dims, data_type=stored.data_type)
         moved.data_location = onnx.TensorProto.EXTERNAL
         for key, value in place.items():

@@ -1,8 +1,7 @@
 """Editing a model as onnx-ir holds it, without changing what it declares."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+import mmap
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +9,17 @@ import onnx
 import onnx_ir as ir
 
 from lar.experiment.drafts import numbered
-from lar.graph.inference import infer_types
-from lar.graph.normalize import all_graphs, model_tensors
+from lar.graph.normalize import model_tensors
 from lar.onnxfile.skeleton import MIN_BYTES
+from lar.remedies.round_trip import RoundTrip, bodies_of, values_of
 from lar.remedies.working_copy import WorkingCopy
+from lar.stash import Key
 from lar.tensors import Array
+
+_FIRST_NAMES: Key[set[str | None]] = Key(set)
+"""The names that the model's tensors had at first. None of them is ever given to other contents."""
+_SPARE: "Key[tuple[bytes, Editor] | None]" = Key(lambda: None)
+"""An editor that nothing has changed, after the model that it was made of."""
 
 
 class Change(NamedTuple):
@@ -38,10 +43,11 @@ class Operators:
     """
 
     def __init__(self, store: Callable[[Array], ir.Value]) -> None:
-        self._store = store
+        self._store, self._made = store, 0
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         def make(*inputs: Any, _domain: str = "", _outputs: int = 1, **attributes: Any) -> Any:
+            self._made += 1
             values = [v if v is None or isinstance(v, ir.Value) else self._store(v) for v in inputs]
             node = ir.node(op_type, values, attributes, domain=_domain, num_outputs=_outputs)
             return node.outputs[0] if _outputs == 1 else node.outputs
@@ -58,25 +64,32 @@ class Editor:
 
     def __init__(self, working_copy: WorkingCopy, *, may_convert: bool = False) -> None:
         self.working_copy, self._may_convert = working_copy, may_convert
-        self.model = ir.serde.deserialize_model(_with_inferred_shapes(working_copy))
+        self._trip = RoundTrip(working_copy.proto, working_copy.engine)
+        self.model = self._trip.model
         self.op = Operators(self.store)
-        graph = self.model.graph
-        listed = [value for value in graph.inputs if value.is_initializer()]
-        if self.model.ir_version < 4:  # Until then every weight had to be listed, and none could be fed.
-            self.model.ir_version, listed = 4, []
-            graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
-        self._defaults = {value: value.const_value for value in listed}
-        for value in listed:
-            del graph.initializers[value.name or ""]
-            value.const_value = None
-        self._names = {value.name for scope in self._graphs() for value in _values_of(scope)}
-        self._node_names = {node.name for node in self.nodes()}
+        self._mapped: dict[str, mmap.mmap] = {}
+        self._names = {value.name for scope in self._graphs() for value in values_of(scope)}
+        working_copy.shared[_FIRST_NAMES] = working_copy.shared[_FIRST_NAMES] or set(self._names)
+        self._names |= working_copy.shared[_FIRST_NAMES]
+        self._node_names = {node.name for scope in self._graphs() for node in scope}
         for scope in self._graphs():
             for index, node in enumerate(scope):
                 node.name = node.name or _fresh(f"{node.op_type}_{index}", self._node_names)
-                if node.op_type == "Constant" and "sparse_value" not in node.attributes:
-                    with suppress(ValueError):  # It refers to an attribute of its function.
-                        node.outputs[0].const_value = ir.convenience.get_const_tensor(node.outputs[0], True)
+        self._untouched = self._state()
+
+    @staticmethod
+    def _borrow(working_copy: WorkingCopy, *, may_convert: bool) -> "Editor":
+        """Return the editor that another remedy has left unchanged, as most do, or else a new one."""
+        spare, working_copy.shared[_SPARE] = working_copy.shared[_SPARE], None
+        if not spare or spare[0] != working_copy.proto.SerializeToString():
+            return Editor(working_copy, may_convert=may_convert)
+        editor = spare[1]
+        editor.working_copy, editor._may_convert = working_copy, may_convert
+        return editor
+
+    def _give_back(self) -> None:
+        if self._state() == self._untouched:
+            self.working_copy.shared[_SPARE] = self.working_copy.proto.SerializeToString(), self
 
     @property
     def opset(self) -> int:
@@ -96,17 +109,23 @@ class Editor:
 
         The caller may edit meanwhile: it gets no node that was added or removed since.
         """
-        for node in [node for scope in self._graphs() for node in scope]:
-            if (
-                node.graph is not None
-                and node.name not in self.working_copy.spared
-                and (not op_types or (node.op_type in op_types and not node.domain))
-            ):
-                yield node
+        spared = self.working_copy.spared
+        nodes = [n for scope in self._graphs() for n in scope if not op_types or _is_one_of(n, op_types)]
+        return (node for node in nodes if node.graph is not None and node.name not in spared)
 
     def constant(self, value: ir.Value | None) -> Array | None:
         """Return the values of a weight or a constant, which are not to be changed, or else None."""
-        return None if value is None or value.const_value is None else value.const_value.numpy()
+        if value is None or (tensor := value.const_value) is None:
+            return None
+        if not isinstance(tensor, ir.ExternalTensor) or tensor.dtype.bitwidth < 8 or not tensor.size:
+            return tensor.numpy()
+        # onnx-ir would keep the file open once for each tensor, and large models have thousands.
+        path, offset = str(tensor.path), tensor.offset or 0
+        if len(self._mapped.get(path, b"")) < offset + tensor.nbytes:
+            with open(path, "rb") as file:
+                self._mapped[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        flat = np.frombuffer(self._mapped[path], tensor.dtype.numpy(), tensor.size, offset)
+        return flat.reshape(tensor.shape.numpy())
 
     def only_reader(self, value: ir.Value) -> ir.Node | None:
         """Return the one node that reads a value, if that is in the same graph and the value is no output."""
@@ -134,22 +153,18 @@ class Editor:
         for reader, index in list(old.uses()):
             if reader not in added:
                 reader.replace_input_with(index, new)
+                self._make_visible(new, reader)
         if old.is_graph_output():
             place.graph.outputs[:] = [new if value is old else value for value in place.graph.outputs]
         if is_fresh:
-            new.type, new.shape = old.type or new.type, old.shape or new.shape
+            new.type, new.shape = old.type or new.type, new.shape if old.shape is None else old.shape
             new.name, old.name = old.name, new.name
-        removed = self._remove_unused(place)
+        removed = self._remove_unused(place, {id(body) for node in added for body in bodies_of(node)})
         return Change([node.name or "" for node in removed or [place] if node.op_type != "Constant"], detail)
 
     def to_proto(self) -> onnx.ModelProto:
         """Return the edited model, with the annotations of the file for the values that are still there."""
-        for value, tensor in self._defaults.items():
-            value.const_value = tensor
-            self.model.graph.register_initializer(value)
-        self.model.graph.sort()
-        proto, written = ir.serde.serialize_model(self.model), self.working_copy.proto
-        _restore_annotations(proto, written)
+        proto = self._trip.to_proto()
         for stored in model_tensors(proto):
             if len(stored.raw_data) >= MIN_BYTES:
                 stored.CopyFrom(self.working_copy.store.take(stored))
@@ -161,34 +176,73 @@ class Editor:
             yield function.graph
             yield from function.subgraphs()
 
-    def _attach(self, value: ir.Value, place: ir.Node) -> list[ir.Node]:
+    def _state(self) -> list[object]:
+        """Return what tells, in a fraction of the time of a new editor, whether this one has been used."""
+        nodes = [(node, node.inputs, len(node.attributes)) for scope in self._graphs() for node in scope]
+        return [self.op._made, len(self._names), len(self.model.functions), *nodes]
+
+    def _attach(self, result: ir.Value, place: ir.Node) -> set[ir.Node]:
         """Put the new nodes and weights behind a value into the graph, and return the nodes."""
-        graph, node = place.graph, value.producer()
+        graph, added, waiting = place.graph, set[ir.Node](), [result]
         assert graph is not None
-        if node is None and value.graph is None:
-            if not any(graph is function.graph for function in self.model.functions.values()):
-                graph.register_initializer(value)
-                return []
-            node = ir.node("Constant", [], {"value": value.const_value}, outputs=[value])
-        if node is None or node.graph is not None:
-            return []
-        added = [each for source in node.inputs if source for each in self._attach(source, place)]
+        function = next((each for each in self.model.functions.values() if each.graph is graph), None)
+        while waiting:
+            value = waiting[-1]
+            if value.producer() is None and value.graph is None:
+                if function is None:
+                    graph.register_initializer(value)
+                else:
+                    ir.node("Constant", [], {"value": value.const_value}, outputs=[value])
+            if (node := value.producer()) is None or node.graph is not None:
+                waiting.pop()
+            elif new := [source for source in node.inputs if source is not None and _is_new(source)]:
+                waiting += reversed(new)
+            else:
+                self._insert(node, place)
+                added.add(node)
+        return added
+
+    def _insert(self, node: ir.Node, place: ir.Node) -> None:
+        """Put a node before the one that it stands for, whose name and notes it takes after."""
+        assert place.graph is not None
         node.name = _fresh(f"{place.name}/{node.op_type}", self._node_names)
+        node.doc_string = node.doc_string or place.doc_string
         node.metadata_props.update(place.metadata_props)
         for output in node.outputs:
             output.name = output.name or _fresh(f"{node.name}_output", self._names)
-        self.model.opset_imports.setdefault(node.domain, 1)
-        graph.insert_before(place, node)
-        return [*added, node]
+        version = self.model.opset_imports.setdefault(node.domain, 1)
+        for function in self.model.functions.values():
+            if node.domain not in function.opset_imports and place in function.all_nodes():
+                function.opset_imports[node.domain] = version
+        place.graph.insert_before(place, node)
+        for source in filter(None, node.inputs):
+            self._make_visible(source, node)
 
-    def _remove_unused(self, last: ir.Node) -> list[ir.Node]:
+    def _make_visible(self, value: ir.Value, reader: ir.Node) -> None:
+        """Move a subgraph's weight to the main graph, if a node of another one has come to read it."""
+        home, main = value.graph, self.model.graph
+        if home is None or home is main or home is reader.graph or not value.is_initializer():
+            return
+        if not any(reader.graph is inner for inner in home.subgraphs()):
+            del home.initializers[value.name or ""]
+            value.name = _fresh(value.name or "", self._names)
+            main.register_initializer(value)
+
+    def _remove_unused(self, last: ir.Node, reused_bodies: Collection[int]) -> list[ir.Node]:
         """Remove a node if nothing reads it, with all that only it needs. Return the nodes, first to last."""
         removed, waiting = [], [last]
         while waiting:
             node = waiting.pop()
             if node.graph is None or any(out.uses() or out.is_graph_output() for out in node.outputs):
                 continue
-            sources = [value for value in node.inputs if value is not None]
+            bodies = [body for body in bodies_of(node) if id(body) not in reused_bodies]
+            inner = [each for body in bodies for each in body.all_nodes()]
+            sources = [value for each in (node, *inner) for value in each.inputs if value is not None]
+            for each in inner:
+                for index in range(len(each.inputs)):
+                    each.replace_input_with(index, None)
+                if each.graph is not None:
+                    each.graph.remove(each)
             node.graph.remove(node, safe=True)
             removed.append(node)
             for value in sources:
@@ -199,6 +253,17 @@ class Editor:
         return removed[::-1]
 
 
+def _is_one_of(node: ir.Node, op_types: Collection[str]) -> bool:
+    """Return whether it is one of these of ONNX's operators, and takes no attribute from a caller."""
+    is_named = node.op_type in op_types and not node.domain
+    return is_named and not any(attribute.is_ref() for attribute in node.attributes.values())
+
+
+def _is_new(value: ir.Value) -> bool:
+    maker = value.producer()
+    return (value if maker is None else maker).graph is None
+
+
 def _is_unused(value: ir.Value) -> bool:
     return not (value.uses() or value.is_graph_output() or value.is_graph_input())
 
@@ -206,38 +271,3 @@ def _is_unused(value: ir.Value) -> bool:
 def _fresh(name: str, taken: set[str | None]) -> str:
     taken.add(name := next(each for each in numbered(name) if each not in taken))
     return name
-
-
-def _values_of(graph: ir.Graph) -> Sequence[ir.Value]:
-    return [*graph.inputs, *graph.initializers.values(), *(out for node in graph for out in node.outputs)]
-
-
-def _with_inferred_shapes(model: WorkingCopy) -> onnx.ModelProto:
-    proto = copy.deepcopy(model.proto)
-    for graph in all_graphs(proto.graph):
-        for info in (*graph.value_info, *graph.output):
-            if info.type.HasField("tensor_type"):
-                info.type.tensor_type.ClearField("shape")
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    if any(node.domain for graph in all_graphs(proto.graph) for node in graph.node):
-        types = infer_types(proto, model.engine)  # onnx knows no type after another domain's operator.
-        for graph in all_graphs(proto.graph):
-            known = {info.name for info in (*graph.value_info, *graph.output)}
-            for name in (name for node in graph.node for name in node.output if name not in known):
-                if (port := types.get(name)) and port.dtype and not port.containers:
-                    graph.value_info.append(onnx.helper.make_tensor_value_info(name, port.dtype.code, None))
-    return proto
-
-
-def _restore_annotations(edited: onnx.ModelProto, written: onnx.ModelProto) -> None:
-    """Replace what inference has found by what the file says."""
-    graphs = list(all_graphs(written.graph))
-    ports = {(graph.name, info.name): info for graph in graphs for info in (*graph.input, *graph.output)}
-    notes = {(graph.name, info.name): info for graph in graphs for info in graph.value_info}
-    for graph in all_graphs(edited.graph):
-        for info in (*graph.input, *graph.output):
-            info.CopyFrom(ports.get((graph.name, info.name), info))
-        names = [name for node in graph.node for name in node.output]
-        del graph.value_info[:]
-        graph.value_info.extend(notes[graph.name, name] for name in names if (graph.name, name) in notes)

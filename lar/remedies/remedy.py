@@ -41,15 +41,18 @@ class GraphRemedy(Remedy):
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         edited, may_convert = model.copy(), not model.is_portable
         while True:
-            editor = Editor(edited, may_convert=may_convert)
+            editor = Editor._borrow(edited, may_convert=may_convert)
             try:
                 changes = list(self.rewrite(editor))
                 break
             except NewerOpsetNeeded as needed:
+                editor._give_back()
                 try:
                     edited.proto = converted(edited.proto, needed.opset)
                 except ModelError:
                     may_convert = False
         if changes:
             model.proto = editor.to_proto()
+        else:
+            editor._give_back()
         return changes

@@ -1,0 +1,107 @@
+"""The types and shapes that hold for every input. A file's annotations may hold for one size only."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+
+import onnx
+
+from lar.engine import Engine
+from lar.graph.inference import infer_types
+from lar.graph.normalize import all_graphs, subgraphs, weights
+
+_NO_NAMES = frozenset({"", "?", "*", "-1", "None", "unk", "unknown"})
+"""Two dimensions that are both called so need not be equal."""
+_LOOP_PASSES = 3
+
+
+def with_inferred_shapes(written: onnx.ModelProto, engine: Engine) -> onnx.ModelProto:
+    """Return a copy whose annotations follow from the inputs alone."""
+    bare = _without_annotations(written)
+    # Inference would take an input's default for its value.
+    listed = {info.name for info in bare.graph.input} if bare.ir_version >= 4 else set()
+    defaults = [stored for stored in written.graph.initializer if stored.name in listed]
+    for index in reversed(range(len(bare.graph.initializer) if defaults else 0)):
+        if bare.graph.initializer[index].name in listed:
+            del bare.graph.initializer[index]
+    model, passes = _inferred(bare), 1
+    while _free_carried_dims(bare, model, frees_all=passes >= _LOOP_PASSES):
+        model, passes = _inferred(bare), passes + 1
+    model.graph.initializer.extend(defaults)
+    if any(node.domain for graph in all_graphs(model.graph) for node in graph.node):
+        _add_engine_types(model, engine)
+    return model
+
+
+def _without_annotations(written: onnx.ModelProto) -> onnx.ModelProto:
+    model = copy.deepcopy(written)
+    for function in model.functions:
+        del function.value_info[:]
+    for graph in all_graphs(model.graph):
+        given = {each.name for each in (*weights(graph), *graph.input)}  # type: ignore[attr-defined]
+        computed = [info for info in graph.value_info if info.name not in given]
+        del graph.value_info[:]
+        graph.value_info.extend(computed)
+        for info in (*graph.value_info, *graph.output):
+            if info.type.HasField("tensor_type"):
+                info.type.tensor_type.ClearField("shape")
+        for dim in (dim for info in graph.input for dim in info.type.tensor_type.shape.dim):
+            if dim.dim_value < 0 or (dim.HasField("dim_param") and dim.dim_param in _NO_NAMES):
+                dim.Clear()
+        for body in (each.g for node in graph.node if node.op_type == "Scan" for each in subgraphs(node)):
+            for dim in (dim for info in body.input for dim in info.type.tensor_type.shape.dim):
+                dim.Clear()
+    return model
+
+
+def _inferred(model: onnx.ModelProto) -> onnx.ModelProto:
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return onnx.shape_inference.infer_shapes(model, data_prop=True)
+    return model
+
+
+def _free_carried_dims(bare: onnx.ModelProto, inferred: onnx.ModelProto, *, frees_all: bool) -> bool:
+    """Free each size that a Loop's body declares, unless its first value and each trip are known to have it.
+
+    Return whether there was one.
+    """
+    if not (loops := list(zip(_loops(bare), _loops(inferred), strict=True))):
+        return False
+    shapes = {}
+    for graph in all_graphs(inferred.graph):
+        shapes |= {info.name: _sizes(info) for info in (*graph.input, *graph.value_info, *graph.output)}
+        shapes |= {stored.name: list(stored.dims) for stored in graph.initializer}
+    has_freed = False
+    for loop, known in loops:
+        carried = subgraphs(loop)[0].g.input[2:]
+        for info, first, result in zip(
+            carried, loop.input[2:], subgraphs(known)[0].g.output[1:], strict=False
+        ):
+            sources = shapes.get(first, []), _sizes(result)
+            for axis, size in enumerate(_sizes(info)):
+                if size is not None and (
+                    frees_all or any(each[axis : axis + 1] != [size] for each in sources)
+                ):
+                    info.type.tensor_type.shape.dim[axis].Clear()
+                    has_freed = True
+    return has_freed
+
+
+def _loops(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    nodes = (node for graph in all_graphs(model.graph) for node in graph.node)
+    return (node for node in nodes if node.op_type == "Loop" and subgraphs(node))
+
+
+def _sizes(info: onnx.ValueInfoProto) -> list[int | str | None]:
+    dims = info.type.tensor_type.shape.dim
+    return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in dims]
+
+
+def _add_engine_types(model: onnx.ModelProto, engine: Engine) -> None:
+    """Add the types that follow another domain's operator, which onnx does not know."""
+    types = infer_types(model, engine)
+    for graph in all_graphs(model.graph):
+        known = {info.name for info in (*graph.value_info, *graph.output)}
+        for name in (name for node in graph.node for name in node.output if name not in known):
+            if (port := types.get(name)) and port.dtype and not port.containers:
+                graph.value_info.append(onnx.helper.make_tensor_value_info(name, port.dtype.code, None))
