@@ -69,6 +69,10 @@ class NoRoomError(EngineError):
     """The engine could not write a file whole."""
 
 
+class EngineCrash(EngineError):
+    """The process of another environment's engine has ended before it could answer."""
+
+
 class DeviceError(LarError):
     """The device is missing, or fails to load."""
 

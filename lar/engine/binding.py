@@ -118,6 +118,9 @@ class InPlace(dict[str, Value]):
 
     def run_on(self, session: Session) -> None:
         """Run once, and drop the outputs."""
+        if not session.can_bind:
+            session.inference()(self)
+            return
         binding = Binding(session, CPU)
         held = {name: Held.of(np.asarray(value)) for name, value in self.items()}
         for name, value in held.items():

@@ -1,5 +1,7 @@
 """The devices that the installed engine and its plugin providers offer."""
 
+from __future__ import annotations
+
 import ctypes
 import importlib
 import io
@@ -135,8 +137,9 @@ def _load_nvidia_libraries(*, with_tensorrt: bool) -> None:
 
     The session reports whichever are missing.
     """
-    with redirect_stdout(io.StringIO()):
-        ort.preload_dlls()
+    if hasattr(ort, "preload_dlls"):  # The engine of another environment may be older.
+        with redirect_stdout(io.StringIO()):
+            ort.preload_dlls()
     if with_tensorrt:
         with suppress(ImportError):
             importlib.import_module("tensorrt_libs")  # Importing NVIDIA's package loads its libraries.

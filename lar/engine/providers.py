@@ -1,5 +1,7 @@
 """What lar knows of each provider, by its short name."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -13,9 +13,9 @@ import numpy as np
 import onnxruntime as ort
 
 from lar.engine.devices import Device
-from lar.engine.versions import COPIES_PASSED_INPUTS
+from lar.engine.versions import COPIES_PASSED_INPUTS, RELEASE
 from lar.errors import EngineError
-from lar.tensors.types import DTYPES, Array, Port, Value, is_exotic, parse_port
+from lar.tensors.types import DTYPES, Array, DType, Port, Value, is_exotic, parse_port
 
 Inference: TypeAlias = Callable[[Mapping[str, Value]], Sequence[Value]]
 
@@ -36,15 +36,29 @@ class Part(NamedTuple):
     nodes: list[str]
     """The nodes' names after the engine's basic optimisations."""
 
+    @classmethod
+    def of(cls, provider: str, nodes: Iterable[Sequence[str]]) -> "Part":
+        """Take each node's name and domain. The engine numbers a node that it turns to channels-last."""
+        names = (
+            re.sub(r"_token_\d+$", "", name) if domain == "com.ms.internal.nhwc" else name
+            for name, domain in nodes
+        )
+        return cls(provider, list(names))
+
 
 class Session:
     """A compiled model."""
 
+    release = RELEASE
+    """The version of the engine that runs it."""
+    can_bind = True
+    """Whether a `Binding` can run it."""
+
     def __init__(self, session: Any, run_options: Any) -> None:
         self._session, self._run_options = session, run_options
-        self.inputs = _ports(session.get_inputs())
-        self.outputs = _ports(session.get_outputs())
-        self.defaults = _ports(session.get_overridable_initializers())
+        self.inputs = ports_of(session.get_inputs())
+        self.outputs = ports_of(session.get_outputs())
+        self.defaults = ports_of(session.get_overridable_initializers())
 
     def inference(self, outputs: Sequence[str] | None = None, *, model: object = None) -> Inference:
         """Return a function from inputs to these outputs, or else to all, that adds next to nothing to a run.
@@ -54,9 +68,9 @@ class Session:
         # With None for all, a run costs what it does in the user's own script.
         names, options, run = outputs and list(outputs), self._run_options, self._session.run
         wanted = set(outputs or ())
-        if _beyond_numpy(port for port in self.outputs if not wanted or port.name in wanted):
+        if beyond_numpy(port for port in self.outputs if not wanted or port.name in wanted):
             run = self._run_with_raw_outputs
-        elif _beyond_numpy((*self.inputs, *self.defaults)):
+        elif beyond_numpy((*self.inputs, *self.defaults)):
             run = self._run_with_raw_inputs
         passed = {port.name for port in self.inputs} & {port.name for port in self.outputs}
         if passed and not COPIES_PASSED_INPUTS:
@@ -85,7 +99,7 @@ class Session:
     def parts(self) -> list[Part]:
         """Return how the graph was dealt out to providers. Only a session on a device keeps that record."""
         return [
-            Part(part.ep_name, [_name_as_dealt_out(node) for node in part.get_nodes()])
+            Part.of(part.ep_name, [(node.name, node.domain) for node in part.get_nodes()])
             for part in self._session.get_provider_graph_assignment_info()
         ]
 
@@ -110,16 +124,11 @@ class Session:
         return [from_engine(value) for value in self._session.run_with_ort_values(names, feeds, options)]
 
 
-def _name_as_dealt_out(node: Any) -> str:
-    """Return a node's name without the number that the engine adds when it turns it to channels-last."""
-    return re.sub(r"_token_\d+$", "", node.name) if node.domain == "com.ms.internal.nhwc" else str(node.name)
-
-
 def _copying(run: Callable[..., Any], *arguments: Any) -> Any:
     return copy.deepcopy(run(*arguments))
 
 
-def _ports(arguments: Iterable[Any]) -> list[Port]:
+def ports_of(arguments: Iterable[Any]) -> list[Port]:
     return [parse_port(argument.name, argument.type, tuple(argument.shape)) for argument in arguments]
 
 
@@ -139,18 +148,32 @@ def refusal(what: str, error: Exception) -> EngineError:
 # `run` takes and returns only numpy's own types. bfloat16, float8 and int4 travel as raw memory.
 
 
-def _beyond_numpy(ports: Iterable[Port]) -> bool:
+def beyond_numpy(ports: Iterable[Port]) -> bool:
     return any(port.dtype and not port.dtype.is_native for port in ports)
 
 
-def to_engine(array: Any) -> Any:
+def pack(array: Any) -> tuple[Array, DType]:
+    """Return an array of the same shape whose memory is as the engine has it, and its type."""
     if not isinstance(array, np.ndarray) or array.dtype == object:
         raise TypeError("Outputs of types that numpy lacks cannot be combined with strings or sequences.")
     dtype = DTYPES[array.dtype.name]
     if dtype.bits < 8:
         bits = np.unpackbits(array.reshape(-1, 1).view(np.uint8), axis=1, count=dtype.bits, bitorder="little")
         array = np.resize(np.packbits(bits, bitorder="little"), array.shape)
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, dtype.code)
+    return array, dtype
+
+
+def unpack(raw: Array, dtype: DType, shape: Sequence[int]) -> Array:
+    """Return the array of which these are the engine's bytes."""
+    if dtype.bits < 8:
+        bits = np.unpackbits(raw, count=math.prod(shape) * dtype.bits, bitorder="little")
+        raw = np.packbits(bits.reshape(-1, dtype.bits), axis=1, bitorder="little")
+    return raw.view(dtype.numpy).reshape(shape)
+
+
+def to_engine(array: Any) -> Any:
+    memory, dtype = pack(array)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(memory, dtype.code)
 
 
 def from_engine(value: Any) -> Array | None:
@@ -160,7 +183,4 @@ def from_engine(value: Any) -> Array | None:
     if dtype.is_native:
         return np.asarray(value.numpy())
     raw = np.frombuffer(ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()), np.uint8)
-    if dtype.bits < 8:
-        bits = np.unpackbits(raw, count=math.prod(shape) * dtype.bits, bitorder="little")
-        raw = np.packbits(bits.reshape(-1, dtype.bits), axis=1, bitorder="little")
-    return raw.view(dtype.numpy).reshape(shape)
+    return unpack(raw, dtype, shape)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -14,19 +15,21 @@ from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from lar.engine import advice
 from lar.engine.devices import CPU, Device
+from lar.engine.options import DATA_FOLDER, SessionSetup
 from lar.engine.providers import short_name
-from lar.engine.session import UNKNOWN_OPERATOR, Session, refusal
+from lar.engine.session import UNKNOWN_OPERATOR, Session, ports_of, refusal
+from lar.engine.versions import ENGINE_VERSION
 from lar.errors import NO_ROOM, DeviceError, EngineError, ModelError, NoRoomError, UsageError
-from lar.tensors.types import Dim, Port, parse_port
+from lar.tensors.types import Dim, Port
 
 Optimization: TypeAlias = Literal["none", "basic", "extended", "all"]
 Purpose: TypeAlias = Literal["timing", "checking", "probing", "stepping"]
 
 _LEVELS = {
-    "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
-    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
-    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
-    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
 }
 _LOG_EVERYTHING, _LOG_WARNINGS, _LOG_FATAL = 0, 2, 4
 _TRIAL_BYTES = 8192
@@ -99,36 +102,34 @@ class Engine:
         save_weights_apart: bool = True,
     ) -> Session:
         """Compile a model. `save_as` keeps the optimised graph, in the format that its ending names."""
-        options, config = self._options(source), {}
-        options.graph_optimization_level = _LEVELS[self.optimization if optimize else "none"]
+        settings = self._settings(source)
+        attributes, config = settings.attributes, settings.config
+        attributes["graph_optimization_level"] = _LEVELS[self.optimization if optimize else "none"]
         if purpose != "timing":
             # Its idle threads must not spin while another session runs.
             config["session.force_spinning_stop"] = "1"
         if purpose in ("probing", "stepping"):
             # In the default order probes run last, and keep every tensor alive until then.
-            options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-            options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
-            options.enable_mem_pattern = False
+            attributes["execution_order"] = "PRIORITY_BASED"
+            attributes["execution_mode"] = "ORT_SEQUENTIAL"
+            attributes["enable_mem_pattern"] = False
         if purpose == "stepping":
             # Any output that lives on would keep the whole arena alive.
-            options.enable_cpu_mem_arena = False
+            attributes["enable_cpu_mem_arena"] = False
         if not self.device.is_cpu:
             config["session.record_ep_graph_assignment_info"] = "1"
         if profile_in:
-            options.enable_profiling = True
-            options.profile_file_prefix = str(profile_in / "profile")
+            attributes["enable_profiling"] = True
+            attributes["profile_file_prefix"] = str(profile_in / "profile")
         if save_as:
-            options.optimized_model_filepath = str(save_as)
+            attributes["optimized_model_filepath"] = str(save_as)
             config["session.save_model_format"] = "ORT" if save_as.suffix.lower() == ".ort" else "ONNX"
             config["session.disable_prepacking"] = "1"
             if save_weights_apart:
                 config["session.optimized_model_external_initializers_file_name"] = save_as.name + ".data"
                 config["session.optimized_model_external_initializers_min_size_in_bytes"] = "32768"
-        for key, value in config.items():
-            if self.config.get(key) != value:  # The engine warns of a key that is set twice.
-                options.add_session_config_entry(key, value)
         try:
-            session = self._start(source, options)
+            session = self._start(source, settings)
         except EngineError:
             _check_room(save_as)
             if self.provider_options or not self.device.is_cpu:
@@ -143,24 +144,37 @@ class Engine:
         is_plain = not (self.libraries or self.attributes or self.config or self.verbose)
         return self.device.is_cpu and self.threads != 1 and is_plain
 
+    @property
+    def _version(self) -> str:
+        return ENGINE_VERSION
+
+    @property
+    def _can_bind(self) -> bool:
+        """Whether values can stay in the engine's memory from one run to the next."""
+        return True
+
+    def _now_ns(self) -> int:
+        """Return the time on a clock that counts the engine's runs, and no transfer to another process."""
+        return time.perf_counter_ns()
+
     def try_device(self) -> None:
         """Raise a DeviceError unless a trivial model loads."""
         source = Source(TRIAL_MODEL)
         try:
-            self._start(source, self._options(source))
+            self._start(source, self._settings(source))
         except EngineError as error:
             raise self._device_error(*error.details) from error
 
     def output_types(self, model: bytes) -> list[Port]:
         """Let the engine infer types. It knows operators that onnx does not, and needs no kernels."""
-        return [parse_port(output.name, output.type) for output in self._infer_outputs(Source(model))]
+        return [replace(port, shape=None) for port in self._infer_outputs(Source(model))]
 
     def output_shapes(self, source: Source) -> dict[str, tuple[Dim, ...]]:
         """Return the shapes that the engine infers for the outputs of a model in bytes.
 
         Scalars are left out, as the engine reports an unknown rank in the same way.
         """
-        return {output.name: tuple(output.shape) for output in self._infer_outputs(source) if output.shape}
+        return {port.name: port.shape for port in self._infer_outputs(source) if port.shape}
 
     def has_operator(self, model: bytes) -> bool:
         """Whether the engine takes the sole node of this model for an operator of its own, valid or not."""
@@ -206,22 +220,22 @@ class Engine:
             usual = _LOG_FATAL if Engine._hushing else _LOG_WARNINGS
             ort.set_default_logger_severity(_LOG_EVERYTHING if self.verbose else usual)
 
-    def _infer_outputs(self, source: Source) -> Any:
-        options = self._options(source)
+    def _infer_outputs(self, source: Source) -> list[Port]:
+        options = _options(self._settings(source))
         try:
-            return native.InferenceSession(options, source.model, False, False).outputs_meta
+            return ports_of(native.InferenceSession(options, source.model, False, False).outputs_meta)
         except Exception as error:
             raise refusal("onnxruntime cannot infer the types", error) from error
 
-    def _start(self, source: Source, options: Any) -> Session:
+    def _start(self, source: Source, settings: SessionSetup) -> Session:
         model = source.model if isinstance(source.model, bytes) else str(source.model)
+        options = _options(settings)
         try:
             with self.hushed():
                 providers = self.device.attach(options, self.provider_options)
                 session = ort.InferenceSession(model, options, providers, enable_fallback=0)
         except Exception as error:
-            verb = "save" if "Unable to serialize" in str(error) else "load"
-            raise refusal(f"onnxruntime cannot {verb} the model", error) from error
+            raise load_refusal(error) from error
         # Even without fallback, the engine only logs that a provider's libraries are missing.
         if self.device.provider not in session.get_providers():
             raise self._device_error("onnxruntime would have run the model on the CPU instead.")
@@ -239,28 +253,35 @@ class Engine:
         hint = "Check --provider_option." if self.provider_options and not missing else needs
         return DeviceError(f"the device {self.device.name} fails to load", *reasons, hint)
 
-    def _options(self, source: Source) -> Any:
-        options = ort.SessionOptions()
-        # A session's errors reach the user as exceptions, and its log would only repeat them.
-        options.log_severity_level = _LOG_EVERYTHING if self.verbose else _LOG_FATAL
-        options.intra_op_num_threads = self.threads
-        for name, value in self.attributes.items():
-            members = getattr(getattr(options, name), "__members__", {})
-            setattr(options, name, members.get(value, value))
+    def _settings(self, source: Source) -> SessionSetup:
+        attributes = {
+            # A session's errors reach the user as exceptions, and its log would only repeat them.
+            "log_severity_level": _LOG_EVERYTHING if self.verbose else _LOG_FATAL,
+            "intra_op_num_threads": self.threads,
+            **self.attributes,
+        }
         config = {"session.load_model_format": "ORT" if source.is_ort_format else "ONNX", **self.config}
         if self.threads == len(self.cores) > 1:  # The engine counts processors from 1.
             config["session.intra_op_thread_affinities"] = ";".join(str(core + 1) for core in self.cores[1:])
         if isinstance(source.model, bytes):  # Up to 1.28, some optimisers fail on a model without a folder.
-            config["session.model_external_initializers_file_folder_path"] = str(source.data_folder or ".")
-        for key, value in config.items():
-            options.add_session_config_entry(key, value)
-        for library in self.libraries:
-            try:
-                options.register_custom_ops_library(str(library.absolute()))
-            except Exception as error:
-                reasons = refusal("", error).details
-                raise UsageError(f"cannot load custom operators from {library}", *reasons) from error
-        return options
+            config[DATA_FOLDER] = str(source.data_folder or ".")
+        return SessionSetup(attributes, config, [str(library.absolute()) for library in self.libraries])
+
+
+def load_refusal(error: Exception) -> EngineError:
+    verb = "save" if "Unable to serialize" in str(error) else "load"
+    return refusal(f"onnxruntime cannot {verb} the model", error)
+
+
+def _options(settings: SessionSetup) -> Any:
+    options = settings.as_options()
+    for library in settings.libraries:
+        try:
+            options.register_custom_ops_library(library)
+        except Exception as error:
+            reasons = refusal("", error).details
+            raise UsageError(f"cannot load custom operators from {library}", *reasons) from error
+    return options
 
 
 def on_cpu(engine: Engine) -> Engine:

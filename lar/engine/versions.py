@@ -2,15 +2,17 @@
 
 import onnxruntime as ort
 
-ENGINE_VERSION: str = ort.__version__
-RELEASE = tuple(int(number) for number in ENGINE_VERSION.split(".")[:3] if number.isdecimal())
+from lar.engine.options import release_of
 
-FOLLOWS_LINKED_DATA = RELEASE >= (1, 24, 2)
-"""Whether it loads a model that is a link, with its external data, as in the Hugging Face cache."""
+ENGINE_VERSION: str = ort.__version__
+RELEASE = release_of(ENGINE_VERSION)
+
+FOLLOWS_LINKED_DATA_SINCE = (1, 24, 2)
+"""From then on, it loads a model that is a link, with its external data, as in the Hugging Face cache."""
 COPIES_PASSED_INPUTS = RELEASE >= (1, 26)
 """In older versions, an output that is also an input is a view of the input, and does not keep it alive."""
 MEASURES_ARENA = RELEASE >= (1, 28)
 PREPACKS_IN_SUBGRAPHS = RELEASE >= (1, 30)
 """In older versions, a subgraph's MatMulNBits gives wrong results with an outer graph's packed weights."""
-ESCAPES_PROFILE = RELEASE >= (1, 31)
-"""Whether a node's name is valid JSON in a profile."""
+ESCAPES_PROFILE_SINCE = (1, 31)
+"""From then on, a node's name is valid JSON in a profile."""

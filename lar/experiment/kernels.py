@@ -1,6 +1,5 @@
 """The engine's quantisers and what it knows of its operators, for the plugins that need them."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from lar.engine.quantisers import needs_symmetry, quantise_dynamic
 from lar.engine.schemas import Formal, formals_of
 from lar.engine.settings import on_cpu
 from lar.errors import EngineError
+from lar.files import temporary_folder
 from lar.graph import Graph, Node
 from lar.graph.load import optimize_graph
 
@@ -36,6 +36,6 @@ def saturates(engine: Engine) -> bool:
 def fused_groups(graph: Graph) -> list[Sequence[Node]]:
     """Return the nodes behind each kernel that the engine makes of several."""
     engine = replace(on_cpu(graph.engine), optimization="extended")
-    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
+    with temporary_folder() as folder:
         kernels = optimize_graph(graph, graph.timed_source(), Path(folder), engine).nodes
     return [kernel.sources for kernel in kernels if len(kernel.sources) > 1]

@@ -1,6 +1,5 @@
 """One generation, step by step."""
 
-import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -135,11 +134,12 @@ class Decoding:
         needed = longest + len(forced) + self._count - 1
         if (most := export.most_positions or needed) < longest:
             raise UsageError(f"the prompt has {longest:,} tokens, but the model has room for {most:,}")
-        began = time.perf_counter_ns()
+        clock = export.decoder.model.engine._now_ns
+        began = clock()
         self._groups = [
             self._open(numbers, min(needed, most)) for numbers in group_rows(export, self.prompts)
         ]
-        self.encode_ns = time.perf_counter_ns() - began if export.encoder else 0
+        self.encode_ns = clock() - began if export.encoder else 0
         fed = 0
         for token in forced:
             if token is None:
@@ -152,7 +152,8 @@ class Decoding:
 
     def _open(self, numbers: Sequence[int], capacity: int) -> Rows:
         export = self._export
-        is_bound = has_own_memory(export.decoder.model.engine.device) or export.shared
+        engine = export.decoder.model.engine
+        is_bound = engine._can_bind and (has_own_memory(engine.device) or export.shared)
         cache: CacheKeeper = (
             BoundCache(export, len(numbers), capacity, is_timed=self._is_timed)
             if is_bound and not (self._observe or self._stand_ins)

@@ -1,6 +1,5 @@
 """A language or speech model, whose one run is a whole generation or the scoring of a text."""
 
-import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -331,7 +330,7 @@ class LanguageModel(SteppedModel):
         return PhasedOutputs([made.tokens, made.logits], made.phases)
 
     def _time(self, setup: Setup, inputs: Mapping[str, Value]) -> tuple[Decoding, _Generated]:
-        clock = time.perf_counter_ns
+        clock = self.engine._now_ns
         ticks = [clock()]
         decoding = Decoding(setup, inputs, self.new_tokens, stops=self.stops)
         tokens, logits = list[int](), list[float]()

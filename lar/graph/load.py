@@ -1,7 +1,6 @@
 """Making a Graph of a file, and of what the engine optimises it into."""
 
 import os
-import tempfile
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from google.protobuf.message import DecodeError
 from lar.engine import Engine, Source
 from lar.engine.settings import on_cpu
 from lar.errors import ModelError
+from lar.files import temporary_folder
 from lar.graph.layout import mark_blocked
 from lar.graph.lineage import trace_lineage
 from lar.graph.normalize import all_graphs, model_tensors, normalize
@@ -64,7 +64,7 @@ def graph_as_dealt_out(graph: Graph) -> Graph:
     """
     engine = on_cpu(graph.engine)
     engine.optimization = "none" if engine.optimization == "none" else "basic"
-    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
+    with temporary_folder() as folder:
         return optimize_graph(graph, graph.timed_source(), Path(folder), engine)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
-from lar.engine import CPU, ENGINE_VERSION, Engine, Inference, Session, Source
+from lar.engine import CPU, Engine, Inference, Session, Source
 from lar.engine.binding import has_own_memory
 from lar.engine.providers import facts_of
 from lar.engine.resident import CapturedRun, ResidentRun
@@ -289,7 +289,7 @@ class EngineModel(Model):
 
     def describe_engine(self, engine: Engine) -> dict[str, Any]:
         return super().describe_engine(engine) | {
-            "onnxruntime": ENGINE_VERSION,
+            "onnxruntime": engine._version,
             "device": engine.device.name,
             "providers": list(dict.fromkeys([engine.device.provider, CPU.provider])),
             "provider_options": engine.provider_options,

@@ -1,7 +1,6 @@
 """The lite flavour: a deployed network, run as a closed box."""
 
 import math
-import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from lar.engine import Source, read_ort_model
 from lar.errors import EngineError
+from lar.files import temporary_folder
 from lar.models.base import EngineModel
 from lar.models.onnx_file import OnnxFileModel
 from lar.onnxfile.diagnosis import read_head
@@ -26,7 +26,7 @@ class LiteModel(EngineModel):
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> Trace:
         trace = super().profile(input_sets, warmup)
         # The format holds no compiled kernels, and at most 2 GB after the engine has padded the weights.
-        with tempfile.TemporaryDirectory(prefix="lar-") as folder, suppress(EngineError):
+        with temporary_folder() as folder, suppress(EngineError):
             if self.facts().parameter_bytes < MAX_ORT_BYTES:
                 self.save_optimized(saved := Path(folder, "kernels.ort"))
                 trace.kernels = read_kernels(saved)

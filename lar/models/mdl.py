@@ -17,6 +17,7 @@ from lar.engine import Engine, Inference, Session, Source
 from lar.engine.providers import facts_of
 from lar.engine.settings import Purpose, on_cpu
 from lar.errors import EngineError, NoRoomError
+from lar.files import temporary_folder
 from lar.graph.passes import AppliedPass, Pass, digest_of, is_marked_applied
 from lar.models.base import Model
 from lar.models.onnx_file import OnnxFileModel
@@ -215,11 +216,9 @@ class GraphModel(OnnxFileModel):
             self._loading.add_done_callback(lambda _: return_freed_memory())
 
     def _optimize(self, source: Source) -> Graph:
-        import tempfile
-
         from lar.graph.load import optimize_graph
 
-        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
+        folder = Path(self._scratch.enter_context(temporary_folder()))
         with self.timeline.span("model", "optimise the graph"), self._blaming("optimising a copy"):
             try:
                 return optimize_graph(self.graph, source, folder, self.engine)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +14,7 @@ import numpy as np
 
 from lar.engine import Engine, Inference
 from lar.errors import EngineError, ModelError
+from lar.files import temporary_folder
 from lar.profiling.kernels import Kernel, describe_kernel
 from lar.profiling.trace import Lineage, Recorder, Trace, TracedRun, Track, TrackSpan
 from lar.tensors import Port, Value
@@ -90,7 +90,7 @@ class _Profiled:
         from lar.graph.load import optimize_graph
         from lar.profiling.graphs import untraced_caveat
 
-        folder = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="lar-")))
+        folder = Path(scratch.enter_context(temporary_folder()))
         graph, engine = submodel._graph.revised(submodel._proto), submodel.engine
         self.caveats: list[str] = []
         try:

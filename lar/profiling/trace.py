@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -14,8 +13,9 @@ import orjson
 from lar import text
 from lar.engine import Inference, Session
 from lar.engine.binding import InPlace
-from lar.engine.versions import ESCAPES_PROFILE
+from lar.engine.versions import ESCAPES_PROFILE_SINCE
 from lar.errors import EngineError
+from lar.files import temporary_folder
 from lar.graph import modules
 from lar.profiling.calls import DEVICE_CATEGORIES, KernelCall, apply_device_times, is_compiled, launch_caveat
 from lar.profiling.kernels import Kernel
@@ -123,7 +123,7 @@ class Recorder:
         self.start_ns = session.profiling_start_ns()
         self._live: tuple[Session, Inference] | Path = session, session.inference()
         """Or, once it has stopped, the file that it wrote."""
-        self._runs = 0
+        self._runs, self._is_escaped = 0, session.release >= ESCAPES_PROFILE_SINCE
 
     def infer(self, inputs: Mapping[str, Value]) -> Sequence[Value]:
         assert isinstance(self._live, tuple)
@@ -140,7 +140,8 @@ class Recorder:
         return self._live
 
     def read(self, warmup: int) -> Trace:
-        trace = _summarize(*_read_runs(self.stop()), self._runs - warmup, warmup)
+        events = _read_events(self.stop(), is_escaped=self._is_escaped)
+        trace = _summarize(*_read_runs(events), self._runs - warmup, warmup)
         trace.caveats += launch_caveat(call for run in trace.runs[:1] for call in run.calls)
         return trace
 
@@ -149,7 +150,7 @@ def record_trace(
     open_session: Callable[[Path], Session], input_sets: Iterable[Mapping[str, Value]], warmup: int
 ) -> Trace:
     """Profile a run of each input set. `open_session` makes a session that profiles into a folder."""
-    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
+    with temporary_folder() as folder:
         recorder = Recorder(open_session(Path(folder)))
         try:
             for inputs in input_sets:
@@ -176,14 +177,14 @@ def _summarize(runs: list[TracedRun], unfinished: list[KernelCall], wanted: int,
     )
 
 
-def _read_runs(path: Path) -> tuple[list[TracedRun], list[KernelCall]]:
+def _read_runs(events: Iterable[dict[str, Any]]) -> tuple[list[TracedRun], list[KernelCall]]:
     """Return the whole runs, and the calls of a last one that the event cap cut off."""
     runs: list[TracedRun] = []
     calls: list[KernelCall] = []
     orphans: list[KernelCall] = []
     of_device: list[dict[str, Any]] = []
     ran_subgraph = False
-    for event in _read_events(path):
+    for event in events:
         if event["cat"] in DEVICE_CATEGORIES:
             of_device.append(event)
             continue
@@ -204,10 +205,10 @@ def _read_runs(path: Path) -> tuple[list[TracedRun], list[KernelCall]]:
     return runs, calls
 
 
-def _read_events(path: Path) -> Iterator[dict[str, Any]]:
+def _read_events(path: Path, *, is_escaped: bool) -> Iterator[dict[str, Any]]:
     """Yield the events line by line, as the file's JSON array can be too large to parse at once."""
     with path.open("rb") as file:
-        for line in file if ESCAPES_PROFILE else _with_names_escaped(file):
+        for line in file if is_escaped else _with_names_escaped(file):
             if line.startswith(b"{"):
                 try:
                     # A damaged model's names are not UTF-8.

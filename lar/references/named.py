@@ -18,13 +18,18 @@ from lar.models.mdl import GraphModel
 from lar.models.sources import ModuleSource
 from lar.references.classes import class_labels
 from lar.references.model import ReferenceModel
+from lar.references.other_engine import OtherEngine
 from lar.references.script import ScriptModel
 from lar.tensors import Value
 
 UNOPTIMIZED = ("unoptimized", "unoptimised")
-OF_A_FLAVOUR = re.compile(r"[a-z]\w+:(?!\d+$)")
+OF_AN_ENGINE = "engine:"
+OF_A_FLAVOUR = re.compile(rf"(?!{OF_AN_ENGINE})[a-z]\w+:(?!\d+$)")
 """Such as `torch:model.py:build`, but no numbered device."""
-_KINDS = "REF is unoptimized, a device, a model file, FLAVOUR:FILE, or torch: or python:FILE.py:FUNCTION."
+_KINDS = (
+    "REF is unoptimized, a device, engine:PATH, a model file, FLAVOUR:FILE, "
+    "or torch: or python:FILE.py:FUNCTION."
+)
 
 
 class NamedReference(ReferenceModel):
@@ -40,7 +45,13 @@ class NamedReference(ReferenceModel):
         self.is_other_file |= bool(OF_A_FLAVOUR.match(spec))
         self.is_other_file &= is_flagged
         self._changes: dict[str, Any] = {}
-        if spec.lower() in UNOPTIMIZED:
+        self.other_engine: OtherEngine | None = None
+        """Set if it is the same model on the onnxruntime of another environment."""
+        if spec.startswith(OF_AN_ENGINE):
+            self.is_other_file, self._label = False, label
+            with self.blamed():
+                self.other_engine = OtherEngine(run, spec.removeprefix(OF_AN_ENGINE))
+        elif spec.lower() in UNOPTIMIZED:
             self.is_other_file, self._changes = False, {"optimization": "none"}
         elif not self.is_other_file:
             try:
@@ -89,7 +100,8 @@ class NamedReference(ReferenceModel):
 
         A device gets only the reference's provider options. Anything else gets them over the model's own.
         """
-        engine = self._run.engine
+        with self.blamed():
+            engine = self.other_engine.engine() if self.other_engine else self._run.engine
         engine = replace(on_cpu(engine) if self._changes.get("device") == CPU else engine, **self._changes)
         self._engine = replace(engine, provider_options=engine.provider_options | self._options)
         super().load()

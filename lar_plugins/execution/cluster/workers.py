@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import tempfile
 import threading
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.protocol import pickle
 
 from lar import EngineError, Fault, UsageError
+from lar.files import temporary_folder
 from lar_plugins.execution.cluster.worker import Job, Shard, end_job, run_shard
 
 CONNECT_S = 10
@@ -76,7 +76,7 @@ def _local(workers: int, verbose: bool) -> Iterator[LocalCluster]:
     Without these addresses, Dask would look up a route to the outside and listen on all interfaces.
     """
     with (
-        tempfile.TemporaryDirectory(prefix="lar-") as scratch,
+        temporary_folder() as scratch,
         dask.config.set(LOCAL_SETTINGS | {"temporary-directory": scratch}),
         LocalCluster(
             n_workers=workers,

@@ -3,11 +3,11 @@
 import json
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from lar import UsageError
+from lar.files import temporary_folder
 from lar_plugins.reporting.drawing.dot import to_dot
 from lar_plugins.reporting.drawing.sketch import Sketch
 
@@ -21,7 +21,7 @@ def render(sketches: Sequence[Sketch], endings: Sequence[str]) -> list[bytes]:
         raise UsageError(
             f"the drawing is too large to lay out: {most:,} boxes, and the limit is {MAX_BOXES:,}"
         )
-    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
+    with temporary_folder() as folder:
         jobs = [
             (to_dot(sketch), [str(Path(folder, f"{number}.{ending}")) for ending in endings])
             for number, sketch in enumerate(sketches)
