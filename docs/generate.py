@@ -17,6 +17,7 @@ from lar.context.inputs import RunInputs
 from lar.context.progress import Progress
 from lar.flags.arguments import Arguments
 from lar.judging.clues import Background
+from lar.remedies import catalogue
 from lar.runner.help import OTHER_PLUGINS, by_job, describe
 from lar.runner.runner import Runner
 from lar.stash import Stash
@@ -31,6 +32,7 @@ MODULES = (
     "judging",
     "page",
     "profiles",
+    "remedies",
     "results",
     "stats",
     "tensors",
@@ -50,6 +52,7 @@ ESSENTIALS = {
     "lar.judging.Task": "Judging a model by what it is for",
     "lar.Feed": "Supplying a data set",
     "lar.graph.Pass": "Rewriting the graph",
+    "lar.remedies.PatternRemedy": "Teaching `--speed_up` a rewrite",
     "lar.graph.Probe": "Measuring each tensor inside the graph",
     "lar.testing.Tester": "Testing a plugin, through the fixture `lar_tester`",
 }
@@ -69,6 +72,7 @@ INTERNAL = {
     *("Run.held_findings", "Run.show_finding", "Rounds.is_single", "Graph.never_stored"),
     *("RunInputs.guessed", "RunInputs.are_shown", "GraphModel.checked_session", "Evidence.spreads"),
     *("Discrepancy.is_slight", "Discrepancy.excused", "Tolerance.rounding", "Tolerance.fine_outputs"),
+    *("WorkingCopy.shared", "WorkingCopy.spared", "WorkingCopy.name_nodes", "WorkingCopy.graph_proto"),
     *("Judge.emptied", "Judge.with_defaults", "InputVariant.is_in_use"),
 }
 """The members that lar's own packages share, and that are not promised."""
@@ -117,6 +121,15 @@ def api() -> Iterator[str]:
     yield from ("", "## The parts of a run", "", "These classes are handed to you, and not imported.")
     for name, part in PARTS.items():
         yield from ("", f"### `{name}`", "", summary(part), "", *members(part))
+
+
+def remedies() -> Iterator[str]:
+    yield from ("# Remedies", "", "The rewrites that lar knows, in the order in which it applies them.")
+    yield "A plugin adds its own through [`lar_remedies`](hooks.md#lar_remedies)."
+    for goal in catalogue.FOLDERS:
+        yield from ("", f"## `--{goal}`", "", "| Remedy | Cause | Cure |", "|---|---|---|")
+        for kind in sorted(catalogue.built_in(goal), key=lambda kind: (kind.order, kind.name)):
+            yield f"| `{kind.name}` | {cell(kind.cause)} | {cell(kind.cure)} |"
 
 
 def anchor(name: str) -> str:
@@ -202,7 +215,7 @@ def cell(words: str) -> str:
 
 
 MAKERS: dict[str, Callable[[], Iterator[str]]] = {
-    make.__name__: make for make in (flags, combinations, hooks, api)
+    make.__name__: make for make in (flags, combinations, hooks, api, remedies)
 }
 
 

@@ -61,6 +61,7 @@ OPTIONS = {
     "--range 1e4 --range_harmful --range_graph optimized": "range",
     "--range 1e-3 --repro case": "range",
     "--feed x:x.npy --scheduler ADDRESS": "cluster",
+    "--speed_up fast.onnx": "speed_up",
     "--state y:h": None,
     "--strict_float16": None,
     "--sweep batch=1,2": "sweep",
@@ -85,12 +86,13 @@ REFUSED = {
     "get_static_mem_info": "pipeline scheduler",
     "input": "sweep",
     "io_dump": "scheduler",
-    "lite": "bin_io_dump blame convert strict_float16 check_batch check_dims check_dispatch check_var_value compare disable_assert_throw dot get_static_mem_info io_dump max_kl pipeline range repro train",
+    "lite": "speed_up bin_io_dump blame convert strict_float16 check_batch check_dims check_dispatch check_var_value compare disable_assert_throw dot get_static_mem_info io_dump max_kl pipeline range repro train",
     "pipeline": "scheduler state sweep thread versus",
     "print_output": "scheduler",
     "profile": "scheduler",
     "repro": "scheduler",
-    "scheduler": "state sweep thread train versus",
+    "scheduler": "speed_up state sweep thread train versus",
+    "speed_up": "train",
     "state": "thread",
     "thread": "train",
 }
@@ -127,7 +129,9 @@ def attempt(cli, cluster):
     def run(*options):
         with contextlib.chdir(shutil.copytree("stock", f"run{next(numbers)}")):
             words = shlex.split(" ".join([COMMON, *dict.fromkeys(options)]).replace("ADDRESS", cluster))
-            result = cli(*words, *["--max_time=5"] * ("--convert" in words))  # It bounds that whole job.
+            result = cli(
+                *words, *["--max_time=5"] * ("--convert" in words or "--speed_up" in words)
+            )  # It bounds that whole job.
             assert result.code in (0, 1, 2), (options, result.err)
             if result.code == 2:
                 result.refused()

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.version_converter
 
 from lar.engine import Source
 from lar.engine.settings import on_cpu
@@ -92,28 +91,6 @@ def anchor(copy: onnx.GraphProto, graph: Graph) -> list[onnx.StringStringEntryPr
     for entry in entries:
         entry.value = str((graph.data_folder or Path()) / entry.value)
     return entries
-
-
-def with_opset(graph: Graph, opset: int) -> Graph:
-    """Return the graph in at least this opset. onnx converts a few operators wrongly, so verify it."""
-    if graph.opset >= opset:
-        return graph
-    if not graph.opset:  # A model of ai.onnx.ml alone has no operator to convert.
-        model = graph.copy_proto()
-        model.opset_import.add(domain="", version=opset)
-        return graph.revised(model)
-    try:
-        model = onnx.version_converter.convert_version(graph.proto, opset)
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        reason = str(error).rpartition("failed: ")[2].strip()
-        raise ModelError(
-            f"opset {opset} is needed, and onnx cannot convert from {graph.opset}", reason
-        ) from error
-    model.ir_version = max(model.ir_version, onnx.helper.find_min_ir_version_for(model.opset_import, True))
-    # The converter names the dimensions that it does not know, in the outputs too.
-    del model.graph.output[:]
-    model.graph.output.extend(graph.proto.graph.output)
-    return graph.revised(model)
 
 
 def source_of(draft: onnx.ModelProto, graph: Graph) -> Source:

@@ -43,8 +43,6 @@ class Trait(Flag):
     """The flag adds the checks of `lar_checks`, and has the run go on after one has failed."""
     REMEDIES = auto()
     """The flag writes a model that remedies have made faster."""
-    PORTABLE = auto()
-    """The flag keeps those remedies to the model's opset, and to ONNX's own operators."""
 
 
 class Declaration(NamedTuple):

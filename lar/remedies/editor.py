@@ -1,6 +1,7 @@
 """Editing a model as onnx-ir holds it, without changing what it declares."""
 
 import mmap
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -160,6 +161,7 @@ class Editor:
             new.type, new.shape = old.type or new.type, new.shape if old.shape is None else old.shape
             new.name, old.name = old.name, new.name
         removed = self._remove_unused(place, {id(body) for node in added for body in bodies_of(node)})
+        _hand_down_names(removed, added)
         return Change([node.name or "" for node in removed or [place] if node.op_type != "Constant"], detail)
 
     def to_proto(self) -> onnx.ModelProto:
@@ -257,6 +259,15 @@ def _is_one_of(node: ir.Node, op_types: Collection[str]) -> bool:
     """Return whether it is one of these of ONNX's operators, and takes no attribute from a caller."""
     is_named = node.op_type in op_types and not node.domain
     return is_named and not any(attribute.is_ref() for attribute in node.attributes.values())
+
+
+def _hand_down_names(removed: Sequence[ir.Node], added: Collection[ir.Node]) -> None:
+    """Give a new node the name and the notes of an old one, if each is the only one of its type."""
+    old, new = (Counter(node.op_type for node in nodes) for nodes in (removed, added))
+    gone = {node.op_type: node for node in removed}
+    for node in (node for node in added if old[node.op_type] == new[node.op_type] == 1):
+        node.name, node.doc_string = gone[node.op_type].name, gone[node.op_type].doc_string
+        node.metadata_props.update(gone[node.op_type].metadata_props)
 
 
 def _is_new(value: ir.Value) -> bool:

@@ -67,7 +67,7 @@ def _free_carried_dims(bare: onnx.ModelProto, inferred: onnx.ModelProto, *, free
     """
     if not (loops := list(zip(_loops(bare), _loops(inferred), strict=True))):
         return False
-    shapes = {}
+    shapes: dict[str, list[int | str | None]] = {}
     for graph in all_graphs(inferred.graph):
         shapes |= {info.name: _sizes(info) for info in (*graph.input, *graph.value_info, *graph.output)}
         shapes |= {stored.name: list(stored.dims) for stored in graph.initializer}

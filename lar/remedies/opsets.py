@@ -4,6 +4,7 @@ import onnx
 import onnx.version_converter
 
 from lar.errors import ModelError
+from lar.graph import Graph
 
 
 def converted(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
@@ -18,3 +19,14 @@ def converted(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     del result.graph.output[:], result.graph.value_info[:]
     result.graph.output.extend(model.graph.output)
     return result
+
+
+def with_opset(graph: Graph, opset: int) -> Graph:
+    """Return the graph in at least this opset."""
+    if graph.opset >= opset:
+        return graph
+    if graph.opset:
+        return graph.revised(converted(graph.proto, opset))
+    model = graph.copy_proto()  # A model of ai.onnx.ml alone has no operator to convert.
+    model.opset_import.add(domain="", version=opset)
+    return graph.revised(model)

@@ -25,6 +25,8 @@ class Remedy(ABC):
     """A sentence that says what the remedy changes."""
     order: ClassVar[int] = 50
     """Remedies with a lower number come first, as they may bring out the patterns of others."""
+    undoes_conversion: ClassVar[bool] = False
+    """Whether it has low-precision nodes compute in a wider type, so that `--convert` goes without it."""
 
     @abstractmethod
     def apply(self, model: WorkingCopy) -> Sequence[Change]:

@@ -42,6 +42,11 @@ def lar_cure(run: Run, remedy: str | None, frees_batch: bool) -> list[str] | Non
     """
 
 
+@hookspec(firstresult=True)
+def lar_remedies_are_portable(flags: Flags) -> bool | None:
+    """Return whether the remedies for a converted model must be portable. Without an answer it gets none."""
+
+
 @hookspec
 def lar_after_call(run: Run, iteration: Iteration) -> None:
     """A stepped model has run the call that `lar_check_inputs` was just given, so its outputs are known."""

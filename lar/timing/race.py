@@ -121,7 +121,7 @@ class Race:
     reloads: bool = False
     """Whether each block of turns has fresh sessions, if time allows, so that the interval has their luck."""
     sums_sets: bool = False
-    """Whether a turn is a run on each input set, so that each counts by the time that it takes."""
+    """Whether a turn is a whole run on each input set, so that each set and each phase counts by its time."""
     limit: float | None = None
     """The ratio of times that is allowed, if the question is whether the first keeps to that."""
 
@@ -189,9 +189,9 @@ class Race:
         inputs = side.input_sets[turn % len(side.input_sets)]
         with side.blamed():
             if self.sums_sets:
-                return sum(time_once(self.pace, infer, each) for each in side.input_sets) / len(
-                    side.input_sets
-                )
+                self.pace.delay()
+                latencies = [self.pace.clock.time_call(infer, each)[2] for each in side.input_sets]
+                return sum(latencies) / len(latencies)
             if not self.in_bursts:
                 return time_once(self.pace, infer, inputs)
             self._let_threads_rest()

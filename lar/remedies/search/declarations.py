@@ -1,14 +1,11 @@
 """What a model says of itself, which must stay, and what it needs of a runtime."""
 
-from pathlib import Path
-
 import onnx
 
 from lar.graph.normalize import weights
 from lar.remedies.working_copy import WorkingCopy, all_nodes
 
 _DESCRIPTION = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
-_CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
 def broken_promise(before: WorkingCopy, after: onnx.ModelProto) -> str | None:
@@ -36,8 +33,8 @@ def restore_description(before: onnx.ModelProto, after: onnx.ModelProto) -> None
         (before.graph, after.graph, ("name", "doc_string")),
     ):
         for name in names:
-            new.ClearField(name)  # type: ignore[arg-type]
-            if old.HasField(name):  # type: ignore[arg-type]
+            new.ClearField(name)
+            if old.HasField(name):
                 setattr(new, name, getattr(old, name))
         del new.metadata_props[:]
         new.metadata_props.extend(old.metadata_props)
@@ -62,12 +59,3 @@ def engine_operators(model: onnx.ModelProto) -> set[str]:
 
 def is_less_portable(before: onnx.ModelProto, after: onnx.ModelProto) -> bool:
     return opset_of(after) > opset_of(before) or bool(engine_operators(after) - engine_operators(before))
-
-
-def checker_fault(path: Path) -> str:
-    """Return the first line of what onnx's checker has against a file, or nothing."""
-    try:
-        onnx.checker.check_model(path, full_check=True)
-    except _CHECKER_ERRORS as error:
-        return str(error).strip().partition("\n")[0]
-    return ""

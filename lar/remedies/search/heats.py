@@ -56,7 +56,8 @@ class Heats:
     def _warm(self, version: Version) -> Model:
         if version.digest not in self._loaded:
             infer = (model := load(self._run, self._subject, version.files)).inference()
-            for inputs in self._timed:
+            # The engine lays out its memory anew in the second run of each size.
+            for inputs in [*self._timed] * (1 if model.is_stepped else 2):
                 infer(inputs)
             self._loaded[version.digest] = model
         return self._loaded[version.digest]

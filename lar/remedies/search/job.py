@@ -4,7 +4,7 @@ import shutil
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from lar.models.base import Model
 from lar.models.stepped import graph_files
 from lar.references.model import ReferenceModel
 from lar.remedies.catalogue import remedies_for
-from lar.remedies.search.declarations import checker_fault, engine_operators
 from lar.remedies.search.entries import needs_entry, remedy_entries
 from lar.remedies.search.heats import Heats
 from lar.remedies.search.proof import Prover
@@ -47,11 +46,16 @@ class SpeedSearch:
     examples: Sequence[Example]
     timed: Sequence[Values]
     budget: TimeBudget
+    _: KW_ONLY
     is_portable: bool = False
+    is_converted: bool = False
+    """Whether the subject is the result of a conversion, which no remedy may undo."""
     files: list[Path] = field(default_factory=list, init=False)
     """The winner's files in a scratch folder, each model after its weights. They are none if none wins."""
     blanks: str = field(default="", init=False)
-    """The words for outputs that could not have shown a fault, if that has kept it from trying remedies."""
+    """The words for outputs that could not have shown a fault."""
+    has_evidence: bool = field(default=True, init=False)
+    """Whether any output could. If none could, no remedy is kept."""
 
     def __post_init__(self) -> None:
         self._start, self._scratch = self.budget.now(), self.destination.make_scratch()
@@ -63,7 +67,8 @@ class SpeedSearch:
         self._original = self._best = Version(self._read(self.subject))
         self._treatment = Treatment(self.run, self._original, self._advance)
         self._heats = Heats(self.run, self.subject, self.timed, self._advance)
-        remedies = remedies_for("speed_up", self.run.hook)
+        offered = remedies_for("speed_up", self.run.hook)
+        remedies = [each for each in offered if not (self.is_converted and each.undoes_conversion)]
         self._selection = Selection(self._treatment, self._heats, remedies, self._has_time)
 
     def search(self) -> None:
@@ -90,7 +95,7 @@ class SpeedSearch:
             **needs_entry(self._original, self._best),
             "portable": self.is_portable,
             "verified": self._verified,
-            "blank_outputs": self.blanks or None,
+            "has_evidence": self.has_evidence,
             "races": self._heats.count + bool(self._standing),
             "seconds": self.budget.now() - self._start,
             "complete": self._is_complete and not self.budget.is_cut_short,
@@ -103,10 +108,10 @@ class SpeedSearch:
                 return
         with self._phase("verifying the remedies"):
             prover = Prover(run, self.subject, self._original.files, self.examples, self._advance)
-            blanks, has_evidence = find_blanks(run, prover.evidence)
+            blanks, self.has_evidence = find_blanks(run, prover.evidence)
+            self.blanks = spell_blanks(blanks)
             self.subject.release()
-            if not has_evidence:
-                self.blanks = spell_blanks(blanks)
+            if not self.has_evidence:
                 return
             self._screen(prover)
         with self._phase("racing the remedies", len(selection.plan)):
@@ -147,7 +152,7 @@ class SpeedSearch:
         """Save a version, verify its files and race them. Return False if a remedy had to be barred."""
         with self._phase("verifying the saved model"):
             files = self._save(version)
-            if fault := self._fault_of_saved(files, version, prover):
+            if fault := self._fault_of_saved(files, prover):
                 shutil.rmtree(files[0].parent)
                 self._blame(version, fault, lambda step: self._fault_once_saved(step, prover))
                 return False
@@ -158,34 +163,25 @@ class SpeedSearch:
 
     def _fault_once_saved(self, version: Version, prover: Prover) -> str | None:
         files = self._save(version)
-        fault = self._fault_of_saved(files, version, prover)
+        fault = self._fault_of_saved(files, prover)
         shutil.rmtree(files[0].parent)
         return fault
 
-    def _fault_of_saved(self, files: Sequence[Path], version: Version, prover: Prover) -> str | None:
-        folder, names = files[0].parent, self.destination.names.values()
-        for old, new, name, file in zip(
-            self._original.files, version.files, names, graph_files(self.subject), strict=True
-        ):
-            # The checker does not know the engine's own operators in ONNX's domain.
-            is_checkable = old is not new and engine_operators(new.proto) <= engine_operators(old.proto)
-            if is_checkable and (fault := checker_fault(folder / name)) and not checker_fault(file.path):
-                return f"onnx's checker refuses its result: {fault}"
-        with self.destination.open(folder) as saved:
+    def _fault_of_saved(self, files: Sequence[Path], prover: Prover) -> str | None:
+        with self.destination.open(files[0].parent) as saved:
             return prover.fault(self._read(saved.model), saved.model, is_final=True)
 
     def _race(self, folder: Path) -> Standing:
         run, is_own = self.run, self.subject is self.run.model
+        # The engine lays out its memory anew in a session's second run.
+        pace = replace(run.pace, warmup_iterations=1 if run.model.is_stepped else 2)
         seconds = min(FINAL_SECONDS, max(self.budget.spare / 2, 1e-3))
-        race = Race(
-            run.pace, FINAL_TURNS, seconds, least_turns=stats.MIN_SAMPLE, reloads=True, sums_sets=True
-        )
+        race = Race(pace, FINAL_TURNS, seconds, least_turns=stats.MIN_SAMPLE, reloads=True, sums_sets=True)
         with (
             self.destination.open(folder) as saved,
             ReferenceModel(run, None if is_own else self.subject.path) as original,
             self._phase("racing the saved model", race.turns),
         ):
-            saved.model.stops = original.model.stops = False
             sides = Contender(saved.model, self.timed), Contender(original.model, self.timed)
             standing = race.run(*sides, self._step)
         run.console.debug(f"the final: {standing.ratio.as_factor()} in {len(standing.first_ns)} turns")

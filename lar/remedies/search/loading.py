@@ -17,6 +17,6 @@ def load(run: Run, subject: Model, files: Sequence[WorkingCopy]) -> Model:
     variant = subject.derive()
     for part, file in zip(graph_files(variant), files, strict=True):
         part._become(file.graph())
-    variant.stops = False  # Or a generation might have no step to time.
+    variant.stops = subject.stops
     ReferenceModel(run, variant).load()
     return variant

@@ -11,11 +11,11 @@ import numpy as np
 from lar.comparison.jitter import Jitter
 from lar.context.gates import Gates
 from lar.context.run import Run
-from lar.errors import EngineError, LarError, NoRoomError
+from lar.errors import EngineError, LarError, NoRoomError, UsageError
 from lar.inputs.trial import try_inputs
 from lar.judging.evidence import Evidence
 from lar.judging.examples import Example
-from lar.judging.gates import spell_figure
+from lar.judging.gates import FIGURE_OF, holds, spell_figure, spell_gates
 from lar.judging.in_run import judge_for_trials
 from lar.judging.judge import Judge
 from lar.judging.rounding import for_whole_models
@@ -24,6 +24,7 @@ from lar.models.stepped import SteppedModel, graph_files
 from lar.remedies.search.exposure import SWITCH, changed_branches, with_fixed_draws, with_switches
 from lar.remedies.search.loading import load
 from lar.remedies.search.samples import Values, further_inputs
+from lar.remedies.validity import objection
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import Value
 
@@ -77,6 +78,9 @@ class Prover:
         Only a final proof goes through all of the run's inputs.
         """
         trials = [*self._own[: None if is_final else SCREENED_SETS], *self._further]
+        for old, new in zip(self._files, files, strict=True):
+            if old is not new and (lines := objection(new)) and not objection(old):
+                return f"onnx's checker refuses its result: {lines[0]}"
         try:
             if loaded and not self._is_random:
                 fault = self._compare(self._model, loaded, trials)
@@ -96,9 +100,21 @@ class Prover:
         for variant in further_inputs(self._run):
             for detail, inputs in variant.candidates:
                 self._advance()
-                if isinstance(outputs := try_inputs(self._run, self._model, inputs), dict):
-                    yield ProofCase(Example(inputs, outputs), variant.purpose + (detail and f" ({detail})"))
+                if example := self._example(inputs):
+                    yield ProofCase(example, variant.purpose + (detail and f" ({detail})"))
                     break
+
+    def _example(self, inputs: Values) -> Example | None:
+        """Return the inputs with what the original gives for them, unless it refuses them."""
+        if not self._model.is_stepped:
+            outputs = try_inputs(self._run, self._model, inputs)
+            return Example(inputs, outputs) if isinstance(outputs, dict) else None
+        try:
+            return Example(*self._model.trial(inputs))
+        except (EngineError, UsageError):
+            if self._run.engine.is_cancelled:
+                raise
+            return None
 
     def _compare(self, original: Model, model: Model, trials: Sequence[ProofCase]) -> str | None:
         gates = Gates(ignore=self._run.gates.ignore, task=self._run.gates.task)
@@ -120,11 +136,8 @@ class Prover:
                 is_amplified |= is_excused
         if isinstance(original, SteppedModel) and original.worse_steps(model, trials[0].example.inputs):
             return "it changes the steps that read the cache"
-        task = judge.task_entry()
-        if is_amplified and task and judge.task and task["agreement"] is not None:
-            least = self._run.gates.min_agreement or judge.task.default_agreement
-            if task["has_collapsed"] or (task["interval"] or [task["agreement"]])[-1] < least / 100:
-                return f"it changes the answers: {task['summary']}"
+        if fault := self._fault_of_task(judge, is_amplified=is_amplified):
+            return fault
         if original is self._model:
             self.entry = {
                 "input_sets": sum(not trial.purpose for trial in trials),
@@ -134,8 +147,23 @@ class Prover:
                 "tolerance": self._tolerance.words,
                 "amplifies_rounding": is_amplified,
                 "fixed_draws": self._is_random,
-                "task": task,
+                "task": judge.task_entry(),
             }
+        return None
+
+    def _fault_of_task(self, judge: Judge, *, is_amplified: bool) -> str | None:
+        """Return the bound that is missed: one of the user's, or the task's where rounding is amplified."""
+        task, figures = judge.task_entry(), judge.worst()
+        if task and judge.task and task["agreement"] is not None:
+            figures["top1_agreement"] = task["agreement"]
+            at_best = (task["interval"] or [task["agreement"]])[-1]
+            if is_amplified and (task["has_collapsed"] or at_best < judge.task.default_agreement / 100):
+                return f"it changes the answers: {task['summary']}"
+        for gate, bound in self._run.gates.bounds.items():
+            if (value := figures[FIGURE_OF[gate]]) is not None and not holds(gate, bound, value):
+                return (
+                    f"it misses {spell_gates({gate: bound})[0]} with {spell_figure(FIGURE_OF[gate], value)}"
+                )
         return None
 
     def _fault_in_branches(self, files: Sequence[WorkingCopy]) -> str | None:

@@ -8,11 +8,14 @@ from lar import text
 from lar.context.inputs import CandidateSet, FreeDim, InputMaker, InputVariant
 from lar.context.run import Run
 from lar.errors import UsageError
+from lar.generation.export import PROMPT_MASK, TOKENS
+from lar.generation.model import LanguageModel
 from lar.tensors import Value
 
 Values = Mapping[str, Value]
 
 TIMED_SETS = 4
+_PROMPT_TOKENS = 32
 _STRIDE = 32
 """Most models of pictures take any multiple of this."""
 
@@ -43,13 +46,26 @@ class SizeMix:
 
 def further_inputs(run: Run) -> Iterator[InputVariant]:
     """Yield inputs with other sizes, signs, masks and switches than the run's own."""
-    if (maker := run.inputs.maker) is None or run.model.is_stepped:
+    if run.model.is_stepped:
+        yield InputVariant("a longer prompt beside a padded one", _padded_prompts(run))
+        return
+    if (maker := run.inputs.maker) is None:
         return
     variants = [each for each in maker.variants() if each.purpose != "larger free dimensions"]
     yield from variants
     if maker.dims and (not variants or any(dim.is_chosen for dim in maker.dims)):
         yield InputVariant("larger sizes", _at(maker, [_larger(dim) for dim in maker.dims]))
         yield InputVariant("smaller sizes", _at(maker, [_smaller(dim) for dim in maker.dims]))
+
+
+def _padded_prompts(run: Run) -> Iterator[CandidateSet]:
+    inputs = run.inputs.sets[0]
+    if inputs.keys() <= {TOKENS, PROMPT_MASK} and LanguageModel.of(run.model).new_tokens:
+        prompt = np.asarray(inputs[TOKENS])[0]
+        tokens = np.resize(prompt, (2, min(len(prompt), _PROMPT_TOKENS) + 5))
+        mask = np.ones_like(tokens)
+        mask[1, : tokens.shape[1] // 3] = 0
+        yield CandidateSet("", {TOKENS: tokens, PROMPT_MASK: mask})
 
 
 def _larger(dim: FreeDim) -> int:

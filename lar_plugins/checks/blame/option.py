@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from lar import EngineError, GraphModel, Iteration, Need, Option, ReferenceModel, Run, UsageError, text
-from lar.experiment.drafts import with_opset
 from lar.experiment.mixture import Mixture
 from lar.experiment.swaps import ModelPart
 from lar.graph import Graph
@@ -16,6 +15,7 @@ from lar.judging.examples import SAMPLE_ITEMS, Example, ExamplePool, count_items
 from lar.judging.in_run import judge_for_trials
 from lar.judging.keys import REFERENCE
 from lar.models.stepped import graph_files
+from lar.remedies.opsets import with_opset
 from lar.tensors import Value
 from lar_plugins.checks.blame.differences import find_differences
 from lar_plugins.checks.blame.ranking import PartRanking, figures

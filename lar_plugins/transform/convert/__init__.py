@@ -22,7 +22,7 @@ def lar_add_flags(flags: Flags) -> None:
         metavar="KIND",
         parse=choice(*KINDS),
         common=True,
-        traits=Trait.DRIVER | Trait.JUDGES_VALUES | Trait.SECOND_MODEL,
+        traits=Trait.DRIVER | Trait.JUDGES_VALUES | Trait.SECOND_MODEL | Trait.REMEDIES,
     )
     flags.add_output(
         "convert_output",

@@ -1,6 +1,6 @@
 """A conversion, from gathering the data to writing the files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,8 +21,9 @@ from lar.experiment.destination import Destination
 from lar.experiment.drafts import WeightStore
 from lar.judging import Judge
 from lar.judging.blanks import NO_EVIDENCE
-from lar.judging.examples import ExamplePool
-from lar.tensors import Value
+from lar.judging.examples import Example, ExamplePool
+from lar.remedies.search.job import SpeedSearch
+from lar.remedies.search.samples import SizeMix
 from lar.timing.race import Contender, Race
 from lar.timing.time_limit import OutOfTime, TimeBudget, until_interrupted
 from lar_plugins.transform.convert import data
@@ -34,7 +35,9 @@ from lar_plugins.transform.convert.kind import (
 from lar_plugins.transform.convert.result import CHECK, describe
 from lar_plugins.transform.convert.verifier import Verifier
 
-TIMED_SETS, RACE_TURNS, RACE_SECONDS = 8, 100, 1.0
+RACE_TURNS, RACE_SECONDS = 100, 1.0
+PROVED_EXAMPLES = 4
+"""Remedies are held to rounding on so many. Their result is then verified on all, as any proposal is."""
 
 
 class Convert(Option):
@@ -44,7 +47,7 @@ class Convert(Option):
 
     def __init__(self, kind: type[ConversionKind]) -> None:
         self._kind, self._pool = kind, ExamplePool()
-        self._timed: list[Mapping[str, Value]] = []
+        self._sizes = SizeMix()
         self._section: dict[str, Any] | None = None
         self._is_blank = False
 
@@ -61,8 +64,7 @@ class Convert(Option):
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
         self._pool.add(run, iteration)
-        if len(self._timed) < TIMED_SETS:
-            self._timed.append(dict(iteration.inputs))
+        self._sizes.add(iteration.inputs)
 
     # Last, so that no other job's failure wastes the search.
     @hookimpl(trylast=True)
@@ -117,7 +119,10 @@ class Convert(Option):
         while verifier.spend_failed_folds():
             pass  # The search was stopped, but an earlier model may pass.
         seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or budget.is_cut_short)
-        timing = None
+        timing, remedied = None, {"remedies": []}
+        with until_interrupted(run), suppress(OutOfTime):
+            if verifier.files and not run.interrupted and budget.spare > budget.verification_seconds:
+                remedied |= self._speed_up(run, searched)
         with until_interrupted(run):
             if verifier.files and not run.interrupted and budget.spare > 0:
                 timing = self._time(run)
@@ -135,11 +140,34 @@ class Convert(Option):
             "seconds": seconds,
             "complete": is_complete,
             "speed": timing,
+            **remedied,
         }
+
+    def _speed_up(self, run: Run, examples: Sequence[Example]) -> dict[str, Any]:
+        """Put a faster form of the best model in its place, if that is as good. Return the report's keys."""
+        if (is_portable := run.hook.lar_remedies_are_portable(flags=run.flags)) is None:
+            return {}
+        verifier, timed = self._verifier, self._sizes.typical()
+        with verifier.open(verifier.files[0].parent, is_strict=False) as converted:
+            search = SpeedSearch(
+                run,
+                converted.model,
+                self._destination,
+                examples[:PROVED_EXAMPLES],
+                timed,
+                self._budget,
+                is_portable=is_portable,
+                is_converted=True,
+            )
+            search.search()
+        if not (search.files and verifier.adopt(search.files)):
+            return {}
+        found = search.entry()
+        return {key: found[key] for key in ("remedies", "opset", "original_opset", "new_engine_operators")}
 
     def _time(self, run: Run) -> dict[str, Any] | None:
         """Race the converted model and the original. Return the report's entry, if there is time for that."""
-        budget, sets = self._budget, self._timed
+        budget, sets = self._budget, self._sizes.typical()
         with (
             self._verifier.open(self._verifier.files[0].parent, is_strict=False) as converted,
             ReferenceModel(run, engine=converted.model.engine) as original,

@@ -11,6 +11,7 @@ from lar.graph import modules
 from lar.judging import outputs_table
 from lar.judging.gates import spell_gates
 from lar.judging.result import LEGEND, task_blocks, task_details
+from lar.remedies.wording import spell_gain, spell_needs
 from lar.results import Block, Facts, Figure, Table
 from lar.timing.layers import any_layer
 from lar.timing.race import spell_outcome
@@ -125,10 +126,19 @@ def _facts(data: Entry) -> Facts:
         "accuracy": "\n".join(accuracy),
         "verified": f"as saved, on {data['device']}" + (", in strict float16" if is_strict else ""),
         "speed": data["speed"] and _describe_speed(data["speed"]),
+        "remedies": _describe_remedies(data),
         "search": f"{effort} in {text.duration(1e3 * data['seconds'])}{early}",
         "nodes": f"{data['converted_nodes']:,} converted, {len(data['kept']):,} kept",
     }
     return Facts(facts)
+
+
+def _describe_remedies(data: Entry) -> str | None:
+    if not data.get("remedies"):
+        return None
+    lines = [f"{spell_gain(each)}: {each['cause']} ({each['name']})" for each in data["remedies"]]
+    needs = spell_needs(data)
+    return "\n".join([*lines, *([f"it needs {needs} for them; --portable rules that out"] if needs else [])])
 
 
 def _describe_speed(speed: Entry) -> str:

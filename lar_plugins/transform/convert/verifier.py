@@ -21,6 +21,7 @@ from lar_plugins.transform.convert.kind import Proposal, Verification
 
 CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 AMPLE_ITEMS, CLEAR_EXCESS = 32, 2.5
+MAX_GROWTH = 1.05
 
 
 @dataclass
@@ -107,6 +108,18 @@ class Verifier:
         if not verification.passed:
             shutil.rmtree(folder)
         return verification
+
+    def adopt(self, files: Sequence[Path]) -> bool:
+        """Take these files for the best model's, if they pass as it does and are hardly larger."""
+        old, size = self._best, sum(file.stat().st_size for file in files)
+        if size > old.verification.size * MAX_GROWTH:
+            return False
+        searched, *folds = self._measure(files[0].parent)
+        new = Verification(old.verification.proposal, size, searched, _joined(folds[: self.spent_folds]))
+        unseen = _joined(folds[self.spent_folds :])
+        if is_adopted := new.passed and (unseen is None or unseen.passed):
+            self._saved = [_Saved(new, list(files), folds)]
+        return is_adopted
 
     @property
     def _best(self) -> _Saved:

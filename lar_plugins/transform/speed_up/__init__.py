@@ -17,8 +17,8 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_switch(
         "portable",
-        "Keep --speed_up and --convert from gaining speed by a newer opset or onnxruntime's own operators.",
-        traits=Trait.DRIVER | Trait.PORTABLE,
+        "Keep --speed_up from raising the opset, and from using onnxruntime's own operators.",
+        traits=Trait.DRIVER,
     )
 
 
@@ -30,6 +30,11 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.transform.speed_up.option import SpeedUp
 
     return SpeedUp()
+
+
+def lar_remedies_are_portable(flags: Flags) -> bool:
+    # A conversion is often for another runtime, so only --speed_up may tie its result to this one.
+    return bool(flags["portable"] or not flags["speed_up"])
 
 
 def lar_describe_report(report: Mapping[str, Any]) -> Iterator[Result]:

@@ -43,7 +43,13 @@ class SpeedUp(Option):
             return
         examples, timed = self._pool.shuffled(), self._sizes.typical()
         search = SpeedSearch(
-            run, run.model, self._destination, examples, timed, self._budget, run.flags["portable"]
+            run,
+            run.model,
+            self._destination,
+            examples,
+            timed,
+            self._budget,
+            is_portable=run.flags["portable"],
         )
         with until_interrupted(run):
             search.search()
@@ -55,7 +61,9 @@ class SpeedUp(Option):
             run.add_result(Result(CHECK, TITLE, f"{cause}, so nothing was written", verdict=Verdict.STOPPED))
             return
         files = self._destination.publish(search.files or search.save_original())
-        if search.blanks:
+        if search.blanks and search.files:
+            run.warn_of_gap(CHECK, f"{search.blanks}, so a change in what leads there could not have shown")
+        elif search.blanks and not search.has_evidence:
             message = f"{search.blanks}, so no faster model could be verified"
             advice = "Give data that the model responds to, with --input or --feed."
             run.add_finding(Finding(CHECK, "warning", message, details=[advice], data={"gap": True}))

@@ -6,6 +6,7 @@ from typing import Any
 
 from lar import Result, Verdict, text
 from lar.judging.gates import spell_figure
+from lar.remedies.wording import spell_gain, spell_needs
 from lar.results import Block, Column, Facts, Figure, Table
 
 CHECK, TITLE = "speed_up", "Speed-up"
@@ -21,12 +22,12 @@ def describe(data: Entry) -> Result:
     if not remedies:
         blocks: list[Block] = [*([tried] if rejected else []), *(data["bounds"] or ())]
         summary = f"{_why_none(data)}, so {_written(data)} is the original"
-        verdict = Verdict.UNDECIDED if data["blank_outputs"] or not data["complete"] else None
+        verdict = Verdict.UNDECIDED if not (data["has_evidence"] and data["complete"]) else None
         return Result(CHECK, TITLE, summary, blocks, data=data, verdict=verdict, rank=12)
 
     factor = 1 / data["ratio"]
     summary = f"wrote {_written(data)}, {factor:.2f} times as fast ({_interval(data['ratio_interval'])})"
-    if needs := _needs(data):
+    if needs := spell_needs(data):
         summary += f"; it now needs {needs}"
     causes = Table(
         ["gain", "cause", "nodes", Column("cure", is_detail=True), "remedy"], list(map(_row, remedies))
@@ -58,7 +59,7 @@ def _written(data: Entry) -> str:
 
 
 def _why_none(data: Entry) -> str:
-    if data["blank_outputs"]:
+    if not data["has_evidence"]:
         return "no output could have shown a fault"
     if not data["complete"]:
         return "the time was over before a faster model was verified"
@@ -73,21 +74,8 @@ def _interval(ratios: Sequence[float] | None) -> str:
     )
 
 
-def _needs(data: Entry) -> str:
-    needs = (
-        [f"opset {data['opset']} (was {data['original_opset']})"]
-        if data["opset"] > data["original_opset"]
-        else []
-    )
-    if operators := data["new_engine_operators"]:
-        needs.append(f"onnxruntime's own {text.listing(operators)}")
-    return " and ".join(needs)
-
-
 def _row(remedy: Entry) -> tuple[Any, ...]:
-    gain: Figure | str = "not measured"
-    if ratio := remedy["ratio"]:
-        gain = Figure(1 / ratio, f"{1 / ratio:.2f}×")
+    gain = Figure(1 / (remedy["ratio"] or 1), spell_gain(remedy))
     names = [text.shortened(name, NAME_WIDTH) for name in remedy["nodes"]]
     return gain, remedy["cause"], text.listing(names, NODES_SHOWN) or None, remedy["cure"], remedy["name"]
 
@@ -100,7 +88,7 @@ def _facts(data: Entry) -> Facts:
         {
             "time": f"{faster} against {original}, on {data['device']}",
             "verified": _describe_proof(data["verified"]),
-            "needs": f"{_needs(data)}; --portable rules that out" if _needs(data) else needs,
+            "needs": f"{spell_needs(data)}; --portable rules that out" if spell_needs(data) else needs,
             "search": f"{text.count(data['races'], 'race')} in {text.duration(1e3 * data['seconds'])}{early}",
         }
     )

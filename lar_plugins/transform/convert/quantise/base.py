@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import onnx
 
 from lar import EngineError, GraphModel
-from lar.experiment.drafts import anchor, bytes_of, with_opset
+from lar.experiment.drafts import anchor, bytes_of
 from lar.experiment.kernels import quantise_dynamic, saturates
 from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, splice
 from lar.graph import Graph, Node, Tensor
+from lar.remedies.opsets import with_opset
 from lar_plugins.transform.convert.kind import Conversion, ConversionKind, Proposal
 from lar_plugins.transform.convert.prepare import with_folded_scales, with_stored_weights
 from lar_plugins.transform.convert.quantise.integers import Int8Forms
