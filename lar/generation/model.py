@@ -156,11 +156,15 @@ class LanguageModel(SteppedModel):
 
     def derive(self, *rewrites: "Pass") -> "LanguageModel":
         """Return a loaded copy with these passes applied to each file. It is closed when this model is."""
+        return self.with_parts([part.derive(*rewrites) for part in self.parts])
+
+    def with_parts(self, parts: Sequence[GraphModel]) -> "LanguageModel":
+        """Return a copy with these in place of its `parts`."""
         variant = LanguageModel(self.path, self.new_tokens)
         variant.named_pairs, variant.preprocessing = self.named_pairs, self.preprocessing
         variant.engine, variant.timeline, variant.signature = self.engine, self.timeline, self.signature
         variant._files, variant._rules = self._files, self._rules
-        variant._parts = {file: part.derive(*rewrites) for file, part in self._parts.items()}
+        variant._parts = dict(zip(self._parts, parts, strict=True))
         return variant
 
     def read(self) -> Signature:

@@ -7,7 +7,11 @@ from lar import text
 
 
 def spell_gain(remedy: Mapping[str, Any]) -> str:
-    return f"{1 / remedy['ratio']:.2f}×" if remedy["ratio"] else "not measured"
+    """Return how many times as fast the model is for a remedy, and which others that brings out."""
+    if not remedy["ratio"]:
+        return "not measured"
+    others = remedy["brings_out"]
+    return f"{1 / remedy['ratio']:.2f}×" + (f" with {text.listing(others, 1)}" if others else "")
 
 
 def spell_needs(data: Mapping[str, Any]) -> str:

@@ -69,11 +69,16 @@ class WorkingCopy:
     def name_nodes(self) -> None:
         """Give each unnamed node the name that lar shows for it, so that it keeps that through changes."""
         taken = {node.name for node in all_nodes(self.proto)}
-        for nodes in _node_lists(self.proto):
+        lists = [
+            ("", self.proto.graph.node),
+            *((f"{each.name}/", each.node) for each in self.proto.functions),
+        ]
+        for prefix, nodes in lists:
             for index, node in enumerate(nodes):
                 if not node.name:
-                    node.name = next(n for n in numbered(f"{node.op_type}_{index}") if n not in taken)
+                    node.name = next(n for n in numbered(f"{prefix}{node.op_type}_{index}") if n not in taken)
                     taken.add(node.name)
+                lists += ((f"{node.name}/{body.name}/", body.g.node) for body in subgraphs(node))
 
     def copy(self) -> Self:
         return replace(self, proto=copy.deepcopy(self.proto))
@@ -102,14 +107,10 @@ class WorkingCopy:
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """Yield the nodes of the main graph, of the functions, and of all their subgraphs."""
-    return (node for nodes in _node_lists(model) for node in nodes)
-
-
-def _node_lists(model: onnx.ModelProto) -> Iterator[Sequence[onnx.NodeProto]]:
     lists = [model.graph.node, *(function.node for function in model.functions)]
     for nodes in lists:
         lists += (body.g.node for node in nodes for body in subgraphs(node))
-        yield nodes
+        yield from nodes
 
 
 def _with_small_tensors(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -10,6 +10,7 @@ from speeding import Clinic, assert_same_answers, kept, rejected, saved_types, s
 
 import lar
 from lar.remedies import Change, Remedy, catalogue
+from lar.remedies.search import cases
 
 import decoders
 from support import contents, parse, run, save, warnings
@@ -61,6 +62,7 @@ def test_a_remedy_that_only_brings_out_an_earlier_ones_pattern_is_kept():
     opener = swap("Abs", lambda op, x: op.Max(x, op.Neg(x)), "opener", order=90)
     report = speed_up(chain("y = Abs(x)"), [NEG, opener], {"Abs": 1, "Neg": 5})
     assert (sorted(kept(report)), saved_types()) == (["neg", "opener"], ["Mul", "Max"])
+    assert [each["brings_out"] for each in report["speed_up"]["remedies"]] == [[], ["neg"]]
 
 
 def test_gains_that_are_too_small_alone_are_kept_together():
@@ -178,6 +180,17 @@ def test_a_branch_that_no_input_takes_is_verified(remedy, is_kept):
         assert report["speed_up"]["verified"]["forced_branches"] == 1
     else:
         assert "the other branch of If_2" in rejected(report)["neg"]
+
+
+def test_made_up_inputs_on_which_a_loop_never_ends_are_given_up(monkeypatch):
+    monkeypatch.setattr(cases, "PATIENCE_SECONDS", 0.05)
+    body = "b (int64 i, bool c, float[1] v) => (bool on, float[1] w) { w = Add(v, x)  on = Less(w, two) }"
+    text = f"g (float[1] x) => (float[1] y) {{ s = Loop<body={body}>(, yes, x)  y = Neg(s) }}"
+    monkeypatch.setattr(cases, "PATIENCE_RUNS", 0)
+    report = speed_up(parse(text, two=2.0, yes=True), [NEG], {"Neg": 1})
+    assert (
+        kept(report) == ["neg"] and "negative values" not in report["speed_up"]["verified"]["further_inputs"]
+    )
 
 
 def test_a_random_model_is_verified_on_the_same_draws():

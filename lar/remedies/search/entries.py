@@ -5,13 +5,13 @@ from typing import Any
 
 from lar.remedies.remedy import Remedy
 from lar.remedies.search.declarations import engine_operators, opset_of
-from lar.remedies.search.selection import Selection
+from lar.remedies.search.selection import RemedySelection
 from lar.remedies.search.versions import Version
 from lar.remedies.working_copy import all_nodes
 from lar.timing.race import Standing, spell_outcome
 
 
-def remedy_entries(selection: Selection, best: Version, lost_final: Standing | None) -> dict[str, Any]:
+def remedy_entries(selection: RemedySelection, best: Version, lost_final: Standing | None) -> dict[str, Any]:
     """Return the `remedies` of the best version, the greatest gain first, and those that were `rejected`."""
     known = {node.name for file in selection.treatment.original.files for node in all_nodes(file.proto)}
     kept = [_entry(selection, best, remedy, known) for remedy in best.remedies]
@@ -38,7 +38,9 @@ def needs_entry(original: Version, best: Version) -> dict[str, Any]:
     }
 
 
-def _entry(selection: Selection, best: Version, remedy: Remedy, known: Container[str]) -> dict[str, Any]:
+def _entry(
+    selection: RemedySelection, best: Version, remedy: Remedy, known: Container[str]
+) -> dict[str, Any]:
     changes, gain = list(best.changes_of(remedy)), selection.gains.get(remedy)
     nodes = (_as_written(name, known) for change in changes for name in change.nodes)
     return {
@@ -48,6 +50,7 @@ def _entry(selection: Selection, best: Version, remedy: Remedy, known: Container
         "places": len(changes),
         "nodes": list(dict.fromkeys(filter(None, nodes))),
         "details": list(dict.fromkeys(change.detail for change in changes if change.detail)),
+        "brings_out": [each.name for each in selection.enabled.get(remedy, ()) if each in best.remedies],
         "ratio": gain.value if gain and gain.value else None,
         "ratio_interval": gain and gain.interval,
     }

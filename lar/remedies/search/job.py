@@ -21,9 +21,9 @@ from lar.references.model import ReferenceModel
 from lar.remedies.catalogue import remedies_for
 from lar.remedies.search.entries import needs_entry, remedy_entries
 from lar.remedies.search.heats import Heats
-from lar.remedies.search.proof import Prover
+from lar.remedies.search.proof import SpeedProver
 from lar.remedies.search.samples import Values
-from lar.remedies.search.selection import Selection
+from lar.remedies.search.selection import RemedySelection
 from lar.remedies.search.versions import Treatment, Version
 from lar.remedies.working_copy import WorkingCopy
 from lar.timing.race import Contender, Race, Standing
@@ -69,7 +69,7 @@ class SpeedSearch:
         self._heats = Heats(self.run, self.subject, self.timed, self._advance)
         offered = remedies_for("speed_up", self.run.hook)
         remedies = [each for each in offered if not (self.is_converted and each.undoes_conversion)]
-        self._selection = Selection(self._treatment, self._heats, remedies, self._has_time)
+        self._selection = RemedySelection(self._treatment, self._heats, remedies, self._has_time)
 
     def search(self) -> None:
         """Set `files`, if a faster model is found in time."""
@@ -107,8 +107,9 @@ class SpeedSearch:
             if not selection.take_all():
                 return
         with self._phase("verifying the remedies"):
-            prover = Prover(run, self.subject, self._original.files, self.examples, self._advance)
-            blanks, self.has_evidence = find_blanks(run, prover.evidence)
+            self.subject.release()
+            prover = SpeedProver(run, self.subject, self._original.files, self.examples, self._advance)
+            blanks, self.has_evidence = find_blanks(run, prover.evidence())
             self.blanks = spell_blanks(blanks)
             self.subject.release()
             if not self.has_evidence:
@@ -127,12 +128,12 @@ class SpeedSearch:
         while (version := selection.version).remedies and not self._hold_final(version, prover):
             pass
 
-    def _screen(self, prover: Prover) -> None:
+    def _screen(self, prover: SpeedProver) -> None:
         """Bar remedies until what the others make gives the right numbers."""
         while (version := self._selection.version).remedies:
-            if not (fault := prover.fault(version.files, is_final=False)):
+            if not (fault := prover.fault(version.files)):
                 return
-            self._blame(version, fault, lambda step: prover.fault(step.files, is_final=False))
+            self._blame(version, fault, lambda step: prover.fault(step.files))
             self._selection.take_all()
 
     def _blame(self, version: Version, fault: str, fault_of: Callable[[Version], str | None]) -> None:
@@ -148,7 +149,7 @@ class SpeedSearch:
         assert culprit.remedy
         self._treatment.bar(culprit.remedy, faults[culprit] or fault)
 
-    def _hold_final(self, version: Version, prover: Prover) -> bool:
+    def _hold_final(self, version: Version, prover: SpeedProver) -> bool:
         """Save a version, verify its files and race them. Return False if a remedy had to be barred."""
         with self._phase("verifying the saved model"):
             files = self._save(version)
@@ -161,15 +162,15 @@ class SpeedSearch:
             self.files, self._best, self._verified = files, version, prover.entry
         return True
 
-    def _fault_once_saved(self, version: Version, prover: Prover) -> str | None:
+    def _fault_once_saved(self, version: Version, prover: SpeedProver) -> str | None:
         files = self._save(version)
         fault = self._fault_of_saved(files, prover)
         shutil.rmtree(files[0].parent)
         return fault
 
-    def _fault_of_saved(self, files: Sequence[Path], prover: Prover) -> str | None:
+    def _fault_of_saved(self, files: Sequence[Path], prover: SpeedProver) -> str | None:
         with self.destination.open(files[0].parent) as saved:
-            return prover.fault(self._read(saved.model), saved.model, is_final=True)
+            return prover.fault(self._read(saved.model), saved.model)
 
     def _race(self, folder: Path) -> Standing:
         run, is_own = self.run, self.subject is self.run.model

@@ -1,7 +1,6 @@
 """Telling, without a race, that two versions come to the same kernels."""
 
 import math
-import tempfile
 from collections import ChainMap
 from collections.abc import Hashable
 from pathlib import Path
@@ -10,6 +9,7 @@ import onnx
 
 from lar.errors import EngineError, ModelError, NoRoomError
 from lar.experiment.drafts import weight_bytes
+from lar.files import temporary_folder
 from lar.graph.load import parse_skeleton
 from lar.graph.normalize import normalize
 from lar.remedies.working_copy import WorkingCopy
@@ -24,7 +24,7 @@ def kernels_of(file: WorkingCopy) -> int | None:
     """Return the `structure` of the graph that the engine makes of a file, if that can be had."""
     if weight_bytes(file.proto) > MAX_BYTES:
         return None
-    with tempfile.TemporaryDirectory(prefix="lar-") as folder:
+    with temporary_folder() as folder:
         try:
             file.engine.open(
                 file.source(), purpose="checking", save_as=(path := Path(folder, "kernels.onnx"))

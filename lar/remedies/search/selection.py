@@ -19,7 +19,7 @@ NO_EFFECT, NO_GAIN, SLOWER = "the engine does the same by itself", "it gains not
 
 
 @dataclass
-class Selection:
+class RemedySelection:
     """The best plan so far. It is sound to stop at any point."""
 
     treatment: Treatment
@@ -30,6 +30,8 @@ class Selection:
     plan: Plan = field(default_factory=dict)
     gains: dict[Remedy, stats.Estimate] = field(default_factory=dict)
     """The time with each remedy, over that without it."""
+    enabled: dict[Remedy, list[Remedy]] = field(default_factory=dict)
+    """For each remedy, those that match nowhere without it. Its gain includes theirs."""
     rejected: dict[Remedy, str] = field(default_factory=dict)
     _doubtful: list[Remedy] = field(default_factory=list)
 
@@ -53,9 +55,13 @@ class Selection:
             if not self.has_time(False):
                 return
             rest = self._without(remedy)
-            gain = self.heats.ratio(self.version, self.treatment.apply(rest), remedy.name)
+            version, rival = self.version, self.treatment.apply(rest)
+            gain = self.heats.ratio(version, rival, remedy.name)
             if gain and _is_gain(gain):
                 self.gains[remedy] = gain
+                self.enabled[remedy] = [
+                    each for each in version.remedies if each not in (remedy, *rival.remedies)
+                ]
                 continue
             self.plan, self.rejected[remedy] = rest, NO_GAIN if gain else NO_EFFECT
             if gain and gain.value > 1 + MIN_GAIN:

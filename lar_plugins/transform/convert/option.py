@@ -119,7 +119,7 @@ class Convert(Option):
         while verifier.spend_failed_folds():
             pass  # The search was stopped, but an earlier model may pass.
         seconds, is_complete = run.pace.clock.now() - start, not (run.interrupted or budget.is_cut_short)
-        timing, remedied = None, {"remedies": []}
+        timing, remedied = None, dict[str, Any](remedies=[])
         with until_interrupted(run), suppress(OutOfTime):
             if verifier.files and not run.interrupted and budget.spare > budget.verification_seconds:
                 remedied |= self._speed_up(run, searched)
