@@ -50,6 +50,8 @@ class Operators:
         def make(*inputs: Any, _domain: str = "", _outputs: int = 1, **attributes: Any) -> Any:
             self._made += 1
             values = [v if v is None or isinstance(v, ir.Value) else self._store(v) for v in inputs]
+            while values and values[-1] is None:  # The engine can crash on an empty name at the end.
+                values.pop()
             node = ir.node(op_type, values, attributes, domain=_domain, num_outputs=_outputs)
             return node.outputs[0] if _outputs == 1 else node.outputs
 

@@ -9,6 +9,7 @@ import onnx
 from lar.engine import Engine
 from lar.graph.inference import infer_types
 from lar.graph.normalize import all_graphs, subgraphs, weights
+from lar.remedies.ranks import drop_untyped, note_evident_shapes
 
 _NO_NAMES = frozenset({"", "?", "*", "-1", "None", "unk", "unknown"})
 """Two dimensions that are both called so need not be equal."""
@@ -18,6 +19,7 @@ _LOOP_PASSES = 3
 def with_inferred_shapes(written: onnx.ModelProto, engine: Engine) -> onnx.ModelProto:
     """Return a copy whose annotations follow from the inputs alone."""
     bare = _without_annotations(written)
+    note_evident_shapes(bare)
     # Inference would take an input's default for its value.
     listed = {info.name for info in bare.graph.input} if bare.ir_version >= 4 else set()
     defaults = [stored for stored in written.graph.initializer if stored.name in listed]
@@ -27,6 +29,7 @@ def with_inferred_shapes(written: onnx.ModelProto, engine: Engine) -> onnx.Model
     model, passes = _inferred(bare), 1
     while _free_carried_dims(bare, model, frees_all=passes >= _LOOP_PASSES):
         model, passes = _inferred(bare), passes + 1
+    drop_untyped(model)
     model.graph.initializer.extend(defaults)
     if any(node.domain for graph in all_graphs(model.graph) for node in graph.node):
         _add_engine_types(model, engine)

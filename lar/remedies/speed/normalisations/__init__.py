@@ -1,0 +1,1 @@
+"""Normalisations and softmax, which are recognised by their formulas."""

@@ -1,0 +1,28 @@
+"""Softmax and LogSoftmax, spelled out."""
+
+from collections.abc import Iterator
+
+from lar.remedies.editor import Change, Editor
+from lar.remedies.remedy import GraphRemedy
+from lar.remedies.speed.normalisations.formulas import EXP_X
+from lar.remedies.speed.normalisations.rows import all_rows
+
+
+class SpelledSoftmax(GraphRemedy):
+    name = "softmax"
+    cause = "A softmax is spelled out, so that each of its steps passes over the whole tensor."
+    cure = "It becomes one Softmax or LogSoftmax."
+    order = 45
+
+    def rewrite(self, editor: Editor) -> Iterator[Change]:
+        for rows in all_rows(editor):
+            if len(rows.axes) > 1:
+                continue
+            [axis], softmax = rows.axes, EXP_X * (EXP_X.mean() * rows.count) ** -1
+            for result, formula in rows.results():
+                is_log = formula.equals(softmax.log())
+                # Before opset 13 these operators took all the axes from `axis` on as one.
+                if (is_log or formula.equals(softmax)) and (axis == -1 or editor.reaches_opset(13)):
+                    operator = editor.op.LogSoftmax if is_log else editor.op.Softmax
+                    yield editor.replace(result, operator(rows.x, axis=axis))
+                    break

@@ -1,0 +1,75 @@
+"""Reading what is known of a node's operands: sizes, scalars and axes."""
+
+import onnx_ir as ir
+
+from lar.remedies.editor import Editor
+
+
+def is_standard(node: ir.Node, *op_types: str) -> bool:
+    """Return whether the node is an operator of ONNX itself, and of one of the types if any are given."""
+    return not node.domain and (not op_types or node.op_type in op_types)
+
+
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """Return the node that makes a value, if it is of one of these types."""
+    maker = unchanged_source(value).producer() if value else None
+    return maker if maker and is_standard(maker, *op_types) else None
+
+
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    """Return an input that the operator requires."""
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def unchanged_source(value: ir.Value) -> ir.Value:
+    """Return the value before any Identity, and before any Cast to the type that it has already."""
+    while (node := value.producer()) and is_standard(node, "Cast", "Identity"):
+        source = operand(node)
+        if node.op_type == "Cast" and source.dtype != node.attributes.get_int("to"):
+            break
+        value = source
+    return value
+
+
+def rank_of(value: ir.Value) -> int | None:
+    return None if value.shape is None else len(value.shape)
+
+
+def sizes_of(value: ir.Value) -> list[int | None] | None:
+    """Return the shape with None for each size that is free, or None if even the rank is unknown."""
+    return None if value.shape is None else [size if isinstance(size, int) else None for size in value.shape]
+
+
+def scalar_of(value: ir.Value | None) -> float | None:
+    """Return the number that a constant of one element holds. A larger weight is not read."""
+    tensor = None if value is None else unchanged_source(value).const_value
+    return None if tensor is None or tensor.size != 1 else float(tensor.numpy().item())
+
+
+def axes_of(editor: Editor, node: ir.Node, rank: int | None) -> tuple[int, ...] | None:
+    """Return the constant axes of a reduction or an Unsqueeze, sorted, and from the end if that is known."""
+    given = editor.constant(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
+    if given is None:
+        return None
+    return tuple(sorted(int(axis - rank if rank and axis >= 0 else axis) for axis in given))
+
+
+def integer_of(value: ir.Value | None) -> int | None:
+    """Return the one integer that a value holds, also if that is worked out from a fixed size."""
+    if value is not None and value.const_value is not None:
+        return int(value.const_value.numpy().item()) if value.const_value.size == 1 else None
+    node = value.producer() if value else None
+    if not node or not is_standard(node) or not (value and value.dtype and value.dtype.is_integer()):
+        return None
+    if node.op_type in ("Cast", "Identity", "Reshape", "Unsqueeze"):
+        return integer_of(node.inputs[0])
+    if node.op_type == "Div":
+        whole, divisor = map(integer_of, node.inputs)
+        return whole // divisor if whole and divisor and min(whole, divisor) > 0 else None
+    shape = made_by(node.inputs[0], "Shape") if node.op_type == "Gather" else None
+    sizes = sizes_of(operand(shape)) if shape else None
+    if not (shape and sizes) or (index := integer_of(node.inputs[1])) is None:
+        return None
+    return sizes[shape.attributes.get_int("start") : shape.attributes.get_int("end")][index]

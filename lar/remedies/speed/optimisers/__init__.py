@@ -1,0 +1,1 @@
+"""The optimisers of other libraries, as candidates among the remedies."""

@@ -1,0 +1,57 @@
+"""onnxscript's optimiser."""
+
+from collections.abc import Sequence
+
+from onnx_ir.passes import common
+
+from lar.remedies.editor import Change, Editor
+from lar.remedies.remedy import Remedy
+from lar.remedies.working_copy import WorkingCopy
+
+MAX_NODES = 10_000
+"""It takes about a second for each 3,000."""
+RULES = (
+    "cast_constant_of_shape_rule",
+    "cast_constant_of_shape_without_value_rule",
+    "collapse_slice_rule",
+    "no_op_cast_rule",
+    "no_op_dynamic_scatter_nd_rule",
+    "no_op_expand_rule",
+    "no_op_static_scatter_nd_rule",
+    "one_reshape_matmul_reshape_rule",
+    "reshape_reshape_rule",
+    "squeeze_reshape_1d_rule",
+    "transpose_transpose_rule",
+    "two_reshapes_matmul_reshape_rule",
+    "unsqueeze_unsqueeze_rule",
+)
+"""Its rules that are exact and that the engine lacks. One of the others drops the `+ 1e-12` of a divisor."""
+
+
+class OnnxscriptOptimiser(Remedy):
+    name = "onnxscript-optimiser"
+    cause = "The graph has steps that onnxscript's optimiser can work out beforehand, merge or drop."
+    cure = "Its folding and its exact rules are applied, and equal nodes are merged."
+    order = 90  # It moves and renames what other remedies look for.
+
+    def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        from onnxscript import optimizer, rewriter
+        from onnxscript.rewriter.rules import common as rules
+
+        editor = Editor(model.copy())
+        before = [node.name or "" for node in editor.nodes() if node.op_type != "Constant"]
+        if len(before) > MAX_NODES or model.spared or model.proto.functions:
+            return []
+        exact = [getattr(rules, name) for name in RULES if hasattr(rules, name)]
+        for _ in range(2):
+            optimizer.fold_constants(editor.model, onnx_shape_inference=True)
+            rewriter.rewrite(editor.model, exact)
+        common.CommonSubexpressionEliminationPass()(editor.model)
+        common.RemoveUnusedNodesPass()(editor.model)
+        common.OutputFixPass()(editor.model)
+        common.NameFixPass()(editor.model)
+        after = [node.name for node in editor.nodes() if node.op_type != "Constant"]
+        if len(after) >= len(before):
+            return []
+        model.proto, kept = editor.to_proto(), set(after)
+        return [Change([name for name in before if name not in kept])]
