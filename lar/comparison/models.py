@@ -12,7 +12,8 @@ from lar.comparison.matching import Side, View
 from lar.comparison.movement import is_chosen
 from lar.comparison.ties import with_ties_in_order
 from lar.console import Console
-from lar.graph import FetchedTensor, Graph, Tensor
+from lar.experiment.searches import nodes_since
+from lar.graph import FetchedTensor, Graph, Node, Tensor
 from lar.iteration import Iteration
 from lar.models.mdl import GraphModel
 from lar.models.sources import TensorSource
@@ -53,6 +54,8 @@ class ModelComparison:
         """The masks that differ without effect, over all input sets. Totals and measures leave them out."""
         self.rounded: dict[Tensor, float] = {}
         """The noise of the tensors of the last input set that differed only as rounding has added up."""
+        self.latest: dict[Tensor, Discrepancy] = {}
+        """The discrepancies of the last input set alone, with nothing excused."""
         self.graphs: Sequence[Graph] = ()
         """The graphs that are walked."""
         self._ignored = ignored
@@ -88,7 +91,10 @@ class ModelComparison:
             self._note_onset(measure)
             if not measure.discrepancy.passed:
                 failures.setdefault(measure.subject, measure)
-        self.rounded = self._only_rounded(failures, sums, iteration, outputs)
+        # A tolerance that was given stands.
+        may_round = self._is_judged and self._tolerance.is_default
+        self.latest = sums
+        self.rounded = self.only_rounded(failures, iteration, outputs) if may_round else {}
         if (left := failures.keys() - self.rounded.keys()) and self._are_ties(left, outputs):
             self.rounded |= {tensor: sums[tensor].noise_ratio for tensor in left}
         for tensor, found in sums.items():
@@ -103,16 +109,25 @@ class ModelComparison:
         elif self.inner:
             self._walk.release()
 
-    def _only_rounded(
-        self,
-        suspects: Collection[Tensor],
-        sums: dict[Tensor, Discrepancy],
-        iteration: Iteration,
-        values: ValuePairs,
+    def kernels_of(self, subject: Tensor) -> tuple[list[Node], list[Node]]:
+        """Return the model's kernels and the reference's that lead to a tensor from the compared ones."""
+        pairs = {pair.subject: pair for pair in self._lockstep.pairs} if self._lockstep else {}
+        if subject not in pairs:
+            return [], []
+        compared = {view.tensor for pair in pairs.values() for view in (pair.ours, pair.theirs)}
+        ours, theirs = (
+            nodes_since(view.tensor, lambda tensor: tensor in compared or tensor.is_fixed)[::-1]
+            for view in (pairs[subject].ours, pairs[subject].theirs)
+        )
+        return ours, theirs
+
+    def only_rounded(
+        self, suspects: Collection[Tensor], iteration: Iteration, values: ValuePairs
     ) -> dict[Tensor, float]:
-        """Return the noise of those suspects that rounding explains. A tolerance that was given stands."""
-        if not (suspects and self._is_judged and self._tolerance.is_default):
+        """Return the noise of those suspects of the last input set that rounding explains."""
+        if not suspects:
             return {}
+        sums = self.latest
         noise = {tensor: found.noise_ratio for tensor, found in sums.items()}
         other = self._reference.model
         may_draw = (

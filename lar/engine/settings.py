@@ -25,7 +25,7 @@ from lar.tensors.types import Dim, Port
 Optimization: TypeAlias = Literal["none", "basic", "extended", "all"]
 Purpose: TypeAlias = Literal["timing", "checking", "probing", "stepping"]
 
-_LEVELS = {
+LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -104,7 +104,7 @@ class Engine:
         """Compile a model. `save_as` keeps the optimised graph, in the format that its ending names."""
         settings = self._settings(source)
         attributes, config = settings.attributes, settings.config
-        attributes["graph_optimization_level"] = _LEVELS[self.optimization if optimize else "none"]
+        attributes["graph_optimization_level"] = LEVELS[self.optimization if optimize else "none"]
         if purpose != "timing":
             # Its idle threads must not spin while another session runs.
             config["session.force_spinning_stop"] = "1"

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,7 @@ class OutputFolder:
         ]
         write_json(self.draft / INDEX, {"schema": SCHEMA, **facts, "files": files})
         with writing(self.path):
-            earlier = earlier_results(self.path)
+            earlier = earlier_results(self.path, os.listdir(self.draft))
             for path in (file for entry in earlier for file in (entry, *entry.glob("*"))):
                 check_replaceable(path)
             for path in earlier:
@@ -71,15 +71,19 @@ class OutputFolder:
         return len(files), size
 
 
-def earlier_results(folder: Path) -> list[Path]:
-    """Return what a commit would replace, the index last. Raises if any of it is not from lar."""
-    found = [path for path in folder.iterdir() if _LARS_NAMES.fullmatch(path.name)] if folder.is_dir() else []
+def earlier_results(folder: Path, adding: Container[str] = ()) -> list[Path]:
+    """Return what a commit of these names would replace, the index last. Raises if any is not from lar."""
     listed = {INDEX}
     try:
         with unwatched():
             listed |= {entry["file"] for entry in orjson.loads((folder / INDEX).read_bytes())["files"]}
     except (OSError, ValueError, LookupError, TypeError):
         listed.clear()
+    found = [
+        path
+        for path in (folder.iterdir() if folder.is_dir() else ())
+        if _LARS_NAMES.fullmatch(path.name) or path.name in adding or path.name in listed
+    ]
     for path in found:
         for name in [f"{path.name}/{inner}" for inner in os.listdir(path)] if path.is_dir() else [path.name]:
             if name not in listed:

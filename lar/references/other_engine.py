@@ -1,18 +1,22 @@
 """The reference `engine:PATH`: the same model on the onnxruntime of another Python environment."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from lar import text
 from lar.context.run import Run
-from lar.engine import CPU, Device, Engine
+from lar.engine import CPU, ENGINE_VERSION, Device, Engine, Source
 from lar.engine.foreign.installation import Installation, find_interpreter
 from lar.engine.foreign.settings import ForeignEngine
 from lar.engine.providers import short_name
-from lar.engine.settings import on_cpu
+from lar.engine.settings import LEVELS, on_cpu
 from lar.errors import DeviceError, UsageError
 from lar.models.base import EngineModel
+from lar.tensors import Value
 
+KERNELS_SHOWN = 4
 _NO_ACCELERATORS = ("cpu", "azure")
 
 
@@ -35,6 +39,10 @@ class OtherEngine:
     def name(self) -> str:
         """Its package and version, such as `onnxruntime-gpu 1.24.1`."""
         return "{package} {onnxruntime}".format(**self.installation.facts)
+
+    def beside_own(self) -> dict[str, str]:
+        """Return the names of lar's engine and of this one, for the report."""
+        return {"model": f"onnxruntime {ENGINE_VERSION}", "reference": self.name}
 
     def engine(self) -> ForeignEngine:
         """Return the run's settings for it. Another device than the run's gets none of that one's options."""
@@ -75,3 +83,33 @@ def in_own_process(run: Run) -> Engine:
     installation = Installation.of_lar(verbose=run.console.verbose)
     run.cleanup.callback(installation.close)
     return ForeignEngine.like(run.engine, installation)
+
+
+def run_file(engine: Engine, path: Path, inputs: Mapping[str, Value]) -> Sequence[Value]:
+    """Run a model's file once, as a script of the user's would."""
+    return engine.open(Source(path)).inference()(inputs)
+
+
+def plain_setup(engine: Engine) -> dict[str, Any]:
+    """Return the settings with which such a script gets the engine's results, as plain data."""
+    providers = {CPU.provider: {}, engine.device.provider: engine.provider_options}
+    return {
+        "providers": list(providers.items())[::-1],
+        "attributes": {
+            "intra_op_num_threads": engine.threads,
+            "graph_optimization_level": LEVELS[engine.optimization],
+            **engine.attributes,
+        },
+        "config": engine.config,
+        "libraries": [str(library.absolute()) for library in engine.libraries],
+    }
+
+
+def spell_kernels(ours: Sequence[str], theirs: Sequence[str]) -> str:
+    """Return the types of the kernels for some nodes, with the other engine's if those are others."""
+
+    def joined(types: Sequence[str]) -> str:
+        more = [f"{len(types) - KERNELS_SHOWN:,} more"] if len(types) > KERNELS_SHOWN else []
+        return " + ".join([*types[:KERNELS_SHOWN], *more]) or "nothing"
+
+    return joined(ours) if sorted(ours) == sorted(theirs) else f"{joined(ours)} in place of {joined(theirs)}"

@@ -1,6 +1,5 @@
 """Finding out which of two models is faster. They take turns, so that both meet the same machine."""
 
-import time
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +9,9 @@ from typing import Any, Literal, NamedTuple
 from lar import stats
 from lar.context.pace import Pace
 from lar.engine import Inference
+from lar.engine.foreign.session import ForeignInference
+from lar.engine.foreign.settings import ForeignEngine
+from lar.engine.idle import let_threads_rest
 from lar.models.base import Model
 from lar.tensors import Value
 from lar.timing.measure import burst_median_ms, time_once
@@ -27,8 +29,6 @@ HOPELESS = 1.3
 LOADING_SHARE = 0.5
 """Loading fresh sessions may take this share of a race's time, on top of that time."""
 BURST_RUNS, BURST_S = 200, 0.015
-# An idle session's threads spin for some 40 ms, and the system counts their time in ticks of up to 10 ms.
-POLL_S, MAX_POLLS = 0.011, 20
 
 
 class Contender(NamedTuple):
@@ -179,6 +179,8 @@ class Race:
     def _load(self, side: Contender) -> Inference:
         if self.reloads:
             side.model.release()
+            if isinstance(engine := side.model.engine, ForeignEngine):  # A process has its own luck too.
+                engine.installation.end_process()
         with side.blamed():
             infer = side.model.inference()
             for _ in range(self.pace.limits.warmup_iterations if self.reloads else 0):
@@ -192,17 +194,13 @@ class Race:
                 self.pace.delay()
                 latencies = [self.pace.clock.time_call(infer, each)[2] for each in side.input_sets]
                 return sum(latencies) / len(latencies)
+            if isinstance(infer, ForeignInference):  # A single run would meet a process that has just woken.
+                self.pace.delay()
+                return infer.burst_ns(inputs, BURST_RUNS, BURST_S)
             if not self.in_bursts:
                 return time_once(self.pace, infer, inputs)
-            self._let_threads_rest()
+            let_threads_rest(self.pace.clock.sleep)
             return 1e6 * burst_median_ms(self.pace, infer, [inputs], BURST_RUNS, BURST_S)
-
-    def _let_threads_rest(self) -> None:
-        for _ in range(MAX_POLLS):
-            before = time.process_time()
-            self.pace.clock.sleep(POLL_S)
-            if time.process_time() - before < POLL_S / 10:
-                return
 
 
 def _order(turn: int) -> tuple[int, int]:

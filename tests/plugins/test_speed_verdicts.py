@@ -122,6 +122,66 @@ def test_a_starved_baseline_cannot_bear_a_pass():
     assert result_of(timed("3600", baseline="before.json"), "baseline")["verdict"] == "passed"
 
 
+class OnMachine(Scripted):
+    """Its machine has a speed: all work takes so many times as long, the calibration's too."""
+
+    def __init__(self, slowness):
+        super().__init__()
+        self.slowness = slowness
+
+    def lar_configure(self, run):
+        run.pace.clock = Clock(self.look, self.wait)
+
+    def look(self):
+        self.wait(1e-6)
+        return self.now_ns
+
+    def wait(self, seconds):
+        super().wait(seconds * self.slowness)
+
+
+def on_machine(slowness, latency, **flags):
+    Path("ours.txt").write_text(str(latency))
+    return run("ours.txt", plugins=[OnMachine(slowness)], iter=60, max_time=0.5, multithread=1, **flags)
+
+
+@pytest.mark.parametrize("is_benchmark", [False, True])
+@pytest.mark.parametrize(
+    ("then", "now", "latency", "verdict"),
+    [
+        (1, 1, 1000, "passed"),
+        (1, 1, 1150, "failed"),
+        (1, 1.04, 1040, "undecided"),  # Each is within the margin, and only both together are not.
+        (1, 1.3, 1000, "undecided"),
+        (1, 1.3, 700, "undecided"),
+        (1.3, 1, 1250, "undecided"),
+        (1.3, 1, 1600, "failed"),
+        (1, 1.3, 3000, "failed"),
+    ],
+)
+def test_a_busy_machine_neither_raises_nor_hides_a_regression(then, now, latency, verdict, is_benchmark):
+    on_machine(then, 1000, report="before.json", benchmark=is_benchmark)
+    report = on_machine(now, latency, baseline="before.json")
+    assert (result_of(report, "baseline")["verdict"], report["exit_code"]) == (verdict, verdict == "failed")
+    assert report["baseline"]["machine_ratio"] == pytest.approx(now / then)
+
+
+def test_a_report_without_a_calibration_is_judged_by_its_times_alone():
+    report = on_machine(1, 1000)
+    assert "calibration" not in report
+    Path("before.json").write_text(json.dumps(dict(report)))
+    found = on_machine(1.3, 1000, baseline="before.json")["baseline"]
+    assert (found["passed"], "machine_ratio" in found) == (False, False)
+
+
+def test_a_baseline_that_waited_for_a_core_leaves_it_undecided():
+    on_machine(1, 8000, report="before.json")
+    stored = json.loads(Path("before.json").read_text())
+    stored["calibration"]["starved_percent"] = 50
+    Path("before.json").write_text(json.dumps(stored))
+    assert result_of(on_machine(1, 3000, baseline="before.json"), "baseline")["verdict"] == "undecided"
+
+
 def result_of(report, name):
     return next(result for result in report["results"] if result["name"] == name)
 

@@ -17,13 +17,12 @@ import onnxruntime as ort
 
 from lar.engine.devices import Device, take_inventory
 from lar.engine.foreign.channel import Packed, receive, send
+from lar.engine.idle import let_threads_rest
 from lar.engine.options import DATA_FOLDER, SessionSetup, release_of
 
 KNOWS_DATA_FOLDER = (1, 21)
 NUMPY_TYPES = range(1, 16)
 """ONNX's numbers for the types that numpy has."""
-# Idle threads spin for some 40 ms, and the system counts their time in ticks of up to 10 ms.
-POLL_S, MAX_POLLS = 0.011, 20
 
 
 class Worker:
@@ -87,12 +86,7 @@ class Worker:
         return np.array(latencies)
 
     def rest(self) -> None:
-        """Return once no thread of this process spins any more."""
-        for _ in range(MAX_POLLS):
-            before = time.process_time()
-            time.sleep(POLL_S)
-            if time.process_time() - before < POLL_S / 10:
-                return
+        let_threads_rest()
 
     def parts(self, number: int) -> list[Any]:
         assigned = getattr(self._sessions[number], "get_provider_graph_assignment_info", list)

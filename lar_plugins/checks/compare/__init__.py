@@ -12,8 +12,8 @@ from lar.results.findings import Finding, first_error
 def lar_add_flags(flags: Flags) -> None:
     flags.add_value(
         "compare",
-        "Fail at the first tensor that differs from REF's: unoptimized, a device, a model file, or "
-        "torch: or python:FILE.py:FUNCTION.",
+        "Fail at the first tensor that differs from REF's: unoptimized, a device, engine:PATH, "
+        "a model file, or torch: or python:FILE.py:FUNCTION.",
         metavar="REF",
         common=True,
         traits=Trait.JUDGES_VALUES | Trait.SECOND_MODEL,

@@ -1,15 +1,18 @@
 """What the comparison of tensors and that of language models have in common."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from lar import Gates, Run, StatefulCheck
+from lar import EngineError, Finding, Gates, Iteration, Run, StatefulCheck
+from lar.comparison.refusals import refusal_by
 from lar.judging import Judge, conclude, judge_for
 from lar.judging.keys import REFERENCE
 from lar.judging.rounding import for_whole_models
 from lar.references.named import NamedReference
 from lar.results.findings import first_error
 from lar.tensors import Tolerance
-from lar_plugins.checks.compare.result import CHECK, TITLE
+from lar_plugins.checks.compare.result import CHECK, TITLE, describe_refusal
 
 
 class ReferenceCheck(StatefulCheck):
@@ -20,6 +23,8 @@ class ReferenceCheck(StatefulCheck):
     def __init__(self, spec: str | None = None) -> None:
         """`spec` is `unoptimized` or `cpu`, for a check that lar adds. By default it is that of --compare."""
         self._is_added, self._spec = spec is not None, spec or ""
+        self._refusal: Finding | None = None
+        """The finding that ends the check, as another engine cannot run the model."""
         if spec:
             self.name, self.title = f"{CHECK}_{spec}", f"{TITLE} with {spec}"
 
@@ -33,7 +38,10 @@ class ReferenceCheck(StatefulCheck):
             run.stash[REFERENCE] = self._reference
 
     def lar_add_results(self, run: Run) -> None:
-        if not self._lacks_device(run):
+        if self._refusal:
+            data = {"reference": self._spec, "passed": False, "refused": self._refusal.message}
+            run.add_result(describe_refusal(data | self._engines()))
+        elif not self._lacks_device(run):
             super().lar_add_results(run)
 
     def why_not(self, run: Run) -> str | None:
@@ -44,6 +52,13 @@ class ReferenceCheck(StatefulCheck):
         return None
 
     def prepare(self, run: Run) -> None:
+        with self._minding_refusal(run, None):
+            self._prepare(run)
+
+    def is_active(self, run: Run) -> bool:
+        return not self._refusal and super().is_active(run)
+
+    def _prepare(self, run: Run) -> None:
         self._reference.load()
         self._judge = self._make_judge(run)
         if self._reference.is_itself:
@@ -52,7 +67,28 @@ class ReferenceCheck(StatefulCheck):
 
     @property
     def state_name(self) -> str:
+        if self._refusal:
+            return ""
         return f"--compare {self._reference.identity} {self._judge.tolerance}{self._judge.gates.scope}"
+
+    @contextmanager
+    def _minding_refusal(self, run: Run, iteration: Iteration | None) -> Iterator[None]:
+        """Add a finding if only the other engine fails in the block. None stands for the first inputs."""
+        try:
+            yield
+        except EngineError as error:
+            if not self._reference.other_engine:
+                raise
+            iteration = iteration or Iteration(0, dict(run.inputs.sets[0]))
+            self._refusal = refusal_by(run, self.name, self._reference, iteration, error)
+            if not self._refusal:
+                raise
+            run.add_finding(self._refusal)
+
+    def _engines(self) -> dict[str, Any]:
+        """Return the report's keys that name both engines, if the reference is another."""
+        other = self._reference.other_engine
+        return {"engines": other.beside_own()} if other else {}
 
     def _lacks_device(self, run: Run) -> bool:
         """Return whether it was added for a device, which the run turns out not to have."""
@@ -88,4 +124,5 @@ class ReferenceCheck(StatefulCheck):
             "outputs": outputs,
             "task": self._judge.task_entry(),
             "tensors": [],
+            **self._engines(),
         }

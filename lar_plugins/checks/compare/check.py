@@ -25,9 +25,10 @@ from lar.comparison.ties import with_ties_in_order
 from lar.graph import Tensor
 from lar.judging import OutputFigures, computed_on, items_of
 from lar.judging.keys import TENSOR_REMARKS, TensorRemark
+from lar.references.other_engine import spell_kernels
 from lar.results.findings import first_error
 from lar.tensors import Discrepancy, Tolerance, Value
-from lar_plugins.checks.compare import devices, failure, growth
+from lar_plugins.checks.compare import course, devices, drift, failure, growth
 from lar_plugins.checks.compare.base import ReferenceCheck
 from lar_plugins.checks.compare.modules import ModuleCheck, describe_breakage
 from lar_plugins.checks.compare.result import ONE_SIDED, describe
@@ -55,9 +56,10 @@ class Comparison(ReferenceCheck):
         """The labels of the tensors in which rounding has added up, or has been magnified."""
         self._variants: list[dict[str, Any]] | None = None
         """What became of each further set of generated inputs, once they have been tried."""
+        self._takes_timed_outputs = False
 
-    def prepare(self, run: Run) -> None:
-        super().prepare(run)
+    def _prepare(self, run: Run) -> None:
+        super()._prepare(run)
         self._model, reference, gates, spec = run.graph_model, self._reference, self._judge.gates, self._spec
         # A model that is meant to differ does so inside too, where only a given tolerance applies.
         self._judges_inner = not gates.outputs_only and (
@@ -162,6 +164,10 @@ class Comparison(ReferenceCheck):
             "not_run": [tensor.label for tensor in unseen if tensor in matched and tensor not in skipped],
         }
         error = first_error(run.findings, self.name)
+        if error and error.data.get("kind") == drift.KIND:
+            data["course"] = error.data["course"]
+        elif walk and self._reference.other_engine and not (error and error.node):
+            data["course"] = course.trace(walk, totals, graph.main.outputs)
         return describe(data, self.coverage(run), error.tensor if error else None, name=self.name)
 
     def state(self) -> dict[str, Any]:
@@ -205,12 +211,13 @@ class Comparison(ReferenceCheck):
             variants = [variant for variant in offered if self._is_source or not variant.is_for_tracing]
             trials = VariantTrials(run, self.name, self._reference) if variants else None
             keep = self.rounds.expects_more or bool(trials and trials.keeps_sessions)
-            if finding := self._compare(run, due, keep=keep):
-                run.add_finding(finding)
-            self.sets_checked += 1
-            if trials:
-                self._variants = trials.entries
-                self._compare_variants(run, due.index, trials, variants)
+            with self._minding_refusal(run, due):
+                if finding := self._compare(run, due, keep=keep):
+                    run.add_finding(finding)
+                self.sets_checked += 1
+                if trials:
+                    self._variants = trials.entries
+                    self._compare_variants(run, due.index, trials, variants)
 
     def _may_vary(self, run: Run, iteration: Iteration) -> bool:
         """Return whether further inputs may be tried, which they may only if no plugin has changed any."""
@@ -265,7 +272,7 @@ class Comparison(ReferenceCheck):
             t: m for t, m in failures.items() if (not is_gated if t in outputs else self._judges_inner)
         }
         self._judge.failed.update(tensor.key for tensor in failures if tensor in outputs)
-        inner = set(failures)
+        inner, drifted = set(failures), set[Tensor]()
         walked = set(walk.inner if walk else self._totals if self._modules else ())
         rounded = {t.key: noise for t, noise in walk.rounded.items()} if walk else {}
         rounded |= self._modules.rounded_outputs if self._modules else {}
@@ -276,6 +283,13 @@ class Comparison(ReferenceCheck):
             is_rounding = name in rounded and _is_as_walked(pair, rounded[name])
             if not (is_rounding or is_gated or failures or in_a_module):
                 is_rounding = self._jitter.excuses(iteration.inputs, name, *pair)
+            if (
+                is_rounding
+                and self._reference.other_engine
+                and drift.is_felt(tensor, pair, self._judge.tolerance)
+            ):
+                is_rounding = False
+                drifted.add(tensor)
             figures, has_failed = self._judge.add(name, *pair, items, is_rounding=is_rounding)
             is_news = has_failed and tensor not in failures
             if tensor not in walked or (is_news and not is_gated):
@@ -292,6 +306,15 @@ class Comparison(ReferenceCheck):
             self._selection.fail_unpaired(run, self.name, self._spec)
         if in_a_module:
             return in_a_module
+        if failures and walk and self._reference.other_engine and self._judges_inner:
+            # A given tolerance also fails the tensors that only hand a difference on, or magnify it.
+            if not self._judge.tolerance.is_default:
+                drifted.update(walk.only_rounded(inner, iteration, values))
+                drifted.update(failures if inner and inner <= drifted else ())
+            if faults := {t: measure for t, measure in failures.items() if t not in drifted}:
+                failures = faults
+            elif finding := drift.describe(run, self._reference, walk, failures, iteration):
+                return finding
         return self._describe(run, iteration, failures, inner, values) if failures else None
 
     def _describe(
@@ -308,12 +331,21 @@ class Comparison(ReferenceCheck):
             run.findings, self.name
         ):  # The experiments are slow, and would say the same again.
             notes = devices.explain_shortcuts(run, reference, iteration, values, self._selection.outputs)
-            if self._walk and self._judges_inner and devices.can_narrow(self._model, reference, first):
-                ignored = None if first in inner else self._selection.ignored | self._walk.excused
+            is_walked = first in inner
+            if (
+                self._walk
+                and self._judges_inner
+                and devices.can_narrow(self._model, reference, first, is_walked)
+            ):
+                ignored = None if is_walked else self._selection.ignored | self._walk.excused
                 if not (
                     part := devices.narrow(run, reference, iteration, first, ignored, self._judge.tolerance)
                 ):
                     notes.append(devices.NOT_NARROWED)
+        if self._walk and reference.other_engine and first in inner:
+            ours, theirs = map(course.kernel_types, self._walk.kernels_of(first))
+            if sorted(ours) != sorted(theirs):
+                notes.append(f"The engines fuse it differently: {spell_kernels(ours, theirs)}.")
         compared = self._totals if self._judges_inner else None
         finding = failure.describe(run, reference, self._judge.tolerance, failures, compared, iteration, part)
         return replace(finding, check=self.name, details=[*finding.details, *notes])

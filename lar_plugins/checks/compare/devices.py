@@ -14,12 +14,17 @@ NOT_NARROWED = (
 )
 
 
-def can_narrow(model: GraphModel, reference: NamedReference, tensor: Tensor) -> bool:
-    """Return whether parts can be compiled and compared. Random operators would draw otherwise in each."""
+def can_narrow(model: GraphModel, reference: NamedReference, tensor: Tensor, is_walked: bool) -> bool:
+    """Return whether parts can be compiled and compared. Random operators would draw otherwise in each.
+
+    `is_walked` says that a walk has shown the difference. Another engine may differ only in a whole run.
+    """
     other = reference.model
     if reference.is_other_file or not isinstance(other, GraphModel) or model.graph.is_random:
         return False
-    return tensor.scope.owner is None and tensor.producer is not None and (compiles(model) or compiles(other))
+    if tensor.scope.owner or not tensor.producer:
+        return False
+    return bool(reference.other_engine and not is_walked) or compiles(model) or compiles(other)
 
 
 def narrow(

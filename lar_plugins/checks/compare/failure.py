@@ -79,6 +79,8 @@ def describe(
     elif discrepancy.noise_ratio < QUANTISATION and reference.is_other_file:
         lines.append("If it is meant to differ, as a quantised copy is, say how much with --min_snr,")
         lines.append("--min_agreement or --max_kl for the outputs, or with --maxerr for every element.")
+    elif reference.other_engine:
+        lines.append("--repro DIR saves the smallest model that shows this, ready for a bug report.")
     elif reference.spec.lower() in UNOPTIMIZED:
         lines.append("The engine's optimiser has changed the result. Try a lower --opt_level.")
 

@@ -52,9 +52,9 @@ class Quality(ReferenceCheck):
         if not self._model.new_tokens:
             self._model.internal = {LOGITS}
 
-    def prepare(self, run: Run) -> None:
+    def _prepare(self, run: Run) -> None:
         self._other.new_tokens = self._model.new_tokens
-        super().prepare(run)
+        super()._prepare(run)
         self.clear()
         ours, theirs = self._model.tokenizer, self._other.tokenizer
         tried = np.linspace(0, (self._model.export.vocabulary or TOKENS_TRIED) * 0.9, TOKENS_TRIED, dtype=int)
@@ -68,11 +68,19 @@ class Quality(ReferenceCheck):
         is_by_default = not self._judge.gates.bounds and self._judge.tolerance.is_default
         self._may_flip = (
             is_by_default
-            and not self._reference.is_other_file
+            # What the quantised kernels of another engine change is the very question.
+            and not (self._reference.is_other_file or self._reference.other_engine)
             and (has_exact_copy(self._model) or quantises_activations(self._model))
         )
 
     def lar_after_iteration(self, run: Run, iteration: Iteration) -> None:
+        if not self._refusal:
+            with self._minding_refusal(run, iteration):
+                self._check(run, iteration)
+        # They go no further: not to the driver of a cluster, and not into a file.
+        iteration.outputs.pop(LOGITS, None)
+
+    def _check(self, run: Run, iteration: Iteration) -> None:
         # The user wants the figures for the whole text, also of a model that differs.
         for due in self.rounds.due(run, iteration) if self.is_required or self.is_active(run) else ():
             if self._may_flip and (self._windows or self._differs_slightly(due)):
@@ -85,8 +93,6 @@ class Quality(ReferenceCheck):
             self.sets_checked += 1
             if not (self.rounds.expects_more or self._windows):
                 self._other.release()
-        # They go no further: not to the driver of a cluster, and not into a file.
-        iteration.outputs.pop(LOGITS, None)
 
     def result(self, run: Run) -> Result | None:
         if not self.sets_checked:
@@ -227,6 +233,9 @@ class Quality(ReferenceCheck):
             lines.append("One pass over the text agrees. --check_cache on each model finds the faulty step.")
         elif self._spec.lower() in UNOPTIMIZED:
             lines.append("A lower --opt_level may avoid it. --compare on one file of it names the node.")
+        elif self._reference.other_engine:
+            lines.append("Say how much change it can bear with --max_kl or --min_agreement.")
+            lines.append("--compare on one file of it, without the flags for generation, names the node.")
         elif not self._judge.gates.bounds and np.isfinite(discrepancy.noise_ratio):
             lines.append(
                 "Quantisation always moves the logits. Set how much with --max_kl or --min_agreement."

@@ -14,6 +14,7 @@ from lar.judging import computed_on, outputs_table, spell_figure
 from lar.judging.blanks import NO_EVIDENCE
 from lar.judging.result import ERRORS, LEGEND, spell_rule, task_blocks, task_details
 from lar.results import Block, Chart, Column, Coverage, Facts, Figure, Series, Table
+from lar_plugins.checks.compare import course
 
 CHECK, TITLE = "compare", "Comparison"
 ONE_SIDED = "only one of the models runs"
@@ -30,6 +31,8 @@ Entry = Mapping[str, Any]
 
 def describe(data: Entry, coverage: Coverage, blamed: str | None = None, *, name: str = CHECK) -> Result:
     """Return the Result of the check's data. `blamed` is the tensor that its first error names."""
+    if "refused" in data:
+        return describe_refusal(data)
     rule = spell_rule(data)
     found = _of_tensors(data, coverage, rule, blamed) if "skipped" in data else _of_logits(data, rule)
     verdict = found.verdict or (Verdict.PASSED if data["passed"] else Verdict.STOPPED)
@@ -38,7 +41,20 @@ def describe(data: Entry, coverage: Coverage, blamed: str | None = None, *, name
         found = replace(found, summary=NO_EVIDENCE)
     if name != CHECK:
         found = replace(found, name=name, title=f"{TITLE} with {data['reference']}")
-    return replace(found, verdict=verdict, coverage=coverage, data=data, label=label, rank=41)
+    blocks = [*_engines(data), *found.blocks]
+    return replace(found, blocks=blocks, verdict=verdict, coverage=coverage, data=data, label=label, rank=41)
+
+
+def describe_refusal(data: Entry) -> Result:
+    """Return the Result of a comparison with an engine that cannot run the model."""
+    label, summary = f"compare with {data['reference']}", "only one of the engines runs the model"
+    return Result(
+        CHECK, TITLE, summary, _engines(data), verdict=Verdict.FAILED, data=data, label=label, rank=41
+    )
+
+
+def _engines(data: Entry) -> list[Block]:
+    return ["{model} against {reference}".format(**data["engines"])] if "engines" in data else []
 
 
 def _of_tensors(data: Entry, coverage: Coverage, rule: str, blamed: str | None) -> Result:
@@ -58,6 +74,7 @@ def _of_tensors(data: Entry, coverage: Coverage, rule: str, blamed: str | None) 
     blocks: list[Block] = [
         extent,
         *_remarks(data),
+        *(() if blamed else _course(data)),  # The finding has it.
         *task_blocks(data.get("task")),
         outputs_table(data["outputs"]),
     ]
@@ -76,7 +93,7 @@ def _of_tensors(data: Entry, coverage: Coverage, rule: str, blamed: str | None) 
         ]
         growing.sort(key=lambda tensor: -float(tensor["growth"]))
         if growing:
-            (blocks if wrong else details).append(_growth(growing))
+            (blocks if wrong and "course" not in data else details).append(_growth(growing))
             details.append(GROWTH_EXPLAINED)
         if any(tensor["max_abs_error"] != 0 for tensor in tensors):
             details.append(_chart(data, blamed, growing[:NODES_SHOWN]))
@@ -128,6 +145,17 @@ def _remarks(data: Entry) -> Iterator[str]:
         yield f"rounding adds up in {text.count(len(names), 'tensor')}, but on equal inputs each node agrees"
     if names := data["harmless_masks"]:
         yield f"a mask's large negative value differs, without effect, in {text.listing(names, 2)}"
+
+
+def _course(data: Entry) -> Iterator[Block]:
+    if data.get("course"):
+        yield Facts(dict(course.rows(data["course"])))
+    elif (
+        "course" in data
+        and data["passed"]
+        and all(tensor["max_abs_error"] == 0 for tensor in data["tensors"])
+    ):
+        yield "all are the same, bit for bit"
 
 
 def _growth(growing: Sequence[Entry]) -> Table:

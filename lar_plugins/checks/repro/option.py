@@ -9,9 +9,10 @@ from lar import Finding, LarError, Need, Option, ReproCase, Run, hookimpl, text
 from lar.experiment.searches import ancestors, connected, shrink
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor
+from lar.judging.keys import REFERENCE
 from lar.results.findings import first_error
 from lar.runner.failure import EngineFailure
-from lar_plugins.checks.repro import engine_error, step
+from lar_plugins.checks.repro import bug_report, engine_error, step
 from lar_plugins.checks.repro.case import TWIN, CutModel, Cutter, write
 from lar_plugins.checks.repro.result import confirmed, describe, give_up
 from lar_plugins.checks.repro.trials import Trial, as_argument, trials_for
@@ -60,6 +61,7 @@ class CaseSearch:
         self._verdicts: dict[tuple[Node, ...], bool] = {}
         self._smallest: Sequence[Node] = ()
         self._bytes = 0
+        self._bug_report: dict[str, Any] = {}
         self._trials = trials_for(run)
         """The ways to run a case. Once one of them has shown the finding, only that one is kept."""
 
@@ -69,19 +71,28 @@ class CaseSearch:
         for target in _targets(self._repro_case.tensor):
             cutter = Cutter(self._model, self._repro_case, target)
             if not self._confirm_known_part(cutter):
-                shrink(ancestors(target), partial(self._shows, cutter))
+                shrink(self._candidates(cutter), partial(self._shows, cutter))
             if self._smallest:
                 break
         else:
             return None
         (trial,), call = self._trials, self._run.progress.failed_call
         words = [as_argument(self._path), *trial.words(self._flags(self._path))]
-        data = confirmed(self._path, self._smallest, self._bytes, words, self._finding)
+        data = confirmed(self._path, self._smallest, self._bytes, words, self._finding) | self._bug_report
         if call:
             data |= step.describe(self._path, call, self._repro_case.flags)
         if trial.objects:
             data["plugin_objects"] = list(self._run.plugins.objects)
         return data
+
+    def _candidates(self, cutter: Cutter) -> list[Node]:
+        """Return the nodes of the finding's kernel if those show it, or else all that lead to it.
+
+        Halving may miss a kernel, as with one more node the engine can make another fusion.
+        """
+        nodes, names = ancestors(cutter.target), set(self._finding.data.get("source_nodes", ()))
+        fused = [node for node in nodes if node.name in names]
+        return fused if len(fused) > 1 and self._shows(cutter, fused) else nodes
 
     def _confirm_known_part(self, cutter: Cutter) -> bool:
         if (inputs := self._repro_case.cut_at) is None:
@@ -108,9 +119,16 @@ class CaseSearch:
                         self._smallest = case.nodes
                         if call := self._run.progress.failed_call:
                             step.write(folder, call)
+                        self._add_bug_report(folder, case, finding)
                         _, self._bytes = folder.commit(kind="repro", finding=finding.as_json())
                     return True
         return False
+
+    def _add_bug_report(self, folder: OutputFolder, case: CutModel, finding: Finding) -> None:
+        reference = self._run.stash[REFERENCE]
+        if "compare" in self._repro_case.flags and reference and reference.other_engine:
+            inputs = {tensor.key: value for tensor, value in case.inputs.items()}
+            self._bug_report = bug_report.write(self._run, folder, reference, inputs, finding)
 
     def _finding_of(self, trial: Trial, case: CutModel, folder: Path) -> Finding | None:
         inputs = {tensor.key: value for tensor, value in case.inputs.items()}

@@ -46,6 +46,9 @@ def describe(data: Mapping[str, Any]) -> Result:
         )
         blocks.append(Verbatim(data["command"]))
         blocks += (f"It needs the plugin object {name} too." for name in data.get("plugin_objects", ()))
+        if report := data.get("bug_report"):
+            script = f", and {data['script']} needs only onnxruntime" if data["script"] else ""
+            blocks.append(f"{report} has both versions for a bug report{script}.")
         details.append(Table(["node", "type"], nodes, "The nodes of the case"))
     else:
         details.append(f"No smaller model was written: {data['reason']}.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lar import Flags, Option, Result, Run, UsageError
+from lar import Flags, Option, Result, Run, UsageError, hookimpl
 from lar.flags import Trait, integer, path, percent
 
 # Each table's name, what it shows, whether that is by default, and its flag for the number of rows.
@@ -70,6 +70,16 @@ def lar_create_option(flags: Flags) -> Option | None:
     from lar_plugins.performance.benchmark.option import Benchmark
 
     return Benchmark(limits)
+
+
+@hookimpl(specname="lar_create_option")
+def lar_create_calibration(flags: Flags) -> Option | None:
+    """Only a run that is held to a baseline, or may become one, is calibrated."""
+    if not (flags["baseline"] or flags["report"]):
+        return None
+    from lar_plugins.performance.benchmark.calibration import Calibration
+
+    return Calibration()
 
 
 def lar_configure(run: Run) -> None:

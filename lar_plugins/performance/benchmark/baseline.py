@@ -14,6 +14,8 @@ from lar.timing.operator_tables import microseconds
 from lar.timing.race import is_within
 from lar.timing.starvation import starved_share
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
+from lar_plugins.performance.benchmark.calibration import MachineSpeed
+from lar_plugins.performance.benchmark.machine_change import MachineChange
 
 CHANGES_SHOWN = 5
 SLICE_MS = 3
@@ -36,6 +38,7 @@ class Baseline:
             self.best_burst = _best_burst(report.get("benchmark", {}), timing)
             self._conditions = _conditions(report, timing)
             self._phases = _phase_times(report)
+            self._machine = MachineSpeed.of_report(report)
             self._starved = starved_share(report.get("findings", ()), "benchmark")
             self._times = _operator_times(report.get("benchmark", {}).get("operators", ()))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -59,11 +62,10 @@ class Baseline:
         ratios, limit = {label: stats.ratio(*pair) for label, pair in pairs.items()}, 1 + allowed / 100
         worst = max(ratios.values(), key=lambda each: (each.is_above(limit), each.value))
         change = ratios.get("when calm", worst)
-        # One run may have waited longer for a core than the other.
-        if change.interval and min(max(new.value, old.value) for new, old in pairs.values()) >= SLICE_MS:
-            starved = starved_share((finding.as_json() for finding in run.findings), "benchmark")
-            factor, (low, high) = (1 - starved) / max(1 - self._starved, 0.01), change.interval
-            change = change._replace(interval=(low * min(factor, 1), high * max(factor, 1)))
+        is_long = min(max(new.value, old.value) for new, old in pairs.values()) >= SLICE_MS
+        machine = self._machine_change(run, is_calm="when calm" in ratios, is_long=is_long)
+        if change.interval:
+            change = change._replace(interval=machine.widen(change.interval, limit))
         now = run.report | {"environment": run.environment(), "model": run.model.describe()}
         differences = conditions.differences(self._conditions, _conditions(now, timing))
         data = {
@@ -77,6 +79,7 @@ class Baseline:
                 {"label": label, "now_ms": new.value, "before_ms": old.value}
                 for label, (new, old) in pairs.items()
             ],
+            **machine.as_json(limit),
             "differences": differences,
             "operators": _changes(self._times, _operator_times(benchmark["operators"])),
         }
@@ -88,6 +91,10 @@ class Baseline:
         if change.is_above(limit):
             message = f"{change.value - 1:.1%} slower than {self._path}, and {allowed:g}% is allowed"
             run.add_finding(Finding("baseline", "error", message))
+        elif data.get("machine_differs"):
+            message = f"undecided, as the machine {_spell_machine(data['machine_ratio'])}"
+            advice = ["Run again on an idle machine, or time both in turn with --versus OLD or engine:PATH."]
+            run.add_finding(Finding("baseline", "warning", message, details=advice))
         elif not is_within(change, limit):
             message = f"noise leaves open whether it is over {allowed:g}% slower: raise --iter and --max_time"
             run.add_finding(Finding("baseline", "warning", message))
@@ -97,11 +104,33 @@ class Baseline:
                 f"{self._path} was written without --benchmark, so it has no operators and no calm latency"
             )
 
+    def _machine_change(self, run: Run, *, is_calm: bool, is_long: bool) -> MachineChange:
+        """Return how the machine differs from the baseline's, in the stretches from which the times are."""
+        then, now = self._machine, MachineSpeed.of_report(run.report)
+        if then and now:
+            speed = now.calm_us / then.calm_us if is_calm else now.median_us / then.median_us
+            starved = then.starved_percent / 100, now.starved_percent / 100
+        else:
+            findings = (finding.as_json() for finding in run.findings)
+            speed, starved = None, (self._starved, starved_share(findings, "benchmark"))
+        # Threads wait for each other, so with several even a short run feels that one of them is held up.
+        is_felt = is_long or (speed is not None and run.engine.threads != 1)
+        waiting = max(1 - starved[0], 0.01) / max(1 - starved[1], 0.01) if is_felt else 1
+        return MachineChange(speed, waiting)
+
+
+def _spell_machine(ratio: float) -> str:
+    if abs(ratio - 1) < 0.005:
+        return "is as fast as it was for the baseline"
+    change = f"{max(ratio, 1 / ratio) - 1:.0%} {'slower' if ratio > 1 else 'faster'}"
+    return f"is {change} than it was for the baseline"
+
 
 def describe(data: Mapping[str, Any]) -> Result:
     """Return the Result of the baseline's data in the report."""
     ratio, limit = data["ratio"], 1 + data["max_regression_percent"] / 100
     is_clear = is_within(stats.Estimate(ratio, data["ratio_interval"]), limit)
+    is_clear = is_clear and not data.get("machine_differs")
     verdict = Verdict.FAILED if not data["passed"] else Verdict.PASSED if is_clear else Verdict.UNDECIDED
     facts = {}
     for time in data["times"]:
@@ -109,6 +138,8 @@ def describe(data: Mapping[str, Any]) -> Result:
         facts[time["label"]] = Figure(now, f"{text.duration(now)}, was {text.duration(before)}")
     low, high = data["ratio_interval"] or (math.nan, math.nan)
     facts["ratio"] = Figure(ratio, f"{ratio:.3f}× ({low:.3f} to {high:.3f} within noise), limit {limit:g}×")
+    if (machine := data.get("machine_ratio")) is not None:
+        facts["machine"] = Figure(machine, _spell_machine(machine).removeprefix("is "))
     blocks: list[Block] = [Facts(facts)]
     if rows := [(one["before_us"], one["now_us"], one["op_type"], one["name"]) for one in data["operators"]]:
         columns = (Column("was", microseconds), Column("now", microseconds), "type", "changed most")

@@ -11,6 +11,7 @@ import numpy as np
 
 from lar import Run, stats
 from lar.timing.measure import burst_median_ms, iterations_overlap
+from lar_plugins.performance.benchmark.calibration import CALIBRATION
 
 BURST_RUNS, MAX_BURST_S = 10, 1
 REST_S = 0.02
@@ -52,3 +53,5 @@ class BestBurst:
             pace.clock.sleep(REST_S)
             level = burst_median_ms(pace, run.model.inference(), run.inputs.sets, BURST_RUNS, MAX_BURST_S)
             self._levels_ms.append(level)
+            if calibration := run.stash[CALIBRATION]:
+                calibration.sample_beside_burst(run)

@@ -2,8 +2,21 @@
 
 import numpy as np
 
-from lar import Finding, Need, Option, ReferenceModel, Result, Run, Verdict, stats
+from lar import (
+    EngineError,
+    Finding,
+    Iteration,
+    Need,
+    Option,
+    ReferenceModel,
+    Result,
+    Run,
+    UsageError,
+    Verdict,
+    stats,
+)
 from lar.references.named import NamedReference
+from lar.references.other_engine import in_own_process
 from lar.timing.race import Contender, Race, Standing, is_within
 from lar.timing.starvation import watch_cpu
 from lar_plugins.performance.versus.result import describe
@@ -16,7 +29,14 @@ class Versus(Option):
         self._other = NamedReference(run, "versus")
 
     def lar_before_compile(self, run: Run) -> None:
-        self._sides = [ReferenceModel(run, label=f"--versus {run.model.path}"), self._other]
+        engine = None
+        if self._other.other_engine:
+            if run.engine.device_io:
+                raise UsageError(
+                    "--device_io cannot keep tensors on the device of another environment's engine"
+                )
+            engine = in_own_process(run)
+        self._sides = [ReferenceModel(run, engine=engine, label=f"--versus {run.model.path}"), self._other]
         for side in self._sides:
             side.model.stops = False  # Or one side of a generation might have no step to time.
             side.load()
@@ -29,7 +49,24 @@ class Versus(Option):
             return
         run.model.release()
         run.pace.pause()
-        standing, sides = self._race(run), self._sides
+        try:
+            self._report(run, self._race(run))
+        except EngineError as error:
+            if not self._other.other_engine:
+                raise
+            from lar.comparison.refusals import refusal_by
+
+            if not (
+                finding := refusal_by(
+                    run, "versus", self._other, Iteration(0, dict(run.inputs.sets[0])), error
+                )
+            ):
+                raise
+            summary = "only one of the engines runs the model"
+            run.add_result(Result("versus", "Versus", summary, verdict=Verdict.FAILED, findings=[finding]))
+
+    def _report(self, run: Run, standing: Standing) -> None:
+        sides = self._sides
         data = {"path": run.flags["versus"], **standing.as_json()}
         for key, times, side, rival in zip(("model", "other"), standing, sides, sides[::-1], strict=True):
             figures = stats.summarize(times)
@@ -37,6 +74,12 @@ class Versus(Option):
             if "generation" in run.report and run.report["generation"]["max_new_tokens"] > 1:
                 rows = len(np.asarray(next(iter(run.inputs.sets[0].values()))))
                 data[key]["tokens_per_second"] = rows * 1e3 / figures["median_ms"]
+        if other := self._other.other_engine:
+            from lar_plugins.performance.versus.profiles import compare_operators
+
+            data["model"]["label"] = _engine_label(other.beside_own()["model"], *sides)
+            data["other"]["label"] = f"{_engine_label(other.name, *sides[::-1])} of {self._other.spec}"
+            data |= compare_operators(run, sides, max(standing.medians_ms))
         if self._other.model.ignores_device:
             message = f"{data['other']['label']} ran on the CPU, as the device takes no node"
             run.warn_of_gap("versus", message)
@@ -86,3 +129,7 @@ def _label(side: ReferenceModel, rival: ReferenceModel) -> str:
     if own.get("provider_options") and "device" not in own:
         label += f" with {', '.join(map('='.join, own['provider_options'].items()))}"
     return label
+
+
+def _engine_label(name: str, side: ReferenceModel, rival: ReferenceModel) -> str:
+    return name + _label(side, rival).removeprefix(side.model.path.name)

@@ -1,12 +1,15 @@
 """Which side is faster."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Result, Verdict, stats, text
-from lar.results import Column, Figure, Table
+from lar.references.other_engine import spell_kernels
+from lar.results import Block, Column, Figure, Table
+from lar.timing.operator_tables import microseconds
 from lar.timing.race import spell_outcome
 
+CHANGES_SHOWN = 8
 OUTCOMES = {True: Verdict.PASSED, False: Verdict.FAILED, None: Verdict.UNDECIDED}
 
 
@@ -33,7 +36,7 @@ def describe(data: Mapping[str, Any]) -> Result:
         "versus",
         "Versus",
         summary,
-        [Table(columns, [_row(ours), _row(theirs)]), *remarks],
+        [Table(columns, [_row(ours), _row(theirs)]), *remarks, *_inside(data)],
         verdict=verdict,
         data=data,
         highlights=highlight if data["verdict"] else {},
@@ -48,3 +51,33 @@ def _row(side: Mapping[str, Any]) -> tuple[Any, ...]:
     name = f"onnxruntime {engine['onnxruntime']}" if "onnxruntime" in engine else engine.get("flavour")
     runtime = name and f"{name} on {engine.get('device', 'its own device')}"
     return median, side["label"], side["min_ms"], side["p90_ms"], runtime
+
+
+def _inside(data: Mapping[str, Any]) -> Iterator[Block]:
+    """Yield what has changed in the operators and the fusions, if two engines were profiled."""
+    if "operators" not in data:
+        return
+    times = Column("first", microseconds), Column("second", microseconds)
+    if data["operators"]:
+        rows = [(e["model_us"], e["other_us"], _kernels(e), _nodes(e)) for e in data["operators"]]
+        yield Table([*times, "operators", "nodes"], rows, "Operators whose time changed", brief=CHANGES_SHOWN)
+    elif data["profiled_rounds"] < stats.MIN_SAMPLE:
+        yield "there was no time to compare the operators' times: raise --max_time"
+    else:
+        yield "no operator's time changed beyond noise"
+    if data["fusions"]:
+        fusions = [
+            (e["model_us"], e["other_us"], e["change"], _kernels(e), _nodes(e)) for e in data["fusions"]
+        ]
+        title = "Fusions that the first has gained or lost"
+        yield Table([*times, "fusion", "operators", "nodes"], fusions, title, brief=CHANGES_SHOWN)
+    else:
+        yield "both have the same fusions"
+
+
+def _kernels(entry: Mapping[str, Any]) -> str:
+    return spell_kernels(entry["kernels"], entry["other_kernels"])
+
+
+def _nodes(entry: Mapping[str, Any]) -> str:
+    return text.listing(entry["nodes"], 1) or "added by the engine"

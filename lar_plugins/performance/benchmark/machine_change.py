@@ -1,0 +1,35 @@
+"""What a change of the machine leaves open about a change of the model."""
+
+from typing import Any, NamedTuple
+
+from lar.timing.race import MIN_DIFFERENCE
+
+SENSITIVITY, SENSITIVITY_TO_WAITING = 2, 3
+"""A model may feel a busy machine more than the work does, as it shares caches, and its threads wait for each
+other. So a slowdown on such a machine counts only beyond the machine's own, raised to this power."""
+
+
+class MachineChange(NamedTuple):
+    """How many times as long the machine takes for the same work as it did for a baseline."""
+
+    speed: float | None
+    """While it runs, or None if a report has no calibration."""
+    waiting: float
+    """By waiting for a core."""
+
+    def differs(self, limit: float) -> bool:
+        ratios = (self.speed * self.waiting, self.speed, self.waiting) if self.speed else (1,)
+        return max(max(ratio, 1 / ratio) for ratio in ratios) > max(limit, 1 + MIN_DIFFERENCE)
+
+    def widen(self, interval: tuple[float, float], limit: float) -> tuple[float, float]:
+        """Return the interval of a model's ratio of times, with all that the machine may have caused."""
+        low, high = interval
+        for ratio, sensitivity in ((self.speed or 1, SENSITIVITY), (self.waiting, SENSITIVITY_TO_WAITING)):
+            factor = ratio**sensitivity if self.differs(limit) else ratio
+            low, high = low / max(factor, 1), high / min(factor, 1)
+        return low, high
+
+    def as_json(self, limit: float) -> dict[str, Any]:
+        if self.speed is None:
+            return {}
+        return {"machine_ratio": self.speed * self.waiting, "machine_differs": self.differs(limit)}
