@@ -56,6 +56,9 @@ def test_the_guide(cli):
     np.savez("minilm_int8.npz", **{name: ids[:2] for name, ids in np.load(model.with_suffix(".npz")).items()})
     changed, gated, timed = real.follow_guide("upgrade-the-engine", cli, "--iter=1", "--max_time=1")
     assert errors(changed)[0]["course"]["starts"]["kernels"] == ["LayerNormalization"]
+    assert errors(changed)[0]["course"]["grows"]["kernels"][0].startswith(
+        ("DynamicQuantize", "MatMulInteger")
+    )
     assert [node["name"].split("/")[2] for node in changed["repro"]["nodes"]] == ["LayerNorm"] * 9
     for python, code in ((sys.executable, 1), ("old/bin/python", 0)):
         assert subprocess.run([python, "case/reproduce.py"]).returncode == code
