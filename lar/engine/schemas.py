@@ -32,6 +32,13 @@ def formals_of(domain: str, op_type: str, opset: int) -> Formals | None:
     return Formals(_described(schema.inputs), _described(schema.outputs))
 
 
+@cache
+def attribute_types_of(domain: str, op_type: str) -> dict[str, int]:
+    """Return the code of each attribute's type, in any version of an operator that the engine has."""
+    schemas = _schemas().get((domain, op_type), ())
+    return {name: int(formal.type) for schema in schemas for name, formal in schema.attributes.items()}
+
+
 def _described(formals: Sequence[Any]) -> list[Formal]:
     return [Formal(formal.typeStr, "tensor(float16)" in formal.types) for formal in formals]
 

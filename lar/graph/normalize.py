@@ -171,7 +171,7 @@ class _Normalizer:
             if name
         }
         local, keys = frame.keys.maps[0], frame.keys
-        for index, node in _in_order(nodes):
+        for index, node in in_order(nodes):
             made_up = f"{frame.place_prefix}{node.op_type}_{index}"
             key = named.get(node.name) or self._node_keys.claim(made_up, Label(made_up, frame.calls))
             inputs = [local[name] if name in local else keys.get(name, name) for name in node.input]
@@ -269,7 +269,7 @@ def names_needed(node: onnx.NodeProto) -> set[str]:
     return names
 
 
-def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[int, onnx.NodeProto]]:
+def in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[int, onnx.NodeProto]]:
     """Yield (index, node) in the order of data flow, and otherwise in that of the file."""
     nodes = list(nodes)
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}

@@ -11,6 +11,9 @@ from lar.errors import ModelError
 from lar.remedies.remedy import Remedy
 from lar.remedies.working_copy import WorkingCopy
 
+MAX_RIVALS = 16
+"""A model whose faults have more readings than this is refused untried."""
+
 
 class Unrepairable(ModelError):
     """A fault that lar does not cure. The message is the cause, and the details end with the next step."""
@@ -59,6 +62,8 @@ class RepairJob:
     """Whether a batch that is declared fixed is to be freed."""
     run: Run | None = None
     """Once the model loads, a quiet run of it with the user's settings, for its inputs and their `maker`."""
+    applied: set[str] = field(default_factory=set)
+    """The names of the remedies that have changed the model so far."""
     rivals: list[Rival] = field(default_factory=list)
     """The readings that lar repairs too, once it has inputs, to see whether the choice matters."""
 
@@ -72,7 +77,9 @@ class Repair(Remedy):
     goal = "repair"
     needs_inputs: ClassVar[bool] = False
     """Whether it waits until the others have made the model load, and `input_sets` are known."""
-    settles_meaning: ClassVar[bool] = False
+    is_for_invalid: ClassVar[bool] = False
+    """Whether it is left out for a model that loads and passes onnx's full check as it is."""
+    settles_meaning: bool = False
     """Whether its fault leaves the file without a meaning, so that a lenient reader refutes nothing."""
     job: RepairJob
 

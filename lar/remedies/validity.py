@@ -3,9 +3,13 @@
 import copy
 from dataclasses import replace
 
+import onnx
+
+from lar.engine.limits import newest_opset
 from lar.engine.settings import on_cpu
 from lar.errors import EngineError
-from lar.graph.checker import examine
+from lar.graph.checker import WEIGHTS_APART, examine
+from lar.remedies.opsets.fit import opset_of
 from lar.remedies.working_copy import WorkingCopy
 
 
@@ -18,6 +22,17 @@ def load_error(model: WorkingCopy, *, optimize: bool = True) -> EngineError | No
     except EngineError as error:
         return error.with_traceback(None)
     return None
+
+
+def has_operator(model: WorkingCopy, node: onnx.NodeProto) -> bool:
+    """Return whether a node calls a function of the model, or an operator of the engine or of its libraries."""
+    if any((node.domain, node.op_type) == (each.domain, each.name) for each in model.proto.functions):
+        return True
+    stated = opset_of(model.proto.opset_import, node.domain) or 1
+    trial = onnx.ModelProto(ir_version=WEIGHTS_APART)
+    trial.opset_import.add(domain=node.domain, version=min(stated, newest_opset(node.domain) or stated))
+    trial.graph.node.add(op_type=node.op_type, domain=node.domain, output=["y"])
+    return model.engine.has_operator(trial.SerializeToString())
 
 
 def objection(model: WorkingCopy) -> list[str]:

@@ -13,16 +13,15 @@ from lar.onnxfile import outline
 from lar.onnxfile.diagnosis import open_onnx
 from lar.remedies import WorkingCopy
 from lar.remedies.catalogue import remedies_for
-from lar.remedies.repairing import Proof, Repair, RepairJob, Rival, Unproved, Unrepairable
+from lar.remedies.repairing import MAX_RIVALS, Proof, Repair, RepairJob, Rival, Unproved, Unrepairable
 from lar.remedies.validity import load_error, objection
-from lar.remedies.weight_files import by_file, read_leniently
+from lar.remedies.weight_files import ASTRAY, by_file, read_leniently
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.repair.inner_run import gather_inputs, with_inner_run
 from lar_plugins.transform.repair.proof import Prover, Step
 
 MAX_ROUNDS = 3
 """One cure may bring out a fault that an earlier remedy knows."""
-MAX_RIVALS = 16
 REPORT_IT = "lar knows no cure for that. Export the model again, or undo the last edit of its graph."
 
 
@@ -84,9 +83,12 @@ class Attempt:
 
     def _first_stage(self, model: WorkingCopy, job: RepairJob) -> tuple[list[Step], list[Unrepairable]]:
         steps: list[Step] = []
+        is_valid = not _left_over(model)
         for _ in range(MAX_ROUNDS):
             done, refusals, mishap = len(steps), list[Unrepairable](), None
             for remedy in self._remedies(job, needs_inputs=False):
+                if is_valid and remedy.is_for_invalid:
+                    continue
                 try:
                     steps += self._apply(remedy, model)
                 except Unrepairable as refusal:
@@ -96,11 +98,14 @@ class Attempt:
                 except Exception as error:  # The model may be invalid in a way that the remedy never met.
                     self._run.console.debug(f"{remedy.name} is left out: {type(error).__name__}: {error}")
                     mishap = mishap or error
-            refusals = refusals or _left_over(model)
-            if mishap and not refusals:
+            has_changed, is_refused = len(steps) > done, bool(refusals)
+            if not is_refused and (has_changed or not is_valid):
+                refusals = _left_over(model)
+            if mishap and not refusals and not has_changed:
                 raise mishap
-            if not refusals or len(steps) == done:
+            if not (has_changed and (refusals or mishap)):
                 break
+            is_valid = not refusals
         return steps, refusals
 
     def _remedies(self, job: RepairJob, *, needs_inputs: bool) -> list[Repair]:
@@ -116,6 +121,7 @@ class Attempt:
         edited = model.copy()
         if not (changes := remedy.apply(edited)):
             return []
+        remedy.job.applied.add(remedy.name)
         before, model.proto = replace(model), edited.proto
         return [Step(remedy, changes, before, edited)]
 
@@ -166,7 +172,9 @@ class Attempt:
             raise rivals[0].refusal
         for rival in rivals:
             other = replace(chosen, proto=rival.proto)
-            _, refusals = self._first_stage(other, replace(self._job, rivals=[], run=None))
+            _, refusals = self._first_stage(
+                other, replace(self._job, applied={*self._job.applied}, rivals=[], run=None)
+            )
             if not refusals and not prover.leaves_no_choice(chosen, other):
                 raise rival.refusal
         if rivals:
@@ -175,6 +183,8 @@ class Attempt:
 
 def _left_over(model: WorkingCopy) -> list[Unrepairable]:
     """Return the fault that keeps the model from loading or from passing the check, if there is one."""
+    if any(location.startswith(ASTRAY) for location in by_file(model.proto)):
+        return [Unrepairable("the model's weights are missing", "Name their file with --model_data_file.")]
     if error := load_error(model):
         is_custom = any("--c_opr_lib" in line for line in error.details)
         return [Unrepairable(error.message, *error.details, *([] if is_custom else [REPORT_IT]))]

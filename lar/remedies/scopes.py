@@ -1,0 +1,167 @@
+"""Walking the graphs and functions of a model as its file has them, however faulty they are."""
+
+import copy
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+import onnx
+
+from lar.graph.normalize import all_graphs, subgraphs, weights
+
+Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
+
+INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
+_HIDDEN = "lar.hidden"
+
+
+class Scope(NamedTuple):
+    """A graph or a function, with what is known of the values that its nodes can read."""
+
+    body: Body
+    types: ChainMap[str, onnx.TypeProto]
+    constants: ChainMap[str, onnx.TensorProto | None]
+
+    def element_type(self, name: str) -> int:
+        """Return the code of a tensor's type, or 0."""
+        return self.types[name].tensor_type.elem_type if name in self.types else 0
+
+    def rank(self, name: str) -> int | None:
+        tensor = self.types.get(name, onnx.TypeProto()).tensor_type
+        return len(tensor.shape.dim) if tensor.HasField("shape") else None
+
+    def constant(self, name: str) -> Any:
+        """Return the values of a constant that lies within the model, or None."""
+        stored = self.constants.get(name)
+        return None if stored is None or stored.external_data else onnx.numpy_helper.to_array(stored)
+
+
+def bodies(model: onnx.ModelProto) -> Iterator[Body]:
+    """Yield all graphs and functions. The innermost come first, as rebuilding one copies those within."""
+    for root in roots(model):
+        yield from bodies_within(root)
+
+
+def roots(model: onnx.ModelProto) -> list[Body]:
+    return [model.graph, *model.functions]
+
+
+def bodies_within(body: Body) -> Iterator[Body]:
+    for node in body.node:
+        for attribute in subgraphs(node):
+            yield from all_graphs(attribute.g)
+    yield body
+
+
+def graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    return [body for body in bodies(model) if isinstance(body, onnx.GraphProto)]
+
+
+def nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [node for body in bodies(model) for node in body.node]
+
+
+def given_names(body: Body) -> list[str]:
+    """Return the names of the inputs and the weights."""
+    if isinstance(body, onnx.FunctionProto):
+        return list(body.input)
+    return [*(port.name for port in body.input), *(stored.name for stored in weights(body))]
+
+
+def result_names(body: Body) -> list[str]:
+    return list(body.output) if isinstance(body, onnx.FunctionProto) else [port.name for port in body.output]
+
+
+def label(node: onnx.NodeProto) -> str:
+    """Return a node's name, or else words by which the user can find it."""
+    return node.name or f"the {node.op_type} of {next(iter(node.output), 'nothing')}"
+
+
+def replace_all(field: MutableSequence[Any], items: Iterable[Any]) -> None:
+    """Give a repeated field these messages, some of which may be its own."""
+    kept = [copy.deepcopy(item) for item in items]
+    del field[:]
+    field.extend(kept)
+
+
+class FreshNames:
+    """Hands out names that no value and no node of a model has."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._uses: dict[str, int] = {}
+        for body in bodies(model):
+            own = (name for node in body.node for name in (node.name, *node.input, *node.output))
+            self._uses |= dict.fromkeys([*given_names(body), *result_names(body), *own], 1)
+
+    def __call__(self, wanted: str) -> str:
+        name = wanted
+        while name in self._uses:
+            self._uses[wanted] += 1
+            name = f"{wanted}_{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name
+
+
+def inferred(model: onnx.ModelProto, hide: Callable[[onnx.NodeProto], bool] | None = None) -> onnx.ModelProto:
+    """Return a copy whose types and shapes follow from its inputs alone, and not through hidden nodes."""
+    bare = copy.deepcopy(model)
+    for graph in graphs(bare):
+        del graph.value_info[:]
+        for port in (*graph.output, *(graph.input if graph is not bare.graph else ())):
+            if port.type.HasField("tensor_type"):
+                port.type.tensor_type.ClearField("shape")
+    for port in bare.graph.output:
+        port.ClearField("type")
+    for node in filter(hide, nodes(bare)) if hide else ():
+        node.domain = _HIDDEN
+    bare.opset_import.add(domain=_HIDDEN, version=1)
+    with suppress(*INFERENCE_ERRORS):
+        return onnx.shape_inference.infer_shapes(bare, data_prop=True)
+    return bare
+
+
+def scopes(model: onnx.ModelProto, known: onnx.ModelProto | None = None) -> list[Scope]:
+    """Return the scope of each of the `bodies`. `known` is a twin of the model with its types."""
+    found: list[Scope] = []
+
+    def add(body: Body, twin: Body, outer: Scope) -> None:
+        scope = Scope(body, outer.types.new_child(_types(twin)), outer.constants.new_child(_constants(body)))
+        if body is model.graph and model.ir_version >= 4:  # The user may feed a weight that is an input.
+            scope.constants.update(dict.fromkeys(port.name for port in model.graph.input))
+        for node, other in zip(body.node, twin.node, strict=True):
+            for inner, same in zip(subgraphs(node), subgraphs(other), strict=True):
+                add(inner.g, same.g, scope)
+        found.append(scope)
+
+    for body, twin in zip(roots(model), roots(known or inferred(model)), strict=True):
+        add(body, twin, Scope(body, ChainMap(), ChainMap()))
+    return found
+
+
+def _types(body: Body) -> dict[str, onnx.TypeProto]:
+    if isinstance(body, onnx.FunctionProto):
+        return {}
+    types = {w.name: onnx.helper.make_tensor_type_proto(w.data_type, w.dims) for w in body.initializer}
+    infos = (*body.output, *body.value_info, *body.input)
+    return types | {info.name: info.type for info in infos if info.type.WhichOneof("value")}
+
+
+def _constants(body: Body) -> dict[str, onnx.TensorProto | None]:
+    found: dict[str, onnx.TensorProto | None] = dict.fromkeys(given_names(body))
+    if isinstance(body, onnx.GraphProto):
+        found |= {stored.name: stored for stored in body.initializer}
+    for node in body.node:
+        if node.op_type == "Constant" and not node.domain and len(node.attribute) == len(node.output) == 1:
+            found[node.output[0]] = _stored_in(node.attribute[0])
+    return found
+
+
+def _stored_in(attribute: onnx.AttributeProto) -> onnx.TensorProto | None:
+    if attribute.ref_attr_name:
+        return None
+    if attribute.name == "value_ints":
+        return onnx.helper.make_tensor("", onnx.TensorProto.INT64, [len(attribute.ints)], attribute.ints)
+    if attribute.name == "value_int":
+        return onnx.helper.make_tensor("", onnx.TensorProto.INT64, [], [attribute.i])
+    return attribute.t if attribute.name == "value" else None
