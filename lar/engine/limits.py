@@ -1,4 +1,4 @@
-"""The newest versions of ONNX that the engine takes, and the versions of operators that it has kernels for."""
+"""The newest versions of ONNX that the engine takes, and the operators' versions that it has kernels for."""
 
 from bisect import bisect_left
 from collections.abc import Callable

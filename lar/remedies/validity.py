@@ -25,7 +25,7 @@ def load_error(model: WorkingCopy, *, optimize: bool = True) -> EngineError | No
 
 
 def has_operator(model: WorkingCopy, node: onnx.NodeProto) -> bool:
-    """Return whether a node calls a function of the model, or an operator of the engine or of its libraries."""
+    """Return whether a node calls one of the model's functions, or an operator of the engine or a library."""
     if any((node.domain, node.op_type) == (each.domain, each.name) for each in model.proto.functions):
         return True
     stated = opset_of(model.proto.opset_import, node.domain) or 1

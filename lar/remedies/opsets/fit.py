@@ -104,13 +104,10 @@ def fits(node: onnx.NodeProto, opset: int, scope: Scope) -> bool:
 
 
 def _have_types(names: Iterable[str], allowed: list[frozenset[str]], scope: Scope) -> bool:
-    for index, name in enumerate(names):
-        if code := scope.element_type(name):
-            if (
-                f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
-                not in allowed[min(index, len(allowed) - 1)]
-            ):
-                return False
+    for index, code in enumerate(map(scope.element_type, names)):
+        spelt = f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+        if code and spelt not in allowed[min(index, len(allowed) - 1)]:
+            return False
     return True
 
 

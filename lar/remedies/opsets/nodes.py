@@ -76,9 +76,9 @@ def _lower(draft: NodeDraft, source: int) -> None:
             to_attribute(draft, moved)
     for name in {attribute.name for attribute in draft.node.attribute} & old.attributes.keys():
         default = old.attributes[name].default_value
-        if name not in new.attributes and default.type:
-            if draft.get(name) == onnx.helper.get_attribute_value(default):
-                draft.pop(name)
+        is_newer = name not in new.attributes and default.type
+        if is_newer and draft.get(name) == onnx.helper.get_attribute_value(default):
+            draft.pop(name)
     while draft.node.input and not draft.node.input[-1] and len(draft.node.input) not in new.inputs:
         del draft.node.input[-1]
     if not fits(draft.node, draft.target, draft.scope):

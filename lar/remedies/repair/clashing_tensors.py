@@ -1,7 +1,7 @@
 """Two tensors of one name.
 
-A reader means the last one before it, as in a program, and a subgraph's own before an outer one. But an editor
-that took a name twice may have meant another, so each such reading is tried too.
+A reader means the last one before it, as in a program, and a subgraph's own before an outer one. But an
+editor that took a name twice may have meant another, so each such reading is tried too.
 """
 
 import copy
@@ -111,7 +111,7 @@ class _Names:
                     yield index, other
 
     def rename(self, choices: Mapping[int, int]) -> list[Change]:
-        """Make the names unique. `choices` has the definition for each use that does not mean the usual one."""
+        """Make the names unique. `choices` has the definition of each use that means an unusual one."""
         meant = [
             use.candidates[choices[i]] if i in choices else use.usual for i, use in enumerate(self.readings)
         ]

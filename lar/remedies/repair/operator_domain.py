@@ -1,6 +1,7 @@
 """Nodes that do not name the domain of their operator."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from lar.engine.schemas import formals_of
 from lar.remedies.opsets.fit import forms_of, newest_known
@@ -19,19 +20,19 @@ class OperatorDomain(Repair):
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes = []
-        local = {(function.domain, function.name) for function in model.proto.functions}
+        local = frozenset((function.domain, function.name) for function in model.proto.functions)
         for node in nodes(model.proto):
-            if (node.domain, node.op_type) not in local:
-                if (domain := _domain_of(node.domain, node.op_type, local)) != node.domain:
-                    node.domain = domain
-                    changes.append(
-                        Change([label(node)], f"{node.op_type} is of {domain or 'the default one'}.")
-                    )
+            if (domain := _domain_of(node.domain, node.op_type, local)) != node.domain:
+                node.domain = domain
+                changes.append(Change([label(node)], f"{node.op_type} is of {domain or 'the default one'}."))
         return changes
 
 
-def _domain_of(stated: str, op_type: str, local: set[tuple[str, str]]) -> str:
+@lru_cache
+def _domain_of(stated: str, op_type: str, local: frozenset[tuple[str, str]]) -> str:
     """Return the one domain that a node can mean. Another domain than the engine's may be a library's."""
+    if (stated, op_type) in local:
+        return stated
     stated = "" if stated == "ai.onnx" else stated
     known = ("", "ai.onnx.ml", "com.microsoft")
     having = [d for d in known if forms_of(d, op_type) or formals_of(d, op_type, newest_known(d) or 1)]

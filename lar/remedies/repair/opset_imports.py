@@ -39,7 +39,8 @@ class OpsetImports(Repair):
             if len(versions) != 1:
                 of_functions = {opset_of(function.opset_import, domain) for function in proto.functions} - {0}
                 fitting = _fitting(proto, domain, versions or sorted(of_functions))
-                yield f"{domain or 'ai.onnx'} is at {fitting[-1]}, and was {' and '.join(map(str, versions)) or 'missing'}."
+                was = " and ".join(map(str, versions)) or "missing"
+                yield f"{domain or 'ai.onnx'} is at {fitting[-1]}, and was {was}."
                 versions, open_choice = fitting, open_choice if domain else fitting
             chosen[domain] = versions[-1]
         if [(each.domain, each.version) for each in proto.opset_import] != list(chosen.items()):

@@ -94,9 +94,9 @@ def _files_near(model: Path) -> Iterator[Path]:
     folders = (model.parent.resolve(), model.resolve().parent)
     for pattern in ("[!.]*", "[!.]*/[!.]*"):
         for file in sorted(model.parent.glob(pattern)):
-            if file.suffix.lower() not in _NO_WEIGHTS and os.path.isfile(file):
-                if any(file.resolve().is_relative_to(folder) for folder in folders):
-                    yield file
+            is_within = os.path.isfile(file) and any(map(file.resolve().is_relative_to, folders))
+            if is_within and file.suffix.lower() not in _NO_WEIGHTS:
+                yield file
 
 
 def _owners(model: Path) -> dict[Path, Path]:

@@ -132,7 +132,8 @@ class Prover:
         """Return a model's runs on the repair's inputs, and on further generated ones that it takes."""
         if id(model) not in self._known:
             runs = Runs([], [])
-            if infer := _open(model):
+            # The optimisers may remove a node that has no kernel.
+            if infer := _open(model) or _open(model, optimize=True):
                 for inputs in model.input_sets:
                     _add_first(runs, model, infer, [inputs])
                 for further in self._further_inputs(is_needed=not runs.inputs):
@@ -206,9 +207,9 @@ class Prover:
         return text.count(count, "input set" if self._run.inputs.origins else "generated input set")
 
 
-def _open(model: WorkingCopy) -> Inference | None:
+def _open(model: WorkingCopy, *, optimize: bool = False) -> Inference | None:
     try:
-        return on_cpu(model.engine).open(model.source(), optimize=False, purpose="stepping").inference()
+        return on_cpu(model.engine).open(model.source(), optimize=optimize, purpose="stepping").inference()
     except EngineError:
         return None
 
