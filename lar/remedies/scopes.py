@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
+from lar.engine.schemas import attribute_types_of
 from lar.graph.normalize import all_graphs, subgraphs, weights
 
 Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
@@ -107,8 +108,12 @@ def inferred(model: onnx.ModelProto, hide: Callable[[onnx.NodeProto], bool] | No
     """Return a copy whose types and shapes follow from its inputs alone, and not through hidden nodes."""
     bare = copy.deepcopy(model)
     for graph in graphs(bare):
-        del graph.value_info[:]
-        for port in (*graph.output, *(graph.input if graph is not bare.graph else ())):
+        # Only the file knows the types after an operator of another domain.
+        foreign = {name for node in graph.node if node.domain.startswith("com.") for name in node.output}
+        replace_all(graph.value_info, (info for info in graph.value_info if info.name in foreign))
+        for node in filter(_is_the_engines_own, graph.node):
+            node.CopyFrom(onnx.helper.make_node("Expand", [node.input[0], "?"], node.output[:1]))
+        for port in (*graph.value_info, *graph.output, *(graph.input if graph is not bare.graph else ())):
             if port.type.HasField("tensor_type"):
                 port.type.tensor_type.ClearField("shape")
     for port in bare.graph.output:
@@ -119,6 +124,13 @@ def inferred(model: onnx.ModelProto, hide: Callable[[onnx.NodeProto], bool] | No
     with suppress(*INFERENCE_ERRORS):
         return onnx.shape_inference.infer_shapes(bare, data_prop=True)
     return bare
+
+
+def _is_the_engines_own(node: onnx.NodeProto) -> bool:
+    """Return whether only the engine has its operator in ONNX's domain. All those keep their input's type."""
+    if node.domain or onnx.defs.has(node.op_type) or not any(node.input[:1]):
+        return False
+    return bool(attribute_types_of("", node.op_type))
 
 
 def scopes(model: onnx.ModelProto, known: onnx.ModelProto | None = None) -> list[Scope]:

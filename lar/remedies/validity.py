@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx
 
 from lar.engine.limits import newest_opset
+from lar.engine.schemas import formals_of
 from lar.engine.settings import on_cpu
 from lar.errors import EngineError
 from lar.graph.checker import WEIGHTS_APART, examine
@@ -29,6 +30,8 @@ def has_operator(model: WorkingCopy, node: onnx.NodeProto) -> bool:
     if any((node.domain, node.op_type) == (each.domain, each.name) for each in model.proto.functions):
         return True
     stated = opset_of(model.proto.opset_import, node.domain) or 1
+    if not (node.domain or model.engine.libraries):  # The trial gets another error in this domain.
+        return formals_of("", node.op_type, stated) is not None
     trial = onnx.ModelProto(ir_version=WEIGHTS_APART)
     trial.opset_import.add(domain=node.domain, version=min(stated, newest_opset(node.domain) or stated))
     trial.graph.node.add(op_type=node.op_type, domain=node.domain, output=["y"])

@@ -1,5 +1,7 @@
 """Writing an operator that an opset lacks in terms of others."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 
@@ -117,7 +119,8 @@ def function_body(draft: NodeDraft, opset: int) -> tuple[list[onnx.NodeProto], i
             )
             _resolve(inner, values)
         if isinstance(body, onnx.GraphProto):
-            for named in (*body.input, *body.output, *body.initializer):
+            declared: list[Any] = [*body.input, *body.output, *body.initializer]
+            for named in declared:
                 named.name = renamed(named.name)
     return list(function.node), opset_of(function.opset_import) or opset
 

@@ -17,21 +17,21 @@ import onnx
 from lar.graph.normalize import subgraphs, weights
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import MAX_RIVALS, Ambiguous, Repair, Rival, Unrepairable
-from lar.remedies.scopes import Body, FreshNames, label, replace_all, roots
+from lar.remedies.scopes import Body, FreshNames, label, replace_all, result_names, roots
 from lar.remedies.working_copy import WorkingCopy
 
 
 class _Place(NamedTuple):
-    """Where a name is written: in a list of names, or with no index as the name of a message."""
+    """Where a name is written: in a list of names, or with no slot as the name of a message."""
 
     holder: Any
-    index: int | None = None
+    slot: int | None = None
 
     def write(self, name: str) -> None:
-        if self.index is None:
+        if self.slot is None:
             self.holder.name = name
         else:
-            self.holder[self.index] = name
+            self.holder[self.slot] = name
 
 
 @dataclass(eq=False)
@@ -152,10 +152,9 @@ class _Names:
             for attribute in subgraphs(node):
                 self._walk(attribute.g, known, here)
         here, is_main = positions | {id(body): len(body.node)}, body is self._model.graph
-        for index, port in enumerate(body.output):
-            name, place = (
-                (port, _Place(body.output, index)) if isinstance(port, str) else (port.name, _Place(port))
-            )
+        for index, name in enumerate(result_names(body)):
+            is_function = isinstance(body, onnx.FunctionProto)
+            place = _Place(body.output, index) if is_function else _Place(body.output[index])
             self._use(name, f"the output {name}", place, known, here, is_main)
 
     def _definitions(self, body: Body) -> dict[str, list[_Definition]]:
@@ -167,7 +166,8 @@ class _Names:
                 ]
         else:
             inputs = {port.name for port in body.input}
-            for given in (*body.input, *weights(body)):
+            declared: list[Any] = [*body.input, *weights(body)]
+            for given in declared:
                 maker = "the inputs" if given.name in inputs else "the weights"
                 is_port = given.name in inputs and body is self._model.graph
                 first = _Definition(given.name, maker, body, -1, [], is_port)

@@ -33,7 +33,7 @@ class OpsetImports(Repair):
             stated.setdefault("" if each.domain == "ai.onnx" else each.domain, set()).add(each.version)
         used = _domains(proto.graph).union(*map(_domains, proto.functions))
         used |= {function.domain for function in proto.functions}
-        chosen, open_choice = {}, []
+        chosen, open_choice = {}, list[int]()
         for domain in dict.fromkeys([*stated, *sorted(used)]):
             versions = sorted(version for version in stated.get(domain, ()) if version > 0)
             if len(versions) != 1:
@@ -44,7 +44,9 @@ class OpsetImports(Repair):
                 versions, open_choice = fitting, open_choice if domain else fitting
             chosen[domain] = versions[-1]
         if [(each.domain, each.version) for each in proto.opset_import] != list(chosen.items()):
-            if all(len(stated.get(domain, ())) == 1 for domain in chosen):
+            if len(proto.opset_import) > len(stated) or "ai.onnx" in (
+                each.domain for each in proto.opset_import
+            ):
                 yield "One was repeated, or spelt ai.onnx."
             replace_all(proto.opset_import, (onnx.helper.make_opsetid(*pair) for pair in chosen.items()))
         if open_choice:

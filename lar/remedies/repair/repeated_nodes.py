@@ -21,7 +21,8 @@ class RepeatedNodes(Repair):
         changes = []
         for body in bodies(model.proto):
             makers = Counter([*{*given_names(body)}, *(name for node in body.node for name in node.output)])
-            first, repeats = {}, []
+            first: dict[tuple[str, ...], object] = {}
+            repeats = []
             for index, node in enumerate(body.node):
                 # With an input whose name clashes too, the same node may compute something else.
                 if node.op_type in RANDOM_OPS or any(name and makers[name] > 1 for name in node.input):

@@ -101,7 +101,7 @@ def _files_near(model: Path) -> Iterator[Path]:
 
 def _owners(model: Path) -> dict[Path, Path]:
     """Return the model that each file near this one holds weights for."""
-    owners = {}
+    owners: dict[Path, Path] = {}
     for other in (*model.parent.glob("*.onnx"), *model.parent.glob("[!.]*/*.onnx")):
         with suppress(ModelError, OSError), open_onnx(other) as message:
             owners |= {(other.parent / location).resolve(): other for location in read_locations(message)}

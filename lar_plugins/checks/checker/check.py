@@ -8,10 +8,8 @@ from lar.models.base import Model
 from lar.onnxfile.diagnosis import is_ort_file
 
 CHECK = "checker"
-ADVICE = "Other runtimes and tools may refuse it. Export it again, or undo the last edit of its graph."
-UNSORTED = (
-    "onnxruntime sorts the nodes, but other tools may not. Its OnnxModel.topological_sort() mends that."
-)
+RISK = "Other runtimes and tools may refuse it."
+ADVICE = "Export it again, or undo the last edit of its graph."
 
 
 class OnnxChecker(Check):
@@ -27,14 +25,15 @@ class OnnxChecker(Check):
             found = examine(parse_skeleton(file.path))
             self._operators |= found.engine_operators
             subject = "the model" if len(run.model.parts) == 1 else file.path.name
+            if not (found.violation or found.doubts):
+                continue
+            cure = run.hook.lar_cure(run=run, remedy=None, frees_batch=False) or []
             if found.violation:
                 message = f"{subject} breaks ONNX's specification: {found.violation[0]}"
-                advice = UNSORTED if "topologically" in message else ADVICE
-                run.add_finding(
-                    error_at(CHECK, message, None, None, None, [*found.violation[1:], advice], {})
-                )
+                details = [*found.violation[1:], *([RISK, *cure] if cure else [f"{RISK} {ADVICE}"])]
+                run.add_finding(error_at(CHECK, message, None, None, None, details, {}))
             for message, *details in found.doubts:
-                run.add_finding(Finding(CHECK, "warning", f"{subject} {message}", details=details))
+                run.add_finding(Finding(CHECK, "warning", f"{subject} {message}", details=[*details, *cure]))
 
     def result(self, run: Run) -> Result:
         summary = "the nodes and their wiring follow the specification"

@@ -1,0 +1,254 @@
+"""The remedies for structure, versions and opsets, each on a model with a sound twin."""
+
+import copy
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+from repairing import FIXED, assert_gives, model, refusal, repair, repaired
+
+from remedying import noise
+from support import f32, parse
+
+BODY = "[first] a = Tanh(x)  [second] b = LeakyRelu<alpha=2.0>(a)  [third] y = Add(b, w)"
+CUBE = "g (float[n,3,4] x) => (float[n,3,4] y)"
+BRANCHES = """t = Tanh(x)  y = If(c) <then_branch = one () => (float[n,4] p) { %s },
+                                      else_branch = two () => (float[n,4] q) { q = Abs(t) }>"""
+SWITCHED = "g (float[n,4] x) => (float[n,4] y) <bool c = {1}>"
+
+
+def sound():
+    return model(BODY, w=noise(4))
+
+
+def shaped(name, *dims):
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, dims)
+
+
+def redeclare(port, *dims):
+    port.CopyFrom(shaped(port.name, *dims))
+
+
+def set_alpha(m, value):
+    m.graph.node[1].attribute[0].CopyFrom(helper.make_attribute("alpha", value))
+
+
+DAMAGES = {
+    "ir-version": [lambda m: setattr(m, "ir_version", 99), lambda m: setattr(m, "ir_version", 3)],
+    "opset-too-new": [
+        lambda m: setattr(m.opset_import[0], "version", 99),
+        lambda m: m.opset_import.add(domain="ai.onnx.ml", version=99),
+        lambda m: m.opset_import.add(domain="com.microsoft", version=17),
+    ],
+    "opset-too-old": [lambda m: setattr(m.opset_import[0], "version", 6)],
+    "opset-imports": [lambda m: m.opset_import.pop(), lambda m: m.opset_import.add(domain="", version=0)],
+    "operator-domain": [lambda m: setattr(m.graph.node[0], "domain", "ai.onnx.ml")],
+    "unnamed-graph": [lambda m: m.graph.ClearField("name")],
+    "clashing-node-names": [lambda m: setattr(m.graph.node[2], "name", "first")],
+    "repeated-declarations": [
+        lambda m: m.graph.input.append(m.graph.input[0]),
+        lambda m: m.graph.initializer.append(m.graph.initializer[0]),
+        lambda m: m.metadata_props.extend([onnx.StringStringEntryProto(key="a", value="b")] * 2),
+    ],
+    "repeated-nodes": [lambda m: m.graph.node.append(helper.make_node("Tanh", ["x"], ["a"]))],
+    "unsorted-nodes": [lambda m: m.graph.node.reverse()],
+    "dead-nodes": [
+        lambda m: m.graph.node.append(helper.make_node("Neg", ["gone"], ["idle"])),
+        lambda m: m.graph.node.append(helper.make_node("Print", ["a"], ["idle"])),
+    ],
+    "unknown-attributes": [lambda m: m.graph.node[0].attribute.append(helper.make_attribute("Tidx", 3))],
+    "mistyped-attributes": [
+        lambda m: set_alpha(m, 2),
+        lambda m: set_alpha(m, [2.0]),
+        lambda m: m.graph.node[1].attribute[0].ClearField("type"),
+        lambda m: m.graph.node[1].attribute.append(m.graph.node[1].attribute[0]),
+    ],
+    "stale-shapes": [
+        lambda m: m.graph.value_info.append(shaped("a", "n", 5)),
+        lambda m: m.graph.value_info.append(shaped("b", "n", 4, 1)),
+    ],
+    "wrong-output-shapes": [
+        lambda m: redeclare(m.graph.output[0], "n", 7),
+        lambda m: redeclare(m.graph.output[0], 4),
+        lambda m: m.graph.output[0].ClearField("type"),
+    ],
+    "outputs-not-as-declared": [lambda m: m.graph.output[0].type.tensor_type.ClearField("shape")],
+}
+
+
+@pytest.mark.parametrize(
+    ("remedy", "damage"), [(name, damage) for name, damages in DAMAGES.items() for damage in damages]
+)
+def test_one_fault_gets_one_remedy(remedy, damage):
+    damage(broken := sound())
+    assert repaired(broken, sound()) == [remedy]
+    assert list(onnx.load(FIXED).graph.output) == list(sound().graph.output)
+
+
+def test_every_fault_is_found():
+    broken = sound()
+    names = ["ir-version", "clashing-node-names", "unknown-attributes", "stale-shapes", "opset-too-new"]
+    names += ["dead-nodes", "unsorted-nodes", "wrong-output-shapes", "unnamed-graph"]
+    for name in names:
+        DAMAGES[name][0](broken)
+    assert sorted(repaired(broken, sound())) == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("body", "own", "stated"),
+    [
+        (
+            "u = Unsqueeze<axes=[1]>(x)  s = Softmax<axis=-1>(u)  y = ReduceSum<axes=[1], keepdims=0>(s)",
+            11,
+            13,
+        ),
+        ("m = ReduceMean<axes=[1]>(x)  y = Sub(x, m)", 17, 18),
+        ("m = ReduceMean(x, one)  y = Sub(x, m)", 18, 13),
+        ("y = Clip<min=0.5>(x)", 9, 17),
+        ("s = Shape(x)  y = Reshape<allowzero=0>(x, s)", 14, 11),
+        ("a, b = Split<axis=1>(x)  y = Concat<axis=1>(b, a)", 13, 18),
+        ("i = Cast<to=7>(x)  m = Min(i, one)  y = Cast<to=1>(m)", 12, 11),
+        ("y = Gelu(x)", 20, 17),
+        ("y = Affine<alpha=2.0, beta=1.0>(x)", 9, 13),
+        ("u = Upsample(x, ones)  y = Neg(u)", 9, 13),
+    ],
+)
+def test_nodes_of_another_opset(body, own, stated):
+    broken, twin = (model(body, opset, one=np.array([1]), ones=f32([1, 1])) for opset in (stated, own))
+    assert repaired(broken, twin) == ["nodes-of-another-opset"]
+
+
+def test_a_mix_of_opsets_is_converted():
+    tail = "  m = ReduceMean(c, one)  y = Sub(x, m)"
+    twin = model("c = Clip(x, low)" + tail, 18, one=np.array([1]), low=f32(0.5))
+    assert repaired(model("c = Clip<min=0.5>(x)" + tail, 13, one=np.array([1])), twin)
+
+
+def test_a_softmax_whose_meaning_depends_on_the_opset_is_a_choice():
+    body = "u = Unsqueeze<axes=[0]>(x)  s = Squeeze<axes=[0]>(u)  [soft] y = Softmax(s)"
+    words = refusal(model(body, 13, CUBE))
+    assert "Either soft is meant as in opset 12" in words
+    assert "Or soft is meant as in opset 13" in words
+    assert repaired(model(body, 13), model(body, 11))  # On two axes, both mean the same.
+
+
+def test_a_missing_import_is_a_choice_if_it_matters():
+    broken = model("y = Softmax<axis=1>(x)", 13, CUBE)
+    broken.opset_import.pop()
+    assert "Softmax gives other numbers" in refusal(broken)
+
+
+def test_an_operator_of_the_engine_gets_its_domain_and_its_import():
+    twin = model("y = com.microsoft.QuickGelu(x)", domains=("com.microsoft",))
+    assert repaired(model("y = QuickGelu(x)"), twin) == ["operator-domain", "opset-imports"]
+
+
+def test_a_function_is_repaired_and_stays_one():
+    def with_function(opset, nodes):
+        function = f'<domain: "local", opset_import: ["": {opset}]> F (p) => (q) {{ {nodes} }}'
+        return parse(
+            "g (float[n,4] x) => (float[n,4] y) { y = local.F(x) }" + function, domains=("local",), opset=18
+        )
+
+    twin = with_function(18, "one = Constant<value_ints=[1]>()  m = ReduceMax(p, one)  q = Sub(p, m)")
+    broken = with_function(13, "q = Sub(p, m)  m = ReduceMax<axes=[1]>(p)")
+    assert repaired(broken, twin) == ["unsorted-nodes", "function-opsets"]
+    assert len(onnx.load(FIXED).functions) == 1
+
+
+def test_a_name_that_is_used_again_means_the_last_tensor():
+    twin = model("a = Tanh(x)  b = Exp(a)  c = Neg(b)  y = Add(c, x)")
+    assert repaired(model("a = Tanh(x)  a = Exp(a)  y = Neg(a)  y = Add(y, x)"), twin) == [
+        "clashing-tensor-names"
+    ]
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["a = Tanh(x)  a = Exp(x)  y = Neg(a)", "a = Tanh(x)  b = Exp(a)  a = Neg(b)  c = Abs(a)  y = Add(c, a)"],
+)
+def test_a_name_that_may_mean_either_tensor_is_a_choice(body):
+    assert "two different tensors have the name a" in refusal(model(body))
+
+
+def test_two_weights_of_one_name_are_a_choice():
+    broken = sound()
+    broken.graph.initializer.append(onnx.numpy_helper.from_array(noise(4, seed=1), "w"))
+    assert "the weight w twice" in refusal(broken)
+
+
+@pytest.mark.parametrize(
+    ("inner", "sound_inner", "remedy"),
+    [
+        ("t = Neg(t)  p = Mul(t, t)", "u = Neg(t)  p = Mul(u, u)", "clashing-tensor-names"),
+        ("p = Exp(u)  u = Neg(t)", "u = Neg(t)  p = Exp(u)", "unsorted-nodes"),
+        (
+            "p = Clip<max=0.1>(t)",
+            "m = Constant<value_float=0.1>()  p = Clip(t, , m)",
+            "nodes-of-another-opset",
+        ),
+    ],
+)
+def test_subgraphs_are_repaired(inner, sound_inner, remedy):
+    broken, twin = (model(BRANCHES % nodes, head=SWITCHED) for nodes in (inner, sound_inner))
+    assert repaired(broken, twin) == [remedy]
+
+
+def test_a_branch_that_returns_an_outer_tensor():
+    twin = model(BRANCHES % "p = Identity(t)", head=SWITCHED)
+    broken = copy.deepcopy(twin)
+    branch = broken.graph.node[1].attribute[0].g
+    branch.node.pop()
+    branch.output[0].name = "t"
+    assert repaired(broken, twin) == ["outer-tensor-as-result"]
+
+
+def test_a_misspelt_attribute_is_a_choice():
+    assert "it stands for alpha" in refusal(model("y = LeakyRelu<alhpa=0.3>(x)"))
+    assert "activation" in refusal(model('y = Gemm<activation="Relu">(x, w)', w=noise(4, 4)))
+
+
+def test_a_value_that_does_not_fit_its_attribute_is_not_rounded():
+    assert "axis of soft must be int" in refusal(model("[soft] y = Softmax<axis=0.5>(x)"))
+
+
+def test_pytorchs_fallback_for_a_layer_normalisation():
+    aten = 'y = ATen<operator="layer_norm", normalized_shape=[4], eps=0.1>(x, w, w)'
+    twin = model("y = LayerNormalization<epsilon=0.1>(x, w, w)", w=noise(4))
+    assert repaired(model(aten, w=noise(4)), twin) == ["aten-operators"]
+
+
+def test_shapes_that_hold_for_one_size_only():
+    head = "g (float[2,length] x) => (float[2,length] y)"
+    twin = model("a = Tanh(x)  s = Shape(a)  one = ConstantOfShape(s)  y = Concat<axis=1>(one)", head=head)
+    broken = copy.deepcopy(twin)
+    broken.graph.value_info.append(shaped("a", 2, 8))
+    assert repaired(broken, twin) == ["shapes-of-one-size"]
+
+
+def test_an_optimiser_that_fails_is_kept_from_that_place_alone():
+    head = "g (double[n,4] x) => (double[n,4] y)"
+    body = "a = Neg(x)  [rectify] r = Relu(a)  c = Clip(r, low, high)  s = Sub(c, x)  y = Relu(s)"
+    twin = model(body, head=head, low=np.float64(0.5), high=np.float64(1))
+    report = repair(twin)["repair"]
+    assert_gives(twin)
+    if not report["changed"]:
+        pytest.skip("this engine's optimiser takes a Clip in float64")
+    ((change,),) = (remedy["changes"] for remedy in report["remedies"])
+    assert change == {"nodes": ["rectify"], "detail": "FuseReluClip fails after rectify (Relu)."}
+    assert "unoptimised-engine" in report["verified_by"]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("y = Add(x, lost)", "reads lost, which nothing makes"),
+        ("z = Neg(x)", "it has the output y, which nothing makes"),
+        ("a = Add(x, y)  y = Neg(a)", "form a circle"),
+        ("a = my.Fancy(x)  y = my.Other(a)", "no operator my.Fancy"),
+        ("y = MatMul(x, w)", "Incompatible dimensions"),
+    ],
+)
+def test_what_has_no_cure_gets_its_cause(body, words):
+    assert words in refusal(model(body, w=noise(5, 4)))
