@@ -16,9 +16,10 @@ from support import run
 class PricedClock(Clock):
     """A run takes 1 ms, and what `price` says of its nodes and its inputs."""
 
-    def __init__(self, price):
+    def __init__(self, price, tick_ms):
+        """Whatever its latency, a run moves the clock by a tick. With a long one, races have few turns."""
         super().__init__(lambda: self.time_ns, lambda seconds: None)
-        self.time_ns, self._price = 0, price
+        self.time_ns, self._price, self._tick_ns = 0, price, tick_ms * 10**6
 
     def time_call(self, infer, inputs):
         is_generation = isinstance(infer, partial)
@@ -26,18 +27,18 @@ class PricedClock(Clock):
         latency = round(
             1e6 * (1 + self._price([n for part in model.parts for n in part.graph.nodes], inputs))
         )
-        self.time_ns += 20 * latency  # So that a race has few turns.
+        self.time_ns += self._tick_ns
         return infer(inputs), self.time_ns, latency
 
 
 class Clinic:
     """A plugin with remedies of its own, and prices in milliseconds by a node's name or else its type."""
 
-    def __init__(self, remedies, prices):
-        self._remedies, self._prices = remedies, prices
+    def __init__(self, remedies, prices, tick_ms=50):
+        self._remedies, self._prices, self._tick_ms = remedies, prices, tick_ms
 
     def lar_configure(self, run):
-        run.pace.clock = PricedClock(self._prices if callable(self._prices) else self._add_up)
+        run.pace.clock = PricedClock(self._prices if callable(self._prices) else self._add_up, self._tick_ms)
 
     def lar_remedies(self):
         return self._remedies
@@ -58,8 +59,8 @@ def swap(op_type, rewrite, name=None, **fields):
     return type(f"Swap{op_type}", (GraphRemedy,), words | fields | {"rewrite": edit})
 
 
-def speed_up(model, remedies, prices, path="fast.onnx", **flags):
-    report = run(model, speed_up=path, plugins=[Clinic(remedies, prices)], **flags)
+def speed_up(model, remedies, prices, path="fast.onnx", tick_ms=50, **flags):
+    report = run(model, speed_up=path, plugins=[Clinic(remedies, prices, tick_ms)], **flags)
     assert report["exit_code"] == 0, report["findings"]
     return report
 

@@ -4,6 +4,7 @@ A copy of the model moves each computed float by a few last bits, at random. How
 what rounding explains: little for most, and much after a Log near zero, a quantisation step or a near tie.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import count
@@ -35,11 +36,11 @@ Values = Mapping[str, Value]
 class Jitter:
     """The experiment for one model. It costs nothing until it is asked, and then a load and a few runs."""
 
-    def __init__(self, model: Model, tolerance: Tolerance) -> None:
+    def __init__(self, model: Model, tolerance: Tolerance, memory: int = 1) -> None:
+        """`memory` is the number of input sets whose trials it keeps."""
         self._model, self._tolerance = model, tolerance
-        self._inputs: Values | None = None
-        self._runs: list[Values] = []
-        """The outputs for those inputs: first unmoved, and then of each trial."""
+        self._runs: deque[tuple[Values, list[Values]]] = deque(maxlen=memory)
+        """Inputs with their outputs: first unmoved, and then of each trial."""
 
     def excuses(self, inputs: Values, name: str, expected: Value, actual: Value) -> bool:
         """Return whether two values of an output fail the tolerance only as the model may round otherwise.
@@ -79,42 +80,40 @@ class Jitter:
         Unlike `excuses`, it asks only how far the output moves, and not from where. So it also serves a
         quantised model, which the engine's optimisations move further, and a language model's trial.
         """
-        model = self._model
-        if self.excuses(inputs, name, expected, actual):
-            return True
+        model, tolerance = self._model, self._tolerance.of(name)
         if not (self._tolerance.is_default and isinstance(expected, np.ndarray) and is_float(expected)):
-            return False
+            return self.excuses(inputs, name, expected, actual)
         if isinstance(model, GraphModel) and (model.graph.is_random or is_chosen(model.graph.tensors[name])):
+            return self.excuses(inputs, name, expected, actual)
+        if not (isinstance(actual, np.ndarray) and actual.shape == expected.shape):
             return False
-        try:
-            own, *trials = (np.asarray(outputs[name]) for outputs in self._run(inputs, TRIALS_OF_A_CHOICE))
-        except EngineError:
-            if model.engine.is_cancelled:
-                raise
-            return False
-        if own.shape != expected.shape:
-            return False
-        with np.errstate(all="ignore"):
-            moved = [
-                np.where(np.isfinite(own), expected + (t - own), expected)
-                for t in trials
-                if t.shape == own.shape
-            ]
-        return is_within_movement(expected, np.asarray(actual), moved, self._tolerance.of(name), jumps=False)
+        for number in range(1, TRIALS_OF_A_CHOICE + 1):  # The first trial is mostly enough.
+            try:
+                own, *trials = (np.asarray(outputs[name]) for outputs in self._run(inputs, number))
+            except EngineError:
+                if model.engine.is_cancelled:
+                    raise
+                return False
+            alike = [trial for trial in trials if trial.shape == own.shape == expected.shape]
+            with np.errstate(all="ignore"):
+                moved = [np.where(np.isfinite(own), expected + (trial - own), expected) for trial in alike]
+            if is_within_movement(expected, actual, moved, tolerance, jumps=False):
+                return True
+        return False
 
     def release(self) -> None:
         """Free the session and the outputs."""
         vars(self).pop("_shaken", None)
-        self._inputs, self._runs = None, []
+        self._runs.clear()
 
     def _run(self, inputs: Values, trials: int) -> list[Values]:
-        if inputs is not self._inputs:
-            self._inputs, self._runs = inputs, []
-        while len(self._runs) <= trials:
-            size = np.array(SIZE if self._runs else 0, np.float32)
+        if not (runs := next((runs for known, runs in self._runs if known is inputs), [])):
+            self._runs.append((inputs, runs))
+        while len(runs) <= trials:
+            size = np.array(SIZE if runs else 0, np.float32)
             stand_ins = {file: partial(predict, size) for file, predict in self._shaken.items()}
-            self._runs.append(self._model.trial_outputs(inputs, stand_ins))
-        return self._runs
+            runs.append(self._model.trial_outputs(inputs, stand_ins))
+        return runs
 
     @cached_property
     def _shaken(self) -> Mapping[Model, Callable[[Value, Values], Values]]:

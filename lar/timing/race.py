@@ -28,6 +28,7 @@ HOPELESS = 1.3
 """A heat is lost at once by a contender that takes this many times as long."""
 LOADING_SHARE = 0.5
 """Loading fresh sessions may take this share of a race's time, on top of that time."""
+BEST_OF = 5
 BURST_RUNS, BURST_S = 200, 0.015
 
 
@@ -78,6 +79,12 @@ class Standing(NamedTuple):
         bound = HOPELESS if len(self.first_ns) < 3 else 1 - MIN_GAIN
         return best > bound or self.ratio.is_above(1 - MIN_GAIN)
 
+    def at_their_best(self) -> "Standing":
+        """Return the least time of each few turns. Other work on the machine only ever adds to a time."""
+        size = max(1, min(BEST_OF, len(self.first_ns) // stats.MIN_SAMPLE))
+        starts = range(0, len(self.first_ns) - size + 1, size)
+        return Standing(*([min(times[start : start + size]) for start in starts] for times in self))
+
     def as_json(self) -> dict[str, Any]:
         return {"verdict": self.verdict, "ratio": self.ratio.value, "ratio_interval": self.ratio.interval}
 
@@ -122,6 +129,8 @@ class Race:
     """Whether each block of turns has fresh sessions, if time allows, so that the interval has their luck."""
     sums_sets: bool = False
     """Whether a turn is a whole run on each input set, so that each set and each phase counts by its time."""
+    takes_best: bool = False
+    """Whether it goes by `Standing.at_their_best`, which tells a small gain on a busy machine too."""
     limit: float | None = None
     """The ratio of times that is allowed, if the question is whether the first keeps to that."""
 
@@ -141,9 +150,11 @@ class Race:
             if turns <= 0 or seconds <= (now() - start) / done:
                 break
             replace(self, turns=turns, seconds=seconds, least_turns=1)._play(sides, times, lambda: None)
-        return standing
+        return standing.at_their_best() if self.takes_best else standing
 
     def _is_clear(self, standing: Standing) -> bool:
+        if self.takes_best:
+            standing = standing.at_their_best()
         if self.limit is None:
             return standing.verdict is not None
         return is_within(standing.ratio, self.limit) is not None

@@ -86,6 +86,15 @@ def test_a_remedy_is_kept_only_in_the_places_where_it_helps(gain):
     assert remedy["ratio"] == pytest.approx(1 / (1 + gain))
 
 
+def test_a_gain_is_seen_on_a_machine_that_holds_up_most_runs():
+    delays = iter(np.random.default_rng(0).choice([0, 0, 4, 9, 20], 100_000))
+
+    def price(nodes, inputs):
+        return next(delays) + 0.1 * sum(node.op_type == "Neg" for node in nodes)
+
+    assert speed_up(chain(), [NEG], price, tick_ms=1)["speed_up"]["ratio"] == pytest.approx(1 / 1.1)
+
+
 def test_what_the_engine_does_by_itself_is_not_raced():
     report = speed_up(chain("a = Identity(x)  y = Tanh(a)"), [swap("Identity", lambda op, x: x)], {})
     assert (rejected(report), report["speed_up"]["races"]) == (
@@ -149,6 +158,17 @@ def test_a_faulty_remedy_is_named_and_left_out_and_the_others_are_kept(rewrite, 
     assert reason in rejected(report)["pretender"]
     assert any(note.startswith("the remedy pretender is left out") for note in report["notes"])
     assert_same_answers(X)
+
+
+def test_a_mask_is_not_taken_for_a_length():
+    def as_length(op, mask):
+        length = op.ReduceSum(mask, np.int64([1]))
+        places = op.CumSum(op.Add(op.Mul(mask, np.float32(0)), ONE), np.int64(1))
+        return op.Cast(op.LessOrEqual(places, length), to=1)
+
+    body = "m = Cast<to=1>(attention_mask)  a = Abs(m)  y = Mul(a, x)"
+    model = parse(f"g (float[n,t] x, int64[n,t] attention_mask) => (float[n,t] y) {{ {body} }}")
+    assert "a mask with gaps" in rejected(speed_up(model, [swap("Abs", as_length)], {"Abs": 1}))["abs"]
 
 
 def test_given_inputs_are_verified_at_other_sizes_too():

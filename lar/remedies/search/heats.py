@@ -44,7 +44,7 @@ class Heats:
                 if self._run.engine.is_cancelled:
                     raise
                 return stats.Estimate(ratio_if_broken, None)
-        race = Race(self._run.pace, TURNS, SECONDS, least_turns=LEAST_TURNS, sums_sets=True)
+        race = Race(self._run.pace, TURNS, SECONDS, least_turns=LEAST_TURNS, sums_sets=True, takes_best=True)
         standing = race.run(sides[0], sides[1])
         self._run.console.debug(f"{label}: {standing.ratio.as_factor()} in {len(standing.first_ns)} turns")
         return standing.ratio

@@ -177,7 +177,15 @@ class SpeedSearch:
         # The engine lays out its memory anew in a session's second run.
         pace = replace(run.pace, warmup_iterations=1 if run.model.is_stepped else 2)
         seconds = min(FINAL_SECONDS, max(self.budget.spare / 2, 1e-3))
-        race = Race(pace, FINAL_TURNS, seconds, least_turns=stats.MIN_SAMPLE, reloads=True, sums_sets=True)
+        race = Race(
+            pace,
+            FINAL_TURNS,
+            seconds,
+            least_turns=stats.MIN_SAMPLE,
+            reloads=True,
+            sums_sets=True,
+            takes_best=True,
+        )
         with (
             self.destination.open(folder) as saved,
             ReferenceModel(run, None if is_own else self.subject.path) as original,

@@ -42,6 +42,7 @@ class SpeedProver:
         self._cases = ProofCases(run, subject, files, examples, advance)
         self._tolerance = for_whole_models(run.tolerance, [subject])
         self._tasks = judge_for_trials(run, examples[0]).tasks
+        self._jitter = Jitter(self._cases.original, self._tolerance, SCREENED_SETS + len(self._cases.further))
         self._is_amplified = False
         self.entry: dict[str, Any] = {}
         """What the last proof has covered and found, for the report."""
@@ -96,7 +97,8 @@ class SpeedProver:
 
     def _compare(self, original: Model, model: Model, cases: Sequence[ProofCase]) -> Judge:
         gates = Gates(ignore=self._run.gates.ignore, task=self._run.gates.task)
-        judge, jitter = Judge(gates, self._tolerance, tasks=self._tasks), Jitter(original, self._tolerance)
+        judge = Judge(gates, self._tolerance, tasks=self._tasks)
+        jitter = self._jitter if original is self._cases.original else Jitter(original, self._tolerance)
         for example, purpose in cases:
             self._advance()
             found = model.trial_outputs(example.inputs)

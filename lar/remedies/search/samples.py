@@ -1,6 +1,7 @@
 """The inputs on which versions are timed, and the further ones on which they are verified."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from lar.context.run import Run
 from lar.errors import UsageError
 from lar.generation.export import PROMPT_MASK, TOKENS
 from lar.generation.model import LanguageModel
+from lar.inputs.names import is_token_mask
 from lar.tensors import Value
 
 Values = Mapping[str, Value]
@@ -49,6 +51,7 @@ def further_inputs(run: Run) -> Iterator[InputVariant]:
     if run.model.is_stepped:
         yield InputVariant("a longer prompt beside a padded one", _padded_prompts(run))
         return
+    yield InputVariant("a mask with gaps", _odd_masks(run))
     if (maker := run.inputs.maker) is None:
         return
     variants = [each for each in maker.variants() if each.purpose != "larger free dimensions"]
@@ -66,6 +69,26 @@ def _padded_prompts(run: Run) -> Iterator[CandidateSet]:
         mask = np.ones_like(tokens)
         mask[1, : tokens.shape[1] // 3] = 0
         yield CandidateSet("", {TOKENS: tokens, PROMPT_MASK: mask})
+
+
+def _odd_masks(run: Run) -> Iterator[CandidateSet]:
+    """Yield inputs with the masks that a fused attention may mistake, which takes them for lengths."""
+    own, maker = run.inputs.sets[0], run.inputs.maker
+    if not (names := [name for name, value in own.items() if is_token_mask(name) and np.ndim(value) == 2]):  # type: ignore[arg-type]
+        return
+    choices = [own]
+    if maker:
+        with suppress(UsageError):
+            sizes = {dim.name: 3 if dim.is_batch else min(dim.size, _PROMPT_TOKENS) for dim in maker.dims}
+            small = {name: size if size > 1 else 7 for name, size in sizes.items()}
+            choices[:0] = [maker.at(small), maker.at(sizes)]
+    for inputs in choices:
+        masks = {name: np.ones_like(inputs[name]) for name in names if name in inputs}
+        for mask in masks.values():
+            mask[0, : mask.shape[1] // 3] = 0
+            mask[-1 if len(mask) < 3 else 1, 1:-1:3] = 0
+            mask[2:3] = 0
+        yield CandidateSet("", {**inputs, **masks})
 
 
 def _larger(dim: FreeDim) -> int:

@@ -15,7 +15,7 @@ from lar.remedies.search.versions import Plan, Treatment, Version
 from lar.timing.race import MIN_DIFFERENCE, MIN_GAIN
 
 EVERYWHERE = frozenset[str]()
-NO_EFFECT, NO_GAIN, SLOWER = "the engine does the same by itself", "it gains nothing", "it is slower"
+NO_EFFECT, NO_GAIN, SLOWER = "the engine does the same by itself", "no gain was measured", "it is slower"
 
 
 @dataclass
@@ -64,7 +64,7 @@ class RemedySelection:
                 ]
                 continue
             self.plan, self.rejected[remedy] = rest, NO_GAIN if gain else NO_EFFECT
-            if gain and gain.value > 1 + MIN_GAIN:
+            if gain and gain.value > 1 + MIN_GAIN and (gain.is_above(1) or not gain.interval):
                 self.rejected[remedy] = SLOWER
             elif gain and gain.value < 1:
                 self._doubtful.append(remedy)
