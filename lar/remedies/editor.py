@@ -166,6 +166,17 @@ class Editor:
         _hand_down_names(removed, added)
         return Change([node.name or "" for node in removed or [place] if node.op_type != "Constant"], detail)
 
+    def put_before(self, place: ir.Node, value: ir.Value) -> ir.Value:
+        """Put the new nodes behind a value before a node, such as a Loop whose body is to read it."""
+        self._attach(value, place)
+        return value
+
+    def remove(self, node: ir.Node) -> Change:
+        """Remove a node whose results nothing reads, with all that only it needs."""
+        return Change(
+            [each.name or "" for each in self._remove_unused(node, ()) if each.op_type != "Constant"]
+        )
+
     def to_proto(self) -> onnx.ModelProto:
         """Return the edited model, with the annotations of the file for the values that are still there."""
         proto = self._trip.to_proto()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
+from lar.remedies.speed.movement.short_softmax import is_short_softmax
 from lar.remedies.speed.normalisations.formulas import EXP_X
 from lar.remedies.speed.normalisations.rows import all_rows
 
@@ -16,7 +17,7 @@ class SpelledSoftmax(GraphRemedy):
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for rows in all_rows(editor):
-            if len(rows.axes) > 1:
+            if len(rows.axes) > 1 or is_short_softmax(rows.x, rows.axes[0]):
                 continue
             [axis], softmax = rows.axes, EXP_X * (EXP_X.mean() * rows.count) ** -1
             for result, formula in rows.results():

@@ -1,0 +1,1 @@
+"""Remedies for weights, and for work on them that is repeated in each run."""

@@ -1,0 +1,55 @@
+"""Weights that are stored as integers, and turned into floats in each run."""
+
+import onnx_ir as ir
+
+from lar.remedies.editor import Editor
+from lar.remedies.speed.building import along, cast, made
+from lar.remedies.speed.kinds import MOVING
+from lar.remedies.speed.node_remedy import NodeRemedy
+from lar.remedies.speed.operands import is_standard, made_by
+
+_FOLDABLE = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.INT32)
+
+
+class DequantisedWeights(NodeRemedy):
+    name = "dequantised-weights"
+    cause = "Weights of layers that compute in floats are dequantised anew in each run."
+    cure = "The engine dequantises them once, as it loads. The file stays small, but they take more memory."
+    order = 22
+    undoes_conversion = True
+    op_types = ("DequantizeLinear",)
+
+    def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
+        given = [value for value in node.inputs if value is not None]
+        if any(value.const_value is None for value in given) or node.attributes.get_int("block_size"):
+            return None
+        weight, scale, *zero = given
+        if weight.dtype not in _FOLDABLE or {scale.dtype, node.outputs[0].dtype} != {ir.DataType.FLOAT}:
+            return None
+        if weight.shape is None or _feeds_quantised_layer(node.outputs[0]):
+            return None
+        rank = len(weight.shape)
+        later_axes = rank - 1 - node.attributes.get_int("axis", 1) % max(rank, 1)
+
+        def aligned(value: ir.Value) -> ir.Value:
+            assert value.const_value is not None
+            if value.const_value.size == 1:
+                return along(editor, "Squeeze", value, range(len(value.const_value.shape)))
+            return along(editor, "Unsqueeze", value, range(1, 1 + later_axes))
+
+        # The engine folds these operators, whereas it keeps every DequantizeLinear.
+        steps = cast(editor, weight, ir.DataType.FLOAT)
+        if zero:
+            steps = made(editor, "Sub", steps, cast(editor, aligned(zero[0]), ir.DataType.FLOAT))
+        return made(editor, "Mul", steps, aligned(scale))
+
+
+def _feeds_quantised_layer(weight: ir.Value) -> bool:
+    """Return whether a reader also takes a dequantised activation, so that it may compute in integers."""
+    for reader in weight.consumers():
+        if is_standard(reader, *MOVING) and _feeds_quantised_layer(reader.outputs[0]):
+            return True
+        makers = (made_by(value, "DequantizeLinear") for value in reader.inputs)
+        if any(maker and maker.inputs[0] and maker.inputs[0].const_value is None for maker in makers):
+            return True
+    return False

@@ -1,0 +1,130 @@
+"""Work on one row in each trip that does not depend on the trips before."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from lar.remedies.editor import Change, Editor
+from lar.remedies.remedy import GraphRemedy
+from lar.remedies.speed.building import copied, made, transposed
+from lar.remedies.speed.kinds import ELEMENT_WISE, is_pure, is_read
+from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
+from lar.remedies.speed.operands import is_standard, operand, rank_of, unchanged_source
+
+_SCAN_SETTINGS = ("scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions")
+
+
+class RowByRow(GraphRemedy):
+    name = "row-by-row"
+    cause = "A loop works on one row in each trip, where the work does not depend on earlier trips."
+    cure = "That work is done for all rows at once, before the loop or in its place."
+    order = 32
+
+    def rewrite(self, editor: Editor) -> Iterator[Change]:
+        for body in loop_bodies(editor):
+            is_plain = not any(any(body.loop.attributes.get_ints(name, ())) for name in _SCAN_SETTINGS)
+            if editor.opset >= 11 and is_plain and body.runs_all_trips:
+                yield from Unrolling(editor, body).changes()
+
+
+class Unrolling:
+    """Moves the row-wise nodes of one loop before it."""
+
+    def __init__(self, editor: Editor, body: LoopBody) -> None:
+        self._editor, self._body = editor, body
+        self._stacks: dict[ir.Value, ir.Value] = {}
+        """For each value of the body that is one row, the tensor outside that holds all rows."""
+        if body.is_scan:
+            rows = body.graph.inputs[body.states :]
+            self._stacks = {row: operand(body.loop, place) for place, row in enumerate(rows, body.states)}
+        self._lookups = [] if body.is_scan else [node for node in body.graph if self._takes_row(node)]
+
+    def changes(self) -> Iterator[Change]:
+        editor, body, loop = self._editor, self._body, self._body.loop
+        rows, moved = {*self._stacks, *(node.outputs[0] for node in self._lookups)}, []
+        for node in body.nodes():
+            if self._is_row_wise(node, rows):
+                moved.append(node)
+                rows.add(node.outputs[0])
+        collected = list(zip(loop.outputs, body.graph.outputs[body.first_result :], strict=False))
+        read = [(place, pair) for place, pair in enumerate(collected) if is_read(pair[0])]
+        is_whole = bool(read) and all(place >= body.states and row in rows for place, (_, row) in read)
+        if not is_whole and not any(node.op_type in ("Gemm", "MatMul") for node in moved):
+            return
+        for node in moved:
+            self._stacks[node.outputs[0]] = self._stacked(node)
+        if is_whole:
+            stacks = [(result, self._stack_of(row)) for _, (result, row) in read]
+            for _, stack in stacks:
+                editor.put_before(loop, stack)
+            for result, stack in stacks:
+                yield editor.replace(result, stack)
+            return
+        inside = set(moved)
+        for row in [node.outputs[0] for node in moved]:
+            if row.is_graph_output() or not inside.issuperset(row.consumers()):
+                yield editor.replace(row, self._row_of(editor.put_before(loop, self._stacks[row]), row))
+
+    def _takes_row(self, node: ir.Node) -> bool:
+        if not is_standard(node, "Gather") or not self._body.is_invariant(node.inputs[0]):
+            return False
+        is_by_trip = unchanged_source(operand(node, 1)) is self._body.graph.inputs[0]
+        return is_by_trip and rank_of(operand(node, 1)) == 0 and operand(node).shape is not None
+
+    def _is_row_wise(self, node: ir.Node, rows: set[ir.Value]) -> bool:
+        given = [value for value in node.inputs if value is not None]
+        ranks = {rank_of(value) for value in given if value in rows}
+        others = [value for value in given if value not in rows]
+        if len(ranks) != 1 or not is_pure(node) or not all(map(self._body.is_invariant, others)):
+            return False
+        if (rank := ranks.pop()) is None or not is_read(node.outputs[0]):
+            return False
+        if node.op_type in ("Gemm", "MatMul"):
+            scales = (node.attributes.get_float(name, 1.0) for name in ("alpha", "beta"))
+            is_plain = set(scales) == {1} and not node.attributes.get_int("transA")
+            return is_plain and rank > 0 and others == given[1:] and rank_of(given[1]) == 2
+        if node.op_type in ("LayerNormalization", "LogSoftmax", "Softmax"):
+            is_inner = node.attributes.get_int("axis", -1 if self._editor.opset >= 13 else 1) < 0
+            return is_inner and len(node.outputs) == 1 and others == given[1:]
+        return node.op_type in ELEMENT_WISE and all(
+            value.shape is not None and len(value.shape) <= rank for value in others
+        )
+
+    def _stacked(self, node: ir.Node) -> ir.Value:
+        editor, body = self._editor, self._body
+        inputs = [
+            body.outside(v) if v is None or body.is_invariant(v) else self._stack_of(v) for v in node.inputs
+        ]
+        if node.op_type != "Gemm":
+            return copied(editor, node, inputs)[0]
+        rows, weight, *bias = filter(None, inputs)
+        if node.attributes.get_int("transB"):
+            weight = made(editor, "Transpose", weight, perm=[1, 0])
+        product = made(editor, "MatMul", rows, weight)
+        return made(editor, "Add", product, *bias) if bias else product
+
+    def _stack_of(self, row: ir.Value) -> ir.Value:
+        if row not in self._stacks:  # A Loop's Gather takes it, and there may be fewer trips than rows.
+            editor, lookup = self._editor, row.producer()
+            assert lookup is not None
+            count = made(editor, "Reshape", self._body.loop.inputs[0], np.zeros(0, np.int64))
+            trips = made(editor, "Range", np.array(0, np.int64), count, np.array(1, np.int64))
+            rank = rank_of(operand(lookup)) or 1
+            axis = lookup.attributes.get_int("axis", 0) % rank
+            taken = made(editor, "Gather", self._body.outside(lookup.inputs[0]), trips, axis=axis)
+            self._stacks[row] = transposed(editor, taken, [axis, *(n for n in range(rank) if n != axis)])
+        return self._stacks[row]
+
+    def _row_of(self, stack: ir.Value, row: ir.Value) -> ir.Value:
+        """Return a value of the body that is each trip's row of a tensor."""
+        loop, graph = self._body.loop, self._body.graph
+        if not self._body.is_scan:
+            return made(self._editor, "Gather", stack, graph.inputs[0])
+        graph.inputs.append(ir.Value(name=f"{stack.name}_row", type=row.type, shape=row.shape))
+        loop.resize_inputs(len(loop.inputs) + 1)
+        loop.replace_input_with(len(loop.inputs) - 1, stack)
+        loop.attributes.add(ir.AttrInt64("num_scan_inputs", len(loop.inputs) - self._body.states))
+        for name in _SCAN_SETTINGS:  # All are zeros, which is the default.
+            loop.attributes.pop(name, None)
+        return graph.inputs[-1]

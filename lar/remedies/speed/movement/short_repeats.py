@@ -1,0 +1,32 @@
+"""Repeating each element a few times, as `repeat_interleave` and upsampling by hand do."""
+
+import onnx_ir as ir
+
+from lar.remedies.editor import Editor
+from lar.remedies.speed.building import integers, made
+from lar.remedies.speed.movement.short_broadcast import MAX_COPIES
+from lar.remedies.speed.node_remedy import NodeRemedy
+from lar.remedies.speed.operands import operand, rank_of
+from lar.remedies.speed.sizes import is_small, same_size, size_at
+
+
+class ShortRepeats(NodeRemedy):
+    name = "short-repeats"
+    cause = "An Expand or Tile repeats single elements a few times, with a call for each."
+    cure = "A Concat makes the copies along the last axis."
+    order = 85
+    op_types = ("Expand", "Tile")
+
+    def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
+        source, copies = operand(node), size_at(node.outputs[0], -1)
+        rank, counts = rank_of(source), editor.constant(node.inputs[1])
+        if not rank or source.const_value is not None or is_small(source):
+            return None
+        if not (same_size(size_at(source, -1), 1) and isinstance(copies, int) and 1 < copies <= MAX_COPIES):
+            return None
+        if node.op_type == "Tile" and counts is None:
+            return None
+        joined = made(editor, "Concat", *[source] * copies, axis=rank - 1)
+        if node.op_type == "Tile" and counts is not None:
+            return made(editor, "Tile", joined, integers([*counts[:-1], 1]))
+        return made(editor, "Expand", joined, node.inputs[1])

@@ -1,0 +1,49 @@
+"""Gathers that copy one element at a time."""
+
+import numpy as np
+import onnx_ir as ir
+
+from lar.remedies.editor import Editor
+from lar.remedies.speed.building import END, integers, made, sliced
+from lar.remedies.speed.node_remedy import NodeRemedy
+from lar.remedies.speed.operands import operand, rank_of
+from lar.remedies.speed.sizes import from_end, is_small, product_of
+from lar.tensors import Array
+
+MIN_INDICES = 8
+
+
+class SlowGathers(NodeRemedy):
+    name = "slow-gathers"
+    cause = "A Gather takes a regular range, or single elements of the last axis, with a copy for each index."
+    cure = "It is a Slice or a GatherElements."
+    order = 84
+    op_types = ("Gather",)
+    since = 11
+
+    def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
+        source, indices, axis = operand(node), operand(node, 1), node.attributes.get_int("axis", 0)
+        if rank_of(indices) != 1 or source.const_value is not None or is_small(node.outputs[0]):
+            return None
+        fixed = editor.constant(indices)
+        if fixed is not None and (bounds := as_range(fixed)):
+            return sliced(editor, source, axis, *bounds)
+        if from_end(axis, source) != -1 or (rank_of(source) or 0) < 2:
+            return None
+        if (product_of(indices.shape) or MIN_INDICES) < MIN_INDICES:
+            return None
+        rows = sliced(editor, made(editor, "Shape", source), 0, 0, -1)
+        for_each_row = made(editor, "Expand", indices, made(editor, "Concat", rows, integers([1]), axis=0))
+        return made(editor, "GatherElements", source, for_each_row, axis=-1)
+
+
+def as_range(indices: Array) -> tuple[int, int, int] | None:
+    """Return the start, end and step of a Slice that takes these indices, whatever the axis's size."""
+    if len(indices) < 2 or indices.min() < 0 <= indices.max():
+        return None
+    first, last, step = int(indices[0]), int(indices[-1]), int(indices[1] - indices[0])
+    if not step or (np.diff(indices) != step).any():
+        return None
+    if step > 0:
+        return first, last + 1 or END, step
+    return first, last - 1 if last else -END, step

@@ -1,0 +1,1 @@
+"""Remedies for element types that miss the fast kernel, or the device."""

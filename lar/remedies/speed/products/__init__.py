@@ -1,0 +1,1 @@
+"""Remedies that bring matrix products to the fast kernel, or save them."""

@@ -1,0 +1,102 @@
+"""Sums of products over labelled axes, as matrix products."""
+
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from lar.remedies.editor import Editor
+from lar.remedies.speed.building import along, integers, made, transposed
+from lar.remedies.speed.sizes import product_of
+
+TYPICAL_SIZE = 64
+"""What a free size counts for in choosing an order."""
+
+
+class Term(NamedTuple):
+    """A tensor with a label for each axis."""
+
+    value: ir.Value
+    labels: Sequence[str]
+    is_weight: bool = False
+
+
+class Contraction:
+    """Builds the nodes of an Einsum, in which no term has a label twice."""
+
+    def __init__(self, editor: Editor, sizes: Mapping[str, int | None], result: Sequence[str]) -> None:
+        self._editor, self._sizes, self._result = editor, sizes, result
+
+    def of(self, given: Sequence[Term]) -> ir.Value:
+        terms = list(given)
+        while len(terms) > 1:
+            pair = min(itertools.combinations(range(len(terms)), 2), key=lambda pair: self._cost(terms, pair))
+            needed = self._needed_after(terms, pair)
+            right, left = terms.pop(pair[1]), terms.pop(pair[0])
+            terms.append(self._product(left, right, needed))
+        return self._arranged(self._summed(terms[0], self._result), self._result)
+
+    def _needed_after(self, terms: Sequence[Term], pair: tuple[int, int]) -> list[str]:
+        others = (label for place, term in enumerate(terms) if place not in pair for label in term.labels)
+        return list(dict.fromkeys([*self._result, *others]))
+
+    def _cost(self, terms: Sequence[Term], pair: tuple[int, int]) -> int:
+        labels = {label for place in pair for label in terms[place].labels}
+        return math.prod(self._sizes[label] or TYPICAL_SIZE for label in labels)
+
+    def _product(self, left: Term, right: Term, needed: Sequence[str]) -> Term:
+        """Return the product of two terms, summed over all labels that are not needed later."""
+        left = self._summed(left, [*needed, *right.labels])
+        right = self._summed(right, [*needed, *left.labels])
+        # The engine packs a weight only on the right. Otherwise the result should need no Transpose.
+        own = [label for label in needed if (label in left.labels) != (label in right.labels)]
+        if left.is_weight or (not right.is_weight and own and own[-1] in left.labels):
+            left, right = right, left
+        inner = [label for label in left.labels if label not in needed]
+        if inner and own:
+            return self._summed(self._matrix_product(left, right, inner), needed)
+        labels = [label for label in needed if label in (*left.labels, *right.labels)] + inner
+        product = made(self._editor, "Mul", self._arranged(left, labels), self._arranged(right, labels))
+        return self._summed(Term(product, labels), needed)
+
+    def _matrix_product(self, left: Term, right: Term, inner: Sequence[str]) -> Term:
+        rows = [label for label in left.labels if label not in right.labels]
+        columns = [label for label in right.labels if label not in left.labels]
+        depth, width = (product_of([self._sizes[label] for label in each]) for each in (inner, columns))
+        can_merge = bool(depth and width) and (len(inner), len(columns)) != (1, 1)
+        if not can_merge:  # Other axes of free size are then batches, so that no Reshape meets an empty one.
+            inner = inner[-1:]
+        batch = [label for label in left.labels if label in right.labels and label not in inner]
+        stacked = [*batch, *rows[:-1], *([] if can_merge else columns[:-1])]
+        row, column = rows[-1:] or ["(row)"], columns if can_merge else columns[-1:] or ["(column)"]
+        first = self._arranged(left, [*stacked, *row, *inner])
+        # Leading axes of size one would keep the engine from taking a weight as one matrix.
+        right_stack = stacked if set(stacked) & set(right.labels) else []
+        second = self._arranged(right, [*right_stack, *inner, *column])
+        if can_merge:
+            assert depth and width
+            first = self._reshaped(first, len(stacked) + 1, [depth]) if len(inner) > 1 else first
+            second = self._reshaped(second, len(right_stack), [depth, width])
+        product = made(self._editor, "MatMul", first, second)
+        if len(column) != 1:
+            product = self._reshaped(product, len(stacked) + 1, [self._sizes[label] or 0 for label in column])
+        labels = [*stacked, *row, *column]
+        stand_ins = [axis for axis, label in enumerate(labels) if label not in self._sizes]
+        product = along(self._editor, "Squeeze", product, stand_ins)
+        return Term(product, [label for label in labels if label in self._sizes])
+
+    def _reshaped(self, value: ir.Value, kept_axes: int, rest: Sequence[int]) -> ir.Value:
+        return made(self._editor, "Reshape", value, integers([0] * kept_axes + list(rest)))
+
+    def _summed(self, term: Term, needed: Collection[str]) -> Term:
+        axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
+        total = along(self._editor, "ReduceSum", term.value, axes, keepdims=0)
+        return Term(total, [label for label in term.labels if label in needed], term.is_weight)
+
+    def _arranged(self, term: Term, labels: Sequence[str]) -> ir.Value:
+        """Return a term with its axes in this order, and with size one for each label that it lacks."""
+        order = [term.labels.index(label) for label in labels if label in term.labels]
+        missing = [axis for axis, label in enumerate(labels) if label not in term.labels]
+        return along(self._editor, "Unsqueeze", transposed(self._editor, term.value, order), missing)

@@ -1,0 +1,26 @@
+"""MatMuls whose second operand is no plain matrix."""
+
+import onnx_ir as ir
+
+from lar.remedies.editor import Editor
+from lar.remedies.speed.building import along, made
+from lar.remedies.speed.node_remedy import NodeRemedy
+from lar.remedies.speed.operands import operand, rank_of, sizes_of
+from lar.remedies.speed.sizes import is_small
+
+
+class MatMulRanks(NodeRemedy):
+    name = "matmul-ranks"
+    cause = "A MatMul's second operand is a vector, or a weight with leading axes of size one, which is slow."
+    cure = "The operand is a matrix."
+    op_types = ("MatMul",)
+
+    def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
+        left, right = operand(node, 0), operand(node, 1)
+        rank, sizes = rank_of(left) or 0, sizes_of(right) or []
+        if len(sizes) == 1 and rank >= 2 and not is_small(left):
+            product = made(editor, "MatMul", left, along(editor, "Unsqueeze", right, [1]))
+            return along(editor, "Squeeze", product, [rank - 1])
+        if right.const_value is not None and 2 < len(sizes) <= rank and set(sizes[:-2]) == {1}:
+            return made(editor, "MatMul", left, along(editor, "Squeeze", right, range(len(sizes) - 2)))
+        return None

@@ -1,0 +1,1 @@
+"""Remedies for work whose result is known, undone or thrown away."""

@@ -1,0 +1,140 @@
+"""Remedies for kernels that move few elements at a time, against the unchanged graph."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sketching import ints, settled, sketch
+
+from lar.remedies.speed.movement.fixed_coordinates import FixedCoordinates
+from lar.remedies.speed.movement.short_broadcast import ShortBroadcast
+from lar.remedies.speed.movement.short_repeats import ShortRepeats
+from lar.remedies.speed.movement.short_softmax import ShortSoftmax
+from lar.remedies.speed.movement.slow_gathers import SlowGathers
+from lar.remedies.speed.movement.slow_reductions import SlowReductions
+from lar.remedies.speed.movement.slow_transposes import SlowTransposes
+
+from remedying import applied, assert_same, left_alone, noise, op_types
+
+
+@settings(max_examples=30)
+@given(st.permutations(range(6)), st.sets(st.integers(0, 5), max_size=3))
+def test_any_transpose_keeps_its_result_at_any_size(order, free):
+    sizes = (2, 7, 1, 5, 6, 11)
+    shapes = {"x": [f"n{axis}" if axis in free else size for axis, size in enumerate(sizes)]}
+    model, inputs = sketch(f"y = Transpose<perm={order}>(x)", {"x": sizes}, 13, shapes)
+    others = [{"x": noise(*(size if axis in free else n for axis, n in enumerate(sizes)))} for size in (0, 3)]
+    _, after = applied(SlowTransposes, model)
+    assert_same(model, after, inputs, *others, tolerance=0)
+    assert left_alone(SlowTransposes, after)
+
+
+@pytest.mark.parametrize("shape", [[2, 12, 16, 20], ["n", 12, "h", "w"]])
+@pytest.mark.parametrize(
+    "node",
+    ['DepthToSpace<blocksize=2, mode="CRD">', "DepthToSpace<blocksize=2>", "Transpose<perm=[0,3,2,1]>"],
+)
+def test_a_shuffle_is_one_or_two_simple_transposes(node, shape):
+    after = settled(SlowTransposes, *sketch(f"y = {node}(x)", {"x": (2, 12, 16, 20)}, shapes={"x": shape}))
+    orders = [list(each.attribute[0].ints) for each in after.graph.node if each.op_type == "Transpose"]
+    assert orders == [[0, 2, 1], [0, 2, 1, 3]]
+
+
+@pytest.mark.parametrize("order", [[0, 2, 3, 1], [0, 3, 1, 2], [2, 1, 0, 3]])
+def test_a_transpose_that_has_a_fast_kernel_stays(order):
+    assert left_alone(SlowTransposes, *sketch(f"y = Transpose<perm={order}>(x)", {"x": (2, 12, 16, 20)}))
+
+
+@pytest.mark.parametrize("shape", [[2, 20, 50, 3], ["n", "h", "w", 3]])
+@pytest.mark.parametrize("body", ["y = Sub(x, colour)", "y = Div(colour, x)", "y = Mul(x, alpha)"])
+def test_a_short_operand_is_repeated(body, shape):
+    inputs = {"x": (2, 20, 50, 3), "alpha": (2, 20, 50, 1)}
+    after = settled(ShortBroadcast, *sketch(body, inputs, shapes={"x": shape}, colour=noise(3)))
+    assert {"Concat", "Expand"} & set(op_types(after))
+
+
+@pytest.mark.parametrize(
+    ("x", "b"), [((64, 64, 3), ()), ((64, 3, 64), (64,)), ((2, 5, 3), (3,)), ((64, 64, 3), (64, 3))]
+)
+def test_broadcasting_that_is_fast_stays(x, b):
+    assert left_alone(ShortBroadcast, *sketch("y = Add(x, b)", {"x": x}, b=noise(*b)))
+
+
+@pytest.mark.parametrize(("op_type", "counts"), [("Tile", ints(1, 2, 1, 3)), ("Expand", ints(2, 1, 3))])
+def test_single_elements_are_repeated_by_concat(op_type, counts):
+    body = f"y = {op_type}(x, counts)"
+    assert op_types(settled(ShortRepeats, *sketch(body, {"x": (64, 1, 64, 1)}, counts=counts)))[0] == "Concat"
+    assert left_alone(ShortRepeats, *sketch(body, {"x": (64, 1, 64, 3)}, counts=counts))
+
+
+def masked(*shape):
+    """Return large scores, of which some are masked, and in the first item all."""
+    scores = np.where(noise(*shape, seed=1) > 1, -np.inf, noise(*shape) * 200).astype(np.float32)
+    scores[0] = -np.inf
+    return scores
+
+
+@pytest.mark.parametrize("op_type", ["Softmax", "LogSoftmax"])
+def test_a_softmax_over_few_channels_is_spelled_out(op_type):
+    scores = {"x": noise(2, 9, 16, 16) * 200}
+    assert op_type not in op_types(settled(ShortSoftmax, *sketch(f"y = {op_type}<axis=1>(x)", scores)))
+    assert left_alone(ShortSoftmax, *sketch(f"y = {op_type}(x)", scores))
+    assert left_alone(ShortSoftmax, *sketch(f"y = {op_type}<axis=1>(x)", scores, 11))
+
+
+@settings(max_examples=20)
+@given(
+    st.sampled_from(["Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSumExp"]),
+    st.sampled_from([[0, 2], [1, -1], [3, 0, 1]]),
+    st.integers(0, 1),
+)
+def test_a_reduction_is_made_of_vectorised_ones(kind, axes, keeps):
+    body = f"y = Reduce{kind}<axes={axes}, keepdims={keeps}>(x)"
+    settled(SlowReductions, *sketch(body, {"x": (4, 8, 10, 16)}))
+
+
+def test_masked_rows_and_rows_of_zeros_keep_their_results():
+    settled(SlowReductions, *sketch("y = ReduceLogSumExp<axes=[1]>(x)", {"x": masked(64, 64)}))
+    x = noise(64, 64) * (np.arange(64, dtype="f") % 2)
+    for p in (1, 2):
+        settled(SlowReductions, *sketch(f"y = LpNormalization<axis=0, p={p}>(x)", {"x": x}))
+    assert left_alone(SlowReductions, *sketch("y = ReduceMean<axes=[0,1]>(x)", {"x": x}))
+
+
+@settings(max_examples=20)
+@given(st.integers(-20, 19), st.sampled_from([-2, -1, 1, 2]), st.integers(8, 20))
+def test_a_range_of_indices_is_a_slice_unless_it_wraps(first, step, count):
+    indices = np.array([index for index in range(first, first + step * count, step) if -20 <= index < 20])
+    model, inputs = sketch(
+        "y = Gather<axis=1>(x, i)", {"x": (2, 20, 2)}, shapes={"x": ["n", "m", 2]}, i=indices
+    )
+    if len(indices) < 2 or indices.min() < 0 <= indices.max():
+        assert left_alone(SlowGathers, model)
+    else:
+        assert op_types(settled(SlowGathers, model, inputs, {"x": noise(1, 23, 2)})) == ["Slice"]
+
+
+def test_elements_of_the_last_axis_are_gathered_for_all_rows_at_once():
+    inputs = {"x": (3, 4, 9), "i": ints(8, -2, 0, 0, 3, 5, 1, 1)}
+    model, inputs = sketch("y = Gather<axis=2>(x, i)", inputs, shapes={"x": ["n", 4, 9], "i": ["k"]})
+    assert "GatherElements" in op_types(settled(SlowGathers, model, inputs, inputs | {"i": ints(2)}))
+
+
+spans = st.tuples(st.integers(0, 3), st.integers(1, 4)).map(lambda pair: range(pair[0], min(sum(pair), 4)))
+
+
+@settings(max_examples=20)
+@given(st.lists(spans, min_size=1, max_size=3), st.sampled_from(["none", "add", "mul"]))
+def test_a_block_is_assigned_and_gathered_without_coordinates(block, reduction):
+    places = np.stack(np.meshgrid(*block, indexing="ij"), -1)
+    body = f'i = Neg(negated)  y = ScatterND<reduction="{reduction}">(x, i, u)  z = GatherND(x, i)'
+    inputs = {"x": (4, 4, 4), "u": (*places.shape[:-1], *[4] * (3 - len(block)))}
+    after = settled(FixedCoordinates, *sketch(body, inputs, outputs="y z", negated=-places))
+    assert not {"ScatterND", "GatherND"} & set(op_types(after))
+
+
+@pytest.mark.parametrize("places", [[[0], [2]], [[1], [0]], [[1], [1]]])
+def test_places_that_are_no_block_in_order_are_still_scattered(places):
+    assert left_alone(
+        FixedCoordinates, *sketch("y = ScatterND(x, i, u)", {"x": (4, 4), "u": (2, 4)}, i=ints(*places))
+    )
