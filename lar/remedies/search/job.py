@@ -8,7 +8,6 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lar import stats
 from lar.context.run import Run
 from lar.experiment.destination import Destination
 from lar.experiment.drafts import WeightStore
@@ -26,12 +25,13 @@ from lar.remedies.search.samples import Values
 from lar.remedies.search.selection import RemedySelection
 from lar.remedies.search.versions import Treatment, Version
 from lar.remedies.working_copy import WorkingCopy
-from lar.timing.race import Contender, Race, Standing
+from lar.timing.race import Standing
 from lar.timing.time_limit import OutOfTime, TimeBudget
 
-FINAL_TURNS, FINAL_SECONDS = 200, 2.5
-REFINING_SECONDS, TRYING_SECONDS, LEAST_HEATS = 20, 35, 8
-"""Without --max_time, no heat begins after these times, unless so far only a few have been run."""
+TRYING_SECONDS, TRYING_TURNS, LEAST_HEATS = 32, 60, 4
+"""Without --max_time, no heat begins after this time, unless the model is so slow that it has had few."""
+REFINING_SHARE = 0.6
+"""No places are tried after this share of that time."""
 FINAL_SHARE = 0.4
 """The share of --max_time that is kept for the final."""
 
@@ -174,27 +174,12 @@ class SpeedSearch:
 
     def _race(self, folder: Path) -> Standing:
         run, is_own = self.run, self.subject is self.run.model
-        # The engine lays out its memory anew in a session's second run.
-        pace = replace(run.pace, warmup_iterations=1 if run.model.is_stepped else 2)
-        seconds = min(FINAL_SECONDS, max(self.budget.spare / 2, 1e-3))
-        race = Race(
-            pace,
-            FINAL_TURNS,
-            seconds,
-            least_turns=stats.MIN_SAMPLE,
-            reloads=True,
-            sums_sets=True,
-            takes_best=True,
-        )
         with (
             self.destination.open(folder) as saved,
             ReferenceModel(run, None if is_own else self.subject.path) as original,
-            self._phase("racing the saved model", race.turns),
+            self._phase("racing the saved model"),
         ):
-            sides = Contender(saved.model, self.timed), Contender(original.model, self.timed)
-            standing = race.run(*sides, self._step)
-        run.console.debug(f"the final: {standing.ratio.as_factor()} in {len(standing.first_ns)} turns")
-        return standing
+            return self._heats.final(saved.model, original.model, self.budget)
 
     def _read(self, model: Model) -> list[WorkingCopy]:
         sets = [] if model.is_stepped else [*self.timed, *(each.inputs for each in self.examples[:1])]
@@ -221,14 +206,15 @@ class SpeedSearch:
         return saved
 
     def _has_time(self, is_refining: bool) -> bool:
-        spent = self.budget.now() - self._start
         if self.budget.is_limited:
             has_time = self.budget.spare > self._reserve
         else:
-            has_time = spent < TRYING_SECONDS or self._heats.count < LEAST_HEATS
-        if is_refining:
-            return has_time and (self.budget.is_limited or spent < REFINING_SECONDS)
-        self._is_complete &= has_time
+            spent = self.budget.now() - self._start
+            limit = max(TRYING_SECONDS, TRYING_TURNS * self._heats.turn_seconds)
+            if is_refining:
+                return spent < REFINING_SHARE * limit
+            has_time = spent < limit or self._heats.count < LEAST_HEATS
+        self._is_complete &= has_time or is_refining
         return has_time
 
     def _advance(self) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
+from lar import text
 from lar.comparison.jitter import Jitter
 from lar.context.gates import Gates
 from lar.context.run import Run
-from lar.errors import LarError, NoRoomError
+from lar.errors import EngineError, LarError, NoRoomError
 from lar.judging.evidence import Evidence
 from lar.judging.examples import Example
 from lar.judging.gates import FIGURE_OF, holds, spell_figure, spell_gates
@@ -65,7 +66,8 @@ class SpeedProver:
         except LarError as error:
             if isinstance(error, NoRoomError) or self._run.engine.is_cancelled:
                 raise
-            return f"its result does not run: {': '.join([error.message, *error.details[:1]])}"
+            causes = error._lines if isinstance(error, EngineError) else ()
+            return f"its result does not run: {text.shortened(causes[-1] if causes else error.message, 160)}"
         finally:
             self._cases.original.release()
         return None

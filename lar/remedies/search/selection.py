@@ -66,20 +66,23 @@ class RemedySelection:
             self.plan, self.rejected[remedy] = rest, NO_GAIN if gain else NO_EFFECT
             if gain and gain.value > 1 + MIN_GAIN and (gain.is_above(1) or not gain.interval):
                 self.rejected[remedy] = SLOWER
-            elif gain and gain.value < 1:
+            elif gain and (gain.value < 1 or _may_be_gain(gain)):
                 self._doubtful.append(remedy)
                 self.gains[remedy] = gain
 
     def take_back_small_gains(self) -> None:
-        """Restore the remedies that were too slight to measure alone, if they pay together."""
+        """Restore the remedies whose gain was too slight or lost in noise, if they pay together."""
         doubtful, self._doubtful = self._doubtful, []
-        if len(doubtful) > 1 and self.has_time(False):
+        is_open = len(doubtful) > 1 or any(_may_be_gain(self.gains[remedy]) for remedy in doubtful)
+        if is_open and self.has_time(False):
             plan = self._with(dict.fromkeys(doubtful, EVERYWHERE))
             gain = self.heats.ratio(self.treatment.apply(plan), self.version, "the small gains together")
             if gain and _is_gain(gain):
                 self.plan = plan
                 for remedy in doubtful:
                     del self.rejected[remedy]
+                    if len(doubtful) == 1:
+                        self.gains[remedy] = gain
 
     def choose_places(self) -> None:
         """Try each remedy without some of its places, as it may help in some and hurt in others."""
@@ -128,3 +131,7 @@ class RemedySelection:
 def _is_gain(ratio: stats.Estimate) -> bool:
     """Return whether a ratio speaks for a remedy. A doubt is in its favour, as a final follows."""
     return ratio.value < 1 - MIN_GAIN or (ratio.value < 1 - MIN_DIFFERENCE / 2 and ratio.is_below(1))
+
+
+def _may_be_gain(ratio: stats.Estimate) -> bool:
+    return not ratio.is_above(1 - MIN_GAIN)
