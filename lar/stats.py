@@ -91,6 +91,41 @@ def median(sample: Sample) -> Estimate:
     )
 
 
+def fewest_for(share: float) -> int:
+    """Return the size from which on a sample's greatest value lies above a quantile with 97.5% confidence."""
+    return math.ceil(math.log(0.025) / math.log(share))
+
+
+def percentile(sample: Sample, share: float) -> Estimate | None:
+    """Return an upper quantile of a sample that is in the order of time, or None if that is too small.
+
+    Its interval is from ranks, and is wider the more the high values bunch in some blocks of the sample.
+    """
+    values = np.asarray(sample)
+    if (count := len(values)) < fewest_for(share):
+        return None
+    ordered = np.sort(values)
+    value = float(np.interp(share * (count - 1), np.arange(count), ordered))
+    margin = max(_Z * math.sqrt(share * (1 - share) / count), _margin_of_mean(values > value))
+    low = max(0, math.floor((share - margin) * count) - 1)
+    high = min(count - 1, math.ceil((share + margin) * count))
+    return Estimate(value, (float(ordered[low]), float(ordered[high])))
+
+
+def mean(sample: Sample) -> Estimate:
+    """Return the mean of a sample that is in the order of time, with an interval that drift widens."""
+    value = float(np.mean(sample))
+    if len(sample) < MIN_SAMPLE:
+        return Estimate(value, None)
+    margin = _margin_of_mean(sample)
+    return Estimate(value, (value - margin, value + margin))
+
+
+def _margin_of_mean(sample: Sample) -> float:
+    blocks = [float(block.mean()) for block in np.array_split(np.asarray(sample), min(BLOCKS, len(sample)))]
+    return _T[len(blocks)] * float(np.std(blocks, ddof=1)) / math.sqrt(len(blocks))
+
+
 def paired_ratio(numerators: Sample, denominators: Sample) -> Estimate:
     """Return the median ratio of times that were taken in turn, so that each pair met the same conditions."""
     middle, interval = median(np.log(np.divide(numerators, denominators)))
@@ -118,10 +153,10 @@ def summarize(latencies_ns: Sample) -> dict[str, Any]:
     if not count:
         return {"iterations": 0} | {f"{name}_ms": None for name in names}
     every, times = np.asarray(latencies_ns), thinned(latencies_ns) / 1e6
-    mean, chunks = float(every.mean()), np.array_split(every, count // MAX_SORTED + 1)
-    squares = sum(float(np.square(chunk - mean).sum()) for chunk in chunks)
+    average, chunks = float(every.mean()), np.array_split(every, count // MAX_SORTED + 1)
+    squares = sum(float(np.square(chunk - average).sum()) for chunk in chunks)
     figures = (
-        mean / 1e6,
+        average / 1e6,
         *median(times),
         float(every.min()) / 1e6,
         float(every.max()) / 1e6,

@@ -13,9 +13,14 @@ class Clock:
     """Tells the time, and waits. All that decides a verdict on speed goes by the run's clock."""
 
     def __init__(
-        self, now_ns: Callable[[], int] = time.perf_counter_ns, sleep: Callable[[float], None] = time.sleep
+        self,
+        now_ns: Callable[[], int] = time.perf_counter_ns,
+        sleep: Callable[[float], None] = time.sleep,
+        *,
+        oversleep_ns: int = 0,
     ) -> None:
-        self.now_ns, self.sleep = now_ns, sleep
+        """`oversleep_ns` is how much longer than asked a sleep may well take."""
+        self.now_ns, self.sleep, self.oversleep_ns = now_ns, sleep, oversleep_ns
 
     def now(self) -> float:
         """Return the time in seconds."""
@@ -39,6 +44,9 @@ class Clock:
         return outputs, start, end - start
 
 
+SYSTEM_CLOCK = Clock(oversleep_ns=250_000)
+
+
 class Stopwatch:
     """Measures the timed phase, with all that happens between its iterations."""
 
@@ -56,6 +64,10 @@ class Stopwatch:
     def start(self, seconds: float) -> None:
         self._started = self._now(), time.process_time_ns()
         self.deadline = self._started[0] + seconds
+
+    def end_early(self) -> None:
+        """Have the phase be over, as nothing more fits before its deadline."""
+        self.deadline = min(self.deadline, self._now())
 
     def stop(self) -> None:
         if self._started:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lar.context.clock import Clock
+from lar.context.clock import SYSTEM_CLOCK, Clock
 
 
 class Limits(NamedTuple):
@@ -21,6 +21,9 @@ QUICK = Limits(10, 1, math.inf)
 THOROUGH = Limits(100, 3, 10)
 # One generation is many calls already.
 QUICK_GENERATION, THOROUGH_GENERATION = Limits(3, 1, math.inf), Limits(20, 1, 20)
+# At a rate, a run has enough requests for a p99, unless those would take longer than a user will wait.
+FEWEST_REQUESTS, MOST_REQUESTS = 1000, 100_000
+SHORTEST_LOAD_S, LONGEST_LOAD_S = 10, 60
 
 
 @dataclass
@@ -38,10 +41,14 @@ class Pace:
     """How many threads or workers run iterations at once."""
     is_thorough: bool = False
     """Whether it is a benchmark, which runs longer by default and shows more figures."""
-    clock: Clock = field(default=Clock(), kw_only=True, repr=False, compare=False)
+    clock: Clock = field(default=SYSTEM_CLOCK, kw_only=True, repr=False, compare=False)
     max_regression: float | None = field(default=None, kw_only=True)
     """The slowdown to allow, in percent, if the user gave it."""
     is_generation: bool = field(default=False, kw_only=True)
+    rate: float | None = field(default=None, kw_only=True)
+    """The requests that arrive in a second, whether or not the earlier ones have been answered."""
+    overtime: int = field(default=0, kw_only=True)
+    """How many times over such a run goes on, as its verdict is still open."""
 
     @property
     def limits(self) -> Limits:
@@ -52,6 +59,14 @@ class Pace:
             defaults.warmup_iterations if self.warmup_iterations is None else self.warmup_iterations,
             self.max_seconds or defaults.seconds,
         )
+
+    def requests(self, items: int = 0) -> int:
+        """Return how many requests to send at `rate` by default. `items` are those of a feed."""
+        assert self.rate
+        if self.max_seconds:
+            return math.ceil(self.rate * self.max_seconds)
+        wanted = max(FEWEST_REQUESTS, items, min(self.rate * SHORTEST_LOAD_S, MOST_REQUESTS))
+        return math.ceil(min(wanted, self.rate * LONGEST_LOAD_S)) * (1 + self.overtime)
 
     def thorough(self) -> "Pace":
         """Return a copy for a measurement of one's own, which takes a benchmark's defaults."""

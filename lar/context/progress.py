@@ -1,7 +1,8 @@
 """How far a run has come."""
 
+import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +19,11 @@ class Progress:
         self.stopwatch = stopwatch
         self.warmup_latencies_ns = array("q")
         self.latencies_ns = array("q")
+        self.milestone = math.inf
+        """`at_milestone` is called once so many iterations have ended. That is far cheaper than a hook."""
+        self.at_milestone: Callable[[], None] = lambda: None
+        self.is_inner = False
+        """Whether this run is a part of another's work, which reads only what it has asked for."""
         self.checkpoint_interval = 0
         """Plugins' states are saved after each iteration whose index is a multiple of this, if not 0."""
         self.identity: dict[str, Any] = {}

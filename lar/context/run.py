@@ -168,22 +168,29 @@ class Run:
     @property
     def iterations(self) -> int:
         """The number that was asked for, or else enough for the feed, or for the default and every set."""
-        feed, default = self.inputs.reader, self.pace.limits.iterations
-        return self.pace.iterations or (feed.iterations if feed else max(default, len(self.inputs.sets)))
+        pace, feed, sets = self.pace, self.inputs.reader, len(self.inputs.sets)
+        if pace.iterations:
+            return pace.iterations
+        if pace.rate:
+            items = feed.iterations if feed else 0
+            return max(pace.requests(items), sets, items if self._is_checked or self.keeps_outputs else 0)
+        return feed.iterations if feed else max(pace.limits.iterations, sets)
 
     @property
     def time_limit(self) -> float:
         """The seconds that the iterations may take.
 
-        A default limit never cuts a checked feed short.
+        A default limit never cuts a checked feed short, nor requests at a rate, whose number sets their time.
         """
-        is_checked = self.plugins.checks_inputs or self.plugins.checks_outputs
-        return (self.pace.max_seconds or math.inf) if self.feed and is_checked else self.pace.limits.seconds
+        if self.pace.rate or (self.feed and self._is_checked):
+            return self.pace.max_seconds or math.inf
+        return self.pace.limits.seconds
 
     def open_feed(self) -> None:
         """Take in the feed, if there is one. lar calls this as soon as the model's inputs are known."""
         self._knows_inputs = True
         if self.inputs.reader:
+            self.inputs.repeats_feed |= bool(self.pace.rate)
             section, notes = self.inputs.open_feed(self.model.signature, self.iterations)
             self.report["feed"] = section | self.report.get("feed", {})
             for note in notes:
@@ -202,12 +209,15 @@ class Run:
         """
         self._refuse_second_loop()
         stopwatch, unlimited = self.progress.stopwatch, math.inf
-        for index in range(self.progress.first_iteration, self.iterations):
-            if self.stopped:
-                return
-            if stopwatch.deadline != unlimited and stopwatch.is_over and index >= len(self.inputs.sets):
-                return
-            yield index
+        start = self.progress.first_iteration
+        while start < (end := self.iterations):  # Overtime may have moved the end.
+            for index in range(start, end):
+                if self.stopped:
+                    return
+                if stopwatch.deadline != unlimited and stopwatch.is_over and index >= len(self.inputs.sets):
+                    return
+                yield index
+            start = end
 
     def warm_up(self, inputs: Mapping[str, Value]) -> Inference:
         """Warm up on these inputs, and return the function to time. This is for a loop of your own."""
@@ -281,8 +291,11 @@ class Run:
 
     def record_iteration(self, iteration: Iteration) -> None:
         """Do the last step of `finish_iteration`, for an iteration that was run and checked elsewhere."""
-        self.progress.latencies_ns.append(iteration.latency_ns)
-        if self._record and not self.progress.is_on_worker:
+        progress = self.progress
+        progress.latencies_ns.append(iteration.latency_ns)
+        if len(progress.latencies_ns) >= progress.milestone:
+            progress.at_milestone()
+        if self._record and not progress.is_on_worker:
             self._record(run=self, iteration=iteration)
 
     def profile(self, input_sets: Iterable[Mapping[str, Value]], warmup: int) -> "Trace":
@@ -444,6 +457,10 @@ class Run:
         is_used = Need.ONE_SESSION in self.executor.offers and not self.plugins.needing(Need.ONE_SESSION)
         if is_used and isinstance(self.model, GraphModel):
             self.model._load_ahead()
+
+    @property
+    def _is_checked(self) -> bool:
+        return self.plugins.checks_inputs or self.plugins.checks_outputs
 
     @cached_property
     def _output_names(self) -> list[str]:

@@ -18,6 +18,8 @@ class Alternative(NamedTuple):
     """The fields of the engine that it changes. Without any, it only spells out a default of this machine."""
     rank: int = 50
     """Lower is tried first, as time may run out: devices have 10, threads 20 and session options 40."""
+    callers: int | None = None
+    """The callers that it asks for. Those count only in a search for the highest rate."""
 
     @property
     def words(self) -> str:
@@ -46,3 +48,5 @@ class Tunable(NamedTuple):
     """Whether it sizes the inputs, so that a run of a size does the work of that many items."""
     most: int | None = None
     """The greatest size that it takes."""
+    takes_fractions: bool = False
+    """Whether a size may be any number above 0, and not only a whole one."""

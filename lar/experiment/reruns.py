@@ -17,7 +17,7 @@ class _OuterRun:
         self._adjust = adjust
 
     def lar_before_load(self, run: Run) -> None:
-        self.inner = run
+        self.inner, run.progress.is_inner = run, True
         self._adjust(run)
 
 

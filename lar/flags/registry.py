@@ -43,6 +43,8 @@ class Trait(Flag):
     """The flag adds the checks of `lar_checks`, and has the run go on after one has failed."""
     REMEDIES = auto()
     """The flag writes a model that remedies have made faster."""
+    SEARCHES_SETTINGS = auto()
+    """The flag searches for the best settings, so `--max_p99` is its goal and no gate on the given ones."""
 
 
 class Declaration(NamedTuple):

@@ -21,6 +21,7 @@ EFFECTS = {
     "session_options": _BOTH,
     "device_io": Trait.SPEED,
     "graph_capture": Trait.SPEED,
+    "rate": Trait.SPEED,
     "plugin_flags": Trait.SPEED,  # A resumed run is refused for those of them that change the numbers.
 }
 """What each key of a report's `environment` affects."""

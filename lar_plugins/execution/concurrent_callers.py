@@ -1,13 +1,15 @@
 """--thread: several callers run one session at once."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
-from lar import Executor, Flags, Iteration, Need, Option, Run, Tunable
+from lar import Alternative, Executor, Flags, Iteration, Need, Option, Run, Tunable
 from lar.files import guard
 from lar.flags import integer
 from lar.tensors import Value
+from lar.timing.cores import usable_cores
 
 MAX_CALLERS = 1024
 
@@ -28,7 +30,19 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 
 def lar_tunables() -> list[Tunable]:
-    return [Tunable(["callers", "thread"], lambda size: {"thread": size}, most=MAX_CALLERS)]
+    return [Tunable(["callers", "thread"], lambda size: {"thread": size}, _counts, most=MAX_CALLERS)]
+
+
+def _counts(run: Run) -> Iterator[Alternative]:
+    """Offer the cores, and the powers of two below them. Two callers can overlap on a device in any case."""
+    if run.flags.given("thread"):
+        counts = [run.flags["thread"]]
+    else:
+        cores = len(run.engine.cores) or usable_cores() or os.cpu_count() or 1
+        most = min(MAX_CALLERS, max(cores, 1 if run.engine.device.is_cpu else 2))
+        counts = [most, *(2**power for power in reversed(range((most - 1).bit_length())))]
+    for count in counts:
+        yield Alternative([("thread", str(count))], callers=count)
 
 
 class Callers(Option, Executor):
@@ -36,8 +50,9 @@ class Callers(Option, Executor):
     offers = (Need.ONE_PROCESS, Need.ONE_SESSION, Need.ONE_DEVICE, Need.WHOLE_GRAPH)
 
     def lar_configure(self, run: Run) -> None:
-        self._run = run
-        run.executor, run.pace.callers = self, run.flags["thread"]
+        self._run, run.pace.callers = run, run.flags["thread"]
+        if not run.pace.rate:  # Requests at a rate have an executor that takes any number of callers.
+            run.executor = self
 
     def load(self, inputs: Mapping[str, Value]) -> None:
         self._run.model.inference()

@@ -43,5 +43,7 @@ class DeviceIo(Option):
             )
         if run.model.is_stepped:
             raise UsageError(f"{self._flag} excludes generation, which keeps its cache on the device anyway")
+        if run.pace.rate:
+            raise UsageError(f"{self._flag} leaves out a request's copies, so it excludes --rate")
         if run.pace.callers > 1:
             raise UsageError(f"{self._flag} binds one set of tensors, so it excludes several callers")

@@ -1,17 +1,17 @@
 """How many threads the engine uses, and on which cores."""
 
-import math
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
-from lar import Alternative, Flags, Option, Run, Tunable, UsageError, text
+from lar import Alternative, Flags, Option, Run, Tunable, UsageError, stats, text
 from lar.flags import Trait, integer
+from lar.timing.cores import usable_cores
 
 MAX_THREADS = 1024
+AMPLE_WORK_NS = 5 * 10**6
+"""A run that takes longer than this for each of its threads seldom gains from fewer."""
 
 
 def lar_add_flags(flags: Flags) -> None:
@@ -52,9 +52,12 @@ def _counts(run: Run) -> Iterator[Alternative]:
     logical = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     most = min(logical, 2 * default or logical)
     counts = [most, *(2**power for power in reversed(range(((default or most) - 1).bit_length())))]
+    latencies = run.progress.latencies_ns
+    has_ample_work = bool(latencies) and stats.median(latencies).value > AMPLE_WORK_NS * default
     for count in filter(None, dict.fromkeys([default, *counts])):
         fields = {} if count == default else {"threads": count}
-        yield Alternative([("multithread", str(count))], fields, rank=20)
+        rank = 47 if has_ample_work and count < default else 20
+        yield Alternative([("multithread", str(count))], fields, rank)
 
 
 class Threads(Option):
@@ -93,34 +96,3 @@ def _confine(run: Run, cores: list[int]) -> None:
     os.sched_setaffinity(0, cores)
     run.cleanup.callback(os.sched_setaffinity, 0, allowed)
     run.engine.cores = cores
-
-
-def usable_cores(root: Path = Path("/")) -> int:
-    """Return the physical cores that this process may use, or 0 if the system does not tell.
-
-    The engine's own default, which 0 selects, counts the whole machine and swamps a container or a `taskset`.
-    """
-    if not hasattr(os, "sched_getaffinity"):
-        return 0
-    cores = {
-        _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
-        for cpu in os.sched_getaffinity(0)
-    }
-    return min([len(cores), *_quotas(root)])
-
-
-def _quotas(root: Path) -> list[int]:
-    """Return the CPU limits, in cores, of this process's control group and of those above it."""
-    base = root / "sys/fs/cgroup"
-    limits = [_read(base / "cpu/cpu.cfs_quota_us") + " " + _read(base / "cpu/cpu.cfs_period_us")]
-    own = (line[4:] for line in _read(root / "proc/self/cgroup").splitlines() if line.startswith("0::/"))
-    group = Path(next(own, ""))
-    limits += [_read(base / folder / "cpu.max") for folder in (group, *group.parents)]
-    pairs = (limit.partition(" ") for limit in limits)
-    return [math.ceil(int(quota) / int(period)) for quota, _, period in pairs if quota.isdecimal()]
-
-
-def _read(path: Path) -> str:
-    with suppress(OSError):
-        return path.read_text().strip()
-    return ""

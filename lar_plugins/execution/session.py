@@ -52,12 +52,12 @@ OWN_FLAGS = {
     "optimized_model_filepath": "--model_dump",
 }
 WORTH_TRYING = {
-    "session.intra_op.allow_spinning": "0",
-    "execution_mode": "parallel",
-    "enable_mem_pattern": "false",
-    "enable_cpu_mem_arena": "false",
+    "session.intra_op.allow_spinning": ("0", 40),
+    "enable_mem_pattern": ("false", 42),
+    "enable_cpu_mem_arena": ("false", 44),
+    "execution_mode": ("parallel", 48),
 }
-"""The options that make some models faster."""
+"""The options that make some models faster, each with its value and its rank."""
 CONFIG_FAMILIES = ("session.", "optimization.", "mlas.", "ep.", "memory.")
 
 
@@ -106,20 +106,23 @@ def lar_create_option(flags: Flags) -> Option | None:
 
 def lar_tunables() -> Iterator[Tunable]:
     yield Tunable(["opt_level"], alternatives=_other_levels)
-    for key, word in WORTH_TRYING.items():
-        yield Tunable([key], alternatives=partial(_other_value, key, word))
+    for key in WORTH_TRYING:
+        yield Tunable([key], alternatives=partial(_other_value, key))
 
 
 def _other_levels(run: Run) -> Iterator[Alternative]:
     if not run.flags.given("opt_level"):
-        for rank, level in ((30, "extended"), (50, "basic"), (50, "none")):
+        # The highest level adds mostly a layout for pictures, which is slower for some models.
+        has_pictures = any(len(port.shape or ()) == 4 for port in run.model.signature.inputs)
+        for rank, level in ((30 if has_pictures else 49, "extended"), (55, "basic"), (60, "none")):
             yield Alternative([("opt_level", level)], {"optimization": level}, rank)
 
 
-def _other_value(key: str, word: str, run: Run) -> Iterator[Alternative]:
+def _other_value(key: str, run: Run) -> Iterator[Alternative]:
+    word, rank = WORTH_TRYING[key]
     if key not in run.engine.config and key not in run.engine.attributes:
         fields = {"config": {key: word}} if "." in key else {"attributes": {key: ATTRIBUTES[key](word)}}
-        yield Alternative([("session_option", f"{key}={word}")], fields, rank=40)
+        yield Alternative([("session_option", f"{key}={word}")], fields, rank)
 
 
 class SessionSettings(Option):

@@ -1,6 +1,7 @@
 """How often the model runs, and how long that took."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from lar import Flags, Option, Result, Run, hookimpl, text
@@ -69,7 +70,19 @@ class TimedRuns(Option):
     def lar_add_results(self, run: Run) -> None:
         timing = measure(run)
         facts = _facts(timing, is_thorough=run.pace.is_thorough, overlaps=iterations_overlap(run))
-        run.add_result(_describe(timing, _subject(run), _runs(timing, run), facts))
+        result = _describe(timing, _subject(run), _runs(timing, run), facts)
+        run.add_result(_without_the_queue(result, facts) if run.pace.rate else result)
+
+
+def _without_the_queue(result: Result, facts: Facts) -> Result:
+    """Return the Result for requests at a rate, whose latency and throughput are not those of the runs."""
+    kept = {
+        "running" if label == "latency" else label: figure
+        for label, figure in facts.values.items()
+        if label != "throughput"
+    }
+    blocks = [Facts(kept)] if result.blocks else []
+    return replace(result, title="Running time, without waiting", blocks=blocks, highlights={})
 
 
 def _describe(timing: Timing, subject: str, runs: str, facts: Facts) -> Result:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lar
-from lar_plugins.execution.engine_threads import usable_cores
+from lar.timing.cores import usable_cores
 
 from support import LAR, load_json, save, save_ort, spawn
 

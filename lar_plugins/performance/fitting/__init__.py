@@ -4,13 +4,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lar import Flags, Option, Result
+from lar.flags import Trait
 
 
 def lar_add_flags(flags: Flags) -> None:
     flags.add_switch(
-        "fitting", "Search for faster settings within --max_time. Those that you give stay fixed."
+        "fitting",
+        "Search for faster settings within --max_time. Those that you give stay fixed.",
+        traits=Trait.SEARCHES_SETTINGS,
     )
-    flags.add_output("fitting_output", "As --fitting, and write the winner as a flag file.")
+    flags.add_output(
+        "fitting_output", "As --fitting, and write the winner as a flag file.", traits=Trait.SEARCHES_SETTINGS
+    )
 
 
 def lar_create_option(flags: Flags) -> Option | None:

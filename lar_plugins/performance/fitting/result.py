@@ -1,12 +1,19 @@
 """What the search for settings has found."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from lar import Result, stats, text
+from lar import Finding, Result, Verdict, stats, text
 from lar.results import Block, Column, Figure, Table
+from lar.timing.load.result import spell_rate
 
 LEGEND = "Each change was raced against the best settings so far. A time below 1× means that it was faster."
+RATE_LEGEND = (
+    "Each setting was timed with all its callers busy, which gives its rate at full load and the p99 of its "
+    "runs. The highest rate is that at which a simulated queue just keeps to the limit. A real run must keep "
+    "the whole interval of its p99 within the limit, so the confirmed rate is lower."
+)
 
 
 def describe(data: Mapping[str, Any], *, is_generation: bool) -> Result:
@@ -14,6 +21,9 @@ def describe(data: Mapping[str, Any], *, is_generation: bool) -> Result:
     summary, highlights, blocks = "nothing beats the default", {}, list[Block]()
     if data.get("undecided"):
         summary = "undecided, as noise hides whether a change beats the default; raise --max_time"
+    results = {trial["result"] for trial in data["trials"]}
+    if "untried" in results and "undecided" not in results and not data["ratio"]:
+        summary = "undecided, as no change that was tried beats the default"
     if data["improved"]:
         gain = 1 / data["ratio"]
         summary = f"{gain:.2f} times faster with {' '.join(data['flags'])}"
@@ -26,8 +36,62 @@ def describe(data: Mapping[str, Any], *, is_generation: bool) -> Result:
     time = Column("time a token" if is_generation else "time", "{:.2f}×".format)
     rows = [(trial.get("ratio"), trial["result"], _change(trial)) for trial in data["trials"]]
     blocks.append(Table([time, "result", "change to the best so far"], rows, brief=len(rows)))
+    return _result(data, summary, blocks, highlights, LEGEND)
+
+
+def describe_rates(data: Mapping[str, Any]) -> Result:
+    """Return the Result of the report's `fitting`, if that is of a search for the highest rate."""
+    limit, flags = text.duration(data["max_p99_ms"]), " ".join(data["flags"])
+    highlights, findings = {}, []
+    if data["passed"]:
+        verdict, rate = Verdict.PASSED, data["rate"]
+        summary = f"{spell_rate(rate)} within a p99 of {limit}, with {flags}"
+        highlights = {f"requests a second within a p99 of {limit}": Figure(rate, text.rate(rate))}
+    elif data["passed"] is False:
+        verdict = Verdict.FAILED
+        rate = f"at {spell_rate(data['needed_rate'])}" if data["needed_rate"] else "at any rate"
+        summary = f"even the best setting has a p99 above {limit} {rate}"
+        findings.append(Finding("fitting", "error", summary))
+    else:
+        verdict, summary = Verdict.UNDECIDED, f"the best is {flags}, but no run has confirmed a rate for it"
+        message = f"no run has shown that the p99 is within {limit}: raise --max_time"
+        findings.append(Finding("fitting", "warning", message, data={"gap": True}))
+    result = _result(data, summary, list(_rate_tables(data)), highlights, RATE_LEGEND)
+    return replace(result, verdict=verdict, findings=[*result.findings, *findings])
+
+
+def _rate_tables(data: Mapping[str, Any]) -> Iterator[Table]:
+    rates = [Column("highest rate", text.rate), Column("at full load", text.rate)]
+    keys = ("simulated_rate", "full_rate", "slowest_ms", "result")
+    rows = [(*map(trial.get, keys), _change(trial)) for trial in data["trials"]]
+    columns = [*rates, Column("slowest runs", text.duration), "result", "settings"]
+    yield Table(columns, rows, "simulated from timed runs", brief=len(rows))
+    keys = ("rate", "requests", "p99_ms", "p99_at_most_ms", "result")
+    if rows := [tuple(map(one.get, keys)) for one in data["runs"]]:
+        times = [Column("p99", text.duration), Column("at most", text.duration)]
+        yield Table([Column("rate", text.rate), "requests", *times, "result"], rows, "real runs of the best")
+
+
+def _result(
+    data: Mapping[str, Any], summary: str, blocks: list[Block], highlights: Mapping[str, Any], legend: str
+) -> Result:
+    """Return the Result, whose first line says what the search has left out."""
+    findings = []
+    if untried := [_change(trial) for trial in data["trials"] if trial["result"] == "untried"]:
+        share = f"{len(untried)} of {text.count(len(data['trials']), 'setting')} untried"
+        summary += f"; {share}: {text.listing(untried, 3)}"
+        details = ["Those are the least likely to win. Raise --max_time to try them."]
+        findings.append(Finding("fitting", "warning", f"--max_time left {share}", details=details))
     return Result(
-        "fitting", "Fitting", summary, blocks, details=[LEGEND], data=data, highlights=highlights, rank=24
+        "fitting",
+        "Fitting",
+        summary,
+        blocks,
+        details=[legend],
+        findings=findings,
+        data=data,
+        highlights=highlights,
+        rank=24,
     )
 
 

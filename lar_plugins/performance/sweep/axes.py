@@ -39,6 +39,8 @@ def find_axis(flags: Flags, hook: pluggy.HookRelay, inputs: Sequence[Port]) -> S
             f"It takes {text.listing(known, NAMES_SHOWN)}.",
             *text.suggestion(name, (name for one in offered for name in one.names)),
         )
+    if not (found.takes_fractions or all(isinstance(size, int) for size in sizes)):
+        raise UsageError(f"--sweep {name}: expected a whole number of at least 1 for each size")
     if found.most and max(sizes) > found.most:
         raise UsageError(f"--sweep {name}: expected whole numbers from 1 to {found.most}")
     return SweepAxis(found.at_size, found.counts_items)

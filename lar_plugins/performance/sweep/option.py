@@ -37,9 +37,12 @@ class Sweep(Option):
             raise
 
     def lar_after_load(self, run: Run) -> None:
-        if run.feed:
-            raise UsageError("--sweep times fixed inputs, so it excludes a feed")
         axis = find_axis(run.flags, run.hook, run.model.signature.inputs)
+        if run.feed and axis.counts_items:
+            raise UsageError(
+                f"--sweep {self._name} sets the size of the inputs, so it excludes a feed",
+                "A sweep over callers, threads or rate takes one.",
+            )
         run.model.release()
         runner = SizeRunner(run, axis)
         run.report["sweep"] = self._data

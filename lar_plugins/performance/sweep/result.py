@@ -6,6 +6,7 @@ from typing import Any
 from lar import Result, text
 from lar.results import Block, Chart, Column, Figure, Series, Table
 from lar.timing.figures import Timing
+from lar_plugins.performance.sweep.knee import describe_knee
 
 Point = Mapping[str, Any]
 
@@ -29,6 +30,8 @@ def describe(data: Mapping[str, Any]) -> Result:
 
     It has no verdict, as a size's failure counts for the check that found it.
     """
+    if any("serving" in point for point in data["points"]):
+        return describe_knee(data)
     name, sizes = data["name"], data["sizes"]
     overlaps = any(Timing.of_json(point).overlaps for point in data["points"])
     figures = {point["size"]: _figures(point, overlaps) for point in data["points"]}

@@ -46,6 +46,7 @@ class SizeRunner:
         # Nothing marks an outside plugin as a check, so any that sees the iterations is taken for one.
         self.checks = (built_in - outside) | (outside & _implementing(run, _JUDGING_HOOKS))
         self._plugins = self.checks | (outside & _implementing(run, _REWRITING_HOOKS))
+        self._plugins |= {"serving", *([run.inputs.reader.plugin] if run.inputs.reader else [])}
         self.refusing: set[str] = set()
         """The plugins that cannot take part."""
         given = run.flags.given_for(self._plugins)
@@ -80,13 +81,18 @@ class SizeRunner:
             result.plugins = inner.plugins.with_options
             if result.error is None:
                 result.passes = inner.model.applied_passes
-                if inner.progress.latencies_ns and not inner.stopped:
+                if inner.progress.latencies_ns and _has_own_end(inner):
                     result.point = self._point(size, inner)
+                if "passed" not in inner.report.get("serving", ()):
+                    # Without a limit, an overload is what the sweep is to find, and no failure.
+                    result.findings = [one for one in result.findings if one.data.get("kind") != "overloaded"]
         return result
 
     def _point(self, size: int, inner: Run) -> dict[str, Any]:
         timing = measure(inner)
         point = {"size": size, **timing.as_json(), "items_per_second": None}
+        if serving := inner.report.get("serving"):
+            point["serving"] = serving
         if generation := inner.report.get("generation"):
             point |= {key: generation[key] for key in _OF_GENERATION}
             if rate := generation["tokens_per_second"]:
@@ -100,6 +106,12 @@ class SizeRunner:
         run = self._run
         named = set(re.findall(r"--(\w+)", error.message)[:1])
         return {name for name in self._plugins if named & run.flags.given_for([name]).keys()}
+
+
+def _has_own_end(run: Run) -> bool:
+    """Return whether no check has cut a run short. A queue that keeps growing is a result."""
+    errors = {finding.check for finding in run.findings if finding.severity == "error"}
+    return not run.stopped or ("serving" in run.report and errors <= {"serving"})
 
 
 def _implementing(run: Run, hooks: Sequence[str]) -> set[str]:

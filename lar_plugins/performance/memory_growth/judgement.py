@@ -1,0 +1,102 @@
+"""Telling memory that levels off from memory that keeps growing, and saying so."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from lar import Finding, Result, Run, text
+from lar.results import Block, Chart, Column, Series, Table
+from lar_plugins.performance.memory_growth.trail import MemoryTrail
+
+CHECK = "memory_growth"
+NOTABLE_BYTES = 16 * 10**6
+"""Less growth is not worth a warning, nor the time for trials."""
+NOISE_BYTES = 2 * 10**6
+OWN_BYTES = 64
+"""What lar itself may keep of each iteration: its times."""
+LATE_SHARE = 0.1
+"""Memory keeps growing if the last third of the run adds this share of all growth."""
+LONG_ITERATIONS, LONG_NS = 1000, 5 * 10**9
+
+Trend = Literal["steady", "levels off", "keeps growing"]
+
+
+def judge_growth(run: Run, trail: MemoryTrail) -> None:
+    """Add the Result of a run that was long or has grown. Notable growth is tried with other settings."""
+    done, held = np.array(trail.samples).T
+    # An allocator gives memory back now and then, so the level is the most that has been held.
+    levels = np.maximum.accumulate(held - OWN_BYTES * done)
+    growth = int(levels[-1] - levels[0])
+    is_long = len(run.progress.latencies_ns) >= LONG_ITERATIONS or run.progress.stopwatch.wall_ns >= LONG_NS
+    if growth < NOTABLE_BYTES and not is_long:
+        return
+    data: dict[str, Any] = {
+        "trend": trend_of(levels.tolist()),
+        "start_bytes": int(held[0]),
+        "peak_bytes": int(held.max()),
+        "iterations": len(run.progress.latencies_ns),
+        "level_from": int(done[np.argmax(levels >= levels[-1] - LATE_SHARE * growth)]),
+        "samples": {"iteration": done, "bytes": held},
+        "trials": [],
+        "stopped_by": None,
+    }
+    if growth >= NOTABLE_BYTES:
+        from lar_plugins.performance.memory_growth.trials import try_settings
+
+        data |= try_settings(run, done.tolist(), levels.tolist())
+    run.add_result(describe(data, is_notable=growth >= NOTABLE_BYTES))
+
+
+def trend_of(levels: Sequence[int]) -> Trend:
+    """Return the trend of the greatest memory so far, at even steps of a run."""
+    growth, late = levels[-1] - levels[0], levels[-1] - levels[2 * len(levels) // 3]
+    if growth < NOISE_BYTES:
+        return "steady"
+    return "keeps growing" if late >= max(NOISE_BYTES / 2, LATE_SHARE * growth) else "levels off"
+
+
+def describe(data: Mapping[str, Any], *, is_notable: bool) -> Result:
+    start, peak = text.size(data["start_bytes"]), text.size(data["peak_bytes"])
+    runs = text.count(data["iterations"], "run")
+    summary = {
+        "steady": f"levels off at once, at {peak} over {runs}",
+        "levels off": f"grows from {start} to {peak}, and levels off after {data['level_from']:,} of {runs}",
+        "keeps growing": f"keeps growing, from {start} to {peak} over {runs}",
+    }[data["trend"]]
+    if data["stopped_by"]:
+        summary += f"; {' '.join(data['stopped_by'])} stops that"
+    findings = []
+    if is_notable and data["trend"] == "keeps growing":
+        findings.append(Finding(CHECK, "warning", f"the memory was still growing at the end, at {peak}"))
+    samples = data["samples"]
+    line = Series("held", list(samples["iteration"]), list(samples["bytes"]), style="line")
+    return Result(
+        CHECK,
+        "Memory growth",
+        summary,
+        list(_trials(data)),
+        details=[Chart("Memory held between runs", [line], x_title="runs", y_format=text.size)],
+        findings=findings,
+        data=data,
+        label="memory",
+        rank=49,
+    )
+
+
+def _trials(data: Mapping[str, Any]) -> Iterator[Block]:
+    if not (trials := data["trials"]):
+        return
+    rows = [
+        (trial["growth_bytes"], trial["mean_ms"], " ".join(trial["flags"]) or "as in this run")
+        for trial in trials
+    ]
+    columns = [Column("grew by", text.size), Column("mean time", text.duration), "settings"]
+    yield Table(columns, rows, f"fresh sessions, each on {text.count(trials[0]['runs'], 'run')}")
+    if len(trials) == 1:
+        yield (
+            "One caller of a fresh session does not grow like the run, so no setting was tried. "
+            "Checks, plugins and further callers take memory too."
+        )
+    elif not data["stopped_by"]:
+        yield "None of these settings stops the growth."

@@ -1,0 +1,97 @@
+"""Trying the settings of the arena, each in a fresh session on the inputs that made the memory grow."""
+
+import ctypes
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
+from itertools import chain, islice, pairwise
+from typing import Any
+
+from lar import Alternative, EngineError, Iteration, Need, ReferenceModel, Run, stats
+from lar_plugins.performance.memory_growth.trail import held_memory
+
+SETTINGS = ("enable_mem_pattern", "enable_cpu_mem_arena")
+"""The engine keeps a plan of the memory for each shape, and its arena never gives memory back."""
+TRIAL_S, MAX_RUNS = 5, 5000
+REPRODUCED = 0.25
+"""The share of the run's growth that a fresh session must show, for other settings to be held against it."""
+STOPPED = 0.25
+"""A setting stops the growth if it leaves no more than this share of it."""
+
+
+def try_settings(run: Run, done: Sequence[int], levels: Sequence[int]) -> dict[str, Any]:
+    """Return the report's entries on the trials. `levels` are the memory after each number of iterations."""
+    is_engines = {run.model.flavour, run.model.serves_as} & {"mdl", "lite"}
+    if run.stopped or run.inputs.carried or not is_engines or Need.ONE_SESSION not in run.executor.offers:
+        return {}
+    if not (choices := list(_choices(run))):
+        return {}
+    indices, trials = _growing_iterations(run, done, levels), []
+    with (
+        run.console.progress("trying the arena's settings", 1 + len(choices)) as advance,
+        suppress(EngineError),
+    ):
+        trials.append(control := _try(run, [], indices))
+        advance()
+        if control["growth_bytes"] >= REPRODUCED * (levels[-1] - levels[0]):
+            for choice in choices:
+                trials.append(trial := _try(run, choice, indices))
+                advance()
+                if trial["growth_bytes"] <= STOPPED * control["growth_bytes"]:
+                    return {"trials": trials, "stopped_by": trial["flags"]}
+    return {"trials": trials}
+
+
+def _choices(run: Run) -> Iterator[list[Alternative]]:
+    """Yield each setting that the user has left open, the mildest first, and then all of them together."""
+    tunables = chain(*run.hook.lar_tunables(flags=run.flags, inputs=run.model.signature.inputs))
+    known = {one.names[0]: one for one in tunables}
+    values = [value for name in SETTINGS if name in known for value in known[name].alternatives(run)]
+    yield from ([value] for value in values)
+    if len(values) > 1:
+        yield values
+
+
+def _growing_iterations(run: Run, done: Sequence[int], levels: Sequence[int]) -> list[int]:
+    """Return as many iterations as a trial has time for, from the stretches in which the memory grew most."""
+    latencies, first = run.progress.latencies_ns, run.progress.first_iteration
+    seconds = min(TRIAL_S, run.pace.max_seconds or TRIAL_S)
+    most = min(MAX_RUNS, max(stats.BLOCKS, int(seconds * 1e9 / max(1, stats.mean(latencies).value))))
+    stretches = sorted(
+        zip(pairwise(levels), pairwise(done), strict=True), key=lambda each: each[0][0] - each[0][1]
+    )
+    chosen = islice(chain.from_iterable(range(*span) for _, span in stretches), most)
+    return [first + index for index in (0, *sorted(chosen))]
+
+
+def _try(run: Run, values: Sequence[Alternative], indices: Sequence[int]) -> dict[str, Any]:
+    """Return how much more memory a fresh session typically holds in the end than after its first run."""
+    run.model.release()
+    engine = reduce(lambda engine, value: value.apply(engine), values, run.engine)
+    held, spent_ns = [], 0
+    with ReferenceModel(run, engine=engine) as reference:
+        infer = reference.model.inference()
+        for index in indices:
+            iteration = Iteration(index, run.inputs.sets[index % len(run.inputs.sets)].copy())
+            if run.inputs.reader:
+                run.replace_inputs(iteration, run.inputs.reader.inputs(index))
+            run.execute(iteration, infer)
+            spent_ns += iteration.latency_ns
+            del iteration
+            if not held:
+                _return_free_memory()
+            held.append(held_memory())
+    return {
+        "flags": [value.words for value in values],
+        "runs": len(indices),
+        "growth_bytes": max(0, round(stats.quantile(held[2 * len(held) // 3 :], 0.5)) - held[0]),
+        "mean_ms": spent_ns / len(indices) / 1e6,
+    }
+
+
+def _return_free_memory() -> None:
+    """Have glibc give back what earlier sessions have freed. A new one would grow into that unseen."""
+    gc.collect()
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
