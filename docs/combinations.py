@@ -29,8 +29,9 @@ stands for an `.ort` file, `--generate` for any language model, and `--workers` 
 
 Under `--check_all`, a check that such an option rules out is not applicable.
 
-Two rules are not in the table. `--device_io` and `--graph_capture` exclude generation, pipelines, workers and
-`--thread`. `--strict` excludes the options that generate inputs of their own, such as `--check_dims`."""
+Two rules are not in the table. `--device_io` and `--graph_capture` exclude generation, pipelines, workers,
+`--thread` and `--rate`. `--strict` excludes the options that generate inputs of their own, such as
+`--check_dims`."""
 
 Keywords = dict[str, Any]
 
@@ -40,6 +41,7 @@ WAYS: dict[str, Keywords] = {
     "--feed": {"feed": "data.npz"},
     "--state": {"state": "y:h"},
     "--thread": {"thread": 2},
+    "--rate": {"rate": 100},
     "--train": {"train": True},
     "--pipeline": {"pipeline": 2},
     "--pipeline_devices": {"pipeline_devices": "cpu,cpu"},

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -111,11 +112,22 @@ def test_other_outputs_are_rejected():
     assert "--opt_level none" not in report["fitting"]["flags"]
 
 
-def test_without_time_nothing_beats_the_default(cli):
+def test_without_time_the_verdict_says_what_was_left_out(cli):
     result = cli(save(SCALE), "--fitting_output", "best.flags", "--max_time", 1e-6)
-    assert "nothing beats the default" in result.out
+    assert re.search(r"fitting: undecided, .*; (\d) of \1 settings untried: --", result.out)
+    assert "nothing beats the default" not in result.out
     assert "untried" in warnings(run(SCALE, fitting=True, max_time=1e-6))[0]["message"]
     assert cli("model.onnx", "--flagfile", "best.flags").code == 0
+
+
+@pytest.mark.parametrize(("milliseconds", "is_early"), [(0.1, True), (500, False)])
+def test_fewer_threads_are_tried_early_only_for_a_brief_run(milliseconds, is_early, monkeypatch):
+    monkeypatch.setattr("lar_plugins.execution.engine_threads.usable_cores", lambda: 2)
+    report = run("any", fitting=True, device="cpu", plugins=[Paced(lambda engine: milliseconds)])
+    order = list(results(report))
+    spinning = "--session_option session.intra_op.allow_spinning=0"
+    assert (order.index("--multithread 1") < order.index(spinning)) == is_early
+    assert order[-1] == "--opt_level none"
 
 
 @settings(max_examples=40)

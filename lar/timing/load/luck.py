@@ -14,6 +14,8 @@ from lar.tensors import Array
 from lar.timing.load.queueing import Service
 
 MAX_SIMULATED = 5000
+LEAD_IN = 500
+"""A real run starts with an empty queue, which an endless one has long forgotten."""
 
 
 class Luck:
@@ -23,12 +25,12 @@ class Luck:
         length = min(requests, MAX_SIMULATED)
         self._service = service
         self._power = math.sqrt(length / requests)  # Luck evens out in a run longer than the simulated ones.
-        self._usual = service.simulate(1e9 / rate, length, runs)
+        self._usual = service.simulate(1e9 / rate, LEAD_IN + length, runs)[:, LEAD_IN:]
         # The measured runs may have been lucky too. Near full load, a little more work is much more waiting.
         mean, interval = stats.mean(service.busy)
         doubt = (interval[1] / mean - 1) * math.sqrt(len(service.busy) / requests) if interval and mean else 0
         slower = Service(service.busy * (1 + doubt), service.answer * (1 + doubt), service.callers)
-        self._slow = slower.simulate(1e9 / rate, length, runs)
+        self._slow = slower.simulate(1e9 / rate, LEAD_IN + length, runs)[:, LEAD_IN:]
 
     def typical(self, share: float) -> float:
         """Return a quantile of all simulated requests."""
@@ -38,8 +40,8 @@ class Luck:
         """Return the 95% interval of a quantile for which one run has given this value, in nanoseconds."""
         truth, down, up = self._spread(self._usual, share)
         slow_truth, _, slow_up = self._spread(self._slow, share)
-        # The first of each pair holds if the simulation is off by a factor, and the second if the run is.
-        low, high = min(value / up, truth * down), max(value / down, slow_truth * slow_up)
+        # The first of each pair holds if the simulation is amiss, and the second if the run had rare luck.
+        low, high = min(value / up, truth * down), max(value + truth * (1 - down), slow_truth * slow_up)
         # A simulation knows only of the slow runs that were met.
         if (alone := stats.percentile(self._service.answer, share)) and alone.interval:
             high += alone.interval[1] - alone.value

@@ -61,15 +61,20 @@ def describe_rates(data: Mapping[str, Any]) -> Result:
 
 
 def _rate_tables(data: Mapping[str, Any]) -> Iterator[Table]:
-    rates = [Column("highest rate", text.rate), Column("at full load", text.rate)]
-    keys = ("simulated_rate", "full_rate", "slowest_ms", "result")
+    columns = (
+        Column("highest rate", text.rate),
+        Column("at full load", text.rate),
+        Column("slowest runs", text.duration),
+        "result",
+        "settings",
+    )
+    keys = ["simulated_rate", "full_rate", "slowest_ms", "result"]
     rows = [(*map(trial.get, keys), _change(trial)) for trial in data["trials"]]
-    columns = [*rates, Column("slowest runs", text.duration), "result", "settings"]
     yield Table(columns, rows, "simulated from timed runs", brief=len(rows))
-    keys = ("rate", "requests", "p99_ms", "p99_at_most_ms", "result")
-    if rows := [tuple(map(one.get, keys)) for one in data["runs"]]:
+    keys = ["rate", "requests", "p99_ms", "p99_at_most_ms", "result"]
+    if runs := [list(map(one.get, keys)) for one in data["runs"]]:
         times = [Column("p99", text.duration), Column("at most", text.duration)]
-        yield Table([Column("rate", text.rate), "requests", *times, "result"], rows, "real runs of the best")
+        yield Table([Column("rate", text.rate), "requests", *times, "result"], runs, "real runs of the best")
 
 
 def _result(

@@ -91,7 +91,7 @@ def _trials(data: Mapping[str, Any]) -> Iterator[Block]:
         (trial["growth_bytes"], trial["mean_ms"], " ".join(trial["flags"]) or "as in this run")
         for trial in trials
     ]
-    columns = [Column("grew by", text.size), Column("mean time", text.duration), "settings"]
+    columns = (Column("grew by", text.size), Column("mean time", text.duration), "settings")
     yield Table(columns, rows, f"fresh sessions, each on {text.count(trials[0]['runs'], 'run')}")
     if len(trials) == 1:
         yield (

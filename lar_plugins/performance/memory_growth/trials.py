@@ -69,7 +69,7 @@ def _try(run: Run, values: Sequence[Alternative], indices: Sequence[int]) -> dic
     """Return how much more memory a fresh session typically holds in the end than after its first run."""
     run.model.release()
     engine = reduce(lambda engine, value: value.apply(engine), values, run.engine)
-    held, spent_ns = [], 0
+    held, spent_ns = list[int](), 0
     with ReferenceModel(run, engine=engine) as reference:
         infer = reference.model.inference()
         for index in indices:
