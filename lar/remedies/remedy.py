@@ -27,6 +27,8 @@ class Remedy(ABC):
     """Remedies with a lower number come first, as they may bring out the patterns of others."""
     undoes_conversion: ClassVar[bool] = False
     """Whether it has low-precision nodes compute in a wider type, so that `--convert` goes without it."""
+    names_a_cause: ClassVar[bool] = True
+    """Whether `--benchmark` looks for its pattern. A whole optimiser takes too long, and explains nothing."""
 
     @abstractmethod
     def apply(self, model: WorkingCopy) -> Sequence[Change]:

@@ -10,6 +10,7 @@ from lar.tensors import Value
 from lar.timing.even_sample import EvenSample
 from lar.timing.figures import Timing
 from lar.timing.measure import peak_memory
+from lar.timing.operator_tables import by_phase
 from lar.timing.profile_plan import take_phases, take_profile, warnings_of
 from lar.timing.race import is_within
 from lar.timing.starvation import watch_cpu
@@ -77,6 +78,7 @@ class Benchmark(Option):
             best = self._find_best_burst(run)
             data["calm"] = best and describe_best_burst(best, timing)
             data |= _measure(run, self._sample.items or run.inputs.sets)
+        data |= _diagnose(run, data, self._sample.items or run.inputs.sets)
         run.add_result(describe(data, run.environment(), limits))
         if path := flags["export_csv"]:
             export.write_csv(path, data)
@@ -124,6 +126,15 @@ def _measure_phases(run: Run, traces: Mapping[str, Trace]) -> dict[str, Any]:
         entry | {"phase": label} for label, sums in phases.items() for entry in sums.pop("operators")
     ]
     return {"calm": None, **[*phases.values()][-1], "operators": operators, "phases": phases}
+
+
+def _diagnose(run: Run, data: Mapping[str, Any], sets: Sequence[Mapping[str, Value]]) -> dict[str, Any]:
+    """Return the report's entries on the causes and the bounds. Of a generation, the last phase counts."""
+    from lar.remedies.causes.diagnosis import diagnose
+    from lar.remedies.causes.timed_model import TimedModel
+
+    *_, (_, operators, _) = by_phase(data)
+    return diagnose(TimedModel(run, sets, operators))
 
 
 def _profile(run: Run, sets: Sequence[Mapping[str, Value]]) -> Trace:

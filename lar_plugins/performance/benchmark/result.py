@@ -5,6 +5,7 @@ from typing import Any
 
 from lar import Result, text
 from lar.profiles import Trace, tabulate_operators
+from lar.remedies.causes.blocks import bounds_table, describe_causes
 from lar.results import Block, Facts, Figure
 from lar.timing.layers import NO_MODULE, Entry, for_one_run, has_layers, sum_by, total
 from lar.timing.operator_tables import by_phase, legend, microseconds, operator_tables
@@ -41,6 +42,8 @@ def describe(data: Entry, environment: Entry, limits: Mapping[str, int]) -> Resu
             (asked if "summary" in limits else others).insert(0, Facts(_totals(sums, entries), title))
         blocks += asked
         details += others
+    blocks += describe_causes(data)
+    details += bounds_table(data)
     caption, macs = "MACs a step" if "phases" in data else "MACs a run", data["macs"]
     return Result(
         "benchmark",

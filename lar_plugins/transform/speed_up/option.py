@@ -1,12 +1,15 @@
 """Gathering the inputs, searching, and writing the faster model or else the original."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from lar import Finding, Iteration, Need, Option, Result, Run, UsageError, Verdict, hookimpl
 from lar.experiment.destination import Destination
 from lar.judging.examples import ExamplePool
+from lar.remedies.causes.diagnosis import diagnose_result
 from lar.remedies.search.job import SpeedSearch
-from lar.remedies.search.samples import SizeMix
+from lar.remedies.search.samples import SizeMix, Values
 from lar.timing.time_limit import TimeBudget, until_interrupted
 from lar_plugins.transform.speed_up.result import CHECK, TITLE, describe
 
@@ -22,7 +25,7 @@ class SpeedUp(Option):
     def __init__(self) -> None:
         self._pool, self._sizes = ExamplePool(MAX_EXAMPLES), SizeMix()
         self._search: SpeedSearch | None = None
-        self._bounds: Any = None
+        self._diagnosis: dict[str, Any] = {"causes": [], "bounds": None}
 
     def lar_before_load(self, run: Run) -> None:
         if run.model.mode_flag:
@@ -54,6 +57,13 @@ class SpeedUp(Option):
         with until_interrupted(run):
             search.search()
             self._search = search
+            if self._budget.spare > 0:
+                self._diagnose(run, search, timed[::-1])  # The largest inputs come first.
+
+    def _diagnose(self, run: Run, search: SpeedSearch, input_sets: Sequence[Values]) -> None:
+        """Find what bounds the model that is to be written, and what else slows it."""
+        with self._destination.open(search.files[0].parent) if search.files else nullcontext() as saved:
+            self._diagnosis = diagnose_result(run, saved.model if saved else run.model, input_sets)
 
     def lar_after_run(self, run: Run) -> None:
         if (search := self._search) is None or run.has_failed:
@@ -69,5 +79,5 @@ class SpeedUp(Option):
             run.add_finding(Finding(CHECK, "warning", message, details=[advice], data={"gap": True}))
         written = {"path": run.flags[CHECK], "files": [file.name for file in files]}
         run.add_result(
-            describe(written | search.entry() | {"device": run.engine.device.name, "bounds": self._bounds})
+            describe(written | search.entry() | self._diagnosis | {"device": run.engine.device.name})
         )

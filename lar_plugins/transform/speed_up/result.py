@@ -6,6 +6,7 @@ from typing import Any
 
 from lar import Result, Verdict, text
 from lar.judging.gates import spell_figure
+from lar.remedies.causes.blocks import bounds_table, describe_causes
 from lar.remedies.wording import spell_gain, spell_needs
 from lar.results import Block, Column, Facts, Figure, Table
 
@@ -20,7 +21,8 @@ def describe(data: Entry) -> Result:
     remedies, rejected = data["remedies"], data["rejected"]
     tried = Table(["remedy", "why it was not kept"], [(each["name"], each["reason"]) for each in rejected])
     if not remedies:
-        blocks: list[Block] = [*([tried] if rejected else []), *(data["bounds"] or ())]
+        blocks: list[Block] = [tried] if rejected else []
+        blocks += [*describe_causes(data), *bounds_table(data)]
         summary = f"{_why_none(data)}, so {_written(data)} is the original"
         verdict = Verdict.UNDECIDED if not (data["has_evidence"] and data["complete"]) else None
         return Result(CHECK, TITLE, summary, blocks, data=data, verdict=verdict, rank=12)
@@ -44,8 +46,8 @@ def describe(data: Entry) -> Result:
         CHECK,
         TITLE,
         summary,
-        [causes, _facts(data)],
-        details=[*details, *([tried] if rejected else [])],
+        [causes, _facts(data), *describe_causes(data)],
+        details=[*details, *bounds_table(data), *([tried] if rejected else [])],
         verdict=Verdict.PASSED,
         data=data,
         highlights={"as fast, with the same answers": Figure(factor, f"{factor:.2f} times")},

@@ -33,20 +33,20 @@ Product: TypeAlias = frozenset[tuple[Symbol, float]]
 
 
 @dataclass(frozen=True)
-class Formula:
+class Polynomial:
     terms: frozenset[tuple[Product, float]]
     """Products with their coefficients."""
 
-    def __add__(self, other: "Formula") -> "Formula":
+    def __add__(self, other: "Polynomial") -> "Polynomial":
         return summed([*self.terms, *other.terms])
 
-    def __sub__(self, other: "Formula") -> "Formula":
+    def __sub__(self, other: "Polynomial") -> "Polynomial":
         return self + other * number(-1)
 
-    def __mul__(self, other: "Formula") -> "Formula":
+    def __mul__(self, other: "Polynomial") -> "Polynomial":
         return summed((_times(p, q), a * b) for p, a in self.terms for q, b in other.terms)
 
-    def __pow__(self, exponent: float) -> "Formula":
+    def __pow__(self, exponent: float) -> "Polynomial":
         if exponent in (1, 2):
             return self * self if exponent == 2 else self
         if any(each.varies for each in self.symbols):
@@ -63,7 +63,7 @@ class Formula:
     def symbols(self) -> set[Symbol]:
         return {each for product, _ in self.terms for each, _ in product}
 
-    def mean(self) -> "Formula":
+    def mean(self) -> "Polynomial":
         terms = []
         for product, coefficient in self.terms:
             varying = frozenset(factor for factor in product if factor[0].varies)
@@ -71,14 +71,14 @@ class Formula:
             terms.append((_times(product - varying, average), coefficient))
         return summed(terms)
 
-    def exp(self) -> "Formula":
+    def exp(self) -> "Polynomial":
         """Return the exponential of x, less something that the whole row shares."""
         shift = X - self
         if any(each.varies for each in shift.symbols):
             raise BeyondTheAlgebra
         return EXP_X * symbol("exp", shift, -1) if shift.terms else EXP_X
 
-    def log(self) -> "Formula":
+    def log(self) -> "Polynomial":
         """Return the logarithm of a product of exponentials and their sums."""
         if len(self.terms) != 1:
             raise BeyondTheAlgebra
@@ -89,7 +89,7 @@ class Formula:
         for each, power in product:
             if each.kind == "exp(x)":
                 result += X * number(power)
-            elif isinstance(each.of, Formula) and each.kind == "exp":
+            elif isinstance(each.of, Polynomial) and each.kind == "exp":
                 result += each.of * number(power)
             elif each.kind in ("mean", "count"):
                 result += symbol("log", each) * number(power)
@@ -97,16 +97,16 @@ class Formula:
                 raise BeyondTheAlgebra
         return result
 
-    def coefficient_of(self, other: "Formula") -> float:
+    def coefficient_of(self, other: "Polynomial") -> float:
         """Return the coefficient of the one product that another formula consists of."""
         [(product, _)] = other.terms
         return dict(self.terms).get(product, 0)
 
-    def equals(self, other: "Formula") -> bool:
+    def equals(self, other: "Polynomial") -> bool:
         return not (self - other).terms
 
 
-def summed(terms: Iterable[tuple[Product, float]]) -> Formula:
+def summed(terms: Iterable[tuple[Product, float]]) -> Polynomial:
     totals: dict[Product, float] = {}
     for product, coefficient in terms:
         total = totals.get(product, 0) + coefficient
@@ -116,14 +116,14 @@ def summed(terms: Iterable[tuple[Product, float]]) -> Formula:
     kept = frozenset(term for term in totals.items() if term[1])
     if len(kept) > MAX_TERMS:
         raise BeyondTheAlgebra
-    return Formula(kept)
+    return Polynomial(kept)
 
 
-def number(value: float) -> Formula:
+def number(value: float) -> Polynomial:
     return summed([(frozenset(), value)])
 
 
-def symbol(kind: str, of: Hashable = None, exponent: float = 1) -> Formula:
+def symbol(kind: str, of: Hashable = None, exponent: float = 1) -> Polynomial:
     return summed([(frozenset([(Symbol(kind, of), exponent)]), 1)])
 
 

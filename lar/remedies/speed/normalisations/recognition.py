@@ -12,14 +12,14 @@ from lar.remedies.speed.normalisations.formulas import (
     MEAN_SQUARE,
     ONE,
     VARIANCE,
-    Formula,
+    Polynomial,
     Symbol,
     X,
     number,
     summed,
     symbol,
 )
-from lar.remedies.speed.normalisations.rows import Rows, all_rows
+from lar.remedies.speed.normalisations.rows import ReducedRows, all_rows
 from lar.remedies.speed.operands import sizes_of
 from lar.tensors import Array
 
@@ -100,9 +100,9 @@ def normalisations(editor: Editor) -> Iterator[Normalisation]:
             yield found
 
 
-def _recognise(rows: Rows, result: ir.Value, formula: Formula) -> Normalisation | None:
+def _recognise(rows: ReducedRows, result: ir.Value, formula: Polynomial) -> Normalisation | None:
     bases = [each.of for each in formula.symbols if each.kind == "base"]
-    if len(bases) != 1 or not isinstance(base := bases[0], Formula):
+    if len(bases) != 1 or not isinstance(base := bases[0], Polynomial):
         return None
     factor, epsilon = base.coefficient_of(MEAN_SQUARE), base.coefficient_of(ONE)
     is_centred = base.equals(VARIANCE * number(factor) + number(epsilon))
@@ -126,7 +126,7 @@ def _recognise(rows: Rows, result: ir.Value, formula: Formula) -> Normalisation 
     return Normalisation(rows.editor, rows.x, result, rows.axes, is_centred, epsilon / factor, scales, biases)
 
 
-def _numbers(formula: Formula) -> Array:
+def _numbers(formula: Polynomial) -> Array:
     """Return the value of a formula of weights."""
     total = np.zeros(())
     for product, coefficient in formula.terms:

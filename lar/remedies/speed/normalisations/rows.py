@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.normalisations import formulas
-from lar.remedies.speed.normalisations.formulas import VARIANCE, BeyondTheAlgebra, Formula, number, symbol
+from lar.remedies.speed.normalisations.formulas import VARIANCE, BeyondTheAlgebra, Polynomial, number, symbol
 from lar.remedies.speed.operands import axes_of, is_standard, rank_of, scalar_of, sizes_of, unchanged_source
 
 REDUCTIONS = (
@@ -24,7 +24,7 @@ REDUCTIONS = (
 MAX_STEPS = 40
 
 
-class Rows:
+class ReducedRows:
     """A tensor, the axes that are reduced, and the formula of each value that follows from them."""
 
     def __init__(self, editor: Editor, x: ir.Value, axes: tuple[int, ...]) -> None:
@@ -43,7 +43,7 @@ class Rows:
                     self._formulas[result] = self._evaluate(node)
                     waiting += result.consumers()
 
-    def results(self) -> Iterator[tuple[ir.Value, Formula]]:
+    def results(self) -> Iterator[tuple[ir.Value, Polynomial]]:
         """Yield the values, last first, whose replacement would free all the steps that lead to them."""
         for value, formula in reversed(self._formulas.items()):
             if value is not self.x and self._is_closed(value):
@@ -72,7 +72,7 @@ class Rows:
             raise BeyondTheAlgebra
         return reader.outputs[0]
 
-    def _operand(self, value: ir.Value | None) -> Formula:
+    def _operand(self, value: ir.Value | None) -> Polynomial:
         if value in self._formulas:
             return self._formulas[value]
         if value is None or value.const_value is None:
@@ -82,7 +82,7 @@ class Rows:
         scalar = scalar_of(value)
         return symbol("weight", value) if scalar is None else number(scalar)
 
-    def _evaluate(self, node: ir.Node) -> Formula:
+    def _evaluate(self, node: ir.Node) -> Polynomial:
         if node.op_type in REDUCTIONS:
             return self._reduce(node)
         if node.op_type in ("Cast", "Identity") and unchanged_source(node.outputs[0]) is not node.outputs[0]:
@@ -115,7 +115,7 @@ class Rows:
                 return a + b
         raise BeyondTheAlgebra
 
-    def _reduce(self, node: ir.Node) -> Formula:
+    def _reduce(self, node: ir.Node) -> Polynomial:
         row = self._operand(node.inputs[0])
         # Only a whole row may be reduced. A weight might have made it longer, and a statistic is shorter.
         if _reduced_axes(self.editor, node, self.x) != self.axes or not _is_whole(row):
@@ -134,7 +134,7 @@ class Rows:
         return row.mean()
 
 
-def all_rows(editor: Editor) -> Iterator[Rows]:
+def all_rows(editor: Editor) -> Iterator[ReducedRows]:
     """Yield the rows that each reduction starts from. The caller may edit meanwhile."""
     seen = set[tuple[ir.Value, tuple[int, ...]]]()
     for node in editor.nodes(*REDUCTIONS):
@@ -143,7 +143,7 @@ def all_rows(editor: Editor) -> Iterator[Rows]:
             if node.graph is not None and axes and (x, axes) not in seen:
                 seen.add((x, axes))
                 if x.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
-                    yield Rows(editor, x, axes)
+                    yield ReducedRows(editor, x, axes)
 
 
 def _starts(reduction: ir.Node) -> Iterator[ir.Value]:
@@ -166,6 +166,6 @@ def _reduced_axes(editor: Editor, node: ir.Node, x: ir.Value) -> tuple[int, ...]
     return axes_of(editor, node, rank)
 
 
-def _is_whole(row: Formula) -> bool:
+def _is_whole(row: Polynomial) -> bool:
     kinds = {each.kind for each in row.symbols if each.varies}
     return bool(kinds) and "weight" not in kinds

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from onnx_ir.passes import common
 
+from lar.graph.normalize import subgraphs
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import Remedy
 from lar.remedies.working_copy import WorkingCopy
 
-MAX_NODES = 10_000
-"""It takes about a second for each 3,000."""
+MAX_NODES = 5000
+"""It takes about a second for each 1,000."""
 RULES = (
     "cast_constant_of_shape_rule",
     "cast_constant_of_shape_without_value_rule",
@@ -33,15 +34,18 @@ class OnnxscriptOptimiser(Remedy):
     cause = "The graph has steps that onnxscript's optimiser can work out beforehand, merge or drop."
     cure = "Its folding and its exact rules are applied, and equal nodes are merged."
     order = 90  # It moves and renames what other remedies look for.
+    names_a_cause = False
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        nodes = model.proto.graph.node
+        # Within a subgraph its folding goes wrong, as in a merged decoder.
+        if len(nodes) > MAX_NODES or model.spared or model.proto.functions or any(map(subgraphs, nodes)):
+            return []
         from onnxscript import optimizer, rewriter
         from onnxscript.rewriter.rules import common as rules
 
         editor = Editor(model.copy())
         before = [node.name or "" for node in editor.nodes() if node.op_type != "Constant"]
-        if len(before) > MAX_NODES or model.spared or model.proto.functions:
-            return []
         exact = [getattr(rules, name) for name in RULES if hasattr(rules, name)]
         for _ in range(2):
             optimizer.fold_constants(editor.model, onnx_shape_inference=True)

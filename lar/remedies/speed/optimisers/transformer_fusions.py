@@ -22,6 +22,7 @@ class TransformerFusions(Remedy):
     cause = "Attention and its three projections are spelled out in a form that onnxruntime's tools can fuse."
     cure = "They become onnxruntime's Attention, by the optimiser in onnxruntime.transformers."
     order = 78
+    names_a_cause = False
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         graph = model.proto.graph

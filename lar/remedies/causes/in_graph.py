@@ -1,0 +1,159 @@
+"""The causes in a graph: the remedies that match, where the kernels that they touch would be quicker."""
+
+import statistics
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lar.experiment.drafts import WeightStore
+from lar.files import temporary_folder
+from lar.models.base import Model
+from lar.models.mdl import GraphModel
+from lar.profiling.operators import tabulate_operators
+from lar.remedies.catalogue import remedies_for
+from lar.remedies.causes.bounds import is_near_peak
+from lar.remedies.causes.peaks import measure_peaks
+from lar.remedies.causes.timed_model import Cause, TimedModel, saving, time_of
+from lar.remedies.remedy import Change, Remedy
+from lar.remedies.search.loading import load
+from lar.remedies.working_copy import WorkingCopy
+from lar.timing.layers import Entry, for_one_run
+from lar.timing.race import MIN_GAIN
+
+ADVICE = "--speed_up FILE races the remedies, and writes a faster model that gives the same answers."
+MATCHING_SECONDS = 3
+"""After so much of the processor's time, no further remedy is tried."""
+MIN_KERNEL_GAIN = 0.15
+"""The share of their time that the touched kernels must save, as two profiles always differ somewhat."""
+MIN_UNTRIED_SHARE = 0.1
+"""Without a trial, so much of the time must be in touched kernels that are far from the peak."""
+PROFILED_RUNS = 3
+EXACT_PROFILE_MS = 20
+"""In a shorter run, the profiler's own work makes a count of kernels look like a gain."""
+
+
+class Suspect(NamedTuple):
+    remedy: Remedy
+    nodes: Sequence[str]
+    kernels: Sequence[Entry]
+
+
+def causes_in_graph(timed: TimedModel, model: GraphModel) -> tuple[list[Cause], bool]:
+    """Return the causes, and whether there was time for all remedies."""
+    with temporary_folder() as folder:
+        copy = WorkingCopy.of(model, WeightStore(Path(folder, "weights")))
+        copy.name_nodes()
+        copy.input_sets = timed.input_sets[:1]
+        matches, is_complete = _apply_remedies(timed, copy)
+        matches = [match for match in matches if _share(timed, match.kernels) >= MIN_GAIN]
+        if not matches:
+            return [], is_complete
+        if not (timed.run.engine.device.is_cpu and timed.affords(loads=3, runs=2)):
+            return [_cause(timed, match) for match in matches if _is_wasteful(timed, match)], is_complete
+        remedied = load(timed.run, model, [copy])
+        try:
+            return _borne_out(timed, matches, remedied), is_complete
+        finally:
+            remedied.close()
+
+
+def _apply_remedies(timed: TimedModel, copy: WorkingCopy) -> tuple[list[Suspect], bool]:
+    remedies = [remedy for remedy in remedies_for("speed_up", timed.run.hook) if remedy.names_a_cause]
+    by_node: dict[str, list[int]] = {}
+    for index, entry in enumerate(timed.operators):
+        for name in entry["source_nodes"]:
+            by_node.setdefault(name, []).append(index)
+    matches, deadline = list[Suspect](), time.thread_time() + MATCHING_SECONDS
+    for remedy in remedies:
+        if time.thread_time() > deadline:
+            return matches, False
+        if changes := _changes(timed, remedy, copy):
+            nodes, kernels = list[str](), set[int]()
+            for change in changes:
+                known = [name for name in change.nodes if name in by_node]
+                touched = {index for name in known for index in by_node[name]}
+                if len(touched) > 1 or len(known) == 1:  # Or the engine has made one kernel of them itself.
+                    nodes += known
+                    kernels |= touched
+            matches.append(Suspect(remedy, nodes, [timed.operators[index] for index in sorted(kernels)]))
+    return matches, True
+
+
+def _changes(timed: TimedModel, remedy: Remedy, copy: WorkingCopy) -> Sequence[Change]:
+    changed = copy.copy()
+    try:
+        changes = remedy.apply(changed)
+    except Exception as error:
+        timed.run.console.debug(f"the remedy {remedy.name} failed with {error!r}")
+        return []
+    if changes:
+        copy.proto = changed.proto
+    return changes
+
+
+def _borne_out(timed: TimedModel, matches: Sequence[Suspect], remedied: Model) -> list[Cause]:
+    """Return the causes whose kernels take less time in a profile of the model with all the remedies."""
+    sets = timed.input_sets
+    runs = PROFILED_RUNS if timed.affords(loads=3, runs=4 * PROFILED_RUNS) else 1
+    # The sizes of several sets may differ, and both profiles need the same.
+    before = _profile(timed.run.model, timed, runs) if len(sets) > 1 else timed.operators
+    after = _profile(remedied, timed, runs)
+    drift, causes = _drift(before, after), []
+    for match in matches:
+        nodes = set(match.nodes)
+        old, new = time_of(_touching(before, nodes)), time_of(_touching(after, nodes)) / drift
+        if old - new > max(MIN_KERNEL_GAIN * old, MIN_GAIN * time_of(before)):
+            causes.append(_cause(timed, match, 100 * (old - new) / time_of(before)))
+    if causes and timed.kernel_ms < EXACT_PROFILE_MS:
+        original, faster = timed.run.model.inference(), remedied.inference()
+        timed.burst_ms(original, sets[:1])
+        if not saving(
+            lambda: timed.burst_ms(original, sets[:1]), lambda: timed.burst_ms(faster, sets[:1]), MIN_GAIN
+        ):
+            return []
+    return causes
+
+
+def _profile(model: Model, timed: TimedModel, runs: int) -> Sequence[Entry]:
+    trace = model.profile([timed.input_sets[0]] * (1 + runs), 1)
+    return for_one_run(tabulate_operators(trace), runs, trace.scales)
+
+
+def _touching(operators: Sequence[Entry], nodes: Collection[str]) -> list[Entry]:
+    """Return the kernels of these nodes, and of what has replaced them, which is named `NODE/...`."""
+
+    def is_among(name: str) -> bool:
+        while name and name not in nodes:
+            name = name.rpartition("/")[0]
+        return bool(name)
+
+    return [entry for entry in operators if any(map(is_among, entry["source_nodes"]))]
+
+
+def _drift(before: Sequence[Entry], after: Sequence[Entry]) -> float:
+    """Return how many times as long the machine now takes, by the kernels that both profiles have."""
+    floor = 0.002 * time_of(before)
+    old = {(e["op_type"], *e["source_nodes"]): e["typical_us"] for e in before if e["typical_us"] > floor}
+    ratios = [
+        entry["typical_us"] / old[key]
+        for entry in after
+        if entry["typical_us"] and (key := (entry["op_type"], *entry["source_nodes"])) in old
+    ]
+    return min(max(statistics.median(ratios), 0.7), 1.4) if len(ratios) >= 5 else 1.0
+
+
+def _is_wasteful(timed: TimedModel, match: Suspect) -> bool:
+    if not timed.run.engine.device.is_cpu:
+        return _share(timed, [entry for entry in match.kernels if not entry["macs"]]) >= MIN_UNTRIED_SHARE
+    peaks = measure_peaks(timed.run.engine.threads)
+    return _share(timed, [e for e in match.kernels if not is_near_peak(e, peaks)]) >= MIN_UNTRIED_SHARE
+
+
+def _share(timed: TimedModel, kernels: Sequence[Entry]) -> float:
+    return time_of(kernels) / time_of(timed.operators)
+
+
+def _cause(timed: TimedModel, match: Suspect, saved_percent: float | None = None) -> Cause:
+    percent, nodes = 100 * _share(timed, match.kernels), list(dict.fromkeys(match.nodes))
+    return Cause(match.remedy.name, match.remedy.cause, ADVICE, percent, saved_percent, nodes)
