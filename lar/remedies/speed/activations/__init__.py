@@ -1,0 +1,1 @@
+"""Remedies for element-wise functions of one tensor."""

@@ -1,0 +1,1 @@
+"""Remedies for convolutions and pools, and for what interrupts the blocked layout in which they run."""

@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from lar.remedies.editor import Change, Editor
+from lar.remedies.remedy import GraphRemedy
+from lar.remedies.speed.convolutions.layer import first_input
+from lar.remedies.speed.convolutions.resizing import enlargement
+
+# The ways to find and to round a coordinate that repeat each pixel, when the factor is whole.
+_REPEATING = {("tf_half_pixel_for_nn", "floor")} | {
+    (coordinates, rounding)
+    for coordinates in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
+    for rounding in ("round_prefer_floor", "round_prefer_ceil")
+}
+
+
+class NearestResize(GraphRemedy):
+    name = "nearest-resize"
+    cause = "A Resize only repeats each pixel, but says so in a way for which the engine has no fast kernel."
+    cure = "It is written with asymmetric coordinates that are rounded down, which picks the same pixels."
+    order = 55
+
+    def rewrite(self, editor: Editor) -> Iterator[Change]:
+        for node in editor.nodes("Resize"):
+            if (factors := enlargement(editor, node)) is None:
+                continue
+            coordinates = node.attributes.get_string("coordinate_transformation_mode", "half_pixel")
+            rounding = node.attributes.get_string("nearest_mode", "round_prefer_floor")
+            if (
+                node.attributes.get_string("mode", "nearest") == "nearest"
+                and (coordinates, rounding) in _REPEATING
+            ):
+                resized = editor.op.Resize(
+                    first_input(node),
+                    np.zeros(0, np.float32) if editor.opset < 13 else None,
+                    np.array([1, 1, *factors], np.float32),
+                    mode="nearest",
+                    coordinate_transformation_mode="asymmetric",
+                    nearest_mode="floor",
+                )
+                yield editor.replace(node.outputs[0], resized)

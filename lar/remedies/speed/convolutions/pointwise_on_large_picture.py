@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from lar.remedies.editor import Change, Editor
+from lar.remedies.remedy import GraphRemedy
+from lar.remedies.speed.convolutions.detour import is_plain, like
+from lar.remedies.speed.convolutions.layer import Site, convolutions, is_op
+from lar.remedies.speed.convolutions.resizing import enlargement
+
+
+class PointwiseOnLargePicture(GraphRemedy):
+    name = "pointwise-on-large-picture"
+    cause = "A 1×1 convolution runs right after a picture is enlarged, or right before it is averaged."
+    cure = "The two change places, so that the convolution works on the smaller picture."
+    order = 61
+
+    def rewrite(self, editor: Editor) -> Iterator[Change]:
+        for node, shape in convolutions(editor):
+            site = Site.at(editor, node) if shape[2:] == (1, 1) else None
+            if site is None or not site.layer.is_pointwise or site.layer.group > 1:
+                continue
+            resize, pool = site.source.producer(), editor.only_reader(site.result)
+            if resize and editor.only_reader(site.source) and (factors := enlargement(editor, resize)):
+                if _is_interpolation(resize) and (small := resize.inputs[0]):
+                    roi = np.zeros(0, np.float32) if editor.opset < 13 else None
+                    scales = np.array([1, 1, *factors], np.float32)
+                    yield editor.replace(
+                        site.result, like(editor, resize, site.layer.on(editor, small), roi, scales)
+                    )
+            elif pool and _is_shrinking_average(pool):
+                yield editor.replace(pool.outputs[0], site.layer.on(editor, like(editor, pool, site.source)))
+
+
+def _is_interpolation(resize: ir.Node) -> bool:
+    """Return whether each result is a weighted mean of pixels, which takes a bias along unchanged."""
+    return resize.attributes.get_string("mode", "nearest") in ("nearest", "linear")
+
+
+def _is_shrinking_average(node: ir.Node) -> bool:
+    if not is_op(node, "AveragePool", "GlobalAveragePool") or not is_plain(node):
+        return False
+    attributes = node.attributes
+    is_padded = (
+        any(attributes.get_ints("pads", [])) or attributes.get_string("auto_pad", "NOTSET") != "NOTSET"
+    )
+    if attributes.get_int("count_include_pad", 0) and (is_padded or attributes.get_int("ceil_mode", 0)):
+        return False  # The zeros would have no bias.
+    return node.op_type == "GlobalAveragePool" or max(attributes.get_ints("strides", [1])) > 1

@@ -1,0 +1,45 @@
+"""Reading what a Resize does."""
+
+import numpy as np
+import onnx_ir as ir
+
+from lar.remedies.editor import Editor
+from lar.remedies.speed.convolutions.detour import is_plain
+from lar.remedies.speed.convolutions.layer import first_input, is_op, size_of
+from lar.tensors import Array
+
+
+def enlargement(editor: Editor, node: ir.Node | None) -> tuple[int, int] | None:
+    """Return the whole factors by which a Resize enlarges a picture's height and width, if that is all."""
+    if node is None or not is_op(node, "Resize") or not is_plain(node) or editor.opset < 11:
+        return None
+    policy = node.attributes.get_string("keep_aspect_ratio_policy", "stretch")
+    if "axes" in node.attributes or policy != "stretch":
+        return None
+    if node.attributes.get_string("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return None
+    scales = editor.constant([*node.inputs, None, None][2])
+    if scales is None or not scales.size:
+        scales = _scales_of_sizes(node)
+    if (
+        scales is None
+        or len(scales) != 4
+        or (scales[:2] != 1).any()
+        or (scales % 1).any()
+        or scales.min() < 1
+    ):
+        return None
+    return (int(scales[2]), int(scales[3])) if scales.max() > 1 else None
+
+
+def _scales_of_sizes(node: ir.Node) -> Array | None:
+    """Return the ratios of the sizes after and before, if they are the same in every run."""
+    x, result = first_input(node), node.outputs[0]
+    if x.shape is None or result.shape is None or len(x.shape) != 4:
+        return None
+    before, after = ([size_of(value, axis) for axis in (1, 2, 3)] for value in (x, result))
+    batch = x.shape[0]
+    is_named = isinstance(batch, int) or batch.value is not None
+    if None in (*before, *after) or not is_named or batch != result.shape[0]:
+        return None
+    return np.array([1, *(np.array(after) / np.array(before))])

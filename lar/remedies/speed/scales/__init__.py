@@ -1,0 +1,1 @@
+"""Remedies for constant scales and shifts."""
