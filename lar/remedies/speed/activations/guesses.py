@@ -59,8 +59,8 @@ def _bent(formula: Term, left: Asymptote, right: Asymptote) -> Iterator[Term]:
         bounds = (-math.inf, floor) if left.slope > 0 else (floor, math.inf)
         yield term("Clip", _affine(X, *left), *bounds)
     elif left.slope != 0:
-        yield _affine(term("LeakyRelu", centred, alpha=left.slope / right.slope), right.slope, floor)
         yield _affine(term("Abs", centred), right.slope, floor)
+        yield _affine(term("LeakyRelu", centred, alpha=left.slope / right.slope), right.slope, floor)
     else:
         yield _affine(term("Relu", centred), right.slope, floor)
         yield from _gated(formula, corner, floor, right.slope)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import permutations
 
 import numpy as np
 import onnx_ir as ir
@@ -15,9 +16,7 @@ from lar.remedies.speed.activations.terms import Term, X, term
 
 SLOW_KERNELS = frozenset({"Mish", "PRelu", "Softplus"})
 _LINEAR = frozenset({"Add", "Div", "Identity", "Mul", "Neg", "Sub", "Sum"})
-
-# What a step costs, in tenths of a pass over memory. Other steps cost 10, or 9 if a layer could absorb them.
-_COSTS = dict.fromkeys(SLOW_KERNELS, 400) | {"Clip": 11, "Elu": 50, "HardSwish": 20, "Selu": 50, "Where": 40}
+_COSTS = dict.fromkeys(SLOW_KERNELS, 400) | {"Clip": 11, "Elu": 50, "Selu": 50, "Where": 40}
 
 
 def replace_regions(editor: Editor, is_wanted: Callable[[Region], bool]) -> Iterator[Change]:
@@ -51,9 +50,23 @@ def _cheaper_lookalikes(formula: Term) -> list[Term]:
 
 
 def _cost(formula: Term) -> int:
-    return sum(
-        _COSTS.get(step.op_type, 9 if step.op_type in _LINEAR and len(step.variables) == 1 else 10)
-        for step in formula.steps
+    return sum(map(_cost_of_step, formula.steps))
+
+
+def _cost_of_step(step: Term) -> int:
+    """Return what a step costs, in tenths of a pass over memory."""
+    if step.op_type in _LINEAR and len(step.variables) == 1:
+        return 9  # A layer may absorb it.
+    if step.op_type == "Mul" and any(_is_hard_gate(*pair) for pair in permutations(step.variables)):
+        return 0  # The engine runs the two as one HardSwish.
+    return _COSTS.get(step.op_type, 10)
+
+
+def _is_hard_gate(gate: Term, x: Term) -> bool:
+    if gate.op_type != "HardSigmoid" or gate.variables != [x]:
+        return False
+    return bool(
+        abs(gate.attributes.get("alpha", 0.2) - 1 / 6) < 1e-7 and gate.attributes.get("beta", 0.5) == 0.5
     )
 
 

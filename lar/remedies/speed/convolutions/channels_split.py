@@ -73,7 +73,7 @@ def _reads_only(node: ir.Node, values: list[ir.Value]) -> bool:
 
 
 def _parts(editor: Editor, whole: ir.Value) -> dict[ir.Value, ChannelRange]:
-    """Return the parts that are read, if nothing else is, and if they are whole blocks that do not overlap."""
+    """Return the parts that are read, if nothing else is, and if they are whole blocks made only once."""
     parts = {}
     for value in (value for reader in whole.consumers() for value in reader.outputs):
         found = channel_range(editor, value)

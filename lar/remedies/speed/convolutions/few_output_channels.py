@@ -3,12 +3,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.layer import BLOCK, Convolution, Site, convolutions, size_of
-from lar.remedies.speed.convolutions.phases import cut_to_length, interleaved, with_item
+from lar.remedies.speed.convolutions.phases import interleaved, with_item
 
 # The time of a kernel that makes this many channels, relative to one that makes a single block.
 _TIME_BY_CHANNELS = {2 * BLOCK: 1.0, 4 * BLOCK: 1.65}
@@ -42,8 +41,7 @@ class FewOutputChannels(GraphRemedy):
             gain, axis, phases = max(_packings(site), default=Packing(0, 0, 0))
             if gain >= _MIN_GAIN and editor.reaches_opset(10):
                 packed = _packed(site.layer, axis, phases).on(editor, site.source)
-                spread: ir.Value = interleaved(editor, packed, site.layer.outputs, axis, phases)
-                yield editor.replace(site.result, cut_to_length(editor, spread, site, axis, phases))
+                yield editor.replace(site.result, interleaved(editor, packed, packed, site, axis, phases))
 
 
 def _packings(site: Site) -> Iterator[Packing]:
@@ -53,11 +51,13 @@ def _packings(site: Site) -> Iterator[Packing]:
         for channels, time in _TIME_BY_CHANNELS.items():
             phases = channels // layer.outputs
             if layer.dilations[axis] == 1 and (length is None or length >= 4 * phases):
-                yield Packing(phases * width / (width + (phases - 1) * stride) / time, axis, phases)
+                gain = phases * width / (width + (phases - 1) * stride) / time
+                # Packing columns shortens the rows, whose padded ends the kernel computes slowly.
+                yield Packing(gain * (0.8 if axis else 1), axis, phases)
 
 
 def _packed(layer: Convolution, axis: int, phases: int) -> Convolution:
-    """Return the convolution that has a shifted copy of each filter for each phase, and steps over them all."""
+    """Return the convolution that has shifted copies of the filters, one for each phase."""
     stride = layer.strides[axis]
     extra, shifted = (phases - 1) * stride, []
     for offset in range(0, extra + 1, stride):
@@ -65,8 +65,8 @@ def _packed(layer: Convolution, axis: int, phases: int) -> Convolution:
         shifted.append(np.pad(layer.weight, widths))
     return replace(
         layer,
-        weight=np.stack(shifted, axis=1).reshape(-1, *shifted[0].shape[1:]),
-        bias=np.repeat(layer.bias, phases),
+        weight=np.concatenate(shifted),
+        bias=np.tile(layer.bias, phases),
         strides=with_item(layer.strides, axis, phases * stride),
         pads=with_item(layer.pads, 2 + axis, layer.pads[2 + axis] + extra),
     )

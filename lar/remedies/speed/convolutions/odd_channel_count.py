@@ -85,8 +85,8 @@ def _misses_blocks(node: ir.Node) -> bool:
     if not _is_float32_in_2d(node):
         return False
     (outputs, inputs, *_), group = weight_shape(node), node.attributes.get_int("group", 1)
-    if group == 1:  # Fewer channels than a block have a kernel of their own.
-        return inputs > BLOCK and inputs % _ALIGNMENT != 0
+    if group == 1:  # Few inputs have a kernel of their own, and few outputs would leave the block idle.
+        return inputs > BLOCK and outputs >= BLOCK and inputs % _ALIGNMENT != 0
     return inputs == 1 and outputs == group > _ALIGNMENT and group % _ALIGNMENT != 0
 
 

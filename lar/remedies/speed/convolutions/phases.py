@@ -15,26 +15,31 @@ def with_item(items: tuple[int, ...], index: int, item: int) -> tuple[int, ...]:
     return (*items[:index], item, *items[index + 1 :])
 
 
-def interleaved(editor: Editor, packed: ir.Value, channels: int, axis: int, phases: int) -> ir.Value:
-    """Turn [N, channels × phases, H, W] into [N, channels, H, W], with a spatial axis `phases` times as long."""
-    op, sizes = editor.op, editor.op.Shape(packed)
-    kept = op.Mul(op.Gather(sizes, _ints([0, 0, 0, 2, 3])), _ints([1, 0, 0, 1, 1]))
-    apart = op.Reshape(packed, op.Add(kept, _ints([0, channels, phases, 0, 0])))
-    ordered = op.Transpose(apart, perm=[0, 1, 3, 4, 2] if axis else [0, 1, 3, 2, 4])
-    grown = op.Mul(sizes, _ints(with_item((1, 0, 1, 1), 2 + axis, phases)))
-    result: ir.Value = op.Reshape(ordered, op.Add(grown, _ints([0, channels, 0, 0])))
-    return result
+def interleaved(
+    editor: Editor, packed: ir.Value, sized: ir.Value, site: Site, axis: int, phases: int
+) -> ir.Value:
+    """Return a site's result from its phases along a spatial axis.
+
+    `packed` has the elements of [N, phases, channels, H, W], where N, H and W are the sizes of `sized`.
+    """
+    op, sizes, channels = editor.op, editor.op.Shape(sized), site.layer.outputs
+    kept = op.Mul(op.Gather(sizes, integers([0, 0, 0, 2, 3])), integers([1, 0, 0, 1, 1]))
+    apart = op.Reshape(packed, op.Add(kept, integers([0, phases, channels, 0, 0])))
+    ordered = op.Transpose(apart, perm=[0, 2, 3, 4, 1] if axis else [0, 2, 3, 1, 4])
+    grown = op.Mul(sizes, integers(with_item((1, 0, 1, 1), 2 + axis, phases)))
+    spread = op.Reshape(ordered, op.Add(grown, integers([0, channels, 0, 0])))
+    return _cut_to_length(editor, spread, site, axis, phases)
 
 
-def cut_to_length(editor: Editor, spread: ir.Value, site: Site, axis: int, phases: int) -> ir.Value:
+def _cut_to_length(editor: Editor, spread: ir.Value, site: Site, axis: int, phases: int) -> ir.Value:
     """Drop the positions that only fill the last set of phases, and that the site's result does not have."""
     if length := size_of(site.result, 2 + axis):
         return sliced(editor, spread, 2 + axis, length) if length % phases else spread
     op, layer = editor.op, site.layer
-    stride, size = layer.strides[axis], op.Gather(op.Shape(site.source), _ints([2 + axis]))
+    stride, size = layer.strides[axis], op.Gather(op.Shape(site.source), integers([2 + axis]))
     margin = layer.pads[axis] + layer.pads[2 + axis] - layer.kernel[axis] + stride
-    return sliced(editor, spread, 2 + axis, op.Div(op.Add(size, _ints([margin])), _ints([stride])))
+    return sliced(editor, spread, 2 + axis, op.Div(op.Add(size, integers([margin])), integers([stride])))
 
 
-def _ints(items: Sequence[int]) -> Array:
+def integers(items: Sequence[int]) -> Array:
     return np.array(items, np.int64)
