@@ -28,7 +28,7 @@ class SlopesPerChannel(GraphRemedy):
 def _faster(editor: Editor, region: Region) -> ir.Value | None:
     x, op = region.source, editor.op
     at_minus_one, at_one = region.formula(np.array([-1.0, 1.0])).T
-    below, above = (np.float32(side).reshape(region.shape) for side in (-at_minus_one, at_one))
+    below, above = (side.astype(np.float32).reshape(region.shape) for side in (-at_minus_one, at_one))
     is_bent = np.isfinite([below, above]).all() and not np.allclose(below, above)
     # With steeper slopes below zero than above, the two terms would cancel and lose digits.
     if not is_bent or (np.abs(below) > 16 * np.abs(above)).any():

@@ -17,7 +17,7 @@ class LargePool(GraphRemedy):
             attributes = node.attributes
             kernel = tuple(attributes.get_ints("kernel_shape", []))
             is_dilated = set(attributes.get_ints("dilations", [1])) != {1}
-            if len(kernel) != 2 or is_dilated or attributes.get_int("ceil_mode", 0):
+            if len(kernel) != 2 or is_dilated or attributes.get_int("ceil_mode", 0) == 1:
                 continue
             (height, width), (down, across) = kernel, attributes.get_ints("strides", [1, 1])
             pads = explicit_pads(node, kernel, (down, across), (1, 1))

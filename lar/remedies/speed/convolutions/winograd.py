@@ -35,6 +35,7 @@ class Winograd(GraphRemedy):
     cause = "A wide convolution computes each position from scratch, though neighbours share most inputs."
     cure = "Winograd's algorithm makes four neighbours with half the products, from up to twice the weights."
     order = 70
+    undoes_conversion = True  # A conversion is there to make the weights smaller.
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node, shape in convolutions(editor):

@@ -45,7 +45,8 @@ class LinearLayer:
             and bias.const_value is not None
             and np.prod(bias.const_value.shape.numpy()[:-1]) > 1
         )
-        return None if has_rows or node.attributes.get_int("transA", 0) else cls(node, len(shape))
+        is_transposed = node.attributes.get_int("transA", 0) == 1
+        return None if has_rows or is_transposed else cls(node, len(shape))
 
     @property
     def axis(self) -> int:
@@ -87,10 +88,12 @@ class LinearLayer:
         attributes = {key: each.value for key, each in self.node.attributes.items() if key != "beta"}
         stored = editor.store(weight, f"{name}_folded")
         result: ir.Value
-        if op_type == "MatMul":
+        if op_type != "MatMul":
+            result = getattr(editor.op, op_type)(x, stored, editor.store(bias, f"{name}_bias"), **attributes)
+        elif bias.any():
+            result = editor.op.Add(editor.op.MatMul(x, stored), editor.store(bias, f"{name}_bias"))
+        else:
             result = editor.op.MatMul(x, stored)
-            return editor.op.Add(result, editor.store(bias, f"{name}_bias")) if bias.any() else result
-        result = getattr(editor.op, op_type)(x, stored, editor.store(bias, f"{name}_bias"), **attributes)
         return result
 
     @property
