@@ -81,11 +81,13 @@ def test_a_pattern_that_costs_nothing_is_no_cause(priced, kernels, runs):
     assert (report["causes"], report["causes_complete"]) == ([], True)
 
 
-def test_a_large_graph_is_left_to_speed_up(priced, monkeypatch, cli):
+def test_a_large_graph_is_left_to_speed_up(priced, monkeypatch, capsys):
     save(SOFTMAX)
     priced |= SPELLED
     monkeypatch.setattr(diagnosis, "MAX_NODES", 3)
-    assert "Not all remedies were tried" in cli("model.onnx", "--benchmark", "--iter", 3).out
+    report = benchmark(SPELLED)
+    assert (report["causes"], report["causes_complete"]) == ([], False)
+    assert "Not all remedies were tried" in capsys.readouterr().out
 
 
 def test_a_model_of_microseconds_imports_no_remedy_and_a_failure_fails_nothing(priced, monkeypatch):

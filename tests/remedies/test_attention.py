@@ -84,6 +84,13 @@ def test_what_the_kernel_would_compute_otherwise_is_left_alone(model):
     assert left_alone(FusedAttention, model) and left_alone(MultiHeadAttention, model)
 
 
+def test_a_scale_that_is_worked_out_from_the_heads_goes_into_the_node():
+    product = """size = Shape(qh)  d = Gather(size, last)  real = Cast<to=1>(d)  root = Sqrt(real)
+        scale = Div(one, root)  qs = Mul(qh, scale)  s = MatMul(qs, kt)"""
+    after = cured(FusedAttention, attention(KEYS[0], product, MASKS[0]), inputs(5, 7))
+    assert not {"Mul", "Sqrt"} & set(op_types(after))
+
+
 def test_a_portable_model_keeps_its_attention():
     model = attention(KEYS[0], PRODUCTS[0], MASKS[0])
     assert all(left_alone(remedy, model, is_portable=True) for remedy in (FusedAttention, MultiHeadAttention))

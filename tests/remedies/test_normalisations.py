@@ -92,6 +92,22 @@ def test_each_spelling_of_an_rms_or_l2_normalisation_becomes_one_node(body):
     assert op_types(cured(SpelledRmsNorm, spelled(body), *INPUTS)) == ["RMSNormalization"]
 
 
+JAX = """total = ReduceSum<keepdims=0>(x, axes)  flat = Div(total, count)  q = Mul(x, x)
+    s = ReduceMean<axes={axes}, keepdims=0>(q)  k = Mul(flat, flat)  raw = Sub(s, k)
+    kept = Constant<value_ints=[-1,4,6,1]>()  v = Reshape(raw, kept)
+    size = Constant<value_ints=[1,4,6,8]>()  m = Unsqueeze(flat, axes)  a = Add(v, e)  r = Pow(a, less)
+    d = Sub(x, m)  y = Mul(d, r)"""
+
+
+def test_statistics_may_get_their_axes_back_late_but_must_get_them():
+    assert op_types(cured(SpelledLayerNorm, spelled(JAX), *INPUTS)) == ["LayerNormalization"]
+    expanded = JAX.replace("d = Sub(x, m)", "all = Expand(m, size)  d = Sub(x, all)")
+    assert op_types(cured(SpelledLayerNorm, spelled(expanded), *INPUTS)) == ["LayerNormalization"]
+    assert left_alone(SpelledLayerNorm, spelled(JAX.replace("[-1,4,6,1]", "[-1,6,4,1]")))
+    unaligned = PLAIN.replace("v = ReduceMean<", "v = ReduceMean<keepdims=0, ")
+    assert left_alone(SpelledLayerNorm, spelled(unaligned, shape="8,8,8,8"))
+
+
 def test_weights_along_another_axis_stay_outside():
     after = cured(SpelledLayerNorm, spelled(PLAIN, weights=(4, 1, 1)), *INPUTS)
     assert op_types(after) == ["LayerNormalization", "Mul", "Add"]

@@ -13,7 +13,7 @@ from lar.timing.layers import Entry
 NEAR_PEAK = 0.5
 TINY_US = 5
 """Most of a shorter call is the engine's own work around the kernel."""
-TINY, OTHER = "calls of tiny kernels", "other kernels"
+TINY, OTHER = "calls of tiny kernels and subgraphs", "other kernels"
 KINDS = {
     "convolutions": ("Conv",),
     "attention": ("Attention",),
@@ -49,7 +49,7 @@ def is_near_peak(entry: Entry, peaks: Peaks) -> bool:
 
 
 def _kind(entry: Entry) -> str:
-    if entry["mean_us"] < TINY_US:
+    if entry["mean_us"] < TINY_US or entry["op_type"] in ("If", "Loop", "Scan"):
         return TINY
     return next((kind for kind, words in KINDS.items() if any(w in entry["op_type"] for w in words)), OTHER)
 

@@ -20,8 +20,6 @@ from lar.timing.layers import Entry, for_one_run
 from lar.timing.profile_plan import take_profile
 
 OUTSIDE_THE_GRAPH = (fallback, too_many_threads, padding, denormals)
-MIN_MS = 0.2
-"""The profile of a quicker model shows the profiler more than the kernels."""
 MAX_NODES, MAX_WEIGHT_BYTES = 4000, 600 * 10**6
 PROFILED_RUNS = 3
 
@@ -30,11 +28,11 @@ def diagnose(timed: TimedModel, *, in_graph: bool = True) -> dict[str, Any]:
     """Return the report's entries `causes`, `causes_complete` and `bounds`."""
     run, causes, bounds, is_complete = timed.run, list[Cause](), None, True
     is_plain = not (run.stopped or run.model.mode_flag or run.executor.profiler)
-    if is_plain and timed.input_sets and (timed.kernel_ms >= MIN_MS or not in_graph):
+    if is_plain and timed.input_sets and not (timed.is_brief and in_graph):
         with run.timeline.span("run", "causes"), run.console.progress("looking for causes", 0):
             with _never_failing(run):
                 bounds = bounds_of(timed.operators, run.engine)
-            for find in OUTSIDE_THE_GRAPH if timed.kernel_ms >= MIN_MS else ():
+            for find in () if timed.is_brief else OUTSIDE_THE_GRAPH:
                 with _never_failing(run):
                     causes += find(timed)
             is_complete = not in_graph

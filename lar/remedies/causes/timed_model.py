@@ -1,5 +1,6 @@
 """What a cause is, and the measurements in which causes are looked for."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ Inputs = Mapping[str, Value]
 MIN_SAVING = 0.1
 """A trial of a few runs cannot tell a smaller saving from noise."""
 TURNS, BURST_RUNS, BURST_S = 3, 20, 0.02
-MAX_TRIAL_MS = 4000
+MIN_MS, MAX_TRIAL_MS = 0.2, 4000
 
 
 class Cause(NamedTuple):
@@ -45,6 +46,11 @@ class TimedModel:
     @property
     def kernel_ms(self) -> float:
         return time_of(self.operators) / 1e3
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether a run is so quick that its profile shows the profiler more than the kernels."""
+        return min(self.kernel_ms, min(self.run.progress.latencies_ns, default=math.inf) / 1e6) < MIN_MS
 
     def affords(self, *, loads: int, runs: int) -> bool:
         """Return whether a trial with so many loads and runs is quick enough to be made unasked."""

@@ -1,8 +1,12 @@
 """Reading what is known of a node's operands: sizes, scalars and axes."""
 
+import math
+
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
+
+MAX_STEPS = 12
 
 
 def is_standard(node: ir.Node, *op_types: str) -> bool:
@@ -57,19 +61,46 @@ def axes_of(editor: Editor, node: ir.Node, rank: int | None) -> tuple[int, ...] 
 
 
 def integer_of(value: ir.Value | None) -> int | None:
-    """Return the one integer that a value holds, also if that is worked out from a fixed size."""
-    if value is not None and value.const_value is not None:
-        return int(value.const_value.numpy().item()) if value.const_value.size == 1 else None
-    node = value.producer() if value else None
-    if not node or not is_standard(node) or not (value and value.dtype and value.dtype.is_integer()):
+    number = number_of(value)
+    return number if isinstance(number, int) else None
+
+
+def number_of(value: ir.Value | None, depth: int = 0) -> float | None:
+    """Return the one number that a value holds, also if that is worked out from fixed sizes."""
+    if value is None or value.dtype is None or depth > MAX_STEPS:
         return None
-    if node.op_type in ("Cast", "Identity", "Reshape", "Unsqueeze"):
-        return integer_of(node.inputs[0])
+    if value.const_value is not None:
+        return value.const_value.numpy().item() if value.const_value.size == 1 else None
+    if not (node := value.producer()) or not is_standard(node):
+        return None
+    if node.op_type in ("Gather", "Shape", "Slice"):
+        return _picked_size(node)
+    if node.op_type not in ("Cast", "Div", "Identity", "Reshape", "Sqrt", "Unsqueeze"):
+        return None
+    if (number := number_of(node.inputs[0], depth + 1)) is None:
+        return None
+    if node.op_type == "Sqrt":
+        return math.sqrt(number) if number >= 0 else None
     if node.op_type == "Div":
-        whole, divisor = map(integer_of, node.inputs)
-        return whole // divisor if whole and divisor and min(whole, divisor) > 0 else None
-    shape = made_by(node.inputs[0], "Shape") if node.op_type == "Gather" else None
-    sizes = sizes_of(operand(shape)) if shape else None
-    if not (shape and sizes) or (index := integer_of(node.inputs[1])) is None:
+        if not (divisor := number_of(node.inputs[1], depth + 1)):
+            return None
+        number /= divisor
+    if value.dtype.is_floating_point():
+        return float(number)
+    return int(number) if value.dtype.is_integer() and math.isfinite(number) else None
+
+
+def _picked_size(node: ir.Node) -> int | None:
+    """Return the fixed size that a node picks from a shape, if it picks one."""
+    shape = node if node.op_type == "Shape" else made_by(node.inputs[0], "Shape")
+    if not (shape and (sizes := sizes_of(operand(shape)))):
         return None
-    return sizes[shape.attributes.get_int("start") : shape.attributes.get_int("end")][index]
+    sizes = sizes[shape.attributes.get_int("start") : shape.attributes.get_int("end")]
+    match node.op_type, [integer_of(value) for value in node.inputs[1:]]:
+        case "Gather", [int(index)]:
+            sizes = sizes[index:][:1]
+        case "Slice", [int(start), int(end)] | [int(start), int(end), 0] | [int(start), int(end), 0, 1]:
+            sizes = sizes[start:end]
+        case "Gather" | "Slice", _:
+            return None
+    return sizes[0] if len(sizes) == 1 else None

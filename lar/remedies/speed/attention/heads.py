@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.operands import axes_of, is_standard, made_by, operand, rank_of, scalar_of
+from lar.remedies.speed.operands import axes_of, is_standard, made_by, number_of, operand, rank_of
 
 Size: TypeAlias = int | str | None
 """A fixed size, the name of a free one, or None. Sizes of one name are equal."""
@@ -85,7 +85,7 @@ def scaled(value: ir.Value) -> tuple[ir.Value, float] | None:
     if not (node := made_by(value, "Div", "Mul")):
         return None
     for side in (1, 0) if node.op_type == "Mul" else (1,):
-        if (factor := scalar_of(node.inputs[side])) and 0 < factor < np.inf:
+        if (factor := number_of(node.inputs[side])) and 0 < factor < np.inf:
             return operand(node, 1 - side), factor if node.op_type == "Mul" else 1 / factor
     return None
 

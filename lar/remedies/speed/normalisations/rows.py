@@ -11,6 +11,7 @@ from lar.remedies.editor import Editor
 from lar.remedies.speed.normalisations import formulas
 from lar.remedies.speed.normalisations.formulas import VARIANCE, BeyondTheAlgebra, Polynomial, number, symbol
 from lar.remedies.speed.operands import axes_of, is_standard, rank_of, scalar_of, sizes_of, unchanged_source
+from lar.remedies.speed.sizes import same_size
 
 REDUCTIONS = (
     "GlobalAveragePool",
@@ -21,6 +22,7 @@ REDUCTIONS = (
     "ReduceSum",
     "ReduceSumSquare",
 )
+SHAPING = ("Expand", "Reshape", "Unsqueeze")
 MAX_STEPS = 40
 
 
@@ -35,12 +37,16 @@ class ReducedRows:
         known = [size for axis in axes if sizes and (size := sizes[axis])]
         self.count = number(math.prod(known)) if len(known) == len(axes) else symbol("count")
         self._formulas = {x: formulas.X}
+        self._squeezed = set[ir.Value]()
+        """The values that lack the reduced axes, as JAX and TensorFlow leave them at first."""
         waiting = deque(x.consumers())
         while waiting and len(self._formulas) < MAX_STEPS:
             node = waiting.popleft()
             with suppress(BeyondTheAlgebra, OverflowError):
-                if is_standard(node) and (result := self._result_of(node)) not in self._formulas:
+                if is_standard(node) and (result := node.outputs[0]) not in self._formulas:
                     self._formulas[result] = self._evaluate(node)
+                    if self._gives_squeezed(node):
+                        self._squeezed.add(result)
                     waiting += result.consumers()
 
     def results(self) -> Iterator[tuple[ir.Value, Polynomial]]:
@@ -53,24 +59,34 @@ class ReducedRows:
         steps, waiting = set[ir.Node](), [last]
         while waiting:
             node = (value := waiting.pop()).producer()
-            is_step = node and self.editor.constant(value) is None and unchanged_source(value) is not self.x
+            is_step = value in self._formulas and unchanged_source(value) is not self.x
             if node and is_step and node not in steps:
                 steps.add(node)
                 waiting += filter(None, node.inputs)
         inner = [node.outputs[0] for node in steps if node is not last.producer()]
         return not any(value.is_graph_output() or not steps.issuperset(value.consumers()) for value in inner)
 
-    def _result_of(self, node: ir.Node) -> ir.Value:
-        """Return the node's result, or that of the Unsqueeze which gives a reduction its axes back."""
-        result = node.outputs[0]
-        if node.op_type not in REDUCTIONS or node.attributes.get_int("keepdims") != 0:
-            return result
-        reader = self.editor.only_reader(result)
-        if not (reader and is_standard(reader, "Unsqueeze")):
-            raise BeyondTheAlgebra
-        if axes_of(self.editor, reader, rank_of(self.x)) != self.axes:
-            raise BeyondTheAlgebra
-        return reader.outputs[0]
+    def _gives_squeezed(self, node: ir.Node) -> bool:
+        if node.op_type in REDUCTIONS:
+            return node.attributes.get_int("keepdims") == 0
+        return node.op_type not in SHAPING and self._reads_squeezed(node)
+
+    def _reads_squeezed(self, node: ir.Node) -> bool:
+        return any(value in self._squeezed for value in node.inputs)
+
+    def _keeps_places(self, node: ir.Node) -> bool:
+        """Return whether an Expand, a Reshape or an Unsqueeze leaves each number with its row."""
+        if node.op_type == "Unsqueeze":
+            return self._reads_squeezed(node) and axes_of(self.editor, node, rank_of(self.x)) == self.axes
+        shape, own = node.outputs[0].shape, self.x.shape
+        if shape is None or own is None or len(shape) != len(own):
+            return False
+        differing = [axis for axis in range(-len(own), 0) if not same_size(shape[axis], own[axis])]
+        if node.op_type == "Expand":
+            return not self._reads_squeezed(node) and all(shape[axis] == 1 for axis in differing)
+        # A Reshape keeps the number of elements, so one size follows from the others.
+        is_kept = all(shape[axis] == 1 for axis in self.axes) and len(set(differing) - set(self.axes)) < 2
+        return self._reads_squeezed(node) and is_kept
 
     def _operand(self, value: ir.Value | None) -> Polynomial:
         if value in self._formulas:
@@ -85,6 +101,11 @@ class ReducedRows:
     def _evaluate(self, node: ir.Node) -> Polynomial:
         if node.op_type in REDUCTIONS:
             return self._reduce(node)
+        if node.op_type in SHAPING and self._keeps_places(node):
+            return self._operand(node.inputs[0])
+        others = [value for value in node.inputs if value and value not in self._squeezed]
+        if self._reads_squeezed(node) and any(rank_of(value) != 0 for value in others):
+            raise BeyondTheAlgebra  # Broadcasting would pair it with the wrong rows.
         if node.op_type in ("Cast", "Identity") and unchanged_source(node.outputs[0]) is not node.outputs[0]:
             return self._operand(node.inputs[0])
         match node.op_type, [self._operand(value) for value in node.inputs]:
