@@ -208,7 +208,7 @@ def test_the_checker_fails_what_onnx_refuses_even_behind_a_formality():
     model.graph.node.reverse()
     (error,) = errors(run(model, check_all=True))
     assert error["check"] == "checker" and "topologically sorted" in error["message"]
-    assert "Tanh" in error["message"] and "topological_sort" in error["details"][-1]
+    assert "Tanh" in error["message"] and "--repair" in error["details"][-1]
     OnnxModel(model).topological_sort()
     assert run(model, check_all=True).passed
 

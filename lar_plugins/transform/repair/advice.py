@@ -1,6 +1,5 @@
 """Ending an error or a finding with the command that cures it, if a short trial shows that it does."""
 
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lar import Run, text
-from lar.files import unwatched
+from lar.files import temporary_folder, unwatched
 from lar.onnxfile.diagnosis import is_ort_file
 from lar.stash import Key
 
@@ -41,7 +40,7 @@ def _try(run: Run, frees_batch: bool) -> set[str]:
     from lar_plugins.transform.repair.attempt import Attempt
 
     try:
-        with unwatched(), tempfile.TemporaryDirectory(prefix="lar-") as folder, _cancelled_in_time(run):
+        with unwatched(), temporary_folder() as folder, _cancelled_in_time(run):
             draft, deadline = Path(folder, "model.onnx"), time.monotonic() + SECONDS
             attempt = Attempt(run, draft, frees_batch, REFERENCE_SECONDS, deadline)
             if attempt.weight_bytes <= MAX_BYTES:

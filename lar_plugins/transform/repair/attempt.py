@@ -18,7 +18,7 @@ from lar.remedies.validity import load_error, objection
 from lar.remedies.weight_files import ASTRAY, by_file, read_leniently
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.repair.inner_run import gather_inputs, with_inner_run
-from lar_plugins.transform.repair.proof import Prover, Step
+from lar_plugins.transform.repair.proof import Witnesses, Applied
 
 MAX_ROUNDS = 3
 """One cure may bring out a fault that an earlier remedy knows."""
@@ -36,7 +36,7 @@ class Attempt:
     ) -> None:
         self.path, self.draft = run.model.path, draft
         self._run, self._reference_seconds, self._deadline = run, reference_seconds, deadline
-        self.steps: list[Step] = []
+        self.steps: list[Applied] = []
         self.refusals: list[Unrepairable] = []
         self.proofs: list[Proof] = []
         self.gaps: list[str] = []
@@ -81,8 +81,8 @@ class Attempt:
     def save(self) -> list[Path]:
         return self._model.save(self.draft, is_apart=self._is_apart)
 
-    def _first_stage(self, model: WorkingCopy, job: RepairJob) -> tuple[list[Step], list[Unrepairable]]:
-        steps: list[Step] = []
+    def _first_stage(self, model: WorkingCopy, job: RepairJob) -> tuple[list[Applied], list[Unrepairable]]:
+        steps: list[Applied] = []
         is_valid = not _left_over(model)
         for _ in range(MAX_ROUNDS):
             done, refusals, mishap = len(steps), list[Unrepairable](), None
@@ -114,7 +114,7 @@ class Attempt:
             remedy.job = job
         return [remedy for remedy in remedies if remedy.needs_inputs == needs_inputs]
 
-    def _apply(self, remedy: Repair, model: WorkingCopy) -> list[Step]:
+    def _apply(self, remedy: Repair, model: WorkingCopy) -> list[Applied]:
         """Apply a remedy. One that fails halfway leaves the model as it was."""
         if time.monotonic() > self._deadline:
             raise OutOfTime
@@ -123,7 +123,7 @@ class Attempt:
             return []
         remedy.job.applied.add(remedy.name)
         before, model.proto = replace(model), edited.proto
-        return [Step(remedy, changes, before, edited)]
+        return [Applied(remedy, changes, before, edited)]
 
     def _with_inputs(self, inner: Run) -> None:
         model, job = self._model, self._job
@@ -141,17 +141,17 @@ class Attempt:
         inner.model.release()
 
         saved = self._read_back() if self.steps else model
-        prover = Prover(inner, self._reference_seconds)
-        self.proofs = [self._check(saved), prover.runs(saved)]
+        witnesses = Witnesses(inner, self._reference_seconds)
+        self.proofs = [self._check(saved), witnesses.runs(saved)]
         if late:
             late[-1] = late[-1]._replace(after=saved)
         else:
             loading = saved
-        self._hear_rivals(prover, loading)
-        self.proofs += prover.prove(early, loading)
+        self._hear_rivals(witnesses, loading)
+        self.proofs += witnesses.prove(early, loading)
         for step in late:
-            self.proofs += prover.prove([step], step.after)
-        self.gaps += prover.gaps
+            self.proofs += witnesses.prove([step], step.after)
+        self.gaps += witnesses.gaps
 
     def _read_back(self) -> WorkingCopy:
         proto = read_leniently(self.draft, self.draft.parent.resolve().joinpath)
@@ -165,7 +165,7 @@ class Attempt:
             summary += f", but for onnxruntime's own {', '.join(sorted(own))}"
         return Proof("onnx-checker", f"{summary}.")
 
-    def _hear_rivals(self, prover: Prover, chosen: WorkingCopy) -> None:
+    def _hear_rivals(self, witnesses: Witnesses, chosen: WorkingCopy) -> None:
         """Refuse if another reading of a fault also works, and gives other numbers."""
         rivals: list[Rival] = self._job.rivals
         if len(rivals) > MAX_RIVALS:
@@ -175,7 +175,7 @@ class Attempt:
             _, refusals = self._first_stage(
                 other, replace(self._job, applied={*self._job.applied}, rivals=[], run=None)
             )
-            if not refusals and not prover.leaves_no_choice(chosen, other):
+            if not refusals and not witnesses.leaves_no_choice(chosen, other):
                 raise rival.refusal
         if rivals:
             self.proofs.append(Proof("other-readings", "No other reading of the faults gives other numbers."))

@@ -27,7 +27,7 @@ _WITNESSES = {ENGINE: "the unoptimised engine", EVALUATOR: "onnx's reference eva
 GIVE_DATA = "If the inputs do not suit the model, give real ones with --input or --feed."
 
 
-class Step(NamedTuple):
+class Applied(NamedTuple):
     """A remedy that has changed the model."""
 
     remedy: Repair
@@ -43,7 +43,7 @@ class Runs(NamedTuple):
     outputs: list[Values]
 
 
-class Prover:
+class Witnesses:
     def __init__(self, run: Run, reference_seconds: float) -> None:
         self._run, self._evaluator = run, Evaluator(reference_seconds)
         self._known: dict[int, tuple[WorkingCopy, Runs]] = {}
@@ -63,9 +63,9 @@ class Prover:
                 ) from None
         return Proof("engine", f"It loads, and runs on {self._spell_sets(len(model.input_sets))}.")
 
-    def prove(self, steps: Sequence[Step], result: WorkingCopy) -> Iterator[Proof]:
+    def prove(self, steps: Sequence[Applied], result: WorkingCopy) -> Iterator[Proof]:
         """Yield the proofs that these steps, which have led to the result, kept the model's numbers."""
-        unproved: list[Step] = []
+        unproved: list[Applied] = []
         for step in steps:
             before, after = (
                 replace(each, input_sets=result.input_sets) for each in (step.before, step.after)
@@ -86,7 +86,7 @@ class Prover:
         actual = _outputs_for(theirs.inputs, own)
         return not self._difference(theirs.outputs, actual) and not self._blanks(actual)
 
-    def _compare(self, steps: Sequence[Step], result: WorkingCopy) -> Proof | None:
+    def _compare(self, steps: Sequence[Applied], result: WorkingCopy) -> Proof | None:
         """Compare the result with the earliest form of the model that anything can run."""
         own = self._results(result)
         for index, step in enumerate(steps if own.inputs else ()):
