@@ -62,6 +62,7 @@ JOBS: dict[str, Keywords] = {
     "--check_dispatch": {"check_dispatch": True},
     "--strict_float16": {"strict_float16": True},
     "--convert": {"convert": "float16", "convert_output": "half.onnx"},
+    "--repair": {"repair": "fixed.onnx"},
     "--speed_up": {"speed_up": "fast.onnx"},
     "--benchmark": {"benchmark": True},
     "--profile": {"profile": "profile.json"},

@@ -61,6 +61,7 @@ OPTIONS = {
     "--range 1e4 --range_harmful --range_graph optimized": "range",
     "--range 1e-3 --repro case": "range",
     "--rate 100": "serving",
+    "--repair fixed.onnx": "repair",
     "--feed x:x.npy --scheduler ADDRESS": "cluster",
     "--speed_up fast.onnx": "speed_up",
     "--state y:h": None,

@@ -22,7 +22,7 @@ from lar.files import (
     writing,
 )
 from lar.files.beside import SETTINGS_FILES, settings_beside
-from lar.models.mdl import GraphModel
+from lar.models.base import Model
 from lar.models.stepped import graph_files
 from lar.references.model import ReferenceModel
 
@@ -37,10 +37,11 @@ class Destination:
     It claims every file that it may write, so that none of them is one that the run reads.
     """
 
-    def __init__(self, run: Run, flag: str) -> None:
+    def __init__(self, run: Run, flag: str, parts: Sequence[Model] = ()) -> None:
+        """`parts` are the model's files, if not only those with a graph are written."""
         self._run, self._flag = run, flag
         given: Path = run.flags[flag]
-        path, files = given.resolve(), graph_files(run.model)
+        path, files = given.resolve(), list(parts or graph_files(run.model))
         self._is_file = is_file = given.suffix.lower() == ".onnx"
         if given.suffix.lower() == ".ort" or (is_file and path.exists() and not path.is_file()):
             raise UsageError(f"--{flag} must name an .onnx file")
@@ -50,7 +51,7 @@ class Destination:
         if not is_file and files == [run.model]:
             raise UsageError(f"--{flag} must name an .onnx file", "Only a language model goes into a folder.")
         self.folder = path.parent if is_file else path
-        self.names: dict[GraphModel, str] = {file: path.name if is_file else file.path.name for file in files}
+        self.names: dict[Model, str] = {file: path.name if is_file else file.path.name for file in files}
         self._settings = settings_beside(run.model.path)
         self._written = [each for name in self.names.values() for each in (name, f"{name}.data")]
         self._written += () if is_file else (file.name for file in self._settings)

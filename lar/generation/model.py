@@ -16,7 +16,7 @@ from lar.errors import EngineError, UsageError
 from lar.generation import scoring
 from lar.generation.decoding import Decoding, Setup
 from lar.generation.export import TOKENS, Export
-from lar.generation.files import find_files
+from lar.generation.files import ExportFiles, find_files
 from lar.generation.recognition import read_export
 from lar.generation.settings import read_rules
 from lar.generation.transcription import needs_windows, transcribe
@@ -68,9 +68,9 @@ class LanguageModel(SteppedModel):
         self.cut_windows = 0
         """The windows of recordings whose text has run into the limit on tokens."""
         self.preprocessing = Preprocessing(self.path)
-        self._parts = {
-            file: GraphModel(file) for file in (files.encoder, files.starter, files.decoder) if file
-        }
+        self._parts = _parts_of(files)
+        self._settings_at = self.path
+        """The file that the settings are beside."""
         self._planned_for: object = None
 
     @staticmethod
@@ -147,6 +147,12 @@ class LanguageModel(SteppedModel):
         ids = (str(token) for token in tokens if token not in self._rules.ends)
         return words_of(" ".join(ids) if spelt is None else spelt)
 
+    def move_to(self, path: Path) -> None:
+        super().move_to(path)
+        is_alone = len(self._parts) == 1
+        self._files = self._files._replace(decoder=path) if is_alone else find_files(path)
+        self._parts = _parts_of(self._files)
+
     def follow(self, leader: Model) -> None:
         super().follow(leader)
         if isinstance(leader, LanguageModel):
@@ -171,7 +177,7 @@ class LanguageModel(SteppedModel):
         for part in self._parts.values():
             part.supplements = self.supplements
             part.load(self.engine, self.timeline)
-        self._rules = read_rules(self.path, self.tokenizer)
+        self._rules = read_rules(self._settings_at, self.tokenizer)
         self.notes = list(self._files.notes)
         if not self.new_tokens and self.export.source:
             raise UsageError(
@@ -375,3 +381,7 @@ class LanguageModel(SteppedModel):
         logits = scoring.score_window(setup, inputs)
         scores = scoring.surprisals(logits, np.asarray(inputs[TOKENS])[0])[np.newaxis]
         return [scores, logits] if self.internal else [scores]
+
+
+def _parts_of(files: ExportFiles) -> dict[Path, GraphModel]:
+    return {file: GraphModel(file) for file in (files.encoder, files.starter, files.decoder) if file}

@@ -17,7 +17,7 @@ INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.Validation
 _HIDDEN = "lar.hidden"
 
 
-class Scope(NamedTuple):
+class BodyScope(NamedTuple):
     """A graph or a function, with what is known of the values that its nodes can read."""
 
     body: Body
@@ -118,12 +118,20 @@ def inferred(model: onnx.ModelProto, hide: Callable[[onnx.NodeProto], bool] | No
                 port.type.tensor_type.ClearField("shape")
     for port in bare.graph.output:
         port.ClearField("type")
+    for dim in negative_dims(bare):
+        dim.Clear()
     for node in filter(hide, nodes(bare)) if hide else ():
         node.domain = _HIDDEN
     bare.opset_import.add(domain=_HIDDEN, version=1)
     with suppress(*INFERENCE_ERRORS):
         return onnx.shape_inference.infer_shapes(bare, data_prop=True)
     return bare
+
+
+def negative_dims(model: onnx.ModelProto) -> list[onnx.TensorShapeProto.Dimension]:
+    """Return the dimensions that some exporters write for a free one, and that inference computes with."""
+    infos = (info for graph in graphs(model) for info in (*graph.input, *graph.output, *graph.value_info))
+    return [dim for info in infos for dim in info.type.tensor_type.shape.dim if dim.dim_value < 0]
 
 
 def _is_the_engines_own(node: onnx.NodeProto) -> bool:
@@ -133,12 +141,14 @@ def _is_the_engines_own(node: onnx.NodeProto) -> bool:
     return bool(attribute_types_of("", node.op_type))
 
 
-def scopes(model: onnx.ModelProto, known: onnx.ModelProto | None = None) -> list[Scope]:
+def scopes(model: onnx.ModelProto, known: onnx.ModelProto | None = None) -> list[BodyScope]:
     """Return the scope of each of the `bodies`. `known` is a twin of the model with its types."""
-    found: list[Scope] = []
+    found: list[BodyScope] = []
 
-    def add(body: Body, twin: Body, outer: Scope) -> None:
-        scope = Scope(body, outer.types.new_child(_types(twin)), outer.constants.new_child(_constants(body)))
+    def add(body: Body, twin: Body, outer: BodyScope) -> None:
+        scope = BodyScope(
+            body, outer.types.new_child(_types(twin)), outer.constants.new_child(_constants(body))
+        )
         if body is model.graph and model.ir_version >= 4:  # The user may feed a weight that is an input.
             scope.constants.update(dict.fromkeys(port.name for port in model.graph.input))
         for node, other in zip(body.node, twin.node, strict=True):
@@ -147,7 +157,7 @@ def scopes(model: onnx.ModelProto, known: onnx.ModelProto | None = None) -> list
         found.append(scope)
 
     for body, twin in zip(roots(model), roots(known or inferred(model)), strict=True):
-        add(body, twin, Scope(body, ChainMap(), ChainMap()))
+        add(body, twin, BodyScope(body, ChainMap(), ChainMap()))
     return found
 
 

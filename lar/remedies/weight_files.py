@@ -58,5 +58,7 @@ def embed_small(proto: onnx.ModelProto) -> None:
     for location, tensors in by_file(proto).items():
         size = -1 if location.startswith(ASTRAY) else Path(location).stat().st_size
         for stored in tensors:
-            if bytes_of([stored]) < MIN_BYTES and end_of(stored) <= size:
+            needed = bytes_of([stored])
+            is_whole = end_of(stored) <= size and place_of(stored).get("length", str(needed)) == str(needed)
+            if needed < MIN_BYTES and is_whole:
                 embed(stored, Path)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pluggy
 
     from lar.context.run import Run
+    from lar.errors import LarError
     from lar.flags import Flags
     from lar.iteration import Iteration
     from lar.results import Result
@@ -45,6 +46,11 @@ def lar_cure(run: Run, remedy: str | None, frees_batch: bool) -> list[str] | Non
 @hookspec(firstresult=True)
 def lar_remedies_are_portable(flags: Flags) -> bool | None:
     """Return whether the remedies for a converted model must be portable. Without an answer it gets none."""
+
+
+@hookspec(firstresult=True)
+def lar_cure_error(run: Run, error: LarError) -> list[str] | None:
+    """Return what `lar_cure` does, for the error that ends the run, before that is traced to a node."""
 
 
 @hookspec

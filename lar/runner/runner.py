@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from lar.console import Console
 from lar.context.option import CORE
 from lar.context.run import Run
-from lar.errors import EngineError, ExitCode, LarError, ModelError, UsageError, explain
+from lar.errors import ExitCode, LarError, UsageError, explain
 from lar.files.beside import settings_beside
 from lar.files.destinations import Destinations
 from lar.files.guard import unwatched
@@ -141,12 +141,8 @@ class Runner:
         try:
             stages.load()
             stages.execute()
-        except EngineError as error:
-            stages.diagnose(error)
-            stages.advise(error)
-            raise
-        except ModelError as error:
-            stages.advise(error)
+        except LarError as error:
+            stages.explain(error)
             raise
 
     def _activity(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lar.context.run import Run
-from lar.errors import EngineError, LarError, ModelError
+from lar.errors import EngineError, LarError
 from lar.runner.execution import Execution
 from lar.runner.plugins import PluginManager
 from lar.runner.signals import cancel_on_interrupt
@@ -58,18 +58,16 @@ class Stages:
         if run.interrupted:
             raise KeyboardInterrupt
 
-    def diagnose(self, error: EngineError) -> None:
-        """Trace the error that ends the run to the user's node."""
-        from lar.runner.diagnosis import diagnose
-
-        with cancel_on_interrupt(self._run.engine):
-            diagnose(self._run, error)
-
-    def advise(self, error: EngineError | ModelError) -> None:
-        """End the error with the command that cures the model, if there is one."""
+    def explain(self, error: LarError) -> None:
+        """Trace an engine's error to the user's node, and end any error with the command that cures it."""
         run = self._run
         with cancel_on_interrupt(run.engine):
-            error.details += run.hook.lar_cure(run=run, remedy=None, frees_batch=False) or []
+            cure = run.hook.lar_cure_error(run=run, error=error) or []
+            if isinstance(error, EngineError):
+                from lar.runner.diagnosis import diagnose
+
+                diagnose(run, error)
+        error.details += cure
 
     def _prepare(self) -> None:
         run, hook = self._run, self._run.hook

@@ -1,5 +1,6 @@
 """--repair as a user meets it: its files, its proof, its report, and the command in errors."""
 
+import copy
 import shlex
 import shutil
 from pathlib import Path
@@ -12,6 +13,7 @@ from repairing import FIXED, assert_gives, inputs_for, model, refusal, repair
 import lar
 from lar.remedies.repairing import Repair
 
+import decoders
 from remedying import noise
 from support import contents, load_json, save
 
@@ -25,6 +27,11 @@ def sound():
 def too_new(proto=None):
     proto = proto or sound()
     proto.ir_version, proto.opset_import[0].version = 99, 99
+    return proto
+
+
+def with_future_format(proto):
+    proto.ir_version = 99
     return proto
 
 
@@ -164,8 +171,7 @@ def test_a_remedy_that_changes_the_numbers_writes_nothing(proto, witness):
 
 def test_the_verdict_says_when_nothing_could_run_the_original():
     twin = model("y = com.microsoft.QuickGelu(x)", domains=("com.microsoft",))
-    broken = onnx.ModelProto.FromString(twin.SerializeToString())
-    broken.ir_version = 99
+    broken = with_future_format(copy.deepcopy(twin))
     report = repair(broken)
     assert report["repair"]["verified_by"] == ["onnx-checker", "engine"]
     assert report["results"][0]["verdict"] == "partial"
@@ -180,8 +186,7 @@ def test_blank_outputs_prove_nothing():
 
 def test_the_evaluators_own_fault_fails_no_repair():
     twin = model("y = Softmax<axis=1>(x)", 11, "g (float[n,3,4] x) => (float[n,3,4] y)")
-    broken = onnx.ModelProto.FromString(twin.SerializeToString())
-    broken.ir_version = 99
+    broken = with_future_format(copy.deepcopy(twin))
     assert "reference-evaluator" in repair(broken)["repair"]["verified_by"]
     assert_gives(twin)
 
@@ -234,6 +239,24 @@ def test_no_command_is_named_that_would_not_cure(cli):
     result = cli(save(too_new(model("y = Add(x, lost)"))))
     assert (result.code, "--repair" in result.err) == (2, False)
     assert sorted(map(str, contents())) == ["model.onnx"]
+
+
+def test_a_language_model_is_repaired_as_a_folder(cli):
+    folder = Path(decoders.export())
+    expected = lar.run(folder, generate=4, iter=1, quiet=True)["generation"]["text"]
+    for file in folder.rglob("*.onnx"):
+        onnx.save(with_future_format(onnx.load(file)), file)
+    result = cli(folder, "--generate", 4)
+    _, *words = shlex.split(result.err.splitlines()[-1].partition("To repair it: ")[2])
+    assert cli(*words, "--iter", 1).code == 0
+    assert lar.run("export_repaired", generate=4, iter=1, quiet=True)["generation"]["text"] == expected
+
+
+def test_the_error_of_a_reference_names_no_command_for_the_model(cli):
+    nameless = sound()
+    nameless.graph.name = ""
+    result = cli(save(nameless), "--compare", save(too_new(), "other.onnx"))
+    assert (result.code, "--repair" in result.err) == (2, False)
 
 
 def test_flags_that_do_not_fit(cli):

@@ -52,6 +52,8 @@ DAMAGES = {
         lambda m: m.metadata_props.extend([onnx.StringStringEntryProto(key="a", value="b")] * 2),
     ],
     "repeated-nodes": [lambda m: m.graph.node.append(helper.make_node("Tanh", ["x"], ["a"]))],
+    "empty-inputs": [lambda m: m.graph.node[0].input.append("")],
+    "weights-in-wrong-field": [lambda m: m.graph.initializer[0].float_data.extend(noise(4))],
     "unsorted-nodes": [lambda m: m.graph.node.reverse()],
     "dead-nodes": [
         lambda m: m.graph.node.append(helper.make_node("Neg", ["gone"], ["idle"])),
@@ -202,6 +204,54 @@ def test_a_branch_that_returns_an_outer_tensor():
     branch.node.pop()
     branch.output[0].name = "t"
     assert repaired(broken, twin) == ["outer-tensor-as-result"]
+
+
+PICTURE = "g (float[1,2,4,4] x) => (float[?,?,?,?] y)"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "opset", "remedy"),
+    [
+        ("y = Transpose<perm=[0,-1,1,2]>(x)", "y = Transpose<perm=[0,3,1,2]>(x)", 17, "attribute-spelling"),
+        (
+            'y = Resize<mode="bilinear">(x, , up)',
+            'y = Resize<mode="linear">(x, , up)',
+            17,
+            "attribute-spelling",
+        ),
+        ("y = Resize(x, , up)", "y = Resize(x, up, up)", 11, "nodes-of-another-opset"),
+        ('y = Conv<auto_pad="VALID", pads=[0,0,0,0]>(x, w)', "y = Conv(x, w)", 17, "two-paddings"),
+        ("y, i = TopK(x, two)", "y, i = TopK(x, pair)", 17, "scalar-or-vector"),
+        (
+            "y = BatchNormalization<spatial=0>(x, c, c, c, c)",
+            "y = BatchNormalization(x, c, c, c, c)",
+            8,
+            "spatial-batch-norm",
+        ),
+    ],
+)
+def test_what_exporters_get_wrong(wrong, right, opset, remedy):
+    weights = {"up": f32([1, 1, 2, 2]), "w": noise(2, 2, 3, 3), "two": 2, "pair": [2], "c": f32([1, 2])}
+    broken, twin = (model(body, opset, PICTURE, **weights) for body in (wrong, right))
+    assert repaired(broken, twin) == [remedy]
+
+
+def test_two_paddings_that_differ_are_a_choice():
+    broken = model('y = Conv<auto_pad="SAME_UPPER", pads=[0,0,0,0]>(x, w)', head=PICTURE, w=noise(2, 2, 3, 3))
+    assert "both auto_pad and pads" in refusal(broken)
+
+
+def test_sizes_of_minus_one():
+    twin = model("y = Concat<axis=0>(x, x)", head="g (float[?,4] x) => (float[?,4] y)")
+    broken = model("y = Concat<axis=0>(x, x)", head="g (float[-1,4] x) => (float[-1,4] y)")
+    assert repaired(broken, twin) == ["negative-sizes"]
+
+
+@pytest.mark.parametrize("size", [8, 20_000])
+def test_a_weight_that_does_not_fill_its_shape_is_not_cut_to_fit(size):
+    broken = sound()
+    broken.graph.initializer[0].raw_data = noise(size).tobytes()
+    assert "the weight w has" in refusal(broken)
 
 
 def test_a_misspelt_attribute_is_a_choice():

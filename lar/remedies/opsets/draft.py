@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from lar.errors import ModelError
-from lar.remedies.scopes import FreshNames, Scope, label
+from lar.remedies.scopes import BodyScope, FreshNames, label
 
 
 class Inconvertible(ModelError):
@@ -17,7 +17,7 @@ class Inconvertible(ModelError):
 class NodeDraft:
     """A copy of a node, with the nodes that its conversion puts round it. Those are of the opset `target`."""
 
-    def __init__(self, node: onnx.NodeProto, target: int, scope: Scope, names: FreshNames) -> None:
+    def __init__(self, node: onnx.NodeProto, target: int, scope: BodyScope, names: FreshNames) -> None:
         self.node, self.target, self.scope, self.names = copy.deepcopy(node), target, scope, names
         self.original = node
         self.before: list[onnx.NodeProto] = []

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from lar.remedies.scopes import Scope
+from lar.remedies.scopes import BodyScope
 
 RETIRED = ("Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh")
 """The experimental operators, which onnx has forgotten and the engine runs up to opset 9."""
@@ -23,7 +23,7 @@ NEW_MEANINGS = {
 """The operators of which the very same node computes something else from some opset on."""
 
 
-class Form(NamedTuple):
+class OperatorForm(NamedTuple):
     """What one version of an operator asks of a node."""
 
     since: int
@@ -32,6 +32,8 @@ class Form(NamedTuple):
     """Whether the specification defines it by other operators, which the engine runs if it has no kernel."""
     inputs: range
     outputs: range
+    required: list[int]
+    """The positions of the inputs that cannot be left empty."""
     attributes: dict[str, Any]
     input_types: list[frozenset[str]]
     """The last of these stands for any further inputs too."""
@@ -50,17 +52,18 @@ def opset_of(imports: Iterable[onnx.OperatorSetIdProto], domain: str = "") -> in
 
 
 @cache
-def form_of(domain: str, op_type: str, opset: int) -> Form | None:
+def form_of(domain: str, op_type: str, opset: int) -> OperatorForm | None:
     try:
         schema: Any = onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
         return None
-    return Form(
+    return OperatorForm(
         schema.since_version,
         schema.deprecated,
         schema.has_function or schema.has_context_dependent_function,
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
+        [index for index, formal in enumerate(schema.inputs) if formal.option.name == "Single"],
         dict(schema.attributes),
         [frozenset(formal.types) for formal in schema.inputs],
         [frozenset(formal.types) for formal in schema.outputs],
@@ -68,7 +71,7 @@ def form_of(domain: str, op_type: str, opset: int) -> Form | None:
 
 
 @cache
-def forms_of(domain: str, op_type: str) -> list[Form]:
+def forms_of(domain: str, op_type: str) -> list[OperatorForm]:
     """Return every version of an operator that onnx knows, the oldest first."""
     forms = (form_of(domain, op_type, opset) for opset in range(1, newest_known(domain) + 1))
     return list({form.since: form for form in forms if form}.values())
@@ -82,7 +85,7 @@ def is_retired(node: onnx.NodeProto) -> bool:
     return not node.domain and node.op_type in RETIRED
 
 
-def fits(node: onnx.NodeProto, opset: int, scope: Scope) -> bool:
+def fits(node: onnx.NodeProto, opset: int, scope: BodyScope) -> bool:
     """Return whether a node of a standard operator is valid in this opset, as far as its types are known."""
     if is_retired(node):
         return opset < RETIRED_IN
@@ -90,6 +93,8 @@ def fits(node: onnx.NodeProto, opset: int, scope: Scope) -> bool:
     if form is None or form.is_deprecated:
         return False
     if len(node.input) not in form.inputs or len(node.output) not in form.outputs:
+        return False
+    if not all(node.input[index] for index in form.required if index < len(node.input)):
         return False
     given = {attribute.name: attribute for attribute in node.attribute}
     for name, attribute in given.items():
@@ -103,7 +108,7 @@ def fits(node: onnx.NodeProto, opset: int, scope: Scope) -> bool:
     )
 
 
-def _have_types(names: Iterable[str], allowed: list[frozenset[str]], scope: Scope) -> bool:
+def _have_types(names: Iterable[str], allowed: list[frozenset[str]], scope: BodyScope) -> bool:
     for index, code in enumerate(map(scope.element_type, names)):
         spelt = f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
         if code and spelt not in allowed[min(index, len(allowed) - 1)]:
@@ -111,7 +116,7 @@ def _have_types(names: Iterable[str], allowed: list[frozenset[str]], scope: Scop
     return True
 
 
-def _obeys_text(node: onnx.NodeProto, opset: int, scope: Scope) -> bool:
+def _obeys_text(node: onnx.NodeProto, opset: int, scope: BodyScope) -> bool:
     """Return whether a node keeps the rules that only the specification's text has."""
     given = {attribute.name: attribute for attribute in node.attribute}
     match node.op_type:

@@ -9,11 +9,11 @@ from lar.remedies.opsets.draft import Inconvertible, NodeDraft
 from lar.remedies.opsets.fit import NEW_MEANINGS, fits, form_of, is_retired, is_standard, newest_known
 from lar.remedies.opsets.spelled_out import FORMULAS, function_body
 from lar.remedies.opsets.steps import MOVED, STEPS, to_attribute, to_input
-from lar.remedies.scopes import INFERENCE_ERRORS, FreshNames, Scope, replace_all, scopes
+from lar.remedies.scopes import INFERENCE_ERRORS, BodyScope, FreshNames, replace_all, scopes
 
 
 def convert_body(
-    scope: Scope, sources: Sequence[int], target: int, names: FreshNames, *, may_spell_out: bool = True
+    scope: BodyScope, sources: Sequence[int], target: int, names: FreshNames, *, may_spell_out: bool = True
 ) -> None:
     """Bring each node from its source opset into the target. Convert the subgraphs first."""
     body, result, has_changed = scope.body, [], False
@@ -26,7 +26,7 @@ def convert_body(
 
 
 def _convert(
-    node: onnx.NodeProto, source: int, target: int, scope: Scope, names: FreshNames, may_spell_out: bool
+    node: onnx.NodeProto, source: int, target: int, scope: BodyScope, names: FreshNames, may_spell_out: bool
 ) -> list[onnx.NodeProto]:
     if node.domain or not is_standard(node):
         return [node]
@@ -106,7 +106,7 @@ def _spell_out(draft: NodeDraft, source: int) -> list[onnx.NodeProto] | None:
     return [new for node in nodes for new in _convert(node, opset, draft.target, scope, draft.names, True)]
 
 
-def _alone(nodes: Sequence[onnx.NodeProto], opset: int, scope: Scope) -> onnx.ModelProto:
+def _alone(nodes: Sequence[onnx.NodeProto], opset: int, scope: BodyScope) -> onnx.ModelProto:
     """Return a model of some nodes of a scope."""
     made = {name for node in nodes for name in node.output}
     needed = dict.fromkeys(name for node in nodes for name in node.input if name and name not in made)
@@ -116,9 +116,9 @@ def _alone(nodes: Sequence[onnx.NodeProto], opset: int, scope: Scope) -> onnx.Mo
     return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
 
 
-def _with_types_of(nodes: Sequence[onnx.NodeProto], opset: int, scope: Scope) -> Scope:
+def _with_types_of(nodes: Sequence[onnx.NodeProto], opset: int, scope: BodyScope) -> BodyScope:
     own = scopes(_alone(nodes, opset, scope))[-1]
-    return Scope(scope.body, scope.types.new_child(own.types), scope.constants.new_child(own.constants))
+    return BodyScope(scope.body, scope.types.new_child(own.types), scope.constants.new_child(own.constants))
 
 
 def _from_onnx(draft: NodeDraft, source: int) -> list[onnx.NodeProto] | None:

@@ -6,10 +6,20 @@ import onnx
 
 from lar import text
 from lar.graph.normalize import names_needed, subgraphs
-from lar.remedies.opsets.fit import is_standard
+from lar.remedies.opsets.fit import form_of, is_standard, opset_of
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair, Unrepairable
-from lar.remedies.scopes import Body, FreshNames, given_names, graphs, label, replace_all, result_names, roots
+from lar.remedies.scopes import (
+    Body,
+    FreshNames,
+    given_names,
+    graphs,
+    label,
+    nodes,
+    replace_all,
+    result_names,
+    roots,
+)
 from lar.remedies.validity import has_operator
 from lar.remedies.working_copy import WorkingCopy
 
@@ -25,6 +35,23 @@ class DeadNodes(Repair):
         changes: list[Change] = []
         for root in roots(model.proto):
             changes += _prune(root, set(), lambda node: _is_refused(node, model))
+        return changes
+
+
+class EmptyInputs(Repair):
+    name = "empty-inputs"
+    cause = "A node lists more inputs than its operator has, and the further ones are empty."
+    cure = "They are removed."
+    order = 20
+    is_for_invalid = True
+
+    def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        changes = []
+        for node in nodes(model.proto):
+            form = form_of(node.domain, node.op_type, opset_of(model.proto.opset_import, node.domain))
+            if form and node.input[(most := form.inputs[-1]) :] and not any(node.input[most:]):
+                del node.input[most:]
+                changes.append(Change([label(node)]))
         return changes
 
 

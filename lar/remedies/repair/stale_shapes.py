@@ -7,7 +7,7 @@ import onnx
 from lar import text
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair
-from lar.remedies.scopes import graphs, replace_all, scopes
+from lar.remedies.scopes import graphs, negative_dims, replace_all, scopes
 from lar.remedies.validity import objection
 from lar.remedies.working_copy import WorkingCopy
 
@@ -51,6 +51,21 @@ class StaleShapes(Repair):
                 model.proto = bare.proto
                 changes.append(Change(detail="Some contradict each other, so all are removed."))
         return changes
+
+
+class NegativeSizes(Repair):
+    name = "negative-sizes"
+    cause = "A free dimension is declared as -1, which shape inference takes for a size."
+    cure = "It is declared without a size."
+    order = 46
+    is_for_invalid = True
+
+    def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        if not (negative_dims(model.proto) and (before := objection(model))):
+            return []
+        for dim in negative_dims(model.proto):
+            dim.Clear()
+        return [Change()] if objection(model) != before else []
 
 
 class WrongOutputs(Repair):
@@ -119,5 +134,5 @@ def _contradict(declared: Dims | None, found: Dims | None) -> bool:
         return False
     sizes = zip(declared, found, strict=False)
     return len(declared) != len(found) or any(
-        isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes
+        isinstance(a, int) and isinstance(b, int) and 0 <= a != b for a, b in sizes
     )

@@ -19,7 +19,7 @@ from lar.remedies.opsets.nodes import convert_body
 from lar.remedies.opsets.readings import choice_of_opset, other_meanings
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair, Rival, Unrepairable
-from lar.remedies.scopes import FreshNames, Scope, inferred, label, scopes
+from lar.remedies.scopes import BodyScope, FreshNames, inferred, label, scopes
 from lar.remedies.working_copy import WorkingCopy
 
 EXPORT_AGAIN = "Export the model again, with the opset that it is to have."
@@ -134,7 +134,7 @@ class _Survey:
             self.domain, node.op_type, self.stated
         )  # The engine has some earlier than onnx.
 
-    def _home(self, node: onnx.NodeProto, usual: int, scope: Scope) -> int:
+    def _home(self, node: onnx.NodeProto, usual: int, scope: BodyScope) -> int:
         """Return the nearest opset that a node fits. One that fits none stays where it is."""
         if fits(node, usual, scope) or (node.op_type == "Concat" and not node.attribute):
             return usual  # Only the first opsets had a default for that axis, so it is more likely lost.

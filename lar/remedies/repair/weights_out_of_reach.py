@@ -12,10 +12,12 @@ from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair
 from lar.remedies.working_copy import WorkingCopy
 
+MAX_FILE_BYTES = 2**31
+
 
 class WeightsOutOfReach(Repair):
     name = "weights-out-of-reach"
-    cause = "The engine cannot read some of the model's external data where it lies."
+    cause = "The engine cannot read some of the model's weights where they lie."
     cure = "Small constants are now within the model, and the rest is in one file beside it."
     order = 6
 
@@ -23,7 +25,11 @@ class WeightsOutOfReach(Repair):
         path = self.job.path
         with open_onnx(path) as message:
             locations = sorted(read_locations(message))
-        if not locations or {self.name, "weights-elsewhere"} & self.job.applied:
+        if {self.name, "weights-elsewhere"} & self.job.applied:
+            return []
+        if path.stat().st_size >= MAX_FILE_BYTES:
+            return [Change(detail="They were all within the model, which protobuf reads only up to 2 GiB.")]
+        if not locations:
             return []
         for location in locations:
             try:

@@ -1,6 +1,6 @@
 """--repair: a proved copy of a model that does not load, or is frozen at one batch size."""
 
-from lar import Flags, Option, Run, UsageError
+from lar import Flags, LarError, Option, Run, UsageError
 from lar.flags import Trait
 
 
@@ -8,7 +8,7 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_output(
         "repair",
         "Write a repaired and verified copy of the model. Other flags then apply to that.",
-        kind="model",
+        kind="export",
         common=True,
         traits=Trait.DRIVER,
     )
@@ -22,14 +22,18 @@ def lar_create_option(flags: Flags) -> Option | None:
         if flags["free_batch"]:
             raise UsageError("--free_batch does nothing without --repair")
         return None
-    if flags["repair"].suffix.lower() != ".onnx":
-        raise UsageError("--repair must name an .onnx file")
     from lar_plugins.transform.repair.option import RepairFirst
 
     return RepairFirst()
 
 
 def lar_cure(run: Run, remedy: str | None, frees_batch: bool) -> list[str] | None:
-    from lar_plugins.transform.repair.advice import command_that_cures
+    from lar_plugins.transform.repair.advice import command_for
 
-    return command_that_cures(run, remedy, frees_batch)
+    return command_for(run, remedy, frees_batch)
+
+
+def lar_cure_error(run: Run, error: LarError) -> list[str] | None:
+    from lar_plugins.transform.repair.advice import command_for_error
+
+    return command_for_error(run, error)

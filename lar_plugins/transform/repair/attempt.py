@@ -1,24 +1,37 @@
 """One attempt to repair a model: the remedies in two stages, and their proofs. It writes only drafts."""
 
+import math
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
-from lar import Run
+from lar import Run, text
 from lar.experiment.drafts import WeightStore, weight_bytes
 from lar.graph.checker import examine
+from lar.models.onnx_file import OnnxFileModel
 from lar.onnxfile import outline
 from lar.onnxfile.diagnosis import open_onnx
 from lar.remedies import WorkingCopy
 from lar.remedies.catalogue import remedies_for
-from lar.remedies.repairing import MAX_RIVALS, Proof, Repair, RepairJob, Rival, Unproved, Unrepairable
+from lar.remedies.repairing import (
+    MAX_RIVALS,
+    Ambiguous,
+    Proof,
+    Repair,
+    RepairJob,
+    Rival,
+    Unproved,
+    Unrepairable,
+)
 from lar.remedies.validity import load_error, objection
 from lar.remedies.weight_files import ASTRAY, by_file, read_leniently
+from lar.tensors import Value
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.repair.inner_run import gather_inputs, with_inner_run
-from lar_plugins.transform.repair.proof import Witnesses, Applied
+from lar_plugins.transform.repair.proof import Applied, Witnesses
 
 MAX_ROUNDS = 3
 """One cure may bring out a fault that an earlier remedy knows."""
@@ -26,16 +39,17 @@ REPORT_IT = "lar knows no cure for that. Export the model again, or undo the las
 
 
 class Attempt:
+    """The repair of one file of a run's model."""
+
     def __init__(
-        self,
-        run: Run,
-        draft: Path,
-        frees_batch: bool,
-        reference_seconds: float,
-        deadline: float = float("inf"),
+        self, run: Run, file: OnnxFileModel, draft: Path, frees_batch: bool, reference_seconds: float
     ) -> None:
-        self.path, self.draft = run.model.path, draft
-        self._run, self._reference_seconds, self._deadline = run, reference_seconds, deadline
+        self.path, self.draft = file.path, draft
+        self._run, self._reference_seconds = run, reference_seconds
+        self.deadline = math.inf
+        """The monotonic time after which no further remedy starts."""
+        self.further_inputs: Sequence[Mapping[str, Value]] = ()
+        """Input sets that the repaired model has to take, beside the run's first ones."""
         self.steps: list[Applied] = []
         self.refusals: list[Unrepairable] = []
         self.proofs: list[Proof] = []
@@ -46,7 +60,8 @@ class Attempt:
         with open_onnx(self.path) as message:
             outline.check_functions(message)
             self._is_apart = bool(outline.read_locations(message))
-        proto = read_leniently(self.path, run.model._locate)  # type: ignore[attr-defined]
+        file.supplements = run.model.supplements
+        proto = read_leniently(self.path, file._locate)
         store = WeightStore(draft.with_name(f"{draft.name}.weights"))
         self._model = WorkingCopy(proto, run.engine, store)
         self._job = RepairJob(self._model.copy(), self.path, frees_batch=frees_batch)
@@ -65,7 +80,7 @@ class Attempt:
             self.make_it_load()
             if self.steps:
                 self.files = self.save()
-            with_inner_run(self._run, self.draft if self.steps else None, self._with_inputs)
+            with_inner_run(self._run, self.path, self.draft if self.steps else None, self._with_inputs)
         except Unrepairable as refusal:
             self.refusals = self.refusals or [refusal]
             raise
@@ -116,7 +131,7 @@ class Attempt:
 
     def _apply(self, remedy: Repair, model: WorkingCopy) -> list[Applied]:
         """Apply a remedy. One that fails halfway leaves the model as it was."""
-        if time.monotonic() > self._deadline:
+        if time.monotonic() > self.deadline:
             raise OutOfTime
         edited = model.copy()
         if not (changes := remedy.apply(edited)):
@@ -127,7 +142,7 @@ class Attempt:
 
     def _with_inputs(self, inner: Run) -> None:
         model, job = self._model, self._job
-        job.run, model.input_sets = inner, gather_inputs(inner)
+        job.run, model.input_sets = inner, [*self.further_inputs, *gather_inputs(inner)]
         loading, early = replace(model), list(self.steps)
         for remedy in self._remedies(job, needs_inputs=True):
             self.steps += self._apply(remedy, model)
@@ -161,8 +176,15 @@ class Attempt:
 
     def _check(self, saved: WorkingCopy) -> Proof:
         summary = "The file passes onnx's full check"
-        if own := examine(saved.copy().proto).engine_operators:
-            summary += f", but for onnxruntime's own {', '.join(sorted(own))}"
+        own, graph = sorted(examine(saved.copy().proto).engine_operators), saved.proto.graph
+        tensors = {port.name: port.type.tensor_type for port in (*graph.input, *graph.output)}
+        rankless = [
+            name for name, known in tensors.items() if known.elem_type and not known.HasField("shape")
+        ]
+        exceptions = [f"onnxruntime's own {text.listing(own)}"] if own else []
+        exceptions += [f"the undeclared rank of {text.listing(rankless)}"] if rankless else []
+        if exceptions:
+            summary += f", but for {' and '.join(exceptions)}"
         return Proof("onnx-checker", f"{summary}.")
 
     def _hear_rivals(self, witnesses: Witnesses, chosen: WorkingCopy) -> None:
@@ -175,6 +197,8 @@ class Attempt:
             _, refusals = self._first_stage(
                 other, replace(self._job, applied={*self._job.applied}, rivals=[], run=None)
             )
+            if any(isinstance(refusal, Ambiguous) for refusal in refusals):
+                raise rival.refusal
             if not refusals and not witnesses.leaves_no_choice(chosen, other):
                 raise rival.refusal
         if rivals:

@@ -1,52 +1,38 @@
-"""Putting the repaired files in place."""
+"""The files that a repair reads, and the copy of one that needs none."""
 
 import filecmp
 import shutil
 from pathlib import Path
 
-from lar import Run
-from lar.files import move_into_place, unwatched, writing
-from lar.graph.load import locations, parse_skeleton
+from lar import Model
+from lar.files import unwatched
+from lar.models.onnx_file import OnnxFileModel
+from lar.onnxfile.diagnosis import open_onnx
+from lar.onnxfile.outline import read_locations
 from lar_plugins.transform.repair.attempt import Attempt
 
-FLAG = "repair"
+
+def onnx_files(model: Model) -> list[OnnxFileModel]:
+    return [part for part in model.parts if isinstance(part, OnnxFileModel)]
 
 
-def publish(run: Run, attempt: Attempt, target: Path) -> list[Path]:
-    """Move the files into place, the model last, so that it never refers to missing weights."""
-    folder, scratch = target.resolve().parent, attempt.draft.parent
-    with writing(target):
-        drafts = attempt.files or _copy_unchanged(attempt, folder) or attempt.save()
-        files = [folder / draft.relative_to(scratch) for draft in drafts]
-        for file in files:
-            run.claim(FLAG, file)
-        for draft, file in zip(drafts, files, strict=True):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            move_into_place(draft, file)
-    return [*(target.parent / file.relative_to(folder) for file in files[:-1]), target]
-
-
-def _copy_unchanged(attempt: Attempt, folder: Path) -> list[Path]:
-    """Copy a sound model byte for byte, or return nothing if other files have the names of its weights."""
-    source, scratch = attempt.path, attempt.draft.parent
+def unchanged_copy(attempt: Attempt, folder: Path) -> list[Path]:
+    """Copy a sound model byte for byte, or return nothing if its weights cannot keep their names there."""
+    source, draft = attempt.path, attempt.draft
+    with open_onnx(source) as model:
+        locations = sorted(read_locations(model))
     lacking = []
-    for name in {entry.value for entry in locations(parse_skeleton(source))}:
-        if "\0" in name:  # These weights are in the model's own file.
+    for name in locations:
+        own, there = source.parent / name, folder / name
+        if there.exists() and there.samefile(own) and there.resolve().is_relative_to(folder):
             continue
-        there = folder / name
-        if ".." in Path(name).parts or name == attempt.draft.name:
+        if name != there.name or name == draft.name or there.is_symlink() or _is_another(there, own):
             return []
-        if not (there.exists() or there.is_symlink()):
-            lacking.append(name)
-        elif not (there.resolve().is_relative_to(folder) and _are_equal(there, source.parent / name)):
-            return []
-    for name in lacking:
-        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source.parent / name, scratch / name)
-    shutil.copyfile(source, attempt.draft)
-    return [*(scratch / name for name in lacking), attempt.draft]
+        lacking.append(name)
+    copies = [shutil.copyfile(source.parent / name, draft.with_name(name)) for name in lacking]
+    return [*copies, shutil.copyfile(source, draft)]
 
 
-def _are_equal(one: Path, other: Path) -> bool:
+def _is_another(there: Path, own: Path) -> bool:
     with unwatched():
-        return one.is_file() and (one.samefile(other) or filecmp.cmp(one, other, shallow=False))
+        return there.exists() and not filecmp.cmp(there, own, shallow=False)

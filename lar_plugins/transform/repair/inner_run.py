@@ -34,18 +34,19 @@ class _Repairing:
         return True
 
 
-def with_inner_run(run: Run, draft: Path | None, work: Callable[[Run], None]) -> None:
-    """Call `work` with a run of the draft, or else of the run's own file, whose inputs are ready."""
+def with_inner_run(run: Run, file: Path, draft: Path | None, work: Callable[[Run], None]) -> None:
+    """Call `work` with a run of the draft, or else of the file itself, whose inputs are ready."""
 
     def take_settings(inner: Run) -> None:
         inner.engine = replace(run.engine, seed=inner.engine.seed)
         inner.model.supplements = replace(run.model.supplements)
         inner.pace.iterations = run.pace.iterations
 
-    # The data of a mode such as training has more than the file takes.
-    flags = run.flags.given_for(_OF_JUDGING if run.model.mode_flag else (*_OF_JUDGING, *OF_INPUTS))
+    # The data for training or for a generation is not what the file takes.
+    is_plain = not (run.model.mode_flag or run.model.is_stepped)
+    flags = run.flags.given_for((*_OF_JUDGING, *OF_INPUTS) if is_plain else _OF_JUDGING)
     flags |= {"for_repair": True, "no_plugin": [*run.flags["no_plugin"], "repair"]}
-    run_again(run.model.path, flags, [_Repairing(draft, work)], take_settings)
+    run_again(file, flags, [_Repairing(draft, work)], take_settings)
 
 
 def gather_inputs(inner: Run) -> list[Mapping[str, Value]]:

@@ -82,7 +82,7 @@ class Witnesses:
         own = self._results(chosen)
         theirs = self._on_engine(other, own.inputs)
         if not theirs.inputs:
-            return True
+            return bool(own.inputs)
         actual = _outputs_for(theirs.inputs, own)
         return not self._difference(theirs.outputs, actual) and not self._blanks(actual)
 

@@ -9,15 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from lar.experiment.drafts import bytes_of
 from lar.graph.normalize import model_tensors
 from lar.graph.weights import embed
 from lar.remedies import WorkingCopy
+from lar.remedies.opsets import converted
+from lar.remedies.opsets.fit import opset_of
+from lar.remedies.scopes import nodes
 from lar.tensors import Value
 
 MAX_WEIGHT_BYTES = 10**9
 """It holds all weights twice, and every tensor of a run."""
+WITH_QUANTISATION = 19
+"""The evaluator has no DequantizeLinear of an earlier opset."""
 
 
 class _TimeIsUp(BaseException):
@@ -43,6 +49,8 @@ class Evaluator:
         found: list[dict[str, Value]] = []
         proto = model.copy().proto
         try:
+            if 0 < opset_of(proto.opset_import) < WITH_QUANTISATION and _is_quantised(proto):
+                proto = converted(proto, WITH_QUANTISATION)
             if self.is_out_of_time or bytes_of(model_tensors(proto)) > MAX_WEIGHT_BYTES:
                 return found
             for stored in model_tensors(proto):
@@ -75,6 +83,10 @@ class Evaluator:
         finally:
             sys.setprofile(earlier)
             self._seconds_left = deadline - time.thread_time()
+
+
+def _is_quantised(proto: onnx.ModelProto) -> bool:
+    return any(node.op_type == "DequantizeLinear" for node in nodes(proto))
 
 
 def _as_value(value: Any) -> Any:

@@ -12,24 +12,29 @@ CHECK = "repair"
 MAX_PLACES = 3
 
 
-def section(attempt: Attempt, files: Sequence[Path]) -> dict[str, Any]:
-    """Return the report's entry. Only a repair that is proved has files."""
+def section(attempts: Sequence[Attempt], path: Path | None, files: Sequence[str]) -> dict[str, Any]:
+    """Return the report's entry. Only a repair that is proved has a path."""
     remedies: dict[str, dict[str, Any]] = {}
-    for remedy, changes, *_ in attempt.steps:
-        known = {"name": remedy.name, "cause": remedy.cause, "cure": remedy.cure, "changes": []}
-        entry = remedies.setdefault(remedy.name, known)
-        entry["changes"] += [{"nodes": list(change.nodes), "detail": change.detail} for change in changes]
-    proofs = attempt.proofs if files else []
+    proofs = []
+    for attempt in attempts:
+        file = {"file": attempt.path.name} if attempts[1:] else {}
+        for remedy, changes, *_ in attempt.steps:
+            known = {"name": remedy.name, "cause": remedy.cause, "cure": remedy.cure, "changes": []}
+            entry = remedies.setdefault(remedy.name, known)
+            entry["changes"] += [
+                {"nodes": list(each.nodes), "detail": each.detail} | file for each in changes
+            ]
+        proofs += [proof._asdict() | file for proof in attempt.proofs if path]
     return {
-        "passed": bool(files),
-        "original": attempt.path,
-        "path": files[-1] if files else None,
+        "passed": path is not None,
+        "original": attempts[-1].path,
+        "path": path,
         "files": list(files),
-        "changed": bool(files and remedies),
+        "changed": bool(path and remedies),
         "remedies": list(remedies.values()),
-        "verified_by": list(dict.fromkeys(proof.by for proof in proofs)),
-        "proofs": [proof._asdict() for proof in proofs],
-        "refusals": [{"cause": each.message, "details": each.details} for each in attempt.refusals],
+        "verified_by": list(dict.fromkeys(proof["by"] for proof in proofs)),
+        "proofs": proofs,
+        "refusals": [{"cause": each.message, "details": each.details} for each in attempts[-1].refusals],
     }
 
 
@@ -38,14 +43,18 @@ def describe(repair: Mapping[str, Any]) -> Result:
     if remedies := repair["remedies"]:
         summary = f"wrote {repair['path']} with {text.count(len(remedies), 'remedy', 'remedies')}"
     facts = {entry["name"]: _in_words(entry) for entry in remedies}
-    facts["verified"] = "\n".join(proof["summary"] for proof in repair["proofs"])
+    facts["verified"] = "\n".join(_with_file(proof, "summary") for proof in repair["proofs"])
     return Result(CHECK, "Repair", summary, [Facts(facts)], verdict=Verdict.PASSED, data=repair, rank=15)
+
+
+def _with_file(entry: Mapping[str, str], key: str) -> str:
+    return f"{entry['file']}: {entry[key]}" if "file" in entry else entry[key]
 
 
 def _in_words(entry: Mapping[str, Any]) -> str:
     """Return a line for what was wrong and what was changed, and a few for the places."""
     changes = entry["changes"]
-    places = list(dict.fromkeys(change["detail"] for change in changes if change["detail"]))
+    places = list(dict.fromkeys(_with_file(change, "detail") for change in changes if change["detail"]))
     if nodes := [name for change in changes if not change["detail"] for name in change["nodes"]]:
         places.append(f"At {text.listing(list(dict.fromkeys(nodes)), MAX_PLACES)}.")
     lines = [f"{entry['cause']} {entry['cure']}", *(f"  {place}" for place in places[:MAX_PLACES])]
