@@ -242,7 +242,8 @@ def test_no_command_is_named_that_would_not_cure(cli):
 
 
 def test_a_language_model_is_repaired_as_a_folder(cli):
-    folder = Path(decoders.export())
+    decoders.export()
+    folder = Path("export")
     expected = lar.run(folder, generate=4, iter=1, quiet=True)["generation"]["text"]
     for file in folder.rglob("*.onnx"):
         onnx.save(with_future_format(onnx.load(file)), file)
