@@ -22,11 +22,11 @@ def build(text, opset=17, **weights):
     return model
 
 
-def applied(remedy, model, *input_sets, is_portable=False):
+def applied(remedy, model, *input_sets, is_portable=False, engine=None):
     """Return the changes, and the model as it is saved afterwards."""
     onnx.save(model, "before.onnx")
     Path("weights").unlink(missing_ok=True)
-    copy = WorkingCopy.read(Path("before.onnx"), Path, lar.Engine(), WeightStore(Path("weights")))
+    copy = WorkingCopy.read(Path("before.onnx"), Path, engine or lar.Engine(), WeightStore(Path("weights")))
     copy.input_sets, copy.is_portable = input_sets, is_portable
     changes = remedy().apply(copy)
     copy.save(Path("after.onnx"))

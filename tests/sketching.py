@@ -31,10 +31,10 @@ def _port(name, value, shape):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
-def settled(remedy, model, *input_sets):
+def settled(remedy, model, *input_sets, **options):
     """Return the model that the remedy has cured, in which it finds nothing more to do."""
-    after = cured(remedy, model, *input_sets)
-    assert left_alone(remedy, after, *input_sets)
+    after = cured(remedy, model, *input_sets, **options)
+    assert left_alone(remedy, after, *input_sets, **options)
     return after
 
 

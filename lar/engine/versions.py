@@ -9,6 +9,8 @@ RELEASE = release_of(ENGINE_VERSION)
 
 FOLLOWS_LINKED_DATA_SINCE = (1, 24, 2)
 """From then on, it loads a model that is a link, with its external data, as in the Hugging Face cache."""
+FUSES_8_BIT_WEIGHTS = RELEASE >= (1, 25)
+"""Older versions dequantise the 8-bit weight of a float MatMul in each run."""
 COPIES_PASSED_INPUTS = RELEASE >= (1, 26)
 """In older versions, an output that is also an input is a view of the input, and does not keep it alive."""
 MEASURES_ARENA = RELEASE >= (1, 28)

@@ -10,6 +10,7 @@ from lar.remedies.speed.constants.dequantised_weights import DequantisedWeights
 from lar.remedies.speed.constants.duplicate_weights import DuplicateWeights
 from lar.remedies.speed.constants.fold_constants import FoldConstants
 from lar.remedies.speed.constants.lookup_tables import LookupTables
+from lar.remedies.speed.constants.pruned_channels import PrunedChannels
 
 from remedying import left_alone, noise, op_types
 
@@ -106,3 +107,24 @@ def test_arithmetic_on_looked_up_rows_moves_to_the_table():
 )
 def test_arithmetic_that_depends_on_more_than_the_row_stays(rest):
     assert left_alone(LookupTables, *lookup(rest))
+
+
+def pruned(body, kernel=(), **options):
+    """Return two layers with 32 channels between them: 10 get nothing, and 10 others give nothing."""
+    first, second, bias = noise(32, 4, *kernel), noise(3, 32, *kernel), noise(32)
+    first[:12], bias[:10], second[:, 22:] = 0, 0, 0
+    return sketch(body, {"x": (2, 4, *(5 for _ in kernel))}, w=first, t=first.T, v=second, b=bias, **options)
+
+
+@pytest.mark.parametrize(
+    ("body", "kernel"),
+    [
+        ("p = MatMul(x, t)  q = Add(b, p)  r = Tanh(q)  y = Gemm<transB=1>(r, v)", ()),
+        ("p = Conv(x, w, b)  r = Relu(p)  y = Conv<pads=[1,1,1,1]>(r, v)", (3, 3)),
+    ],
+)
+def test_pruned_channels_go_unless_they_are_read_or_become_nonzero(body, kernel):
+    after = settled(PrunedChannels, *pruned(body, kernel))
+    assert [3, 16, *kernel] in [list(each.dims) for each in after.graph.initializer]
+    assert left_alone(PrunedChannels, *pruned(body, kernel, outputs="y r"))
+    assert left_alone(PrunedChannels, *pruned(body.replace("Tanh", "Exp").replace("Relu", "Exp"), kernel))

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sketching import ints, settled, sketch
 
-from lar.remedies.speed.movement.fixed_coordinates import FixedCoordinates
+from lar.remedies.speed.movement.block_assignment import BlockAssignment
+from lar.remedies.speed.movement.fixed_gather import FixedGather
 from lar.remedies.speed.movement.short_broadcast import ShortBroadcast
 from lar.remedies.speed.movement.short_repeats import ShortRepeats
 from lar.remedies.speed.movement.short_softmax import ShortSoftmax
@@ -129,12 +130,51 @@ def test_a_block_is_assigned_and_gathered_without_coordinates(block, reduction):
     places = np.stack(np.meshgrid(*block, indexing="ij"), -1)
     body = f'i = Neg(negated)  y = ScatterND<reduction="{reduction}">(x, i, u)  z = GatherND(x, i)'
     inputs = {"x": (4, 4, 4), "u": (*places.shape[:-1], *[4] * (3 - len(block)))}
-    after = settled(FixedCoordinates, *sketch(body, inputs, outputs="y z", negated=-places))
+    model, inputs = sketch(body, inputs, outputs="y z", negated=-places)
+    after = settled(FixedGather, settled(BlockAssignment, model, inputs), inputs)
     assert not {"ScatterND", "GatherND"} & set(op_types(after))
 
 
 @pytest.mark.parametrize("places", [[[0], [2]], [[1], [0]], [[1], [1]]])
 def test_places_that_are_no_block_in_order_are_still_scattered(places):
     assert left_alone(
-        FixedCoordinates, *sketch("y = ScatterND(x, i, u)", {"x": (4, 4), "u": (2, 4)}, i=ints(*places))
+        BlockAssignment, *sketch("y = ScatterND(x, i, u)", {"x": (4, 4), "u": (2, 4)}, i=ints(*places))
     )
+
+
+ASSIGNMENT = """s = Shape(x)  n = Gather(s, zero)  m = Gather(s, two)  all_n = Range(zero, n, one)
+    all_m = Range(zero, m, one)  part = Slice(all_m, start, end)  a = Reshape(all_n, column)
+    sum = Add(a, part)  grid = Shape(sum)  rest = Slice(s, three, far)
+    ea = Expand(a, grid)  eb = Expand(picked, grid)  ec = Expand(part, grid)
+    ua = Unsqueeze(ea, last)  ub = Unsqueeze(eb, last)  uc = Unsqueeze(ec, last)  i = Concat<axis=-1>({})
+    shape = Concat<axis=0>(grid, rest)  f = Cast<to=1>(sum)  g = Unsqueeze(f, last)  u = Expand(g, shape)
+    y = ScatterND(x, i, u)"""
+
+
+def assignment(start, end, columns="ua, ub, uc"):
+    numbers = {"zero": np.int64(0), "one": np.int64(1), "two": np.int64(2), "three": ints(3), "far": ints(9)}
+    numbers |= {"start": ints(start), "end": ints(end), "column": ints(-1, 1), "last": ints(-1)}
+    shapes = {"x": ["n", 5, "m", 2]}
+    return sketch(ASSIGNMENT.format(columns), {"x": (5, 5, 5, 2)}, 17, shapes, picked=ints(-2), **numbers)
+
+
+@pytest.mark.parametrize("span", [(1, 3), (2, 2**63 - 1), (0, -1), (-3, -1), (-2, 2**63 - 1)])
+def test_a_traced_assignment_needs_no_coordinates_at_any_size(span):
+    model, inputs = assignment(*span)
+    after = settled(BlockAssignment, model, inputs, {"x": noise(1, 5, 2, 2)}, {"x": noise(3, 5, 7, 2)})
+    assert "ScatterND" not in op_types(after)
+
+
+def test_an_assignment_that_transposes_or_whose_ends_may_cross_stays():
+    assert left_alone(BlockAssignment, *assignment(0, 9, "uc, ub, ua"))
+    assert left_alone(BlockAssignment, *assignment(2, -1))
+
+
+def test_a_softmax_is_spelled_out_before_the_transpose_that_moves_its_axis():
+    body = "t = Transpose<perm=[0,3,2,1]>(x)  y = Softmax<axis=3>(t)"
+    assert op_types(settled(ShortSoftmax, *sketch(body, {"x": (2, 9, 16, 16)}, 12)))[-1] == "Transpose"
+
+
+def test_a_table_of_indices_is_gathered_from_the_last_axis():
+    model, inputs = sketch("y = Gather<axis=1>(x, i)", {"x": (512, 9)}, i=np.arange(-6, 6).reshape(3, 4))
+    assert "GatherElements" in op_types(settled(SlowGathers, model, inputs))

@@ -7,6 +7,7 @@ from sketching import ints, settled, sketch
 
 from lar.remedies.speed.number_types.float16_on_cpu import Float16OnCpu
 from lar.remedies.speed.number_types.integer_conv_as_float import IntegerConvAsFloat
+from lar.remedies.speed.number_types.shared_activations import SharedActivations
 from lar.remedies.speed.number_types.unsigned_integers import UnsignedIntegers
 
 from remedying import applied, assert_same, left_alone, noise, op_types
@@ -64,3 +65,11 @@ def test_float16_layers_are_widened_together_and_a_table_stays_narrow():
     assert_same(model, after, inputs, tolerance=2e-3)
     assert (len(changes), op_types(after).count("Cast")) == (6, 3)
     assert left_alone(Float16OnCpu, after)
+
+
+def test_a_signed_activation_with_two_readers_becomes_unsigned_with_its_layers_weight():
+    body = "q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  k = DequantizeLinear(w, s, z)  c = Conv(d, k)"
+    numbers = {"s": np.float32(0.01), "z": np.int8(5), "w": whole_range("b", 4, 4, 1, 1)}
+    after = settled(SharedActivations, *sketch(f"{body}  y = Add(c, d)", {"x": (1, 4, 8, 8)}, **numbers))
+    assert onnx.TensorProto.INT8 not in {each.data_type for each in after.graph.initializer}
+    assert left_alone(SharedActivations, *sketch(f"{body}  y = Relu(c)", {"x": (1, 4, 8, 8)}, **numbers))

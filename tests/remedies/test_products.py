@@ -9,9 +9,11 @@ from sketching import ints, settled, sketch
 from lar.remedies.speed.products.einsum import EinsumAsMatMul
 from lar.remedies.speed.products.fourier import FourierAsProduct
 from lar.remedies.speed.products.linear_layers import LinearLayers
+from lar.remedies.speed.products.matmul_order import MatMulOrder
 from lar.remedies.speed.products.matmul_ranks import MatMulRanks
 from lar.remedies.speed.products.narrow_matmuls import NarrowMatMuls
 from lar.remedies.speed.products.one_hot import OneHotProduct
+from lar.remedies.speed.products.repeated_layer import RepeatedLayer
 from lar.remedies.speed.products.sum_of_products import SumOfProducts
 
 from remedying import left_alone, noise, op_types
@@ -174,3 +176,25 @@ def test_a_short_fourier_transform_is_a_product(body, shape, length):
 def test_a_padded_transform_and_one_along_another_axis_stay():
     assert left_alone(FourierAsProduct, *sketch("y = DFT(x, n)", {"x": (2, 8, 1)}, n=np.int64(16)))
     assert left_alone(FourierAsProduct, *sketch("y = DFT<axis=1>(x)", {"x": (2, 8, 4, 1)}))
+
+
+def test_three_matrices_are_multiplied_in_the_cheap_order():
+    inputs, dear = {"a": (2, 32, 4), "b": (4, 32), "c": (2, 32, 4)}, "p = MatMul(a, b)  y = MatMul(p, c)"
+    assert list(settled(MatMulOrder, *sketch(dear, inputs)).graph.node[0].input) == ["b", "c"]
+    assert left_alone(MatMulOrder, *sketch(dear, inputs, outputs="y p"))
+    square = {"a": (8, 8), "b": (8, 8), "c": (8, 1)}
+    assert left_alone(MatMulOrder, *sketch("p = MatMul(b, c)  y = MatMul(a, p)", square))
+
+
+def unrolled(axis, bias):
+    steps = (f"r{n} = Gather<axis={axis}>(x, i{n})  s{n} = Gemm<transB=1>(r{n}, w, b)" for n in range(3))
+    indices = {f"i{n}": np.int64(n) for n in range(3)}
+    body = " ".join(steps) + "  y = Concat<axis=0>(s2, s0, s1)"
+    return sketch(body, {"x": (4, 4, 4)}, w=noise(5, 4), b=noise(*bias), **indices)
+
+
+def test_the_steps_of_an_unrolled_loop_share_one_product():
+    for axis in (0, 1):
+        assert op_types(settled(RepeatedLayer, *unrolled(axis, [5]))).count("MatMul") == 1
+    assert left_alone(RepeatedLayer, *unrolled(2, [5]))
+    assert left_alone(RepeatedLayer, *unrolled(1, [4, 5]))

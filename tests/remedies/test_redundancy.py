@@ -11,6 +11,7 @@ from lar.remedies.speed.redundancy.cast_pairs import CastPairs
 from lar.remedies.speed.redundancy.concat_chains import ConcatChains
 from lar.remedies.speed.redundancy.dead_work import DeadWork
 from lar.remedies.speed.redundancy.idle_nodes import IdleNodes
+from lar.remedies.speed.redundancy.late_mean import LateMean
 from lar.remedies.speed.redundancy.late_slice import LateSlice
 from lar.remedies.speed.redundancy.needless_expand import NeedlessExpand
 from lar.remedies.speed.redundancy.softmax_before_argmax import SoftmaxBeforeArgMax
@@ -177,3 +178,33 @@ def test_columns_are_taken_from_the_weight_and_a_second_reader_keeps_all_rows():
     assert left_alone(LateSlice, *block("Gather<axis=1>(h, first)", outputs="y h"))
     body = "p = MatMul(x, w)  s = Softmax<axis=0>(p)  y = Gather(s, one)"
     assert left_alone(LateSlice, *sketch(body, X, w=noise(32, 8), **NUMBERS))
+
+
+def test_a_quantiser_goes_that_gets_its_own_steps_back():
+    body, x = (
+        "d = DequantizeLinear(x, s, z)  y = QuantizeLinear(d, t, z)",
+        np.arange(256, dtype="B").reshape(8, 32),
+    )
+    numbers = {"s": np.abs(noise(32)), "z": x[3]}
+    assert op_types(settled(UndoneSteps, *sketch(body, {"x": x}, t=numbers["s"], **numbers))) == ["Identity"]
+    assert left_alone(UndoneSteps, *sketch(body, {"x": x}, t=2 * numbers["s"], **numbers))
+
+
+@pytest.mark.parametrize(
+    ("body", "moves"),
+    [
+        ("p = MatMul(x, w)  q = Add(b, p)  y = ReduceMean<axes=[1,2], keepdims=0>(q)", True),
+        ("p = Conv(x, k, b)  y = GlobalAveragePool(p)", True),
+        ("p = Conv(x, k)  y = ReduceMean<axes=[2,3], keepdims=0>(p)", True),
+        ("p = MatMul(x, w)  q = Add(p, w)  y = ReduceMean<axes=[2]>(q)", False),
+        ("p = MatMul(x, w)  y = ReduceMean<axes=[3]>(p)", False),
+        ("p = Conv<pads=[1,1,1,1]>(x, k, b)  y = GlobalAveragePool(p)", False),
+        ("p = Conv<strides=[2,2]>(x, k, b)  y = GlobalAveragePool(p)", False),
+    ],
+)
+def test_a_mean_comes_before_a_layer_that_treats_all_positions_alike(body, moves):
+    model, inputs = sketch(body, {"x": (2, 4, 4, 4)}, w=noise(4, 4), k=noise(4, 4, 1, 1), b=noise(4))
+    if moves:
+        assert op_types(settled(LateMean, model, inputs))[0] in ("GlobalAveragePool", "ReduceMean")
+    else:
+        assert left_alone(LateMean, model)

@@ -2,11 +2,12 @@
 
 import onnx_ir as ir
 
+from lar.engine.versions import FUSES_8_BIT_WEIGHTS
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import along, cast, made
 from lar.remedies.speed.kinds import MOVING
 from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import is_standard, made_by
+from lar.remedies.speed.operands import is_standard, made_by, operand, scalar_of
 
 _FOLDABLE = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.INT32)
 
@@ -30,6 +31,9 @@ class DequantisedWeights(NodeRemedy):
             return None
         rank = len(weight.shape)
         later_axes = rank - 1 - node.attributes.get_int("axis", 1) % max(rank, 1)
+        is_by_column = later_axes == 0 or scalar_of(scale) is not None
+        if rank == 2 and is_by_column and _is_fused(editor, node):
+            return None
 
         def aligned(value: ir.Value) -> ir.Value:
             assert value.const_value is not None
@@ -42,6 +46,15 @@ class DequantisedWeights(NodeRemedy):
         if zero:
             steps = made(editor, "Sub", steps, cast(editor, aligned(zero[0]), ir.DataType.FLOAT))
         return made(editor, "Mul", steps, aligned(scale))
+
+
+def _is_fused(editor: Editor, node: ir.Node) -> bool:
+    """Return whether the engine makes a MatMulNBits of a weight and its layer, which is faster still."""
+    layer = editor.only_reader(node.outputs[0])
+    if not (FUSES_8_BIT_WEIGHTS and editor.working_copy.engine.device.is_cpu and layer):
+        return False
+    is_product = is_standard(layer, "Gemm", "MatMul") and not layer.attributes.get_int("transB")
+    return is_product and layer.inputs[1] is node.outputs[0] and operand(node).dtype in _FOLDABLE[:2]
 
 
 def _feeds_quantised_layer(weight: ir.Value) -> bool:

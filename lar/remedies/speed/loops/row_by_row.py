@@ -11,6 +11,7 @@ from lar.remedies.speed.building import copied, made, transposed
 from lar.remedies.speed.kinds import ELEMENT_WISE, is_pure, is_read
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
 from lar.remedies.speed.operands import is_standard, operand, rank_of, unchanged_source
+from lar.remedies.speed.products.layers import applied_to, is_plain_layer
 
 _SCAN_SETTINGS = ("scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions")
 
@@ -81,9 +82,7 @@ class Unrolling:
         if (rank := ranks.pop()) is None or not is_read(node.outputs[0]):
             return False
         if node.op_type in ("Gemm", "MatMul"):
-            scales = (node.attributes.get_float(name, 1.0) for name in ("alpha", "beta"))
-            is_plain = set(scales) == {1} and not node.attributes.get_int("transA")
-            return is_plain and rank > 0 and others == given[1:] and rank_of(given[1]) == 2
+            return is_plain_layer(node) and rank > 0 and others == given[1:]
         if node.op_type in ("LayerNormalization", "LogSoftmax", "Softmax"):
             is_inner = node.attributes.get_int("axis", -1 if self._editor.opset >= 13 else 1) < 0
             return is_inner and len(node.outputs) == 1 and others == given[1:]
@@ -98,11 +97,7 @@ class Unrolling:
         ]
         if node.op_type != "Gemm":
             return copied(editor, node, inputs)[0]
-        rows, weight, *bias = filter(None, inputs)
-        if node.attributes.get_int("transB"):
-            weight = made(editor, "Transpose", weight, perm=[1, 0])
-        product = made(editor, "MatMul", rows, weight)
-        return made(editor, "Add", product, *bias) if bias else product
+        return applied_to(editor, node, self._stack_of(operand(node)), inputs[1:])
 
     def _stack_of(self, row: ir.Value) -> ir.Value:
         if row not in self._stacks:  # A Loop's Gather takes it, and there may be fewer trips than rows.

@@ -30,6 +30,8 @@ class ShortBroadcast(NodeRemedy):
     since = 10
 
     def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
+        if node.outputs[0].dtype == ir.DataType.INT64:  # Such are sizes and indices, which are few.
+            return None
         for place in (1, 0):
             small, large = operand(node, place), operand(node, 1 - place)
             if not has_short_rows(large) or small.shape is None or made_by(small, "Expand"):

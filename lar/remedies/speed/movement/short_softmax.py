@@ -3,10 +3,11 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, made
+from lar.remedies.speed.building import along, made, transposed
 from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, sizes_of
-from lar.remedies.speed.sizes import is_small, product_of
+from lar.remedies.speed.operands import made_by, operand, sizes_of
+from lar.remedies.speed.redundancy.undone_steps import order_of
+from lar.remedies.speed.sizes import from_end, is_small, product_of
 
 MAX_CLASSES = 32
 MIN_PLACES = 64
@@ -25,17 +26,29 @@ class ShortSoftmax(NodeRemedy):
     name = "short-softmax"
     cause = "A Softmax over a short axis that is not the last transposes twice, and works a few at a time."
     cure = "Plain operators compute it in place, for all positions at once."
-    order = 85
+    order = 23  # Before the Transposes round it are merged.
     op_types = ("LogSoftmax", "Softmax")
-    since = 13
+    since = 11
 
     def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
-        scores, axis = operand(node), node.attributes.get_int("axis", -1)
-        if not is_short_softmax(scores, axis):
+        scores = operand(node)
+        axis = from_end(node.attributes.get_int("axis", -1 if editor.opset >= 13 else 1), scores)
+        if axis is None or (editor.opset < 13 and axis != -1):  # It then takes all later axes too.
             return None
-        shifted = made(editor, "Sub", scores, along(editor, "ReduceMax", scores, [axis]))
-        powers = made(editor, "Exp", shifted)
-        total = along(editor, "ReduceSum", powers, [axis])
-        if node.op_type == "LogSoftmax":
-            return made(editor, "Sub", shifted, made(editor, "Log", total))
-        return made(editor, "Div", powers, total)
+        if is_short_softmax(scores, axis):
+            return spelled_softmax(editor, node, scores, axis)
+        # Exporters move the axis to the end first, as they must before opset 13.
+        moved = made_by(scores, "Transpose")
+        if moved and (order := order_of(moved)) and is_short_softmax(operand(moved), order[axis]):
+            return transposed(editor, spelled_softmax(editor, node, operand(moved), order[axis]), order)
+        return None
+
+
+def spelled_softmax(editor: Editor, node: ir.Node, scores: ir.Value, axis: int) -> ir.Value:
+    """Return what a Softmax or LogSoftmax node gives for these scores, in plain operators."""
+    shifted = made(editor, "Sub", scores, along(editor, "ReduceMax", scores, [axis]))
+    powers = made(editor, "Exp", shifted)
+    total = along(editor, "ReduceSum", powers, [axis])
+    if node.op_type == "LogSoftmax":
+        return made(editor, "Sub", shifted, made(editor, "Log", total))
+    return made(editor, "Div", powers, total)

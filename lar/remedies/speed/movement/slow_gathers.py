@@ -6,7 +6,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import END, integers, made, sliced
 from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, rank_of
+from lar.remedies.speed.operands import operand, rank_of, sizes_of
 from lar.remedies.speed.sizes import from_end, is_small, product_of
 from lar.tensors import Array
 
@@ -23,18 +23,24 @@ class SlowGathers(NodeRemedy):
 
     def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
         source, indices, axis = operand(node), operand(node, 1), node.attributes.get_int("axis", 0)
-        if rank_of(indices) != 1 or source.const_value is not None or is_small(node.outputs[0]):
+        if not rank_of(indices) or source.const_value is not None or is_small(node.outputs[0]):
             return None
-        fixed = editor.constant(indices)
-        if fixed is not None and (bounds := as_range(fixed)):
+        fixed, count = editor.constant(indices), product_of(indices.shape)
+        if fixed is not None and fixed.ndim == 1 and (bounds := as_range(fixed)):
             return sliced(editor, source, axis, *bounds)
-        if from_end(axis, source) != -1 or (rank_of(source) or 0) < 2:
+        rank, is_flat = rank_of(source) or 0, rank_of(indices) == 1
+        if from_end(axis, source) != -1 or rank < 2 or not (is_flat or count):
             return None
-        if (product_of(indices.shape) or MIN_INDICES) < MIN_INDICES:
+        if count is not None and count < MIN_INDICES:
             return None
+        flat = indices if is_flat else made(editor, "Reshape", indices, integers([-1]))
         rows = sliced(editor, made(editor, "Shape", source), 0, 0, -1)
-        for_each_row = made(editor, "Expand", indices, made(editor, "Concat", rows, integers([1]), axis=0))
-        return made(editor, "GatherElements", source, for_each_row, axis=-1)
+        for_each_row = made(editor, "Expand", flat, made(editor, "Concat", rows, integers([1]), axis=0))
+        elements = made(editor, "GatherElements", source, for_each_row, axis=-1)
+        if is_flat:
+            return elements
+        shape = [0] * (rank - 1) + [size or 0 for size in sizes_of(indices) or []]
+        return made(editor, "Reshape", elements, integers(shape))
 
 
 def as_range(indices: Array) -> tuple[int, int, int] | None:

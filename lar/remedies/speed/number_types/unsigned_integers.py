@@ -39,7 +39,7 @@ class UnsignedIntegers(GraphRemedy):
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         # The weights change too, as unsigned times signed overflows on processors without VNNI.
-        retyping = Retyping(editor, _SIGNED, partial(_unsigned, editor), partial(_signed, editor))
+        retyping = Retyping(editor, _SIGNED, partial(unsigned, editor), partial(_signed, editor))
         for node in editor.nodes():
             key = node.domain, node.op_type
             if not any(map(is_read, node.outputs)):
@@ -73,12 +73,13 @@ def _with_zero_points(editor: Editor, node: ir.Node) -> list[ir.Value | None]:
     return inputs
 
 
-def _unsigned(editor: Editor, value: ir.Value) -> ir.Value:
+def unsigned(editor: Editor, value: ir.Value) -> ir.Value:
+    """Return an int8 value as uint8, and 128 higher."""
     if (values := editor.constant(value)) is not None:
         return editor.store(values.view(np.uint8) ^ np.uint8(128), f"{value.name}_unsigned")
     maker = made_by(value, "QuantizeLinear")
     if maker and len(maker.inputs) == 3 and maker.inputs[2] and "output_dtype" not in maker.attributes:
-        return copied(editor, maker, [*maker.inputs[:2], _unsigned(editor, operand(maker, 2))])[0]
+        return copied(editor, maker, [*maker.inputs[:2], unsigned(editor, operand(maker, 2))])[0]
     return _shifted(editor, value, 128, _UNSIGNED)
 
 

@@ -13,7 +13,7 @@ class SoftmaxBeforeArgMax(NodeRemedy):
     name = "softmax-before-argmax"
     cause = "A Softmax is computed only for an ArgMax, although it keeps the order of the scores."
     cure = "The ArgMax reads the scores."
-    order = 52
+    order = 21
     op_types = ("ArgMax",)  # The smallest probabilities may all be zero, so an ArgMin would differ.
 
     def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:

@@ -1,0 +1,1 @@
+"""Remedies for nodes that fall back from a device to the CPU."""

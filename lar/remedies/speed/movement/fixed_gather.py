@@ -1,0 +1,42 @@
+"""A GatherND at fixed places."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lar.remedies.editor import Change, Editor
+from lar.remedies.remedy import GraphRemedy
+from lar.remedies.speed.building import integers, made
+from lar.remedies.speed.constants.evaluation import KnownValues
+from lar.remedies.speed.operands import operand, sizes_of
+
+
+class FixedGather(GraphRemedy):
+    name = "fixed-gather"
+    cause = "A GatherND works out the same coordinates for each element in each run."
+    cure = "The elements are gathered by their offsets, which are stored."
+    order = 50
+
+    def rewrite(self, editor: Editor) -> Iterator[Change]:
+        nodes = [node for node in editor.nodes("GatherND") if not node.attributes.get_int("batch_dims")]
+        known = KnownValues(editor) if nodes else None
+        for node in nodes:
+            shape = [size or 0 for size in sizes_of(operand(node)) or [0]]
+            if not (known and node.graph is not None and all(shape)) or operand(node) in known:
+                continue
+            if (places := known.value_of(operand(node, 1))) is None or not places.size:
+                continue
+            depth = places.shape[-1]
+            bounds = integers(shape[:depth])
+            if ((places < -bounds) | (places >= bounds)).any():
+                continue
+            offsets = np.asarray(
+                np.ravel_multi_index(tuple(np.moveaxis(places % bounds, -1, 0)), shape[:depth])
+            )
+            flat = made(editor, "Reshape", operand(node), integers([-1, *shape[depth:]]))
+            if depth < len(shape):
+                result = made(editor, "Gather", flat, offsets)
+            else:
+                elements = made(editor, "GatherElements", flat, offsets.ravel())
+                result = made(editor, "Reshape", elements, integers(offsets.shape))
+            yield editor.replace(node.outputs[0], result)
