@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnxruntime import InferenceSession
 
 from lar.remedies.speed.attention.fused import FusedAttention
 from lar.remedies.speed.attention.multi_head import MultiHeadAttention
@@ -89,6 +90,16 @@ def test_a_scale_that_is_worked_out_from_the_heads_goes_into_the_node():
         scale = Div(one, root)  qs = Mul(qh, scale)  s = MatMul(qs, kt)"""
     after = cured(FusedAttention, attention(KEYS[0], product, MASKS[0]), inputs(5, 7))
     assert not {"Mul", "Sqrt"} & set(op_types(after))
+
+
+def test_the_engine_optimises_the_result_and_layers_share_their_mask():
+    second = "again = MatMul(qh, kt)  z2 = Add(again, bias)  p = Softmax(z2)"
+    first = MASKS[1].replace("p = Softmax<axis=3>(z)", "p1 = Softmax(z)  first_result = MatMul(p1, vh)")
+    model = attention(KEYS[0], PRODUCTS[0], first, second, more=", float[n,4,s,8] first_result")
+    after = cured(FusedAttention, model, values := inputs(5, 7))
+    assert [op_types(after).count(op_type) for op_type in ("Attention", "ConstantOfShape")] == [2, 1]
+    results = [InferenceSession(each.SerializeToString()).run(None, values)[0] for each in (model, after)]
+    np.testing.assert_allclose(*results, atol=1e-4)
 
 
 def test_a_portable_model_keeps_its_attention():

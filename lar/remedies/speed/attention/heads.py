@@ -1,6 +1,6 @@
 """Tracing the queries, keys and values of an attention back to where they are cheapest to read."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -51,11 +51,33 @@ class Heads:
 
     def packed(self, editor: Editor) -> Any:
         """Return it, without its factor, as [batch, token, head * feature]."""
-        return editor.op.Reshape(self.arranged(editor, TOKENS_FIRST), np.array([0, 0, -1], np.int64))
+        shape = np.array([0, 0, -1], np.int64)
+        return self._unsplit or editor.op.Reshape(self.arranged(editor, TOKENS_FIRST), shape)
 
     def length(self, editor: Editor) -> Any:
         """Return the number of tokens, as a vector of one element."""
-        return editor.op.Gather(editor.op.Shape(self.source), np.array([self.order[2]], np.int64))
+        source, axis = self._tokens
+        return editor.op.Gather(editor.op.Shape(source), np.array([axis], np.int64))
+
+    @property
+    def length_key(self) -> Hashable:
+        """Heads with equal keys have equally many tokens."""
+        source, axis = self._tokens
+        sizes = named_sizes(source)
+        return (sizes and sizes[axis]) or (source, axis)
+
+    @property
+    def _tokens(self) -> tuple[ir.Value, int]:
+        return (whole, 1) if (whole := self._unsplit) else (self.source, self.order[2])
+
+    @property
+    def _unsplit(self) -> ir.Value | None:
+        """The tensor of [batch, token, head * feature] that the graph has split into these heads."""
+        reshape = made_by(self.source, "Reshape") if self.order == TOKENS_FIRST else None
+        whole, (batch, _, _, features) = named_sizes(operand(reshape)) if reshape else [], self.sizes
+        if not (reshape and len(whole) == 3 and self.count and isinstance(features, int)):
+            return None
+        return operand(reshape) if are_equal(whole[::2], [batch, self.count * features]) else None
 
 
 def traced(editor: Editor, heads: Heads, *, may_scale: bool = True) -> Heads | None:

@@ -1,39 +1,27 @@
 """Recognising `softmax(Q Kᵀ * scale + masks) V`, wherever a graph puts its factors and Transposes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from lar.remedies.editor import Change, Editor
+from lar.remedies.editor import Editor
 from lar.remedies.speed.attention.heads import (
     LAST_TWO_SWAPPED,
-    TOKENS_FIRST,
     Heads,
     may_be_equal,
     named_sizes,
-    release_repeat,
     scaled,
     traced,
 )
-from lar.remedies.speed.operands import is_standard, made_by, operand, scalar_of, unchanged_source
+from lar.remedies.speed.attention.spelled import ABSORBING, Fill, SpelledAttention
+from lar.remedies.speed.operands import made_by, operand, scalar_of, unchanged_source
 
-ABSORBING = -1e30
-"""A score that is added to this is lost in rounding, so adding it is the same as filling it in."""
 HIDING = -1e8
 """A score that is replaced by this has no weight beside any other."""
 MAX_STEPS = 6
 MAY_SELECT_NOTHING = ("Compress", "NonMaxSuppression", "NonZero")
-
-
-class Fill(NamedTuple):
-    """A mask that replaces the scores where its condition is as `hides_if` says."""
-
-    condition: ir.Value
-    hides_if: bool
-    value: float
 
 
 class Scores(NamedTuple):
@@ -42,60 +30,10 @@ class Scores(NamedTuple):
     masks: tuple[ir.Value | Fill, ...] = ()
 
 
-@dataclass(frozen=True)
-class SpelledAttention:
-    editor: Editor
-    query: Heads
-    key: Heads
-    value: Heads
-    scale: float
-    masks: Sequence[ir.Value | Fill]
-    zeroes_nan: bool
-    """Whether a row that is all masked by -inf gives zeros."""
-    result: ir.Value
-    dtype: ir.DataType
-
-    def bias(self) -> Any:
-        """Return the sum of the masks, for each pair of tokens and with four axes, or None."""
-        if not self.masks:
-            return None
-        op, dtype = self.editor.op, self.dtype.numpy()
-        total, *others = (self._additive(mask) for mask in self.masks)
-        for mask in others:
-            total = op.Add(total, mask)
-        lengths = self.query.length(self.editor), self.key.length(self.editor)
-        # Some kernels take the lowest number for -inf, and then give zeros for a row in which all is masked.
-        nearly_one = ir.tensor(np.nextafter(np.ones(1, dtype), np.zeros(1, dtype)))
-        shape = op.Concat(np.ones(2, np.int64), *lengths, axis=0)
-        return op.Mul(total, op.ConstantOfShape(shape, value=nearly_one))
-
-    def replace_by(self, fused: ir.Value, *, is_packed: bool) -> Change:
-        """Put a fused result in its place. A packed one is [batch, token, head * feature]."""
-        editor, op, result = self.editor, self.editor.op, self.result
-        if self.zeroes_nan and self.masks:
-            fused = op.Where(op.IsNaN(fused), np.zeros((), self.dtype.numpy()), fused)
-        if is_packed:
-            fused = op.Reshape(fused, np.array([0, 0, self.query.count, -1], np.int64))
-            reader = editor.only_reader(result)
-            perm = reader.attributes.get_ints("perm") if reader and is_standard(reader, "Transpose") else None
-            if reader and tuple(perm or ()) == TOKENS_FIRST:
-                result = reader.outputs[0]
-            else:
-                fused = op.Transpose(fused, perm=TOKENS_FIRST)
-        for heads in (self.key, self.value):
-            release_repeat(editor, heads)
-        return editor.replace(result, fused)
-
-    def _additive(self, mask: ir.Value | Fill) -> Any:
-        if not isinstance(mask, Fill):
-            return mask
-        hidden, kept = np.array([min(mask.value, ABSORBING), 0], self.dtype.numpy())
-        return self.editor.op.Where(mask.condition, *((hidden, kept) if mask.hides_if else (kept, hidden)))
-
-
 def attentions(editor: Editor, has_operator: Callable[[], bool]) -> Iterator[SpelledAttention]:
     """Yield each attention. `has_operator` is asked before the sizes, which a newer opset tells better."""
     may_be_empty = _after_selections(editor)  # The fused kernels refuse a sequence of no tokens.
+    biases: dict[Hashable, Any] = {}
     for mixing in editor.nodes("MatMul"):
         if mixing in may_be_empty:
             continue
@@ -111,9 +49,10 @@ def attentions(editor: Editor, has_operator: Callable[[], bool]) -> Iterator[Spe
         if not (query and key and value and _sizes_agree(editor, query, key, value, scores)):
             continue
         if dtype is ir.DataType.FLOAT or (dtype is ir.DataType.FLOAT16 and _can_add_in_half(scores)):
-            scale = scores.factor * query.factor * key.factor
-            result = mixing.outputs[0]
-            yield SpelledAttention(editor, query, key, value, scale, scores.masks, zeroes_nan, result, dtype)
+            scale, result = scores.factor * query.factor * key.factor, mixing.outputs[0]
+            yield SpelledAttention(
+                editor, query, key, value, scale, scores.masks, zeroes_nan, result, dtype, biases
+            )
 
 
 def _after_selections(editor: Editor) -> set[ir.Node]:
