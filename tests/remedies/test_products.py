@@ -173,7 +173,9 @@ def test_a_short_fourier_transform_is_a_product(body, shape, length):
     assert not {"DFT", "STFT"} & set(op_types(settled(FourierAsProduct, model, inputs)))
 
 
-def test_a_padded_transform_and_one_along_another_axis_stay():
+def test_a_padded_transform_one_along_another_axis_and_one_that_gives_phases_stay():
+    body = "f = DFT(x)  real, imaginary = Split<axis=2>(f)  slope = Div(imaginary, real)  y = Atan(slope)"
+    assert left_alone(FourierAsProduct, *sketch(body, {"x": (2, 8, 1)}))
     assert left_alone(FourierAsProduct, *sketch("y = DFT(x, n)", {"x": (2, 8, 1)}, n=np.int64(16)))
     assert left_alone(FourierAsProduct, *sketch("y = DFT<axis=1>(x)", {"x": (2, 8, 4, 1)}))
 

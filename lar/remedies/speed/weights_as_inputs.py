@@ -11,6 +11,12 @@ from lar.remedies.working_copy import WorkingCopy
 
 MIN_ELEMENTS = 64
 """A model whose defaults are all smaller means them as settings, such as a mean colour."""
+_LAYERS = frozenset({
+    "BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "DequantizeLinear", "Gemm",
+    "InstanceNormalization", "MatMul", "MatMulInteger", "PRelu", "QLinearConv", "QLinearMatMul",
+    "QuantizeLinear", "Reshape",
+})  # fmt: skip
+"""The operators whose further inputs are neither settings nor states, even if they have one element."""
 
 
 class WeightsAsInputs(Remedy):
@@ -45,17 +51,8 @@ def _listed_weights(graph: onnx.GraphProto, fed: Container[str]) -> set[str]:
     }
     if max(sizes.values(), default=0) < MIN_ELEMENTS:
         return set()
-    # An exporter lists all of its weights. Where larger ones are not listed, someone chose these inputs.
-    unlisted = shapes.keys() - {info.name for info in defaults}
-    if any(math.prod(shapes[name]) > max(sizes.values()) for name in unlisted):
-        return set()
     parameters = {name for node in graph.node if node.op_type in _LAYERS for name in node.input[1:]}
-    return {name for name, size in sizes.items() if size != 1 or name in parameters}
-
-
-_LAYERS = frozenset({
-    "BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "DequantizeLinear", "Gemm",
-    "InstanceNormalization", "MatMulInteger", "PRelu", "QLinearConv", "QLinearMatMul", "QuantizeLinear",
-    "Reshape",
-})  # fmt: skip
-"""The operators whose further inputs are no settings, even if they have one element."""
+    # An exporter lists all of its weights. Where larger ones are not listed, someone chose the inputs.
+    unlisted = shapes.keys() - {info.name for info in defaults}
+    is_chosen = any(math.prod(shapes[name]) > max(sizes.values()) for name in unlisted)
+    return {name for name, size in sizes.items() if name in parameters or (size != 1 and not is_chosen)}

@@ -37,6 +37,8 @@ def _first_copy(editor: Editor, value: ir.Value, seen: dict[object, list[ir.Valu
     if tensor.dtype.bitwidth < 8:
         return value
     content = _bytes_of(editor, value)
+    if not content[:MIN_ELEMENTS].any():  # Zero points and unused biases are alike, and no sign of a copy.
+        return value
     alike = seen[value.graph, tensor.dtype, tuple(tensor.shape), content[:MIN_ELEMENTS].tobytes()]
     for other in alike:
         if other is value or np.array_equal(content, _bytes_of(editor, other)):

@@ -47,6 +47,8 @@ class ShortBroadcast(NodeRemedy):
 def _repeated(editor: Editor, small: ir.Value, large: ir.Value) -> ir.Value | None:
     sizes, count = sizes_of(large) or [], product_of(small.shape)
     length = sizes[-1] or 0
+    if length == 1 and (len(sizes) < 4 or made_by(large, "ReduceMean", "ReduceSum")):
+        return None  # These are the statistics of a normalisation, which the engine may fuse as they are.
     if small.const_value is None and count != 1 and same_size(size_at(small, -1), 1):
         return (
             made(editor, "Concat", *[small] * length, axis=(rank_of(small) or 0) - 1)

@@ -11,6 +11,7 @@ from lar.tensors import Array
 
 MAX_LENGTH = 1024
 """The product's work and its weight grow with the square of the length."""
+MAX_STEPS_TO_ANGLE = 8
 
 
 class FourierAsProduct(NodeRemedy):
@@ -20,16 +21,25 @@ class FourierAsProduct(NodeRemedy):
     op_types = ("DFT", "STFT")
 
     def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
-        if operand(node).dtype != ir.DataType.FLOAT:
+        if operand(node).dtype != ir.DataType.FLOAT or _gives_phases(node):
             return None
         return _convolution(editor, node) if node.op_type == "STFT" else _product(editor, node)
+
+
+def _gives_phases(node: ir.Node) -> bool:
+    """Return whether angles are taken of the result. Rounding can turn one by a full circle."""
+    near = {node}
+    for _ in range(MAX_STEPS_TO_ANGLE):
+        near = {reader for each in near for reader in each.successors()}
+        if any(each.op_type == "Atan" for each in near):
+            return True
+    return False
 
 
 def _basis(length: int, is_onesided: bool) -> Array:
     """Return the complex matrix that takes a row of samples to its frequencies."""
     turns = np.outer(np.arange(length), np.arange(length // 2 + 1 if is_onesided else length)) % length
-    basis = np.exp(-2j * np.pi * turns / length)
-    return np.asarray(basis.round(15))  # A zero has to be exact, as the phase may be taken from it.
+    return np.asarray(np.exp(-2j * np.pi * turns / length))
 
 
 def _interleaved(matrix: Array) -> Array:

@@ -69,7 +69,8 @@ def _inputs_to_cut(editor: Editor, node: ir.Node, pick: Pick) -> list[int] | Non
             return [0 if pick.axis == -2 else 1]
     elif node.op_type in (*_NORMALISATIONS, "LogSoftmax", "Softmax"):
         default = -1 if node.op_type in _NORMALISATIONS or editor.opset >= 13 else 1
-        first_axis = from_end(node.attributes.get_int("axis", default), first)
+        given: int = node.attributes.get_int("axis", default)
+        first_axis = from_end(given, first)
         if first_axis is None or pick.axis >= first_axis:
             return None
     elif node.op_type in _REDUCTIONS:
