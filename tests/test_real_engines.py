@@ -29,16 +29,16 @@ def install(folder, *packages):
 
 
 def test_an_engine_much_older_than_lar_supports():
-    """It knows no folder for the data of a model in bytes, and neither opset 21 nor numpy 2."""
-    install("old", "onnxruntime==1.17.3", "numpy<2")
+    """It knows no folder for the data of a model in bytes, no product of a scalar's shape, and no numpy 2."""
+    install("old", "onnxruntime==1.16.3", "numpy<2")
     weights = np.random.default_rng(0).normal(size=(64, 200)).astype(np.float32)
-    text = "g (float[n,64] x) => (float[n,200] y) { p = MatMul(x, w) y = Relu(p) }"
+    text = "g (float[n,64] x) => (float[n,200] y) { p = MatMul(x, w) most = ReduceMax<keepdims = 0>(p) y = Div(p, most) }"
     model = parse(text, opset=17, w=weights)
     model.ir_version = 8
     onnx.save(model, "model.onnx", save_as_external_data=True)
     report = run("model.onnx", compare="engine:old", versus="engine:old", iter=2, max_time=0.2)
-    assert (report["compare"]["passed"], len(report["compare"]["tensors"])) == (True, 2)
-    assert report["versus"]["other"]["engine"]["onnxruntime"] == "1.17.3"
+    assert (report["compare"]["passed"], len(report["compare"]["tensors"])) == (True, 3)
+    assert report["versus"]["other"]["engine"]["onnxruntime"] == "1.16.3"
 
     (found,) = errors(run(save(text, opset=22, w=weights), compare="engine:old"))
     assert (found["kind"], found["node"]) == ("refusal", None)

@@ -15,7 +15,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from lar.engine import advice
 from lar.engine.devices import CPU, Device
-from lar.engine.options import DATA_FOLDER, SessionSetup
+from lar.engine.options import DATA_FOLDER, SessionSetup, release_of
 from lar.engine.providers import short_name
 from lar.engine.session import UNKNOWN_OPERATOR, Session, ports_of, refusal
 from lar.engine.versions import ENGINE_VERSION
@@ -147,6 +147,10 @@ class Engine:
     @property
     def _version(self) -> str:
         return ENGINE_VERSION
+
+    @property
+    def _release(self) -> tuple[int, ...]:
+        return release_of(self._version)
 
     @property
     def _can_bind(self) -> bool:

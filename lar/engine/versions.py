@@ -7,6 +7,8 @@ from lar.engine.options import release_of
 ENGINE_VERSION: str = ort.__version__
 RELEASE = release_of(ENGINE_VERSION)
 
+REDUCES_NOTHING_SINCE = (1, 18)
+"""Before then, the product of no elements, such as a scalar's shape, may have no element either."""
 FOLLOWS_LINKED_DATA_SINCE = (1, 24, 2)
 """From then on, it loads a model that is a link, with its external data, as in the Hugging Face cache."""
 FUSES_8_BIT_WEIGHTS = RELEASE >= (1, 25)

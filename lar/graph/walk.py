@@ -18,6 +18,7 @@ import numpy as np
 
 from lar.engine import Inference, Source
 from lar.engine.providers import facts_of
+from lar.engine.versions import REDUCES_NOTHING_SINCE
 from lar.errors import EngineError
 from lar.graph.builder import Builder, Ref
 from lar.graph.compiled import CompiledSegments
@@ -66,7 +67,10 @@ class SizeProbe(Probe):
         return tensor in self._tensors and tensor.kind == "computed" and has_shape
 
     def measure(self, ops: Builder, tensor: Tensor) -> Mapping[str, Ref]:
-        return {"elements": ops("ReduceProd", ops("Shape", ops.ref(tensor)))}
+        shape = ops("Shape", ops.ref(tensor))
+        if tensor.scope.graph.engine._release < REDUCES_NOTHING_SINCE:
+            shape = ops("Concat", shape, ops.constant([1], "int64"), axis=0)
+        return {"elements": ops("ReduceProd", shape)}
 
 
 class Walk:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from lar import text
 from lar.engine import Source
-from lar.engine.options import release_of
 from lar.engine.versions import FOLLOWS_LINKED_DATA_SINCE
 from lar.errors import EngineError, ModelError
 from lar.models.base import EngineModel
@@ -85,7 +84,7 @@ class OnnxFileModel(EngineModel):
         return open_onnx(self.path)
 
     def _source(self) -> Source:
-        follows_links = release_of(self.engine._version) >= FOLLOWS_LINKED_DATA_SINCE
+        follows_links = self.engine._release >= FOLLOWS_LINKED_DATA_SINCE
         is_refused = not follows_links and self.path.is_symlink() and self.data_files()
         return self._read_graph().timed_source() if self.supplements or is_refused else Source(self.path)
 

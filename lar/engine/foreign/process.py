@@ -53,7 +53,7 @@ class EngineProcess:
                     stdout=subprocess.PIPE,
                     stderr=None if verbose else self._log,
                     env=_environment(interpreter, folder),
-                    start_new_session=True,  # Ctrl-C is lar's to deal with.
+                    process_group=0,  # Ctrl-C is lar's to deal with. A new session would lose its priority.
                 )
             except OSError as error:
                 raise UsageError(f"cannot start {interpreter}: {error.strerror}") from error
@@ -112,13 +112,17 @@ class EngineProcess:
         finally:
             impatience.cancel()
         how = self._how_it_ended()
-        if self._child.returncode == start.UNFIT:
+        if self._child.returncode == start.TOO_OLD:
+            raise UsageError(
+                f"{self._interpreter} is older than Python 3.9, which lar needs there", *self._last_words(1)
+            )
+        if self._child.returncode == start.NO_ENGINE:
             needs = f"It needs onnxruntime and numpy: {self._interpreter} -m pip install onnxruntime"
             raise UsageError(f"{self._interpreter} cannot import onnxruntime", *self._last_words(1), needs)
         raise UsageError(
             f"{self._interpreter} {how} before it had imported onnxruntime",
             *self._last_words(),
-            "Is it a Python interpreter, and can it import onnxruntime?",
+            "Is it a Python interpreter, of 3.9 or later, and can it import onnxruntime?",
         )
 
     def _how_it_ended(self) -> str:

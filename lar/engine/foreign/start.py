@@ -1,4 +1,4 @@
-"""The script with which the other interpreter starts. Even a Python that is too old has to get through it."""
+"""The script with which the other interpreter starts. It must parse in any Python 3, to refuse an old one."""
 
 import json
 import os
@@ -6,8 +6,8 @@ import sys
 import types
 
 OLDEST_PYTHON = (3, 9)
-UNFIT = 78
-"""The exit status with which it says that the environment cannot serve. The log has the reason."""
+TOO_OLD, NO_ENGINE = 77, 78
+"""The exit statuses with which it says that the environment cannot serve. The log has the reason."""
 
 
 def main() -> None:
@@ -26,21 +26,21 @@ def main() -> None:
         package.__path__, folder = [folder], os.path.dirname(folder)
 
     if sys.version_info < OLDEST_PYTHON:
-        _give_up("Its Python is " + sys.version.split()[0] + ", and lar needs 3.9 or later there.")
+        _give_up(TOO_OLD, "It is Python " + sys.version.split()[0] + ".")
     try:
         from lar.engine.foreign.worker import Worker
 
         worker = Worker()
     except Exception as error:
-        _give_up(type(error).__name__ + ": " + str(error))
+        _give_up(NO_ENGINE, type(error).__name__ + ": " + str(error))
     else:
         replies.write(b"\n" + greeting.encode() + b"\n")
         worker.serve(requests, replies)
 
 
-def _give_up(reason: str) -> None:
+def _give_up(status: int, reason: str) -> None:
     sys.stderr.write("\n" + reason + "\n")
-    sys.exit(UNFIT)
+    sys.exit(status)
 
 
 if __name__ == "__main__":
