@@ -1,9 +1,10 @@
 """A model that lar's engine runs, and that another refuses or crashes on. That is a finding."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from lar.context.run import Run
-from lar.errors import EngineCrash, EngineError, NoRoomError
+from lar.errors import EngineCrash, EngineError, LarError, NoRoomError
 from lar.experiment.searches import first_to_matter, inputs_of
 from lar.graph import Node, Tensor, extract
 from lar.graph.segments import Values
@@ -12,6 +13,7 @@ from lar.judging import error_at
 from lar.models.mdl import GraphModel
 from lar.references.named import NamedReference
 from lar.results.findings import Finding, ReproCase
+from lar.runner.failure import EngineFailure
 from lar.tensors import Value
 
 
@@ -41,6 +43,25 @@ def refusal_by(
     lines.append(f"It runs the nodes before {node.name} ({node.op_type}), and fails once that is added.")
     case = ReproCase(node.outputs[0], (), iteration, {"compare": reference.spec})
     return error_at(check, message, node.outputs[0].name, node, iteration.index, lines, data, case)
+
+
+def warn_if_only_lars_fails(run: Run, check: str, reference: NamedReference, failure: EngineFailure) -> None:
+    """Say so if the other engine gets past the error with which lar's own ends the run."""
+    other = reference.other_engine
+    if not other or (failure.stage == "run" and failure.inputs is None):
+        return
+    with suppress(LarError):
+        reference.load()
+        reference.model.inference()
+        if failure.inputs is not None:
+            reference.model.outputs_for(failure.inputs)
+        verb = "loads" if failure.inputs is None else "runs"
+        message = (
+            f"{other.name} of {reference.spec} {verb} the model, so the error comes with the change of engine"
+        )
+        run.add_finding(
+            Finding(check, "warning", message, data={"reference": reference.spec, "kind": "refusal"})
+        )
 
 
 def _first_refused(model: GraphModel, other: GraphModel, inputs: Mapping[str, Value]) -> Node | None:

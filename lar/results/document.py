@@ -22,6 +22,7 @@ UNLISTED = (
     "exit_code",
     "error",
     "command",
+    "calibration",
     "findings",
     "notes",
     "results",

@@ -88,13 +88,13 @@ def test_packed_integers_and_maps_are_as_in_lars_own_process(foreign):
     assert infer({"x": {9: np.float32(0.5)}}) == [[{7: 0, 8: 0.5}]]
 
 
-def test_a_cancelled_run_ends_and_the_next_session_gets_a_new_process(foreign):
-    infer = foreign.open(source(ENDLESS)).inference()
+def test_a_cancelled_run_ends_and_other_sessions_go_on_in_a_new_process(foreign):
+    infer, earlier = (foreign.open(source(text)).inference() for text in (ENDLESS, SCALE))
     threading.Timer(0.05, foreign.cancel).start()
     with pytest.raises(lar.EngineError):
         infer({"x": f32(1)})
     foreign.resume()
-    assert foreign.open(source(SCALE)).inference()({"x": f32([2])})[0] == 4
+    assert earlier({"x": f32([2])})[0] == 4
 
 
 def test_the_same_engine_passes_whatever_it_prints_and_nothing_leaks_into_it(monkeypatch):
@@ -198,7 +198,22 @@ def test_a_crash_is_a_finding_at_its_node():
 
 def test_what_both_engines_refuse_is_the_models_fault(cli):
     model = save("g (float[2] x) => (float[3] y) { s = Constant<value = int64[1] {3}>() y = Reshape(x, s) }")
-    assert cli(model, "--compare", OWN).code == 2
+    result = cli(model, "--compare", OWN)
+    assert (result.code, "change of engine" in result.err) == (2, False)
+
+
+@pytest.mark.parametrize("flag", ["--compare", pytest.param("--versus", marks=pytest.mark.slow)])
+def test_what_only_lars_engine_refuses_comes_with_the_upgrade(cli, flag):
+    result = cli(save(CHAIN.replace("Sin", "Sun")), flag, environment(on_load=miscomputing(b"Sun", b"Sin")))
+    assert (result.code, "so the error comes with the change of engine" in result.err) == (2, True)
+
+
+def test_a_fault_that_only_a_whole_run_shows_is_narrowed_to_its_nodes():
+    """A walk keeps every tensor, and so goes round it."""
+    is_whole = "b'Tanh' in self.content and options.enable_cpu_mem_arena and options.enable_mem_pattern"
+    other = environment(on_load=f"if {is_whole}:\n    {miscomputing(b'Sin', b'Cos')}")
+    found = failure(save(CHAIN), input=X, compare=other, **ONCE)
+    assert (found["node"], found["part"]) == ("wave", ["first", "wave"])
 
 
 def test_what_is_no_engine_is_refused(cli):
@@ -209,6 +224,8 @@ def test_what_is_no_engine_is_refused(cli):
     cli(model, "--compare", f"engine:{model}").refused("cannot start")
     cli(model, "--compare", f"engine:{shutil.which('true')}").refused("Is it a Python interpreter")
     cli(model, "--compare", environment(is_empty=True)).refused("cannot import onnxruntime")
+    cli(model, "--compare", OWN, "--blame").refused("cannot mix two engines")
+    cli(model, "--expect", OWN).refused("--compare engine:")
     cli(model, "--compare", f"{OWN}@cann").refused("has no device cann")
 
 

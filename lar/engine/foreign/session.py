@@ -1,6 +1,7 @@
 """A session that lives in another process."""
 
 import itertools
+import os
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -29,9 +30,8 @@ class ForeignSession(Session):
     def __init__(self, installation: Installation, run_options: Any, *request: Any) -> None:
         """Have the other process open it. `request` has the arguments of the worker's `open`."""
         self._installation, self._run_options = installation, run_options
-        self._process, self._number = installation.process(), next(_numbers)
-        weakref.finalize(self, self._process.released.append, self._number)
-        opened = self._request("open", *request)
+        self._opening = request
+        opened = self._open()
         self.providers: list[str] = opened["providers"]
         self.inputs, self.outputs, self.defaults = map(parse_ports, opened["ports"])
         self.release = release_of(installation.facts["onnxruntime"])
@@ -52,9 +52,18 @@ class ForeignSession(Session):
         return int(self._request("profiling_start_ns"))
 
     def end_profiling(self) -> Path:
+        if self._process.crash:  # Another error is on its way to the user.
+            return Path(os.devnull)
         return Path(self._request("end_profiling"))
 
+    def _open(self) -> Any:
+        self._process, self._number = self._installation.process(), next(_numbers)
+        weakref.finalize(self, self._process.released.append, self._number)
+        return self._process.request("open", self._number, *self._opening)
+
     def _request(self, name: str, *arguments: Any) -> Any:
+        if self._process.crash:  # That was on other inputs, or in another session.
+            self._open()
         return self._process.request(name, self._number, *arguments)
 
 

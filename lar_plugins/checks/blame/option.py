@@ -35,6 +35,11 @@ class Blame(Option):
 
     def lar_after_load(self, run: Run) -> None:
         reference = run.stash[REFERENCE]
+        if reference and reference.other_engine:
+            raise UsageError(
+                "--blame exchanges parts of two files, and cannot mix two engines",
+                "--compare alone says where their difference starts and where it grows.",
+            )
         if reference is None or reference.model.path.resolve() == run.model.path.resolve():
             raise UsageError("--blame needs --compare with another model's file")
         self._reference: ReferenceModel = reference

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from lar import EngineError, Finding, Gates, Iteration, Run, StatefulCheck
-from lar.comparison.refusals import refusal_by
+from lar.comparison.refusals import refusal_by, warn_if_only_lars_fails
 from lar.judging import Judge, conclude, judge_for
 from lar.judging.keys import REFERENCE
 from lar.judging.rounding import for_whole_models
 from lar.references.named import NamedReference
 from lar.results.findings import first_error
+from lar.runner.failure import EngineFailure
 from lar.tensors import Tolerance
 from lar_plugins.checks.compare.result import CHECK, TITLE, describe_refusal
 
@@ -43,6 +44,10 @@ class ReferenceCheck(StatefulCheck):
             run.add_result(describe_refusal(data | self._engines()))
         elif not self._lacks_device(run):
             super().lar_add_results(run)
+
+    def lar_after_engine_error(self, run: Run, failure: EngineFailure | None) -> None:
+        if failure:
+            warn_if_only_lars_fails(run, self.name, self._reference, failure)
 
     def why_not(self, run: Run) -> str | None:
         if self._lacks_device(run):

@@ -1,6 +1,6 @@
 """The comparison of tensors, stage by stage."""
 
-from collections.abc import Container, Generator, Mapping, Sequence
+from collections.abc import Container, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -307,10 +307,8 @@ class Comparison(ReferenceCheck):
         if in_a_module:
             return in_a_module
         if failures and walk and self._reference.other_engine and self._judges_inner:
-            # A given tolerance also fails the tensors that only hand a difference on, or magnify it.
             if not self._judge.tolerance.is_default:
-                drifted.update(walk.only_rounded(inner, iteration, values))
-                drifted.update(failures if inner and inner <= drifted else ())
+                drifted |= _only_handed_on(walk, failures, inner, iteration, values)
             if faults := {t: measure for t, measure in failures.items() if t not in drifted}:
                 failures = faults
             elif finding := drift.describe(run, self._reference, walk, failures, iteration):
@@ -378,3 +376,18 @@ class Comparison(ReferenceCheck):
 def _is_as_walked(pair: tuple[Value, Value], noise: float) -> bool:
     """Return whether an output of whole runs has about the noise that a walk has put down to rounding."""
     return Discrepancy(Tolerance(atol=0)).add(*pair).noise_ratio <= FUSED_ROUNDING * noise
+
+
+def _only_handed_on(
+    walk: ModelComparison,
+    failures: Iterable[Tensor],
+    inner: set[Tensor],
+    iteration: Iteration,
+    values: ValuePairs,
+) -> set[Tensor]:
+    """Return the tensors that fail a given tolerance only as rounding adds up. A walk has failed `inner`."""
+    innocent = set(walk.only_rounded(inner, iteration, values))
+    if inner and innocent == inner:
+        outputs = (tensor for tensor in failures if tensor not in inner and tensor in walk.latest)
+        innocent.update(t for t in outputs if _is_as_walked(values[t.key], walk.latest[t].noise_ratio))
+    return innocent

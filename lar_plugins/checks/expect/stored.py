@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from lar import GraphModel, Run, UsageError, text
 from lar.references.classes import class_labels
+from lar.references.named import OF_AN_ENGINE
 from lar.tensors import ExpectationReader, Expected, Port, named_paths, read_sets
 from lar.tensors.read import open_named
 from lar.tensors.tables.layout import plain_name
@@ -55,6 +56,9 @@ def reading(run: Run, tensors: dict[str, Tensor], modules: Iterable[str] = ()) -
         advice = []
         if not tensors and "no output or tensor" in error.message:
             advice.append(f"On {run.model.flavour} only outputs can be checked. {run.model.way_out}")
+        for spec in run.flags["expect"]:
+            if str(spec).startswith(OF_AN_ENGINE):
+                advice.append(f"--expect takes stored values. For another engine, write --compare {spec}.")
         raise UsageError(f"--expect: {error.message}", *error.details, *advice) from error
 
 

@@ -17,6 +17,7 @@ from lar import (
 )
 from lar.references.named import NamedReference
 from lar.references.other_engine import in_own_process
+from lar.runner.failure import EngineFailure
 from lar.timing.race import Contender, Race, Standing, is_within
 from lar.timing.starvation import watch_cpu
 from lar_plugins.performance.versus.result import describe
@@ -64,6 +65,12 @@ class Versus(Option):
                 raise
             summary = "only one of the engines runs the model"
             run.add_result(Result("versus", "Versus", summary, verdict=Verdict.FAILED, findings=[finding]))
+
+    def lar_after_engine_error(self, run: Run, failure: EngineFailure | None) -> None:
+        if failure and self._other.other_engine:
+            from lar.comparison.refusals import warn_if_only_lars_fails
+
+            warn_if_only_lars_fails(run, "versus", self._other, failure)
 
     def _report(self, run: Run, standing: Standing) -> None:
         sides = self._sides

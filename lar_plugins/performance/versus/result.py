@@ -69,7 +69,7 @@ def _inside(data: Mapping[str, Any]) -> Iterator[Block]:
         fusions = [
             (e["model_us"], e["other_us"], e["change"], _kernels(e), _nodes(e)) for e in data["fusions"]
         ]
-        title = "Fusions that the first has gained or lost"
+        title = f"Fusions that {data['model']['label']} has gained or lost"
         yield Table([*times, "fusion", "operators", "nodes"], fusions, title, brief=CHANGES_SHOWN)
     else:
         yield "both have the same fusions"
