@@ -28,6 +28,7 @@ SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 OPTIMUM = ["-m", "optimum.commands.optimum_cli", "export", "onnx"]
 GENAI = ["-m", "onnxruntime_genai.models.builder", "-e", "cpu", "--extra_options", "hf_token=false"]
 DYNAMO = [str(Path(__file__).resolve().with_name("export_with_dynamo.py"))]
+AT_ONE = [str(Path(__file__).resolve().with_name("export_at_one.py"))]
 RECIPES = {
     "smol_optimum": ("optimum", [*OPTIMUM, "-m", SMOL, "--task", "text-generation-with-past"]),
     "smol_genai_fp32": ("genai", [*GENAI, "-m", SMOL, "-p", "fp32", "-o"]),
@@ -36,6 +37,9 @@ RECIPES = {
     "whisper": ("optimum", [*OPTIMUM, "-m", WHISPER, "--task", "automatic-speech-recognition-with-past"]),
     "sst2": ("optimum", [*DYNAMO, SST2]),
     "resnet18": ("optimum", [*DYNAMO, "timm/resnet18.a1_in1k"]),
+    "resnet18_at_one": ("optimum", [*AT_ONE, "timm/resnet18.a1_in1k"]),
+    "distilbert_at_one": ("optimum", [*AT_ONE, SST2]),
+    "vit_at_one": ("optimum", [*AT_ONE, "google/vit-base-patch16-224"]),
 }
 """For each export, its tool, and Python's arguments before the folder to write."""
 

@@ -15,6 +15,7 @@ SEQUENCE_TO_SEQUENCE = ["encoder_model", "decoder_model", "decoder_with_past_mod
 FILES = [
     f"{name}/{stem}.onnx"
     for name in exports.RECIPES
+    if not name.endswith("_at_one")
     for stem in (SEQUENCE_TO_SEQUENCE if name in ("flan_t5", "whisper") else ["model"])
 ]
 STEPS = 5

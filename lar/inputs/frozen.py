@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 
 from lar import text
 from lar.engine import Inference, Source
@@ -236,12 +237,15 @@ def ancestors(node: Node) -> list[Node]:
 
 def without_shapes(graph: Graph) -> Source:
     """Return the model without the shapes that its file notes for computed tensors, which may be stale."""
-    proto = graph.copy_proto()
-    for scope in all_graphs(proto.graph):
+    clear_shapes(proto := graph.copy_proto())
+    return graph.source(proto)
+
+
+def clear_shapes(model: onnx.ModelProto) -> None:
+    for scope in all_graphs(model.graph):
         for info in (*scope.value_info, *scope.output):
             if info.type.HasField("tensor_type"):
                 info.type.tensor_type.ClearField("shape")
-    return graph.source(proto)
 
 
 def _frozen_sizes(node: Node, size: int, good: Shapes, bad: Shapes) -> Iterator[int]:

@@ -177,6 +177,16 @@ class Editor:
             [each.name or "" for each in self._remove_unused(node, ()) if each.op_type != "Constant"]
         )
 
+    def set_input(self, node: ir.Node, index: int, new: ir.Value | Array) -> None:
+        """Have one node read another value, and remove what only the old one needed."""
+        old, value = node.inputs[index], new if isinstance(new, ir.Value) else self.store(new)
+        self._attach(value, node)
+        node.replace_input_with(index, value)
+        if old is not None and (maker := old.producer()):
+            self._remove_unused(maker, ())
+        elif old is not None and old.graph is not None and old.is_initializer() and _is_unused(old):
+            del old.graph.initializers[old.name or ""]
+
     def to_proto(self) -> onnx.ModelProto:
         """Return the edited model, with the annotations of the file for the values that are still there."""
         proto = self._trip.to_proto()

@@ -81,6 +81,8 @@ class Repair(Remedy):
     """Whether it is left out for a model that loads and passes onnx's full check as it is."""
     settles_meaning: bool = False
     """Whether its fault leaves the file without a meaning, so that a lenient reader refutes nothing."""
+    only_declares: ClassVar[bool] = False
+    """Whether it changes nothing that is computed, so that it has no numbers to prove."""
     job: RepairJob
 
     def prove(self, before: WorkingCopy, after: WorkingCopy) -> Proof | None:

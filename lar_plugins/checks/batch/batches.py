@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lar import FreeDim, InputMaker
-from lar.inputs import names
+from lar.inputs.items import set_apart
 from lar.tensors import Value
 from lar_plugins.checks.batch.layout import Setting
 
@@ -80,19 +80,4 @@ def with_neighbours(maker: InputMaker, item: Batch, dims: Sequence[FreeDim]) -> 
 
 
 def _varied(batch: Batch) -> Batch:
-    """Return it with its items scaled apart, as like means and extremes would hide a statistic over all."""
-    inputs = dict(batch.inputs)
-    for name, axis in batch.axes.items():
-        values = np.array(inputs[name])
-        if values.dtype.kind == "f" and values.size and not names.is_mask(name):
-            least = values.min()
-            for number, item in enumerate(np.split(values, batch.size, axis)):
-                item[...] = least + (item - least) * 0.5 ** (number % 3)
-            inputs[name] = values
-        elif values.ndim > 1 and not (names.is_mask(name) or names.is_ordered(name)):
-            first, *others = np.moveaxis(values, axis, 0)
-            for number, item in enumerate(others, 1):
-                if np.array_equal(item, first):
-                    item[...] = np.roll(first, number, 0)
-            inputs[name] = values
-    return batch._replace(inputs=inputs)
+    return batch._replace(inputs=set_apart(batch.inputs, batch.axes))

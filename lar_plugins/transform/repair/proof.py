@@ -66,7 +66,7 @@ class Witnesses:
     def prove(self, steps: Sequence[Applied], result: WorkingCopy) -> Iterator[Proof]:
         """Yield the proofs that these steps, which have led to the result, kept the model's numbers."""
         unproved: list[Applied] = []
-        for step in steps:
+        for step in (step for step in steps if not step.remedy.only_declares):
             before, after = (
                 replace(each, input_sets=result.input_sets) for each in (step.before, step.after)
             )

@@ -1,0 +1,103 @@
+"""Trying whether a batch that is declared free is so, and finding the size at which the model works."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import onnx
+
+from lar.context.run import Run
+from lar.inputs import names
+from lar.inputs.frozen import small_integers
+from lar.remedies.repair.batch.items import ItemPool, LoadedModel, Outputs, item_of, pools
+from lar.remedies.repair.batch.places import Place
+from lar.remedies.repair.batch.proof import ITEMS, Likeness
+from lar.remedies.working_copy import WorkingCopy
+
+FEW = 3
+MAX_BATCH = 512
+
+
+def batch_dims(run: Run) -> list[str]:
+    """Return the free dimensions that stand for the batch. Each input may have its own name for it."""
+    dims = run.inputs.maker.dims if run.inputs.maker else ()
+    named = [dim for dim in dims if names.is_items(dim.name)]
+    inputs = {name for dim in named for name, _ in dim.places}
+    others = [dim for dim in dims if dim.is_batch and inputs.isdisjoint(name for name, _ in dim.places)]
+    others = [dim for dim in others if not (dim.is_named and (named or names.is_series(dim.name)))]
+    return [dim.name for dim in (*named, *others)]
+
+
+class BatchSymptoms:
+    def __init__(self, run: Run, model: WorkingCopy, dims: Sequence[str], likeness: Likeness) -> None:
+        self._run, self._model, self._dims, self._likeness = run, model, dims, likeness
+        self.runs_freely = False
+        """Whether it runs on one item and on several, and its outputs grow as they declare."""
+        self.unchanging: set[str] = set()
+        """The outputs that then have the same shape for both."""
+
+    def is_sound(self) -> bool:
+        """Return whether each of a few items gives in their batch what it gives alone."""
+        model = LoadedModel(self._model)
+        for pool in pools(self._run, self._model.input_sets, self._dims, FEW):
+            alone = [self._outputs(model, pool, [item]) for item in range(FEW)]
+            if not (all(alone) and alone[0]):
+                continue
+            if not (together := self._outputs(model, pool, range(FEW))):
+                return False
+            self.runs_freely = True
+            places = {name: _grown_axis(value, together[name]) for name, value in alone[0].items()}
+            self.unchanging = {name for name, place in places.items() if place is None}
+            return not any(
+                self._likeness.difference(
+                    {name: item_of(value, places[name], 0, 1) for name, value in (own or {}).items()},
+                    {name: item_of(value, places[name], item, FEW) for name, value in together.items()},
+                )
+                for item, own in enumerate(alone)
+            )
+        return False
+
+    def working(self, size: int) -> list[ItemPool]:
+        """Return the pools on which the model works at this size."""
+        found = pools(self._run, self._model.input_sets, self._dims, -(-ITEMS // size) * size)
+        return [pool for pool in found if self._outputs(self._unannotated, pool, range(size))]
+
+    def likely_sizes(self) -> Iterator[int]:
+        """Yield the sizes that tracing may have seen: the usual ones, and those that constants hold."""
+        yield from (1, 2, 3, 4)
+        held = set[int]()
+        for tensor in (t for t in self._run.graph_model.graph.tensors.values() if t.is_fixed):
+            readers = {node.op_type for node in tensor.consumers}
+            if readers & {"Reshape", "Expand", "Resize", "ConstantOfShape", "Tile", "Concat", "Unsqueeze"}:
+                held.update(small_integers(tensor)[:2])
+            if readers & {"Add", "Mul", "Concat", "Where", "LSTM", "GRU", "RNN"}:
+                held.update((tensor.stored_shape or ())[:-1][:2])
+        yield from sorted(size for size in held | {5, 6, 7, 8} if 4 < size <= MAX_BATCH)[:12]
+
+    @cached_property
+    def _unannotated(self) -> LoadedModel:
+        return LoadedModel(self._model, is_annotated=False)
+
+    def _outputs(self, model: LoadedModel, pool: ItemPool, items: Sequence[int]) -> Outputs | None:
+        """Return the outputs, unless the run fails or one of them lacks the batch that it declares."""
+        outputs = model(pool.batch(items))
+        if outputs and all(self._fits(info, outputs[info.name], len(items)) for info in self._declared):
+            return outputs
+        return None
+
+    @property
+    def _declared(self) -> Sequence[onnx.ValueInfoProto]:
+        return self._model.proto.graph.output
+
+    def _fits(self, info: onnx.ValueInfoProto, value: object, count: int) -> bool:
+        dims = info.type.tensor_type.shape.dim
+        axes = [axis for axis, dim in enumerate(dims) if dim.dim_param in self._dims]
+        shape = np.shape(value) if isinstance(value, np.ndarray) else ()
+        return not axes or (len(shape) == len(dims) and all(shape[axis] == count for axis in axes))
+
+
+def _grown_axis(one: object, several: object) -> Place | None:
+    if isinstance(one, np.ndarray) and isinstance(several, np.ndarray):
+        pairs = enumerate(zip(one.shape, several.shape, strict=False))
+        return next((Place(axis) for axis, (size, other) in pairs if size != other), None)
+    return Place(0) if isinstance(one, list) and one and isinstance(one[0], dict) else None
