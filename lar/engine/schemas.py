@@ -12,7 +12,14 @@ class Formal(NamedTuple):
 
     type_variable: str
     """The formals that have the same one must have the same type."""
-    takes_float16: bool
+    types: frozenset[str]
+    """What the schema allows, in its words, such as `tensor(float)`."""
+    is_homogeneous: bool
+    """Whether all inputs that it stands for have one type."""
+
+    @property
+    def takes_float16(self) -> bool:
+        return "tensor(float16)" in self.types
 
 
 class Formals(NamedTuple):
@@ -40,7 +47,7 @@ def attribute_types_of(domain: str, op_type: str) -> dict[str, int]:
 
 
 def _described(formals: Sequence[Any]) -> list[Formal]:
-    return [Formal(formal.typeStr, "tensor(float16)" in formal.types) for formal in formals]
+    return [Formal(formal.typeStr, frozenset(formal.types), formal.isHomogeneous) for formal in formals]
 
 
 @cache

@@ -1,11 +1,23 @@
-"""Making the generated items of a batch unlike each other."""
+"""The items of a batch: the dimensions that count them, and making generated ones unlike each other."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from lar.context.inputs import FreeDim
 from lar.inputs import names
 from lar.tensors import Value
+
+
+def partner_groups(batch: Sequence[FreeDim], dims: Sequence[FreeDim]) -> list[list[FreeDim]]:
+    """Return the groups of other inputs' dimensions that may have to equal the batch, as a state's does."""
+    inputs = {name for dim in batch for name, _ in dim.places}
+    by_axis: dict[int, list[FreeDim]] = {}
+    for dim in dims:
+        if inputs.isdisjoint(name for name, _ in dim.places) and not (dim.is_named and not dim.is_batch):
+            by_axis.setdefault(dim.places[0][1], []).append(dim)
+    return [*by_axis.values(), *(a + b for a, b in itertools.combinations(by_axis.values(), 2))]
 
 
 def set_apart(inputs: Mapping[str, Value], axes: Mapping[str, int]) -> dict[str, Value]:

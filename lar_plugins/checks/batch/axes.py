@@ -13,6 +13,7 @@ from lar import EngineError, FreeDim, InputMaker, Run
 from lar.graph import Node, Tensor
 from lar.inputs import names
 from lar.inputs.frozen import FreezeFinder, Shapes, ancestors
+from lar.inputs.items import partner_groups
 from lar.inputs.trial import try_inputs
 from lar_plugins.checks.batch.layout import shape_of
 
@@ -120,13 +121,10 @@ class AxisSearch:
 
     def _partners(self, dims: Sequence[FreeDim]) -> Sequence[FreeDim]:
         """Return the dimensions of other inputs that must equal the batch, such as a recurrent state's."""
-        by_axis: dict[int, list[FreeDim]] = {}
-        for dim in self._dims:
-            if _inputs([dim]).isdisjoint(_inputs(dims)) and not (dim.is_named and not dim.is_batch):
-                by_axis.setdefault(dim.places[0][1], []).append(dim)
-        groups = [[], *by_axis.values(), *(a + b for a, b in itertools.combinations(by_axis.values(), 2))]
-        fitting = (g for g in groups if self._runs_at(dict.fromkeys((d.name for d in (*dims, *g)), 3)))
-        return next(fitting, []) if by_axis else []
+        if not (groups := partner_groups(dims, self._dims)):
+            return []
+        fitting = (g for g in ([], *groups) if self._runs_at(dict.fromkeys((d.name for d in (*dims, *g)), 3)))
+        return next(fitting, [])
 
     def _fixed(self) -> Iterator[BatchAxis]:
         """Yield the first axis if the user names its size, or if the inputs and the outputs all have it."""

@@ -6,6 +6,9 @@ import onnx_ir as ir
 from lar.remedies.repair.batch.axes import Term, Terms
 from lar.remedies.repair.batch.flow import BatchFlow
 from lar.remedies.repair.batch.places import Entangled, Place, Shape
+from lar.tensors import Array
+
+_INDEXING = {"Gather", "GatherND", "ScatterND"}
 
 
 def follow_terms(flow: BatchFlow, node: ir.Node, terms: Terms) -> None:
@@ -39,7 +42,9 @@ def spread_input(
     shape = flow.shape(node.inputs[index])
     if flow.batch > 1 and (known := flow.sizes.measured(node.inputs[index])) is not None:
         copies = np.moveaxis(known, place.axis, 0).reshape(place.outer, flow.batch, -1)
-        if np.any(copies != copies[:, :1]):
+        # Integers that rise evenly are the items' offsets for a Gather, which `indexing.py` makes anew.
+        are_offsets = known.dtype.kind == "i" and _rises_evenly(copies, node)
+        if np.any(copies != copies[:, :1]) and not are_offsets:
             raise Entangled(node, f"has a constant with other values for each of {flow.batch} items")
     flow.change_input(
         node, index, lambda grow, value: grow.spread(value, shape, place, broadcasts=broadcasts)
@@ -88,3 +93,9 @@ def _leading(flow: BatchFlow, node: ir.Node, lead: int) -> tuple[Shape, Place]:
     value = node.inputs[lead]
     assert value
     return flow.shape(value), flow.places[value]
+
+
+def _rises_evenly(copies: Array, node: ir.Node) -> bool:
+    readers = [reader.op_type for result in node.outputs for reader in result.consumers()]
+    steps = np.diff(copies, axis=1)
+    return bool(readers) and set(readers) <= _INDEXING and bool(np.all(steps == steps.max(initial=0)))

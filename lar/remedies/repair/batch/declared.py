@@ -67,11 +67,11 @@ def fixed_size(model: onnx.ModelProto) -> FixedSize | None:
         )
     if any(map(names.is_items, taken)) or (isinstance(sizes[0], str) and not names.is_series(sizes[0])):
         return None
+    if isinstance(sizes[0], str):
+        raise Unrepairable(f"no axis holds a batch, as {sizes[0]} runs along one item", "Leave out --free_batch.")
     outputs = [info.type.tensor_type.shape.dim for info in model.graph.output]
     votes = [*sizes, *(dims[0].dim_value for dims in outputs if len(dims) > 1)]
-    size = max((size for size in sizes if isinstance(size, int)), key=votes.count, default=None)
-    if size is None:
-        return None
+    size = max((size for size in sizes if isinstance(size, int)), key=votes.count)
     axes = {}
     for info in (info for info in model.graph.input if info.name in shapes):
         dims, is_float = shapes[info.name], info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT

@@ -139,11 +139,11 @@ class BatchFlow:
         )
 
     def replace_node(self, node: ir.Node, make: Callable[[Growth], ir.Value]) -> None:
-        def edit(grow: Growth) -> None:
-            self.editor.replace(node.outputs[0], new := make(grow))
-            self.places[new], self._shapes[new] = self.places[node.outputs[0]], self.shape(node.outputs[0])
+        self.edits[node].append(lambda grow: self.substitute(node.outputs[0], make(grow)))
 
-        self.edits[node].append(edit)
+    def substitute(self, old: ir.Value, new: ir.Value) -> None:
+        self.editor.replace(old, new)
+        self.places[new], self._shapes[new] = self.places[old], self.shape(old)
 
     def growth(self) -> Growth:
         """Return a maker of nodes, for use within one graph."""

@@ -10,7 +10,7 @@ from lar import text
 from lar.inputs import names
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.repair.batch import rules
+from lar.remedies.repair.batch import reshaping, rules
 from lar.remedies.repair.batch.declared import declare, fixed_size
 from lar.remedies.repair.batch.flow import BatchFlow
 from lar.remedies.repair.batch.items import ItemPool
@@ -41,16 +41,19 @@ class FrozenBatch(Repair, GraphRemedy):
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         run, is_asked = self.job.run, self.job.frees_batch
         assert run
-        if not (dims := batch_dims(run)):
+        if not (groups := batch_dims(run)):
             if is_asked:
                 raise Unrepairable("lar finds no batch among the inputs' axes", "Leave out --free_batch.")
             return []
         fixed = fixed_size(self.job.original.proto) if is_asked else None
-        self._dims, self._likeness = [fixed.name] if fixed else dims, self._likeness_of_run()
-        self._symptoms = symptoms = BatchSymptoms(run, model, self._dims, self._likeness)
-        self._is_fixed, is_sure = bool(fixed), is_asked or names.is_items(dims[0])
+        self._is_fixed, is_sure = bool(fixed), is_asked or names.is_items(groups[0][0])
+        self._likeness, groups = self._likeness_of_run(), [[fixed.name]] if fixed else groups
+        candidates = [BatchSymptoms(run, model, dims, self._likeness) for dims in groups]
+        if not fixed and any(each.is_sound() for each in candidates):
+            return []
+        self._symptoms = symptoms = next((each for each in candidates if each.runs_freely), candidates[0])
         # A first axis that runs at any size may be one of time, whose elements are meant to meet.
-        if not fixed and (symptoms.is_sound() or (symptoms.runs_freely and not is_sure)):
+        if symptoms.runs_freely and not is_sure:
             return []
         for self._batch in [fixed.size] if fixed else symptoms.likely_sizes():
             if pools := symptoms.working(self._batch):
@@ -76,6 +79,7 @@ class FrozenBatch(Repair, GraphRemedy):
         flow.solve(self._options(editor.model.graph, pool))
         if self._symptoms.runs_freely:
             self._require_one_reading(flow)
+        reshaping.unmerge_outputs(flow)
         self._state_claim(flow)
         return list(flow.apply())
 
@@ -95,7 +99,7 @@ class FrozenBatch(Repair, GraphRemedy):
             for value, place in self._flow.places.items()
             if value.graph is not None
         }
-        if count := declare(edited.proto, found, self._batch, self._dims[0]):
+        if count := declare(edited.proto, found, self._batch, self._symptoms.dims[0]):
             changes.append(
                 Change(detail=f"{text.count(count, 'declared shape')} had a batch of {self._batch}")
             )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -167,6 +168,22 @@ def resize(flow: BatchFlow, node: ir.Node) -> None:
             given, position, len(axes), grow.size(node.inputs[0], source.axis)
         ),
     )
+
+
+def unmerge_outputs(flow: BatchFlow) -> None:
+    """Plan to move the batch of an output to an axis of its own, if the output has one that is left at 1."""
+    outputs = flow.editor.model.graph.outputs
+
+    def move(index: int, shape: Shape, source: Place, place: Place, grow: Growth) -> None:
+        flow.substitute(outputs[index], rearranged(grow, outputs[index], shape, source, range(len(shape)), place))
+
+    for index, output in enumerate(outputs):
+        shape, source, node = flow.shape(output), flow.place(output), output.producer()
+        if source and node and shape and shape[source.axis] != flow.batch and not output.uses():
+            options = places_after_reshape(shape, source, shape, flow.batch)
+            if own := [place for place in options if shape[place.axis] == flow.batch]:
+                flow.places[output] = own[0]
+                flow.edits[node].append(partial(move, index, shape, source, own[0]))
 
 
 def _moved(flow: BatchFlow, node: ir.Node) -> tuple[Place, Shape, Shape]:

@@ -9,6 +9,7 @@ import onnx
 from lar.context.run import Run
 from lar.inputs import names
 from lar.inputs.frozen import small_integers
+from lar.inputs.items import partner_groups
 from lar.remedies.repair.batch.items import ItemPool, LoadedModel, Outputs, item_of, pools
 from lar.remedies.repair.batch.places import Place
 from lar.remedies.repair.batch.proof import ITEMS, Likeness
@@ -18,19 +19,25 @@ FEW = 3
 MAX_BATCH = 512
 
 
-def batch_dims(run: Run) -> list[str]:
-    """Return the free dimensions that stand for the batch. Each input may have its own name for it."""
+def batch_dims(run: Run) -> list[list[str]]:
+    """Return the free dimensions that may stand for the batch together, the likeliest first."""
     dims = run.inputs.maker.dims if run.inputs.maker else ()
     named = [dim for dim in dims if names.is_items(dim.name)]
     inputs = {name for dim in named for name, _ in dim.places}
     others = [dim for dim in dims if dim.is_batch and inputs.isdisjoint(name for name, _ in dim.places)]
     others = [dim for dim in others if not (dim.is_named and (named or names.is_series(dim.name)))]
-    return [dim.name for dim in (*named, *others)]
+    if not (batch := [*named, *others]):
+        return []
+    groups = [[], *partner_groups(batch, dims)]
+    # The first two axes of a state or a list of lengths are for items, unless the inputs say otherwise.
+    likely = [g for g in groups if all(dim.size == batch[0].size and dim.places[0][1] < 2 for dim in g)]
+    groups.sort(key=lambda group: -len(group) if group in likely else 1)
+    return [[dim.name for dim in (*batch, *group)] for group in groups]
 
 
 class BatchSymptoms:
     def __init__(self, run: Run, model: WorkingCopy, dims: Sequence[str], likeness: Likeness) -> None:
-        self._run, self._model, self._dims, self._likeness = run, model, dims, likeness
+        self._run, self._model, self.dims, self._likeness = run, model, dims, likeness
         self.runs_freely = False
         """Whether it runs on one item and on several, and its outputs grow as they declare."""
         self.unchanging: set[str] = set()
@@ -39,7 +46,7 @@ class BatchSymptoms:
     def is_sound(self) -> bool:
         """Return whether each of a few items gives in their batch what it gives alone."""
         model = LoadedModel(self._model)
-        for pool in pools(self._run, self._model.input_sets, self._dims, FEW):
+        for pool in pools(self._run, self._model.input_sets, self.dims, FEW):
             alone = [self._outputs(model, pool, [item]) for item in range(FEW)]
             if not (all(alone) and alone[0]):
                 continue
@@ -59,7 +66,7 @@ class BatchSymptoms:
 
     def working(self, size: int) -> list[ItemPool]:
         """Return the pools on which the model works at this size."""
-        found = pools(self._run, self._model.input_sets, self._dims, -(-ITEMS // size) * size)
+        found = pools(self._run, self._model.input_sets, self.dims, -(-ITEMS // size) * size)
         return [pool for pool in found if self._outputs(self._unannotated, pool, range(size))]
 
     def likely_sizes(self) -> Iterator[int]:
@@ -91,7 +98,7 @@ class BatchSymptoms:
 
     def _fits(self, info: onnx.ValueInfoProto, value: object, count: int) -> bool:
         dims = info.type.tensor_type.shape.dim
-        axes = [axis for axis, dim in enumerate(dims) if dim.dim_param in self._dims]
+        axes = [axis for axis, dim in enumerate(dims) if dim.dim_param in self.dims]
         shape = np.shape(value) if isinstance(value, np.ndarray) else ()
         return not axes or (len(shape) == len(dims) and all(shape[axis] == count for axis in axes))
 
