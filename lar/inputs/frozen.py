@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 
 from lar import text
+from lar.context.run import Run
 from lar.engine import Inference, Source
 from lar.errors import EngineError
 from lar.graph import Graph, Node, Tensor, extract, foldable_nodes, modules, read_stored
@@ -19,6 +21,7 @@ from lar.graph.normalize import all_graphs
 from lar.graph.segments import segment_opener
 from lar.iteration import Iteration
 from lar.models.mdl import GraphModel
+from lar.results.findings import Finding
 from lar.tensors import Array, Value
 
 Inputs = Mapping[str, Value]
@@ -53,6 +56,12 @@ def describe_constant(constant: Tensor | None) -> dict[str, Any]:
         "constant_values": constant and (small_integers(constant) or None),
         "constant_shape": constant and constant.stored_shape,
     }
+
+
+def with_cure(run: Run, finding: Finding) -> Finding:
+    """Return the finding with the command that frees the batch, if a trial shows that it does."""
+    cure = run.hook.lar_cure(run=run, remedy="frozen-batch", frees_batch=False) or []
+    return replace(finding, details=[*finding.details, *cure])
 
 
 class Breakage(NamedTuple):

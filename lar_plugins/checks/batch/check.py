@@ -5,6 +5,7 @@ from typing import Any
 
 from lar import Check, EngineError, Iteration, Need, NotApplicable, Result, Run, Verdict
 from lar.graph.ancestry import nodes_behind
+from lar.inputs.frozen import with_cure
 from lar.inputs.trial import try_inputs
 from lar.judging import Items, items_of, require_evidence
 from lar.judging.gates import spell_gates
@@ -72,14 +73,14 @@ class BatchCheck(Check):
             found = next(filter(None, map(trials.dependence, padded)), None)
         if found:
             self._cause = self._cause or found.trial.cause
-            run.add_finding(failure.describe(found, iteration.index, self._words))
+            finding = failure.describe(found, iteration.index, self._words)
+            run.add_finding(finding if found.trial.cause == "padding" else with_cure(run, finding))
         elif is_first and self._axis and self._axis.dims and batch.size == 1 and trials.names:
             self._refuse_company(self._axis, batch, iteration)
         elif is_first and self._axis and self._axis.dims and (lost := find_loss(trials, batch, self._axis)):
             self._cause = "size"
-            run.add_finding(
-                failure.describe_loss(run.graph_model, self._axis.name, lost, batch, iteration.index)
-            )
+            finding = failure.describe_loss(run.graph_model, self._axis.name, lost, batch, iteration.index)
+            run.add_finding(with_cure(run, finding))
         elif refusal := self._padding.refusal:
             self._cause = self._cause or "padding"
             run.add_finding(failure.describe_refused_padding(*refusal, iteration.index))
@@ -169,7 +170,9 @@ class BatchCheck(Check):
         is_frozen = isinstance(error, EngineError) and (axis.is_sure or not self._search.takes_more(axis))
         if isinstance(error, EngineError) and is_frozen and not self._maker.cache_dims[0]:
             self._cause = "size"
-            self._run.add_finding(failure.describe_refusal(axis.name, error, iteration.index))
+            self._run.add_finding(
+                with_cure(self._run, failure.describe_refusal(axis.name, error, iteration.index))
+            )
         else:
             self._trials.gaps[f"neighbours, as the model fails on more than one item along {axis.name}"] = (
                 None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from lar import Check, Finding, FreeDim, Need, Result, Run, UsageError, text
-from lar.inputs.frozen import FreezeFinder
+from lar.inputs.frozen import FreezeFinder, with_cure
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.checks.dims import failure, silent
 from lar_plugins.checks.dims.annotations import Annotations
@@ -57,6 +57,8 @@ class DimsCheck(Check):
                 breaks = self._trials.breaks
                 broken = f", of which {breaks:,} broke the model" if breaks else ""
                 run.warn_of_gap(CHECK, f"--max_time ended --{CHECK} before it had judged all sizes{broken}")
+        batch = {None, *(dim.name for dim in maker.dims if dim.is_batch)}
+        findings = [with_cure(run, each) if each.data.get("dim") in batch else each for each in findings]
         # Beside a frozen size, a shape that differs from the declared one is no news.
         for finding in findings or map(failure.describe_misdeclared, self._trials.misdeclared.values()):
             run.add_finding(finding)

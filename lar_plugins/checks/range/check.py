@@ -13,7 +13,7 @@ from lar.judging.keys import TENSOR_REMARKS
 from lar.tensors import Value
 from lar_plugins.checks.range import failure
 from lar_plugins.checks.range.effects import Effect
-from lar_plugins.checks.range.extent import Extent
+from lar_plugins.checks.range.extent import Extent, is_half
 from lar_plugins.checks.range.harm import Clamping
 from lar_plugins.checks.range.origins import Spread
 from lar_plugins.checks.range.outputs import OutputCheck
@@ -179,6 +179,8 @@ class RangeCheck(Check):
             self._rest()
         finding = failure.describe(scan, spread, effects, blamed, iteration)
         advice = [] if self._only_harmful else failure.advise(spread, effects)
+        if is_half(blamed):
+            advice += run.hook.lar_cure(run=run, remedy="float16-overflow", frees_batch=False) or []
         case = failure.repro_case(scan, spread, blamed, iteration)
         run.add_finding(replace(finding, details=[*finding.details, *advice], repro_case=case))
         return frozenset(tensor.name for tensor in spread.alarms)

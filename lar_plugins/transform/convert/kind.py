@@ -13,6 +13,7 @@ import onnx
 
 from lar import GraphModel, Run, UsageError
 from lar.experiment.drafts import WeightStore
+from lar.experiment.ranges import ValueRange, measure_spans, observe
 from lar.graph import Graph, Tensor
 from lar.judging import Judge
 from lar.judging.examples import Example, for_ranking
@@ -21,7 +22,6 @@ from lar.models.stepped import graph_files
 from lar.tensors import Array
 from lar.timing.time_limit import TimeBudget
 from lar_plugins.transform.convert.prepare import with_fixed_weights, without_carried_weights
-from lar_plugins.transform.convert.ranges import ValueRange, measure_spans, observe
 from lar_plugins.transform.convert.weights import KeptNode
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from lar.remedies.repair.batch.flow import BatchFlow
 from lar.remedies.repair.batch.places import Entangled, Place, Shape
 from lar.tensors import Array
 
-_INDEXING = {"Gather", "GatherND", "ScatterND"}
+_INDEXING = {"Gather", "GatherND", "ScatterND", "Concat", "Flatten", "Reshape", "Shape", "Unsqueeze"}
 
 
 def follow_terms(flow: BatchFlow, node: ir.Node, terms: Terms) -> None:
@@ -64,7 +64,7 @@ def _align(flow: BatchFlow, node: ir.Node, index: int, wanted: Place, lead: int,
 
 
 def _lift(flow: BatchFlow, node: ir.Node, index: int, lead: int, term: Term, terms: Terms) -> None:
-    """Give more axes to an operand whose batch of 1 was broadcast against another axis, as a mask's may be."""
+    """Give more axes to an operand, such as a mask, whose batch of 1 was broadcast along another axis."""
     shape, leading = _leading(flow, node, lead)
     missing = len(shape) - len(term)
     is_broadcast = terms.broadcasts and all(isinstance(label, int) for label in term)

@@ -1,4 +1,4 @@
-"""The rules for Concat, Split and Slice, which may work along the batch's axis if they keep its items whole."""
+"""The rules for Concat, Split and Slice, which may cut the batch's axis between whole batches."""
 
 from typing import Any
 

@@ -68,7 +68,9 @@ def fixed_size(model: onnx.ModelProto) -> FixedSize | None:
     if any(map(names.is_items, taken)) or (isinstance(sizes[0], str) and not names.is_series(sizes[0])):
         return None
     if isinstance(sizes[0], str):
-        raise Unrepairable(f"no axis holds a batch, as {sizes[0]} runs along one item", "Leave out --free_batch.")
+        raise Unrepairable(
+            f"no axis holds a batch, as {sizes[0]} runs along one item", "Leave out --free_batch."
+        )
     outputs = [info.type.tensor_type.shape.dim for info in model.graph.output]
     votes = [*sizes, *(dims[0].dim_value for dims in outputs if len(dims) > 1)]
     size = max((size for size in sizes if isinstance(size, int)), key=votes.count)
@@ -108,7 +110,7 @@ def declare(model: onnx.ModelProto, found: Mapping[str, tuple[Shape, Place]], ba
 
 
 def _likely_axis(model: onnx.ModelProto, name: str, dims: Dims) -> int:
-    """Return 1 for an input that has its steps or layers first, as PyTorch's sequence layers do, or else 0."""
+    """Return 1 for an input with its steps or layers first, as PyTorch's sequence layers have, or else 0."""
     if len(dims) != 3 or not isinstance(dims[1], int):
         return 0
     readers = [node for node in model.graph.node if name in node.input]

@@ -26,8 +26,8 @@ from lar.tensors.rounding import coarsest
 WITNESSES = 4
 _REARRANGING = ("Reshape", "Flatten", "Squeeze")
 _ADVICE = {
-    rules.ONE_SCALE: "Free the batch before quantising, and quantise statically. Or run the items one by one.",
-    rules.ONE_LIST: "Cut the model before that node, free the batch of that part, and do the rest for each item.",
+    rules.ONE_SCALE: "Free the batch of the float model and quantise it statically, or run items singly.",
+    rules.ONE_LIST: "Cut the model before that node, free that part's batch, and do the rest item by item.",
 }
 
 

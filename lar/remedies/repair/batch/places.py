@@ -12,7 +12,7 @@ GROWTH = 11
 
 
 class Place(NamedTuple):
-    """The axis that holds the batch. Its size is `outer` × the batch × an inner factor, such as the heads."""
+    """The axis that holds the batch. Its size is the product of `outer`, the batch and an inner factor."""
 
     axis: int
     outer: int = 1

@@ -59,8 +59,8 @@ class ItemClaim:
                 "Give real data with --input or --feed.",
             )
         company = "alone" if self.batch == 1 else f"in a batch of {self.batch}"
-        subject = "the shapes, but as the model is random not the values, that" * self.likeness.is_random
-        summary = f"In batches of 1, 2 and 7 different items, each gives {subject or 'what'} the original gave for it"
+        subject = "the shapes (the values are random) that" if self.likeness.is_random else "what"
+        summary = f"In batches of 1, 2 and 7 different items, each gives {subject} the original gave for it"
         return Proof("original-at-its-batch-size", f"{summary} {company}.")
 
     def _compare(self, original: LoadedModel, repaired: LoadedModel) -> bool:

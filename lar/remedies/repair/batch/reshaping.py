@@ -175,7 +175,9 @@ def unmerge_outputs(flow: BatchFlow) -> None:
     outputs = flow.editor.model.graph.outputs
 
     def move(index: int, shape: Shape, source: Place, place: Place, grow: Growth) -> None:
-        flow.substitute(outputs[index], rearranged(grow, outputs[index], shape, source, range(len(shape)), place))
+        flow.substitute(
+            outputs[index], rearranged(grow, outputs[index], shape, source, range(len(shape)), place)
+        )
 
     for index, output in enumerate(outputs):
         shape, source, node = flow.shape(output), flow.place(output), output.producer()

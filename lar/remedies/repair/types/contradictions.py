@@ -72,11 +72,17 @@ class TypeAgreement(Retyping):
             types = {source: dtype for source in sources if (dtype := scope.types[source])}
             if len(kinds := set(types.values())) == 1 and kinds <= set(ladder.allowed_by(formal)):
                 continue
-            if kinds == {INT64} and formal is formals.inputs[0] and (last := by_selection(scope, node, INT64)):
+            if (
+                kinds == {INT64}
+                and formal is formals.inputs[0]
+                and (last := by_selection(scope, node, INT64))
+            ):
                 self.changes.append(Change([name], f"{node.op_type} takes no int64, so Where does its work"))
                 self.write(scope, last)
                 return
-            bound = [n for n in range(len(node.output)) if _shares_type(formal, formal_at(formals.outputs, n))]
+            bound = [
+                n for n in range(len(node.output)) if _shares_type(formal, formal_at(formals.outputs, n))
+            ]
             noted = scope.noted(node.output[bound[0]]) if bound else None
             target = self._target(scope, name, types, formal, noted)
             for position in positions:
@@ -100,7 +106,11 @@ class TypeAgreement(Retyping):
         self.changes.append(Change(detail=cast if is_exact else f"{cast}, which rounds it"))
 
     def _doubt_cast(self, scope: TypedScope, node: onnx.NodeProto, name: str) -> None:
-        (made,), noted, source = scope.result_types(node), scope.noted(node.output[0]), scope.types.get(node.input[0])
+        (made,), noted, source = (
+            scope.result_types(node),
+            scope.noted(node.output[0]),
+            scope.types.get(node.input[0]),
+        )
         if not (made and noted and source) or not {made, noted, source} <= set(NUMBERS) or made == noted:
             return
         if not (is_float(made) and is_float(noted)) and not (holds(made, source) and holds(noted, source)):
@@ -116,10 +126,16 @@ class TypeAgreement(Retyping):
         """Return the one type for operands that must agree."""
         allowed, constants = ladder.allowed_by(formal), {source: scope.constant(source) for source in types}
         data = {dtype for source, dtype in types.items() if constants[source] is None}
-        floats, others = [t for t in types.values() if is_float(t)], [t for t in types.values() if not is_float(t)]
+        floats, others = (
+            [t for t in types.values() if is_float(t)],
+            [t for t in types.values() if not is_float(t)],
+        )
         if floats and others and noted in others and noted in allowed and noted:
-            fault = f"{name} mixes {others[0].name} with {floats[0].name}, and its result is declared as {noted.name}"
-            readings = f"it computes in {floats[0].name}: cast the integers", "it computes in integers: cast the floats"
+            fault = f"{name} mixes {others[0].name} with {floats[0].name}, and is declared as {noted.name}"
+            readings = (
+                f"it computes in {floats[0].name}: cast the integers",
+                "it computes in integers: cast the floats",
+            )
             self.doubts.append(Ambiguous(fault, *readings))
             if self._is_rival:
                 return noted
@@ -138,7 +154,9 @@ class TypeAgreement(Retyping):
                 return nearest
         if floats and data and set(allowed) <= {INT32, INT64}:
             fault = f"{name} takes integers, but is given {floats[0].name} with fractions"
-            self.doubts.append(Ambiguous(fault, "they are to be cut off: add a Cast", "rounded: add a Round too"))
+            self.doubts.append(
+                Ambiguous(fault, "they are to be cut off: add a Cast", "rounded: add a Round too")
+            )
             return allowed[-1]
         given = text.listing([f"{source} of {dtype.name}" for source, dtype in types.items()])
         raise Unrepairable(

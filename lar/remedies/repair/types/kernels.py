@@ -72,7 +72,11 @@ class KernelCasts(Retyping):
                 self._require_fit(scope, name, node.input[position], dtype)
                 node.input[position] = scope.read_as(node.input[position], dtype)
             self.write(scope, node, wanted)
-            casts = [_describe(own[variable], dtype) for variable, dtype in binding.items() if dtype != own[variable]]
+            casts = [
+                _describe(own[variable], dtype)
+                for variable, dtype in binding.items()
+                if dtype != own[variable]
+            ]
             self.changes.append(Change([name], f"{node.op_type} computes {text.listing(casts)}"))
         elif given[0] == INT64 and (last := by_selection(scope, node, INT64)):
             self.write(scope, last)
@@ -82,7 +86,9 @@ class KernelCasts(Retyping):
             if self._nearest(scope, node, formals, given, own, is_lossy=True):
                 names = text.listing(list(dict.fromkeys(dtype.name for dtype in own.values())))
                 cause = f"the engine has no {node.op_type} for {names}, which {name} needs"
-                advice = "No type with a kernel holds all its values. If yours fit one, cast them in the source."
+                advice = (
+                    "No type with a kernel holds all its values. If yours fit one, cast them in the source."
+                )
                 self.refusals.append(Unrepairable(cause, advice))
 
     def _nearest(
@@ -117,7 +123,9 @@ class KernelCasts(Retyping):
             model.opset_import.extend(helper.make_opsetid(*pair) for pair in scope.opsets.items())
             try:
                 with self.model.engine.hushed():
-                    self.model.engine.open(Source(model.SerializeToString()), optimize=False, purpose="checking")
+                    self.model.engine.open(
+                        Source(model.SerializeToString()), optimize=False, purpose="checking"
+                    )
                 self._errors[key] = ""
             except EngineError as error:
                 self._errors[key] = str(error)

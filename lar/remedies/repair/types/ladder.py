@@ -36,7 +36,9 @@ def fits(values: Array, dtype: DType) -> bool:
     with np.errstate(all="ignore"):
         cast = values.astype(dtype.numpy)
         if not (is_float(dtype) and is_float(DTYPES[values.dtype.name])):
-            return bool(np.array_equal(cast.astype(values.dtype), values) and np.all((cast < 0) == (values < 0)))
+            return bool(
+                np.array_equal(cast.astype(values.dtype), values) and np.all((cast < 0) == (values < 0))
+            )
         before, after = values.astype(np.float64), cast.astype(np.float64)
     is_finite = np.isfinite(before)
     error, peak = np.abs(after[is_finite] - before[is_finite]), np.abs(before[is_finite]).max(initial=0)

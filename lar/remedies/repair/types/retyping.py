@@ -64,7 +64,14 @@ class Retyping:
                 if declared not in (computed, target):
                     self.check_output(scope, node, name, computed)
                 target = declared
-            if name and computed in NUMBERS and target in NUMBERS and computed and target and target != computed:
+            if (
+                name
+                and computed in NUMBERS
+                and target in NUMBERS
+                and computed
+                and target
+                and target != computed
+            ):
                 node.output[position] = own = self.fresh(f"{name}_{computed.name}")
                 self.stand_ins[own] = name
                 casts.append((own, name, target, computed))
@@ -91,7 +98,11 @@ class Retyping:
         self._close(self._open(proto.graph, given, _opsets(proto.opset_import), None))
 
     def _open(
-        self, body: Body, given: Mapping[str, DType | None], opsets: Mapping[str, int], outer: TypedScope | None
+        self,
+        body: Body,
+        given: Mapping[str, DType | None],
+        opsets: Mapping[str, int],
+        outer: TypedScope | None,
     ) -> TypedScope:
         scope = TypedScope(body, opsets, self.fresh, outer)
         scope.types.update(given)
@@ -120,7 +131,10 @@ class Retyping:
                     self.corrected.append(name)
 
     def _call(self, scope: TypedScope, node: onnx.NodeProto) -> None:
-        key, types = (node.domain, node.op_type, node.overload), [scope.types.get(name) for name in node.input]
+        key, types = (
+            (node.domain, node.op_type, node.overload),
+            [scope.types.get(name) for name in node.input],
+        )
         if key not in self._calls:
             function, self._calls[key] = self._functions[key], (types, ())
             inner = self._open(
@@ -138,7 +152,9 @@ class Retyping:
         inner = [self._open(body, {}, scope.opsets, scope) for body in bodies]
         types, wanted = [], []
         for position in range(len(node.output)):
-            found = [each.types.get(body.output[position].name) for each, body in zip(inner, bodies, strict=True)]
+            found = [
+                each.types.get(body.output[position].name) for each, body in zip(inner, bodies, strict=True)
+            ]
             types.append(self.carried_type(node, [*filter(None, found)]))
             wanted.append(found[0] if len(set(found)) == 1 else None)
             for each, body in zip(inner, bodies, strict=True):
@@ -170,7 +186,9 @@ class Retyping:
         self._close(inner)
         self.write(scope, node, wanted, types)
 
-    def _read(self, scope: TypedScope, node: onnx.NodeProto, name: str, index: int, dtype: DType | None) -> None:
+    def _read(
+        self, scope: TypedScope, node: onnx.NodeProto, name: str, index: int, dtype: DType | None
+    ) -> None:
         source = node.input[index]
         if dtype and (own := scope.types.get(source)) and own != dtype:
             node.input[index] = scope.read_as(source, dtype)

@@ -103,9 +103,13 @@ class TypedScope:
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             return {node.output[0]: DTYPES.get(node.attribute[0].t.data_type)}
         if node.op_type == "Cast" and not node.domain:
-            return {node.output[0]: DTYPES.get(each.i) for each in node.attribute if each.name == "to"}
+            return {
+                node.output[0]: DTYPES.get(next((each.i for each in node.attribute if each.name == "to"), 0))
+            }
         types = {name: self.types.get(name) for name in node.input if name}
-        given = {name: helper.make_tensor_type_proto(dtype.code, None) for name, dtype in types.items() if dtype}
+        given = {
+            name: helper.make_tensor_type_proto(dtype.code, None) for name, dtype in types.items() if dtype
+        }
         errors = onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError
         with suppress(*errors, KeyError):
             schema = onnx.defs.get_schema(node.op_type, self.opsets.get(node.domain, 1), node.domain)

@@ -11,13 +11,13 @@ from onnx import helper
 
 from lar import EngineError
 from lar.experiment.drafts import anchor
+from lar.experiment.float16_roles import Form
+from lar.experiment.ranges import ValueRange
 from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, group_by_shared
 from lar.graph import Node, Tensor
 from lar_plugins.transform.convert.float16.plan import Float16Plan
 from lar_plugins.transform.convert.float16.rewrite import FLOAT, FLOAT16, Float16Writer, clamp
-from lar_plugins.transform.convert.float16.roles import Form
 from lar_plugins.transform.convert.kind import Conversion, ConversionKind, Proposal
-from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.search import Search, SearchSpace
 from lar_plugins.transform.convert.weights import KeptNode
 

@@ -4,10 +4,9 @@ import math
 from collections.abc import Collection, Hashable, Iterator, Mapping
 
 from lar import text
-from lar.experiment.kernels import fused_groups
-from lar.graph import Graph, Node, Tensor, read_stored
-from lar_plugins.transform.convert.float16.roles import (
+from lar.experiment.float16_roles import (
     FLOAT16_MAX,
+    LEAST_NORMAL,
     Form,
     find_index_arithmetic,
     find_masks,
@@ -15,13 +14,14 @@ from lar_plugins.transform.convert.float16.roles import (
     is_candidate,
     is_float32,
     is_matrix,
+    is_square,
     stored_span,
 )
-from lar_plugins.transform.convert.ranges import ValueRange
+from lar.experiment.kernels import fused_groups
+from lar.experiment.ranges import ValueRange
+from lar.graph import Graph, Node, Tensor
 from lar_plugins.transform.convert.weights import MIN_ELEMENTS
 
-LEAST_NORMAL = 2.0**-14
-"""Below it, float16 loses digits, and some devices give 0."""
 MAX_ISLAND = 3
 """This many nodes or fewer between two regions of float32 save less than their casts cost."""
 
@@ -113,7 +113,7 @@ class Float16Plan:
                 yield "it did not run on these inputs, so its range is unknown"
             elif (peak := spans[tensor].magnitude) > FLOAT16_MAX:
                 yield f"{noun} reaches {text.number(peak)}"
-            elif peak * headroom ** (2 if _is_square(tensor) else 1) > FLOAT16_MAX:
+            elif peak * headroom ** (2 if is_square(tensor) else 1) > FLOAT16_MAX:
                 yield f"{noun} reaches {text.number(peak)}, which leaves too little headroom"
             elif 0 < peak < LEAST_NORMAL * headroom:
                 yield f"{noun} stays below {text.number(peak)}, where float16 has few digits"
@@ -123,16 +123,6 @@ class Float16Plan:
     def _epsilon(self, node: Node) -> float | None:
         scalars = (t for t in node.needs if t in self.stored and all(n == 1 for n in t.stored_shape or ()))
         return next((peak for t in scalars if 0 < (peak := self.stored[t].magnitude) < LEAST_NORMAL), None)
-
-
-def _is_square(tensor: Tensor) -> bool:
-    """Return whether it is a square or a higher power, which needs the headroom twice over."""
-    node = tensor.producer
-    if not (node and node.op_type in ("Mul", "Pow") and (second := node.inputs[1])):
-        return False
-    if node.op_type == "Mul":
-        return second is node.inputs[0]
-    return second.is_fixed and all((chunk >= 2).all() for chunk in read_stored(second))
 
 
 def _followers(node: Node) -> Iterator[Node]:

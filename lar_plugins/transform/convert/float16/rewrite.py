@@ -8,11 +8,11 @@ import onnx
 from onnx import helper
 
 from lar.experiment.drafts import WeightStore, numbered, read_weight
+from lar.experiment.float16_roles import INDIFFERENT, is_float32
+from lar.experiment.ranges import MASK_VALUE
 from lar.graph import Node, Scope, Tensor
 from lar.graph.normalize import subgraphs
 from lar_plugins.transform.convert.float16.plan import Float16Plan
-from lar_plugins.transform.convert.float16.roles import INDIFFERENT, is_float32
-from lar_plugins.transform.convert.ranges import MASK_VALUE
 
 FLOAT, FLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 

@@ -10,6 +10,7 @@ import onnx
 from lar import EngineError, GraphModel
 from lar.experiment.drafts import anchor, bytes_of
 from lar.experiment.kernels import quantise_dynamic, saturates
+from lar.experiment.ranges import ValueRange
 from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, splice
 from lar.graph import Graph, Node, Tensor
 from lar.remedies.opsets import with_opset
@@ -17,7 +18,6 @@ from lar_plugins.transform.convert.kind import Conversion, ConversionKind, Propo
 from lar_plugins.transform.convert.prepare import with_folded_scales, with_stored_weights
 from lar_plugins.transform.convert.quantise.integers import Int8Forms
 from lar_plugins.transform.convert.quantise.single import Adopter, alone, obstacle
-from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.search import Search, SearchSpace
 from lar_plugins.transform.convert.weights import KeptNode, select, stored_bytes, weights_of
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from lar.experiment.drafts import evaluate
+from lar.experiment.ranges import ValueRange
 from lar.graph import Node, Tensor, extract
 from lar.tensors import Array
-from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.weights import view_of
 
 MIN_MAX, LEAST_ERROR, PERCENTILE = "min and max", "percentile of least error", "percentile 99.99"

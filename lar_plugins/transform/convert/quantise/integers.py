@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from lar.experiment.ranges import ValueRange
 from lar.experiment.swaps import Replacement
 from lar.graph import Node, Tensor
 from lar.tensors import Array
 from lar_plugins.transform.convert.quantise.single import Adopter
-from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.weights import WeightView, view_of, weights_of
 
 FLOAT = onnx.TensorProto.FLOAT

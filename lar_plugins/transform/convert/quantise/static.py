@@ -9,6 +9,7 @@ import onnx
 
 from lar.experiment.drafts import source_of
 from lar.experiment.kernels import needs_symmetry
+from lar.experiment.ranges import ValueRange
 from lar.experiment.swaps import Replacement, Selection, rebuild
 from lar.graph import Graph, Node, Tensor
 from lar.tensors import Value
@@ -16,7 +17,6 @@ from lar_plugins.transform.convert.kind import Conversion
 from lar_plugins.transform.convert.quantise.base import Int8Search
 from lar_plugins.transform.convert.quantise.calibration import METHODS, MIN_MAX, Histogram
 from lar_plugins.transform.convert.quantise.integers import Grid
-from lar_plugins.transform.convert.ranges import ValueRange
 from lar_plugins.transform.convert.weights import stored_bytes, view_of, weights_of
 
 CLAMPS = frozenset({"Clip", "Relu"})

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar import GraphModel, Iteration, Model
 from lar.graph import Builder, Graph, Merge, Probe, Ref, Tensor
+from lar.iteration import Iteration
 from lar.judging.examples import Example
+from lar.models.base import Model
+from lar.models.mdl import GraphModel
 from lar.tensors import Array, Value
 
 MASK_VALUE = -32752.0

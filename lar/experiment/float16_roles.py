@@ -6,9 +6,9 @@ from typing import NamedTuple
 from onnx import numpy_helper
 
 from lar.experiment.kernels import Formal, formals_of
+from lar.experiment.ranges import ValueRange
 from lar.graph import Graph, Node, Scope, Tensor, read_stored
 from lar.inputs import names
-from lar_plugins.transform.convert.ranges import ValueRange
 
 INDIFFERENT = frozenset({"Cast", "Shape", "Size"})
 """These operators take their input in whichever type it has."""
@@ -16,6 +16,8 @@ _ONLY_FLOAT32 = frozenset({"BitCast", "DequantizeLinear", "DynamicQuantizeLinear
 _COORDINATES = {("Resize", 1), ("Upsample", 1), ("GridSample", 1), ("RoiAlign", 1)}
 """The inputs that say where to read, for which float16 has too few digits."""
 FLOAT16_MAX = 65504.0
+LEAST_NORMAL = 2.0**-14
+"""Below it, float16 loses digits, and some devices give 0."""
 
 _CARRY_MASKS = frozenset(
     """Add Cast CastLike Clip Concat ConstantOfShape Expand Flatten Gather GatherND Identity Max Min Mul Pad
@@ -87,6 +89,16 @@ def is_matrix(tensor: Tensor) -> bool:
     """Return whether it is a stored table, matrix or filter, as opposed to a scalar or a vector."""
     shape = tensor.stored_shape or ()
     return tensor.is_fixed and sum(size > 1 for size in shape) > 1
+
+
+def is_square(tensor: Tensor) -> bool:
+    """Return whether it is a square or a higher power, which needs the headroom twice over."""
+    node = tensor.producer
+    if not (node and node.op_type in ("Mul", "Pow") and (second := node.inputs[1])):
+        return False
+    if node.op_type == "Mul":
+        return second is node.inputs[0]
+    return second.is_fixed and all((chunk >= 2).all() for chunk in read_stored(second))
 
 
 def find_masks(graph: Graph, stored: dict[Tensor, ValueRange]) -> set[Tensor]:
