@@ -10,9 +10,9 @@ import onnx
 import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.transformers.float16 import convert_float_to_float16
-from tokenizers import Tokenizer
 
 import lar
+from lar.preprocessing.tokenizer import Tokenizer
 
 import exports
 from measure import row, seconds_of
@@ -86,10 +86,10 @@ def float16(folder: Path, scratch: Path) -> None:
     onnx.save(convert_float_to_float16(onnx.load(encoder), keep_io_types=True), broken)
     report = lar.run(broken, repair=target, iter=1, quiet=True)
     moved = sum(len(change["nodes"]) for change in report["repair"]["remedies"][-1]["changes"])
-    tokenizer = Tokenizer.from_file(str(export / "tokenizer.json"))
+    tokenizer = Tokenizer(export / "tokenizer.json")
     original, evaluator, worst = open_session(encoder), ReferenceEvaluator(str(target)), np.inf
-    for encoding in tokenizer.encode_batch(SENTENCES.read_text().splitlines()[::16]):
-        ids = np.array([encoding.ids])
+    for sentence in SENTENCES.read_text().splitlines()[::16]:
+        ids = np.array([tokenizer.encode(sentence)])
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         (expected,), (actual,) = original.run(None, inputs), evaluator.run(None, inputs)
         worst = min(worst, 20 * np.log10(np.linalg.norm(expected) / np.linalg.norm(actual - expected)))

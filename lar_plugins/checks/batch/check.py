@@ -170,9 +170,8 @@ class BatchCheck(Check):
         is_frozen = isinstance(error, EngineError) and (axis.is_sure or not self._search.takes_more(axis))
         if isinstance(error, EngineError) and is_frozen and not self._maker.cache_dims[0]:
             self._cause = "size"
-            self._run.add_finding(
-                with_cure(self._run, failure.describe_refusal(axis.name, error, iteration.index))
-            )
+            finding = failure.describe_refusal(axis.name, error, iteration.index)
+            self._run.add_finding(with_cure(self._run, finding))
         else:
             self._trials.gaps[f"neighbours, as the model fails on more than one item along {axis.name}"] = (
                 None

@@ -14,7 +14,6 @@ from lar.remedies.repair.types.retyping import Retyping
 from lar.remedies.repair.types.scope import TypedScope, formal_at
 from lar.remedies.repair.types.selection import by_selection
 from lar.remedies.repairing import Ambiguous, Repair, Rival, Unrepairable
-from lar.remedies.validity import load_error, objection
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import DType
 
@@ -29,15 +28,11 @@ class ContradictingTypes(Repair):
     cure = "Operands are cast to a type that holds their values, and annotations follow the nodes."
     order = 50
     settles_meaning = True
+    is_for_invalid = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
-        try:
-            walk = TypeAgreement(model).run()
-        except Unrepairable:
-            if _is_refused(model):
-                raise
-            return []
-        if not (walk.changes or walk.corrected) or not _is_refused(model):
+        walk = TypeAgreement(model).run()
+        if not (walk.changes or walk.corrected):
             return []
         if walk.doubts:
             self.job.rivals.append(Rival(TypeAgreement(model, is_rival=True).run().proto, walk.doubts[0]))
@@ -207,7 +202,3 @@ def _are_positions(scope: TypedScope, node: onnx.NodeProto, name: str) -> bool:
             return False
         node = scope.makers[name]
     return node.op_type in _POSITIONS or (node.op_type == "TopK" and name == node.output[1])
-
-
-def _is_refused(model: WorkingCopy) -> bool:
-    return bool(objection(model) or load_error(model))

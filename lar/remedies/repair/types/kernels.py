@@ -19,7 +19,6 @@ from lar.remedies.repair.types.retyping import Retyping
 from lar.remedies.repair.types.scope import TypedScope, formal_at
 from lar.remedies.repair.types.selection import by_selection
 from lar.remedies.repairing import Repair, Unrepairable
-from lar.remedies.validity import load_error
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import DType
 
@@ -39,12 +38,10 @@ class MissingKernel(Repair):
     cause = "The engine has no kernel for an operator in the element type that it is given."
     cure = "The node computes in the nearest type that has one, between casts."
     order = 60
+    is_for_invalid = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         walk = KernelCasts(model).run()
-        # The optimiser may fold such a node away.
-        if not (walk.changes or walk.refusals) or not load_error(model):
-            return []
         if walk.refusals:
             raise walk.refusals[0]
         model.proto = walk.proto

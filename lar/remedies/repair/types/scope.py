@@ -103,9 +103,8 @@ class TypedScope:
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             return {node.output[0]: DTYPES.get(node.attribute[0].t.data_type)}
         if node.op_type == "Cast" and not node.domain:
-            return {
-                node.output[0]: DTYPES.get(next((each.i for each in node.attribute if each.name == "to"), 0))
-            }
+            target = next((each.i for each in node.attribute if each.name == "to"), 0)
+            return {node.output[0]: DTYPES.get(target)}
         types = {name: self.types.get(name) for name in node.input if name}
         given = {
             name: helper.make_tensor_type_proto(dtype.code, None) for name, dtype in types.items() if dtype
