@@ -19,8 +19,10 @@ _LAST_AXIS = frozenset(
     SkipSimplifiedLayerNormalization""".split()  # noqa: SIM905
 )
 _PRODUCTS = ("MatMul", "MatMulInteger", "MatMulIntegerToFloat", "QLinearMatMul")
-_OF_ITEMS = ("Conv", "Pool", "Normalization", "GroupNorm", "Attention", "ToDepth", "ToSpace", "GridSample")
-_OF_ITEMS += ("LRN", "STFT", "DFT", "Rotary", "Col2Im", "Classifier", "Regressor", "Normalizer", "ZipMap")
+_OF_ITEMS = frozenset(
+    """Attention Classifier Col2Im Conv DFT GridSample GroupNorm LRN Normalization Normalizer Pool Regressor
+    Rotary STFT ToDepth ToSpace ZipMap""".split()  # noqa: SIM905
+)
 """An operator with one of these words takes its items along the first axis only."""
 _ITEM_INPUTS = {
     "Attention": (1, 2, 3, 4, 5),

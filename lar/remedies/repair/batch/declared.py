@@ -16,6 +16,7 @@ from lar.remedies.working_copy import WorkingCopy
 
 Dims = list[int | str]
 RECURRENT = ("LSTM", "GRU", "RNN")
+_KEEPING_AXES = ("Add", "Cast", "Div", "Identity", "Mul", "Neg", "Pad", "Slice", "Split", "Sub", "Tanh")
 
 
 class FixedSize(NamedTuple):
@@ -113,7 +114,11 @@ def _likely_axis(model: onnx.ModelProto, name: str, dims: Dims) -> int:
     """Return 1 for an input with its steps or layers first, as PyTorch's sequence layers have, or else 0."""
     if len(dims) != 3 or not isinstance(dims[1], int):
         return 0
-    readers = [node for node in model.graph.node if name in node.input]
+    readers, alike = [], {name}
+    for node in (node for node in model.graph.node if not alike.isdisjoint(node.input)):
+        readers.append(node)
+        if node.op_type in _KEEPING_AXES:
+            alike.update(node.output)
     for node in (node for node in readers if node.op_type in RECURRENT):
         return 0 if any(each.name == "layout" and each.i for each in node.attribute) else 1
     is_signal = any("Conv" in node.op_type for node in readers)

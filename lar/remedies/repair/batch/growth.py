@@ -19,7 +19,7 @@ def integers(*values: int) -> Array:
 
 
 def one_hot(position: int, length: int) -> Array:
-    return (np.arange(length) == position).astype(np.int64)
+    return integers(*(each == position for each in range(length)))
 
 
 class Growth:
@@ -32,7 +32,7 @@ class Growth:
         self.as_measured: dict[ir.Value, ir.Value] = {}
         """For a size that follows the batch, the value that it had in the measured run."""
 
-    def size(self, value: ir.Value, axis: int) -> Any:
+    def size(self, value: ir.Value | None, axis: int) -> Any:
         return self.op.Gather(self.op.Shape(value), integers(axis))
 
     def factors(self, position: int, length: int) -> Any:
@@ -58,7 +58,7 @@ class Growth:
         chosen = one_hot(position, length)
         return self.op.Add(self.op.Mul(self.wide(vector), 1 - chosen), self.op.Mul(entry, chosen))
 
-    def wide(self, value: ir.Value) -> Any:
+    def wide(self, value: Any) -> Any:
         return value if value.dtype == ir.DataType.INT64 else self.op.Cast(value, to=ir.DataType.INT64)
 
     def unsqueezed(self, value: Any, axes: Sequence[int]) -> Any:
@@ -83,7 +83,7 @@ class Growth:
             single = self.op.Gather(value, integers(0), axis=place.axis)
         return single if broadcasts else self.op.Expand(single, self.factors(place.axis, len(shape)))
 
-    def each(self, value: ir.Value, place: Place) -> Any:
+    def each(self, value: ir.Value | None, place: Place) -> Any:
         """Return how many of the positions along the batch's axis belong to one item."""
         return self.op.Div(self.size(value, place.axis), self.count)
 
@@ -101,10 +101,10 @@ class Growth:
         rows = self.op.Div(positions, inner)
         return self.op.Div(rows, self.count), self.op.Mod(rows, self.count), self.op.Mod(positions, inner)
 
-    def items_along(self, value: ir.Value, shape: Shape, place: Place) -> Any:
+    def items_along(self, value: ir.Value | None, shape: Shape, place: Place) -> Any:
         """Return the item that each position along the batch's axis belongs to."""
         each = self.each(value, place)
         return self.positions(each, self.inner(each, shape, place))[1]
 
     def _measured_factors(self, position: int, length: int) -> Array:
-        return 1 + (self.batch - 1) * one_hot(position, length)
+        return np.where(one_hot(position, length), self.batch, 1)

@@ -109,4 +109,4 @@ def item_of(value: Value, place: Place | None, item: int, count: int) -> Value:
     if place.axis >= array.ndim or size % (place.outer * count):
         return array  # Its shape will not be that of an item.
     parts = array.reshape(*before, place.outer, count, size // place.outer // count, *after)
-    return parts.take(item, place.axis + 1).reshape(*before, size // count, *after)
+    return np.take(parts, [item], place.axis + 1).reshape(*before, size // count, *after)

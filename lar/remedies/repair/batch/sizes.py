@@ -81,7 +81,7 @@ class Sizes:
         return grow.as_measured.get(value, value)
 
     def _evaluate(self, node: ir.Node, read: Callable[[ir.Value], Array | None]) -> list[Array] | None:
-        feeds = {value.name: read(value) for value in node.inputs if value is not None}
+        feeds = {value.name or "": read(value) for value in node.inputs if value is not None}
         if any(known is None for known in feeds.values()):
             return None
         evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": self._editor.opset})

@@ -4,6 +4,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -76,7 +77,7 @@ class TypedScope:
         self.add(helper.make_node("Cast", [source], [result], self.fresh(f"{result}/Cast"), to=dtype.code))
         return result
 
-    def make(self, op_type: str, *inputs: str, near: str, **attributes: object) -> str:
+    def make(self, op_type: str, *inputs: str, near: str, **attributes: Any) -> str:
         """Add a node whose names follow that of another tensor, and return its result."""
         result = self.fresh(f"{near}/{op_type}_output")
         self.add(helper.make_node(op_type, inputs, [result], self.fresh(f"{near}/{op_type}"), **attributes))
