@@ -11,6 +11,7 @@ from lar import read_report, text
 from lar.context.clock import Clock
 from lar.tensors import DTYPES, Port
 from lar.timing.starvation import CpuCounters, Starvation
+from lar_plugins.performance.benchmark.machine_change import MachineChange
 
 from support import SCALE, errors, run, save, warnings
 
@@ -180,6 +181,11 @@ def test_a_baseline_that_waited_for_a_core_leaves_it_undecided():
     stored["calibration"]["starved_percent"] = 50
     Path("before.json").write_text(json.dumps(stored))
     assert result_of(on_machine(1, 3000, baseline="before.json"), "baseline")["verdict"] == "undecided"
+
+
+def test_two_runs_that_both_waited_raise_no_small_regression():
+    low, high = MachineChange(speed=1, waiting=1, both_waited=0.75).widen((1.15, 1.2), 1.05)
+    assert (low, high) == pytest.approx((0.575, 2.4))
 
 
 def result_of(report, name):

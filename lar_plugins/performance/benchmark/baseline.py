@@ -115,8 +115,10 @@ class Baseline:
             speed, starved = None, (self._starved, starved_share(findings, "benchmark"))
         # Threads wait for each other, so with several even a short run feels that one of them is held up.
         is_felt = is_long or (speed is not None and run.engine.threads != 1)
-        waiting = max(1 - starved[0], 0.01) / max(1 - starved[1], 0.01) if is_felt else 1
-        return MachineChange(speed, waiting)
+        if not is_felt:
+            return MachineChange(speed, waiting=1)
+        waiting = max(1 - starved[0], 0.01) / max(1 - starved[1], 0.01)
+        return MachineChange(speed, waiting, both_waited=min(starved))
 
 
 def _spell_machine(ratio: float) -> str:

@@ -16,6 +16,8 @@ class MachineChange(NamedTuple):
     """While it runs, or None if a report has no calibration."""
     waiting: float
     """By waiting for a core."""
+    both_waited: float = 0
+    """The share of their time for which both runs have waited. That is never alike, even if it is as long."""
 
     def differs(self, limit: float) -> bool:
         ratios = (self.speed * self.waiting, self.speed, self.waiting) if self.speed else (1,)
@@ -23,7 +25,8 @@ class MachineChange(NamedTuple):
 
     def widen(self, interval: tuple[float, float], limit: float) -> tuple[float, float]:
         """Return the interval of a model's ratio of times, with all that the machine may have caused."""
-        low, high = interval
+        chance = max(1 - self.both_waited, 0.01) ** -0.5
+        low, high = interval[0] / chance, interval[1] * chance
         for ratio, sensitivity in ((self.speed or 1, SENSITIVITY), (self.waiting, SENSITIVITY_TO_WAITING)):
             factor = ratio**sensitivity if self.differs(limit) else ratio
             low, high = low / max(factor, 1), high / min(factor, 1)
