@@ -8,7 +8,7 @@ from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.activations.regions import Region, regions
 from lar.remedies.speed.activations.terms import Term
 from lar.remedies.speed.convolutions.layer import Convolution, is_blocked
-from lar.remedies.speed.scales.affine import along
+from lar.remedies.speed.scales.affine import vector_along
 from lar.tensors import Array
 
 
@@ -34,7 +34,7 @@ def _faster(editor: Editor, region: Region) -> ir.Value | None:
     if not is_bent or (np.abs(below) > 16 * np.abs(above)).any():
         return None
     result: ir.Value | None = None
-    if is_blocked(x) and (slopes := along(below, 1, 4)) is not None:
+    if is_blocked(x) and (slopes := vector_along(below, 1, 4)) is not None:
         result = op.Add(_scaled(editor, op.Relu(x), above.ravel() - slopes), _scaled(editor, x, slopes))
     elif len(region.nodes) > 4 or any(node.op_type in ("PRelu", "Where") for node in region.nodes):
         result = op.Add(op.Mul(op.Relu(x), above - below), op.Mul(x, below))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.convolutions.layer import first_input, is_op, size_of
+from lar.remedies.speed.convolutions.layer import is_op, size_of
+from lar.remedies.speed.operands import operand
 
 
 class ChannelRange(NamedTuple):
@@ -21,7 +22,7 @@ def channel_range(editor: Editor, part: ir.Value) -> ChannelRange | None:
     node = part.producer()
     if node is None or not is_op(node, "Slice", "Split") or any(a.is_ref() for a in node.attributes.values()):
         return None
-    whole = first_input(node)
+    whole = operand(node)
     if not (channels := size_of(whole, 1)) or whole.shape is None:
         return None
     axes = (1, 1 - len(whole.shape))

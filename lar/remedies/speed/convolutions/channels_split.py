@@ -6,7 +6,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.channel_ranges import ChannelRange, channel_range
-from lar.remedies.speed.convolutions.detour import UNARY, is_plain, like
+from lar.remedies.speed.convolutions.detour import FINITE_UNARY, is_plain, like
 from lar.remedies.speed.convolutions.layer import BLOCK, Site, convolutions
 
 _MAX_STEPS = 8
@@ -63,7 +63,7 @@ def _activation(start: ir.Value) -> tuple[list[ir.Node], ir.Value]:
 
 
 def _reads_only(node: ir.Node, values: list[ir.Value]) -> bool:
-    if not is_plain(node) or node.op_type not in (*UNARY, "Add", "Div", "Mul", "Sub"):
+    if not is_plain(node) or node.op_type not in (*FINITE_UNARY, "Add", "Div", "Mul", "Sub"):
         return False
     others = [value for value in node.inputs if value is not None and value not in values]
     return node.graph is values[0].graph and all(

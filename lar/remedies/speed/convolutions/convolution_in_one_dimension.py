@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.detour import UNARY, Detour, is_plain, like, with_axes
+from lar.remedies.speed.building import along
+from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour, is_plain, like
 from lar.remedies.speed.convolutions.layer import Site, has_stored_weights, weight_shape
 
 _BINARY = frozenset({"Add", "Div", "Mul", "Sub"})
@@ -33,7 +34,7 @@ class ConvolutionInOneDimension(GraphRemedy):
             elif any(value in detour.twins for value in node.inputs):
                 twin = _followed(editor, detour, node)
             if twin is not None:
-                detour.replace(old, twin, with_axes(editor, "Squeeze", twin, [2]))
+                detour.replace(old, twin, along(editor, "Squeeze", twin, [2]))
                 if node.op_type == "Conv":
                     yield Change([node.name or ""])
 
@@ -44,7 +45,7 @@ def _site_in_one_dimension(editor: Editor, node: ir.Node) -> Site | None:
 
 
 def _as_row(editor: Editor, detour: Detour, value: ir.Value) -> ir.Value:
-    return detour.twins[value] if value in detour.twins else with_axes(editor, "Unsqueeze", value, [2])
+    return detour.twins[value] if value in detour.twins else along(editor, "Unsqueeze", value, [2])
 
 
 def _convolved(editor: Editor, site: Site, row: ir.Value) -> ir.Value:
@@ -57,7 +58,7 @@ def _convolved(editor: Editor, site: Site, row: ir.Value) -> ir.Value:
 def _followed(editor: Editor, detour: Detour, node: ir.Node) -> ir.Value | None:
     """Return the twin of the result of a node that reads a twin, if the node can work on rows."""
     x, attributes = detour.twins.get(node.inputs[0]), node.attributes
-    if x is not None and node.op_type in (*UNARY, "BatchNormalization"):
+    if x is not None and node.op_type in (*FINITE_UNARY, "BatchNormalization"):
         return like(editor, node, x, *node.inputs[1:])
     if x is not None and node.op_type in ("AveragePool", "MaxPool"):
         sizes = [name for name in ("kernel_shape", "strides", "dilations") if name in attributes]

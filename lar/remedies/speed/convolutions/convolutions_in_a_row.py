@@ -5,7 +5,8 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import Convolution, Site, convolutions, first_input, site_behind
+from lar.remedies.speed.convolutions.layer import Convolution, Site, convolutions, site_behind
+from lar.remedies.speed.operands import operand
 
 
 class ConvolutionsInARow(GraphRemedy):
@@ -16,7 +17,7 @@ class ConvolutionsInARow(GraphRemedy):
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node, _ in convolutions(editor):
-            first = site_behind(editor, first_input(node))
+            first = site_behind(editor, operand(node))
             if first and (second := Site.at(editor, node)) and (both := _product(first.layer, second.layer)):
                 yield editor.replace(second.result, both.on(editor, first.source))
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.convolutions.layer import ACTIVATIONS
+from lar.remedies.speed.kinds import is_pure
 
-UNARY = ACTIVATIONS | {"Abs", "Elu", "Erf", "Gelu", "Identity", "Mish", "Neg", "Selu", "Softplus"}
+FINITE_UNARY = ACTIVATIONS | {"Abs", "Elu", "Erf", "Gelu", "Identity", "Mish", "Neg", "Selu", "Softplus"}
 """Element-wise operators that give a finite result for a finite value."""
 
 
@@ -36,19 +36,4 @@ def like(editor: Editor, node: ir.Node, *inputs: Any, **changed: Any) -> ir.Valu
 
 def is_plain(node: ir.Node) -> bool:
     """Return whether it is one of ONNX's operators, with one result and attributes of its own."""
-    has_references = any(attribute.is_ref() for attribute in node.attributes.values())
-    return not node.domain and len(node.outputs) == 1 and not has_references
-
-
-def with_axes(editor: Editor, op_type: str, x: ir.Value, axes: list[int]) -> ir.Value:
-    """Return the result of a new Squeeze or Unsqueeze, as the model's opset writes it."""
-    make = getattr(editor.op, op_type)
-    result: ir.Value = make(x, axes=axes) if editor.opset < 13 else make(x, np.array(axes, np.int64))
-    return result
-
-
-def sliced(editor: Editor, x: ir.Value, axis: int, end: ir.Value | int) -> ir.Value:
-    """Return the start of an axis. It needs opset 10."""
-    ends = end if isinstance(end, ir.Value) else np.array([end], np.int64)
-    result: ir.Value = editor.op.Slice(x, np.zeros(1, np.int64), ends, np.array([axis], np.int64))
-    return result
+    return is_pure(node) and len(node.outputs) == 1

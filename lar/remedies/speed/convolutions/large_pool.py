@@ -3,7 +3,8 @@ from collections.abc import Iterator
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.detour import is_plain, like
-from lar.remedies.speed.convolutions.layer import explicit_pads, first_input, size_of
+from lar.remedies.speed.convolutions.layer import explicit_pads, size_of
+from lar.remedies.speed.operands import operand
 
 
 class LargePool(GraphRemedy):
@@ -26,7 +27,7 @@ class LargePool(GraphRemedy):
             if size_of(node.outputs[0], 3) == 1:  # The window covers the picture, and overlaps no other.
                 continue
             top, left, bottom, right = pads
-            result = first_input(node)
+            result = operand(node)
             for window in (
                 {"kernel_shape": [height, 1], "strides": [down, 1], "pads": [top, 0, bottom, 0]},
                 {"kernel_shape": [1, width], "strides": [1, across], "pads": [0, left, 0, right]},

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
+from lar.remedies.speed.operands import operand
 from lar.remedies.speed.scales.affine import FLOATS, scaling_after, scaling_before
 from lar.tensors import Array
 
@@ -117,7 +118,7 @@ class Site:
 
     @property
     def source(self) -> ir.Value:
-        return first_input(self.node)
+        return operand(self.node)
 
 
 def site_behind(editor: Editor, value: ir.Value) -> Site | None:
@@ -147,12 +148,6 @@ def weight_shape(node: ir.Node) -> tuple[int, ...]:
     return tuple(weight.const_value.shape.numpy())
 
 
-def first_input(node: ir.Node) -> ir.Value:
-    value = node.inputs[0]
-    assert value is not None
-    return value
-
-
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and not node.domain and node.op_type in op_types
 
@@ -176,7 +171,7 @@ def explicit_pads(
         return None
     smaller, larger = [], []
     for axis, (width, stride) in enumerate(zip(kernel, strides, strict=True)):
-        size = 1 if stride == 1 else size_of(first_input(node), axis + 2)
+        size = 1 if stride == 1 else size_of(operand(node), axis + 2)
         if size is None or (total := width - (size % stride or stride)) < 0:
             return None
         smaller.append(total // 2)

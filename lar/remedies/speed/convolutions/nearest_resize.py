@@ -4,8 +4,8 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import first_input
 from lar.remedies.speed.convolutions.resizing import enlargement
+from lar.remedies.speed.operands import operand
 
 # The ways to find and to round a coordinate that repeat each pixel, when the factor is whole.
 _REPEATING = {("tf_half_pixel_for_nn", "floor")} | {
@@ -32,7 +32,7 @@ class NearestResize(GraphRemedy):
                 and (coordinates, rounding) in _REPEATING
             ):
                 resized = editor.op.Resize(
-                    first_input(node),
+                    operand(node),
                     np.zeros(0, np.float32) if editor.opset < 13 else None,
                     np.array([1, 1, *factors], np.float32),
                     mode="nearest",

@@ -7,14 +7,15 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.detour import UNARY, Detour, is_plain, like, sliced
+from lar.remedies.speed.building import sliced
+from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour, is_plain, like
 from lar.remedies.speed.convolutions.layer import BLOCK, Site, has_stored_weights, size_of, weight_shape
-from lar.remedies.speed.scales.affine import along
+from lar.remedies.speed.scales.affine import vector_along
 from lar.tensors import Array
 
 _ALIGNMENT = 4
 """The blocked kernels take any number of channels that is a multiple of this."""
-_FOLLOWERS = UNARY | {
+_FOLLOWERS = FINITE_UNARY | {
     "Add",
     "AveragePool",
     "BatchNormalization",
@@ -45,7 +46,7 @@ class OddChannelCount(GraphRemedy):
                 has_twin = any(value in detour.twins for value in node.inputs)
                 if has_twin and all(each is not _UNFIT for each in inputs):
                     twin = like(editor, node, *inputs)
-                    detour.replace(node.outputs[0], twin, sliced(editor, twin, 1, channels))
+                    detour.replace(node.outputs[0], twin, sliced(editor, twin, 1, 0, channels))
 
 
 def _makers_of_odd_inputs(editor: Editor) -> dict[ir.Node, bool]:
@@ -103,7 +104,7 @@ def _widen(editor: Editor, detour: Detour, site: Site, *, has_wide_readers: bool
             layer, weight=_padded(layer.weight, 0), bias=bias, group=1 if layer.group == 1 else len(bias)
         )
         twin = layer.on(editor, x)
-        detour.replace(site.result, twin, sliced(editor, twin, 1, outputs))
+        detour.replace(site.result, twin, sliced(editor, twin, 1, 0, outputs))
     else:
         editor.replace(site.result, layer.on(editor, x))
 
@@ -124,7 +125,7 @@ def _operand(editor: Editor, detour: Detour, node: ir.Node, value: ir.Value | No
         return _padded(constant, 0, 1)
     if constant.size == 1:
         return value
-    vector = along(constant, 1, 4)
+    vector = vector_along(constant, 1, 4)
     return _UNFIT if vector is None else _padded(vector, 0).reshape(-1, 1, 1)
 
 

@@ -1,14 +1,10 @@
 """Putting in order the results of a 2D convolution that has computed neighbouring positions as channels."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.convolutions.detour import sliced
+from lar.remedies.speed.building import integers, made, sliced
 from lar.remedies.speed.convolutions.layer import Site, size_of
-from lar.tensors import Array
 
 
 def with_item(items: tuple[int, ...], index: int, item: int) -> tuple[int, ...]:
@@ -34,12 +30,9 @@ def interleaved(
 def _cut_to_length(editor: Editor, spread: ir.Value, site: Site, axis: int, phases: int) -> ir.Value:
     """Drop the positions that only fill the last set of phases, and that the site's result does not have."""
     if length := size_of(site.result, 2 + axis):
-        return sliced(editor, spread, 2 + axis, length) if length % phases else spread
+        return sliced(editor, spread, 2 + axis, 0, length) if length % phases else spread
     op, layer = editor.op, site.layer
     stride, size = layer.strides[axis], op.Gather(op.Shape(site.source), integers([2 + axis]))
     margin = layer.pads[axis] + layer.pads[2 + axis] - layer.kernel[axis] + stride
-    return sliced(editor, spread, 2 + axis, op.Div(op.Add(size, integers([margin])), integers([stride])))
-
-
-def integers(items: Sequence[int]) -> Array:
-    return np.array(items, np.int64)
+    end = op.Div(op.Add(size, integers([margin])), integers([stride]))
+    return made(editor, "Slice", spread, integers([0]), end, integers([2 + axis]))

@@ -5,7 +5,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.convolutions.detour import is_plain
-from lar.remedies.speed.convolutions.layer import first_input, is_op, size_of
+from lar.remedies.speed.convolutions.layer import is_op, size_of
+from lar.remedies.speed.operands import operand
+from lar.remedies.speed.sizes import same_size
 from lar.tensors import Array
 
 
@@ -34,12 +36,10 @@ def enlargement(editor: Editor, node: ir.Node | None) -> tuple[int, int] | None:
 
 def _scales_of_sizes(node: ir.Node) -> Array | None:
     """Return the ratios of the sizes after and before, if they are the same in every run."""
-    x, result = first_input(node), node.outputs[0]
+    x, result = operand(node), node.outputs[0]
     if x.shape is None or result.shape is None or len(x.shape) != 4:
         return None
     before, after = ([size_of(value, axis) for axis in (1, 2, 3)] for value in (x, result))
-    batch = x.shape[0]
-    is_named = isinstance(batch, int) or batch.value is not None
-    if None in (*before, *after) or not is_named or batch != result.shape[0]:
+    if None in (*before, *after) or not same_size(x.shape[0], result.shape[0]):
         return None
     return np.array([1, *(np.array(after) / np.array(before))])

@@ -5,7 +5,8 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import Convolution, first_input
+from lar.remedies.speed.convolutions.layer import Convolution
+from lar.remedies.speed.operands import operand
 
 
 class TransposedWithoutStride(GraphRemedy):
@@ -30,4 +31,4 @@ class TransposedWithoutStride(GraphRemedy):
                 weight = grouped.reshape(layer.outputs, -1, *layer.kernel)
                 weight = np.flip(weight, tuple(range(2, weight.ndim))).copy()
                 layer = replace(layer, weight=weight, pads=tuple(pads.tolist()))
-                yield editor.replace(node.outputs[0], layer.on(editor, first_input(node)))
+                yield editor.replace(node.outputs[0], layer.on(editor, operand(node)))

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
+from lar.remedies.speed.operands import rank_of
 from lar.tensors import Array
 
 AFFINE_OPERATORS = ("Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub")
@@ -33,13 +34,13 @@ class Scaling:
 
     def per_channel(self, axis: int, rank: int, channels: int) -> tuple[Array, Array] | None:
         """Return a factor and a shift for each channel, if they vary along no other axis."""
-        factor, shift = along(self.factor, axis, rank), along(self.shift, axis, rank)
+        factor, shift = vector_along(self.factor, axis, rank), vector_along(self.shift, axis, rank)
         if factor is None or shift is None or factor.size not in (1, channels):
             return None
         return np.broadcast_to(factor, channels), np.broadcast_to(shift, channels)
 
 
-def along(constant: Array, axis: int, rank: int) -> Array | None:
+def vector_along(constant: Array, axis: int, rank: int) -> Array | None:
     """Return a constant as a vector if, against a tensor of this rank, it varies along this axis alone."""
     shape = (1,) * (rank - constant.ndim) + constant.shape
     return constant.ravel() if len(shape) == rank and shape[axis] == constant.size else None
@@ -125,7 +126,9 @@ def _step(editor: Editor, node: ir.Node, rank: int | None = None) -> Scaling | N
                 factor, shift = constants[0], np.zeros(())
             case "Div" if is_first:
                 factor, shift = 1 / constants[0], np.zeros(())
-            case "BatchNormalization" if is_first and _is_inference(node) and (rank := rank or _rank(source)):
+            case "BatchNormalization" if (
+                is_first and _is_inference(node) and (rank := rank or rank_of(source))
+            ):
                 gain, bias, mean, variance = (each.reshape(-1, *[1] * (rank - 2)) for each in constants)
                 factor = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
                 shift = bias - mean * factor
@@ -141,7 +144,3 @@ def _is_inference(node: ir.Node) -> bool:
     if len(node.outputs) > 1 or any(attribute.is_ref() for attribute in attributes.values()):
         return False
     return not attributes.get_int("training_mode", 0) and attributes.get_int("spatial", 1) == 1
-
-
-def _rank(value: ir.Value) -> int | None:
-    return None if value.shape is None else len(value.shape)

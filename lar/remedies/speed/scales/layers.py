@@ -9,11 +9,11 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.speed.convolutions.layer import (
     Convolution,
-    first_input,
     has_stored_weights,
     is_op,
     weight_shape,
 )
+from lar.remedies.speed.operands import operand
 from lar.remedies.speed.scales.affine import is_storable
 from lar.tensors import Array
 
@@ -34,7 +34,7 @@ class LinearLayer:
     def of(cls, node: ir.Node) -> Self | None:
         if not is_op(node, *LAYERS) or not has_stored_weights(node):
             return None
-        shape, source, weight = weight_shape(node), first_input(node), node.inputs[1]
+        shape, source, weight = weight_shape(node), operand(node), node.inputs[1]
         if weight is None or (len(weight.uses()) > 1 and np.prod(shape) > _MAX_COPIED_VALUES):
             return None
         if node.op_type == "MatMul":

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import first_input
+from lar.remedies.speed.operands import operand
 from lar.remedies.speed.scales.affine import scaling_after
 from lar.remedies.speed.scales.layers import LAYERS, LinearLayer
 
@@ -25,4 +25,4 @@ class ScaleAfterLayer(GraphRemedy):
             if not run.nodes or is_own_bias or (constants := run.per_channel(*channels)) is None:
                 continue
             if weights := layer.with_scaled_result(editor, *constants):
-                yield editor.replace(run.result, layer.on(editor, first_input(node), *weights))
+                yield editor.replace(run.result, layer.on(editor, operand(node), *weights))
