@@ -33,11 +33,12 @@ TIMES_AS_FAST = {"layout": 1.7, "ocr_turn": 1.35, "ocr_read": 1.25, "ocr_detect"
 SECONDS_OF_TIMING, MIN_ROUNDS = 8, 9
 
 # Each writes the model `source` to `target`. A process of its own keeps a peer's crash from ending the run.
+# The transformer optimiser needs PyTorch for a level above 0, which only saves what the engine does at load.
 PEERS = {
     "onnxslim": "import onnxslim; onnxslim.slim(source, target)",
     "onnxsim": "import onnx, onnxsim; onnx.save(onnxsim.simplify(onnx.load(source))[0], target)",
     "the transformer optimiser": "from onnxruntime.transformers import optimizer; "
-    "optimizer.optimize_model(source).save_model_to_file(target)",
+    "optimizer.optimize_model(source, opt_level=0).save_model_to_file(target)",
 }
 
 

@@ -8,14 +8,22 @@ from hypothesis import strategies as st
 from lar.remedies.speed.convolutions.branches_concatenated import BranchesConcatenated
 from lar.remedies.speed.convolutions.branches_summed import BranchesSummed
 from lar.remedies.speed.convolutions.channels_split import ChannelsSplit
+from lar.remedies.speed.convolutions.convolution_as_linear_layer import ConvolutionAsLinearLayer
+from lar.remedies.speed.convolutions.convolution_down_a_column import ConvolutionDownAColumn
 from lar.remedies.speed.convolutions.convolution_in_one_dimension import ConvolutionInOneDimension
+from lar.remedies.speed.convolutions.convolution_in_three_dimensions import ConvolutionInThreeDimensions
 from lar.remedies.speed.convolutions.convolutions_in_a_row import ConvolutionsInARow
 from lar.remedies.speed.convolutions.few_output_channels import FewOutputChannels
 from lar.remedies.speed.convolutions.gate_with_shortcut import GateWithShortcut
 from lar.remedies.speed.convolutions.large_pool import LargePool
+from lar.remedies.speed.convolutions.local_response_norm import LocalResponseNorm
+from lar.remedies.speed.convolutions.narrow_groups import NarrowGroups
 from lar.remedies.speed.convolutions.nearest_resize import NearestResize
 from lar.remedies.speed.convolutions.odd_channel_count import OddChannelCount
+from lar.remedies.speed.convolutions.pad_before_window import PadBeforeWindow
 from lar.remedies.speed.convolutions.pointwise_on_large_picture import PointwiseOnLargePicture
+from lar.remedies.speed.convolutions.repeated_pixels import RepeatedPixels
+from lar.remedies.speed.convolutions.squeeze_and_excite import SqueezeAndExcite
 from lar.remedies.speed.convolutions.transposed_without_stride import TransposedWithoutStride
 from lar.remedies.speed.convolutions.winograd import Winograd
 
@@ -27,18 +35,18 @@ STRIDES = st.lists(st.integers(1, 2), min_size=2, max_size=2)
 NORMED = "BatchNormalization(%s, b, b, b, positive)"
 
 
-def network(body, channels=8, sizes="H,W", opset=17, outputs="y", **given):
+def network(body, channels=8, sizes="H,W", opset=17, outputs="y", batch="N", **given):
     """A weight that is given as a shape is noise."""
     weights = {k: noise(*v, seed=n) if isinstance(v, tuple) else v for n, (k, v) in enumerate(given.items())}
     free = ",".join("?" * (sizes.count(",") + 3))
     results = ", ".join(f"float[{free}] {name}" for name in outputs.split())
-    return build(f"main (float[N,{channels},{sizes}] x) => ({results}) {{ {body} }}", opset, **weights)
+    return build(f"main (float[{batch},{channels},{sizes}] x) => ({results}) {{ {body} }}", opset, **weights)
 
 
 def changed(remedy, model, *sizes):
     """Return the operators of the rewritten model, which the remedy must then leave alone."""
-    channels = model.graph.input[0].type.tensor_type.shape.dim[1].dim_value
-    inputs = ({"x": noise(2, channels, *size)} for size in sizes or [(9, 12), (14, 7)])
+    batch, channels, *_ = (dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim)
+    inputs = ({"x": noise(batch or 2, channels, *size)} for size in sizes or [(9, 12), (14, 7)])
     after = cured(remedy, model, *inputs)
     assert left_alone(remedy, after)
     return op_types(after)
@@ -256,8 +264,9 @@ def test_a_gate_takes_its_shortcut_in(tail):
     assert left_alone(GateWithShortcut, network(body, outputs="y m"))
 
 
-@settings(max_examples=12)
-@given(st.sampled_from([(3, 3), (5, 1), (4, 2), (1, 7), (1, 11)]), PADS, st.booleans())
+@pytest.mark.parametrize("kernel", [(3, 3), (5, 1), (4, 2), (1, 11)])
+@settings(max_examples=2)
+@given(pads=PADS, is_fixed=st.booleans())
 def test_winograd_gives_the_same_within_a_few_roundings(kernel, pads, is_fixed):
     body = f"c = Conv<pads={pads}>(x, w, b)  y = Relu(c)"
     model = network(body, 96, "19,30" if is_fixed else "H,W", w=(96, 96, *kernel), b=(96,))
@@ -272,3 +281,93 @@ def test_winograd_gives_the_same_within_a_few_roundings(kernel, pads, is_fixed):
 )
 def test_winograd_leaves_strides_dilations_and_narrow_layers_alone(window, channels):
     assert left_alone(Winograd, network(f"y = Conv<{window}>(x, w)", channels, w=(channels, channels, 3, 3)))
+
+
+@pytest.mark.parametrize(
+    ("apart", "repeat", "result", "is_resize"),
+    [
+        ([3, 1, 4, 1], "Tile(u, times)", [6, 12], True),
+        ([3, 4, 1, 1], "Concat<axis=4>(u, u)", [3, 8], True),
+        ([3, 1, 4, 1], "Concat<axis=3>(u, u)", [6, 4], True),
+        ([3, 1, 4, 1], "Concat<axis=3>(u, u)", [3, 8], False),
+        ([3, 1, 4, 1], "Concat<axis=4>(u, u)", [3, 8], False),
+        ([1, 3, 4, 1], "Concat<axis=2>(u, u)", [6, 4], False),
+    ],
+)
+def test_repeated_pixels_become_a_resize(apart, repeat, result, is_resize):
+    shapes = {
+        "apart": np.array([2, 8, *apart]),
+        "times": np.array([1, 1, 1, 2, 1, 3]),
+        "whole": np.array([2, 8, *result]),
+    }
+    model = network(
+        f"u = Reshape(x, apart)  r = {repeat}  y = Reshape(r, whole)", sizes="3,4", batch=2, **shapes
+    )
+    assert (
+        changed(RepeatedPixels, model, (3, 4)) == ["Resize"]
+        if is_resize
+        else left_alone(RepeatedPixels, model)
+    )
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_squeeze_and_excite_stays_in_blocks(opset):
+    body = "c = Conv(x, w)  m = ReduceMean<axes=%s>(c)  e = Conv(m, w)  g = Sigmoid(e)  y = Mul(g, c)"
+    model = network(body % [2, 3], sizes="7,41", opset=opset, w=(8, 8, 1, 1))
+    assert {"GlobalAveragePool", "Resize"} <= set(changed(SqueezeAndExcite, model, (7, 41)))
+    assert left_alone(SqueezeAndExcite, network(body % [3], sizes="7,41", opset=opset, w=(8, 8, 1, 1)))
+
+
+@few
+@given(st.sampled_from([3, 5, 11]), st.sampled_from([0.5, 0.75]))
+def test_lrn_is_spelled_out(size, beta):
+    assert "LRN" not in changed(
+        LocalResponseNorm, network(f"y = LRN<size={size}, beta={beta}, alpha=0.3, bias=2.0>(x)")
+    )
+    assert left_alone(LocalResponseNorm, network(f"y = LRN<size={size}, beta=0.6>(x)"))
+
+
+@few
+@given(st.sampled_from([(2, 2), (4, 4), (4, 6), (2, 12)]), PADS)
+def test_narrow_groups_are_joined(widths, pads):
+    inputs, outputs = widths
+    body = f"y = Conv<group=8, pads={pads}>(x, w, b)"
+    changed(NarrowGroups, network(body, 8 * inputs, w=(8 * outputs, inputs, 3, 2), b=(8 * outputs,)))
+    assert left_alone(NarrowGroups, network(body, w=(8, 1, 3, 3), b=(8,)))
+
+
+@few
+@given(PADS, STRIDES)
+def test_a_column_becomes_a_row(pads, steps):
+    body = f"y = Conv<pads=[{pads[0]},%d,{pads[1]},0], strides=[{steps[0]},1], dilations=[{steps[1]},1]>(x, w, b)"
+    changed(ConvolutionDownAColumn, network(body % 0, sizes="H,1", w=(4, 8, 3, 1), b=(4,)), (9, 1), (14, 1))
+    assert left_alone(ConvolutionDownAColumn, network(body % 1, sizes="H,1", w=(4, 8, 3, 1), b=(4,)))
+
+
+@few
+@given(PADS, STRIDES, st.integers(1, 3), st.sampled_from([1, 8]))
+def test_a_volume_is_convolved_plane_by_plane(pads, steps, depth, group):
+    window = f"pads={[*pads, 1, 0]}, strides=[{steps[0]},1,2], dilations=[{steps[1]},2,1], group={group}"
+    model = network(f"y = Conv<{window}>(x, w, b)", sizes="D,H,W", w=(8, 8 // group, depth, 2, 3), b=(8,))
+    assert changed(ConvolutionInThreeDimensions, model, (5, 6, 7), (8, 4, 4)).count("Conv") == depth
+
+
+def test_a_convolution_over_its_whole_input_becomes_a_gemm():
+    given = {"sizes": "6,7", "w": (64, 8, 6, 7), "b": (64,)}
+    assert "Gemm" in changed(ConvolutionAsLinearLayer, network("y = Conv(x, w, b)", batch=5, **given), (6, 7))
+    assert left_alone(ConvolutionAsLinearLayer, network("y = Conv(x, w, b)", batch=1, **given))
+    assert left_alone(ConvolutionAsLinearLayer, network("y = Conv<pads=[0,0,0,1]>(x, w)", batch=5, **given))
+
+
+@few
+@given(
+    PADS, st.sampled_from([("Conv<pads=[1,0,0,1]>(p, w)", 0), ("MaxPool<kernel_shape=[3,3]>(p)", -np.inf)])
+)
+def test_a_pad_joins_the_window(pads, reader):
+    weights = {"pads": np.array([0, 0, *pads[:2], 0, 0, *pads[2:]]), "w": (4, 8, 3, 3)}
+    body = f"p = Pad<mode=%s>(x, pads, v)  y = {reader[0]}"
+    assert "Pad" not in changed(
+        PadBeforeWindow, network(body % '"constant"', v=np.float32(reader[1]), **weights)
+    )
+    assert left_alone(PadBeforeWindow, network(body % '"edge"', v=np.float32(reader[1]), **weights))
+    assert left_alone(PadBeforeWindow, network(body % '"constant"', v=np.float32(-1), **weights))

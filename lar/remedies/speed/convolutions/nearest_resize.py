@@ -1,10 +1,8 @@
 from collections.abc import Iterator
 
-import numpy as np
-
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.resizing import enlargement
+from lar.remedies.speed.convolutions.resizing import enlargement, repeated
 from lar.remedies.speed.operands import operand
 
 # The ways to find and to round a coordinate that repeat each pixel, when the factor is whole.
@@ -31,12 +29,4 @@ class NearestResize(GraphRemedy):
                 node.attributes.get_string("mode", "nearest") == "nearest"
                 and (coordinates, rounding) in _REPEATING
             ):
-                resized = editor.op.Resize(
-                    operand(node),
-                    np.zeros(0, np.float32) if editor.opset < 13 else None,
-                    np.array([1, 1, *factors], np.float32),
-                    mode="nearest",
-                    coordinate_transformation_mode="asymmetric",
-                    nearest_mode="floor",
-                )
-                yield editor.replace(node.outputs[0], resized)
+                yield editor.replace(node.outputs[0], repeated(editor, operand(node), factors))

@@ -1,13 +1,12 @@
 from collections.abc import Iterator
 
-import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.detour import is_plain, like
 from lar.remedies.speed.convolutions.layer import Site, convolutions, is_op
-from lar.remedies.speed.convolutions.resizing import enlargement
+from lar.remedies.speed.convolutions.resizing import enlargement, resize_operands
 
 
 class PointwiseOnLargePicture(GraphRemedy):
@@ -24,11 +23,10 @@ class PointwiseOnLargePicture(GraphRemedy):
             resize, pool = site.source.producer(), editor.only_reader(site.result)
             if resize and editor.only_reader(site.source) and (factors := enlargement(editor, resize)):
                 if _is_interpolation(resize) and (small := resize.inputs[0]):
-                    roi = np.zeros(0, np.float32) if editor.opset < 13 else None
-                    scales = np.array([1, 1, *factors], np.float32)
-                    yield editor.replace(
-                        site.result, like(editor, resize, site.layer.on(editor, small), roi, scales)
+                    result = like(
+                        editor, resize, site.layer.on(editor, small), *resize_operands(editor, factors)
                     )
+                    yield editor.replace(site.result, result)
             elif pool and _is_shrinking_average(pool):
                 yield editor.replace(pool.outputs[0], site.layer.on(editor, like(editor, pool, site.source)))
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
+from lar.remedies.speed.building import made
 from lar.remedies.speed.convolutions.detour import is_plain
 from lar.remedies.speed.convolutions.layer import is_op, size_of
 from lar.remedies.speed.operands import operand
@@ -43,3 +44,14 @@ def _scales_of_sizes(node: ir.Node) -> Array | None:
     if None in (*before, *after) or not same_size(x.shape[0], result.shape[0]):
         return None
     return np.array([1, *(np.array(after) / np.array(before))])
+
+
+def repeated(editor: Editor, x: ir.Value, factors: tuple[int, int]) -> ir.Value:
+    """Return a picture with each pixel repeated, as the engine's fast Resize does it. It needs opset 11."""
+    fast = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return made(editor, "Resize", x, *resize_operands(editor, factors), **fast)
+
+
+def resize_operands(editor: Editor, factors: tuple[int, int]) -> tuple[Array | None, Array]:
+    """Return the region of interest, which older opsets require, and the scales."""
+    return np.zeros(0, np.float32) if editor.opset < 13 else None, np.array([1, 1, *factors], np.float32)
