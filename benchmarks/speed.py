@@ -33,6 +33,7 @@ from measure import SCRIPTS, Cost, median_costs, row, run_process, seconds_of
 from memory import large_checks, long_loop
 from models import provide
 from pipeline import two_stages
+from serving import against_loadgen, high_rate
 from training import training
 from verdicts import baseline, versus
 
@@ -322,6 +323,7 @@ OTHER_PARTS = (
     *(checked_pass, compare, repeatability, startup, loop, operators, versus, baseline),
     *(feed, workers, kills, scaling, free_dimensions, representation, page, training, two_stages),
     *(compare_feed, outputs_only, long_loop, large_checks, generation, step_cost),
+    *(against_loadgen, high_rate),
     *(float16, mixed_precision, int8, int4, export_check, check_all),
 )
 PARTS = {"range": whole_range_check} | {part.__name__: part for part in OTHER_PARTS}

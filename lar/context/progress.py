@@ -20,7 +20,7 @@ class Progress:
         self.warmup_latencies_ns = array("q")
         self.latencies_ns = array("q")
         self.milestone = math.inf
-        """`at_milestone` is called once so many iterations have ended. That is far cheaper than a hook."""
+        """`at_milestone` follows the warm-up, and so many iterations. That is far cheaper than a hook."""
         self.at_milestone: Callable[[], None] = lambda: None
         self.is_inner = False
         """Whether this run is a part of another's work, which reads only what it has asked for."""

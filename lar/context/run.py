@@ -166,6 +166,11 @@ class Run:
         return self._record is not None
 
     @property
+    def _shows_outputs(self) -> bool:
+        """Whether any plugin sees the iterations' outputs."""
+        return self._after is not None or self.keeps_outputs
+
+    @property
     def iterations(self) -> int:
         """The number that was asked for, or else enough for the feed, or for the default and every set."""
         pace, feed, sets = self.pace, self.inputs.reader, len(self.inputs.sets)
@@ -238,16 +243,14 @@ class Run:
                 advance()
         if count:
             self.pace.pause()
+            progress.at_milestone()
         progress.stopwatch.start(self.time_limit)
 
     def begin_iteration(self, index: int) -> Iteration:
         """Return the iteration with its inputs, which the plugins have changed and checked."""
-        inputs = self.inputs
-        iteration = Iteration(index, inputs.sets[index % len(inputs.sets)].copy())
-        if inputs.reader:
-            self.replace_inputs(iteration, inputs.reader.inputs(index))
-        if inputs.carried_values:
-            self.replace_inputs(iteration, inputs.carried_values)
+        iteration = self._with_inputs(index)
+        if carried := self.inputs.carried_values:
+            self.replace_inputs(iteration, carried)
         self._executor.supply(iteration)
         if self._before:
             try:
@@ -451,6 +454,14 @@ class Run:
         The run is refused if that file is also read, or written twice.
         """
         self._destinations.add(flag, path)
+
+    def _with_inputs(self, index: int) -> Iteration:
+        """Return an iteration with its input set and the feed's values, which no plugin has seen yet."""
+        inputs = self.inputs
+        iteration = Iteration(index, inputs.sets[index % len(inputs.sets)].copy())
+        if inputs.reader:
+            self.replace_inputs(iteration, inputs.reader.inputs(index))
+        return iteration
 
     def _load_ahead(self) -> None:
         """Have the timed session loaded while a check reads the graph and loads its probes."""

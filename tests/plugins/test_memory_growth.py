@@ -12,15 +12,17 @@ pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="other allocators give memory back as they like"
 )
 
-# It fills a tensor of `side` squared floats.
-SQUARE = """g (int64[1] side) => (float[1,1] y) {
-    shape = Concat<axis=0>(side, side)  ones = ConstantOfShape<value=float[1] {1}>(shape)  y = ReduceMax(ones) }"""
+# It fills a tensor of n squared floats.
+SQUARE = """g (float[n] x) => (float[1,1] y) <int64[1] first = {0}, int64[1] last = {1}> {
+    row = Unsqueeze(x, first)  column = Unsqueeze(x, last)  square = Add(row, column)  y = ReduceMax(square) }"""
 
 
 def in_a_process(sides, *flags):
     """Return the report of a run in a process whose memory no other test has used."""
-    np.save("sides.npy", np.array(sides))
-    assert spawn(save(SQUARE), "--feed=sides.npy", "--multithread=1", "--report=r.json", *flags).code == 0
+    Path("items").mkdir(exist_ok=True)
+    for number, side in enumerate(sides):
+        np.save(f"items/{number:03}.npy", np.ones(side, np.float32))
+    assert spawn(save(SQUARE), "--feed=x:items", "--multithread=1", "--report=r.json", *flags).code == 0
     return load_json("r.json")
 
 
@@ -37,9 +39,10 @@ def test_trends(megabytes, trend):
     assert trend_of([size * 10**6 for size in megabytes]) == trend
 
 
-def test_the_setting_that_is_named_stops_the_growth():
+@pytest.mark.parametrize("flags", [[], pytest.param(["--rate=20", "--iter=44"], marks=pytest.mark.slow)])
+def test_the_setting_that_is_named_stops_the_growth(flags):
     sides = [10, 3000, 3100, 3200] + [10] * 40
-    found = in_a_process(sides)["memory_growth"]
+    found = in_a_process(sides, *flags)["memory_growth"]
     assert found["trend"] == "levels off" and found["peak_bytes"] - found["start_bytes"] > 36e6
     assert (
         found["stopped_by"] == found["trials"][-1]["flags"] == ["--session_option enable_cpu_mem_arena=false"]

@@ -133,11 +133,12 @@ def test_an_overload_ends_the_run_early_and_few_requests_are_held(serve):
     class Counter:
         begun = most_held = 0
 
-        def lar_before_iteration(self, run):
+        def lar_before_iteration(self, run, iteration):
             self.begun += 1
+            iteration.inputs["x"] = np.zeros(25_000, np.float32)
             self.most_held = max(self.most_held, self.begun - run.progress.next_iteration)
 
-    report = serve(10, [counter := Counter()], rate=10_000, iter=10**9, dim={"n": 25_000})
+    report = serve(10, [counter := Counter()], rate=10_000, iter=10**9)
     served = report["serving"]
     assert (report["exit_code"], served["overloaded"], kinds(report)) == (1, True, ["overloaded"])
     assert served["requests"] < 300 and served["achieved_rate"] == pytest.approx(100)

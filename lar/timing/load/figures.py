@@ -1,5 +1,6 @@
 """The report's `serving`: the figures of requests at a rate, and whether they keep to a limit."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ def is_open(data: dict[str, Any]) -> bool:
     return data["passed"] is None or (interval is not None and interval[0] <= data["max_p99_ms"])
 
 
-def may_be_overloaded(data: dict[str, Any]) -> bool:
+def may_be_overloaded(data: Mapping[str, Any]) -> bool:
     """Return whether noise leaves room for a load of 100%."""
     return bool((data["load_interval"] or [data["load"]])[-1] >= 1)
 

@@ -28,7 +28,8 @@ class Luck:
         self._usual = service.simulate(1e9 / rate, LEAD_IN + length, runs)[:, LEAD_IN:]
         # The measured runs may have been lucky too. Near full load, a little more work is much more waiting.
         mean, interval = stats.mean(service.busy)
-        doubt = (interval[1] / mean - 1) * math.sqrt(len(service.busy) / requests) if interval and mean else 0
+        doubt = interval[1] / mean - 1 if interval and mean else 0
+        doubt *= math.sqrt(len(service.busy) / requests)
         slower = Service(service.busy * (1 + doubt), service.answer * (1 + doubt), service.callers)
         self._slow = slower.simulate(1e9 / rate, LEAD_IN + length, runs)[:, LEAD_IN:]
 

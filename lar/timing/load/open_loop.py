@@ -12,7 +12,7 @@ import gc
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ from lar.timing.load.log import RequestLog
 from lar.timing.load.queueing import arrivals
 
 ROUND_NS, ROUND_BYTES, ROUND_REQUESTS = 2 * 10**9, 8 * 10**6, 2000
-"""A round is full at any of these. Its bytes are those of the inputs and the outputs."""
+"""A round is full at any of these. The bytes count for its inputs, and again for its outputs."""
 TURNS_A_ROUND, MAX_ROUND_BYTES = 8, 256 * 10**6
 """The callers overlap less at a round's ends, so each gets this many requests if the memory allows it."""
 LEAD_NS = 500_000
@@ -67,7 +67,11 @@ class OpenLoop:
         self.warming_s = min(WARMING_S, WARMING_SHARE * (run.pace.max_seconds or math.inf))
         """The seconds that are left for warming up new shapes."""
         self.must_serve = 1
-        """Iterations below this index are served even after the deadline."""
+        """Iterations below this index are served even after the deadline, and keep their outputs."""
+        self.keeps_outputs = run._shows_outputs
+        """Otherwise those of later iterations are freed at once, so that the engine reuses warm memory."""
+        self.stock: Sequence[Mapping[str, Value]] = run.inputs.sets
+        """Inputs that are held anyway, and so take no room in a round."""
         self._run, self._infer, self._clock = run, infer, run.pace.clock
         self._arrivals = arrivals(1e9 / rate, count, run.engine.seed)
         self._pool = ThreadPoolExecutor(callers, "lar-caller", guard.thread_initializer())
@@ -75,8 +79,8 @@ class OpenLoop:
         self._ready: deque[_Request] = deque()
         self._taken: list[_Request] = []
         self._free_ns = [0] * callers
-        self._output_bytes = self._held_bytes = 0
-        """The outputs of a typical request, and of this round so far."""
+        self._held_bytes = 0
+        """The outputs of this round so far."""
         self._round_end_ns = self._offset_ns = 0
         """The offset is the run's time minus that of the requests."""
         self._warm_shapes: set[object] = set()
@@ -108,13 +112,16 @@ class OpenLoop:
                 self.ran_away = self.log.runs_away(PATIENCE_IN_FEED_NS if is_in_feed else PATIENCE_NS)
 
     def _prepare(self, iterations: Iterator[Iteration]) -> None:
-        ready = self._ready
-        held = sum(_bytes(request.iteration.inputs) for request in ready)
-        while not self._is_full(held + len(ready) * self._output_bytes):
-            if (iteration := next(iterations, None)) is None:
-                return
+        ready, stock = self._ready, {id(value) for inputs in self.stock for value in inputs.values()}
+
+        def room_for(iteration: Iteration) -> int:
+            own = (value for value in iteration.inputs.values() if id(value) not in stock)
+            return sum(map(value_bytes, own))
+
+        held = sum(room_for(request.iteration) for request in ready)
+        while not self._is_full(held) and (iteration := next(iterations, None)):
             ready.append(_Request(iteration, next(self._arrivals)))
-            held += _bytes(iteration.inputs)
+            held += room_for(iteration)
 
     def _is_full(self, size: int) -> bool:
         ready = self._ready
@@ -147,8 +154,7 @@ class OpenLoop:
         self.deadline += spent
 
     def _rehearse(self, iteration: Iteration) -> None:
-        self._run.execute(trial := Iteration(iteration.index, iteration.inputs), self._infer)
-        self._output_bytes = max(self._output_bytes, _bytes(trial.outputs))
+        self._run.execute(Iteration(iteration.index, iteration.inputs), self._infer)
 
     def _serve_round(self) -> None:
         def start_the_clock() -> None:
@@ -189,14 +195,18 @@ class OpenLoop:
             request.waiting_ns = start_ns - request.due_ns
             request.lag_ns = start_ns - max(request.due_ns, free_ns)
             self._free_ns[caller] = free_ns = start_ns + iteration.latency_ns
-            self._held_bytes += _bytes(iteration.outputs)
+            if self.keeps_outputs or iteration.index < self.must_serve:
+                self._held_bytes += _bytes(iteration.outputs)
+            else:
+                iteration.outputs = {}
 
     def _take(self) -> _Request | None:
         with self._lock:
             if not self._ready or self._held_bytes >= MAX_ROUND_BYTES:
                 return None
             now_ns, request = self._clock.now_ns(), self._ready[0]
-            if now_ns > self._round_end_ns and len(self._taken) >= TURNS_A_ROUND * self.log.callers:
+            is_over = now_ns > self._round_end_ns or self._held_bytes >= ROUND_BYTES
+            if is_over and len(self._taken) >= TURNS_A_ROUND * self.log.callers:
                 return None
             is_late = max(now_ns, request.due_ns + self._offset_ns) > self.deadline * 1e9
             if is_late and request.iteration.index >= self.must_serve:
@@ -228,7 +238,6 @@ class OpenLoop:
             finish(request.iteration)
             if self._run.stopped and not (was_stopped or self._run.interrupted):
                 return False  # A check has failed, and would only repeat that.
-        self._output_bytes = self._held_bytes // max(1, len(taken))
         return True
 
 

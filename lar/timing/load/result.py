@@ -67,9 +67,11 @@ def spell_outcome(data: Mapping[str, Any]) -> str:
         return "lar cannot keep the pace"
     if data.get("passed") is not None:
         return "within the limit" if data["passed"] else "over the limit"
+    if may_be_overloaded(data):
+        return "close to an overload"
     if data["p99_ms"] is None:
         return "too few for a p99"
-    return "undecided" if "passed" in data else "keeps up"
+    return "undecided" if "passed" in data else ""
 
 
 def spell_rate(rate: float) -> str:

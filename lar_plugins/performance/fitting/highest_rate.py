@@ -31,15 +31,17 @@ TIMING_SHARE, MAX_TIMING_S = 0.25, 5
 LIKELIEST = 4
 """Each setting is timed as if only so many were left, so that a long list does not starve its head."""
 MAX_TIMED_RUNS, FEWEST_TURNS = 2000, 3
-MAX_REAL_RUNS = 4
+MAX_REAL_RUNS, REAL_RUN_S = 4, 30
+"""A longer run has a narrower interval, and so confirms a higher rate."""
 BACK_OFF = 0.9
 """After a run that confirms nothing, the next has at most this share of its rate."""
 WORTH_A_RUN = 1.1
 """After a run that confirms a rate, another follows only for a rate so many times as high."""
+BRIEF = "the model's runs are so brief that lar itself limits the rate, and a native server may take more"
 
 
 @dataclass
-class Setting:
+class ServerSetting:
     """A number of callers with a number of threads, and what is known of them."""
 
     callers: Alternative
@@ -90,6 +92,8 @@ class RateSearch:
             "undecided": passed is None,
             "rate": rate,
             "flags": [] if passed is False else best.words,
+            "callers": best.callers.callers,
+            "threads": best.threads.apply(run.engine).threads,
             "trials": [{"flags": setting.words, **setting.trial} for setting in self._settings],
             "runs": [_describe_run(one) for one in self._runs],
         }
@@ -117,7 +121,7 @@ class RateSearch:
                 self._time(setting, mixed, min(MAX_TIMING_S, max(0, share)))
                 advance()
 
-    def _time(self, setting: Setting, inputs: Sequence[Mapping[str, Value]], seconds: float) -> None:
+    def _time(self, setting: ServerSetting, inputs: Sequence[Mapping[str, Value]], seconds: float) -> None:
         model = self._open(setting)
         try:
             if setting.threads.fields and (fault := self._candidates.fault(model)):
@@ -140,7 +144,7 @@ class RateSearch:
             "simulated_rate": highest_rate(service, self._goal.max_p99_ms),
         }
 
-    def _confirm(self, setting: Setting) -> None:
+    def _confirm(self, setting: ServerSetting) -> None:
         """Send real requests, at a rate that each run corrects by its own times."""
         goal, model = self._goal, self._open(setting)
         floor, ceiling = 0.0, math.inf
@@ -154,6 +158,8 @@ class RateSearch:
             served = summarize_requests(loop.log, ran_away=loop.ran_away, max_p99_ms=goal.max_p99_ms)
             self._runs.append(served)
             setting.service = loop.log.service
+            if loop.log.is_too_brief and BRIEF not in self._run.notes:
+                self._run.note(BRIEF)
             if served["passed"]:
                 floor = rate
             else:
@@ -173,12 +179,12 @@ class RateSearch:
         if self._goal.rate:  # There is only the one run.
             wanted = rate * left if pace.max_seconds else 2 * usual
         else:
-            wanted = rate * left / 2 if pace.max_seconds else usual
+            wanted = rate * left / 2 if pace.max_seconds else max(usual, min(3 * usual, rate * REAL_RUN_S))
         return max(1, int(min(max(wanted, 1.1 * P99_REQUESTS), 0.95 * rate * left)))
 
     def _serve(
         self,
-        setting: Setting,
+        setting: ServerSetting,
         model: Model,
         rate: float,
         inputs: Sequence[Mapping[str, Value]],
@@ -193,11 +199,12 @@ class RateSearch:
             watch_cpu(run, "fitting") if rate < math.inf else nullcontext(),
         ):
             loop.deadline, loop.must_serve = self._now() + seconds, FEWEST_TURNS * callers
+            loop.keeps_outputs, loop.stock = False, inputs
             loop.warming_s = min(loop.warming_s, WARMING_SHARE * seconds / 2)
             loop.serve(_as_iterations(inputs, count), lambda _: advance())
         return loop
 
-    def _open(self, setting: Setting) -> Model:
+    def _open(self, setting: ServerSetting) -> Model:
         return self._candidates.open(setting.threads.apply(self._run.engine))
 
 
@@ -211,7 +218,7 @@ def _as_iterations(inputs: Sequence[Mapping[str, Value]], count: int) -> Iterato
     return (Iteration(index, dict(values)) for index, values in enumerate(islice(cycle(inputs), count)))
 
 
-def _likeliest_first(run: Run, offers: Sequence[Offer]) -> list[Setting]:
+def _likeliest_first(run: Run, offers: Sequence[Offer]) -> list[ServerSetting]:
     """Return the pairs of callers and threads.
 
     Callers share the engine's threads. Pairs that fill the cores just once come first, and of those the two
@@ -222,10 +229,10 @@ def _likeliest_first(run: Run, offers: Sequence[Offer]) -> list[Setting]:
     cores = max(value.callers or 1 for value in callers)
     cores = max(cores, run.engine.threads)
 
-    def unlikeliness(setting: Setting) -> tuple[float, int, int]:
+    def unlikeliness(setting: ServerSetting) -> tuple[float, int, int]:
         count = setting.callers.callers or 1
         width = setting.threads.apply(run.engine).threads or cores
         excess = math.log2(count * width / cores)
         return max(excess, -2 * excess), min(count, width), -count
 
-    return sorted((Setting(one, other) for one in callers for other in threads), key=unlikeliness)
+    return sorted((ServerSetting(one, other) for one in callers for other in threads), key=unlikeliness)

@@ -44,7 +44,7 @@ def judge_growth(run: Run, trail: MemoryTrail) -> None:
     if growth >= NOTABLE_BYTES:
         from lar_plugins.performance.memory_growth.trials import try_settings
 
-        data |= try_settings(run, done.tolist(), levels.tolist())
+        data |= try_settings(run, done.tolist(), levels.tolist(), has_ended=data["trend"] != "keeps growing")
     run.add_result(describe(data, is_notable=growth >= NOTABLE_BYTES))
 
 

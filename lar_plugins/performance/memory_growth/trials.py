@@ -8,7 +8,8 @@ from functools import reduce
 from itertools import chain, islice, pairwise
 from typing import Any
 
-from lar import Alternative, EngineError, Iteration, Need, ReferenceModel, Run, stats
+from lar import Alternative, EngineError, Need, ReferenceModel, Run, stats
+from lar.tensors import describe_value
 from lar_plugins.performance.memory_growth.trail import held_memory
 
 SETTINGS = ("enable_mem_pattern", "enable_cpu_mem_arena")
@@ -20,14 +21,19 @@ STOPPED = 0.25
 """A setting stops the growth if it leaves no more than this share of it."""
 
 
-def try_settings(run: Run, done: Sequence[int], levels: Sequence[int]) -> dict[str, Any]:
-    """Return the report's entries on the trials. `levels` are the memory after each number of iterations."""
+def try_settings(run: Run, done: Sequence[int], levels: Sequence[int], *, has_ended: bool) -> dict[str, Any]:
+    """Return the report's entries on the trials.
+
+    `levels` are the memory after each number of iterations, and `has_ended` says that it has levelled off.
+    """
     is_engines = {run.model.flavour, run.model.serves_as} & {"mdl", "lite"}
     if run.stopped or run.inputs.carried or not is_engines or Need.ONE_SESSION not in run.executor.offers:
         return {}
     if not (choices := list(_choices(run))):
         return {}
     indices, trials = _growing_iterations(run, done, levels), []
+    if has_ended and not _shapes_vary(run, indices):  # Then checks or callers have taken their room, once.
+        return {}
     with (
         run.console.progress("trying the arena's settings", 1 + len(choices)) as advance,
         suppress(EngineError),
@@ -65,6 +71,12 @@ def _growing_iterations(run: Run, done: Sequence[int], levels: Sequence[int]) ->
     return [first + index for index in (0, *sorted(chosen))]
 
 
+def _shapes_vary(run: Run, indices: Sequence[int]) -> bool:
+    shapes = (list(map(describe_value, run._with_inputs(index).inputs.values())) for index in indices)
+    first = next(shapes)
+    return any(other != first for other in shapes)
+
+
 def _try(run: Run, values: Sequence[Alternative], indices: Sequence[int]) -> dict[str, Any]:
     """Return how much more memory a fresh session typically holds in the end than after its first run."""
     run.model.release()
@@ -73,10 +85,7 @@ def _try(run: Run, values: Sequence[Alternative], indices: Sequence[int]) -> dic
     with ReferenceModel(run, engine=engine) as reference:
         infer = reference.model.inference()
         for index in indices:
-            iteration = Iteration(index, run.inputs.sets[index % len(run.inputs.sets)].copy())
-            if run.inputs.reader:
-                run.replace_inputs(iteration, run.inputs.reader.inputs(index))
-            run.execute(iteration, infer)
+            run.execute(iteration := run._with_inputs(index), infer)
             spent_ns += iteration.latency_ns
             del iteration
             if not held:

@@ -60,8 +60,8 @@ class Serving(Option, Executor):
         self._loop = loop = OpenLoop(run, run.model.inference(), run.pace.callers, self._rate, count)
         loop.deadline, loop.must_serve = stopwatch.deadline, len(run.inputs.sets)
         stopwatch.deadline = float("inf")  # Requests are prepared ahead, so it is for the loop to keep time.
-        # A benchmark watches for itself.
-        with loop, nullcontext() if run.pace.is_thorough else watch_cpu(run, CHECK):
+        is_watched = "benchmark" in run.plugins.with_options
+        with loop, nullcontext() if is_watched else watch_cpu(run, CHECK):
             loop.serve(islice(iterations, count), finish)
             while self._needs_overtime(loop):
                 run.pace.overtime += 1

@@ -55,7 +55,7 @@ def _cells(one: Mapping[str, Any], *, is_steady: bool) -> tuple[Any, ...]:
     at_most = one["p99_interval_ms"][1] if latencies[-1] else None
     between = (one.get("between_tokens") or {}).get("p50_ms")
     counts = one["requests"], one["achieved_rate"], one["load"]
-    return *counts, *latencies, at_most, between, spell_outcome(one)
+    return *counts, *latencies, at_most, between, spell_outcome(one) or None
 
 
 def _summarize(name: str, served: Served, steady: Served) -> tuple[str, dict[str, Figure]]:
