@@ -10,7 +10,7 @@ from lar.results import Block, Chart, Column, Series, Table
 from lar_plugins.performance.memory_growth.trail import MemoryTrail
 
 CHECK = "memory_growth"
-NOTABLE_BYTES = 16 * 10**6
+NOTABLE_BYTES = 10 * 10**6
 """Less growth is not worth a warning, nor the time for trials."""
 NOISE_BYTES = 2 * 10**6
 OWN_BYTES = 64
@@ -40,6 +40,7 @@ def judge_growth(run: Run, trail: MemoryTrail) -> None:
         "samples": {"iteration": done, "bytes": held},
         "trials": [],
         "stopped_by": None,
+        "needs_trim": False,
     }
     if growth >= NOTABLE_BYTES:
         from lar_plugins.performance.memory_growth.trials import try_settings
@@ -66,6 +67,7 @@ def describe(data: Mapping[str, Any], *, is_notable: bool) -> Result:
     }[data["trend"]]
     if data["stopped_by"]:
         summary += f"; {' '.join(data['stopped_by'])} stops that"
+        summary += ", but only with calls of malloc_trim" if data["needs_trim"] else ""
     findings = []
     if is_notable and data["trend"] == "keeps growing":
         findings.append(Finding(CHECK, "warning", f"the memory was still growing at the end, at {peak}"))
@@ -87,11 +89,10 @@ def describe(data: Mapping[str, Any], *, is_notable: bool) -> Result:
 def _trials(data: Mapping[str, Any]) -> Iterator[Block]:
     if not (trials := data["trials"]):
         return
-    rows = [
-        (trial["growth_bytes"], trial["mean_ms"], " ".join(trial["flags"]) or "as in this run")
-        for trial in trials
-    ]
-    columns = (Column("grew by", text.size), Column("mean time", text.duration), "settings")
+    keys = ("growth_bytes", "kept_bytes", "mean_ms")
+    rows = [(*map(trial.get, keys), " ".join(trial["flags"]) or "as in this run") for trial in trials]
+    sizes = Column("grew by", text.size), Column("kept by the engine", text.size)
+    columns = (*sizes, Column("mean time", text.duration), "settings")
     yield Table(columns, rows, f"fresh sessions, each on {text.count(trials[0]['runs'], 'run')}")
     if len(trials) == 1:
         yield (
@@ -100,3 +101,8 @@ def _trials(data: Mapping[str, Any]) -> Iterator[Block]:
         )
     elif not data["stopped_by"]:
         yield "None of these settings stops the growth."
+    elif data["needs_trim"]:
+        yield (
+            "Without its arena the engine frees the memory, but the C library holds on to it for later runs. "
+            "A call of malloc_trim(0) gave it back."
+        )

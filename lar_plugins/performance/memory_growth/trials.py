@@ -40,12 +40,15 @@ def try_settings(run: Run, done: Sequence[int], levels: Sequence[int], *, has_en
     ):
         trials.append(control := _try(run, [], indices))
         advance()
-        if control["growth_bytes"] >= REPRODUCED * (levels[-1] - levels[0]):
-            for choice in choices:
-                trials.append(trial := _try(run, choice, indices))
-                advance()
-                if trial["growth_bytes"] <= STOPPED * control["growth_bytes"]:
-                    return {"trials": trials, "stopped_by": trial["flags"]}
+        for choice in choices if control["kept_bytes"] >= REPRODUCED * (levels[-1] - levels[0]) else ():
+            trials.append(trial := _try(run, choice, indices))
+            advance()
+            if trial["growth_bytes"] <= STOPPED * control["kept_bytes"]:
+                return {"trials": trials, "stopped_by": trial["flags"]}
+    # Without an arena the engine frees its memory, but the C library may hold on to that for the next run.
+    for trial in trials[1:]:
+        if trial["kept_bytes"] <= STOPPED * trials[0]["kept_bytes"]:
+            return {"trials": trials, "stopped_by": trial["flags"], "needs_trim": True}
     return {"trials": trials}
 
 
@@ -78,7 +81,7 @@ def _shapes_vary(run: Run, indices: Sequence[int]) -> bool:
 
 
 def _try(run: Run, values: Sequence[Alternative], indices: Sequence[int]) -> dict[str, Any]:
-    """Return how much more memory a fresh session typically holds in the end than after its first run."""
+    """Return the growth after the first run of a fresh session, and what the engine keeps of it."""
     run.model.release()
     engine = reduce(lambda engine, value: value.apply(engine), values, run.engine)
     held, spent_ns = list[int](), 0
@@ -91,16 +94,20 @@ def _try(run: Run, values: Sequence[Alternative], indices: Sequence[int]) -> dic
             if not held:
                 _return_free_memory()
             held.append(held_memory())
+        _return_free_memory()
+        kept = held_memory()
+    typical = round(stats.quantile(held[2 * len(held) // 3 :], 0.5))
     return {
         "flags": [value.words for value in values],
         "runs": len(indices),
-        "growth_bytes": max(0, round(stats.quantile(held[2 * len(held) // 3 :], 0.5)) - held[0]),
+        "growth_bytes": max(0, max(typical, held[-1]) - held[0]),
+        "kept_bytes": max(0, kept - held[0]),
         "mean_ms": spent_ns / len(indices) / 1e6,
     }
 
 
 def _return_free_memory() -> None:
-    """Have glibc give back what earlier sessions have freed. A new one would grow into that unseen."""
+    """Have glibc give back what has been freed. A new session would grow into that unseen."""
     gc.collect()
     with suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
