@@ -138,10 +138,12 @@ class RunInputs:
             )
         self.reader = None if feed is None else FeedReader(feed, plugin)
 
-    def open_feed(self, signature: Signature, iterations: int) -> tuple[dict[str, Any], list[str]]:
+    def open_feed(
+        self, signature: Signature, iterations: int, *, is_given: bool = True
+    ) -> tuple[dict[str, Any], list[str]]:
         """Put the feed's first values into the sets, and return its section of the report and any notes.
 
-        Whatever is wrong with the feed as a whole shows now, before the run.
+        Whatever is wrong with the feed as a whole shows now, before the run. `is_given` says that --iter is set.
         """
         feed = self.reader
         assert feed
@@ -164,4 +166,5 @@ class RunInputs:
         section = {"items": count, "iterations": feed.iterations, "sources": [source]}
         if iterations >= feed.iterations:
             return section, []
-        return section, [f"--iter {iterations} takes only {feed.locate(iterations - 1)[0].stop:,} of {items}"]
+        cause = f"--iter {iterations}" if is_given else "a run of this length"
+        return section, [f"{cause} takes only {feed.locate(iterations - 1)[0].stop:,} of {items}"]

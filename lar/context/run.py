@@ -196,7 +196,9 @@ class Run:
         self._knows_inputs = True
         if self.inputs.reader:
             self.inputs.repeats_feed |= bool(self.pace.rate)
-            section, notes = self.inputs.open_feed(self.model.signature, self.iterations)
+            section, notes = self.inputs.open_feed(
+                self.model.signature, self.iterations, is_given=bool(self.pace.iterations)
+            )
             self.report["feed"] = section | self.report.get("feed", {})
             for note in notes:
                 self.note(note)

@@ -65,6 +65,7 @@ class Serving(Option, Executor):
             loop.serve(islice(iterations, count), finish)
             while self._needs_overtime(loop):
                 run.pace.overtime += 1
+                run.note(f"the verdict is open after {len(loop.log):,} requests, so the run goes on")
                 loop.serve(islice(iterations, run.iterations - run.progress.next_iteration), finish)
         if loop.is_out_of_time:
             stopwatch.end_early()
