@@ -143,7 +143,8 @@ class RunInputs:
     ) -> tuple[dict[str, Any], list[str]]:
         """Put the feed's first values into the sets, and return its section of the report and any notes.
 
-        Whatever is wrong with the feed as a whole shows now, before the run. `is_given` says that --iter is set.
+        Whatever is wrong with the feed as a whole shows now, before the run.
+        `is_given` says that --iter is set.
         """
         feed = self.reader
         assert feed
