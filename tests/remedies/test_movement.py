@@ -8,6 +8,7 @@ from sketching import ints, settled, sketch
 
 from lar.remedies.speed.movement.block_assignment import BlockAssignment
 from lar.remedies.speed.movement.fixed_gather import FixedGather
+from lar.remedies.speed.movement.masked_selection import MaskedSelection
 from lar.remedies.speed.movement.short_broadcast import ShortBroadcast
 from lar.remedies.speed.movement.short_repeats import ShortRepeats
 from lar.remedies.speed.movement.short_softmax import ShortSoftmax
@@ -178,3 +179,12 @@ def test_a_softmax_is_spelled_out_before_the_transpose_that_moves_its_axis():
 def test_a_table_of_indices_is_gathered_from_the_last_axis():
     model, inputs = sketch("y = Gather<axis=1>(x, i)", {"x": (512, 9)}, i=np.arange(-6, 6).reshape(3, 4))
     assert "GatherElements" in op_types(settled(SlowGathers, model, inputs))
+
+
+@pytest.mark.parametrize("rest", [(), (3,)])
+def test_a_mask_of_the_tensors_own_size_selects_without_coordinates(rest):
+    body, mask = "p = NonZero(mask)  i = Transpose<perm=[1,0]>(p)  y = GatherND(x, i)", noise(4, 5) > 0
+    inputs, shapes = {"x": (4, 5, *rest), "mask": mask}, {"x": ["n", 5, *rest], "mask": ["n", 5]}
+    model, fed = sketch(body, inputs, shapes=shapes)
+    assert op_types(settled(MaskedSelection, model, fed, fed | {"mask": mask & False}))[-1] == "Compress"
+    assert left_alone(MaskedSelection, *sketch(body, inputs, shapes=shapes | {"mask": ["n", "m"]}))

@@ -16,6 +16,7 @@ from lar.remedies.speed.redundancy.late_slice import LateSlice
 from lar.remedies.speed.redundancy.needless_expand import NeedlessExpand
 from lar.remedies.speed.redundancy.softmax_before_argmax import SoftmaxBeforeArgMax
 from lar.remedies.speed.redundancy.sort_for_a_few import SortForAFew
+from lar.remedies.speed.redundancy.split_sequence import SplitSequence
 from lar.remedies.speed.redundancy.undone_steps import UndoneSteps
 
 from remedying import applied, assert_same, left_alone, noise, op_types
@@ -208,3 +209,16 @@ def test_a_mean_comes_before_a_layer_that_treats_all_positions_alike(body, moves
         assert op_types(settled(LateMean, model, inputs))[0] in ("GlobalAveragePool", "ReduceMean")
     else:
         assert left_alone(LateMean, model)
+
+
+@pytest.mark.parametrize("position", [0, 2, -1])
+@pytest.mark.parametrize(
+    "split", ["<axis=1, keepdims=0>(x)", "<axis=-1>(x)", "<axis=1>(x, each)", "(x, lengths)"]
+)
+def test_parts_are_taken_without_a_sequence(split, position):
+    numbers = {"i": np.int64(position), "each": np.int64(12), "lengths": ints(1, 1, 2)}
+    model, inputs = sketch(f"s = SplitToSequence{split}  y = SequenceAt(s, i)", X, **numbers)
+    if "each" in split and position < 0:
+        assert left_alone(SplitSequence, model)
+    else:
+        assert "SplitToSequence" not in op_types(settled(SplitSequence, model, inputs))
