@@ -6,7 +6,6 @@ data folder, or absolute.
 
 import hashlib
 import itertools
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -23,8 +22,9 @@ from lar.graph import Graph, Tensor, read_stored
 from lar.graph.load import locations, parse_skeleton
 from lar.graph.normalize import Labels, all_graphs, stored_tensors, weights
 from lar.graph.save import ALIGNMENT, save_with_weights
+from lar.graph.weights import stored_size
 from lar.onnxfile.skeleton import MIN_BYTES
-from lar.tensors import DTYPES, Array, Value
+from lar.tensors import Array, Value
 
 MAX_INLINE_BYTES = 2 * 10**9
 """A protobuf message ends at 2 GiB, and the nodes need some of that."""
@@ -71,7 +71,7 @@ def read_weight(tensor: Tensor) -> Array:
 
 
 def bytes_of(tensors: Iterable[onnx.TensorProto]) -> int:
-    return sum(-(-math.prod(t.dims) * DTYPES[t.data_type].bits // 8) for t in tensors)
+    return sum(map(stored_size, tensors))
 
 
 def weight_bytes(draft: onnx.ModelProto) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from lar.errors import ModelError
 from lar.tensors.types import DTYPES, Array
 
 CHUNK_BYTES = 1 << 20
@@ -28,9 +29,22 @@ def embed(stored: onnx.TensorProto, locate: Callable[[str], Path]) -> int:
     if stored.data_location != onnx.TensorProto.EXTERNAL:
         return 0
     with _open_data(stored, locate) as file:
-        content = file.read(-(-math.prod(stored.dims) * DTYPES[stored.data_type].bits // 8))
+        content = file.read(stored_size(stored))
     fill(stored, content)
     return len(content)
+
+
+def stored_size(stored: onnx.TensorProto) -> int:
+    """Return the bytes of a tensor's raw data."""
+    return -(-math.prod(stored.dims) * DTYPES[stored.data_type].bits // 8)
+
+
+def external_chunks(stored: onnx.TensorProto, locate: Callable[[str], Path]) -> Iterator[bytes]:
+    with _open_data(stored, locate) as file:
+        for left in range(stored_size(stored), 0, -CHUNK_BYTES):
+            if len(chunk := file.read(size := min(left, CHUNK_BYTES))) < size:
+                raise ModelError(f"{file.name} is truncated")
+            yield chunk
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from lar.remedies.working_copy import WorkingCopy
 from lar.stash import Key
 from lar.tensors import Array
 
+_WITH_BODIES = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 _FIRST_NAMES: Key[set[str | None]] = Key(set)
 """The names that the model's tensors had at first. None of them is ever given to other contents."""
 _SPARE: "Key[tuple[bytes, Editor] | None]" = Key(lambda: None)
@@ -71,12 +72,13 @@ class Editor:
         self.model = self._trip.model
         self.op = Operators(self.store)
         self._mapped: dict[str, mmap.mmap] = {}
-        self._names = {value.name for scope in self._graphs() for value in values_of(scope)}
+        graphs = self._graphs()
+        self._names = {value.name for graph, _ in graphs for value in values_of(graph)}
         working_copy.shared[_FIRST_NAMES] = working_copy.shared[_FIRST_NAMES] or set(self._names)
         self._names |= working_copy.shared[_FIRST_NAMES]
-        self._node_names = {node.name for scope in self._graphs() for node in scope}
-        for scope in self._graphs():
-            for index, node in enumerate(scope):
+        self._node_names = {node.name for _, nodes in graphs for node in nodes}
+        for _, nodes in graphs:
+            for index, node in enumerate(nodes):
                 node.name = node.name or _fresh(f"{node.op_type}_{index}", self._node_names)
         self._untouched = self._state()
 
@@ -113,7 +115,9 @@ class Editor:
         The caller may edit meanwhile: it gets no node that was added or removed since.
         """
         spared = self.working_copy.spared
-        nodes = [n for scope in self._graphs() for n in scope if not op_types or _is_one_of(n, op_types)]
+        nodes = [node for _, nodes in self._graphs() for node in nodes]
+        if op_types:
+            nodes = [node for node in nodes if node.op_type in op_types and _is_plain(node)]
         return (node for node in nodes if node.graph is not None and node.name not in spared)
 
     def constant(self, value: ir.Value | None) -> Array | None:
@@ -195,15 +199,17 @@ class Editor:
                 stored.CopyFrom(self.working_copy.store.take(stored))
         return proto
 
-    def _graphs(self) -> Iterator[ir.Graph]:
-        yield from self.model.graphs()
-        for function in self.model.functions.values():
-            yield function.graph
-            yield from function.subgraphs()
+    def _graphs(self) -> list[tuple[ir.Graph, list[ir.Node]]]:
+        """Return each graph with its nodes. onnx-ir's own walk takes many times as long."""
+        graphs, found = [self.model.graph, *(each.graph for each in self.model.functions.values())], []
+        for graph in graphs:
+            found.append((graph, nodes := list(graph)))
+            graphs += (body for n in nodes if n.op_type in _WITH_BODIES or n.domain for body in bodies_of(n))
+        return found
 
     def _state(self) -> list[object]:
         """Return what tells, in a fraction of the time of a new editor, whether this one has been used."""
-        nodes = [(node, node.inputs, len(node.attributes)) for scope in self._graphs() for node in scope]
+        nodes = [(node, node.inputs) for _, nodes in self._graphs() for node in nodes]
         return [self.op._made, len(self._names), len(self.model.functions), *nodes]
 
     def _attach(self, result: ir.Value, place: ir.Node) -> set[ir.Node]:
@@ -278,10 +284,9 @@ class Editor:
         return removed[::-1]
 
 
-def _is_one_of(node: ir.Node, op_types: Collection[str]) -> bool:
-    """Return whether it is one of these of ONNX's operators, and takes no attribute from a caller."""
-    is_named = node.op_type in op_types and not node.domain
-    return is_named and not any(attribute.is_ref() for attribute in node.attributes.values())
+def _is_plain(node: ir.Node) -> bool:
+    """Return whether it is of ONNX's domain, and takes no attribute from the call of a function."""
+    return not node.domain and not any(attribute.is_ref() for attribute in node.attributes.values())
 
 
 def _hand_down_names(removed: Sequence[ir.Node], added: Collection[ir.Node]) -> None:

@@ -59,7 +59,7 @@ class SpeedSearch:
 
     def __post_init__(self) -> None:
         self._start, self._scratch = self.budget.now(), self.destination.make_scratch()
-        self._reserve, self._is_complete = FINAL_SHARE * self.budget.spare, True
+        self._reserve = FINAL_SHARE * self.budget.spare
         self._step: Callable[[], None] = lambda: None
         self._standing: Standing | None = None
         self._verified: dict[str, Any] | None = None
@@ -98,7 +98,7 @@ class SpeedSearch:
             "has_evidence": self.has_evidence,
             "races": self._heats.count + bool(self._standing),
             "seconds": self.budget.now() - self._start,
-            "complete": self._is_complete and not self.budget.is_cut_short,
+            "complete": self._selection.is_complete and not self.budget.is_cut_short,
         }
 
     def _search(self) -> None:
@@ -207,15 +207,12 @@ class SpeedSearch:
 
     def _has_time(self, is_refining: bool) -> bool:
         if self.budget.is_limited:
-            has_time = self.budget.spare > self._reserve
-        else:
-            spent = self.budget.now() - self._start
-            limit = max(TRYING_SECONDS, TRYING_TURNS * self._heats.turn_seconds)
-            if is_refining:
-                return spent < REFINING_SHARE * limit
-            has_time = spent < limit or self._heats.count < LEAST_HEATS
-        self._is_complete &= has_time or is_refining
-        return has_time
+            return self.budget.spare > self._reserve
+        spent = self.budget.now() - self._start
+        limit = max(TRYING_SECONDS, TRYING_TURNS * self._heats.turn_seconds)
+        if is_refining:
+            return spent < REFINING_SHARE * limit
+        return spent < limit or self._heats.count < LEAST_HEATS
 
     def _advance(self) -> None:
         self._step()

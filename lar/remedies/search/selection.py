@@ -33,6 +33,8 @@ class RemedySelection:
     enabled: dict[Remedy, list[Remedy]] = field(default_factory=dict)
     """For each remedy, those that match nowhere without it. Its gain includes theirs."""
     rejected: dict[Remedy, str] = field(default_factory=dict)
+    is_complete: bool = True
+    """Whether there was time to try each remedy."""
     _doubtful: list[Remedy] = field(default_factory=list)
 
     @property
@@ -53,6 +55,7 @@ class RemedySelection:
             if remedy in self.gains or remedy not in self.version.remedies:
                 continue
             if not self.has_time(False):
+                self.is_complete = False
                 return
             rest = self._without(remedy)
             version, rival = self.version, self.treatment.apply(rest)
