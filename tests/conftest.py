@@ -33,6 +33,12 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def no_built_in_remedies(monkeypatch):
+    """Races choose among those, so with them the file that a test gets would depend on real timing."""
+    monkeypatch.setattr("lar.remedies.catalogue.built_in", lambda goal: ())
+
+
+@pytest.fixture
 def cli(lar_tester):
     return lar_tester.command
 

@@ -25,13 +25,11 @@ def layers(count=6, outlier=None):
 
 
 def convert(model, kind, data=None, **flags):
-    """Return the report of a conversion into out.onnx. `data` is a feed. No race has a say in it."""
+    """Return the report of a conversion into out.onnx. `data` is a feed."""
     if data is not None:
         np.save("data.npy", data)
         flags["feed"] = "data.npy"
-    return run(
-        model, convert=kind, convert_output="out.onnx", **{"iter": None, "no_plugin": "speed_up", **flags}
-    )
+    return run(model, convert=kind, convert_output="out.onnx", **{"iter": None, **flags})
 
 
 def result_of(report, name):

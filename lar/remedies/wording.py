@@ -7,11 +7,15 @@ from lar import text
 
 
 def spell_gain(remedy: Mapping[str, Any]) -> str:
-    """Return how many times as fast the model is for a remedy, and which others that brings out."""
+    """Return how many times as fast the model is for a remedy, and with how many that it brings out."""
     if not remedy["ratio"]:
-        return "not measured"
-    others = remedy["brings_out"]
-    return f"{1 / remedy['ratio']:.2f}×" + (f" with {text.listing(others, 1)}" if others else "")
+        return "prepares others" if remedy["brings_out"] else "not measured"
+    words = f"{1 / remedy['ratio']:.2f}×"
+    if not (remedy["ratio_interval"] and remedy["ratio_interval"][1] < 1):
+        words += ", unsure"
+    if others := remedy["brings_out"]:
+        words += f", with {text.count(len(others), 'other')}"
+    return words
 
 
 def spell_needs(data: Mapping[str, Any]) -> str:

@@ -61,10 +61,16 @@ class WorkingCopy:
         """Return a loaded model, with the passes and the weights that the run has given it."""
         if not (file.applied_passes or file.supplements.weights):
             return cls.read(file.path, file._locate, file.engine, store)
-        proto = file.graph.copy_proto()
-        anchor(proto.graph, file.graph)
-        restore_metadata(proto, file.graph, file.path)
-        return cls(_with_small_tensors(proto), file.engine, store)
+        model = cls.of_graph(file.graph, store)
+        restore_metadata(model.proto, file.graph, file.path)
+        return model
+
+    @classmethod
+    def of_graph(cls, graph: Graph, store: WeightStore) -> Self:
+        """Return a graph's model, in which nodes and tensors go by their keys."""
+        proto = graph.copy_proto()
+        anchor(proto.graph, graph)
+        return cls(_with_small_tensors(proto), graph.engine, store)
 
     def name_nodes(self) -> None:
         """Give each unnamed node the name that lar shows for it, so that it keeps that through changes."""

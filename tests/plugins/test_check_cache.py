@@ -207,7 +207,12 @@ def test_quantised_activations_neither_fail_a_healthy_model_nor_hide_a_fault(fau
 
 def test_static_quantisation_does_not_fail_a_healthy_model():
     folder, _ = export()
-    assert run(folder, convert="int8_static", convert_output="small", max_kl=9, generate=4)["exit_code"] == 0
+    assert (
+        run(
+            folder, convert="int8_static", convert_output="small", max_kl=9, generate=4, no_plugin="speed_up"
+        )["exit_code"]
+        == 0
+    )
     section = run("small", **JOB)["check_cache"]
     assert (section["passed"], section["exact_activations"], section["limit"] < 0.01) == (True, True, True)
 

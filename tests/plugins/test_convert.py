@@ -20,6 +20,8 @@ from decoders import export, ids_of
 from generated import Generated
 from support import contents, errors, load_json, parse, run, save, warnings
 
+pytestmark = pytest.mark.usefixtures("no_built_in_remedies")
+
 DATA, UNSEEN = normal(30, WIDTH), {"t0": normal(200, WIDTH, seed=9)}
 PROMPTS = ["the cat sat on the mat", "a dog", "it was very red and"]
 HALVING = {"prompt": PROMPTS[0], "generate": 2, "convert": "float16", "convert_output": "half"}

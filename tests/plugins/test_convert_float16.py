@@ -14,6 +14,8 @@ from lar.engine.versions import RELEASE
 from generated import Generated
 from support import parse, run, save
 
+pytestmark = pytest.mark.usefixtures("no_built_in_remedies")
+
 W = normal(16, 16, scale=0.25)
 RMS_NORM = """g (float[n,16] x) => (float[n,16] y) {
     [first] a = MatMul(x, w)  [square] s = Pow(a, two)  [mean] m = ReduceMean(s, last)  [guard] e = Add(m, eps)

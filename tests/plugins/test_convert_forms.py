@@ -20,6 +20,8 @@ from lar_plugins.transform.convert.quantise.rounding import round_to_blocks
 from operator_cases import all_cases, runnable
 from support import parse
 
+pytestmark = pytest.mark.usefixtures("no_built_in_remedies")
+
 DATA, UNSEEN = normal(12, 128), normal(50, 128, seed=9)
 W = normal(128, 128, seed=1, scale=0.1)
 SHARES = {"float16": 0.55, "int8": 0.3, "int8_static": 0.3, "int4": 0.2}

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import converting
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +10,7 @@ from converting import layers, normal, result_of, snr_of
 from speeding import Clinic, assert_same_answers, kept, rejected, saved_types, speed_up, swap
 
 import lar
-from lar.remedies import Change, Remedy, catalogue
+from lar.remedies import Change, Remedy
 from lar.remedies.search import cases
 
 import decoders
@@ -28,9 +29,9 @@ def chain(body="a = Abs(x)  b = Neg(a)  y = Tanh(b)", **options):
 
 
 @pytest.fixture(autouse=True)
-def only_the_tests_remedies(monkeypatch, request):
+def only_the_tests_remedies(request):
     if "built_in" not in request.node.name:
-        monkeypatch.setattr(catalogue, "built_in", lambda goal: ())
+        request.getfixturevalue("no_built_in_remedies")
 
 
 # The choice.
@@ -69,6 +70,16 @@ def test_gains_that_are_too_small_alone_are_kept_together():
     model = chain("a = Abs(x)  b = Neg(a)  c = Tanh(b)  d = Tan(c)  y = Sinh(d)")
     report = speed_up(model, [ABS, NEG, TAN, SINH], dict.fromkeys(["Abs", "Neg", "Tan", "Sinh"], 0.009))
     assert len(kept(report)) == 4 and report["speed_up"]["ratio"] == pytest.approx(1 / 1.036)
+
+
+def test_a_remedy_without_effect_stays_for_those_small_gains_that_need_it():
+    def directly(op, x):
+        return op.Mul(x, MINUS) if x.producer() is None else None
+
+    remedies = [swap("Identity", lambda op, x: x, order=10), swap("Neg", directly), TAN, SINH, ABS]
+    model = chain("i = Identity(x)  a = Neg(i)  b = Abs(a)  c = Tanh(b)  d = Tan(c)  y = Sinh(d)")
+    report = speed_up(model, remedies, dict.fromkeys(["Abs", "Neg", "Tan", "Sinh"], 0.009))
+    assert {"identity", "neg"} < set(kept(report)), rejected(report)
 
 
 def test_of_two_remedies_for_one_cause_the_one_that_was_in_the_way_gives_way():
@@ -313,7 +324,7 @@ def test_a_runs_rewrite_is_in_the_file():
     assert saved_types() == ["Abs", "Neg", "Sin"]
 
 
-@pytest.mark.parametrize("convention", ["optimum", "encoder, paired"])
+@pytest.mark.parametrize("convention", ["optimum", pytest.param("encoder, paired", marks=pytest.mark.slow)])
 def test_a_language_models_folder(convention):
     folder, _ = decoders.export(convention)
     spelt = swap("Softmax", lambda op, x: op.Exp(op.LogSoftmax(x)))
@@ -386,7 +397,8 @@ def test_a_built_in_remedy_works_end_to_end():
 def convert(remedies, prices, **flags):
     model = layers(2)
     model.graph.node[-1].output[0] = "last"
-    model.graph.node.append(onnx.helper.make_node("Neg", ["last"], ["t2"]))
+    model.graph.node.append(onnx.helper.make_node("Tanh", ["last"], ["squashed"]))
+    model.graph.node.append(onnx.helper.make_node("Neg", ["squashed"], ["t2"]))
     np.save("data.npy", normal(12, 64))
     flags |= {"convert": "int8", "convert_output": "small.onnx", "feed": "data.npy", "min_snr": 20}
     report = lar.run(save(model), plugins=[Clinic(remedies, prices)], quiet=True, **flags)
@@ -403,6 +415,12 @@ def test_a_conversion_uses_the_remedies_but_for_those_that_would_undo_it():
     )
     undoing = swap("Neg", lambda op, x: op.Mul(x, MINUS), undoes_conversion=True)
     assert not convert([undoing], {"Neg": 1})["convert"]["remedies"]
+
+
+def test_remedies_let_a_conversion_quantise_an_einsum():
+    text = 'g (float[n,64] x) => (float[n,64] y) { y = Einsum<equation="bi,oi->bo">(x, w) }'
+    report = converting.convert(parse(text, w=normal(64, 64)), "int8", normal(12, 64), min_snr=20)
+    assert report["convert"]["converted_nodes"] == 1 and "Einsum" not in saved_types("out.onnx")
 
 
 def test_only_with_speed_up_may_a_conversion_come_to_need_the_engines_operators():

@@ -7,7 +7,7 @@ from functools import cache
 
 from lar import stats
 from lar.context.run import Run
-from lar.errors import EngineError
+from lar.errors import LarError, NoRoomError
 from lar.models.base import Model
 from lar.remedies.search.kernels import kernels_of, structure
 from lar.remedies.search.loading import load
@@ -41,7 +41,7 @@ class Heats:
     def ratio(self, first: Version, second: Version, label: str) -> stats.Estimate | None:
         """Return the first's time over the second's, or None if the engine makes the same of both."""
         self._advance()
-        if self._come_to_the_same(first, second):
+        if self.come_to_the_same(first, second):
             self._run.console.debug(f"{label}: the engine's kernels are the same")
             return None
         self.count += 1
@@ -50,8 +50,8 @@ class Heats:
         for version, ratio_if_broken in ((first, math.inf), (second, 0)):
             try:
                 sides.append(Contender(self._warm(version), self._timed))
-            except EngineError:  # A remedy may leave something that only a later one makes valid.
-                if self._run.engine.is_cancelled:
+            except LarError as error:  # A remedy may leave something that only a later one makes valid.
+                if isinstance(error, NoRoomError) or self._run.engine.is_cancelled:
                     raise
                 return stats.Estimate(ratio_if_broken, None)
         seconds = max(HEAT_SECONDS, HEAT_TURNS * self.turn_seconds)
@@ -90,7 +90,8 @@ class Heats:
             self._loaded[version.digest] = model
         return self._loaded[version.digest]
 
-    def _come_to_the_same(self, first: Version, second: Version) -> bool:
+    def come_to_the_same(self, first: Version, second: Version) -> bool:
+        """Return whether the engine is known to make the same kernels of both."""
         for one, other in zip(first.files, second.files, strict=True):
             if one.proto == other.proto:
                 continue

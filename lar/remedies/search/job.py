@@ -26,12 +26,13 @@ from lar.remedies.search.selection import RemedySelection
 from lar.remedies.search.versions import Treatment, Version
 from lar.remedies.working_copy import WorkingCopy
 from lar.timing.race import Standing
+from lar.timing.starvation import watch_cpu
 from lar.timing.time_limit import OutOfTime, TimeBudget
 
 TRYING_SECONDS, TRYING_TURNS, LEAST_HEATS = 32, 60, 4
 """Without --max_time, no heat begins after this time, unless the model is so slow that it has had few."""
-REFINING_SHARE = 0.6
-"""No places are tried after this share of that time."""
+REFINING_SHARE, REFINING_SECONDS = 0.6, 2
+"""Places are tried until this share of that time, and for as long as all else has taken, or these seconds."""
 FINAL_SHARE = 0.4
 """The share of --max_time that is kept for the final."""
 
@@ -60,6 +61,7 @@ class SpeedSearch:
     def __post_init__(self) -> None:
         self._start, self._scratch = self.budget.now(), self.destination.make_scratch()
         self._reserve = FINAL_SHARE * self.budget.spare
+        self._refining_limit = 0.0
         self._step: Callable[[], None] = lambda: None
         self._standing: Standing | None = None
         self._verified: dict[str, Any] | None = None
@@ -122,8 +124,10 @@ class SpeedSearch:
             if selection.rejected and self._has_time(False) and selection.take_all():
                 self._screen(prover)
                 selection.leave_each_out()
+        self._refining_limit = 2 * (self.budget.now() - self._start) + REFINING_SECONDS
         with self._phase("racing their places"):
             selection.choose_places()
+            selection.drop_idle()
         self._heats.release()
         while (version := selection.version).remedies and not self._hold_final(version, prover):
             pass
@@ -178,6 +182,7 @@ class SpeedSearch:
             self.destination.open(folder) as saved,
             ReferenceModel(run, None if is_own else self.subject.path) as original,
             self._phase("racing the saved model"),
+            watch_cpu(run, "convert" if self.is_converted else "speed_up"),
         ):
             return self._heats.final(saved.model, original.model, self.budget)
 
@@ -211,7 +216,7 @@ class SpeedSearch:
         spent = self.budget.now() - self._start
         limit = max(TRYING_SECONDS, TRYING_TURNS * self._heats.turn_seconds)
         if is_refining:
-            return spent < REFINING_SHARE * limit
+            return spent < min(REFINING_SHARE * limit, self._refining_limit)
         return spent < limit or self._heats.count < LEAST_HEATS
 
     def _advance(self) -> None:

@@ -35,6 +35,7 @@ class RemedySelection:
     rejected: dict[Remedy, str] = field(default_factory=dict)
     is_complete: bool = True
     """Whether there was time to try each remedy."""
+    _idle: list[Remedy] = field(default_factory=list)
     _doubtful: list[Remedy] = field(default_factory=list)
 
     @property
@@ -49,29 +50,36 @@ class RemedySelection:
         self.plan = self._with(dict.fromkeys(new, EVERYWHERE))
         return bool(new)
 
-    def leave_each_out(self) -> None:
-        """Drop the remedies that do not pay, the last first, so that a broad one takes no other's credit."""
+    def leave_each_out(self, *, keeps_idle: bool = True) -> None:
+        """Drop the remedies that do not pay, the last first, so that a broad one takes no other's credit.
+
+        One that has no effect may yet bring out the pattern of another, so it waits for `drop_idle`.
+        """
         for remedy in reversed(list(self.plan)):
-            if remedy in self.gains or remedy not in self.version.remedies:
+            if remedy in self.gains or remedy in self._idle or remedy not in self.version.remedies:
                 continue
             if not self.has_time(False):
                 self.is_complete = False
                 return
-            rest = self._without(remedy)
-            version, rival = self.version, self.treatment.apply(rest)
-            gain = self.heats.ratio(version, rival, remedy.name)
-            if gain and _is_gain(gain):
-                self.gains[remedy] = gain
-                self.enabled[remedy] = [
-                    each for each in version.remedies if each not in (remedy, *rival.remedies)
-                ]
-                continue
-            self.plan, self.rejected[remedy] = rest, NO_GAIN if gain else NO_EFFECT
-            if gain and gain.value > 1 + MIN_GAIN and (gain.is_above(1) or not gain.interval):
-                self.rejected[remedy] = SLOWER
-            elif gain and (gain.value < 1 or _may_be_gain(gain)):
-                self._doubtful.append(remedy)
-                self.gains[remedy] = gain
+            gain = self.heats.ratio(self.version, self.treatment.apply(self._without(remedy)), remedy.name)
+            if gain is None and keeps_idle and remedy.names_a_cause:
+                self._idle.append(remedy)
+            elif gain and _is_gain(gain):
+                self.gains[remedy], self.enabled[remedy] = gain, self._brought_out(remedy)
+            else:
+                self._reject(remedy, gain)
+
+    def drop_idle(self) -> None:
+        """Drop the remedies that had no effect, unless others have come to need them."""
+        idle, self._idle = self._idle, []
+        if self.heats.come_to_the_same(self.version, self.treatment.apply(self._without(*idle))):
+            for remedy in idle:
+                self._reject(remedy, None)
+        for remedy in (remedy for remedy in idle if remedy in self.plan):
+            if needy := self._brought_out(remedy):
+                self.enabled[remedy] = needy
+                self._idle.append(remedy)
+        self.leave_each_out(keeps_idle=False)
 
     def take_back_small_gains(self) -> None:
         """Restore the remedies whose gain was too slight or lost in noise, if they pay together."""
@@ -96,10 +104,22 @@ class RemedySelection:
                 if gain := self._switch_to(remedy, spared - group):
                     spared -= group
                     self._credit(remedy, gain)
-        for remedy in [each for each, spared in self.plan.items() if not spared]:
+        for remedy in [each for each, spared in self.plan.items() if not spared and each in self.gains]:
             for group in self._groups(self.plan, remedy):
                 if gain := self._switch_to(remedy, self.plan[remedy] | group):
                     self._credit(remedy, gain)
+
+    def _brought_out(self, remedy: Remedy) -> list[Remedy]:
+        matching = [remedy, *self.treatment.apply(self._without(remedy)).remedies]
+        return [other for other in self.version.remedies if other not in matching]
+
+    def _reject(self, remedy: Remedy, gain: stats.Estimate | None) -> None:
+        self.plan, self.rejected[remedy] = self._without(remedy), NO_GAIN if gain else NO_EFFECT
+        if gain and gain.value > 1 + MIN_GAIN and (gain.is_above(1) or not gain.interval):
+            self.rejected[remedy] = SLOWER
+        elif gain and (gain.value < 1 or _may_be_gain(gain)):
+            self._doubtful.append(remedy)
+            self.gains[remedy] = gain
 
     def _groups(self, plan: Plan, remedy: Remedy) -> list[frozenset[str]]:
         return groups_of_places(self.treatment.apply(plan), remedy) if self.has_time(True) else []
@@ -127,8 +147,8 @@ class RemedySelection:
         plan = {**self.plan, **added}
         return {remedy: plan[remedy] for remedy in self.remedies if remedy in plan}
 
-    def _without(self, remedy: Remedy) -> Plan:
-        return {other: spared for other, spared in self.plan.items() if other is not remedy}
+    def _without(self, *remedies: Remedy) -> Plan:
+        return {other: spared for other, spared in self.plan.items() if other not in remedies}
 
 
 def _is_gain(ratio: stats.Estimate) -> bool:

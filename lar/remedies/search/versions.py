@@ -1,6 +1,7 @@
 """Versions of a model, each made by a series of remedies."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +16,12 @@ from lar.remedies.working_copy import WorkingCopy
 MAX_ROUNDS = 4
 """Two remedies may undo each other without end."""
 SLOW_SECONDS = 0.3
+
+for _library in (
+    "onnxscript",
+    "onnx_ir",
+):  # Without a handler, Python would print their remarks for the user.
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 Plan: TypeAlias = Mapping[Remedy, frozenset[str]]
 """The remedies to apply, in order, each with the names of the nodes that it is to leave alone."""

@@ -21,7 +21,7 @@ from lar.models.base import Predict
 from lar.models.stepped import graph_files
 from lar.tensors import Array
 from lar.timing.time_limit import TimeBudget
-from lar_plugins.transform.convert.prepare import with_fixed_weights, without_carried_weights
+from lar_plugins.transform.convert.prepare import FREEING, prepared
 from lar_plugins.transform.convert.weights import KeptNode
 
 T = TypeVar("T")
@@ -121,8 +121,8 @@ class Conversion:
     @cached_property
     def graphs(self) -> Mapping[GraphModel, Graph]:
         """The graph of each file, in which no weight is an input of the model or of a Loop."""
-        fed = {name for example in self.examples for name in example.inputs}
-        return {file: without_carried_weights(with_fixed_weights(file.graph, fed)) for file in self.files}
+        sets = [example.inputs for example in self.examples]
+        return {file: prepared(file.graph, FREEING, self.store, sets) for file in self.files}
 
     @cached_property
     def sample(self) -> Sequence[Example]:

@@ -101,11 +101,11 @@ def _describe_proof(proof: Entry) -> str:
     lines = [
         f"as saved, within {proof['tolerance']}{least} on {text.count(proof['input_sets'], 'input set')}"
     ]
-    further = list(proof["further_inputs"])
+    further = [purpose.partition(" (")[0] for purpose in proof["further_inputs"]]
     if count := proof["forced_branches"]:
         further.append(f"{text.count(count, 'other way')} through its Ifs")
     if further:
-        lines.append(f"and with {'; '.join(further)}")
+        lines.append(f"and with {text.listing(further, len(further))}")
     if proof["amplifies_rounding"]:
         lines.append("the model amplifies rounding, and moves as far when its own last bits change")
     if proof["fixed_draws"]:

@@ -15,7 +15,7 @@ from lar.experiment.swaps import ModelPart, Replacement, Selection, Swap, splice
 from lar.graph import Graph, Node, Tensor
 from lar.remedies.opsets import with_opset
 from lar_plugins.transform.convert.kind import Conversion, ConversionKind, Proposal
-from lar_plugins.transform.convert.prepare import with_folded_scales, with_stored_weights
+from lar_plugins.transform.convert.prepare import FOLDING, prepared
 from lar_plugins.transform.convert.quantise.integers import Int8Forms
 from lar_plugins.transform.convert.quantise.single import Adopter, alone, obstacle
 from lar_plugins.transform.convert.search import Search, SearchSpace
@@ -59,9 +59,7 @@ class WeightSearch(ConversionKind):
     def graphs(self) -> Mapping[GraphModel, Graph]:
         store, graphs = self.job.store, self.job.graphs
         upgraded = {file: with_opset(graph, self.min_opset) for file, graph in graphs.items()}
-        return {
-            file: with_folded_scales(with_stored_weights(g, store), store) for file, g in upgraded.items()
-        }
+        return {file: prepared(graph, FOLDING, store) for file, graph in upgraded.items()}
 
     def search(self) -> None:
         if self._search is None or self.is_calibrated:
