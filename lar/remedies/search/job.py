@@ -164,6 +164,8 @@ class SpeedSearch:
         self._standing = self._race(files[0].parent)
         if self._standing.is_win:
             self.files, self._best, self._verified = files, version, prover.entry
+            if len(version.remedies) == 1:  # The final has measured the same as its heat, and better.
+                self._selection.gains[version.remedies[0]] = self._standing.ratio
         return True
 
     def _fault_once_saved(self, version: Version, prover: SpeedProver) -> str | None:
