@@ -81,6 +81,14 @@ def test_a_pattern_that_costs_nothing_is_no_cause(priced, kernels, runs):
     assert (report["causes"], report["causes_complete"]) == ([], True)
 
 
+def test_a_cause_is_found_though_the_engine_fuses_its_cure_into_a_neighbour(priced):
+    body = "c = Conv(x, k)  [add] a = Add(c, three)  [clip] b = Clip(a, zero, six)  [div] y = Div(b, six)"
+    text = f"g (float[1,3,9] x) => (float[1,5,9] y) <float three={{3}}, float zero={{0}}, float six={{6}}> {{ {body} }}"
+    onnx.save(build(text, k=noise(5, 3, 1)), "model.onnx")
+    priced |= (prices := {"Conv": 700, "FusedConv": 720, "Add": 100, "Clip": 100, "Div": 100})
+    assert any("clip" in cause["nodes"] for cause in benchmark(prices)["causes"])
+
+
 def test_a_large_graph_is_left_to_speed_up(priced, monkeypatch, capsys):
     save(SOFTMAX)
     priced |= SPELLED
@@ -123,11 +131,11 @@ def test_more_threads_than_cores_are_named_if_fewer_are_faster(priced, monkeypat
     assert not benchmark(multithread=2)["causes"]
 
 
-def test_denormal_weights_are_named_with_what_flushing_saves(priced, monkeypatch):
+def test_denormal_weights_are_named_with_what_flushing_saves(priced, monkeypatch, capsys):
     save("y = MatMul(x, w)", w=np.float32(1e-40) * np.sign(noise(200, 200)))
     priced["MatMul"] = 1000
-    cause = named(benchmark())["denormals"]
-    assert cause["percent"] == 0 and "100% of the weights" in cause["cause"]
+    assert not benchmark()["causes"]
+    assert "100% of the weights are denormal" in "".join(capsys.readouterr())
 
     monkeypatch.setattr(denormals, "slows_this_processor", lambda: True)
     cause = named(benchmark(lambda nodes, inputs: 3 if keeps_denormals() else 0))["denormals"]

@@ -63,8 +63,6 @@ def _limit(kind: Entry, bounds: Entry) -> str:
 
 
 def _extent(cause: Entry) -> str:
-    if not cause["percent"]:
-        return ""
     words = f"It touches {cause['percent']:.0f}% of the time"
     if saved := cause["saved_percent"]:
         words += f", and a trial without it saved {saved:.0f}%"

@@ -10,7 +10,7 @@ from lar.remedies.causes.peaks import Peaks, measure_peaks
 from lar.remedies.causes.timed_model import time_of
 from lar.timing.layers import Entry
 
-NEAR_PEAK = 0.5
+NEAR_PEAK, FAR_FROM_PEAK = 0.5, 0.15
 TINY_US = 5
 """Most of a shorter call is the engine's own work around the kernel."""
 TINY, OTHER = "calls of tiny kernels and subgraphs", "other kernels"
@@ -43,9 +43,9 @@ def bounds_of(operators: Sequence[Entry], engine: Engine) -> dict[str, Any] | No
     }
 
 
-def is_near_peak(entry: Entry, peaks: Peaks) -> bool:
-    """Return whether a kernel's arithmetic leaves little to gain."""
-    return bool((entry["run_macs"] or 0) * 1e6 > NEAR_PEAK * peaks.macs_per_second * entry["typical_us"])
+def is_far_from_peak(entry: Entry, peaks: Peaks) -> bool:
+    """Return whether a kernel does little arithmetic for its time, even if the machine was busy."""
+    return bool((entry["run_macs"] or 0) * 1e6 < FAR_FROM_PEAK * peaks.macs_per_second * entry["typical_us"])
 
 
 def _kind(entry: Entry) -> str:

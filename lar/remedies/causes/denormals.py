@@ -28,8 +28,7 @@ def denormals(timed: TimedModel) -> Iterator[Cause]:
     where = _where_seen(timed, model)
     if not slows_this_processor():
         if where:
-            words = f"{where} are denormal numbers. They cost this processor nothing, but slow many others."
-            yield Cause("denormals", words, ADVICE, 0)
+            run.note(f"{where} are denormal numbers, which cost this processor nothing but slow many others")
     elif timed.affords(loads=2, runs=7) and (share := _saving_by_flushing(timed, model)):
         words = f"{where or 'Some activations'} are denormal numbers, which are slow on this processor."
         yield Cause("denormals", words, ADVICE, 100 * share, 100 * share)

@@ -36,8 +36,9 @@ def diagnose(timed: TimedModel, *, in_graph: bool = True) -> dict[str, Any]:
                 with _never_failing(run):
                     causes += find(timed)
             is_complete = not in_graph
+            is_crowded = any(cause.name == "threads" for cause in causes)  # That distorts the profile.
             with _never_failing(run):
-                if in_graph and isinstance(run.model, GraphModel) and _is_small(run.model):
+                if in_graph and not is_crowded and isinstance(run.model, GraphModel) and _is_small(run.model):
                     from lar.remedies.causes.in_graph import causes_in_graph
 
                     found, is_complete = causes_in_graph(timed, run.model)

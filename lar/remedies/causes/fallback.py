@@ -6,14 +6,15 @@ from lar import text
 from lar.engine import CPU
 from lar.remedies.causes.timed_model import Cause, TimedModel, time_of
 
-MIN_PERCENT = 3
+MIN_PERCENT, SHAPE_US = 3, 50
 
 
 def fallback(timed: TimedModel) -> Iterator[Cause]:
     copies = [entry for entry in timed.operators if entry["op_type"].startswith("Memcpy")]
     on_host = [entry for entry in timed.operators if entry["provider"] == CPU.provider]
-    # The engine works out shapes on the host on purpose, and those need no copy back from the device.
-    if not (on_host and timed.kernel_ms and any(entry["op_type"] == "MemcpyToHost" for entry in copies)):
+    # The engine works out shapes on the host on purpose. Those are quick, and need no copy from the device.
+    is_fetched = any(entry["op_type"] == "MemcpyToHost" for entry in copies)
+    if not (copies and on_host and (is_fetched or any(entry["mean_us"] > SHAPE_US for entry in on_host))):
         return
     if (percent := 100 * time_of([*copies, *on_host]) / time_of(timed.operators)) < MIN_PERCENT:
         return

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from lar.models.base import Model
 from lar.models.mdl import GraphModel
 from lar.profiling.operators import tabulate_operators
 from lar.remedies.catalogue import remedies_for
-from lar.remedies.causes.bounds import is_near_peak
+from lar.remedies.causes.bounds import is_far_from_peak
 from lar.remedies.causes.peaks import measure_peaks
 from lar.remedies.causes.timed_model import Cause, TimedModel, saving, time_of
 from lar.remedies.remedy import Change, Remedy
@@ -26,7 +26,7 @@ MATCHING_SECONDS = 3
 """After so much of the processor's time, no further remedy is tried."""
 MIN_KERNEL_GAIN = 0.15
 """The share of their time that the touched kernels must save, as two profiles always differ somewhat."""
-MIN_UNTRIED_SHARE = 0.1
+CLEAR_SHARE = 0.1
 """Without a trial, so much of the time must be in touched kernels that are far from the peak."""
 PROFILED_RUNS = 3
 EXACT_PROFILE_MS = 20
@@ -45,15 +45,16 @@ def causes_in_graph(timed: TimedModel, model: GraphModel) -> tuple[list[Cause], 
         copy = WorkingCopy.of(model, WeightStore(Path(folder, "weights")))
         copy.name_nodes()
         copy.input_sets = timed.input_sets[:1]
-        matches, is_complete = _apply_remedies(timed, copy)
-        matches = [match for match in matches if _share(timed, match.kernels) >= MIN_GAIN]
-        if not matches:
+        suspects, is_complete = _apply_remedies(timed, copy)
+        suspects = [suspect for suspect in suspects if _share(timed, suspect.kernels) >= MIN_GAIN]
+        if not suspects:
             return [], is_complete
         if not (timed.run.engine.device.is_cpu and timed.affords(loads=3, runs=2)):
-            return [_cause(timed, match) for match in matches if _is_wasteful(timed, match)], is_complete
+            clear = [suspect for suspect in suspects if _wasted_share(timed, suspect) >= CLEAR_SHARE]
+            return [_cause(timed, suspect) for suspect in clear], is_complete
         remedied = load(timed.run, model, [copy])
         try:
-            return _borne_out(timed, matches, remedied), is_complete
+            return _borne_out(timed, suspects, remedied), is_complete
         finally:
             remedied.close()
 
@@ -64,20 +65,20 @@ def _apply_remedies(timed: TimedModel, copy: WorkingCopy) -> tuple[list[Suspect]
     for index, entry in enumerate(timed.operators):
         for name in entry["source_nodes"]:
             by_node.setdefault(name, []).append(index)
-    matches, deadline = list[Suspect](), time.thread_time() + MATCHING_SECONDS
+    suspects, deadline = list[Suspect](), time.thread_time() + MATCHING_SECONDS
     for remedy in remedies:
         if time.thread_time() > deadline:
-            return matches, False
+            return suspects, False
         if changes := _changes(timed, remedy, copy):
             nodes, kernels = list[str](), set[int]()
             for change in changes:
-                known = [name for name in change.nodes if name in by_node]
+                known = [*dict.fromkeys(filter(None, (_origin(name, by_node) for name in change.nodes)))]
                 touched = {index for name in known for index in by_node[name]}
                 if len(touched) > 1 or len(known) == 1:  # Or the engine has made one kernel of them itself.
                     nodes += known
                     kernels |= touched
-            matches.append(Suspect(remedy, nodes, [timed.operators[index] for index in sorted(kernels)]))
-    return matches, True
+            suspects.append(Suspect(remedy, nodes, [timed.operators[index] for index in sorted(kernels)]))
+    return suspects, True
 
 
 def _changes(timed: TimedModel, remedy: Remedy, copy: WorkingCopy) -> Sequence[Change]:
@@ -92,7 +93,7 @@ def _changes(timed: TimedModel, remedy: Remedy, copy: WorkingCopy) -> Sequence[C
     return changes
 
 
-def _borne_out(timed: TimedModel, matches: Sequence[Suspect], remedied: Model) -> list[Cause]:
+def _borne_out(timed: TimedModel, suspects: Sequence[Suspect], remedied: Model) -> list[Cause]:
     """Return the causes whose kernels take less time in a profile of the model with all the remedies."""
     sets = timed.input_sets
     runs = PROFILED_RUNS if timed.affords(loads=3, runs=4 * PROFILED_RUNS) else 1
@@ -100,11 +101,19 @@ def _borne_out(timed: TimedModel, matches: Sequence[Suspect], remedied: Model) -
     before = _profile(timed.run.model, timed, runs) if len(sets) > 1 else timed.operators
     after = _profile(remedied, timed, runs)
     drift, causes = _drift(before, after), []
-    for match in matches:
-        nodes = set(match.nodes)
-        old, new = time_of(_touching(before, nodes)), time_of(_touching(after, nodes)) / drift
-        if old - new > max(MIN_KERNEL_GAIN * old, MIN_GAIN * time_of(before)):
-            causes.append(_cause(timed, match, 100 * (old - new) / time_of(before)))
+    written = {name for entry in before for name in entry["source_nodes"]}
+    for suspect in suspects:
+        # The engine may now fuse the nodes into a neighbour, whose time then counts on both sides.
+        nodes = set(suspect.nodes)
+        for profile in (before, after, before):
+            nodes |= {n for entry in _touching(profile, nodes, written) for n in _origins(entry, written)}
+        old, new = (time_of(_touching(profile, nodes, written)) for profile in (before, after))
+        own = time_of(_touching(before, set(suspect.nodes), written))
+        saved = min(old - new / drift, own)
+        # Kernels that were near the peak need more evidence, as their noise alone is a share of the whole.
+        least = MIN_GAIN if _wasted_share(timed, suspect) >= MIN_GAIN else CLEAR_SHARE
+        if saved > max(MIN_KERNEL_GAIN * own, least * time_of(before)):
+            causes.append(_cause(timed, suspect, 100 * saved / time_of(before)))
     if causes and timed.kernel_ms < EXACT_PROFILE_MS:
         original, faster = timed.run.model.inference(), remedied.inference()
         timed.burst_ms(original, sets[:1])
@@ -120,15 +129,20 @@ def _profile(model: Model, timed: TimedModel, runs: int) -> Sequence[Entry]:
     return for_one_run(tabulate_operators(trace), runs, trace.scales)
 
 
-def _touching(operators: Sequence[Entry], nodes: Collection[str]) -> list[Entry]:
-    """Return the kernels of these nodes, and of what has replaced them, which is named `NODE/...`."""
+def _touching(operators: Sequence[Entry], nodes: set[str], written: Container[str]) -> list[Entry]:
+    """Return the kernels of these nodes of the user's, and of what has replaced them."""
+    return [entry for entry in operators if not nodes.isdisjoint(_origins(entry, written))]
 
-    def is_among(name: str) -> bool:
-        while name and name not in nodes:
-            name = name.rpartition("/")[0]
-        return bool(name)
 
-    return [entry for entry in operators if any(map(is_among, entry["source_nodes"]))]
+def _origins(entry: Entry, written: Container[str]) -> list[str]:
+    return [origin for name in entry["source_nodes"] if (origin := _origin(name, written))]
+
+
+def _origin(name: str, written: Container[str]) -> str:
+    """Return the user's node behind a name, or nothing. What replaces a node is named `NODE/...`."""
+    while name and name not in written:
+        name = name.rpartition("/")[0]
+    return name
 
 
 def _drift(before: Sequence[Entry], after: Sequence[Entry]) -> float:
@@ -143,17 +157,18 @@ def _drift(before: Sequence[Entry], after: Sequence[Entry]) -> float:
     return min(max(statistics.median(ratios), 0.7), 1.4) if len(ratios) >= 5 else 1.0
 
 
-def _is_wasteful(timed: TimedModel, match: Suspect) -> bool:
+def _wasted_share(timed: TimedModel, suspect: Suspect) -> float:
+    """Return the share of the time that is in touched kernels which do little arithmetic."""
     if not timed.run.engine.device.is_cpu:
-        return _share(timed, [entry for entry in match.kernels if not entry["macs"]]) >= MIN_UNTRIED_SHARE
+        return _share(timed, [entry for entry in suspect.kernels if not entry["macs"]])
     peaks = measure_peaks(timed.run.engine.threads)
-    return _share(timed, [e for e in match.kernels if not is_near_peak(e, peaks)]) >= MIN_UNTRIED_SHARE
+    return _share(timed, [entry for entry in suspect.kernels if is_far_from_peak(entry, peaks)])
 
 
 def _share(timed: TimedModel, kernels: Sequence[Entry]) -> float:
     return time_of(kernels) / time_of(timed.operators)
 
 
-def _cause(timed: TimedModel, match: Suspect, saved_percent: float | None = None) -> Cause:
-    percent, nodes = 100 * _share(timed, match.kernels), list(dict.fromkeys(match.nodes))
-    return Cause(match.remedy.name, match.remedy.cause, ADVICE, percent, saved_percent, nodes)
+def _cause(timed: TimedModel, suspect: Suspect, saved_percent: float | None = None) -> Cause:
+    percent, nodes = 100 * _share(timed, suspect.kernels), list(dict.fromkeys(suspect.nodes))
+    return Cause(suspect.remedy.name, suspect.remedy.cause, ADVICE, percent, saved_percent, nodes)
