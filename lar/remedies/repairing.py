@@ -79,6 +79,8 @@ class Repair(Remedy):
     """Whether it waits until the others have made the model load, and `input_sets` are known."""
     is_for_invalid: ClassVar[bool] = False
     """Whether it is left out for a model that loads and passes onnx's full check as it is."""
+    is_formal: ClassVar[bool] = False
+    """Whether it leaves each node's work as it is, so that the model after it can stand for the original."""
     settles_meaning: bool = False
     """Whether its fault leaves the file without a meaning, so that a lenient reader refutes nothing."""
     only_declares: ClassVar[bool] = False

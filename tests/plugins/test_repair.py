@@ -178,6 +178,16 @@ def test_the_verdict_says_when_nothing_could_run_the_original():
     assert_gives(twin)
 
 
+def test_a_change_that_was_not_compared_is_named():
+    broken = sound()
+    broken.opset_import.pop()
+    redeclared = broken.graph.output[0].type.tensor_type.shape.dim[1]
+    redeclared.dim_value = 5
+    report = repair(broken)
+    assert report["results"][0]["verdict"] == "partial"
+    assert "nothing could run the model before opset-imports" in report["findings"][0]["message"]
+
+
 def test_blank_outputs_prove_nothing():
     report = repair(too_new(model("y = Sub(x, x)")))
     assert "reference-evaluator" not in report["repair"]["verified_by"]

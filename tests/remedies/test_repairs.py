@@ -52,6 +52,8 @@ DAMAGES = {
         lambda m: m.metadata_props.extend([onnx.StringStringEntryProto(key="a", value="b")] * 2),
     ],
     "repeated-nodes": [lambda m: m.graph.node.append(helper.make_node("Tanh", ["x"], ["a"]))],
+    "refused-dead-nodes": [lambda m: m.graph.node.append(helper.make_node("Det", ["w"], ["idle"]))],
+    "stale-weight-inputs": [lambda m: m.graph.input.append(shaped("w", 9))],
     "empty-inputs": [lambda m: m.graph.node[0].input.append("")],
     "weights-in-wrong-field": [lambda m: m.graph.initializer[0].float_data.extend(noise(4))],
     "unsorted-nodes": [lambda m: m.graph.node.reverse()],
@@ -221,6 +223,13 @@ PICTURE = "g (float[1,2,4,4] x) => (float[?,?,?,?] y)"
         ),
         ("y = Resize(x, , up)", "y = Resize(x, up, up)", 11, "nodes-of-another-opset"),
         ('y = Conv<auto_pad="VALID", pads=[0,0,0,0]>(x, w)', "y = Conv(x, w)", 17, "two-paddings"),
+        (
+            "y = ReduceMean<axes=[2], noop_with_empty_axes=0>(x)",
+            "y = ReduceMean<axes=[2]>(x)",
+            17,
+            "leftover-attributes",
+        ),
+        ("y = ReduceSum<axes=[2]>(x, pair)", "y = ReduceSum(x, pair)", 17, "leftover-attributes"),
         ("y, i = TopK(x, two)", "y, i = TopK(x, pair)", 17, "scalar-or-vector"),
         (
             "y = BatchNormalization<spatial=0>(x, c, c, c, c)",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from lar.engine.limits import newest_opset
 from lar.remedies.opsets import Inconvertible, converted
 from lar.remedies.opsets.fit import form_of, opset_of
 from lar.remedies.remedy import Change
@@ -13,7 +14,7 @@ from lar.remedies.working_copy import WorkingCopy
 class FunctionOpsets(Repair):
     name = "function-opsets"
     cause = "A function is of another opset than the model."
-    cure = "Both are now of the newer one."
+    cure = "Both are now of one opset."
     order = 34
     is_for_invalid = settles_meaning = True
 
@@ -26,7 +27,9 @@ class FunctionOpsets(Repair):
                 odd[function.name] = own
         if odd:
             try:
-                model.proto = converted(model.proto, max(stated, *odd.values()))
+                model.proto = converted(
+                    model.proto, max(stated, min(max(odd.values()), newest_opset("") or 0))
+                )
             except Inconvertible as error:
                 raise Unrepairable(
                     error.message, "Export the functions and the model with one opset."

@@ -13,7 +13,7 @@ class UnnamedGraphs(Repair):
     cause = "A graph has no name, which onnx's checker refuses."
     cure = "It has one now."
     order = 14
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         unnamed = [graph for graph in graphs(model.proto) if not graph.name]
@@ -27,7 +27,7 @@ class ClashingNodeNames(Repair):
     cause = "Two nodes of one graph have the same name."
     cure = "The later one has a number added."
     order = 14
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes, fresh = [], FreshNames(model.proto)

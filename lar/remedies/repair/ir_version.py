@@ -19,7 +19,7 @@ class IrVersion(Repair):
     cause = "The file states an IR version that the engine does not take, or that its content is not of."
     cure = "It now states one that fits."
     order = 10
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         proto, stated = model.proto, model.proto.ir_version

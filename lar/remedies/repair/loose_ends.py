@@ -20,7 +20,7 @@ from lar.remedies.scopes import (
     result_names,
     roots,
 )
-from lar.remedies.validity import has_operator
+from lar.remedies.validity import has_operator, load_error, objection
 from lar.remedies.working_copy import WorkingCopy
 
 
@@ -29,7 +29,7 @@ class DeadNodes(Repair):
     cause = "The model has nodes that lead to no output, and the engine holds them against it."
     cure = "They are removed."
     order = 20
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes: list[Change] = []
@@ -38,12 +38,28 @@ class DeadNodes(Repair):
         return changes
 
 
+class RefusedDeadNodes(Repair):
+    name = "refused-dead-nodes"
+    cause = "The model is refused for a node that leads to no output."
+    cure = "All such nodes are removed."
+    order = 49
+    is_for_invalid = is_formal = True
+
+    def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        pruned = model.copy()
+        changes = [change for root in roots(pruned.proto) for change in _prune(root, set(), lambda _: True)]
+        if not changes or _complaints(pruned) == _complaints(model):
+            return []
+        model.proto = pruned.proto
+        return changes
+
+
 class EmptyInputs(Repair):
     name = "empty-inputs"
     cause = "A node lists more inputs than its operator has, and the further ones are empty."
     cure = "They are removed."
     order = 20
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes = []
@@ -60,7 +76,7 @@ class OuterResults(Repair):
     cause = "A subgraph hands on a tensor of an outer graph as its own output."
     cure = "An Identity now makes that output."
     order = 21
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes, fresh = [], FreshNames(model.proto)
@@ -88,6 +104,10 @@ class LostTensors(Repair):
         if not model.proto.graph.output:
             raise Unrepairable("it declares no outputs", "Declare those that you need, or export it again.")
         return []
+
+
+def _complaints(model: WorkingCopy) -> tuple[str, list[str]]:
+    return str(load_error(model, optimize=False)), objection(model)
 
 
 def _is_refused(node: onnx.NodeProto, model: WorkingCopy) -> bool:

@@ -15,7 +15,7 @@ class UnsortedNodes(Repair):
     cause = "Some nodes come before the ones whose results they read."
     cure = "They are sorted."
     order = 24
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes = []

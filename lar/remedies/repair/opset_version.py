@@ -32,6 +32,8 @@ class NewerOpset(Repair):
             stated = max(each.version for each in imports if each.domain == domain)
             if (target := _newest_that_runs(model.proto, domain, stated)) == stated:
                 continue
+            # If only a function is too new, it comes down to the model's opset.
+            target = min(target, opset_of(model.proto.opset_import, domain) or target)
             if domain:
                 restate(model.proto, target, domain)
             else:

@@ -19,7 +19,7 @@ class RepeatedDeclarations(Repair):
     cause = "The file has an input, a weight, a function or an entry of metadata twice."
     cure = "It now has each once."
     order = 15
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         proto, details = model.proto, list[str]()

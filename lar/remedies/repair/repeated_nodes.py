@@ -15,7 +15,7 @@ class RepeatedNodes(Repair):
     cause = "A node is there twice, with the same inputs and outputs."
     cure = "The second one is removed."
     order = 15
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes = []

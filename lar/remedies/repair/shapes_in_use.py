@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 import onnx
@@ -95,8 +96,10 @@ def _output_shapes(model: WorkingCopy, sets: Sequence[Mapping[str, Value]]) -> l
 def _has_sizes_beyond_inference(model: onnx.ModelProto) -> bool:
     """Return whether an inner tensor is declared with a size that does not follow from the inputs."""
     for scope in scopes(model):
-        for info in scope.body.value_info:
+        is_subgraph = isinstance(scope.body, onnx.GraphProto) and scope.body is not model.graph
+        infos: list[Any] = [*scope.body.value_info, *(scope.body.output if is_subgraph else ())]
+        for info in infos:
             pairs = zip_longest(dims_of(info.type) or (), dims_of(scope.types.get(info.name)) or ())
-            if any(isinstance(size, int) and size != found for size, found in pairs):
+            if any(size not in (None, found) for size, found in pairs):
                 return True
     return False

@@ -19,7 +19,7 @@ class StaleShapes(Repair):
     cause = "The file declares shapes for inner tensors that their nodes do not give."
     cure = "Those declarations are removed."
     order = 48
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes, main = [], model.proto.graph
@@ -53,12 +53,26 @@ class StaleShapes(Repair):
         return changes
 
 
+class StaleWeightInputs(Repair):
+    name = "stale-weight-inputs"
+    cause = "A weight is also an input, which is declared with another shape than the weight has."
+    cure = "It is declared with the weight's shape."
+    order = 33
+    is_for_invalid = is_formal = True
+
+    def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        graph = model.proto.graph
+        shapes = {stored.name: list(stored.dims) for stored in graph.initializer}
+        stale = [port for port in graph.input if _contradict(dims_of(port.type), shapes.get(port.name))]
+        return [declare(port, shapes[port.name], model.proto) for port in stale]
+
+
 class NegativeSizes(Repair):
     name = "negative-sizes"
     cause = "A free dimension is declared as -1, which shape inference takes for a size."
     cure = "It is declared without a size."
     order = 46
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         if not (negative_dims(model.proto) and (before := objection(model))):
@@ -73,7 +87,7 @@ class WrongOutputs(Repair):
     cause = "An output is declared with another shape than it has, or with no type."
     cure = "It is now declared as its nodes give it."
     order = 47
-    is_for_invalid = True
+    is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes = []

@@ -18,7 +18,7 @@ from lar.remedies.opsets.fit import fits, form_of, is_retired, is_standard, newe
 from lar.remedies.opsets.nodes import convert_body
 from lar.remedies.opsets.readings import choice_of_opset, other_meanings
 from lar.remedies.remedy import Change
-from lar.remedies.repairing import Repair, Rival, Unrepairable
+from lar.remedies.repairing import Ambiguous, Repair, Rival, Unrepairable
 from lar.remedies.scopes import BodyScope, FreshNames, inferred, label, scopes
 from lar.remedies.working_copy import WorkingCopy
 
@@ -45,25 +45,26 @@ class StrayNodes(Repair):
         kinds = text.listing(list(dict.fromkeys(f"{n.op_type} is of {own}" for n, own in survey.strays)), 3)
         nearest = min(whole, key=lambda opset: abs(opset - stated), default=None)
         is_outdated = any(is_retired(node) or _is_deprecated(node, stated) for node, _ in survey.strays)
+        fault, mixed = f"it states opset {stated}, but {kinds}", None
         try:
-            mixed = survey.mixed(stated)
+            mixed = survey.mixed(stated) if is_outdated or nearest is None else None
         except Inconvertible as error:
             if nearest is None:
-                raise Unrepairable(
-                    f"it states opset {stated}, but {kinds}", f"{error.message}.", EXPORT_AGAIN
-                ) from error
-            mixed = None
+                raise Unrepairable(fault, f"{error.message}.", EXPORT_AGAIN) from error
 
-        if nearest is not None and not (is_outdated and mixed):
+        if mixed is None:
+            assert nearest is not None
             taken, result = nearest, restated(survey.model, nearest, survey.domain)
-            detail = f"It stated opset {stated}, but {kinds}. It now states {nearest}, which all nodes fit."
+            outcome = f"It now states {nearest}, which all nodes fit."
         else:
-            assert mixed
             taken, result = stated, mixed
-            detail = f"It stated opset {stated}, but {kinds}. All are now of {opset_of(result.opset_import)}."
+            outcome = f"All are now of {opset_of(result.opset_import)}."
         if not survey.domain:
-            self._weigh(survey, taken, whole, f"it states opset {stated}, but {kinds}")
-        return result, detail
+            self._weigh(survey, taken, whole, fault)
+        if mixed and nearest:  # In that opset the engine runs the old nodes themselves.
+            readings = f"all nodes are of opset {nearest}", "only those are"
+            self.job.rivals.append(Rival(restated(survey.model, nearest), Ambiguous(fault, *readings)))
+        return result, f"It stated opset {stated}, but {kinds}. {outcome}"
 
     def _weigh(self, survey: "_Survey", taken: int, whole: Sequence[int], fault: str) -> None:
         """Add a rival for each opset in which the other nodes would mean something else."""

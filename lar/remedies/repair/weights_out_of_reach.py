@@ -20,6 +20,7 @@ class WeightsOutOfReach(Repair):
     cause = "The engine cannot read some of the model's weights where they lie."
     cure = "Small constants are now within the model, and the rest is in one file beside it."
     order = 6
+    is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         path = self.job.path

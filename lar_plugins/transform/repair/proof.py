@@ -90,9 +90,8 @@ class Witnesses:
         """Compare the result with the earliest form of the model that anything can run."""
         own = self._results(result)
         for index, step in enumerate(steps if own.inputs else ()):
-            subject = "the original"
-            if index:
-                subject += f" after {text.listing([each.remedy.name for each in steps[:index]])}"
+            earlier = [each.remedy for each in steps[:index]]
+            subject = f"the original after {_names(earlier)}" if earlier else "the original"
             witness, theirs = ENGINE, self._on_engine(step.before, own.inputs)
             if not theirs.inputs:
                 outputs: list[Values] = [*self._evaluator.outputs(step.before, own.inputs)]
@@ -100,28 +99,29 @@ class Witnesses:
             if not theirs.inputs:
                 continue
             actual = _outputs_for(theirs.inputs, own)
+            agreement = f"it gives what {_WITNESSES[witness]} gives for {subject}"
             if difference := self._difference(theirs.outputs, actual):
                 if witness == EVALUATOR and self._evaluates_alike(theirs, result):
                     agreement = f"{_WITNESSES[witness]} gives the same numbers for it and for {subject}"
-                    return self._proof(witness, f"On {self._spell_sets(len(actual))}, {agreement}.", actual)
-                if witness == EVALUATOR and any(each.remedy.settles_meaning for each in steps[index:]):
+                elif witness == EVALUATOR and any(each.remedy.settles_meaning for each in steps[index:]):
                     continue
-                raise Unproved(
-                    f"the repaired model does not give what {_WITNESSES[witness]} gives for {subject}",
-                    difference,
-                    "Export the model again. If the difference is harmless, --rtol and --atol allow it.",
+                else:
+                    raise Unproved(
+                        f"the repaired model does not give what {_WITNESSES[witness]} gives for {subject}",
+                        difference,
+                        "Export the model again. If the difference is harmless, --rtol and --atol allow it.",
+                    )
+            if blanks := self._blanks(actual):
+                self.gaps.append(f"{blanks}, so comparing the repair could not have shown a fault")
+                return None
+            if unseen := [remedy for remedy in earlier if not remedy.is_formal]:
+                self.gaps.append(
+                    f"nothing could run the model before {_names(unseen)}, so that was not compared"
                 )
-            agreement = f"it gives what {_WITNESSES[witness]} gives for {subject}"
-            return self._proof(witness, f"On {self._spell_sets(len(actual))}, {agreement}.", actual)
-        limit = " within the limit of time" if self._evaluator.is_out_of_time else ""
+            return Proof(witness, f"On {self._spell_sets(len(actual))}, {agreement}.")
+        limit = " within the limits of time and memory" if self._evaluator.has_hit_a_limit else ""
         self.gaps.append(f"nothing could run the original{limit}, so the repair's numbers were not compared")
         return None
-
-    def _proof(self, witness: str, summary: str, outputs: Sequence[Values]) -> Proof | None:
-        if blanks := self._blanks(outputs):
-            self.gaps.append(f"{blanks}, so comparing the repair could not have shown a fault. Try --input")
-            return None
-        return Proof(witness, summary)
 
     def _evaluates_alike(self, theirs: Runs, result: WorkingCopy) -> bool:
         """Return whether the evaluator departs from the engine in the same way on the repaired model."""
@@ -205,6 +205,10 @@ class Witnesses:
 
     def _spell_sets(self, count: int) -> str:
         return text.count(count, "input set" if self._run.inputs.origins else "generated input set")
+
+
+def _names(remedies: Iterable[Repair]) -> str:
+    return text.listing(list(dict.fromkeys(remedy.name for remedy in remedies)))
 
 
 def _open(model: WorkingCopy, *, optimize: bool = False) -> Inference | None:

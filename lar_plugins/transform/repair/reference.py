@@ -35,10 +35,7 @@ class Evaluator:
 
     def __init__(self, seconds: float) -> None:
         self._seconds_left = seconds
-
-    @property
-    def is_out_of_time(self) -> bool:
-        return self._seconds_left <= 0
+        self.has_hit_a_limit = False
 
     def outputs(
         self, model: WorkingCopy, input_sets: Sequence[Mapping[str, Value]]
@@ -47,12 +44,13 @@ class Evaluator:
         from onnx.reference import ReferenceEvaluator
 
         found: list[dict[str, Value]] = []
+        if self._seconds_left <= 0 or bytes_of(model_tensors(model.proto)) > MAX_WEIGHT_BYTES:
+            self.has_hit_a_limit = True
+            return found
         proto = model.copy().proto
         try:
             if 0 < opset_of(proto.opset_import) < WITH_QUANTISATION and _is_quantised(proto):
                 proto = converted(proto, WITH_QUANTISATION)
-            if self.is_out_of_time or bytes_of(model_tensors(proto)) > MAX_WEIGHT_BYTES:
-                return found
             for stored in model_tensors(proto):
                 embed(stored, Path)
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
@@ -61,7 +59,9 @@ class Evaluator:
                     with self._timed():
                         values: Any = evaluator.run(None, dict(inputs))
                     found.append(dict(zip(evaluator.output_names, map(_as_value, values), strict=True)))
-        except (Exception, _TimeIsUp):  # It refuses a model with errors of every kind.
+        except _TimeIsUp:
+            self.has_hit_a_limit = True
+        except Exception:  # It refuses a model with errors of every kind.
             pass
         return found
 
