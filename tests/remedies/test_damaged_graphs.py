@@ -139,6 +139,6 @@ def is_repaired(seed):
     return True
 
 
-@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 200), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(24), pytest.param(range(24, 200), marks=pytest.mark.slow)])
 def test_the_first_numbers_come_back_or_nothing(seeds):
     assert sum(map(is_repaired, seeds)) > len(seeds) / 2

@@ -51,7 +51,10 @@ DAMAGES = {
         lambda m: m.graph.initializer.append(m.graph.initializer[0]),
         lambda m: m.metadata_props.extend([onnx.StringStringEntryProto(key="a", value="b")] * 2),
     ],
-    "repeated-nodes": [lambda m: m.graph.node.append(helper.make_node("Tanh", ["x"], ["a"]))],
+    "repeated-nodes": [
+        lambda m: m.graph.node.append(helper.make_node("Tanh", ["x"], ["a"])),
+        lambda m: m.graph.node.append(helper.make_node("Constant", [], ["w"], value=m.graph.initializer[0])),
+    ],
     "refused-dead-nodes": [lambda m: m.graph.node.append(helper.make_node("Det", ["w"], ["idle"]))],
     "stale-weight-inputs": [lambda m: m.graph.input.append(shaped("w", 9))],
     "empty-inputs": [lambda m: m.graph.node[0].input.append("")],

@@ -9,7 +9,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import onnx
@@ -72,7 +72,8 @@ class ClashingTensors(Repair):
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         found = _Names(model.proto)
-        for index, other in islice(found.doubts(), MAX_RIVALS + 1):
+        for choices in islice(found.other_readings(), MAX_RIVALS + 1):
+            index, other = next(iter(choices.items()))
             use, rival = found.readings[index], copy.deepcopy(model.proto)
             refusal = Ambiguous(
                 f"two different tensors have the name {use.usual.name}",
@@ -83,7 +84,7 @@ class ClashingTensors(Repair):
             )
             refusal.details.append("Give one of the two another name, or export the model again.")
             with suppress(Unrepairable):
-                _Names(rival).rename({index: other})
+                _Names(rival).rename(choices)
                 self.job.rivals.append(Rival(rival, refusal))
         return found.rename({})
 
@@ -99,16 +100,21 @@ class _Names:
         for root in roots(model):
             self._walk(root, ChainMap(), {})
 
-    def doubts(self) -> Iterator[tuple[int, int]]:
-        """Yield the index of each use that may mean another definition, with the index of that."""
-        for index, use in enumerate(self.readings):
-            for other, candidate in enumerate(use.candidates):
-                if candidate is use.usual:
-                    continue
-                # Nobody computes a tensor for nothing, so its only reader is sure, unless another has none.
-                is_open = use.usual.readers > 1 or not candidate.readers
-                if not self._is_sorted or (candidate in use.earlier and is_open):
-                    yield index, other
+    def other_readings(self) -> Iterator[dict[int, int]]:
+        """Yield the choices for each other way to read the model: some uses, each with its definition."""
+        doubts = {index: others for index, use in enumerate(self.readings) if (others := self._others(use))}
+        for picks in islice(product(*([None, *others] for others in doubts.values())), 1, None):
+            yield {index: pick for index, pick in zip(doubts, picks, strict=True) if pick is not None}
+
+    def _others(self, use: _Reading) -> list[int]:
+        """Return the indices of the further definitions that a use may mean."""
+        others = []
+        for index, candidate in enumerate(use.candidates):
+            # Nobody computes a tensor for nothing, so its only reader is sure, unless another has none.
+            is_open = candidate in use.earlier and (use.usual.readers > 1 or not candidate.readers)
+            if candidate is not use.usual and (is_open or not self._is_sorted):
+                others.append(index)
+        return others
 
     def rename(self, choices: Mapping[int, int]) -> list[Change]:
         """Make the names unique. `choices` has the definition of each use that means an unusual one."""

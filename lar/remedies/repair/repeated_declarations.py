@@ -27,7 +27,7 @@ class RepeatedDeclarations(Repair):
         read.update(*map(result_names, bodies(proto)))
 
         def content(stored: onnx.TensorProto) -> object:
-            return _content(stored) if stored.name in read else None
+            return content_of(stored) if stored.name in read else None
 
         for graph in graphs(proto):
             details += _keep_first(graph.initializer, "weight", lambda stored: stored.name, content)
@@ -61,7 +61,7 @@ def _keep_first(
     return list(repeats.values())
 
 
-def _content(stored: onnx.TensorProto) -> object:
+def content_of(stored: onnx.TensorProto) -> object:
     embed(whole := copy.deepcopy(stored), Path)
     values = onnx.numpy_helper.to_array(whole)
     return values.dtype, values.shape, values.tolist() if values.dtype == object else values.tobytes()
