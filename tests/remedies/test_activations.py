@@ -213,7 +213,13 @@ def test_slopes_for_each_channel(formula, first):
 
 
 @pytest.mark.parametrize(
-    "formula", ["Where(Less(x, 1), x * slopes, x)", "PRelu(x, slopes * 1e4)", "Relu(x) * x * slopes"]
+    "formula",
+    [
+        "Where(Less(x, 1), x * slopes, x)",
+        "PRelu(x, slopes * 1e4)",
+        "Relu(x) * x * slopes",
+        "Relu(x) * slopes",
+    ],
 )
 def test_slopes_that_are_no_two_rays_or_would_cancel_are_left_alone(formula):
     assert left_alone(SlopesPerChannel, spelled(formula, shape="1,8,3,3"))

@@ -113,7 +113,14 @@ def test_steps_in_a_row_are_merged(steps):
 
 
 def test_steps_that_round_on_purpose_are_left_alone():
-    assert left_alone(ScalesInARow, chain(["Add(%s, k)", "Sub(%s, k)"], (4,), k=np.float32(12582912)))
+    steps = ["Gemm(%s, w)", "Add(%s, k)", "Sub(%s, k)", "Gemm(%s, w)"]
+    model = chain(steps, (2, 4), k=np.float32(12582912), w=noise(4, 4))
+    assert all(left_alone(remedy, model) for remedy in (ScalesInARow, ScaleAfterLayer, ScaleBeforeLayer))
+
+
+def test_a_mask_keeps_its_exact_zeros():
+    steps = ["Sub(one, %s)", "Mul(%s, far)", "Add(%s, k)"]
+    assert left_alone(ScalesInARow, chain(steps, (4,), one=np.float32(1), far=np.float32(-1e9)))
 
 
 @settings(max_examples=8)

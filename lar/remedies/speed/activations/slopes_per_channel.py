@@ -29,6 +29,8 @@ def _faster(editor: Editor, region: Region) -> ir.Value | None:
     x, op = region.source, editor.op
     at_minus_one, at_one = region.formula(np.array([-1.0, 1.0])).T
     below, above = (side.astype(np.float32).reshape(region.shape) for side in (-at_minus_one, at_one))
+    if not below.any() or (len(region.nodes) < 3 and all(node.op_type != "PRelu" for node in region.nodes)):
+        return None  # It is an ordinary activation with a scale.
     is_bent = np.isfinite([below, above]).all() and not np.allclose(below, above)
     # With steeper slopes below zero than above, the two terms would cancel and lose digits.
     if not is_bent or (np.abs(below) > 16 * np.abs(above)).any():

@@ -10,6 +10,7 @@ from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import along
 from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour, is_plain, like
 from lar.remedies.speed.convolutions.layer import Site, has_stored_weights, weight_shape
+from lar.remedies.speed.scales.affine import MAX_CONSTANT_SIZE
 
 _BINARY = frozenset({"Add", "Div", "Mul", "Sub"})
 
@@ -77,7 +78,7 @@ def _can_be_row(detour: Detour, value: ir.Value | None) -> bool:
     if value is None or value in detour.twins:
         return True
     if value.const_value is not None:
-        return len(value.const_value.shape) <= 3 and value.const_value.size < 1 << 16
+        return len(value.const_value.shape) <= 3 and value.const_value.size <= MAX_CONSTANT_SIZE
     return value.shape is not None and len(value.shape) == 3
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import BLOCK, Convolution, Site, convolutions, size_of
+from lar.remedies.speed.convolutions.layer import ALIGNMENT, BLOCK, Convolution, Site, convolutions, size_of
 from lar.remedies.speed.convolutions.phases import interleaved, with_item
 
 # The time of a kernel that makes this many channels, relative to one that makes a single block.
@@ -34,6 +34,10 @@ class FewOutputChannels(GraphRemedy):
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node, shape in convolutions(editor):
             if len(shape) != 4 or shape[0] > BLOCK or np.prod(shape[1:]) < _MIN_PRODUCTS:
+                continue
+            if (
+                shape[1] > BLOCK and shape[1] % ALIGNMENT
+            ):  # The plain kernel, which it takes, has no idle lanes.
                 continue
             site = Site.at(editor, node)
             if site is None or site.layer.group > 1 or site.layer.weight.dtype != np.float32:

@@ -14,6 +14,8 @@ from lar.tensors import Array
 
 BLOCK = 8
 """On x86, the engine keeps the channels of a 2D convolution in blocks of this size, or of twice that."""
+ALIGNMENT = 4
+"""The blocked kernels read any number of channels that is a multiple of this, or less than a block."""
 
 ACTIVATIONS = frozenset({"Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"})
 """The activations that the engine computes within the convolution before them."""

@@ -9,12 +9,17 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import sliced
 from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour, is_plain, like
-from lar.remedies.speed.convolutions.layer import BLOCK, Site, has_stored_weights, size_of, weight_shape
+from lar.remedies.speed.convolutions.layer import (
+    ALIGNMENT,
+    BLOCK,
+    Site,
+    has_stored_weights,
+    size_of,
+    weight_shape,
+)
 from lar.remedies.speed.scales.affine import vector_along
 from lar.tensors import Array
 
-_ALIGNMENT = 4
-"""The blocked kernels take any number of channels that is a multiple of this."""
 _FOLLOWERS = FINITE_UNARY | {
     "Add",
     "AveragePool",
@@ -73,7 +78,7 @@ def _makes_odd_channels(node: ir.Node) -> bool:
     if not _is_float32_in_2d(node) or node.attributes.get_int("group", 1) != 1:
         return False
     outputs = weight_shape(node)[0]
-    return outputs > _ALIGNMENT and outputs % _ALIGNMENT != 0
+    return outputs > ALIGNMENT and outputs % ALIGNMENT != 0
 
 
 def _is_float32_in_2d(node: ir.Node) -> bool:
@@ -87,8 +92,8 @@ def _misses_blocks(node: ir.Node) -> bool:
         return False
     (outputs, inputs, *_), group = weight_shape(node), node.attributes.get_int("group", 1)
     if group == 1:  # Few inputs have a kernel of their own, and few outputs would leave the block idle.
-        return inputs > BLOCK and outputs >= BLOCK and inputs % _ALIGNMENT != 0
-    return inputs == 1 and outputs == group > _ALIGNMENT and group % _ALIGNMENT != 0
+        return inputs > BLOCK and outputs >= BLOCK and inputs % ALIGNMENT != 0
+    return inputs == 1 and outputs == group > ALIGNMENT and group % ALIGNMENT != 0
 
 
 def _widen(editor: Editor, detour: Detour, site: Site, *, has_wide_readers: bool) -> None:
@@ -98,7 +103,7 @@ def _widen(editor: Editor, detour: Detour, site: Site, *, has_wide_readers: bool
         x = detour.twins[x] if x in detour.twins else editor.op.Pad(x, pads)
         if layer.group == 1:
             layer = replace(layer, weight=_padded(layer.weight, 1))
-    if outputs % _ALIGNMENT and (has_wide_readers or layer.group > 1):
+    if outputs % ALIGNMENT and (has_wide_readers or layer.group > 1):
         bias = _padded(layer.bias, 0)
         layer = replace(
             layer, weight=_padded(layer.weight, 0), bias=bias, group=1 if layer.group == 1 else len(bias)

@@ -12,7 +12,11 @@ from lar.tensors import Array
 
 AFFINE_OPERATORS = ("Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub")
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
-_MAX_VALUES = 1 << 16
+MAX_CONSTANT_SIZE = 1 << 16
+"""A larger constant is no scale for each channel, and is not read."""
+_MAX_SHIFT = 256
+"""A larger shift may round small values on purpose, or centre large ones, so its place in the order matters."""
+_MAX_STEPS = 64
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ class Scaling:
     @property
     def result(self) -> ir.Value:
         return self.nodes[-1].outputs[0] if self.nodes else self.source
+
+    @property
+    def shifts_far(self) -> bool:
+        return bool(np.abs(self.shift).max(initial=0) > _MAX_SHIFT)
 
     def then(self, later: "Scaling") -> "Scaling":
         factor, shift = self.factor * later.factor, self.shift * later.factor + later.shift
@@ -89,7 +97,11 @@ def scalings(editor: Editor, spared: Set[ir.Node]) -> Iterator[Scaling]:
         if node in seen or (run := _step(editor, node)) is None:
             continue
         while (reader := editor.only_reader(run.result)) and (step := _step(editor, reader)):
-            if reader in spared or not _is_vector(run.factor.shape, step.factor.shape):
+            if (
+                reader in spared
+                or len(run.nodes) == _MAX_STEPS
+                or not _is_vector(run.factor.shape, step.factor.shape)
+            ):
                 break
             run = run.then(step)
         seen.update(run.nodes)
@@ -110,7 +122,7 @@ def _step(editor: Editor, node: ir.Node, rank: int | None = None) -> Scaling | N
     ]
     if len(variables) != 1 or variables[0].dtype not in FLOATS:
         return None
-    if any(tensor.size > _MAX_VALUES or not _is_vector(tensor.shape.numpy()) for tensor in tensors):
+    if any(tensor.size > MAX_CONSTANT_SIZE or not _is_vector(tensor.shape.numpy()) for tensor in tensors):
         return None
     (source,), constants = variables, [tensor.numpy().astype(np.float64) for tensor in tensors]
     is_first = node.inputs[0] is source
@@ -136,7 +148,8 @@ def _step(editor: Editor, node: ir.Node, rank: int | None = None) -> Scaling | N
                 return None
     if not (np.isfinite(factor).all() and np.isfinite(shift).all()):
         return None
-    return Scaling((node,), source, *np.broadcast_arrays(factor, shift))
+    step = Scaling((node,), source, *np.broadcast_arrays(factor, shift))
+    return None if step.shifts_far and node.op_type != "BatchNormalization" else step
 
 
 def _is_inference(node: ir.Node) -> bool:

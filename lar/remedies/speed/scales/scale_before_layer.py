@@ -1,6 +1,5 @@
 from collections.abc import Iterator
 
-import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
@@ -11,9 +10,6 @@ from lar.remedies.speed.scales.affine import Scaling, scalings
 from lar.remedies.speed.scales.layers import LinearLayer
 from lar.tensors import Array
 
-_MAX_SHIFT = 256
-"""A larger shift may centre large values, whose digits would be lost if the layer summed them first."""
-
 
 class ScaleBeforeLayer(GraphRemedy):
     name = "scale-before-layer"
@@ -23,11 +19,7 @@ class ScaleBeforeLayer(GraphRemedy):
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for run in scalings(editor, nodes_of_fused_gelus(editor)):
-            if (
-                run.result.is_graph_output()
-                or np.abs(run.shift).max() > _MAX_SHIFT
-                or _ends_a_normalisation(run)
-            ):
+            if run.result.is_graph_output() or run.shifts_far or _ends_a_normalisation(run):
                 continue
             # The passes remain unless every reader can do without them.
             layers = [LinearLayer.of(reader) for reader in run.result.consumers()]

@@ -5,7 +5,7 @@ import numpy as np
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.activations.gelu import nodes_of_fused_gelus
-from lar.remedies.speed.convolutions.layer import Convolution, is_blocked, size_of
+from lar.remedies.speed.convolutions.layer import ALIGNMENT, Convolution, is_blocked, size_of
 from lar.remedies.speed.scales.affine import is_storable, scalings
 
 
@@ -18,7 +18,7 @@ class ScaleBetweenConvolutions(GraphRemedy):
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for run in scalings(editor, nodes_of_fused_gelus(editor)):
             channels = size_of(run.source, 1)
-            if not channels or channels % 4 or not is_blocked(run.source):
+            if not channels or channels % ALIGNMENT or run.shifts_far or not is_blocked(run.source):
                 continue
             # The engine does this itself for a BatchNormalization, and fuses x * Sigmoid(k * x).
             kinds, readers = [node.op_type for node in run.nodes], run.result.consumers()

@@ -5,7 +5,7 @@ import numpy as np
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.activations.gelu import nodes_of_fused_gelus
-from lar.remedies.speed.scales.affine import Scaling, is_storable, scalings
+from lar.remedies.speed.scales.affine import is_storable, scalings
 
 
 class ScalesInARow(GraphRemedy):
@@ -21,21 +21,10 @@ class ScalesInARow(GraphRemedy):
             assert run.source.dtype is not None
             dtype, has_shift = run.source.dtype.numpy(), bool(run.shift.any())
             has_factor = bool((run.factor != 1).any()) or not has_shift
-            if len(run.nodes) <= has_factor + has_shift or _relies_on_rounding(editor, run):
+            if len(run.nodes) <= has_factor + has_shift or run.shifts_far:
                 continue
             if is_storable(run.factor, run.shift, 1 / np.where(run.factor, run.factor, 1), dtype=dtype):
                 result = editor.op.Mul(run.source, run.factor.astype(dtype)) if has_factor else run.source
                 yield editor.replace(
                     run.result, editor.op.Add(result, run.shift.astype(dtype)) if has_shift else result
                 )
-
-
-def _relies_on_rounding(editor: Editor, run: Scaling) -> bool:
-    """Return whether a step shifts by so much that it rounds small values, or centres large ones."""
-    shifts = (
-        editor.constant(value)
-        for node in run.nodes
-        if node.op_type in ("Add", "Sub")
-        for value in node.inputs
-    )
-    return any(shift is not None and np.abs(shift).max() > 256 for shift in shifts)
