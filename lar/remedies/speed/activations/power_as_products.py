@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.scales.affine import fits
+from lar.remedies.speed.scaling import fits
 
 _MAX_EXPONENT = 8
 

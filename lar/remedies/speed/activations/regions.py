@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.activations.terms import FUNCTIONS, Operand, Term, X
-from lar.remedies.speed.scales.affine import MAX_CONSTANT_SIZE, fits
+from lar.remedies.speed.scaling import MAX_CONSTANT_SIZE, fits
 
 MAX_NODES = 20
 

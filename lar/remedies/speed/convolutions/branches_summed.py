@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import Convolution, Site, is_op, site_behind
-from lar.remedies.speed.scales.affine import scaling_before
+from lar.remedies.speed.convolution import Convolution, Site, is_op, site_behind
+from lar.remedies.speed.scaling import scaling_before
 
 
 class BranchesSummed(GraphRemedy):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.convolutions.layer import is_op, size_of
+from lar.remedies.speed.convolution import is_op, size_of
 from lar.remedies.speed.operands import operand
 
 

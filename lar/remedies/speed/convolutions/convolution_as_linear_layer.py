@@ -6,7 +6,7 @@ import numpy as np
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import along
-from lar.remedies.speed.convolutions.layer import (
+from lar.remedies.speed.convolution import (
     Site,
     convolutions,
     size_of,

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import END, integers, sliced, transposed
-from lar.remedies.speed.convolutions.layer import (
+from lar.remedies.speed.convolution import (
     Convolution,
     Site,
     convolutions,

@@ -5,7 +5,7 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import Convolution, Site, convolutions, site_behind
+from lar.remedies.speed.convolution import Convolution, Site, convolutions, site_behind
 from lar.remedies.speed.operands import operand
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.convolutions.layer import ACTIVATIONS
+from lar.remedies.speed.convolution import ACTIVATIONS
 from lar.remedies.speed.kinds import is_pure
 
 FINITE_UNARY = ACTIVATIONS | {"Abs", "Elu", "Erf", "Gelu", "Identity", "Mish", "Neg", "Selu", "Softplus"}

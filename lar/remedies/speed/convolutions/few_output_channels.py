@@ -6,7 +6,7 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import ALIGNMENT, BLOCK, Convolution, Site, convolutions, size_of
+from lar.remedies.speed.convolution import ALIGNMENT, BLOCK, Convolution, Site, convolutions, size_of
 from lar.remedies.speed.convolutions.phases import interleaved, with_item
 
 # The time of a kernel that makes this many channels, relative to one that makes a single block.

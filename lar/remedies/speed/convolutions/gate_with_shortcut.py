@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import is_op, size_of
+from lar.remedies.speed.convolution import is_op, size_of
 
 
 class GateWithShortcut(GraphRemedy):

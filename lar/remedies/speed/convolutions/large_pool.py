@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
+from lar.remedies.speed.convolution import explicit_pads, size_of
 from lar.remedies.speed.convolutions.detour import is_plain, like
-from lar.remedies.speed.convolutions.layer import explicit_pads, size_of
 from lar.remedies.speed.operands import operand
 
 

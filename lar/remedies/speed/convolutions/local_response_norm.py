@@ -3,8 +3,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import made
+from lar.remedies.speed.convolution import size_of
 from lar.remedies.speed.convolutions.detour import is_plain
-from lar.remedies.speed.convolutions.layer import size_of
 from lar.remedies.speed.node_remedy import NodeRemedy
 from lar.remedies.speed.operands import operand, rank_of
 

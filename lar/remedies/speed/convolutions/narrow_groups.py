@@ -6,13 +6,15 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolutions.layer import (
+from lar.remedies.speed.convolution import (
     BLOCK,
     Site,
     convolutions,
 )
 
 _MAX_GROWTH = 4
+_MAX_WIDTH = 2 * BLOCK
+"""Wider groups keep the plain kernel busy, so the products with zeros would not pay."""
 
 
 class NarrowGroups(GraphRemedy):
@@ -28,7 +30,9 @@ class NarrowGroups(GraphRemedy):
                 continue
             outputs, inputs = shape[0] // group, shape[1]
             joined = BLOCK // math.gcd(BLOCK, outputs, inputs)
-            if not 1 < joined <= _MAX_GROWTH or group % joined or (site := Site.at(editor, node)) is None:
+            if not 1 < joined <= _MAX_GROWTH or group % joined or joined * inputs > _MAX_WIDTH:
+                continue
+            if (site := Site.at(editor, node)) is None:
                 continue
             filters = site.layer.weight.reshape(-1, joined, outputs, inputs, *shape[2:])
             weight = np.zeros((len(filters), joined, outputs, joined, inputs, *shape[2:]), filters.dtype)

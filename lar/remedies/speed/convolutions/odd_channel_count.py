@@ -8,8 +8,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import sliced
-from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour, is_plain, like
-from lar.remedies.speed.convolutions.layer import (
+from lar.remedies.speed.convolution import (
     ALIGNMENT,
     BLOCK,
     Site,
@@ -17,7 +16,8 @@ from lar.remedies.speed.convolutions.layer import (
     size_of,
     weight_shape,
 )
-from lar.remedies.speed.scales.affine import vector_along
+from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour, is_plain, like
+from lar.remedies.speed.scaling import vector_along
 from lar.tensors import Array
 
 _FOLLOWERS = FINITE_UNARY | {

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import integers, made, sliced
-from lar.remedies.speed.convolutions.layer import Site, size_of
+from lar.remedies.speed.convolution import Site, size_of
 
 
 def with_item(items: tuple[int, ...], index: int, item: int) -> tuple[int, ...]:

@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
+from lar.remedies.speed.convolution import Site, convolutions, is_op
 from lar.remedies.speed.convolutions.detour import is_plain, like
-from lar.remedies.speed.convolutions.layer import Site, convolutions, is_op
 from lar.remedies.speed.convolutions.resizing import enlargement, resize_operands
 
 

@@ -1,7 +1,7 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.convolutions.layer import size_of
+from lar.remedies.speed.convolution import size_of
 from lar.remedies.speed.convolutions.resizing import repeated
 from lar.remedies.speed.node_remedy import NodeRemedy
 from lar.remedies.speed.operands import made_by, operand, rank_of, sizes_of

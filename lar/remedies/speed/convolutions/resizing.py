@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import made
+from lar.remedies.speed.convolution import is_op, size_of
 from lar.remedies.speed.convolutions.detour import is_plain
-from lar.remedies.speed.convolutions.layer import is_op, size_of
 from lar.remedies.speed.operands import operand
 from lar.remedies.speed.sizes import same_size
 from lar.tensors import Array

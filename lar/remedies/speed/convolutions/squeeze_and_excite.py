@@ -2,8 +2,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import made
+from lar.remedies.speed.convolution import BLOCK, is_blocked, size_of
 from lar.remedies.speed.convolutions.detour import is_plain
-from lar.remedies.speed.convolutions.layer import BLOCK, is_blocked, size_of
 from lar.remedies.speed.convolutions.resizing import repeated
 from lar.remedies.speed.node_remedy import NodeRemedy
 from lar.remedies.speed.operands import axes_of, operand, rank_of, sizes_of

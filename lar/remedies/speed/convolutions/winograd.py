@@ -10,7 +10,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import integers
-from lar.remedies.speed.convolutions.layer import Convolution, Site, convolutions, size_of
+from lar.remedies.speed.convolution import Convolution, Site, convolutions, size_of
 from lar.remedies.speed.convolutions.phases import interleaved, with_item
 from lar.tensors import Array
 

@@ -7,14 +7,15 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.convolutions.layer import (
+from lar.remedies.speed.building import made
+from lar.remedies.speed.convolution import (
     Convolution,
     has_stored_weights,
     is_op,
     weight_shape,
 )
 from lar.remedies.speed.operands import operand
-from lar.remedies.speed.scales.affine import is_storable
+from lar.remedies.speed.scaling import is_storable
 from lar.tensors import Array
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -87,14 +88,10 @@ class LinearLayer:
         op_type, name = self.node.op_type, getattr(self.node.inputs[1], "name", None) or "weight"
         attributes = {key: each.value for key, each in self.node.attributes.items() if key != "beta"}
         stored = editor.store(weight, f"{name}_folded")
-        result: ir.Value
         if op_type != "MatMul":
-            result = getattr(editor.op, op_type)(x, stored, editor.store(bias, f"{name}_bias"), **attributes)
-        elif bias.any():
-            result = editor.op.Add(editor.op.MatMul(x, stored), editor.store(bias, f"{name}_bias"))
-        else:
-            result = editor.op.MatMul(x, stored)
-        return result
+            return made(editor, op_type, x, stored, editor.store(bias, f"{name}_bias"), **attributes)
+        product = made(editor, "MatMul", x, stored)
+        return made(editor, "Add", product, editor.store(bias, f"{name}_bias")) if bias.any() else product
 
     @property
     def _groups(self) -> int:

@@ -5,9 +5,9 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.activations.gelu import nodes_of_fused_gelus
-from lar.remedies.speed.convolutions.layer import is_op
-from lar.remedies.speed.scales.affine import Scaling, scalings
+from lar.remedies.speed.convolution import is_op
 from lar.remedies.speed.scales.layers import LinearLayer
+from lar.remedies.speed.scaling import Scaling, scalings
 from lar.tensors import Array
 
 

@@ -15,7 +15,7 @@ FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 MAX_CONSTANT_SIZE = 1 << 16
 """A larger constant is no scale for each channel, and is not read."""
 _MAX_SHIFT = 256
-"""A larger shift may round small values on purpose, or centre large ones, so its place in the order matters."""
+"""A larger shift may round small values on purpose, or centre large ones, so it has to stay in place."""
 _MAX_STEPS = 64
 
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.operands import operand
-from lar.remedies.speed.scales.affine import FLOATS, scaling_after, scaling_before
+from lar.remedies.speed.scaling import FLOATS, scaling_after, scaling_before
 from lar.tensors import Array
 
 BLOCK = 8
