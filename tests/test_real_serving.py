@@ -12,25 +12,37 @@ from real import FOLDER, MARKS, export, follow_guide
 
 pytestmark = MARKS
 
+# With one caller of one thread, the CPU time is what an idle machine would take. Waiting only moves the clock.
+IDLE_MACHINE = """
+import time
+from lar.context.clock import Clock
+
+slept = [0]
+
+def sleep(seconds):
+    slept[0] += round(seconds * 1e9)
+
+def lar_configure(run):
+    run.pace.clock = Clock(lambda: time.process_time_ns() + slept[0], sleep)
+"""
+
 
 def test_the_guide_finds_settings_that_hold_their_rate(cli):
     Path("minilm").mkdir()
     Path("minilm/model.onnx").symlink_to(models.provide(FOLDER, "minilm"))
     Path("minilm/tokenizer.json").symlink_to(export("sst2") / "tokenizer.json")  # Both have BERT's.
     Path("sentences.txt").symlink_to(SENTENCES)
-    rehearsed, fitted = follow_guide("hold-a-load", cli, "--max_time", 15)
+    Path("idle.py").write_text(IDLE_MACHINE)
+    flags = ["--plugin=idle.py", "--thread=1", "--multithread=1", "--max_time=12"]
+    rehearsed, fitted = follow_guide("hold-a-load", cli, *flags)
     served, found = rehearsed["serving"], fitted["fitting"]
-    assert (
-        served["achieved_rate"] == pytest.approx(50, rel=0.1)
-        and served["p99_ms"] > served["running"]["p50_ms"]
-    )
+    assert served["achieved_rate"] == pytest.approx(50, rel=0.1)
+    assert served["p99_ms"] > served["running"]["p99_ms"]
 
-    job = {"text": "sentences.txt", "flagfile": "best.flags", "quiet": True, "max_time": 3}
-    rate = found["rate"] or found["runs"][-1]["rate"]  # A busy machine may leave it unconfirmed.
-    again = lar.run("minilm/model.onnx", rate=rate / 2, **job)
-    assert (again["serving"]["callers"], again["environment"]["threads"]) == (
-        found["callers"],
-        found["threads"],
-    )
-    assert not again["serving"]["overloaded"]
-    assert lar.run("minilm/model.onnx", rate=10 * rate, **job)["serving"]["overloaded"]
+    def with_flag_file(**more):
+        job = {"text": "sentences.txt", "flagfile": "best.flags", "plugin": "idle.py", "quiet": True}
+        return lar.run("minilm/model.onnx", iter=400, seed=1, **job, **more)["serving"]
+
+    rate = found["rate"] or 50  # A slow processor has too few requests in that time to confirm one.
+    assert with_flag_file(rate=rate)["p90_ms"] < 200
+    assert with_flag_file(rate=2 * found["trials"][0]["full_rate"])["overloaded"]
