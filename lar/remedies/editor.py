@@ -183,7 +183,8 @@ class Editor:
 
     def set_input(self, node: ir.Node, index: int, new: ir.Value | Array) -> None:
         """Have one node read another value, and remove what only the old one needed."""
-        old, value = node.inputs[index], new if isinstance(new, ir.Value) else self.store(new)
+        old = node.inputs[index]
+        value = new if isinstance(new, ir.Value) else self.store(new, f"{node.name}/input_{index}")
         self._attach(value, node)
         node.replace_input_with(index, value)
         if old is not None and (maker := old.producer()):

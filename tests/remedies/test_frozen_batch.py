@@ -115,7 +115,7 @@ def frozen_graphs(b):
     }  # fmt: skip
 
 
-@pytest.mark.parametrize("traced", [1, 3])
+@pytest.mark.parametrize("traced", [1, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", frozen_graphs(1))
 def test_a_fixed_batch_is_freed(case, traced):
     body, weights = frozen_graphs(traced)[case]
@@ -250,6 +250,11 @@ def test_a_sound_model_comes_back_unchanged(body, inputs):
     assert Path(FIXED).read_bytes() == Path("broken.onnx").read_bytes()
 
 
+def test_an_axis_that_the_weights_settle_is_no_frozen_batch():
+    model = graph("t = Transpose<perm=[1,2,0]>(x)  y = Conv(t, w)", "float[n,4,6] x", w=noise(2, 6, 5))
+    assert not remedies(model, dim="n=5")
+
+
 def test_an_axis_of_time_is_not_taken_for_a_batch():
     model = graph("y = Softmax<axis=0>(x)", "float[frames,4,6] x")
     assert "frames runs along one item" in refusal(model, free_batch=True)
@@ -298,7 +303,8 @@ def traced_chains(draw):
     return graph("  ".join(nodes), "float[B,4,6] t0", output, traced, **weights), traced
 
 
-@settings(max_examples=40)
+@pytest.mark.slow
+@settings(max_examples=60)
 @given(traced_chains())
 def test_any_chain_keeps_each_items_numbers_or_is_refused(case):
     model, traced = case

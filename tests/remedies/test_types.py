@@ -168,7 +168,8 @@ STEPS = {
 FLOATS = st.sampled_from([np.float16, np.float32, np.float64])
 
 
-@settings(max_examples=25)
+@pytest.mark.slow
+@settings(max_examples=40)
 @given(
     st.lists(
         st.tuples(st.sampled_from(list(STEPS)), FLOATS, st.sampled_from([0, 1, 10])), min_size=1, max_size=5

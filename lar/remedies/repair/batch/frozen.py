@@ -68,7 +68,9 @@ class FrozenBatch(Repair, GraphRemedy):
         try:
             return self._free(model)
         except Entangled as error:
-            if symptoms.runs_freely and not is_asked:
+            # An axis without a telling name may be free in name only, as that of a matrix is.
+            is_frozen = is_sure or any(node.op_type in _REARRANGING for node in self._flow.edits)
+            if (symptoms.runs_freely and not is_asked) or not is_frozen:
                 return []
             raise _refusal(error) from None
 

@@ -24,7 +24,7 @@ from lar.judging.evidence import arrays_of
 from lar.judging.examples import Example
 from lar.remedies.repair.types.ladder import FLOAT16
 from lar.remedies.repair.types.widening import Widening
-from lar.remedies.repairing import Unrepairable
+from lar.remedies.repairing import Unproved, Unrepairable
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import Discrepancy, Tolerance, Value
 
@@ -97,8 +97,10 @@ class OverflowTrials:
         self.require_outputs_to_fit()
         self._measure()
         over = {name for name, peak in self.peaks.items() if peak > FLOAT16_MAX}
-        if not over and math.isfinite(before):
-            return set()
+        if math.isfinite(before) and not (
+            over and self._with(over, is_strict=False) > before + 2 * MARGIN_DB
+        ):
+            return set()  # The rest is rounding.
         near = {tensor.name for tensor in self._halves() if self._is_near(tensor)}
         near |= self._streams_at_risk(near)
         tiny = {name for name, peak in self.peaks.items() if 0 < peak < LEAST_NORMAL}
@@ -107,11 +109,10 @@ class OverflowTrials:
             if chosen and (best := self._with(chosen)) >= LEAST_DB:
                 break
         else:
-            if over - self._masks or not math.isfinite(before):
-                return plain | over  # The proof says how far that gets.
-            return set()
-        if best < before + MARGIN_DB:
-            return set()
+            raise Unproved(
+                "float16 spoils the outputs, and moving the nodes that leave its range is not enough",
+                "Convert the float32 original again, with --convert float16.",
+            )
         for region in self._regions(chosen):
             is_precaution = region <= near - over
             if (
@@ -164,8 +165,8 @@ class OverflowTrials:
                 found.update(tensor.name for tensor in (*stream, *summands, *reachable(squares, _averages)))
         return found
 
-    def _with(self, tensors: Collection[str]) -> float:
-        return self.snr_db(Widening(self._model, tensors).widened(), is_strict=True)
+    def _with(self, tensors: Collection[str], *, is_strict: bool = True) -> float:
+        return self.snr_db(Widening(self._model, tensors).widened(), is_strict=is_strict)
 
     def _regions(self, names: Collection[str]) -> list[set[str]]:
         """Return the groups of these tensors that nodes connect."""
