@@ -31,6 +31,7 @@ class RoundTrip:
     def __init__(self, written: onnx.ModelProto, engine: Engine) -> None:
         self._written, inferred = written, with_inferred_shapes(written, engine)
         _hold_sparse_tensors(inferred)
+        _forget_maps(inferred)
         self.model = model = ir.serde.deserialize_model(inferred)
         self._scopes = {
             id(graph): (graph, AsWritten(proto, _forms(graph) if proto.value_info else {}))
@@ -119,6 +120,15 @@ def _restore_annotations(graph: ir.Graph, edited: ScopeProto, written: AsWritten
 
 def _graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
     return [model.graph, *(body.g for node in all_nodes(model) for body in subgraphs(node))]
+
+
+def _forget_maps(model: onnx.ModelProto) -> None:
+    """Clear the types of maps, which onnx-ir cannot hold. The ports get theirs back from the file."""
+    for info in (
+        info for graph in _graphs(model) for info in (*graph.input, *graph.value_info, *graph.output)
+    ):
+        if info.type.HasField("map_type") or info.type.sequence_type.elem_type.HasField("map_type"):
+            info.ClearField("type")
 
 
 def _hold_sparse_tensors(model: onnx.ModelProto) -> None:

@@ -141,6 +141,11 @@ def test_a_batch_that_is_declared_free_is_repaired_unasked(case, traced):
         ("s = Squeeze(x, zero)  t = Tanh(s)  y = Unsqueeze(t, zero)", 3),
         ("s = Squeeze(x)  y = Softmax(s)", 2),
         ("s = Gather(x, first)  r = Gather(s, last)  y = Unsqueeze(r, zero)", 2),
+        (
+            "s = Squeeze(x, zero)  t = Transpose(s)  p = MatMul(s, t)  o = MatMul(p, s)  y = Unsqueeze(o, zero)",
+            3,
+        ),
+        ("s = Gather(x, first)  m = ReduceMean<axes=[0]>(s)  y = Sub(s, m)", 2),
         ("f = Flatten<axis=0>(x)  y = Softmax(f)", 2),
         ("m = ReduceSum<keepdims=0>(x, rest)  s = Squeeze(m)  y = Exp(s)", 0),
         ("m = ReduceSum<keepdims=0>(x, one)  y = Add(x, m)", 3),
@@ -176,6 +181,16 @@ def test_a_function_is_freed_for_each_call():
     assert_items_kept(model)
 
 
+def test_a_classifier_whose_scores_are_maps():
+    body = """y, p = ai.onnx.ml.LinearClassifier<coefficients=[1., 2., -1., 0.5], intercepts=[0., 0.],
+        classlabels_ints=[0, 1]>(x)  scores = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1]>(p)"""
+    model = graph(body, "float[1,2] x", "int64[1] y, seq(map(int64,float)) scores")
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    repair(model, free_batch=True)
+    _, scores = onnxruntime.InferenceSession(FIXED).run(None, {"x": np.eye(2, dtype=np.float32)})
+    assert scores == [{0: 1, 1: -1}, {0: 2, 1: 0.5}]
+
+
 def test_states_and_settings_among_the_inputs():
     body = """t = Transpose<perm=[1,0,2]>(x)  n = Neg(h)  o, last = GRU<hidden_size=2>(t, w, r, , , n)
         scaled = Mul(last, gain)  y = Add(scaled, table)"""
@@ -207,12 +222,15 @@ def test_the_branch_that_the_inputs_do_not_take_is_freed_too():
         ("t = Transpose<perm=[1,2,0]>(x)  u = Transpose<perm=[1,0,2]>(x)  y = MatMul(u, t)", "MatMul_2", 3),
         ("n = NonZero(x)  c = Cast<to=1>(n)  y = Unsqueeze(c, zero)", "NonZero_0", 1),
         ("q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)", "DynamicQuantizeLinear_0", 1),
+        ("r = Reshape(x, rows)  y = Softmax<axis=0>(r)", "Softmax_1", 1),
         ("y = Add(x, each)", "Add_0", 3),
         ("y = Gather(x, turned)", "Gather_0", 3),
     ],
 )
 def test_items_that_depend_on_each_other_are_refused_at_their_node(body, node, traced):
-    model = graph(body, batch=traced, same=[1, 4, 6], zero=[0], each=noise(3, 1, 6), turned=[2, 0, 1])
+    model = graph(
+        body, batch=traced, same=[1, 4, 6], rows=[-1, 2, 3], zero=[0], each=noise(3, 1, 6), turned=[2, 0, 1]
+    )
     assert f"depend on each other at {node} " in refusal(model, free_batch=True)
 
 

@@ -15,7 +15,7 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.repair.batch.growth import Growth
 from lar.remedies.repair.batch.measuring import Measurements
 from lar.remedies.repair.batch.places import Entangled, Place, Shape
-from lar.remedies.repair.batch.sizes import Sizes
+from lar.remedies.repair.batch.sizes import SizeArithmetic
 
 Edit = Callable[[Growth], object]
 Rule = Callable[["BatchFlow", ir.Node], None]
@@ -36,11 +36,15 @@ class PlaceChoice:
 class BatchFlow:
     def __init__(self, editor: Editor, measured: Measurements, batch: int, rule: Rule) -> None:
         self.editor, self.batch = editor, batch
-        self.sizes = Sizes(editor, measured)
+        self.sizes = SizeArithmetic(editor, measured)
         self.places: dict[ir.Value, Place] = {}
         self.edits: dict[ir.Node, list[Edit]] = defaultdict(list)
         self.unseen: dict[ir.Graph, ir.Node] = {}
         """The subgraphs that no run has entered, each with its node."""
+        self.dropped: set[ir.Value] = set()
+        """The values after a node that dropped the batch's axis, which is merged with another there."""
+        self.scanned: list[ir.Node] = []
+        """The nodes that the edits have put into a Scan over the items."""
         self._shapes, self._rule = measured.shapes, rule
         self._choices: dict[ir.Value, PlaceChoice] = {}
         self._behind: dict[ir.Value, list[PlaceChoice]] = {}
@@ -80,6 +84,7 @@ class BatchFlow:
         if following and not has_batch and self.sizes.compute(node):
             return
         self._rule(self, node)
+        self._note_dropping(node, list(given.values()))
         if untrusted := [index for index in following if (node, index) not in self._trusted]:
             later = self.edits.pop(node, [])
             for index in untrusted:
@@ -165,6 +170,15 @@ class BatchFlow:
             place = self.choose(value, options)
             self.put(value, place)
             self._behind[value] = self._suspects
+
+    def _note_dropping(self, node: ir.Node, given: Sequence[ir.Value]) -> None:
+        is_dropped = bool(self.edits.get(node)) or not self.dropped.isdisjoint(given)
+        for result in node.outputs:
+            place = self.place(result)
+            if is_dropped and place and self.shape(result)[place.axis :][:1] > (self.batch,):
+                self.dropped.add(result)
+            else:
+                self.dropped.discard(result)
 
     def _suspect(self, values: Sequence[ir.Value]) -> None:
         behind = {choice for value in values for choice in self._behind.get(value, ())}

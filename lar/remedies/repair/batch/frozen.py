@@ -76,9 +76,14 @@ class FrozenBatch(Repair, GraphRemedy):
 
     def rewrite(self, editor: Editor) -> Iterable[Change]:
         pool = self._pools[0]
-        inputs = pool.batch(range(self._batch))
-        self._flow = flow = BatchFlow(editor, measure(editor, inputs), self._batch, rules.follow)
-        flow.solve(self._options(editor.model.graph, pool))
+        measured = measure(editor, pool.batch(range(self._batch)))
+        options = self._options(editor.model.graph, pool)
+        try:
+            self._flow = flow = BatchFlow(editor, measured, self._batch, rules.follow)
+            flow.solve(options)
+        except Entangled:
+            self._flow = flow = BatchFlow(editor, measured, self._batch, rules.follow_or_scan)
+            flow.solve(options)
         if self._symptoms.runs_freely:
             self._require_one_reading(flow)
         reshaping.unmerge_outputs(flow)
@@ -165,6 +170,8 @@ class FrozenBatch(Repair, GraphRemedy):
         for value in flow.editor.model.graph.outputs:
             if (place := flow.place(value)) and flow.shape(value)[place.axis :][:1] > (self._batch,):
                 yield Change(detail=f"{value.name} has the items within its axis {place.axis}")
+        if scanned := [node.name or "" for node in flow.scanned]:
+            yield Change(detail=f"a Scan runs {text.listing(scanned, 3)} for each item, which is slower")
         for owner in dict.fromkeys(flow.unseen.values()):
             yield Change(detail=f"a subgraph of {owner.name} did not run, and is as it was")
 

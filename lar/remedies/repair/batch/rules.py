@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from lar.remedies.repair.batch import cutting, indexing, reshaping, subgraphs
+from lar.remedies.repair.batch import cutting, indexing, per_item, reshaping, subgraphs
 from lar.remedies.repair.batch.alignment import follow_terms
 from lar.remedies.repair.batch.axes import terms_of
 from lar.remedies.repair.batch.flow import BatchFlow, Rule
@@ -59,3 +59,14 @@ def follow(flow: BatchFlow, node: ir.Node) -> None:
         flow.put(node.outputs[0], flow.places[first])
     else:
         follow_terms(flow, node, terms_of(flow, node))
+
+
+def follow_or_scan(flow: BatchFlow, node: ir.Node) -> None:
+    """Do as `follow`, but run a node for each item where only lar's merging of axes is in the way."""
+    try:
+        follow(flow, node)
+    except Entangled:
+        is_plain = node.op_type not in (*_WITH_BODIES, *_ENTANGLING, "Compress")
+        if not (is_plain and per_item.can_run_per_item(flow, node)):
+            raise
+        per_item.run_per_item(flow, node)

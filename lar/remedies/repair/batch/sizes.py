@@ -20,7 +20,7 @@ _ARITHMETIC = frozenset(
 )
 
 
-class Sizes:
+class SizeArithmetic:
     def __init__(self, editor: Editor, measured: Measurements) -> None:
         self._editor, self._measured = editor, measured
         self.following: dict[ir.Value, Array] = {}

@@ -10,9 +10,9 @@ from lar.engine.schemas import Formal
 from lar.remedies.remedy import Change
 from lar.remedies.repair.types import ladder
 from lar.remedies.repair.types.ladder import BOOL, FLOAT32, FLOAT64, INT32, INT64, NUMBERS, holds, is_float
-from lar.remedies.repair.types.retyping import Retyping
 from lar.remedies.repair.types.scope import TypedScope, formal_at
 from lar.remedies.repair.types.selection import by_selection
+from lar.remedies.repair.types.type_walk import TypeWalk
 from lar.remedies.repairing import Ambiguous, Repair, Rival, Unrepairable
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import DType
@@ -41,7 +41,7 @@ class ContradictingTypes(Repair):
         return [*walk.changes, *(noted if corrected else ())]
 
 
-class TypeAgreement(Retyping):
+class TypeAgreement(TypeWalk):
     """Floats of two widths differ only in what they lose, so the wider is right. Integers against floats
     can be read in two ways, of which `is_rival` takes the second."""
 

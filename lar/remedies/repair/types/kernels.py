@@ -15,9 +15,9 @@ from lar.graph.strict import COPYING_OPS
 from lar.remedies.remedy import Change
 from lar.remedies.repair.types import ladder
 from lar.remedies.repair.types.ladder import FLOAT32, FLOAT64, INT32, INT64, NUMBERS, holds, is_float
-from lar.remedies.repair.types.retyping import Retyping
 from lar.remedies.repair.types.scope import TypedScope, formal_at
 from lar.remedies.repair.types.selection import by_selection
+from lar.remedies.repair.types.type_walk import TypeWalk
 from lar.remedies.repairing import Repair, Unrepairable
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import DType
@@ -48,7 +48,7 @@ class MissingKernel(Repair):
         return walk.changes
 
 
-class KernelCasts(Retyping):
+class KernelCasts(TypeWalk):
     def __init__(self, model: WorkingCopy) -> None:
         super().__init__(model)
         self.refusals: list[Unrepairable] = []

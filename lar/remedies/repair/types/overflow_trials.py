@@ -97,10 +97,10 @@ class OverflowTrials:
         self.require_outputs_to_fit()
         self._measure()
         over = {name for name, peak in self.peaks.items() if peak > FLOAT16_MAX}
-        if math.isfinite(before) and not (
-            over and self._with(over, is_strict=False) > before + 2 * MARGIN_DB
-        ):
-            return set()  # The rest is rounding.
+        if math.isfinite(before):
+            gain = self._with(over, is_strict=False) - before if over else 0
+            if gain < 2 * MARGIN_DB:  # The rest is rounding.
+                return set()
         near = {tensor.name for tensor in self._halves() if self._is_near(tensor)}
         near |= self._streams_at_risk(near)
         tiny = {name for name, peak in self.peaks.items() if 0 < peak < LEAST_NORMAL}

@@ -7,15 +7,15 @@ import onnx
 
 from lar.graph.normalize import all_graphs, subgraphs
 from lar.remedies.repair.types.ladder import FLOAT16, FLOAT32, allowed_by
-from lar.remedies.repair.types.retyping import Retyping
 from lar.remedies.repair.types.scope import TypedScope, formal_at
+from lar.remedies.repair.types.type_walk import TypeWalk
 from lar.remedies.working_copy import WorkingCopy, all_nodes
 from lar.tensors import DType
 
 _INDIFFERENT = ("Shape", "Size")
 
 
-class Widening(Retyping):
+class Widening(TypeWalk):
     """Moves the nodes that make or read one of these tensors, or else all. Weights keep their type."""
 
     shares_results = True

@@ -20,7 +20,7 @@ class _DiffersByCall(Exception):
     """The types in a function depend on who calls it."""
 
 
-class Retyping:
+class TypeWalk:
     """The inputs and outputs of the model keep their types, and all other annotations follow the nodes."""
 
     shares_results = False
