@@ -1,5 +1,6 @@
 """The whole search for a faster model, up to its saved and verified files."""
 
+import math
 import shutil
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -61,7 +62,7 @@ class SpeedSearch:
     def __post_init__(self) -> None:
         self._start, self._scratch = self.budget.now(), self.destination.make_scratch()
         self._reserve = FINAL_SHARE * self.budget.spare
-        self._refining_limit = 0.0
+        self._refining_limit = math.inf
         self._step: Callable[[], None] = lambda: None
         self._standing: Standing | None = None
         self._verified: dict[str, Any] | None = None

@@ -83,6 +83,7 @@ class SpeedProver:
         with closing(saved if saved and not cases.is_random else cases.load(files)) as model:
             judge = self._compare(cases.original, model, [*own, *cases.further])
         self._hold_to_bounds(judge)
+        is_amplified = self._is_amplified
         with cases.forced(files) as forced:
             if forced and forced[2]:
                 self._compare(*forced)
@@ -92,7 +93,7 @@ class SpeedProver:
             "forced_branches": len(forced[2]) if forced else 0,
             "snr_db": judge.worst()["snr_db"],
             "tolerance": self._tolerance.words,
-            "amplifies_rounding": self._is_amplified,
+            "amplifies_rounding": is_amplified,
             "fixed_draws": cases.is_random,
             "task": judge.task_entry(),
         }

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from lar import stats
 from lar.remedies.remedy import Remedy
+from lar.remedies.search.declarations import is_less_portable
 from lar.remedies.search.heats import Heats
 from lar.remedies.search.places import groups_of_places
 from lar.remedies.search.versions import Plan, Treatment, Version
@@ -61,10 +62,11 @@ class RemedySelection:
             if not self.has_time(False):
                 self.is_complete = False
                 return
-            gain = self.heats.ratio(self.version, self.treatment.apply(self._without(remedy)), remedy.name)
+            version, rival = self.version, self.treatment.apply(self._without(remedy))
+            gain = self.heats.ratio(version, rival, remedy.name)
             if gain is None and keeps_idle and remedy.names_a_cause:
                 self._idle.append(remedy)
-            elif gain and _is_gain(gain):
+            elif gain and _pays(gain, version, rival):
                 self.gains[remedy], self.enabled[remedy] = gain, self._brought_out(remedy)
             else:
                 self._reject(remedy, gain)
@@ -84,16 +86,20 @@ class RemedySelection:
     def take_back_small_gains(self) -> None:
         """Restore the remedies whose gain was too slight or lost in noise, if they pay together."""
         doubtful, self._doubtful = self._doubtful, []
-        is_open = len(doubtful) > 1 or any(_may_be_gain(self.gains[remedy]) for remedy in doubtful)
-        if is_open and self.has_time(False):
-            plan = self._with(dict.fromkeys(doubtful, EVERYWHERE))
-            gain = self.heats.ratio(self.treatment.apply(plan), self.version, "the small gains together")
-            if gain and _is_gain(gain):
+        leaning = [remedy for remedy in doubtful if self.gains[remedy].value < 1]
+        for group in (leaning, [remedy for remedy in doubtful if remedy not in leaning]):
+            is_open = len(group) > 1 or any(_may_be_gain(self.gains[remedy]) for remedy in group)
+            if not (is_open and self.has_time(group is not leaning)):
+                continue
+            plan = self._with(dict.fromkeys(group, EVERYWHERE))
+            version, rival = self.treatment.apply(plan), self.version
+            gain = self.heats.ratio(version, rival, "the doubtful remedies together")
+            if gain and _pays(gain, version, rival):
                 self.plan = plan
-                for remedy in doubtful:
+                for remedy in group:
                     del self.rejected[remedy]
-                    if len(doubtful) == 1:
-                        self.gains[remedy] = gain
+                if len(group) == 1:
+                    self.gains[group[0]] = gain
 
     def choose_places(self) -> None:
         """Try each remedy without some of its places, as it may help in some and hurt in others."""
@@ -151,9 +157,17 @@ class RemedySelection:
         return {other: spared for other, spared in self.plan.items() if other not in remedies}
 
 
-def _is_gain(ratio: stats.Estimate) -> bool:
-    """Return whether a ratio speaks for a remedy. A doubt is in its favour, as a final follows."""
-    return ratio.value < 1 - MIN_GAIN or (ratio.value < 1 - MIN_DIFFERENCE / 2 and ratio.is_below(1))
+def _pays(ratio: stats.Estimate, version: Version, rival: Version) -> bool:
+    """Return whether a ratio speaks for a version.
+
+    A doubt is in its favour, as a final follows, unless it asks more of the runtime than its rival does.
+    """
+    if ratio.value < 1 - MIN_DIFFERENCE / 2 and ratio.is_below(1):
+        return True
+    pairs = zip(rival.files, version.files, strict=True)
+    if ratio.interval and any(is_less_portable(old.proto, new.proto) for old, new in pairs):
+        return False
+    return ratio.value < 1 - MIN_GAIN
 
 
 def _may_be_gain(ratio: stats.Estimate) -> bool:

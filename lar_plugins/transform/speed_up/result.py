@@ -11,7 +11,7 @@ from lar.remedies.wording import spell_gain, spell_needs
 from lar.results import Block, Column, Facts, Figure, Table
 
 CHECK, TITLE = "speed_up", "Speed-up"
-NODES_SHOWN, NODES_LISTED, NAME_WIDTH = 2, 50, 40
+NODES_SHOWN, NODES_LISTED, NAME_WIDTH = 1, 50, 32
 GAINS = "Each gain is over the model with all the other remedies, so they need not multiply to the total."
 
 Entry = Mapping[str, Any]
