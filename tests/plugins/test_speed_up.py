@@ -188,6 +188,13 @@ def test_given_inputs_are_verified_at_other_sizes_too():
     assert "does not run" in rejected(speed_up(chain(), [frozen], {"Neg": 1}, input="x.npz"))["neg"]
 
 
+def test_given_inputs_are_verified_with_other_values_too():
+    np.savez("x.npz", x=np.abs(normal(3, 8)))
+    model = parse("g (float[3,8] x) => (float[3,8] y) { y = Abs(x) }")
+    report = speed_up(model, [swap("Abs", lambda op, x: x)], {"Abs": 1}, input="x.npz")
+    assert "with other signs and magnitudes" in rejected(report)["abs"]
+
+
 def test_the_saved_file_is_held_to_every_item_of_a_feed():
     items = np.abs(normal(12, 8))
     items[7, 0] = 100

@@ -44,7 +44,7 @@ class ProofCases:
         examples: Sequence[Example],
         advance: Callable[[], None],
     ) -> None:
-        self._run, self._subject, self._files, self._engine = run, subject, files, run.engine.fork()
+        self._run, self.subject, self.files, self._engine = run, subject, files, run.engine.fork()
         self._advance = advance
         self.is_random = any(file.graph.is_random for file in graph_files(subject))
         self.original = original = self.load(files)
@@ -58,7 +58,7 @@ class ProofCases:
     def load(self, files: Sequence[WorkingCopy]) -> Model:
         """Return the model of these files, which draws the same random numbers as `original`."""
         files = [with_fixed_draws(file) if self.is_random else file for file in files]
-        return load(self._run, self._subject, files, self._engine)
+        return load(self._run, self.subject, files, self._engine)
 
     @contextmanager
     def forced(self, files: Sequence[WorkingCopy]) -> Iterator[tuple[Model, Model, list[ProofCase]] | None]:
@@ -66,7 +66,7 @@ class ProofCases:
 
         Yield None if no If has changed.
         """
-        if self._subject.is_stepped or not (paths := changed_branches(self._files[0], files[0])):
+        if self.subject.is_stepped or not (paths := changed_branches(self.files[0], files[0])):
             yield None
             return
         flips = dict.fromkeys(
@@ -75,7 +75,7 @@ class ProofCases:
             for count in range(1, MAX_NESTING + 1)
             for names in combinations(path[-MAX_NESTING:], count)
         )
-        original, model = (self.load([with_switches(each[0])]) for each in (self._files, files))
+        original, model = (self.load([with_switches(each[0])]) for each in (self.files, files))
         with closing(original), closing(model):
             try:
                 original.checked_inference(), model.checked_inference()

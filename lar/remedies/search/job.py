@@ -19,6 +19,7 @@ from lar.models.base import Model
 from lar.models.stepped import graph_files
 from lar.references.model import ReferenceModel
 from lar.remedies.catalogue import remedies_for
+from lar.remedies.search.cases import ProofCases
 from lar.remedies.search.entries import needs_entry, remedy_entries
 from lar.remedies.search.heats import Heats
 from lar.remedies.search.proof import SpeedProver
@@ -111,7 +112,8 @@ class SpeedSearch:
                 return
         with self._phase("verifying the remedies"):
             self.subject.release()
-            prover = SpeedProver(run, self.subject, self._original.files, self.examples, self._advance)
+            cases = ProofCases(run, self.subject, self._original.files, self.examples, self._advance)
+            prover = SpeedProver(run, cases, self._advance)
             blanks, self.has_evidence = find_blanks(run, prover.evidence())
             self.blanks = spell_blanks(blanks)
             self.subject.release()

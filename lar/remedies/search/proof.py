@@ -10,7 +10,6 @@ from lar.context.gates import Gates
 from lar.context.run import Run
 from lar.errors import EngineError, LarError, NoRoomError
 from lar.judging.evidence import Evidence
-from lar.judging.examples import Example
 from lar.judging.gates import FIGURE_OF, holds, spell_figure, spell_gates
 from lar.judging.in_run import judge_for_trials
 from lar.judging.judge import Judge
@@ -31,18 +30,10 @@ class Refuted(Exception):
 class SpeedProver:
     """Says whether a version gives the subject's numbers."""
 
-    def __init__(
-        self,
-        run: Run,
-        subject: Model,
-        files: Sequence[WorkingCopy],
-        examples: Sequence[Example],
-        advance: Callable[[], None],
-    ) -> None:
-        self._run, self._files, self._advance = run, files, advance
-        self._cases = ProofCases(run, subject, files, examples, advance)
-        self._tolerance = for_whole_models(run.tolerance, [subject])
-        self._tasks = judge_for_trials(run, examples[0]).tasks
+    def __init__(self, run: Run, cases: ProofCases, advance: Callable[[], None]) -> None:
+        self._run, self._cases, self._advance = run, cases, advance
+        self._tolerance = for_whole_models(run.tolerance, [cases.subject])
+        self._tasks = judge_for_trials(run, cases.own[0].example).tasks
         self._jitter = Jitter(self._cases.original, self._tolerance, SCREENED_SETS + len(self._cases.further))
         self._is_amplified = False
         self.entry: dict[str, Any] = {}
@@ -73,7 +64,7 @@ class SpeedProver:
         return None
 
     def _prove(self, files: Sequence[WorkingCopy], saved: Model | None) -> None:
-        for old, new in zip(self._files, files, strict=True):
+        for old, new in zip(self._cases.files, files, strict=True):
             if old is not new and (lines := objection(new)) and not objection(old):
                 raise Refuted(f"onnx's checker refuses its result: {lines[0]}")
         cases, self._is_amplified = self._cases, False

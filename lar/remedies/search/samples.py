@@ -11,13 +11,14 @@ from lar.context.run import Run
 from lar.errors import UsageError
 from lar.generation.export import PROMPT_MASK, TOKENS
 from lar.generation.model import LanguageModel
-from lar.inputs.names import is_token_mask
+from lar.inputs.names import is_mask, is_token_mask
+from lar.judging.masks import is_float
 from lar.tensors import Value
 
 Values = Mapping[str, Value]
 
 TIMED_SETS = 4
-_PROMPT_TOKENS = 32
+_PROMPT_TOKENS, _SETTING_SIZE = 32, 8
 _STRIDE = 32
 """Most models of pictures take any multiple of this."""
 
@@ -52,6 +53,8 @@ def further_inputs(run: Run) -> Iterator[InputVariant]:
         yield InputVariant("a longer prompt beside a padded one", _padded_prompts(run))
         return
     yield InputVariant("a mask with gaps", _odd_masks(run))
+    if run.inputs.origins or run.feed:
+        yield InputVariant("other signs and magnitudes", _other_values(run.inputs.sets[0]))
     if (maker := run.inputs.maker) is None:
         return
     variants = [each for each in maker.variants() if each.purpose != "larger free dimensions"]
@@ -69,6 +72,22 @@ def _padded_prompts(run: Run) -> Iterator[CandidateSet]:
         mask = np.ones_like(tokens)
         mask[1, : tokens.shape[1] // 3] = 0
         yield CandidateSet("", {TOKENS: tokens, PROMPT_MASK: mask})
+
+
+def _other_values(inputs: Values) -> Iterator[CandidateSet]:
+    """Yield the given inputs with their data stretched past its own range. Settings and masks stay."""
+    stretched = {}
+    for name, value in inputs.items():
+        if (
+            isinstance(value, np.ndarray)
+            and is_float(value)
+            and value.size > _SETTING_SIZE
+            and not is_mask(name)
+        ):
+            with np.errstate(all="ignore"):
+                stretched[name] = (3 * (value.mean(dtype=np.float64) - value)).astype(value.dtype)
+    if stretched:
+        yield CandidateSet("", {**inputs, **stretched})
 
 
 def _odd_masks(run: Run) -> Iterator[CandidateSet]:
