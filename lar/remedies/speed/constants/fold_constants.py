@@ -23,14 +23,13 @@ class FoldConstants(GraphRemedy):
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         known = KnownValues(editor)
         results = (value for node in known.nodes for value in node.outputs if _is_last(value, known))
-        room = {value: _room(value, known) for value in results}
-        wanted = [value for value in room if (_bytes_of(value) or 0) <= room[value]]
+        wanted = [value for value in results if _fits(value, _bytes_of(value), known)]
         # All are evaluated before the first replacement, which takes nodes out of the graph.
         stored = {
             value: editor.store(result, f"{value.name}_folded")
-            for batch in _batches(wanted, room)
+            for batch in _batches(wanted)
             for value, result in zip(batch, known.evaluate(batch), strict=True)
-            if result is not None and result.nbytes <= room[value] and result.dtype != object
+            if result is not None and result.dtype != object and _fits(value, result.nbytes, known)
         }
         for value, weight in stored.items():
             if (node := value.producer()) and node.graph is not None:
@@ -43,29 +42,32 @@ def _is_last(value: ir.Value, known: KnownValues) -> bool:
     return is_tensor and any(reader not in known.nodes for reader in value.consumers())
 
 
-def _room(value: ir.Value, known: KnownValues) -> int:
-    """Return the bytes that storing a value may take: those of the weights that nothing else needs."""
+def _fits(value: ir.Value, size: int, known: KnownValues) -> bool:
+    """Return whether a value of this many bytes is small, or no larger than the weights that it frees."""
+    if size <= FREE_BYTES:
+        return True
     nodes, sources = known.behind([value])
     inside = set(nodes)
     between = (each for node in nodes for each in node.outputs if each is not value)
     shared = [each for each in between if not inside.issuperset(each.consumers())]
     kept = set(known.behind(shared)[1])
     freed = (each for each in sources if each not in kept and inside.issuperset(each.consumers()))
-    return max(FREE_BYTES, sum(each.const_value.nbytes for each in freed if each.const_value is not None))
+    return size <= sum(each.const_value.nbytes for each in freed if each.const_value is not None)
 
 
-def _bytes_of(value: ir.Value) -> int | None:
+def _bytes_of(value: ir.Value) -> int:
+    """Return the size of a value, or 0 if only computing it can tell."""
     count = product_of(value.shape)
     if count is None or value.dtype in (None, ir.DataType.STRING):
-        return None
+        return 0
     return count * value.dtype.bitwidth // 8
 
 
-def _batches(values: Sequence[ir.Value], room: dict[ir.Value, int]) -> Iterator[list[ir.Value]]:
+def _batches(values: Sequence[ir.Value]) -> Iterator[list[ir.Value]]:
     batch, size = list[ir.Value](), 0
     for value in values:
         batch.append(value)
-        size += room[value]
+        size += _bytes_of(value)
         if size > BATCH_BYTES or value is values[-1]:
             yield batch
             batch, size = [], 0
