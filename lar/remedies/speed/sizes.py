@@ -10,6 +10,7 @@ Size: TypeAlias = int | ir.SymbolicDim
 
 FEW_ELEMENTS = 4096
 """Below this, one more node costs as much as a faster kernel saves."""
+SHORT_ROW = 16
 
 
 def same_size(first: Size, second: Size) -> bool:
@@ -44,6 +45,14 @@ def product_of(sizes: Sequence[Size | None] | ir.Shape | None) -> int | None:
 def is_small(value: ir.Value) -> bool:
     count = product_of(value.shape)
     return count is not None and count < FEW_ELEMENTS
+
+
+def has_short_rows(value: ir.Value) -> bool:
+    """Return whether a tensor may be large, and has a last axis that is too short for a kernel's loop."""
+    length = size_at(value, -1)
+    if not isinstance(length, int) or length > SHORT_ROW or is_small(value):
+        return False
+    return value.shape is not None and len(value.shape) >= 2
 
 
 def from_end(axis: int, value: ir.Value) -> int | None:

@@ -6,19 +6,11 @@ from lar.remedies.editor import Editor
 from lar.remedies.speed.building import END, copied, integers, made, sliced
 from lar.remedies.speed.node_remedy import NodeRemedy
 from lar.remedies.speed.operands import made_by, operand, rank_of, sizes_of
-from lar.remedies.speed.sizes import is_small, product_of, same_size, size_at
+from lar.remedies.speed.sizes import has_short_rows, is_small, product_of, same_size, size_at
 
-SHORT_ROW, LONG_ROW = 16, 128
+LONG_ROW = 128
 MAX_COPIES = 8
 MAX_ELEMENTS = 2**16
-
-
-def has_short_rows(value: ir.Value) -> bool:
-    """Return whether a tensor may be large, and has a last axis that is too short for a kernel's loop."""
-    length = size_at(value, -1)
-    if not isinstance(length, int) or length > SHORT_ROW or is_small(value):
-        return False
-    return (rank_of(value) or 0) >= 2
 
 
 class ShortBroadcast(NodeRemedy):

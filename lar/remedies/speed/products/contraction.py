@@ -15,7 +15,7 @@ TYPICAL_SIZE = 64
 """What a free size counts for in choosing an order."""
 
 
-class Term(NamedTuple):
+class Factor(NamedTuple):
     """A tensor with a label for each axis."""
 
     value: ir.Value
@@ -24,30 +24,34 @@ class Term(NamedTuple):
 
 
 class Contraction:
-    """Builds the nodes of an Einsum, in which no term has a label twice."""
+    """Builds the nodes of an Einsum, in which no factor has a label twice."""
 
     def __init__(self, editor: Editor, sizes: Mapping[str, int | None], result: Sequence[str]) -> None:
         self._editor, self._sizes, self._result = editor, sizes, result
 
-    def of(self, given: Sequence[Term]) -> ir.Value:
-        terms = list(given)
-        while len(terms) > 1:
-            pair = min(itertools.combinations(range(len(terms)), 2), key=lambda pair: self._cost(terms, pair))
-            needed = self._needed_after(terms, pair)
-            right, left = terms.pop(pair[1]), terms.pop(pair[0])
-            terms.append(self._product(left, right, needed))
-        return self._arranged(self._summed(terms[0], self._result), self._result)
+    def of(self, given: Sequence[Factor]) -> ir.Value:
+        factors = list(given)
+        while len(factors) > 1:
+            pair = min(
+                itertools.combinations(range(len(factors)), 2), key=lambda pair: self._cost(factors, pair)
+            )
+            needed = self._needed_after(factors, pair)
+            right, left = factors.pop(pair[1]), factors.pop(pair[0])
+            factors.append(self._product(left, right, needed))
+        return self._arranged(self._summed(factors[0], self._result), self._result)
 
-    def _needed_after(self, terms: Sequence[Term], pair: tuple[int, int]) -> list[str]:
-        others = (label for place, term in enumerate(terms) if place not in pair for label in term.labels)
+    def _needed_after(self, factors: Sequence[Factor], pair: tuple[int, int]) -> list[str]:
+        others = (
+            label for place, factor in enumerate(factors) if place not in pair for label in factor.labels
+        )
         return list(dict.fromkeys([*self._result, *others]))
 
-    def _cost(self, terms: Sequence[Term], pair: tuple[int, int]) -> int:
-        labels = {label for place in pair for label in terms[place].labels}
+    def _cost(self, factors: Sequence[Factor], pair: tuple[int, int]) -> int:
+        labels = {label for place in pair for label in factors[place].labels}
         return math.prod(self._sizes[label] or TYPICAL_SIZE for label in labels)
 
-    def _product(self, left: Term, right: Term, needed: Sequence[str]) -> Term:
-        """Return the product of two terms, summed over all labels that are not needed later."""
+    def _product(self, left: Factor, right: Factor, needed: Sequence[str]) -> Factor:
+        """Return the product of two factors, summed over all labels that are not needed later."""
         left = self._summed(left, [*needed, *right.labels])
         right = self._summed(right, [*needed, *left.labels])
         # The engine packs a weight only on the right. Otherwise the result should need no Transpose.
@@ -59,9 +63,9 @@ class Contraction:
             return self._summed(self._matrix_product(left, right, inner), needed)
         labels = [label for label in needed if label in (*left.labels, *right.labels)] + inner
         product = made(self._editor, "Mul", self._arranged(left, labels), self._arranged(right, labels))
-        return self._summed(Term(product, labels), needed)
+        return self._summed(Factor(product, labels), needed)
 
-    def _matrix_product(self, left: Term, right: Term, inner: Sequence[str]) -> Term:
+    def _matrix_product(self, left: Factor, right: Factor, inner: Sequence[str]) -> Factor:
         rows = [label for label in left.labels if label not in right.labels]
         columns = [label for label in right.labels if label not in left.labels]
         depth, width = (product_of([self._sizes[label] for label in each]) for each in (inner, columns))
@@ -85,18 +89,18 @@ class Contraction:
         labels = [*stacked, *row, *column]
         stand_ins = [axis for axis, label in enumerate(labels) if label not in self._sizes]
         product = along(self._editor, "Squeeze", product, stand_ins)
-        return Term(product, [label for label in labels if label in self._sizes])
+        return Factor(product, [label for label in labels if label in self._sizes])
 
     def _reshaped(self, value: ir.Value, kept_axes: int, rest: Sequence[int]) -> ir.Value:
         return made(self._editor, "Reshape", value, integers([0] * kept_axes + list(rest)))
 
-    def _summed(self, term: Term, needed: Collection[str]) -> Term:
-        axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
-        total = along(self._editor, "ReduceSum", term.value, axes, keepdims=0)
-        return Term(total, [label for label in term.labels if label in needed], term.is_weight)
+    def _summed(self, factor: Factor, needed: Collection[str]) -> Factor:
+        axes = [axis for axis, label in enumerate(factor.labels) if label not in needed]
+        total = along(self._editor, "ReduceSum", factor.value, axes, keepdims=0)
+        return Factor(total, [label for label in factor.labels if label in needed], factor.is_weight)
 
-    def _arranged(self, term: Term, labels: Sequence[str]) -> ir.Value:
-        """Return a term with its axes in this order, and with size one for each label that it lacks."""
-        order = [term.labels.index(label) for label in labels if label in term.labels]
-        missing = [axis for axis, label in enumerate(labels) if label not in term.labels]
-        return along(self._editor, "Unsqueeze", transposed(self._editor, term.value, order), missing)
+    def _arranged(self, factor: Factor, labels: Sequence[str]) -> ir.Value:
+        """Return a factor with its axes in this order, and with size one for each label that it lacks."""
+        order = [factor.labels.index(label) for label in labels if label in factor.labels]
+        missing = [axis for axis, label in enumerate(labels) if label not in factor.labels]
+        return along(self._editor, "Unsqueeze", transposed(self._editor, factor.value, order), missing)

@@ -9,7 +9,7 @@ from lar.remedies.editor import Editor
 from lar.remedies.speed.building import along, made
 from lar.remedies.speed.node_remedy import NodeRemedy
 from lar.remedies.speed.operands import axes_of, made_by, operand, rank_of, sizes_of
-from lar.remedies.speed.products.contraction import Contraction, Term
+from lar.remedies.speed.products.contraction import Contraction, Factor
 from lar.remedies.speed.sizes import is_small, product_of, same_size, size_at
 
 
@@ -36,7 +36,7 @@ class SumOfProducts(NodeRemedy):
         labels = [str(axis) for axis in range(-len(sizes), 0) if keeps_axes or axis in kept]
         size_of = {str(axis): size for axis, size in enumerate(sizes, -len(sizes))}
         contraction = Contraction(editor, size_of, [str(axis) for axis in kept if sizes[axis] != 1])
-        total = contraction.of([_term(editor, factor) for factor in factors])
+        total = contraction.of([_factor(editor, factor) for factor in factors])
         ones = [at for at, label in enumerate(labels) if int(label) in summed or size_of[label] == 1]
         total = along(editor, "Unsqueeze", total, ones)
         if node.op_type == "ReduceMean":
@@ -53,8 +53,8 @@ def _is_matrix_product(factors: Sequence[ir.Value], summed: Sequence[int], kept:
     return is_shared and any(sum(same_size(size, 1) for size in pairs[axis]) == 1 for axis in kept)
 
 
-def _term(editor: Editor, factor: ir.Value) -> Term:
+def _factor(editor: Editor, factor: ir.Value) -> Factor:
     rank, sizes = rank_of(factor) or 0, sizes_of(factor) or []
     squeezed = along(editor, "Squeeze", factor, [axis for axis, size in enumerate(sizes) if size == 1])
     labels = [str(axis - rank) for axis, size in enumerate(sizes) if size != 1]
-    return Term(squeezed, labels, factor.const_value is not None)
+    return Factor(squeezed, labels, factor.const_value is not None)

@@ -68,15 +68,15 @@ def _inputs_to_cut(editor: Editor, node: ir.Node, pick: Pick) -> list[int] | Non
         if pick.axis >= -2:
             return [0 if pick.axis == -2 else 1]
     elif node.op_type in (*_NORMALISATIONS, "LogSoftmax", "Softmax"):
-        default = -1 if node.op_type in _NORMALISATIONS or editor.opset >= 13 else 1
-        given: int = node.attributes.get_int("axis", default)
-        first_axis = from_end(given, first)
+        is_last_by_default = node.op_type in _NORMALISATIONS or editor.opset >= 13
+        first_axis = from_end(node.attributes.get_int("axis", -1 if is_last_by_default else 1), first)
         if first_axis is None or pick.axis >= first_axis:
             return None
     elif node.op_type in _REDUCTIONS:
         axes = axes_of(editor, node, rank_of(first))
-        is_apart = axes and max(axes) < 0 and pick.axis not in axes
-        return [0] if is_apart and node.attributes.get_int("keepdims", 1) else None
+        if not axes or max(axes) >= 0 or pick.axis in axes:
+            return None
+        return [0] if node.attributes.get_int("keepdims", 1) else None
     elif node.op_type not in ELEMENT_WISE:
         return None
     return _broadcast_inputs(node, pick)

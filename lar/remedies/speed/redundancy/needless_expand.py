@@ -7,10 +7,9 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import copied, integers, made, sliced
 from lar.remedies.speed.kinds import BROADCASTING
-from lar.remedies.speed.movement.short_broadcast import has_short_rows
 from lar.remedies.speed.node_remedy import NodeRemedy
 from lar.remedies.speed.operands import made_by, operand, rank_of, sizes_of
-from lar.remedies.speed.sizes import same_size, size_at
+from lar.remedies.speed.sizes import has_short_rows, same_size, size_at
 
 
 class NeedlessExpand(NodeRemedy):
