@@ -8,7 +8,7 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import END, integers, made, sliced
 from lar.remedies.speed.constants.evaluation import KnownValues
-from lar.remedies.speed.movement.blocks import WHOLE, Span, stored_block, traced_block
+from lar.remedies.speed.movement.blocks import WHOLE, AxisSpan, stored_block, traced_block
 from lar.remedies.speed.operands import made_by, operand, sizes_of
 from lar.remedies.speed.sizes import product_of
 
@@ -37,7 +37,7 @@ class BlockAssignment(GraphRemedy):
                 yield editor.replace(node.outputs[0], _assigned(editor, node, spans))
 
 
-def _block_of(editor: Editor, node: ir.Node, known: KnownValues) -> list[Span] | None:
+def _block_of(editor: Editor, node: ir.Node, known: KnownValues) -> list[AxisSpan] | None:
     data, places = operand(node, 0), operand(node, 1)
     is_plain = node.attributes.get_string("reduction", "none") == "none"
     if not is_plain and data.dtype != ir.DataType.FLOAT:
@@ -47,7 +47,7 @@ def _block_of(editor: Editor, node: ir.Node, known: KnownValues) -> list[Span] |
     return traced_block(editor, places, data) if is_plain else None  # A sum may take a place twice.
 
 
-def _assigned(editor: Editor, node: ir.Node, spans: Sequence[Span]) -> ir.Value:
+def _assigned(editor: Editor, node: ir.Node, spans: Sequence[AxisSpan]) -> ir.Value:
     cuts = [(axis, span) for axis, span in enumerate(spans) if span != WHOLE]
     parts = [operand(node)]  # Each is the part of the one before that the block lies in.
     for axis, span in cuts:

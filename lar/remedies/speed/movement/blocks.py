@@ -14,17 +14,17 @@ from lar.remedies.speed.sizes import same_size, size_at
 from lar.tensors import Array
 
 
-class Span(NamedTuple):
+class AxisSpan(NamedTuple):
     """A part of an axis, as a Slice takes it."""
 
     start: int
     end: int
 
 
-WHOLE = Span(0, END)
+WHOLE = AxisSpan(0, END)
 
 
-def stored_block(places: Array, data: ir.Value) -> list[Span] | None:
+def stored_block(places: Array, data: ir.Value) -> list[AxisSpan] | None:
     """Return the span along each axis that stored coordinates index."""
     rows = places.reshape(-1, places.shape[-1])
     if not len(rows):
@@ -38,7 +38,7 @@ def stored_block(places: Array, data: ir.Value) -> list[Span] | None:
     return _if_all(spans)
 
 
-def traced_block(editor: Editor, places: ir.Value, data: ir.Value) -> list[Span] | None:
+def traced_block(editor: Editor, places: ir.Value, data: ir.Value) -> list[AxisSpan] | None:
     """Return the spans of coordinates that are made of ranges in each run, as PyTorch's exporter has it."""
     joined = made_by(places, "Concat")
     if not joined or joined.attributes.get_int("axis") != -1:
@@ -57,18 +57,18 @@ def traced_block(editor: Editor, places: ir.Value, data: ir.Value) -> list[Span]
     return _if_all(spans)
 
 
-def _if_all(spans: Sequence[Span | None]) -> list[Span] | None:
+def _if_all(spans: Sequence[AxisSpan | None]) -> list[AxisSpan] | None:
     return [span for span in spans if span] if all(spans) else None
 
 
-def _span(first: int, last: int, data: ir.Value, axis: int) -> Span | None:
+def _span(first: int, last: int, data: ir.Value, axis: int) -> AxisSpan | None:
     size = (sizes_of(data) or [])[axis]
     if first < 0 <= last:
         return None
-    return Span(0 if -first == size else int(first), END if last + 1 in (0, size) else int(last) + 1)
+    return AxisSpan(0 if -first == size else int(first), END if last + 1 in (0, size) else int(last) + 1)
 
 
-def _line_span(editor: Editor, line: ir.Value, data: ir.Value, axis: int) -> Span | None:
+def _line_span(editor: Editor, line: ir.Value, data: ir.Value, axis: int) -> AxisSpan | None:
     """Return the span of indices that run along their first axis."""
     if (indices := editor.constant(line)) is not None:
         flat = indices.ravel()
@@ -86,7 +86,7 @@ def _line_span(editor: Editor, line: ir.Value, data: ir.Value, axis: int) -> Spa
             return None
         if pick.start < 0 <= pick.end < 2**31 - 1 or pick.end < 0 < pick.start:
             return None  # For a short axis the end would come before the start.
-        span, line = Span(pick.start, pick.end if pick.end < 2**31 - 1 else END), operand(part)
+        span, line = AxisSpan(pick.start, pick.end if pick.end < 2**31 - 1 else END), operand(part)
     return span if _counts_axis(line, data, axis) else None
 
 
