@@ -38,7 +38,9 @@ class Clinic:
         self._remedies, self._prices, self._tick_ms = remedies, prices, tick_ms
 
     def lar_configure(self, run):
-        run.pace.clock = PricedClock(self._prices if callable(self._prices) else self._add_up, self._tick_ms)
+        run.pace.clock = self.clock = PricedClock(
+            self._prices if callable(self._prices) else self._add_up, self._tick_ms
+        )
 
     def lar_remedies(self):
         return self._remedies

@@ -349,6 +349,18 @@ def test_when_the_time_is_over_the_file_is_the_original():
     assert Path("fast.onnx").read_bytes() == Path("model.onnx").read_bytes()
 
 
+def test_a_short_time_still_gives_a_verified_model_of_the_remedies_so_far():
+    class Dawdling(ABS):
+        def rewrite(self, editor):
+            for change in super().rewrite(editor):
+                clinic.clock.time_ns += 70 * 10**9
+                yield change
+
+    clinic = Clinic([Dawdling, NEG], {"Abs": 2, "Neg": 1})
+    report = run(chain(), speed_up="fast.onnx", plugins=[clinic], max_time=100)
+    assert (kept(report), report["speed_up"]["complete"]) == (["abs"], False)
+
+
 def test_ctrl_c_leaves_an_earlier_file_as_it_is():
     def interrupt(op, x):
         raise KeyboardInterrupt

@@ -46,7 +46,8 @@ class RemedySelection:
     def take_all(self) -> bool:
         """Add each remedy that matches and has not been tried. Return whether there was one."""
         left = [each for each in self.remedies if each not in self.rejected]
-        matched = self.treatment.apply({each: self.plan.get(each, EVERYWHERE) for each in left}).remedies
+        plan = {each: self.plan.get(each, EVERYWHERE) for each in left}
+        matched = self.treatment.apply(plan, self._goes_on).remedies
         new = [each for each in matched if each not in self.plan]
         self.plan = self._with(dict.fromkeys(new, EVERYWHERE))
         return bool(new)
@@ -59,8 +60,7 @@ class RemedySelection:
         for remedy in reversed(list(self.plan)):
             if remedy in self.gains or remedy in self._idle or remedy not in self.version.remedies:
                 continue
-            if not self.has_time(False):
-                self.is_complete = False
+            if not self._goes_on():
                 return
             version, rival = self.version, self.treatment.apply(self._without(remedy))
             gain = self.heats.ratio(version, rival, remedy.name)
@@ -114,6 +114,10 @@ class RemedySelection:
             for group in self._groups(self.plan, remedy):
                 if gain := self._switch_to(remedy, self.plan[remedy] | group):
                     self._credit(remedy, gain)
+
+    def _goes_on(self) -> bool:
+        self.is_complete &= (has_time := self.has_time(False))
+        return has_time
 
     def _brought_out(self, remedy: Remedy) -> list[Remedy]:
         matching = [remedy, *self.treatment.apply(self._without(remedy)).remedies]

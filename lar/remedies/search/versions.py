@@ -69,16 +69,17 @@ class Treatment:
         """The remedies that are at fault, each with the words for that."""
         self._slow: set[Remedy] = set()
 
-    def apply(self, plan: Plan) -> Version:
+    def apply(self, plan: Plan, has_time: Callable[[], bool] = lambda: True) -> Version:
         """Apply the remedies until none matches, as one may bring out the pattern of another."""
         version, seen = self.original, set[bytes]()
         while version.digest not in seen and len(seen) < MAX_ROUNDS:
             done: Collection[Remedy] = set(self._slow) if seen else ()
             seen.add(version.digest)
             for remedy, spared in plan.items():
-                if remedy not in self.barred and remedy not in done:
+                is_known = (remedy, spared) in version.successors
+                if remedy not in self.barred and remedy not in done and (is_known or has_time()):
                     version = self._after(version, remedy, spared)
-        return self.apply(plan) if self.barred.keys() & version.remedies else version
+        return self.apply(plan, has_time) if self.barred.keys() & version.remedies else version
 
     def bar(self, remedy: Remedy, fault: str) -> None:
         self.barred[remedy] = fault
