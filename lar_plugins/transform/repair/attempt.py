@@ -97,15 +97,18 @@ class Attempt:
         return self._model.save(self.draft, is_apart=self._is_apart)
 
     def _first_stage(self, model: WorkingCopy, job: RepairJob) -> tuple[list[Applied], list[Unrepairable]]:
+        """Return the steps that were taken, and the faults that are left."""
         steps: list[Applied] = []
-        is_valid = not _left_over(model)
+        is_valid = _is_valid(model)
         for _ in range(MAX_ROUNDS):
             done, refusals, mishap = len(steps), list[Unrepairable](), None
             for remedy in self._remedies(job, needs_inputs=False):
                 if is_valid and remedy.is_for_invalid:
                     continue
                 try:
-                    steps += self._apply(remedy, model)
+                    if applied := self._apply(remedy, model):
+                        steps += applied
+                        is_valid = not refusals and _is_valid(model)
                 except Unrepairable as refusal:
                     refusals.append(refusal)
                 except (OutOfTime, MemoryError):
@@ -113,15 +116,11 @@ class Attempt:
                 except Exception as error:  # The model may be invalid in a way that the remedy never met.
                     self._run.console.debug(f"{remedy.name} is left out: {type(error).__name__}: {error}")
                     mishap = mishap or error
-            has_changed, is_refused = len(steps) > done, bool(refusals)
-            if not is_refused and (has_changed or not is_valid):
-                refusals = _left_over(model)
-            if mishap and not refusals and not has_changed:
-                raise mishap
-            if not (has_changed and (refusals or mishap)):
+            if len(steps) == done or (is_valid and not (refusals or mishap)):
                 break
-            is_valid = not refusals
-        return steps, refusals
+        if mishap and is_valid and not refusals:
+            raise mishap
+        return steps, refusals or ([] if is_valid else _left_over(model))
 
     def _remedies(self, job: RepairJob, *, needs_inputs: bool) -> list[Repair]:
         remedies = [each for each in remedies_for("repair", self._run.hook) if isinstance(each, Repair)]
@@ -205,9 +204,17 @@ class Attempt:
             self.proofs.append(Proof("other-readings", "No other reading of the faults gives other numbers."))
 
 
+def _is_valid(model: WorkingCopy) -> bool:
+    return not (_lacks_weights(model) or objection(model) or load_error(model))
+
+
+def _lacks_weights(model: WorkingCopy) -> bool:
+    return any(location.startswith(ASTRAY) for location in by_file(model.proto))
+
+
 def _left_over(model: WorkingCopy) -> list[Unrepairable]:
     """Return the fault that keeps the model from loading or from passing the check, if there is one."""
-    if any(location.startswith(ASTRAY) for location in by_file(model.proto)):
+    if _lacks_weights(model):
         return [Unrepairable("the model's weights are missing", "Name their file with --model_data_file.")]
     if error := load_error(model):
         is_custom = any("--c_opr_lib" in line for line in error.details)
