@@ -56,6 +56,33 @@ def test_the_user_is_told_what_was_wrong_and_how_it_is_proved(cli):
     assert_gives(sound())
 
 
+def common_faults():
+    """Each broken model with its twin."""
+    yield too_new(), sound()
+    masked = "g (int64[n,4] mask, float16[n,4] x) => (float16[n,4] y) <float16[n,4] weight>"
+    yield tuple(model(f"weight = Cast<to={to}>(mask)  y = Mul(x, weight)", head=masked) for to in (1, 10))
+    head, w = "g (double[n,2,8,8] x) => (double[n,3,6,6] y)", noise(3, 2, 3, 3)
+    twin = model("s = Cast<to=1>(x)  c = Conv(s, w)  y = Cast<to=11>(c)", head=head, w=w)
+    yield model("y = Conv(x, w)", head=head, w=w.astype(np.float64)), twin
+    body = "s = Squeeze<axes=[1]>(x)  y = ReduceSum<axes=[1], keepdims=0>(s)"
+    yield tuple(model(body, opset, "g (float[n,1,4] x) => (float[n] y)") for opset in (13, 11))
+    body, head = "f = Reshape(x, traced)  y = MatMul(f, w)", "g (float[batch,2,4] x) => (float[batch,3] y)"
+    yield tuple(model(body, head=head, w=noise(8, 3), traced=shape) for shape in ([1, -1], [0, -1]))
+
+
+@pytest.mark.parametrize(("broken", "twin"), list(common_faults()))
+def test_a_common_fault_is_cured_by_the_command_that_its_error_names(cli, broken, twin):
+    result = cli(save(broken), "--batch_size", 3)
+    _, *words = shlex.split(result.err.splitlines()[-1].partition("To repair it: ")[2])
+    assert cli(*words, "--iter", 1).code == 0
+    assert_gives(twin, path="model_repaired.onnx")
+
+
+def test_a_batch_size_that_the_model_does_not_take_names_the_command(cli):
+    fixed = model(LINEAR, head="g (float[1,4] x) => (float[1,4] y)", w=noise(4, 4))
+    cli(save(fixed), "--batch_size", 3).refused("--repair model_repaired.onnx --free_batch --batch_size 3")
+
+
 def test_a_sound_model_comes_back_byte_for_byte(cli):
     result = cli(save(sound()), "--repair", FIXED)
     assert (result.code, Path(FIXED).read_bytes()) == (0, Path("model.onnx").read_bytes())

@@ -88,7 +88,7 @@ class Witnesses:
 
     def _compare(self, steps: Sequence[Applied], result: WorkingCopy) -> Proof | None:
         """Compare the result with the earliest form of the model that anything can run."""
-        own = self._results(result)
+        own, is_misread = self._results(result), False
         for index, step in enumerate(steps if own.inputs else ()):
             earlier = [each.remedy for each in steps[:index]]
             subject = f"the original after {_names(earlier)}" if earlier else "the original"
@@ -104,6 +104,7 @@ class Witnesses:
                 if witness == EVALUATOR and self._evaluates_alike(theirs, result):
                     agreement = f"{_WITNESSES[witness]} gives the same numbers for it and for {subject}"
                 elif witness == EVALUATOR and any(each.remedy.settles_meaning for each in steps[index:]):
+                    is_misread = True
                     continue
                 else:
                     raise Unproved(
@@ -120,7 +121,10 @@ class Witnesses:
                 )
             return Proof(witness, f"On {self._spell_sets(len(actual))}, {agreement}.")
         limit = " within the limits of time and memory" if self._evaluator.has_hit_a_limit else ""
-        self.gaps.append(f"nothing could run the original{limit}, so the repair's numbers were not compared")
+        reason = f"nothing could run the original{limit}"
+        if is_misread:
+            reason = "only the reference evaluator runs the original, and reads its faults in its own way"
+        self.gaps.append(f"{reason}, so the repair's numbers were not compared")
         return None
 
     def _evaluates_alike(self, theirs: Runs, result: WorkingCopy) -> bool:

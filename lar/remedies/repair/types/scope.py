@@ -86,7 +86,8 @@ class TypedScope:
     def add(self, node: onnx.NodeProto, types: Types | None = None) -> None:
         self.written.append(node)
         for name, dtype in zip(node.output, types or self.result_types(node), strict=False):
-            self.types[name], self.makers[name] = dtype, node
+            if name:  # An output that is left out must lend no type to an input that is.
+                self.types[name], self.makers[name] = dtype, node
 
     def result_types(self, node: onnx.NodeProto) -> Types:
         """Return what a node computes from its inputs, or else what the file declares."""
