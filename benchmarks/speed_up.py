@@ -65,25 +65,36 @@ def session_of(path: Path) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def fault_of(path: Path, inputs: Inputs, expected: list[np.ndarray]) -> str | None:
+def allowed_error(original: Path, inputs: Inputs) -> float:
+    """Return the error that counts as rounding. Kokoro's sound changes by 16% with its inputs' last bit."""
+    nudged = {
+        name: np.nextafter(value, 2 * value) if value.dtype.kind == "f" else value
+        for name, value in inputs.items()
+    }
+    session = session_of(original)
+    error = error_of(session.run(None, nudged), session.run(None, inputs))
+    return max(1e-3, 3 * error if np.isfinite(error) else 0)
+
+
+def fault_of(path: Path, inputs: Inputs, expected: list[np.ndarray], allowed: float) -> str | None:
     """Return why a file cannot stand in for the original, if it cannot."""
     try:
         outputs = session_of(path).run(None, inputs)
     except Exception:  # onnxruntime's errors share no base class.
         return "does not run"
-    if [np.shape(each) for each in outputs] != [np.shape(each) for each in expected]:
-        return "changes shapes"
-    return "changes the numbers" if error_of(outputs, expected) > 0.05 else None
+    return "changes shapes or numbers" if error_of(outputs, expected) > allowed else None
 
 
 def error_of(outputs: list[np.ndarray], expected: list[np.ndarray]) -> float:
     """Return the largest norm of an output's error, over the norm of that output."""
+    if [np.shape(each) for each in outputs] != [np.shape(each) for each in expected]:
+        return np.inf
     pairs = zip(outputs, expected, strict=True)
     errors = [np.linalg.norm(np.float64(got) - want) / (np.linalg.norm(want) or 1) for got, want in pairs]
-    return float(np.nan_to_num(errors, nan=np.inf).max())
+    return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
 
 
-def results_of_peers(original: Path, inputs: Inputs, scratch: Path) -> dict[str, Path]:
+def results_of_peers(original: Path, inputs: Inputs, allowed: float, scratch: Path) -> dict[str, Path]:
     expected, usable = session_of(original).run(None, inputs), {}
     for index, (peer, code) in enumerate(PEERS.items()):
         target = scratch / f"peer_{index}.onnx"
@@ -95,7 +106,7 @@ def results_of_peers(original: Path, inputs: Inputs, scratch: Path) -> dict[str,
             target,
         ]
         done = subprocess.run(command, capture_output=True, cwd=scratch)
-        if fault := "fails" if done.returncode else fault_of(target, inputs, expected):
+        if fault := "fails" if done.returncode else fault_of(target, inputs, expected, allowed):
             print(f"{peer} is left out: on {original}, it {fault}.", file=sys.stderr)
         else:
             usable[peer] = target
@@ -126,7 +137,8 @@ def measure(folder: Path, name: str, scratch: Path) -> float:
     fast, fed = scratch / "fast.onnx", scratch / "inputs.npz"
     np.savez(fed, **inputs)
     job = run_process([SCRIPTS / "lar", original, "--input", fed, "--speed_up", fast])
-    peers = results_of_peers(original, inputs, scratch)
+    allowed = allowed_error(original, inputs)
+    peers = results_of_peers(original, inputs, allowed, scratch)
     seconds = timed_in_turn({"lar": fast, "original": original, **others, **peers}, inputs)
 
     def gain_over(other: str) -> float:
@@ -145,7 +157,14 @@ def measure(folder: Path, name: str, scratch: Path) -> float:
         ratio = 1 / gain_over(best := min(peers, key=gain_over))
         row(f"{name}: time over the best peer's", *times(best), ratio, "≤ 1.03", ratio <= 1.03)
     error = error_of(*(session_of(path).run(None, inputs) for path in (fast, original)))
-    row(f"{name}: relative error, in thousandths", f"{error:.1e}", "", error * 1e3, "≤ 1", error <= 1e-3)
+    row(
+        f"{name}: relative error",
+        f"{error:.1e}",
+        f"allowed {allowed:.1e}",
+        error / allowed,
+        "≤ 1",
+        error <= allowed,
+    )
     limit, shown = 60 if name in zoo.NAMES else None, f"{job.seconds:.1f} s, {job.megabytes:.0f} MB"
     target = f"< {limit}" if limit else "none"
     row(f"{name}: seconds of the job", shown, "", job.seconds, target, not limit or job.seconds < limit)

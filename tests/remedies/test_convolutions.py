@@ -13,6 +13,7 @@ from lar.remedies.speed.convolutions.convolution_down_a_column import Convolutio
 from lar.remedies.speed.convolutions.convolution_in_one_dimension import ConvolutionInOneDimension
 from lar.remedies.speed.convolutions.convolution_in_three_dimensions import ConvolutionInThreeDimensions
 from lar.remedies.speed.convolutions.convolutions_in_a_row import ConvolutionsInARow
+from lar.remedies.speed.convolutions.enlarged_branch import EnlargedBranch
 from lar.remedies.speed.convolutions.few_output_channels import FewOutputChannels
 from lar.remedies.speed.convolutions.gate_with_shortcut import GateWithShortcut
 from lar.remedies.speed.convolutions.large_pool import LargePool
@@ -371,3 +372,16 @@ def test_a_pad_joins_the_window(pads, reader):
     )
     assert left_alone(PadBeforeWindow, network(body % '"edge"', v=np.float32(reader[1]), **weights))
     assert left_alone(PadBeforeWindow, network(body % '"constant"', v=np.float32(-1), **weights))
+
+
+@few
+@given(st.sampled_from(["r, x", "x, r"]), st.sampled_from(["nearest", "linear"]))
+def test_the_enlarged_part_of_a_concat_is_convolved_while_small(parts, mode):
+    body = f"""small = Conv<strides=[2,2]>(x, v)  r = Resize<mode="{mode}">(small, , s)  j = Concat<axis=1>({parts})
+        y = Conv(j, w, b)  z = Conv%s(j, w)"""
+    weights = {"v": (3, 8, 2, 2), "w": (4, 11, 1, 1), "b": (4,), "s": np.float32([1, 1, 2, 2])}
+    assert "Concat" not in changed(
+        EnlargedBranch, network(body % "", outputs="y z", **weights), (4, 6), (10, 2)
+    )
+    assert left_alone(EnlargedBranch, network(body % "<strides=[2,2]>", outputs="y z", **weights))
+    assert left_alone(EnlargedBranch, network(body % "", outputs="y z r", **weights))

@@ -6,7 +6,7 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolution import Site, convolutions, is_op
 from lar.remedies.speed.convolutions.detour import is_plain, like
-from lar.remedies.speed.convolutions.resizing import enlargement, resize_operands
+from lar.remedies.speed.convolutions.resizing import Enlarging
 
 
 class PointwiseOnLargePicture(GraphRemedy):
@@ -20,20 +20,12 @@ class PointwiseOnLargePicture(GraphRemedy):
             site = Site.at(editor, node) if shape[2:] == (1, 1) else None
             if site is None or not site.layer.is_pointwise or site.layer.group > 1:
                 continue
-            resize, pool = site.source.producer(), editor.only_reader(site.result)
-            if resize and editor.only_reader(site.source) and (factors := enlargement(editor, resize)):
-                if _is_interpolation(resize) and (small := resize.inputs[0]):
-                    result = like(
-                        editor, resize, site.layer.on(editor, small), *resize_operands(editor, factors)
-                    )
-                    yield editor.replace(site.result, result)
-            elif pool and _is_shrinking_average(pool):
+            if enlarging := Enlarging.of(editor, site.source):
+                yield editor.replace(
+                    site.result, enlarging.on(editor, site.layer.on(editor, enlarging.small))
+                )
+            elif (pool := editor.only_reader(site.result)) and _is_shrinking_average(pool):
                 yield editor.replace(pool.outputs[0], site.layer.on(editor, like(editor, pool, site.source)))
-
-
-def _is_interpolation(resize: ir.Node) -> bool:
-    """Return whether each result is a weighted mean of pixels, which takes a bias along unchanged."""
-    return resize.attributes.get_string("mode", "nearest") in ("nearest", "linear")
 
 
 def _is_shrinking_average(node: ir.Node) -> bool:

@@ -1,15 +1,39 @@
 """Reading what a Resize does."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import made
 from lar.remedies.speed.convolution import is_op, size_of
-from lar.remedies.speed.convolutions.detour import is_plain
+from lar.remedies.speed.convolutions.detour import is_plain, like
 from lar.remedies.speed.operands import operand
 from lar.remedies.speed.sizes import same_size
 from lar.tensors import Array
+
+
+class Enlarging(NamedTuple):
+    """A Resize whose pixels are weighted means, so that it can change places with a pointwise convolution."""
+
+    node: ir.Node
+    factors: tuple[int, int]
+
+    @classmethod
+    def of(cls, editor: Editor, large: ir.Value) -> Self | None:
+        """Return the Resize that makes a picture, if one node alone reads that."""
+        node = large.producer()
+        if node is None or not editor.only_reader(large) or not (factors := enlargement(editor, node)):
+            return None
+        return cls(node, factors) if node.attributes.get_string("mode") != "cubic" else None
+
+    @property
+    def small(self) -> ir.Value:
+        return operand(self.node)
+
+    def on(self, editor: Editor, x: ir.Value) -> ir.Value:
+        return like(editor, self.node, x, *_resize_operands(editor, self.factors))
 
 
 def enlargement(editor: Editor, node: ir.Node | None) -> tuple[int, int] | None:
@@ -49,9 +73,9 @@ def _scales_of_sizes(node: ir.Node) -> Array | None:
 def repeated(editor: Editor, x: ir.Value, factors: tuple[int, int]) -> ir.Value:
     """Return a picture with each pixel repeated, as the engine's fast Resize does it. It needs opset 11."""
     fast = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return made(editor, "Resize", x, *resize_operands(editor, factors), **fast)
+    return made(editor, "Resize", x, *_resize_operands(editor, factors), **fast)
 
 
-def resize_operands(editor: Editor, factors: tuple[int, int]) -> tuple[Array | None, Array]:
+def _resize_operands(editor: Editor, factors: tuple[int, int]) -> tuple[Array | None, Array]:
     """Return the region of interest, which older opsets require, and the scales."""
     return np.zeros(0, np.float32) if editor.opset < 13 else None, np.array([1, 1, *factors], np.float32)
