@@ -21,7 +21,7 @@ USAGE = [
 EXAMPLES = {
     "Check everything": "model.onnx --check_all",
     "Find the node that broke the numbers": "model.onnx --input x.npy --range inf --repro case",
-    "See where the time goes": "model.onnx --profile trace.json --benchmark --html report.html",
+    "See where the time goes": "model.onnx --profile trace.json --benchmark --speed_up fast.onnx",
     "Check an export": "model.onnx --check_all --compare torch:model.py:build",
     "Time and check a language model": 'folder --generate 32 --prompt "Once upon a time" --check_cache',
     "Get a verified smaller model": "model.onnx --text lines.txt --convert int8 --convert_output small.onnx",

@@ -19,7 +19,6 @@ def lar_add_flags(flags: Flags) -> None:
     flags.add_switch(
         "model_info",
         "Show inputs and outputs, as declared and as run.",
-        common=True,
         traits=Trait.DRIVER,
     )
 

@@ -11,7 +11,6 @@ def lar_add_flags(flags: Flags) -> None:
         "repro",
         "Write the smallest sub-model that shows a failed check or an error of the engine.",
         kind="results",
-        common=True,
     )
 
 
