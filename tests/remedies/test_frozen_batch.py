@@ -45,7 +45,8 @@ def assert_items_kept(original, traced=1, inputs=None, outputs=(0,), **sizes):
         for index, actual in enumerate(fixed.run(None, batch(range(size)))):
             whole = np.concatenate([np.atleast_1d(group[index]) for group in groups], outputs[index])
             expected = np.concatenate(np.split(whole, count, outputs[index])[:size], outputs[index])
-            np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, strict=True)
+            assert actual.shape == expected.shape
+            np.testing.assert_allclose(actual, expected, 1e-4, 1e-5)
 
 
 def remedies(model, **flags):
@@ -336,4 +337,5 @@ def test_any_chain_keeps_each_items_numbers_or_is_refused(case):
     (together,) = onnxruntime.InferenceSession(FIXED).run(None, {"t0": x})
     np.testing.assert_allclose(np.sort(together, None), np.sort(alone, None), 1e-5, 1e-6)
     (same,) = onnxruntime.InferenceSession(FIXED).run(None, {"t0": x[:traced]})
-    np.testing.assert_allclose(same, alone[0], 1e-5, 1e-6, strict=True)
+    assert same.shape == alone[0].shape
+    np.testing.assert_allclose(same, alone[0], 1e-5, 1e-6)

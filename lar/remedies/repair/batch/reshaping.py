@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from lar.inputs import names
 from lar.remedies.repair.batch.alignment import follow_terms
 from lar.remedies.repair.batch.axes import Terms, axes_of
 from lar.remedies.repair.batch.flow import BatchFlow
@@ -33,9 +34,12 @@ def reshape(flow: BatchFlow, node: ir.Node) -> None:
     copied = [a for a in {source.axis, place.axis} if copies_zeros and a < len(after) and sizes[a] == 0]
     is_constant = flow.editor.constant(target) is not None or flow.is_scalar(node.outputs[0])
     keeps_axis = source == place and before[source.axis] == after[place.axis] == flow.batch
+    is_static = 0 not in after and _has_static_axes(node.inputs[0], but=source.axis)
 
     def resized(grow: Growth, given: ir.Value) -> Any:
         here = one_hot(place.axis, len(after))
+        if is_constant and is_static:
+            return np.where(here, -1, after)
         if is_constant and keeps_axis and (copies_zeros or 0 not in sizes):
             node.attributes.pop("allowzero", None)
             return np.where(here, 0, sizes)
@@ -209,6 +213,14 @@ def _choose(
     place: Place = flow.choose(node.outputs[0], options)
     flow.put(node.outputs[0], place)
     return place
+
+
+def _has_static_axes(value: ir.Value | None, but: int) -> bool:
+    """Return whether no size of an item is free."""
+    if value is None or value.shape is None:
+        return False
+    free = [dim for dim in value.shape if not isinstance(dim, int)]
+    return not free or (free == [value.shape[but]] and names.is_items(free[0].value))
 
 
 def _sizes(grow: Growth, value: Any, axes: Sequence[int]) -> Any:
