@@ -41,7 +41,8 @@ def assert_gives(twin, inputs=None, path=FIXED):
     for actual, expected in zip(
         session.run(None, inputs), unoptimized_session(twin).run(None, inputs), strict=True
     ):
-        np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, strict=True)
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(actual, expected, 1e-4, 1e-5)
 
 
 def repaired(broken, twin, **flags):

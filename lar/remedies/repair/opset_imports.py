@@ -6,8 +6,8 @@ import onnx
 
 from lar.engine.limits import newest_opset
 from lar.remedies.opsets.fit import fits, is_standard, newest_known, opset_of
-from lar.remedies.opsets.readings import weigh_other_opsets
 from lar.remedies.remedy import Change
+from lar.remedies.repair.opset_readings import weigh_other_opsets
 from lar.remedies.repairing import Repair
 from lar.remedies.scopes import Body, bodies_within, replace_all, scopes
 from lar.remedies.working_copy import WorkingCopy

@@ -16,8 +16,8 @@ from lar.engine.schemas import formals_of
 from lar.remedies.opsets import Inconvertible, restate, restated
 from lar.remedies.opsets.fit import fits, form_of, is_retired, is_standard, newest_known, opset_of
 from lar.remedies.opsets.nodes import convert_body
-from lar.remedies.opsets.readings import choice_of_opset, other_meanings
 from lar.remedies.remedy import Change
+from lar.remedies.repair.opset_readings import choice_of_opset, other_meanings
 from lar.remedies.repairing import Ambiguous, Repair, Rival, Unrepairable
 from lar.remedies.scopes import BodyScope, FreshNames, inferred, label, scopes
 from lar.remedies.working_copy import WorkingCopy

@@ -75,7 +75,7 @@ def _find(model: Path, stated: str, tensors: Sequence[onnx.TensorProto], taken: 
         fitting = namesakes or [file for file in near if file.stat().st_size in sizes]
         if checksum:
             fitting = [file for file in fitting if _sha1(file) == checksum.lower()]
-        owners = {} if checksum or namesakes else _owners(model)
+        owners = {} if checksum else _owners(model)
     missing = f"its weights are missing: there is no {stated} in its folder"
     if not fitting:
         raise Unrepairable(

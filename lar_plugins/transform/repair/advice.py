@@ -98,10 +98,10 @@ def _command(run: Run, frees_batch: bool) -> str:
     from lar.experiment.drafts import numbered
     from lar_plugins.transform.repair.inner_run import OF_INPUTS
 
-    model, plugins = run.model, ("model_data", "session", "device", "tolerance", *OF_INPUTS)
+    model, plugins = run.model, ["model_data", "session", "device", "tolerance", *OF_INPUTS]
     stem, suffix = model.path.stem, ".onnx"
     if model.is_stepped:
-        stem, suffix, plugins = model.path.resolve().parent.name, "", (*plugins, "generate")
+        stem, suffix, plugins = model.path.resolve().parent.name, "", [*plugins, "generate"]
     names = (name + suffix for name in numbered(f"{stem}_repaired"))
     target = next(name for name in names if not (Path(name).exists() or Path(f"{name}.data").exists()))
     source = f"./{model.path}" if str(model.path).startswith("-") else model.path
