@@ -42,7 +42,6 @@ OLD = [
     (10, "y = RoiAlign<output_height=2, output_width=2>(x, rois, first)"),
     (16, 'y = GridSample<mode="bicubic">(x, grid)'),
     (11, "y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)"),
-    (11, "y = AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1>(x)"),
     (9, "y = ImageScaler<scale=0.5, bias=[1.0,2.0,3.0,4.0]>(x)"),
     (9, "a = Affine<alpha=2.0, beta=1.0>(x)  y = ScaledTanh<alpha=2.0, beta=0.5>(a)"),
     (9, "y = ParametricSoftplus<alpha=2.0, beta=0.5>(x)"),

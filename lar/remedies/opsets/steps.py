@@ -210,6 +210,12 @@ def _count_the_outputs(draft: NodeDraft) -> None:
         draft.set(num_outputs=len(draft.node.output))
 
 
+@step(19, "AveragePool")
+def _refuse_overhang(draft: NodeDraft) -> None:
+    if draft.get("ceil_mode") and draft.get("count_include_pad"):
+        raise draft.refusal("some engines count a window that hangs over the edge differently there")
+
+
 @step(20, "GridSample")
 def _rename_the_mode(draft: NodeDraft) -> None:
     if mode := draft.get("mode"):
