@@ -40,7 +40,7 @@ _NUMBERS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FL
 T = TypeVar("T")
 
 
-class _Site(NamedTuple):
+class _Seam(NamedTuple):
     """An output of a node, after which a copy can go."""
 
     op_type: str
@@ -151,7 +151,7 @@ def _fewest(items: Sequence[T], works: Callable[[Sequence[T]], bool]) -> list[T]
     return among([], list(items), False)
 
 
-def _sites(model: onnx.ModelProto) -> list[_Site]:
+def _sites(model: onnx.ModelProto) -> list[_Seam]:
     """Return the places between two nodes. Those after one operator lie together, as a fault recurs there."""
     sites = []
     for number, scope in enumerate(scopes(model)):
@@ -160,11 +160,11 @@ def _sites(model: onnx.ModelProto) -> list[_Site]:
             for index, name in enumerate(node.output):
                 has_axes, is_number = bool(scope.rank(name)), scope.element_type(name) in _NUMBERS
                 if name and name in read and node.op_type != "Constant" and (has_axes or is_number):
-                    sites.append(_Site(node.op_type, number, position, index, label(node), has_axes))
+                    sites.append(_Seam(node.op_type, number, position, index, label(node), has_axes))
     return sorted(sites)
 
 
-def _with_copies(model: WorkingCopy, sites: Sequence[_Site]) -> WorkingCopy:
+def _with_copies(model: WorkingCopy, sites: Sequence[_Seam]) -> WorkingCopy:
     edited = model.copy()
     fresh, by_body = FreshNames(edited.proto), list(bodies(edited.proto))
     for site in sorted(sites, key=lambda site: (site.body, -site.node)):
