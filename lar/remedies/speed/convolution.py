@@ -102,7 +102,7 @@ class Convolution:
 
 
 @dataclass(frozen=True)
-class Site:
+class ConvSite:
     """A Conv in a graph, together with the scales and shifts after it, such as a BatchNormalization."""
 
     node: ir.Node
@@ -123,11 +123,11 @@ class Site:
         return operand(self.node)
 
 
-def site_behind(editor: Editor, value: ir.Value) -> Site | None:
+def site_behind(editor: Editor, value: ir.Value) -> ConvSite | None:
     """Return the site whose result this is, if one node alone reads it."""
     if editor.only_reader(value) is None:
         return None
-    site = Site.at(editor, scaling_before(editor, value).source.producer())
+    site = ConvSite.at(editor, scaling_before(editor, value).source.producer())
     return site if site and site.result is value else None
 
 

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import Site, site_behind
+from lar.remedies.speed.convolution import ConvSite, site_behind
 from lar.remedies.speed.convolutions.channel_ranges import channel_range
 
 
@@ -36,7 +36,7 @@ class BranchesConcatenated(GraphRemedy):
             yield editor.replace(node.outputs[0], merged.on(editor, source))
 
 
-def _divided_tensor(editor: Editor, sites: list[Site]) -> ir.Value | None:
+def _divided_tensor(editor: Editor, sites: list[ConvSite]) -> ir.Value | None:
     """Return the tensor whose channels the sites read in equal parts, in order and without a rest."""
     first = sites[0].layer
     if any(

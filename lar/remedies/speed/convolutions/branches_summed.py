@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import Convolution, Site, is_op, site_behind
+from lar.remedies.speed.convolution import Convolution, ConvSite, is_op, site_behind
 from lar.remedies.speed.scaling import scaling_before
 
 
@@ -57,7 +57,7 @@ def _terms(editor: Editor, last: ir.Node) -> list[ir.Value]:
     return terms
 
 
-def _branch(editor: Editor, value: ir.Value, main: Site) -> Convolution | None:
+def _branch(editor: Editor, value: ir.Value, main: ConvSite) -> Convolution | None:
     """Return the convolution that makes a term from the main branch's input, which may be an identity."""
     if (site := site_behind(editor, value)) and site.source is main.source:
         return site.layer

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import BLOCK, Site, convolutions
+from lar.remedies.speed.convolution import BLOCK, ConvSite, convolutions
 from lar.remedies.speed.convolutions.channel_ranges import ChannelRange, channel_range
 from lar.remedies.speed.convolutions.detour import FINITE_UNARY, is_plain, like
 
@@ -25,7 +25,7 @@ class ChannelsSplit(GraphRemedy):
             if (
                 len(shape) != 4
                 or node.attributes.get_int("group", 1) > 1
-                or not (site := Site.at(editor, node))
+                or not (site := ConvSite.at(editor, node))
             ):
                 continue
             steps, whole = _activation(site.result)

@@ -7,7 +7,7 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import along
 from lar.remedies.speed.convolution import (
-    Site,
+    ConvSite,
     convolutions,
     size_of,
 )
@@ -30,7 +30,7 @@ class ConvolutionAsLinearLayer(GraphRemedy):
             x = operand(node)
             if (sizes_of(x) or [])[1:] != list(shape[1:]) or math.prod(shape) < _MIN_WEIGHTS:
                 continue
-            site = Site.at(editor, node) if (size_of(x, 0) or _fed_batch(editor)) >= _MIN_BATCH else None
+            site = ConvSite.at(editor, node) if (size_of(x, 0) or _fed_batch(editor)) >= _MIN_BATCH else None
             if site is None or any(site.layer.pads) or set(site.layer.dilations) != {1}:
                 continue
             weight, bias = site.layer.weight.reshape(shape[0], -1), site.layer.bias

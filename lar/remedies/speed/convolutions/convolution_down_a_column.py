@@ -7,7 +7,7 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import transposed
 from lar.remedies.speed.convolution import (
-    Site,
+    ConvSite,
     convolutions,
     size_of,
 )
@@ -25,7 +25,7 @@ class ConvolutionDownAColumn(GraphRemedy):
         if all(shape[2] == 1 for _, shape in columns):  # A pointwise kernel is as fast either way.
             return
         for node, _ in columns:
-            site = Site.at(editor, node)
+            site = ConvSite.at(editor, node)
             if site is None or any(site.layer.pads[1::2]):
                 continue
             layer, (top, _, bottom, _) = site.layer, site.layer.pads

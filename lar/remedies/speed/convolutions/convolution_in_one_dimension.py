@@ -8,7 +8,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import along
-from lar.remedies.speed.convolution import Site, has_stored_weights, weight_shape
+from lar.remedies.speed.convolution import ConvSite, has_stored_weights, weight_shape
 from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour, is_plain, like
 from lar.remedies.speed.scaling import MAX_CONSTANT_SIZE
 
@@ -40,8 +40,8 @@ class ConvolutionInOneDimension(GraphRemedy):
                     yield Change([node.name or ""])
 
 
-def _site_in_one_dimension(editor: Editor, node: ir.Node) -> Site | None:
-    site = Site.at(editor, node) if has_stored_weights(node) and len(weight_shape(node)) == 3 else None
+def _site_in_one_dimension(editor: Editor, node: ir.Node) -> ConvSite | None:
+    site = ConvSite.at(editor, node) if has_stored_weights(node) and len(weight_shape(node)) == 3 else None
     return site if site and site.layer.weight.dtype == np.float32 else None
 
 
@@ -49,7 +49,7 @@ def _as_row(editor: Editor, detour: Detour, value: ir.Value) -> ir.Value:
     return detour.twins[value] if value in detour.twins else along(editor, "Unsqueeze", value, [2])
 
 
-def _convolved(editor: Editor, site: Site, row: ir.Value) -> ir.Value:
+def _convolved(editor: Editor, site: ConvSite, row: ir.Value) -> ir.Value:
     layer = site.layer
     start, end = layer.pads
     window: dict[str, Any] = {"strides": (1, *layer.strides), "dilations": (1, *layer.dilations)}

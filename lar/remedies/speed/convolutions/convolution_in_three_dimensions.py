@@ -9,7 +9,7 @@ from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import END, integers, sliced, transposed
 from lar.remedies.speed.convolution import (
     Convolution,
-    Site,
+    ConvSite,
     convolutions,
 )
 
@@ -24,7 +24,7 @@ class ConvolutionInThreeDimensions(GraphRemedy):
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node, shape in convolutions(editor):
-            site = Site.at(editor, node) if len(shape) == 5 and shape[2:] != (1, 1, 1) else None
+            site = ConvSite.at(editor, node) if len(shape) == 5 and shape[2:] != (1, 1, 1) else None
             if site and site.layer.weight.dtype == np.float32 and editor.reaches_opset(11):
                 yield editor.replace(site.result, _by_planes(editor, site.layer, site.source))
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import Convolution, Site, convolutions, site_behind
+from lar.remedies.speed.convolution import Convolution, ConvSite, convolutions, site_behind
 from lar.remedies.speed.operands import operand
 
 
@@ -18,7 +18,11 @@ class ConvolutionsInARow(GraphRemedy):
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node, _ in convolutions(editor):
             first = site_behind(editor, operand(node))
-            if first and (second := Site.at(editor, node)) and (both := _product(first.layer, second.layer)):
+            if (
+                first
+                and (second := ConvSite.at(editor, node))
+                and (both := _product(first.layer, second.layer))
+            ):
                 yield editor.replace(second.result, both.on(editor, first.source))
 
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import made
-from lar.remedies.speed.convolution import Site, size_of
+from lar.remedies.speed.convolution import ConvSite, size_of
 from lar.remedies.speed.convolutions.resizing import Enlarging
 
 
@@ -34,15 +34,15 @@ class EnlargedBranch(GraphRemedy):
                 yield Change(names)
 
 
-def _pointwise_readers(editor: Editor, value: ir.Value) -> list[Site]:
+def _pointwise_readers(editor: Editor, value: ir.Value) -> list[ConvSite]:
     """Return the readers of a tensor, if all of them are pointwise convolutions."""
-    sites = [site for reader in value.consumers() if (site := Site.at(editor, reader))]
+    sites = [site for reader in value.consumers() if (site := ConvSite.at(editor, reader))]
     are_pointwise = all(site.layer.is_pointwise and site.layer.group == 1 for site in sites)
     return sites if are_pointwise and len(sites) == len(value.consumers()) else []
 
 
 def _summed(
-    editor: Editor, site: Site, enlarging: Enlarging, other: ir.Value, channels: int, *, is_first: bool
+    editor: Editor, site: ConvSite, enlarging: Enlarging, other: ir.Value, channels: int, *, is_first: bool
 ) -> ir.Value:
     layer = site.layer
     first, second = np.split(layer.weight, [channels if is_first else layer.inputs - channels], axis=1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import ALIGNMENT, BLOCK, Convolution, Site, convolutions, size_of
+from lar.remedies.speed.convolution import ALIGNMENT, BLOCK, Convolution, ConvSite, convolutions, size_of
 from lar.remedies.speed.convolutions.phases import interleaved, with_item
 
 # The time of a kernel that makes this many channels, relative to one that makes a single block.
@@ -39,7 +39,7 @@ class FewOutputChannels(GraphRemedy):
                 shape[1] > BLOCK and shape[1] % ALIGNMENT
             ):  # The plain kernel, which it takes, has no idle lanes.
                 continue
-            site = Site.at(editor, node)
+            site = ConvSite.at(editor, node)
             if site is None or site.layer.group > 1 or site.layer.weight.dtype != np.float32:
                 continue
             gain, axis, phases = max(_packings(site), default=Packing(0, 0, 0))
@@ -48,7 +48,7 @@ class FewOutputChannels(GraphRemedy):
                 yield editor.replace(site.result, interleaved(editor, packed, packed, site, axis, phases))
 
 
-def _packings(site: Site) -> Iterator[Packing]:
+def _packings(site: ConvSite) -> Iterator[Packing]:
     layer = site.layer
     for axis, (width, stride) in enumerate(zip(layer.kernel, layer.strides, strict=True)):
         length = size_of(site.result, 2 + axis)

@@ -8,7 +8,7 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolution import (
     BLOCK,
-    Site,
+    ConvSite,
     convolutions,
 )
 
@@ -32,7 +32,7 @@ class NarrowGroups(GraphRemedy):
             joined = BLOCK // math.gcd(BLOCK, outputs, inputs)
             if not 1 < joined <= _MAX_GROWTH or group % joined or joined * inputs > _MAX_WIDTH:
                 continue
-            if (site := Site.at(editor, node)) is None:
+            if (site := ConvSite.at(editor, node)) is None:
                 continue
             filters = site.layer.weight.reshape(-1, joined, outputs, inputs, *shape[2:])
             weight = np.zeros((len(filters), joined, outputs, joined, inputs, *shape[2:]), filters.dtype)

@@ -11,7 +11,7 @@ from lar.remedies.speed.building import sliced
 from lar.remedies.speed.convolution import (
     ALIGNMENT,
     BLOCK,
-    Site,
+    ConvSite,
     has_stored_weights,
     size_of,
     weight_shape,
@@ -43,7 +43,7 @@ class OddChannelCount(GraphRemedy):
             return
         for node in editor.nodes():
             if node in wanted and node.op_type == "Conv":
-                if site := Site.at(editor, node):
+                if site := ConvSite.at(editor, node):
                     _widen(editor, detour, site, has_wide_readers=wanted[node])
                     yield Change([node.name or ""])
             elif node in wanted and (channels := size_of(node.outputs[0], 1)):
@@ -96,7 +96,7 @@ def _misses_blocks(node: ir.Node) -> bool:
     return inputs == 1 and outputs == group > ALIGNMENT and group % ALIGNMENT != 0
 
 
-def _widen(editor: Editor, detour: Detour, site: Site, *, has_wide_readers: bool) -> None:
+def _widen(editor: Editor, detour: Detour, site: ConvSite, *, has_wide_readers: bool) -> None:
     layer, x, outputs = site.layer, site.source, site.layer.outputs
     if _misses_blocks(site.node):
         pads = np.array([0, 0, 0, 0, 0, -layer.inputs % BLOCK, 0, 0], np.int64)

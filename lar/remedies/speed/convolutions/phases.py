@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import integers, made, sliced
-from lar.remedies.speed.convolution import Site, size_of
+from lar.remedies.speed.convolution import ConvSite, size_of
 
 
 def with_item(items: tuple[int, ...], index: int, item: int) -> tuple[int, ...]:
@@ -12,7 +12,7 @@ def with_item(items: tuple[int, ...], index: int, item: int) -> tuple[int, ...]:
 
 
 def interleaved(
-    editor: Editor, packed: ir.Value, sized: ir.Value, site: Site, axis: int, phases: int
+    editor: Editor, packed: ir.Value, sized: ir.Value, site: ConvSite, axis: int, phases: int
 ) -> ir.Value:
     """Return a site's result from its phases along a spatial axis.
 
@@ -27,7 +27,7 @@ def interleaved(
     return _cut_to_length(editor, spread, site, axis, phases)
 
 
-def _cut_to_length(editor: Editor, spread: ir.Value, site: Site, axis: int, phases: int) -> ir.Value:
+def _cut_to_length(editor: Editor, spread: ir.Value, site: ConvSite, axis: int, phases: int) -> ir.Value:
     """Drop the positions that only fill the last set of phases, and that the site's result does not have."""
     if length := size_of(site.result, 2 + axis):
         return sliced(editor, spread, 2 + axis, 0, length) if length % phases else spread

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import Site, convolutions, is_op
+from lar.remedies.speed.convolution import ConvSite, convolutions, is_op
 from lar.remedies.speed.convolutions.detour import is_plain, like
 from lar.remedies.speed.convolutions.resizing import Enlarging
 
@@ -17,7 +17,7 @@ class PointwiseOnLargePicture(GraphRemedy):
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node, shape in convolutions(editor):
-            site = Site.at(editor, node) if shape[2:] == (1, 1) else None
+            site = ConvSite.at(editor, node) if shape[2:] == (1, 1) else None
             if site is None or not site.layer.is_pointwise or site.layer.group > 1:
                 continue
             if enlarging := Enlarging.of(editor, site.source):

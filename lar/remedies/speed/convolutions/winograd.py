@@ -10,7 +10,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.building import integers
-from lar.remedies.speed.convolution import Convolution, Site, convolutions, size_of
+from lar.remedies.speed.convolution import Convolution, ConvSite, convolutions, size_of
 from lar.remedies.speed.convolutions.phases import interleaved, with_item
 from lar.tensors import Array
 
@@ -42,7 +42,7 @@ class Winograd(GraphRemedy):
         for node, shape in convolutions(editor):
             if len(shape) != 4 or max(shape[2:]) < 3 or min(shape[:2]) < 32 or np.prod(shape) > _MAX_WEIGHTS:
                 continue
-            site = Site.at(editor, node)
+            site = ConvSite.at(editor, node)
             if site is None or site.layer.group > 1 or site.layer.weight.dtype != np.float32:
                 continue
             saving, axis, width = max(_tilings(site), key=lambda each: each.saving, default=Tiling(0, 0, 0))
@@ -51,7 +51,7 @@ class Winograd(GraphRemedy):
                 yield editor.replace(site.result, _by_tiles(editor, site, axis, width))
 
 
-def _tilings(site: Site) -> Iterator[Tiling]:
+def _tilings(site: ConvSite) -> Iterator[Tiling]:
     layer = site.layer
     for axis, size in enumerate(layer.kernel):
         length = size_of(site.result, 2 + axis) or 64
@@ -68,7 +68,7 @@ def _is_transformed(editor: Editor, value: ir.Value) -> bool:
     return layer is not None and layer.group > 1 and _TILE in layer.strides and min(layer.kernel) == 1
 
 
-def _by_tiles(editor: Editor, site: Site, axis: int, width: int) -> ir.Value:
+def _by_tiles(editor: Editor, site: ConvSite, axis: int, width: int) -> ir.Value:
     of_input, of_kernel, of_result = _transforms(width)
     products = [
         _multiplier(site.layer, axis, of_kernel[point], has_bias=point == 0).on(
