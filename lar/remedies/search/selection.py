@@ -166,12 +166,10 @@ def _pays(ratio: stats.Estimate, version: Version, rival: Version) -> bool:
 
     A doubt is in its favour, as a final follows, unless it asks more of the runtime than its rival does.
     """
-    if ratio.value < 1 - MIN_DIFFERENCE / 2 and ratio.is_below(1):
-        return True
     pairs = zip(rival.files, version.files, strict=True)
     if ratio.interval and any(is_less_portable(old.proto, new.proto) for old, new in pairs):
-        return False
-    return ratio.value < 1 - MIN_GAIN
+        return ratio.value < 1 - MIN_DIFFERENCE and ratio.is_below(1)
+    return ratio.value < 1 - MIN_GAIN or (ratio.value < 1 - MIN_DIFFERENCE / 2 and ratio.is_below(1))
 
 
 def _may_be_gain(ratio: stats.Estimate) -> bool:
