@@ -249,6 +249,26 @@ def test_rounding_that_a_quantiser_amplifies_is_no_fault_but_a_larger_change_is(
     assert not is_kept or report["speed_up"]["verified"]["amplifies_rounding"]
 
 
+def test_a_model_that_makes_noise_of_its_own_rounding_excuses_nothing():
+    model = chain("a = Tanh(x)  b = Neg(a)  c = Mul(b, huge)  y = Sin(c)", huge=1e7)
+    np.savez("x.npz", x=normal(64, 8))
+    rounded = swap("Neg", lambda op, x: op.Mul(x, np.float32(-1 - 2e-7)))
+    assert "amplifies its rounding" in rejected(speed_up(model, [rounded], {"Neg": 1}, input="x.npz"))["neg"]
+
+
+def test_once_it_is_late_a_fault_costs_the_remedies_after_it_and_not_the_file():
+    class Dawdling(swap("Sinh", lambda op, x: x, "dawdling", order=60)):
+        def rewrite(self, editor):
+            for change in super().rewrite(editor):
+                clinic.clock.time_ns += 40 * 10**9
+                yield change
+
+    later = swap("Neg", lambda op, x: op.Mul(x, MINUS), order=70)
+    clinic = Clinic([ABS, Dawdling, later], {"Abs": 2, "Neg": 1})
+    report = run(chain("a = Abs(x)  b = Sinh(a)  y = Neg(b)"), speed_up="fast.onnx", plugins=[clinic])
+    assert (kept(report), rejected(report)["neg"]) == (["abs"], "no time was left to verify it")
+
+
 def test_float16_is_held_to_its_own_rounding_and_a_users_bound_is_kept_too():
     model = parse("g (float16[n,64] x) => (float16[n,64] y) { a = Tanh(x)  y = Tan(a) }")
     assert kept(speed_up(model, [TAN], {"Tan": 1})) == ["tan"]
@@ -443,7 +463,9 @@ def test_remedies_let_a_conversion_quantise_an_einsum():
 
 
 def test_only_with_speed_up_may_a_conversion_come_to_need_the_engines_operators():
-    fused = swap("Neg", lambda op, x: op.Mul(op.QuickGelu(x, alpha=0.0, _domain="com.microsoft"), 2 * MINUS))
+    fused = swap(
+        "Neg", lambda op, x: op.Mul(op.QuickGelu(x, alpha=0.0, _domain="com.microsoft"), np.float32(-2))
+    )
     assert not convert([fused], {"Neg": 1})["convert"]["remedies"]
     report = convert([fused], {"Neg": 1}, speed_up="fast.onnx")
     assert (

@@ -71,6 +71,7 @@ class SpeedSearch:
         self._original = self._best = Version(self._read(self.subject))
         self._treatment = Treatment(self.run, self._original, self._advance)
         self._heats = Heats(self.run, self.subject, self.timed, self._advance)
+        self._limit = max(TRYING_SECONDS, TRYING_TURNS * self._heats.turn_seconds)
         offered = remedies_for("speed_up", self.run.hook)
         remedies = [each for each in offered if not (self.is_converted and each.undoes_conversion)]
         self._selection = RemedySelection(self._treatment, self._heats, remedies, self._has_time)
@@ -153,8 +154,10 @@ class SpeedSearch:
             return bool(faults[step])
 
         culprit = steps[bisect_left(steps, True, hi=len(steps) - 1, key=is_faulty)]
-        assert culprit.remedy
+        assert culprit.remedy and culprit.before
         self._treatment.bar(culprit.remedy, faults[culprit] or fault)
+        if self._is_late():  # Each further fault would take another search like this one.
+            self._selection.keep_only(culprit.before.remedies)
 
     def _hold_final(self, version: Version, prover: SpeedProver) -> bool:
         """Save a version, verify its files and race them. Return False if a remedy had to be barred."""
@@ -217,12 +220,15 @@ class SpeedSearch:
 
     def _has_time(self, is_refining: bool) -> bool:
         if self.budget.is_limited:
-            return self.budget.spare > self._reserve
-        spent = self.budget.now() - self._start
-        limit = max(TRYING_SECONDS, TRYING_TURNS * self._heats.turn_seconds)
+            return not self._is_late()
         if is_refining:
-            return spent < min(REFINING_SHARE * limit, self._refining_limit)
-        return spent < limit or self._heats.count < LEAST_HEATS
+            return self.budget.now() - self._start < min(REFINING_SHARE * self._limit, self._refining_limit)
+        return not self._is_late() or self._heats.count < LEAST_HEATS
+
+    def _is_late(self) -> bool:
+        if self.budget.is_limited:
+            return self.budget.spare <= self._reserve
+        return self.budget.now() - self._start >= self._limit
 
     def _advance(self) -> None:
         self._step()

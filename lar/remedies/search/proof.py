@@ -21,6 +21,9 @@ from lar.remedies.validity import objection
 from lar.remedies.working_copy import WorkingCopy
 
 SCREENED_SETS = 2
+LEAST_SNR_DB = 20
+"""Where no task says what matters, rounding excuses no more noise than this."""
+_CHAOTIC = "the model amplifies its rounding so far that the answers change"
 
 
 class Refuted(Exception):
@@ -117,7 +120,9 @@ class SpeedProver:
             figures["top1_agreement"] = task["agreement"]
             at_best = (task["interval"] or [task["agreement"]])[-1]
             if self._is_amplified and (task["has_collapsed"] or at_best < judge.task.default_agreement / 100):
-                raise Refuted(f"it changes the answers: {task['summary']}")
+                raise Refuted(f"{_CHAOTIC}: {task['summary']}")
+        elif self._is_amplified and (snr := figures["snr_db"]) is not None and snr < LEAST_SNR_DB:
+            raise Refuted(f"{_CHAOTIC}: {spell_figure('snr_db', snr)}")
         for gate, bound in self._run.gates.bounds.items():
             if (value := figures[FIGURE_OF[gate]]) is not None and not holds(gate, bound, value):
                 raise Refuted(

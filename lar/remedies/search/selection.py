@@ -52,6 +52,14 @@ class RemedySelection:
         self.plan = self._with(dict.fromkeys(new, EVERYWHERE))
         return bool(new)
 
+    def keep_only(self, remedies: Sequence[Remedy]) -> None:
+        """Give up all other remedies, for want of time."""
+        for remedy in self.version.remedies:
+            if remedy not in remedies:
+                self.rejected[remedy], self.is_complete = "no time was left to verify it", False
+        self.remedies = [remedy for remedy in self.remedies if remedy in remedies]
+        self.plan = self._with({})
+
     def leave_each_out(self, *, keeps_idle: bool = True) -> None:
         """Drop the remedies that do not pay, the last first, so that a broad one takes no other's credit.
 
