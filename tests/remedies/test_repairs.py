@@ -57,6 +57,10 @@ DAMAGES = {
     ],
     "refused-dead-nodes": [lambda m: m.graph.node.append(helper.make_node("Det", ["w"], ["idle"]))],
     "stale-weight-inputs": [lambda m: m.graph.input.append(shaped("w", 9))],
+    "idle-declarations": [
+        lambda m: m.graph.input.add(name="cut"),
+        lambda m: m.graph.initializer.append(onnx.numpy_helper.from_array(noise(2))),
+    ],
     "empty-inputs": [lambda m: m.graph.node[0].input.append("")],
     "weights-in-wrong-field": [lambda m: m.graph.initializer[0].float_data.extend(noise(4))],
     "unsorted-nodes": [lambda m: m.graph.node.reverse()],

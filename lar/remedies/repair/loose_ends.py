@@ -54,6 +54,27 @@ class RefusedDeadNodes(Repair):
         return changes
 
 
+class IdleDeclarations(Repair):
+    name = "idle-declarations"
+    cause = "The file has a weight without a name, or an input without a type that nothing reads."
+    cure = "It is removed."
+    order = 21
+    is_for_invalid = is_formal = True
+
+    def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        changes, main = [], model.proto.graph
+        for graph in graphs(model.proto):
+            if not all(stored.name for stored in graph.initializer):
+                replace_all(graph.initializer, (stored for stored in graph.initializer if stored.name))
+                changes.append(Change(detail=f"A weight of {graph.name} had no name."))
+        read = set(result_names(main)).union(*map(names_needed, main.node))
+        for index, port in reversed(list(enumerate(main.input))):
+            if port.name not in read and not port.type.WhichOneof("value"):
+                changes.append(Change(detail=f"The input {port.name} had no type."))
+                del main.input[index]
+        return changes
+
+
 class EmptyInputs(Repair):
     name = "empty-inputs"
     cause = "A node lists more inputs than its operator has, and the further ones are empty."
