@@ -236,6 +236,19 @@ def test_an_overflow_that_does_no_harm_is_left(model):
     assert Path(FIXED).read_bytes() == Path("broken.onnx").read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_residual_connection_holds_for_larger_inputs_than_lar_saw():
+    sums = "  ".join(f"b{n} = Mul(s{n}, half)  s{n + 1} = Add(s{n}, b{n})" for n in range(4))
+    body = f"""s0 = Mul(x, scale)  {sums}  square = Mul(s4, s4)  mean = ReduceMean<axes=[1]>(square)
+        root = Sqrt(mean)  y = Div(s4, root)"""
+    repair(build(f"{HALF} {{ {body} }}", scale=np.float16(200), half=np.float16(0.5)))
+    x = np.float32([[100, -60, 30, 1]])
+    (y,) = ReferenceEvaluator(FIXED).run(None, {"x": np.float16(x / 4)})
+    np.testing.assert_allclose(y, x / np.sqrt(np.mean(x * x)), 5e-3)
+    (y,) = ReferenceEvaluator(FIXED).run(None, {"x": np.float16(x)})
+    np.testing.assert_allclose(y, x / np.sqrt(np.mean(x * x)), 5e-3)
+
+
 def test_a_sum_that_overflows_in_a_loop():
     body = """sum = Loop(t, k, x) <body = l (int64 i, bool c, float16[n,4] s) => (bool d, float16[n,4] o)
         { d = Identity(c)  p = Mul(x, big)  o = Add(s, p) }>  y = Div(sum, big)"""
