@@ -47,8 +47,8 @@ class Pace:
     is_generation: bool = field(default=False, kw_only=True)
     rate: float | None = field(default=None, kw_only=True)
     """The requests that arrive in a second, whether or not the earlier ones have been answered."""
-    overtime: int = field(default=0, kw_only=True)
-    """How many times over such a run goes on, as its verdict is still open."""
+    lengths: int = field(default=1, kw_only=True)
+    """How many times its usual length such a run takes. It grows while the verdict is open."""
 
     @property
     def limits(self) -> Limits:
@@ -66,7 +66,7 @@ class Pace:
         if self.max_seconds:
             return math.ceil(self.rate * self.max_seconds)
         wanted = max(FEWEST_REQUESTS, items, min(self.rate * SHORTEST_LOAD_S, MOST_REQUESTS))
-        return math.ceil(min(wanted, self.rate * LONGEST_LOAD_S)) * (1 + self.overtime)
+        return math.ceil(min(wanted, self.rate * LONGEST_LOAD_S)) * self.lengths
 
     def thorough(self) -> "Pace":
         """Return a copy for a measurement of one's own, which takes a benchmark's defaults."""

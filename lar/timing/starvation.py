@@ -47,9 +47,9 @@ class Starvation(NamedTuple):
     cause: str = ""
 
     @classmethod
-    def between(cls, start: CpuCounters, end: CpuCounters) -> "Starvation":
+    def between(cls, start: CpuCounters, end: CpuCounters, least_cpu_ns: int = LEAST_CPU_NS) -> "Starvation":
         """Return the gravest loss of time between two moments, or none if that is slight."""
-        if (used := end.cpu_ns - start.cpu_ns) < LEAST_CPU_NS:
+        if (used := end.cpu_ns - start.cpu_ns) < least_cpu_ns:
             return cls()
         waited = sum(ns - start.waits_ns.get(thread, 0) for thread, ns in end.waits_ns.items())
         throttled, busy = end.throttled_ns - start.throttled_ns, end.busy_ticks - start.busy_ticks

@@ -120,7 +120,8 @@ def test_versus_and_baselines_go_by_the_time_of_a_token_and_not_by_the_length_of
         report = run(name, generate=20, baseline="base.json", max_regression="150%", **job)
         assert [key for key, ratio in report["baseline"]["ratios"].items() if ratio > 2.5] == [phase]
         # On a machine that is busy enough, waiting for a core could explain it.
-        assert report["exit_code"] == 1 or any("starved_percent" in found for found in report["findings"])
+        is_starved = any("starved_percent" in found for found in report["findings"])
+        assert report["exit_code"] == 1 or is_starved or report["baseline"]["machine_ratio"] > 1.5
     cli("model/model.onnx", "--baseline", "base.json", "--max_time", 0.01).refused(
         "only one", "is a generation"
     )

@@ -33,6 +33,11 @@ def in_a_process(sides, *flags):
         ([100, 150, 180] + [181] * 27, "levels off"),
         (range(100, 130), "keeps growing"),
         ([100] * 28 + [150] * 2, "keeps growing"),
+        ([100, 500] + [500 + step for step in range(28)], "keeps growing"),  # A leak behind a large start.
+        ([48] * 28 + [53] * 2, "levels off"),  # A module that is imported late.
+        ([100] * 22 + [150] * 8, "levels off"),
+        ([100] * 28 + [150, 100], "levels off"),
+        ([100] + [180 + step / 20 for step in range(29)], "levels off"),
     ],
 )
 def test_trends(megabytes, trend):
@@ -59,6 +64,15 @@ def test_a_leak_elsewhere_is_not_put_down_to_the_arena():
     found = report["memory_growth"]
     assert (found["trend"], found["stopped_by"], len(found["trials"])) == ("keeps growing", None, 1)
     assert [one["check"] for one in report["findings"]] == ["memory_growth"]
+
+
+def test_settings_are_not_tried_if_that_would_take_much_longer_than_the_run():
+    Path("slow.py").write_text(
+        "import lar\nclass Slow(lar.Option):\n"
+        "    def lar_after_iteration(self, run): run.model.load_ms = 10**6\ndef lar_create_option(): return Slow()"
+    )
+    found = in_a_process([10, 3000] + [10] * 40, "--plugin", "slow.py")["memory_growth"]
+    assert (found["trials"], found["stopped_by"], len(found["untried"])) == ([], None, 2)
 
 
 def test_only_a_long_run_speaks_of_its_memory():

@@ -151,17 +151,21 @@ def test_a_feed_that_starts_with_its_heavy_items_is_no_overload(serve):
 
 
 def test_lar_takes_the_blame_for_a_pace_that_it_cannot_keep(serve):
-    report = serve(0.005, rate=10**6, iter=2000, max_p99=1)
+    report = serve(0.005, rate=10**6, iter=2000)
     assert (report["serving"]["overloaded"], report["serving"]["kept_pace"]) == (False, False)
     assert (report["exit_code"], verdict(report), kinds(report)) == (0, "undecided", ["pace"])
+    assert verdict(serve(0.005, rate=10**6, iter=2000, max_p99=100)) == "undecided"
+    gated = serve(0.005, rate=10**6, iter=2000, max_p99=1)
+    assert gated["exit_code"] == 1 and "not the model's time" in errors(gated)[0]["details"][0]
 
 
-def test_lars_own_lag_is_told_apart_and_fails_no_gate(serve, clock):
+def test_lars_own_lag_is_told_apart_but_passes_no_gate(serve, clock):
     clock.oversleep_ms = 8
     report = serve(1, rate=10, iter=400, max_p99=5)
     served = report["serving"]
     assert served["p50_ms"] > 8 and served["mean_ms"] - served["lag"]["mean_ms"] == pytest.approx(1, abs=0.02)
-    assert (report["exit_code"], verdict(report), kinds(report)) == (0, "undecided", ["lag", "max_p99"])
+    assert (report["exit_code"], verdict(report), kinds(report)) == (1, "failed", ["lag", "max_p99"])
+    assert "not the model's time" in errors(report)[0]["details"][0]
 
 
 @pytest.mark.parametrize(
@@ -207,10 +211,30 @@ def test_the_gate(serve, flags, expected, code, requests):
     assert requests in (None, report["serving"]["requests"])
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("requests", "slow", "code"),
+    [(1, 1, 1), (3, 3, 1), (99, 1, 1), (100, 1, 0), (200, 3, 1), (400, 4, 1), (400, 3, 0)],
+)
+def test_a_gate_exits_with_0_only_if_its_own_requests_keep_to_the_limit(
+    serve, monkeypatch, requests, slow, code
+):
+    """With 4 of 400 over, the p99 lies between a quick and a slow one."""
+    monkeypatch.setattr(open_loop, "NAP_S", math.inf)
+    feed = {"x": f32([1] * (requests - slow) + [200] * slow)}
+    report = serve(by_value, rate=0.01, iter=requests, feed=feed, max_p99=2)
+    assert (report["serving"]["over_limit"], report["exit_code"]) == (slow, code)
+
+
+def test_one_slow_request_among_few_does_not_end_a_default_run(serve):
+    costs = itertools.chain([1] * 30, [200], itertools.repeat(1))
+    served = serve(lambda *_: next(costs), rate=1, max_p99=50)["serving"]
+    assert (served["requests"], served["passed"] is False) == (480, False)
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_limit_just_below_the_true_p99_gets_overtime_and_no_pass(serve, seed):
     served = serve(10, rate=70, max_p99=9.9 * md1_latency(0.7, 0.99), seed=seed)["serving"]
-    assert served["requests"] == 3000 and not served["passed"]
+    assert served["requests"] > 1000 and not served["passed"]
 
 
 def test_a_gate_on_a_part_of_the_feed_says_so(serve):

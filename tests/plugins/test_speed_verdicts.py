@@ -183,6 +183,20 @@ def test_a_baseline_that_waited_for_a_core_leaves_it_undecided():
     assert result_of(on_machine(1, 3000, baseline="before.json"), "baseline")["verdict"] == "undecided"
 
 
+@pytest.mark.parametrize(
+    ("are_bursts_calm", "latency", "verdict"),
+    [(True, 16000, "failed"), (False, 16000, "undecided"), (True, 8000, "undecided")],
+)
+def test_a_passing_wait_for_a_core_hides_no_large_regression(monkeypatch, are_bursts_calm, latency, verdict):
+    on_machine(1, 8000, report="before.json", benchmark=True)
+
+    def between(start, end, least_cpu_ns=None):
+        return Starvation() if least_cpu_ns and are_bursts_calm else Starvation(0.3, "a test")
+
+    monkeypatch.setattr(Starvation, "between", between)
+    assert result_of(on_machine(1, latency, baseline="before.json"), "baseline")["verdict"] == verdict
+
+
 def test_two_runs_that_both_waited_raise_no_small_regression():
     low, high = MachineChange(speed=1, waiting=1, both_waited=0.75).widen((1.15, 1.2), 1.05)
     assert (low, high) == pytest.approx((0.575, 2.4))

@@ -14,8 +14,6 @@ from lar.timing.load.queueing import waits
 SHARES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 P99 = SHARES["p99"]
 P99_REQUESTS = stats.fewest_for(P99)
-MAX_OVERTIME = 2
-"""A run whose verdict is open may go on for so many times its length, unless the user has set that."""
 
 
 class LatencyGoal(NamedTuple):
@@ -58,7 +56,8 @@ def summarize_requests(log: RequestLog, *, ran_away: bool, max_p99_ms: float | N
     if max_p99_ms is not None:
         data["max_p99_ms"] = max_p99_ms
         data["over_limit"] = int(np.count_nonzero(latencies > max_p99_ms * 1e6))
-        data["passed"] = _keeps_limit(data, int(np.count_nonzero(without_lag > max_p99_ms * 1e6)))
+        data["over_limit_without_lag"] = int(np.count_nonzero(without_lag > max_p99_ms * 1e6))
+        data["passed"] = _keeps_limit(data)
     return data
 
 
@@ -68,8 +67,18 @@ def is_open(data: dict[str, Any]) -> bool:
         return False
     if "passed" not in data:
         return may_be_overloaded(data)
-    interval = data["p99_interval_ms"]
-    return data["passed"] is None or (interval is not None and interval[0] <= data["max_p99_ms"])
+    if data["passed"] is None:
+        return True
+    if interval := data["p99_interval_ms"]:
+        return bool(interval[0] <= data["max_p99_ms"])
+    return not _are_too_many(data["over_limit"], P99_REQUESTS)
+
+
+def is_lars_fault(data: Mapping[str, Any]) -> bool:
+    """Return whether a run that has missed its limit would have kept to it, but for lar's own lag."""
+    over, without_lag = data["over_limit"], data["over_limit_without_lag"]
+    is_lag = without_lag < over and not _are_too_many(without_lag, data["requests"])
+    return not data["kept_pace"] or (is_lag and not data["overloaded"])
 
 
 def may_be_overloaded(data: Mapping[str, Any]) -> bool:
@@ -77,18 +86,18 @@ def may_be_overloaded(data: Mapping[str, Any]) -> bool:
     return bool((data["load_interval"] or [data["load"]])[-1] >= 1)
 
 
-def _keeps_limit(data: dict[str, Any], over_without_lag: int) -> bool | None:
-    """Return whether the p99 is within the limit, or None if that is not shown either way.
+def _are_too_many(over_limit: int, requests: int) -> bool:
+    return 100 * over_limit > requests
 
-    It fails if more than 1% of the requests were over. Fewer requests than a p99 needs fail only if they
-    would do so however well the missing ones went.
-    """
-    if data["overloaded"]:
+
+def _keeps_limit(data: dict[str, Any]) -> bool | None:
+    """Return whether the p99 is within the limit, or None if the requests were so, but do not prove it."""
+    if data["overloaded"] or _are_too_many(data["over_limit"], data["requests"]):
+        return False
+    if data["p99_ms"] is not None and data["p99_ms"] > data["max_p99_ms"]:
         return False
     if not data["kept_pace"]:
         return None
-    if over_without_lag > (1 - P99) * max(data["requests"], P99_REQUESTS):
-        return False
     interval = data["p99_interval_ms"]
     return True if interval and interval[1] <= data["max_p99_ms"] and not may_be_overloaded(data) else None
 

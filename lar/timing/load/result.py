@@ -7,7 +7,7 @@ from typing import Any
 from lar import text
 from lar.results import Block, Column, Facts, Figure, Result, Table, Verdict
 from lar.results.findings import Finding
-from lar.timing.load.figures import P99_REQUESTS, SHARES, may_be_overloaded
+from lar.timing.load.figures import P99_REQUESTS, SHARES, is_lars_fault, is_open, may_be_overloaded
 
 CHECK = "serving"
 NOTABLE_LAG_MS, NOTABLE_LAG_SHARE = 1, 0.1
@@ -66,7 +66,9 @@ def spell_outcome(data: Mapping[str, Any]) -> str:
     if not data["kept_pace"]:
         return "lar cannot keep the pace"
     if data.get("passed") is not None:
-        return "within the limit" if data["passed"] else "over the limit"
+        if data["passed"]:
+            return "within the limit"
+        return "over the limit by lar's own lag" if is_lars_fault(data) else "over the limit"
     if may_be_overloaded(data):
         return "close to an overload"
     if data["p99_ms"] is None:
@@ -127,6 +129,8 @@ def _findings(data: Entry) -> Iterator[Finding]:
         message = f"lar itself cannot keep the pace of {rate}: it sends only {most}"
         details = ["So the waiting is not the model's, and this run does not show what the model can take."]
         yield Finding(CHECK, "warning", message, details=details, data={"kind": "pace", "gap": True})
+        if data.get("passed") is False:
+            yield _missed_limit(data)
         return
     lag = data["lag"]["mean_ms"]
     if lag > max(NOTABLE_LAG_MS, NOTABLE_LAG_SHARE * data["mean_ms"]):
@@ -137,7 +141,7 @@ def _findings(data: Entry) -> Iterator[Finding]:
         message = f"the demand is about {data['load']:.0%}, so a longer run may show an overload"
         yield Finding(CHECK, "warning", message, data={"kind": "load"})
     if data.get("passed") is False:
-        yield Finding(CHECK, "error", _why_failed(data), data={"kind": "max_p99"})
+        yield _missed_limit(data)
     elif data["p99_ms"] is None:
         seconds = math.ceil(1.1 * P99_REQUESTS / data["rate"])
         message = f"too few requests for a p99: it needs {P99_REQUESTS}, and the run had {data['requests']:,}"
@@ -145,15 +149,18 @@ def _findings(data: Entry) -> Iterator[Finding]:
         kind = {"kind": "too_few", "gap": "passed" in data}
         yield Finding(CHECK, "warning", message, details=details, data=kind)
     elif "passed" in data and not data["passed"]:
-        cause = "lar's own lag" if data["p99_ms"] > data["max_p99_ms"] else "noise"
-        message = f"{cause} leaves open whether the p99 is within {text.duration(data['max_p99_ms'])}"
+        message = f"noise leaves open whether the p99 is within {text.duration(data['max_p99_ms'])}"
         details = [f"It was {spell_percentile(data)}. Raise --max_time. --fail_on_skipped fails such a run."]
         yield Finding(CHECK, "warning", message, details=details, data={"kind": "max_p99", "gap": True})
 
 
-def _why_failed(data: Entry) -> str:
-    limit = f"--max_p99 {data['max_p99_ms']:g}"
+def _missed_limit(data: Entry) -> Finding:
     over = f"{data['over_limit']:,} of {text.count(data['requests'], 'request')}"
-    if data["p99_ms"] is None:
-        return f"{over} took longer than {limit}"
-    return f"the p99 is {spell_percentile(data)}, and {over} took longer than {limit}"
+    message, details = f"{over} took longer than --max_p99 {data['max_p99_ms']:g}", []
+    if data["p99_ms"] is not None and data["kept_pace"]:
+        message = f"the p99 is {spell_percentile(data)}, and {message}"
+    if is_lars_fault(data):
+        details.append("That is lar's own lag, not the model's time. Try an idle machine or a lower rate.")
+    elif is_open(data):
+        details.append("It may be bad luck, which a longer run would show: raise --iter or --max_time.")
+    return Finding(CHECK, "error", message, details=details, data={"kind": "max_p99"})

@@ -118,7 +118,8 @@ class Baseline:
         if not is_felt:
             return MachineChange(speed, waiting=1)
         waiting = max(1 - starved[0], 0.01) / max(1 - starved[1], 0.01)
-        return MachineChange(speed, waiting, both_waited=min(starved))
+        had_calm = is_calm and now is not None and not now.calm_starved_percent
+        return MachineChange(speed, waiting, both_waited=min(starved), had_calm=had_calm)
 
 
 def _spell_machine(ratio: float) -> str:

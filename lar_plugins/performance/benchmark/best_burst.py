@@ -6,6 +6,7 @@ best of many short bursts can.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -51,7 +52,6 @@ class BestBurst:
             if (run.model.load_ms or 0) < QUICK_LOAD_MS:
                 run.model.release()
             pace.clock.sleep(REST_S)
-            level = burst_median_ms(pace, run.model.inference(), run.inputs.sets, BURST_RUNS, MAX_BURST_S)
-            self._levels_ms.append(level)
-            if calibration := run.stash[CALIBRATION]:
-                calibration.sample_beside_burst(run)
+            infer, calibration = run.model.inference(), run.stash[CALIBRATION]
+            with calibration.beside_burst(run) if calibration else nullcontext():
+                self._levels_ms.append(burst_median_ms(pace, infer, run.inputs.sets, BURST_RUNS, MAX_BURST_S))

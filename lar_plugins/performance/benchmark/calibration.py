@@ -6,7 +6,8 @@ onnxruntime nor numpy: an upgrade that slows the model must not slow its yardsti
 
 import math
 import zlib
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lar import Key, Option, Run, hookimpl, stats
@@ -31,6 +32,8 @@ class MachineSpeed(NamedTuple):
     """The time of the work in the calmest stretch."""
     starved_percent: float
     """The share of their time for which the timed runs waited for a core."""
+    calm_starved_percent: float
+    """The least such share, of those runs or of a burst after them."""
 
     @classmethod
     def of_report(cls, report: Mapping[str, Any]) -> "MachineSpeed | None":
@@ -38,7 +41,9 @@ class MachineSpeed(NamedTuple):
         if not (stored := report.get("calibration")) or stored["work"] != WORK:
             return None
         speed = cls(WORK, *(float(stored[name]) for name in cls._fields[1:]))
-        if not (0 < speed.calm_us <= speed.median_us < math.inf and 0 <= speed.starved_percent <= 100):
+        if not 0 < speed.calm_us <= speed.median_us < math.inf:
+            raise ValueError
+        if not 0 <= speed.calm_starved_percent <= speed.starved_percent <= 100:
             raise ValueError
         return speed
 
@@ -50,7 +55,7 @@ class Calibration(Option):
         self._timed_ns: list[int] = []
         self._later_ns: list[int] = []
         """The samples beside the bursts that follow the timed runs."""
-        self._due, self._starved = 0.0, 0.0
+        self._due = self._starved = self._calm_starved = 0.0
 
     def lar_configure(self, run: Run) -> None:
         run.stash[CALIBRATION] = self
@@ -65,7 +70,7 @@ class Calibration(Option):
             self._timed_ns += (_time_work(run) for _ in range(LEAST_SAMPLES // 2))
         start = CpuCounters.now()
         result = yield
-        self._starved = Starvation.between(start, CpuCounters.now()).share
+        self._starved = self._calm_starved = Starvation.between(start, CpuCounters.now()).share
         self._timed_ns += [_time_work(run) for _ in range(LEAST_SAMPLES - len(self._timed_ns))]
         self._store(run)
         return result
@@ -75,7 +80,13 @@ class Calibration(Option):
             self._timed_ns.append(_time_work(run))
             self._due = now + EVERY_S
 
-    def sample_beside_burst(self, run: Run) -> None:
+    @contextmanager
+    def beside_burst(self, run: Run) -> Iterator[None]:
+        start = CpuCounters.now() if self._calm_starved else None
+        yield
+        if start:
+            starved = Starvation.between(start, CpuCounters.now(), least_cpu_ns=1).share
+            self._calm_starved = min(self._calm_starved, starved)
         if self._timed_ns:
             self._later_ns.append(_time_work(run))
             self._store(run)
@@ -83,7 +94,9 @@ class Calibration(Option):
     def _store(self, run: Run) -> None:
         if (calm_ns := stats.quantile(self._timed_ns + self._later_ns, 0.1)) > 0:
             median_ns = max(calm_ns, stats.quantile(self._timed_ns, 0.5))
-            speed = MachineSpeed(WORK, median_ns / 1e3, calm_ns / 1e3, 100 * self._starved)
+            speed = MachineSpeed(
+                WORK, median_ns / 1e3, calm_ns / 1e3, 100 * self._starved, 100 * self._calm_starved
+            )
             run.report["calibration"] = speed._asdict()
 
 

@@ -18,6 +18,8 @@ class MachineChange(NamedTuple):
     """By waiting for a core."""
     both_waited: float = 0
     """The share of their time for which both runs have waited. That is never alike, even if it is as long."""
+    had_calm: bool = False
+    """Whether the time is the best of some bursts, of which one waited for no core."""
 
     def differs(self, limit: float) -> bool:
         ratios = (self.speed * self.waiting, self.speed, self.waiting) if self.speed else (1,)
@@ -27,7 +29,8 @@ class MachineChange(NamedTuple):
         """Return the interval of a model's ratio of times, with all that the machine may have caused."""
         chance = max(1 - self.both_waited, 0.01) ** -0.5
         low, high = interval[0] / chance, interval[1] * chance
-        for ratio, sensitivity in ((self.speed or 1, SENSITIVITY), (self.waiting, SENSITIVITY_TO_WAITING)):
+        to_waiting = 1 if self.had_calm and self.waiting > 1 else SENSITIVITY_TO_WAITING
+        for ratio, sensitivity in ((self.speed or 1, SENSITIVITY), (self.waiting, to_waiting)):
             factor = ratio**sensitivity if self.differs(limit) else ratio
             low, high = low / max(factor, 1), high / min(factor, 1)
         return low, high

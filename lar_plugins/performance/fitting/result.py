@@ -51,7 +51,8 @@ def describe_rates(data: Mapping[str, Any]) -> Result:
         verdict = Verdict.FAILED
         rate = f"at {spell_rate(data['needed_rate'])}" if data["needed_rate"] else "at any rate"
         summary = f"even the best setting has a p99 above {limit} {rate}"
-        findings.append(Finding("fitting", "error", summary))
+        details = [f"The last run's result: {run['result']}." for run in data["runs"][-1:]]
+        findings.append(Finding("fitting", "error", summary, details=details))
     else:
         verdict, summary = Verdict.UNDECIDED, f"the best is {flags}, but no run has confirmed a rate for it"
         message = f"no run has shown that the p99 is within {limit}: raise --max_time"

@@ -7,16 +7,18 @@ import numpy as np
 
 from lar import Finding, Result, Run, text
 from lar.results import Block, Chart, Column, Series, Table
-from lar_plugins.performance.memory_growth.trail import MemoryTrail
+from lar_plugins.performance.memory_growth.trail import NOISE_BYTES, MemoryTrail
 
 CHECK = "memory_growth"
 NOTABLE_BYTES = 10 * 10**6
 """Less growth is not worth a warning, nor the time for trials."""
-NOISE_BYTES = 2 * 10**6
 OWN_BYTES = 64
 """What lar itself may keep of each iteration: its times."""
 LATE_SHARE = 0.1
-"""Memory keeps growing if the last third of the run adds this share of all growth."""
+"""Memory has levelled off once no more than this share of its growth is still to come."""
+CLIMB_SHARE = 0.01
+"""A third of a run climbs if it adds this share of what is held. The heap of a sound process creeps too."""
+PARTS = 9
 LONG_ITERATIONS, LONG_NS = 1000, 5 * 10**9
 
 Trend = Literal["steady", "levels off", "keeps growing"]
@@ -25,14 +27,15 @@ Trend = Literal["steady", "levels off", "keeps growing"]
 def judge_growth(run: Run, trail: MemoryTrail) -> None:
     """Add the Result of a run that was long or has grown. Notable growth is tried with other settings."""
     done, held = np.array(trail.samples).T
+    others = held - OWN_BYTES * done
     # An allocator gives memory back now and then, so the level is the most that has been held.
-    levels = np.maximum.accumulate(held - OWN_BYTES * done)
+    levels = np.maximum.accumulate(others)
     growth = int(levels[-1] - levels[0])
     is_long = len(run.progress.latencies_ns) >= LONG_ITERATIONS or run.progress.stopwatch.wall_ns >= LONG_NS
     if growth < NOTABLE_BYTES and not is_long:
         return
     data: dict[str, Any] = {
-        "trend": trend_of(levels.tolist()),
+        "trend": trend_of(others.tolist()),
         "start_bytes": int(held[0]),
         "peak_bytes": int(held.max()),
         "iterations": len(run.progress.latencies_ns),
@@ -41,6 +44,7 @@ def judge_growth(run: Run, trail: MemoryTrail) -> None:
         "trials": [],
         "stopped_by": None,
         "needs_trim": False,
+        "untried": [],
     }
     if growth >= NOTABLE_BYTES:
         from lar_plugins.performance.memory_growth.trials import try_settings
@@ -49,12 +53,22 @@ def judge_growth(run: Run, trail: MemoryTrail) -> None:
     run.add_result(describe(data, is_notable=growth >= NOTABLE_BYTES))
 
 
-def trend_of(levels: Sequence[int]) -> Trend:
-    """Return the trend of the greatest memory so far, at even steps of a run."""
-    growth, late = levels[-1] - levels[0], levels[-1] - levels[2 * len(levels) // 3]
-    if growth < NOISE_BYTES:
+def trend_of(held: Sequence[int]) -> Trend:
+    """Return the trend of the memory at even steps of a run.
+
+    It keeps growing if it climbs through both later thirds, however much it took at the start, or if it
+    leaps at the very end. One step with a level stretch after it is no leak, nor is a passing peak.
+    """
+    if (growth := max(held) - held[0]) < NOISE_BYTES:
         return "steady"
-    return "keeps growing" if late >= max(NOISE_BYTES / 2, LATE_SHARE * growth) else "levels off"
+    parts = np.array_split(held, min(PARTS, len(held)))
+    levels = np.maximum.accumulate([np.median(part) for part in parts])
+    third = len(levels) // 3
+    middle, late = levels[-1 - third] - levels[-1 - 2 * third], levels[-1] - levels[-1 - third]
+    least = min(NOTABLE_BYTES, max(NOISE_BYTES / 2, CLIMB_SHARE * levels[-1]))
+    climbs = min(middle, late) >= least and late >= middle / 2
+    leaps = levels[-1] - levels[-2] >= max(NOTABLE_BYTES, LATE_SHARE * growth)
+    return "keeps growing" if climbs or leaps else "levels off"
 
 
 def describe(data: Mapping[str, Any], *, is_notable: bool) -> Result:
@@ -87,6 +101,8 @@ def describe(data: Mapping[str, Any], *, is_notable: bool) -> Result:
 
 
 def _trials(data: Mapping[str, Any]) -> Iterator[Block]:
+    if untried := data["untried"]:
+        yield f"Trials would take too long beside this run, so lar has not tried {', '.join(untried)}."
     if not (trials := data["trials"]):
         return
     keys = ("growth_bytes", "kept_bytes", "mean_ms")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from lar import Run
 
 MAX_SAMPLES = 128
+NOISE_BYTES = 2 * 10**6
 
 
 class MemoryTrail:

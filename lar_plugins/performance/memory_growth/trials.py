@@ -5,18 +5,22 @@ import gc
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from lar import Alternative, EngineError, Need, ReferenceModel, Run, stats
 from lar.tensors import describe_value
-from lar_plugins.performance.memory_growth.trail import held_memory
+from lar_plugins.performance.memory_growth.trail import NOISE_BYTES, held_memory
 
 SETTINGS = ("enable_mem_pattern", "enable_cpu_mem_arena")
 """The engine keeps a plan of the memory for each shape, and its arena never gives memory back."""
-TRIAL_S, MAX_RUNS = 5, 5000
+TRIAL_SHARE, SHORTEST_TRIAL_S, LONGEST_TRIAL_S = 0.05, 0.5, 5
+"""Nobody has asked for the trials, so each takes only this share of the run's time, within these bounds."""
+FEWEST_RUNS, MAX_RUNS = 4, 5000
+MAX_SHARE, AFFORDABLE_S = 0.1, 2
+"""There are none if loading and the fewest runs take more than this share of the run, and than this time."""
 REPRODUCED = 0.25
-"""The share of the run's growth that a fresh session must show, for other settings to be held against it."""
+"""Settings are tried only if a fresh session shows this share of the run's growth on the same inputs."""
 STOPPED = 0.25
 """A setting stops the growth if it leaves no more than this share of it."""
 
@@ -31,16 +35,18 @@ def try_settings(run: Run, done: Sequence[int], levels: Sequence[int], *, has_en
         return {}
     if not (choices := list(_choices(run))):
         return {}
-    indices, trials = _growing_iterations(run, done, levels), []
+    (indices, growth), trials = _growing_iterations(run, done, levels), []
     if has_ended and not _shapes_vary(run, indices):  # Then checks or callers have taken their room, once.
         return {}
+    if not _is_affordable(run):
+        return {"untried": [choice[0].words for choice in choices if len(choice) == 1]}
     with (
         run.console.progress("trying the arena's settings", 1 + len(choices)) as advance,
         suppress(EngineError),
     ):
         trials.append(control := _try(run, [], indices))
         advance()
-        for choice in choices if control["kept_bytes"] >= REPRODUCED * (levels[-1] - levels[0]) else ():
+        for choice in choices if control["kept_bytes"] >= max(NOISE_BYTES, REPRODUCED * growth) else ():
             trials.append(trial := _try(run, choice, indices))
             advance()
             if trial["growth_bytes"] <= STOPPED * control["kept_bytes"]:
@@ -62,16 +68,30 @@ def _choices(run: Run) -> Iterator[list[Alternative]]:
         yield values
 
 
-def _growing_iterations(run: Run, done: Sequence[int], levels: Sequence[int]) -> list[int]:
-    """Return as many iterations as a trial has time for, from the stretches in which the memory grew most."""
-    latencies, first = run.progress.latencies_ns, run.progress.first_iteration
-    seconds = min(TRIAL_S, run.pace.max_seconds or TRIAL_S)
-    most = min(MAX_RUNS, max(stats.BLOCKS, int(seconds * 1e9 / max(1, stats.mean(latencies).value))))
-    stretches = sorted(
-        zip(pairwise(levels), pairwise(done), strict=True), key=lambda each: each[0][0] - each[0][1]
-    )
-    chosen = islice(chain.from_iterable(range(*span) for _, span in stretches), most)
-    return [first + index for index in (0, *sorted(chosen))]
+def _is_affordable(run: Run) -> bool:
+    runs_s = FEWEST_RUNS * stats.mean(run.progress.latencies_ns).value / 1e9
+    shortest_s = (run.model.load_ms or 0) / 1e3 + runs_s
+    return shortest_s <= max(AFFORDABLE_S, MAX_SHARE * run.progress.stopwatch.wall_ns / 1e9)
+
+
+def _growing_iterations(run: Run, done: Sequence[int], levels: Sequence[int]) -> tuple[list[int], float]:
+    """Return the iterations that fit a trial, from the stretches that grew most, and their growth."""
+    progress = run.progress
+    share_ns = TRIAL_SHARE * progress.stopwatch.wall_ns
+    left_ns = min(LONGEST_TRIAL_S * 1e9, max(SHORTEST_TRIAL_S * 1e9, share_ns))
+    rises = [
+        (after - before, range(*span))
+        for (before, after), span in zip(pairwise(levels), pairwise(done), strict=True)
+    ]
+    rises.sort(key=lambda each: -each[0])
+    chosen, growth = list[int](), 0.0
+    for index, rise in ((index, rise / len(span)) for rise, span in rises for index in span):
+        left_ns -= progress.latencies_ns[index]
+        if len(chosen) >= MAX_RUNS or (left_ns < 0 and len(chosen) >= FEWEST_RUNS):
+            break
+        chosen.append(index)
+        growth += rise
+    return [progress.first_iteration + index for index in (0, *sorted(chosen))], growth
 
 
 def _shapes_vary(run: Run, indices: Sequence[int]) -> bool:

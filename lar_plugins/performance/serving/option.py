@@ -6,11 +6,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from lar import Executor, Iteration, Need, Option, Result, Run, UsageError, Verdict, hookimpl
+from lar import Executor, Iteration, Need, Option, Result, Run, UsageError, Verdict, hookimpl, text
 from lar.tensors import Value
 from lar.timing.load.figures import (
     LATENCY_GOAL,
-    MAX_OVERTIME,
     P99_REQUESTS,
     LatencyGoal,
     is_open,
@@ -19,6 +18,9 @@ from lar.timing.load.figures import (
 from lar.timing.load.open_loop import OpenLoop
 from lar.timing.load.result import CHECK, describe_serving
 from lar.timing.starvation import watch_cpu
+
+MOST_LENGTHS, MOST_LENGTHS_OF_GATE = 3, 8
+"""A run whose verdict is open may take so many times its usual length, unless the user has set the length."""
 
 
 class GoalOfSearch(Option):
@@ -63,9 +65,12 @@ class Serving(Option, Executor):
         is_watched = "benchmark" in run.plugins.with_options
         with loop, nullcontext() if is_watched else watch_cpu(run, CHECK):
             loop.serve(islice(iterations, count), finish)
-            while self._needs_overtime(loop):
-                run.pace.overtime += 1
-                run.note(f"the verdict is open after {len(loop.log):,} requests, so the run goes on")
+            most_lengths = MOST_LENGTHS_OF_GATE if self._limit else MOST_LENGTHS
+            while self._needs_overtime(loop, most_lengths):
+                # Each look is a chance for luck to decide, so the length doubles between two looks.
+                run.pace.lengths = min(2 * run.pace.lengths, most_lengths)
+                more = text.duration(1e3 * (run.iterations - len(loop.log)) / self._rate)
+                run.note(f"the verdict is open after {len(loop.log):,} requests, so it takes {more} more")
                 loop.serve(islice(iterations, run.iterations - run.progress.next_iteration), finish)
         if loop.is_out_of_time:
             stopwatch.end_early()
@@ -85,11 +90,11 @@ class Serving(Option, Executor):
             result = replace(result, coverage=run.coverage(CHECK, data["requests"]))
         run.add_result(result)
 
-    def _needs_overtime(self, loop: OpenLoop) -> bool:
+    def _needs_overtime(self, loop: OpenLoop, most_lengths: int) -> bool:
         run, pace = self._run, self._run.pace
         if pace.iterations or pace.max_seconds or run.stopped or loop.ran_away:
             return False
-        longest = replace(pace, overtime=MAX_OVERTIME).requests(run.feed.iterations if run.feed else 0)
+        longest = replace(pace, lengths=most_lengths).requests(run.feed.iterations if run.feed else 0)
         if longest <= run.iterations or longest < P99_REQUESTS:
             return False
         return is_open(self._summarize(loop, self._limit))
