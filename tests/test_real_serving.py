@@ -43,6 +43,7 @@ def test_the_guide_finds_settings_that_hold_their_rate(cli):
         job = {"text": "sentences.txt", "flagfile": "best.flags", "plugin": "idle.py", "quiet": True}
         return lar.run("minilm/model.onnx", iter=400, seed=1, **job, **more)["serving"]
 
-    rate = found["rate"] or 50  # A slow processor has too few requests in that time to confirm one.
+    # A slow processor has too few requests in that time to confirm a rate.
+    rate = found["rate"] if found["passed"] else 50
     assert with_flag_file(rate=rate)["p90_ms"] < 200
     assert with_flag_file(rate=2 * found["trials"][0]["full_rate"])["overloaded"]

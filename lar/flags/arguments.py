@@ -5,6 +5,7 @@ Left to itself, absl takes `--profile --verbose` as a path and `--verbose false`
 
 import os
 import re
+import shlex
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile, zip_longest
@@ -203,6 +204,9 @@ def _take_flag(flags: FlagRegistry, word: str, pending: deque[Word]) -> tuple[De
 
 def _stray_error(flags: FlagRegistry, word: Word) -> UsageError:
     advice = "lar takes one model. Quote a value that holds spaces, and repeat a flag for each of its values."
+    for switch in flags.turned_on():
+        if not switch.metavar and (writer := flags.find(f"{switch.name}_output")):
+            advice = f"--{switch.name} takes no value. Did you mean --{writer.name} {shlex.quote(word.text)}?"
     if flag := flags.find(re.split("[=:]", word.text.lstrip("–—"))[0]):
         advice = f"Did you mean --{flag.name}, with two plain hyphens?"
     return UsageError(word.locate(f"stray argument {word.text!r}"), advice)

@@ -166,10 +166,12 @@ class Race:
         standing, now, done = Standing(*times), self.pace.clock.now, len(times[0])
         running, loading, loaded_block = 0.0, 0.0, 0
         infers: dict[int, Inference] = {}
+        # The interval's blocks span the whole race, so overtime has only its share of them.
+        blocks = stats.BLOCKS * self.turns / (done + self.turns)
         for turn in range(self.turns):
             if turn >= self.least_turns and not self._has_time(turn, running):
                 break
-            block = int(stats.BLOCKS * max(turn / self.turns, running and running / self.seconds))
+            block = int(blocks * max(turn / self.turns, running and running / self.seconds))
             can_load = self.reloads and loading <= LOADING_SHARE * self.seconds * block / stats.BLOCKS
             if not infers or (block > loaded_block and can_load):
                 start, loaded_block = now(), block

@@ -315,6 +315,8 @@ def lar_create_option(): return Begun()""")
         ("--rate 5 --inference_delay 1", "excludes --inference_delay"),
         ("--rate 5 --state y:x", "excludes --rate"),
         ("--sweep threads=1.5", "whole number"),
+        ("--sweep rate=0,5", "any number above 0"),
+        ("--fitting best.flags --max_p99 5", "--fitting_output best.flags"),
     ],
 )
 def test_refusals(cli, flags, words):
@@ -380,6 +382,27 @@ def test_the_verdict_of_the_search(serve, flags, expected, is_written):
     assert (verdict(report, "fitting"), report["exit_code"]) == (expected, int(expected == "failed"))
     assert Path("best.flags").exists() == is_written
     assert report["fitting"]["rate"] == (60 if expected == "passed" else None)
+
+
+def test_a_rate_that_kept_to_the_limit_without_proof_is_handed_on_as_such(serve):
+    flags = {"thread": 1, "multithread": 1, "rate": 70, "max_time": 10, "max_p99": 90}
+    report = serve(10, fitting_output="best.flags", **flags)
+    assert report["serving"]["p99_ms"] < 90 < report["serving"]["p99_interval_ms"][1]
+    assert (verdict(report, "fitting"), report["fitting"]["rate"]) == ("undecided", 70)
+    assert "too short to be sure" in Path("best.flags").read_text()
+
+
+def test_a_search_whose_real_runs_all_miss_the_limit_fails(serve, clock):
+    ended = [0]
+
+    def stalls_after_a_rest(x, engine):
+        cost = 100 if clock.now_ns - ended[0] > 15 * 10**6 and clock.now_ns > 3 * 10**9 else 10
+        ended[0] = clock.now_ns + cost * 10**6
+        return cost
+
+    report = serve(stalls_after_a_rest, fitting=True, max_p99=90, max_time=10, thread=1, multithread=1)
+    assert report["fitting"]["runs"] and report["serving"]["passed"] is False
+    assert (report["exit_code"], report["fitting"]["rate"]) == (1, None)
 
 
 def test_the_search_tries_the_likeliest_first_and_says_what_it_left_out(serve):

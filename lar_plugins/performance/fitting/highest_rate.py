@@ -33,10 +33,13 @@ LIKELIEST = 4
 MAX_TIMED_RUNS, FEWEST_TURNS = 2000, 3
 MAX_REAL_RUNS, REAL_RUN_S = 4, 30
 """A longer run has a narrower interval, and so confirms a higher rate."""
+FEWEST_REQUESTS = 100
+"""With fewer, a single slow request is a miss."""
 BACK_OFF = 0.9
 """After a run that confirms nothing, the next has at most this share of its rate."""
 WORTH_A_RUN = 1.1
 """After a run that confirms a rate, another follows only for a rate so many times as high."""
+STANDING = {False: 0, None: 1, True: 2}
 BRIEF = "the model's runs are so brief that lar itself limits the rate, and a native server may take more"
 
 
@@ -73,18 +76,17 @@ class RateSearch:
         timed = [setting for setting in self._settings if setting.service]
         best = max(timed, key=lambda one: (one.trial["simulated_rate"], -one.trial["slowest_ms"]))
         self._confirm(best)
-        passes = [served for served in self._runs if served["passed"]]
-        served = passes[-1] if passes else self._runs[-1] if self._runs else None
+        # A confirmed rate counts first, and then one that kept to the limit in a run too short to prove it.
+        served = max(reversed(self._runs), key=lambda one: STANDING[one["passed"]], default=None)
         passed = served["passed"] if served else False
-        if passed is False and not goal.rate and best.service and highest_rate(best.service, goal.max_p99_ms):
-            passed = None  # A lower rate may do, and the time has run out.
         best.trial["result"] = "best"
         if served:
             # A miss on the way to the highest rate is no failure, so only the search gives a verdict.
             result = describe_serving(served)
             warnings = [finding for finding in result.findings if finding.severity == "warning"]
             run.add_result(replace(result, findings=warnings, verdict=None))
-        rate = served["rate"] if served and passed else None
+        is_shown = served and served["p99_ms"] is not None and served["kept_pace"]
+        rate = served["rate"] if served and is_shown and passed is not False else None
         data = {
             "max_p99_ms": goal.max_p99_ms,
             "needed_rate": goal.rate,
@@ -103,7 +105,8 @@ class RateSearch:
         flags, limit = [*best.callers.flags, *best.threads.flags], f"a p99 of {goal.max_p99_ms:g} ms"
         if rate is None:
             return Winner(flags, f"the likeliest to keep within {limit}, which no run has confirmed")
-        return Winner([*flags, ("rate", f"{rate:.12g}")], f"{spell_rate(rate)} within {limit}")
+        remark = f"{spell_rate(rate)} within {limit}" + ("" if passed else ", in a run too short to be sure")
+        return Winner([*flags, ("rate", f"{rate:.12g}")], remark)
 
     def _time_settings(self) -> None:
         """Time each setting with all its callers busy, on the same requests, as far as the time goes."""
@@ -151,7 +154,11 @@ class RateSearch:
         for _ in range(1 if goal.rate else MAX_REAL_RUNS):
             assert setting.service
             rate = goal.rate or min(ceiling, self._promising_rate(setting.service))
-            if rate <= WORTH_A_RUN * floor or (self._runs and self._requests(rate) < P99_REQUESTS):
+            if rate <= WORTH_A_RUN * floor:
+                break
+            # A run that is too short for a p99 is worth its time only while all others have missed.
+            have_missed = all(one["passed"] is False for one in self._runs)
+            if self._runs and self._requests(rate) < (FEWEST_REQUESTS if have_missed else P99_REQUESTS):
                 break
             count, left = self._requests(rate), self._deadline - self._now()
             loop = self._serve(setting, model, rate, self._inputs, count, left)

@@ -49,13 +49,19 @@ def describe_rates(data: Mapping[str, Any]) -> Result:
         highlights = {f"requests a second within a p99 of {limit}": Figure(rate, text.rate(rate))}
     elif data["passed"] is False:
         verdict = Verdict.FAILED
-        rate = f"at {spell_rate(data['needed_rate'])}" if data["needed_rate"] else "at any rate"
-        summary = f"even the best setting has a p99 above {limit} {rate}"
-        details = [f"The last run's result: {run['result']}." for run in data["runs"][-1:]]
+        tried, details = data["runs"][-1:], []
+        where = f"at {spell_rate(tried[0]['rate'])}" if tried else "at any rate"
+        summary = f"even the best setting has a p99 above {limit} {where}"
+        if tried:
+            details.append(f"The result of that run: {tried[0]['result']}.")
+        if not data["needed_rate"] and any(trial.get("simulated_rate") for trial in data["trials"]):
+            details.append("A lower rate may keep to the limit: raise --max_time, or name one with --rate.")
         findings.append(Finding("fitting", "error", summary, details=details))
     else:
         verdict, summary = Verdict.UNDECIDED, f"the best is {flags}, but no run has confirmed a rate for it"
-        message = f"no run has shown that the p99 is within {limit}: raise --max_time"
+        if data["rate"]:
+            summary = f"likely {spell_rate(data['rate'])} within a p99 of {limit}, with {flags}"
+        message = f"no run was long enough to prove that the p99 is within {limit}: raise --max_time"
         findings.append(Finding("fitting", "warning", message, data={"gap": True}))
     result = _result(data, summary, list(_rate_tables(data)), highlights, RATE_LEGEND)
     return replace(result, verdict=verdict, findings=[*result.findings, *findings])

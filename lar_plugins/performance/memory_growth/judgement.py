@@ -79,6 +79,8 @@ def describe(data: Mapping[str, Any], *, is_notable: bool) -> Result:
         "levels off": f"grows from {start} to {peak}, and levels off after {data['level_from']:,} of {runs}",
         "keeps growing": f"keeps growing, from {start} to {peak} over {runs}",
     }[data["trend"]]
+    if data["trend"] == "levels off" and not is_notable:  # So little may be lar's own, whenever it comes.
+        summary = f"levels off, at {peak} over {runs}"
     if data["stopped_by"]:
         summary += f"; {' '.join(data['stopped_by'])} stops that"
         summary += ", but only with calls of malloc_trim" if data["needs_trim"] else ""

@@ -28,7 +28,10 @@ def _size(word: str) -> float:
     with suppress(ValueError):
         if 0 < (size := float(word)) < math.inf and not size.is_integer():
             return size
-    return integer(1)(word)
+    try:
+        return integer(1)(word)
+    except ValueError as error:
+        raise ValueError(f"{error}, or for a rate any number above 0") from error
 
 
 def lar_before_options(path: Path, flags: Flags, hook: pluggy.HookRelay) -> None:

@@ -84,8 +84,9 @@ class SizeRunner:
                 if inner.progress.latencies_ns and _has_own_end(inner):
                     result.point = self._point(size, inner)
                 if "passed" not in inner.report.get("serving", ()):
-                    # Without a limit, an overload is what the sweep is to find, and no failure.
-                    result.findings = [one for one in result.findings if one.data.get("kind") != "overloaded"]
+                    # Without a limit, these are outcomes that the sweep's table shows, and no faults.
+                    shown = ("overloaded", "too_few")
+                    result.findings = [one for one in result.findings if one.data.get("kind") not in shown]
         return result
 
     def _point(self, size: int, inner: Run) -> dict[str, Any]:

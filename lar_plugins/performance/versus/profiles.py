@@ -12,7 +12,7 @@ from lar_plugins.performance.versus.operators import Profiles
 
 ROUNDS = 12
 """With so many, an interval can bear two rounds that were disturbed."""
-MAX_RUNS, RUNS_MS, MAX_EVENTS = 20, 100, 20_000
+MAX_RUNS, RUNS_MS, MAX_EVENTS = 8, 50, 20_000
 """The most runs of a round, the time that they may take, and the most calls of kernels in them."""
 
 
