@@ -116,6 +116,13 @@ def test_a_stall_counts_for_every_request_that_was_due_in_it(serve):
     assert served["p99_ms"] > 850 and not served["overloaded"]
 
 
+def test_a_stall_at_the_end_counts_for_the_requests_that_the_time_limit_leaves_waiting(serve):
+    costs = itertools.chain([1] * 900, [3000], itertools.repeat(1))
+    report = serve(lambda *_: next(costs), rate=100, max_time=10, max_p99=500)
+    assert report["serving"]["p99_ms"] < 500 and report["serving"]["unanswered"] > 50
+    assert (report["exit_code"], kinds(report)[-1]) == (1, "max_p99")
+
+
 def test_the_seed_sets_the_arrivals(serve):
     first, again, other = (serve(10, rate=50, iter=100, seed=seed)["serving"] for seed in (1, 1, 2))
     assert first == again != other

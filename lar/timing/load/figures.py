@@ -39,6 +39,7 @@ def summarize_requests(log: RequestLog, *, ran_away: bool, max_p99_ms: float | N
         "rate": log.rate,
         "achieved_rate": len(log) / duration_ns * 1e9,
         "requests": len(log),
+        "unanswered": len(log.unanswered_ns),
         "callers": log.callers,
         "overloaded": bottleneck == "model",
         "kept_pace": bottleneck != "lar",
@@ -55,8 +56,9 @@ def summarize_requests(log: RequestLog, *, ran_away: bool, max_p99_ms: float | N
         data["whole_answer"] = _distribution(waiting + running)
     if max_p99_ms is not None:
         data["max_p99_ms"] = max_p99_ms
-        data["over_limit"] = int(np.count_nonzero(latencies > max_p99_ms * 1e6))
-        data["over_limit_without_lag"] = int(np.count_nonzero(without_lag > max_p99_ms * 1e6))
+        # Without those that were left in the queue, a stall just before the time ran out would go unseen.
+        for key, times in (("over_limit", latencies), ("over_limit_without_lag", without_lag)):
+            data[key] = int(np.count_nonzero(np.append(times, log.unanswered_ns) > max_p99_ms * 1e6))
         data["passed"] = _keeps_limit(data)
     return data
 

@@ -38,6 +38,8 @@ class RequestLog:
     running_ns: "array[int]" = field(default_factory=_times)
     first_token_ns: "array[int]" = field(default_factory=_times)
     between_tokens_ns: "array[int]" = field(default_factory=_times)
+    unanswered_ns: "array[int]" = field(default_factory=_times)
+    """How long each request had waited that was still in the queue when the time ran out."""
 
     def __len__(self) -> int:
         return len(self.due_ns)

@@ -107,6 +107,9 @@ class OpenLoop:
             self._serve_round()
             if not self._finish_round(finish):
                 return
+            if self.is_out_of_time:
+                free_ns = min(self._free_ns)
+                self.log.unanswered_ns.extend(free_ns - r.due_ns for r in self._ready if r.due_ns < free_ns)
             if self.log.rate < math.inf:
                 is_in_feed = run.feed and len(self.log) < run.feed.iterations
                 self.ran_away = self.log.runs_away(PATIENCE_IN_FEED_NS if is_in_feed else PATIENCE_NS)

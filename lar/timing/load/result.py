@@ -155,10 +155,12 @@ def _findings(data: Entry) -> Iterator[Finding]:
 
 
 def _missed_limit(data: Entry) -> Finding:
-    over = f"{data['over_limit']:,} of {text.count(data['requests'], 'request')}"
+    over = f"{data['over_limit']:,} of {text.count(data['requests'] + data['unanswered'], 'request')}"
     message, details = f"{over} took longer than --max_p99 {data['max_p99_ms']:g}", []
-    if data["p99_ms"] is not None and data["kept_pace"]:
+    if data["kept_pace"] and (data["p99_ms"] or 0) > data["max_p99_ms"]:
         message = f"the p99 is {spell_percentile(data)}, and {message}"
+    if data["unanswered"]:
+        details.append(f"--max_time left {data['unanswered']:,} in the queue, which no percentile includes.")
     if is_lars_fault(data):
         details.append("That is lar's own lag, not the model's time. Try an idle machine or a lower rate.")
     elif is_open(data):

@@ -69,9 +69,10 @@ class Serving(Option, Executor):
             while self._needs_overtime(loop, most_lengths):
                 # Each look is a chance for luck to decide, so the length doubles between two looks.
                 run.pace.lengths = min(2 * run.pace.lengths, most_lengths)
-                more = text.duration(1e3 * (run.iterations - len(loop.log)) / self._rate)
-                run.note(f"the verdict is open after {len(loop.log):,} requests, so it takes {more} more")
-                loop.serve(islice(iterations, run.iterations - run.progress.next_iteration), finish)
+                if (more := run.iterations - run.progress.next_iteration) > 0:
+                    time = text.duration(1e3 * more / self._rate)
+                    run.note(f"the verdict is open after {len(loop.log):,} requests, so it takes {time} more")
+                    loop.serve(islice(iterations, more), finish)
         if loop.is_out_of_time:
             stopwatch.end_early()
         self._is_complete = not run.stopped
