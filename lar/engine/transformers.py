@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def fuse_transformer(model: onnx.ModelProto) -> onnx.ModelProto | None:
     options.enable_gelu = options.enable_bias_gelu = False  # They match constants only to three digits.
     options.enable_rotary_embeddings = False  # It cuts the tables to the sizes that it guesses.
     try:
-        with _without_logging():
+        with _without_logging(), redirect_stdout(io.StringIO()):
             fused: onnx.ModelProto = optimize_by_fusion(model, "bert", optimization_options=options).model
     except Exception:  # Its patterns take much for granted, and fail in many ways on other models.
         return None

@@ -68,7 +68,7 @@ class Editor:
 
     def __init__(self, working_copy: WorkingCopy, *, may_convert: bool = False) -> None:
         self.working_copy, self._may_convert = working_copy, may_convert
-        self._trip = RoundTrip(working_copy.proto, working_copy.engine)
+        self._trip = RoundTrip(working_copy)
         self.model = self._trip.model
         self.op = Operators(self.store)
         self._mapped: dict[str, mmap.mmap] = {}
@@ -194,11 +194,23 @@ class Editor:
 
     def to_proto(self) -> onnx.ModelProto:
         """Return the edited model, with the annotations of the file for the values that are still there."""
+        self._rename_shadows()
         proto = self._trip.to_proto()
         for stored in model_tensors(proto):
             if len(stored.raw_data) >= MIN_BYTES:
                 stored.CopyFrom(self.working_copy.store.take(stored))
         return proto
+
+    def _rename_shadows(self) -> None:
+        """Rename each value of a subgraph that has the name of an outer one which is now read there."""
+        for body in self.model.graph.subgraphs():
+            own = {value.name: value for value in values_of(body)}
+            for node in body.all_nodes():
+                for value in filter(None, node.inputs):
+                    shadow = own.get(value.name, value)
+                    if shadow is not value and value.graph not in (node.graph, *body.subgraphs()):
+                        del own[value.name]
+                        shadow.name = _fresh(shadow.name or "", self._names)
 
     def _graphs(self) -> list[tuple[ir.Graph, list[ir.Node]]]:
         """Return each graph with its nodes. onnx-ir's own walk takes many times as long."""

@@ -1,7 +1,8 @@
 """The types and shapes that hold for every input. A file's annotations may hold for one size only."""
 
 import copy
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import onnx
@@ -10,15 +11,19 @@ from lar.engine import Engine
 from lar.graph.inference import infer_types
 from lar.graph.normalize import all_graphs, subgraphs, weights
 from lar.remedies.ranks import drop_untyped, note_evident_shapes
+from lar.tensors import Value
 
 _NO_NAMES = frozenset({"", "?", "*", "-1", "None", "unk", "unknown"})
 """Two dimensions that are both called so need not be equal."""
 _LOOP_PASSES = 3
 
 
-def with_inferred_shapes(written: onnx.ModelProto, engine: Engine) -> onnx.ModelProto:
+def with_inferred_shapes(
+    written: onnx.ModelProto, engine: Engine, input_sets: Sequence[Mapping[str, Value]]
+) -> onnx.ModelProto:
     """Return a copy whose annotations follow from the inputs alone."""
     bare = _without_annotations(written)
+    _tell_dims_apart(bare.graph, input_sets)
     note_evident_shapes(bare)
     # Inference would take an input's default for its value.
     listed = {info.name for info in bare.graph.input} if bare.ir_version >= 4 else set()
@@ -46,15 +51,50 @@ def _without_annotations(written: onnx.ModelProto) -> onnx.ModelProto:
         del graph.value_info[:]
         graph.value_info.extend(computed)
         for info in (*graph.value_info, *graph.output):
-            if info.type.HasField("tensor_type"):
-                info.type.tensor_type.ClearField("shape")
+            _clear_shape(info.type)
+        for info in graph.input:
+            if not info.type.HasField("tensor_type"):
+                _clear_shape(info.type)
         for dim in (dim for info in graph.input for dim in info.type.tensor_type.shape.dim):
             if dim.dim_value < 0 or (dim.HasField("dim_param") and dim.dim_param in _NO_NAMES):
                 dim.Clear()
-        for body in (each.g for node in graph.node if node.op_type == "Scan" for each in subgraphs(node)):
+        mapping = (node for node in graph.node if node.op_type in ("Scan", "SequenceMap"))
+        for body in (each.g for node in mapping for each in subgraphs(node)):
             for dim in (dim for info in body.input for dim in info.type.tensor_type.shape.dim):
                 dim.Clear()
     return model
+
+
+def _clear_shape(kind: onnx.TypeProto) -> None:
+    if kind.HasField("tensor_type"):
+        kind.tensor_type.ClearField("shape")
+    elif (container := kind.WhichOneof("value")) in ("optional_type", "sequence_type"):
+        _clear_shape(getattr(kind, container).elem_type)
+
+
+def _tell_dims_apart(graph: onnx.GraphProto, input_sets: Sequence[Mapping[str, Value]]) -> None:
+    """Rename the free sizes whose common name is no promise, as the engine holds no input to it.
+
+    Such a name stands for two axes of one input, as in [1, 3, "dynamic", "dynamic"], or has two sizes
+    in one run.
+    """
+    dims = [
+        (info.name, axis, dim)
+        for info in graph.input
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim)
+        if dim.dim_param
+    ]
+    uses = Counter((name, dim.dim_param) for name, _, dim in dims)
+    doubtful = {label for (_, label), count in uses.items() if count > 1}
+    for inputs in input_sets:
+        sizes: dict[str, int] = {}
+        for name, axis, dim in dims:
+            shape = getattr(inputs.get(name), "shape", ())
+            if axis < len(shape) and sizes.setdefault(dim.dim_param, shape[axis]) != shape[axis]:
+                doubtful.add(dim.dim_param)
+    for name, axis, dim in dims:
+        if dim.dim_param in doubtful:
+            dim.dim_param = f"{name}[{axis}]"
 
 
 def _inferred(model: onnx.ModelProto) -> onnx.ModelProto:

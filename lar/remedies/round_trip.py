@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import onnx
 import onnx_ir as ir
 
-from lar.engine import Engine
 from lar.graph.normalize import subgraphs
 from lar.remedies.inferred import with_inferred_shapes
-from lar.remedies.working_copy import all_nodes
+from lar.remedies.working_copy import WorkingCopy, all_nodes
 
 HELD = "lar.held"
 """The domain of the nodes that stand for sparse tensors, which onnx-ir cannot hold."""
@@ -28,8 +27,9 @@ class AsWritten(NamedTuple):
 class RoundTrip:
     """One model's way into onnx-ir and back."""
 
-    def __init__(self, written: onnx.ModelProto, engine: Engine) -> None:
-        self._written, inferred = written, with_inferred_shapes(written, engine)
+    def __init__(self, copy: WorkingCopy) -> None:
+        self._written = written = copy.proto
+        inferred = with_inferred_shapes(written, copy.engine, copy.input_sets)
         _hold_sparse_tensors(inferred)
         _forget_maps(inferred)
         self.model = model = ir.serde.deserialize_model(inferred)

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
+from lar.remedies.speed.exact_values import needs_last_bit
 from lar.remedies.speed.operands import rank_of
 from lar.tensors import Array
 
@@ -123,6 +124,8 @@ def _step(editor: Editor, node: ir.Node, rank: int | None = None) -> Scaling | N
     if len(variables) != 1 or variables[0].dtype not in FLOATS:
         return None
     if any(tensor.size > MAX_CONSTANT_SIZE or not _is_vector(tensor.shape.numpy()) for tensor in tensors):
+        return None
+    if needs_last_bit(node.outputs[0]):
         return None
     (source,), constants = variables, [tensor.numpy().astype(np.float64) for tensor in tensors]
     is_first = node.inputs[0] is source

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
+from lar.remedies.speed.exact_values import needs_last_bit
 from lar.remedies.speed.scaling import fits
 
 _MAX_EXPONENT = 8
@@ -22,6 +23,8 @@ class PowerAsProducts(GraphRemedy):
             if base is None or base.dtype not in (ir.DataType.FLOAT, ir.DataType.DOUBLE):
                 continue
             if constant is None or constant.size != 1 or not fits(np.shape(constant), base):
+                continue
+            if needs_last_bit(node.outputs[0]):
                 continue
             exponent = float(constant.item())
             # Squares and cubes are fast, and the engine's fusions look for them.

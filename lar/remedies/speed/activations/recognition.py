@@ -13,6 +13,7 @@ from lar.remedies.speed.activations.gelu import gelu_spellings, nodes_of_fused_g
 from lar.remedies.speed.activations.guesses import guesses
 from lar.remedies.speed.activations.regions import Region, regions
 from lar.remedies.speed.activations.terms import Term, X, term
+from lar.remedies.speed.exact_values import follows_learned_layer, needs_last_bit
 
 SLOW_KERNELS = frozenset({"Mish", "PRelu", "Softplus"})
 _LINEAR = frozenset({"Add", "Div", "Identity", "Mul", "Neg", "Sub", "Sum"})
@@ -34,6 +35,8 @@ def replace_regions(editor: Editor, is_wanted: Callable[[Region], bool]) -> Iter
     verdicts: dict[tuple[str, str], bool] = {}
     for _, region, candidate in sorted(offers, key=lambda offer: (-offer[0], len(offer[1].nodes))):
         if not taken.isdisjoint(region.nodes) or _loses_tiny_values(region, candidate):
+            continue
+        if needs_last_bit(region.result) or _lets_gaps_through(region, candidate):
             continue
         pair = region.formula.spelling, candidate.spelling
         if pair not in verdicts:
@@ -78,6 +81,13 @@ def _loses_tiny_values(region: Region, candidate: Term) -> bool:
         reader.op_type in ("Log", "Pow", "Reciprocal", "Sqrt") or (reader.op_type, index) == ("Div", 1)
         for reader, index in region.result.uses()
     )
+
+
+def _lets_gaps_through(region: Region, candidate: Term) -> bool:
+    """Data may hold NaN for a missing value, which a comparison turns into a number."""
+    gap = np.array([np.nan])
+    is_lost = np.isnan(candidate(gap)[0]) and not np.isnan(region.formula(gap)[0])
+    return bool(is_lost) and not follows_learned_layer(region.source)
 
 
 def _write(editor: Editor, formula: Term, source: ir.Value) -> ir.Value:

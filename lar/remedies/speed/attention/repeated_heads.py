@@ -14,6 +14,7 @@ from lar.remedies.speed.attention.heads import (
     release_repeat,
     traced,
 )
+from lar.remedies.speed.building import integers
 from lar.remedies.speed.operands import operand
 
 
@@ -30,15 +31,19 @@ class RepeatedHeads(GraphRemedy):
                 rows, shared = operand(product), traced(editor, Heads(operand(product, 1), order))
                 if not (shared and shared.repeated and rows.dtype) or len(sizes := named_sizes(rows)) != 4:
                     continue
+                if not rows.dtype.is_floating_point():  # A quotient of integers is no factor.
+                    continue
                 heads = named_sizes(shared.repeated)[1]
                 if isinstance(sizes[1], int) and sizes[1] != heads:
                     continue
-                grouped = op.Reshape(rows, np.array([0, shared.count, -1, 0], np.int64))
+                assert isinstance(heads, int) and shared.count
+                length, same = Heads(rows).length(editor), np.zeros(1, np.int64)
+                stacked = op.Mul(length, np.int64(heads // shared.count))  # A -1 would fail on no elements.
+                grouped = op.Reshape(rows, op.Concat(integers([0, shared.count]), stacked, same, axis=0))
                 if shared.factor != 1:
                     grouped = op.Mul(grouped, np.array(shared.factor, rows.dtype.numpy()))
                 result = op.MatMul(grouped, shared.arranged(editor, order))
-                length = Heads(rows).length(editor)
-                shape = op.Concat(np.array([0, heads], np.int64), length, np.zeros(1, np.int64), axis=0)
+                shape = op.Concat(integers([0, heads]), length, same, axis=0)
                 release_repeat(editor, shared)
                 yield editor.replace(product.outputs[0], op.Reshape(result, shape))
                 break

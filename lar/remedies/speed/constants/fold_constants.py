@@ -7,6 +7,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.constants.evaluation import KnownValues
+from lar.remedies.speed.operands import unchanged_source
 from lar.remedies.speed.sizes import product_of
 
 FREE_BYTES = 16_384
@@ -38,6 +39,8 @@ class FoldConstants(GraphRemedy):
 
 def _is_last(value: ir.Value, known: KnownValues) -> bool:
     """Return whether a tensor is read by a node that has to run."""
+    if value.is_graph_output() and unchanged_source(value).const_value is not None:
+        return False  # An output needs a node, and this one only hands on a weight.
     is_tensor = value.type is None or isinstance(value.type, ir.TensorType)
     return is_tensor and any(reader not in known.nodes for reader in value.consumers())
 

@@ -42,6 +42,8 @@ class PrunedChannels(NodeRemedy):
         if not (first and second) or (first.node.op_type == "Conv") != (node.op_type == "Conv"):
             return None
         channels = second.weight.shape[second.input_axis]
+        if first.weight.shape[1 - first.input_axis] != channels:  # A bias spreads one channel over many.
+            return None
         biases = [each for step in between for each in step.inputs if each and each.const_value is not None]
         if biases and node.op_type == "Conv":
             return None

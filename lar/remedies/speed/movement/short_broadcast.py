@@ -53,7 +53,8 @@ def _repeated(editor: Editor, small: ir.Value, large: ir.Value) -> ir.Value | No
     axes = 1
     while axes < len(sizes) and (product_of(sizes[-axes:]) or LONG_ROW) < LONG_ROW:
         axes += 1
-    if all(same_size(size_at(small, axis), size_at(large, axis)) for axis in range(-axes, 0)):
+    spread = (axis for axis in range(-axes, 0) if not same_size(size_at(large, axis), 1))
+    if all(same_size(size_at(small, axis), size_at(large, axis)) for axis in spread):
         return None
     if axes == len(sizes):  # The copies would be as large as the tensor, and no quicker to make.
         return None

@@ -161,6 +161,9 @@ def all_rows(editor: Editor) -> Iterator[ReducedRows]:
     for node in editor.nodes(*REDUCTIONS):
         for x in _starts(node):
             axes = _reduced_axes(editor, node, x)
+            rank = rank_of(x)
+            if axes and rank is not None and not -rank <= axes[0] <= axes[-1] < 0:
+                continue  # A factor has added axes since x.
             if node.graph is not None and axes and (x, axes) not in seen:
                 seen.add((x, axes))
                 if x.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16):

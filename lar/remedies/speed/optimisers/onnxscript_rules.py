@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import onnx_ir as ir
 from onnx_ir.passes import common
 
 from lar.graph.normalize import subgraphs
@@ -50,6 +51,11 @@ class OnnxscriptOptimiser(Remedy):
         for _ in range(2):
             optimizer.fold_constants(editor.model, onnx_shape_inference=True)
             rewriter.rewrite(editor.model, exact)
+        for node in editor.nodes("Constant") if editor.opset < 12 else ():  # It writes a later opset's form.
+            tensor = ir.convenience.get_const_tensor(node.outputs[0])
+            assert tensor is not None
+            node.attributes.clear()
+            node.attributes.add(ir.AttrTensor("value", tensor))
         common.CommonSubexpressionEliminationPass()(editor.model)
         common.RemoveUnusedNodesPass()(editor.model)
         common.OutputFixPass()(editor.model)

@@ -39,7 +39,7 @@ def _gives_phases(node: ir.Node) -> bool:
 def _basis(length: int, is_onesided: bool) -> Array:
     """Return the complex matrix that takes a row of samples to its frequencies."""
     turns = np.outer(np.arange(length), np.arange(length // 2 + 1 if is_onesided else length)) % length
-    return np.asarray(np.exp(-2j * np.pi * turns / length))
+    return np.asarray(np.exp(-2j * np.pi * turns / length).round(14))  # Its zeros are exact.
 
 
 def _interleaved(matrix: Array) -> Array:

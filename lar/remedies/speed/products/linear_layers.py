@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.building import made
+from lar.remedies.speed.exact_values import needs_last_bit
 from lar.remedies.speed.kinds import is_pure
 from lar.remedies.speed.node_remedy import NodeRemedy
 from lar.remedies.speed.operands import operand, rank_of
@@ -38,7 +39,7 @@ class LinearLayers(NodeRemedy):
         if node.outputs[0].dtype != ir.DataType.FLOAT:
             return None
         merged = _map_of(editor, node, MAX_DEPTH)
-        if not merged or merged.shape[0] * merged.shape[1] >= merged.cost:
+        if not merged or merged.shape[0] * merged.shape[1] >= merged.cost or needs_last_bit(node.outputs[0]):
             return None
         with np.errstate(all="ignore"):
             weight, bias = (values.astype(np.float32) for values in merged.arrays())
