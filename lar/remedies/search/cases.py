@@ -88,7 +88,7 @@ class ProofCases:
             )
 
     def _further(self) -> Iterator[ProofCase]:
-        for variant in further_inputs(self._run):
+        for variant in further_inputs(self._run, self.files[0].proto.graph):
             for detail, inputs in variant.candidates:
                 if example := self._example(self.original, inputs):
                     yield ProofCase(example, variant.purpose + (detail and f" ({detail})"))

@@ -49,20 +49,34 @@ def with_switches(file: WorkingCopy) -> WorkingCopy:
 
 
 def changed_branches(before: WorkingCopy, after: WorkingCopy) -> list[list[str]]:
-    """Return each If whose contents differ, after the Ifs that it is in."""
+    """Return each If whose contents differ, or the values that only it reads, after the Ifs that it is in."""
     old, new = (dict(_branches(file.graph_proto().graph, ())) for file in (before, after))
     return [list(path) for path, contents in new.items() if old.get(path, contents) != contents]
 
 
 def _branches(graph: onnx.GraphProto, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], set[bytes]]]:
+    hidden = _only_for_branches(graph) if any(node.op_type == "If" for node in graph.node) else []
     for node in graph.node:
         bodies, inner = [each.g for each in subgraphs(node)], path
         if node.op_type == "If":
             inner = (*path, node.name)
             nodes = (each for body in bodies for scope in all_graphs(body) for each in scope.node)
-            yield inner, {each.SerializeToString() for each in nodes if not subgraphs(each)}
+            yield inner, {each.SerializeToString() for each in (*nodes, *hidden) if not subgraphs(each)}
         for body in bodies:
             yield from _branches(body, inner)
+
+
+def _only_for_branches(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Return the nodes whose values reach an output only through a branch of an If."""
+    shown, hidden = {info.name for info in graph.output}, []
+    for node in reversed(graph.node):
+        if shown.isdisjoint(node.output):
+            hidden.append(node)
+        elif node.op_type not in ("Shape", "Size"):
+            bodies = [] if node.op_type == "If" else [each.g for each in subgraphs(node)]
+            inner = (each for body in bodies for scope in all_graphs(body) for each in scope.node)
+            shown.update(name for each in (node, *inner) for name in each.input)
+    return hidden
 
 
 def _with_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> onnx.GraphProto:

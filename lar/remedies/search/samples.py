@@ -1,9 +1,11 @@
 """The inputs on which versions are timed, and the further ones on which they are verified."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
+import onnx
 
 from lar import text
 from lar.context.inputs import CandidateSet, FreeDim, InputMaker, InputVariant
@@ -13,12 +15,18 @@ from lar.generation.export import PROMPT_MASK, TOKENS
 from lar.generation.model import LanguageModel
 from lar.inputs.names import is_mask, is_token_mask
 from lar.judging.masks import is_float
-from lar.tensors import Value
+from lar.tensors import Array, Value
 
 Values = Mapping[str, Value]
 
 TIMED_SETS = 4
 _PROMPT_TOKENS, _SETTING_SIZE = 32, 8
+_LARGE_MEAN = 300
+"""In standard deviations. A variance that is taken in one pass has lost most of its digits by then."""
+_LAYERS = frozenset({
+    "Conv", "ConvTranspose", "DynamicQuantizeLinear", "Einsum", "GRU", "Gather", "Gemm", "LSTM", "MatMul",
+    "QuantizeLinear", "Shape",
+})  # fmt: skip
 _STRIDE = 32
 """Most models of pictures take any multiple of this."""
 
@@ -47,14 +55,16 @@ class SizeMix:
         return [self._sets[shapes] for shapes in (chosen if len(set(chosen)) > 1 else chosen[:1])]
 
 
-def further_inputs(run: Run) -> Iterator[InputVariant]:
+def further_inputs(run: Run, graph: onnx.GraphProto) -> Iterator[InputVariant]:
     """Yield inputs with other sizes, signs, masks and switches than the run's own."""
     if run.model.is_stepped:
         yield InputVariant("a longer prompt beside a padded one", _padded_prompts(run))
         return
     yield InputVariant("a mask with gaps", _odd_masks(run))
     if run.inputs.origins or run.feed:
-        yield InputVariant("other signs and magnitudes", _other_values(run.inputs.sets[0]))
+        yield InputVariant("other signs and magnitudes", _changed(run.inputs.sets[0], _stretched))
+    if _averages_its_data(graph):
+        yield InputVariant("a large mean", _changed(run.inputs.sets[0], _shifted))
     if (maker := run.inputs.maker) is None:
         return
     variants = [each for each in maker.variants() if each.purpose != "larger free dimensions"]
@@ -62,6 +72,9 @@ def further_inputs(run: Run) -> Iterator[InputVariant]:
     if maker.dims and (not variants or any(dim.is_chosen for dim in maker.dims)):
         yield InputVariant("larger sizes", _at(maker, [_larger(dim) for dim in maker.dims]))
         yield InputVariant("smaller sizes", _at(maker, [_smaller(dim) for dim in maker.dims]))
+    if any(dim.size > 1 and not dim.is_batch for dim in maker.dims):
+        yield InputVariant("uneven sizes", chain(*(_at(maker, _uneven(maker.dims, n)) for n in (1, _STRIDE))))
+        yield InputVariant("sizes of 1", _at(maker, [dim.size if dim.is_batch else 1 for dim in maker.dims]))
 
 
 def _padded_prompts(run: Run) -> Iterator[CandidateSet]:
@@ -74,20 +87,35 @@ def _padded_prompts(run: Run) -> Iterator[CandidateSet]:
         yield CandidateSet("", {TOKENS: tokens, PROMPT_MASK: mask})
 
 
-def _other_values(inputs: Values) -> Iterator[CandidateSet]:
-    """Yield the given inputs with their data stretched past its own range. Settings and masks stay."""
-    stretched = {}
+def _changed(inputs: Values, change: Callable[[Array], Array]) -> Iterator[CandidateSet]:
+    """Yield the given inputs with their data changed. Settings and masks stay."""
+    changed = {}
     for name, value in inputs.items():
-        if (
-            isinstance(value, np.ndarray)
-            and is_float(value)
-            and value.size > _SETTING_SIZE
-            and not is_mask(name)
-        ):
+        is_data = isinstance(value, np.ndarray) and is_float(value) and value.size > _SETTING_SIZE
+        if is_data and not is_mask(name):
             with np.errstate(all="ignore"):
-                stretched[name] = (3 * (value.mean(dtype=np.float64) - value)).astype(value.dtype)
-    if stretched:
-        yield CandidateSet("", {**inputs, **stretched})
+                changed[name] = change(np.asarray(value, np.float64)).astype(np.asarray(value).dtype)
+    if changed:
+        yield CandidateSet("", {**inputs, **changed})
+
+
+def _stretched(values: Array) -> Array:
+    return np.asarray(3 * (values.mean() - values))
+
+
+def _shifted(values: Array) -> Array:
+    return np.asarray(values + _LARGE_MEAN * values.std())
+
+
+def _averages_its_data(graph: onnx.GraphProto) -> bool:
+    """Return whether the mean of an input is taken before any layer. Such a model is meant for any mean."""
+    raw = {info.name for info in graph.input}
+    for node in graph.node:
+        if node.op_type not in _LAYERS and not raw.isdisjoint(node.input):
+            if node.op_type in ("GlobalAveragePool", "ReduceMean", "ReduceSum"):
+                return True
+            raw.update(node.output)
+    return False
 
 
 def _odd_masks(run: Run) -> Iterator[CandidateSet]:
@@ -120,6 +148,14 @@ def _smaller(dim: FreeDim) -> int:
     if dim.is_batch:
         return 1
     return dim.size // (2 * _STRIDE) * _STRIDE if dim.size >= 2 * _STRIDE else max(1, dim.size // 2)
+
+
+def _uneven(dims: Sequence[FreeDim], step: int) -> list[int]:
+    """Return smaller sizes that are odd multiples of a step, and that differ from each other."""
+    return [
+        dim.size if dim.is_batch else ((dim.size // (2 * step) | 1) + 2 * (place % 3)) * step
+        for place, dim in enumerate(dims)
+    ]
 
 
 def _at(maker: InputMaker, sizes: Sequence[int]) -> Iterator[CandidateSet]:
