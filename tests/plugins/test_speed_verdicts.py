@@ -143,7 +143,10 @@ class OnMachine(Scripted):
 
 def on_machine(slowness, latency, **flags):
     Path("ours.txt").write_text(str(latency))
-    return run("ours.txt", plugins=[OnMachine(slowness)], iter=60, max_time=0.5, multithread=1, **flags)
+    flags = {"iter": 60, "max_time": 0.5, "multithread": 1, **flags}
+    with pytest.MonkeyPatch.context() as patch:  # The real machine's waiting is no part of it.
+        patch.setattr(CpuCounters, "now", lambda: CpuCounters(0))
+        return run("ours.txt", plugins=[OnMachine(slowness)], **flags)
 
 
 @pytest.mark.parametrize("is_benchmark", [False, True])
@@ -175,6 +178,16 @@ def test_a_report_without_a_calibration_is_judged_by_its_times_alone():
     assert (found["passed"], "machine_ratio" in found) == (False, False)
 
 
+def test_a_busy_machine_raises_no_regression_against_a_report_without_a_calibration(monkeypatch):
+    Path("before.json").write_text(json.dumps(dict(on_machine(1, 1000, multithread=2))))
+    monkeypatch.setattr(Starvation, "between", lambda *_, **__: Starvation(0.5, "a test"))
+    report = on_machine(1, 1800, multithread=2, baseline="before.json")
+    assert (result_of(report, "baseline")["verdict"], report["baseline"]["machine_differs"]) == (
+        "undecided",
+        True,
+    )
+
+
 def test_a_baseline_that_waited_for_a_core_leaves_it_undecided():
     on_machine(1, 8000, report="before.json")
     stored = json.loads(Path("before.json").read_text())
@@ -191,7 +204,7 @@ def test_a_passing_wait_for_a_core_hides_no_large_regression(monkeypatch, are_bu
     on_machine(1, 8000, report="before.json", benchmark=True)
 
     def between(start, end, least_cpu_ns=None):
-        return Starvation() if least_cpu_ns and are_bursts_calm else Starvation(0.3, "a test")
+        return Starvation() if least_cpu_ns == 1 and are_bursts_calm else Starvation(0.3, "a test")
 
     monkeypatch.setattr(Starvation, "between", between)
     assert result_of(on_machine(1, latency, baseline="before.json"), "baseline")["verdict"] == verdict

@@ -114,7 +114,7 @@ class Baseline:
             findings = (finding.as_json() for finding in run.findings)
             speed, starved = None, (self._starved, starved_share(findings, "benchmark"))
         # Threads wait for each other, so with several even a short run feels that one of them is held up.
-        is_felt = is_long or (speed is not None and run.engine.threads != 1)
+        is_felt = is_long or (now is not None and run.engine.threads != 1)
         if not is_felt:
             return MachineChange(speed, waiting=1)
         waiting = max(1 - starved[0], 0.01) / max(1 - starved[1], 0.01)

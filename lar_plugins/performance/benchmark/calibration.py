@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 
 from lar import Key, Option, Run, hookimpl, stats
 from lar.timing.measure import iterations_overlap
-from lar.timing.starvation import CpuCounters, Starvation
+from lar.timing.starvation import LEAST_CPU_NS, CpuCounters, Starvation
 
 WORK = "crc32 of 128 kB"
 """Calibrations of different work are not compared, so change this name along with the work."""
 _BLOCK, _BLOCKS = bytes(range(256)) * 16, 32
 EVERY_S = 0.025
 LEAST_SAMPLES = 9
+LEAST_CPU_OF_BASELINE_NS = 5 * 10**6
+"""Even a short run notes that it has waited, as its times would hide a later regression."""
 
 CALIBRATION: "Key[Calibration | None]" = Key(lambda: None)
 
@@ -70,7 +72,8 @@ class Calibration(Option):
             self._timed_ns += (_time_work(run) for _ in range(LEAST_SAMPLES // 2))
         start = CpuCounters.now()
         result = yield
-        self._starved = self._calm_starved = Starvation.between(start, CpuCounters.now()).share
+        least_ns = LEAST_CPU_NS if run.flags["baseline"] else LEAST_CPU_OF_BASELINE_NS
+        self._starved = self._calm_starved = Starvation.between(start, CpuCounters.now(), least_ns).share
         self._timed_ns += [_time_work(run) for _ in range(LEAST_SAMPLES - len(self._timed_ns))]
         self._store(run)
         return result

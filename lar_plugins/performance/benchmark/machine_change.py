@@ -22,7 +22,10 @@ class MachineChange(NamedTuple):
     """Whether the time is the best of some bursts, of which one waited for no core."""
 
     def differs(self, limit: float) -> bool:
-        ratios = (self.speed * self.waiting, self.speed, self.waiting) if self.speed else (1,)
+        # Without a calibration, only the waiting of this run is known for sure.
+        ratios = (
+            (self.speed * self.waiting, self.speed, self.waiting) if self.speed else (max(1, self.waiting),)
+        )
         return max(max(ratio, 1 / ratio) for ratio in ratios) > max(limit, 1 + MIN_DIFFERENCE)
 
     def widen(self, interval: tuple[float, float], limit: float) -> tuple[float, float]:
@@ -36,6 +39,6 @@ class MachineChange(NamedTuple):
         return low, high
 
     def as_json(self, limit: float) -> dict[str, Any]:
-        if self.speed is None:
+        if self.speed is None and self.waiting <= 1:
             return {}
-        return {"machine_ratio": self.speed * self.waiting, "machine_differs": self.differs(limit)}
+        return {"machine_ratio": (self.speed or 1) * self.waiting, "machine_differs": self.differs(limit)}
