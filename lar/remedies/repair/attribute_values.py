@@ -65,8 +65,8 @@ class TwoPaddings(Repair):
 
 class NormalisationByPlace(Repair):
     name = "spatial-batch-norm"
-    cause = "A BatchNormalization says that it has weights for each place, and has them for each channel."
-    cure = "It now says so."
+    cause = "A BatchNormalization has spatial=0, although its weights are for whole channels."
+    cure = "The attribute is removed."
     order = 42
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:

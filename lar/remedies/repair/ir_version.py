@@ -16,7 +16,7 @@ WITH_OPSETS = 3
 
 class IrVersion(Repair):
     name = "ir-version"
-    cause = "The file states an IR version that the engine does not take, or that its content is not of."
+    cause = "The file states an IR version that does not fit the engine or the file's content."
     cure = "It now states one that fits."
     order = 10
     is_for_invalid = is_formal = True

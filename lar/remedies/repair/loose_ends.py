@@ -26,7 +26,7 @@ from lar.remedies.working_copy import WorkingCopy
 
 class DeadNodes(Repair):
     name = "dead-nodes"
-    cause = "The model has nodes that lead to no output, and the engine holds them against it."
+    cause = "Nodes that lead to no output have a fault, for which the model is refused."
     cure = "They are removed."
     order = 20
     is_for_invalid = is_formal = True

@@ -54,7 +54,7 @@ class _Seam(NamedTuple):
 class OptimiserFailsToLoad(Repair):
     name = "optimiser-fails-to-load"
     cause = "The model loads only without optimisation, as an optimiser of the engine fails on it."
-    cure = "A node that copies its input now keeps the optimiser from that place."
+    cure = "A node that only copies its input now stops the optimiser from rewriting that place."
     order = 80
     is_for_invalid = True
 

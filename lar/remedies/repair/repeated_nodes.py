@@ -15,7 +15,7 @@ from lar.remedies.working_copy import WorkingCopy
 
 class RepeatedNodes(Repair):
     name = "repeated-nodes"
-    cause = "A node repeats another with the same inputs and outputs, or a weight of its output's name."
+    cause = "A node duplicates another node, or a weight, under the same output name."
     cure = "It is removed."
     order = 15
     is_for_invalid = is_formal = True

@@ -22,9 +22,7 @@ Shapes = list[tuple[int, ...] | None]
 
 class ShapesOfOneSize(Repair):
     name = "shapes-of-one-size"
-    cause = (
-        "The inputs are declared free, but inner tensors with the sizes of one run, so other sizes go wrong."
-    )
+    cause = "The inputs' sizes are free, but inner tensors are declared with the sizes of one run."
     cure = "The shapes of the inner tensors are no longer declared."
     order = 10
     needs_inputs = True

@@ -26,7 +26,7 @@ _NAME_IT = "Name the right file with --model_data_file."
 class WeightsElsewhere(Repair):
     name = "weights-elsewhere"
     cause = "The model's external data is under another name or path than it says."
-    cure = "It now has a copy of its own."
+    cure = "The repaired model has its own copy of that data."
     order = 5
     settles_meaning = True
 

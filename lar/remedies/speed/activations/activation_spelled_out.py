@@ -8,7 +8,7 @@ from lar.remedies.speed.activations.regions import Region
 
 class ActivationSpelledOut(GraphRemedy):
     name = "activation-spelled-out"
-    cause = "An activation is spelled out in several nodes, each of which makes a pass over memory."
+    cause = "An activation is spelled out, so each step passes over the whole tensor."
     cure = "It is written in the form that the engine runs in one pass, or within the convolution before it."
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:

@@ -15,7 +15,7 @@ _LIMITS = np.finfo(np.float32)
 class DenormalWeights(NodeRemedy):
     name = "denormal-weights"
     cause = "Weights hold denormal numbers, which many processors multiply far more slowly."
-    cure = "Those below 1.2e-38 are zero."
+    cure = "Values within 1.2e-38 of zero become zero."
     order = 70
     op_types = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 

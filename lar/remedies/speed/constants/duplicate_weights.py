@@ -17,7 +17,7 @@ MIN_ELEMENTS = 256
 
 class DuplicateWeights(GraphRemedy):
     name = "duplicate-weights"
-    cause = "Layers have copies of one weight, so the engine neither shares it nor sees work that repeats."
+    cause = "Layers have copies of one weight, so the engine stores each, and cannot merge equal layers."
     cure = "They read one copy."
     order = 72
 

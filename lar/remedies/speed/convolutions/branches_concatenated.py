@@ -12,7 +12,7 @@ from lar.remedies.speed.convolutions.channel_ranges import channel_range
 
 class BranchesConcatenated(GraphRemedy):
     name = "branches-concatenated"
-    cause = "Like convolutions of one tensor, or of its parts, run one by one and are then concatenated."
+    cause = "Similar convolutions of one tensor, or of its parts, run one by one and are concatenated."
     cure = "One convolution makes all the channels, in groups if each branch reads a part."
     order = 61
 

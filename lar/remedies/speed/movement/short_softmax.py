@@ -24,7 +24,7 @@ def is_short_softmax(scores: ir.Value, axis: int) -> bool:
 
 class ShortSoftmax(NodeRemedy):
     name = "short-softmax"
-    cause = "A Softmax over a short axis that is not the last transposes twice, and works a few at a time."
+    cause = "A Softmax over a short inner axis needs two Transposes, and handles a few values at a time."
     cure = "Plain operators compute it in place, for all positions at once."
     order = 23  # Before the Transposes round it are merged.
     op_types = ("LogSoftmax", "Softmax")

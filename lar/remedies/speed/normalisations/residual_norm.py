@@ -16,8 +16,8 @@ DEFAULT_EPSILON = 1e-12
 
 class ResidualNorm(GraphRemedy):
     name = "residual-norm"
-    cause = "A sum and a layer normalisation run as SkipLayerNormalization, which is slow on the CPU."
-    cure = "The sum becomes a Sum, which the engine keeps apart from the LayerNormalization."
+    cause = "An Add and a layer normalisation run as SkipLayerNormalization, which is slow on the CPU."
+    cure = "The Add becomes a Sum, which the engine does not fuse with the LayerNormalization."
     order = 85
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:

@@ -13,7 +13,7 @@ _FLOAT = ir.DataType.FLOAT
 
 class IntegerConvAsFloat(NodeRemedy):
     name = "integer-conv-as-float"
-    cause = "A ConvInteger has groups, which it computes one by one, or falls back from the device."
+    cause = "A ConvInteger computes its groups one by one, or falls back from the device to the CPU."
     cure = "A Conv computes the same sums in float32, from the same integers."
     order = 51
     undoes_conversion = True
