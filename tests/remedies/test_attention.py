@@ -10,6 +10,7 @@ from lar.remedies.speed.attention.fused import FusedAttention
 from lar.remedies.speed.attention.multi_head import MultiHeadAttention
 from lar.remedies.speed.attention.repeated_heads import RepeatedHeads
 from lar.remedies.speed.attention.rotary import RotaryEmbedding
+from lar.remedies.speed.attention.rotary_pairs import RotaryPairs
 
 from remedying import build, cured, left_alone, noise, op_types
 
@@ -166,3 +167,43 @@ def test_a_rotary_embedding_becomes_one_node(halves, batch, tokens):
 )
 def test_another_rotation_is_left_alone(right, wrong):
     assert right in ROTARY and left_alone(RotaryEmbedding, rotary(ROTARY.replace(right, wrong)))
+
+
+PAIRS = "a = Slice(x, first, eight, last, third)  b = Slice(x, second, eight, last, third)"
+PRODUCT = """cos = Cos(angles)  sin = Sin(angles)  ac = Mul(a, cos)  bs = Mul(sin, b)  re = Sub(ac, bs)
+    bc = Mul(b, cos)  as = Mul(a, sin)  im = Add(bc, as)"""
+WOVEN = "u = Unsqueeze(re, last)  v = Unsqueeze(im, last)  uv = Concat<axis=-1>(u, v)  z = Reshape(uv, heads)"
+ROTATIONS = [
+    f"a, b = Split<axis=3>(x)  {PRODUCT}  y = Concat<axis=3>(re, im)",
+    f"{PAIRS}  {PRODUCT}  {WOVEN}  y = Identity(z)",
+    f"{PAIRS}  re = Neg(b)  im = Identity(a)  {WOVEN}  p = Mul(x, twice_cos)  q = Mul(z, twice_sin)  y = Add(p, q)",
+]
+
+
+def rotation(body):
+    text = f"g (float[n,3,5,8] x, float[5,4] angles) => (float[n,3,5,8] y) <{CONSTANTS}> {{ {body} }}"
+    tables = {"twice_cos": noise(5, 4).repeat(2, 1), "twice_sin": noise(5, 4, seed=1).repeat(2, 1)}
+    return build(text, heads=np.array([0, 3, 5, 8]), unpaired=noise(5, 8), **tables)
+
+
+@pytest.mark.parametrize("body", ROTATIONS)
+def test_a_rotation_of_pairs_becomes_one_node(body):
+    after = cured(RotaryPairs, rotation(body), {"x": noise(2, 3, 5, 8), "angles": noise(5, 4)})
+    assert "RotaryEmbedding" in op_types(after)
+
+
+@pytest.mark.parametrize(
+    "form, right, wrong",
+    [
+        (0, "Sub(ac, bs)", "Sub(bs, ac)"),
+        (0, "a, b = Split<axis=3>(x)", PAIRS),
+        (1, PAIRS, "a, b = Split<axis=3>(x)"),
+        (1, "Mul(b, cos)", "Mul(b, sin)"),
+        (2, "twice_sin", "unpaired"),
+        (2, "Neg(b)  im = Identity(a)", "Neg(a)  im = Identity(b)"),
+    ],
+)
+def test_another_mixture_of_pairs_is_left_alone(form, right, wrong):
+    assert right in ROTATIONS[form] and left_alone(
+        RotaryPairs, rotation(ROTATIONS[form].replace(right, wrong))
+    )

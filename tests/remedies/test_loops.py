@@ -5,6 +5,7 @@ import pytest
 from sketching import body_types, ints, settled, sketch
 
 from lar.remedies.speed.loops.carried_constants import CarriedConstants
+from lar.remedies.speed.loops.growing_results import GrowingResults
 from lar.remedies.speed.loops.invariant_work import InvariantWork
 from lar.remedies.speed.loops.row_by_row import RowByRow
 
@@ -74,3 +75,42 @@ def test_rows_stay_in_a_loop_that_may_stop_or_runs_backwards():
     assert left_alone(RowByRow, *by_gather(CELL, goes_on="Less(i, n)"))
     assert left_alone(RowByRow, *scan(CELL, "scan_input_directions=[1],"))
     assert left_alone(RowByRow, *scan("s = Softmax<axis=0>(row)  o = Add(h, s)", outputs="all"))
+
+
+@pytest.mark.parametrize("outputs", ["y", "all", "y all"])
+@pytest.mark.parametrize("build", [by_gather, scan])
+def test_a_running_sum_needs_no_loop(build, outputs):
+    model, inputs = build("t = Tanh(row)  o = Add(t, h)  s = Identity(o)", outputs=outputs)
+    no_trips = [inputs | {"n": np.array(0)}] if outputs == "y" else []
+    assert not {"Loop", "Scan"} & set(op_types(settled(RowByRow, model, inputs, *no_trips)))
+    for other in ("t = Mul(row, h)  o = Add(t, h)", "o = Sub(row, h)", "a = Add(row, h)  o = Relu(a)"):
+        assert left_alone(RowByRow, *build(f"{other}  s = Identity(o)", outputs=outputs))
+
+
+def listing(join, append="SequenceInsert(so_far, piece)", outputs="y"):
+    text = f"""empty = SequenceEmpty<dtype=1>()
+        all, last = Loop<body = trip (int64 i, bool c, seq(float[1,4]) so_far, float[1,4] h)
+            => (bool d, seq(float[1,4]) more, float[1,4] o) {{
+            d = Identity(c)  piece = Gather(x, i)  o = Add(h, piece)  more = {append} }}>(n, on, empty, start)
+        y = ConcatFromSequence<{join}>(all)"""
+    return sketch(text, INPUTS, outputs=outputs, first=np.array(0), **WEIGHTS)
+
+
+@pytest.mark.parametrize("join", ["axis=0", "axis=-1", "axis=0, new_axis=1", "axis=-2, new_axis=1"])
+def test_a_list_that_only_grows_at_its_end_becomes_a_scan_output(join):
+    assert "SequenceInsert" not in body_types(settled(GrowingResults, *listing(join, outputs="y last")))
+    assert left_alone(GrowingResults, *listing(join, "SequenceInsert(so_far, piece, first)"))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_growing_tensor_becomes_a_scan_output_unless_the_body_reads_it(axis):
+    def growing(body):
+        text = f"""y = Loop<body = trip (int64 i, bool c, float[a,b] h) => (bool d, float[e,f] o) {{
+            d = Identity(c)  row = Gather(x, i)  {body} }}>(n, on, start)"""
+        return sketch(text, INPUTS, **WEIGHTS)
+
+    model, inputs = growing(f"o = Concat<axis={axis}>(h, row)")
+    assert "Concat" not in body_types(settled(GrowingResults, model, inputs, inputs | {"n": np.array(0)}))
+    assert left_alone(GrowingResults, *growing(f"o = Concat<axis={axis}>(row, h)"))
+    reading = f"m = ReduceMax(h)  t = Mul(row, m)  o = Concat<axis={axis}>(h, t)"
+    assert left_alone(GrowingResults, *growing(reading))

@@ -33,11 +33,14 @@ class RotaryEmbedding(GraphRemedy):
         halves: dict[tuple[object, ...], Any] = {}  # All layers share their cosines and sines.
         for add in editor.nodes("Add"):
             for x, *tables in _readings(add):
-                if not all(_fits(editor, table, x) for table in tables) or not editor.reaches_opset(23):
+                is_usual = all(
+                    fits(editor, table, x) and _has_equal_halves(editor, table) for table in tables
+                )
+                if not is_usual or not editor.reaches_opset(23):
                     continue
                 told = tuple(size if isinstance(size, int) else None for size in named_sizes(x)[::2])
                 if (key := (add.graph, told, *tables)) not in halves:
-                    halves[key] = [_first_half(editor, table, x) for table in tables]
+                    halves[key] = [first_half(editor, table, x) for table in tables]
                 yield editor.replace(add.outputs[0], editor.op.RotaryEmbedding(x, *halves[key]))
                 break
 
@@ -59,7 +62,10 @@ def _before_turning(value: ir.Value) -> ir.Value | None:
     if not concat or len(concat.inputs) != 2 or concat.attributes.get_int("axis") not in (-1, 3):
         return None
     negation = made_by(concat.inputs[0], "Neg")
-    first, second = _part(operand(concat, 1)), _part(operand(negation)) if negation else None
+    first, second = (
+        part_of_features(operand(concat, 1)),
+        part_of_features(operand(negation)) if negation else None,
+    )
     if not (first and second) or first[0] is not second[0]:
         return None
     half = len(first[1])
@@ -67,7 +73,7 @@ def _before_turning(value: ir.Value) -> ir.Value | None:
     return first[0] if is_halved and named_sizes(first[0])[3] == 2 * half else None
 
 
-def _part(value: ir.Value) -> tuple[ir.Value, range] | None:
+def part_of_features(value: ir.Value) -> tuple[ir.Value, range] | None:
     """Return the heads that a value is a part of, and which of their features it has."""
     node = made_by(value, "Slice", "Split")
     sizes = named_sizes(operand(node)) if node else []
@@ -82,20 +88,20 @@ def _part(value: ir.Value) -> tuple[ir.Value, range] | None:
     if len(node.inputs) < 4:
         return None
     start, end, axis, *step = (integer_of(each) for each in node.inputs[1:] if each)
-    if start is None or end is None or axis not in (-1, 3) or step not in ([], [1]):
+    if start is None or end is None or axis not in (-1, 3) or step not in ([], [1], [2]):
         return None
-    return unchanged_source(operand(node)), range(features)[start:end]
+    return unchanged_source(operand(node)), range(features)[slice(start, end, *step)]
 
 
-def _fits(editor: Editor, table: ir.Value, x: ir.Value) -> bool:
-    """Return whether all heads share a table, and both halves of the features too."""
+def fits(editor: Editor, table: ir.Value, x: ir.Value, features_per_angle: int = 1) -> bool:
+    """Return whether all heads share a table, which spans no more than x does."""
     if not (sizes := named_sizes(table)) or len(sizes) > 4:
         return False
-    batch, heads, tokens, features = [1] * (4 - len(sizes)) + sizes
+    batch, heads, tokens, angles = [1] * (4 - len(sizes)) + sizes
     own = named_sizes(x)
     pairs = (batch, own[0]), (tokens, own[2])
     is_within = all(size == 1 or may_be_equal(editor, size, other) for size, other in pairs)
-    return is_within and (heads, features) == (1, own[3]) and _has_equal_halves(editor, table)
+    return is_within and heads == 1 and isinstance(angles, int) and angles * features_per_angle == own[3]
 
 
 def _has_equal_halves(editor: Editor, value: ir.Value) -> bool:
@@ -126,7 +132,7 @@ def _keeps_last_axis(editor: Editor, node: ir.Node) -> bool:
     return True
 
 
-def _first_half(editor: Editor, table: ir.Value, x: ir.Value) -> Any:
+def first_half(editor: Editor, table: ir.Value, x: ir.Value) -> Any:
     """Return the table as [batch, token, half the features]."""
     op, half = editor.op, int(named_sizes(x)[3] or 0) // 2
     part = op.Slice(table, *np.array([[0], [half], [-1]], np.int64))

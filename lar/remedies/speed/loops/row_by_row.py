@@ -7,12 +7,14 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import copied, made, transposed
+from lar.remedies.speed.building import along, copied, made, transposed
 from lar.remedies.speed.kinds import ELEMENT_WISE, is_pure, is_read
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.operands import is_standard, operand, rank_of, unchanged_source
+from lar.remedies.speed.operands import axes_of, is_standard, made_by, operand, rank_of, unchanged_source
 from lar.remedies.speed.products.layers import applied_to, is_plain_layer
+from lar.remedies.speed.sizes import same_shape
 
+_SUMMED_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _SCAN_SETTINGS = ("scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions")
 
 
@@ -50,13 +52,24 @@ class Unrolling:
                 rows.add(node.outputs[0])
         collected = list(zip(loop.outputs, body.graph.outputs[body.first_result :], strict=False))
         read = [(place, pair) for place, pair in enumerate(collected) if is_read(pair[0])]
-        is_whole = bool(read) and all(place >= body.states and row in rows for place, (_, row) in read)
+        sums = self._running_sums(rows)
+        is_whole = bool(read)
+        for place, (_, row) in read:
+            if terms := sums.get(unchanged_source(row)):
+                is_whole &= place >= body.states or place == terms[0]
+            else:
+                is_whole &= place >= body.states and row in rows
         if not is_whole and not any(node.op_type in ("Gemm", "MatMul") for node in moved):
             return
         for node in moved:
             self._stacks[node.outputs[0]] = self._stacked(node)
         if is_whole:
-            stacks = [(result, self._stack_of(row)) for _, (result, row) in read]
+            stacks = []
+            for place, (result, row) in read:
+                if terms := sums.get(unchanged_source(row)):
+                    stacks.append((result, self._added_up(*terms, keeps_all=place >= body.states)))
+                else:
+                    stacks.append((result, self._stack_of(row)))
             for _, stack in stacks:
                 editor.put_before(loop, stack)
             for result, stack in stacks:
@@ -66,6 +79,29 @@ class Unrolling:
         for row in [node.outputs[0] for node in moved]:
             if row.is_graph_output() or not inside.issuperset(row.consumers()):
                 yield editor.replace(row, self._row_of(editor.put_before(loop, self._stacks[row]), row))
+
+    def _running_sums(self, rows: set[ir.Value]) -> dict[ir.Value, tuple[int, ir.Value]]:
+        """Return the carried values to which each trip adds a row, each with its place and that row."""
+        body, sums = self._body, {}
+        for state in range(body.states):
+            add = made_by(body.graph.outputs[body.first_result + state], "Add")
+            taken = body.graph.inputs[body.first_state + state]
+            if not add or taken not in add.inputs:
+                continue
+            row = operand(add, 1 - add.inputs.index(taken))
+            initial = operand(body.loop, body.first_state + state)
+            if row in rows and row.dtype in _SUMMED_TYPES and same_shape(row, initial):
+                sums[add.outputs[0]] = state, row
+        return sums
+
+    def _added_up(self, state: int, row: ir.Value, keeps_all: bool) -> ir.Value:
+        """Return a running sum after the last trip, or after each."""
+        editor, stack = self._editor, self._stack_of(row)
+        if keeps_all:
+            total = made(editor, "CumSum", stack, np.array(0, np.int64))
+        else:
+            total = along(editor, "ReduceSum", stack, [0], keepdims=0)
+        return made(editor, "Add", self._body.loop.inputs[self._body.first_state + state], total)
 
     def _takes_row(self, node: ir.Node) -> bool:
         if not is_standard(node, "Gather") or not self._body.is_invariant(node.inputs[0]):
@@ -83,6 +119,8 @@ class Unrolling:
             return False
         if node.op_type in ("Gemm", "MatMul"):
             return is_plain_layer(node) and rank > 0 and others == given[1:]
+        if node.op_type in ("Squeeze", "Unsqueeze"):
+            return bool(self._axes_from_end(node))
         if node.op_type in ("LayerNormalization", "LogSoftmax", "Softmax"):
             is_inner = node.attributes.get_int("axis", -1 if self._editor.opset >= 13 else 1) < 0
             return is_inner and len(node.outputs) == 1 and others == given[1:]
@@ -90,8 +128,14 @@ class Unrolling:
             value.shape is not None and len(value.shape) <= rank for value in others
         )
 
+    def _axes_from_end(self, node: ir.Node) -> tuple[int, ...]:
+        rank = rank_of(node.outputs[0] if node.op_type == "Unsqueeze" else operand(node))
+        return (rank and axes_of(self._editor, node, rank)) or ()
+
     def _stacked(self, node: ir.Node) -> ir.Value:
         editor, body = self._editor, self._body
+        if node.op_type in ("Squeeze", "Unsqueeze"):
+            return along(editor, node.op_type, self._stack_of(operand(node)), self._axes_from_end(node))
         inputs = [
             body.outside(v) if v is None or body.is_invariant(v) else self._stack_of(v) for v in node.inputs
         ]

@@ -3,13 +3,17 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, copied, sliced
+from lar.remedies.speed.building import END, along, copied, made, sliced
+from lar.remedies.speed.convolution import BLOCK
 from lar.remedies.speed.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import axes_of, operand, rank_of
+from lar.remedies.speed.operands import axes_of, made_by, operand, rank_of, sizes_of
 from lar.remedies.speed.redundancy.picks import Pick, pick_of
-from lar.remedies.speed.sizes import from_end, same_size, size_at
+from lar.remedies.speed.sizes import from_end, is_small, same_size, size_at
 
+_LONG_AXIS = 1024
+"""What a free size counts for."""
+_LAYERS = ("Conv", "Gemm", "MatMul")
 _NORMALISATIONS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _REDUCTIONS = ("ReduceL2", "ReduceMax", "ReduceMean", "ReduceSum")
 
@@ -23,44 +27,91 @@ class LateSlice(NodeRemedy):
     since = 11
 
     def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
-        pick = pick_of(editor, node)
+        fixed = pick_of(editor, node)
+        pick = fixed or _listed_rows(node)
         if not pick or same_size(size_at(operand(node), pick.axis), 1):
             return None
         region = _region_before(editor, node, pick)
-        if not any(each.op_type == "MatMul" for each in region):
+        has_layer = any(each.op_type in _LAYERS for each in region)
+        is_fused = any(made_by(value, "Conv") for each in region for value in each.inputs)
+        if not has_layer and (is_fused or not (region and fixed and _drops_most(operand(node), fixed))):
             return None
-        parts: dict[ir.Value, ir.Value] = {}
-        for each, places in reversed(region.items()):
+        parts: dict[tuple[ir.Value, int], ir.Value] = {}
+        for each, axes in reversed(region.items()):
             inputs = list(each.inputs)
-            for place in places:
-                if (whole := operand(each, place)) not in parts:
-                    parts[whole] = sliced(editor, whole, pick.axis, pick.start, pick.end, pick.step)
-                inputs[place] = parts[whole]
-            parts[each.outputs[0]] = copied(editor, each, inputs)[0]
-        return along(editor, "Squeeze", parts[operand(node)], [pick.axis] if pick.drops_axis else [])
+            for place, axis in axes.items():
+                if (whole := operand(each, place), axis) not in parts and fixed:
+                    parts[whole, axis] = sliced(editor, whole, axis, pick.start, pick.end, pick.step)
+                elif (whole, axis) not in parts:
+                    parts[whole, axis] = made(editor, "Gather", whole, node.inputs[1], axis=axis)
+                inputs[place] = parts[whole, axis]
+            parts[each.outputs[0], pick.axis] = copied(editor, each, inputs)[0]
+        return along(
+            editor, "Squeeze", parts[operand(node), pick.axis], [pick.axis] if pick.drops_axis else []
+        )
 
 
-def _region_before(editor: Editor, last: ir.Node, pick: Pick) -> dict[ir.Node, list[int]]:
-    """Return the nodes that need only compute the part, the last first, each with the inputs to cut."""
-    region, waiting = {last: [0]}, [operand(last)]
+def _listed_rows(node: ir.Node) -> Pick | None:
+    """Return the axis of a Gather with a list of indices, as a pick of all, unless it takes most anyway."""
+    axis = from_end(node.attributes.get_int("axis", 0), operand(node))
+    if node.op_type != "Gather" or axis is None or rank_of(operand(node, 1)) != 1:
+        return None
+    length, count = size_at(operand(node), axis), size_at(operand(node, 1), -1)
+    if isinstance(length, int) and isinstance(count, int) and 2 * count > length:
+        return None
+    return Pick(axis, 0, END)
+
+
+def _drops_most(whole: ir.Value, pick: Pick) -> bool:
+    """Return whether so little of a large tensor is kept that even element-wise work is worth sparing."""
+    length = size_at(whole, pick.axis)
+    if not isinstance(length, int):
+        length = _LONG_AXIS
+    is_large = not is_small(whole) and whole.dtype is not None and whole.dtype.is_floating_point()
+    return is_large and 2 * len(range(length)[pick.start : pick.end : pick.step]) <= length
+
+
+def _region_before(editor: Editor, last: ir.Node, pick: Pick) -> dict[ir.Node, dict[int, int]]:
+    """Return the nodes that need only compute the part, the last first, each with its inputs' axes to cut."""
+    region, waiting = {last: {0: pick.axis}}, [operand(last)]
     while waiting:
         value = waiting.pop()
         node = value.producer()
         if node is None or node in region or node.graph is not last.graph or value.is_graph_output():
             continue
-        if len(node.outputs) > 1 or not all(place in region.get(each, ()) for each, place in value.uses()):
+        if len(node.outputs) > 1 or not is_pure(node) or not node.inputs:
             continue
-        if places := _inputs_to_cut(editor, node, pick):
-            region[node] = places
-            waiting += (operand(node, place) for place in places)
+        if not all(region.get(each, {}).get(place) == pick.axis for each, place in value.uses()):
+            continue
+        if axes := _axes_to_cut(editor, node, pick):
+            region[node] = axes
+            waiting += (operand(node, place) for place in axes)
     del region[last]
     return region
 
 
+def _axes_to_cut(editor: Editor, node: ir.Node, pick: Pick) -> dict[int, int]:
+    """Return the places of the inputs whose part gives that of the result, each with the axis to cut."""
+    bias = node.inputs[2] if len(node.inputs) > 2 else None
+    if node.op_type == "Gemm":
+        place, is_transposed = (0, "transA") if pick.axis == -2 else (1, "transB")
+        axes = {place: -3 - pick.axis if node.attributes.get_int(is_transposed) else pick.axis}
+        if bias is None or same_size(size_at(bias, pick.axis), 1):
+            return axes
+        return axes | {2: pick.axis} if isinstance(size_at(bias, pick.axis), int) else {}
+    if node.op_type == "Conv":
+        kernel = sizes_of(operand(node, 1)) or []
+        if pick.axis != 1 - len(kernel) or node.attributes.get_int("group", 1) > 1 or not kernel[0]:
+            return {}
+        kept = len(range(kernel[0])[pick.start : pick.end : pick.step])
+        if not 0 < kept <= kernel[0] - 2 * BLOCK:  # Fewer channels may be there to fill a block.
+            return {}
+        return {1: pick.axis - 1, 2: -1} if bias else {1: pick.axis - 1}
+    return dict.fromkeys(_inputs_to_cut(editor, node, pick) or (), pick.axis)
+
+
 def _inputs_to_cut(editor: Editor, node: ir.Node, pick: Pick) -> list[int] | None:
-    """Return the places of the inputs whose part gives that of the result, if the node works so."""
-    if not is_pure(node) or not node.inputs:
-        return None
+    """Return the places of the inputs to cut, if the node keeps the axis where it is."""
     first = operand(node)
     if node.op_type == "MatMul":
         if any(value is None or (rank_of(value) or 0) < 2 for value in node.inputs):

@@ -1,0 +1,32 @@
+"""`W @ x`, as mathematics writes a layer."""
+
+import onnx_ir as ir
+
+from lar.remedies.editor import Editor
+from lar.remedies.speed.building import made, transposed
+from lar.remedies.speed.node_remedy import NodeRemedy
+from lar.remedies.speed.operands import operand, rank_of
+from lar.remedies.speed.sizes import SHORT_ROW, is_small, size_at
+
+
+class WeightOnTheLeft(NodeRemedy):
+    name = "weight-on-the-left"
+    cause = (
+        "A MatMul has its weight on the left of a few columns, and the engine packs only one on the right."
+    )
+    cure = "The product is transposed."
+    order = 63
+    op_types = ("MatMul",)
+
+    def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
+        weight, x = operand(node, 0), operand(node, 1)
+        if weight.const_value is None or rank_of(weight) != 2 or is_small(weight):
+            return None
+        rank, columns = rank_of(x), size_at(x, -1)
+        if not rank or x.const_value is not None or x.dtype != ir.DataType.FLOAT:
+            return None
+        if rank > 1 and isinstance(columns, int) and columns >= SHORT_ROW:
+            return None
+        swap = [*range(rank - 2), rank - 1, rank - 2] if rank > 1 else [0]
+        product = made(editor, "MatMul", transposed(editor, x, swap), transposed(editor, weight, [1, 0]))
+        return transposed(editor, product, swap)

@@ -1,0 +1,163 @@
+"""A loop over the rows, heads or samples of a tensor, which tracing has unrolled."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from lar.remedies.editor import Editor
+from lar.remedies.speed.building import copied, sliced
+from lar.remedies.speed.kinds import ELEMENT_WISE, is_pure
+from lar.remedies.speed.node_remedy import NodeRemedy
+from lar.remedies.speed.operands import axes_of, is_standard, made_by, operand, rank_of
+from lar.remedies.speed.products.layers import applied_to, is_plain_layer
+from lar.remedies.speed.redundancy.picks import pick_of
+from lar.remedies.speed.sizes import from_end, same_size, size_at
+
+MAX_DEPTH = 64
+Pieces: TypeAlias = tuple[ir.Value, ...]
+
+
+class PieceByPiece(NodeRemedy):
+    name = "piece-by-piece"
+    cause = "A tensor is cut into pieces, which all go through the same nodes and are joined again."
+    cure = "The whole tensor goes through those nodes."
+    order = 34
+    op_types = ("Concat",)
+    since = 11
+
+    def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
+        pieces, rank = tuple(filter(None, node.inputs)), rank_of(node.outputs[0])
+        axis = from_end(node.attributes.get_int("axis", 0), node.outputs[0])
+        if len(pieces) < 2 or axis is None or not rank:
+            return None
+        lifts = [lift for piece in pieces if (lift := made_by(piece, "Unsqueeze"))]
+        is_stack = [axes_of(editor, lift, rank) for lift in lifts] == [(axis,)] * len(pieces)
+        if is_stack:
+            pieces = tuple(operand(lift) for lift in lifts)
+        joining = Joining(editor, axis, rank, is_stack)
+        return joining.whole(pieces) if joining.can_join(pieces) and joining.is_private(pieces) else None
+
+
+class Joining:
+    """Follows pieces back, step by step together, to the tensors that they were cut from."""
+
+    def __init__(self, editor: Editor, axis: int, rank: int, is_stack: bool) -> None:
+        self._editor, self._axis, self._rank = editor, axis, rank
+        self._is_stack = is_stack
+        """Whether the pieces lack the axis along which they are joined."""
+        self._cuts: dict[Pieces, tuple[ir.Value, range]] = {}
+        self._steps: dict[Pieces, tuple[ir.Node, dict[int, Pieces]]] = {}
+        """The first piece's node, and the pieces at each of its inputs that they do not all share."""
+        self._wholes: dict[Pieces, ir.Value] = {}
+
+    def can_join(self, pieces: Pieces, depth: int = 0) -> bool:
+        if pieces in self._cuts or pieces in self._steps:
+            return True
+        nodes = [node for piece in pieces if (node := piece.producer()) and is_pure(node)]
+        if len(nodes) < len(pieces) or depth > MAX_DEPTH:
+            return False
+        if any(rank_of(piece) != self._rank - self._is_stack for piece in pieces):
+            return False
+        if is_standard(nodes[0], "Gather", "Slice", "Split", "Squeeze"):
+            return self._is_cut(pieces)
+        if any(_kind(node) != _kind(nodes[0]) for node in nodes):
+            return False
+        varying = {}
+        for place, given in enumerate(zip(*(node.inputs for node in nodes), strict=True)):
+            if len(set(given)) > 1:
+                varying[place] = tuple(filter(None, given))
+        if not varying or not self._works_along_axis(nodes[0], list(varying)):
+            return False
+        if not all(len(each) == len(pieces) and self.can_join(each, depth + 1) for each in varying.values()):
+            return False
+        # A piece of size one would be broadcast against a longer one.
+        sizes = {size_at(piece, self._axis) for each in varying.values() for piece in each}
+        if len(varying) > 1 and not self._is_stack and (1 in sizes or len(sizes) > 1) and sizes != {1}:
+            return False
+        self._steps[pieces] = nodes[0], varying
+        return True
+
+    def is_private(self, last: Pieces) -> bool:
+        """Return whether nothing else reads the steps between, which would then be computed twice."""
+        inside = {piece.producer() for pieces in self._steps for piece in pieces}
+        between = (piece for pieces in self._steps if pieces != last for piece in pieces)
+        return all(inside.issuperset(v.consumers()) and not v.is_graph_output() for v in between)
+
+    def whole(self, pieces: Pieces) -> ir.Value:
+        if pieces not in self._wholes:
+            self._wholes[pieces] = self._joined(pieces)
+        return self._wholes[pieces]
+
+    def _joined(self, pieces: Pieces) -> ir.Value:
+        if pieces in self._cuts:
+            source, span = self._cuts[pieces]
+            if same_size(size_at(source, self._axis), len(span)):
+                return source
+            return sliced(self._editor, source, self._axis, span.start, span.stop)
+        node, varying = self._steps[pieces]
+        inputs = [self.whole(varying[at]) if at in varying else v for at, v in enumerate(node.inputs)]
+        if node.op_type == "Gemm":
+            return applied_to(self._editor, node, self.whole(varying[0]), inputs[1:])
+        return copied(self._editor, node, inputs)[0]
+
+    def _is_cut(self, pieces: Pieces) -> bool:
+        """Return whether the pieces are neighbouring parts of one tensor, in order."""
+        parts = [part for piece in pieces if (part := self._part(piece))]
+        if len(parts) < len(pieces) or len({source for source, _ in parts}) > 1:
+            return False
+        spans = [span for _, span in parts]
+        if not all(spans) or [span.start for span in spans[1:]] != [span.stop for span in spans[:-1]]:
+            return False
+        self._cuts[pieces] = parts[0][0], range(spans[0].start, spans[-1].stop)
+        return True
+
+    def _part(self, piece: ir.Value) -> tuple[ir.Value, range] | None:
+        node, drops_axis = piece.producer(), False
+        if node and is_standard(node, "Squeeze"):
+            if axes_of(self._editor, node, self._rank) != (self._axis,):
+                return None
+            piece, node, drops_axis = operand(node), operand(node).producer(), True
+        if node is None or not is_standard(node, "Gather", "Slice", "Split") or not is_pure(node):
+            return None
+        source, length = operand(node), size_at(operand(node), self._axis)
+        if rank_of(source) != self._rank or not isinstance(length, int):
+            return None
+        if node.op_type == "Split":
+            sizes = [size for out in node.outputs if isinstance(size := size_at(out, self._axis), int)]
+            if len(sizes) < len(node.outputs) or drops_axis != self._is_stack:
+                return None
+            place, axis = node.outputs.index(piece), from_end(node.attributes.get_int("axis", 0), source)
+            return (
+                (source, range(sum(sizes[:place]), sum(sizes[: place + 1]))) if axis == self._axis else None
+            )
+        pick = pick_of(self._editor, node)
+        if not pick or (pick.axis, pick.step) != (self._axis, 1):
+            return None
+        is_alike = (pick.drops_axis or drops_axis) == self._is_stack
+        return (source, range(length)[pick.start : pick.end]) if is_alike else None
+
+    def _works_along_axis(self, node: ir.Node, varying: Sequence[int]) -> bool:
+        """Return whether a node treats all places along the axis alike, and each by itself."""
+        shared = [value for at, value in enumerate(node.inputs) if value and at not in varying]
+        if node.op_type in ELEMENT_WISE:
+            return all(map(self._is_broadcast, shared))
+        if varying != [0] or len(node.outputs) > 1:
+            return False
+        if node.op_type in ("Gemm", "MatMul"):
+            return self._axis < -1 and is_plain_layer(node) and all(map(self._is_broadcast, shared[1:]))
+        if node.op_type in ("LayerNormalization", "LogSoftmax", "Softmax"):
+            is_last = node.attributes.get_int("axis", -1 if self._editor.opset >= 13 else 1) == -1
+            return is_last and self._axis < -1 and all(map(self._is_broadcast, shared))
+        is_batch = self._axis == -self._rank and not self._is_stack
+        return is_batch and node.op_type in ("AveragePool", "Conv", "ConvTranspose", "MaxPool")
+
+    def _is_broadcast(self, value: ir.Value) -> bool:
+        rank = rank_of(value)
+        if rank is not None and rank < -self._axis:
+            return True
+        return not self._is_stack and same_size(size_at(value, self._axis), 1)
+
+
+def _kind(node: ir.Node) -> object:
+    return node.op_type, len(node.inputs), {name: each.value for name, each in node.attributes.items()}
