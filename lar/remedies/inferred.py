@@ -16,6 +16,7 @@ from lar.tensors import Value
 _NO_NAMES = frozenset({"", "?", "*", "-1", "None", "unk", "unknown"})
 """Two dimensions that are both called so need not be equal."""
 _LOOP_PASSES = 3
+_MAX_RANK = 16
 
 
 def with_inferred_shapes(
@@ -98,9 +99,35 @@ def _tell_dims_apart(graph: onnx.GraphProto, input_sets: Sequence[Mapping[str, V
 
 
 def _inferred(model: onnx.ModelProto) -> onnx.ModelProto:
+    counts = [len(graph.initializer) for graph in all_graphs(model.graph)]
+    _lend_integers(model.graph, {})
+    inferred = model
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        return onnx.shape_inference.infer_shapes(model, data_prop=True)
-    return model
+        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    for each in (model, inferred):
+        for graph, count in zip(all_graphs(each.graph), counts, strict=True):
+            del graph.initializer[count:]
+    return inferred
+
+
+def _lend_integers(graph: onnx.GraphProto, outer: Mapping[str, onnx.TensorProto]) -> None:
+    """Give each subgraph the axes and shapes that it reads from outside, as inference looks only inside."""
+    if not outer and not any(subgraphs(node) for node in graph.node):
+        return
+    own = {each.name for each in (*graph.input, *graph.initializer)}  # type: ignore[attr-defined]
+    own.update(name for node in graph.node for name in node.output)
+    visible = {name: stored for name, stored in outer.items() if name not in own}
+    read = dict.fromkeys(name for node in graph.node for name in node.input if name in visible)
+    for stored in graph.initializer:
+        is_short = len(stored.dims) <= 1 and sum(stored.dims) <= _MAX_RANK
+        if is_short and stored.data_type == onnx.TensorProto.INT64 and not stored.external_data:
+            visible[stored.name] = stored
+    for info in graph.input:
+        visible.pop(info.name, None)
+    graph.initializer.extend(visible[name] for name in read)
+    for node in graph.node:
+        for body in subgraphs(node):
+            _lend_integers(body.g, visible)
 
 
 def _free_carried_dims(bare: onnx.ModelProto, inferred: onnx.ModelProto, *, frees_all: bool) -> bool:

@@ -114,3 +114,10 @@ def test_a_growing_tensor_becomes_a_scan_output_unless_the_body_reads_it(axis):
     assert left_alone(GrowingResults, *growing(f"o = Concat<axis={axis}>(row, h)"))
     reading = f"m = ReduceMax(h)  t = Mul(row, m)  o = Concat<axis={axis}>(h, t)"
     assert left_alone(GrowingResults, *growing(reading))
+
+
+def test_a_body_whose_axes_are_stored_outside_has_known_shapes():
+    text = """y = Loop<body = trip (int64 i, bool c, float[a,4] h) => (bool d, float[b,4] o) {
+        d = Identity(c)  row = Gather(w, i)  u = Unsqueeze(row, axes)  o = Concat<axis=0>(h, u) }>(n, on, start)"""
+    after = settled(GrowingResults, *sketch(text, INPUTS, axes=ints(0), **WEIGHTS))
+    assert not next(node for node in after.graph.node if node.op_type == "Loop").attribute[0].g.initializer

@@ -8,11 +8,11 @@ from sketching import ints, settled, sketch
 
 from lar.remedies.speed.classical_operators import ClassicalOperators
 from lar.remedies.speed.convolutions.skipped_positions import SkippedPositions
+from lar.remedies.speed.loops.piece_by_piece import PieceByPiece
 from lar.remedies.speed.movement.gathered_rows import GatheredRows
 from lar.remedies.speed.redundancy.early_copies import EarlyCopies
 from lar.remedies.speed.redundancy.late_maximum import LateMaximum
 from lar.remedies.speed.redundancy.late_slice import LateSlice
-from lar.remedies.speed.redundancy.piece_by_piece import PieceByPiece
 from lar.remedies.speed.redundancy.unread_indices import UnreadIndices
 
 from remedying import build, left_alone, noise, op_types

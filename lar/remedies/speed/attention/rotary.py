@@ -33,9 +33,7 @@ class RotaryEmbedding(GraphRemedy):
         halves: dict[tuple[object, ...], Any] = {}  # All layers share their cosines and sines.
         for add in editor.nodes("Add"):
             for x, *tables in _readings(add):
-                is_usual = all(
-                    fits(editor, table, x) and _has_equal_halves(editor, table) for table in tables
-                )
+                is_usual = all(fits(editor, each, x) and _has_equal_halves(editor, each) for each in tables)
                 if not is_usual or not editor.reaches_opset(23):
                     continue
                 told = tuple(size if isinstance(size, int) else None for size in named_sizes(x)[::2])
@@ -62,10 +60,8 @@ def _before_turning(value: ir.Value) -> ir.Value | None:
     if not concat or len(concat.inputs) != 2 or concat.attributes.get_int("axis") not in (-1, 3):
         return None
     negation = made_by(concat.inputs[0], "Neg")
-    first, second = (
-        part_of_features(operand(concat, 1)),
-        part_of_features(operand(negation)) if negation else None,
-    )
+    first = part_of_features(operand(concat, 1))
+    second = part_of_features(operand(negation)) if negation else None
     if not (first and second) or first[0] is not second[0]:
         return None
     half = len(first[1])

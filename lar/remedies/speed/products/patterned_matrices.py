@@ -54,7 +54,7 @@ def _running_sum(editor: Editor, x: ir.Value, weight: Array) -> ir.Value | None:
     for reverse in (0, 1):
         for exclusive in (0, 1):
             if np.array_equal(weight if reverse else weight.T, np.tri(len(weight), k=-exclusive, dtype=bool)):
-                return made(editor, "CumSum", x, np.int64(-1), exclusive=exclusive, reverse=reverse)
+                return made(editor, "CumSum", x, np.array(-1, np.int64), exclusive=exclusive, reverse=reverse)
     return None
 
 

@@ -11,9 +11,7 @@ from lar.remedies.speed.sizes import SHORT_ROW, is_small, size_at
 
 class WeightOnTheLeft(NodeRemedy):
     name = "weight-on-the-left"
-    cause = (
-        "A MatMul has its weight on the left of a few columns, and the engine packs only one on the right."
-    )
+    cause = "A MatMul has its weight on the left, where the engine does not pack it."
     cure = "The product is transposed."
     order = 63
     op_types = ("MatMul",)

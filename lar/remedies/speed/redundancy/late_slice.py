@@ -46,9 +46,8 @@ class LateSlice(NodeRemedy):
                     parts[whole, axis] = made(editor, "Gather", whole, node.inputs[1], axis=axis)
                 inputs[place] = parts[whole, axis]
             parts[each.outputs[0], pick.axis] = copied(editor, each, inputs)[0]
-        return along(
-            editor, "Squeeze", parts[operand(node), pick.axis], [pick.axis] if pick.drops_axis else []
-        )
+        part = parts[operand(node), pick.axis]
+        return along(editor, "Squeeze", part, [pick.axis] if pick.drops_axis else [])
 
 
 def _listed_rows(node: ir.Node) -> Pick | None:

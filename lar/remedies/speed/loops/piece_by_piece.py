@@ -71,10 +71,11 @@ class Joining:
             return False
         if not all(len(each) == len(pieces) and self.can_join(each, depth + 1) for each in varying.values()):
             return False
-        # A piece of size one would be broadcast against a longer one.
-        sizes = {size_at(piece, self._axis) for each in varying.values() for piece in each}
-        if len(varying) > 1 and not self._is_stack and (1 in sizes or len(sizes) > 1) and sizes != {1}:
-            return False
+        if not self._is_stack:  # A piece of size one may be broadcast against a longer one.
+            for operands in zip(*varying.values(), strict=True):
+                lengths = [size_at(value, self._axis) for value in operands]
+                if not all(same_size(length, lengths[0]) for length in lengths[1:]):
+                    return False
         self._steps[pieces] = nodes[0], varying
         return True
 
@@ -127,10 +128,10 @@ class Joining:
             sizes = [size for out in node.outputs if isinstance(size := size_at(out, self._axis), int)]
             if len(sizes) < len(node.outputs) or drops_axis != self._is_stack:
                 return None
-            place, axis = node.outputs.index(piece), from_end(node.attributes.get_int("axis", 0), source)
-            return (
-                (source, range(sum(sizes[:place]), sum(sizes[: place + 1]))) if axis == self._axis else None
-            )
+            if from_end(node.attributes.get_int("axis", 0), source) != self._axis:
+                return None
+            place = node.outputs.index(piece)
+            return source, range(sum(sizes[:place]), sum(sizes[: place + 1]))
         pick = pick_of(self._editor, node)
         if not pick or (pick.axis, pick.step) != (self._axis, 1):
             return None
