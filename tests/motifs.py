@@ -354,8 +354,26 @@ def residual(g, x):
     return g.op("LayerNormalization", g.op("Add", x, g.op("Tanh", x)), g.weight(g.size(x, -1)))
 
 
+def pieces(g, x):
+    axis, weight = g.axis(x), constant(g, x)
+    step = g.pick(
+        lambda piece: g.op("Tanh", piece),
+        lambda piece: g.op("Mul", piece, g.op("Sigmoid", piece)),
+        lambda piece: g.op("Softmax", piece),
+        lambda piece: g.op("Add", piece, weight),
+    )
+    indices = g.pick([0, 1], [0, 1], [1, 0], [-2, -1])
+    if g.maybe():
+        parts = [
+            g.along("Unsqueeze", step(g.op("Gather", x, np.array(at), axis=axis)), [axis]) for at in indices
+        ]
+    else:
+        parts = [step(g.op("Gather", x, np.array([at]), axis=axis)) for at in indices]
+    return g.op("Concat", *parts, axis=axis)
+
+
 MOTIFS = (
-    rotary, shared_heads, repeated_pixels, enlarged_branch, local_response, pruned, steps, coordinates,
+    pieces, rotary, shared_heads, repeated_pixels, enlarged_branch, local_response, pruned, steps, coordinates,
     selection, fourier, residual,
     *[scaling, activation, convolution, linear] * 3, transposed_convolution, branches, gated_halves, pool, padded,
     resize, excitation, adapter, einsum, reduction, reduction, normalisation, softmax, attention, attention, part,

@@ -13,7 +13,7 @@ NODES_SHOWN, NAME_WIDTH, LINE_WIDTH = 2, 28, 76
 MIN_PERCENT, MOST_PERCENT = 1, 70
 OUTLOOKS = {
     "arithmetic": "Only less work, a lower precision (--convert) or more cores would gain much.",
-    "memory": "Only smaller tensors, as from --convert, or a larger batch would gain much.",
+    "memory": "Only fewer passes, smaller tensors (--convert) or a larger batch would gain much.",
     "calls": "Their number bounds the time, so a larger batch would cost little more.",
 }
 UNFINISHED = "Not all remedies were tried on this model. --speed_up FILE tries them all."

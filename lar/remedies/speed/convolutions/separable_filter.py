@@ -7,6 +7,7 @@ import numpy as np
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolution import Convolution, convolutions
+from lar.remedies.speed.exact_values import needs_last_bit
 from lar.remedies.speed.operands import operand
 from lar.tensors import Array
 
@@ -23,6 +24,8 @@ class SeparableFilter(GraphRemedy):
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node, shape in convolutions(editor):
             if len(shape) != 4 or shape[1] != 1 or min(shape[2:]) < MIN_WIDTH:
+                continue
+            if needs_last_bit(node.outputs[0]):
                 continue
             layer = Convolution.of(editor, node)
             if layer is None or layer.weight.dtype != np.float32 or not (factors := _factors(layer.weight)):

@@ -22,6 +22,8 @@ class ZerosInKernels(GraphRemedy):
             layer = Convolution.of(editor, node)
             if layer is None or not layer.weight.size or layer.weight[0].all() or not layer.weight.any():
                 continue
+            if layer.group > 1 and max(layer.strides) > 2:  # Such are the transforms of Winograd's algorithm.
+                continue
             lean = _grouped(layer)
             for axis in range(len(layer.kernel)):
                 lean = _without_empty_taps(lean, axis)
