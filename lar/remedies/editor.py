@@ -12,7 +12,8 @@ import onnx_ir as ir
 from lar.experiment.drafts import numbered
 from lar.graph.normalize import model_tensors
 from lar.onnxfile.skeleton import MIN_BYTES
-from lar.remedies.round_trip import RoundTrip, bodies_of, values_of
+from lar.remedies.tools.ir_graphs import bodies_of, remove_if_unused_weight, remove_unused, values_of
+from lar.remedies.tools.round_trip import RoundTrip
 from lar.remedies.working_copy import WorkingCopy
 from lar.stash import Key
 from lar.tensors import Array
@@ -166,7 +167,7 @@ class Editor:
         if is_fresh:
             new.type, new.shape = old.type or new.type, new.shape if old.shape is None else old.shape
             new.name, old.name = old.name, new.name
-        removed = self._remove_unused(place, {id(body) for node in added for body in bodies_of(node)})
+        removed = remove_unused(place, {id(body) for node in added for body in bodies_of(node)})
         _hand_down_names(removed, added)
         return Change([node.name or "" for node in removed or [place] if node.op_type != "Constant"], detail)
 
@@ -177,9 +178,7 @@ class Editor:
 
     def remove(self, node: ir.Node) -> Change:
         """Remove a node whose results nothing reads, with all that only it needs."""
-        return Change(
-            [each.name or "" for each in self._remove_unused(node, ()) if each.op_type != "Constant"]
-        )
+        return Change([each.name or "" for each in remove_unused(node) if each.op_type != "Constant"])
 
     def set_input(self, node: ir.Node, index: int, new: ir.Value | Array) -> None:
         """Have one node read another value, and remove what only the old one needed."""
@@ -188,9 +187,9 @@ class Editor:
         self._attach(value, node)
         node.replace_input_with(index, value)
         if old is not None and (maker := old.producer()):
-            self._remove_unused(maker, ())
-        elif old is not None and old.graph is not None and old.is_initializer() and _is_unused(old):
-            del old.graph.initializers[old.name or ""]
+            remove_unused(maker)
+        elif old is not None:
+            remove_if_unused_weight(old)
 
     def to_proto(self) -> onnx.ModelProto:
         """Return the edited model, with the annotations of the file for the values that are still there."""
@@ -272,30 +271,6 @@ class Editor:
             value.name = _fresh(value.name or "", self._names)
             main.register_initializer(value)
 
-    def _remove_unused(self, last: ir.Node, reused_bodies: Collection[int]) -> list[ir.Node]:
-        """Remove a node if nothing reads it, with all that only it needs. Return the nodes, first to last."""
-        removed, waiting = [], [last]
-        while waiting:
-            node = waiting.pop()
-            if node.graph is None or any(out.uses() or out.is_graph_output() for out in node.outputs):
-                continue
-            bodies = [body for body in bodies_of(node) if id(body) not in reused_bodies]
-            inner = [each for body in bodies for each in body.all_nodes()]
-            sources = [value for each in (node, *inner) for value in each.inputs if value is not None]
-            for each in inner:
-                for index in range(len(each.inputs)):
-                    each.replace_input_with(index, None)
-                if each.graph is not None:
-                    each.graph.remove(each)
-            node.graph.remove(node, safe=True)
-            removed.append(node)
-            for value in sources:
-                if maker := value.producer():
-                    waiting.append(maker)
-                elif value.graph is not None and value.is_initializer() and _is_unused(value):
-                    del value.graph.initializers[value.name or ""]
-        return removed[::-1]
-
 
 def _is_plain(node: ir.Node) -> bool:
     """Return whether it is of ONNX's domain, and takes no attribute from the call of a function."""
@@ -314,10 +289,6 @@ def _hand_down_names(removed: Sequence[ir.Node], added: Collection[ir.Node]) -> 
 def _is_new(value: ir.Value) -> bool:
     maker = value.producer()
     return (value if maker is None else maker).graph is None
-
-
-def _is_unused(value: ir.Value) -> bool:
-    return not (value.uses() or value.is_graph_output() or value.is_graph_input())
 
 
 def _fresh(name: str, taken: set[str | None]) -> str:

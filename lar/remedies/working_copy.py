@@ -1,7 +1,7 @@
 """The model that remedies change."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -21,6 +21,7 @@ from lar.experiment.drafts import (
 from lar.graph import Graph
 from lar.graph.load import parse_anchored
 from lar.graph.normalize import model_tensors, normalize, subgraphs
+from lar.graph.protos import all_nodes
 from lar.graph.save import save_with_weights
 from lar.graph.weights import embed
 from lar.models.mdl import GraphModel
@@ -109,14 +110,6 @@ class WorkingCopy:
         data = path.with_name(f"{path.name}.data") if is_apart else None
         save_with_weights(copy.deepcopy(self.proto), {}, Path, path, data)
         return [*filter(None, [data]), path]
-
-
-def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Yield the nodes of the main graph, of the functions, and of all their subgraphs."""
-    lists = [model.graph.node, *(function.node for function in model.functions)]
-    for nodes in lists:
-        lists += (body.g.node for node in nodes for body in subgraphs(node))
-        yield from nodes
 
 
 def _with_small_tensors(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -11,7 +11,7 @@ import pytest
 from repairing import FIXED, assert_gives, inputs_for, model, refusal, repair
 
 import lar
-from lar.remedies.repairing import Repair
+from lar.remedies import Repair
 
 import decoders
 from remedying import noise

@@ -12,10 +12,10 @@ import onnx
 import onnx.inliner
 
 from lar.graph import Graph
+from lar.graph.protos import INFERENCE_ERRORS, bodies_within, opset_of, roots
 from lar.remedies.opsets.draft import Inconvertible
-from lar.remedies.opsets.fit import opset_of
 from lar.remedies.opsets.nodes import convert_body
-from lar.remedies.scopes import INFERENCE_ERRORS, FreshNames, bodies_within, roots, scopes
+from lar.remedies.tools.scopes import FreshNames, scopes
 
 __all__ = ["Inconvertible", "converted", "restate", "restated", "with_opset"]
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from lar.errors import ModelError
-from lar.remedies.scopes import BodyScope, FreshNames, label
+from lar.remedies.tools.scopes import BodyScope, FreshNames, label
 
 
 class Inconvertible(ModelError):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from lar.remedies.scopes import BodyScope
+from lar.remedies.tools.scopes import BodyScope
 
 RETIRED = ("Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh")
 """The experimental operators, which onnx has forgotten and the engine runs up to opset 9."""
@@ -45,12 +45,6 @@ def newest_known(domain: str) -> int:
     return int(onnx.defs.C.schema_version_map().get(domain, (0, 0))[1])
 
 
-def opset_of(imports: Iterable[onnx.OperatorSetIdProto], domain: str = "") -> int:
-    """Return the version of a domain among some imports, or 0. As in the engine, the last one counts."""
-    spellings = (domain,) if domain else ("", "ai.onnx")
-    return [0, *(each.version for each in imports if each.domain in spellings)][-1]
-
-
 @cache
 def form_of(domain: str, op_type: str, opset: int) -> OperatorForm | None:
     try:
@@ -77,7 +71,7 @@ def forms_of(domain: str, op_type: str) -> list[OperatorForm]:
     return list({form.since: form for form in forms if form}.values())
 
 
-def is_standard(node: onnx.NodeProto) -> bool:
+def was_ever_standard(node: onnx.NodeProto) -> bool:
     return is_retired(node) or bool(forms_of(node.domain, node.op_type))
 
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import onnx
 import onnx.version_converter
 
+from lar.graph.protos import INFERENCE_ERRORS
 from lar.remedies.opsets.draft import Inconvertible, NodeDraft
-from lar.remedies.opsets.fit import NEW_MEANINGS, fits, form_of, is_retired, is_standard, newest_known
+from lar.remedies.opsets.fit import NEW_MEANINGS, fits, form_of, is_retired, newest_known, was_ever_standard
 from lar.remedies.opsets.spelled_out import FORMULAS, function_body
 from lar.remedies.opsets.steps import MOVED, STEPS, to_attribute, to_input
-from lar.remedies.scopes import INFERENCE_ERRORS, BodyScope, FreshNames, replace_all, scopes
+from lar.remedies.tools.scopes import BodyScope, FreshNames, replace_all, scopes
 
 
 def convert_body(
@@ -28,7 +29,7 @@ def convert_body(
 def _convert(
     node: onnx.NodeProto, source: int, target: int, scope: BodyScope, names: FreshNames, may_spell_out: bool
 ) -> list[onnx.NodeProto]:
-    if node.domain or not is_standard(node):
+    if node.domain or not was_ever_standard(node):
         return [node]
     source = min(source, newest_known(""))
     old, new = (form_of("", node.op_type, opset) for opset in (source, target))

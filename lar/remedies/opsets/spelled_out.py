@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from lar.graph.protos import bodies_within, opset_of
 from lar.remedies.opsets.draft import NodeDraft
-from lar.remedies.opsets.fit import RETIRED_IN, opset_of
+from lar.remedies.opsets.fit import RETIRED_IN
 from lar.remedies.opsets.steps import step
-from lar.remedies.scopes import bodies_within
 
 _END = np.iinfo(np.int64).max
 

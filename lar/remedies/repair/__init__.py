@@ -1,1 +1,1 @@
-"""The remedies of `--repair`, one to a file."""
+"""The remedies of `--repair`, in a folder for each kind of fault."""

@@ -13,9 +13,10 @@ import onnx
 
 from lar import text
 from lar.errors import EngineError
+from lar.graph.protos import bodies
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Proof, Repair, Unproved, Unrepairable
-from lar.remedies.scopes import FreshNames, bodies, label, scopes
+from lar.remedies.tools.scopes import FreshNames, label, scopes
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import Discrepancy, Tolerance
 

@@ -3,7 +3,8 @@
 import onnx
 
 from lar.graph.normalize import weights
-from lar.remedies.working_copy import WorkingCopy, all_nodes
+from lar.graph.protos import all_nodes, opset_of
+from lar.remedies.working_copy import WorkingCopy
 
 _DESCRIPTION = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 
@@ -40,10 +41,6 @@ def restore_description(before: onnx.ModelProto, after: onnx.ModelProto) -> None
         new.metadata_props.extend(old.metadata_props)
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    return next((opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")), 0)
-
-
 def engine_operators(model: onnx.ModelProto) -> set[str]:
     """Return the types of the nodes that are neither in ONNX's standard nor functions of the model."""
     functions = {(function.domain, function.name) for function in model.functions}
@@ -53,9 +50,11 @@ def engine_operators(model: onnx.ModelProto) -> set[str]:
         op_type
         for domain, op_type in used
         if domain != "ai.onnx.ml"
-        and (domain not in ("", "ai.onnx") or not onnx.defs.has(op_type, opset_of(model)))
+        and (domain not in ("", "ai.onnx") or not onnx.defs.has(op_type, opset_of(model.opset_import)))
     }
 
 
 def is_less_portable(before: onnx.ModelProto, after: onnx.ModelProto) -> bool:
-    return opset_of(after) > opset_of(before) or bool(engine_operators(after) - engine_operators(before))
+    return opset_of(after.opset_import) > opset_of(before.opset_import) or bool(
+        engine_operators(after) - engine_operators(before)
+    )

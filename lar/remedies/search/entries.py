@@ -3,11 +3,11 @@
 from collections.abc import Container
 from typing import Any
 
+from lar.graph.protos import all_nodes, opset_of
 from lar.remedies.remedy import Remedy
-from lar.remedies.search.declarations import engine_operators, opset_of
+from lar.remedies.search.declarations import engine_operators
 from lar.remedies.search.selection import RemedySelection
 from lar.remedies.search.versions import Version
-from lar.remedies.working_copy import all_nodes
 from lar.timing.race import Standing, spell_outcome
 
 
@@ -32,8 +32,8 @@ def needs_entry(original: Version, best: Version) -> dict[str, Any]:
     before, after = ([file.proto for file in version.files] for version in (original, best))
     old, new = (set[str]().union(*map(engine_operators, protos)) for protos in (before, after))
     return {
-        "opset": max(map(opset_of, after)),
-        "original_opset": max(map(opset_of, before)),
+        "opset": max(opset_of(proto.opset_import) for proto in after),
+        "original_opset": max(opset_of(proto.opset_import) for proto in before),
         "new_engine_operators": sorted(new - old),
     }
 

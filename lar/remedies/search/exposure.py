@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from lar.graph.normalize import all_graphs, subgraphs
-from lar.remedies.search.declarations import opset_of
+from lar.graph.protos import opset_of
 from lar.remedies.working_copy import WorkingCopy
 
 SWITCH = "lar:flip:"
@@ -22,7 +22,7 @@ def with_fixed_draws(file: WorkingCopy) -> WorkingCopy:
     """Return a copy whose random operators give the same numbers in each run."""
     copy = file.copy()
     copy.proto = file.graph_proto()
-    for graph in all_graphs(copy.proto.graph) if opset_of(copy.proto) >= _OPSET_OF_RANGE else ():
+    for graph in all_graphs(copy.proto.graph) if opset_of(copy.proto.opset_import) >= _OPSET_OF_RANGE else ():
         nodes = [new for old in graph.node for new in (_drawn(old) if old.op_type in _RANDOM else [old])]
         graph.CopyFrom(_with_nodes(graph, nodes))
     return copy

@@ -6,9 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from lar.graph.normalize import all_graphs
+from lar.graph.protos import all_nodes
 from lar.remedies.remedy import Remedy
 from lar.remedies.search.versions import Version
-from lar.remedies.working_copy import all_nodes
 
 MAX_GROUPS = 3
 
@@ -41,9 +41,11 @@ def _forms(version: Version) -> dict[str, tuple[int, str]]:
     for file in version.files:
         graphs = list(all_graphs(file.proto.graph))
         shapes = {stored.name: list(stored.dims) for graph in graphs for stored in graph.initializer}
-        for node in all_nodes(file.proto):
+        nodes = all_nodes(file.proto)
+        for node in nodes:
             if node.op_type == "Constant" and node.attribute:
                 shapes[node.output[0]] = list(node.attribute[0].t.dims)
+        for node in nodes:
             own = [shapes[name] for name in node.input if name in shapes]
             forms[node.name] = sum(map(math.prod, own)), f"{node.op_type} {own}"
     return forms

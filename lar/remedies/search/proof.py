@@ -17,7 +17,7 @@ from lar.judging.rounding import for_whole_models
 from lar.models.base import Model
 from lar.models.stepped import SteppedModel
 from lar.remedies.search.cases import ProofCase, ProofCases
-from lar.remedies.validity import objection
+from lar.remedies.tools.validity import objection
 from lar.remedies.working_copy import WorkingCopy
 
 SCREENED_SETS = 2

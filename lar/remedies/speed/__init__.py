@@ -1,1 +1,1 @@
-"""The remedies of `--speed_up`, one to a file."""
+"""The remedies of `--speed_up`, one to a file, in a folder for each family. `tools` has what they share."""

@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import made
-from lar.remedies.speed.operands import operand, rank_of
+from lar.remedies.speed.tools.building import made
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import rank_of
 
 
 class ClassicalOperators(GraphRemedy):

@@ -11,7 +11,7 @@ from lar.graph import modules
 from lar.judging import outputs_table
 from lar.judging.gates import spell_gates
 from lar.judging.result import LEGEND, task_blocks, task_details
-from lar.remedies.wording import spell_gain, spell_needs
+from lar.remedies.search.wording import spell_gain, spell_needs
 from lar.results import Block, Facts, Figure, Table
 from lar.timing.layers import any_layer
 from lar.timing.race import spell_outcome

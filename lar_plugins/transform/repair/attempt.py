@@ -26,8 +26,8 @@ from lar.remedies.repairing import (
     Unproved,
     Unrepairable,
 )
-from lar.remedies.validity import load_error, objection
-from lar.remedies.weight_files import ASTRAY, by_file, read_leniently
+from lar.remedies.tools.validity import load_error, objection
+from lar.remedies.tools.weight_files import ASTRAY, by_file, read_leniently
 from lar.tensors import Value
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.repair.inner_run import gather_inputs, with_inner_run

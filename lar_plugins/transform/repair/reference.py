@@ -13,11 +13,10 @@ import onnx
 
 from lar.experiment.drafts import bytes_of
 from lar.graph.normalize import model_tensors
+from lar.graph.protos import all_nodes, opset_of
 from lar.graph.weights import embed
 from lar.remedies import WorkingCopy
 from lar.remedies.opsets import converted
-from lar.remedies.opsets.fit import opset_of
-from lar.remedies.scopes import nodes
 from lar.tensors import Value
 
 MAX_WEIGHT_BYTES = 10**9
@@ -86,7 +85,7 @@ class Evaluator:
 
 
 def _is_quantised(proto: onnx.ModelProto) -> bool:
-    return any(node.op_type == "DequantizeLinear" for node in nodes(proto))
+    return any(node.op_type == "DequantizeLinear" for node in all_nodes(proto))
 
 
 def _as_value(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from lar import Result, Verdict, text
 from lar.judging.gates import spell_figure
 from lar.remedies.causes.blocks import bounds_table, describe_causes
-from lar.remedies.wording import spell_gain, spell_needs
+from lar.remedies.search.wording import spell_gain, spell_needs
 from lar.results import Block, Column, Facts, Figure, Table
 
 CHECK, TITLE = "speed_up", "Speed-up"

@@ -11,11 +11,11 @@ import onnx
 from onnx import helper
 
 from lar.engine.schemas import Formal, Formals, formals_of
+from lar.graph.protos import INFERENCE_ERRORS, Body
 from lar.graph.weights import read_chunks
 from lar.remedies.repair.types.ladder import sole_type
 from lar.tensors import DTYPES, Array, DType
 
-Body = onnx.GraphProto | onnx.FunctionProto
 Types = Sequence[DType | None]
 
 
@@ -111,8 +111,7 @@ class TypedScope:
         given = {
             name: helper.make_tensor_type_proto(dtype.code, None) for name, dtype in types.items() if dtype
         }
-        errors = onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError
-        with suppress(*errors, KeyError):
+        with suppress(*INFERENCE_ERRORS, onnx.defs.SchemaError, KeyError):
             schema = onnx.defs.get_schema(node.op_type, self.opsets.get(node.domain, 1), node.domain)
             results = onnx.shape_inference.infer_node_outputs(schema, node, given)
             return {name: DTYPES.get(result.tensor_type.elem_type) for name, result in results.items()}

@@ -8,11 +8,12 @@ import onnx
 
 from lar.experiment.drafts import numbered
 from lar.graph.normalize import subgraphs
+from lar.graph.protos import Body, all_nodes
 from lar.remedies.remedy import Change
 from lar.remedies.repair.types.ladder import BOOL, INT64, NUMBERS, common
-from lar.remedies.repair.types.scope import Body, TypedScope, Types, declared_type
+from lar.remedies.repair.types.scope import TypedScope, Types, declared_type
 from lar.remedies.speed.inline_functions import InlineFunctions
-from lar.remedies.working_copy import WorkingCopy, all_nodes
+from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import DType
 
 

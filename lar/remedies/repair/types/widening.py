@@ -6,10 +6,11 @@ from dataclasses import replace
 import onnx
 
 from lar.graph.normalize import all_graphs, subgraphs
+from lar.graph.protos import all_nodes
 from lar.remedies.repair.types.ladder import FLOAT16, FLOAT32, allowed_by
 from lar.remedies.repair.types.scope import TypedScope, formal_at
 from lar.remedies.repair.types.type_walk import TypeWalk
-from lar.remedies.working_copy import WorkingCopy, all_nodes
+from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import DType
 
 _INDIFFERENT = ("Shape", "Size")

@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.exact_values import needs_last_bit
-from lar.remedies.speed.scaling import fits
+from lar.remedies.speed.tools.exact_values import needs_last_bit
+from lar.remedies.speed.tools.sizes import keeps_shape
 
 _MAX_EXPONENT = 8
 
@@ -22,7 +22,7 @@ class PowerAsProducts(GraphRemedy):
             base, constant = node.inputs[0], editor.constant(node.inputs[1])
             if base is None or base.dtype not in (ir.DataType.FLOAT, ir.DataType.DOUBLE):
                 continue
-            if constant is None or constant.size != 1 or not fits(np.shape(constant), base):
+            if constant is None or constant.size != 1 or not keeps_shape(np.shape(constant), base):
                 continue
             if needs_last_bit(node.outputs[0]):
                 continue

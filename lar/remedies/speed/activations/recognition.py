@@ -13,7 +13,7 @@ from lar.remedies.speed.activations.gelu import gelu_spellings, nodes_of_fused_g
 from lar.remedies.speed.activations.guesses import guesses
 from lar.remedies.speed.activations.regions import Region, regions
 from lar.remedies.speed.activations.terms import Term, X, term
-from lar.remedies.speed.exact_values import follows_learned_layer, needs_last_bit
+from lar.remedies.speed.tools.exact_values import follows_learned_layer, needs_last_bit
 
 SLOW_KERNELS = frozenset({"Mish", "PRelu", "Softplus"})
 _LINEAR = frozenset({"Add", "Div", "Identity", "Mul", "Neg", "Sub", "Sum"})

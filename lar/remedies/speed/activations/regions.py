@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.activations.terms import FUNCTIONS, Operand, Term, X
-from lar.remedies.speed.scaling import MAX_CONSTANT_SIZE, fits
+from lar.remedies.speed.tools.scaling import MAX_CONSTANT_SIZE
+from lar.remedies.speed.tools.sizes import keeps_shape
 
 MAX_NODES = 20
 
@@ -68,7 +69,9 @@ def _is_element_wise(node: ir.Node, variable: ir.Value) -> bool:
     if node.op_type == "Cast":
         return (variable.dtype, node.outputs[0].dtype) == (ir.DataType.BOOL, ir.DataType.FLOAT)
     constants = [value.const_value for value in node.inputs if value and value.const_value is not None]
-    return all(each.size <= MAX_CONSTANT_SIZE and fits(each.shape.numpy(), variable) for each in constants)
+    return all(
+        each.size <= MAX_CONSTANT_SIZE and keeps_shape(each.shape.numpy(), variable) for each in constants
+    )
 
 
 def _nodes_between(source: ir.Value, last: ir.Node) -> list[ir.Node] | None:

@@ -7,8 +7,8 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.activations.regions import Region, regions
 from lar.remedies.speed.activations.terms import Term
-from lar.remedies.speed.convolution import Convolution, is_blocked
-from lar.remedies.speed.scaling import vector_along
+from lar.remedies.speed.tools.convolution import Convolution, is_blocked
+from lar.remedies.speed.tools.scaling import vector_along
 from lar.tensors import Array
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.operands import axes_of, is_standard, made_by, number_of, operand, rank_of
+from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, number_of, operand
+from lar.remedies.speed.tools.sizes import rank_of
 
 Size: TypeAlias = int | str | None
 """A fixed size, the name of a free one, or None. Sizes of one name are equal."""

@@ -16,7 +16,7 @@ from lar.remedies.speed.attention.heads import (
     traced,
 )
 from lar.remedies.speed.attention.spelled import ABSORBING, Fill, SpelledAttention
-from lar.remedies.speed.operands import made_by, operand, scalar_of, unchanged_source
+from lar.remedies.speed.tools.operands import made_by, operand, scalar_of, unchanged_source
 
 HIDING = -1e8
 """A score that is replaced by this has no weight beside any other."""

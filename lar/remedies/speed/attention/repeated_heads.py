@@ -14,8 +14,8 @@ from lar.remedies.speed.attention.heads import (
     release_repeat,
     traced,
 )
-from lar.remedies.speed.building import integers
-from lar.remedies.speed.operands import operand
+from lar.remedies.speed.tools.building import integers
+from lar.remedies.speed.tools.operands import operand
 
 
 class RepeatedHeads(GraphRemedy):

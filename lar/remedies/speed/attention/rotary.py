@@ -10,15 +10,15 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.attention.heads import may_be_equal, named_sizes
-from lar.remedies.speed.operands import (
+from lar.remedies.speed.tools.operands import (
     axes_of,
     integer_of,
     made_by,
     operand,
-    rank_of,
     scalar_of,
     unchanged_source,
 )
+from lar.remedies.speed.tools.sizes import rank_of
 
 
 class RotaryEmbedding(GraphRemedy):

@@ -11,7 +11,7 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.attention.heads import are_equal, named_sizes
 from lar.remedies.speed.attention.rotary import first_half, fits, part_of_features
-from lar.remedies.speed.operands import axes_of, made_by, operand, unchanged_source
+from lar.remedies.speed.tools.operands import axes_of, made_by, operand, unchanged_source
 
 
 class Rotation(NamedTuple):

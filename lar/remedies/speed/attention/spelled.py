@@ -14,8 +14,8 @@ from lar.remedies.speed.attention.heads import (
     named_sizes,
     release_repeat,
 )
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.operands import is_standard
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.operands import is_standard
 
 ABSORBING = -1e30
 """A score that is added to this is lost in rounding, so adding it is the same as filling it in."""

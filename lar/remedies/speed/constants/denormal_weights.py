@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.node_remedy import NodeRemedy
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import copied
 from lar.tensors import Array
 
 SAMPLES = 512

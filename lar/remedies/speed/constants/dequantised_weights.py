@@ -4,10 +4,10 @@ import onnx_ir as ir
 
 from lar.engine.versions import FUSES_8_BIT_WEIGHTS
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, cast, made
-from lar.remedies.speed.kinds import MOVING
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import is_standard, made_by, operand, scalar_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import along, cast, made
+from lar.remedies.speed.tools.kinds import MOVING
+from lar.remedies.speed.tools.operands import is_standard, made_by, operand, scalar_of
 
 _FOLDABLE = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.INT32)
 

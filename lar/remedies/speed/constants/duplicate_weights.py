@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.kinds import is_pure
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.kinds import is_pure
 from lar.tensors import Array
 
 MIN_ELEMENTS = 256

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.constants.evaluation import KnownValues
-from lar.remedies.speed.operands import unchanged_source
-from lar.remedies.speed.sizes import product_of
+from lar.remedies.speed.tools.known_values import KnownValues
+from lar.remedies.speed.tools.operands import unchanged_source
+from lar.remedies.speed.tools.sizes import product_of
 
 FREE_BYTES = 16_384
 """A result of this size is stored even if it is computed from less."""

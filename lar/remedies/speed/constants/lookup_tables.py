@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import along, copied, made
-from lar.remedies.speed.kinds import ELEMENT_WISE
-from lar.remedies.speed.operands import made_by, operand, rank_of
-from lar.remedies.speed.sizes import product_of, size_at
+from lar.remedies.speed.tools.building import along, copied, made
+from lar.remedies.speed.tools.kinds import ELEMENT_WISE
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.sizes import product_of, rank_of, size_at
 
 MAX_ELEMENTS = 2**22
 """The largest table that the engine is to compute as it loads."""

@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import copied, made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import is_standard, operand
-from lar.remedies.speed.products.layers import is_plain_layer
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import copied, made
+from lar.remedies.speed.tools.operands import is_standard, operand
+from lar.remedies.speed.tools.plain_layers import is_plain_layer
 from lar.tensors import Array
 
 _ACTIVATIONS = ("Elu", "Gelu", "HardSwish", "LeakyRelu", "Mish", "Relu", "Selu", "Softsign", "Tanh")

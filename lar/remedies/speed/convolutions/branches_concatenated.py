@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import ConvSite, site_behind
 from lar.remedies.speed.convolutions.channel_ranges import channel_range
+from lar.remedies.speed.tools.convolution import ConvSite, site_behind
 
 
 class BranchesConcatenated(GraphRemedy):

@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import Convolution, ConvSite, is_op, site_behind
-from lar.remedies.speed.scaling import scaling_before
+from lar.remedies.speed.tools.convolution import Convolution, ConvSite, site_behind
+from lar.remedies.speed.tools.operands import is_standard
+from lar.remedies.speed.tools.scaling import scaling_before
 
 
 class BranchesSummed(GraphRemedy):
@@ -19,7 +20,11 @@ class BranchesSummed(GraphRemedy):
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node in editor.nodes("Add", "Sum"):
             reader = editor.only_reader(node.outputs[0])
-            if is_op(reader, "Add", "Sum") and reader and not any(v and v.const_value for v in reader.inputs):
+            if (
+                is_standard(reader, "Add", "Sum")
+                and reader
+                and not any(v and v.const_value for v in reader.inputs)
+            ):
                 continue
             terms = _terms(editor, node)
             sites = [site for value in terms if (site := site_behind(editor, value))]
@@ -48,7 +53,10 @@ def _terms(editor: Editor, last: ir.Node) -> list[ir.Value]:
         value = waiting.pop()
         maker = value.producer()
         is_inner = (
-            maker and is_op(maker, "Add", "Sum") and len(value.uses()) == 1 and editor.only_reader(value)
+            maker
+            and is_standard(maker, "Add", "Sum")
+            and len(value.uses()) == 1
+            and editor.only_reader(value)
         )
         if maker and is_inner and not any(each and each.const_value is not None for each in maker.inputs):
             waiting += filter(None, maker.inputs)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.convolution import is_op, size_of
-from lar.remedies.speed.operands import operand
+from lar.remedies.speed.tools.operands import is_standard, operand
+from lar.remedies.speed.tools.sizes import size_of
 
 
 class ChannelRange(NamedTuple):
@@ -20,7 +20,11 @@ class ChannelRange(NamedTuple):
 def channel_range(editor: Editor, part: ir.Value) -> ChannelRange | None:
     """Return the channels that a value is of another tensor, if it is all of those and nothing else."""
     node = part.producer()
-    if node is None or not is_op(node, "Slice", "Split") or any(a.is_ref() for a in node.attributes.values()):
+    if (
+        node is None
+        or not is_standard(node, "Slice", "Split")
+        or any(a.is_ref() for a in node.attributes.values())
+    ):
         return None
     whole = operand(node)
     if not (channels := size_of(whole, 1)) or whole.shape is None:

@@ -5,9 +5,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import BLOCK, ConvSite, convolutions
 from lar.remedies.speed.convolutions.channel_ranges import ChannelRange, channel_range
-from lar.remedies.speed.convolutions.detour import FINITE_UNARY, is_plain, like
+from lar.remedies.speed.convolutions.detour import FINITE_UNARY
+from lar.remedies.speed.tools.building import like
+from lar.remedies.speed.tools.convolution import BLOCK, ConvSite, convolutions
+from lar.remedies.speed.tools.kinds import is_plain
 
 _MAX_STEPS = 8
 

@@ -5,13 +5,10 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import along
-from lar.remedies.speed.convolution import (
-    ConvSite,
-    convolutions,
-    size_of,
-)
-from lar.remedies.speed.operands import operand, sizes_of
+from lar.remedies.speed.tools.building import along
+from lar.remedies.speed.tools.convolution import ConvSite, convolutions
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import size_of, sizes_of
 
 _MIN_BATCH = 4
 _MIN_WEIGHTS = 1 << 14

@@ -5,13 +5,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import transposed
-from lar.remedies.speed.convolution import (
-    ConvSite,
-    convolutions,
-    size_of,
-)
-from lar.remedies.speed.operands import operand, rank_of
+from lar.remedies.speed.tools.building import transposed
+from lar.remedies.speed.tools.convolution import ConvSite, convolutions
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import rank_of, size_of
 
 
 class ConvolutionDownAColumn(GraphRemedy):

@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import along
-from lar.remedies.speed.convolution import ConvSite, has_stored_weights, weight_shape
-from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour, is_plain, like
-from lar.remedies.speed.scaling import MAX_CONSTANT_SIZE
+from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour
+from lar.remedies.speed.tools.building import along, like
+from lar.remedies.speed.tools.convolution import ConvSite, has_stored_weights, weight_shape
+from lar.remedies.speed.tools.kinds import is_plain
+from lar.remedies.speed.tools.scaling import MAX_CONSTANT_SIZE
 
 _BINARY = frozenset({"Add", "Div", "Mul", "Sub"})
 

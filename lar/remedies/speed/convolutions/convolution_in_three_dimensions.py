@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import END, integers, sliced, transposed
-from lar.remedies.speed.convolution import (
+from lar.remedies.speed.tools.building import END, integers, sliced, transposed
+from lar.remedies.speed.tools.convolution import (
     Convolution,
     ConvSite,
     convolutions,

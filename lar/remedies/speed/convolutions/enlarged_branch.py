@@ -6,9 +6,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import made
-from lar.remedies.speed.convolution import ConvSite, size_of
 from lar.remedies.speed.convolutions.resizing import Enlarging
+from lar.remedies.speed.tools.building import made
+from lar.remedies.speed.tools.convolution import ConvSite
+from lar.remedies.speed.tools.sizes import size_of
 
 
 class EnlargedBranch(GraphRemedy):

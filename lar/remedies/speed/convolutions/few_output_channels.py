@@ -6,8 +6,9 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import ALIGNMENT, BLOCK, Convolution, ConvSite, convolutions, size_of
 from lar.remedies.speed.convolutions.phases import interleaved, with_item
+from lar.remedies.speed.tools.convolution import ALIGNMENT, BLOCK, Convolution, ConvSite, convolutions
+from lar.remedies.speed.tools.sizes import size_of
 
 # The time of a kernel that makes this many channels, relative to one that makes a single block.
 _TIME_BY_CHANNELS = {2 * BLOCK: 1.0, 4 * BLOCK: 1.65}

@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import is_op, size_of
+from lar.remedies.speed.tools.operands import is_standard
+from lar.remedies.speed.tools.sizes import size_of
 
 
 class GateWithShortcut(GraphRemedy):
@@ -28,7 +29,7 @@ def _gate(editor: Editor, x: ir.Value, gated: ir.Value) -> ir.Value | None:
     product = gated.producer()
     if (
         product is None
-        or not is_op(product, "Mul")
+        or not is_standard(product, "Mul")
         or x not in product.inputs
         or not editor.only_reader(gated)
     ):

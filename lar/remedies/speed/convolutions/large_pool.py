@@ -2,9 +2,11 @@ from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import explicit_pads, size_of
-from lar.remedies.speed.convolutions.detour import is_plain, like
-from lar.remedies.speed.operands import operand
+from lar.remedies.speed.tools.building import like
+from lar.remedies.speed.tools.convolution import explicit_pads
+from lar.remedies.speed.tools.kinds import is_plain
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import size_of
 
 
 class LargePool(GraphRemedy):

@@ -2,11 +2,11 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made
-from lar.remedies.speed.convolution import size_of
-from lar.remedies.speed.convolutions.detour import is_plain
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, rank_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import made
+from lar.remedies.speed.tools.kinds import is_plain
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import rank_of, size_of
 
 _MAX_CHANNELS = 512
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import (
+from lar.remedies.speed.tools.convolution import (
     BLOCK,
     ConvSite,
     convolutions,

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.resizing import enlargement, repeated
-from lar.remedies.speed.operands import operand
+from lar.remedies.speed.tools.operands import operand
 
 # The ways to find and to round a coordinate that repeat each pixel, when the factor is whole.
 _REPEATING = {("tf_half_pixel_for_nn", "floor")} | {

@@ -7,17 +7,12 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import sliced
-from lar.remedies.speed.convolution import (
-    ALIGNMENT,
-    BLOCK,
-    ConvSite,
-    has_stored_weights,
-    size_of,
-    weight_shape,
-)
-from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour, is_plain, like
-from lar.remedies.speed.scaling import vector_along
+from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour
+from lar.remedies.speed.tools.building import like, sliced
+from lar.remedies.speed.tools.convolution import ALIGNMENT, BLOCK, ConvSite, has_stored_weights, weight_shape
+from lar.remedies.speed.tools.kinds import is_plain
+from lar.remedies.speed.tools.scaling import vector_along
+from lar.remedies.speed.tools.sizes import size_of
 from lar.tensors import Array
 
 _FOLLOWERS = FINITE_UNARY | {

@@ -4,9 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.convolutions.detour import is_plain, like
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, scalar_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import like
+from lar.remedies.speed.tools.kinds import is_plain
+from lar.remedies.speed.tools.operands import made_by, scalar_of
 from lar.tensors import Array
 
 

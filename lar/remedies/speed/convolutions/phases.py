@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import integers, made, sliced
-from lar.remedies.speed.convolution import ConvSite, size_of
+from lar.remedies.speed.tools.building import integers, made, sliced
+from lar.remedies.speed.tools.convolution import ConvSite
+from lar.remedies.speed.tools.sizes import size_of
 
 
 def with_item(items: tuple[int, ...], index: int, item: int) -> tuple[int, ...]:

@@ -4,9 +4,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import ConvSite, convolutions, is_op
-from lar.remedies.speed.convolutions.detour import is_plain, like
 from lar.remedies.speed.convolutions.resizing import Enlarging
+from lar.remedies.speed.tools.building import like
+from lar.remedies.speed.tools.convolution import ConvSite, convolutions
+from lar.remedies.speed.tools.kinds import is_plain
+from lar.remedies.speed.tools.operands import is_standard
 
 
 class PointwiseOnLargePicture(GraphRemedy):
@@ -29,7 +31,7 @@ class PointwiseOnLargePicture(GraphRemedy):
 
 
 def _is_shrinking_average(node: ir.Node) -> bool:
-    if not is_op(node, "AveragePool", "GlobalAveragePool") or not is_plain(node):
+    if not is_standard(node, "AveragePool", "GlobalAveragePool") or not is_plain(node):
         return False
     attributes = node.attributes
     is_padded = (

@@ -1,11 +1,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.convolution import size_of
+from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.convolutions.resizing import repeated
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand, rank_of, sizes_of
-from lar.remedies.speed.sizes import product_of, same_size
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.sizes import product_of, rank_of, same_size, size_of, sizes_of
 
 
 class RepeatedPixels(NodeRemedy):

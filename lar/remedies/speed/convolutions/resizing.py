@@ -6,11 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made
-from lar.remedies.speed.convolution import is_op, size_of
-from lar.remedies.speed.convolutions.detour import is_plain, like
-from lar.remedies.speed.operands import operand
-from lar.remedies.speed.sizes import same_size
+from lar.remedies.speed.tools.building import like, made
+from lar.remedies.speed.tools.kinds import is_plain
+from lar.remedies.speed.tools.operands import is_standard, operand
+from lar.remedies.speed.tools.sizes import same_size, size_of
 from lar.tensors import Array
 
 
@@ -38,7 +37,7 @@ class Enlarging(NamedTuple):
 
 def enlargement(editor: Editor, node: ir.Node | None) -> tuple[int, int] | None:
     """Return the whole factors by which a Resize enlarges a picture's height and width, if that is all."""
-    if node is None or not is_op(node, "Resize") or not is_plain(node) or editor.opset < 11:
+    if node is None or not is_standard(node, "Resize") or not is_plain(node) or editor.opset < 11:
         return None
     policy = node.attributes.get_string("keep_aspect_ratio_policy", "stretch")
     if "axes" in node.attributes or policy != "stretch":

@@ -6,9 +6,9 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import Convolution, convolutions
-from lar.remedies.speed.exact_values import needs_last_bit
-from lar.remedies.speed.operands import operand
+from lar.remedies.speed.tools.convolution import Convolution, convolutions
+from lar.remedies.speed.tools.exact_values import needs_last_bit
+from lar.remedies.speed.tools.operands import operand
 from lar.tensors import Array
 
 MIN_WIDTH = 5

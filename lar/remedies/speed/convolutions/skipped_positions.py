@@ -5,10 +5,11 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.convolution import ACTIVATIONS, Convolution
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import is_standard, operand, sizes_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.convolution import ACTIVATIONS, Convolution
+from lar.remedies.speed.tools.operands import is_standard, operand
+from lar.remedies.speed.tools.sizes import sizes_of
 
 _NO_END = 2**31 - 1
 

@@ -1,12 +1,13 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made
-from lar.remedies.speed.convolution import BLOCK, is_blocked, size_of
-from lar.remedies.speed.convolutions.detour import is_plain
+from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.convolutions.resizing import repeated
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import axes_of, operand, rank_of, sizes_of
+from lar.remedies.speed.tools.building import made
+from lar.remedies.speed.tools.convolution import BLOCK, is_blocked
+from lar.remedies.speed.tools.kinds import is_plain
+from lar.remedies.speed.tools.operands import axes_of, operand
+from lar.remedies.speed.tools.sizes import rank_of, size_of, sizes_of
 
 
 class SqueezeAndExcite(NodeRemedy):

@@ -5,8 +5,8 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.convolution import Convolution
-from lar.remedies.speed.operands import operand
+from lar.remedies.speed.tools.convolution import Convolution
+from lar.remedies.speed.tools.operands import operand
 
 
 class TransposedWithoutStride(GraphRemedy):

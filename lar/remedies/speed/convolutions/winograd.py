@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import integers
-from lar.remedies.speed.convolution import Convolution, ConvSite, convolutions, size_of
 from lar.remedies.speed.convolutions.phases import interleaved, with_item
+from lar.remedies.speed.tools.building import integers
+from lar.remedies.speed.tools.convolution import Convolution, ConvSite, convolutions
+from lar.remedies.speed.tools.sizes import size_of
 from lar.tensors import Array
 
 _TILE = 4

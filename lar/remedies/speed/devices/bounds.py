@@ -7,9 +7,9 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.kinds import MOVING, is_pure
-from lar.remedies.speed.operands import axes_of, operand, rank_of, scalar_of, sizes_of
-from lar.remedies.speed.sizes import product_of
+from lar.remedies.speed.tools.kinds import MOVING, is_pure
+from lar.remedies.speed.tools.operands import axes_of, operand, scalar_of
+from lar.remedies.speed.tools.sizes import product_of, rank_of, sizes_of
 
 MAX_COUNT = 2**31 - 1
 """The most elements that a tensor of free size is taken to have. Devices count them in 32 bits."""

@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import cast, copied
 from lar.remedies.speed.devices.bounds import Bounds, IntegerBounds, bounds_of_type, data_places, keeps_type
 from lar.remedies.speed.devices.support import runs_on_device
-from lar.remedies.speed.kinds import is_read
-from lar.remedies.speed.operands import made_by, operand
+from lar.remedies.speed.tools.building import cast, copied
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.tools.ir_graphs import is_read
 
 _STAND_INS = (ir.DataType.INT32, ir.DataType.FLOAT)
 

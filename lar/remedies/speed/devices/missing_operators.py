@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made
+from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.devices.support import runs_on_device
 from lar.remedies.speed.movement.short_softmax import spelled_softmax
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand
+from lar.remedies.speed.tools.building import made
+from lar.remedies.speed.tools.operands import operand
 
 
 class MissingOperators(NodeRemedy):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.operands import is_standard, scalar_of, unchanged_source
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.operands import is_standard, scalar_of, unchanged_source
 
 
 class LoopBody:

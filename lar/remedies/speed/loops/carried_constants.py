@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import made
-from lar.remedies.speed.kinds import is_read
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.operands import operand, unchanged_source
+from lar.remedies.speed.tools.building import made
+from lar.remedies.speed.tools.operands import operand, unchanged_source
+from lar.remedies.tools.ir_graphs import is_read
 
 
 class CarriedConstants(GraphRemedy):

@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import integers, made, transposed
-from lar.remedies.speed.kinds import is_read
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.operands import is_standard, made_by, operand, rank_of, sizes_of
+from lar.remedies.speed.tools.building import integers, made, transposed
+from lar.remedies.speed.tools.operands import is_standard, made_by, operand
+from lar.remedies.speed.tools.sizes import rank_of, sizes_of
+from lar.remedies.tools.ir_graphs import is_read
 
 
 class GrowingResults(GraphRemedy):

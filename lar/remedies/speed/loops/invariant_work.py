@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.kinds import ELEMENT_WISE, is_pure, is_read
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.operands import scalar_of
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
+from lar.remedies.speed.tools.operands import scalar_of
+from lar.remedies.tools.ir_graphs import is_read
 
 _HARMLESS = ELEMENT_WISE | {"Concat", "Conv", "Gemm", "MatMul", "Shape", "Transpose", "Unsqueeze"}
 """Operators that no value makes fail. Others may rely on a Loop that makes no trip when a list is empty."""

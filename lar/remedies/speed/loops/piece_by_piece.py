@@ -6,13 +6,13 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import copied, sliced
-from lar.remedies.speed.kinds import ELEMENT_WISE, is_pure
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import axes_of, is_standard, made_by, operand, rank_of
-from lar.remedies.speed.products.layers import applied_to, is_plain_layer
-from lar.remedies.speed.redundancy.picks import pick_of
-from lar.remedies.speed.sizes import from_end, same_size, size_at
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import copied, sliced
+from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
+from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, operand
+from lar.remedies.speed.tools.picks import pick_of
+from lar.remedies.speed.tools.plain_layers import applied_to, is_plain_layer
+from lar.remedies.speed.tools.sizes import from_end, rank_of, same_size, size_at
 
 MAX_DEPTH = 64
 Pieces: TypeAlias = tuple[ir.Value, ...]

@@ -7,12 +7,13 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import along, copied, made, transposed
-from lar.remedies.speed.kinds import ELEMENT_WISE, is_pure, is_read
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.operands import axes_of, is_standard, made_by, operand, rank_of, unchanged_source
-from lar.remedies.speed.products.layers import applied_to, is_plain_layer
-from lar.remedies.speed.sizes import same_shape
+from lar.remedies.speed.tools.building import along, copied, made, transposed
+from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
+from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, operand, unchanged_source
+from lar.remedies.speed.tools.plain_layers import applied_to, is_plain_layer
+from lar.remedies.speed.tools.sizes import rank_of, same_shape
+from lar.remedies.tools.ir_graphs import is_read
 
 _SUMMED_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _SCAN_SETTINGS = ("scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions")

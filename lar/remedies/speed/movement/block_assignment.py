@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import END, integers, made, sliced
-from lar.remedies.speed.constants.evaluation import KnownValues
 from lar.remedies.speed.movement.blocks import WHOLE, AxisSpan, stored_block, traced_block
-from lar.remedies.speed.operands import made_by, operand, sizes_of
-from lar.remedies.speed.sizes import product_of
+from lar.remedies.speed.tools.building import END, integers, made, sliced
+from lar.remedies.speed.tools.known_values import KnownValues
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.sizes import product_of, sizes_of
 
 _COMBINATIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 

@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import END
-from lar.remedies.speed.operands import axes_of, made_by, operand, rank_of, scalar_of, sizes_of
-from lar.remedies.speed.redundancy.picks import pick_of
-from lar.remedies.speed.sizes import same_size, size_at
+from lar.remedies.speed.tools.building import END
+from lar.remedies.speed.tools.operands import axes_of, made_by, operand, scalar_of
+from lar.remedies.speed.tools.picks import pick_of
+from lar.remedies.speed.tools.sizes import rank_of, same_size, size_at, sizes_of
 from lar.tensors import Array
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import integers, made
-from lar.remedies.speed.constants.evaluation import KnownValues
-from lar.remedies.speed.operands import operand, sizes_of
+from lar.remedies.speed.tools.building import integers, made
+from lar.remedies.speed.tools.known_values import KnownValues
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import sizes_of
 
 
 class FixedGather(GraphRemedy):

@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, cast, made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand, rank_of
-from lar.remedies.speed.sizes import same_size, size_at
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import along, cast, made
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.sizes import rank_of, same_size, size_at
 
 
 class GatheredRows(NodeRemedy):

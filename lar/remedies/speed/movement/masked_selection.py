@@ -3,11 +3,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import integers, made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand, sizes_of
-from lar.remedies.speed.redundancy.undone_steps import order_of
-from lar.remedies.speed.sizes import is_small, same_size
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import integers, made
+from lar.remedies.speed.tools.operands import made_by, operand, order_of
+from lar.remedies.speed.tools.sizes import is_small, same_size, sizes_of
 
 
 class MaskedSelection(NodeRemedy):

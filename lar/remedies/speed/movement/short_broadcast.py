@@ -3,10 +3,18 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import END, copied, integers, made, sliced
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand, rank_of, sizes_of
-from lar.remedies.speed.sizes import has_short_rows, is_small, product_of, same_size, size_at
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import END, copied, integers, made, sliced
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.sizes import (
+    has_short_rows,
+    is_small,
+    product_of,
+    rank_of,
+    same_size,
+    size_at,
+    sizes_of,
+)
 
 LONG_ROW = 128
 MAX_COPIES = 8

@@ -3,11 +3,11 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import integers, made
+from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.movement.short_broadcast import MAX_COPIES
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, rank_of
-from lar.remedies.speed.sizes import is_small, same_size, size_at
+from lar.remedies.speed.tools.building import integers, made
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import is_small, rank_of, same_size, size_at
 
 
 class ShortRepeats(NodeRemedy):

@@ -4,10 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import END, integers, made, sliced
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, rank_of, sizes_of
-from lar.remedies.speed.sizes import from_end, is_small, product_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import END, integers, made, sliced
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import from_end, is_small, product_of, rank_of, sizes_of
 from lar.tensors import Array
 
 MIN_INDICES = 8

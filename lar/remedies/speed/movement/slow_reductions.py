@@ -6,10 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import axes_of, operand, rank_of
-from lar.remedies.speed.sizes import is_small
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import along, made
+from lar.remedies.speed.tools.operands import axes_of, operand
+from lar.remedies.speed.tools.sizes import is_small, rank_of
 
 _PLAIN = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 _FINITE = np.array(np.finfo(np.float32).min), np.array(np.finfo(np.float32).max)

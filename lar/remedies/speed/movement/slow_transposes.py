@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import integers, made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, sizes_of
-from lar.remedies.speed.redundancy.undone_steps import order_of
-from lar.remedies.speed.sizes import is_small, product_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import integers, made
+from lar.remedies.speed.tools.operands import operand, order_of
+from lar.remedies.speed.tools.sizes import is_small, product_of, sizes_of
 
 MAX_SWAPS = 3
 MIN_BLOCK = 8

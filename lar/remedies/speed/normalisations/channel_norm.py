@@ -7,7 +7,7 @@ import numpy as np
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.normalisations.recognition import normalisations
-from lar.remedies.speed.operands import rank_of
+from lar.remedies.speed.tools.sizes import rank_of
 
 
 class SpelledChannelNorm(GraphRemedy):

@@ -20,7 +20,7 @@ from lar.remedies.speed.normalisations.formulas import (
     symbol,
 )
 from lar.remedies.speed.normalisations.rows import ReducedRows, all_rows
-from lar.remedies.speed.operands import sizes_of
+from lar.remedies.speed.tools.sizes import sizes_of
 from lar.tensors import Array
 
 

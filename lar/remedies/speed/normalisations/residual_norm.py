@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.operands import is_standard, rank_of
+from lar.remedies.speed.tools.operands import is_standard
+from lar.remedies.speed.tools.sizes import rank_of
 
 DEFAULT_EPSILON = 1e-12
 

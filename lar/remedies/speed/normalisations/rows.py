@@ -10,8 +10,8 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.speed.normalisations import formulas
 from lar.remedies.speed.normalisations.formulas import VARIANCE, BeyondTheAlgebra, Polynomial, number, symbol
-from lar.remedies.speed.operands import axes_of, is_standard, rank_of, scalar_of, sizes_of, unchanged_source
-from lar.remedies.speed.sizes import same_size
+from lar.remedies.speed.tools.operands import axes_of, is_standard, scalar_of, unchanged_source
+from lar.remedies.speed.tools.sizes import rank_of, same_size, sizes_of
 
 REDUCTIONS = (
     "GlobalAveragePool",

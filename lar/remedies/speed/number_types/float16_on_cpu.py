@@ -7,9 +7,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import cast
-from lar.remedies.speed.kinds import MOVING, is_pure, is_read
 from lar.remedies.speed.number_types.retyping import Retyping
+from lar.remedies.speed.tools.building import cast
+from lar.remedies.speed.tools.kinds import MOVING, is_pure
+from lar.remedies.tools.ir_graphs import is_read
 
 _HALF = ir.DataType.FLOAT16
 _TYPE_BOUND = ("BitCast", "Cast", "CastLike", "DequantizeLinear", "EyeLike", "QuantizeLinear")

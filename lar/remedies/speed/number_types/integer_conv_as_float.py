@@ -4,9 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import cast, made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import cast, made
+from lar.remedies.speed.tools.operands import made_by, operand
 
 _FLOAT = ir.DataType.FLOAT
 

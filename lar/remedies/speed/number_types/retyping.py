@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.kinds import is_read
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.tools.ir_graphs import is_read
 
 Conversion = Callable[[ir.Value], ir.Value]
 

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import copied
 from lar.remedies.speed.number_types.unsigned_integers import unsigned
-from lar.remedies.speed.operands import is_standard, made_by, operand
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.operands import is_standard, made_by, operand
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 

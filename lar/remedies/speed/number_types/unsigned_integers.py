@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import cast, copied, made
-from lar.remedies.speed.kinds import is_read
 from lar.remedies.speed.number_types.retyping import Retyping
-from lar.remedies.speed.operands import made_by, operand
+from lar.remedies.speed.tools.building import cast, copied, made
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.tools.ir_graphs import is_read
 
 _SIGNED, _UNSIGNED = ir.DataType.INT8, ir.DataType.UINT8
 _ZERO_POINTS = {

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, integers, made, transposed
-from lar.remedies.speed.sizes import product_of
+from lar.remedies.speed.tools.building import along, integers, made, transposed
+from lar.remedies.speed.tools.sizes import product_of
 
 TYPICAL_SIZE = 64
 """What a free size counts for in choosing an order."""

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, sizes_of
+from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.products.contraction import Contraction, Factor
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import sizes_of
 
 
 class EinsumAsMatMul(NodeRemedy):

@@ -4,9 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, integers, made, transposed
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, scalar_of, sizes_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import along, integers, made, transposed
+from lar.remedies.speed.tools.operands import operand, scalar_of
+from lar.remedies.speed.tools.sizes import sizes_of
 from lar.tensors import Array
 
 MAX_LENGTH = 1024

@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made
-from lar.remedies.speed.exact_values import needs_last_bit
-from lar.remedies.speed.kinds import is_pure
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, rank_of
-from lar.remedies.speed.sizes import product_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import made
+from lar.remedies.speed.tools.exact_values import needs_last_bit
+from lar.remedies.speed.tools.kinds import is_pure
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import product_of, rank_of
 from lar.tensors import Array
 
 MAX_DEPTH = 8

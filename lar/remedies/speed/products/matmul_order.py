@@ -3,9 +3,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand, sizes_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import made
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.sizes import sizes_of
 
 FREE_SIZE = 512
 """What a free size counts for. It is mostly a length, which is what makes one order dear."""

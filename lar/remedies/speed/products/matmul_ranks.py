@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, rank_of, sizes_of
-from lar.remedies.speed.sizes import is_small
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import along, made
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import is_small, rank_of, sizes_of
 
 
 class MatMulRanks(NodeRemedy):

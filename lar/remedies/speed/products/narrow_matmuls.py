@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import integers, made
-from lar.remedies.speed.operands import operand
+from lar.remedies.speed.tools.building import integers, made
+from lar.remedies.speed.tools.operands import operand
 
 MAX_COLUMNS = 32
 """Wider layers fill the kernel's registers by themselves, and gain nothing from being joined."""

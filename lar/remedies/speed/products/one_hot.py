@@ -4,10 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, cast, made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import is_standard, operand, rank_of, scalar_of
-from lar.remedies.speed.sizes import from_end, same_size, size_at
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import along, cast, made
+from lar.remedies.speed.tools.operands import is_standard, operand, scalar_of
+from lar.remedies.speed.tools.sizes import from_end, rank_of, same_size, size_at
 
 
 class OneHotProduct(NodeRemedy):

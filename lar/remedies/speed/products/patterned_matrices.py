@@ -4,10 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made, sliced
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand
-from lar.remedies.speed.products.layers import is_plain_layer
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import made, sliced
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.plain_layers import is_plain_layer
 from lar.tensors import Array
 
 MIN_SIDE = 32

@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.operands import made_by, operand
-from lar.remedies.speed.products.layers import applied_to, is_plain_layer
-from lar.remedies.speed.redundancy.picks import pick_of
-from lar.remedies.speed.sizes import same_size, size_at
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.picks import pick_of
+from lar.remedies.speed.tools.plain_layers import applied_to, is_plain_layer
+from lar.remedies.speed.tools.sizes import same_size, size_at
 
 
 class RepeatedLayer(GraphRemedy):

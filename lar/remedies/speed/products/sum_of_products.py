@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, made
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import axes_of, made_by, operand, rank_of, sizes_of
+from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.products.contraction import Contraction, Factor
-from lar.remedies.speed.sizes import is_small, product_of, same_size, size_at
+from lar.remedies.speed.tools.building import along, made
+from lar.remedies.speed.tools.operands import axes_of, made_by, operand
+from lar.remedies.speed.tools.sizes import is_small, product_of, rank_of, same_size, size_at, sizes_of
 
 
 class SumOfProducts(NodeRemedy):

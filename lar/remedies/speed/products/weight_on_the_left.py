@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made, transposed
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, rank_of
-from lar.remedies.speed.sizes import SHORT_ROW, is_small, size_at
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import made, transposed
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import SHORT_ROW, is_small, rank_of, size_at
 
 
 class WeightOnTheLeft(NodeRemedy):

@@ -4,10 +4,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import copied, made
-from lar.remedies.speed.kinds import MOVING
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import is_standard, operand
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import copied, made
+from lar.remedies.speed.tools.kinds import MOVING
+from lar.remedies.speed.tools.operands import is_standard, operand
 
 _TYPES = ir.DataType
 _PLAIN = (

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.operands import is_standard
-from lar.remedies.speed.sizes import from_end, is_small
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.operands import is_standard
+from lar.remedies.speed.tools.sizes import from_end, is_small
 
 
 class ConcatChains(GraphRemedy):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.kinds import is_read
+from lar.remedies.tools.ir_graphs import is_read
 
 
 class DeadWork(GraphRemedy):

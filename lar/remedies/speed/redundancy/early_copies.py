@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import copied, integers, made, sliced
-from lar.remedies.speed.kinds import ELEMENT_WISE, is_pure
-from lar.remedies.speed.operands import operand, rank_of
-from lar.remedies.speed.sizes import is_small, product_of, same_size, size_at
+from lar.remedies.speed.tools.building import copied, integers, made, sliced
+from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.sizes import is_small, product_of, rank_of, same_size, size_at
 
 
 class EarlyCopies(GraphRemedy):

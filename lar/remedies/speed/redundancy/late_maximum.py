@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import axes_of, made_by, operand, rank_of
-from lar.remedies.speed.sizes import is_small, product_of, size_at
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.operands import axes_of, made_by, operand
+from lar.remedies.speed.tools.sizes import is_small, product_of, rank_of, size_at
 
 _RISING = ("Erf", "Exp", "Sigmoid", "Softplus", "Softsign", "Tanh")
 

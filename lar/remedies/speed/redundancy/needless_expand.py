@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import copied, integers, made, sliced
-from lar.remedies.speed.kinds import BROADCASTING
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand, rank_of, sizes_of
-from lar.remedies.speed.sizes import has_short_rows, same_size, size_at
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import copied, integers, made, sliced
+from lar.remedies.speed.tools.kinds import BROADCASTING
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.sizes import has_short_rows, rank_of, same_size, size_at, sizes_of
 
 
 class NeedlessExpand(NodeRemedy):

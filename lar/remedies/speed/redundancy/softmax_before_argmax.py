@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import copied
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand
-from lar.remedies.speed.sizes import from_end
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.sizes import from_end
 
 
 class SoftmaxBeforeArgMax(NodeRemedy):

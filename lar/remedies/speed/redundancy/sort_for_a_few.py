@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.building import copied, integers, made
-from lar.remedies.speed.kinds import is_read
-from lar.remedies.speed.operands import made_by, operand, scalar_of
-from lar.remedies.speed.redundancy.picks import pick_of
-from lar.remedies.speed.sizes import from_end
+from lar.remedies.speed.tools.building import copied, integers, made
+from lar.remedies.speed.tools.operands import made_by, operand, scalar_of
+from lar.remedies.speed.tools.picks import pick_of
+from lar.remedies.speed.tools.sizes import from_end
+from lar.remedies.tools.ir_graphs import is_read
 
 
 class SortForAFew(GraphRemedy):

@@ -3,9 +3,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, made, sliced
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand, rank_of, scalar_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import along, made, sliced
+from lar.remedies.speed.tools.operands import made_by, operand, scalar_of
+from lar.remedies.speed.tools.sizes import rank_of
 
 
 class SplitSequence(NodeRemedy):

@@ -4,9 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made, transposed
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import made_by, operand, rank_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import made, transposed
+from lar.remedies.speed.tools.operands import made_by, operand, order_of
 
 
 class UndoneSteps(NodeRemedy):
@@ -47,10 +47,3 @@ def _same_steps(editor: Editor, node: ir.Node) -> ir.Value | None:
         if first.dtype.kind == "f" and not ((first > 1e-30) & (first < 1e30)).all():
             return None
     return steps
-
-
-def order_of(transpose: ir.Node) -> list[int] | None:
-    """Return a Transpose's permutation. Without one it reverses the axes."""
-    if (given := transpose.attributes.get("perm")) is not None:
-        return None if given.is_ref() else list(given.as_ints())
-    return list(reversed(range(rank_of(operand(transpose)) or 0))) or None

@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import along, made
-from lar.remedies.speed.kinds import is_read
-from lar.remedies.speed.node_remedy import NodeRemedy
-from lar.remedies.speed.operands import operand, scalar_of
+from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import along, made
+from lar.remedies.speed.tools.operands import operand, scalar_of
+from lar.remedies.tools.ir_graphs import is_read
 
 
 class UnreadIndices(NodeRemedy):

@@ -7,15 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.building import made
-from lar.remedies.speed.convolution import (
-    Convolution,
-    has_stored_weights,
-    is_op,
-    weight_shape,
-)
-from lar.remedies.speed.operands import operand
-from lar.remedies.speed.scaling import is_storable
+from lar.remedies.speed.tools.building import made
+from lar.remedies.speed.tools.convolution import Convolution, has_stored_weights, weight_shape
+from lar.remedies.speed.tools.operands import is_standard, operand
+from lar.remedies.speed.tools.scaling import is_storable
 from lar.tensors import Array
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -33,7 +28,7 @@ class LinearLayer:
 
     @classmethod
     def of(cls, node: ir.Node) -> Self | None:
-        if not is_op(node, *LAYERS) or not has_stored_weights(node):
+        if not is_standard(node, *LAYERS) or not has_stored_weights(node):
             return None
         shape, source, weight = weight_shape(node), operand(node), node.inputs[1]
         if weight is None or (len(weight.uses()) > 1 and np.prod(shape) > _MAX_COPIED_VALUES):

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.operands import operand
 from lar.remedies.speed.scales.layers import LAYERS, LinearLayer
-from lar.remedies.speed.scaling import scaling_after
+from lar.remedies.speed.tools.operands import operand
+from lar.remedies.speed.tools.scaling import scaling_after
 
 
 class ScaleAfterLayer(GraphRemedy):

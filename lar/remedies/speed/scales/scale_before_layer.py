@@ -5,9 +5,9 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.activations.gelu import nodes_of_fused_gelus
-from lar.remedies.speed.convolution import is_op
 from lar.remedies.speed.scales.layers import LinearLayer
-from lar.remedies.speed.scaling import Scaling, scalings
+from lar.remedies.speed.tools.operands import is_standard
+from lar.remedies.speed.tools.scaling import Scaling, scalings
 from lar.tensors import Array
 
 
@@ -54,7 +54,7 @@ def _keeps_shape(run: Scaling, layer: LinearLayer) -> bool:
 def _ends_a_normalisation(run: Scaling) -> bool:
     """Return whether it is the gain of a normalisation that is spelled out, which a fusion needs."""
     maker = run.source.producer()
-    if maker is None or not is_op(maker, "Cast", "Div", "Mul") or run.factor.size == 1:
+    if maker is None or not is_standard(maker, "Cast", "Div", "Mul") or run.factor.size == 1:
         return False
     makers: list[ir.Node | None] = [maker, *(value.producer() for value in maker.inputs if value)]
-    return any(is_op(node, "Div", "Reciprocal", "Sqrt", "Cast") for node in makers)
+    return any(is_standard(node, "Div", "Reciprocal", "Sqrt", "Cast") for node in makers)

@@ -5,8 +5,9 @@ import numpy as np
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.activations.gelu import nodes_of_fused_gelus
-from lar.remedies.speed.convolution import ALIGNMENT, Convolution, is_blocked, size_of
-from lar.remedies.speed.scaling import is_storable, scalings
+from lar.remedies.speed.tools.convolution import ALIGNMENT, Convolution, is_blocked
+from lar.remedies.speed.tools.scaling import is_storable, scalings
+from lar.remedies.speed.tools.sizes import size_of
 
 
 class ScaleBetweenConvolutions(GraphRemedy):

@@ -5,7 +5,7 @@ import numpy as np
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.activations.gelu import nodes_of_fused_gelus
-from lar.remedies.speed.scaling import is_storable, scalings
+from lar.remedies.speed.tools.scaling import is_storable, scalings
 
 
 class ScalesInARow(GraphRemedy):

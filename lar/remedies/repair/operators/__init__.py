@@ -1,0 +1,1 @@
+"""Remedies for a node's operator, its domain and its attributes."""

@@ -1,0 +1,1 @@
+"""Remedies for declared shapes, and for operands of the wrong rank."""

@@ -1,0 +1,1 @@
+"""Remedies for names, repeats, the order of nodes, and what is left unconnected."""

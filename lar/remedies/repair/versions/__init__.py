@@ -1,0 +1,1 @@
+"""Remedies for IR versions and opsets."""

@@ -1,0 +1,1 @@
+"""Remedies for how and where weights are stored."""

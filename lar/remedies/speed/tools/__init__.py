@@ -1,0 +1,1 @@
+"""What several families of speed remedies read a graph and make nodes with. No remedy is here."""
