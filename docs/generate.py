@@ -126,7 +126,8 @@ def api() -> Iterator[str]:
 
 def remedies() -> Iterator[str]:
     yield from ("# Remedies", "", "The rewrites that lar knows, in the order in which it applies them.")
-    yield "A plugin adds its own through [`lar_remedies`](hooks.md#lar_remedies)."
+    yield "A plugin [can add its own](../plugins.md#a-remedy). The *blocked layout* is the order of channels"
+    yield "that the CPU's fast convolutions need. Each node that lacks it costs two copies of its tensor."
     for goal in catalogue.FOLDERS:
         yield from ("", f"## `--{goal}`", "", "| Remedy | Cause | Cure |", "|---|---|---|")
         for kind in sorted(catalogue.built_in(goal), key=lambda kind: (kind.order, kind.name)):
