@@ -41,7 +41,7 @@ class ReferenceModel:
         else:
             self.model = run.open_model(path or run.model.path)
         run.protect(self.model.path)
-        self._run, self._engine, self._label = run, engine, label
+        self._run, self._engine, self._label, self._is_copy = run, engine, label, path is None
 
     def __enter__(self) -> Self:
         try:
@@ -58,6 +58,11 @@ class ReferenceModel:
         """Load it, after the run's own model."""
         run, model = self._run, self.model
         self._engine = engine = self._engine or run.engine
+        if self._is_copy and model.path != run.model.path:  # --repair has replaced the file since.
+            stops = model.stops
+            model.move_to(run.model.path)
+            model.follow(run.model)
+            model.stops = stops
         with self.blamed():
             model.load(replace(engine, config=RESTING | engine.config), run.timeline)
             run.protect_model(model)

@@ -56,6 +56,12 @@ def test_the_user_is_told_what_was_wrong_and_how_it_is_proved(cli):
     assert_gives(sound())
 
 
+def test_a_reference_that_is_the_same_model_is_the_repaired_one(cli):
+    references = ["--compare=unoptimized", "--versus=unoptimized", "--iter=1"]
+    assert cli(save(too_new()), "--repair", FIXED, "--report", "r.json", *references).code == 0
+    assert load_json("r.json")["compare"]["passed"]
+
+
 def common_faults():
     """Each broken model with its twin."""
     yield too_new(), sound()
