@@ -14,7 +14,7 @@ from lar.remedies.speed.tools.operands import operand
 class ZerosInKernels(GraphRemedy):
     name = "zeros-in-kernels"
     cause = "A convolution's weight is mostly zeros that stand for groups, a dilation or a smaller kernel."
-    cure = "The convolution states those, and loses the zeros."
+    cure = "The convolution uses those settings instead, and its weight drops the zeros."
     order = 40
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:

@@ -18,7 +18,7 @@ MIN_BLOCK = 16
 class PatternedMatrices(NodeRemedy):
     name = "patterned-matrices"
     cause = "A matrix is diagonal, triangular or made of blocks, and its zeros are multiplied all the same."
-    cure = "The product is a Mul, a Gather, a CumSum or one for each block."
+    cure = "The product is a Mul, a Gather, a CumSum, or a small product for each block."
     order = 69  # After the layers round it have had their chance to take it in.
     op_types = ("Gemm", "MatMul")
     since = 11
