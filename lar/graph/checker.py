@@ -13,8 +13,8 @@ import onnx
 from lar import text
 from lar.engine.schemas import formals_of
 from lar.graph.normalize import all_graphs, model_tensors
+from lar.graph.protos import INFERENCE_ERRORS, opset_of
 
-ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 ENGINE_DOMAIN = "lar.engine"
 FLAT_STFT = "STFT of rank 2"
 MAX_LINE = 300
@@ -47,14 +47,14 @@ def examine(model: onnx.ModelProto) -> Examination:
         for port in rankless:
             port.ClearField("shape")
         found.doubts += _infer(model, found.engine_operators)
-    except ERRORS as error:
+    except INFERENCE_ERRORS as error:
         found.violation = _lines(error)
     return found
 
 
 def _set_engine_operators_apart(model: onnx.ModelProto) -> Iterator[str]:
     """Move the operators that only onnxruntime has in ONNX's domain to another, and yield their names."""
-    opset = next((one.version for one in model.opset_import if one.domain in ("", "ai.onnx")), 0)
+    opset = opset_of(model.opset_import)
     for node in (node for graph in all_graphs(model.graph) for node in graph.node):
         if not (node.domain or onnx.defs.has(node.op_type, opset)) and formals_of("", node.op_type, opset):
             node.domain = ENGINE_DOMAIN

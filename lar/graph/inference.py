@@ -8,6 +8,7 @@ import onnx
 from lar.engine import Engine
 from lar.errors import EngineError
 from lar.graph.normalize import all_graphs, subgraphs, weights
+from lar.graph.protos import INFERENCE_ERRORS
 from lar.onnxfile.outline import read_type
 from lar.tensors import DTYPES, Port
 from lar.wire import Message
@@ -18,7 +19,7 @@ def infer_types(model: onnx.ModelProto, engine: Engine) -> dict[str, Port]:
 
     onnx infers what it can. The engine, which knows contrib and custom operators, does the rest.
     """
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+    with suppress(*INFERENCE_ERRORS):
         model = onnx.shape_inference.infer_shapes(model)
     types = dict(_declared_types(model.graph))
     remainder = _Remainder(model, types)

@@ -1,6 +1,7 @@
-"""Reading the graphs and functions of a model as its file has them, however faulty they are."""
+"""The graphs, opsets and declared shapes of a model as its file has them, however faulty they are."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TypeAlias
 
 import onnx
@@ -61,3 +62,17 @@ def dims_of(declared: onnx.TypeProto | None) -> list[int | str | None] | None:
         return None
     dims = declared.tensor_type.shape.dim
     return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in dims]
+
+
+def forget_shapes(infos: Iterable[onnx.ValueInfoProto]) -> None:
+    """Remove the shapes of those that are tensors. Their element types stay."""
+    for info in infos:
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
+
+
+def infer_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a copy with all that onnx can infer, or the model itself if inference refuses it."""
+    with suppress(*INFERENCE_ERRORS):
+        return onnx.shape_inference.infer_shapes(model, data_prop=True)
+    return model

@@ -14,6 +14,7 @@ import onnx
 
 from lar.graph.normalize import subgraphs
 from lar.graph.passes import Pass
+from lar.graph.protos import opset_of
 
 STORE_PREFIX = "lar:store:"
 """The prefix of the name of each node and tensor that the pass adds."""
@@ -43,7 +44,7 @@ class StrictFloat16(Pass):
         self._names: Iterator[str] = (name for name in names if name not in taken)
 
     def rewrite(self, model: onnx.ModelProto) -> None:
-        self._opset = next((opset.version for opset in model.opset_import if not opset.domain), 0)
+        self._opset = opset_of(model.opset_import)
         if not self._opset:
             self._opset = model.opset_import.add(domain="", version=13).version
         self._rewrite_scope(model.graph)

@@ -24,6 +24,7 @@ from lar.graph.fused import fused_away
 from lar.graph.inference import infer_types
 from lar.graph.modules import ModuleInfo, first_call_of, from_metadata, from_path
 from lar.graph.normalize import FunctionCall, Label, Labels, normalize, subgraphs, weights
+from lar.graph.protos import opset_of
 from lar.graph.ranks import least_ranks
 from lar.graph.strict import COPYING_OPS, STORE_PREFIX, StrictFloat16
 from lar.graph.weights import read_chunks
@@ -329,7 +330,7 @@ class Graph:
 
     @property
     def opset(self) -> int:
-        return next((opset.version for opset in self.proto.opset_import if not opset.domain), 0)
+        return opset_of(self.proto.opset_import)
 
     def source(self, proto: onnx.ModelProto | None = None) -> Source:
         """Return this model, or one that shares its weights, in the form that the engine takes.

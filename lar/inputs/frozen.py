@@ -18,6 +18,7 @@ from lar.errors import EngineError
 from lar.graph import Graph, Node, Tensor, extract, foldable_nodes, modules, read_stored
 from lar.graph.ancestry import nodes_behind
 from lar.graph.normalize import all_graphs
+from lar.graph.protos import forget_shapes
 from lar.graph.segments import segment_opener
 from lar.iteration import Iteration
 from lar.models.mdl import GraphModel
@@ -252,9 +253,7 @@ def without_shapes(graph: Graph) -> Source:
 
 def clear_shapes(model: onnx.ModelProto) -> None:
     for scope in all_graphs(model.graph):
-        for info in (*scope.value_info, *scope.output):
-            if info.type.HasField("tensor_type"):
-                info.type.tensor_type.ClearField("shape")
+        forget_shapes((*scope.value_info, *scope.output))
 
 
 def _frozen_sizes(node: Node, size: int, good: Shapes, bad: Shapes) -> Iterator[int]:

@@ -11,6 +11,8 @@ from lar.wire import AttributeField, FunctionField, GraphField, Message, ModelFi
 
 MAX_NODES = 2_000_000
 MAX_CALL_DEPTH = 100
+PLACEHOLDER_NAMES = frozenset({"", "?", "None", "-1"})
+"""Some exporters give every unknown dimension one of these, which is no name."""
 
 # TypeProto's alternatives.
 _TENSOR, _SEQUENCE, _MAP, _OPAQUE, _SPARSE, _OPTIONAL = 1, 4, 5, 7, 8, 9
@@ -229,5 +231,4 @@ def _read_dim(dim: Message) -> Dim:
     size, name = dim.integer(1), dim.text(2)
     if size is not None and size >= 0:
         return size
-    # Some exporters give every unknown dimension the same non-name.
-    return None if name in ("", "?", "None", "-1") else name
+    return None if name in PLACEHOLDER_NAMES else name

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from lar.experiment.drafts import numbered
+from lar.experiment.drafts import claim_name
 from lar.graph.normalize import model_tensors
 from lar.onnxfile.skeleton import MIN_BYTES
 from lar.remedies.tools.ir_graphs import bodies_of, remove_if_unused_weight, remove_unused, values_of
@@ -80,7 +80,7 @@ class Editor:
         self._node_names = {node.name for _, nodes in graphs for node in nodes}
         for _, nodes in graphs:
             for index, node in enumerate(nodes):
-                node.name = node.name or _fresh(f"{node.op_type}_{index}", self._node_names)
+                node.name = node.name or claim_name(f"{node.op_type}_{index}", self._node_names)
         self._untouched = self._state()
 
     @staticmethod
@@ -143,7 +143,7 @@ class Editor:
 
     def store(self, values: Array, name: str = "weight") -> ir.Value:
         """Return a new weight. It joins a graph with the first replacement that reads it."""
-        name = _fresh(name, self._names)
+        name = claim_name(name, self._names)
         tensor = ir.serde.deserialize_tensor(self.working_copy.store.add(name, np.asarray(values)))
         return ir.val(name, tensor.dtype, list(np.shape(values)), const_value=tensor)
 
@@ -209,7 +209,7 @@ class Editor:
                     shadow = own.get(value.name, value)
                     if shadow is not value and value.graph not in (node.graph, *body.subgraphs()):
                         del own[value.name]
-                        shadow.name = _fresh(shadow.name or "", self._names)
+                        shadow.name = claim_name(shadow.name or "", self._names)
 
     def _graphs(self) -> list[tuple[ir.Graph, list[ir.Node]]]:
         """Return each graph with its nodes. onnx-ir's own walk takes many times as long."""
@@ -248,11 +248,11 @@ class Editor:
     def _insert(self, node: ir.Node, place: ir.Node) -> None:
         """Put a node before the one that it stands for, whose name and notes it takes after."""
         assert place.graph is not None
-        node.name = _fresh(f"{place.name}/{node.op_type}", self._node_names)
+        node.name = claim_name(f"{place.name}/{node.op_type}", self._node_names)
         node.doc_string = node.doc_string or place.doc_string
         node.metadata_props.update(place.metadata_props)
         for output in node.outputs:
-            output.name = output.name or _fresh(f"{node.name}_output", self._names)
+            output.name = output.name or claim_name(f"{node.name}_output", self._names)
         version = self.model.opset_imports.setdefault(node.domain, 1)
         for function in self.model.functions.values():
             if node.domain not in function.opset_imports and place in function.all_nodes():
@@ -268,7 +268,7 @@ class Editor:
             return
         if not any(reader.graph is inner for inner in home.subgraphs()):
             del home.initializers[value.name or ""]
-            value.name = _fresh(value.name or "", self._names)
+            value.name = claim_name(value.name or "", self._names)
             main.register_initializer(value)
 
 
@@ -289,8 +289,3 @@ def _hand_down_names(removed: Sequence[ir.Node], added: Collection[ir.Node]) -> 
 def _is_new(value: ir.Value) -> bool:
     maker = value.producer()
     return (value if maker is None else maker).graph is None
-
-
-def _fresh(name: str, taken: set[str | None]) -> str:
-    taken.add(name := next(each for each in numbered(name) if each not in taken))
-    return name

@@ -14,7 +14,7 @@ from lar.experiment.drafts import (
     WeightStore,
     anchor,
     bytes_of,
-    numbered,
+    claim_name,
     restore_metadata,
     under_one_folder,
 )
@@ -83,8 +83,7 @@ class WorkingCopy:
         for prefix, nodes in lists:
             for index, node in enumerate(nodes):
                 if not node.name:
-                    node.name = next(n for n in numbered(f"{prefix}{node.op_type}_{index}") if n not in taken)
-                    taken.add(node.name)
+                    node.name = claim_name(f"{prefix}{node.op_type}_{index}", taken)
                 lists += ((f"{node.name}/{body.name}/", body.g.node) for body in subgraphs(node))
 
     def copy(self) -> Self:

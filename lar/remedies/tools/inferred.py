@@ -3,17 +3,18 @@
 import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 
 import onnx
 
 from lar.engine import Engine
 from lar.graph.inference import infer_types
 from lar.graph.normalize import all_graphs, subgraphs, weights
+from lar.graph.protos import dims_of, infer_shapes
+from lar.onnxfile.outline import PLACEHOLDER_NAMES
 from lar.remedies.tools.ranks import drop_untyped, note_evident_shapes
 from lar.tensors import Value
 
-_NO_NAMES = frozenset({"", "?", "*", "-1", "None", "unk", "unknown"})
+_NO_NAMES = PLACEHOLDER_NAMES | {"*", "unk", "unknown"}
 """Two dimensions that are both called so need not be equal."""
 _LOOP_PASSES = 3
 _MAX_RANK = 16
@@ -32,9 +33,9 @@ def with_inferred_shapes(
     for index in reversed(range(len(bare.graph.initializer) if defaults else 0)):
         if bare.graph.initializer[index].name in listed:
             del bare.graph.initializer[index]
-    model, passes = _inferred(bare), 1
+    model, passes = infer_shapes(bare), 1
     while _free_carried_dims(bare, model, frees_all=passes >= _LOOP_PASSES):
-        model, passes = _inferred(bare), passes + 1
+        model, passes = infer_shapes(bare), passes + 1
     drop_untyped(model)
     model.graph.initializer.extend(defaults)
     if any(node.domain for graph in all_graphs(model.graph) for node in graph.node):
@@ -98,18 +99,6 @@ def _tell_dims_apart(graph: onnx.GraphProto, input_sets: Sequence[Mapping[str, V
             dim.dim_param = f"{name}[{axis}]"
 
 
-def _inferred(model: onnx.ModelProto) -> onnx.ModelProto:
-    counts = [len(graph.initializer) for graph in all_graphs(model.graph)]
-    _lend_integers(model.graph, {})
-    inferred = model
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    for each in (model, inferred):
-        for graph, count in zip(all_graphs(each.graph), counts, strict=True):
-            del graph.initializer[count:]
-    return inferred
-
-
 def _lend_integers(graph: onnx.GraphProto, outer: Mapping[str, onnx.TensorProto]) -> None:
     """Give each subgraph the axes and shapes that it reads from outside, as inference looks only inside."""
     if not outer and not any(subgraphs(node) for node in graph.node):
@@ -163,8 +152,7 @@ def _loops(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 
 def _sizes(info: onnx.ValueInfoProto) -> list[int | str | None]:
-    dims = info.type.tensor_type.shape.dim
-    return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in dims]
+    return dims_of(info.type) or []
 
 
 def _add_engine_types(model: onnx.ModelProto, engine: Engine) -> None:

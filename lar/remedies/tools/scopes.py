@@ -3,7 +3,6 @@
 import copy
 from collections import ChainMap
 from collections.abc import Callable, Iterable, MutableSequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import onnx
@@ -11,12 +10,13 @@ import onnx
 from lar.engine.schemas import attribute_types_of
 from lar.graph.normalize import subgraphs
 from lar.graph.protos import (
-    INFERENCE_ERRORS,
     Body,
     all_nodes,
     bodies,
+    forget_shapes,
     given_names,
     graphs,
+    infer_shapes,
     result_names,
     roots,
 )
@@ -84,9 +84,7 @@ def inferred(model: onnx.ModelProto, hide: Callable[[onnx.NodeProto], bool] | No
         replace_all(graph.value_info, (info for info in graph.value_info if info.name in foreign))
         for node in filter(_is_the_engines_own, graph.node):
             node.CopyFrom(onnx.helper.make_node("Expand", [node.input[0], "?"], node.output[:1]))
-        for port in (*graph.value_info, *graph.output, *(graph.input if graph is not bare.graph else ())):
-            if port.type.HasField("tensor_type"):
-                port.type.tensor_type.ClearField("shape")
+        forget_shapes((*graph.value_info, *graph.output, *(graph.input if graph is not bare.graph else ())))
     for port in bare.graph.output:
         port.ClearField("type")
     for dim in negative_dims(bare):
@@ -94,9 +92,7 @@ def inferred(model: onnx.ModelProto, hide: Callable[[onnx.NodeProto], bool] | No
     for node in filter(hide, all_nodes(bare)) if hide else ():
         node.domain = _HIDDEN
     bare.opset_import.add(domain=_HIDDEN, version=1)
-    with suppress(*INFERENCE_ERRORS):
-        return onnx.shape_inference.infer_shapes(bare, data_prop=True)
-    return bare
+    return infer_shapes(bare)
 
 
 def negative_dims(model: onnx.ModelProto) -> list[onnx.TensorShapeProto.Dimension]:

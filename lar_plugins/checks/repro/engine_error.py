@@ -13,6 +13,7 @@ from lar.experiment.reruns import run_again
 from lar.experiment.searches import inputs_of, reachable, shrink, values_of
 from lar.files import OutputFolder
 from lar.graph import Node, Tensor, extract, foldable_nodes
+from lar.graph.protos import INFERENCE_ERRORS, forget_shapes
 from lar.runner.failure import EngineFailure
 from lar.tensors import Value
 from lar_plugins.checks.repro.case import MODEL, CutModel, write
@@ -102,14 +103,13 @@ class _Search:
             yield declared
         yield extract(graph, nodes, inputs, outputs, is_sized=False)
         shapeless = extract(graph, nodes, inputs, outputs, is_sized=False)
-        for info in (info for info in shapeless.graph.input if info.type.HasField("tensor_type")):
-            info.type.tensor_type.ClearField("shape")
+        forget_shapes(shapeless.graph.input)
         yield shapeless
 
     @cached_property
     def _declared(self) -> dict[str, onnx.ValueInfoProto]:
         graph = self._model.graph.proto.graph
-        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        with suppress(*INFERENCE_ERRORS):
             graph = onnx.shape_inference.infer_shapes(self._model.graph.proto).graph
         return {info.name: info for info in (*graph.value_info, *graph.input)}
 

@@ -7,6 +7,7 @@ import onnx
 
 from lar import EngineError, GraphModel, Iteration, Run, text
 from lar.graph import Builder, Graph, Merge, Node, Probe, Ref, Tensor
+from lar.graph.protos import INFERENCE_ERRORS
 from lar.tensors import Value, describe_value
 from lar_plugins.reporting.drawing.schedule import operands
 
@@ -56,7 +57,7 @@ def find_shapes(
         with suppress(EngineError):
             shapes |= _measured(model, graph, tensors - shapes.keys(), inputs)
     if missing := [tensor for tensor in tensors if tensor not in shapes]:
-        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        with suppress(*INFERENCE_ERRORS):
             inferred = dict(_declared(onnx.shape_inference.infer_shapes(graph.proto).graph))
             shapes |= {tensor: inferred[tensor.key] for tensor in missing if tensor.key in inferred}
     return shapes

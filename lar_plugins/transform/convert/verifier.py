@@ -11,6 +11,7 @@ import onnx
 from lar import GraphModel, Model, ModelError, ReferenceModel, Run
 from lar.experiment.destination import Destination
 from lar.experiment.drafts import restore_metadata, save_draft
+from lar.graph.protos import INFERENCE_ERRORS
 from lar.judging import Judge
 from lar.judging.examples import Example, count_items
 from lar.models.stepped import SteppedModel, graph_files
@@ -19,7 +20,6 @@ from lar.timing.time_limit import TimeBudget
 from lar_plugins.transform.convert.data import Division, is_wary, places_of
 from lar_plugins.transform.convert.kind import Proposal, Verification
 
-CHECKER_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 AMPLE_ITEMS, CLEAR_EXCESS = 32, 2.5
 MAX_GROWTH = 1.05
 
@@ -186,7 +186,7 @@ class Verifier:
 def _checker_fault(path: Path) -> str:
     try:
         onnx.checker.check_model(path, full_check=True)
-    except CHECKER_ERRORS as error:
+    except INFERENCE_ERRORS as error:
         return str(error).strip().partition("\n")[0]
     return ""
 

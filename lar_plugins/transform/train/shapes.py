@@ -1,12 +1,12 @@
 """What is certain of the shapes in a graph, whatever the sizes of its inputs."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 import numpy as np
 import onnx
 
 from lar.graph import Graph, Node, Tensor
+from lar.graph.protos import forget_shapes, infer_shapes
 from lar.tensors import Dim, Value
 
 Dims = tuple[Dim, ...]
@@ -20,9 +20,7 @@ def infer_dims(graph: Graph) -> dict[str, Dims]:
     """Return the dimensions by key, for the tensors of the main graph whose rank can be inferred."""
     proto = graph.copy_proto()
     # What a file says of inner sizes is often left over from an export with another batch.
-    for info in (*proto.graph.value_info, *proto.graph.output):
-        if info.type.HasField("tensor_type"):
-            info.type.tensor_type.ClearField("shape")
+    forget_shapes((*proto.graph.value_info, *proto.graph.output))
     for info in proto.graph.input:
         for dim in info.type.tensor_type.shape.dim:
             if dim.dim_value < 0 or dim.dim_param in ("?", "None", "-1"):
@@ -31,9 +29,7 @@ def infer_dims(graph: Graph) -> dict[str, Dims]:
         proto.opset_import.add(domain=OPAQUE, version=1)
         for node in filter(may_drop_a_window, graph.main.nodes):
             proto.graph.node[node.position].domain = OPAQUE
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    main = proto.graph
+    main = infer_shapes(proto).graph
     dims: dict[str, Dims] = {
         info.name: tuple(map(_read, info.type.tensor_type.shape.dim))
         for info in (*main.input, *main.value_info, *main.output)

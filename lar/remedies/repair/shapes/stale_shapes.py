@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import onnx
 
 from lar import text
-from lar.graph.protos import dims_of, graphs
+from lar.graph.protos import dims_of, forget_shapes, graphs
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair
 from lar.remedies.tools.scopes import negative_dims, replace_all, scopes
@@ -121,9 +121,7 @@ def without_inner_shapes(model: WorkingCopy) -> WorkingCopy:
     bare = model.copy()
     for graph in graphs(bare.proto):
         ports = () if graph is bare.proto.graph else (*graph.input, *graph.output)
-        for info in (*graph.value_info, *ports):
-            if info.type.HasField("tensor_type"):
-                info.type.tensor_type.ClearField("shape")
+        forget_shapes((*graph.value_info, *ports))
     return bare
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import onnx
 
-from lar.experiment.drafts import numbered
+from lar.experiment.drafts import claim_name
 from lar.graph.normalize import subgraphs
 from lar.graph.protos import Body, all_nodes
 from lar.remedies.remedy import Change
@@ -83,8 +83,7 @@ class TypeWalk:
                 scope.versions[name, computed] = own
 
     def fresh(self, name: str) -> str:
-        self._taken.add(name := next(each for each in numbered(name) if each not in self._taken))
-        return name
+        return claim_name(name, self._taken)
 
     def _run(self, model: WorkingCopy, *, enters_functions: bool = True) -> None:
         self.proto = proto = copy.deepcopy(model.proto)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from lar.experiment.drafts import WeightStore, numbered, read_weight
+from lar.experiment.drafts import WeightStore, claim_name, read_weight
 from lar.experiment.float16_roles import INDIFFERENT, is_float32
 from lar.experiment.ranges import MASK_VALUE
 from lar.graph import Node, Scope, Tensor
@@ -123,8 +123,7 @@ class Float16Writer:
         return self._weights[tensor]
 
     def _name(self, tensor: Tensor, role: str) -> str:
-        self._taken.add(name := next(n for n in numbered(f"{tensor.key}_{role}") if n not in self._taken))
-        return name
+        return claim_name(f"{tensor.key}_{role}", self._taken)
 
 
 def clamp(mask: str, floor: str, result: str) -> Iterator[onnx.NodeProto]:
