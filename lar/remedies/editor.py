@@ -2,7 +2,7 @@
 
 import mmap
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -270,6 +270,13 @@ class Editor:
             del home.initializers[value.name or ""]
             value.name = claim_name(value.name or "", self._names)
             main.register_initializer(value)
+
+
+def name_as_written(name: str, written: Container[str]) -> str:
+    """Return the user's node behind a name, or nothing. The editor names what replaces a node `NODE/...`."""
+    while name and name not in written:
+        name = name.rpartition("/")[0]
+    return name
 
 
 def _is_plain(node: ir.Node) -> bool:

@@ -24,7 +24,11 @@ class Remedy(ABC):
     cure: ClassVar[str]
     """A sentence that says what the remedy changes."""
     order: ClassVar[int] = 50
-    """Remedies with a lower number come first, as they may bring out the patterns of others."""
+    """Remedies with a lower number come first, as they may bring out the patterns of others.
+
+    For `--speed_up`, 10 frees weights and inlines, 20 folds constants and tidies, 40 simplifies, 50 replaces
+    operators, 60 folds into layers, 70 fuses, and 80 reshapes what is left for the engine's kernels.
+    """
     undoes_conversion: ClassVar[bool] = False
     """Whether it has low-precision nodes compute in a wider type, so that `--convert` goes without it."""
     names_a_cause: ClassVar[bool] = True

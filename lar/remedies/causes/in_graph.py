@@ -15,6 +15,7 @@ from lar.remedies.catalogue import remedies_for
 from lar.remedies.causes.bounds import is_far_from_peak
 from lar.remedies.causes.peaks import measure_peaks
 from lar.remedies.causes.timed_model import Cause, TimedModel, saving, time_of
+from lar.remedies.editor import name_as_written
 from lar.remedies.remedy import Change, Remedy
 from lar.remedies.search.loading import load
 from lar.remedies.working_copy import WorkingCopy
@@ -72,7 +73,9 @@ def _apply_remedies(timed: TimedModel, copy: WorkingCopy) -> tuple[list[Suspect]
         if changes := _changes(timed, remedy, copy):
             nodes, kernels = list[str](), set[int]()
             for change in changes:
-                known = [*dict.fromkeys(filter(None, (_origin(name, by_node) for name in change.nodes)))]
+                known = [
+                    *dict.fromkeys(filter(None, (name_as_written(name, by_node) for name in change.nodes)))
+                ]
                 touched = {index for name in known for index in by_node[name]}
                 if len(touched) > 1 or len(known) == 1:  # Or the engine has made one kernel of them itself.
                     nodes += known
@@ -135,14 +138,7 @@ def _touching(operators: Sequence[Entry], nodes: set[str], written: Container[st
 
 
 def _origins(entry: Entry, written: Container[str]) -> list[str]:
-    return [origin for name in entry["source_nodes"] if (origin := _origin(name, written))]
-
-
-def _origin(name: str, written: Container[str]) -> str:
-    """Return the user's node behind a name, or nothing. What replaces a node is named `NODE/...`."""
-    while name and name not in written:
-        name = name.rpartition("/")[0]
-    return name
+    return [origin for name in entry["source_nodes"] if (origin := name_as_written(name, written))]
 
 
 def _drift(before: Sequence[Entry], after: Sequence[Entry]) -> float:

@@ -78,14 +78,12 @@ class ProofCases:
         original, model = (self.load([with_switches(each[0])]) for each in (self.files, files))
         with closing(original), closing(model):
             try:
-                original.checked_inference(), model.checked_inference()
+                original.checked_inference()
+                model.checked_inference()
             except EngineError:
                 flips = {}  # A branch that is never taken need not be valid.
-            yield (
-                original,
-                model,
-                [case for names in flips if (case := self._flipped(original, model, names))],
-            )
+            cases = [case for names in flips if (case := self._flipped(original, model, names))]
+            yield original, model, cases
 
     def _further(self) -> Iterator[ProofCase]:
         for variant in further_inputs(self._run, self.files[0].proto.graph):

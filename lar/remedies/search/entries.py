@@ -4,6 +4,7 @@ from collections.abc import Container
 from typing import Any
 
 from lar.graph.protos import all_nodes, opset_of
+from lar.remedies.editor import name_as_written
 from lar.remedies.remedy import Remedy
 from lar.remedies.search.declarations import engine_operators
 from lar.remedies.search.selection import RemedySelection
@@ -42,7 +43,7 @@ def _entry(
     selection: RemedySelection, best: Version, remedy: Remedy, known: Container[str]
 ) -> dict[str, Any]:
     changes, gain = list(best.changes_of(remedy)), selection.gains.get(remedy)
-    nodes = (_as_written(name, known) for change in changes for name in change.nodes)
+    nodes = (name_as_written(name, known) for change in changes for name in change.nodes)
     return {
         "name": remedy.name,
         "cause": remedy.cause,
@@ -54,10 +55,3 @@ def _entry(
         "ratio": gain.value if gain and gain.value else None,
         "ratio_interval": gain and gain.interval,
     }
-
-
-def _as_written(name: str, known: Container[str]) -> str:
-    """Return the user's node behind a name. The editor names a new node after the one that it replaces."""
-    while name and name not in known:
-        name = name.rpartition("/")[0]
-    return name

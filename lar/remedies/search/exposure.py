@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from lar.graph.normalize import all_graphs, subgraphs
 from lar.graph.protos import opset_of
+from lar.remedies.tools.scopes import replace_all
 from lar.remedies.working_copy import WorkingCopy
 
 SWITCH = "lar:flip:"
@@ -24,7 +25,7 @@ def with_fixed_draws(file: WorkingCopy) -> WorkingCopy:
     copy.proto = file.graph_proto()
     for graph in all_graphs(copy.proto.graph) if opset_of(copy.proto.opset_import) >= _OPSET_OF_RANGE else ():
         nodes = [new for old in graph.node for new in (_drawn(old) if old.op_type in _RANDOM else [old])]
-        graph.CopyFrom(_with_nodes(graph, nodes))
+        replace_all(graph.node, nodes)
     return copy
 
 
@@ -41,7 +42,7 @@ def with_switches(file: WorkingCopy) -> WorkingCopy:
                 nodes.append(helper.make_node("Xor", [node.input[0], name], [f"{name}:condition"]))
                 node.input[0] = f"{name}:condition"
             nodes.append(node)
-        graph.CopyFrom(_with_nodes(graph, nodes))
+        replace_all(graph.node, nodes)
     for name in names:
         copy.proto.graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.BOOL, []))
         copy.proto.graph.initializer.append(numpy_helper.from_array(np.array(False), name))
@@ -77,14 +78,6 @@ def _only_for_branches(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
             inner = (each for body in bodies for scope in all_graphs(body) for each in scope.node)
             shown.update(name for each in (node, *inner) for name in each.input)
     return hidden
-
-
-def _with_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> onnx.GraphProto:
-    rebuilt = onnx.GraphProto()
-    rebuilt.CopyFrom(graph)
-    del rebuilt.node[:]
-    rebuilt.node.extend(nodes)
-    return rebuilt
 
 
 def _drawn(node: onnx.NodeProto) -> list[onnx.NodeProto]:

@@ -17,10 +17,8 @@ MAX_ROUNDS = 4
 """Two remedies may undo each other without end."""
 SLOW_SECONDS = 0.3
 
-for _library in (
-    "onnxscript",
-    "onnx_ir",
-):  # Without a handler, Python would print their remarks for the user.
+# Without a handler, Python would print their remarks for the user.
+for _library in ("onnxscript", "onnx_ir"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 Plan: TypeAlias = Mapping[Remedy, frozenset[str]]
@@ -110,7 +108,8 @@ class Treatment:
                 if isinstance(error, NoRoomError) or self._run.engine.is_cancelled:
                     raise
                 reason = error.message if isinstance(error, LarError) else f"{type(error).__name__}: {error}"
-                self.bar(remedy, f"it failed with {reason.partition(chr(10))[0]}")
+                first_line, _, _ = reason.partition("\n")
+                self.bar(remedy, f"it failed with {first_line}")
                 return version
             if not found or (file.is_portable and is_less_portable(file.proto, changed.proto)):
                 files.append(file)

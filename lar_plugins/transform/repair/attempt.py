@@ -146,8 +146,8 @@ class Attempt:
         for remedy in self._remedies(job, needs_inputs=True):
             self.steps += self._apply(remedy, model)
         if late := self.steps[len(early) :]:
-            for refusal in _left_over(model):
-                raise refusal
+            if refusals := _left_over(model):
+                raise refusals[0]
             # The first draft stays where it is, as the inner run reads it.
             self.draft = self.draft.parent / "final" / self.draft.name
             self.draft.parent.mkdir()
@@ -169,7 +169,8 @@ class Attempt:
 
     def _read_back(self) -> WorkingCopy:
         proto = read_leniently(self.draft, self.draft.parent.resolve().joinpath)
-        for name, _ in sorted(_ports(self._job.original.proto) - _ports(proto)):
+        if changed := _ports(self._job.original.proto) - _ports(proto):
+            name, _ = min(changed)
             raise Unproved(f"the repair would change the name or the type of {name}", REPORT_IT)
         return replace(self._model, proto=proto)
 

@@ -49,12 +49,10 @@ class ScalarsAndVectors(Repair):
                 changes.append(Change([label(node)]))
             if len(nodes) > len(scope.body.node):
                 replace_all(scope.body.node, nodes)
-            for node in scope.body.node:
-                for value in (
-                    a.t for a in node.attribute if node.op_type == "ConstantOfShape" and a.HasField("t")
-                ):
-                    if not value.dims:
-                        value.dims.append(1)
+            for node in (node for node in scope.body.node if node.op_type == "ConstantOfShape"):
+                for attribute in node.attribute:
+                    if attribute.HasField("t") and not attribute.t.dims:
+                        attribute.t.dims.append(1)
                         changes.append(Change([label(node)]))
         return changes
 

@@ -101,11 +101,8 @@ class TypeAgreement(TypeWalk):
         self.changes.append(Change(detail=cast if is_exact else f"{cast}, which rounds it"))
 
     def _doubt_cast(self, scope: TypedScope, node: onnx.NodeProto, name: str) -> None:
-        (made,), noted, source = (
-            scope.result_types(node),
-            scope.noted(node.output[0]),
-            scope.types.get(node.input[0]),
-        )
+        (made,) = scope.result_types(node)
+        noted, source = scope.noted(node.output[0]), scope.types.get(node.input[0])
         if not (made and noted and source) or not {made, noted, source} <= set(NUMBERS) or made == noted:
             return
         if not (is_float(made) and is_float(noted)) and not (holds(made, source) and holds(noted, source)):
@@ -121,10 +118,8 @@ class TypeAgreement(TypeWalk):
         """Return the one type for operands that must agree."""
         allowed, constants = ladder.allowed_by(formal), {source: scope.constant(source) for source in types}
         data = {dtype for source, dtype in types.items() if constants[source] is None}
-        floats, others = (
-            [t for t in types.values() if is_float(t)],
-            [t for t in types.values() if not is_float(t)],
-        )
+        floats = [dtype for dtype in types.values() if is_float(dtype)]
+        others = [dtype for dtype in types.values() if not is_float(dtype)]
         if floats and others and noted in others and noted in allowed and noted:
             fault = f"{name} mixes {others[0].name} with {floats[0].name}, and is declared as {noted.name}"
             readings = (
@@ -135,7 +130,10 @@ class TypeAgreement(TypeWalk):
             if self._is_rival:
                 return noted
         # Constants take the type of the data if they fit it, but a float makes a float of integers.
-        for own in [*data] if len(data) == 1 else allowed[::-1] if not data and len(allowed) < 3 else ():
+        candidates = [*data] if len(data) == 1 else []
+        if not data and len(allowed) < 3:
+            candidates = allowed[::-1]
+        for own in candidates:
             is_kept = own in allowed and (is_float(own) or not floats or not data)
             if is_kept and all(ladder.fits(known, own) for known in constants.values() if known is not None):
                 return own

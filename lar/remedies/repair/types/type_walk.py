@@ -13,6 +13,7 @@ from lar.remedies.remedy import Change
 from lar.remedies.repair.types.ladder import BOOL, INT64, NUMBERS, common
 from lar.remedies.repair.types.scope import TypedScope, Types, declared_type
 from lar.remedies.speed.inline_functions import InlineFunctions
+from lar.remedies.tools.scopes import replace_all
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import DType
 
@@ -65,14 +66,9 @@ class TypeWalk:
                 if declared not in (computed, target):
                     self.check_output(scope, node, name, computed)
                 target = declared
-            if (
-                name
-                and computed in NUMBERS
-                and target in NUMBERS
-                and computed
-                and target
-                and target != computed
-            ):
+            if not (name and computed and target):
+                continue
+            if target != computed and computed in NUMBERS and target in NUMBERS:
                 node.output[position] = own = self.fresh(f"{name}_{computed.name}")
                 self.stand_ins[own] = name
                 casts.append((own, name, target, computed))
@@ -121,9 +117,7 @@ class TypeWalk:
         return scope
 
     def _close(self, scope: TypedScope) -> None:
-        nodes = onnx.GraphProto(node=scope.written)
-        del scope.body.node[:]
-        scope.body.node.extend(nodes.node)
+        replace_all(scope.body.node, scope.written)
         for name, notes in scope.notes.items():
             for info in notes:
                 if (dtype := scope.types.get(name)) and declared_type(info) not in (None, dtype):
@@ -131,10 +125,8 @@ class TypeWalk:
                     self.corrected.append(name)
 
     def _call(self, scope: TypedScope, node: onnx.NodeProto) -> None:
-        key, types = (
-            (node.domain, node.op_type, node.overload),
-            [scope.types.get(name) for name in node.input],
-        )
+        key = node.domain, node.op_type, node.overload
+        types = [scope.types.get(name) for name in node.input]
         if key not in self._calls:
             function, self._calls[key] = self._functions[key], (types, ())
             inner = self._open(

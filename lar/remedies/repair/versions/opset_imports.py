@@ -45,9 +45,8 @@ class OpsetImports(Repair):
                 versions, open_choice = fitting, open_choice if domain else fitting
             chosen[domain] = versions[-1]
         if [(each.domain, each.version) for each in proto.opset_import] != list(chosen.items()):
-            if len(proto.opset_import) > len(stated) or "ai.onnx" in (
-                each.domain for each in proto.opset_import
-            ):
+            is_spelt_out = any(each.domain == "ai.onnx" for each in proto.opset_import)
+            if is_spelt_out or len(proto.opset_import) > len(stated):
                 yield "One was repeated, or spelt ai.onnx."
             replace_all(proto.opset_import, (onnx.helper.make_opsetid(*pair) for pair in chosen.items()))
         if open_choice:

@@ -132,9 +132,8 @@ class _Survey:
             return False
         if is_retired(node) or form_of(self.domain, node.op_type, self.stated):
             return True
-        return not formals_of(
-            self.domain, node.op_type, self.stated
-        )  # The engine has some earlier than onnx.
+        # The engine has some earlier than onnx.
+        return not formals_of(self.domain, node.op_type, self.stated)
 
     def _home(self, node: onnx.NodeProto, usual: int, scope: BodyScope) -> int:
         """Return the nearest opset that a node fits. One that fits none stays where it is."""

@@ -50,15 +50,13 @@ def _content(stored: onnx.TensorProto, field: str, own: str) -> bytes:
     """Return the bytes of the values that a field holds, if they are exactly of the tensor's type."""
     values = np.array(getattr(stored, field))
     dtype = DTYPES[stored.data_type].numpy
-    if (
-        field == own and dtype.kind not in "iub" and dtype.itemsize < 4
-    ):  # Narrow floats are kept as their bits.
+    is_narrow_float = dtype.kind not in "iub" and dtype.itemsize < 4
+    if field == own and is_narrow_float:  # Those are kept as their bits.
         values = values.astype(f"u{dtype.itemsize}").view(dtype)
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
-    is_exact = values.size == math.prod(stored.dims) and np.array_equal(
-        converted.astype(values.dtype), values, True
-    )
+    is_kept = np.array_equal(converted.astype(values.dtype), values, equal_nan=True)
+    is_exact = is_kept and values.size == math.prod(stored.dims)
     if not is_exact or stored.raw_data not in (b"", converted.tobytes()):
         raise Unrepairable(
             f"the values of the weight {stored.name} do not fit its type and its shape", _AGAIN

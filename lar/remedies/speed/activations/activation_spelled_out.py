@@ -1,3 +1,5 @@
+"""Activations that an exporter has written as their formulas."""
+
 from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor

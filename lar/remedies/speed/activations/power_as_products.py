@@ -1,3 +1,5 @@
+"""A Pow with a small constant exponent."""
+
 from collections.abc import Iterator
 
 import numpy as np

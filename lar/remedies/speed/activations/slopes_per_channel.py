@@ -1,3 +1,5 @@
+"""PRelu with a slope for each channel, however it is spelled."""
+
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Activations whose own kernels are not vectorised."""
+
 from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor

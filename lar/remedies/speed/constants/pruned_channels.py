@@ -70,9 +70,8 @@ class PrunedChannels(NodeRemedy):
         result = narrowed(first.node, operand(first.node), first.weight.take(kept, 1 - first.input_axis))
         for step in reversed(between):
             result = narrowed(step, result)
-        return copied(editor, node, [result, second.weight.take(kept, second.input_axis), *node.inputs[2:]])[
-            0
-        ]
+        weight = second.weight.take(kept, second.input_axis)
+        return copied(editor, node, [result, weight, *node.inputs[2:]])[0]
 
 
 def _source_of(step: ir.Node) -> ir.Value | None:

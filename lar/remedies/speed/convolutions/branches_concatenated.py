@@ -1,3 +1,5 @@
+"""Like convolutions side by side, whose results are concatenated."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

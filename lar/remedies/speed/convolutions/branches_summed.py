@@ -1,3 +1,5 @@
+"""Convolutions of one tensor, whose results are added up."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

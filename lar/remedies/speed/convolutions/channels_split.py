@@ -1,3 +1,5 @@
+"""A convolution whose channels are then split."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""A convolution whose kernel is as large as its input."""
+
 import math
 from collections.abc import Iterator
 

@@ -1,3 +1,5 @@
+"""Convolutions of a picture that is one column wide."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

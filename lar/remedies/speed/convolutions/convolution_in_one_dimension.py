@@ -1,3 +1,5 @@
+"""Convolutions and pools of signals."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

@@ -1,3 +1,5 @@
+"""Convolutions of volumes."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""Two convolutions with nothing between them that is not linear."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""A pointwise convolution of a Concat, one of whose parts was just enlarged."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

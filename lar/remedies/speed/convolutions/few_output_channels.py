@@ -1,3 +1,5 @@
+"""Convolutions that make too few channels to fill a block."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -36,9 +38,8 @@ class FewOutputChannels(GraphRemedy):
         for node, shape in convolutions(editor):
             if len(shape) != 4 or shape[0] > BLOCK or np.prod(shape[1:]) < _MIN_PRODUCTS:
                 continue
-            if (
-                shape[1] > BLOCK and shape[1] % ALIGNMENT
-            ):  # The plain kernel, which it takes, has no idle lanes.
+            # The plain kernel, which such a convolution takes, has no idle lanes.
+            if shape[1] > BLOCK and shape[1] % ALIGNMENT:
                 continue
             site = ConvSite.at(editor, node)
             if site is None or site.layer.group > 1 or site.layer.weight.dtype != np.float32:

@@ -1,3 +1,5 @@
+"""`x + x * gate`, with a gate for each channel."""
+
 from collections.abc import Iterator
 
 import numpy as np

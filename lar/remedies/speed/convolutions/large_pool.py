@@ -1,3 +1,5 @@
+"""Pools whose large windows overlap."""
+
 from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor

@@ -1,3 +1,5 @@
+"""LRN, as AlexNet and GoogLeNet have it."""
+
 import numpy as np
 import onnx_ir as ir
 

@@ -1,3 +1,5 @@
+"""Grouped convolutions whose groups fill no whole blocks."""
+
 import math
 from collections.abc import Iterator
 from dataclasses import replace

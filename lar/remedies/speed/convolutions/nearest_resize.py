@@ -1,3 +1,5 @@
+"""A Resize that repeats pixels, in a form that misses the fast kernel."""
+
 from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor

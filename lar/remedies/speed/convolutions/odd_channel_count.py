@@ -1,3 +1,5 @@
+"""Convolutions whose number of channels keeps them from the blocked kernels."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -16,14 +18,8 @@ from lar.remedies.speed.tools.sizes import size_of
 from lar.tensors import Array
 
 _FOLLOWERS = FINITE_UNARY | {
-    "Add",
-    "AveragePool",
-    "BatchNormalization",
-    "GlobalAveragePool",
-    "MaxPool",
-    "Mul",
-    "Sub",
-}
+    "Add", "AveragePool", "BatchNormalization", "GlobalAveragePool", "MaxPool", "Mul", "Sub",
+}  # fmt: skip
 
 
 class OddChannelCount(GraphRemedy):

@@ -1,3 +1,5 @@
+"""A Pad before an operator that has pads of its own."""
+
 import math
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""A pointwise convolution on the larger side of a Resize or an average pool."""
+
 from collections.abc import Iterator
 
 import onnx_ir as ir

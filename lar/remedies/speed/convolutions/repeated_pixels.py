@@ -1,3 +1,5 @@
+"""Upsampling by hand, with Reshapes round an Expand, a Tile or a Concat."""
+
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor

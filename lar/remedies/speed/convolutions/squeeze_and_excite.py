@@ -1,3 +1,5 @@
+"""The mean and the gate of a squeeze-and-excite block."""
+
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor

@@ -1,3 +1,5 @@
+"""A ConvTranspose that does not enlarge its input."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 

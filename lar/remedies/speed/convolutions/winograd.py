@@ -1,3 +1,5 @@
+"""Winograd's algorithm along one axis, in the engine's own convolutions."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache

@@ -13,6 +13,8 @@ from lar.remedies.speed.tools.sizes import product_of, rank_of, sizes_of
 
 MAX_COUNT = 2**31 - 1
 """The most elements that a tensor of free size is taken to have. Devices count them in 32 bits."""
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+_ALONG_AXES = ("ArgMax", "ArgMin", "CumSum", "ReduceMax", "ReduceMin", "ReduceSum")
 
 
 class Bounds(NamedTuple):
@@ -36,25 +38,13 @@ def bounds_of_type(dtype: ir.DataType | None) -> Bounds | None:
 
 def data_places(node: ir.Node) -> Sequence[int]:
     """Return the places of the inputs whose elements a node computes with, if its bounds are known here."""
-    if node.op_type in (
-        *MOVING,
-        "ArgMax",
-        "ArgMin",
-        "CumSum",
-        "ReduceMax",
-        "ReduceMin",
-        "ReduceSum",
-        "Trilu",
-    ):
+    if node.op_type in (*MOVING, *_ALONG_AXES, "Trilu"):
         return [0]
     if node.op_type == "Where":
         return [1, 2]
     if node.op_type in (*_COMPARISONS, "Abs", "Add", "Clip", "Concat", "Max", "Min", "Mul", "Neg", "Sub"):
         return [place for place, value in enumerate(node.inputs) if value is not None]
     return []
-
-
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
 def keeps_type(node: ir.Node) -> bool:

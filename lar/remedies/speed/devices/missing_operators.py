@@ -37,8 +37,6 @@ class MissingOperators(NodeRemedy):
                 return made(editor, "And", op.Not(neither), op.Not(both))
             case "Softsign":
                 return made(editor, "Div", first, op.Add(op.Abs(first), np.ones((), dtype.numpy())))
-        return (
-            spelled_softmax(editor, node, first, node.attributes.get_int("axis", -1))
-            if editor.opset >= 13
-            else None
-        )
+        if editor.opset < 13:
+            return None
+        return spelled_softmax(editor, node, first, node.attributes.get_int("axis", -1))

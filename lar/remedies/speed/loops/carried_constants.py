@@ -28,10 +28,8 @@ class CarriedConstants(GraphRemedy):
 
 
 def _is_unchanged(body: LoopBody, state: int) -> bool:
-    taken, returned = (
-        body.graph.inputs[body.first_state + state],
-        body.graph.outputs[body.first_result + state],
-    )
+    taken = body.graph.inputs[body.first_state + state]
+    returned = body.graph.outputs[body.first_result + state]
     others = list(body.graph.outputs).count(taken) - (returned is taken)
     is_returned_elsewhere = others or any(taken in inner.outputs for inner in body.graph.subgraphs())
     return unchanged_source(returned) is taken and not is_returned_elsewhere

@@ -16,7 +16,6 @@ class FixedGather(GraphRemedy):
     name = "fixed-gather"
     cause = "A GatherND works out the same coordinates for each element in each run."
     cure = "The elements are gathered by their offsets, which are stored."
-    order = 50
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         nodes = [node for node in editor.nodes("GatherND") if not node.attributes.get_int("batch_dims")]

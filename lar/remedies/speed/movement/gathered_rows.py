@@ -13,7 +13,6 @@ class GatheredRows(NodeRemedy):
     name = "gathered-rows"
     cause = "A GatherElements takes whole rows one element at a time, with indices that are repeated for it."
     cure = "A GatherND copies the rows."
-    order = 50
     op_types = ("GatherElements",)
     since = 12
 

@@ -50,11 +50,9 @@ def _repeated(editor: Editor, small: ir.Value, large: ir.Value) -> ir.Value | No
     if length == 1 and (len(sizes) < 4 or made_by(large, "ReduceMean", "ReduceSum")):
         return None  # These are the statistics of a normalisation, which the engine may fuse as they are.
     if small.const_value is None and count != 1 and same_size(size_at(small, -1), 1):
-        return (
-            made(editor, "Concat", *[small] * length, axis=(rank_of(small) or 0) - 1)
-            if 1 < length <= MAX_COPIES
-            else None
-        )
+        if not 1 < length <= MAX_COPIES:
+            return None
+        return made(editor, "Concat", *[small] * length, axis=(rank_of(small) or 0) - 1)
     # One number is broadcast quickly, unless the last axis has size one and it lacks some of the others.
     if not is_small(small) or (count == 1 and (length > 1 or rank_of(small) == len(sizes))):
         return None

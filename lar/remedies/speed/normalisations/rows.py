@@ -14,14 +14,9 @@ from lar.remedies.speed.tools.operands import axes_of, is_standard, scalar_of, u
 from lar.remedies.speed.tools.sizes import rank_of, same_size, sizes_of
 
 REDUCTIONS = (
-    "GlobalAveragePool",
-    "ReduceL2",
-    "ReduceLogSumExp",
-    "ReduceMax",
-    "ReduceMean",
-    "ReduceSum",
+    "GlobalAveragePool", "ReduceL2", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceSum",
     "ReduceSumSquare",
-)
+)  # fmt: skip
 SHAPING = ("Expand", "Reshape", "Unsqueeze")
 MAX_STEPS = 40
 

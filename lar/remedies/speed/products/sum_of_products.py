@@ -17,7 +17,6 @@ class SumOfProducts(NodeRemedy):
     name = "sum-of-products"
     cause = "A Mul writes out all the products that a sum then adds up."
     cure = "The two are a MatMul."
-    order = 50
     op_types = ("ReduceMean", "ReduceSum")
 
     def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:

@@ -29,11 +29,8 @@ class SplitSequence(NodeRemedy):
             return None
         index = int(given)
         if lengths.ndim == 0:  # The number of parts depends on the size, and the last may be shorter.
-            return (
-                sliced(editor, source, axis, index * lengths.item(), (index + 1) * lengths.item())
-                if index >= 0
-                else None
-            )
+            length = lengths.item()
+            return sliced(editor, source, axis, index * length, (index + 1) * length) if index >= 0 else None
         if not -len(lengths) <= index < len(lengths):
             return None
         start = int(lengths[:index].sum())

@@ -1,3 +1,5 @@
+"""Constant scales and shifts of a layer's result."""
+
 from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor

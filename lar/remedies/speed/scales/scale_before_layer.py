@@ -1,3 +1,5 @@
+"""Constant scales and shifts of a layer's input."""
+
 from collections.abc import Iterator
 
 import onnx_ir as ir

@@ -1,3 +1,5 @@
+"""Constant scales and shifts that interrupt the blocked layout."""
+
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Several constant scales and shifts of one tensor."""
+
 from collections.abc import Iterator
 
 import numpy as np

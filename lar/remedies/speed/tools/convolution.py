@@ -22,14 +22,8 @@ ACTIVATIONS = frozenset({"Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu"
 """The activations that the engine computes within the convolution before them."""
 
 _KEEPING_BLOCKS = ACTIVATIONS | {
-    "Add",
-    "AveragePool",
-    "BatchNormalization",
-    "Concat",
-    "Gelu",
-    "MaxPool",
-    "Mul",
-}
+    "Add", "AveragePool", "BatchNormalization", "Concat", "Gelu", "MaxPool", "Mul",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)

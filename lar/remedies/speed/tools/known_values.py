@@ -96,8 +96,8 @@ def _key(value: ir.Value | None) -> str:
 def _fixed_sizes(editor: Editor, node: ir.Node) -> Array | None:
     """Return the result of a Shape, or of a Gather from one, if the sizes that it takes are fixed."""
     is_picked = is_standard(node, "Gather")
-    shape = made_by(node.inputs[0] if is_picked else node.outputs[0] if node.outputs else None, "Shape")
-    if not (shape and is_pure(shape) and (is_picked or shape is node)):
+    shape = made_by(node.inputs[0], "Shape") if is_picked else node
+    if not (shape and is_standard(shape, "Shape") and is_pure(shape)):
         return None
     if (sizes := sizes_of(operand(shape))) is None:
         return None
