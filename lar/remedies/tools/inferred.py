@@ -33,9 +33,9 @@ def with_inferred_shapes(
     for index in reversed(range(len(bare.graph.initializer) if defaults else 0)):
         if bare.graph.initializer[index].name in listed:
             del bare.graph.initializer[index]
-    model, passes = infer_shapes(bare), 1
+    model, passes = _inferred(bare), 1
     while _free_carried_dims(bare, model, frees_all=passes >= _LOOP_PASSES):
-        model, passes = infer_shapes(bare), passes + 1
+        model, passes = _inferred(bare), passes + 1
     drop_untyped(model)
     model.graph.initializer.extend(defaults)
     if any(node.domain for graph in all_graphs(model.graph) for node in graph.node):
@@ -97,6 +97,16 @@ def _tell_dims_apart(graph: onnx.GraphProto, input_sets: Sequence[Mapping[str, V
     for name, axis, dim in dims:
         if dim.dim_param in doubtful:
             dim.dim_param = f"{name}[{axis}]"
+
+
+def _inferred(model: onnx.ModelProto) -> onnx.ModelProto:
+    counts = [len(graph.initializer) for graph in all_graphs(model.graph)]
+    _lend_integers(model.graph, {})
+    inferred = infer_shapes(model)
+    for each in (model, inferred):
+        for graph, count in zip(all_graphs(each.graph), counts, strict=True):
+            del graph.initializer[count:]
+    return inferred
 
 
 def _lend_integers(graph: onnx.GraphProto, outer: Mapping[str, onnx.TensorProto]) -> None:
