@@ -243,3 +243,11 @@ def test_other_powers_are_left_alone(exponent):
 def test_formulas_are_evaluated_as_the_engine_does(op_type):
     (expected,) = unoptimized_session(spelled(f"{op_type}(x)", opset=20)).run(None, POINTS)
     np.testing.assert_allclose(term(op_type, X)(POINTS["x"]), expected, atol=3e-6)
+
+
+@pytest.mark.parametrize("last", ["h = Mul(x, half)  y = Mul(h, g)", "h = Mul(g, half)  y = Mul(x, h)"])
+def test_a_gelu_by_tanh_that_is_an_output_becomes_the_operator_as_the_engine_fuses_none(last):
+    text = f"""g (float[n,8] x) => (float[n,8] y)
+        <float three={{3}}, float c={{0.044715}}, float k={{0.7978845608}}, float one={{1}}, float half={{0.5}}> {{
+        p = Pow(x, three)  a = Mul(p, c)  b = Add(x, a)  d = Mul(b, k)  t = Tanh(d)  g = Add(t, one)  {last} }}"""
+    assert op_types(cured(ActivationSpelledOut, build(text), {"x": 3 * noise(5, 8)})) == ["Gelu"]

@@ -6,13 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sketching import ints, settled, sketch
 
+from lar.remedies.speed.attention.masked_scores import MaskedScores
 from lar.remedies.speed.classical_operators import ClassicalOperators
 from lar.remedies.speed.convolutions.skipped_positions import SkippedPositions
 from lar.remedies.speed.loops.piece_by_piece import PieceByPiece
 from lar.remedies.speed.movement.gathered_rows import GatheredRows
 from lar.remedies.speed.redundancy.early_copies import EarlyCopies
+from lar.remedies.speed.redundancy.idle_nodes import IdleNodes
 from lar.remedies.speed.redundancy.late_maximum import LateMaximum
 from lar.remedies.speed.redundancy.late_slice import LateSlice
+from lar.remedies.speed.redundancy.needless_concat import NeedlessConcat
 from lar.remedies.speed.redundancy.unread_indices import UnreadIndices
 
 from remedying import build, left_alone, noise, op_types
@@ -174,3 +177,42 @@ def test_features_are_picked_and_scaled_by_plain_operators(declared, is_cured):
     if all(each.domain != "ai.onnx.ml" for each in model.opset_import):
         model.opset_import.add(domain="ai.onnx.ml", version=3)
     assert holds(ClassicalOperators, is_cured, model, {"x": noise(5, 3)})
+
+
+JOINED_PICTURES = "n = Neg(x)  c = Concat<axis=1>(x, n)"
+STACK = "n = Exp(x)  u = Unsqueeze(x, n4)  v = Unsqueeze(n, n4)  c = Concat<axis=-1>(u, v, u)"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_cured"),
+    [
+        (f"{JOINED_PICTURES}  p, q = Split<axis=-3>(c)  y = Sub(q, p)", True),
+        (f"{JOINED_PICTURES}  y = Slice(c, eight, far, n1)", True),
+        (f"{STACK}  y = Gather<axis=4>(c, i1)", True),
+        (f"{STACK}  y = ReduceSum<keepdims=0>(c, n4)", True),
+        (f"{STACK}  y = ReduceMean<axes=[-1]>(c)", True),
+        (f"{JOINED_PICTURES}  p, q = Split<axis=0>(c)  y = Sub(q, p)", False),
+        (f"{JOINED_PICTURES}  y = Slice(c, n4, far, n1)", False),
+        (f"{JOINED_PICTURES}  y = ReduceSum(c, n1)", False),
+        (f"{STACK}  y = ReduceMean<axes=[3,4]>(c)", False),
+    ],
+)
+def test_a_concat_goes_if_its_inputs_are_taken_out_whole_or_added_up(body, is_cured):
+    assert holds(NeedlessConcat, is_cured, *sketch(body, PICTURE, eight=ints(8), far=ints(99), **NUMBERS))
+
+
+@pytest.mark.parametrize("fill", [-np.inf, -1e9, -3])
+@pytest.mark.parametrize("choice", ["Where(m, s, fill)", "Where(m, fill, s)"])
+def test_masked_scores_are_bounded_unless_the_mask_may_hide_missing_values(fill, choice):
+    def masking(scores):
+        inputs = {"x": (4, 32, 32), "m": np.arange(32) % 3 == 0}
+        return sketch(f"{scores}  f = {choice}  y = Softmax(f)", inputs, fill=np.float32(fill), **LAYER)
+
+    assert "Min" in op_types(settled(MaskedScores, *masking("p = MatMul(x, w)  s = Div(p, half)")))
+    assert left_alone(MaskedScores, *masking("s = Div(x, half)"))
+
+
+@pytest.mark.parametrize("ratio", [0, 0.5])
+def test_a_dropout_in_training_is_idle_if_it_drops_nothing(ratio):
+    body = "d = Dropout(x, ratio, on)  y = Neg(d)"
+    assert holds(IdleNodes, not ratio, *sketch(body, PICTURE, ratio=np.float32(ratio), on=np.array(True)))

@@ -16,7 +16,7 @@ Inputs = Mapping[str, Value]
 MIN_SAVING = 0.1
 """A trial of a few runs cannot tell a smaller saving from noise."""
 TURNS, BURST_RUNS, BURST_S = 3, 20, 0.02
-MIN_MS, MAX_TRIAL_MS = 0.2, 4000
+MIN_MS, MAX_TRIAL_MS = 0.1, 4000
 
 
 class Cause(NamedTuple):

@@ -20,5 +20,15 @@ def gelu_spellings(*, is_tanh: bool) -> list[Term]:
 def nodes_of_fused_gelus(editor: Editor) -> set[ir.Node]:
     if not any(True for _ in editor.nodes("Erf", "Tanh")):
         return set()
-    fused = {each.spelling for is_tanh in (False, True) for each in gelu_spellings(is_tanh=is_tanh)}
-    return {node for region in regions(editor) if region.formula.spelling in fused for node in region.nodes}
+    exact, by_tanh = ({each.spelling for each in gelu_spellings(is_tanh=kind)} for kind in (False, True))
+    nodes: set[ir.Node] = set()
+    for region in regions(editor):
+        spelling = region.formula.spelling
+        if spelling in exact or (spelling in by_tanh and not region.result.is_graph_output()):
+            nodes.update(region.nodes)
+    return nodes
+
+
+def needs_gelu_operator(formula: Term, result: ir.Value) -> bool:
+    """Return whether no spelling would do: the engine fuses no GELU by Tanh that ends in an output."""
+    return formula.op_type == "Gelu" and bool(formula.attributes) and result.is_graph_output()

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.speed.activations.agreement import agrees, resembles
-from lar.remedies.speed.activations.gelu import gelu_spellings, nodes_of_fused_gelus
+from lar.remedies.speed.activations.gelu import gelu_spellings, needs_gelu_operator, nodes_of_fused_gelus
 from lar.remedies.speed.activations.guesses import guesses
 from lar.remedies.speed.activations.regions import Region, regions
 from lar.remedies.speed.activations.terms import Term, X, term
@@ -41,7 +41,7 @@ def replace_regions(editor: Editor, is_wanted: Callable[[Region], bool]) -> Iter
         pair = region.formula.spelling, candidate.spelling
         if pair not in verdicts:
             verdicts[pair] = agrees(region.formula, candidate)
-        if verdicts[pair]:
+        if verdicts[pair] and (not needs_gelu_operator(candidate, region.result) or editor.reaches_opset(20)):
             taken.update(region.nodes)
             yield editor.replace(region.result, _write(editor, candidate, region.source))
 

@@ -10,7 +10,7 @@ from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.tools.building import copied, sliced
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, operand
-from lar.remedies.speed.tools.picks import pick_of
+from lar.remedies.speed.tools.picks import Stretch, stretch_of
 from lar.remedies.speed.tools.plain_layers import applied_to, is_plain_layer
 from lar.remedies.speed.tools.sizes import from_end, rank_of, same_size, size_at
 
@@ -105,38 +105,22 @@ class Joining:
     def _is_cut(self, pieces: Pieces) -> bool:
         """Return whether the pieces are neighbouring parts of one tensor, in order."""
         parts = [part for piece in pieces if (part := self._part(piece))]
-        if len(parts) < len(pieces) or len({source for source, _ in parts}) > 1:
+        if len(parts) < len(pieces) or len({part.source for part in parts}) > 1:
             return False
-        spans = [span for _, span in parts]
+        spans = [part.places for part in parts]
         if not all(spans) or [span.start for span in spans[1:]] != [span.stop for span in spans[:-1]]:
             return False
-        self._cuts[pieces] = parts[0][0], range(spans[0].start, spans[-1].stop)
+        self._cuts[pieces] = parts[0].source, range(spans[0].start, spans[-1].stop)
         return True
 
-    def _part(self, piece: ir.Value) -> tuple[ir.Value, range] | None:
-        node, drops_axis = piece.producer(), False
-        if node and is_standard(node, "Squeeze"):
-            if axes_of(self._editor, node, self._rank) != (self._axis,):
-                return None
-            piece, node, drops_axis = operand(node), operand(node).producer(), True
-        if node is None or not is_standard(node, "Gather", "Slice", "Split") or not is_pure(node):
+    def _part(self, piece: ir.Value) -> Stretch | None:
+        squeeze = made_by(piece, "Squeeze")
+        if squeeze and axes_of(self._editor, squeeze, self._rank) != (self._axis,):
             return None
-        source, length = operand(node), size_at(operand(node), self._axis)
-        if rank_of(source) != self._rank or not isinstance(length, int):
+        part = stretch_of(self._editor, operand(squeeze) if squeeze else piece, self._axis)
+        if part is None or rank_of(part.source) != self._rank:
             return None
-        if node.op_type == "Split":
-            sizes = [size for out in node.outputs if isinstance(size := size_at(out, self._axis), int)]
-            if len(sizes) < len(node.outputs) or drops_axis != self._is_stack:
-                return None
-            if from_end(node.attributes.get_int("axis", 0), source) != self._axis:
-                return None
-            place = node.outputs.index(piece)
-            return source, range(sum(sizes[:place]), sum(sizes[: place + 1]))
-        pick = pick_of(self._editor, node)
-        if not pick or (pick.axis, pick.step) != (self._axis, 1):
-            return None
-        is_alike = (pick.drops_axis or drops_axis) == self._is_stack
-        return (source, range(length)[pick.start : pick.end]) if is_alike else None
+        return part if (part.drops_axis or bool(squeeze)) == self._is_stack else None
 
     def _works_along_axis(self, node: ir.Node, varying: Sequence[int]) -> bool:
         """Return whether a node treats all places along the axis alike, and each by itself."""

@@ -39,7 +39,8 @@ def _is_idle(editor: Editor, node: ir.Node) -> bool:
             return source.dtype == node.attributes.get_int("to")
         case "Dropout":
             is_training = any(value and scalar_of(value) != 0 for value in node.inputs[2:])
-            return not is_training and not any(map(is_read, node.outputs[1:]))
+            drops = is_training and scalar_of(node.inputs[1]) != 0
+            return not drops and not any(map(is_read, node.outputs[1:]))
         case "Expand" | "Reshape":
             return same_shape(source, result)
         case "Pad":

@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.tools.building import END
+from lar.remedies.speed.tools.kinds import is_pure
 from lar.remedies.speed.tools.operands import is_standard, operand, scalar_of
-from lar.remedies.speed.tools.sizes import from_end
+from lar.remedies.speed.tools.sizes import from_end, size_at
 
 
 class Pick(NamedTuple):
@@ -45,3 +46,29 @@ def pick_of(editor: Editor, node: ir.Node) -> Pick | None:
     start, end, given_axis, step = settings
     axis = from_end(given_axis, operand(node))
     return None if axis is None else Pick(axis, start, end, step)
+
+
+class Stretch(NamedTuple):
+    """Neighbouring places along one axis of a tensor."""
+
+    source: ir.Value
+    places: range
+    drops_axis: bool = False
+
+
+def stretch_of(editor: Editor, part: ir.Value, axis: int) -> Stretch | None:
+    """Return what a Gather, Slice or Split takes along an axis of fixed size, counted from the end."""
+    node = part.producer()
+    if node is None or not is_standard(node, "Gather", "Slice", "Split") or not is_pure(node):
+        return None
+    source = operand(node)
+    if node.op_type == "Split":
+        sizes = [size for out in node.outputs if isinstance(size := size_at(out, axis), int)]
+        if len(sizes) < len(node.outputs) or from_end(node.attributes.get_int("axis", 0), source) != axis:
+            return None
+        place = node.outputs.index(part)
+        return Stretch(source, range(sum(sizes[:place]), sum(sizes[: place + 1])))
+    pick, length = pick_of(editor, node), size_at(source, axis)
+    if not pick or (pick.axis, pick.step) != (axis, 1) or not isinstance(length, int):
+        return None
+    return Stretch(source, range(length)[pick.start : pick.end], pick.drops_axis)
