@@ -8,10 +8,11 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.tools.building import along, made
-from lar.remedies.speed.tools.kinds import is_pure, is_read
+from lar.remedies.speed.tools.kinds import is_pure
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand
 from lar.remedies.speed.tools.picks import stretch_of
 from lar.remedies.speed.tools.sizes import from_end, is_small, rank_of, size_at
+from lar.remedies.tools.ir_graphs import is_read
 
 
 class NeedlessConcat(GraphRemedy):
