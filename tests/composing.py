@@ -30,11 +30,11 @@ class Composer:
 
     def __init__(self, seed):
         self.random, self._normal = random.Random(seed), np.random.default_rng(seed).standard_normal
-        self.opset = self.pick(11, 12, 13, 14, 17, 18, 21)
+        self.opset = self.pick(9, 10, 11, 12, 13, 13, 14, 17, 17, 18, 21)
         shape = self.pick(*_SHAPES)
         if self.maybe(0.25):
             shape = [_CASES[0][0].get(size, size) for size in shape]
-        dtype = self.pick(*[np.float32] * 10, np.float64)
+        dtype = self.pick(*[np.float32] * 12, np.float64)
         self._port = helper.make_tensor_value_info("x", _code(np.dtype(dtype)), shape)
         self.nodes, self._weights = [], {}
         self._values = {"x": [
@@ -47,6 +47,9 @@ class Composer:
 
     def maybe(self, chance=0.5):
         return self.random.random() < chance
+
+    def type_of(self, x):
+        return _code(self._values[x][0].dtype)
 
     def rank(self, x):
         return self._values[x][0].ndim
@@ -62,7 +65,7 @@ class Composer:
         return self.shape(x)[axis]
 
     def axis(self, x):
-        return self.random.randrange(-self.rank(x), self.rank(x))
+        return self.random.randrange(-self.rank(x) if self.opset >= 11 else 0, self.rank(x))
 
     def weight(self, *shape):
         return self._normal(shape) / np.sqrt(np.prod(shape[1:]))
@@ -77,6 +80,8 @@ class Composer:
         return results[0] if outputs == 1 else results
 
     def along(self, op_type, x, axes, **attributes):
+        if self.opset < 11:
+            axes = [axis % (self.rank(x) + len(axes) * (op_type == "Unsqueeze")) for axis in axes]
         if self.opset < (13 if op_type in ("ReduceSum", "Squeeze", "Unsqueeze") else 18):
             return self.op(op_type, x, axes=axes, **attributes)
         return self.op(op_type, x, axes, **attributes)
@@ -102,7 +107,8 @@ class Composer:
             del self.nodes[kept:]
         read = {name for node in self.nodes for name in node.input}
         made = [name for node in self.nodes for name in node.output]
-        outputs = [name for name in made if (name in results and name not in read) or self.maybe(0.04)]
+        tensors = [name for name in made if not isinstance(self._values[name][0], list)]
+        outputs = [name for name in tensors if (name in results and name not in read) or self.maybe(0.04)]
         cases = [
             case for case in range(len(_CASES)) if all(self._values[name][case] is not None for name in made)
         ]
@@ -112,7 +118,7 @@ class Composer:
         ports = [self._info(name, [None] * self.rank(name)) for name in outputs]
         read = {name for node in self.nodes for name in node.input}
         weights = [numpy_helper.from_array(v, name) for name, v in self._weights.items() if name in read]
-        if self.maybe(0.85):
+        if self.maybe(0.85) or self.opset < 11:
             return self._model(helper.make_graph(self.nodes, "g", [self._port], ports, weights))
         inner, outer = self.pick((weights, []), ([], weights))
         steps = [helper.make_tensor_value_info(*each, []) for each in (("i", 7), ("on", 9), ("goes_on", 9))]
@@ -129,7 +135,9 @@ class Composer:
         return name
 
     def _info(self, name, shape=None, alias=None):
-        return helper.make_tensor_value_info(alias or name, _code(self._values[name][0].dtype), shape)
+        if isinstance(parts := self._values[name][0], list):
+            return helper.make_tensor_sequence_value_info(name, _code(parts[0].dtype), None)
+        return helper.make_tensor_value_info(alias or name, self.type_of(name), shape)
 
     def _model(self, graph):
         return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", self.opset)])
@@ -144,12 +152,22 @@ class Composer:
         with suppress(Exception):
             session = unoptimized_session(self._model(graph))
             for case in range(len(_CASES)):
-                if all(values[case] is not None for values in fed.values()):
+                given = [values[case] for values in fed.values()]
+                # The engine crashes on a Scan without steps.
+                if all(each is not None and (node.op_type != "Scan" or each.size) for each in given):
                     with suppress(Exception):
                         runs[case] = session.run(None, {name: values[case] for name, values in fed.items()})
-        if any(run[0] is None or not 0 < run[0].size < MAX_ELEMENTS for run in runs[:2]):
+        if any(run[0] is None or not 0 < _size(run[0]) < MAX_ELEMENTS for run in runs[:2]):
             raise Unfit
+        if isinstance(
+            first := runs[0][0], np.ndarray
+        ):  # The engine gets the rank of some empty results wrong.
+            runs = [run if np.ndim(run[0]) == first.ndim else [None] * len(run) for run in runs]
         return list(zip(*runs, strict=True))
+
+
+def _size(value):
+    return sum(part.size for part in value) if isinstance(value, list) else value.size
 
 
 def _code(dtype):

@@ -2,9 +2,10 @@
 
 import numpy as np
 from composing import Unfit
+from onnx import helper
 
 END = 2**63 - 1
-FLOAT, INT64 = 1, 7
+FLOAT, INT64, BOOL = 1, 7, 9
 
 
 def constant(g, x):
@@ -310,7 +311,11 @@ def repeated_pixels(g, x):
 
 def enlarged_branch(g, x):
     large = resize(g, x)
-    return convolution(g, g.op("Concat", large, g.op("Relu", large), axis=1))
+    other = g.op(
+        "Relu", g.op("Resize", x, np.zeros(0, np.float32), np.zeros(0, np.float32), g.op("Shape", large))
+    )
+    joined = g.op("Concat", *g.pick((large, other), (other, large)), axis=1)
+    return convolution(g, joined, settings={"kernel_shape": [1, 1]})
 
 
 def local_response(g, x):
@@ -339,6 +344,8 @@ def coordinates(g, x):
 
 
 def selection(g, x):
+    if g.rank(x) < 2:
+        raise Unfit
     mask = g.op("Greater", x if g.maybe() else g.along("ReduceMax", x, [-1], keepdims=0), 0.5)
     return g.op("GatherND", x, g.op("Transpose", g.op("NonZero", mask)))
 
@@ -372,8 +379,48 @@ def pieces(g, x):
     return g.op("Concat", *parts, axis=axis)
 
 
+def sequence(g, x):
+    lengths = g.pick([], [], [2], [[1, g.size(x, -1) - 1]])
+    parts = g.op("SplitToSequence", x, *lengths, axis=-1 if lengths else g.axis(x), keepdims=g.pick(0, 1))
+    return g.op("SequenceAt", parts, g.pick(0, 1, -1))
+
+
+def row_loop(g, x):
+    """A Scan or a Loop over the first axis, with a state that changes and a weight that is carried along."""
+    nodes = [
+        helper.make_node("Identity", ["weight"], ["same"]),
+        helper.make_node("MatMul", ["row", "weight"], ["product"]),
+        helper.make_node(g.pick("Tanh", "Softmax"), ["product"], ["step"]),
+        helper.make_node("Add", ["state", "step"], ["total"]),
+        helper.make_node("Relu", [g.pick("step", "total")], ["result"]),
+    ]
+
+    def ports(*names, dtype=None, shape=None):
+        return [helper.make_tensor_value_info(name, dtype or g.type_of(x), shape) for name in names]
+
+    outputs, width = ports("total", "same", "result"), g.size(x, -1)
+    states = g.along("ReduceSum", x, [0], keepdims=0), g.weight(width, width)
+    if g.maybe():
+        body = helper.make_graph(nodes, "rows", ports("state", "weight", "row"), outputs)
+        settings = g.pick({}, {}, {"scan_input_directions": [1]}, {"scan_output_directions": [1]})
+        return g.pick(*g.op("Scan", *states, x, outputs=3, body=body, num_scan_inputs=1, **settings)[::2])
+    nodes[:0] = [
+        helper.make_node("Identity", ["rows"], ["same_rows"]),
+        helper.make_node("Gather", ["rows", "trip"], ["row"]),
+        g.pick(helper.make_node("Identity", ["go"], ["more"]), helper.make_node("Not", ["go"], ["more"])),
+    ]
+    inputs = *ports("trip", dtype=INT64, shape=[]), *ports("go", dtype=BOOL, shape=[])
+    inputs += tuple(ports("rows", "state", "weight"))
+    body = helper.make_graph(
+        nodes, "rows", inputs, [*ports("more", dtype=BOOL), *ports("same_rows"), *outputs]
+    )
+    trips = g.op("Sub", g.op("Gather", g.op("Shape", x), 0), g.pick(0, 0, 1))
+    return g.pick(*g.op("Loop", trips, True, x, *states, outputs=4, body=body)[1::2])
+
+
 MOTIFS = (
-    pieces, rotary, shared_heads, repeated_pixels, enlarged_branch, local_response, pruned, steps, coordinates,
+    pieces, sequence, row_loop,
+    rotary, shared_heads, repeated_pixels, enlarged_branch, local_response, pruned, steps, coordinates,
     selection, fourier, residual,
     *[scaling, activation, convolution, linear] * 3, transposed_convolution, branches, gated_halves, pool, padded,
     resize, excitation, adapter, einsum, reduction, reduction, normalisation, softmax, attention, attention, part,

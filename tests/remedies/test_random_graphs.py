@@ -38,9 +38,7 @@ def largest(values):
     return np.abs(values.astype(float)).max(initial=0)
 
 
-def assert_as_expected(model, expected):
-    onnx.checker.check_model(model)
-    session = unoptimized_session(model)
+def assert_as_expected(session, expected):
     for inputs, outputs, slack in expected:
         for wanted, found, error in zip(outputs, session.run(None, inputs), slack, strict=True):
             assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
@@ -58,7 +56,8 @@ def check(seed):
             expected = [case for case in expected if case[0]["x"].size]
         assert (after.graph.input, after.graph.output) == (model.graph.input, model.graph.output)
         try:
-            assert_as_expected(after, expected)
+            onnx.checker.check_model(after)
+            assert_as_expected(unoptimized_session(after), expected)
         except Exception as error:
             raise AssertionError(f"Seed {seed}, after {names}: {error}") from error
     return names

@@ -22,8 +22,12 @@ class SpelledSoftmax(GraphRemedy):
             [axis], softmax = rows.axes, EXP_X * (EXP_X.mean() * rows.count) ** -1
             for result, formula in rows.results():
                 is_log = formula.equals(softmax.log())
-                # Before opset 13 these operators took all the axes from `axis` on as one.
-                if (is_log or formula.equals(softmax)) and (axis == -1 or editor.reaches_opset(13)):
+                if (is_log or formula.equals(softmax)) and (axis == -1 or _takes_one_axis(editor)):
                     operator = editor.op.LogSoftmax if is_log else editor.op.Softmax
                     yield editor.replace(result, operator(rows.x, axis=axis))
                     break
+
+
+def _takes_one_axis(editor: Editor) -> bool:
+    """Until opset 13 a Softmax took all later axes too, and only opset 14 can spell that for empty tensors."""
+    return editor.opset >= 13 or editor.reaches_opset(14)

@@ -42,6 +42,8 @@ class OnnxscriptOptimiser(Remedy):
         # Within a subgraph its folding goes wrong, as in a merged decoder.
         if len(nodes) > MAX_NODES or model.spared or model.proto.functions or any(map(subgraphs, nodes)):
             return []
+        if any(node.op_type == "SplitToSequence" for node in nodes):  # It misreads `keepdims` and the opset.
+            return []
         from onnxscript import optimizer, rewriter
         from onnxscript.rewriter.rules import common as rules
 
