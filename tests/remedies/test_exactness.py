@@ -6,6 +6,7 @@ from sketching import ints, sketch
 from treating import steps_to_fixed_point
 
 from remedying import assert_same, build, noise
+from support import unoptimized_session
 
 F = np.float32
 
@@ -83,3 +84,24 @@ def test_a_bodys_input_does_not_capture_an_outer_value_of_its_name(nodes):
 def test_a_bias_may_spread_one_channel_over_many():
     body = "a = MatMul(x, v)  b = Add(a, bias)  c = Relu(b)  y = MatMul(c, w)"
     assert_kept(*sketch(body, {"x": (3, 4)}, v=noise(4, 1), bias=noise(16), w=noise(16, 4)))
+
+
+def test_a_factor_may_add_the_axes_that_are_reduced():
+    body = "a = Mul(x, k)  y = ReduceMean<axes=[2]>(a)"
+    assert_kept(*sketch(body, {"x": (3, 4)}, k=noise(2, 1, 1)))
+
+
+def test_an_old_softmax_still_takes_an_empty_tensor_once_the_opset_is_raised():
+    spelled = "e = Exp(x)  s = ReduceSum<axes=[1]>(e)  p = Div(e, s)"
+    model, inputs = sketch(f"{spelled}  y = Softmax<axis=1>(p)", {"x": (2, 40, 3)}, 11, {"x": [2, 40, "n"]})
+    assert_kept(model, inputs, {"x": noise(2, 40, 0)})
+
+
+@pytest.mark.parametrize("draw", ["Bernoulli(p)", "Dropout(p, half, yes)", "RandomUniformLike(p)"])
+def test_two_draws_stay_two(draw):
+    body = f"a = {draw}  b = {draw}  d = Sub(a, b)  u = Relu(x)  v = Relu(x)  y = Sum(d, u, v)"
+    model, inputs = sketch(body, {"x": np.zeros(200, F)}, p=np.full(200, 0.5, F), half=F(0.5), yes=True)
+    for _, after in steps_to_fixed_point(model):
+        session = unoptimized_session(after)
+        first, second = (session.run(None, inputs)[0] for _ in range(2))
+        assert (first != second).any()

@@ -16,7 +16,7 @@ from lar.remedies.speed.attention.heads import (
     traced,
 )
 from lar.remedies.speed.attention.spelled import ABSORBING, Fill, SpelledAttention
-from lar.remedies.speed.tools.operands import made_by, operand, scalar_of, unchanged_source
+from lar.remedies.speed.tools.operands import made_by, operand, scalar_of, softmax_axis, unchanged_source
 
 HIDING = -1e8
 """A score that is replaced by this has no weight beside any other."""
@@ -78,7 +78,7 @@ def _without_guard(weights: ir.Value) -> tuple[ir.Value, bool]:
 def _logits(editor: Editor, weights: ir.Value) -> ir.Value | None:
     """Return what the weights are the Softmax of, if that is over the fourth and last axis."""
     if softmax := made_by(weights, "Softmax"):
-        axis = softmax.attributes.get_int("axis", -1 if editor.opset >= 13 else 1)
+        axis = softmax_axis(editor, softmax)
         return operand(softmax) if axis in (-1, 3) else None
     # This is how onnx converts a Softmax of opset 12 whose rank it does not know.
     reshape = made_by(weights, "Reshape")

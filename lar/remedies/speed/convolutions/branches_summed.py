@@ -22,11 +22,7 @@ class BranchesSummed(GraphRemedy):
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node in editor.nodes("Add", "Sum"):
             reader = editor.only_reader(node.outputs[0])
-            if (
-                is_standard(reader, "Add", "Sum")
-                and reader
-                and not any(v and v.const_value for v in reader.inputs)
-            ):
+            if _adds_variables(reader):
                 continue
             terms = _terms(editor, node)
             sites = [site for value in terms if (site := site_behind(editor, value))]
@@ -48,19 +44,19 @@ class BranchesSummed(GraphRemedy):
                 yield editor.replace(node.outputs[0], result)
 
 
+def _adds_variables(node: ir.Node | None) -> bool:
+    if node is None or not is_standard(node, "Add", "Sum"):
+        return False
+    return not any(each and each.const_value is not None for each in node.inputs)
+
+
 def _terms(editor: Editor, last: ir.Node) -> list[ir.Value]:
     """Return the tensors that a tree of additions sums."""
     terms, waiting = [], list(filter(None, last.inputs))
     while waiting:
         value = waiting.pop()
         maker = value.producer()
-        is_inner = (
-            maker
-            and is_standard(maker, "Add", "Sum")
-            and len(value.uses()) == 1
-            and editor.only_reader(value)
-        )
-        if maker and is_inner and not any(each and each.const_value is not None for each in maker.inputs):
+        if maker and _adds_variables(maker) and len(value.uses()) == 1 and editor.only_reader(value):
             waiting += filter(None, maker.inputs)
         else:
             terms.append(value)

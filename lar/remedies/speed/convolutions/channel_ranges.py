@@ -5,6 +5,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
+from lar.remedies.speed.tools.kinds import is_pure
 from lar.remedies.speed.tools.operands import is_standard, operand
 from lar.remedies.speed.tools.sizes import size_of
 
@@ -20,11 +21,7 @@ class ChannelRange(NamedTuple):
 def channel_range(editor: Editor, part: ir.Value) -> ChannelRange | None:
     """Return the channels that a value is of another tensor, if it is all of those and nothing else."""
     node = part.producer()
-    if (
-        node is None
-        or not is_standard(node, "Slice", "Split")
-        or any(a.is_ref() for a in node.attributes.values())
-    ):
+    if node is None or not is_standard(node, "Slice", "Split") or not is_pure(node):
         return None
     whole = operand(node)
     if not (channels := size_of(whole, 1)) or whole.shape is None:

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.tools.building import along, made, transposed
-from lar.remedies.speed.tools.operands import made_by, operand, order_of
+from lar.remedies.speed.tools.operands import made_by, operand, order_of, softmax_axis
 from lar.remedies.speed.tools.sizes import from_end, is_small, product_of, sizes_of
 
 MAX_CLASSES = 32
@@ -31,7 +31,7 @@ class ShortSoftmax(NodeRemedy):
 
     def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
         scores = operand(node)
-        axis = from_end(node.attributes.get_int("axis", -1 if editor.opset >= 13 else 1), scores)
+        axis = from_end(softmax_axis(editor, node), scores)
         if axis is None or (editor.opset < 13 and axis != -1):  # It then takes all later axes too.
             return None
         if is_short_softmax(scores, axis):

@@ -29,5 +29,5 @@ class SpelledSoftmax(GraphRemedy):
 
 
 def _takes_one_axis(editor: Editor) -> bool:
-    """Until opset 13 a Softmax took all later axes too, and only opset 14 can spell that for empty tensors."""
+    """An older Softmax takes all later axes too, which only opset 14 can spell for empty tensors."""
     return editor.opset >= 13 or editor.reaches_opset(14)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from lar.graph.normalize import subgraphs
+from lar.onnxfile.facts import RANDOM_OPS
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import Remedy
 from lar.remedies.working_copy import WorkingCopy
@@ -42,7 +44,7 @@ class OnnxscriptOptimiser(Remedy):
         # Within a subgraph its folding goes wrong, as in a merged decoder.
         if len(nodes) > MAX_NODES or model.spared or model.proto.functions or any(map(subgraphs, nodes)):
             return []
-        if any(node.op_type == "SplitToSequence" for node in nodes):  # It misreads `keepdims` and the opset.
+        if any(map(_is_misread, nodes)):
             return []
         from onnxscript import optimizer, rewriter
         from onnxscript.rewriter.rules import common as rules
@@ -67,3 +69,9 @@ class OnnxscriptOptimiser(Remedy):
             return []
         model.proto, kept = editor.to_proto(), set(after)
         return [Change([name for name in before if name not in kept])]
+
+
+def _is_misread(node: onnx.NodeProto) -> bool:
+    """It takes one random draw for a constant, and gets the parts of a sequence wrong."""
+    may_train = node.op_type == "Dropout" and any(node.input[2:])
+    return may_train or node.op_type in (*RANDOM_OPS, "SplitToSequence")

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.tools.building import copied
-from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.operands import made_by, operand, softmax_axis
 from lar.remedies.speed.tools.sizes import from_end
 
 
@@ -21,7 +21,7 @@ class SoftmaxBeforeArgMax(NodeRemedy):
         if not softmax or editor.only_reader(softmax.outputs[0]) is not node:
             return None
         scores = operand(softmax)
-        axis = from_end(softmax.attributes.get_int("axis", -1 if editor.opset >= 13 else 1), scores)
+        axis = from_end(softmax_axis(editor, softmax), scores)
         if axis is None or axis != from_end(node.attributes.get_int("axis", 0), scores):
             return None
         if editor.opset < 13 and axis != -1:  # It then normalises over all later axes too.

@@ -59,6 +59,11 @@ def order_of(transpose: ir.Node) -> list[int] | None:
     return list(reversed(range(rank_of(operand(transpose)) or 0))) or None
 
 
+def softmax_axis(editor: Editor, node: ir.Node) -> int:
+    """Return the axis of a Softmax or LogSoftmax. Until opset 13 it takes all later ones too."""
+    return node.attributes.get_int("axis", -1 if editor.opset >= 13 else 1)
+
+
 def integer_of(value: ir.Value | None) -> int | None:
     number = number_of(value)
     return number if isinstance(number, int) else None

@@ -32,8 +32,7 @@ def same_size(first: Size, second: Size) -> bool:
     """Return whether two sizes are equal in every run."""
     if isinstance(first, int) or isinstance(second, int):
         return isinstance(first, int) and isinstance(second, int) and first == second
-    # Some exporters give all free sizes one placeholder for a name.
-    return first.value == second.value and first.value not in (None, "", "?", "None", "-1")
+    return first.value is not None and first.value == second.value
 
 
 def same_shape(first: ir.Value, second: ir.Value) -> bool:
