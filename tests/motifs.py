@@ -418,7 +418,45 @@ def row_loop(g, x):
     return g.pick(*g.op("Loop", trips, True, x, *states, outputs=4, body=body)[1::2])
 
 
+def copies(g, x):
+    shape = [g.pick(1, 3) if size == 1 else 1 for size in g.shape(x)]
+    repeated = g.pick(
+        lambda: g.op("Expand", x, [4, *shape]), lambda: g.op("Tile", x, [2] * g.rank(x)), lambda: resize(g, x)
+    )()
+    return g.pick(activation, scaling, linear)(g, repeated)
+
+
+def late_choice(g, x):
+    x = g.pick(activation, convolution, linear)(g, x)
+    return g.pick(pool, reduction, part, part)(g, g.op("Sigmoid", x) if g.maybe() else x)
+
+
+def sparse_filter(g, x):
+    if g.rank(x) != 4:
+        raise Unfit
+    channels, width = g.size(x, 1), g.pick(3, 5)
+    taps = np.outer(*(g.weight(width) * [g.pick(0, 1, 1) for _ in range(width)] for _ in range(2)))
+    settings = window(g, 2) | {"kernel_shape": [width, width]}
+    if g.maybe():
+        return g.op("Conv", x, np.eye(channels)[..., None, None] * taps, **settings)
+    return g.op("Conv", x, np.tile(taps, (channels, 1, 1, 1)), group=channels, **settings)
+
+
+def patterned_product(g, x):
+    x, order = g.op("MatMul", x, g.weight(g.size(x, -1), 32)), g.random.sample(range(32), 32)
+    blocks = np.kron(np.eye(2), g.weight(16, 16))
+    pattern = g.pick(np.eye(32)[order], np.diag(g.weight(32)), np.tri(32, k=g.pick(0, -1, 1)), blocks)
+    return g.op("MatMul", g.op("Tanh", x), g.pick(pattern, pattern.T))
+
+
+def whole_rows(g, x):
+    axis = g.axis(x) % g.rank(x)
+    indices = g.op("ArgMax", g.along("ReduceMax", x, list(range(axis + 1, g.rank(x))) or [0]), axis=axis)
+    return g.op("GatherElements", x, g.op("Expand", indices, g.op("Shape", x)), axis=axis)
+
+
 MOTIFS = (
+    copies, late_choice, late_choice, sparse_filter, patterned_product, whole_rows,
     pieces, sequence, row_loop,
     rotary, shared_heads, repeated_pixels, enlarged_branch, local_response, pruned, steps, coordinates,
     selection, fourier, residual,

@@ -105,3 +105,11 @@ def test_two_draws_stay_two(draw):
         session = unoptimized_session(after)
         first, second = (session.run(None, inputs)[0] for _ in range(2))
         assert (first != second).any()
+
+
+def test_features_keep_their_last_bit_for_a_models_thresholds():
+    body = "a = Sub(n, ten)  b = Div(a, d)  c = Add(b, one)  y = ai.onnx.ml.Binarizer<threshold=2.0>(c)"
+    model = build(f"g (float[n] n) => (float[n] y) {{ {body} }}", ten=F(10), d=F(41), one=F(1))
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    steps = [name for name, _ in steps_to_fixed_point(model)]
+    assert "scales-in-a-row" not in steps

@@ -49,6 +49,8 @@ def follows_learned_layer(value: ir.Value) -> bool:
 
 
 def _is_step(node: ir.Node) -> bool:
+    if node.domain == "ai.onnx.ml":  # A tree's thresholds are often values of the data.
+        return not node.op_type.startswith(("Linear", "SVM"))
     if is_standard(node, "Cast"):
         dtype = node.outputs[0].dtype
         return dtype is not None and not dtype.is_floating_point()
