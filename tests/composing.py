@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 from support import unoptimized_session
@@ -16,9 +17,11 @@ _SHAPES = (
 )  # fmt: skip
 _CASES = (
     ({"n": 2, "h": 8, "w": 8}, 1, 0), ({"n": 3, "h": 13, "w": 5}, 20, 0), ({"n": 1, "h": 1, "w": 1}, 0.01, 0),
-    ({"n": 1, "h": 6, "w": 11}, 1, 30), ({"n": 0, "h": 4, "w": 4}, 1, 0),
+    ({"n": 1, "h": 6, "w": 11}, 1, 30),
 )  # fmt: skip
 """The free sizes, the scale and the mean of each input."""
+if tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 32):  # Older kernels crash on no elements.
+    _CASES += (({"n": 0, "h": 4, "w": 4}, 1, 0),)
 
 
 class Unfit(Exception):
@@ -157,11 +160,14 @@ class Composer:
                 if all(each is not None and (node.op_type != "Scan" or each.size) for each in given):
                     with suppress(Exception):
                         runs[case] = session.run(None, {name: values[case] for name, values in fed.items()})
-        if any(run[0] is None or not 0 < _size(run[0]) < MAX_ELEMENTS for run in runs[:2]):
+        for case, run in enumerate(runs):
+            # What is left of nothing has no defined shape after a Loop, and no defined mean or maximum.
+            may_be_empty = node.op_type != "Loop" and not self._values["x"][case].size
+            if run[0] is not None and not may_be_empty and not all(map(_size, run)):
+                runs[case] = [None] * len(run)
+        if any(run[0] is None or _size(run[0]) > MAX_ELEMENTS for run in runs[:2]):
             raise Unfit
-        if isinstance(
-            first := runs[0][0], np.ndarray
-        ):  # The engine gets the rank of some empty results wrong.
+        if isinstance(first := runs[0][0], np.ndarray):  # The engine mistakes the rank of some empty results.
             runs = [run if np.ndim(run[0]) == first.ndim else [None] * len(run) for run in runs]
         return list(zip(*runs, strict=True))
 

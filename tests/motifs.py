@@ -227,7 +227,7 @@ def part(g, x):
 
 def best_few(g, x):
     axis = g.axis(x)
-    count = g.op("Gather", g.op("Shape", x), [axis])
+    count = g.op("Reshape", g.op("Gather", g.op("Shape", x), axis), [1])
     values, _ = g.op("TopK", x, count, outputs=2, axis=axis, largest=g.pick(0, 1))
     return g.op("Slice", values, [g.pick(0, 1)], [g.pick(2, 3, -1)], [g.pick(axis, axis, g.axis(x))])
 
@@ -256,7 +256,8 @@ def broadcast(g, x):
 
 
 def embedding(g, x):
-    indices = g.op("ArgMax", x, axis=g.axis(x), keepdims=0)
+    """Only the input is sure to have no ties, which rounding would decide."""
+    indices = g.op("ArgMax", "x", axis=g.axis("x"), keepdims=0)
     if g.maybe():
         return g.op("Gather", g.weight(64, 12), indices)
     encoded = g.op("OneHot", g.op("Sub", indices, 2), 4, np.array([0, 1], np.float32), axis=g.pick(-1, -1, 0))
@@ -449,7 +450,8 @@ def patterned_product(g, x):
     return g.op("MatMul", g.op("Tanh", x), g.pick(pattern, pattern.T))
 
 
-def whole_rows(g, x):
+def whole_rows(g, _):
+    x = "x"
     axis = g.axis(x) % g.rank(x)
     indices = g.op("ArgMax", g.along("ReduceMax", x, list(range(axis + 1, g.rank(x))) or [0]), axis=axis)
     return g.op("GatherElements", x, g.op("Expand", indices, g.op("Shape", x)), axis=axis)

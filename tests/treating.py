@@ -11,7 +11,7 @@ from lar.experiment.drafts import WeightStore
 from lar.remedies import WorkingCopy
 from lar.remedies.catalogue import built_in
 
-MAX_ROUNDS = 6
+MAX_ROUNDS = 10
 
 
 @cache
