@@ -73,7 +73,7 @@ INTERNAL = {
     *("RunInputs.guessed", "RunInputs.are_shown", "GraphModel.checked_session", "Evidence.spreads"),
     *("Discrepancy.is_slight", "Discrepancy.excused", "Tolerance.rounding", "Tolerance.fine_outputs"),
     *("WorkingCopy.shared", "WorkingCopy.spared", "WorkingCopy.name_nodes", "WorkingCopy.graph_proto"),
-    *("WorkingCopy.of", "WorkingCopy.of_graph"),
+    *("WorkingCopy.of", "WorkingCopy.of_graph", "Repair.job"),
     *("Judge.emptied", "Judge.with_defaults", "InputVariant.is_in_use"),
 }
 """The members that lar's own packages share, and that are not promised."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import pluggy
 
 from lar.remedies.remedy import Remedy
+from lar.remedies.repairing import Repair
 
 FOLDERS = {"speed_up": "lar.remedies.speed", "repair": "lar.remedies.repair"}
 
@@ -22,6 +23,10 @@ def built_in(goal: str) -> Iterator[type[Remedy]]:
 
 def remedies_for(goal: str, hook: pluggy.HookRelay) -> list[Remedy]:
     """Return the remedies of a flag in their order. A plugin's takes the place of a built-in namesake."""
-    offered = (kind for kinds in hook.lar_remedies() for kind in kinds if kind.goal == goal)
+    offered = (kind for kinds in hook.lar_remedies() for kind in kinds if _goal_of(kind) == goal)
     by_name = {kind.name: kind for kind in (*built_in(goal), *offered)}
     return [kind() for kind in sorted(by_name.values(), key=lambda kind: (kind.order, kind.name))]
+
+
+def _goal_of(kind: type[Remedy]) -> str:
+    return "repair" if issubclass(kind, Repair) else "speed_up"

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from lar.errors import ModelError
 from lar.remedies.editor import Change, Editor, NewerOpsetNeeded
@@ -13,12 +13,13 @@ __all__ = ["Change", "GraphRemedy", "Remedy"]
 
 
 class Remedy(ABC):
-    """A pattern in a model, the sentence that names it, and the rewrite that removes it."""
+    """A pattern in a model, the sentence that names it, and the rewrite that removes it.
+
+    It serves `--speed_up`, unless it is a `Repair`.
+    """
 
     name: ClassVar[str]
     """The stable name in reports and in the manual, such as `einsum-as-matmul`."""
-    goal: ClassVar[Literal["speed_up", "repair"]] = "speed_up"
-    """The flag that it serves."""
     cause: ClassVar[str]
     """A sentence that says what is wrong."""
     cure: ClassVar[str]

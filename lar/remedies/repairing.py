@@ -69,12 +69,11 @@ class RepairJob:
 
 
 class Repair(Remedy):
-    """A remedy for a fault. One that edits through onnx-ir also derives from `GraphRemedy`.
+    """A remedy of `--repair`. One that edits through onnx-ir also derives from `GraphRemedy`.
 
     It leaves a sound model alone, and raises `Unrepairable` for a fault of its kind that it cannot cure.
     """
 
-    goal = "repair"
     needs_inputs: ClassVar[bool] = False
     """Whether it waits until the others have made the model load, and `input_sets` are known."""
     is_for_invalid: ClassVar[bool] = False
