@@ -12,7 +12,13 @@ import onnx_ir as ir
 from lar.experiment.drafts import claim_name
 from lar.graph.normalize import model_tensors
 from lar.onnxfile.skeleton import MIN_BYTES
-from lar.remedies.tools.ir_graphs import bodies_of, remove_if_unused_weight, remove_unused, values_of
+from lar.remedies.tools.ir_graphs import (
+    bodies_of,
+    has_references,
+    remove_if_unused_weight,
+    remove_unused,
+    values_of,
+)
 from lar.remedies.tools.round_trip import RoundTrip
 from lar.remedies.working_copy import WorkingCopy
 from lar.stash import Key
@@ -118,7 +124,8 @@ class Editor:
         spared = self.working_copy.spared
         nodes = [node for _, nodes in self._graphs() for node in nodes]
         if op_types:
-            nodes = [node for node in nodes if node.op_type in op_types and _is_plain(node)]
+            nodes = [node for node in nodes if node.op_type in op_types and not node.domain]
+            nodes = [node for node in nodes if not has_references(node)]
         return (node for node in nodes if node.graph is not None and node.name not in spared)
 
     def constant(self, value: ir.Value | None) -> Array | None:
@@ -277,11 +284,6 @@ def name_as_written(name: str, written: Container[str]) -> str:
     while name and name not in written:
         name = name.rpartition("/")[0]
     return name
-
-
-def _is_plain(node: ir.Node) -> bool:
-    """Return whether it is of ONNX's domain, and takes no attribute from the call of a function."""
-    return not node.domain and not any(attribute.is_ref() for attribute in node.attributes.values())
 
 
 def _hand_down_names(removed: Sequence[ir.Node], added: Collection[ir.Node]) -> None:

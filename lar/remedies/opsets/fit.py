@@ -21,6 +21,12 @@ NEW_MEANINGS = {
     "GroupNormalization": 21,
 }
 """The operators of which the very same node computes something else from some opset on."""
+_FLOATS = (
+    onnx.TensorProto.FLOAT,
+    onnx.TensorProto.FLOAT16,
+    onnx.TensorProto.DOUBLE,
+    onnx.TensorProto.BFLOAT16,
+)
 
 
 class OperatorForm(NamedTuple):
@@ -102,10 +108,14 @@ def fits(node: onnx.NodeProto, opset: int, scope: BodyScope) -> bool:
     )
 
 
+def schema_type(code: int) -> str:
+    """Return how schemas spell a tensor of this element type."""
+    return f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+
+
 def _have_types(names: Iterable[str], allowed: list[frozenset[str]], scope: BodyScope) -> bool:
     for index, code in enumerate(map(scope.element_type, names)):
-        spelt = f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
-        if code and spelt not in allowed[min(index, len(allowed) - 1)]:
+        if code and schema_type(code) not in allowed[min(index, len(allowed) - 1)]:
             return False
     return True
 
@@ -129,11 +139,3 @@ def _obeys_text(node: onnx.NodeProto, opset: int, scope: BodyScope) -> bool:
         case "Mod" if "fmod" not in given or not given["fmod"].i:
             return opset >= 28 or scope.element_type(node.input[0]) not in _FLOATS
     return True
-
-
-_FLOATS = (
-    onnx.TensorProto.FLOAT,
-    onnx.TensorProto.FLOAT16,
-    onnx.TensorProto.DOUBLE,
-    onnx.TensorProto.BFLOAT16,
-)

@@ -10,6 +10,7 @@ from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import rank_of
+from lar.remedies.tools.ir_graphs import has_references
 
 
 class ClassicalOperators(GraphRemedy):
@@ -29,7 +30,7 @@ class ClassicalOperators(GraphRemedy):
 
 
 def _scaled(editor: Editor, node: ir.Node) -> ir.Value | None:
-    if node.op_type != "Scaler" or any(each.is_ref() for each in node.attributes.values()):
+    if node.op_type != "Scaler" or has_references(node):
         return None
     offset, scale = (np.array(node.attributes.get_floats(n, ()), np.float32) for n in ("offset", "scale"))
     if not (offset.size and scale.size):

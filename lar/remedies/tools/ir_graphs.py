@@ -14,6 +14,11 @@ def bodies_of(node: ir.Node) -> list[ir.Graph]:
     return [each.value for each in attributes if each.type == ir.AttributeType.GRAPH and not each.is_ref()]
 
 
+def has_references(node: ir.Node) -> bool:
+    """Return whether a node takes an attribute from the call of its function."""
+    return any(attribute.is_ref() for attribute in node.attributes.values())
+
+
 def is_read(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 import numpy as np
-import onnx
 
 from lar.engine.schemas import Formal
+from lar.remedies.opsets.fit import schema_type
 from lar.tensors import DTYPES, Array, DType
 
 BOOL, INT32, INT64 = DTYPES["bool"], DTYPES["int32"], DTYPES["int64"]
@@ -54,12 +54,8 @@ def common(types: Iterable[DType], among: Iterable[DType] = NUMBERS) -> DType | 
 
 
 def allowed_by(formal: Formal) -> list[DType]:
-    return [each for each in NUMBERS if _spelled(each) in formal.types]
+    return [each for each in NUMBERS if schema_type(each.code) in formal.types]
 
 
 def sole_type(formal: Formal) -> DType | None:
     return next(iter(allowed_by(formal)), None) if len(formal.types) == 1 else None
-
-
-def _spelled(dtype: DType) -> str:
-    return f"tensor({onnx.TensorProto.DataType.Name(dtype.code).lower()})"

@@ -9,8 +9,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.speed.activations.terms import FUNCTIONS, Operand, Term, X
+from lar.remedies.speed.tools.operands import all_inputs
 from lar.remedies.speed.tools.scaling import MAX_CONSTANT_SIZE
 from lar.remedies.speed.tools.sizes import keeps_shape
+from lar.remedies.tools.ir_graphs import has_references
 
 MAX_NODES = 20
 
@@ -64,7 +66,7 @@ def _variables(node: ir.Node) -> list[ir.Value]:
 
 
 def _is_element_wise(node: ir.Node, variable: ir.Value) -> bool:
-    if any(attribute.is_ref() for attribute in node.attributes.values()):
+    if has_references(node):
         return False
     if node.op_type == "Cast":
         return (variable.dtype, node.outputs[0].dtype) == (ir.DataType.BOOL, ir.DataType.FLOAT)
@@ -104,9 +106,7 @@ def _region(editor: Editor, source: ir.Value, nodes: list[ir.Node]) -> Region | 
     for node in nodes:
         operands: list[Operand] = []
         attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-        for index, value in enumerate(
-            [*node.inputs, None, None][:3] if node.op_type == "Clip" else node.inputs
-        ):
+        for index, value in enumerate(all_inputs(node, 3) if node.op_type == "Clip" else node.inputs):
             if value in terms:
                 operands.append(terms[value])
             elif (constant := editor.constant(value)) is None:  # A bound that is absent, or an attribute.

@@ -8,12 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
-from lar.remedies.speed.attention.heads import (
-    TOKENS_FIRST,
-    Heads,
-    named_sizes,
-    release_repeat,
-)
+from lar.remedies.speed.attention.heads import TOKENS_FIRST, Heads, named_sizes, release_repeat
 from lar.remedies.speed.tools.building import copied
 from lar.remedies.speed.tools.operands import is_standard
 

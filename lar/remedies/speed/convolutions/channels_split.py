@@ -12,6 +12,7 @@ from lar.remedies.speed.convolutions.detour import FINITE_UNARY
 from lar.remedies.speed.tools.building import like
 from lar.remedies.speed.tools.convolution import BLOCK, ConvSite, convolutions
 from lar.remedies.speed.tools.kinds import is_plain
+from lar.remedies.tools.ir_graphs import is_read
 
 _MAX_STEPS = 8
 
@@ -83,7 +84,7 @@ def _parts(editor: Editor, whole: ir.Value) -> dict[ir.Value, ChannelRange]:
         found = channel_range(editor, value)
         if found is None or found.whole is not whole or (found.end - found.start) % BLOCK:
             return {}
-        if value.uses() or value.is_graph_output():
+        if is_read(value):
             parts[value] = found
     is_repeated = any(
         sum(end - start for _, start, end, _ in parts.values()) > part.channels for part in parts.values()

@@ -9,11 +9,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.tools.building import END, integers, sliced, transposed
-from lar.remedies.speed.tools.convolution import (
-    Convolution,
-    ConvSite,
-    convolutions,
-)
+from lar.remedies.speed.tools.convolution import Convolution, ConvSite, convolutions
 
 _DEPTH_FIRST = [0, 2, 1, 3, 4]
 

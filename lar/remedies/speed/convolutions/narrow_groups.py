@@ -8,11 +8,7 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.convolution import (
-    BLOCK,
-    ConvSite,
-    convolutions,
-)
+from lar.remedies.speed.tools.convolution import BLOCK, ConvSite, convolutions
 
 _MAX_GROWTH = 4
 _MAX_WIDTH = 2 * BLOCK

@@ -9,7 +9,7 @@ from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.tools.building import like
 from lar.remedies.speed.tools.kinds import is_plain
-from lar.remedies.speed.tools.operands import made_by, scalar_of
+from lar.remedies.speed.tools.operands import all_inputs, made_by, scalar_of
 from lar.tensors import Array
 
 
@@ -37,7 +37,7 @@ class PadBeforeWindow(NodeRemedy):
 
 def _spatial_pads(editor: Editor, pad: ir.Node, filling: float) -> Array | None:
     """Return what a Pad adds around the spatial axes, if it adds nothing else and fills it with this."""
-    _, listed, value, axes = [*pad.inputs, None, None, None][:4]
+    _, listed, value, axes = all_inputs(pad, 4)
     given = editor.constant(listed) if listed else pad.attributes.get_ints("pads")
     filled = scalar_of(value) if value else pad.attributes.get_float("value", 0.0)
     if (

@@ -6,12 +6,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import LEAST_END, copied
 from lar.remedies.speed.tools.convolution import ACTIVATIONS, Convolution
 from lar.remedies.speed.tools.operands import is_standard, operand
 from lar.remedies.speed.tools.sizes import sizes_of
-
-_NO_END = 2**31 - 1
 
 
 class SkippedPositions(NodeRemedy):
@@ -51,7 +49,7 @@ def _steps(editor: Editor, node: ir.Node) -> dict[int, int] | None:
         return None
     steps = {}
     for start, end, axis, step in zip(*settings, strict=True):
-        if start != 0 or end < (sizes[axis] or _NO_END) or step < 1:
+        if start != 0 or end < (sizes[axis] or LEAST_END) or step < 1:
             return None
         if step > 1:
             steps[axis % len(sizes)] = step

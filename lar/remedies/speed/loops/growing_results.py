@@ -10,7 +10,7 @@ from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
 from lar.remedies.speed.tools.building import integers, made, transposed
 from lar.remedies.speed.tools.operands import is_standard, made_by, operand
 from lar.remedies.speed.tools.sizes import rank_of, sizes_of
-from lar.remedies.tools.ir_graphs import is_read
+from lar.remedies.tools.ir_graphs import has_references, is_read
 
 
 class GrowingResults(GraphRemedy):
@@ -50,7 +50,7 @@ def _join(editor: Editor, body: LoopBody, state: int, append: ir.Node) -> ir.Nod
         if not (is_new and reader and is_standard(reader, "ConcatFromSequence")):
             return None
         join = reader
-    if any(each.is_ref() for each in join.attributes.values()):
+    if has_references(join):
         return None
     if join.attributes.get_int("new_axis"):  # It would fail on pieces of different shapes.
         return join if join.attributes.get_int("axis") == 0 or rank_of(piece) is not None else None

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import END
+from lar.remedies.speed.tools.building import END, LEAST_END
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand, scalar_of
 from lar.remedies.speed.tools.picks import pick_of
 from lar.remedies.speed.tools.sizes import rank_of, same_size, size_at, sizes_of
@@ -84,9 +84,9 @@ def _line_span(editor: Editor, line: ir.Value, data: ir.Value, axis: int) -> Axi
         pick = pick_of(editor, part)
         if not pick or pick.step != 1 or ((pick.start < 0) == (pick.end < 0) and pick.end < pick.start):
             return None
-        if pick.start < 0 <= pick.end < 2**31 - 1 or pick.end < 0 < pick.start:
+        if pick.start < 0 <= pick.end < LEAST_END or pick.end < 0 < pick.start:
             return None  # For a short axis the end would come before the start.
-        span, line = AxisSpan(pick.start, pick.end if pick.end < 2**31 - 1 else END), operand(part)
+        span, line = AxisSpan(pick.start, pick.end if pick.end < LEAST_END else END), operand(part)
     return span if _counts_axis(line, data, axis) else None
 
 

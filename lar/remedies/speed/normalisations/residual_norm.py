@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.operands import is_standard
+from lar.remedies.speed.tools.operands import all_inputs, is_standard
 from lar.remedies.speed.tools.sizes import rank_of
+from lar.remedies.tools.ir_graphs import is_read
 
 DEFAULT_EPSILON = 1e-12
 
@@ -41,8 +42,8 @@ def _would_be_joined(add: ir.Node) -> bool:
 
 
 def _split(editor: Editor, node: ir.Node) -> Iterator[Change]:
-    x, skip, scale, shift, bias = (*node.inputs, None, None)[:5]
-    used = [index for index, value in enumerate(node.outputs) if value.uses() or value.is_graph_output()]
+    x, skip, scale, shift, bias = all_inputs(node, 5)
+    used = [index for index, value in enumerate(node.outputs) if is_read(value)]
     if used not in ([0], [0, 3]) or not editor.reaches_opset(17):
         return
     total = editor.op.Sum(editor.op.Add(x, bias) if bias else x, skip)

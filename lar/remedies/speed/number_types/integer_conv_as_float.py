@@ -6,7 +6,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.tools.building import cast, made
-from lar.remedies.speed.tools.operands import made_by, operand
+from lar.remedies.speed.tools.operands import all_inputs, made_by, operand
 
 _FLOAT = ir.DataType.FLOAT
 
@@ -25,7 +25,7 @@ class IntegerConvAsFloat(NodeRemedy):
             return None
         if conv.attributes.get_int("group", 1) == 1 and editor.working_copy.engine.device.is_cpu:
             return None
-        _, weight, zero, weight_zero = (*conv.inputs, None, None)[:4]
+        _, weight, zero, weight_zero = all_inputs(conv, 4)
         stored = editor.constant(weight)
         offsets = editor.constant(weight_zero) if weight_zero else np.zeros(1)
         if stored is None or offsets is None:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.tools.building import along, integers, made, transposed
-from lar.remedies.speed.tools.operands import operand, scalar_of
+from lar.remedies.speed.tools.operands import all_inputs, operand, scalar_of
 from lar.remedies.speed.tools.sizes import sizes_of
 from lar.tensors import Array
 
@@ -49,7 +49,7 @@ def _interleaved(matrix: Array) -> Array:
 
 
 def _convolution(editor: Editor, node: ir.Node) -> ir.Value | None:
-    _, step, given_window, given_length = (*node.inputs, None, None)[:4]
+    _, step, given_window, given_length = all_inputs(node, 4)
     signal, sizes, hop = operand(node), sizes_of(operand(node)) or [], scalar_of(step)
     window = editor.constant(given_window)
     length = scalar_of(given_length) if window is None else len(window)
@@ -65,7 +65,7 @@ def _convolution(editor: Editor, node: ir.Node) -> ir.Value | None:
 
 
 def _product(editor: Editor, node: ir.Node) -> ir.Value | None:
-    _, given_length, given_axis = (*node.inputs, None, None)[:3]
+    _, given_length, given_axis = all_inputs(node, 3)
     sizes, settings = sizes_of(operand(node)) or [], node.attributes
     axis = scalar_of(given_axis) if given_axis else settings.get_int("axis", 1 if editor.opset < 20 else -2)
     if len(sizes) < 3 or axis not in (-2, len(sizes) - 2):

@@ -4,13 +4,12 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
+from lar.remedies.speed.tools.building import LEAST_END
 from lar.remedies.speed.tools.operands import operand, scalar_of
 from lar.remedies.speed.tools.sizes import FEW_ELEMENTS, from_end, rank_of, same_shape, same_size, size_at
 from lar.remedies.tools.ir_graphs import is_read
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
-_ENDLESS = 2**31 - 1
-"""TensorFlow's exporter ends a Slice here to take all the rest."""
 
 
 class IdleNodes(NodeRemedy):
@@ -66,7 +65,7 @@ def _takes_everything(editor: Editor, node: ir.Node) -> bool:
     for axis, end in zip(range(len(ends)) if axes is None else axes.tolist(), ends.tolist(), strict=True):
         place = from_end(axis, operand(node))
         size = None if place is None else size_at(operand(node), place)
-        if end < (size if isinstance(size, int) else _ENDLESS):
+        if end < (size if isinstance(size, int) else LEAST_END):
             return False
     return True
 

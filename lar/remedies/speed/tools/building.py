@@ -11,6 +11,8 @@ from lar.tensors import Array
 
 END = np.iinfo(np.int64).max
 """The end of a Slice that takes all the rest."""
+LEAST_END = np.iinfo(np.int32).max
+"""Any end from this one on means the same. TensorFlow's exporter writes this one."""
 
 
 def integers(values: Iterable[int]) -> Array:

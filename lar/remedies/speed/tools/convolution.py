@@ -11,6 +11,7 @@ from lar.remedies.editor import Editor
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.scaling import FLOATS, scaling_after, scaling_before
 from lar.remedies.speed.tools.sizes import size_of
+from lar.remedies.tools.ir_graphs import has_references
 from lar.tensors import Array
 
 BLOCK = 8
@@ -135,7 +136,7 @@ def convolutions(editor: Editor) -> Iterator[tuple[ir.Node, tuple[int, ...]]]:
 
 def has_stored_weights(node: ir.Node) -> bool:
     tensors = [value.const_value for value in node.inputs[1:] if value is not None]
-    is_settled = not any(attribute.is_ref() for attribute in node.attributes.values())
+    is_settled = not has_references(node)
     return is_settled and all(tensor is not None and tensor.dtype in FLOATS for tensor in tensors)
 
 

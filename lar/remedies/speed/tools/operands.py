@@ -28,6 +28,11 @@ def operand(node: ir.Node, index: int = 0) -> ir.Value:
     return value
 
 
+def all_inputs(node: ir.Node, count: int) -> list[ir.Value | None]:
+    """Return the inputs of an operator that has so many, with None for each that the node leaves out."""
+    return [*node.inputs, *[None] * count][:count]
+
+
 def unchanged_source(value: ir.Value) -> ir.Value:
     """Return the value before any Identity, and before any Cast to the type that it has already."""
     while (node := value.producer()) and is_standard(node, "Cast", "Identity"):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import END
+from lar.remedies.speed.tools.building import END, LEAST_END
 from lar.remedies.speed.tools.kinds import is_pure
 from lar.remedies.speed.tools.operands import is_standard, operand, scalar_of
 from lar.remedies.speed.tools.sizes import from_end, size_at
@@ -23,7 +23,7 @@ class Pick(NamedTuple):
     def is_at_an_end(self) -> bool:
         """Whether it takes the first or the last element alone, which an axis of size one has too."""
         return self.step == 1 and (
-            (self.start, self.end) == (0, 1) or (self.start == -1 and self.end >= 2**31 - 1)
+            (self.start, self.end) == (0, 1) or (self.start == -1 and self.end >= LEAST_END)
         )
 
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.speed.tools.exact_values import needs_last_bit
 from lar.remedies.speed.tools.sizes import rank_of
+from lar.remedies.tools.ir_graphs import has_references
 from lar.tensors import Array
 
 AFFINE_OPERATORS = ("Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub")
@@ -148,6 +149,6 @@ def _step(editor: Editor, node: ir.Node, rank: int | None = None) -> Scaling | N
 
 def _is_inference(node: ir.Node) -> bool:
     attributes = node.attributes
-    if len(node.outputs) > 1 or any(attribute.is_ref() for attribute in attributes.values()):
+    if len(node.outputs) > 1 or has_references(node):
         return False
     return not attributes.get_int("training_mode", 0) and attributes.get_int("spatial", 1) == 1
