@@ -22,15 +22,24 @@ def build(text, opset=17, **weights):
     return model
 
 
-def applied(remedy, model, *input_sets, is_portable=False, engine=None):
-    """Return the changes, and the model as it is saved afterwards."""
+def working_copy(model, input_sets=(), is_portable=False, engine=None):
     onnx.save(model, "before.onnx")
     Path("weights").unlink(missing_ok=True)
     copy = WorkingCopy.read(Path("before.onnx"), Path, engine or lar.Engine(), WeightStore(Path("weights")))
     copy.input_sets, copy.is_portable = input_sets, is_portable
-    changes = remedy().apply(copy)
+    return copy
+
+
+def as_saved(copy):
     copy.save(Path("after.onnx"))
-    return changes, onnx.load("after.onnx")
+    return onnx.load("after.onnx")
+
+
+def applied(remedy, model, *input_sets, **options):
+    """Return the changes, and the model as it is saved afterwards."""
+    copy = working_copy(model, input_sets, **options)
+    changes = remedy().apply(copy)
+    return changes, as_saved(copy)
 
 
 def op_types(model):

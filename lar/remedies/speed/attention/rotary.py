@@ -33,7 +33,9 @@ class RotaryEmbedding(GraphRemedy):
         halves: dict[tuple[object, ...], Any] = {}  # All layers share their cosines and sines.
         for add in editor.nodes("Add"):
             for x, *tables in _readings(add):
-                is_usual = all(fits(editor, each, x) and _has_equal_halves(editor, each) for each in tables)
+                is_usual = all(
+                    suits_all_heads(editor, each, x) and _has_equal_halves(editor, each) for each in tables
+                )
                 if not is_usual or not editor.reaches_opset(23):
                     continue
                 told = tuple(size if isinstance(size, int) else None for size in named_sizes(x)[::2])
@@ -89,7 +91,7 @@ def part_of_features(value: ir.Value) -> tuple[ir.Value, range] | None:
     return unchanged_source(operand(node)), range(features)[slice(start, end, *step)]
 
 
-def fits(editor: Editor, table: ir.Value, x: ir.Value, features_per_angle: int = 1) -> bool:
+def suits_all_heads(editor: Editor, table: ir.Value, x: ir.Value, features_per_angle: int = 1) -> bool:
     """Return whether all heads share a table, which spans no more than x does."""
     if not (sizes := named_sizes(table)) or len(sizes) > 4:
         return False

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.attention.heads import are_equal, named_sizes
-from lar.remedies.speed.attention.rotary import first_half, fits, part_of_features
+from lar.remedies.speed.attention.rotary import first_half, part_of_features, suits_all_heads
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand, unchanged_source
 
 
@@ -57,7 +57,11 @@ def _as_complex_product(editor: Editor, result: ir.Value) -> Rotation | None:
             x = _split_into(a, b, is_interleaved)
             if not (x and {a, sines} in crossed and {b, cosines} in crossed):
                 continue
-            if fits(editor, cosines, x, 2) and fits(editor, sines, x, 2) and _has_shape_of(result, x):
+            if (
+                suits_all_heads(editor, cosines, x, 2)
+                and suits_all_heads(editor, sines, x, 2)
+                and _has_shape_of(result, x)
+            ):
                 return Rotation(x, cosines, sines, is_interleaved)
     return None
 
@@ -72,7 +76,7 @@ def _as_sum(editor: Editor, add: ir.Node) -> Rotation | None:
             if x is None or x not in plain or not _has_shape_of(turned, x):
                 continue
             cosines = plain[1 - plain.index(x)]
-            if all(fits(editor, t, x) and _has_pairs(editor, t) for t in (cosines, sines)):
+            if all(suits_all_heads(editor, t, x) and _has_pairs(editor, t) for t in (cosines, sines)):
                 return Rotation(x, cosines, sines, True)
     return None
 

@@ -82,11 +82,8 @@ def _branch(editor: Editor, value: ir.Value, main: ConvSite) -> Convolution | No
 
 def _added(total: Convolution, branch: Convolution) -> Convolution | None:
     """Return the sum, if the branch's window lies within the other's, and its result has the same size."""
-    if (branch.strides, branch.group, branch.weight.shape[:2]) != (
-        total.strides,
-        total.group,
-        total.weight.shape[:2],
-    ):
+    has_same_channels = branch.group == total.group and branch.weight.shape[:2] == total.weight.shape[:2]
+    if not has_same_channels or branch.strides != total.strides:
         return None
     widths, axes = [(0, 0), (0, 0)], len(total.kernel)
     for axis, dilation in enumerate(total.dilations):

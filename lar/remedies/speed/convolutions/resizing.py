@@ -8,7 +8,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.speed.tools.building import like, made
 from lar.remedies.speed.tools.kinds import is_plain
-from lar.remedies.speed.tools.operands import is_standard, operand
+from lar.remedies.speed.tools.operands import all_inputs, is_standard, operand
 from lar.remedies.speed.tools.sizes import same_size, size_of
 from lar.tensors import Array
 
@@ -44,16 +44,12 @@ def enlargement(editor: Editor, node: ir.Node | None) -> tuple[int, int] | None:
         return None
     if node.attributes.get_string("coordinate_transformation_mode") == "tf_crop_and_resize":
         return None
-    scales = editor.constant([*node.inputs, None, None][2])
+    scales = editor.constant(all_inputs(node, 4)[2])
     if scales is None or not scales.size:
         scales = _scales_of_sizes(node)
-    if (
-        scales is None
-        or len(scales) != 4
-        or (scales[:2] != 1).any()
-        or (scales % 1).any()
-        or scales.min() < 1
-    ):
+    if scales is None or len(scales) != 4:
+        return None
+    if (scales[:2] != 1).any() or (scales % 1).any() or scales.min() < 1:
         return None
     return (int(scales[2]), int(scales[3])) if scales.max() > 1 else None
 

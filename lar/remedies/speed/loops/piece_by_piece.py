@@ -9,7 +9,7 @@ from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.tools.building import copied, sliced
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
-from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, operand
+from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, operand, softmax_axis
 from lar.remedies.speed.tools.picks import Stretch, stretch_of
 from lar.remedies.speed.tools.plain_layers import applied_to, is_plain_layer
 from lar.remedies.speed.tools.sizes import from_end, rank_of, same_size, size_at
@@ -132,7 +132,7 @@ class Joining:
         if node.op_type in ("Gemm", "MatMul"):
             return self._axis < -1 and is_plain_layer(node) and all(map(self._is_broadcast, shared[1:]))
         if node.op_type in ("LayerNormalization", "LogSoftmax", "Softmax"):
-            is_last = node.attributes.get_int("axis", -1 if self._editor.opset >= 13 else 1) == -1
+            is_last = softmax_axis(self._editor, node) == -1
             return is_last and self._axis < -1 and all(map(self._is_broadcast, shared))
         is_batch = self._axis == -self._rank and not self._is_stack
         return is_batch and node.op_type in ("AveragePool", "Conv", "ConvTranspose", "MaxPool")

@@ -10,7 +10,14 @@ from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
 from lar.remedies.speed.tools.building import along, copied, made, transposed
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
-from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, operand, unchanged_source
+from lar.remedies.speed.tools.operands import (
+    axes_of,
+    is_standard,
+    made_by,
+    operand,
+    softmax_axis,
+    unchanged_source,
+)
 from lar.remedies.speed.tools.plain_layers import applied_to, is_plain_layer
 from lar.remedies.speed.tools.sizes import rank_of, same_shape
 from lar.remedies.tools.ir_graphs import is_read
@@ -123,7 +130,7 @@ class Unrolling:
         if node.op_type in ("Squeeze", "Unsqueeze"):
             return bool(self._axes_from_end(node))
         if node.op_type in ("LayerNormalization", "LogSoftmax", "Softmax"):
-            is_inner = node.attributes.get_int("axis", -1 if self._editor.opset >= 13 else 1) < 0
+            is_inner = softmax_axis(self._editor, node) < 0
             return is_inner and len(node.outputs) == 1 and others == given[1:]
         return node.op_type in ELEMENT_WISE and all(
             value.shape is not None and len(value.shape) <= rank for value in others

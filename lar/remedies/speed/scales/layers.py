@@ -9,7 +9,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.convolution import Convolution, has_stored_weights, weight_shape
-from lar.remedies.speed.tools.operands import is_standard, operand
+from lar.remedies.speed.tools.operands import all_inputs, is_standard, operand
 from lar.remedies.speed.tools.scaling import is_storable
 from lar.tensors import Array
 
@@ -35,12 +35,9 @@ class LinearLayer:
             return None
         if node.op_type == "MatMul":
             return cls(node, len(source.shape)) if len(shape) == 2 and source.shape else None
-        bias = node.inputs[2] if len(node.inputs) > 2 else None
-        has_rows = (
-            bias is not None
-            and bias.const_value is not None
-            and np.prod(bias.const_value.shape.numpy()[:-1]) > 1
-        )
+        _, _, bias = all_inputs(node, 3)
+        stored = bias.const_value if bias else None
+        has_rows = stored is not None and np.prod(stored.shape.numpy()[:-1]) > 1
         is_transposed = node.attributes.get_int("transA", 0) == 1
         return None if has_rows or is_transposed else cls(node, len(shape))
 
@@ -97,7 +94,7 @@ class LinearLayer:
         return self.node.op_type == "Conv" or bool(self.node.attributes.get_int("transB", 0))
 
     def _read(self, editor: Editor) -> tuple[Array, Array]:
-        weight, given = editor.constant(self.node.inputs[1]), editor.constant([*self.node.inputs, None][2])
+        weight, given = editor.constant(self.node.inputs[1]), editor.constant(all_inputs(self.node, 3)[2])
         assert weight is not None
         bias = np.zeros(self.outputs)
         if given is not None:
