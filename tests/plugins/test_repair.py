@@ -62,6 +62,12 @@ def test_a_reference_that_is_the_same_model_is_the_repaired_one(cli):
     assert load_json("r.json")["compare"]["passed"]
 
 
+def test_the_evaluator_bears_out_products_in_float16():
+    head, weight = "g (float16[1,2,4,4] x) => (float16[1,2,4,4] y)", noise(2, 2, 1, 1).astype(np.float16)
+    broken = too_new(model("c = Conv(x, w)  y = MatMul(c, x)", head=head, w=weight))
+    assert "reference-evaluator" in repair(broken)["repair"]["verified_by"]
+
+
 def common_faults():
     """Each broken model with its twin."""
     yield too_new(), sound()

@@ -237,6 +237,11 @@ PICTURE = "g (float[1,2,4,4] x) => (float[?,?,?,?] y)"
             "leftover-attributes",
         ),
         ("y = ReduceSum<axes=[2]>(x, pair)", "y = ReduceSum(x, pair)", 17, "leftover-attributes"),
+        ("y = ReduceSum(x, two)", "y = ReduceSum(x, pair)", 17, "scalar-axes"),
+        ("y = Resize(x, , up, large)", "y = Resize(x, , up)", 17, "scales-and-sizes"),
+        ("y = Resize(x, , large)", "y = Resize(x, , up)", 17, "sizes-as-scales"),
+        ("y = Resize(x, , twice)", "y = Resize(x, , up)", 17, "contradicting-types"),
+        ("y = Add<alpha=1.0>(x, x)", "y = Add(x, x)", 17, "unknown-attributes"),
         ("y, i = TopK(x, two)", "y, i = TopK(x, pair)", 17, "scalar-or-vector"),
         (
             "y = BatchNormalization<spatial=0>(x, c, c, c, c)",
@@ -248,6 +253,7 @@ PICTURE = "g (float[1,2,4,4] x) => (float[?,?,?,?] y)"
 )
 def test_what_exporters_get_wrong(wrong, right, opset, remedy):
     weights = {"up": f32([1, 1, 2, 2]), "w": noise(2, 2, 3, 3), "two": 2, "pair": [2], "c": f32([1, 2])}
+    weights |= {"large": [1, 2, 8, 8], "twice": [1, 1, 2, 2]}
     broken, twin = (model(body, opset, PICTURE, **weights) for body in (wrong, right))
     assert repaired(broken, twin) == [remedy]
 
@@ -255,6 +261,43 @@ def test_what_exporters_get_wrong(wrong, right, opset, remedy):
 def test_two_paddings_that_differ_are_a_choice():
     broken = model('y = Conv<auto_pad="SAME_UPPER", pads=[0,0,0,0]>(x, w)', head=PICTURE, w=noise(2, 2, 3, 3))
     assert "both auto_pad and pads" in refusal(broken)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("y = Resize(x, , up, large)", "both scales and sizes"),
+        ("s = Shape(x)  t = Add(s, s)  y = Resize(x, , t)", "integers in the place of its scales"),
+    ],
+)
+def test_a_resize_with_two_readings_is_a_choice(body, words):
+    assert words in refusal(model(body, head=PICTURE, up=f32([1, 1, 2, 2]), large=[1, 2, 6, 6]))
+
+
+@pytest.mark.parametrize("body", ["MatMul<transB=1>(x, w)", "Relu<alpha=0.1>(x)", "Add<alpha=2.0>(x, x)"])
+def test_an_unknown_attribute_that_would_change_the_numbers_is_a_choice(body):
+    assert "meant to honour it" in refusal(model(f"y = {body}", w=noise(4, 4)))
+
+
+def test_an_operator_before_its_opset_raises_the_opset_and_keeps_what_the_others_mean():
+    twin = model("a = LayerNormalization(x, w, w)  y = Softmax<axis=1>(a)", 11, CUBE, w=noise(4))
+    assert repaired(twin, twin) == ["operator-before-its-opset"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "remedy"),
+    [
+        ("int64 i, bool go, float[n,5] v", "stale-shapes"),
+        ("int64[] i, bool[] go, float[n,4] v", "loop-counter-shapes"),
+        ("i, go, float[n,4] v", "loop-counter-shapes"),
+    ],
+)
+def test_what_the_body_of_a_loop_declares(inputs, remedy):
+    body = (
+        "y = Loop(k, , x) <body = step (%s) => (bool on, float[n,4] u) { on = Identity(go)  u = Add(v, x) }>"
+    )
+    twin = model(body % "int64 i, bool go, float[n,4] v", k=3)
+    assert repaired(model(body % inputs, k=3), twin) == [remedy]
 
 
 def test_sizes_of_minus_one():
@@ -311,6 +354,7 @@ def test_an_optimiser_that_fails_is_kept_from_that_place_alone():
     [
         ("y = Add(x, lost)", "reads lost, which nothing makes"),
         ("z = Neg(x)", "it has the output y, which nothing makes"),
+        ("y = Neg(old)", "Nothing reads x"),
         ("a = Add(x, y)  y = Neg(a)", "form a circle"),
         ("a = my.Fancy(x)  y = my.Other(a)", "no operator my.Fancy"),
         ("y = MatMul(x, w)", "Incompatible dimensions"),

@@ -104,6 +104,13 @@ def test_integers_are_widened_and_never_narrowed():
     assert_computes(np.int32([[3]]), x=np.float32(COUNTS))
 
 
+@pytest.mark.parametrize(("dtype", "constant"), [("uint8", -128), ("uint8", 128), ("int32", 2**31 - 1)])
+def test_integers_do_not_wrap_round_for_a_constant_that_fits_them(dtype, constant):
+    text = f"g ({dtype}[n] k) => (double[n] y) {{ s = Add(k, c)  y = Cast<to=11>(s) }}"
+    cure(build(text, c=np.int64(constant)))
+    assert_computes(np.float64([3, 200]) + constant, k=np.array([3, 200], dtype))
+
+
 def test_integers_against_a_float_become_floats_and_lar_says_so():
     _, said = cure(build("g (int64[n,4] k) => (float[n,4] y) { y = Div(k, c) }", c=np.float32(8)))
     assert "k is cast from int64 to float32, which rounds very large integers" in said
@@ -115,6 +122,8 @@ def test_integers_against_a_float_become_floats_and_lar_says_so():
     [
         "g (float[n,4] x) => (float[n,4] y) <float[n,4] k> { s = Mul(x, c)  k = Cast<to=7>(s)  y = Add(x, k) }",
         "g (float[n,4] x) => (int64[n,4] y) { s = Mul(x, c)  k = Cast<to=7>(s)  y = Mul(k, c) }",
+        "g (int64[n] k) => (float[n] y) <float two = {2}> { d = Div(k, two)  y = Cast<to=1>(d) }",
+        "g (int64[n] k) => (int64[n] y) <float half = {0.5}> { y = Mul(k, half) }",
     ],
 )
 def test_two_readings_are_refused_with_the_choice(text):

@@ -62,3 +62,7 @@ def embed_small(proto: onnx.ModelProto) -> None:
             is_whole = end_of(stored) <= size and place_of(stored).get("length", str(needed)) == str(needed)
             if needed < MIN_BYTES and is_whole:
                 embed(stored, Path)
+
+
+def lacks_weights(model: onnx.ModelProto) -> bool:
+    return any(location.startswith(ASTRAY) for location in by_file(model))

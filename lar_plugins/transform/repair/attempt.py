@@ -27,7 +27,7 @@ from lar.remedies.repairing import (
     Unrepairable,
 )
 from lar.remedies.tools.validity import load_error, objection
-from lar.remedies.tools.weight_files import ASTRAY, by_file, read_leniently
+from lar.remedies.tools.weight_files import by_file, lacks_weights, read_leniently
 from lar.tensors import Value
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.repair.inner_run import gather_inputs, with_inner_run
@@ -107,6 +107,8 @@ class Attempt:
                     continue
                 try:
                     if applied := self._apply(remedy, model):
+                        if remedy.settles_meaning and any(isinstance(each, Ambiguous) for each in refusals):
+                            return steps, refusals  # It may have made that choice, and hidden it.
                         steps += applied
                         is_valid = not refusals and _is_valid(model)
                 except Unrepairable as refusal:
@@ -206,16 +208,12 @@ class Attempt:
 
 
 def _is_valid(model: WorkingCopy) -> bool:
-    return not (_lacks_weights(model) or objection(model) or load_error(model))
-
-
-def _lacks_weights(model: WorkingCopy) -> bool:
-    return any(location.startswith(ASTRAY) for location in by_file(model.proto))
+    return not (lacks_weights(model.proto) or objection(model) or load_error(model))
 
 
 def _left_over(model: WorkingCopy) -> list[Unrepairable]:
     """Return the fault that keeps the model from loading or from passing the check, if there is one."""
-    if _lacks_weights(model):
+    if lacks_weights(model.proto):
         return [Unrepairable("the model's weights are missing", "Name their file with --model_data_file.")]
     if error := load_error(model):
         is_custom = any("--c_opr_lib" in line for line in error.details)

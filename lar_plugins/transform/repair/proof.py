@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from lar import EngineError, Run, UsageError, text
 from lar.engine import Inference
 from lar.engine.settings import on_cpu
@@ -80,6 +82,8 @@ class Witnesses:
     def leaves_no_choice(self, chosen: WorkingCopy, other: WorkingCopy) -> bool:
         """Return whether another reading fails to run, or gives the same on values that could differ."""
         own = self._results(chosen)
+        larger = self._on_engine(chosen, [*_with_larger_integers(own.inputs[:1])])
+        own = Runs(own.inputs + larger.inputs, own.outputs + larger.outputs)
         theirs = self._on_engine(other, own.inputs)
         if not theirs.inputs:
             return bool(own.inputs)
@@ -213,6 +217,18 @@ class Witnesses:
 
 def _names(remedies: Iterable[Repair]) -> str:
     return text.listing(list(dict.fromkeys(remedy.name for remedy in remedies)))
+
+
+def _with_larger_integers(input_sets: Sequence[Values]) -> Iterator[Values]:
+    """Yield the sets that have integers, with others than 0 and 1, on which most arithmetic agrees."""
+    for inputs in input_sets:
+        larger = {
+            name: np.resize(np.array([7, 3, 5, 2], value.dtype), value.shape)
+            for name, value in inputs.items()
+            if isinstance(value, np.ndarray) and value.dtype.kind in "iu"
+        }
+        if larger:
+            yield {**inputs, **larger}
 
 
 def _open(model: WorkingCopy, *, optimize: bool = False) -> Inference | None:

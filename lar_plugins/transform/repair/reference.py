@@ -53,7 +53,7 @@ class Evaluator:
             for stored in model_tensors(proto):
                 embed(stored, Path)
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                evaluator = ReferenceEvaluator(proto)
+                evaluator = ReferenceEvaluator(proto, new_ops=_quick_products())
                 for inputs in input_sets:
                     with self._timed():
                         values: Any = evaluator.run(None, dict(inputs))
@@ -82,6 +82,23 @@ class Evaluator:
         finally:
             sys.setprofile(earlier)
             self._seconds_left = deadline - time.thread_time()
+
+
+def _quick_products() -> list[Any]:
+    """Return products that sum float16 in float32. In float16, one of numpy's can take minutes."""
+    from onnx.reference.ops.op_conv import Conv
+    from onnx.reference.ops.op_matmul import MatMul
+
+    def widened(operator: Any) -> type:
+        def run(self: Any, first: Any, *others: Any, **attributes: Any) -> Any:
+            if any(each is not None and each.dtype != np.float16 for each in (first, *others)):
+                return operator._run(self, first, *others, **attributes)
+            wide = (None if each is None else each.astype(np.float32) for each in (first, *others))
+            return tuple(each.astype(np.float16) for each in operator._run(self, *wide, **attributes))
+
+        return type(operator.__name__, (operator,), {"op_domain": "", "_run": run})
+
+    return [widened(Conv), widened(MatMul)]
 
 
 def _is_quantised(proto: onnx.ModelProto) -> bool:

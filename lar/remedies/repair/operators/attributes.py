@@ -2,7 +2,8 @@
 
 import copy
 import difflib
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,14 @@ _SYNONYMS = {"dim": "axis", "dims": "axes", "eps": "epsilon", "groups": "group",
              "negative_slope": "alpha", "padding": "pads", "slope": "alpha"}  # fmt: skip
 _CHANGING_THE_WORK = ("activation", "data_format", "fused_activation_function", "layout")
 """A tool that writes one of these means other numbers than the plain operator gives."""
+_NEUTRAL_VALUES = {
+    **dict.fromkeys(("adj_x", "adj_y", "transA", "transB", "transpose_a", "transpose_b"), 0),
+    **dict.fromkeys(("align_corners", "bias", "ceil_mode", "negative_slope", "reverse", "threshold"), 0),
+    **dict.fromkeys(("alpha", "beta", "scale", "temperature"), 1),
+    **dict.fromkeys(("max", "max_value"), math.inf),
+    "min": -math.inf,
+}
+"""These take part in the arithmetic wherever they are known, unless they have this value."""
 
 
 class MistypedAttributes(Repair):
@@ -73,15 +82,20 @@ class UnknownAttributes(Repair):
             for index, attribute in reversed(list(enumerate(node.attribute))):
                 if attribute.name in allowed or attribute.name.startswith("__"):  # onnx passes over those.
                     continue
-                _refuse_if_meaningful(node, attribute)
-                for meant in _meant_by(attribute.name, sorted(allowed.keys() - given)):
+                if meant := _meant_by(attribute.name, sorted(allowed.keys() - given)):
                     misspelt.append((position, copy.deepcopy(attribute), meant))
+                elif _changes_the_work(node, attribute):
+                    raise Ambiguous(
+                        _unknown(node, attribute),
+                        "the node is meant to honour it, which needs further nodes or another operator",
+                        "it means nothing, and has to be removed",
+                    )
                 changes.append(Change([label(node)], f"{label(node)} had {attribute.name}."))
                 del node.attribute[index]
         for position, attribute, meant in misspelt[: MAX_RIVALS + 1]:
             node = all_nodes(rival := copy.deepcopy(model.proto))[position]
             refusal = Ambiguous(
-                f"{label(node)} has the attribute {attribute.name}, which {node.op_type} does not know",
+                _unknown(node, attribute),
                 f"it stands for {meant}, and has to be renamed",
                 "it means nothing, and has to be removed",
             )
@@ -155,20 +169,23 @@ def _as(code: int, value: Any) -> Any:
     return item
 
 
-def _meant_by(name: str, absent: Sequence[str]) -> Iterator[str]:
-    """Yield the attribute that a name may be a slip for."""
+def _unknown(node: onnx.NodeProto, attribute: AttributeProto) -> str:
+    return f"{label(node)} has the attribute {attribute.name}, which {node.op_type} does not know"
+
+
+def _meant_by(name: str, absent: Sequence[str]) -> str | None:
+    """Return the attribute that a name may be a slip for."""
     if _SYNONYMS.get(name) in absent:
-        yield _SYNONYMS[name]
-    else:
-        yield from difflib.get_close_matches(name.lower(), absent, 1, 0.65)
+        return _SYNONYMS[name]
+    if name in _CHANGING_THE_WORK:
+        return None
+    return next(iter(difflib.get_close_matches(name.lower(), absent, 1, 0.65)), None)
 
 
-def _refuse_if_meaningful(node: onnx.NodeProto, attribute: AttributeProto) -> None:
-    if attribute.name in _CHANGING_THE_WORK and (
-        attribute.i or attribute.s.upper() not in (b"", b"NCHW", b"NONE")
-    ):
-        raise Ambiguous(
-            f"{label(node)} has the attribute {attribute.name}, which {node.op_type} does not know",
-            "the node is meant to honour it, which needs further nodes or another operator",
-            "it means nothing, and has to be removed",
-        )
+def _changes_the_work(node: onnx.NodeProto, attribute: AttributeProto) -> bool:
+    if attribute.name in _CHANGING_THE_WORK:
+        return bool(attribute.i) or attribute.s.upper() not in (b"", b"NCHW", b"NONE")
+    if attribute.name not in _NEUTRAL_VALUES:
+        return False
+    is_slope = (node.op_type, attribute.name) == ("Relu", "alpha")
+    return (attribute.f or attribute.i) != (0 if is_slope else _NEUTRAL_VALUES[attribute.name])

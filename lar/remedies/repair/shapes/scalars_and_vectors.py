@@ -1,10 +1,10 @@
 """A scalar where an operator takes a vector of one element, and the reverse."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import onnx
 
-from lar.graph.protos import dims_of, opset_of
+from lar.graph.protos import all_nodes, dims_of, opset_of
 from lar.remedies.opsets.draft import NodeDraft
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair
@@ -22,6 +22,12 @@ RANKS = {
     "TopK": {1: 1},
 }
 """The rank that each of these inputs must have."""
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+RANKS_IN_A_RUN = {"Split": {1: 1}} | {f"Reduce{kind}": {1: 1} for kind in _REDUCTIONS}
+"""The same for the inputs whose rank neither the checker nor the loading minds, but every run."""
+
+Misfits = Iterator[tuple[int, int]]
+"""The position of each input of one element that has the wrong rank, with the right one."""
 
 
 class ScalarsAndVectors(Repair):
@@ -32,36 +38,56 @@ class ScalarsAndVectors(Repair):
     is_for_invalid = settles_meaning = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
-        changes: list[Change] = []
-        fresh, opset = FreshNames(model.proto), opset_of(model.proto.opset_import)
-        for scope in scopes(model.proto):
-            nodes = []
-            for node in scope.body.node:
-                if node.domain or not (misfits := dict(_misfits(node, scope))):
-                    nodes.append(node)
-                    continue
-                draft = NodeDraft(node, opset, scope, fresh)
-                for index, rank in misfits.items():
-                    draft.node.input[index] = draft.add(
-                        "Reshape", node.input[index], draft.constant([1] * rank)
-                    )
-                nodes += draft.nodes
+        changes = _reshape(model.proto, _misfits)
+        for node in (node for node in all_nodes(model.proto) if node.op_type == "ConstantOfShape"):
+            for value in (each.t for each in node.attribute if each.HasField("t") and not each.t.dims):
+                value.dims.append(1)
                 changes.append(Change([label(node)]))
-            if len(nodes) > len(scope.body.node):
-                replace_all(scope.body.node, nodes)
-            for node in (node for node in scope.body.node if node.op_type == "ConstantOfShape"):
-                for attribute in node.attribute:
-                    if attribute.HasField("t") and not attribute.t.dims:
-                        attribute.t.dims.append(1)
-                        changes.append(Change([label(node)]))
         return changes
 
 
-def _misfits(node: onnx.NodeProto, scope: BodyScope) -> Iterator[tuple[int, int]]:
-    """Yield the position of each input of one element that has the wrong rank, with the right one."""
+class ScalarAxes(Repair):
+    name = "scalar-axes"
+    cause = "A node is given its axes or its lengths as a scalar, on which every run fails."
+    cure = "The value is reshaped to a vector."
+    order = 42
+    settles_meaning = True
+
+    def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        if not any(node.op_type in RANKS_IN_A_RUN and node.input[1:] for node in all_nodes(model.proto)):
+            return []
+        return _reshape(
+            model.proto, lambda node, scope: _against(RANKS_IN_A_RUN.get(node.op_type, {}), node, scope)
+        )
+
+
+def _reshape(model: onnx.ModelProto, find: Callable[[onnx.NodeProto, BodyScope], Misfits]) -> list[Change]:
+    changes: list[Change] = []
+    fresh, opset = FreshNames(model), opset_of(model.opset_import)
+    for scope in scopes(model):
+        written = []
+        for node in scope.body.node:
+            if node.domain or not (misfits := dict(find(node, scope))):
+                written.append(node)
+                continue
+            draft = NodeDraft(node, opset, scope, fresh)
+            for index, rank in misfits.items():
+                draft.node.input[index] = draft.add("Reshape", node.input[index], draft.constant([1] * rank))
+            written += draft.nodes
+            changes.append(Change([label(node)]))
+        if len(written) > len(scope.body.node):
+            replace_all(scope.body.node, written)
+    return changes
+
+
+def _misfits(node: onnx.NodeProto, scope: BodyScope) -> Misfits:
     wanted = RANKS.get(node.op_type, {})
     if node.op_type == "Concat" and {0, 1} == set(map(scope.rank, node.input)):
         wanted = dict.fromkeys(range(len(node.input)), 1)
+    return _against(wanted, node, scope)
+
+
+def _against(wanted: Mapping[int, int], node: onnx.NodeProto, scope: BodyScope) -> Misfits:
     for index, rank in wanted.items():
         dims = dims_of(scope.types.get(node.input[index])) if index < len(node.input) else None
         if dims is not None and len(dims) != rank and all(size == 1 for size in dims):

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 import onnx
 
 from lar import text
-from lar.graph.protos import dims_of, forget_shapes, graphs
+from lar.graph.normalize import subgraphs
+from lar.graph.protos import all_nodes, dims_of, forget_shapes, graphs
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair
 from lar.remedies.tools.scopes import negative_dims, replace_all, scopes
@@ -46,9 +47,10 @@ class StaleShapes(Repair):
                     graph.value_info, (i for i in graph.value_info if i.name not in stale.union(empty))
                 )
         # Inference cannot see every such fault by itself, as after an operator of another domain.
-        if "differ" in " ".join(objection(model)) and not _wrong_outputs(model.proto):
+        if (before := " ".join(objection(model))) and not _wrong_outputs(model.proto):
             bare = without_inner_shapes(model)
-            if "differ" not in " ".join(objection(bare)):
+            after = " ".join(objection(bare))
+            if not after or ("differ" in before and "differ" not in after):
                 model.proto = bare.proto
                 changes.append(Change(detail="Some contradict each other, so all are removed."))
         return changes
@@ -81,6 +83,22 @@ class NegativeSizes(Repair):
         for dim in negative_dims(model.proto):
             dim.Clear()
         return [Change()] if objection(model) != before else []
+
+
+class LoopCounters(Repair):
+    name = "loop-counter-shapes"
+    cause = "A Loop's body declares no shape for its count or its condition, without which it does not run."
+    cure = "They are declared as scalars."
+    order = 49
+    is_formal = True
+
+    def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        changes = []
+        for port, code in _loop_counters(model.proto):
+            if dims_of(port.type) is None:
+                port.type.tensor_type.elem_type = port.type.tensor_type.elem_type or code
+                changes.append(declare(port, [], model.proto))
+        return changes
 
 
 class WrongOutputs(Repair):
@@ -119,10 +137,20 @@ def declare(
 
 def without_inner_shapes(model: WorkingCopy) -> WorkingCopy:
     bare = model.copy()
+    counters = {port.name for port, _ in _loop_counters(bare.proto)}
     for graph in graphs(bare.proto):
-        ports = () if graph is bare.proto.graph else (*graph.input, *graph.output)
+        inputs = (port for port in graph.input if port.name not in counters)
+        ports = () if graph is bare.proto.graph else (*inputs, *graph.output)
         forget_shapes((*graph.value_info, *ports))
     return bare
+
+
+def _loop_counters(model: onnx.ModelProto) -> list[tuple[onnx.ValueInfoProto, int]]:
+    """Return the count and the condition of each Loop's body, whose shapes the engine needs, with types."""
+    loops = (node for node in all_nodes(model) if node.op_type == "Loop" and not node.domain)
+    bodies = (attribute.g for node in loops for attribute in subgraphs(node))
+    codes = onnx.TensorProto.INT64, onnx.TensorProto.BOOL
+    return [pair for body in bodies for pair in zip(body.input, codes, strict=False)]
 
 
 def _wrong_outputs(model: onnx.ModelProto) -> list[tuple[onnx.ValueInfoProto, onnx.TypeProto]]:

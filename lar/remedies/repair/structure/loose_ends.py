@@ -112,7 +112,7 @@ class LostTensors(Repair):
         if lost := [words for root in roots(model.proto) for words in _lost(root, set())]:
             others = [f"So it is with {text.count(len(lost) - 1, 'more tensor')}."] if lost[1:] else []
             advice = "A weight, an input or a node was lost in an edit. Undo that, or export the model again."
-            raise Unrepairable(lost[0], *others, advice)
+            raise Unrepairable(lost[0], *others, *_new_names(model.proto.graph), advice)
         if not model.proto.graph.output:
             raise Unrepairable("it declares no outputs", "Declare those that you need, or export it again.")
         return []
@@ -135,6 +135,15 @@ def _lost(body: Body, outer: Collection[str]) -> Iterator[str]:
             yield f"{reader} {name}, which nothing makes"
     for attribute in (attribute for node in body.node for attribute in subgraphs(node)):
         yield from _lost(attribute.g, known)
+
+
+def _new_names(graph: onnx.GraphProto) -> list[str]:
+    """Return a line on what nothing reads. No file tells a renaming from the loss of the nodes between."""
+    read = set(result_names(graph)).union(*map(names_needed, graph.node))
+    ends = (node.output[0] for node in graph.node if node.output and read.isdisjoint(node.output))
+    if idle := [name for name in (*given_names(graph), *ends) if name not in read]:
+        return [f"Nothing reads {text.listing(idle)}. If that is the same tensor, give both one name."]
+    return []
 
 
 def _defined(body: Body) -> set[str]:

@@ -14,12 +14,15 @@ from lar.remedies.repair.types.scope import TypedScope, formal_at
 from lar.remedies.repair.types.selection import by_selection
 from lar.remedies.repair.types.type_walk import TypeWalk
 from lar.remedies.repairing import Ambiguous, Repair, Rival, Unrepairable
+from lar.remedies.tools.scopes import result_names
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import DType
 
 _POSITIONS = ("ArgMax", "ArgMin", "NonZero", "NonMaxSuppression", "Shape")
 """Their results count along an axis, so that they fit int32."""
 _COPYING = ("Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_GROWING = ("Add", "Einsum", "MatMul", "Mul", "Sub", "Sum")
+"""Their results may not fit a type that holds their operands."""
 
 
 class ContradictingTypes(Repair):
@@ -79,7 +82,11 @@ class TypeAgreement(TypeWalk):
                 n for n in range(len(node.output)) if _shares_type(formal, formal_at(formals.outputs, n))
             ]
             noted = scope.noted(node.output[bound[0]]) if bound else None
+            if not noted and _may_divide_integers(scope, node):
+                noted = scope.types[node.input[0]]
             target = self._target(scope, name, types, formal, noted)
+            if node.op_type in _GROWING:
+                target = _with_room(scope, target, list(types.values()), noted)
             for position in positions:
                 node.input[position] = self._convert(scope, name, node.input[position], target)
             for position in bound:
@@ -121,7 +128,7 @@ class TypeAgreement(TypeWalk):
         floats = [dtype for dtype in types.values() if is_float(dtype)]
         others = [dtype for dtype in types.values() if not is_float(dtype)]
         if floats and others and noted in others and noted in allowed and noted:
-            fault = f"{name} mixes {others[0].name} with {floats[0].name}, and is declared as {noted.name}"
+            fault = f"{name} mixes {others[0].name} with {floats[0].name}, and may give either"
             readings = (
                 f"it computes in {floats[0].name}: cast the integers",
                 "it computes in integers: cast the floats",
@@ -188,6 +195,27 @@ def _loss(own: DType, target: DType) -> str:
     if is_float(target):
         return "which rounds it" if is_float(own) else "which rounds very large integers"
     return "which cuts off fractions" if is_float(own) else "which holds all that the operator can take"
+
+
+def _with_room(scope: TypedScope, target: DType, types: Sequence[DType], noted: DType | None) -> DType:
+    """Return the widest operand's type if the file points to it, or if integers might wrap round unseen."""
+    widest = ladder.common(types)
+    if widest is None or widest not in types or is_float(widest) != is_float(target):
+        return target
+    if noted or is_float(target):
+        return widest if noted == widest else target
+    outputs = {scope.noted(name) for name in result_names(scope.body)}
+    return target if target in outputs and target.bits >= 32 else widest
+
+
+def _may_divide_integers(scope: TypedScope, node: onnx.NodeProto) -> bool:
+    """Return whether integers are divided by a whole constant, and what follows demands no float."""
+    if node.op_type != "Div" or not (own := scope.types.get(node.input[0])) or is_float(own):
+        return False
+    divisor = scope.constant(node.input[1])
+    readers = (each for each in scope.body.node if node.output[0] in each.input)
+    is_whole = divisor is not None and ladder.fits(divisor, own)
+    return is_whole and all(reader.op_type in ("Cast", *_COPYING) for reader in readers)
 
 
 def _shares_type(one: Formal, other: Formal) -> bool:

@@ -1,16 +1,20 @@
 """Opsets that are too new or too old for the engine."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx
 
+from lar import text
 from lar.engine.limits import lacks_version, newest_opset
+from lar.engine.schemas import formals_of
 from lar.engine.versions import ENGINE_VERSION
 from lar.graph.protos import all_nodes, opset_of
 from lar.remedies.opsets import Inconvertible, converted, restate
-from lar.remedies.opsets.fit import form_of
+from lar.remedies.opsets.fit import form_of, forms_of
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair, Unrepairable
+from lar.remedies.tools.validity import load_error, objection
 from lar.remedies.working_copy import WorkingCopy
 
 OLDEST_OPSET = 7
@@ -61,6 +65,31 @@ class OlderOpset(Repair):
         except Inconvertible as error:
             raise Unrepairable(error.message, "Export the model again, with a newer opset.") from error
         return [Change(detail=f"It was of opset {stated}.")]
+
+
+class EarlyOperators(Repair):
+    name = "operator-before-its-opset"
+    cause = "The model has an operator that the engine runs, but that ONNX defines only in a later opset."
+    cure = "The model is converted to that opset."
+    order = 70
+
+    def apply(self, model: WorkingCopy) -> Sequence[Change]:
+        stated = opset_of(model.proto.opset_import)
+        used = {node.op_type for node in all_nodes(model.proto) if not node.domain}
+        since = {op: min(form.since for form in forms) for op in sorted(used) if (forms := forms_of("", op))}
+        early = [op for op, first in since.items() if first > stated and formals_of("", op, stated)]
+        if not early or objection(model) or load_error(model):
+            return []
+        target = max(since[op] for op in early)
+        # The engine's own operator may take types or attributes that the standard's does not.
+        try:
+            raised = replace(model, proto=converted(model.proto, target))
+        except Inconvertible:
+            return []
+        if objection(raised) or load_error(raised):
+            return []
+        model.proto = raised.proto
+        return [Change(detail=f"It was of opset {stated}, and is of {target} for {text.listing(early)}.")]
 
 
 def _newest_that_runs(model: onnx.ModelProto, domain: str, stated: int) -> int:

@@ -79,7 +79,8 @@ def _find(model: Path, stated: str, tensors: Sequence[onnx.TensorProto], taken: 
     missing = f"its weights are missing: there is no {stated} in its folder"
     if not fitting:
         raise Unrepairable(
-            f"{missing}, nor another file of {needed:,} bytes", f"Put it there. Or: {_NAME_IT}"
+            f"{missing}, nor another file of {needed:,} bytes",
+            "Put it there, or name it with --model_data_file.",
         )
     free = [file for file in fitting if file.resolve() not in owners]
     if not free:

@@ -10,6 +10,7 @@ from lar.onnxfile.outline import read_locations
 from lar.onnxfile.skeleton import locate_data
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair
+from lar.remedies.tools.weight_files import lacks_weights
 from lar.remedies.working_copy import WorkingCopy
 
 MAX_FILE_BYTES = 2**31
@@ -26,7 +27,7 @@ class WeightsOutOfReach(Repair):
         path = self.job.path
         with open_onnx(path) as message:
             locations = sorted(read_locations(message))
-        if {self.name, "weights-elsewhere"} & self.job.applied:
+        if {self.name, "weights-elsewhere"} & self.job.applied or lacks_weights(model.proto):
             return []
         if path.stat().st_size >= MAX_FILE_BYTES:
             return [Change(detail="They were all within the model, which protobuf reads only up to 2 GiB.")]
