@@ -7,6 +7,7 @@ import onnx
 
 from lar import text
 from lar.engine.schemas import Formal
+from lar.graph.protos import result_names
 from lar.remedies.remedy import Change
 from lar.remedies.repair.types import ladder
 from lar.remedies.repair.types.ladder import BOOL, FLOAT32, FLOAT64, INT32, INT64, NUMBERS, holds, is_float
@@ -14,7 +15,6 @@ from lar.remedies.repair.types.scope import TypedScope, formal_at
 from lar.remedies.repair.types.selection import by_selection
 from lar.remedies.repair.types.type_walk import TypeWalk
 from lar.remedies.repairing import Ambiguous, Repair, Rival, Unrepairable
-from lar.remedies.tools.scopes import result_names
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import DType
 
