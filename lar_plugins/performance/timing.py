@@ -29,7 +29,7 @@ def lar_add_flags(flags: Flags) -> None:
     )
     flags.add_value(
         "max_time",
-        "Seconds after which each phase ends, or a whole --convert. Default: none, or 10 in a benchmark.",
+        "Seconds after which each phase ends, or a whole search. Default: none, or 10 in a benchmark.",
         metavar="S",
         parse=seconds(above_zero=True),
         traits=Trait.DRIVER,

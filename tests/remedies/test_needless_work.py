@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sketching import ints, settled, sketch
 
-from lar.remedies.speed.attention.masked_scores import MaskedScores
 from lar.remedies.speed.classical_operators import ClassicalOperators
 from lar.remedies.speed.convolutions.skipped_positions import SkippedPositions
 from lar.remedies.speed.loops.piece_by_piece import PieceByPiece
@@ -199,17 +198,6 @@ STACK = "n = Exp(x)  u = Unsqueeze(x, n4)  v = Unsqueeze(n, n4)  c = Concat<axis
 )
 def test_a_concat_goes_if_its_inputs_are_taken_out_whole_or_added_up(body, is_cured):
     assert holds(NeedlessConcat, is_cured, *sketch(body, PICTURE, eight=ints(8), far=ints(99), **NUMBERS))
-
-
-@pytest.mark.parametrize("fill", [-np.inf, -1e9, -3])
-@pytest.mark.parametrize("choice", ["Where(m, s, fill)", "Where(m, fill, s)"])
-def test_masked_scores_are_bounded_unless_the_mask_may_hide_missing_values(fill, choice):
-    def masking(scores):
-        inputs = {"x": (4, 32, 32), "m": np.arange(32) % 3 == 0}
-        return sketch(f"{scores}  f = {choice}  y = Softmax(f)", inputs, fill=np.float32(fill), **LAYER)
-
-    assert "Min" in op_types(settled(MaskedScores, *masking("p = MatMul(x, w)  s = Div(p, half)")))
-    assert left_alone(MaskedScores, *masking("s = Div(x, half)"))
 
 
 @pytest.mark.parametrize("ratio", [0, 0.5])

@@ -58,8 +58,11 @@ def _limit(kind: Entry, bounds: Entry) -> str:
         percent, peak = kind["memory_percent"], f"{bounds['peak_gbytes_per_second']:.0f} GB/s from memory"
     else:
         percent, peak = kind["arithmetic_percent"], f"{bounds['peak_gmacs_per_second']:.0f} GMAC/s in float32"
-    level = "at or above" if percent >= 100 else f"at {percent:.0f}% of"  # Integers and caches can beat it.
-    return f", {level} this machine's measured peak of {peak}"
+    if percent < MIN_PERCENT:
+        return ", which do too little work for the machine's peaks to matter"
+    if percent >= 100:  # Integers and caches can beat the peak, and a busy machine understates it.
+        return ", as fast as this machine goes"
+    return f", at {percent:.0f}% of this machine's measured peak of {peak}"
 
 
 def _extent(cause: Entry) -> str:
