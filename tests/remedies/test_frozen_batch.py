@@ -222,7 +222,7 @@ def test_the_branch_that_the_inputs_do_not_take_is_freed_too():
         ("r = Reshape(x, same)  y = Softmax<axis=0>(r)", "Softmax_1", 1),
         ("t = Transpose<perm=[1,2,0]>(x)  u = Transpose<perm=[1,0,2]>(x)  y = MatMul(u, t)", "MatMul_2", 3),
         ("n = NonZero(x)  c = Cast<to=1>(n)  y = Unsqueeze(c, zero)", "NonZero_0", 1),
-        ("q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)", "DynamicQuantizeLinear_0", 1),
+        ("q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)", "DynamicQuantizeLinear_0", 3),
         ("r = Reshape(x, rows)  y = Softmax<axis=0>(r)", "Softmax_1", 1),
         ("y = Add(x, each)", "Add_0", 3),
         ("y = Gather(x, turned)", "Gather_0", 3),
@@ -233,6 +233,63 @@ def test_items_that_depend_on_each_other_are_refused_at_their_node(body, node, t
         body, batch=traced, same=[1, 4, 6], rows=[-1, 2, 3], zero=[0], each=noise(3, 1, 6), turned=[2, 0, 1]
     )
     assert f"depend on each other at {node} " in refusal(model, free_batch=True)
+
+
+@pytest.mark.parametrize("scales", [np.float32(0.01), noise(3)], ids=["per tensor", "per channel"])
+def test_each_item_keeps_its_own_scale_in_dynamic_quantisation(scales):
+    body = """q, s, z = DynamicQuantizeLinear(x)  i = MatMulInteger(q, w, z)  f = Cast<to=1>(i)
+        both = Mul(s, scales)  y = Mul(f, both)"""
+    model = graph(body, w=np.int8(noise(6, 3) * 20), scales=scales)
+    repair(model, free_batch=True)
+    assert_items_kept(model)
+    assert not remedies(
+        graph(body, batch="batch", w=np.int8(noise(6, 3) * 20), scales=scales), free_batch=True
+    )
+
+
+@pytest.mark.parametrize("name", ["N", "?"])
+def test_a_reshape_that_silently_mixes_the_items_of_a_barely_named_batch(name):
+    body = "r = Reshape(x, row)  p = Softmax(r)  s = Shape(x)  y = Reshape(p, s)"
+    repair(graph(body, batch=name, row=[1, -1]))
+    x = noise(3, 4, 6)
+    (y,) = onnxruntime.InferenceSession(FIXED).run(None, {"x": x})
+    np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum((1, 2), keepdims=True), 1e-5)
+    # Here the axis is a sequence, which gets a batch of 1.
+    assert not remedies(graph(body.replace("Softmax", "Softmax<axis=1>"), batch=name, row=[1, -1, 24]))
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs", "outputs", "axis"),
+    [
+        ("y = Reshape(x, row)", "float[batch,4,6] x", "float[1,?] y", 0),
+        ("t = Transpose<perm=[1,0,2]>(x)  y = Reshape(t, flat)", "float[4,N,6] x", "float[N,24] y", 1),
+        (
+            "r = Reshape(x, flat)  y = Gemm<transB=1>(r, k)",
+            "float[N,4,6] x, float[K,24] k",
+            "float[N,K] y",
+            0,
+        ),
+    ],
+)
+def test_a_batch_that_is_declared_free_is_found_unasked(body, inputs, outputs, axis):
+    model = graph(body, inputs, outputs, row=[1, -1], flat=[1, 24])
+    repair(model)
+    assert_items_kept(model, inputs={"x": axis}, K=5)
+
+
+def test_a_reshape_that_stands_for_a_transpose_gives_each_item_its_row():
+    model = graph("y = Reshape(x, s)", "float[4,1,6] x", "float[1,4,6] y", s=[1, 4, 6])
+    repair(model, free_batch=True)
+    assert_items_kept(model, inputs={"x": 1})
+
+
+def test_a_batch_that_is_frozen_only_in_the_branch_not_taken():
+    body = """y = If(flag) <then_branch = a () => (float[?,?] p) { p = Flatten(x) },
+        else_branch = e () => (float[?,?] q) { n = Neg(x)  q = Reshape(n, s) }>"""
+    repair(graph(body, "float[N,4,6] x, bool flag", "float[N,24] y", s=[1, 24]))
+    x = noise(5, 4, 6)
+    (y,) = onnxruntime.InferenceSession(FIXED).run(None, {"x": x, "flag": np.array(False)})
+    np.testing.assert_array_equal(y, -x.reshape(5, 24))
 
 
 def test_the_proof_catches_what_no_rule_knows():

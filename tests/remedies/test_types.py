@@ -246,16 +246,36 @@ def test_an_overflow_that_does_no_harm_is_left(model):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_residual_connection_holds_for_larger_inputs_than_lar_saw():
+def test_a_language_models_residual_connection_holds_for_a_token_that_lar_has_not_seen():
+    layers = "  ".join(
+        f"""q{n} = Mul(s{n}, s{n})  m{n} = ReduceMean<axes=[1]>(q{n})  r{n} = Sqrt(m{n})
+        n{n} = Div(s{n}, r{n})  b{n} = Mul(n{n}, r{n})  s{n + 1} = Add(s{n}, b{n})"""
+        for n in range(5)
+    )
+    body = f"s0 = Gather(table, ids)  {layers}  y = Identity(n4)"
+    table = np.float16(np.random.default_rng(0).uniform(300, 400, (5000, 4)))
+    table[-1] *= 100
+    report = repair(build(f"g (int64[2] ids) => (float16[2,4] y) {{ {body} }}", table=table))
+    assert any("residual connection" in each["detail"] for each in report["repair"]["remedies"][0]["changes"])
+    (y,) = ReferenceEvaluator(FIXED).run(None, {"ids": np.array([0, 4999])})
+    rows = np.float32(table[[0, -1]])
+    np.testing.assert_allclose(y, rows / np.sqrt(np.mean(rows * rows, 1, keepdims=True)), 5e-3)
+
+
+def test_only_the_one_place_that_overflows_moves():
     sums = "  ".join(f"b{n} = Mul(s{n}, half)  s{n + 1} = Add(s{n}, b{n})" for n in range(4))
-    body = f"""s0 = Mul(x, scale)  {sums}  square = Mul(s4, s4)  mean = ReduceMean<axes=[1]>(square)
-        root = Sqrt(mean)  y = Div(s4, root)"""
-    repair(build(f"{HALF} {{ {body} }}", scale=np.float16(200), half=np.float16(0.5)))
-    x = np.float32([[100, -60, 30, 1]])
-    (y,) = ReferenceEvaluator(FIXED).run(None, {"x": np.float16(x / 4)})
-    np.testing.assert_allclose(y, x / np.sqrt(np.mean(x * x)), 5e-3)
-    (y,) = ReferenceEvaluator(FIXED).run(None, {"x": np.float16(x)})
-    np.testing.assert_allclose(y, x / np.sqrt(np.mean(x * x)), 5e-3)
+    body = f"""near = Mul(x, big)  s0 = Div(near, down)  {sums}  square = Mul(s4, s4)
+        mean = ReduceMean<axes=[1]>(square)  root = Sqrt(mean)  y = Div(s4, root)"""
+    model = build(f"{HALF} {{ {body} }}", big=np.float16(60000), down=np.float16(200), half=np.float16(0.5))
+    assert list(moved(repair(model))) == ["Mul_10", "ReduceMean_11", "Sqrt_12"]
+
+
+def test_a_tensor_that_all_but_overflows_next_to_one_that_does_moves_and_the_result_says_why():
+    body = "a = Mul(x, big)  b = Add(a, a)  c = Div(b, big)  y = Neg(c)"
+    report = repair(build(f"{HALF} {{ {body} }}", big=np.float16(60000)), input={"x": np.ones((1, 4), "e")})
+    first, further = report["repair"]["remedies"][0]["changes"]
+    assert (first["nodes"], further["nodes"]) == (["Add_1", "Div_2"], ["Mul_0"])
+    assert "over half of the limit" in further["detail"]
 
 
 def test_a_sum_that_overflows_in_a_loop():

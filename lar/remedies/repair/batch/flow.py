@@ -43,6 +43,8 @@ class BatchFlow:
         """The subgraphs that no run has entered, each with its node."""
         self.dropped: set[ir.Value] = set()
         """The values after a node that dropped the batch's axis, which is merged with another there."""
+        self.scales: set[ir.Value] = set()
+        """The scales and zero points of dynamic quantisation, of which each item has got its own."""
         self.scanned: list[ir.Node] = []
         """The nodes that the edits have put into a Scan over the items."""
         self._shapes, self._rule = measured.shapes, rule

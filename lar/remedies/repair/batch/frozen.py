@@ -41,7 +41,7 @@ class FrozenBatch(Repair, GraphRemedy):
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         run, is_asked = self.job.run, self.job.frees_batch
         assert run
-        if not (groups := batch_dims(run)):
+        if not (groups := batch_dims(run, model.proto)):
             if is_asked:
                 raise Unrepairable("lar finds no batch among the inputs' axes", "Leave out --free_batch.")
             return []
@@ -53,7 +53,8 @@ class FrozenBatch(Repair, GraphRemedy):
             return []
         self._symptoms = symptoms = next((each for each in candidates if each.runs_freely), candidates[0])
         # A first axis that runs at any size may be one of time, whose elements are meant to meet.
-        if symptoms.runs_freely and not is_sure:
+        self._is_in_doubt = symptoms.runs_freely and not is_sure
+        if self._is_in_doubt and not symptoms.looks_like_a_batch:
             return []
         for self._batch in [fixed.size] if fixed else symptoms.likely_sizes():
             if pools := symptoms.working(self._batch):
@@ -62,7 +63,7 @@ class FrozenBatch(Repair, GraphRemedy):
             if fixed:
                 raise Unrepairable("the original fails on its own batch size", "Give data with --input.")
             return []
-        if not is_sure and symptoms.working(2 * self._batch):
+        if not (is_sure or self._is_in_doubt) and symptoms.works_at_twice(self._batch):
             return []
         self._pools = pools
         try:
@@ -81,11 +82,16 @@ class FrozenBatch(Repair, GraphRemedy):
         try:
             self._flow = flow = BatchFlow(editor, measured, self._batch, rules.follow)
             flow.solve(options)
-        except Entangled:
+        except Entangled as error:
+            if error.reason == rules.ONE_SCALE and self._symptoms.runs_freely and not self._is_fixed:
+                return []  # The model is made for batches that share a scale.
             self._flow = flow = BatchFlow(editor, measured, self._batch, rules.follow_or_scan)
             flow.solve(options)
-        if self._symptoms.runs_freely:
+        is_quantised = any(rules.quantises_per_item(flow, node) for node in flow.edits)
+        if self._symptoms.runs_freely and not is_quantised:
             self._require_one_reading(flow)
+        if self._is_in_doubt and not reshaping.first_edit_merges(flow):
+            return []
         reshaping.unmerge_outputs(flow)
         self._state_claim(flow)
         return list(flow.apply())
@@ -179,7 +185,9 @@ class FrozenBatch(Repair, GraphRemedy):
         assert self.job.run
         graph = self.job.run.graph_model.graph
         precision = coarsest(tensor.dtype.name for tensor in graph.tensors.values() if tensor.dtype)
-        is_quantised = any(node.op_type == "QuantizeLinear" for node in graph.nodes)
+        is_quantised = any(
+            node.op_type.startswith(("QuantizeLinear", "DynamicQuantize")) for node in graph.nodes
+        )
         return Likeness(
             replace(self.job.run.tolerance, rounding=precision.limit), is_quantised, graph.is_random
         )

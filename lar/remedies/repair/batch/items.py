@@ -54,6 +54,14 @@ class ItemPool:
         taken = {name: np.asarray(self.inputs[name]).take(items, axis) for name, axis in self.axes.items()}
         return {**self.inputs, **taken}
 
+    def branches(self) -> Iterator["ItemPool"]:
+        """Yield this pool, and one with each switch among the inputs turned over."""
+        yield self
+        for name, value in self.inputs.items():
+            is_switch = isinstance(value, np.ndarray) and value.dtype == bool and value.size == 1
+            if is_switch and name not in self.axes:
+                yield replace(self, inputs={**self.inputs, name: np.asarray(~np.asarray(value))})
+
     def along(self, axes: Mapping[str, int], batch: int) -> "ItemPool":
         """Return the same inputs for a model that has its batch along these axes after all."""
         name, axis = next(iter(self.axes.items()))

@@ -1,6 +1,7 @@
-"""The last resort for code that drops a batch of 1, as `x[0]` does, and then works along the first axis.
+"""The last resort for a node that cannot keep the items apart: a Scan runs it for each.
 
-The batch is merged with that axis by then, so a Scan runs the one node for each item.
+That is so in dynamic quantisation, and where code drops a batch of 1, as `x[0]` does, and then works along
+the first axis, with which the batch is merged by then.
 """
 
 from typing import Any
@@ -12,12 +13,17 @@ from lar.remedies.repair.batch.growth import Growth, integers
 from lar.remedies.repair.batch.places import Place, Shape
 
 
-def can_run_per_item(flow: BatchFlow, node: ir.Node) -> bool:
-    """Return whether the node meets several items only because lar has merged them."""
+def has_one_item(flow: BatchFlow, node: ir.Node) -> bool:
+    """Return whether the node met one item in the measured run, in tensors that a Scan can take."""
     batched = [value for value in node.inputs if value and flow.place(value)]
-    merged = [value for value in batched if flow.shape(value)[flow.places[value].axis] > 1]
-    are_tensors = all(value.dtype and flow.is_measured(value) for value in (*batched, *node.outputs))
-    return flow.batch == 1 and are_tensors and not flow.dropped.isdisjoint(merged)
+    return flow.batch == 1 and all(v.dtype and flow.is_measured(v) for v in (*batched, *node.outputs))
+
+
+def can_run_per_item(flow: BatchFlow, node: ir.Node) -> bool:
+    """Return whether the node meets several items only because lar has merged them, or their scales."""
+    merged = [v for v in node.inputs if (place := flow.place(v)) and flow.shape(v)[place.axis] > 1]
+    is_own_doing = not (flow.dropped.isdisjoint(merged) and flow.scales.isdisjoint(node.inputs))
+    return is_own_doing and has_one_item(flow, node)
 
 
 def run_per_item(flow: BatchFlow, node: ir.Node) -> None:
@@ -31,7 +37,7 @@ def run_per_item(flow: BatchFlow, node: ir.Node) -> None:
 
     def edit(grow: Growth) -> None:
         flow.scanned.append(node)
-        stacked = [_items_first(grow, node.inputs[index], *source) for index, source in sources.items()]
+        stacked = [items_first(grow, node.inputs[index], *source) for index, source in sources.items()]
         scan = ir.node("Scan", stacked, num_outputs=len(node.outputs))
         scan.attributes.add(ir.AttrGraph("body", _body(node, list(sources))))
         scan.attributes.add(ir.AttrInt64("num_scan_inputs", len(stacked)))
@@ -43,7 +49,7 @@ def run_per_item(flow: BatchFlow, node: ir.Node) -> None:
     flow.edits[node].append(edit)
 
 
-def _items_first(grow: Growth, value: Any, shape: Shape, place: Place) -> Any:
+def items_first(grow: Growth, value: Any, shape: Shape, place: Place) -> Any:
     """Return the value with a new first axis for the items."""
     op, each = grow.op, grow.each(value, place)
     whole = op.Concat(grow.count, grow.unscaled(op.Shape(value), place.axis, len(shape)), axis=0)

@@ -13,6 +13,7 @@ from lar.remedies.repair.batch.alignment import follow_terms
 from lar.remedies.repair.batch.axes import Terms, axes_of
 from lar.remedies.repair.batch.flow import BatchFlow
 from lar.remedies.repair.batch.growth import Growth, integers, one_hot
+from lar.remedies.repair.batch.per_item import items_first
 from lar.remedies.repair.batch.places import Entangled, Place, Shape, grown, places_after_reshape
 from lar.tensors import Array
 
@@ -174,6 +175,18 @@ def resize(flow: BatchFlow, node: ir.Node) -> None:
     )
 
 
+def first_edit_merges(flow: BatchFlow) -> bool:
+    """Return whether the first node to edit is a Reshape to [1, ...] whose -1 takes in more than the items.
+
+    One whose -1 takes only them gives a sequence a batch of 1, and is meant so.
+    """
+    node = next((node for node in flow.editor.nodes() if flow.edits.get(node)), None)
+    if node is None or node.op_type != "Reshape" or (target := flow.sizes.measured(node.inputs[1])) is None:
+        return False
+    sizes = target.tolist()
+    return sizes[:1] == [1] and -1 in sizes and flow.shape(node.outputs[0])[sizes.index(-1)] > 1
+
+
 def unmerge_outputs(flow: BatchFlow) -> None:
     """Plan to move the batch of an output to an axis of its own, if the output has one that is left at 1."""
     outputs = flow.editor.model.graph.outputs
@@ -183,6 +196,11 @@ def unmerge_outputs(flow: BatchFlow) -> None:
             outputs[index], rearranged(grow, outputs[index], shape, source, range(len(shape)), place)
         )
 
+    def bring_forward(index: int, shape: Shape, source: Place, grow: Growth) -> None:
+        stacked = items_first(grow, outputs[index], shape, source)
+        sizes = _sizes(grow, stacked, [0, *range(2, len(shape) + 1)])
+        flow.substitute(outputs[index], grow.op.Reshape(stacked, sizes))
+
     for index, output in enumerate(outputs):
         shape, source, node = flow.shape(output), flow.place(output), output.producer()
         if source and node and shape and shape[source.axis] != flow.batch and not output.uses():
@@ -190,6 +208,9 @@ def unmerge_outputs(flow: BatchFlow) -> None:
             if own := [place for place in options if shape[place.axis] == flow.batch]:
                 flow.places[output] = own[0]
                 flow.edits[node].append(partial(move, index, shape, source, own[0]))
+            elif shape[0] == flow.batch == 1:  # At this size a Reshape could stand in for a Transpose.
+                flow.places[output] = Place(0)
+                flow.edits[node].append(partial(bring_forward, index, shape, source))
 
 
 def _moved(flow: BatchFlow, node: ir.Node) -> tuple[Place, Shape, Shape]:

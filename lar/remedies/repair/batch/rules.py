@@ -61,8 +61,20 @@ def follow(flow: BatchFlow, node: ir.Node) -> None:
         follow_terms(flow, node, terms_of(flow, node))
 
 
+def quantises_per_item(flow: BatchFlow, node: ir.Node) -> bool:
+    """Return whether the node makes or takes a scale that the original had for its one item."""
+    if not (any(map(flow.place, node.inputs)) and per_item.has_one_item(flow, node)):
+        return False
+    takes_scale = not flow.scales.isdisjoint(node.inputs) and node.op_type not in ("Mul", "Cast")
+    return takes_scale or _ENTANGLING.get(node.op_type) == ONE_SCALE
+
+
 def follow_or_scan(flow: BatchFlow, node: ir.Node) -> None:
-    """Do as `follow`, but run a node for each item where only lar's merging of axes is in the way."""
+    """Do as `follow`, but run a node for each item where only a scale or lar's merging is in the way."""
+    if quantises_per_item(flow, node):
+        per_item.run_per_item(flow, node)
+        flow.scales.update(node.outputs[1:] if node.op_type == "DynamicQuantizeLinear" else ())
+        return
     try:
         follow(flow, node)
     except Entangled:

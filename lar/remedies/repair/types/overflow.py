@@ -7,7 +7,8 @@ from lar import text
 from lar.experiment.float16_roles import FLOAT16_MAX
 from lar.judging import Evidence
 from lar.remedies.remedy import Change
-from lar.remedies.repair.types.overflow_trials import GOOD_DB, LEAST_DB, OverflowTrials, is_half
+from lar.remedies.repair.types.overflow_trials import GOOD_DB, LEAST_DB, OverflowTrials
+from lar.remedies.repair.types.precautions import is_half
 from lar.remedies.repair.types.widening import Widening
 from lar.remedies.repairing import Proof, Repair, Unproved
 from lar.remedies.speed.inline_functions import InlineFunctions
@@ -30,12 +31,19 @@ class Float16Overflow(Repair):
         if not trials.input_sets or (before := trials.snr_db(plain)) >= GOOD_DB:
             trials.require_outputs_to_fit()
             return []
-        if not (tensors := trials.harmful(before)):
-            return []
-        model.proto, self._before_db = (walk := Widening(plain, tensors)).widened().proto, before
-        peak, name = max((trials.peaks.get(name, 0), name) for name in tensors)
-        detail = f"{name} reaches {text.number(peak)}" if peak > FLOAT16_MAX else "small values vanish, too"
-        return [Change(detail=detail), Change(walk.moved)]
+        tensors, moved, changes = set[str](), set[str](), list[Change]()
+        for reason, names in trials.harmful(before).items():
+            tensors |= names
+            widened = (walk := Widening(plain, tensors)).widened()
+            if nodes := [name for name in walk.moved if name not in moved]:
+                detail = f"{text.listing(nodes, 3)}: {reason}"
+                peak, name = max((trials.peaks.get(name, 0), name) for name in names)
+                if not changes and peak > FLOAT16_MAX:
+                    detail += f" ({name} reaches {text.number(peak)})"
+                changes.append(Change(nodes, detail))
+                moved.update(nodes)
+            model.proto, self._before_db = widened.proto, before
+        return changes
 
     def prove(self, before: WorkingCopy, after: WorkingCopy) -> Proof:
         trials, evidence = self._trials, Evidence()

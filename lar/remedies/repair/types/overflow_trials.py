@@ -15,14 +15,13 @@ from lar import text
 from lar.context.run import Run
 from lar.engine.settings import on_cpu
 from lar.errors import EngineError, UsageError
-from lar.experiment.float16_roles import FLOAT16_MAX, LEAST_NORMAL, find_masks, is_square, stored_span
+from lar.experiment.float16_roles import FLOAT16_MAX, LEAST_NORMAL, find_masks, stored_span
 from lar.experiment.ranges import ValueRange, measure_spans
-from lar.experiment.searches import reachable
 from lar.experiment.swaps import group_by_shared
-from lar.graph import Node, Tensor
+from lar.graph import Tensor
 from lar.judging.evidence import arrays_of
 from lar.judging.examples import Example
-from lar.remedies.repair.types.ladder import FLOAT16
+from lar.remedies.repair.types.precautions import is_half, precautions
 from lar.remedies.repair.types.widening import Widening
 from lar.remedies.repairing import Unproved, Unrepairable
 from lar.remedies.working_copy import WorkingCopy
@@ -34,9 +33,9 @@ GOOD_DB, LEAST_DB = 40, 30
 """The SNR that rounding alone usually leaves, and the least that a repair must reach."""
 MARGIN_DB = 3
 ITEMS, LENGTH = 3, 24
-LEAST_STREAM = 4
-HEADROOM = 4
-"""Once a model overflows, a tensor that comes this near the limit is likely to do so on other inputs."""
+OVERFLOWING = "a tensor overflows there"
+VANISHING = "values are too small for float16 there"
+IMPRECISE = "the outputs need more digits there too"
 
 
 class OverflowTrials:
@@ -92,17 +91,18 @@ class OverflowTrials:
                     "A repair keeps the types of the outputs. Convert again, and keep that one in float32.",
                 )
 
-    def harmful(self, before: float) -> set[str]:
-        """Return the tensors to keep in float32, or none if their range is not what harms the outputs."""
+    def harmful(self, before: float) -> dict[str, set[str]]:
+        """Return the tensors to keep in float32 by reason, or none if their range does no harm."""
         self.require_outputs_to_fit()
         self._measure()
         over = {name for name, peak in self.peaks.items() if peak > FLOAT16_MAX}
         if math.isfinite(before):
             gain = self._with(over, is_strict=False) - before if over else 0
             if gain < 2 * MARGIN_DB:  # The rest is rounding.
-                return set()
-        near = {tensor.name for tensor in self._halves() if self._is_near(tensor)}
-        near |= self._streams_at_risk(near)
+                return {}
+        peaks = {name: peak for name, peak in self.peaks.items() if name not in self._masks}
+        at_risk = precautions(self._graph, peaks, is_generated=not self._run.inputs.origins)
+        near = set[str]().union(*at_risk.values())
         tiny = {name for name, peak in self.peaks.items() if 0 < peak < LEAST_NORMAL}
         plain = (over | near) - self._masks
         for chosen in (plain, plain | over, plain | over | tiny, *self._rings(plain | over | tiny)):
@@ -121,7 +121,8 @@ class OverflowTrials:
                 and self._with(chosen - region) >= min(best - MARGIN_DB, GOOD_DB)
             ):
                 chosen = chosen - region
-        return chosen
+        reasons = {OVERFLOWING: over, **at_risk, VANISHING: tiny, IMPRECISE: chosen}
+        return {reason: names & chosen for reason, names in reasons.items() if names & chosen}
 
     @property
     def _outputs(self) -> list[str]:
@@ -144,27 +145,6 @@ class OverflowTrials:
             if not is_half(tensor) and (name := names.get(tensor.name, tensor.name)) in halves:
                 self.peaks[name] = max(self.peaks.get(name, 0), span.magnitude)
 
-    def _is_near(self, tensor: Tensor) -> bool:
-        return self.peaks.get(tensor.name, 0) * HEADROOM ** (2 if is_square(tensor) else 1) > FLOAT16_MAX
-
-    def _streams_at_risk(self, near: set[str]) -> set[str]:
-        """Return the sums along each residual connection that is near the limit, and their summands.
-
-        Nothing bounds those sums, and single tokens make them hundreds of times larger than others do. So
-        generated inputs say too little, and for those it is enough that the square of a sum overflows.
-        """
-        sums = [t for t in self._halves() if t.name not in self._masks and _is_sum(t.producer)]
-        found, is_generated = set[str](), not self._run.inputs.origins
-        for stream in group_by_shared(sums, lambda t: [t, *(t.producer.needs if t.producer else ())]):
-            makers = [tensor.producer for tensor in stream if tensor.producer]
-            squares = [r for t in stream for node in t.consumers for r in node.outputs if is_square(r)]
-            is_near = any(tensor.name in near for tensor in stream)
-            is_large = is_generated and any(self.peaks.get(t.name, 0) > FLOAT16_MAX for t in squares)
-            if (is_near or is_large) and sum(node.op_type == "Add" for node in makers) >= LEAST_STREAM:
-                summands = (tensor for node in makers for tensor in node.needs if is_half(tensor))
-                found.update(tensor.name for tensor in (*stream, *summands, *reachable(squares, _averages)))
-        return found
-
     def _with(self, tensors: Collection[str], *, is_strict: bool = True) -> float:
         return self.snr_db(Widening(self._model, tensors).widened(), is_strict=is_strict)
 
@@ -180,21 +160,6 @@ class OverflowTrials:
             nodes = [n for n in self._graph.nodes if any(t.name in names for t in (*n.needs, *n.outputs))]
             names = names | {tensor.name for node in nodes for tensor in node.outputs if is_half(tensor)}
             yield names
-
-
-def is_half(tensor: Tensor) -> bool:
-    return tensor.dtype == FLOAT16 and tensor.kind in ("computed", "argument")
-
-
-def _is_sum(node: Node | None) -> bool:
-    """Return whether it adds two computed tensors, or only hands one on."""
-    return bool(node and node.op_type in ("Add", "Cast") and not any(t.is_fixed for t in node.needs))
-
-
-def _averages(square: Tensor) -> list[Tensor]:
-    """Return what a normalisation makes of a square next, short of its root."""
-    readers = (node for node in square.consumers if node.op_type in ("Add", "ReduceMean", "ReduceSum"))
-    return [tensor for node in readers for tensor in node.outputs]
 
 
 def _further_sets(run: Run) -> Iterator[Values]:
