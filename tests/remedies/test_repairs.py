@@ -300,6 +300,12 @@ def test_what_the_body_of_a_loop_declares(inputs, remedy):
     assert repaired(model(body % inputs, k=3), twin) == [remedy]
 
 
+def test_a_condition_that_a_loop_is_given_needs_no_shape():
+    body = "y = Loop(k, t, x) <body = step (int64 i, go, v) => (on, u) { on = Identity(go)  u = Add(v, x) }>"
+    twin = model(body, k=3, t=True)
+    assert repaired(twin, twin) == []
+
+
 def test_sizes_of_minus_one():
     twin = model("y = Concat<axis=0>(x, x)", head="g (float[?,4] x) => (float[?,4] y)")
     broken = model("y = Concat<axis=0>(x, x)", head="g (float[-1,4] x) => (float[-1,4] y)")

@@ -1,6 +1,6 @@
 """Declared shapes that the nodes do not bear out."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx
 
@@ -137,20 +137,21 @@ def declare(
 
 def without_inner_shapes(model: WorkingCopy) -> WorkingCopy:
     bare = model.copy()
-    counters = {port.name for port, _ in _loop_counters(bare.proto)}
     for graph in graphs(bare.proto):
-        inputs = (port for port in graph.input if port.name not in counters)
+        inputs = (port for port in graph.input if dims_of(port.type) not in ([], [1]))  # As a Loop's count.
         ports = () if graph is bare.proto.graph else (*inputs, *graph.output)
         forget_shapes((*graph.value_info, *ports))
     return bare
 
 
-def _loop_counters(model: onnx.ModelProto) -> list[tuple[onnx.ValueInfoProto, int]]:
-    """Return the count and the condition of each Loop's body, whose shapes the engine needs, with types."""
-    loops = (node for node in all_nodes(model) if node.op_type == "Loop" and not node.domain)
-    bodies = (attribute.g for node in loops for attribute in subgraphs(node))
-    codes = onnx.TensorProto.INT64, onnx.TensorProto.BOOL
-    return [pair for body in bodies for pair in zip(body.input, codes, strict=False)]
+def _loop_counters(model: onnx.ModelProto) -> Iterator[tuple[onnx.ValueInfoProto, int]]:
+    """Yield the inputs of each Loop's body whose shapes the engine needs declared, with their types."""
+    for node in (node for node in all_nodes(model) if node.op_type == "Loop" and not node.domain):
+        codes = [onnx.TensorProto.INT64]
+        if not any(node.input[1:2]):  # A condition that the Loop is given lends its own shape.
+            codes.append(onnx.TensorProto.BOOL)
+        for attribute in subgraphs(node):
+            yield from zip(attribute.g.input, codes, strict=False)
 
 
 def _wrong_outputs(model: onnx.ModelProto) -> list[tuple[onnx.ValueInfoProto, onnx.TypeProto]]:
