@@ -9,8 +9,7 @@ from lar.graph.protos import bodies_within, opset_of
 from lar.remedies.opsets.draft import NodeDraft
 from lar.remedies.opsets.fit import RETIRED_IN
 from lar.remedies.opsets.steps import step
-
-_END = np.iinfo(np.int64).max
+from lar.remedies.tools.indices import END
 
 # The experimental operators.
 
@@ -42,7 +41,7 @@ def _scaled_activation(draft: NodeDraft) -> None:
 @step(RETIRED_IN, "Crop")
 def _crop(draft: NodeDraft) -> None:
     left, top, right, bottom = draft.get("border", [0] * 4)
-    ends = [-bottom or _END, -right or _END]
+    ends = [-bottom or END, -right or END]
     if size := draft.get("scale"):
         ends = [top + size[0], left + size[1]]
     draft.become("Slice", draft.node.input[0], *map(draft.constant, ([top, left], ends, [2, 3])))

@@ -8,10 +8,9 @@ import onnx_ir as ir
 from lar.remedies.repair.batch.alignment import follow_terms, spread_input
 from lar.remedies.repair.batch.axes import Terms, axes_of
 from lar.remedies.repair.batch.flow import BatchFlow
-from lar.remedies.repair.batch.growth import Growth, integers
+from lar.remedies.repair.batch.growth import Growth
 from lar.remedies.repair.batch.places import Entangled, Place, grown
-
-TO_THE_END = np.iinfo(np.int64).max
+from lar.remedies.tools.indices import END, integers
 
 
 def concat(flow: BatchFlow, node: ir.Node) -> None:
@@ -78,7 +77,7 @@ def slice_(flow: BatchFlow, node: ir.Node) -> None:
 
     def bound(grow: Growth, given: ir.Value, blocks: int) -> Any:
         if blocks in (0, source.outer):
-            entry = integers(TO_THE_END if blocks else 0)
+            entry = integers(END if blocks else 0)
         else:
             block = grow.op.Div(grow.size(node.inputs[0], source.axis), integers(source.outer))
             entry = grow.op.Mul(block, integers(blocks))

@@ -8,14 +8,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.repair.batch.places import Place, Shape
+from lar.remedies.tools.indices import integers
 from lar.tensors import Array
 
 FEW_BLOCKS = 4
 """A smaller factor outside the batch is taken for a constant, such as an RNN's directions."""
-
-
-def integers(*values: int) -> Array:
-    return np.array(values, np.int64)
 
 
 def one_hot(position: int, length: int) -> Array:

@@ -8,9 +8,10 @@ import onnx_ir as ir
 from lar.remedies.repair.batch.alignment import follow_terms, spread_input
 from lar.remedies.repair.batch.axes import Terms
 from lar.remedies.repair.batch.flow import BatchFlow
-from lar.remedies.repair.batch.growth import Growth, integers, one_hot
+from lar.remedies.repair.batch.growth import Growth, one_hot
 from lar.remedies.repair.batch.places import Entangled, Place, Shape
 from lar.remedies.repair.batch.reshaping import pick_axes, place_after_dropping, rearranged
+from lar.remedies.tools.indices import integers
 
 PICKS = "picks some of the items of a batch"
 

@@ -9,8 +9,9 @@ from typing import Any
 import onnx_ir as ir
 
 from lar.remedies.repair.batch.flow import BatchFlow
-from lar.remedies.repair.batch.growth import Growth, integers
+from lar.remedies.repair.batch.growth import Growth
 from lar.remedies.repair.batch.places import Place, Shape
+from lar.remedies.tools.indices import integers
 
 
 def has_one_item(flow: BatchFlow, node: ir.Node) -> bool:

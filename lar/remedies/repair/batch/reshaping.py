@@ -12,9 +12,10 @@ from lar.inputs import names
 from lar.remedies.repair.batch.alignment import follow_terms
 from lar.remedies.repair.batch.axes import Terms, axes_of
 from lar.remedies.repair.batch.flow import BatchFlow
-from lar.remedies.repair.batch.growth import Growth, integers, one_hot
+from lar.remedies.repair.batch.growth import Growth, one_hot
 from lar.remedies.repair.batch.per_item import items_first
 from lar.remedies.repair.batch.places import Entangled, Place, Shape, grown, places_after_reshape
+from lar.remedies.tools.indices import integers
 from lar.tensors import Array
 
 

@@ -14,8 +14,8 @@ from lar.remedies.speed.attention.heads import (
     release_repeat,
     traced,
 )
-from lar.remedies.speed.tools.building import integers
 from lar.remedies.speed.tools.operands import operand
+from lar.remedies.tools.indices import integers
 
 
 class RepeatedHeads(GraphRemedy):
@@ -39,11 +39,11 @@ class RepeatedHeads(GraphRemedy):
                 assert isinstance(heads, int) and shared.count
                 length, same = Heads(rows).length(editor), np.zeros(1, np.int64)
                 stacked = op.Mul(length, np.int64(heads // shared.count))  # A -1 would fail on no elements.
-                grouped = op.Reshape(rows, op.Concat(integers([0, shared.count]), stacked, same, axis=0))
+                grouped = op.Reshape(rows, op.Concat(integers(0, shared.count), stacked, same, axis=0))
                 if shared.factor != 1:
                     grouped = op.Mul(grouped, np.array(shared.factor, rows.dtype.numpy()))
                 result = op.MatMul(grouped, shared.arranged(editor, order))
-                shape = op.Concat(integers([0, heads]), length, same, axis=0)
+                shape = op.Concat(integers(0, heads), length, same, axis=0)
                 release_repeat(editor, shared)
                 yield editor.replace(product.outputs[0], op.Reshape(result, shape))
                 break

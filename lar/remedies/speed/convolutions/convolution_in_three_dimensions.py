@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import END, integers, sliced, transposed
+from lar.remedies.speed.tools.building import sliced, transposed
 from lar.remedies.speed.tools.convolution import Convolution, ConvSite, convolutions
+from lar.remedies.tools.indices import END, integers
 
 _DEPTH_FIRST = [0, 2, 1, 3, 4]
 
@@ -31,11 +32,11 @@ def _by_planes(editor: Editor, layer: Convolution, x: ir.Value) -> ir.Value:
     op, (front, top, left, back, bottom, right) = editor.op, layer.pads
     volume = transposed(editor, x, _DEPTH_FIRST)
     if front or back:
-        volume = op.Pad(volume, integers([0, front, 0, 0, 0, 0, back, 0, 0, 0]))
+        volume = op.Pad(volume, integers(0, front, 0, 0, 0, 0, back, 0, 0, 0))
     flat = replace(
         layer, strides=layer.strides[1:], dilations=layer.dilations[1:], pads=(top, left, bottom, right)
     )
-    batched = op.Concat(integers([-1]), op.Gather(op.Shape(x), integers([1, 3, 4])), axis=0)
+    batched = op.Concat(integers(-1), op.Gather(op.Shape(x), integers(1, 3, 4)), axis=0)
     total, reach = None, (layer.kernel[0] - 1) * layer.dilations[0]
     for tap in range(layer.kernel[0]):
         start = tap * layer.dilations[0]
@@ -45,6 +46,6 @@ def _by_planes(editor: Editor, layer: Convolution, x: ir.Value) -> ir.Value:
         )
         result = plane.on(editor, op.Reshape(planes, batched))
         total = result if total is None else op.Add(total, result)
-    leading = op.Gather(op.Shape(planes), integers([0, 1]))
-    shape = op.Concat(leading, op.Gather(op.Shape(total), integers([1, 2, 3])), axis=0)
+    leading = op.Gather(op.Shape(planes), integers(0, 1))
+    shape = op.Concat(leading, op.Gather(op.Shape(total), integers(1, 2, 3)), axis=0)
     return transposed(editor, op.Reshape(total, shape), _DEPTH_FIRST)

@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import LEAST_END, copied
+from lar.remedies.speed.tools.building import copied
 from lar.remedies.speed.tools.convolution import ACTIVATIONS, Convolution
 from lar.remedies.speed.tools.operands import is_standard, operand
 from lar.remedies.speed.tools.sizes import sizes_of
+from lar.remedies.tools.indices import LEAST_END
 
 
 class SkippedPositions(NodeRemedy):

@@ -12,9 +12,9 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.phases import interleaved, with_item
-from lar.remedies.speed.tools.building import integers
 from lar.remedies.speed.tools.convolution import Convolution, ConvSite, convolutions
 from lar.remedies.speed.tools.sizes import size_of
+from lar.remedies.tools.indices import integers
 from lar.tensors import Array
 
 _TILE = 4
@@ -80,8 +80,8 @@ def _by_tiles(editor: Editor, site: ConvSite, axis: int, width: int) -> ir.Value
         for point in range(len(of_input))
     ]
     op, stacked = editor.op, editor.op.Concat(*products, axis=1)
-    area = op.ReduceProd(op.Gather(op.Shape(stacked), integers([2, 3])))
-    shape = op.Add(op.Mul(area, integers([0, 0, site.layer.outputs])), integers([0, len(products), 0]))
+    area = op.ReduceProd(op.Gather(op.Shape(stacked), integers(2, 3)))
+    shape = op.Add(op.Mul(area, integers(0, 0, site.layer.outputs)), integers(0, len(products), 0))
     phases = op.MatMul(of_result.astype(np.float32), op.Reshape(stacked, shape))
     return interleaved(editor, phases, stacked, site, axis, _TILE)
 

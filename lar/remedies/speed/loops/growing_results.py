@@ -7,9 +7,10 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.tools.building import integers, made, transposed
+from lar.remedies.speed.tools.building import made, transposed
 from lar.remedies.speed.tools.operands import is_standard, made_by, operand
 from lar.remedies.speed.tools.sizes import rank_of, sizes_of
+from lar.remedies.tools.indices import integers
 from lar.remedies.tools.ir_graphs import has_references, is_read
 
 
@@ -93,5 +94,5 @@ def _joined(editor: Editor, stack: ir.Value, piece: ir.Value, join: ir.Node) -> 
     if is_new_axis:
         return transposed(editor, stack, order)
     if axis:  # After no trip at all, the stack may have any rank.
-        stack = transposed(editor, made(editor, "Reshape", stack, integers([-1, *sizes])), order)
-    return made(editor, "Reshape", stack, integers([*sizes[:axis], -1, *sizes[axis + 1 :]]))
+        stack = transposed(editor, made(editor, "Reshape", stack, integers(-1, *sizes)), order)
+    return made(editor, "Reshape", stack, integers(*sizes[:axis], -1, *sizes[axis + 1 :]))

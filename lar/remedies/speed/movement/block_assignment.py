@@ -7,10 +7,11 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.movement.blocks import WHOLE, AxisSpan, stored_block, traced_block
-from lar.remedies.speed.tools.building import END, integers, made, sliced
+from lar.remedies.speed.tools.building import made, sliced
 from lar.remedies.speed.tools.known_values import KnownValues
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.sizes import product_of, sizes_of
+from lar.remedies.tools.indices import END, integers
 
 _COMBINATIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
@@ -59,7 +60,7 @@ def _assigned(editor: Editor, node: ir.Node, spans: Sequence[AxisSpan]) -> ir.Va
         shape = [
             len(range(size or 0)[slice(*dict(cuts).get(axis, WHOLE))]) for axis, size in enumerate(sizes)
         ]
-        block = made(editor, "Reshape", given, integers(shape))
+        block = made(editor, "Reshape", given, integers(*shape))
     else:
         block = made(editor, "Reshape", given, made(editor, "Shape", parts[-1]), allowzero=1)
     if combination := _COMBINATIONS.get(node.attributes.get_string("reduction", "none")):

@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import END, LEAST_END
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand, scalar_of
 from lar.remedies.speed.tools.picks import pick_of
 from lar.remedies.speed.tools.sizes import rank_of, same_size, size_at, sizes_of
+from lar.remedies.tools.indices import END, LEAST_END
 from lar.tensors import Array
 
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import integers, made
+from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.known_values import KnownValues
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import sizes_of
+from lar.remedies.tools.indices import integers
 
 
 class FixedGather(GraphRemedy):
@@ -27,16 +28,16 @@ class FixedGather(GraphRemedy):
             if (places := known.value_of(operand(node, 1))) is None or not places.size:
                 continue
             depth = places.shape[-1]
-            bounds = integers(shape[:depth])
+            bounds = integers(*shape[:depth])
             if ((places < -bounds) | (places >= bounds)).any():
                 continue
             offsets = np.asarray(
                 np.ravel_multi_index(tuple(np.moveaxis(places % bounds, -1, 0)), shape[:depth])
             )
-            flat = made(editor, "Reshape", operand(node), integers([-1, *shape[depth:]]))
+            flat = made(editor, "Reshape", operand(node), integers(-1, *shape[depth:]))
             if depth < len(shape):
                 result = made(editor, "Gather", flat, offsets)
             else:
                 elements = made(editor, "GatherElements", flat, offsets.ravel())
-                result = made(editor, "Reshape", elements, integers(offsets.shape))
+                result = made(editor, "Reshape", elements, integers(*offsets.shape))
             yield editor.replace(node.outputs[0], result)

@@ -4,9 +4,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import integers, made
+from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import made_by, operand, order_of
 from lar.remedies.speed.tools.sizes import is_small, same_size, sizes_of
+from lar.remedies.tools.indices import integers
 
 
 class MaskedSelection(NodeRemedy):
@@ -26,8 +27,8 @@ class MaskedSelection(NodeRemedy):
         rest = (sizes_of(source) or [])[len(mask.shape) :]
         if not all(map(same_size, mask.shape, source.shape)) or not all(rest):
             return None
-        is_chosen = made(editor, "Reshape", mask, integers([-1]))
+        is_chosen = made(editor, "Reshape", mask, integers(-1))
         if not rest:
             return made(editor, "Compress", source, is_chosen)
-        rows = made(editor, "Reshape", source, integers([-1, *filter(None, rest)]))
+        rows = made(editor, "Reshape", source, integers(-1, *filter(None, rest)))
         return made(editor, "Compress", rows, is_chosen, axis=0)

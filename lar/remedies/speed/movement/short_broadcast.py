@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import END, copied, integers, made, sliced
+from lar.remedies.speed.tools.building import copied, made, sliced
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.sizes import (
     has_short_rows,
@@ -15,6 +15,7 @@ from lar.remedies.speed.tools.sizes import (
     size_at,
     sizes_of,
 )
+from lar.remedies.tools.indices import END, integers
 
 LONG_ROW = 128
 MAX_COPIES = 8
@@ -69,4 +70,4 @@ def _repeated(editor: Editor, small: ir.Value, large: ir.Value) -> ir.Value | No
         return None
     if span is None:
         return made(editor, "Expand", small, sliced(editor, made(editor, "Shape", large), 0, -axes, END))
-    return made(editor, "Expand", small, integers(filter(None, sizes[-axes:])))
+    return made(editor, "Expand", small, integers(*filter(None, sizes[-axes:])))

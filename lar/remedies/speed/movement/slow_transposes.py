@@ -7,9 +7,10 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import integers, made
+from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import operand, order_of
 from lar.remedies.speed.tools.sizes import is_small, product_of, sizes_of
+from lar.remedies.tools.indices import integers
 
 MAX_SWAPS = 3
 MIN_BLOCK = 8
@@ -99,12 +100,12 @@ class Shuffle:
         editor = self._editor
         fixed = [math.prod(self._sizes[axis] or 1 for axis in group) for group in groups]
         if None not in self._sizes:
-            return made(editor, "Reshape", value, integers(fixed))
+            return made(editor, "Reshape", value, integers(*fixed))
         # Each row of the table picks the free sizes of a group, and is filled up with ones.
         free = [[self._origins[axis] for axis in group if self._sizes[axis] is None] for group in groups]
-        sizes = made(editor, "Concat", made(editor, "Shape", self._source), integers([1]), axis=0)
-        shape = editor.store(integers(fixed))
+        sizes = made(editor, "Concat", made(editor, "Shape", self._source), integers(1), axis=0)
+        shape = editor.store(integers(*fixed))
         for column in range(max(map(len, free))):
-            places = integers(axes[column] if column < len(axes) else -1 for axes in free)
+            places = integers(*(axes[column] if column < len(axes) else -1 for axes in free))
             shape = made(editor, "Mul", shape, made(editor, "Gather", sizes, places))
         return made(editor, "Reshape", value, shape, allowzero=1)

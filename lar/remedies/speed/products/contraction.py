@@ -8,8 +8,9 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import along, integers, made, transposed
+from lar.remedies.speed.tools.building import along, made, transposed
 from lar.remedies.speed.tools.sizes import product_of
+from lar.remedies.tools.indices import integers
 
 TYPICAL_SIZE = 64
 """What a free size counts for in choosing an order."""
@@ -92,7 +93,7 @@ class Contraction:
         return Factor(product, [label for label in labels if label in self._sizes])
 
     def _reshaped(self, value: ir.Value, kept_axes: int, rest: Sequence[int]) -> ir.Value:
-        return made(self._editor, "Reshape", value, integers([0] * kept_axes + list(rest)))
+        return made(self._editor, "Reshape", value, integers(*[0] * kept_axes, *rest))
 
     def _summed(self, factor: Factor, needed: Collection[str]) -> Factor:
         axes = [axis for axis, label in enumerate(factor.labels) if label not in needed]

@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import integers, made
+from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import operand
+from lar.remedies.tools.indices import integers
 
 MAX_COLUMNS = 32
 """Wider layers fill the kernel's registers by themselves, and gain nothing from being joined."""
@@ -34,6 +35,6 @@ class NarrowMatMuls(GraphRemedy):
             if editor.opset < 13:
                 parts = editor.op.Split(product, axis=-1, split=list(widths.values()), _outputs=len(widths))
             else:
-                parts = editor.op.Split(product, integers(widths.values()), axis=-1, _outputs=len(widths))
+                parts = editor.op.Split(product, integers(*widths.values()), axis=-1, _outputs=len(widths))
             for node, part in zip(widths, parts, strict=True):
                 yield editor.replace(node.outputs[0], part)

@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import copied, integers, made, sliced
+from lar.remedies.speed.tools.building import copied, made, sliced
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import is_small, product_of, rank_of, same_size, size_at
+from lar.remedies.tools.indices import integers
 
 
 class EarlyCopies(GraphRemedy):
@@ -29,7 +30,7 @@ class EarlyCopies(GraphRemedy):
             settings = list(repeat.inputs[1:])
             if repeat.op_type == "Expand" and any(step.op_type == "MatMul" for step in steps):
                 rows = sliced(editor, operand(repeat, 1), 0, 0, -1)
-                settings = [made(editor, "Concat", rows, integers([1]), axis=0)]
+                settings = [made(editor, "Concat", rows, integers(1), axis=0)]
             yield editor.replace(large, copied(editor, repeat, [result, *settings])[0])
 
 

@@ -4,9 +4,9 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import LEAST_END
 from lar.remedies.speed.tools.operands import operand, scalar_of
 from lar.remedies.speed.tools.sizes import FEW_ELEMENTS, from_end, rank_of, same_shape, same_size, size_at
+from lar.remedies.tools.indices import LEAST_END
 from lar.remedies.tools.ir_graphs import is_read
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}

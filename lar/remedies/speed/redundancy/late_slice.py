@@ -4,12 +4,13 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import END, along, copied, made, sliced
+from lar.remedies.speed.tools.building import along, copied, made, sliced
 from lar.remedies.speed.tools.convolution import BLOCK
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand
 from lar.remedies.speed.tools.picks import Pick, pick_of
 from lar.remedies.speed.tools.sizes import from_end, is_small, rank_of, same_size, size_at, sizes_of
+from lar.remedies.tools.indices import END
 
 _LONG_AXIS = 1024
 """What a free size counts for."""

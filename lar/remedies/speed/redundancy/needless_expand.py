@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied, integers, made, sliced
+from lar.remedies.speed.tools.building import copied, made, sliced
 from lar.remedies.speed.tools.kinds import BROADCASTING
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.sizes import has_short_rows, rank_of, same_size, size_at, sizes_of
+from lar.remedies.tools.indices import integers
 
 
 class NeedlessExpand(NodeRemedy):
@@ -35,7 +36,7 @@ class NeedlessExpand(NodeRemedy):
                 return copied(editor, node, inputs)[0]
             if is_product and repeat.op_type == "Expand":  # The product is expanded, should it need that.
                 batch = sliced(editor, operand(repeat, 1), 0, 0, -2)
-                shape = made(editor, "Concat", batch, integers([1, 1]), axis=0)
+                shape = made(editor, "Concat", batch, integers(1, 1), axis=0)
                 return made(editor, "Expand", copied(editor, node, inputs)[0], shape)
         return None
 

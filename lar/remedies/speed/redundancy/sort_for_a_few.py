@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import copied, integers, made
+from lar.remedies.speed.tools.building import copied, made
 from lar.remedies.speed.tools.operands import made_by, operand, scalar_of
 from lar.remedies.speed.tools.picks import pick_of
 from lar.remedies.speed.tools.sizes import from_end
+from lar.remedies.tools.indices import integers
 from lar.remedies.tools.ir_graphs import is_read
 
 
@@ -28,9 +29,9 @@ class SortForAFew(GraphRemedy):
             if any(bound is not None and bound <= needed for bound in bounds):
                 continue
             if count.const_value is not None:
-                fewer = editor.store(integers([needed]))
+                fewer = editor.store(integers(needed))
             elif editor.opset >= 12:
-                fewer = made(editor, "Min", count, integers([needed]))
+                fewer = made(editor, "Min", count, integers(needed))
             else:
                 continue
             for old, new in zip(node.outputs, copied(editor, node, [node.inputs[0], fewer]), strict=True):

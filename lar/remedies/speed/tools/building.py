@@ -1,22 +1,13 @@
 """Making nodes whose form depends on the opset. The engine folds those that read only weights as it loads."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
+from lar.remedies.tools.indices import integers
 from lar.tensors import Array
-
-END = np.iinfo(np.int64).max
-"""The end of a Slice that takes all the rest."""
-LEAST_END = np.iinfo(np.int32).max
-"""Any end from this one on means the same. TensorFlow's exporter writes this one."""
-
-
-def integers(values: Iterable[int]) -> Array:
-    return np.array(list(values), np.int64)
 
 
 def made(editor: Editor, op_type: str, *inputs: ir.Value | Array | None, **attributes: object) -> ir.Value:
@@ -45,7 +36,7 @@ def along(editor: Editor, op_type: str, value: ir.Value, axes: Sequence[int], **
         return value
     if editor.opset < (13 if op_type in ("ReduceSum", "Squeeze", "Unsqueeze") else 18):
         return made(editor, op_type, value, axes=list(axes), **attributes)
-    return made(editor, op_type, value, integers(axes), **attributes)
+    return made(editor, op_type, value, integers(*axes), **attributes)
 
 
 def transposed(editor: Editor, value: ir.Value, order: Sequence[int]) -> ir.Value:
@@ -54,7 +45,7 @@ def transposed(editor: Editor, value: ir.Value, order: Sequence[int]) -> ir.Valu
 
 def sliced(editor: Editor, value: ir.Value, axis: int, start: int, end: int, step: int = 1) -> ir.Value:
     """Return a Slice along one axis. It needs opset 10."""
-    return made(editor, "Slice", value, *(integers([each]) for each in (start, end, axis, step)))
+    return made(editor, "Slice", value, *(integers(each) for each in (start, end, axis, step)))
 
 
 def cast(editor: Editor, value: ir.Value, dtype: ir.DataType) -> ir.Value:

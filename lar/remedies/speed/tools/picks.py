@@ -5,10 +5,10 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import END, LEAST_END
 from lar.remedies.speed.tools.kinds import is_pure
 from lar.remedies.speed.tools.operands import is_standard, operand, scalar_of
 from lar.remedies.speed.tools.sizes import from_end, size_at
+from lar.remedies.tools.indices import END, LEAST_END
 
 
 class Pick(NamedTuple):
