@@ -1,10 +1,9 @@
 """Holding the model's files to ONNX's specification."""
 
-from lar import Check, Finding, Result, Run, text
+from lar import Check, Finding, Model, Result, Run, text
 from lar.graph.checker import examine
 from lar.graph.load import parse_skeleton
 from lar.judging import error_at
-from lar.models.base import Model
 from lar.onnxfile.diagnosis import is_ort_file
 
 CHECK = "checker"

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import onnx
 
-from lar import EngineError
-from lar.engine import Inference
+from lar import EngineError, Inference
 from lar.graph import Tensor
 from lar.graph.normalize import all_graphs
 from lar.inputs.frozen import SHAPE_OPS, FreezeFinder, Inputs, without_shapes

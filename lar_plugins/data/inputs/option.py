@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lar import EngineError, Iteration, Option, Run, UsageError, hookimpl, tensors, text
-from lar.engine import Inference
+from lar import EngineError, Inference, Iteration, Option, Run, UsageError, hookimpl, tensors, text
 from lar.flags import Trait
 from lar.inputs.choice import CHOICE
 from lar.inputs.trial import open_trial

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar import EngineError, Run, UsageError
-from lar.engine import Inference
+from lar import EngineError, Inference, Run, UsageError
 from lar.judging.blanks import RESPONSES
 from lar.judging.evidence import Evidence, OutputSpan, arrays_of, as_numbers
 from lar.tensors import Value

@@ -4,8 +4,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from lar import EngineError, Run, UsageError
-from lar.engine import Inference
+from lar import EngineError, Inference, Run, UsageError
 from lar.inputs import configured, names
 from lar.inputs.sites import named_shape
 from lar.inputs.size_needs import NEED_ROOM

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from lar import EngineError, LarError, ModelError, Run, UsageError, text
+from lar import EngineError, Key, LarError, ModelError, Run, UsageError, text
 from lar.files import temporary_folder, unwatched
-from lar.stash import Key
 from lar.tensors import Value
 
 SECONDS, REFERENCE_SECONDS = 15, 1

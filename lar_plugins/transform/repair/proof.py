@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lar import EngineError, Run, UsageError, text
-from lar.engine import Inference
+from lar import EngineError, Inference, Run, UsageError, text
 from lar.engine.settings import on_cpu
 from lar.judging import Evidence
 from lar.judging.blanks import find_blanks, spell_blanks
