@@ -315,6 +315,7 @@ def test_a_proof_needs_items_that_differ():
         ("y = Reshape(x, free)", "float[batch,4,6] x"),
         ("m = ReduceMean<axes=[0]>(x)  y = Sub(x, m)", "float[batch,4,6] x"),
         ("f = Slice(x, zero, one)  y = Sub(x, f)", "float[batch,4,6] x"),
+        ("r = Reshape(x, one_item)  y = ReduceMean<axes=[1]>(r)", "float[batch,4,6] x"),
         ("r = Reshape(x, one_item)  y = Softmax<axis=1>(r)", "float[n,4,6] x"),
         ("r = Reshape(x, one_item)  y = Softmax<axis=1>(r)", "float[frames,4,6] x"),
         ("t = Transpose<perm=[1,0,2]>(h)  y = Concat<axis=1>(x, t)", "float[?,4,6] x, float[2,?,6] h"),

@@ -241,6 +241,14 @@ PICTURE = "g (float[1,2,4,4] x) => (float[?,?,?,?] y)"
         ("y = Resize(x, , up, large)", "y = Resize(x, , up)", 17, "scales-and-sizes"),
         ("y = Resize(x, , large)", "y = Resize(x, , up)", 17, "sizes-as-scales"),
         ("y = Resize(x, , twice)", "y = Resize(x, , up)", 17, "contradicting-types"),
+        ("y = Conv<kernel_shape=[1,1]>(x, w)", "y = Conv(x, w)", 17, "convolution-attributes"),
+        (
+            "y = Conv<pads=[1,1], strides=[2]>(x, w)",
+            "y = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w)",
+            17,
+            "convolution-attributes",
+        ),
+        ("y = Conv<group=4>(x, depthwise)", "y = Conv<group=2>(x, depthwise)", 17, "convolution-attributes"),
         ("y = Add<alpha=1.0>(x, x)", "y = Add(x, x)", 17, "unknown-attributes"),
         ("y, i = TopK(x, two)", "y, i = TopK(x, pair)", 17, "scalar-or-vector"),
         (
@@ -253,9 +261,14 @@ PICTURE = "g (float[1,2,4,4] x) => (float[?,?,?,?] y)"
 )
 def test_what_exporters_get_wrong(wrong, right, opset, remedy):
     weights = {"up": f32([1, 1, 2, 2]), "w": noise(2, 2, 3, 3), "two": 2, "pair": [2], "c": f32([1, 2])}
-    weights |= {"large": [1, 2, 8, 8], "twice": [1, 1, 2, 2]}
+    weights |= {"large": [1, 2, 8, 8], "twice": [1, 1, 2, 2], "depthwise": noise(2, 1, 3, 3)}
     broken, twin = (model(body, opset, PICTURE, **weights) for body in (wrong, right))
     assert repaired(broken, twin) == [remedy]
+
+
+def test_a_weight_that_contradicts_both_the_kernel_and_its_pads_is_a_choice():
+    broken = model("y = Conv<kernel_shape=[5,5], pads=[2,2,2,2]>(x, w)", 17, PICTURE, w=noise(2, 2, 3, 3))
+    assert "Or the node has the wrong weight" in refusal(broken)
 
 
 def test_two_paddings_that_differ_are_a_choice():

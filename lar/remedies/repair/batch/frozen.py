@@ -142,9 +142,13 @@ class FrozenBatch(Repair, GraphRemedy):
         """Raise if a model that runs at any size may be meant to let one item's values reach another."""
         outputs = flow.editor.model.graph.outputs
         loses_items = any(flow.place(value) and value.name in self._symptoms.unchanging for value in outputs)
-        for node in (node for node, edits in flow.edits.items() if edits and not loses_items):
-            if node.op_type not in _REARRANGING:
-                raise Entangled(node)
+        edited = [node for node, edits in flow.edits.items() if edits]
+        others = [node for node in edited if node.op_type not in _REARRANGING]
+        if others and not loses_items:
+            raise Entangled(others[0])
+        # No item is dropped, so an output that does not grow sums them all up, as its declaration says.
+        if edited and loses_items and not (others or self.job.frees_batch):
+            raise Entangled(edited[0])
 
     def _state_claim(self, flow: BatchFlow) -> None:
         graph = flow.editor.model.graph
