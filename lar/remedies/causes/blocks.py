@@ -61,7 +61,7 @@ def _limit(kind: Entry, bounds: Entry) -> str:
     if percent < MIN_PERCENT:
         return ", which do too little work for the machine's peaks to matter"
     if percent >= 100:  # Integers and caches can beat the peak, and a busy machine understates it.
-        return ", as fast as this machine goes"
+        return f", bound by {kind['bound_by']}"
     return f", at {percent:.0f}% of this machine's measured peak of {peak}"
 
 
