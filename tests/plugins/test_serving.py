@@ -303,12 +303,20 @@ class Begun(lar.Option):
     def lar_before_iteration(self): print(flush=True)
 def lar_create_option(): return Begun()""")
     flags = ["--rate=0.002", "--iter=5", "--max_p99=9", "--plugin=begun.py", "--report=r.json"]
-    with subprocess.Popen([*LAR, save(), *flags], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    process = subprocess.Popen(
+        [*LAR, save(), *flags],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
         for _ in range(5):
             process.stdout.readline()
         time.sleep(0.1)
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
+    finally:
+        process.kill()
     assert (process.returncode, verdict(load_json("r.json"))) == (130, "stopped")
 
 
