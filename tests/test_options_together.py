@@ -132,9 +132,8 @@ def attempt(cli, cluster):
     def run(*options):
         with contextlib.chdir(shutil.copytree("stock", f"run{next(numbers)}")):
             words = shlex.split(" ".join([COMMON, *dict.fromkeys(options)]).replace("ADDRESS", cluster))
-            result = cli(
-                *words, *["--max_time=5"] * ("--convert" in words or "--speed_up" in words)
-            )  # It bounds that whole job.
+            is_search = "--convert" in words or "--speed_up" in words  # The limit bounds that whole job.
+            result = cli(*words, *["--max_time=5"] * is_search)
             assert result.code in (0, 1, 2), (options, result.err)
             if result.code == 2:
                 result.refused()

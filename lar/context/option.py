@@ -37,8 +37,8 @@ class RunPlugins:
         """The names of the plugins that have created an option."""
         self.flag_of: Mapping[str, str] = {}
         """The first flag that each plugin was given, such as `--range`."""
-        self.options: Mapping[str, Option] = {}
-        """The options, by the `label` of their plugins."""
+        self.options: Sequence[tuple[str, Option]] = ()
+        """Each option after the `label` of its plugin, which may have several."""
         self.added_checks: list[Option] = []
         """The checks that `--check_all` has added, which are not among the options."""
         self.not_resumable: list[str] = []
@@ -58,9 +58,7 @@ class RunPlugins:
 
     def needing(self, need: Need) -> list[str]:
         """Return the labels of the options that have this need."""
-        return [
-            label for label, option in self.options.items() if need in getattr(option, "executor_needs", ())
-        ]
+        return [label for label, option in self.options if need in getattr(option, "executor_needs", ())]
 
     def check_needs(self, executor: Executor) -> None:
         """Refuse the run if an option needs what the executor lacks. An added check stands aside instead."""

@@ -100,7 +100,7 @@ class PluginManager:
                 state.with_options.insert(0, owner)
                 if not _is_resumable(option, hooks):
                     state.not_resumable.insert(0, label)
-        state.options = dict(options)
+        state.options = options
         if flags.has(Trait.ALL_CHECKS):
             self._add_checks(flags, open_model())
         state.checks_inputs = bool(self.hook.lar_check_inputs.get_hookimpls())
@@ -163,7 +163,7 @@ class PluginManager:
     def _add_checks(self, flags: FlagRegistry, model: Model) -> None:
         """Register the checks of `lar_checks`, but for those that the user has named."""
         state = self.state
-        names = {option.name for option in state.options.values() if isinstance(option, Check)}
+        names = {option.name for _, option in state.options if isinstance(option, Check)}
         for impl in self.hook.lar_checks.get_hookimpls():
             owner = self._owners[id(impl.plugin)]
             for check in reversed(list(_call(impl, flags=flags, model=model) or ())):

@@ -208,7 +208,7 @@ class Runner:
 
 def _check_flavour(run: Run) -> None:
     model = run.model
-    for label, option in run.plugins.options.items():
+    for label, option in run.plugins.options:
         if not serves(option, model):
             flavours = option.flavours or ()
             raise UsageError(
@@ -216,7 +216,8 @@ def _check_flavour(run: Run) -> None:
                 f"but {model.path} is opened as {model.flavour}",
                 model.way_out,
             )
-    run.console.debug(f"{model.path} is opened as {model.flavour}; options: {', '.join(run.plugins.options)}")
+    labels = ", ".join(dict.fromkeys(label for label, _ in run.plugins.options))
+    run.console.debug(f"{model.path} is opened as {model.flavour}; options: {labels}")
 
 
 class _UnopenedModel(Model):

@@ -34,7 +34,7 @@ class AllChecks(Option):
         reason, known = "the engine's error ended the run", {result.name for result in run.results}
         checks = (
             one
-            for one in (*run.plugins.options.values(), *run.plugins.added_checks)
+            for one in (*(option for _, option in run.plugins.options), *run.plugins.added_checks)
             if isinstance(one, Check)
         )
         left = (

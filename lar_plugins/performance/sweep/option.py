@@ -118,7 +118,8 @@ class Sweep(Option):
             message = f"--{flag} has the values of one size, so it checks the main run and no other size"
             run.warn_of_gap("sweep", message)
         absent = (plugins.label(name) for name in named if name not in present | runner.refusing)
-        if others := [flag for flag in absent if plugins.options[flag] is not self and flag not in partial]:
+        own = {label for label, option in plugins.options if option is self}
+        if others := [flag for flag in absent if flag not in own and flag not in partial]:
             run.note(f"the sweep's runs are without {text.listing(others)}, which the main run alone has")
 
     def _size_main_run(self, run: Run, axis: SweepAxis) -> None:
