@@ -21,6 +21,7 @@ _PLUGIN_PACKAGES = ("onnxruntime_ep_", "onnxruntime_qnn")
 # It calls a web service for a few custom operators, and computes nothing.
 _NO_DEVICES = ("AzureExecutionProvider",)
 _BUILT_IN = frozenset(ort.get_available_providers())
+IS_CPU_BUILD = _BUILT_IN.issubset({"CPUExecutionProvider", *_NO_DEVICES})
 _NVIDIA = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
 
 

@@ -6,7 +6,7 @@ from functools import cache
 
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
-from lar.engine.devices import CPU
+from lar.engine.devices import CPU, IS_CPU_BUILD
 from lar.engine.settings import TRIAL_MODEL, Engine, Source
 from lar.errors import EngineError
 from lar.wire import ModelField, encode
@@ -29,7 +29,10 @@ def newest_opset(domain: str) -> int | None:
 
 
 def lacks_version(domain: str, op_type: str, since: int) -> bool:
-    """Return whether the CPU has kernels for an operator, but none for the version of that opset."""
+    """Return whether the CPU has kernels for an operator, but none for the version of that opset.
+
+    In a vendor's build that is not known, and the answer is no.
+    """
     spans = _kernel_spans().get((domain, op_type), ())
     # As in the engine, a span without an end serves only the version at its start.
     return bool(spans) and not any(first == since or first < since <= last < _BEYOND for first, last in spans)
@@ -51,7 +54,8 @@ def _highest(field: Callable[[int], bytes]) -> int:
 @cache
 def _kernel_spans() -> dict[tuple[str, str], set[tuple[int, int]]]:
     spans: dict[tuple[str, str], set[tuple[int, int]]] = {}
-    for kernel in native.get_all_opkernel_def():
+    # Asking starts every provider of the build, which crashes OpenVINO's.
+    for kernel in native.get_all_opkernel_def() if IS_CPU_BUILD else ():
         if kernel.provider == CPU.provider:
             spans.setdefault((kernel.domain, kernel.op_name), set()).add(kernel.version_range)
     return spans

@@ -296,3 +296,11 @@ def test_tf32_is_named_as_the_cause(device):
             "TF32 is the cause: with --provider_option use_tf32=0, the outputs agree." in finding["details"]
         )
     assert not warnings(run(model, device=device, compare=device, compare_provider_option="use_tf32=0"))
+
+
+def test_a_model_that_does_not_load_is_repaired_in_this_build(device):
+    model = parse("g (float[2,4] x) => (float[2,4] y) { y = Relu(x) }")
+    model.ir_version = 99
+    with pytest.raises(lar.EngineError, match="To repair it"):
+        run(model, device=device)
+    assert run(model, device=device, repair="fixed.onnx")["repair"]["changed"]

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from lar.engine.versions import PREPACKS_IN_SUBGRAPHS
 from lar.experiment.swaps import Replacement
 from lar.files import writing
 from lar.graph import Node, Tensor
@@ -104,7 +105,8 @@ class Int4(WeightSearch):
             nodes.append(helper.make_node("Mul", inputs, [source], source))
         product = self._name(node, f"{result}_product", node) if bias else result
         sizes: dict[str, Any] = {"K": rows, "N": columns, "bits": bits, "block_size": block_size}
-        sizes["accuracy_level"] = ACCURACY_LEVEL
+        # The fault of older engines is in the packing for 8-bit arithmetic, which level 0 does without.
+        sizes["accuracy_level"] = ACCURACY_LEVEL if PREPACKS_IN_SUBGRAPHS or not node.scope.owner else 0
         inputs = [source, weights[0].name, scales, weights[2].name]
         nodes.append(helper.make_node("MatMulNBits", inputs, [product], node.key, domain=CONTRIB, **sizes))
         nodes += (helper.make_node("Add", [product, each], [result], f"{product}_Add") for each in bias)
