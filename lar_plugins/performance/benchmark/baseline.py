@@ -16,6 +16,7 @@ from lar.timing.starvation import starved_share
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
 from lar_plugins.performance.benchmark.calibration import MachineSpeed
 from lar_plugins.performance.benchmark.machine_change import MachineChange
+from lar_plugins.performance.benchmark.one_thread import is_only_with_threads
 
 CHANGES_SHOWN = 5
 SLICE_MS = 3
@@ -38,6 +39,7 @@ class Baseline:
             self.best_burst = _best_burst(report.get("benchmark", {}), timing)
             self._conditions = _conditions(report, timing)
             self._phases = _phase_times(report)
+            self._one_thread_ms = float(report.get("benchmark", {}).get("one_thread_ms") or 0)
             self._machine = MachineSpeed.of_report(report)
             self._starved = starved_share(report.get("findings", ()), "benchmark")
             self._times = _operator_times(report.get("benchmark", {}).get("operators", ()))
@@ -68,6 +70,11 @@ class Baseline:
             change = change._replace(interval=machine.widen(change.interval, limit))
         now = run.report | {"environment": run.environment(), "model": run.model.describe()}
         differences = conditions.differences(self._conditions, _conditions(now, timing))
+        is_of_threads = not differences and is_only_with_threads(
+            change.value, benchmark.get("one_thread_ms"), self._one_thread_ms
+        )
+        if is_of_threads and change.interval:
+            change = change._replace(interval=(1, change.interval[1]))
         data = {
             "path": self._path,
             "passed": not change.is_above(limit),
@@ -91,6 +98,10 @@ class Baseline:
         if change.is_above(limit):
             message = f"{change.value - 1:.1%} slower than {self._path}, and {allowed:g}% is allowed"
             run.add_finding(Finding("baseline", "error", message))
+        elif is_of_threads:
+            message = "undecided, as it is slower on several threads, but not on one"
+            advice = ["The machine's cores may lie further apart today. Time both in turn with --versus OLD."]
+            run.add_finding(Finding("baseline", "warning", message, details=advice))
         elif data.get("machine_differs"):
             message = f"undecided, as the machine {_spell_machine(data['machine_ratio'])}"
             advice = ["Run again on an idle machine, or time both in turn with --versus OLD or engine:PATH."]
