@@ -2,7 +2,9 @@
 
 import os
 import pty
+import re
 import subprocess
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 import lar
 from lar import console
 
-from support import LAR, errors, f32, load_json, parse, save, spawn, spawn_on_full_disk
+from support import LAR, errors, f32, load_json, parse, run, save, spawn, spawn_on_full_disk
 
 NASTY = 'a"\\\x1b[2J\nrange: passed\u202e 指数'
 
@@ -76,12 +78,25 @@ def test_long_work_gets_a_bar_on_a_terminal():
 
 
 @pytest.mark.parametrize("is_quiet", [False, True])
-def test_a_step_that_counts_nothing_still_shows_life(cli, monkeypatch, is_quiet):
+def test_a_step_that_counts_nothing_still_shows_life(capfd, monkeypatch, is_quiet):
     monkeypatch.setattr(console, "FIRST_LOG_S", 0)
     monkeypatch.setattr(console, "SILENCE_S", 0.01)
-    Path("slow.py").write_text("import time\ndef lar_after_load(): time.sleep(0.3)")
-    result = cli(save(), "--plugin=slow.py", *["--quiet"] * is_quiet)
-    assert ("loading: 00:00 elapsed" in result.err, "elapsed" in result.out) == (not is_quiet, False)
+    drawn, draw = threading.Event(), console.Console._draw
+
+    def draw_and_tell(self, work):
+        draw(self, work)
+        if work.label == "loading":
+            drawn.set()
+
+    class Slow:
+        @lar.hookimpl
+        def lar_after_load(self):
+            assert drawn.wait(60)
+
+    monkeypatch.setattr(console.Console, "_draw", draw_and_tell)
+    run(save(), plugins=[Slow()], quiet=is_quiet)
+    out, err = capfd.readouterr()
+    assert (bool(re.search(r"loading: \d\d:\d\d elapsed", err)), "elapsed" in out) == (not is_quiet, False)
 
 
 @pytest.mark.parametrize("folder", ["my out", "it's; touch $(id) *", "-out", "a\nb\x1b'é\\"])

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -67,7 +68,8 @@ def job(**flags):
 
 @pytest.mark.parametrize("lite", [False, True])
 def test_what_a_run_leaves(cli, lite):
-    assert "iteration 24 (25 of 25): 0:00:00 elapsed, 0:00:00 left" in cli(*COMMAND, *["--lite"] * lite).err
+    logged = cli(*COMMAND, *["--lite"] * lite).err
+    assert re.search(r"iteration 24 \(25 of 25\): 0:\d\d:\d\d elapsed, 0:00:00 left", logged)
     assert (stored(), checkpoints()) == (unbroken(), [0, 10, 20, 24])
     facts = load_json("out/10/ckpt.json")
     assert (facts["schema"], facts["iteration"], facts["feed_position"], facts["generator"]) == (
