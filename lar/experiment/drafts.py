@@ -84,13 +84,6 @@ def numbered(name: str) -> Iterator[str]:
     yield from (f"{name}_{number}" for number in itertools.count(2))
 
 
-def claim_name(wanted: str, taken: set[str] | set[str | None]) -> str:
-    """Return the first of the `numbered` names that is not taken, and take it."""
-    name = next(each for each in numbered(wanted) if each not in taken)
-    taken.add(name)
-    return name
-
-
 def anchor(copy: onnx.GraphProto, graph: Graph) -> list[onnx.StringStringEntryProto]:
     """Make the locations of the weights absolute in a copy of some of the graph, and return them."""
     tensors = stored_tensors(copy)

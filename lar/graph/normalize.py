@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 import onnx
 
 from lar.graph.modules import METADATA_KEYS
+from lar.graph.names import FreshNames
 from lar.onnxfile.diagnosis import check_nesting
 
 
@@ -41,10 +42,10 @@ class Labels:
 
 def normalize(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Labels]:
     result = onnx.ModelProto(ir_version=max(model.ir_version, 4), metadata_props=model.metadata_props)
-    opsets: dict[str, int] = {}
-    for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
-        for opset in imports:
-            opsets.setdefault("" if opset.domain == "ai.onnx" else opset.domain, opset.version)
+    opsets = opsets_of(model.opset_import)
+    for function in model.functions:
+        for domain, version in opsets_of(function.opset_import).items():
+            opsets.setdefault(domain, version)
     for domain, version in opsets.items():
         result.opset_import.add(domain=domain, version=version)
 
@@ -57,6 +58,11 @@ def normalize(model: onnx.ModelProto) -> tuple[onnx.ModelProto, Labels]:
             if result.graph.input[index].name in stored:
                 del result.graph.input[index]
     return result, normalizer.labels
+
+
+def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    """Return each domain's version. As in the engine, `ai.onnx` is "", and the last of two imports counts."""
+    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
@@ -125,14 +131,10 @@ class _Keys:
 
     def __init__(self, labels: dict[str, Label]) -> None:
         self._labels = labels
-        self._uses: dict[str, int] = {}
+        self._fresh = FreshNames(separator="#")
 
     def claim(self, wanted: str, label: Label) -> str:
-        key = wanted
-        while key in self._uses:
-            self._uses[wanted] += 1
-            key = f"{wanted}#{self._uses[wanted]}"
-        self._uses[key] = 1
+        key = self._fresh(wanted)
         if label != (key, ()):
             self._labels[key] = label
         return key

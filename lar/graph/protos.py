@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import onnx
 
-from lar.graph.normalize import all_graphs, subgraphs, weights
+from lar.graph.normalize import all_graphs, opsets_of, subgraphs, weights
 
 Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
@@ -50,10 +50,17 @@ def result_names(body: Body) -> list[str]:
     return list(body.output) if isinstance(body, onnx.FunctionProto) else [port.name for port in body.output]
 
 
+def names_in(model: onnx.ModelProto) -> Iterator[str]:
+    """Yield the name of each node and each value, in all graphs and functions."""
+    for body in bodies(model):
+        yield from (*given_names(body), *result_names(body))
+        for node in body.node:
+            yield from (node.name, *node.input, *node.output)
+
+
 def opset_of(imports: Iterable[onnx.OperatorSetIdProto], domain: str = "") -> int:
-    """Return the version of a domain among some imports, or 0. As in the engine, the last one counts."""
-    spellings = (domain,) if domain else ("", "ai.onnx")
-    return [0, *(each.version for each in imports if each.domain in spellings)][-1]
+    """Return the version of a domain among some imports, or 0."""
+    return opsets_of(imports).get("" if domain == "ai.onnx" else domain, 0)
 
 
 def dims_of(declared: onnx.TypeProto | None) -> list[int | str | None] | None:

@@ -3,13 +3,14 @@
 import mmap
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Protocol, overload
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from lar.experiment.drafts import claim_name
+from lar.graph.names import FreshNames
 from lar.graph.normalize import model_tensors
 from lar.onnxfile.skeleton import MIN_BYTES
 from lar.remedies.tools.ir_graphs import (
@@ -25,7 +26,7 @@ from lar.stash import Key
 from lar.tensors import Array
 
 _WITH_BODIES = frozenset({"If", "Loop", "Scan", "SequenceMap"})
-_FIRST_NAMES: Key[set[str | None]] = Key(set)
+_FIRST_NAMES: Key[set[str]] = Key(set)
 """The names that the model's tensors had at first. None of them is ever given to other contents."""
 _SPARE: "Key[tuple[bytes, Editor] | None]" = Key(lambda: None)
 """An editor that nothing has changed, after the model that it was made of."""
@@ -45,8 +46,17 @@ class NewerOpsetNeeded(Exception):
         self.opset = opset
 
 
+class Operator(Protocol):
+    """Makes a node of one type, and returns its output, or its outputs if there are several."""
+
+    @overload
+    def __call__(self, *inputs: Any, _outputs: int, **attributes: Any) -> Any: ...
+    @overload
+    def __call__(self, *inputs: Any, **attributes: object) -> ir.Value: ...
+
+
 class Operators:
-    """Makes nodes: `op.Conv(x, weight, pads=[1, 1])`. Call it only once the change is certain.
+    """Makes nodes, as `op.Conv(x, weight, pads=[1, 1])` or `op[op_type](x)`, once a change is certain.
 
     An input that is an array becomes a weight. `_domain` names a domain, and `_outputs` asks for several.
     """
@@ -54,16 +64,23 @@ class Operators:
     def __init__(self, store: Callable[[Array], ir.Value]) -> None:
         self._store, self._made = store, 0
 
-    def __getattr__(self, op_type: str) -> Callable[..., Any]:
-        def make(*inputs: Any, _domain: str = "", _outputs: int = 1, **attributes: Any) -> Any:
-            self._made += 1
-            values = [v if v is None or isinstance(v, ir.Value) else self._store(v) for v in inputs]
-            while values and values[-1] is None:  # The engine can crash on an empty name at the end.
-                values.pop()
-            node = ir.node(op_type, values, attributes, domain=_domain, num_outputs=_outputs)
-            return node.outputs[0] if _outputs == 1 else node.outputs
+    def __getattr__(self, op_type: str) -> Operator:
+        return self[op_type]
 
-        return make
+    def __getitem__(self, op_type: str) -> Operator:
+        return partial(self._make, op_type)
+
+    def _make(
+        self, op_type: str, *inputs: Any, _domain: str = "", _outputs: int = 1, **attributes: Any
+    ) -> Any:
+        self._made += 1
+        values = [
+            each if each is None or isinstance(each, ir.Value) else self._store(each) for each in inputs
+        ]
+        while values and values[-1] is None:  # The engine can crash on an empty name at the end.
+            values.pop()
+        node = ir.node(op_type, values, attributes, domain=_domain, num_outputs=_outputs)
+        return node.outputs[0] if _outputs == 1 else node.outputs
 
 
 class Editor:
@@ -80,13 +97,13 @@ class Editor:
         self.op = Operators(self.store)
         self._mapped: dict[str, mmap.mmap] = {}
         graphs = self._graphs()
-        self._names = {value.name for graph, _ in graphs for value in values_of(graph)}
-        working_copy.shared[_FIRST_NAMES] = working_copy.shared[_FIRST_NAMES] or set(self._names)
-        self._names |= working_copy.shared[_FIRST_NAMES]
-        self._node_names = {node.name for _, nodes in graphs for node in nodes}
+        names = {value.name or "" for graph, _ in graphs for value in values_of(graph)}
+        working_copy.shared[_FIRST_NAMES] = working_copy.shared[_FIRST_NAMES] or names
+        self._value_names = FreshNames(names | working_copy.shared[_FIRST_NAMES])
+        self._node_names = FreshNames(node.name or "" for _, nodes in graphs for node in nodes)
         for _, nodes in graphs:
             for index, node in enumerate(nodes):
-                node.name = node.name or claim_name(f"{node.op_type}_{index}", self._node_names)
+                node.name = node.name or self._node_names(f"{node.op_type}_{index}")
         self._untouched = self._state()
 
     @staticmethod
@@ -150,7 +167,7 @@ class Editor:
 
     def store(self, values: Array, name: str = "weight") -> ir.Value:
         """Return a new weight. It joins a graph with the first replacement that reads it."""
-        name = claim_name(name, self._names)
+        name = self._value_names(name)
         tensor = ir.serde.deserialize_tensor(self.working_copy.store.add(name, np.asarray(values)))
         return ir.val(name, tensor.dtype, list(np.shape(values)), const_value=tensor)
 
@@ -216,7 +233,7 @@ class Editor:
                     shadow = own.get(value.name, value)
                     if shadow is not value and value.graph not in (node.graph, *body.subgraphs()):
                         del own[value.name]
-                        shadow.name = claim_name(shadow.name or "", self._names)
+                        shadow.name = self._value_names(shadow.name or "")
 
     def _graphs(self) -> list[tuple[ir.Graph, list[ir.Node]]]:
         """Return each graph with its nodes. onnx-ir's own walk takes many times as long."""
@@ -229,7 +246,7 @@ class Editor:
     def _state(self) -> list[object]:
         """Return what tells, in a fraction of the time of a new editor, whether this one has been used."""
         nodes = [(node, node.inputs) for _, nodes in self._graphs() for node in nodes]
-        return [self.op._made, len(self._names), len(self.model.functions), *nodes]
+        return [self.op._made, len(self._value_names), len(self.model.functions), *nodes]
 
     def _attach(self, result: ir.Value, place: ir.Node) -> set[ir.Node]:
         """Put the new nodes and weights behind a value into the graph, and return the nodes."""
@@ -255,11 +272,11 @@ class Editor:
     def _insert(self, node: ir.Node, place: ir.Node) -> None:
         """Put a node before the one that it stands for, whose name and notes it takes after."""
         assert place.graph is not None
-        node.name = claim_name(f"{place.name}/{node.op_type}", self._node_names)
+        node.name = self._node_names(f"{place.name}/{node.op_type}")
         node.doc_string = node.doc_string or place.doc_string
         node.metadata_props.update(place.metadata_props)
         for output in node.outputs:
-            output.name = output.name or claim_name(f"{node.name}_output", self._names)
+            output.name = output.name or self._value_names(f"{node.name}_output")
         version = self.model.opset_imports.setdefault(node.domain, 1)
         for function in self.model.functions.values():
             if node.domain not in function.opset_imports and place in function.all_nodes():
@@ -275,7 +292,7 @@ class Editor:
             return
         if not any(reader.graph is inner for inner in home.subgraphs()):
             del home.initializers[value.name or ""]
-            value.name = claim_name(value.name or "", self._names)
+            value.name = self._value_names(value.name or "")
             main.register_initializer(value)
 
 

@@ -14,12 +14,12 @@ from lar.experiment.drafts import (
     WeightStore,
     anchor,
     bytes_of,
-    claim_name,
     restore_metadata,
     under_one_folder,
 )
 from lar.graph import Graph
 from lar.graph.load import parse_anchored
+from lar.graph.names import FreshNames
 from lar.graph.normalize import model_tensors, normalize, subgraphs
 from lar.graph.protos import all_nodes
 from lar.graph.save import save_with_weights
@@ -75,7 +75,7 @@ class WorkingCopy:
 
     def name_nodes(self) -> None:
         """Give each unnamed node the name that lar shows for it, so that it keeps that through changes."""
-        taken = {node.name for node in all_nodes(self.proto)}
+        fresh = FreshNames(node.name for node in all_nodes(self.proto))
         lists = [
             ("", self.proto.graph.node),
             *((f"{each.name}/", each.node) for each in self.proto.functions),
@@ -83,7 +83,7 @@ class WorkingCopy:
         for prefix, nodes in lists:
             for index, node in enumerate(nodes):
                 if not node.name:
-                    node.name = claim_name(f"{prefix}{node.op_type}_{index}", taken)
+                    node.name = fresh(f"{prefix}{node.op_type}_{index}")
                 lists += ((f"{node.name}/{body.name}/", body.g.node) for body in subgraphs(node))
 
     def copy(self) -> Self:

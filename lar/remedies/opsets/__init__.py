@@ -12,10 +12,11 @@ import onnx
 import onnx.inliner
 
 from lar.graph import Graph
-from lar.graph.protos import INFERENCE_ERRORS, bodies_within, opset_of, roots
+from lar.graph.names import FreshNames
+from lar.graph.protos import INFERENCE_ERRORS, bodies_within, names_in, opset_of, roots
 from lar.remedies.opsets.draft import Inconvertible
 from lar.remedies.opsets.nodes import convert_body
-from lar.remedies.tools.scopes import FreshNames, scopes
+from lar.remedies.tools.scopes import scopes
 
 __all__ = ["Inconvertible", "converted", "restate", "restated", "with_opset"]
 
@@ -67,7 +68,7 @@ def restate(model: onnx.ModelProto, opset: int, domain: str = "") -> None:
 
 def _converted(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     result, stated = copy.deepcopy(model), opset_of(model.opset_import)
-    names, known = FreshNames(result), iter(scopes(result))
+    names, known = FreshNames(names_in(result)), iter(scopes(result))
     for root in roots(result):
         own = opset_of(root.opset_import) if isinstance(root, onnx.FunctionProto) else 0
         for scope in [next(known) for _ in bodies_within(root)]:

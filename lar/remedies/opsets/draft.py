@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 
 from lar.errors import ModelError
-from lar.remedies.tools.scopes import BodyScope, FreshNames, label
+from lar.graph.names import FreshNames
+from lar.remedies.tools.scopes import BodyScope, label
 
 
 class Inconvertible(ModelError):

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import onnx
 import onnx.version_converter
 
+from lar.graph.names import FreshNames
 from lar.graph.protos import INFERENCE_ERRORS
 from lar.remedies.opsets.draft import Inconvertible, NodeDraft
 from lar.remedies.opsets.fit import NEW_MEANINGS, fits, form_of, is_retired, newest_known, was_ever_standard
 from lar.remedies.opsets.spelled_out import FORMULAS, function_body
 from lar.remedies.opsets.steps import MOVED, STEPS, to_attribute, to_input
-from lar.remedies.tools.scopes import BodyScope, FreshNames, replace_all, scopes
+from lar.remedies.tools.scopes import BodyScope, replace_all, scopes
 
 
 def convert_body(

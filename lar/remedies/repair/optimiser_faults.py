@@ -13,10 +13,11 @@ import onnx
 
 from lar import text
 from lar.errors import EngineError
-from lar.graph.protos import bodies
+from lar.graph.names import FreshNames
+from lar.graph.protos import bodies, names_in
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Proof, Repair, Unproved, Unrepairable
-from lar.remedies.tools.scopes import FreshNames, label, scopes
+from lar.remedies.tools.scopes import label, scopes
 from lar.remedies.working_copy import WorkingCopy
 from lar.tensors import Discrepancy, Tolerance
 
@@ -167,7 +168,7 @@ def _sites(model: onnx.ModelProto) -> list[_Seam]:
 
 def _with_copies(model: WorkingCopy, sites: Sequence[_Seam]) -> WorkingCopy:
     edited = model.copy()
-    fresh, by_body = FreshNames(edited.proto), list(bodies(edited.proto))
+    fresh, by_body = FreshNames(names_in(edited.proto)), list(bodies(edited.proto))
     for site in sorted(sites, key=lambda site: (site.body, -site.node)):
         body = by_body[site.body]
         node = body.node[site.node]

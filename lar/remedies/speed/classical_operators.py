@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import rank_of
 from lar.remedies.tools.ir_graphs import has_references
@@ -35,9 +34,9 @@ def _scaled(editor: Editor, node: ir.Node) -> ir.Value | None:
     offset, scale = (np.array(node.attributes.get_floats(n, ()), np.float32) for n in ("offset", "scale"))
     if not (offset.size and scale.size):
         return None
-    return made(editor, "Mul", made(editor, "Sub", operand(node), offset), scale)
+    return editor.op.Mul(editor.op.Sub(operand(node), offset), scale)
 
 
 def _picked(editor: Editor, node: ir.Node) -> ir.Value | None:
     columns = editor.constant(node.inputs[1]) if node.op_type == "ArrayFeatureExtractor" else None
-    return None if columns is None else made(editor, "Gather", operand(node), columns.ravel(), axis=1)
+    return None if columns is None else editor.op.Gather(operand(node), columns.ravel(), axis=1)

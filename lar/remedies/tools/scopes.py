@@ -12,12 +12,10 @@ from lar.graph.normalize import subgraphs
 from lar.graph.protos import (
     Body,
     all_nodes,
-    bodies,
     forget_shapes,
     given_names,
     graphs,
     infer_shapes,
-    result_names,
     roots,
 )
 
@@ -55,24 +53,6 @@ def replace_all(field: MutableSequence[Any], items: Iterable[Any]) -> None:
     kept = [copy.deepcopy(item) for item in items]
     del field[:]
     field.extend(kept)
-
-
-class FreshNames:
-    """Hands out names that no value and no node of a model has."""
-
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._uses: dict[str, int] = {}
-        for body in bodies(model):
-            own = (name for node in body.node for name in (node.name, *node.input, *node.output))
-            self._uses |= dict.fromkeys([*given_names(body), *result_names(body), *own], 1)
-
-    def __call__(self, wanted: str) -> str:
-        name = wanted
-        while name in self._uses:
-            self._uses[wanted] += 1
-            name = f"{wanted}_{self._uses[wanted]}"
-        self._uses[name] = 1
-        return name
 
 
 def inferred(model: onnx.ModelProto, hide: Callable[[onnx.NodeProto], bool] | None = None) -> onnx.ModelProto:

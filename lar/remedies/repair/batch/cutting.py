@@ -77,11 +77,9 @@ def slice_(flow: BatchFlow, node: ir.Node) -> None:
 
     def bound(grow: Growth, given: ir.Value, blocks: int) -> Any:
         if blocks in (0, source.outer):
-            entry = integers(END if blocks else 0)
-        else:
-            block = grow.op.Div(grow.size(node.inputs[0], source.axis), integers(source.outer))
-            entry = grow.op.Mul(block, integers(blocks))
-        return grow.with_entry(given, position, count, entry)
+            return grow.with_entry(given, position, count, integers(END if blocks else 0))
+        block = grow.op.Div(grow.size(node.inputs[0], source.axis), integers(source.outer))
+        return grow.with_entry(given, position, count, grow.op.Mul(block, integers(blocks)))
 
     flow.change_input(node, 1, lambda grow, given: bound(grow, given, first))
     flow.change_input(node, 2, lambda grow, given: bound(grow, given, last))

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from lar import text
-from lar.graph.protos import all_nodes, opset_of
+from lar.graph.names import FreshNames
+from lar.graph.protos import all_nodes, names_in, opset_of
 from lar.remedies.opsets.draft import NodeDraft
 from lar.remedies.opsets.fit import was_ever_standard
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair, Unrepairable
-from lar.remedies.tools.scopes import FreshNames, label, replace_all, scopes
+from lar.remedies.tools.scopes import label, replace_all, scopes
 from lar.remedies.tools.validity import has_operator
 from lar.remedies.working_copy import WorkingCopy
 
@@ -23,7 +24,7 @@ class AtenOperators(Repair):
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
         changes = []
         if any(node.op_type == "ATen" for node in all_nodes(model.proto)):
-            fresh, opset = FreshNames(model.proto), opset_of(model.proto.opset_import)
+            fresh, opset = FreshNames(names_in(model.proto)), opset_of(model.proto.opset_import)
             for scope in scopes(model.proto):
                 drafts = [NodeDraft(node, opset, scope, fresh) for node in scope.body.node]
                 for draft in drafts:

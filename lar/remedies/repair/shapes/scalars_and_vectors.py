@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import onnx
 
-from lar.graph.protos import all_nodes, dims_of, opset_of
+from lar.graph.names import FreshNames
+from lar.graph.protos import all_nodes, dims_of, names_in, opset_of
 from lar.remedies.opsets.draft import NodeDraft
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair
-from lar.remedies.tools.scopes import BodyScope, FreshNames, label, replace_all, scopes
+from lar.remedies.tools.scopes import BodyScope, label, replace_all, scopes
 from lar.remedies.working_copy import WorkingCopy
 
 RANKS = {
@@ -63,7 +64,7 @@ class ScalarAxes(Repair):
 
 def _reshape(model: onnx.ModelProto, find: Callable[[onnx.NodeProto, BodyScope], Misfits]) -> list[Change]:
     changes: list[Change] = []
-    fresh, opset = FreshNames(model), opset_of(model.opset_import)
+    fresh, opset = FreshNames(names_in(model)), opset_of(model.opset_import)
     for scope in scopes(model):
         written = []
         for node in scope.body.node:

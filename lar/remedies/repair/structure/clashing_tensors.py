@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from lar.graph.names import FreshNames
 from lar.graph.normalize import subgraphs, weights
-from lar.graph.protos import Body, result_names, roots
+from lar.graph.protos import Body, names_in, result_names, roots
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import MAX_RIVALS, Ambiguous, Repair, Rival, Unrepairable
-from lar.remedies.tools.scopes import FreshNames, label, replace_all
+from lar.remedies.tools.scopes import label, replace_all
 from lar.remedies.working_copy import WorkingCopy
 
 
@@ -124,7 +125,7 @@ class _Names:
         ]
         for use, definition in zip(self.readings, meant, strict=True):
             definition.is_port |= use.is_port
-        changes, fresh = [], FreshNames(self._model)
+        changes, fresh = [], FreshNames(names_in(self._model))
         stale = {group[0].name for group in self._clashing}
         for body in {id(group[0].body): group[0].body for group in self._clashing}.values():
             replace_all(body.value_info, (info for info in body.value_info if info.name not in stale))

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from lar.graph.protos import bodies, graphs
+from lar.graph.names import FreshNames
+from lar.graph.protos import bodies, graphs, names_in
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair
-from lar.remedies.tools.scopes import FreshNames
 from lar.remedies.working_copy import WorkingCopy
 
 
@@ -31,7 +31,7 @@ class ClashingNodeNames(Repair):
     is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
-        changes, fresh = [], FreshNames(model.proto)
+        changes, fresh = [], FreshNames(names_in(model.proto))
         for body in bodies(model.proto):
             seen = set()
             for node in body.node:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import onnx
 
 from lar import text
+from lar.graph.names import FreshNames
 from lar.graph.normalize import names_needed, subgraphs
-from lar.graph.protos import Body, all_nodes, given_names, graphs, opset_of, result_names, roots
+from lar.graph.protos import Body, all_nodes, given_names, graphs, names_in, opset_of, result_names, roots
 from lar.remedies.opsets.fit import form_of, was_ever_standard
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair, Unrepairable
-from lar.remedies.tools.scopes import FreshNames, label, replace_all
+from lar.remedies.tools.scopes import label, replace_all
 from lar.remedies.tools.validity import has_operator, load_error, objection
 from lar.remedies.working_copy import WorkingCopy
 
@@ -91,7 +92,7 @@ class OuterResults(Repair):
     is_for_invalid = is_formal = True
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
-        changes, fresh = [], FreshNames(model.proto)
+        changes, fresh = [], FreshNames(names_in(model.proto))
         for graph in (graph for graph in graphs(model.proto) if graph is not model.proto.graph):
             own = _defined(graph)
             for port in (port for port in graph.output if port.name not in own):

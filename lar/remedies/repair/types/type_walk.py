@@ -1,14 +1,14 @@
 """The walk that writes a model anew, in which a subclass gives nodes other types."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import onnx
 
-from lar.experiment.drafts import claim_name
-from lar.graph.normalize import subgraphs
-from lar.graph.protos import Body, all_nodes
+from lar.graph.names import FreshNames
+from lar.graph.normalize import opsets_of, subgraphs
+from lar.graph.protos import Body, names_in
 from lar.remedies.remedy import Change
 from lar.remedies.repair.types.ladder import BOOL, INT64, NUMBERS, common
 from lar.remedies.repair.types.scope import TypedScope, Types, declared_type
@@ -79,19 +79,18 @@ class TypeWalk:
                 scope.versions[name, computed] = own
 
     def fresh(self, name: str) -> str:
-        return claim_name(name, self._taken)
+        return self._fresh(name)
 
     def _run(self, model: WorkingCopy, *, enters_functions: bool = True) -> None:
         self.proto = proto = copy.deepcopy(model.proto)
         self.changes, self.corrected, self.stand_ins = [], [], {}
-        self._taken = {name for node in all_nodes(proto) for name in (node.name, *node.input, *node.output)}
-        self._taken.update(each.name for each in (*proto.graph.input, *proto.graph.initializer))  # type: ignore[attr-defined]
+        self._fresh = FreshNames(names_in(proto))
         self._outputs = {info.name: declared_type(info) for info in proto.graph.output}
         self._functions = {(f.domain, f.name, f.overload): f for f in proto.functions if enters_functions}
         self._calls: dict[tuple[str, str, str], tuple[Types, Types]] = {}
         stored = {weight.name for weight in proto.graph.initializer}
         given = {info.name: declared_type(info) for info in proto.graph.input if info.name not in stored}
-        self._close(self._open(proto.graph, given, _opsets(proto.opset_import), None))
+        self._close(self._open(proto.graph, given, opsets_of(proto.opset_import), None))
 
     def _open(
         self,
@@ -130,7 +129,10 @@ class TypeWalk:
         if key not in self._calls:
             function, self._calls[key] = self._functions[key], (types, ())
             inner = self._open(
-                function, dict(zip(function.input, types, strict=False)), _opsets(function.opset_import), None
+                function,
+                dict(zip(function.input, types, strict=False)),
+                opsets_of(function.opset_import),
+                None,
             )
             self._close(inner)
             self._calls[key] = types, [inner.types.get(name) for name in function.output]
@@ -192,7 +194,3 @@ class TypeWalk:
             scope.notes[info.name] = [note for note in scope.notes[info.name] if note is not info]
             info.name = scope.make("Identity", scope.read_as(info.name, dtype), near=info.name)
             info.type.tensor_type.elem_type = dtype.code
-
-
-def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}

@@ -13,14 +13,15 @@ import onnx
 
 from lar import text
 from lar.engine.schemas import formals_of
-from lar.graph.protos import opset_of
+from lar.graph.names import FreshNames
+from lar.graph.protos import names_in, opset_of
 from lar.remedies.opsets import Inconvertible, restate, restated
 from lar.remedies.opsets.fit import fits, form_of, is_retired, newest_known, was_ever_standard
 from lar.remedies.opsets.nodes import convert_body
 from lar.remedies.remedy import Change
 from lar.remedies.repair.versions.opset_readings import choice_of_opset, other_meanings
 from lar.remedies.repairing import Ambiguous, Repair, Rival, Unrepairable
-from lar.remedies.tools.scopes import BodyScope, FreshNames, inferred, label, scopes
+from lar.remedies.tools.scopes import BodyScope, inferred, label, scopes
 from lar.remedies.working_copy import WorkingCopy
 
 EXPORT_AGAIN = "Export the model again, with the opset that it is to have."
@@ -119,7 +120,7 @@ class _Survey:
         # Inference reads a stray node wrongly, so only the ranks before one are to be trusted.
         strays = {tuple(node.output) for node, _ in self.strays}
         trusted = scopes(result, inferred(result, lambda node: tuple(node.output) in strays))
-        names = FreshNames(result)
+        names = FreshNames(names_in(result))
         for scope, sure, sources in zip(typed, trusted, homes, strict=True):
             rankless = {name: _without_shape(known) for name, known in scope.types.items()}
             types = ChainMap(dict(sure.types), rankless)

@@ -105,7 +105,7 @@ def _write(editor: Editor, formula: Term, source: ir.Value) -> ir.Value:
             operands = [
                 values[each] if isinstance(each, Term) else np.float32(each) for each in step.operands
             ]
-            values[step] = getattr(editor.op, step.op_type)(*operands, **step.attributes)
+            values[step] = editor.op[step.op_type](*operands, **step.attributes)
     return values[formula]
 
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.speed.attention.heads import TOKENS_FIRST, Heads, named_sizes, release_repeat
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.operands import is_standard
 
 ABSORBING = -1e30
@@ -80,7 +80,7 @@ class SpelledAttention:
         # The engine's optimiser goes wrong on some pairs of Reshapes. A third size of 0 would copy the heads.
         sizes = named_sizes(join.outputs[0]) if join and is_standard(join, "Reshape") else []
         if join and 0 < len(sizes) <= 3 and sizes[2:] != [count]:
-            return join.outputs[0], copied(editor, join, [packed, join.inputs[1]])[0]
+            return join.outputs[0], clone(editor, join, packed, join.inputs[1])
         split = op.Reshape(packed, np.array([0, 0, count, -1], np.int64))
         if turn and is_turned:
             return turn.outputs[0], split

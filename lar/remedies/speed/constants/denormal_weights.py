@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone
 from lar.tensors import Array
 
 SAMPLES = 512
@@ -24,7 +24,7 @@ class DenormalWeights(NodeRemedy):
         if all(values is None for values in flushed):
             return None
         inputs = [old if new is None else new for old, new in zip(node.inputs, flushed, strict=True)]
-        return copied(editor, node, inputs)[0]
+        return clone(editor, node, *inputs)
 
 
 def _flushed(editor: Editor, value: ir.Value | None) -> Array | None:

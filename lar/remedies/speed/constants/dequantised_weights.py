@@ -5,7 +5,7 @@ import onnx_ir as ir
 from lar.engine.versions import FUSES_8_BIT_WEIGHTS
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, cast, made
+from lar.remedies.speed.tools.building import along, cast
 from lar.remedies.speed.tools.kinds import MOVING
 from lar.remedies.speed.tools.operands import is_standard, made_by, operand, scalar_of
 
@@ -44,8 +44,8 @@ class DequantisedWeights(NodeRemedy):
         # The engine folds these operators, whereas it keeps every DequantizeLinear.
         steps = cast(editor, weight, ir.DataType.FLOAT)
         if zero:
-            steps = made(editor, "Sub", steps, cast(editor, aligned(zero[0]), ir.DataType.FLOAT))
-        return made(editor, "Mul", steps, aligned(scale))
+            steps = editor.op.Sub(steps, cast(editor, aligned(zero[0]), ir.DataType.FLOAT))
+        return editor.op.Mul(steps, aligned(scale))
 
 
 def _is_fused(editor: Editor, node: ir.Node) -> bool:

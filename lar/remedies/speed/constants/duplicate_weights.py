@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.kinds import is_pure
 from lar.tensors import Array
 
@@ -27,7 +27,7 @@ class DuplicateWeights(GraphRemedy):
             if is_pure(node) and len(node.outputs) == 1:
                 inputs = [value and _first_copy(editor, value, seen) for value in node.inputs]
                 if inputs != list(node.inputs):
-                    yield editor.replace(node.outputs[0], copied(editor, node, inputs)[0])
+                    yield editor.replace(node.outputs[0], clone(editor, node, *inputs))
 
 
 def _first_copy(editor: Editor, value: ir.Value, seen: dict[object, list[ir.Value]]) -> ir.Value:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import along, copied, made
+from lar.remedies.speed.tools.building import along, clone
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.sizes import product_of, rank_of, size_at
@@ -38,8 +38,8 @@ class LookupTables(GraphRemedy):
             inputs = [
                 value and (table_of.get(value) or _as_row(editor, node, value)) for value in node.inputs
             ]
-            tables[table := copied(editor, node, inputs)[0]] = rows
-            yield editor.replace(node.outputs[0], made(editor, "Gather", table, lookups[0].inputs[1]))
+            tables[table := clone(editor, node, *inputs)] = rows
+            yield editor.replace(node.outputs[0], editor.op.Gather(table, lookups[0].inputs[1]))
 
 
 def _rows_of(lookup: ir.Node, tables: dict[ir.Value, int]) -> int | None:

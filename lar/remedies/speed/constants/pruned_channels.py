@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied, made
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.operands import is_standard, operand
 from lar.remedies.speed.tools.plain_layers import is_plain_layer
 from lar.tensors import Array
@@ -59,19 +59,17 @@ class PrunedChannels(NodeRemedy):
 
         def narrowed(step: ir.Node, source: ir.Value, weight: Array | None = None) -> ir.Value:
             inputs: list[ir.Value | Array | None] = [
-                made(editor, "Gather", each, kept) if each in biases else source
-                for each in step.inputs
-                if each
+                editor.op.Gather(each, kept) if each in biases else source for each in step.inputs if each
             ]
             if weight is not None:
                 inputs[1] = weight
-            return copied(editor, step, inputs)[0]
+            return clone(editor, step, *inputs)
 
         result = narrowed(first.node, operand(first.node), first.weight.take(kept, 1 - first.input_axis))
         for step in reversed(between):
             result = narrowed(step, result)
         weight = second.weight.take(kept, second.input_axis)
-        return copied(editor, node, [result, weight, *node.inputs[2:]])[0]
+        return clone(editor, node, result, weight, *node.inputs[2:])
 
 
 def _source_of(step: ir.Node) -> ir.Value | None:

@@ -9,7 +9,7 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.channel_ranges import ChannelRange, channel_range
 from lar.remedies.speed.convolutions.detour import FINITE_UNARY
-from lar.remedies.speed.tools.building import like
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.convolution import BLOCK, ConvSite, convolutions
 from lar.remedies.speed.tools.kinds import is_plain
 from lar.remedies.tools.ir_graphs import is_read
@@ -44,7 +44,7 @@ class ChannelsSplit(GraphRemedy):
                 )
                 twins: dict[ir.Value | None, ir.Value] = {site.result: layer.on(editor, site.source)}
                 for step in steps:
-                    twins[step.outputs[0]] = like(
+                    twins[step.outputs[0]] = clone(
                         editor, step, *(twins.get(value, value) for value in step.inputs)
                     )
                 names += editor.replace(part, twins[whole]).nodes

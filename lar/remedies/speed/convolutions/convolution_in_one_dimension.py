@@ -10,7 +10,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour
-from lar.remedies.speed.tools.building import along, like
+from lar.remedies.speed.tools.building import along, clone
 from lar.remedies.speed.tools.convolution import ConvSite, has_stored_weights, weight_shape
 from lar.remedies.speed.tools.kinds import is_plain
 from lar.remedies.speed.tools.scaling import MAX_CONSTANT_SIZE
@@ -63,17 +63,17 @@ def _followed(editor: Editor, detour: Detour, node: ir.Node) -> ir.Value | None:
     """Return the twin of the result of a node that reads a twin, if the node can work on rows."""
     x, attributes = detour.twins.get(node.inputs[0]), node.attributes
     if x is not None and node.op_type in (*FINITE_UNARY, "BatchNormalization"):
-        return like(editor, node, x, *node.inputs[1:])
+        return clone(editor, node, x, *node.inputs[1:])
     if x is not None and node.op_type in ("AveragePool", "MaxPool"):
         sizes = [name for name in ("kernel_shape", "strides", "dilations") if name in attributes]
         window = {name: [1, *attributes[name].as_ints()] for name in sizes}
         if pads := attributes.get_ints("pads"):
             window["pads"] = [0, pads[0], 0, pads[1]]
-        return like(editor, node, x, **window)
+        return clone(editor, node, x, **window)
     if node.op_type == "Concat" and attributes.get_int("axis") == 1:
-        return like(editor, node, *(_as_row(editor, detour, value) for value in node.inputs if value))
+        return clone(editor, node, *(_as_row(editor, detour, value) for value in node.inputs if value))
     if node.op_type in _BINARY and all(_can_be_row(detour, value) for value in node.inputs):
-        return like(editor, node, *(_operand(editor, detour, value) for value in node.inputs if value))
+        return clone(editor, node, *(_operand(editor, detour, value) for value in node.inputs if value))
     return None
 
 

@@ -9,7 +9,6 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.resizing import Enlarging
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.convolution import ConvSite
 from lar.remedies.speed.tools.sizes import size_of
 
@@ -54,4 +53,4 @@ def _summed(
         editor, enlarging.small
     )
     rest = replace(layer, weight=for_other.copy()).on(editor, other)
-    return made(editor, "Add", rest, enlarging.on(editor, small))
+    return editor.op.Add(rest, enlarging.on(editor, small))

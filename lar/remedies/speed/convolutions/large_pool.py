@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import like
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.convolution import explicit_pads
 from lar.remedies.speed.tools.kinds import is_plain
 from lar.remedies.speed.tools.operands import operand
@@ -36,5 +36,5 @@ class LargePool(GraphRemedy):
                 {"kernel_shape": [height, 1], "strides": [down, 1], "pads": [top, 0, bottom, 0]},
                 {"kernel_shape": [1, width], "strides": [1, across], "pads": [0, left, 0, right]},
             ):
-                result = like(editor, node, result, auto_pad="NOTSET", **window)
+                result = clone(editor, node, result, auto_pad="NOTSET", **window)
             yield editor.replace(node.outputs[0], result)

@@ -5,7 +5,6 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.kinds import is_plain
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import rank_of, size_of
@@ -31,4 +30,4 @@ class LocalResponseNorm(NodeRemedy):
         weight = (is_near * attributes.get_float("alpha", 1e-4) / size).astype(np.float32)
         bias = np.full(channels, attributes.get_float("bias", 1.0), np.float32)
         root = op.Sqrt(op.Conv(op.Mul(x, x), weight[..., None, None], bias))
-        return made(editor, "Div", x, root if beta == 0.5 else op.Mul(root, op.Sqrt(root)))
+        return editor.op.Div(x, root if beta == 0.5 else op.Mul(root, op.Sqrt(root)))

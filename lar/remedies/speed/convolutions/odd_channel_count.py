@@ -10,7 +10,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.detour import FINITE_UNARY, Detour
-from lar.remedies.speed.tools.building import like, sliced
+from lar.remedies.speed.tools.building import clone, sliced
 from lar.remedies.speed.tools.convolution import ALIGNMENT, BLOCK, ConvSite, has_stored_weights, weight_shape
 from lar.remedies.speed.tools.kinds import is_plain
 from lar.remedies.speed.tools.scaling import vector_along
@@ -41,7 +41,7 @@ class OddChannelCount(GraphRemedy):
                 inputs = [_operand(editor, detour, node, value, channels) for value in node.inputs]
                 has_twin = any(value in detour.twins for value in node.inputs)
                 if has_twin and all(each is not _UNFIT for each in inputs):
-                    twin = like(editor, node, *inputs)
+                    twin = clone(editor, node, *inputs)
                     detour.replace(node.outputs[0], twin, sliced(editor, twin, 1, 0, channels))
 
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import like
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.kinds import is_plain
 from lar.remedies.speed.tools.operands import all_inputs, made_by, scalar_of
 from lar.tensors import Array
@@ -32,7 +32,7 @@ class PadBeforeWindow(NodeRemedy):
             is_dilated = set(attributes.get_ints("dilations", [1])) != {1}
             if is_dilated or (pads >= np.tile(attributes["kernel_shape"].as_ints(), 2)).any():
                 return None
-        return like(editor, node, pad.inputs[0], *node.inputs[1:], pads=pads.tolist(), auto_pad="NOTSET")
+        return clone(editor, node, pad.inputs[0], *node.inputs[1:], pads=pads.tolist(), auto_pad="NOTSET")
 
 
 def _spatial_pads(editor: Editor, pad: ir.Node, filling: float) -> Array | None:

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import made, sliced
+from lar.remedies.speed.tools.building import sliced
 from lar.remedies.speed.tools.convolution import ConvSite
 from lar.remedies.speed.tools.sizes import size_of
 from lar.remedies.tools.indices import integers
@@ -37,4 +37,4 @@ def _cut_to_length(editor: Editor, spread: ir.Value, site: ConvSite, axis: int, 
     stride, size = layer.strides[axis], op.Gather(op.Shape(site.source), integers(2 + axis))
     margin = layer.pads[axis] + layer.pads[2 + axis] - layer.kernel[axis] + stride
     end = op.Div(op.Add(size, integers(margin)), integers(stride))
-    return made(editor, "Slice", spread, integers(0), end, integers(2 + axis))
+    return editor.op.Slice(spread, integers(0), end, integers(2 + axis))

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.convolutions.resizing import Enlarging
-from lar.remedies.speed.tools.building import like
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.convolution import ConvSite, convolutions
 from lar.remedies.speed.tools.kinds import is_plain
 from lar.remedies.speed.tools.operands import is_standard
@@ -29,7 +29,7 @@ class PointwiseOnLargePicture(GraphRemedy):
                     site.result, enlarging.on(editor, site.layer.on(editor, enlarging.small))
                 )
             elif (pool := editor.only_reader(site.result)) and _is_shrinking_average(pool):
-                yield editor.replace(pool.outputs[0], site.layer.on(editor, like(editor, pool, site.source)))
+                yield editor.replace(pool.outputs[0], site.layer.on(editor, clone(editor, pool, site.source)))
 
 
 def _is_shrinking_average(node: ir.Node) -> bool:

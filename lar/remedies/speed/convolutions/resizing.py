@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import like, made
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.kinds import is_plain
 from lar.remedies.speed.tools.operands import all_inputs, is_standard, operand
 from lar.remedies.speed.tools.sizes import same_size, size_of
@@ -32,7 +32,7 @@ class Enlarging(NamedTuple):
         return operand(self.node)
 
     def on(self, editor: Editor, x: ir.Value) -> ir.Value:
-        return like(editor, self.node, x, *_resize_operands(editor, self.factors))
+        return clone(editor, self.node, x, *_resize_operands(editor, self.factors))
 
 
 def enlargement(editor: Editor, node: ir.Node | None) -> tuple[int, int] | None:
@@ -68,7 +68,7 @@ def _scales_of_sizes(node: ir.Node) -> Array | None:
 def repeated(editor: Editor, x: ir.Value, factors: tuple[int, int]) -> ir.Value:
     """Return a picture with each pixel repeated, as the engine's fast Resize does it. It needs opset 11."""
     fast = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return made(editor, "Resize", x, *_resize_operands(editor, factors), **fast)
+    return editor.op.Resize(x, *_resize_operands(editor, factors), **fast)
 
 
 def _resize_operands(editor: Editor, factors: tuple[int, int]) -> tuple[Array | None, Array]:

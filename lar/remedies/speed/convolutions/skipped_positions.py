@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.convolution import ACTIVATIONS, Convolution
 from lar.remedies.speed.tools.operands import is_standard, operand
 from lar.remedies.speed.tools.sizes import sizes_of
@@ -39,7 +39,7 @@ class SkippedPositions(NodeRemedy):
         strides = tuple(stride * steps.get(axis, 1) for axis, stride in enumerate(layer.strides, 2))
         result = replace(layer, strides=strides).on(editor, operand(maker))
         for activation in reversed(activations):
-            result = copied(editor, activation, [result, *activation.inputs[1:]])[0]
+            result = clone(editor, activation, result, *activation.inputs[1:])
         return result
 
 

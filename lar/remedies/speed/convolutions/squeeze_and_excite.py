@@ -5,7 +5,6 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.convolutions.resizing import repeated
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.convolution import BLOCK, is_blocked
 from lar.remedies.speed.tools.kinds import is_plain
 from lar.remedies.speed.tools.operands import axes_of, operand
@@ -30,8 +29,8 @@ class SqueezeAndExcite(NodeRemedy):
             return _gated(editor, x, operand(node, 1)) or _gated(editor, operand(node, 1), x)
         if not _is_in_whole_blocks(x) or axes_of(editor, node, 4) != (-2, -1):
             return None
-        mean = made(editor, "GlobalAveragePool", x)
-        return mean if node.attributes.get_int("keepdims", 1) == 1 else made(editor, "Flatten", mean)
+        mean = editor.op.GlobalAveragePool(x)
+        return mean if node.attributes.get_int("keepdims", 1) == 1 else editor.op.Flatten(mean)
 
 
 def _gated(editor: Editor, x: ir.Value, gate: ir.Value) -> ir.Value | None:
@@ -40,7 +39,7 @@ def _gated(editor: Editor, x: ir.Value, gate: ir.Value) -> ir.Value | None:
         return None
     if (sizes_of(gate) or [])[1:] != [size_of(x, 1), 1, 1]:
         return None
-    return made(editor, "Mul", x, repeated(editor, gate, (height, width)))
+    return editor.op.Mul(x, repeated(editor, gate, (height, width)))
 
 
 def _is_in_whole_blocks(x: ir.Value) -> bool:

@@ -8,7 +8,7 @@ from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.devices.bounds import Bounds, IntegerBounds, bounds_of_type, data_places, keeps_type
 from lar.remedies.speed.devices.support import runs_on_device
-from lar.remedies.speed.tools.building import cast, copied
+from lar.remedies.speed.tools.building import cast, clone
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.tools.ir_graphs import is_read
 
@@ -55,7 +55,7 @@ def _moved(editor: Editor, node: ir.Node, bounds: IntegerBounds, result: Bounds)
             inputs = list(node.inputs)
             for place in places:
                 inputs[place] = cast(editor, _before_casts(operand(node, place), bounds), stand_in)
-            (new,) = copied(editor, node, inputs)
+            new = clone(editor, node, *inputs)
             if not keeps_type(node):
                 return new
             new.dtype, bounds.known[new] = stand_in, result

@@ -9,7 +9,6 @@ from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.devices.support import runs_on_device
 from lar.remedies.speed.movement.short_softmax import spelled_softmax
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import operand
 
 
@@ -29,14 +28,14 @@ class MissingOperators(NodeRemedy):
             case "Sum":
                 return reduce(op.Add, operands)
             case "Mean":
-                return made(editor, "Div", reduce(op.Add, operands), np.array(len(operands), dtype.numpy()))
+                return editor.op.Div(reduce(op.Add, operands), np.array(len(operands), dtype.numpy()))
             case "Or":
-                return made(editor, "Not", op.And(*map(op.Not, operands)))
+                return editor.op.Not(op.And(*map(op.Not, operands)))
             case "Xor":
                 neither, both = op.And(*map(op.Not, operands)), op.And(*operands)
-                return made(editor, "And", op.Not(neither), op.Not(both))
+                return editor.op.And(op.Not(neither), op.Not(both))
             case "Softsign":
-                return made(editor, "Div", first, op.Add(op.Abs(first), np.ones((), dtype.numpy())))
+                return editor.op.Div(first, op.Add(op.Abs(first), np.ones((), dtype.numpy())))
         if editor.opset < 13:
             return None
         return spelled_softmax(editor, node, first, node.attributes.get_int("axis", -1))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.operands import is_standard, scalar_of, unchanged_source
 
 
@@ -35,7 +35,7 @@ class LoopBody:
     def outside(self, value: ir.Value | None) -> ir.Value | None:
         """Return an invariant value in a form that a node before the loop can read."""
         if value is not None and (maker := value.producer()) and maker.graph is self.graph:
-            return copied(self._editor, maker, [])[0]
+            return clone(self._editor, maker)
         return value
 
     @property

@@ -7,7 +7,6 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import operand, unchanged_source
 from lar.remedies.tools.ir_graphs import is_read
 
@@ -52,5 +51,5 @@ def _drop_states(editor: Editor, body: LoopBody, states: list[int]) -> None:
             editor.remove(copy)
         if is_read(loop.outputs[state]):
             old.append(loop.outputs[state])
-            new.append(editor.put_before(loop, made(editor, "Identity", initial)))
+            new.append(editor.put_before(loop, editor.op.Identity(initial)))
     ir.convenience.replace_nodes_and_values(loop.graph, loop, [loop], [shorter], old, new)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.tools.building import made, transposed
+from lar.remedies.speed.tools.building import transposed
 from lar.remedies.speed.tools.operands import is_standard, made_by, operand
 from lar.remedies.speed.tools.sizes import rank_of, sizes_of
 from lar.remedies.tools.indices import integers
@@ -70,7 +70,7 @@ def _collect(editor: Editor, body: LoopBody, state: int, append: ir.Node, join: 
     whole = _joined(editor, stack, piece, join)
     if join is append:
         initial = operand(loop, body.first_state + state)
-        whole = made(editor, "Concat", initial, whole, axis=join.attributes.get_int("axis"))
+        whole = editor.op.Concat(initial, whole, axis=join.attributes.get_int("axis"))
         editor.put_before(loop, whole)
         first_reader = stack.consumers()[0]
         editor.replace(loop.outputs[state], whole)
@@ -81,7 +81,7 @@ def _collect(editor: Editor, body: LoopBody, state: int, append: ir.Node, join: 
 
 
 def _body_output(editor: Editor, place: ir.Node, value: ir.Value) -> ir.Value:
-    output = editor.put_before(place, made(editor, "Identity", value))
+    output = editor.put_before(place, editor.op.Identity(value))
     output.type, output.shape = value.type, value.shape
     return output
 
@@ -94,5 +94,5 @@ def _joined(editor: Editor, stack: ir.Value, piece: ir.Value, join: ir.Node) -> 
     if is_new_axis:
         return transposed(editor, stack, order)
     if axis:  # After no trip at all, the stack may have any rank.
-        stack = transposed(editor, made(editor, "Reshape", stack, integers(-1, *sizes)), order)
-    return made(editor, "Reshape", stack, integers(*sizes[:axis], -1, *sizes[axis + 1 :]))
+        stack = transposed(editor, editor.op.Reshape(stack, integers(-1, *sizes)), order)
+    return editor.op.Reshape(stack, integers(*sizes[:axis], -1, *sizes[axis + 1 :]))

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone_outputs
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import scalar_of
 from lar.remedies.tools.ir_graphs import is_read
@@ -27,7 +27,7 @@ class InvariantWork(GraphRemedy):
             for node in body.nodes():
                 if not _can_leave(body, node):
                     continue
-                results = copied(editor, node, [body.outside(value) for value in node.inputs])
+                results = clone_outputs(editor, node, [body.outside(value) for value in node.inputs])
                 for old, new in zip(node.outputs, results, strict=True):
                     if is_read(old):
                         new.type, new.shape = old.type, old.shape

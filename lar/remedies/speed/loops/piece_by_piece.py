@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied, sliced
+from lar.remedies.speed.tools.building import clone, sliced
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, operand, softmax_axis
 from lar.remedies.speed.tools.picks import Stretch, stretch_of
@@ -100,7 +100,7 @@ class Joining:
         inputs = [self.whole(varying[at]) if at in varying else v for at, v in enumerate(node.inputs)]
         if node.op_type == "Gemm":
             return applied_to(self._editor, node, self.whole(varying[0]), inputs[1:])
-        return copied(self._editor, node, inputs)[0]
+        return clone(self._editor, node, *inputs)
 
     def _is_cut(self, pieces: Pieces) -> bool:
         """Return whether the pieces are neighbouring parts of one tensor, in order."""

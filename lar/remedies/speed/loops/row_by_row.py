@@ -8,7 +8,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
-from lar.remedies.speed.tools.building import along, copied, made, transposed
+from lar.remedies.speed.tools.building import along, clone, transposed
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import (
     axes_of,
@@ -106,10 +106,10 @@ class Unrolling:
         """Return a running sum after the last trip, or after each."""
         editor, stack = self._editor, self._stack_of(row)
         if keeps_all:
-            total = made(editor, "CumSum", stack, np.array(0, np.int64))
+            total = editor.op.CumSum(stack, np.array(0, np.int64))
         else:
             total = along(editor, "ReduceSum", stack, [0], keepdims=0)
-        return made(editor, "Add", self._body.loop.inputs[self._body.first_state + state], total)
+        return editor.op.Add(self._body.loop.inputs[self._body.first_state + state], total)
 
     def _takes_row(self, node: ir.Node) -> bool:
         if not is_standard(node, "Gather") or not self._body.is_invariant(node.inputs[0]):
@@ -148,18 +148,18 @@ class Unrolling:
             body.outside(v) if v is None or body.is_invariant(v) else self._stack_of(v) for v in node.inputs
         ]
         if node.op_type != "Gemm":
-            return copied(editor, node, inputs)[0]
+            return clone(editor, node, *inputs)
         return applied_to(editor, node, self._stack_of(operand(node)), inputs[1:])
 
     def _stack_of(self, row: ir.Value) -> ir.Value:
         if row not in self._stacks:  # A Loop's Gather takes it, and there may be fewer trips than rows.
             editor, lookup = self._editor, row.producer()
             assert lookup is not None
-            count = made(editor, "Reshape", self._body.loop.inputs[0], np.zeros(0, np.int64))
-            trips = made(editor, "Range", np.array(0, np.int64), count, np.array(1, np.int64))
+            count = editor.op.Reshape(self._body.loop.inputs[0], np.zeros(0, np.int64))
+            trips = editor.op.Range(np.array(0, np.int64), count, np.array(1, np.int64))
             rank = rank_of(operand(lookup)) or 1
             axis = lookup.attributes.get_int("axis", 0) % rank
-            taken = made(editor, "Gather", self._body.outside(lookup.inputs[0]), trips, axis=axis)
+            taken = editor.op.Gather(self._body.outside(lookup.inputs[0]), trips, axis=axis)
             self._stacks[row] = transposed(editor, taken, [axis, *(n for n in range(rank) if n != axis)])
         return self._stacks[row]
 
@@ -167,7 +167,7 @@ class Unrolling:
         """Return a value of the body that is each trip's row of a tensor."""
         loop, graph = self._body.loop, self._body.graph
         if not self._body.is_scan:
-            return made(self._editor, "Gather", stack, graph.inputs[0])
+            return self._editor.op.Gather(stack, graph.inputs[0])
         graph.inputs.append(ir.Value(name=f"{stack.name}_row", type=row.type, shape=row.shape))
         loop.resize_inputs(len(loop.inputs) + 1)
         loop.replace_input_with(len(loop.inputs) - 1, stack)

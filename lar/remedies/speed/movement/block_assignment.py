@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.movement.blocks import WHOLE, AxisSpan, stored_block, traced_block
-from lar.remedies.speed.tools.building import made, sliced
+from lar.remedies.speed.tools.building import sliced
 from lar.remedies.speed.tools.known_values import KnownValues
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.sizes import product_of, sizes_of
@@ -60,13 +60,13 @@ def _assigned(editor: Editor, node: ir.Node, spans: Sequence[AxisSpan]) -> ir.Va
         shape = [
             len(range(size or 0)[slice(*dict(cuts).get(axis, WHOLE))]) for axis, size in enumerate(sizes)
         ]
-        block = made(editor, "Reshape", given, integers(*shape))
+        block = editor.op.Reshape(given, integers(*shape))
     else:
-        block = made(editor, "Reshape", given, made(editor, "Shape", parts[-1]), allowzero=1)
+        block = editor.op.Reshape(given, editor.op.Shape(parts[-1]), allowzero=1)
     if combination := _COMBINATIONS.get(node.attributes.get_string("reduction", "none")):
-        block = made(editor, combination, parts[-1], block)
+        block = editor.op[combination](parts[-1], block)
     for (axis, span), around in reversed(list(zip(cuts, parts, strict=False))):
         before = [sliced(editor, around, axis, 0, span.start)] if span.start else []
         after = [sliced(editor, around, axis, span.end, END)] if span.end != END else []
-        block = made(editor, "Concat", *before, block, *after, axis=axis)
+        block = editor.op.Concat(*before, block, *after, axis=axis)
     return block

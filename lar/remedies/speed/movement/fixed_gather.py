@@ -6,7 +6,6 @@ import numpy as np
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.known_values import KnownValues
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import sizes_of
@@ -34,10 +33,10 @@ class FixedGather(GraphRemedy):
             offsets = np.asarray(
                 np.ravel_multi_index(tuple(np.moveaxis(places % bounds, -1, 0)), shape[:depth])
             )
-            flat = made(editor, "Reshape", operand(node), integers(-1, *shape[depth:]))
+            flat = editor.op.Reshape(operand(node), integers(-1, *shape[depth:]))
             if depth < len(shape):
-                result = made(editor, "Gather", flat, offsets)
+                result = editor.op.Gather(flat, offsets)
             else:
-                elements = made(editor, "GatherElements", flat, offsets.ravel())
-                result = made(editor, "Reshape", elements, integers(*offsets.shape))
+                elements = editor.op.GatherElements(flat, offsets.ravel())
+                result = editor.op.Reshape(elements, integers(*offsets.shape))
             yield editor.replace(node.outputs[0], result)

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, cast, made
+from lar.remedies.speed.tools.building import along, cast
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.sizes import rank_of, same_size, size_at
 
@@ -31,4 +31,4 @@ class GatheredRows(NodeRemedy):
         if axis == rank - 1:
             return None
         places = along(editor, "Squeeze", cast(editor, indices, ir.DataType.INT64), range(axis + 2, rank))
-        return made(editor, "GatherND", source, places, batch_dims=axis)
+        return editor.op.GatherND(source, places, batch_dims=axis)

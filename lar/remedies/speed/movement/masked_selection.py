@@ -4,7 +4,6 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import made_by, operand, order_of
 from lar.remedies.speed.tools.sizes import is_small, same_size, sizes_of
 from lar.remedies.tools.indices import integers
@@ -27,8 +26,8 @@ class MaskedSelection(NodeRemedy):
         rest = (sizes_of(source) or [])[len(mask.shape) :]
         if not all(map(same_size, mask.shape, source.shape)) or not all(rest):
             return None
-        is_chosen = made(editor, "Reshape", mask, integers(-1))
+        is_chosen = editor.op.Reshape(mask, integers(-1))
         if not rest:
-            return made(editor, "Compress", source, is_chosen)
-        rows = made(editor, "Reshape", source, integers(-1, *filter(None, rest)))
-        return made(editor, "Compress", rows, is_chosen, axis=0)
+            return editor.op.Compress(source, is_chosen)
+        rows = editor.op.Reshape(source, integers(-1, *filter(None, rest)))
+        return editor.op.Compress(rows, is_chosen, axis=0)

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied, made, sliced
+from lar.remedies.speed.tools.building import clone, sliced
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.sizes import (
     has_short_rows,
@@ -41,7 +41,7 @@ class ShortBroadcast(NodeRemedy):
             if made_by(large, "Conv", "MatMul") and small.const_value is not None:
                 continue
             if (longer := _repeated(editor, small, large)) is not None:
-                return copied(editor, node, [large, longer] if place else [longer, large])[0]
+                return clone(editor, node, *[large, longer] if place else [longer, large])
         return None
 
 
@@ -53,7 +53,7 @@ def _repeated(editor: Editor, small: ir.Value, large: ir.Value) -> ir.Value | No
     if small.const_value is None and count != 1 and same_size(size_at(small, -1), 1):
         if not 1 < length <= MAX_COPIES:
             return None
-        return made(editor, "Concat", *[small] * length, axis=(rank_of(small) or 0) - 1)
+        return editor.op.Concat(*[small] * length, axis=(rank_of(small) or 0) - 1)
     # One number is broadcast quickly, unless the last axis has size one and it lacks some of the others.
     if not is_small(small) or (count == 1 and (length > 1 or rank_of(small) == len(sizes))):
         return None
@@ -69,5 +69,5 @@ def _repeated(editor: Editor, small: ir.Value, large: ir.Value) -> ir.Value | No
     if (product_of((sizes_of(small) or [])[:-axes]) or 1) * (span or LONG_ROW) > MAX_ELEMENTS:
         return None
     if span is None:
-        return made(editor, "Expand", small, sliced(editor, made(editor, "Shape", large), 0, -axes, END))
-    return made(editor, "Expand", small, integers(*filter(None, sizes[-axes:])))
+        return editor.op.Expand(small, sliced(editor, editor.op.Shape(large), 0, -axes, END))
+    return editor.op.Expand(small, integers(*filter(None, sizes[-axes:])))

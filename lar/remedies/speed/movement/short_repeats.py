@@ -5,7 +5,6 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.movement.short_broadcast import MAX_COPIES
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import is_small, rank_of, same_size, size_at
 from lar.remedies.tools.indices import integers
@@ -27,7 +26,7 @@ class ShortRepeats(NodeRemedy):
             return None
         if node.op_type == "Tile" and counts is None:
             return None
-        joined = made(editor, "Concat", *[source] * copies, axis=rank - 1)
+        joined = editor.op.Concat(*[source] * copies, axis=rank - 1)
         if node.op_type == "Tile" and counts is not None:
-            return made(editor, "Tile", joined, integers(*counts[:-1], 1))
-        return made(editor, "Expand", joined, node.inputs[1])
+            return editor.op.Tile(joined, integers(*counts[:-1], 1))
+        return editor.op.Expand(joined, node.inputs[1])

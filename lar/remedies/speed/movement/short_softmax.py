@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, made, transposed
+from lar.remedies.speed.tools.building import along, transposed
 from lar.remedies.speed.tools.operands import made_by, operand, order_of, softmax_axis
 from lar.remedies.speed.tools.sizes import from_end, is_small, product_of, sizes_of
 
@@ -45,9 +45,9 @@ class ShortSoftmax(NodeRemedy):
 
 def spelled_softmax(editor: Editor, node: ir.Node, scores: ir.Value, axis: int) -> ir.Value:
     """Return what a Softmax or LogSoftmax node gives for these scores, in plain operators."""
-    shifted = made(editor, "Sub", scores, along(editor, "ReduceMax", scores, [axis]))
-    powers = made(editor, "Exp", shifted)
+    shifted = editor.op.Sub(scores, along(editor, "ReduceMax", scores, [axis]))
+    powers = editor.op.Exp(shifted)
     total = along(editor, "ReduceSum", powers, [axis])
     if node.op_type == "LogSoftmax":
-        return made(editor, "Sub", shifted, made(editor, "Log", total))
-    return made(editor, "Div", powers, total)
+        return editor.op.Sub(shifted, editor.op.Log(total))
+    return editor.op.Div(powers, total)

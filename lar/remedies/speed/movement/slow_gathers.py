@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import made, sliced
+from lar.remedies.speed.tools.building import sliced
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import from_end, is_small, product_of, rank_of, sizes_of
 from lar.remedies.tools.indices import END, integers
@@ -34,14 +34,14 @@ class SlowGathers(NodeRemedy):
             return None
         if count is not None and count < MIN_INDICES:
             return None
-        flat = indices if is_flat else made(editor, "Reshape", indices, integers(-1))
-        rows = sliced(editor, made(editor, "Shape", source), 0, 0, -1)
-        for_each_row = made(editor, "Expand", flat, made(editor, "Concat", rows, integers(1), axis=0))
-        elements = made(editor, "GatherElements", source, for_each_row, axis=-1)
+        flat = indices if is_flat else editor.op.Reshape(indices, integers(-1))
+        rows = sliced(editor, editor.op.Shape(source), 0, 0, -1)
+        for_each_row = editor.op.Expand(flat, editor.op.Concat(rows, integers(1), axis=0))
+        elements = editor.op.GatherElements(source, for_each_row, axis=-1)
         if is_flat:
             return elements
         shape = [0] * (rank - 1) + [size or 0 for size in sizes_of(indices) or []]
-        return made(editor, "Reshape", elements, integers(*shape))
+        return editor.op.Reshape(elements, integers(*shape))
 
 
 def as_range(indices: Array) -> tuple[int, int, int] | None:

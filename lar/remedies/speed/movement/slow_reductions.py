@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, made
+from lar.remedies.speed.tools.building import along
 from lar.remedies.speed.tools.operands import axes_of, operand
 from lar.remedies.speed.tools.sizes import is_small, rank_of
 
@@ -50,18 +50,16 @@ def _reduced(editor: Editor, op_type: str, value: ir.Value, axes: Sequence[int])
     """Return a reduction that keeps its axes."""
     match op_type:
         case "ReduceL1":
-            return _reduced(editor, "ReduceSum", made(editor, "Abs", value), axes)
+            return _reduced(editor, "ReduceSum", editor.op.Abs(value), axes)
         case "ReduceSumSquare":
-            return _reduced(editor, "ReduceSum", made(editor, "Mul", value, value), axes)
+            return _reduced(editor, "ReduceSum", editor.op.Mul(value, value), axes)
         case "ReduceL2":
-            return made(editor, "Sqrt", _reduced(editor, "ReduceSumSquare", value, axes))
+            return editor.op.Sqrt(_reduced(editor, "ReduceSumSquare", value, axes))
         case "ReduceLogSumExp":
             # An infinite shift would turn a row of masked scores into NaN.
-            shift = made(editor, "Clip", _reduced(editor, "ReduceMax", value, axes), *_FINITE)
-            powers = made(editor, "Exp", made(editor, "Sub", value, shift))
-            return made(
-                editor, "Add", made(editor, "Log", _reduced(editor, "ReduceSum", powers, axes)), shift
-            )
+            shift = editor.op.Clip(_reduced(editor, "ReduceMax", value, axes), *_FINITE)
+            powers = editor.op.Exp(editor.op.Sub(value, shift))
+            return editor.op.Add(editor.op.Log(_reduced(editor, "ReduceSum", powers, axes)), shift)
     for run in _runs(axes):
         value = along(editor, op_type, value, run)
     return value
@@ -70,7 +68,5 @@ def _reduced(editor: Editor, op_type: str, value: ir.Value, axes: Sequence[int])
 def _normalised(editor: Editor, node: ir.Node) -> ir.Value:
     op_type = "ReduceL1" if node.attributes.get_int("p", 2) == 1 else "ReduceL2"
     norm = _reduced(editor, op_type, operand(node), [node.attributes.get_int("axis", -1)])
-    is_zero = made(editor, "Equal", norm, np.zeros((), np.float32))  # Such a row stays zero.
-    return made(
-        editor, "Div", operand(node), made(editor, "Where", is_zero, np.array(np.inf, np.float32), norm)
-    )
+    is_zero = editor.op.Equal(norm, np.zeros((), np.float32))  # Such a row stays zero.
+    return editor.op.Div(operand(node), editor.op.Where(is_zero, np.array(np.inf, np.float32), norm))

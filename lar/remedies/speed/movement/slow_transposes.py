@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import operand, order_of
 from lar.remedies.speed.tools.sizes import is_small, product_of, sizes_of
 from lar.remedies.tools.indices import integers
@@ -79,7 +78,7 @@ class Shuffle:
         value = self._source
         for groups in swaps:  # The Reshapes also keep the engine from joining the Transposes again.
             order = [0, 2, 1, 3][: len(groups)]
-            value = made(self._editor, "Transpose", self._reshaped(value, groups), perm=order)
+            value = self._editor.op.Transpose(self._reshaped(value, groups), perm=order)
         return self._reshaped(value, result)
 
     def _swaps(self, order: Sequence[int]) -> list[Groups]:
@@ -100,12 +99,12 @@ class Shuffle:
         editor = self._editor
         fixed = [math.prod(self._sizes[axis] or 1 for axis in group) for group in groups]
         if None not in self._sizes:
-            return made(editor, "Reshape", value, integers(*fixed))
+            return editor.op.Reshape(value, integers(*fixed))
         # Each row of the table picks the free sizes of a group, and is filled up with ones.
         free = [[self._origins[axis] for axis in group if self._sizes[axis] is None] for group in groups]
-        sizes = made(editor, "Concat", made(editor, "Shape", self._source), integers(1), axis=0)
+        sizes = editor.op.Concat(editor.op.Shape(self._source), integers(1), axis=0)
         shape = editor.store(integers(*fixed))
         for column in range(max(map(len, free))):
             places = integers(*(axes[column] if column < len(axes) else -1 for axes in free))
-            shape = made(editor, "Mul", shape, made(editor, "Gather", sizes, places))
-        return made(editor, "Reshape", value, shape, allowzero=1)
+            shape = editor.op.Mul(shape, editor.op.Gather(sizes, places))
+        return editor.op.Reshape(value, shape, allowzero=1)

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import cast, made
+from lar.remedies.speed.tools.building import cast
 from lar.remedies.speed.tools.operands import all_inputs, made_by, operand
 
 _FLOAT = ir.DataType.FLOAT
@@ -32,8 +32,8 @@ class IntegerConvAsFloat(NodeRemedy):
             return None
         signal, kernel = cast(editor, operand(conv), _FLOAT), cast(editor, operand(conv, 1), _FLOAT)
         if zero:
-            signal = made(editor, "Sub", signal, cast(editor, zero, _FLOAT))
+            signal = editor.op.Sub(signal, cast(editor, zero, _FLOAT))
         if offsets.any():
             by_channel = offsets.astype(np.float32).reshape([-1] + [1] * (stored.ndim - 1))
-            kernel = made(editor, "Sub", kernel, by_channel)
-        return made(editor, "Conv", signal, kernel, **conv.attributes)
+            kernel = editor.op.Sub(kernel, by_channel)
+        return editor.op.Conv(signal, kernel, **conv.attributes)

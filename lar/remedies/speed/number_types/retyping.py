@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone_outputs
 from lar.remedies.tools.ir_graphs import is_read
 
 Conversion = Callable[[ir.Value], ir.Value]
@@ -27,7 +27,7 @@ class Retyping:
         """Replace a node that has a reader. `inputs` stand for its own, if some that it omits matter."""
         converted = [value and self._in_new_type(value, node) for value in inputs or node.inputs]
         names: list[str] = []
-        for old, new in zip(node.outputs, copied(self._editor, node, converted), strict=True):
+        for old, new in zip(node.outputs, clone_outputs(self._editor, node, converted), strict=True):
             if is_read(old):
                 result = self._back(new) if old.dtype == self._dtype else new
                 if result is not new:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.number_types.unsigned_integers import unsigned
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.operands import is_standard, made_by, operand
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
@@ -59,4 +59,4 @@ def _is_signed(node: ir.Node) -> bool:
 
 def _redone(editor: Editor, dequantiser: ir.Node, steps: ir.Value) -> Change:
     inputs = [steps, dequantiser.inputs[1], unsigned(editor, operand(dequantiser, 2))]
-    return editor.replace(dequantiser.outputs[0], copied(editor, dequantiser, inputs)[0])
+    return editor.replace(dequantiser.outputs[0], clone(editor, dequantiser, *inputs))

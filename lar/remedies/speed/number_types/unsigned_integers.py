@@ -9,7 +9,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
 from lar.remedies.speed.number_types.retyping import Retyping
-from lar.remedies.speed.tools.building import cast, copied, made
+from lar.remedies.speed.tools.building import cast, clone
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.tools.ir_graphs import is_read
 
@@ -79,7 +79,7 @@ def unsigned(editor: Editor, value: ir.Value) -> ir.Value:
         return editor.store(values.view(np.uint8) ^ np.uint8(128), f"{value.name}_unsigned")
     maker = made_by(value, "QuantizeLinear")
     if maker and len(maker.inputs) == 3 and maker.inputs[2] and "output_dtype" not in maker.attributes:
-        return copied(editor, maker, [*maker.inputs[:2], unsigned(editor, operand(maker, 2))])[0]
+        return clone(editor, maker, *maker.inputs[:2], unsigned(editor, operand(maker, 2)))
     return _shifted(editor, value, 128, _UNSIGNED)
 
 
@@ -89,4 +89,4 @@ def _signed(editor: Editor, value: ir.Value) -> ir.Value:
 
 def _shifted(editor: Editor, value: ir.Value, shift: int, dtype: ir.DataType) -> ir.Value:
     wide = cast(editor, value, ir.DataType.INT32)
-    return cast(editor, made(editor, "Add", wide, np.array(shift, np.int32)), dtype)
+    return cast(editor, editor.op.Add(wide, np.array(shift, np.int32)), dtype)

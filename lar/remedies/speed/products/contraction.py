@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import along, made, transposed
+from lar.remedies.speed.tools.building import along, transposed
 from lar.remedies.speed.tools.sizes import product_of
 from lar.remedies.tools.indices import integers
 
@@ -63,7 +63,7 @@ class Contraction:
         if inner and own:
             return self._summed(self._matrix_product(left, right, inner), needed)
         labels = [label for label in needed if label in (*left.labels, *right.labels)] + inner
-        product = made(self._editor, "Mul", self._arranged(left, labels), self._arranged(right, labels))
+        product = self._editor.op.Mul(self._arranged(left, labels), self._arranged(right, labels))
         return self._summed(Factor(product, labels), needed)
 
     def _matrix_product(self, left: Factor, right: Factor, inner: Sequence[str]) -> Factor:
@@ -84,7 +84,7 @@ class Contraction:
             assert depth and width
             first = self._reshaped(first, len(stacked) + 1, [depth]) if len(inner) > 1 else first
             second = self._reshaped(second, len(right_stack), [depth, width])
-        product = made(self._editor, "MatMul", first, second)
+        product = self._editor.op.MatMul(first, second)
         if len(column) != 1:
             product = self._reshaped(product, len(stacked) + 1, [self._sizes[label] or 0 for label in column])
         labels = [*stacked, *row, *column]
@@ -93,7 +93,7 @@ class Contraction:
         return Factor(product, [label for label in labels if label in self._sizes])
 
     def _reshaped(self, value: ir.Value, kept_axes: int, rest: Sequence[int]) -> ir.Value:
-        return made(self._editor, "Reshape", value, integers(*[0] * kept_axes, *rest))
+        return self._editor.op.Reshape(value, integers(*[0] * kept_axes, *rest))
 
     def _summed(self, factor: Factor, needed: Collection[str]) -> Factor:
         axes = [axis for axis, label in enumerate(factor.labels) if label not in needed]

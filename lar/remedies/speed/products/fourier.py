@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, made, transposed
+from lar.remedies.speed.tools.building import along, transposed
 from lar.remedies.speed.tools.operands import all_inputs, operand, scalar_of
 from lar.remedies.speed.tools.sizes import sizes_of
 from lar.remedies.tools.indices import integers
@@ -61,8 +61,8 @@ def _convolution(editor: Editor, node: ir.Node) -> ir.Value | None:
     basis = _basis(int(length), bool(node.attributes.get_int("onesided", 1)))
     kernels = _interleaved(basis if window is None else basis * window[:, None]).T[:, None]
     channel = along(editor, "Unsqueeze", along(editor, "Squeeze", signal, range(2, len(sizes))), [1])
-    frames = transposed(editor, made(editor, "Conv", channel, kernels, strides=[int(hop)]), [0, 2, 1])
-    return made(editor, "Reshape", frames, integers(0, 0, basis.shape[1], 2))
+    frames = transposed(editor, editor.op.Conv(channel, kernels, strides=[int(hop)]), [0, 2, 1])
+    return editor.op.Reshape(frames, integers(0, 0, basis.shape[1], 2))
 
 
 def _product(editor: Editor, node: ir.Node) -> ir.Value | None:
@@ -81,6 +81,6 @@ def _product(editor: Editor, node: ir.Node) -> ir.Value | None:
         basis = basis.conj() / length
     rows = np.stack([basis, 1j * basis][:parts], 1).reshape(length * parts, -1)
     kept = [0] * (len(sizes) - 2)
-    flat = made(editor, "Reshape", operand(node), integers(*kept, len(rows)))
-    product = made(editor, "MatMul", flat, _interleaved(rows))
-    return made(editor, "Reshape", product, integers(*kept, basis.shape[1], 2))
+    flat = editor.op.Reshape(operand(node), integers(*kept, len(rows)))
+    product = editor.op.MatMul(flat, _interleaved(rows))
+    return editor.op.Reshape(product, integers(*kept, basis.shape[1], 2))

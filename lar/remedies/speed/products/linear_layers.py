@@ -8,7 +8,6 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.exact_values import needs_last_bit
 from lar.remedies.speed.tools.kinds import is_pure
 from lar.remedies.speed.tools.operands import operand
@@ -45,8 +44,8 @@ class LinearLayers(NodeRemedy):
             weight, bias = (values.astype(np.float32) for values in merged.arrays())
         if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
             return None
-        product = made(editor, "MatMul", merged.source, weight)
-        return made(editor, "Add", product, bias) if bias.any() else product
+        product = editor.op.MatMul(merged.source, weight)
+        return editor.op.Add(product, bias) if bias.any() else product
 
 
 def _map_behind(editor: Editor, value: ir.Value, depth: int) -> LinearMap | None:

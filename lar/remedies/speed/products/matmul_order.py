@@ -4,7 +4,6 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.sizes import sizes_of
 
@@ -33,8 +32,8 @@ class MatMulOrder(NodeRemedy):
             if costs and costs[place] >= MIN_SAVING * costs[1 - place] > 0:
                 first, second, third = factors
                 if place:
-                    return made(editor, "MatMul", made(editor, "MatMul", first, second), third)
-                return made(editor, "MatMul", first, made(editor, "MatMul", second, third))
+                    return editor.op.MatMul(editor.op.MatMul(first, second), third)
+                return editor.op.MatMul(first, editor.op.MatMul(second, third))
         return None
 
 

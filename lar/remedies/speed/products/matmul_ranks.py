@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, made
+from lar.remedies.speed.tools.building import along
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import is_small, rank_of, sizes_of
 
@@ -19,8 +19,8 @@ class MatMulRanks(NodeRemedy):
         left, right = operand(node, 0), operand(node, 1)
         rank, sizes = rank_of(left) or 0, sizes_of(right) or []
         if len(sizes) == 1 and rank >= 2 and not is_small(left):
-            product = made(editor, "MatMul", left, along(editor, "Unsqueeze", right, [1]))
+            product = editor.op.MatMul(left, along(editor, "Unsqueeze", right, [1]))
             return along(editor, "Squeeze", product, [rank - 1])
         if right.const_value is not None and 2 < len(sizes) <= rank and set(sizes[:-2]) == {1}:
-            return made(editor, "MatMul", left, along(editor, "Squeeze", right, range(len(sizes) - 2)))
+            return editor.op.MatMul(left, along(editor, "Squeeze", right, range(len(sizes) - 2)))
         return None

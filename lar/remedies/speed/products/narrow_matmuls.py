@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.tools.indices import integers
 
@@ -30,8 +29,8 @@ class NarrowMatMuls(GraphRemedy):
         for widths in siblings.values():
             if len(widths) < 2 or editor.opset < 11:
                 continue
-            joined = made(editor, "Concat", *(node.inputs[1] for node in widths), axis=1)
-            product = made(editor, "MatMul", next(iter(widths)).inputs[0], joined)
+            joined = editor.op.Concat(*(node.inputs[1] for node in widths), axis=1)
+            product = editor.op.MatMul(next(iter(widths)).inputs[0], joined)
             if editor.opset < 13:
                 parts = editor.op.Split(product, axis=-1, split=list(widths.values()), _outputs=len(widths))
             else:

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, cast, made
+from lar.remedies.speed.tools.building import along, cast
 from lar.remedies.speed.tools.operands import is_standard, operand, scalar_of
 from lar.remedies.speed.tools.sizes import from_end, rank_of, same_size, size_at
 
@@ -33,7 +33,7 @@ class OneHotProduct(NodeRemedy):
         op, depth = editor.op, np.int64(len(weight))
         is_valid = op.And(op.Greater(indices, np.int64(-1)), op.Less(indices, depth))
         table = np.concatenate([weight, np.zeros_like(weight[:1])])
-        return made(editor, "Gather", table, op.Where(is_valid, indices, depth))
+        return editor.op.Gather(table, op.Where(is_valid, indices, depth))
 
 
 def _encoded_indices(editor: Editor, node: ir.Node, depth: int) -> ir.Value | None:
@@ -43,7 +43,7 @@ def _encoded_indices(editor: Editor, node: ir.Node, depth: int) -> ir.Value | No
     if from_end(node.attributes.get_int("axis", -1), node.outputs[0]) != -1:
         return None
     op, indices = editor.op, cast(editor, operand(node), ir.DataType.INT64)
-    return made(editor, "Where", op.Less(indices, np.int64(0)), op.Add(indices, np.int64(depth)), indices)
+    return editor.op.Where(op.Less(indices, np.int64(0)), op.Add(indices, np.int64(depth)), indices)
 
 
 def _compared_indices(editor: Editor, node: ir.Node, depth: int) -> ir.Value | None:

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import made, sliced
+from lar.remedies.speed.tools.building import sliced
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.plain_layers import is_plain_layer
 from lar.tensors import Array
@@ -33,7 +33,7 @@ class PatternedMatrices(NodeRemedy):
         for form in (_picked, _running_sum, _by_blocks):
             if (product := form(editor, operand(node), weight)) is not None:
                 bias = list(filter(None, node.inputs[2:]))
-                return made(editor, "Add", product, *bias) if bias else product
+                return editor.op.Add(product, *bias) if bias else product
         return None
 
 
@@ -44,8 +44,8 @@ def _picked(editor: Editor, x: ir.Value, weight: Array) -> ir.Value | None:
     sources = (weight != 0).argmax(0).astype(np.int64)
     factors = weight[sources, range(len(sources))]
     if not np.array_equal(sources, range(len(weight))):
-        x = made(editor, "Gather", x, sources, axis=-1)
-    return x if (factors == 1).all() else made(editor, "Mul", x, factors)
+        x = editor.op.Gather(x, sources, axis=-1)
+    return x if (factors == 1).all() else editor.op.Mul(x, factors)
 
 
 def _running_sum(editor: Editor, x: ir.Value, weight: Array) -> ir.Value | None:
@@ -54,7 +54,7 @@ def _running_sum(editor: Editor, x: ir.Value, weight: Array) -> ir.Value | None:
     for reverse in (0, 1):
         for exclusive in (0, 1):
             if np.array_equal(weight if reverse else weight.T, np.tri(len(weight), k=-exclusive, dtype=bool)):
-                return made(editor, "CumSum", x, np.array(-1, np.int64), exclusive=exclusive, reverse=reverse)
+                return editor.op.CumSum(x, np.array(-1, np.int64), exclusive=exclusive, reverse=reverse)
     return None
 
 
@@ -68,6 +68,6 @@ def _by_blocks(editor: Editor, x: ir.Value, weight: Array) -> ir.Value | None:
         blocks = weight.reshape(count, height, count, width)[range(count), :, range(count)]
         if np.count_nonzero(blocks) == used:
             parts = (sliced(editor, x, -1, n * height, (n + 1) * height) for n in range(count))
-            products = [made(editor, "MatMul", *pair) for pair in zip(parts, blocks, strict=True)]
-            return made(editor, "Concat", *products, axis=-1)
+            products = [editor.op.MatMul(*pair) for pair in zip(parts, blocks, strict=True)]
+            return editor.op.Concat(*products, axis=-1)
     return None

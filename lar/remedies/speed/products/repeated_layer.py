@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.picks import pick_of
 from lar.remedies.speed.tools.plain_layers import applied_to, is_plain_layer
@@ -38,4 +38,4 @@ class RepeatedLayer(GraphRemedy):
                 continue  # Another group has just replaced the tensor.
             whole = applied_to(editor, first, source, first.inputs[1:])
             for node, part in parts.items():
-                yield editor.replace(node.outputs[0], copied(editor, part, [whole, *part.inputs[1:]])[0])
+                yield editor.replace(node.outputs[0], clone(editor, part, whole, *part.inputs[1:]))

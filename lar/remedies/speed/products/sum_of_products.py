@@ -8,7 +8,7 @@ import onnx_ir as ir
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.products.contraction import Contraction, Factor
-from lar.remedies.speed.tools.building import along, made
+from lar.remedies.speed.tools.building import along
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand
 from lar.remedies.speed.tools.sizes import is_small, product_of, rank_of, same_size, size_at, sizes_of
 
@@ -39,7 +39,7 @@ class SumOfProducts(NodeRemedy):
         ones = [at for at, label in enumerate(labels) if int(label) in summed or size_of[label] == 1]
         total = along(editor, "Unsqueeze", total, ones)
         if node.op_type == "ReduceMean":
-            return made(editor, "Div", total, np.array(count, products.dtype.numpy()))
+            return editor.op.Div(total, np.array(count, products.dtype.numpy()))
         return total
 
 

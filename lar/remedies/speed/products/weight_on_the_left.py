@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import made, transposed
+from lar.remedies.speed.tools.building import transposed
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import SHORT_ROW, is_small, rank_of, size_at
 
@@ -26,5 +26,5 @@ class WeightOnTheLeft(NodeRemedy):
         if rank > 1 and isinstance(columns, int) and columns >= SHORT_ROW:
             return None
         swap = [*range(rank - 2), rank - 1, rank - 2] if rank > 1 else [0]
-        product = made(editor, "MatMul", transposed(editor, x, swap), transposed(editor, weight, [1, 0]))
+        product = editor.op.MatMul(transposed(editor, x, swap), transposed(editor, weight, [1, 0]))
         return transposed(editor, product, swap)

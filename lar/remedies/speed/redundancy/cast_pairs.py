@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied, made
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.kinds import MOVING
 from lar.remedies.speed.tools.operands import is_standard, operand
 
@@ -42,8 +42,8 @@ class CastPairs(NodeRemedy):
             return None
         result = source
         for move in reversed(moves):
-            (result,) = copied(editor, move, [result, *move.inputs[1:]])
-        return result if last == source.dtype else made(editor, "Cast", result, to=int(last))
+            result = clone(editor, move, result, *move.inputs[1:])
+        return result if last == source.dtype else editor.op.Cast(result, to=int(last))
 
 
 def holds_all(wide: ir.DataType, narrow: ir.DataType) -> bool:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.operands import is_standard
 from lar.remedies.speed.tools.sizes import from_end, is_small
 
@@ -29,7 +29,7 @@ class ConcatChains(GraphRemedy):
                 else:
                     parts.append(part)
             if parts != list(node.inputs):
-                yield editor.replace(node.outputs[0], copied(editor, node, parts)[0])
+                yield editor.replace(node.outputs[0], clone(editor, node, *parts))
 
 
 def _is_link(editor: Editor, value: ir.Value) -> bool:

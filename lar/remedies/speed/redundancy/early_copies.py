@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import copied, made, sliced
+from lar.remedies.speed.tools.building import clone, sliced
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import operand
 from lar.remedies.speed.tools.sizes import is_small, product_of, rank_of, same_size, size_at
@@ -26,12 +26,12 @@ class EarlyCopies(GraphRemedy):
             result, large = operand(repeat), repeat.outputs[0]
             for step in steps:
                 inputs = [result if value is large else value for value in step.inputs]
-                result, large = copied(editor, step, inputs)[0], step.outputs[0]
+                result, large = clone(editor, step, *inputs), step.outputs[0]
             settings = list(repeat.inputs[1:])
             if repeat.op_type == "Expand" and any(step.op_type == "MatMul" for step in steps):
                 rows = sliced(editor, operand(repeat, 1), 0, 0, -1)
-                settings = [made(editor, "Concat", rows, integers(1), axis=0)]
-            yield editor.replace(large, copied(editor, repeat, [result, *settings])[0])
+                settings = [editor.op.Concat(rows, integers(1), axis=0)]
+            yield editor.replace(large, clone(editor, repeat, result, *settings))
 
 
 def _only_repeats(node: ir.Node) -> bool:

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone, clone_outputs
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand
 from lar.remedies.speed.tools.sizes import is_small, product_of, rank_of, size_at
 
@@ -24,7 +24,7 @@ class LateMaximum(NodeRemedy):
             return None
         if is_small(operand(node)) or not _chooses_among_several(editor, node):
             return None
-        return copied(editor, function, copied(editor, node, [operand(function), *node.inputs[1:]]))[0]
+        return clone(editor, function, *clone_outputs(editor, node, [operand(function), *node.inputs[1:]]))
 
 
 def _chooses_among_several(editor: Editor, node: ir.Node) -> bool:

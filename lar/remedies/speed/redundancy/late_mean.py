@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, copied, made
+from lar.remedies.speed.tools.building import along, clone
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand
 from lar.remedies.speed.tools.sizes import rank_of, same_size, size_at
 
@@ -38,7 +38,7 @@ def _conv_of_mean(editor: Editor, conv: ir.Node) -> ir.Value | None:
         return None
     if any(settings.get_ints("pads", ())) or set(settings.get_ints("strides", ())) - {1}:
         return None
-    return copied(editor, conv, [made(editor, "GlobalAveragePool", operand(conv)), *conv.inputs[1:]])[0]
+    return clone(editor, conv, editor.op.GlobalAveragePool(operand(conv)), *conv.inputs[1:])
 
 
 def _product_of_mean(editor: Editor, source: ir.Value, axes: tuple[int, ...]) -> ir.Value | None:
@@ -53,5 +53,5 @@ def _product_of_mean(editor: Editor, source: ir.Value, axes: tuple[int, ...]) ->
         return None
     if -1 in axes or -min(axes) > (rank_of(operand(layer)) or 0):
         return None
-    product = made(editor, "MatMul", along(editor, "ReduceMean", operand(layer), axes), layer.inputs[1])
-    return made(editor, "Add", product, bias) if bias else product
+    product = editor.op.MatMul(along(editor, "ReduceMean", operand(layer), axes), layer.inputs[1])
+    return editor.op.Add(product, bias) if bias else product

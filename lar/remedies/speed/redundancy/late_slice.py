@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, copied, made, sliced
+from lar.remedies.speed.tools.building import along, clone, sliced
 from lar.remedies.speed.tools.convolution import BLOCK
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand
@@ -44,9 +44,9 @@ class LateSlice(NodeRemedy):
                 if (whole := operand(each, place), axis) not in parts and fixed:
                     parts[whole, axis] = sliced(editor, whole, axis, pick.start, pick.end, pick.step)
                 elif (whole, axis) not in parts:
-                    parts[whole, axis] = made(editor, "Gather", whole, node.inputs[1], axis=axis)
+                    parts[whole, axis] = editor.op.Gather(whole, node.inputs[1], axis=axis)
                 inputs[place] = parts[whole, axis]
-            parts[each.outputs[0], pick.axis] = copied(editor, each, inputs)[0]
+            parts[each.outputs[0], pick.axis] = clone(editor, each, *inputs)
         part = parts[operand(node), pick.axis]
         return along(editor, "Squeeze", part, [pick.axis] if pick.drops_axis else [])
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import along, made
+from lar.remedies.speed.tools.building import along
 from lar.remedies.speed.tools.kinds import is_pure
 from lar.remedies.speed.tools.operands import axes_of, made_by, operand
 from lar.remedies.speed.tools.picks import stretch_of
@@ -62,4 +62,4 @@ def _total(editor: Editor, node: ir.Node, pieces: dict[range, ir.Value], axis: i
     lifts = [lift for value in terms if (lift := made_by(value, "Unsqueeze"))]
     if dropped and [axes_of(editor, lift, rank_of(stack)) for lift in lifts] == [(axis,)] * len(terms):
         terms, dropped = [operand(lift) for lift in lifts], []
-    return along(editor, "Squeeze", made(editor, node.op_type.removeprefix("Reduce"), *terms), dropped)
+    return along(editor, "Squeeze", editor.op[node.op_type.removeprefix("Reduce")](*terms), dropped)

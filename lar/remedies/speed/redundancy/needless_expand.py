@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied, made, sliced
+from lar.remedies.speed.tools.building import clone, sliced
 from lar.remedies.speed.tools.kinds import BROADCASTING
 from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.speed.tools.sizes import has_short_rows, rank_of, same_size, size_at, sizes_of
@@ -33,11 +33,11 @@ class NeedlessExpand(NodeRemedy):
             if is_product and not _repeats_whole_matrices(repeat, inputs):
                 continue
             if _is_implied(repeat, inputs):
-                return copied(editor, node, inputs)[0]
+                return clone(editor, node, *inputs)
             if is_product and repeat.op_type == "Expand":  # The product is expanded, should it need that.
                 batch = sliced(editor, operand(repeat, 1), 0, 0, -2)
-                shape = made(editor, "Concat", batch, integers(1, 1), axis=0)
-                return made(editor, "Expand", copied(editor, node, inputs)[0], shape)
+                shape = editor.op.Concat(batch, integers(1, 1), axis=0)
+                return editor.op.Expand(clone(editor, node, *inputs), shape)
         return None
 
 

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import copied
+from lar.remedies.speed.tools.building import clone
 from lar.remedies.speed.tools.operands import made_by, operand, softmax_axis
 from lar.remedies.speed.tools.sizes import from_end
 
@@ -26,4 +26,4 @@ class SoftmaxBeforeArgMax(NodeRemedy):
             return None
         if editor.opset < 13 and axis != -1:  # It then normalises over all later axes too.
             return None
-        return copied(editor, node, [scores])[0]
+        return clone(editor, node, scores)

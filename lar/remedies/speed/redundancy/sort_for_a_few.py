@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.tools.building import copied, made
+from lar.remedies.speed.tools.building import clone, clone_outputs
 from lar.remedies.speed.tools.operands import made_by, operand, scalar_of
 from lar.remedies.speed.tools.picks import pick_of
 from lar.remedies.speed.tools.sizes import from_end
@@ -31,14 +31,16 @@ class SortForAFew(GraphRemedy):
             if count.const_value is not None:
                 fewer = editor.store(integers(needed))
             elif editor.opset >= 12:
-                fewer = made(editor, "Min", count, integers(needed))
+                fewer = editor.op.Min(count, integers(needed))
             else:
                 continue
-            for old, new in zip(node.outputs, copied(editor, node, [node.inputs[0], fewer]), strict=True):
+            for old, new in zip(
+                node.outputs, clone_outputs(editor, node, [node.inputs[0], fewer]), strict=True
+            ):
                 if is_read(old):
                     # The readers are made anew, as the shorter results cannot stand for the old ones.
                     for reader in old.consumers():
-                        (part,) = copied(editor, reader, [new, *reader.inputs[1:]])
+                        part = clone(editor, reader, new, *reader.inputs[1:])
                         yield editor.replace(reader.outputs[0], part)
 
 

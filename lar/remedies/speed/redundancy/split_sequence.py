@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, made, sliced
+from lar.remedies.speed.tools.building import along, sliced
 from lar.remedies.speed.tools.operands import made_by, operand, scalar_of
 from lar.remedies.speed.tools.sizes import rank_of
 
@@ -22,7 +22,7 @@ class SplitSequence(NodeRemedy):
             return None
         source, axis = operand(split), split.attributes.get_int("axis", 0)
         if not any(split.inputs[1:]):
-            part = made(editor, "Gather", source, position, axis=axis)
+            part = editor.op.Gather(source, position, axis=axis)
             return along(editor, "Unsqueeze", part, [axis] if split.attributes.get_int("keepdims", 1) else [])
         lengths, given = editor.constant(split.inputs[1]), scalar_of(position)
         if lengths is None or given is None or not split.attributes.get_int("keepdims", 1):

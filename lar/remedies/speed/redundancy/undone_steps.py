@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import made, transposed
+from lar.remedies.speed.tools.building import transposed
 from lar.remedies.speed.tools.operands import made_by, operand, order_of
 
 
@@ -26,7 +26,7 @@ class UndoneSteps(NodeRemedy):
             return None
         if before and (first := order_of(before)):
             return transposed(editor, operand(before), [first[axis] for axis in order])
-        return None if "perm" in node.attributes else made(editor, "Transpose", operand(node), perm=order)
+        return None if "perm" in node.attributes else editor.op.Transpose(operand(node), perm=order)
 
 
 def _same_steps(editor: Editor, node: ir.Node) -> ir.Value | None:

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, made
+from lar.remedies.speed.tools.building import along
 from lar.remedies.speed.tools.operands import operand, scalar_of
 from lar.remedies.tools.ir_graphs import is_read
 
@@ -22,7 +22,7 @@ class UnreadIndices(NodeRemedy):
         settings = node.attributes
         if node.op_type == "MaxPool":
             window = {name: value for name, value in settings.items() if name != "storage_order"}
-            return made(editor, "MaxPool", operand(node), **window)
+            return editor.op.MaxPool(operand(node), **window)
         count = scalar_of(node.inputs[1]) if len(node.inputs) > 1 else settings.get_int("k")
         if count != 1 or editor.opset < 11:
             return None

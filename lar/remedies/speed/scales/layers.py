@@ -7,7 +7,6 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import made
 from lar.remedies.speed.tools.convolution import Convolution, has_stored_weights, weight_shape
 from lar.remedies.speed.tools.operands import all_inputs, is_standard, operand
 from lar.remedies.speed.tools.scaling import is_storable
@@ -78,12 +77,12 @@ class LinearLayer:
     def on(self, editor: Editor, x: ir.Value, weight: Array, bias: Array) -> ir.Value:
         """Return the result of a new layer like this one. Its weights are named after this one's."""
         op_type, name = self.node.op_type, getattr(self.node.inputs[1], "name", None) or "weight"
-        attributes = {key: each.value for key, each in self.node.attributes.items() if key != "beta"}
+        attributes = {key: value for key, value in self.node.attributes.items() if key != "beta"}
         stored = editor.store(weight, f"{name}_folded")
         if op_type != "MatMul":
-            return made(editor, op_type, x, stored, editor.store(bias, f"{name}_bias"), **attributes)
-        product = made(editor, "MatMul", x, stored)
-        return made(editor, "Add", product, editor.store(bias, f"{name}_bias")) if bias.any() else product
+            return editor.op[op_type](x, stored, editor.store(bias, f"{name}_bias"), **attributes)
+        product = editor.op.MatMul(x, stored)
+        return editor.op.Add(product, editor.store(bias, f"{name}_bias")) if bias.any() else product
 
     @property
     def _groups(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.tools.building import made, transposed
+from lar.remedies.speed.tools.building import transposed
 from lar.remedies.speed.tools.operands import is_standard, operand
 from lar.remedies.speed.tools.sizes import rank_of
 
@@ -25,5 +25,5 @@ def applied_to(
     weight, *bias = filter(None, weights)
     if layer.attributes.get_int("transB"):
         weight = transposed(editor, weight, [1, 0])
-    product = made(editor, "MatMul", rows, weight)
-    return made(editor, "Add", product, *bias) if bias else product
+    product = editor.op.MatMul(rows, weight)
+    return editor.op.Add(product, *bias) if bias else product

@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from lar.experiment.drafts import WeightStore, claim_name, read_weight
+from lar.experiment.drafts import WeightStore, read_weight
 from lar.experiment.float16_roles import INDIFFERENT, is_float32
 from lar.experiment.ranges import MASK_VALUE
 from lar.graph import Node, Scope, Tensor
+from lar.graph.names import FreshNames
 from lar.graph.normalize import subgraphs
 from lar_plugins.transform.convert.float16.plan import Float16Plan
 
@@ -33,7 +34,7 @@ class Float16Writer:
         self._forms = {node: form for node, form in self._plan.forms.items() if node in converted}
         self._halves = {tensor for form in self._forms.values() for tensor in form.outputs}
         self._halves.update(filter(self._is_stored_as_half, self._plan.stored))
-        self._taken = {*graph.tensors, *(node.key for node in graph.nodes)}
+        self._fresh = FreshNames([*graph.tensors, *(node.key for node in graph.nodes)])
         model = graph.copy_proto()
         self._write_scope(graph.main, model.graph, ChainMap())
         if not graph.opset:  # A model of ai.onnx.ml alone has had no use for a Cast.
@@ -123,7 +124,7 @@ class Float16Writer:
         return self._weights[tensor]
 
     def _name(self, tensor: Tensor, role: str) -> str:
-        return claim_name(f"{tensor.key}_{role}", self._taken)
+        return self._fresh(f"{tensor.key}_{role}")
 
 
 def clamp(mask: str, floor: str, result: str) -> Iterator[onnx.NodeProto]:
