@@ -16,6 +16,7 @@ from lar.judging.evidence import Evidence, OutputSpan
 from lar.judging.masks import is_float
 from lar.judging.roles import is_cache
 from lar.models.mdl import GraphModel
+from lar.onnxfile.wiring import REARRANGING
 from lar.results.findings import Finding, first_error
 from lar.stash import Key
 from lar.tensors import Array, Value
@@ -33,17 +34,7 @@ NO_EVIDENCE = "no output could have shown a fault"
 UNRESPONSIVE = "the same for other inputs"
 _SHAPE_OPS = ("Shape", "Size", "ConstantOfShape", "EyeLike")
 _SQUASHING_OPS = ("Sigmoid", "HardSigmoid", "Tanh")
-_MOVING_OPS = (
-    "Identity",
-    "Cast",
-    "Reshape",
-    "Transpose",
-    "Squeeze",
-    "Unsqueeze",
-    "Flatten",
-    "Slice",
-    "Resize",
-)
+_MOVING_OPS = REARRANGING | {"Cast", "Resize", "Slice"}
 
 
 def require_evidence(run: Run, check: str, evidence: Evidence, *, is_required: bool = True) -> bool:

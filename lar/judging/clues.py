@@ -10,26 +10,14 @@ from lar.errors import LarError, UsageError
 from lar.files.beside import find_beside, read_config
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
+from lar.onnxfile.wiring import REARRANGING
 from lar.preprocessing.settings import Preprocessing
 from lar.tensors import Value
 
 if TYPE_CHECKING:
     from lar.graph import Graph, Node
 
-_PASSING = frozenset(
-    [
-        "Identity",
-        "Cast",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Dropout",
-        "QuantizeLinear",
-        "DequantizeLinear",
-    ]
-)
+_PASSING = REARRANGING | {"Cast", "DequantizeLinear", "Dropout", "QuantizeLinear"}
 _MOST_BEHIND = 16
 
 

@@ -7,16 +7,24 @@ from typing import Any, NamedTuple
 
 from lar.onnxfile.facts import Use
 from lar.onnxfile.outline import WireNode
-from lar.onnxfile.wiring import BROADCASTING, ELEMENTWISE, Consumer, Shape, Values, Wiring, read_attribute
+from lar.onnxfile.wiring import (
+    BROADCASTING,
+    ELEMENTWISE,
+    REARRANGING,
+    Consumer,
+    Shape,
+    Values,
+    Wiring,
+    read_attribute,
+)
 from lar.tensors import Dim
 from lar.wire import AttributeField, GraphField, Message
 
 # The values of the first input come out again, some or all of them.
-KEEPS_VALUES = frozenset({
-    "Abs", "ArrayFeatureExtractor", "Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather",
-    "GatherElements", "GatherND", "Identity", "ReduceMax", "ReduceMin", "Reshape", "Slice", "Split",
-    "Squeeze", "Tile", "Transpose", "Unsqueeze",
-})  # fmt: skip
+KEEPS_VALUES = REARRANGING | {
+    "Abs", "ArrayFeatureExtractor", "Cast", "CastLike", "Concat", "Expand", "Gather", "GatherElements",
+    "GatherND", "ReduceMax", "ReduceMin", "Slice", "Split", "Tile",
+}  # fmt: skip
 SHIFTS_VALUES = frozenset(("Add", "Sub", "Mul", "Neg", "CumSum", "Clip", "Min", "Max", "Where", "Pad"))
 # For each operator and index input: the input that is indexed.
 TABLES = {

@@ -23,11 +23,12 @@ MAX_CONSTANT = 64
 """The most elements of a constant operand that are read."""
 _MAX_STEPS = 24
 
-# The output is the first input in another type, order or shape. So if that is a table, the output is one.
+REARRANGING = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"))
+"""Their output has the very elements of their first input, with other axes."""
 _CONVERTS = frozenset(
     ("Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "Identity", "QuantizeLinear")
 )
-_REARRANGES = _CONVERTS | {"Reshape", "Transpose"}
+_KEEPS_TABLE = _CONVERTS | {"Reshape", "Transpose"}
 ELEMENTWISE = _CONVERTS | {
     "Abs", "BatchNormalization", "Ceil", "Clip", "Dropout", "Erf", "Exp", "Floor", "Gelu",
     "LayerNormalization", "LeakyRelu", "Log", "Neg", "Not", "RMSNormalization", "Relu", "RotaryEmbedding",
@@ -134,7 +135,7 @@ class Wiring:
 
     def is_table(self, name: str) -> bool:
         """Whether it is a stored tensor or an input, at the most converted or rearranged."""
-        origin = self._origin(name, _REARRANGES)
+        origin = self._origin(name, _KEEPS_TABLE)
         return origin in self.inputs or self._tensor(origin) is not None
 
     def _add_graph(self, graph: Message, branches: Branches, depth: int) -> None:

@@ -20,7 +20,6 @@ from lar.onnxfile.wiring import BROADCASTING, ELEMENTWISE
 
 WEIGHING = ("MatMul", "Gemm", "LSTM", "GRU", "RNN", "Normalization", "PRelu", "Conv")
 """An operator with one of these words in its type has weights for each of its input's features."""
-PASSING = ELEMENTWISE | BROADCASTING | {"Identity", "QuantizeLinear", "DynamicQuantizeLinear"}
 LEAST_FEATURES = 8
 MAX_TABLE = 2**24
 _FOLDED = re.compile(r"onnx::|_output_\d|^(val_|_v_)?\d+$|const|fold", re.IGNORECASE)
@@ -159,5 +158,5 @@ def _readers(node: Node) -> Iterator[Node]:
     found = list(node.outputs[0].consumers)
     for reader in itertools.islice(found, 16):  # The list grows as it is walked.
         yield reader
-        if reader.op_type in PASSING:
+        if reader.op_type in ELEMENTWISE | BROADCASTING:
             found += reader.outputs[0].consumers

@@ -9,13 +9,11 @@ import numpy as np
 
 from lar.engine.providers import facts_of
 from lar.graph import Builder, Merge, Node, Probe, Readings, Ref, Tensor
+from lar.onnxfile.wiring import REARRANGING
 from lar.tensors import Value
 from lar_plugins.checks.range.extent import Extent, as_stored, float_arrays_in, unrounded_limit
 
-# Their output has the very elements of their input, in another shape or order.
-REARRANGING_OPS = frozenset(
-    ("DepthToSpace", "Flatten", "Identity", "Reshape", "SpaceToDepth", "Squeeze", "Transpose", "Unsqueeze")
-)
+SAME_ELEMENTS = REARRANGING | {"DepthToSpace", "SpaceToDepth"}
 MAX_RANK = 32
 MAX_INPUTS = 8
 HUGE = 1e25
@@ -113,7 +111,7 @@ class RangeProbe(Probe):
         # Another builder's readings may lie in another piece of the graph.
         node, measured = tensor.producer, self._measured.setdefault(ops, {})
         known = measured.get(node.inputs[0]) if node and node.inputs and not node.proto.domain else None
-        if node and known and node.op_type in REARRANGING_OPS:
+        if node and known and node.op_type in SAME_ELEMENTS:
             measured[tensor] = known
         elif node and known and node.op_type == "Relu":
             # It keeps order and NaN, so it can be applied to the ends instead of reading the tensor again.

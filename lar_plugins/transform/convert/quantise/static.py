@@ -12,6 +12,7 @@ from lar.experiment.kernels import needs_symmetry
 from lar.experiment.ranges import ValueRange
 from lar.experiment.swaps import Replacement, Selection, rebuild
 from lar.graph import Graph, Node, Tensor
+from lar.onnxfile.wiring import REARRANGING
 from lar.tensors import Value
 from lar_plugins.transform.convert.kind import Conversion
 from lar_plugins.transform.convert.quantise.base import Int8Search
@@ -22,20 +23,7 @@ from lar_plugins.transform.convert.weights import stored_bytes, view_of, weights
 CLAMPS = frozenset({"Clip", "Relu"})
 GLUE = frozenset({"Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool"})
 """These are quantised too between quantised nodes, or the data would go back to float32 for each."""
-_REARRANGING = frozenset(
-    {
-        "Dropout",
-        "Expand",
-        "Flatten",
-        "Identity",
-        "MaxPool",
-        "Reshape",
-        "Slice",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
-    }
-)
+_MOVING_OPS = REARRANGING | {"Dropout", "Expand", "MaxPool", "Slice"}
 MOST_HISTOGRAMS = 32
 """So many examples show how values are spread. The ends of the ranges come from all."""
 
@@ -209,6 +197,6 @@ def _enters_subgraph(tensor: Tensor) -> bool:
     """
     return any(
         node.scope is not tensor.scope
-        or (node.op_type in _REARRANGING and any(map(_enters_subgraph, node.outputs)))
+        or (node.op_type in _MOVING_OPS and any(map(_enters_subgraph, node.outputs)))
         for node in tensor.consumers
     )
