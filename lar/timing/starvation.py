@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lar.context.clock import SYSTEM_CLOCK, Clock
 from lar.context.run import Run
 from lar.results.findings import Finding
 
@@ -28,7 +29,10 @@ class CpuCounters(NamedTuple):
     wall_ns: int = 0
 
     @classmethod
-    def now(cls) -> "CpuCounters":
+    def now(cls, clock: Clock) -> "CpuCounters":
+        """Return them, or zeros if the times are not from the system's clock, as they explain no others."""
+        if clock is not SYSTEM_CLOCK:
+            return cls(0)
         waits = {}
         with suppress(OSError):
             for thread in Path("/proc/self/task").iterdir():
@@ -69,9 +73,9 @@ class Starvation(NamedTuple):
 @contextmanager
 def watch_cpu(run: Run, check: str) -> Iterator[None]:
     """Warn if the measurement in the block is starved of CPU."""
-    start = CpuCounters.now()
+    start = CpuCounters.now(run.pace.clock)
     yield
-    share, cause = Starvation.between(start, CpuCounters.now())
+    share, cause = Starvation.between(start, CpuCounters.now(run.pace.clock))
     if share:
         message = f"the timed runs were starved of CPU, and waited for {share:.0%} of their time: {cause}"
         advice = "Their times are too long. Run on an idle machine, or with fewer threads (--multithread)."

@@ -41,7 +41,7 @@ def verdict(report, name="serving"):
 
 
 def kinds(report):
-    return [found.get("kind") for found in report["findings"] if found.get("kind") != "starved"]
+    return [found.get("kind") for found in report["findings"]]
 
 
 def by_value(x, engine):

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,8 @@ from lar import read_report, text
 from lar.context.clock import Clock
 from lar.tensors import DTYPES, Port
 from lar.timing.starvation import CpuCounters, Starvation
+from lar_plugins.performance.benchmark import calibration
+from lar_plugins.performance.benchmark.handover import handover_ns
 from lar_plugins.performance.benchmark.machine_change import MachineChange
 
 from support import SCALE, errors, run, save, warnings
@@ -45,7 +49,7 @@ class Scripted:
 
 def timed(latencies, **flags):
     Path("ours.txt").write_text(latencies)
-    return run("ours.txt", plugins=[Scripted()], **{"iter": 60, **flags})
+    return run("ours.txt", plugins=[Scripted()], **{"iter": 60, "multithread": 1, **flags})
 
 
 @pytest.mark.parametrize(
@@ -141,11 +145,12 @@ class OnMachine(Scripted):
         super().wait(seconds * self.slowness)
 
 
-def on_machine(slowness, latency, **flags):
+def on_machine(slowness, latency, handovers_us=(15,), **flags):
     Path("ours.txt").write_text(str(latency))
     flags = {"iter": 60, "max_time": 0.5, "multithread": 1, **flags}
-    with pytest.MonkeyPatch.context() as patch:  # The real machine's waiting is no part of it.
-        patch.setattr(CpuCounters, "now", lambda: CpuCounters(0))
+    handovers = itertools.cycle(handovers_us)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(calibration, "handover_ns", lambda _: 1e3 * next(handovers))
         return run("ours.txt", plugins=[OnMachine(slowness)], **flags)
 
 
@@ -168,6 +173,50 @@ def test_a_busy_machine_neither_raises_nor_hides_a_regression(then, now, latency
     report = on_machine(now, latency, baseline="before.json")
     assert (result_of(report, "baseline")["verdict"], report["exit_code"]) == (verdict, verdict == "failed")
     assert report["baseline"]["machine_ratio"] == pytest.approx(now / then)
+
+
+@pytest.mark.parametrize("is_benchmark", [False, True])
+@pytest.mark.parametrize(
+    ("then", "now", "latency", "threads", "verdict"),
+    [
+        (15, 55, 1800, 2, "undecided"),
+        (15, 55, 1000, 2, "passed"),
+        (15, 55, 3000, 2, "failed"),
+        (15, 22, 1300, 2, "failed"),  # With the cores where they were, a loss of threading is a regression.
+        (55, 55, 1300, 2, "failed"),
+        (55, 15, 1000, 2, "undecided"),  # The baseline's distant cores may hide one.
+        (55, 15, 1300, 2, "failed"),
+        (15, 55, 1300, 1, "failed"),
+    ],
+)
+def test_cores_that_have_moved_neither_raise_nor_hide_a_regression(
+    then, now, latency, threads, verdict, is_benchmark
+):
+    on_machine(1, 1000, [then], multithread=threads, report="before.json", benchmark=is_benchmark)
+    report = on_machine(1, latency, [now], multithread=threads, baseline="before.json")
+    assert (result_of(report, "baseline")["verdict"], report["exit_code"]) == (verdict, verdict == "failed")
+    assert any("to pass data" in found["message"] for found in warnings(report)) == (verdict == "undecided")
+
+
+def test_cores_that_are_apart_only_at_times_excuse_no_latency_when_calm():
+    on_machine(1, 1000, multithread=2, report="before.json", benchmark=True)
+    assert on_machine(1, 1300, [55, 55, 55, 15], multithread=2, baseline="before.json")["exit_code"] == 1
+
+
+def test_a_calibration_without_handovers_is_judged_by_its_other_figures():
+    stored = dict(on_machine(1, 1000, multithread=2, report="before.json"))
+    del stored["calibration"]["handover_us"], stored["calibration"]["calm_handover_us"]
+    Path("before.json").write_text(json.dumps(stored))
+    found = on_machine(1, 1300, [55], multithread=2, baseline="before.json")["baseline"]
+    assert (found["passed"], found["machine_ratio"]) == (False, pytest.approx(1))
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_each_handover_is_read_on_another_core_and_the_caller_stays_free():
+    allowed, masks = os.sched_getaffinity(0), []
+    assert handover_ns(lambda: masks.append(os.sched_getaffinity(0)) or 7 * len(masks)) == 7
+    assert all(len(one) == 1 and one != other for one, other in itertools.pairwise(masks[::2]))
+    assert os.sched_getaffinity(0) == allowed
 
 
 def test_a_report_without_a_calibration_is_judged_by_its_times_alone():

@@ -16,7 +16,6 @@ from lar.timing.starvation import starved_share
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
 from lar_plugins.performance.benchmark.calibration import MachineSpeed
 from lar_plugins.performance.benchmark.machine_change import MachineChange
-from lar_plugins.performance.benchmark.one_thread import is_only_with_threads
 
 CHANGES_SHOWN = 5
 SLICE_MS = 3
@@ -39,7 +38,6 @@ class Baseline:
             self.best_burst = _best_burst(report.get("benchmark", {}), timing)
             self._conditions = _conditions(report, timing)
             self._phases = _phase_times(report)
-            self._one_thread_ms = float(report.get("benchmark", {}).get("one_thread_ms") or 0)
             self._machine = MachineSpeed.of_report(report)
             self._starved = starved_share(report.get("findings", ()), "benchmark")
             self._times = _operator_times(report.get("benchmark", {}).get("operators", ()))
@@ -70,11 +68,6 @@ class Baseline:
             change = change._replace(interval=machine.widen(change.interval, limit))
         now = run.report | {"environment": run.environment(), "model": run.model.describe()}
         differences = conditions.differences(self._conditions, _conditions(now, timing))
-        is_of_threads = not differences and is_only_with_threads(
-            change.value, benchmark.get("one_thread_ms"), self._one_thread_ms
-        )
-        if is_of_threads and change.interval:
-            change = change._replace(interval=(1, change.interval[1]))
         data = {
             "path": self._path,
             "passed": not change.is_above(limit),
@@ -98,12 +91,8 @@ class Baseline:
         if change.is_above(limit):
             message = f"{change.value - 1:.1%} slower than {self._path}, and {allowed:g}% is allowed"
             run.add_finding(Finding("baseline", "error", message))
-        elif is_of_threads:
-            message = "undecided, as it is slower on several threads, but not on one"
-            advice = ["The machine's cores may lie further apart today. Time both in turn with --versus OLD."]
-            run.add_finding(Finding("baseline", "warning", message, details=advice))
-        elif data.get("machine_differs"):
-            message = f"undecided, as the machine {_spell_machine(data['machine_ratio'])}"
+        elif machine.differs(limit) or (machine.have_cores_moved and not is_within(change, limit)):
+            message = f"undecided, as the machine {_spell_machine(data)}"
             advice = ["Run again on an idle machine, or time both in turn with --versus OLD or engine:PATH."]
             run.add_finding(Finding("baseline", "warning", message, details=advice))
         elif not is_within(change, limit):
@@ -117,27 +106,32 @@ class Baseline:
 
     def _machine_change(self, run: Run, *, is_calm: bool, is_long: bool) -> MachineChange:
         """Return how the machine differs from the baseline's, in the stretches from which the times are."""
-        then, now = self._machine, MachineSpeed.of_report(run.report)
+        then, now, handover = self._machine, MachineSpeed.of_report(run.report), 1.0
         if then and now:
             speed = now.calm_us / then.calm_us if is_calm else now.median_us / then.median_us
             starved = then.starved_percent / 100, now.starved_percent / 100
+            new, old = (day.calm_handover_us if is_calm else day.handover_us for day in (now, then))
+            handover = new / old if new and old else 1
         else:
             findings = (finding.as_json() for finding in run.findings)
             speed, starved = None, (self._starved, starved_share(findings, "benchmark"))
         # Threads wait for each other, so with several even a short run feels that one of them is held up.
         is_felt = is_long or (now is not None and run.engine.threads != 1)
         if not is_felt:
-            return MachineChange(speed, waiting=1)
+            return MachineChange(speed, waiting=1, handover=handover)
         waiting = max(1 - starved[0], 0.01) / max(1 - starved[1], 0.01)
         had_calm = is_calm and now is not None and not now.calm_starved_percent
-        return MachineChange(speed, waiting, both_waited=min(starved), had_calm=had_calm)
+        return MachineChange(speed, waiting, both_waited=min(starved), had_calm=had_calm, handover=handover)
 
 
-def _spell_machine(ratio: float) -> str:
-    if abs(ratio - 1) < 0.005:
-        return "is as fast as it was for the baseline"
-    change = f"{max(ratio, 1 / ratio) - 1:.0%} {'slower' if ratio > 1 else 'faster'}"
-    return f"is {change} than it was for the baseline"
+def _spell_machine(data: Mapping[str, Any]) -> str:
+    ratio, words = data["machine_ratio"], "is as fast as it was for the baseline"
+    if abs(ratio - 1) >= 0.005:
+        change = f"{max(ratio, 1 / ratio) - 1:.0%} {'slower' if ratio > 1 else 'faster'}"
+        words = f"is {change} than it was for the baseline"
+    if handover := data.get("handover_ratio"):
+        words += f", and its cores take {handover:.2g} times as long to pass data to each other"
+    return words
 
 
 def describe(data: Mapping[str, Any]) -> Result:
@@ -153,7 +147,7 @@ def describe(data: Mapping[str, Any]) -> Result:
     low, high = data["ratio_interval"] or (math.nan, math.nan)
     facts["ratio"] = Figure(ratio, f"{ratio:.3f}× ({low:.3f} to {high:.3f} within noise), limit {limit:g}×")
     if (machine := data.get("machine_ratio")) is not None:
-        facts["machine"] = Figure(machine, _spell_machine(machine).removeprefix("is "))
+        facts["machine"] = Figure(machine, _spell_machine(data).removeprefix("is "))
     blocks: list[Block] = [Facts(facts)]
     if rows := [(one["before_us"], one["now_us"], one["op_type"], one["name"]) for one in data["operators"]]:
         columns = (Column("was", microseconds), Column("now", microseconds), "type", "changed most")

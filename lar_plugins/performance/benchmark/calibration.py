@@ -13,11 +13,14 @@ from typing import Any, NamedTuple
 from lar import Key, Option, Run, hookimpl, stats
 from lar.timing.measure import iterations_overlap
 from lar.timing.starvation import LEAST_CPU_NS, CpuCounters, Starvation
+from lar_plugins.performance.benchmark.handover import handover_ns
 
 WORK = "crc32 of 128 kB"
 """Calibrations of different work are not compared, so change this name along with the work."""
 _BLOCK, _BLOCKS = bytes(range(256)) * 16, 32
 EVERY_S = 0.025
+HANDOVER_SHARE = 0.005
+"""Of the time between the runs. It takes ten times as long on a busy machine, so it has no fixed period."""
 LEAST_SAMPLES = 9
 LEAST_CPU_OF_BASELINE_NS = 5 * 10**6
 """Even a short run notes that it has waited, as its times would hide a later regression."""
@@ -36,28 +39,33 @@ class MachineSpeed(NamedTuple):
     """The share of their time for which the timed runs waited for a core."""
     calm_starved_percent: float
     """The least such share, of those runs or of a burst after them."""
+    handover_us: float = 0
+    """The median time to pass data between two cores, or 0 if the runs did not or that is unknown."""
+    calm_handover_us: float = 0
 
     @classmethod
     def of_report(cls, report: Mapping[str, Any]) -> "MachineSpeed | None":
         """Return a report's calibration, or None if it has none of this work."""
         if not (stored := report.get("calibration")) or stored["work"] != WORK:
             return None
-        speed = cls(WORK, *(float(stored[name]) for name in cls._fields[1:]))
-        if not 0 < speed.calm_us <= speed.median_us < math.inf:
-            raise ValueError
-        if not 0 <= speed.calm_starved_percent <= speed.starved_percent <= 100:
+        speed = cls(WORK, **{name: float(stored[name]) for name in cls._fields[1:] if name in stored})
+        if not (
+            0 < speed.calm_us <= speed.median_us < math.inf
+            and 0 <= speed.calm_starved_percent <= speed.starved_percent <= 100
+            and 0 <= speed.calm_handover_us <= speed.handover_us < math.inf
+        ):
             raise ValueError
         return speed
 
 
 class Calibration(Option):
-    """It takes about 0.3% of the time between the runs, and none of their latency."""
+    """It takes under 1% of the time between the runs, and none of their latency."""
 
     def __init__(self) -> None:
-        self._timed_ns: list[int] = []
-        self._later_ns: list[int] = []
-        """The samples beside the bursts that follow the timed runs."""
-        self._due = self._starved = self._calm_starved = 0.0
+        self._work_ns: list[int] = []
+        self._handovers_ns: list[float] = []
+        self._speed: MachineSpeed | None = None
+        self._due = self._handover_due = 0.0
 
     def lar_configure(self, run: Run) -> None:
         run.stash[CALIBRATION] = self
@@ -65,42 +73,54 @@ class Calibration(Option):
     @hookimpl(wrapper=True)
     def lar_execute(self, run: Run) -> Generator[None, Any, Any]:
         if run.executor.is_remote:  # The runs are on other machines.
+            self._due = math.inf
             return (yield)
         # Beside other callers, it would measure lar's own load. So it is taken before them and after.
         if iterations_overlap(run) or run.executor.flag:
             self._due = math.inf
-            self._timed_ns += (_time_work(run) for _ in range(LEAST_SAMPLES // 2))
-        start = CpuCounters.now()
+            self._work_ns += (_time_work(run) for _ in range(LEAST_SAMPLES // 2))
+        self._time_handover(run)
+        start = CpuCounters.now(run.pace.clock)
         result = yield
         least_ns = LEAST_CPU_NS if run.flags["baseline"] else LEAST_CPU_OF_BASELINE_NS
-        self._starved = self._calm_starved = Starvation.between(start, CpuCounters.now(), least_ns).share
-        self._timed_ns += [_time_work(run) for _ in range(LEAST_SAMPLES - len(self._timed_ns))]
-        self._store(run)
+        starved = 100 * Starvation.between(start, CpuCounters.now(run.pace.clock), least_ns).share
+        self._work_ns += [_time_work(run) for _ in range(LEAST_SAMPLES - len(self._work_ns))]
+        self._time_handover(run)
+        work, handover = (stats.quantile(times, 0.5) / 1e3 for times in (self._work_ns, self._handovers_ns))
+        self._store(run, MachineSpeed(WORK, work, work, starved, starved, handover, handover))
         return result
 
     def lar_after_iteration(self, run: Run) -> None:
         if self._due < math.inf and (now := run.pace.clock.now()) >= self._due:
-            self._timed_ns.append(_time_work(run))
+            self._work_ns.append(_time_work(run))
             self._due = now + EVERY_S
+            if now >= self._handover_due:
+                self._time_handover(run)
 
     @contextmanager
     def beside_burst(self, run: Run) -> Iterator[None]:
-        start = CpuCounters.now() if self._calm_starved else None
+        clock, speed = run.pace.clock, self._speed
+        start = CpuCounters.now(clock) if speed and speed.calm_starved_percent else None
         yield
-        if start:
-            starved = Starvation.between(start, CpuCounters.now(), least_cpu_ns=1).share
-            self._calm_starved = min(self._calm_starved, starved)
-        if self._timed_ns:
-            self._later_ns.append(_time_work(run))
-            self._store(run)
+        if speed:
+            if start:
+                starved = 100 * Starvation.between(start, CpuCounters.now(clock), least_cpu_ns=1).share
+                speed = speed._replace(calm_starved_percent=min(speed.calm_starved_percent, starved))
+            self._work_ns.append(_time_work(run))
+            self._time_handover(run)
+            self._store(run, speed)
 
-    def _store(self, run: Run) -> None:
-        if (calm_ns := stats.quantile(self._timed_ns + self._later_ns, 0.1)) > 0:
-            median_ns = max(calm_ns, stats.quantile(self._timed_ns, 0.5))
-            speed = MachineSpeed(
-                WORK, median_ns / 1e3, calm_ns / 1e3, 100 * self._starved, 100 * self._calm_starved
-            )
-            run.report["calibration"] = speed._asdict()
+    def _time_handover(self, run: Run) -> None:
+        clock, start = run.pace.clock, run.pace.clock.now()
+        is_shared = run.engine.device.is_cpu and (run.engine.threads != 1 or iterations_overlap(run))
+        self._handovers_ns.append(handover_ns(clock.now_ns) if is_shared else 0)
+        self._handover_due = start + (clock.now() - start) / HANDOVER_SHARE if is_shared else math.inf
+
+    def _store(self, run: Run, speed: MachineSpeed) -> None:
+        """Store the figures, with the calm times of all samples so far."""
+        if calm_us := min(speed.median_us, stats.quantile(self._work_ns, 0.1) / 1e3):
+            self._speed = speed._replace(calm_us=calm_us, calm_handover_us=min(self._handovers_ns) / 1e3)
+            run.report["calibration"] = self._speed._asdict()
 
 
 def _time_work(run: Run) -> int:

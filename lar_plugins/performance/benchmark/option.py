@@ -18,7 +18,6 @@ from lar_plugins.performance.benchmark import device, export
 from lar_plugins.performance.benchmark.baseline import Baseline, describe_best_burst
 from lar_plugins.performance.benchmark.best_burst import BestBurst
 from lar_plugins.performance.benchmark.doubts import doubts
-from lar_plugins.performance.benchmark.one_thread import one_thread_ms
 from lar_plugins.performance.benchmark.result import describe, summarize
 
 # The engine keeps each event of a profile in memory, at about 2 kB.
@@ -78,7 +77,6 @@ class Benchmark(Option):
         else:
             best = self._find_best_burst(run)
             data["calm"] = best and describe_best_burst(best, timing)
-            data["one_thread_ms"] = one_thread_ms(run, best.value) if best else None
             data |= _measure(run, self._sample.items or run.inputs.sets)
         data |= _diagnose(run, data, self._sample.items or run.inputs.sets)
         run.add_result(describe(data, run.environment(), limits))
