@@ -33,6 +33,7 @@ MAX_VALUES = 8
 MAX_CONSTANTS = 32
 SHAPE_OPS = ("Shape", "Size")
 SIZING_OPS = ("Reshape", "Expand", "Slice", "Resize", "Tile")
+_RECURRENT = ("LSTM", "GRU", "RNN")
 
 
 class Freeze(NamedTuple):
@@ -157,7 +158,7 @@ class FreezeFinder:
 
     def constants(self, node: Node) -> list[Tensor]:
         """Return the constants that reach the node without the model's data, the nearest first."""
-        found, pending = [], list(dict.fromkeys(node.needs))
+        found, pending = [], list(dict.fromkeys(_sized_operands(node)))
         for tensor in pending:  # The list grows as it is walked.
             if tensor.is_fixed:
                 found.append(tensor)
@@ -256,6 +257,14 @@ def clear_shapes(model: onnx.ModelProto) -> None:
         forget_shapes((*scope.value_info, *scope.output))
 
 
+def _sized_operands(node: Node) -> Iterable[Tensor]:
+    """Return a node's operands, but for the weights of a recurrence, which serve any batch and length."""
+    if node.op_type.endswith(_RECURRENT):
+        data, lengths_and_states = node.inputs[:1], node.inputs[4:7]
+        return filter(None, (*data, *lengths_and_states))
+    return node.needs
+
+
 def _frozen_sizes(node: Node, size: int, good: Shapes, bad: Shapes) -> Iterator[int]:
     """Yield the size of each axis that follows the dimension before the node, and stays as it is after it.
 
@@ -277,5 +286,6 @@ def _frozen_sizes(node: Node, size: int, good: Shapes, bad: Shapes) -> Iterator[
         elif node.op_type == "Reshape" and len(follow[0]) == 1:
             axis = next(axis for axis, (one, other) in enumerate(before) if one != other)
             held, leading = follow[0][0], [[one for one, _ in axes[:axis]] for axes in (before, after)]
-            if held > 1 and leading[0] == leading[1] and after[axis:][:1] == [(held, held)]:
+            is_in_place = leading[0] == leading[1] and after[axis:][:1] == [(held, held)]
+            if is_in_place and (held > 1 or axis == 0):
                 yield held

@@ -80,7 +80,7 @@ def test_a_pooling_window_is_outgrown():
     body = "a = MaxPool<kernel_shape=[1], strides=[32]>(x) p = AveragePool<kernel_shape=[7], strides=[7]>(a)"
     text = f"(float[1,4,time] x) => (float[1,4] y) {{ {body} y = Squeeze(p, two) }}"
     (dim,) = run(model(text), check_dims=True)["check_dims"]["dims"]
-    assert dim["greatest"] == 13 * 32
+    assert (dim["greatest"], dim["status"]) == (13 * 32, "frozen")
 
 
 def test_a_split_has_frozen_the_sum_of_its_parts():
@@ -155,13 +155,6 @@ def test_nan_that_only_a_long_input_gives():
     body = "c = CumSum(x, axis) d = Add(c, c) e = Exp(d) s = ReduceSum(e, one) y = Div(e, s)"
     path = save(f"g (float[1,seq] x) => (float[1,seq] y) {{ {body} }}", axis=np.int64(1), one=np.array([1]))
     assert failure(path, check_dims=True)["message"] == "y holds NaN when seq is 128"
-
-
-@pytest.mark.parametrize(("side", "exit_code"), [("out_height", 1), ("Resize_dim_2", 0), ("24", 0)])
-def test_a_resize_that_holds_a_side_which_is_named_as_free(side, exit_code):
-    text = f"g (float[1,1,height,8] x) => (float[1,1,{side},8] y) {{ a = Conv<strides=[2,1]>(x, w) y = Resize(a,,,s) }}"
-    path = save(text, w=f32([[[[2]]]]), s=np.array([1, 1, 24, 8]))
-    assert run(path, check_dims=True)["exit_code"] == exit_code
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from lar import Check, Finding, FreeDim, Need, Result, Run, UsageError, text
 from lar.inputs.frozen import FreezeFinder, with_cure
 from lar.timing.time_limit import OutOfTime
-from lar_plugins.checks.dims import failure, silent
+from lar_plugins.checks.dims import failure
 from lar_plugins.checks.dims.annotations import Annotations
 from lar_plugins.checks.dims.axis import Axis
 from lar_plugins.checks.dims.design import spelt
 from lar_plugins.checks.dims.result import CHECK, TITLE, describe, entry, fixed_entry, spell_sizes
 from lar_plugins.checks.dims.rules import AxisVerdict, RuleJudge, SizeFault, is_as_written
 from lar_plugins.checks.dims.screening import clear_together
+from lar_plugins.checks.dims.silent import SilentFaults
 from lar_plugins.checks.dims.start import StartSearch
 from lar_plugins.checks.dims.ties import judge_tied
 from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
@@ -100,7 +101,8 @@ class DimsCheck(Check):
         while left:
             self._verdicts.append(verdict := self._judge_first(judge, left, sizes))
             if verdict.fault:
-                yield self._describe(verdict.axis.name, verdict.fault, verdict.axis)
+                window = SilentFaults(trials, self._finder, verdict).traced_window()
+                yield window or self._describe(verdict.axis.name, verdict.fault, verdict.axis)
             if trials.at(tied := sizes | {dim.name: verdict.axis.size for dim in verdict.axis.dims}).works:
                 sizes = tied
             left = [dim for dim in left if dim not in verdict.axis.dims]
@@ -125,10 +127,16 @@ class DimsCheck(Check):
             self._go_on_with(chosen)
 
     def _silent_faults(self) -> Iterator[Finding]:
-        for verdict in self._verdicts:
-            found = silent.growing_nan(verdict) or silent.held_side(self._trials, self._finder, verdict)
-            if found:
+        for number, verdict in enumerate(self._verdicts):
+            faults = SilentFaults(self._trials, self._finder, verdict)
+            if found := faults.search():
+                if size := found.data["frozen_size"]:
+                    fault = SizeFault(f"is frozen at {size}", self._trials.at(found.data["sizes"]), size)
+                    self._verdicts[number] = verdict._replace(fault=fault)
                 yield found
+            for doubt in faults.doubts:
+                gap = f"--{CHECK} cannot tell whether {doubt} is meant, or was frozen by tracing"
+                self._run.warn_of_gap(CHECK, f"{gap}; compare it with its source")
 
     def _try_together(self, judge: RuleJudge, start: Sizes, chosen: Sizes | None) -> Finding | None:
         """Return the finding of the user's sizes, or of those that work one at a time, if they break it."""

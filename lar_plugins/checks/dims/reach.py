@@ -8,6 +8,7 @@ from lar.graph import Node
 from lar.inputs.frozen import FreezeFinder, small_integers
 from lar_plugins.checks.dims.axis import Axis
 
+POOLS = ("AveragePool", "MaxPool")
 LEAST_WINDOW = 4
 """A smaller window is outgrown along with the strides."""
 SURE_SIZE, MOST_GROWTH = 2048, 4
@@ -47,7 +48,7 @@ class Reach:
 
 def _bounds(node: Node) -> Iterator[tuple[int, int]]:
     """Yield each axis of a node's data that it cuts at a constant, with the least size that shows it."""
-    if node.op_type in ("AveragePool", "MaxPool"):
+    if node.op_type in POOLS:
         windows = enumerate(node.attribute("kernel_shape", []), 2)
         yield from ((axis, 2 * window) for axis, window in windows if window >= LEAST_WINDOW)
     elif node.op_type == "Slice":
