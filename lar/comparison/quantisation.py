@@ -1,6 +1,6 @@
 """The float values that a quantised tensor stands for."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ _READERS = ("QLinear", "QGemm", "DequantizeLinear")
 _MAKERS = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "QLinearAdd": 6, "QLinearMul": 6}
 """The place of the result's scale among the inputs."""
 _KEEP_THE_SCALE = ("MaxPool", "NhwcMaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_CONVERTERS = ("QuantizeLinear", "DequantizeLinear")
 _CLAMPS = ("Clip", "Relu")
 
 
@@ -29,9 +30,12 @@ class Quantisation(NamedTuple):
 def quantisation_of(tensor: Tensor) -> Quantisation | None:
     """Return a tensor's scale and zero point, if each is one fixed value.
 
-    They follow the tensor among the inputs of the node that reads it. Failing that, its maker has them.
+    Its maker's come first, so that a reader with others is blamed for that, and not the maker. Failing those,
+    they follow the tensor among the inputs of a node that reads it.
     """
     pending = [tensor] if tensor.dtype and tensor.dtype.kind == "integer" else []
+    if pending and (made := _as_made(tensor)):
+        return made
     for carrier in pending:  # The list grows as it is walked.
         for node in carrier.consumers:
             position = node.inputs.index(carrier)
@@ -40,7 +44,37 @@ def quantisation_of(tensor: Tensor) -> Quantisation | None:
                     return found
             elif position == 0 and (node.only_converts or node.op_type in _KEEP_THE_SCALE):
                 pending.append(node.outputs[0])
-    maker = _source(tensor) if pending else None
+    return None
+
+
+def find_misscaled(nodes: Iterable[Node], other: Graph) -> Node | None:
+    """Return a DequantizeLinear among the nodes, or the maker of its codes, that has lost the other's scale.
+
+    The two must agree in one graph and not in the `other`. The one that has changed is at fault.
+    """
+    for reader in (node for node in nodes if node.op_type == "DequantizeLinear"):
+        namesake = other.tensors.get(reader.outputs[0].key)
+        if namesake and (twin := namesake.producer) and twin.op_type == reader.op_type:
+            ours, theirs = ((_as_made(node.needs[0]), _parameters(node, 1)) for node in (reader, twin))
+            if all((*ours, *theirs)) and (ours[0] == ours[1]) != (theirs[0] == theirs[1]):
+                return reader if ours[0] == theirs[0] else _source(reader.needs[0])
+    return None
+
+
+def find_layer(nodes: Sequence[Node]) -> Node:
+    """Return the node that computes what the first of these only quantises or dequantises, or else that.
+
+    The others lie before it, the nearest first. Stored codes count as a part of the layer that reads them.
+    """
+    first = nodes[0]
+    if first.op_type in _CONVERTERS and first.needs[0].is_fixed:
+        readers = first.outputs[0].consumers
+        return readers[0] if len(readers) == 1 else first
+    return next((node for node in nodes if node.op_type not in _CONVERTERS), first)
+
+
+def _as_made(tensor: Tensor) -> Quantisation | None:
+    maker = _source(tensor)
     return _parameters(maker, _MAKERS[maker.op_type]) if maker and maker.op_type in _MAKERS else None
 
 

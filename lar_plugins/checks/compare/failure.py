@@ -5,8 +5,9 @@ from collections.abc import Container, Mapping
 from lar import Finding, GraphModel, Iteration, ReproCase, Run, text
 from lar.comparison.lockstep import Measure
 from lar.comparison.narrowing import FaultyPart
+from lar.comparison.quantisation import find_layer, find_misscaled
 from lar.experiment.searches import MAX_PRUNED, nodes_since
-from lar.graph import Tensor, foldable_nodes, modules
+from lar.graph import Node, Tensor, foldable_nodes, modules
 from lar.judging import error_at
 from lar.judging.places import output_rows
 from lar.references.named import UNOPTIMIZED, NamedReference
@@ -36,27 +37,31 @@ def describe(
     (tensor, trips, discrepancy, seen), *later = failures.values()
     if reference.is_function:
         return _of_output(run, reference, failures, iteration)
-    node = tensor.producer
+    node, cause, suspects = tensor.producer, None, list[Node]()
+    if node and not part and compared is not None:
+        node, cause, suspects = _blame(tensor, compared, reference)
     data = {"reference": reference.spec, "trips": trips, "later": [measure.subject.name for measure in later]}
     maker = f"{node.name} ({node.op_type})" if node else "none: it is an input or a weight"
-    rows = [("node", f"{maker}, iteration {iteration.index}"), *modules.rows(tensor.module)]
+    module = node.module if node and node is not tensor.producer else tensor.module
+    rows = [("node", f"{maker}, iteration {iteration.index}"), *modules.rows(module)]
     if seen and seen.origin and (kernel := seen.producer):
         data |= {"kernel": kernel.name, "source_nodes": kernel.source_names}
         if len(kernel.sources) > 1:
             rows.append(("kernel", kernel.describe_kernel()))
-    suspects = []
     if part:
         data["part"] = [member.name for member in part.nodes]
         rows += text.labelled("part", _describe_part(part))
-    elif compared is not None:
-        fixed = foldable_nodes(tensor.scope.graph, also=("Shape", "Size"))
-        suspects = nodes_since(tensor, lambda source: source in compared or source.producer in fixed)[1:]
+    elif cause:
+        rows.append(("cause", cause))
     data["suspects"] = [suspect.name for suspect in suspects]
     if suspects and not (seen and seen.producer and set(suspects) <= set(seen.producer.sources)):
         names = [f"{suspect.name} ({suspect.op_type})" for suspect in suspects[:SUSPECTS_SHOWN]]
         if more := len(suspects) - len(names):
             names.append(f"and {more:,} more")
-        rows += text.labelled("or", ["a node before it, whose result only one side has:", *names])
+        which = "a node before it, whose result only one side has:"
+        rows += text.labelled(
+            "or", [which if node is tensor.producer else "another node of this step:", *names]
+        )
     rows += [*text.labelled("in", tensor.place(trips)), *discrepancy.rows("against")]
 
     lines = text.table(rows, indent=0)
@@ -91,6 +96,20 @@ def describe(
     case = ReproCase(tensor, trips, iteration, flags, twin=twin, cut_at=part.inputs if part else None)
     message, data = f"{tensor.label} differs from {reference.spec}", data | discrepancy.evidence()
     return error_at("compare", message, tensor.name, node, iteration.index, lines, data, case)
+
+
+def _blame(
+    tensor: Tensor, compared: Container[Tensor], reference: NamedReference
+) -> tuple[Node, str | None, list[Node]]:
+    """Return the likeliest node since the compared tensors, its fault if that is known, and the others."""
+    fixed = foldable_nodes(tensor.scope.graph, also=("Shape", "Size"))
+    nodes = nodes_since(tensor, lambda source: source in compared or source.producer in fixed)
+    if reference.is_other_file and isinstance(other := reference.model, GraphModel):
+        node = find_misscaled([*nodes, *tensor.consumers], other.graph)
+        if node and node not in tensor.consumers:
+            return node, "in one file, the same codes are made and read with unlike scales or zero points", []
+    layer = find_layer(nodes)
+    return layer, None, [node for node in nodes if node is not layer]
 
 
 def _of_output(
