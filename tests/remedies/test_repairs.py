@@ -237,7 +237,7 @@ PICTURE = "g (float[1,2,4,4] x) => (float[?,?,?,?] y)"
             "leftover-attributes",
         ),
         ("y = ReduceSum<axes=[2]>(x, pair)", "y = ReduceSum(x, pair)", 17, "leftover-attributes"),
-        ("y = ReduceSum(x, two)", "y = ReduceSum(x, pair)", 17, "scalar-axes"),
+        ("y = ReduceSum(x, two)", "y = ReduceSum(x, pair)", 17, "misshapen-vector"),
         ("y = Resize(x, , up, large)", "y = Resize(x, , up)", 17, "scales-and-sizes"),
         ("y = Resize(x, , large)", "y = Resize(x, , up)", 17, "sizes-as-scales"),
         ("y = Resize(x, , twice)", "y = Resize(x, , up)", 17, "contradicting-types"),

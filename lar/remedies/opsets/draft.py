@@ -8,6 +8,7 @@ import onnx
 
 from lar.errors import ModelError
 from lar.graph.names import FreshNames
+from lar.graph.protos import dims_of
 from lar.remedies.tools.scopes import BodyScope, label
 
 
@@ -66,19 +67,26 @@ class NodeDraft:
 
     def add(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         """Add a node before it, and return that node's output."""
-        output = self.names(f"{self.original.output[0]}_{op_type}")
+        output = self.names(f"{next(filter(None, self.original.output), '')}_{op_type}")
         name = self.names(f"{self.node.name}/{op_type}") if self.node.name else None
         self.before.append(onnx.helper.make_node(op_type, inputs, [output], name, **attributes))
         return output
 
-    def follow_with(self, op_type: str, *inputs: str, **attributes: Any) -> None:
-        """Pass its result through a further node, which then has the output's name."""
-        last = self.after[-1] if self.after else self.node
-        output, last.output[0] = last.output[0], self.names(f"{self.original.output[0]}_{last.op_type}")
+    def follow_with(self, op_type: str, *inputs: str, result: int = 0, **attributes: Any) -> None:
+        """Pass a result through a further node, which then has the output's name."""
+        output = self.node.output[result]
+        own = self.node.output[result] = self.names(f"{output}_{self.node.op_type}")
         name = self.names(f"{self.node.name}/{op_type}") if self.node.name else None
-        self.after.append(
-            onnx.helper.make_node(op_type, [last.output[0], *inputs], [output], name, **attributes)
-        )
+        self.after.insert(0, onnx.helper.make_node(op_type, [own, *inputs], [output], name, **attributes))
+
+    def dims(self, index: int) -> Any:
+        """Return the dimensions of an input, or None if it is absent or its rank is not known."""
+        return dims_of(self.scope.types.get(self.node.input[index])) if self.node.input[index:] else None
+
+    def dtype(self, index: int) -> np.dtype[Any]:
+        if not (code := self.scope.element_type(self.node.input[index])):
+            raise self.refusal("the type of its input is not known")
+        return onnx.helper.tensor_dtype_to_np_dtype(code)
 
     def constant(self, values: Any, dtype: Any = np.int64) -> str:
         array = np.asarray(values, dtype)

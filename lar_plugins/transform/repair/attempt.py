@@ -32,6 +32,7 @@ from lar.tensors import Value
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.repair.inner_run import gather_inputs, with_inner_run
 from lar_plugins.transform.repair.proof import Applied, Witnesses
+from lar_plugins.transform.repair.sizes import sizes_in_place_of_one
 
 MAX_ROUNDS = 3
 """One cure may bring out a fault that an earlier remedy knows."""
@@ -50,6 +51,8 @@ class Attempt:
         """The monotonic time after which no further remedy starts."""
         self.further_inputs: Sequence[Mapping[str, Value]] = ()
         """Input sets that the repaired model has to take, beside the run's first ones."""
+        self.sizes: Mapping[str, int] = {}
+        """Those of the generated inputs, for a model that does not run with its free dimensions at 1."""
         self.steps: list[Applied] = []
         self.refusals: list[Unrepairable] = []
         self.proofs: list[Proof] = []
@@ -143,10 +146,13 @@ class Attempt:
 
     def _with_inputs(self, inner: Run) -> None:
         model, job = self._model, self._job
-        job.run, model.input_sets = inner, [*self.further_inputs, *gather_inputs(inner)]
+        self.sizes = sizes_in_place_of_one(inner)
+        job.run, model.input_sets = inner, [*self.further_inputs, *gather_inputs(inner, self.sizes)]
         loading, early = replace(model), list(self.steps)
         for remedy in self._remedies(job, needs_inputs=True):
             self.steps += self._apply(remedy, model)
+        if "frozen-batch" in job.applied:  # That was why it failed.
+            self.sizes = {}
         if late := self.steps[len(early) :]:
             if refusals := _left_over(model):
                 raise refusals[0]

@@ -49,7 +49,9 @@ def with_inner_run(run: Run, file: Path, draft: Path | None, work: Callable[[Run
     run_again(file, flags, [_Repairing(draft, work)], take_settings)
 
 
-def gather_inputs(inner: Run) -> list[Mapping[str, Value]]:
-    """Return the first of the user's input sets, or the generated one."""
+def gather_inputs(inner: Run, sizes: Mapping[str, int]) -> list[Mapping[str, Value]]:
+    """Return the first of the user's input sets, or the generated one, with any of these sizes."""
+    if sizes and (maker := inner.inputs.maker):
+        return [maker.at({dim.name: sizes.get(dim.name, dim.size) for dim in maker.dims})]
     count = inner.iterations if inner.feed else len(inner.inputs.sets)
     return [inner.begin_iteration(index).inputs for index in range(min(count, MAX_SETS))]

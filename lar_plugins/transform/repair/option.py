@@ -7,6 +7,7 @@ from pathlib import Path
 from lar import Option, Run, UsageError, text
 from lar.experiment.destination import Destination
 from lar.files import writing
+from lar.inputs.choice import CHOICE
 from lar.remedies.repairing import Unrepairable
 from lar_plugins.transform.repair.attempt import Attempt
 from lar_plugins.transform.repair.files import onnx_files, unchanged_copy
@@ -42,6 +43,8 @@ class RepairFirst(Option):
         for attempt in attempts:
             for gap in attempt.gaps:
                 run.warn_of_gap(CHECK, f"{attempt.path.name}: {gap}" if parts[1:] else gap)
+        if attempts[0].sizes and not parts[1:]:
+            run.stash[CHOICE] = run.stash[CHOICE] or {"sizes": dict(attempts[0].sizes)}
         run.add_result(describe(section(attempts, target, [file.name for file in files])))
         run.model.move_to(target / run.model.path.name if target.is_dir() else target)
 

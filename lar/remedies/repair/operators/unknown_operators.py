@@ -1,38 +1,15 @@
-"""Operators that the engine does not have. Only PyTorch's fallback has a cure."""
+"""Operators that the engine does not have."""
 
 from collections.abc import Sequence
 
 from lar import text
-from lar.graph.names import FreshNames
-from lar.graph.protos import all_nodes, names_in, opset_of
-from lar.remedies.opsets.draft import NodeDraft
+from lar.graph.protos import all_nodes
 from lar.remedies.opsets.fit import was_ever_standard
 from lar.remedies.remedy import Change
 from lar.remedies.repairing import Repair, Unrepairable
-from lar.remedies.tools.scopes import label, replace_all, scopes
+from lar.remedies.tools.scopes import label
 from lar.remedies.tools.validity import has_operator
 from lar.remedies.working_copy import WorkingCopy
-
-
-class AtenOperators(Repair):
-    name = "aten-operators"
-    cause = "The export has left operators of PyTorch's own, which the engine does not have."
-    cure = "They are written in ONNX's operators."
-    order = 38
-    is_for_invalid = settles_meaning = True
-
-    def apply(self, model: WorkingCopy) -> Sequence[Change]:
-        changes = []
-        if any(node.op_type == "ATen" for node in all_nodes(model.proto)):
-            fresh, opset = FreshNames(names_in(model.proto)), opset_of(model.proto.opset_import)
-            for scope in scopes(model.proto):
-                drafts = [NodeDraft(node, opset, scope, fresh) for node in scope.body.node]
-                for draft in drafts:
-                    if draft.node.op_type == "ATen" and _spell_out(draft):
-                        draft.node.domain = ""
-                        changes.append(Change([label(draft.original)]))
-                replace_all(scope.body.node, (node for draft in drafts for node in draft.nodes))
-        return changes
 
 
 class UnknownOperators(Repair):
@@ -64,24 +41,3 @@ class UnknownOperators(Repair):
             f"The first node is {label(unknown[-1])}.",
             *advice,
         )
-
-
-def _spell_out(draft: NodeDraft) -> bool:
-    """Rewrite a node of PyTorch's fallback, if it is a layer normalisation. Return whether it was."""
-    shape = draft.get("normalized_shape")
-    if draft.get("operator") != b"layer_norm" or not shape or len(draft.node.input) != 3:
-        return False
-
-    def mean(name: str) -> str:
-        axes = list(range(-len(shape), 0))
-        if draft.target < 18:
-            return draft.add("ReduceMean", name, axes=axes)
-        return draft.add("ReduceMean", name, draft.constant(axes))
-
-    x, scale, bias = draft.node.input
-    centred = draft.add("Sub", x, mean(x))
-    variance = draft.add(
-        "Add", mean(draft.add("Mul", centred, centred)), draft.like_input(draft.get("eps", 1e-5))
-    )
-    draft.become("Add", draft.add("Mul", draft.add("Div", centred, draft.add("Sqrt", variance)), scale), bias)
-    return True

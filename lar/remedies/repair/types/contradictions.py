@@ -23,6 +23,9 @@ _POSITIONS = ("ArgMax", "ArgMin", "NonZero", "NonMaxSuppression", "Shape")
 _COPYING = ("Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _GROWING = ("Add", "Einsum", "MatMul", "Mul", "Sub", "Sum")
 """Their results may not fit a type that holds their operands."""
+_TOTALS = ("CumProd", "CumSum", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare")
+_MEANS = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean")
+"""Of booleans and narrow integers, frameworks give totals in a wide type, and means as floats."""
 
 
 class ContradictingTypes(Repair):
@@ -85,11 +88,18 @@ class TypeAgreement(TypeWalk):
             if not noted and _may_divide_integers(scope, node):
                 noted = scope.types[node.input[0]]
             target = self._target(scope, name, types, formal, noted)
-            if node.op_type in _GROWING:
+            if node.op_type in _GROWING and kinds != {BOOL}:
                 target = _with_room(scope, target, list(types.values()), noted)
+            is_promoted = node.op_type in (*_TOTALS, *_MEANS) and bool(bound) and not is_float(target)
+            if is_promoted:
+                target = FLOAT32 if node.op_type in _MEANS else INT64
+            elif kinds == {BOOL} and node.op_type in (*_GROWING, "Neg") and node.op_type != "Mul":
+                readings = "it counts: cast them to integers", "it is logical: use Or, Xor or Not"
+                self.doubts.append(Ambiguous(f"{name} does arithmetic on booleans", *readings))
+                is_promoted = not self._is_rival
             for position in positions:
                 node.input[position] = self._convert(scope, name, node.input[position], target)
-            for position in bound:
+            for position in () if is_promoted else bound:
                 wanted[position] = self._result_type(scope, types, target, scope.noted(node.output[position]))
         self.write(scope, node, wanted)
 
