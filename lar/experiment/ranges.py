@@ -55,23 +55,16 @@ def measure_spans(
     spans: dict[Tensor, ValueRange] = {}
     watches = {file: file.watch(SpanProbe(masks), graph) for file, graph in graphs.items()}
 
-    def read(file: GraphModel, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
-        readings = watches[file].read(Iteration(0, dict(inputs)))
+    def read(file: GraphModel, iteration: Iteration) -> None:
+        readings = watches[file].read(iteration)
         lows, highs = (
             np.nan_to_num(readings.values[end], posinf=np.inf, neginf=-np.inf) for end in ValueRange._fields
         )
         for row in np.flatnonzero(readings.ran).tolist():
             low, high = spans.get(tensor := readings.tensors[row], ValueRange())
             spans[tensor] = ValueRange(min(low, float(lows[row])), max(high, float(highs[row])))
-        return file.outputs_for(inputs) if model.is_stepped else {}  # Only a next step needs them.
 
-    try:
-        for example in examples:
-            model.trial_outputs(example.inputs, {file: partial(read, file) for file in watches})
-    finally:
-        for file, watch in watches.items():
-            watch.rest()
-            file.release()
+    _read_examples(model, examples, read, {file: watch.rest for file, watch in watches.items()})
     return spans
 
 
@@ -84,24 +77,36 @@ def observe(
 ) -> None:
     """Call `take` with each value that these tensors have, in all files."""
     model.release()
-    shares = (
-        0 if model.is_stepped else 1
-    )  # Each step has other shapes, for which sizes would be measured anew.
+    # Each step has other shapes, for which sizes would be measured anew.
+    shares = 0 if model.is_stepped else 1
     walks = {
         file: file.walk([t for t in graph.tensors.values() if t in tensors], graph, shares=shares)
         for file, graph in graphs.items()
     }
 
-    def read(file: GraphModel, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
-        if walks[file].tensors:
-            for tensor, _, value in walks[file].fetch(Iteration(0, dict(inputs)), keep=True):
-                take(tensor, np.asarray(value))
-        return file.outputs_for(inputs) if model.is_stepped else {}
+    def read(file: GraphModel, iteration: Iteration) -> None:
+        for tensor, _, value in walks[file].fetch(iteration, keep=True) if walks[file].tensors else ():
+            take(tensor, np.asarray(value))
+
+    _read_examples(model, examples, read, {file: walk.release for file, walk in walks.items()})
+
+
+def _read_examples(
+    model: Model,
+    examples: Iterable[Example],
+    read: Callable[[GraphModel, Iteration], None],
+    releases: Mapping[GraphModel, Callable[[], None]],
+) -> None:
+    """Call `read` for each use that the examples make of these files, and then free their sessions."""
+
+    def use(file: GraphModel, inputs: Mapping[str, Value]) -> Mapping[str, Value]:
+        read(file, Iteration(0, dict(inputs)))
+        return file.outputs_for(inputs) if model.is_stepped else {}  # Only a next step needs them.
 
     try:
         for example in examples:
-            model.trial_outputs(example.inputs, {file: partial(read, file) for file in walks})
+            model.trial_outputs(example.inputs, {file: partial(use, file) for file in releases})
     finally:
-        for file, walk in walks.items():
-            walk.release()
+        for file, release in releases.items():
+            release()
             file.release()
