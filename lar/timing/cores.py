@@ -20,6 +20,12 @@ def usable_cores(root: Path = Path("/")) -> int:
     return min([len(cores), *_quotas(root)])
 
 
+def usable_cpus(root: Path = Path("/")) -> int:
+    """Return how many threads of this process can work at once, which counts a core's siblings too."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 0
+    return min([cpus, *_quotas(root)])
+
+
 def _quotas(root: Path) -> list[int]:
     """Return the CPU limits, in cores, of this process's control group and of those above it."""
     base = root / "sys/fs/cgroup"

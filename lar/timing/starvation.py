@@ -72,11 +72,11 @@ class Starvation(NamedTuple):
 
 @contextmanager
 def watch_cpu(run: Run, check: str) -> Iterator[None]:
-    """Warn if the measurement in the block is starved of CPU."""
+    """Warn if the measurement in the block is starved of CPU, but only once for a check."""
     start = CpuCounters.now(run.pace.clock)
     yield
     share, cause = Starvation.between(start, CpuCounters.now(run.pace.clock))
-    if share:
+    if share and not starved_share((found.as_json() for found in run.findings), check):
         message = f"the timed runs were starved of CPU, and waited for {share:.0%} of their time: {cause}"
         advice = "Their times are too long. Run on an idle machine, or with fewer threads (--multithread)."
         data = {"kind": "starved", "starved_percent": 100 * share}

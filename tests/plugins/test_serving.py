@@ -13,6 +13,7 @@ import pytest
 
 import lar
 from lar.timing.load import open_loop
+from lar.timing.load.log import RequestLog
 
 from simulated_server import SimulatedModel, SimulatedTime
 from support import LAR, SCALE, errors, f32, load_json, run, save, warnings
@@ -34,6 +35,13 @@ def serve(clock, monkeypatch):
         return run("any", plugins=[clock, SimulatedModel(clock, cost), *plugins], **{"iter": None, **flags})
 
     return start
+
+
+@pytest.fixture
+def no_overload(monkeypatch):
+    """On the real clock, a stall could be one, and would end the run early."""
+    for name in ("runs_away", "is_saturated"):
+        monkeypatch.setattr(RequestLog, name, lambda *_: False)
 
 
 def verdict(report, name="serving"):
@@ -136,6 +144,31 @@ def test_overload_is_told_from_a_heavy_load(serve, load, is_overloaded, callers)
     assert (report["serving"]["overloaded"], report["exit_code"]) == (is_overloaded, int(is_overloaded))
 
 
+@pytest.mark.parametrize(("load", "is_overloaded"), [(0.7, False), (1.08, True)])
+def test_more_callers_than_cores_hide_no_overload(serve, clock, monkeypatch, load, is_overloaded):
+    """Runs share two cores, so they get slower while callers are still free."""
+    monkeypatch.setattr(open_loop, "_shared_cores", lambda run, callers: 2)
+    monkeypatch.setattr(open_loop, "ROUND_BYTES", 1)
+    running = []
+
+    def shares_the_cores(x, engine):
+        running.append(x)
+        for _ in range(3):
+            clock.spend(10 / 3 * max(1, len(running) / 2))
+        running.pop()
+        return 0
+
+    served = serve(shares_the_cores, rate=200 * load, thread=20, iter=400, max_p99=1000)["serving"]
+    assert served["load"] == pytest.approx(load, rel=0.05)
+    assert (served["overloaded"], served["passed"]) == (is_overloaded, not is_overloaded)
+
+
+@pytest.mark.parametrize(("callers", "workers"), [(2, "2 callers"), (3, "2 cores")])
+def test_demand_is_of_the_callers_or_the_cores_whichever_are_fewer(cli, monkeypatch, callers, workers):
+    monkeypatch.setattr(open_loop, "usable_cpus", lambda: 2)
+    assert f"of what {workers} can do" in cli(save(), "--rate=1000", "--iter=6", "--thread", callers).out
+
+
 def test_an_overload_ends_the_run_early_and_few_requests_are_held(serve):
     class Counter:
         begun = most_held = 0
@@ -173,6 +206,18 @@ def test_lars_own_lag_is_told_apart_but_passes_no_gate(serve, clock):
     assert served["p50_ms"] > 8 and served["mean_ms"] - served["lag"]["mean_ms"] == pytest.approx(1, abs=0.02)
     assert (report["exit_code"], verdict(report), kinds(report)) == (1, "failed", ["lag", "max_p99"])
     assert "not the model's time" in errors(report)[0]["details"][0]
+
+
+def test_a_p99_that_is_mostly_lars_own_lag_says_so(serve, clock):
+    turns = itertools.count()
+
+    def is_late_now_and_then(x, engine):
+        clock.oversleep_ms = 8 if next(turns) % 30 == 0 else 0
+        return 0.5
+
+    report = serve(is_late_now_and_then, rate=50, iter=400)
+    assert report["serving"]["lag"]["mean_ms"] < 1
+    assert ["to the p99 latency" in found["message"] for found in warnings(report)] == [True]
 
 
 @pytest.mark.parametrize(
@@ -271,24 +316,25 @@ def test_a_language_model_is_held_to_its_first_token(serve):
     assert (served["whole_answer"]["p50_ms"], served["load"]) == (30, pytest.approx(0.03))
 
 
-def test_real_threads_begin_no_request_before_it_is_due(iterations, monkeypatch):
-    monkeypatch.setattr("lar.timing.load.log.BRIEFEST_RUN_NS", math.inf)  # No stall is an overload then.
+def test_real_threads_begin_no_request_before_it_is_due(iterations, monkeypatch, no_overload):
+    waits, add = [], RequestLog.add
+    monkeypatch.setattr(RequestLog, "add", lambda *given: waits.append(given[3]) or add(*given))
     seen = iterations(save(), rate=2000, thread=2, iter=400, feed={"x": f32(range(7))}, report="r.json")
     assert [one.outputs["y"].item() for one in seen] == [2 * (n % 7) for n in range(400)]
     report = load_json("r.json")
     served = report["serving"]
-    assert served["achieved_rate"] <= 2000 * 1.01 and served["waiting"]["p50_ms"] >= 0
+    assert served["achieved_rate"] <= 2000 * 1.01 and min(waits) >= 0
     assert served["mean_ms"] == pytest.approx(served["waiting"]["mean_ms"] + report["timing"]["mean_ms"])
 
 
-def test_a_failed_check_stops_the_run_and_the_gate():
+def test_a_failed_check_stops_the_run_and_the_gate(no_overload):
     report = run(SCALE, rate=1000, iter=500, max_p99=1000, range=100, feed={"x": f32([1, 2, 3, 900, 5])})
     assert [(found["check"], found["iteration"]) for found in errors(report)] == [("range", 3)]
     assert (verdict(report), report["serving"]["requests"]) == ("stopped", 4)
 
 
 @pytest.mark.parametrize("callers", [1, 3])
-def test_an_error_in_a_caller_ends_the_run_and_names_its_item(cli, callers):
+def test_an_error_in_a_caller_ends_the_run_and_names_its_item(cli, callers, no_overload):
     np.save("at.npy", np.array([0] * 50 + [9] + [0] * 50))
     model = save("g (int64[1] at) => (y) { y = Gather(w, at) }", w=f32([1, 2]))
     result = cli(model, "--feed", "at.npy", "--rate", 1000, "--thread", callers)

@@ -41,6 +41,7 @@ def summarize_requests(log: RequestLog, *, ran_away: bool, max_p99_ms: float | N
         "requests": len(log),
         "unanswered": len(log.unanswered_ns),
         "callers": log.callers,
+        "cores": log.cores,
         "overloaded": bottleneck == "model",
         "kept_pace": bottleneck != "lar",
         "load": load.value,

@@ -9,7 +9,7 @@ import numpy as np
 from lar import stats
 from lar.iteration import Iteration
 from lar.tensors import Array
-from lar.timing.load.queueing import Service
+from lar.timing.load.queueing import Service, core_times
 
 Bottleneck: TypeAlias = Literal["model", "lar"]
 
@@ -40,6 +40,11 @@ class RequestLog:
     between_tokens_ns: "array[int]" = field(default_factory=_times)
     unanswered_ns: "array[int]" = field(default_factory=_times)
     """How long each request had waited that was still in the queue when the time ran out."""
+    started_ns: "array[int]" = field(default_factory=_times)
+    """On the run's clock, which tells the runs that have overlapped."""
+    cores: int | None = None
+    """The cores that the callers share, if those are fewer. The queue then forms for a core, and runs get
+    slower while callers are still free. So the work is counted in the time of the cores."""
 
     def __len__(self) -> int:
         return len(self.due_ns)
@@ -49,6 +54,8 @@ class RequestLog:
         self.waiting_ns.append(waiting_ns)
         self.lag_ns.append(lag_ns)
         self.running_ns.append(iteration.latency_ns)
+        if self.cores:
+            self.started_ns.append(iteration.start_ns)
         if iteration.phases:
             self.first_token_ns.append(iteration.phases.first_token_ns)
             self.between_tokens_ns.extend(iteration.phases.decode_ns)
@@ -61,17 +68,21 @@ class RequestLog:
     @property
     def service(self) -> Service:
         lag = np.array(self.lag_ns)
-        return Service(lag + self.running_ns, lag + self.answering_ns, self.callers)
+        busy, answer = lag + self.running_ns, lag + self.answering_ns
+        if not self.cores:
+            return Service(busy, answer, self.callers)
+        work = core_times(np.array(self.started_ns) - lag, busy, self.cores)
+        return Service(work, answer * work / np.maximum(busy, 1), self.cores)
 
     @property
     def load(self) -> stats.Estimate:
         """The work that arrives, as a share of what the callers can do. It has none of lar's lag."""
-        return stats.mean(self._loads(np.array(self.running_ns)))
+        return stats.mean(self._loads(self._work_ns))
 
     @property
     def is_too_brief(self) -> bool:
         """Whether the runs are so brief that lar limits the rate more than the model does."""
-        return float(np.mean(self.running_ns)) < BRIEFEST_RUN_NS * self.callers
+        return float(self._work_ns.mean()) < BRIEFEST_RUN_NS * (self.cores or self.callers)
 
     def runs_away(self, patience_ns: float) -> bool:
         """Return whether the queue is long and will surely go on growing, so that the run may end.
@@ -87,7 +98,7 @@ class RequestLog:
 
     def is_saturated(self) -> bool:
         """Return whether, over a whole run, more work has arrived than the callers can do."""
-        if self.waiting_ns[-1] == self.lag_ns[-1]:  # The last request found a caller free.
+        if not self.cores and self.waiting_ns[-1] == self.lag_ns[-1]:  # The last request found a caller free.
             return False
         loads = self._loads(self.service.busy)
         load = stats.mean(loads)
@@ -100,9 +111,16 @@ class RequestLog:
     def bottleneck(self) -> Bottleneck:
         """Return which of the two is to blame, given that the queue keeps growing."""
         recent = slice(len(self) // 2, None)
-        running, lag = np.mean(self.running_ns[recent]), np.mean(self.lag_ns[recent])
-        would_keep_up = running * self.rate / 1e9 < self.callers
-        return "lar" if self.is_too_brief or (would_keep_up and lag > LAG_SHARE * running) else "model"
+        without_lag, load = (
+            self._loads(costs[recent]).mean() for costs in (self._work_ns, self.service.busy)
+        )
+        is_lag = without_lag < 1 and load > (1 + LAG_SHARE) * without_lag
+        return "lar" if self.is_too_brief or is_lag else "model"
+
+    @property
+    def _work_ns(self) -> Array:
+        running = np.array(self.running_ns)
+        return core_times(np.array(self.started_ns), running, self.cores) if self.cores else running
 
     def _loads(self, costs_ns: Array) -> Array:
-        return costs_ns * (self.rate / 1e9 / self.callers)
+        return costs_ns * (self.rate / 1e9 / (self.cores or self.callers))

@@ -26,7 +26,9 @@ from lar.engine import Inference
 from lar.engine.idle import let_threads_rest
 from lar.files import guard
 from lar.iteration import Finish, Iteration
+from lar.models.base import EngineModel
 from lar.tensors import Value, value_bytes
+from lar.timing.cores import usable_cpus
 from lar.timing.load.log import RequestLog
 from lar.timing.load.queueing import arrivals
 
@@ -58,7 +60,7 @@ class OpenLoop:
 
     def __init__(self, run: Run, infer: Inference, callers: int, rate: float, count: int) -> None:
         """`count` is the planned number of requests. At an infinite rate, all are due at once."""
-        self.log = RequestLog(rate, callers)
+        self.log = RequestLog(rate, callers, cores=_shared_cores(run, callers))
         self.ran_away = False
         """Whether it has ended early, as the queue kept growing."""
         self.is_out_of_time = False
@@ -242,6 +244,12 @@ class OpenLoop:
             if self._run.stopped and not (was_stopped or self._run.interrupted):
                 return False  # A check has failed, and would only repeat that.
         return True
+
+
+def _shared_cores(run: Run, callers: int) -> int | None:
+    """Return the cores if they are fewer than the callers. A device or a plugin's model may need none."""
+    needs_core = run.engine.device.is_cpu and all(isinstance(part, EngineModel) for part in run.model.parts)
+    return cores if needs_core and 0 < (cores := usable_cpus()) < callers else None
 
 
 def _bytes(values: Mapping[str, Value]) -> int:

@@ -43,6 +43,15 @@ def waits(due: Array, costs: Array, callers: int) -> Array:
     return np.asarray(starts - due)
 
 
+def core_times(starts: Array, lengths: Array, cores: int) -> Array:
+    """Return how long each run has had a core, if the runs that overlap share the cores evenly."""
+    moments = np.concatenate([starts, starts + lengths])
+    order, had = np.argsort(moments, kind="stable"), np.zeros(len(moments))
+    running = np.cumsum(np.where(order < len(starts), 1, -1))[:-1]
+    had[order[1:]] = np.cumsum(np.diff(moments[order]) * (cores / np.maximum(running, cores)))
+    return had[len(starts) :] - had[: len(starts)]
+
+
 class Service(NamedTuple):
     """What some measured requests took, from the moment that a caller was free for each."""
 

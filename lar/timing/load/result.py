@@ -10,11 +10,11 @@ from lar.results.findings import Finding
 from lar.timing.load.figures import P99_REQUESTS, SHARES, is_lars_fault, is_open, may_be_overloaded
 
 CHECK = "serving"
-NOTABLE_LAG_MS, NOTABLE_LAG_SHARE = 1, 0.1
+NOTABLE_LAG_MS, NOTABLE_LAG_SHARES = 1, {"mean": 0.1, "p99": 0.5}
 LEGEND = (
     "Latency counts from the moment that a request was due, and is its waiting and its running. "
     "lar's own lag is the part of the waiting that callers without any overhead would have saved. "
-    "Demand is the work that arrives, as a share of what the callers can do. "
+    "Demand is the work that arrives, as a share of what the callers can do, or the cores if they are fewer. "
     "The intervals allow for the luck of the arrivals."
 )
 
@@ -33,9 +33,12 @@ def describe_serving(data: Entry) -> Result:
     if "max_p99_ms" in data and is_steady:
         summary += f", limit {text.duration(data['max_p99_ms'])}"
     achieved, load = data["achieved_rate"], data["load"]
+    workers = (
+        text.count(data["cores"], "core") if data.get("cores") else text.count(data["callers"], "caller")
+    )
     facts = {
         "achieved": Figure(achieved, spell_rate(achieved)),
-        "demand": Figure(load, f"{load:,.0%} of what {text.count(data['callers'], 'caller')} can do"),
+        "demand": Figure(load, f"{load:,.0%} of what {workers} can do"),
         "first token" if "first_token" in data else "latency": _latency(data, with_intervals=is_steady),
     }
     if data.get("between_tokens"):
@@ -132,11 +135,14 @@ def _findings(data: Entry) -> Iterator[Finding]:
         if data.get("passed") is False:
             yield _missed_limit(data)
         return
-    lag = data["lag"]["mean_ms"]
-    if lag > max(NOTABLE_LAG_MS, NOTABLE_LAG_SHARE * data["mean_ms"]):
-        message = f"lar itself started requests late, which added {text.duration(lag)} to the mean latency"
-        details = ["That is not the model's time. Is the machine busy?"]
-        yield Finding(CHECK, "warning", message, details=details, data={"kind": "lag"})
+    for name, share in NOTABLE_LAG_SHARES.items():
+        if (lag := data["lag"][f"{name}_ms"]) and lag > max(NOTABLE_LAG_MS, share * data[f"{name}_ms"]):
+            message = (
+                f"lar itself started requests late, which added {text.duration(lag)} to the {name} latency"
+            )
+            details = ["That is not the model's time. Is the machine busy?"]
+            yield Finding(CHECK, "warning", message, details=details, data={"kind": "lag"})
+            break
     if may_be_overloaded(data):
         message = f"the demand is about {data['load']:.0%}, so a longer run may show an overload"
         yield Finding(CHECK, "warning", message, data={"kind": "load"})

@@ -31,6 +31,7 @@ def describe(data: Mapping[str, Any]) -> Result:
     if "passed" in data:
         remarks.append(f"--max_regression allows it to be {data['max_regression_percent']:g}% slower")
         verdict = OUTCOMES[data["passed"]]
+        summary = summary.removeprefix("undecided, " if data["passed"] is None else "undecided, as ")
     highlight = {f"as long as {theirs['label']}": Figure(ratio, f"{ratio:.2f}×")}
     return Result(
         "versus",
