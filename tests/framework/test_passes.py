@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from speeding import Clinic
 
 import lar
 from lar.comparison.models import ModelComparison
@@ -79,7 +80,7 @@ def test_a_reference_carries_it_unless_it_is_another_file(way):
 
 
 def test_every_session_that_is_timed_carries_it(way, sessions):
-    report = run("model.onnx", sweep="n=2,3", fitting=True, max_time=0.3, **BOOSTED)
+    report = run("model.onnx", sweep="n=2,3", fitting=True, max_time=0.3, plugins=[Clinic([], {})], **BOOSTED)
     assert (set(sessions), len(sessions) > 4) == ({6}, True)
     assert report["model"]["passes"] == ["boost" if way == "a pass" else "plugin booster"]
 

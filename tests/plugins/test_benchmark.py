@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from speeding import Clinic
 
 from support import ROOT, errors, load_json, parse, run, save, save_ort, warnings
 
@@ -125,28 +126,32 @@ def heavy(layers, path):
     return save(f"g (float[64,64] t0) => (t{layers}) {{ {body} }}", path, w=np.eye(64, dtype=np.float32))
 
 
+def priced(model, **flags):
+    """Run on the real engine, with a clock that charges 1 ms for a run and 1 ms for each product."""
+    return run(model, plugins=[Clinic([], {"MatMul": 1}, tick_ms=2)], **{**QUICK, "multithread": 1, **flags})
+
+
 @pytest.mark.parametrize("is_benchmark", [True, False])
 def test_a_baseline(is_benchmark):
-    """Two hundred times the work is far beyond any noise."""
-    small, large = heavy(1, "small.onnx"), heavy(200, "large.onnx")
-    run(small, report="small.json", benchmark=is_benchmark, multithread=1, **QUICK)
-    report = run(large, baseline="small.json", report="large.json", multithread=1, **QUICK)
+    small, large = heavy(1, "small.onnx"), heavy(5, "large.onnx")
+    priced(small, report="small.json", benchmark=is_benchmark)
+    report = priced(large, baseline="small.json", report="large.json")
     assert (report["exit_code"], errors(report)[0]["check"]) == (1, "baseline")
-    assert report["baseline"]["differences"] == {}
-    assert len(report["baseline"]["operators"]) == 200 * is_benchmark
-    assert run(large, baseline="small.json", max_regression="1e9%", multithread=1, **QUICK)["exit_code"] == 0
+    assert (report["baseline"]["ratio"], report["baseline"]["differences"]) == (pytest.approx(3), {})
+    assert len(report["baseline"]["operators"]) == 5 * is_benchmark
+    assert priced(large, baseline="small.json", max_regression="250%")["exit_code"] == 0
 
-    report = run(small, baseline="large.json", multithread=2, **QUICK)
+    report = priced(small, baseline="large.json", multithread=2)
     assert (report["exit_code"], report["baseline"]["differences"]) == (0, {"threads": [1, 2]})
     assert any("other settings" in warning["message"] for warning in warnings(report))
 
 
 def test_a_baseline_as_an_editor_saves_it():
-    run(BLOCK, report="r.json", **QUICK)
+    priced(BLOCK, report="r.json")
     stored = load_json("r.json")
-    stored["timing"]["median_ms"] /= 1000
+    stored["timing"]["median_ms"] /= 2
     Path("r.json").write_text(json.dumps(stored, indent=4), "utf-8-sig", newline="\r\n")
-    assert run(BLOCK, baseline="r.json", **QUICK)["exit_code"] == 1
+    assert priced(BLOCK, baseline="r.json")["baseline"]["ratio"] == pytest.approx(2)
 
 
 @pytest.mark.parametrize(
@@ -167,15 +172,12 @@ def test_other_refusals_of_a_baseline(cli):
 
 
 def test_versus(cli):
-    small, large = heavy(1, "small.onnx"), heavy(200, "large.onnx")
-    found = run(large, versus=small, iter=20, multithread=1)["versus"]
-    assert (found["verdict"], found["model"]["iterations"], found["other"]["iterations"]) == (
-        "slower",
-        20,
-        20,
-    )
-    assert found["ratio_interval"][0] <= found["ratio"] <= found["ratio_interval"][1]
-    assert "times faster than large.onnx" in cli(small, "--versus", large, "--multithread", 1).out
+    small, large = heavy(1, "small.onnx"), heavy(5, "large.onnx")
+    found = priced(large, versus=small)["versus"]
+    assert (found["verdict"], found["ratio"]) == ("slower", pytest.approx(3))
+    assert found["model"]["iterations"] == found["other"]["iterations"] == 20
+    summaries = [result["summary"] for result in priced(small, versus=large)["results"]]
+    assert "small.onnx is 3.00 times faster than large.onnx" in summaries
     assert "too few runs" in cli(small, "--versus", large, "--iter", 2).out
     cli(small, "--versus", save("g (float[2] t0) => (y) { y = Neg(t0) }")).refused(
         "--versus model.onnx", "{2}"

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from speeding import Clinic
 
 import lar
 from lar import Alternative, Tunable
@@ -14,8 +15,6 @@ from lar.flags.flagfile import read_flagfile
 
 from support import SCALE, run, save, warnings
 
-# Only with optimisation does the engine fold the costly part, which draws on no input.
-FOLDABLE = "g (float[1] x) => (y) { p = MatMul(w, w) s = ReduceSum(p) y = Add(x, s) }"
 # The engine turns a product with a reciprocal into a division, and 1 / x overflows.
 REWRITTEN = "g (float[1] x, float[1] z) => (y) <float one = {1}> { r = Div(one, x) y = Mul(r, z) }"
 FIXED = [
@@ -24,7 +23,6 @@ FIXED = [
     "enable_cpu_mem_arena=1",
     "session.intra_op.allow_spinning=1",
 ]
-# With time to spare, the search ends by its number of runs however busy the machine is.
 ONLY_LEVELS = {"fitting": True, "max_time": 1000, "multithread": 1, "device": "cpu", "session_option": FIXED}
 
 
@@ -101,13 +99,15 @@ def test_each_session_spins_as_it_would_alone():
 
 
 def test_a_slower_setting_is_dropped_and_given_ones_stay():
-    found = results(run(save(FOLDABLE, w=np.ones((512, 512), np.float32)), **ONLY_LEVELS))
+    paced = Paced(lambda engine: 40 if engine.optimization == "none" else 5)
+    found = results(run("any", plugins=[paced], **ONLY_LEVELS))
     assert list(found) == [f"--opt_level {level}" for level in ("extended", "basic", "none")]
     assert found["--opt_level none"] == "dropped"
 
 
 def test_other_outputs_are_rejected():
-    report = run(REWRITTEN, input={"x": np.float32([1e-39]), "z": np.float32([1e-39])}, **ONLY_LEVELS)
+    tiny = np.float32([1e-39])
+    report = run(REWRITTEN, input={"x": tiny, "z": tiny}, plugins=[Clinic([], {})], **ONLY_LEVELS)
     assert results(report)["--opt_level none"] == "rejected"
     assert "--opt_level none" not in report["fitting"]["flags"]
 

@@ -4,14 +4,15 @@ import csv
 import json
 import re
 import shlex
-import time
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from speeding import Clinic
 
 import lar
+from lar.context.clock import Clock
 from lar.generation.cache import HostCache
 from lar.generation.model import LanguageModel
 
@@ -96,32 +97,40 @@ def test_profiles_keep_the_phases_apart_and_sum_the_layers(convention, labels, c
 
 @pytest.fixture
 def slowed(monkeypatch):
-    """Make the steps, or the prefill, of the models in folders named so take much longer."""
-    call = HostCache.call
+    """A plugin with a clock on which a call takes 2 ms, but 20 ms for the phase that its folder names."""
+    call, now_ns = HostCache.call, [0]
+
+    def wait(seconds):
+        now_ns[0] += round(seconds * 1e9)
 
     def call_slowly(self, part, inputs, describe):
         slow = "slow_steps" if describe(inputs).label == "decode" else "slow_start"
-        time.sleep(0.02 if part.model.path.parent.name == slow else 0.002)
+        wait(0.02 if part.model.path.parent.name == slow else 0.002)
         return call(self, part, inputs, describe)
 
+    class Slowed:
+        def lar_configure(self, run):
+            run.pace.clock = Clock(lambda: now_ns[0], wait)
+
     monkeypatch.setattr(HostCache, "call", call_slowly)
+    monkeypatch.setattr(lar.Engine, "_now_ns", lambda _: now_ns[0])
+    return Slowed()
 
 
 def test_versus_and_baselines_go_by_the_time_of_a_token_and_not_by_the_length_of_a_text(slowed, cli):
     for name in ("model", "slow_start"):
         export(folder=name, eos_token_id=[])
     export(folder="slow_steps", eos_token_id=decoders.Decoder().greedy(ids_of("a dog"), 2, ())[1])
-    job = {"prompt": "a dog", "iter": 6, "warmup_iter": 0}
+    job = {"prompt": "a dog", "iter": 6, "warmup_iter": 0, "plugins": [slowed]}
     section = run("slow_steps", generate=3, versus="model", **job)["versus"]
-    assert (section["verdict"], section["model"]["tokens_per_second"] < 50 < section["other"]["tokens_per_second"]) == ("slower", True)  # fmt: skip
+    rates = [section[side]["tokens_per_second"] for side in ("model", "other")]
+    assert (section["verdict"], rates) == ("slower", [50, 500])
 
-    run("model", generate=20, report="base.json", **job)
-    for name, phase in (("slow_steps", "each_token"), ("slow_start", "first_token")):
-        report = run(name, generate=20, baseline="base.json", max_regression="150%", **job)
-        assert [key for key, ratio in report["baseline"]["ratios"].items() if ratio > 2.5] == [phase]
-        # On a machine that is busy enough, waiting for a core could explain it.
-        is_starved = any("starved_percent" in found for found in report["findings"])
-        assert report["exit_code"] == 1 or is_starved or report["baseline"]["machine_ratio"] > 1.5
+    run("model", generate=5, report="base.json", **job)
+    for name, each, first in (("slow_steps", 10, 1), ("slow_start", 1, 10)):
+        report = run(name, generate=5, baseline="base.json", **job)
+        assert report["baseline"]["ratios"] == pytest.approx({"each_token": each, "first_token": first})
+        assert report["exit_code"] == 1
     cli("model/model.onnx", "--baseline", "base.json", "--max_time", 0.01).refused(
         "only one", "is a generation"
     )
@@ -139,9 +148,11 @@ def test_a_text_keeps_its_lines_and_its_indentation(monkeypatch, cli):
     assert re.search(f"<pre[^>]*>\\s*{re.escape(code)}</pre>", Path("p.html").read_text("utf-8"))
 
 
-def test_fitting(cli):
-    result = cli(export("genai")[0], "--generate", 3, "--fitting", "--max_time", 0.3)
-    assert (result.code, "time a token" in result.out, "differs" in result.out) == (0, True, False)
+def test_fitting(capfd):
+    job = {"generate": 3, "fitting": True, "max_time": 0.5, "plugins": [Clinic([], {})], "quiet": False}
+    report = run(export("genai")[0], **job)
+    shown = capfd.readouterr().out
+    assert (report["exit_code"], "time a token" in shown, "differs" in shown) == (0, True, False)
 
 
 @pytest.mark.parametrize(("axis", "tokens"), [("prompt_tokens", [1 * 4, 1 * 7]), ("batch", [2 * 18, 5 * 18])])

@@ -6,8 +6,8 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -90,9 +90,11 @@ def test_packed_integers_and_maps_are_as_in_lars_own_process(foreign):
 
 def test_a_cancelled_run_ends_and_other_sessions_go_on_in_a_new_process(foreign):
     infer, earlier = (foreign.open(source(text)).inference() for text in (ENDLESS, SCALE))
-    threading.Timer(0.05, foreign.cancel).start()
-    with pytest.raises(lar.EngineError):
-        infer({"x": f32(1)})
+    with ThreadPoolExecutor(1) as pool:
+        endless = pool.submit(infer, {"x": f32(1)})
+        while wait([endless], 0.05).not_done:
+            foreign.cancel()
+    assert isinstance(endless.exception(), lar.EngineError)
     foreign.resume()
     assert earlier({"x": f32([2])})[0] == 4
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from speeding import Clinic
 
 import lar
 from lar import Alternative
@@ -148,7 +149,8 @@ def test_a_shortcut_without_an_option_is_only_suggested(shortcut, monkeypatch):
 
 
 def test_fitting_tries_a_device_without_its_shortcut(shortcut):
-    with_it, without = run(SINE, input=FAR, fitting=True, max_time=3)["fitting"]["trials"][:2]
+    report = run(SINE, input=FAR, fitting=True, max_time=0.5, plugins=[Clinic([], {})])
+    with_it, without = report["fitting"]["trials"][:2]
     assert with_it["result"] == "rejected" and with_it["reason"].endswith("with TF32 on")
     assert without["flags"] == [f"--device webgpu --provider_option {ON_CPU}"] and "ratio" in without
 

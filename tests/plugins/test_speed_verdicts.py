@@ -12,7 +12,7 @@ import lar
 from lar import read_report, text
 from lar.context.clock import Clock
 from lar.tensors import DTYPES, Port
-from lar.timing.starvation import CpuCounters, Starvation
+from lar.timing.starvation import CpuCounters, Starvation, watch_cpu
 from lar_plugins.performance.benchmark import calibration
 from lar_plugins.performance.benchmark.handover import handover_ns
 from lar_plugins.performance.benchmark.machine_change import MachineChange
@@ -100,6 +100,24 @@ def test_a_race_that_stays_open_says_so():
 def test_a_wide_interval_is_no_pass_of_a_limit():
     Path("theirs.txt").write_text("1000")
     assert timed("600 1000 1600", versus="theirs.txt", iter=9, max_regression=5)["versus"]["passed"] is None
+
+
+@pytest.mark.parametrize(("limit", "start"), [(5, "undecided, as noise"), (500, "passed, noise")])
+def test_an_open_race_under_a_limit_has_one_verdict(capfd, limit, start):
+    Path("theirs.txt").write_text("1000")
+    timed("600 1000 1600", versus="theirs.txt", iter=9, max_regression=limit, quiet=False)
+    assert f"versus: {start} allows for" in capfd.readouterr().out
+
+
+def test_a_search_warns_once_that_it_was_starved(monkeypatch):
+    class Twice:
+        def lar_run_job(self, run):
+            for _ in range(2):
+                with watch_cpu(run, "search"):
+                    pass
+
+    monkeypatch.setattr(Starvation, "between", lambda *_: Starvation(0.5, "a test"))
+    assert [found["starved_percent"] for found in warnings(run(SCALE, plugins=[Twice()]))] == [50]
 
 
 @pytest.mark.parametrize(
@@ -319,7 +337,7 @@ def test_rates_agree_with_the_median_beside_them():
 
 
 def test_throughput_follows_from_the_median_or_is_called_measured(cli):
-    shown = cli(save(SCALE), "--benchmark", "--iter", 8, "--report", "one.json").out
+    shown = cli(save(SCALE), "--benchmark", "--iter=8", "--max_time=0.1", "--report=one.json").out
     assert f"throughput  {text.rate(1e3 / read_report('one.json')['timing']['median_ms'])} runs/s\n" in shown
     assert " runs/s, measured\n" in cli(save(SCALE), "--thread", 2, "--iter", 8).out
     report = run(SCALE, thread=2, iter=8)

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnx
 import pytest
 
 import lar
+from lar.context.clock import Clock
 
 from support import f32, parse, run, save, save_ort
 
@@ -23,13 +25,13 @@ def test_other_spellings(flag):
     assert (timing["iterations"], timing["warmup_iterations"]) == (7, 4)
 
 
-@pytest.mark.parametrize("callers", [1, 3])
-def test_every_phase_ends_with_its_time(cli, callers):
-    report = run(save(), benchmark=True, iter=MANY, warmup_iter=MANY, max_time="50ms", thread=callers)
+@pytest.mark.parametrize(("callers", "limit"), [(1, "50ms"), (3, "50ms"), (1, 1e-9), (3, 1e-9)])
+def test_every_phase_ends_with_its_time(cli, callers, limit):
+    report = run(save(), benchmark=True, iter=MANY, warmup_iter=MANY, max_time=limit, thread=callers)
     assert 0 < report["timing"]["warmup_iterations"] < MANY
     assert 0 < report["timing"]["iterations"] < MANY
     assert 0 < report["benchmark"]["profiled_runs"] <= 1000
-    assert "until --max_time" in cli("model.onnx", "--iter", MANY, "--max_time", 0.01).out
+    assert "until --max_time" in cli("model.onnx", "--iter", MANY, "--max_time", limit).out
 
 
 def test_time_does_not_end_before_each_input_set_is_checked():
@@ -79,21 +81,26 @@ def test_nonsense_is_refused_before_any_run(cli, arguments):
 
 
 def test_callers_share_the_runs_and_hooks_see_them_in_order():
-    seen, threads = [], set()
+    seen, all_four = [], threading.Barrier(4, timeout=60)
 
-    class Spy:
+    class Spy(Clock):
+        def lar_configure(self, run):
+            run.pace.clock = self
+
+        def time_call(self, infer, inputs):
+            all_four.wait()  # This breaks unless they run at once.
+            return super().time_call(infer, inputs)
+
         @lar.hookimpl
         def lar_before_iteration(self, iteration):
             iteration.inputs["x"] = f32([iteration.index])
-            threads.add(threading.get_ident())
 
         @lar.hookimpl
         def lar_after_iteration(self, iteration):
             seen.append((iteration.index, iteration.outputs["y"].item()))
 
-    report = run(save(), thread=4, iter=40, inference_delay=0.002, plugins=[Spy()])
+    report = run(save(), thread=4, iter=40, warmup_iter=0, plugins=[Spy()])
     assert seen == [(index, 2 * index) for index in range(40)]
-    assert len(threads) > 2
     assert report["timing"]["callers"] == 4
 
 
@@ -111,18 +118,22 @@ def test_pinning_holds_for_the_run_only():
     first, second = sorted(allowed)[:2]
     masks = []
 
+    def has_pinned_thread():
+        with suppress(ProcessLookupError):  # Another test's thread has just ended.
+            return {second} in [os.sched_getaffinity(int(task)) for task in os.listdir("/proc/self/task")]
+
     class Spy:
         @lar.hookimpl
         def lar_after_iteration(self):
-            masks[:] = [os.sched_getaffinity(int(task)) for task in ["0", *os.listdir("/proc/self/task")]]
+            masks.append(os.sched_getaffinity(0))
+            deadline = time.monotonic() + 60
+            while not has_pinned_thread():  # The engine's thread pins itself once it gets to run.
+                assert time.monotonic() < deadline
+                time.sleep(0.001)
 
-    report = run(
-        save(), multi_thread_core_ids=f"{first},{second}", iter=20, inference_delay=0.002, plugins=[Spy()]
-    )
-    assert (report["environment"]["threads"], masks[0]) == (2, {first, second})
-    assert {second} in masks
+    report = run(save(), multi_thread_core_ids=f"{first},{second}", plugins=[Spy()])
     run(save(), multi_thread_core_ids=second, plugins=[Spy()])
-    assert masks[0] == {second}
+    assert (report["environment"]["threads"], masks) == (2, [{first, second}, {second}])
     assert os.sched_getaffinity(0) == allowed
 
 
