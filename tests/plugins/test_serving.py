@@ -122,6 +122,7 @@ def test_a_stall_counts_for_every_request_that_was_due_in_it(serve):
     served = serve(lambda *_: next(costs), rate=100, iter=1000)["serving"]
     assert served["running"]["p99_ms"] == 1
     assert served["p99_ms"] > 850 and not served["overloaded"]
+    assert served["p50_interval_ms"][0] == 1
 
 
 def test_a_stall_at_the_end_counts_for_the_requests_that_the_time_limit_leaves_waiting(serve):

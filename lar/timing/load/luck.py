@@ -46,7 +46,7 @@ class Luck:
         # A simulation knows only of the slow runs that were met.
         if (alone := stats.percentile(self._service.answer, share)) and alone.interval:
             high += alone.interval[1] - alone.value
-        return low, high
+        return max(low, float(self._service.answer.min())), high  # No luck beats the quickest run.
 
     def _spread(self, runs: Array, share: float) -> tuple[float, float, float]:
         """Return the quantile of all runs, and the factors from it to that of a lucky and an unlucky one."""
