@@ -6,7 +6,6 @@ as fast as ever.
 """
 
 import os
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,7 +27,7 @@ def handover_ns(now_ns: Callable[[], int]) -> float:
 
 
 def _hop_between_cores(now_ns: Callable[[], int]) -> float:
-    if sys.platform != "linux" or len(cores := sorted(os.sched_getaffinity(0))) < 2:
+    if not hasattr(os, "sched_setaffinity") or len(cores := sorted(os.sched_getaffinity(0))) < 2:
         return 0
     memory, times = np.zeros(LINES * LINE_BYTES, np.uint8), []
     scattered = np.random.default_rng(0).permutation(LINES) * LINE_BYTES  # Beyond the prefetcher.
