@@ -52,6 +52,9 @@ is_of_encoder = Meaning("encoder|cross")
 is_past = Meaning("past")
 is_total = Meaning("^(?:(?!past).)*total")
 
+is_state = Meaning(phrases=r"(?<!hidden\s)states?|^(init(ial)? )?([hc]x?|hidden( state)?|cell)( \d+)?( in)?$")
+"""A recurrence carries it from call to call. A transformer's `hidden_states` are its data."""
+
 # What goes with a sequence.
 is_mask = Meaning("mask|valid")
 marks_padding = Meaning("pad")

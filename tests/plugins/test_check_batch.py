@@ -338,3 +338,36 @@ def test_a_gate_on_the_scores_does_not_excuse_a_leak_into_the_cache():
     source = """g (float[batch,4] x) => (float[batch,4] logits, float[batch,4] present_key) <int64[1] first = {0}> {
         logits = Tanh(x)  [leak] mean = ReduceMean(x, first)  present_key = Add(x, mean) }"""
     assert failure(source, check_batch=True, min_agreement=99)["node"] == "leak"
+
+
+@pytest.mark.parametrize("items", ["batch", 2])
+@pytest.mark.parametrize(("axis", "expected"), [(1, "passed"), (0, "failed")])
+def test_an_output_that_is_a_shape_belongs_to_no_item(items, axis, expected):
+    text = f"g (float[{items},4] x) => (float[{items},4] y, int64[2] s) {{ y = Softmax<axis={axis}>(x) s = Shape(y) }}"
+    assert verdict(save(text)) == expected
+
+
+LAYERS = """g (float[{0},4] x, float[2,{0},4] state) => (float[{0},4] y, float[2,{0},4] next) <int64[2] parts = {{1, 1}}> {{
+    first, second = Split(state, parts) a = Add(first, x) b = Mul(second, a) next = Concat<axis=0>(a, b)
+    last = Reshape(b, rows) y = Softmax<axis={1}>(last) }}"""
+
+
+@pytest.mark.parametrize(
+    ("items", "axis", "expected"),
+    [(1, 1, "not_applicable"), (2, 1, "passed"), (3, 1, "passed"), (2, 0, "failed"), (3, 0, "failed")],
+)
+def test_the_layers_of_a_fixed_state_are_no_items(items, axis, expected):
+    assert verdict(save(LAYERS.format(items, axis), rows=np.array([-1, 4]))) == expected
+
+
+def test_a_fixed_state_may_have_its_items_first():
+    text = "g (float[2,1,4] x, float[2,2,4] state) => (float[2,2,4] y) { s = Softmax<axis=1>(state) y = Add(x, s) }"
+    assert verdict(save(text)) == "passed"
+
+
+@pytest.mark.parametrize("items", [1, 5])
+def test_a_fixed_state_freezes_a_free_batch_and_the_weights_do_not(items):
+    text = f"""g (float[3,batch,4] x, float[1,{items},4] h0) => (float[3,1,batch,4] y) {{
+        [here] y = GRU<hidden_size=4>(x, w, w, , , h0) }}"""
+    finding = failure(save(text, w=noise(1, 12, 4)), check_dims=True)
+    assert (finding["node"], finding["frozen_size"], finding["constant"]) == ("here", items, None)

@@ -33,6 +33,8 @@ class BatchAxis(NamedTuple):
     """A fixed batch has none."""
     is_sure: bool = False
     """Whether its name or the user says that it is the batch."""
+    has_rival: bool = False
+    """Whether a state may as well have the items along another axis, which is tried if this one fails."""
 
 
 class AxisUse(NamedTuple):
@@ -83,8 +85,8 @@ class AxisSearch:
         if mixer and self._sets_inputs_against_each_other(axis, mixer):
             self._is_shared = True
             return True
-        if axis.is_sure:
-            return False
+        if axis.is_sure or axis.has_rival:
+            return axis.has_rival
         along = self._readers(axis.dims[0])[0] if axis.dims else self._fixed_readers(axis)
         # If the time lies where the operator expects its items, the two axes have been mixed up.
         mixed = [reader for dim in self._dims if _is_series(dim) for reader in self._readers(dim)[1]]
@@ -129,7 +131,10 @@ class AxisSearch:
     def _fixed(self) -> Iterator[BatchAxis]:
         """Yield the first axis if the user names its size, or if the inputs and the outputs all have it."""
         shapes = {port.name: port.shape for port in self._ports if port.shape}
-        given, main = self._run.inputs.batch_size, max(shapes.values(), key=len, default=())
+        # A state begins with its layers, so the other inputs say what the batch is.
+        states = {name: s for name, s in shapes.items() if len(s) > 2 and names.is_state(name)}
+        data = [s for name, s in shapes.items() if len(s) > 1 and name not in states] or shapes.values()
+        given, main = self._run.inputs.batch_size, max(data, key=len, default=())
         size = given or (main[0] if len(main) > 1 else None)
         if size == 1:
             self.absence = "the batch is fixed at 1"
@@ -142,8 +147,12 @@ class AxisSearch:
             for n, s in shapes.items()
             if s[0] == size or s[1:3].count(size) == 1 < len(s) - 1
         }
-        if axes and (given or size in firsts or not firsts):
-            yield BatchAxis("the first axis", axes, is_sure=bool(given))
+        second = {name: 1 for name, shape in states.items() if shape[1] == size}
+        if not (axes and (given or second or size in firsts or not firsts)):
+            return
+        if axes | second != axes:  # There are as many layers as items.
+            yield BatchAxis("the first axis", axes, is_sure=bool(given), has_rival=True)
+        yield BatchAxis("the first axis", axes | second, is_sure=bool(given))
 
     def _readers(self, dim: FreeDim) -> tuple[list[AxisUse], list[AxisUse]]:
         """Return the operators that run along a dimension, and those that have it for their items."""

@@ -144,8 +144,10 @@ class BatchCheck(Check):
 
     def _stand_aside(self) -> None:
         """Note the fact that leaves nothing to check, or refuse if the model only hides its items."""
-        if not self._trials.names:
+        if self._random and not self._trials.names:
             self._fact = "a random operator draws other outputs in each run"
+        elif self._axis and not self._trials.names:
+            self._fact = "no output follows from the values of the items"
         elif self._axis and not self._axis.is_sure:
             self._fact = f"no output shows {self._axis.name} to be a batch"
         elif self._axis and not self._is_declared_for_outputs(self._axis):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from lar import EngineError, Run
@@ -10,6 +11,7 @@ from lar.comparison.jitter import Jitter
 from lar.comparison.ties import with_ties_in_order
 from lar.inputs.trial import try_inputs
 from lar.judging import Evidence, Items, OutputFigures, judge_for
+from lar.judging.blanks import Design
 from lar.tensors import Discrepancy, Value
 from lar_plugins.checks.batch.layout import Setting, shape_of
 from lar_plugins.checks.batch.onset import SHARED_SCALE, Mixing, Onset, find_onset
@@ -44,7 +46,9 @@ class BatchTrials:
         self._run, self._admits_shared_scale = run, admits_shared_scale
         # It spares no cache, as the same model must fill that alike for an item in any company.
         self.judge = judge_for(run, among=())
-        self.names = [port.name for port in run.model.visible.outputs if not run.gates.ignores(port.name)]
+        judged = (port.name for port in run.model.visible.outputs if not run.gates.ignores(port.name))
+        # A shape or a table of anchors belongs to no item, even if it is as long as the batch.
+        self.names = list(filterfalse(Design(run).is_constant, judged))
         self.clear()
 
     def clear(self) -> None:
