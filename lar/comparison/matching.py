@@ -147,6 +147,9 @@ def match(ours: Side, theirs: Side, outputs: Mapping[str, str]) -> list[Pair]:
     for key, replaced, view in ours.stand_ins(theirs):
         # A float tensor that is gone from the model goes by the one that took its place.
         wanted[replaced if replaced in written else key] = (view, replaced)
+    # Only the outputs are set against each other, even if one is just a Cast of the other's counterpart.
+    claimed = {outputs[key] for key in outputs if key in wanted}
+    wanted = {key: each for key, each in wanted.items() if key in outputs or each[1] not in claimed}
     pairs: list[Pair] = []
     taken: set[Tensor] = set()
     for subject in written.values():

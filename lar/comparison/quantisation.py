@@ -15,7 +15,6 @@ _READERS = ("QLinear", "QGemm", "DequantizeLinear")
 _MAKERS = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "QLinearAdd": 6, "QLinearMul": 6}
 """The place of the result's scale among the inputs."""
 _KEEP_THE_SCALE = ("MaxPool", "NhwcMaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
-_CONVERTERS = ("QuantizeLinear", "DequantizeLinear")
 _CLAMPS = ("Clip", "Relu")
 
 
@@ -62,15 +61,23 @@ def find_misscaled(nodes: Iterable[Node], other: Graph) -> Node | None:
 
 
 def find_layer(nodes: Sequence[Node]) -> Node:
-    """Return the node that computes what the first of these only quantises or dequantises, or else that.
+    """Return the node that computes what the first of these only converts, or else that first one.
 
     The others lie before it, the nearest first. Stored codes count as a part of the layer that reads them.
     """
     first = nodes[0]
-    if first.op_type in _CONVERTERS and first.needs[0].is_fixed:
+    if _converts(first) and first.needs[0].is_fixed:
         readers = first.outputs[0].consumers
         return readers[0] if len(readers) == 1 else first
-    return next((node for node in nodes if node.op_type not in _CONVERTERS), first)
+    return next((node for node in nodes if not _converts(node)), first)
+
+
+def _converts(node: Node) -> bool:
+    """Return whether a node quantises, dequantises, or makes floats wider, which is exact."""
+    if node.op_type != "Cast":
+        return node.op_type in ("QuantizeLinear", "DequantizeLinear")
+    given, made = (t.dtype.bits if t.dtype and t.is_float else 0 for t in (node.needs[0], node.outputs[0]))
+    return 0 < given < made
 
 
 def _as_made(tensor: Tensor) -> Quantisation | None:

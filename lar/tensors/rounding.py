@@ -26,6 +26,8 @@ _UNDERFLOW = 3e-6
 """Float16 has no digits left for a channel as small as this."""
 _GRAIN, _GRAINS = 2.0**-25, 16
 """What is left of a float32 sum with 0.5 or 1, as in a sigmoid, is a multiple of this, and some are noise."""
+_ALL_GRAINS = 100 * _GRAINS * _GRAIN
+"""That noise would be over 1% of each value of a tensor that stays below this."""
 
 
 class Precision(NamedTuple):
@@ -125,7 +127,7 @@ class Allowance:
             allowed = np.maximum(allowed, own * (1 - own) * logit_error)
         if self.limit >= FLOAT16.limit:
             allowed = np.maximum(allowed, min(_UNDERFLOW, self.limit * self._scales.overall))
-        for side, has_grains in zip(self._sides, self._have_grains, strict=True):
+        for side, has_grains in zip(self._sides, self._have_grains, strict=True) if self._may_cancel else ():
             values = side[start + suspects]
             is_grain = _is_grain(values) | ((values == 0) & has_grains)
             allowed[is_grain] = np.maximum(allowed[is_grain], _GRAIN * _GRAINS)
@@ -140,6 +142,14 @@ class Allowance:
     @cached_property
     def _are_probabilities(self) -> bool:
         return all(side.min() >= 0 and side.max() <= 1 for side in self._sides)
+
+    @cached_property
+    def _may_cancel(self) -> bool:
+        """Whether a few grains may be noise, and not all that an underflow in float16 has left."""
+        is_fine = self.limit < FLOAT16.limit
+        return (
+            is_fine or self._are_probabilities or any((abs(side) > _ALL_GRAINS).any() for side in self._sides)
+        )
 
     @cached_property
     def _have_grains(self) -> list[bool]:

@@ -30,6 +30,7 @@ from lar.results.findings import first_error
 from lar.tensors import Discrepancy, Tolerance, Value
 from lar_plugins.checks.compare import course, devices, drift, failure, growth
 from lar_plugins.checks.compare.base import ReferenceCheck
+from lar_plugins.checks.compare.coarse import CoarseOutputs
 from lar_plugins.checks.compare.modules import ModuleCheck, describe_breakage
 from lar_plugins.checks.compare.result import ONE_SIDED, describe
 from lar_plugins.checks.compare.selection import select
@@ -103,6 +104,7 @@ class Comparison(ReferenceCheck):
             run.stash[TENSOR_REMARKS].append(lambda: {t: TensorRemark(d.passed) for t, d in totals.items()})
         self._jitter = Jitter(self._model, self._judge.tolerance)
         self._takes_timed_outputs = not (self._walk or self._is_source)
+        self._coarse = CoarseOutputs(run, self.name, reference, self._judge.tolerance)
 
     @hookimpl(wrapper=True)
     def lar_execute(self) -> Generator[None, Any, Any]:
@@ -282,7 +284,10 @@ class Comparison(ReferenceCheck):
             tensor = graph.tensors[name]
             is_rounding = name in rounded and _is_as_walked(pair, rounded[name])
             if not (is_rounding or is_gated or failures or in_a_module):
-                is_rounding = self._jitter.excuses(iteration.inputs, name, *pair)
+                is_rounding = self._jitter.excuses(iteration.inputs, name, *pair) or (
+                    not (self._judges_inner or self._is_random)
+                    and self._coarse.excuses(iteration, name, pair)
+                )
             if (
                 is_rounding
                 and self._reference.other_engine
