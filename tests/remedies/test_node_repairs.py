@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 from repairing import FIXED, assert_gives, inputs_for, model, refusal, repair
 
 from remedying import noise
-from support import f32, unoptimized_session
+from support import f32, save, unoptimized_session
 
 PICTURE = "g (float[1,2,5,6] x) => (float[?,?,?,?] y)"
 WEIGHTS = {
@@ -137,3 +137,10 @@ def test_a_sound_model_that_needs_sizes_above_one(head, body):
 def test_a_model_that_works_at_one_length_alone_is_not_called_sound():
     frozen = model("y = Reshape(x, shape)", head="g (float[1,t] x) => (float[4,2] y)", shape=[4, 2])
     assert "fails while running" in refusal(frozen)
+
+
+def test_nor_is_one_that_is_frozen_at_the_very_length_of_its_inputs(cli):
+    frozen = model("y = Reshape(x, shape)", head="g (float[1,t] x) => (float[4,2] y)", shape=[4, 2])
+    shown = cli(save(frozen), "--repair", FIXED, "--dim", "t=8")
+    assert "repair: passed in part, lar finds no fault that it can cure" in shown.out
+    assert "the model runs at t=8, and fails at other sizes" in shown.err

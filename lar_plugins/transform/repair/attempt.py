@@ -32,7 +32,7 @@ from lar.tensors import Value
 from lar.timing.time_limit import OutOfTime
 from lar_plugins.transform.repair.inner_run import gather_inputs, with_inner_run
 from lar_plugins.transform.repair.proof import Applied, Witnesses
-from lar_plugins.transform.repair.sizes import sizes_in_place_of_one
+from lar_plugins.transform.repair.sizes import held_lengths, sizes_in_place_of_one
 
 MAX_ROUNDS = 3
 """One cure may bring out a fault that an earlier remedy knows."""
@@ -160,6 +160,13 @@ class Attempt:
             self.draft = self.draft.parent / "final" / self.draft.name
             self.draft.parent.mkdir()
             self.files = self.save()
+        if not (self.steps or self.sizes) and (held := held_lengths(inner)):
+            self.sizes = held
+            sizes = text.listing([f"{name}={size}" for name, size in held.items()])
+            self.gaps.append(
+                f"the model runs at {sizes}, and fails at other sizes that it declares. "
+                "lar frees only a batch; --check_dims names the node that holds a size"
+            )
         inner.model.release()
 
         saved = self._read_back() if self.steps else model

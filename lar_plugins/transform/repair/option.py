@@ -45,7 +45,8 @@ class RepairFirst(Option):
                 run.warn_of_gap(CHECK, f"{attempt.path.name}: {gap}" if parts[1:] else gap)
         if attempts[0].sizes and not parts[1:]:
             run.stash[CHOICE] = run.stash[CHOICE] or {"sizes": dict(attempts[0].sizes)}
-        run.add_result(describe(section(attempts, target, [file.name for file in files])))
+        entry = section(attempts, target, [file.name for file in files])
+        run.add_result(describe(entry, any(attempt.gaps for attempt in attempts)))
         run.model.move_to(target / run.model.path.name if target.is_dir() else target)
 
 

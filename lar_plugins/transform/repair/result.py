@@ -38,8 +38,9 @@ def section(attempts: Sequence[Attempt], path: Path | None, files: Sequence[str]
     }
 
 
-def describe(repair: Mapping[str, Any]) -> Result:
-    summary = f"the model is sound, so {repair['path']} is an unchanged copy"
+def describe(repair: Mapping[str, Any], has_gaps: bool) -> Result:
+    found = "lar finds no fault that it can cure" if has_gaps else "the model is sound"
+    summary = f"{found}, so {repair['path']} is an unchanged copy"
     if remedies := repair["remedies"]:
         summary = f"wrote {repair['path']} with {text.count(len(remedies), 'remedy', 'remedies')}"
     facts = {entry["name"]: _in_words(entry) for entry in remedies}
