@@ -10,7 +10,7 @@ from support import errors, f32, run, save, unoptimized_session, warnings
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = {"k": (4, 3, 3, 3), "mix": (4, 4, 1, 1), "w": (4, 5), "wide": (16, 5), "mono": (1, 3, 1, 1)}
-SIZES = {"row": [1, -1], "rows": [-1, 4], "sides": [24, 40], "one": [1], "last": [2, 3]}
+SIZES = {"row": [1, -1], "rows": [-1, 4], "sides": [24, 40], "one": [1], "last": [2, 3], "copies": [1, 9, 1]}
 CONSTANTS = {name: f32(RANDOM.normal(size=shape)) for name, shape in WEIGHTS.items()}
 CONSTANTS |= {name: np.array(values) for name, values in SIZES.items()} | {"twice": f32([1, 1, 2, 2])}
 
@@ -43,6 +43,8 @@ FROZEN = {
     "a side that is left open": ("1,4,Resize_dim_2,?", f"{FILTER} {RESIZE} y = Relu(r)"),
     "a side that has moved": ("1,?,?", f"{FILTER} {RESIZE} y = ReduceMax<keepdims=0>(r, one)"),
     "a side that is doubled": ("1,4,?,?", f"{FILTER} {RESIZE} y = Resize(r, , twice)"),
+    "copies by Expand": ("1,n,8", "m = ReduceMax(x, one) [cut] y = Expand(m, copies)", "1,n,8"),
+    "copies by Tile": ("1,n,8", "m = ReduceMax(x, one) [cut] y = Tile(m, copies)", "1,n,8"),
     "a row": ("?,?", f"{VIEW} y = Relu(v)", "N,3,8,8"),
     "a row that is declared": ("1,4", f"{VIEW} y = Relu(v)", "batch,3,8,8"),
     "a row before weights": ("?,5", f"{VIEW} y = MatMul(v, w)", "batch,3,8,8"),
@@ -64,6 +66,7 @@ SOUND = {
     "the same with channels last": ("1,24,40,?", f"{FILTER} {RESIZE} y = Transpose<perm=[0,2,3,1]>(r)"),
     "a size for the filters": ("1,4,?,?", f"a = Relu(x) {RESIZE} y = Conv(r, k)"),
     "a size that is pooled": ("?,?,?,?", f"{FILTER} {RESIZE} y = GlobalAveragePool(r)"),
+    "copies that are declared": ("1,9,8", "m = ReduceMax(x, one) y = Expand(m, copies)", "1,n,8"),
     "a scale": ("1,4,?,?", f"{FILTER} y = Resize(a, , twice)"),
     "a row that is undone": ("batch,4", f"{VIEW} y = Reshape(v, rows)", "batch,3,8,8"),
     "a row of samples": ("1,?", "y = Reshape(x, row)", "n"),
@@ -96,3 +99,10 @@ def test_a_traced_window_really_drops_the_rest_of_a_picture():
     picture = f32(RANDOM.normal(size=(1, 3, 14, 8)))
     whole, top = (session.run(None, {"x": picture[:, :, :rows].copy()})[0] for rows in (14, 8))
     np.testing.assert_allclose(whole, top, atol=1e-5)
+
+
+def test_a_size_that_is_too_small_for_a_finite_output_is_no_size_that_works():
+    body = "m = ReduceMean(x, one) d = Sub(x, m) s = ReduceL2(d, one) y = Div(d, s)"
+    report = checked("1,n", body, "1,n")
+    (dim,) = report["check_dims"]["dims"]
+    assert (report["exit_code"], dim["least"], dim["reasons"]) == (0, 2, ["y holds NaN at 1"])

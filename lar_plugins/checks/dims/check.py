@@ -12,7 +12,7 @@ from lar_plugins.checks.dims.design import spelt
 from lar_plugins.checks.dims.result import CHECK, TITLE, describe, entry, fixed_entry, spell_sizes
 from lar_plugins.checks.dims.rules import AxisVerdict, RuleJudge, SizeFault, is_as_written
 from lar_plugins.checks.dims.screening import clear_together
-from lar_plugins.checks.dims.silent import SilentFaults
+from lar_plugins.checks.dims.silent import SilentFaults, above_nan
 from lar_plugins.checks.dims.start import StartSearch
 from lar_plugins.checks.dims.ties import judge_tied
 from lar_plugins.checks.dims.trials import SizeOutcome, Sizes, SizeTrials
@@ -112,7 +112,7 @@ class DimsCheck(Check):
                 cleared = {verdict.axis.name for verdict in self._verdicts}
                 left = [dim for dim in left if dim.name not in cleared]
         order = {dim.name: number for number, dim in enumerate(dims)}
-        self._verdicts.sort(key=lambda verdict: order[verdict.axis.name])
+        self._verdicts = sorted(map(above_nan, self._verdicts), key=lambda verdict: order[verdict.axis.name])
         chosen = {**sizes, **{dim.name: dim.size for dim in dims if dim.is_chosen}}
         finding = None
         if not any(verdict.fault for verdict in self._verdicts):

@@ -48,7 +48,7 @@ class SilentFaults:
             return None
         if self._axis.is_batch:
             return self._merged_items()
-        return self._growing_nan() or self.traced_window() or self._held_side()
+        return self._growing_nan() or self.traced_window() or self._held_side() or self._repeated()
 
     def traced_window(self) -> Finding | None:
         """Return the finding of a pooling whose window stands for all of a map, as `x.size()[2:]` gives.
@@ -139,6 +139,22 @@ class SilentFaults:
             if axes and not isinstance(dim := declared.get(place if place in axes else axes[-1]), int):
                 yield port.name, dim, shape[axes[-1]]
 
+    def _repeated(self) -> Finding | None:
+        """Return the finding of an output with a fixed number of copies in the place of the dimension."""
+        for port in (port for port in self._trials.outputs if port.name in self._trials.misdeclared):
+            declared, ends = port.shape or (), self._ends_of(port)
+            if self._axis.name not in declared or len(declared) != len(ends[0]):
+                continue
+            size = ends[0][place := declared.index(self._axis.name)]
+            behind = nodes_behind([self._finder.graph.tensors[port.name]])
+            nodes = (node for node in self._nodes("Expand", "Tile") if node in behind)
+            for node, given, made in self._shapes(() if place in _moved(ends) else nodes, self._ends):
+                is_its_axis = given[0][place:][:1] != (size,) == made[0][place:][:1]
+                if is_its_axis and (freeze := self._holding(node, size)):
+                    result = f"{port.name} declares {self._axis.name} as free, but it is always {size}"
+                    return self._describe(freeze, size, port.name, [("result", result)])
+        return None
+
     def _merged_items(self) -> Finding | None:
         """Return the finding of an output in which a `view(1, -1)` has joined all items to one row."""
         size = self._ends[1]
@@ -195,6 +211,18 @@ class SilentFaults:
         data |= describe_constant(freeze.constant)
         message = f"{axis.name} is frozen at {size}, in {tensor.label}"
         return error_at(CHECK, message, tensor.name, freeze.node, None, lines, data)
+
+
+def above_nan(verdict: AxisVerdict) -> AxisVerdict:
+    """Return the verdict without the least sizes if only they give NaN, as the spread of one value does."""
+    axis, pattern, fault, reasons = verdict
+    with_nan = [size for size in verdict.sizes if axis.outcomes[size].with_nan]
+    if fault or axis.is_batch or not (pattern and with_nan) or with_nan != verdict.sizes[: len(with_nan)]:
+        return verdict
+    if len(finite := verdict.sizes[len(with_nan) :]) < LEAST_FINITE:
+        return verdict
+    reason = f"{axis.outcomes[with_nan[-1]].with_nan} holds NaN at {with_nan[-1]:,}"
+    return AxisVerdict(axis, pattern._replace(least=finite[0]), None, [*reasons, reason])
 
 
 def _moved(shapes: Shapes) -> list[int]:
