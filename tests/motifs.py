@@ -337,6 +337,17 @@ def steps(g, x):
     return g.op("Sum", *(g.op("MatMul", row, weight) for row in rows))
 
 
+def recurrence(g, x):
+    """An unrolled RNN along the first axis, whose state starts as one row."""
+    if g.rank(x) != 3:
+        raise Unfit
+    state, of_input, of_state = g.op("Tanh", g.weight(1, 5)), g.weight(g.size(x, -1), 5), g.weight(5, 5)
+    for index in (0, -1, 0, 0, -1):
+        row = g.op("MatMul", g.op("Gather", x, index), of_input)
+        state = g.op("Tanh", g.either_way("Add", row, g.op("MatMul", state, of_state)))
+    return state
+
+
 def coordinates(g, x):
     ranges = [g.pick([0], [-1], [0, 1], [-2, -1], [1, 0]) for _ in range(g.pick(1, min(2, g.rank(x))))]
     places = np.stack(np.meshgrid(*ranges, indexing="ij"), -1)
@@ -459,7 +470,7 @@ def whole_rows(g, _):
 
 MOTIFS = (
     copies, late_choice, late_choice, sparse_filter, patterned_product, whole_rows,
-    pieces, sequence, row_loop,
+    pieces, sequence, row_loop, recurrence,
     rotary, shared_heads, repeated_pixels, enlarged_branch, local_response, pruned, steps, coordinates,
     selection, fourier, residual,
     *[scaling, activation, convolution, linear] * 3, transposed_convolution, branches, gated_halves, pool, padded,

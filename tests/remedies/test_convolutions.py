@@ -13,6 +13,7 @@ from lar.remedies.speed.convolutions.convolution_down_a_column import Convolutio
 from lar.remedies.speed.convolutions.convolution_in_one_dimension import ConvolutionInOneDimension
 from lar.remedies.speed.convolutions.convolution_in_three_dimensions import ConvolutionInThreeDimensions
 from lar.remedies.speed.convolutions.convolutions_in_a_row import ConvolutionsInARow
+from lar.remedies.speed.convolutions.dilation_by_batches import DilationByBatches
 from lar.remedies.speed.convolutions.enlarged_branch import EnlargedBranch
 from lar.remedies.speed.convolutions.few_output_channels import FewOutputChannels
 from lar.remedies.speed.convolutions.gate_with_shortcut import GateWithShortcut
@@ -351,6 +352,44 @@ def test_a_volume_is_convolved_plane_by_plane(pads, steps, depth, group):
     window = f"pads={[*pads, 1, 0]}, strides=[{steps[0]},1,2], dilations=[{steps[1]},2,1], group={group}"
     model = network(f"y = Conv<{window}>(x, w, b)", sizes="D,H,W", w=(8, 8 // group, depth, 2, 3), b=(8,))
     assert changed(ConvolutionInThreeDimensions, model, (5, 6, 7), (8, 4, 4)).count("Conv") == depth
+
+
+@few
+@given(PADS, STRIDES, st.sampled_from([1, 8]))
+def test_a_kernel_along_the_depth_alone_needs_one_convolution(pads, steps, group):
+    window = f"pads=[{pads[0]},0,0,{pads[1]},0,%d], strides=[{steps[0]},1,1], dilations=[{steps[1]},2,2]"
+    for margin, count in ((0, 1), (1, 3)):
+        body = f"y = Conv<{window % margin}, group={group}>(x, w, b)"
+        model = network(body, sizes="D,H,W", w=(8, 8 // group, 3, 1, 1), b=(8,))
+        assert changed(ConvolutionInThreeDimensions, model, (5, 6, 7), (8, 1, 4)).count("Conv") == count
+
+
+DEALT = """a = Transpose<perm=[1,0,2,3]>(x)  s = SpaceToDepth<blocksize=2>(a)  t = Transpose<perm=[1,2,3,0]>(s)
+    u = Transpose<perm=[0,3,1,2]>(t)  c = Conv<%s>(u, w, b)  v = Transpose<perm=[1,0,2,3]>(c)
+    y = DepthToSpace<blocksize=2>(v)"""
+
+
+@few
+@given(PADS, STRIDES, st.sampled_from([1, 8]))
+def test_a_picture_that_is_dealt_out_into_a_batch_is_convolved_with_a_dilation(pads, dilations, group):
+    body = DEALT % f"pads={pads}, dilations={dilations}, group={group}"
+    model = network(body, w=(8, 8 // group, 3, 2), b=(8,))
+    assert "SpaceToDepth" not in changed(DilationByBatches, model, (10, 12), (14, 6))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("group=1", "strides=[1,2]"),
+        ("2>(v)", '2, mode="CRD">(v)'),
+        ("2>(a)", "4>(a)"),
+        ("[0,3,1,2]", "[0,3,2,1]"),
+        ("[1,0,2,3]>(c)", "[0,1,2,3]>(c)"),
+    ],
+)
+def test_other_ways_of_dealing_out_a_picture_stay(old, new):
+    body = (DEALT % "group=1").replace(old, new)
+    assert left_alone(DilationByBatches, network(body, w=(8, 8, 3, 3), b=(8,)))
 
 
 def test_a_convolution_over_its_whole_input_becomes_a_gemm():

@@ -7,11 +7,12 @@ from sketching import body_types, ints, settled, sketch
 from lar.remedies.speed.loops.carried_constants import CarriedConstants
 from lar.remedies.speed.loops.growing_results import GrowingResults
 from lar.remedies.speed.loops.invariant_work import InvariantWork
+from lar.remedies.speed.loops.mapped_sequence import MappedSequence
 from lar.remedies.speed.loops.row_by_row import RowByRow
 
 from remedying import left_alone, noise, op_types
 
-WEIGHTS = {"w": noise(4, 4), "b": noise(4), "on": np.array(True), "far": ints(2)}
+WEIGHTS = {"w": noise(4, 4), "b": noise(4), "on": np.array(True), "far": ints(2), "two": np.array(2)}
 INPUTS = {"x": (5, 1, 4), "start": (1, 4), "n": np.array(3)}
 
 
@@ -72,9 +73,51 @@ def test_a_loop_that_only_maps_rows_goes(make):
 
 
 def test_rows_stay_in_a_loop_that_may_stop_or_runs_backwards():
-    assert left_alone(RowByRow, *by_gather(CELL, goes_on="Less(i, n)"))
+    assert left_alone(RowByRow, *by_gather(CELL, goes_on="Less(i, two)"))
     assert left_alone(RowByRow, *scan(CELL, "scan_input_directions=[1],"))
     assert left_alone(RowByRow, *scan("s = Softmax<axis=0>(row)  o = Add(h, s)", outputs="all"))
+
+
+COUNTED = """count = Cast<to=7>(n)  limit = Cast<to=1>(n)  some = Less(nought, limit)  go = And(some, some)
+    end, y = Loop<body = trip (int64 i, bool c, int32 time) => (bool d, int32 next, float[1,4] s) {
+        next = Add(time, one)  row = Gather(x, time)  s = MatMul(row, w)  f = Cast<to=1>(i)  g = Cast<to=1>(next)
+        a = Less(f, limit)  b = Less(g, limit)  d = And(a, b) }>(count, go, zero)"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("", ""),
+        ("Less(g, limit)", "Less(g, two)"),
+        ("Less(g, limit)", "Less(limit, g)"),
+        ("Less(nought, limit)", "Less(two, limit)"),
+        ("Add(time, one)", "Add(time, time)"),
+        ("go, zero", "go, one"),
+    ],
+)
+def test_tensorflows_loop_goes_unless_its_own_counter_or_limit_says_something_else(old, new):
+    numbers = {"zero": np.int32(0), "one": np.int32(1), "nought": np.float32(0), "two": np.float32(2)}
+    given = {"x": (5, 1, 4), "n": np.array(3, np.int32)}
+    model, inputs = sketch(COUNTED.replace(old, new), given, w=noise(4, 4), **numbers)
+    if old:
+        assert left_alone(RowByRow, model)
+    else:
+        counts = [inputs | {"n": np.array(count, np.int32)} for count in (0, 1, 5)]
+        assert "Loop" not in op_types(settled(RowByRow, model, *counts))
+
+
+def mapped(split, join):
+    text = f"""rows = SplitToSequence<{split}>(x)
+        results = SequenceMap<body = each (float[?,?] row) => (float[?,?] s) {{ t = Mul(row, b)  s = Softmax(t) }}>(rows)
+        y = ConcatFromSequence<{join}>(results)"""
+    return sketch(text, {"x": (3, 2, 4)}, shapes={"x": ["n", "m", 4]}, **WEIGHTS)
+
+
+@pytest.mark.parametrize(("cut", "joined"), [(0, 0), (1, 0), (-2, -1)])
+def test_a_map_over_the_rows_of_a_tensor_becomes_a_scan(cut, joined):
+    model, inputs = mapped(f"axis={cut}, keepdims=0", f"axis={joined}, new_axis=1")
+    assert op_types(settled(MappedSequence, model, inputs, {"x": noise(1, 5, 4)})) == ["Scan"]
+    assert left_alone(MappedSequence, *mapped(f"axis={cut}, keepdims=0", f"axis={joined}"))
 
 
 @pytest.mark.parametrize("outputs", ["y", "all", "y all"])

@@ -137,6 +137,8 @@ def unrolled(cut, step, order=(0, 1, 2), outputs="y"):
     joined = ", ".join(f"o{n}" for n in order)
     body = f"s0, s1, s2 = Split<axis=1>(x)  {'  '.join(pieces)}  y = Concat<axis=1>({joined})"
     weights = LAYER | NUMBERS | {"each": noise(2, 32), "wide": noise(3, 32)}
+    weights |= {f"own{n}": noise(*[1] * (n % 2), seed=n) for n in range(3)}
+    weights |= {f"row{n}": noise(32, seed=n) for n in range(3)}
     return sketch(body, {"x": (2, 3, 32)}, outputs=outputs, **weights)
 
 
@@ -146,7 +148,14 @@ BY_INDEX, BY_SLICE = "g# = Gather<axis=1>(x, i#)", "g# = Slice(x, n#, n+, n1)"
 
 
 @pytest.mark.parametrize(
-    ("cut", "step"), [(BY_INDEX, STACKED), ("g# = Squeeze(s#, n1)", STACKED), (BY_SLICE, JOINED)]
+    ("cut", "step"),
+    [
+        (BY_INDEX, STACKED),
+        ("g# = Squeeze(s#, n1)", STACKED),
+        (BY_SLICE, JOINED),
+        (BY_SLICE, "p# = Sub(own#, g#)  o# = Div(p#, own#)"),
+        (BY_INDEX, "p# = Mul(g#, own#)  r# = Neg(p#)  o# = Unsqueeze(r#, n1)"),
+    ],
 )
 def test_pieces_go_through_their_nodes_together_if_they_stay_in_order(cut, step):
     for order in ((0, 1, 2), (1, 2)):
@@ -160,6 +169,8 @@ def test_pieces_go_through_their_nodes_together_if_they_stay_in_order(cut, step)
     [
         (BY_INDEX, "r# = Add(g#, each)  o# = Unsqueeze(r#, n1)"),
         (BY_SLICE, "o# = Add(g#, wide)"),
+        (BY_SLICE, "o# = Add(g#, row#)"),
+        (BY_SLICE, "p# = Add(g#, wide)  o# = Mul(p#, own#)"),
         (BY_SLICE, "o# = Softmax<axis=1>(g#)"),
         (BY_SLICE, "o# = LeakyRelu<alpha=0.#>(g#)"),
     ],

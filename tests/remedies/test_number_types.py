@@ -44,6 +44,15 @@ def test_a_signed_network_is_unsigned_from_its_quantiser_to_its_dequantiser():
     assert onnx.TensorProto.INT8 not in {each.data_type for each in after.graph.initializer}
 
 
+@pytest.mark.parametrize(("largest", "stays_signed"), [(64, True), (65, False)])
+def test_a_weight_stays_signed_if_no_pair_of_products_can_overflow(largest, stays_signed):
+    x, w = np.full((4, 32), 127, np.int8), np.tile(np.int8([largest, -largest]), (32, 8))
+    model, inputs = sketch("y = MatMulInteger(x, w)", {"x": x}, w=w)
+    after = settled(UnsignedIntegers, model, inputs)
+    assert_same(model, after, inputs, tolerance=0)
+    assert ("w" in [each.name for each in after.graph.initializer]) == stays_signed
+
+
 def test_a_matmul_of_unsigned_activations_has_its_fast_kernel_already():
     x, w = whole_range("B", 3, 3), whole_range("b", 3, 3)
     assert left_alone(UnsignedIntegers, *sketch("y = MatMulInteger(x, w)", {"x": x}, w=w))

@@ -119,6 +119,19 @@ def test_one_hot_rows_are_gathered_with_indices_out_of_range_too(body):
     assert "MatMul" not in op_types(settled(OneHotProduct, *embedding(body)))
 
 
+@pytest.mark.parametrize("body", [ONE_HOT, COMPARED])
+@pytest.mark.parametrize("bag", ["ReduceSum<keepdims=0>(h, first)", "ReduceMean<axes=[-2]>(h)"])
+def test_a_bag_of_one_hot_rows_is_gathered_and_then_added_up(body, bag):
+    body = body.replace("y = MatMul(h", f"b = {bag}  y = MatMul(b")
+    assert "MatMul" not in op_types(settled(OneHotProduct, *embedding(body, first=ints(0))))
+
+
+@pytest.mark.parametrize("bag", ["ReduceMax<axes=[1]>(h)", "ReduceMean<axes=[2], keepdims=0>(h)"])
+def test_the_set_of_a_bags_words_and_a_sum_over_the_classes_stay(bag):
+    body = f"h = OneHot(x, depth, levels)  b = {bag}  y = MatMul(b, w)"
+    assert left_alone(OneHotProduct, *embedding(body, depth=np.int64(8), w=noise(8, 3)))
+
+
 def test_smoothed_labels_other_classes_and_infinite_weights_stay():
     assert left_alone(OneHotProduct, *embedding(ONE_HOT, levels=np.float32([0.1, 1])))
     assert left_alone(OneHotProduct, *embedding(COMPARED, classes=np.arange(1, 6)))

@@ -124,6 +124,18 @@ def test_copies_for_a_broadcasting_operator_go(body, batch, left):
     assert sorted(op_types(settled(NeedlessExpand, model, inputs, *single))) == sorted(left)
 
 
+def test_a_weight_that_is_tiled_for_each_item_of_a_free_batch_is_read_once():
+    body = "n = Shape<end=1>(z)  counts = Concat<axis=0>(n, rest)  e = Tile(w, counts)  y = MatMul(x, e)"
+
+    def tiling(*rest):
+        given, shapes = {"x": (3, 4, 8), "z": (3,)}, {"x": ["n", 4, 8], "z": ["m"]}
+        return sketch(body, given, shapes=shapes, w=noise(1, 8, 1), rest=ints(*rest))
+
+    model, inputs = tiling(1, 1)
+    assert "Tile" not in op_types(settled(NeedlessExpand, model, inputs, inputs | {"x": noise(1, 4, 8)}))
+    assert left_alone(NeedlessExpand, *tiling(1, 2))
+
+
 @pytest.mark.parametrize("repeat", ["Expand(b, shape)", "Tile(half, twice)"])
 def test_copies_that_broadcasting_might_not_make_stay(repeat):
     assert left_alone(NeedlessExpand, *repeating(f"e = {repeat}  y = Add(x, e)", "n"))

@@ -18,14 +18,31 @@ _DEPTH_FIRST = [0, 2, 1, 3, 4]
 class ConvolutionInThreeDimensions(GraphRemedy):
     name = "convolution-in-three-dimensions"
     cause = "The engine's fast kernels for convolutions take only two dimensions, and these have three."
-    cure = "The planes of the volume become a batch, with a 2D convolution for each plane of the kernel."
+    cure = "The planes of the volume become a batch for 2D convolutions, or the rows of one picture."
     order = 62
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for node, shape in convolutions(editor):
             site = ConvSite.at(editor, node) if len(shape) == 5 and shape[2:] != (1, 1, 1) else None
             if site and site.layer.weight.dtype == np.float32 and editor.reaches_opset(11):
-                yield editor.replace(site.result, _by_planes(editor, site.layer, site.source))
+                rewrite = _along_depth if _keeps_planes(site.layer) else _by_planes
+                yield editor.replace(site.result, rewrite(editor, site.layer, site.source))
+
+
+def _keeps_planes(layer: Convolution) -> bool:
+    """Return whether a kernel reaches only along the depth, as the temporal half of a video's layer does."""
+    return layer.kernel[1:] == layer.strides[1:] == (1, 1) and not any(layer.pads[1:3] + layer.pads[4:])
+
+
+def _along_depth(editor: Editor, layer: Convolution, x: ir.Value) -> ir.Value:
+    """Return one 2D convolution, in whose picture each plane is a row."""
+    op, pads = editor.op, (layer.pads[0], 0, layer.pads[3], 0)
+    flat = Convolution(
+        layer.weight[..., 0], layer.bias, layer.strides[:2], layer.dilations[:2], pads, layer.group
+    )
+    plane = sliced(editor, op.Shape(x), 0, 3, 5)
+    rows = op.Reshape(x, op.Concat(integers(0, 0, 0), op.ReduceProd(plane), axis=0))
+    return op.Reshape(flat.on(editor, rows), op.Concat(integers(0, 0, 0), plane, axis=0))
 
 
 def _by_planes(editor: Editor, layer: Convolution, x: ir.Value) -> ir.Value:

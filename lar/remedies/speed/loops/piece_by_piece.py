@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
 from lar.remedies.speed.tools.building import clone, sliced
-from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
+from lar.remedies.speed.tools.kinds import BROADCASTING, ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, operand, softmax_axis
 from lar.remedies.speed.tools.picks import Stretch, stretch_of
 from lar.remedies.speed.tools.plain_layers import applied_to, is_plain_layer
@@ -69,15 +70,23 @@ class Joining:
                 varying[place] = tuple(filter(None, given))
         if not varying or not self._works_along_axis(nodes[0], list(varying)):
             return False
-        if not all(len(each) == len(pieces) and self.can_join(each, depth + 1) for each in varying.values()):
+        cut = [each for each in varying.values() if not self._is_row_of_numbers(nodes[0], each, pieces)]
+        if not cut or not all(len(each) == len(pieces) and self.can_join(each, depth + 1) for each in cut):
             return False
         if not self._is_stack:  # A piece of size one may be broadcast against a longer one.
-            for operands in zip(*varying.values(), strict=True):
+            for operands in zip(*cut, strict=True):
                 lengths = [size_at(value, self._axis) for value in operands]
                 if not all(same_size(length, lengths[0]) for length in lengths[1:]):
                     return False
         self._steps[pieces] = nodes[0], varying
         return True
+
+    def _is_row_of_numbers(self, node: ir.Node, operands: Pieces, pieces: Pieces) -> bool:
+        """Return whether each piece is one place wide and has a number of its own, as a scaled column has."""
+        are_thin = self._is_stack or all(same_size(size_at(piece, self._axis), 1) for piece in pieces)
+        are_numbers = all(each.const_value is not None and each.const_value.size == 1 for each in operands)
+        are_flat = all((rank_of(each) or 0) <= 1 for each in operands) and len(operands) == len(pieces)
+        return node.op_type in BROADCASTING and are_thin and are_numbers and are_flat
 
     def is_private(self, last: Pieces) -> bool:
         """Return whether nothing else reads the steps between, which would then be computed twice."""
@@ -96,6 +105,9 @@ class Joining:
             if same_size(size_at(source, self._axis), len(span)):
                 return source
             return sliced(self._editor, source, self._axis, span.start, span.stop)
+        if pieces not in self._steps:
+            numbers = np.concatenate([np.ravel(self._editor.constant(piece)) for piece in pieces])
+            return self._editor.store(numbers.reshape(-1, *[1] * (-self._axis - 1)))
         node, varying = self._steps[pieces]
         inputs = [self.whole(varying[at]) if at in varying else v for at, v in enumerate(node.inputs)]
         if node.op_type == "Gemm":

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from lar.remedies.editor import Change, Editor
 from lar.remedies.remedy import GraphRemedy
-from lar.remedies.speed.loops.bodies import LoopBody, loop_bodies
+from lar.remedies.speed.loops.bodies import SCAN_SETTINGS, LoopBody, loop_bodies
 from lar.remedies.speed.tools.building import along, clone, transposed
 from lar.remedies.speed.tools.kinds import ELEMENT_WISE, is_pure
 from lar.remedies.speed.tools.operands import (
@@ -23,7 +23,6 @@ from lar.remedies.speed.tools.sizes import rank_of, same_shape
 from lar.remedies.tools.ir_graphs import is_read
 
 _SUMMED_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
-_SCAN_SETTINGS = ("scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions")
 
 
 class RowByRow(GraphRemedy):
@@ -34,8 +33,7 @@ class RowByRow(GraphRemedy):
 
     def rewrite(self, editor: Editor) -> Iterator[Change]:
         for body in loop_bodies(editor):
-            is_plain = not any(any(body.loop.attributes.get_ints(name, ())) for name in _SCAN_SETTINGS)
-            if editor.opset >= 11 and is_plain and body.runs_all_trips:
+            if editor.opset >= 11 and body.runs_all_trips:
                 yield from Unrolling(editor, body).changes()
 
 
@@ -50,14 +48,16 @@ class Unrolling:
             rows = body.graph.inputs[body.states :]
             self._stacks = {row: operand(body.loop, place) for place, row in enumerate(rows, body.states)}
         self._lookups = [] if body.is_scan else [node for node in body.graph if self._takes_row(node)]
+        self.rows = {*self._stacks, *(node.outputs[0] for node in self._lookups)}
+        """The values of the body that can be computed for all trips at once."""
+        self._moved = []
+        for node in body.nodes():
+            if self._is_row_wise(node, self.rows):
+                self._moved.append(node)
+                self.rows.add(node.outputs[0])
 
     def changes(self) -> Iterator[Change]:
-        editor, body, loop = self._editor, self._body, self._body.loop
-        rows, moved = {*self._stacks, *(node.outputs[0] for node in self._lookups)}, []
-        for node in body.nodes():
-            if self._is_row_wise(node, rows):
-                moved.append(node)
-                rows.add(node.outputs[0])
+        editor, body, loop, rows, moved = self._editor, self._body, self._body.loop, self.rows, self._moved
         collected = list(zip(loop.outputs, body.graph.outputs[body.first_result :], strict=False))
         read = [(place, pair) for place, pair in enumerate(collected) if is_read(pair[0])]
         sums = self._running_sums(rows)
@@ -77,7 +77,7 @@ class Unrolling:
                 if terms := sums.get(unchanged_source(row)):
                     stacks.append((result, self._added_up(*terms, keeps_all=place >= body.states)))
                 else:
-                    stacks.append((result, self._stack_of(row)))
+                    stacks.append((result, self.stack_of(row)))
             for _, stack in stacks:
                 editor.put_before(loop, stack)
             for result, stack in stacks:
@@ -104,7 +104,7 @@ class Unrolling:
 
     def _added_up(self, state: int, row: ir.Value, keeps_all: bool) -> ir.Value:
         """Return a running sum after the last trip, or after each."""
-        editor, stack = self._editor, self._stack_of(row)
+        editor, stack = self._editor, self.stack_of(row)
         if keeps_all:
             total = editor.op.CumSum(stack, np.array(0, np.int64))
         else:
@@ -114,7 +114,7 @@ class Unrolling:
     def _takes_row(self, node: ir.Node) -> bool:
         if not is_standard(node, "Gather") or not self._body.is_invariant(node.inputs[0]):
             return False
-        is_by_trip = unchanged_source(operand(node, 1)) is self._body.graph.inputs[0]
+        is_by_trip = self._body.is_trip_number(operand(node, 1))
         return is_by_trip and rank_of(operand(node, 1)) == 0 and operand(node).shape is not None
 
     def _is_row_wise(self, node: ir.Node, rows: set[ir.Value]) -> bool:
@@ -143,18 +143,22 @@ class Unrolling:
     def _stacked(self, node: ir.Node) -> ir.Value:
         editor, body = self._editor, self._body
         if node.op_type in ("Squeeze", "Unsqueeze"):
-            return along(editor, node.op_type, self._stack_of(operand(node)), self._axes_from_end(node))
+            return along(editor, node.op_type, self.stack_of(operand(node)), self._axes_from_end(node))
         inputs = [
-            body.outside(v) if v is None or body.is_invariant(v) else self._stack_of(v) for v in node.inputs
+            body.outside(v) if v is None or body.is_invariant(v) else self.stack_of(v) for v in node.inputs
         ]
         if node.op_type != "Gemm":
             return clone(editor, node, *inputs)
-        return applied_to(editor, node, self._stack_of(operand(node)), inputs[1:])
+        return applied_to(editor, node, self.stack_of(operand(node)), inputs[1:])
 
-    def _stack_of(self, row: ir.Value) -> ir.Value:
-        if row not in self._stacks:  # A Loop's Gather takes it, and there may be fewer trips than rows.
-            editor, lookup = self._editor, row.producer()
-            assert lookup is not None
+    def stack_of(self, row: ir.Value) -> ir.Value:
+        """Return the tensor that holds one of `rows` for all trips."""
+        editor, lookup = self._editor, row.producer()
+        if lookup is None or row in self._stacks:
+            return self._stacks[row]
+        if lookup not in self._lookups:
+            self._stacks[row] = self._stacked(lookup)
+        else:  # There may be fewer trips than rows.
             count = editor.op.Reshape(self._body.loop.inputs[0], np.zeros(0, np.int64))
             trips = editor.op.Range(np.array(0, np.int64), count, np.array(1, np.int64))
             rank = rank_of(operand(lookup)) or 1
@@ -172,6 +176,6 @@ class Unrolling:
         loop.resize_inputs(len(loop.inputs) + 1)
         loop.replace_input_with(len(loop.inputs) - 1, stack)
         loop.attributes.add(ir.AttrInt64("num_scan_inputs", len(loop.inputs) - self._body.states))
-        for name in _SCAN_SETTINGS:  # All are zeros, which is the default.
+        for name in SCAN_SETTINGS:  # All are zeros, which is the default.
             loop.attributes.pop(name, None)
         return graph.inputs[-1]

@@ -23,9 +23,15 @@ class Retyping:
         """Return whether a node reads the result of one that has been moved."""
         return any(value in self._results for value in node.inputs)
 
-    def move(self, node: ir.Node, inputs: Sequence[ir.Value | None] | None = None) -> Change:
-        """Replace a node that has a reader. `inputs` stand for its own, if some that it omits matter."""
-        converted = [value and self._in_new_type(value, node) for value in inputs or node.inputs]
+    def move(self, node: ir.Node, inputs: Sequence[ir.Value | None] = (), kept: Sequence[int] = ()) -> Change:
+        """Replace a node that has a reader. `inputs` stand for its own, if some that it omits matter.
+
+        Those at the places in `kept` stay in their type.
+        """
+        converted = [
+            value if value is None or place in kept else self._in_new_type(value, node)
+            for place, value in enumerate(inputs or node.inputs)
+        ]
         names: list[str] = []
         for old, new in zip(node.outputs, clone_outputs(self._editor, node, converted), strict=True):
             if is_read(old):

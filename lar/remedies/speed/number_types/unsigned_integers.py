@@ -14,6 +14,8 @@ from lar.remedies.speed.tools.operands import made_by, operand
 from lar.remedies.tools.ir_graphs import is_read
 
 _SIGNED, _UNSIGNED = ir.DataType.INT8, ir.DataType.UINT8
+_MAX_SIGNED = 64
+"""Two products of such a weight with a uint8 fit into the int16 in which the kernels add them up."""
 _ZERO_POINTS = {
     ("", "ConvInteger"): {0: 2, 1: 3},
     ("", "MatMulInteger"): {0: 2, 1: 3},
@@ -45,7 +47,7 @@ class UnsignedIntegers(GraphRemedy):
             if not any(map(is_read, node.outputs)):
                 continue
             if key in _ZERO_POINTS and _is_slow(node):
-                yield retyping.move(node, _with_zero_points(editor, node))
+                yield retyping.move(node, _with_zero_points(editor, node), _small_weight(editor, node))
             elif key in _FOLLOWERS and retyping.follows(node) and _is_complete(node, _FOLLOWERS[key]):
                 yield retyping.move(node)
 
@@ -62,6 +64,13 @@ def _is_slow(node: ir.Node) -> bool:
     """Return whether the first factor of the kernel's product is signed. A ConvInteger's is its weight."""
     first = operand(node, 1 if node.op_type == "ConvInteger" else 0)
     return first.dtype == _SIGNED and _has_known_types(node)
+
+
+def _small_weight(editor: Editor, node: ir.Node) -> tuple[int, ...]:
+    """Return the places of a weight and its zero point, if that may stay signed, which is faster still."""
+    places = (1, 3) if node.op_type.endswith("Integer") else (3, 5)
+    weight = None if node.op_type == "ConvInteger" else editor.constant(node.inputs[places[0]])
+    return places if weight is not None and (abs(weight.astype(np.int16)) <= _MAX_SIGNED).all() else ()
 
 
 def _with_zero_points(editor: Editor, node: ir.Node) -> list[ir.Value | None]:

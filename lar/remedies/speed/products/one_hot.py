@@ -1,24 +1,28 @@
-"""An embedding that is written as a product with one-hot rows."""
+"""An embedding, or a bag of them, that is written as a product with one-hot rows."""
 
 import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
 from lar.remedies.node_remedy import NodeRemedy
-from lar.remedies.speed.tools.building import along, cast
-from lar.remedies.speed.tools.operands import is_standard, operand, scalar_of
+from lar.remedies.speed.tools.building import along, cast, clone
+from lar.remedies.speed.tools.operands import axes_of, is_standard, made_by, operand, scalar_of
 from lar.remedies.speed.tools.sizes import from_end, rank_of, same_size, size_at
 
 
 class OneHotProduct(NodeRemedy):
     name = "one-hot-product"
     cause = "Indices become one-hot rows for a MatMul, which then multiplies mostly by zero."
-    cure = "A Gather takes the rows of the weight."
+    cure = "A Gather takes the rows of the weight. Those of a bag are then added up."
     op_types = ("MatMul",)
     since = 11
 
     def replacement(self, editor: Editor, node: ir.Node) -> ir.Value | None:
-        maker = operand(node).producer()
+        bag = made_by(operand(node), "ReduceMean", "ReduceSum")
+        axes = axes_of(editor, bag, rank_of(operand(bag))) if bag else None
+        if bag and not (axes and max(axes) < -1 and operand(bag).dtype == ir.DataType.FLOAT):
+            return None
+        maker = operand(bag or node).producer()
         while maker and is_standard(maker, "Cast"):
             maker = operand(maker).producer()
         if not (maker and is_standard(maker, "Equal", "OneHot")):
@@ -33,7 +37,8 @@ class OneHotProduct(NodeRemedy):
         op, depth = editor.op, np.int64(len(weight))
         is_valid = op.And(op.Greater(indices, np.int64(-1)), op.Less(indices, depth))
         table = np.concatenate([weight, np.zeros_like(weight[:1])])
-        return editor.op.Gather(table, op.Where(is_valid, indices, depth))
+        rows = op.Gather(table, op.Where(is_valid, indices, depth))
+        return clone(editor, bag, rows, *bag.inputs[1:]) if bag else rows
 
 
 def _encoded_indices(editor: Editor, node: ir.Node, depth: int) -> ir.Value | None:

@@ -1,0 +1,1 @@
+"""Remedies for recurrent layers that are spelled out."""
