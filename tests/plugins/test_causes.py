@@ -1,5 +1,6 @@
 """The causes that a benchmark names. Kernels and runs have prices, so that no real time decides."""
 
+import math
 import sys
 
 import numpy as np
@@ -9,7 +10,7 @@ from speeding import Clinic
 
 import lar
 from lar.engine.flushing import on_flushing_thread
-from lar.remedies.causes import bounds, denormals, diagnosis, in_graph, threads
+from lar.remedies.causes import bounds, denormals, diagnosis, in_graph, threads, timed_model
 from lar.remedies.causes.peaks import Peaks, measure_peaks
 from lar.remedies.causes.timed_model import saving
 from lar.timing.layers import for_one_run
@@ -38,6 +39,8 @@ def priced(monkeypatch):
     for module in (bounds, in_graph):
         monkeypatch.setattr(module, "measure_peaks", lambda threads: Peaks(1e9, 1e9))
     monkeypatch.setattr(denormals, "slows_this_processor", lambda: False)
+    monkeypatch.setattr(in_graph, "MATCHING_SECONDS", math.inf)
+    monkeypatch.setattr(timed_model, "MAX_TRIAL_MS", math.inf)
     return prices
 
 
@@ -87,6 +90,25 @@ def test_a_cause_is_found_though_the_engine_fuses_its_cure_into_a_neighbour(pric
     onnx.save(build(text, k=noise(5, 3, 1)), "model.onnx")
     priced |= (prices := {"Conv": 700, "FusedConv": 720, "Add": 100, "Clip": 100, "Div": 100})
     assert any("clip" in cause["nodes"] for cause in benchmark(prices)["causes"])
+
+
+def test_a_loop_is_named_once_and_not_for_each_remedy_that_prepares_its_removal(priced):
+    text = """g (float[9,1,4] x, float[1,4] start) => (float[1,4] y) {
+        [scan] y, same = Scan<num_scan_inputs=1, body = trip (float[1,4] h, float[4,4] v, float[1,4] row)
+            => (float[1,4] o, float[4,4] u) {
+            u = Identity(v)  p = MatMul(row, w)  q = MatMul(h, v)  a = Add(p, q)  [last] o = Tanh(a)
+        }>(start, r, x) }"""
+    onnx.save(build(text, w=noise(4, 4), r=noise(4, 4, seed=1)), "model.onnx")
+    priced |= (prices := {"Scan": 900, "Tanh": 100})
+    [cause] = benchmark(prices)["causes"]
+    assert cause["name"] == "cell-in-a-loop" and {"scan", "last"} <= set(cause["nodes"])
+
+
+def test_work_of_no_known_kind_is_named_by_its_operators(priced, capsys):
+    save("y = Erf(x)")
+    priced["Erf"] = 1000
+    benchmark()
+    assert "100% of the time is in Erf," in capsys.readouterr().out
 
 
 def test_a_large_graph_is_left_to_speed_up(priced, monkeypatch, capsys):
@@ -162,7 +184,7 @@ def test_a_saving_has_to_show_in_each_turn():
 def test_nodes_that_fall_back_are_named_with_their_copies(priced, webgpu):
     save("a = Relu(x)  [odd] b = Hardmax(a)  y = Relu(b)")
     priced |= {"Relu": 100, "Hardmax": 100, "MemcpyToHost": 50, "MemcpyFromHost": 50}
-    cause = named(lar.run("model.onnx", benchmark=True, iter=3, device=webgpu)["benchmark"])["fallback"]
+    cause = named(benchmark(device=webgpu))["fallback"]
     assert (cause["nodes"], cause["percent"]) == (["odd"], 50)
 
 
@@ -175,6 +197,7 @@ def test_nodes_that_fall_back_are_named_with_their_copies(priced, webgpu):
         (8, 2, "calls", "in calls of tiny kernels"),
     ],
 )
+@pytest.mark.usefixtures("no_built_in_remedies")
 def test_speed_up_says_what_bounds_a_model_that_nothing_helps(priced, cli, rows, microseconds, bound, words):
     save("y = MatMul(x, w)", f"float[{rows},200] x")
     priced["MatMul"] = microseconds

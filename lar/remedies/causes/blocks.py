@@ -10,6 +10,8 @@ from lar.results.blocks import Block, Column, Facts, Figure, Table
 Entry = Mapping[str, Any]
 
 NODES_SHOWN, NAME_WIDTH, LINE_WIDTH = 2, 28, 76
+OTHER, TYPES_SHOWN = "other kernels", 3
+"""The kind of work that only its operators describe."""
 MIN_PERCENT, MOST_PERCENT = 1, 70
 OUTLOOKS = {
     "arithmetic": "Only less work, a lower precision (--convert) or more cores would gain much.",
@@ -45,7 +47,8 @@ def bounds_table(data: Entry) -> Iterator[Block]:
 
 def _bounds_sentence(data: Entry) -> str:
     first = data["bounds"]["kinds"][0]
-    sentence = f"{first['percent']:.0f}% of the time is in {first['kind']}{_limit(first, data['bounds'])}."
+    work = text.listing(first["op_types"], TYPES_SHOWN) if first["kind"] == OTHER else first["kind"]
+    sentence = f"{first['percent']:.0f}% of the time is in {work}{_limit(first, data['bounds'])}."
     if first["bound_by"] and first["percent"] >= MOST_PERCENT and not data.get("causes"):
         return f"{sentence} {OUTLOOKS[first['bound_by']]}"
     return sentence
@@ -59,7 +62,7 @@ def _limit(kind: Entry, bounds: Entry) -> str:
     else:
         percent, peak = kind["arithmetic_percent"], f"{bounds['peak_gmacs_per_second']:.0f} GMAC/s in float32"
     if percent < MIN_PERCENT:
-        return ", which do too little work for the machine's peaks to matter"
+        return ", with too little work for the machine's peaks to matter"
     if percent >= 100:  # Integers and caches can beat the peak, and a busy machine understates it.
         return f", bound by {kind['bound_by']}"
     return f", at {percent:.0f}% of this machine's measured peak of {peak}"

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 from lar.engine import Engine
+from lar.remedies.causes.blocks import OTHER
 from lar.remedies.causes.peaks import Peaks, measure_peaks
 from lar.remedies.causes.timed_model import time_of
 from lar.timing.layers import Entry
@@ -13,7 +14,7 @@ from lar.timing.layers import Entry
 NEAR_PEAK, FAR_FROM_PEAK = 0.5, 0.15
 TINY_US = 5
 """Most of a shorter call is the engine's own work around the kernel."""
-TINY, OTHER = "calls of tiny kernels and subgraphs", "other kernels"
+TINY = "calls of tiny kernels and subgraphs"
 KINDS = {
     "convolutions": ("Conv",),
     "attention": ("Attention",),

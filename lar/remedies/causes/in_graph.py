@@ -2,12 +2,13 @@
 
 import statistics
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from lar.experiment.drafts import WeightStore
 from lar.files import temporary_folder
+from lar.graph.normalize import all_graphs
 from lar.models.base import Model
 from lar.models.mdl import GraphModel
 from lar.profiling.operators import tabulate_operators
@@ -66,22 +67,30 @@ def _apply_remedies(timed: TimedModel, copy: WorkingCopy) -> tuple[list[Suspect]
     for index, entry in enumerate(timed.operators):
         for name in entry["source_nodes"]:
             by_node.setdefault(name, []).append(index)
-    suspects, deadline = list[Suspect](), time.thread_time() + MATCHING_SECONDS
+    found, removers, is_complete = dict[Remedy, list[str]](), dict[str, Remedy](), True
+    deadline = time.thread_time() + MATCHING_SECONDS
     for remedy in remedies:
-        if time.thread_time() > deadline:
-            return suspects, False
+        if not (is_complete := time.thread_time() <= deadline):
+            break
         if changes := _changes(timed, remedy, copy):
-            nodes, kernels = list[str](), set[int]()
-            for change in changes:
-                known = [
-                    *dict.fromkeys(filter(None, (name_as_written(name, by_node) for name in change.nodes)))
-                ]
-                touched = {index for name in known for index in by_node[name]}
-                if len(touched) > 1 or len(known) == 1:  # Or the engine has made one kernel of them itself.
-                    nodes += known
-                    kernels |= touched
-            suspects.append(Suspect(remedy, nodes, [timed.operators[index] for index in sorted(kernels)]))
-    return suspects, True
+            left = {node.name for graph in all_graphs(copy.proto.graph) for node in graph.node}
+            gone = [name for name in by_node if name not in left and name not in removers]
+            removers |= dict.fromkeys(gone, remedy)
+            found[remedy] = [name for change in changes for name in _written_nodes(change, by_node)]
+    suspects = []
+    for remedy, touched in found.items():
+        # A node counts for the remedy that removes it, and not for those that prepare that or tidy up.
+        nodes = [name for name in touched if removers.get(name, remedy) is remedy]
+        kernels = sorted({index for name in nodes for index in by_node[name]})
+        suspects.append(Suspect(remedy, nodes, [timed.operators[index] for index in kernels]))
+    return suspects, is_complete
+
+
+def _written_nodes(change: Change, by_node: Mapping[str, Sequence[int]]) -> list[str]:
+    """Return the user's nodes in a change, unless the engine has made one kernel of them by itself."""
+    known = [*dict.fromkeys(filter(None, (name_as_written(name, by_node) for name in change.nodes)))]
+    kernels = {index for name in known for index in by_node[name]}
+    return known if len(kernels) > 1 or len(known) == 1 else []
 
 
 def _changes(timed: TimedModel, remedy: Remedy, copy: WorkingCopy) -> Sequence[Change]:

@@ -31,7 +31,13 @@ class CellInALoop(GraphRemedy):
                 results = next(filter(None, (_results(editor, body, returned, cell) for cell in cells)), {})
                 for new in results.values():
                     editor.put_before(body.loop, new)
-                yield from (editor.replace(old, new) for old, new in results.items())
+                if results:
+                    nodes = [
+                        node.name or "" for node in (body.loop, *body.graph) if node.op_type != "Constant"
+                    ]
+                    for old, new in results.items():
+                        editor.replace(old, new)
+                    yield Change(nodes)
 
 
 def _results(
