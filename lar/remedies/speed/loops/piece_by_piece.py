@@ -106,7 +106,7 @@ class Joining:
                 return source
             return sliced(self._editor, source, self._axis, span.start, span.stop)
         if pieces not in self._steps:
-            numbers = np.concatenate([np.ravel(self._editor.constant(piece)) for piece in pieces])
+            numbers = np.concatenate([self._editor.constant(piece) for piece in pieces], axis=None)
             return self._editor.store(numbers.reshape(-1, *[1] * (-self._axis - 1)))
         node, varying = self._steps[pieces]
         inputs = [self.whole(varying[at]) if at in varying else v for at, v in enumerate(node.inputs)]
