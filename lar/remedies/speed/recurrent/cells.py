@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lar.remedies.editor import Editor
-from lar.remedies.speed.recurrent.linear_maps import LinearMap, linear_map
+from lar.remedies.speed.recurrent.weighted_sums import WeightedSum, weighted_sum
 from lar.remedies.speed.tools.operands import made_by, operand, scalar_of, unchanged_source
 from lar.remedies.speed.tools.sizes import rank_of
 from lar.tensors import Array
@@ -88,21 +88,21 @@ def _blends(result: ir.Value) -> Iterator[tuple[ir.Value, ir.Value, ir.Value]]:
 
 def _resets(
     editor: Editor, total: ir.Value, state: ir.Value
-) -> Iterator[tuple[ir.Value, LinearMap, LinearMap, bool]]:
+) -> Iterator[tuple[ir.Value, WeightedSum, WeightedSum, bool]]:
     """Yield a GRU's reset gate, the two terms of its new state, and whether the gate follows the product."""
     for first, second in _operands(total, "Add"):
         for reset, factor in _operands(second, "Mul"):
-            if (of_input := linear_map(editor, first)) and (of_state := linear_map(editor, factor)):
+            if (of_input := weighted_sum(editor, first)) and (of_state := weighted_sum(editor, factor)):
                 yield reset, of_input, of_state, True
-    whole = linear_map(editor, total)
+    whole = weighted_sum(editor, total)
     if whole and len(whole.weights) == 2:
         for x, gated in permutations(whole.weights):
             for reset in (reset for reset, factor in _operands(gated, "Mul") if factor is state):
-                of_state = LinearMap({state: whole.weights[gated]}, np.zeros_like(whole.bias))
-                yield reset, LinearMap({x: whole.weights[x]}, whole.bias), of_state, False
+                of_state = WeightedSum({state: whole.weights[gated]}, np.zeros_like(whole.bias))
+                yield reset, WeightedSum({x: whole.weights[x]}, whole.bias), of_state, False
 
 
-def _readings(given: Sequence[LinearMap | None]) -> Iterator[tuple[ir.Value, ir.Value, list[Any]]]:
+def _readings(given: Sequence[WeightedSum | None]) -> Iterator[tuple[ir.Value, ir.Value, list[Any]]]:
     """Yield an input, a state and their weights, if all gates read the same two values."""
     gates = [gate for gate in given if gate and len(gate.weights) == 2]
     if len(gates) < len(given) or any(gate.weights.keys() != gates[0].weights.keys() for gate in gates):
@@ -112,9 +112,9 @@ def _readings(given: Sequence[LinearMap | None]) -> Iterator[tuple[ir.Value, ir.
             yield x, state, [(g.weights[x], g.weights[state], g.bias, np.zeros_like(g.bias)) for g in gates]
 
 
-def _gate(editor: Editor, value: ir.Value, activation: str = "Sigmoid") -> LinearMap | None:
+def _gate(editor: Editor, value: ir.Value, activation: str = "Sigmoid") -> WeightedSum | None:
     total = _argument(value, activation)
-    return None if total is None else linear_map(editor, total)
+    return None if total is None else weighted_sum(editor, total)
 
 
 def _argument(value: ir.Value, op_type: str) -> ir.Value | None:

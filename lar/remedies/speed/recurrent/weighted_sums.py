@@ -16,43 +16,43 @@ from lar.tensors import Array
 MAX_DEPTH = 6
 
 
-class LinearMap(NamedTuple):
+class WeightedSum(NamedTuple):
     weights: dict[ir.Value, Array]
     """The matrix by which each source, a batch of rows, is multiplied."""
     bias: Array
 
 
-def linear_map(editor: Editor, value: ir.Value, depth: int = 0) -> LinearMap | None:
+def weighted_sum(editor: Editor, value: ir.Value, depth: int = 0) -> WeightedSum | None:
     value = unchanged_source(value)
     if (bias := editor.constant(value)) is not None:
-        return LinearMap({}, bias.ravel()) if bias.shape in ((bias.size,), (1, bias.size)) else None
+        return WeightedSum({}, bias.ravel()) if bias.shape in ((bias.size,), (1, bias.size)) else None
     node = made_by(value, "Add", "Gemm", "MatMul", "Slice", "Split")
     if not node or depth > MAX_DEPTH or rank_of(value) != 2:
         return None
     if is_standard(node, "Add"):
-        return _sum([linear_map(editor, operand(node, place), depth + 1) for place in (0, 1)])
+        return _sum([weighted_sum(editor, operand(node, place), depth + 1) for place in (0, 1)])
     if is_standard(node, "Gemm", "MatMul"):
-        biases = [linear_map(editor, each, depth + 1) for each in node.inputs[2:] if each]
+        biases = [weighted_sum(editor, each, depth + 1) for each in node.inputs[2:] if each]
         return _sum([_product(editor, node), *biases])
     columns = _columns(editor, node, value)
-    if not (columns and (whole := linear_map(editor, operand(node), depth + 1))):
+    if not (columns and (whole := weighted_sum(editor, operand(node), depth + 1))):
         return None
-    return LinearMap(
+    return WeightedSum(
         {source: each[:, columns] for source, each in whole.weights.items()}, whole.bias[columns]
     )
 
 
-def _sum(given: list[LinearMap | None]) -> LinearMap | None:
+def _sum(given: list[WeightedSum | None]) -> WeightedSum | None:
     terms = [term for term in given if term]
     if len(terms) < len(given) or len({len(term.bias) for term in terms}) > 1:
         return None
     weights = {source: weight for term in terms for source, weight in term.weights.items()}
     if len(weights) < sum(len(term.weights) for term in terms):
         return None
-    return LinearMap(weights, np.sum([term.bias for term in terms], 0))
+    return WeightedSum(weights, np.sum([term.bias for term in terms], 0))
 
 
-def _product(editor: Editor, node: ir.Node) -> LinearMap | None:
+def _product(editor: Editor, node: ir.Node) -> WeightedSum | None:
     weight = editor.constant(unchanged_source(operand(node, 1)))
     if weight is None or weight.dtype != np.float32 or not is_plain_layer(node):
         return None
@@ -62,8 +62,8 @@ def _product(editor: Editor, node: ir.Node) -> LinearMap | None:
     if concat and len(concat.inputs) == 2 and from_end(concat.attributes.get_int("axis", 0), source) == -1:
         first, second = (unchanged_source(operand(concat, place)) for place in (0, 1))
         if first is not second and (width := size_of(first, 1)):
-            return LinearMap({first: weight[:width], second: weight[width:]}, zeros)
-    return LinearMap({source: weight}, zeros)
+            return WeightedSum({first: weight[:width], second: weight[width:]}, zeros)
+    return WeightedSum({source: weight}, zeros)
 
 
 def _columns(editor: Editor, node: ir.Node, part: ir.Value) -> slice | None:
