@@ -123,7 +123,15 @@ def spawn_on_full_disk(most_bytes, *arguments):
 @contextmanager
 def start_cluster(folder, workers):
     """Yield the address and the process of a Dask scheduler on loopback."""
-    dask, quiet = [sys.executable, "-m", "dask"], {"cwd": folder, "stderr": subprocess.DEVNULL}
+    # An idle cluster that watches itself takes a tenth of a core from all later tests.
+    calm = {
+        "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+        "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "10s",
+        "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+        "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    }
+    dask = [sys.executable, "-m", "dask"]
+    quiet = {"cwd": folder, "stderr": subprocess.DEVNULL, "env": os.environ | calm}
     loopback = [
         "--host",
         "127.0.0.1",

@@ -29,7 +29,7 @@ def require(device, mode):
 
 
 def test_a_benchmark_splits_the_latency_or_says_why_not(device):
-    report = run(step(), device=device, benchmark=True, iter=5)
+    report = run(step(), device=device, benchmark=True, iter=5, max_time=600)
     section = report["benchmark"]
     assert {name for entry in section["operators"] for name in entry["source_nodes"]} == {"product", "squash"}
     if not facts_of(device).memory:
