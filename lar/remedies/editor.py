@@ -272,7 +272,8 @@ class Editor:
     def _insert(self, node: ir.Node, place: ir.Node) -> None:
         """Put a node before the one that it stands for, whose name and notes it takes after."""
         assert place.graph is not None
-        node.name = self._node_names(f"{place.name}/{node.op_type}")
+        # A slash would make the old node's name read as a module.
+        node.name = self._node_names(f"{place.name}__{node.op_type}")
         node.doc_string = node.doc_string or place.doc_string
         node.metadata_props.update(place.metadata_props)
         for output in node.outputs:
@@ -297,9 +298,9 @@ class Editor:
 
 
 def name_as_written(name: str, written: Container[str]) -> str:
-    """Return the user's node behind a name, or nothing. The editor names what replaces a node `NODE/...`."""
+    """Return the user's node behind a name, or nothing. What replaces a node is named `NODE__TYPE`."""
     while name and name not in written:
-        name = name.rpartition("/")[0]
+        name = name.rpartition("__")[0]
     return name
 
 

@@ -91,7 +91,7 @@ def test_of_two_remedies_for_one_cause_the_one_that_was_in_the_way_gives_way():
 @pytest.mark.parametrize("gain", [0.5, 3])
 def test_a_remedy_is_kept_only_in_the_places_where_it_helps(gain):
     model = chain("[good] a = Neg(x)  b = Tanh(a)  [bad] y = Neg(b)")
-    report = speed_up(model, [NEG], {"good": gain, "bad/Mul": 1})
+    report = speed_up(model, [NEG], {"good": gain, "bad__Mul": 1})
     (remedy,) = report["speed_up"]["remedies"]
     assert (remedy["nodes"], saved_types()) == (["good"], ["Mul", "Tanh", "Neg"])
     assert remedy["ratio"] == pytest.approx(1 / (1 + gain))

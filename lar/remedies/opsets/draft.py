@@ -68,7 +68,7 @@ class NodeDraft:
     def add(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         """Add a node before it, and return that node's output."""
         output = self.names(f"{next(filter(None, self.original.output), '')}_{op_type}")
-        name = self.names(f"{self.node.name}/{op_type}") if self.node.name else None
+        name = self.names(f"{self.node.name}__{op_type}") if self.node.name else None
         self.before.append(onnx.helper.make_node(op_type, inputs, [output], name, **attributes))
         return output
 
@@ -76,7 +76,7 @@ class NodeDraft:
         """Pass a result through a further node, which then has the output's name."""
         output = self.node.output[result]
         own = self.node.output[result] = self.names(f"{output}_{self.node.op_type}")
-        name = self.names(f"{self.node.name}/{op_type}") if self.node.name else None
+        name = self.names(f"{self.node.name}__{op_type}") if self.node.name else None
         self.after.insert(0, onnx.helper.make_node(op_type, [own, *inputs], [output], name, **attributes))
 
     def dims(self, index: int) -> Any:

@@ -111,7 +111,7 @@ def function_body(draft: NodeDraft, opset: int) -> tuple[list[onnx.NodeProto], i
 
     for body in bodies_within(function):
         for inner in body.node:
-            inner.name = draft.names(f"{node.name}/{inner.op_type}") if node.name else ""
+            inner.name = draft.names(f"{node.name}__{inner.op_type}") if node.name else ""
             inner.input[:], inner.output[:] = (
                 map(renamed, list(inner.input)),
                 map(renamed, list(inner.output)),

@@ -32,7 +32,7 @@ def describe(data: Entry) -> Result:
     if needs := spell_needs(data):
         summary += f"; it now needs {needs}"
     causes = Table(
-        ["gain", "cause", "nodes", Column("cure", is_detail=True), "remedy"], list(map(_row, remedies))
+        ["gain", "remedy", "nodes", "cause", Column("cure", is_detail=True)], list(map(_row, remedies))
     )
     nodes = [
         (each["name"], text.listing(each["nodes"], NODES_LISTED), "; ".join(each["details"]) or None)
@@ -79,7 +79,7 @@ def _interval(ratios: Sequence[float] | None) -> str:
 def _row(remedy: Entry) -> tuple[Any, ...]:
     gain = Figure(1 / (remedy["ratio"] or 1), spell_gain(remedy))
     names = [text.shortened(name, NAME_WIDTH) for name in remedy["nodes"]]
-    return gain, remedy["cause"], text.listing(names, NODES_SHOWN) or None, remedy["cure"], remedy["name"]
+    return gain, remedy["name"], text.listing(names, NODES_SHOWN) or None, remedy["cause"], remedy["cure"]
 
 
 def _facts(data: Entry) -> Facts:

@@ -122,7 +122,7 @@ def _change_result(
 ) -> None:
     def edit(grow: Growth) -> None:
         old = body.outputs[index]
-        last = ir.node("Identity", [old], name=f"{node.name}/{old.name}")
+        last = ir.node("Identity", [old], name=f"{node.name}__{old.name}")
         last.outputs[0].name, last.outputs[0].type = f"{old.name}/per_item", old.type
         body.append(last)
         body.outputs[index] = last.outputs[0]

@@ -74,13 +74,13 @@ class TypedScope:
         return self.versions[name, dtype]
 
     def cast(self, source: str, result: str, dtype: DType) -> str:
-        self.add(helper.make_node("Cast", [source], [result], self.fresh(f"{result}/Cast"), to=dtype.code))
+        self.add(helper.make_node("Cast", [source], [result], self.fresh(f"{result}__Cast"), to=dtype.code))
         return result
 
     def make(self, op_type: str, *inputs: str, near: str, **attributes: Any) -> str:
         """Add a node whose names follow that of another tensor, and return its result."""
-        result = self.fresh(f"{near}/{op_type}_output")
-        self.add(helper.make_node(op_type, inputs, [result], self.fresh(f"{near}/{op_type}"), **attributes))
+        result = self.fresh(f"{near}__{op_type}_output")
+        self.add(helper.make_node(op_type, inputs, [result], self.fresh(f"{near}__{op_type}"), **attributes))
         return result
 
     def add(self, node: onnx.NodeProto, types: Types | None = None) -> None:
