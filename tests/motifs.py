@@ -363,6 +363,8 @@ def selection(g, x):
 
 
 def fourier(g, x):
+    if g.rank(x) < 2:  # The oldest engine's DFT gives other numbers on each run of a signal without a batch.
+        raise Unfit
     signal = g.along("Unsqueeze", x, [-1])
     return g.op("DFT", signal, **g.pick({}, {"onesided": 1}, {"inverse": 1}, {"axis": g.rank(x) - 1}))
 

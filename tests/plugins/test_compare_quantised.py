@@ -22,7 +22,7 @@ for name, scale in {"q1": 0.01, "d1": 0.01, "q2": 0.03, "d2": 0.03}.items():
 @LEVELS
 @pytest.mark.parametrize("changed", STORED)
 def test_a_changed_scale_or_zero_point_is_found_at_its_node(changed, level):
-    faulty = save(PAIRS, **STORED | {changed: STORED[changed] * 2})
+    faulty = save(PAIRS, **STORED | {changed: STORED[changed] + STORED[changed]})
     finding = failure(faulty, compare=save(PAIRS, "sound.onnx", **STORED), input=INPUTS, opt_level=level)
     assert finding["node"] == changed.partition("_")[0]
 
