@@ -221,6 +221,15 @@ def test_cores_that_are_apart_only_at_times_excuse_no_latency_when_calm():
     assert on_machine(1, 1300, [55, 55, 55, 15], multithread=2, baseline="before.json")["exit_code"] == 1
 
 
+@pytest.mark.parametrize(("latency", "verdict"), [(1000, "undecided"), (1300, "failed"), (400, "passed")])
+def test_a_baseline_whose_cores_were_mostly_apart_hides_no_slowdown(latency, verdict):
+    stored = dict(on_machine(1, 1000, [55], multithread=2, report="before.json", benchmark=True))
+    stored["calibration"]["calm_handover_us"] = 15
+    Path("before.json").write_text(json.dumps(stored))
+    report = on_machine(1, latency, [15], multithread=2, baseline="before.json")
+    assert result_of(report, "baseline")["verdict"] == verdict
+
+
 def test_a_calibration_without_handovers_is_judged_by_its_other_figures():
     stored = dict(on_machine(1, 1000, multithread=2, report="before.json"))
     del stored["calibration"]["handover_us"], stored["calibration"]["calm_handover_us"]

@@ -15,7 +15,7 @@ from lar.timing.race import is_within
 from lar.timing.starvation import starved_share
 from lar_plugins.performance.benchmark.best_burst import MIN_UNCERTAINTY, least_level
 from lar_plugins.performance.benchmark.calibration import MachineSpeed
-from lar_plugins.performance.benchmark.machine_change import MachineChange
+from lar_plugins.performance.benchmark.machine_change import LEAST_HANDOVER_CHANGE, MachineChange
 
 CHANGES_SHOWN = 5
 SLICE_MS = 3
@@ -112,6 +112,9 @@ class Baseline:
             starved = then.starved_percent / 100, now.starved_percent / 100
             new, old = (day.calm_handover_us if is_calm else day.handover_us for day in (now, then))
             handover = new / old if new and old else 1
+            # A baseline whose cores were mostly apart may have had no calm burst, and hide a slowdown.
+            if 0 < LEAST_HANDOVER_CHANGE * now.handover_us <= then.handover_us:
+                handover = now.handover_us / then.handover_us
         else:
             findings = (finding.as_json() for finding in run.findings)
             speed, starved = None, (self._starved, starved_share(findings, "benchmark"))
