@@ -22,6 +22,7 @@ from lar.graph.protos import forget_shapes
 from lar.graph.segments import segment_opener
 from lar.iteration import Iteration
 from lar.models.mdl import GraphModel
+from lar.onnxfile.wiring import RECURRENT
 from lar.results.findings import Finding
 from lar.tensors import Array, Value
 
@@ -33,7 +34,6 @@ MAX_VALUES = 8
 MAX_CONSTANTS = 32
 SHAPE_OPS = ("Shape", "Size")
 SIZING_OPS = ("Reshape", "Expand", "Slice", "Resize", "Tile")
-_RECURRENT = ("LSTM", "GRU", "RNN")
 
 
 class Freeze(NamedTuple):
@@ -259,7 +259,7 @@ def clear_shapes(model: onnx.ModelProto) -> None:
 
 def _sized_operands(node: Node) -> Iterable[Tensor]:
     """Return a node's operands, but for the weights of a recurrence, which serve any batch and length."""
-    if node.op_type.endswith(_RECURRENT):
+    if node.op_type.endswith(RECURRENT):
         data, lengths_and_states = node.inputs[:1], node.inputs[4:7]
         return filter(None, (*data, *lengths_and_states))
     return node.needs

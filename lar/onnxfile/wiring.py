@@ -25,6 +25,7 @@ _MAX_STEPS = 24
 
 REARRANGING = frozenset(("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"))
 """Their output has the very elements of their first input, with other axes."""
+RECURRENT = ("LSTM", "GRU", "RNN")
 _CONVERTS = frozenset(
     ("Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "Identity", "QuantizeLinear")
 )

@@ -15,10 +15,10 @@ from lar.inputs import names
 from lar.inputs.frozen import FreezeFinder, Shapes, ancestors
 from lar.inputs.items import partner_groups
 from lar.inputs.trial import try_inputs
+from lar.onnxfile.wiring import RECURRENT
 from lar_plugins.checks.batch.layout import shape_of
 
 NEAR = 64
-RECURRENT = ("LSTM", "GRU", "RNN")
 GATHERING = ("Loop", "Scan", "TopK", "NonMaxSuppression", "Unique", "Scatter", "Gather", "Einsum")
 """Where an operator with one of these words first mixes the elements of an axis, that is its purpose."""
 STATISTICS = ("Reduce", "Softmax", "Normalization", "DynamicQuantize", "CumSum", "Reshape", "Transpose")

@@ -9,13 +9,13 @@ from lar import text
 from lar.experiment.drafts import numbered
 from lar.graph.normalize import all_graphs
 from lar.inputs import names
+from lar.onnxfile.wiring import RECURRENT
 from lar.remedies.remedy import Change
 from lar.remedies.repair.batch.places import Place, Shape
 from lar.remedies.repairing import Repair, Unrepairable
 from lar.remedies.working_copy import WorkingCopy
 
 Dims = list[int | str]
-RECURRENT = ("LSTM", "GRU", "RNN")
 _KEEPING_AXES = ("Add", "Cast", "Div", "Identity", "Mul", "Neg", "Pad", "Slice", "Split", "Sub", "Tanh")
 
 

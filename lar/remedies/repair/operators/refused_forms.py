@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lar.onnxfile.wiring import RECURRENT
 from lar.remedies.opsets.draft import NodeDraft
 from lar.remedies.repair.node_repair import NodeRepair
 
@@ -14,7 +15,7 @@ class RecurrentForms(NodeRepair):
     cure = "It has its steps first, between Transposes, and the size that its weights have."
     order = 43
     is_for_invalid = True
-    op_types = ("GRU", "LSTM", "RNN")
+    op_types = RECURRENT
 
     def mend(self, draft: NodeDraft) -> str | None:
         node, faults, size = draft.node, [], (draft.dims(2) or [None])[-1]
