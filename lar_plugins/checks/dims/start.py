@@ -151,10 +151,10 @@ def hinted_shapes(trials: SizeTrials, finder: FreezeFinder, outcome: SizeOutcome
     constants = dict.fromkeys(tensor for node in nodes for tensor in finder.constants(node))
     shapes = [small_integers(tensor) or tensor.stored_shape or () for tensor in constants]
     free = {name for dim in trials.maker.dims for name, _ in dim.places}
-    fixed = [
-        t.key for t in breakage.node.needs if t.kind == "input" and t.key not in free
-    ]  # Such as a state.
-    shapes += (getattr(trials.maker.at(outcome.sizes).get(key), "shape", ()) for key in fixed)
+    # An input of a fixed shape, such as a state, is a hint too.
+    if fixed := [t.key for t in breakage.node.needs if t.kind == "input" and t.key not in free]:
+        inputs = trials.maker.at(outcome.sizes)
+        shapes += (getattr(inputs.get(key), "shape", ()) for key in fixed)
     if breakage.node.op_type == "Split" and (parts := small_integers(breakage.node.needs[-1])):
         shapes.insert(0, [sum(parts)])
     return shapes[: 2 * MAX_HINTS]
