@@ -26,8 +26,11 @@ class NodeRepair(Repair):
     def mend(self, draft: NodeDraft) -> str | None:
         """The `Rule` for these operators."""
 
+    def wants(self, node: onnx.NodeProto) -> bool:
+        return node.op_type in self.op_types and not node.domain
+
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
-        return redraft(model.proto, self.mend, lambda node: node.op_type in self.op_types and not node.domain)
+        return redraft(model.proto, self.mend, self.wants)
 
 
 def redraft(model: onnx.ModelProto, rule: Rule, wants: Callable[[onnx.NodeProto], bool]) -> list[Change]:

@@ -3,8 +3,6 @@
 import copy
 from collections.abc import Sequence
 
-import onnx
-
 from lar.graph.protos import all_nodes, bodies_within, result_names
 from lar.remedies.opsets.draft import NodeDraft
 from lar.remedies.opsets.spelled_out import FORMULAS
@@ -107,9 +105,9 @@ class ModOfFloats(NodeRepair):
     op_types = ("Mod",)
 
     def apply(self, model: WorkingCopy) -> Sequence[Change]:
-        if not any(map(_is_mod, all_nodes(model.proto))):
+        if not any(map(self.wants, all_nodes(model.proto))):
             return []
-        redraft(rival := copy.deepcopy(model.proto), _as_in_c, _is_mod)
+        redraft(rival := copy.deepcopy(model.proto), _as_in_c, self.wants)
         if changes := super().apply(model):
             refusal = Ambiguous(
                 f"{changes[0].nodes[0]} takes the remainder of floats, but lacks fmod=1",
@@ -123,10 +121,6 @@ class ModOfFloats(NodeRepair):
         if fault := _as_in_c(draft):
             FORMULAS["Mod"](draft)
         return fault
-
-
-def _is_mod(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Mod" and not node.domain
 
 
 def _as_in_c(draft: NodeDraft) -> str | None:

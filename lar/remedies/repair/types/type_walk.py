@@ -78,13 +78,10 @@ class TypeWalk:
             if self.shares_results:
                 scope.versions[name, computed] = own
 
-    def fresh(self, name: str) -> str:
-        return self._fresh(name)
-
     def _run(self, model: WorkingCopy, *, enters_functions: bool = True) -> None:
         self.proto = proto = copy.deepcopy(model.proto)
         self.changes, self.corrected, self.stand_ins = [], [], {}
-        self._fresh = FreshNames(names_in(proto))
+        self.fresh = FreshNames(names_in(proto))
         self._outputs = {info.name: declared_type(info) for info in proto.graph.output}
         self._functions = {(f.domain, f.name, f.overload): f for f in proto.functions if enters_functions}
         self._calls: dict[tuple[str, str, str], tuple[Types, Types]] = {}
